@@ -1,0 +1,171 @@
+//! The old syntax: `Name = value` on each line, with a blank line or a `***` banner after each ad.
+
+use std::io::{self, Read};
+use std::ops::Range;
+
+use super::{Next, Reader};
+use crate::ad::Entry;
+use crate::{Ad, Expr, Syntax, limits};
+
+/// A value this long is parsed as it is read, so that absurd nesting is refused whether or not it is used.
+pub(super) const CHECKED_VALUE_BYTES: usize = 32 << 10;
+
+const IS_NAME_BYTE: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut byte = 0u8;
+    while byte < 128 {
+        table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'.';
+        byte += 1;
+    }
+    table
+};
+
+/// Where the name and the value are in a line that has no white space around it.
+#[inline]
+pub(super) fn attribute(line: &[u8]) -> Option<(Range<usize>, Range<usize>)> {
+    let name_end = line.iter().position(|byte| !IS_NAME_BYTE[usize::from(*byte)])?;
+    let value = match &line[name_end..] {
+        [b' ', b'=', b' ', value @ ..] => value,
+        rest => rest.trim_ascii_start().strip_prefix(b"=")?,
+    };
+    let value = value.trim_ascii_start();
+    (name_end > 0 && !value.is_empty()).then_some((0..name_end, line.len() - value.len()..line.len()))
+}
+
+/// Finds a value that was cut short or mangled, without parsing the many that end as sound ones do.
+#[inline]
+pub(super) fn flaw(name: &[u8], value: &[u8], syntax: Syntax) -> Option<String> {
+    let looks_whole = match value {
+        [b'"', .., b'"'] | [b'(', .., b')'] | [b'[', .., b']'] | [b'{', .., b'}'] => true,
+        [b'"' | b'(' | b'[' | b'{', ..] => false,
+        [first, .., last] => (IS_NAME_BYTE[usize::from(*first)] || *first == b'-') && IS_NAME_BYTE[usize::from(*last)],
+        [only] => only.is_ascii_alphanumeric(),
+        [] => false,
+    };
+    if looks_whole && value.len() < CHECKED_VALUE_BYTES {
+        return None;
+    }
+    parse_flaw(name, value, syntax)
+}
+
+#[cold]
+fn parse_flaw(name: &[u8], value: &[u8], syntax: Syntax) -> Option<String> {
+    let error = Expr::parse(value, syntax).err()?;
+    Some(format!("the value of {} is not an expression: {error}", String::from_utf8_lossy(name)))
+}
+
+/// How far the reading of one ad has come. Positions count from the first pending byte.
+#[derive(Default)]
+struct Scan {
+    bytes: usize,
+    lines: u64,
+    damage: Option<Next>,
+}
+
+impl<R: Read> Reader<R> {
+    pub(super) fn read_lines(&mut self, ad: &mut Ad) -> io::Result<Next> {
+        ad.reset(Syntax::Old);
+        let mut scan = Scan::default();
+        loop {
+            let end = match memchr::memchr(b'\n', &self.pending()[scan.bytes..]) {
+                Some(length) => scan.bytes + length + 1,
+                None if self.is_over_limit() => return self.skip_large_ad(ad),
+                None if self.fill()? => continue,
+                None if self.growing => return Ok(Next::End),
+                None if scan.bytes < self.pending().len() => self.pending().len(),
+                None if ad.entries.is_empty() && scan.damage.is_none() => return Ok(Next::End),
+                None => {
+                    if self.has_banners {
+                        scan.damage.get_or_insert(self.damaged(self.ad_line, "the file ends before this ad's banner"));
+                    }
+                    return Ok(self.finish(ad, scan));
+                }
+            };
+            if self.take_line(ad, &mut scan, end) {
+                return Ok(self.finish(ad, scan));
+            }
+        }
+    }
+
+    /// Reads the line from `scan.bytes` to `end`. Returns whether it ends an ad.
+    #[inline]
+    fn take_line(&mut self, ad: &mut Ad, scan: &mut Scan, end: usize) -> bool {
+        let line = self.buffer[self.start + scan.bytes..self.start + end].trim_ascii_start();
+        let at = end - line.len();
+        let line = line.trim_ascii_end();
+        let number = self.line + scan.lines;
+        let begun = !ad.entries.is_empty() || scan.damage.is_some();
+        (scan.bytes, scan.lines) = (end, scan.lines + 1);
+        if !begun {
+            self.ad_line = number;
+        }
+        if let Some((name, value)) = attribute(line) {
+            if let Some(problem) = flaw(&line[name.clone()], &line[value.clone()], Syntax::Old) {
+                scan.damage.get_or_insert(self.damaged(number, problem));
+            }
+            if ad.entries.len() <= limits::AD_ATTRIBUTES {
+                ad.entries.push(Entry::new(at + name.start..at + name.end, at + value.start..at + value.end));
+            }
+            return false;
+        }
+        let is_banner = line.starts_with(b"***");
+        if is_banner && begun {
+            self.banner.extend_from_slice(line);
+        }
+        // Where banners end the ads, a blank line inside one is only a blank line.
+        let ends_ad = is_banner || (line.is_empty() && !self.has_banners && !self.growing);
+        self.has_banners |= is_banner && begun;
+        if ends_ad && begun {
+            return true;
+        }
+        let is_remark = line.is_empty() || is_banner || line.starts_with(b"#") || line.starts_with(b"-- ");
+        if !is_remark && (begun || self.has_ads) {
+            scan.damage.get_or_insert(self.damaged(number, "the line is not of the form Name = value"));
+        } else if !begun {
+            self.consume(scan.bytes, scan.lines);
+            *scan = Scan::default();
+        }
+        false
+    }
+
+    fn finish(&mut self, ad: &mut Ad, scan: Scan) -> Next {
+        let text = &self.pending()[..scan.bytes];
+        let next = match (scan.damage, memchr::memchr(0, text)) {
+            _ if ad.entries.len() > limits::AD_ATTRIBUTES => self.too_large(),
+            (Some(damage), _) => damage,
+            (None, Some(zero)) => {
+                let line = self.line + memchr::memchr_iter(b'\n', &text[..zero]).count() as u64;
+                self.damaged(line, "the line holds a zero byte")
+            }
+            (None, None) => {
+                ad.text.extend_from_slice(text);
+                ad.build_index();
+                Next::Ad
+            }
+        };
+        if next != Next::Ad {
+            ad.reset(Syntax::Old);
+        }
+        self.has_ads = true;
+        self.consume(scan.bytes, scan.lines);
+        next
+    }
+
+    /// Passes over the rest of an ad that is too large, without keeping it.
+    fn skip_large_ad(&mut self, ad: &mut Ad) -> io::Result<Next> {
+        if ad.entries.is_empty() {
+            self.ad_line = self.line;
+        }
+        ad.reset(Syntax::Old);
+        while self.skip_to(b"\n")? {
+            while self.pending().len() < 4 && self.fill()? {}
+            let ends_ad = [&b"\n\n"[..], b"\n\r\n", b"\n***"].iter().any(|end| self.pending().starts_with(end));
+            self.skip(1);
+            if ends_ad {
+                break;
+            }
+        }
+        self.has_ads = true;
+        Ok(self.too_large())
+    }
+}

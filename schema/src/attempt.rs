@@ -1,0 +1,158 @@
+//! What is derived from a job's facts, and what every answer is made of.
+
+use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr, VariantArray};
+
+use crate::UnixSeconds;
+use crate::facts::{Cause, Description, Plan, Resources};
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum State {
+    #[default]
+    Pending,
+    Running,
+    Held,
+    Transferring,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Evicted,
+    /// Failed, with a retry due. Once that retry exists, the attempt is `Failed`.
+    Retrying,
+}
+
+impl State {
+    /// Whether the time of an attempt in this state has produced nothing.
+    pub fn is_wasted(self) -> bool {
+        matches!(self, State::Failed | State::Retrying | State::Cancelled | State::Evicted | State::Held)
+    }
+
+    /// Whether a job in this state may still change.
+    pub fn is_active(self) -> bool {
+        !matches!(self, State::Succeeded | State::Failed | State::Cancelled)
+    }
+}
+
+/// A stretch of time on a machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    pub start: UnixSeconds,
+    pub seconds: i64,
+}
+
+/// One try at a job.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// 32 hexadecimal digits, of which the first 16 are the task's id.
+    pub job_id: String,
+    pub origin: String,
+    pub scheduler: String,
+    pub scheduler_id: String,
+    pub description: Description,
+    /// From 0. It also counts retries that were never seen.
+    pub retry: u32,
+    pub is_last: bool,
+    pub state: State,
+    pub submitted: UnixSeconds,
+    /// When it began to wait: the submission, or the end of the attempt before.
+    pub queued: Option<UnixSeconds>,
+    pub started: Option<UnixSeconds>,
+    pub ended: Option<UnixSeconds>,
+    /// The latest time at which anything is known to have happened to it.
+    pub updated: UnixSeconds,
+    pub site: Option<String>,
+    pub host: Option<String>,
+    pub request: Resources,
+    /// Still on its machine, so its wall time grows with its scheduler's clock.
+    pub is_open: bool,
+    /// The run that executed, once it has ended. The start may be an estimate.
+    pub run: Option<Span>,
+    /// Earlier stays on a machine in which the program never started.
+    pub false_starts: Option<Span>,
+    pub cpu_millis: Option<i64>,
+    pub memory_bytes: Option<i64>,
+    pub disk_bytes: Option<i64>,
+    pub exit_code: Option<i64>,
+    pub signal: Option<i64>,
+    /// Why the scheduler ended the run.
+    pub stop: Option<Cause>,
+    /// Why the job was removed or, while it is pending, why it was last not placed.
+    pub reason: Option<String>,
+    pub not_before: Option<UnixSeconds>,
+    pub holds: Vec<Hold>,
+    /// On the last attempt, the holds of all the others.
+    pub earlier_holds: Vec<Hold>,
+    pub plan: Option<Plan>,
+    /// Only the scheduler's counters show that it happened, and its times are a share of their totals.
+    pub is_estimated: bool,
+    /// One of its dates or figures cannot be right.
+    pub is_implausible: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub cause: Cause,
+    pub since: Option<UnixSeconds>,
+    pub until: Option<UnixSeconds>,
+    /// `since`, or else the nearest time that is known.
+    pub around: UnixSeconds,
+    pub is_active: bool,
+    pub host: Option<String>,
+}
+
+/// No scheduler record is older than 1990, and none is yet from 2100.
+pub const PLAUSIBLE_DATES: std::ops::Range<UnixSeconds> = 631_152_000..4_102_444_800;
+/// Two years.
+pub const LONGEST_PLAUSIBLE_RUN: i64 = 2 * 365 * 86_400;
+
+impl Attempt {
+    pub fn task_id(&self) -> &str {
+        self.job_id.get(..16).unwrap_or_default()
+    }
+
+    /// Its time on machines, once it has left them.
+    pub fn wall_seconds(&self) -> Option<i64> {
+        let spans = [self.run, self.false_starts].into_iter().flatten();
+        spans.map(|span| span.seconds).reduce(i64::saturating_add).filter(|_| !self.is_open)
+    }
+
+    /// Like [`Attempt::wall_seconds`], with an open attempt counted up to `as_of`.
+    pub fn wall_seconds_at(&self, as_of: Option<UnixSeconds>) -> Option<i64> {
+        if !self.is_open {
+            return self.wall_seconds();
+        }
+        let running = as_of?.saturating_sub(self.started?).max(0);
+        Some(running.saturating_add(self.false_starts.map_or(0, |span| span.seconds)))
+    }
+
+    /// The CPU time and the claimed core time of an ended attempt that has both. Efficiency is the ratio of their sums.
+    pub fn rated_millis(&self) -> Option<(i64, i64)> {
+        let claimed = self.wall_seconds()?.saturating_mul(self.request.cpus?.into()).saturating_mul(1000);
+        Some((self.cpu_millis?, claimed)).filter(|_| claimed > 0)
+    }
+
+    /// 1 is every claimed core fully used. A job that used more than it claimed shows more.
+    pub fn cpu_efficiency(&self) -> Option<f64> {
+        self.rated_millis().map(|(used, claimed)| used as f64 / claimed as f64)
+    }
+
+    pub fn wait_seconds(&self) -> Option<i64> {
+        Some(self.started?.saturating_sub(self.queued?)).filter(|seconds| *seconds >= 0)
+    }
+}

@@ -1,0 +1,151 @@
+//! What an agent or an import hands to the gateway. The rules for changing [`crate::facts`] hold here too.
+
+use serde::{Deserialize, Serialize};
+
+use crate::UnixSeconds;
+use crate::document::{FormatError, decode, encode};
+use crate::facts::{JobFacts, Site};
+
+/// The version of an encoded batch. It is the batch's first byte.
+const FORMAT: u8 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    pub jobs: Vec<JobFacts>,
+    /// They vouch for the jobs of this batch and of all before it.
+    pub heartbeats: Vec<Heartbeat>,
+    pub capacity: Vec<Capacity>,
+    pub analyses: Vec<QueueAnalysis>,
+}
+
+/// A batch, with who it is from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub origin: String,
+    /// `None` from an agent.
+    pub import: Option<Import>,
+    pub batch: Batch,
+}
+
+impl Delivery {
+    pub fn to_bytes(&self) -> Vec<u8> {
+        encode(FORMAT, self)
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, FormatError> {
+        decode(FORMAT, bytes)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Import {
+    /// The same for the same origin and paths.
+    pub id: String,
+    /// What was imported, for an admin to recognise.
+    pub label: String,
+}
+
+/// How far one scheduler has been read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub scheduler: String,
+    /// The scheduler's state at this time is known in full.
+    pub as_of: Option<UnixSeconds>,
+    /// The most seconds until the next heartbeat. `None` from an import, which has no next.
+    pub period_seconds: Option<u32>,
+    /// What keeps a source from being read.
+    pub problems: Vec<String>,
+    /// Records that were too damaged to read.
+    pub skipped: u64,
+}
+
+/// A site's slots at one time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Capacity {
+    pub site: Option<Site>,
+    pub at: UnixSeconds,
+    pub machines: u64,
+    pub total: Amounts,
+    pub claimed: Amounts,
+    /// Draining, or kept for the machine's owner.
+    pub unavailable: Amounts,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Amounts {
+    pub cpus: u64,
+    pub gpus: u64,
+    pub memory_bytes: u64,
+}
+
+/// One scheduler's pending jobs, judged against its pool. It replaces the one before.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueueAnalysis {
+    pub scheduler: String,
+    pub classes: Vec<MatchClass>,
+}
+
+/// Pending jobs that ask for the same, and how the slots answer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MatchClass {
+    pub jobs: Vec<IdRange>,
+    pub verdict: MatchVerdict,
+}
+
+/// The scheduler ids from `{prefix}{first}` to `{prefix}{last}`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IdRange {
+    pub prefix: String,
+    pub first: u64,
+    pub last: u64,
+}
+
+impl IdRange {
+    /// A scheduler id's prefix and its final number.
+    pub fn split(scheduler_id: &str) -> Option<(&str, u64)> {
+        let prefix = scheduler_id.trim_end_matches(|c: char| c.is_ascii_digit());
+        Some((prefix, scheduler_id[prefix.len()..].parse().ok()?))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MatchVerdict {
+    /// When the slots were read.
+    pub at: UnixSeconds,
+    /// All the slots, each taken as if empty.
+    pub slots: u64,
+    /// Those that meet every clause.
+    pub suitable: u64,
+    /// Those of them whose own policy accepts the job.
+    pub willing: u64,
+    /// Those of them that have room now.
+    pub free: u64,
+    pub clauses: Vec<Clause>,
+    pub shortfalls: Vec<Shortfall>,
+}
+
+/// One `&&` operand of the job's requirements.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Clause {
+    pub text: String,
+    pub slots: u64,
+}
+
+/// A request larger than any otherwise matching slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shortfall {
+    pub resource: Resource,
+    /// In bytes, cores or GPUs.
+    pub requested: u64,
+    pub largest: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Resource {
+    Cpus,
+    Gpus,
+    Memory,
+    Disk,
+    Time,
+}

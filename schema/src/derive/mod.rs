@@ -1,0 +1,148 @@
+//! From a job's facts to its attempts: a pure function, so a store can always be indexed again.
+
+mod holds;
+mod runs;
+
+use crate::attempt::{Attempt, LONGEST_PLAUSIBLE_RUN, PLAUSIBLE_DATES, State};
+use crate::document::{Document, JobId};
+use crate::facts::{Description, Phase, Role, Status, Submission, SubmissionKey};
+use crate::field::{Row, Table};
+use crate::merge::value;
+
+/// Raise this when the same document would derive other rows. Indexes of another version are rebuilt.
+pub const VERSION: u32 = 1;
+
+/// The job's attempts, oldest first. A manager has them too, and its [`Role`] tells them apart.
+pub fn attempts(document: &Document) -> Vec<Attempt> {
+    let submissions = document.submissions();
+    let mut ordered: Vec<_> = submissions
+        .entries()
+        .iter()
+        .filter_map(|(key, submission)| Some((key, submission, value(&submission.description)?)))
+        .collect();
+    ordered.sort_by_key(|(key, _, description)| (description.resubmission, key.submitted, key.scheduler_id.len()));
+
+    let job_id = JobId::new(&document.origin, &document.key).to_hex();
+    let mut all: Vec<Attempt> = Vec::new();
+    let mut next_resubmission = 0;
+    for (position, &(key, submission, description)) in ordered.iter().enumerate() {
+        let missed = description.resubmission.map_or(0, |declared| declared.saturating_sub(next_resubmission));
+        next_resubmission = next_resubmission.saturating_add(missed).saturating_add(1);
+        let first_retry = all.last().map_or(0, |last| last.retry.saturating_add(1)).saturating_add(missed);
+        let is_superseded = position + 1 < ordered.len();
+        for mut attempt in of_submission(&document.origin, key, submission, description, is_superseded) {
+            attempt.retry = attempt.retry.saturating_add(first_retry);
+            attempt.job_id.clone_from(&job_id);
+            all.push(attempt);
+        }
+    }
+    if let Some((last, earlier)) = all.split_last_mut() {
+        last.is_last = true;
+        last.earlier_holds = earlier.iter().flat_map(|attempt| attempt.holds.iter().cloned()).collect();
+    }
+    all
+}
+
+/// What a store indexes for one job.
+pub fn rows(document: &Document) -> Vec<Row> {
+    let mut rows = Vec::new();
+    let mut add = |table, attempt| rows.push(Row { table, position: rows.len() as u32, attempt });
+    for mut attempt in attempts(document) {
+        if attempt.description.role == Role::Manager {
+            if attempt.is_last {
+                add(Table::Managers, attempt);
+            }
+            continue;
+        }
+        let (holds, earlier_holds) = (std::mem::take(&mut attempt.holds), std::mem::take(&mut attempt.earlier_holds));
+        for hold in &holds {
+            add(Table::Holds, Attempt { holds: vec![hold.clone()], host: hold.host.clone(), ..attempt.clone() });
+        }
+        add(Table::Attempts, Attempt { holds, earlier_holds, ..attempt });
+    }
+    rows
+}
+
+/// The attempts of one scheduler job, with retries counted from its first.
+fn of_submission(
+    origin: &str,
+    key: &SubmissionKey,
+    submission: &Submission,
+    description: &Description,
+    is_superseded: bool,
+) -> Vec<Attempt> {
+    let mut timeline = runs::timeline(origin, submission, description);
+    // A status from before the latest run says nothing about it.
+    let status = value(&submission.status).filter(|status| status.launches >= timeline.launches);
+    timeline.close(status, description);
+    let mut attempts = timeline.attempts;
+    if let Some(last) = attempts.last_mut() {
+        status.into_iter().for_each(|status| apply_status(last, status));
+        if is_superseded {
+            supersede(last, status);
+        }
+        last.plan = value(&submission.plan).copied();
+    }
+    holds::attach(&mut attempts, submission, key.submitted);
+
+    let mut queued = Some(key.submitted);
+    for attempt in &mut attempts {
+        let released = attempt.holds.iter().filter_map(|hold| hold.until).max();
+        attempt.origin = origin.into();
+        attempt.scheduler.clone_from(&key.scheduler);
+        attempt.scheduler_id.clone_from(&key.scheduler_id);
+        attempt.description = description.clone();
+        attempt.submitted = key.submitted;
+        attempt.queued = std::mem::replace(&mut queued, attempt.ended.max(released));
+        check_plausibility(attempt);
+    }
+    attempts
+}
+
+fn apply_status(last: &mut Attempt, status: &Status) {
+    last.updated = status.since.unwrap_or_default();
+    match status.phase {
+        Phase::Pending => {
+            last.reason.clone_from(&status.reason);
+            last.not_before = status.not_before;
+        }
+        Phase::Running => {}
+        Phase::Transferring if last.is_open => last.state = State::Transferring,
+        Phase::Transferring => {}
+        Phase::Held => last.state = State::Held,
+        // Completed with no exit code proves no success.
+        Phase::Completed if last.exit_code != Some(0) => last.state = State::Failed,
+        Phase::Completed => last.state = State::Succeeded,
+        Phase::Removed => {
+            last.state = State::Cancelled;
+            last.reason.clone_from(&status.reason);
+        }
+    }
+    if matches!(status.phase, Phase::Completed | Phase::Removed) {
+        last.ended = last.ended.or(status.since);
+    }
+    if !matches!(status.phase, Phase::Running | Phase::Transferring) {
+        last.is_open = false;
+    }
+    if let Some(verdict) = status.verdict {
+        last.state = verdict.state;
+        last.exit_code = verdict.exit_code.or(last.exit_code);
+    }
+}
+
+/// A manager submitted the job again, so this submission is over and, unless the manager said otherwise, failed.
+fn supersede(last: &mut Attempt, status: Option<&Status>) {
+    let approved = status.and_then(|status| status.verdict).is_some_and(|verdict| verdict.state == State::Succeeded);
+    if !approved && last.state != State::Cancelled {
+        last.state = State::Failed;
+    }
+    last.is_open = false;
+}
+
+fn check_plausibility(attempt: &mut Attempt) {
+    let changed = Some(attempt.updated).filter(|at| *at != 0);
+    let dates = [Some(attempt.submitted), attempt.started, attempt.ended, changed].into_iter().flatten();
+    attempt.is_implausible = dates.clone().any(|at| !PLAUSIBLE_DATES.contains(&at))
+        || attempt.wall_seconds().is_some_and(|seconds| seconds > LONGEST_PLAUSIBLE_RUN);
+    attempt.updated = dates.filter(|at| PLAUSIBLE_DATES.contains(at)).max().unwrap_or_default();
+}

@@ -1,0 +1,241 @@
+//! Lays a submission's runs out as attempts, and fills the gaps that the scheduler's counters prove.
+
+use crate::UnixSeconds;
+use crate::attempt::{Attempt, Span, State};
+use crate::facts::{
+    Before, Description, Exit, Outcome, Phase, Place, Run, Site, Status, Submission, UNKNOWN_START, Usage,
+};
+use crate::merge::value;
+
+/// The most attempts made up for one gap. The first of them stands for any others, which `retry` still counts.
+const MOST_ESTIMATES: u32 = 100;
+
+pub(super) struct Timeline<'a> {
+    origin: &'a str,
+    pub attempts: Vec<Attempt>,
+    pub launches: u32,
+    /// The runs since the last execution, none of which started the program. They join the next attempt.
+    waiting: Option<Attempt>,
+    /// Totals of all that is laid out so far, to compare with a run's [`Before`].
+    executions: u32,
+    exits: u32,
+    wall_seconds: i64,
+    cpu_millis: i64,
+    /// Whether the last run's wall time is the scheduler's own figure.
+    is_booked: bool,
+}
+
+pub(super) fn timeline<'a>(origin: &'a str, submission: &Submission, description: &Description) -> Timeline<'a> {
+    let mut timeline = Timeline {
+        origin,
+        attempts: Vec::new(),
+        launches: 0,
+        waiting: None,
+        executions: 0,
+        exits: 0,
+        wall_seconds: 0,
+        cpu_millis: 0,
+        is_booked: true,
+    };
+    let runs = match submission.runs.entries() {
+        [(UNKNOWN_START, _), dated @ ..] if !dated.is_empty() => dated,
+        all => all,
+    };
+    for (position, (start, run)) in runs.iter().enumerate() {
+        let Some(usage) = value(&run.usage) else { continue };
+        let start = Some(*start).filter(|start| *start != UNKNOWN_START);
+        let attempt = timeline.attempt_of(run, usage, start, description, position + 1 == runs.len());
+        timeline.fill_gap(usage, &attempt, description);
+        let false_start = value(&run.outcome).is_some_and(|outcome| outcome.false_start);
+        timeline.add(attempt, usage, usage.executed && !false_start);
+    }
+    timeline
+}
+
+impl Timeline<'_> {
+    fn site_name(&self, place: Option<&Place>) -> Option<String> {
+        match place?.site.as_ref()? {
+            Site::Local => Some(self.origin.into()),
+            Site::Named(name) => Some(name.clone()),
+        }
+    }
+
+    fn attempt_of(
+        &self,
+        run: &Run,
+        usage: &Usage,
+        start: Option<UnixSeconds>,
+        description: &Description,
+        is_latest: bool,
+    ) -> Attempt {
+        let Outcome { exit, stop, .. } = value(&run.outcome).cloned().unwrap_or_default();
+        let is_open = is_latest && usage.wall_seconds.is_none() && run.outcome.is_none();
+        Attempt {
+            state: match exit {
+                _ if is_open => State::Running,
+                Some(Exit::Code(0)) if stop.is_none() => State::Succeeded,
+                Some(Exit::Code(0)) | None => State::Evicted,
+                Some(_) => State::Failed,
+            },
+            started: start,
+            ended: start.zip(usage.wall_seconds).map(|(start, seconds)| start.saturating_add(seconds)),
+            run: usage.wall_seconds.map(|seconds| Span { start: start.unwrap_or(UNKNOWN_START), seconds }),
+            is_open,
+            site: self.site_name(value(&run.place)),
+            host: value(&run.place).and_then(|place| place.host.clone()),
+            request: value(&run.request).copied().unwrap_or(description.request),
+            cpu_millis: usage.cpu_millis,
+            memory_bytes: usage.memory_bytes,
+            disk_bytes: usage.disk_bytes,
+            exit_code: if let Some(Exit::Code(code)) = exit { Some(code) } else { None },
+            signal: if let Some(Exit::Signal(signal)) = exit { Some(signal) } else { None },
+            stop,
+            ..Attempt::default()
+        }
+    }
+
+    fn add(&mut self, mut attempt: Attempt, usage: &Usage, executed: bool) {
+        self.launches = self.launches.max(usage.launch);
+        self.is_booked = usage.booked;
+        self.wall_seconds = self.wall_seconds.saturating_add(usage.wall_seconds.unwrap_or(0));
+        if executed || attempt.is_open {
+            self.cpu_millis = self.cpu_millis.saturating_add(attempt.cpu_millis.unwrap_or(0));
+            self.push(attempt);
+        } else {
+            let earlier = self.waiting.take().and_then(|waiting| waiting.false_starts);
+            attempt.false_starts = joined(earlier, attempt.run.take());
+            self.waiting = Some(Attempt { started: None, ended: None, cpu_millis: None, ..attempt });
+        }
+    }
+
+    fn push(&mut self, mut attempt: Attempt) {
+        attempt.false_starts = self.waiting.take().and_then(|waiting| waiting.false_starts);
+        attempt.retry = self.executions;
+        self.executions = self.executions.saturating_add(1);
+        self.exits += u32::from(attempt.exit_code.or(attempt.signal).is_some());
+        self.attempts.push(attempt);
+    }
+
+    /// Accounts for whatever the counters of the run `next` have that the timeline lacks.
+    fn fill_gap(&mut self, usage: &Usage, next: &Attempt, description: &Description) {
+        let before = &usage.before;
+        let missed = before.executions.saturating_sub(self.executions);
+        let mut seconds = before.wall_seconds.map(|total| total.saturating_sub(self.wall_seconds));
+        if let Some(seconds) = &mut seconds {
+            *seconds -= self.correct_previous(*seconds, missed, next);
+        }
+        let seconds = seconds.filter(|seconds| *seconds >= 0);
+        let earliest = self.attempts.last().map_or(before.first_start, |previous| previous.ended);
+        let latest = next.started.map(|start| start.saturating_sub(seconds.unwrap_or(0)));
+        let start = [earliest, latest].into_iter().flatten().min().unwrap_or(UNKNOWN_START);
+        if missed > 0 {
+            self.estimate(missed, start, seconds, usage, next, description);
+        } else if let Some(seconds @ 1..) = seconds {
+            let waiting = self.waiting.get_or_insert_default();
+            waiting.false_starts = joined(waiting.false_starts, Some(Span { start, seconds }));
+        }
+        self.wall_seconds = self.wall_seconds.max(before.wall_seconds.unwrap_or(0));
+    }
+
+    /// Gives the last run, if its final figure was not seen, its part of the `surplus` seconds. Returns that part.
+    fn correct_previous(&mut self, surplus: i64, missed: u32, next: &Attempt) -> i64 {
+        let span = match (&mut self.waiting, self.attempts.last_mut()) {
+            _ if self.is_booked => None,
+            (Some(waiting), _) => waiting.false_starts.as_mut(),
+            (None, Some(previous @ Attempt { run: None, started: Some(_), .. })) => {
+                let start = previous.started.unwrap_or_default();
+                let room = next.started.map_or(i64::MAX, |next| next.saturating_sub(start));
+                let seconds = (surplus / (i64::from(missed) + 1)).min(room).max(0);
+                previous.run = Some(Span { start, seconds });
+                previous.ended = Some(start.saturating_add(seconds));
+                previous.is_estimated = missed > 0;
+                // Its last reading of CPU time is from some time before its end.
+                self.cpu_millis -= previous.cpu_millis.take().unwrap_or(0);
+                return seconds;
+            }
+            (None, previous) => previous.and_then(|previous| previous.run.as_mut()),
+        };
+        let Some(span) = span.filter(|_| missed == 0) else { return 0 };
+        let part = surplus.max(-span.seconds);
+        span.seconds = span.seconds.saturating_add(part);
+        part
+    }
+
+    /// Adds attempts for `missed` executions, which share `seconds` from `start` on.
+    fn estimate(
+        &mut self,
+        missed: u32,
+        mut start: UnixSeconds,
+        seconds: Option<i64>,
+        usage: &Usage,
+        next: &Attempt,
+        description: &Description,
+    ) {
+        let Before { first_start, previous_start, places, .. } = &usage.before;
+        let cpu_is_known = self.attempts.iter().all(|attempt| attempt.cpu_millis.is_some());
+        let cpu_millis = usage.before.cpu_millis.map(|total| total.saturating_sub(self.cpu_millis));
+        let cpu_millis = cpu_millis.filter(|millis| cpu_is_known && *millis >= 0);
+        // With launches that never executed among them, the scheduler's earlier dates and places may be theirs.
+        let all_executed = usage.launch.saturating_sub(self.launches) <= missed.saturating_add(1);
+        let exits = usage.before.exits.saturating_sub(self.exits);
+        let shown = missed.min(MOST_ESTIMATES);
+        for later in (0..shown).rev() {
+            let stands_for = if later + 1 == shown { missed - later } else { 1 };
+            let share = |total: i64| {
+                let of = |count: u32| (i128::from(total) * i128::from(count) / i128::from(missed)) as i64;
+                of(later + stands_for) - of(later)
+            };
+            let is_first = self.launches == 0 && later + 1 == shown;
+            let started = if is_first { *first_start } else { previous_start.filter(|_| later == 0) };
+            let place = places.get(later as usize).filter(|_| all_executed);
+            let run = seconds.map(|total| Span { start, seconds: share(total) });
+            if start != UNKNOWN_START {
+                start = start.saturating_add(run.map_or(0, |run| run.seconds));
+            }
+            self.executions += stands_for - 1;
+            self.push(Attempt {
+                state: match later < exits {
+                    false => State::Evicted,
+                    true if description.reruns_on_failure => State::Failed,
+                    true => State::Succeeded,
+                },
+                started: started.filter(|_| all_executed),
+                run,
+                site: if usage.before.same_site { next.site.clone() } else { self.site_name(place) },
+                host: place.and_then(|place| place.host.clone()),
+                request: next.request,
+                cpu_millis: cpu_millis.map(share),
+                is_estimated: true,
+                ..Attempt::default()
+            });
+        }
+        self.exits = self.exits.max(usage.before.exits);
+        self.cpu_millis = self.cpu_millis.saturating_add(cpu_millis.unwrap_or(0));
+    }
+
+    /// Adds the attempt that has yet to start, if the job has one.
+    pub fn close(&mut self, status: Option<&Status>, description: &Description) {
+        let phase = status.map(|status| status.phase);
+        let is_unseen_run = status.is_some_and(|status| status.launches > self.launches);
+        let is_running = matches!(phase, Some(Phase::Running | Phase::Transferring));
+        let fresh = Attempt { request: description.request, ..Attempt::default() };
+        let next = match self.waiting.clone() {
+            _ if phase == Some(Phase::Pending) => fresh,
+            _ if is_running && (is_unseen_run || self.attempts.is_empty()) => {
+                Attempt { state: State::Running, ..fresh }
+            }
+            Some(waiting) => waiting,
+            None if self.attempts.is_empty() => fresh,
+            None => return,
+        };
+        if let Some(previous @ Attempt { is_open: true, .. }) = self.attempts.last_mut() {
+            (previous.is_open, previous.state) = (false, State::Evicted);
+        }
+        self.push(next);
+    }
+}
+
+fn joined(earlier: Option<Span>, later: Option<Span>) -> Option<Span> {
+    let spans = [earlier, later].into_iter().flatten();
+    spans.reduce(|earlier, later| Span { seconds: earlier.seconds.saturating_add(later.seconds), ..earlier })
+}

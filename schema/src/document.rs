@@ -1,0 +1,97 @@
+//! The unit of merging: all that is known of one job.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use crate::facts::{JobKey, Submissions};
+use crate::merge::{Keyed, Merge};
+
+/// The version of a stored document. It is the document's first byte.
+const FORMAT: u8 = 1;
+
+/// Who supplied some facts: the origin's agent (`None`), or an import, by its id.
+pub type Supplier = Option<String>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Document {
+    pub origin: String,
+    pub key: JobKey,
+    /// Kept apart, so that withdrawing an import leaves exactly what the others supplied.
+    pub layers: Keyed<Supplier, Submissions>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FormatError {
+    #[error("it has format {0}, which needs a newer gridscope")]
+    Newer(u8),
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+}
+
+/// A version byte, then MessagePack with fields by position.
+pub fn encode(format: u8, value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(1024);
+    bytes.push(format);
+    rmp_serde::encode::write(&mut bytes, value).expect("plain data always encodes");
+    bytes
+}
+
+pub fn decode<'a, T: Deserialize<'a>>(format: u8, bytes: &'a [u8]) -> Result<T, FormatError> {
+    match bytes.split_first() {
+        Some((&found, _)) if found > format => Err(FormatError::Newer(found)),
+        Some((_, body)) => rmp_serde::from_slice(body).map_err(|error| FormatError::Damaged(error.to_string())),
+        None => Err(FormatError::Damaged("it is empty".into())),
+    }
+}
+
+impl Document {
+    pub fn new(origin: &str, key: JobKey) -> Self {
+        Document { origin: origin.into(), key, layers: Keyed::default() }
+    }
+
+    pub fn submissions(&self) -> Cow<'_, Submissions> {
+        if let [(_, only)] = self.layers.entries() {
+            return Cow::Borrowed(only);
+        }
+        let mut all = Submissions::default();
+        self.layers.entries().iter().for_each(|(_, layer)| all.merge(layer.clone()));
+        Cow::Owned(all)
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        encode(FORMAT, self)
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, FormatError> {
+        decode(FORMAT, bytes)
+    }
+}
+
+/// Names a job everywhere. Its first half names the task, which keeps a task's jobs together in a store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub [u8; 16]);
+
+impl JobId {
+    pub fn new(origin: &str, key: &JobKey) -> Self {
+        let task = digest(&[origin, &key.owner, &key.task]);
+        let job = digest(&[origin, &key.owner, &key.task, &key.job]);
+        JobId((u128::from(task) << 64 | u128::from(job)).to_be_bytes())
+    }
+
+    pub fn to_hex(self) -> String {
+        let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
+        self.0.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
+    }
+}
+
+/// 64 bits that depend on each part and on where the parts divide.
+pub fn digest(parts: &[&str]) -> u64 {
+    let mut bytes = Vec::with_capacity(256);
+    for part in parts {
+        bytes.extend((part.len() as u32).to_le_bytes());
+        bytes.extend(part.as_bytes());
+    }
+    let hash = blake3::hash(&bytes);
+    hash.as_bytes().first_chunk().copied().map_or(0, u64::from_be_bytes)
+}

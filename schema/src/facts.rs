@@ -1,0 +1,287 @@
+//! What an agent has seen of one job, in words that fit any scheduler.
+//!
+//! These types are stored by position. To keep old data readable, add a field only at the end of its struct, with
+//! `#[serde(default)]`, and never rename a variant.
+
+use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr};
+
+use crate::UnixSeconds;
+use crate::attempt::State;
+use crate::merge::{Group, Keyed, Merge};
+
+/// Derives what a value inside a [`Group`] needs.
+macro_rules! values {
+    ($($item:item)*) => {
+        $(#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)] $item)*
+    };
+}
+
+/// Declares a struct that merges field by field.
+macro_rules! merged {
+    ($(#[$doc:meta])* pub struct $name:ident { $($(#[$field_doc:meta])* pub $field:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        pub struct $name {
+            $($(#[$field_doc])* pub $field: $type,)*
+        }
+
+        impl Merge for $name {
+            fn merge(&mut self, other: Self) {
+                $(self.$field.merge(other.$field);)*
+            }
+        }
+    };
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobFacts {
+    pub key: JobKey,
+    pub submissions: Submissions,
+}
+
+pub type Submissions = Keyed<SubmissionKey, Submission>;
+
+merged! {
+    /// One scheduler job. A job that a workflow manager retries has several.
+    pub struct Submission {
+        pub description: Group<Description>,
+        pub status: Group<Status>,
+        /// Only a manager has one.
+        pub plan: Group<Plan>,
+        /// By start time, or [`UNKNOWN_START`].
+        pub runs: Keyed<UnixSeconds, Run>,
+        /// By the scheduler's count of holds. Where it keeps none, by a negative digest of the cause.
+        pub holds: Keyed<i64, HoldFacts>,
+    }
+}
+
+/// The key of a run that is known to have happened, but not when.
+pub const UNKNOWN_START: UnixSeconds = 0;
+
+merged! {
+    /// One stay on a machine, whether or not the program got to start.
+    pub struct Run {
+        pub place: Group<Place>,
+        pub request: Group<Resources>,
+        pub usage: Group<Usage>,
+        pub outcome: Group<Outcome>,
+    }
+}
+
+merged! {
+    pub struct HoldFacts {
+        pub onset: Group<Onset>,
+        pub release: Group<Release>,
+    }
+}
+
+values! {
+    /// Names a job within an origin. The owner is part of it, so copying a task's name joins nothing.
+    pub struct JobKey {
+        /// The account that the scheduler authenticated.
+        pub owner: String,
+        pub task: String,
+        pub job: String,
+    }
+
+    pub struct SubmissionKey {
+        pub submitted: UnixSeconds,
+        pub scheduler: String,
+        pub scheduler_id: String,
+    }
+
+    #[derive(Default)]
+    pub struct Description {
+        pub task: String,
+        pub task_kind: TaskKind,
+        pub job: String,
+        pub role: Role,
+        /// The person: the owner, or whom a trusted service account submitted for.
+        pub user: String,
+        pub name: Option<String>,
+        /// The workflow manager's own count of this job's earlier submissions.
+        pub resubmission: Option<u32>,
+        /// Whether this job uses up one of the places in a manager's [`Plan`].
+        pub planned: bool,
+        /// Whether the scheduler reruns the job only when it fails.
+        pub reruns_on_failure: bool,
+        /// What the next run will ask for.
+        pub request: Resources,
+        pub group: Option<String>,
+        pub project: Option<String>,
+        pub vo: Option<String>,
+        /// The subject of the certificate that submitted the job.
+        pub subject: Option<String>,
+        pub software: Option<String>,
+        pub dataset: Option<String>,
+        pub logs: Vec<Log>,
+        /// The attributes that the site added to the allow-list.
+        pub extra: Vec<(String, String)>,
+    }
+
+    #[derive(Copy, Default, EnumString, IntoStaticStr)]
+    #[strum(serialize_all = "lowercase")]
+    pub enum TaskKind {
+        #[default]
+        Cluster,
+        Batch,
+        Dag,
+        Crab,
+        WmAgent,
+    }
+
+    #[derive(Copy, Default, EnumString, IntoStaticStr)]
+    #[strum(serialize_all = "lowercase")]
+    pub enum Role {
+        #[default]
+        Work,
+        /// A short trial that CRAB runs to size the real jobs. It is expected to be cut off.
+        Probe,
+        /// DAGMan or a job factory. It submits work and is none.
+        Manager,
+    }
+
+    pub struct Log {
+        /// Such as `stderr` or `post-job`.
+        pub kind: String,
+        /// A path on the submit host, or an http(s) address.
+        pub location: String,
+    }
+
+    #[derive(Copy, Default)]
+    pub struct Resources {
+        pub cpus: Option<u32>,
+        pub gpus: Option<u32>,
+        pub memory_bytes: Option<i64>,
+        pub disk_bytes: Option<i64>,
+        pub wall_seconds: Option<i64>,
+    }
+
+    pub struct Status {
+        pub phase: Phase,
+        pub since: Option<UnixSeconds>,
+        /// How many runs the scheduler had launched.
+        pub launches: u32,
+        /// Why it was removed, or why the scheduler last failed to place it.
+        pub reason: Option<String>,
+        /// The scheduler will not start it before this.
+        pub not_before: Option<UnixSeconds>,
+        pub verdict: Option<Verdict>,
+    }
+
+    #[derive(Copy)]
+    pub enum Phase {
+        Pending,
+        Running,
+        Transferring,
+        Held,
+        /// The program ended by itself, well or not.
+        Completed,
+        Removed,
+    }
+
+    /// What a workflow manager decided after the scheduler had finished with the job.
+    #[derive(Copy)]
+    pub struct Verdict {
+        pub state: State,
+        pub exit_code: Option<i64>,
+    }
+
+    /// The work that a manager is to submit.
+    #[derive(Copy)]
+    pub struct Plan {
+        pub total: u64,
+        /// How many it has yet to submit, if it says.
+        pub waiting: Option<u64>,
+        /// How many it never will, because others that they need have failed.
+        pub futile: u64,
+    }
+
+    #[derive(Default)]
+    pub struct Place {
+        pub site: Option<Site>,
+        pub host: Option<String>,
+    }
+
+    pub enum Site {
+        /// The origin's own machines, which go by its name.
+        Local,
+        Named(String),
+    }
+
+    #[derive(Default)]
+    pub struct Usage {
+        /// Which launch of the submission this run is, from 1.
+        pub launch: u32,
+        pub executed: bool,
+        /// `None` while the run goes on.
+        pub wall_seconds: Option<i64>,
+        /// Whether that is the scheduler's own final figure.
+        pub booked: bool,
+        pub cpu_millis: Option<i64>,
+        pub memory_bytes: Option<i64>,
+        pub disk_bytes: Option<i64>,
+        pub before: Before,
+    }
+
+    /// What the scheduler's counters say of the runs before one, which the agent may never have seen.
+    #[derive(Default)]
+    pub struct Before {
+        /// At least this many started the program.
+        pub executions: u32,
+        /// At least this many ended by the program's own exit.
+        pub exits: u32,
+        pub wall_seconds: Option<i64>,
+        pub cpu_millis: Option<i64>,
+        pub first_start: Option<UnixSeconds>,
+        pub previous_start: Option<UnixSeconds>,
+        /// The latest first.
+        pub places: Vec<Place>,
+        /// The pool has one site, so they all ran at this run's.
+        pub same_site: bool,
+    }
+
+    #[derive(Default)]
+    pub struct Outcome {
+        /// How the program ended, if it did so by itself.
+        pub exit: Option<Exit>,
+        /// Set if the scheduler ended the run, or refused its result.
+        pub stop: Option<Cause>,
+        /// The scheduler counted an execution, but the program could not be started.
+        pub false_start: bool,
+    }
+
+    #[derive(Copy)]
+    pub enum Exit {
+        Code(i64),
+        Signal(i64),
+    }
+
+    /// Why the scheduler held or evicted a job.
+    #[derive(Default)]
+    pub struct Cause {
+        pub code: Option<i64>,
+        pub subcode: i64,
+        pub reason: Option<String>,
+    }
+
+    /// A hold, as seen while it lasted.
+    pub struct Onset {
+        pub cause: Cause,
+        pub since: Option<UnixSeconds>,
+        /// Whether it ended a run, as against finding the job idle.
+        pub ended_run: bool,
+        /// The cause of the hold before it.
+        pub previous: Option<Cause>,
+    }
+
+    /// A hold, as seen afterwards.
+    pub struct Release {
+        pub cause: Cause,
+        /// It was over by then.
+        pub by: Option<UnixSeconds>,
+        /// Whether `by` is the very time that it ended.
+        pub exact: bool,
+    }
+}

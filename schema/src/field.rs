@@ -1,0 +1,265 @@
+//! The flat view of an attempt that stores filter, sort and group by.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+use strum::{EnumCount, IntoStaticStr, VariantArray};
+
+use crate::attempt::Attempt;
+use crate::facts::{Role, TaskKind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Table {
+    Attempts,
+    /// One row a hold: its attempt, with that hold alone.
+    Holds,
+    /// The last attempt of each DAGMan job and job factory.
+    Managers,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Row {
+    pub table: Table,
+    /// Tells one job's rows apart.
+    pub position: u32,
+    pub attempt: Attempt,
+}
+
+/// A field's value. Every number is an integer, so that sums are exact in any order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Scalar<'a> {
+    Number(i64),
+    Text(Cow<'a, str>),
+}
+
+impl Scalar<'_> {
+    pub fn into_owned(self) -> Scalar<'static> {
+        match self {
+            Scalar::Number(number) => Scalar::Number(number),
+            Scalar::Text(text) => Scalar::Text(text.into_owned().into()),
+        }
+    }
+
+    pub fn number(&self) -> Option<i64> {
+        if let Scalar::Number(number) = self { Some(*number) } else { None }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        if let Scalar::Text(text) = self { Some(text) } else { None }
+    }
+}
+
+impl From<i64> for Scalar<'_> {
+    fn from(number: i64) -> Self {
+        Scalar::Number(number)
+    }
+}
+
+impl From<&str> for Scalar<'static> {
+    fn from(text: &str) -> Self {
+        Scalar::Text(text.to_owned().into())
+    }
+}
+
+impl From<String> for Scalar<'static> {
+    fn from(text: String) -> Self {
+        Scalar::Text(text.into())
+    }
+}
+
+/// What can be done with a field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Text to filter by.
+    Key,
+    /// Text to filter, sort and group by.
+    Label,
+    /// Text to sort by.
+    Order,
+    /// 1 where true, and absent otherwise. To filter and group by.
+    Flag,
+    Number,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumCount, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Field {
+    Table,
+    JobId,
+    Job,
+    SchedulerId,
+    TaskId,
+    Task,
+    Origin,
+    Scheduler,
+    User,
+    Group,
+    Project,
+    Vo,
+    Site,
+    Host,
+    State,
+    Role,
+    /// Sorts job names as people expect: 9 before 10, and CRAB's probes, main jobs and tail jobs in turn.
+    JobOrder,
+    IsLast,
+    IsPlanned,
+    IsOpen,
+    IsActiveHold,
+    /// A number for the job. With `Position`, it names a row.
+    JobNumber,
+    Position,
+    Retry,
+    ExitCode,
+    Signal,
+    Submitted,
+    Started,
+    Ended,
+    Updated,
+    WaitSeconds,
+    WallSeconds,
+    /// Where the executed run lies in time, and the false starts before it.
+    RunStart,
+    RunSeconds,
+    FalseStart,
+    FalseStartSeconds,
+    /// The last time at which the attempt, or the hold, is known to have lasted. Absent while it still does.
+    Until,
+    CpuMillis,
+    /// The two sides of CPU efficiency, present together.
+    RatedCpuMillis,
+    RatedCoreMillis,
+    EfficiencyPermille,
+    MemoryBytes,
+    DiskBytes,
+    Cpus,
+    Gpus,
+    RequestMemoryBytes,
+    RequestDiskBytes,
+    RequestWallSeconds,
+    HoldCode,
+    HoldSubcode,
+    HoldTime,
+}
+
+impl Field {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn kind(self) -> Kind {
+        use Field::*;
+        match self {
+            Table | JobId | Job | SchedulerId => Kind::Key,
+            TaskId | Task | Origin | Scheduler | User | Group | Project | Vo | Site | Host | State | Role => {
+                Kind::Label
+            }
+            JobOrder => Kind::Order,
+            IsLast | IsPlanned | IsOpen | IsActiveHold => Kind::Flag,
+            _ => Kind::Number,
+        }
+    }
+}
+
+impl Row {
+    /// `None` is unknown.
+    pub fn get(&self, field: Field) -> Option<Scalar<'_>> {
+        match field.kind() {
+            Kind::Order => Some(Scalar::Text(job_order(&self.attempt).into())),
+            Kind::Key | Kind::Label => self.text(field).map(|text| Scalar::Text(text.into())),
+            Kind::Flag | Kind::Number => self.number(field).map(Scalar::Number),
+        }
+    }
+
+    fn text(&self, field: Field) -> Option<&str> {
+        let (attempt, description) = (&self.attempt, &self.attempt.description);
+        match field {
+            Field::Table => Some(self.table.into()),
+            Field::JobId => Some(&attempt.job_id),
+            Field::Job => Some(&description.job),
+            Field::SchedulerId => Some(&attempt.scheduler_id),
+            Field::TaskId => Some(attempt.task_id()),
+            Field::Task => Some(&description.task),
+            Field::Origin => Some(&attempt.origin),
+            Field::Scheduler => Some(&attempt.scheduler),
+            Field::User => Some(&description.user),
+            Field::Group => description.group.as_deref(),
+            Field::Project => description.project.as_deref(),
+            Field::Vo => description.vo.as_deref(),
+            Field::Site => attempt.site.as_deref(),
+            Field::Host => attempt.host.as_deref(),
+            Field::State => Some(attempt.state.into()),
+            Field::Role => Some(description.role.into()),
+            _ => None,
+        }
+    }
+
+    fn number(&self, field: Field) -> Option<i64> {
+        let attempt = &self.attempt;
+        let hold = attempt.holds.first().filter(|_| self.table == Table::Holds);
+        let flag = |is_set: bool| is_set.then_some(1);
+        match field {
+            Field::IsLast => flag(attempt.is_last),
+            Field::IsPlanned => flag(attempt.description.planned),
+            Field::IsOpen => flag(attempt.is_open),
+            Field::IsActiveHold => flag(hold?.is_active),
+            Field::JobNumber => u64::from_str_radix(attempt.job_id.get(16..)?, 16).ok().map(|bits| (bits >> 1) as i64),
+            Field::Position => Some(self.position.into()),
+            Field::Retry => Some(attempt.retry.into()),
+            Field::ExitCode => attempt.exit_code,
+            Field::Signal => attempt.signal,
+            Field::Submitted => Some(attempt.submitted),
+            Field::Started => attempt.started,
+            Field::Ended => attempt.ended,
+            Field::Updated => Some(attempt.updated),
+            Field::WaitSeconds => attempt.wait_seconds(),
+            Field::WallSeconds => attempt.wall_seconds(),
+            Field::RunStart => attempt.run.map(|run| run.start).or(attempt.started.filter(|_| attempt.is_open)),
+            Field::RunSeconds => Some(attempt.run?.seconds),
+            Field::FalseStart => Some(attempt.false_starts?.start),
+            Field::FalseStartSeconds => Some(attempt.false_starts?.seconds),
+            Field::Until => match hold {
+                Some(hold) => Some(hold.until.unwrap_or(hold.around)).filter(|_| !hold.is_active),
+                None if attempt.is_last && attempt.state.is_active() => None,
+                None => attempt.run.map(|run| run.start.saturating_add(run.seconds)).max(Some(attempt.updated)),
+            },
+            Field::CpuMillis => attempt.cpu_millis,
+            Field::RatedCpuMillis => Some(attempt.rated_millis()?.0),
+            Field::RatedCoreMillis => Some(attempt.rated_millis()?.1),
+            Field::EfficiencyPermille => Some((attempt.cpu_efficiency()? * 1000.0).round() as i64),
+            Field::MemoryBytes => attempt.memory_bytes,
+            Field::DiskBytes => attempt.disk_bytes,
+            Field::Cpus => attempt.request.cpus.map(i64::from),
+            Field::Gpus => attempt.request.gpus.map(i64::from),
+            Field::RequestMemoryBytes => attempt.request.memory_bytes,
+            Field::RequestDiskBytes => attempt.request.disk_bytes,
+            Field::RequestWallSeconds => attempt.request.wall_seconds,
+            Field::HoldCode => hold?.cause.code,
+            Field::HoldSubcode => Some(hold?.cause.subcode),
+            Field::HoldTime => Some(hold?.around),
+            _ => None,
+        }
+    }
+}
+
+fn job_order(attempt: &Attempt) -> String {
+    let description = &attempt.description;
+    let mut key = String::with_capacity(description.job.len() + 4);
+    key.push(match description.role {
+        Role::Probe => 'a',
+        _ if description.task_kind == TaskKind::Crab && description.job.contains('-') => 'c',
+        _ => 'b',
+    });
+    let mut rest = description.job.as_str();
+    while let Some(start) = rest.find(|c: char| c.is_ascii_digit()) {
+        let digits = rest[start..].bytes().take_while(u8::is_ascii_digit).count();
+        key.push_str(&rest[..start]);
+        // A number sorts by its length first.
+        key.push(char::from(b'0' + digits.min(40) as u8));
+        key.push_str(&rest[start..start + digits]);
+        rest = &rest[start + digits..];
+    }
+    key + rest
+}

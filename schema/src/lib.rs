@@ -1,0 +1,19 @@
+//! What agents and the gateway agree on. No I/O.
+//!
+//! Agents send [`facts`]. The gateway [`merge`]s each job's facts into one [`document`], from which [`derive`]
+//! computes [`attempt`]s. Stores answer a [`query`] over the [`field`]s of those.
+
+pub mod attempt;
+pub mod batch;
+pub mod catalogue;
+pub mod derive;
+pub mod document;
+pub mod facts;
+pub mod field;
+pub mod merge;
+pub mod query;
+pub mod scope;
+pub mod text;
+
+/// Seconds since 1970, UTC.
+pub type UnixSeconds = i64;

@@ -1,0 +1,249 @@
+//! The questions that every store answers.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::UnixSeconds;
+use crate::field::{Field, Row, Scalar, Table};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Filter {
+    /// With no parts, everything.
+    All(Vec<Filter>),
+    /// With no parts, nothing.
+    Any(Vec<Filter>),
+    Not(Box<Filter>),
+    Is(Field, Scalar<'static>),
+    /// For a label.
+    StartsWith(Field, String),
+    /// For a number, with both ends included.
+    Between(Field, i64, i64),
+    Known(Field),
+}
+
+impl Filter {
+    pub const EVERYTHING: Filter = Filter::All(Vec::new());
+
+    pub fn is(field: Field, value: impl Into<Scalar<'static>>) -> Filter {
+        Filter::Is(field, value.into())
+    }
+
+    pub fn one_of<T: Into<Scalar<'static>>>(field: Field, values: impl IntoIterator<Item = T>) -> Filter {
+        Filter::Any(values.into_iter().map(|value| Filter::is(field, value)).collect())
+    }
+
+    pub fn in_table(table: Table) -> Filter {
+        Filter::is(Field::Table, <&str>::from(table))
+    }
+
+    pub fn flag(field: Field) -> Filter {
+        Filter::is(field, 1)
+    }
+
+    pub fn negated(self) -> Filter {
+        Filter::Not(self.into())
+    }
+
+    pub fn and(self, other: Filter) -> Filter {
+        match self {
+            Filter::All(mut parts) => {
+                parts.push(other);
+                Filter::All(parts)
+            }
+            _ => Filter::All(vec![self, other]),
+        }
+    }
+
+    /// Rows that last into the time from `since` on.
+    pub fn lasts_past(since: UnixSeconds) -> Filter {
+        Filter::Any(vec![Filter::Between(Field::Until, since, i64::MAX), Filter::Known(Field::Until).negated()])
+    }
+
+    /// The meaning that each store's own translation has to keep.
+    pub fn matches(&self, row: &Row) -> bool {
+        match self {
+            Filter::All(parts) => parts.iter().all(|part| part.matches(row)),
+            Filter::Any(parts) => parts.iter().any(|part| part.matches(row)),
+            Filter::Not(inner) => !inner.matches(row),
+            Filter::Is(field, value) => row.get(*field).as_ref() == Some(value),
+            Filter::StartsWith(field, prefix) => {
+                row.get(*field).is_some_and(|value| value.text().is_some_and(|text| text.starts_with(prefix)))
+            }
+            Filter::Between(field, low, high) => {
+                row.get(*field).and_then(|value| value.number()).is_some_and(|number| (*low..=*high).contains(&number))
+            }
+            Filter::Known(field) => row.get(*field).is_some(),
+        }
+    }
+}
+
+/// Unknown values come last in either direction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Sort {
+    pub field: Field,
+    pub descending: bool,
+}
+
+/// Field values, in the order of the sort or the grouping that they belong to.
+pub type Values = Vec<Option<Scalar<'static>>>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PageRequest {
+    pub filter: Filter,
+    pub sort: Vec<Sort>,
+    /// The [`PageRequest::cursor`] of the row before the page.
+    pub after: Option<Values>,
+    pub limit: usize,
+}
+
+impl PageRequest {
+    pub fn first(filter: Filter, sort: &[Sort], limit: usize) -> Self {
+        PageRequest { filter, sort: sort.to_vec(), after: None, limit }
+    }
+
+    /// The sort, then what makes it total.
+    pub fn total_sort(&self) -> impl Iterator<Item = Sort> {
+        self.sort.iter().copied().chain([Field::JobNumber, Field::Position].map(Field::ascending))
+    }
+
+    pub fn cursor(&self, row: &Row) -> Values {
+        self.total_sort().map(|sort| row.get(sort.field).map(Scalar::into_owned)).collect()
+    }
+}
+
+impl Field {
+    pub fn ascending(self) -> Sort {
+        Sort { field: self, descending: false }
+    }
+
+    pub fn descending(self) -> Sort {
+        Sort { field: self, descending: true }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Page {
+    pub rows: Vec<Row>,
+    /// All the rows that match, on any page.
+    pub total: u64,
+    pub has_more: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Dimension {
+    Terms(Field),
+    /// Buckets of this width, each named by its lowest value.
+    Histogram(Field, i64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Metric {
+    /// How many rows have the field.
+    Count(Field),
+    Sum(Field),
+    Min(Field),
+    Max(Field),
+    Mean(Field),
+    /// The least value that this share, in per cent, of the values does not exceed.
+    Percentile(Field, u8),
+    /// For a number.
+    Distinct(Field),
+}
+
+impl Metric {
+    pub fn field(self) -> Field {
+        use Metric::*;
+        let (Count(field)
+        | Sum(field)
+        | Min(field)
+        | Max(field)
+        | Mean(field)
+        | Percentile(field, _)
+        | Distinct(field)) = self;
+        field
+    }
+}
+
+/// The most groups that one question may produce. Beyond it the question is refused, never answered in part.
+pub const MOST_GROUPS: usize = 2_000_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Aggregation {
+    pub filter: Filter,
+    pub group_by: Vec<Dimension>,
+    pub metrics: Vec<Metric>,
+}
+
+impl Aggregation {
+    pub fn new(filter: Filter, terms: &[Field], metrics: &[Metric]) -> Self {
+        Aggregation {
+            filter,
+            group_by: terms.iter().copied().map(Dimension::Terms).collect(),
+            metrics: metrics.to_vec(),
+        }
+    }
+}
+
+/// One group. Groups come in the order of their keys, and an empty one is left out.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bucket {
+    pub key: Values,
+    pub count: u64,
+    pub metrics: Vec<Option<f64>>,
+}
+
+impl Bucket {
+    pub fn text(&self, position: usize) -> Option<&str> {
+        self.key.get(position)?.as_ref()?.text()
+    }
+
+    pub fn number(&self, position: usize) -> Option<i64> {
+        self.key.get(position)?.as_ref()?.number()
+    }
+}
+
+/// For each origin and scheduler, the time up to which its running jobs are known to have run.
+pub type Clocks = BTreeMap<(String, String), UnixSeconds>;
+
+/// Time on machines within a range. An attempt that spans intervals is split between them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct UsageRequest {
+    pub filter: Filter,
+    pub range: Range<UnixSeconds>,
+    /// Where each interval after the first begins, in rising order.
+    pub boundaries: Vec<UnixSeconds>,
+    pub group_by: Vec<Field>,
+    pub clocks: Clocks,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UsageBucket {
+    /// Counted from 0.
+    pub interval: usize,
+    pub key: Values,
+    pub usage: UsageTotals,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct UsageTotals {
+    pub core_seconds: i128,
+    pub gpu_seconds: i128,
+    /// The CPU time of ended attempts that report one, and their claimed core time.
+    pub rated_cpu_millis: i128,
+    pub rated_core_seconds: i128,
+}
+
+impl std::ops::AddAssign for UsageTotals {
+    fn add_assign(&mut self, other: Self) {
+        self.core_seconds += other.core_seconds;
+        self.gpu_seconds += other.gpu_seconds;
+        self.rated_cpu_millis += other.rated_cpu_millis;
+        self.rated_core_seconds += other.rated_core_seconds;
+    }
+}
+
+impl UsageTotals {
+    pub fn cpu_efficiency(&self) -> Option<f64> {
+        (self.rated_core_seconds > 0).then(|| self.rated_cpu_millis as f64 / 1000.0 / self.rated_core_seconds as f64)
+    }
+}

@@ -1,0 +1,41 @@
+//! Which rows a caller may see. Every read of a store takes one.
+
+use crate::field::Field;
+use crate::query::Filter;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scope(Filter);
+
+impl Scope {
+    pub fn everything() -> Scope {
+        Scope(Filter::EVERYTHING)
+    }
+
+    pub fn nothing() -> Scope {
+        Scope(Filter::Any(Vec::new()))
+    }
+
+    /// The same account name at another origin is another person.
+    pub fn account(origin: &str, user: &str) -> Scope {
+        Scope(Filter::is(Field::Origin, origin).and(Filter::is(Field::User, user)))
+    }
+
+    pub fn sites(sites: &[String]) -> Scope {
+        Scope(Filter::one_of(Field::Site, sites.iter().cloned()))
+    }
+
+    /// The jobs at `origin` that are charged to one of these projects or groups.
+    pub fn projects(origin: &str, names: &[String]) -> Scope {
+        let charged = [Field::Project, Field::Group].map(|field| Filter::one_of(field, names.iter().cloned()));
+        Scope(Filter::is(Field::Origin, origin).and(Filter::Any(charged.into())))
+    }
+
+    pub fn or(self, other: Scope) -> Scope {
+        Scope(Filter::Any(vec![self.0, other.0]))
+    }
+
+    /// The part of `filter` that lies within the scope.
+    pub fn restrict(&self, filter: Filter) -> Filter {
+        Filter::All(vec![self.0.clone(), filter])
+    }
+}
