@@ -1,0 +1,187 @@
+//! What a job is and asks for, as against what happened to it.
+
+use classad::Value;
+use gridscope_schema::facts::{
+    Description, JobFacts, JobKey, Log, Phase, Plan, Resources, Role, Status, Submission, SubmissionKey, TaskKind,
+};
+
+use super::identity::{Identity, without_domain};
+use super::{Job, Source};
+use crate::htcondor::attributes::{Attributes, decode, is_secret};
+
+const KIB: i64 = 1 << 10;
+const MIB: i64 = 1 << 20;
+const MOST_EXTRA_ATTRIBUTES: usize = 100;
+const EXTRA_VALUE_BYTES: usize = 1024;
+
+pub fn read(job: &Job, identity: &Identity) -> Description {
+    let ad = &job.ad;
+    let owner = &identity.key.owner;
+    let submits_for_others = job.settings.service_accounts.contains(owner);
+    let person = submits_for_others.then(|| ad.first_text(&["CRAB_UserHN", "CMS_SubmissionUser", "AcctGroupUser"]));
+    let is_node = matches!(identity.task_kind, TaskKind::Dag | TaskKind::Crab) && ad.has("DAGNodeName");
+    let counter = match identity.task_kind {
+        TaskKind::Crab if identity.role != Role::Manager => Some("CRAB_Retry"),
+        TaskKind::WmAgent if ad.has("WMAgent_JobID") => Some("CMS_JobRetryCount"),
+        TaskKind::Dag => Some("DAGManNodeRetry"),
+        _ => None,
+    };
+    let resubmission = counter.and_then(|name| ad.count(name));
+    Description {
+        task: identity.task.clone(),
+        task_kind: identity.task_kind,
+        job: identity.job.clone(),
+        role: identity.role,
+        user: person.flatten().map_or_else(|| owner.clone(), without_domain),
+        name: ad.first_text(&["JobDescription", "WMAgent_SubTaskName"]).or_else(|| program_name(ad)),
+        resubmission,
+        planned: identity.is_from_factory
+            || (is_node && identity.id.1 == 0)
+            || (identity.task_kind == TaskKind::Crab && identity.role != Role::Manager),
+        reruns_on_failure: ad.has("JobMaxRetries")
+            || ad.mentions("OnExitRemove", "Exit")
+            || ad.mentions("OnExitHold", "Exit"),
+        request: next_request(ad),
+        group: ad
+            .text("AcctGroup")
+            .or_else(|| Some(without_domain(ad.text("AccountingGroup")?).rsplit_once('.')?.0.into())),
+        project: ad.text("ProjectName"),
+        vo: ad.text("x509UserProxyVOName"),
+        subject: ad.text("x509UserProxySubject"),
+        software: ad.first_text(&["CRAB_JobSW", "CMSSW_Versions"]),
+        dataset: ad.first_text(&["DESIRED_CMSDataset", "CRAB_InputData"]),
+        logs: logs(ad, identity, resubmission),
+        extra: extra(ad, &job.settings.extra_attributes),
+    }
+}
+
+fn program_name(ad: &Attributes) -> Option<String> {
+    Some(ad.text("Cmd")?.rsplit(['/', '\\']).next()?.into())
+}
+
+fn next_request(ad: &Attributes) -> Resources {
+    resources(ad, |request, _, scale| ad.amount(request, scale))
+}
+
+/// What the current or last run had. A request that is an expression may by now give the next run's.
+pub fn run_request(ad: &Attributes) -> Resources {
+    let provisioned = |request: &str, granted: &str, scale| {
+        let granted = if ad.is_literal(request) { None } else { ad.amount(granted, scale) };
+        granted.or_else(|| ad.amount(request, scale))
+    };
+    let mut resources = resources(ad, provisioned);
+    if !ad.is_literal("RequestCpus") {
+        resources.cpus = ad.count("CpusProvisioned").or_else(|| ad.count("MachineAttrCpus0")).or(resources.cpus);
+    }
+    resources
+}
+
+/// `size` reads a request, given also the attribute that holds what the slot granted.
+fn resources(ad: &Attributes, size: impl Fn(&str, &str, i64) -> Option<i64>) -> Resources {
+    let time_limits = [
+        ("MaxWallTimeMins", 60),
+        ("MaxRuntime", 1),
+        ("AllowedExecuteDuration", 1),
+        ("AllowedJobDuration", 1),
+        ("JOB_EXPECTED_MAX_LIFETIME", 1),
+    ];
+    Resources {
+        cpus: if ad.has("RequestCpus") { ad.count("RequestCpus").map(|cpus| cpus.max(1)) } else { Some(1) },
+        gpus: if ad.has("RequestGPUs") { ad.count("RequestGPUs") } else { Some(0) },
+        memory_bytes: size("RequestMemory", "MemoryProvisioned", MIB),
+        disk_bytes: size("RequestDisk", "DiskProvisioned", KIB),
+        wall_seconds: time_limits
+            .iter()
+            .find_map(|(name, scale)| ad.amount(name, *scale))
+            .filter(|seconds| *seconds > 0),
+    }
+}
+
+fn logs(ad: &Attributes, identity: &Identity, retry: Option<u32>) -> Vec<Log> {
+    let folder = ad.text("Iwd");
+    let on_disk = |(kind, name): (&str, &str)| {
+        let path = ad.text(name).filter(|path| path != "/dev/null" && !path.contains("://"))?;
+        let location = match &folder {
+            Some(folder) if !path.starts_with('/') => format!("{folder}/{path}"),
+            _ => path,
+        };
+        Some(Log { kind: kind.into(), location })
+    };
+    let mut logs: Vec<Log> =
+        [("stdout", "Out"), ("stderr", "Err"), ("events", "UserLog")].into_iter().filter_map(on_disk).collect();
+    if identity.task_kind == TaskKind::Crab
+        && let Some(web) = ad.first_text(&["CRAB_UserWebDirPrx", "CRAB_WebDirURL", "CRAB_UserWebDir"])
+        && (web.starts_with("https://") || web.starts_with("http://"))
+    {
+        let link = |kind: &str, file: String| Log {
+            kind: kind.into(),
+            location: format!("{}/{file}", web.trim_end_matches('/')),
+        };
+        let (id, retry) = (&identity.job, retry.unwrap_or(0));
+        match identity.role {
+            Role::Manager => logs.push(link("web", String::new())),
+            _ => logs.extend([
+                link("job", format!("job_out.{id}.{retry}.txt")),
+                link("post-job", format!("postjob.{id}.{retry}.txt")),
+            ]),
+        }
+    }
+    logs
+}
+
+fn extra(ad: &Attributes, patterns: &[String]) -> Vec<(String, String)> {
+    if patterns.is_empty() {
+        return Vec::new();
+    }
+    let is_allowed = |name: &[u8]| {
+        patterns.iter().any(|pattern| match pattern.strip_suffix('*') {
+            Some(prefix) => name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes())),
+            None => name.eq_ignore_ascii_case(pattern.as_bytes()),
+        })
+    };
+    let mut names: Vec<_> =
+        ad.ad.iter().map(|(name, _)| name).filter(|name| is_allowed(name) && !is_secret(name)).collect();
+    names.sort();
+    let read = |name: &[u8]| {
+        let name = decode(name, EXTRA_VALUE_BYTES);
+        let mut text = Vec::new();
+        match ad.value(&name) {
+            Value::Undefined | Value::Error => return None,
+            _ if name.to_ascii_lowercase().ends_with("reason") => text = ad.sentence(&name)?.into(),
+            value => value.write_to(&mut text),
+        }
+        Some((name, decode(&text, EXTRA_VALUE_BYTES)))
+    };
+    names.into_iter().take(MOST_EXTRA_ATTRIBUTES).filter_map(read).collect()
+}
+
+/// The job factory behind a job, as a manager whose plan is the whole cluster.
+pub fn factory(job: &Job, identity: &Identity, of_job: &Description, is_closed: bool) -> Option<JobFacts> {
+    let total = u64::from(job.ad.count("TotalSubmitProcs")?);
+    let made = job.ad.count("JobMaterializeNextProcId").map_or(identity.id.1 + 1, u64::from);
+    // A finished job's ad cannot tell whether its factory still runs, so any ad from the queue outranks it.
+    let is_current = is_closed || matches!(job.source, Source::QueueLog { .. }) || job.ad.has("ServerTime");
+    let progress = vec![is_current.into(), is_closed.into(), made as i64];
+    let scheduler_id = identity.id.0.to_string();
+    let description = Description {
+        task: of_job.task.clone(),
+        task_kind: of_job.task_kind,
+        user: of_job.user.clone(),
+        job: scheduler_id.clone(),
+        role: Role::Manager,
+        ..Description::default()
+    };
+    let phase = if is_current && !is_closed && made < total { Phase::Running } else { Phase::Completed };
+    let status = Status { phase, since: None, launches: 0, reason: None, not_before: None, verdict: None };
+    let plan = Plan { total, waiting: is_current.then(|| total.saturating_sub(made)), futile: 0 };
+    let submission = Submission {
+        description: job.group(progress.clone(), description),
+        status: job.group(progress.clone(), status),
+        plan: job.group(progress, plan),
+        ..Submission::default()
+    };
+    let key =
+        JobKey { job: format!("factory:{}#{scheduler_id}", identity.submission.scheduler), ..identity.key.clone() };
+    let submission_key = SubmissionKey { scheduler_id, ..identity.submission.clone() };
+    Some(JobFacts { key, submissions: vec![(submission_key, submission)].into() })
+}

@@ -1,0 +1,328 @@
+//! Keeps reading one schedd: the queue log or else `condor_q`, history and epoch files, and the pool's slots.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use classad::{Ad, Next, Reader};
+use gridscope_schema::UnixSeconds;
+use gridscope_schema::batch::Heartbeat;
+
+use super::checkpoint::Checkpoint;
+use super::commands::{self, CommandError};
+use super::discover::Paths;
+use super::history::History;
+use super::queue_log::{QueueLog, ReplayError};
+use super::slots::{Names, Pool, PoolBuilder};
+use super::{Intake, Source, facts};
+use crate::collector::Sink;
+use crate::settings::HtcondorSettings;
+
+/// The time to leave between passes.
+pub const PASS_INTERVAL: Duration = Duration::from_millis(500);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
+/// The least time between two reports on the idle jobs, or two polls of the slots.
+const MATCHING_INTERVAL: Duration = Duration::from_secs(2);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(600);
+
+/// When a tool may be run again: never for more than a tenth of the time, and less often while it fails.
+struct Pace {
+    last: Option<Instant>,
+    took: Duration,
+    failures: u32,
+}
+
+impl Pace {
+    const NEW: Pace = Pace { last: None, took: Duration::ZERO, failures: 0 };
+
+    fn interval(&self, wanted: Duration) -> Duration {
+        (wanted * 2u32.pow(self.failures.min(8))).min(LONGEST_BACK_OFF).max(wanted).max(self.took * 9)
+    }
+
+    fn is_due(&self, wanted: Duration) -> bool {
+        self.last.is_none_or(|last| last.elapsed() >= self.interval(wanted))
+    }
+
+    fn ran(&mut self, took: Duration, succeeded: bool) {
+        *self = Pace { last: Some(Instant::now()), took, failures: if succeeded { 0 } else { self.failures + 1 } };
+    }
+}
+
+type SlotPoll = JoinHandle<(Result<Pool, CommandError>, Duration)>;
+
+pub struct Monitor<'a> {
+    intake: Intake<'a>,
+    paths: Paths,
+    checkpoint_path: PathBuf,
+    checkpoint: Checkpoint,
+    queue_log: Option<QueueLog>,
+    history: Option<History>,
+    epochs: Option<History>,
+    queue_pace: Pace,
+    slot_pace: Pace,
+    slot_poll: Option<SlotPoll>,
+    pool: Option<Pool>,
+    as_of: Option<UnixSeconds>,
+    /// By source.
+    problems: BTreeMap<&'static str, String>,
+    last_heartbeat: Option<Instant>,
+    last_analysis: Option<Instant>,
+}
+
+fn has_passed(since: Option<Instant>, interval: Duration) -> bool {
+    since.is_none_or(|since| since.elapsed() >= interval)
+}
+
+impl<'a> Monitor<'a> {
+    /// `sink` must return only once a batch is durable.
+    pub fn new(paths: Paths, checkpoint_path: PathBuf, settings: &'a HtcondorSettings, sink: &'a mut dyn Sink) -> Self {
+        let checkpoint = Checkpoint::load(&checkpoint_path, facts::revision(settings));
+        let mut intake = Intake::new(sink, settings);
+        intake.idle = paths.has_tools.then(Default::default);
+        checkpoint.schedulers.iter().for_each(|name| intake.collector.saw_scheduler(name, None));
+        Monitor {
+            history: paths.history.clone().map(|path| History::new(path, checkpoint.history.clone())),
+            epochs: paths.epochs.clone().map(|path| History::new(path, checkpoint.epochs.clone())),
+            intake,
+            paths,
+            checkpoint_path,
+            checkpoint,
+            queue_log: None,
+            queue_pace: Pace::NEW,
+            slot_pace: Pace::NEW,
+            slot_poll: None,
+            pool: None,
+            as_of: None,
+            problems: BTreeMap::new(),
+            last_heartbeat: None,
+            last_analysis: None,
+        }
+    }
+
+    /// Reads and delivers what is new. Returns whether older history is still to be read.
+    /// After an error, which only the sink causes, start again with a new monitor.
+    pub fn pass(&mut self) -> anyhow::Result<bool> {
+        let (began, records) = (crate::now(), self.intake.collector.records);
+        self.poll_slots();
+        let mut queue_is_current = self.read_queue()?;
+        // A job that has left the queue unseen is known to have ended only once history is read.
+        let has_backlog = self.read_histories()?;
+        let is_stopped =
+            self.paths.address_file.as_ref().is_some_and(|path| path.try_exists().is_ok_and(|exists| !exists));
+        self.note("schedd", is_stopped.then(|| "the schedd is not running".into()));
+        queue_is_current &= !is_stopped;
+        if queue_is_current {
+            self.as_of = Some(began);
+        }
+        self.judge_idle_jobs();
+        if self.intake.collector.records > records || has_passed(self.last_heartbeat, HEARTBEAT_INTERVAL) {
+            self.add_heartbeats();
+        }
+        self.intake.collector.flush()?;
+        self.save_checkpoint();
+        Ok(has_backlog)
+    }
+
+    /// Logs a source's problem when it appears or goes.
+    fn note(&mut self, source: &'static str, problem: Option<String>) {
+        match problem {
+            Some(problem) if self.problems.get(source) != Some(&problem) => {
+                tracing::warn!(source, "{problem}");
+                self.problems.insert(source, problem);
+            }
+            None if self.problems.remove(source).is_some() => tracing::info!(source, "working again"),
+            _ => return,
+        }
+        self.last_heartbeat = None;
+    }
+
+    /// Returns whether the whole queue was seen.
+    fn read_queue(&mut self) -> anyhow::Result<bool> {
+        let error = match self.follow_queue_log() {
+            Ok(()) => {
+                self.note("queue log", None);
+                self.note("condor_q", None);
+                return Ok(true);
+            }
+            Err(ReplayError::Deliver(error)) => return Err(error),
+            Err(ReplayError::Read(error)) => error,
+        };
+        self.queue_log = None;
+        let instead = if self.paths.has_tools { "; polling condor_q instead" } else { "" };
+        self.note("queue log", Some(format!("cannot read {}: {error}{instead}", self.paths.queue_log.display())));
+        if self.paths.has_tools && self.queue_pace.is_due(self.queue_interval()) {
+            self.poll_queue()
+        } else {
+            Ok(false)
+        }
+    }
+
+    fn queue_interval(&self) -> Duration {
+        Duration::from_secs(self.intake.settings.queue_poll_seconds.max(1).into())
+    }
+
+    fn follow_queue_log(&mut self) -> Result<(), ReplayError> {
+        let path = &self.paths.queue_log;
+        if let Some(log) = &mut self.queue_log {
+            // Asked first, so that the old file is drained to its very end.
+            let is_replaced = log.is_replaced_at(path);
+            log.pass(&mut self.intake)?;
+            if !is_replaced? {
+                return Ok(());
+            }
+        }
+        let done = self.queue_log.take().map(|log| log.position()).or(self.checkpoint.queue_log);
+        let mut log = QueueLog::open(path)?;
+        // Compaction keeps the files that it replaces for a while. They hold whatever happened in the meantime.
+        let current = log.position();
+        let first = done.filter(|done| done.created == current.created).map_or(0, |done| done.sequence);
+        for sequence in first.max(current.sequence.saturating_sub(20))..current.sequence {
+            if let Ok(mut older) = QueueLog::open(&PathBuf::from(format!("{}.{sequence}", path.display()))) {
+                done.into_iter().for_each(|done| older.resume(done));
+                older.pass(&mut self.intake)?;
+            }
+        }
+        done.into_iter().for_each(|done| log.resume(done));
+        self.intake.idle.iter_mut().for_each(|idle| idle.clear());
+        self.queue_log.insert(log).pass(&mut self.intake)
+    }
+
+    fn poll_queue(&mut self) -> anyhow::Result<bool> {
+        let began = Instant::now();
+        let timeout = self.intake.settings.command_timeout();
+        let mut delivery = Ok(Default::default());
+        let result = commands::run("condor_q", &["-allusers", "-long", "-stream-results"], timeout, |output| {
+            delivery = self.intake.read_all("condor_q", &mut Reader::new(output), Source::Listing);
+        });
+        delivery?;
+        self.queue_pace.ran(began.elapsed(), result.is_ok());
+        self.note("condor_q", result.as_ref().err().map(ToString::to_string));
+        Ok(result.is_ok())
+    }
+
+    fn read_histories(&mut self) -> anyhow::Result<bool> {
+        let mut has_backlog = false;
+        for source in ["epoch history", "history"] {
+            let Some(files) = (if source == "history" { &mut self.history } else { &mut self.epochs }) else {
+                continue;
+            };
+            let problem = match files.pass(&mut self.intake) {
+                Ok(()) => None,
+                Err(ReplayError::Read(error)) => Some(format!("cannot read {}: {error}", files.path().display())),
+                Err(ReplayError::Deliver(error)) => return Err(error),
+            };
+            has_backlog |= problem.is_none() && files.has_backlog();
+            self.note(source, problem);
+        }
+        Ok(has_backlog)
+    }
+
+    /// The collector is asked on a thread of its own, so that a slow one does not hold up the jobs.
+    fn poll_slots(&mut self) {
+        if let Some(Ok((result, took))) = self.slot_poll.take_if(|poll| poll.is_finished()).map(JoinHandle::join) {
+            self.slot_pace.ran(took, result.is_ok());
+            self.note("slots", result.as_ref().err().map(ToString::to_string));
+            result.into_iter().for_each(|pool| self.adopt(pool));
+        }
+        let Some(idle) = self.intake.idle.as_ref().filter(|_| self.slot_poll.is_none()) else { return };
+        let interval = match &self.pool {
+            Some(pool) if self.slot_pace.failures == 0 && idle.needs_more_of(pool) => MATCHING_INTERVAL,
+            _ => Duration::from_secs(self.intake.settings.slot_poll_seconds.max(1).into()),
+        };
+        if self.slot_pace.is_due(interval) {
+            let (wanted, settings) = (idle.wanted_names(), self.intake.settings.clone());
+            self.slot_poll = Some(std::thread::spawn(move || {
+                let began = Instant::now();
+                (read_slots(wanted, &settings), began.elapsed())
+            }));
+        }
+    }
+
+    fn adopt(&mut self, pool: Pool) {
+        let capacity = &mut self.intake.collector.batch.capacity;
+        capacity.extend(pool.capacity.iter().cloned());
+        // A site whose last glidein has gone has no slots, which is not the same as unknown.
+        for before in self.pool.iter().flat_map(|before| &before.capacity) {
+            if pool.capacity.iter().all(|now| now.site != before.site) {
+                let none = Default::default();
+                capacity.push(gridscope_schema::batch::Capacity {
+                    site: before.site.clone(),
+                    at: pool.at,
+                    machines: 0,
+                    total: none,
+                    claimed: none,
+                    unavailable: none,
+                });
+            }
+        }
+        if self.intake.idle.as_mut().is_some_and(|idle| idle.learn(&pool)) {
+            self.queue_log.iter_mut().for_each(QueueLog::report_all);
+            self.queue_pace.last = self.queue_pace.last.filter(|_| self.queue_pace.failures > 0);
+        }
+        let too_many =
+            pool.kinds.is_none().then(|| "the pool has too many different slots to judge idle jobs against".into());
+        self.note("matching", too_many);
+        self.pool = Some(pool);
+    }
+
+    fn judge_idle_jobs(&mut self) {
+        let (Some(idle), Some(pool)) = (&mut self.intake.idle, &self.pool) else { return };
+        idle.judge(pool);
+        if idle.has_changed() && has_passed(self.last_analysis, MATCHING_INTERVAL) {
+            self.intake.collector.batch.analyses = idle.analyses();
+            self.last_analysis = Some(Instant::now());
+        }
+    }
+
+    fn add_heartbeats(&mut self) {
+        let period = if self.queue_log.is_some() {
+            HEARTBEAT_INTERVAL
+        } else {
+            self.queue_interval().max(self.queue_pace.took * 10)
+        };
+        let collector = &mut self.intake.collector;
+        // Until its first job, the schedd's name is not known.
+        let unnamed = collector.schedulers.is_empty().then(String::new);
+        let heartbeat = |scheduler| Heartbeat {
+            scheduler,
+            as_of: self.as_of,
+            period_seconds: Some(period.as_secs() as u32),
+            problems: self.problems.values().cloned().collect(),
+            skipped: collector.skipped,
+        };
+        collector.batch.heartbeats = collector.schedulers.keys().cloned().chain(unnamed).map(heartbeat).collect();
+        self.last_heartbeat = Some(Instant::now());
+    }
+
+    fn save_checkpoint(&mut self) {
+        let mut reached = self.checkpoint.clone();
+        reached.queue_log = self.queue_log.as_ref().map(QueueLog::position).or(reached.queue_log);
+        reached.history = self.history.as_ref().map(|files| files.positions.clone()).unwrap_or_default();
+        reached.epochs = self.epochs.as_ref().map(|files| files.positions.clone()).unwrap_or_default();
+        reached.schedulers = self.intake.collector.schedulers.keys().cloned().collect();
+        if reached != self.checkpoint {
+            let error = reached.save(&self.checkpoint_path).err();
+            self.note(
+                "checkpoint",
+                error.map(|error| format!("cannot save {}: {error}", self.checkpoint_path.display())),
+            );
+            self.checkpoint = reached;
+        }
+    }
+}
+
+fn read_slots(wanted: Names, settings: &HtcondorSettings) -> Result<Pool, CommandError> {
+    let mut pool = PoolBuilder::new(Some(wanted));
+    commands::run("condor_status", &commands::SLOT_QUERY, settings.command_timeout(), |output| {
+        let (mut reader, mut ad) = (Reader::new(output), Ad::default());
+        loop {
+            match reader.read(&mut ad) {
+                Ok(Next::Ad) => pool.add(&ad, settings),
+                Ok(Next::Damaged(damage)) => tracing::warn!(%damage, "skipped a slot ad from condor_status"),
+                Ok(Next::End) | Err(_) => return,
+            }
+        }
+    })?;
+    Ok(pool.finish_at(Some(crate::now())))
+}

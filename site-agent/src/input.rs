@@ -1,0 +1,38 @@
+//! Files as people save them: plain or gzipped, and in UTF-16 if they passed through Windows.
+
+use std::io::{self, BufReader, Chain, Cursor, Read};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+
+/// The name by which a path asks for standard input.
+pub const STANDARD_INPUT: &str = "-";
+
+pub fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    if path == Path::new(STANDARD_INPUT) { Ok(Box::new(io::stdin())) } else { Ok(Box::new(std::fs::File::open(path)?)) }
+}
+
+/// A source with its first bytes put back.
+pub type Peeked<R> = Chain<Cursor<Vec<u8>>, R>;
+
+/// Up to `length` bytes from the start, and a reader that still begins with them.
+pub fn peek<R: Read>(mut source: R, length: u64) -> io::Result<(Vec<u8>, Peeked<R>)> {
+    let mut start = Vec::new();
+    source.by_ref().take(length).read_to_end(&mut start)?;
+    Ok((start.clone(), Cursor::new(start).chain(source)))
+}
+
+/// The text in `source`. Bytes that are neither gzip nor UTF-16 pass unchanged.
+pub fn decoded<'a>(source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let (start, source) = peek(source, 2)?;
+    let source: Box<dyn Read> = match start[..] {
+        [0x1f, 0x8b] => Box::new(MultiGzDecoder::new(BufReader::with_capacity(64 << 10, source))),
+        _ => Box::new(source),
+    };
+    let (start, source) = peek(source, 2)?;
+    Ok(match start[..] {
+        [0xff, 0xfe] | [0xfe, 0xff] => Box::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(source)),
+        _ => Box::new(source),
+    })
+}

@@ -1,0 +1,107 @@
+//! `gridscope-agent`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context as _;
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use classad::{Ad, Context, EvalError, Expr, Next, Reader, Value};
+use gridscope_agent::input;
+
+/// The exit status when some of the input was skipped.
+const SKIPPED: u8 = 3;
+
+/// gridscope's site agent.
+#[derive(Parser)]
+#[command(name = "gridscope-agent", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print expressions for each ad of a file, as `condor_history -af:t` does, in file order.
+    Ads(AdsArguments),
+    /// Print a completion script for a shell.
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+struct AdsArguments {
+    /// ClassAds in any syntax, gzipped or not; - is standard input.
+    file: PathBuf,
+    /// Only the ads for which this is true.
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    constraint: Option<Expr>,
+    /// The expressions to print, separated by tabs. Put one that begins with a minus in parentheses.
+    #[arg(long, value_name = "EXPR", num_args = 1.., required = true, allow_negative_numbers = true)]
+    af: Vec<Expr>,
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Ads(arguments) => print_ads(&arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "gridscope-agent", &mut script);
+            io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        }
+    };
+    result.unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        _ = writeln!(io::stderr(), "gridscope-agent: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn print_ads(arguments: &AdsArguments) -> anyhow::Result<ExitCode> {
+    let file = arguments.file.display();
+    let unreadable = || format!("cannot read {file}");
+    let mut reader = Reader::new(input::open(&arguments.file).and_then(input::decoded).with_context(unreadable)?);
+    let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let (mut ad, mut row, mut ads) = (Ad::default(), Vec::new(), 0u64);
+    let mut status = ExitCode::SUCCESS;
+    loop {
+        let (line, problem) = match reader.read(&mut ad).with_context(unreadable)? {
+            Next::End => break,
+            Next::Damaged(damage) => (damage.line, damage.problem),
+            Next::Ad => match write_row(&ad, arguments, &mut row) {
+                Ok(()) => {
+                    ads += 1;
+                    out.write_all(&row)?;
+                    continue;
+                }
+                Err(error) => (reader.ad_line(), error.to_string()),
+            },
+        };
+        _ = writeln!(io::stderr(), "{file}:{line}: skipped: {problem}");
+        status = ExitCode::from(SKIPPED);
+    }
+    out.flush()?;
+    anyhow::ensure!(ads > 0 || status != ExitCode::SUCCESS || reader.position().0 < 128, "{file} holds no ClassAds");
+    Ok(status)
+}
+
+/// Leaves `row` empty if the constraint does not hold. An expression that exhausts its budget is undefined.
+fn write_row(ad: &Ad, arguments: &AdsArguments, row: &mut Vec<u8>) -> Result<(), EvalError> {
+    let context = Context::new(ad);
+    let evaluate = |expr| match context.evaluate(expr) {
+        Err(EvalError::Budget) => Ok(Value::Undefined),
+        other => other,
+    };
+    row.clear();
+    if let Some(constraint) = &arguments.constraint
+        && !evaluate(constraint)?.is_true()
+    {
+        return Ok(());
+    }
+    for (position, expr) in arguments.af.iter().enumerate() {
+        evaluate(expr)?.write_to(row);
+        row.push(if position + 1 < arguments.af.len() { b'\t' } else { b'\n' });
+    }
+    Ok(())
+}

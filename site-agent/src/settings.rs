@@ -1,0 +1,109 @@
+//! Settings files. Every setting is optional, and a misspelt one is an error.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use classad::Expr;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// The `[htcondor]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HtcondorSettings {
+    /// The name of the pool's own machines. Without it they go by the origin's name.
+    pub site: Option<String>,
+    /// Gives a run's site from its job ad, ahead of the CMS and OSG attributes.
+    #[serde(deserialize_with = "expression")]
+    pub site_expression: Option<Expr>,
+    /// Gives a slot's site from its machine ad, likewise.
+    #[serde(deserialize_with = "expression")]
+    pub slot_site_expression: Option<Expr>,
+    /// Accounts that submit for other people, and whose word on who that is counts.
+    pub service_accounts: Vec<String>,
+    /// More attributes to forward. A name may end in `*`.
+    pub extra_attributes: Vec<String>,
+    /// Where the schedd's files are, if not where `condor_config_val` says.
+    pub spool: Option<PathBuf>,
+    pub slot_poll_seconds: u32,
+    /// How often to run `condor_q` where the queue log is unreadable.
+    pub queue_poll_seconds: u32,
+    pub command_timeout_seconds: u32,
+    /// When the file was last changed. Facts read under newer settings replace those read under older ones.
+    #[serde(skip)]
+    pub changed: i64,
+}
+
+impl Default for HtcondorSettings {
+    fn default() -> Self {
+        HtcondorSettings {
+            site: None,
+            site_expression: None,
+            slot_site_expression: None,
+            service_accounts: Vec::new(),
+            extra_attributes: Vec::new(),
+            spool: None,
+            slot_poll_seconds: 60,
+            queue_poll_seconds: 30,
+            command_timeout_seconds: 60,
+            changed: 0,
+        }
+    }
+}
+
+fn expression<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Expr>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    text.parse().map(Some).map_err(|error| D::Error::custom(format!("not a ClassAd expression: {error}")))
+}
+
+/// Reads a TOML file. Also returns when it was last changed, in milliseconds.
+pub fn load<T: DeserializeOwned>(path: &Path) -> anyhow::Result<(T, i64)> {
+    let read = || -> anyhow::Result<(String, i64)> {
+        let file = std::fs::File::open(path)?;
+        let changed = jiff::Timestamp::try_from(file.metadata()?.modified()?)?.as_millisecond();
+        let mut text = String::new();
+        crate::input::decoded(file)?.take(LARGEST_FILE + 1).read_to_string(&mut text)?;
+        anyhow::ensure!(text.len() as u64 <= LARGEST_FILE, "it is larger than 1 MiB");
+        Ok((text, changed))
+    };
+    let (text, changed) = read().with_context(|| format!("cannot read the settings file {}", path.display()))?;
+    Ok((parse(&text).map_err(|problem| anyhow!("{}:{problem}", path.display()))?, changed))
+}
+
+/// An error begins with its line number.
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    let text = text.trim_start_matches('\u{feff}');
+    let located = |error: &toml::de::Error, key: &str| {
+        let line = text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|byte| *byte == b'\n').count();
+        format!("{}: {key}{}", line + 1, suggest(error.message()).unwrap_or_else(|| error.message().into()))
+    };
+    let document = toml::Deserializer::parse(text).map_err(|error| located(&error, ""))?;
+    serde_path_to_error::deserialize(document).map_err(|error| located(error.inner(), &format!("{}: ", error.path())))
+}
+
+/// Rewrites serde's "unknown field `a`, expected one of `b`, `c`".
+fn suggest(message: &str) -> Option<String> {
+    let mut names = message.strip_prefix("unknown field ")?.split('`').skip(1).step_by(2);
+    let unknown = names.next()?;
+    let nearest = names.max_by(|a, b| strsim::jaro_winkler(unknown, a).total_cmp(&strsim::jaro_winkler(unknown, b)))?;
+    Some(format!("no such setting; the nearest is `{nearest}`"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistake_names_its_line_and_the_fix() {
+        let error = |text| parse::<HtcondorSettings>(text).unwrap_err();
+        assert_eq!(
+            error("site = 'A'\nservice_acounts = []"),
+            "2: service_acounts: no such setting; the nearest is `service_accounts`"
+        );
+        assert!(error("\n\nsite_expression = 'a +'").starts_with("3: site_expression: not a ClassAd expression"));
+        assert!(error("site = ").starts_with("1: "));
+    }
+}
