@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::facts::{JobKey, Submissions};
+use crate::facts::{JobFacts, JobKey, Submissions};
 use crate::merge::{Keyed, Merge};
 
 /// The version of a stored document. It is the document's first byte.
@@ -13,7 +13,7 @@ const FORMAT: u8 = 1;
 /// Who supplied some facts: the origin's agent (`None`), or an import, by its id.
 pub type Supplier = Option<String>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Document {
     pub origin: String,
     pub key: JobKey,
@@ -46,8 +46,11 @@ pub fn decode<'a, T: Deserialize<'a>>(format: u8, bytes: &'a [u8]) -> Result<T, 
 }
 
 impl Document {
-    pub fn new(origin: &str, key: JobKey) -> Self {
-        Document { origin: origin.into(), key, layers: Keyed::default() }
+    /// Merges in facts about this document's job.
+    pub fn add(&mut self, origin: &str, supplier: &Supplier, facts: JobFacts) {
+        origin.clone_into(&mut self.origin);
+        self.key = facts.key;
+        self.layers.add(supplier.clone(), facts.submissions);
     }
 
     pub fn submissions(&self) -> Cow<'_, Submissions> {

@@ -78,6 +78,7 @@ merged! {
 
 values! {
     /// Names a job within an origin. The owner is part of it, so copying a task's name joins nothing.
+    #[derive(Default)]
     pub struct JobKey {
         /// The account that the scheduler authenticated.
         pub owner: String,

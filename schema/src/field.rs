@@ -104,10 +104,13 @@ pub enum Field {
     Role,
     /// Sorts job names as people expect: 9 before 10, and CRAB's probes, main jobs and tail jobs in turn.
     JobOrder,
+    /// Sorts task names likewise, and keeps tasks of one name apart.
+    TaskOrder,
     IsLast,
     IsPlanned,
     IsOpen,
     IsActiveHold,
+    HasHolds,
     /// A number for the job. With `Position`, it names a row.
     JobNumber,
     Position,
@@ -115,6 +118,8 @@ pub enum Field {
     ExitCode,
     Signal,
     Submitted,
+    /// The start, or for an attempt that has none, when it was queued.
+    Begins,
     Started,
     Ended,
     Updated,
@@ -156,8 +161,8 @@ impl Field {
             TaskId | Task | Origin | Scheduler | User | Group | Project | Vo | Site | Host | State | Role => {
                 Kind::Label
             }
-            JobOrder => Kind::Order,
-            IsLast | IsPlanned | IsOpen | IsActiveHold => Kind::Flag,
+            JobOrder | TaskOrder => Kind::Order,
+            IsLast | IsPlanned | IsOpen | IsActiveHold | HasHolds => Kind::Flag,
             _ => Kind::Number,
         }
     }
@@ -167,7 +172,10 @@ impl Row {
     /// `None` is unknown.
     pub fn get(&self, field: Field) -> Option<Scalar<'_>> {
         match field.kind() {
-            Kind::Order => Some(Scalar::Text(job_order(&self.attempt).into())),
+            Kind::Order if field == Field::JobOrder => Some(job_order(&self.attempt).into()),
+            Kind::Order => {
+                Some(format!("{}\0{}", natural(&self.attempt.description.task), self.attempt.task_id()).into())
+            }
             Kind::Key | Kind::Label => self.text(field).map(|text| Scalar::Text(text.into())),
             Kind::Flag | Kind::Number => self.number(field).map(Scalar::Number),
         }
@@ -211,6 +219,10 @@ impl Row {
             Field::ExitCode => attempt.exit_code,
             Field::Signal => attempt.signal,
             Field::Submitted => Some(attempt.submitted),
+            Field::HasHolds => flag(!attempt.holds.is_empty()),
+            Field::Begins => {
+                attempt.started.or(attempt.run.map(|run| run.start)).or(attempt.queued).or(Some(attempt.submitted))
+            }
             Field::Started => attempt.started,
             Field::Ended => attempt.ended,
             Field::Updated => Some(attempt.updated),
@@ -246,17 +258,23 @@ impl Row {
 
 fn job_order(attempt: &Attempt) -> String {
     let description = &attempt.description;
-    let mut key = String::with_capacity(description.job.len() + 4);
-    key.push(match description.role {
+    let stage = match description.role {
         Role::Probe => 'a',
         _ if description.task_kind == TaskKind::Crab && description.job.contains('-') => 'c',
         _ => 'b',
-    });
-    let mut rest = description.job.as_str();
+    };
+    let mut key = natural(&description.job);
+    key.insert(0, stage);
+    key
+}
+
+/// A key by which the numbers in a name sort as numbers: each is led by its length.
+fn natural(name: &str) -> String {
+    let mut key = String::with_capacity(name.len() + 8);
+    let mut rest = name;
     while let Some(start) = rest.find(|c: char| c.is_ascii_digit()) {
         let digits = rest[start..].bytes().take_while(u8::is_ascii_digit).count();
         key.push_str(&rest[..start]);
-        // A number sorts by its length first.
         key.push(char::from(b'0' + digits.min(40) as u8));
         key.push_str(&rest[start..start + digits]);
         rest = &rest[start + digits..];

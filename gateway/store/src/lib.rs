@@ -1,0 +1,122 @@
+//! One interface for every engine, and the embedded engine.
+//!
+//! A store merges facts into documents, and answers questions about the rows derived from them. Every such question
+//! carries the caller's [`Scope`].
+
+pub mod embedded;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use gridscope_schema::UnixSeconds;
+use gridscope_schema::batch::{Capacity, Delivery, Heartbeat, MatchClass};
+use gridscope_schema::document::Supplier;
+use gridscope_schema::query::{Aggregation, Bucket, Clocks, MOST_GROUPS, Page, PageRequest, UsageBucket, UsageRequest};
+use gridscope_schema::scope::Scope;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    /// Asking again later may work.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+    /// The question itself is at fault.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl StoreError {
+    pub(crate) fn too_many_groups() -> Self {
+        StoreError::Refused(format!(
+            "the answer would have more than {MOST_GROUPS} groups: narrow the filter or the grouping"
+        ))
+    }
+}
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+/// What a delivery did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Receipt {
+    /// Jobs that the store had not seen.
+    pub new_jobs: u64,
+    pub changed_jobs: u64,
+}
+
+/// What is searchable now.
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    /// The same question gets the same answer for as long as this stays the same.
+    pub generation: u64,
+    /// False while an index is being rebuilt, when answers may lack jobs.
+    pub is_complete: bool,
+    /// Only those whose jobs are searchable.
+    pub reports: Vec<Report>,
+}
+
+/// The last heartbeat about one scheduler from one supplier.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub origin: String,
+    pub supplier: Supplier,
+    pub heartbeat: Heartbeat,
+}
+
+impl View {
+    pub fn clocks(&self) -> Clocks {
+        let mut clocks = Clocks::new();
+        for Report { origin, heartbeat, .. } in &self.reports {
+            if let Some(as_of) = heartbeat.as_of {
+                let clock = clocks.entry((origin.clone(), heartbeat.scheduler.clone())).or_insert(as_of);
+                *clock = as_of.max(*clock);
+            }
+        }
+        clocks
+    }
+}
+
+/// The gateway's own small records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shelf {
+    Tokens,
+    Imports,
+}
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Returns once the delivery is durable. It is searchable a moment later.
+    async fn ingest(&self, delivery: Delivery) -> Result<Receipt>;
+
+    /// Returns once all that was ingested before is searchable.
+    async fn refresh(&self) -> Result<()>;
+
+    /// Forgets all that an import supplied, and nothing else. Returns how many jobs that touched.
+    async fn withdraw(&self, import_id: &str) -> Result<u64>;
+
+    async fn view(&self) -> Result<Arc<View>>;
+
+    async fn page(&self, scope: &Scope, request: PageRequest) -> Result<Page>;
+
+    /// Exact, with every group.
+    async fn aggregate(&self, scope: &Scope, request: Aggregation) -> Result<Vec<Bucket>>;
+
+    /// By interval, then by key. An interval and key without usage is left out.
+    async fn usage(&self, scope: &Scope, request: UsageRequest) -> Result<Vec<UsageBucket>>;
+
+    /// Each origin's readings of each site, oldest first and at most one in five minutes. They name no person.
+    async fn capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>>;
+
+    /// Each origin's last reading of each site within `range`.
+    async fn latest_capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>>;
+
+    /// How the slots answer a scheduler's pending jobs. Pass it on only for a job within the caller's scope.
+    async fn match_classes(&self, origin: &str, scheduler: &str) -> Result<Vec<MatchClass>>;
+
+    /// `None` deletes.
+    async fn put(&self, shelf: Shelf, key: &str, json: Option<String>) -> Result<()>;
+
+    async fn get(&self, shelf: Shelf, key: &str) -> Result<Option<String>>;
+
+    /// In the order of the keys.
+    async fn list(&self, shelf: Shelf) -> Result<Vec<(String, String)>>;
+}

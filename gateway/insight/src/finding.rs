@@ -1,0 +1,145 @@
+//! Failures, holds, removals and evictions, looked up in the catalogues.
+
+use gridscope_schema::attempt::{Attempt, Hold, State};
+use gridscope_schema::catalogue::{self, Blame, Entry};
+use gridscope_schema::facts::TaskKind;
+
+use crate::{Finding, Kind};
+
+impl Finding {
+    pub(crate) fn new(kind: Kind, blame: Blame, meaning: impl Into<String>, advice: impl Into<String>) -> Finding {
+        Finding {
+            kind,
+            blame,
+            is_fault: true,
+            meaning: meaning.into(),
+            advice: advice.into(),
+            code: None,
+            subcode: None,
+            signal: None,
+            reason: None,
+            details: Vec::new(),
+            verdict: None,
+            host: None,
+            at: None,
+            is_current: true,
+            resource: None,
+        }
+    }
+
+    fn of_entry(kind: Kind, entry: &Entry, attempt: &Attempt) -> Finding {
+        let finding = Finding::new(kind, entry.blame, &entry.meaning, entry.advice(&attempt.scheduler_id));
+        Finding { is_fault: entry.is_fault(), resource: entry.resource, ..finding }
+    }
+}
+
+/// An exit code or a signal in plain words. `None` for success.
+pub fn exit_meaning(code: Option<i64>, signal: Option<i64>, is_cms: bool) -> Option<String> {
+    let entry = exit_entry(code, signal, is_cms)?;
+    Some(entry.name.as_ref().map_or_else(|| entry.meaning.clone(), |name| format!("{} ({name})", entry.meaning)))
+}
+
+fn exit_entry(code: Option<i64>, signal: Option<i64>, is_cms: bool) -> Option<&'static Entry> {
+    code.filter(|code| *code != 0).map(|code| catalogue::exit_code(code, is_cms)).or(signal.map(catalogue::signal))
+}
+
+fn is_cms(attempt: &Attempt) -> bool {
+    matches!(attempt.description.task_kind, TaskKind::Crab | TaskKind::WmAgent)
+}
+
+/// Why an attempt came to nothing, in a few words.
+pub fn outcome_meaning(attempt: &Attempt) -> Option<String> {
+    attempt.state.is_wasted().then(|| of_attempt(attempt).pop())?.map(|finding| finding.meaning)
+}
+
+/// Its holds, then its end.
+pub(crate) fn of_attempt(attempt: &Attempt) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = attempt.holds.iter().map(|hold| of_hold(attempt, hold)).collect();
+    let ending = match attempt.state {
+        State::Failed | State::Retrying => Some(failure(attempt)),
+        State::Cancelled => Some(removal(attempt)),
+        State::Evicted if attempt.holds.iter().all(|hold| hold.host.is_none()) => Some(eviction(attempt)),
+        _ => None,
+    };
+    let (at, is_current) = (attempt.ended.or(attempt.started), attempt.is_last);
+    findings.extend(ending.map(|finding| Finding { host: attempt.host.clone(), at, is_current, ..finding }));
+    findings
+}
+
+fn of_hold(attempt: &Attempt, hold: &Hold) -> Finding {
+    let mut finding = Finding {
+        code: hold.cause.code,
+        subcode: Some(hold.cause.subcode),
+        reason: hold.cause.reason.clone(),
+        host: hold.host.clone(),
+        at: hold.since,
+        is_current: hold.is_active,
+        ..Finding::of_entry(Kind::Hold, catalogue::stop(&hold.cause), attempt)
+    };
+    if let Some(meaning) =
+        exit_meaning(attempt.exit_code, attempt.signal, is_cms(attempt)).filter(|_| hold.host.is_some())
+    {
+        let code = attempt.exit_code.map(|code| format!(" with exit code {code}")).unwrap_or_default();
+        finding.details.push(format!("The program had already failed{code}: {meaning}. Look at that first."));
+    }
+    finding
+}
+
+fn failure(attempt: &Attempt) -> Finding {
+    let (code, signal) = (attempt.exit_code, attempt.signal);
+    let unexplained = |meaning, advice| Finding::new(Kind::Failure, Blame::Unknown, meaning, advice);
+    let mut finding = match exit_entry(code, signal, is_cms(attempt)) {
+        Some(entry) => Finding::of_entry(Kind::Failure, entry, attempt),
+        None if code == Some(0) => unexplained(
+            "the program exited with 0, but the workflow rejected the result",
+            "Read the log of the node's POST script, or DAGMan's own log (`*.dagman.out`).",
+        ),
+        None if attempt.reason.is_some() => return removal(attempt),
+        None => unexplained(
+            "the run failed, and its exit code was not recorded",
+            "Look for the run in the job's event log.",
+        ),
+    };
+    finding.meaning = exit_meaning(code, signal, is_cms(attempt)).unwrap_or(finding.meaning);
+    Finding { code, signal, reason: attempt.reason.clone(), ..finding }
+}
+
+fn removal(attempt: &Attempt) -> Finding {
+    let entry = catalogue::removal(attempt.reason.as_deref());
+    Finding { reason: attempt.reason.clone(), ..Finding::of_entry(Kind::Removal, entry, attempt) }
+}
+
+fn eviction(attempt: &Attempt) -> Finding {
+    match attempt.stop.as_ref().filter(|stop| stop.code.is_some()) {
+        Some(stop) => Finding {
+            code: stop.code,
+            reason: stop.reason.clone(),
+            ..Finding::of_entry(Kind::Eviction, catalogue::stop(stop), attempt)
+        },
+        None => Finding::new(
+            Kind::Eviction,
+            Blame::Scheduler,
+            "the run was interrupted, for a reason that was not recorded",
+            "The job is started again by itself. If it happens often, make jobs shorter or have them checkpoint.",
+        ),
+    }
+}
+
+/// A manager fails whenever one of its jobs does, which is no news.
+pub(crate) fn of_manager(manager: &Attempt, is_explained: bool) -> Vec<Finding> {
+    let mut findings = match manager.state {
+        State::Held => manager.holds.iter().filter(|hold| hold.is_active).map(|hold| of_hold(manager, hold)).collect(),
+        State::Cancelled => vec![removal(manager)],
+        State::Failed if !is_explained => vec![Finding::new(
+            Kind::Manager,
+            Blame::Unknown,
+            "it failed, though none of its recorded jobs did",
+            "Read DAGMan's own log (`*.dagman.out`): a PRE or POST script, a submit file or the DAG file is at fault.",
+        )],
+        _ => Vec::new(),
+    };
+    for finding in &mut findings {
+        (finding.kind, finding.meaning) = (Kind::Manager, format!("DAGMan is not submitting: {}", finding.meaning));
+    }
+    findings
+}

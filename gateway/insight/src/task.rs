@@ -1,0 +1,98 @@
+//! How far a task has come, counting the work that its managers have yet to submit.
+
+use std::collections::BTreeMap;
+
+use gridscope_schema::attempt::{Attempt, State};
+use gridscope_schema::facts::Role;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StateCounts {
+    by_state: BTreeMap<State, u64>,
+    /// CRAB stops its probe jobs on purpose. They are counted here, and not as failed or cancelled.
+    pub probes_cut_off: u64,
+}
+
+impl StateCounts {
+    pub fn add(&mut self, state: State, role: Role, count: u64) {
+        match (role, state) {
+            (Role::Probe, State::Failed | State::Cancelled) => self.probes_cut_off += count,
+            _ => *self.by_state.entry(state).or_default() += count,
+        }
+    }
+
+    pub fn get(&self, state: State) -> u64 {
+        self.by_state.get(&state).copied().unwrap_or(0)
+    }
+
+    pub fn total(&self) -> u64 {
+        self.by_state.values().sum::<u64>() + self.probes_cut_off
+    }
+
+    /// Of those that succeeded or failed. `None` if there are none.
+    pub fn success_rate(&self) -> Option<f64> {
+        let ended = self.get(State::Succeeded) + self.get(State::Failed) + self.get(State::Retrying);
+        (ended > 0).then(|| self.get(State::Succeeded) as f64 / ended as f64)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TaskProgress {
+    pub state: State,
+    /// The jobs on record, and the three kinds below.
+    pub size: u64,
+    /// Still to be submitted.
+    pub unsubmitted: u64,
+    /// Left over when the manager stopped, or blocked by a failed parent.
+    pub never_run: u64,
+    /// Done according to the manager, but not on record: they ran before a rescue, or their history is gone.
+    pub unrecorded: u64,
+}
+
+impl TaskProgress {
+    /// `jobs` counts last attempts, and `planned_jobs` those of them that fill a place in a plan.
+    pub fn new(jobs: &StateCounts, planned_jobs: u64, managers: &[Attempt]) -> TaskProgress {
+        // A sub-DAG is a node of the DAG around it.
+        let filled = planned_jobs + managers.iter().filter(|manager| manager.description.planned).count() as u64;
+        let (mut planned, mut waiting, mut abandoned) = (0, 0, 0);
+        for manager in managers {
+            let Some(plan) = manager.plan else { continue };
+            planned += plan.total;
+            abandoned += plan.futile;
+            *(if manager.state.is_active() { &mut waiting } else { &mut abandoned }) += plan.waiting.unwrap_or(0);
+        }
+        // A manager's own counts lag behind the jobs that it has submitted.
+        let missing = planned.saturating_sub(filled);
+        let never_run = abandoned.min(missing);
+        let unsubmitted = waiting.min(missing - never_run);
+
+        let has = |states: &[State]| states.iter().any(|state| jobs.get(*state) > 0);
+        let manager_is = |state| managers.iter().any(|manager| manager.state == state);
+        let state = if has(&[State::Running, State::Transferring]) {
+            State::Running
+        } else if has(&[State::Pending, State::Evicted]) {
+            State::Pending
+        } else if has(&[State::Held]) || manager_is(State::Held) {
+            State::Held
+        } else if manager_is(State::Running)
+            || manager_is(State::Pending)
+            || (has(&[State::Retrying]) && managers.is_empty())
+        {
+            State::Pending
+        } else if manager_is(State::Cancelled) {
+            State::Cancelled
+        } else if has(&[State::Failed, State::Retrying]) || manager_is(State::Failed) {
+            State::Failed
+        } else if has(&[State::Cancelled]) {
+            State::Cancelled
+        } else {
+            State::Succeeded
+        };
+        TaskProgress {
+            state,
+            size: jobs.total() + missing,
+            unsubmitted,
+            never_run,
+            unrecorded: missing - never_run - unsubmitted,
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Callers, tokens and imports.
+
+use async_graphql::{Context, Enum, Object, Result, SimpleObject};
+use gridscope_auth::Grant;
+use gridscope_store::Shelf;
+
+use super::limits::SEARCH;
+use super::reads;
+use super::scalars::Time;
+use crate::reads::Reads;
+use crate::{LOCAL_ORIGIN, StoredImport};
+
+/// What a credential may see and do.
+#[derive(Enum, Clone, Copy, PartialEq, Eq)]
+#[graphql(remote = "gridscope_auth::Role", rename_items = "camelCase")]
+pub enum Role {
+    /// Their own jobs, and site health.
+    User,
+    /// Also the jobs of their projects or groups.
+    Lead,
+    /// Also every job at their sites.
+    SiteAdmin,
+    /// Also usage totals by site, group and person, but no one else's jobs.
+    Manager,
+    /// Everything.
+    Support,
+    /// Everything, and tokens and imports.
+    Admin,
+    /// Reads nothing.
+    Agent,
+}
+
+/// What a credential entitles its holder to.
+#[derive(SimpleObject)]
+pub struct Rights {
+    /// Its roles.
+    roles: Vec<Role>,
+    /// Where `user` and `projects` have their meaning.
+    origin: String,
+    /// The account whose jobs are the holder's own.
+    user: Option<String>,
+    /// The sites of a site admin.
+    sites: Vec<String>,
+    /// The projects and groups of a lead.
+    projects: Vec<String>,
+}
+
+impl From<Grant> for Rights {
+    fn from(Grant { role, origin, user, sites, projects }: Grant) -> Self {
+        Rights { roles: vec![role.into()], origin, user, sites, projects }
+    }
+}
+
+/// The caller.
+#[derive(SimpleObject)]
+pub struct Me {
+    /// Who the credential says that the caller is.
+    pub subject: String,
+    /// The caller's VOMS attributes. A token of the gateway's own has none.
+    pub fqans: Vec<String>,
+    #[graphql(flatten)]
+    pub rights: Rights,
+}
+
+/// A token of the gateway's own. Only a hash of it is kept.
+#[derive(SimpleObject)]
+pub struct Token {
+    /// Names it for `revokeToken`.
+    id: String,
+    /// When it was made.
+    created: Time,
+    #[graphql(flatten)]
+    rights: Rights,
+}
+
+/// Files that were imported together.
+#[derive(SimpleObject)]
+pub struct Import {
+    /// Names it for `withdrawImport`. Importing the same paths to the same origin again keeps it.
+    id: String,
+    /// The origin that it went to.
+    origin: String,
+    /// Its paths.
+    label: String,
+    /// When it was first imported.
+    first_imported: Time,
+}
+
+fn check_admin(reads: &Reads) -> Result<()> {
+    if reads.identity.grant.role == gridscope_auth::Role::Admin {
+        Ok(())
+    } else {
+        Err("only an admin may do this".into())
+    }
+}
+
+pub async fn tokens(reads: &Reads) -> Result<Vec<Token>> {
+    check_admin(reads)?;
+    let stored = reads.gateway.tokens.list().await?.into_iter();
+    Ok(stored.map(|(id, token)| Token { id, created: Time(token.created), rights: token.grant.into() }).collect())
+}
+
+pub async fn imports(reads: &Reads) -> Result<Vec<Import>> {
+    check_admin(reads)?;
+    let import = |(id, json): (String, String)| {
+        let StoredImport { origin, label, first_imported, .. } = serde_json::from_str(&json)?;
+        Ok(Import { id, origin, label, first_imported: Time(first_imported) })
+    };
+    reads.gateway.store.list(Shelf::Imports).await?.into_iter().map(import).collect()
+}
+
+pub struct Mutation;
+
+/// For admins.
+#[Object]
+impl Mutation {
+    /// Makes a token, and returns it. It cannot be shown again.
+    #[graphql(complexity = "SEARCH")]
+    async fn create_token(
+        &self,
+        context: &Context<'_>,
+        role: Role,
+        #[graphql(default_with = "LOCAL_ORIGIN.into()")] origin: String,
+        user: Option<String>,
+        #[graphql(default)] sites: Vec<String>,
+        #[graphql(default)] projects: Vec<String>,
+    ) -> Result<String> {
+        check_admin(reads(context))?;
+        Ok(reads(context).gateway.tokens.issue(Grant { role: role.into(), origin, user, sites, projects }).await?)
+    }
+
+    /// Ends a token at once. False if there is none with this id.
+    #[graphql(complexity = "SEARCH")]
+    async fn revoke_token(&self, context: &Context<'_>, id: String) -> Result<bool> {
+        check_admin(reads(context))?;
+        Ok(reads(context).gateway.tokens.revoke(&id).await?)
+    }
+
+    /// Forgets all that an import supplied, and nothing that came another way. Returns how many jobs that touched.
+    #[graphql(complexity = "SEARCH")]
+    async fn withdraw_import(&self, context: &Context<'_>, id: String) -> Result<u64> {
+        check_admin(reads(context))?;
+        let store = reads(context).gateway.store();
+        store.get(Shelf::Imports, &id).await?.ok_or_else(|| format!("there is no import with the id {id:?}"))?;
+        let jobs = store.withdraw(&id).await?;
+        store.put(Shelf::Imports, &id, None).await?;
+        store.refresh().await?;
+        tracing::info!(id, jobs, "withdrew an import");
+        Ok(jobs)
+    }
+}

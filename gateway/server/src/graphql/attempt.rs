@@ -1,0 +1,323 @@
+//! Attempts, their holds, and the jobs that they belong to.
+
+use async_graphql::{ComplexObject, Context, Object, Result, SimpleObject};
+use gridscope_schema::attempt::{self, Attempt};
+use gridscope_schema::field::{Field, Table};
+use gridscope_schema::query::Filter;
+use gridscope_schema::{catalogue, facts};
+
+use super::limits::SEARCH;
+use super::reads;
+use super::scalars::{Blame, State, Time};
+use super::why::{self, Why};
+
+/// A file that tells what a job did.
+#[derive(SimpleObject, Clone)]
+pub struct Log {
+    /// `stdout`, `stderr`, `events`, or for CRAB `job`, `post-job` and `web`.
+    kind: String,
+    /// A path on the submit host, or an address.
+    location: String,
+    /// The location, if it is an http(s) address.
+    url: Option<String>,
+}
+
+impl From<&facts::Log> for Log {
+    fn from(log: &facts::Log) -> Self {
+        let is_link = log.location.starts_with("https://") || log.location.starts_with("http://");
+        Log { kind: log.kind.clone(), location: log.location.clone(), url: is_link.then(|| log.location.clone()) }
+    }
+}
+
+/// An attribute that the site has added to the allow-list.
+#[derive(SimpleObject)]
+pub struct Attribute {
+    /// As the job spells it.
+    name: String,
+    /// As text.
+    value: String,
+}
+
+/// A time during which a job was held. It is kept after release or removal.
+#[derive(SimpleObject)]
+#[graphql(complex)]
+pub struct Hold {
+    /// HTCondor's `HoldReasonCode`.
+    code: Option<i64>,
+    /// HTCondor's `HoldReasonSubCode`, or 0.
+    subcode: i64,
+    /// The scheduler's own words.
+    reason: Option<String>,
+    /// The machine on which it ended a run.
+    host: Option<String>,
+    /// When it began, if that was seen.
+    since: Option<Time>,
+    /// When it ended, if that was seen.
+    until: Option<Time>,
+    /// `since`, or else the nearest time that is known.
+    around: Time,
+    /// Whether it still lasts.
+    active: bool,
+    #[graphql(skip)]
+    scheduler_id: String,
+}
+
+impl Hold {
+    fn new(hold: &attempt::Hold, scheduler_id: &str) -> Hold {
+        Hold {
+            code: hold.cause.code,
+            subcode: hold.cause.subcode,
+            reason: hold.cause.reason.clone(),
+            host: hold.host.clone(),
+            since: hold.since.map(Time),
+            until: hold.until.map(Time),
+            around: Time(hold.around),
+            active: hold.is_active,
+            scheduler_id: scheduler_id.into(),
+        }
+    }
+
+    fn entry(&self) -> &'static catalogue::Entry {
+        catalogue::stop(&facts::Cause { code: self.code, subcode: self.subcode, reason: self.reason.clone() })
+    }
+}
+
+#[ComplexObject]
+impl Hold {
+    /// The code and subcode in plain words.
+    async fn meaning(&self) -> &str {
+        &self.entry().meaning
+    }
+
+    /// Whose fault it is.
+    async fn blame(&self) -> Blame {
+        self.entry().blame.into()
+    }
+
+    /// What to do.
+    async fn advice(&self) -> String {
+        self.entry().advice(&self.scheduler_id)
+    }
+}
+
+/// A hold, with the attempt that it interrupted or delayed.
+#[derive(SimpleObject)]
+pub struct HoldRecord {
+    #[graphql(flatten)]
+    hold: Hold,
+    /// The attempt, with this hold alone.
+    attempt: AttemptNode,
+}
+
+impl From<Attempt> for HoldRecord {
+    fn from(attempt: Attempt) -> Self {
+        let hold = Hold::new(attempt.holds.first().unwrap_or(&attempt::Hold::default()), &attempt.scheduler_id);
+        HoldRecord { hold, attempt: attempt.into() }
+    }
+}
+
+/// One try at a job. Null means unknown, never zero.
+#[derive(SimpleObject)]
+#[graphql(name = "Attempt", complex)]
+pub struct AttemptNode {
+    /// The CRAB or WMAgent request, the batch name, or the cluster id.
+    task: String,
+    /// Tells apart tasks of the same name.
+    task_id: String,
+    /// The CRAB id, else the DAG node, else the scheduler id.
+    job: String,
+    /// The same for all of a job's attempts.
+    job_id: String,
+    /// Such as `12.0`. A retry in a DAG has a new one.
+    scheduler_id: String,
+    /// The schedd's name.
+    scheduler: String,
+    /// Who reported it.
+    origin: String,
+    /// The job's description, or its program's name.
+    name: Option<String>,
+    /// The account, without its domain.
+    user: String,
+    /// The accounting group.
+    group: Option<String>,
+    /// The project.
+    project: Option<String>,
+    /// The virtual organisation of the job's proxy.
+    vo: Option<String>,
+    /// Where it ran.
+    site: Option<String>,
+    /// The machine.
+    host: Option<String>,
+    /// Where it stands.
+    state: State,
+    /// From 0. It also counts retries that were never seen.
+    retry: u32,
+    /// Whether it is its job's last.
+    last: bool,
+    /// Whether it is one of CRAB's probe jobs.
+    probe: bool,
+    /// When its scheduler job was submitted.
+    submitted: Time,
+    /// When it was given its machine.
+    started: Option<Time>,
+    /// When it left its machine, or was removed.
+    ended: Option<Time>,
+    /// From its submission, or the end of the attempt before, to its start.
+    wait_seconds: Option<i64>,
+    /// User and system time of this attempt alone. While it runs, this can be 15 minutes old.
+    cpu_seconds: Option<f64>,
+    /// CPU time over claimed core time, once it has ended. 1 is full use; more is more than it claimed.
+    cpu_efficiency: Option<f64>,
+    /// Cores claimed.
+    cpus: Option<u32>,
+    /// GPUs claimed.
+    gpus: Option<u32>,
+    /// Peak memory.
+    memory_bytes: Option<f64>,
+    /// Disk used.
+    disk_bytes: Option<f64>,
+    /// Memory asked for.
+    requested_memory_bytes: Option<f64>,
+    /// Disk asked for.
+    requested_disk_bytes: Option<f64>,
+    /// Its time limit.
+    requested_wall_seconds: Option<i64>,
+    /// The application's full code where there is one. Null while it runs, and when the scheduler ended the run.
+    exit_code: Option<i64>,
+    /// The signal that the program died of. Null when that was the scheduler's own.
+    signal: Option<i64>,
+    /// The scheduler's words on why it was removed, evicted or passed over.
+    reason: Option<String>,
+    /// Only the scheduler's counters show that it happened, and its times are a share of their totals.
+    estimated: bool,
+    /// One of its dates or figures cannot be right.
+    implausible: bool,
+    #[graphql(skip)]
+    record: Box<Attempt>,
+}
+
+impl From<Attempt> for AttemptNode {
+    fn from(attempt: Attempt) -> Self {
+        let (description, request) = (&attempt.description, attempt.request);
+        let float = |bytes: Option<i64>| bytes.map(|bytes| bytes as f64);
+        AttemptNode {
+            task: description.task.clone(),
+            task_id: attempt.task_id().into(),
+            job: description.job.clone(),
+            job_id: attempt.job_id.clone(),
+            scheduler_id: attempt.scheduler_id.clone(),
+            scheduler: attempt.scheduler.clone(),
+            origin: attempt.origin.clone(),
+            name: description.name.clone(),
+            user: description.user.clone(),
+            group: description.group.clone(),
+            project: description.project.clone(),
+            vo: description.vo.clone(),
+            site: attempt.site.clone(),
+            host: attempt.host.clone(),
+            state: attempt.state.into(),
+            retry: attempt.retry,
+            last: attempt.is_last,
+            probe: description.role == facts::Role::Probe,
+            submitted: Time(attempt.submitted),
+            started: attempt.started.map(Time),
+            ended: attempt.ended.map(Time),
+            wait_seconds: attempt.wait_seconds(),
+            cpu_seconds: attempt.cpu_millis.map(|millis| millis as f64 / 1000.0),
+            cpu_efficiency: attempt.cpu_efficiency(),
+            cpus: request.cpus,
+            gpus: request.gpus,
+            memory_bytes: float(attempt.memory_bytes),
+            disk_bytes: float(attempt.disk_bytes),
+            requested_memory_bytes: float(request.memory_bytes),
+            requested_disk_bytes: float(request.disk_bytes),
+            requested_wall_seconds: request.wall_seconds,
+            exit_code: attempt.exit_code,
+            signal: attempt.signal,
+            reason: attempt.reason.clone().or_else(|| attempt.stop.as_ref()?.reason.clone()),
+            estimated: attempt.is_estimated,
+            implausible: attempt.is_implausible,
+            record: attempt.into(),
+        }
+    }
+}
+
+#[ComplexObject]
+impl AttemptNode {
+    /// This attempt's time on machines. While it runs, up to when its scheduler was last heard from.
+    async fn wall_seconds(&self, context: &Context<'_>) -> Option<i64> {
+        self.record.wall_seconds_at(self.record.is_open.then(|| reads(context).clock(&self.record)).flatten())
+    }
+
+    /// It has not ended, and its scheduler is not being heard from: it may have moved on.
+    async fn stale(&self, context: &Context<'_>) -> bool {
+        self.last && self.record.state.is_active() && reads(context).is_stale(&self.origin, &self.scheduler)
+    }
+
+    /// Why it came to nothing, in a few words.
+    async fn meaning(&self) -> Option<String> {
+        gridscope_insight::outcome_meaning(&self.record)
+    }
+
+    /// This attempt's holds.
+    async fn holds(&self) -> Vec<Hold> {
+        self.record.holds.iter().map(|hold| Hold::new(hold, &self.scheduler_id)).collect()
+    }
+
+    /// On a last attempt, the holds of all the job's attempts. On another, its own.
+    async fn job_holds(&self) -> Vec<Hold> {
+        self.record
+            .earlier_holds
+            .iter()
+            .chain(&self.record.holds)
+            .map(|hold| Hold::new(hold, &self.scheduler_id))
+            .collect()
+    }
+
+    /// Where to read what it did.
+    async fn logs(&self) -> Vec<Log> {
+        self.record.description.logs.iter().map(Log::from).collect()
+    }
+
+    /// The attributes that the site has added to the allow-list.
+    async fn attributes(&self) -> Vec<Attribute> {
+        self.record.description.extra.iter().cloned().map(|(name, value)| Attribute { name, value }).collect()
+    }
+}
+
+pub struct Job {
+    pub id: String,
+}
+
+impl Job {
+    fn rows(&self) -> Filter {
+        Filter::is(Field::JobId, self.id.clone())
+    }
+}
+
+/// One piece of a task. It survives retries, also those with a new scheduler id.
+#[Object]
+impl Job {
+    /// Its id.
+    async fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Oldest first.
+    #[graphql(complexity = "SEARCH + 10 * child_complexity")]
+    async fn attempts(&self, context: &Context<'_>) -> Result<Vec<AttemptNode>> {
+        let mut attempts = Vec::new();
+        reads(context)
+            .scan(self.rows().and(Filter::in_table(Table::Attempts)), &[], |attempt| attempts.push(attempt.into()))
+            .await?;
+        Ok(attempts)
+    }
+
+    /// Why it is held, failed or waits. What still holds comes first, then what it got past.
+    #[graphql(complexity = "SEARCH + child_complexity")]
+    async fn why(&self, context: &Context<'_>) -> Result<Why> {
+        let mut why = why::explain(reads(context), self.rows(), &[]).await?;
+        why.causes.sort_by_key(|cause| cause.current_jobs == 0);
+        Ok(why)
+    }
+}

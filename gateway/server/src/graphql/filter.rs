@@ -1,0 +1,203 @@
+//! Filters and sort orders, and their translation for the store.
+
+use async_graphql::{Enum, InputObject};
+use gridscope_schema::attempt;
+use gridscope_schema::field::{Field, Table};
+use gridscope_schema::query::{Filter, Sort};
+
+use super::scalars::{Retries, State, Time};
+
+/// Every part that is given must hold. A list matches any of its values, and one value can stand for a list.
+#[derive(InputObject, Clone, Default, PartialEq)]
+pub struct JobFilter {
+    /// A task's full name.
+    pub task: Option<Vec<String>>,
+    /// A task's id.
+    pub task_id: Option<Vec<String>>,
+    /// The CRAB id, else the DAG node, else the scheduler id.
+    pub job: Option<Vec<String>>,
+    /// A job's id.
+    pub job_id: Option<Vec<String>>,
+    /// Such as `12.0`.
+    pub scheduler_id: Option<Vec<String>>,
+    /// An account, without its domain.
+    pub user: Option<Vec<String>>,
+    /// An accounting group.
+    pub group: Option<Vec<String>>,
+    /// A project.
+    pub project: Option<Vec<String>>,
+    /// A virtual organisation.
+    pub vo: Option<Vec<String>>,
+    /// Where the attempt ran.
+    pub site: Option<Vec<String>>,
+    /// The machine.
+    pub host: Option<Vec<String>>,
+    /// Who reported the job.
+    pub origin: Option<Vec<String>>,
+    /// The schedd's name.
+    pub scheduler: Option<Vec<String>>,
+    /// The attempt's state.
+    pub state: Option<Vec<State>>,
+    /// The application's exit code.
+    pub exit_code: Option<Vec<i64>>,
+    /// The signal that ended the program.
+    pub signal: Option<Vec<i64>>,
+    /// Only CRAB's probe jobs, or only the others.
+    pub probe: Option<bool>,
+    /// Leaves out what was over before this time.
+    pub since: Option<Time>,
+    /// Leaves out what began at or after this time.
+    pub until: Option<Time>,
+}
+
+pub fn state_filter(states: impl IntoIterator<Item = attempt::State>) -> Filter {
+    Filter::one_of(Field::State, states.into_iter().map(<&str>::from))
+}
+
+impl JobFilter {
+    /// All but the table and the times.
+    pub fn selection(&self) -> Filter {
+        let texts = [
+            (Field::Task, &self.task),
+            (Field::TaskId, &self.task_id),
+            (Field::Job, &self.job),
+            (Field::JobId, &self.job_id),
+            (Field::SchedulerId, &self.scheduler_id),
+            (Field::User, &self.user),
+            (Field::Group, &self.group),
+            (Field::Project, &self.project),
+            (Field::Vo, &self.vo),
+            (Field::Site, &self.site),
+            (Field::Host, &self.host),
+            (Field::Origin, &self.origin),
+            (Field::Scheduler, &self.scheduler),
+        ];
+        let numbers = [(Field::ExitCode, &self.exit_code), (Field::Signal, &self.signal)];
+        let mut parts: Vec<Filter> =
+            texts.into_iter().filter_map(|(field, values)| Some(Filter::one_of(field, values.clone()?))).collect();
+        parts.extend(numbers.into_iter().filter_map(|(field, values)| Some(Filter::one_of(field, values.clone()?))));
+        parts.extend(self.state.as_ref().map(|states| state_filter(states.iter().map(|state| (*state).into()))));
+        let probes = Filter::is(Field::Role, "probe");
+        parts.extend(self.probe.map(|wanted| if wanted { probes } else { probes.negated() }));
+        Filter::All(parts)
+    }
+
+    /// The selection within the times. `begins` is the field at which a row begins.
+    pub fn within_times(&self, begins: Field) -> Filter {
+        let since = self.since.map(|since| Filter::lasts_past(since.0));
+        let until = self.until.map(|until| Filter::Between(begins, i64::MIN, until.0 - 1));
+        since.into_iter().chain(until).fold(self.selection(), Filter::and)
+    }
+
+    pub fn attempts(&self, retries: Retries) -> Filter {
+        let all = self.within_times(Field::Begins).and(Filter::in_table(Table::Attempts));
+        if retries == Retries::Last { all.and(Filter::flag(Field::IsLast)) } else { all }
+    }
+
+    /// Whether it picks out nothing finer than sites, groups and people.
+    pub fn is_coarse(&self) -> bool {
+        let coarse_parts =
+            JobFilter { user: None, group: None, project: None, vo: None, site: None, origin: None, ..self.clone() };
+        JobFilter { scheduler: None, state: None, since: None, until: None, ..coarse_parts } == JobFilter::default()
+    }
+}
+
+/// Picks holds by their cause.
+#[derive(InputObject, Clone, Default)]
+pub struct HoldFilter {
+    /// HTCondor's `HoldReasonCode`.
+    code: Option<Vec<i64>>,
+    /// HTCondor's `HoldReasonSubCode`.
+    subcode: Option<Vec<i64>>,
+    /// Only holds that still last, or only those that are over.
+    active: Option<bool>,
+}
+
+impl HoldFilter {
+    pub fn holds(&self, jobs: &JobFilter) -> Filter {
+        let codes = [(Field::HoldCode, &self.code), (Field::HoldSubcode, &self.subcode)];
+        let codes = codes.into_iter().filter_map(|(field, values)| Some(Filter::one_of(field, values.clone()?)));
+        let is_active = Filter::flag(Field::IsActiveHold);
+        let active = self.active.map(|wanted| if wanted { is_active } else { is_active.negated() });
+        codes.chain(active).fold(jobs.within_times(Field::HoldTime).and(Filter::in_table(Table::Holds)), Filter::and)
+    }
+}
+
+/// What attempts can be sorted by.
+#[derive(Enum, Clone, Copy, PartialEq, Eq)]
+#[graphql(rename_items = "camelCase")]
+pub enum SortKey {
+    /// The task's name.
+    Task,
+    /// The job's name in natural order: 9 before 10, and CRAB's probes, main jobs and tail jobs in turn.
+    Job,
+    /// The retry number.
+    Retry,
+    /// The state's name.
+    State,
+    /// The account.
+    User,
+    /// The site.
+    Site,
+    /// The machine.
+    Host,
+    /// The exit code.
+    ExitCode,
+    /// The time of submission.
+    Submitted,
+    /// The start.
+    Started,
+    /// The end.
+    Ended,
+    /// The last change.
+    Updated,
+    /// The wall time of an attempt that has ended.
+    WallSeconds,
+    /// The CPU time.
+    CpuSeconds,
+    /// The CPU efficiency.
+    CpuEfficiency,
+    /// The peak memory.
+    MemoryBytes,
+}
+
+/// One key of a sort order. Unknown values come last in either direction.
+#[derive(InputObject, Clone, Copy)]
+pub struct AttemptSort {
+    /// What to sort by.
+    by: SortKey,
+    /// Largest first.
+    #[graphql(default)]
+    descending: bool,
+}
+
+/// The keys given, and then task, job and retry.
+pub fn attempt_order(keys: &[AttemptSort]) -> Vec<Sort> {
+    let field = |key| match key {
+        SortKey::Task => Field::Task,
+        SortKey::Job => Field::JobOrder,
+        SortKey::Retry => Field::Retry,
+        SortKey::State => Field::State,
+        SortKey::User => Field::User,
+        SortKey::Site => Field::Site,
+        SortKey::Host => Field::Host,
+        SortKey::ExitCode => Field::ExitCode,
+        SortKey::Submitted => Field::Submitted,
+        SortKey::Started => Field::Started,
+        SortKey::Ended => Field::Ended,
+        SortKey::Updated => Field::Updated,
+        SortKey::WallSeconds => Field::WallSeconds,
+        SortKey::CpuSeconds => Field::CpuMillis,
+        SortKey::CpuEfficiency => Field::EfficiencyPermille,
+        SortKey::MemoryBytes => Field::MemoryBytes,
+    };
+    let given = keys.iter().map(|key| Sort { field: field(key.by), descending: key.descending });
+    let mut order: Vec<Sort> = Vec::new();
+    // A job's rows are numbered in the order of its retries, and the store sorts by that last.
+    for sort in given.chain([Field::TaskOrder, Field::JobOrder].map(Field::ascending)) {
+        if order.iter().all(|known| known.field != sort.field) {
+            order.push(sort);
+        }
+    }
+    order
+}

@@ -1,0 +1,67 @@
+//! How old the data behind an answer is.
+
+use std::collections::BTreeMap;
+
+use async_graphql::SimpleObject;
+use gridscope_auth::Role;
+use serde::Serialize;
+
+use super::scalars::Time;
+use crate::reads::Reads;
+
+/// How old the searchable data is. Every answer also has this under `extensions.freshness`.
+#[derive(SimpleObject, Serialize)]
+pub struct Freshness {
+    /// False while the index is being rebuilt, when answers may lack jobs.
+    complete: bool,
+    /// One for each scheduler of each origin.
+    sources: Vec<Source>,
+}
+
+/// How far one scheduler has been read.
+#[derive(SimpleObject, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Source {
+    /// Who reports it.
+    origin: String,
+    /// The schedd's name. Empty until its first job is seen.
+    scheduler: String,
+    /// Its jobs are known up to this time.
+    as_of: Option<Time>,
+    /// How long ago that is.
+    lag_seconds: Option<i64>,
+    /// Whether an agent reports it, as against imports alone.
+    live: bool,
+    /// Whether its unfinished jobs may have moved on: its agent is silent or cannot read it, or it has none.
+    stale: bool,
+    /// What keeps its agent from reading everything. Shown to support and admins.
+    problems: Vec<String>,
+    /// Records that its agent has found damaged since it started.
+    skipped: u64,
+}
+
+impl Freshness {
+    pub fn of(reads: &Reads) -> Freshness {
+        let grant = &reads.identity.grant;
+        let mut sources = BTreeMap::new();
+        for report in reads.view.reports.iter().filter(|_| grant.role != Role::Agent) {
+            let key = (report.origin.clone(), report.heartbeat.scheduler.clone());
+            let as_of = reads.clocks.get(&key).copied();
+            let source = sources.entry(key.clone()).or_insert(Source {
+                origin: key.0,
+                scheduler: key.1,
+                as_of: as_of.map(Time),
+                lag_seconds: as_of.map(|as_of| reads.now.saturating_sub(as_of).max(0)),
+                live: false,
+                stale: true,
+                problems: Vec::new(),
+                skipped: 0,
+            });
+            source.live |= report.supplier.is_none();
+            source.stale &= !reads.is_current(report);
+            source.skipped += report.heartbeat.skipped;
+            source.problems.extend(report.heartbeat.problems.iter().filter(|_| grant.sees_everything()).cloned());
+        }
+        Freshness { complete: reads.view.is_complete, sources: sources.into_values().collect() }
+    }
+}

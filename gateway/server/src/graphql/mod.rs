@@ -1,0 +1,46 @@
+//! The GraphQL API. Resolvers are thin: they build store queries, and hand records to `gridscope_insight`.
+
+mod admin;
+mod attempt;
+mod filter;
+mod freshness;
+mod groups;
+mod limits;
+mod paging;
+mod query;
+mod scalars;
+mod sites;
+mod task;
+mod usage;
+mod why;
+
+use std::sync::Arc;
+
+use async_graphql::{Context, EmptySubscription, Request, Response};
+
+use crate::reads::Reads;
+
+pub type Schema = async_graphql::Schema<query::Query, admin::Mutation, EmptySubscription>;
+
+pub fn schema() -> Schema {
+    let builder = Schema::build(query::Query, admin::Mutation, EmptySubscription);
+    builder.limit_depth(limits::DEPTH).limit_complexity(limits::COMPLEXITY).finish()
+}
+
+/// The schema in GraphQL's own language.
+pub fn schema_text() -> String {
+    schema().sdl()
+}
+
+pub async fn execute(reads: Arc<Reads>, request: Request) -> Response {
+    let freshness = async_graphql::to_value(freshness::Freshness::of(&reads)).unwrap_or_default();
+    let response = match limits::check(&request.query) {
+        Ok(()) => reads.gateway.schema.execute(request.data(reads.clone())).await,
+        Err(problem) => Response::from_errors(vec![async_graphql::ServerError::new(problem, None)]),
+    };
+    response.extension("freshness", freshness)
+}
+
+fn reads<'a>(context: &Context<'a>) -> &'a Reads {
+    context.data_unchecked::<Arc<Reads>>()
+}

@@ -1,0 +1,212 @@
+//! The root of the API.
+
+use async_graphql::{Context, Object, Result};
+use gridscope_schema::field::{Field, Table};
+use gridscope_schema::query::{Filter, PageRequest};
+use gridscope_schema::scope::Scope;
+use jiff::tz::TimeZone;
+
+use super::admin::{self, Import, Me, Token};
+use super::attempt::{AttemptNode, HoldRecord, Job};
+use super::filter::{AttemptSort, HoldFilter, JobFilter, attempt_order};
+use super::freshness::Freshness;
+use super::groups::{self, Group, GroupBy, GroupRequest, HoldGroup};
+use super::limits::{SEARCH, page_cost};
+use super::paging::{self, Page};
+use super::reads;
+use super::scalars::{Retries, Time};
+use super::sites::{self, Capacity, Site};
+use super::task::Task;
+use super::task::find::{self, TaskOrder};
+use super::usage::{self, Interval, UsageReport};
+use crate::reads::Reads;
+
+/// A manager's totals cover everyone, so they must not single out tasks, jobs or machines.
+fn totals_scope(reads: &Reads, filter: &JobFilter, by: &[GroupBy]) -> Result<Scope> {
+    let scope = reads.identity.grant.totals_scope();
+    if scope != reads.scope && !(filter.is_coarse() && by.iter().all(|key| key.is_coarse())) {
+        return Err(
+            "the role manager sees totals by site, group, project, VO, user, origin, scheduler and state only".into()
+        );
+    }
+    Ok(scope)
+}
+
+pub struct Query;
+
+/// Every answer covers only what the caller may see, and all time unless a filter says otherwise.
+#[Object]
+impl Query {
+    /// The caller.
+    async fn me(&self, context: &Context<'_>) -> Me {
+        let identity = reads(context).identity.clone();
+        Me { subject: identity.subject, fqans: Vec::new(), rights: identity.grant.into() }
+    }
+
+    /// How old the searchable data is.
+    async fn freshness(&self, context: &Context<'_>) -> Freshness {
+        Freshness::of(reads(context))
+    }
+
+    /// The tasks that have a job whose last attempt matches. Their totals cover all their jobs.
+    #[graphql(complexity = "page_cost(first, child_complexity)")]
+    async fn tasks(
+        &self,
+        context: &Context<'_>,
+        #[graphql(default)] filter: JobFilter,
+        #[graphql(default)] order: TaskOrder,
+        #[graphql(default = 20)] first: usize,
+        after: Option<String>,
+    ) -> Result<Page<Task>> {
+        find::list(reads(context), &filter, order, first, after).await
+    }
+
+    /// One task, by its id, its name, a cluster id in it, or a unique start or part of its name.
+    /// Null if none matches; an error that lists them if several do.
+    #[graphql(complexity = "SEARCH + child_complexity")]
+    async fn task(
+        &self,
+        context: &Context<'_>,
+        name: String,
+        #[graphql(default)] filter: JobFilter,
+    ) -> Result<Option<Task>> {
+        find::by_name(reads(context), &name, &filter).await
+    }
+
+    /// Each job's last attempt, by task and job unless sorted otherwise.
+    #[graphql(complexity = "page_cost(first, child_complexity)")]
+    async fn jobs(
+        &self,
+        context: &Context<'_>,
+        #[graphql(default)] filter: JobFilter,
+        #[graphql(default)] sort: Vec<AttemptSort>,
+        #[graphql(default = 100)] first: usize,
+        after: Option<String>,
+    ) -> Result<Page<AttemptNode>> {
+        paging::page(reads(context), filter.attempts(Retries::Last), attempt_order(&sort), first, after).await
+    }
+
+    /// All attempts, by task, job and retry unless sorted otherwise.
+    #[graphql(complexity = "page_cost(first, child_complexity)")]
+    async fn attempts(
+        &self,
+        context: &Context<'_>,
+        #[graphql(default)] filter: JobFilter,
+        #[graphql(default)] sort: Vec<AttemptSort>,
+        #[graphql(default = 100)] first: usize,
+        after: Option<String>,
+    ) -> Result<Page<AttemptNode>> {
+        paging::page(reads(context), filter.attempts(Retries::All), attempt_order(&sort), first, after).await
+    }
+
+    /// One job, by its id or by the scheduler id of any of its attempts. Of several, the one submitted last.
+    #[graphql(complexity = "SEARCH + child_complexity")]
+    async fn job(
+        &self,
+        context: &Context<'_>,
+        id: String,
+        #[graphql(default)] filter: JobFilter,
+    ) -> Result<Option<Job>> {
+        let named = Filter::Any(vec![Filter::is(Field::JobId, id.clone()), Filter::is(Field::SchedulerId, id)]);
+        let filter = filter.selection().and(named).and(Filter::in_table(Table::Attempts));
+        let mut page = reads(context).page(PageRequest::first(filter, &[Field::Submitted.descending()], 1)).await?;
+        Ok(page.rows.pop().map(|row| Job { id: row.attempt.job_id }))
+    }
+
+    /// Counts and statistics of attempts, the largest group first. With no `by`, one group of all.
+    #[graphql(complexity = "SEARCH + 100 * child_complexity")]
+    async fn groups(
+        &self,
+        context: &Context<'_>,
+        #[graphql(default)] by: Vec<GroupBy>,
+        #[graphql(default)] filter: JobFilter,
+        #[graphql(default)] retries: Retries,
+    ) -> Result<Vec<Group>> {
+        let reads = reads(context);
+        let request = GroupRequest {
+            scope: &reads.scope,
+            filter: filter.attempts(retries),
+            fields: groups::fields(&by)?,
+            is_cms: false,
+        };
+        groups::groups(reads, request, context.look_ahead()).await
+    }
+
+    /// Holds, released ones too, the latest first. `since` and `until` apply to the hold itself.
+    #[graphql(complexity = "page_cost(first, child_complexity)")]
+    async fn holds(
+        &self,
+        context: &Context<'_>,
+        #[graphql(default)] filter: JobFilter,
+        #[graphql(default)] cause: HoldFilter,
+        #[graphql(default = 100)] first: usize,
+        after: Option<String>,
+    ) -> Result<Page<HoldRecord>> {
+        paging::page(reads(context), cause.holds(&filter), vec![Field::HoldTime.descending()], first, after).await
+    }
+
+    /// Counts of holds, the largest group first.
+    #[graphql(complexity = "20 * SEARCH + 100 * child_complexity")]
+    async fn hold_groups(
+        &self,
+        context: &Context<'_>,
+        #[graphql(default_with = "vec![GroupBy::Code, GroupBy::Subcode]")] by: Vec<GroupBy>,
+        #[graphql(default)] filter: JobFilter,
+        #[graphql(default)] cause: HoldFilter,
+    ) -> Result<Vec<HoldGroup>> {
+        groups::hold_groups(reads(context), cause.holds(&filter), &groups::fields(&by)?).await
+    }
+
+    /// Each site's attempts, usage and capacity, by name. They count everyone's jobs, and name no one.
+    #[graphql(complexity = "4 * SEARCH + 100 * child_complexity")]
+    async fn sites(
+        &self,
+        context: &Context<'_>,
+        name: Option<Vec<String>>,
+        since: Option<Time>,
+        until: Option<Time>,
+    ) -> Result<Vec<Site>> {
+        sites::sites(reads(context), name, since, until, context.look_ahead()).await
+    }
+
+    /// Readings of the slots over time, oldest first, at most one in five minutes for each site and origin.
+    #[graphql(complexity = "SEARCH + 1000 * child_complexity")]
+    async fn capacity(
+        &self,
+        context: &Context<'_>,
+        site: Option<Vec<String>>,
+        since: Option<Time>,
+        until: Option<Time>,
+    ) -> Result<Vec<Capacity>> {
+        sites::capacity(reads(context), site, since, until).await
+    }
+
+    /// Core time used and wasted between the filter's `since` and `until`, by group and interval.
+    #[graphql(complexity = "4 * SEARCH + 1000 * child_complexity")]
+    async fn usage(
+        &self,
+        context: &Context<'_>,
+        #[graphql(default)] by: Vec<GroupBy>,
+        #[graphql(default)] filter: JobFilter,
+        interval: Option<Interval>,
+        #[graphql(default = "UTC", desc = "An IANA name, which sets where days begin.")] time_zone: String,
+    ) -> Result<UsageReport> {
+        let reads = reads(context);
+        let zone = TimeZone::get(&time_zone)
+            .map_err(|_| format!("{time_zone:?} is not a time zone; use a name like Europe/Zurich"))?;
+        let scope = totals_scope(reads, &filter, &by)?;
+        usage::usage(reads, &scope, &filter, &groups::fields(&by)?, interval.map(|interval| (interval, zone))).await
+    }
+
+    /// The gateway's tokens. For admins.
+    #[graphql(complexity = "SEARCH + child_complexity")]
+    async fn tokens(&self, context: &Context<'_>) -> Result<Vec<Token>> {
+        admin::tokens(reads(context)).await
+    }
+
+    /// The imports that can be withdrawn. For admins.
+    #[graphql(complexity = "SEARCH + child_complexity")]
+    async fn imports(&self, context: &Context<'_>) -> Result<Vec<Import>> {
+        admin::imports(reads(context)).await
+    }
+}

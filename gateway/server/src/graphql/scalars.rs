@@ -1,0 +1,110 @@
+//! Times, and the enumerations of the model.
+
+use async_graphql::{Enum, InputValueError, InputValueResult, Scalar, ScalarType, Value};
+use gridscope_schema::UnixSeconds;
+use jiff::Timestamp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Time(pub UnixSeconds);
+
+impl Time {
+    pub fn timestamp(self) -> Timestamp {
+        Timestamp::from_second(self.0).unwrap_or(if self.0 < 0 { Timestamp::MIN } else { Timestamp::MAX })
+    }
+}
+
+/// An RFC 3339 time, such as `2026-12-25T05:00:00Z`. As an input, Unix seconds do too.
+#[Scalar]
+impl ScalarType for Time {
+    fn parse(value: Value) -> InputValueResult<Self> {
+        let timestamp = match &value {
+            Value::String(text) => text.parse().ok(),
+            Value::Number(number) => number.as_i64().and_then(|seconds| Timestamp::from_second(seconds).ok()),
+            _ => None,
+        };
+        let problem =
+            || InputValueError::custom(format!("{value} is neither Unix seconds nor a time like 2026-12-25T05:00:00Z"));
+        timestamp.map(|timestamp: Timestamp| Time(timestamp.as_second())).ok_or_else(problem)
+    }
+
+    fn to_value(&self) -> Value {
+        Value::String(self.timestamp().to_string())
+    }
+}
+
+impl serde::Serialize for Time {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.timestamp())
+    }
+}
+
+/// Where an attempt stands. A job's state is its last attempt's.
+#[derive(Enum, Clone, Copy, PartialEq, Eq)]
+#[graphql(remote = "gridscope_schema::attempt::State", rename_items = "camelCase")]
+pub enum State {
+    /// Waiting for a slot.
+    Pending,
+    /// On a machine.
+    Running,
+    /// Will not run until it is released.
+    Held,
+    /// The program has ended, and its output is being moved or checked.
+    Transferring,
+    /// Ended with exit code 0, and its workflow, if any, agreed.
+    Succeeded,
+    /// Ended with an error or a signal.
+    Failed,
+    /// Removed by a person or a policy.
+    Cancelled,
+    /// The scheduler ended the run, and another attempt follows.
+    Evicted,
+    /// Failed, with a retry due. Once that retry exists, the attempt is `failed`.
+    Retrying,
+}
+
+/// What makes some jobs one task.
+#[derive(Enum, Clone, Copy, PartialEq, Eq)]
+#[graphql(remote = "gridscope_schema::facts::TaskKind", rename_items = "lowercase")]
+pub enum TaskKind {
+    /// One submission.
+    Cluster,
+    /// A batch name.
+    Batch,
+    /// A DAG, with its sub-DAGs.
+    Dag,
+    /// A CRAB request.
+    Crab,
+    /// A WMAgent request.
+    WmAgent,
+}
+
+/// Whose fault something is.
+#[derive(Enum, Clone, Copy, PartialEq, Eq)]
+#[graphql(remote = "gridscope_schema::catalogue::Blame", rename_items = "camelCase")]
+pub enum Blame {
+    /// The program, or how it was submitted.
+    Code,
+    /// The data that it reads.
+    Input,
+    /// It asked for too little, or for what no slot has.
+    Request,
+    /// A site's storage, software or services.
+    Site,
+    /// One machine.
+    Node,
+    /// Preemption or policy.
+    Scheduler,
+    /// It cannot be told, or nothing went wrong.
+    Unknown,
+}
+
+/// Which of a job's attempts count.
+#[derive(Enum, Clone, Copy, Default, PartialEq, Eq)]
+#[graphql(rename_items = "camelCase")]
+pub enum Retries {
+    /// Each job's last.
+    #[default]
+    Last,
+    /// All of them.
+    All,
+}

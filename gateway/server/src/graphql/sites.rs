@@ -1,0 +1,141 @@
+//! Site health and capacity. These are counts over everyone's jobs, and name no one.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use async_graphql::{Lookahead, Result, SimpleObject};
+use gridscope_auth::Role;
+use gridscope_schema::UnixSeconds;
+use gridscope_schema::batch::{self, Amounts};
+use gridscope_schema::facts;
+use gridscope_schema::field::Field;
+use gridscope_schema::scope::Scope;
+
+use super::filter::JobFilter;
+use super::groups::{self, GroupRequest, StateCounts};
+use super::scalars::{Retries, Time};
+use super::usage::{self, Usage};
+use crate::reads::Reads;
+
+/// An amount of a site's resources.
+#[derive(SimpleObject)]
+pub struct Resources {
+    /// Cores.
+    cpus: u64,
+    /// GPUs.
+    gpus: u64,
+    /// Memory.
+    memory_bytes: f64,
+}
+
+impl From<Amounts> for Resources {
+    fn from(Amounts { cpus, gpus, memory_bytes }: Amounts) -> Self {
+        Resources { cpus, gpus, memory_bytes: memory_bytes as f64 }
+    }
+}
+
+/// A site's slots at one time, as one origin's pool has them.
+#[derive(SimpleObject)]
+pub struct Capacity {
+    /// Null for glideins that name no site.
+    site: Option<String>,
+    /// Who reported it. Two schedds of one pool report the same slots, so do not add origins up.
+    origin: String,
+    /// When the slots were read.
+    at: Time,
+    /// How many machines.
+    machines: u64,
+    /// All that they have.
+    total: Resources,
+    /// What jobs have claimed.
+    claimed: Resources,
+    /// What is draining, or kept for the machine's owner.
+    unavailable: Resources,
+}
+
+impl From<(String, batch::Capacity)> for Capacity {
+    fn from((origin, reading): (String, batch::Capacity)) -> Self {
+        Capacity {
+            site: reading.site.map(|site| match site {
+                facts::Site::Local => origin.clone(),
+                facts::Site::Named(name) => name,
+            }),
+            origin,
+            at: Time(reading.at),
+            machines: reading.machines,
+            total: reading.total.into(),
+            claimed: reading.claimed.into(),
+            unavailable: reading.unavailable.into(),
+        }
+    }
+}
+
+/// Where jobs run.
+#[derive(SimpleObject, Default)]
+pub struct Site {
+    /// Null stands for the attempts that have not been placed, or ran where no site is known.
+    name: Option<String>,
+    /// Everyone's attempts there, over all retries.
+    attempts: StateCounts,
+    /// Their time there.
+    usage: Usage,
+    /// The latest reading of its slots within the range.
+    capacity: Option<Capacity>,
+}
+
+fn check_reader(reads: &Reads) -> Result<()> {
+    if reads.identity.grant.role == Role::Agent { Err("an agent's credential cannot read".into()) } else { Ok(()) }
+}
+
+fn range(since: Option<Time>, until: Option<Time>) -> Range<UnixSeconds> {
+    since.map_or(i64::MIN, |time| time.0)..until.map_or(i64::MAX, |time| time.0)
+}
+
+fn is_wanted(names: &Option<Vec<String>>, capacity: &Capacity) -> bool {
+    names.as_ref().is_none_or(|names| capacity.site.as_ref().is_some_and(|site| names.contains(site)))
+}
+
+pub async fn sites(
+    reads: &Reads,
+    names: Option<Vec<String>>,
+    since: Option<Time>,
+    until: Option<Time>,
+    selection: Lookahead<'_>,
+) -> Result<Vec<Site>> {
+    check_reader(reads)?;
+    let (everyone, filter) = (Scope::everything(), JobFilter { site: names, since, until, ..JobFilter::default() });
+    let mut sites: BTreeMap<Option<String>, Site> = BTreeMap::new();
+    let request = GroupRequest {
+        scope: &everyone,
+        filter: filter.attempts(Retries::All),
+        fields: vec![Field::Site],
+        is_cms: false,
+    };
+    for group in groups::groups(reads, request, selection).await? {
+        sites.entry(group.key.site).or_default().attempts = group.states;
+    }
+    for row in usage::usage(reads, &everyone, &filter, &[Field::Site], None).await?.rows {
+        sites.entry(row.key.site).or_default().usage = row.usage;
+    }
+    let latest = reads.gateway.store.latest_capacity(range(since, until)).await?.into_iter().map(Capacity::from);
+    for capacity in latest.filter(|capacity| is_wanted(&filter.site, capacity)) {
+        let site = sites.entry(capacity.site.clone()).or_default();
+        site.capacity = Some(capacity);
+    }
+    let mut sites: Vec<Site> = sites.into_iter().map(|(name, site)| Site { name, ..site }).collect();
+    sites.sort_by_key(|site| site.name.is_none());
+    Ok(sites)
+}
+
+pub async fn capacity(
+    reads: &Reads,
+    names: Option<Vec<String>>,
+    since: Option<Time>,
+    until: Option<Time>,
+) -> Result<Vec<Capacity>> {
+    check_reader(reads)?;
+    let all = reads.gateway.store.capacity(range(since, until)).await?.into_iter().map(Capacity::from);
+    let wanted: Vec<Capacity> = all.filter(|capacity| is_wanted(&names, capacity)).collect();
+    groups::check_count(wanted.len())?;
+    Ok(wanted)
+}

@@ -1,0 +1,234 @@
+//! Tasks. Their totals are queries, and are never stored.
+
+pub mod find;
+
+use std::collections::HashMap;
+
+use async_graphql::{ComplexObject, Context, Result, SimpleObject};
+use gridscope_insight::TaskProgress;
+use gridscope_schema::attempt::Attempt;
+use gridscope_schema::facts::{self, Description};
+use gridscope_schema::field::{Field, Table};
+use gridscope_schema::query::{Aggregation, Bucket, Filter, Metric, PageRequest};
+use tokio::sync::OnceCell;
+
+use super::attempt::{AttemptNode, Log};
+use super::filter::{AttemptSort, JobFilter, attempt_order};
+use super::groups::{self, Group, GroupBy, GroupRequest, StateCounts};
+use super::limits::{SEARCH, page_cost};
+use super::paging::{self, Page};
+use super::reads;
+use super::scalars::{Retries, State, TaskKind, Time};
+use super::why::{self, Why};
+use crate::reads::Reads;
+
+/// What a person submitted: a CRAB or WMAgent request, else a DAG, else a batch name or a cluster.
+#[derive(SimpleObject)]
+#[graphql(complex)]
+pub struct Task {
+    /// Tells apart tasks of the same name.
+    id: String,
+    /// The request, the batch name, or the cluster id.
+    name: String,
+    /// The account, without its domain.
+    user: String,
+    /// Who reported it.
+    origin: String,
+    /// The schedds that it is on.
+    schedulers: Vec<String>,
+    /// `running`, `pending` or `held` while some job is; then `failed`, `cancelled` or `succeeded`.
+    state: State,
+    /// Its first submission.
+    submitted: Time,
+    /// Its last change.
+    updated: Time,
+    /// All its jobs: those in `lastRetry`, and `unsubmitted`, `neverRun` and `unrecorded`.
+    size: u64,
+    /// DAG nodes and factory jobs that are still to be submitted.
+    unsubmitted: u64,
+    /// Those left over when their manager stopped, or blocked by a failed parent.
+    never_run: u64,
+    /// Those that their manager counts, but of which there is no record.
+    unrecorded: u64,
+    /// Its jobs, by the state of their last attempt.
+    last_retry: StateCounts,
+    /// All its attempts, by state.
+    all_retries: StateCounts,
+    /// It has not ended, and one of its schedulers is not being heard from.
+    stale: bool,
+    /// The logs of its DAGMan jobs.
+    logs: Vec<Log>,
+    #[graphql(skip)]
+    managers: Vec<Attempt>,
+    #[graphql(skip)]
+    description: OnceCell<Description>,
+}
+
+/// The tasks with these ids, in their order.
+async fn load(reads: &Reads, ids: &[&str]) -> Result<Vec<Task>> {
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let wanted = Filter::one_of(Field::TaskId, ids.iter().copied());
+    let mut managers: HashMap<String, Vec<Attempt>> = HashMap::new();
+    let keep = |manager: Attempt| managers.entry(manager.task_id().into()).or_default().push(manager);
+    reads.scan(wanted.clone().and(Filter::in_table(Table::Managers)), &[], keep).await?;
+
+    let rows = wanted.and(Filter::in_table(Table::Holds).negated());
+    let key = [
+        Field::TaskId,
+        Field::Task,
+        Field::User,
+        Field::Origin,
+        Field::Scheduler,
+        Field::IsLast,
+        Field::IsPlanned,
+        Field::State,
+        Field::Role,
+    ];
+    let buckets = reads
+        .aggregate(Aggregation::new(rows, &key, &[Metric::Min(Field::Submitted), Metric::Max(Field::Updated)]))
+        .await?;
+    let by_task: HashMap<_, _> =
+        buckets.chunk_by(|a, b| a.key[0] == b.key[0]).map(|buckets| (buckets[0].text(0), buckets)).collect();
+    let task = |id: &&str| Some(assemble(reads, by_task.get(&Some(*id))?, managers.remove(*id).unwrap_or_default()));
+    Ok(ids.iter().filter_map(task).collect())
+}
+
+fn assemble(reads: &Reads, buckets: &[Bucket], managers: Vec<Attempt>) -> Task {
+    let (mut last_retry, mut all_retries, mut planned_jobs) = (StateCounts::default(), StateCounts::default(), 0);
+    for bucket in buckets.iter().filter(|bucket| bucket.text(8) != Some(facts::Role::Manager.into())) {
+        all_retries.add(bucket, 7);
+        if bucket.key[5].is_some() {
+            last_retry.add(bucket, 7);
+            planned_jobs += bucket.key[6].as_ref().map_or(0, |_| bucket.count);
+        }
+    }
+    let TaskProgress { state, size, unsubmitted, never_run, unrecorded } =
+        TaskProgress::new(&last_retry.0, planned_jobs, &managers);
+    let [id, name, user, origin] = [0, 1, 2, 3].map(|part| buckets[0].text(part).unwrap_or_default().to_owned());
+    let mut schedulers: Vec<String> =
+        buckets.iter().map(|bucket| bucket.text(4).unwrap_or_default().to_owned()).collect();
+    schedulers.dedup();
+    let times =
+        |metric: usize| buckets.iter().filter_map(move |bucket| bucket.metrics[metric]).map(|seconds| seconds as i64);
+    Task {
+        stale: state.is_active() && schedulers.iter().any(|scheduler| reads.is_stale(&origin, scheduler)),
+        submitted: Time(times(0).min().unwrap_or_default()),
+        updated: Time(times(1).max().unwrap_or_default()),
+        logs: managers.iter().take(10).flat_map(|manager| &manager.description.logs).map(Log::from).collect(),
+        state: state.into(),
+        description: OnceCell::new(),
+        id,
+        name,
+        user,
+        origin,
+        schedulers,
+        size,
+        unsubmitted,
+        never_run,
+        unrecorded,
+        last_retry,
+        all_retries,
+        managers,
+    }
+}
+
+impl Task {
+    fn rows(&self) -> Filter {
+        Filter::is(Field::TaskId, self.id.clone())
+    }
+
+    /// Its latest job's.
+    async fn description(&self, reads: &Reads) -> Result<&Description> {
+        let latest = async || {
+            let mut page = reads.page(PageRequest::first(self.rows(), &[Field::Submitted.descending()], 1)).await?;
+            Ok(page.rows.pop().map(|row| row.attempt.description).unwrap_or_default())
+        };
+        self.description.get_or_try_init(latest).await
+    }
+
+    async fn grouped(
+        &self,
+        context: &Context<'_>,
+        by: &[GroupBy],
+        filter: JobFilter,
+        retries: Retries,
+    ) -> Result<Vec<Group>> {
+        let reads = reads(context);
+        let is_cms =
+            matches!(self.description(reads).await?.task_kind, facts::TaskKind::Crab | facts::TaskKind::WmAgent);
+        let request = GroupRequest {
+            scope: &reads.scope,
+            filter: filter.attempts(retries).and(self.rows()),
+            fields: groups::fields(by)?,
+            is_cms,
+        };
+        groups::groups(reads, request, context.look_ahead()).await
+    }
+}
+
+#[ComplexObject]
+impl Task {
+    /// What makes its jobs one task.
+    #[graphql(complexity = "SEARCH / 10")]
+    async fn kind(&self, context: &Context<'_>) -> Result<TaskKind> {
+        Ok(self.description(reads(context)).await?.task_kind.into())
+    }
+
+    /// The software release that its latest job uses.
+    #[graphql(complexity = "SEARCH / 10")]
+    async fn software(&self, context: &Context<'_>) -> Result<Option<String>> {
+        Ok(self.description(reads(context)).await?.software.clone())
+    }
+
+    /// The dataset that its latest job reads.
+    #[graphql(complexity = "SEARCH / 10")]
+    async fn dataset(&self, context: &Context<'_>) -> Result<Option<String>> {
+        Ok(self.description(reads(context)).await?.dataset.clone())
+    }
+
+    /// Its attempts as one group: memory, wall time and CPU efficiency, and what was asked for.
+    #[graphql(complexity = "SEARCH + child_complexity")]
+    async fn summary(
+        &self,
+        context: &Context<'_>,
+        #[graphql(default)] filter: JobFilter,
+        #[graphql(default)] retries: Retries,
+    ) -> Result<Group> {
+        self.grouped(context, &[], filter, retries).await?.pop().ok_or_else(|| "the task has no summary".into())
+    }
+
+    /// Its attempts by site, exit code or anything else, the largest group first.
+    #[graphql(complexity = "SEARCH + 10 * child_complexity")]
+    async fn groups(
+        &self,
+        context: &Context<'_>,
+        by: Vec<GroupBy>,
+        #[graphql(default)] filter: JobFilter,
+        #[graphql(default)] retries: Retries,
+    ) -> Result<Vec<Group>> {
+        self.grouped(context, &by, filter, retries).await
+    }
+
+    /// Its jobs' last attempts, or all of them.
+    #[graphql(complexity = "page_cost(first, child_complexity)")]
+    async fn jobs(
+        &self,
+        context: &Context<'_>,
+        #[graphql(default)] filter: JobFilter,
+        #[graphql(default)] retries: Retries,
+        #[graphql(default)] sort: Vec<AttemptSort>,
+        #[graphql(default = 100)] first: usize,
+        after: Option<String>,
+    ) -> Result<Page<AttemptNode>> {
+        paging::page(reads(context), filter.attempts(retries).and(self.rows()), attempt_order(&sort), first, after)
+            .await
+    }
+
+    /// Why its jobs failed, are held or wait, over all retries.
+    #[graphql(complexity = "4 * SEARCH + child_complexity")]
+    async fn why(&self, context: &Context<'_>) -> Result<Why> {
+        why::explain(reads(context), self.rows(), &self.managers).await
+    }
+}

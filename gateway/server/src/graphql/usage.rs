@@ -1,0 +1,232 @@
+//! What was used and what was wasted, over time.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use async_graphql::{Enum, Object, Result, SimpleObject};
+use gridscope_schema::UnixSeconds;
+use gridscope_schema::attempt::{PLAUSIBLE_DATES, State};
+use gridscope_schema::field::{Field, Scalar, Table};
+use gridscope_schema::query::{Aggregation, Filter, Metric, UsageRequest, UsageTotals, Values};
+use gridscope_schema::scope::Scope;
+use jiff::tz::TimeZone;
+use jiff::{ToSpan, Zoned};
+
+use super::filter::JobFilter;
+use super::groups::{GroupKey, check_count};
+use super::scalars::Time;
+use crate::reads::Reads;
+
+const MOST_INTERVALS: usize = 10_000;
+
+/// A step of the calendar.
+#[derive(Enum, Clone, Copy, PartialEq, Eq)]
+#[graphql(rename_items = "camelCase")]
+pub enum Interval {
+    /// A minute.
+    Minute,
+    /// An hour.
+    Hour,
+    /// From midnight.
+    Day,
+    /// From Monday.
+    Week,
+    /// From the first.
+    Month,
+}
+
+impl Interval {
+    /// The start of the interval after the one that `time` is in.
+    fn next(self, time: &Zoned) -> std::result::Result<Zoned, jiff::Error> {
+        let (minute, second) = (i64::from(time.minute()), i64::from(time.second()));
+        let day = match self {
+            Interval::Minute => return time.checked_add((60 - second).seconds()),
+            Interval::Hour => return time.checked_add((3600 - 60 * minute - second).seconds()),
+            Interval::Day => time.date().tomorrow()?,
+            Interval::Week => time.date().nth_weekday(1, jiff::civil::Weekday::Monday)?,
+            Interval::Month => time.date().last_of_month().tomorrow()?,
+        };
+        day.to_zoned(time.time_zone().clone())
+    }
+
+    fn boundaries(self, range: &Range<UnixSeconds>, zone: TimeZone) -> Result<Vec<UnixSeconds>> {
+        let mut boundaries = Vec::new();
+        let mut time = self.next(&Time(range.start).timestamp().to_zoned(zone))?;
+        while time.timestamp().as_second() < range.end {
+            if boundaries.len() >= MOST_INTERVALS {
+                return Err(format!(
+                    "the range has more than {MOST_INTERVALS} intervals: shorten it, or take a longer interval"
+                )
+                .into());
+            }
+            boundaries.push(time.timestamp().as_second());
+            time = self.next(&time)?;
+        }
+        Ok(boundaries)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Usage(BTreeMap<State, UsageTotals>);
+
+impl Usage {
+    fn sum(&self, counts: impl Fn(State) -> bool) -> UsageTotals {
+        let mut sum = UsageTotals::default();
+        self.0.iter().filter(|(state, _)| counts(**state)).for_each(|(_, totals)| sum += *totals);
+        sum
+    }
+
+    fn core_seconds_in(&self, states: &[State]) -> f64 {
+        self.sum(|state| states.contains(&state)).core_seconds as f64
+    }
+}
+
+/// Time on machines, over all retries. A running attempt counts up to when its scheduler was last heard from.
+#[Object]
+impl Usage {
+    /// Claimed cores times seconds.
+    async fn core_seconds(&self) -> f64 {
+        self.sum(|_| true).core_seconds as f64
+    }
+
+    /// Claimed GPUs times seconds.
+    async fn gpu_seconds(&self) -> f64 {
+        self.sum(|_| true).gpu_seconds as f64
+    }
+
+    /// The CPU time of the attempts that have ended, spread evenly over their runs. Null if none reports any.
+    async fn cpu_seconds(&self) -> Option<f64> {
+        let sum = self.sum(|_| true);
+        (sum.rated_core_seconds > 0).then(|| sum.rated_cpu_millis as f64 / 1000.0)
+    }
+
+    /// `cpuSeconds` over the claimed core time of the same attempts.
+    async fn cpu_efficiency(&self) -> Option<f64> {
+        self.sum(|_| true).cpu_efficiency()
+    }
+
+    /// Of attempts that succeeded.
+    async fn succeeded_core_seconds(&self) -> f64 {
+        self.core_seconds_in(&[State::Succeeded])
+    }
+
+    /// Of attempts whose outcome is still open.
+    async fn unfinished_core_seconds(&self) -> f64 {
+        self.core_seconds_in(&[State::Pending, State::Running, State::Transferring])
+    }
+
+    /// Of attempts that failed.
+    async fn failed_core_seconds(&self) -> f64 {
+        self.core_seconds_in(&[State::Failed, State::Retrying])
+    }
+
+    /// Of runs that an eviction or a hold ended.
+    async fn evicted_core_seconds(&self) -> f64 {
+        self.core_seconds_in(&[State::Evicted, State::Held])
+    }
+
+    /// Of attempts that were removed.
+    async fn cancelled_core_seconds(&self) -> f64 {
+        self.core_seconds_in(&[State::Cancelled])
+    }
+
+    /// Failed, evicted and cancelled together.
+    async fn wasted_core_seconds(&self) -> f64 {
+        self.sum(State::is_wasted).core_seconds as f64
+    }
+
+    /// Wasted over all core time. Null if there is none.
+    async fn wasted_share(&self) -> Option<f64> {
+        let all = self.sum(|_| true).core_seconds;
+        (all > 0).then(|| self.sum(State::is_wasted).core_seconds as f64 / all as f64)
+    }
+}
+
+/// One group's usage in one interval.
+#[derive(SimpleObject)]
+pub struct UsageRow {
+    /// Where the interval begins. Null for all time.
+    start: Option<Time>,
+    /// Where it ends. Null for all time.
+    end: Option<Time>,
+    /// The group.
+    pub key: GroupKey,
+    #[graphql(flatten)]
+    pub usage: Usage,
+}
+
+/// Usage within a range of time. An attempt that spans intervals is split between them.
+#[derive(SimpleObject)]
+pub struct UsageReport {
+    /// All the rows together.
+    total: Usage,
+    /// By interval, then the largest first. An interval and group without usage has no row.
+    pub rows: Vec<UsageRow>,
+}
+
+pub async fn usage(
+    reads: &Reads,
+    scope: &Scope,
+    filter: &JobFilter,
+    fields: &[Field],
+    steps: Option<(Interval, TimeZone)>,
+) -> Result<UsageReport> {
+    let (mut since, mut until) = (filter.since, filter.until);
+    if since.zip(until).is_some_and(|(since, until)| since.0 > until.0) {
+        return Err("`since` is after `until`".into());
+    }
+    if steps.is_some() {
+        let (first, last) = extent(reads, scope, filter).await?;
+        (since, until) = (since.or(Some(Time(first))), until.or(Some(Time(last))));
+    }
+    let range = since.map_or(i64::MIN, |time| time.0)..until.map_or(i64::MAX, |time| time.0);
+    let boundaries = steps.map(|(interval, zone)| interval.boundaries(&range, zone)).transpose()?.unwrap_or_default();
+    let group_by = [fields, &[Field::State]].concat();
+    let request = UsageRequest {
+        filter: filter.selection(),
+        range,
+        boundaries: boundaries.clone(),
+        group_by,
+        clocks: reads.clocks.clone(),
+    };
+
+    let mut total = Usage::default();
+    let mut groups: BTreeMap<(usize, Values), Usage> = BTreeMap::new();
+    for bucket in reads.usage_within(scope, request).await?.iter() {
+        let Some((state, key)) = bucket.key.split_last() else { continue };
+        let state: State = state.as_ref().and_then(Scalar::text).and_then(|name| name.parse().ok()).unwrap_or_default();
+        for usage in [&mut total, groups.entry((bucket.interval, key.to_vec())).or_default()] {
+            *usage.0.entry(state).or_default() += bucket.usage;
+        }
+    }
+    check_count(groups.len())?;
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_cached_key(|((interval, _), usage)| (*interval, -usage.sum(|_| true).core_seconds));
+    let row = |((interval, key), usage): ((usize, Values), Usage)| UsageRow {
+        start: interval.checked_sub(1).map(|before| Time(boundaries[before])).or(since),
+        end: boundaries.get(interval).map(|next| Time(*next)).or(until),
+        key: GroupKey::new(fields, &key),
+        usage,
+    };
+    Ok(UsageReport { total, rows: groups.into_iter().map(row).collect() })
+}
+
+/// From the first to the last time at which the selected attempts were on a machine. Implausible dates set no bound.
+async fn extent(reads: &Reads, scope: &Scope, filter: &JobFilter) -> Result<(UnixSeconds, UnixSeconds)> {
+    let plausible = Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, reads.now + 86_400);
+    let attempts = filter.selection().and(Filter::in_table(Table::Attempts)).and(plausible);
+    let metrics = [
+        Metric::Min(Field::RunStart),
+        Metric::Min(Field::FalseStart),
+        Metric::Max(Field::Until),
+        Metric::Max(Field::Updated),
+        Metric::Count(Field::IsOpen),
+    ];
+    let buckets = reads.aggregate_within(scope, Aggregation::new(attempts, &[], &metrics)).await?;
+    let Some(bucket) = buckets.first() else { return Ok((reads.now, reads.now)) };
+    let times = |range: Range<usize>| {
+        bucket.metrics[range].iter().flatten().map(|seconds| *seconds as i64).filter(|at| PLAUSIBLE_DATES.contains(at))
+    };
+    let clocks = reads.clocks.values().copied().filter(|_| bucket.metrics[4] > Some(0.0));
+    Ok((times(0..2).min().unwrap_or(reads.now), times(2..4).chain(clocks).max().unwrap_or(reads.now)))
+}

@@ -1,0 +1,231 @@
+//! The answer to "why?".
+
+use std::collections::HashMap;
+
+use async_graphql::{Enum, Result, SimpleObject};
+use gridscope_insight::{Diagnosis, Verdicts};
+use gridscope_schema::attempt::{Attempt, State};
+use gridscope_schema::batch::MatchVerdict;
+use gridscope_schema::field::{Field, Table};
+use gridscope_schema::query::{Aggregation, Filter};
+
+use super::attempt::Log;
+use super::filter::state_filter;
+use super::scalars::{Blame, Time};
+use crate::reads::Reads;
+
+/// What has gone wrong, or keeps jobs waiting.
+#[derive(SimpleObject)]
+pub struct Why {
+    /// For a task, the cause with the most attempts comes first. Empty if nothing is or was wrong.
+    pub causes: Vec<Cause>,
+}
+
+/// What kind of thing happened.
+#[derive(Enum, Clone, Copy, PartialEq, Eq)]
+#[graphql(remote = "gridscope_insight::Kind", rename_items = "camelCase")]
+pub enum CauseKind {
+    /// The program failed.
+    Failure,
+    /// The job is or was held.
+    Hold,
+    /// The job was removed.
+    Removal,
+    /// The scheduler interrupted a run.
+    Eviction,
+    /// The job has not started.
+    Waiting,
+    /// DAGMan itself is held, or has stopped.
+    Manager,
+}
+
+/// One thing that happened to some attempts. Its words and logs are those of the latest.
+#[derive(SimpleObject)]
+pub struct Cause {
+    /// What kind of thing.
+    kind: CauseKind,
+    /// Whose fault it is, going by the code alone.
+    blame: Blame,
+    /// False where nothing went wrong, as when a job is held by hand or waits its turn.
+    fault: bool,
+    /// In plain words.
+    meaning: String,
+    /// Sentences with the figures behind it.
+    details: Vec<String>,
+    /// What to do.
+    advice: String,
+    /// The exit code, or the hold or eviction code.
+    code: Option<i64>,
+    /// A hold's subcode.
+    subcode: Option<i64>,
+    /// The signal that the program died of.
+    signal: Option<i64>,
+    /// The scheduler's own words.
+    reason: Option<String>,
+    /// The site, if it all happened at one.
+    site: Option<String>,
+    /// The machine, if it all happened on one.
+    host: Option<String>,
+    /// The attempts at each known site, the most first.
+    sites: Vec<SiteCount>,
+    /// How many attempts it happened to.
+    attempts: u64,
+    /// How many jobs those belong to.
+    jobs: u64,
+    /// How many of those jobs have not got past it.
+    pub current_jobs: u64,
+    /// Up to ten of the jobs.
+    examples: Vec<JobName>,
+    /// When it last happened, if that is known.
+    latest: Option<Time>,
+    /// Where to read more.
+    logs: Vec<Log>,
+    /// For waiting jobs, how the pool's slots answer them.
+    matching: Option<Matching>,
+}
+
+/// How often something happened at a site.
+#[derive(SimpleObject)]
+struct SiteCount {
+    /// The site.
+    site: String,
+    /// The attempts there.
+    attempts: u64,
+}
+
+/// Names a job within its task.
+#[derive(SimpleObject)]
+struct JobName {
+    /// The CRAB id, else the DAG node, else the scheduler id.
+    job: String,
+    /// Such as `12.0`.
+    scheduler_id: String,
+}
+
+/// A job's `Requirements` against the pool's slots, each taken as if empty.
+#[derive(SimpleObject)]
+struct Matching {
+    /// When the slots were read.
+    at: Time,
+    /// All the slots. A partitionable slot counts once.
+    slots: u64,
+    /// Those that meet every clause.
+    suitable: u64,
+    /// Those of them whose own policy accepts the job.
+    willing: u64,
+    /// Those of them that have room now.
+    free: u64,
+    /// The operands of the outermost `&&`.
+    clauses: Vec<Clause>,
+    /// The requests that are too large.
+    shortfalls: Vec<Shortfall>,
+}
+
+/// One part of a job's `Requirements`.
+#[derive(SimpleObject)]
+struct Clause {
+    /// As a ClassAd expression.
+    text: String,
+    /// How many slots meet it.
+    slots: u64,
+}
+
+/// Something that a job asks for.
+#[derive(Enum, Clone, Copy, PartialEq, Eq)]
+#[graphql(remote = "gridscope_schema::batch::Resource", rename_items = "camelCase")]
+enum Resource {
+    /// In cores.
+    Cpus,
+    /// In GPUs.
+    Gpus,
+    /// In bytes.
+    Memory,
+    /// In bytes.
+    Disk,
+    /// In seconds.
+    Time,
+}
+
+/// A request that is larger than any otherwise matching slot.
+#[derive(SimpleObject)]
+struct Shortfall {
+    /// What is asked for.
+    resource: Resource,
+    /// How much.
+    requested: f64,
+    /// The largest request that would match.
+    largest: f64,
+}
+
+impl From<MatchVerdict> for Matching {
+    fn from(MatchVerdict { at, slots, suitable, willing, free, clauses, shortfalls }: MatchVerdict) -> Self {
+        let clauses = clauses.into_iter().map(|clause| Clause { text: clause.text, slots: clause.slots }).collect();
+        let shortfalls = shortfalls
+            .into_iter()
+            .map(|gap| Shortfall {
+                resource: gap.resource.into(),
+                requested: gap.requested as f64,
+                largest: gap.largest as f64,
+            })
+            .collect();
+        Matching { at: Time(at), slots, suitable, willing, free, clauses, shortfalls }
+    }
+}
+
+impl From<gridscope_insight::Cause> for Cause {
+    fn from(cause: gridscope_insight::Cause) -> Self {
+        let (site, host) = (cause.site().map(str::to_owned), cause.host().map(str::to_owned));
+        let mut sites: Vec<_> =
+            cause.sites.into_iter().filter_map(|(site, attempts)| Some(SiteCount { site: site?, attempts })).collect();
+        sites.sort_by_key(|count| std::cmp::Reverse(count.attempts));
+        let example = cause.example;
+        Cause {
+            kind: example.kind.into(),
+            blame: example.blame.into(),
+            fault: example.is_fault,
+            meaning: example.meaning,
+            details: example.details,
+            advice: example.advice,
+            code: example.code,
+            subcode: example.subcode,
+            signal: example.signal,
+            reason: example.reason,
+            site,
+            host,
+            sites,
+            attempts: cause.attempts,
+            jobs: cause.jobs,
+            current_jobs: cause.current_jobs,
+            examples: cause.examples.into_iter().map(|(job, scheduler_id)| JobName { job, scheduler_id }).collect(),
+            latest: example.at.map(Time),
+            logs: cause.logs.iter().map(Log::from).collect(),
+            matching: example.verdict.map(Matching::from),
+        }
+    }
+}
+
+/// Explains the attempts that `rows` picks, and then their task's `managers`.
+pub async fn explain(reads: &Reads, rows: Filter, managers: &[Attempt]) -> Result<Why> {
+    let attempts = rows.and(Filter::in_table(Table::Attempts));
+    let pending = attempts.clone().and(state_filter([State::Pending]));
+    let mut verdicts = HashMap::new();
+    for bucket in reads.aggregate(Aggregation::new(pending, &[Field::Origin, Field::Scheduler], &[])).await?.iter() {
+        let [origin, scheduler] = [0, 1].map(|part| bucket.text(part).unwrap_or_default().to_owned());
+        let classes = reads.gateway.store.match_classes(&origin, &scheduler).await?;
+        verdicts.insert((origin, scheduler), Verdicts::new(classes));
+    }
+    let is_well = state_filter([State::Succeeded, State::Running, State::Transferring]);
+    let troubled = attempts.and(Filter::Any(vec![is_well.negated(), Filter::flag(Field::HasHolds)]));
+    let mut diagnosis = Diagnosis::default();
+    let add = |attempt: Attempt| {
+        let verdicts = verdicts.get(&(attempt.origin.clone(), attempt.scheduler.clone()));
+        diagnosis.add(
+            &attempt,
+            verdicts.and_then(|verdicts| verdicts.get(&attempt.scheduler_id)),
+            reads.clock(&attempt),
+        );
+    };
+    reads.scan(troubled, &[Field::JobOrder.ascending()], add).await?;
+    managers.iter().for_each(|manager| diagnosis.add(manager, None, None));
+    Ok(Why { causes: diagnosis.causes().into_iter().map(Cause::from).collect() })
+}

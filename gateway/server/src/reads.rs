@@ -1,0 +1,105 @@
+//! One request's way into the store. It has the caller's scope, and that scope is part of every cache key.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use gridscope_auth::Identity;
+use gridscope_schema::UnixSeconds;
+use gridscope_schema::attempt::Attempt;
+use gridscope_schema::query::{
+    Aggregation, Bucket, Clocks, Filter, Page, PageRequest, Sort, UsageBucket, UsageRequest,
+};
+use gridscope_schema::scope::Scope;
+use gridscope_store::{Report, Result, StoreError, View};
+use moka::future::Cache;
+
+use crate::Gateway;
+
+/// The least silence after which a scheduler's jobs count as stale.
+const STALE_AFTER_SECONDS: i64 = 60;
+const CACHED_BUCKETS: u64 = 200_000;
+const SCAN_ROWS: usize = 10_000;
+
+type ScopedCache<Request, Answer> = Cache<(u64, Scope, Request), Arc<Vec<Answer>>>;
+
+pub struct Caches {
+    aggregates: ScopedCache<Aggregation, Bucket>,
+    usage: ScopedCache<UsageRequest, UsageBucket>,
+}
+
+impl Caches {
+    pub fn new() -> Self {
+        fn cache<R: std::hash::Hash + Eq + Send + Sync + 'static, A: Send + Sync + 'static>() -> ScopedCache<R, A> {
+            let weight = |_: &_, buckets: &Arc<Vec<A>>| buckets.len().saturating_add(50).try_into().unwrap_or(u32::MAX);
+            Cache::builder().weigher(weight).max_capacity(CACHED_BUCKETS).time_to_idle(Duration::from_secs(120)).build()
+        }
+        Caches { aggregates: cache(), usage: cache() }
+    }
+}
+
+pub struct Reads {
+    pub gateway: Arc<Gateway>,
+    pub identity: Identity,
+    /// The jobs that the caller may see.
+    pub scope: Scope,
+    pub view: Arc<View>,
+    pub clocks: Clocks,
+    pub now: UnixSeconds,
+}
+
+impl Reads {
+    pub fn new(gateway: Arc<Gateway>, identity: Identity, view: Arc<View>) -> Self {
+        Reads { scope: identity.grant.scope(), clocks: view.clocks(), now: crate::now(), gateway, identity, view }
+    }
+
+    pub async fn page(&self, request: PageRequest) -> Result<Page> {
+        self.gateway.store.page(&self.scope, request).await
+    }
+
+    /// Visits every attempt that matches, a page at a time.
+    pub async fn scan(&self, filter: Filter, sort: &[Sort], mut visit: impl FnMut(Attempt)) -> Result<()> {
+        let mut request = PageRequest::first(filter, sort, SCAN_ROWS);
+        loop {
+            let page = self.page(request.clone()).await?;
+            request.after = page.rows.last().map(|row| request.cursor(row));
+            page.rows.into_iter().for_each(|row| visit(row.attempt));
+            if !page.has_more {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn aggregate(&self, request: Aggregation) -> Result<Arc<Vec<Bucket>>> {
+        self.aggregate_within(&self.scope, request).await
+    }
+
+    pub async fn aggregate_within(&self, scope: &Scope, request: Aggregation) -> Result<Arc<Vec<Bucket>>> {
+        let key = (self.view.generation, scope.clone(), request.clone());
+        let compute = async { self.gateway.store.aggregate(scope, request).await.map(Arc::new) };
+        self.gateway.caches.aggregates.try_get_with(key, compute).await.map_err(|error| StoreError::clone(&error))
+    }
+
+    pub async fn usage_within(&self, scope: &Scope, request: UsageRequest) -> Result<Arc<Vec<UsageBucket>>> {
+        let key = (self.view.generation, scope.clone(), request.clone());
+        let compute = async { self.gateway.store.usage(scope, request).await.map(Arc::new) };
+        self.gateway.caches.usage.try_get_with(key, compute).await.map_err(|error| StoreError::clone(&error))
+    }
+
+    pub fn clock(&self, attempt: &Attempt) -> Option<UnixSeconds> {
+        self.clocks.get(&(attempt.origin.clone(), attempt.scheduler.clone())).copied()
+    }
+
+    /// Whether an agent has reported within a few of its own periods.
+    pub fn is_current(&self, report: &Report) -> bool {
+        let due = report.heartbeat.as_of.zip(report.heartbeat.period_seconds);
+        due.is_some_and(|(as_of, period)| {
+            self.now.saturating_sub(as_of) <= STALE_AFTER_SECONDS.max(3 * i64::from(period))
+        })
+    }
+
+    /// Whether jobs of this scheduler that have not ended may have moved on unseen.
+    pub fn is_stale(&self, origin: &str, scheduler: &str) -> bool {
+        let is_about = |report: &&Report| report.origin == origin && report.heartbeat.scheduler == scheduler;
+        !self.view.reports.iter().filter(is_about).any(|report| self.is_current(report))
+    }
+}

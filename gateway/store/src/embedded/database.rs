@@ -1,0 +1,264 @@
+//! The SQLite file, which holds everything that cannot be computed again.
+
+use std::ops::Range;
+use std::path::Path;
+
+use gridscope_schema::UnixSeconds;
+use gridscope_schema::batch::{Capacity, Delivery, Heartbeat, MatchClass};
+use gridscope_schema::document::{Document, JobId, Supplier, decode, encode};
+use gridscope_schema::facts::{JobFacts, Site};
+use rusqlite::{Connection, OptionalExtension, Transaction, params};
+
+use crate::{Receipt, Report, Result, Shelf, StoreError};
+
+/// The version of the tables, kept in SQLite's `user_version`.
+const FORMAT: i64 = 1;
+/// The version of the values in `heartbeats`, `capacity` and `analyses`.
+const VALUE_FORMAT: u8 = 1;
+const CAPACITY_STEP_SECONDS: i64 = 300;
+
+/// A changed document moves to the end of `jobs`, and that is how the index finds it. An agent is the supplier ''.
+const TABLES: &str = "
+    CREATE TABLE identity (id TEXT NOT NULL) STRICT;
+    INSERT INTO identity VALUES (lower(hex(randomblob(16))));
+    CREATE TABLE jobs (sequence INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE, replaces INTEGER NOT NULL,
+        document BLOB NOT NULL) STRICT;
+    CREATE TABLE heartbeats (origin TEXT, supplier TEXT, scheduler TEXT, value BLOB NOT NULL,
+        PRIMARY KEY (origin, supplier, scheduler)) STRICT;
+    CREATE TABLE analyses (origin TEXT, scheduler TEXT, supplier TEXT, value BLOB NOT NULL,
+        PRIMARY KEY (origin, scheduler, supplier)) STRICT;
+    CREATE TABLE capacity (step INTEGER, origin TEXT, site TEXT, supplier TEXT, at INTEGER NOT NULL, value BLOB NOT NULL,
+        PRIMARY KEY (step, origin, site, supplier)) STRICT, WITHOUT ROWID;
+    CREATE TABLE shelves (shelf TEXT, key TEXT, json TEXT NOT NULL, PRIMARY KEY (shelf, key)) STRICT;
+";
+
+pub struct Database(Connection);
+
+pub struct Change {
+    pub sequence: i64,
+    pub id: JobId,
+    /// Whether an earlier version of the document may be in the index.
+    pub replaces: bool,
+    pub document: Vec<u8>,
+}
+
+fn shelf_name(shelf: Shelf) -> &'static str {
+    match shelf {
+        Shelf::Tokens => "tokens",
+        Shelf::Imports => "imports",
+    }
+}
+
+impl Database {
+    /// `None` is a database in memory.
+    pub fn open(path: Option<&Path>) -> Result<Self> {
+        let name = path.unwrap_or(Path::new(":memory:"));
+        let named = |error: rusqlite::Error| StoreError::Unavailable(format!("{}: {error}", name.display()));
+        let connection = Connection::open(name).map_err(named)?;
+        let format: i64 = connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(named)?;
+        if format > FORMAT {
+            return Err(StoreError::Refused(format!(
+                "{} has format {format}, which needs a newer gridscope",
+                name.display()
+            )));
+        }
+        let settings = "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+                        PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY;";
+        connection.execute_batch(settings).map_err(named)?;
+        if format == 0 {
+            connection
+                .execute_batch(&format!("BEGIN; {TABLES} PRAGMA user_version = {FORMAT}; COMMIT;"))
+                .map_err(named)?;
+        }
+        Ok(Database(connection))
+    }
+
+    /// Tells this database from any other, so that an index is never taken for its own by mistake.
+    pub fn identity(&self) -> Result<String> {
+        Ok(self.0.query_row("SELECT id FROM identity", [], |row| row.get(0))?)
+    }
+
+    pub fn ingest(&mut self, Delivery { origin, import, batch }: Delivery) -> Result<Receipt> {
+        let supplier = import.map(|import| import.id);
+        let supplier_name = supplier.as_deref().unwrap_or_default();
+        let transaction = self.0.transaction()?;
+        let receipt = merge_jobs(&transaction, &origin, &supplier, batch.jobs)?;
+        for heartbeat in batch.heartbeats {
+            save_heartbeat(&transaction, &origin, supplier_name, heartbeat)?;
+        }
+        for analysis in batch.analyses {
+            let values = params![origin, analysis.scheduler, supplier_name, encode(VALUE_FORMAT, &analysis.classes)];
+            transaction.execute("REPLACE INTO analyses VALUES (?, ?, ?, ?)", values)?;
+        }
+        for reading in batch.capacity {
+            let site = match &reading.site {
+                Some(Site::Named(name)) => name,
+                Some(Site::Local) => &origin,
+                None => "",
+            };
+            transaction
+                .prepare_cached(
+                    "INSERT INTO capacity VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+                     SET at = excluded.at, value = excluded.value WHERE (excluded.at, excluded.value) > (at, value)",
+                )?
+                .execute(params![
+                    reading.at / CAPACITY_STEP_SECONDS,
+                    origin,
+                    site,
+                    supplier_name,
+                    reading.at,
+                    encode(VALUE_FORMAT, &reading)
+                ])?;
+        }
+        transaction.commit()?;
+        Ok(receipt)
+    }
+
+    /// A document with nothing left stays, empty, to tell the index.
+    pub fn withdraw(&mut self, import_id: &str) -> Result<u64> {
+        let supplier = Some(import_id.to_owned());
+        let transaction = self.0.transaction()?;
+        let last = last_sequence(&transaction)?;
+        let (mut done, mut touched) = (0, 0);
+        loop {
+            let changes = changes(&transaction, done, last, 1000)?;
+            let Some(end) = changes.last() else { break };
+            done = end.sequence;
+            for change in changes {
+                let mut document = Document::from_bytes(&change.document)?;
+                if document.layers.remove(&supplier) {
+                    touched += 1;
+                    if document.layers.entries().is_empty() {
+                        document = Document::default();
+                    }
+                    save_document(&transaction, last + touched, change.id, true, &document.to_bytes())?;
+                }
+            }
+        }
+        for table in ["heartbeats", "analyses", "capacity"] {
+            transaction.execute(&format!("DELETE FROM {table} WHERE supplier = ? AND supplier != ''"), [import_id])?;
+        }
+        transaction.commit()?;
+        Ok(touched as u64)
+    }
+
+    pub fn changes_after(&self, sequence: i64, limit: usize) -> Result<Vec<Change>> {
+        changes(&self.0, sequence, i64::MAX, limit)
+    }
+
+    /// The heartbeats, and the sequence number up to which the documents must be indexed for them to hold.
+    pub fn reports(&mut self) -> Result<(Vec<Report>, i64)> {
+        let snapshot = self.0.transaction()?;
+        let mut statement =
+            snapshot.prepare_cached("SELECT origin, supplier, value FROM heartbeats ORDER BY 1, 2, scheduler")?;
+        let reports = statement.query_and_then([], |row| {
+            let supplier = Some(row.get::<_, String>(1)?).filter(|name| !name.is_empty());
+            Ok(Report { origin: row.get(0)?, supplier, heartbeat: decode(VALUE_FORMAT, &row.get::<_, Vec<u8>>(2)?)? })
+        })?;
+        Ok((reports.collect::<Result<_>>()?, last_sequence(&snapshot)?))
+    }
+
+    pub fn capacity(&self, range: Range<UnixSeconds>, only_latest: bool) -> Result<Vec<(String, Capacity)>> {
+        let groups = if only_latest { "origin, site" } else { "step, origin, site" };
+        let mut statement = self.0.prepare_cached(&format!(
+            "SELECT origin, value, max(at) FROM capacity WHERE step BETWEEN ?1 / ?3 AND ?2 / ?3 AND at >= ?1 AND at < ?2
+             GROUP BY {groups} ORDER BY 3, origin, site"
+        ))?;
+        let read = |row: &rusqlite::Row| Ok((row.get(0)?, decode(VALUE_FORMAT, &row.get::<_, Vec<u8>>(1)?)?));
+        statement.query_and_then([range.start, range.end, CAPACITY_STEP_SECONDS], read)?.collect()
+    }
+
+    pub fn match_classes(&self, origin: &str, scheduler: &str) -> Result<Vec<MatchClass>> {
+        let mut statement = self.0.prepare_cached("SELECT value FROM analyses WHERE origin = ? AND scheduler = ?")?;
+        let mut classes = Vec::new();
+        for value in statement.query_map([origin, scheduler], |row| row.get::<_, Vec<u8>>(0))? {
+            classes.extend(decode::<Vec<MatchClass>>(VALUE_FORMAT, &value?)?);
+        }
+        Ok(classes)
+    }
+
+    pub fn put(&self, shelf: Shelf, key: &str, json: Option<&str>) -> Result<()> {
+        match json {
+            Some(json) => self.0.execute("REPLACE INTO shelves VALUES (?, ?, ?)", [shelf_name(shelf), key, json])?,
+            None => self.0.execute("DELETE FROM shelves WHERE shelf = ? AND key = ?", [shelf_name(shelf), key])?,
+        };
+        Ok(())
+    }
+
+    pub fn get(&self, shelf: Shelf, key: &str) -> Result<Option<String>> {
+        let mut statement = self.0.prepare_cached("SELECT json FROM shelves WHERE shelf = ? AND key = ?")?;
+        Ok(statement.query_row([shelf_name(shelf), key], |row| row.get(0)).optional()?)
+    }
+
+    pub fn list(&self, shelf: Shelf) -> Result<Vec<(String, String)>> {
+        let mut statement = self.0.prepare_cached("SELECT key, json FROM shelves WHERE shelf = ? ORDER BY key")?;
+        statement.query_and_then([shelf_name(shelf)], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+    }
+}
+
+fn last_sequence(connection: &Connection) -> Result<i64> {
+    Ok(connection.prepare_cached("SELECT coalesce(max(sequence), 0) FROM jobs")?.query_row([], |row| row.get(0))?)
+}
+
+fn changes(connection: &Connection, after: i64, last: i64, limit: usize) -> Result<Vec<Change>> {
+    let mut statement = connection
+        .prepare_cached("SELECT * FROM jobs WHERE sequence > ? AND sequence <= ? ORDER BY sequence LIMIT ?")?;
+    let read = |row: &rusqlite::Row| {
+        Ok(Change { sequence: row.get(0)?, id: JobId(row.get(1)?), replaces: row.get(2)?, document: row.get(3)? })
+    };
+    statement.query_and_then([after, last, limit as i64], read)?.collect()
+}
+
+fn save_document(transaction: &Transaction, sequence: i64, id: JobId, replaces: bool, document: &[u8]) -> Result<()> {
+    transaction
+        .prepare_cached("REPLACE INTO jobs VALUES (?, ?, ?, ?)")?
+        .execute(params![sequence, id.0, replaces, document])?;
+    Ok(())
+}
+
+fn merge_jobs(transaction: &Transaction, origin: &str, supplier: &Supplier, jobs: Vec<JobFacts>) -> Result<Receipt> {
+    let mut jobs: Vec<(JobId, Option<JobFacts>)> =
+        jobs.into_iter().map(|job| (JobId::new(origin, &job.key), Some(job))).collect();
+    jobs.sort_unstable_by_key(|(id, _)| *id);
+    let mut find = transaction.prepare_cached("SELECT document FROM jobs WHERE id = ?")?;
+    let mut sequence = last_sequence(transaction)?;
+    let mut receipt = Receipt::default();
+    for same_job in jobs.chunk_by_mut(|a, b| a.0 == b.0) {
+        let id = same_job[0].0;
+        let stored: Option<Vec<u8>> = find.query_row([id.0], |row| row.get(0)).optional()?;
+        let mut document = stored.as_deref().map(Document::from_bytes).transpose()?.unwrap_or_default();
+        let is_new = document.layers.entries().is_empty();
+        same_job
+            .iter_mut()
+            .filter_map(|(_, facts)| facts.take())
+            .for_each(|facts| document.add(origin, supplier, facts));
+        let merged = document.to_bytes();
+        if stored.as_ref() != Some(&merged) {
+            sequence += 1;
+            save_document(transaction, sequence, id, stored.is_some(), &merged)?;
+            *(if is_new { &mut receipt.new_jobs } else { &mut receipt.changed_jobs }) += 1;
+        }
+    }
+    Ok(receipt)
+}
+
+/// A scheduler's clock never goes back, and is kept while its agent cannot read it.
+fn save_heartbeat(transaction: &Transaction, origin: &str, supplier: &str, mut heartbeat: Heartbeat) -> Result<()> {
+    let key = "origin = ? AND supplier = ? AND scheduler = ?";
+    let stored: Option<Vec<u8>> = transaction
+        .query_row(
+            &format!("SELECT value FROM heartbeats WHERE {key}"),
+            [origin, supplier, &heartbeat.scheduler],
+            |row| row.get(0),
+        )
+        .optional()?;
+    let stored: Option<Heartbeat> = stored.map(|value| decode(VALUE_FORMAT, &value)).transpose()?;
+    heartbeat.as_of = heartbeat.as_of.max(stored.and_then(|stored| stored.as_of));
+    if supplier.is_empty() {
+        // An agent reports under no name until it has learned its scheduler's.
+        transaction.execute(&format!("DELETE FROM heartbeats WHERE {key}"), [origin, "", ""])?;
+    }
+    let values = params![origin, supplier, heartbeat.scheduler, encode(VALUE_FORMAT, &heartbeat)];
+    transaction.execute("REPLACE INTO heartbeats VALUES (?, ?, ?, ?)", values)?;
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! How rows and filters are written for tantivy.
+
+use std::ops::Bound::{Excluded, Included};
+
+use gridscope_schema::document::{decode, encode};
+use gridscope_schema::field::{Field, Kind, Row, Scalar};
+use gridscope_schema::query::Filter;
+use strum::{EnumCount, VariantArray};
+use tantivy::query::{AllQuery, BooleanQuery, EmptyQuery, ExistsQuery, Occur, Query, RangeQuery, TermQuery};
+use tantivy::schema::{
+    self, FAST, IndexRecordOption, NumericOptions, STORED, Schema, TextFieldIndexing, TextOptions, Value,
+};
+use tantivy::{DocAddress, Searcher, TantivyDocument, Term};
+
+use crate::{Result, StoreError};
+
+/// Raise this when the fields or the stored row change. An index of another version is rebuilt.
+pub const VERSION: u8 = 1;
+
+/// The whole row, after the fields.
+const ROW: schema::Field = schema::Field::from_field_id(Field::COUNT as u32);
+
+fn id(field: Field) -> schema::Field {
+    schema::Field::from_field_id(field as u32)
+}
+
+pub fn schema() -> Schema {
+    let exact = TextFieldIndexing::default()
+        .set_tokenizer("raw")
+        .set_fieldnorms(false)
+        .set_index_option(IndexRecordOption::Basic);
+    let key = TextOptions::default().set_indexing_options(exact);
+    let mut builder = Schema::builder();
+    for field in Field::VARIANTS {
+        match field.kind() {
+            Kind::Key => builder.add_text_field(field.name(), key.clone()),
+            Kind::Label => builder.add_text_field(field.name(), key.clone() | FAST),
+            Kind::Order => builder.add_text_field(field.name(), FAST),
+            Kind::Flag => builder.add_i64_field(field.name(), NumericOptions::default().set_indexed().set_fast()),
+            Kind::Number => builder.add_i64_field(field.name(), FAST),
+        };
+    }
+    builder.add_bytes_field("row", STORED);
+    builder.build()
+}
+
+pub fn document(row: &Row) -> TantivyDocument {
+    let mut document = TantivyDocument::with_capacity(1536);
+    for &field in Field::VARIANTS {
+        match row.get(field) {
+            Some(Scalar::Number(number)) => document.add_i64(id(field), number),
+            Some(Scalar::Text(text)) => document.add_text(id(field), text),
+            None => {}
+        }
+    }
+    document.add_bytes(ROW, &encode(VERSION, row));
+    document
+}
+
+pub fn row(searcher: &Searcher, address: DocAddress) -> Result<Row> {
+    let document: TantivyDocument = searcher.doc(address)?;
+    Ok(decode(VERSION, document.get_first(ROW).and_then(|value| value.as_bytes()).unwrap_or_default())?)
+}
+
+pub fn text_term(field: Field, text: &str) -> Term {
+    Term::from_field_text(id(field), text)
+}
+
+pub fn query(filter: &Filter) -> Result<Box<dyn Query>> {
+    let each = |occur, parts: &[Filter]| parts.iter().map(|part| Ok((occur, query(part)?))).collect::<Result<Vec<_>>>();
+    let term = |term| Box::new(TermQuery::new(term, IndexRecordOption::Basic));
+    let number = |field: &Field, number: &i64| Term::from_field_i64(id(*field), *number);
+    Ok(match filter {
+        Filter::All(parts) if parts.is_empty() => Box::new(AllQuery),
+        Filter::All(parts) => Box::new(BooleanQuery::new(each(Occur::Must, parts)?)),
+        Filter::Any(parts) if parts.is_empty() => Box::new(EmptyQuery),
+        Filter::Any(parts) => Box::new(BooleanQuery::new(each(Occur::Should, parts)?)),
+        Filter::Not(inner) => {
+            Box::new(BooleanQuery::new(vec![(Occur::Must, Box::new(AllQuery)), (Occur::MustNot, query(inner)?)]))
+        }
+        Filter::Is(field, Scalar::Text(text)) if matches!(field.kind(), Kind::Key | Kind::Label) => {
+            term(text_term(*field, text))
+        }
+        Filter::Is(field, Scalar::Number(value)) if field.kind() == Kind::Flag => term(number(field, value)),
+        Filter::Is(field, Scalar::Number(value)) => query(&Filter::Between(*field, *value, *value))?,
+        Filter::StartsWith(field, prefix) if field.kind() == Kind::Label => {
+            let beyond = format!("{prefix}{}", char::MAX);
+            Box::new(RangeQuery::new(Included(text_term(*field, prefix)), Excluded(text_term(*field, &beyond))))
+        }
+        Filter::Between(_, low, high) if low > high => Box::new(EmptyQuery),
+        Filter::Between(field, low, high) if field.kind() == Kind::Number => {
+            Box::new(RangeQuery::new(Included(number(field, low)), Included(number(field, high))))
+        }
+        Filter::Known(field) if field.kind() == Kind::Key => Box::new(AllQuery),
+        Filter::Known(field) => Box::new(ExistsQuery::new(field.name().into(), false)),
+        Filter::Is(field, _) | Filter::StartsWith(field, _) | Filter::Between(field, ..) => {
+            return Err(StoreError::Refused(format!("{} cannot be filtered in that way", field.name())));
+        }
+    })
+}

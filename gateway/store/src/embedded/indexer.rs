@@ -1,0 +1,271 @@
+//! The thread that keeps the index level with the database.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use gridscope_schema::derive;
+use gridscope_schema::document::Document;
+use gridscope_schema::field::Field;
+use parking_lot::RwLock;
+use tantivy::{Index, IndexReader, IndexWriter, ReloadPolicy, Searcher};
+use tokio::sync::oneshot;
+
+use super::{Connection, index};
+use crate::{Report, Result, StoreError, View};
+
+/// Changes become searchable once ingest has paused this long, or at the latest after [`LONGEST_DELAY`].
+const PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_DELAY: Duration = Duration::from_secs(2);
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+const WRITER_BYTES: usize = 128 << 20;
+const DOCUMENTS_AT_ONCE: usize = 2000;
+
+enum Message {
+    Changed,
+    Refresh(oneshot::Sender<Result<()>>),
+    Rebuild { generation: u64 },
+    Stop,
+}
+
+struct Published {
+    searcher: Searcher,
+    view: Arc<View>,
+}
+
+pub struct Indexer {
+    published: Arc<RwLock<Published>>,
+    messages: Sender<Message>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Indexer {
+    /// `None` is an index in memory.
+    pub fn start(folder: Option<PathBuf>, database: Connection) -> Result<Self> {
+        let (stamp, (reports, last)) = {
+            let mut database = database.lock();
+            (format!("{} {} {}", index::VERSION, derive::VERSION, database.identity()?), database.reports()?)
+        };
+        let existing = folder.as_ref().filter(|folder| folder.exists()).and_then(|folder| {
+            let opened = OpenIndex::existing(folder, &stamp, last);
+            opened
+                .inspect_err(|problem| tracing::warn!(folder = %folder.display(), %problem, "building the index again"))
+                .ok()
+        });
+        let index = existing.map_or_else(|| OpenIndex::empty(folder.as_ref()), Ok)?;
+        let is_complete = index.committed == last;
+        let view = View { generation: 0, is_complete, reports: if is_complete { reports } else { Vec::new() } };
+        let published = Arc::new(RwLock::new(Published { searcher: index.reader.searcher(), view: view.into() }));
+        let (messages, inbox) = channel();
+        let worker =
+            Worker { folder, stamp, database, index, published: published.clone(), inbox, waiting: Vec::new() };
+        let thread = std::thread::Builder::new().name("indexer".into()).spawn(move || worker.run())?;
+        Ok(Indexer { published, messages, thread: Some(thread) })
+    }
+
+    /// To be called after each write.
+    pub fn waker(&self) -> impl FnOnce() + Send + 'static {
+        let messages = self.messages.clone();
+        move || _ = messages.send(Message::Changed)
+    }
+
+    pub fn searcher(&self) -> (Searcher, u64) {
+        let published = self.published.read();
+        (published.searcher.clone(), published.view.generation)
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.published.read().view.clone()
+    }
+
+    pub async fn refresh(&self) -> Result<()> {
+        let (done, result) = oneshot::channel();
+        _ = self.messages.send(Message::Refresh(done));
+        result.await.unwrap_or_else(|_| Err(StoreError::Unavailable("the indexer has stopped".into())))
+    }
+
+    /// A search of the index at `generation` has failed.
+    pub fn rebuild(&self, generation: u64, problem: &str) {
+        tracing::warn!(problem, "the index is damaged; building it again");
+        _ = self.messages.send(Message::Rebuild { generation });
+    }
+}
+
+impl Drop for Indexer {
+    fn drop(&mut self) {
+        _ = self.messages.send(Message::Stop);
+        _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+struct OpenIndex {
+    index: Index,
+    reader: IndexReader,
+    /// Made when first needed, as a command that only asks a question needs none.
+    writer: Option<IndexWriter>,
+    /// The sequence numbers up to which documents are added, and committed.
+    added: i64,
+    committed: i64,
+}
+
+impl OpenIndex {
+    fn new(index: Index, committed: i64) -> Result<Self> {
+        let reader = index.reader_builder().reload_policy(ReloadPolicy::Manual).try_into()?;
+        Ok(OpenIndex { index, reader, writer: None, added: committed, committed })
+    }
+
+    fn empty(folder: Option<&PathBuf>) -> Result<Self> {
+        let Some(folder) = folder else { return OpenIndex::new(Index::create_in_ram(index::schema()), 0) };
+        if folder.exists() {
+            std::fs::remove_dir_all(folder)?;
+        }
+        std::fs::create_dir(folder)?;
+        OpenIndex::new(Index::create_in_dir(folder, index::schema())?, 0)
+    }
+
+    /// Each commit records the versions, the database and the sequence number that the index stands for.
+    fn existing(folder: &PathBuf, stamp: &str, last: i64) -> Result<Self> {
+        let index = Index::open_in_dir(folder)?;
+        let committed = match index.load_metas()?.payload {
+            Some(payload) => payload.strip_prefix(stamp).and_then(|sequence| sequence.trim().parse().ok()),
+            None => Some(0),
+        };
+        match committed.filter(|committed| *committed <= last && index.schema() == index::schema()) {
+            Some(committed) => OpenIndex::new(index, committed),
+            None => Err(StoreError::Refused("it is of another version, or of another database".into())),
+        }
+    }
+
+    fn writer(&mut self) -> Result<&mut IndexWriter> {
+        let writer = self.writer.take().map_or_else(|| self.index.writer_with_num_threads(1, WRITER_BYTES), Ok)?;
+        Ok(self.writer.insert(writer))
+    }
+}
+
+struct Worker {
+    folder: Option<PathBuf>,
+    stamp: String,
+    database: Connection,
+    index: OpenIndex,
+    published: Arc<RwLock<Published>>,
+    inbox: Receiver<Message>,
+    waiting: Vec<oneshot::Sender<Result<()>>>,
+}
+
+impl Worker {
+    fn run(mut self) {
+        let mut patience = Duration::ZERO;
+        while self.receive(patience).is_some() {
+            let waiting = std::mem::take(&mut self.waiting);
+            let Some(result) = self.catch_up(!waiting.is_empty()).transpose() else { break };
+            patience = match &result {
+                Ok(true) if self.waiting.is_empty() => Duration::MAX,
+                Ok(_) => Duration::ZERO,
+                Err(error) => {
+                    tracing::error!(%error, "cannot update the index; trying again soon");
+                    (self.index.writer, self.index.added) = (None, self.index.committed);
+                    RETRY_AFTER
+                }
+            };
+            waiting.into_iter().for_each(|done| _ = done.send(result.clone().map(|_| ())));
+        }
+        // A merge that is cut off is started again by the next writer.
+        self.index.writer = None;
+    }
+
+    /// Takes all the messages that there are, waiting for the first. Returns whether any came, or `None` to stop.
+    fn receive(&mut self, mut patience: Duration) -> Option<bool> {
+        let mut has_received = false;
+        loop {
+            match self.inbox.recv_timeout(patience) {
+                Ok(Message::Changed) => {}
+                Ok(Message::Refresh(done)) => self.waiting.push(done),
+                Ok(Message::Rebuild { generation }) => self.start_over(generation),
+                Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return None,
+                Err(RecvTimeoutError::Timeout) => return Some(has_received),
+            }
+            (has_received, patience) = (true, Duration::ZERO);
+        }
+    }
+
+    fn start_over(&mut self, generation: u64) {
+        if generation != self.published.read().view.generation {
+            return;
+        }
+        self.index.writer = None;
+        match OpenIndex::empty(self.folder.as_ref()) {
+            Ok(index) => self.index = index,
+            Err(error) => return tracing::error!(%error, "cannot replace the index"),
+        }
+        let view = View { generation: generation + 1, is_complete: false, reports: Vec::new() };
+        *self.published.write() = Published { searcher: self.index.reader.searcher(), view: view.into() };
+    }
+
+    /// Indexes at least all that was written before the call. Returns whether it knows of no later write, or `None`
+    /// if it was told to stop.
+    fn catch_up(&mut self, is_awaited: bool) -> Result<Option<bool>> {
+        let (mut reports, mut target) = self.database.lock().reports()?;
+        let mut began = Instant::now();
+        let mut is_level = true;
+        while self.index.added < target || self.index.added > self.index.committed {
+            self.add_some()?;
+            let is_reached = self.index.added >= target;
+            let is_due = began.elapsed() >= LONGEST_DELAY;
+            let may_wait = is_reached && !is_due && !is_awaited && self.waiting.is_empty();
+            let Some(has_news) = self.receive(if may_wait { PAUSE } else { Duration::ZERO }) else { return Ok(None) };
+            if has_news && may_wait {
+                (reports, target) = self.database.lock().reports()?;
+                continue;
+            }
+            is_level &= !has_news;
+            if (is_reached || is_due) && self.index.added > self.index.committed {
+                self.commit()?;
+                began = Instant::now();
+            }
+        }
+        self.publish_reports(reports);
+        Ok(Some(is_level))
+    }
+
+    fn add_some(&mut self) -> Result<()> {
+        let changes = self.database.lock().changes_after(self.index.added, DOCUMENTS_AT_ONCE)?;
+        for change in changes {
+            let writer = self.index.writer()?;
+            if change.replaces {
+                writer.delete_term(index::text_term(Field::JobId, &change.id.to_hex()));
+            }
+            match Document::from_bytes(&change.document) {
+                Ok(document) => {
+                    for row in derive::rows(&document) {
+                        writer.add_document(index::document(&row))?;
+                    }
+                }
+                Err(error) => {
+                    tracing::error!(job = change.id.to_hex(), %error, "a stored job cannot be read, and is left out")
+                }
+            }
+            self.index.added = change.sequence;
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let payload = format!("{} {}", self.stamp, self.index.added);
+        let mut commit = self.index.writer()?.prepare_commit()?;
+        commit.set_payload(&payload);
+        commit.commit()?;
+        self.index.committed = self.index.added;
+        self.index.reader.reload()?;
+        let mut published = self.published.write();
+        published.searcher = self.index.reader.searcher();
+        Arc::make_mut(&mut published.view).generation += 1;
+        Ok(())
+    }
+
+    fn publish_reports(&self, reports: Vec<Report>) {
+        let mut published = self.published.write();
+        published.view = View { generation: published.view.generation, is_complete: true, reports }.into();
+    }
+}

@@ -1,0 +1,158 @@
+//! The default engine: documents in SQLite, and their rows in a tantivy index.
+//!
+//! Only the [`database`] has to survive. The [`indexer`] follows it by sequence number, and builds the index anew
+//! when that is lost, damaged or of another version.
+
+mod aggregate;
+mod columns;
+mod database;
+mod index;
+mod indexer;
+mod page;
+mod usage;
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use gridscope_schema::UnixSeconds;
+use gridscope_schema::batch::{Capacity, Delivery, MatchClass};
+use gridscope_schema::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
+use gridscope_schema::scope::Scope;
+use parking_lot::Mutex;
+use tantivy::Searcher;
+
+use self::database::Database;
+use self::indexer::Indexer;
+use crate::{Receipt, Result, Shelf, Store, StoreError, View};
+
+type Connection = Arc<Mutex<Database>>;
+
+pub struct Embedded {
+    writer: Connection,
+    /// Lets look-ups go on during a write.
+    reader: Connection,
+    indexer: Indexer,
+}
+
+impl Embedded {
+    /// Opens or creates the store in `folder`, which no other process may have open.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let path = folder.join("store.sqlite");
+        let connect = || Ok::<_, StoreError>(Arc::new(Mutex::new(Database::open(Some(&path))?)));
+        let (writer, reader) = (connect()?, connect()?);
+        Ok(Embedded { writer, reader, indexer: Indexer::start(Some(folder.join("index")), connect()?)? })
+    }
+
+    /// A store that touches no file.
+    pub fn in_memory() -> Result<Self> {
+        let only = Arc::new(Mutex::new(Database::open(None)?));
+        Ok(Embedded { writer: only.clone(), reader: only.clone(), indexer: Indexer::start(None, only)? })
+    }
+
+    async fn search<T: Send + 'static>(
+        &self,
+        search: impl FnOnce(&Searcher) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (searcher, generation) = self.indexer.searcher();
+        let result = blocking(move || search(&searcher)).await;
+        if let Err(StoreError::Unavailable(problem)) = &result {
+            self.indexer.rebuild(generation, problem);
+        }
+        result
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| StoreError::Unavailable(error.to_string()))?
+}
+
+async fn with<T: Send + 'static>(
+    connection: &Connection,
+    work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let connection = connection.clone();
+    blocking(move || work(&mut connection.lock())).await
+}
+
+#[async_trait]
+impl Store for Embedded {
+    async fn ingest(&self, delivery: Delivery) -> Result<Receipt> {
+        let wake = self.indexer.waker();
+        with(&self.writer, move |database| database.ingest(delivery).inspect(|_| wake())).await
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        self.indexer.refresh().await
+    }
+
+    async fn withdraw(&self, import_id: &str) -> Result<u64> {
+        let (id, wake) = (import_id.to_owned(), self.indexer.waker());
+        with(&self.writer, move |database| database.withdraw(&id).inspect(|_| wake())).await
+    }
+
+    async fn view(&self) -> Result<Arc<View>> {
+        Ok(self.indexer.view())
+    }
+
+    async fn page(&self, scope: &Scope, mut request: PageRequest) -> Result<Page> {
+        request.filter = scope.restrict(request.filter);
+        self.search(move |searcher| page::page(searcher, &request)).await
+    }
+
+    async fn aggregate(&self, scope: &Scope, mut request: Aggregation) -> Result<Vec<Bucket>> {
+        request.filter = scope.restrict(request.filter);
+        self.search(move |searcher| aggregate::aggregate(searcher, &request)).await
+    }
+
+    async fn usage(&self, scope: &Scope, mut request: UsageRequest) -> Result<Vec<UsageBucket>> {
+        request.filter = scope.restrict(request.filter);
+        self.search(move |searcher| usage::usage(searcher, &request)).await
+    }
+
+    async fn capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
+        with(&self.reader, move |database| database.capacity(range, false)).await
+    }
+
+    async fn latest_capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
+        with(&self.reader, move |database| database.capacity(range, true)).await
+    }
+
+    async fn match_classes(&self, origin: &str, scheduler: &str) -> Result<Vec<MatchClass>> {
+        let (origin, scheduler) = (origin.to_owned(), scheduler.to_owned());
+        with(&self.reader, move |database| database.match_classes(&origin, &scheduler)).await
+    }
+
+    async fn put(&self, shelf: Shelf, key: &str, json: Option<String>) -> Result<()> {
+        let key = key.to_owned();
+        with(&self.writer, move |database| database.put(shelf, &key, json.as_deref())).await
+    }
+
+    async fn get(&self, shelf: Shelf, key: &str) -> Result<Option<String>> {
+        let key = key.to_owned();
+        with(&self.reader, move |database| database.get(shelf, &key)).await
+    }
+
+    async fn list(&self, shelf: Shelf) -> Result<Vec<(String, String)>> {
+        with(&self.reader, move |database| database.list(shelf)).await
+    }
+}
+
+macro_rules! unavailable_from {
+    ($($source:ty),*) => {$(
+        impl From<$source> for StoreError {
+            fn from(error: $source) -> Self {
+                StoreError::Unavailable(error.to_string())
+            }
+        }
+    )*};
+}
+
+unavailable_from!(rusqlite::Error, tantivy::TantivyError, std::io::Error);
+
+impl From<gridscope_schema::document::FormatError> for StoreError {
+    fn from(error: gridscope_schema::document::FormatError) -> Self {
+        StoreError::Unavailable(format!("a stored record cannot be read: {error}"))
+    }
+}
