@@ -1,0 +1,150 @@
+//! The command line: the commands, and the options that several share.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use serde_json::{Value, json};
+
+use crate::{commands, serve, when};
+
+/// A job monitor: are my jobs running, why not, and where and how did they fail?
+#[derive(Parser)]
+#[command(name = "gridscope", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show my recent tasks, or one task in detail.
+    Status(commands::status::Arguments),
+    /// Explain why a job or a task failed, is held or is not running.
+    Why(commands::why::Arguments),
+    /// List jobs.
+    Jobs(commands::jobs::Arguments),
+    /// Count holds by cause, site or user, released ones too.
+    Holds(commands::holds::Arguments),
+    /// Show each site's jobs, success rate and capacity.
+    Sites(commands::sites::Arguments),
+    /// Show core-hours used and wasted.
+    Usage(commands::usage::Arguments),
+    /// Monitor this host's scheduler: a gateway and an agent in one process.
+    Up(serve::UpArguments),
+    /// Run a gateway alone.
+    Serve(serve::ServeArguments),
+    /// Load saved scheduler files, or withdraw an earlier import.
+    Import(commands::import::Arguments),
+    /// Make, list or revoke tokens.
+    Token(commands::token::Arguments),
+    /// Show what gridscope finds on this host, what it cannot read, and the fix.
+    Doctor(commands::doctor::Arguments),
+    /// Print the GraphQL schema.
+    Schema,
+    /// Print a completion script for a shell.
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Which gateway to ask.
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Gateway")]
+pub struct Target {
+    /// A data folder, whether or not a gateway is running on it.
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// A gateway's address. The token is taken from BEARER_TOKEN or BEARER_TOKEN_FILE.
+    #[arg(long, env = "GRIDSCOPE_URL")]
+    pub url: Option<String>,
+}
+
+/// Whom to ask about jobs.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Gateway")]
+pub struct Source {
+    #[command(flatten)]
+    pub target: Target,
+    /// Use no gateway: read my own jobs from this schedd.
+    #[arg(long, value_name = "SCHEDD", conflicts_with = "data")]
+    pub name: Option<String>,
+    /// Use no gateway: read my own jobs from the pool with this collector.
+    #[arg(long, value_name = "COLLECTOR", conflicts_with = "data")]
+    pub pool: Option<String>,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Filters")]
+pub struct Times {
+    /// From this time: 24h, 7d, yesterday, 2026-12-01 or "2026-12-01 14:00". All time by default.
+    #[arg(long, value_name = "TIME", value_parser = when::parse)]
+    pub since: Option<i64>,
+    /// Up to this time, which is not included.
+    #[arg(long, value_name = "TIME", value_parser = when::parse)]
+    pub until: Option<i64>,
+}
+
+impl Times {
+    pub fn check(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.since.zip(self.until).is_none_or(|(since, until)| since <= until),
+            "--since is after --until"
+        );
+        Ok(())
+    }
+}
+
+/// Each option can be given more than once.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Filters")]
+pub struct Filters {
+    /// Only this task. A unique start of its name will do.
+    #[arg(long)]
+    pub task: Vec<String>,
+    /// Only this account's jobs.
+    #[arg(long)]
+    pub user: Vec<String>,
+    /// Only what ran at this site.
+    #[arg(long)]
+    pub site: Vec<String>,
+    /// Only what ran on this machine.
+    #[arg(long)]
+    pub host: Vec<String>,
+    /// Only what this origin reported.
+    #[arg(long)]
+    pub origin: Vec<String>,
+    #[command(flatten)]
+    pub times: Times,
+}
+
+/// An option that was not given filters nothing.
+pub fn any_of<T: serde::Serialize>(values: &[T]) -> Value {
+    if values.is_empty() { Value::Null } else { json!(values) }
+}
+
+impl Filters {
+    /// As a `JobFilter`. A task is taken by its full name if there is one, and is otherwise looked for.
+    pub fn resolve(&self, client: &mut crate::client::Client) -> anyhow::Result<Value> {
+        const EXISTS: &str = "query($name: String!) { tasks(filter: {task: [$name]}, first: 0) { totalCount } }";
+        const FIND: &str =
+            "query($name: String!, $filter: JobFilter!) { task(name: $name, filter: $filter) { id name } }";
+        self.times.check()?;
+        let mut filter = json!({ "user": any_of(&self.user), "origin": any_of(&self.origin) });
+        let (mut names, mut ids) = (self.task.clone(), Vec::new());
+        for name in &mut names {
+            if client.query(EXISTS, json!({ "name": name }))?["tasks"]["totalCount"] == 0 {
+                let task = client.query(FIND, json!({ "name": name, "filter": filter }))?["task"].take();
+                match task["name"].as_str() {
+                    Some(found) => *name = found.into(),
+                    None => crate::output::note(format!("no task matches {name:?}")),
+                }
+                ids.extend(task["id"].as_str().map(str::to_owned));
+            }
+        }
+        filter["task"] = any_of(&names);
+        filter["taskId"] = if ids.len() == names.len() { any_of(&ids) } else { Value::Null };
+        filter["site"] = any_of(&self.site);
+        filter["host"] = any_of(&self.host);
+        filter["since"] = json!(self.times.since);
+        filter["until"] = json!(self.times.until);
+        Ok(filter)
+    }
+}

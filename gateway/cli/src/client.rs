@@ -1,0 +1,315 @@
+//! Asks a gateway, wherever it is. Every command goes through GraphQL.
+
+use std::net::ToSocketAddrs;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, bail};
+use gridscope_schema::batch::Delivery;
+use gridscope_schema::text;
+use gridscope_server::{Gateway, Request, Variables, http};
+use gridscope_store::Receipt;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Bytes;
+use hyper::header;
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::runtime::Handle;
+
+use crate::arguments::{Source, Target};
+use crate::data_folder::{DataFolder, Owner};
+use crate::output::{self, cell};
+use crate::own_jobs;
+
+/// How long to wait for a data folder to change hands.
+const HANDOVER: Duration = Duration::from_secs(30);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
+
+enum Route {
+    Folder(DataFolder, Option<Owner>),
+    Url(hyper::Uri, String),
+    /// A gateway of this command's own, in memory.
+    Own(Arc<Gateway>),
+}
+
+pub struct Client {
+    route: Route,
+    runtime: Handle,
+    /// Of the last answer.
+    freshness: Value,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// The question is about the caller's own jobs now, so the schedd answers it better than a stopped gateway's data.
+    CurrentJobs,
+    /// Likewise, with the slots that explain idle jobs.
+    CurrentJobsAndSlots,
+    Records,
+}
+
+impl Client {
+    fn new(route: Route) -> Client {
+        Client { route, runtime: Handle::current(), freshness: Value::Null }
+    }
+
+    pub fn of_folder(folder: DataFolder) -> Client {
+        Client::new(Route::Folder(folder, None))
+    }
+
+    /// For a command that changes a gateway. Its data folder is made if need be.
+    pub fn for_admin(target: &Target) -> anyhow::Result<Client> {
+        if let (None, Some(url)) = (&target.data, &target.url) {
+            return Client::of_url(url);
+        }
+        let folder = DataFolder::or_default(target.data.as_deref(), "gridscope")?;
+        folder.create()?;
+        Ok(Client::of_folder(folder))
+    }
+
+    /// The gateway that was named, else one that the caller has running, else the schedd or the caller's data folder.
+    pub fn for_reading(source: &Source, need: Need) -> anyhow::Result<Client> {
+        let own_jobs =
+            || own_jobs::gateway(source, need != Need::CurrentJobs).map(|gateway| Client::new(Route::Own(gateway)));
+        match &source.target {
+            _ if source.name.is_some() || source.pool.is_some() => return own_jobs(),
+            Target { data: Some(path), .. } => {
+                let folder = DataFolder(path.clone());
+                let has_store =
+                    folder.has_store().with_context(|| format!("cannot use the data folder {}", path.display()))?;
+                anyhow::ensure!(
+                    has_store,
+                    "{} is not a gridscope data folder: `gridscope up` or `import` makes one",
+                    path.display()
+                );
+                return Ok(Client::of_folder(folder));
+            }
+            Target { url: Some(url), .. } => return Client::of_url(url),
+            Target { .. } => {}
+        }
+        let [default, demo] = ["gridscope", "gridscope-demo"].map(|name| DataFolder::or_default(None, name).ok());
+        let is_running = |folder: &&DataFolder| folder.connect().is_ok();
+        let is_used = |folder: &&DataFolder| {
+            folder.has_store().unwrap_or(false) && (need == Need::Records || !own_jobs::has_tools())
+        };
+        if let Some(folder) = default.iter().chain(&demo).find(is_running).or(default.iter().find(is_used)) {
+            return Ok(Client::of_folder(folder.clone()));
+        }
+        if !own_jobs::has_tools() {
+            bail!(
+                "there is nothing to ask: no gateway is running, and condor_q is not on PATH. Give --data DIR or \
+                 --url URL, or try `gridscope up --demo`"
+            );
+        }
+        own_jobs()
+    }
+
+    fn of_url(url: &str) -> anyhow::Result<Client> {
+        let full = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+        let uri: hyper::Uri = full
+            .parse()
+            .ok()
+            .filter(|uri: &hyper::Uri| uri.host().is_some())
+            .with_context(|| format!("{url:?} is not an address"))?;
+        anyhow::ensure!(uri.scheme_str() == Some("http"), "{url}: this version speaks only plain HTTP, on loopback");
+        let token = match (std::env::var("BEARER_TOKEN"), std::env::var_os("BEARER_TOKEN_FILE")) {
+            (Ok(token), _) => token,
+            (_, Some(path)) => {
+                std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?
+            }
+            _ => bail!("set BEARER_TOKEN to a token for {url}; its admin makes one with `gridscope token`"),
+        };
+        Ok(Client::new(Route::Url(uri, token.trim().into())))
+    }
+
+    /// Whether the gateway has only the caller's own jobs, straight from the schedd.
+    pub fn is_own(&self) -> bool {
+        matches!(self.route, Route::Own(_))
+    }
+
+    /// Returns the answer's `data`.
+    pub fn query(&mut self, query: &str, variables: Value) -> anyhow::Result<Value> {
+        let body = json!({ "query": query, "variables": variables });
+        let mut answer = self.call(
+            "/graphql",
+            || body.to_string().into(),
+            async |gateway| {
+                let request = Request::new(query).variables(Variables::from_json(variables.clone()));
+                // Without a server nobody else is waiting, so an index that lags is brought level first.
+                if !gateway.store().view().await?.is_complete {
+                    gateway.store().refresh().await?;
+                }
+                Ok(serde_json::to_value(gateway.execute(http::local_admin(), request).await)?)
+            },
+        )?;
+        if let Some(message) = answer["errors"][0]["message"].as_str() {
+            bail!("{message}");
+        }
+        self.freshness = answer["extensions"]["freshness"].take();
+        Ok(answer["data"].take())
+    }
+
+    /// Calls `visit` with each page of nodes, up to `limit` in all. The query takes `$first` and `$after`, and names
+    /// its page `page`. Returns how many there are in all.
+    pub fn pages(
+        &mut self,
+        query: &str,
+        mut variables: Value,
+        limit: Option<u64>,
+        mut visit: impl FnMut(Vec<Value>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<u64> {
+        let mut left = limit.unwrap_or(u64::MAX);
+        let most = if query.contains("tasks(") { 500 } else { 4000 };
+        loop {
+            variables["first"] = left.min(most).into();
+            let mut page = self.query(query, variables.clone())?["page"].take();
+            let Value::Array(nodes) = page["nodes"].take() else { bail!("the gateway's answer has no list") };
+            left -= nodes.len() as u64;
+            visit(nodes)?;
+            if left == 0 || page["pageInfo"]["hasNextPage"] != true {
+                return Ok(page["totalCount"].as_u64().unwrap_or(0));
+            }
+            variables["after"] = page["pageInfo"]["endCursor"].take();
+        }
+    }
+
+    pub fn ingest(&mut self, delivery: Delivery) -> anyhow::Result<Receipt> {
+        if let Route::Folder(_, Some(owner)) = &self.route {
+            return Ok(self.runtime.block_on(owner.gateway.ingest(delivery))?);
+        }
+        let receipt = self.call(
+            "/ingest",
+            || delivery.to_bytes(),
+            async |gateway| Ok(json!(gateway.ingest(delivery.clone()).await?)),
+        )?;
+        Ok(serde_json::from_value(receipt)?)
+    }
+
+    /// Returns once all that was ingested is searchable.
+    pub fn refresh(&mut self) -> anyhow::Result<()> {
+        self.call("/refresh", Vec::new, async |gateway| Ok(json!(gateway.store().refresh().await?))).map(drop)
+    }
+
+    /// Posts `body` to another process, or runs `here` on a gateway in this one.
+    fn call(
+        &mut self,
+        path: &str,
+        body: impl Fn() -> Vec<u8>,
+        here: impl AsyncFn(&Arc<Gateway>) -> anyhow::Result<Value>,
+    ) -> anyhow::Result<Value> {
+        let _inside = self.runtime.enter();
+        let began = Instant::now();
+        loop {
+            let (folder, owner) = match &mut self.route {
+                Route::Own(gateway) | Route::Folder(_, Some(Owner { gateway, .. })) => {
+                    return self.runtime.block_on(here(gateway));
+                }
+                Route::Url(uri, token) => return self.runtime.block_on(post_to_url(uri, token, body())),
+                Route::Folder(folder, owner) => (folder, owner),
+            };
+            if let Ok(stream) = folder.connect() {
+                stream.set_nonblocking(true)?;
+                let request = hyper::Request::post(path).header(header::HOST, "gridscope");
+                // The other process may be a short command that is just ending.
+                if let Ok(answer) =
+                    self.runtime.block_on(post(tokio::net::UnixStream::from_std(stream)?, request, body()))
+                {
+                    return answer;
+                }
+            }
+            *owner = folder.try_own("a command")?;
+            if owner.is_none() {
+                anyhow::ensure!(
+                    began.elapsed() < HANDOVER,
+                    "{} is held by {}, which does not answer",
+                    folder.0.display(),
+                    folder.holder()
+                );
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        }
+    }
+
+    /// Says on standard error why the last answer may be incomplete or old.
+    pub fn note_freshness(&self, has_unfinished_jobs: bool) {
+        self.freshness_notes(has_unfinished_jobs).into_iter().for_each(|note| output::note(format!("note: {note}")));
+    }
+
+    fn freshness_notes(&self, has_unfinished_jobs: bool) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.freshness["complete"] == false {
+            notes.push("the gateway is rebuilding its index, so jobs may be missing".into());
+        }
+        let (mut live, mut imported) = (Vec::new(), Vec::new());
+        for source in cell::items(&self.freshness["sources"]) {
+            let name = format!("{} ({})", cell::text(&source["scheduler"]), cell::text(&source["origin"]));
+            notes.extend(
+                cell::items(&source["problems"]).iter().map(|problem| format!("{name}: {}", cell::text(problem))),
+            );
+            if self.is_own() && source["skipped"] != 0 {
+                notes.push(format!(
+                    "{} could not be read",
+                    text::counted(source["skipped"].as_u64().unwrap_or(0), "ad")
+                ));
+            }
+            match (source["stale"] == true, source["live"] == true, source["lagSeconds"].as_i64()) {
+                (false, ..) => {}
+                (_, true, Some(lag)) => live.push(format!(
+                    "{name} was last read {} ago, so its unfinished jobs are stale",
+                    text::duration(lag)
+                )),
+                (_, true, None) => live.push(format!("{name} has not been read in full yet")),
+                (_, false, _) => {
+                    imported.push(format!("{name} is known from recorded files, up to {}", cell::time(&source["asOf"])))
+                }
+            }
+        }
+        imported.retain(|_| has_unfinished_jobs);
+        if imported.len() > 3 {
+            imported = vec![format!(
+                "{} schedulers are known from recorded files only, so their unfinished jobs are stale",
+                imported.len()
+            )];
+        }
+        [notes, live, imported].concat()
+    }
+}
+
+async fn post_to_url(uri: &hyper::Uri, token: &str, body: Vec<u8>) -> anyhow::Result<Value> {
+    let authority = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
+    let addresses: Vec<_> = authority.to_socket_addrs().with_context(|| format!("cannot find {uri}"))?.collect();
+    if addresses.iter().any(|address| !address.ip().is_loopback()) {
+        bail!(
+            "{uri} is not on loopback, and plain HTTP would expose the token: reach the gateway through an SSH tunnel"
+        );
+    }
+    let unreachable = |error: &dyn std::fmt::Display| anyhow!("cannot reach the gateway at {uri}: {error}");
+    let stream = tokio::net::TcpStream::connect(&addresses[..]).await.map_err(|error| unreachable(&error))?;
+    let path = format!("{}/graphql", uri.path().trim_end_matches('/').trim_end_matches("/graphql"));
+    let request = hyper::Request::post(path)
+        .header(header::HOST, authority)
+        .header(header::AUTHORIZATION, format!("Bearer {token}"));
+    post(stream, request, body).await.map_err(|error| unreachable(&error))?
+}
+
+/// The outer error is the connection's, and the inner one the gateway's.
+async fn post(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    request: hyper::http::request::Builder,
+    body: Vec<u8>,
+) -> anyhow::Result<anyhow::Result<Value>> {
+    let exchange = async {
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(hyper_util::rt::TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        let response = sender.send_request(request.body(Full::new(Bytes::from(body)))?).await?;
+        anyhow::Ok((response.status(), response.into_body().collect().await?.to_bytes()))
+    };
+    let (status, body) =
+        tokio::time::timeout(ANSWER_TIMEOUT, exchange).await.context("no answer within 5 minutes")??;
+    Ok(match serde_json::from_slice::<Value>(&body) {
+        Ok(answer) if status.is_success() => Ok(answer),
+        Ok(answer) if answer["errors"].is_array() => Err(anyhow!("{}", cell::text(&answer["errors"][0]["message"]))),
+        _ => Err(anyhow!("the answer ({status}) is not a gridscope gateway's")),
+    })
+}

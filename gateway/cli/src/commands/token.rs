@@ -1,0 +1,73 @@
+//! `gridscope token`
+
+use clap::Args;
+use gridscope_auth::Role;
+use gridscope_server::LOCAL_ORIGIN;
+use serde_json::json;
+
+use crate::arguments::Target;
+use crate::client::Client;
+use crate::output::{self, Column, Output, Rows, cell};
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("action").required(true).args(["role", "list", "revoke"]))]
+pub struct Arguments {
+    /// Make a token, and print only that.
+    #[arg(long, value_parser = ["user", "lead", "site-admin", "manager", "support", "admin", "agent"])]
+    role: Option<String>,
+    /// The origin at which the account and the projects are meant.
+    #[arg(long, value_name = "NAME", default_value = LOCAL_ORIGIN)]
+    origin: String,
+    /// The account whose jobs are the holder's own.
+    #[arg(long, value_name = "ACCOUNT")]
+    user: Option<String>,
+    /// A site admin's site. Can be given more than once.
+    #[arg(long, value_name = "NAME")]
+    site: Vec<String>,
+    /// A lead's project or accounting group. Can be given more than once.
+    #[arg(long, value_name = "NAME")]
+    project: Vec<String>,
+    /// List the tokens instead.
+    #[arg(long)]
+    list: bool,
+    /// End the token with this id instead.
+    #[arg(long, value_name = "ID")]
+    revoke: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let mut client = Client::for_admin(&arguments.target)?;
+    if let Some(role) = &arguments.role {
+        const CREATE: &str =
+            "mutation($role: Role!, $origin: String!, $user: String, $sites: [String!]!, $projects: [String!]!) {
+            createToken(role: $role, origin: $origin, user: $user, sites: $sites, projects: $projects) }";
+        let role = if role.parse() == Ok(Role::SiteAdmin) { "siteAdmin" } else { role };
+        let Arguments { origin, user, site, project, .. } = arguments;
+        let answer = client.query(
+            CREATE,
+            json!({ "role": role, "origin": origin, "user": user, "sites": site, "projects": project }),
+        )?;
+        return Ok(output::print(&format!("{}\n", cell::text(&answer["createToken"])))?);
+    }
+    if let Some(id) = &arguments.revoke {
+        let answer = client.query("mutation($id: String!) { revokeToken(id: $id) }", json!({ "id": id }))?;
+        anyhow::ensure!(answer["revokeToken"] == true, "there is no token with the id {id:?}; --list shows the ids");
+        return Ok(());
+    }
+    let answer = client.query("{ tokens { id roles origin user sites projects created } }", json!({}))?;
+    let columns = [
+        Column::text("ID", "/id", cell::text),
+        Column::text("ROLE", "/roles", cell::text),
+        Column::text("ORIGIN", "/origin", cell::text),
+        Column::text("USER", "/user", cell::or_blank).optional(),
+        Column::text("SITES", "/sites", cell::text).optional(),
+        Column::text("PROJECTS", "/projects", cell::text).optional(),
+        Column::text("CREATED", "/created", cell::time),
+    ];
+    Rows::new(arguments.output.format, &columns, "there are no tokens")
+        .print_all(cell::items(&answer["tokens"]).to_vec())
+}

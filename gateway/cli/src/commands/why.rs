@@ -1,0 +1,249 @@
+//! `gridscope why`
+
+use anyhow::{Context, bail};
+use clap::Args;
+use gridscope_schema::text::counted;
+use serde_json::{Value, json};
+
+use crate::arguments::{Source, any_of};
+use crate::client::{Client, Need};
+use crate::output::{self, Column, Format, Output, Rows, cell, table, wrapped};
+
+/// A table shows this many causes in full. JSON and CSV have all.
+const SHOWN_CAUSES: usize = 12;
+const WHY: &str = "why { causes { blame site host attempts jobs currentJobs kind fault code subcode signal meaning details \
+    advice reason latest sites { site attempts } examples { job schedulerId } logs { kind location } \
+    matching { at slots suitable willing free clauses { text slots } shortfalls { resource requested largest } } } }";
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A job's scheduler id, such as 12.0; or a task's name, a unique start of it, or a cluster id.
+    #[arg(value_name = "JOB|TASK")]
+    subject: String,
+    /// After a task: one of its jobs, by CRAB id or DAG node.
+    job: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    /// Look only among this account's jobs.
+    #[arg(long)]
+    user: Vec<String>,
+    /// Look only among what this origin reported.
+    #[arg(long)]
+    origin: Vec<String>,
+    #[command(flatten)]
+    source: Source,
+}
+
+/// Where several people have a task of that name, the caller's own is meant.
+pub fn find_task(client: &mut Client, name: &str, filter: &Value, fields: &str) -> anyhow::Result<Value> {
+    let query =
+        format!("query($name: String!, $filter: JobFilter!) {{ task(name: $name, filter: $filter) {{ {fields} }} }}");
+    let task = match client.query(&query, json!({ "name": name, "filter": filter })) {
+        Ok(mut answer) => answer["task"].take(),
+        Err(error) if filter["user"].is_null() => {
+            let Ok(Some(account)) = super::status::own_account(client) else { return Err(error) };
+            let own = json!({ "name": name, "filter": { "user": account, "origin": filter["origin"] } });
+            Some(client.query(&query, own)?["task"].take()).filter(|task| !task.is_null()).ok_or(error)?
+        }
+        Err(error) => return Err(error),
+    };
+    if task.is_null() {
+        client.note_freshness(false);
+        bail!("no task or job matches {name:?}; `gridscope status` lists tasks");
+    }
+    Ok(task)
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let mut client = Client::for_reading(&arguments.source, Need::CurrentJobsAndSlots)?;
+    let filter = json!({ "user": any_of(&arguments.user), "origin": any_of(&arguments.origin) });
+    let answer = match find_job(&mut client, arguments, &filter)? {
+        Some(id) => explain_job(&mut client, &id)?,
+        None => {
+            // A DAGMan job's id stands for its task.
+            let cluster = arguments.subject.strip_suffix(".0").filter(|cluster| cluster.parse::<u64>().is_ok());
+            let fields = format!("task: name user state size stale origin taskId: id logs {{ kind location }} {WHY}");
+            with_causes_inline(find_task(&mut client, cluster.unwrap_or(&arguments.subject), &filter, &fields)?)
+        }
+    };
+    match arguments.output.format {
+        Format::Json => output::print_json(&answer)?,
+        Format::Csv => {
+            Rows::new(Format::Csv, &[], "nothing is wrong").print_all(cell::items(&answer["causes"]).to_vec())?
+        }
+        Format::Table => output::print(&render(&answer))?,
+    }
+    client.note_freshness(answer["stale"] == true);
+    Ok(())
+}
+
+fn with_causes_inline(mut answer: Value) -> Value {
+    let why = answer.as_object_mut().and_then(|answer| answer.shift_remove("why"));
+    answer["causes"] = why.unwrap_or_default()["causes"].take();
+    answer
+}
+
+/// The job's id, or `None` if a task is meant.
+fn find_job(client: &mut Client, arguments: &Arguments, filter: &Value) -> anyhow::Result<Option<String>> {
+    const QUERY: &str =
+        "query($filter: JobFilter!) { attempts(filter: $filter, sort: [{by: submitted, descending: true}]) {
+        nodes { jobId job schedulerId user origin scheduler submitted } } }";
+    let mut within = filter.clone();
+    match &arguments.job {
+        Some(job) => {
+            within["taskId"] = find_task(client, &arguments.subject, filter, "id")?["id"].take();
+            within[if job.contains('.') && job.parse::<f64>().is_ok() { "schedulerId" } else { "job" }] = json!(job);
+        }
+        None if arguments.subject.len() == 32 && arguments.subject.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+            within["jobId"] = json!(arguments.subject);
+        }
+        None => within["schedulerId"] = json!(arguments.subject),
+    }
+    let answer = client.query(QUERY, json!({ "filter": within }))?;
+    let attempts = cell::items(&answer["attempts"]["nodes"]);
+    let Some(latest) = attempts.first() else {
+        return arguments
+            .job
+            .as_ref()
+            .map_or(Ok(None), |job| bail!("the task has no job {job:?}; `gridscope jobs --task` lists them"));
+    };
+    if let Some(other) = attempts.iter().find(|attempt| attempt["jobId"] != latest["jobId"]) {
+        let [id, user, scheduler] = ["jobId", "user", "scheduler"].map(|key| cell::text(&other[key]));
+        let submitted = cell::time(&other["submitted"]);
+        output::note(format!(
+            "note: this is the latest of several such jobs. The one before ({user} on {scheduler}, {submitted}) is {id}"
+        ));
+    }
+    Ok(Some(cell::text(&latest["jobId"])))
+}
+
+fn explain_job(client: &mut Client, id: &str) -> anyhow::Result<Value> {
+    let query = format!(
+        "query($id: String!) {{ job(id: $id) {{ {WHY} attempts {{ task job schedulerId user state stale retry exitCode signal site
+            host started ended wallSeconds cpuEfficiency memoryBytes estimated probe logs {{ kind location }} }} }} }}"
+    );
+    let job = with_causes_inline(client.query(&query, json!({ "id": id }))?["job"].take());
+    let last = cell::items(&job["attempts"]).last().context("the job has just been withdrawn")?;
+    let about = ["task", "job", "schedulerId", "user", "state", "stale"].map(|key| (key, last[key].clone()));
+    Ok(about.into_iter().chain(["causes", "attempts"].map(|key| (key, job[key].clone()))).collect())
+}
+
+fn render(answer: &Value) -> String {
+    let text = |key: &str| cell::text(&answer[key]);
+    let attempts = cell::items(&answer["attempts"]);
+    let is_job = !attempts.is_empty();
+    let mut out = match is_job {
+        true if answer["job"] == answer["schedulerId"] => format!("Job {} of task {}", text("job"), text("task")),
+        true => format!("Job {} ({}) of task {}", text("job"), text("schedulerId"), text("task")),
+        false => format!("Task {} with {}", text("task"), counted(answer["size"].as_u64().unwrap_or(0), "job")),
+    };
+    out += &format!(", by {}: {}\n", text("user"), cell::state(answer));
+
+    let causes = cell::items(&answer["causes"]);
+    if causes.is_empty() {
+        out += "Nothing has failed, been held or been kept waiting.\n";
+    }
+    for cause in causes.iter().take(SHOWN_CAUSES) {
+        out += &format!("\n{}", render_cause(cause, is_job));
+    }
+    if causes.len() > SHOWN_CAUSES {
+        out += &format!(
+            "\n{} left out; --format json has all.\n",
+            counted((causes.len() - SHOWN_CAUSES) as u64, "smaller cause")
+        );
+    }
+    if attempts.len() > 1 {
+        out += &format!("\n{}", table(&super::jobs::attempt_columns(), attempts));
+    }
+    out
+}
+
+fn headline(cause: &Value) -> String {
+    let is_current = cause["currentJobs"] != 0;
+    let what = match cause["kind"].as_str() {
+        Some("failure") if !cause["signal"].is_null() => format!("Signal {}: ", cause["signal"]),
+        Some("failure") if !cause["code"].is_null() => format!("Exit code {}: ", cause["code"]),
+        Some("failure") => "Failed: ".into(),
+        Some("hold") => format!("{} (code {}): ", if is_current { "Held" } else { "Was held" }, cell::hold_code(cause)),
+        Some("removal") => "Removed: ".into(),
+        Some("eviction") => "Evicted: ".into(),
+        Some("waiting") => "Waiting: ".into(),
+        _ => String::new(),
+    };
+    wrapped(&what, &cell::text(&cause["meaning"]))
+}
+
+fn render_cause(cause: &Value, is_job: bool) -> String {
+    let count = |key: &str| cause[key].as_u64().unwrap_or(0);
+    let mut lines: Vec<(&str, String)> = Vec::new();
+    if !is_job && cause["kind"] != "manager" {
+        let mut names: Vec<String> =
+            cell::items(&cause["examples"]).iter().map(|example| cell::text(&example["job"])).collect();
+        names.extend((count("jobs") > names.len() as u64).then(|| "...".into()));
+        let standing = match count("currentJobs") {
+            0 => "; all got past it".into(),
+            current if current < count("jobs") => format!("; {} got past it", count("jobs") - current),
+            _ => String::new(),
+        };
+        lines.push((
+            "Jobs",
+            format!(
+                "{} of {}{standing}: {}",
+                counted(count("attempts"), "attempt"),
+                counted(count("jobs"), "job"),
+                names.join(", ")
+            ),
+        ));
+    } else if count("attempts") > 1 || (count("currentJobs") == 0 && cause["kind"] != "hold") {
+        lines.push((
+            "Attempts",
+            format!("{}{}", count("attempts"), if count("currentJobs") == 0 { ", earlier" } else { "" }),
+        ));
+    }
+    let sites: Vec<String> = match cause["site"].as_str() {
+        Some(site) => vec![cell::safe(site).into()],
+        None => cell::items(&cause["sites"])
+            .iter()
+            .take(6)
+            .map(|at| format!("{} ({})", cell::text(&at["site"]), at["attempts"]))
+            .collect(),
+    };
+    let place: Vec<String> = cause["host"]
+        .as_str()
+        .map(|host| cell::safe(host).into())
+        .into_iter()
+        .chain((!sites.is_empty()).then(|| sites.join(", ")))
+        .collect();
+    lines.extend((!place.is_empty()).then(|| ("Where", place.join(" at "))));
+    lines.extend(
+        (!cause["latest"].is_null())
+            .then(|| (if cause["kind"] == "waiting" { "Since" } else { "When" }, cell::time(&cause["latest"]))),
+    );
+    lines.extend((!cause["reason"].is_null()).then(|| ("Scheduler", cell::text(&cause["reason"]))));
+    lines.extend(cell::items(&cause["details"]).iter().map(|detail| ("Detail", cell::text(detail))));
+    lines.extend((cause["fault"] == true).then(|| ("Blame", cell::text(&cause["blame"]))));
+    // Advice such as "release it" is wrong for a job that has moved on.
+    lines.extend(
+        (count("currentJobs") > 0 || (cause["fault"] == true && cause["kind"] != "hold"))
+            .then(|| ("To do", cell::text(&cause["advice"]))),
+    );
+    if cause["fault"] == true && cause["kind"] != "waiting" {
+        lines.extend(
+            cell::items(&cause["logs"])
+                .iter()
+                .map(|log| ("Log", format!("{} ({})", cell::text(&log["location"]), cell::text(&log["kind"])))),
+        );
+    }
+    let mut out = headline(cause);
+    let mut previous = "";
+    for (label, text) in lines {
+        out += &wrapped(&format!("  {:<11}", if label == previous { "" } else { label }), &text);
+        previous = label;
+    }
+    if cause["matching"]["suitable"] == 0 && cause["matching"]["slots"] != 0 {
+        let columns =
+            [Column::number("    SLOTS", "/slots", cell::count), Column::text("REQUIREMENT", "/text", cell::text)];
+        out += &table(&columns, cell::items(&cause["matching"]["clauses"]));
+    }
+    out
+}

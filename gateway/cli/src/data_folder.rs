@@ -1,0 +1,126 @@
+//! The data folder. One process locks it and opens the store; the others reach that one through a socket in it.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use gridscope_server::{Gateway, http};
+use gridscope_store::embedded::Embedded;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+const SOCKET: &str = "gateway.sock";
+const STORE: &str = "store.sqlite";
+/// How long requests in flight get to finish when a server stops.
+const GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct DataFolder(pub PathBuf);
+
+impl DataFolder {
+    /// `given`, or else the folder `name` in the user's state folder.
+    pub fn or_default(given: Option<&Path>, name: &str) -> anyhow::Result<DataFolder> {
+        let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let default = || Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join(name));
+        given.map(Path::to_owned).or_else(default).map(DataFolder).context("there is no home folder: give --data DIR")
+    }
+
+    pub fn has_store(&self) -> io::Result<bool> {
+        self.0.join(STORE).try_exists()
+    }
+
+    /// Makes the folder if need be, for its owner alone.
+    pub fn create(&self) -> anyhow::Result<()> {
+        let create = || {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+            // A folder that holds other things is left as it is. Each file of ours is private anyway.
+            if self.0.read_dir()?.all(|entry| entry.is_ok_and(|entry| entry.file_name() == "gridscope.toml")) {
+                fs::set_permissions(&self.0, fs::Permissions::from_mode(0o700))?;
+            }
+            io::Result::Ok(())
+        };
+        create().with_context(|| format!("cannot use {} as a data folder", self.0.display()))
+    }
+
+    /// A socket's path may be only about 100 bytes long, so a longer one goes through the folder's descriptor.
+    fn with_socket<T>(&self, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        let path = self.0.join(SOCKET);
+        if path.as_os_str().len() < 100 {
+            return act(&path);
+        }
+        let folder = File::open(&self.0)?;
+        act(Path::new(&format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd())))
+    }
+
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        self.with_socket(|path| UnixStream::connect(path))
+    }
+
+    /// What the process that holds the folder says of itself.
+    pub fn holder(&self) -> String {
+        fs::read_to_string(self.0.join("lock")).unwrap_or_default()
+    }
+
+    /// Opens the store and its socket, or returns `None` if another process has them.
+    pub fn try_own(&self, purpose: &str) -> anyhow::Result<Option<Owner>> {
+        let name = self.0.display();
+        let unusable = || format!("cannot use the data folder {name}");
+        if self.0.join(STORE).metadata().is_ok_and(|store| store.uid() != rustix::process::geteuid().as_raw()) {
+            bail!("{name} belongs to another account: run this as that account, or use --url with a token");
+        }
+        let mut lock = File::options()
+            .create(true)
+            .write(true)
+            .truncate(false)
+            .open(self.0.join("lock"))
+            .with_context(unusable)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            other => other.with_context(unusable)?,
+        }
+        lock.set_len(0)
+            .and_then(|()| write!(lock, "{purpose} (process {})", std::process::id()))
+            .with_context(unusable)?;
+        let gateway = Gateway::new(Arc::new(Embedded::open(&self.0)?));
+        _ = fs::remove_file(self.0.join(SOCKET));
+        let listener = self.with_socket(|path| tokio::net::UnixListener::bind(path)).with_context(unusable)?;
+        let socket = Server::start(listener, http::local(gateway.clone()));
+        Ok(Some(Owner { _socket: socket, gateway, _lock: lock }))
+    }
+}
+
+/// The fields go in this order: the socket closes, then the store, and only then the lock.
+pub struct Owner {
+    _socket: Server,
+    pub gateway: Arc<Gateway>,
+    _lock: File,
+}
+
+/// An HTTP server that stops when it is dropped.
+pub struct Server {
+    stop: Option<oneshot::Sender<()>>,
+    task: JoinHandle<()>,
+}
+
+impl Server {
+    pub fn start<L: axum::serve::Listener<Addr: std::fmt::Debug>>(listener: L, routes: axum::Router) -> Server {
+        let (stop, stopped) = oneshot::channel();
+        let serving = axum::serve(listener, routes).with_graceful_shutdown(async move { _ = stopped.await });
+        Server { stop: Some(stop), task: tokio::spawn(async move { _ = serving.await }) }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        drop(self.stop.take());
+        _ = Handle::current().block_on(async { tokio::time::timeout(GRACE, &mut self.task).await });
+        self.task.abort();
+    }
+}

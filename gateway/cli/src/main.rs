@@ -1,0 +1,68 @@
+//! `gridscope`: the gateway, and the commands that ask it.
+
+mod arguments;
+mod client;
+mod commands;
+mod data_folder;
+mod output;
+mod own_jobs;
+mod serve;
+mod settings;
+mod when;
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use tracing_subscriber::EnvFilter;
+
+use self::arguments::{Cli, Command};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // Submit hosts are shared: whatever is stored is for its owner alone.
+    rustix::process::umask(rustix::fs::Mode::from_bits_truncate(0o077));
+    start_log(matches!(command, Command::Up(_) | Command::Serve(_)));
+    run(command).unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        output::note(format!("gridscope: {error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn start_log(is_server: bool) {
+    let default = if is_server { "info,tantivy=warn" } else { "warn" };
+    let filter = EnvFilter::try_from_env("GRIDSCOPE_LOG").unwrap_or_else(|_| default.into());
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).log_internal_errors(false);
+    log.with_ansi(io::stderr().is_terminal()).with_target(false).init();
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let _inside = runtime.enter();
+    match command {
+        Command::Import(arguments) => return commands::import::run(&arguments),
+        Command::Doctor(arguments) => return commands::doctor::run(&arguments),
+        Command::Up(arguments) => serve::up(&arguments),
+        Command::Serve(arguments) => serve::serve(&arguments),
+        Command::Token(arguments) => commands::token::run(&arguments),
+        Command::Jobs(arguments) => commands::jobs::run(&arguments),
+        Command::Status(arguments) => commands::status::run(&arguments),
+        Command::Why(arguments) => commands::why::run(&arguments),
+        Command::Holds(arguments) => commands::holds::run(&arguments),
+        Command::Sites(arguments) => commands::sites::run(&arguments),
+        Command::Usage(arguments) => commands::usage::run(&arguments),
+        Command::Schema => Ok(io::stdout().write_all(gridscope_server::schema_text().as_bytes())?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "gridscope", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+    }?;
+    Ok(ExitCode::SUCCESS)
+}

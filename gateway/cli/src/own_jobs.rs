@@ -1,0 +1,54 @@
+//! gridscope with no gateway: the caller's own jobs, read once into a store in memory.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use gridscope_agent::collector::{Sink, Skipped};
+use gridscope_agent::htcondor::own_jobs::{self, Request};
+use gridscope_schema::batch::{Batch, Delivery};
+use gridscope_server::{Gateway, LOCAL_ORIGIN};
+use gridscope_store::embedded::Embedded;
+use tokio::runtime::Handle;
+
+use crate::arguments::Source;
+use crate::settings::SettingsFile;
+
+pub fn has_tools() -> bool {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join("condor_q").is_file())
+}
+
+/// The account that this process runs as, which `USER` does not always name.
+pub fn account() -> Option<String> {
+    let from_id = std::process::Command::new("id").arg("-un").output().ok().filter(|output| output.status.success());
+    from_id
+        .and_then(|output| Some(String::from_utf8(output.stdout).ok()?.trim().into()))
+        .or_else(|| std::env::var("USER").ok())
+}
+
+/// Delivers straight to a gateway in this process.
+pub struct LocalSink {
+    pub gateway: Arc<Gateway>,
+    pub runtime: Handle,
+}
+
+impl Sink for LocalSink {
+    fn deliver(&mut self, batch: Batch) -> anyhow::Result<()> {
+        self.runtime.block_on(self.gateway.ingest(Delivery { origin: LOCAL_ORIGIN.into(), import: None, batch }))?;
+        Ok(())
+    }
+
+    fn skipped(&mut self, skipped: Skipped) {
+        tracing::warn!("skipped {}", crate::output::cell::safe(&skipped.to_string()));
+    }
+}
+
+pub fn gateway(source: &Source, with_slots: bool) -> anyhow::Result<Arc<Gateway>> {
+    let account = account().context("cannot tell which account this is: set USER")?;
+    let settings = SettingsFile { config: std::env::var_os("GRIDSCOPE_CONFIG").map(Into::into) }.load(None)?;
+    let mut sink = LocalSink { gateway: Gateway::new(Arc::new(Embedded::in_memory()?)), runtime: Handle::current() };
+    let request =
+        Request { account: &account, schedd: source.name.as_deref(), pool: source.pool.as_deref(), with_slots };
+    own_jobs::read(&request, &settings.htcondor, &mut sink).context("cannot read your jobs from the schedd")?;
+    sink.runtime.block_on(sink.gateway.store().refresh())?;
+    Ok(sink.gateway)
+}

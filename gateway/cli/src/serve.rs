@@ -1,0 +1,218 @@
+//! `up` and `serve`.
+
+use std::borrow::Cow;
+use std::io::Write;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use clap::Args;
+use gridscope_agent::htcondor::discover::{self, Paths};
+use gridscope_agent::htcondor::monitor::{Monitor, PASS_INTERVAL};
+use gridscope_agent::import::Input;
+use gridscope_agent::settings::HtcondorSettings;
+use gridscope_schema::batch::Import;
+use gridscope_server::{Gateway, LOCAL_ORIGIN, http};
+use gridscope_store::Shelf;
+use tokio::runtime::Handle;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::client::Client;
+use crate::data_folder::{DataFolder, Owner, Server};
+use crate::output::note;
+use crate::own_jobs::LocalSink;
+use crate::settings::SettingsFile;
+
+const DEMO_IMPORT: &str = "demo";
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// How long to wait for a short command to let go of the data folder.
+const PATIENCE: Duration = Duration::from_secs(10);
+const AGENT_GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Args)]
+pub struct ServeArguments {
+    /// The data folder. By default ~/.local/state/gridscope, or gridscope-demo beside it.
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// A loopback address. Port 0 takes a free port.
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470", value_parser = loopback)]
+    listen: SocketAddr,
+    #[command(flatten)]
+    settings: SettingsFile,
+}
+
+#[derive(Args)]
+pub struct UpArguments {
+    /// Show a recording of a real HTCondor pool instead of this host's scheduler.
+    #[arg(long)]
+    demo: bool,
+    #[command(flatten)]
+    gateway: ServeArguments,
+}
+
+fn loopback(text: &str) -> Result<SocketAddr, String> {
+    let addresses = text.to_socket_addrs().map_err(|error| format!("{error}; write it like 127.0.0.1:8470"))?;
+    let address = addresses.min_by_key(SocketAddr::is_ipv6).filter(|address| address.ip().is_loopback());
+    address.ok_or_else(|| {
+        "the gateway speaks plain HTTP, so it listens on loopback only; reach it through an SSH tunnel".into()
+    })
+}
+
+#[derive(rust_embed::Embed)]
+#[folder = "$OUT_DIR/web"]
+struct Web;
+
+fn asset(path: &str) -> Option<(String, Cow<'static, [u8]>)> {
+    Web::get(path).map(|file| (file.metadata.mimetype().into(), file.data))
+}
+
+pub fn serve(arguments: &ServeArguments) -> anyhow::Result<()> {
+    let folder = DataFolder::or_default(arguments.data.as_deref(), "gridscope")?;
+    arguments.settings.load(Some(&folder.0))?;
+    let owner = own(&folder)?;
+    run(&owner.gateway, &folder, arguments, None)
+}
+
+pub fn up(UpArguments { demo, gateway: arguments }: &UpArguments) -> anyhow::Result<()> {
+    let folder = DataFolder::or_default(arguments.data.as_deref(), if *demo { "gridscope-demo" } else { "gridscope" })?;
+    let settings = arguments.settings.load(Some(&folder.0))?.htcondor;
+    let no_scheduler = "found no HTCondor schedd to monitor (`gridscope doctor` says more; `up --demo` needs none)";
+    let paths = (!demo).then(|| discover::paths(&settings)).transpose().context(no_scheduler)?;
+    let owner = own(&folder)?;
+    keep_demo_apart(&owner.gateway, &folder, *demo)?;
+    let Some(paths) = paths else {
+        load_demo(&folder, &settings)?;
+        return run(&owner.gateway, &folder, arguments, None);
+    };
+    note(format!("Monitoring HTCondor through {}.", paths.queue_log.display()));
+    let agent = Agent { paths, settings, checkpoint: folder.0.join("htcondor-checkpoint.json") };
+    run(&owner.gateway, &folder, arguments, Some(agent))
+}
+
+fn own(folder: &DataFolder) -> anyhow::Result<Owner> {
+    folder.create()?;
+    let began = Instant::now();
+    loop {
+        if let Some(owner) = folder.try_own("a gateway")? {
+            return Ok(owner);
+        }
+        let holder = folder.holder();
+        // A gateway that was just killed holds its lock a moment longer than its socket.
+        if (holder.starts_with("a gateway") && folder.connect().is_ok()) || began.elapsed() > PATIENCE {
+            bail!("{} is in use by {holder}", folder.0.display());
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+fn keep_demo_apart(gateway: &Gateway, folder: &DataFolder, is_demo: bool) -> anyhow::Result<()> {
+    let (store, name) = (gateway.store(), folder.0.display());
+    let runtime = Handle::current();
+    let has_demo = runtime.block_on(store.get(Shelf::Imports, DEMO_IMPORT))?.is_some();
+    match (is_demo, has_demo) {
+        (false, true) => bail!("{name} holds the demo's jobs: give another --data folder for real ones"),
+        (true, false) => {
+            runtime.block_on(store.refresh())?;
+            anyhow::ensure!(
+                runtime.block_on(store.view())?.reports.is_empty(),
+                "{name} holds real jobs: give another --data folder for the demo"
+            );
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn load_demo(folder: &DataFolder, settings: &HtcondorSettings) -> anyhow::Result<()> {
+    let inputs: Vec<Input> = gridscope_demo::files().map(|(name, content)| Input::in_memory(name, content)).collect();
+    let import = Import { id: DEMO_IMPORT.into(), label: "the demo's recorded pool".into() };
+    crate::commands::import::load(&mut Client::of_folder(folder.clone()), &inputs, LOCAL_ORIGIN, import, settings)?;
+    note("Demo: a recording of a real HTCondor pool running test jobs. Nothing here is live.");
+    Ok(())
+}
+
+/// Serves until a signal says to stop.
+fn run(
+    gateway: &Arc<Gateway>,
+    folder: &DataFolder,
+    arguments: &ServeArguments,
+    agent: Option<Agent>,
+) -> anyhow::Result<()> {
+    let runtime = Handle::current();
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let listener = runtime
+        .block_on(tokio::net::TcpListener::bind(arguments.listen))
+        .with_context(|| format!("cannot listen on {} (--listen takes another address)", arguments.listen))?;
+    let url = format!("http://{}", listener.local_addr()?);
+    let _server = Server::start(listener, http::public(gateway.clone(), asset));
+
+    let (stop, stopped) = mpsc::channel::<()>();
+    let (alive, mut ended) = tokio::sync::oneshot::channel::<()>();
+    let sink = LocalSink { gateway: gateway.clone(), runtime: runtime.clone() };
+    std::thread::spawn(move || {
+        let _alive = alive;
+        match agent {
+            Some(agent) => agent.run(sink, &stopped),
+            None => _ = stopped.recv(),
+        }
+    });
+
+    let token = gateway.tokens.issue_for_this_run()?;
+    // Whoever started the gateway may have stopped listening, which is no reason to stop serving.
+    _ = writeln!(std::io::stdout(), "url: {url}\ntoken: {token}");
+    let data = if arguments.data.is_some() { format!(" --data {}", folder.0.display()) } else { String::new() };
+    let program = std::env::args().next().unwrap_or_default();
+    note(format!(
+        "The token is an admin's, and lasts until this process ends. Data is kept in {}.",
+        folder.0.display()
+    ));
+    note(format!("Try:  {program} status{data}\n      {url}/console, and paste the token"));
+
+    runtime.block_on(async {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = &mut ended => bail!("the agent has stopped unexpectedly"),
+        }
+        drop(stop);
+        // An agent that is cut off loses nothing: its checkpoint is behind what it has delivered.
+        _ = tokio::time::timeout(AGENT_GRACE, ended).await;
+        Ok(())
+    })
+}
+
+struct Agent {
+    paths: Paths,
+    settings: HtcondorSettings,
+    checkpoint: PathBuf,
+}
+
+impl Agent {
+    /// After a failed delivery, reading starts again from the checkpoint.
+    fn run(self, mut sink: LocalSink, stopped: &mpsc::Receiver<()>) {
+        let goes_on = |pause| stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout);
+        // A store that has never heard from the agent is new, whatever the checkpoint says.
+        let store = sink.gateway.store();
+        let view = sink.runtime.block_on(async { store.refresh().await.and(store.view().await) });
+        if view.is_ok_and(|view| view.reports.iter().all(|report| report.supplier.is_some())) {
+            _ = std::fs::remove_file(&self.checkpoint);
+        }
+        loop {
+            let mut monitor = Monitor::new(self.paths.clone(), self.checkpoint.clone(), &self.settings, &mut sink);
+            let error = loop {
+                match monitor.pass() {
+                    Ok(has_backlog) if goes_on(if has_backlog { Duration::ZERO } else { PASS_INTERVAL }) => {}
+                    Ok(_) => return,
+                    Err(error) => break error,
+                }
+            };
+            tracing::error!(%error, "cannot store what the agent has read; trying again soon");
+            if !goes_on(RETRY_AFTER) {
+                return;
+            }
+        }
+    }
+}

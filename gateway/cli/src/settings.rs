@@ -1,0 +1,33 @@
+//! `gridscope.toml`
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use gridscope_agent::settings::{HtcondorSettings, load};
+use serde::Deserialize;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub htcondor: HtcondorSettings,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct SettingsFile {
+    /// The settings file. By default gridscope.toml in the data folder, if there is one.
+    #[arg(long, value_name = "FILE", env = "GRIDSCOPE_CONFIG")]
+    pub config: Option<PathBuf>,
+}
+
+impl SettingsFile {
+    pub fn path(&self, data_folder: Option<&Path>) -> Option<PathBuf> {
+        self.config.clone().or_else(|| Some(data_folder?.join("gridscope.toml")).filter(|path| path.exists()))
+    }
+
+    pub fn load(&self, data_folder: Option<&Path>) -> anyhow::Result<Settings> {
+        let Some(path) = self.path(data_folder) else { return Ok(Settings::default()) };
+        let (mut settings, changed): (Settings, _) = load(&path)?;
+        settings.htcondor.changed = changed;
+        Ok(settings)
+    }
+}
