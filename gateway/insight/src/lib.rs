@@ -148,7 +148,7 @@ impl Diagnosis {
         cause.overrun = cause.overrun.max(match finding.resource {
             Some(Resource::Memory) => attempt.memory_bytes.or(Some(0)).zip(attempt.request.memory_bytes),
             Some(Resource::Disk) => attempt.disk_bytes.or(Some(0)).zip(attempt.request.disk_bytes),
-            Some(Resource::Time) => attempt.wall_seconds().zip(attempt.request.wall_seconds),
+            Some(Resource::Time) => attempt.run.map(|run| run.seconds).zip(attempt.request.wall_seconds),
             _ => None,
         });
         if (finding.is_current, finding.at) > (cause.example.is_current, cause.example.at) {

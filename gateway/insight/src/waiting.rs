@@ -103,7 +103,7 @@ fn unmatched(attempt: &Attempt, verdict: &MatchVerdict) -> Finding {
     let unmet: Vec<&str> =
         verdict.clauses.iter().filter(|clause| clause.slots == 0).map(|clause| clause.text.as_str()).collect();
     let mut details: Vec<String> =
-        unmet.iter().map(|clause| format!("No slot of {} meets `{clause}`.", count(verdict.slots))).collect();
+        unmet.iter().map(|clause| format!("`{clause}` holds for 0 of {}.", counted(verdict.slots, "slot"))).collect();
     let request = |meaning: String, advice: String| Finding::new(Kind::Waiting, Blame::Request, meaning, advice);
     let finding = if !verdict.shortfalls.is_empty() {
         let wordings: Vec<Wording> = verdict.shortfalls.iter().map(Wording::of).collect();

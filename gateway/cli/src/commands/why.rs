@@ -180,20 +180,17 @@ fn render_cause(cause: &Value, is_job: bool) -> String {
         let mut names: Vec<String> =
             cell::items(&cause["examples"]).iter().map(|example| cell::text(&example["job"])).collect();
         names.extend((count("jobs") > names.len() as u64).then(|| "...".into()));
+        let jobs = match count("jobs") {
+            1 => format!("job {}", names.concat()),
+            jobs => format!("{} ({})", counted(jobs, "job"), names.join(", ")),
+        };
         let standing = match count("currentJobs") {
+            0 if count("jobs") == 1 => ", which got past it".into(),
             0 => "; all got past it".into(),
             current if current < count("jobs") => format!("; {} got past it", count("jobs") - current),
             _ => String::new(),
         };
-        lines.push((
-            "Jobs",
-            format!(
-                "{} of {}{standing}: {}",
-                counted(count("attempts"), "attempt"),
-                counted(count("jobs"), "job"),
-                names.join(", ")
-            ),
-        ));
+        lines.push(("Jobs", format!("{} of {jobs}{standing}", counted(count("attempts"), "attempt"))));
     } else if count("attempts") > 1 || (count("currentJobs") == 0 && cause["kind"] != "hold") {
         lines.push((
             "Attempts",

@@ -1,8 +1,10 @@
 //! What a job is and asks for, as against what happened to it.
 
 use classad::Value;
+use gridscope_schema::attempt::State;
 use gridscope_schema::facts::{
     Description, JobFacts, JobKey, Log, Phase, Plan, Resources, Role, Status, Submission, SubmissionKey, TaskKind,
+    Verdict,
 };
 
 use super::identity::{Identity, without_domain};
@@ -172,7 +174,9 @@ pub fn factory(job: &Job, identity: &Identity, of_job: &Description, is_closed: 
         ..Description::default()
     };
     let phase = if is_current && !is_closed && made < total { Phase::Running } else { Phase::Completed };
-    let status = Status { phase, since: None, launches: 0, reason: None, not_before: None, verdict: None };
+    // A factory has no exit code, and cannot fail by itself.
+    let verdict = (phase == Phase::Completed).then_some(Verdict { state: State::Succeeded, exit_code: None });
+    let status = Status { phase, since: None, launches: 0, reason: None, not_before: None, verdict };
     let plan = Plan { total, waiting: is_current.then(|| total.saturating_sub(made)), futile: 0 };
     let submission = Submission {
         description: job.group(progress.clone(), description),

@@ -82,19 +82,9 @@ fn heading(task: &Value) -> String {
 }
 
 fn states(task: &Value) -> String {
-    let label = |key| match key {
-        "probesCutOff" => "probes cut off (not failures)",
-        "neverRun" => "never run",
-        "unrecorded" => "not on record",
-        other => other,
-    };
-    let of_attempts =
-        STATE_COUNTS.split(' ').skip(1).map(|key| (key, &task["lastRetry"][key], &task["allRetries"][key]));
-    let of_plan = |key| (key, &task[key], &Value::Null);
-    let all = [of_plan("unsubmitted")].into_iter().chain(of_attempts).chain(["neverRun", "unrecorded"].map(of_plan));
-    let rows: Vec<Value> = all
+    let rows: Vec<Value> = super::states(task)
         .filter(|(_, last, all)| last.as_u64().max(all.as_u64()) > Some(0))
-        .map(|(key, last, all)| json!({ "state": label(key), "last": last, "all": all }))
+        .map(|(key, last, all)| json!({ "state": key, "last": last, "all": all }))
         .collect();
     let columns = [
         Column::text("STATE", "/state", cell::text),

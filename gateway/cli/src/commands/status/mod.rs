@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::{STATE_COUNTS, state_columns};
+use super::STATE_COUNTS;
 use crate::arguments::{Source, Times, any_of};
 use crate::client::{Client, Need};
 use crate::output::{self, Column, Format, Output, Rows, cell};
@@ -123,12 +123,7 @@ fn list(client: &mut Client, arguments: &Arguments, mut filter: Value, before: &
         Column::text("STATE", "", cell::state),
         Column::text("PROGRESS", "", |task| bar(task, BAR_WIDTH)),
         Column::number("JOBS", "/size", cell::count),
-        Column::number("UNSUBMITTED", "/unsubmitted", cell::count).optional(),
-    ]);
-    columns.extend(state_columns("/lastRetry"));
-    columns.extend([
-        Column::number("NEVER RUN", "/neverRun", cell::count).optional(),
-        Column::number("UNRECORDED", "/unrecorded", cell::count).optional(),
+        Column::text("BY STATE", "", by_state),
         Column::text("UPDATED", "/updated", cell::time),
     ]);
     let is_stale = tasks.iter().any(|task| task["stale"] == true);
@@ -141,6 +136,25 @@ fn list(client: &mut Client, arguments: &Arguments, mut filter: Value, before: &
     rows.add(tasks)?;
     rows.finish(total)?;
     Ok(is_stale)
+}
+
+/// Each state in words, with its count of last retries and of all. Work that has no job yet has no retries.
+fn states(task: &Value) -> impl Iterator<Item = (&'static str, &Value, &Value)> {
+    let label = |key| match key {
+        "probesCutOff" => "probes cut off",
+        "neverRun" => "never run",
+        "unrecorded" => "not on record",
+        other => other,
+    };
+    let of_attempts =
+        STATE_COUNTS.split(' ').skip(1).map(move |key| (label(key), &task["lastRetry"][key], &task["allRetries"][key]));
+    let of_plan = move |key| (label(key), &task[key], &Value::Null);
+    [of_plan("unsubmitted")].into_iter().chain(of_attempts).chain(["neverRun", "unrecorded"].map(of_plan))
+}
+
+fn by_state(task: &Value) -> String {
+    let present = states(task).filter(|(_, last, _)| **last != 0);
+    present.map(|(state, last, _)| format!("{} {state}", cell::count(last))).collect::<Vec<_>>().join(", ")
 }
 
 /// `#` succeeded, `x` failed or cancelled, `>` running, `!` held, `.` waiting. No state that has a job is left out.

@@ -1,0 +1,75 @@
+//! Made-up jobs, and the rows that a store should hold for them.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use gridscope_schema::batch::{Batch, Delivery, Import};
+use gridscope_schema::derive;
+use gridscope_schema::document::Document;
+use gridscope_schema::facts::*;
+use gridscope_schema::field::Row;
+use gridscope_schema::merge::{Group, Version, Versioned};
+
+pub const START: i64 = 1_800_000_000;
+
+fn group<T>(step: i64, value: T) -> Group<T> {
+    Some(Versioned { version: Version { progress: vec![step], ..Version::default() }, value })
+}
+
+/// Job `number`, running or, with `wall_seconds`, ended.
+pub fn job(number: u64, wall_seconds: Option<i64>) -> JobFacts {
+    let mut random = Rng::with_seed(number);
+    let (user, task) = (["alice", "bob", "carol"][random.usize(..3)], format!("task{}", random.u8(..12)));
+    let (start, step) = (START + random.i64(0..5000), i64::from(wall_seconds.is_some()));
+    let site =
+        random.choice([Some("T1"), Some("T2_A"), Some("T2_B"), None]).unwrap().map(|name| Site::Named(name.into()));
+    let exit = Exit::Code(random.choice([0, 0, 1, 8021]).unwrap());
+    let cpu_millis = random.bool().then(|| random.i64(0..900_000));
+    let run = Run {
+        place: group(step, Place { site, host: Some(format!("node{}", random.u8(..40))) }),
+        request: group(
+            step,
+            Resources { cpus: Some(random.u32(1..9)), gpus: Some(random.u32(0..2)), ..Resources::default() },
+        ),
+        usage: group(
+            step,
+            Usage { launch: 1, executed: true, booked: true, wall_seconds, cpu_millis, ..Usage::default() },
+        ),
+        outcome: wall_seconds.and_then(|_| group(step, Outcome { exit: Some(exit), ..Outcome::default() })),
+    };
+    let phase = if wall_seconds.is_some() { Phase::Completed } else { Phase::Running };
+    let release =
+        Release { cause: Cause { code: Some(random.i64(1..4)), ..Cause::default() }, by: Some(start), exact: true };
+    let submission = Submission {
+        description: group(
+            step,
+            Description { task: task.clone(), job: format!("{number}.0"), user: user.into(), ..Description::default() },
+        ),
+        status: group(
+            step,
+            Status { phase, since: Some(start), launches: 1, reason: None, not_before: None, verdict: None },
+        ),
+        plan: None,
+        runs: vec![(start, run)].into(),
+        holds: Vec::from_iter(
+            (random.u8(..4) == 0).then(|| (1, HoldFacts { onset: None, release: group(0, release) })),
+        )
+        .into(),
+    };
+    let key = SubmissionKey { submitted: START - 10, scheduler: "schedd".into(), scheduler_id: format!("{number}.0") };
+    JobFacts {
+        key: JobKey { owner: user.into(), task, job: number.to_string() },
+        submissions: vec![(key, submission)].into(),
+    }
+}
+
+pub fn delivery(import: Option<&str>, jobs: impl IntoIterator<Item = JobFacts>) -> Delivery {
+    let import = import.map(|id| Import { id: id.into(), label: id.into() });
+    Delivery { origin: "lab".into(), import, batch: Batch { jobs: jobs.into_iter().collect(), ..Batch::default() } }
+}
+
+pub fn rows(jobs: &[JobFacts]) -> Vec<Row> {
+    let mut documents: BTreeMap<JobKey, Document> = BTreeMap::new();
+    jobs.iter().for_each(|job| documents.entry(job.key.clone()).or_default().add("lab", &None, job.clone()));
+    documents.values().flat_map(derive::rows).collect()
+}

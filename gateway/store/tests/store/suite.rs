@@ -1,0 +1,242 @@
+//! What every engine must do. Answers are checked against plain loops over the same rows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use gridscope_schema::batch::Heartbeat;
+use gridscope_schema::field::{Field, Row, Scalar, Table};
+use gridscope_schema::query::*;
+use gridscope_schema::scope::Scope;
+use gridscope_store::{Receipt, Shelf, Store};
+
+use crate::sample::{START, delivery, job, rows};
+
+/// Fills the store in several steps, some of which replace running jobs with ended ones.
+async fn fill(store: &dyn Store) -> Vec<Row> {
+    let mut all = Vec::new();
+    for step in 0..4 {
+        let jobs: Vec<_> = (step * 150..step * 150 + 200)
+            .map(|n| job(n, (n < step * 150 + 140).then_some(n as i64 * 7 % 3000)))
+            .collect();
+        store.ingest(delivery(None, jobs.clone())).await.unwrap();
+        store.refresh().await.unwrap();
+        all.extend(jobs);
+    }
+    rows(&all)
+}
+
+fn filter(random: &mut Rng, depth: u8) -> Filter {
+    let parts = |random: &mut Rng| (0..random.u8(..4)).map(|_| filter(random, depth - 1)).collect();
+    match random.u8(..if depth == 0 { 8 } else { 13 }) {
+        0 => Filter::is(Field::Site, random.choice(["T1", "T2_A", "nowhere"]).unwrap()),
+        1 => Filter::is(Field::ExitCode, random.choice([0, 8021, 5]).unwrap()),
+        2 => Filter::StartsWith(Field::Task, random.choice(["task1", "task", "tasks", ""]).unwrap().into()),
+        3 => Filter::Between(Field::WallSeconds, random.i64(-10..2000), random.i64(500..4000)),
+        4 => {
+            Filter::Known(random.choice([Field::Site, Field::CpuMillis, Field::Signal, Field::Job, Field::Vo]).unwrap())
+        }
+        5 => Filter::flag(Field::IsOpen),
+        6 => Filter::in_table(random.choice([Table::Attempts, Table::Holds]).unwrap()),
+        7 => Filter::lasts_past(START + random.i64(0..8000)),
+        8 | 9 => Filter::All(parts(random)),
+        10 | 11 => Filter::Any(parts(random)),
+        _ => filter(random, depth - 1).negated(),
+    }
+}
+
+fn scope(random: &mut Rng) -> Scope {
+    match random.u8(..5) {
+        0 => Scope::account("lab", "alice"),
+        1 => Scope::account("elsewhere", "alice").or(Scope::sites(&["T1".into()])),
+        _ => Scope::everything(),
+    }
+}
+
+pub async fn count(store: &dyn Store) -> u64 {
+    store.page(&Scope::everything(), PageRequest::first(Filter::in_table(Table::Attempts), &[], 0)).await.unwrap().total
+}
+
+pub async fn pages_hold_each_matching_row_once_and_in_order(store: &dyn Store) {
+    let (all, mut random) = (fill(store).await, Rng::with_seed(1));
+    for _ in 0..300 {
+        let fields = [Field::Site, Field::WallSeconds, Field::JobOrder, Field::Host, Field::Vo, Field::ExitCode];
+        let sort: Vec<_> = (0..random.u8(..3))
+            .map(|_| Sort { field: random.choice(fields).unwrap(), descending: random.bool() })
+            .collect();
+        let (scope, mut request) =
+            (scope(&mut random), PageRequest::first(filter(&mut random, 3), &sort, random.usize(40..300)));
+        let visible = scope.restrict(request.filter.clone());
+        let mut expected: Vec<&Row> = all.iter().filter(|row| visible.matches(row)).collect();
+        for sort in request.total_sort().collect::<Vec<_>>().into_iter().rev() {
+            expected.sort_by(|a, b| match (a.get(sort.field), b.get(sort.field)) {
+                (Some(a), Some(b)) if sort.descending => b.cmp(&a),
+                (a, b) => (a.is_none(), a).cmp(&(b.is_none(), b)),
+            });
+        }
+        let mut found = Vec::new();
+        loop {
+            let page = store.page(&scope, request.clone()).await.unwrap();
+            assert_eq!(page.total, expected.len() as u64, "{visible:?}");
+            request.after = page.rows.last().map(|row| request.cursor(row));
+            found.extend(page.rows);
+            if !page.has_more {
+                break;
+            }
+        }
+        assert!(found.iter().eq(expected), "{request:?}");
+    }
+}
+
+pub async fn aggregates_are_exact(store: &dyn Store) {
+    let (all, mut random) = (fill(store).await, Rng::with_seed(2));
+    let wall = Field::WallSeconds;
+    let metrics = [
+        Metric::Count(wall),
+        Metric::Sum(wall),
+        Metric::Min(wall),
+        Metric::Max(wall),
+        Metric::Mean(wall),
+        Metric::Percentile(wall, 50),
+        Metric::Distinct(wall),
+    ];
+    for _ in 0..200 {
+        let dimensions = [
+            Dimension::Terms(Field::Site),
+            Dimension::Terms(Field::ExitCode),
+            Dimension::Terms(Field::TaskId),
+            Dimension::Histogram(Field::Ended, 3600),
+        ];
+        let group_by: Vec<_> = (0..random.u8(..3)).map(|_| random.choice(dimensions).unwrap()).collect();
+        let (scope, filter) = (scope(&mut random), filter(&mut random, 2));
+        let mut groups: BTreeMap<Values, Vec<Option<i64>>> = BTreeMap::new();
+        for row in all.iter().filter(|row| scope.restrict(filter.clone()).matches(row)) {
+            let part = |dimension: &Dimension| match *dimension {
+                Dimension::Terms(field) => row.get(field).map(Scalar::into_owned),
+                Dimension::Histogram(field, width) => Some(Scalar::Number(row.get(field)?.number()? / width * width)),
+            };
+            groups.entry(group_by.iter().map(part).collect()).or_default().push(row.attempt.wall_seconds());
+        }
+        let bucket = |(key, walls): (Values, Vec<Option<i64>>)| {
+            let mut known: Vec<f64> = walls.iter().flatten().map(|wall| *wall as f64).collect();
+            known.sort_by(f64::total_cmp);
+            let (sum, count) = (known.iter().copied().reduce(|a, b| a + b), known.len());
+            let distinct = walls.iter().flatten().collect::<BTreeSet<_>>().len() as f64;
+            let median = known.get(count.saturating_sub(1) / 2).copied();
+            let metrics = vec![
+                Some(count as f64),
+                sum,
+                known.first().copied(),
+                known.last().copied(),
+                sum.map(|sum| sum / count as f64),
+                median,
+                Some(distinct),
+            ];
+            Bucket { key, count: walls.len() as u64, metrics }
+        };
+        let expected: Vec<Bucket> = groups.into_iter().map(bucket).collect();
+        assert_eq!(
+            store.aggregate(&scope, Aggregation { filter, group_by, metrics: metrics.into() }).await.unwrap(),
+            expected
+        );
+    }
+}
+
+pub async fn usage_is_split_between_intervals_and_stops_at_the_clock(store: &dyn Store) {
+    let all = fill(store).await;
+    let clock = START + 4000;
+    let usage = async |edges: &[i64], scope: Scope| {
+        let request = UsageRequest {
+            filter: Filter::EVERYTHING,
+            range: edges[0]..edges[edges.len() - 1],
+            boundaries: edges[1..edges.len() - 1].into(),
+            group_by: vec![Field::User],
+            clocks: [(("lab".into(), "schedd".into()), clock)].into(),
+        };
+        store.usage(&scope, request).await.unwrap()
+    };
+    let edges = [START + 500, START + 1000, START + 1001, START + 3600, START + 6000];
+    let mut expected: BTreeMap<(usize, Values), i128> = BTreeMap::new();
+    for attempt in all.iter().filter(|row| row.table == Table::Attempts).map(|row| &row.attempt) {
+        for second in attempt.started.unwrap()..attempt.ended.unwrap_or(clock) {
+            if let Some(interval) = edges.windows(2).position(|edge| (edge[0]..edge[1]).contains(&second)) {
+                *expected.entry((interval, vec![Some(attempt.description.user.clone().into())])).or_default() +=
+                    i128::from(attempt.request.cpus.unwrap());
+            }
+        }
+    }
+    let found = usage(&edges, Scope::everything())
+        .await
+        .into_iter()
+        .map(|bucket| ((bucket.interval, bucket.key), bucket.usage.core_seconds));
+    assert_eq!(found.collect::<Vec<_>>(), expected.into_iter().collect::<Vec<_>>());
+
+    let split = usage(&[0, START + 777, START + 2345, i64::MAX], Scope::account("lab", "bob")).await;
+    let bobs = all.iter().filter(|row| row.table == Table::Attempts && row.attempt.description.user == "bob");
+    let cpu_millis: i64 = bobs.filter_map(|row| Some(row.attempt.rated_millis()?.0)).sum();
+    assert_eq!(split.iter().map(|bucket| bucket.usage.rated_cpu_millis).sum::<i128>(), i128::from(cpu_millis));
+}
+
+/// F12
+pub async fn a_replayed_batch_is_counted_once(store: &dyn Store) {
+    let batch = delivery(None, (0..100).map(|n| job(n, Some(60))));
+    assert_eq!(store.ingest(batch.clone()).await.unwrap(), Receipt { new_jobs: 100, changed_jobs: 0 });
+    assert_eq!(store.ingest(batch).await.unwrap(), Receipt::default());
+    store.refresh().await.unwrap();
+    let request = Aggregation::new(Filter::in_table(Table::Attempts), &[], &[Metric::Sum(Field::WallSeconds)]);
+    assert_eq!(
+        store.aggregate(&Scope::everything(), request).await.unwrap(),
+        [Bucket { key: vec![], count: 100, metrics: vec![Some(6000.0)] }]
+    );
+}
+
+pub async fn withdrawing_an_import_leaves_what_others_supplied(store: &dyn Store) {
+    let running: Vec<_> = (0..10).map(|n| job(n, None)).collect();
+    store.ingest(delivery(None, running.clone())).await.unwrap();
+    store.ingest(delivery(Some("old"), (5..20).map(|n| job(n, Some(60))))).await.unwrap();
+    store.refresh().await.unwrap();
+    assert_eq!(count(store).await, 20);
+    assert_eq!(store.withdraw("old").await.unwrap(), 15);
+    store.refresh().await.unwrap();
+    let left = store.page(&Scope::everything(), PageRequest::first(Filter::EVERYTHING, &[], 100)).await.unwrap().rows;
+    assert_eq!(left.len(), rows(&running).len());
+    assert!(rows(&running).iter().all(|row| left.contains(row)));
+}
+
+pub async fn a_heartbeat_shows_only_with_its_jobs_and_never_goes_back(store: &dyn Store) {
+    for (as_of, expected) in [(Some(50), 50), (None, 50), (Some(40), 50), (Some(60), 60)] {
+        let mut delivery = delivery(None, (0..expected as u64 * 20).map(|n| job(n, None)));
+        delivery.batch.heartbeats.push(Heartbeat { scheduler: "schedd".into(), as_of, ..Heartbeat::default() });
+        store.ingest(delivery).await.unwrap();
+        let vouched = store.view().await.unwrap().clocks().into_values().next().unwrap_or(0);
+        assert!(count(store).await >= vouched as u64 * 20);
+        store.refresh().await.unwrap();
+        assert_eq!(store.view().await.unwrap().clocks().into_values().collect::<Vec<_>>(), [expected]);
+    }
+}
+
+pub async fn shelves_keep_their_records_apart(store: &dyn Store) {
+    store.put(Shelf::Tokens, "a", Some("1".into())).await.unwrap();
+    store.put(Shelf::Imports, "a", Some("2".into())).await.unwrap();
+    store.put(Shelf::Tokens, "a", None).await.unwrap();
+    assert_eq!(store.get(Shelf::Tokens, "a").await.unwrap(), None);
+    assert_eq!(store.list(Shelf::Imports).await.unwrap(), [("a".into(), "2".into())]);
+}
+
+/// Makes a test of each function above. `$open` gives an empty store, and whatever has to outlive it.
+#[macro_export]
+macro_rules! store_suite {
+    ($open:expr) => {
+        $crate::store_suite!($open;
+            pages_hold_each_matching_row_once_and_in_order, aggregates_are_exact,
+            usage_is_split_between_intervals_and_stops_at_the_clock, a_replayed_batch_is_counted_once,
+            withdrawing_an_import_leaves_what_others_supplied, a_heartbeat_shows_only_with_its_jobs_and_never_goes_back,
+            shelves_keep_their_records_apart);
+    };
+    ($open:expr; $($name:ident),*) => {$(
+        #[tokio::test]
+        async fn $name() {
+            let (_kept, store) = $open;
+            $crate::suite::$name(&store).await;
+        }
+    )*};
+}

@@ -1,0 +1,156 @@
+//! The merge laws, and what derivation keeps to whatever the facts are.
+
+use gridscope_schema::attempt::State;
+use gridscope_schema::derive;
+use gridscope_schema::document::Document;
+use gridscope_schema::facts::*;
+use gridscope_schema::field::Field;
+use gridscope_schema::merge::{Group, Merge, Revision, Version, Versioned};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use proptest::{collection, option, sample};
+use strum::VariantArray;
+
+/// Few values, so that versions and keys often tie, and the extremes.
+fn number() -> impl Strategy<Value = i64> {
+    prop_oneof![20 => 0..4i64, 4 => 1_800_000_000..1_800_000_004i64, 1 => sample::select(vec![i64::MIN, -1, i64::MAX])]
+}
+
+fn counter() -> impl Strategy<Value = u32> {
+    prop_oneof![30 => 0..4u32, 1 => Just(u32::MAX)]
+}
+
+fn group<T: std::fmt::Debug>(value: impl Strategy<Value = T>) -> impl Strategy<Value = Group<T>> {
+    let version =
+        (collection::vec(0..2i64, 0..3), 0..2u32, 0..2u8, 0..2u64).prop_map(|(progress, code, rank, serial)| Version {
+            progress,
+            revision: Revision { code, settings: 0 },
+            rank,
+            serial,
+        });
+    option::weighted(0.85, (version, value).prop_map(|(version, value)| Versioned { version, value }))
+}
+
+fn cause() -> impl Strategy<Value = Cause> {
+    option::of(0..3i64).prop_map(|code| Cause { code, ..Cause::default() })
+}
+
+fn run() -> impl Strategy<Value = Run> {
+    let before = (counter(), counter(), option::of(number()), option::of(number()), option::of(number())).prop_map(
+        |(executions, exits, wall_seconds, cpu_millis, first_start)| Before {
+            executions,
+            exits,
+            wall_seconds,
+            cpu_millis,
+            first_start,
+            ..Before::default()
+        },
+    );
+    let usage = (counter(), any::<[bool; 2]>(), option::of(number()), option::of(number()), before).prop_map(
+        |(launch, [executed, booked], wall_seconds, cpu_millis, before)| Usage {
+            launch,
+            executed,
+            booked,
+            wall_seconds,
+            cpu_millis,
+            before,
+            ..Usage::default()
+        },
+    );
+    let outcome = (option::of((0..2i64).prop_map(Exit::Code)), option::of(cause()), any::<bool>())
+        .prop_map(|(exit, stop, false_start)| Outcome { exit, stop, false_start });
+    let place = option::of("[ab]").prop_map(|host| Place { site: Some(Site::Local), host });
+    let request = option::of(counter()).prop_map(|cpus| Resources { cpus, ..Resources::default() });
+    (group(place), group(request), group(usage), group(outcome)).prop_map(|(place, request, usage, outcome)| Run {
+        place,
+        request,
+        usage,
+        outcome,
+    })
+}
+
+fn submissions() -> impl Strategy<Value = Submissions> {
+    let phases =
+        vec![Phase::Pending, Phase::Running, Phase::Transferring, Phase::Held, Phase::Completed, Phase::Removed];
+    let status = (sample::select(phases), option::of(number()), counter()).prop_map(|(phase, since, launches)| {
+        Status { phase, since, launches, reason: None, not_before: None, verdict: None }
+    });
+    let description =
+        option::of(counter()).prop_map(|resubmission| Description { resubmission, ..Description::default() });
+    let onset = (cause(), option::of(number()), any::<bool>(), option::of(cause()))
+        .prop_map(|(cause, since, ended_run, previous)| Onset { cause, since, ended_run, previous });
+    let release =
+        (cause(), option::of(number()), any::<bool>()).prop_map(|(cause, by, exact)| Release { cause, by, exact });
+    let hold = (group(onset), group(release)).prop_map(|(onset, release)| HoldFacts { onset, release });
+    let submission = (
+        group(description),
+        group(status),
+        collection::vec((number(), run()), 0..4),
+        collection::vec((0..3i64, hold), 0..3),
+    )
+        .prop_map(|(description, status, runs, holds)| Submission {
+            description,
+            status,
+            plan: None,
+            runs: runs.into(),
+            holds: holds.into(),
+        });
+    let key =
+        (0..2i64).prop_map(|submitted| SubmissionKey { submitted, scheduler: "s".into(), scheduler_id: "1.0".into() });
+    collection::vec((key, submission), 0..3).prop_map(Submissions::from)
+}
+
+fn merged(a: &Submissions, b: &Submissions) -> Submissions {
+    let mut all = a.clone();
+    all.merge(b.clone());
+    all
+}
+
+fn document(layers: &[(Option<&str>, &Submissions)]) -> Document {
+    let mut document = Document::default();
+    for (supplier, submissions) in layers {
+        document.add(
+            "origin",
+            &supplier.map(String::from),
+            JobFacts { key: JobKey::default(), submissions: (*submissions).clone() },
+        );
+    }
+    document
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), cases: 2000, failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn merging_is_commutative_associative_and_idempotent(a in submissions(), b in submissions(), c in submissions()) {
+        prop_assert_eq!(merged(&a, &b), merged(&b, &a));
+        prop_assert_eq!(merged(&merged(&a, &b), &c), merged(&a, &merged(&b, &c)));
+        prop_assert_eq!(merged(&merged(&a, &b), &a), merged(&a, &b));
+    }
+
+    #[test]
+    fn who_supplied_a_fact_does_not_change_the_attempts(a in submissions(), b in submissions()) {
+        let mut apart = document(&[(None, &a), (Some("import"), &b)]);
+        prop_assert_eq!(derive::attempts(&apart), derive::attempts(&document(&[(None, &b), (None, &a)])));
+        prop_assert_eq!(&Document::from_bytes(&apart.to_bytes()).unwrap(), &apart);
+        apart.layers.remove(&Some("import".into()));
+        prop_assert_eq!(apart, document(&[(None, &a)]));
+    }
+
+    #[test]
+    fn any_facts_give_ordered_attempts_of_which_only_the_last_goes_on(facts in submissions()) {
+        let document = document(&[(None, &facts)]);
+        let attempts = derive::attempts(&document);
+        let is_described = facts.entries().iter().any(|(_, submission)| submission.description.is_some());
+        prop_assert_eq!(attempts.last().map(|last| last.is_last), is_described.then_some(true));
+        for pair in attempts.windows(2) {
+            prop_assert!(pair[0].retry < pair[1].retry || pair[1].retry == u32::MAX);
+            prop_assert!(!pair[0].is_last && !pair[0].is_open);
+            prop_assert!(![State::Pending, State::Running, State::Held, State::Transferring].contains(&pair[0].state));
+            prop_assert!(pair[0].holds.iter().all(|hold| !hold.is_active));
+        }
+        for row in derive::rows(&document) {
+            prop_assert!(Field::VARIANTS.iter().filter_map(|field| row.get(*field)).count() > 10);
+        }
+    }
+}

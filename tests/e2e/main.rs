@@ -1,0 +1,12 @@
+//! The real binaries, on loopback, fed recorded and made-up scheduler output. `tests/run` builds them first.
+
+mod api;
+mod bad_input;
+mod commands;
+mod faults;
+mod following;
+mod oracle;
+mod real_pool;
+mod recorded;
+mod support;
+mod workflows;

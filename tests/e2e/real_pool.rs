@@ -1,0 +1,123 @@
+//! A real HTCondor pool on loopback, running the reference workload under `gridscope up`.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::gateway::Gateway;
+use crate::support::truth::{self, Evidence};
+use crate::support::*;
+
+/// Stopped when dropped.
+struct Pool {
+    bench: Bench,
+    daemons: String,
+}
+
+impl Pool {
+    fn start() -> Pool {
+        let pool = Pool {
+            bench: Bench::new(),
+            daemons: std::env::var("GRIDSCOPE_TEST_CONDOR").expect("tests/run --all sets it"),
+        };
+        let open_to_all =
+            |path: &str, mode| std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode)).unwrap();
+        open_to_all(&pool.bench.path(""), 0o1777);
+        // The checkout may be where ordinary accounts cannot reach it.
+        std::fs::copy(binary("gridscope"), pool.bench.path("gridscope")).unwrap();
+        open_to_all(&pool.bench.path("gridscope"), 0o755);
+        stdout(command(Pool::script("start-pool")).args([&pool.daemons, &pool.bench.path("pool")]).output().unwrap());
+        pool
+    }
+
+    fn script(name: &str) -> std::path::PathBuf {
+        repository().join("tests/htcondor").join(name)
+    }
+
+    fn inside(&self, mut command: Command) -> Command {
+        command
+            .env("CONDOR_CONFIG", self.bench.path("pool/condor_config"))
+            .env("PATH", format!("{}/bin:/usr/bin:/bin", self.daemons));
+        command
+    }
+
+    fn as_account(&self, account: &str, arguments: &[&str]) -> Command {
+        let mut command = self.inside(command("setpriv"));
+        command
+            .args(["--reuid", account, "--regid", account, "--clear-groups", &self.bench.path("gridscope")])
+            .args(arguments);
+        command.current_dir(self.bench.path(""));
+        command
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        _ = command(Pool::script("start-pool")).args(["--stop", &self.bench.path("pool")]).status();
+    }
+}
+
+#[test]
+#[ignore = "needs root and HTCondor's daemons: run tests/run --all"]
+fn a_live_pool_is_followed_through_a_kill() {
+    let pool = Pool::start();
+    let bench = Bench::new();
+    let up = || Gateway::spawn(&bench, pool.inside(bench.command(&["up"])));
+    let first = up();
+    let mut workload = pool.inside(command(Pool::script("run-workload")));
+    let mut workload = workload.args([pool.bench.path("pool"), bench.path("capture")]).spawn().unwrap();
+    let ended = || bench.json(&["jobs", "--state", "succeeded,failed"]).as_array().unwrap().len();
+    eventually(|| if ended() >= 4 { Ok(()) } else { Err("no job has ended".into()) });
+    drop(first);
+    let history_bytes = || std::fs::metadata(pool.bench.path("pool/spool/history")).map_or(0, |file| file.len());
+    let at_kill = history_bytes();
+    eventually(
+        || if history_bytes() != at_kill { Ok(()) } else { Err("nothing ended while gridscope was away".into()) },
+    );
+    let gateway = up();
+    assert!(workload.wait().unwrap().success());
+
+    let truth_path = bench.path("capture/truth.json");
+    eventually(|| truth::compare(&bench, &truth_path, Evidence::Everything));
+    let cause = |job| pick(&bench.json(&["why", job])["causes"][0], "blame matching/shortfalls/0/largest");
+    eventually_equal(|| cause("25.0"), json!(["request", 2f64.powi(34)]));
+    assert_eq!(bench.json(&["sites"])[0]["capacity"]["total"]["cpus"], 16);
+    assert!(!bench.stores("must-not-be-forwarded") && !gateway.log().contains("must-not-be-forwarded"));
+    assert!(!gateway.log().contains("WARN"), "{}", gateway.log());
+    let doctor = stdout(pool.inside(bench.command(&["doctor"])).output().unwrap());
+    assert!(doctor.lines().filter(|line| !line.starts_with(' ')).all(|line| line.starts_with("ok")), "{doctor}");
+
+    with_no_gateway_a_physicist_sees_the_same(&pool, &bench);
+    without_the_queue_log_an_ordinary_account_sees_the_same(&pool, &bench);
+}
+
+fn with_no_gateway_a_physicist_sees_the_same(pool: &Pool, monitored: &Bench) {
+    let ask = |arguments: &[&str]| -> Value {
+        serde_json::from_str(&stdout(
+            pool.as_account("alice", &[arguments, &["--format", "json"]].concat()).output().unwrap(),
+        ))
+        .unwrap()
+    };
+    let keys = "task state size lastRetry allRetries";
+    assert_eq!(pick(&ask(&["status"]), keys), pick(&monitored.json(&["status", "--user", "alice"]), keys));
+    assert_eq!(pick(&ask(&["status", "2612", "--name", "pool.example.org"]), "size allRetries/total"), json!([6, 11]));
+    for subject in ["14.0", "21.0", "25.0", CRAB_TASK] {
+        let keys = "blame meaning attempts";
+        assert_eq!(
+            pick(&ask(&["why", subject])["causes"], keys),
+            pick(&monitored.json(&["why", subject])["causes"], keys)
+        );
+    }
+}
+
+fn without_the_queue_log_an_ordinary_account_sees_the_same(pool: &Pool, monitored: &Bench) {
+    let data = pool.bench.path("data");
+    let gateway = Gateway::spawn(&pool.bench, pool.as_account("bob", &["up", "--data", &data]));
+    eventually(|| truth::compare(&pool.bench, &monitored.path("capture/truth.json"), Evidence::Everything));
+    assert_mentions(&gateway.log(), &["Permission denied", "polling condor_q instead"]);
+    assert_mentions(
+        &stdout(pool.as_account("bob", &["doctor", "--data", &data]).output().unwrap()),
+        &["limited queue log", "fix: run gridscope as"],
+    );
+}

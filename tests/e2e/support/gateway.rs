@@ -1,0 +1,72 @@
+//! A running gateway.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::{Value, json};
+
+use super::Bench;
+
+/// Killed when dropped.
+pub struct Gateway {
+    pub process: Child,
+    pub url: String,
+    pub admin_token: String,
+    log: String,
+}
+
+impl Gateway {
+    pub fn start(bench: &Bench, arguments: &[&str]) -> Gateway {
+        Gateway::spawn(bench, bench.command(arguments))
+    }
+
+    pub fn spawn(bench: &Bench, mut command: Command) -> Gateway {
+        let log = bench.path("gateway.log");
+        let file = File::options().create(true).append(true).open(&log).unwrap();
+        let mut process =
+            command.args(["--listen", "127.0.0.1:0"]).stdout(Stdio::piped()).stderr(file).spawn().unwrap();
+        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+        let mut value =
+            || lines.next().and_then(|line| Some(line.ok()?.split_once(": ")?.1.to_owned())).unwrap_or_default();
+        let gateway = Gateway { url: value(), admin_token: value(), process, log };
+        assert!(!gateway.admin_token.is_empty(), "{}", gateway.log());
+        gateway
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// The status and the body.
+    pub fn http(&self, request_line: &str, token: Option<&str>, body: &str) -> (u16, String) {
+        let mut stream = TcpStream::connect(self.url.trim_start_matches("http://")).unwrap();
+        let authorization = token.map(|token| format!("Authorization: Bearer {token}\r\n")).unwrap_or_default();
+        // A refusal can come before the whole body is taken.
+        _ = write!(stream, "{request_line} HTTP/1.0\r\n{authorization}Content-Length: {}\r\n\r\n{body}", body.len());
+        let mut response = Vec::new();
+        _ = stream.read_to_end(&mut response);
+        let response = super::text(&response);
+        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
+    }
+
+    pub fn ask_as(&self, token: &str, query: &str) -> Value {
+        serde_json::from_str(&self.http("POST /graphql", Some(token), &json!({ "query": query }).to_string()).1)
+            .unwrap()
+    }
+
+    #[track_caller]
+    pub fn ask(&self, query: &str) -> Value {
+        let mut answer = self.ask_as(&self.admin_token, query);
+        assert!(answer["errors"].is_null(), "{answer}");
+        answer["data"].take()
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}

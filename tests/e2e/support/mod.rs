@@ -1,0 +1,164 @@
+//! Running the binaries.
+
+pub mod ad;
+pub mod gateway;
+pub mod truth;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub use self::ad::Ad;
+
+pub const VERSIONS: [&str; 2] = ["23.9.6", "25.14.1"];
+pub const CRAB_TASK: &str = "261225_045500:alice_crab_DemoAnalysis";
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+pub fn capture(version: &str, name: &str) -> String {
+    format!("{}/tests/htcondor/captures/{version}/{name}", repository().display())
+}
+
+pub fn binary(name: &str) -> PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name)
+}
+
+/// A program that knows nothing of the caller's own gateways and settings.
+pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for name in ["GRIDSCOPE_URL", "GRIDSCOPE_CONFIG", "BEARER_TOKEN", "BEARER_TOKEN_FILE"] {
+        command.env_remove(name);
+    }
+    command.env("TZ", "UTC").env("XDG_STATE_HOME", "/nonexistent");
+    command
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into()
+}
+
+#[track_caller]
+pub fn stdout(output: Output) -> String {
+    assert!(output.status.success(), "{}: {}", output.status, text(&output.stderr));
+    text(&output.stdout)
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    let flat = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for part in parts {
+        assert!(flat.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
+
+/// The values at `keys` in each row. A key may be a path, such as `holds/0/code`.
+pub fn pick(rows: &Value, keys: &str) -> Value {
+    let cells = |row: &Value| {
+        keys.split(' ').map(|key| row.pointer(&format!("/{key}")).cloned().unwrap_or_default()).collect::<Value>()
+    };
+    rows.as_array().map_or_else(|| cells(rows), |rows| rows.iter().map(cells).collect())
+}
+
+/// Repeats `check` until it passes, and fails with its last complaint.
+#[track_caller]
+pub fn eventually<T>(mut check: impl FnMut() -> Result<T, String>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    loop {
+        match check() {
+            Ok(value) => return value,
+            Err(complaint) => assert!(Instant::now() < deadline, "timed out: {complaint}"),
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+#[track_caller]
+pub fn eventually_equal(found: impl Fn() -> Value, expected: Value) {
+    eventually(|| {
+        Some(found())
+            .filter(|found| *found != expected)
+            .map_or(Ok(()), |found| Err(format!("{found} is not {expected}")))
+    });
+}
+
+/// A scratch folder with a data folder in it.
+pub struct Bench(TempDir);
+
+impl Bench {
+    pub fn new() -> Bench {
+        Bench(TempDir::new().unwrap())
+    }
+
+    pub fn with(ads: &[Ad]) -> Bench {
+        let bench = Bench::new();
+        bench.import(&ad::history(ads));
+        bench
+    }
+
+    pub fn of_capture(version: &str) -> Bench {
+        let bench = Bench::new();
+        bench.run(&["import", &capture(version, "spool"), &capture(version, "condor_status.long")]);
+        bench
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.0.path().join(name).display().to_string()
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let path = self.path(name);
+        std::fs::create_dir_all(Path::new(&path).parent().unwrap()).unwrap();
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = command(binary("gridscope"));
+        command.args(arguments).args(["--data", &self.path("data")]);
+        command
+    }
+
+    pub fn try_run(&self, arguments: &[&str]) -> Output {
+        self.command(arguments).output().unwrap()
+    }
+
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> String {
+        stdout(self.try_run(arguments))
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.run(&[arguments, &["--format", "json"]].concat())).unwrap()
+    }
+
+    #[track_caller]
+    pub fn import(&self, content: &str) {
+        self.run(&["import", &self.write("ads", content)]);
+    }
+
+    pub fn attempts(&self) -> Value {
+        self.json(&["jobs", "--all-retries"])
+    }
+
+    /// Every file in the data folder.
+    pub fn stored_files(&self) -> Vec<PathBuf> {
+        let list = |folder: &Path| folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>();
+        let top = list(Path::new(&self.path("data")));
+        top.iter()
+            .filter(|path| path.is_dir())
+            .flat_map(|folder| list(folder))
+            .chain(top.clone())
+            .filter(|path| path.is_file())
+            .collect()
+    }
+
+    pub fn stores(&self, word: &str) -> bool {
+        self.stored_files().iter().any(|path| text(&std::fs::read(path).unwrap_or_default()).contains(word))
+    }
+}

@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# Sourced by tests/run and tests/bench: installs the outside programs that they lack.
+
+# Ordinary accounts must be able to reach HTCondor's daemons, so they cannot live in a home folder.
+tools=${GRIDSCOPE_TEST_TOOLS:-/var/tmp/gridscope-tools}
+
+# Installs Debian packages, each given as COMMAND=PACKAGE, whose command is missing.
+need_packages() {
+    local missing=() pair sudo=()
+    for pair in "$@"; do
+        command -v "${pair%%=*}" >/dev/null || missing+=("${pair#*=}")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    [ "$(id -u)" -eq 0 ] || sudo=(sudo)
+    "${sudo[@]}" apt-get -qq update &&
+        "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Puts HTCondor's clients and Python bindings, from conda-forge, in $clients.
+need_htcondor_clients() {
+    clients=$tools/htcondor-clients
+    [ ! -x "$clients/bin/condor_history" ] || return 0
+    local conda
+    conda=$(command -v micromamba mamba conda | head -n 1)
+    [ -n "$conda" ] || { echo "HTCondor's clients come from conda-forge: install micromamba" >&2; return 1; }
+    install -d -m 755 "$tools"
+    "$conda" create -q -y -p "$clients" -c conda-forge htcondor=25.7
+}
+
+# Names the folder in which tests/htcondor/start-pool unpacks the daemons on first use.
+need_htcondor_daemons() {
+    need_packages /usr/bin/python3=python3 setpriv=util-linux runuser=util-linux
+    install -d -m 755 "$tools"
+    export GRIDSCOPE_TEST_CONDOR=$tools/htcondor-daemons
+}
