@@ -30,6 +30,10 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    pub(crate) fn name(&self) -> Range<usize> {
+        self.name.0 as usize..self.name.1 as usize
+    }
+
     pub(crate) fn new(name: Range<usize>, value: Range<usize>) -> Self {
         Entry { name: (name.start as u32, name.end as u32), value: (value.start as u32, value.end as u32) }
     }

@@ -126,6 +126,12 @@ pub(crate) fn number(input: &[u8]) -> Parsed<'_, Expr> {
     } else {
         text.parse().ok().map(Expr::Int)
     };
+    // Older versions took a size such as `2G`, and their files still hold some.
+    if let Ok((after_unit, [unit])) = word(rest)
+        && let Some(power) = b"BKMGT".iter().position(|known| known.eq_ignore_ascii_case(unit))
+    {
+        return Ok((after_unit, Expr::Real(text.parse().unwrap_or(0.0) * 1024f64.powi(power as i32))));
+    }
     parsed.map_or_else(|| stop(input, "the number does not fit in 64 bits"), |expr| Ok((rest, expr)))
 }
 

@@ -53,7 +53,10 @@ fn old_strings_keep_their_bytes() {
 
 #[test]
 fn a_damaged_ad_costs_only_itself() {
-    let cases: [&[u8]; 7] = [
+    let cases: [&[u8]; 10] = [
+        b"A = 1\n***\nA = \"cuA = 3\n***\n",
+        b"{\"A\":1}\n\n{\"A\":2,\"B\":\"cu{\"A\":3}\n",
+        b"<classads>\n<c><a n=\"A\"><i>1</i></a></c>\n<c><a n=\"A<c><a n=\"A\"><i>3</i></a></c>",
         b"A = 1\n***\nA = \"cut\n***\nA = 3\n***\n",
         b"A = 1\n\n%%% junk\nA = 2\n\nA = 3\n",
         b"A = 1\n***\nA = 2\0\x002\n***\nA = 3\n***\n",

@@ -85,6 +85,9 @@ pub struct Attempt {
     pub run: Option<Span>,
     /// Earlier stays on a machine in which the program never started.
     pub false_starts: Option<Span>,
+    /// While its program has yet to start: how many launches have come to nothing.
+    pub failed_launches: u32,
+    pub is_suspended: bool,
     pub cpu_millis: Option<i64>,
     pub memory_bytes: Option<i64>,
     pub disk_bytes: Option<i64>,
@@ -113,6 +116,8 @@ pub struct Hold {
     /// `since`, or else the nearest time that is known.
     pub around: UnixSeconds,
     pub is_active: bool,
+    /// Its attempt's.
+    pub site: Option<String>,
     pub host: Option<String>,
 }
 
@@ -150,6 +155,11 @@ impl Attempt {
     /// 1 is every claimed core fully used. A job that used more than it claimed shows more.
     pub fn cpu_efficiency(&self) -> Option<f64> {
         self.rated_millis().map(|(used, claimed)| used as f64 / claimed as f64)
+    }
+
+    /// A launch or two can be lost to a restart of the scheduler.
+    pub fn keeps_failing_to_start(&self) -> bool {
+        self.failed_launches >= 3 && matches!(self.state, State::Pending | State::Running)
     }
 
     pub fn wait_seconds(&self) -> Option<i64> {

@@ -107,6 +107,10 @@ values! {
         pub planned: bool,
         /// Whether the scheduler reruns the job only when it fails.
         pub reruns_on_failure: bool,
+        /// The exit code that means success.
+        pub success_code: i64,
+        /// It runs on the submit host, and is matched with no slot.
+        pub is_local: bool,
         /// What the next run will ask for.
         pub request: Resources,
         pub group: Option<String>,
@@ -175,6 +179,8 @@ values! {
     pub enum Phase {
         Pending,
         Running,
+        /// Paused on its machine.
+        Suspended,
         Transferring,
         Held,
         /// The program ended by itself, well or not.
@@ -197,6 +203,8 @@ values! {
         pub waiting: Option<u64>,
         /// How many it never will, because others that they need have failed.
         pub futile: u64,
+        /// How many it counts as failed, if it keeps count.
+        pub failed: Option<u64>,
     }
 
     #[derive(Default)]
@@ -284,5 +292,11 @@ values! {
         pub by: Option<UnixSeconds>,
         /// Whether `by` is the very time that it ended.
         pub exact: bool,
+    }
+}
+
+impl Phase {
+    pub fn is_on_machine(self) -> bool {
+        matches!(self, Phase::Running | Phase::Suspended | Phase::Transferring)
     }
 }

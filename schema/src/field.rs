@@ -110,7 +110,9 @@ pub enum Field {
     IsPlanned,
     IsOpen,
     IsActiveHold,
-    HasHolds,
+    /// It has holds, is suspended, or keeps failing to start.
+    IsNotable,
+    IsImplausible,
     /// A number for the job. With `Position`, it names a row.
     JobNumber,
     Position,
@@ -162,7 +164,7 @@ impl Field {
                 Kind::Label
             }
             JobOrder | TaskOrder => Kind::Order,
-            IsLast | IsPlanned | IsOpen | IsActiveHold | HasHolds => Kind::Flag,
+            IsLast | IsPlanned | IsOpen | IsActiveHold | IsNotable | IsImplausible => Kind::Flag,
             _ => Kind::Number,
         }
     }
@@ -219,7 +221,10 @@ impl Row {
             Field::ExitCode => attempt.exit_code,
             Field::Signal => attempt.signal,
             Field::Submitted => Some(attempt.submitted),
-            Field::HasHolds => flag(!attempt.holds.is_empty()),
+            Field::IsNotable => {
+                flag(!attempt.holds.is_empty() || attempt.is_suspended || attempt.keeps_failing_to_start())
+            }
+            Field::IsImplausible => flag(attempt.is_implausible),
             Field::Begins => {
                 attempt.started.or(attempt.run.map(|run| run.start)).or(attempt.queued).or(Some(attempt.submitted))
             }

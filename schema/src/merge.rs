@@ -23,7 +23,7 @@ pub struct Version {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Revision {
     pub code: u32,
-    /// When the settings file was last changed, or 0 without one.
+    /// Rises each time the settings change.
     pub settings: i64,
 }
 

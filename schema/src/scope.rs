@@ -1,6 +1,6 @@
 //! Which rows a caller may see. Every read of a store takes one.
 
-use crate::field::Field;
+use crate::field::{Field, Row};
 use crate::query::Filter;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +32,10 @@ impl Scope {
 
     pub fn or(self, other: Scope) -> Scope {
         Scope(Filter::Any(vec![self.0, other.0]))
+    }
+
+    pub fn includes(&self, row: &Row) -> bool {
+        self.0.matches(row)
     }
 
     /// The part of `filter` that lies within the scope.

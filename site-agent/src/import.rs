@@ -174,12 +174,16 @@ fn read_one(input: &Input, intake: &mut Intake, progress: &dyn Fn(u64)) -> Resul
             intake.collector.skip(&input.name, Some(line), "the file ends inside this line or transaction");
         }
         true
+    } else if start.get(257..262) == Some(b"ustar") {
+        return Err(io::Error::other("this is a tar archive: unpack it, and import the folder").into());
     } else if start.trim_ascii().is_empty() {
         true
     } else if input.was_named || mentions_scheduler_attributes(&start) {
         let skipped = intake.collector.skipped;
         let outcome = intake.read_all(&input.name, &mut Reader::new(text), Source::Listing)?;
-        outcome.error.map_or(Ok(()), Err)?;
+        if let Some(error) = outcome.error {
+            intake.collector.skip(&input.name, None, format!("the rest of the file cannot be read: {error}"));
+        }
         outcome.ads > 0 || intake.collector.skipped > skipped || is_empty_list(&start)
     } else {
         false

@@ -1,6 +1,6 @@
 //! Files as people save them: plain or gzipped, and in UTF-16 if they passed through Windows.
 
-use std::io::{self, BufReader, Chain, Cursor, Read};
+use std::io::{self, BufReader, Cursor, Read};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -13,14 +13,23 @@ pub fn open(path: &Path) -> io::Result<Box<dyn Read>> {
     if path == Path::new(STANDARD_INPUT) { Ok(Box::new(io::stdin())) } else { Ok(Box::new(std::fs::File::open(path)?)) }
 }
 
-/// A source with its first bytes put back.
-pub type Peeked<R> = Chain<Cursor<Vec<u8>>, R>;
+/// Gives one error, and then nothing.
+struct Failure(Option<io::Error>);
 
-/// Up to `length` bytes from the start, and a reader that still begins with them.
-pub fn peek<R: Read>(mut source: R, length: u64) -> io::Result<(Vec<u8>, Peeked<R>)> {
+impl Read for Failure {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        self.0.take().map_or(Ok(0), Err)
+    }
+}
+
+/// Up to `length` bytes from the start, and a reader that still begins with them. An error waits for its turn.
+pub fn peek<R: Read>(mut source: R, length: u64) -> io::Result<(Vec<u8>, impl Read)> {
     let mut start = Vec::new();
-    source.by_ref().take(length).read_to_end(&mut start)?;
-    Ok((start.clone(), Cursor::new(start).chain(source)))
+    let error = match source.by_ref().take(length).read_to_end(&mut start) {
+        Err(error) if start.is_empty() => return Err(error),
+        other => other.err(),
+    };
+    Ok((start.clone(), Cursor::new(start).chain(Failure(error)).chain(source)))
 }
 
 /// The text in `source`. Bytes that are neither gzip nor UTF-16 pass unchanged.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use classad::Expr;
+use gridscope_schema::document::digest;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 
@@ -32,9 +33,9 @@ pub struct HtcondorSettings {
     /// How often to run `condor_q` where the queue log is unreadable.
     pub queue_poll_seconds: u32,
     pub command_timeout_seconds: u32,
-    /// When the file was last changed. Facts read under newer settings replace those read under older ones.
+    /// Facts read under a higher one replace those read under a lower one.
     #[serde(skip)]
-    pub changed: i64,
+    pub revision: i64,
 }
 
 impl Default for HtcondorSettings {
@@ -49,7 +50,7 @@ impl Default for HtcondorSettings {
             slot_poll_seconds: 60,
             queue_poll_seconds: 30,
             command_timeout_seconds: 60,
-            changed: 0,
+            revision: 0,
         }
     }
 }
@@ -59,18 +60,25 @@ fn expression<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Expr>
     text.parse().map(Some).map_err(|error| D::Error::custom(format!("not a ClassAd expression: {error}")))
 }
 
-/// Reads a TOML file. Also returns when it was last changed, in milliseconds.
-pub fn load<T: DeserializeOwned>(path: &Path) -> anyhow::Result<(T, i64)> {
-    let read = || -> anyhow::Result<(String, i64)> {
-        let file = std::fs::File::open(path)?;
-        let changed = jiff::Timestamp::try_from(file.metadata()?.modified()?)?.as_millisecond();
+impl HtcondorSettings {
+    /// A digest of the settings that decide what an ad's facts are.
+    pub fn digest(&self) -> u64 {
+        let expression = self.site_expression.as_ref().map(ToString::to_string);
+        let lists = [&self.service_accounts, &self.extra_attributes].map(|list| list.join(","));
+        digest(&[self.site.as_deref().unwrap_or(""), expression.as_deref().unwrap_or(""), &lists[0], &lists[1]])
+    }
+}
+
+/// Reads a TOML file.
+pub fn load<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
+    let read = || -> anyhow::Result<String> {
         let mut text = String::new();
-        crate::input::decoded(file)?.take(LARGEST_FILE + 1).read_to_string(&mut text)?;
+        crate::input::decoded(std::fs::File::open(path)?)?.take(LARGEST_FILE + 1).read_to_string(&mut text)?;
         anyhow::ensure!(text.len() as u64 <= LARGEST_FILE, "it is larger than 1 MiB");
-        Ok((text, changed))
+        Ok(text)
     };
-    let (text, changed) = read().with_context(|| format!("cannot read the settings file {}", path.display()))?;
-    Ok((parse(&text).map_err(|problem| anyhow!("{}:{problem}", path.display()))?, changed))
+    let text = read().with_context(|| format!("cannot read the settings file {}", path.display()))?;
+    parse(&text).map_err(|problem| anyhow!("{}:{problem}", path.display()))
 }
 
 /// An error begins with its line number.

@@ -95,9 +95,9 @@ fn each_role_sees_its_own_scope_even_from_the_cache() {
         ("agent", "{ capacity { site } }"),
         ("support", "{ tokens { id } }"),
         ("support", "{ imports { id } }"),
-        ("support", "mutation { createToken(role: admin) }"),
+        ("support", "mutation { createToken(role: admin) { id } }"),
         ("support", "mutation { revokeToken(id: \"x\") }"),
-        ("support", "mutation { withdrawImport(id: \"demo\") }"),
+        ("support", "mutation { withdrawImport(id: \"demo\") { jobs } }"),
     ] {
         let answer = gateway.ask_as(&token(&bench, &format!("--role {role}")), query);
         assert!(answer["data"].is_null() && answer["errors"][0]["path"].is_array(), "{role} {query}: {answer}");
@@ -175,4 +175,26 @@ fn the_console_runs_a_query_in_a_browser_without_the_internet() {
     let script = repository().join("dashboards/web/tests/console.mjs");
     let shown = stdout(command("node").arg(script).args([&gateway.url, &gateway.admin_token]).output().unwrap());
     assert_mentions(&shown, &[CRAB_TASK]);
+}
+
+#[test]
+fn an_argument_whose_variable_is_unset_takes_its_default() {
+    let (_bench, gateway) = demo();
+    let query = "query Q($first: Int, $filter: JobFilter, $user: [String!]) {
+        tasks(first: $first, filter: $filter) { nodes { id } } jobs(filter: {user: $user}) { totalCount } }";
+    let answer = gateway.ask(query);
+    assert_eq!((answer["tasks"]["nodes"].as_array().unwrap().len(), &answer["jobs"]["totalCount"]), (20, &json!(38)));
+}
+
+#[test]
+fn a_site_admin_does_not_see_a_jobs_holds_at_other_sites() {
+    let at =
+        |site, cluster, retry| Ad::removed(cluster, 60).crab("1", retry, "FAILED").text("MATCH_GLIDEIN_CMSSite", site);
+    let bench = Bench::with(&[at("A", 1, 0).set("NumHolds", 1).set("LastHoldReasonCode", 13), at("B", 2, 1)]);
+    let gateway = Gateway::start(&bench, &["serve"]);
+    let holds = |role| {
+        gateway.ask_as(&token(&bench, role), "{ jobs { nodes { jobHolds { code } } } }")["data"]["jobs"]["nodes"].take()
+    };
+    assert_eq!(holds("--role support"), json!([{ "jobHolds": [{ "code": 13 }] }]));
+    assert_eq!(holds("--role site-admin --site B"), json!([{ "jobHolds": [] }]));
 }

@@ -80,9 +80,11 @@ fn an_expression_that_exhausts_its_budget_costs_only_its_field() {
 
 #[test]
 fn absurd_counters_make_a_bounded_number_of_attempts() {
-    let attempts =
-        Bench::with(&[Ad::completed(1, 60, 0).set("NumJobStarts", 1_000_000_000).set("RemoteWallClockTime", 1060)])
-            .attempts();
+    let attempts = Bench::with(&[Ad::completed(1, 60, 0)
+        .set("NumJobStarts", 1_000_000_000)
+        .without("NumShadowStarts")
+        .set("RemoteWallClockTime", 1060)])
+    .attempts();
     let rows = attempts.as_array().unwrap();
     assert_eq!((rows.len(), &rows[100]["retry"]), (101, &json!(999_999_999)));
     assert_eq!(rows.iter().map(|row| row["wallSeconds"].as_i64().unwrap()).sum::<i64>(), 1060);
@@ -124,4 +126,18 @@ fn what_is_no_scheduler_file_is_refused_by_name() {
     }
     let output = bench.try_run(&["import", "-", "--config", &bench.write("settings.toml", "[htcondor]\nsight = 'A'")]);
     assert_mentions(&text(&output.stderr), &["settings.toml:2:", "the nearest is `site`"]);
+}
+
+#[test]
+fn a_cut_gzip_file_keeps_its_whole_ads_and_joined_files_keep_all() {
+    let read = |name| std::fs::read(capture(VERSIONS[0], name)).unwrap();
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut gzip, &read("spool/history")).unwrap();
+    let gzip = gzip.finish().unwrap();
+    assert!(import_damaged(&gzip[..gzip.len() * 9 / 10]).0.as_array().unwrap().len() > 10);
+
+    let (joined, apart) = (Bench::new(), Bench::new());
+    joined.run(&["import", &joined.write("both", [read("spool/history"), read("condor_q.long")].concat())]);
+    apart.run(&["import", &capture(VERSIONS[0], "spool/history"), &capture(VERSIONS[0], "condor_q.long")]);
+    assert_eq!(joined.attempts(), apart.attempts());
 }

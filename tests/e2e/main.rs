@@ -8,5 +8,6 @@ mod following;
 mod oracle;
 mod real_pool;
 mod recorded;
+mod runs;
 mod support;
 mod workflows;

@@ -130,6 +130,9 @@ fn a_glidein_job_has_its_site_or_none_and_new_settings_repair_it() {
     );
     bench.import(&history(&ads));
     assert_eq!(pick(&bench.attempts(), "site"), json!([["T1_US_FNAL"], ["SU-ITS"], ["Far"], ["Home"], [null]]));
+    std::fs::remove_file(bench.path("data/gridscope.toml")).unwrap();
+    bench.import(&history(&ads));
+    assert_eq!(pick(&bench.attempts(), "site")[3], json!(["local"]));
 }
 
 #[test]
@@ -169,6 +172,8 @@ fn an_idle_job_is_told_what_it_waits_for() {
         wants(4, "TARGET.HasA && TARGET.HasB"),
         wants(5, "true").text("Owner", "bob"),
         wants(6, "Memory >= RequestMemory && Cpus >= RequestCpus").set("RequestCpus", 9).set("RequestMemory", 9000),
+        wants(7, "TARGET.GPUs >= RequestGPUs").set("RequestGPUs", 1),
+        wants(8, "time() >= DeferralTime").set("DeferralTime", T + 3000).set("EnteredCurrentStatus", T),
     ];
     let bench = Bench::new();
     bench.run(&[
@@ -183,7 +188,54 @@ fn an_idle_job_is_told_what_it_waits_for() {
         ("4.0", "no slot meets them all"),
         ("5.0", "refuse it by their own policy"),
         ("6.0", "more cores and memory than any suitable slot has"),
+        ("7.0", "no suitable slot has one"),
+        ("8.0", "It may start in 50 min"),
     ] {
         assert_mentions(&bench.run(&["why", job]), &[words]);
     }
+}
+
+#[test]
+fn a_dag_is_one_task_before_it_names_itself_and_whatever_its_nodes_are_called() {
+    let bench = Bench::new();
+    let unnamed = dagman(0, 0).without("JobBatchName").without("JobBatchId").set("ServerTime", T + 10);
+    bench.import(&listing(&[
+        unnamed,
+        dagman(2, 0).set("ServerTime", T + 20),
+        node(Ad::running(11), "A").text("JobBatchName", "a"),
+        node(Ad::running(12), "B"),
+    ]));
+    assert_eq!(pick(&bench.json(&["status"]), "task size"), json!([["big.dag+10", 2]]));
+    assert_eq!(pick(&bench.json(&["jobs", "--task", "big.dag+10"]), "job"), json!([["A"], ["B"]]));
+}
+
+#[test]
+fn dagman_has_the_last_word_on_its_task() {
+    let finished = dagman(1, 0).set("JobStatus", 4).set("ExitCode", 0).set("DAG_NodesFailed", 0);
+    let bench = Bench::with(&[finished, node(Ad::completed(11, 60, 1), "A")]);
+    assert_mentions(
+        &bench.run(&["status", "big"]),
+        &["big.dag+10: succeeded", "DAGMan counts 0 nodes as failed, and the jobs' own exit codes show 1"],
+    );
+}
+
+#[test]
+fn a_node_of_a_retried_sub_dag_is_one_job() {
+    let inner =
+        |ad, dag: u32| node(ad, "Y").set("DAGManJobId", dag).text("DAGManNodesLog", "/home/inner.dag.nodes.log");
+    let bench = Bench::with(&[inner(Ad::completed(12, 60, 1), 11), inner(Ad::completed(14, 60, 0), 13)]);
+    assert_eq!(pick(&bench.attempts(), "retry state"), json!([[0, "failed"], [1, "succeeded"]]));
+}
+
+#[test]
+fn equal_numbers_from_two_wmagents_or_a_stage_out_node_are_other_jobs() {
+    let production = |schedd: &str| {
+        let ad = Ad::completed(1, 60, 0)
+            .text("GlobalJobId", &format!("{schedd}#1.0#{T}"))
+            .text("WMAgent_AgentName", "WMAgent");
+        ad.text("WMAgent_RequestName", "reco").set("WMAgent_JobID", 77)
+    };
+    let crab = |cluster| Ad::completed(cluster, 60, 0).crab("1", 0, "").without("CRAB_PostJobStatus");
+    let bench = Bench::with(&[production("a"), production("b"), crab(2), crab(3).text("TaskType", "ASO")]);
+    assert_eq!(pick(&bench.attempts(), "retry state"), json!(vec![json!([0, "succeeded"]); 4]));
 }

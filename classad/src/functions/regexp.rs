@@ -42,9 +42,9 @@ fn compile(pattern: &[u8], options: &[u8]) -> Option<Rc<Regex>> {
             compiled.clear();
         }
         let build = |pattern: &String| {
-            RegexBuilder::new(pattern).backtrack_limit(BACKTRACKS).delegate_size_limit(COMPILED_BYTES).build()
+            RegexBuilder::new(pattern).backtrack_limit(BACKTRACKS).delegate_size_limit(COMPILED_BYTES).build().ok()
         };
-        compiled.entry(pattern).or_insert_with_key(|pattern| build(pattern).ok().map(Rc::new)).clone()
+        compiled.entry(pattern).or_insert_with_key(|pattern| build(pattern).map(Rc::new)).clone()
     })
 }
 

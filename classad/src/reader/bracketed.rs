@@ -6,7 +6,7 @@
 use std::io::{self, Read};
 
 use super::lines::flaw;
-use super::{Next, Reader};
+use super::{Next, Reader, restart};
 use crate::parser::{after, blank, name};
 use crate::{Ad, Syntax, json};
 
@@ -102,8 +102,14 @@ impl<R: Read> Reader<R> {
                     return Ok(next);
                 }
                 Framed::Cut(length) => {
-                    self.skip(length);
-                    self.skip_to(&[b'\n', open])?;
+                    let text = &self.pending()[..length];
+                    let first_name = memchr::memchr2(b':', b'=', text).map(|end| 0..end + 1);
+                    if let Some(next_ad) = first_name.and_then(|opening| restart(text, opening, 0)) {
+                        self.skip(next_ad);
+                    } else {
+                        self.skip(length);
+                        self.skip_to(&[b'\n', open])?;
+                    }
                     return Ok(self.damaged(self.ad_line, "the ad breaks off before its closing bracket"));
                 }
                 Framed::NeedMore if self.is_over_limit() => {

@@ -3,18 +3,22 @@
 use std::io::{self, Read};
 use std::ops::Range;
 
-use super::{Next, Reader};
+use super::{Next, Reader, restart};
 use crate::ad::Entry;
+use crate::parser::TOO_DEEP;
 use crate::{Ad, Expr, Syntax, limits};
 
 /// A value this long is parsed as it is read, so that absurd nesting is refused whether or not it is used.
 pub(super) const CHECKED_VALUE_BYTES: usize = 32 << 10;
 
+/// Fewer attributes may be in order by chance.
+const LISTED_ATTRIBUTES: usize = 10;
+
 const IS_NAME_BYTE: [bool; 256] = {
     let mut table = [false; 256];
     let mut byte = 0u8;
     while byte < 128 {
-        table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'.';
+        table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b'-' | b'\'');
         byte += 1;
     }
     table
@@ -38,7 +42,7 @@ pub(super) fn flaw(name: &[u8], value: &[u8], syntax: Syntax) -> Option<String> 
     let looks_whole = match value {
         [b'"', .., b'"'] | [b'(', .., b')'] | [b'[', .., b']'] | [b'{', .., b'}'] => true,
         [b'"' | b'(' | b'[' | b'{', ..] => false,
-        [first, .., last] => (IS_NAME_BYTE[usize::from(*first)] || *first == b'-') && IS_NAME_BYTE[usize::from(*last)],
+        [first, .., last] => IS_NAME_BYTE[usize::from(*first)] && IS_NAME_BYTE[usize::from(*last)],
         [only] => only.is_ascii_alphanumeric(),
         [] => false,
     };
@@ -51,6 +55,10 @@ pub(super) fn flaw(name: &[u8], value: &[u8], syntax: Syntax) -> Option<String> 
 #[cold]
 fn parse_flaw(name: &[u8], value: &[u8], syntax: Syntax) -> Option<String> {
     let error = Expr::parse(value, syntax).err()?;
+    // Whole, but of a grammar that is not ours: that matters only if the value is used.
+    if error.offset < value.len() && error.problem != TOO_DEEP && !value.starts_with(b"\"") {
+        return None;
+    }
     Some(format!("the value of {} is not an expression: {error}", String::from_utf8_lossy(name)))
 }
 
@@ -60,11 +68,14 @@ struct Scan {
     bytes: usize,
     lines: u64,
     damage: Option<Next>,
+    /// Where the first damaged line begins.
+    damaged_at: usize,
 }
 
 impl<R: Read> Reader<R> {
     pub(super) fn read_lines(&mut self, ad: &mut Ad) -> io::Result<Next> {
         ad.reset(Syntax::Old);
+        self.is_terminated = false;
         let mut scan = Scan::default();
         loop {
             let end = match memchr::memchr(b'\n', &self.pending()[scan.bytes..]) {
@@ -96,6 +107,9 @@ impl<R: Read> Reader<R> {
         let number = self.line + scan.lines;
         let begun = !ad.entries.is_empty() || scan.damage.is_some();
         (scan.bytes, scan.lines) = (end, scan.lines + 1);
+        if scan.damage.is_none() {
+            scan.damaged_at = at;
+        }
         if !begun {
             self.ad_line = number;
         }
@@ -112,8 +126,13 @@ impl<R: Read> Reader<R> {
         if is_banner && begun {
             self.banner.extend_from_slice(line);
         }
-        // Where banners end the ads, a blank line inside one is only a blank line.
-        let ends_ad = is_banner || (line.is_empty() && !self.has_banners && !self.growing);
+        // Where banners end the ads, a blank line ends only one that a tool printed: those have their names sorted.
+        let is_listed = || {
+            let name = |entry: &Entry| self.pending()[entry.name()].to_ascii_lowercase();
+            ad.entries.len() >= LISTED_ATTRIBUTES && ad.entries.iter().map(name).is_sorted()
+        };
+        let ends_ad = is_banner || (line.is_empty() && !self.growing && (!self.has_banners || is_listed()));
+        self.is_terminated = ends_ad;
         self.has_banners |= is_banner && begun;
         if ends_ad && begun {
             return true;
@@ -128,8 +147,13 @@ impl<R: Read> Reader<R> {
         false
     }
 
-    fn finish(&mut self, ad: &mut Ad, scan: Scan) -> Next {
+    fn finish(&mut self, ad: &mut Ad, mut scan: Scan) -> Next {
         let text = &self.pending()[..scan.bytes];
+        if let (Some(_), Some(first)) = (&scan.damage, ad.entries.first())
+            && let Some(next_ad) = restart(text, first.name().start..first.name().end + " = ".len(), scan.damaged_at)
+        {
+            (scan.bytes, scan.lines) = (next_ad, memchr::memchr_iter(b'\n', &text[..next_ad]).count() as u64);
+        }
         let next = match (scan.damage, memchr::memchr(0, text)) {
             _ if ad.entries.len() > limits::AD_ATTRIBUTES => self.too_large(),
             (Some(damage), _) => damage,

@@ -55,6 +55,7 @@ pub struct Reader<R> {
     has_banners: bool,
     has_ads: bool,
     growing: bool,
+    is_terminated: bool,
 }
 
 impl<R: Read> Reader<R> {
@@ -73,6 +74,7 @@ impl<R: Read> Reader<R> {
             has_banners: false,
             has_ads: false,
             growing: false,
+            is_terminated: true,
         }
     }
 
@@ -95,6 +97,11 @@ impl<R: Read> Reader<R> {
     /// The `***` line that followed the last ad, in a history or epoch file.
     pub fn banner(&self) -> Option<&[u8]> {
         (!self.banner.is_empty()).then_some(&self.banner)
+    }
+
+    /// False if nothing but the end of the source marked the end of the last ad, which may thus be cut short.
+    pub fn was_terminated(&self) -> bool {
+        self.is_terminated
     }
 
     /// Reads the next ad into `ad`, whose memory is reused.
@@ -215,4 +222,11 @@ fn bracketed_layout(line: &[u8], from_line: &[u8]) -> Option<Layout> {
         (b'[', _) => crate::parser::after(crate::parser::name(inside).ok()?.0, b'=').map(|_| Layout::New),
         _ => None,
     }
+}
+
+/// Where another ad begins in the middle of a line, after one that was cut short there. Ads of one file tend to
+/// begin alike, so this looks for the cut ad's own `opening` in the line at `from`.
+fn restart(text: &[u8], opening: std::ops::Range<usize>, from: usize) -> Option<usize> {
+    let line = text.get(from + 1..)?.split(|byte| *byte == b'\n').next()?;
+    Some(from + 1 + memchr::memmem::rfind(line, text.get(opening)?)?)
 }

@@ -13,7 +13,7 @@ impl<R: Read> Reader<R> {
         }
         self.ad_line = self.line;
         let mut rewritten = Vec::new();
-        let (mut at, mut depth) = (0, 0);
+        let (mut at, mut depth, mut expects_ad) = (0, 0, true);
         loop {
             let Some((text, tag)) = next_tag(&self.pending()[at..]) else {
                 let too_large = self.is_over_limit();
@@ -24,11 +24,14 @@ impl<R: Read> Reader<R> {
                 self.skip_to(b"\n<c>")?;
                 return Ok(if too_large { self.too_large() } else { self.damaged(self.ad_line, "the ad has no </c>") });
             };
-            if tag == b"c" && depth > 0 && text.ends_with(b"\n") {
+            if tag.contains(&b'<') || (tag == b"c" && depth > 0 && (!expects_ad || text.ends_with(b"\n"))) {
                 self.skip(at);
                 return Ok(self.damaged(self.ad_line, "the ad has no </c>"));
             }
+            // A nested ad is an attribute's value or a list's element.
             rewrite(text, tag, &mut rewritten);
+            expects_ad =
+                matches!(rewritten.last(), Some(b'=' | b'{' | b',')) && !matches!(tag, b"s" | b"i" | b"r" | b"e");
             at += text.len() + tag.len() + 2;
             depth += i32::from(tag == b"c") - i32::from(tag == b"/c");
             if depth == 0 {

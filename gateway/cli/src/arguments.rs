@@ -92,13 +92,13 @@ impl Times {
     }
 }
 
-/// Each option can be given more than once.
+/// Each list takes the option more than once.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
     /// Only this task. A unique start of its name will do.
     #[arg(long)]
-    pub task: Vec<String>,
+    pub task: Option<String>,
     /// Only this account's jobs.
     #[arg(long)]
     pub user: Vec<String>,
@@ -121,30 +121,42 @@ pub fn any_of<T: serde::Serialize>(values: &[T]) -> Value {
 }
 
 impl Filters {
-    /// As a `JobFilter`. A task is taken by its full name if there is one, and is otherwise looked for.
+    /// As a `JobFilter`.
     pub fn resolve(&self, client: &mut crate::client::Client) -> anyhow::Result<Value> {
-        const EXISTS: &str = "query($name: String!) { tasks(filter: {task: [$name]}, first: 0) { totalCount } }";
-        const FIND: &str =
-            "query($name: String!, $filter: JobFilter!) { task(name: $name, filter: $filter) { id name } }";
         self.times.check()?;
         let mut filter = json!({ "user": any_of(&self.user), "origin": any_of(&self.origin) });
-        let (mut names, mut ids) = (self.task.clone(), Vec::new());
-        for name in &mut names {
-            if client.query(EXISTS, json!({ "name": name }))?["tasks"]["totalCount"] == 0 {
-                let task = client.query(FIND, json!({ "name": name, "filter": filter }))?["task"].take();
-                match task["name"].as_str() {
-                    Some(found) => *name = found.into(),
-                    None => crate::output::note(format!("no task matches {name:?}")),
-                }
-                ids.extend(task["id"].as_str().map(str::to_owned));
-            }
+        if let Some(name) = &self.task {
+            let (key, value) = task_filter(client, name, &filter)?;
+            filter[key] = value;
         }
-        filter["task"] = any_of(&names);
-        filter["taskId"] = if ids.len() == names.len() { any_of(&ids) } else { Value::Null };
         filter["site"] = any_of(&self.site);
         filter["host"] = any_of(&self.host);
         filter["since"] = json!(self.times.since);
         filter["until"] = json!(self.times.until);
         Ok(filter)
     }
+}
+
+/// All the tasks of this very name if there are any, else the one that it is short for.
+fn task_filter(
+    client: &mut crate::client::Client,
+    name: &str,
+    within: &Value,
+) -> anyhow::Result<(&'static str, Value)> {
+    const NAMED: &str =
+        "query($name: String!) { tasks(filter: {task: [$name]}, first: 100) { totalCount nodes { id name } } }";
+    const FIND: &str = "query($name: String!, $filter: JobFilter!) { task(name: $name, filter: $filter) { id } }";
+    let named = client.query(NAMED, json!({ "name": name }))?["tasks"].take();
+    let tasks = crate::output::cell::items(&named["nodes"]);
+    if tasks.is_empty() {
+        let id = client.query(FIND, json!({ "name": name, "filter": within }))?["task"]["id"].take();
+        if !id.is_null() {
+            return Ok(("taskId", id));
+        }
+        crate::output::note(format!("no task matches {name:?}"));
+    // A DAG's nodes may have batch names of their own, so its own name has to go by its id.
+    } else if named["totalCount"] == tasks.len() && tasks.iter().all(|task| task["name"] == name) {
+        return Ok(("taskId", tasks.iter().map(|task| task["id"].clone()).collect()));
+    }
+    Ok(("task", json!(name)))
 }

@@ -78,11 +78,13 @@ pub fn serve(arguments: &ServeArguments) -> anyhow::Result<()> {
 
 pub fn up(UpArguments { demo, gateway: arguments }: &UpArguments) -> anyhow::Result<()> {
     let folder = DataFolder::or_default(arguments.data.as_deref(), if *demo { "gridscope-demo" } else { "gridscope" })?;
-    let settings = arguments.settings.load(Some(&folder.0))?.htcondor;
+    let mut settings = arguments.settings.load(Some(&folder.0))?;
     let no_scheduler = "found no HTCondor schedd to monitor (`gridscope doctor` says more; `up --demo` needs none)";
-    let paths = (!demo).then(|| discover::paths(&settings)).transpose().context(no_scheduler)?;
+    let paths = (!demo).then(|| discover::paths(&settings.htcondor)).transpose().context(no_scheduler)?;
     let owner = own(&folder)?;
     keep_demo_apart(&owner.gateway, &folder, *demo)?;
+    settings.take_revision(&folder.0)?;
+    let settings = settings.htcondor;
     let Some(paths) = paths else {
         load_demo(&folder, &settings)?;
         return run(&owner.gateway, &folder, arguments, None);

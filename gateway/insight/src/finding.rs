@@ -58,6 +58,15 @@ pub(crate) fn of_attempt(attempt: &Attempt) -> Vec<Finding> {
     let ending = match attempt.state {
         State::Failed | State::Retrying => Some(failure(attempt)),
         State::Cancelled => Some(removal(attempt)),
+        _ if attempt.keeps_failing_to_start() => Some(failing_to_start(attempt)),
+        _ if attempt.is_suspended => {
+            let advice =
+                format!("It goes on when the machine allows, or after `condor_continue {}`.", attempt.scheduler_id);
+            Some(Finding {
+                is_fault: false,
+                ..Finding::new(Kind::Waiting, Blame::Scheduler, "it is suspended on its machine", advice)
+            })
+        }
         State::Evicted if attempt.holds.iter().all(|hold| hold.host.is_none()) => Some(eviction(attempt)),
         _ => None,
     };
@@ -92,16 +101,24 @@ fn failure(attempt: &Attempt) -> Finding {
         Some(entry) => Finding::of_entry(Kind::Failure, entry, attempt),
         None if code == Some(0) => unexplained(
             "the program exited with 0, but the workflow rejected the result",
-            "Read the log of the node's POST script, or DAGMan's own log (`*.dagman.out`).",
+            "A POST script failed, or another job of the same node did. DAGMan's own log (`*.dagman.out`) says which.",
         ),
         None if attempt.reason.is_some() => return removal(attempt),
         None => unexplained(
-            "the run failed, and its exit code was not recorded",
+            "no exit code was recorded, so the run does not count as a success",
             "Look for the run in the job's event log.",
         ),
     };
     finding.meaning = exit_meaning(code, signal, is_cms(attempt)).unwrap_or(finding.meaning);
     Finding { code, signal, reason: attempt.reason.clone(), ..finding }
+}
+
+fn failing_to_start(attempt: &Attempt) -> Finding {
+    let advice = "The job's event log says why each launch ended. If it blames the machine or HTCondor, show it to the pool's admins.";
+    Finding {
+        details: vec![format!("{} launches have ended before the program started.", attempt.failed_launches)],
+        ..Finding::new(Kind::Waiting, Blame::Unknown, "it is given a slot again and again, but never starts", advice)
+    }
 }
 
 fn removal(attempt: &Attempt) -> Finding {

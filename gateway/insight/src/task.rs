@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use gridscope_schema::attempt::{Attempt, State};
-use gridscope_schema::facts::Role;
+use gridscope_schema::facts::{Role, TaskKind};
+use gridscope_schema::text::counted;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StateCounts {
@@ -35,8 +36,10 @@ impl StateCounts {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TaskProgress {
+    /// Set where DAGMan's own count disagrees with the jobs'.
+    pub note: Option<String>,
     pub state: State,
     /// The jobs on record, and the three kinds below.
     pub size: u64,
@@ -66,14 +69,25 @@ impl TaskProgress {
         let unsubmitted = waiting.min(missing - never_run);
 
         let has = |states: &[State]| states.iter().any(|state| jobs.get(*state) > 0);
-        let manager_is = |state| managers.iter().any(|manager| manager.state == state);
+        // A job factory has no outcome of its own, and no reason to run on once it has made all its jobs.
+        let dags = || {
+            managers.iter().filter(|manager| matches!(manager.description.task_kind, TaskKind::Dag | TaskKind::Crab))
+        };
+        let manager_is = |state| dags().any(|manager| manager.state == state);
+        // POST scripts can turn a failed job into a success and the reverse, which only DAGMan knows.
+        let finished_dag = dags().find(|manager| {
+            manager.description.task_kind == TaskKind::Dag && !manager.description.planned && !manager.state.is_active()
+        });
         let state = if has(&[State::Running, State::Transferring]) {
             State::Running
+        } else if let Some(dag) = finished_dag.filter(|_| !has(&[State::Pending, State::Held])) {
+            dag.state
         } else if has(&[State::Pending, State::Evicted]) {
             State::Pending
         } else if has(&[State::Held]) || manager_is(State::Held) {
             State::Held
-        } else if manager_is(State::Running)
+        } else if unsubmitted > 0
+            || manager_is(State::Running)
             || manager_is(State::Pending)
             || (has(&[State::Retrying]) && managers.is_empty())
         {
@@ -87,7 +101,9 @@ impl TaskProgress {
         } else {
             State::Succeeded
         };
+        let note = finished_dag.filter(|_| managers.len() == 1).and_then(|dag| disagreement(dag, jobs));
         TaskProgress {
+            note,
             state,
             size: jobs.total() + missing,
             unsubmitted,
@@ -95,4 +111,15 @@ impl TaskProgress {
             unrecorded: missing - never_run - unsubmitted,
         }
     }
+}
+
+fn disagreement(dag: &Attempt, jobs: &StateCounts) -> Option<String> {
+    let (nodes, failed) = (dag.plan?.failed?, jobs.get(State::Failed) + jobs.get(State::Cancelled));
+    (nodes != failed && dag.state != State::Cancelled).then(|| {
+        format!(
+            "DAGMan counts {} as failed, and the jobs' own exit codes show {failed}. A node's PRE or POST script has the \
+             last word, and a node can have several jobs.",
+            counted(nodes, "node")
+        )
+    })
 }

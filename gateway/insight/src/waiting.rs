@@ -41,11 +41,15 @@ pub(crate) fn explain(attempt: &Attempt, verdict: Option<&MatchVerdict>, as_of: 
     let deferred =
         attempt.not_before.zip(as_of).map(|(start, now)| start.saturating_sub(now)).filter(|seconds| *seconds > 0);
     let finding = match (verdict, deferred) {
-        (Some(verdict), _) if verdict.slots > 0 && verdict.willing == 0 => unmatched(attempt, verdict),
         (_, Some(seconds)) => {
             let details = vec![format!("It may start in {}.", duration(seconds))];
             Finding { details, ..patient("its start is deferred, or it is cooling down after a failed start", "Wait.") }
         }
+        _ if attempt.description.is_local => patient(
+            "it runs on the submit host, which has not started it",
+            "Check its `Requirements`, and the schedd's `START_LOCAL_UNIVERSE` or `START_SCHEDULER_UNIVERSE`.",
+        ),
+        (Some(verdict), None) if verdict.slots > 0 && verdict.willing == 0 => unmatched(attempt, verdict),
         (Some(verdict), None) => queued(attempt, verdict),
         (None, None) => {
             let advice = format!(
@@ -105,7 +109,12 @@ fn unmatched(attempt: &Attempt, verdict: &MatchVerdict) -> Finding {
     let mut details: Vec<String> =
         unmet.iter().map(|clause| format!("`{clause}` holds for 0 of {}.", counted(verdict.slots, "slot"))).collect();
     let request = |meaning: String, advice: String| Finding::new(Kind::Waiting, Blame::Request, meaning, advice);
-    let finding = if !verdict.shortfalls.is_empty() {
+    let finding = if verdict.shortfalls.iter().any(|gap| gap.resource == Resource::Gpus && gap.largest == 0) {
+        request(
+            "it asks for a GPU, and no suitable slot has one".into(),
+            "Submit it to a pool with GPUs, or drop `request_gpus`.".into(),
+        )
+    } else if !verdict.shortfalls.is_empty() {
         let wordings: Vec<Wording> = verdict.shortfalls.iter().map(Wording::of).collect();
         let list = |part: &dyn Fn(&Wording) -> String| wordings.iter().map(part).collect::<Vec<_>>().join(" and ");
         details.extend(

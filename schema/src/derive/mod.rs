@@ -77,10 +77,11 @@ fn of_submission(
     timeline.close(status, description);
     let mut attempts = timeline.attempts;
     if let Some(last) = attempts.last_mut() {
-        status.into_iter().for_each(|status| apply_status(last, status));
+        status.into_iter().for_each(|status| apply_status(last, status, description.success_code));
         if is_superseded {
             supersede(last, status);
         }
+        last.is_suspended &= last.is_open;
         last.plan = value(&submission.plan).copied();
     }
     holds::attach(&mut attempts, submission, key.submitted);
@@ -99,7 +100,7 @@ fn of_submission(
     attempts
 }
 
-fn apply_status(last: &mut Attempt, status: &Status) {
+fn apply_status(last: &mut Attempt, status: &Status, success_code: i64) {
     last.updated = status.since.unwrap_or_default();
     match status.phase {
         Phase::Pending => {
@@ -107,11 +108,12 @@ fn apply_status(last: &mut Attempt, status: &Status) {
             last.not_before = status.not_before;
         }
         Phase::Running => {}
+        Phase::Suspended => last.is_suspended = true,
         Phase::Transferring if last.is_open => last.state = State::Transferring,
         Phase::Transferring => {}
         Phase::Held => last.state = State::Held,
         // Completed with no exit code proves no success.
-        Phase::Completed if last.exit_code != Some(0) => last.state = State::Failed,
+        Phase::Completed if last.exit_code != Some(success_code) => last.state = State::Failed,
         Phase::Completed => last.state = State::Succeeded,
         Phase::Removed => {
             last.state = State::Cancelled;
@@ -121,7 +123,7 @@ fn apply_status(last: &mut Attempt, status: &Status) {
     if matches!(status.phase, Phase::Completed | Phase::Removed) {
         last.ended = last.ended.or(status.since);
     }
-    if !matches!(status.phase, Phase::Running | Phase::Transferring) {
+    if !status.phase.is_on_machine() {
         last.is_open = false;
     }
     if let Some(verdict) = status.verdict {

@@ -73,9 +73,9 @@ impl Timeline<'_> {
         Attempt {
             state: match exit {
                 _ if is_open => State::Running,
-                Some(Exit::Code(0)) if stop.is_none() => State::Succeeded,
-                Some(Exit::Code(0)) | None => State::Evicted,
-                Some(_) => State::Failed,
+                Some(exit) if exit != Exit::Code(description.success_code) => State::Failed,
+                Some(_) if stop.is_none() => State::Succeeded,
+                _ => State::Evicted,
             },
             started: start,
             ended: start.zip(usage.wall_seconds).map(|(start, seconds)| start.saturating_add(seconds)),
@@ -97,6 +97,10 @@ impl Timeline<'_> {
     fn add(&mut self, mut attempt: Attempt, usage: &Usage, executed: bool) {
         self.launches = self.launches.max(usage.launch);
         self.is_booked = usage.booked;
+        if !executed {
+            attempt.failed_launches =
+                usage.launch.saturating_sub(self.executions).saturating_sub(attempt.is_open.into());
+        }
         self.wall_seconds = self.wall_seconds.saturating_add(usage.wall_seconds.unwrap_or(0));
         if executed || attempt.is_open {
             self.cpu_millis = self.cpu_millis.saturating_add(attempt.cpu_millis.unwrap_or(0));
@@ -217,8 +221,9 @@ impl Timeline<'_> {
     pub fn close(&mut self, status: Option<&Status>, description: &Description) {
         let phase = status.map(|status| status.phase);
         let is_unseen_run = status.is_some_and(|status| status.launches > self.launches);
-        let is_running = matches!(phase, Some(Phase::Running | Phase::Transferring));
-        let fresh = Attempt { request: description.request, ..Attempt::default() };
+        let is_running = phase.is_some_and(Phase::is_on_machine);
+        let failed_launches = self.waiting.as_ref().map_or(0, |waiting| waiting.failed_launches);
+        let fresh = Attempt { request: description.request, failed_launches, ..Attempt::default() };
         let next = match self.waiting.clone() {
             _ if phase == Some(Phase::Pending) => fresh,
             _ if is_running && (is_unseen_run || self.attempts.is_empty()) => {

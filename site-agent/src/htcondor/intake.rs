@@ -73,7 +73,8 @@ impl<'a> Intake<'a> {
                 self.slots.add(&ad, self.settings);
                 self.collector.records += 1;
             } else if let Some(source) = source_of(&ad, reader.banner(), assumed) {
-                if integrity::stops_short(&ad, std::mem::replace(&mut previous_had_user, ad.contains("User"))) {
+                let should_have_user = std::mem::replace(&mut previous_had_user, ad.contains("User"));
+                if integrity::stops_short(&ad, should_have_user || !reader.was_terminated()) {
                     self.collector.skip(file, Some(line), "the ad breaks off before its last attributes");
                 } else {
                     self.job(&ad, source, file, line)?;

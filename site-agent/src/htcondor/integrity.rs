@@ -24,7 +24,9 @@ pub fn splice(ad: &Ad) -> Option<usize> {
         || WHOLE_AD
             .iter()
             .all(|wanted| lines[start..].iter().any(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes())));
-    (is_whole && lines.len() - start >= 20 && (is_other_job || sorted_start.is_some())).then_some(start)
+    // Old versions repeat a few of a cluster's names in its job's ad. Another ad repeats nearly all.
+    let repeats_all = ad.repeats() * 5 >= start * 4;
+    (is_whole && lines.len() - start >= 20 && (is_other_job || repeats_all || sorted_start.is_some())).then_some(start)
 }
 
 /// The attributes of `ad` from position `start` on.
@@ -35,10 +37,10 @@ pub fn tail(ad: &Ad, start: usize) -> Ad {
     tail
 }
 
-/// Whether a schedd wrote this ad in sorted order, and it stops short of `User`, which the ad before it had.
-pub fn stops_short(ad: &Ad, previous_had_user: bool) -> bool {
+/// Whether a schedd wrote this ad in sorted order, and it stops short of `User`, which it should have.
+pub fn stops_short(ad: &Ad, should_have_user: bool) -> bool {
     let names = || ad.written().map(|(name, _)| name.to_ascii_lowercase());
-    previous_had_user
+    should_have_user
         && !ad.contains("User")
         && ad.contains("CondorVersion")
         && names().last().is_some_and(|last| last.as_slice() < &b"user"[..])

@@ -193,7 +193,12 @@ impl Judge {
         }
         let mut slots = Vec::new();
         for kind in kinds {
-            slots.extend(self.matches(&modest, &kind.empty)?.then_some(&kind.empty));
+            // A slot without GPUs does not say so, and no request is low enough for "undefined".
+            let mut slot = kind.empty.clone();
+            if !slot.contains("GPUs") {
+                slot.insert(b"GPUs", b"0").ok()?;
+            }
+            slots.extend(self.matches(&modest, &slot)?.then_some(&kind.empty));
         }
         let shortfall = |&(resource, request, size, unit): &(Resource, &str, &str, f64)| {
             let (largest, slot) =

@@ -61,12 +61,13 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let folder = DataFolder::or_default(arguments.data.as_deref(), "gridscope")?;
-    let settings = arguments.settings.load(Some(&folder.0))?;
+    let mut settings = arguments.settings.load(Some(&folder.0))?;
     let inputs = import::find(&arguments.paths)?;
-    let mut client = Client::for_admin(&Target { data: Some(folder.0), url: None })?;
+    let mut client = Client::for_admin(&Target { data: Some(folder.0.clone()), url: None })?;
     if arguments.paths.is_empty() {
         return manage(&mut client, arguments).map(|()| ExitCode::SUCCESS);
     }
+    settings.take_revision(&folder.0)?;
     let import = identify(&arguments.paths, &arguments.origin)?;
     let (summary, receipt) = load(&mut client, &inputs, &arguments.origin, import.clone(), &settings.htcondor)?;
 
@@ -189,10 +190,11 @@ pub fn load(
 
 fn manage(client: &mut Client, arguments: &Arguments) -> anyhow::Result<()> {
     if let Some(id) = &arguments.withdraw {
-        let answer = client.query("mutation($id: String!) { withdrawImport(id: $id) }", json!({ "id": id }))?;
+        let answer =
+            client.query("mutation($id: String!) { withdrawImport(id: $id) { jobs } }", json!({ "id": id }))?;
         return Ok(output::print(&format!(
             "withdrew what it said of {}\n",
-            counted(answer["withdrawImport"].as_u64().unwrap_or(0), "job")
+            counted(answer["withdrawImport"]["jobs"].as_u64().unwrap_or(0), "job")
         ))?);
     }
     let answer = client.query("{ imports { id origin firstImported label } }", json!({}))?;

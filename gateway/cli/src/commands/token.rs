@@ -44,14 +44,14 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if let Some(role) = &arguments.role {
         const CREATE: &str =
             "mutation($role: Role!, $origin: String!, $user: String, $sites: [String!]!, $projects: [String!]!) {
-            createToken(role: $role, origin: $origin, user: $user, sites: $sites, projects: $projects) }";
+            createToken(role: $role, origin: $origin, user: $user, sites: $sites, projects: $projects) { token } }";
         let role = if role.parse() == Ok(Role::SiteAdmin) { "siteAdmin" } else { role };
         let Arguments { origin, user, site, project, .. } = arguments;
         let answer = client.query(
             CREATE,
             json!({ "role": role, "origin": origin, "user": user, "sites": site, "projects": project }),
         )?;
-        return Ok(output::print(&format!("{}\n", cell::text(&answer["createToken"])))?);
+        return Ok(output::print(&format!("{}\n", cell::text(&answer["createToken"]["token"])))?);
     }
     if let Some(id) = &arguments.revoke {
         let answer = client.query("mutation($id: String!) { revokeToken(id: $id) }", json!({ "id": id }))?;

@@ -36,7 +36,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let query = format!(
         "query($filter: JobFilter!, $interval: Interval, $zone: String!) {{
             usage(by: [{keys}], filter: $filter, interval: $interval, timeZone: $zone) {{
-                total {{ {FIELDS} }} rows {{ {key} {times} {FIELDS} }} }} }}"
+                implausibleAttempts total {{ {FIELDS} }} rows {{ {key} {times} {FIELDS} }} }} }}"
     );
     let zone = jiff::tz::TimeZone::system();
     let filter = arguments.filters.resolve(&mut client)?;
@@ -69,6 +69,12 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         Column::number("UNFINISHED", "/unfinishedCoreSeconds", cell::hours).optional(),
     ]);
     Rows::new(arguments.output.format, &columns, "nothing that matches ran in that time").print_all(rows)?;
+    if let Some(count @ 1..) = usage["implausibleAttempts"].as_u64() {
+        let attempts = gridscope_schema::text::counted(count, "attempt");
+        crate::output::note(format!(
+            "note: this includes {attempts} whose dates or times cannot be right; `gridscope jobs` marks them"
+        ));
+    }
     client.note_freshness(has_unfinished);
     Ok(())
 }

@@ -62,7 +62,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         None => {
             // A DAGMan job's id stands for its task.
             let cluster = arguments.subject.strip_suffix(".0").filter(|cluster| cluster.parse::<u64>().is_ok());
-            let fields = format!("task: name user state size stale origin taskId: id logs {{ kind location }} {WHY}");
+            let fields =
+                format!("task: name user state size stale note origin taskId: id logs {{ kind location }} {WHY}");
             with_causes_inline(find_task(&mut client, cluster.unwrap_or(&arguments.subject), &filter, &fields)?)
         }
     };
@@ -139,12 +140,20 @@ fn render(answer: &Value) -> String {
     };
     out += &format!(", by {}: {}\n", text("user"), cell::state(answer));
 
+    out.extend(answer["note"].as_str().map(|note| wrapped("", note)));
     let causes = cell::items(&answer["causes"]);
     if causes.is_empty() {
         out += "Nothing has failed, been held or been kept waiting.\n";
     }
     for cause in causes.iter().take(SHOWN_CAUSES) {
         out += &format!("\n{}", render_cause(cause, is_job));
+    }
+    if causes.iter().any(|cause| cause["kind"] == "manager") || !answer["note"].is_null() {
+        out.extend(
+            cell::items(&answer["logs"])
+                .iter()
+                .map(|log| format!("\nDAGMan's log: {}\n", cell::text(&log["location"]))),
+        );
     }
     if causes.len() > SHOWN_CAUSES {
         out += &format!(
@@ -224,7 +233,7 @@ fn render_cause(cause: &Value, is_job: bool) -> String {
         (count("currentJobs") > 0 || (cause["fault"] == true && cause["kind"] != "hold"))
             .then(|| ("To do", cell::text(&cause["advice"]))),
     );
-    if cause["fault"] == true && cause["kind"] != "waiting" {
+    if cause["fault"] == true && cause["matching"].is_null() && cause["kind"] != "manager" {
         lines.extend(
             cell::items(&cause["logs"])
                 .iter()
@@ -237,7 +246,7 @@ fn render_cause(cause: &Value, is_job: bool) -> String {
         out += &wrapped(&format!("  {:<11}", if label == previous { "" } else { label }), &text);
         previous = label;
     }
-    if cause["matching"]["suitable"] == 0 && cause["matching"]["slots"] != 0 {
+    if cause["fault"] == true && cause["matching"]["suitable"] == 0 && cause["matching"]["slots"] != 0 {
         let columns =
             [Column::number("    SLOTS", "/slots", cell::count), Column::text("REQUIREMENT", "/text", cell::text)];
         out += &table(&columns, cell::items(&cause["matching"]["clauses"]));

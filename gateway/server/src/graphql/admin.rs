@@ -1,7 +1,7 @@
 //! Callers, tokens and imports.
 
 use async_graphql::{Context, Enum, Object, Result, SimpleObject};
-use gridscope_auth::Grant;
+use gridscope_auth::{Grant, fingerprint, token_id};
 use gridscope_store::Shelf;
 
 use super::limits::SEARCH;
@@ -36,7 +36,7 @@ pub struct Rights {
     /// Its roles.
     roles: Vec<Role>,
     /// Where `user` and `projects` have their meaning.
-    origin: String,
+    origin: Option<String>,
     /// The account whose jobs are the holder's own.
     user: Option<String>,
     /// The sites of a site admin.
@@ -47,7 +47,7 @@ pub struct Rights {
 
 impl From<Grant> for Rights {
     fn from(Grant { role, origin, user, sites, projects }: Grant) -> Self {
-        Rights { roles: vec![role.into()], origin, user, sites, projects }
+        Rights { roles: vec![role.into()], origin: Some(origin), user, sites, projects }
     }
 }
 
@@ -109,12 +109,28 @@ pub async fn imports(reads: &Reads) -> Result<Vec<Import>> {
     reads.gateway.store.list(Shelf::Imports).await?.into_iter().map(import).collect()
 }
 
+/// A token that has just been made.
+#[derive(SimpleObject)]
+pub struct NewToken {
+    /// Names it for `revokeToken`.
+    id: String,
+    /// The secret. It cannot be shown again.
+    token: String,
+}
+
+/// What withdrawing an import did.
+#[derive(SimpleObject)]
+pub struct Withdrawal {
+    /// How many jobs it had said something of.
+    jobs: u64,
+}
+
 pub struct Mutation;
 
 /// For admins.
 #[Object]
 impl Mutation {
-    /// Makes a token, and returns it. It cannot be shown again.
+    /// Makes a token.
     #[graphql(complexity = "SEARCH")]
     async fn create_token(
         &self,
@@ -124,9 +140,11 @@ impl Mutation {
         user: Option<String>,
         #[graphql(default)] sites: Vec<String>,
         #[graphql(default)] projects: Vec<String>,
-    ) -> Result<String> {
+    ) -> Result<NewToken> {
         check_admin(reads(context))?;
-        Ok(reads(context).gateway.tokens.issue(Grant { role: role.into(), origin, user, sites, projects }).await?)
+        let token =
+            reads(context).gateway.tokens.issue(Grant { role: role.into(), origin, user, sites, projects }).await?;
+        Ok(NewToken { id: token_id(&fingerprint(&token)).into(), token })
     }
 
     /// Ends a token at once. False if there is none with this id.
@@ -136,9 +154,9 @@ impl Mutation {
         Ok(reads(context).gateway.tokens.revoke(&id).await?)
     }
 
-    /// Forgets all that an import supplied, and nothing that came another way. Returns how many jobs that touched.
+    /// Forgets all that an import supplied, and nothing that came another way.
     #[graphql(complexity = "SEARCH")]
-    async fn withdraw_import(&self, context: &Context<'_>, id: String) -> Result<u64> {
+    async fn withdraw_import(&self, context: &Context<'_>, id: String) -> Result<Withdrawal> {
         check_admin(reads(context))?;
         let store = reads(context).gateway.store();
         store.get(Shelf::Imports, &id).await?.ok_or_else(|| format!("there is no import with the id {id:?}"))?;
@@ -146,6 +164,6 @@ impl Mutation {
         store.put(Shelf::Imports, &id, None).await?;
         store.refresh().await?;
         tracing::info!(id, jobs, "withdrew an import");
-        Ok(jobs)
+        Ok(Withdrawal { jobs })
     }
 }

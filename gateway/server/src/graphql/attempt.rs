@@ -2,7 +2,7 @@
 
 use async_graphql::{ComplexObject, Context, Object, Result, SimpleObject};
 use gridscope_schema::attempt::{self, Attempt};
-use gridscope_schema::field::{Field, Table};
+use gridscope_schema::field::{Field, Row, Table};
 use gridscope_schema::query::Filter;
 use gridscope_schema::{catalogue, facts};
 
@@ -14,7 +14,7 @@ use super::why::{self, Why};
 /// A file that tells what a job did.
 #[derive(SimpleObject, Clone)]
 pub struct Log {
-    /// `stdout`, `stderr`, `events`, or for CRAB `job`, `post-job` and `web`.
+    /// `stdout`, `stderr`, `events`, `dagman`, or for CRAB `job`, `post-job` and `web`.
     kind: String,
     /// A path on the submit host, or an address.
     location: String,
@@ -44,8 +44,8 @@ pub struct Attribute {
 pub struct Hold {
     /// HTCondor's `HoldReasonCode`.
     code: Option<i64>,
-    /// HTCondor's `HoldReasonSubCode`, or 0.
-    subcode: i64,
+    /// HTCondor's `HoldReasonSubCode`, which is 0 where it gives none.
+    subcode: Option<i64>,
     /// The scheduler's own words.
     reason: Option<String>,
     /// The machine on which it ended a run.
@@ -66,7 +66,7 @@ impl Hold {
     fn new(hold: &attempt::Hold, scheduler_id: &str) -> Hold {
         Hold {
             code: hold.cause.code,
-            subcode: hold.cause.subcode,
+            subcode: Some(hold.cause.subcode),
             reason: hold.cause.reason.clone(),
             host: hold.host.clone(),
             since: hold.since.map(Time),
@@ -78,7 +78,11 @@ impl Hold {
     }
 
     fn entry(&self) -> &'static catalogue::Entry {
-        catalogue::stop(&facts::Cause { code: self.code, subcode: self.subcode, reason: self.reason.clone() })
+        catalogue::stop(&facts::Cause {
+            code: self.code,
+            subcode: self.subcode.unwrap_or(0),
+            reason: self.reason.clone(),
+        })
     }
 }
 
@@ -244,6 +248,11 @@ impl From<Attempt> for AttemptNode {
 
 #[ComplexObject]
 impl AttemptNode {
+    /// The job's id and the retry. It changes if an earlier retry that was unknown comes to light.
+    async fn id(&self) -> async_graphql::ID {
+        format!("{}-{}", self.job_id, self.retry).into()
+    }
+
     /// This attempt's time on machines. While it runs, up to when its scheduler was last heard from.
     async fn wall_seconds(&self, context: &Context<'_>) -> Option<i64> {
         self.record.wall_seconds_at(self.record.is_open.then(|| reads(context).clock(&self.record)).flatten())
@@ -265,13 +274,15 @@ impl AttemptNode {
     }
 
     /// On a last attempt, the holds of all the job's attempts. On another, its own.
-    async fn job_holds(&self) -> Vec<Hold> {
-        self.record
-            .earlier_holds
-            .iter()
-            .chain(&self.record.holds)
-            .map(|hold| Hold::new(hold, &self.scheduler_id))
-            .collect()
+    async fn job_holds(&self, context: &Context<'_>) -> Vec<Hold> {
+        // A site's admin sees the attempts at that site, and so only their holds.
+        let is_visible = |hold: &&attempt::Hold| {
+            let attempt = || Attempt { site: hold.site.clone(), ..Attempt::clone(&self.record) };
+            hold.site == self.site
+                || reads(context).scope.includes(&Row { table: Table::Attempts, position: 0, attempt: attempt() })
+        };
+        let holds = self.record.earlier_holds.iter().filter(is_visible).chain(&self.record.holds);
+        holds.map(|hold| Hold::new(hold, &self.scheduler_id)).collect()
     }
 
     /// Where to read what it did.

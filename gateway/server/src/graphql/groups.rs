@@ -85,7 +85,15 @@ impl GroupBy {
     }
 }
 
+/// For attempts.
 pub fn fields(by: &[GroupBy]) -> Result<Vec<Field>> {
+    if by.contains(&GroupBy::Code) || by.contains(&GroupBy::Subcode) {
+        return Err("only holds have a `code` and a `subcode`; an attempt has an `exitCode`".into());
+    }
+    hold_fields(by)
+}
+
+pub fn hold_fields(by: &[GroupBy]) -> Result<Vec<Field>> {
     if by.len() > 6 {
         return Err("`by` takes at most 6 keys".into());
     }

@@ -11,6 +11,7 @@ mod query;
 mod scalars;
 mod sites;
 mod task;
+mod unset;
 mod usage;
 mod why;
 
@@ -35,7 +36,7 @@ pub fn schema_text() -> String {
 pub async fn execute(reads: Arc<Reads>, request: Request) -> Response {
     let freshness = async_graphql::to_value(freshness::Freshness::of(&reads)).unwrap_or_default();
     let response = match limits::check(&request.query) {
-        Ok(()) => reads.gateway.schema.execute(request.data(reads.clone())).await,
+        Ok(()) => reads.gateway.schema.execute(unset::leave_out(request).data(reads.clone())).await,
         Err(problem) => Response::from_errors(vec![async_graphql::ServerError::new(problem, None)]),
     };
     response.extension("freshness", freshness)

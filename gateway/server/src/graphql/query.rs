@@ -154,7 +154,7 @@ impl Query {
         #[graphql(default)] filter: JobFilter,
         #[graphql(default)] cause: HoldFilter,
     ) -> Result<Vec<HoldGroup>> {
-        groups::hold_groups(reads(context), cause.holds(&filter), &groups::fields(&by)?).await
+        groups::hold_groups(reads(context), cause.holds(&filter), &groups::hold_fields(&by)?).await
     }
 
     /// Each site's attempts, usage and capacity, by name. They count everyone's jobs, and name no one.

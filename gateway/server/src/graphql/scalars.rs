@@ -50,7 +50,7 @@ pub enum State {
     Held,
     /// The program has ended, and its output is being moved or checked.
     Transferring,
-    /// Ended with exit code 0, and its workflow, if any, agreed.
+    /// Ended with exit code 0, or the job's own code for success, and its workflow, if any, agreed.
     Succeeded,
     /// Ended with an error or a signal.
     Failed,

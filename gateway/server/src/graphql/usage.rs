@@ -14,7 +14,7 @@ use jiff::{ToSpan, Zoned};
 
 use super::filter::JobFilter;
 use super::groups::{GroupKey, check_count};
-use super::scalars::Time;
+use super::scalars::{Retries, Time};
 use crate::reads::Reads;
 
 const MOST_INTERVALS: usize = 10_000;
@@ -160,6 +160,8 @@ pub struct UsageRow {
 pub struct UsageReport {
     /// All the rows together.
     total: Usage,
+    /// How many of the attempts have a date or a figure that cannot be right. They are counted as they are.
+    implausible_attempts: u64,
     /// By interval, then the largest first. An interval and group without usage has no row.
     pub rows: Vec<UsageRow>,
 }
@@ -208,7 +210,10 @@ pub async fn usage(
         key: GroupKey::new(fields, &key),
         usage,
     };
-    Ok(UsageReport { total, rows: groups.into_iter().map(row).collect() })
+    let implausible = filter.attempts(Retries::All).and(Filter::flag(Field::IsImplausible));
+    let implausible_attempts =
+        reads.aggregate_within(scope, Aggregation::new(implausible, &[], &[])).await?.iter().map(|all| all.count).sum();
+    Ok(UsageReport { total, implausible_attempts, rows: groups.into_iter().map(row).collect() })
 }
 
 /// From the first to the last time at which the selected attempts were on a machine. Implausible dates set no bound.

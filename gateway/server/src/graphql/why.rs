@@ -215,7 +215,7 @@ pub async fn explain(reads: &Reads, rows: Filter, managers: &[Attempt]) -> Resul
         verdicts.insert((origin, scheduler), Verdicts::new(classes));
     }
     let is_well = state_filter([State::Succeeded, State::Running, State::Transferring]);
-    let troubled = attempts.and(Filter::Any(vec![is_well.negated(), Filter::flag(Field::HasHolds)]));
+    let troubled = attempts.and(Filter::Any(vec![is_well.negated(), Filter::flag(Field::IsNotable)]));
     let mut diagnosis = Diagnosis::default();
     let add = |attempt: Attempt| {
         let verdicts = verdicts.get(&(attempt.origin.clone(), attempt.scheduler.clone()));

@@ -43,6 +43,8 @@ pub fn read(job: &Job, identity: &Identity) -> Description {
         reruns_on_failure: ad.has("JobMaxRetries")
             || ad.mentions("OnExitRemove", "Exit")
             || ad.mentions("OnExitHold", "Exit"),
+        success_code: ad.int("JobSuccessExitCode").unwrap_or(0),
+        is_local: job.runs_on_submit_host(),
         request: next_request(ad),
         group: ad
             .text("AcctGroup")
@@ -62,7 +64,7 @@ fn program_name(ad: &Attributes) -> Option<String> {
 }
 
 fn next_request(ad: &Attributes) -> Resources {
-    resources(ad, |request, _, scale| ad.amount(request, scale))
+    resources(ad, requested_cpus(ad), |request, _, scale| ad.amount(request, scale))
 }
 
 /// What the current or last run had. A request that is an expression may by now give the next run's.
@@ -71,15 +73,16 @@ pub fn run_request(ad: &Attributes) -> Resources {
         let granted = if ad.is_literal(request) { None } else { ad.amount(granted, scale) };
         granted.or_else(|| ad.amount(request, scale))
     };
-    let mut resources = resources(ad, provisioned);
-    if !ad.is_literal("RequestCpus") {
-        resources.cpus = ad.count("CpusProvisioned").or_else(|| ad.count("MachineAttrCpus0")).or(resources.cpus);
-    }
-    resources
+    let granted_cpus = if ad.is_literal("RequestCpus") { None } else { ad.count("CpusProvisioned") };
+    resources(ad, granted_cpus.or_else(|| requested_cpus(ad)).or_else(|| ad.count("MachineAttrCpus0")), provisioned)
+}
+
+fn requested_cpus(ad: &Attributes) -> Option<u32> {
+    if ad.has("RequestCpus") { ad.count("RequestCpus").map(|cpus| cpus.max(1)) } else { Some(1) }
 }
 
 /// `size` reads a request, given also the attribute that holds what the slot granted.
-fn resources(ad: &Attributes, size: impl Fn(&str, &str, i64) -> Option<i64>) -> Resources {
+fn resources(ad: &Attributes, cpus: Option<u32>, size: impl Fn(&str, &str, i64) -> Option<i64>) -> Resources {
     let time_limits = [
         ("MaxWallTimeMins", 60),
         ("MaxRuntime", 1),
@@ -87,9 +90,12 @@ fn resources(ad: &Attributes, size: impl Fn(&str, &str, i64) -> Option<i64>) -> 
         ("AllowedJobDuration", 1),
         ("JOB_EXPECTED_MAX_LIFETIME", 1),
     ];
+    // A job of the parallel universe has its request on each of several machines.
+    let machines = if ad.int("JobUniverse") == Some(11) { ad.count("MaxHosts").unwrap_or(1).max(1) } else { 1 };
+    let gpus = if ad.has("RequestGPUs") { ad.count("RequestGPUs") } else { Some(0) };
     Resources {
-        cpus: if ad.has("RequestCpus") { ad.count("RequestCpus").map(|cpus| cpus.max(1)) } else { Some(1) },
-        gpus: if ad.has("RequestGPUs") { ad.count("RequestGPUs") } else { Some(0) },
+        cpus: cpus.and_then(|cpus| cpus.checked_mul(machines)),
+        gpus: gpus.and_then(|gpus| gpus.checked_mul(machines)),
         memory_bytes: size("RequestMemory", "MemoryProvisioned", MIB),
         disk_bytes: size("RequestDisk", "DiskProvisioned", KIB),
         wall_seconds: time_limits
@@ -111,6 +117,10 @@ fn logs(ad: &Attributes, identity: &Identity, retry: Option<u32>) -> Vec<Log> {
     };
     let mut logs: Vec<Log> =
         [("stdout", "Out"), ("stderr", "Err"), ("events", "UserLog")].into_iter().filter_map(on_disk).collect();
+    let events = logs.last().filter(|_| identity.role == Role::Manager);
+    if let Some(stem) = events.and_then(|log| log.location.strip_suffix(".dagman.log")) {
+        logs = vec![Log { kind: "dagman".into(), location: format!("{stem}.dagman.out") }];
+    }
     if identity.task_kind == TaskKind::Crab
         && let Some(web) = ad.first_text(&["CRAB_UserWebDirPrx", "CRAB_WebDirURL", "CRAB_UserWebDir"])
         && (web.starts_with("https://") || web.starts_with("http://"))
@@ -177,7 +187,7 @@ pub fn factory(job: &Job, identity: &Identity, of_job: &Description, is_closed: 
     // A factory has no exit code, and cannot fail by itself.
     let verdict = (phase == Phase::Completed).then_some(Verdict { state: State::Succeeded, exit_code: None });
     let status = Status { phase, since: None, launches: 0, reason: None, not_before: None, verdict };
-    let plan = Plan { total, waiting: is_current.then(|| total.saturating_sub(made)), futile: 0 };
+    let plan = Plan { total, waiting: is_current.then(|| total.saturating_sub(made)), futile: 0, failed: None };
     let submission = Submission {
         description: job.group(progress.clone(), description),
         status: job.group(progress.clone(), status),

@@ -1,5 +1,6 @@
 //! Which task and which job an ad belongs to. Stored jobs are found by these keys, so they must never change.
 
+use gridscope_schema::document::digest;
 use gridscope_schema::facts::{JobKey, Role, SubmissionKey, TaskKind};
 
 use crate::htcondor::attributes::Attributes;
@@ -78,6 +79,8 @@ impl Identity {
         }
         self.key.job = match ad.text("CRAB_Id") {
             _ if self.role == Role::Manager => format!("manager:{}", node.unwrap_or_default()),
+            // Early versions staged a job's output out in a node of its own, under the job's id.
+            Some(id) if stage == "ASO" => format!("stage-out:{id}"),
             Some(id) => {
                 self.role = if id.starts_with("0-") { Role::Probe } else { Role::Work };
                 self.job.clone_from(&id);
@@ -88,21 +91,25 @@ impl Identity {
         (self.key.task, self.task, self.task_kind) = (format!("crab:{request}"), request, TaskKind::Crab);
     }
 
-    /// Each WMAgent numbers its jobs itself, and submits a retry as a new scheduler job.
+    /// Each WMAgent has a schedd of its own, numbers its jobs itself, and submits a retry as a new scheduler job.
     fn join_wmagent_request(&mut self, ad: &Attributes, request: String) {
-        let agent = ad.text("WMAgent_AgentName").unwrap_or_else(|| self.submission.scheduler.clone());
+        let agent = &self.submission.scheduler;
         self.key.job = ad.text("WMAgent_JobID").map_or_else(|| self.own_key(), |id| format!("{agent}#{id}"));
         (self.key.task, self.task, self.task_kind) = (format!("wmagent:{request}"), request, TaskKind::WmAgent);
     }
 
     /// A sub-DAG's jobs belong to the outermost DAG, whose id they inherit in `JobBatchId` and the default batch name.
+    /// The name is no part of the key: DAGMan sets its own only once it runs, and a node may have another.
     fn join_dag(&mut self, ad: &Attributes, node: Option<(String, i64)>) {
         let name = ad.text("JobBatchName");
         let in_id = ad.text("JobBatchId").and_then(|id| id.split('.').next()?.parse().ok());
         let in_name = name.as_ref().and_then(|name| name.rsplit_once(".dag+")?.1.parse().ok());
         let root: i64 = in_id.or(in_name).or(node.as_ref().map(|(_, dag)| *dag)).unwrap_or(self.id.0 as i64);
-        self.key.task = format!("dag:{}#{root}#{}", self.submission.scheduler, name.as_deref().unwrap_or_default());
-        self.key.job = node.map_or_else(|| "manager".into(), |(name, dag)| format!("{dag}#{}#{name}", self.id.1));
+        self.key.task = format!("dag:{}#{root}", self.submission.scheduler);
+        // A sub-DAG that is retried has a new DAGMan job, but the same log.
+        let dag =
+            |id: i64| ad.text("DAGManNodesLog").map_or_else(|| id.to_string(), |log| format!("{:x}", digest(&[&log])));
+        self.key.job = node.map_or_else(|| "manager".into(), |(name, id)| format!("{}#{}#{name}", dag(id), self.id.1));
         (self.task, self.task_kind) = (name.unwrap_or_else(|| root.to_string()), TaskKind::Dag);
     }
 

@@ -19,7 +19,7 @@ use crate::settings::HtcondorSettings;
 const CODE_REVISION: u32 = 1;
 
 pub fn revision(settings: &HtcondorSettings) -> Revision {
-    Revision { code: CODE_REVISION, settings: settings.changed }
+    Revision { code: CODE_REVISION, settings: settings.revision }
 }
 
 /// Where an ad came from, which decides what it can vouch for.
@@ -139,6 +139,7 @@ fn dag_plan(job: &Job) -> Group<Plan> {
         total,
         waiting: waiting.into_iter().flatten().reduce(|a, b| a + b).or(Some(total)),
         futile: count("DAG_NodesFutile").unwrap_or(0),
+        failed: count("DAG_NodesFailed"),
     };
     job.group([status::progress(job), vec![job.ad.date("DAG_AdUpdateTime").unwrap_or(0)]].concat(), plan)
 }

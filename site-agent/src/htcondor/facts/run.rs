@@ -4,7 +4,7 @@
 //! signal by which it was once evicted. So each is used only where something else ties it to this run.
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::facts::{Before, Cause, Exit, Outcome, Run, Site, UNKNOWN_START, Usage};
+use gridscope_schema::facts::{Before, Cause, Exit, Outcome, Run, UNKNOWN_START, Usage};
 
 use super::job_status::{HELD, IDLE, RUNNING};
 use super::{Job, Source, description, site, status};
@@ -35,12 +35,11 @@ struct Timing {
 pub fn read(job: &Job) -> Option<(UnixSeconds, Run)> {
     let ad = &job.ad;
     let Timing { stage, start, wall_seconds, earlier_seconds } = timing(job)?;
-    let starts = ad.count("NumJobStarts").unwrap_or(0);
+    // The oldest versions and the standard universe count only launches.
+    let starts = ad.count("NumJobStarts").filter(|_| ad.int("JobUniverse") != Some(1)).unwrap_or(job.launches);
     let executing = ad.date("JobCurrentStartExecutingDate");
-    let executed = job.has_completed()
-        || executing.map_or(starts > 0, |at| Some(at) >= start)
-        || starts >= job.launches.max(1)
-        || (!ad.has("NumJobStarts") && executing.is_none());
+    let executed =
+        job.has_completed() || executing.map_or(starts > 0, |at| Some(at) >= start) || starts >= job.launches;
     let outcome = (stage > Stage::Running).then(|| outcome(job, start, executed));
     let (place, is_own_pool) = site::of_run(ad, job.settings);
 
@@ -51,9 +50,9 @@ pub fn read(job: &Job) -> Option<(UnixSeconds, Run)> {
             ad.nested_int("NumHoldsByReason", "FailedToCreateProcess").unwrap_or(0).clamp(0, starts.into());
         let has_exited = outcome.as_ref().is_some_and(|(_, outcome)| outcome.exit.is_some() && outcome.stop.is_none());
         // A program that restarts itself from a checkpoint counts starts without leaving its machine.
-        let has_one_stay = ad.count("NumShadowStarts") == Some(1) && earlier_seconds == Some(0);
-        let executions =
-            if has_one_stay { 0 } else { starts.saturating_sub(u32::from(executed) + could_not_start as u32) };
+        let stays = ad.count("NumShadowStarts").map_or(u32::MAX, |stays| stays.saturating_sub(1));
+        let most = if is_first_stay(job) { 0 } else { stays.max((earlier_seconds > Some(0)).into()) };
+        let executions = starts.saturating_sub(u32::from(executed) + could_not_start as u32).min(most);
         let all_cpu_millis = self::cpu_millis(ad, "CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu");
         before = Before {
             executions,
@@ -80,15 +79,24 @@ pub fn read(job: &Job) -> Option<(UnixSeconds, Run)> {
     };
 
     let launch = i64::from(job.launches);
-    // A job's ad can lose its match's attributes, and a held job's request is often raised. Both concern the next run.
-    let has_site = matches!(place.site, Some(Site::Named(_))) && !is_own_pool || job.settings.site_expression.is_some();
-    let is_untouched = stage < Stage::Booked || job.has_completed();
+    // A job's ad can lose its match's attributes, so a reading that names the site is the better one.
+    let names_site = place.site.is_some() && !is_own_pool;
+    let mut place = job.group(vec![launch, place.host.is_some().into()], place);
+    place.iter_mut().for_each(|place| place.version.rank += if names_site { 4 } else { 0 });
+    // An edited request concerns the next run, so the earliest reading is the best one.
+    let nearness = match stage {
+        Stage::Running => [2, 0],
+        _ if stage == Stage::Ended || job.has_completed() => [1, 0],
+        _ => [0, -job.entered.unwrap_or(0)],
+    };
+    let mut request = job.group([&[launch], &nearness[..]].concat(), description::run_request(ad));
+    request
+        .iter_mut()
+        .filter(|_| ad.is_literal("RequestMemory"))
+        .for_each(|request| request.version.serial = u64::MAX - job.serial);
     let run = Run {
-        place: job.group(vec![launch, place.host.is_some().into(), has_site.into()], place),
-        request: job.group(
-            vec![launch, is_untouched.into(), -job.entered.filter(|_| !is_untouched).unwrap_or(0)],
-            description::run_request(ad),
-        ),
+        place,
+        request,
         usage: job.group(vec![launch, stage as i64, executed.into(), cpu_millis.unwrap_or(0)], usage),
         outcome: outcome.and_then(|(certainty, outcome)| job.group(vec![launch, certainty], outcome)),
     };
@@ -103,44 +111,63 @@ fn timing(job: &Job) -> Option<Timing> {
         _ if job.has_left_queue() || !ad.has("RemoteHost") || ad.date("CompletionDate").is_some() => Stage::Booked,
         _ => Stage::Ended,
     };
-    let is_only_run = job.launches <= 1;
     let total = ad.amount("RemoteWallClockTime", 1);
-    let start = ad.date("JobCurrentStartDate").or_else(|| ad.date("JobStartDate").filter(|_| is_only_run));
-    let end = match job.source {
-        Source::Epoch { written } => written,
-        _ => {
-            let dates = ["CompletionDate", "LastVacateTime"].into_iter().filter_map(|name| ad.date(name));
-            dates.chain(job.entered).find(|end| Some(*end) >= start)
-        }
-    };
+    let start = ad.date("JobCurrentStartDate").or_else(|| ad.date("JobStartDate").filter(|_| job.launches <= 1));
+    let end = end(job, start);
     let elapsed = end.zip(start).map(|(end, start)| end - start).filter(|seconds| *seconds >= 0);
     if stage < Stage::Booked {
         let start = start.or(job.entered.filter(|_| stage == Stage::Running))?;
-        let wall_seconds = elapsed.filter(|_| stage == Stage::Ended);
+        let earlier_seconds = if is_first_stay(job) { Some(0) } else { total.filter(|_| !has_reconnected(ad)) };
         return Some(Timing {
             stage,
             start: Some(start),
-            wall_seconds,
-            earlier_seconds: if is_only_run { Some(0) } else { total },
+            wall_seconds: elapsed.filter(|_| stage == Stage::Ended),
+            earlier_seconds,
         });
     }
     if start.is_none() && !job.has_completed() && (job.launches == 0 || total.unwrap_or(0) == 0) {
         return None;
     }
-    // Grid jobs, and those that a crash of the schedd cut off, have dates but no total.
+    // Grid jobs have dates but no total.
     let total = total.filter(|total| *total > 0 || elapsed.is_none() || ad.has("LastRemoteWallClockTime"));
-    let wall_seconds = match total {
-        Some(total) if is_only_run => Some(total),
-        Some(total) => Some(ad.amount("LastRemoteWallClockTime", 1).or(elapsed).map_or(total, |last| last.min(total))),
-        None => elapsed,
-    };
+    let last = ad.amount("LastRemoteWallClockTime", 1).or(elapsed).filter(|_| job.launches > 1);
+    let booked = total.map(|total| last.map_or(total, |last| last.min(total)));
+    let wall_seconds = if has_reconnected(ad) { booked.max(elapsed) } else { booked.or(elapsed) };
+    let earlier_seconds = total.zip(wall_seconds).zip(booked).map(|((total, wall), booked)| match total - wall {
+        _ if is_first_stay(job) => 0,
+        ..0 => total - booked,
+        rest => rest,
+    });
     let start = start.or_else(|| Some(end? - wall_seconds.filter(|seconds| *seconds > 0)?));
-    Some(Timing {
-        stage,
-        start,
-        wall_seconds,
-        earlier_seconds: total.zip(wall_seconds).map(|(total, last)| total - last),
-    })
+    Some(Timing { stage, start, wall_seconds, earlier_seconds })
+}
+
+/// When the last run ended, if it has.
+fn end(job: &Job, start: Option<UnixSeconds>) -> Option<UnixSeconds> {
+    if let Source::Epoch { written } = job.source {
+        return written;
+    }
+    let ad = &job.ad;
+    // Unless it came straight from the run, the job's present status may have begun much later.
+    let last_contact = ad.date("LastJobLeaseRenewal").filter(|_| ad.int("LastJobStatus") != Some(RUNNING));
+    [ad.date("CompletionDate"), ad.date("LastVacateTime"), last_contact, job.entered]
+        .into_iter()
+        .flatten()
+        .find(|end| Some(*end) >= start)
+}
+
+/// A schedd that restarts during a run launches a new shadow for it. `RemoteWallClockTime` then has the time before
+/// the restart as if it were an earlier run's or, after a crash, not at all.
+fn has_reconnected(ad: &Attributes) -> bool {
+    let shadows = ad.count("NumShadowStarts");
+    ad.count("NumJobReconnects") > Some(0)
+        || (shadows > ad.count("NumJobStarts")
+            && ad.count("NumJobMatches").is_some_and(|matches| shadows > Some(matches)))
+}
+
+fn is_first_stay(job: &Job) -> bool {
+    let starts = ["JobStartDate", "JobCurrentStartDate"].map(|name| job.ad.date(name));
+    job.launches <= 1 || (has_reconnected(&job.ad) && starts[0].is_some() && starts[0] == starts[1])
 }
 
 fn cpu_millis(ad: &Attributes, user: &str, system: &str) -> Option<i64> {
@@ -208,5 +235,6 @@ fn exit(ad: &Attributes) -> Option<Exit> {
     }
     let reported =
         ["Chirp_CRAB3_Job_ExitCode", "Chirp_WMCore_cmsRun_ExitCode"].into_iter().filter_map(|name| ad.int(name));
-    reported.filter(|code| *code > 0).chain(ad.int("ExitCode")).next().map(Exit::Code)
+    let code = reported.filter(|code| *code > 0).chain(ad.int("ExitCode")).next();
+    code.or_else(|| ad.is_true("IsNoopJob").then_some(0)).map(Exit::Code)
 }

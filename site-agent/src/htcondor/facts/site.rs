@@ -50,7 +50,7 @@ pub fn of_run(ad: &Attributes, settings: &HtcondorSettings) -> (Place, bool) {
     if let Some(site) = named(ad, settings.site_expression.as_ref(), &JOB_ATTRIBUTES) {
         return (Place { site: Some(site), host }, false);
     }
-    let is_elsewhere = ad.has("GridResource")
+    let is_elsewhere = ["GridResource", "RemotePool", "LastRemotePool"].iter().any(|name| ad.has(name))
         || slot.is_some_and(|slot| slot.contains("glidein_"))
         || JOB_ATTRIBUTES.iter().any(|name| ad.text(name).is_some_and(|site| site != "Local Job"));
     (Place { site: (!is_elsewhere).then(|| own_site(settings)), host }, !is_elsewhere)

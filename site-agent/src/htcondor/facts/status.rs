@@ -46,7 +46,8 @@ pub fn read(job: &Job) -> Status {
         REMOVED => Phase::Removed,
         _ if matches!(job.source, Source::QueueLog { is_leaving: true, .. }) => Phase::Removed,
         RUNNING if ad.is_true("TransferringOutput") => Phase::Transferring,
-        RUNNING | SUSPENDED => Phase::Running,
+        RUNNING => Phase::Running,
+        SUSPENDED => Phase::Suspended,
         TRANSFERRING => Phase::Transferring,
         HELD => Phase::Held,
         _ => Phase::Pending,
@@ -89,7 +90,8 @@ fn verdict(job: &Job, phase: Phase) -> Option<Verdict> {
         Some(state) => state,
         None if phase == Phase::Removed => return None,
         None if ad.has("CRAB_PostJobStatus") && (!job.has_left_queue() || exited_well(ad)) => State::Transferring,
-        None if exit_code? == 0 || !ad.has("CRAB_Id") => return None,
+        None if !ad.has("CRAB_Id") => return None,
+        None if exit_code? == 0 => State::Succeeded,
         None => State::Failed,
     };
     let is_failure = matches!(state, State::Failed | State::Retrying);

@@ -72,6 +72,7 @@ fn heading(task: &Value) -> String {
     for key in ["software", "dataset"].into_iter().filter(|key| !task[key].is_null()) {
         out += &format!("{key} {}\n", text(key));
     }
+    out.extend(task["note"].as_str().map(|note| output::wrapped("", note)));
     let count = |pointer: &str| task.pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
     out + &format!(
         "{}  {}, {}\n",

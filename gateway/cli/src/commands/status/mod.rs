@@ -47,7 +47,7 @@ pub struct Arguments {
 
 fn task_fields() -> String {
     format!(
-        "task: name user state size unsubmitted neverRun unrecorded submitted updated stale origin schedulers taskId: id
+        "task: name user state size unsubmitted neverRun unrecorded submitted updated stale note origin schedulers taskId: id
          lastRetry {{ {STATE_COUNTS} }} allRetries {{ {STATE_COUNTS} }}"
     )
 }

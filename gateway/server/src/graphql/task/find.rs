@@ -51,8 +51,11 @@ pub async fn list(
     };
     let buckets = reads.aggregate(request).await?;
     let after = decode_cursor(after)?;
+    let mut seen = BTreeSet::new();
+    let buckets: Vec<&Bucket> =
+        buckets.iter().filter(|bucket| order != TaskOrder::Name || seen.insert(bucket.text(1))).collect();
     let mut positions: Vec<Values> =
-        buckets.iter().map(position).filter(|position| Some(position) > after.as_ref()).collect();
+        buckets.iter().copied().map(position).filter(|position| Some(position) > after.as_ref()).collect();
     let has_next_page = positions.len() > first;
     if has_next_page {
         positions.select_nth_unstable(first);
@@ -66,6 +69,9 @@ pub async fn list(
 
 /// Tries an id or a full name, a cluster id, the start of a name, and any part of one, in turn.
 pub async fn by_name(reads: &Reads, name: &str, filter: &JobFilter) -> Result<Option<Task>> {
+    if name.is_empty() {
+        return Ok(None);
+    }
     let within = filter.selection().and(members());
     let is_number = name.bytes().all(|byte| byte.is_ascii_digit());
     let mut ways = vec![Filter::Any(vec![Filter::is(Field::Task, name), Filter::is(Field::TaskId, name)])];

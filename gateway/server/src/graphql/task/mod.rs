@@ -56,6 +56,8 @@ pub struct Task {
     all_retries: StateCounts,
     /// It has not ended, and one of its schedulers is not being heard from.
     stale: bool,
+    /// Says so where DAGMan's own count of failed nodes is not that of the failed jobs.
+    note: Option<String>,
     /// The logs of its DAGMan jobs.
     logs: Vec<Log>,
     #[graphql(skip)]
@@ -104,12 +106,16 @@ fn assemble(reads: &Reads, buckets: &[Bucket], managers: Vec<Attempt>) -> Task {
             planned_jobs += bucket.key[6].as_ref().map_or(0, |_| bucket.count);
         }
     }
-    let TaskProgress { state, size, unsubmitted, never_run, unrecorded } =
+    let TaskProgress { note, state, size, unsubmitted, never_run, unrecorded } =
         TaskProgress::new(&last_retry.0, planned_jobs, &managers);
     let [id, name, user, origin] = [0, 1, 2, 3].map(|part| buckets[0].text(part).unwrap_or_default().to_owned());
     let mut schedulers: Vec<String> =
         buckets.iter().map(|bucket| bucket.text(4).unwrap_or_default().to_owned()).collect();
+    schedulers.sort();
     schedulers.dedup();
+    // A DAG's nodes may have batch names of their own.
+    let outermost = managers.iter().find(|manager| !manager.description.planned);
+    let name = outermost.map_or(name, |manager| manager.description.task.clone());
     let times =
         |metric: usize| buckets.iter().filter_map(move |bucket| bucket.metrics[metric]).map(|seconds| seconds as i64);
     Task {
@@ -119,6 +125,7 @@ fn assemble(reads: &Reads, buckets: &[Bucket], managers: Vec<Attempt>) -> Task {
         logs: managers.iter().take(10).flat_map(|manager| &manager.description.logs).map(Log::from).collect(),
         state: state.into(),
         description: OnceCell::new(),
+        note,
         id,
         name,
         user,
