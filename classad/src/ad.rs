@@ -74,13 +74,16 @@ fn hash(name: &[u8]) -> usize {
     let mix = |state: u64, word: u64| {
         (state.rotate_left(23) ^ (word | 0x2020_2020_2020_2020)).wrapping_mul(0x9E37_79B9_7F4A_7C15)
     };
-    let state = match name.last_chunk::<8>() {
-        Some(last) => {
-            let (words, _) = name[..name.len() - 1].as_chunks::<8>();
-            let state = words.iter().fold(name.len() as u64, |state, word| mix(state, u64::from_le_bytes(*word)));
-            mix(state, u64::from_le_bytes(*last))
-        }
-        None => mix(0, name.iter().fold(0, |word, byte| word << 8 | u64::from(*byte))),
+    let word = |at: usize| name[at..].first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
+    let length = name.len();
+    let state = match length {
+        ..8 => mix(0, name.iter().fold(0, |word, byte| word << 8 | u64::from(*byte))),
+        // Four words that overlap cover any of these lengths, with no branch to mispredict.
+        8..=32 => [0, (length - 8) / 3, (2 * (length - 8)).div_ceil(3), length - 8]
+            .map(word)
+            .into_iter()
+            .fold(length as u64, mix),
+        _ => (0..length - 8).step_by(8).chain([length - 8]).map(word).fold(length as u64, mix),
     };
     (state >> 44) as usize
 }
@@ -140,7 +143,7 @@ impl Ad {
 
     pub(crate) fn build_index(&mut self) {
         self.slots.clear();
-        self.slots.resize((self.entries.len() * 4).next_power_of_two().max(16), 0);
+        self.slots.resize((self.entries.len() * 8).next_power_of_two().max(16), 0);
         self.repeats = 0;
         (0..self.entries.len()).for_each(|position| self.index(position));
     }

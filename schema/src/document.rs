@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::facts::{JobFacts, JobKey, Submissions};
-use crate::merge::{Keyed, Merge};
+use crate::facts::{JobFacts, JobKey, Role, Submissions};
+use crate::merge::{Keyed, Merge, value};
 
 /// The version of a stored document. It is the document's first byte.
 const FORMAT: u8 = 1;
@@ -60,6 +60,11 @@ impl Document {
         let mut all = Submissions::default();
         self.layers.entries().iter().for_each(|(_, layer)| all.merge(layer.clone()));
         Cow::Owned(all)
+    }
+
+    pub fn is_manager(&self) -> bool {
+        let mut submissions = self.layers.entries().iter().flat_map(|(_, layer)| layer.entries());
+        submissions.any(|(_, submission)| value(&submission.description).is_some_and(|it| it.role == Role::Manager))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

@@ -50,10 +50,15 @@ fn a_real_ad_cut_at_any_line_is_skipped_and_spoils_no_other() {
     let lines: Vec<&str> = ads[1].split_inclusive('\n').collect();
     for kept in (3..lines.len() - 4).step_by(9) {
         let cut = lines[..kept].concat();
-        for middle in [cut.clone(), cut + lines[lines.len() - 1]] {
+        // With its banner after it, an ad that has lost only a few lines cannot be told from a whole one.
+        let with_banner = (kept < lines.len() / 2).then(|| cut.clone() + lines[lines.len() - 1]);
+        for middle in [cut.clone(), cut[..cut.len() - 2].into()].into_iter().chain(with_banner) {
             let bench = Bench::new();
             let output = bench.try_run(&["import", &bench.write("history", format!("{}{middle}{}", ads[0], ads[2]))]);
-            assert_eq!((output.status.code(), bench.attempts()), (Some(3), clean.attempts()), "{kept} lines kept");
+            assert!(
+                output.status.code() == Some(3) && bench.attempts() == clean.attempts(),
+                "{kept} lines kept: {output:?}"
+            );
         }
     }
 }

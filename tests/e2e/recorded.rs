@@ -60,7 +60,7 @@ fn a_jobs_attempts_add_up_to_the_schedds_own_wall_time() {
             .args(["--af", "strcat(ClusterId, \".\", ProcId)", "int(RemoteWallClockTime)"])
             .output();
         let totals = stdout(listing.unwrap());
-        assert_eq!(totals.lines().count(), 31 + 2);
+        assert_eq!(totals.lines().count(), 31);
         for sources in [&["spool"][..], &["condor_history.long"], &["condor_history.long", "spool/epoch_history"]] {
             let attempts = imported(version, sources).attempts();
             for (id, total) in totals.lines().map(|line| line.split_once('\t').unwrap()) {

@@ -64,7 +64,9 @@ pub fn call(evaluator: &mut Evaluator, name: &str, values: &[Value]) -> Evaluate
     let (Some(pattern), Some(options)) = (values[0].as_bytes(), options) else { return Ok(Value::Error) };
     evaluator.spend_steps(COMPILE_STEPS + pattern.len())?;
     let Some(regex) = compile(pattern, options) else {
-        let searches_list = name == "regexpmember" && matches!(values[1], Value::List(_));
+        let is_text = |item: &Value| item.as_bytes().is_some();
+        let searches_list =
+            name == "regexpmember" && matches!(&values[1], Value::List(list) if list.items.iter().all(is_text));
         return Ok(if searches_list { Value::Bool(false) } else { Value::Error });
     };
     match (name, &values[1..needed]) {

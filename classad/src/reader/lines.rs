@@ -3,13 +3,15 @@
 use std::io::{self, Read};
 use std::ops::Range;
 
+use wide::u8x16;
+
 use super::{Next, Reader, restart};
 use crate::ad::Entry;
 use crate::parser::TOO_DEEP;
 use crate::{Ad, Expr, Syntax, limits};
 
 /// A value this long is parsed as it is read, so that absurd nesting is refused whether or not it is used.
-pub(super) const CHECKED_VALUE_BYTES: usize = 32 << 10;
+const CHECKED_VALUE_BYTES: usize = 32 << 10;
 
 /// Fewer attributes may be in order by chance.
 const LISTED_ATTRIBUTES: usize = 10;
@@ -36,20 +38,39 @@ pub(super) fn attribute(line: &[u8]) -> Option<(Range<usize>, Range<usize>)> {
     (name_end > 0 && !value.is_empty()).then_some((0..name_end, line.len() - value.len()..line.len()))
 }
 
-/// Finds a value that was cut short or mangled, without parsing the many that end as sound ones do.
+/// For each byte that a sound value begins with, and each that one ends with, a bit for the kind of value.
+const ENDS: [(u8, u8); 256] = {
+    let mut table = [(0, 0); 256];
+    let mut byte = 0;
+    while byte < 256 {
+        table[byte] = match byte as u8 {
+            b'"' => (1, 1),
+            b'(' => (2, 0),
+            b')' => (0, 2),
+            b'[' => (4, 0),
+            b']' => (0, 4),
+            b'{' => (8, 0),
+            b'}' => (0, 8),
+            _ if IS_NAME_BYTE[byte] => (16, 16),
+            _ => (0, 0),
+        };
+        byte += 1;
+    }
+    table
+};
+
+/// Whether a value of modest length ends as it begins.
+#[inline]
+fn looks_whole(value: &[u8]) -> bool {
+    let (Some(first), Some(last)) = (value.first(), value.last()) else { return false };
+    let kind = ENDS[usize::from(*first)].0 & ENDS[usize::from(*last)].1;
+    (kind != 0) & (value.len() + usize::from(kind >> 4) > 1) & (value.len() < CHECKED_VALUE_BYTES)
+}
+
+/// Finds a value that was cut short or mangled, without parsing the many that look whole.
 #[inline]
 pub(super) fn flaw(name: &[u8], value: &[u8], syntax: Syntax) -> Option<String> {
-    let looks_whole = match value {
-        [b'"', .., b'"'] | [b'(', .., b')'] | [b'[', .., b']'] | [b'{', .., b'}'] => true,
-        [b'"' | b'(' | b'[' | b'{', ..] => false,
-        [first, .., last] => IS_NAME_BYTE[usize::from(*first)] && IS_NAME_BYTE[usize::from(*last)],
-        [only] => only.is_ascii_alphanumeric(),
-        [] => false,
-    };
-    if looks_whole && value.len() < CHECKED_VALUE_BYTES {
-        return None;
-    }
-    parse_flaw(name, value, syntax)
+    if looks_whole(value) { None } else { parse_flaw(name, value, syntax) }
 }
 
 #[cold]
@@ -72,12 +93,47 @@ struct Scan {
     damaged_at: usize,
 }
 
+/// Bit `n` of each result says whether byte `n` is a space, and whether it is a newline.
+#[inline]
+fn spaces_and_newlines(window: &[u8; 64]) -> (u64, u64) {
+    let (blocks, _) = window.as_chunks::<16>();
+    blocks.iter().rev().fold((0, 0), |(spaces, newlines), block| {
+        let bits = |byte| u64::from(u8x16::new(*block).simd_eq(u8x16::splat(byte)).to_bitmask());
+        (spaces << 16 | bits(b' '), newlines << 16 | bits(b'\n'))
+    })
+}
+
+/// Takes the lines that are exactly as HTCondor writes them, which is nearly all, without a loop over their bytes.
+/// It stops at anything else, and never takes an ad's first line.
+#[inline]
+fn take_plain_lines(text: &[u8], ad: &mut Ad, scan: &mut Scan) {
+    while (1..limits::AD_ATTRIBUTES).contains(&ad.entries.len())
+        && let Some(window) = text[scan.bytes..].first_chunk::<64>()
+    {
+        let (spaces, newlines) = spaces_and_newlines(window);
+        let name_end = spaces.trailing_zeros() as usize;
+        let length = match newlines {
+            0 => memchr::memchr(b'\n', &text[scan.bytes..]).unwrap_or(0),
+            _ => newlines.trailing_zeros() as usize,
+        };
+        let line = &text[scan.bytes..scan.bytes + length];
+        let Some([b' ', b'=', b' ', value @ ..]) = line.get(name_end..) else { return };
+        if !IS_NAME_BYTE[usize::from(line[0])] || !looks_whole(value) {
+            return;
+        }
+        let (start, end) = (scan.bytes, scan.bytes + length);
+        ad.entries.push(Entry::new(start..start + name_end, end - value.len()..end));
+        (scan.bytes, scan.lines) = (end + 1, scan.lines + 1);
+    }
+}
+
 impl<R: Read> Reader<R> {
     pub(super) fn read_lines(&mut self, ad: &mut Ad) -> io::Result<Next> {
         ad.reset(Syntax::Old);
         self.is_terminated = false;
         let mut scan = Scan::default();
         loop {
+            take_plain_lines(self.pending(), ad, &mut scan);
             let end = match memchr::memchr(b'\n', &self.pending()[scan.bytes..]) {
                 Some(length) => scan.bytes + length + 1,
                 None if self.is_over_limit() => return self.skip_large_ad(ad),

@@ -40,6 +40,7 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 pub struct Receipt {
     /// Jobs that the store had not seen.
     pub new_jobs: u64,
+    /// Managers, which are not work, count here even when new.
     pub changed_jobs: u64,
 }
 

@@ -53,7 +53,7 @@ impl<'a> Intake<'a> {
     pub fn read_all(&mut self, file: &str, reader: &mut Reader<impl Read>, assumed: Source) -> anyhow::Result<Outcome> {
         let mut ad = Ad::default();
         let mut outcome = Outcome::default();
-        let mut previous_had_user = false;
+        let mut cuts = integrity::CutDetector::default();
         loop {
             match reader.read(&mut ad) {
                 Ok(Next::Ad) => outcome.ads += 1,
@@ -73,8 +73,7 @@ impl<'a> Intake<'a> {
                 self.slots.add(&ad, self.settings);
                 self.collector.records += 1;
             } else if let Some(source) = source_of(&ad, reader.banner(), assumed) {
-                let should_have_user = std::mem::replace(&mut previous_had_user, ad.contains("User"));
-                if integrity::stops_short(&ad, should_have_user || !reader.was_terminated()) {
+                if cuts.is_cut(&ad, reader.banner(), reader.was_terminated()) {
                     self.collector.skip(file, Some(line), "the ad breaks off before its last attributes");
                 } else {
                     self.job(&ad, source, file, line)?;

@@ -37,12 +37,55 @@ pub fn tail(ad: &Ad, start: usize) -> Ad {
     tail
 }
 
-/// Whether a schedd wrote this ad in sorted order, and it stops short of `User`, which it should have.
-pub fn stops_short(ad: &Ad, should_have_user: bool) -> bool {
-    let names = || ad.written().map(|(name, _)| name.to_ascii_lowercase());
-    should_have_user
-        && !ad.contains("User")
-        && ad.contains("CondorVersion")
-        && names().last().is_some_and(|last| last.as_slice() < &b"user"[..])
-        && names().is_sorted()
+/// Dull attributes that a schedd gives every job. In a history file they lie scattered through the ad.
+const ROUTINE: [&str; 15] = [
+    "CommittedSlotTime",
+    "CommittedSuspensionTime",
+    "CumulativeSuspensionTime",
+    "CurrentHosts",
+    "In",
+    "JobNotification",
+    "JobPrio",
+    "LastSuspensionTime",
+    "LeaveJobInQueue",
+    "MaxHosts",
+    "MinHosts",
+    "NumRestarts",
+    "NumSystemHolds",
+    "Rank",
+    "TotalSuspensions",
+];
+
+/// Finds ads that have lost their end, by comparing each with its banner and with the ad before it.
+#[derive(Default)]
+pub struct CutDetector {
+    routine_attributes: usize,
+    had_user: bool,
+}
+
+impl CutDetector {
+    pub fn is_cut(&mut self, ad: &Ad, banner: Option<&[u8]>, is_terminated: bool) -> bool {
+        let routine = ROUTINE.iter().filter(|name| ad.contains(name)).count();
+        let before =
+            std::mem::replace(self, CutDetector { routine_attributes: routine, had_user: ad.contains("User") });
+        let lacks_many = routine > 0 && before.routine_attributes == ROUTINE.len() && routine * 3 <= ROUTINE.len() * 2;
+        let names = || ad.written().map(|(name, _)| name.to_ascii_lowercase());
+        let ends_before_user = || !ad.contains("User") && ad.contains("CondorVersion") && names().is_sorted();
+        (lacks_many && ad.written().len() >= 2 * ROUTINE.len() && !names().is_sorted())
+            || banner.is_some_and(|banner| routine > 0 && lacks_what_banner_has(ad, banner))
+            || ((before.had_user || !is_terminated)
+                && ends_before_user()
+                && names().last().is_some_and(|last| last[..] < b"user"[..]))
+    }
+}
+
+fn lacks_what_banner_has(ad: &Ad, banner: &[u8]) -> bool {
+    let banner_has = |start: &str| memchr::memmem::find(banner, start.as_bytes()).is_some();
+    [("ClusterId", "ClusterId = "), ("ProcId", "ProcId = "), ("CompletionDate", "CompletionDate = 1")].iter().any(
+        |(name, in_banner)| {
+            !ad.contains(name)
+                && banner_has(in_banner)
+                && (*name != "CompletionDate" || ad.text("JobStatus") == Some(b"4"))
+        },
+    )
 }

@@ -210,9 +210,12 @@ fn changes(connection: &Connection, after: i64, last: i64, limit: usize) -> Resu
 }
 
 fn save_document(transaction: &Transaction, sequence: i64, id: JobId, replaces: bool, document: &[u8]) -> Result<()> {
-    transaction
-        .prepare_cached("REPLACE INTO jobs VALUES (?, ?, ?, ?)")?
-        .execute(params![sequence, id.0, replaces, document])?;
+    // With OR FAIL, SQLite keeps no copy of each page for undoing the one statement. An error undoes the whole batch.
+    let statement = match replaces {
+        true => "UPDATE OR FAIL jobs SET sequence = ?1, replaces = 1, document = ?3 WHERE id = ?2",
+        false => "INSERT OR FAIL INTO jobs VALUES (?1, ?2, 0, ?3)",
+    };
+    transaction.prepare_cached(statement)?.execute(params![sequence, id.0, document])?;
     Ok(())
 }
 
@@ -236,7 +239,7 @@ fn merge_jobs(transaction: &Transaction, origin: &str, supplier: &Supplier, jobs
         if stored.as_ref() != Some(&merged) {
             sequence += 1;
             save_document(transaction, sequence, id, stored.is_some(), &merged)?;
-            *(if is_new { &mut receipt.new_jobs } else { &mut receipt.changed_jobs }) += 1;
+            *(if is_new && !document.is_manager() { &mut receipt.new_jobs } else { &mut receipt.changed_jobs }) += 1;
         }
     }
     Ok(receipt)
