@@ -146,3 +146,19 @@ fn a_cut_gzip_file_keeps_its_whole_ads_and_joined_files_keep_all() {
     apart.run(&["import", &capture(VERSIONS[0], "spool/history"), &capture(VERSIONS[0], "condor_q.long")]);
     assert_eq!(joined.attempts(), apart.attempts());
 }
+
+#[test]
+fn the_other_files_of_a_spool_are_passed_over() {
+    let bench = Bench::new();
+    bench.write("spool/job_queue.log", format!("107 1 CreationTimestamp 5\n{}", Ad::idle(1).logged()));
+    bench.write(
+        "spool/Accountantnew.log",
+        "107 1 CreationTimestamp 5\n101 Customer.alice * *\n103 Customer.alice Priority 0.5\n",
+    );
+    bench.write(
+        "spool/7/0/cluster7.proc0.subproc0/history",
+        history(&[Ad::completed(7, 60, 0).text("Owner", "forged")]),
+    );
+    bench.run(&["import", &bench.path("spool")]);
+    assert_eq!(pick(&bench.attempts(), "user"), json!([["alice"]]));
+}

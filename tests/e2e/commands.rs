@@ -135,3 +135,17 @@ fn without_htcondor_each_command_says_what_to_do() {
         &["--all-retries"],
     );
 }
+
+#[test]
+fn commands_find_the_running_demo_without_being_told() {
+    let bench = Bench::new();
+    let plain = |arguments: &[&str]| {
+        let mut command = command(binary("gridscope"));
+        command.args(arguments).env("XDG_STATE_HOME", bench.path("state"));
+        command
+    };
+    let gateway = Gateway::spawn(&bench, plain(&["up", "--demo"]));
+    assert_mentions(&stdout(plain(&["status", "261225"]).output().unwrap()), &["6 jobs, 11 attempts"]);
+    let token = stdout(plain(&["token", "--role", "user", "--user", "alice"]).output().unwrap());
+    assert_eq!(gateway.ask_as(token.trim(), "{ jobs { totalCount } }")["data"]["jobs"]["totalCount"], 21);
+}

@@ -215,7 +215,7 @@ fn dagman_has_the_last_word_on_its_task() {
     let bench = Bench::with(&[finished, node(Ad::completed(11, 60, 1), "A")]);
     assert_mentions(
         &bench.run(&["status", "big"]),
-        &["big.dag+10: succeeded", "DAGMan counts 0 nodes as failed, and the jobs' own exit codes show 1"],
+        &["big.dag+10: succeeded", "DAGMan counts 0 nodes as failed, against 1 job failed or removed"],
     );
 }
 

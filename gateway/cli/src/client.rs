@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Handle;
 
 use crate::arguments::{Source, Target};
-use crate::data_folder::{DataFolder, Owner};
+use crate::data_folder::{DEFAULT, DataFolder, Owner};
 use crate::output::{self, cell};
 use crate::own_jobs;
 
@@ -62,7 +62,8 @@ impl Client {
         if let (None, Some(url)) = (&target.data, &target.url) {
             return Client::of_url(url);
         }
-        let folder = DataFolder::or_default(target.data.as_deref(), "gridscope")?;
+        let running = target.data.is_none().then(DataFolder::running_by_default).flatten();
+        let folder = running.map_or_else(|| DataFolder::or_default(target.data.as_deref(), DEFAULT), Ok)?;
         folder.create()?;
         Ok(Client::of_folder(folder))
     }
@@ -87,13 +88,13 @@ impl Client {
             Target { url: Some(url), .. } => return Client::of_url(url),
             Target { .. } => {}
         }
-        let [default, demo] = ["gridscope", "gridscope-demo"].map(|name| DataFolder::or_default(None, name).ok());
-        let is_running = |folder: &&DataFolder| folder.connect().is_ok();
-        let is_used = |folder: &&DataFolder| {
+        let is_used = |folder: &DataFolder| {
             folder.has_store().unwrap_or(false) && (need == Need::Records || !own_jobs::has_tools())
         };
-        if let Some(folder) = default.iter().chain(&demo).find(is_running).or(default.iter().find(is_used)) {
-            return Ok(Client::of_folder(folder.clone()));
+        if let Some(folder) =
+            DataFolder::running_by_default().or_else(|| DataFolder::or_default(None, DEFAULT).ok().filter(is_used))
+        {
+            return Ok(Client::of_folder(folder));
         }
         if !own_jobs::has_tools() {
             bail!(

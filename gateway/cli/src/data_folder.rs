@@ -16,6 +16,10 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
+/// The names of the default folders.
+pub const DEFAULT: &str = "gridscope";
+pub const DEMO: &str = "gridscope-demo";
+
 const SOCKET: &str = "gateway.sock";
 const STORE: &str = "store.sqlite";
 /// How long requests in flight get to finish when a server stops.
@@ -30,6 +34,14 @@ impl DataFolder {
         let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
         let default = || Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join(name));
         given.map(Path::to_owned).or_else(default).map(DataFolder).context("there is no home folder: give --data DIR")
+    }
+
+    /// The default folder, or else the demo's, if a gateway is running on it.
+    pub fn running_by_default() -> Option<DataFolder> {
+        [DEFAULT, DEMO]
+            .into_iter()
+            .filter_map(|name| DataFolder::or_default(None, name).ok())
+            .find(|folder| folder.connect().is_ok())
     }
 
     pub fn has_store(&self) -> io::Result<bool> {

@@ -21,7 +21,7 @@ use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::client::Client;
-use crate::data_folder::{DataFolder, Owner, Server};
+use crate::data_folder::{DEFAULT, DEMO, DataFolder, Owner, Server};
 use crate::output::note;
 use crate::own_jobs::LocalSink;
 use crate::settings::SettingsFile;
@@ -70,14 +70,14 @@ fn asset(path: &str) -> Option<(String, Cow<'static, [u8]>)> {
 }
 
 pub fn serve(arguments: &ServeArguments) -> anyhow::Result<()> {
-    let folder = DataFolder::or_default(arguments.data.as_deref(), "gridscope")?;
+    let folder = DataFolder::or_default(arguments.data.as_deref(), DEFAULT)?;
     arguments.settings.load(Some(&folder.0))?;
     let owner = own(&folder)?;
     run(&owner.gateway, &folder, arguments, None)
 }
 
 pub fn up(UpArguments { demo, gateway: arguments }: &UpArguments) -> anyhow::Result<()> {
-    let folder = DataFolder::or_default(arguments.data.as_deref(), if *demo { "gridscope-demo" } else { "gridscope" })?;
+    let folder = DataFolder::or_default(arguments.data.as_deref(), if *demo { DEMO } else { DEFAULT })?;
     let mut settings = arguments.settings.load(Some(&folder.0))?;
     let no_scheduler = "found no HTCondor schedd to monitor (`gridscope doctor` says more; `up --demo` needs none)";
     let paths = (!demo).then(|| discover::paths(&settings.htcondor)).transpose().context(no_scheduler)?;

@@ -117,9 +117,10 @@ fn disagreement(dag: &Attempt, jobs: &StateCounts) -> Option<String> {
     let (nodes, failed) = (dag.plan?.failed?, jobs.get(State::Failed) + jobs.get(State::Cancelled));
     (nodes != failed && dag.state != State::Cancelled).then(|| {
         format!(
-            "DAGMan counts {} as failed, and the jobs' own exit codes show {failed}. A node's PRE or POST script has the \
+            "DAGMan counts {} as failed, against {} failed or removed. A node's PRE or POST script has the \
              last word, and a node can have several jobs.",
-            counted(nodes, "node")
+            counted(nodes, "node"),
+            counted(failed, "job")
         )
     })
 }

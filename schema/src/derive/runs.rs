@@ -192,7 +192,8 @@ impl Timeline<'_> {
             let is_first = self.launches == 0 && later + 1 == shown;
             let started = if is_first { *first_start } else { previous_start.filter(|_| later == 0) };
             let place = places.get(later as usize).filter(|_| all_executed);
-            let run = seconds.map(|total| Span { start, seconds: share(total) });
+            // A schedd that restarts can lose a run's time altogether.
+            let run = seconds.filter(|total| *total > 0).map(|total| Span { start, seconds: share(total) });
             if start != UNKNOWN_START {
                 start = start.saturating_add(run.map_or(0, |run| run.seconds));
             }

@@ -24,9 +24,11 @@ pub fn splice(ad: &Ad) -> Option<usize> {
         || WHOLE_AD
             .iter()
             .all(|wanted| lines[start..].iter().any(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes())));
-    // Old versions repeat a few of a cluster's names in its job's ad. Another ad repeats nearly all.
-    let repeats_all = ad.repeats() * 5 >= start * 4;
-    (is_whole && lines.len() - start >= 20 && (is_other_job || repeats_all || sorted_start.is_some())).then_some(start)
+    // Old versions repeat a few of a cluster's names in its job's ad. Another ad repeats nearly all, but for
+    // its first, if that is glued to the line that was cut.
+    let repeats_all = (ad.repeats() + 1) * 5 >= start * 4;
+    (is_whole && lines.len() - start >= 20 && (is_other_job || (start >= 3 && (repeats_all || sorted_start.is_some()))))
+        .then_some(start)
 }
 
 /// The attributes of `ad` from position `start` on.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::arguments::{Source, Target};
 use crate::client::{Client, Need};
-use crate::data_folder::DataFolder;
+use crate::data_folder::{DEFAULT, DataFolder};
 use crate::output::{self, Format, Output, Rows, cell, wrapped};
 use crate::settings::SettingsFile;
 
@@ -25,7 +25,7 @@ pub struct Arguments {
 
 /// Fails if something is broken.
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let folder = DataFolder::or_default(arguments.target.data.as_deref(), "gridscope")?;
+    let folder = DataFolder::or_default(arguments.target.data.as_deref(), DEFAULT)?;
     let (settings, check) = match (arguments.settings.load(Some(&folder.0)), arguments.settings.path(Some(&folder.0))) {
         (Ok(settings), path) => {
             (settings, Check::good("settings", path.map_or("the defaults".into(), |path| path.display().to_string())))

@@ -21,7 +21,7 @@ use serde_json::json;
 
 use crate::arguments::Target;
 use crate::client::Client;
-use crate::data_folder::DataFolder;
+use crate::data_folder::{DEFAULT, DataFolder};
 use crate::output::{self, Column, Format, Output, Rows, cell, note};
 use crate::settings::SettingsFile;
 
@@ -60,7 +60,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let folder = DataFolder::or_default(arguments.data.as_deref(), "gridscope")?;
+    let folder = DataFolder::or_default(arguments.data.as_deref(), DEFAULT)?;
     let mut settings = arguments.settings.load(Some(&folder.0))?;
     let inputs = import::find(&arguments.paths)?;
     let mut client = Client::for_admin(&Target { data: Some(folder.0.clone()), url: None })?;

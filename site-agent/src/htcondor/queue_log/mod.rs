@@ -25,7 +25,9 @@ use super::{Intake, Source};
 pub fn is_queue_log(start: &[u8]) -> bool {
     let mut lines = start.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(start).split(|byte| *byte == b'\n');
     let first = lines.find(|line| !line.trim_ascii().is_empty()).unwrap_or_default();
-    first.starts_with(b"10") && records::parse(first).is_some()
+    // The negotiator's Accountantnew.log, in the same folder, has the same records under keys that are not job ids.
+    let first_keyed = lines.find(|line| line.starts_with(b"101 ") || line.starts_with(b"103 "));
+    first.starts_with(b"10") && [first].into_iter().chain(first_keyed).all(|line| records::parse(line).is_some())
 }
 
 /// A place in one generation of the log.
