@@ -33,3 +33,19 @@ need_htcondor_daemons() {
     install -d -m 755 "$tools"
     export GRIDSCOPE_TEST_CONDOR=$tools/htcondor-daemons
 }
+
+# Unpacks Debian's IGTF bundle as one trust directory, without making the host trust it.
+need_igtf_bundle() {
+    export GRIDSCOPE_TEST_IGTF=$tools/igtf
+    [ ! -d "$GRIDSCOPE_TEST_IGTF" ] || return 0
+    local work deb packages=(igtf-policy-classic igtf-policy-mics igtf-policy-iota)
+    work=$(mktemp -d)
+    chmod 777 "$work"
+    (cd "$work" && { apt-get -qq download "${packages[@]}" || { apt-get -qq update && apt-get -qq download "${packages[@]}"; }; })
+    for deb in "$work"/*.deb; do dpkg-deb -x "$deb" "$work/files"; done
+    mkdir "$work/all"
+    cp -P "$work"/files/usr/share/igtf-policy/*/* "$work/all"
+    install -d -m 755 "$tools"
+    mv "$work/all" "$GRIDSCOPE_TEST_IGTF"
+    rm -r "$work"
+}

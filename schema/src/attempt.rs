@@ -106,6 +106,8 @@ pub struct Attempt {
     pub is_estimated: bool,
     /// One of its dates or figures cannot be right.
     pub is_implausible: bool,
+    /// It left the queue unseen. It counts as cancelled.
+    pub is_lost: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

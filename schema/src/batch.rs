@@ -1,5 +1,8 @@
 //! What an agent or an import hands to the gateway. The rules for changing [`crate::facts`] hold here too.
 
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 use crate::UnixSeconds;
@@ -16,6 +19,8 @@ pub struct Batch {
     pub heartbeats: Vec<Heartbeat>,
     pub capacity: Vec<Capacity>,
     pub analyses: Vec<QueueAnalysis>,
+    #[serde(default)]
+    pub censuses: Vec<Census>,
 }
 
 /// A batch, with who it is from.
@@ -57,6 +62,15 @@ pub struct Heartbeat {
     pub problems: Vec<String>,
     /// Records that were too damaged to read.
     pub skipped: u64,
+}
+
+/// All that is in one scheduler's queue. Whatever left it before has been delivered, if any record of it is left.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Census {
+    pub scheduler: String,
+    /// No job submitted from this time on is covered.
+    pub at: UnixSeconds,
+    pub queued: Vec<IdRange>,
 }
 
 /// A site's slots at one time.
@@ -101,10 +115,16 @@ pub struct IdRange {
 }
 
 impl IdRange {
-    /// A scheduler id's prefix and its final number.
-    pub fn split(scheduler_id: &str) -> Option<(&str, u64)> {
-        let prefix = scheduler_id.trim_end_matches(|c: char| c.is_ascii_digit());
-        Some((prefix, scheduler_id[prefix.len()..].parse().ok()?))
+    /// The fewest ranges for these prefixes and numbers, which come in order.
+    pub fn covering(ids: impl IntoIterator<Item = (String, u64)>) -> Vec<IdRange> {
+        let mut ranges: Vec<IdRange> = Vec::new();
+        for (prefix, number) in ids {
+            match ranges.last_mut() {
+                Some(range) if range.prefix == prefix && range.last + 1 == number => range.last = number,
+                _ => ranges.push(IdRange { prefix, first: number, last: number }),
+            }
+        }
+        ranges
     }
 }
 
@@ -148,4 +168,26 @@ pub enum Resource {
     Memory,
     Disk,
     Time,
+}
+
+/// Finds the ranges that hold a scheduler id, each with a value.
+pub struct IdIndex<T>(HashMap<String, Vec<(RangeInclusive<u64>, T)>>);
+
+impl<T> FromIterator<(IdRange, T)> for IdIndex<T> {
+    fn from_iter<I: IntoIterator<Item = (IdRange, T)>>(ranges: I) -> Self {
+        let mut index: HashMap<String, Vec<_>> = HashMap::new();
+        for (IdRange { prefix, first, last }, value) in ranges {
+            index.entry(prefix).or_default().push((first..=last, value));
+        }
+        IdIndex(index)
+    }
+}
+
+impl<T> IdIndex<T> {
+    pub fn get(&self, scheduler_id: &str) -> impl Iterator<Item = &T> {
+        let prefix = scheduler_id.trim_end_matches(|c: char| c.is_ascii_digit());
+        let number = scheduler_id[prefix.len()..].parse().ok();
+        let holds = move |range: &RangeInclusive<u64>| number.is_some_and(|number| range.contains(&number));
+        self.0.get(prefix).into_iter().flatten().filter(move |(range, _)| holds(range)).map(|(_, value)| value)
+    }
 }

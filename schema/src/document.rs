@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::facts::{JobFacts, JobKey, Role, Submissions};
+use crate::facts::{JobFacts, JobKey, Phase, Role, Submission, SubmissionKey, Submissions};
 use crate::merge::{Keyed, Merge, value};
 
 /// The version of a stored document. It is the document's first byte.
@@ -62,6 +62,19 @@ impl Document {
         Cow::Owned(all)
     }
 
+    /// The fact that the unfinished scheduler jobs which `is_gone` picks are lost. It keeps the version of their
+    /// last status and wins only the tie, so any later reading of a job outranks it, even one that shows no change.
+    pub fn lost(&self, is_gone: impl Fn(&SubmissionKey) -> bool) -> Option<JobFacts> {
+        let lose = |(key, submission): &(SubmissionKey, Submission)| {
+            let mut status = submission.status.clone().filter(|_| is_gone(key))?;
+            let was = std::mem::replace(&mut status.value.phase, Phase::Lost);
+            let submission = Submission { status: Some(status), ..Submission::default() };
+            (!matches!(was, Phase::Completed | Phase::Removed | Phase::Lost)).then(|| (key.clone(), submission))
+        };
+        let lost: Vec<_> = self.submissions().entries().iter().filter_map(lose).collect();
+        (!lost.is_empty()).then(|| JobFacts { key: self.key.clone(), submissions: lost.into() })
+    }
+
     pub fn is_manager(&self) -> bool {
         let mut submissions = self.layers.entries().iter().flat_map(|(_, layer)| layer.entries());
         submissions.any(|(_, submission)| value(&submission.description).is_some_and(|it| it.role == Role::Manager))
@@ -85,6 +98,10 @@ impl JobId {
         let task = digest(&[origin, &key.owner, &key.task]);
         let job = digest(&[origin, &key.owner, &key.task, &key.job]);
         JobId((u128::from(task) << 64 | u128::from(job)).to_be_bytes())
+    }
+
+    pub fn from_hex(text: &str) -> Option<Self> {
+        u128::from_str_radix(text, 16).ok().map(|bits| JobId(bits.to_be_bytes()))
     }
 
     pub fn to_hex(self) -> String {

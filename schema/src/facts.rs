@@ -186,6 +186,8 @@ values! {
         /// The program ended by itself, well or not.
         Completed,
         Removed,
+        /// It is no longer queued, and there is no record of how it ended. Last, so that it wins a tie.
+        Lost,
     }
 
     /// What a workflow manager decided after the scheduler had finished with the job.

@@ -98,6 +98,7 @@ pub enum Field {
     Group,
     Project,
     Vo,
+    Subject,
     Site,
     Host,
     State,
@@ -160,7 +161,7 @@ impl Field {
         use Field::*;
         match self {
             Table | JobId | Job | SchedulerId => Kind::Key,
-            TaskId | Task | Origin | Scheduler | User | Group | Project | Vo | Site | Host | State | Role => {
+            TaskId | Task | Origin | Scheduler | User | Group | Project | Vo | Subject | Site | Host | State | Role => {
                 Kind::Label
             }
             JobOrder | TaskOrder => Kind::Order,
@@ -198,6 +199,7 @@ impl Row {
             Field::Group => description.group.as_deref(),
             Field::Project => description.project.as_deref(),
             Field::Vo => description.vo.as_deref(),
+            Field::Subject => description.subject.as_deref(),
             Field::Site => attempt.site.as_deref(),
             Field::Host => attempt.host.as_deref(),
             Field::State => Some(attempt.state.into()),

@@ -20,6 +20,15 @@ impl Scope {
         Scope(Filter::is(Field::Origin, origin).and(Filter::is(Field::User, user)))
     }
 
+    /// The jobs submitted with a certificate of one of these names, at any origin.
+    pub fn subjects(names: Vec<String>) -> Scope {
+        Scope(Filter::one_of(Field::Subject, names))
+    }
+
+    pub fn vos<'a>(names: impl Iterator<Item = &'a str>) -> Scope {
+        Scope(Filter::one_of(Field::Vo, names))
+    }
+
     pub fn sites(sites: &[String]) -> Scope {
         Scope(Filter::one_of(Field::Site, sites.iter().cloned()))
     }

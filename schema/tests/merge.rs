@@ -70,8 +70,15 @@ fn run() -> impl Strategy<Value = Run> {
 }
 
 fn submissions() -> impl Strategy<Value = Submissions> {
-    let phases =
-        vec![Phase::Pending, Phase::Running, Phase::Transferring, Phase::Held, Phase::Completed, Phase::Removed];
+    let phases = vec![
+        Phase::Pending,
+        Phase::Running,
+        Phase::Transferring,
+        Phase::Held,
+        Phase::Completed,
+        Phase::Removed,
+        Phase::Lost,
+    ];
     let status = (sample::select(phases), option::of(number()), counter()).prop_map(|(phase, since, launches)| {
         Status { phase, since, launches, reason: None, not_before: None, verdict: None }
     });

@@ -1,6 +1,7 @@
 //! The site agent: everything that knows a scheduler. What it hands on is [`gridscope_schema::facts`].
 
 pub mod collector;
+pub mod credentials;
 pub mod htcondor;
 pub mod import;
 pub mod input;

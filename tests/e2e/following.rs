@@ -176,3 +176,24 @@ fn f14_a_failing_or_hanging_condor_q_is_not_an_empty_queue() {
     bench.write("answer", "cat queue");
     eventually_equal(|| states()[0].clone(), json!(["held"]));
 }
+
+#[test]
+fn a_job_that_vanishes_while_the_agent_is_away_is_closed_until_its_record_turns_up() {
+    let bench = spool();
+    append(&bench, "job_queue.log", &[1, 2, 3].map(|cluster| Ad::running(cluster).logged()).concat());
+    let gateway = Gateway::start(&bench, &["up"]);
+    eventually_equal(|| count(&bench), json!(3));
+    eventually(|| std::fs::read(bench.path("data/htcondor-checkpoint.json")).map_err(|error| error.to_string()));
+    drop(gateway);
+    bench.write("spool/job_queue.log", format!("107 5 CreationTimestamp 1780000000\n{}", Ad::running(3).logged()));
+    append(&bench, "history", &finished(2..3));
+    let _gateway = Gateway::start(&bench, &["up"]);
+    let states = || pick(&bench.attempts(), "state lost");
+    eventually_equal(states, json!([["cancelled", true], ["succeeded", false], ["running", false]]));
+    assert_eq!(bench.attempts()[0]["wallSeconds"], Value::Null);
+    assert_mentions(&bench.run(&["why", "1.0"]), &["cancelled (outcome unknown)", "left the queue unseen"]);
+    append(&bench, "job_queue.log", &Ad::running(1).logged());
+    eventually_equal(|| states()[0].clone(), json!(["running", false]));
+    bench.import(&finished(1..2));
+    assert_eq!(states()[0], json!(["succeeded", false]));
+}

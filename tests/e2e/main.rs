@@ -5,6 +5,7 @@ mod bad_input;
 mod commands;
 mod faults;
 mod following;
+mod grid;
 mod oracle;
 mod real_pool;
 mod recorded;

@@ -25,7 +25,7 @@ const FIRST_QUERY = `# Run with Ctrl-Enter. The book on the left describes every
 function findToken(): string {
   const given = new URLSearchParams(location.hash.slice(1)).get("token");
   history.replaceState(null, "", location.pathname);
-  const token = given ?? sessionStorage.getItem(TOKEN_KEY) ?? prompt("Token (from `gridscope token`):")?.trim() ?? "";
+  const token = given ?? sessionStorage.getItem(TOKEN_KEY) ?? prompt("Token (from `gridscope token`), or nothing to use your certificate:")?.trim() ?? "";
   sessionStorage.setItem(TOKEN_KEY, token);
   return token;
 }

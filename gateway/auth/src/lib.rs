@@ -1,11 +1,21 @@
 //! Who a caller is, and what that lets them see.
 
+pub mod grid;
+mod roles;
+
+use std::path::PathBuf;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::scope::Scope;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
+
+pub use self::roles::Settings;
+
+/// The origin of a gateway's own agent, and the default for imports, tokens and rules.
+pub const LOCAL_ORIGIN: &str = "local";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString)]
 #[serde(rename_all = "kebab-case")]
@@ -50,7 +60,7 @@ impl Grant {
     }
 
     /// The jobs that the holder may see.
-    pub fn scope(&self) -> Scope {
+    fn scope(&self) -> Scope {
         let own = self.user.as_ref().map_or_else(Scope::nothing, |user| Scope::account(&self.origin, user));
         match self.role {
             Role::User | Role::Manager => own,
@@ -60,22 +70,75 @@ impl Grant {
             Role::Agent => Scope::nothing(),
         }
     }
-
-    /// The jobs that count in the holder's totals by site, group and person.
-    pub fn totals_scope(&self) -> Scope {
-        if self.role == Role::Manager { Scope::everything() } else { self.scope() }
-    }
-
-    pub fn sees_everything(&self) -> bool {
-        matches!(self.role, Role::Support | Role::Admin)
-    }
 }
 
 /// An authenticated caller.
 #[derive(Clone, Debug)]
 pub struct Identity {
     pub subject: String,
-    pub grant: Grant,
+    pub fqans: Vec<String>,
+    /// Each with the rule behind it, in words.
+    pub grants: Vec<(Grant, String)>,
+    /// The jobs that are the caller's by the credential itself.
+    own: Scope,
+    is_read_only: bool,
+    /// What of the credential does not count, and why.
+    pub warnings: Vec<String>,
+}
+
+impl Identity {
+    pub fn with_grant(subject: String, grant: Grant, rule: &str) -> Identity {
+        Identity {
+            subject,
+            fqans: Vec::new(),
+            grants: vec![(grant, rule.into())],
+            own: Scope::nothing(),
+            is_read_only: false,
+            warnings: Vec::new(),
+        }
+    }
+
+    fn has(&self, role: Role) -> bool {
+        self.grants.iter().any(|(grant, _)| grant.role == role)
+    }
+
+    /// An agent's credential reads nothing, whatever else it would be granted: it lies unattended on a host.
+    pub fn may_read(&self) -> bool {
+        !self.has(Role::Agent)
+    }
+
+    pub fn may_administer(&self) -> bool {
+        self.has(Role::Admin) && self.may_read() && !self.is_read_only
+    }
+
+    pub fn sees_everything(&self) -> bool {
+        (self.has(Role::Support) || self.has(Role::Admin)) && self.may_read()
+    }
+
+    /// The jobs that the caller may see.
+    pub fn scope(&self) -> Scope {
+        if self.sees_everything() {
+            Scope::everything()
+        } else if self.may_read() {
+            self.grants.iter().fold(self.own.clone(), |scope, (grant, _)| scope.or(grant.scope()))
+        } else {
+            Scope::nothing()
+        }
+    }
+
+    /// The jobs that count in the caller's totals by site, group and person.
+    pub fn totals_scope(&self) -> Scope {
+        if self.has(Role::Manager) && self.may_read() { Scope::everything() } else { self.scope() }
+    }
+}
+
+/// Changes when one of the files is written, replaced, added or removed.
+pub fn stamp(files: impl IntoIterator<Item = PathBuf>) -> String {
+    use std::os::unix::fs::MetadataExt;
+    let state = |path: PathBuf| {
+        (path.metadata().ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec())), path)
+    };
+    fingerprint(&format!("{:?}", files.into_iter().map(state).collect::<Vec<_>>()))
 }
 
 /// A token of the gateway's own, as it is stored under its [`fingerprint`]. The token itself never is.

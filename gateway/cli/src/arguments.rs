@@ -29,6 +29,8 @@ pub enum Command {
     Sites(commands::sites::Arguments),
     /// Show core-hours used and wasted.
     Usage(commands::usage::Arguments),
+    /// Show who the gateway takes me for, my roles, and the rule behind each.
+    Whoami(commands::whoami::Arguments),
     /// Monitor this host's scheduler: a gateway and an agent in one process.
     Up(serve::UpArguments),
     /// Run a gateway alone.
@@ -52,7 +54,7 @@ pub struct Target {
     /// A data folder, whether or not a gateway is running on it.
     #[arg(long, value_name = "DIR")]
     pub data: Option<PathBuf>,
-    /// A gateway's address. The token is taken from BEARER_TOKEN or BEARER_TOKEN_FILE.
+    /// A gateway's address. The credential is BEARER_TOKEN, or for https a grid proxy.
     #[arg(long, env = "GRIDSCOPE_URL")]
     pub url: Option<String>,
 }

@@ -1,33 +1,29 @@
 //! Asks a gateway, wherever it is. Every command goes through GraphQL.
 
-use std::net::ToSocketAddrs;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use gridscope_schema::batch::Delivery;
 use gridscope_schema::text;
 use gridscope_server::{Gateway, Request, Variables, http};
 use gridscope_store::Receipt;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Bytes;
 use hyper::header;
 use serde_json::{Value, json};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Handle;
 
 use crate::arguments::{Source, Target};
 use crate::data_folder::{DEFAULT, DataFolder, Owner};
 use crate::output::{self, cell};
 use crate::own_jobs;
+use crate::remote::{Remote, post};
 
 /// How long to wait for a data folder to change hands.
 const HANDOVER: Duration = Duration::from_secs(30);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
 
 enum Route {
     Folder(DataFolder, Option<Owner>),
-    Url(hyper::Uri, String),
+    Url(Remote),
     /// A gateway of this command's own, in memory.
     Own(Arc<Gateway>),
 }
@@ -106,21 +102,7 @@ impl Client {
     }
 
     fn of_url(url: &str) -> anyhow::Result<Client> {
-        let full = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-        let uri: hyper::Uri = full
-            .parse()
-            .ok()
-            .filter(|uri: &hyper::Uri| uri.host().is_some())
-            .with_context(|| format!("{url:?} is not an address"))?;
-        anyhow::ensure!(uri.scheme_str() == Some("http"), "{url}: this version speaks only plain HTTP, on loopback");
-        let token = match (std::env::var("BEARER_TOKEN"), std::env::var_os("BEARER_TOKEN_FILE")) {
-            (Ok(token), _) => token,
-            (_, Some(path)) => {
-                std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?
-            }
-            _ => bail!("set BEARER_TOKEN to a token for {url}; its admin makes one with `gridscope token`"),
-        };
-        Ok(Client::new(Route::Url(uri, token.trim().into())))
+        Ok(Client::new(Route::Url(Remote::new(url)?)))
     }
 
     /// Whether the gateway has only the caller's own jobs, straight from the schedd.
@@ -205,7 +187,7 @@ impl Client {
                 Route::Own(gateway) | Route::Folder(_, Some(Owner { gateway, .. })) => {
                     return self.runtime.block_on(here(gateway));
                 }
-                Route::Url(uri, token) => return self.runtime.block_on(post_to_url(uri, token, body())),
+                Route::Url(remote) => return self.runtime.block_on(remote.ask(body())),
                 Route::Folder(folder, owner) => (folder, owner),
             };
             if let Ok(stream) = folder.connect() {
@@ -274,43 +256,4 @@ impl Client {
         }
         [notes, live, imported].concat()
     }
-}
-
-async fn post_to_url(uri: &hyper::Uri, token: &str, body: Vec<u8>) -> anyhow::Result<Value> {
-    let authority = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
-    let addresses: Vec<_> = authority.to_socket_addrs().with_context(|| format!("cannot find {uri}"))?.collect();
-    if addresses.iter().any(|address| !address.ip().is_loopback()) {
-        bail!(
-            "{uri} is not on loopback, and plain HTTP would expose the token: reach the gateway through an SSH tunnel"
-        );
-    }
-    let unreachable = |error: &dyn std::fmt::Display| anyhow!("cannot reach the gateway at {uri}: {error}");
-    let stream = tokio::net::TcpStream::connect(&addresses[..]).await.map_err(|error| unreachable(&error))?;
-    let path = format!("{}/graphql", uri.path().trim_end_matches('/').trim_end_matches("/graphql"));
-    let request = hyper::Request::post(path)
-        .header(header::HOST, authority)
-        .header(header::AUTHORIZATION, format!("Bearer {token}"));
-    post(stream, request, body).await.map_err(|error| unreachable(&error))?
-}
-
-/// The outer error is the connection's, and the inner one the gateway's.
-async fn post(
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    request: hyper::http::request::Builder,
-    body: Vec<u8>,
-) -> anyhow::Result<anyhow::Result<Value>> {
-    let exchange = async {
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(hyper_util::rt::TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        let response = sender.send_request(request.body(Full::new(Bytes::from(body)))?).await?;
-        anyhow::Ok((response.status(), response.into_body().collect().await?.to_bytes()))
-    };
-    let (status, body) =
-        tokio::time::timeout(ANSWER_TIMEOUT, exchange).await.context("no answer within 5 minutes")??;
-    Ok(match serde_json::from_slice::<Value>(&body) {
-        Ok(answer) if status.is_success() => Ok(answer),
-        Ok(answer) if answer["errors"].is_array() => Err(anyhow!("{}", cell::text(&answer["errors"][0]["message"]))),
-        _ => Err(anyhow!("the answer ({status}) is not a gridscope gateway's")),
-    })
 }

@@ -122,6 +122,17 @@ pub struct Server {
 }
 
 impl Server {
+    pub fn cut_off_at_stop(serving: impl Future<Output = ()> + Send + 'static) -> Server {
+        let (stop, stopped) = oneshot::channel();
+        let task = tokio::spawn(async move {
+            tokio::select! {
+                () = serving => {}
+                _ = stopped => {}
+            }
+        });
+        Server { stop: Some(stop), task }
+    }
+
     pub fn start<L: axum::serve::Listener<Addr: std::fmt::Debug>>(listener: L, routes: axum::Router) -> Server {
         let (stop, stopped) = oneshot::channel();
         let serving = axum::serve(listener, routes).with_graceful_shutdown(async move { _ = stopped.await });

@@ -6,6 +6,7 @@ mod commands;
 mod data_folder;
 mod output;
 mod own_jobs;
+mod remote;
 mod serve;
 mod settings;
 mod when;
@@ -57,6 +58,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Holds(arguments) => commands::holds::run(&arguments),
         Command::Sites(arguments) => commands::sites::run(&arguments),
         Command::Usage(arguments) => commands::usage::run(&arguments),
+        Command::Whoami(arguments) => commands::whoami::run(&arguments),
         Command::Schema => Ok(io::stdout().write_all(gridscope_server::schema_text().as_bytes())?),
         Command::Completions { shell } => {
             let mut script = Vec::new();

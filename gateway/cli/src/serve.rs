@@ -15,6 +15,7 @@ use gridscope_agent::htcondor::monitor::{Monitor, PASS_INTERVAL};
 use gridscope_agent::import::Input;
 use gridscope_agent::settings::HtcondorSettings;
 use gridscope_schema::batch::Import;
+use gridscope_server::tls::Tls;
 use gridscope_server::{Gateway, LOCAL_ORIGIN, http};
 use gridscope_store::Shelf;
 use tokio::runtime::Handle;
@@ -24,7 +25,7 @@ use crate::client::Client;
 use crate::data_folder::{DEFAULT, DEMO, DataFolder, Owner, Server};
 use crate::output::note;
 use crate::own_jobs::LocalSink;
-use crate::settings::SettingsFile;
+use crate::settings::{Settings, SettingsFile};
 
 const DEMO_IMPORT: &str = "demo";
 const RETRY_AFTER: Duration = Duration::from_secs(5);
@@ -37,9 +38,15 @@ pub struct ServeArguments {
     /// The data folder. By default ~/.local/state/gridscope, or gridscope-demo beside it.
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// A loopback address. Port 0 takes a free port.
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470", value_parser = loopback)]
+    /// Without --cert, a loopback address. Port 0 takes a free port.
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470", value_parser = address)]
     listen: SocketAddr,
+    /// The host's certificate, in PEM. With it the gateway speaks HTTPS, and accepts grid certificates and proxies.
+    #[arg(long, value_name = "FILE", requires = "key")]
+    cert: Option<PathBuf>,
+    /// That certificate's key, unencrypted.
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
     #[command(flatten)]
     settings: SettingsFile,
 }
@@ -53,12 +60,23 @@ pub struct UpArguments {
     gateway: ServeArguments,
 }
 
-fn loopback(text: &str) -> Result<SocketAddr, String> {
+fn address(text: &str) -> Result<SocketAddr, String> {
     let addresses = text.to_socket_addrs().map_err(|error| format!("{error}; write it like 127.0.0.1:8470"))?;
-    let address = addresses.min_by_key(SocketAddr::is_ipv6).filter(|address| address.ip().is_loopback());
-    address.ok_or_else(|| {
-        "the gateway speaks plain HTTP, so it listens on loopback only; reach it through an SSH tunnel".into()
-    })
+    addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the name has no address".into())
+}
+
+impl ServeArguments {
+    fn tls(&self, settings: &Settings) -> anyhow::Result<Option<Arc<Tls>>> {
+        let Some((certificate, key)) = self.cert.clone().zip(self.key.clone()) else {
+            anyhow::ensure!(
+                self.listen.ip().is_loopback(),
+                "plain HTTP is for loopback only: give --cert and --key to listen on {}",
+                self.listen
+            );
+            return Ok(None);
+        };
+        Tls::new(certificate, key, &settings.auth).map(Some).map_err(anyhow::Error::msg)
+    }
 }
 
 #[derive(rust_embed::Embed)]
@@ -71,14 +89,15 @@ fn asset(path: &str) -> Option<(String, Cow<'static, [u8]>)> {
 
 pub fn serve(arguments: &ServeArguments) -> anyhow::Result<()> {
     let folder = DataFolder::or_default(arguments.data.as_deref(), DEFAULT)?;
-    arguments.settings.load(Some(&folder.0))?;
+    let tls = arguments.tls(&arguments.settings.load(Some(&folder.0))?)?;
     let owner = own(&folder)?;
-    run(&owner.gateway, &folder, arguments, None)
+    run(&owner.gateway, &folder, arguments, tls, None)
 }
 
 pub fn up(UpArguments { demo, gateway: arguments }: &UpArguments) -> anyhow::Result<()> {
     let folder = DataFolder::or_default(arguments.data.as_deref(), if *demo { DEMO } else { DEFAULT })?;
     let mut settings = arguments.settings.load(Some(&folder.0))?;
+    let tls = arguments.tls(&settings)?;
     let no_scheduler = "found no HTCondor schedd to monitor (`gridscope doctor` says more; `up --demo` needs none)";
     let paths = (!demo).then(|| discover::paths(&settings.htcondor)).transpose().context(no_scheduler)?;
     let owner = own(&folder)?;
@@ -87,11 +106,11 @@ pub fn up(UpArguments { demo, gateway: arguments }: &UpArguments) -> anyhow::Res
     let settings = settings.htcondor;
     let Some(paths) = paths else {
         load_demo(&folder, &settings)?;
-        return run(&owner.gateway, &folder, arguments, None);
+        return run(&owner.gateway, &folder, arguments, tls, None);
     };
     note(format!("Monitoring HTCondor through {}.", paths.queue_log.display()));
     let agent = Agent { paths, settings, checkpoint: folder.0.join("htcondor-checkpoint.json") };
-    run(&owner.gateway, &folder, arguments, Some(agent))
+    run(&owner.gateway, &folder, arguments, tls, Some(agent))
 }
 
 fn own(folder: &DataFolder) -> anyhow::Result<Owner> {
@@ -141,6 +160,7 @@ fn run(
     gateway: &Arc<Gateway>,
     folder: &DataFolder,
     arguments: &ServeArguments,
+    tls: Option<Arc<Tls>>,
     agent: Option<Agent>,
 ) -> anyhow::Result<()> {
     let runtime = Handle::current();
@@ -148,8 +168,12 @@ fn run(
     let listener = runtime
         .block_on(tokio::net::TcpListener::bind(arguments.listen))
         .with_context(|| format!("cannot listen on {} (--listen takes another address)", arguments.listen))?;
-    let url = format!("http://{}", listener.local_addr()?);
-    let _server = Server::start(listener, http::public(gateway.clone(), asset));
+    let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
+    let routes = http::public(gateway.clone(), asset);
+    let _server = match tls {
+        Some(tls) => Server::cut_off_at_stop(tls.serve(listener, routes)),
+        None => Server::start(listener, routes),
+    };
 
     let (stop, stopped) = mpsc::channel::<()>();
     let (alive, mut ended) = tokio::sync::oneshot::channel::<()>();

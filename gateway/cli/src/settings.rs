@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    pub auth: gridscope_auth::Settings,
     pub htcondor: HtcondorSettings,
 }
 

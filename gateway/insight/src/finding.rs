@@ -122,6 +122,13 @@ fn failing_to_start(attempt: &Attempt) -> Finding {
 }
 
 fn removal(attempt: &Attempt) -> Finding {
+    if attempt.is_lost {
+        let advice = "Its event log, or its output, shows how it ended. A longer history at the schedd keeps this from happening.";
+        return Finding {
+            is_fault: false,
+            ..Finding::new(Kind::Removal, Blame::Unknown, "it left the queue unseen, so its outcome is unknown", advice)
+        };
+    }
     let entry = catalogue::removal(attempt.reason.as_deref());
     Finding { reason: attempt.reason.clone(), ..Finding::of_entry(Kind::Removal, entry, attempt) }
 }
@@ -146,7 +153,7 @@ fn eviction(attempt: &Attempt) -> Finding {
 pub(crate) fn of_manager(manager: &Attempt, is_explained: bool) -> Vec<Finding> {
     let mut findings = match manager.state {
         State::Held => manager.holds.iter().filter(|hold| hold.is_active).map(|hold| of_hold(manager, hold)).collect(),
-        State::Cancelled => vec![removal(manager)],
+        State::Cancelled if !manager.is_lost => vec![removal(manager)],
         State::Failed if !is_explained => vec![Finding::new(
             Kind::Manager,
             Blame::Unknown,

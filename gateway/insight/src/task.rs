@@ -61,7 +61,9 @@ impl TaskProgress {
             let Some(plan) = manager.plan else { continue };
             planned += plan.total;
             abandoned += plan.futile;
-            *(if manager.state.is_active() { &mut waiting } else { &mut abandoned }) += plan.waiting.unwrap_or(0);
+            // What a manager did after it was last seen is not known.
+            let left = plan.waiting.filter(|_| !manager.is_lost).unwrap_or(0);
+            *(if manager.state.is_active() { &mut waiting } else { &mut abandoned }) += left;
         }
         // A manager's own counts lag behind the jobs that it has submitted.
         let missing = planned.saturating_sub(filled);
@@ -70,9 +72,8 @@ impl TaskProgress {
 
         let has = |states: &[State]| states.iter().any(|state| jobs.get(*state) > 0);
         // A job factory has no outcome of its own, and no reason to run on once it has made all its jobs.
-        let dags = || {
-            managers.iter().filter(|manager| matches!(manager.description.task_kind, TaskKind::Dag | TaskKind::Crab))
-        };
+        let known = || managers.iter().filter(|manager| !manager.is_lost);
+        let dags = || known().filter(|manager| matches!(manager.description.task_kind, TaskKind::Dag | TaskKind::Crab));
         let manager_is = |state| dags().any(|manager| manager.state == state);
         // POST scripts can turn a failed job into a success and the reverse, which only DAGMan knows.
         let finished_dag = dags().find(|manager| {

@@ -1,10 +1,8 @@
 //! Why a pending job has not started.
 
-use std::collections::HashMap;
-
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::Attempt;
-use gridscope_schema::batch::{IdRange, MatchClass, MatchVerdict, Resource, Shortfall};
+use gridscope_schema::batch::{IdIndex, MatchClass, MatchVerdict, Resource, Shortfall};
 use gridscope_schema::catalogue::Blame;
 use gridscope_schema::facts::TaskKind;
 use gridscope_schema::text::{bytes, count, counted, duration};
@@ -14,26 +12,23 @@ use crate::{Finding, Kind};
 /// One scheduler's verdicts, by scheduler id.
 pub struct Verdicts {
     classes: Vec<MatchClass>,
-    /// For each prefix: first and last number, and the class.
-    ranges: HashMap<String, Vec<(u64, u64, usize)>>,
+    positions: IdIndex<usize>,
 }
 
 impl Verdicts {
     pub fn new(mut classes: Vec<MatchClass>) -> Self {
-        let mut ranges: HashMap<String, Vec<_>> = HashMap::new();
-        for (position, class) in classes.iter_mut().enumerate() {
-            for IdRange { prefix, first, last } in std::mem::take(&mut class.jobs) {
-                ranges.entry(prefix).or_default().push((first, last, position));
-            }
-        }
-        Verdicts { classes, ranges }
+        let ranges = (0..)
+            .zip(&mut classes)
+            .flat_map(|(position, class)| class.jobs.drain(..).map(move |range| (range, position)));
+        Verdicts { positions: ranges.collect(), classes }
     }
 
     /// The latest, if an agent and an import have both judged the job.
     pub fn get(&self, scheduler_id: &str) -> Option<&MatchVerdict> {
-        let (prefix, number) = IdRange::split(scheduler_id)?;
-        let holding = self.ranges.get(prefix)?.iter().filter(|(first, last, _)| (*first..=*last).contains(&number));
-        holding.map(|(.., class)| &self.classes[*class].verdict).max_by_key(|verdict| verdict.at)
+        self.positions
+            .get(scheduler_id)
+            .map(|position| &self.classes[*position].verdict)
+            .max_by_key(|verdict| verdict.at)
     }
 }
 

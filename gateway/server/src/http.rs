@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Path, Request, State};
+use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use gridscope_auth::{Grant, Identity};
+use gridscope_auth::{Grant, Identity, grid};
 use gridscope_schema::batch::Delivery;
 use gridscope_store::StoreError;
 
 use crate::Gateway;
+use crate::tls::ClientChain;
 
 const REQUEST_BYTES: usize = 1 << 20;
 const DELIVERY_BYTES: usize = 256 << 20;
@@ -30,11 +32,7 @@ struct Refusal(StatusCode, String);
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let mut response = (self.0, Json(serde_json::json!({ "errors": [{ "message": self.1 }] }))).into_response();
-        if self.0 == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));
-        }
-        response
+        (self.0, Json(serde_json::json!({ "errors": [{ "message": self.1 }] }))).into_response()
     }
 }
 
@@ -48,11 +46,11 @@ impl From<StoreError> for Refusal {
     }
 }
 
-/// Loopback is not trusted: every route with data needs a token.
+/// Loopback is not trusted: every route with data needs a token or a certificate.
 pub fn public(gateway: Arc<Gateway>, assets: Assets) -> Router {
     let to_console = || get(|| async { Redirect::temporary("/console") });
     Router::new()
-        .route("/graphql", post(graphql_with_token).merge(to_console()))
+        .route("/graphql", post(graphql_with_credential).merge(to_console()))
         .route("/healthz", get(health))
         .route("/metrics", get(metrics))
         .route("/", to_console())
@@ -77,21 +75,53 @@ pub fn local(gateway: Arc<Gateway>) -> Router {
 }
 
 pub fn local_admin() -> Identity {
-    Identity { subject: "data folder owner".into(), grant: Grant::admin(crate::LOCAL_ORIGIN) }
+    Identity::with_grant("data folder owner".into(), Grant::admin(crate::LOCAL_ORIGIN), "access to the data folder")
 }
 
-async fn graphql_with_token(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Response, Refusal> {
-    let credential =
-        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let problem = match credential.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-        Some((_, token)) => match gateway.tokens.authenticate(token.trim()).await? {
-            Some(identity) => return graphql(&gateway, identity, request).await,
-            None => "the token is unknown or revoked, or was printed by an earlier run of the gateway",
-        },
-        None => "no token was sent: set BEARER_TOKEN, or the header `Authorization: Bearer TOKEN`",
+async fn graphql_with_credential(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Response, Refusal> {
+    let (head, body) = request.into_parts();
+    match authenticate(&gateway, &head).await? {
+        Ok(identity) => graphql(&gateway, identity, Request::from_parts(head, body)).await,
+        Err(grid::Refusal { code, message }) => {
+            gateway.metrics.refused_credentials.inc();
+            tracing::info!(code, message, "refused a credential");
+            let errors = serde_json::json!({ "errors": [{ "message": message, "extensions": { "code": code } }] });
+            Ok((StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], Json(errors)).into_response())
+        }
+    }
+}
+
+/// A token is sent on purpose, so it counts before a certificate.
+async fn authenticate(gateway: &Gateway, head: &Parts) -> Result<Result<Identity, grid::Refusal>, StoreError> {
+    let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok());
+    let no_token = |code, problem| {
+        grid::Refusal::new(code, format!("{problem}. The gateway's admin makes one with `gridscope token`"))
     };
-    gateway.metrics.refused_credentials.inc();
-    Err(Refusal(StatusCode::UNAUTHORIZED, format!("{problem}. The gateway's admin makes one with `gridscope token`")))
+    let bearer = header("authorization")
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    if let Some((_, token)) = bearer.filter(|(_, token)| !token.trim().is_empty()) {
+        let unknown = || {
+            no_token(
+                "unknown-token",
+                "the token is unknown or revoked, or was printed by an earlier run of the gateway",
+            )
+        };
+        return Ok(gateway.tokens.authenticate(token.trim()).await?.ok_or_else(unknown));
+    }
+    // A browser sends its certificate unasked, also for a request that another site's page makes.
+    let is_cross_site = header("origin")
+        .is_some_and(|origin| origin.strip_prefix("https://").is_none_or(|host| Some(host) != header("host")));
+    Ok(match head.extensions.get::<ClientChain>() {
+        Some(_) if is_cross_site => {
+            Err(grid::Refusal::new("cross-site", "a certificate does not count for a request from another site's page"))
+        }
+        Some(chain) => chain.identify(),
+        None => Err(no_token(
+            "no-credential",
+            "no certificate or token was sent: set BEARER_TOKEN, or the header `Authorization: Bearer TOKEN`",
+        )),
+    })
 }
 
 async fn graphql(gateway: &Arc<Gateway>, identity: Identity, request: Request) -> Result<Response, Refusal> {

@@ -4,12 +4,15 @@ mod graphql;
 pub mod http;
 mod metrics;
 mod reads;
+mod reconcile;
+pub mod tls;
 mod tokens;
 
 use std::sync::Arc;
 
 pub use async_graphql::{Request, Response, Variables};
 use gridscope_auth::Identity;
+pub use gridscope_auth::LOCAL_ORIGIN;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Delivery;
 use gridscope_store::{Receipt, Shelf, Store, StoreError};
@@ -19,9 +22,6 @@ pub use self::graphql::schema_text;
 use self::metrics::Metrics;
 use self::reads::{Caches, Reads};
 pub use self::tokens::Tokens;
-
-/// The origin of a gateway's own agent, and the default for imports and tokens.
-pub const LOCAL_ORIGIN: &str = "local";
 
 fn now() -> UnixSeconds {
     jiff::Timestamp::now().as_second()
@@ -55,7 +55,7 @@ impl Gateway {
     }
 
     /// Returns once the delivery is durable.
-    pub async fn ingest(&self, delivery: Delivery) -> Result<Receipt, StoreError> {
+    pub async fn ingest(&self, mut delivery: Delivery) -> Result<Receipt, StoreError> {
         check_origin(&delivery.origin).map_err(StoreError::Refused)?;
         // Recorded first, so that an import that is cut off can still be withdrawn.
         if let Some(import) = &delivery.import
@@ -70,12 +70,17 @@ impl Gateway {
             self.store.put(Shelf::Imports, &import.id, serde_json::to_string(&stored).ok()).await?;
         }
         let records = delivery.batch.jobs.len() as u64;
+        let (origin, censuses) = (delivery.origin.clone(), std::mem::take(&mut delivery.batch.censuses));
         let result = self.store.ingest(delivery).await;
         match result {
             Ok(_) => self.metrics.ingested_records.inc_by(records),
             Err(_) => self.metrics.failed_deliveries.inc(),
         };
-        result
+        let receipt = result?;
+        for census in censuses {
+            reconcile::reconcile(self.store(), &origin, census).await?;
+        }
+        Ok(receipt)
     }
 
     /// Answers within the caller's scope, with the data's freshness under `extensions`.

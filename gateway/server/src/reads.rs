@@ -49,7 +49,7 @@ pub struct Reads {
 
 impl Reads {
     pub fn new(gateway: Arc<Gateway>, identity: Identity, view: Arc<View>) -> Self {
-        Reads { scope: identity.grant.scope(), clocks: view.clocks(), now: crate::now(), gateway, identity, view }
+        Reads { scope: identity.scope(), clocks: view.clocks(), now: crate::now(), gateway, identity, view }
     }
 
     pub async fn page(&self, request: PageRequest) -> Result<Page> {

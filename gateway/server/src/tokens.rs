@@ -28,12 +28,12 @@ impl Tokens {
         Ok(token)
     }
 
-    pub(crate) async fn issue(&self, grant: Grant) -> Result<String> {
+    pub(crate) async fn issue(&self, grant: Grant, by: &Identity) -> Result<String> {
         grant.check().map_err(str::to_owned).and(crate::check_origin(&grant.origin)).map_err(StoreError::Refused)?;
         let token = new_token()?;
         let stored = StoredToken { format: StoredToken::FORMAT, created: crate::now(), grant };
         self.store.put(Shelf::Tokens, &fingerprint(&token), serde_json::to_string(&stored).ok()).await?;
-        tracing::info!(id = token_id(&fingerprint(&token)), role = %stored.grant.role, "issued a token");
+        tracing::info!(id = token_id(&fingerprint(&token)), role = %stored.grant.role, by = by.subject, "issued a token");
         Ok(token)
     }
 
@@ -44,7 +44,7 @@ impl Tokens {
         } else {
             self.store.get(Shelf::Tokens, &fingerprint).await?.and_then(|json| parse(&json)).map(|stored| stored.grant)
         };
-        Ok(grant.map(|grant| Identity { subject: format!("token:{}", token_id(&fingerprint)), grant }))
+        Ok(grant.map(|grant| Identity::with_grant(format!("token:{}", token_id(&fingerprint)), grant, "the token")))
     }
 
     /// By id.
@@ -54,13 +54,13 @@ impl Tokens {
     }
 
     /// Returns whether there was such a token.
-    pub(crate) async fn revoke(&self, id: &str) -> Result<bool> {
+    pub(crate) async fn revoke(&self, id: &str, by: &Identity) -> Result<bool> {
         let stored = self.store.list(Shelf::Tokens).await?;
         let Some((fingerprint, _)) = stored.iter().find(|(fingerprint, _)| token_id(fingerprint) == id) else {
             return Ok(false);
         };
         self.store.put(Shelf::Tokens, fingerprint, None).await?;
-        tracing::info!(id, "revoked a token");
+        tracing::info!(id, by = by.subject, "revoked a token");
         Ok(true)
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, Heartbeat, MatchClass};
-use gridscope_schema::document::Supplier;
+use gridscope_schema::document::{Document, JobId, Supplier};
 use gridscope_schema::query::{Aggregation, Bucket, Clocks, MOST_GROUPS, Page, PageRequest, UsageBucket, UsageRequest};
 use gridscope_schema::scope::Scope;
 
@@ -93,6 +93,9 @@ pub trait Store: Send + Sync {
 
     /// Forgets all that an import supplied, and nothing else. Returns how many jobs that touched.
     async fn withdraw(&self, import_id: &str) -> Result<u64>;
+
+    /// For the gateway's own upkeep, and never for an answer: no scope applies. An unknown id is left out.
+    async fn documents(&self, ids: Vec<JobId>) -> Result<Vec<Document>>;
 
     async fn view(&self) -> Result<Arc<View>>;
 

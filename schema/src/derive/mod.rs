@@ -115,6 +115,7 @@ fn apply_status(last: &mut Attempt, status: &Status, success_code: i64) {
         // Completed with no exit code proves no success.
         Phase::Completed if last.exit_code != Some(success_code) => last.state = State::Failed,
         Phase::Completed => last.state = State::Succeeded,
+        Phase::Lost => (last.state, last.is_lost) = (State::Cancelled, true),
         Phase::Removed => {
             last.state = State::Cancelled;
             last.reason.clone_from(&status.reason);

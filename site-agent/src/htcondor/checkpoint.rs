@@ -21,6 +21,9 @@ pub struct Checkpoint {
     pub epochs: history::Positions,
     /// The names under which the schedd's jobs were stored.
     pub schedulers: Vec<String>,
+    /// Those of them that its queue last had, for when it is empty.
+    #[serde(default)]
+    pub queue_schedulers: Vec<String>,
 }
 
 impl Checkpoint {

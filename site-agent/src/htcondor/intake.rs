@@ -1,5 +1,6 @@
 //! Takes ads from any source to the collector, and keeps the idle ones for matching.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 
 use classad::{Ad, Next, Reader};
@@ -22,6 +23,10 @@ pub struct Intake<'a> {
     pub settings: &'a HtcondorSettings,
     /// `None` where there are no slots to match against.
     pub(super) idle: Option<IdleJobs>,
+    /// While it is `Some`, the ids of the jobs read and of their clusters.
+    pub(super) listed: Option<BTreeSet<(u64, Option<u64>)>>,
+    /// The schedd names of the jobs read from the queue itself. A history file may have others'.
+    pub(super) queue_schedulers: BTreeSet<String>,
     /// Slot ads met among the job ads.
     slots: PoolBuilder,
     last_factory: Option<JobFacts>,
@@ -43,6 +48,8 @@ impl<'a> Intake<'a> {
             collector: Collector::new(sink),
             settings,
             idle: None,
+            listed: None,
+            queue_schedulers: BTreeSet::new(),
             slots: PoolBuilder::new(None),
             last_factory: None,
             last_scheduler: String::new(),
@@ -97,6 +104,14 @@ impl<'a> Intake<'a> {
             && !matches!(source, Source::Epoch { .. })
         {
             idle.update(&reading.scheduler, reading.id, reading.is_idle.then_some(ad));
+        }
+        if (self.listed.is_some() || matches!(source, Source::QueueLog { .. }))
+            && !self.queue_schedulers.contains(&reading.scheduler)
+        {
+            self.queue_schedulers.insert(reading.scheduler.clone());
+        }
+        if let Some(listed) = &mut self.listed {
+            listed.extend([(reading.id.0, None), (reading.id.0, Some(reading.id.1))]);
         }
         self.last_scheduler = reading.scheduler;
         if let Some(factory) = reading.factory.filter(|factory| Some(factory) != self.last_factory.as_ref()) {

@@ -128,23 +128,13 @@ impl IdleJobs {
     pub fn analyses(&mut self) -> Vec<QueueAnalysis> {
         self.has_changed = false;
         let analysis = |(scheduler, jobs): (&String, &BTreeMap<(u64, u64), u64>)| {
-            let mut ranges: BTreeMap<u64, Vec<(u64, u64, u64)>> = BTreeMap::new();
-            for (&(cluster, proc), class) in jobs {
-                let ranges = ranges.entry(*class).or_default();
-                match ranges.last_mut() {
-                    Some((same, _, last)) if *same == cluster && *last + 1 == proc => *last = proc,
-                    _ => ranges.push((cluster, proc, proc)),
-                }
-            }
-            let class = |(key, ranges): (u64, Vec<_>)| {
-                let jobs = ranges.into_iter().map(|(cluster, first, last)| IdRange {
-                    prefix: format!("{cluster}."),
-                    first,
-                    last,
-                });
-                Some(MatchClass { verdict: self.classes.get(&key)?.verdict.clone()?, jobs: jobs.collect() })
+            let mut members: BTreeMap<u64, Vec<(u64, u64)>> = BTreeMap::new();
+            jobs.iter().for_each(|(id, class)| members.entry(*class).or_default().push(*id));
+            let class = |(key, ids): (u64, Vec<(u64, u64)>)| {
+                let jobs = IdRange::covering(ids.into_iter().map(|(cluster, proc)| (format!("{cluster}."), proc)));
+                Some(MatchClass { verdict: self.classes.get(&key)?.verdict.clone()?, jobs })
             };
-            QueueAnalysis { scheduler: scheduler.clone(), classes: ranges.into_iter().filter_map(class).collect() }
+            QueueAnalysis { scheduler: scheduler.clone(), classes: members.into_iter().filter_map(class).collect() }
         };
         self.jobs.iter().map(analysis).collect()
     }

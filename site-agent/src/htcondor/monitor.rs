@@ -1,13 +1,13 @@
 //! Keeps reading one schedd: the queue log or else `condor_q`, history and epoch files, and the pool's slots.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use classad::{Ad, Next, Reader};
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::batch::Heartbeat;
+use gridscope_schema::batch::{Census, Heartbeat, IdRange};
 
 use super::checkpoint::Checkpoint;
 use super::commands::{self, CommandError};
@@ -24,6 +24,8 @@ pub const PASS_INTERVAL: Duration = Duration::from_millis(500);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 /// The least time between two reports on the idle jobs, or two polls of the slots.
 const MATCHING_INTERVAL: Duration = Duration::from_secs(2);
+/// A census has the gateway read all of the schedd's unfinished jobs.
+const CENSUS_INTERVAL: Duration = Duration::from_secs(600);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(600);
 
 /// When a tool may be run again: never for more than a tenth of the time, and less often while it fails.
@@ -68,6 +70,9 @@ pub struct Monitor<'a> {
     problems: BTreeMap<&'static str, String>,
     last_heartbeat: Option<Instant>,
     last_analysis: Option<Instant>,
+    last_census: Option<Instant>,
+    /// What the last `condor_q` listed, if all of it could be read.
+    polled: Option<BTreeSet<(u64, Option<u64>)>>,
 }
 
 fn has_passed(since: Option<Instant>, interval: Duration) -> bool {
@@ -97,6 +102,8 @@ impl<'a> Monitor<'a> {
             problems: BTreeMap::new(),
             last_heartbeat: None,
             last_analysis: None,
+            last_census: None,
+            polled: None,
         }
     }
 
@@ -115,6 +122,10 @@ impl<'a> Monitor<'a> {
         if queue_is_current {
             self.as_of = Some(began);
         }
+        if queue_is_current && !has_backlog && has_passed(self.last_census, CENSUS_INTERVAL) {
+            self.add_census(began);
+        }
+        self.polled = None;
         self.judge_idle_jobs();
         if self.intake.collector.records > records || has_passed(self.last_heartbeat, HEARTBEAT_INTERVAL) {
             self.add_heartbeats();
@@ -185,17 +196,21 @@ impl<'a> Monitor<'a> {
         }
         done.into_iter().for_each(|done| log.resume(done));
         self.intake.idle.iter_mut().for_each(|idle| idle.clear());
+        self.last_census = None;
         self.queue_log.insert(log).pass(&mut self.intake)
     }
 
     fn poll_queue(&mut self) -> anyhow::Result<bool> {
         let began = Instant::now();
         let timeout = self.intake.settings.command_timeout();
+        let skipped = self.intake.collector.skipped;
+        self.intake.listed = Some(BTreeSet::new());
         let mut delivery = Ok(Default::default());
         let result = commands::run("condor_q", &["-allusers", "-long", "-stream-results"], timeout, |output| {
             delivery = self.intake.read_all("condor_q", &mut Reader::new(output), Source::Listing);
         });
-        delivery?;
+        let is_whole = delivery?.error.is_none() && self.intake.collector.skipped == skipped;
+        self.polled = self.intake.listed.take().filter(|_| is_whole);
         self.queue_pace.ran(began.elapsed(), result.is_ok());
         self.note("condor_q", result.as_ref().err().map(ToString::to_string));
         Ok(result.is_ok())
@@ -275,6 +290,26 @@ impl<'a> Monitor<'a> {
         }
     }
 
+    /// The queue was read at `at`, and the history after it, so a job that is in neither has left no record.
+    fn add_census(&mut self, at: UnixSeconds) {
+        let name = |(cluster, proc): (u64, Option<u64>)| {
+            proc.map_or((String::new(), cluster), |proc| (format!("{cluster}."), proc))
+        };
+        let queued = match (&self.queue_log, self.polled.take()) {
+            (Some(log), _) if log.is_whole() => IdRange::covering(log.ids().map(name)),
+            (None, Some(listed)) => IdRange::covering(listed.into_iter().map(name)),
+            _ => return,
+        };
+        let census = |scheduler| Census { scheduler, at, queued: queued.clone() };
+        self.intake.collector.batch.censuses = self.queue_schedulers().into_iter().map(census).collect();
+        self.last_census = Some(Instant::now());
+    }
+
+    fn queue_schedulers(&self) -> Vec<String> {
+        let seen = &self.intake.queue_schedulers;
+        if seen.is_empty() { self.checkpoint.queue_schedulers.clone() } else { seen.iter().cloned().collect() }
+    }
+
     fn add_heartbeats(&mut self) {
         let period = if self.queue_log.is_some() {
             HEARTBEAT_INTERVAL
@@ -301,6 +336,7 @@ impl<'a> Monitor<'a> {
         reached.history = self.history.as_ref().map(|files| files.positions.clone()).unwrap_or_default();
         reached.epochs = self.epochs.as_ref().map(|files| files.positions.clone()).unwrap_or_default();
         reached.schedulers = self.intake.collector.schedulers.keys().cloned().collect();
+        reached.queue_schedulers = self.queue_schedulers();
         if reached != self.checkpoint {
             let error = reached.save(&self.checkpoint_path).err();
             self.note(

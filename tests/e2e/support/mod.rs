@@ -31,7 +31,7 @@ pub fn binary(name: &str) -> PathBuf {
 /// A program that knows nothing of the caller's own gateways and settings.
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
-    for name in ["GRIDSCOPE_URL", "GRIDSCOPE_CONFIG", "BEARER_TOKEN", "BEARER_TOKEN_FILE"] {
+    for name in ["GRIDSCOPE_URL", "GRIDSCOPE_CONFIG", "BEARER_TOKEN", "BEARER_TOKEN_FILE", "X509_USER_PROXY"] {
         command.env_remove(name);
     }
     command.env("TZ", "UTC").env("XDG_STATE_HOME", "/nonexistent");

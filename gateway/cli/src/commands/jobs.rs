@@ -27,7 +27,7 @@ const SORT_KEYS: [&str; 12] = [
 ];
 const FIELDS: &str = "task job schedulerId name user site state retry cpus gpus wallSeconds cpuSeconds exitCode signal \
     host submitted started ended cpuEfficiency memoryBytes requestedMemoryBytes requestedWallSeconds meaning reason \
-    last probe estimated implausible stale origin scheduler group project vo taskId jobId";
+    last probe estimated implausible lost stale origin scheduler group project vo taskId jobId";
 
 #[derive(Args)]
 pub struct Arguments {

@@ -8,6 +8,7 @@ pub mod sites;
 pub mod status;
 pub mod token;
 pub mod usage;
+pub mod whoami;
 pub mod why;
 
 use clap::ValueEnum;

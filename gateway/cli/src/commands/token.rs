@@ -58,10 +58,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         anyhow::ensure!(answer["revokeToken"] == true, "there is no token with the id {id:?}; --list shows the ids");
         return Ok(());
     }
-    let answer = client.query("{ tokens { id roles origin user sites projects created } }", json!({}))?;
+    let answer = client.query("{ tokens { id role origin user sites projects created } }", json!({}))?;
     let columns = [
         Column::text("ID", "/id", cell::text),
-        Column::text("ROLE", "/roles", cell::text),
+        Column::text("ROLE", "/role", cell::text),
         Column::text("ORIGIN", "/origin", cell::text),
         Column::text("USER", "/user", cell::or_blank).optional(),
         Column::text("SITES", "/sites", cell::text).optional(),

@@ -120,12 +120,12 @@ fn find_job(client: &mut Client, arguments: &Arguments, filter: &Value) -> anyho
 
 fn explain_job(client: &mut Client, id: &str) -> anyhow::Result<Value> {
     let query = format!(
-        "query($id: String!) {{ job(id: $id) {{ {WHY} attempts {{ task job schedulerId user state stale retry exitCode signal site
+        "query($id: String!) {{ job(id: $id) {{ {WHY} attempts {{ task job schedulerId user state stale lost retry exitCode signal site
             host started ended wallSeconds cpuEfficiency memoryBytes estimated probe logs {{ kind location }} }} }} }}"
     );
     let job = with_causes_inline(client.query(&query, json!({ "id": id }))?["job"].take());
     let last = cell::items(&job["attempts"]).last().context("the job has just been withdrawn")?;
-    let about = ["task", "job", "schedulerId", "user", "state", "stale"].map(|key| (key, last[key].clone()));
+    let about = ["task", "job", "schedulerId", "user", "state", "stale", "lost"].map(|key| (key, last[key].clone()));
     Ok(about.into_iter().chain(["causes", "attempts"].map(|key| (key, job[key].clone()))).collect())
 }
 
@@ -174,7 +174,7 @@ fn headline(cause: &Value) -> String {
         Some("failure") if !cause["code"].is_null() => format!("Exit code {}: ", cause["code"]),
         Some("failure") => "Failed: ".into(),
         Some("hold") => format!("{} (code {}): ", if is_current { "Held" } else { "Was held" }, cell::hold_code(cause)),
-        Some("removal") => "Removed: ".into(),
+        Some("removal") if !cause["reason"].is_null() || cause["fault"] == true => "Removed: ".into(),
         Some("eviction") => "Evicted: ".into(),
         Some("waiting") => "Waiting: ".into(),
         _ => String::new(),

@@ -94,7 +94,12 @@ pub fn hold_code(row: &Value) -> String {
 
 /// Of an attempt or a task.
 pub fn state(row: &Value) -> String {
-    let marks =
-        [("stale", " (stale)"), ("estimated", " (estimated)"), ("probe", " (probe)"), ("implausible", " (odd dates)")];
+    let marks = [
+        ("stale", " (stale)"),
+        ("estimated", " (estimated)"),
+        ("probe", " (probe)"),
+        ("implausible", " (odd dates)"),
+        ("lost", " (outcome unknown)"),
+    ];
     marks.iter().filter(|(key, _)| row[key] == true).fold(text(&row["state"]), |state, (_, mark)| state + mark)
 }

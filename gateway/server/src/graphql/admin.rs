@@ -1,7 +1,7 @@
 //! Callers, tokens and imports.
 
 use async_graphql::{Context, Enum, Object, Result, SimpleObject};
-use gridscope_auth::{Grant, fingerprint, token_id};
+use gridscope_auth::{Grant, Identity, fingerprint, token_id};
 use gridscope_store::Shelf;
 
 use super::limits::SEARCH;
@@ -33,10 +33,10 @@ pub enum Role {
 /// What a credential entitles its holder to.
 #[derive(SimpleObject)]
 pub struct Rights {
-    /// Its roles.
-    roles: Vec<Role>,
+    /// The role.
+    role: Role,
     /// Where `user` and `projects` have their meaning.
-    origin: Option<String>,
+    origin: String,
     /// The account whose jobs are the holder's own.
     user: Option<String>,
     /// The sites of a site admin.
@@ -47,19 +47,45 @@ pub struct Rights {
 
 impl From<Grant> for Rights {
     fn from(Grant { role, origin, user, sites, projects }: Grant) -> Self {
-        Rights { roles: vec![role.into()], origin: Some(origin), user, sites, projects }
+        Rights { role: role.into(), origin, user, sites, projects }
     }
 }
 
 /// The caller.
 #[derive(SimpleObject)]
 pub struct Me {
-    /// Who the credential says that the caller is.
-    pub subject: String,
-    /// The caller's VOMS attributes. A token of the gateway's own has none.
-    pub fqans: Vec<String>,
+    /// Who the credential says that the caller is. A certificate's subject is in slash form.
+    subject: String,
+    /// The caller's verified VOMS attributes, the primary one first.
+    fqans: Vec<String>,
+    /// The roles of all the grants.
+    roles: Vec<Role>,
+    /// The first account whose jobs are the caller's own.
+    user: Option<String>,
+    /// Each thing that the caller is granted, and why.
+    grants: Vec<GrantedRole>,
+    /// What of the credential does not count, and why.
+    warnings: Vec<String>,
+}
+
+/// A role that the caller has.
+#[derive(SimpleObject)]
+pub struct GrantedRole {
     #[graphql(flatten)]
-    pub rights: Rights,
+    rights: Rights,
+    /// The rule behind it.
+    rule: String,
+}
+
+impl From<Identity> for Me {
+    fn from(Identity { subject, fqans, grants, warnings, .. }: Identity) -> Self {
+        let mut roles: Vec<Role> = grants.iter().map(|(grant, _)| grant.role.into()).collect();
+        roles.sort_by_key(|role| *role as u8);
+        roles.dedup();
+        let user = grants.iter().find_map(|(grant, _)| grant.user.clone());
+        let grants = grants.into_iter().map(|(grant, rule)| GrantedRole { rights: grant.into(), rule }).collect();
+        Me { subject, fqans, roles, user, grants, warnings }
+    }
 }
 
 /// A token of the gateway's own. Only a hash of it is kept.
@@ -87,11 +113,7 @@ pub struct Import {
 }
 
 fn check_admin(reads: &Reads) -> Result<()> {
-    if reads.identity.grant.role == gridscope_auth::Role::Admin {
-        Ok(())
-    } else {
-        Err("only an admin may do this".into())
-    }
+    if reads.identity.may_administer() { Ok(()) } else { Err("only an admin may do this".into()) }
 }
 
 pub async fn tokens(reads: &Reads) -> Result<Vec<Token>> {
@@ -142,8 +164,11 @@ impl Mutation {
         #[graphql(default)] projects: Vec<String>,
     ) -> Result<NewToken> {
         check_admin(reads(context))?;
-        let token =
-            reads(context).gateway.tokens.issue(Grant { role: role.into(), origin, user, sites, projects }).await?;
+        let token = reads(context)
+            .gateway
+            .tokens
+            .issue(Grant { role: role.into(), origin, user, sites, projects }, &reads(context).identity)
+            .await?;
         Ok(NewToken { id: token_id(&fingerprint(&token)).into(), token })
     }
 
@@ -151,7 +176,7 @@ impl Mutation {
     #[graphql(complexity = "SEARCH")]
     async fn revoke_token(&self, context: &Context<'_>, id: String) -> Result<bool> {
         check_admin(reads(context))?;
-        Ok(reads(context).gateway.tokens.revoke(&id).await?)
+        Ok(reads(context).gateway.tokens.revoke(&id, &reads(context).identity).await?)
     }
 
     /// Forgets all that an import supplied, and nothing that came another way.
@@ -163,7 +188,7 @@ impl Mutation {
         let jobs = store.withdraw(&id).await?;
         store.put(Shelf::Imports, &id, None).await?;
         store.refresh().await?;
-        tracing::info!(id, jobs, "withdrew an import");
+        tracing::info!(id, jobs, by = reads(context).identity.subject, "withdrew an import");
         Ok(Withdrawal { jobs })
     }
 }

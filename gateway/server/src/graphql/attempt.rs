@@ -196,6 +196,8 @@ pub struct AttemptNode {
     estimated: bool,
     /// One of its dates or figures cannot be right.
     implausible: bool,
+    /// It left the queue unseen, so its outcome is unknown. It counts as cancelled.
+    lost: bool,
     #[graphql(skip)]
     record: Box<Attempt>,
 }
@@ -241,6 +243,7 @@ impl From<Attempt> for AttemptNode {
             reason: attempt.reason.clone().or_else(|| attempt.stop.as_ref()?.reason.clone()),
             estimated: attempt.is_estimated,
             implausible: attempt.is_implausible,
+            lost: attempt.is_lost,
             record: attempt.into(),
         }
     }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use async_graphql::SimpleObject;
-use gridscope_auth::Role;
 use serde::Serialize;
 
 use super::scalars::Time;
@@ -42,9 +41,9 @@ pub struct Source {
 
 impl Freshness {
     pub fn of(reads: &Reads) -> Freshness {
-        let grant = &reads.identity.grant;
+        let identity = &reads.identity;
         let mut sources = BTreeMap::new();
-        for report in reads.view.reports.iter().filter(|_| grant.role != Role::Agent) {
+        for report in reads.view.reports.iter().filter(|_| identity.may_read()) {
             let key = (report.origin.clone(), report.heartbeat.scheduler.clone());
             let as_of = reads.clocks.get(&key).copied();
             let source = sources.entry(key.clone()).or_insert(Source {
@@ -60,7 +59,7 @@ impl Freshness {
             source.live |= report.supplier.is_none();
             source.stale &= !reads.is_current(report);
             source.skipped += report.heartbeat.skipped;
-            source.problems.extend(report.heartbeat.problems.iter().filter(|_| grant.sees_everything()).cloned());
+            source.problems.extend(report.heartbeat.problems.iter().filter(|_| identity.sees_everything()).cloned());
         }
         Freshness { complete: reads.view.is_complete, sources: sources.into_values().collect() }
     }

@@ -23,7 +23,7 @@ use crate::reads::Reads;
 
 /// A manager's totals cover everyone, so they must not single out tasks, jobs or machines.
 fn totals_scope(reads: &Reads, filter: &JobFilter, by: &[GroupBy]) -> Result<Scope> {
-    let scope = reads.identity.grant.totals_scope();
+    let scope = reads.identity.totals_scope();
     if scope != reads.scope && !(filter.is_coarse() && by.iter().all(|key| key.is_coarse())) {
         return Err(
             "the role manager sees totals by site, group, project, VO, user, origin, scheduler and state only".into()
@@ -39,8 +39,7 @@ pub struct Query;
 impl Query {
     /// The caller.
     async fn me(&self, context: &Context<'_>) -> Me {
-        let identity = reads(context).identity.clone();
-        Me { subject: identity.subject, fqans: Vec::new(), rights: identity.grant.into() }
+        reads(context).identity.clone().into()
     }
 
     /// How old the searchable data is.

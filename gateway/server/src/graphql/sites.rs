@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use async_graphql::{Lookahead, Result, SimpleObject};
-use gridscope_auth::Role;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{self, Amounts};
 use gridscope_schema::facts;
@@ -84,7 +83,7 @@ pub struct Site {
 }
 
 fn check_reader(reads: &Reads) -> Result<()> {
-    if reads.identity.grant.role == Role::Agent { Err("an agent's credential cannot read".into()) } else { Ok(()) }
+    if !reads.identity.may_read() { Err("an agent's credential cannot read".into()) } else { Ok(()) }
 }
 
 fn range(since: Option<Time>, until: Option<Time>) -> Range<UnixSeconds> {

@@ -32,6 +32,8 @@ const TABLES: &str = "
     CREATE TABLE shelves (shelf TEXT, key TEXT, json TEXT NOT NULL, PRIMARY KEY (shelf, key)) STRICT;
 ";
 
+const FIND_DOCUMENT: &str = "SELECT document FROM jobs WHERE id = ?";
+
 pub struct Database(Connection);
 
 pub struct Change {
@@ -142,6 +144,12 @@ impl Database {
         Ok(touched as u64)
     }
 
+    pub fn document(&self, id: JobId) -> Result<Option<Document>> {
+        let stored: Option<Vec<u8>> =
+            self.0.prepare_cached(FIND_DOCUMENT)?.query_row([id.0], |row| row.get(0)).optional()?;
+        Ok(stored.as_deref().map(Document::from_bytes).transpose()?)
+    }
+
     pub fn changes_after(&self, sequence: i64, limit: usize) -> Result<Vec<Change>> {
         changes(&self.0, sequence, i64::MAX, limit)
     }
@@ -223,7 +231,7 @@ fn merge_jobs(transaction: &Transaction, origin: &str, supplier: &Supplier, jobs
     let mut jobs: Vec<(JobId, Option<JobFacts>)> =
         jobs.into_iter().map(|job| (JobId::new(origin, &job.key), Some(job))).collect();
     jobs.sort_unstable_by_key(|(id, _)| *id);
-    let mut find = transaction.prepare_cached("SELECT document FROM jobs WHERE id = ?")?;
+    let mut find = transaction.prepare_cached(FIND_DOCUMENT)?;
     let mut sequence = last_sequence(transaction)?;
     let mut receipt = Receipt::default();
     for same_job in jobs.chunk_by_mut(|a, b| a.0 == b.0) {

@@ -18,6 +18,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, MatchClass};
+use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
 use gridscope_schema::scope::Scope;
 use parking_lot::Mutex;
@@ -90,6 +91,11 @@ impl Store for Embedded {
     async fn withdraw(&self, import_id: &str) -> Result<u64> {
         let (id, wake) = (import_id.to_owned(), self.indexer.waker());
         with(&self.writer, move |database| database.withdraw(&id).inspect(|_| wake())).await
+    }
+
+    async fn documents(&self, ids: Vec<JobId>) -> Result<Vec<Document>> {
+        with(&self.reader, move |database| ids.into_iter().filter_map(|id| database.document(id).transpose()).collect())
+            .await
     }
 
     async fn view(&self) -> Result<Arc<View>> {

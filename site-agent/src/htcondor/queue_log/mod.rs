@@ -72,6 +72,7 @@ struct Replay {
     /// The jobs to report when a transaction next begins or ends.
     urgent: Vec<Key>,
     has_dirty: bool,
+    has_damage: bool,
     ad: Ad,
 }
 
@@ -103,6 +104,16 @@ impl QueueLog {
     pub fn is_replaced_at(&self, path: &Path) -> io::Result<bool> {
         let (own, there) = (self.file.metadata()?, path.metadata()?);
         Ok((own.dev(), own.ino()) != (there.dev(), there.ino()) || own.len() < self.lookahead.offset)
+    }
+
+    /// False if the file lacks its first line or has a damaged one, and so may lack jobs that are queued.
+    pub fn is_whole(&self) -> bool {
+        self.replay.position.sequence > 0 && !self.replay.has_damage
+    }
+
+    /// The cluster and proc of each queued job, in order. A cluster's own ad has no proc.
+    pub fn ids(&self) -> impl Iterator<Item = (u64, Option<u64>)> {
+        self.replay.mirror.entries.keys().map(|(cluster, proc)| (*cluster as u64, u64::try_from(*proc).ok()))
     }
 
     /// Has the next pass report every job again.
@@ -186,10 +197,16 @@ impl Replay {
             // Changes outside a transaction, such as all of a compacted log, are whole by the next one.
             Some(Record::Begin | Record::Commit) => self.report_urgent(reporter)?,
             Some(Record::Header { .. } | Record::Other) => {}
-            None if is_news => {
-                reporter.intake.collector.skip(reporter.name, Some(self.line), "the line is not a queue log record")
+            None => {
+                self.has_damage = true;
+                if is_news {
+                    reporter.intake.collector.skip(
+                        reporter.name,
+                        Some(self.line),
+                        "the line is not a queue log record",
+                    );
+                }
             }
-            None => {}
         }
         Ok(())
     }

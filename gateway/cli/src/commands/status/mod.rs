@@ -91,7 +91,12 @@ fn show(arguments: &Arguments, before: &str) -> anyhow::Result<bool> {
 /// The caller's account, if it has any task.
 pub fn own_account(client: &mut Client) -> anyhow::Result<Option<String>> {
     const HAS_TASKS: &str = "query($user: String!) { tasks(filter: {user: [$user]}, first: 0) { totalCount } }";
-    let named = client.query("{ me { user } }", json!({}))?["me"]["user"].as_str().map(str::to_owned);
+    let me = client.query("{ me { subject user roles } }", json!({}))?["me"].take();
+    // A certificate's own jobs may be under any account.
+    if cell::text(&me["subject"]).starts_with('/') && me["roles"] == json!(["user"]) {
+        return Ok(None);
+    }
+    let named = me["user"].as_str().map(str::to_owned);
     let Some(account) = named.or_else(own_jobs::account) else { return Ok(None) };
     Ok((client.query(HAS_TASKS, json!({ "user": account }))?["tasks"]["totalCount"] != 0).then_some(account))
 }

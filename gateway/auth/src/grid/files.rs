@@ -1,0 +1,79 @@
+//! The text files of a grid host: signing policies, namespaces, `.lsc` files and the grid-mapfile.
+
+use super::name::normalized;
+
+/// What a CA may, or may not, sign. `*` in `subjects` stands for any text.
+pub struct Rule {
+    pub issuer: String,
+    pub subjects: String,
+    pub permits: bool,
+}
+
+fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let numbered = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+    numbered.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+}
+
+/// What stands between each pair of `quote`s.
+fn quoted(text: &str, quote: char) -> impl Iterator<Item = &str> {
+    text.split(quote).skip(1).step_by(2)
+}
+
+pub fn signing_policy(text: &str) -> Vec<Rule> {
+    let mut rules = Vec::new();
+    let (mut issuer, mut permits) = (None, false);
+    for (_, line) in lines(text) {
+        // A name may hold an apostrophe, so the value runs to the last one.
+        let value = line.split_once('\'').and_then(|(_, rest)| rest.rsplit_once('\'')).map_or("", |(value, _)| value);
+        if line.starts_with("access_id_CA") {
+            (issuer, permits) = (Some(normalized(value)), false);
+        } else if line.starts_with("pos_rights") || line.starts_with("neg_rights") {
+            permits = line.starts_with("pos") && line.contains("CA:sign");
+        } else if let Some(issuer) = issuer.as_ref().filter(|_| line.starts_with("cond_subjects")) {
+            let patterns: Vec<&str> = if value.contains('"') { quoted(value, '"').collect() } else { vec![value] };
+            rules.extend(patterns.into_iter().map(|pattern| Rule {
+                issuer: issuer.clone(),
+                subjects: normalized(pattern),
+                permits,
+            }));
+        }
+    }
+    rules
+}
+
+/// The patterns are regular expressions in name only: `.*` is their one wildcard, and brackets are literal.
+pub fn namespaces(text: &str) -> Vec<Rule> {
+    let joined: String = lines(text)
+        .map(|(_, line)| line.strip_suffix('\\').map_or_else(|| format!("{line}\n"), |start| format!("{start} ")))
+        .collect();
+    let rule = |line: &str| {
+        let [_, issuer, verb, pattern, _] = line.split('"').collect::<Vec<_>>().try_into().ok()?;
+        let subjects = normalized(&pattern.replace(".*", "*").replace("\\.", "."));
+        Some(Rule {
+            issuer: normalized(issuer),
+            subjects,
+            permits: verb.trim().to_ascii_uppercase().starts_with("PERMIT"),
+        })
+    };
+    joined.lines().filter_map(rule).collect()
+}
+
+/// Each allowed signer's subject and issuer.
+pub fn voms_signers(text: &str) -> Vec<(String, String)> {
+    let names: Vec<&str> = lines(text).map(|(_, line)| line.trim_matches('"')).collect();
+    let signer = |chain: &[&str]| Some((normalized(chain.first()?), normalized(chain.get(1)?)));
+    names.split(|line| line.starts_with("--")).filter_map(signer).collect()
+}
+
+/// Each subject, in lower case, with its accounts; or the number of a line that is neither.
+pub fn grid_map(text: &str) -> impl Iterator<Item = Result<(String, Vec<String>), usize>> {
+    lines(text).map(|(number, line)| {
+        let parts =
+            line.strip_prefix('"').map_or_else(|| line.split_once(char::is_whitespace), |rest| rest.split_once('"'));
+        let (subject, accounts) = parts.filter(|(_, accounts)| !accounts.trim().is_empty()).ok_or(number)?;
+        // `.name` is a pool of accounts that are leased in turn, so it names no one's jobs.
+        let accounts = accounts.split('#').next().unwrap_or_default().split(',').map(str::trim);
+        let own = accounts.filter(|account| !account.is_empty() && !account.starts_with('.'));
+        Ok((normalized(subject).to_ascii_lowercase(), own.map(str::to_owned).collect()))
+    })
+}
