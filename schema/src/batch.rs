@@ -74,7 +74,7 @@ pub struct Census {
 }
 
 /// A site's slots at one time.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capacity {
     pub site: Option<Site>,
     pub at: UnixSeconds,

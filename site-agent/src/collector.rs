@@ -5,7 +5,7 @@ use std::fmt;
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::PLAUSIBLE_DATES;
-use gridscope_schema::batch::Batch;
+use gridscope_schema::batch::{Batch, Heartbeat};
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::merge::Merge;
 
@@ -84,6 +84,19 @@ impl<'a> Collector<'a> {
     pub fn skip(&mut self, file: &str, line: Option<u64>, problem: impl ToString) {
         self.skipped += 1;
         self.sink.skipped(Skipped { file: file.into(), line, problem: problem.to_string() });
+    }
+
+    /// Adds a heartbeat for each scheduler met. Until its first job, a scheduler's name is not known.
+    pub fn add_heartbeats(&mut self, as_of: Option<UnixSeconds>, period_seconds: u32, problems: &[String]) {
+        let unnamed = self.schedulers.is_empty().then(String::new);
+        let heartbeat = |scheduler| Heartbeat {
+            scheduler,
+            as_of,
+            period_seconds: Some(period_seconds),
+            problems: problems.to_vec(),
+            skipped: self.skipped,
+        };
+        self.batch.heartbeats = self.schedulers.keys().cloned().chain(unnamed).map(heartbeat).collect();
     }
 
     pub fn flush(&mut self) -> anyhow::Result<()> {

@@ -8,6 +8,7 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::facts::JobFacts;
 
 use super::attributes::Attributes;
+use super::commands::{self, CommandError};
 use super::facts::{self, Source};
 use super::integrity;
 use super::matching::IdleJobs;
@@ -87,6 +88,21 @@ impl<'a> Intake<'a> {
                 }
             }
         }
+    }
+
+    /// Reads the ads that one of HTCondor's tools prints. The outer error is the sink's.
+    pub(super) fn read_command(
+        &mut self,
+        program: &'static str,
+        arguments: &[&str],
+        assumed: Source,
+    ) -> anyhow::Result<Result<Outcome, CommandError>> {
+        let mut delivery = Ok(Outcome::default());
+        let result = commands::run(program, arguments, self.settings.command_timeout(), |output| {
+            delivery = self.read_all(program, &mut Reader::new(output), assumed);
+        });
+        let outcome = delivery?;
+        Ok(result.map(|()| outcome))
     }
 
     pub fn job(&mut self, ad: &Ad, source: Source, file: &str, line: u64) -> anyhow::Result<()> {

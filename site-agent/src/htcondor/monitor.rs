@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use classad::{Ad, Next, Reader};
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::batch::{Census, Heartbeat, IdRange};
+use gridscope_schema::batch::{Capacity, Census, IdRange};
 
 use super::checkpoint::Checkpoint;
 use super::commands::{self, CommandError};
@@ -202,14 +202,12 @@ impl<'a> Monitor<'a> {
 
     fn poll_queue(&mut self) -> anyhow::Result<bool> {
         let began = Instant::now();
-        let timeout = self.intake.settings.command_timeout();
         let skipped = self.intake.collector.skipped;
         self.intake.listed = Some(BTreeSet::new());
-        let mut delivery = Ok(Default::default());
-        let result = commands::run("condor_q", &["-allusers", "-long", "-stream-results"], timeout, |output| {
-            delivery = self.intake.read_all("condor_q", &mut Reader::new(output), Source::Listing);
-        });
-        let is_whole = delivery?.error.is_none() && self.intake.collector.skipped == skipped;
+        let result =
+            self.intake.read_command("condor_q", &["-allusers", "-long", "-stream-results"], Source::Listing)?;
+        let is_whole =
+            result.as_ref().is_ok_and(|outcome| outcome.error.is_none()) && self.intake.collector.skipped == skipped;
         self.polled = self.intake.listed.take().filter(|_| is_whole);
         self.queue_pace.ran(began.elapsed(), result.is_ok());
         self.note("condor_q", result.as_ref().err().map(ToString::to_string));
@@ -260,15 +258,7 @@ impl<'a> Monitor<'a> {
         // A site whose last glidein has gone has no slots, which is not the same as unknown.
         for before in self.pool.iter().flat_map(|before| &before.capacity) {
             if pool.capacity.iter().all(|now| now.site != before.site) {
-                let none = Default::default();
-                capacity.push(gridscope_schema::batch::Capacity {
-                    site: before.site.clone(),
-                    at: pool.at,
-                    machines: 0,
-                    total: none,
-                    claimed: none,
-                    unavailable: none,
-                });
+                capacity.push(Capacity { site: before.site.clone(), at: pool.at, ..Capacity::default() });
             }
         }
         if self.intake.idle.as_mut().is_some_and(|idle| idle.learn(&pool)) {
@@ -316,17 +306,8 @@ impl<'a> Monitor<'a> {
         } else {
             self.queue_interval().max(self.queue_pace.took * 10)
         };
-        let collector = &mut self.intake.collector;
-        // Until its first job, the schedd's name is not known.
-        let unnamed = collector.schedulers.is_empty().then(String::new);
-        let heartbeat = |scheduler| Heartbeat {
-            scheduler,
-            as_of: self.as_of,
-            period_seconds: Some(period.as_secs() as u32),
-            problems: self.problems.values().cloned().collect(),
-            skipped: collector.skipped,
-        };
-        collector.batch.heartbeats = collector.schedulers.keys().cloned().chain(unnamed).map(heartbeat).collect();
+        let problems: Vec<String> = self.problems.values().cloned().collect();
+        self.intake.collector.add_heartbeats(self.as_of, period.as_secs() as u32, &problems);
         self.last_heartbeat = Some(Instant::now());
     }
 

@@ -1,9 +1,8 @@
 //! One account's jobs, read once through HTCondor's own tools. It needs no privilege and keeps nothing.
 
-use classad::{Expr, Reader, Syntax};
-use gridscope_schema::batch::Heartbeat;
+use classad::{Expr, Syntax};
 
-use super::commands::{self, CommandError};
+use super::commands;
 use super::{Intake, Source};
 use crate::collector::Sink;
 use crate::settings::HtcondorSettings;
@@ -30,7 +29,8 @@ pub fn read(request: &Request, settings: &HtcondorSettings, sink: &mut dyn Sink)
     let mut problems = Vec::new();
 
     if request.with_slots {
-        let read = list(&mut intake, "condor_status", &[&pool[..], &commands::SLOT_QUERY].concat(), Source::Listing)?;
+        let read =
+            intake.read_command("condor_status", &[&pool[..], &commands::SLOT_QUERY].concat(), Source::Listing)?;
         problems.extend(read.as_ref().err().map(|error| format!("{error}, so idle jobs cannot be explained")));
         if read.is_err() {
             intake = Intake::new(sink, settings);
@@ -39,42 +39,18 @@ pub fn read(request: &Request, settings: &HtcondorSettings, sink: &mut dyn Sink)
     let slots = intake.take_pool();
     let began = crate::now();
     // The queue first: a job that leaves it meanwhile is then in the history.
-    list(&mut intake, "condor_q", &[&["-allusers"], &own[..]].concat(), Source::Listing)??;
-    match list(&mut intake, "condor_history", &own, Source::History)? {
-        Ok(REMOTE_HISTORY_LIMIT) if request.schedd.is_some() => {
+    intake.read_command("condor_q", &[&["-allusers"], &own[..]].concat(), Source::Listing)??;
+    match intake.read_command("condor_history", &own, Source::History)? {
+        Ok(outcome) if outcome.ads == REMOTE_HISTORY_LIMIT && request.schedd.is_some() => {
             problems.push(format!("the schedd sent only your latest {REMOTE_HISTORY_LIMIT} finished jobs"));
         }
         Ok(_) => {}
         Err(error) => problems.push(format!("{error}, so finished jobs are missing")),
     }
     // Many schedds keep no epochs. Earlier runs are then estimated, and marked so.
-    _ = list(&mut intake, "condor_history", &[&["-epochs"], &own[..]].concat(), Source::Epoch { written: None })?;
+    _ = intake.read_command("condor_history", &[&["-epochs"], &own[..]].concat(), Source::Epoch { written: None })?;
 
     slots.iter().for_each(|pool| intake.judge(pool));
-    let collector = &mut intake.collector;
-    let unnamed = collector.schedulers.is_empty().then(String::new);
-    let heartbeat = |scheduler| Heartbeat {
-        scheduler,
-        as_of: Some(began),
-        period_seconds: Some(600),
-        problems: problems.clone(),
-        skipped: collector.skipped,
-    };
-    collector.batch.heartbeats = collector.schedulers.keys().cloned().chain(unnamed).map(heartbeat).collect();
-    collector.flush()
-}
-
-/// The outer error is the sink's. The inner result counts the ads.
-fn list(
-    intake: &mut Intake,
-    program: &'static str,
-    arguments: &[&str],
-    source: Source,
-) -> anyhow::Result<Result<u64, CommandError>> {
-    let mut delivery = Ok(Default::default());
-    let result = commands::run(program, arguments, intake.settings.command_timeout(), |output| {
-        delivery = intake.read_all(program, &mut Reader::new(output), source);
-    });
-    let ads = delivery?.ads;
-    Ok(result.map(|()| ads))
+    intake.collector.add_heartbeats(Some(began), 600, &problems);
+    intake.collector.flush()
 }

@@ -123,10 +123,10 @@ impl PoolBuilder {
 
     fn count(&mut self, slot: &Attributes, is_partitionable: bool, state: &str, settings: &HtcondorSettings) {
         let site = site::of_slot(slot, settings);
-        let (capacity, machines) = self.sites.entry(site.clone()).or_insert_with(|| {
-            let none = Amounts::default();
-            (Capacity { site, at: 0, machines: 0, total: none, claimed: none, unavailable: none }, BTreeSet::new())
-        });
+        let (capacity, machines) = self
+            .sites
+            .entry(site.clone())
+            .or_insert_with(|| (Capacity { site, ..Capacity::default() }, BTreeSet::new()));
         machines.extend(slot.text("Machine"));
         let add = |name: &str, whole: &str, scale, field: fn(&mut Amounts) -> &mut u64, capacity: &mut Capacity| {
             let left = slot.amount(name, scale).unwrap_or(0) as u64;
