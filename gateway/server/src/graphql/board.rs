@@ -137,24 +137,17 @@ async fn endings(reads: &Reads, only: Option<&String>, since: Time, until: Optio
     Ok(reads.shared_aggregate(Aggregation::new(rows, &[Field::Site, Field::Origin, Field::User], &sums)).await?)
 }
 
-pub async fn sites(reads: &Reads, only: Option<String>, wants_only_names: bool) -> Result<Vec<BoardSite>> {
+pub async fn sites(reads: &Reads, only: Option<String>) -> Result<Vec<BoardSite>> {
     check_reader(reads)?;
     let mut sites: BTreeMap<String, BoardSite> = BTreeMap::new();
     let placed = Filter::in_table(Table::Attempts)
         .and(only.as_deref().map_or(Filter::Known(Field::Site), |site| Filter::is(Field::Site, site)));
     let (key, metrics) =
         ([Field::Site, Field::Origin, Field::Scheduler], [Metric::Count(Field::IsOpen), Metric::Max(Field::Updated)]);
-    let request = if wants_only_names {
-        Aggregation::new(placed, &key[..1], &[])
-    } else {
-        Aggregation::new(placed, &key, &metrics)
-    };
+    let request = Aggregation::new(placed, &key, &metrics);
     for sources in reads.aggregate_within(&Scope::everything(), request).await?.chunk_by(|a, b| a.key[0] == b.key[0]) {
         let name = sources[0].text(0).unwrap_or_default();
         let site = sites.entry(name.into()).or_default();
-        if wants_only_names {
-            continue;
-        }
         let last = sources.iter().filter_map(|source| source.metrics[1]).fold(0.0, f64::max);
         for source in
             sources.iter().filter(|it| it.metrics[0] > Some(0.0) || it.metrics[1] > Some(last - RECENT_SECONDS as f64))

@@ -318,8 +318,7 @@ impl Query {
     /// Every site with its health, by name. It counts everyone's jobs, and names no one.
     #[graphql(complexity = "3 * SEARCH + child_complexity")]
     async fn board(&self, context: &Context<'_>, site: Option<String>) -> Result<Vec<BoardSite>> {
-        let wants_only_names = context.field().selection_set().all(|field| field.name() == "name");
-        board::sites(reads(context), site, wants_only_names).await
+        board::sites(reads(context), site).await
     }
 
     /// Downtimes and announcements that last past `since`, which is by default now. The earliest first.

@@ -73,11 +73,7 @@ pub async fn step(
             let verified = store.verify().await?;
             (outcome.notes, outcome.problems) = (verified.repaired, verified.damaged);
             if !outcome.problems.is_empty() {
-                return Err(gridscope_store::StoreError::Refused(format!(
-                    "{}\nStop the gateway, move store.sqlite and the files that begin so out of the data folder, and \
-                     run `gridscope restore`",
-                    outcome.problems.join("\n")
-                )));
+                return Err(gridscope_store::StoreError::Refused(outcome.problems.join("\n")));
             }
             await_index(store).await?;
             for &shelf in Shelf::VARIANTS {

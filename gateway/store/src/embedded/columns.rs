@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use gridscope_schema::field::{Field, Kind, Scalar};
-use gridscope_schema::query::Values;
+use gridscope_schema::query::{Metric, UsageRequest, Values};
 use tantivy::columnar::{Cardinality, StrColumn};
 use tantivy::{DocId, Searcher, SegmentReader};
 
 use super::rows::{BLOCK, Rows};
+use super::subtotals::Subtotals;
 use super::unpacked::{Cache, Unpacked};
+use super::{aggregate, usage};
 use crate::Result;
 
 /// A column is unpacked whole if one in so many of its rows is wanted.
@@ -19,6 +21,12 @@ const WORTH_UNPACKING: usize = 8;
 pub struct Snapshot {
     pub searcher: Searcher,
     pub unpacked: Cache,
+    pub kept: Arc<Kept>,
+}
+
+pub struct Kept {
+    pub aggregates: Subtotals<Vec<Metric>, aggregate::Totals>,
+    pub usage: Subtotals<UsageRequest, usage::Cells>,
 }
 
 #[derive(Clone, Copy)]
@@ -28,6 +36,11 @@ pub struct Segment<'a> {
 }
 
 impl Snapshot {
+    pub fn new(searcher: Searcher) -> Snapshot {
+        let kept = Kept { aggregates: Subtotals::new(), usage: Subtotals::new() };
+        Snapshot { searcher, unpacked: Cache::new(), kept: kept.into() }
+    }
+
     pub fn segments(&self) -> impl Iterator<Item = Segment<'_>> {
         self.searcher.segment_readers().iter().map(|reader| Segment { reader, unpacked: &self.unpacked })
     }

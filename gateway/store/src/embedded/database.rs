@@ -14,7 +14,7 @@ use crate::export::{Export, Part, RECORDS_AT_ONCE, supplier};
 use crate::{CAPACITY_STEP_SECONDS, Edit, Receipt, Report, Result, Shelf, Step, StoreError};
 
 pub const FILE: &str = "store.sqlite";
-pub const RESTORE: &str = "Move store.sqlite* out of the folder, and run `gridscope restore`";
+pub const RESTORE: &str = "With the gateway stopped, move store.sqlite* out of the folder, and run `gridscope restore`";
 /// The version of the tables, kept in SQLite's `user_version`.
 const FORMAT: i64 = STEPS.len() as i64;
 /// The version of the values in `heartbeats`, `capacity` and `analyses`.

@@ -121,7 +121,33 @@ pub fn check_size(groups: usize) -> Result<()> {
     if groups > MOST_GROUPS { Err(StoreError::too_many_groups()) } else { Ok(()) }
 }
 
+/// The first row of each group in one segment. It stands for the group's key, which is then read only from that row.
+#[derive(Default)]
+pub struct Examples {
+    rows: Rows,
+    /// In the order of those rows.
+    groups: Vec<u32>,
+    has_one: Vec<bool>,
+}
+
+impl Examples {
+    fn note(&mut self, rows: &[DocId], groups: &[u32], size: usize) {
+        self.has_one.resize(size, false);
+        for (row, group) in rows.iter().zip(groups) {
+            if !std::mem::replace(&mut self.has_one[*group as usize], true) {
+                self.rows.insert(*row);
+                self.groups.push(*group);
+            }
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.rows.bytes() + size_of_val(&self.groups[..]) + self.has_one.len()
+    }
+}
+
 pub struct Grouping {
+    examples: Option<Examples>,
     parts: Vec<Part>,
     /// One for each two parts after the first.
     levels: Vec<Numbering>,
@@ -136,11 +162,37 @@ impl Grouping {
             local_codes: Vec::new(),
         };
         let parts = Vec::from_iter(dimensions.into_iter().map(part));
-        Grouping { levels: (0..parts.len() / 2).map(|_| Numbering::default()).collect(), parts }
+        Grouping { examples: None, levels: (0..parts.len() / 2).map(|_| Numbering::default()).collect(), parts }
+    }
+
+    /// For one visit, to this segment.
+    pub fn with_examples(self, segment: Segment) -> Grouping {
+        Grouping {
+            examples: Some(Examples { rows: Rows::none(segment.reader.max_doc()), ..Examples::default() }),
+            ..self
+        }
+    }
+
+    pub fn into_examples(self) -> Examples {
+        self.examples.unwrap_or_default()
+    }
+
+    /// By the number that each group has in the examples.
+    pub fn numbers_of(&mut self, segment: Segment, examples: &Examples) -> Result<Vec<Option<u32>>> {
+        let (mut numbers, mut theirs) = (vec![None; examples.has_one.len()], examples.groups.iter());
+        self.visit(segment, &examples.rows, |_, groups, _| {
+            groups.iter().zip(theirs.by_ref()).for_each(|(own, theirs)| numbers[*theirs as usize] = Some(*own));
+            Ok(())
+        })?;
+        Ok(numbers)
+    }
+
+    pub fn dimensions(&self) -> impl ExactSizeIterator<Item = Dimension> {
+        self.parts.iter().map(|part| part.dimension.clone())
     }
 
     /// The groups' numbers are below this. Some may have no row.
-    fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.levels.last().map(|last| last.words.len()).or(self.parts.first().map(Part::size)).unwrap_or(1)
     }
 
@@ -168,7 +220,9 @@ impl Grouping {
                 }
                 check_size(level.words.len())?;
             }
-            visit(block, groups, self.size())
+            let size = self.size();
+            self.examples.iter_mut().for_each(|examples| examples.note(block, groups, size));
+            visit(block, groups, size)
         })
     }
 

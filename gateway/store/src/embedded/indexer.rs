@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 
 use super::columns::Snapshot;
 use super::replaced::RowsOf;
-use super::{Connection, index, unpacked};
+use super::{Connection, index};
 use crate::{Report, Result, StoreError, View};
 
 /// Changes become searchable once ingest has paused this long, or at the latest after [`LONGEST_DELAY`].
@@ -67,7 +67,7 @@ impl Indexer {
         let index = existing.map_or_else(|| OpenIndex::empty(folder.as_ref()), Ok)?;
         let is_complete = index.committed == last;
         let view = View { generation: 0, is_complete, reports: if is_complete { reports } else { Vec::new() } };
-        let snapshot = Snapshot { searcher: index.reader.searcher(), unpacked: unpacked::Cache::new() };
+        let snapshot = Snapshot::new(index.reader.searcher());
         let published = Arc::new(RwLock::new(Published { snapshot, view: view.into() }));
         let (messages, inbox) = channel();
         let worker =
@@ -257,7 +257,7 @@ impl Worker {
             Err(error) => return tracing::error!(%error, "cannot replace the index"),
         }
         let view = View { generation: generation + 1, is_complete: false, reports: Vec::new() };
-        let snapshot = Snapshot { searcher: self.index.reader.searcher(), unpacked: unpacked::Cache::new() };
+        let snapshot = Snapshot::new(self.index.reader.searcher());
         *self.published.write() = Published { snapshot, view: view.into() };
     }
 

@@ -13,6 +13,7 @@ mod matching;
 mod page;
 mod replaced;
 mod rows;
+mod subtotals;
 mod unpacked;
 mod usage;
 
@@ -119,6 +120,7 @@ impl Store for Embedded {
         let damage = blocking(move || Ok(Database::open(Some(&path))?.damage())).await?;
         verified.damaged = damage.iter().map(|problem| format!("store.sqlite: {problem}")).collect();
         if !verified.damaged.is_empty() {
+            verified.damaged.push(database::RESTORE.into());
             return Ok(verified);
         }
         let searcher = self.indexer.snapshot().0.searcher;

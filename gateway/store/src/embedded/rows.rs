@@ -7,7 +7,7 @@ pub const BLOCK: usize = 512;
 /// How many rows share a word.
 pub const WORD: usize = 64;
 
-#[derive(Clone)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Rows(Vec<u64>);
 
 impl Rows {
@@ -27,6 +27,10 @@ impl Rows {
 
     pub fn count(&self) -> usize {
         self.0.iter().filter(|word| **word != 0).map(|word| word.count_ones() as usize).sum()
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.0[..])
     }
 
     pub fn is_empty(&self) -> bool {

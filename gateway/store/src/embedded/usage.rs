@@ -1,15 +1,17 @@
 //! Core time by interval, computed from the attempts when asked, and so exact for any range.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Field;
-use gridscope_schema::query::{Dimension, Filter, UsageBucket, UsageRequest, UsageTotals};
+use gridscope_schema::query::{Clocks, Dimension, Filter, UsageBucket, UsageRequest, UsageTotals};
 use tantivy::DocId;
 
-use super::columns::{Column, Snapshot};
+use super::columns::{Column, Segment, Snapshot};
 use super::groups::{Grouping, Numbering, check_size};
-use super::matching;
-use super::rows::BLOCK;
+use super::rows::{BLOCK, Rows};
+use super::{matching, subtotals};
 use crate::{Result, stays};
 
 /// The time up to which each open attempt is known to have run.
@@ -36,7 +38,7 @@ impl OpenUntil<'_> {
 }
 
 /// The totals of each group in each interval.
-struct Cells {
+pub struct Cells {
     intervals: usize,
     /// For the first groups, each cell's number plus one, so that most questions need no hashing.
     table: Vec<u32>,
@@ -44,8 +46,24 @@ struct Cells {
     totals: Vec<UsageTotals>,
 }
 
+impl subtotals::Totals for Cells {
+    fn bytes(&self) -> usize {
+        let numbering = 4 * size_of::<u64>() * self.numbering.words.len();
+        self.table.capacity() * size_of::<u32>() + numbering + self.totals.capacity() * size_of::<UsageTotals>()
+    }
+}
+
 impl Cells {
     const MOST_IN_TABLE: usize = 1 << 20;
+
+    fn of(request: &UsageRequest) -> Cells {
+        Cells {
+            intervals: request.boundaries.len() + 1,
+            table: vec![],
+            numbering: Numbering::default(),
+            totals: vec![],
+        }
+    }
 
     fn make_room(&mut self, groups: usize) {
         self.table.resize((groups * self.intervals).min(Cells::MOST_IN_TABLE), 0);
@@ -67,36 +85,107 @@ impl Cells {
         self.table.get_mut(cell).into_iter().for_each(|known| *known = number + 1);
         number
     }
+
+    /// Each with its interval and its group.
+    fn iter(&self) -> impl Iterator<Item = (usize, usize, &UsageTotals)> {
+        let cells = self.numbering.words.iter().map(|cell| *cell as usize).zip(&self.totals);
+        cells.map(|(cell, totals)| (cell % self.intervals, cell / self.intervals, totals))
+    }
+
+    fn add_rows(
+        &mut self,
+        request: &UsageRequest,
+        grouping: &mut Grouping,
+        segment: Segment,
+        rows: &Rows,
+    ) -> Result<()> {
+        let columns = segment.columns([Field::IsOpen].into_iter().chain(stays::MEASURED), rows)?;
+        let names = segment.columns([Field::Origin, Field::Scheduler], rows)?;
+        let mut open_until = OpenUntil { request, names, known: HashMap::default() };
+        let mut values = vec![[None; BLOCK]; 1 + stays::MEASURED.len()];
+        grouping.visit(segment, rows, |block, groups, size| {
+            self.make_room(size);
+            columns.iter().zip(&mut values).for_each(|(column, values)| column.read(block, values));
+            let [is_open, measured @ ..] = &values.as_chunks::<{ 1 + stays::MEASURED.len() }>().0[0];
+            for (place, (row, group)) in (0..BLOCK).zip(block.iter().zip(groups)) {
+                let until = if is_open[place].is_some() { Some(open_until.get(*row)?) } else { None };
+                let measured = std::array::from_fn(|field| measured[field][place]);
+                stays::split(request, measured, until, |interval, totals| *self.at(*group, interval) += totals);
+                check_size(self.totals.len())?;
+            }
+            Ok(())
+        })
+    }
+
+    /// For attempts that are not open, whose usage no clock changes.
+    fn add_ended(
+        &mut self,
+        request: &UsageRequest,
+        grouping: &mut Grouping,
+        snapshot: &Snapshot,
+        (segment, rows): (Segment, &Rows),
+    ) -> Result<()> {
+        let (own, first_interval) = narrowed(request, span(segment)?);
+        let add_up = |grouping: &mut Grouping| {
+            let mut cells = Cells::of(&own);
+            cells.add_rows(&own, grouping, segment, rows).map(|()| cells)
+        };
+        let merge = |other: &Cells, numbers: &[Option<u32>], size| {
+            self.make_room(size);
+            for (interval, group, totals) in other.iter() {
+                numbers[group].into_iter().for_each(|group| *self.at(group, first_interval + interval) += *totals);
+            }
+            check_size(self.totals.len())
+        };
+        snapshot.kept.usage.merge_into(grouping, (segment, rows, own.clone()), add_up, merge)
+    }
+}
+
+/// No ended attempt of the segment has time outside it.
+fn span(segment: Segment) -> Result<Range<UnixSeconds>> {
+    let fields = [Field::RunStart, Field::RunEnd, Field::FalseStart, Field::FalseStartSeconds];
+    let [start, end, false_start, false_seconds] =
+        fields.map(|field| segment.packed_column(field).map(|it| it.bounds()));
+    let runs = start?.zip(end?).map(|(start, end)| start.0..end.1);
+    let false_starts =
+        false_start?.zip(false_seconds?).map(|(start, seconds)| start.0..start.1.saturating_add(seconds.1));
+    Ok(runs.into_iter().chain(false_starts).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0))
+}
+
+/// The part of the question that bears on `span`, which stays the same as the question's range moves on. With it comes
+/// the number of its first interval.
+fn narrowed(request: &UsageRequest, span: Range<UnixSeconds>) -> (UsageRequest, usize) {
+    let first = request.boundaries.partition_point(|at| *at <= span.start);
+    let own = UsageRequest {
+        filter: Filter::EVERYTHING,
+        range: request.range.start.max(span.start)..request.range.end.min(span.end),
+        boundaries: request.boundaries[first..].iter().copied().take_while(|at| *at < span.end).collect(),
+        group_by: Vec::new(),
+        clocks: Clocks::new(),
+    };
+    (own, first)
 }
 
 pub fn usage(snapshot: &Snapshot, request: &UsageRequest) -> Result<Vec<UsageBucket>> {
     let filter = request.filter.clone().and(Filter::with_usage()).and(stays::may_overlap(&request.range));
-    let mut grouping = Grouping::by(request.group_by.iter().copied().map(Dimension::Terms));
-    let intervals = request.boundaries.len() + 1;
-    let mut cells = Cells { intervals, table: Vec::new(), numbering: Numbering::default(), totals: Vec::new() };
-    let mut values = Box::new([[None; BLOCK]; 1 + stays::MEASURED.len()]);
+    let (mut grouping, mut cells) =
+        (Grouping::by(request.group_by.iter().copied().map(Dimension::Terms)), Cells::of(request));
     for segment in snapshot.segments() {
-        let Some(rows) = matching::rows(segment, &filter)? else { continue };
-        let columns = segment.columns([Field::IsOpen].into_iter().chain(stays::MEASURED), &rows)?;
-        let names = segment.columns([Field::Origin, Field::Scheduler], &rows)?;
-        let mut open_until = OpenUntil { request, names, known: HashMap::default() };
-        grouping.visit(segment, &rows, |block, groups, size| {
-            cells.make_room(size);
-            columns.iter().zip(&mut *values).for_each(|(column, values)| column.read(block, values));
-            let [is_open, measured @ ..] = &*values;
-            for (place, (row, group)) in (0..BLOCK).zip(block.iter().zip(groups)) {
-                let until = if is_open[place].is_some() { Some(open_until.get(*row)?) } else { None };
-                let measured = std::array::from_fn(|field| measured[field][place]);
-                stays::split(request, measured, until, |interval, totals| *cells.at(*group, interval) += totals);
-                check_size(cells.totals.len())?;
-            }
-            Ok(())
-        })?;
+        let Some(mut rows) = matching::rows(segment, &filter)? else { continue };
+        let mut ended = rows.clone();
+        matching::rows(segment, &Filter::flag(Field::IsOpen))?.iter().for_each(|open| ended.remove(open));
+        if subtotals::are_worth_it(segment, &ended, &grouping) {
+            cells.add_ended(request, &mut grouping, snapshot, (segment, &ended))?;
+            rows.remove(&ended);
+        }
+        if !rows.is_empty() {
+            cells.add_rows(request, &mut grouping, segment, &rows)?;
+        }
     }
     let keys = grouping.into_keys();
-    let places = cells.numbering.words.iter().map(|cell| (*cell as usize % intervals, *cell as usize / intervals));
-    let mut found = Vec::from_iter(places.zip(cells.totals));
-    found.sort_unstable_by_key(|((interval, group), _)| (*interval, keys.ranks[*group]));
-    let bucket = |((interval, group), usage)| UsageBucket { interval, key: keys.of(group as u32), usage };
+    let mut found = Vec::from_iter(cells.iter());
+    found.sort_unstable_by_key(|(interval, group, _)| (*interval, keys.ranks[*group]));
+    let bucket =
+        |(interval, group, usage): (_, _, &_)| UsageBucket { interval, key: keys.of(group as u32), usage: *usage };
     Ok(found.into_iter().map(bucket).collect())
 }

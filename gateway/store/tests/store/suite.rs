@@ -142,11 +142,13 @@ pub async fn aggregates_are_exact(store: &dyn Store) {
             ];
             Bucket { key, count: walls.len() as u64, metrics }
         };
-        let expected: Vec<Bucket> = groups.into_iter().map(bucket).collect();
-        assert_eq!(
-            store.aggregate(&scope, Aggregation { filter, group_by, metrics: metrics.into() }).await.unwrap(),
-            expected
-        );
+        let mut expected: Vec<Bucket> = groups.into_iter().map(bucket).collect();
+        // The first five can be merged from subtotals.
+        for count in [7, 5] {
+            expected.iter_mut().for_each(|bucket| bucket.metrics.truncate(count));
+            let (filter, group_by, metrics) = (filter.clone(), group_by.clone(), metrics[..count].into());
+            assert_eq!(store.aggregate(&scope, Aggregation { filter, group_by, metrics }).await.unwrap(), expected);
+        }
     }
 }
 
@@ -183,6 +185,57 @@ pub async fn usage_is_split_between_intervals_and_stops_at_the_clock(store: &dyn
     let bobs = all.iter().filter(|row| row.table == Table::Attempts && row.attempt.description.user == "bob");
     let cpu_millis: i64 = bobs.filter_map(|row| Some(row.attempt.rated_millis()?.0)).sum();
     assert_eq!(split.iter().map(|bucket| bucket.usage.rated_cpu_millis).sum::<i128>(), i128::from(cpu_millis));
+}
+
+pub async fn repeated_questions_follow_their_range_and_each_change(store: &dyn Store) {
+    const DAY: i64 = 86_400;
+    let (mut jobs, mut random) = (Vec::new(), Rng::with_seed(3));
+    for step in 0..8 {
+        // Each step adds a day, and ends some of the first day's jobs.
+        let new = (step * 100..step * 100 + 100).map(|n| moved(job(n, (n >= 60).then_some(900)), step as i64 * DAY));
+        let news = Vec::from_iter(new.chain((step * 5..step * 5 + 5).map(|n| job(n, Some(2 * DAY)))));
+        store.ingest(delivery(None, news.clone())).await.unwrap();
+        store.refresh().await.unwrap();
+        jobs.extend(news);
+        let attempts = Vec::from_iter(rows(&jobs).into_iter().filter(|row| row.table == Table::Attempts));
+        for _ in 0..12 {
+            let mut edge = |day: i64| START + day * DAY + [-9, 0, 2500, 9000][random.usize(..4)];
+            let edges = Vec::from_iter((step as i64 % 3..8).map(&mut edge));
+            let (clock, user) = (edge(1), random.choice(["alice", "bob"]).unwrap());
+            let filter = Filter::is(Field::User, user).negated();
+            let mut expected: BTreeMap<(usize, Values), i128> = BTreeMap::new();
+            for row in attempts.iter().filter(|row| filter.matches(row)) {
+                for (interval, edge) in edges.windows(2).enumerate() {
+                    let it = &row.attempt;
+                    let seconds = it.ended.unwrap_or(clock).min(edge[1]) - it.started.unwrap().max(edge[0]);
+                    if seconds > 0 {
+                        *expected.entry((interval, vec![row.get(Field::Site).map(Scalar::into_owned)])).or_default() +=
+                            i128::from(seconds) * i128::from(it.request.cpus.unwrap());
+                    }
+                }
+            }
+            let request = UsageRequest {
+                filter: filter.clone(),
+                range: edges[0]..edges[edges.len() - 1],
+                boundaries: edges[1..edges.len() - 1].into(),
+                group_by: vec![Field::Site],
+                clocks: [(("lab".into(), "schedd".into()), clock)].into(),
+            };
+            let found = store.usage(&Scope::everything(), request).await.unwrap();
+            let found = found.into_iter().map(|bucket| ((bucket.interval, bucket.key), bucket.usage.core_seconds));
+            assert_eq!(Vec::from_iter(found), Vec::from_iter(expected));
+
+            let walls = attempts.iter().filter(|row| filter.matches(row)).map(|row| row.attempt.wall_seconds());
+            let (count, sum) = (walls.clone().count() as u64, walls.flatten().sum::<i64>() as f64);
+            let request = Aggregation::new(
+                filter.and(Filter::in_table(Table::Attempts)),
+                &[],
+                &[Metric::Sum(Field::WallSeconds)],
+            );
+            let found = store.aggregate(&Scope::everything(), request).await.unwrap();
+            assert_eq!(found, [Bucket { key: vec![], count, metrics: vec![Some(sum)] }]);
+        }
+    }
 }
 
 /// F12
@@ -341,7 +394,7 @@ macro_rules! store_suite {
             a_replayed_batch_is_counted_once, a_page_can_begin_at_any_row, pages_and_groups_go_past_ten_thousand,
             capacity_keeps_the_last_reading_of_each_five_minutes, withdrawing_an_import_leaves_what_others_supplied,
             a_heartbeat_shows_only_with_its_jobs_and_never_goes_back, shelves_keep_their_records_apart,
-            changes_to_the_series_at_the_same_time_lose_nothing);
+            changes_to_the_series_at_the_same_time_lose_nothing, repeated_questions_follow_their_range_and_each_change);
     };
     (#[$how:meta] $open:expr; $($name:ident),*) => {$(
         #[tokio::test]

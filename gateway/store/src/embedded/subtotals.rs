@@ -1,0 +1,64 @@
+//! Totals by group for one segment, kept so that a question over months reads only the segments that have changed.
+//!
+//! They are found by the very rows that they were taken over, so neither a filter nor a deletion can make one wrong.
+
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gridscope_schema::query::Dimension;
+use tantivy::index::SegmentId;
+
+use super::columns::Segment;
+use super::groups::{Examples, Grouping};
+use super::rows::Rows;
+use crate::{Result, StoreError};
+
+const CACHED_BYTES: u64 = 96 << 20;
+const IDLE: Duration = Duration::from_secs(1800);
+/// With more, there are nearly as many groups as rows.
+const MOST_DIMENSIONS: usize = 3;
+/// One in so many of a segment's rows has to match.
+const WORTH_KEEPING: usize = 8;
+
+pub trait Totals: Send + Sync + 'static {
+    fn bytes(&self) -> usize;
+}
+
+type Key<Question> = (SegmentId, Vec<Dimension>, Question, Rows);
+
+/// `Question` is all else that the totals depend on.
+pub struct Subtotals<Question, T>(moka::sync::Cache<Key<Question>, Arc<(Examples, T)>>);
+
+pub fn are_worth_it(segment: Segment, rows: &Rows, grouping: &Grouping) -> bool {
+    grouping.dimensions().len() <= MOST_DIMENSIONS && rows.count() * WORTH_KEEPING >= segment.reader.max_doc() as usize
+}
+
+impl<Question: Hash + Eq + Send + Sync + 'static, T: Totals> Subtotals<Question, T> {
+    pub fn new() -> Self {
+        let weight = |(.., rows): &Key<Question>, found: &Arc<(Examples, T)>| {
+            (1024 + rows.bytes() + found.0.bytes() + found.1.bytes()).try_into().unwrap_or(u32::MAX)
+        };
+        Subtotals(moka::sync::Cache::builder().weigher(weight).max_capacity(CACHED_BYTES).time_to_idle(IDLE).build())
+    }
+
+    /// Gives `merge` the totals of these rows, and for each of their groups that has a row, its number in `grouping`.
+    /// If they are not known, `add_up` takes them, with a grouping of their own.
+    pub fn merge_into(
+        &self,
+        grouping: &mut Grouping,
+        (segment, rows, question): (Segment, &Rows, Question),
+        add_up: impl FnOnce(&mut Grouping) -> Result<T>,
+        merge: impl FnOnce(&T, &[Option<u32>], usize) -> Result<()>,
+    ) -> Result<()> {
+        let key = (segment.reader.segment_id(), grouping.dimensions().collect(), question, rows.clone());
+        let found = self.0.try_get_with(key, || {
+            let mut own = Grouping::by(grouping.dimensions()).with_examples(segment);
+            let totals = add_up(&mut own)?;
+            Ok(Arc::new((own.into_examples(), totals)))
+        });
+        let (examples, totals) = &*found.map_err(|error: Arc<StoreError>| StoreError::clone(&error))?;
+        let numbers = grouping.numbers_of(segment, examples)?;
+        merge(totals, &numbers, grouping.size())
+    }
+}
