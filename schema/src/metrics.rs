@@ -125,11 +125,11 @@ pub fn rank(name: &str) -> usize {
 }
 
 /// A percentage from two counters that are read a moment apart can pass 100 by a little.
-pub fn without_overshoot(name: &str, value: f64) -> f64 {
-    if (100.0..101.0).contains(&value) && find(name).is_some_and(|metric| metric.unit == "%") { 100.0 } else { value }
+pub fn without_overshoot(metric: Option<&Metric>, value: f64) -> f64 {
+    if (100.0..101.0).contains(&value) && metric.is_some_and(|metric| metric.unit == "%") { 100.0 } else { value }
 }
 
-/// Drivers give vast numbers for "no value".
-pub fn is_possible(name: &str, value: f64) -> bool {
-    find(name).map_or(value.abs() < 1e18, |metric| (0.0..=metric.highest).contains(&value))
+/// Drivers give vast numbers for "no value". `None` is a site's own metric.
+pub fn is_possible(metric: Option<&Metric>, value: f64) -> bool {
+    metric.map_or(value.abs() < 1e18, |metric| (0.0..=metric.highest).contains(&value))
 }

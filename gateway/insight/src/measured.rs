@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts::{Figure, Footprint, Share, Summary};
-use gridscope_schema::series::{Chunk, EventKind, MOST_EVENTS, Part, Track, TrackKey};
+use gridscope_schema::series::{Chunk, EventKind, Part, Track, TrackKey};
 use gridscope_schema::{hostlist, metrics};
 
 use crate::binning::{self, Trend};
@@ -148,7 +148,8 @@ impl<'a> Allotment<'a> {
             (None, _) if event.at > *span.end() => false,
             (None, kind) => is_alone || (kind == EventKind::Xid && gpus.iter().any(|uuid| event.text.contains(uuid))),
         };
-        own.events = all.events.iter().filter(is_own).take(MOST_EVENTS).cloned().collect();
+        own.events = all.events.iter().filter(is_own).cloned().collect();
+        own.limit_events();
         own
     }
 }

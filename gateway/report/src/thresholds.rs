@@ -47,7 +47,7 @@ impl Threshold {
         if !is_named(&self.metric) || !self.partition.iter().all(is_named) {
             return Err("a threshold's metric and partition have 1 to 255 bytes".into());
         }
-        let is_possible = |bound: f64| self.of_limit || metrics::is_possible(&self.metric, bound);
+        let is_possible = |bound: f64| self.of_limit || metrics::is_possible(metrics::find(&self.metric), bound);
         if self.caution == self.alert || !is_possible(self.caution) || !is_possible(self.alert) {
             return Err(format!("the bounds for {} must differ, and be values that it can have", self.metric));
         }

@@ -271,14 +271,28 @@ impl Chunk {
     pub fn clean(&mut self) -> u64 {
         let mut dropped = 0;
         for (key, track) in &mut self.tracks {
+            let metric = metrics::find(&key.metric);
             for (_, value) in &mut track.points {
-                *value = value.map(|value| metrics::without_overshoot(&key.metric, value));
-                dropped += u64::from(value.take_if(|value| !metrics::is_possible(&key.metric, *value)).is_some());
+                *value = value.map(|value| metrics::without_overshoot(metric, value));
+                dropped += u64::from(value.take_if(|value| !metrics::is_possible(metric, *value)).is_some());
             }
-            track.limit = track.limit.filter(|limit| *limit > 0.0 && metrics::is_possible(&key.metric, *limit));
+            track.limit = track.limit.filter(|limit| *limit > 0.0 && metrics::is_possible(metric, *limit));
             track.put_in_order();
         }
         dropped
+    }
+
+    /// Leaves [`MOST_EVENTS`]. The first of each kind and job go before the hundredth of another.
+    pub fn limit_events(&mut self) {
+        let mut seen = BTreeMap::<(EventKind, Option<String>), usize>::new();
+        let rank = |event: Event| {
+            let place = seen.entry((event.kind, event.job.clone())).and_modify(|count| *count += 1).or_default();
+            ((*place, event.job.is_some()), event)
+        };
+        let mut ranked = Vec::from_iter(self.events.drain(..).map(rank));
+        ranked.sort();
+        self.events.extend(ranked.into_iter().take(MOST_EVENTS).map(|(_, event)| event));
+        self.events.sort();
     }
 
     pub fn times(&self) -> impl Iterator<Item = UnixSeconds> {
@@ -396,6 +410,15 @@ mod tests {
         assert_eq!(stored(&[0, 1, 2]), stored(&[2, 1, 1, 0, 2]));
         let all: Chunk = from_bytes(&stored(&[1, 0, 2])).unwrap();
         assert_eq!(Vec::from_iter(all.whole("load").unwrap().values()), [0.001, 2.5, 0.0, 2e9]);
+    }
+
+    #[test]
+    fn a_flood_of_one_kind_of_event_hides_no_other() {
+        let event = |at, kind| Event { at, kind, job: None, text: String::new() };
+        let events = (0..300).map(|at| event(at, EventKind::Segfault)).chain([event(300, EventKind::Xid)]).collect();
+        let mut chunk = Chunk { events, ..Chunk::default() };
+        chunk.limit_events();
+        assert_eq!(Vec::from_iter(chunk.events.iter().map(|it| it.at)), Vec::from_iter((0..199).chain([300])));
     }
 
     #[test]

@@ -8,6 +8,8 @@
 //! Values keep six significant digits, and none below a millionth. Most sensors give fewer, and in decimal, which the
 //! usual XOR of floats cannot use.
 
+use std::ops::{Div, Rem};
+
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -16,23 +18,51 @@ use super::Point;
 const DIGITS: i32 = 6;
 const LEAST_EXPONENT: i32 = -6;
 
-fn without_zeros(mut digits: i128, mut exponent: i32) -> (i128, i32) {
-    while digits != 0 && digits % 10 == 0 {
-        (digits, exponent) = (digits / 10, exponent + 1);
+/// By their exponents. They reach from the least digit to the greatest value.
+const POWERS: [i128; 31] = {
+    let (mut powers, mut exponent) = ([1; 31], 1);
+    while exponent < powers.len() {
+        (powers[exponent], exponent) = (10 * powers[exponent - 1], exponent + 1);
+    }
+    powers
+};
+const FLOAT_POWERS: [f64; 31] = {
+    let (mut powers, mut exponent) = ([1.0; 31], 1);
+    while exponent < powers.len() {
+        (powers[exponent], exponent) = (POWERS[exponent] as f64, exponent + 1);
+    }
+    powers
+};
+
+fn without_zeros<T>(mut digits: T, mut exponent: i32) -> (T, i32)
+where
+    T: Copy + PartialEq + From<i8> + Div<Output = T> + Rem<Output = T>,
+{
+    while digits != 0.into() && digits % 10.into() == 0.into() {
+        (digits, exponent) = (digits / 10.into(), exponent + 1);
     }
     (digits, exponent)
 }
 
 /// Dividing is exact where multiplying by a tenth is not.
 fn scaled(value: f64, exponent: i32) -> f64 {
-    if exponent < 0 { value / 10f64.powi(-exponent) } else { value * 10f64.powi(exponent) }
+    let power =
+        FLOAT_POWERS.get(exponent.unsigned_abs() as usize).copied().unwrap_or_else(|| 10f64.powi(exponent.abs()));
+    if exponent < 0 { value / power } else { value * power }
 }
 
-fn decimal(value: f64) -> Option<(i128, i32)> {
-    let exponent = ((value.abs().max(1e-9).log10().floor() as i32).saturating_sub(DIGITS - 1)).max(LEAST_EXPONENT);
-    (value.abs() < 1e24).then(|| without_zeros(scaled(value, -exponent).round() as i128, exponent))
+/// Its digits, and their exponent. A logarithm would take most of the time of storing a reading.
+fn decimal(value: f64) -> Option<(i32, i32)> {
+    const { assert!(LEAST_EXPONENT == -DIGITS) };
+    let size = Some(value.abs()).filter(|size| *size < 1e24)?;
+    // 1233 / 4096 is the logarithm of 2, so this is right or one too few.
+    let about = (((size.to_bits() >> 52) as i32 - 1023) * 1233).div_euclid(4096).max(-1) + 1;
+    let exponent = about + i32::from(size >= FLOAT_POWERS[about as usize]) - DIGITS;
+    let digits = (scaled(size, -exponent) + 0.5) as i32;
+    Some(without_zeros(if value < 0.0 { -digits } else { digits }, exponent))
 }
 
+#[inline]
 fn put(bytes: &mut Vec<u8>, mut number: u128) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);
@@ -78,7 +108,7 @@ fn pack(points: &[Point]) -> Vec<u8> {
         (time, step) = ((*at).into(), if position == 0 { 0 } else { difference });
     }
     for value in values {
-        let units = value.map(|(digits, exponent)| digits * 10i128.pow((exponent - common).max(0) as u32));
+        let units = value.map(|(digits, exponent)| i128::from(digits) * POWERS[(exponent - common).max(0) as usize]);
         put(&mut bytes, units.map_or(0, |units| 1 + zigzag(units - std::mem::replace(&mut last, units))));
     }
     bytes
@@ -145,6 +175,25 @@ pub mod as_pairs {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn digits_are_those_that_are_printed() {
+        let near = |power: f64| {
+            [0.999_999_4, 0.999_999_6, 1.0, 1.000_004, 1.000_006, 1.999_994, 5.432_101].map(|it| it * power)
+        };
+        let powers = (-9..23).map(|exponent| 10f64.powi(exponent)).chain((-6..70).map(|exponent| 2f64.powi(exponent)));
+        for value in powers.flat_map(near).flat_map(|value| [value, -value]) {
+            let printed = if value.abs() < 1.0 { format!("{value:.6}") } else { format!("{value:.5e}") };
+            let (digits, exponent) = decimal(value).unwrap();
+            // Printing takes an exact half to the even side.
+            let is_half =
+                format!("{:e}", value.abs()).split('e').next().is_some_and(|it| it.len() <= 8 && it.ends_with('5'));
+            assert!(
+                is_half || format!("{digits}e{exponent}").parse::<f64>() == printed.parse(),
+                "{value}: {digits}e{exponent}"
+            );
+        }
+    }
 
     #[test]
     fn points_come_back_to_six_digits_and_then_stay_as_they_are() {

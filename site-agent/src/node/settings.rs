@@ -100,7 +100,7 @@ impl NodeSettings {
                 "node.types.peaks: there is no metric {metric:?}; `gridscope metrics` lists them"
             );
             anyhow::ensure!(
-                *peak > 0.0 && metrics::is_possible(metric, *peak),
+                *peak > 0.0 && metrics::is_possible(metrics::find(metric), *peak),
                 "node.types.peaks: {metric} cannot be {peak}"
             );
         }

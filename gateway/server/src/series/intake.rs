@@ -11,7 +11,7 @@ use gridscope_schema::hours::{HOUR, start_of_hour};
 use gridscope_schema::merge::{Merge, value};
 use gridscope_schema::metrics;
 use gridscope_schema::series::{
-    Archived, Chunk, Hour, MOST_EVENTS, MOST_TRACKS, NodeList, Part, Sample, Track, TrackKey, key, keys_under,
+    Archived, Chunk, Hour, MOST_TRACKS, NodeList, Part, Sample, Track, TrackKey, key, keys_under,
 };
 use gridscope_store::{Result, Step, Store};
 
@@ -55,9 +55,7 @@ pub(super) fn merge_hours(stored: &mut Hour, mut new: Hour) {
         stored.chunk.tracks.contains_key(key) || room.checked_sub(1).inspect(|left| room = *left).is_some()
     });
     stored.chunk.merge(new.chunk);
-    // An event of a known job matters more than the hundredth of the node's own.
-    stored.chunk.events.sort_by_key(|event| event.job.is_none());
-    stored.chunk.events.truncate(MOST_EVENTS);
+    stored.chunk.limit_events();
     stored.chunk.holdings.truncate(MOST_TRACKS);
     stored.is_granted |= new.is_granted;
 }
@@ -142,7 +140,9 @@ fn sort_samples(samples: Vec<Sample>, sender: &Sender<'_>) -> (Vec<Step>, BTreeM
             latest_of_gpus: latest_of_gpus(&chunk),
         };
         let host = Host { site: site.clone(), name: name.clone(), reporters: [(origin.clone(), reporter)].into() };
-        for start in BTreeSet::from_iter(chunk.times().map(start_of_hour)) {
+        let mut starts = BTreeSet::new();
+        chunk.times().for_each(|at| _ = starts.insert(start_of_hour(at)));
+        for start in starts {
             let mut part = Hour {
                 origin: origin.clone(),
                 site: site.clone(),
