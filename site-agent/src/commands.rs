@@ -2,11 +2,12 @@
 
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
-use std::process::{ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use wait_timeout::ChildExt;
 
 static IN_FLIGHT: Mutex<()> = Mutex::new(());
@@ -39,6 +40,19 @@ pub fn run<T>(
     run_prepared(program, command, timeout, read)
 }
 
+/// `None` if it had to be killed. That takes its whole group, as sites wrap these tools in scripts, whose children can
+/// outlive them and keep the pipes open. The senders of `pipes` are dropped as those are closed.
+fn watch(mut child: Child, timeout: Duration, pipes: &Receiver<()>) -> io::Result<Option<ExitStatus>> {
+    let (began, group) = (Instant::now(), Pid::from_child(&child));
+    let is_open = pipes.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout);
+    let status = child.wait_timeout(timeout.saturating_sub(began.elapsed()))?;
+    if status.is_some() && !(is_open && test_kill_process_group(group).is_ok()) {
+        return Ok(status);
+    }
+    kill_process_group(group, Signal::KILL)?;
+    child.wait().map(|_| None)
+}
+
 /// Gives the output to `read` as it comes. That output is whole only if the result is `Ok`.
 pub fn run_prepared<T>(
     program: &'static str,
@@ -55,17 +69,12 @@ pub fn run_prepared<T>(
     let (Some(mut stdout), Some(mut stderr)) = (child.stdout.take(), child.stderr.take()) else {
         return Err(CommandError::Failed(program, "it has no output".into()));
     };
+    let (reading, pipes) = mpsc::channel();
     std::thread::scope(|scope| {
-        let watchdog = scope.spawn(|| {
-            let status = child.wait_timeout(timeout)?;
-            if status.is_none() {
-                // The whole group, as sites wrap these tools in scripts.
-                kill_process_group(Pid::from_child(&child), Signal::KILL)?;
-                child.wait()?;
-            }
-            Ok(status)
-        });
+        let watchdog = scope.spawn(move || watch(child, timeout, &pipes));
+        let also_reading = reading.clone();
         let complaint = scope.spawn(move || {
+            let _until_the_end = also_reading;
             let mut start = Vec::new();
             _ = stderr
                 .by_ref()
@@ -75,7 +84,7 @@ pub fn run_prepared<T>(
             String::from_utf8_lossy(&start).split_whitespace().collect::<Vec<_>>().join(" ")
         });
         let output = read(&mut stdout);
-        drop(stdout);
+        drop((stdout, reading));
         match watchdog.join().unwrap_or(Ok(None)).map_err(failed)? {
             Some(status) if status.success() => Ok(output),
             Some(status) => {
@@ -92,4 +101,22 @@ pub fn first_line(program: &'static str, arguments: &[&str], timeout: Duration) 
     let text =
         run(program, arguments, timeout, |output| io::read_to_string(output.take(64 << 10)).unwrap_or_default())?;
     Ok(text.lines().next().unwrap_or_default().trim().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrappers_child_has_the_same_time_out_and_a_slow_reader_has_none() {
+        let timeout = Duration::from_secs(1);
+        let read = |output: &mut ChildStdout| io::read_to_string(output).unwrap();
+        let held = run("sh", &["-c", "sleep 600 & echo a"], timeout, read);
+        assert!(matches!(held, Err(CommandError::TimedOut("sh", 1))), "{held:?}");
+        let slowly = |output: &mut ChildStdout| {
+            std::thread::sleep(timeout + timeout / 2);
+            read(output)
+        };
+        assert_eq!(run("sh", &["-c", "echo a"], timeout, slowly).unwrap(), "a\n");
+    }
 }

@@ -29,7 +29,7 @@ pub struct HtcondorSettings {
     /// Accounts that submit for other people, such as CRAB's. Only their jobs belong to the person in `CRAB_UserHN`,
     /// `CMS_SubmissionUser` or `AcctGroupUser`.
     pub service_accounts: Vec<String>,
-    /// More attributes to forward: up to 100 a job, of 1 KiB each. A name may end in `*`, as in `"ChirpIO_*"`.
+    /// More attributes to forward: the first 100 of a job by name, cut to 1 KiB each. A name may end in `*`, as in `"ChirpIO_*"`.
     pub extra_attributes: Vec<String>,
     /// The schedd's folder. By default where `condor_config_val` says. With another one, HTCondor's tools are not used.
     pub spool: Option<PathBuf>,

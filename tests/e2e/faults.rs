@@ -133,6 +133,15 @@ fn f11_never_started_is_not_a_date() {
 }
 
 #[test]
+fn attributes_without_a_value_take_no_extra_ones_place() {
+    let bench = Bench::new();
+    bench.write("data/gridscope.toml", "[htcondor]\nextra_attributes = ['X*']");
+    let ad = (0..100).fold(Ad::completed(1, 60, 0), |ad, number| ad.set(&format!("X{number}"), "undefined"));
+    bench.import(&history(&[ad.text("Xz", "the-last-extra")]));
+    assert!(bench.stores("the-last-extra"));
+}
+
+#[test]
 fn f15_extra_attributes_add_no_index_field() {
     let bench = Bench::new();
     bench.write("data/gridscope.toml", "[htcondor]\nextra_attributes = ['ChirpIO_*']");

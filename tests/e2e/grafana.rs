@@ -62,6 +62,7 @@ fn what_is_not_supported_is_refused_by_name_and_spoils_no_other_search() {
         (lucene("user:(alice"), "character 12"),
         (lucene("exit_code:none"), "is a number"),
         (lucene(&"(".repeat(5000)), "12 deep"),
+        (lucene(&"user:/a.*/ ".repeat(33)), "32 patterns"),
         (json!({ "query": { "terms": { "user": { "index": "other", "id": "1", "path": "p" } } } }), "lookup"),
         (json!({ "query": { "script": { "script": "true" } } }), "[script]"),
         (json!({ "post_filter": { "match_all": {} } }), "[post_filter]"),

@@ -147,6 +147,22 @@ fn incidents_open_for_what_is_shared_and_close_by_themselves() {
 }
 
 #[test]
+fn thousands_of_tasks_that_finish_at_once_are_all_counted() {
+    let (bench, hook) = (Bench::new(), Hook::start());
+    bench
+        .write("data/gridscope.toml", format!("{QUICK}[[notify.webhooks]]\nurl = '{}'\nevents = ['finished']", hook.1));
+    let gateway = Gateway::start(&bench, &["serve"]);
+    let site = follow(&bench, &gateway);
+    // Dated a little ahead, so that they are news however late the gateway takes its first look.
+    site.append("history", &history(&Vec::from_iter((2..=2100).map(|it| ended(it, "bob", &format!("t{it}"), 0, -3)))));
+    let told = |post: &String| {
+        let more = post.rsplit_once("And ").and_then(|(_, rest)| rest.replace(',', "").split(' ').next()?.parse().ok());
+        post.matches("of bob has finished").count() + more.unwrap_or(0)
+    };
+    eventually_equal(|| hook.posts().iter().map(told).sum::<usize>().into(), json!(2099));
+}
+
+#[test]
 fn a_webhook_hears_news_once_through_a_refusal_and_a_restart_and_nothing_of_old_records() {
     let (bench, hook) = (Bench::new(), Hook::start());
     let digest = jiff::Timestamp::from_second(now() + 20).unwrap().strftime("%A %H:%M:%S");

@@ -98,6 +98,27 @@ fn a_zoom_onto_an_outage_leaves_it_a_gap() {
     agent::Site::of(&bench, "local", &gateway.url).send_lines(&readings.concat(), "");
     let zoomed = report(&gateway, 1, &format!("since: {}, until: {}", start + 590, start + 910));
     assert_eq!(part(&zoomed, "charts", "Load")["lines"][0]["values"], json!([2.0, null, null, null, null, 2.0]));
+
+    let of_node = |seconds: i64| {
+        let choice = format!("since: {}, until: {}", start + 3600 - seconds, start + 3600);
+        gateway
+            .ask_as(&gateway.admin_token, &format!("{{ nodeReport(node: \"n1\", choice: {{{choice}}}) {{ title }} }}"))
+    };
+    assert_eq!(of_node(31 * 86_400)["data"]["nodeReport"]["title"], "Node n1");
+    assert_mentions(&of_node(31 * 86_400 + 1).to_string(), &["at most 31 days"]);
+}
+
+#[test]
+fn what_a_limit_leaves_out_is_said() {
+    let bench = Bench::new();
+    let data = (0..201).map(|number| (format!("own_{number}"), by_node("", [json!([1, 2, 3])]))).collect();
+    bench.import_archived(1, 1, 180, Value::Object(data), Value::Null);
+    let data = json!({ "cpu_used": by_node("%", (0..129).map(|_| json!([50, 50, 50]))) });
+    bench.import_archived(2, 129, 180, data, Value::Null);
+    let gateway = Gateway::start(&bench, &["serve"]);
+    assert_mentions(&report(&gateway, 1, "")["warnings"].to_string(), &["Only 200 charts are shown"]);
+    let judged = gateway.ask("{ attempts(filter: {job: [\"2\"]}) { nodes { anomalies { nodes } } } }");
+    assert_eq!(judged["attempts"]["nodes"][0]["anomalies"]["nodes"], 128);
 }
 
 #[test]

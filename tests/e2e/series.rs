@@ -235,6 +235,14 @@ fn an_archived_job_has_the_statistics_of_its_series_and_can_be_withdrawn() {
     assert_eq!(pick(&bench.json(&["job", "1234"])["footprint"]["metrics"], "limit"), json!([[8e9], [null]]));
 
     bench.run(&["import", "--withdraw", import["id"].as_str().unwrap()]);
+    let vast = format!("{{\"ipc\": {{\"node\": {{\"series\": [{{\"data\": [{}1]}}]}}}},", "1,".repeat(30_000_001));
+    bench.write(&format!("{folder}/data.json"), vast + &data.to_string()[1..]);
+    let import = bench.try_run(&["import", "--format", "json", &bench.path("archive")]);
+    assert_mentions(&text(&import.stderr), &["\"ipc\" is left out", "30,000,000 readings"]);
+    assert_eq!(footprint(&bench, "1234").as_array().unwrap().len(), 2);
+
+    let import: Value = serde_json::from_slice(&import.stdout).unwrap();
+    bench.run(&["import", "--withdraw", import["id"].as_str().unwrap()]);
     bench.write(&format!("{folder}/data.json"), "{\"mem_bw\": {");
     assert_mentions(
         &text(&bench.try_run(&["import", &bench.path("archive")]).stderr),

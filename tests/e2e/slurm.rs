@@ -270,6 +270,7 @@ fn any_separator_order_and_dressing_reads_alike() {
         joined(",", "\n"),
         joined("\t", "\r\n"),
         joined("^|^", "\n"),
+        joined(" | ", "\n"),
         format!("\u{feff}Jobs of June\n$ sacct -P -o State,JobID\n\n{}", joined(";", "\n")),
         rows.map(|row| format!("\"{}\"\n", row.join("\",\""))).concat(),
         [rows[0], rows[2], rows[1]].map(|row| row.join("|") + "\n").concat(),
@@ -360,6 +361,7 @@ fn a_bad_row_is_named_and_loses_no_other() {
         ("2_[0-4000000000]|ada|PENDING|0:0|1780000000|Unknown|0|1|\n", "more than 100000"),
         ("sacct: error: slurmdbd is away\n", "no separator"),
         ("2|ada|COMP\n", "ends after 3 of 9"),
+        (&format!("2|ada|COMPLETED|0:0|1780000000|1780000000|5|1|{}\n", "a|".repeat(101)), "100 separators"),
         (&format!("2|{}\n", "a".repeat(2 << 20)), "longer than 1 MiB"),
     ] {
         let bench = Bench::new();
@@ -367,6 +369,15 @@ fn a_bad_row_is_named_and_loses_no_other() {
         assert_mentions(&text(&output.stderr), &["saved:3: ", words]);
         assert_eq!((output.status.code(), pick(&bench.attempts(), "job")), (Some(3), json!([["1"], ["3"]])));
     }
+}
+
+#[test]
+fn a_job_with_too_long_a_host_list_is_kept_without_it_and_named() {
+    let (bench, hosts) = (Bench::new(), Vec::from_iter((0..2000).map(|n| format!("n{}", 2 * n))).join(","));
+    let table = format!("JobID|User|State|Submit|NodeList\n1|ada|COMPLETED|1780000000|{hosts}\n");
+    let output = bench.try_run(&["import", &bench.write("saved", table)]);
+    assert_mentions(&text(&output.stderr), &["saved:2: job 1 is kept without its hosts", "8000 bytes"]);
+    assert_eq!(pick(&bench.attempts(), "job host"), json!([["1", null]]));
 }
 
 #[test]

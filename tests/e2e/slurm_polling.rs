@@ -128,7 +128,7 @@ fn expected_starts_and_switches_arrive_and_a_script_only_where_the_site_allows()
         );
         cluster.answer("squeue", &format!("{QUEUE}{queue}"));
         cluster.answer("scontrol-topology", "SwitchName=s1 Level=0 LinkSpeed=1 Nodes=g[1,7]\nSwitchName=top Level=1 LinkSpeed=1 Nodes=g[1-7] Switches=s1\n");
-        cluster.answer("scontrol-batch_script", "#!/bin/sh\nsrun fit\n");
+        cluster.answer("scontrol-batch_script", &format!("#!/bin/sh\nsrun fit\n{}", "#".repeat(40_000)));
         stdout(cluster.once());
         let answer = cluster.gateway.ask(
             "{ jobs { nodes { job expectedStart } } nodes { switch } jobReport(id: \"1\") { sections { listing } } }",
@@ -138,7 +138,8 @@ fn expected_starts_and_switches_arrive_and_a_script_only_where_the_site_allows()
             json!([["1", null], ["2_4", soon.to_string()], ["2_5", null], ["3", null]])
         );
         assert_eq!(pick(&answer["nodes"], "switch"), json!([["s1"], [null]]));
-        assert_eq!(answer["jobReport"].to_string().contains("srun fit"), has_script, "{settings}");
+        let has = ["srun fit", "#…"].map(|words| answer["jobReport"].to_string().contains(words));
+        assert_eq!(has, [has_script; 2], "{settings}");
     }
 }
 

@@ -52,8 +52,9 @@ pub(crate) fn explain(attempt: &Attempt, verdict: Option<&MatchVerdict>, as_of: 
         (Some(verdict), None) => queued(attempt, verdict),
         (None, None) => {
             let advice = format!(
-                "Ask again in a few seconds, or run `condor_q -better-analyze {}`. With imported files, import the \
-                 output of `condor_status -long` in the same command.",
+                "Ask again in a few seconds. If this stays, the job, the queue or the pool may be too large to \
+                 compare: run `condor_q -better-analyze {}`. With imported files, import the output of \
+                 `condor_status -long` in the same command.",
                 attempt.scheduler_id
             );
             Finding { blame: Blame::Unknown, ..patient("it has not been compared with the pool's slots", &advice) }

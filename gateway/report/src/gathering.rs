@@ -9,6 +9,7 @@ use gridscope_insight::phases;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::metrics::{self, Combine};
 use gridscope_schema::series::{self, Chunk, Event, Part, Track};
+use gridscope_schema::text::count;
 use serde::{Deserialize, Serialize};
 
 use crate::categories;
@@ -99,6 +100,9 @@ pub struct Gathered {
     pub events: Vec<(String, Event)>,
     /// A node's memory bandwidth and FLOP/s, and how far into the span that was.
     pub roofline: Vec<[f64; 3]>,
+    /// What a limit has left out, in sentences.
+    #[serde(default)]
+    pub omissions: BTreeSet<String>,
 }
 
 impl Gathered {
@@ -142,7 +146,12 @@ impl Gatherer {
             (&mut self.gathered.events, *self.span.start()..=self.span.end() + AFTERMATH_SECONDS);
         events.extend(chunk.events.drain(..).filter(|it| with_aftermath.contains(&it.at)).map(|it| (host.into(), it)));
         events.sort_by_key(|(_, event)| event.at);
-        events.truncate(MOST_EVENTS);
+        if events.len() > MOST_EVENTS {
+            events.truncate(MOST_EVENTS);
+            let omission =
+                format!("Only the first {} errors are listed: choose a later time.", count(MOST_EVENTS as u64));
+            self.gathered.omissions.insert(omission);
+        }
         chunk.tracks.retain(|_, track| {
             let shown = within(track, &self.span);
             let has_any = track.points[shown.clone()].iter().any(|(_, value)| value.is_some());
@@ -181,7 +190,8 @@ impl Gatherer {
         let most = if self.choice.every_line == Some(true) { MOST_VALUES_IN_LINES } else { MOST_VALUES };
         if self.values > most {
             return Err(format!(
-                "the charts would have more than {most} values: choose fewer metrics, nodes or points"
+                "the charts would have more than {} values: choose fewer metrics or nodes, or a shorter time",
+                count(most as u64)
             ));
         }
         Ok(())
@@ -235,6 +245,8 @@ impl Gatherer {
             let pile =
                 self.piles.entry(name).or_insert_with(|| Pile::new(grid(), noun, self.choice.every_line == Some(true)));
             self.values += pile.add(rows, made_by);
+        } else {
+            self.gathered.omissions.insert(format!("Only {MOST_CHARTS} charts are shown: choose the other metrics."));
         }
     }
 

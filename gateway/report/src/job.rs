@@ -195,6 +195,7 @@ impl Job<'_> {
         ];
         report.warnings.extend(caveats.iter().filter(|(holds, _)| *holds).map(|(_, text)| (*text).into()));
         report.warnings.extend(self.lacking(choice));
+        report.warnings.extend(self.gathered.omissions.iter().cloned());
         if attempt.started.is_none() && attempt.run.is_none() {
             report.warnings.push("Its program has not started, so nothing was measured.".into());
             report.add_facts([("On machines without starting", wall_seconds.map(text::duration))]);

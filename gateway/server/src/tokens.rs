@@ -88,6 +88,10 @@ impl Tokens {
         Ok(self.store.get(Shelf::Tokens, key).await?.and_then(|json| parse(&json)))
     }
 
+    pub(crate) async fn expiry(&self, fingerprint: &str) -> Result<Option<UnixSeconds>> {
+        Ok(self.stored(fingerprint).await?.and_then(|token| token.expires))
+    }
+
     pub(crate) async fn authenticate(&self, fingerprint: &str) -> Result<std::result::Result<Identity, Refusal>> {
         let holder = |grant| Identity::with_grant(format!("token:{}", token_id(fingerprint)), grant, "the token");
         if let Some((_, grant)) = self.start_up.get().filter(|(own, _)| own == fingerprint) {

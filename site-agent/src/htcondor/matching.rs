@@ -2,6 +2,7 @@
 //!
 //! Jobs that agree in every attribute that matching looks at form a class, which is judged once.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,8 @@ use crate::input::lenient_text;
 const MOST_CLASSES: usize = 5000;
 const MOST_CLASS_BYTES: usize = 64 << 10;
 const MOST_CLAUSES: usize = 100;
+/// A scheduler's verdicts travel as one record, which may have 4 MiB.
+const MOST_ANALYSIS_BYTES: usize = 3 << 20;
 const TIME_FOR_A_CLASS: Duration = Duration::from_secs(2);
 /// How long one call judges before the sources get their turn again.
 const TIME_SLICE: Duration = Duration::from_millis(200);
@@ -46,23 +49,39 @@ pub struct IdleJobs {
     /// Each scheduler's idle jobs, with their classes.
     jobs: BTreeMap<String, BTreeMap<(u64, u64), u64>>,
     has_changed: bool,
+    /// A job has found no room for its class.
+    has_turned_away: bool,
+    /// The last analyses had no room for some verdicts.
+    is_abridged: bool,
 }
 
 impl IdleJobs {
-    /// Returns whether the slots look at something new, in which case the jobs have to be shown again.
+    /// Returns whether the jobs have to be shown again: the slots look at something new, or there is room again.
     pub fn learn(&mut self, pool: &Pool) -> bool {
         let is_new = !pool.policy_names.is_subset(&self.policy_names);
         if is_new {
             self.policy_names.extend(pool.policy_names.iter().cloned());
             self.clear();
         }
-        is_new
+        let has_room = self.has_turned_away && self.classes.len() <= MOST_CLASSES * 9 / 10;
+        self.has_turned_away &= !has_room;
+        is_new || has_room
+    }
+
+    pub fn problem(&self, pool: &Pool) -> Option<String> {
+        let cause = match () {
+            () if pool.kinds.is_none() => "the pool has more than 32 MiB of different slot ads",
+            () if self.has_turned_away => "they are of more than 5,000 classes",
+            () if self.is_abridged => "their verdicts would take more than 3 MiB",
+            () => return None,
+        };
+        Some(format!("some idle jobs are not compared with the slots, as {cause}"))
     }
 
     pub fn clear(&mut self) {
         self.classes.clear();
         self.jobs.values_mut().for_each(BTreeMap::clear);
-        self.has_changed = true;
+        (self.has_changed, self.has_turned_away) = (true, false);
     }
 
     /// `ad` is the job's while it is idle.
@@ -88,6 +107,7 @@ impl IdleJobs {
         let (part, key) = project(ad, &names);
         let bytes: usize = part.written().map(|(_, value)| value.len()).chain(names.iter().map(String::len)).sum();
         if !self.classes.contains_key(&key) && (self.classes.len() >= MOST_CLASSES || bytes > MOST_CLASS_BYTES) {
+            self.has_turned_away |= bytes <= MOST_CLASS_BYTES;
             return None;
         }
         self.classes.entry(key).or_insert(Class { ad: part, names, jobs: 0, judged: None, verdict: None }).jobs += 1;
@@ -126,7 +146,7 @@ impl IdleJobs {
     }
 
     pub fn analyses(&mut self) -> Vec<QueueAnalysis> {
-        self.has_changed = false;
+        (self.has_changed, self.is_abridged) = (false, false);
         let analysis = |(scheduler, jobs): (&String, &BTreeMap<(u64, u64), u64>)| {
             let mut members: BTreeMap<u64, Vec<(u64, u64)>> = BTreeMap::new();
             jobs.iter().for_each(|(id, class)| members.entry(*class).or_default().push(*id));
@@ -134,10 +154,21 @@ impl IdleJobs {
                 let jobs = IdRange::covering(ids.into_iter().map(|(cluster, proc)| (format!("{cluster}."), proc)));
                 Some(MatchClass { verdict: self.classes.get(&key)?.verdict.clone()?, jobs })
             };
-            QueueAnalysis { scheduler: scheduler.clone(), classes: members.into_iter().filter_map(class).collect() }
+            let mut members = Vec::from_iter(members);
+            members.sort_by_key(|(_, ids)| Reverse(ids.len()));
+            let (mut classes, mut room) = (Vec::from_iter(members.into_iter().filter_map(class)), MOST_ANALYSIS_BYTES);
+            let all = classes.len();
+            classes.retain(|class| room.checked_sub(most_bytes(class)).inspect(|left| room = *left).is_some());
+            self.is_abridged |= classes.len() < all;
+            QueueAnalysis { scheduler: scheduler.clone(), classes }
         };
         self.jobs.iter().map(analysis).collect()
     }
+}
+
+fn most_bytes(class: &MatchClass) -> usize {
+    let clauses = class.verdict.clauses.iter().map(|clause| 9 + clause.text.len());
+    200 + class.jobs.iter().map(|range| 12 + range.prefix.len()).chain(clauses).sum::<usize>()
 }
 
 fn can_judge(class: &Class, pool: &Pool) -> bool {
@@ -236,4 +267,44 @@ fn verdict(job: &Ad, kinds: &[SlotKind], at: UnixSeconds) -> Option<MatchVerdict
         }
     }
     Some(verdict)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::slots::PoolBuilder;
+    use super::*;
+
+    fn pool() -> Pool {
+        let mut pool = PoolBuilder::new(None);
+        pool.add(&Ad::parse(b"Name = \"a\"\nCpus = 1\nMemory = 9000\n").unwrap(), &Default::default());
+        pool.finish_at(Some(1))
+    }
+
+    fn job(memory: u64, requirements: &str) -> Ad {
+        Ad::parse(format!("RequestMemory = {memory}\nRequirements = {requirements}\n").as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn jobs_that_found_no_room_are_asked_for_again_once_there_is_some() {
+        let (mut idle, pool) = (IdleJobs::default(), pool());
+        idle.learn(&pool);
+        (0..=5000).for_each(|id| idle.update("s", (id, 0), Some(&job(id, "true"))));
+        assert!(!idle.learn(&pool) && idle.problem(&pool).unwrap().contains("5,000 classes"));
+        (0..500).for_each(|id| idle.update("s", (id, 0), None));
+        assert_eq!([idle.learn(&pool), idle.learn(&pool), idle.problem(&pool).is_some()], [true, false, false]);
+    }
+
+    #[test]
+    fn verdicts_are_cut_to_one_record_and_the_largest_classes_stay() {
+        let (mut idle, pool) = (IdleJobs::default(), pool());
+        let requirements = vec![format!("TARGET.Name != \"{}\"", "x".repeat(300)); 20].join(" && ");
+        for id in (0..800).map(|id| (id, 0)).chain([(799, 1)]) {
+            idle.update("s", id, Some(&job(id.0, &requirements)));
+        }
+        while idle.judge(&pool) {}
+        let analysis = idle.analyses().remove(0);
+        assert_eq!(analysis.classes[0].jobs, [IdRange { prefix: "799.".into(), first: 0, last: 1 }]);
+        assert!((2 << 20..3 << 20).contains(&gridscope_schema::document::encode(1, &analysis).len()));
+        assert!(idle.problem(&pool).unwrap().contains("3 MiB"));
+    }
 }

@@ -125,7 +125,8 @@ impl<'a> Sender<'a> {
                 Ok(Record::Job(job)) => job.submissions.entries().first().map(|(key, _)| key.scheduler_id.clone()),
                 _ => None,
             };
-            tracing::warn!(job, reason, "the gateway refused a record; setting it aside");
+            let fate = if *position < load.records.len() { "setting it aside" } else { "a later one replaces it" };
+            tracing::warn!(job, reason, "the gateway refused a record; {fate}");
         }
         let set_aside: Vec<&Encoded> = refused.iter().filter_map(|it| load.records.get(it.position)).collect();
         block_in_place(|| outbox.spool.delivered(&load, &set_aside));

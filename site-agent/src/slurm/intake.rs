@@ -285,6 +285,9 @@ impl<'a> Intake<'a> {
                 return Ok(());
             }
         };
+        if let Some(omission) = facts::omission(&allocation.record) {
+            collector.skip(file, line, format!("job {written} {omission}"));
+        }
         if reading.key.submitted == 0 {
             reading.key.submitted = *self
                 .undated

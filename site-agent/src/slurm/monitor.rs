@@ -164,7 +164,11 @@ impl<'a> Monitor<'a> {
                     }
                 }
             });
+            let is_hung = matches!(result, Err(CommandError::TimedOut(..)));
             failure = failure.or(result.err());
+            if is_hung {
+                break;
+            }
         }
         self.problems.note("scontrol", failure.as_ref().map(|error| format!("{error}, so jobs' GPUs are unknown")));
         if failure.is_none() {

@@ -24,7 +24,7 @@ pub struct Scripts {
 fn fetch(raw_id: &str, settings: &SlurmSettings) -> Result<String, CommandError> {
     let read = |output: &mut ChildStdout| {
         let mut start = Vec::new();
-        _ = output.by_ref().take(SCRIPT_BYTES as u64).read_to_end(&mut start);
+        _ = output.by_ref().take(SCRIPT_BYTES as u64 + 1).read_to_end(&mut start);
         _ = io::copy(output, &mut io::sink());
         String::from_utf8_lossy(&start).into_owned()
     };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::record::Column;
 
 /// The most separators within a row's values.
-const MOST_SURPLUS: usize = 100;
+pub const MOST_SURPLUS: usize = 100;
 
 /// Each column's value, or `None` where the ways to divide the row differ on it. `None` altogether if there is no way.
 pub fn divide<'a>(row: &'a str, separator: &str, columns: &[Column]) -> Option<Vec<Option<&'a str>>> {

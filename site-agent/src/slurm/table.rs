@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
 use super::record::{Column, Record, Tool};
-use super::splitting;
+use super::splitting::{self, MOST_SURPLUS};
 
 const ROW_BYTES: u64 = 1 << 20;
 /// The most lines that one row's free text may add.
@@ -31,6 +31,8 @@ pub struct Header {
     columns: Vec<Column>,
     layout: Layout,
     tool: Tool,
+    /// There are spaces beside its separators, which are no part of a name.
+    is_padded: bool,
 }
 
 impl Header {
@@ -45,6 +47,7 @@ impl Header {
         let after_first = bare.strip_prefix(|c: char| c.is_ascii_alphabetic())?.trim_start_matches(is_in_name);
         let separator = after_first.split(is_in_name).next()?;
         let is_spaced = separator.bytes().all(|byte| byte == b' ');
+        let is_padded = separator.contains(' ');
         let separator = if is_spaced { " " } else { separator.trim_matches(' ') };
         let ends_with_it = bare.ends_with(separator);
         let names = bare.strip_suffix(separator).unwrap_or(bare).split(separator).map(str::trim);
@@ -82,6 +85,7 @@ impl Header {
         (is_ours && is_plain).then_some(Header {
             columns,
             layout,
+            is_padded,
             tool: if is_squeue { Tool::Controller } else { Tool::Accounting },
         })
     }
@@ -268,11 +272,9 @@ impl<R: BufRead> Table<R> {
 
 fn record_of<'a>(values: impl IntoIterator<Item = Option<&'a str>>, header: &Header) -> Record {
     let mut record = Record::new(header.tool);
-    header
-        .columns
-        .iter()
-        .zip(values)
-        .for_each(|(column, value)| value.into_iter().for_each(|it| record.set(*column, it)));
+    header.columns.iter().zip(values).for_each(|(column, value)| {
+        value.into_iter().for_each(|it| record.set(*column, if header.is_padded { it.trim() } else { it }))
+    });
     record
 }
 
@@ -284,11 +286,10 @@ fn divided(row: &str, separator: &str, header: &Header) -> Result<Record, String
         header.columns.iter().zip(values).all(|(column, value)| value.is_some() || !is_essential(column))
     };
     let values = splitting::divide(row, separator, &header.columns).filter(is_clear).ok_or_else(|| {
-        format!(
-            "the row has {} fields where the header has {}, and cannot be divided",
-            row.matches(separator).count() + 1,
-            header.columns.len()
-        )
+        let (found, wanted) = (row.matches(separator).count() + 1, header.columns.len());
+        let limit = format!(": its values may hold {MOST_SURPLUS} separators");
+        let limit = if found > wanted + MOST_SURPLUS { &limit } else { "" };
+        format!("the row has {found} fields where the header has {wanted}, and cannot be divided{limit}")
     })?;
     Ok(record_of(values, header))
 }

@@ -1,10 +1,11 @@
 //! The commands that Slurm is asked with.
 
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::process::{ChildStdout, Command};
 
 use gridscope_schema::UnixSeconds;
+use gridscope_schema::text::count;
 
 use super::SlurmSettings;
 use super::table::{Row, Table};
@@ -16,6 +17,10 @@ const NODE_COLUMNS: &str = "NodeList Partition StateLong CPUsState Memory AllocM
 const ACCOUNTING_COLUMNS: &str = "JobID,JobIDRaw,Cluster,User,UID,Account,Partition,State,ExitCode,Submit,Start,End,ElapsedRaw,\
     Suspended,TimelimitRaw,NNodes,NCPUS,NodeList,ReqTRES,AllocTRES,TotalCPU,MaxRSS,TRESUsageInTot,ConsumedEnergyRaw,JobName";
 const ENDED_STATES: &str = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO";
+/// Of an answer that is kept in memory.
+const MOST_ROWS: usize = 500_000;
+const MOST_TABLE_MIB: u64 = 512;
+const MOST_SHOWN_MIB: u64 = 64;
 
 /// Nothing is escaped, and a user can put any character into a name. But nobody can put in one that is chosen now.
 fn separator() -> String {
@@ -47,13 +52,39 @@ pub fn run<T>(
     commands::run_prepared(program, command, settings.command_timeout(), read)
 }
 
+/// A program dies of not being read to its end, so an answer that is too large is the error that counts.
+fn run_bounded<T>(
+    (program, arguments): (&'static str, &[&str]),
+    settings: &SlurmSettings,
+    most_mib: u64,
+    read: impl FnOnce(&mut dyn Read) -> io::Result<T>,
+) -> Result<T, CommandError> {
+    let mut excess = None;
+    let result = run(program, arguments, settings, |output| {
+        let mut output = output.take((most_mib << 20) + 1);
+        let result = read(&mut output);
+        excess = match &result {
+            _ if output.limit() == 0 => Some(format!("it printed more than {most_mib} MiB")),
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Some(error.to_string()),
+            _ => None,
+        };
+        result
+    });
+    excess.map_or(Ok(()), |excess| Err(CommandError::Failed(program, excess)))?;
+    result?.map_err(|error| CommandError::Failed(program, error.to_string()))
+}
+
 fn rows(program: &'static str, arguments: &[&str], settings: &SlurmSettings) -> Result<Vec<Row>, CommandError> {
-    let read = |output: &mut ChildStdout| {
+    run_bounded((program, arguments), settings, MOST_TABLE_MIB, |output| {
         let mut table = Table::new(BufReader::new(output));
-        let rows = std::iter::from_fn(|| table.next_row().transpose()).collect::<io::Result<Vec<Row>>>()?;
+        let rows = std::iter::from_fn(|| table.next_row().transpose()).take(MOST_ROWS + 1);
+        let rows = rows.collect::<io::Result<Vec<Row>>>()?;
+        if rows.len() > MOST_ROWS {
+            let problem = format!("it printed more than {} rows", count(MOST_ROWS as u64));
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, problem));
+        }
         if table.has_header() { Ok(rows) } else { Err(io::Error::other("it printed no table")) }
-    };
-    run(program, arguments, settings, read)?.map_err(|error| CommandError::Failed(program, error.to_string()))
+    })
 }
 
 /// With the jobs that have ended in the last minutes. `user` is for one account's alone.
@@ -100,7 +131,8 @@ pub fn ended<T>(
 }
 
 pub fn show(what: &str, settings: &SlurmSettings) -> Result<String, CommandError> {
-    run("scontrol", &["show", what], settings, |output| io::read_to_string(output).unwrap_or_default())
+    let read = |output: &mut dyn Read| Ok(io::read_to_string(output).unwrap_or_default());
+    run_bounded(("scontrol", &["show", what]), settings, MOST_SHOWN_MIB, read)
 }
 
 /// One line of `scontrol show config` for each name.
@@ -115,4 +147,18 @@ pub fn configuration<const N: usize>(
             .find(|(key, _)| key.trim() == name)
             .map(|(_, value)| value.trim().into())
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endless_answer_fails_by_its_limit() {
+        let settings = SlurmSettings::default();
+        let endless = rows("sh", &["-c", "echo 'JobID|State'; yes '1|PENDING'"], &settings);
+        assert_eq!(endless.err().unwrap().to_string(), "sh failed: it printed more than 500,000 rows");
+        let endless = run_bounded(("yes", &[]), &settings, 1, |output| io::read_to_string(output));
+        assert_eq!(endless.unwrap_err().to_string(), "yes failed: it printed more than 1 MiB");
+    }
 }

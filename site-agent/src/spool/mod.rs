@@ -39,7 +39,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(500);
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SpoolSettings {
-    /// The most that the spool takes. Refused records may have a tenth of it.
+    /// The most that the spool takes. Refused records may have a tenth of it. Below about 32, old history can fill it and hold up the queue's news.
     limit_mib: u32,
     /// What the spool leaves free on its disk.
     keep_free_mib: u32,

@@ -65,22 +65,34 @@ pub fn voms_signers(text: &str) -> Vec<(String, String)> {
     names.split(|line| line.starts_with("--")).filter_map(signer).collect()
 }
 
-/// Each subject, in lower case, with its accounts; or the number of a line that is neither.
-pub fn grid_map(text: &str) -> impl Iterator<Item = Result<(String, Vec<String>), usize>> {
-    lines(text).map(|(number, line)| {
+/// Each subject, in lower case, with its accounts; or what is wrong with a line.
+pub fn grid_map(text: &str) -> impl Iterator<Item = Result<(String, Vec<String>), String>> {
+    // Other tools take what follows in a comment for part of that, so it must not map anyone here.
+    let hidden = (1..).zip(text.lines()).filter(|(_, line)| line.trim().contains('\r'));
+    let hidden =
+        hidden.map(|(number, _)| Err(format!("line {number} holds a carriage return: end lines with LF or CRLF")));
+    hidden.chain(lines(text).filter(|(_, line)| !line.contains('\r')).map(|(number, line)| {
+        let malformed = || format!("line {number} is not UTF-8 of the form \"SUBJECT\" ACCOUNT,ACCOUNT");
         let parts =
             line.strip_prefix('"').map_or_else(|| line.split_once(char::is_whitespace), |rest| rest.split_once('"'));
-        let (subject, accounts) = parts.filter(|(_, accounts)| !accounts.trim().is_empty()).ok_or(number)?;
+        let (subject, accounts) = parts.filter(|(_, accounts)| !accounts.trim().is_empty()).ok_or_else(malformed)?;
         // `.name` is a pool of accounts that are leased in turn, so it names no one's jobs.
         let accounts = accounts.split('#').next().unwrap_or_default().split(',').map(str::trim);
         let is_no_name = |account: &str| account.contains(char::is_whitespace) || account.contains('"');
         let has_accounts = !accounts.clone().any(is_no_name) && accounts.clone().any(|account| !account.is_empty());
-        if !has_accounts || !subject.trim_start().starts_with('/') || line.contains(['\r', '\u{fffd}']) {
-            return Err(number);
+        if !has_accounts || !subject.trim_start().starts_with('/') || line.contains('\u{fffd}') {
+            return Err(malformed());
+        }
+        // A no-break space and an accent of its own look like what a certificate has, and do not match it.
+        if let Some(odd) = subject.chars().find(|it| matches!(it, '\u{a0}' | '\u{200b}' | '\u{300}'..='\u{36f}')) {
+            let code = u32::from(odd);
+            return Err(format!(
+                "line {number} has U+{code:04X} in its subject: type it again, or write the bytes as \\xNN"
+            ));
         }
         let own = accounts.filter(|account| !account.is_empty() && !account.starts_with('.'));
         Ok((normalized(subject).to_ascii_lowercase(), own.map(str::to_owned).collect()))
-    })
+    }))
 }
 
 #[cfg(test)]
@@ -91,6 +103,11 @@ mod tests {
     fn a_grid_map_line_that_could_map_no_one_is_named() {
         let text = "\"CN=A,DC=org\" ada\n\"/DC=org/CN=A\" \"ada\"\n\"/DC=org/CN=A\" # ada\n\"/DC=org/CN=A\" .pool,ada,";
         let mapped = Ok(("/dc=org/cn=a".into(), vec!["ada".into()]));
-        assert_eq!(Vec::from_iter(grid_map(text)), [Err(1), Err(2), Err(3), mapped]);
+        let lines = |text| Vec::from_iter(grid_map(text).map(|it| it.map_err(|problem| problem[..16].to_owned())));
+        let [first, second, third] = [1, 2, 3].map(|line| Err(format!("line {line} is not UT")));
+        assert_eq!(lines(text), [first, second, third, mapped]);
+        assert_eq!(lines("# people\r\"/CN=A\" ada\r"), [Err("line 1 holds a c".into())]);
+        let odd = ["line 1 has U+00A", "line 2 has U+030"].map(|problem| Err(problem.into()));
+        assert_eq!(lines("\"/CN=A\u{a0}B\" ada\r\n\"/CN=Zoe\u{308}\" zoe\r\n"), odd);
     }
 }

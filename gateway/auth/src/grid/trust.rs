@@ -153,10 +153,7 @@ impl Trust {
         for entry in files::grid_map(text) {
             match entry {
                 Ok((subject, accounts)) => self.accounts.entry(subject).or_default().extend(accounts),
-                Err(line) => {
-                    result =
-                        result.and(Err(format!("line {line} is not UTF-8 of the form \"SUBJECT\" ACCOUNT,ACCOUNT")))
-                }
+                Err(problem) => result = result.and(Err(problem)),
             }
         }
         result

@@ -69,8 +69,8 @@ pub fn expire(ExpireArguments { dry_run, settings, place }: &ExpireArguments) ->
 }
 
 pub fn erase(EraseArguments { user, origin, subject, yes, place }: &EraseArguments) -> anyhow::Result<ExitCode> {
-    let has_commas = |it: &&String| it.split([',', '/']).next().is_some_and(|first| first.contains('='));
-    if let Some(other) = subject.iter().find(has_commas) {
+    let is_in_other_form = |it: &&String| it.split([',', '/']).next().is_some_and(|first| first.contains('='));
+    if let Some(other) = subject.iter().find(is_in_other_form) {
         anyhow::bail!("{other:?} is not in slash form: write it as /DC=org/DC=example/CN=NAME");
     }
     let names = user.iter().map(|user| account_name(origin, user)).chain(subject.clone()).collect();

@@ -159,6 +159,13 @@ pub struct Files<'a> {
     is_in_use: bool,
 }
 
+/// Settings that cannot be read may be a later release's.
+fn may_expire_records(settings: &[u8]) -> bool {
+    let text = gridscope_agent::input::decoded(settings).and_then(std::io::read_to_string);
+    let settings = text.ok().and_then(|text| gridscope_agent::settings::parse::<Value>(&text).ok());
+    settings.is_none_or(|all| all["retention"].as_object().is_some_and(|limits| !limits.is_empty()))
+}
+
 /// One that the folder has already stays.
 fn restore_file(Files { folder, is_in_use }: &Files, file: &Value, tally: &mut Tally) -> anyhow::Result<()> {
     let name = file["name"].as_str().filter(|name| is_backed_up(name)).context("it names no file that a backup has")?;
@@ -173,7 +180,7 @@ fn restore_file(Files { folder, is_in_use }: &Files, file: &Value, tally: &mut T
         }
         return Ok(());
     }
-    let has_retention = name == "gridscope.toml" && String::from_utf8_lossy(&content).contains("retention");
+    let has_retention = name == "gridscope.toml" && may_expire_records(&content);
     let is_set_aside = has_retention && *is_in_use;
     let (draft, path) =
         (path.with_extension("partial"), if is_set_aside { path.with_extension("toml.restored") } else { path });

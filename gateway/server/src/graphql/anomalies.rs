@@ -95,7 +95,8 @@ pub async fn of_attempt(reads: &Reads, attempt: &Attempt) -> Result<Option<Anoma
         return Ok(None);
     };
     let (model, mut nodes) = (reads.gateway.library.model()?, Vec::new());
-    let hosts = Vec::from_iter(run.hosts.iter().step_by(run.hosts.len().div_ceil(MOST_NODES)).cloned());
+    let (all, judged) = (run.hosts.len(), run.hosts.len().min(MOST_NODES));
+    let hosts = Vec::from_iter((0..judged).map(|place| run.hosts[place * all / judged].clone()));
     let judge = |host: &str, chunk: gridscope_schema::series::Chunk| {
         nodes.extend((!chunk.tracks.is_empty()).then(|| model.diagnose(&Readings::of_chunk(host, &chunk))));
         Ok(())

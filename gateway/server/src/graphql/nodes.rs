@@ -109,12 +109,12 @@ impl Node {
             || self.host.reporters.iter().any(|(origin, it)| speaks_for(origin, it.is_granted))
     }
 
-    /// Without its jobs' own readings.
-    pub async fn chunk(&self, store: &dyn Store, span: &RangeInclusive<UnixSeconds>) -> Result<Chunk> {
+    /// With `margin` seconds more on each side, and without its jobs' own readings.
+    pub async fn chunk(&self, store: &dyn Store, span: &RangeInclusive<UnixSeconds>, margin: i64) -> Result<Chunk> {
         if span.end().saturating_sub(*span.start()) > LONGEST_DAYS * DAY {
             return Err(format!("a node's readings are given for at most {LONGEST_DAYS} days at a time").into());
         }
-        let mut all = Chunk::default();
+        let (mut all, span) = (Chunk::default(), &(span.start() - margin..=span.end() + margin));
         self.host.hours(store, span).await?.into_iter().for_each(|hour| all.merge(hour.chunk));
         all.keep_within(span);
         all.tracks.retain(|key, _| key.part != Part::Job);
@@ -129,7 +129,7 @@ impl Node {
     ) -> Result<(Chunk, RangeInclusive<UnixSeconds>)> {
         let until = until.map_or(reads.now, |at| at.0);
         let span = since.map_or(until.saturating_sub(DAY), |at| at.0)..=until;
-        Ok((reads.in_turn(self.chunk(reads.gateway.store(), &span)).await?, span))
+        Ok((reads.in_turn(self.chunk(reads.gateway.store(), &span, 0)).await?, span))
     }
 }
 

@@ -23,7 +23,9 @@ use crate::reads::Reads;
 
 const FRESH_SECONDS: i64 = 2 * HOUR;
 const DAY: i64 = 24 * HOUR;
-const MOST_TASKS: usize = 2000;
+const TASKS_AT_ONCE: usize = 2000;
+/// Of those that have changed. Beyond the first lot, those whose end has been told do not count.
+const MOST_TASKS: usize = 20_000;
 /// A message has this many items in full, and counts the rest.
 const MOST_ITEMS: usize = 20;
 const LEAST_EARLY_FAILURES: u64 = 5;
@@ -87,13 +89,21 @@ fn of_task(reads: &Reads, task: &Task, held: u64) -> impl Iterator<Item = Item> 
     finished.into_iter().chain(failing).chain(held)
 }
 
-async fn of_tasks(reads: &Reads, recipient: &Recipient<'_>, since: UnixSeconds) -> Result<Vec<Item>> {
+async fn of_tasks(
+    reads: &Reads,
+    recipient: &Recipient<'_>,
+    since: UnixSeconds,
+    told: &BTreeMap<String, UnixSeconds>,
+) -> Result<Vec<Item>> {
     let from = since.max(reads.now - FRESH_SECONDS);
     let lately = |field| recipient.rows.clone().and(Filter::Between(field, from, reads.now + 300));
     let request = Aggregation::new(lately(Field::Updated), &[Field::TaskId], &[Metric::Max(Field::Updated)]);
     let mut changed = Vec::clone(&*reads.aggregate(request).await?);
     changed.sort_by_key(|it| std::cmp::Reverse(it.metrics[0].map(|at| at as i64)));
-    let ids = Vec::from_iter(changed.iter().take(MOST_TASKS).filter_map(|it| it.text(0)));
+    let finished = BTreeSet::from_iter(told.keys().filter_map(|key| key.strip_prefix("finished ")?.split(' ').nth(1)));
+    let ids = changed.iter().filter_map(|it| it.text(0)).enumerate();
+    let ids = ids.filter(|(place, id)| *place < TASKS_AT_ONCE || !finished.contains(id));
+    let ids = Vec::from_iter(ids.map(|(_, id)| id).take(MOST_TASKS));
     if ids.is_empty() {
         return Ok(Vec::new());
     }
@@ -119,12 +129,13 @@ async fn of_tasks(reads: &Reads, recipient: &Recipient<'_>, since: UnixSeconds) 
             })
         })
     };
-    let tasks = task::load(reads, &ids).await?;
-    Ok(tasks
-        .iter()
-        .filter(is_followed)
-        .flat_map(|it| of_task(reads, it, held.get(&it.id).copied().unwrap_or(0)))
-        .collect())
+    let mut items = Vec::new();
+    for some in ids.chunks(TASKS_AT_ONCE) {
+        for task in task::load(reads, some).await?.iter().filter(is_followed) {
+            items.extend(of_task(reads, task, held.get(&task.id).copied().unwrap_or(0)));
+        }
+    }
+    Ok(items)
 }
 
 async fn of_incidents(reads: &Reads, recipient: &Recipient<'_>, since: UnixSeconds) -> Result<Vec<Item>> {
@@ -233,7 +244,7 @@ pub async fn untold(
         items.extend(of_incidents(reads, recipient, since).await?);
     }
     if [Event::Finished, Event::Failing, Event::Held].into_iter().any(wants) {
-        items.extend(of_tasks(reads, recipient, since).await?);
+        items.extend(of_tasks(reads, recipient, since, told).await?);
     }
     if wants(Event::Digest) && week.end > since && !told.contains_key(&digest_key(&week)) {
         items.push(digest(reads, recipient, week).await?);

@@ -111,11 +111,12 @@ pub async fn active(reads: &Reads) -> Result<Vec<(String, Stored)>> {
 
 async fn shown(reads: &Reads, id: String, it: Stored) -> Result<Subscription> {
     let lapse = has_lapsed(reads, &it).await?.then(|| "it has expired, or its token has: subscribe again".into());
+    let of_token = if let Some(token) = &it.token { reads.gateway.tokens.expiry(token).await? } else { None };
     Ok(Subscription {
         problem: lapse.or(Told::read(reads.gateway.store(), &id).await?.1.and_then(|told| told.problem)),
         own: it.owner == reads.identity.author(),
         confirmed: it.awaited.is_none(),
-        expires: Time(it.since + LIFE_SECONDS),
+        expires: Time(of_token.unwrap_or(i64::MAX).min(it.since + LIFE_SECONDS)),
         id,
         owner: it.owner,
         address: it.address,

@@ -1,7 +1,6 @@
 //! What a large run's report shows by default is gathered when its series are kept, and not when someone waits for it.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use gridscope_report::choice::Choice;
 use gridscope_report::gathering::{Gathered, Gatherer};
@@ -10,6 +9,7 @@ use gridscope_schema::series::{Chunk, from_bytes, key, time_key, to_bytes};
 use gridscope_store::{Result, Store};
 
 use super::runs::Run;
+use super::writes::Writes;
 
 const LEAST_HOSTS: usize = 100;
 
@@ -33,11 +33,13 @@ impl Overview {
         self.0.take_if(|gatherer| gatherer.add(host, chunk.clone()).is_err());
     }
 
-    pub async fn keep(self, store: &dyn Store, run: &Run<'_>) -> Result<()> {
+    pub(super) async fn keep(self, store: &dyn Store, run: &Run<'_>, writes: &mut Writes) -> Result<()> {
         let Some(key) = key_of(run) else { return Ok(()) };
-        let gathered = self.0.map(Gatherer::finish).filter(|gathered| !gathered.charts.is_empty());
-        let bytes = gathered.map(|gathered| to_bytes(&(Gathered::VERSION, run.span.clone(), gathered)));
-        store.change_series(vec![key], Arc::new(move |_, _| Ok(bytes.clone()))).await
+        let Some(gathered) = self.0.map(Gatherer::finish).filter(|gathered| !gathered.charts.is_empty()) else {
+            writes.remove(key);
+            return Ok(());
+        };
+        writes.put(store, key, to_bytes(&(Gathered::VERSION, run.span.clone(), gathered))).await
     }
 }
 

@@ -68,27 +68,33 @@ pub async fn tagged(store: &dyn Store, tag: &str, reader: &str) -> Result<Vec<St
     }
 }
 
-fn change(edit: impl Fn(&mut Vec<Remark>) + Send + Sync + 'static) -> Change {
+fn change(edit: impl Fn(&mut Vec<Remark>) -> Result<()> + Send + Sync + 'static) -> Change {
     Arc::new(move |_, stored| {
         let mut remarks: Vec<Remark> = stored.map(from_bytes).transpose()?.unwrap_or_default();
-        edit(&mut remarks);
+        edit(&mut remarks)?;
         Ok((!remarks.is_empty()).then(|| to_bytes(&remarks)))
     })
 }
 
 /// It replaces its author's same tag.
 pub async fn add(store: &dyn Store, new: Remark) -> Result<()> {
-    if of_job(store, &new.job, &new.author).await?.iter().filter(|it| it.author == new.author).count() >= MOST_A_JOB {
-        return Err(StoreError::Refused(format!("you have {MOST_A_JOB} tags and notes on this job: remove some")));
-    }
     let keys = new.keys();
     let edit = move |all: &mut Vec<Remark>| {
         all.retain(|it| !new.replaces(it));
+        if all.iter().filter(|it| it.author == new.author).count() >= MOST_A_JOB {
+            return Err(StoreError::Refused(format!("you have {MOST_A_JOB} tags and notes on this job: remove some")));
+        }
         all.push(new.clone());
+        Ok(())
     };
     store.change_series(keys, change(edit)).await
 }
 
 pub async fn remove(store: &dyn Store, remark: Remark) -> Result<()> {
-    store.change_series(remark.keys(), change(move |all| all.retain(|it| it.id != remark.id))).await
+    let keys = remark.keys();
+    let edit = move |all: &mut Vec<Remark>| {
+        all.retain(|it| it.id != remark.id);
+        Ok(())
+    };
+    store.change_series(keys, change(edit)).await
 }

@@ -125,7 +125,7 @@ async fn keep(
             writes.put(store, run.kept_key(host), to_bytes(&chunk)).await?;
         }
     }
-    overview.keep(store, &run).await?;
+    overview.keep(store, &run, writes).await?;
     let footprint = footprint.finish();
     if !footprint.metrics.is_empty() {
         measures::keep(store, &run, measures, writes).await?;

@@ -9,7 +9,7 @@ const MOST_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Writes {
-    values: BTreeMap<String, Vec<u8>>,
+    values: BTreeMap<String, Option<Vec<u8>>>,
     bytes: usize,
 }
 
@@ -17,12 +17,16 @@ impl Writes {
     /// It may not be written before [`Writes::finish`].
     pub async fn put(&mut self, store: &dyn Store, key: String, value: Vec<u8>) -> Result<()> {
         self.bytes += value.len();
-        self.values.insert(key, value);
+        self.values.insert(key, Some(value));
         if self.bytes < MOST_BYTES { Ok(()) } else { std::mem::take(self).finish(store).await }
+    }
+
+    pub fn remove(&mut self, key: String) {
+        self.values.insert(key, None);
     }
 
     pub async fn finish(self, store: &dyn Store) -> Result<()> {
         let keys = self.values.keys().cloned().collect();
-        store.change_series(keys, Arc::new(move |key, _| Ok(Some(self.values[key].clone())))).await
+        store.change_series(keys, Arc::new(move |key, _| Ok(self.values[key].clone()))).await
     }
 }

@@ -172,7 +172,7 @@ fn extra(ad: &Attributes, patterns: &[String]) -> Vec<(String, String)> {
         }
         Some((name, lenient_text(&text, EXTRA_VALUE_BYTES)))
     };
-    names.into_iter().take(MOST_EXTRA_ATTRIBUTES).filter_map(read).collect()
+    names.into_iter().filter_map(read).take(MOST_EXTRA_ATTRIBUTES).collect()
 }
 
 /// The job factory behind a job, as a manager whose plan is the whole cluster.

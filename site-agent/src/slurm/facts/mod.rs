@@ -80,6 +80,12 @@ struct Job<'a> {
     times: Times,
 }
 
+/// What its job is stored without.
+pub fn omission(record: &Record) -> Option<String> {
+    let is_too_long = hosts(record)?.len() > LONGEST_HOST_LIST;
+    is_too_long.then(|| format!("is kept without its hosts, as their list has more than {LONGEST_HOST_LIST} bytes"))
+}
+
 /// `Ok(None)` is a job in a passing state. The next reading has the lasting one.
 pub fn read(allocation: &Allocation, id: JobId, context: &Context) -> Result<Option<Reading>, String> {
     let record = &allocation.record;

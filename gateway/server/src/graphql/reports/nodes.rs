@@ -106,7 +106,7 @@ async fn gather(reads: &Reads, nodes: &[Node], choice: &Choice, span: &Span) -> 
     let mut gatherer = Gatherer::new(choice.clone(), span.clone(), nodes.len());
     for node in nodes {
         // What lies just outside tells how often it is read.
-        let mut chunk = node.chunk(reads.gateway.store(), &(span.start() - 600..=span.end() + 600)).await?;
+        let mut chunk = node.chunk(reads.gateway.store(), span, 600).await?;
         chunk.tracks.retain(|key, _| nodes.len() == 1 || choice.wants(&key.metric));
         // The kernel's lines name people's programs, and what befell a job is its owner's matter.
         if !node.is_looked_after {
@@ -151,6 +151,7 @@ async fn of_node(reads: &Reads, node: &Node, choice: &Choice, span: &Span, repor
     report.warnings.extend((!is_all).then(|| "Only its latest jobs are listed: take a shorter period.".into()));
     report.metrics = categories::names(gathered.metrics().into_iter());
     let missing = sections::not_measured(gathered.metrics().iter().copied(), node.gpus > Some(0));
+    report.warnings.extend(gathered.omissions.iter().cloned());
     report.add_sections([jobs(&stays, &gathered, span, &clock)]);
     report.add_sections(sections::by_category(gathered.charts, choice).into_iter().chain([missing]));
     Ok(())
@@ -186,6 +187,7 @@ async fn of_site(
     let mut tables = sections::nodes(&gathered, &nodes.iter().map(facts).collect(), &choice, &Thresholds::default());
     tables.tables.retain(|table| table.title.ends_with("by node"));
     let errors = Section::of_tables("System errors", [sections::errors(&gathered.events, &report.clock())]);
+    report.warnings.extend(gathered.omissions);
     report.warnings.extend(gathered.charts.is_empty().then(|| "No node has readings of this in this period.".into()));
     report.add_sections(sections::by_category(gathered.charts, &choice).into_iter().chain([tables, errors]));
     Ok(())
