@@ -5,15 +5,18 @@ import json
 import os
 import random
 import re
+import sqlite3
 import subprocess
+import tempfile
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 from typing import IO, Any
 
 from measuring import GRIDSCOPE
@@ -21,12 +24,13 @@ from measuring import GRIDSCOPE
 GENERATOR = f"{os.environ['GRIDSCOPE_BIN']}/examples/large-grid"
 QUESTIONS = Path(__file__).parents[2] / "dashboards/web/tests/questions.mjs"
 ORIGINS = 50
-# The arguments of createToken, and how many people of that kind browse.
-PEOPLE = {'role: user, origin: "origin00", user: "user0000"': 14, 'role: siteAdmin, sites: ["site00"]': 4, "role: manager": 2}
+PHYSICISTS, SITE_ADMINS, MANAGERS = 14, 4, 2
 # Each person then opens another page.
 PAGE_SECONDS = 60
 # By path, a page's requests, each with the seconds after which it is repeated.
 Pages = dict[str, list[tuple[str, float | None]]]
+# The arguments of createToken for someone who browses, and their pages.
+Person = tuple[str, Pages]
 
 
 def requests(stream: IO[bytes]) -> Iterator[tuple[dict[str, Any], bytes]]:
@@ -73,6 +77,8 @@ class Server:
             except (http.client.RemoteDisconnected, ConnectionError):
                 del self.own.connection
                 continue
+            if answer.status == 503 and path == "/graphql":
+                return {"errors": [{"message": text.decode()}]}
             if answer.status not in (429, 503):
                 assert answer.status == 200, text
                 return json.loads(text)
@@ -103,6 +109,7 @@ class Seen:
     delays: list[tuple[float, float]] = field(default_factory=list)
     samples: list[tuple[float, float]] = field(default_factory=list)
     answers: list[tuple[float, float, str]] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
     # Seconds of CPU so far, MiB without mapped files, open files, and bytes written so far.
     process: list[tuple[float, float, float, int, int]] = field(default_factory=list)
 
@@ -114,11 +121,11 @@ class Seen:
 
 
 class Gateway(Server):
-    def __init__(self, process: subprocess.Popen[str], data: Path) -> None:
+    def __init__(self, process: subprocess.Popen[str]) -> None:
         assert process.stdout
         url, self.admin = (process.stdout.readline().split()[1] for _ in range(2))
         super().__init__(url)
-        self.process, self.data = process, data
+        self.process = process
         grant = 'role: agent, origin: "origin{0:02}", sites: ["site{1:02}", "site{2:02}"]'
         self.agents = [self.token(grant.format(origin, 2 * origin, 2 * origin + 1)) for origin in range(ORIGINS)]
 
@@ -146,9 +153,6 @@ class Gateway(Server):
             time.sleep(0.5)
         return durable, time.perf_counter() - began
 
-    def disk_bytes(self) -> int:
-        return int(subprocess.run(["du", "-sb", self.data], capture_output=True).stdout.split()[0])
-
     def vitals(self) -> tuple[float, float, int, int]:
         folder = Path(f"/proc/{self.process.pid}")
         ticks = sum(map(int, (folder / "stat").read_text().split()[13:15]))
@@ -156,24 +160,34 @@ class Gateway(Server):
         written = int(re.findall(r"(?m)^write_bytes: (\d+)", (folder / "io").read_text())[0])
         return ticks / os.sysconf("SC_CLK_TCK"), kib / 1024, len(os.listdir(folder / "fd")), written
 
-    def questions(self) -> list[Pages]:
-        """For each kind of person, the requests that their pages make in Chromium."""
-        tokens = [self.token(grant) for grant in PEOPLE]
-        task = self.ask("{ tasks(first: 1) { nodes { id } } }", tokens[0])["tasks"]["nodes"][0]["id"]
-        paths = [["/tasks", f"/tasks/{task}", "/jobs", "/holds"], ["/sites", "/sites/site00"], ["/usage"]]
-        given = json.dumps({"url": self.url, "pages": dict(zip(tokens, paths))})
-        asked = json.loads(subprocess.run(["node", QUESTIONS, given], stdout=subprocess.PIPE, check=True).stdout)
-        return [{path: asked[path] for path in own} for own in paths]
+    def physicist(self, origin: str, ended_before: int) -> tuple[str, list[str]]:
+        """Whoever had the last failure before that time at the origin, and looks at that task."""
+        failures = f'origin: ["{origin}"], state: [failed], endedUntil: "{time.strftime("%FT%TZ", time.gmtime(ended_before))}"'
+        query = f"{{ attempts(filter: {{ {failures} }}, sort: {{ by: ended, descending: true }}, first: 1) {{ nodes {{ user taskId }} }} }}"
+        last = self.ask(query)["attempts"]["nodes"][0]
+        return f'role: user, origin: "{origin}", user: "{last["user"]}"', ["/tasks", f"/tasks/{last['taskId']}", "/jobs", "/holds"]
 
-    def time_pages(self, questions: list[Pages]) -> dict[str, float]:
-        seconds = {}
-        for token, pages in zip(map(self.token, PEOPLE), questions):
-            for path, requests in pages.items():
+    def people(self, anchor: int, physicists: int = PHYSICISTS) -> list[Person]:
+        """With the requests that their pages make in Chromium. Some of the physicists' tasks are running, and some have ended."""
+        everyone = [self.physicist(f"origin{number:02}", anchor - 3600 * number) for number in range(physicists)]
+        everyone += [(f'role: siteAdmin, sites: ["site{number:02}"]', ["/sites", f"/sites/site{number:02}"]) for number in range(SITE_ADMINS)]
+        everyone += [("role: manager", ["/usage"])] * MANAGERS
+        given = json.dumps({"url": self.url, "pages": {self.token(grant): paths for grant, paths in everyone}})
+        asked = json.loads(subprocess.run(["node", QUESTIONS, given], stdout=subprocess.PIPE, check=True).stdout)
+        return [(grant, {path: asked[path] for path in paths}) for grant, paths in everyone]
+
+    def time_pages(self, people: list[Person]) -> dict[str, float]:
+        """The median of those who have each page. A page that is the same for several is opened by the first alone."""
+        seconds, opened = defaultdict(list), set()
+        for grant, pages in people:
+            token = self.token(grant)
+            for path in [path for path in pages if path not in opened]:
                 began = time.perf_counter()
-                for body, _ in requests:
+                for body, _ in pages[path]:
                     assert "errors" not in self.send("POST", "/graphql", body.encode(), token)
-                seconds[page_of(path)] = time.perf_counter() - began
-        return seconds
+                seconds[page_of(path)].append(time.perf_counter() - began)
+            opened.update(pages)
+        return {page: median(all) for page, all in seconds.items()}
 
 
 @contextmanager
@@ -181,16 +195,29 @@ def gateway(data: Path, *options: str) -> Iterator[Gateway]:
     command = [GRIDSCOPE, "serve", "--data", str(data), "--listen", "127.0.0.1:0", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"GRIDSCOPE_LOG": "warn"}, text=True) as process:
         try:
-            yield Gateway(process, data)
+            yield Gateway(process)
         finally:
             process.terminate()
+
+
+def add_past_readings(data: Path, work: Path, anchor: int, share: float) -> None:
+    """Gives a stopped gateway's nodes the readings of a whole run, so that the live load costs at once what it would after hours.
+
+    They enter a store of their own and are copied, as they would otherwise start the work on all the jobs that ended in those hours.
+    """
+    with tempfile.TemporaryDirectory(dir=work) as other:
+        with gateway(Path(other)) as server:
+            in_pairs(lambda request: server.upload(*request), generated(work, "readings", anchor, share))
+        with closing(sqlite3.connect(data / "store.sqlite")) as database, database:
+            database.execute("ATTACH ? AS other", [f"{other}/store.sqlite"])
+            database.execute("INSERT INTO series SELECT * FROM other.series WHERE key NOT LIKE 'due%'")
 
 
 class Run:
     """The live load. What happens in its first `warm_up` seconds is not counted: agents catch up, and nodes join."""
 
-    def __init__(self, gateway: Gateway, questions: list[Pages], warm_up: int, seconds: int) -> None:
-        self.gateway, self.questions, self.seconds = gateway, questions, seconds
+    def __init__(self, gateway: Gateway, warm_up: int, seconds: int) -> None:
+        self.gateway, self.seconds, self.others = gateway, seconds, ThreadPoolExecutor(200)
         self.zero, self.stop, self.seen = time.perf_counter() + warm_up, threading.Event(), Seen()
         self.failures: list[BaseException] = []
 
@@ -211,7 +238,8 @@ class Run:
     def await_end(self, job: str, began: float) -> None:
         while self.gateway.count("jobs", f'jobId: ["{job}"], state: [succeeded, failed, cancelled]') == 0:
             assert self.clock() - began < 600, "a job's end never showed"
-            time.sleep(0.2)
+            if self.stop.wait(0.2):
+                break
         self.note(self.seen.delays, began)
 
     def sample(self, about: dict[str, Any], parcel: bytes, began: float) -> None:
@@ -236,11 +264,29 @@ class Run:
                 for body, pace in pages[path]:
                     browser.submit(self.guarded, self.poll, path, body, pace or PAGE_SECONDS, token, until)
 
+    def with_people(self, people: list[Person]) -> "Run":
+        for seed, (grant, pages) in enumerate(people):
+            self.others.submit(self.guarded, self.browse, pages, self.gateway.token(grant), random.Random(seed))
+        return self
+
+    def ask_in_turn(self, questions: dict[str, tuple[str, str]]) -> None:
+        self.stop.wait(0.1 - self.clock())
+        for name, (body, token) in questions.items():
+            began = self.clock()
+            answer = self.gateway.send("POST", "/graphql", body.encode(), token)
+            self.seen.refusals += [f"{name}: {error['message']}" for error in answer.get("errors", [])[:1]]
+            self.note(self.seen.answers, began, name)
+        self.stop.set()
+
+    def with_one_round(self, people: list[Person]) -> "Run":
+        """Each kind of question is asked once, and the run then ends."""
+        tokens = [(self.gateway.token(grant), pages) for grant, pages in people]
+        questions = {f"{page_of(path)}: {name_of(body)}": (body, token) for token, pages in tokens for path in pages for body, _ in pages[path]}
+        self.others.submit(self.guarded, self.ask_in_turn, questions)
+        return self
+
     def play(self, anchor: int, share: float) -> Seen:
-        people = [(pages, self.gateway.token(grant)) for (grant, count), pages in zip(PEOPLE.items(), self.questions) for _ in range(count)]
-        schedds, nodes, others = [ThreadPoolExecutor(1) for _ in range(ORIGINS)], ThreadPoolExecutor(16), ThreadPoolExecutor(200)
-        for seed, (pages, token) in enumerate(people):
-            others.submit(self.guarded, self.browse, pages, token, random.Random(seed))
+        schedds, nodes = [ThreadPoolExecutor(1) for _ in range(ORIGINS)], ThreadPoolExecutor(16)
         with subprocess.Popen([GENERATOR, "live", str(anchor), str(share)], stdout=subprocess.PIPE) as generator:
             assert generator.stdout
             probed = -1.0
@@ -256,10 +302,12 @@ class Run:
                 schedds[about["origin"]].submit(self.guarded, self.gateway.upload, about, parcel)
                 if about["ended"] and now >= probed + 1.9:
                     probed = now
-                    others.submit(self.guarded, self.await_end, about["ended"], now)
+                    self.others.submit(self.guarded, self.await_end, about["ended"], now)
             generator.kill()
         self.stop.set()
-        for pool in [*schedds, nodes, others]:
+        for pool in [*schedds, nodes, self.others]:
+            pool.shutdown(wait=False, cancel_futures=True)
+        for pool in [*schedds, nodes, self.others]:
             pool.shutdown()
         if self.failures:
             raise self.failures[0]

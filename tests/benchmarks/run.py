@@ -18,6 +18,7 @@ from typing import Any
 
 import cold_start
 import dashboards
+import engines
 import forwarding
 import inputs
 import nodes
@@ -157,7 +158,7 @@ def main() -> None:
         "report": lambda work: reports.run(work / "report"),
         "rules": rules.run,
         "scale": scale.scale,
-        "engines": scale.engines,
+        "engines": engines.engines,
     }
     chosen = sys.argv[1:] or list(benchmarks)
     if not set(chosen) <= set(benchmarks):

@@ -1,20 +1,17 @@
-"""The largest experiments' load on one gateway, and a part of it beside OpenSearch."""
+"""The largest experiments' load on one gateway."""
 
 import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
 import large_grid
-from large_grid import Run, Seen, Server, generated, in_pairs
+from large_grid import Gateway, Run, Seen, generated
 from measuring import p95, verdict
 
-START_NODE = Path(__file__).parents[1] / "opensearch/start-node"
 WARM_UP_SECONDS = 70
 
 
@@ -23,36 +20,54 @@ def setting(name: str, default: float) -> float:
 
 
 @dataclass
+class Filled:
+    attempts: int
+    durable_seconds: float
+    searchable_seconds: float
+    mib: float
+
+
+@dataclass
 class Loaded:
     """One store, from empty to under the live load."""
 
-    attempts_a_second: float
+    filled: Filled
     bytes_an_attempt: float
-    filling_seconds: float
-    filling_mib: float
     # By page, all its questions in turn, just after a start and with no other load.
     page_seconds: dict[str, float]
     seen: Seen
     grown_bytes: int = 0
 
 
-def loaded(work: Path, share: float, seconds: int, *options: str) -> Loaded:
+def disk_bytes(folder: Path) -> int:
+    return int(subprocess.run(["du", "-sb", folder], capture_output=True).stdout.split()[0])
+
+
+def fill(gateway: Gateway, work: Path, anchor: int, share: float) -> Filled:
+    durable, searchable = gateway.fill(generated(work, "past", anchor, share))
+    mib, attempts, running = gateway.vitals()[1], gateway.count("attempts"), gateway.count("jobs", "state: [running]")
+    print(f"  {attempts:,} simulated attempts, {running:,} of them running")
+    print(f"    loading them       {attempts / durable:,.0f} a second durable, {attempts / searchable:,.0f} searchable; {mib:,.0f} MiB", flush=True)
+    return Filled(attempts, durable, searchable, mib)
+
+
+def loaded(work: Path, share: float, seconds: int) -> Loaded:
     """With 0 `seconds`, there is no live load."""
     anchor = int(time.time())
-    with tempfile.TemporaryDirectory(dir=work) as data:
-        with large_grid.gateway(Path(data), *options) as gateway:
-            durable, searchable = gateway.fill(generated(work, "past", anchor, share))
-            mib, attempts, running = gateway.vitals()[1], gateway.count("attempts"), gateway.count("jobs", "state: [running]")
-            print(f"  {attempts:,} simulated attempts, {running:,} of them running")
-            print(f"    loading them       {attempts / durable:,.0f} a second durable, {attempts / searchable:,.0f} searchable; {mib:,.0f} MiB")
-            questions = gateway.questions()
-        with large_grid.gateway(Path(data), *options) as gateway:
-            size = gateway.disk_bytes()
-            result = Loaded(attempts / durable, size / attempts, searchable, mib, gateway.time_pages(questions), Seen())
+    with tempfile.TemporaryDirectory(dir=work) as folder:
+        data = Path(folder)
+        with large_grid.gateway(data) as gateway:
+            filled, people = fill(gateway, work, anchor, share), gateway.people(anchor)
+        size = disk_bytes(data)
+        if seconds:
+            large_grid.add_past_readings(data, work, anchor, share)
+        with large_grid.gateway(data) as gateway:
+            result = Loaded(filled, size / filled.attempts, gateway.time_pages(people), Seen())
             print("    pages, at rest    ", ", ".join(f"{page} {1000 * it:,.0f} ms" for page, it in result.page_seconds.items()), flush=True)
             if seconds:
-                result.seen = Run(gateway, questions, WARM_UP_SECONDS, seconds).play(anchor, share)
-                result.grown_bytes = gateway.disk_bytes() - size
+                before = disk_bytes(data)
+                result.seen = Run(gateway, WARM_UP_SECONDS, seconds).with_people(people).play(anchor, share)
+                result.grown_bytes = disk_bytes(data) - before
     return result
 
 
@@ -95,54 +110,8 @@ def scale(work: Path) -> None:
     print(f"  of {len(seen.by_question())} kinds of question, these take longer (p95):", ", ".join(f"{name} {it:.2f} s" for name, it in slow.items()))
     print(f"  target one core: {verdict(cores(seen) < 1)}; 2 GiB: {verdict(max(it[2] for it in seen.process) < 2048)}")
     print(f"  {size:,.0f} bytes on disk an attempt; target 1,500: {verdict(size < 1500)}")
-    filling, memory = whole.filling_seconds / tenth.filling_seconds, whole.filling_mib / tenth.filling_mib
+    filling, memory = whole.filled.searchable_seconds / tenth.filled.searchable_seconds, whole.filled.mib / tenth.filled.mib
     pages = {page: it / tenth.page_seconds[page] for page, it in whole.page_seconds.items()}
     print(f"  ten times the data takes {filling:.1f} times as long to load, in {memory:.1f} times the memory;")
     print("    its pages take", ", ".join(f"{page} {ratio:.1f}" for page, ratio in pages.items()), "times as long")
     print(f"  target 10 times: {verdict(max(filling, *pages.values()) <= 10)}; a task's page no slower: {verdict(pages['tasks/one'] <= 1)}")
-
-
-@contextmanager
-def opensearch() -> Iterator[Server]:
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        command = [START_NODE, os.environ["GRIDSCOPE_TEST_OPENSEARCH"], folder, "19400"]
-        url = subprocess.run(command, env=os.environ | {"HEAP": "4g"}, stdout=subprocess.PIPE, text=True, check=True).stdout
-        try:
-            yield Server(url.strip())
-        finally:
-            subprocess.run([START_NODE, "--stop", folder], check=True)
-
-
-def plain_bulk(work: Path, cluster: Server, anchor: int, share: float) -> tuple[float, float]:
-    """Only the flat attempts, with no merging: how many are made durable a second, and the bytes for each."""
-    requests = generated(work, "bulk", anchor, share)
-    cluster.send("PUT", "/plain", next(requests)[1])
-
-    def index(request: tuple[object, bytes]) -> None:
-        assert not cluster.send("POST", "/plain/_bulk?filter_path=errors", request[1])["errors"]
-
-    began = time.perf_counter()
-    in_pairs(index, requests)
-    seconds = time.perf_counter() - began
-    for step in ("_flush", "_refresh"):
-        cluster.send("POST", f"/plain/{step}")
-    stats = cluster.send("GET", "/plain/_stats")["_all"]["primaries"]
-    cluster.send("DELETE", "/plain")
-    return stats["docs"]["count"] / seconds, stats["store"]["size_in_bytes"] / stats["docs"]["count"]
-
-
-def engines(work: Path) -> None:
-    seconds, share = int(setting("SECONDS", 120)), setting("SHARE", 0.1)
-    print("  embedded")
-    embedded = loaded(work, share, seconds)
-    ours, rate, size = embedded.seen, embedded.attempts_a_second, embedded.bytes_an_attempt
-    report(ours)
-    with opensearch() as cluster:
-        plain_rate, plain_size = plain_bulk(work, cluster, int(time.time()), share)
-        print(f"  plain bulk indexing  {plain_rate:,.0f} attempts a second; embedded is {rate / plain_rate:.1f} times that; target 2: {verdict(rate >= 2 * plain_rate)}")
-        print(f"  bytes an attempt     {size:,.0f} embedded, {plain_size:,.0f} in that index; target less: {verdict(size < plain_size)}")
-        print("  on OpenSearch, whose own cores and memory are not counted", flush=True)
-        theirs = loaded(work, share, seconds, "--store", f"{cluster.url}?prefix=demo").seen
-        report(theirs)
-    ratio = p95(times(theirs.answers)) / p95(times(ours.answers))
-    print(f"  embedded answers {ratio:.1f} times as fast (p95); target 1: {verdict(ratio >= 1)}")

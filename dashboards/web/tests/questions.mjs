@@ -1,4 +1,4 @@
-// For the benchmarks: prints the requests that each page makes of the gateway, for each of some tokens.
+// For the benchmarks: prints the requests that each page makes of the gateway, with the first of some tokens that has that page.
 // Each comes with the seconds after which the page repeats it, or with null if it never does.
 
 import { given, settled, visit } from "./browser.mjs";
@@ -26,7 +26,7 @@ const asked = {};
 for (const [token, pages] of Object.entries(given.pages)) {
   await visit({ token }, async (page) => {
     await page.addInitScript(holdTimers);
-    for (const path of pages) {
+    for (const path of pages.filter((it) => !(it in asked))) {
       await page.goto("about:blank");
       const bodies = new Map();
       const note = (request) => request.url().endsWith("/graphql") && bodies.set(request.postDataJSON().query, request.postData());

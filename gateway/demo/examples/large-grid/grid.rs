@@ -20,7 +20,7 @@ const SERIES_A_NODE: usize = 100;
 const TASK_JOBS: u64 = 1000;
 const ACCOUNTS_AN_ORIGIN: u64 = 40;
 /// With the retries, that keeps 350,000 running.
-const RUN_SECONDS: Range<i64> = 3600..25_500;
+pub const RUN_SECONDS: Range<i64> = 3600..25_500;
 const RETRY_PAUSE: i64 = 120;
 const UPDATE_SECONDS: i64 = 300;
 
@@ -122,15 +122,17 @@ impl Grid {
         Job { origin, number, tries }
     }
 
-    /// One reading of each of the node's series. The agent of the node's site sends it.
-    pub fn sample(&self, node: u64, at: UnixSeconds) -> (u64, Sample) {
+    /// A reading of each of the node's series at each of these times. The agent of the node's site sends it.
+    pub fn sample(&self, node: u64, times: &[UnixSeconds]) -> (u64, Sample) {
+        let at = times[times.len() - 1];
         let (mut chunk, mut random) = (Chunk::default(), Rng::with_seed(node << 32 | at as u64));
         let of_node =
             METRICS.iter().filter(|it| !it.name.starts_with("job_") && !it.name.starts_with("gpu_")).skip(1).take(36);
         let keys = of_node.map(|metric| (TrackKey::new(metric.name, Part::Node, ""), metric.highest.min(1e9)));
         let cores = (0..).map(|core: u32| (TrackKey::new("cpu_used", Part::Core, core.to_string()), 100.0));
         for (key, highest) in keys.chain(cores).take(SERIES_A_NODE) {
-            chunk.add(key, at, Some(f64::from(random.u16(700..1000)) * highest / 1000.0));
+            let points = times.iter().map(|at| (*at, Some(f64::from(random.u16(700..1000)) * highest / 1000.0)));
+            chunk.tracks.entry(key).or_default().points.extend(points);
         }
         let sample = Sample { site: Some(site_name(node)), host: host_name(node), at, chunk, ..Sample::default() };
         (node % SITES / 2, sample)

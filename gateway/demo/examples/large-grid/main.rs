@@ -1,7 +1,8 @@
-//! The load of `tests/bench scale`: `large-grid past|bulk|live ANCHOR SHARE`. All of it is simulated.
+//! The load of `tests/bench scale`: `large-grid past|bulk|readings|live ANCHOR SHARE`. All of it is simulated.
 //!
 //! It prints requests, each as a line of JSON and then that many `bytes`. `past` is all up to the anchor as agents send
-//! it, `bulk` the same attempts for a search cluster, after their mapping, and `live` what follows, as it happens.
+//! it, `bulk` the same attempts for a search cluster, after their mapping, `readings` the nodes' for as long as the
+//! longest run before the anchor, and `live` what follows, as it happens.
 
 mod grid;
 
@@ -17,7 +18,7 @@ use gridscope_schema::wire::{self, AgentReport, Record};
 use gridscope_schema::{UnixSeconds, derive};
 use serde_json::{Value, json};
 
-use self::grid::{Grid, ORIGINS, origin_name, scheduler_name};
+use self::grid::{Grid, ORIGINS, RUN_SECONDS, origin_name, scheduler_name};
 
 const RECORDS_A_REQUEST: usize = 4000;
 const PERIOD: i64 = 5;
@@ -93,6 +94,15 @@ fn news(grid: &Grid, origin: u64, since: UnixSeconds, at: UnixSeconds, out: &mut
     Ok(())
 }
 
+fn is_sampled(node: u64, at: UnixSeconds) -> bool {
+    (node as i64 + at) % SAMPLE_SECONDS == 0
+}
+
+fn readings(grid: &Grid, node: u64, times: &[UnixSeconds], out: &mut impl Write) -> io::Result<()> {
+    let (origin, sample) = grid.sample(node, times);
+    print(out, json!({ "origin": origin, "node": node }), &parcel(ORIGINS + node, &[Record::Sample(sample)]))
+}
+
 fn live(grid: &Grid, out: &mut impl Write) -> io::Result<()> {
     let mut read_until = [grid.anchor; ORIGINS as usize];
     for at in now().. {
@@ -102,9 +112,8 @@ fn live(grid: &Grid, out: &mut impl Write) -> io::Result<()> {
         for origin in (0..ORIGINS).filter(|origin| (*origin as i64 + at) % PERIOD == 0) {
             news(grid, origin, std::mem::replace(&mut read_until[origin as usize], at + 1), at, out)?;
         }
-        for node in (0..grid.nodes()).filter(|node| (*node as i64 + at) % SAMPLE_SECONDS == 0) {
-            let (origin, sample) = grid.sample(node, at);
-            print(out, json!({ "origin": origin, "node": node }), &parcel(ORIGINS + node, &[Record::Sample(sample)]))?;
+        for node in (0..grid.nodes()).filter(|node| is_sampled(*node, at)) {
+            readings(grid, node, &[at], out)?;
         }
         out.flush()?;
     }
@@ -114,7 +123,7 @@ fn live(grid: &Grid, out: &mut impl Write) -> io::Result<()> {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
     let [form, anchor, share] = &arguments[..] else {
-        return Err("usage: large-grid past|bulk|live ANCHOR SHARE".into());
+        return Err("usage: large-grid past|bulk|readings|live ANCHOR SHARE".into());
     };
     let (grid, mut out) =
         (Grid { anchor: anchor.parse()?, share: share.parse()? }, BufWriter::new(io::stdout().lock()));
@@ -133,6 +142,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             )?;
             for (origin, jobs) in past(&grid) {
                 print(&mut out, json!({}), bulk(&origin_name(origin), jobs).as_bytes())?;
+            }
+        }
+        "readings" => {
+            for node in 0..grid.nodes() {
+                let times = (grid.anchor - RUN_SECONDS.end..grid.anchor).filter(|at| is_sampled(node, *at));
+                readings(&grid, node, &Vec::from_iter(times), &mut out)?;
             }
         }
         _ => live(&grid, &mut out)?,

@@ -52,11 +52,17 @@ impl Rows {
         }
     }
 
-    /// `values` has one for each of the segment's rows. A word's are all tested, which the compiler does in vectors.
+    /// `values` has one for each of the segment's rows. Unless a word has few, all are tested, which the compiler does
+    /// in vectors.
     pub fn retain_by<T: Copy>(&mut self, values: &[T], keeps: impl Fn(T) -> bool) {
+        const FEW: usize = 4;
         /// Moves the lowest bit of each byte into the highest byte.
         const GATHER: u64 = 0x0102_0408_1020_4080;
         for (word, values) in self.0.iter_mut().zip(values.chunks(WORD)).filter(|(word, _)| **word != 0) {
+            if (0..FEW).fold(*word, |rest, _| rest & rest.wrapping_sub(1)) == 0 {
+                *word = members(*word).fold(0, |kept, bit| kept | u64::from(keeps(values[bit as usize])) << bit);
+                continue;
+            }
             let mut answers = [0; WORD];
             answers.iter_mut().zip(values).for_each(|(answer, value)| *answer = keeps(*value).into());
             let eights = answers.as_chunks::<8>().0.iter();
