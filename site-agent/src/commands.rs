@@ -41,7 +41,7 @@ pub fn run<T>(
 }
 
 /// `None` if it had to be killed. That takes its whole group, as sites wrap these tools in scripts, whose children can
-/// outlive them and keep the pipes open. The senders of `pipes` are dropped as those are closed.
+/// outlive them and keep the pipes open. One that has left the group is waited for. The senders of `pipes` are dropped as those are closed.
 fn watch(mut child: Child, timeout: Duration, pipes: &Receiver<()>) -> io::Result<Option<ExitStatus>> {
     let (began, group) = (Instant::now(), Pid::from_child(&child));
     let is_open = pipes.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout);
@@ -108,7 +108,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_wrappers_child_has_the_same_time_out_and_a_slow_reader_has_none() {
+    fn a_wrappers_child_has_the_same_time_out_and_a_program_that_has_ended_has_none() {
         let timeout = Duration::from_secs(1);
         let read = |output: &mut ChildStdout| io::read_to_string(output).unwrap();
         let held = run("sh", &["-c", "sleep 600 & echo a"], timeout, read);

@@ -139,6 +139,7 @@ pub fn read(
     if slurm.has_met_unknown_end {
         summary.warnings.push("without a State column, how a job ended is unknown, and it counts as cancelled".into());
     }
+    summary.warnings.extend(slurm.hosts_warning());
     if slurm.uncounted_runs > 0 {
         let runs = gridscope_schema::text::counted(slurm.uncounted_runs, "run");
         summary

@@ -154,7 +154,7 @@ fn thousands_of_tasks_that_finish_at_once_are_all_counted() {
     let gateway = Gateway::start(&bench, &["serve"]);
     let site = follow(&bench, &gateway);
     // Dated a little ahead, so that they are news however late the gateway takes its first look.
-    site.append("history", &history(&Vec::from_iter((2..=2100).map(|it| ended(it, "bob", &format!("t{it}"), 0, -3)))));
+    site.append("history", &history(&Vec::from_iter((2..=2100).map(|it| ended(it, "bob", &format!("t{it}"), 0, -20)))));
     let told = |post: &String| {
         let more = post.rsplit_once("And ").and_then(|(_, rest)| rest.replace(',', "").split(' ').next()?.parse().ok());
         post.matches("of bob has finished").count() + more.unwrap_or(0)

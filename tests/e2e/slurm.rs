@@ -376,8 +376,8 @@ fn a_job_with_too_long_a_host_list_is_kept_without_it_and_named() {
     let (bench, hosts) = (Bench::new(), Vec::from_iter((0..2000).map(|n| format!("n{}", 2 * n))).join(","));
     let table = format!("JobID|User|State|Submit|NodeList\n1|ada|COMPLETED|1780000000|{hosts}\n");
     let output = bench.try_run(&["import", &bench.write("saved", table)]);
-    assert_mentions(&text(&output.stderr), &["saved:2: job 1 is kept without its hosts", "8000 bytes"]);
-    assert_eq!(pick(&bench.attempts(), "job host"), json!([["1", null]]));
+    assert_mentions(&text(&output.stderr), &["the hosts of job 1 are not kept", "8000 bytes"]);
+    assert_eq!((output.status.code(), pick(&bench.attempts(), "job host")), (Some(0), json!([["1", null]])));
 }
 
 #[test]

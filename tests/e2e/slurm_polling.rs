@@ -173,6 +173,16 @@ fn an_array_that_the_accounts_first_have_as_a_plain_job_is_no_further_job() {
 }
 
 #[test]
+fn too_long_a_host_list_is_no_damaged_record() {
+    let cluster = Cluster::new("");
+    let (at, hosts) = (cluster.now - 60, Vec::from_iter((0..2000).map(|n| format!("n{}", 2 * n))).join(","));
+    cluster.answer("squeue", &format!("{QUEUE}1|1|ada|RUNNING|None|{at}|{at}|0:05|cpu=1|{hosts}|fit\n"));
+    let output = cluster.once();
+    assert_mentions(&text(&output.stderr), &["the hosts of job 1 are not kept"]);
+    assert_eq!((output.status.code(), cluster.jobs("job state")), (Some(0), json!([["1", "running"]])));
+}
+
+#[test]
 fn f14_a_failed_query_is_no_idle_site_and_its_window_is_read_later() {
     let cluster = Cluster::new("");
     cluster.queue(&[1, 2, 3, 4].map(|id| (id, "RUNNING|None")));

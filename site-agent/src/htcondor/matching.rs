@@ -68,16 +68,6 @@ impl IdleJobs {
         is_new || has_room
     }
 
-    pub fn problem(&self, pool: &Pool) -> Option<String> {
-        let cause = match () {
-            () if pool.kinds.is_none() => "the pool has more than 32 MiB of different slot ads",
-            () if self.has_turned_away => "they are of more than 5,000 classes",
-            () if self.is_abridged => "their verdicts would take more than 3 MiB",
-            () => return None,
-        };
-        Some(format!("some idle jobs are not compared with the slots, as {cause}"))
-    }
-
     pub fn clear(&mut self) {
         self.classes.clear();
         self.jobs.values_mut().for_each(BTreeMap::clear);
@@ -107,7 +97,9 @@ impl IdleJobs {
         let (part, key) = project(ad, &names);
         let bytes: usize = part.written().map(|(_, value)| value.len()).chain(names.iter().map(String::len)).sum();
         if !self.classes.contains_key(&key) && (self.classes.len() >= MOST_CLASSES || bytes > MOST_CLASS_BYTES) {
-            self.has_turned_away |= bytes <= MOST_CLASS_BYTES;
+            if bytes <= MOST_CLASS_BYTES && !std::mem::replace(&mut self.has_turned_away, true) {
+                tracing::warn!("idle jobs beyond {MOST_CLASSES} classes are not compared with the slots");
+            }
             return None;
         }
         self.classes.entry(key).or_insert(Class { ad: part, names, jobs: 0, judged: None, verdict: None }).jobs += 1;
@@ -146,7 +138,8 @@ impl IdleJobs {
     }
 
     pub fn analyses(&mut self) -> Vec<QueueAnalysis> {
-        (self.has_changed, self.is_abridged) = (false, false);
+        self.has_changed = false;
+        let was_abridged = std::mem::take(&mut self.is_abridged);
         let analysis = |(scheduler, jobs): (&String, &BTreeMap<(u64, u64), u64>)| {
             let mut members: BTreeMap<u64, Vec<(u64, u64)>> = BTreeMap::new();
             jobs.iter().for_each(|(id, class)| members.entry(*class).or_default().push(*id));
@@ -162,7 +155,11 @@ impl IdleJobs {
             self.is_abridged |= classes.len() < all;
             QueueAnalysis { scheduler: scheduler.clone(), classes }
         };
-        self.jobs.iter().map(analysis).collect()
+        let analyses = self.jobs.iter().map(analysis).collect();
+        if self.is_abridged && !was_abridged {
+            tracing::warn!("the idle jobs' verdicts beyond {} MiB are left out", MOST_ANALYSIS_BYTES >> 20);
+        }
+        analyses
     }
 }
 
@@ -289,9 +286,9 @@ mod tests {
         let (mut idle, pool) = (IdleJobs::default(), pool());
         idle.learn(&pool);
         (0..=5000).for_each(|id| idle.update("s", (id, 0), Some(&job(id, "true"))));
-        assert!(!idle.learn(&pool) && idle.problem(&pool).unwrap().contains("5,000 classes"));
+        assert!(!idle.learn(&pool));
         (0..500).for_each(|id| idle.update("s", (id, 0), None));
-        assert_eq!([idle.learn(&pool), idle.learn(&pool), idle.problem(&pool).is_some()], [true, false, false]);
+        assert_eq!([idle.learn(&pool), idle.learn(&pool)], [true, false]);
     }
 
     #[test]
@@ -305,6 +302,5 @@ mod tests {
         let analysis = idle.analyses().remove(0);
         assert_eq!(analysis.classes[0].jobs, [IdRange { prefix: "799.".into(), first: 0, last: 1 }]);
         assert!((2 << 20..3 << 20).contains(&gridscope_schema::document::encode(1, &analysis).len()));
-        assert!(idle.problem(&pool).unwrap().contains("3 MiB"));
     }
 }

@@ -213,7 +213,9 @@ impl<'a> Monitor<'a> {
             self.queue_log.iter_mut().for_each(QueueLog::report_all);
             self.queue_pace.hurry();
         }
-        self.note("matching", self.intake.idle.as_ref().and_then(|idle| idle.problem(&pool)));
+        let too_many =
+            pool.kinds.is_none().then(|| "the pool has too many different slots to judge idle jobs against".into());
+        self.note("matching", too_many);
         self.slots.pool = Some(pool);
     }
 
@@ -223,8 +225,6 @@ impl<'a> Monitor<'a> {
         if idle.has_changed() && has_passed(self.last_analysis, MATCHING_INTERVAL) {
             self.intake.collector.batch.analyses = idle.analyses();
             self.last_analysis = Some(Instant::now());
-            let problem = idle.problem(pool);
-            self.note("matching", problem);
         }
     }
 

@@ -79,6 +79,8 @@ pub struct Intake<'a> {
     pub unended_lines: Vec<String>,
     /// Ended runs that lack a start, a duration or a count of CPUs.
     pub uncounted_runs: u64,
+    /// Of an import, the first job whose host list was too long, and how many rows had such a list.
+    lost_hosts: Option<(String, u64)>,
     /// The last allocation with its line, while more of its steps may follow.
     open: Option<(Allocation, Option<u64>)>,
     strays: HashMap<String, Vec<Record>>,
@@ -106,6 +108,7 @@ impl<'a> Intake<'a> {
             has_met_unknown_end: false,
             unended_lines: Vec::new(),
             uncounted_runs: 0,
+            lost_hosts: None,
             open: None,
             strays: HashMap::new(),
             stray_count: 0,
@@ -213,6 +216,19 @@ impl<'a> Intake<'a> {
         Ok(())
     }
 
+    fn note_lost_hosts(&mut self, job: &str) {
+        match self.delivered {
+            Some(_) => tracing::warn!("{}", facts::without_hosts(&format!("job {job}"))),
+            None => self.lost_hosts.get_or_insert_with(|| (job.into(), 0)).1 += 1,
+        }
+    }
+
+    pub fn hosts_warning(&self) -> Option<String> {
+        let (job, rows) = self.lost_hosts.as_ref()?;
+        let more = if *rows > 1 { format!(" and {} more", rows - 1) } else { String::new() };
+        Some(facts::without_hosts(&format!("job {job}{more}")))
+    }
+
     pub fn finish(&mut self, file: &str, collector: &mut Collector) -> anyhow::Result<()> {
         self.close(file, collector)?;
         for (allocation, line) in std::mem::take(&mut self.cancelled) {
@@ -285,9 +301,6 @@ impl<'a> Intake<'a> {
                 return Ok(());
             }
         };
-        if let Some(omission) = facts::omission(&allocation.record) {
-            collector.skip(file, line, format!("job {written} {omission}"));
-        }
         if reading.key.submitted == 0 {
             reading.key.submitted = *self
                 .undated
@@ -303,6 +316,9 @@ impl<'a> Intake<'a> {
         for job in jobs {
             let is_news =
                 self.delivered.as_mut().is_none_or(|it| it.is_news(&allocation.record, &job, digest, self.serial));
+            if is_news && facts::loses_its_hosts(&allocation.record) {
+                self.note_lost_hosts(written);
+            }
             if is_news || !allocation.shares.is_empty() {
                 collector.add(reading.of_job(id.task, job), TYPICAL_FACT_BYTES)?;
             }

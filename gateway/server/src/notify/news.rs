@@ -23,8 +23,10 @@ use crate::reads::Reads;
 
 const FRESH_SECONDS: i64 = 2 * HOUR;
 const DAY: i64 = 24 * HOUR;
+/// How long it is remembered that a task's end has been told.
+const TOLD_SECONDS: i64 = FRESH_SECONDS + HOUR;
 const TASKS_AT_ONCE: usize = 2000;
-/// Of those that have changed. Beyond the first lot, those whose end has been told do not count.
+/// Of those that have changed. Beyond the first lot, only those count whose end may be untold.
 const MOST_TASKS: usize = 20_000;
 /// A message has this many items in full, and counts the rest.
 const MOST_ITEMS: usize = 20;
@@ -54,7 +56,7 @@ fn of_task(reads: &Reads, task: &Task, held: u64) -> impl Iterator<Item = Item> 
     let (jobs, attempts, state): (_, _, State) = (&task.last_retry.0, &task.all_retries.0, task.state.into());
     let item = |event, key: String, days, what: String, has_trouble: bool| Item {
         key: format!("{key} {}", task.id),
-        until: reads.now + FRESH_SECONDS + days * DAY + HOUR,
+        until: reads.now + TOLD_SECONDS + days * DAY,
         event,
         headline: format!("{} of {} {what}", task.name, task.user),
         lines: Vec::new(),
@@ -100,10 +102,18 @@ async fn of_tasks(
     let request = Aggregation::new(lately(Field::Updated), &[Field::TaskId], &[Metric::Max(Field::Updated)]);
     let mut changed = Vec::clone(&*reads.aggregate(request).await?);
     changed.sort_by_key(|it| std::cmp::Reverse(it.metrics[0].map(|at| at as i64)));
-    let finished = BTreeSet::from_iter(told.keys().filter_map(|key| key.strip_prefix("finished ")?.split(' ').nth(1)));
-    let ids = changed.iter().filter_map(|it| it.text(0)).enumerate();
-    let ids = ids.filter(|(place, id)| *place < TASKS_AT_ONCE || !finished.contains(id));
-    let ids = Vec::from_iter(ids.map(|(_, id)| id).take(MOST_TASKS));
+    let mut told_at = BTreeMap::new();
+    for (id, until) in
+        told.iter().filter_map(|(key, until)| Some((key.strip_prefix("finished ")?.split(' ').nth(1)?, until)))
+    {
+        told_at.entry(id).and_modify(|at| *at = i64::max(*at, until - TOLD_SECONDS)).or_insert(until - TOLD_SECONDS);
+    }
+    let may_have_finished = |id: &str, updated: Option<f64>| {
+        recipient.events.contains(&Event::Finished) && told_at.get(id).is_none_or(|at| updated > Some(*at as f64))
+    };
+    let ids = changed.iter().filter_map(|it| Some((it.text(0)?, it.metrics[0]))).enumerate();
+    let ids = ids.filter(|(place, (id, updated))| *place < TASKS_AT_ONCE || may_have_finished(id, *updated));
+    let ids = Vec::from_iter(ids.map(|(_, (id, _))| id).take(MOST_TASKS));
     if ids.is_empty() {
         return Ok(Vec::new());
     }

@@ -20,7 +20,7 @@ const WORTH_UNPACKING: usize = 8;
 #[derive(Clone)]
 pub struct Snapshot {
     pub searcher: Searcher,
-    pub unpacked: Cache,
+    unpacked: Cache,
     pub kept: Arc<Kept>,
 }
 
@@ -39,6 +39,15 @@ impl Snapshot {
     pub fn new(searcher: Searcher) -> Snapshot {
         let kept = Kept { aggregates: Subtotals::new(), usage: Subtotals::new() };
         Snapshot { searcher, unpacked: Cache::new(), kept: kept.into() }
+    }
+
+    /// What is known of the segments that stay is kept.
+    pub fn move_to(&mut self, searcher: Searcher) {
+        let current = searcher.segment_readers().iter().map(SegmentReader::segment_id).collect();
+        self.unpacked.keep_to(&current);
+        self.kept.aggregates.keep_to(&current);
+        self.kept.usage.keep_to(&current);
+        self.searcher = searcher;
     }
 
     pub fn segments(&self) -> impl Iterator<Item = Segment<'_>> {

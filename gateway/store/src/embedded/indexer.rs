@@ -322,8 +322,7 @@ impl Worker {
         self.index.committed = self.index.added;
         self.index.reader.reload()?;
         let mut published = self.published.write();
-        published.snapshot.searcher = self.index.reader.searcher();
-        published.snapshot.unpacked.keep_to(&published.snapshot.searcher);
+        published.snapshot.move_to(self.index.reader.searcher());
         Arc::make_mut(&mut published.view).generation += 1;
         Ok(())
     }

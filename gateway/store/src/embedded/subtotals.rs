@@ -6,6 +6,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use gridscope_schema::query::Dimension;
 use tantivy::index::SegmentId;
 
@@ -22,6 +23,7 @@ const MOST_DIMENSIONS: usize = 3;
 const WORTH_KEEPING: usize = 8;
 
 pub trait Totals: Send + Sync + 'static {
+    /// With those of the question.
     fn bytes(&self) -> usize;
 }
 
@@ -36,10 +38,18 @@ pub fn are_worth_it(segment: Segment, rows: &Rows, grouping: &Grouping) -> bool 
 
 impl<Question: Hash + Eq + Send + Sync + 'static, T: Totals> Subtotals<Question, T> {
     pub fn new() -> Self {
-        let weight = |(.., rows): &Key<Question>, found: &Arc<(Examples, T)>| {
-            (1024 + rows.bytes() + found.0.bytes() + found.1.bytes()).try_into().unwrap_or(u32::MAX)
+        let weight = |(_, dimensions, _, rows): &Key<Question>, found: &Arc<(Examples, T)>| {
+            let steps =
+                |it: &Dimension| if let Dimension::Steps(_, starts) = it { size_of_val(&starts[..]) } else { 0 };
+            let key = 1024 + rows.bytes() + dimensions.iter().map(steps).sum::<usize>();
+            (key + found.0.bytes() + found.1.bytes()).try_into().unwrap_or(u32::MAX)
         };
         Subtotals(moka::sync::Cache::builder().weigher(weight).max_capacity(CACHED_BYTES).time_to_idle(IDLE).build())
+    }
+
+    /// Forgets the segments that have been merged away.
+    pub fn keep_to(&self, current: &HashSet<SegmentId>) {
+        self.0.iter().filter(|(key, _)| !current.contains(&key.0)).for_each(|(key, _)| self.0.invalidate(&*key));
     }
 
     /// Gives `merge` the totals of these rows, and for each of their groups that has a row, its number in `grouping`.

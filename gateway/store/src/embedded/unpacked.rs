@@ -5,8 +5,8 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use gridscope_schema::field::Field;
 use parking_lot::RwLock;
+use tantivy::DocId;
 use tantivy::index::SegmentId;
-use tantivy::{DocId, Searcher};
 
 use super::columns::Packed;
 use super::rows::{BLOCK, Rows};
@@ -128,8 +128,7 @@ impl Cache {
     }
 
     /// Forgets the segments that have been merged away.
-    pub fn keep_to(&self, searcher: &Searcher) {
-        let current = HashSet::<SegmentId>::from_iter(searcher.segment_readers().iter().map(|it| it.segment_id()));
+    pub fn keep_to(&self, current: &HashSet<SegmentId>) {
         self.opened.write().retain(|(segment, _), _| current.contains(segment));
         let gone = self.unpacked.iter().filter(|(key, _)| !current.contains(&key.0));
         gone.for_each(|(key, _)| self.unpacked.invalidate(&*key));

@@ -48,7 +48,7 @@ pub struct Cells {
 
 impl subtotals::Totals for Cells {
     fn bytes(&self) -> usize {
-        let numbering = 4 * size_of::<u64>() * self.numbering.words.len();
+        let numbering = size_of::<u64>() * (4 * self.numbering.words.len() + self.intervals);
         self.table.capacity() * size_of::<u32>() + numbering + self.totals.capacity() * size_of::<UsageTotals>()
     }
 }

@@ -82,6 +82,18 @@ pub fn moved(job: JobFacts, seconds: i64) -> JobFacts {
     JobFacts { submissions: vec![(key, submission)].into(), ..job }
 }
 
+/// The job with a launch that never executed, for 300 seconds from this long before its run.
+pub fn after_a_false_start(job: JobFacts, seconds: i64) -> JobFacts {
+    let (key, mut submission) = job.submissions.entries()[0].clone();
+    let (start, mut run) = submission.runs.entries()[0].clone();
+    let usage = Usage { launch: 1, booked: true, wall_seconds: Some(300), ..Usage::default() };
+    let false_start = Run { usage: group(1, usage), outcome: None, ..run.clone() };
+    run.usage.as_mut().unwrap().value.launch = 2;
+    submission.status.as_mut().unwrap().value.launches = 2;
+    submission.runs = vec![(start - seconds, false_start), (start, run)].into();
+    JobFacts { submissions: vec![(key, submission)].into(), ..job }
+}
+
 pub fn reading(site: &str, at: i64, cpus: u64) -> Capacity {
     Capacity {
         site: Some(Site::Named(site.into())),

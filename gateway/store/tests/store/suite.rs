@@ -10,7 +10,7 @@ use gridscope_schema::query::*;
 use gridscope_schema::scope::Scope;
 use gridscope_store::{Change, Receipt, Shelf, Store};
 
-use crate::sample::{START, delivery, job, moved, reading, rows};
+use crate::sample::{START, after_a_false_start, delivery, job, moved, reading, rows};
 
 /// Fills the store in several steps, some of which replace running jobs with ended ones.
 async fn fill(store: &dyn Store) -> Vec<Row> {
@@ -191,13 +191,17 @@ pub async fn repeated_questions_follow_their_range_and_each_change(store: &dyn S
     const DAY: i64 = 86_400;
     let (mut jobs, mut random) = (Vec::new(), Rng::with_seed(3));
     for step in 0..8 {
-        // Each step adds a day, and ends some of the first day's jobs.
-        let new = (step * 100..step * 100 + 100).map(|n| moved(job(n, (n >= 60).then_some(900)), step as i64 * DAY));
-        let news = Vec::from_iter(new.chain((step * 5..step * 5 + 5).map(|n| job(n, Some(2 * DAY)))));
+        // Each step adds a day, and the first few end some of the first day's jobs.
+        let new = (step * 100..step * 100 + 100).map(|n| {
+            let job = moved(job(n, (n >= 60).then_some(900)), step as i64 * DAY);
+            if n % 100 == 99 && step > 0 { after_a_false_start(job, DAY / 2) } else { job }
+        });
+        let news = Vec::from_iter(new.chain((step * 5..20.min(step * 5 + 5)).map(|n| job(n, Some(2 * DAY)))));
         store.ingest(delivery(None, news.clone())).await.unwrap();
         store.refresh().await.unwrap();
         jobs.extend(news);
         let attempts = Vec::from_iter(rows(&jobs).into_iter().filter(|row| row.table == Table::Attempts));
+        assert_eq!(attempts.iter().filter(|row| row.attempt.false_starts.is_some()).count() as u64, step);
         for _ in 0..12 {
             let mut edge = |day: i64| START + day * DAY + [-9, 0, 2500, 9000][random.usize(..4)];
             let edges = Vec::from_iter((step as i64 % 3..8).map(&mut edge));
@@ -207,7 +211,9 @@ pub async fn repeated_questions_follow_their_range_and_each_change(store: &dyn S
             for row in attempts.iter().filter(|row| filter.matches(row)) {
                 for (interval, edge) in edges.windows(2).enumerate() {
                     let it = &row.attempt;
-                    let seconds = it.ended.unwrap_or(clock).min(edge[1]) - it.started.unwrap().max(edge[0]);
+                    let within = |start: i64, end: i64| (end.min(edge[1]) - start.max(edge[0])).max(0);
+                    let seconds = within(it.started.unwrap(), it.ended.unwrap_or(clock))
+                        + it.false_starts.map_or(0, |span| within(span.start, span.start + span.seconds));
                     if seconds > 0 {
                         *expected.entry((interval, vec![row.get(Field::Site).map(Scalar::into_owned)])).or_default() +=
                             i128::from(seconds) * i128::from(it.request.cpus.unwrap());

@@ -80,10 +80,12 @@ struct Job<'a> {
     times: Times,
 }
 
-/// What its job is stored without.
-pub fn omission(record: &Record) -> Option<String> {
-    let is_too_long = hosts(record)?.len() > LONGEST_HOST_LIST;
-    is_too_long.then(|| format!("is kept without its hosts, as their list has more than {LONGEST_HOST_LIST} bytes"))
+pub fn loses_its_hosts(record: &Record) -> bool {
+    hosts(record).is_some_and(|list| list.len() > LONGEST_HOST_LIST)
+}
+
+pub fn without_hosts(jobs: &str) -> String {
+    format!("the hosts of {jobs} are not kept, as their list has more than {LONGEST_HOST_LIST} bytes")
 }
 
 /// `Ok(None)` is a job in a passing state. The next reading has the lasting one.
