@@ -117,7 +117,7 @@ fn what_a_limit_leaves_out_is_said() {
     bench.import_archived(2, 129, 180, data, Value::Null);
     let gateway = Gateway::start(&bench, &["serve"]);
     assert_mentions(&report(&gateway, 1, "")["warnings"].to_string(), &["Only 200 charts are shown"]);
-    let judged = gateway.ask("{ attempts(filter: {job: [\"2\"]}) { nodes { anomalies { nodes } } } }");
+    let judged = gateway.ask("{ attempts(filter: {job: [\"2\"]}, first: 1) { nodes { anomalies { nodes } } } }");
     assert_eq!(judged["attempts"]["nodes"][0]["anomalies"]["nodes"], 128);
 }
 

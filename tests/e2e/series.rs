@@ -1,5 +1,10 @@
 //! Nodes' readings, from other collectors to a job's series and footprint.
 
+use gridscope_schema::facts::{
+    self, Description, JobFacts, JobKey, Phase, Place, Run, Status, Submission, SubmissionKey, Usage,
+};
+use gridscope_schema::merge::{Group, Version, Versioned};
+use gridscope_schema::wire::{self, AgentReport, Record};
 use serde_json::{Value, json};
 
 use crate::support::agent::Site;
@@ -80,6 +85,44 @@ fn a_job_gets_its_own_gpus_whichever_comes_first_and_late_samples_count() {
     assert_eq!(series("by: job, points: 1"), json!([[null, null, [70.0], [100.0]]]));
     let documents = gateway.search("jobs", &json!({ "sort": ["job"] }));
     assert_eq!(pick(&documents["hits"]["hits"], "_source/gpu_used_percent"), json!([[70.0], [0.0]]));
+}
+
+#[test]
+fn a_run_gets_its_footprint_while_the_next_goes_on_and_again_if_its_end_is_corrected() {
+    fn group<T>(step: i64, value: T) -> Group<T> {
+        Some(Versioned { version: Version { progress: vec![step], ..Version::default() }, value })
+    }
+    let (bench, start) = (Bench::new(), start(0));
+    let gateway = Gateway::start(&bench, &["serve"]);
+    Site::of(&bench, "local", &gateway.url).send_lines(&lines("load_one", "g1", start + 60, [1.0, 3.0, 8.0]), "");
+    let token = bench.token("agent --origin local");
+    let mean_load = |seconds: i64| {
+        let run = |launch, wall_seconds| Run {
+            place: group(0, Place { site: Some(facts::Site::Local), host: Some("g1".into()) }),
+            usage: group(seconds, Usage { launch, executed: true, booked: true, wall_seconds, ..Usage::default() }),
+            ..Run::default()
+        };
+        let (phase, since) = (Phase::Running, Some(start + 900));
+        let status = Status { phase, since, launches: 2, reason: None, not_before: None, verdict: None, keyword: None };
+        let submission = Submission {
+            description: group(0, Description { job: "1.0".into(), user: "ada".into(), ..Description::default() }),
+            status: group(0, status),
+            runs: vec![(start, run(1, Some(seconds))), (start + 900, run(2, None))].into(),
+            ..Submission::default()
+        };
+        let key = SubmissionKey { submitted: start, scheduler: "s".into(), scheduler_id: "1.0".into() };
+        let job = JobKey { owner: "ada".into(), task: "t".into(), job: "1.0".into() };
+        let sent = jiff::Timestamp::now().as_second();
+        let records = [
+            Record::Agent(AgentReport { id: "1".into(), sent, await_searchable: true, ..AgentReport::default() }),
+            Record::Job(JobFacts { key: job, submissions: vec![(key, submission)].into() }),
+        ];
+        let parcel = wire::pack(&records.map(|record| record.encode()));
+        assert_eq!(Request::new("POST /ingest", Some(&token), parcel).send(&gateway.url).json()["refused"], json!([]));
+        let found = gateway.ask("{ job(id: \"1.0\") { attempts { footprint { metrics { mean } } } } }");
+        found["job"]["attempts"][0]["footprint"]["metrics"][0]["mean"].clone()
+    };
+    assert_eq!([130, 130, 190].map(mean_load), [2.0, 2.0, 4.0]);
 }
 
 #[test]

@@ -21,6 +21,8 @@ use crate::metrics;
 pub const MOST_TRACKS: usize = 5000;
 /// For one host in one hour, or for one job on one host.
 pub const MOST_EVENTS: usize = 200;
+/// Readings for a track, which may turn out to have no more.
+const MOST_RESERVED: usize = 1000;
 /// The version of a stored value. It is the value's first byte.
 const FORMAT: u8 = 1;
 
@@ -249,7 +251,12 @@ impl Merge for Track {
 
 impl Merge for Chunk {
     fn merge(&mut self, other: Chunk) {
-        other.tracks.into_iter().for_each(|(key, track)| self.tracks.entry(key).or_default().merge(track));
+        // A host's tracks are mostly the same from one sample to the next, and then none has to be looked up.
+        if self.tracks.keys().eq(other.tracks.keys()) {
+            self.tracks.values_mut().zip(other.tracks.into_values()).for_each(|(track, more)| track.merge(more));
+        } else {
+            other.tracks.into_iter().for_each(|(key, track)| self.tracks.entry(key).or_default().merge(track));
+        }
         self.events.extend(other.events);
         self.events.sort();
         self.events.dedup();
@@ -265,6 +272,15 @@ impl Chunk {
         let track = self.tracks.entry(key).or_default();
         track.points.push((at, value));
         track
+    }
+
+    /// As merging each, but the tracks of the first grow only once.
+    pub fn merge_all(&mut self, chunks: Vec<Chunk>) {
+        let longest = |chunk: &Chunk| chunk.tracks.values().map(|track| track.points.len()).max().unwrap_or(0);
+        let (further, mut chunks) = (chunks.iter().skip(1).map(longest).sum::<usize>(), chunks.into_iter());
+        let Some(mut first) = chunks.next() else { return };
+        first.tracks.values_mut().for_each(|track| track.points.reserve(further.min(MOST_RESERVED)));
+        [first].into_iter().chain(chunks).for_each(|chunk| self.merge(chunk));
     }
 
     /// Turns impossible readings into gaps, and returns how many they were.
@@ -311,7 +327,7 @@ impl Chunk {
     pub fn metrics(&self) -> Vec<&str> {
         let mut names: Vec<&str> = self.tracks.keys().map(|key| key.metric.as_str()).collect();
         names.dedup();
-        names.sort_by_key(|name| metrics::rank(name));
+        names.sort_by_cached_key(|name| metrics::rank(name));
         names
     }
 

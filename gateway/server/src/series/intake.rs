@@ -25,8 +25,10 @@ pub struct Measured {
     samples: Vec<Sample>,
     node_lists: Vec<NodeList>,
     archived: Vec<Archived>,
-    /// The documents that have a run which has ended.
+    /// The documents that have a run which has ended, and no later one.
     ended: BTreeSet<String>,
+    /// Those that have a later one.
+    retried: BTreeSet<String>,
 }
 
 /// Whom a batch is from.
@@ -43,9 +45,10 @@ impl Sender<'_> {
     }
 }
 
-fn has_ended_run(job: &&JobFacts) -> bool {
-    let mut runs = job.submissions.entries().iter().flat_map(|(_, submission)| submission.runs.entries());
-    runs.any(|(_, run)| value(&run.usage).is_some_and(|usage| usage.wall_seconds.is_some()))
+/// For each of its runs, the earliest first.
+fn have_ended(job: &JobFacts) -> impl DoubleEndedIterator<Item = bool> {
+    let runs = job.submissions.entries().iter().flat_map(|(_, submission)| submission.runs.entries());
+    runs.map(|(_, run)| value(&run.usage).is_some_and(|usage| usage.wall_seconds.is_some()))
 }
 
 /// Tracks beyond the limit are left out, and never those that the hour has already.
@@ -84,13 +87,18 @@ fn latest_of_gpus(chunk: &Chunk) -> BTreeMap<(String, u32), (i64, f64)> {
 
 impl Measured {
     pub fn take_from(batch: &mut Batch, origin: &str) -> Measured {
-        let ended = batch.jobs.iter().filter(has_ended_run).map(|job| JobId::new(origin, &job.key).to_hex()).collect();
+        let (mut ended, mut retried) = (BTreeSet::new(), BTreeSet::new());
+        for job in batch.jobs.iter().filter(|job| have_ended(job).any(|has| has)) {
+            let documents = if have_ended(job).next_back() == Some(true) { &mut ended } else { &mut retried };
+            documents.insert(JobId::new(origin, &job.key).to_hex());
+        }
         let Batch { samples, node_lists, archived, .. } = batch;
         Measured {
             samples: std::mem::take(samples),
             node_lists: std::mem::take(node_lists),
             archived: std::mem::take(archived),
             ended,
+            retried,
         }
     }
 
@@ -106,11 +114,11 @@ impl Measured {
         let dropped = chunks.by_ref().map(Chunk::clean).sum();
         let (mut steps, mut marks) = sort_samples(self.samples, &sender);
         store_lists(store, self.node_lists, &sender).await?;
-        if !self.ended.is_empty() && !has_hosts.await? {
-            self.ended.clear();
+        if self.ended.len() + self.retried.len() > 0 && !has_hosts.await? {
+            (self.ended, self.retried) = Default::default();
         }
         self.ended.extend(store_archived(store, self.archived, &sender).await?);
-        marks.extend((!self.ended.is_empty()).then(|| Due::of_jobs(self.ended)));
+        marks.extend(Due::of_jobs(self.ended, self.retried));
         steps.push(merging(marks, Due::join));
         store.change_series_in_order(steps).await.map(|()| dropped)
     }
@@ -208,6 +216,6 @@ pub async fn withdraw_import(store: &dyn Store, id: &str) -> Result<()> {
     let overview = |run: &String| key(&Vec::from_iter(["overview"].into_iter().chain(run.split('\t').skip(1).take(2))));
     remove(store, BTreeSet::from_iter(runs.iter().map(overview)).into_iter().collect()).await?;
     remove(store, runs).await?;
-    merge(store, (!documents.is_empty()).then(|| Due::of_jobs(documents)).into_iter().collect(), Due::join).await?;
+    merge(store, Due::of_jobs(documents, BTreeSet::new()).into_iter().collect(), Due::join).await?;
     remove(store, notes).await
 }

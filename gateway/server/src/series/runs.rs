@@ -74,11 +74,10 @@ impl Source {
             host.reporters.retain(|reporter, it| counts(&host.site, reporter, it.is_granted));
             found.threads =
                 host.reporters.values().filter_map(|it| it.hardware.as_ref()?.cpus).chain(found.threads).max();
-            for hour in host.hours(store, &span).await? {
-                if counts(&hour.site, &hour.origin, hour.is_granted) {
-                    found.raw.merge(hour.chunk);
-                }
-            }
+            let hours = host.hours(store, &span).await?.into_iter();
+            found
+                .raw
+                .merge_all(hours.filter(|it| counts(&it.site, &it.origin, it.is_granted)).map(|it| it.chunk).collect());
         }
         Ok(found)
     }

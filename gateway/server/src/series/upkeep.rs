@@ -20,14 +20,14 @@ use gridscope_schema::query::{Filter, PageRequest};
 use gridscope_schema::scope::Scope;
 use gridscope_schema::series::{from_bytes, key, keys_under, to_bytes};
 use gridscope_schema::{UnixSeconds, derive};
-use gridscope_store::{Change, Result, Store};
+use gridscope_store::{Change, Result, Step, Store};
 use serde::{Deserialize, Serialize};
 
 use super::hosts::{self, Host};
 use super::overview::Overview;
 use super::runs::{NodeSizes, Run};
 use super::writes::Writes;
-use super::{list, measures, remove};
+use super::{list, measures, merging, remove};
 
 const ROWS_AT_ONCE: usize = 5000;
 const DOCUMENTS_AT_ONCE: usize = 200;
@@ -40,6 +40,9 @@ pub struct Due {
     /// A site, a host there, and the times for which it has new readings.
     host: Option<(String, String, RangeInclusive<UnixSeconds>)>,
     documents: BTreeSet<String>,
+    /// Each update of a running job repeats its earlier runs. Of these documents, only those not yet measured are due.
+    #[serde(default)]
+    retried: BTreeSet<String>,
 }
 
 fn joined(a: &RangeInclusive<UnixSeconds>, b: &RangeInclusive<UnixSeconds>) -> RangeInclusive<UnixSeconds> {
@@ -54,13 +57,16 @@ impl Due {
                 serial: fastrand::u64(..),
                 host: Some((site.into(), host.into(), times)),
                 documents: BTreeSet::new(),
+                retried: BTreeSet::new(),
             },
         )
     }
 
-    pub fn of_jobs(documents: BTreeSet<String>) -> (String, Due) {
+    /// `None` if there are none.
+    pub fn of_jobs(documents: BTreeSet<String>, retried: BTreeSet<String>) -> Option<(String, Due)> {
         let serial = fastrand::u64(..);
-        (key(&["due", "jobs", &serial.to_string()]), Due { serial, host: None, documents })
+        (documents.len() + retried.len() > 0)
+            .then(|| (key(&["due", "jobs", &serial.to_string()]), Due { serial, host: None, documents, retried }))
     }
 
     pub fn join(&mut self, other: Due) {
@@ -69,6 +75,7 @@ impl Due {
         }
         self.serial = other.serial;
         self.documents.extend(other.documents);
+        self.retried.extend(other.retried);
     }
 }
 
@@ -133,6 +140,12 @@ async fn keep(
     Ok((Some(&footprint).filter(|it| !it.metrics.is_empty()) != attempt.footprint.as_ref()).then_some(footprint))
 }
 
+/// For the time in which it is now known to have run.
+async fn is_measured(store: &dyn Store, attempt: &Attempt) -> Result<bool> {
+    let Some(run) = Run::of(attempt, None).filter(|_| attempt.footprint.is_some()) else { return Ok(false) };
+    Ok(measures::stored(store, &[&run]).await?.iter().all(Option::is_some))
+}
+
 fn as_facts(document: &Document, attempt: &Attempt, footprint: Versioned<Footprint>) -> Option<JobFacts> {
     let (start, submissions) = (attempt.started?, document.submissions());
     let has_run = |(_, submission): &&(_, Submission)| {
@@ -147,11 +160,19 @@ fn as_facts(document: &Document, attempt: &Attempt, footprint: Versioned<Footpri
     })
 }
 
-/// Does all that is marked.
-pub async fn settle(store: &dyn Store) -> Result<()> {
-    let marks: BTreeMap<String, Due> = list(store, keys_under(&["due"])).await?.into_iter().collect();
-    let mut documents: BTreeSet<String> = marks.values().flat_map(|mark| &mark.documents).cloned().collect();
-    let mut sites: HashMap<&str, HashMap<&str, _>> = HashMap::new();
+/// Removes those that have not been set again.
+fn clearing(marks: BTreeMap<String, Due>) -> Step {
+    let keys = marks.keys().cloned().collect();
+    let unless_set_again: Change = Arc::new(move |key, stored| {
+        Ok(stored.filter(|bytes| from_bytes(bytes).ok().as_ref() != Some(&marks[key])).map(Vec::from))
+    });
+    (keys, unless_set_again)
+}
+
+/// Puts one mark of jobs in the place of these of hosts, and returns it. A host's is set again with each sample, so if it
+/// stayed until the work was done, its times would keep growing and the same jobs would be due again and again.
+async fn exchange(store: &dyn Store, marks: BTreeMap<String, Due>) -> Result<BTreeMap<String, Due>> {
+    let (mut sites, mut documents) = (HashMap::<&str, HashMap<&str, _>>::new(), BTreeSet::new());
     for (site, host, times) in marks.values().filter_map(|mark| mark.host.as_ref()) {
         sites.entry(site).or_default().insert(host, times);
     }
@@ -161,14 +182,27 @@ pub async fn settle(store: &dyn Store) -> Result<()> {
     for (site, hosts) in &sites {
         documents.extend(documents_on(store, site, hosts).await?);
     }
-    let (ids, mut sizes) =
-        (Vec::from_iter(documents.iter().filter_map(|id| JobId::from_hex(id))), NodeSizes::default());
+    let of_jobs = BTreeMap::from_iter(Due::of_jobs(documents, BTreeSet::new()));
+    store.change_series_in_order(vec![merging(of_jobs.clone(), Due::join), clearing(marks)]).await.map(|()| of_jobs)
+}
+
+/// Does all that is marked.
+pub async fn settle(store: &dyn Store) -> Result<()> {
+    let marks = list::<Due>(store, keys_under(&["due"])).await?.into_iter();
+    let (of_hosts, mut marks): (_, BTreeMap<_, _>) = marks.partition(|(_, mark)| mark.host.is_some());
+    marks.extend(exchange(store, of_hosts).await?);
+    let documents: BTreeSet<String> = marks.values().flat_map(|mark| &mark.documents).cloned().collect();
+    let all: BTreeSet<&String> = marks.values().flat_map(|mark| &mark.retried).chain(&documents).collect();
+    let (ids, mut sizes) = (Vec::from_iter(all.into_iter().filter_map(|id| JobId::from_hex(id))), NodeSizes::default());
     for some in ids.chunks(DOCUMENTS_AT_ONCE) {
         let version = Version { progress: vec![jiff::Timestamp::now().as_millisecond()], ..Version::default() };
         let mut changed: BTreeMap<String, Vec<JobFacts>> = BTreeMap::new();
         let mut writes = Writes::default();
         for document in store.documents(some.into()).await? {
             for attempt in derive::attempts(&document) {
+                if !documents.contains(attempt.document_id()) && is_measured(store, &attempt).await? {
+                    continue;
+                }
                 let footprint = keep(store, &attempt, &mut sizes, &mut writes)
                     .await?
                     .map(|value| Versioned { version: version.clone(), value });
@@ -181,11 +215,7 @@ pub async fn settle(store: &dyn Store) -> Result<()> {
             store.ingest(Delivery { origin, import: None, batch: Batch { jobs, ..Batch::default() } }).await?;
         }
     }
-    let keys = marks.keys().cloned().collect();
-    let unless_set_again: Change = Arc::new(move |key, stored| {
-        Ok(stored.filter(|bytes| from_bytes(bytes).ok().as_ref() != Some(&marks[key])).map(Vec::from))
-    });
-    store.change_series(keys, unless_set_again).await
+    store.change_series_in_order(vec![clearing(marks)]).await
 }
 
 /// Removes the raw readings of the hours that ended before `oldest`, and counts those hours. Call [`settle`] first.

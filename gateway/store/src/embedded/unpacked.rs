@@ -12,7 +12,7 @@ use super::columns::Packed;
 use super::rows::{BLOCK, Rows};
 use crate::Result;
 
-const CACHED_BYTES: u64 = 512 << 20;
+const CACHED_BYTES: u64 = 384 << 20;
 
 /// Each row's distance from `base`, in the narrowest type that holds them all. 0 is no value.
 enum Distances {
