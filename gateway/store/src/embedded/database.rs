@@ -8,7 +8,7 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, Heartbeat, MatchClass, QueueAnalysis};
 use gridscope_schema::document::{Document, FormatError, JobId, Supplier, decode, encode};
 use gridscope_schema::facts::JobFacts;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, params};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior, params};
 
 use crate::export::{Export, Part, RECORDS_AT_ONCE, supplier};
 use crate::{CAPACITY_STEP_SECONDS, Edit, Receipt, Report, Result, Shelf, Step, StoreError};
@@ -95,10 +95,15 @@ impl Database {
         Ok(self.0.query_row("SELECT id FROM identity", [], |row| row.get(0))?)
     }
 
+    /// Even a reader holds the write lock now and then, and SQLite waits for it only before a transaction has read.
+    fn writing(&mut self) -> Result<Transaction<'_>> {
+        Ok(self.0.transaction_with_behavior(TransactionBehavior::Immediate)?)
+    }
+
     pub fn ingest(&mut self, Delivery { origin, import, batch }: Delivery) -> Result<Receipt> {
         let supplier = import.map(|import| import.id);
         let supplier_name = supplier.as_deref().unwrap_or_default();
-        let transaction = self.0.transaction()?;
+        let transaction = self.writing()?;
         let receipt = merge_jobs(&transaction, &origin, &supplier, batch.jobs)?;
         for heartbeat in batch.heartbeats {
             save_heartbeat(&transaction, &origin, supplier_name, heartbeat)?;
@@ -129,7 +134,7 @@ impl Database {
 
     /// A document with nothing left stays, empty, to tell the index.
     pub fn withdraw(&mut self, origin: &str, supplier: &Supplier) -> Result<u64> {
-        let transaction = self.0.transaction()?;
+        let transaction = self.writing()?;
         let last = last_sequence(&transaction)?;
         let (mut done, mut touched) = (0, 0);
         loop {
@@ -154,7 +159,7 @@ impl Database {
 
     /// A damaged document begins empty too, so that a restore mends it.
     pub fn edit(&mut self, ids: &[JobId], edit: &Edit) -> Result<Receipt> {
-        let transaction = self.0.transaction()?;
+        let transaction = self.writing()?;
         let (mut sequence, mut receipt) = (last_sequence(&transaction)?, Receipt::default());
         for &id in ids {
             let stored: Option<Vec<u8>> =
@@ -289,7 +294,7 @@ impl Database {
     }
 
     pub fn change_series(&mut self, steps: &[Step]) -> Result<()> {
-        let transaction = self.0.transaction()?;
+        let transaction = self.writing()?;
         for (key, change) in steps.iter().flat_map(|(keys, change)| keys.iter().map(move |key| (key, change))) {
             let stored: Option<Vec<u8>> =
                 transaction.prepare_cached(FIND_SERIES)?.query_row([key], |row| row.get(0)).optional()?;

@@ -49,6 +49,19 @@ async fn what_was_acknowledged_but_not_indexed_is_found_after_a_restart() {
 }
 
 #[tokio::test]
+async fn a_write_waits_for_a_lock_that_is_held_for_a_moment() {
+    let (folder, store) = open();
+    let other = rusqlite::Connection::open(folder.path().join("store.sqlite")).unwrap();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let holder = std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        other.execute_batch("COMMIT").unwrap();
+    });
+    assert_eq!(store.ingest(delivery(None, [job(1, None)])).await.unwrap().new_jobs, 1);
+    holder.join().unwrap();
+}
+
+#[tokio::test]
 async fn a_lost_or_damaged_index_is_rebuilt() {
     let folder = TempDir::new().unwrap();
     let index = folder.path().join("index");
