@@ -109,3 +109,8 @@ need_igtf_bundle() {
     mv "$work/all" "$GRIDSCOPE_TEST_IGTF"
     rm -r "$work"
 }
+
+# PROJECT: a folder with a package-lock.json.
+need_node_modules() {
+    npm --prefix "$1" ci --ignore-scripts --no-audit --no-fund --loglevel=error
+}
