@@ -12,7 +12,7 @@ use gridscope_schema::derive;
 use gridscope_schema::document::Document;
 use parking_lot::RwLock;
 use tantivy::merge_policy::{LogMergePolicy, NoMergePolicy};
-use tantivy::{Index, IndexReader, IndexWriter, ReloadPolicy};
+use tantivy::{Index, IndexReader, IndexWriter, ReloadPolicy, SegmentMeta};
 use tokio::sync::oneshot;
 
 use super::columns::Snapshot;
@@ -133,7 +133,7 @@ struct OpenIndex {
     /// The sequence numbers up to which documents are added, and committed.
     added: i64,
     committed: i64,
-    /// A commit has failed, and a merge may yet have saved a part of it.
+    /// A commit may have failed, here or in an earlier process, and a merge may yet have saved a part of it.
     is_in_doubt: bool,
 }
 
@@ -160,7 +160,7 @@ impl OpenIndex {
             None => Some(0),
         };
         match committed.filter(|committed| *committed <= last && index.schema() == index::schema()) {
-            Some(committed) => OpenIndex::new(index, committed),
+            Some(committed) => Ok(OpenIndex { is_in_doubt: true, ..OpenIndex::new(index, committed)? }),
             None => Err(StoreError::Refused("it is of another version, or of another database".into())),
         }
     }
@@ -171,6 +171,11 @@ impl OpenIndex {
             let mut policy = LogMergePolicy::default();
             policy.set_max_docs_before_merge(LARGEST_TO_MERGE);
             writer.set_merge_policy(Box::new(policy));
+            // A new writer would give its first change the stamp of the last commit. A merge then takes a segment with
+            // that stamp to have had the change, and keeps the rows that it deletes. Each empty run uses up a stamp.
+            let saved = self.index.load_metas()?;
+            let used = saved.segments.iter().filter_map(SegmentMeta::delete_opstamp).fold(saved.opstamp, u64::max);
+            while writer.run([])? < used {}
             // A commit that was cut off leaves files whose names the same changes would need again.
             writer.garbage_collect_files().wait().map(|_| writer)
         };

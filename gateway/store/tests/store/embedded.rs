@@ -48,6 +48,43 @@ async fn what_was_acknowledged_but_not_indexed_is_found_after_a_restart() {
     assert_eq!(count_after_reopening(folder.path()).await, 80);
 }
 
+/// Eight segments are merged. The largest had no deletion in the last commit, and the others had.
+#[tokio::test]
+async fn a_merge_that_resumes_after_a_restart_keeps_no_replaced_row() {
+    let folder = TempDir::new().unwrap();
+    let change = async |jobs: Vec<_>| {
+        let store = Embedded::open(folder.path()).unwrap();
+        store.ingest(delivery(None, jobs)).await.unwrap();
+        store.refresh().await.unwrap();
+        store
+    };
+    let ending = |which: u64| Vec::from_iter((1..7).map(|segment| job(1000 * segment + which, Some(60))));
+    for segment in 0..7 {
+        change(Vec::from_iter((0..if segment == 0 { 900 } else { 300 }).map(|n| job(1000 * segment + n, None)))).await;
+    }
+    change(ending(0)).await;
+    let store = change(ending(1)).await;
+    let segments = || fs::read_to_string(folder.path().join("index/meta.json")).unwrap().matches("segment_id").count();
+    for _ in (0..6000).take_while(|_| segments() > 2) {
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+    assert!(segments() <= 2);
+    drop(store);
+    assert_eq!(count(&Embedded::open(folder.path()).unwrap()).await, 900 + 6 * 300);
+}
+
+/// When a commit fails, a merge that ends just after it saves the new rows under the last commit's sequence number.
+#[tokio::test]
+async fn rows_beyond_the_last_commit_are_not_doubled_after_a_restart() {
+    let folder = TempDir::new().unwrap();
+    add(folder.path(), 0..50, true).await;
+    let path = folder.path().join("index/meta.json");
+    let meta = fs::read_to_string(&path).unwrap();
+    assert_eq!(meta.matches(" 50\"").count(), 1);
+    fs::write(&path, meta.replace(" 50\"", " 30\"")).unwrap();
+    assert_eq!(count_after_reopening(folder.path()).await, 50);
+}
+
 #[tokio::test]
 async fn a_write_waits_for_a_lock_that_is_held_for_a_moment() {
     let (folder, store) = open();
