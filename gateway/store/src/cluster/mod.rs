@@ -6,6 +6,7 @@ mod address;
 mod aggregate;
 mod bulk;
 mod connection;
+mod groups;
 mod hours;
 mod jobs;
 mod layout;

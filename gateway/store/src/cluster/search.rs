@@ -1,4 +1,4 @@
-//! Reads from the cluster: by id, by scanning, and group by group. An answer that lacks a shard is an error.
+//! Reads from the cluster: by id, by searching and by scanning. An answer that lacks a shard is an error.
 
 use std::time::{Duration, Instant};
 
@@ -125,39 +125,6 @@ impl Connection {
         serde_json::from_value(hit["_source"].take()).map_err(|error| {
             self.unavailable(format!("the document {} of {} is damaged: {error}", hit["_id"], hit["_index"]))
         })
-    }
-
-    /// Visits every group of `sources`, `size` at a time, with its key's parts. `terms` would give only the largest,
-    /// and not exactly. With no sources there is one group, unless nothing matches.
-    pub async fn groups(
-        &self,
-        alias: &str,
-        query: &Value,
-        sources: &[Value],
-        (aggs, size): (Value, usize),
-        mut visit: impl FnMut(Vec<Value>, Value) -> Result<()>,
-    ) -> Result<()> {
-        let named: Vec<Value> = (0..).zip(sources).map(|(part, source)| json!({ format!("{part}"): source })).collect();
-        let grouping = match sources {
-            [] => json!({ "filter": { "match_all": {} }, "aggs": aggs }),
-            _ => json!({ "composite": { "sources": named, "size": size }, "aggs": aggs }),
-        };
-        let mut body = json!({ "query": query, "size": 0, "track_total_hits": false, "aggs": { "groups": grouping } });
-        loop {
-            let mut found = self.search(alias, &body).await?["aggregations"]["groups"].take();
-            if sources.is_empty() {
-                return if found["doc_count"] == 0 { Ok(()) } else { visit(Vec::new(), found) };
-            }
-            let buckets = take_list(&mut found["buckets"]);
-            let is_last = buckets.len() < size;
-            for mut bucket in buckets {
-                visit((0..sources.len()).map(|part| bucket["key"][part.to_string()].take()).collect(), bucket)?;
-            }
-            if is_last {
-                return Ok(());
-            }
-            body["aggs"]["groups"]["composite"]["after"] = found["after_key"].take();
-        }
     }
 
     /// The least and the greatest value of a field.

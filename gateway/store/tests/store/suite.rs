@@ -288,6 +288,19 @@ pub async fn pages_and_groups_go_past_ten_thousand(store: &dyn Store) {
     assert!(names(0, 20_000).await.into_iter().eq((0..10_500).map(|n| format!("{n}.0"))));
     let groups = store.aggregate(&everything, Aggregation::new(attempts, &[Field::Job], &[])).await.unwrap();
     assert!(groups.len() == 10_500 && groups.iter().all(|group| group.count == 1));
+
+    // A cluster is asked for the later groups in slices by site, some of several pages. A quarter of the jobs have none.
+    let all = Vec::from_iter(all_rows(store).await.into_iter().filter(|row| row.table == Table::Attempts));
+    let group_by = [Field::Job, Field::Site];
+    let key = |row: &Row| Values::from_iter(group_by.map(|field| row.get(field).map(Scalar::into_owned)));
+    let expected = BTreeMap::from_iter(all.iter().map(|row| (key(row), 60 * row.attempt.request.cpus.unwrap())));
+    let request = Aggregation::new(Filter::in_table(Table::Attempts), &group_by, &[Metric::Sum(Field::Cpus)]);
+    let groups = store.aggregate(&everything, request).await.unwrap().into_iter();
+    assert!(groups.map(|it| (it.key, 60 * it.metrics[0].unwrap() as u32)).eq(expected.clone()));
+    let (filter, range, clocks) = (Filter::EVERYTHING, 0..2 * START, Clocks::new());
+    let request = UsageRequest { filter, range, boundaries: Vec::new(), group_by: group_by.into(), clocks };
+    let usage = store.usage(&everything, request).await.unwrap().into_iter();
+    assert!(usage.map(|it| (it.key, it.usage.core_seconds as u32)).eq(expected));
 }
 
 pub async fn usage_counts_absurd_attempts_as_they_are(store: &dyn Store) {
