@@ -118,6 +118,16 @@ fn withdrawing_an_import_takes_back_only_what_it_supplied() {
 }
 
 #[test]
+fn an_import_and_its_withdrawal_both_leave_a_dags_manager_out_of_their_count() {
+    let (bench, history) = (Bench::new(), ["history", "history.20261225T050123"]);
+    let history = history.map(|name| capture(VERSIONS[0], &format!("spool/{name}")));
+    let import = bench.json(&["import", &history[0], &history[1]]);
+    assert_mentions(&bench.run(&["export"]), &["\"Manager\""]);
+    let said = bench.run(&["import", "--withdraw", import["id"].as_str().unwrap()]);
+    assert_mentions(&said, &[&format!(" {} jobs", import["newJobs"])]);
+}
+
+#[test]
 fn without_htcondor_each_command_says_what_to_do() {
     let bench = Bench::embedded();
     for (mut command, advice) in [

@@ -210,7 +210,7 @@ pub trait Store: Send + Sync {
     async fn refresh(&self) -> Result<()>;
 
     /// Forgets all that one import, or an origin's agents, supplied, but for the agents' readings of capacity, which
-    /// cannot be had again. Returns how many jobs that touched.
+    /// cannot be had again. Returns how many jobs that touched, without managers.
     async fn withdraw(&self, origin: &str, supplier: &Supplier) -> Result<u64>;
 
     /// For the gateway's own upkeep, and never for an answer: no scope applies. They are in the order of `ids`,

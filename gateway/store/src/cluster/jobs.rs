@@ -13,6 +13,7 @@ use gridscope_schema::derive;
 use gridscope_schema::document::{Document, JobId, Supplier};
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::field::{Row, Table};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -185,14 +186,22 @@ impl Engine {
         let terms = [("origin", origin), ("suppliers", supplier.as_deref().unwrap_or_default())];
         let query = json!({ "bool": { "filter": terms.map(|(field, name)| json!({ "term": { field: name } })) } });
         let supplier = supplier.clone();
-        let remove: Edit = Arc::new(move |_, document| document.withdraw(&supplier));
-        let (mut touched, mut after) = (0, None);
+        // A set, as an edit that meets another gateway's is made again.
+        let managers = Arc::new(Mutex::new(BTreeSet::new()));
+        let seen = managers.clone();
+        let remove: Edit = Arc::new(move |id, document| {
+            let is_manager = document.is_manager();
+            let is_changed = document.withdraw(&supplier);
+            seen.lock().extend((is_manager && is_changed).then_some(id));
+            is_changed
+        });
+        let (mut touched, mut after) = (0u64, None);
         loop {
             let receipt;
             (receipt, after) = self.edit_after(&query, after.as_deref(), &remove).await?;
             touched += receipt.changed_jobs;
             if after.is_none() {
-                return Ok(touched);
+                return Ok(touched.saturating_sub(managers.lock().len() as u64));
             }
         }
     }

@@ -136,16 +136,17 @@ impl Database {
     pub fn withdraw(&mut self, origin: &str, supplier: &Supplier) -> Result<u64> {
         let transaction = self.writing()?;
         let last = last_sequence(&transaction)?;
-        let (mut done, mut touched) = (0, 0);
+        let (mut done, mut sequence, mut touched) = (0, last, 0);
         loop {
             let changes = changes(&transaction, done, last, 1000)?;
             let Some(end) = changes.last() else { break };
             done = end.sequence;
             for change in changes {
                 let mut document = read(change.id, &change.document)?;
+                let is_work = !document.is_manager();
                 if document.origin == origin && document.withdraw(supplier) {
-                    touched += 1;
-                    save_document(&transaction, last + touched, change.id, true, &document.to_bytes())?;
+                    (sequence, touched) = (sequence + 1, touched + u64::from(is_work));
+                    save_document(&transaction, sequence, change.id, true, &document.to_bytes())?;
                 }
             }
         }
@@ -154,7 +155,7 @@ impl Database {
             transaction.execute(&format!("DELETE FROM {table} WHERE origin = ? AND supplier = ?"), names)?;
         }
         transaction.commit()?;
-        Ok(touched as u64)
+        Ok(touched)
     }
 
     /// A damaged document begins empty too, so that a restore mends it.
