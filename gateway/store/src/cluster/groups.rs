@@ -5,13 +5,17 @@
 
 use std::collections::HashSet;
 
+use gridscope_schema::field::Field;
 use serde_json::{Value, json};
 
 use super::connection::Connection;
+use super::rows;
 use super::search::take_list;
 use crate::Result;
 
 const MOST_SLICES: u64 = 64;
+/// In bytes. Older clusters refuse a range with a bound of about a thousand.
+const LONGEST_CUT: usize = 200;
 
 /// Filters that between them match each document once, and split no group. They are ranges of the keyword that
 /// varies most in the `first` page, whose groups are of some of `total` documents. A poor guess costs only time.
@@ -19,8 +23,11 @@ fn slices(sources: &[Value], first: &[Value], total: u64) -> Vec<Value> {
     // The page holds only the lowest values of the first part, so it is no sample of those.
     let keywords = sources.iter().enumerate().skip(1).filter_map(|(part, source)| {
         let name = part.to_string();
-        let values = Vec::from_iter(first.iter().filter_map(|bucket| bucket["key"][&name].as_str()));
-        Some((source["terms"]["field"].as_str()?, values))
+        let values = Vec::from_iter(
+            first.iter().filter_map(|bucket| bucket["key"][&name].as_str()).filter(|it| it.len() <= LONGEST_CUT),
+        );
+        // An attempt that ended between two slices by its state would be counted twice, or not at all.
+        Some((source["terms"]["field"].as_str().filter(|field| *field != rows::path(Field::State))?, values))
     });
     let widest = keywords.max_by_key(|(_, values)| HashSet::<&&str>::from_iter(values).len());
     let seen: u64 = first.iter().filter_map(|bucket| bucket["doc_count"].as_u64()).sum();

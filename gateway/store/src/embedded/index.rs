@@ -3,10 +3,11 @@
 use gridscope_schema::document::{decode, encode};
 use gridscope_schema::field::{Field, Kind, Row, Scalar};
 use strum::{EnumCount, VariantArray};
+use tantivy::directory::error::OpenReadError;
 use tantivy::schema::{
     self, FAST, IndexRecordOption, NumericOptions, STORED, Schema, TextFieldIndexing, TextOptions, Value,
 };
-use tantivy::{DocAddress, Index, Searcher, TantivyDocument, Term};
+use tantivy::{DocAddress, Index, Searcher, Segment, SegmentReader, TantivyDocument, TantivyError, Term};
 
 use crate::Result;
 
@@ -70,6 +71,15 @@ pub fn damage(index: &Index) -> Option<String> {
         Err(error) => Some(error.to_string()),
     };
     look().and_then(|_| look()).and_then(|_| look())
+}
+
+/// Whether a file is gone or makes no sense, which no second try can mend. It reads little.
+pub fn is_lost(index: &Index) -> bool {
+    let open = |segments: Vec<Segment>| segments.iter().try_for_each(|segment| SegmentReader::open(segment).map(drop));
+    matches!(
+        index.searchable_segments().and_then(open),
+        Err(TantivyError::OpenReadError(OpenReadError::FileDoesNotExist(_)) | TantivyError::DataCorruption(_))
+    )
 }
 
 pub fn text_term(field: Field, text: &str) -> Term {

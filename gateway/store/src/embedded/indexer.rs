@@ -11,11 +11,12 @@ use foldhash::HashSet;
 use gridscope_schema::derive;
 use gridscope_schema::document::Document;
 use parking_lot::RwLock;
-use tantivy::merge_policy::{LogMergePolicy, NoMergePolicy};
-use tantivy::{Index, IndexReader, IndexWriter, ReloadPolicy, SegmentMeta};
+use tantivy::IndexWriter;
+use tantivy::merge_policy::NoMergePolicy;
 use tokio::sync::oneshot;
 
 use super::columns::Snapshot;
+use super::open_index::OpenIndex;
 use super::replaced::RowsOf;
 use super::{Connection, index};
 use crate::{Report, Result, StoreError, View};
@@ -24,10 +25,7 @@ use crate::{Report, Result, StoreError, View};
 const PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
-const WRITER_BYTES: usize = 128 << 20;
 const DOCUMENTS_AT_ONCE: usize = 5000;
-/// Larger segments are not merged further, so that each covers a limited time and most filters can pass it over.
-const LARGEST_TO_MERGE: usize = 150_000;
 
 enum Message {
     Changed,
@@ -70,8 +68,16 @@ impl Indexer {
         let snapshot = Snapshot::new(index.reader.searcher());
         let published = Arc::new(RwLock::new(Published { snapshot, view: view.into() }));
         let (messages, inbox) = channel();
-        let worker =
-            Worker { folder, stamp, database, index, published: published.clone(), inbox, waiting: Vec::new() };
+        let worker = Worker {
+            folder,
+            stamp,
+            database,
+            index,
+            published: published.clone(),
+            inbox,
+            waiting: Vec::new(),
+            must_start_over: false,
+        };
         let thread = std::thread::Builder::new().name("indexer".into()).spawn(move || worker.run())?;
         Ok(Indexer { published, messages, thread: Some(thread), has_started_over })
     }
@@ -125,65 +131,6 @@ impl Drop for Indexer {
     }
 }
 
-struct OpenIndex {
-    index: Index,
-    reader: IndexReader,
-    /// Made when first needed, as a command that only asks a question needs none.
-    writer: Option<IndexWriter>,
-    /// The sequence numbers up to which documents are added, and committed.
-    added: i64,
-    committed: i64,
-    /// A commit may have failed, here or in an earlier process, and a merge may yet have saved a part of it.
-    is_in_doubt: bool,
-}
-
-impl OpenIndex {
-    fn new(index: Index, committed: i64) -> Result<Self> {
-        let reader = index.reader_builder().reload_policy(ReloadPolicy::Manual).try_into()?;
-        Ok(OpenIndex { index, reader, writer: None, added: committed, committed, is_in_doubt: false })
-    }
-
-    fn empty(folder: Option<&PathBuf>) -> Result<Self> {
-        let Some(folder) = folder else { return OpenIndex::new(Index::create_in_ram(index::schema()), 0) };
-        if folder.exists() {
-            std::fs::remove_dir_all(folder)?;
-        }
-        std::fs::create_dir(folder)?;
-        OpenIndex::new(Index::create_in_dir(folder, index::schema())?, 0)
-    }
-
-    /// Each commit records the versions, the database and the sequence number that the index stands for.
-    fn existing(folder: &PathBuf, stamp: &str, last: i64) -> Result<Self> {
-        let index = Index::open_in_dir(folder)?;
-        let committed = match index.load_metas()?.payload {
-            Some(payload) => payload.strip_prefix(stamp).and_then(|sequence| sequence.trim().parse().ok()),
-            None => Some(0),
-        };
-        match committed.filter(|committed| *committed <= last && index.schema() == index::schema()) {
-            Some(committed) => Ok(OpenIndex { is_in_doubt: true, ..OpenIndex::new(index, committed)? }),
-            None => Err(StoreError::Refused("it is of another version, or of another database".into())),
-        }
-    }
-
-    fn writer(&mut self) -> Result<&mut IndexWriter> {
-        let start = || {
-            let writer = self.index.writer_with_num_threads(1, WRITER_BYTES)?;
-            let mut policy = LogMergePolicy::default();
-            policy.set_max_docs_before_merge(LARGEST_TO_MERGE);
-            writer.set_merge_policy(Box::new(policy));
-            // A new writer would give its first change the stamp of the last commit. A merge then takes a segment with
-            // that stamp to have had the change, and keeps the rows that it deletes. Each empty run uses up a stamp.
-            let saved = self.index.load_metas()?;
-            let used = saved.segments.iter().filter_map(SegmentMeta::delete_opstamp).fold(saved.opstamp, u64::max);
-            while writer.run([])? < used {}
-            // A commit that was cut off leaves files whose names the same changes would need again.
-            writer.garbage_collect_files().wait().map(|_| writer)
-        };
-        let writer = self.writer.take().map_or_else(start, Ok)?;
-        Ok(self.writer.insert(writer))
-    }
-}
-
 struct Worker {
     folder: Option<PathBuf>,
     stamp: String,
@@ -192,6 +139,8 @@ struct Worker {
     published: Arc<RwLock<Published>>,
     inbox: Receiver<Message>,
     waiting: Vec<oneshot::Sender<Result<()>>>,
+    /// Nothing may be written until an empty index has taken the place of this one.
+    must_start_over: bool,
 }
 
 impl Worker {
@@ -204,8 +153,14 @@ impl Worker {
                 Ok(true) if self.waiting.is_empty() => Duration::MAX,
                 Ok(_) => Duration::ZERO,
                 Err(error) => {
-                    tracing::error!(%error, "cannot update the index; trying again soon");
                     self.drop_writer();
+                    if !self.must_start_over && index::is_lost(&self.index.index) {
+                        tracing::warn!(%error, "the index is lost; building it again");
+                        (self.must_start_over, patience) = (true, Duration::ZERO);
+                        self.waiting.extend(waiting);
+                        continue;
+                    }
+                    tracing::error!(%error, "cannot update the index; trying again soon");
                     RETRY_AFTER
                 }
             };
@@ -223,7 +178,10 @@ impl Worker {
                 Ok(Message::Changed) => {}
                 Ok(Message::Refresh(done)) => self.waiting.push(done),
                 Ok(Message::Purge(done)) => _ = done.send(self.purge().inspect_err(|_| self.drop_writer())),
-                Ok(Message::Rebuild { generation }) => self.start_over(generation),
+                Ok(Message::Rebuild { generation }) => {
+                    self.must_start_over |=
+                        generation.is_none_or(|failed| failed == self.published.read().view.generation)
+                }
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return None,
                 Err(RecvTimeoutError::Timeout) => return Some(has_received),
             }
@@ -236,6 +194,7 @@ impl Worker {
     }
 
     fn purge(&mut self) -> Result<()> {
+        self.start_over_if_due()?;
         self.commit()?;
         self.index.writer.take().map(IndexWriter::wait_merging_threads).transpose()?;
         let segments = self.index.index.searchable_segment_metas()?.into_iter();
@@ -251,24 +210,25 @@ impl Worker {
         Ok(())
     }
 
-    fn start_over(&mut self, failed: Option<u64>) {
+    fn start_over_if_due(&mut self) -> Result<()> {
+        if !self.must_start_over {
+            return Ok(());
+        }
+        let incomplete = |generation| View { generation, is_complete: false, reports: Vec::new() }.into();
         let generation = self.published.read().view.generation;
-        if failed.is_some_and(|failed| failed != generation) {
-            return;
-        }
+        self.published.write().view = incomplete(generation);
         self.index.writer = None;
-        match OpenIndex::empty(self.folder.as_ref()) {
-            Ok(index) => self.index = index,
-            Err(error) => return tracing::error!(%error, "cannot replace the index"),
-        }
-        let view = View { generation: generation + 1, is_complete: false, reports: Vec::new() };
+        self.index = OpenIndex::empty(self.folder.as_ref())?;
         let snapshot = Snapshot::new(self.index.reader.searcher());
-        *self.published.write() = Published { snapshot, view: view.into() };
+        *self.published.write() = Published { snapshot, view: incomplete(generation + 1) };
+        self.must_start_over = false;
+        Ok(())
     }
 
     /// Indexes at least all that was written before the call. Returns whether it knows of no later write, or `None`
     /// if it was told to stop.
     fn catch_up(&mut self, is_awaited: bool) -> Result<Option<bool>> {
+        self.start_over_if_due()?;
         let (mut reports, mut target) = self.database.lock().reports()?;
         let mut began = Instant::now();
         let mut is_level = true;
@@ -278,6 +238,7 @@ impl Worker {
             // Changes are taken together, as each lot costs a search for the rows that it replaces.
             let may_wait = !has_backlog && !is_due && !is_awaited && self.waiting.is_empty();
             let Some(has_news) = self.receive(if may_wait { PAUSE } else { Duration::ZERO }) else { return Ok(None) };
+            self.start_over_if_due()?;
             if has_news && may_wait {
                 (reports, target) = self.database.lock().reports()?;
                 continue;
@@ -324,8 +285,9 @@ impl Worker {
         let mut commit = self.index.writer()?.prepare_commit()?;
         commit.set_payload(&payload);
         commit.commit()?;
-        self.index.committed = self.index.added;
+        // If this fails, the changes are made again, and so shown.
         self.index.reader.reload()?;
+        self.index.committed = self.index.added;
         let mut published = self.published.write();
         published.snapshot.move_to(self.index.reader.searcher());
         Arc::make_mut(&mut published.view).generation += 1;

@@ -10,6 +10,7 @@ mod groups;
 mod index;
 mod indexer;
 mod matching;
+mod open_index;
 mod page;
 mod replaced;
 mod rows;

@@ -130,6 +130,34 @@ async fn a_lost_or_damaged_index_is_rebuilt() {
 }
 
 #[tokio::test]
+async fn an_index_that_is_lost_while_in_use_is_rebuilt() {
+    let (folder, store) = open();
+    for round in 1..4 {
+        store.ingest(delivery(None, (0..10 * round).map(|n| job(n, Some(60))))).await.unwrap();
+        store.refresh().await.unwrap();
+        assert_eq!((count(&store).await, store.view().await.unwrap().is_complete), (10 * round, true));
+        fs::remove_dir_all(folder.path().join("index")).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_rebuild_that_cannot_begin_is_an_error_and_is_tried_again() {
+    let (folder, store) = open();
+    let index = folder.path().join("index");
+    store.ingest(delivery(None, (0..10).map(|n| job(n, Some(60))))).await.unwrap();
+    store.refresh().await.unwrap();
+    fs::remove_dir_all(&index).unwrap();
+    fs::write(&index, "in the way").unwrap();
+    assert!(store.verify().await.is_err());
+    assert!(!store.view().await.unwrap().is_complete);
+
+    store.ingest(delivery(None, [job(10, Some(60))])).await.unwrap();
+    fs::remove_file(&index).unwrap();
+    store.refresh().await.unwrap();
+    assert_eq!((count(&store).await, store.view().await.unwrap().is_complete), (11, true));
+}
+
+#[tokio::test]
 async fn an_index_that_is_ahead_of_a_restored_database_is_rebuilt() {
     let folder = TempDir::new().unwrap();
     let database = folder.path().join("store.sqlite");
