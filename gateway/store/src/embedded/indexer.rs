@@ -166,6 +166,8 @@ impl Worker {
             };
             waiting.into_iter().for_each(|done| _ = done.send(result.clone().map(|_| ())));
         }
+        // A command that has found damage ends at once, and the next one must not meet it again.
+        _ = self.start_over_if_due().inspect_err(|error| tracing::error!(%error, "cannot replace the index"));
         // A merge that is cut off is started again by the next writer.
         self.index.writer = None;
     }
