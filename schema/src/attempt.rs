@@ -36,6 +36,8 @@ pub enum State {
     Evicted,
     /// Failed, with a retry due. Once that retry exists, the attempt is `Failed`.
     Retrying,
+    /// It has ended, and there is no record of how.
+    Unknown,
 }
 
 impl State {
@@ -46,7 +48,7 @@ impl State {
 
     /// Whether a job in this state may still change.
     pub fn is_active(self) -> bool {
-        !matches!(self, State::Succeeded | State::Failed | State::Cancelled)
+        !matches!(self, State::Succeeded | State::Failed | State::Cancelled | State::Unknown)
     }
 }
 
@@ -108,10 +110,18 @@ pub struct Attempt {
     pub plan: Option<Plan>,
     /// Only the scheduler's counters show that it happened, and its times are a share of their totals.
     pub is_estimated: bool,
-    /// One of its dates or figures cannot be right.
+    /// One of its dates or its length cannot be right, so it counts in no usage.
     pub is_implausible: bool,
-    /// It left the queue unseen. It counts as cancelled.
-    pub is_lost: bool,
+    /// Its CPU time is more than its machines could have delivered, and counts in no total.
+    pub has_impossible_cpu_time: bool,
+    /// The first seconds of `run`, whose work a checkpoint saved for a later attempt. They are never waste.
+    pub checkpointed_seconds: Option<i64>,
+    /// Some of its machines or steps were not measured, so its CPU time and memory are lower bounds.
+    pub is_partly_measured: bool,
+    /// `memory_bytes` may include the page cache, so it is an upper bound.
+    pub memory_may_include_cache: bool,
+    /// The true exit code may be 128 more than `exit_code`.
+    pub exit_code_is_ambiguous: bool,
     /// Slurm's word for why it waits, or for how it ended.
     pub keyword: Option<String>,
     pub shares: Vec<Share>,
@@ -146,6 +156,11 @@ impl Attempt {
 
     pub fn document_id(&self) -> &str {
         self.document_id.as_ref().unwrap_or(&self.job_id)
+    }
+
+    /// Whether its outcome is unknown, as when it left the queue unseen.
+    pub fn is_lost(&self) -> bool {
+        self.state == State::Unknown
     }
 
     pub fn is_slurm(&self) -> bool {
@@ -203,7 +218,7 @@ impl Attempt {
     /// The CPU time and the claimed core time of an ended attempt that has both. Efficiency is the ratio of their sums.
     pub fn rated_millis(&self) -> Option<(i64, i64)> {
         let claimed = self.wall_seconds()?.saturating_mul(self.request.cpus?.into()).saturating_mul(1000);
-        Some((self.cpu_millis?, claimed)).filter(|_| claimed > 0)
+        Some((self.cpu_millis?, claimed)).filter(|_| claimed > 0 && !self.has_impossible_cpu_time)
     }
 
     /// 1 is every claimed core fully used. A job that used more than it claimed shows more.

@@ -11,7 +11,7 @@ use crate::query::Clocks;
 use crate::remains::{Remains, Stay};
 
 /// The version of a stored document. It is the document's first byte.
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 
 /// Who supplied some facts: the origin's agent (`None`), or an import, by its id.
 pub type Supplier = Option<String>;

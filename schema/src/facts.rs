@@ -145,6 +145,9 @@ values! {
         /// The id under which Slurm's nodes know it, where that is not its scheduler id.
         #[serde(default)]
         pub raw_id: Option<String>,
+        /// CRAB sizes the task's jobs itself, with probe jobs first and tail jobs last.
+        #[serde(default)]
+        pub is_split_automatically: bool,
     }
 
     #[derive(Copy, Default, EnumString, IntoStaticStr)]
@@ -191,6 +194,20 @@ values! {
         pub wall_seconds: Option<i64>,
         #[serde(default)]
         pub nodes: Option<u32>,
+        /// The cores that the job asked for, where the scheduler gave it more. `cpus` is then what it was given.
+        #[serde(default)]
+        pub asked_cpus: Option<u32>,
+        /// Which of Slurm's options asked for the memory. `memory_bytes` is the whole job's in any case.
+        #[serde(default)]
+        pub memory_per: Option<MemoryPer>,
+    }
+
+    #[derive(Copy, EnumString, IntoStaticStr)]
+    #[strum(serialize_all = "lowercase")]
+    pub enum MemoryPer {
+        Node,
+        Cpu,
+        Gpu,
     }
 
     pub struct Status {
@@ -206,6 +223,9 @@ values! {
         /// Slurm's word for why it waits, or for how it ended.
         #[serde(default)]
         pub keyword: Option<String>,
+        /// For a lost job, the last time at which it is known to have been in the queue.
+        #[serde(default)]
+        pub last_seen: Option<UnixSeconds>,
     }
 
     #[derive(Copy)]
@@ -334,6 +354,12 @@ values! {
         pub memory_bytes: Option<i64>,
         pub disk_bytes: Option<i64>,
         pub before: Before,
+        /// Some of its machines or steps were not measured, so its CPU time and memory are lower bounds.
+        #[serde(default)]
+        pub is_partly_measured: bool,
+        /// `memory_bytes` may include the page cache, so it is an upper bound.
+        #[serde(default)]
+        pub memory_may_include_cache: bool,
     }
 
     /// What the scheduler's counters say of the runs before one, which the agent may never have seen.
@@ -361,6 +387,9 @@ values! {
         pub stop: Option<Cause>,
         /// The scheduler counted an execution, but the program could not be started.
         pub false_start: bool,
+        /// The source drops 128 from exit codes, so the true code may be 128 more.
+        #[serde(default)]
+        pub exit_code_is_ambiguous: bool,
     }
 
     #[derive(Copy)]

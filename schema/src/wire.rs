@@ -19,7 +19,7 @@ use crate::batch::{Batch, Capacity, Census, Heartbeat, QueueAnalysis};
 use crate::facts::JobFacts;
 use crate::series::{NodeList, Sample};
 
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 pub const MOST_PACKED_BYTES: usize = 8 << 20;
 pub const MOST_UNPACKED_BYTES: usize = 16 << 20;
 pub const MOST_RECORDS: usize = 10_000;

@@ -59,7 +59,7 @@ fn run() -> impl Strategy<Value = Run> {
         },
     );
     let outcome = (option::of((0..2i64).prop_map(Exit::Code)), option::of(cause()), any::<bool>())
-        .prop_map(|(exit, stop, false_start)| Outcome { exit, stop, false_start });
+        .prop_map(|(exit, stop, false_start)| Outcome { exit, stop, false_start, exit_code_is_ambiguous: false });
     let place = option::of("[ab]").prop_map(|host| Place { site: Some(Site::Local), host });
     let request = option::of(counter()).prop_map(|cpus| Resources { cpus, ..Resources::default() });
     (group(place), group(request), group(usage), group(outcome)).prop_map(|(place, request, usage, outcome)| Run {
@@ -82,7 +82,7 @@ fn submissions() -> impl Strategy<Value = Submissions> {
         Phase::Lost,
     ];
     let status = (sample::select(phases), option::of(number()), counter()).prop_map(|(phase, since, launches)| {
-        Status { phase, since, launches, reason: None, not_before: None, verdict: None, keyword: None }
+        Status { phase, since, launches, reason: None, not_before: None, verdict: None, keyword: None, last_seen: None }
     });
     let description =
         option::of(counter()).prop_map(|resubmission| Description { resubmission, ..Description::default() });

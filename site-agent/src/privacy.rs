@@ -211,6 +211,7 @@ impl Privacy {
             success_code: _,
             is_local: _,
             request: _,
+            is_split_automatically: _,
         } = description;
         for (field, text) in [
             (Field::Subject, subject),

@@ -103,7 +103,16 @@ fn a_run_gets_its_footprint_while_the_next_goes_on_and_again_if_its_end_is_corre
             ..Run::default()
         };
         let (phase, since) = (Phase::Running, Some(start + 900));
-        let status = Status { phase, since, launches: 2, reason: None, not_before: None, verdict: None, keyword: None };
+        let status = Status {
+            phase,
+            since,
+            launches: 2,
+            reason: None,
+            not_before: None,
+            verdict: None,
+            keyword: None,
+            last_seen: None,
+        };
         let submission = Submission {
             description: group(0, Description { job: "1.0".into(), user: "ada".into(), ..Description::default() }),
             status: group(0, status),

@@ -44,6 +44,8 @@ fn describe(task: &Task, job: &Job, resubmission: usize) -> Description {
             memory_bytes: Some(i64::from(task.requested_mib) << 20),
             wall_seconds: Some((task.usual_seconds as i64 * 5 / 2 / 3600 + 1) * 3600),
             disk_bytes: None,
+            asked_cpus: None,
+            memory_per: None,
         },
         group: is_grid.then(|| team.into()),
         project: Some(if is_grid { team } else { PROJECTS[task.account % PROJECTS.len()] }.into()),
@@ -102,6 +104,7 @@ fn add_run(scheduler: &Scheduler, job: &Job, run: &Run, submission: &mut Submiss
         reason: None,
         not_before: None,
         verdict: None,
+        last_seen: None,
     };
     let (cause, executed) = (stop(task, job, run, &host), run.ending != Ending::MissingInput);
     let place = group(0, Place { site: Some(Site::Named(SITES[node.site].name.into())), host: Some(host) });
@@ -119,7 +122,7 @@ fn add_run(scheduler: &Scheduler, job: &Job, run: &Run, submission: &mut Submiss
         ..begun
     };
     let exit = if let Ending::Exit(code) = run.ending { Some(Exit::Code(code)) } else { None };
-    let outcome = group(1, Outcome { exit, stop: cause.clone(), false_start: false });
+    let outcome = group(1, Outcome { exit, stop: cause.clone(), false_start: false, exit_code_is_ambiguous: false });
     submission.runs.add(run.start, facts::Run { place, usage: group(1, usage), outcome, ..facts::Run::default() });
     let requeued = run.requeued.filter(|at| *at <= as_of);
     match run.ending {
@@ -155,6 +158,7 @@ pub fn of_job(scheduler: &Scheduler, job: &Job, as_of: UnixSeconds) -> Option<Jo
             reason: None,
             not_before: None,
             verdict: None,
+            last_seen: None,
         };
         for run in runs.by_ref() {
             status = add_run(scheduler, job, run, &mut submission, as_of);

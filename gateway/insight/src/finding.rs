@@ -56,7 +56,7 @@ pub(crate) fn of_attempt(attempt: &Attempt) -> Vec<Finding> {
             ending_in_slurm(attempt)
         }
         State::Failed | State::Retrying => Some(failure(attempt)),
-        State::Cancelled => Some(removal(attempt)),
+        State::Cancelled | State::Unknown => Some(removal(attempt)),
         _ if attempt.keeps_failing_to_start() => Some(failing_to_start(attempt)),
         _ if attempt.is_suspended => {
             let advice =
@@ -120,12 +120,12 @@ fn ending_in_slurm(attempt: &Attempt) -> Option<Finding> {
     };
     let word = attempt.keyword.as_deref();
     Some(match attempt.state {
-        State::Cancelled if attempt.is_lost && word != Some("UNKNOWN_END") => {
+        State::Unknown if word != Some("UNKNOWN_END") => {
             let advice =
                 format!("`sacct -j {}` shows how it ended, if the cluster keeps accounts.", attempt.scheduler_id);
             Finding { advice, ..removal(attempt) }
         }
-        State::Cancelled => by_word(Kind::Removal, word.unwrap_or("CANCELLED")),
+        State::Cancelled | State::Unknown => by_word(Kind::Removal, word.unwrap_or("CANCELLED")),
         State::Failed | State::Retrying => by_word(Kind::Failure, word.unwrap_or("FAILED")),
         State::Evicted => by_word(Kind::Eviction, word.unwrap_or("REQUEUED")),
         State::Running if attempt.is_suspended => by_word(Kind::Waiting, word.unwrap_or("SUSPENDED")),
@@ -163,7 +163,7 @@ fn failing_to_start(attempt: &Attempt) -> Finding {
 }
 
 fn removal(attempt: &Attempt) -> Finding {
-    if attempt.is_lost {
+    if attempt.is_lost() {
         let advice = "Its event log, or its output, shows how it ended. A longer history at the schedd keeps this from happening.";
         return Finding {
             is_fault: false,
@@ -194,7 +194,7 @@ fn eviction(attempt: &Attempt) -> Finding {
 pub(crate) fn of_manager(manager: &Attempt, is_explained: bool) -> Vec<Finding> {
     let mut findings = match manager.state {
         State::Held => manager.holds.iter().filter(|hold| hold.is_active).map(|hold| of_hold(manager, hold)).collect(),
-        State::Cancelled if !manager.is_lost => vec![removal(manager)],
+        State::Cancelled => vec![removal(manager)],
         State::Failed if !is_explained => vec![Finding::new(
             Kind::Manager,
             Blame::Unknown,

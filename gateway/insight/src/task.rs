@@ -66,7 +66,7 @@ impl TaskProgress {
             planned += plan.total;
             abandoned += plan.futile;
             // What a manager did after it was last seen is not known.
-            let left = plan.waiting.filter(|_| !manager.is_lost).unwrap_or(0);
+            let left = plan.waiting.filter(|_| !manager.is_lost()).unwrap_or(0);
             *(if manager.state.is_active() { &mut waiting } else { &mut abandoned }) += left;
         }
         // A manager's own counts lag behind the jobs that it has submitted.
@@ -76,7 +76,7 @@ impl TaskProgress {
 
         let has = |states: &[State]| states.iter().any(|state| jobs.get(*state) > 0);
         // A job factory has no outcome of its own, and no reason to run on once it has made all its jobs.
-        let known = || managers.iter().filter(|manager| !manager.is_lost);
+        let known = || managers.iter().filter(|manager| !manager.is_lost());
         let dags = || known().filter(|manager| matches!(manager.description.task_kind, TaskKind::Dag | TaskKind::Crab));
         let manager_is = |state| dags().any(|manager| manager.state == state);
         // POST scripts can turn a failed job into a success and the reverse, which only DAGMan knows.
@@ -103,6 +103,8 @@ impl TaskProgress {
             State::Failed
         } else if has(&[State::Cancelled]) {
             State::Cancelled
+        } else if has(&[State::Unknown]) {
+            State::Unknown
         } else {
             State::Succeeded
         };

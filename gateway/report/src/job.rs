@@ -46,7 +46,7 @@ fn outcome(state: &str, exit: Option<Exit>) -> String {
 }
 
 fn state_of(attempt: &Attempt) -> String {
-    let state = if attempt.is_lost { "outcome unknown" } else { attempt.state.into() };
+    let state = if attempt.is_lost() { "outcome unknown" } else { attempt.state.into() };
     outcome(state, attempt.exit_code.map(Exit::Code).or(attempt.signal.map(Exit::Signal)))
 }
 

@@ -4,14 +4,14 @@ mod holds;
 mod requeues;
 mod runs;
 
-use crate::attempt::{Attempt, LONGEST_PLAUSIBLE_RUN, PLAUSIBLE_DATES, State};
+use crate::attempt::{Attempt, LONGEST_PLAUSIBLE_RUN, PLAUSIBLE_DATES, Span, State};
 use crate::document::{Document, JobId};
 use crate::facts::{Description, Phase, Role, Status, Submission, SubmissionKey, TaskKind};
 use crate::field::{Row, Table};
 use crate::merge::value;
 
 /// Raise this when the same document would derive other rows. Indexes of another version are rebuilt.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// No more attempts and holds than this can come of it.
 pub fn most_rows(submission: &Submission) -> usize {
@@ -140,7 +140,7 @@ fn apply_status(last: &mut Attempt, status: &Status, success_code: i64) {
         // Completed with no exit code proves no success.
         Phase::Completed if last.exit_code != Some(success_code) => last.state = State::Failed,
         Phase::Completed => last.state = State::Succeeded,
-        Phase::Lost => (last.state, last.is_lost) = (State::Cancelled, true),
+        Phase::Lost => close_as_unknown(last, status),
         Phase::Removed => {
             last.state = State::Cancelled;
             last.reason.clone_from(&status.reason);
@@ -158,10 +158,21 @@ fn apply_status(last: &mut Attempt, status: &Status, success_code: i64) {
     }
 }
 
+/// A run that was going on keeps its time up to when it was last seen.
+fn close_as_unknown(last: &mut Attempt, status: &Status) {
+    last.state = State::Unknown;
+    if let (true, Some(start), Some(last_seen)) = (last.is_open, last.started, status.last_seen) {
+        last.run = Some(Span { start, seconds: last_seen.saturating_sub(start).max(0) });
+        last.updated = last.updated.max(last_seen);
+        // The last reading of CPU time is from some time before that.
+        last.cpu_millis = None;
+    }
+}
+
 /// A manager submitted the job again, so this submission is over and, unless the manager said otherwise, failed.
 fn supersede(last: &mut Attempt, status: Option<&Status>) {
     let approved = status.and_then(|status| status.verdict).is_some_and(|verdict| verdict.state == State::Succeeded);
-    if !approved && last.state != State::Cancelled {
+    if !approved && !matches!(last.state, State::Cancelled | State::Unknown) {
         last.state = State::Failed;
     }
     last.is_open = false;
@@ -175,9 +186,9 @@ fn finish_for_slurm(last: &mut Attempt, status: Option<&Status>, is_superseded: 
         .filter(|status| matches!(status.phase, Phase::Completed | Phase::Removed))
         .and_then(|status| status.since)
         .or(last.ended);
-    if is_superseded && (last.state.is_active() || last.is_lost || last.keyword.as_deref() == Some("PREEMPTED")) {
-        let has_ended = last.ended.is_some() && !last.is_lost;
-        (last.state, last.is_open, last.is_lost) = (State::Evicted, false, false);
+    if is_superseded && (last.state.is_active() || last.is_lost() || last.keyword.as_deref() == Some("PREEMPTED")) {
+        let has_ended = last.ended.is_some() && !last.is_lost();
+        (last.state, last.is_open) = (State::Evicted, false);
         last.keyword = last.keyword.take().filter(|_| has_ended).or_else(|| Some("REQUEUED".into()));
     }
 }

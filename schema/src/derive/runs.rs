@@ -68,7 +68,7 @@ impl Timeline<'_> {
         description: &Description,
         is_latest: bool,
     ) -> Attempt {
-        let Outcome { exit, stop, .. } = value(&run.outcome).cloned().unwrap_or_default();
+        let Outcome { exit, stop, exit_code_is_ambiguous, .. } = value(&run.outcome).cloned().unwrap_or_default();
         let keyword = stop.as_ref().and_then(|stop| stop.keyword.clone());
         let is_open = is_latest && usage.wall_seconds.is_none() && run.outcome.is_none();
         Attempt {
@@ -91,6 +91,9 @@ impl Timeline<'_> {
             cpu_millis: usage.cpu_millis,
             memory_bytes: usage.memory_bytes,
             disk_bytes: usage.disk_bytes,
+            is_partly_measured: usage.is_partly_measured,
+            memory_may_include_cache: usage.memory_may_include_cache,
+            exit_code_is_ambiguous,
             exit_code: if let Some(Exit::Code(code)) = exit { Some(code) } else { None },
             signal: if let Some(Exit::Signal(signal)) = exit { Some(signal) } else { None },
             stop,

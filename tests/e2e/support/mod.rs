@@ -38,6 +38,11 @@ pub fn capture(version: &str, name: &str) -> String {
     format!("{}/tests/htcondor/captures/{version}/{name}", repository().display())
 }
 
+/// A file in `tests/cases`, such as `slurm/reqmem-flag.sacct`.
+pub fn case(name: &str) -> String {
+    format!("{}/tests/cases/{name}", repository().display())
+}
+
 pub fn binary(name: &str) -> PathBuf {
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name)
 }
@@ -171,6 +176,14 @@ impl Bench {
     pub fn of_capture(version: &str) -> Bench {
         let bench = Bench::new();
         bench.run(&["import", &capture(version, "spool"), &capture(version, "condor_status.long")]);
+        bench
+    }
+
+    pub fn of_cases(names: &[&str]) -> Bench {
+        let bench = Bench::new();
+        for name in names {
+            bench.run(&["import", &case(name), "--tz", "UTC"]);
+        }
         bench
     }
 

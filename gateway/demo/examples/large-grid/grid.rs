@@ -185,6 +185,8 @@ impl Job {
                 disk_bytes: Some(20 << 30),
                 wall_seconds: Some(8 * 3600),
                 nodes: Some(1),
+                asked_cpus: None,
+                memory_per: None,
             },
             group: Some(format!("group{}", account % 12)),
             vo: Some("collider".into()),
@@ -215,6 +217,7 @@ impl Job {
             not_before: None,
             verdict: verdict.filter(|_| has_ended && retry + 1 < self.tries.len()),
             keyword: None,
+            last_seen: None,
         };
         let mut submission =
             Submission { description: group(0, description), status: group(since, status), ..Submission::default() };
@@ -240,7 +243,12 @@ impl Job {
             let onset = group(0, Onset { cause, since: Some(it.end), ended_run: true, previous: None });
             submission.holds.add(1, HoldFacts { onset, release });
         }
-        let outcome = Outcome { exit: stop.is_none().then_some(Exit::Code(it.exit_code)), stop, false_start: false };
+        let outcome = Outcome {
+            exit: stop.is_none().then_some(Exit::Code(it.exit_code)),
+            stop,
+            false_start: false,
+            exit_code_is_ambiguous: false,
+        };
         let run = Run {
             place: group(0, Place { site: Some(Site::Named(site_name(it.node))), host: Some(host_name(it.node)) }),
             usage: group(seconds + i64::from(has_ended), usage),

@@ -77,7 +77,7 @@ fn ended(job: &Job, run: Run) -> Run {
     let stop = exit.is_none().then(|| Cause { keyword: Some(word.into()), ..Cause::default() });
     Run {
         usage: group(1, usage),
-        outcome: group(1, Outcome { exit, stop, false_start: false }),
+        outcome: group(1, Outcome { exit, stop, false_start: false, exit_code_is_ambiguous: false }),
         accounts: group(1, Accounts { steps, step_count: 3, energy_joules: None }),
         ..run
     }
@@ -92,6 +92,8 @@ fn facts(job: &Job, now: UnixSeconds) -> JobFacts {
         memory_bytes: Some(job.memory_limit() as i64 * nodes as i64),
         wall_seconds: Some(hours * HOUR),
         disk_bytes: None,
+        asked_cpus: None,
+        memory_per: None,
     };
     let description = Description {
         task: id.clone(),
@@ -110,7 +112,16 @@ fn facts(job: &Job, now: UnixSeconds) -> JobFacts {
         _ => (Phase::Completed, job.end, job.has_failed.then(|| ending(job).0)),
     };
     let (launches, keyword) = ((now >= job.start).into(), keyword.map(String::from));
-    let status = Status { phase, since: Some(since), launches, reason: None, not_before: None, verdict: None, keyword };
+    let status = Status {
+        phase,
+        since: Some(since),
+        launches,
+        reason: None,
+        not_before: None,
+        verdict: None,
+        keyword,
+        last_seen: None,
+    };
     let mut submission =
         Submission { description: group(0, description), status: group(now, status), ..Submission::default() };
     if now >= job.start {

@@ -23,6 +23,8 @@ impl Run {
             memory_bytes: Some(i64::from(nodes) << 36),
             wall_seconds: Some(2 * SECONDS),
             disk_bytes: None,
+            asked_cpus: None,
+            memory_per: None,
         };
         let description =
             Description { task_kind: TaskKind::Slurm, partition: Some("batch".into()), ..Description::default() };

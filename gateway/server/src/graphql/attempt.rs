@@ -209,7 +209,7 @@ pub struct AttemptNode {
     estimated: bool,
     /// One of its dates or figures cannot be right.
     implausible: bool,
-    /// It left the queue unseen, so its outcome is unknown. It counts as cancelled.
+    /// It left the queue unseen, so its outcome is unknown. Its `state` is `unknown`.
     lost: bool,
     #[graphql(skip)]
     record: Box<Attempt>,
@@ -264,7 +264,7 @@ impl From<Attempt> for AttemptNode {
                 .or_else(|| attempt.keyword.clone()),
             estimated: attempt.is_estimated,
             implausible: attempt.is_implausible,
-            lost: attempt.is_lost,
+            lost: attempt.is_lost(),
             record: attempt.into(),
         }
     }

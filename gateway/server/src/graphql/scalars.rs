@@ -60,6 +60,8 @@ pub enum State {
     Evicted,
     /// Failed, with a retry due. Once that retry exists, the attempt is `failed`.
     Retrying,
+    /// Ended, with no record of how. Its hours count as used, and not as wasted.
+    Unknown,
 }
 
 /// What makes some jobs one task.

@@ -56,6 +56,7 @@ pub fn job(number: u64, wall_seconds: Option<i64>) -> JobFacts {
                 not_before: None,
                 verdict: None,
                 keyword: None,
+                last_seen: None,
             },
         ),
         plan: None,

@@ -63,6 +63,7 @@ pub fn read(job: &Job, identity: &Identity) -> Description {
         dataset: ad.first_text(&["DESIRED_CMSDataset", "CRAB_InputData"]),
         logs: logs(ad, identity, resubmission),
         extra: extra(ad, &job.settings.extra_attributes),
+        is_split_automatically: false,
     }
 }
 
@@ -110,6 +111,8 @@ fn resources(ad: &Attributes, cpus: Option<u32>, size: impl Fn(&str, &str, i64) 
             .iter()
             .find_map(|(name, scale)| ad.amount(name, *scale))
             .filter(|seconds| *seconds > 0),
+        asked_cpus: None,
+        memory_per: None,
     }
 }
 
@@ -194,7 +197,16 @@ pub fn factory(job: &Job, identity: &Identity, of_job: &Description, is_closed: 
     let phase = if is_current && !is_closed && made < total { Phase::Running } else { Phase::Completed };
     // A factory has no exit code, and cannot fail by itself.
     let verdict = (phase == Phase::Completed).then_some(Verdict { state: State::Succeeded, exit_code: None });
-    let status = Status { phase, since: None, launches: 0, reason: None, not_before: None, verdict, keyword: None };
+    let status = Status {
+        phase,
+        since: None,
+        launches: 0,
+        reason: None,
+        not_before: None,
+        verdict,
+        keyword: None,
+        last_seen: None,
+    };
     let plan = Plan { total, waiting: is_current.then(|| total.saturating_sub(made)), futile: 0, failed: None };
     let submission = Submission {
         description: job.group(progress.clone(), description),

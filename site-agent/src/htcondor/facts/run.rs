@@ -76,6 +76,8 @@ pub fn read(job: &Job) -> Option<(UnixSeconds, Run)> {
             .then(|| ad.amount("DiskUsage_RAW", 1024).or_else(|| ad.amount("DiskUsage", 1024)))
             .flatten(),
         before,
+        is_partly_measured: false,
+        memory_may_include_cache: false,
     };
 
     let launch = i64::from(job.launches);
@@ -218,7 +220,7 @@ fn outcome(job: &Job, start: Option<UnixSeconds>, executed: bool) -> (i64, Outco
         Some(_) => 2,
         None => i64::from(was_vacated || ad.int("LastJobStatus") == Some(RUNNING)) - 1,
     };
-    (certainty, Outcome { exit, false_start: code_is(&CANNOT_START), stop: Some(stop) })
+    (certainty, Outcome { exit, false_start: code_is(&CANNOT_START), stop: Some(stop), exit_code_is_ambiguous: false })
 }
 
 /// Whether the last exit that the ad counts is this run's.

@@ -73,6 +73,7 @@ pub fn read(job: &Job) -> Status {
         },
         not_before: is_pending.then(|| ad.date("DeferralTime").max(ad.date("JobCoolDownExpiration"))).flatten(),
         verdict: matches!(phase, Phase::Completed | Phase::Removed).then(|| verdict(job, phase)).flatten(),
+        last_seen: None,
     }
 }
 

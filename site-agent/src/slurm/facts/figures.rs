@@ -134,6 +134,8 @@ pub fn resources(record: &Record, elapsed: Option<i64>) -> Result<Resources, Str
         wall_seconds: minutes
             .or_else(|| Some(values::millis(record.get(Column::Limit)?)? / 1000))
             .filter(|it| *it > 0 && *it != NO_LIMIT_SECONDS),
+        asked_cpus: None,
+        memory_per: None,
     })
 }
 

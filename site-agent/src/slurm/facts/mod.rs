@@ -111,7 +111,8 @@ pub fn read(allocation: &Allocation, id: JobId, context: &Context) -> Result<Opt
     if has_run {
         let stop = (exit.is_none() && phase != Phase::Lost)
             .then(|| Cause { keyword: status.keyword.clone(), ..Cause::default() });
-        let outcome = job.has_ended().then_some(Outcome { exit, stop, false_start: false });
+        let outcome =
+            job.has_ended().then_some(Outcome { exit, stop, false_start: false, exit_code_is_ambiguous: false });
         submission.runs.add(start.unwrap_or(UNKNOWN_START), job.run(allocation, &description, outcome));
     }
     if phase == Phase::Held {
@@ -258,6 +259,7 @@ impl Job<'_> {
                 _ => None,
             },
             keyword: keyword.and_then(|word| word.split([',', ':']).next()).map(|word| word.chars().take(80).collect()),
+            last_seen: None,
         }
     }
 

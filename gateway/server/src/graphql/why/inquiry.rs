@@ -103,6 +103,8 @@ async fn suggest(reads: &Reads, inquiry: &Inquiry, latest: &Attempt) -> Result<V
                 memory_bytes,
                 disk_bytes,
                 wall_seconds,
+                asked_cpus: None,
+                memory_per: None,
             },
             state,
             count: bucket.count,

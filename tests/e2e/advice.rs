@@ -1,0 +1,1 @@
+//! Advice that never hurts, and the right cause.

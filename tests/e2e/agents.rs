@@ -1,0 +1,1 @@
+//! Agents' identity, states and counts of what they drop.

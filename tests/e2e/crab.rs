@@ -1,0 +1,1 @@
+//! CRAB and WMAgent, as their own source writes the ads.

@@ -1,0 +1,1 @@
+//! HTCondor's records as production pools write them.

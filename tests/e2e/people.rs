@@ -1,0 +1,1 @@
+//! People's notes, tags and share links outlast their credentials.

@@ -1,0 +1,1 @@
+//! A site's health, by who else failed and where.

@@ -1,0 +1,1 @@
+//! Slurm's records as real centres write and save them.
