@@ -189,6 +189,14 @@ pub enum Field {
     Flops,
     MemoryBandwidth,
     EnergyJoules,
+    IsPartlyMeasured,
+    MemoryMayIncludeCache,
+    IsExitCodeAmbiguous,
+    /// The two reasons for `IsImplausible`. The first keeps the attempt out of all usage.
+    HasImpossibleRun,
+    HasImpossibleCpuTime,
+    AskedCpus,
+    CheckpointedSeconds,
 }
 
 impl Field {
@@ -202,8 +210,9 @@ impl Field {
         let names = [Table, JobId, JobNumber, Position, Origin, Scheduler, Site, Partition, Role];
         let people = [User, Subject, TokenSubject, Group, Project, Vo];
         let times = [Begins, Updated, Until, RunStart, RunSeconds, RunEnd, FalseStart, FalseStartSeconds];
-        let figures = [State, ExitCode, Signal, Cpus, Gpus, Nodes, RatedCpuMillis, IsImplausible];
-        [&names[..], &people, &times, &figures].iter().any(|fields| fields.contains(&self))
+        let figures = [State, ExitCode, Signal, Cpus, Gpus, Nodes, RatedCpuMillis, CheckpointedSeconds];
+        let marks = [IsImplausible, HasImpossibleRun];
+        [&names[..], &people, &times, &figures, &marks].iter().any(|fields| fields.contains(&self))
     }
 
     pub fn kind(self) -> Kind {
@@ -216,6 +225,11 @@ impl Field {
             IsLast | IsPlanned | IsOpen | IsActiveHold | IsNotable | IsImplausible | IsIdleHold | IsOwnFault => {
                 Kind::Flag
             }
+            IsPartlyMeasured
+            | MemoryMayIncludeCache
+            | IsExitCodeAmbiguous
+            | HasImpossibleRun
+            | HasImpossibleCpuTime => Kind::Flag,
             _ => Kind::Number,
         }
     }
@@ -300,7 +314,21 @@ impl Row {
                         || attempt.keeps_failing_to_start(),
                 )
             }
-            Field::IsImplausible => flag(attempt.is_implausible),
+            Field::IsImplausible => flag(attempt.is_implausible || attempt.has_impossible_cpu_time),
+            Field::HasImpossibleRun => flag(attempt.is_implausible),
+            Field::HasImpossibleCpuTime => flag(attempt.has_impossible_cpu_time),
+            Field::IsPartlyMeasured => flag(attempt.is_partly_measured),
+            Field::MemoryMayIncludeCache => flag(attempt.memory_may_include_cache),
+            Field::IsExitCodeAmbiguous => flag(attempt.exit_code_is_ambiguous),
+            Field::AskedCpus => attempt.request.asked_cpus.map(i64::from),
+            Field::CheckpointedSeconds => attempt.checkpointed_seconds,
+            // These are added up, so a value that cannot be right is left out.
+            Field::WallSeconds | Field::CoreSeconds | Field::WaitSeconds if attempt.is_implausible => None,
+            Field::CpuMillis | Field::RatedCpuMillis | Field::RatedCoreMillis | Field::EfficiencyPermille
+                if attempt.is_implausible || attempt.has_impossible_cpu_time =>
+            {
+                None
+            }
             Field::Begins => {
                 attempt.started.or(attempt.run.map(|run| run.start)).or(attempt.queued).or(Some(attempt.submitted))
             }

@@ -20,7 +20,7 @@ pub fn start_of_hour(at: UnixSeconds) -> UnixSeconds {
 
 /// An attempt with a date that cannot be right would spread over decades of hours.
 pub fn counted() -> Filter {
-    Filter::flag(Field::IsImplausible).negated()
+    Filter::flag(Field::HasImpossibleRun).negated()
 }
 
 /// `hours` begins and ends on the hour.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::UnixSeconds;
 use crate::attempt::{Attempt, Span, State};
+use crate::derive::plausibility::has_impossible_cpu_time;
 use crate::document::Supplier;
 use crate::facts::{Description, Resources, Role};
 use crate::merge::Merge;
@@ -51,6 +52,8 @@ pub struct Stay {
     pub false_starts: Option<Span>,
     pub cpu_millis: Option<i64>,
     pub is_implausible: bool,
+    #[serde(default)]
+    pub checkpointed_seconds: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -97,6 +100,7 @@ impl Stay {
             false_starts,
             cpu_millis: attempt.cpu_millis.filter(|_| !attempt.is_open),
             is_implausible: attempt.is_implausible,
+            checkpointed_seconds: attempt.checkpointed_seconds,
         })
     }
 
@@ -113,7 +117,7 @@ impl Stay {
         let stay = self.clone();
         let Person { user, subject, token_subject } =
             stay.person.unwrap_or(Person { user: ANONYMOUS_USER.into(), subject: None, token_subject: None });
-        Attempt {
+        let attempt = Attempt {
             job_id: job_id.into(),
             origin: origin.into(),
             scheduler: stay.scheduler,
@@ -139,8 +143,10 @@ impl Stay {
             false_starts: stay.false_starts,
             cpu_millis: stay.cpu_millis,
             is_implausible: stay.is_implausible,
+            checkpointed_seconds: stay.checkpointed_seconds,
             ..Attempt::default()
-        }
+        };
+        Attempt { has_impossible_cpu_time: has_impossible_cpu_time(&attempt), ..attempt }
     }
 }
 

@@ -125,6 +125,12 @@ pub struct Verified {
     pub damaged: Vec<String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DiskSpace {
+    pub free_bytes: u64,
+    pub total_bytes: u64,
+}
+
 /// What is searchable now.
 #[derive(Clone, Debug, Default)]
 pub struct View {
@@ -222,6 +228,11 @@ pub trait Store: Send + Sync {
 
     /// Reads all of the engine's own files, and builds anew what is damaged and can be.
     async fn verify(&self) -> Result<Verified>;
+
+    /// Of the disk that holds the store. `None` for a store in memory or in a cluster, which watches its own disks.
+    async fn disk_space(&self) -> Result<Option<DiskSpace>> {
+        Ok(None)
+    }
 
     /// Removes the last traces of what has been deleted or replaced. Returns false if that is left to the engine.
     async fn scrub(&self) -> Result<bool>;

@@ -1,10 +1,11 @@
 //! From a job's facts to its attempts: a pure function, so a store can always be indexed again.
 
 mod holds;
+pub(crate) mod plausibility;
 mod requeues;
 mod runs;
 
-use crate::attempt::{Attempt, LONGEST_PLAUSIBLE_RUN, PLAUSIBLE_DATES, Span, State};
+use crate::attempt::{Attempt, Span, State};
 use crate::document::{Document, JobId};
 use crate::facts::{Description, Phase, Role, Status, Submission, SubmissionKey, TaskKind};
 use crate::field::{Row, Table};
@@ -120,7 +121,7 @@ fn of_submission(
         attempt.description = description.clone();
         attempt.submitted = key.submitted.max(0);
         attempt.queued = std::mem::replace(&mut queued, attempt.ended.max(released));
-        check_plausibility(attempt);
+        plausibility::check(attempt);
     }
     attempts
 }
@@ -191,13 +192,4 @@ fn finish_for_slurm(last: &mut Attempt, status: Option<&Status>, is_superseded: 
         (last.state, last.is_open) = (State::Evicted, false);
         last.keyword = last.keyword.take().filter(|_| has_ended).or_else(|| Some("REQUEUED".into()));
     }
-}
-
-fn check_plausibility(attempt: &mut Attempt) {
-    let changed = Some(attempt.updated).filter(|at| *at != 0);
-    let submitted = Some(attempt.submitted).filter(|at| *at != 0 || !attempt.is_slurm());
-    let dates = [submitted, attempt.started, attempt.ended, changed].into_iter().flatten();
-    attempt.is_implausible = dates.clone().any(|at| !PLAUSIBLE_DATES.contains(&at))
-        || attempt.wall_seconds().is_some_and(|seconds| seconds > LONGEST_PLAUSIBLE_RUN);
-    attempt.updated = dates.filter(|at| PLAUSIBLE_DATES.contains(at)).max().unwrap_or_default();
 }

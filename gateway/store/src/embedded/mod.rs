@@ -6,6 +6,7 @@
 mod aggregate;
 mod columns;
 mod database;
+mod disk;
 mod groups;
 mod index;
 mod indexer;
@@ -34,7 +35,8 @@ use self::columns::Snapshot;
 use self::database::Database;
 use self::indexer::Indexer;
 use crate::{
-    Change, Edit, Export, Part, Receipt, Result, Shelf, Step, Store, StoreError, Verified, View, blocking, rules,
+    Change, DiskSpace, Edit, Export, Part, Receipt, Result, Shelf, Step, Store, StoreError, Verified, View, blocking,
+    rules,
 };
 
 type Connection = Arc<Mutex<Database>>;
@@ -134,6 +136,10 @@ impl Store for Embedded {
                 .push("the index was lost, damaged or of another version, and has been built again".into());
         }
         self.indexer.refresh().await.map(|()| verified)
+    }
+
+    async fn disk_space(&self) -> Result<Option<DiskSpace>> {
+        self.path.as_deref().map(disk::space).transpose()
     }
 
     async fn scrub(&self) -> Result<bool> {
