@@ -1,14 +1,16 @@
 //! The unit of merging: all that is known of one job.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::derive;
+use crate::attempt::Attempt;
 use crate::facts::{JobFacts, JobKey, Phase, Role, Submission, SubmissionKey, Submissions};
 use crate::merge::{Keyed, Merge, value};
 use crate::query::Clocks;
 use crate::remains::{Remains, Stay};
+use crate::{UnixSeconds, derive};
 
 /// The version of a stored document. It is the document's first byte.
 const FORMAT: u8 = 2;
@@ -24,6 +26,24 @@ pub struct Document {
     pub layers: Keyed<Supplier, Submissions>,
     #[serde(default)]
     pub remains: Option<Remains>,
+    /// The scheduler jobs that another origin reported first, and that count there.
+    #[serde(default)]
+    pub duplicates: BTreeSet<Duplicate>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Duplicate {
+    pub scheduler_id: String,
+    /// As in [`Attempt::submitted`].
+    pub submitted: UnixSeconds,
+    /// The origin under which it counts.
+    pub of: String,
+}
+
+impl Duplicate {
+    pub fn is_about(&self, attempt: &Attempt) -> bool {
+        self.scheduler_id == attempt.scheduler_id && self.submitted == attempt.submitted
+    }
 }
 
 /// For two copies of one job's document.
@@ -34,6 +54,7 @@ impl Merge for Document {
         }
         self.origin = other.origin.max(std::mem::take(&mut self.origin));
         self.layers.merge(other.layers);
+        self.duplicates.extend(other.duplicates);
         if let Some(remains) = other.remains {
             self.remains.get_or_insert_with(|| remains.clone()).merge(remains);
         }
@@ -86,6 +107,7 @@ impl Document {
         });
         if self.layers.entries().is_empty() {
             self.key = JobKey::default();
+            self.duplicates.clear();
         }
     }
 
@@ -108,7 +130,7 @@ impl Document {
         // A footprint alone, or the word that a job is lost, is no job.
         let mut left = self.layers.entries().iter().flat_map(|(_, layer)| layer.entries());
         if was_supplier && left.all(|(_, submission)| submission.description.is_none()) {
-            (self.key, self.layers) = Default::default();
+            (self.key, self.layers, self.duplicates) = Default::default();
         }
         let mut had_remains = false;
         if let Some(remains) = self.remains.as_mut().filter(|remains| remains.suppliers.contains(supplier)) {
@@ -136,9 +158,19 @@ impl Document {
 
     /// The fact that the unfinished scheduler jobs which `is_gone` picks are lost. It keeps the version of their
     /// last status and wins only the tie, so any later reading of a job outranks it, even one that shows no change.
-    pub fn lost(&self, is_gone: impl Fn(&SubmissionKey) -> bool) -> Option<JobFacts> {
+    ///
+    /// `last_seen` gives the time up to which a supplier vouched for a scheduler job, from when its status last changed.
+    pub fn lost(
+        &self,
+        is_gone: impl Fn(&SubmissionKey) -> bool,
+        last_seen: impl Fn(&Supplier, Option<UnixSeconds>) -> Option<UnixSeconds>,
+    ) -> Option<JobFacts> {
         let lose = |(key, submission): &(SubmissionKey, Submission)| {
             let mut status = submission.status.clone().filter(|_| is_gone(key))?;
+            let has_status =
+                |(known, submission): &(SubmissionKey, Submission)| known == key && submission.status.is_some();
+            let layers = self.layers.entries().iter().filter(|(_, layer)| layer.entries().iter().any(has_status));
+            status.value.last_seen = layers.filter_map(|(supplier, _)| last_seen(supplier, status.value.since)).max();
             let was = std::mem::replace(&mut status.value.phase, Phase::Lost);
             let submission = Submission { status: Some(status), ..Submission::default() };
             (!matches!(was, Phase::Completed | Phase::Removed | Phase::Lost)).then(|| (key.clone(), submission))
@@ -152,9 +184,9 @@ impl Document {
         submissions.any(|(_, submission)| value(&submission.description).is_some_and(|it| it.role == Role::Manager))
     }
 
-    /// It is no manager, and has neither expired nor been withdrawn.
+    /// It is no manager, and has neither expired nor been withdrawn, and is no duplicate.
     pub fn counts_as_job(&self) -> bool {
-        !self.layers.entries().is_empty() && !self.is_manager()
+        !self.layers.entries().is_empty() && !self.is_manager() && self.duplicates.is_empty()
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

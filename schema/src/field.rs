@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
 use crate::attempt::{Attempt, Hold, State};
-use crate::catalogue;
+use crate::document::digest;
 use crate::facts::{Figure, Role, Summary, TaskKind};
+use crate::hours::{HOUR, start_of_hour};
+use crate::{UnixSeconds, catalogue, hostlist};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
@@ -19,6 +21,8 @@ pub enum Table {
     Managers,
     /// What is left of each attempt that has expired or been erased.
     Usage,
+    /// One row for each job that counts under another origin. It has only what names the job and the two origins.
+    Duplicates,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +31,9 @@ pub struct Row {
     /// Tells one job's rows apart.
     pub position: u32,
     pub attempt: Attempt,
+    /// In [`Table::Duplicates`], the origin under which the job counts.
+    #[serde(default)]
+    pub duplicate_of: Option<String>,
 }
 
 /// A field's value. Every number is an integer, so that sums are exact in any order.
@@ -79,6 +86,8 @@ pub enum Kind {
     Key,
     /// Text to filter, sort and group by.
     Label,
+    /// Several texts, of which a filter can ask for one. [`Row::set`] has them.
+    Set,
     /// Text to sort by.
     Order,
     /// 1 where true, and absent otherwise. To filter and group by.
@@ -196,7 +205,18 @@ pub enum Field {
     HasImpossibleRun,
     HasImpossibleCpuTime,
     AskedCpus,
+    /// Of an attempt whose time is otherwise wasted.
     CheckpointedSeconds,
+    /// Each machine of an attempt whose `Host` is a list.
+    Hosts,
+    /// A [`pilot_hour`] for each hour in which an ended pilot was on its machine.
+    PilotHours,
+    /// In no row, as it depends on other jobs. The search API puts the pilots that have payloads in its place.
+    HasPayloads,
+    /// The origin under which a duplicate counts.
+    DuplicateOf,
+    /// The id under which Slurm's nodes know an array task or a component.
+    RawId,
 }
 
 impl Field {
@@ -215,12 +235,21 @@ impl Field {
         [&names[..], &people, &times, &figures, &marks].iter().any(|fields| fields.contains(&self))
     }
 
+    /// Whether the rows of [`Table::Duplicates`] have it.
+    fn names_duplicate(self) -> bool {
+        use Field::*;
+        matches!(self, Table | DocumentId | JobNumber | Position | Origin | Scheduler | DuplicateOf)
+    }
+
     pub fn kind(self) -> Kind {
         use Field::*;
         match self {
-            Table | JobId | TokenSubject | DocumentId => Kind::Key,
+            Table | JobId | TokenSubject | DocumentId | RawId => Kind::Key,
             TaskId | Task | Origin | Scheduler | User | Group | Project | Vo | Partition | Subject | Site | Host
             | State | Role | Job | SchedulerId | ExitMeaning | HoldMeaning | HoldReason | Keyword => Kind::Label,
+            DuplicateOf => Kind::Label,
+            HasPayloads => Kind::Flag,
+            Hosts | PilotHours => Kind::Set,
             JobOrder | TaskOrder => Kind::Order,
             IsLast | IsPlanned | IsOpen | IsActiveHold | IsNotable | IsImplausible | IsIdleHold | IsOwnFault => {
                 Kind::Flag
@@ -236,16 +265,43 @@ impl Field {
 }
 
 impl Row {
+    /// The row by which a scope decides about an attempt.
+    pub fn of(attempt: Attempt) -> Row {
+        Row { table: Table::Attempts, position: 0, attempt, duplicate_of: None }
+    }
+
     /// `None` is unknown.
     pub fn get(&self, field: Field) -> Option<Scalar<'_>> {
         match field.kind() {
             _ if self.table == Table::Usage && !field.remains() => None,
+            _ if self.table == Table::Duplicates && !field.names_duplicate() => None,
+            Kind::Set => None,
             Kind::Order if field == Field::JobOrder => Some(job_order(&self.attempt).into()),
             Kind::Order => {
                 Some(format!("{}\0{}", natural(&self.attempt.description.task), self.attempt.task_id()).into())
             }
             Kind::Key | Kind::Label => self.text(field).map(|text| Scalar::Text(text.into())),
             Kind::Flag | Kind::Number => self.number(field).map(Scalar::Number),
+        }
+    }
+
+    /// The values of a field of [`Kind::Set`].
+    pub fn set(&self, field: Field) -> Vec<String> {
+        let attempt = &self.attempt;
+        match (field, self.table) {
+            (Field::Hosts, Table::Attempts | Table::Holds) => {
+                let list = attempt.host.as_deref().filter(|host| host.contains(['[', ',']));
+                list.and_then(|list| hostlist::expand(list).ok()).unwrap_or_default()
+            }
+            (Field::PilotHours, Table::Attempts) if attempt.description.role == Role::Pilot => {
+                let Some(site) = attempt.site.as_deref().filter(|_| !attempt.is_implausible) else { return Vec::new() };
+                let spans = [attempt.false_starts, attempt.run].into_iter().flatten();
+                let hours = spans.flat_map(|span| {
+                    (start_of_hour(span.start)..span.start.saturating_add(span.seconds.max(1))).step_by(HOUR as usize)
+                });
+                hours.map(|hour| pilot_hour(&attempt.origin, site, attempt.description.vo.as_deref(), hour)).collect()
+            }
+            _ => Vec::new(),
         }
     }
 
@@ -276,6 +332,8 @@ impl Row {
             Field::State => Some(attempt.state.into()),
             Field::Role => Some(description.role.into()),
             Field::DocumentId => attempt.document_id.as_deref(),
+            Field::DuplicateOf => self.duplicate_of.as_deref(),
+            Field::RawId => description.raw_id.as_deref().filter(|raw_id| *raw_id != description.job),
             Field::Keyword => attempt.keyword.as_deref(),
             Field::ExitMeaning if attempt.state != State::Succeeded => {
                 let ended_by_slurm = || attempt.slurm_entry().filter(|_| attempt.stop.is_some());
@@ -321,7 +379,7 @@ impl Row {
             Field::MemoryMayIncludeCache => flag(attempt.memory_may_include_cache),
             Field::IsExitCodeAmbiguous => flag(attempt.exit_code_is_ambiguous),
             Field::AskedCpus => attempt.request.asked_cpus.map(i64::from),
-            Field::CheckpointedSeconds => attempt.checkpointed_seconds,
+            Field::CheckpointedSeconds => attempt.checkpointed_seconds.filter(|_| attempt.state.is_wasted()),
             // These are added up, so a value that cannot be right is left out.
             Field::WallSeconds | Field::CoreSeconds | Field::WaitSeconds if attempt.is_implausible => None,
             Field::CpuMillis | Field::RatedCpuMillis | Field::RatedCoreMillis | Field::EfficiencyPermille
@@ -400,6 +458,11 @@ impl Row {
             self.attempt.footprint.as_ref()?.metrics.iter().find(|it| it.metric == metric && !it.is_shared)?;
         Some((figure(summary).get() * parts).round() as i64)
     }
+}
+
+/// Names one hour of one origin's pilots of a VO at a site.
+pub fn pilot_hour(origin: &str, site: &str, vo: Option<&str>, hour: UnixSeconds) -> String {
+    format!("{:x}-{:x}", digest(&[origin, site, vo.unwrap_or_default()]), hour / HOUR)
 }
 
 fn job_order(attempt: &Attempt) -> String {

@@ -18,7 +18,7 @@ pub fn start_of_hour(at: UnixSeconds) -> UnixSeconds {
     at.saturating_sub(at.rem_euclid(HOUR))
 }
 
-/// An attempt with a date that cannot be right would spread over decades of hours.
+/// The attempts that count in usage: all but those whose dates, length or size cannot be right.
 pub fn counted() -> Filter {
     Filter::flag(Field::HasImpossibleRun).negated()
 }
@@ -26,7 +26,7 @@ pub fn counted() -> Filter {
 /// `hours` begins and ends on the hour.
 pub fn usage_request(filter: Filter, hours: Range<UnixSeconds>, clocks: Clocks) -> UsageRequest {
     let boundaries = hours.clone().step_by(HOUR as usize).skip(1).collect();
-    UsageRequest { filter: filter.and(counted()), range: hours, boundaries, group_by: USAGE_KEY.into(), clocks }
+    UsageRequest { filter, range: hours, boundaries, group_by: USAGE_KEY.into(), clocks }
 }
 
 /// From the answer to a [`usage_request`] that begins at `first`.
@@ -35,7 +35,7 @@ pub fn usage_rows(first: UnixSeconds, buckets: &[UsageBucket]) -> Vec<HourRow> {
     let mut rows = Vec::with_capacity(buckets.len());
     for UsageBucket { interval, key, usage } in buckets {
         let state = key.last().and_then(|state| state.as_ref()?.text()?.parse::<State>().ok());
-        let wasted = if state.is_some_and(State::is_wasted) { usage.core_seconds } else { 0 };
+        let wasted = if state.is_some_and(State::is_wasted) { usage.lost_core_seconds() } else { 0 };
         let rated = |amount| Some(amount).filter(|_| usage.rated_core_seconds > 0);
         let amounts = [
             Some(usage.core_seconds),

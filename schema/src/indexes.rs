@@ -93,7 +93,7 @@ pub static ROW_COLUMNS: &[Column] = &[
     of_row("scheduler_id", Keyword, Field::SchedulerId, "the scheduler's own id, such as `12.0`"),
     of_row("retry", Long, Field::Retry, "from 0"),
     of_row("is_last", Boolean, Field::IsLast, "whether it is the job's last attempt"),
-    of_row("state", Keyword, Field::State, "`pending`, `running`, `held`, `transferring`, `succeeded`, `failed`, `retrying`, `evicted` or `cancelled`"),
+    of_row("state", Keyword, Field::State, "`pending`, `running`, `held`, `transferring`, `succeeded`, `failed`, `retrying`, `evicted`, `cancelled`, or `unknown` if it ended with no record of how"),
     of_row("succeeded", Long, Field::Succeeded, "1 if it succeeded, else 0"),
     of_row("failed", Long, Field::Failed, "1 if it failed, also with a retry due, else 0; a probe never counts"),
     of_row("role", Keyword, Field::Role, "`work`, `pilot`, or `probe` for a trial that CRAB expects to cut off"),
@@ -105,7 +105,7 @@ pub static ROW_COLUMNS: &[Column] = &[
     of_row("vo", Keyword, Field::Vo, "the virtual organization"),
     of_row("partition", Keyword, Field::Partition, "the batch system's queue"),
     of_row("site", Keyword, Field::Site, "where it ran; absent while it waits"),
-    of_row("host", Keyword, Field::Host, "the machine, or a list such as `n[01-04]`"),
+    of_row("host", Keyword, Field::Host, "the machine, or a list such as `n[01-04]`; a search of `/es` for one machine also finds the lists that have it"),
     of_row("exit_code", Long, Field::ExitCode, "the application's full code where there is one"),
     of_row("signal", Long, Field::Signal, "the signal that ended it"),
     of_row("exit_meaning", Keyword, Field::ExitMeaning, "the exit code, the signal or Slurm's state in plain words, unless it succeeded"),
@@ -136,7 +136,8 @@ pub static ROW_COLUMNS: &[Column] = &[
     of_row("flops_per_second", Double(1), Field::Flops, "the mean on a node"),
     of_row("memory_bandwidth_bytes_per_second", Long, Field::MemoryBandwidth, "the mean on a node"),
     of_row("energy_kwh", Double(3_600_000), Field::EnergyJoules, "of as much of its hardware as was measured"),
-    of_row("is_implausible", Boolean, Field::IsImplausible, "whether one of its dates or figures cannot be right"),
+    of_row("is_implausible", Boolean, Field::IsImplausible, "whether one of its dates or figures cannot be right; the totals that rest on that value are then absent"),
+    of_row("has_payloads", Boolean, Field::HasPayloads, "for filters of `/es` alone, and in no document: a pilot whose payloads are on record, and which counts of attempts leave out"),
     of_row("hold_code", Long, Field::HoldCode, "HTCondor's `HoldReasonCode`"),
     of_row("hold_subcode", Long, Field::HoldSubcode, "HTCondor's `HoldReasonSubCode`"),
     of_row("hold_reason", Keyword, Field::HoldReason, "the scheduler's words"),
@@ -157,13 +158,13 @@ static USAGE_COLUMNS: &[Column] = &[
     of_hour("group", Keyword, Key(3), "their accounting group"),
     of_hour("project", Keyword, Key(4), "their project"),
     of_hour("vo", Keyword, Key(5), "their virtual organization"),
-    of_hour("role", Keyword, Key(6), "`pilot`, `work` or `probe`; pilots hold the cores of other jobs, so do not add the two"),
+    of_hour("role", Keyword, Key(6), "`pilot`, `work` or `probe`; a pilot counts only in hours without payloads of its VO at its site, unless a search of `/es` asks for `role:pilot` alone"),
     of_hour("state", Keyword, Key(7), "what has become of them by now"),
     of_hour("claimed_cpus", SECONDS_AS_HOURS, Amount(0), "the mean over the hour; sum it in buckets of `1h` only"),
     of_hour("claimed_gpus", SECONDS_AS_HOURS, Amount(1), "likewise"),
     of_hour("core_hours", SECONDS_AS_HOURS, Amount(0), "claimed cores times time; sum it in any bucket"),
     of_hour("gpu_hours", SECONDS_AS_HOURS, Amount(1), "claimed GPUs times time"),
-    of_hour("wasted_core_hours", SECONDS_AS_HOURS, Amount(2), "the part that failed, or was evicted, held or removed"),
+    of_hour("wasted_core_hours", SECONDS_AS_HOURS, Amount(2), "the part that failed, or was evicted, held or removed, less what checkpoints saved"),
     of_hour("rated_cpu_hours", MILLIS_AS_HOURS, Amount(3), "the CPU time of ended attempts that report one, spread evenly over their runs"),
     of_hour("rated_core_hours", SECONDS_AS_HOURS, Amount(4), "the core-hours of those attempts"),
 ];
@@ -293,7 +294,11 @@ impl Index {
     /// One of its documents. What is unknown is left out.
     pub fn document(self, record: &impl Record) -> Map<String, Value> {
         let member = |column: &Column| Some((column.name.into(), column.kind.show(record.at(column.place))?));
-        self.columns().iter().filter_map(member).collect()
+        self.columns()
+            .iter()
+            .filter(|column| column.place != Place::Row(Field::HasPayloads))
+            .filter_map(member)
+            .collect()
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::UnixSeconds;
-use crate::field::{Field, Row, Scalar, Table};
+use crate::field::{Field, Kind, Row, Scalar, Table};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Filter {
@@ -17,6 +17,8 @@ pub enum Filter {
     Is(Field, Scalar<'static>),
     /// For a label.
     StartsWith(Field, String),
+    /// For a label, whatever its case. The text is in lower case.
+    Contains(Field, String),
     /// For a number, with both ends included.
     Between(Field, i64, i64),
     Known(Field),
@@ -33,6 +35,15 @@ impl Filter {
 
     pub fn one_of<T: Into<Scalar<'static>>>(field: Field, values: impl IntoIterator<Item = T>) -> Filter {
         Filter::Any(values.into_iter().map(|value| Filter::is(field, value)).collect())
+    }
+
+    pub fn contains(field: Field, part: &str) -> Filter {
+        Filter::Contains(field, part.to_lowercase())
+    }
+
+    /// The attempts that ran on any of these machines, alone or among others.
+    pub fn on_hosts(names: &[String]) -> Filter {
+        Filter::Any([Field::Host, Field::Hosts].map(|field| Filter::one_of(field, names.iter().cloned())).into())
     }
 
     /// The rows of the group with these values.
@@ -90,6 +101,12 @@ impl Filter {
             Filter::All(parts) => parts.iter().all(|part| part.matches(row)),
             Filter::Any(parts) => parts.iter().any(|part| part.matches(row)),
             Filter::Not(inner) => !inner.matches(row),
+            Filter::Is(field, Scalar::Text(text)) if field.kind() == Kind::Set => {
+                row.set(*field).iter().any(|member| member == text)
+            }
+            Filter::Contains(field, part) => {
+                row.get(*field).is_some_and(|value| value.text().is_some_and(|text| text.to_lowercase().contains(part)))
+            }
             Filter::Is(field, value) => row.get(*field).as_ref() == Some(value),
             Filter::StartsWith(field, prefix) => {
                 row.get(*field).is_some_and(|value| value.text().is_some_and(|text| text.starts_with(prefix)))
@@ -280,6 +297,9 @@ pub struct UsageTotals {
     /// The CPU time of ended attempts that report one, and their claimed core time.
     pub rated_cpu_millis: i128,
     pub rated_core_seconds: i128,
+    /// The part of failed, evicted and cancelled attempts' time whose work a checkpoint saved.
+    pub checkpointed_core_seconds: i128,
+    pub checkpointed_gpu_seconds: i128,
 }
 
 impl std::ops::AddAssign for UsageTotals {
@@ -288,10 +308,17 @@ impl std::ops::AddAssign for UsageTotals {
         self.gpu_seconds += other.gpu_seconds;
         self.rated_cpu_millis += other.rated_cpu_millis;
         self.rated_core_seconds += other.rated_core_seconds;
+        self.checkpointed_core_seconds += other.checkpointed_core_seconds;
+        self.checkpointed_gpu_seconds += other.checkpointed_gpu_seconds;
     }
 }
 
 impl UsageTotals {
+    /// For attempts in a wasted state, the core time that no checkpoint saved.
+    pub fn lost_core_seconds(&self) -> i128 {
+        self.core_seconds - self.checkpointed_core_seconds
+    }
+
     pub fn cpu_efficiency(&self) -> Option<f64> {
         (self.rated_core_seconds > 0).then(|| self.rated_cpu_millis as f64 / 1000.0 / self.rated_core_seconds as f64)
     }

@@ -142,10 +142,9 @@ fn a_sites_own_model_is_scored_on_unseen_runs_and_judges_only_what_it_has_learne
 }
 
 #[test]
+#[ignore = "needs the public runs, in the folder that GRIDSCOPE_TEST_ANOMALY names"]
 fn the_default_model_is_what_its_command_builds_and_meets_its_scores() {
-    let Ok(public) = std::env::var("GRIDSCOPE_TEST_ANOMALY") else {
-        return println!("skipped: GRIDSCOPE_TEST_ANOMALY names no folder of public runs");
-    };
+    let public = std::env::var("GRIDSCOPE_TEST_ANOMALY").expect("GRIDSCOPE_TEST_ANOMALY names the public runs' folder");
     let bench = Bench::embedded();
     let mut build = command(repository().join("tests/anomaly/build-model"));
     build.args([&public, &bench.path("model"), "--format", "json"]).env("GRIDSCOPE", binary("gridscope"));

@@ -260,6 +260,12 @@ impl Client {
                 if self.freshness["simulated"] == true { "still loading the demo" } else { "rebuilding its index" };
             notes.push(format!("the gateway is {doing}, so jobs may be missing"));
         }
+        if let Some(count @ 1..) = self.freshness["damagedRecords"].as_u64() {
+            let records = gridscope_schema::text::counted(count, "stored record");
+            notes.push(format!(
+                "{records} cannot be read, so jobs may be missing; `gridscope check` names and clears them"
+            ));
+        }
         if self.freshness["simulated"] == true {
             notes.push("these jobs are simulated".into());
         }

@@ -26,6 +26,7 @@ pub struct Entrance {
     pub(crate) rules: gridscope_auth::Settings,
     pub(crate) url: String,
     pub(crate) provider: Option<Provider>,
+    pub(crate) query_timeout: std::time::Duration,
     /// `None` without HTTPS.
     certificates: Option<Arc<grid::Verifier>>,
     issuers: Vec<Arc<KeyCache>>,
@@ -56,6 +57,7 @@ impl Entrance {
         Ok(Entrance {
             provider: rules.login.as_ref().map(|login| Provider::new(login, &issuers, url)).transpose()?,
             url: url.into(),
+            query_timeout: settings.query_timeout(gateway.store.is_remote()),
             issuers,
             audiences: [url.to_owned()].into_iter().chain(rules.audiences.clone()).collect(),
             rules: rules.clone(),

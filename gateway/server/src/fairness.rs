@@ -11,12 +11,15 @@ use moka::sync::Cache;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const REQUESTS_AT_ONCE: usize = 64;
+/// Of one caller's requests, so many are being answered, and the others wait.
+const MAX_RUNNING_QUERIES: usize = 12;
 const SEARCHES_AT_ONCE: usize = 2;
 const UPLOADS_AT_ONCE: usize = 2;
 
 pub struct Share {
     rate: DefaultDirectRateLimiter,
     requests: Arc<Semaphore>,
+    pub queries: Semaphore,
     /// One request can ask for hundreds.
     pub searches: Arc<Semaphore>,
     /// Taken before a batch is read, which bounds the memory that one caller holds.
@@ -46,6 +49,7 @@ impl Shares {
             Arc::new(Share {
                 rate: RateLimiter::direct(Quota::per_second(self.per_second).allow_burst(burst)),
                 requests: Semaphore::new(REQUESTS_AT_ONCE).into(),
+                queries: Semaphore::new(MAX_RUNNING_QUERIES),
                 searches: Semaphore::new(SEARCHES_AT_ONCE).into(),
                 uploads: Semaphore::new(UPLOADS_AT_ONCE),
             })

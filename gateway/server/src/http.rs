@@ -14,10 +14,10 @@ use gridscope_schema::batch::Delivery;
 use gridscope_schema::wire::{self, Acknowledgement};
 use gridscope_store::StoreError;
 use gridscope_transport::{Refusal, read_body};
-use tokio::sync::Semaphore;
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 
 use crate::agents::Upload;
+use crate::fairness::Turn;
 use crate::graphql::anomalies;
 use crate::operations::Outcome;
 use crate::reads::Reads;
@@ -31,7 +31,9 @@ const DELIVERY_BYTES: usize = 256 << 20;
 
 pub(crate) fn store_refusal(error: StoreError) -> Refusal {
     match error {
-        StoreError::Unavailable(_) => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "store", error).retry_after(2),
+        StoreError::Unavailable(_) | StoreError::Damaged(_) => {
+            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "store", error).retry_after(2)
+        }
         StoreError::Refused(_) => Refusal::new(StatusCode::BAD_REQUEST, "refused", error),
     }
 }
@@ -57,9 +59,8 @@ pub fn public(entrance: Entrance, assets: Assets) -> Router {
 
 /// For a socket that only the data folder's owner can open.
 pub fn local(gateway: Arc<Gateway>) -> Router {
-    let as_admin = |State(gateway), body| async move { graphql(&gateway, local_admin(), None, body).await };
     Router::new()
-        .route("/graphql", post(as_admin))
+        .route("/graphql", post(graphql_as_owner))
         .route("/import", post(import).layer(DefaultBodyLimit::max(DELIVERY_BYTES)))
         .route("/refresh", post(refresh))
         .route("/operate", post(operate).layer(DefaultBodyLimit::max(DELIVERY_BYTES)))
@@ -79,21 +80,37 @@ pub fn local_admin() -> Identity {
 async fn graphql_with_credential(State(entrance): State<Arc<Entrance>>, request: Request) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
     let (identity, turn) = entrance.admit(&head).await?;
-    graphql(&entrance.gateway, identity, Some(turn.share.searches.clone()), body).await
+    let request = read_query(body).await?;
+    let answer = entrance.gateway.execute(identity, Some(turn.share.searches.clone()), request);
+    let stopped = |error: StoreError| {
+        async_graphql::Response::from_errors(vec![async_graphql::ServerError::new(error.to_string(), None)])
+    };
+    Ok(respond(entrance.run_query(&turn, answer).await.unwrap_or_else(stopped)))
 }
 
-async fn graphql(
-    gateway: &Arc<Gateway>,
-    identity: Identity,
-    searches: Option<Arc<Semaphore>>,
-    body: Body,
-) -> Result<Response, Refusal> {
-    let request = serde_json::from_slice(&read_body(body, REQUEST_BYTES, REQUEST_TIMEOUT).await?).map_err(|error| {
+impl Entrance {
+    /// Runs a query within its caller's share and the gateway's time-out. It is dropped if the client leaves.
+    pub(crate) async fn run_query<T>(&self, turn: &Turn, query: impl Future<Output = T>) -> Result<T, StoreError> {
+        let result = self.gateway.query_limits.run(&turn.share.queries, self.query_timeout, query).await;
+        self.gateway.metrics.stopped_queries.inc_by(result.is_err().into());
+        result
+    }
+}
+
+async fn graphql_as_owner(State(gateway): State<Arc<Gateway>>, body: Body) -> Result<Response, Refusal> {
+    let searches = Some(gateway.owners_searches.clone());
+    Ok(respond(gateway.execute(local_admin(), searches, read_query(body).await?).await))
+}
+
+async fn read_query(body: Body) -> Result<async_graphql::Request, Refusal> {
+    serde_json::from_slice(&read_body(body, REQUEST_BYTES, REQUEST_TIMEOUT).await?).map_err(|error| {
         let message = format!("the body must be JSON of the form {{\"query\": \"...\"}}: {error}");
         Refusal::new(StatusCode::BAD_REQUEST, "damaged", message)
-    })?;
-    Ok(([(header::CACHE_CONTROL, "no-store")], Json(gateway.execute(identity, searches, request).await))
-        .into_response())
+    })
+}
+
+fn respond(answer: async_graphql::Response) -> Response {
+    ([(header::CACHE_CONTROL, "no-store")], Json(answer)).into_response()
 }
 
 async fn upload(State(entrance): State<Arc<Entrance>>, request: Request) -> Result<Json<Acknowledgement>, Refusal> {
@@ -154,6 +171,9 @@ async fn health(State(entrance): State<Arc<Entrance>>) -> Result<&'static str, R
 }
 
 async fn metrics(State(entrance): State<Arc<Entrance>>) -> impl IntoResponse {
+    if let Ok(warnings) = entrance.gateway.warnings().await {
+        entrance.gateway.metrics.damaged_records.set(warnings.damaged_records as i64);
+    }
     let text = entrance.gateway.metrics.render();
     ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
 }

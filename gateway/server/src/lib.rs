@@ -1,13 +1,16 @@
 //! The gateway: takes deliveries into a store, and answers GraphQL and Grafana about them.
 
 mod agents;
+mod budget;
 mod controls;
+mod duplicates;
 mod entrance;
 mod fairness;
 mod graphql;
 pub mod http;
 mod incidents;
 mod issuers;
+mod levels;
 pub mod library;
 mod metrics;
 pub mod notify;
@@ -25,6 +28,7 @@ mod sign_in;
 mod site_book;
 pub mod tls;
 mod tokens;
+mod warnings;
 mod watch;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -40,6 +44,7 @@ use gridscope_store::{Receipt, Shelf, Store, StoreError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, RwLock, Semaphore};
 
+use self::budget::QueryLimits;
 pub use self::entrance::Entrance;
 pub use self::graphql::schema_text;
 use self::library::Library;
@@ -60,6 +65,7 @@ const REPORTS_AT_ONCE: usize = 3;
 const SETTLE_PAUSE: Duration = Duration::from_secs(3);
 /// Another gateway on the same cluster may let jobs expire, erase someone, or admit agents.
 const NOTES_LIFE: Duration = Duration::from_secs(60);
+const OWNERS_SEARCHES: usize = 4;
 const ADDRESS: &str = "address";
 
 fn now() -> UnixSeconds {
@@ -112,6 +118,11 @@ pub struct Gateway {
     simulation: Option<serde_json::Value>,
     /// Older records are still being loaded.
     pub is_loading: AtomicBool,
+    query_limits: Arc<QueryLimits>,
+    /// For the queries that come over the data folder's socket.
+    owners_searches: Arc<Semaphore>,
+    warnings: moka::future::Cache<(), Arc<warnings::Warnings>>,
+    schedulers: duplicates::Schedulers,
     unpacking: Semaphore,
     reporting: Semaphore,
     /// Held for reading by each agent's request.
@@ -142,6 +153,10 @@ impl Gateway {
             caches: Caches::new(),
             metrics: Metrics::new(),
             tokens,
+            query_limits: QueryLimits::new(),
+            owners_searches: Semaphore::new(OWNERS_SEARCHES).into(),
+            warnings: moka::future::Cache::builder().time_to_live(warnings::LIFE).build(),
+            schedulers: duplicates::Schedulers::new(),
             unpacking: Semaphore::new(BATCHES_AT_ONCE),
             reporting: Semaphore::new(REPORTS_AT_ONCE),
             withdrawing: RwLock::default(),
@@ -202,7 +217,9 @@ impl Gateway {
     /// Returns once all that was ingested is searchable, with the footprints that follow from it.
     pub async fn refresh(&self) -> Result<(), StoreError> {
         self.settle().await?;
-        self.store.refresh().await
+        self.store.refresh().await?;
+        self.warnings.invalidate(&()).await;
+        Ok(())
     }
 
     /// The work that no request waits for. It never returns.
@@ -243,7 +260,7 @@ impl Gateway {
         let (origin, censuses) = (delivery.origin.clone(), std::mem::take(&mut delivery.batch.censuses));
         let (measured, import) = (Measured::take_from(&mut delivery.batch, &origin), delivery.import.clone());
         let has_rest = delivery.batch != Default::default();
-        let receipt = if has_rest { self.note_write(self.store.ingest(delivery).await)? } else { Receipt::default() };
+        let receipt = if has_rest { self.note_write(self.store_jobs(delivery).await)? } else { Receipt::default() };
         let sender = Sender { origin: &origin, sites, import: import.as_ref() };
         self.metrics
             .dropped_readings
@@ -253,6 +270,12 @@ impl Gateway {
             reconcile::reconcile(self.store(), &origin, census).await?;
         }
         Ok(receipt)
+    }
+
+    async fn store_jobs(&self, delivery: Delivery) -> Result<Receipt, StoreError> {
+        let compared = self.mark_duplicates(&delivery).await?;
+        let receipt = self.store.ingest(delivery).await?;
+        Ok(Receipt { duplicate_jobs: compared.duplicate_jobs, ..receipt })
     }
 
     /// Answers within the caller's scope, with the data's freshness under `extensions`.

@@ -1,6 +1,7 @@
 //! The gateway's own Prometheus metrics. They name no person, job or site, so they need no credential.
 
 use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
@@ -13,6 +14,8 @@ pub struct Metrics {
     pub refused_records: Counter,
     pub dropped_readings: Counter,
     pub limited_requests: Counter,
+    pub stopped_queries: Counter,
+    pub damaged_records: Gauge,
     pub query_seconds: Histogram,
 }
 
@@ -21,6 +24,8 @@ impl Metrics {
         let mut registry = Registry::with_prefix("gridscope");
         let query_seconds = Histogram::new(exponential_buckets(0.001, 4.0, 8));
         registry.register("query_seconds", "Time taken to answer a GraphQL request", query_seconds.clone());
+        let damaged_records = Gauge::default();
+        registry.register("damaged_records", "Stored values that cannot be read", damaged_records.clone());
         let mut counter = |name: &str, help: &str| {
             let counter = Counter::default();
             registry.register(name, help, counter.clone());
@@ -34,6 +39,8 @@ impl Metrics {
             refused_records: counter("refused_records", "Agents' records that were refused one by one"),
             dropped_readings: counter("dropped_readings", "Readings of nodes that cannot be right, and became gaps"),
             limited_requests: counter("limited_requests", "Requests beyond their caller's share"),
+            stopped_queries: counter("stopped_queries", "Queries that were stopped at the time-out"),
+            damaged_records,
             query_seconds,
             registry,
         }

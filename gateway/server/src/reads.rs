@@ -1,6 +1,7 @@
 //! One request's way into the store. It has the caller's scope, and that scope is part of every cache key.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::ops::Range;
 use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
@@ -11,7 +12,7 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::field::Field;
 use gridscope_schema::query::{
-    Aggregation, Bucket, Clocks, Filter, Page, PageRequest, Sort, UsageBucket, UsageRequest,
+    Aggregation, Bucket, Clocks, Filter, MOST_GROUPS, Page, PageRequest, Sort, UsageBucket, UsageRequest,
 };
 use gridscope_schema::scope::Scope;
 use gridscope_store::{Report, Result, StoreError, View};
@@ -19,12 +20,13 @@ use moka::future::Cache;
 use tokio::sync::{Mutex, Semaphore};
 
 use crate::Gateway;
+use crate::budget::Budget;
 use crate::library::Rulebook;
 use crate::operations::forgotten::Notes;
 use crate::series::hosts::{self, Listed};
 use crate::series::remarks;
 
-/// The least silence after which a scheduler's jobs count as stale.
+/// An agent that has not been heard from for this long is silent.
 pub const STALE_AFTER_SECONDS: i64 = 60;
 const CACHED_BUCKETS: u64 = 200_000;
 const SCAN_ROWS: usize = 10_000;
@@ -42,7 +44,7 @@ pub struct Caches {
 
 impl Caches {
     pub fn new() -> Self {
-        fn cache<R: std::hash::Hash + Eq + Send + Sync + 'static, A: Send + Sync + 'static>() -> ScopedCache<R, A> {
+        fn cache<R: Hash + Eq + Send + Sync + 'static, A: Send + Sync + 'static>() -> ScopedCache<R, A> {
             let weight = |_: &_, buckets: &Arc<Vec<A>>| buckets.len().saturating_add(50).try_into().unwrap_or(u32::MAX);
             Cache::builder().weigher(weight).max_capacity(CACHED_BUCKETS).time_to_idle(Duration::from_secs(120)).build()
         }
@@ -67,6 +69,10 @@ pub struct Reads {
     /// A request can hold hundreds of refused fields, and gets one line of the log.
     pub logs_refusal: Once,
     searches: Option<Arc<Semaphore>>,
+    /// `None` for the gateway's own work.
+    budget: Option<Arc<Budget>>,
+    /// By range, what [`Reads::counted_attempts`] has found.
+    pub(crate) counted: Mutex<HashMap<Range<UnixSeconds>, Filter>>,
     verdicts: ByScheduler<Arc<Verdicts>>,
     lists: ByScheduler<Option<Arc<Listed>>>,
     shared: Mutex<HashMap<Aggregation, Arc<Vec<Bucket>>>>,
@@ -80,6 +86,8 @@ impl Reads {
             clocks: view.clocks(),
             now: crate::now(),
             forgotten: Arc::default(),
+            budget: searches.is_some().then(|| Budget::new(gateway.query_limits.clone()).into()),
+            counted: Mutex::default(),
             gateway,
             identity,
             view,
@@ -94,7 +102,8 @@ impl Reads {
 
     /// For the gateway's own work on someone's behalf.
     pub fn within(&self, scope: Scope) -> Reads {
-        Reads { scope, ..Reads::new(self.gateway.clone(), self.identity.clone(), None, self.view.clone()) }
+        let budget = self.budget.clone();
+        Reads { scope, budget, ..Reads::new(self.gateway.clone(), self.identity.clone(), None, self.view.clone()) }
     }
 
     /// The same for the whole request.
@@ -153,9 +162,62 @@ impl Reads {
 
     pub async fn aggregate_within(&self, scope: &Scope, mut request: Aggregation) -> Result<Arc<Vec<Bucket>>> {
         self.resolve_tags(&mut request.filter).await?;
+        let search = |max_groups| self.gateway.store.aggregate_up_to(max_groups, scope, request.clone());
+        self.cached(&self.gateway.caches.aggregates, scope, &request, search).await
+    }
+
+    /// Searches within the request's budget, unless the cache has the answer.
+    async fn cached<Request, Answer, Search>(
+        &self,
+        cache: &ScopedCache<Request, Answer>,
+        scope: &Scope,
+        request: &Request,
+        search: impl Fn(usize) -> Search,
+    ) -> Result<Arc<Vec<Answer>>>
+    where
+        Request: Clone + Hash + Eq + Send + Sync + 'static,
+        Answer: Send + Sync + 'static,
+        Search: Future<Output = Result<Vec<Answer>>>,
+    {
         let key = (self.view.generation, scope.clone(), request.clone());
-        let compute = async { self.in_turn(self.gateway.store.aggregate(scope, request)).await.map(Arc::new) };
-        self.gateway.caches.aggregates.try_get_with(key, compute).await.map_err(|error| StoreError::clone(&error))
+        loop {
+            let max_groups = self.budget.as_ref().map_or(MOST_GROUPS, |budget| budget.max_groups());
+            let compute = self.in_turn(async {
+                match cache.get(&key).await {
+                    Some(known) => Ok(known),
+                    // The request waits for room without this turn, which the request before it may need.
+                    None if self.budget.as_ref().is_some_and(|budget| budget.must_wait()) => {
+                        Err(StoreError::too_many_groups())
+                    }
+                    None => search(max_groups).await.map(Arc::new),
+                }
+            });
+            let found = match cache.get(&key).await {
+                Some(known) => Ok(known),
+                None => compute.await,
+            };
+            match (found, &self.budget) {
+                (Ok(groups), _) => {
+                    cache.insert(key, groups.clone()).await;
+                    return self.spend(groups.len()).await.map(|()| groups);
+                }
+                (Err(error), Some(budget)) if max_groups < MOST_GROUPS && error == StoreError::too_many_groups() => {
+                    budget.become_large().await?
+                }
+                (Err(error), _) => return Err(error),
+            }
+        }
+    }
+
+    async fn spend(&self, groups: usize) -> Result<()> {
+        let Some(budget) = &self.budget else { return Ok(()) };
+        budget.spend(groups).await
+    }
+
+    /// Counts rows that the response is going to have against the request's budget.
+    pub async fn spend_rows(&self, rows: usize) -> Result<()> {
+        let Some(budget) = &self.budget else { return Ok(()) };
+        budget.spend_rows(rows).await
     }
 
     /// Over everyone's jobs, for a question that many fields ask. It is kept for this request even if no cache has room.
@@ -170,9 +232,8 @@ impl Reads {
 
     pub async fn usage_within(&self, scope: &Scope, mut request: UsageRequest) -> Result<Arc<Vec<UsageBucket>>> {
         self.resolve_tags(&mut request.filter).await?;
-        let key = (self.view.generation, scope.clone(), request.clone());
-        let compute = async { self.in_turn(self.gateway.store.usage(scope, request)).await.map(Arc::new) };
-        self.gateway.caches.usage.try_get_with(key, compute).await.map_err(|error| StoreError::clone(&error))
+        let search = |max_groups| self.gateway.store.usage_up_to(max_groups, scope, request.clone());
+        self.cached(&self.gateway.caches.usage, scope, &request, search).await
     }
 
     /// A pilot and the jobs inside it are the same cores. So where `filter` picks pilots that were on a site's machines
@@ -214,10 +275,7 @@ impl Reads {
 
     /// Whether an agent has reported within a few of its own periods.
     pub fn is_current(&self, report: &Report) -> bool {
-        let due = report.heartbeat.as_of.zip(report.heartbeat.period_seconds);
-        due.is_some_and(|(as_of, period)| {
-            self.now.saturating_sub(as_of) <= STALE_AFTER_SECONDS.max(3 * i64::from(period))
-        })
+        report.is_current(self.now)
     }
 
     /// Whether jobs of this scheduler that have not ended may have moved on unseen.

@@ -2,12 +2,12 @@
 
 use gridscope_schema::attempt::State;
 use gridscope_schema::batch::{Batch, Census, Delivery, IdIndex};
-use gridscope_schema::document::JobId;
+use gridscope_schema::document::{JobId, Supplier};
 use gridscope_schema::facts::SubmissionKey;
 use gridscope_schema::field::{Field, Table};
 use gridscope_schema::query::{Filter, PageRequest};
 use gridscope_schema::scope::Scope;
-use gridscope_store::{Result, Store};
+use gridscope_store::{Report, Result, Store};
 use strum::VariantArray;
 
 const ROWS_AT_ONCE: usize = 10_000;
@@ -26,13 +26,20 @@ pub async fn reconcile(store: &dyn Store, origin: &str, census: Census) -> Resul
         Filter::in_table(Table::Holds).negated(),
     ]);
     store.refresh().await?;
+    let (view, now) = (store.view().await?, crate::now());
+    let last_seen = |supplier: &Supplier, changed| {
+        let is_theirs = |report: &&Report| {
+            report.origin == origin && report.supplier == *supplier && report.heartbeat.scheduler == census.scheduler
+        };
+        view.reports.iter().find(is_theirs)?.last_saw(changed, census.at, now)
+    };
     let mut request = PageRequest::first(unfinished, &[], ROWS_AT_ONCE);
     loop {
         let page = store.page(&Scope::everything(), request.clone()).await?;
         let missing = page.rows.iter().filter(|row| !is_queued(&row.attempt.scheduler_id));
         let documents =
             store.documents(missing.filter_map(|row| JobId::from_hex(row.attempt.document_id())).collect()).await?;
-        let jobs: Vec<_> = documents.iter().filter_map(|document| document.lost(is_gone)).collect();
+        let jobs: Vec<_> = documents.iter().filter_map(|document| document.lost(is_gone, last_seen)).collect();
         if !jobs.is_empty() {
             tracing::info!(
                 origin,

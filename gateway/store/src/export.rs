@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gridscope_schema::batch::{Batch, Delivery, Import};
-use gridscope_schema::document::{Document, FormatError, JobId, Supplier};
+use gridscope_schema::document::{Document, JobId, Supplier};
 use serde::{Deserialize, Serialize};
 
 use crate::Store;
@@ -36,15 +36,13 @@ impl Export {
         self.batches.entry((origin.into(), supplier)).or_default()
     }
 
-    pub(crate) fn add(&mut self, id: JobId, bytes: &[u8]) -> Result<(), FormatError> {
+    pub(crate) fn add(&mut self, id: JobId, bytes: &[u8]) {
         match Document::from_bytes(bytes) {
             Ok(document) if document == Document::default() => {}
             Ok(document) => self.documents.push((id, document)),
-            Err(FormatError::Damaged(problem)) => self.damaged.push((id, problem)),
-            Err(newer) => return Err(newer),
+            Err(problem) => self.damaged.push((id, problem.to_string())),
         }
         self.next = Some(id.to_hex());
-        Ok(())
     }
 
     /// The other parts. An import's label is not among them: it is on its shelf.

@@ -4,9 +4,12 @@
 //! carries the caller's [`Scope`].
 
 pub mod cluster;
+pub mod damage;
 pub mod embedded;
 mod export;
+mod heartbeats;
 pub mod migration;
+pub mod pilots;
 mod rules;
 mod stays;
 
@@ -16,18 +19,19 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::batch::{Capacity, Delivery, Heartbeat, MatchClass};
+use gridscope_schema::batch::{Capacity, Delivery, MatchClass};
 use gridscope_schema::document::{Document, FormatError, JobId, Supplier};
 use gridscope_schema::merge::Merge;
 use gridscope_schema::query::{Aggregation, Bucket, Clocks, MOST_GROUPS, Page, PageRequest, UsageBucket, UsageRequest};
 use gridscope_schema::scope::Scope;
 
 pub use self::export::{Export, Part, SeriesPage};
+pub use self::heartbeats::Report;
 
 /// One reading of a site's capacity is kept for each step of this length.
 const CAPACITY_STEP_SECONDS: i64 = 300;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
     /// Asking again later may work.
     #[error("the store is unavailable: {0}")]
@@ -35,10 +39,13 @@ pub enum StoreError {
     /// The question itself is at fault.
     #[error("{0}")]
     Refused(String),
+    /// One stored value is at fault.
+    #[error("a stored record cannot be read: {0}")]
+    Damaged(String),
 }
 
 impl StoreError {
-    pub(crate) fn too_many_groups() -> Self {
+    pub fn too_many_groups() -> Self {
         StoreError::Refused(format!(
             "the answer would have more than {MOST_GROUPS} groups: narrow the filter or the grouping"
         ))
@@ -47,11 +54,15 @@ impl StoreError {
 
 impl From<FormatError> for StoreError {
     fn from(error: FormatError) -> Self {
-        StoreError::Unavailable(format!("a stored record cannot be read: {error}"))
+        StoreError::Damaged(error.to_string())
     }
 }
 
 pub type Result<T> = std::result::Result<T, StoreError>;
+
+fn now() -> UnixSeconds {
+    jiff::Timestamp::now().as_second()
+}
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| StoreError::Unavailable(error.to_string()))?
@@ -100,13 +111,15 @@ pub struct Receipt {
     pub new_jobs: u64,
     /// Managers, which are not work, count here even when new.
     pub changed_jobs: u64,
+    /// Jobs that another origin has too.
+    pub duplicate_jobs: u64,
 }
 
 impl Receipt {
     /// For one document that has changed.
     fn of(was_empty: bool, document: &Document) -> Receipt {
         let is_new = was_empty && document.counts_as_job();
-        Receipt { new_jobs: is_new.into(), changed_jobs: (!is_new).into() }
+        Receipt { new_jobs: is_new.into(), changed_jobs: (!is_new).into(), duplicate_jobs: 0 }
     }
 }
 
@@ -114,6 +127,7 @@ impl std::ops::AddAssign for Receipt {
     fn add_assign(&mut self, other: Receipt) {
         self.new_jobs += other.new_jobs;
         self.changed_jobs += other.changed_jobs;
+        self.duplicate_jobs += other.duplicate_jobs;
     }
 }
 
@@ -142,20 +156,13 @@ pub struct View {
     pub reports: Vec<Report>,
 }
 
-/// The last heartbeat about one scheduler from one supplier.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Report {
-    pub origin: String,
-    pub supplier: Supplier,
-    pub heartbeat: Heartbeat,
-}
-
 impl View {
     pub fn clocks(&self) -> Clocks {
         let mut clocks = Clocks::new();
-        for Report { origin, heartbeat, .. } in &self.reports {
-            if let Some(as_of) = heartbeat.as_of {
-                let clock = clocks.entry((origin.clone(), heartbeat.scheduler.clone())).or_insert(as_of);
+        let now = now();
+        for report in &self.reports {
+            if let Some(as_of) = report.as_of(now) {
+                let clock = clocks.entry((report.origin.clone(), report.heartbeat.scheduler.clone())).or_insert(as_of);
                 *clock = as_of.max(*clock);
             }
         }
@@ -184,6 +191,14 @@ pub enum Shelf {
     Forgotten,
     /// What the gateway keeps about itself.
     Gateway,
+    /// The stored values that could not be read, until `gridscope check` has reported them.
+    Damage,
+    /// The bytes of those that have been overwritten since.
+    SetAside,
+    /// Which origins have reported jobs of each scheduler.
+    Schedulers,
+    /// The former names of origins and sites.
+    Renames,
 }
 
 impl Shelf {
@@ -203,6 +218,10 @@ impl Shelf {
             Shelf::Told => "told",
             Shelf::Forgotten => "forgotten",
             Shelf::Gateway => "gateway",
+            Shelf::Damage => "damage",
+            Shelf::SetAside => "set aside",
+            Shelf::Schedulers => "schedulers",
+            Shelf::Renames => "renames",
         }
     }
 }
@@ -220,10 +239,15 @@ pub trait Store: Send + Sync {
     async fn withdraw(&self, origin: &str, supplier: &Supplier) -> Result<u64>;
 
     /// For the gateway's own upkeep, and never for an answer: no scope applies. They are in the order of `ids`,
-    /// and an unknown id is left out.
-    async fn documents(&self, ids: Vec<JobId>) -> Result<Vec<Document>>;
+    /// and one that is unknown or damaged is left out.
+    async fn documents(&self, ids: Vec<JobId>) -> Result<Vec<Document>> {
+        Ok(self.documents_by_id(ids).await?.into_iter().map(|(_, document)| document).collect())
+    }
 
-    /// Returns once the documents are durable. One that is unknown begins empty.
+    /// As [`Store::documents`]. An expired job's id cannot be computed from its document.
+    async fn documents_by_id(&self, ids: Vec<JobId>) -> Result<Vec<(JobId, Document)>>;
+
+    /// Returns once the documents are durable. One that is unknown or damaged begins empty.
     async fn edit(&self, ids: Vec<JobId>, edit: Edit) -> Result<Receipt>;
 
     /// Reads all of the engine's own files, and builds anew what is damaged and can be.
@@ -232,6 +256,21 @@ pub trait Store: Send + Sync {
     /// Of the disk that holds the store. `None` for a store in memory or in a cluster, which watches its own disks.
     async fn disk_space(&self) -> Result<Option<DiskSpace>> {
         Ok(None)
+    }
+
+    /// Lets the next writes use the space that is kept for deleting from a full disk.
+    async fn make_room(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives the space of what has been deleted back to the disk, where that takes no copy.
+    async fn shrink(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether other machines answer the queries.
+    fn is_remote(&self) -> bool {
+        false
     }
 
     /// Removes the last traces of what has been deleted or replaced. Returns false if that is left to the engine.
@@ -245,10 +284,20 @@ pub trait Store: Send + Sync {
     async fn page(&self, scope: &Scope, request: PageRequest) -> Result<Page>;
 
     /// With every group, and exact. Only a cluster's percentiles and distinct counts of over 100,000 values are not.
-    async fn aggregate(&self, scope: &Scope, request: Aggregation) -> Result<Vec<Bucket>>;
+    async fn aggregate(&self, scope: &Scope, request: Aggregation) -> Result<Vec<Bucket>> {
+        self.aggregate_up_to(MOST_GROUPS, scope, request).await
+    }
+
+    /// Fails with [`StoreError::too_many_groups`] as soon as it has more than `max_groups`. As with every query, dropping
+    /// the future stops the work.
+    async fn aggregate_up_to(&self, max_groups: usize, scope: &Scope, request: Aggregation) -> Result<Vec<Bucket>>;
 
     /// By interval, then by key. An interval and key without usage is left out.
-    async fn usage(&self, scope: &Scope, request: UsageRequest) -> Result<Vec<UsageBucket>>;
+    async fn usage(&self, scope: &Scope, request: UsageRequest) -> Result<Vec<UsageBucket>> {
+        self.usage_up_to(MOST_GROUPS, scope, request).await
+    }
+
+    async fn usage_up_to(&self, max_groups: usize, scope: &Scope, request: UsageRequest) -> Result<Vec<UsageBucket>>;
 
     /// Each origin's readings of each site, oldest first and at most one in five minutes. They name no person.
     async fn capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>>;

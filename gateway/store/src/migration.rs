@@ -151,7 +151,10 @@ pub async fn migrate(
             let mut export = source.export(part, progress.after.take()).await?;
             progress.after = export.next.take();
             if let Some((id, problem)) = export.damaged.first() {
-                return Err(StoreError::Refused(format!("the job {} is damaged: {problem}", id.to_hex())));
+                return Err(StoreError::Refused(format!(
+                    "the job {} cannot be read, as {problem}: run `gridscope check` first",
+                    id.to_hex()
+                )));
             }
             let jobs = export.documents.len() as u64;
             merge_documents(target, std::mem::take(&mut export.documents)).await?;

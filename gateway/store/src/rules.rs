@@ -14,18 +14,18 @@ fn is_numeric(field: Field) -> bool {
 }
 
 fn check_column(field: Field) -> Result<()> {
-    require(field.kind() != Kind::Key, field, "can only be filtered by")
+    require(!matches!(field.kind(), Kind::Key | Kind::Set), field, "can only be filtered by")
 }
 
 fn check_filter(filter: &Filter) -> Result<()> {
     let (field, is_possible) = match filter {
         Filter::All(parts) | Filter::Any(parts) => return parts.iter().try_for_each(check_filter),
         Filter::Not(inner) => return check_filter(inner),
-        Filter::Known(_) => return Ok(()),
+        Filter::Known(field) => (field, field.kind() != Kind::Set),
         Filter::Tagged(_) => return Err(StoreError::Refused("this cannot be filtered by tag".into())),
-        Filter::Is(field, Scalar::Text(_)) => (field, matches!(field.kind(), Kind::Key | Kind::Label)),
+        Filter::Is(field, Scalar::Text(_)) => (field, matches!(field.kind(), Kind::Key | Kind::Set | Kind::Label)),
         Filter::Is(field, Scalar::Number(_)) => (field, is_numeric(*field)),
-        Filter::StartsWith(field, _) => (field, field.kind() == Kind::Label),
+        Filter::StartsWith(field, _) | Filter::Contains(field, _) => (field, field.kind() == Kind::Label),
         Filter::Between(field, ..) => (field, field.kind() == Kind::Number),
     };
     require(is_possible, *field, "cannot be filtered in that way")

@@ -6,7 +6,7 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Field;
 use gridscope_schema::query::{Filter, UsageRequest, UsageTotals};
 
-pub const MEASURED: [Field; 7] = [
+pub const MEASURED: [Field; 8] = [
     Field::FalseStart,
     Field::FalseStartSeconds,
     Field::RunStart,
@@ -14,6 +14,7 @@ pub const MEASURED: [Field; 7] = [
     Field::Cpus,
     Field::Gpus,
     Field::RatedCpuMillis,
+    Field::CheckpointedSeconds,
 ];
 
 /// The attempts that may have time within the range.
@@ -28,16 +29,18 @@ pub fn may_overlap(range: &Range<UnixSeconds>) -> Filter {
 #[inline(always)]
 pub fn split(
     request: &UsageRequest,
-    [false_start, false_seconds, start, seconds, cpus, gpus, cpu_millis]: [Option<i64>; MEASURED.len()],
+    [false_start, false_seconds, start, seconds, cpus, gpus, cpu_millis, checkpointed]: [Option<i64>; MEASURED.len()],
     open_until: Option<Option<UnixSeconds>>,
     mut add: impl FnMut(usize, UsageTotals),
 ) {
     let seconds = open_until.map_or(seconds, |until| Some(until?.saturating_sub(start?)));
     // The program ran in the second span. If that took no time, its CPU time goes with the first.
     let cpu_is_first = seconds.is_none_or(|seconds| seconds <= 0);
-    for (start, seconds, has_cpu) in [(false_start, false_seconds, cpu_is_first), (start, seconds, !cpu_is_first)] {
+    let spans = [(false_start, false_seconds, cpu_is_first, None), (start, seconds, !cpu_is_first, checkpointed)];
+    for (start, seconds, has_cpu, checkpointed) in spans {
         let (Some(start), Some(seconds @ 1..)) = (start, seconds) else { continue };
         let millis = cpu_millis.filter(|_| has_cpu).unwrap_or(0);
+        let saved_until = start.saturating_add(checkpointed.unwrap_or(0));
         // Dividing is slow, and in 128 bits more so.
         let cpu_by = |at: i64| match at - start {
             0 => 0,
@@ -56,7 +59,10 @@ pub fn split(
             let to = request.boundaries.get(interval).map_or(end, |next| end.min(*next));
             let core_seconds = i128::from(to - from) * i128::from(cpus.unwrap_or(0));
             let cpu_before = std::mem::replace(&mut cpu_so_far, cpu_by(to));
+            let saved = i128::from(saved_until.clamp(from, to) - from);
             let totals = UsageTotals {
+                checkpointed_core_seconds: saved * i128::from(cpus.unwrap_or(0)),
+                checkpointed_gpu_seconds: saved * i128::from(gpus.unwrap_or(0)),
                 core_seconds,
                 gpu_seconds: i128::from(to - from) * i128::from(gpus.unwrap_or(0)),
                 rated_cpu_millis: cpu_so_far - cpu_before,

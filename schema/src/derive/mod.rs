@@ -22,8 +22,20 @@ pub fn most_rows(submission: &Submission) -> usize {
     1 + runs + estimated + submission.holds.entries().len()
 }
 
-/// The job's attempts, oldest first. A manager has them too, and its [`Role`] tells them apart.
+/// The job's attempts, oldest first. A manager has them too, and its [`Role`] tells them apart. Those that count under
+/// another origin are [`Role::Forwarded`].
 pub fn attempts(document: &Document) -> Vec<Attempt> {
+    let mut attempts = reported_attempts(document);
+    for attempt in &mut attempts {
+        if document.duplicates.iter().any(|duplicate| duplicate.is_about(attempt)) {
+            attempt.description.role = Role::Forwarded;
+        }
+    }
+    attempts
+}
+
+/// As [`attempts`], whichever origin they count under.
+pub fn reported_attempts(document: &Document) -> Vec<Attempt> {
     let (submissions, id) = (document.submissions(), JobId::new(&document.origin, &document.key).to_hex());
     let mut ordered = described(submissions.entries());
     if ordered.iter().any(|(.., description)| description.task_kind == TaskKind::Slurm) {
@@ -67,7 +79,7 @@ fn of_job(origin: &str, job_id: &str, ordered: &[Described]) -> Vec<Attempt> {
 /// What a store indexes for one job.
 pub fn rows(id: JobId, document: &Document) -> Vec<Row> {
     let mut rows = Vec::new();
-    let mut add = |table, attempt| rows.push(Row { table, position: rows.len() as u32, attempt });
+    let mut add = |table, attempt| rows.push(Row { table, position: rows.len() as u32, attempt, duplicate_of: None });
     for mut attempt in attempts(document).into_iter().filter(|it| it.description.role != Role::Forwarded) {
         if attempt.description.role == Role::Manager {
             if attempt.is_last {
@@ -83,6 +95,19 @@ pub fn rows(id: JobId, document: &Document) -> Vec<Row> {
     }
     for stay in document.remains.iter().flat_map(|remains| &remains.stays) {
         add(Table::Usage, stay.attempt(&id.to_hex(), &document.origin));
+    }
+    if let Some(duplicate) = document.duplicates.first() {
+        let submissions = document.submissions();
+        let attempt = Attempt {
+            job_id: id.to_hex(),
+            document_id: Some(id.to_hex()),
+            origin: document.origin.clone(),
+            scheduler: submissions.entries().iter().map(|(key, _)| key.scheduler.clone()).max().unwrap_or_default(),
+            submitted: duplicate.submitted,
+            ..Attempt::default()
+        };
+        let duplicate_of = Some(duplicate.of.clone());
+        rows.push(Row { table: Table::Duplicates, position: rows.len() as u32, attempt, duplicate_of });
     }
     rows
 }

@@ -5,14 +5,14 @@ import { FAILED_ATTEMPTS, SAME_PERIOD, cell, chosen, toWebApp } from "../shared/
 import { FAILURE_RATE, ofSums, percentile, sum } from "../shared/metrics.js";
 import { HOURS, SECONDS, SHARE } from "../shared/panel.js";
 import { narrowed, type Source } from "../shared/query.js";
-import { COLOURS, DECIDED, FAILURE, ON_A_MACHINE } from "../shared/states.js";
+import { COLOURS, DECIDED, FAILURE, ON_A_MACHINE, ONE_LEVEL } from "../shared/states.js";
 import { groupTable, type MetricColumn } from "../shared/tables.js";
 import { tile } from "../shared/tile.js";
 import { is, oneOf } from "../shared/variables.js";
 
 const where = [is("site")];
-const running: Source = { index: "jobs", where: [...where, ON_A_MACHINE] };
-const attempts: Source = { index: "attempts", where };
+const running: Source = { index: "jobs", where: [...where, ON_A_MACHINE, ONE_LEVEL] };
+const attempts: Source = { index: "attempts", where: [...where, ONE_LEVEL] };
 const capacity: Source = { index: "capacity", where };
 const decided = narrowed(attempts, DECIDED);
 const failures = narrowed(attempts, FAILURE);

@@ -5,12 +5,12 @@ import { dashboard } from "../shared/dashboard.js";
 import { FAILED_ATTEMPTS, SAME_PERIOD, SAME_RANGE, cell, toDashboard, toWebApp } from "../shared/links.js";
 import { sum } from "../shared/metrics.js";
 import { narrowed, type Source } from "../shared/query.js";
-import { DECIDED, FAILURE, ON_A_MACHINE } from "../shared/states.js";
+import { DECIDED, FAILURE, ON_A_MACHINE, ONE_LEVEL } from "../shared/states.js";
 import { groupTable } from "../shared/tables.js";
 import { isAmong, someOf } from "../shared/variables.js";
 
 const MOST_SITES = 500;
-const where = [isAmong("vo"), "_exists_:site"];
+const where = [isAmong("vo"), "_exists_:site", ONE_LEVEL];
 const attempts: Source = { index: "attempts", where };
 const failures = narrowed(attempts, FAILURE);
 const failureCount = counted("Failures");

@@ -13,12 +13,10 @@ import { isAmong, someOf } from "../shared/variables.js";
 
 const FILTERS = ["site", "vo", "group", "project", "user"] as const;
 const WHOLE_HOURS = "It counts the finished hours that begin in the time range.";
-const WASTE = "Wasted hours are those of attempts that failed, or were evicted, held or removed.";
+const WASTE = "Wasted hours are those of attempts that failed, or were evicted, held or removed, less what checkpoints saved.";
 const SITE_ALONE = "Of the variables, only Site applies.";
 
-const everyLevel: Source = { index: "usage", where: FILTERS.map(isAmong) };
-// A pilot and the jobs inside it are the same cores.
-const usage = narrowed(everyLevel, "role:(work OR probe)");
+const usage: Source = { index: "usage", where: FILTERS.map(isAmong) };
 const capacity: Source = { index: "capacity", where: [isAmong("site")] };
 const gpuHours: MetricColumn = { title: "GPU-hours", metric: sum("gpu_hours"), format: HOURS };
 const cores: MetricColumn = { title: "Cores", metric: mean("cpus") };
@@ -49,7 +47,7 @@ export const utilization = dashboard("utilization", {
         tile({ title: "Wasted core-hours", about: `${WASTE} ${WHOLE_HOURS}`, source: usage, metric: ofSums("wasted_core_hours") }),
         tile({ title: "Wasted", about: `Wasted core-hours over all core-hours. ${WASTE}`, source: usage, metric: WASTED_SHARE, format: SHARE }),
         efficiencyTile(usage),
-        tile({ title: "Pilots' core-hours", about: "No other figure here counts pilots, as they hold the cores of other jobs.", source: narrowed(everyLevel, "role:pilot"), metric: ofSums("core_hours") }),
+        tile({ title: "Pilots' core-hours", about: "The other figures count a pilot only in the hours in which no payload of its VO is on record at its site.", source: narrowed(usage, "role:pilot"), metric: ofSums("core_hours") }),
         tile({ title: "GPU-hours", about: `Claimed GPUs times time. ${WHOLE_HOURS}`, source: usage, metric: ofSums("gpu_hours") }),
         tile({ title: "Users", about: "Account names that claimed anything.", source: usage, metric: USERS.metric }),
       ],
@@ -59,13 +57,14 @@ export const utilization = dashboard("utilization", {
       panels: [
         hourlyBars({
           title: "Claimed cores by outcome",
-          about: `Hourly means, by what has become of the attempts by now. ${WASTE}`,
+          about: `Hourly means, by what has become of the attempts by now.`,
           source: usage,
           of: "claimed_cpus",
           parts: [
             { title: "Succeeded", query: "state:succeeded", colour: COLOURS.succeeded },
             { title: "Under way", query: "state:(pending OR running OR transferring)", colour: COLOURS.running },
-            { title: "Wasted", query: wastedStates, colour: COLOURS.failed },
+            { title: "Failed, evicted or removed", query: wastedStates, colour: COLOURS.failed },
+            { title: "Unknown", query: "state:unknown", colour: COLOURS.unknown },
           ],
         }),
         capacityChart(capacity, "cpus").title("Cores claimed, against capacity (all users)"),
@@ -100,12 +99,12 @@ export const utilization = dashboard("utilization", {
         }),
         groupTable({
           title: "GPU users",
-          about: `Claimed GPUs times time, whether or not they were busy. ${WASTE} ${WHOLE_HOURS}`,
+          about: `Claimed GPUs times time, whether or not they were busy. ${WHOLE_HOURS}`,
           source: narrowed(usage, "gpu_hours:>0"),
           keys: [USER],
           top: 20,
           by: gpuHours,
-          split: { metric: gpuHours.metric, parts: [{ title: "Wasted GPU-hours", query: wastedStates }] },
+          split: { metric: gpuHours.metric, parts: [{ title: "Failed, evicted or removed", query: wastedStates }] },
           columns: [gpuHours],
         }),
       ],

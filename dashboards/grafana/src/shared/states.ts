@@ -4,6 +4,7 @@ export const COLOURS = {
   succeeded: "#009e73",
   failed: "#d55e00",
   cancelled: "#7b848f",
+  unknown: "#7f6bc4",
   evicted: "#cc79a7",
   retrying: "#f0a877",
   held: "#f0c828",
@@ -14,6 +15,8 @@ export const COLOURS = {
 
 /** Leaves out CRAB's probes, which it cuts off on purpose. */
 export const WORK = "role:(work OR pilot)";
+/** A pilot and the jobs inside it are the same cores. */
+export const ONE_LEVEL = "NOT has_payloads:true";
 export const FAILURE = "failed:1";
 /** The attempts that a failure rate is made of. */
 export const DECIDED = `${WORK} AND (succeeded:1 OR failed:1)`;
@@ -39,6 +42,7 @@ export const PROGRESS: Part[] = [
   { title: "Succeeded", query: "state:succeeded", colour: COLOURS.succeeded, about: "Jobs whose last attempt succeeded." },
   { title: "Failed", query: "state:failed", colour: COLOURS.failed, about: "Jobs whose last attempt failed, with no retry due." },
   { title: "Cancelled", query: "state:cancelled", colour: COLOURS.cancelled, about: "Jobs that were removed." },
+  { title: "Unknown", query: "state:unknown", colour: COLOURS.unknown, about: "Jobs that ended with no record of how." },
 ];
 
 export const OUTCOMES: Part[] = [
@@ -46,6 +50,7 @@ export const OUTCOMES: Part[] = [
   { title: "Failed", query: FAILURE, colour: COLOURS.failed },
   { title: "Evicted", query: "state:evicted", colour: COLOURS.evicted },
   { title: "Cancelled", query: "state:cancelled", colour: COLOURS.cancelled },
+  { title: "Unknown", query: "state:unknown", colour: COLOURS.unknown },
 ];
 
 export function filtersOf(parts: Part[]): Record<string, string> {

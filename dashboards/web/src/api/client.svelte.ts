@@ -7,6 +7,7 @@ import { sessionHeaders } from "./session-key";
 
 interface Freshness {
   complete: boolean;
+  damagedRecords: number;
   expiredBefore: string | null;
   usageExpiredBefore: string | null;
   sources: { origin: string; scheduler: string; asOf: string | null; live: boolean; stale: boolean }[];

@@ -2,7 +2,7 @@ import { graphql, type ResultOf } from "./graphql";
 
 export const COUNTS = graphql(`
   fragment Counts on StateCounts {
-    total pending running held transferring succeeded failed cancelled evicted retrying probesCutOff
+    total pending running held transferring succeeded failed cancelled unknown evicted retrying probesCutOff
   }
 `);
 export type Counts = ResultOf<typeof COUNTS>;
@@ -33,7 +33,7 @@ export const TASK_FINDINGS = graphql(`
 export type TaskFindings = ResultOf<typeof TASK_FINDINGS>;
 
 export const MOMENT = graphql(`
-  fragment MomentParts on Moment { at running pending held retrying staleRunning staleQueued succeeded failed cancelled }
+  fragment MomentParts on Moment { at running pending held retrying staleRunning staleQueued succeeded failed cancelled unknown }
 `);
 export type Moment = ResultOf<typeof MOMENT>;
 

@@ -67,7 +67,7 @@
               <StateTag state={task.state} stale={task.stale} />
               <span class="quiet" title={task.estimate?.grounds}>
                 {#if task.estimate}· done in about {roughly(Math.max(90, seconds(task.estimate.at) - clock.now))}
-                {:else if task.updated && ["succeeded", "failed", "cancelled"].includes(task.state)}· {roughly(clock.now - seconds(task.updated))} ago{/if}
+                {:else if task.updated && ["succeeded", "failed", "cancelled", "unknown"].includes(task.state)}· {roughly(clock.now - seconds(task.updated))} ago{/if}
               </span>
               {#if cause}
                 <div class="cause">

@@ -29,6 +29,7 @@
     {#if viewedAccount}<p><strong>This is what {viewedAccount.user} at {viewedAccount.origin} sees</strong> as a plain user of that account. <a href={link("/users", { as: null, at: null })}>Back to your own view</a></p>{/if}
     {#if gateway.awaySince !== null}<p class="bad"><strong>The gateway has not answered since {when(gateway.awaySince)}.</strong> What you see may be out of date.</p>{/if}
     {#if gateway.freshness?.complete === false}<p><strong>Older jobs are still being loaded,</strong> so totals may be too low.</p>{/if}
+    {#if gateway.freshness?.damagedRecords}<p><strong>{counted(gateway.freshness.damagedRecords, "stored record")} cannot be read,</strong> so jobs may be missing. An admin clears them with <code>gridscope check</code>.</p>{/if}
     {#if silent.length > 0}
       <p><strong>Stale:</strong> no news from {silent.slice(0, 3).join(", ")}{silent.length > 3 ? ` and ${counted(silent.length - 3, "other")}` : ""}. <span class="roomy">Unfinished jobs there may have moved on.</span></p>
     {/if}

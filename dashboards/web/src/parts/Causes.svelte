@@ -27,7 +27,7 @@
     if (kind === "failure") return failuresLink(narrowed({ ...within, site, host }, code === null ? { exitCode: null, signal } : { exitCode: code }));
     if (kind === "hold") return link("/holds", { ...within, code, subcode, range: "all" });
     if (kind === "waiting") return jobsLink({ ...within, state: "pending" });
-    return kind === "manager" ? undefined : attemptsLink({ ...within, state: kind === "removal" ? "cancelled" : "evicted" });
+    return kind === "manager" ? undefined : attemptsLink({ ...within, state: kind === "removal" ? ["cancelled", "unknown"] : "evicted" });
   }
 
   function what({ kind, code, subcode, signal }: Cause): string {

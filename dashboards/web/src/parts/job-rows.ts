@@ -13,7 +13,7 @@ const PAGE = graphql(`
     totalCount
     pageInfo { hasNextPage endCursor }
     nodes {
-      task taskId job jobId schedulerId name user retry state stale exitCode signal meaning waitsBecause expectedStart
+      task taskId job jobId schedulerId name user retry state stale exitCode alternativeExitCode signal meaning waitsBecause expectedStart
       submitted started ended wallSeconds cpuEfficiency memoryBytes cpus gpus site host logs { kind url }
     }
   }

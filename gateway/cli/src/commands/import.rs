@@ -108,7 +108,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         Format::Csv => Rows::new(Format::Csv, &[], "").print_all(vec![result])?,
         Format::Table => {
             let news = match receipt {
-                Receipt { new_jobs: 0, changed_jobs: 0 } => "nothing new".into(),
+                Receipt { new_jobs: 0, changed_jobs: 0, .. } => "nothing new".into(),
                 Receipt { new_jobs, .. } => counted(new_jobs, "new job"),
             };
             output::print(&format!(
@@ -193,10 +193,7 @@ pub fn load(
             let mut total = Receipt::default();
             for batch in received {
                 let receipt = client.ingest(Delivery { origin: origin.into(), import: Some(import.clone()), batch })?;
-                total = Receipt {
-                    new_jobs: total.new_jobs + receipt.new_jobs,
-                    changed_jobs: total.changed_jobs + receipt.changed_jobs,
-                };
+                total += receipt;
             }
             client.refresh().map(|()| total)
         });

@@ -34,7 +34,7 @@ const MAIN_METRICS: [&str; 20] = [
     "gpu_power",
     "gpu_temperature",
 ];
-const FIELDS: &str = "task job schedulerId name user project partition site host state stale lost retry exitCode signal meaning
+const FIELDS: &str = "task job schedulerId name user project partition site host state stale lost implausible retry exitCode alternativeExitCode signal meaning
     waitsBecause started ended wallSeconds requestedWallSeconds cpus gpus nodes cpuSeconds cpuEfficiency memoryBytes
     requestedMemoryBytes energyJoules stepCount steps { id name state exitCode signal wallSeconds cpuSeconds memoryBytes }
     findings { rule tag fault outcome message advice wastedCoreHours wastedGpuHours }

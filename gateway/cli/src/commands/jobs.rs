@@ -9,8 +9,18 @@ use crate::client::{Client, Need};
 use crate::output::{Column, Format, Output, Rows, cell};
 
 const TABLE_ROWS: u64 = 200;
-const STATES: [&str; 9] =
-    ["pending", "running", "held", "transferring", "succeeded", "failed", "cancelled", "evicted", "retrying"];
+const STATES: [&str; 10] = [
+    "pending",
+    "running",
+    "held",
+    "transferring",
+    "succeeded",
+    "failed",
+    "cancelled",
+    "evicted",
+    "retrying",
+    "unknown",
+];
 const SORT_KEYS: [&str; 21] = [
     "task",
     "job",
@@ -36,7 +46,8 @@ const SORT_KEYS: [&str; 21] = [
 ];
 const FIELDS: &str = "task job schedulerId name user site state retry cpus gpus wallSeconds cpuSeconds exitCode signal \
     host submitted started ended cpuEfficiency memoryBytes requestedMemoryBytes requestedWallSeconds meaning reason \
-    last probe estimated implausible lost stale origin scheduler group project vo taskId jobId partition nodes pilot energyJoules";
+    last probe estimated implausible lost stale origin scheduler group project vo taskId jobId partition nodes pilot energyJoules \
+    alternativeExitCode";
 
 #[derive(Args)]
 pub struct Arguments {

@@ -82,7 +82,7 @@ fn with_keys_inline(groups: &serde_json::Value) -> Vec<serde_json::Value> {
 }
 
 const STATE_COUNTS: &str =
-    "total pending running held transferring succeeded failed cancelled evicted retrying probesCutOff";
+    "total pending running held transferring succeeded failed cancelled evicted retrying probesCutOff unknown";
 
 /// A column for each state of the counts at `pointer`. Those that no row has are left out.
 fn state_columns(pointer: &str) -> Vec<Column> {
@@ -96,6 +96,7 @@ fn state_columns(pointer: &str) -> Vec<Column> {
         ("RETRYING", "retrying"),
         ("EVICTED", "evicted"),
         ("CANCELLED", "cancelled"),
+        ("UNKNOWN", "unknown"),
         ("PROBES CUT OFF", "probesCutOff"),
     ];
     states.map(|(header, state)| Column::number(header, &format!("{pointer}/{state}"), cell::count).optional()).into()

@@ -9,7 +9,8 @@ use crate::client::{Client, Need};
 use crate::output::{Column, Format, Output, Rows, cell};
 
 const FIELDS: &str = "coreSeconds gpuSeconds cpuSeconds cpuEfficiency succeededCoreSeconds unfinishedCoreSeconds \
-    failedCoreSeconds evictedCoreSeconds cancelledCoreSeconds wastedCoreSeconds wastedShare";
+    failedCoreSeconds evictedCoreSeconds cancelledCoreSeconds wastedCoreSeconds wastedShare unknownCoreSeconds \
+    checkpointedCoreSeconds";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -66,13 +67,15 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         Column::number("FAILED", "/failedCoreSeconds", cell::hours),
         Column::number("EVICTED OR HELD", "/evictedCoreSeconds", cell::hours),
         Column::number("CANCELLED", "/cancelledCoreSeconds", cell::hours),
+        Column::number("CHECKPOINTED", "/checkpointedCoreSeconds", cell::hours).optional(),
+        Column::number("UNKNOWN", "/unknownCoreSeconds", cell::hours).optional(),
         Column::number("UNFINISHED", "/unfinishedCoreSeconds", cell::hours).optional(),
     ]);
     Rows::new(arguments.output.format, &columns, "nothing that matches ran in that time").print_all(rows)?;
     if let Some(count @ 1..) = usage["implausibleAttempts"].as_u64() {
         let attempts = gridscope_schema::text::counted(count, "attempt");
         crate::output::note(format!(
-            "note: this includes {attempts} whose dates or times cannot be right; `gridscope jobs` marks them"
+            "note: the dates or figures of {attempts} cannot be right, and are left out; `gridscope jobs` marks them"
         ));
     }
     let Filters { task, host, times, .. } = &arguments.filters;

@@ -131,8 +131,16 @@ pub fn check(Place { data, output }: &Place) -> anyhow::Result<ExitCode> {
     let heading = match (tally.problems, tally.noted.len()) {
         (0, 0) => "The store is sound. Checked:",
         (0, _) => "The store is sound now. Checked:",
-        _ => "The store is damaged: `gridscope restore` mends what a backup has. Checked:",
+        _ => {
+            "The damaged records are removed, and the rest is sound. `gridscope restore`, `gridscope-agent run --resend` or \
+              an import brings back what they have. Checked:"
+        }
     };
-    let rows = [("jobs", "jobs"), ("reindexedJobs", "of them indexed again"), ("series", "pieces of series")];
+    let rows = [
+        ("jobs", "jobs"),
+        ("reindexedJobs", "of them indexed again"),
+        ("duplicateJobs", "of them now counted once"),
+        ("series", "pieces of series"),
+    ];
     tally.print(output.format, heading, &rows.map(|(name, words)| (name, words.into())))
 }

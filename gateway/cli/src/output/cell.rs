@@ -89,7 +89,11 @@ pub fn time(value: &Value) -> String {
 
 /// Of an attempt, or of a group's key.
 pub fn exit(row: &Value) -> String {
-    row["signal"].as_i64().map_or_else(|| text(&row["exitCode"]), |signal| format!("signal {signal}"))
+    match (row["signal"].as_i64(), row["alternativeExitCode"].as_i64()) {
+        (Some(signal), _) => format!("signal {signal}"),
+        (None, Some(alternative)) => format!("{} or {alternative}", text(&row["exitCode"])),
+        (None, None) => text(&row["exitCode"]),
+    }
 }
 
 /// Of a hold, or of a group's key.
@@ -103,8 +107,7 @@ pub fn state(row: &Value) -> String {
         ("stale", " (stale)"),
         ("estimated", " (estimated)"),
         ("probe", " (probe)"),
-        ("implausible", " (odd dates)"),
-        ("lost", " (outcome unknown)"),
+        ("implausible", " (impossible values)"),
     ];
     marks.iter().filter(|(key, _)| row[key] == true).fold(text(&row["state"]), |state, (_, mark)| state + mark)
 }

@@ -181,6 +181,8 @@ pub struct AttemptNode {
     cpu_seconds: Option<f64>,
     /// CPU time over claimed core time, once it has ended. 1 is full use; more is more than it claimed.
     cpu_efficiency: Option<f64>,
+    /// The first seconds of its run, whose work a checkpoint saved. They are no waste.
+    checkpointed_seconds: Option<i64>,
     /// Cores claimed.
     cpus: Option<u32>,
     /// GPUs claimed.
@@ -201,13 +203,15 @@ pub struct AttemptNode {
     requested_wall_seconds: Option<i64>,
     /// The application's full code where there is one. Null while it runs, and when the scheduler ended the run.
     exit_code: Option<i64>,
+    /// What the exit code may also have been: before Slurm 25.11, `sacct` shows 137 as 9. Null if `exitCode` is certain.
+    alternative_exit_code: Option<i64>,
     /// The signal that the program died of. Null when that was the scheduler's own.
     signal: Option<i64>,
     /// The scheduler's words on why it was removed, evicted or passed over.
     reason: Option<String>,
     /// Only the scheduler's counters show that it happened, and its times are a share of their totals.
     estimated: bool,
-    /// One of its dates or figures cannot be right.
+    /// One of its dates or figures cannot be right, and is left out of totals.
     implausible: bool,
     /// It left the queue unseen, so its outcome is unknown. Its `state` is `unknown`.
     lost: bool,
@@ -245,6 +249,7 @@ impl From<Attempt> for AttemptNode {
             wait_seconds: attempt.wait_seconds(),
             cpu_seconds: attempt.cpu_millis.map(|millis| millis as f64 / 1000.0),
             cpu_efficiency: attempt.cpu_efficiency(),
+            checkpointed_seconds: attempt.checkpointed_seconds,
             cpus: request.cpus,
             gpus: request.gpus,
             nodes: request.nodes,
@@ -256,6 +261,7 @@ impl From<Attempt> for AttemptNode {
             requested_disk_bytes: float(request.disk_bytes),
             requested_wall_seconds: request.wall_seconds,
             exit_code: attempt.exit_code,
+            alternative_exit_code: attempt.exit_code.filter(|_| attempt.exit_code_is_ambiguous).map(|code| code + 128),
             signal: attempt.signal,
             reason: attempt
                 .reason
@@ -263,7 +269,7 @@ impl From<Attempt> for AttemptNode {
                 .or_else(|| attempt.stop.as_ref()?.reason.clone())
                 .or_else(|| attempt.keyword.clone()),
             estimated: attempt.is_estimated,
-            implausible: attempt.is_implausible,
+            implausible: attempt.is_implausible || attempt.has_impossible_cpu_time,
             lost: attempt.is_lost(),
             record: attempt.into(),
         }
@@ -326,8 +332,7 @@ impl AttemptNode {
         // A site's admin sees the attempts at that site, and so only their holds.
         let is_visible = |hold: &&attempt::Hold| {
             let attempt = || Attempt { site: hold.site.clone(), ..Attempt::clone(&self.record) };
-            hold.site == self.site
-                || reads(context).scope.includes(&Row { table: Table::Attempts, position: 0, attempt: attempt() })
+            hold.site == self.site || reads(context).scope.includes(&Row::of(attempt()))
         };
         let holds = self.record.earlier_holds.iter().filter(is_visible).chain(&self.record.holds);
         holds.map(|hold| Hold::new(hold, &self.scheduler_id)).collect()

@@ -188,9 +188,7 @@ pub async fn cluster(reads: &Reads, site: Option<String>, metric: &str) -> Resul
         BTreeMap::from_iter(nodes.iter().map(|node| (node.name.as_str(), (node, tile(node, metric, reads.now)))));
 
     // Whose a job is stays within the caller's scope. That a node is in use does not.
-    let here = reads
-        .one_level(&Scope::everything(), Filter::is(Field::Site, site.clone()), &(reads.now / 60 * 60..i64::MAX))
-        .await?;
+    let here = reads.counted_attempts(&(reads.now..i64::MAX)).await?.and(Filter::is(Field::Site, site.clone()));
     let running = here.and(Filter::in_table(Table::Attempts)).and(Filter::flag(Field::IsOpen));
     let mut request = PageRequest::first(running, &[Field::Started.ascending()], 5000);
     loop {

@@ -7,6 +7,7 @@ use gridscope_schema::query::{Filter, Sort};
 
 use super::groups::GroupBy;
 use super::scalars::{Retries, State, Time};
+use crate::reads::Reads;
 
 /// Every part that is given must hold. A list matches any of its values, and one value can stand for a list.
 #[derive(InputObject, Clone, Default, PartialEq)]
@@ -33,7 +34,7 @@ pub struct JobFilter {
     pub partition: Option<Vec<String>>,
     /// Where the attempt ran.
     pub site: Option<Vec<String>>,
-    /// The machine.
+    /// A machine that the attempt ran on, alone or among others.
     pub host: Option<Vec<String>>,
     /// Who reported the job.
     pub origin: Option<Vec<String>>,
@@ -49,7 +50,8 @@ pub struct JobFilter {
     pub signal: Option<Vec<i64>>,
     /// Only CRAB's probe jobs, or only the others.
     pub probe: Option<bool>,
-    /// Only pilots, or only the others.
+    /// Only pilots, with all their hours, or only the others. Without it, totals count a pilot only in the hours in which
+    /// no payload of its VO is on record at its site.
     pub pilot: Option<bool>,
     /// Only what has none of these, such as no site or no exit code.
     pub unknown: Option<Vec<GroupBy>>,
@@ -213,7 +215,6 @@ impl JobFilter {
             (Field::Vo, &self.vo),
             (Field::Partition, &self.partition),
             (Field::Site, &self.site),
-            (Field::Host, &self.host),
             (Field::Origin, &self.origin),
             (Field::Scheduler, &self.scheduler),
         ];
@@ -221,6 +222,7 @@ impl JobFilter {
         let mut parts: Vec<Filter> =
             texts.into_iter().filter_map(|(field, values)| Some(Filter::one_of(field, values.clone()?))).collect();
         parts.extend(numbers.into_iter().filter_map(|(field, values)| Some(Filter::one_of(field, values.clone()?))));
+        parts.extend(self.host.as_deref().map(Filter::on_hosts));
         parts.extend(self.state.as_ref().map(|states| state_filter(states.iter().map(|state| (*state).into()))));
         parts.extend(self.tag.as_ref().map(|tags| Filter::Any(tags.iter().cloned().map(Filter::Tagged).collect())));
         for (role, wanted) in [("probe", self.probe), ("pilot", self.pilot)] {
@@ -263,6 +265,15 @@ impl JobFilter {
     pub fn attempts(&self, retries: Retries) -> Filter {
         let all = self.within_times(Field::Begins).and(Filter::in_table(Table::Attempts));
         if retries == Retries::Last { all.and(Filter::flag(Field::IsLast)) } else { all }
+    }
+
+    /// For counts of attempts: leaves out the pilots that their payloads stand for, unless pilots alone are wanted.
+    pub async fn level(&self, reads: &Reads) -> gridscope_store::Result<Filter> {
+        if self.pilot.is_some() {
+            return Ok(Filter::EVERYTHING);
+        }
+        let range = self.since.map_or(i64::MIN, |time| time.0)..self.until.map_or(i64::MAX, |time| time.0);
+        reads.counted_attempts(&range).await
     }
 
     /// Whether it picks out nothing finer than sites, groups and people.

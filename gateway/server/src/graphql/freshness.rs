@@ -21,6 +21,8 @@ pub struct Freshness {
     expired_before: Option<Time>,
     /// The usage of those that ended before then has expired too.
     usage_expired_before: Option<Time>,
+    /// How many stored records cannot be read, and are left out of answers. `gridscope check` names and clears them.
+    damaged_records: usize,
     /// One for each scheduler of each origin.
     sources: Vec<Source>,
 }
@@ -41,14 +43,15 @@ pub struct Source {
     live: bool,
     /// Whether its unfinished jobs may have moved on: its agent is silent or cannot read it, or it has none.
     stale: bool,
-    /// What keeps its agent from reading everything. Shown to support, admins, and the admins of the origin's site.
+    /// What keeps its agent from reading everything, and which of its jobs count under another origin.
+    /// Shown to support, admins, and the admins of the origin's site.
     problems: Vec<String>,
     /// Records that its agent has found damaged since it started.
     skipped: u64,
 }
 
 impl Freshness {
-    pub fn of(reads: &Reads) -> Freshness {
+    pub async fn of(reads: &Reads) -> Freshness {
         let identity = &reads.identity;
         let mut sources = BTreeMap::new();
         for report in reads.view.reports.iter().filter(|_| identity.may_read()) {
@@ -71,11 +74,18 @@ impl Freshness {
                 report.heartbeat.problems.iter().filter(|_| identity.looks_after(&report.origin, &[])).cloned(),
             );
         }
+        let warnings = reads.gateway.warnings().await.unwrap_or_default();
+        for duplicates in warnings.duplicates.iter().filter(|found| identity.looks_after(&found.origin, &[])) {
+            if let Some(source) = sources.get_mut(&(duplicates.origin.clone(), duplicates.scheduler.clone())) {
+                source.problems.push(duplicates.text());
+            }
+        }
         Freshness {
             complete: reads.view.is_complete && !reads.gateway.is_loading.load(Ordering::Relaxed),
             simulated: reads.gateway.simulation.is_some(),
             expired_before: reads.forgotten.jobs.map(Time),
             usage_expired_before: reads.forgotten.usage.map(Time),
+            damaged_records: warnings.damaged_records,
             sources: sources.into_values().collect(),
         }
     }

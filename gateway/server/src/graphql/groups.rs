@@ -235,6 +235,11 @@ impl StateCounts {
         self.0.get(ModelState::Cancelled)
     }
 
+    /// Ended, with no record of how.
+    async fn unknown(&self) -> u64 {
+        self.0.get(ModelState::Unknown)
+    }
+
     /// Interrupted by the scheduler.
     async fn evicted(&self) -> u64 {
         self.0.get(ModelState::Evicted)

@@ -60,7 +60,7 @@ pub fn execute(reads: Arc<Reads>, request: Request) -> Pin<Box<dyn Future<Output
 }
 
 async fn answer(reads: Arc<Reads>, request: Request) -> Response {
-    let freshness = async_graphql::to_value(freshness::Freshness::of(&reads)).unwrap_or_default();
+    let freshness = async_graphql::to_value(freshness::Freshness::of(&reads).await).unwrap_or_default();
     let mut response = match limits::check(&request.query) {
         Ok(()) => reads.gateway.schema.execute(unset::leave_out(request).data(reads.clone())).await,
         Err(problem) => Response::from_errors(vec![async_graphql::ServerError::new(problem, None)]),

@@ -53,14 +53,14 @@ pub async fn deliveries(
         cuts.dedup();
         let here = Filter::is(Field::Site, site.clone());
         let request = UsageRequest {
-            filter: reads.one_level(&everyone, here.clone(), &range).await?,
+            filter: here.clone(),
             range: range.clone(),
             boundaries: cuts.clone(),
             group_by: Vec::new(),
             clocks: reads.clocks.clone(),
         };
         let (usage, sources) =
-            (reads.usage_within(&everyone, request).await?, Sources::behind(reads, &everyone, here).await?);
+            (reads.counted_usage(&everyone, request).await?, Sources::behind(reads, &everyone, here).await?);
         for interval in edges.windows(2) {
             let counted = interval[0].max(first.since.0)..interval[1].min(reads.now);
             let (mut delivered, mut pledged) = (0.0, Some(0.0));

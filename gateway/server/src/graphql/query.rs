@@ -67,7 +67,7 @@ impl Query {
 
     /// How old the searchable data is.
     async fn freshness(&self, context: &Context<'_>) -> Freshness {
-        Freshness::of(reads(context))
+        Freshness::of(reads(context)).await
     }
 
     /// The tasks that have a job whose last attempt matches. Their totals cover all their jobs.

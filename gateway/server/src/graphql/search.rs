@@ -1,13 +1,18 @@
 //! One search for whatever has a name.
 
+use std::collections::BTreeMap;
+
 use async_graphql::{Enum, Result, SimpleObject};
-use gridscope_schema::field::{Field, Table};
-use gridscope_schema::query::{Aggregation, Bucket, Filter, Metric, PageRequest};
+use gridscope_schema::field::{Field, Scalar, Table};
+use gridscope_schema::query::{Aggregation, Bucket, Filter, Metric, PageRequest, Values};
 use gridscope_schema::scope::Scope;
+use gridscope_store::StoreError;
 
 use crate::reads::Reads;
 
 const HITS_A_KIND: usize = 5;
+const MAX_CANDIDATES: usize = 20_000;
+const LATEST_ROWS: usize = 500;
 
 /// What was found.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
@@ -67,9 +72,7 @@ pub async fn search(reads: &Reads, text: &str) -> Result<Vec<Hit>> {
         (HitKind::Task, &reads.scope, &[Field::Task, Field::TaskId, Field::User]),
         (HitKind::Host, &reads.scope, &[Field::Host, Field::Host, Field::Site]),
     ] {
-        let buckets = reads
-            .aggregate_within(scope, Aggregation::new(attempts.clone(), fields, &[Metric::Max(Field::Updated)]))
-            .await?;
+        let buckets = candidates(reads, scope, fields, text).await?;
         let rank = |bucket: &Bucket| {
             let name = bucket.text(0)?.to_lowercase();
             Some((name != wanted, name.find(&wanted)? > 0, -bucket.metrics[0].unwrap_or(0.0) as i64))
@@ -82,4 +85,26 @@ pub async fn search(reads: &Reads, text: &str) -> Result<Vec<Hit>> {
         }));
     }
     Ok(hits)
+}
+
+/// The groups of `fields` whose first field has `text` in it, each with its last change. Of very many, only those that
+/// are named exactly so, and those that changed last.
+async fn candidates(reads: &Reads, scope: &Scope, fields: &[Field], text: &str) -> Result<Vec<Bucket>> {
+    let store = reads.gateway.store();
+    let attempts = |named: Filter| named.and(Filter::in_table(Table::Attempts));
+    let request = |named: Filter| Aggregation::new(attempts(named), fields, &[Metric::Max(Field::Updated)]);
+    let containing = Filter::contains(fields[0], text);
+    match reads.in_turn(store.aggregate_up_to(MAX_CANDIDATES, scope, request(containing.clone()))).await {
+        Err(error) if error == StoreError::too_many_groups() => {}
+        found => return Ok(found?),
+    }
+    let mut latest = BTreeMap::new();
+    for named in [Filter::is(fields[0], text), containing] {
+        let request = PageRequest::first(attempts(named), &[Field::Updated.descending()], LATEST_ROWS);
+        for row in reads.in_turn(store.page(scope, request)).await?.rows {
+            let key: Values = fields.iter().map(|field| row.get(*field).map(Scalar::into_owned)).collect();
+            latest.entry(key).or_insert(row.attempt.updated as f64);
+        }
+    }
+    Ok(latest.into_iter().map(|(key, updated)| Bucket { key, count: 1, metrics: vec![Some(updated)] }).collect())
 }

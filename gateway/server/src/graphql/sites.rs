@@ -7,6 +7,7 @@ use async_graphql::{Lookahead, Result, SimpleObject};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{self, Amounts};
 use gridscope_schema::field::Field;
+use gridscope_schema::hours::HOUR;
 use gridscope_schema::scope::Scope;
 
 use super::filter::JobFilter;
@@ -102,7 +103,7 @@ pub async fn sites(
     let mut sites: BTreeMap<Option<String>, Site> = BTreeMap::new();
     let request = GroupRequest {
         scope: &everyone,
-        filter: filter.attempts(Retries::All),
+        filter: filter.attempts(Retries::All).and(filter.level(reads).await?),
         fields: vec![Field::Site],
         is_cms: false,
     };
@@ -112,8 +113,11 @@ pub async fn sites(
     for row in usage::usage(reads, &everyone, &filter, &[Field::Site], None).await?.rows {
         sites.entry(row.key.site).or_default().usage = row.usage;
     }
-    let latest =
-        reads.in_turn(reads.gateway.store.latest_capacity(range(since, until))).await?.into_iter().map(Capacity::from);
+    let latest = reads
+        .in_turn(reads.gateway.store.latest_capacity(range(since, until.or(Some(Time(reads.now + HOUR))))))
+        .await?
+        .into_iter()
+        .map(Capacity::from);
     for capacity in latest.filter(|capacity| is_wanted(&filter.site, capacity)) {
         let site = sites.entry(capacity.site.clone()).or_default();
         site.capacity = Some(capacity);

@@ -6,8 +6,10 @@ use async_graphql::{Result, SimpleObject};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
 use gridscope_schema::field::{Field, Table};
+use gridscope_schema::hours::start_of_hour;
 use gridscope_schema::query::{Aggregation, Dimension, Filter, Metric};
 use gridscope_schema::scope::Scope;
+use gridscope_store::pilots::{self, Pilots};
 
 use super::filter::state_filter;
 use super::scalars::Time;
@@ -39,6 +41,8 @@ pub struct Moment {
     failed: i64,
     /// Jobs that had been removed since then.
     cancelled: i64,
+    /// Jobs that had left since then with an unknown outcome.
+    unknown: i64,
 }
 
 struct Counter<'a> {
@@ -64,6 +68,28 @@ impl Counter<'_> {
             sum
         };
         Ok(self.moments.iter().map(count).collect())
+    }
+
+    /// Subtracts from `running` the pilots among `rows`, at the moments in whose hour their site had payloads.
+    async fn take_out_pilots(&self, rows: Filter, running: &mut [i64]) -> Result<()> {
+        let Counter { reads, moments, .. } = self;
+        let range = moments[0] - 1..moments[moments.len() - 1];
+        for pilots in Pilots::find(*reads, self.scope, rows.clone(), &range, &reads.clocks).await? {
+            let mut hours = pilots.payload_hours(*reads, &range, &reads.clocks).await?;
+            if reads.has_payloads_now(&pilots).await? {
+                hours.push(start_of_hour(reads.now));
+            }
+            if hours.is_empty() {
+                continue;
+            }
+            let [counts, _] = self.during(rows.clone().and(pilots.rows()), Field::RunStart, Field::RunEnd).await?;
+            for ((running, count), moment) in running.iter_mut().zip(counts).zip(moments) {
+                if hours.contains(&start_of_hour(moment - 1)) {
+                    *running -= count;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The time of the first record, or the first moment if that is later. At the latest it is `until`.
@@ -99,6 +125,16 @@ impl Counter<'_> {
     }
 }
 
+/// Whether the filter asks for pilots alone, or for one task or job, which is then shown whole.
+fn picks_one_level(filter: &Filter) -> bool {
+    match filter {
+        Filter::All(parts) => parts.iter().any(picks_one_level),
+        Filter::Any(parts) => !parts.is_empty() && parts.iter().all(picks_one_level),
+        Filter::Is(Field::Task | Field::TaskId | Field::JobId, _) => true,
+        other => *other == pilots::is_pilot(),
+    }
+}
+
 /// `placed` picks what counts as running or ended, and `queued` what counts as pending or held.
 pub async fn moments(
     reads: &Reads,
@@ -123,7 +159,12 @@ pub async fn moments(
 
     let attempts = |rows: &Filter| rows.clone().and(Filter::in_table(Table::Attempts));
     let holds = queued.clone().and(Filter::in_table(Table::Holds));
-    let [running, stale_running] = counter.during(attempts(&placed), Field::RunStart, Field::RunEnd).await?;
+    let [mut running, stale_running] = counter.during(attempts(&placed), Field::RunStart, Field::RunEnd).await?;
+    let mut level = Filter::EVERYTHING;
+    if !picks_one_level(&placed) {
+        counter.take_out_pilots(attempts(&placed), &mut running).await?;
+        level = reads.counted_attempts(&(counter.moments[0]..until)).await?;
+    }
     let [waiting, stale_waiting] = counter.during(attempts(&queued), Field::WaitStart, Field::WaitEnd).await?;
     let [held, stale_held] = counter.during(holds.clone(), Field::HoldTime, Field::Until).await?;
     let [held_idle, stale_held_idle] =
@@ -133,12 +174,12 @@ pub async fn moments(
         attempts(&queued).and(Filter::flag(Field::IsLast)).and(state_filter([State::Retrying, State::Transferring]));
     let undecided = counter.before(&undecided, Field::RunEnd).await?;
     let mut ended = Vec::new();
-    let jobs = attempts(&placed).and(Filter::flag(Field::IsLast)).and(Filter::Between(
+    let jobs = attempts(&placed).and(level).and(Filter::flag(Field::IsLast)).and(Filter::Between(
         Field::Until,
         counter.moments[0],
         i64::MAX,
     ));
-    for state in [State::Succeeded, State::Failed, State::Cancelled] {
+    for state in [State::Succeeded, State::Failed, State::Cancelled, State::Unknown] {
         // CRAB cuts its probes off on purpose.
         let counts = Filter::Any(vec![Filter::is(Field::Role, "probe").negated(), state_filter([State::Succeeded])]);
         ended.push(counter.before(&jobs.clone().and(state_filter([state])).and(counts), Field::Until).await?);
@@ -154,6 +195,7 @@ pub async fn moments(
         succeeded: ended[0][at],
         failed: ended[1][at],
         cancelled: ended[2][at],
+        unknown: ended[3][at],
     };
     // Before the first record nothing is known, which is not the same as nothing having run.
     let first = counter.first_known(until).await?;

@@ -7,6 +7,7 @@ use async_graphql::{ComplexObject, Context, Enum, Object, Result, SimpleObject};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{PLAUSIBLE_DATES, State};
 use gridscope_schema::field::{Field, Scalar};
+use gridscope_schema::hours;
 use gridscope_schema::query::{Aggregation, Filter, Metric, UsageRequest, UsageTotals, Values};
 use gridscope_schema::remains::ANONYMOUS_USER;
 use gridscope_schema::scope::Scope;
@@ -17,7 +18,7 @@ use super::coverage::{Coverage, Sources};
 use super::filter::JobFilter;
 use super::groups::{GroupKey, check_count};
 use super::reads;
-use super::scalars::{Retries, Time};
+use super::scalars::Time;
 use crate::reads::Reads;
 
 const MOST_INTERVALS: usize = 10_000;
@@ -83,8 +84,13 @@ impl Usage {
         sum
     }
 
+    /// Without the time that checkpoints saved.
     fn core_seconds_in(&self, states: &[State]) -> f64 {
-        self.sum(|state| states.contains(&state)).core_seconds as f64
+        self.sum(|state| states.contains(&state)).lost_core_seconds() as f64
+    }
+
+    pub fn wasted(&self) -> i128 {
+        self.sum(State::is_wasted).lost_core_seconds()
     }
 }
 
@@ -137,9 +143,19 @@ impl Usage {
         self.core_seconds_in(&[State::Cancelled])
     }
 
+    /// Of attempts whose outcome is unknown, up to when they were last seen. It is no part of `wastedCoreSeconds`.
+    async fn unknown_core_seconds(&self) -> f64 {
+        self.core_seconds_in(&[State::Unknown])
+    }
+
+    /// Of interrupted attempts, the part whose work a checkpoint saved. It is not counted as failed, evicted or cancelled.
+    async fn checkpointed_core_seconds(&self) -> f64 {
+        self.sum(|_| true).checkpointed_core_seconds as f64
+    }
+
     /// Failed, evicted and cancelled together.
     async fn wasted_core_seconds(&self) -> f64 {
-        self.sum(State::is_wasted).core_seconds as f64
+        self.wasted() as f64
     }
 
     /// Of the succeeded attempts that report their CPU time, the part in which the claimed cores did nothing.
@@ -153,7 +169,7 @@ impl Usage {
     /// Wasted over all core time. Null if there is none.
     async fn wasted_share(&self) -> Option<f64> {
         let all = self.sum(|_| true).core_seconds;
-        (all > 0).then(|| self.sum(State::is_wasted).core_seconds as f64 / all as f64)
+        (all > 0).then(|| self.wasted() as f64 / all as f64)
     }
 }
 
@@ -176,12 +192,15 @@ pub struct UsageRow {
 pub struct UsageReport {
     /// All the rows together.
     pub total: Usage,
-    /// How many of the attempts have a date or a figure that cannot be right. They are counted as they are.
+    /// How many of the attempts have a date or a figure that cannot be right. An impossible CPU time is left out of the
+    /// totals, as is all of a run whose dates, length or size are impossible.
     pub implausible_attempts: u64,
     /// By interval, then the largest first. An interval and group without usage has no row.
     pub rows: Vec<UsageRow>,
     #[graphql(skip)]
     question: (Scope, UsageRequest),
+    #[graphql(skip)]
+    is_pilots_alone: bool,
 }
 
 #[ComplexObject]
@@ -191,7 +210,7 @@ impl UsageReport {
     async fn active_users(&self, context: &Context<'_>) -> Result<usize> {
         let (scope, request) = self.question.clone();
         let request = UsageRequest { boundaries: Vec::new(), group_by: vec![Field::Origin, Field::User], ..request };
-        let users = reads(context).usage_within(&scope, request).await?;
+        let users = reads(context).usage_of_level(&scope, request, self.is_pilots_alone).await?;
         Ok(users.iter().filter(|user| user.key[1] != Some(ANONYMOUS_USER.into())).count())
     }
 
@@ -226,7 +245,7 @@ pub async fn usage(
     let boundaries = steps.map(|(interval, zone)| interval.boundaries(&range, zone)).transpose()?.unwrap_or_default();
     let group_by = [fields, &[Field::State]].concat();
     let request = UsageRequest {
-        filter: reads.one_level(scope, filter.selection(), &range).await?,
+        filter: filter.selection(),
         range,
         boundaries: boundaries.clone(),
         group_by,
@@ -235,7 +254,8 @@ pub async fn usage(
 
     let mut total = Usage::default();
     let mut groups: BTreeMap<(usize, Values), Usage> = BTreeMap::new();
-    for bucket in reads.usage_within(scope, request.clone()).await?.iter() {
+    let is_pilots_alone = filter.pilot == Some(true);
+    for bucket in reads.usage_of_level(scope, request.clone(), is_pilots_alone).await?.iter() {
         let Some((state, key)) = bucket.key.split_last() else { continue };
         let state: State = state.as_ref().and_then(Scalar::text).and_then(|name| name.parse().ok()).unwrap_or_default();
         for usage in [&mut total, groups.entry((bucket.interval, key.to_vec())).or_default()] {
@@ -243,6 +263,7 @@ pub async fn usage(
         }
     }
     check_count(groups.len())?;
+    reads.spend_rows(groups.len()).await?;
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_cached_key(|((interval, _), usage)| (*interval, -usage.sum(|_| true).core_seconds));
     let row = |((interval, key), usage): ((usize, Values), Usage)| UsageRow {
@@ -251,7 +272,8 @@ pub async fn usage(
         key: GroupKey::new(fields, &key),
         usage,
     };
-    let implausible = filter.attempts(Retries::All).and(Filter::flag(Field::IsImplausible));
+    let implausible =
+        filter.within_times(Field::Begins).and(Filter::with_usage()).and(Filter::flag(Field::IsImplausible));
     let implausible_attempts =
         reads.aggregate_within(scope, Aggregation::new(implausible, &[], &[])).await?.iter().map(|all| all.count).sum();
     Ok(UsageReport {
@@ -259,12 +281,13 @@ pub async fn usage(
         implausible_attempts,
         rows: groups.into_iter().map(row).collect(),
         question: (scope.clone(), request),
+        is_pilots_alone,
     })
 }
 
 /// From the first to the last time at which the selected attempts were on a machine. Implausible dates set no bound.
 pub async fn extent(reads: &Reads, scope: &Scope, filter: &JobFilter) -> Result<(UnixSeconds, UnixSeconds)> {
-    let plausible = Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, reads.now + 86_400);
+    let plausible = hours::counted().and(Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, reads.now + 86_400));
     let attempts = filter.selection().and(Filter::with_usage()).and(plausible);
     let metrics = [
         Metric::Min(Field::RunStart),

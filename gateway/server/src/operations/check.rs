@@ -9,13 +9,13 @@ use gridscope_schema::field::{Field, Row};
 use gridscope_schema::query::{Filter, PageRequest};
 use gridscope_schema::scope::Scope;
 use gridscope_schema::text::counted;
-use gridscope_store::{Result, SeriesPage, Shelf, Store, await_index};
+use gridscope_store::{Part, Result, SeriesPage, Shelf, Store, await_index, damage};
 use strum::VariantArray;
 
 use super::Outcome;
-use crate::series;
+use crate::{Gateway, series};
 
-pub const STAGES: usize = 3;
+pub const STAGES: usize = 4;
 const ROWS_AT_ONCE: usize = 5000;
 const SERIES_AT_ONCE: usize = 500;
 
@@ -40,8 +40,19 @@ async fn differing(store: &dyn Store, mut documents: Vec<(JobId, Document)>) -> 
     Ok(documents)
 }
 
-async fn jobs(store: &dyn Store, after: Option<String>, outcome: &mut Outcome) -> Result<Option<String>> {
-    let page = outcome.documents(store, after).await?;
+async fn jobs(gateway: &Gateway, after: Option<String>, outcome: &mut Outcome) -> Result<Option<String>> {
+    let store = gateway.store();
+    let page = store.export(Part::Jobs, after).await?;
+    if !page.damaged.is_empty() {
+        // An edit sets a damaged document aside, and leaves an empty one for an agent, an import or a restore to fill.
+        store.edit(page.damaged.iter().map(|(id, _)| *id).collect(), Arc::new(|_, _| true)).await?;
+    }
+    let documents = page.documents.iter().map(|(_, document)| document.clone()).collect();
+    let settled = gateway.settle_duplicates(documents).await?;
+    outcome.count("duplicateJobs", settled);
+    if settled > 0 {
+        outcome.notes.push("two origins have reported the same jobs, which now count once".into());
+    }
     outcome.count("jobs", page.documents.iter().filter(|(_, it)| it.counts_as_job()).count());
     let mut suspects = differing(store, page.documents).await?;
     if !suspects.is_empty() {
@@ -63,11 +74,12 @@ async fn jobs(store: &dyn Store, after: Option<String>, outcome: &mut Outcome) -
 }
 
 pub async fn step(
-    store: &dyn Store,
+    gateway: &Gateway,
     stage: usize,
     after: Option<String>,
     outcome: &mut Outcome,
 ) -> Result<Option<String>> {
+    let store = gateway.store();
     match stage {
         0 => {
             let verified = store.verify().await?;
@@ -79,23 +91,33 @@ pub async fn step(
             for &shelf in Shelf::VARIANTS {
                 let mut records = store.list(shelf).await?;
                 records.retain(|(_, json)| serde_json::from_str::<serde::de::IgnoredAny>(json).is_err());
-                outcome
-                    .problems
-                    .extend(records.iter().map(|(key, _)| format!("{key:?} in {} is damaged", shelf.name())));
+                for (key, _) in records {
+                    outcome.problems.push(format!("{key:?} in {} is damaged, and has been removed", shelf.name()));
+                    store.put(shelf, &key, None).await?;
+                }
             }
             Ok(None)
         }
-        1 => jobs(store, after, outcome).await,
-        _ => {
+        1 => jobs(gateway, after, outcome).await,
+        2 => {
             let page = SeriesPage::read(store, after.unwrap_or_default(), SERIES_AT_ONCE).await?;
             outcome.count("series", page.values.len());
-            for (key, value) in &page.values {
-                let problem = series::restoring::check(key, value).err();
-                outcome
-                    .problems
-                    .extend(problem.map(|it| format!("the series {}: {it}", key.replace('\t', " ").trim())));
-            }
+            let damaged = page.values.into_iter().filter(|(key, value)| series::restoring::check(key, value).is_err());
+            // The store sets aside a value that a change cannot read.
+            let keep_if_readable = |key: &str, stored: Option<&[u8]>| {
+                stored.iter().try_for_each(|value| series::restoring::check(key, value))?;
+                Ok(stored.map(Vec::from))
+            };
+            store.change_series(damaged.map(|(key, _)| key).collect(), Arc::new(keep_if_readable)).await?;
             Ok(page.next)
+        }
+        _ => {
+            store.refresh().await?;
+            let found = damage::list(store).await?.into_iter();
+            outcome
+                .problems
+                .extend(found.map(|(name, problem)| format!("{name} is damaged, and has been removed: {problem}")));
+            damage::clear(store).await.map(|()| None)
         }
     }
 }

@@ -12,7 +12,7 @@ mod retention;
 
 use std::collections::BTreeMap;
 
-use gridscope_store::{Export, Part, Result, Store};
+use gridscope_store::{Export, Part, Result, Store, damage};
 use serde::{Deserialize, Serialize};
 
 pub use self::export::FORMAT;
@@ -91,16 +91,23 @@ impl Gateway {
                 (1, None)
             }
             Operation::Expire { cutoffs, is_dry_run } => {
+                if !is_dry_run {
+                    self.store.make_room().await?;
+                }
                 (retention::STAGES, retention::step(self, cutoffs, is_dry_run, stage, after, &mut outcome).await?)
             }
             Operation::Erase { names, is_dry_run } => {
+                if !is_dry_run && stage == 0 && after.is_none() {
+                    damage::drop_bytes(self.store()).await?;
+                }
                 (erasure::STAGES, erasure::step(self, &names, is_dry_run, stage, after, &mut outcome).await?)
             }
-            Operation::Check => (check::STAGES, check::step(self.store(), stage, after, &mut outcome).await?),
+            Operation::Check => (check::STAGES, check::step(self, stage, after, &mut outcome).await?),
         };
         let stage = if after.is_some() { stage } else { stage + 1 };
         outcome.next = (stage < stages).then_some(Cursor { stage, after });
         self.notes.invalidate(&()).await;
+        self.warnings.invalidate(&()).await;
         Ok(outcome)
     }
 }

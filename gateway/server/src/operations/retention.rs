@@ -59,7 +59,11 @@ pub struct Cutoffs {
 
 impl Retention {
     pub fn cutoffs(&self) -> Cutoffs {
-        let ago = |days: Option<NonZeroU32>| days.map(|days| crate::now() - i64::from(days.get()) * DAY);
+        self.cutoffs_at(crate::now())
+    }
+
+    fn cutoffs_at(&self, now: UnixSeconds) -> Cutoffs {
+        let ago = |days: Option<NonZeroU32>| days.map(|days| now - i64::from(days.get()) * DAY);
         // The pass comes once a day, so it works a day ahead.
         let preset = self.preset.and_then(|Preset::Identities| NonZeroU32::new(EIGHTEEN_MONTHS_DAYS - 1));
         let usage = ago(self.usage_days);
@@ -153,7 +157,7 @@ pub async fn step(
             forgotten::note(store, forgotten::NODES, cutoff).await?;
         }
         outcome.count("nodeHours", series::upkeep::expire(store, cutoff, is_dry_run).await?);
-        return Ok(None);
+        return store.shrink().await.map(|()| None);
     }
     let Some(cutoff) = cutoffs.jobs else { return Ok(None) };
     if after.is_none() {
@@ -189,6 +193,7 @@ pub async fn step(
         store
             .edit(changed, Arc::new(move |_, document| cutoffs.apply(document, &lasting, &clocks).is_change()))
             .await?;
+        store.shrink().await?;
     }
     Ok(page.next)
 }
@@ -208,12 +213,33 @@ impl Gateway {
         Ok(all)
     }
 
+    /// A clock that is ahead would delete too much. So a pass takes the time to be at most that of the pass before plus
+    /// the time since, and the first takes it to be at most a day after the last heartbeat of an agent.
+    async fn expire_by_trusted_clock(
+        &self,
+        retention: &Retention,
+        last_pass: &mut Option<(UnixSeconds, Instant)>,
+    ) -> Result<Outcome> {
+        let now = crate::now();
+        let trusted = match last_pass.replace((now, Instant::now())) {
+            Some((then, instant)) => now.min(then + instant.elapsed().as_secs() as i64),
+            None => {
+                let view = await_index(self.store()).await?;
+                let of_agents = view.reports.iter().filter(|report| report.supplier.is_none());
+                let heard = of_agents.filter_map(|report| report.as_of(now)).max();
+                heard.map_or(now, |heard| now.min(heard + DAY))
+            }
+        };
+        self.expire(retention.cutoffs_at(trusted)).await
+    }
+
     /// Lets records expire soon after the start, and then once a day. It never returns.
     pub async fn retain(&self, retention: &Retention) {
         let mut due = tokio::time::Instant::now() + FIRST_PAUSE;
+        let mut last_pass = None;
         while retention.cutoffs() != Cutoffs::default() {
             tokio::time::sleep_until(due).await;
-            match self.expire(retention.cutoffs()).await {
+            match self.expire_by_trusted_clock(retention, &mut last_pass).await {
                 Ok(Outcome { counts, .. }) => {
                     tracing::info!(?counts, "old records have expired");
                     due = tokio::time::Instant::now().max(due + Duration::from_secs(DAY as u64));

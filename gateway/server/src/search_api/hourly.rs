@@ -32,6 +32,15 @@ fn attempts_behind(condition: &Condition) -> Filter {
     }
 }
 
+fn is_pilots_alone(condition: &Condition) -> bool {
+    match condition {
+        Condition::All(parts) => parts.iter().any(is_pilots_alone),
+        Condition::Any(parts) => !parts.is_empty() && parts.iter().all(is_pilots_alone),
+        Condition::Is(column, value) => column.name == "role" && value.text() == Some("pilot"),
+        _ => false,
+    }
+}
+
 /// At least those that meet `query`. Capacity names no one, and is for every reader.
 pub async fn rows(reads: &Reads, index: Index, query: &Condition) -> Result<Vec<HourRow>> {
     if !index.metrics().is_empty() {
@@ -53,7 +62,7 @@ pub async fn rows(reads: &Reads, index: Index, query: &Condition) -> Result<Vec<
         return Ok(Vec::new());
     }
     let request = hours::usage_request(attempts_behind(query), wanted.clone(), reads.clocks.clone());
-    let buckets = reads.usage_within(&scope, request).await?;
+    let buckets = reads.usage_of_level(&scope, request, is_pilots_alone(query)).await?;
     Ok(block_in_place(|| hours::usage_rows(wanted.start, &buckets)))
 }
 

@@ -144,7 +144,9 @@ async fn admit(entrance: &Entrance, path: &str, request: Request) -> Result<Valu
     let body = read_body(body, REQUEST_BYTES, REQUEST_TIMEOUT).await?;
     let (gateway, began) = (&entrance.gateway, Instant::now());
     let reads = Reads::new(gateway.clone(), identity, Some(turn.share.searches.clone()), gateway.store.view().await?);
-    let result = route(&reads, &head, path, &String::from_utf8_lossy(&body)).await;
+    let body = String::from_utf8_lossy(&body);
+    let result =
+        entrance.run_query(&turn, route(&reads, &head, path, &body)).await.unwrap_or_else(|error| Err(error.into()));
     gateway.metrics.query_seconds.observe(began.elapsed().as_secs_f64());
     gateway.metrics.failed_queries.inc_by(result.is_err().into());
     result

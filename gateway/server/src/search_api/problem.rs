@@ -42,7 +42,7 @@ impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Problem {
         match error {
             StoreError::Refused(reason) => Problem::wrong(reason),
-            StoreError::Unavailable(_) => {
+            StoreError::Unavailable(_) | StoreError::Damaged(_) => {
                 Problem::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable_shards_exception", error.to_string())
             }
         }

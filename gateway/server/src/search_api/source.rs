@@ -75,7 +75,7 @@ pub fn field(column: &Column) -> Field {
 /// For what needs the column's values, and not only a look-up of one.
 pub fn listed_field(column: &Column, purpose: &str) -> Result<Field> {
     Some(field(column))
-        .filter(|field| field.kind() != Kind::Key)
+        .filter(|field| field.kind() != Kind::Key && *field != Field::HasPayloads)
         .ok_or_else(|| Problem::unsupported(format!("{purpose} [{}]", column.name)))
 }
 
@@ -147,8 +147,14 @@ impl<'a> Source<'a> {
                 if matches!(condition, Condition::All(_)) { Filter::All(filters) } else { Filter::Any(filters) }
             }
             Condition::Not(inner) => Box::pin(self.filter(within, inner)).await?.negated(),
+            Condition::Is(column, Scalar::Text(name)) if field(column) == Field::Host => {
+                Filter::on_hosts(&[name.to_string()])
+            }
             Condition::Is(column, value) => Filter::Is(field(column), value.clone()),
             Condition::Between(column, low, high) => Filter::Between(field(column), *low, *high),
+            Condition::Known(column) if field(column) == Field::HasPayloads => {
+                self.reads.counted_attempts(&(i64::MIN..i64::MAX)).await?.negated()
+            }
             Condition::Known(column) => Filter::Known(field(column)),
             Condition::Text(column, shape) => {
                 let field = listed_field(column, "a pattern or a range on")?;

@@ -72,6 +72,7 @@ impl Engine {
         request: &Aggregation,
         also_by: Option<Field>,
         aggs: Value,
+        max_groups: usize,
         mut visit: impl FnMut(Values, &Value),
     ) -> Result<()> {
         let sources: Vec<Value> = request.group_by.iter().chain(&also_by.map(Dimension::Terms)).map(source).collect();
@@ -81,12 +82,12 @@ impl Engine {
         let count = |key: Vec<Value>, bucket: Value| {
             visit(key.into_iter().map(rows::scalar).collect(), &bucket);
             groups += 1;
-            if groups > MOST_GROUPS { Err(StoreError::too_many_groups()) } else { Ok(()) }
+            if groups > max_groups { Err(StoreError::too_many_groups()) } else { Ok(()) }
         };
         self.connection.groups(&self.layout.rows, &rows::query(&request.filter), &sources, (aggs, size), count).await
     }
 
-    pub(super) async fn aggregate(&self, request: &Aggregation) -> Result<Vec<Bucket>> {
+    pub(super) async fn aggregate(&self, request: &Aggregation, max_groups: usize) -> Result<Vec<Bucket>> {
         let statistics = |field: Field| {
             let kind = if matches!(field.kind(), Kind::Number | Kind::Flag) { "stats" } else { "value_count" };
             (field.name(), json!({ kind: { "field": rows::path(field) } }))
@@ -96,7 +97,7 @@ impl Engine {
             request.metrics.iter().filter(|it| needs_values(it)).map(|it| it.field()).collect();
         let (mut groups, mut values) =
             (BTreeMap::<Values, (u64, Vec<Option<f64>>)>::new(), BTreeMap::<Field, f64>::new());
-        self.each_group(request, None, aggs, |key, bucket| {
+        self.each_group(request, None, aggs, max_groups, |key, bucket| {
             let metrics = request.metrics.iter().map(|metric| from_statistics(metric, bucket)).collect();
             groups.insert(key, (bucket["doc_count"].as_u64().unwrap_or(0), metrics));
             for field in &ranked {
@@ -125,7 +126,7 @@ impl Engine {
 
     async fn values(&self, request: &Aggregation, field: Field) -> Result<BTreeMap<Values, Vec<(i64, u64)>>> {
         let mut all: BTreeMap<Values, Vec<(i64, u64)>> = BTreeMap::new();
-        self.each_group(request, Some(field), json!({}), |mut key, bucket| {
+        self.each_group(request, Some(field), json!({}), MOST_GROUPS, |mut key, bucket| {
             let value = key.pop().flatten().and_then(|value| value.number());
             all.entry(key).or_default().extend(value.zip(bucket["doc_count"].as_u64()));
         })
@@ -146,7 +147,7 @@ impl Engine {
             }
             _ => json!({ "cardinality": { "field": field, "precision_threshold": 40_000 } }),
         };
-        self.each_group(request, None, json!({ "estimate": estimate }), |key, bucket| {
+        self.each_group(request, None, json!({ "estimate": estimate }), MOST_GROUPS, |key, bucket| {
             let estimate = &bucket["estimate"];
             set(key, estimate["value"].as_f64().or(estimate["values"][0]["value"].as_f64()).map(f64::round));
         })

@@ -5,13 +5,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::sync::Arc;
 
+use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::PLAUSIBLE_DATES;
 use gridscope_schema::field::Field;
 use gridscope_schema::hours::{self, HOUR, start_of_hour};
 use gridscope_schema::indexes::{HourRow, Index, TIME};
-use gridscope_schema::query::{Clocks, Filter};
+use gridscope_schema::query::{Aggregation, Bucket, Clocks, Filter, MOST_GROUPS, UsageBucket, UsageRequest};
+use gridscope_schema::scope::Scope;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -21,6 +24,7 @@ use super::state::Kind;
 use super::upkeep::Lease;
 use super::{Engine, rows};
 use crate::Result;
+use crate::pilots::{self, Pilots};
 
 const SECONDS_AT_ONCE: i64 = 48 * HOUR;
 
@@ -55,6 +59,19 @@ fn within(hours: &Range<UnixSeconds>) -> Value {
     json!({ "range": { TIME: { "gte": hours.start, "lt": hours.end, "format": "epoch_second" } } })
 }
 
+#[async_trait]
+impl pilots::Queries for Engine {
+    async fn aggregate(&self, scope: &Scope, request: Aggregation) -> Result<Arc<Vec<Bucket>>> {
+        let request = Aggregation { filter: scope.restrict(request.filter), ..request };
+        Engine::aggregate(self, &request, MOST_GROUPS).await.map(Arc::new)
+    }
+
+    async fn usage(&self, scope: &Scope, request: UsageRequest) -> Result<Arc<Vec<UsageBucket>>> {
+        let request = UsageRequest { filter: scope.restrict(request.filter), ..request };
+        Engine::usage(self, &request, MOST_GROUPS).await.map(Arc::new)
+    }
+}
+
 impl Engine {
     pub(super) fn mark(&self, mark: &Mark) -> Write {
         self.record(Kind::Mark, &format!("{:032x}", fastrand::u128(..)), Some(json!(mark).to_string()), When::Always)
@@ -62,11 +79,11 @@ impl Engine {
 
     /// Usage is kept only for hours that are over, as a part of an hour would read as a fall in claimed cores.
     pub(super) async fn update_hours(&self, marks: &[Mark], lease: &mut Lease<'_>) -> Result<()> {
-        let (mut usage, mut capacity) = (BTreeMap::<&str, Period>::new(), None::<Period>);
+        let (mut usage, mut capacity) = (BTreeMap::<String, Period>::new(), None::<Period>);
         for mark in marks {
             match mark {
                 Mark::Usage(origin, period) => {
-                    _ = usage.entry(origin).and_modify(|all| *all = all.join(*period)).or_insert(*period)
+                    _ = usage.entry(origin.clone()).and_modify(|all| *all = all.join(*period)).or_insert(*period)
                 }
                 Mark::Capacity(period) => capacity = Some(capacity.map_or(*period, |all| all.join(*period))),
             }
@@ -75,8 +92,14 @@ impl Engine {
         usage.retain(|_, period| !period.hours(&(PLAUSIBLE_DATES.start..now)).is_empty());
         if !usage.is_empty() {
             let clocks = self.renew_view(true).await?.clocks();
+            // Payloads decide in which hours other origins' pilots count.
+            let all = usage.values().copied().reduce(Period::join).unwrap_or(Period::ALWAYS);
+            let hours = all.hours(&(PLAUSIBLE_DATES.start..now));
+            for pilots in Pilots::find(self, &Scope::everything(), Filter::EVERYTHING, &hours, &clocks).await? {
+                usage.insert(pilots.origin, all);
+            }
             for (origin, period) in usage {
-                self.update_usage(origin, period.hours(&(PLAUSIBLE_DATES.start..now)), &clocks, lease).await?;
+                self.update_usage(&origin, period.hours(&(PLAUSIBLE_DATES.start..now)), &clocks, lease).await?;
             }
         }
         let Some(period) = capacity else { return Ok(()) };
@@ -113,7 +136,8 @@ impl Engine {
                 break;
             };
             let some = start..due.end.min(start + SECONDS_AT_ONCE);
-            let buckets = self.usage(&hours::usage_request(filter.clone(), some.clone(), clocks.clone())).await?;
+            let request = hours::usage_request(filter.clone(), some.clone(), clocks.clone());
+            let buckets = pilots::counted_usage(self, &Scope::everything(), request).await?;
             let kept = json!({ "bool": { "filter": [query, within(&some)] } });
             self.replace(Index::Usage, &kept, &hours::usage_rows(start, &buckets), lease).await?;
             from = some.end;

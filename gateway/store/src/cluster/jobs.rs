@@ -22,6 +22,7 @@ use super::connection::back_off;
 use super::hours::{Mark, Period};
 use super::layout::{Layout, month};
 use super::{Engine, MOST_CONFLICTS, rows};
+use crate::damage::{self, Damage};
 use crate::export::{Export, RECORDS_AT_ONCE};
 use crate::{Edit, Receipt, Result, blocking};
 
@@ -48,8 +49,14 @@ struct Kept {
 }
 
 impl Stored {
-    fn document(&self) -> Result<Document> {
-        Ok(Document::from_bytes(&rows::bytes(&self.kept.document)?)?)
+    /// Text that is not Base64 is kept as it is, and is then found to be no document.
+    fn bytes(&self) -> Vec<u8> {
+        rows::bytes(&self.kept.document).unwrap_or_else(|_| self.kept.document.clone().into())
+    }
+
+    fn document(&self, id: JobId) -> std::result::Result<Document, Damage> {
+        let bytes = self.bytes();
+        Document::from_bytes(&bytes).map_err(|problem| Damage::new(damage::job(id), problem, Some(&bytes)))
     }
 }
 
@@ -59,6 +66,7 @@ struct Change {
     receipt: Receipt,
     rows: Vec<Write>,
     stored: Stored,
+    damage: Option<Damage>,
 }
 
 fn periods(row: &Row) -> impl Iterator<Item = Period> {
@@ -72,7 +80,10 @@ fn periods(row: &Row) -> impl Iterator<Item = Period> {
 
 fn prepare(layout: &Layout, id: JobId, found: Option<(Seen, Stored)>, edit: &Edit) -> Result<(Write, Change)> {
     let (seen, stored) = found.unzip();
-    let mut document = stored.as_ref().map(Stored::document).transpose()?.unwrap_or_default();
+    let (mut document, damage) = match stored.as_ref().map(|stored| stored.document(id)).transpose() {
+        Ok(document) => (document.unwrap_or_default(), None),
+        Err(damage) => (Document::default(), Some(damage)),
+    };
     let was_empty = document.layers.entries().is_empty();
     let receipt = if edit(id, &mut document) { Receipt::of(was_empty, &document) } else { Receipt::default() };
     let mut stored = Stored { id: id.to_hex(), ..stored.unwrap_or_default() };
@@ -97,7 +108,7 @@ fn prepare(layout: &Layout, id: JobId, found: Option<(Seen, Stored)>, edit: &Edi
     };
     let rows = kept.places.iter().map(write).collect();
     let swap = Write::put(Target::Alias(&layout.documents), &stored.id, When::Unchanged(seen), &stored);
-    Ok((swap, Change { id, receipt, rows, stored }))
+    Ok((swap, Change { id, receipt, rows, stored, damage }))
 }
 
 impl Engine {
@@ -131,7 +142,8 @@ impl Engine {
             let (layout, edit) = (self.layout.clone(), edit.clone());
             let prepare_all =
                 move || due.into_iter().zip(found).map(|(id, found)| prepare(&layout, id, found, &edit)).collect();
-            let (swaps, changes): (Vec<Write>, Vec<Change>) = blocking(prepare_all).await?;
+            let (swaps, mut changes): (Vec<Write>, Vec<Change>) = blocking(prepare_all).await?;
+            self.note_damage(&Vec::from_iter(changes.iter_mut().filter_map(|change| change.damage.take()))).await?;
             due = Vec::new();
             for (change, is_written) in changes.into_iter().zip(self.connection.write(&swaps).await?) {
                 if is_written { done.push(change) } else { due.push(change.id) }
@@ -206,11 +218,14 @@ impl Engine {
         }
     }
 
-    pub(super) async fn documents(&self, ids: &[JobId]) -> Result<Vec<Document>> {
+    pub(super) async fn documents(&self, ids: &[JobId]) -> Result<Vec<(JobId, Document)>> {
         let mut documents = Vec::new();
         for some in ids.chunks(JOBS_AT_ONCE) {
-            for (_, stored) in self.fetch_documents(some).await?.into_iter().flatten() {
-                documents.push(stored.document()?);
+            for (id, found) in some.iter().zip(self.fetch_documents(some).await?) {
+                match found.map(|(_, stored)| stored.document(*id)).transpose() {
+                    Ok(document) => documents.extend(document.map(|document| (*id, document))),
+                    Err(damage) => self.note_damage(&[damage]).await?,
+                }
             }
         }
         Ok(documents)
@@ -219,7 +234,7 @@ impl Engine {
     pub(super) async fn export_jobs(&self, after: Option<&str>) -> Result<Export> {
         let mut export = Export::default();
         for stored in self.documents_after(&json!({ "match_all": {} }), after).await? {
-            export.add(JobId::from_hex(&stored.id).unwrap_or_default(), &rows::bytes(&stored.kept.document)?)?;
+            export.add(JobId::from_hex(&stored.id).unwrap_or_default(), &stored.bytes());
         }
         Ok(export)
     }

@@ -106,7 +106,9 @@ impl Layout {
         let mut internal = json!({ "row": { "type": "binary", "store": true } });
         for &field in Field::VARIANTS.iter().filter(|field| rows::is_internal(**field)) {
             internal[field.name()] = match field.kind() {
-                Kind::Key | Kind::Label | Kind::Order => json!({ "type": "keyword", "ignore_above": LONGEST_KEYWORD }),
+                Kind::Key | Kind::Set | Kind::Label | Kind::Order => {
+                    json!({ "type": "keyword", "ignore_above": LONGEST_KEYWORD })
+                }
                 Kind::Flag | Kind::Number => long.clone(),
             };
         }

@@ -40,7 +40,8 @@ use self::bulk::{Seen, When, Write};
 use self::connection::Connection;
 use self::layout::Layout;
 use self::state::Kind;
-use crate::{Change, Edit, Export, Part, Receipt, Result, Shelf, Store, Verified, View, rules};
+use crate::damage::Damage;
+use crate::{Change, Edit, Export, Part, Receipt, Result, Shelf, Store, Verified, View, now, rules};
 
 /// How often a compare-and-swap is tried.
 const MOST_CONFLICTS: u32 = 50;
@@ -48,10 +49,6 @@ const MOST_CONFLICTS: u32 = 50;
 const VIEW_LIFE: Duration = Duration::from_secs(1);
 /// The record that is written anew after any rows.
 const CHANGED: &str = "changed";
-
-fn now() -> UnixSeconds {
-    jiff::Timestamp::now().as_second()
-}
 
 pub struct Cluster {
     engine: Arc<Engine>,
@@ -114,6 +111,12 @@ impl Engine {
         self.record(Kind::Engine, CHANGED, Some(String::new()), When::Always)
     }
 
+    async fn note_damage(&self, found: &[Damage]) -> Result<()> {
+        let records = found.iter().flat_map(Damage::records);
+        let writes = records.map(|(shelf, key, json)| self.record(Kind::Shelf(shelf), key, Some(json), When::Always));
+        self.connection.write(&Vec::from_iter(writes)).await.map(drop)
+    }
+
     async fn renew_view(&self, is_forced: bool) -> Result<Arc<View>> {
         let mut looked = self.looked.lock().await;
         if let Some((_, view)) = looked.view.as_ref().filter(|(at, _)| !is_forced && at.elapsed() < VIEW_LIFE) {
@@ -164,7 +167,7 @@ impl Store for Cluster {
         Ok(touched)
     }
 
-    async fn documents(&self, ids: Vec<JobId>) -> Result<Vec<Document>> {
+    async fn documents_by_id(&self, ids: Vec<JobId>) -> Result<Vec<(JobId, Document)>> {
         self.engine.documents(&ids).await
     }
 
@@ -176,6 +179,10 @@ impl Store for Cluster {
     /// A cluster checks its own files, and an index that it has lost is filled again when the store is opened.
     async fn verify(&self) -> Result<Verified> {
         Ok(Verified::default())
+    }
+
+    fn is_remote(&self) -> bool {
+        true
     }
 
     async fn scrub(&self) -> Result<bool> {
@@ -200,16 +207,21 @@ impl Store for Cluster {
         self.engine.page(&request).await
     }
 
-    async fn aggregate(&self, scope: &Scope, mut request: Aggregation) -> Result<Vec<Bucket>> {
+    async fn aggregate_up_to(&self, max_groups: usize, scope: &Scope, mut request: Aggregation) -> Result<Vec<Bucket>> {
         request.filter = scope.restrict(request.filter);
         rules::check_aggregation(&request)?;
-        self.engine.aggregate(&request).await
+        self.engine.aggregate(&request, max_groups).await
     }
 
-    async fn usage(&self, scope: &Scope, mut request: UsageRequest) -> Result<Vec<UsageBucket>> {
+    async fn usage_up_to(
+        &self,
+        max_groups: usize,
+        scope: &Scope,
+        mut request: UsageRequest,
+    ) -> Result<Vec<UsageBucket>> {
         request.filter = scope.restrict(request.filter);
         rules::check_usage(&request)?;
-        self.engine.usage(&request).await
+        self.engine.usage(&request, max_groups).await
     }
 
     async fn capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {

@@ -9,8 +9,9 @@ use super::hours::{Mark, Period};
 use super::rows::{pack, unpack};
 use super::state::Kind;
 use super::{Engine, MOST_CONFLICTS};
+use crate::damage::Damage;
 use crate::export::{Export, supplier};
-use crate::{Report, Result};
+use crate::{Report, Result, heartbeats};
 
 /// A record's key is its origin, scheduler and supplier as a JSON list. Fewer names give the start of such keys.
 fn key(names: &[&str]) -> String {
@@ -32,18 +33,19 @@ impl Engine {
         self.connection.write(&analyses.iter().map(record).collect::<Vec<_>>()).await.map(drop)
     }
 
-    /// A scheduler's clock never goes back, and is kept while its agent cannot read it.
     pub(super) async fn save_heartbeat(&self, origin: &str, supplier: &str, heartbeat: &Heartbeat) -> Result<()> {
         let own = key(&[origin, &heartbeat.scheduler, supplier]);
         for _ in 0..MOST_CONFLICTS {
             let (seen, stored) = self.read(Kind::Heartbeat, &own).await?.unzip();
-            let before = stored.map(|value| unpack::<Heartbeat>(&value)).transpose()?.and_then(|stored| stored.as_of);
-            let as_of = heartbeat.as_of.max(before);
-            let value = pack(&Heartbeat { as_of, ..heartbeat.clone() });
-            let mut writes = vec![self.record(Kind::Heartbeat, &own, Some(value), When::Unchanged(seen))];
-            // Running jobs have now run longer. The records lie in one shard, which takes them in this order.
-            let period = as_of.filter(|_| as_of > before).map(|to| Period { from: before.unwrap_or(i64::MIN), to });
-            writes.extend(period.map(|period| self.mark(&Mark::Usage(origin.into(), period))));
+            let before = stored.and_then(|value| unpack::<heartbeats::Stored>(&value).ok());
+            let after = heartbeats::Stored::following(before.as_ref(), heartbeat.clone(), super::now());
+            let mut writes = vec![self.record(Kind::Heartbeat, &own, Some(pack(&after)), When::Unchanged(seen))];
+            // Running jobs' hours have changed. The records lie in one shard, which takes them in this order.
+            let known = before.and_then(|before| before.as_of).unwrap_or(i64::MIN);
+            if let Some(as_of) = after.as_of.filter(|as_of| *as_of != known) {
+                let period = Period { from: known.min(as_of), to: known.max(as_of) };
+                writes.push(self.mark(&Mark::Usage(origin.into(), period)));
+            }
             if supplier.is_empty() && !heartbeat.scheduler.is_empty() {
                 // An agent reports under no name until it has learned its scheduler's.
                 writes.push(self.record(Kind::Heartbeat, &key(&[origin, "", ""]), None, When::Always));
@@ -56,12 +58,16 @@ impl Engine {
     }
 
     pub(super) async fn reports(&self) -> Result<Vec<Report>> {
-        let report = |(key, value): (String, String)| {
+        let mut reports = Vec::new();
+        for (key, value) in self.records(Kind::Heartbeat, "").await? {
             let (origin, _, supplier) = names(&key)?;
-            Ok(Report { origin, supplier, heartbeat: unpack(&value)? })
-        };
-        let mut reports =
-            self.records(Kind::Heartbeat, "").await?.into_iter().map(report).collect::<Result<Vec<_>>>()?;
+            match unpack::<heartbeats::Stored>(&value) {
+                Ok(stored) => reports.push(stored.into_report(origin, supplier)),
+                Err(problem) => {
+                    self.note_damage(&[Damage::new(format!("a heartbeat from {origin}"), problem, None)]).await?
+                }
+            }
+        }
         reports.sort_by_cached_key(|it| (it.origin.clone(), it.supplier.clone(), it.heartbeat.scheduler.clone()));
         Ok(reports)
     }
@@ -89,7 +95,7 @@ impl Engine {
 
     pub(super) async fn export_reports(&self) -> Result<Export> {
         let mut export = Export::default();
-        for Report { origin, supplier, heartbeat } in self.reports().await? {
+        for Report { origin, supplier, heartbeat, .. } in self.reports().await? {
             export.batch(&origin, supplier).heartbeats.push(heartbeat);
         }
         for (key, value) in self.records(Kind::Analysis, "").await? {

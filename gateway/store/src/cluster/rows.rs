@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use gridscope_schema::document::{FormatError, decode, encode};
-use gridscope_schema::field::{Field, Row, Scalar, Table};
+use gridscope_schema::field::{Field, Kind, Row, Scalar, Table};
 use gridscope_schema::indexes::{Index, Place, ROW_COLUMNS, Type};
 use gridscope_schema::query::Filter;
 use serde::Serialize;
@@ -57,6 +57,9 @@ pub fn document(row: &Row) -> Map<String, Value> {
     let fields = Field::VARIANTS.iter().filter(|field| is_internal(**field));
     let mut internal: Map<String, Value> =
         fields.filter_map(|field| Some((field.name().into(), json!(row.get(*field)?)))).collect();
+    for field in Field::VARIANTS.iter().filter(|field| field.kind() == Kind::Set) {
+        internal.insert(field.name().into(), row.set(*field).into());
+    }
     internal.insert("row".into(), pack(row).into());
     let mut document = if row.table == Table::Holds { Index::Holds } else { Index::Attempts }.document(row);
     document.insert(INTERNAL.into(), internal.into());
@@ -87,11 +90,22 @@ pub fn query(filter: &Filter) -> Value {
         Filter::StartsWith(field, prefix) => {
             json!({ "range": { path(*field): { "gte": prefix, "lt": format!("{prefix}{}", char::MAX) } } })
         }
+        Filter::Contains(field, part) => json!({ "regexp": { path(*field): format!(".*{}.*", in_any_case(part)) } }),
         Filter::Tagged(_) => json!({ "match_none": {} }),
         Filter::Between(_, low, high) if low > high => json!({ "match_none": {} }),
         Filter::Between(field, low, high) => json!({ "range": { path(*field): { "gte": low, "lte": high } } }),
         Filter::Known(field) => json!({ "exists": { "field": path(*field) } }),
     }
+}
+
+/// A regular expression for `text`. The cluster's own option to ignore case knows only ASCII.
+fn in_any_case(text: &str) -> String {
+    let class = |letter: char| {
+        let upper = Some(letter.to_uppercase()).filter(|upper| upper.len() == 1).into_iter().flatten();
+        let escaped = |form: char| if form.is_ascii_punctuation() { format!("\\{form}") } else { form.into() };
+        format!("[{}]", String::from_iter([letter].into_iter().chain(upper).map(escaped)))
+    };
+    text.chars().map(class).collect()
 }
 
 /// A part of a group's key. A histogram's is written as a float.

@@ -13,6 +13,7 @@ use super::bulk::{Seen, Target, When, Write};
 use super::connection::back_off;
 use super::layout::Layout;
 use super::{Engine, MOST_CONFLICTS, rows};
+use crate::damage::{self, Damage};
 use crate::{Change, Result, blocking};
 
 const KEYS_AT_ONCE: usize = 200;
@@ -27,6 +28,13 @@ struct Stored {
 struct Kept {
     revision: u64,
     value: String,
+}
+
+impl Stored {
+    /// Text that is not Base64 is kept as it is, and is then found to be no value.
+    fn bytes(&self) -> Vec<u8> {
+        rows::bytes(&self.kept.value).unwrap_or_else(|_| self.kept.value.clone().into())
+    }
 }
 
 fn id(key: &str) -> String {
@@ -53,12 +61,15 @@ fn prepare(
     key: &str,
     found: Option<(Seen, Stored)>,
     change: &Change,
+    damaged: &mut Vec<Damage>,
 ) -> Result<Option<(Write, Vec<Write>)>> {
     let (seen, stored) = found.unzip();
-    let before = stored.as_ref().map(|stored| rows::bytes(&stored.kept.value)).transpose()?;
-    let (after, revision) = (change(key, before.as_deref())?, stored.map_or(1, |stored| stored.kept.revision + 1));
+    let before = stored.as_ref().map(Stored::bytes);
+    let revision = stored.map_or(1, |stored| stored.kept.revision + 1);
+    let (after, damage) = damage::apply(change, key, before.as_deref())?;
+    damaged.extend(damage);
     let Some(bytes) = after.as_ref().or(before.as_ref()) else { return Ok(None) };
-    let hour = key.starts_with(&series::key(&[Hour::KIND])).then(|| series::from_bytes(bytes)).transpose()?;
+    let hour = key.starts_with(&series::key(&[Hour::KIND])).then(|| series::from_bytes(bytes).ok()).flatten();
     let rows = hour.map(|hour| row_writes(layout, &hour, after.as_ref().map(|_| revision))).unwrap_or_default();
     let swap = match after {
         Some(bytes) => {
@@ -79,7 +90,7 @@ impl Engine {
         let mut values = Vec::new();
         for some in keys.chunks(KEYS_AT_ONCE) {
             for found in self.fetch_series(some).await? {
-                values.push(found.map(|(_, stored)| rows::bytes(&stored.kept.value)).transpose()?);
+                values.push(found.map(|(_, stored)| stored.bytes()));
             }
         }
         Ok(values)
@@ -88,8 +99,7 @@ impl Engine {
     pub(super) async fn series_within(&self, keys: Range<String>, most: usize) -> Result<Vec<(String, Vec<u8>)>> {
         self.connection.refresh(&self.layout.series).await?;
         let query = json!({ "range": { "key": { "gte": keys.start, "lt": keys.end } } });
-        let read =
-            |hit: Value| self.connection.source(hit).and_then(|it: Stored| Ok((it.key, rows::bytes(&it.kept.value)?)));
+        let read = |hit: Value| self.connection.source(hit).map(|stored: Stored| (stored.key.clone(), stored.bytes()));
         self.connection
             .hits_after(&self.layout.series, &query, "key", None, most)
             .await?
@@ -107,12 +117,17 @@ impl Engine {
                 }
                 let (found, layout, change) = (self.fetch_series(&due).await?, self.layout.clone(), change.clone());
                 let prepare_all = move || {
+                    let mut damaged = Vec::new();
                     let one = |(key, found): (String, _)| {
-                        Ok(prepare(&layout, &key, found, &change)?.map(|(swap, rows)| (swap, (key, rows))))
+                        Ok(prepare(&layout, &key, found, &change, &mut damaged)?
+                            .map(|(swap, rows)| (swap, (key, rows))))
                     };
-                    due.into_iter().zip(found).filter_map(|it| one(it).transpose()).collect()
+                    let prepared = due.into_iter().zip(found).map(one).filter_map(Result::transpose);
+                    let (swaps, changes): (Vec<Write>, Vec<(String, Vec<Write>)>) = prepared.collect::<Result<_>>()?;
+                    Ok((swaps, changes, damaged))
                 };
-                let (swaps, changes): (Vec<Write>, Vec<(String, Vec<Write>)>) = blocking(prepare_all).await?;
+                let (swaps, changes, damaged) = blocking(prepare_all).await?;
+                self.note_damage(&damaged).await?;
                 let mut rows = Vec::new();
                 due = Vec::new();
                 for ((key, own_rows), is_written) in changes.into_iter().zip(self.connection.write(&swaps).await?) {

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use gridscope_schema::field::{Field, Scalar};
-use gridscope_schema::query::{
-    Dimension, Filter, MOST_GROUPS, PageRequest, UsageBucket, UsageRequest, UsageTotals, Values,
-};
+use gridscope_schema::query::{Dimension, Filter, PageRequest, UsageBucket, UsageRequest, UsageTotals, Values};
 use serde_json::{Value, json};
 
 use super::search::WINDOW;
@@ -13,14 +11,14 @@ use super::{Engine, aggregate, rows};
 use crate::{Result, StoreError, stays};
 
 const COLLECT: &str = "List all = []; for (entry in state.sums.entrySet()) { long[] sum = entry.getValue(); \
-                       all.add([entry.getKey(), sum[0], sum[1], sum[2], sum[3]]); } return all;";
+                       all.add([entry.getKey(), sum[0], sum[1], sum[2], sum[3], sum[4], sum[5]]); } return all;";
 const JOIN: &str = "List all = []; for (part in states) { if (part != null) { all.addAll(part); } } return all;";
 /// How many sums the cluster is to hold for one request.
 const SUMS_AT_ONCE: usize = 200_000;
 
 /// The attempts that the script can count: each of [`stays::MEASURED`] is unknown or lies from 0 to its bound.
 fn ordinary() -> Filter {
-    let bounds: [i64; stays::MEASURED.len()] = [1 << 32, 1 << 27, 1 << 32, 1 << 27, 1 << 20, 1 << 20, 1 << 45];
+    let bounds: [i64; stays::MEASURED.len()] = [1 << 32, 1 << 27, 1 << 32, 1 << 27, 1 << 20, 1 << 20, 1 << 45, 1 << 27];
     let outside =
         |(field, most): (Field, i64)| [Filter::Between(field, i64::MIN, -1), Filter::Between(field, most, i64::MAX)];
     Filter::Any(stays::MEASURED.into_iter().zip(bounds).flat_map(outside).collect()).negated()
@@ -31,7 +29,7 @@ fn candidates(request: &UsageRequest) -> Filter {
 }
 
 impl Engine {
-    pub(super) async fn usage(&self, request: &UsageRequest) -> Result<Vec<UsageBucket>> {
+    pub(super) async fn usage(&self, request: &UsageRequest, max_groups: usize) -> Result<Vec<UsageBucket>> {
         let mut clocks = json!({});
         for ((origin, scheduler), clock) in &request.clocks {
             clocks[origin][scheduler] = (*clock).clamp(0, 1 << 33).into();
@@ -48,15 +46,21 @@ impl Engine {
         let mut all: BTreeMap<(usize, Values), UsageTotals> = BTreeMap::new();
         let add = |key: Vec<Value>, mut bucket: Value| {
             let key: Values = key.into_iter().map(rows::scalar).collect();
-            let sums: Vec<(usize, i64, i64, i64, i64)> = serde_json::from_value(bucket["usage"]["value"].take())
-                .map_err(|error| self.connection.unavailable(format!("its sums of usage cannot be read: {error}")))?;
-            for (interval, core, gpu, cpu, rated) in sums {
-                let [core_seconds, gpu_seconds, rated_cpu_millis, rated_core_seconds] =
-                    [core, gpu, cpu, rated].map(i128::from);
-                *all.entry((interval, key.clone())).or_default() +=
-                    UsageTotals { core_seconds, gpu_seconds, rated_cpu_millis, rated_core_seconds };
+            let sums: Vec<(usize, i64, i64, i64, i64, i64, i64)> =
+                serde_json::from_value(bucket["usage"]["value"].take()).map_err(|error| {
+                    self.connection.unavailable(format!("its sums of usage cannot be read: {error}"))
+                })?;
+            for (interval, core, gpu, cpu, rated, saved_core, saved_gpu) in sums {
+                *all.entry((interval, key.clone())).or_default() += UsageTotals {
+                    core_seconds: core.into(),
+                    gpu_seconds: gpu.into(),
+                    rated_cpu_millis: cpu.into(),
+                    rated_core_seconds: rated.into(),
+                    checkpointed_core_seconds: saved_core.into(),
+                    checkpointed_gpu_seconds: saved_gpu.into(),
+                };
             }
-            if all.len() > MOST_GROUPS { Err(StoreError::too_many_groups()) } else { Ok(()) }
+            if all.len() > max_groups { Err(StoreError::too_many_groups()) } else { Ok(()) }
         };
         let query = rows::query(&candidates(request).and(ordinary()));
         self.connection.groups(&self.layout.rows, &query, &sources, (script, size), add).await?;

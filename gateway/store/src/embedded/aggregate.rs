@@ -163,13 +163,19 @@ pub fn aggregate(snapshot: &Snapshot, Aggregation { filter, group_by, metrics }:
             snapshot.kept.aggregates.merge_into(&mut grouping, (segment, &rows, distinct.clone()), add_up, merge)?;
         }
     }
+    snapshot.limits.check_wanted()?;
     let keys = grouping.into_keys();
+    snapshot.limits.check_wanted()?;
     let mut groups = Vec::from_iter((0..totals.counts.len()).filter(|group| totals.counts[*group] > 0));
     groups.sort_unstable_by_key(|group| keys.ranks[*group]);
-    let bucket = |group: usize| Bucket {
-        key: keys.of(group as u32),
-        metrics: places.iter().map(|(place, metric)| totals.metrics[*place].result(*metric, group)).collect(),
-        count: totals.counts[group],
-    };
-    Ok(groups.into_iter().map(bucket).collect())
+    let mut buckets = Vec::with_capacity(groups.len());
+    for group in groups {
+        snapshot.limits.check_wanted()?;
+        buckets.push(Bucket {
+            key: keys.of(group as u32),
+            metrics: places.iter().map(|(place, metric)| totals.metrics[*place].result(*metric, group)).collect(),
+            count: totals.counts[group],
+        });
+    }
+    Ok(buckets)
 }

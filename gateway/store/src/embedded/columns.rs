@@ -7,6 +7,7 @@ use gridscope_schema::query::{Metric, UsageRequest, Values};
 use tantivy::columnar::{Cardinality, StrColumn};
 use tantivy::{DocId, Searcher, SegmentReader};
 
+use super::limits::Limits;
 use super::rows::{BLOCK, Rows};
 use super::subtotals::Subtotals;
 use super::unpacked::{Cache, Unpacked};
@@ -22,6 +23,8 @@ pub struct Snapshot {
     pub searcher: Searcher,
     unpacked: Cache,
     pub kept: Arc<Kept>,
+    /// Of the search that has this copy.
+    pub limits: Limits,
 }
 
 pub struct Kept {
@@ -32,13 +35,14 @@ pub struct Kept {
 #[derive(Clone, Copy)]
 pub struct Segment<'a> {
     pub reader: &'a SegmentReader,
+    pub limits: &'a Limits,
     unpacked: &'a Cache,
 }
 
 impl Snapshot {
     pub fn new(searcher: Searcher) -> Snapshot {
         let kept = Kept { aggregates: Subtotals::new(), usage: Subtotals::new() };
-        Snapshot { searcher, unpacked: Cache::new(), kept: kept.into() }
+        Snapshot { searcher, unpacked: Cache::new(), kept: kept.into(), limits: Limits::default() }
     }
 
     /// What is known of the segments that stay is kept.
@@ -51,7 +55,11 @@ impl Snapshot {
     }
 
     pub fn segments(&self) -> impl Iterator<Item = Segment<'_>> {
-        self.searcher.segment_readers().iter().map(|reader| Segment { reader, unpacked: &self.unpacked })
+        self.searcher.segment_readers().iter().map(|reader| Segment {
+            reader,
+            limits: &self.limits,
+            unpacked: &self.unpacked,
+        })
     }
 }
 
@@ -61,7 +69,7 @@ impl Segment<'_> {
         let columns = self.reader.fast_fields();
         let open = || {
             let packed = match field.kind() {
-                Kind::Key => None,
+                Kind::Key | Kind::Set => None,
                 Kind::Label | Kind::Order => columns.str(field.name())?.map(Packed::Texts),
                 Kind::Flag | Kind::Number => columns.column_opt(field.name())?.map(Packed::Numbers),
             };

@@ -6,12 +6,14 @@ use std::path::Path;
 use foldhash::HashMap;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, Heartbeat, MatchClass, QueueAnalysis};
-use gridscope_schema::document::{Document, FormatError, JobId, Supplier, decode, encode};
+use gridscope_schema::document::{Document, JobId, Supplier, decode, encode};
 use gridscope_schema::facts::JobFacts;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior, params};
+use serde::de::DeserializeOwned;
 
+use crate::damage::{self, Damage};
 use crate::export::{Export, Part, RECORDS_AT_ONCE, supplier};
-use crate::{CAPACITY_STEP_SECONDS, Edit, Receipt, Report, Result, Shelf, Step, StoreError};
+use crate::{CAPACITY_STEP_SECONDS, Edit, Receipt, Report, Result, Shelf, Step, StoreError, heartbeats};
 
 pub const FILE: &str = "store.sqlite";
 pub const RESTORE: &str = "With the gateway stopped, move store.sqlite* out of the folder, and run `gridscope restore`";
@@ -45,8 +47,9 @@ const NUMBERED_JOBS: &str = "
 ";
 
 /// Each brings the tables from one version to the next.
-const STEPS: [&str; 3] =
-    [TABLES, "CREATE TABLE series (key TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT;", NUMBERED_JOBS];
+/// The version also rises with a document's, so a document of an unknown version is a damaged one.
+const STEPS: [&str; 4] =
+    [TABLES, "CREATE TABLE series (key TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT;", NUMBERED_JOBS, ""];
 
 const FIND_SERIES: &str = "SELECT value FROM series WHERE key = ?";
 /// These write one page, where REPLACE would move the row and so write three.
@@ -77,7 +80,7 @@ impl Database {
                 name.display()
             )));
         }
-        let settings = "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+        let settings = "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
                         PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY;
                         PRAGMA secure_delete = FAST; PRAGMA wal_autocheckpoint = 3000;";
         connection.execute_batch(settings).map_err(named)?;
@@ -142,7 +145,7 @@ impl Database {
             let Some(end) = changes.last() else { break };
             done = end.sequence;
             for change in changes {
-                let mut document = read(change.id, &change.document)?;
+                let Some(mut document) = read(&transaction, change.id, &change.document)? else { continue };
                 let is_work = !document.is_manager();
                 if document.origin == origin && document.withdraw(supplier) {
                     (sequence, touched) = (sequence + 1, touched + u64::from(is_work));
@@ -158,17 +161,13 @@ impl Database {
         Ok(touched)
     }
 
-    /// A damaged document begins empty too, so that a restore mends it.
     pub fn edit(&mut self, ids: &[JobId], edit: &Edit) -> Result<Receipt> {
         let transaction = self.writing()?;
         let (mut sequence, mut receipt) = (last_sequence(&transaction)?, Receipt::default());
         for &id in ids {
             let stored: Option<Vec<u8>> =
                 transaction.prepare_cached(FIND_DOCUMENT)?.query_row([id.0], |row| row.get(0)).optional()?;
-            let mut document = match stored.as_deref().map(Document::from_bytes) {
-                None | Some(Err(FormatError::Damaged(_))) => Document::default(),
-                Some(found) => found?,
-            };
+            let mut document = read_or_empty(&transaction, id, stored.as_deref())?;
             let was_empty = document.layers.entries().is_empty();
             if edit(id, &mut document) {
                 sequence += 1;
@@ -202,7 +201,18 @@ impl Database {
     pub fn document(&self, id: JobId) -> Result<Option<Document>> {
         let stored: Option<Vec<u8>> =
             self.0.prepare_cached(FIND_DOCUMENT)?.query_row([id.0], |row| row.get(0)).optional()?;
-        stored.map(|bytes| read(id, &bytes)).transpose()
+        stored.map_or(Ok(None), |bytes| read(&self.0, id, &bytes))
+    }
+
+    pub fn note(&self, damage: &Damage) -> Result<()> {
+        note(&self.0, damage)
+    }
+
+    /// Gives the free pages back to the disk. A file that 0.1.0 made keeps them, until it is compacted.
+    pub fn shrink(&self) -> Result<()> {
+        // The pragma frees one page for each row that is read of it.
+        self.0.prepare("PRAGMA incremental_vacuum")?.query_map([], |_| Ok(()))?.collect::<rusqlite::Result<()>>()?;
+        Ok(self.0.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?)
     }
 
     pub fn export(&mut self, part: Part, after: Option<&str>) -> Result<Export> {
@@ -213,7 +223,7 @@ impl Database {
                 let mut rows =
                     statement.query(params![after.and_then(JobId::from_hex).unwrap_or_default().0, RECORDS_AT_ONCE])?;
                 while let Some(row) = rows.next()? {
-                    export.add(JobId(row.get(0)?), &row.get::<_, Vec<u8>>(1)?)?;
+                    export.add(JobId(row.get(0)?), &row.get::<_, Vec<u8>>(1)?);
                 }
             }
             Part::Capacity => {
@@ -226,23 +236,23 @@ impl Database {
                 )?;
                 let mut rows = statement.query(params![step, origin, site, name, RECORDS_AT_ONCE])?;
                 while let Some(row) = rows.next()? {
-                    let reading = decode(VALUE_FORMAT, &row.get::<_, Vec<u8>>(3)?)?;
-                    export.batch(&row.get::<_, String>(1)?, supplier(row.get(2)?)).capacity.push(reading);
+                    let origin: String = row.get(1)?;
+                    let reading = self.value::<Capacity>("a reading of capacity", &origin, row.get(3)?);
+                    export.batch(&origin, supplier(row.get(2)?)).capacity.extend(reading);
                     export.next = row.get(0)?;
                 }
             }
             Part::Reports => {
-                for Report { origin, supplier, heartbeat } in self.reports()?.0 {
+                for Report { origin, supplier, heartbeat, .. } in self.reports()?.0 {
                     export.batch(&origin, supplier).heartbeats.push(heartbeat);
                 }
                 let mut statement = self.0.prepare("SELECT origin, scheduler, supplier, value FROM analyses")?;
                 let mut rows = statement.query([])?;
                 while let Some(row) = rows.next()? {
-                    let analysis = QueueAnalysis {
-                        scheduler: row.get(1)?,
-                        classes: decode(VALUE_FORMAT, &row.get::<_, Vec<u8>>(3)?)?,
-                    };
-                    export.batch(&row.get::<_, String>(0)?, supplier(row.get(2)?)).analyses.push(analysis);
+                    let origin: String = row.get(0)?;
+                    let Some(classes) = self.value("an analysis of the queue", &origin, row.get(3)?) else { continue };
+                    let analysis = QueueAnalysis { scheduler: row.get(1)?, classes };
+                    export.batch(&origin, supplier(row.get(2)?)).analyses.push(analysis);
                 }
             }
         }
@@ -256,13 +266,16 @@ impl Database {
     /// The heartbeats, and the sequence number up to which the documents must be indexed for them to hold.
     pub fn reports(&mut self) -> Result<(Vec<Report>, i64)> {
         let snapshot = self.0.transaction()?;
-        let mut statement =
-            snapshot.prepare_cached("SELECT origin, supplier, value FROM heartbeats ORDER BY 1, 2, scheduler")?;
-        let reports = statement.query_and_then([], |row| {
-            let supplier = supplier(row.get(1)?);
-            Ok(Report { origin: row.get(0)?, supplier, heartbeat: decode(VALUE_FORMAT, &row.get::<_, Vec<u8>>(2)?)? })
-        })?;
-        Ok((reports.collect::<Result<_>>()?, last_sequence(&snapshot)?))
+        let stored: Vec<(String, String, Vec<u8>)> = snapshot
+            .prepare_cached("SELECT origin, supplier, value FROM heartbeats ORDER BY 1, 2, scheduler")?
+            .query_map([], |row| row.try_into())?
+            .collect::<rusqlite::Result<_>>()?;
+        let last = last_sequence(&snapshot)?;
+        drop(snapshot);
+        let report = |(origin, name, value): (String, String, Vec<u8>)| {
+            Some(self.value::<heartbeats::Stored>("a heartbeat", &origin, value)?.into_report(origin, supplier(name)))
+        };
+        Ok((stored.into_iter().filter_map(report).collect(), last))
     }
 
     pub fn capacity(&self, range: Range<UnixSeconds>, only_latest: bool) -> Result<Vec<(String, Capacity)>> {
@@ -271,15 +284,27 @@ impl Database {
             "SELECT origin, value, max(at) FROM capacity WHERE step BETWEEN ?1 / ?3 AND ?2 / ?3 AND at >= ?1 AND at < ?2
              GROUP BY {groups} ORDER BY 3, origin, site"
         ))?;
-        let read = |row: &rusqlite::Row| Ok((row.get(0)?, decode(VALUE_FORMAT, &row.get::<_, Vec<u8>>(1)?)?));
-        statement.query_and_then([range.start, range.end, CAPACITY_STEP_SECONDS], read)?.collect()
+        let mut rows = statement.query([range.start, range.end, CAPACITY_STEP_SECONDS])?;
+        let mut readings = Vec::new();
+        while let Some(row) = rows.next()? {
+            let origin: String = row.get(0)?;
+            readings.extend(self.value("a reading of capacity", &origin, row.get(1)?).map(|reading| (origin, reading)));
+        }
+        Ok(readings)
+    }
+
+    /// One of an origin's small values. `None` if it is damaged, which is then noted.
+    fn value<T: DeserializeOwned>(&self, what: &str, origin: &str, bytes: Vec<u8>) -> Option<T> {
+        let note = |problem| _ = self.note(&Damage::new(format!("{what} from {origin}"), problem, None));
+        decode(VALUE_FORMAT, &bytes).map_err(note).ok()
     }
 
     pub fn match_classes(&self, origin: &str, scheduler: &str) -> Result<Vec<MatchClass>> {
         let mut statement = self.0.prepare_cached("SELECT value FROM analyses WHERE origin = ? AND scheduler = ?")?;
         let mut classes = Vec::new();
         for value in statement.query_map([origin, scheduler], |row| row.get::<_, Vec<u8>>(0))? {
-            classes.extend(decode::<Vec<MatchClass>>(VALUE_FORMAT, &value?)?);
+            classes
+                .extend(self.value::<Vec<MatchClass>>("an analysis of the queue", origin, value?).unwrap_or_default());
         }
         Ok(classes)
     }
@@ -299,7 +324,9 @@ impl Database {
         for (key, change) in steps.iter().flat_map(|(keys, change)| keys.iter().map(move |key| (key, change))) {
             let stored: Option<Vec<u8>> =
                 transaction.prepare_cached(FIND_SERIES)?.query_row([key], |row| row.get(0)).optional()?;
-            match change(key, stored.as_deref())? {
+            let (changed, damage) = damage::apply(change, key, stored.as_deref())?;
+            damage.iter().try_for_each(|damage| note(&transaction, damage))?;
+            match changed {
                 same if same == stored => 0,
                 Some(value) => transaction.prepare_cached(SAVE_SERIES)?.execute(params![key, value])?,
                 None => transaction.prepare_cached("DELETE FROM series WHERE key = ?")?.execute([key])?,
@@ -339,9 +366,23 @@ impl From<rusqlite::Error> for StoreError {
     }
 }
 
-fn read(id: JobId, bytes: &[u8]) -> Result<Document> {
-    let named = |error| format!("the job {} cannot be read, as {error}; `gridscope check` says more", id.to_hex());
-    Document::from_bytes(bytes).map_err(|error| StoreError::Unavailable(named(error)))
+fn note(connection: &Connection, damage: &Damage) -> Result<()> {
+    for (shelf, key, json) in damage.records() {
+        connection.prepare_cached(SAVE_ON_SHELF)?.execute([shelf.name(), key, &json])?;
+    }
+    Ok(())
+}
+
+/// `None` if the document is damaged. It is then set aside.
+fn read(connection: &Connection, id: JobId, bytes: &[u8]) -> Result<Option<Document>> {
+    match Document::from_bytes(bytes) {
+        Ok(document) => Ok(Some(document)),
+        Err(problem) => note(connection, &Damage::new(damage::job(id), problem, Some(bytes))).map(|()| None),
+    }
+}
+
+fn read_or_empty(connection: &Connection, id: JobId, stored: Option<&[u8]>) -> Result<Document> {
+    Ok(stored.map(|bytes| read(connection, id, bytes)).transpose()?.flatten().unwrap_or_default())
 }
 
 fn last_sequence(connection: &Connection) -> Result<i64> {
@@ -382,7 +423,7 @@ fn merge_jobs(transaction: &Transaction, origin: &str, supplier: &Supplier, jobs
     for same_job in jobs.chunk_by_mut(|a, b| a.0 == b.0) {
         let id = same_job[0].0;
         let stored: Option<Vec<u8>> = find.query_row([id.0], |row| row.get(0)).optional()?;
-        let mut document = stored.as_ref().map(|bytes| read(id, bytes)).transpose()?.unwrap_or_default();
+        let mut document = read_or_empty(transaction, id, stored.as_deref())?;
         let is_new = document.layers.entries().is_empty();
         same_job
             .iter_mut()
@@ -398,8 +439,7 @@ fn merge_jobs(transaction: &Transaction, origin: &str, supplier: &Supplier, jobs
     Ok(receipt)
 }
 
-/// A scheduler's clock never goes back, and is kept while its agent cannot read it.
-fn save_heartbeat(transaction: &Transaction, origin: &str, supplier: &str, mut heartbeat: Heartbeat) -> Result<()> {
+fn save_heartbeat(transaction: &Transaction, origin: &str, supplier: &str, heartbeat: Heartbeat) -> Result<()> {
     let key = "origin = ? AND supplier = ? AND scheduler = ?";
     let stored: Option<Vec<u8>> = transaction
         .query_row(
@@ -408,13 +448,14 @@ fn save_heartbeat(transaction: &Transaction, origin: &str, supplier: &str, mut h
             |row| row.get(0),
         )
         .optional()?;
-    let stored: Option<Heartbeat> = stored.map(|value| decode(VALUE_FORMAT, &value)).transpose()?;
-    heartbeat.as_of = heartbeat.as_of.max(stored.and_then(|stored| stored.as_of));
+    let before: Option<heartbeats::Stored> = stored.and_then(|value| decode(VALUE_FORMAT, &value).ok());
+    let scheduler = heartbeat.scheduler.clone();
+    let heartbeat = heartbeats::Stored::following(before.as_ref(), heartbeat, crate::now());
     if supplier.is_empty() {
         // An agent reports under no name until it has learned its scheduler's.
         transaction.execute(&format!("DELETE FROM heartbeats WHERE {key}"), [origin, "", ""])?;
     }
-    let values = params![origin, supplier, heartbeat.scheduler, encode(VALUE_FORMAT, &heartbeat)];
+    let values = params![origin, supplier, scheduler, encode(VALUE_FORMAT, &heartbeat)];
     transaction.execute("REPLACE INTO heartbeats VALUES (?, ?, ?, ?)", values)?;
     Ok(())
 }

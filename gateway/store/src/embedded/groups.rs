@@ -9,8 +9,9 @@ use gridscope_schema::query::{Dimension, MOST_GROUPS, Values};
 use tantivy::DocId;
 
 use super::columns::{Column, Segment};
+use super::limits::Limits;
 use super::rows::{BLOCK, Rows};
-use crate::{Result, StoreError};
+use crate::Result;
 
 const CODE_BITS: usize = 21;
 const _: () = assert!(MOST_GROUPS + BLOCK < 1 << CODE_BITS);
@@ -72,7 +73,7 @@ impl Part {
         1 + self.numbers.words.len() + self.text_codes.len()
     }
 
-    fn enter(&mut self, column: &Column, rows: &Rows) -> Result<()> {
+    fn enter(&mut self, column: &Column, rows: &Rows, limits: &Limits) -> Result<()> {
         let Some(texts) = column.texts() else { return Ok(()) };
         let (size, count) = (texts.num_terms(), rows.count());
         let wanted = if size <= FEW_TEXTS.min(count) {
@@ -82,6 +83,8 @@ impl Part {
             rows.iter().filter_map(|row| column.get(row)).for_each(|place| used.insert(place as DocId));
             used
         };
+        // A small dictionary is read whole, with texts that are in no group.
+        limits.check(wanted.count().saturating_sub(FEW_TEXTS))?;
         let mut places = wanted.iter();
         self.local_codes = vec![0; size];
         texts.dictionary().sorted_ords_to_term_cb(wanted.iter().map(u64::from), |text| {
@@ -91,7 +94,7 @@ impl Part {
             places.next().into_iter().for_each(|place| self.local_codes[place as usize] = code);
             Ok(())
         })?;
-        check_size(self.size() - 1)
+        limits.check(self.size() - 1)
     }
 
     fn read(&mut self, column: &Column, rows: &[DocId], values: &mut [Option<i64>; BLOCK], codes: &mut Codes) {
@@ -115,10 +118,6 @@ impl Part {
         }
         values
     }
-}
-
-pub fn check_size(groups: usize) -> Result<()> {
-    if groups > MOST_GROUPS { Err(StoreError::too_many_groups()) } else { Ok(()) }
 }
 
 /// The first row of each group in one segment. It stands for the group's key, which is then read only from that row.
@@ -204,13 +203,13 @@ impl Grouping {
         mut visit: impl FnMut(&[DocId], &[u32], usize) -> Result<()>,
     ) -> Result<()> {
         let columns = segment.columns(self.parts.iter().map(|part| part.dimension.field()), rows)?;
-        self.parts.iter_mut().zip(&columns).try_for_each(|(part, column)| part.enter(column, rows))?;
+        self.parts.iter_mut().zip(&columns).try_for_each(|(part, column)| part.enter(column, rows, segment.limits))?;
         // With an even number of parts, the last level's third code is always 0.
         let (mut values, mut codes) = ([None; BLOCK], vec![[0; BLOCK]; 1 + 2 * self.levels.len()]);
         rows.in_blocks(|block| {
             for ((part, column), codes) in self.parts.iter_mut().zip(&columns).zip(&mut codes) {
                 part.read(column, block, &mut values, codes);
-                check_size(part.size() - 1)?;
+                segment.limits.check(part.size() - 1)?;
             }
             let (groups, further) = codes.split_at_mut(1);
             let groups = &mut groups[0][..block.len()];
@@ -218,7 +217,7 @@ impl Grouping {
                 for ((group, second), third) in groups.iter_mut().zip(second).zip(third) {
                     *group = level.of(pack([*group, *second, *third]));
                 }
-                check_size(level.words.len())?;
+                segment.limits.check(level.words.len())?;
             }
             let size = self.size();
             self.examples.iter_mut().for_each(|examples| examples.note(block, groups, size));

@@ -12,7 +12,7 @@ use tantivy::{DocAddress, Index, Searcher, Segment, SegmentReader, TantivyDocume
 use crate::Result;
 
 /// Raise this when the fields or the stored row change. An index of another version is rebuilt.
-pub const VERSION: u8 = 7;
+pub const VERSION: u8 = 8;
 
 /// The whole row, after the fields.
 const ROW: schema::Field = schema::Field::from_field_id(Field::COUNT as u32);
@@ -33,7 +33,7 @@ pub fn schema() -> Schema {
     let mut builder = Schema::builder();
     for field in Field::VARIANTS {
         match field.kind() {
-            Kind::Key => builder.add_text_field(field.name(), key.clone()),
+            Kind::Key | Kind::Set => builder.add_text_field(field.name(), key.clone()),
             Kind::Label => builder.add_text_field(field.name(), key.clone() | FAST),
             Kind::Order => builder.add_text_field(field.name(), FAST),
             Kind::Flag => builder.add_i64_field(field.name(), NumericOptions::default().set_indexed().set_fast()),
@@ -51,6 +51,9 @@ pub fn document(row: &Row, number: u64) -> TantivyDocument {
         match row.get(field) {
             Some(Scalar::Number(number)) => document.add_i64(id(field), number),
             Some(Scalar::Text(text)) => document.add_text(id(field), text),
+            None if field.kind() == Kind::Set => {
+                row.set(field).iter().for_each(|member| document.add_text(id(field), member))
+            }
             None => {}
         }
     }

@@ -11,14 +11,16 @@ use foldhash::HashSet;
 use gridscope_schema::derive;
 use gridscope_schema::document::Document;
 use parking_lot::RwLock;
-use tantivy::IndexWriter;
 use tantivy::merge_policy::NoMergePolicy;
+use tantivy::{IndexWriter, TantivyDocument};
 use tokio::sync::oneshot;
 
 use super::columns::Snapshot;
+use super::database::Change;
 use super::open_index::OpenIndex;
 use super::replaced::RowsOf;
 use super::{Connection, index};
+use crate::damage::{self, Damage};
 use crate::{Report, Result, StoreError, View};
 
 /// Changes become searchable once ingest has paused this long, or at the latest after [`LONGEST_DELAY`].
@@ -129,6 +131,16 @@ impl Drop for Indexer {
         _ = self.messages.send(Message::Stop);
         _ = self.thread.take().map(JoinHandle::join);
     }
+}
+
+/// What the index gets for one job, or why the job is left out.
+fn documents_of(change: &Change) -> std::result::Result<Vec<TantivyDocument>, String> {
+    let document = Document::from_bytes(&change.document).map_err(|error| error.to_string())?;
+    let convert = || {
+        let rows = derive::rows(change.id, &document);
+        rows.iter().map(|row| index::document(row, change.number as u64)).collect()
+    };
+    std::panic::catch_unwind(convert).map_err(|_| "its attempts cannot be derived from its facts".into())
 }
 
 struct Worker {
@@ -267,15 +279,11 @@ impl Worker {
         }
         for change in changes {
             let writer = self.index.writer()?;
-            match Document::from_bytes(&change.document) {
-                Ok(document) => {
-                    for row in derive::rows(change.id, &document) {
-                        writer.add_document(index::document(&row, change.number as u64))?;
-                    }
+            match documents_of(&change) {
+                Ok(documents) => {
+                    documents.into_iter().try_for_each(|document| writer.add_document(document).map(drop))?
                 }
-                Err(error) => {
-                    tracing::error!(job = change.id.to_hex(), %error, "a stored job cannot be read, and is left out")
-                }
+                Err(problem) => self.database.lock().note(&Damage::new(damage::job(change.id), problem, None))?,
             }
             self.index.added = change.sequence;
         }

@@ -92,6 +92,19 @@ fn any_text(segment: Segment, field: Field, texts: &[&str]) -> Result<Vec<Plan>>
     Ok(Vec::from_iter((!rows.is_empty()).then_some(Plan::Listed(rows))))
 }
 
+fn containing(segment: Segment, field: Field, part: &str) -> Result<Plan> {
+    let inverted = segment.reader.inverted_index(index::id(field))?;
+    let mut rows = Rows::none(segment.reader.max_doc());
+    let mut all = inverted.terms().stream()?;
+    while let Some((text, place)) = all.next() {
+        if String::from_utf8_lossy(text).to_lowercase().contains(part) {
+            segment.limits.check_wanted()?;
+            insert(&mut rows, inverted.read_postings_from_terminfo(place, Basic)?);
+        }
+    }
+    Ok(Plan::Listed(rows))
+}
+
 fn insert(rows: &mut Rows, mut postings: SegmentPostings) {
     let mut row = postings.doc();
     while row != TERMINATED {
@@ -162,6 +175,7 @@ impl Plan {
                 weight.for_each_no_score(reader, &mut |block| block.iter().for_each(|row| rows.insert(*row)))?;
                 Ok(Plan::Listed(rows))
             }
+            Filter::Contains(field, part) => containing(segment, *field, part),
             Filter::Tagged(_) => Ok(NOTHING),
         }
     }
@@ -231,6 +245,7 @@ impl Plan {
 
 /// Without the deleted ones. `None` if no row matches.
 pub fn rows(segment: Segment, filter: &Filter) -> Result<Option<Rows>> {
+    segment.limits.check_wanted()?;
     let plan = Plan::of(segment, filter)?;
     if plan.most() == 0 {
         return Ok(None);

@@ -10,6 +10,7 @@ mod disk;
 mod groups;
 mod index;
 mod indexer;
+mod limits;
 mod matching;
 mod open_index;
 mod page;
@@ -30,14 +31,20 @@ use gridscope_schema::document::{Document, JobId, Supplier};
 use gridscope_schema::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
 use gridscope_schema::scope::Scope;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use self::columns::Snapshot;
 use self::database::Database;
+use self::disk::Disk;
 use self::indexer::Indexer;
+use self::limits::Limits;
 use crate::{
     Change, DiskSpace, Edit, Export, Part, Receipt, Result, Shelf, Step, Store, StoreError, Verified, View, blocking,
     rules,
 };
+
+/// At once, however many cores there are.
+const MAX_SEARCHES: usize = 16;
 
 type Connection = Arc<Mutex<Database>>;
 
@@ -48,6 +55,9 @@ pub struct Embedded {
     indexer: Indexer,
     /// Of the database, unless that is in memory.
     path: Option<PathBuf>,
+    disk: Option<Disk>,
+    searches: Arc<Semaphore>,
+    checking_index: tokio::sync::Mutex<()>,
 }
 
 impl Embedded {
@@ -58,27 +68,60 @@ impl Embedded {
         if path.metadata().is_ok_and(|file| file.len() == 0) && index.exists() {
             return Err(StoreError::Unavailable(format!("{} has been emptied. {}", path.display(), database::RESTORE)));
         }
+        // Even opening the database writes.
+        Disk::of(folder).release_reserve_if_full()?;
         let connect = || Ok::<_, StoreError>(Arc::new(Mutex::new(Database::open(Some(&path))?)));
         let (writer, reader) = (connect()?, connect()?);
         let indexer = Indexer::start(Some(index), connect()?)?;
-        Ok(Embedded { writer, reader, indexer, path: Some(path) })
+        Ok(Embedded::new(writer, reader, indexer, Some(folder)))
     }
 
     /// A store that touches no file.
     pub fn in_memory() -> Result<Self> {
         let only = Arc::new(Mutex::new(Database::open(None)?));
-        Ok(Embedded { writer: only.clone(), reader: only.clone(), indexer: Indexer::start(None, only)?, path: None })
+        Ok(Embedded::new(only.clone(), only.clone(), Indexer::start(None, only)?, None))
     }
 
+    /// Only a few searches run at once, and each stops when its caller no longer waits for it.
     async fn search<T: Send + 'static>(
         &self,
+        max_groups: usize,
         search: impl FnOnce(&Snapshot) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (snapshot, generation) = self.indexer.snapshot();
-        let result = blocking(move || search(&snapshot)).await;
-        let Err(StoreError::Unavailable(problem)) = &result else { return result };
-        self.indexer.rebuild(Some(generation), problem);
+        let permit = self.searches.clone().acquire_owned().await;
+        let (mut snapshot, generation) = self.indexer.snapshot();
+        let (limits, _waiting) = Limits::new(max_groups);
+        snapshot.limits = limits;
+        let index = snapshot.searcher.index().clone();
+        let search = move || {
+            let _permit = permit;
+            search(&snapshot)
+        };
+        let problem = match blocking(search).await {
+            Err(StoreError::Unavailable(problem) | StoreError::Damaged(problem)) => problem,
+            other => return other,
+        };
+        // A search can also fail or panic by a fault of its own, so only the checksums condemn the index.
+        let _alone = self.checking_index.lock().await;
+        let Some(damage) = blocking(move || Ok(index::damage(&index))).await? else {
+            tracing::error!(problem, "a search has failed, although the index is whole");
+            return Err(StoreError::Unavailable(format!("a search has failed: {problem}")));
+        };
+        self.indexer.rebuild(Some(generation), &damage);
         Err(StoreError::Unavailable("its index was damaged, and is being built again: ask again".into()))
+    }
+
+    fn new(writer: Connection, reader: Connection, indexer: Indexer, folder: Option<&Path>) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Embedded {
+            writer,
+            reader,
+            indexer,
+            path: folder.map(|folder| folder.join(database::FILE)),
+            disk: folder.map(Disk::of),
+            searches: Semaphore::new((2 * cores).clamp(4, MAX_SEARCHES)).into(),
+            checking_index: tokio::sync::Mutex::default(),
+        }
     }
 }
 
@@ -93,6 +136,7 @@ async fn with<T: Send + 'static>(
 #[async_trait]
 impl Store for Embedded {
     async fn ingest(&self, delivery: Delivery) -> Result<Receipt> {
+        self.disk.iter().try_for_each(Disk::keep_reserve)?;
         let wake = self.indexer.waker();
         with(&self.writer, move |database| database.ingest(delivery).inspect(|_| wake())).await
     }
@@ -106,9 +150,12 @@ impl Store for Embedded {
         with(&self.writer, move |database| database.withdraw(&origin, &supplier).inspect(|_| wake())).await
     }
 
-    async fn documents(&self, ids: Vec<JobId>) -> Result<Vec<Document>> {
-        with(&self.reader, move |database| ids.into_iter().filter_map(|id| database.document(id).transpose()).collect())
-            .await
+    async fn documents_by_id(&self, ids: Vec<JobId>) -> Result<Vec<(JobId, Document)>> {
+        let read = move |database: &mut Database| {
+            let find = |id| Ok(database.document(id)?.map(|document| (id, document)));
+            ids.into_iter().map(find).filter_map(Result::transpose).collect()
+        };
+        with(&self.reader, read).await
     }
 
     async fn edit(&self, ids: Vec<JobId>, edit: Edit) -> Result<Receipt> {
@@ -139,7 +186,15 @@ impl Store for Embedded {
     }
 
     async fn disk_space(&self) -> Result<Option<DiskSpace>> {
-        self.path.as_deref().map(disk::space).transpose()
+        self.disk.as_ref().map(Disk::space).transpose()
+    }
+
+    async fn make_room(&self) -> Result<()> {
+        self.disk.iter().try_for_each(Disk::release_reserve_if_full)
+    }
+
+    async fn shrink(&self) -> Result<()> {
+        with(&self.writer, |database| database.shrink()).await
     }
 
     async fn scrub(&self) -> Result<bool> {
@@ -159,19 +214,24 @@ impl Store for Embedded {
     async fn page(&self, scope: &Scope, mut request: PageRequest) -> Result<Page> {
         request.filter = scope.restrict(request.filter);
         rules::check_page(&request)?;
-        self.search(move |snapshot| page::page(snapshot, &request)).await
+        self.search(0, move |snapshot| page::page(snapshot, &request)).await
     }
 
-    async fn aggregate(&self, scope: &Scope, mut request: Aggregation) -> Result<Vec<Bucket>> {
+    async fn aggregate_up_to(&self, max_groups: usize, scope: &Scope, mut request: Aggregation) -> Result<Vec<Bucket>> {
         request.filter = scope.restrict(request.filter);
         rules::check_aggregation(&request)?;
-        self.search(move |snapshot| aggregate::aggregate(snapshot, &request)).await
+        self.search(max_groups, move |snapshot| aggregate::aggregate(snapshot, &request)).await
     }
 
-    async fn usage(&self, scope: &Scope, mut request: UsageRequest) -> Result<Vec<UsageBucket>> {
+    async fn usage_up_to(
+        &self,
+        max_groups: usize,
+        scope: &Scope,
+        mut request: UsageRequest,
+    ) -> Result<Vec<UsageBucket>> {
         request.filter = scope.restrict(request.filter);
         rules::check_usage(&request)?;
-        self.search(move |snapshot| usage::usage(snapshot, &request)).await
+        self.search(max_groups, move |snapshot| usage::usage(snapshot, &request)).await
     }
 
     async fn capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {

@@ -71,6 +71,7 @@ pub fn page(snapshot: &Snapshot, request: &PageRequest) -> Result<Page> {
     let sorts: Vec<Sort> = request.total_sort().collect();
     let mut found: Vec<(Values, DocAddress)> = Vec::new();
     let mut total = 0;
+    let wanted = request.skip.saturating_add(request.limit).saturating_add(1);
     for (number, segment) in (0..).zip(snapshot.segments()) {
         let Some(rows) = matching::rows(segment, &request.filter)? else { continue };
         total += rows.count() as u64;
@@ -86,21 +87,17 @@ pub fn page(snapshot: &Snapshot, request: &PageRequest) -> Result<Page> {
                 .map(|((value, column), sort)| cursor_rank(value, column, sort))
                 .collect()
         };
-        let rows = first_rows(
-            &rows,
-            &columns,
-            &sorts,
-            request.after.as_ref().map(ranked).transpose()?,
-            request.skip.saturating_add(request.limit).saturating_add(1),
-        );
+        let rows = first_rows(&rows, &columns, &sorts, request.after.as_ref().map(ranked).transpose()?, wanted);
         let start = found.len();
         found.extend(rows.iter().map(|row| (Vec::with_capacity(sorts.len()), DocAddress::new(number, *row))));
         for column in &columns {
             let values = column.resolve(rows.iter().map(|row| column.get(*row)))?;
             found[start..].iter_mut().zip(values).for_each(|((key, _), value)| key.push(value));
         }
+        // Only the first rows of all segments together are kept, so memory does not grow with their number.
+        found.sort_by(|(a, _), (b, _)| compare(a, b, &sorts));
+        found.truncate(wanted);
     }
-    found.sort_unstable_by(|(a, _), (b, _)| compare(a, b, &sorts));
     found.drain(..request.skip.min(found.len()));
     let has_more = found.len() > request.limit;
     found.truncate(request.limit);

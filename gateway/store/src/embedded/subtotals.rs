@@ -13,7 +13,7 @@ use tantivy::index::SegmentId;
 use super::columns::Segment;
 use super::groups::{Examples, Grouping};
 use super::rows::Rows;
-use crate::{Result, StoreError};
+use crate::Result;
 
 const CACHED_BYTES: u64 = 96 << 20;
 const IDLE: Duration = Duration::from_secs(1800);
@@ -62,12 +62,18 @@ impl<Question: Hash + Eq + Send + Sync + 'static, T: Totals> Subtotals<Question,
         merge: impl FnOnce(&T, &[Option<u32>], usize) -> Result<()>,
     ) -> Result<()> {
         let key = (segment.reader.segment_id(), grouping.dimensions().collect(), question, rows.clone());
-        let found = self.0.try_get_with(key, || {
-            let mut own = Grouping::by(grouping.dimensions()).with_examples(segment);
-            let totals = add_up(&mut own)?;
-            Ok(Arc::new((own.into_examples(), totals)))
-        });
-        let (examples, totals) = &*found.map_err(|error: Arc<StoreError>| StoreError::clone(&error))?;
+        // No search waits for another's totals, as that one may be given up or have a lower limit.
+        let found = match self.0.get(&key) {
+            Some(found) => found,
+            None => {
+                let mut own = Grouping::by(grouping.dimensions()).with_examples(segment);
+                let totals = add_up(&mut own)?;
+                let found = Arc::new((own.into_examples(), totals));
+                self.0.insert(key, found.clone());
+                found
+            }
+        };
+        let (examples, totals) = &*found;
         let numbers = grouping.numbers_of(segment, examples)?;
         merge(totals, &numbers, grouping.size())
     }

@@ -9,7 +9,7 @@ use gridscope_schema::query::{Clocks, Dimension, Filter, UsageBucket, UsageReque
 use tantivy::DocId;
 
 use super::columns::{Column, Segment, Snapshot};
-use super::groups::{Grouping, Numbering, check_size};
+use super::groups::{Grouping, Numbering};
 use super::rows::{BLOCK, Rows};
 use super::{matching, subtotals};
 use crate::{Result, stays};
@@ -111,7 +111,7 @@ impl Cells {
                 let until = if is_open[place].is_some() { Some(open_until.get(*row)?) } else { None };
                 let measured = std::array::from_fn(|field| measured[field][place]);
                 stays::split(request, measured, until, |interval, totals| *self.at(*group, interval) += totals);
-                check_size(self.totals.len())?;
+                segment.limits.check(self.totals.len())?;
             }
             Ok(())
         })
@@ -135,7 +135,7 @@ impl Cells {
             for (interval, group, totals) in other.iter() {
                 numbers[group].into_iter().for_each(|group| *self.at(group, first_interval + interval) += *totals);
             }
-            check_size(self.totals.len())
+            segment.limits.check(self.totals.len())
         };
         snapshot.kept.usage.merge_into(grouping, (segment, rows, own.clone()), add_up, merge)
     }
@@ -182,6 +182,7 @@ pub fn usage(snapshot: &Snapshot, request: &UsageRequest) -> Result<Vec<UsageBuc
             cells.add_rows(request, &mut grouping, segment, &rows)?;
         }
     }
+    snapshot.limits.check_wanted()?;
     let keys = grouping.into_keys();
     let mut found = Vec::from_iter(cells.iter());
     found.sort_unstable_by_key(|(interval, group, _)| (*interval, keys.ranks[*group]));

@@ -247,7 +247,7 @@ pub async fn repeated_questions_follow_their_range_and_each_change(store: &dyn S
 /// F12
 pub async fn a_replayed_batch_is_counted_once(store: &dyn Store) {
     let batch = delivery(None, (0..100).map(|n| job(n, Some(60))));
-    assert_eq!(store.ingest(batch.clone()).await.unwrap(), Receipt { new_jobs: 100, changed_jobs: 0 });
+    assert_eq!(store.ingest(batch.clone()).await.unwrap(), Receipt { new_jobs: 100, ..Receipt::default() });
     assert_eq!(store.ingest(batch).await.unwrap(), Receipt::default());
     store.refresh().await.unwrap();
     let request = Aggregation::new(Filter::in_table(Table::Attempts), &[], &[Metric::Sum(Field::WallSeconds)]);

@@ -32,7 +32,7 @@
     `query Job($id: String!) {
       job(id: $id) {
         attempts {
-          task taskId job jobId expectedStart schedulerId scheduler name user project partition retry last state stale estimated lost exitCode signal site host
+          task taskId job jobId expectedStart schedulerId scheduler name user project partition retry last state stale estimated implausible exitCode alternativeExitCode signal site host
           submitted queued started ended waitSeconds wallSeconds cpuEfficiency memoryBytes
           cpus gpus nodes requestedMemoryBytes requestedWallSeconds
           holds { code subcode meaning reason host since until around active }
@@ -67,7 +67,7 @@
 {#snippet state(attempt: Attempt)}
   <StateTag state={attempt.state} stale={attempt.stale} />
   {#if attempt.estimated}<span class="pill" title="Only the scheduler's counters show this attempt.">estimated</span>{/if}
-  {#if attempt.lost}<span class="pill">outcome unknown</span>{/if}
+  {#if attempt.implausible}<span class="pill" title="A date or a figure cannot be right, and is left out of totals.">impossible values</span>{/if}
 {/snippet}
 {#snippet logs(attempt: Attempt)}<Logs logs={attempt.logs.filter(({ url }) => url)} />{/snippet}
 

@@ -43,7 +43,7 @@
   const result = live(TASK, () => ({ name }), 5);
   const why = live(WHY, () => ({ name }), 15);
   const task = $derived(result.data?.task);
-  const isOver = $derived(["succeeded", "failed", "cancelled"].includes(task?.state ?? ""));
+  const isOver = $derived(["succeeded", "failed", "cancelled", "unknown"].includes(task?.state ?? ""));
   const timeline = live(TIMELINE, () => {
     if (!task?.submitted || !task.updated) return null;
     const [since, updated] = [seconds(task.submitted), seconds(task.updated)];
@@ -100,7 +100,7 @@
         <Card title="States over time">
           <Loaded result={timeline} height={250}>
             {#snippet children({ timeline: moments })}
-              <StatesOverTime title="States over time" {moments} placed={{ task: task.id }} parts={["succeeded", "failed", "cancelled", "retrying", "held", "running", "pending", "staleRunning", "staleQueued"]} />
+              <StatesOverTime title="States over time" {moments} placed={{ task: task.id }} parts={["succeeded", "failed", "cancelled", "unknown", "retrying", "held", "running", "pending", "staleRunning", "staleQueued"]} />
             {/snippet}
           </Loaded>
         </Card>

@@ -19,7 +19,7 @@
     fragment Report on UsageReport {
       activeUsers implausibleAttempts
       coverage { share partial origins }
-      total { coreSeconds gpuSeconds cpuEfficiency wastedCoreSeconds wastedShare failedCoreSeconds evictedCoreSeconds cancelledCoreSeconds idleCoreSeconds }
+      total { coreSeconds gpuSeconds cpuEfficiency wastedCoreSeconds wastedShare failedCoreSeconds evictedCoreSeconds cancelledCoreSeconds idleCoreSeconds unknownCoreSeconds }
     }
   `);
   const TOTALS = graphql(`query Totals($now: JobFilter!, $before: JobFilter!) { now: usage(filter: $now) { ...Report } before: usage(filter: $before) { ...Report } }`, [REPORT]);
@@ -71,12 +71,13 @@
         </Tile>
       {/each}
     </div>
-    {#if now.coverage.partial.length > 0 || !areAlike || now.implausibleAttempts > 0}
+    {#if now.coverage.partial.length > 0 || !areAlike || now.implausibleAttempts > 0 || now.total.unknownCoreSeconds > 0}
       <p class="fine">
         {#if now.coverage.partial.length > 0}Part of the period is not known for {now.coverage.partial.join(", ")}.{/if}
         {#if !isAsKnown}{percent(before.coverage.share)} of the period before has data, so the two are not compared.
         {:else if !areAlike}Other schedulers reported in the period before, so the two are not compared.{/if}
-        {#if now.implausibleAttempts > 0}{count(now.implausibleAttempts)} of the attempts have dates that cannot be right, and count as they are.{/if}
+        {#if now.implausibleAttempts > 0}{count(now.implausibleAttempts)} of the attempts have dates or figures that cannot be right, which are left out.{/if}
+        {#if now.total.unknownCoreSeconds > 0}<a href={behindTotal({ ...params, state: "unknown" })}>{hours(now.total.unknownCoreSeconds)} core-hours</a> have an unknown outcome, and do not count as wasted.{/if}
       </p>
     {/if}
   {/snippet}
@@ -87,7 +88,7 @@
   {#snippet bar({ label, state, figure, href }: Waste)}
     <Bar whole={Math.max(...wastes.map((waste) => waste.figure(now) ?? 0))} parts={[{ label, href, value: figure(now) ?? 0, colour: colour(state) }]} />
   {/snippet}
-  <Card title="Where core-hours were lost" note="“Wasted” is the first three. Idle cores are those that succeeded jobs claimed and did not use.">
+  <Card title="Where core-hours were lost" note="“Wasted” is the first three, without the work that checkpoints saved. Idle cores are those that succeeded jobs claimed and did not use.">
     <Table
       title="Lost core-hours" name="waste" rows={wastes} empty=""
       columns={[

@@ -173,7 +173,7 @@ fn bar(task: &Value, width: u64) -> String {
         (">", &["/lastRetry/running", "/lastRetry/transferring"]),
         ("!", &["/lastRetry/held"]),
         (".", &["/lastRetry/pending", "/lastRetry/retrying", "/lastRetry/evicted", "/unsubmitted"]),
-        ("?", &["/unrecorded"]),
+        ("?", &["/unrecorded", "/lastRetry/unknown"]),
     ];
     let counts =
         parts.map(|(_, pointers)| pointers.iter().filter_map(|pointer| task.pointer(pointer)?.as_u64()).sum::<u64>());

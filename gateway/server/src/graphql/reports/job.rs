@@ -75,7 +75,7 @@ async fn node_facts(reads: &Reads, attempt: &Attempt) -> Result<Nodes> {
 
 /// A script may hold secrets, so it is for the job's owner and for those who look after its scheduler.
 async fn script(reads: &Reads, attempt: &Attempt) -> Result<Option<String>> {
-    let row = Row { table: Table::Attempts, position: 0, attempt: attempt.clone() };
+    let row = Row::of(attempt.clone());
     let sites = Vec::from_iter(attempt.site.clone());
     if !attempt.is_slurm()
         || !(reads.identity.own_scope().includes(&row) || reads.identity.looks_after(&attempt.origin, &sites))

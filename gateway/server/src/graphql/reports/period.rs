@@ -24,11 +24,12 @@ use crate::reads::Reads;
 const DAY: i64 = 86_400;
 const MOST_CAUSES: usize = 15;
 /// A label, a colour, and the states whose time it is.
-const OUTCOMES: [(&str, &str, &[State]); 5] = [
+const OUTCOMES: [(&str, &str, &[State]); 6] = [
     ("succeeded", "succeeded", &[State::Succeeded]),
     ("failed", "failed", &[State::Failed, State::Retrying]),
     ("evicted or held", "evicted", &[State::Evicted, State::Held]),
     ("cancelled", "cancelled", &[State::Cancelled]),
+    ("outcome unknown", "other", &[State::Unknown]),
     ("unfinished", "running", &[State::Pending, State::Running, State::Transferring]),
 ];
 
@@ -44,15 +45,14 @@ fn all(usage: &Usage) -> UsageTotals {
 }
 
 fn wasted_percent(usage: &Usage) -> Option<f64> {
-    (all(usage).core_seconds > 0)
-        .then(|| 100.0 * usage.sum(State::is_wasted).core_seconds as f64 / all(usage).core_seconds as f64)
+    (all(usage).core_seconds > 0).then(|| 100.0 * usage.wasted() as f64 / all(usage).core_seconds as f64)
 }
 
 fn with_figures(table: Builder<'_, UsageRow>) -> Table {
     table
         .number("Core-hours", "", |row| Some(hours(all(&row.usage).core_seconds)))
         .number("GPU-hours", "", |row| Some(hours(all(&row.usage).gpu_seconds)))
-        .number("Wasted core-hours", "", |row| Some(hours(row.usage.sum(State::is_wasted).core_seconds)))
+        .number("Wasted core-hours", "", |row| Some(hours(row.usage.wasted())))
         .number("Wasted", "%", |row| wasted_percent(&row.usage))
         .number("CPU efficiency", "%", |row| Some(100.0 * all(&row.usage).cpu_efficiency()?))
         .done()
@@ -82,7 +82,7 @@ impl Period<'_> {
 
     /// The attempts that ended in it, without CRAB's probes.
     async fn ended(&self) -> Result<Filter> {
-        let rows = self.reads.one_level(&self.scope, self.filter.selection(), &self.range).await?;
+        let rows = self.filter.selection().and(self.filter.level(self.reads).await?);
         let within = ended_within(self.filter.since, self.filter.until).and(Filter::is(Field::Role, "probe").negated());
         Ok(rows.and(Filter::in_table(field::Table::Attempts)).and(within))
     }
@@ -185,11 +185,7 @@ impl Period<'_> {
         let mut tiles = vec![
             Tile::new("Core-hours", Some(amount(hours(total.core_seconds))), "claimed"),
             Tile::new("GPU-hours", Some(amount(hours(total.gpu_seconds))), "claimed"),
-            Tile::new(
-                "Wasted core-hours",
-                Some(amount(hours(by_user.total.sum(State::is_wasted).core_seconds))),
-                wasted.unwrap_or_default(),
-            ),
+            Tile::new("Wasted core-hours", Some(amount(hours(by_user.total.wasted()))), wasted.unwrap_or_default()),
             Tile::new(
                 "CPU efficiency",
                 total.cpu_efficiency().map(|share| percent(100.0 * share)),
@@ -227,16 +223,22 @@ impl Period<'_> {
         let edges =
             [vec![self.range.start], interval.boundaries(&self.range, self.zone.clone())?, vec![self.range.end]]
                 .concat();
-        let chart = |(title, seconds): (&str, Seconds)| {
-            let line = |(label, colour, states): &(&str, &str, &[State])| {
-                let used =
-                    |start| by_start.get(&start).map_or(0, |usage| seconds(usage.sum(|state| states.contains(&state))));
-                let values =
-                    edges.windows(2).map(|ends| Some(used(ends[0]) as f64 / (ends[1] - ends[0]) as f64)).collect();
-                Line { label: (*label).into(), colour: Some((*colour).into()), values, ..Line::default() }
+        let chart = |(title, seconds, checkpointed): (&str, Seconds, Seconds)| {
+            let line = |label: &str, colour: &str, used: &dyn Fn(&Usage) -> i128| {
+                let mean = |ends: &[UnixSeconds]| {
+                    Some(by_start.get(&ends[0]).map_or(0, |usage| used(usage)) as f64 / (ends[1] - ends[0]) as f64)
+                };
+                let values = edges.windows(2).map(mean).collect();
+                Line { label: label.into(), colour: Some(colour.into()), values, ..Line::default() }
             };
-            let lines =
-                Vec::from_iter(OUTCOMES.iter().map(line).filter(|line| line.values.0.iter().any(|value| *value > 0.0)));
+            let mut lines = Vec::from_iter(OUTCOMES.iter().map(|(label, colour, states)| {
+                line(label, colour, &|usage| {
+                    let totals = usage.sum(|state| states.contains(&state));
+                    seconds(totals) - checkpointed(totals)
+                })
+            }));
+            lines.push(line("saved by checkpoints", "transferring", &|usage| checkpointed(all(usage))));
+            lines.retain(|line| line.values.0.iter().any(|value| *value > 0.0));
             let (note, edges) =
                 (format!("the mean of each {name}, by outcome"), edges.iter().map(|at| Some(*at as f64)).collect());
             (!lines.is_empty()).then(|| Chart {
@@ -248,8 +250,10 @@ impl Period<'_> {
                 ..Chart::default()
             })
         };
-        let both: [(&str, Seconds); 2] =
-            [("Claimed cores", |it| it.core_seconds), ("Claimed GPUs", |it| it.gpu_seconds)];
+        let both: [(&str, Seconds, Seconds); 2] = [
+            ("Claimed cores", |totals| totals.core_seconds, |totals| totals.checkpointed_core_seconds),
+            ("Claimed GPUs", |totals| totals.gpu_seconds, |totals| totals.checkpointed_gpu_seconds),
+        ];
         Ok(both.into_iter().filter_map(chart).collect())
     }
 

@@ -51,11 +51,11 @@ pub async fn list(
         let newest_first = bucket.metrics.iter().map(|time| time.map(|time| Scalar::Number(-time as i64)));
         newest_first.chain(bucket.key.iter().cloned()).collect()
     };
-    let buckets = reads.aggregate(request).await?;
+    let all = reads.aggregate(request).await?;
     let after = decode_cursor(after)?;
     let mut seen = BTreeSet::new();
     let buckets: Vec<&Bucket> =
-        buckets.iter().filter(|bucket| order != TaskOrder::Name || seen.insert(bucket.text(1))).collect();
+        all.iter().filter(|bucket| order != TaskOrder::Name || seen.insert(bucket.text(1))).collect();
     let mut positions: Vec<Values> =
         buckets.iter().copied().map(position).filter(|position| Some(position) > after.as_ref()).collect();
     let has_next_page = positions.len() > first;
@@ -64,9 +64,14 @@ pub async fn list(
         positions.truncate(first);
     }
     positions.sort_unstable();
+    positions.shrink_to_fit();
+    let total_count = buckets.len() as u64;
+    // There can be millions, and the request may wait for its next search.
+    drop((seen, buckets));
+    drop(all);
     let ids: Vec<&str> = positions.iter().filter_map(|position| position.last()?.as_ref()?.text()).collect();
     let page_info = PageInfo { has_next_page, end_cursor: positions.last().map(encode_cursor) };
-    Ok(Page { nodes: load(reads, &ids).await?, total_count: buckets.len() as u64, page_info })
+    Ok(Page { nodes: load(reads, &ids).await?, total_count, page_info })
 }
 
 /// Tries an id or a full name, a cluster id, the start of a name, and any part of one, in turn.
@@ -83,7 +88,7 @@ pub async fn by_name(reads: &Reads, name: &str, filter: &JobFilter) -> Result<Op
     }
     ways.push(Filter::StartsWith(Field::Task, name.into()));
     if !is_number {
-        ways.push(Filter::EVERYTHING);
+        ways.push(Filter::contains(Field::Task, name));
     }
     for (position, way) in ways.into_iter().enumerate() {
         let buckets =
