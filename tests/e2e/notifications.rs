@@ -1,9 +1,11 @@
 //! Incidents, and what is told of them and of tasks, with a live agent, a webhook and a real mail server.
 
 use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
 use std::process::{Child, Stdio};
 use std::sync::{Arc, Mutex};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::ad::history;
@@ -124,6 +126,15 @@ fn incidents_open_for_what_is_shared_and_close_by_themselves() {
         &["It is not just you. Jobs fail at T2_A", "It is not just you. wn99.t2_c"],
     );
 
+    // A new incident keeps a site from being called healthy, even over a period in which few of its jobs failed.
+    jobs(&people, 300, "T2_D", 8, 0, 2 * 86_400);
+    jobs(&people, 6, "T2_D", 8, 1, 0);
+    let health = format!("{{ board(site: \"T2_D\") {{ health(since: {}) {{ grounds }} }} }}", now() - 7 * 86_400);
+    eventually_equal(
+        || gateway.ask(&health)["board"][0]["health"]["grounds"].take(),
+        json!("24 of 1,224 attempts failed, and an incident is open: Jobs fail at T2_D"),
+    );
+
     let id = bench.json(&["incidents", "--site", "T2_A"])[0]["id"].take();
     let change = format!(
         "mutation {{ annotateIncident(id: {id}, text: \"A disk server is down.\") {{ id }} silenceIncident(id: {id}) {{ silenced }} }}"
@@ -224,6 +235,61 @@ fn a_webhook_hears_news_once_through_a_refusal_and_a_restart_and_nothing_of_old_
     assert!(!gateway.log().contains("s3cret"));
 }
 
+fn terminate(mut gateway: Gateway) {
+    kill_process(Pid::from_child(&gateway.process), Signal::TERM).unwrap();
+    assert!(gateway.process.wait().unwrap().success());
+}
+
+#[test]
+fn a_message_survives_a_stop_or_a_crash_during_its_delivery_and_a_change_of_its_webhook() {
+    let bench = Bench::new();
+    let configure = |url: &str, events: &str| {
+        bench.write("data/gridscope.toml", format!("{QUICK}[[notify.webhooks]]\nurl = '{url}'\nevents = {events}"));
+    };
+    // It takes requests, and never answers.
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    configure(&format!("http://{}/hooks/s3cret", silent.local_addr().unwrap()), "['finished']");
+    let gateway = Gateway::start(&bench, &["serve"]);
+    let site = follow(&bench, &gateway);
+    site.append("history", &history(&[ended(1, "alice", "skim", 0, -20)]));
+    let _first = silent.accept().unwrap();
+    terminate(gateway);
+    let gateway = Gateway::start(&bench, &["serve"]);
+    let _second = silent.accept().unwrap();
+    drop((gateway, site));
+
+    let hook = Hook::start();
+    hook.0.lock().unwrap().1 = 503;
+    configure(&hook.1, "['finished']");
+    let gateway = Gateway::start(&bench, &["serve"]);
+    eventually(|| gateway.log().contains("answers 503").then_some(()).ok_or_else(|| gateway.log()));
+    terminate(gateway);
+    hook.0.lock().unwrap().1 = 200;
+    configure(&hook.1, "['finished', 'held']");
+    let gateway = Gateway::start(&bench, &["serve"]);
+    hook.told("skim of alice has finished");
+    let site = follow(&bench, &gateway);
+    site.append("history", &history(&[ended(2, "alice", "reco", 0, 0)]));
+    hook.told("reco of alice has finished");
+    assert_eq!(hook.posts().concat().matches("skim of").count(), 1);
+}
+
+#[test]
+fn one_recipient_that_cannot_be_told_holds_back_no_other() {
+    let (bench, [refusing, working]) = (Bench::new(), [Hook::start(), Hook::start()]);
+    refusing.0.lock().unwrap().1 = 500;
+    let webhook = |hook: &Hook| format!("[[notify.webhooks]]\nurl = '{}'\nevents = ['finished']\n", hook.1);
+    bench.write("data/gridscope.toml", format!("{QUICK}{}{}", webhook(&refusing), webhook(&working)));
+    let gateway = Gateway::start(&bench, &["serve"]);
+    let site = follow(&bench, &gateway);
+    for (cluster, task) in [(1, "skim"), (2, "reco")] {
+        site.append("history", &history(&[ended(cluster, "alice", task, 0, -20)]));
+        working.told(task);
+    }
+    refusing.0.lock().unwrap().1 = 200;
+    assert_mentions(&refusing.told("reco of alice"), &["skim of alice"]);
+}
+
 /// It ends when it is dropped, with its input.
 struct MailServer(Child, Bench);
 
@@ -305,6 +371,8 @@ fn mail_goes_to_a_confirmed_address_about_its_owners_jobs_only() {
     eventually(|| {
         Some(stdout(notify(&alice, &[]))).filter(|it| it.contains("try again later")).ok_or_else(|| gateway.log())
     });
+    // What is waiting for her outlasts a change of her settings.
+    stdout(notify(&alice, &["--mail", "alice@example.org", "--on", "finished,held"]));
     std::fs::remove_file(mail.1.path("refuse")).unwrap();
     let message = mail.received("skim of alice has finished");
     assert_eq!(

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Args;
+use gridscope_server::notify::Notifier;
 use gridscope_server::tls::Tls;
 use gridscope_server::{Address, Assets, Entrance, Gateway, http};
 use gridscope_transport::{client, host_name, listener, pin};
@@ -98,6 +99,7 @@ impl Listening {
             tracing::warn!(%error, "cannot record the gateway's address");
         }
         let verifier = tls.as_ref().map(|tls| tls.verifier.clone());
+        _ = gateway.notifier.set(Notifier::new(&settings.notify, verifier.clone())?);
         let routes = http::public(
             Entrance::new(gateway.clone(), &address.url, &settings.server, &settings.auth, verifier)?,
             assets,

@@ -11,7 +11,6 @@ use anyhow::bail;
 use clap::Args;
 use gridscope_agent::watch::Scheduler;
 use gridscope_auth::{Basis, Grant, fingerprint};
-use gridscope_server::notify::Notifier;
 use gridscope_server::{Gateway, LOCAL_ORIGIN};
 use serde_json::Value;
 use tokio::runtime::Handle;
@@ -29,6 +28,7 @@ use crate::store_choice::StoreChoice;
 /// How long to wait for a short command to let go of the data folder.
 const PATIENCE: Duration = Duration::from_secs(10);
 const AGENT_GRACE: Duration = Duration::from_secs(3);
+const NOTIFIER_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct ServeArguments {
@@ -147,7 +147,6 @@ fn run(
 ) -> anyhow::Result<()> {
     let runtime = Handle::current();
     let told_to_stop = gridscope_agent::signals::told_to_stop()?;
-    _ = gateway.notifier.set(Notifier::new(&settings.notify)?);
     let serving = arguments.listening.start(gateway, &folder.0, settings, asset)?;
 
     let grant = match feeds[..] {
@@ -193,15 +192,22 @@ fn run(
     ));
 
     runtime.block_on(async {
+        let mut watch = gateway.watch(&settings.server);
         tokio::select! {
             () = told_to_stop => {}
             () = gateway.keep_up() => {}
             () = gateway.retain(&settings.retention) => {}
-            () = gateway.watch(&settings.server) => {}
+            () = &mut watch => {}
             _ = threads.join_next() => bail!("the agent has stopped unexpectedly"),
         }
         tracing::info!("stopping");
         drop(stops);
+        if let Some(notifier) = gateway.notifier.get() {
+            tokio::select! {
+                () = watch => {}
+                _ = tokio::time::timeout(NOTIFIER_GRACE, notifier.stop()) => {}
+            }
+        }
         // An agent that is cut off loses nothing: its checkpoint is behind what it has delivered.
         _ = tokio::time::timeout(AGENT_GRACE, threads.join_all()).await;
         Ok(())

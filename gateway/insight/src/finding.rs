@@ -1,8 +1,8 @@
 //! Failures, holds, removals and evictions, looked up in the catalogues.
 
 use gridscope_schema::attempt::{Attempt, Hold, State};
-use gridscope_schema::catalogue::{self, Blame, Entry};
-use gridscope_schema::facts::Exit;
+use gridscope_schema::catalogue::{self, Audience, Blame, Entry, SHELL_SIGNAL_OFFSET};
+use gridscope_schema::facts::{Exit, Step};
 
 use crate::{Finding, Kind};
 
@@ -17,6 +17,7 @@ impl Finding {
             code: None,
             subcode: None,
             signal: None,
+            alternative_code: None,
             reason: None,
             details: Vec::new(),
             verdict: None,
@@ -24,38 +25,37 @@ impl Finding {
             at: None,
             is_current: true,
             resource: None,
+            may_lack: None,
         }
     }
 
     fn of_entry(kind: Kind, entry: &Entry, attempt: &Attempt) -> Finding {
-        let finding = Finding::new(kind, entry.blame, &entry.meaning, entry.advice(&attempt.scheduler_id));
-        Finding { is_fault: entry.is_fault(), resource: entry.resource, ..finding }
+        let advice = entry.advice(Audience::of(&attempt.description), &attempt.scheduler_id);
+        let finding = Finding::new(kind, entry.blame, meaning_of(entry), advice);
+        Finding { is_fault: entry.is_fault(), resource: entry.resource, may_lack: entry.may_lack, ..finding }
     }
+}
+
+fn meaning_of(entry: &Entry) -> String {
+    entry.name.as_ref().map_or_else(|| entry.meaning.clone(), |name| format!("{} ({name})", entry.meaning))
 }
 
 /// An exit code or a signal in plain words. `None` for success.
 pub fn exit_meaning(code: Option<i64>, signal: Option<i64>, is_cms: bool) -> Option<String> {
-    let entry = catalogue::exit(code, signal, is_cms)?;
-    Some(entry.name.as_ref().map_or_else(|| entry.meaning.clone(), |name| format!("{} ({name})", entry.meaning)))
+    catalogue::exit(code, signal, is_cms).map(meaning_of)
 }
 
 /// Why an attempt came to nothing, in a few words.
 pub fn outcome_meaning(attempt: &Attempt) -> Option<String> {
-    attempt.state.is_wasted().then(|| of_attempt(attempt).pop())?.map(|finding| finding.meaning)
+    (attempt.state.is_wasted() || attempt.is_lost()).then(|| of_attempt(attempt).pop())?.map(|finding| finding.meaning)
 }
 
-/// Its holds, then its end.
+/// Its holds, then a failed step that its end does not account for, then its end.
 pub(crate) fn of_attempt(attempt: &Attempt) -> Vec<Finding> {
     let mut findings: Vec<Finding> = attempt.holds.iter().map(|hold| of_hold(attempt, hold)).collect();
     let ending = match attempt.state {
-        State::Failed if attempt.is_slurm() && attempt.signal == Some(53) => Some(Finding {
-            signal: attempt.signal,
-            ..Finding::of_entry(Kind::Failure, catalogue::slurm("SIGNAL_53"), attempt)
-        }),
-        _ if attempt.is_slurm() && attempt.exit_code.or(attempt.signal).is_none_or(|code| code == 0) => {
-            ending_in_slurm(attempt)
-        }
         State::Failed | State::Retrying => Some(failure(attempt)),
+        _ if attempt.is_slurm() => ending_in_slurm(attempt),
         State::Cancelled | State::Unknown => Some(removal(attempt)),
         _ if attempt.keeps_failing_to_start() => Some(failing_to_start(attempt)),
         _ if attempt.is_suspended => {
@@ -69,9 +69,26 @@ pub(crate) fn of_attempt(attempt: &Attempt) -> Vec<Finding> {
         State::Evicted if attempt.holds.iter().all(|hold| hold.host.is_none()) => Some(eviction(attempt)),
         _ => None,
     };
-    let (at, is_current) = (attempt.ended.or(attempt.started), attempt.is_last);
-    findings.extend(ending.map(|finding| Finding { host: attempt.host.clone(), at, is_current, ..finding }));
+    let step = of_failed_step(attempt).filter(|step| ending.as_ref().is_none_or(|ending| !accounts_for(ending, step)));
+    let at = attempt.ended.or(attempt.started);
+    for finding in step.into_iter().chain(ending) {
+        findings.push(Finding { host: attempt.host.clone(), at, is_current: attempt.is_last, ..finding });
+    }
     findings
+}
+
+/// Whether the job left the queue, or was given up, without running again after this hold.
+fn was_never_resolved(attempt: &Attempt, hold: &Hold) -> bool {
+    attempt.is_last
+        && matches!(attempt.state, State::Cancelled | State::Failed)
+        && attempt.holds.last() == Some(hold)
+        && attempt.started.is_none_or(|start| hold.around > start || (hold.around == start && hold.host.is_some()))
+}
+
+/// Advice for a hold or an eviction of a job that has left the queue since, and so cannot be edited or released.
+pub(crate) fn after_removal(audience: Audience, finding: &Finding) -> String {
+    let advice = catalogue::general_advice(audience, finding.blame, finding.resource);
+    if finding.is_fault { format!("The job has left the queue since. {advice}") } else { "The job has left the queue since.".into() }
 }
 
 fn of_hold(attempt: &Attempt, hold: &Hold) -> Finding {
@@ -84,9 +101,13 @@ fn of_hold(attempt: &Attempt, hold: &Hold) -> Finding {
         is_current: hold.is_active,
         ..Finding::of_entry(Kind::Hold, catalogue::stop(&hold.cause), attempt)
     };
-    if let Some(meaning) =
-        exit_meaning(attempt.exit_code, attempt.signal, attempt.is_cms()).filter(|_| hold.host.is_some())
-    {
+    if !hold.is_active && was_never_resolved(attempt, hold) {
+        finding.is_current = true;
+        finding.advice = after_removal(Audience::of(&attempt.description), &finding);
+    }
+    // The exit code of a job that was stopped at a limit is only the effect of that.
+    let exit = catalogue::exit_of(attempt).filter(|_| hold.host.is_some() && finding.resource.is_none());
+    if let Some(meaning) = exit.map(meaning_of) {
         let code = attempt.exit_code.map(|code| format!(" with exit code {code}")).unwrap_or_default();
         finding.details.push(format!("The program had already failed{code}: {meaning}. Look at that first."));
     }
@@ -96,23 +117,73 @@ fn of_hold(attempt: &Attempt, hold: &Hold) -> Finding {
 fn failure(attempt: &Attempt) -> Finding {
     let (code, signal) = (attempt.exit_code, attempt.signal);
     let unexplained = |meaning, advice| Finding::new(Kind::Failure, Blame::Unknown, meaning, advice);
-    let mut finding = match catalogue::exit(code, signal, attempt.is_cms()) {
+    let mut finding = match catalogue::failure(attempt) {
+        Some(_) if !attempt.is_slurm() && code.or(signal).is_none() => return removal(attempt),
         Some(entry) => Finding::of_entry(Kind::Failure, entry, attempt),
         None if code == Some(0) => unexplained(
             "the program exited with 0, but the workflow rejected the result",
-            "A POST script failed, or another job of the same node did. DAGMan's own log (`*.dagman.out`) says which.",
+            match Audience::of(&attempt.description).is_crab() {
+                true => "Read the post-job log for a failed transfer or an invalid job report, then run `crab resubmit`.",
+                false => "A POST script failed, or another job of the same node did. DAGMan's own log (`*.dagman.out`) says which.",
+            },
         ),
-        None if attempt.reason.is_some() => return removal(attempt),
         None => unexplained(
             "no exit code was recorded, so the run does not count as a success",
             "Look for the run in the job's event log.",
         ),
     };
-    finding.meaning = exit_meaning(code, signal, attempt.is_cms()).unwrap_or(finding.meaning);
-    Finding { code, signal, reason: attempt.reason.clone(), ..finding }
+    finding.details.extend(failed_step(attempt).map(step_detail));
+    if attempt.is_slurm() && catalogue::exit_of(attempt).is_none() {
+        return Finding { reason: Some(attempt.keyword.as_deref().unwrap_or("FAILED").into()), ..finding };
+    }
+    let alternative_code = catalogue::ambiguous_exit(attempt).and(code).map(|code| code + SHELL_SIGNAL_OFFSET);
+    Finding { code, signal, alternative_code, reason: attempt.reason.clone(), ..finding }
 }
 
-/// For an attempt whose program has not failed by itself.
+/// Of its failed steps, the one that says most: first one that ran out of memory, and the batch script last.
+fn failed_step(attempt: &Attempt) -> Option<&Step> {
+    let is_script = |step: &Step| matches!(step.id.as_str(), "batch" | "extern");
+    let says_more = |step: &&Step| !is_script(step) || catalogue::step(step).resource.is_some();
+    let failed = attempt.accounts.steps.iter().filter(|step| step.has_failed()).filter(says_more);
+    failed.min_by_key(|step| {
+        let entry = catalogue::step(step);
+        (entry.resource.is_none(), entry.blame == Blame::Code, is_script(step))
+    })
+}
+
+fn step_detail(step: &Step) -> String {
+    let how = match (step.state.as_deref(), step.exit) {
+        (Some("OUT_OF_MEMORY"), _) => "ran out of memory".into(),
+        (Some("TIMEOUT"), _) => "reached its time limit".into(),
+        (Some("NODE_FAIL"), _) => "lost a node".into(),
+        (_, Some(Exit::Code(code))) => format!("exited with {code}"),
+        (_, Some(Exit::Signal(signal))) => format!("died of signal {signal}: {}", meaning_of(catalogue::signal(signal))),
+        (_, None) => "failed".into(),
+    };
+    let name = step.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    format!("Step {}{name} {how}.", step.id)
+}
+
+fn of_failed_step(attempt: &Attempt) -> Option<Finding> {
+    let step = failed_step(attempt)?;
+    let entry = match catalogue::step(step) {
+        entry if attempt.state != State::Succeeded => entry,
+        entry if entry.resource.is_some() => catalogue::slurm("STEP_OUT_OF_MEMORY"),
+        entry if entry.blame == Blame::Code => catalogue::slurm("STEP_FAILED"),
+        entry => entry,
+    };
+    Some(Finding { details: vec![step_detail(step)], ..Finding::of_entry(Kind::Failure, entry, attempt) })
+}
+
+/// Whether a failed step adds nothing to the job's own end. Steps also fail because their job is ended.
+fn accounts_for(ending: &Finding, step: &Finding) -> bool {
+    match step.resource {
+        Some(_) => ending.resource == step.resource,
+        None => ending.kind != Kind::Waiting,
+    }
+}
+
+/// For an attempt that has not failed.
 fn ending_in_slurm(attempt: &Attempt) -> Option<Finding> {
     let by_word = |kind, word: &str| Finding {
         reason: Some(word.into()),
@@ -126,25 +197,8 @@ fn ending_in_slurm(attempt: &Attempt) -> Option<Finding> {
             Finding { advice, ..removal(attempt) }
         }
         State::Cancelled | State::Unknown => by_word(Kind::Removal, word.unwrap_or("CANCELLED")),
-        State::Failed | State::Retrying => by_word(Kind::Failure, word.unwrap_or("FAILED")),
         State::Evicted => by_word(Kind::Eviction, word.unwrap_or("REQUEUED")),
         State::Running if attempt.is_suspended => by_word(Kind::Waiting, word.unwrap_or("SUSPENDED")),
-        State::Succeeded => {
-            let step = attempt.accounts.steps.iter().find(|step| step.has_failed())?;
-            let (word, how) = match step.exit {
-                Some(Exit::Code(code)) => ("STEP_FAILED", format!("exited with {code}")),
-                _ if step.state.as_deref() == Some("OUT_OF_MEMORY") => {
-                    ("STEP_OUT_OF_MEMORY", "ran out of memory".into())
-                }
-                _ => ("STEP_FAILED", "failed".into()),
-            };
-            let name = step.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-            Finding {
-                reason: None,
-                details: vec![format!("Step {}{name} {how}.", step.id)],
-                ..by_word(Kind::Failure, word)
-            }
-        }
         _ => return None,
     })
 }
@@ -190,16 +244,21 @@ fn eviction(attempt: &Attempt) -> Finding {
     }
 }
 
-/// A manager fails whenever one of its jobs does, which is no news.
+/// A manager fails whenever one of its jobs does, which is no news. With CRAB's automatic splitting, that is even planned.
 pub(crate) fn of_manager(manager: &Attempt, is_explained: bool) -> Vec<Finding> {
+    let audience = Audience::of(&manager.description);
+    let advice = match audience.is_crab() {
+        true => "Run `crab status --verboseErrors`. If that shows no cause, send the task name to CMS computing support.",
+        false => "Read DAGMan's own log (`*.dagman.out`): a PRE or POST script, a submit file or the DAG file is at fault.",
+    };
     let mut findings = match manager.state {
         State::Held => manager.holds.iter().filter(|hold| hold.is_active).map(|hold| of_hold(manager, hold)).collect(),
         State::Cancelled => vec![removal(manager)],
-        State::Failed if !is_explained => vec![Finding::new(
+        State::Failed if !is_explained && audience != Audience::CrabAutomatic => vec![Finding::new(
             Kind::Manager,
             Blame::Unknown,
             "it failed, though none of its recorded jobs did",
-            "Read DAGMan's own log (`*.dagman.out`): a PRE or POST script, a submit file or the DAG file is at fault.",
+            advice,
         )],
         _ => Vec::new(),
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::text::{count, counted};
+use gridscope_schema::text::{bytes, count, counted};
 use serde::{Deserialize, Serialize};
 
 use crate::rate::{LINE, Rate};
@@ -15,6 +15,11 @@ const REACHES: [i64; 5] = [0, 1, 2, 5, 11];
 pub const FARTHEST_SECONDS: i64 = (REACHES[4] + 1) * SLOT_SECONDS;
 /// What comes back within this time is the same incident.
 const RELAPSE_SECONDS: i64 = 3600;
+/// A record that is dated further ahead than this was written by a wrong clock.
+pub const CLOCK_TOLERANCE_SECONDS: i64 = 300;
+/// The place of an incident of the gateway itself.
+const GATEWAY: &str = "the gateway";
+const GIB: u64 = 1 << 30;
 const LEAST_PEOPLE: usize = 3;
 const STORM_HOLDS: u64 = 50;
 /// It takes this many attempts to show that a field is gone.
@@ -28,13 +33,21 @@ pub enum Kind {
     Holds,
     Silence,
     Blank,
+    Disk,
+}
+
+impl Kind {
+    /// Whether it shows that jobs fail at the site that is its place.
+    pub fn is_of_site(self) -> bool {
+        matches!(self, Kind::Site | Kind::Node)
+    }
 }
 
 /// What an incident is about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Subject {
     pub kind: Kind,
-    /// A site, or for the last three kinds an origin.
+    /// A site, an origin, or for a disk the gateway.
     pub place: String,
     /// A machine, a hold code, a scheduler, or a scheduler and a field.
     pub part: Option<String>,
@@ -65,24 +78,51 @@ pub struct Incident {
     pub notes: Vec<Note>,
 }
 
+impl Incident {
+    /// Whether it was opened by a clock that was ahead of the present one. Such an incident is kept, and not shown.
+    pub fn is_postdated(&self, now: UnixSeconds) -> bool {
+        self.opened > now + CLOCK_TOLERANCE_SECONDS
+    }
+}
+
 /// Brings one subject's incidents, the latest last, up to `now`. One closes once it has not been seen for `patience`.
 pub fn follow(incidents: &mut Vec<Incident>, sighting: Option<Sighting>, now: UnixSeconds, patience: i64) {
-    match (incidents.last_mut(), sighting) {
+    let dated = incidents.iter().take_while(|incident| !incident.is_postdated(now)).count();
+    for incident in &mut incidents[dated..] {
+        incident.is_open = false;
+    }
+    let mut latest = incidents[..dated].last_mut();
+    if let Some(latest) = latest.as_mut().filter(|latest| latest.seen > now + CLOCK_TOLERANCE_SECONDS) {
+        latest.seen = now;
+    }
+    match (latest, sighting) {
         (Some(last), Some(sighting)) if last.is_open || now - last.seen <= RELAPSE_SECONDS => {
             last.sighting = Sighting { since: sighting.since.min(last.sighting.since), ..sighting };
             (last.seen, last.is_open) = (now, true);
         }
-        (_, Some(sighting)) => incidents.push(Incident {
-            sighting,
-            opened: now,
-            seen: now,
-            is_open: true,
-            is_silenced: false,
-            notes: Vec::new(),
-        }),
+        (_, Some(sighting)) => {
+            let incident =
+                Incident { sighting, opened: now, seen: now, is_open: true, is_silenced: false, notes: Vec::new() };
+            incidents.insert(dated, incident);
+        }
         (Some(last), None) => last.is_open &= now - last.seen <= patience,
         (None, None) => {}
     }
+}
+
+/// The store's disk is low with a tenth of it left, but at least 1 GiB and at most 50 GiB, and never more than a quarter.
+pub fn low_disk(free_bytes: u64, total_bytes: u64, now: UnixSeconds) -> Option<Sighting> {
+    let threshold = (total_bytes / 10).clamp(GIB, 50 * GIB).min(total_bytes / 4);
+    (free_bytes < threshold).then(|| Sighting {
+        subject: Subject { kind: Kind::Disk, place: GATEWAY.into(), part: None },
+        title: "The gateway's disk is nearly full".into(),
+        evidence: format!(
+            "{} of {} is free. Once it is full, agents must keep their records. Free some space, or run `gridscope expire`.",
+            bytes(free_bytes as f64),
+            bytes(total_bytes as f64)
+        ),
+        since: now,
+    })
 }
 
 fn out_of(rate: Rate) -> String {
@@ -206,6 +246,29 @@ mod tests {
         assert_eq!([check(0, true), check(600, false), check(601, false)], [[(0, true)], [(0, true)], [(0, false)]]);
         assert_eq!([check(3600, true), check(9000, false)], [[(0, true)], [(0, false)]]);
         assert_eq!(check(9001, true), [(0, false), (9001, true)]);
+    }
+
+    #[test]
+    fn incidents_go_on_after_the_clock_was_a_month_ahead() {
+        const AHEAD: i64 = 30 * 86_400;
+        let open_after = |looks: &[(i64, bool)]| {
+            let mut incidents = Vec::new();
+            for &(now, is_seen) in looks {
+                follow(&mut incidents, is_seen.then(|| silence("lab", "schedd", now)), now, 600);
+            }
+            Vec::from_iter(incidents.iter().filter(|incident| incident.is_open).map(|incident| incident.opened))
+        };
+        assert!(open_after(&[(AHEAD, true), (30, false)]).is_empty());
+        assert_eq!(open_after(&[(AHEAD, true), (30, true), (60, true)]), [30]);
+        assert_eq!(open_after(&[(0, true), (AHEAD, false), (60, true)]), [0]);
+        assert!(open_after(&[(0, true), (AHEAD, true), (60, false), (700, false)]).is_empty());
+    }
+
+    #[test]
+    fn a_disk_is_low_well_before_it_is_full() {
+        let is_low = |free_gib: u64, total_gib: u64| low_disk(free_gib * GIB, total_gib * GIB, 0).is_some();
+        assert!(is_low(9, 100) && is_low(49, 10_000) && low_disk(10 << 20, 64 << 20, 0).is_some());
+        assert!(!is_low(11, 100) && !is_low(60, 10_000) && low_disk(40 << 20, 64 << 20, 0).is_none());
     }
 
     #[test]

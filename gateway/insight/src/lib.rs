@@ -21,8 +21,8 @@ use std::collections::{BTreeMap, HashMap};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::batch::{MatchVerdict, Resource};
-use gridscope_schema::catalogue::Blame;
-use gridscope_schema::facts::{Log, Resources, Role, TaskKind};
+use gridscope_schema::catalogue::{Audience, Blame};
+use gridscope_schema::facts::{Log, Role};
 
 pub use self::finding::{exit_meaning, outcome_meaning};
 pub use self::task::{StateCounts, TaskProgress};
@@ -73,6 +73,8 @@ pub struct Finding {
     pub code: Option<i64>,
     pub subcode: Option<i64>,
     pub signal: Option<i64>,
+    /// What the exit code may really have been, where the scheduler records two codes alike.
+    pub alternative_code: Option<i64>,
     /// The scheduler's own words.
     pub reason: Option<String>,
     pub details: Vec<String>,
@@ -81,7 +83,9 @@ pub struct Finding {
     pub at: Option<UnixSeconds>,
     /// Whether the job still stands as this left it.
     pub is_current: bool,
+    /// The request that it ran over, and one that it may have.
     resource: Option<Resource>,
+    may_lack: Option<Resource>,
 }
 
 impl Finding {
@@ -95,7 +99,7 @@ impl Finding {
 pub struct Member {
     pub job: String,
     pub scheduler_id: String,
-    /// It stays failed or held until someone acts.
+    /// It stays failed or held until someone acts, and its scheduler lets it be released or resubmitted.
     pub is_stuck: bool,
 }
 
@@ -121,8 +125,9 @@ pub struct Cause {
     /// Of the resource that the job ran over: the most used, and what that attempt had asked for.
     overrun: Option<(i64, i64)>,
     task: String,
-    task_kind: TaskKind,
-    request: Resources,
+    request: sizing::Request,
+    /// The example's job is held, and not removed.
+    is_example_held: bool,
     /// With their places in `members`.
     job_ids: HashMap<String, usize>,
     last_attempt: Option<(String, u32)>,
@@ -146,7 +151,7 @@ impl Cause {
                     let code = self.example.code.map(|code| code.to_string());
                     self.example.kind == Kind::Hold && subject.place == origin && subject.part == code
                 }
-                incidents::Kind::Silence | incidents::Kind::Blank => false,
+                incidents::Kind::Silence | incidents::Kind::Blank | incidents::Kind::Disk => false,
             }
     }
 
@@ -173,15 +178,27 @@ pub struct Diagnosis {
     causes: BTreeMap<(CauseKey, Option<usize>), Cause>,
     verdicts: verdict::Verdicts,
     suggestions: Vec<sizing::Suggestion>,
+    /// The job of the attempt that was added last, and the causes that stopped that attempt.
+    previous: (String, Vec<(CauseKey, Option<usize>)>),
+}
+
+/// Whether a release or a resubmission applies to the job, for this finding.
+fn is_stuck(attempt: &Attempt, finding: &Finding) -> bool {
+    let has_failed = attempt.state == State::Failed || (attempt.state == State::Cancelled && finding.is_fault);
+    finding.is_current
+        && match finding.kind {
+            Kind::Hold => attempt.state == State::Held,
+            _ => has_failed && !attempt.description.is_crab_main_job(),
+        }
 }
 
 impl Diagnosis {
     /// For attempts of the task that these are about. Without them, blame goes by the catalogues alone.
     pub fn with(verdicts: verdict::Verdicts, suggestions: Vec<sizing::Suggestion>) -> Diagnosis {
-        Diagnosis { causes: BTreeMap::new(), verdicts, suggestions }
+        Diagnosis { verdicts, suggestions, ..Diagnosis::default() }
     }
 
-    /// `as_of` is the scheduler's clock, and `verdict` how the slots answer the job if it is pending.
+    /// A job's attempts must come in order. `as_of` is the scheduler's clock, and `verdict` how the slots answer the job if it is pending.
     pub fn add(&mut self, attempt: &Attempt, verdict: Option<&MatchVerdict>, as_of: Option<UnixSeconds>) {
         let findings = match attempt.description.role {
             Role::Manager => finding::of_manager(attempt, self.causes.values().any(|cause| cause.current_jobs > 0)),
@@ -189,14 +206,29 @@ impl Diagnosis {
             Role::Probe | Role::Work | Role::Pilot | Role::Forwarded => finding::of_attempt(attempt),
         };
         let is_waiting = attempt.state == State::Pending && attempt.description.role != Role::Manager;
+        let (previous_job, previous_causes) = std::mem::replace(&mut self.previous, (attempt.job_id.clone(), Vec::new()));
+        let never_ran = attempt.started.is_none() && attempt.run.is_none();
+        if attempt.is_last && attempt.state == State::Cancelled && never_ran && previous_job == attempt.job_id {
+            self.mark_unresolved(attempt, &previous_causes);
+        }
         for finding in findings.into_iter().chain(is_waiting.then(|| waiting::explain(attempt, verdict, as_of))) {
             self.count(attempt, finding);
         }
     }
 
+    /// A job that was removed before it ran again has not got past what stopped its last run.
+    fn mark_unresolved(&mut self, removed: &Attempt, stopped_by: &[(CauseKey, Option<usize>)]) {
+        let Some(cause) = stopped_by.last().and_then(|key| self.causes.get_mut(key)) else { return };
+        if cause.current_jobs == 0 && matches!(cause.example.kind, Kind::Hold | Kind::Eviction) {
+            cause.example.advice = finding::after_removal(Audience::of(&removed.description), &cause.example);
+        }
+        cause.current_jobs = cause.jobs.min(cause.current_jobs + 1);
+    }
+
     fn count(&mut self, attempt: &Attempt, finding: Finding) {
         let key = finding.key();
         let verdict = self.verdicts.of(attempt, &key);
+        self.previous.1.push((key.clone(), verdict));
         let cause = self.causes.entry((key, verdict)).or_insert_with(|| Cause {
             example: finding.clone(),
             logs: attempt.description.logs.clone(),
@@ -210,9 +242,9 @@ impl Diagnosis {
             sites: BTreeMap::new(),
             hosts: BTreeMap::new(),
             overrun: None,
-            task_kind: attempt.description.task_kind,
             task: attempt.description.task.clone(),
-            request: attempt.request,
+            request: sizing::Request::of(attempt),
+            is_example_held: attempt.state == State::Held,
             job_ids: HashMap::new(),
             last_attempt: None,
         });
@@ -226,10 +258,10 @@ impl Diagnosis {
                 .or_default() += 1;
             *cause.hosts.entry(finding.host.clone()).or_default() += 1;
         }
-        cause.current_jobs += u64::from(finding.is_current);
         let place = *cause.job_ids.entry(attempt.job_id.clone()).or_insert(cause.jobs as usize);
         cause.jobs = cause.job_ids.len() as u64;
-        let is_stuck = finding.is_current && matches!(attempt.state, State::Failed | State::Held | State::Cancelled);
+        cause.current_jobs = cause.jobs.min(cause.current_jobs + u64::from(finding.is_current));
+        let is_stuck = is_stuck(attempt, &finding);
         let member =
             Member { job: attempt.description.job.clone(), scheduler_id: attempt.scheduler_id.clone(), is_stuck };
         match cause.members.get_mut(place) {
@@ -244,8 +276,12 @@ impl Diagnosis {
             Some(Resource::Time) => attempt.run.map(|run| run.seconds).zip(attempt.request.wall_seconds),
             _ => None,
         });
-        if (finding.is_current, finding.at) > (cause.example.is_current, cause.example.at) {
-            (cause.example, cause.logs) = (finding, attempt.description.logs.clone());
+        let is_held = attempt.state == State::Held;
+        if (finding.is_current, is_held, finding.at) > (cause.example.is_current, cause.is_example_held, cause.example.at) {
+            cause.example = finding;
+            cause.is_example_held = is_held;
+            cause.logs.clone_from(&attempt.description.logs);
+            cause.request = sizing::Request::of(attempt);
         }
     }
 

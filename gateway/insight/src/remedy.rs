@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use gridscope_schema::batch::Resource;
-use gridscope_schema::catalogue::Blame;
-use gridscope_schema::facts::TaskKind;
+use gridscope_schema::catalogue::{Audience, Blame};
 
-use crate::sizing::{self, Suggestion};
+use crate::sizing::{self, Occasion, Suggestion};
 use crate::verdict::{Verdict, Verdicts};
 use crate::{Cause, Kind};
 
@@ -28,6 +27,13 @@ fn is_plain(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.:-".contains(c))
 }
 
+/// CRAB refuses any other name in a list of sites, such as one that is not like `T2_CH_CERN`.
+fn is_cms_site(name: &str) -> bool {
+    let parts = Vec::from_iter(name.split('_'));
+    let is_word = |part: &&str| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric());
+    matches!(parts[..], ["T1" | "T2" | "T3", country, _, ..] if country.len() == 2) && parts.iter().all(is_word)
+}
+
 /// Where the task should not run for now. Each list is empty unless the task has succeeded somewhere outside it.
 #[derive(Default)]
 struct Avoided<'a> {
@@ -36,7 +42,7 @@ struct Avoided<'a> {
 }
 
 impl<'a> Avoided<'a> {
-    fn of(verdicts: &'a Verdicts) -> Avoided<'a> {
+    fn of(verdicts: &'a Verdicts, audience: Audience) -> Avoided<'a> {
         let places = || verdicts.all.iter().filter(|it| !it.is_over).filter_map(|it| it.place.as_ref());
         let sites = BTreeSet::from_iter(places().filter(|(_, host)| host.is_none()).map(|(site, _)| site.as_str()));
         let hosts = BTreeSet::from_iter(places().filter_map(|(_, host)| host.as_deref()));
@@ -44,7 +50,9 @@ impl<'a> Avoided<'a> {
         let has_site = usable().any(|(site, _)| !site.is_empty() && !sites.contains(site.as_str()));
         let has_host = usable().any(|(_, host)| !host.is_empty());
         let listed = |names: &BTreeSet<&'a str>, may| names.iter().copied().filter(|it| may && is_plain(it)).collect();
-        Avoided { sites: listed(&sites, has_site), hosts: listed(&hosts, has_host) }
+        let mut sites: Vec<&str> = listed(&sites, has_site);
+        sites.retain(|site| !audience.is_crab() || is_cms_site(site));
+        Avoided { sites, hosts: listed(&hosts, has_host) }
     }
 
     fn requirements(&self) -> Option<String> {
@@ -58,30 +66,49 @@ impl<'a> Avoided<'a> {
 struct Plan<'a> {
     cause: &'a Cause,
     avoided: Avoided<'a>,
-    larger: Option<(Resource, i64)>,
+    larger: Option<Larger>,
+}
+
+/// A request that the cause's jobs ran over.
+#[derive(Clone, Copy)]
+struct Larger {
+    resource: Resource,
+    /// What they should get, and the most that one had when it was stopped.
+    wanted: i64,
+    reached: i64,
 }
 
 impl Plan<'_> {
+    /// The larger request, as far as the scheduler accepts it.
+    fn larger(&self, occasion: Occasion) -> Option<(Resource, i64)> {
+        let Larger { resource, wanted, reached } = self.larger?;
+        Some((resource, self.cause.request.accepted(resource, wanted, reached, occasion)?))
+    }
+
     fn for_the_future(&self) -> Option<Step> {
         let (cause, Avoided { sites, hosts }) = (self.cause, &self.avoided);
         let quoted = Vec::from_iter(sites.iter().map(|site| format!("'{site}'"))).join(", ");
-        let (file, avoiding) = match cause.task_kind {
-            TaskKind::WmAgent => return None,
-            TaskKind::Crab => {
+        let (file, avoiding) = match cause.request.audience {
+            Audience::WmAgent => return None,
+            Audience::Crab | Audience::CrabAutomatic => {
                 ("CRAB configuration", (!sites.is_empty()).then(|| format!("config.Site.blacklist = [{quoted}]")))
             }
-            TaskKind::Slurm => {
+            Audience::Slurm => {
                 ("batch script", (!hosts.is_empty()).then(|| format!("#SBATCH --exclude={}", hosts.join(","))))
             }
-            _ => ("submit file", self.avoided.requirements().map(|it| format!("requirements = {it}"))),
+            Audience::HtCondor => ("submit file", self.avoided.requirements().map(|it| format!("requirements = {it}"))),
         };
-        let larger = self.larger.and_then(|(resource, amount)| match cause.example.code {
-            Some(46) if cause.example.kind == Kind::Hold => Some(format!("allowed_job_duration = {amount}")),
-            Some(47) if cause.example.kind == Kind::Hold => Some(format!("allowed_execute_duration = {amount}")),
-            _ => sizing::line(cause.task_kind, cause.request, resource, amount),
+        let is_htcondor_hold = cause.example.kind == Kind::Hold && cause.request.audience == Audience::HtCondor;
+        let larger = self.larger(Occasion::Submission).and_then(|(resource, amount)| match cause.example.code {
+            Some(46) if is_htcondor_hold => Some(format!("allowed_job_duration = {amount}")),
+            Some(47) if is_htcondor_hold => Some(format!("allowed_execute_duration = {amount}")),
+            _ => cause.request.line(resource, amount),
         });
-        let text = if avoiding.is_some() { "Add to what the" } else { "Put in the" };
-        let text = format!("{text} {file}{}:", if avoiding.is_some() { " has" } else { "" });
+        let text = match self.larger.and_then(|larger| cause.request.replaced_options(larger.resource)) {
+            _ if avoiding.is_some() => format!("Add to what the {file} has:"),
+            Some(options) => format!("Put in the {file}, in place of {options}:"),
+            None => format!("Put in the {file}:"),
+        };
         Some(step(text, avoiding.into_iter().chain(larger))).filter(|step| !step.lines.is_empty())
     }
 
@@ -91,9 +118,9 @@ impl Plan<'_> {
         command.extend(
             (!self.avoided.sites.is_empty()).then(|| format!(" --siteblacklist={}", self.avoided.sites.join(","))),
         );
-        command.extend(match self.larger {
+        command.extend(match self.larger(Occasion::Resubmission) {
             Some((Resource::Memory, bytes)) => Some(format!(" --maxmemory={}", bytes >> 20)),
-            Some((Resource::Time, seconds)) => Some(format!(" --maxjobruntime={}", (seconds / 60).max(60))),
+            Some((Resource::Time, seconds)) => Some(format!(" --maxjobruntime={}", seconds / 60)),
             _ => None,
         });
         let which = if ids.len() <= MOST_IDS { "these jobs" } else { "all failed jobs" };
@@ -102,7 +129,7 @@ impl Plan<'_> {
     }
 
     fn release_in_htcondor(&self, ids: &[&str]) -> Step {
-        let edit = match self.larger {
+        let edit = match self.larger(Occasion::Resubmission) {
             Some((Resource::Memory, bytes)) => Some(format!("RequestMemory={}", bytes >> 20)),
             Some((Resource::Disk, bytes)) => Some(format!("RequestDisk={}", bytes >> 10)),
             Some((Resource::Time, seconds)) => match self.cause.example.code {
@@ -135,28 +162,28 @@ impl Plan<'_> {
     /// For the jobs that stay failed or held until someone acts.
     fn for_now(&self, blame: Blame) -> Option<Step> {
         let (cause, is_held) = (self.cause, self.cause.example.kind == Kind::Hold);
-        let by_name = cause.task_kind == TaskKind::Crab;
+        let by_name = cause.request.audience.is_crab();
         let stuck =
             cause.members.iter().filter(|it| it.is_stuck).map(|it| if by_name { &it.job } else { &it.scheduler_id });
         let ids = Vec::from_iter(stuck.map(String::as_str).filter(|id| is_plain(id)));
         let needs_larger = cause.example.resource.is_some();
-        let mut step = match cause.task_kind {
+        let has_larger = self.larger(Occasion::Resubmission).is_some();
+        let mut step = match cause.request.audience {
             _ if ids.is_empty() => return None,
-            // A release would only run into the same limit again.
-            _ if is_held && needs_larger && !self.release_in_htcondor(&ids).lines[0].starts_with("condor_qedit") => {
-                return None;
-            }
+            // The jobs would only run into the same limit again.
+            _ if needs_larger && !has_larger => return None,
+            Audience::Slurm => self.again_in_slurm(&ids)?,
             // A task's code is fixed when it is submitted.
-            TaskKind::Crab if blame == Blame::Code || is_held => return None,
-            TaskKind::Crab => self.resubmit_in_crab(&ids)?,
-            TaskKind::Slurm => self.again_in_slurm(&ids)?,
-            TaskKind::WmAgent => return None,
-            _ if is_held => self.release_in_htcondor(&ids),
+            Audience::Crab | Audience::CrabAutomatic if blame != Blame::Code && !is_held => self.resubmit_in_crab(&ids)?,
+            Audience::HtCondor if is_held => {
+                let release = self.release_in_htcondor(&ids);
+                (!needs_larger || release.lines[0].starts_with("condor_qedit")).then_some(release)?
+            }
             _ => return None,
         };
         let when = match blame {
-            _ if self.larger.is_some() => "With the larger request, ",
-            Blame::Code | Blame::Input | Blame::Request | Blame::Scheduler => "Once that is mended, ",
+            _ if has_larger => "With the larger request, ",
+            Blame::Code | Blame::Input | Blame::Request | Blame::Scheduler => "Once that is fixed, ",
             _ => "To try again, ",
         };
         step.text.insert_str(0, when);
@@ -174,10 +201,11 @@ pub(crate) fn advice(cause: &Cause, verdict: &Verdict, verdicts: &Verdicts) -> O
                 .into()
         });
     };
-    let (place, avoided) = (host.as_ref().unwrap_or(site), Avoided::of(verdicts));
+    let audience = cause.request.audience;
+    let (place, avoided) = (host.as_ref().unwrap_or(site), Avoided::of(verdicts, audience));
     let can_avoid = match host {
-        Some(host) => avoided.hosts.contains(&host.as_str()) && cause.task_kind != TaskKind::Crab,
-        None => avoided.sites.contains(&site.as_str()) && cause.task_kind != TaskKind::Slurm,
+        Some(host) => avoided.hosts.contains(&host.as_str()) && matches!(audience, Audience::HtCondor | Audience::Slurm),
+        None => avoided.sites.contains(&site.as_str()) && audience != Audience::Slurm,
     };
     let lead = if verdict.blame == Blame::Unknown { "Read a failed job's log. " } else { "Your task needs no fix. " };
     Some(match () {
@@ -198,13 +226,22 @@ pub(crate) fn against_more(cause: &Cause, suggestions: &[Suggestion]) -> Option<
     Some(format!("{} {}", found.text(), found.grounds))
 }
 
+fn larger(cause: &Cause, suggestions: &[Suggestion]) -> Option<Larger> {
+    let resource = cause.example.resource.filter(|_| against_more(cause, suggestions).is_none())?;
+    let for_task = suggestions.iter().find(|advice| advice.resource == resource && advice.requested < Some(advice.suggested));
+    let reached = cause.overrun.map(|(used, asked)| used.max(asked));
+    let own = reached.filter(|_| cause.current_jobs > 0).map(|reached| sizing::with_margin(resource, reached, true));
+    let wanted = match for_task {
+        // The task's advice may already be cut to the size of the cluster's nodes.
+        Some(advice) if cause.request.audience == Audience::Slurm => advice.suggested,
+        _ => for_task.map(|advice| advice.suggested).max(own)?,
+    };
+    Some(Larger { resource, wanted, reached: reached.unwrap_or(0) })
+}
+
 pub(crate) fn steps(cause: &Cause, verdict: &Verdict, verdicts: &Verdicts, suggestions: &[Suggestion]) -> Vec<Step> {
-    let larger = cause.example.resource.filter(|_| against_more(cause, suggestions).is_none()).and_then(|resource| {
-        let for_task = suggestions.iter().find(|it| it.resource == resource && it.requested < Some(it.suggested));
-        let own = cause.overrun.filter(|_| cause.current_jobs > 0).map(|(used, asked)| used.max(asked));
-        Some((resource, for_task.map(|it| it.suggested).max(own.map(|it| sizing::with_margin(resource, it, true)))?))
-    });
-    let avoided = if verdict.place.is_some() && !verdict.is_over { Avoided::of(verdicts) } else { Avoided::default() };
-    let plan = Plan { cause, avoided, larger };
+    let is_at_one_place = verdict.place.is_some() && !verdict.is_over;
+    let avoided = if is_at_one_place { Avoided::of(verdicts, cause.request.audience) } else { Avoided::default() };
+    let plan = Plan { cause, avoided, larger: larger(cause, suggestions) };
     plan.for_the_future().into_iter().chain(plan.for_now(verdict.blame)).collect()
 }

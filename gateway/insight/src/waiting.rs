@@ -3,7 +3,7 @@
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::batch::{IdIndex, MatchClass, MatchVerdict, Resource, Shortfall};
-use gridscope_schema::catalogue::Blame;
+use gridscope_schema::catalogue::{Audience, Blame};
 use gridscope_schema::facts::TaskKind;
 use gridscope_schema::text::{bytes, count, counted, duration};
 
@@ -122,13 +122,14 @@ fn unmatched(attempt: &Attempt, verdict: &MatchVerdict) -> Finding {
                 format!("It asks for {}; the largest request that would match is {}.", w.requested, w.largest)
             }),
         );
-        request(
-            format!("it asks for more {} than any suitable slot has", list(&|w| w.noun.into())),
-            format!(
+        let advice = match Audience::of(&attempt.description) {
+            Audience::HtCondor => format!(
                 "Ask for less. If the job can do with the largest, run {}.",
                 list(&|w| format!("`condor_qedit {id} {}`", w.edit))
             ),
-        )
+            _ => "Wait for a larger pilot, allow more sites, or ask for less in a new submission.".into(),
+        };
+        request(format!("it asks for more {} than any suitable slot has", list(&|w| w.noun.into())), advice)
     } else if let Some(clause) = unmet.first() {
         let is_glidein = attempt.description.task_kind == TaskKind::Crab || clause.to_lowercase().contains("glidein");
         let pilots = if is_glidein {

@@ -13,7 +13,7 @@ use gridscope_store::{Result, StoreError};
 use crate::graphql::state_filter;
 use crate::reads::Reads;
 
-const MOST_SITES: usize = 100;
+pub const MOST_SITES: usize = 100;
 /// Of the task's own, and as many again of those on which others fail most.
 const MOST_HOSTS: usize = 300;
 const MOST_TASKS: usize = 5000;
@@ -22,7 +22,7 @@ const FEW_ATTEMPTS: u64 = 20_000;
 /// How far back from a site's last failure to look. The next is tried if the store finds too many groups.
 const DEPTHS: [i64; 3] = [60 * 86_400, 3 * 86_400, 6 * 3600];
 const OUTCOME: [Field; 6] =
-    [Field::State, Field::ExitCode, Field::Signal, Field::Keyword, Field::HoldCode, Field::HoldSubcode];
+    [Field::State, Field::ExitCode, Field::Signal, Field::Blame, Field::HoldCode, Field::HoldSubcode];
 
 /// The rows that show how a run went: attempts that succeeded or failed, and holds on a machine.
 pub fn outcomes() -> Filter {
@@ -42,10 +42,10 @@ fn outcome(bucket: &Bucket) -> Option<Option<Signature>> {
         None if bucket.text(0) == Some(State::Succeeded.into()) => return Some(None),
         None => Signature::Exit(bucket.number(1), bucket.number(2)),
     };
-    signature.may_be_local(bucket.text(3)).then_some(Some(signature))
+    signature.may_be_local(bucket.text(3).and_then(|blame| blame.parse().ok())).then_some(Some(signature))
 }
 
-fn largest<'a>(counts: impl IntoIterator<Item = (&'a str, u64)>, most: usize) -> impl Iterator<Item = &'a str> {
+pub fn largest<'a>(counts: impl IntoIterator<Item = (&'a str, u64)>, most: usize) -> impl Iterator<Item = &'a str> {
     let mut counts = Vec::from_iter(counts);
     counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     counts.into_iter().take(most).map(|(name, _)| name)
@@ -118,25 +118,48 @@ impl Request<'_> {
         outcomes().and(places).and(Filter::one_of(Field::User, self.user).negated())
     }
 
+    /// For each site that a fetch to this depth leaves out in part or whole, the time from which it is covered.
+    fn gaps(&self, depth: i64) -> BTreeMap<String, UnixSeconds> {
+        let fetched = self.sites();
+        let covered_from = |(site, wanted): (&String, &Wanted)| {
+            let start = if fetched.contains(&site.as_str()) { wanted.last.saturating_sub(depth) } else { i64::MAX };
+            (start > wanted.first).then(|| (site.clone(), start))
+        };
+        self.wanted.iter().filter_map(covered_from).collect()
+    }
+
     /// Of the `partial` sites, only the given slots.
     pub async fn fetch(&self, reads: &Reads, mut partial: BTreeMap<String, Window>) -> Result<Controls> {
         let hosts = self.sites().into_iter().flat_map(|site| &self.wanted[site].hosts);
         let hosts = BTreeSet::from_iter(largest(hosts.map(|(host, count)| (host.as_str(), *count)), MOST_HOSTS));
+        let mut found = Ok(Controls::default());
         for depth in DEPTHS.into_iter().filter(|_| !self.wanted.is_empty()) {
-            match within(reads, self.rows(depth, &partial), hosts.clone()).await {
-                Err(StoreError::Refused(_)) => partial.clear(),
-                found => {
-                    let mut controls = found?;
+            found = within(reads, self.rows(depth, &partial), hosts.clone()).await;
+            match &mut found {
+                Ok(controls) => {
                     controls.partial = partial;
-                    return Ok(controls);
+                    controls.missing_before = self.gaps(depth);
+                    break;
                 }
+                Err(StoreError::Refused(_)) => partial.clear(),
+                Err(_) => break,
             }
         }
-        Ok(Controls::default())
+        found
+    }
+
+    /// If the controls cannot be fetched, the verdicts rest on the task's own jobs, and say so.
+    pub async fn judge(&self, reads: &Reads, inquiry: &Inquiry) -> Verdicts {
+        self.judge_with_controls(reads, inquiry).await.unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot fetch other users' jobs for a verdict");
+            let mut controls = Controls::default();
+            controls.missing_before = self.wanted.keys().map(|site| (site.clone(), i64::MAX)).collect();
+            tokio::task::block_in_place(|| inquiry.clone().judge(&controls))
+        })
     }
 
     /// On a large grid, the hours next to the failures mostly decide. More is fetched where they do not.
-    pub async fn judge(&self, reads: &Reads, inquiry: &Inquiry) -> Result<Verdicts> {
+    async fn judge_with_controls(&self, reads: &Reads, inquiry: &Inquiry) -> Result<Verdicts> {
         let all = Aggregation::new(self.rows(DEPTHS[0], &BTreeMap::new()), &[], &[]);
         let all = reads.aggregate_within(&Scope::everything(), all).await?;
         let is_large = all.first().is_some_and(|all| all.count > FEW_ATTEMPTS);

@@ -21,7 +21,7 @@ pub const ADVICE: &str = "advice { resource requested suggested lowerBound text 
 /// With this many of each cause's jobs.
 pub fn fields(jobs: usize) -> String {
     format!(
-        "why {{ incidents {{ {} }} causes {{ blame site host attempts jobs currentJobs confidence evidence kind fault code subcode signal
+        "why {{ incidents {{ {} }} causes {{ blame site host attempts jobs currentJobs confidence evidence kind fault code alternativeCode subcode signal
             meaning details advice remedies {{ text lines }} reason earliest latest sites {{ site attempts }}
             examples(first: {jobs}) {{ job schedulerId }} logs {{ kind location }}
             matching {{ at slots suitable willing free clauses {{ text slots }} shortfalls {{ resource requested largest }} }} }} }}",
@@ -233,6 +233,9 @@ pub fn headline(cause: &Value) -> String {
     let is_current = cause["currentJobs"] != 0;
     let what = match cause["kind"].as_str() {
         Some("failure") if !cause["signal"].is_null() => format!("Signal {}: ", cause["signal"]),
+        Some("failure") if !cause["alternativeCode"].is_null() => {
+            format!("Exit code {} or {}: ", cause["code"], cause["alternativeCode"])
+        }
         Some("failure") if !cause["code"].is_null() => format!("Exit code {}: ", cause["code"]),
         Some("failure") => "Failed: ".into(),
         Some("hold") => format!("{} (code {}): ", if is_current { "Held" } else { "Was held" }, cell::hold_code(cause)),

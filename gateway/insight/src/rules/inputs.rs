@@ -10,6 +10,8 @@ use crate::finding;
 
 /// A running HTCondor job's CPU time can be 15 minutes old, which matters little from this age on.
 const SETTLED_SECONDS: i64 = 3 * 3600;
+/// Slurm gives whole cores, and no common processor has more threads on one than this.
+const MAX_THREADS_PER_CORE: u32 = 4;
 pub(super) const EACH_GPU: &str = "each_gpu";
 
 pub struct Job<'a> {
@@ -24,22 +26,26 @@ pub struct Job<'a> {
 type Number = fn(&Job) -> Option<f64>;
 
 #[rustfmt::skip]
-const NUMBERS: [(&str, &str, Number); 13] = [
+const NUMBERS: [(&str, &str, Number); 17] = [
     ("seconds", "its wall time", |job| Some(job.seconds as f64)),
     ("hours", "its wall time", |job| Some(job.seconds as f64 / 3600.0)),
     ("cores", "its number of cores", |job| job.attempt.request.cpus.map(f64::from)),
+    ("usable_cores", "its number of cores", |job| job.usable_cores()),
+    ("lost_hours", "its wall time", |job| Some(job.lost_seconds() as f64 / 3600.0)),
     ("gpus", "its number of GPUs", |job| Some(job.attempt.request.gpus.unwrap_or(0).into())),
     ("nodes", "its number of nodes", |job| Some(job.nodes())),
     ("time_limit", "its time limit", |job| job.attempt.request.wall_seconds.map(|it| it as f64)),
     ("busy_cores", "its CPU use", |job| job.busy_cores()),
     ("peak_memory", "its memory use", |job| job.peak_memory()),
+    ("resident_memory", "its memory use without the page cache", |job| job.resident_memory()),
+    ("memory_bound", "its memory use on each node", |job| job.memory_bound()),
     ("memory_limit", "its memory limit", |job| job.requested_memory().or(job.measures.get("memory_used", "limit"))),
     ("requested_memory", "its memory request", |job| job.requested_memory()),
     ("node_cores", "the size of its nodes", |job| job.node?.cpus.map(f64::from)),
     ("node_gpus", "the size of its nodes", |job| Some(job.node?.gpus.unwrap_or(0).into())),
     ("node_memory", "the size of its nodes", |job| job.node?.memory_bytes.map(|it| it as f64)),
 ];
-const FLAGS: [&str; 3] = ["running", "succeeded", "out_of_memory"];
+const FLAGS: [&str; 5] = ["running", "succeeded", "out_of_memory", "restarted", "split_automatically"];
 const TEXTS: [&str; 5] = ["scheduler", "site", "partition", "project", "name"];
 
 /// A metric and a statistic of it.
@@ -96,6 +102,28 @@ impl Job<'_> {
         self.attempt.request.nodes.unwrap_or(1).max(1).into()
     }
 
+    /// The cores that it asked for, if the scheduler only rounded those up to whole cores. Otherwise all that it has.
+    fn usable_cores(&self) -> Option<f64> {
+        let given = self.attempt.request.cpus?;
+        let asked = self.attempt.request.asked_cpus.filter(|asked| asked.saturating_mul(MAX_THREADS_PER_CORE) >= given);
+        Some(asked.unwrap_or(given).into())
+    }
+
+    fn lost_seconds(&self) -> i64 {
+        let unsaved = self.seconds - self.attempt.checkpointed_seconds.unwrap_or(0);
+        if self.attempt.state.is_wasted() { unsaved.max(0) } else { 0 }
+    }
+
+    /// Whether the scheduler's CPU time and memory cover the whole run, and can be right.
+    fn is_booked_whole(&self) -> bool {
+        !self.attempt.is_partly_measured && !self.attempt.has_impossible_cpu_time
+    }
+
+    /// The scheduler's figure, which is the sum over the nodes.
+    fn booked_memory(&self) -> Option<f64> {
+        self.attempt.memory_bytes.filter(|bytes| *bytes > 0 && self.is_booked_whole()).map(|bytes| bytes as f64)
+    }
+
     fn busy_cores(&self) -> Option<f64> {
         let (attempt, measures) = (self.attempt, self.measures);
         // Slurm misses the CPU time of processes that it has killed.
@@ -103,15 +131,32 @@ impl Job<'_> {
             true => attempt.state == State::Succeeded,
             false => !attempt.is_estimated && (!attempt.is_open || self.seconds >= SETTLED_SECONDS),
         };
-        let booked = attempt.cpu_millis.filter(|_| is_whole).map(|millis| millis as f64 / 1000.0 / self.seconds as f64);
+        let booked = attempt.cpu_millis.filter(|_| is_whole && self.is_booked_whole()).map(|millis| millis as f64 / 1000.0 / self.seconds as f64);
         let by_share = || Some(measures.get("cpu_used", "mean")? / 100.0 * f64::from(attempt.request.cpus?));
         measures.get("job_cpus", "total").or(booked).or_else(by_share).or_else(|| measures.get("load", "total"))
     }
 
     /// On one node. A peak can fall between two readings, and between two of the scheduler's.
     fn peak_memory(&self) -> Option<f64> {
-        let booked = self.attempt.memory_bytes.filter(|bytes| *bytes > 0).map(|bytes| bytes as f64 / self.nodes());
+        let booked = self.booked_memory().map(|bytes| bytes / self.nodes());
         self.measures.get("job_memory", "max").or(booked).or_else(|| self.measures.get("memory_used", "max"))
+    }
+
+    /// The peak on one node, where it is known to leave out the page cache.
+    fn resident_memory(&self) -> Option<f64> {
+        match self.attempt.memory_may_include_cache {
+            true => self.measures.get("job_memory", "max").or_else(|| self.measures.get("memory_used", "max")),
+            false => self.peak_memory(),
+        }
+    }
+
+    /// What no node is known to have exceeded. Without readings of every node, one may have held all the job's memory.
+    fn memory_bound(&self) -> Option<f64> {
+        let covers_all_nodes = |metric: &&str| self.measures.get(metric, "count") >= Some(self.nodes());
+        let read = ["job_memory", "memory_used"].into_iter().find(covers_all_nodes);
+        let read = read.and_then(|metric| self.measures.get(metric, "max"));
+        let booked_mean = self.booked_memory().filter(|_| !self.attempt.memory_may_include_cache);
+        read.map(|read| read.max(booked_mean.unwrap_or(0.0) / self.nodes())).or(self.booked_memory())
     }
 
     fn requested_memory(&self) -> Option<f64> {
@@ -126,6 +171,8 @@ impl Job<'_> {
         match name {
             "running" => Some(attempt.is_open.to_string()),
             "succeeded" => Some((attempt.state == State::Succeeded).to_string()),
+            "restarted" => Some((attempt.retry > 0).to_string()),
+            "split_automatically" => Some(about.is_split_automatically.to_string()),
             "out_of_memory" => {
                 Some(finding::of_attempt(attempt).iter().any(|it| it.resource == Some(Resource::Memory)).to_string())
             }

@@ -11,6 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use classad::{Ad, Context, Expr, Syntax, Value};
+use gridscope_schema::attempt::Attempt;
+use gridscope_schema::batch::Resource;
 use gridscope_schema::text::duration;
 
 pub use self::inputs::Job;
@@ -42,6 +44,9 @@ pub struct Rule {
     /// Its file and line.
     pub source: String,
     pub parameters: BTreeMap<String, f64>,
+    /// The request that its advice raises, or lowers. Less is not advised to a job or a task that needs more.
+    pub advises_more: Option<Resource>,
+    pub advises_less: Option<Resource>,
     unless: Vec<(String, Formula)>,
     terms: Vec<(String, Formula)>,
     condition: Formula,
@@ -225,7 +230,30 @@ impl Rules {
             }
             rule.judge(&mut ad, job, &parameters).unwrap_or_else(|outcome| outcome)
         };
-        self.all.iter().map(&mut judge).collect()
+        let mut outcomes = Vec::from_iter(self.all.iter().map(&mut judge));
+        if self.all.iter().zip(&outcomes).any(|(rule, outcome)| rule.advises_less.is_some() && outcome.is_flagged()) {
+            let shortages = self.shortages(job.attempt, &outcomes);
+            for (rule, outcome) in self.all.iter().zip(&mut outcomes) {
+                if outcome.is_flagged() && rule.advises_less.is_some_and(|resource| shortages.contains(&resource)) {
+                    *outcome = Outcome::Exempt("it may need more of what the rule would cut".into());
+                }
+            }
+        }
+        outcomes
+    }
+
+    /// The resources that an attempt has, or may have, too little of: by its scheduler, or by the `outcomes` of the rules.
+    pub fn shortages(&self, attempt: &Attempt, outcomes: &[Outcome]) -> Vec<Resource> {
+        let flagged = self.all.iter().zip(outcomes).filter(|(_, outcome)| outcome.is_flagged());
+        let findings = crate::finding::of_attempt(attempt);
+        let recorded = findings.iter().filter_map(|finding| finding.resource.or(finding.may_lack));
+        flagged.filter_map(|(rule, _)| rule.advises_more).chain(recorded).collect()
+    }
+}
+
+impl Outcome {
+    pub fn is_flagged(&self) -> bool {
+        matches!(self, Outcome::Flagged(_))
     }
 }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use classad::{Ad, Context, Expr, Syntax, Value};
 use gridscope_schema::text::counted;
+use gridscope_schema::batch::Resource;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -41,6 +42,8 @@ struct WrittenRule {
     condition: Text,
     message: Text,
     advice: Option<Text>,
+    advises_more: Option<Resource>,
+    advises_less: Option<Resource>,
     wasted_core_hours: Option<Text>,
     wasted_gpu_hours: Option<Text>,
 }
@@ -187,6 +190,8 @@ fn rule(written: &WrittenRule, source: String) -> Result<Rule, Problem> {
         condition: names.test(&written.condition)?,
         message: names.template(&written.message)?,
         advice: written.advice.as_ref().map(|text| names.template(text)).transpose()?,
+        advises_more: written.advises_more,
+        advises_less: written.advises_less,
         wasted_core_hours: names.amount(&written.wasted_core_hours)?,
         wasted_gpu_hours: names.amount(&written.wasted_gpu_hours)?,
         source,

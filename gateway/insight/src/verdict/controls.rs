@@ -12,8 +12,8 @@ use crate::rate::{LINE, Rate};
 /// Each person counts as at most this many attempts.
 const JOBS_A_PERSON: f64 = 10.0;
 /// Many machines are tested, in many windows.
-pub(super) const NODE_CHANCE: f64 = 1e-4;
-pub(super) const LEAST_NODE_FAILURES: f64 = 5.0;
+pub(crate) const NODE_CHANCE: f64 = 1e-4;
+pub(crate) const LEAST_NODE_FAILURES: f64 = 5.0;
 
 /// Slots of time, both ends included.
 pub type Window = RangeInclusive<i64>;
@@ -59,7 +59,9 @@ pub struct Controls {
     totals: Totals,
     /// The sites of which only these slots have been added.
     pub partial: BTreeMap<String, Window>,
-    /// Those of them that were asked about other slots, with all the slots that were wanted.
+    /// The sites whose attempts before a time could not be fetched. With `i64::MAX`, none of them could.
+    pub missing_before: BTreeMap<String, UnixSeconds>,
+    /// The partial sites that were asked about other slots, with all the slots that were wanted.
     lacking: RefCell<BTreeMap<String, Window>>,
 }
 
@@ -213,6 +215,10 @@ impl Controls {
             }
         }
         crowd
+    }
+
+    pub(super) fn is_missing(&self, site: &str, at: UnixSeconds) -> bool {
+        self.missing_before.get(site).is_some_and(|start| at < *start)
     }
 
     /// The partial sites of which more was needed. What has been judged stands only if there are none.

@@ -15,8 +15,9 @@ use gridscope_schema::facts::{Cause, Role};
 use gridscope_schema::text::count;
 
 pub use self::controls::{Controls, Crowd, Scene, Tally, Window};
+pub(crate) use self::controls::{LEAST_NODE_FAILURES, NODE_CHANCE};
 use crate::rate::Rate;
-use crate::sizing::Overrun;
+use crate::sizing::Shortages;
 use crate::{CauseKey, Finding, Kind, finding};
 
 /// Attempts are counted in slots of this many seconds, by when they ended.
@@ -42,20 +43,21 @@ pub enum Signature {
 }
 
 impl Signature {
-    /// Whether a place can have caused it, as against the job's request or a person. `keyword` is Slurm's.
-    pub fn may_be_local(self, keyword: Option<&str>) -> bool {
-        let entry = match self {
-            Signature::Exit(code, signal) => {
-                let by_slurm = keyword.map(catalogue::slurm);
-                by_slurm.filter(|it| it.blame == Blame::Request).or(catalogue::exit(code, signal, false)).or(by_slurm)
-            }
+    /// Whether a place can have caused it, as against the job's request or a person. `blame` is that of a failed attempt.
+    pub fn may_be_local(self, blame: Option<Blame>) -> bool {
+        let blame = match self {
+            Signature::Exit(..) => blame,
             // What a policy held a job for is only in its words.
             Signature::Hold(None | Some(3 | 21 | 26 | 34), _) => return false,
             Signature::Hold(code, subcode) => {
-                Some(catalogue::stop(&Cause { code, subcode: subcode.unwrap_or(0), ..Cause::default() }))
+                let entry = catalogue::stop(&Cause { code, subcode: subcode.unwrap_or(0), ..Cause::default() });
+                if !entry.is_fault() {
+                    return false;
+                }
+                Some(entry.blame)
             }
         };
-        entry.is_none_or(|entry| entry.is_fault() && !matches!(entry.blame, Blame::Request | Blame::Scheduler))
+        !matches!(blame, Some(Blame::Request | Blame::Scheduler))
     }
 
     /// As in "3 attempts ...".
@@ -135,7 +137,7 @@ pub struct Inquiry {
     successes: BTreeMap<usize, BTreeMap<i64, f64>>,
     /// Likewise, each attempt that has a case and did not succeed.
     troubles: BTreeMap<usize, BTreeMap<i64, f64>>,
-    pub overruns: Vec<Overrun>,
+    pub shortages: Shortages,
 }
 
 #[derive(Default)]
@@ -213,7 +215,11 @@ impl Inquiry {
             return;
         }
         let mut is_counted = !attempt.state.is_wasted();
-        for finding in finding::of_attempt(attempt).into_iter().filter(|finding| is_judged(attempt, finding)) {
+        for finding in finding::of_attempt(attempt) {
+            self.shortages.add(attempt, &finding);
+            if !is_judged(attempt, &finding) {
+                continue;
+            }
             let is_placed = finding.host.is_some() || finding.kind == Kind::Failure;
             let place = self.place(attempt.site.as_deref().filter(|_| is_placed), finding.host.as_deref());
             let (next, at) = (self.jobs.len(), finding.at.unwrap_or(attempt.updated));
@@ -243,7 +249,6 @@ impl Inquiry {
                 is_first_on_host,
                 verdict: None,
             });
-            self.overruns.extend(Overrun::of(attempt, &finding));
             if !std::mem::replace(&mut is_counted, true) {
                 *self.troubles.entry(place).or_default().entry(slot(at)).or_default() += 1.0;
             }
@@ -282,6 +287,7 @@ impl Inquiry {
                 court.blame_sites(group, &mut all);
             }
             court.judge_the_rest(group, &mut all);
+            court.note_missing_controls(group, &mut all);
         }
         let numbered =
             |group: Group| group.cases.iter().filter_map(|it| Some(((it.job, it.retry), it.verdict?))).collect();
@@ -347,8 +353,52 @@ impl<'a> Court<'a> {
         Rate { failed, ended: failed.max(total(&self.own.successes, picks) + total(&self.own.troubles, picks)) }
     }
 
+    /// Says so in each verdict on a case for which other people's jobs could not be fetched.
+    fn note_missing_controls(&self, group: &Group, verdicts: &mut [Verdict]) {
+        let lacks_controls = |case: &&Case| !group.is_policy() && self.controls.is_missing(self.site_of(case.place), case.at);
+        for number in BTreeSet::from_iter(group.cases.iter().filter(lacks_controls).filter_map(|case| case.verdict)) {
+            let verdict = &mut verdicts[number];
+            if verdict.confidence == Confidence::Recorded {
+                continue;
+            }
+            verdict.evidence += " Other users' jobs could not be fetched for all or some of these attempts, so a fault of a site or a machine may have been missed.";
+            if verdict.confidence == Confidence::Clear {
+                verdict.confidence = Confidence::Likely;
+            }
+        }
+    }
+
     fn words(&self, group: &Group, rate: Rate) -> String {
         let words = group.signature.words();
         if rate.failed == 1.0 { words.replace("were ", "was ") } else { words }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gridscope_schema::attempt::State;
+
+    use super::*;
+
+    #[test]
+    fn a_verdict_says_when_its_controls_could_not_be_fetched() {
+        let mut inquiry = Inquiry::default();
+        for job in 0..10 {
+            inquiry.add(&Attempt {
+                job_id: job.to_string(),
+                is_last: true,
+                state: State::Failed,
+                exit_code: Some(139),
+                site: Some("lab".into()),
+                ended: Some(1000),
+                ..Attempt::default()
+            });
+        }
+        let admits_a_gap = |missing_before| {
+            let mut controls = Controls::default();
+            controls.missing_before.insert("lab".into(), missing_before);
+            inquiry.clone().judge(&controls).all[0].evidence.contains("could not be fetched")
+        };
+        assert_eq!([admits_a_gap(i64::MAX), admits_a_gap(1001), admits_a_gap(1000)], [true, true, false]);
     }
 }

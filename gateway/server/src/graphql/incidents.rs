@@ -26,6 +26,8 @@ pub enum IncidentKind {
     Silence,
     /// A scheduler's jobs have come to lack a field.
     Blank,
+    /// The disk of the gateway's store is nearly full.
+    Disk,
 }
 
 /// What an admin has written on an incident.
@@ -44,7 +46,7 @@ pub struct Incident {
     id: String,
     /// What is wrong.
     kind: IncidentKind,
-    /// The site, or for `holds`, `silence` and `blank` the origin.
+    /// The site, or for `holds`, `silence` and `blank` the origin, or for `disk` "the gateway".
     place: String,
     /// For `node`, the machine.
     host: Option<String>,
@@ -85,7 +87,7 @@ impl Incident {
 
 pub async fn list(reads: &Reads, place: Option<String>, since: Option<Time>) -> Result<Vec<Incident>> {
     check_reader(reads)?;
-    let mut all = incidents::all(reads.gateway.store()).await?;
+    let mut all = incidents::all(reads).await?;
     all.retain(|it| it.is_open || since.is_some_and(|since| it.seen >= since.0));
     all.retain(|it| place.as_ref().is_none_or(|place| *place == it.sighting.subject.place));
     all.sort_by_key(|it| (!it.is_open, it.is_silenced, -it.opened));
@@ -96,7 +98,7 @@ pub async fn edit(reads: &Reads, id: &str, note: Option<String>, silenced: Optio
     check_reader(reads)?;
     let store = reads.gateway.store();
     let find = async || -> Result<found::Incident> {
-        let found = incidents::all(store).await?.into_iter().find(|it| incidents::id_of(it) == id);
+        let found = incidents::all(reads).await?.into_iter().find(|it| incidents::id_of(it) == id);
         Ok(found.ok_or_else(|| format!("there is no incident {id:?}"))?)
     };
     let (before, text) = (find().await?, note.as_deref().map(str::trim));

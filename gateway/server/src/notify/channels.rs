@@ -13,7 +13,7 @@ use super::settings::{Mail, Security};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// Mattermost refuses a longer post.
-const LONGEST_POST: usize = 15_000;
+pub const LONGEST_POST: usize = 15_000;
 
 pub struct Message {
     pub subject: String,
@@ -89,7 +89,7 @@ pub struct Hook {
 }
 
 /// Slack reads `<...>` as a link or a mention, and Mattermost `@name` and `[text](address)`.
-fn inert(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     text.replace('&', "&amp;")
         .replace('<', "&lt;")
         .replace('>', "&gt;")
@@ -108,7 +108,7 @@ impl Hook {
     }
 
     pub async fn send(&self, message: &Message) -> Result<(), Undelivered> {
-        let text: String = inert(&message.body).chars().take(LONGEST_POST).collect();
+        let text = inert(&message.body);
         let sent =
             self.client.send(self.client.post_json(&serde_json::json!({ "text": text })), TIMEOUT, 1 << 20).await;
         sent.map(drop).map_err(|failure| Undelivered {

@@ -1,62 +1,41 @@
 //! Notifications by mail and webhook.
 //!
-//! What a recipient is to be told is recorded, by compare-and-swap, before it is sent, and taken back if that fails. So
-//! neither a restart nor a second gateway repeats a message, and a crash between the two loses one.
+//! News goes into the recipient's stored outbox first, and leaves it only once it is delivered. A gateway leases the
+//! outbox while it sends, so that no other repeats the message. One that dies meanwhile loses nothing, though the
+//! message may then arrive twice.
 
 mod channels;
+mod message;
 mod news;
+mod outbox;
 mod settings;
 pub(crate) mod subscriptions;
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use async_graphql::Result;
+use gridscope_auth::grid::Verifier;
 use gridscope_auth::{fingerprint, token_id};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::query::Filter;
 use gridscope_store::{Shelf, Store};
-use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use self::channels::{Hook, Mailer, Message, Undelivered};
+use self::outbox::{LEASE_SECONDS, Loaded, Outbox, WebhookMarks};
 pub use self::settings::{Event, Settings};
 use crate::reads::Reads;
+use crate::watch::{Round, isolated};
 
 const FORMAT: u32 = 1;
-const LONGEST_RETRY_SECONDS: i64 = 1800;
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(LEASE_SECONDS as u64 - 5);
+/// How long a gateway that is told to stop waits for a delivery that has begun.
+const STOP_GRACE: Duration = Duration::from_secs(3);
 const FOOTER: &str =
     "\n-- \nSent by gridscope. To change or end this: `gridscope notify`, or Notifications in its pages.\n";
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Told {
-    format: u32,
-    /// Nothing from before this is news.
-    since: UnixSeconds,
-    /// Each until when it counts as told.
-    items: BTreeMap<String, UnixSeconds>,
-    /// The earliest time for another message.
-    next: UnixSeconds,
-    failures: u32,
-    problem: Option<String>,
-}
-
-impl Told {
-    fn new(since: UnixSeconds) -> Told {
-        Told { format: FORMAT, since, items: BTreeMap::new(), next: 0, failures: 0, problem: None }
-    }
-
-    /// As it is stored, and as it reads.
-    async fn read(store: &dyn Store, key: &str) -> Result<(Option<String>, Option<Told>)> {
-        let json = store.get(Shelf::Told, key).await?;
-        let told =
-            json.as_ref().and_then(|json| serde_json::from_str(json).ok()).filter(|it: &Told| it.format <= FORMAT);
-        Ok((json, told))
-    }
-
-    fn json(&self) -> String {
-        serde_json::json!(self).to_string()
-    }
-}
 
 enum Channel<'a> {
     Mail(&'a Mailer, &'a str),
@@ -65,22 +44,49 @@ enum Channel<'a> {
 
 struct Recipient<'a> {
     key: String,
-    channel: Channel<'a>,
+    /// `None` while its server is known to be down. News is still collected for it.
+    channel: Option<Channel<'a>>,
     /// The jobs that it is told of.
     rows: Filter,
     events: &'a [Event],
     sites: &'a [String],
+    /// When its news begins, if it has no outbox yet.
     since: UnixSeconds,
+    webhook: Option<WebhookMarks>,
 }
 
 pub struct Notifier {
     settings: Settings,
     mailer: Option<Mailer>,
     hooks: Vec<Hook>,
+    /// `None` without HTTPS.
+    certificates: Option<Arc<Verifier>>,
+    stopping: CancellationToken,
+    /// Held from the lease of an outbox until the delivery's result is stored.
+    delivering: Mutex<()>,
+}
+
+fn digest_of(text: &str) -> String {
+    token_id(&fingerprint(text)).into()
+}
+
+impl Channel<'_> {
+    async fn send(&self, message: Message) -> Result<(), Undelivered> {
+        let sending = async {
+            match self {
+                Channel::Mail(mailer, address) => {
+                    mailer.send(address, &Message { body: message.body + FOOTER, ..message }).await
+                }
+                Channel::Hook(hook) => hook.send(&message).await,
+            }
+        };
+        let too_slow = || Undelivered { problem: "the server did not answer in time".into(), is_general: true };
+        tokio::time::timeout(DELIVERY_TIMEOUT, sending).await.unwrap_or_else(|_| Err(too_slow()))
+    }
 }
 
 impl Notifier {
-    pub fn new(settings: &Settings) -> anyhow::Result<Notifier> {
+    pub fn new(settings: &Settings, certificates: Option<Arc<Verifier>>) -> anyhow::Result<Notifier> {
         let hook = |(number, it): (usize, &settings::Webhook)| {
             Hook::new(&it.url).with_context(|| format!("notify.webhooks[{number}]"))
         };
@@ -88,71 +94,154 @@ impl Notifier {
             mailer: settings.mail.as_ref().map(Mailer::new).transpose().context("notify.mail")?,
             hooks: settings.webhooks.iter().enumerate().map(hook).collect::<anyhow::Result<_>>()?,
             settings: settings.clone(),
+            certificates,
+            stopping: CancellationToken::new(),
+            delivering: Mutex::default(),
         })
     }
 
-    /// Returns false if the recipient's server is down for all.
-    async fn tell(&self, reads: &Reads, recipient: &Recipient<'_>) -> Result<bool> {
-        let (store, key, now) = (reads.gateway.store(), &recipient.key, reads.now);
-        let (json, told) = Told::read(store, key).await?;
-        let Some(mut before) = told else {
-            let first = Told::new(if recipient.since > 0 { recipient.since } else { now });
-            return Ok(store.swap(Shelf::Told, key, None, Some(first.json())).await.map(|_| true)?);
-        };
-        if now < before.next {
-            return Ok(true);
-        }
-        before.items.retain(|_, until| *until > now);
-        let (since, week) = (before.since.max(recipient.since), self.settings.digest.last_before(now));
-        let items = news::untold(reads, recipient, since, week, &before.items).await?;
-        if items.is_empty() {
-            return Ok(true);
-        }
-        let message = news::message(reads, &items).await?;
-        let pause = if message.is_some() { self.settings.pause_seconds.into() } else { 0 };
-        let mut after = Told { next: now + pause, failures: 0, problem: None, ..before.clone() };
-        after.items.extend(items.iter().map(|item| (item.key.clone(), item.until)));
-        let is_ours = store.swap(Shelf::Told, key, json.as_deref(), Some(after.json())).await?;
-        let Some(message) = message.filter(|_| is_ours) else { return Ok(true) };
-        let sent = match recipient.channel {
-            Channel::Mail(mailer, address) => {
-                mailer.send(address, &Message { body: message.body + FOOTER, ..message }).await
-            }
-            Channel::Hook(hook) => hook.send(&message).await,
-        };
-        let Err(Undelivered { problem, is_general }) = sent else {
-            tracing::info!(recipient = key, items = items.len(), "sent a notification");
-            return Ok(true);
-        };
-        tracing::warn!(recipient = key, problem, "cannot send a notification; trying again later");
-        let wait = (1 << before.failures.min(20)).min(LONGEST_RETRY_SECONDS);
-        let undone = Told { next: now + wait, failures: before.failures + 1, problem: Some(problem), ..before };
-        store.swap(Shelf::Told, key, Some(&after.json()), Some(undone.json())).await?;
-        Ok(!is_general)
+    /// Begins no further delivery, and returns once the result of the present one is stored. The watch must run meanwhile.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        drop(self.delivering.lock().await);
     }
 
-    /// `reads` sees everything, as the admins who set webhooks do.
-    pub(crate) async fn tell_all(&self, reads: &Reads) -> Result<()> {
-        for (hook, it) in self.hooks.iter().zip(&self.settings.webhooks) {
-            let key = format!("webhook {} {}", hook.host, token_id(&fingerprint(&it.identity())));
-            let recipient = Recipient {
-                key,
-                channel: Channel::Hook(hook),
-                rows: it.rows(),
-                events: &it.events,
-                sites: &it.sites,
-                since: 0,
-            };
-            self.tell(reads, &recipient).await?;
+    /// Puts the recipient's news into its outbox, and sends that if a message is due. Returns whether its server is down.
+    async fn tell(&self, reads: &Reads, round: Round, recipient: &Recipient<'_>, problems: &mut Vec<String>) -> Result<bool> {
+        let store = reads.gateway.store();
+        let pause_seconds = i64::from(self.settings.pause_seconds);
+        let mut loaded = Loaded::read(store, &recipient.key).await?;
+        let mut outbox = loaded.outbox.clone().unwrap_or_else(|| Outbox::new(recipient.since));
+        if outbox.is_leased(reads.now) {
+            return Ok(false);
         }
-        let Some(mailer) = &self.mailer else { return Ok(()) };
-        for (key, it) in subscriptions::active(reads).await? {
-            let (channel, rows) = (Channel::Mail(mailer, &it.address), it.person.scope().restrict(Filter::EVERYTHING));
-            let recipient = Recipient { key, channel, rows, events: &it.events, sites: &it.sites, since: it.since };
-            if !self.tell(&reads.within(it.person.scope()), &recipient).await? {
-                break;
+        outbox.webhook.clone_from(&recipient.webhook);
+        outbox.correct_for(reads.now, pause_seconds);
+        // A clock that has just been set may be wrong about the week.
+        let week = round.is_settled().then(|| self.settings.digest.last_before(reads.now));
+        let news = news::untold(reads, recipient, &outbox, week).await;
+        outbox.take_in(news.items);
+        if news.problems.is_empty() && round.is_clock_trusted() {
+            outbox.advance(reads.now);
+        }
+        problems.extend(news.problems);
+        if !loaded.replace(store, &recipient.key, &outbox).await? || !outbox.is_due(reads.now) {
+            return Ok(false);
+        }
+        let Some(channel) = &recipient.channel else { return Ok(true) };
+        let message = message::compose(reads, &outbox.pending, outbox.more).await?;
+
+        let _delivering = self.delivering.lock().await;
+        outbox.lease(crate::now());
+        if self.stopping.is_cancelled() || !loaded.replace(store, &recipient.key, &outbox).await? {
+            return Ok(false);
+        }
+        let mut is_down = false;
+        match message {
+            None => outbox.mark_sent(crate::now(), 0),
+            Some(message) => match self.unless_stopped(channel.send(message)).await {
+                Some(Ok(())) => {
+                    tracing::info!(recipient = recipient.key, items = outbox.pending.len(), "sent a notification");
+                    outbox.mark_sent(crate::now(), pause_seconds);
+                }
+                Some(Err(Undelivered { problem, is_general })) => {
+                    tracing::warn!(recipient = recipient.key, problem, "cannot send a notification; trying again later");
+                    outbox.mark_failed(crate::now(), problem);
+                    is_down = is_general;
+                }
+                None => tracing::info!(recipient = recipient.key, "a notification will be sent after the next start"),
+            },
+        }
+        outbox.release();
+        loaded.replace(store, &recipient.key, &outbox).await?;
+        Ok(is_down)
+    }
+
+    async fn unless_stopped<T>(&self, delivery: impl Future<Output = T>) -> Option<T> {
+        let given_up = async {
+            self.stopping.cancelled().await;
+            tokio::time::sleep(STOP_GRACE).await;
+        };
+        tokio::select! {
+            result = delivery => Some(result),
+            () = given_up => None,
+        }
+    }
+
+    fn webhooks(&self, now: UnixSeconds) -> Vec<Recipient<'_>> {
+        let pairs = self.hooks.iter().zip(&self.settings.webhooks);
+        let recipients = pairs.map(|(hook, webhook)| Recipient {
+            key: format!("webhook {} {}", hook.host, digest_of(&webhook.identity())),
+            channel: Some(Channel::Hook(hook)),
+            rows: webhook.rows(),
+            events: &webhook.events,
+            sites: &webhook.sites,
+            since: now,
+            webhook: Some(WebhookMarks { url: digest_of(&webhook.url), selection: digest_of(&webhook.selection()) }),
+        });
+        recipients.collect()
+    }
+
+    /// `reads` sees everything, as the admins who set webhooks do. Returns what went wrong.
+    pub(crate) async fn tell_all(&self, reads: &Reads, round: Round) -> Vec<String> {
+        let mut problems = Vec::new();
+        let webhooks = self.webhooks(reads.now);
+        for recipient in &webhooks {
+            let work = async {
+                inherit_outbox(reads.gateway.store(), recipient, &webhooks).await?;
+                self.tell(reads, round, recipient, &mut problems).await
+            };
+            if let Err(problem) = isolated(work).await {
+                problems.push(format!("{}: {problem}", recipient.key));
             }
         }
-        Ok(())
+        let Some(mailer) = &self.mailer else { return problems };
+        let subscribers = isolated(subscriptions::all(reads.gateway.store())).await;
+        let mut is_server_down = false;
+        for (key, subscriber) in subscribers.map_err(|problem| problems.push(problem)).unwrap_or_default() {
+            let scope = subscriber.person.scope();
+            let recipient = Recipient {
+                key,
+                channel: (!is_server_down).then_some(Channel::Mail(mailer, &subscriber.address)),
+                rows: scope.restrict(Filter::EVERYTHING),
+                events: &subscriber.events,
+                sites: &subscriber.sites,
+                since: subscriber.since,
+                webhook: None,
+            };
+            let work = async {
+                match subscriptions::is_active(reads, &subscriber).await? {
+                    true => self.tell(&reads.within(scope), round, &recipient, &mut problems).await,
+                    false => Ok(false),
+                }
+            };
+            match isolated(work).await {
+                Ok(is_down) => is_server_down |= is_down,
+                Err(problem) => problems.push(format!("subscription {}: {problem}", recipient.key)),
+            }
+        }
+        problems
     }
+}
+
+/// A webhook's key follows its settings. One that has no outbox takes over that of a webhook which is no longer set, if
+/// the two have the same address or the same selection.
+async fn inherit_outbox(store: &dyn Store, heir: &Recipient<'_>, configured: &[Recipient<'_>]) -> Result<()> {
+    let mut own = Loaded::read(store, &heir.key).await?;
+    let Some(marks) = heir.webhook.as_ref().filter(|_| own.json.is_none()) else { return Ok(()) };
+    let mut candidates = Vec::new();
+    for (key, json) in store.list(Shelf::Told).await? {
+        let Some(outbox) = Loaded::parse(Some(json)).outbox else { continue };
+        let likeness = outbox.webhook.as_ref().map(|other| (other.url == marks.url, other.selection == marks.selection));
+        if likeness > Some((false, false)) && configured.iter().all(|recipient| recipient.key != key) {
+            candidates.push((likeness, key, outbox));
+        }
+    }
+    if let Some((_, key, mut outbox)) = candidates.into_iter().max_by_key(|(likeness, ..)| *likeness) {
+        outbox.retry_at_once();
+        if own.replace(store, &heir.key, &outbox).await? {
+            store.put(Shelf::Told, &key, None).await?;
+        }
+    }
+    Ok(())
 }

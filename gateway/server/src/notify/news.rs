@@ -13,43 +13,49 @@ use gridscope_schema::hours::HOUR;
 use gridscope_schema::query::{Aggregation, Filter, Metric, UsageRequest};
 use gridscope_schema::text::{count, counted};
 use gridscope_schema::{UnixSeconds, catalogue};
+use serde::{Deserialize, Serialize};
 
-use super::channels::Message;
+use super::message::plain;
+use super::outbox::Outbox;
 use super::{Event, Recipient};
 use crate::graphql::findings::selection::{self, Question};
 use crate::graphql::task::{self, Task};
-use crate::graphql::why::{self, CauseKind};
 use crate::reads::Reads;
+use crate::watch::isolated;
 
-const FRESH_SECONDS: i64 = 2 * HOUR;
+/// A record that reaches the gateway later than this is an agent's backlog, and no news.
+pub const FRESH_SECONDS: i64 = 2 * HOUR;
 const DAY: i64 = 24 * HOUR;
 /// How long it is remembered that a task's end has been told.
 const TOLD_SECONDS: i64 = FRESH_SECONDS + HOUR;
 const TASKS_AT_ONCE: usize = 2000;
-/// Of those that have changed. Beyond the first lot, only those count whose end may be untold.
+/// Of those that have changed. Beyond the first lot, only those count that may have untold news.
 const MOST_TASKS: usize = 20_000;
 /// A message has this many items in full, and counts the rest.
-const MOST_ITEMS: usize = 20;
+pub const MAX_ITEMS: usize = 20;
 const LEAST_EARLY_FAILURES: u64 = 5;
 
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Item {
     /// The same for the same news.
     pub key: String,
     /// Until when it is not told again.
     pub until: UnixSeconds,
-    event: Event,
-    headline: String,
-    lines: Vec<String>,
+    pub found: UnixSeconds,
+    pub event: Event,
+    pub headline: String,
+    pub lines: Vec<String>,
     /// Below the gateway's address.
-    page: String,
+    pub page: String,
     /// Whose verdict is to be added.
-    task: Option<String>,
+    pub task: Option<String>,
 }
 
-/// One line, whatever a job calls itself.
-fn plain(text: &str) -> String {
-    let line = text.replace(char::is_control, " ");
-    if line.chars().count() > 600 { line.chars().take(600).chain(['…']).collect() } else { line }
+impl Item {
+    /// Whether it is only marked as told, and sends nothing.
+    pub fn is_silent(&self) -> bool {
+        self.headline.is_empty()
+    }
 }
 
 fn of_task(reads: &Reads, task: &Task, held: u64) -> impl Iterator<Item = Item> {
@@ -57,8 +63,9 @@ fn of_task(reads: &Reads, task: &Task, held: u64) -> impl Iterator<Item = Item> 
     let item = |event, key: String, days, what: String, has_trouble: bool| Item {
         key: format!("{key} {}", task.id),
         until: reads.now + TOLD_SECONDS + days * DAY,
+        found: reads.now,
         event,
-        headline: format!("{} of {} {what}", task.name, task.user),
+        headline: plain(&format!("{} of {} {what}", task.name, task.user)),
         lines: Vec::new(),
         page: format!("/tasks/{}", task.id),
         task: has_trouble.then(|| task.id.clone()),
@@ -94,14 +101,16 @@ fn of_task(reads: &Reads, task: &Task, held: u64) -> impl Iterator<Item = Item> 
 async fn of_tasks(
     reads: &Reads,
     recipient: &Recipient<'_>,
-    since: UnixSeconds,
+    from: UnixSeconds,
     told: &BTreeMap<String, UnixSeconds>,
 ) -> Result<Vec<Item>> {
-    let from = since.max(reads.now - FRESH_SECONDS);
     let lately = |field| recipient.rows.clone().and(Filter::Between(field, from, reads.now + 300));
-    let request = Aggregation::new(lately(Field::Updated), &[Field::TaskId], &[Metric::Max(Field::Updated)]);
+    let request = Aggregation::new(lately(Field::Updated), &[Field::TaskId], &[Metric::Max(Field::Updated), Metric::Sum(Field::Failed)]);
     let mut changed = Vec::clone(&*reads.aggregate(request).await?);
     changed.sort_by_key(|it| std::cmp::Reverse(it.metrics[0].map(|at| at as i64)));
+    if changed.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut told_at = BTreeMap::new();
     for (id, until) in
         told.iter().filter_map(|(key, until)| Some((key.strip_prefix("finished ")?.split(' ').nth(1)?, until)))
@@ -111,12 +120,6 @@ async fn of_tasks(
     let may_have_finished = |id: &str, updated: Option<f64>| {
         recipient.events.contains(&Event::Finished) && told_at.get(id).is_none_or(|at| updated > Some(*at as f64))
     };
-    let ids = changed.iter().filter_map(|it| Some((it.text(0)?, it.metrics[0]))).enumerate();
-    let ids = ids.filter(|(place, (id, updated))| *place < TASKS_AT_ONCE || may_have_finished(id, *updated));
-    let ids = Vec::from_iter(ids.map(|(_, (id, _))| id).take(MOST_TASKS));
-    if ids.is_empty() {
-        return Ok(Vec::new());
-    }
     let mut held: BTreeMap<String, u64> = BTreeMap::new();
     let holds = lately(Field::HoldTime).and(Filter::in_table(Table::Holds)).and(Filter::flag(Field::IsActiveHold));
     for it in
@@ -125,6 +128,18 @@ async fn of_tasks(
         let cause = Cause { code: it.number(1), keyword: it.text(2).map(Into::into), ..Cause::default() };
         *held.entry(it.text(0).unwrap_or_default().into()).or_default() +=
             if catalogue::stop(&cause).is_fault() { it.count } else { 0 };
+    }
+    let is_untold = |event, key: String| recipient.events.contains(&event) && !told.contains_key(&key);
+    let mut ids = Vec::new();
+    for (place, bucket) in changed.iter().enumerate() {
+        let Some(id) = bucket.text(0) else { continue };
+        let may_have_news = place < TASKS_AT_ONCE
+            || may_have_finished(id, bucket.metrics[0])
+            || (held.get(id) > Some(&0) && is_untold(Event::Held, format!("held {id}")))
+            || (bucket.metrics[1] > Some(0.0) && is_untold(Event::Failing, format!("failing {id}")));
+        if may_have_news && ids.len() < MOST_TASKS {
+            ids.push(id);
+        }
     }
     // An agent vouches for its scheduler only once it has sent all that came before.
     let is_followed = |task: &&Task| {
@@ -148,9 +163,13 @@ async fn of_tasks(
     Ok(items)
 }
 
-async fn of_incidents(reads: &Reads, recipient: &Recipient<'_>, since: UnixSeconds) -> Result<Vec<Item>> {
-    let mut fresh = crate::incidents::all(reads.gateway.store()).await?;
-    fresh.retain(|it| it.is_open && !it.is_silenced && it.opened >= since.max(reads.now - FRESH_SECONDS));
+pub fn incident_key(incident: &Incident) -> String {
+    format!("incident {}", crate::incidents::id_of(incident))
+}
+
+async fn of_incidents(reads: &Reads, recipient: &Recipient<'_>, from: UnixSeconds) -> Result<Vec<Item>> {
+    let mut fresh = crate::incidents::all(reads).await?;
+    fresh.retain(|it| it.is_open && !it.is_silenced && it.opened >= from);
     let mut places = BTreeSet::from_iter(recipient.sites.iter().cloned());
     let is_by_jobs = places.is_empty() && recipient.rows != Filter::EVERYTHING;
     if is_by_jobs && !fresh.is_empty() {
@@ -160,7 +179,8 @@ async fn of_incidents(reads: &Reads, recipient: &Recipient<'_>, since: UnixSecon
         fresh.retain(|it| it.sighting.subject.kind != Kind::Blank);
     }
     let item = |it: Incident| Item {
-        key: format!("incident {}", crate::incidents::id_of(&it)),
+        key: incident_key(&it),
+        found: reads.now,
         until: reads.now + FRESH_SECONDS + HOUR,
         event: Event::Incident,
         headline: it.sighting.title,
@@ -174,6 +194,11 @@ async fn of_incidents(reads: &Reads, recipient: &Recipient<'_>, since: UnixSecon
 
 fn digest_key(week: &Range<UnixSeconds>) -> String {
     format!("digest {}", week.end)
+}
+
+/// The end of the week, if this is a digest's key.
+pub fn digest_end(key: &str) -> Option<UnixSeconds> {
+    key.strip_prefix("digest ")?.parse().ok()
 }
 
 async fn digest(reads: &Reads, recipient: &Recipient<'_>, week: Range<UnixSeconds>) -> Result<Item> {
@@ -228,6 +253,7 @@ async fn digest(reads: &Reads, recipient: &Recipient<'_>, week: Range<UnixSecond
     Ok(Item {
         key: digest_key(&week),
         until: week.end + 8 * DAY,
+        found: reads.now,
         event: Event::Digest,
         // A week without jobs is marked as told, and sends nothing.
         headline: if used > 0.0 {
@@ -241,51 +267,35 @@ async fn digest(reads: &Reads, recipient: &Recipient<'_>, week: Range<UnixSecond
     })
 }
 
-/// `week` is the one whose digest may be due.
-pub async fn untold(
-    reads: &Reads,
-    recipient: &Recipient<'_>,
-    since: UnixSeconds,
-    week: Range<UnixSeconds>,
-    told: &BTreeMap<String, UnixSeconds>,
-) -> Result<Vec<Item>> {
-    let (wants, mut items) = (|event| recipient.events.contains(&event), Vec::new());
-    if wants(Event::Incident) {
-        items.extend(of_incidents(reads, recipient, since).await?);
-    }
-    if [Event::Finished, Event::Failing, Event::Held].into_iter().any(wants) {
-        items.extend(of_tasks(reads, recipient, since, told).await?);
-    }
-    if wants(Event::Digest) && week.end > since && !told.contains_key(&digest_key(&week)) {
-        items.push(digest(reads, recipient, week).await?);
-    }
-    items.retain(|item| wants(item.event) && !told.contains_key(&item.key));
-    items.sort_by_key(|item| item.event == Event::Finished);
-    Ok(items)
+#[derive(Default)]
+pub struct News {
+    pub items: Vec<Item>,
+    /// Why some kinds of news could not be sought.
+    pub problems: Vec<String>,
 }
 
-/// `None` if there is nothing to say.
-pub async fn message(reads: &Reads, items: &[Item]) -> Result<Option<Message>> {
-    let items = Vec::from_iter(items.iter().filter(|item| !item.headline.is_empty()));
-    let Some(first) = items.first() else { return Ok(None) };
-    let (address, mut parts) = (reads.gateway.address().await?, Vec::new());
-    for item in items.iter().take(MOST_ITEMS) {
-        let mut lines = [std::slice::from_ref(&item.headline), &item.lines].concat();
-        if let Some(task) = &item.task {
-            let causes = why::explain(reads, task, None, &[]).await?.causes;
-            let is_meant =
-                |it: &&why::Cause| it.current_jobs > 0 && (it.kind == CauseKind::Hold || item.event != Event::Held);
-            let judged = || causes.iter().filter(|it| it.evidence.is_some());
-            lines.extend(judged().find(is_meant).or(judged().next()).map(why::Cause::in_brief).unwrap_or_default());
-        }
-        lines.extend(address.as_ref().map(|it| format!("{}{}", it.url.trim_end_matches('/'), item.page)));
-        parts.push(Vec::from_iter(lines.iter().map(|line| plain(line))).join("\n"));
+/// What the outbox has not taken in yet. `week` is the one whose digest may be due.
+pub async fn untold(reads: &Reads, recipient: &Recipient<'_>, outbox: &Outbox, week: Option<Range<UnixSeconds>>) -> News {
+    let wants = |event| recipient.events.contains(&event);
+    let from = outbox.window_start(reads.now);
+    let mut results = Vec::new();
+    if wants(Event::Incident) {
+        results.push(isolated(of_incidents(reads, recipient, from)).await);
     }
-    parts.extend((items.len() > MOST_ITEMS).then(|| format!("And {} more.", count((items.len() - MOST_ITEMS) as u64))));
-    let more = if items.len() > 1 { format!(", and {} more", count(items.len() as u64 - 1)) } else { String::new() };
-    let mark = if reads.gateway.simulation.is_some() { "Simulated: " } else { "" };
-    Ok(Some(Message {
-        subject: format!("{mark}{}{more}", plain(&first.headline)),
-        body: format!("{mark}{}\n", parts.join("\n\n")),
-    }))
+    if [Event::Finished, Event::Failing, Event::Held].into_iter().any(wants) {
+        results.push(isolated(of_tasks(reads, recipient, from, &outbox.items)).await);
+    }
+    let is_untold = |week: &Range<UnixSeconds>| week.end > outbox.since && !outbox.items.contains_key(&digest_key(week));
+    if let Some(week) = week.filter(|week| wants(Event::Digest) && is_untold(week)) {
+        results.push(isolated(digest(reads, recipient, week)).await.map(|item| vec![item]));
+    }
+    let mut news = News::default();
+    for result in results {
+        match result {
+            Ok(items) => news.items.extend(items),
+            Err(problem) => news.problems.push(format!("{}: {problem}", recipient.key)),
+        }
+    }
+    news.items.retain(|item| wants(item.event) && !outbox.items.contains_key(&item.key));
+    news
 }

@@ -128,6 +128,11 @@ impl Webhook {
         serde_json::json!([self.url, self.events, self.sites, self.users, self.projects]).to_string()
     }
 
+    /// All its settings but the address.
+    pub fn selection(&self) -> String {
+        serde_json::json!([self.events, self.sites, self.users, self.projects]).to_string()
+    }
+
     /// The jobs that it is about.
     pub fn rows(&self) -> Filter {
         let named = |fields: &[Field], names: &[String]| {

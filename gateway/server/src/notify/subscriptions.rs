@@ -1,19 +1,22 @@
 //! Who wants mail. An address counts once its reader has given back the code that was sent to it, or an admin vouches for it.
 
 use async_graphql::{InputObject, Result, SimpleObject};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use gridscope_auth::{Basis, LOCAL_ORIGIN, Person, account_name, fingerprint, new_token, token_id};
 use gridscope_schema::UnixSeconds;
 use gridscope_store::{Shelf, Store};
 use serde::{Deserialize, Serialize};
 
 use super::channels::Message;
-use super::{Event, FORMAT, Told};
+use super::outbox::{Loaded, Outbox};
+use super::{Event, FORMAT};
 use crate::graphql::scalars::Time;
 use crate::operations::forgotten;
 use crate::reads::Reads;
 
 const DAY: i64 = 86_400;
-/// A certificate or an issuer's token cannot be checked again, so a subscription ends by itself.
+/// An issuer's token or an expired certificate cannot be checked again, so a subscription ends by itself.
 const LIFE_SECONDS: i64 = 400 * DAY;
 const CODES_A_DAY: usize = 5;
 const MOST_SITES: usize = 100;
@@ -31,6 +34,9 @@ pub struct Stored {
     awaited: Option<String>,
     /// That of the gateway's own token with which it was made. It lasts no longer.
     token: Option<String>,
+    /// The certificate chain with which it was made, in Base64. It ends if that is revoked.
+    #[serde(default)]
+    chain: Vec<String>,
 }
 
 /// Whose mail it is, and of what.
@@ -86,34 +92,51 @@ fn key_of(owner: &str) -> String {
     token_id(&fingerprint(owner)).into()
 }
 
-async fn all(store: &dyn Store) -> Result<Vec<(String, Stored)>> {
+pub async fn all(store: &dyn Store) -> Result<Vec<(String, Stored)>> {
     let parse = |(key, json): (String, String)| {
         Some((key, serde_json::from_str(&json).ok().filter(|it: &Stored| it.format <= FORMAT)?))
     };
     Ok(store.list(Shelf::Subscriptions).await?.into_iter().filter_map(parse).collect())
 }
 
-async fn has_lapsed(reads: &Reads, it: &Stored) -> Result<bool> {
-    let Some(token) = &it.token else { return Ok(it.since + LIFE_SECONDS < reads.now) };
-    Ok(it.since + LIFE_SECONDS < reads.now || reads.gateway.tokens.authenticate(token).await?.is_err())
+fn is_revoked(reads: &Reads, subscription: &Stored) -> bool {
+    let chain = Vec::from_iter(subscription.chain.iter().filter_map(|text| Some(STANDARD.decode(text).ok()?.into())));
+    let verifier = reads.gateway.notifier.get().and_then(|notifier| notifier.certificates.as_ref());
+    verifier.is_some_and(|verifier| verifier.is_revoked(&chain, reads.now))
 }
 
-/// Those that get mail now.
-pub async fn active(reads: &Reads) -> Result<Vec<(String, Stored)>> {
-    let mut active = Vec::new();
-    for (key, it) in all(reads.gateway.store()).await? {
-        if it.awaited.is_none() && !has_lapsed(reads, &it).await? {
-            active.push((key, it));
+async fn has_lapsed(reads: &Reads, subscription: &Stored) -> Result<bool> {
+    if subscription.since + LIFE_SECONDS < reads.now || is_revoked(reads, subscription) {
+        return Ok(true);
+    }
+    let Some(token) = &subscription.token else { return Ok(false) };
+    Ok(reads.gateway.tokens.authenticate(token).await?.is_err())
+}
+
+/// Whether it gets mail now.
+pub async fn is_active(reads: &Reads, subscription: &Stored) -> Result<bool> {
+    Ok(subscription.awaited.is_none() && !has_lapsed(reads, subscription).await?)
+}
+
+/// Stores a subscription. Its outbox is begun only once, so that a change of settings loses no news.
+async fn save(reads: &Reads, key: &str, subscription: &Stored) -> Result<()> {
+    let store = reads.gateway.store();
+    if subscription.awaited.is_none() {
+        let mut loaded = Loaded::read(store, key).await?;
+        let mut outbox = loaded.outbox.clone().unwrap_or_else(|| Outbox::new(reads.now));
+        if !outbox.is_leased(reads.now) {
+            outbox.retry_at_once();
+            loaded.replace(store, key, &outbox).await?;
         }
     }
-    Ok(active)
+    Ok(store.put(Shelf::Subscriptions, key, Some(serde_json::to_string(subscription)?)).await?)
 }
 
 async fn shown(reads: &Reads, id: String, it: Stored) -> Result<Subscription> {
-    let lapse = has_lapsed(reads, &it).await?.then(|| "it has expired, or its token has: subscribe again".into());
+    let lapse = has_lapsed(reads, &it).await?.then(|| "it has expired, or its credential is no longer valid: subscribe again".into());
     let of_token = if let Some(token) = &it.token { reads.gateway.tokens.expiry(token).await? } else { None };
     Ok(Subscription {
-        problem: lapse.or(Told::read(reads.gateway.store(), &id).await?.1.and_then(|told| told.problem)),
+        problem: lapse.or(Loaded::read(reads.gateway.store(), &id).await?.outbox.and_then(|outbox| outbox.problem)),
         own: it.owner == reads.identity.author(),
         confirmed: it.awaited.is_none(),
         expires: Time(of_token.unwrap_or(i64::MAX).min(it.since + LIFE_SECONDS)),
@@ -142,12 +165,12 @@ fn check_writer(reads: &Reads) -> Result<()> {
 /// So that no one can have the gateway flood a stranger.
 async fn count_code(reads: &Reads, key: &str) -> Result<()> {
     let (store, key) = (reads.gateway.store(), format!("codes {key}"));
-    let (before, told) = Told::read(store, &key).await?;
-    let mut told = told.unwrap_or_else(|| Told::new(reads.now));
-    told.items.retain(|_, until| *until > reads.now);
+    let mut loaded = Loaded::read(store, &key).await?;
+    let mut told = loaded.outbox.clone().unwrap_or_else(|| Outbox::new(reads.now));
+    told.items.retain(|_, until| (reads.now + 1..=reads.now + 2 * DAY).contains(until));
     told.items.insert(format!("{:x}", fastrand::u64(..)), reads.now + DAY);
     let is_counted =
-        told.items.len() <= CODES_A_DAY && store.swap(Shelf::Told, &key, before.as_deref(), Some(told.json())).await?;
+        told.items.len() <= CODES_A_DAY && loaded.replace(store, &key, &told).await?;
     is_counted
         .then_some(())
         .ok_or_else(|| format!("you have asked for {CODES_A_DAY} codes today: try again tomorrow").into())
@@ -194,8 +217,13 @@ pub async fn subscribe(reads: &Reads, new: NewSubscription) -> Result<Subscripti
         mailer.send(&address, &message).await.map_err(|it| format!("the code could not be sent: {}", it.problem))?;
         awaited = Some(fingerprint(&code));
     }
-    let stored = Stored { format: FORMAT, owner, person, address, events, sites, since: reads.now, awaited, token };
-    store.put(Shelf::Subscriptions, &key, Some(serde_json::to_string(&stored)?)).await?;
+    let chain = match &identity.basis {
+        Some(Basis::Certificate(chain)) if user.is_none() => chain.clone(),
+        _ => Vec::new(),
+    };
+    let since = reads.now;
+    let stored = Stored { format: FORMAT, owner, person, address, events, sites, since, awaited, token, chain };
+    save(reads, &key, &stored).await?;
     tracing::info!(id = key, by = identity.subject, "subscribed to notifications");
     shown(reads, key, stored).await
 }
@@ -209,7 +237,7 @@ pub async fn confirm(reads: &Reads, code: &str) -> Result<Subscription> {
     let (_, stored) =
         found.ok_or("that is not the code that was sent last, or it is over a day old: subscribe again")?;
     let stored = Stored { awaited: None, since: reads.now, ..stored };
-    store.put(Shelf::Subscriptions, &key, Some(serde_json::to_string(&stored)?)).await?;
+    save(reads, &key, &stored).await?;
     shown(reads, key, stored).await
 }
 
@@ -222,6 +250,7 @@ pub async fn unsubscribe(reads: &Reads, id: Option<String>) -> Result<bool> {
     }
     forgotten::note(store, &forgotten::subscription(&key), reads.now).await?;
     store.put(Shelf::Subscriptions, &key, None).await?;
+    store.put(Shelf::Told, &key, None).await?;
     tracing::info!(id = key, by = reads.identity.subject, "ended a subscription");
     Ok(true)
 }

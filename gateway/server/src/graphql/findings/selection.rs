@@ -7,6 +7,7 @@ use async_graphql::{Result, SimpleObject};
 use gridscope_auth::Role;
 use gridscope_insight::rules::{self, File, Flag, Outcome, Rules};
 use gridscope_schema::attempt::Attempt;
+use gridscope_schema::batch::Resource;
 use gridscope_schema::field::{Field, Table};
 use gridscope_schema::query::{Filter, PageRequest};
 use tokio::task::block_in_place;
@@ -46,6 +47,8 @@ pub struct TaskFinding {
     pub advice: Option<String>,
     #[graphql(skip)]
     worst: f64,
+    #[graphql(skip)]
+    advises_less: Option<Resource>,
 }
 
 /// A task that has findings.
@@ -67,6 +70,9 @@ pub struct TaskFindings {
     pub wasted_gpu_hours: f64,
     /// Faults first, and of those the most wasteful.
     pub findings: Vec<TaskFinding>,
+    /// What any of its attempts has too little of.
+    #[graphql(skip)]
+    shortages: Vec<Resource>,
 }
 
 /// What one rule says of all the attempts.
@@ -121,6 +127,15 @@ pub struct RuleFile {
 }
 
 impl TaskFindings {
+    /// A task's jobs share their request, so what one of them lacks must not be cut for the others.
+    fn withdraw_advice_to_shrink(&mut self) {
+        for finding in &mut self.findings {
+            if finding.advises_less.is_some_and(|resource| self.shortages.contains(&resource)) {
+                finding.advice = Some("Other jobs of this task need more, so do not cut the request that they share.".into());
+            }
+        }
+    }
+
     fn add(&mut self, attempt: &Attempt, rule: &rules::Rule, flag: &Flag) {
         let place = self.findings.iter().position(|it| it.rule == rule.name).unwrap_or_else(|| {
             let (tag, fault) = (rule.tag.clone(), rule.is_fault);
@@ -129,6 +144,7 @@ impl TaskFindings {
                 tag,
                 fault,
                 worst: -1.0,
+                advises_less: rule.advises_less,
                 ..TaskFinding::default()
             });
             self.findings.len() - 1
@@ -149,6 +165,7 @@ impl Findings {
         tasks: &mut HashMap<String, TaskFindings>,
         attempt: &Attempt,
         judged: &[(&rules::Rule, &Outcome)],
+        shortages: Vec<Resource>,
     ) {
         let task = tasks.entry(attempt.task_id().into()).or_insert_with(|| TaskFindings {
             task: attempt.description.task.clone(),
@@ -157,6 +174,11 @@ impl Findings {
             origin: attempt.origin.clone(),
             ..TaskFindings::default()
         });
+        for resource in shortages {
+            if !task.shortages.contains(&resource) {
+                task.shortages.push(resource);
+            }
+        }
         let mut flags = Vec::new();
         for (tally, (rule, outcome)) in self.rules.iter_mut().zip(judged) {
             *match outcome {
@@ -186,6 +208,7 @@ impl Findings {
         };
         let mut tasks = Vec::from_iter(tasks.into_values().filter(|task| !task.findings.is_empty()));
         for task in &mut tasks {
+            task.withdraw_advice_to_shrink();
             let size =
                 |it: &TaskFinding| (it.fault, share(it.wasted_core_hours, it.wasted_gpu_hours).to_bits(), it.attempts);
             task.findings.sort_by_key(|it| std::cmp::Reverse(size(it)));
@@ -265,7 +288,7 @@ pub async fn findings(reads: &Reads, Question { rows, rule, trial, most, first }
                     let outcomes = nodes.judge(reads, rules, attempt, measures);
                     let judged =
                         rules.all.iter().zip(&outcomes).filter(|(rule, _)| wanted.contains(rule.name.as_str()));
-                    found.add(&mut tasks, attempt, &Vec::from_iter(judged));
+                    found.add(&mut tasks, attempt, &Vec::from_iter(judged), rules.shortages(attempt, &outcomes));
                     found.core_hours +=
                         seconds(reads, attempt) as f64 * f64::from(attempt.request.cpus.unwrap_or(0)) / 3600.0;
                 }

@@ -1,7 +1,7 @@
 //! Gathers what a task's verdicts and its advice rest on.
 
 use async_graphql::{Result, SimpleObject};
-use gridscope_insight::sizing::{self, Lot, Suggestion};
+use gridscope_insight::sizing::{self, Lot, Request, Suggestion, Use};
 use gridscope_insight::verdict::{FARTHEST_SECONDS, Inquiry, SLOT_SECONDS, Verdicts};
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::batch;
@@ -76,49 +76,85 @@ async fn open(reads: &Reads, task: &str) -> Result<Option<(Inquiry, Attempt)>> {
     Ok(Some((inquiry, latest.attempt)))
 }
 
-async fn suggest(reads: &Reads, inquiry: &Inquiry, latest: &Attempt) -> Result<Vec<Suggestion>> {
-    use Field::*;
-    let key = [State, Cpus, Gpus, Nodes, RequestMemoryBytes, RequestDiskBytes, RequestWallSeconds];
-    let metrics = [
-        Metric::Max(WaitStart),
-        Metric::Sum(WallSeconds),
-        Metric::Max(RunSeconds),
-        Metric::Min(Started),
-        Metric::Max(MemoryBytes),
-        Metric::Percentile(EfficiencyPermille, 95),
-        Metric::Percentile(GpuUsed, 95),
-        Metric::Max(MeasuredMemoryBytes),
-    ];
-    let lot = |bucket: &Bucket| {
-        let (count, whole) =
-            (|part| bucket.number(part).map(|it| it as u32), |place: usize| bucket.metrics[place].map(|it| it as i64));
-        let [memory_bytes, disk_bytes, wall_seconds] = [4, 5, 6].map(|part| bucket.number(part));
-        let state: gridscope_schema::attempt::State = bucket.text(0)?.parse().ok()?;
-        let age = whole(3).filter(|_| state == gridscope_schema::attempt::State::Running).zip(reads.clock(latest));
-        Some(Lot {
-            request: Resources {
-                cpus: count(1),
-                gpus: count(2),
-                nodes: count(3),
-                memory_bytes,
-                disk_bytes,
-                wall_seconds,
-                asked_cpus: None,
-                memory_per: None,
-            },
-            state,
-            count: bucket.count,
-            last_queued: whole(0).unwrap_or(0),
-            wall_seconds: bucket.metrics[1].unwrap_or(0.0),
-            longest_seconds: whole(2).max(age.map(|(start, now)| now - start)),
-            most_memory: whole(4).max(whole(7).map(|bytes| bytes.saturating_mul(count(3).unwrap_or(1).into()))),
-            cpu_use: bucket.metrics[5].map(|permille| permille / 1000.0),
-            gpu_use: bucket.metrics[6].map(|thousandths| thousandths / 100_000.0),
-        })
+const LOT_KEY: [Field; 10] = [
+    Field::State,
+    Field::Cpus,
+    Field::Gpus,
+    Field::Nodes,
+    Field::RequestMemoryBytes,
+    Field::RequestDiskBytes,
+    Field::RequestWallSeconds,
+    Field::AskedCpus,
+    Field::IsPartlyMeasured,
+    Field::HasImpossibleCpuTime,
+];
+const LOT_METRICS: [Metric; 12] = [
+    Metric::Max(Field::WaitStart),
+    Metric::Sum(Field::WallSeconds),
+    Metric::Max(Field::RunSeconds),
+    Metric::Min(Field::Started),
+    Metric::Max(Field::MemoryBytes),
+    Metric::Count(Field::MemoryBytes),
+    Metric::Max(Field::MeasuredMemoryBytes),
+    Metric::Count(Field::MeasuredMemoryBytes),
+    Metric::Percentile(Field::EfficiencyPermille, 95),
+    Metric::Count(Field::EfficiencyPermille),
+    Metric::Percentile(Field::GpuUsed, 95),
+    Metric::Count(Field::GpuUsed),
+];
+
+/// `now` is the scheduler's clock.
+fn lot(bucket: &Bucket, now: Option<i64>) -> Option<Lot> {
+    let number = |field| bucket.number(LOT_KEY.iter().position(|part| *part == field)?);
+    let units = |field| u32::try_from(number(field)?).ok();
+    let metric = |wanted| bucket.metrics[LOT_METRICS.iter().position(|metric| *metric == wanted)?];
+    let max = |field| metric(Metric::Max(field)).map(|value| value as i64);
+    let count = |field| metric(Metric::Count(field)).unwrap_or(0.0) as u64;
+    let usage = |field, whole: f64| {
+        Some(Use { share: metric(Metric::Percentile(field, 95))? / whole, attempts: count(field) })
     };
-    let rows = work_of(latest.task_id()).and(Filter::flag(IsImplausible).negated());
-    let lots = Vec::from_iter(reads.aggregate(Aggregation::new(rows, &key, &metrics)).await?.iter().filter_map(lot));
-    let mut found = sizing::suggestions(latest.description.task_kind, &lots, &inquiry.overruns);
+    let state: State = bucket.text(0)?.parse().ok()?;
+    let first_start = metric(Metric::Min(Field::Started)).filter(|_| state == State::Running);
+    // A footprint does not say whether it covers all of several nodes.
+    let read_memory = if units(Field::Nodes) > Some(1) { 0 } else { count(Field::MeasuredMemoryBytes) };
+    Some(Lot {
+        request: Resources {
+            cpus: units(Field::Cpus),
+            gpus: units(Field::Gpus),
+            nodes: units(Field::Nodes),
+            memory_bytes: number(Field::RequestMemoryBytes),
+            disk_bytes: number(Field::RequestDiskBytes),
+            wall_seconds: number(Field::RequestWallSeconds),
+            asked_cpus: units(Field::AskedCpus),
+            ..Resources::default()
+        },
+        state,
+        count: bucket.count,
+        last_queued: max(Field::WaitStart).unwrap_or(0),
+        wall_seconds: metric(Metric::Sum(Field::WallSeconds)).unwrap_or(0.0),
+        longest_seconds: max(Field::RunSeconds).max(first_start.zip(now).map(|(start, now)| now - start as i64)),
+        most_memory: max(Field::MemoryBytes).max(max(Field::MeasuredMemoryBytes)),
+        with_memory: count(Field::MemoryBytes).max(read_memory),
+        cpu_use: usage(Field::EfficiencyPermille, 1000.0),
+        gpu_use: usage(Field::GpuUsed, 100_000.0),
+        is_incomplete: number(Field::IsPartlyMeasured).or(number(Field::HasImpossibleCpuTime)).is_some(),
+    })
+}
+
+async fn suggest(reads: &Reads, inquiry: &Inquiry, latest: &Attempt) -> Result<Vec<Suggestion>> {
+    let rows = work_of(latest.task_id()).and(Filter::flag(Field::HasImpossibleRun).negated());
+    let buckets = reads.aggregate(Aggregation::new(rows, &LOT_KEY, &LOT_METRICS)).await?;
+    let lots = Vec::from_iter(buckets.iter().filter_map(|bucket| lot(bucket, reads.clock(latest))));
+    let mut request = Request::of(latest);
+    if latest.is_slurm()
+        && let Some(listed) = reads.node_list(latest).await?
+    {
+        let largest = listed.list.nodes.iter().filter_map(|node| node.memory_bytes).max();
+        // A cluster that does not schedule memory lists 1 MiB for each node.
+        request.max_node_memory =
+            largest.and_then(|bytes| i64::try_from(bytes).ok()).filter(|bytes| *bytes > 1 << 20);
+    }
+    let mut found = sizing::suggestions(request, &lots, &inquiry.shortages);
     let is_more_memory = |it: &&mut Suggestion| it.resource == batch::Resource::Memory && it.is_lower_bound;
     if let Some(more) = found.iter_mut().find(is_more_memory)
         && let Some((requested, grounds)) = more.requested.zip(leak(reads, latest.task_id()).await)
@@ -160,7 +196,7 @@ pub async fn judge(reads: &Reads, task: &str) -> Result<(Verdicts, Vec<Suggestio
     for bucket in reads.aggregate(request).await?.iter() {
         inquiry.add_successes(bucket.text(0), bucket.text(1), bucket.number(2).unwrap_or(0), bucket.count);
     }
-    let suggestions = if inquiry.overruns.is_empty() { Vec::new() } else { suggest(reads, &inquiry, &latest).await? };
+    let suggestions = if inquiry.shortages.overruns.is_empty() { Vec::new() } else { suggest(reads, &inquiry, &latest).await? };
     let (wanted, user) = (&inquiry.wanted(), Some(latest.description.user.as_str()));
-    Ok((controls::Request { wanted, margin: FARTHEST_SECONDS, user }.judge(reads, &inquiry).await?, suggestions))
+    Ok((controls::Request { wanted, margin: FARTHEST_SECONDS, user }.judge(reads, &inquiry).await, suggestions))
 }

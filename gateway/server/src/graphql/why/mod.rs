@@ -91,6 +91,8 @@ pub struct Cause {
     advice: String,
     /// The exit code, or the hold or eviction code.
     code: Option<i64>,
+    /// What the exit code may really have been. Older Slurm releases record 137 as 9.
+    alternative_code: Option<i64>,
     /// A hold's subcode.
     subcode: Option<i64>,
     /// The signal that the program died of.
@@ -246,6 +248,7 @@ impl From<gridscope_insight::Cause> for Cause {
             details: example.details,
             advice: example.advice,
             code: example.code,
+            alternative_code: example.alternative_code,
             subcode: example.subcode,
             signal: example.signal,
             reason: example.reason,
@@ -300,7 +303,7 @@ pub async fn explain(reads: &Reads, task: &str, job: Option<&str>, managers: &[A
     managers.iter().for_each(|manager| diagnosis.add(manager, None, None));
     let (causes, mut incidents) = (diagnosis.causes(), Vec::new());
     if causes.iter().any(|cause| cause.verdict.is_some()) {
-        let all = crate::incidents::all(reads.gateway.store()).await?.into_iter();
+        let all = crate::incidents::all(reads).await?.into_iter();
         incidents.extend(
             all.filter(|it| causes.iter().any(|cause| cause.is_part_of(it, &origin)))
                 .map(|it| Incident::new(reads, it)),

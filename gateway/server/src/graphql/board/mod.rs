@@ -1,17 +1,23 @@
 //! The status board. Its counts are over everyone's jobs, and name no one.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod assessment;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_graphql::{ComplexObject, Context, Enum, Result, SimpleObject};
-use gridscope_insight::health::{self, Outcomes};
+use gridscope_insight::health;
+use gridscope_insight::incidents::Incident;
 use gridscope_report::thresholds::Threshold;
 use gridscope_schema::attempt::State;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::query::{Aggregation, Bucket, Filter, Metric};
+use gridscope_schema::query::{Aggregation, Filter, Metric};
 use gridscope_schema::scope::Scope;
-use gridscope_schema::text::duration;
+use gridscope_schema::text::{count, counted, duration};
+use tokio::sync::Mutex;
 
+use self::assessment::Assessment;
 use super::filter::{ended_within, state_filter};
 use super::limits::SEARCH;
 use super::reads;
@@ -30,7 +36,7 @@ const RECENT_SECONDS: i64 = 7 * 86_400;
 pub enum Verdict {
     /// Clearly fewer than a fifth of the attempts fail, or would without one person's.
     Good,
-    /// Several people lose about a fifth.
+    /// Several people lose about a fifth, a machine fails several people's jobs, or an incident is open.
     Degraded,
     /// Three or more people lose clearly more than a fifth.
     Bad,
@@ -79,9 +85,43 @@ pub struct BoardSite {
     thresholds: Vec<Threshold>,
     /// Whether the caller may post for it and describe it.
     editable: bool,
-    /// No other site was asked for.
     #[graphql(skip)]
-    is_alone: bool,
+    periods: Arc<Periods>,
+}
+
+/// What the sites' health in one period rests on.
+struct Period {
+    sites: HashMap<String, Assessment>,
+    /// The open incidents of sites and machines that had begun by its end.
+    incidents: Vec<Incident>,
+}
+
+/// The periods that one board is asked about. Each is fetched once, for all its sites.
+#[derive(Default)]
+struct Periods {
+    /// The board's site, if it has only one.
+    only: Option<String>,
+    fetched: Mutex<HashMap<Range<i64>, Arc<Period>>>,
+}
+
+impl Periods {
+    async fn get(&self, reads: &Reads, since: Time, until: Option<Time>) -> Result<Arc<Period>> {
+        let range = since.0..until.map_or(i64::MAX, |until| until.0);
+        let mut fetched = self.fetched.lock().await;
+        if let Some(period) = fetched.get(&range) {
+            return Ok(period.clone());
+        }
+        let attempts = ended_within(Some(since), until)
+            .and(Filter::in_table(Table::Attempts))
+            .and(state_filter([State::Succeeded, State::Failed, State::Retrying]))
+            .and(Filter::is(Field::Role, "probe").negated());
+        let sites = assessment::assess(reads, attempts, self.only.as_deref()).await?;
+        let mut incidents = crate::incidents::all(reads).await?;
+        incidents.retain(|incident| {
+            incident.is_open && incident.sighting.subject.kind.is_of_site() && incident.sighting.since < range.end
+        });
+        Ok(fetched.entry(range).or_insert(Arc::new(Period { sites, incidents })).clone())
+    }
 }
 
 #[ComplexObject]
@@ -89,32 +129,25 @@ impl BoardSite {
     /// By the attempts that ended from `since` to `until`.
     #[graphql(complexity = "4 * SEARCH + child_complexity")]
     async fn health(&self, context: &Context<'_>, since: Time, until: Option<Time>) -> Result<Health> {
-        let all = endings(reads(context), self.is_alone.then_some(&self.name), since, until).await?;
-        let from = &all[all.partition_point(|bucket| bucket.text(0) < Some(&self.name))..];
-        let here = &from[..from.partition_point(|bucket| bucket.text(0) == Some(&self.name))];
-        let outcomes = |person: &Bucket| {
-            let [succeeded, failed_by_itself] = [2, 3].map(|metric| person.metrics[metric].unwrap_or(0.0) as u64);
-            Outcomes { succeeded, failed_by_itself, failed: person.count - succeeded - failed_by_itself }
-        };
-        let people = Vec::from_iter(here.iter().map(outcomes));
-        let (mut verdict, mut grounds) = health::judge(&people);
+        let period = self.periods.get(reads(context), since, until).await?;
+        let idle = Assessment::of_idle_site();
+        let Assessment { mut verdict, ref grounds, succeeded, failed, cpu_efficiency } =
+            *period.sites.get(&self.name).unwrap_or(&idle);
+        let mut grounds = grounds.clone();
+        let incident = period.incidents.iter().find(|incident| incident.sighting.subject.place == self.name);
+        if let Some(incident) = incident.filter(|_| matches!(verdict, health::Verdict::Good | health::Verdict::Unknown)) {
+            verdict = health::Verdict::Degraded;
+            let attempts = counted(succeeded + failed, "attempt");
+            grounds = format!("{} of {attempts} failed, and an incident is open: {}", count(failed), incident.sighting.title);
+        }
         let end = until.map_or(reads(context).now, |until| until.0.min(reads(context).now));
         let unheard = self.as_of.filter(|_| self.running.is_none()).map_or(0, |as_of| end - as_of.0);
         if verdict == health::Verdict::Good && unheard > (end - since.0) / 10 {
             verdict = health::Verdict::Unknown;
             grounds += &format!(", but nothing is known of the last {}", duration(unheard));
         }
-        let (ended, succeeded) =
-            (here.iter().map(|it| it.count).sum::<u64>(), people.iter().map(|it| it.succeeded).sum());
-        let [used, claimed] = [0, 1].map(|metric| here.iter().filter_map(|bucket| bucket.metrics[metric]).sum::<f64>());
-        Ok(Health {
-            verdict: verdict.into(),
-            grounds,
-            succeeded,
-            failed: ended - succeeded,
-            success_rate: (ended > 0).then(|| succeeded as f64 / ended as f64),
-            cpu_efficiency: (claimed > 0.0).then(|| used / claimed),
-        })
+        let success_rate = (succeeded + failed > 0).then(|| succeeded as f64 / (succeeded + failed) as f64);
+        Ok(Health { verdict: verdict.into(), grounds, succeeded, failed, success_rate, cpu_efficiency })
     }
 
     /// What ran and ended here, and what waited or was held at its `queueOrigins`.
@@ -124,17 +157,6 @@ impl BoardSite {
             (Filter::is(Field::Site, self.name.clone()), Filter::one_of(Field::Origin, self.queue_origins.clone()));
         timeline::moments(reads(context), &Scope::everything(), placed, queued, since.0..until.0).await
     }
-}
-
-/// By site and person. The question is the same for every site on the board, and so is answered once.
-async fn endings(reads: &Reads, only: Option<&String>, since: Time, until: Option<Time>) -> Result<Arc<Vec<Bucket>>> {
-    let rows = ended_within(Some(since), until)
-        .and(Filter::in_table(Table::Attempts))
-        .and(state_filter([State::Succeeded, State::Failed, State::Retrying]))
-        .and(Filter::is(Field::Role, "probe").negated());
-    let rows = only.into_iter().fold(rows, |rows, site| rows.and(Filter::is(Field::Site, site.as_str())));
-    let sums = [Field::RatedCpuMillis, Field::RatedCoreMillis, Field::Succeeded, Field::IsOwnFault].map(Metric::Sum);
-    Ok(reads.shared_aggregate(Aggregation::new(rows, &[Field::Site, Field::Origin, Field::User], &sums)).await?)
 }
 
 pub async fn sites(reads: &Reads, only: Option<String>) -> Result<Vec<BoardSite>> {
@@ -174,11 +196,12 @@ pub async fn sites(reads: &Reads, only: Option<String>) -> Result<Vec<BoardSite>
         let site = sites.entry(name).or_default();
         (site.links, site.pledges, site.thresholds) = (entry.links, entry.pledges, entry.thresholds);
     }
+    let periods = Arc::new(Periods { only: only.clone(), ..Periods::default() });
     let wanted = sites.into_iter().filter(|(name, _)| only.as_ref().is_none_or(|only| only == name));
     Ok(wanted
         .map(|(name, site)| BoardSite {
             editable: reads.identity.speaks_for(Some(&name)),
-            is_alone: only.is_some(),
+            periods: periods.clone(),
             name,
             ..site
         })

@@ -1,31 +1,23 @@
-//! Looks for shared trouble, and keeps the incidents. Each subject has one record, so several gateways can do the same.
+//! Each function looks for one kind of shared trouble.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use gridscope_auth::{fingerprint, token_id};
-use gridscope_insight::incidents::{self, FARTHEST_SECONDS, Holds, Incident, Sighting, Subject};
+use gridscope_insight::incidents::{self, FARTHEST_SECONDS, Holds, Incident, Sighting};
 use gridscope_insight::rate::Rate;
 use gridscope_insight::verdict::Wanted;
 use gridscope_schema::attempt::State;
 use gridscope_schema::field::{Field, Table};
 use gridscope_schema::hours::HOUR;
 use gridscope_schema::query::{Aggregation, Bucket, Dimension, Filter, Metric};
-use gridscope_store::{Result, Shelf, Store};
-use serde::{Deserialize, Serialize};
+use gridscope_store::Result;
 
+use super::DAY;
 use crate::controls;
 use crate::graphql::state_filter;
 use crate::reads::Reads;
 
-const DAY: i64 = 24 * HOUR;
-const KEPT_SECONDS: i64 = 90 * DAY;
 /// A scheduler that has been silent for this long is taken to be retired.
 const RETIRED_SECONDS: i64 = 30 * DAY;
-const MOST_A_SUBJECT: usize = 50;
-/// In periods of the watch: how long a silence lasts before it counts, and how long a lull before an incident closes.
-const SILENT_PERIODS: i64 = 10;
-const CLOSING_PERIODS: i64 = 20;
-const FORMAT: u32 = 1;
 const FIELDS: [(Field, &str); 6] = [
     (Field::Site, "the site"),
     (Field::Host, "the machine"),
@@ -35,50 +27,12 @@ const FIELDS: [(Field, &str); 6] = [
     (Field::Started, "the start time"),
 ];
 
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    format: u32,
-    incidents: Vec<Incident>,
-}
-
-/// `None` if it is of a later format.
-fn parse(json: &str) -> Option<Vec<Incident>> {
-    serde_json::from_str::<Stored>(json).ok().filter(|it| it.format <= FORMAT).map(|it| it.incidents)
-}
-
-fn key_of(subject: &Subject) -> String {
-    token_id(&fingerprint(&serde_json::json!(subject).to_string())).into()
-}
-
-pub fn id_of(incident: &Incident) -> String {
-    format!("{}-{}", key_of(&incident.sighting.subject), incident.opened)
-}
-
-pub async fn all(store: &dyn Store) -> Result<Vec<Incident>> {
-    Ok(store.list(Shelf::Incidents).await?.iter().filter_map(|(_, json)| parse(json)).flatten().collect())
-}
-
-/// `edit` may be called again.
-pub async fn change(store: &dyn Store, subject: &Subject, edit: impl Fn(&mut Vec<Incident>)) -> Result<()> {
-    let key = key_of(subject);
-    loop {
-        let before = store.get(Shelf::Incidents, &key).await?;
-        let Some(mut incidents) = before.as_deref().map_or(Some(Vec::new()), parse) else { return Ok(()) };
-        edit(&mut incidents);
-        let after =
-            (!incidents.is_empty()).then(|| serde_json::json!(Stored { format: FORMAT, incidents }).to_string());
-        if after == before || store.swap(Shelf::Incidents, &key, before.as_deref(), after).await? {
-            return Ok(());
-        }
-    }
-}
-
 /// A date in the future shows nothing of the present.
 fn lately(reads: &Reads, field: Field, seconds: i64) -> Filter {
     Filter::Between(field, reads.now - seconds, reads.now + 300)
 }
 
-async fn failures(reads: &Reads) -> Result<Vec<Sighting>> {
+pub async fn failures(reads: &Reads) -> Result<Vec<Sighting>> {
     let failed =
         controls::outcomes().and(controls::is_failure()).and(lately(reads, Field::Timestamp, FARTHEST_SECONDS));
     let buckets = reads.aggregate(Aggregation::new(failed, &[Field::Site, Field::User], &[])).await?;
@@ -87,13 +41,19 @@ async fn failures(reads: &Reads) -> Result<Vec<Sighting>> {
         let wanted = Wanted { failures, first: reads.now - FARTHEST_SECONDS, last: reads.now, ..Wanted::default() };
         Some((people[0].text(0)?.to_owned(), wanted))
     };
-    let wanted = BTreeMap::from_iter(buckets.chunk_by(|a, b| a.key[0] == b.key[0]).filter_map(want));
-    let controls = controls::Request { wanted: &wanted, margin: 300, user: None }.fetch(reads, BTreeMap::new()).await?;
-    let at_site = |site: &String| incidents::at_site(&controls, site, reads.now);
-    Ok(tokio::task::block_in_place(|| wanted.keys().flat_map(at_site).collect()))
+    let mut sites = buckets.chunk_by(|a, b| a.key[0] == b.key[0]).filter_map(want).peekable();
+    let mut found = Vec::new();
+    while sites.peek().is_some() {
+        let wanted = BTreeMap::from_iter(sites.by_ref().take(controls::MOST_SITES));
+        let request = controls::Request { wanted: &wanted, margin: 300, user: None };
+        let controls = request.fetch(reads, BTreeMap::new()).await?;
+        let at_site = |site: &String| incidents::at_site(&controls, site, reads.now);
+        tokio::task::block_in_place(|| found.extend(wanted.keys().flat_map(at_site)));
+    }
+    Ok(found)
 }
 
-async fn hold_storms(reads: &Reads) -> Result<Vec<Sighting>> {
+pub async fn hold_storms(reads: &Reads) -> Result<Vec<Sighting>> {
     // People hold their own jobs by hand, at submission and while their input is sent.
     let holds = Filter::in_table(Table::Holds).and(Filter::one_of(Field::HoldCode, [1, 15, 16]).negated());
     let key = [Field::Origin, Field::HoldCode, Field::User, Field::HoldMeaning];
@@ -117,7 +77,7 @@ async fn hold_storms(reads: &Reads) -> Result<Vec<Sighting>> {
     Ok(reads.aggregate(request).await?.chunk_by(|a, b| a.key[..2] == b.key[..2]).filter_map(storm).collect())
 }
 
-fn silences(reads: &Reads, least_seconds: i64) -> Vec<Sighting> {
+pub fn silences(reads: &Reads, least_seconds: i64) -> Vec<Sighting> {
     let live = reads.view.reports.iter().filter(|it| it.supplier.is_none() && it.heartbeat.period_seconds.is_some());
     let silence = |names: (String, String)| {
         let as_of = *reads.clocks.get(&names)?;
@@ -129,7 +89,7 @@ fn silences(reads: &Reads, least_seconds: i64) -> Vec<Sighting> {
 }
 
 /// Each scheduler's latest successes against those of the week before them. `open` are the incidents that are.
-async fn blanks(reads: &Reads, open: &[Incident]) -> Result<Vec<Sighting>> {
+pub async fn blanks(reads: &Reads, open: &[Incident]) -> Result<Vec<Sighting>> {
     let starts = [8 * DAY, DAY, 3 * HOUR, HOUR].map(|age| reads.now - age);
     let rows = Filter::in_table(Table::Attempts).and(state_filter([State::Succeeded])).and(lately(
         reads,
@@ -162,29 +122,7 @@ async fn blanks(reads: &Reads, open: &[Incident]) -> Result<Vec<Sighting>> {
     Ok(found)
 }
 
-/// `periods` is how many have passed since this gateway began to watch.
-pub async fn watch(reads: &Reads, period_seconds: i64, periods: i64) -> Result<()> {
-    let (store, now) = (reads.gateway.store(), reads.now);
-    let known = all(store).await?;
-    let open = Vec::from_iter(known.iter().filter(|it| it.is_open).cloned());
-    let mut found = [failures(reads).await?, hold_storms(reads).await?, blanks(reads, &open).await?].concat();
-    // Agents that could not reach the gateway need time to come back.
-    let is_settled = periods >= SILENT_PERIODS || reads.gateway.simulation.is_some();
-    let was_open = |it: &Sighting| open.iter().any(|open| open.sighting.subject == it.subject);
-    found.extend(silences(reads, SILENT_PERIODS * period_seconds).into_iter().filter(|it| is_settled || was_open(it)));
-
-    let due = known.iter().filter(|it| it.is_open || now - it.seen > KEPT_SECONDS).map(|it| &it.sighting);
-    for subject in BTreeSet::from_iter(due.chain(&found).map(|it| &it.subject)) {
-        let sighting = found.iter().find(|it| it.subject == *subject);
-        if let Some(it) = sighting.filter(|it| !was_open(it)) {
-            tracing::info!(title = it.title, "an incident has opened");
-        }
-        let edit = |incidents: &mut Vec<Incident>| {
-            incidents::follow(incidents, sighting.cloned(), now, CLOSING_PERIODS * period_seconds);
-            incidents.retain(|it| now - it.seen <= KEPT_SECONDS);
-            incidents.drain(..incidents.len().saturating_sub(MOST_A_SUBJECT));
-        };
-        change(store, subject, edit).await?;
-    }
-    Ok(())
+pub async fn low_disk(reads: &Reads) -> Result<Vec<Sighting>> {
+    let space = reads.gateway.store().disk_space().await?;
+    Ok(space.and_then(|space| incidents::low_disk(space.free_bytes, space.total_bytes, reads.now)).into_iter().collect())
 }
