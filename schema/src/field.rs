@@ -186,6 +186,8 @@ pub enum Field {
     Failed,
     /// Where the job's document goes by another id than the job.
     DocumentId,
+    /// The id under which Slurm's nodes know an array task or a component.
+    RawId,
     /// Slurm's word for why it waits, or for how it ended.
     Keyword,
     /// From the footprint, and never from readings that other jobs count in. The first four are in thousandths.

@@ -123,11 +123,7 @@ pub fn is_beside_job(path: &Path) -> bool {
 }
 
 fn parse<T: DeserializeOwned>(source: impl Read, most_bytes: u64) -> io::Result<T> {
-    let (start, mut source) = input::peek(source, 3)?;
-    if start == "\u{feff}".as_bytes() {
-        source.read_exact(&mut [0; 3])?;
-    }
-    let mut source = source.take(most_bytes);
+    let mut source = input::without_bom(source)?.take(most_bytes);
     let result = serde_json::from_reader(BufReader::new(&mut source));
     if source.limit() == 0 {
         Err(io::Error::other(format!("it is larger than {} MiB", most_bytes >> 20)))
@@ -136,7 +132,7 @@ fn parse<T: DeserializeOwned>(source: impl Read, most_bytes: u64) -> io::Result<
     }
 }
 
-/// As `sacct` would have it, so that it joins the same job from there.
+/// As `sacct` would have it, so that it joins the same job from there. An array's task has only its raw id here.
 fn record(meta: &Meta) -> Record {
     let hosts = hostlist::compress(meta.resources.iter().map(|it| it.hostname.as_str()));
     let state = meta.job_state.to_uppercase().replace("STOPPED", "CANCELLED");
@@ -145,7 +141,7 @@ fn record(meta: &Meta) -> Record {
     let gpus = meta.num_acc.map(|count| format!("gpu:{count}"));
     let mut record = Record::new(Tool::Accounting);
     for (column, text) in [
-        (Column::JobId, Some(meta.job_id.to_string())),
+        (Column::RawId, Some(meta.job_id.to_string())),
         (Column::User, Some(meta.user.clone())),
         (Column::Cluster, Some(meta.cluster.clone())),
         (Column::Account, meta.project.clone().filter(|name| name != "no project")),

@@ -1,13 +1,17 @@
 //! Reads saved scheduler files once, and finds out each one's format itself.
 
+mod adstash;
+mod unreadable;
+
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, BufWriter, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use classad::{Ad, Reader};
 use gridscope_schema::batch::Heartbeat;
+use gridscope_schema::text::counted;
 use jiff::tz::TimeZone;
 
 use crate::collector::Sink;
@@ -87,6 +91,8 @@ pub struct Summary {
     pub skipped: u64,
     /// Files in folders that hold no scheduler records.
     pub passed_over: Vec<String>,
+    /// For each named file that is in a known format but gave no record, its name and the reason.
+    pub without_records: Vec<String>,
     /// What had to be assumed.
     pub warnings: Vec<String>,
 }
@@ -97,6 +103,8 @@ pub struct Settings<'a> {
     pub node: &'a NodeSettings,
     /// Of times that are written without one. By default this host's.
     pub zone: Option<TimeZone>,
+    /// The columns of Slurm's tables that have no header line.
+    pub columns: &'a [String],
 }
 
 /// `progress` is told of the bytes of input as they are read.
@@ -116,9 +124,15 @@ pub fn read(
     for inputs in [slots, jobs] {
         for input in inputs {
             match read_one(input, &mut intake, &mut slurm, settings, progress) {
-                Ok(true) => summary.files += 1,
-                Ok(false) if input.was_named => intake.collector.skip(&input.name, None, NOT_RECORDS),
-                Ok(false) => summary.passed_over.push(input.name.clone()),
+                Ok(Found::Records) => summary.files += 1,
+                Ok(Found::Nothing(why)) => {
+                    summary.files += 1;
+                    if input.was_named {
+                        summary.without_records.push(format!("{}: {why}", input.name));
+                    }
+                }
+                Ok(Found::Foreign(what)) if input.was_named => intake.collector.skip(&input.name, None, what),
+                Ok(Found::Foreign(_)) => summary.passed_over.push(input.name.clone()),
                 Err(ReplayError::Read(error)) => intake.collector.skip(&input.name, None, error),
                 Err(ReplayError::Deliver(error)) => return Err(error),
             }
@@ -133,19 +147,7 @@ pub fn read(
             .warnings
             .push(format!("times without a zone were taken to be in this host's{name}; --tz names another"));
     }
-    for place in &slurm.unended_lines {
-        summary.warnings.push(format!("{place}: the line has no end, so its last value may be cut off"));
-    }
-    if slurm.has_met_unknown_end {
-        summary.warnings.push("without a State column, how a job ended is unknown, and it counts as cancelled".into());
-    }
-    summary.warnings.extend(slurm.hosts_warning());
-    if slurm.uncounted_runs > 0 {
-        let runs = gridscope_schema::text::counted(slurm.uncounted_runs, "run");
-        summary
-            .warnings
-            .push(format!("usage is too low, as a start, a duration or a count of CPUs is missing for {runs}"));
-    }
+    summary.warnings.extend(slurm.warnings());
     let collector = &mut intake.collector;
     let heartbeat = |(scheduler, as_of): (&String, &Option<i64>)| Heartbeat {
         scheduler: scheduler.clone(),
@@ -157,9 +159,14 @@ pub fn read(
     Ok(Summary { records: collector.records, skipped: collector.skipped, ..summary })
 }
 
-const NOT_RECORDS: &str = "this is not a history, epoch or queue log file, nor the -long, -json, -jsonl or -xml output of \
-                           condor_q, condor_history or condor_status, nor that of sacct, squeue or scontrol with its \
-                           header line, nor a ClusterCockpit job";
+/// What one file held.
+enum Found {
+    Records,
+    /// It is in a format that is read. With the reason why it gave no record.
+    Nothing(String),
+    /// With what it seems to be.
+    Foreign(String),
+}
 
 struct Counted<'a, R> {
     source: R,
@@ -176,65 +183,123 @@ impl<R: Read> Read for Counted<'_, R> {
     }
 }
 
-/// Returns whether the file is of a known format.
 fn read_one(
     input: &Input,
     intake: &mut Intake,
     slurm: &mut slurm::Intake,
     settings: &Settings,
     progress: &dyn Fn(u64),
-) -> Result<bool, ReplayError> {
+) -> Result<Found, ReplayError> {
     let total = Cell::new(0);
     let (raw_start, raw) = input::peek(Counted { source: input.open()?, total: &total, progress }, 64)?;
-    let (start, mut text) = input::peek(input::decoded(raw)?, SNIFF_BYTES)?;
-    let has_ads = mentions_scheduler_attributes(&start);
-    let is_known = if is_queue_log(&start) {
-        // Replaying needs to read at any offset, so a stream goes to a file without a name first.
-        let file = match &input.path {
-            path if input.bytes.is_some() && is_queue_log(&raw_start) => File::open(path)?,
-            _ => {
-                let mut copy = tempfile::tempfile()?;
-                io::copy(&mut text, &mut copy)?;
-                copy
-            }
-        };
-        let mut log = QueueLog::new(file, input.name.clone())?;
-        log.pass(intake)?;
-        if let Some(line) = log.unfinished_line()? {
-            intake.collector.skip(&input.name, Some(line), "the file ends inside this line or transaction");
+    let (start, text) = input::peek(input::with_new_lines(input::decoded(raw)?)?, SNIFF_BYTES)?;
+    let records = intake.collector.records;
+    let skipped = intake.collector.skipped;
+    let excluded = slurm.excluded;
+    let format = if is_queue_log(&start) {
+        let is_plain_file = input.bytes.is_some() && is_queue_log(&raw_start);
+        replay_queue_log(input, is_plain_file, text, intake).map(|()| Ok("a schedd's queue log"))
+    } else {
+        read_listing(input, &start, text, intake, slurm, settings)
+    }?;
+    progress(input.bytes.unwrap_or(0).saturating_sub(total.get()));
+    Ok(match format {
+        Err(what) => Found::Foreign(what),
+        Ok(_) if intake.collector.records > records => Found::Records,
+        Ok(format) if slurm.excluded > excluded => Found::Nothing(format!(
+            "this is {format}, and the settings leave out its {}",
+            counted(slurm.excluded - excluded, "job")
+        )),
+        Ok(format) if intake.collector.skipped > skipped => {
+            Found::Nothing(format!("this seems to be {format}, but no job in it can be read"))
         }
-        true
-    } else if start.get(257..262) == Some(b"ustar") {
-        return Err(io::Error::other("this is a tar archive: unpack it, and import the folder").into());
-    } else if start.trim_ascii().is_empty() {
-        true
-    } else if let Some(format) = slurm::Format::of(&start).filter(|_| !has_ads) {
-        if let Err(error) =
-            slurm.read(format, text, &input.name, &mut intake.collector).map_err(ReplayError::Deliver)?
-        {
-            intake.collector.skip(&input.name, None, format!("the rest of the file cannot be read: {error}"));
+        Ok(format) => Found::Nothing(format!("this is {format}, with no job in it")),
+    })
+}
+
+fn replay_queue_log(
+    input: &Input,
+    is_plain_file: bool,
+    mut text: impl Read,
+    intake: &mut Intake,
+) -> Result<(), ReplayError> {
+    // Replaying needs to read at any offset, so a stream goes to a file without a name first.
+    let file = if is_plain_file {
+        File::open(&input.path)?
+    } else {
+        let mut copy = tempfile::tempfile()?;
+        io::copy(&mut text, &mut copy)?;
+        copy
+    };
+    let mut log = QueueLog::new(file, input.name.clone())?;
+    log.pass(intake)?;
+    if let Some(line) = log.unfinished_line()? {
+        intake.collector.skip(&input.name, Some(line), "the file ends inside this line or transaction");
+    }
+    Ok(())
+}
+
+/// Reads any file but a queue log. Returns the name of its format, or else what it seems to be.
+fn read_listing(
+    input: &Input,
+    start: &[u8],
+    text: impl Read,
+    intake: &mut Intake,
+    slurm: &mut slurm::Intake,
+    settings: &Settings,
+) -> Result<Result<&'static str, String>, ReplayError> {
+    if let Some(what) = unreadable::binary_format(start) {
+        return Ok(Err(what));
+    }
+    if start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii().is_empty() {
+        return Ok(Ok("an empty file"));
+    }
+    let has_ads = mentions_scheduler_attributes(start);
+    let mut slurm_format = slurm::Format::of(start).filter(|_| !has_ads);
+    let is_archived = archive::is_job(start) && !has_ads;
+    let is_search_result = adstash::is_search_result(start) && (has_ads || input.was_named);
+    if !settings.columns.is_empty() && slurm_format.is_none() && !(has_ads || is_archived || is_search_result) {
+        match slurm::Header::given(settings.columns, start) {
+            Ok(header) => slurm_format = Some(slurm::Format::Rows(header)),
+            Err(problem) => return Ok(Err(problem)),
         }
-        true
-    } else if input.was_named && !has_ads && slurm::lacks_ids(&start) {
-        return Err(
-            io::Error::other("this table of Slurm's has no column JobID, so its jobs cannot be told apart").into()
-        );
-    } else if archive::is_job(&start) && !has_ads {
+    }
+    let (format, error) = if let Some(format) = slurm_format {
+        let name = format.name();
+        (name, slurm.read(format, text, &input.name, &mut intake.collector).map_err(ReplayError::Deliver)?.err())
+    } else if is_archived {
         archive::read(text, &input.path, &settings.node.metrics, slurm, &mut intake.collector)
             .map_err(ReplayError::Deliver)??;
-        true
+        ("a ClusterCockpit job", None)
+    } else if is_search_result {
+        let mut ads = BufWriter::new(tempfile::tempfile()?);
+        let error = adstash::copy_ads(text, &mut ads).err();
+        let mut ads = ads.into_inner().map_err(io::IntoInnerError::into_error)?;
+        ads.rewind()?;
+        let outcome = intake.read_all(&format!("{}, hit", input.name), &mut Reader::new(ads), Source::Listing)?;
+        ("the result of a search in Elasticsearch", error.or(outcome.error))
+    } else if let Some(what) = unreadable::text_format(start).filter(|_| !has_ads) {
+        return Ok(Err(what));
     } else if input.was_named || has_ads {
         let skipped = intake.collector.skipped;
         let outcome = intake.read_all(&input.name, &mut Reader::new(text), Source::Listing)?;
-        if let Some(error) = outcome.error {
-            intake.collector.skip(&input.name, None, format!("the rest of the file cannot be read: {error}"));
+        if outcome.ads == 0 && outcome.error.is_none() && intake.collector.skipped == skipped && !is_empty_list(start) {
+            return Ok(Err(unreadable::unknown_format(start)));
         }
-        outcome.ads > 0 || intake.collector.skipped > skipped || is_empty_list(&start)
+        let is_json = start.trim_ascii_start().first().is_some_and(|first| b"[{".contains(first));
+        let format = match (has_ads || is_empty_list(start), is_json) {
+            (true, _) => "a list of HTCondor's ads",
+            (false, true) => "JSON or ClassAds without the attributes ClusterId and JobStatus",
+            (false, false) => "a list of settings or ClassAds without the attributes ClusterId and JobStatus",
+        };
+        (format, outcome.error)
     } else {
-        false
+        return Ok(Err(unreadable::unknown_format(start)));
     };
-    progress(input.bytes.unwrap_or(0).saturating_sub(total.get()));
-    Ok(is_known)
+    if let Some(error) = error {
+        intake.collector.skip(&input.name, None, format!("the rest of the file cannot be read: {error}"));
+    }
+    Ok(Ok(format))
 }
 
 /// Event logs and submit files have lines like an ad's, but not these together.

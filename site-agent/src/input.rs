@@ -46,6 +46,35 @@ pub fn decoded<'a>(source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     })
 }
 
+pub fn without_bom(source: impl Read) -> io::Result<impl Read> {
+    let (start, mut source) = peek(source, 3)?;
+    if start == "\u{feff}".as_bytes() {
+        source.read_exact(&mut [0; 3])?;
+    }
+    Ok(source)
+}
+
+/// Reads each carriage return as a new line.
+struct CarriageReturns<R>(R);
+
+impl<R: Read> Read for CarriageReturns<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        for byte in buffer[..count].iter_mut().filter(|byte| **byte == b'\r') {
+            *byte = b'\n';
+        }
+        Ok(count)
+    }
+}
+
+/// Text with new lines as its line ends. Spreadsheets on a Mac can save carriage returns alone.
+pub fn with_new_lines<'a>(source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let (start, source) = peek(source, 64 << 10)?;
+    let has_only_returns =
+        start.contains(&b'\r') && !start.trim_ascii_end().contains(&b'\n') && !start.ends_with(b"\r\n");
+    Ok(if has_only_returns { Box::new(CarriageReturns(source)) } else { Box::new(source) })
+}
+
 /// UTF-8 where it is valid, and Latin-1 where it is not. Cut to about `limit` bytes.
 pub fn lenient_text(bytes: &[u8], limit: usize) -> String {
     let mut text = String::with_capacity(bytes.len().min(limit));

@@ -18,13 +18,14 @@ impl Cluster {
         command(repository().join("tests/slurm/start-cluster"))
     }
 
-    fn start() -> Cluster {
+    fn start(settings: &[(&str, &str)]) -> Cluster {
         let cluster = Cluster(Bench::embedded());
         std::fs::copy(binary("gridscope"), cluster.0.path("gridscope")).unwrap();
         for name in ["", "gridscope"] {
             std::fs::set_permissions(cluster.0.path(name), std::fs::Permissions::from_mode(0o755)).unwrap();
         }
-        stdout(Cluster::script().arg(cluster.0.path("bed")).env("WAIT", "180").output().unwrap());
+        let mut script = Cluster::script();
+        stdout(script.arg(cluster.0.path("bed")).env("WAIT", "180").envs(settings.iter().copied()).output().unwrap());
         cluster
     }
 
@@ -61,7 +62,7 @@ impl Drop for Cluster {
 #[test]
 #[ignore = "needs root and Slurm: run tests/run --all"]
 fn a_live_clusters_jobs_are_measured() {
-    let (cluster, bench) = (Cluster::start(), Bench::new());
+    let (cluster, bench) = (Cluster::start(&[]), Bench::new());
     let unseen = cluster.submit("-w n03", "exit 3");
     bench.write(
         "data/gridscope.toml",
@@ -180,4 +181,22 @@ fn a_live_clusters_jobs_are_measured() {
     );
     // With no gateway, a person gets their own jobs from Slurm itself.
     assert_mentions(&cluster.as_user(&[&cluster.0.path("gridscope"), "why", &held]), &["100 jobs", "scontrol release"]);
+}
+
+#[test]
+#[ignore = "needs root and Slurm: run tests/run --all"]
+fn an_ordinary_account_works_under_a_centres_limits() {
+    let cluster =
+        Cluster::start(&[("PORT_BASE", "17010"), ("DBD_SETTINGS", "MaxQueryTimeRange=1-00:00:00\nPrivateData=jobs")]);
+    let program = cluster.0.path("gridscope");
+    let job = cluster.submit("--mem-per-cpu=50M", "exit 137");
+    let in_accounts = || json!(cluster.as_user(&["sacct", "-X", "-n", "-P", "-j", &job, "-o", "ExitCode"]).trim());
+    eventually_equal(in_accounts, json!("9:0"));
+    let shown: Value = serde_json::from_str(&cluster.as_user(&[&program, "job", &job, "--format", "json"])).unwrap();
+    assert_eq!(pick(&shown, "state exitCode stepCount"), json!(["failed", 137, 1]));
+
+    assert_mentions(&cluster.as_user(&[&program, "doctor"]), &["limited access PrivateData in slurmdbd.conf"]);
+    let mut promotion = cluster.inside(command("sacctmgr"));
+    stdout(promotion.args(["-i", "modify", "user", "hpcada", "set", "adminlevel=operator"]).output().unwrap());
+    assert!(!cluster.as_user(&[&program, "doctor"]).contains("PrivateData"));
 }

@@ -17,6 +17,8 @@ cd "$(dirname "$0")"; tool=$(basename "$0")
 [ ! -e "$tool-$2.out" ] || exec cat "$tool-$2.out"
 [ "$tool" = sacct ] || exec cat "$tool.out"
 while [ "$1" != -S ]; do shift; done
+range=$(($(date -d "$4" +%s) - $(date -d "$2" +%s)))
+[ ! -e sacct.range ] || [ "$range" -le "$(cat sacct.range)" ] || { echo "sacct: error: Too wide of a date range in query" >&2; exit 95; }
 awk -F'|' -v from="$(date -d "$2" +%s)" -v to="$(date -d "$4" +%s)" 'NR == 1 || ($7 >= from && $7 <= to)' sacct.out
 "#;
 
@@ -206,7 +208,7 @@ fn f14_a_failed_query_is_no_idle_site_and_its_window_is_read_later() {
     stdout(cluster.once());
     assert_eq!(
         cluster.jobs("state lost"),
-        json!([["succeeded", false], ["failed", false], ["cancelled", true], ["running", false]])
+        json!([["succeeded", false], ["failed", false], ["unknown", true], ["running", false]])
     );
 }
 
@@ -227,4 +229,44 @@ fn what_a_site_keeps_back_of_slurm_stays_there() {
     );
     cluster.site.configure("[slurm]\nhistory_days = 0\nexclude_users = ['ada']");
     assert!(!stdout(cluster.agent("preview").output().unwrap()).contains("\"job\""));
+}
+
+#[test]
+fn the_accounts_are_read_in_parts_under_max_query_time_range() {
+    let cluster = Cluster::new("");
+    cluster.site.files.write("bin/sacct.range", "3600");
+    cluster.book(&[(1, "COMPLETED|0:0", 0), (2, "COMPLETED|0:0", 4000), (3, "COMPLETED|0:0", 8000)]);
+    stdout(cluster.once());
+    assert_eq!(cluster.jobs("job"), json!([["1"], ["2"], ["3"]]));
+}
+
+#[test]
+fn a_checkpoint_from_a_clock_that_was_ahead_hides_no_job_and_no_change() {
+    let cluster = Cluster::new("");
+    cluster.queue(&[(1, "PENDING|JobHeldUser")]);
+    stdout(cluster.once());
+    let file = cluster.site.files.path("state/slurm-checkpoint.json");
+    let mut checkpoint: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    for key in ["read_until", "serial"] {
+        checkpoint[key] = json!(cluster.now + 30 * 86_400);
+    }
+    std::fs::write(&file, checkpoint.to_string()).unwrap();
+    stdout(cluster.once());
+
+    cluster.queue(&[(1, "PENDING|Priority")]);
+    cluster.book(&[(2, "COMPLETED|0:0", 8000)]);
+    stdout(cluster.once());
+    assert_eq!(cluster.jobs("job state"), json!([["1", "pending"], ["2", "succeeded"]]));
+}
+
+#[test]
+fn gpus_that_the_accounts_do_not_count_come_from_the_controller() {
+    let cluster = Cluster::new("");
+    cluster.queue(&[(1, "RUNNING|None")]);
+    cluster.answer(
+        "scontrol---local",
+        "JobId=1 JobName=fit\n UserId=ada(5) GroupId=g(5)\n JobState=RUNNING\n Nodes=g1 CPU_IDs=0 GRES=gpu:2(IDX:0-1)\n",
+    );
+    stdout(cluster.once());
+    assert_eq!(cluster.jobs("state gpus"), json!([["running", 2]]));
 }

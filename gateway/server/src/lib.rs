@@ -258,13 +258,16 @@ impl Gateway {
         let records = delivery.batch.jobs.len() as u64;
         self.notes().await?.erased.screen(&delivery.origin, &mut delivery.batch);
         let (origin, censuses) = (delivery.origin.clone(), std::mem::take(&mut delivery.batch.censuses));
+        let raw_ids = series::raw_ids::RawIds::of(&delivery.batch, &origin);
         let (measured, import) = (Measured::take_from(&mut delivery.batch, &origin), delivery.import.clone());
         let has_rest = delivery.batch != Default::default();
-        let receipt = if has_rest { self.note_write(self.store_jobs(delivery).await)? } else { Receipt::default() };
+        let mut receipt = if has_rest { self.note_write(self.store_jobs(delivery).await)? } else { Receipt::default() };
         let sender = Sender { origin: &origin, sites, import: import.as_ref() };
         self.metrics
             .dropped_readings
             .inc_by(self.note_write(measured.store(self.store(), sender, self.has_hosts()).await)?);
+        let joined = self.note_write(raw_ids.join(self.store(), &origin).await)?;
+        receipt.new_jobs = receipt.new_jobs.saturating_sub(joined);
         self.metrics.ingested_records.inc_by(records);
         for census in censuses {
             reconcile::reconcile(self.store(), &origin, census).await?;

@@ -2,13 +2,10 @@
 
 use std::time::Duration;
 
+use super::cluster::{Configuration, NO_ACCOUNTING};
 use super::{SlurmSettings, tools};
 use crate::checks::{Check, Health};
 use crate::commands;
-
-pub(super) const NO_ACCOUNTING: &str = "the cluster keeps no accounts, so jobs that end while no agent runs are missed";
-pub(super) const HIDDEN_JOBS: &str =
-    "PrivateData hides other people's jobs from this account, unless it is an operator";
 
 pub fn is_installed() -> bool {
     commands::is_on_path("squeue")
@@ -27,39 +24,35 @@ pub fn is_set_up() -> bool {
     is_installed() && !lacks_settings()
 }
 
-/// Slurm then leaves the others out, and says nothing.
-pub(super) fn hides_jobs(private_data: Option<&str>) -> bool {
-    private_data.is_some_and(|kinds| kinds.contains("jobs")) && !rustix::process::geteuid().is_root()
-}
-
 /// Tries every source once.
 pub fn examine(settings: &SlurmSettings) -> Vec<Check> {
     let settings =
         &SlurmSettings { command_timeout_seconds: settings.command_timeout_seconds.min(30), ..settings.clone() };
-    let names =
-        ["ClusterName", "SLURM_VERSION", "AccountingStorageType", "PrivateData", "AccountingStorageTRES", "GresTypes"];
-    let [cluster, version, storage, private, tres, gres] = match tools::configuration(names, settings) {
-        Ok(values) => values.map(Option::unwrap_or_default),
+    let configuration = match Configuration::of_controller(settings) {
+        Ok(configuration) => configuration,
         Err(error) => return vec![Check::bad("Slurm", Health::Broken, error, "start slurmctld, or set SLURM_CONF")],
     };
+    let [cluster, version, tres, gres] =
+        ["ClusterName", "SLURM_VERSION", "AccountingStorageTRES", "GresTypes"].map(|name| configuration.get(name));
     let mut checks = vec![Check::good("Slurm", format!("version {version}, cluster {cluster}"))];
+    if let Some(problem) = configuration.hidden_jobs(settings) {
+        let fix = "run `sacctmgr modify user NAME set adminlevel=operator`";
+        checks.push(Check::bad("access", Health::Limited, problem, fix));
+    }
     checks.push(match tools::queue(None, settings) {
-        Ok(_) if hides_jobs(Some(&private)) => {
-            Check::bad("queue", Health::Limited, HIDDEN_JOBS, "run `sacctmgr modify user NAME set adminlevel=operator`")
-        }
         Ok(_) => Check::good("queue", "answers squeue"),
         Err(error) => Check::bad("queue", Health::Broken, error, "check that `squeue` works for this account"),
     });
     let now = crate::now();
     checks.push(
         match tools::ended(&(now - 60..now), None, settings, |output| std::io::copy(output, &mut std::io::sink())) {
-            _ if !storage.contains("slurmdbd") => {
+            _ if !configuration.has_accounting() => {
                 Check::bad("accounting", Health::Limited, NO_ACCOUNTING, "run slurmdbd, and set AccountingStorageType")
             }
             Ok(_) if gres.contains("gpu") && !tres.contains("gres/gpu") => Check::bad(
                 "accounting",
                 Health::Limited,
-                "it does not count GPUs, so jobs show none",
+                "it does not count GPUs, so jobs that end while no agent runs show none",
                 "add gres/gpu to AccountingStorageTRES",
             ),
             Ok(_) => Check::good("accounting", "answers sacct"),

@@ -9,31 +9,54 @@ use gridscope_schema::facts::{Phase, Share};
 use gridscope_schema::text::counted;
 use jiff::tz::TimeZone;
 
+use super::cluster::Measuring;
 use super::facts::{self, Allocation, Context, JobId, Steps};
+use super::header::{self, Header};
 use super::record::{Column, Record, Tool};
-use super::table::{self, Table};
+use super::repeats::{Repeat, Repeats};
+use super::table::Table;
 use super::times::Clock;
-use super::{SlurmSettings, json, scontrol};
+use super::{SlurmSettings, jobcomp, json, placeholders, scontrol};
 use crate::collector::Collector;
 
 const TYPICAL_FACT_BYTES: usize = 1024;
 /// The most steps that may wait for a job further down.
 const MOST_STRAYS: usize = 20_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Format {
     Table,
+    /// A table that lacks its header line.
+    Rows(Header),
+    Jobcomp,
     Json,
     Scontrol,
 }
 
 impl Format {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Format::Table | Format::Rows(_) => "a table of sacct or squeue",
+            Format::Jobcomp => "Slurm's jobcomp log",
+            Format::Json => "the JSON of sacct or squeue",
+            Format::Scontrol => "the output of scontrol",
+        }
+    }
+
     /// From the start of a file.
     pub fn of(start: &[u8]) -> Option<Format> {
         (json::lists_jobs(start).then_some(Format::Json))
+            .or_else(|| jobcomp::lists_jobs(start).then_some(Format::Jobcomp))
             .or_else(|| scontrol::lists_jobs(start).then_some(Format::Scontrol))
-            .or_else(|| table::lists_jobs(start).then_some(Format::Table))
+            .or_else(|| header::lists_jobs(start).then_some(Format::Table))
     }
+}
+
+/// A spreadsheet saves the step `1001.0` as the number 1001. Its row still lacks what only a job has.
+fn is_first_step(row: &Record, job: &Record) -> bool {
+    let is_lacking = |column| row.written(column) == Some("") && job.get(column).is_some();
+    let of_jobs = [Column::User, Column::Uid, Column::Partition, Column::Limit, Column::LimitMinutes, Column::ReqMem];
+    row.id() == job.id() && row.placeholders == 0 && of_jobs.into_iter().any(is_lacking)
 }
 
 /// What each job looked like when it was last delivered, so that a poll delivers only what has changed.
@@ -74,11 +97,23 @@ pub struct Intake<'a> {
     pub cluster: String,
     pub serial: u64,
     pub delivered: Option<Delivered>,
-    pub has_met_unknown_end: bool,
+    pub measuring: Measuring,
+    /// The latest time at which the cluster says that something happened.
+    pub last_event: Option<UnixSeconds>,
+    has_met_unknown_end: bool,
+    /// Values such as `NO_VAL`, which were left out.
+    placeholders: u64,
+    /// Rows that the settings leave out.
+    pub excluded: u64,
+    /// Rows that have the id of an earlier one in their table, and are other jobs.
+    siblings: u64,
+    /// Rows that repeat an earlier one in their table.
+    copies: u64,
+    repeats: Repeats,
     /// The places where a file stops within a value.
-    pub unended_lines: Vec<String>,
+    unended_lines: Vec<String>,
     /// Ended runs that lack a start, a duration or a count of CPUs.
-    pub uncounted_runs: u64,
+    uncounted_runs: u64,
     /// Of an import, the first job whose host list was too long, and how many rows had such a list.
     lost_hosts: Option<(String, u64)>,
     /// The last allocation with its line, while more of its steps may follow.
@@ -105,7 +140,14 @@ impl<'a> Intake<'a> {
             cluster: String::new(),
             serial: 0,
             delivered: None,
+            measuring: Measuring::default(),
+            last_event: None,
             has_met_unknown_end: false,
+            placeholders: 0,
+            excluded: 0,
+            siblings: 0,
+            copies: 0,
+            repeats: Repeats::default(),
             unended_lines: Vec::new(),
             uncounted_runs: 0,
             lost_hosts: None,
@@ -160,8 +202,14 @@ impl<'a> Intake<'a> {
         let read = || -> io::Result<()> {
             match format {
                 Format::Json => json::read(source, |record| add(None, Ok((record, Vec::new()))))?,
-                Format::Table => {
-                    let mut table = Table::new(source);
+                Format::Jobcomp => {
+                    jobcomp::read(source, |(line, row)| add(Some(line), row.map(|record| (record, Vec::new()))))?
+                }
+                Format::Table | Format::Rows(_) => {
+                    let mut table = match format {
+                        Format::Rows(header) => Table::with_header(source, header),
+                        _ => Table::new(source),
+                    };
                     while table.next_row()?.is_some_and(|(line, row)| add(Some(line), row.map(|it| (it, Vec::new())))) {
                     }
                     unended = table.unended_line;
@@ -181,12 +229,17 @@ impl<'a> Intake<'a> {
 
     pub fn add(
         &mut self,
-        record: Record,
+        mut record: Record,
         shares: Vec<Share>,
         (file, line): (&str, Option<u64>),
         collector: &mut Collector,
     ) -> anyhow::Result<()> {
-        let id = record.id().unwrap_or_default().to_owned();
+        placeholders::remove(&mut record);
+        self.placeholders += u64::from(record.placeholders);
+        let mut id = record.id().unwrap_or_default().to_owned();
+        if self.open.as_ref().is_some_and(|(open, _)| is_first_step(&record, &open.record)) {
+            id.push_str(".0");
+        }
         let problem = match JobId::parse(&id) {
             Ok(JobId { step: None, .. }) => {
                 self.close(file, collector)?;
@@ -223,10 +276,27 @@ impl<'a> Intake<'a> {
         }
     }
 
-    pub fn hosts_warning(&self) -> Option<String> {
-        let (job, rows) = self.lost_hosts.as_ref()?;
-        let more = if *rows > 1 { format!(" and {} more", rows - 1) } else { String::new() };
-        Some(facts::without_hosts(&format!("job {job}{more}")))
+    /// What an import had to assume or leave out.
+    pub fn warnings(&self) -> Vec<String> {
+        let cut_off = |place| format!("{place}: the line has no end, so its last value may be cut off");
+        let mut warnings = Vec::from_iter(self.unended_lines.iter().map(cut_off));
+        if self.has_met_unknown_end {
+            warnings
+                .push("without a State column, how a job ended is unknown; its hours count, and not as waste".into());
+        }
+        if let Some((job, rows)) = &self.lost_hosts {
+            let more = if *rows > 1 { format!(" and {} more", rows - 1) } else { String::new() };
+            warnings.push(facts::without_hosts(&format!("job {job}{more}")));
+        }
+        let counts = [
+            (self.uncounted_runs, "run", "usage is too low, as a start, a duration or a count of CPUs is missing for"),
+            (self.placeholders, "value", "a placeholder such as NO_VAL is no figure, and counts as unknown in"),
+            (self.siblings, "row", "an earlier row's id with another run counts as a further job in"),
+            (self.copies, "row", "an earlier row's id with the very same run counts only once in"),
+        ];
+        let found = counts.iter().filter(|(count, ..)| *count > 0);
+        warnings.extend(found.map(|(count, noun, text)| format!("{text} {}", counted(*count, noun))));
+        warnings
     }
 
     pub fn finish(&mut self, file: &str, collector: &mut Collector) -> anyhow::Result<()> {
@@ -244,7 +314,7 @@ impl<'a> Intake<'a> {
                 format!("{steps} without the row of their job before them, such as those of {example}"),
             );
         }
-        (self.strays, self.stray_count, self.undated) = Default::default();
+        (self.strays, self.stray_count, self.undated, self.repeats) = Default::default();
         Ok(())
     }
 
@@ -261,10 +331,12 @@ impl<'a> Intake<'a> {
     }
 
     fn close(&mut self, file: &str, collector: &mut Collector) -> anyhow::Result<()> {
-        let Some((allocation, line)) = self.open.take().filter(|(open, _)| !self.is_excluded(&open.record)) else {
-            return Ok(());
-        };
+        let Some((allocation, line)) = self.open.take() else { return Ok(()) };
         let record = &allocation.record;
+        if self.is_excluded(record) {
+            self.excluded += 1;
+            return Ok(());
+        }
         match JobId::parse(record.id().unwrap_or_default()) {
             Ok(id) if id.allocation.contains('_') && (record.tool == Tool::Controller || !self.has_accounting) => {
                 self.arrays.insert(id.task.into());
@@ -289,8 +361,13 @@ impl<'a> Intake<'a> {
         (file, line): (&str, Option<u64>),
         collector: &mut Collector,
     ) -> anyhow::Result<()> {
-        let context =
-            Context { settings: self.settings, clock: &self.clock, cluster: &self.cluster, serial: self.serial };
+        let context = Context {
+            settings: self.settings,
+            clock: &self.clock,
+            measuring: self.measuring,
+            cluster: &self.cluster,
+            serial: self.serial,
+        };
         let read = |id| Ok::<_, String>((id, facts::read(allocation, id, &context)?, JobId::jobs(&id)?));
         let written = allocation.record.id().unwrap_or_default();
         let (id, mut reading, jobs) = match JobId::parse(written).and_then(read) {
@@ -308,6 +385,13 @@ impl<'a> Intake<'a> {
                 .and_modify(|count| *count -= 1)
                 .or_insert(-1);
         }
+        // The scheduler's own answers have no two jobs with one id.
+        let is_saved = self.delivered.is_none();
+        let repeat = if is_saved { self.repeats.check(allocation, &reading, &self.clock) } else { Repeat::No };
+        let sibling = if let Repeat::Sibling(mark) = repeat { Some(mark) } else { None };
+        self.siblings += u64::from(sibling.is_some());
+        self.copies += u64::from(matches!(repeat, Repeat::Copy));
+        self.last_event = self.last_event.max(reading.last_event);
         self.has_met_unknown_end |= reading.phase == Phase::Lost && allocation.record.written(Column::State).is_none();
         self.uncounted_runs += u64::from(reading.lacks_usage);
         collector.records += 1;
@@ -320,7 +404,7 @@ impl<'a> Intake<'a> {
                 self.note_lost_hosts(written);
             }
             if is_news || !allocation.shares.is_empty() {
-                collector.add(reading.of_job(id.task, job), TYPICAL_FACT_BYTES)?;
+                collector.add(reading.of_job(id.task, job, sibling), TYPICAL_FACT_BYTES)?;
             }
         }
         Ok(())

@@ -53,6 +53,12 @@ fn cpu_time(time: &Value) -> Option<String> {
     Some(format!("0:{}.{:03}", millis / 1000, millis % 1000))
 }
 
+/// Which option asked for the memory. The accounts' JSON says so from 23.02 on.
+fn memory_per(request: &Value) -> Option<String> {
+    let is_set = |option: &&str| number(&request[format!("memory_per_{option}")]) > Some(0);
+    ["cpu", "node"].into_iter().find(is_set).map(String::from)
+}
+
 fn id(job: &Value, [array, task, tasks, het, offset]: [&Value; 5]) -> Option<String> {
     let parent = |id| number(id).filter(|id| *id > 0);
     let tasks =
@@ -68,6 +74,7 @@ fn record(
     made: impl IntoIterator<Item = (Column, Option<String>)>,
 ) -> Record {
     let mut record = Record::new(tool);
+    record.has_whole_exit_code = true;
     let plain = plain.iter().map(|(column, pointer)| (*column, from.pointer(pointer).and_then(text)));
     made.into_iter().chain(plain).for_each(|(column, text)| text.iter().for_each(|text| record.set(column, text)));
     record
@@ -96,6 +103,8 @@ fn records(job: &Value) -> Vec<Record> {
             (LimitMinutes, "/time_limit"),
             (ReqTres, "/tres_req_str"),
             (AllocTres, "/tres_alloc_str"),
+            (MemPerTres, "/memory_per_tres"),
+            (TresPerNode, "/tres_per_node"),
         ];
         let id = id(
             job,
@@ -105,7 +114,7 @@ fn records(job: &Value) -> Vec<Record> {
             Tool::Controller,
             job,
             &[&names[..], &own].concat(),
-            [(JobId, id), (ExitCode, exit_code(&job["exit_code"]))],
+            [(JobId, id), (ExitCode, exit_code(&job["exit_code"])), (MemoryPer, memory_per(job))],
         )];
     }
     let (array, het) = (&job["array"], &job["het"]);
@@ -134,6 +143,7 @@ fn records(job: &Value) -> Vec<Record> {
         (State, state),
         (ExitCode, exit_code(&job["exit_code"])),
         (TotalCpu, cpu_time(&job["time"])),
+        (MemoryPer, memory_per(&job["required"])),
         (ReqTres, tres(&job["tres"]["requested"])),
         (AllocTres, tres(&job["tres"]["allocated"])),
     ];
@@ -148,7 +158,8 @@ fn records(job: &Value) -> Vec<Record> {
             (TotalCpu, cpu_time(&step["time"])),
             (UsageTotal, tres(&step["tres"]["requested"]["total"])),
         ];
-        record(Tool::Accounting, step, &[&times[..], &[(Name, "/step/name"), (State, "/state")]].concat(), made)
+        let own = [(Name, "/step/name"), (State, "/state"), (Nodes, "/nodes/count"), (NodeList, "/nodes/range")];
+        record(Tool::Accounting, step, &[&times[..], &own].concat(), made)
     };
     let steps = job["steps"].as_array().into_iter().flatten().map(step);
     std::iter::once(record(Tool::Accounting, job, &[&names[..], &times, &own].concat(), made)).chain(steps).collect()

@@ -1,16 +1,22 @@
 //! Slurm: from its tools' output to facts.
 //!
-//! [`table`], [`json`] and [`scontrol`] each produce a [`record`] for a row. An [`Intake`] gives every allocation its
-//! steps, and turns it into [`facts`]. [`monitor`] keeps asking the [`tools`].
+//! [`table`], [`json`], [`scontrol`] and [`jobcomp`] each produce a [`record`] for a row. An [`Intake`] gives every
+//! allocation its steps, and turns it into [`facts`]. [`monitor`] keeps asking the [`tools`].
 
 mod accounting;
+mod cluster;
+mod details;
 pub mod discover;
 mod facts;
+mod header;
 mod intake;
+mod jobcomp;
 mod json;
 pub mod monitor;
 mod nodes;
+mod placeholders;
 mod record;
+mod repeats;
 mod scontrol;
 mod scripts;
 mod splitting;
@@ -24,9 +30,9 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub(crate) use self::facts::job_key;
+pub(crate) use self::header::{Header, lacks_ids};
 pub(crate) use self::intake::{Format, Intake};
 pub(crate) use self::record::{Column, Record, Tool};
-pub(crate) use self::table::lacks_ids;
 
 /// The `[slurm]` table.
 #[derive(Clone, Debug, Deserialize)]

@@ -1,27 +1,27 @@
 //! Keeps reading one cluster: `squeue`, `sacct`, `sinfo`, and `scontrol` for the jobs that have just started.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::io::{self, BufReader, Seek};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Seek};
 use std::ops::Range;
 use std::process::ChildStdout;
 use std::time::{Duration, Instant};
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Census, IdRange};
-use gridscope_schema::facts::Share;
-use gridscope_schema::hostlist;
 use gridscope_schema::merge::Revision;
 use gridscope_schema::series::NodeList;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::accounting::Windows;
+use super::cluster::{Configuration, NO_ACCOUNTING};
+use super::details::Details;
 use super::facts::{self, JobId};
 use super::intake::{Delivered, Format, Intake};
-use super::record::{Column, Record, Tool};
+use super::record::Tool;
 use super::scripts::Scripts;
 use super::table::Row;
-use super::{SlurmSettings, discover, nodes, scontrol, tools};
+use super::{SlurmSettings, nodes, tools};
 use crate::collector::{Collector, Sink};
 use crate::commands::CommandError;
 use crate::pace::Pace;
@@ -30,8 +30,10 @@ use crate::watch::{self, Place, Problems, Watch};
 const CENSUS_SECONDS: i64 = 600;
 /// The controller lists an ended job for `MinJobAge`, which is 300 s unless a site has changed it.
 const REMEMBERED_SECONDS: i64 = 240;
-/// With more new jobs than this, one call for all loads the controller less.
-const ASKED_SINGLY: usize = 5;
+/// The shortest `MaxQueryTimeRange` that a site can set.
+const MIN_QUERY_SECONDS: i64 = 60;
+/// How often the cluster's settings are read again.
+const CONFIGURATION_SECONDS: i64 = 600;
 const IN_MEMORY_BYTES: usize = 16 << 20;
 const TOPOLOGY_SECONDS: i64 = 3600;
 const FORMAT: u32 = 1;
@@ -41,8 +43,11 @@ struct Checkpoint {
     format: u32,
     revision: Revision,
     round: u64,
-    read_until: UnixSeconds,
+    read_until: Option<UnixSeconds>,
     cluster: String,
+    /// The last poll's. After a clock that was ahead, it keeps later readings ranking higher.
+    #[serde(default)]
+    serial: u64,
 }
 
 pub struct Monitor<'a> {
@@ -57,11 +62,12 @@ pub struct Monitor<'a> {
     user: Option<&'a str>,
     /// Whether nothing that has ended since the last reading of the queue can be missing.
     is_continuous: bool,
-    is_configured: bool,
+    configured_at: Option<UnixSeconds>,
+    /// The widest range that slurmdbd has not refused.
+    max_query_seconds: i64,
     as_of: Option<UnixSeconds>,
     last_census: UnixSeconds,
-    /// The running jobs whose shares are known, by raw id and start.
-    shared: HashSet<(String, String)>,
+    details: Details,
     scripts: Scripts,
     /// By node, and when they were read.
     switches: (BTreeMap<String, String>, UnixSeconds),
@@ -69,14 +75,9 @@ pub struct Monitor<'a> {
     problems: Problems,
 }
 
-/// A name or a comment can imitate another job's lines, so shares count only where they add up to the allocation.
-fn adds_up(shares: &[Share], record: &Record) -> bool {
-    let expand = |list: &str| hostlist::expand(list).unwrap_or_default();
-    let hosts: Vec<Vec<String>> = shares.iter().map(|share| expand(&share.hosts)).collect();
-    let gpus: usize = shares.iter().zip(&hosts).map(|(share, hosts)| share.gpus.len() * hosts.len()).sum();
-    let allocated = record.get(Column::AllocTres).and_then(|tres| super::values::Tres(tres).gpus()).unwrap_or(0);
-    BTreeSet::from_iter(hosts.concat()) == BTreeSet::from_iter(expand(facts::hosts(record).unwrap_or_default()))
-        && (allocated == 0 || gpus == allocated as usize)
+/// Whether `seconds` have passed since `then`, or the clock has been set back.
+fn has_passed(seconds: i64, then: UnixSeconds, now: UnixSeconds) -> bool {
+    !(then..then + seconds).contains(&now)
 }
 
 impl<'a> Monitor<'a> {
@@ -86,13 +87,19 @@ impl<'a> Monitor<'a> {
             (saved.format, saved.revision, Some(saved.round))
                 == (FORMAT, facts::revision(settings), place.as_ref().map(|it| it.round))
         };
-        let saved = place.as_ref().and_then(watch::load_checkpoint).filter(is_current);
+        let saved: Option<Checkpoint> = place.as_ref().and_then(watch::load_checkpoint);
         let mut intake = Intake::new(settings, TimeZone::UTC);
+        intake.serial = saved.as_ref().map_or(0, |saved| saved.serial);
+        let saved = saved.filter(is_current);
         intake.has_accounting = true;
         (intake.delivered, intake.cluster) =
             (Some(Delivered::default()), saved.as_ref().map(|it| it.cluster.clone()).unwrap_or_default());
         Monitor {
-            windows: Windows::new(saved.as_ref().map(|saved| saved.read_until), settings.history_days, crate::now()),
+            windows: Windows::new(
+                saved.as_ref().and_then(|saved| saved.read_until),
+                settings.history_days,
+                crate::now(),
+            ),
             intake,
             collector: Collector::new(sink),
             place,
@@ -101,10 +108,11 @@ impl<'a> Monitor<'a> {
             accounting_pace: Pace::default(),
             user: None,
             is_continuous: false,
-            is_configured: false,
+            configured_at: None,
+            max_query_seconds: i64::MAX,
             as_of: None,
             last_census: 0,
-            shared: HashSet::new(),
+            details: Details::default(),
             scripts: Scripts::default(),
             switches: Default::default(),
             expected_starts: BTreeMap::new(),
@@ -115,7 +123,7 @@ impl<'a> Monitor<'a> {
     /// Reads one account's jobs once. It needs no privilege and keeps nothing.
     pub fn read_own(user: &'a str, settings: &'a SlurmSettings, sink: &'a mut dyn Sink) -> anyhow::Result<()> {
         let (mut monitor, now) = (Monitor { user: Some(user), ..Monitor::new(None, settings, sink) }, crate::now());
-        monitor.configure();
+        monitor.configure(now);
         let rows = tools::queue(Some(user), settings)?;
         monitor.take_queue(rows, now)?;
         monitor.read_accounting(&(now - i64::from(settings.history_days) * 86_400..now))?;
@@ -127,54 +135,24 @@ impl<'a> Monitor<'a> {
         Duration::from_secs(self.intake.settings.poll_seconds.max(1).into())
     }
 
-    fn configure(&mut self) {
-        let names = ["ClusterName", "AccountingStorageType", "PrivateData"];
-        let Ok([Some(cluster), storage, private]) = tools::configuration(names, self.intake.settings) else { return };
-        self.intake.has_accounting = storage.is_some_and(|kind| kind.contains("slurmdbd"));
-        self.problems.note("accounting", (!self.intake.has_accounting).then(|| discover::NO_ACCOUNTING.into()));
-        self.problems.note(
-            "privacy",
-            (self.user.is_none() && discover::hides_jobs(private.as_deref())).then(|| discover::HIDDEN_JOBS.into()),
-        );
-        (self.intake.cluster, self.is_configured) = (cluster, true);
-    }
-
-    /// For the running jobs that have none yet.
-    fn new_shares(&mut self, records: &[(u64, Record)]) -> HashMap<String, Vec<Share>> {
-        let name =
-            |record: &Record| Some((record.get(Column::RawId)?.to_owned(), record.get(Column::Start)?.to_owned()));
-        let running =
-            records.iter().map(|(_, record)| record).filter(|record| record.get(Column::State) == Some("RUNNING"));
-        let running: HashSet<(String, String)> = running.filter_map(name).collect();
-        let new: HashSet<&str> = running.difference(&self.shared).map(|(id, _)| id.as_str()).collect();
-        let questions: Vec<Option<&str>> =
-            if new.len() > ASKED_SINGLY { vec![None] } else { new.iter().copied().map(Some).collect() };
-        let (mut found, mut failure) = (HashMap::<String, Vec<Share>>::new(), None);
-        for id in questions {
-            let arguments = Vec::from_iter(["--all", "--local", "--details", "show", "job"].into_iter().chain(id));
-            let result = tools::run("scontrol", &arguments, self.intake.settings, |output| {
-                let mut jobs = scontrol::Jobs::new(BufReader::new(output));
-                while let Ok(Some((_, job))) = jobs.next_job() {
-                    let Ok((record, shares)) = job else { continue };
-                    if let Some(id) =
-                        record.get(Column::RawId).filter(|raw| id.map_or(new.contains(raw), |id| id == *raw))
-                    {
-                        // Of two with one id, one is an imitation.
-                        found.entry(id.into()).and_modify(Vec::clear).or_insert(shares);
-                    }
-                }
-            });
-            let is_hung = matches!(result, Err(CommandError::TimedOut(..)));
-            failure = failure.or(result.err());
-            if is_hung {
-                break;
-            }
+    fn configure(&mut self, now: UnixSeconds) {
+        let settings = self.intake.settings;
+        let Ok(configuration) = Configuration::of_controller(settings) else { return };
+        if configuration.get("ClusterName").is_empty() {
+            return;
         }
-        self.problems.note("scontrol", failure.as_ref().map(|error| format!("{error}, so jobs' GPUs are unknown")));
-        if failure.is_none() {
-            self.shared = running;
+        self.intake.cluster = configuration.get("ClusterName").into();
+        self.intake.has_accounting = configuration.has_accounting();
+        self.intake.measuring = configuration.measuring(settings);
+        self.problems.note("accounting", (!self.intake.has_accounting).then(|| NO_ACCOUNTING.into()));
+        let hidden = if self.user.is_none() { configuration.hidden_jobs(settings) } else { None };
+        if hidden.is_none() && self.problems.has("privacy") {
+            // The jobs that were hidden until now are still to be read.
+            let read_until = self.saved.as_ref().and_then(|saved| saved.read_until);
+            self.windows = Windows::new(read_until, settings.history_days, now);
         }
-        found
+        self.problems.note("privacy", hidden);
+        self.configured_at = Some(now);
     }
 
     /// Returns the ids that are queued, unless a row could not be read.
@@ -188,49 +166,64 @@ impl<'a> Monitor<'a> {
                 Err(problem) => self.collector.skip("squeue", Some(line), problem),
             }
         }
-        let mut shares = if self.user.is_none() { self.new_shares(&records) } else { HashMap::new() };
+        let (shares, failure) = self.details.add_to(&mut records, self.user.is_none(), self.intake.settings);
+        self.problems.note("scontrol", failure.map(|error| format!("{error}, so jobs' GPUs are unknown")));
         self.expected_starts = nodes::expected_starts(records.iter().map(|(_, record)| record));
         if self.intake.settings.scripts {
             let problem = self.scripts.add_to(records.iter_mut().map(|(_, record)| record), self.intake.settings);
             self.problems.note("scripts", problem);
         }
         let mut ids = BTreeSet::new();
-        for (line, record) in records {
+        for ((line, record), shares) in records.into_iter().zip(shares) {
             let jobs = JobId::parse(record.id().unwrap_or_default()).and_then(|id| id.jobs()).unwrap_or_default();
             ids.extend(jobs.iter().filter_map(|id| IdRange::of(id)).map(|range| (range.prefix, range.first)));
-            let shares =
-                record.get(Column::RawId).and_then(|id| shares.remove(id)).filter(|shares| adds_up(shares, &record));
-            self.intake.add(record, shares.unwrap_or_default(), ("squeue", Some(line)), &mut self.collector)?;
+            self.intake.add(record, shares, ("squeue", Some(line)), &mut self.collector)?;
         }
         self.intake.finish("squeue", &mut self.collector)?;
         Ok((self.collector.skipped == skipped).then(|| IdRange::covering(ids)))
     }
 
-    /// Returns whether the whole window was read.
+    /// Returns whether the whole window was read. It is read in parts if slurmdbd limits a query's range.
     fn read_accounting(&mut self, window: &Range<UnixSeconds>) -> anyhow::Result<bool> {
         if !self.intake.has_accounting {
             return Ok(true);
         }
+        let mut end = window.end;
+        let failure = loop {
+            let part = end.saturating_sub(self.max_query_seconds).max(window.start)..end;
+            match self.query_accounting(&part)? {
+                Ok(()) if part.start == window.start => break None,
+                Ok(()) => end = part.start,
+                Err(error) if tools::is_too_wide(&error) && part.end - part.start > MIN_QUERY_SECONDS => {
+                    self.max_query_seconds = ((part.end - part.start + 1) / 2).max(MIN_QUERY_SECONDS);
+                }
+                Err(error) => break Some(error.to_string()),
+            }
+        };
+        let is_read = failure.is_none();
+        self.problems.note("sacct", failure);
+        Ok(is_read)
+    }
+
+    /// The outer error is the sink's.
+    fn query_accounting(&mut self, window: &Range<UnixSeconds>) -> anyhow::Result<Result<(), CommandError>> {
         // Delivering can wait for the gateway, which must not keep a query to slurmdbd open.
         let keep = |output: &mut ChildStdout| {
             let mut copy = tempfile::spooled_tempfile(IN_MEMORY_BYTES);
             io::copy(output, &mut copy).and_then(|_| copy.rewind()).map(|()| copy)
         };
         let failed = |error: io::Error| CommandError::Failed("sacct", error.to_string());
-        let result =
-            match tools::ended(window, self.user, self.intake.settings, keep).and_then(|copy| copy.map_err(failed)) {
-                Ok(copy) => self.intake.read(Format::Table, copy, "sacct", &mut self.collector)?.map_err(failed),
-                Err(error) => Err(error),
-            };
-        self.problems.note("sacct", result.as_ref().err().map(ToString::to_string));
-        Ok(result.is_ok())
+        match tools::ended(window, self.user, self.intake.settings, keep).and_then(|copy| copy.map_err(failed)) {
+            Ok(copy) => Ok(self.intake.read(Format::Table, copy, "sacct", &mut self.collector)?.map_err(failed)),
+            Err(error) => Ok(Err(error)),
+        }
     }
 
     fn read_nodes(&mut self, at: UnixSeconds) {
         let result = tools::nodes(self.intake.settings);
         self.problems.note("sinfo", result.as_ref().err().map(ToString::to_string));
         let Ok(rows) = result else { return };
-        if at - self.switches.1 >= TOPOLOGY_SECONDS {
+        if has_passed(TOPOLOGY_SECONDS, self.switches.1, at) {
             // A cluster without a topology is no problem.
             self.switches = (nodes::switches(&tools::show("topology", self.intake.settings).unwrap_or_default()), at);
         }
@@ -250,10 +243,13 @@ impl<'a> Monitor<'a> {
     /// The queue comes first: a job that leaves it meanwhile is then in the accounts.
     fn poll(&mut self) -> anyhow::Result<()> {
         let (began, now) = (Instant::now(), crate::now());
-        if !self.is_configured {
-            self.configure();
+        // A slurmdbd that was away could not say what it hides.
+        let may_have_changed = self.problems.has("privacy") || self.accounting_pace.is_failing();
+        let period = if may_have_changed { 0 } else { CONFIGURATION_SECONDS };
+        if self.configured_at.is_none_or(|at| has_passed(period, at, now)) {
+            self.configure(now);
         }
-        self.intake.serial = (self.intake.serial + 1).max(now as u64);
+        self.intake.serial = self.intake.serial.saturating_add(1).max(now as u64);
         let queue = tools::queue(None, self.intake.settings);
         self.queue_pace.ran(began.elapsed(), queue.is_ok());
         self.problems.note("squeue", queue.as_ref().err().map(ToString::to_string));
@@ -271,14 +267,15 @@ impl<'a> Monitor<'a> {
             }
             self.accounting_pace.ran(began.elapsed(), is_booked);
         }
-        let is_recent = self.as_of.is_some_and(|as_of| now - as_of < REMEMBERED_SECONDS);
+        let is_recent = self.as_of.is_some_and(|as_of| !has_passed(REMEMBERED_SECONDS, as_of, now));
         self.is_continuous = queued.is_some() && (is_booked || (self.is_continuous && is_recent));
         self.as_of = self.is_continuous.then_some(now).or(self.as_of);
         let has_all = is_booked
             && self.windows.next_older().is_none()
             && !self.intake.cluster.is_empty()
             && !self.problems.has("privacy");
-        if let Some(queued) = queued.flatten().filter(|_| has_all && now - self.last_census >= CENSUS_SECONDS) {
+        if let Some(queued) = queued.flatten().filter(|_| has_all && has_passed(CENSUS_SECONDS, self.last_census, now))
+        {
             self.collector.batch.censuses = vec![Census { scheduler: self.intake.cluster.clone(), at: now, queued }];
             self.last_census = now;
         }
@@ -296,10 +293,20 @@ impl<'a> Monitor<'a> {
     }
 
     fn save_checkpoint(&mut self) {
-        let (Some(Place { path, round }), Some(read_until)) = (&self.place, self.windows.read_until()) else { return };
-        let revision = facts::revision(self.intake.settings);
-        let reached =
-            Checkpoint { format: FORMAT, revision, round: *round, read_until, cluster: self.intake.cluster.clone() };
+        if let Some(at) = self.intake.last_event.take() {
+            self.windows.confirm(at);
+        }
+        let Some(Place { path, round }) = &self.place else { return };
+        // What was read while other people's jobs were hidden does not count as read.
+        let read_until = self.windows.read_until().filter(|_| !self.problems.has("privacy"));
+        let reached = Checkpoint {
+            format: FORMAT,
+            revision: facts::revision(self.intake.settings),
+            round: *round,
+            read_until: read_until.or(self.saved.as_ref().and_then(|saved| saved.read_until)),
+            cluster: self.intake.cluster.clone(),
+            serial: self.intake.serial,
+        };
         if self.saved.as_ref() != Some(&reached) {
             self.problems.note(
                 "checkpoint",

@@ -32,6 +32,12 @@ pub enum Column {
     /// `squeue`'s usual last column.
     NodesOrReason,
     ReqMem,
+    /// `squeue`'s amount for each node or each CPU. It does not say which.
+    MinMemory,
+    /// The amount for each GPU.
+    MemPerTres,
+    /// `node`, `cpu` or `gpu`. No table has it.
+    MemoryPer,
     ReqTres,
     AllocTres,
     /// Before 20.11, the job's total.
@@ -58,6 +64,8 @@ pub enum Column {
     GresUsed,
     /// No table has it. It is asked for by itself, where the settings allow.
     Script,
+    /// The row's number, from a data frame. It is not read.
+    Index,
     /// Free text that is not read.
     Text,
     Other,
@@ -75,7 +83,8 @@ impl Column {
     /// From a header of `sacct`, `squeue` or `sinfo`, in any case.
     pub fn named(name: &str) -> Column {
         use Column::*;
-        match name.to_ascii_uppercase().replace('_', "").as_str() {
+        match name.to_ascii_uppercase().replace(['_', ' '], "").as_str() {
+            "" | "INDEX" | "UNNAMED:0" => Index,
             "JOBID" => JobId,
             "JOBIDRAW" => RawId,
             "CLUSTER" => Cluster,
@@ -101,6 +110,8 @@ impl Column {
             "NODELIST" => NodeList,
             "NODELIST(REASON)" => NodesOrReason,
             "REQMEM" => ReqMem,
+            "MINMEMORY" => MinMemory,
+            "MEMPERTRES" => MemPerTres,
             "REQTRES" => ReqTres,
             "ALLOCTRES" | "TRESALLOC" => AllocTres,
             "ALLOCGRES" => AllocGres,
@@ -146,8 +157,8 @@ impl Column {
             WorkDir => text.starts_with('/'),
             JobId | RawId => super::facts::JobId::parse(text).is_ok(),
             Submit | Start | End => super::times::is_time(text),
-            Uid | ElapsedRaw | LimitMinutes | CpuTimeRaw | EnergyRaw => is_made_of(""),
-            Nodes | Cpus | ReqCpus | Tasks | MaxRss | MeanRss | ReqMem => is_made_of(".KMGTPcn-"),
+            Index | Uid | ElapsedRaw | LimitMinutes | CpuTimeRaw | EnergyRaw => is_made_of(""),
+            Nodes | Cpus | ReqCpus | Tasks | MaxRss | MeanRss | ReqMem | MinMemory => is_made_of(".KMGTPcn-"),
             Elapsed | Suspended | Limit | CpuTime | TotalCpu | UserCpu | SystemCpu => {
                 text.contains(':') && values::millis(text).is_some()
             }
@@ -159,7 +170,7 @@ impl Column {
                     && (!is_joined || ",-".contains(separator))
                     && gridscope_schema::hostlist::expand(text).is_ok()
             }
-            Partition | Dependency | AllocGres | TresPerNode | Gres | GresUsed | Other => {
+            Partition | Dependency | AllocGres | TresPerNode | MemPerTres | Gres | GresUsed | Other => {
                 !is_joined || ",:".contains(separator)
             }
             _ => self.is_free_text() || !is_joined,
@@ -172,20 +183,34 @@ pub struct Record {
     pub tool: Tool,
     /// Which of its file's tables it is in.
     pub table: u32,
+    /// Whether its source keeps exit codes above 127, as `sacct`'s tables did not before 25.11.
+    pub has_whole_exit_code: bool,
+    /// How many of its values were placeholders, such as `NO_VAL`.
+    pub placeholders: u8,
     values: [Option<String>; Column::COUNT],
 }
 
 impl Record {
     pub fn new(tool: Tool) -> Record {
-        Record { tool, table: 0, values: [const { None }; Column::COUNT] }
+        Record {
+            tool,
+            table: 0,
+            has_whole_exit_code: tool == Tool::Controller,
+            placeholders: 0,
+            values: [const { None }; Column::COUNT],
+        }
     }
 
     /// Of two columns with one meaning, the first that has a value counts.
     pub fn set(&mut self, column: Column, text: &str) {
         let text = if column == Column::Name { text } else { text.trim() };
-        if !matches!(column, Column::Text | Column::Other) && self.get(column).is_none() {
+        if !matches!(column, Column::Index | Column::Text | Column::Other) && self.get(column).is_none() {
             self.values[column as usize] = Some(text.into());
         }
+    }
+
+    pub fn replace(&mut self, column: Column, text: &str) {
+        self.values[column as usize] = Some(text.into());
     }
 
     pub fn clear(&mut self, column: Column) {

@@ -71,7 +71,14 @@ fn parse(block: &str) -> Result<(Record, Vec<Share>), String> {
         (AllocTres, "TRES"),
         (AllocTres, "AllocTRES"),
         (ReqTres, "ReqTRES"),
+        (MemPerTres, "MemPerTres"),
+        (TresPerNode, "TresPerNode"),
     ];
+    for (key, option) in [("MinMemoryCPU", "cpu"), ("MinMemoryNode", "node")] {
+        if members.contains_key(key) {
+            record.set(MemoryPer, option);
+        }
+    }
     plain.into_iter().for_each(|(column, key)| get(key).into_iter().for_each(|value| record.set(column, value)));
     Ok((record, shares))
 }

@@ -3,108 +3,15 @@
 use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
+use super::header::{Header, Layout};
 use super::record::{Column, Record, Tool};
 use super::splitting::{self, MOST_SURPLUS};
 
 const ROW_BYTES: u64 = 1 << 20;
 /// The most lines that one row's free text may add.
 const MOST_LINES: usize = 200;
-/// How far down the first header may be.
-const TITLE_LINES: usize = 50;
 /// Stands in for such a line.
 const TOO_LONG: &str = "(a line of over 1 MiB)";
-
-#[derive(Clone, Debug, PartialEq)]
-enum Layout {
-    Separated {
-        separator: String,
-        ends_with_it: bool,
-    },
-    /// `sacct`'s own table, by the dashes under its header.
-    Fixed(Vec<Range<usize>>),
-    /// `squeue`'s, which has none.
-    Spaced,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Header {
-    columns: Vec<Column>,
-    layout: Layout,
-    tool: Tool,
-    /// There are spaces beside its separators, which are no part of a name.
-    is_padded: bool,
-}
-
-impl Header {
-    fn has_ids(&self) -> bool {
-        self.columns.iter().any(|column| matches!(column, Column::JobId | Column::RawId))
-    }
-
-    fn parse(line: &str) -> Option<Header> {
-        let is_in_name = |c: char| c.is_ascii_alphanumeric() || "_()/".contains(c);
-        let bare = line.trim_start_matches(['\u{feff}', '#']).replace('"', "");
-        let bare = bare.trim_matches(' ');
-        let after_first = bare.strip_prefix(|c: char| c.is_ascii_alphabetic())?.trim_start_matches(is_in_name);
-        let separator = after_first.split(is_in_name).next()?;
-        let is_spaced = separator.bytes().all(|byte| byte == b' ');
-        let is_padded = separator.contains(' ');
-        let separator = if is_spaced { " " } else { separator.trim_matches(' ') };
-        let ends_with_it = bare.ends_with(separator);
-        let names = bare.strip_suffix(separator).unwrap_or(bare).split(separator).map(str::trim);
-        let names: Vec<&str> = names.filter(|name| !is_spaced || !name.is_empty()).collect();
-        let mut columns: Vec<Column> = names.iter().map(|name| Column::named(name)).collect();
-        // `squeue` calls the raw id JOBID too.
-        columns
-            .iter_mut()
-            .filter(|column| **column == Column::JobId)
-            .skip(1)
-            .for_each(|column| *column = Column::RawId);
-        let has = |some: &[Column]| some.iter().any(|column| columns.contains(column));
-        // `sstat` has ids too, and only the steps' figures beside them.
-        let of_steps = [
-            Column::JobId,
-            Column::RawId,
-            Column::Tasks,
-            Column::MaxRss,
-            Column::MeanRss,
-            Column::UsageTotal,
-            Column::Other,
-        ];
-        let telling = columns.iter().filter(|column| !of_steps.contains(column)).count();
-        let is_ours = telling >= if has(&[Column::JobId, Column::RawId]) { 1 } else { 3 };
-        let is_squeue = names
-            .iter()
-            .any(|name| ["ST", "TIME", "SUBMIT_TIME", "START_TIME", "ARRAY_JOB_ID", "NODELIST(REASON)"].contains(name));
-        // In an ad or a title, `JobId = 1` or `JobID,State` follows other words.
-        let is_plain = names.iter().all(|name| {
-            name.starts_with(|c: char| c.is_ascii_alphabetic())
-                && name.chars().all(|c| is_in_name(c) || ":+".contains(c))
-        });
-        let layout =
-            if is_spaced { Layout::Spaced } else { Layout::Separated { separator: separator.into(), ends_with_it } };
-        (is_ours && is_plain).then_some(Header {
-            columns,
-            layout,
-            is_padded,
-            tool: if is_squeue { Tool::Controller } else { Tool::Accounting },
-        })
-    }
-}
-
-fn first_header(start: &[u8]) -> Option<Header> {
-    let text = String::from_utf8_lossy(start);
-    // A title can have a few of the same words.
-    text.lines().take(TITLE_LINES).filter_map(Header::parse).min_by_key(|header| !header.has_ids())
-}
-
-/// Whether a table of jobs begins in this start of a file.
-pub fn lists_jobs(start: &[u8]) -> bool {
-    first_header(start).is_some_and(|header| header.has_ids())
-}
-
-pub fn lacks_ids(start: &[u8]) -> bool {
-    first_header(start).is_some_and(|header| !header.has_ids() && !header.columns.contains(&Column::CpuStates))
-}
 
 /// The places of the runs of dashes, if that is all that the line has.
 fn ruled(line: &str) -> Option<Vec<Range<usize>>> {
@@ -115,6 +22,11 @@ fn ruled(line: &str) -> Option<Vec<Range<usize>>> {
         at += dashes.len() + 1;
     }
     (!places.is_empty()).then_some(places)
+}
+
+fn mentions_job_id(line: &[u8]) -> bool {
+    let has = |word: &[u8]| line.windows(word.len()).any(|window| window.eq_ignore_ascii_case(word));
+    has(b"jobid") || has(b"job_id")
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -151,6 +63,11 @@ impl<R: BufRead> Table<R> {
         }
     }
 
+    /// For a table that was saved without its header line.
+    pub fn with_header(source: R, header: Header) -> Self {
+        Table { header: Some(header), ..Table::new(source) }
+    }
+
     fn take_line(&mut self) -> io::Result<Option<Vec<u8>>> {
         self.line += 1;
         if let Some(line) = self.ahead.pop() {
@@ -183,7 +100,7 @@ impl<R: BufRead> Table<R> {
         while let Some(bytes) = self.take_line()? {
             let (line, number) = (text(&bytes), self.line);
             // Files that were joined have several headers. A quick look spares the rows the long one.
-            let may_be_header = !self.has_header() || bytes.windows(5).any(|word| word.eq_ignore_ascii_case(b"jobid"));
+            let may_be_header = !self.has_header() || mentions_job_id(&bytes);
             let is_read = |header: &Header| header.has_ids() || header.columns.contains(&Column::CpuStates);
             if let Some(mut header) = may_be_header.then(|| Header::parse(&line)).flatten().filter(is_read) {
                 self.headers += 1;
@@ -193,7 +110,7 @@ impl<R: BufRead> Table<R> {
                     _ => self.put_back(next),
                 }
                 self.header = Some(header);
-            } else if let Some(header) = self.header.take_if(|_| !line.trim().is_empty()) {
+            } else if let Some(header) = self.header.take_if(|header| !header.is_blank(&line)) {
                 let record = match &header.layout {
                     _ if line == TOO_LONG => Err("the line is longer than 1 MiB".into()),
                     Layout::Separated { separator, ends_with_it } => {

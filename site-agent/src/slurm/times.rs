@@ -59,6 +59,12 @@ impl Clock {
         Clock { zone, has_met_local_time: false.into() }
     }
 
+    /// In this zone or in UTC.
+    pub fn is_midnight(&self, at: UnixSeconds) -> bool {
+        let local = Timestamp::from_second(at).map(|time| self.zone.to_datetime(time).time());
+        at % 86_400 == 0 || local.is_ok_and(|time| time == jiff::civil::Time::midnight())
+    }
+
     /// The earlier and the later meaning, which differ in the hour when the clocks go back.
     pub fn read(&self, text: &str) -> Result<Option<[UnixSeconds; 2]>, String> {
         match parse(text)? {

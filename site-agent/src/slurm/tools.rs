@@ -12,7 +12,7 @@ use super::table::{Row, Table};
 use crate::commands::{self, CommandError};
 
 const QUEUE_COLUMNS: &str = "JobArrayID JobID Cluster UserName Account Partition State Reason SubmitTime StartTime EndTime \
-    TimeUsed TimeLimit NumNodes NumCPUs tres-alloc NodeList exit_code Dependency WorkDir StdOut StdErr Name";
+    TimeUsed TimeLimit NumNodes NumCPUs tres-alloc tres-per-node MinMemory mem-per-tres NodeList exit_code Dependency WorkDir StdOut StdErr Name";
 const NODE_COLUMNS: &str = "NodeList Partition StateLong CPUsState Memory AllocMem Gres GresUsed Reason";
 const ACCOUNTING_COLUMNS: &str = "JobID,JobIDRaw,Cluster,User,UID,Account,Partition,State,ExitCode,Submit,Start,End,ElapsedRaw,\
     Suspended,TimelimitRaw,NNodes,NCPUS,NodeList,ReqTRES,AllocTRES,TotalCPU,MaxRSS,TRESUsageInTot,ConsumedEnergyRaw,JobName";
@@ -92,7 +92,9 @@ pub fn queue(user: Option<&str>, settings: &SlurmSettings) -> Result<Vec<Row>, C
     let (format, user) = (format(QUEUE_COLUMNS), user.map(|user| format!("--user={user}")));
     rows(
         "squeue",
-        &Vec::from_iter(["--all", "--local", "--states=all", &format].into_iter().chain(user.as_deref())),
+        &Vec::from_iter(
+            ["--all", "--local", "--noconvert", "--states=all", &format].into_iter().chain(user.as_deref()),
+        ),
         settings,
     )
 }
@@ -130,23 +132,18 @@ pub fn ended<T>(
     run("sacct", &arguments, settings, read)
 }
 
-pub fn show(what: &str, settings: &SlurmSettings) -> Result<String, CommandError> {
-    let read = |output: &mut dyn Read| Ok(io::read_to_string(output).unwrap_or_default());
-    run_bounded(("scontrol", &["show", what]), settings, MOST_SHOWN_MIB, read)
+/// Whether slurmdbd refused a query for its `MaxQueryTimeRange`.
+pub fn is_too_wide(error: &CommandError) -> bool {
+    matches!(error, CommandError::Failed(_, message) if message.contains("Too wide of a date range"))
 }
 
-/// One line of `scontrol show config` for each name.
-pub fn configuration<const N: usize>(
-    names: [&str; N],
-    settings: &SlurmSettings,
-) -> Result<[Option<String>; N], CommandError> {
-    let text = show("config", settings)?;
-    Ok(names.map(|name| {
-        text.lines()
-            .filter_map(|line| line.split_once('='))
-            .find(|(key, _)| key.trim() == name)
-            .map(|(_, value)| value.trim().into())
-    }))
+pub fn text(program: &'static str, arguments: &[&str], settings: &SlurmSettings) -> Result<String, CommandError> {
+    let read = |output: &mut dyn Read| Ok(io::read_to_string(output).unwrap_or_default());
+    run_bounded((program, arguments), settings, MOST_SHOWN_MIB, read)
+}
+
+pub fn show(what: &str, settings: &SlurmSettings) -> Result<String, CommandError> {
+    text("scontrol", &["show", what], settings)
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use gridscope_schema::hostlist;
 const MIB: i64 = 1 << 20;
 
 pub fn is_missing(text: &str) -> bool {
-    const WORDS: [&str; 12] = [
+    const WORDS: [&str; 16] = [
         "",
         "unknown",
         "none",
@@ -18,44 +18,73 @@ pub fn is_missing(text: &str) -> bool {
         "invalid",
         "not_set",
         "0?",
+        "na",
+        "nan",
+        "nat",
+        "null",
     ];
     WORDS.iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
-fn whole(text: &str) -> Option<i64> {
-    text.parse::<u32>().ok().map(i64::from)
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// A whole number, also as a spreadsheet or a data frame saves it: `8.0`, `1.024` or `1,024`. `2.000` could be either.
+pub fn whole(text: &str) -> Option<i64> {
+    if is_digits(text) {
+        return Some(text.parse().unwrap_or(i64::MAX));
+    }
+    let groups: Vec<&str> = text.split(['.', ',', '\'', ' ', '\u{a0}', '\u{202f}']).collect();
+    let (first, rest) = groups.split_first().filter(|_| groups.iter().all(|group| is_digits(group)))?;
+    let is_grouped = first.len() <= 3 && !first.starts_with('0') && rest.iter().all(|group| group.len() == 3);
+    let has_decimals = text.contains(['.', ',']) && matches!(rest, [zeros] if zeros.bytes().all(|byte| byte == b'0'));
+    match (is_grouped, has_decimals) {
+        (true, false) => groups.concat().parse().ok(),
+        (false, true) => first.parse().ok(),
+        _ => None,
+    }
 }
 
 /// `[D-][HH:]MM:SS[.mmm]`
 pub fn millis(text: &str) -> Option<i64> {
-    let (days, rest) = text.split_once('-').unwrap_or(("0", text));
-    let (rest, fraction) = rest.split_once('.').unwrap_or((rest, ""));
-    let [hours, minutes, seconds] = match rest.split(':').map(whole).collect::<Option<Vec<_>>>()?[..] {
+    let part = |text: &str| text.parse::<u32>().ok().map(i64::from);
+    // A data frame writes `1 days 02:00:00`.
+    let (days, rest) = ["-", " days ", " day, ", " days, "].iter().find_map(|mark| text.split_once(mark)).unzip();
+    let rest = rest.unwrap_or(text);
+    let (rest, fraction) = rest.split_once(['.', ',']).unwrap_or((rest, ""));
+    let [hours, minutes, seconds] = match rest.split(':').map(part).collect::<Option<Vec<_>>>()?[..] {
         [hours, minutes, seconds] => [hours, minutes, seconds],
-        [hours, minutes] if text.contains('-') => [hours, minutes, 0],
+        [hours, minutes] if days.is_some() => [hours, minutes, 0],
         [minutes, seconds] => [0, minutes, seconds],
         _ => return None,
     };
-    Some(
-        (((whole(days)? * 24 + hours) * 60 + minutes) * 60 + seconds) * 1000
-            + whole(format!("{fraction:0<3}").get(..3)?)?,
-    )
+    let seconds = ((days.map_or(Some(0), part)? * 24 + hours) * 60 + minutes) * 60 + seconds;
+    Some(seconds * 1000 + part(format!("{fraction:0<3}").get(..3)?)?)
 }
 
-/// Suffixes are powers of 1024. `plain` is the unit of a number that has none.
+/// In bytes, however large. Suffixes are powers of 1024. `plain` is the unit of a number that has none.
+pub fn size(text: &str, plain: i64) -> Option<f64> {
+    let Some(power) = "KMGTP".find(text.chars().last()?.to_ascii_uppercase()) else {
+        let number = whole(text).map(|number| number as f64).or_else(|| text.parse().ok())?;
+        return Some(number * plain as f64);
+    };
+    Some(text[..text.len() - 1].parse::<f64>().ok()? * (1_i64 << (10 * (power + 1))) as f64)
+}
+
+/// A [`size`] that a machine could have.
 pub fn bytes(text: &str, plain: i64) -> Option<i64> {
-    let power = "KMGTP".find(text.chars().last()?.to_ascii_uppercase());
-    let (digits, unit) = power.map_or((text, plain), |power| (&text[..text.len() - 1], 1 << (10 * (power + 1))));
-    Some(digits.parse::<f64>().ok()? * unit as f64)
-        .filter(|bytes| (0.0..1e18).contains(bytes))
-        .map(|bytes| bytes.round() as i64)
+    size(text, plain).filter(|bytes| (0.0..1e18).contains(bytes)).map(|bytes| bytes.round() as i64)
 }
 
 /// Without `--noconvert`, 2048 is written `2K`. `1.50K` has been rounded, and is `Some(None)`.
 pub fn count(text: &str) -> Option<Option<u32>> {
     let least = text.split('-').next()?;
+    if least.ends_with(|last: char| last.is_ascii_digit()) {
+        return u32::try_from(whole(least)?).ok().map(Some);
+    }
     let number = u32::try_from(bytes(least, 1)?).ok()?;
-    Some(Some(number).filter(|_| !least.contains('.') || least.ends_with(|c: char| c.is_ascii_digit())))
+    Some(Some(number).filter(|_| !least.contains('.')))
 }
 
 pub fn is_tres(text: &str) -> bool {
@@ -68,7 +97,7 @@ pub fn is_tres(text: &str) -> bool {
 pub struct Tres<'a>(pub &'a str);
 
 impl<'a> Tres<'a> {
-    fn entries(self) -> impl Iterator<Item = (&'a str, &'a str)> {
+    pub fn entries(self) -> impl Iterator<Item = (&'a str, &'a str)> {
         self.0.split(',').filter_map(|entry| entry.split_once('='))
     }
 
@@ -132,6 +161,10 @@ mod tests {
             [Some(3 << 29), Some(229_376), Some(100), None]
         );
         assert_eq!(["2K", "1.50K", "2-4", "x"].map(count), [Some(Some(2048)), Some(None), Some(Some(2)), None]);
+        assert_eq!(
+            ["1.024", "1,024", "8.0", "1 000", "1.000.000", "2.000", "1.5"].map(whole),
+            [Some(1024), Some(1024), Some(8), Some(1000), Some(1_000_000), None, None]
+        );
     }
 
     #[test]

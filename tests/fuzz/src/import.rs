@@ -42,7 +42,7 @@ pub fn jobs_in(content: &[u8]) -> Vec<JobFacts> {
     let htcondor = HtcondorSettings { extra_attributes: vec!["Request*".into()], ..HtcondorSettings::default() };
     let (slurm, node) = (SlurmSettings::default(), NodeSettings::default());
     let zone = Some(TimeZone::posix(ZONE).unwrap());
-    let settings = Settings { htcondor: &htcondor, slurm: &slurm, node: &node, zone };
+    let settings = Settings { htcondor: &htcondor, slurm: &slurm, node: &node, zone, columns: &[] };
     let mut sink = FirstJobs(Vec::new());
     if let Err(error) = import::read(&inputs, &settings, &mut sink, &|_: u64| {}) {
         assert_eq!(sink.0.len(), MOST_JOBS, "only the sink may stop an import: {error:#}");

@@ -34,7 +34,8 @@ const LONG_IMPORT: Duration = Duration::from_millis(500);
 #[command(group = clap::ArgGroup::new("action").required(true).args(["paths", "list", "withdraw"]))]
 pub struct Arguments {
     /// Files or folders: history, epoch and queue logs, or the output of condor_q, condor_history or condor_status
-    /// in any syntax; the output of sacct, squeue or scontrol; a ClusterCockpit job archive; a gridscope export. Gzipped or not. - is standard input.
+    /// in any syntax; adstash's search results; the output of sacct, squeue or scontrol; Slurm's jobcomp log; a
+    /// ClusterCockpit job archive; a gridscope export. Gzipped or not. - is standard input.
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// The data folder. By default ~/.local/state/gridscope.
@@ -46,6 +47,9 @@ pub struct Arguments {
     /// The zone of times that are written without one, as Slurm's are. By default this host's.
     #[arg(long, value_name = "ZONE", value_parser = |name: &str| jiff::tz::TimeZone::get(name))]
     tz: Option<jiff::tz::TimeZone>,
+    /// The columns of sacct or squeue output that has no header line, such as JobID,User,State.
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    columns: Vec<String>,
     /// List the earlier imports instead.
     #[arg(long)]
     list: bool,
@@ -80,6 +84,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         slurm: &settings.slurm,
         node: &settings.node,
         zone: arguments.tz.clone(),
+        columns: &arguments.columns,
     };
     let import = identify(&arguments.paths, &arguments.origin)?;
     let (mut summary, mut receipt) = load(&mut client, &inputs, &arguments.origin, import.clone(), &settings)?;
@@ -99,7 +104,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             counted(summary.passed_over.len() as u64, "file")
         ));
     }
-    anyhow::ensure!(summary.files > 0, "found no scheduler records to import");
+    for file in &summary.without_records {
+        note(file);
+    }
+    anyhow::ensure!(summary.records > 0 || !exports.is_empty(), "found no scheduler records to import");
     let Summary { files, records, skipped, .. } = summary;
     let result =
         json!({ "id": id, "files": files, "records": records, "skipped": skipped, "newJobs": receipt.new_jobs });

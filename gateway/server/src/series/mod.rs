@@ -17,6 +17,7 @@ pub mod hosts;
 pub mod intake;
 pub mod measures;
 pub mod overview;
+pub mod raw_ids;
 pub mod remarks;
 pub mod restoring;
 pub mod runs;

@@ -1,16 +1,13 @@
 //! What a record asked for, was given and used.
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::facts::{Accounts, Resources, Step};
+use gridscope_schema::facts::{MemoryPer, Resources};
 use gridscope_schema::hostlist;
 
-use super::state;
 use crate::slurm::record::{Column, Record};
 use crate::slurm::times::{self, Clock};
-use crate::slurm::values::{self, Tres};
+use crate::slurm::values::{self, Tres, whole};
 
-/// Of a run's steps, this many are kept, and as many of those that failed.
-const MOST_STEPS: usize = 50;
 /// Some releases give this many minutes for a job with no limit.
 const NO_LIMIT_SECONDS: i64 = 525_600 * 60;
 
@@ -23,10 +20,6 @@ fn strict<T>(
 ) -> Result<Option<T>, String> {
     let unreadable = |text: &str| format!("{column:?}: {:?} is not {what}", text.chars().take(60).collect::<String>());
     record.get(column).map(|text| read(text).ok_or_else(|| unreadable(text))).transpose()
-}
-
-fn whole(text: &str) -> Option<i64> {
-    text.parse().ok().filter(|number| *number >= 0)
 }
 
 pub struct Times {
@@ -49,7 +42,7 @@ pub fn times(record: &Record, clock: &Clock) -> Result<Times, String> {
         )
     };
     let written = strict(record, Column::Elapsed, "a duration", values::millis)?.map(|millis| millis / 1000);
-    let elapsed = strict(record, Column::ElapsedRaw, "a number", whole)?.or(written);
+    let elapsed = strict(record, Column::ElapsedRaw, "a number, or its separator is ambiguous", whole)?.or(written);
     let suspended = record.get(Column::Suspended).and_then(values::millis).unwrap_or(0) / 1000;
     let lasted = elapsed.map(|seconds| seconds.saturating_add(suspended));
     let [submit, start, end] = times::settle([read(Column::Submit)?, read(Column::Start)?, read(Column::End)?], lasted);
@@ -80,7 +73,11 @@ pub fn hosts(record: &Record) -> Option<&str> {
 pub fn resources(record: &Record, elapsed: Option<i64>) -> Result<Resources, String> {
     let tres = record.get(Column::AllocTres).or(record.get(Column::ReqTres)).map(Tres);
     let count = |column| {
-        Ok::<_, String>(strict(record, column, "a number", values::count)?.flatten().filter(|count| *count > 0))
+        Ok::<_, String>(
+            strict(record, column, "a number, or its separator is ambiguous", values::count)?
+                .flatten()
+                .filter(|count| *count > 0),
+        )
     };
     let reserved = record
         .get(Column::CpuTimeRaw)
@@ -116,6 +113,7 @@ pub fn resources(record: &Record, elapsed: Option<i64>) -> Result<Resources, Str
     let in_tres = tres.and_then(Tres::gpus);
     let per_node = record.get(Column::TresPerNode).and_then(|list| values::gres_gpus(list).checked_mul(nodes?));
     let in_gres = record.written(Column::AllocGres).map(values::gres_gpus);
+    let asked_cpus = count(Column::ReqCpus)?.or(record.get(Column::ReqTres).and_then(|tres| Tres(tres).count("cpu")));
     let minutes = record.get(Column::LimitMinutes).and_then(whole).map(|minutes| minutes.saturating_mul(60));
     Ok(Resources {
         cpus,
@@ -134,9 +132,33 @@ pub fn resources(record: &Record, elapsed: Option<i64>) -> Result<Resources, Str
         wall_seconds: minutes
             .or_else(|| Some(values::millis(record.get(Column::Limit)?)? / 1000))
             .filter(|it| *it > 0 && *it != NO_LIMIT_SECONDS),
-        asked_cpus: None,
-        memory_per: None,
+        asked_cpus: asked_cpus.filter(|asked| *asked > 0 && Some(*asked) < cpus),
+        memory_per: memory_per(record),
     })
+}
+
+/// Which option asked for the memory. From 21.08 on, `sacct`'s tables do not say.
+pub fn memory_per(record: &Record) -> Option<MemoryPer> {
+    if record.get(Column::MemPerTres).is_some_and(|list| list.contains("gpu")) {
+        return Some(MemoryPer::Gpu);
+    }
+    let named = record.get(Column::MemoryPer).and_then(|name| name.parse().ok());
+    let by_suffix = || match record.get(Column::ReqMem)?.chars().last()? {
+        'c' => Some(MemoryPer::Cpu),
+        'n' => Some(MemoryPer::Node),
+        _ => None,
+    };
+    let by_total = || {
+        let each = values::bytes(record.get(Column::MinMemory)?, 1 << 20)?;
+        let tres = Tres(record.get(Column::AllocTres)?);
+        let adds_up = |name| Some(each.checked_mul(tres.count(name)?.into())? == tres.requested_memory()?);
+        match (adds_up("cpu")?, adds_up("node")?) {
+            (true, false) => Some(MemoryPer::Cpu),
+            (false, true) => Some(MemoryPer::Node),
+            _ => None,
+        }
+    };
+    named.or_else(by_suffix).or_else(by_total)
 }
 
 /// Zero is what Slurm gives when it has not measured, as with `sacct -X`.
@@ -160,45 +182,15 @@ pub fn memory_bytes(record: &Record) -> Option<Option<i64>> {
     }
 }
 
+/// Whether a step's memory is its `MaxRSS`, with nothing to show that it had only one task.
+pub fn may_be_one_of_several_tasks(record: &Record) -> bool {
+    let has_total = record.get(Column::UsageTotal).is_some_and(|tres| Tres(tres).get("mem").is_some());
+    let cpus = record.get(Column::Cpus).or_else(|| Tres(record.get(Column::AllocTres)?).get("cpu"));
+    !has_total && record.get(Column::Tasks).is_none() && cpus != Some("1")
+}
+
 /// A failed reading is stored as a number near 2^64.
 pub fn energy_joules(record: &Record) -> Option<i64> {
     let counted = record.get(Column::AllocTres).and_then(|tres| Tres(tres).get("energy"));
     whole(record.get(Column::EnergyRaw).or(counted)?).filter(|joules| (1..1 << 50).contains(joules))
-}
-
-/// A run's steps, with totals that cover those which are not kept too.
-#[derive(Clone, Default, Hash)]
-pub struct Steps {
-    pub accounts: Accounts,
-    pub cpu_millis: Option<i64>,
-    memory_bytes: Option<i64>,
-    lacks_memory: bool,
-}
-
-impl Steps {
-    pub fn memory_bytes(&self) -> Option<i64> {
-        self.memory_bytes.filter(|_| !self.lacks_memory)
-    }
-
-    pub fn add(&mut self, id: &str, record: &Record, clock: &Clock) -> Result<(), String> {
-        let (Times { start, elapsed, .. }, word) = (times(record, clock)?, state::word(record));
-        let step = Step {
-            id: id.into(),
-            name: record.get(Column::Name).map(super::short),
-            exit: state::exit(record, word.as_deref())?,
-            state: word,
-            started: start,
-            wall_seconds: elapsed,
-            cpu_millis: cpu_millis(record),
-            memory_bytes: memory_bytes(record).flatten(),
-        };
-        self.cpu_millis = self.cpu_millis.into_iter().chain(step.cpu_millis).reduce(i64::saturating_add);
-        self.lacks_memory |= memory_bytes(record) == Some(None) && id != "extern";
-        self.memory_bytes = self.memory_bytes.max(step.memory_bytes);
-        self.accounts.step_count = self.accounts.step_count.saturating_add(1);
-        if self.accounts.steps.len() < MOST_STEPS * (1 + usize::from(step.has_failed())) {
-            self.accounts.steps.push(step);
-        }
-        Ok(())
-    }
 }

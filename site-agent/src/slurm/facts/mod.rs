@@ -3,26 +3,36 @@
 mod figures;
 mod identity;
 mod state;
+mod steps;
+#[cfg(test)]
+mod tests;
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
 use gridscope_schema::document::digest;
 use gridscope_schema::facts::{
-    Accounts, Cause, Description, HoldFacts, JobFacts, Log, Onset, Outcome, Phase, Place, Run, Share, Status,
-    Submission, SubmissionKey, TaskKind, UNKNOWN_START, UNKNOWN_USER, Usage, Verdict,
+    Accounts, Cause, Description, Exit, HoldFacts, JobFacts, Log, Onset, Outcome, Phase, Place, Resources, Run, Share,
+    Status, Submission, SubmissionKey, TaskKind, UNKNOWN_START, UNKNOWN_USER, Usage, Verdict,
 };
 use gridscope_schema::merge::{Group, Revision, Version, Versioned};
 
 use self::figures::Times;
-pub use self::figures::{Steps, hosts};
+pub use self::figures::{hosts, memory_per};
 pub use self::identity::{JobId, job_key};
+pub use self::steps::Steps;
 use super::SlurmSettings;
+use super::cluster::Measuring;
 use super::record::{Column, Record, Tool};
 use super::scripts::SCRIPT_BYTES;
 use super::times::Clock;
 
 /// Raise this when the same record would give other facts.
-const CODE_REVISION: u32 = 2;
+const CODE_REVISION: u32 = 3;
+/// Up to this revision, only its rank marks a stored exit code as the controller's whole one. An ambiguous code claims no
+/// later revision, so that reading the accounts again cannot turn a stored 137 into 9.
+const AMBIGUOUS_EXIT_REVISION: u32 = 2;
+/// November 2023. No release before 23.11 counts the page cache as a job's memory.
+const FIRST_CACHE_COUNTED: UnixSeconds = 1_698_796_800;
 /// A search index refuses a much longer term.
 const LONGEST_HOST_LIST: usize = 8000;
 
@@ -45,6 +55,7 @@ pub struct Allocation {
 pub struct Context<'a> {
     pub settings: &'a SlurmSettings,
     pub clock: &'a Clock,
+    pub measuring: Measuring,
     /// For a record that names no cluster.
     pub cluster: &'a str,
     /// Orders readings at the same progress, such as a hold and its release.
@@ -58,17 +69,28 @@ pub struct Reading {
     pub phase: Phase,
     /// The latest time that it shows the cluster to have reached.
     pub clock: Option<UnixSeconds>,
+    /// The latest time at which the cluster itself says that something happened. No client's clock has a part in it.
+    pub last_event: Option<UnixSeconds>,
+    /// The start and the end of its run, if it has both.
+    pub ended_run: Option<(UnixSeconds, UnixSeconds)>,
     /// It has run and ended, and what it claimed cannot be told.
     pub lacks_usage: bool,
     submission: Submission,
 }
 
 impl Reading {
-    pub fn of_job(&self, task: &str, id: String) -> JobFacts {
+    /// `sibling` tells it from other jobs with the same id and submission. The gateway knows it by the `#`.
+    pub fn of_job(&self, task: &str, id: String, sibling: Option<u64>) -> JobFacts {
         let mut submission = self.submission.clone();
-        submission.description.iter_mut().for_each(|it| it.value.job.clone_from(&id));
+        if let Some(description) = &mut submission.description {
+            description.value.job.clone_from(&id);
+        }
         let key = job_key(task, &id);
-        JobFacts { key, submissions: vec![(SubmissionKey { scheduler_id: id, ..self.key.clone() }, submission)].into() }
+        let scheduler_id = match sibling {
+            Some(mark) => format!("{id}#{mark:016x}"),
+            None => id,
+        };
+        JobFacts { key, submissions: vec![(SubmissionKey { scheduler_id, ..self.key.clone() }, submission)].into() }
     }
 }
 
@@ -108,11 +130,13 @@ pub fn read(allocation: &Allocation, id: JobId, context: &Context) -> Result<Opt
 
     let mut submission = Submission::default();
     let status = job.status(has_run, end.or(start.filter(|_| !job.has_ended())));
+    let has_end = end.is_some() || (job.has_ended() && record.placeholders > 0);
     if has_run {
         let stop = (exit.is_none() && phase != Phase::Lost)
             .then(|| Cause { keyword: status.keyword.clone(), ..Cause::default() });
-        let outcome =
-            job.has_ended().then_some(Outcome { exit, stop, false_start: false, exit_code_is_ambiguous: false });
+        let is_whole = record.has_whole_exit_code || context.measuring.has_whole_exit_codes;
+        let exit_code_is_ambiguous = !is_whole && matches!(exit, Some(Exit::Code(1..128)));
+        let outcome = job.has_ended().then(|| Outcome { exit, stop, exit_code_is_ambiguous, ..Outcome::default() });
         submission.runs.add(start.unwrap_or(UNKNOWN_START), job.run(allocation, &description, outcome));
     }
     if phase == Phase::Held {
@@ -121,14 +145,19 @@ pub fn read(allocation: &Allocation, id: JobId, context: &Context) -> Result<Opt
         let onset = job.group(Vec::new(), Onset { cause, since: None, ended_run: false, previous: None });
         submission.holds.add(key, HoldFacts { onset, release: None });
     }
-    let Description { user, name, project, partition, raw_id, request, logs, .. } = &description;
-    let sizes = [request.cpus, request.gpus, request.nodes].iter().flatten().count()
-        + [request.memory_bytes, request.wall_seconds].iter().flatten().count();
-    let known = [name, project, partition, raw_id].into_iter().flatten().count() + sizes + logs.len();
-    submission.description =
-        job.group(vec![(user != UNKNOWN_USER).into(), has_run.into(), known as i64], description.clone());
+    let Description { user, name, project, partition, request, logs, .. } = &description;
+    let has_raw_id = record.get(Column::RawId).is_some() && !id.is_range();
+    let names = [name, project, partition].into_iter().flatten().count() + usize::from(has_raw_id) + logs.len();
+    let known = names as i64 + job.known_sizes(request);
+    let has_whole_user = record.get(Column::User).is_some_and(|name| !name.ends_with('+'));
+    let mut progress = vec![(user != UNKNOWN_USER).into(), has_run.into(), known];
+    progress.extend([has_whole_user, request.memory_per.is_some()].map(i64::from));
+    submission.description = job.group(progress, description.clone());
     let says_more = status.keyword.as_ref().is_some_and(|word| word.starts_with("CANCELLED_"));
-    submission.status = job.group(vec![job.stage(), end.is_some().into(), says_more.into()], status);
+    let mut progress = vec![job.stage(), has_end.into(), says_more.into()];
+    // `sacct --truncate` gives a job an earlier end in each window but the last. The controller never does.
+    progress.extend(end.map(|end| if record.tool == Tool::Controller { i64::MAX } else { end }));
+    submission.status = job.group(progress, status);
 
     let key = SubmissionKey {
         submitted: job.times.submit.or(start.or(end).map(|at| -at)).unwrap_or(0),
@@ -142,6 +171,8 @@ pub fn read(allocation: &Allocation, id: JobId, context: &Context) -> Result<Opt
         key,
         phase,
         lacks_usage,
+        last_event: [job.times.submit, start, end].into_iter().max().flatten(),
+        ended_run: start.zip(end),
         clock: [job.times.submit, start, end, running_at].into_iter().max().flatten(),
         submission,
     }))
@@ -174,6 +205,14 @@ impl Job<'_> {
             Phase::Lost => 3,
             Phase::Completed | Phase::Removed => 4,
         }
+    }
+
+    /// A placeholder counts, so that this reading replaces an earlier one that took it for a figure.
+    fn known_sizes(&self, request: &Resources) -> i64 {
+        let counts = [request.cpus, request.gpus, request.nodes].map(|count| count.is_some());
+        let amounts = [request.memory_bytes, request.wall_seconds].map(|amount| amount.is_some());
+        let known: i64 = counts.into_iter().chain(amounts).map(i64::from).sum();
+        (known + i64::from(self.record.placeholders)).min(5)
     }
 
     fn has_ended(&self) -> bool {
@@ -228,7 +267,8 @@ impl Job<'_> {
             project: text(Column::Account),
             partition: text(Column::Partition),
             name,
-            raw_id,
+            // Where it equals the job's id, it says that the source knows no other. The job may be an array's task.
+            raw_id: raw_id.filter(|raw_id| Some(raw_id.as_str()) != record.get(Column::JobId)),
             logs,
             ..Description::default()
         })
@@ -258,50 +298,79 @@ impl Job<'_> {
                 Some("COMPLETED") => Some(Verdict { state: State::Succeeded, exit_code: None }),
                 _ => None,
             },
-            keyword: keyword.and_then(|word| word.split([',', ':']).next()).map(|word| word.chars().take(80).collect()),
+            keyword: keyword.map(|word| state::reason_keyword(word).chars().take(80).collect()),
             last_seen: None,
         }
     }
 
-    fn run(
-        &self,
-        Allocation { record, steps, shares }: &Allocation,
-        description: &Description,
-        outcome: Option<Outcome>,
-    ) -> Run {
-        let usage = Usage {
+    fn usage(&self, Allocation { record, steps, .. }: &Allocation, request: &Resources) -> Usage {
+        // Only steps that have ended count in it.
+        let cpu_millis = figures::cpu_millis(record).or(steps.cpu_millis).filter(|_| self.has_ended());
+        let of_steps = steps.memory(self.times.elapsed);
+        // Overlapping steps whose peaks add up to more than the job had did not reach them at the same time.
+        let ceiling =
+            of_steps.as_ref().zip(request.memory_bytes).map(|(of_steps, limit)| limit.max(of_steps.largest_step_bytes));
+        let sum = of_steps.as_ref().map(|memory| memory.bytes).or(figures::memory_bytes(record).flatten());
+        let memory_bytes = sum.map(|sum| sum.min(ceiling.unwrap_or(sum)));
+        let is_before_cache = self.times.end.is_some_and(|end| end < FIRST_CACHE_COUNTED);
+        let may_count_cache = !self.context.measuring.memory_excludes_cache && !is_before_cache;
+        let misses_nodes = !steps.cover(request.nodes.unwrap_or(1), hosts(record), self.times.elapsed);
+        Usage {
             launch: 1,
             executed: true,
             booked: true,
             wall_seconds: self.times.elapsed.filter(|_| self.has_ended()),
-            // Only steps that have ended count in it.
-            cpu_millis: figures::cpu_millis(record).or(steps.cpu_millis).filter(|_| self.has_ended()),
-            memory_bytes: steps.memory_bytes().or(figures::memory_bytes(record).flatten()),
+            cpu_millis,
+            memory_bytes,
+            is_partly_measured: (misses_nodes && cpu_millis.or(memory_bytes).is_some())
+                || of_steps.is_some_and(|memory| memory.is_lower_bound),
+            memory_may_include_cache: memory_bytes.is_some() && (may_count_cache || memory_bytes < sum),
             ..Usage::default()
-        };
+        }
+    }
+
+    /// A whole exit code outranks an ambiguous one, in whichever order they arrive.
+    fn outcome(&self, outcome: Outcome) -> Group<Outcome> {
+        let mut group = self.group(vec![self.stage(), outcome.exit.is_some().into()], outcome)?;
+        if group.value.exit_code_is_ambiguous {
+            group.version.revision.code = AMBIGUOUS_EXIT_REVISION;
+        } else {
+            group.version.progress.push(1);
+        }
+        Some(group)
+    }
+
+    fn run(&self, allocation: &Allocation, description: &Description, outcome: Option<Outcome>) -> Run {
+        let Allocation { record, steps, shares } = allocation;
+        let request = description.request;
+        let usage = self.usage(allocation, &request);
         let accounts = Accounts { energy_joules: figures::energy_joules(record), ..steps.accounts.clone() };
         let host = hosts(record).filter(|list| list.len() <= LONGEST_HOST_LIST).map(String::from);
-        let figures = [usage.wall_seconds, usage.cpu_millis, usage.memory_bytes].map(|figure| figure.is_some().into());
-        let request = description.request;
-        let sizes = [request.cpus, request.gpus, request.nodes].iter().flatten().count()
-            + [request.memory_bytes, request.wall_seconds].iter().flatten().count();
-        let (stage, is_exact) =
-            (self.stage(), record.get(Column::UsageTotal).is_some() || record.written(Column::ElapsedRaw).is_some());
+        let stage = self.stage();
+        let has_wall = usage.wall_seconds.is_some() || (self.has_ended() && record.placeholders > 0);
+        let has_cpu = usage.cpu_millis.is_some();
+        let has_memory = usage.memory_bytes.is_some() || steps.has_placeholders;
+        let is_exact = record.get(Column::UsageTotal).is_some() || record.written(Column::ElapsedRaw).is_some();
+        let mut usage_progress = vec![has_wall.into(), has_cpu.into(), has_memory.into(), stage, is_exact.into()];
+        // The reading with the later end is the less truncated one.
+        usage_progress.extend(self.times.end.filter(|_| self.has_ended() && record.tool == Tool::Accounting));
+        let request_progress =
+            vec![self.known_sizes(&request), request.asked_cpus.is_some().into(), request.memory_per.is_some().into()];
+        let accounts_progress = vec![
+            stage,
+            accounts.step_count.into(),
+            has_cpu.into(),
+            accounts.energy_joules.is_some().into(),
+            steps.has_out_of_memory().into(),
+        ];
         Run {
             place: self
                 .group(vec![host.is_some().into()], Place { site: Some(self.context.settings.own_site()), host }),
-            request: self.group(vec![sizes as i64], request),
-            usage: self.group([&figures[..], &[stage, is_exact.into()]].concat(), usage),
-            outcome: outcome.and_then(|it| self.group(vec![stage, it.exit.is_some().into()], it)),
+            request: self.group(request_progress, request),
+            usage: self.group(usage_progress, usage),
+            outcome: outcome.and_then(|outcome| self.outcome(outcome)),
             shares: self.group(Vec::new(), shares.clone()).filter(|_| !shares.is_empty()),
-            accounts: (accounts != Accounts::default())
-                .then(|| {
-                    self.group(
-                        vec![stage, accounts.step_count.into(), figures[1], accounts.energy_joules.is_some().into()],
-                        accounts,
-                    )
-                })
-                .flatten(),
+            accounts: self.group(accounts_progress, accounts).filter(|group| group.value != Accounts::default()),
             footprint: None,
             script: (record.written(Column::Script).filter(|text| !text.is_empty() && self.context.settings.scripts))
                 .and_then(|text| self.group(Vec::new(), crate::input::lenient_text(text.as_bytes(), SCRIPT_BYTES))),

@@ -3,6 +3,7 @@
 use gridscope_schema::facts::{Exit, Phase};
 
 use crate::slurm::record::{Column, Record, Tool};
+use crate::slurm::values;
 
 const STATES: [(&str, &str); 24] = [
     ("PENDING", "PD"),
@@ -33,6 +34,9 @@ const STATES: [(&str, &str); 24] = [
 
 /// The state's full name. One that is not known is kept as it is.
 pub fn word(record: &Record) -> Option<String> {
+    if record.written(Column::State).is_none() && record.get(Column::ExitCode) == Some("0:125") {
+        return Some("OUT_OF_MEMORY".into());
+    }
     let written = record.get(Column::State)?.split_whitespace().next()?.to_ascii_uppercase();
     let is_it = |(name, short): &&(&str, &str)| {
         *short == written || written.strip_suffix('+').is_some_and(|start| name.starts_with(start))
@@ -42,7 +46,8 @@ pub fn word(record: &Record) -> Option<String> {
 
 /// The state that a job is left in. A passing state hides whether it has ended or been requeued, and is `None`.
 pub fn phase(word: &str, is_controller: bool, reason: Option<&str>) -> Option<Phase> {
-    let is_held = reason.map(str::to_ascii_lowercase).is_some_and(|it| it.starts_with("jobh") || it.ends_with("held"));
+    let reason = reason.unwrap_or_default().to_ascii_lowercase().replace('_', " ");
+    let is_held = reason.starts_with("jobh") || reason.starts_with("job requeued in") || reason.ends_with("held");
     Some(match word {
         "COMPLETING" | "STAGE_OUT" => return None,
         "REQUEUED" | "RESIZING" if is_controller => return None,
@@ -58,6 +63,14 @@ pub fn phase(word: &str, is_controller: bool, reason: Option<&str>) -> Option<Ph
     })
 }
 
+/// A pending job's reason as a short label. Slurm's sentences go on to name users, groups and nodes.
+pub fn reason_keyword(reason: &str) -> &str {
+    if reason.starts_with("uid") && reason.replace('_', " ").contains("not in group") {
+        return "GroupNotAllowed";
+    }
+    reason.split([',', ':', '(']).next().unwrap_or_default().trim_end_matches([' ', '_'])
+}
+
 /// Says who, and keeps their id at the site.
 pub fn cancellation(record: &Record) -> &'static str {
     match (record.get(Column::State).and_then(|state| state.split_whitespace().nth(2)), record.get(Column::Uid)) {
@@ -69,12 +82,29 @@ pub fn cancellation(record: &Record) -> &'static str {
     }
 }
 
+/// `status:signal`. A spreadsheet takes that for a time, and saves `137:0` as `137:00:00` or `0:0` as `12:00:00 AM`.
+fn code_and_signal(text: &str) -> Option<(u32, u32)> {
+    let (text, half_of_day) = text.split_once(' ').unwrap_or((text, ""));
+    let numbers: Vec<u32> = text.split(':').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+    let (&[code, signal] | &[code, signal, 0]) = &numbers[..] else { return None };
+    match half_of_day {
+        "" => Some((code, signal)),
+        "AM" => Some((code % 12, signal)),
+        "PM" => Some((code % 12 + 12, signal)),
+        _ => None,
+    }
+}
+
 /// `status:signal`, or from `squeue` what `wait` gave. Only a program that ended by itself has one.
 pub fn exit(record: &Record, word: Option<&str>) -> Result<Option<Exit>, String> {
-    let read = |text: &str| match text.split_once(':') {
-        Some((code, signal)) => Some((code.parse::<u32>().ok()?, signal.parse::<u32>().ok()?)),
-        None if record.tool == Tool::Accounting => Some((text.parse().ok()?, 0)),
-        None => text.parse::<u32>().ok().map(|status| (status >> 8, status & 0x7f)),
+    let read = |text: &str| {
+        if text.contains(':') {
+            return code_and_signal(text);
+        }
+        let number = u32::try_from(values::whole(text)?).ok()?;
+        // The database itself keeps what `wait` gave.
+        let is_code = record.tool == Tool::Accounting && number < 256;
+        Some(if is_code { (number, 0) } else { (number >> 8, number & 0x7f) })
     };
     let written = record
         .get(Column::ExitCode)
