@@ -10,6 +10,7 @@
 //!
 //! An older gateway cannot read a field that was added, so adding one raises [`VERSION`].
 
+use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,12 @@ const HEAD_BYTES: usize = 5;
 pub const ORIGIN_HEADER: &str = "gridscope-origin";
 /// The refusal that says that the store lacks something which it once acknowledged.
 pub const STORE_REPLACED: &str = "store-replaced";
+/// The refusal that says that an admin must confirm the agent's privacy settings.
+pub const PRIVACY_UNCONFIRMED: &str = "privacy";
+/// How [`AgentReport::source`] names the node sampler. It comes last, after a comma.
+pub const NODE_SOURCE: &str = "this node";
+/// How far a date may be ahead of the gateway's clock.
+pub const MAX_CLOCK_LEAD_SECONDS: i64 = 3600;
 
 /// Declares the kinds of record. Their numbers never change.
 macro_rules! records {
@@ -192,6 +199,51 @@ pub struct AgentReport {
     pub pseudonyms: Option<String>,
     pub spool: SpoolReport,
     pub problems: Vec<String>,
+    /// `None` from an agent that is too old to report its privacy settings.
+    pub privacy: Option<PrivacyReport>,
+    /// Empty until the first heartbeat. A scheduler that has had no job has an empty name.
+    pub schedulers: Vec<String>,
+    /// The `node.name` setting.
+    pub node_name: Option<String>,
+}
+
+impl AgentReport {
+    /// Whether the agent samples a node and reads no scheduler.
+    pub fn is_node_only(&self) -> bool {
+        self.source == NODE_SOURCE
+    }
+}
+
+/// The privacy settings of an agent, as restrictions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PrivacyReport {
+    pub restrictions: Restrictions,
+    /// Those that the agent remembers from an earlier run, and no longer has.
+    pub lifted: Restrictions,
+}
+
+/// Each thing that an agent keeps back: a setting's name, and after a space its value or a hash of its value.
+pub type Restrictions = BTreeSet<String>;
+
+/// The names in [`Restrictions`]. They are stored, and must not change.
+pub mod restriction {
+    pub const DROP: &str = "privacy.drop";
+    pub const PSEUDONYMS: &str = "privacy.pseudonym_key_file";
+    pub const HTCONDOR_EXCLUDE: &str = "htcondor.exclude";
+    pub const SLURM_USERS: &str = "slurm.exclude_users";
+    pub const SLURM_ACCOUNTS: &str = "slurm.exclude_accounts";
+    pub const SLURM_PARTITIONS: &str = "slurm.exclude_partitions";
+    /// Stands for whatever an agent kept back before it reported its privacy settings.
+    pub const UNKNOWN: &str = "unknown";
+
+    pub fn setting(restriction: &str) -> &str {
+        restriction.split(' ').next().unwrap_or_default()
+    }
+
+    pub fn is_exclusion(restriction: &str) -> bool {
+        [HTCONDOR_EXCLUDE, SLURM_USERS, SLURM_ACCOUNTS, SLURM_PARTITIONS].contains(&setting(restriction))
+    }
 }
 
 /// What is left in the spool once the request is acknowledged.
@@ -203,17 +255,20 @@ pub struct SpoolReport {
     pub limit_bytes: u64,
     /// Records that the gateway has refused.
     pub set_aside: u64,
-    /// Readings that were given up for lack of room.
+    /// Samples that were dropped: for lack of room, or because they were damaged or misdated.
     pub dropped_samples: u64,
 }
 
-/// All of a request is durable, but for what is listed. It carries nothing that an agent would act on otherwise.
+/// All of a request is durable, but for what is listed. Nothing in it can make an agent send more.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Acknowledgement {
     /// The request's, so that no other server's 200 passes for an acknowledgement.
     pub serial: u64,
     pub origin: String,
     pub refused: Vec<RefusedRecord>,
+    /// The gateway's clock.
+    #[serde(default)]
+    pub clock: Option<UnixSeconds>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

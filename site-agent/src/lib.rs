@@ -13,6 +13,7 @@ pub mod node;
 mod pace;
 pub mod preview;
 mod privacy;
+pub mod restrictions;
 pub mod run;
 pub mod settings;
 pub mod signals;

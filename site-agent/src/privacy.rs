@@ -10,10 +10,13 @@ use gridscope_schema::batch::Batch;
 use gridscope_schema::document::digest;
 use gridscope_schema::facts::{Cause, Description, JobFacts, JobKey, Submission, TaskKind};
 use gridscope_schema::merge::Group;
+use gridscope_schema::wire::{Encoded, Record, Restrictions, restriction};
 use serde::Deserialize;
 
+use crate::node::exclusions::remove_jobs;
+
 const SHORTEST_KEY: usize = 20;
-const WITHHELD: &str = "[withheld]";
+pub const WITHHELD: &str = "[withheld]";
 
 /// The `[privacy]` table.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -47,7 +50,13 @@ enum Field {
     Requirements,
 }
 
+/// These name people in ways that cannot be found and replaced.
+const IMPLIED_BY_PSEUDONYMS: [Field; 3] = [Field::Subject, Field::Logs, Field::Requirements];
+
 pub struct Privacy {
+    /// The `drop` setting.
+    listed: BTreeSet<Field>,
+    /// With the fields that pseudonyms imply.
     dropped: BTreeSet<Field>,
     key: Option<[u8; 32]>,
 }
@@ -70,18 +79,43 @@ impl Privacy {
         };
         let mut dropped = settings.drop.clone();
         let key = settings.pseudonym_key_file.as_ref().map(read).transpose()?;
-        // These name people in ways that cannot be found and replaced.
-        dropped.extend(key.iter().flat_map(|_| [Field::Subject, Field::Logs, Field::Requirements]));
+        dropped.extend(key.iter().flat_map(|_| IMPLIED_BY_PSEUDONYMS));
         anyhow::ensure!(
             key.is_some() || !dropped.contains(&Field::Task),
             "privacy.drop: `task` needs a pseudonym_key_file, as tasks must still be told apart"
         );
-        Ok(Privacy { dropped, key })
+        Ok(Privacy { listed: settings.drop.clone(), dropped, key })
     }
 
     /// A digest of what decides the facts that leave. 0 where nothing is kept back.
     pub fn digest(&self) -> u64 {
         if self.dropped.is_empty() { 0 } else { digest(&[&format!("{:?} {:?}", self.dropped, self.key_name())]) }
+    }
+
+    /// What these settings keep back. The gateway checks separately that an origin keeps to one key.
+    pub fn restrictions(&self) -> Restrictions {
+        let dropped = self.listed.iter().map(|field| format!("{} {field:?}", restriction::DROP).to_lowercase());
+        dropped.chain(self.key.map(|_| restriction::PSEUDONYMS.to_owned())).collect()
+    }
+
+    /// What may leave of a sample that was spooled under other settings. Whether its jobs are excluded now cannot be
+    /// told, so it loses them all.
+    pub fn redact_spooled(&self, record: &Encoded) -> Vec<Encoded> {
+        let mut batch = Batch::default();
+        match record.decode() {
+            Ok(Record::Sample(mut sample)) => {
+                remove_jobs(&mut sample.chunk, |_| false);
+                batch.samples.extend((!self.hides_hosts()).then_some(sample));
+            }
+            Ok(Record::NodeList(mut list)) => {
+                list.expected_starts.clear();
+                batch.node_lists.push(list);
+            }
+            Ok(Record::Capacity(capacity)) => batch.capacity.push(capacity),
+            _ => {}
+        }
+        self.apply(&mut batch);
+        batch.into_records().map(|record| record.encode()).collect()
     }
 
     /// Tells this key from others, and says nothing of it.

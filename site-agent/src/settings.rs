@@ -51,7 +51,7 @@ impl Default for HtcondorSettings {
             site_expression: None,
             slot_site_expression: None,
             exclude: None,
-            service_accounts: Vec::new(),
+            service_accounts: vec!["crabtw".into()],
             extra_attributes: Vec::new(),
             spool: None,
             slot_poll_seconds: 60,
@@ -72,6 +72,42 @@ struct UsedSettings {
     format: u32,
     digest: u64,
     revision: i64,
+    /// The digest from a file of format 1, whose writer kept no other record of its privacy settings.
+    #[serde(default)]
+    digest_before_upgrade: Option<u64>,
+}
+
+impl UsedSettings {
+    const FILE: &str = "settings-revision.json";
+    const FORMAT: u32 = 2;
+
+    fn read(folder: &Path) -> Option<UsedSettings> {
+        let mut used: UsedSettings = serde_json::from_slice(&std::fs::read(folder.join(Self::FILE)).ok()?).ok()?;
+        if used.format == 1 {
+            used.digest_before_upgrade = Some(used.digest);
+            used.format = Self::FORMAT;
+        }
+        Some(used)
+    }
+
+    fn write(&self, folder: &Path) {
+        let path = folder.join(Self::FILE);
+        if let Err(error) = crate::watch::save_checkpoint(&path, self) {
+            tracing::warn!(file = %path.display(), %error, "cannot record which settings are in use");
+        }
+    }
+}
+
+/// The digest of the settings that were in use in `folder` before privacy settings were reported.
+pub fn digest_before_upgrade(folder: &Path) -> Option<u64> {
+    UsedSettings::read(folder)?.digest_before_upgrade
+}
+
+/// Call this once the gateway has accepted the present privacy settings.
+pub fn forget_digest_before_upgrade(folder: &Path) {
+    if let Some(used) = UsedSettings::read(folder).filter(|used| used.digest_before_upgrade.is_some()) {
+        UsedSettings { digest_before_upgrade: None, ..used }.write(folder);
+    }
 }
 
 impl HtcondorSettings {
@@ -87,17 +123,13 @@ impl HtcondorSettings {
 /// A higher revision than that of the last settings that were used in `folder`, unless these are those. Reading a
 /// source again then replaces what the earlier settings made of it.
 pub fn take_revision(folder: &Path, digest: u64) -> i64 {
-    let path = folder.join("settings-revision.json");
-    let last: Option<UsedSettings> = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-    match last {
+    match UsedSettings::read(folder) {
         Some(last) if last.digest == digest => last.revision,
-        _ => {
+        last => {
             // Going by the clock too keeps it rising if this file is lost, or cannot be written.
-            let revision = crate::now().max(last.map_or(0, |last| last.revision + 1));
-            let used = serde_json::to_vec(&UsedSettings { format: 1, digest, revision }).unwrap_or_default();
-            if let Err(error) = std::fs::write(&path, used) {
-                tracing::warn!(file = %path.display(), %error, "cannot record which settings are in use");
-            }
+            let revision = crate::now().max(last.as_ref().map_or(0, |last| last.revision + 1));
+            let digest_before_upgrade = last.and_then(|last| last.digest_before_upgrade);
+            UsedSettings { format: UsedSettings::FORMAT, digest, revision, digest_before_upgrade }.write(folder);
             revision
         }
     }

@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use clap::Args;
 use gridscope_schema::document::digest;
-use gridscope_schema::wire::AgentReport;
+use gridscope_schema::wire::{AgentReport, NODE_SOURCE, PrivacyReport, Restrictions};
 use serde::Deserialize;
 
 use crate::htcondor::discover;
 use crate::node::NodeSettings;
 use crate::privacy::{Privacy, PrivacySettings};
+use crate::restrictions;
 use crate::run::RelaySettings;
 use crate::settings::{HtcondorSettings, load};
 use crate::slurm::{self, SlurmSettings};
-use crate::spool::SpoolSettings;
+use crate::spool::{Discretion, SpoolSettings};
 use crate::watch::Scheduler;
 
 /// `agent.toml`
@@ -92,24 +93,34 @@ pub struct Source {
     pub scheduler: Option<Scheduler>,
     pub node: Option<NodeSettings>,
     pub privacy: Privacy,
+    pub restrictions: Restrictions,
 }
 
 impl Source {
     pub fn new(arguments: &SourceArguments, settings: &AgentSettings) -> anyhow::Result<Source> {
-        let site =
-            [&settings.node.site, &settings.slurm.site, &settings.htcondor.site].into_iter().flatten().next().cloned();
         let node = (arguments.node || settings.node.enabled == Some(true))
-            .then(|| NodeSettings { site, ..settings.node.clone() });
+            .then(|| settings.node.beside(&settings.htcondor, &settings.slurm));
         let privacy = Privacy::new(&settings.privacy)?;
         anyhow::ensure!(
             node.is_none() || !privacy.hides_hosts(),
             "privacy.drop has `host`, so no node can be reported"
         );
-        Ok(Source { scheduler: arguments.scheduler(settings)?, node, privacy })
+        let restrictions = &privacy.restrictions() | &restrictions::of_exclusions(&settings.htcondor, &settings.slurm);
+        Ok(Source { scheduler: arguments.scheduler(settings)?, node, privacy, restrictions })
     }
 
-    /// A digest of the settings that keep something back.
-    pub fn discretion(&self) -> u32 {
+    /// Whether the agent that used `folder` before an upgrade may have kept back more.
+    pub fn is_changed_by_upgrade(&self, folder: &Path) -> bool {
+        let of_scheduler = match &self.scheduler {
+            Some(Scheduler::Htcondor(_, settings)) => restrictions::old_htcondor_digests(settings),
+            Some(Scheduler::Slurm(settings)) => restrictions::old_slurm_digests(settings),
+            None => return false,
+        };
+        restrictions::is_changed_by_upgrade(folder, &of_scheduler, &[self.privacy.digest(), 0])
+    }
+
+    /// Digests of the settings that keep something back.
+    pub fn discretion(&self) -> Discretion {
         let excluded = match &self.scheduler {
             Some(Scheduler::Htcondor(_, settings)) => {
                 settings.exclude.as_ref().map_or(0, |it| digest(&[&it.to_string()]))
@@ -117,18 +128,24 @@ impl Source {
             Some(Scheduler::Slurm(settings)) => settings.exclusions_digest(),
             None => 0,
         };
-        (self.privacy.digest() ^ excluded) as u32
+        let restrictions = Vec::from_iter(self.restrictions.iter().map(String::as_str));
+        Discretion {
+            jobs: (self.privacy.digest() ^ excluded) as u32,
+            samples: if restrictions.is_empty() { 0 } else { digest(&restrictions) as u32 },
+        }
     }
 
     /// The part of the agent's report that does not depend on its spool.
     pub fn introduction(&self) -> AgentReport {
-        let sources = self.scheduler.iter().map(Scheduler::source).chain(self.node.iter().map(|_| "this node".into()));
+        let sources = self.scheduler.iter().map(Scheduler::source).chain(self.node.iter().map(|_| NODE_SOURCE.into()));
         AgentReport {
             host: gridscope_transport::host_name(),
             source: Vec::from_iter(sources).join(", "),
             version: env!("CARGO_PKG_VERSION").into(),
             sent: crate::now(),
             pseudonyms: self.privacy.key_name(),
+            privacy: Some(PrivacyReport { restrictions: self.restrictions.clone(), ..PrivacyReport::default() }),
+            node_name: self.node.as_ref().and_then(|node| node.name.clone()),
             ..AgentReport::default()
         }
     }

@@ -213,3 +213,113 @@ fn up_reads_the_schedd_again_when_its_store_is_gone() {
         files.for_each(|path| std::fs::remove_file(path).unwrap());
     }
 }
+
+fn jobs(bench: &Bench) -> Vec<String> {
+    let mut jobs =
+        Vec::from_iter(bench.attempts().as_array().unwrap().iter().map(|row| row["job"].as_str().unwrap().to_owned()));
+    jobs.sort();
+    jobs
+}
+
+fn backup(bench: &Bench, name: &str) -> String {
+    let file = bench.path(name);
+    bench.run(&["backup", &file]);
+    file
+}
+
+fn restored(files: &[&String]) -> Bench {
+    let copy = Bench::new();
+    for file in files {
+        copy.run(&["restore", file]);
+    }
+    copy
+}
+
+#[test]
+fn a_withdrawn_import_stays_gone_in_any_order_of_backups_and_can_be_imported_again() {
+    let bench = Bench::new();
+    bench.import(&finished(1..2));
+    let import = |content: String| bench.json(&["import", &bench.write("wrong", content)])["id"].take();
+    // The jobs fill more than one step of a restore.
+    let id = import(finished(2..4000));
+    let monday = backup(&bench, "monday.gz");
+    bench.run(&["import", "--withdraw", id.as_str().unwrap()]);
+    let tuesday = backup(&bench, "tuesday.gz");
+    assert_mentions(&text(&bench.try_run(&["restore", &monday]).stderr), &["left out 3,998 jobs"]);
+    for store in [&bench, &restored(&[&monday, &tuesday]), &restored(&[&tuesday, &monday])] {
+        assert_eq!((jobs(store), store.json(&["import", "--list"]).as_array().unwrap().len()), (vec!["1.0".into()], 1));
+    }
+
+    assert_eq!(import(finished(2..3)), id);
+    let wednesday = backup(&bench, "wednesday.gz");
+    bench.run(&["restore", &monday]);
+    bench.run(&["restore", &tuesday]);
+    for store in [&bench, &restored(&[&monday, &wednesday, &tuesday]), &restored(&[&tuesday, &wednesday, &monday])] {
+        assert_eq!(jobs(store), ["1.0", "2.0"]);
+    }
+    bench.run(&["import", "--withdraw", id.as_str().unwrap()]);
+    bench.run(&["restore", &wednesday]);
+    assert_eq!(jobs(&bench), ["1.0"]);
+}
+
+#[test]
+fn a_withdrawn_archives_series_stay_gone() {
+    let bench = Bench::new();
+    bench.import_archived(7, 1, 120, json!({ "flops_any": by_node("GFLOP/s", [json!([1, 2])]) }), json!({}));
+    let earlier = backup(&bench, "earlier.gz");
+    bench.run(&["import", "--withdraw", bench.json(&["import", "--list"])[0]["id"].as_str().unwrap()]);
+    bench.run(&["restore", &earlier]);
+    let export = bench.run(&["export"]);
+    assert!(unpacked(&earlier).contains("\"run\\t") && !export.contains("run\\t"), "{export}");
+}
+
+#[test]
+fn a_withdrawn_origin_stays_gone_and_what_its_agent_sent_since_stays() {
+    let bench = Bench::new();
+    let gateway = Gateway::start(&bench, &["serve"]);
+    let site = Site::of(&bench, "lab", &gateway.url);
+    site.append("history", &finished(1..4));
+    stdout(site.once(&[]));
+    let earlier = backup(&bench, "earlier.gz");
+    site.configure("[htcondor]\nexclude = 'ClusterId > 1'");
+    bench.run(&["agents", "--withdraw", "lab"]);
+    stdout(site.once(&[]));
+    let later = backup(&bench, "later.gz");
+    bench.run(&["restore", &earlier]);
+    for store in [&bench, &restored(&[&earlier, &later]), &restored(&[&later, &earlier])] {
+        assert_eq!(jobs(store), ["1.0"]);
+    }
+}
+
+#[test]
+fn removed_tags_notes_and_notices_stay_gone() {
+    let bench = Bench::new();
+    bench.import(&finished(1..2));
+    let gateway = Gateway::start(&bench, &["serve"]);
+    let job = gateway.ask("{ job(id: \"1.0\") { id } }")["job"]["id"].take();
+    let make =
+        |mutation: String| gateway.ask(&format!("mutation {{ made: {mutation} {{ id }} }}"))["made"]["id"].take();
+    let remark =
+        |kind: &str, text: &str| make(format!("addRemark(job: {job}, remark: {{ kind: {kind}, text: {text:?} }})"));
+    let notice = |text: &str| make(format!("postNotice(notice: {{ kind: announcement, text: {text:?} }})"));
+    let [note, _, _] = [remark("note", "gone"), remark("tag", "gone"), remark("tag", "kept")];
+    let [removed_notice, _] = ["gone", "kept"].map(notice);
+    let earlier = backup(&bench, "earlier.gz");
+    // Setting a tag again gives it another id.
+    for id in [note, remark("tag", "gone")] {
+        gateway.ask(&format!("mutation {{ removeRemark(job: {job}, id: {id}) }}"));
+    }
+    gateway.ask(&format!("mutation {{ removeNotice(id: {removed_notice}) }}"));
+    let later = backup(&bench, "later.gz");
+    bench.run(&["restore", &earlier]);
+    drop(gateway);
+    for store in [&bench, &restored(&[&earlier, &later]), &restored(&[&later, &earlier])] {
+        let query =
+            "{ notices { text } job(id: \"1.0\") { remarks { text } } jobs(filter: { tag: \"gone\" }) { totalCount } }";
+        let found = Gateway::start(store, &["serve"]).ask(query);
+        assert_eq!(
+            pick(&found, "notices job/remarks jobs/totalCount"),
+            json!([[{ "text": "kept" }], [{ "text": "kept" }], 0])
+        );
+    }
+}

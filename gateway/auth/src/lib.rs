@@ -18,6 +18,9 @@ pub use self::roles::{Login, Settings};
 /// The origin of a gateway's own agent, and the default for imports, tokens and rules.
 pub const LOCAL_ORIGIN: &str = "local";
 
+/// The subject of whoever can open the data folder, and the author for the token that the gateway prints at start-up.
+pub const FOLDER_OWNER: &str = "data folder owner";
+
 /// Why a credential does not count.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
@@ -166,6 +169,8 @@ pub struct Identity {
     pub basis: Option<Basis>,
     /// A session cannot begin another.
     pub is_in_session: bool,
+    /// The author, for a token of the gateway's own.
+    pub holder: Option<String>,
 }
 
 impl Identity {
@@ -181,6 +186,7 @@ impl Identity {
             warnings: Vec::new(),
             basis: None,
             is_in_session: false,
+            holder: None,
         }
     }
 
@@ -196,14 +202,9 @@ impl Identity {
         self.sees_everything().then(|| Identity::with_grant(subject, grant, "support's view of an account"))
     }
 
-    /// Whose the caller's tags, notes and links are. All the gateway's own tokens for one account are one person.
+    /// Whose the caller's tags, notes, links and subscription are.
     pub fn author(&self) -> String {
-        match &self.grants[..] {
-            [(Grant { user: Some(user), origin, .. }, _)] if self.subject.starts_with("token:") => {
-                account_name(origin, user)
-            }
-            _ => self.subject.clone(),
-        }
+        self.holder.as_ref().unwrap_or(&self.subject).clone()
     }
 
     fn has(&self, role: Role) -> bool {
@@ -338,10 +339,26 @@ pub struct StoredToken {
     pub expires: Option<UnixSeconds>,
     #[serde(default)]
     pub subject: Option<String>,
+    /// The author of the token that this one renews.
+    #[serde(default)]
+    pub holder: Option<String>,
+    /// The fingerprints of the holder's revoked tokens whose links and subscription now rest on this one.
+    #[serde(default)]
+    pub replaces: Vec<String>,
 }
 
 impl StoredToken {
     pub const FORMAT: u32 = 1;
+
+    pub fn is_expired(&self, now: UnixSeconds) -> bool {
+        self.expires.is_some_and(|expires| expires <= now)
+    }
+
+    /// All the tokens for one account have one author, and so have a token and its renewals.
+    pub fn author(&self, fingerprint: &str) -> String {
+        let account = self.grant.user.as_ref().map(|user| account_name(&self.grant.origin, user));
+        account.or_else(|| self.holder.clone()).unwrap_or_else(|| token_subject(fingerprint))
+    }
 }
 
 /// 256 random bits.
@@ -370,4 +387,9 @@ pub fn account_name(origin: &str, user: &str) -> String {
 /// The start of a fingerprint, by which people name a token.
 pub fn token_id(fingerprint: &str) -> &str {
     fingerprint.get(..12).unwrap_or(fingerprint)
+}
+
+/// The subject of a token of the gateway's own.
+pub fn token_subject(fingerprint: &str) -> String {
+    format!("token:{}", token_id(fingerprint))
 }

@@ -5,9 +5,11 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
 use std::time::Duration;
 
 use gridscope_agent::htcondor::discover;
-use gridscope_agent::node::{NodeSettings, Sampler};
-use gridscope_agent::slurm;
+use gridscope_agent::node::Sampler;
+use gridscope_agent::settings::forget_digest_before_upgrade;
 use gridscope_agent::watch::{PASS_INTERVAL, Scheduler};
+use gridscope_agent::{restrictions, slurm};
+use gridscope_schema::wire::{PrivacyReport, restriction};
 use gridscope_server::LOCAL_ORIGIN;
 
 use crate::own_jobs::LocalSink;
@@ -16,9 +18,15 @@ use crate::settings::Settings;
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// Each runs on a thread of its own.
-pub enum Task {
-    /// With the folder of its checkpoint.
-    Watch(Scheduler, PathBuf),
+pub struct Task {
+    work: Work,
+    privacy: PrivacyReport,
+    /// The data folder, which has the checkpoints.
+    folder: PathBuf,
+}
+
+enum Work {
+    Watch(Box<Scheduler>),
     Sample(Box<Sampler>),
 }
 
@@ -56,20 +64,41 @@ pub fn tasks(
         }
         is_new.then(|| std::fs::remove_file(folder.join(scheduler.checkpoint_file())));
     }
-    let site =
-        [&settings.node.site, &settings.slurm.site, &settings.htcondor.site].into_iter().flatten().next().cloned();
-    let node = (settings.node.enabled != Some(false))
-        .then(|| Sampler::start(&NodeSettings { site, ..settings.node.clone() }, &sink.runtime, true));
-    let watches = schedulers.into_iter().map(|scheduler| Task::Watch(scheduler, folder.into()));
-    Ok(watches.chain(node.transpose()?.map(|sampler| Task::Sample(sampler.into()))).collect())
+    let mut privacy = PrivacyReport {
+        restrictions: restrictions::of_exclusions(&settings.htcondor, &settings.slurm),
+        ..Default::default()
+    };
+    let of_htcondor = restrictions::old_htcondor_digests(&settings.htcondor);
+    if !is_new
+        && restrictions::is_changed_by_upgrade(folder, &of_htcondor, &restrictions::old_slurm_digests(&settings.slurm))
+    {
+        privacy.lifted.insert(restriction::UNKNOWN.into());
+    }
+    let mut works = Vec::from_iter(schedulers.into_iter().map(|scheduler| Work::Watch(scheduler.into())));
+    if settings.node.enabled != Some(false) {
+        let node = settings.node.beside(&settings.htcondor, &settings.slurm);
+        works.push(Work::Sample(Sampler::start(&node, &sink.runtime, true)?.into()));
+    }
+    if let Ok(Some(problem)) = sink.runtime.block_on(sink.gateway.check_own_agent(privacy.clone())) {
+        tracing::warn!("{problem}");
+    }
+    Ok(works.into_iter().map(|work| Task { work, privacy: privacy.clone(), folder: folder.into() }).collect())
 }
 
 impl Task {
-    /// Returns when the other end of `stopped` is dropped.
+    /// Reads nothing until its exclusions are accepted. Returns when the other end of `stopped` is dropped.
     pub fn run(self, mut sink: LocalSink, stopped: &Receiver<()>) {
-        match self {
-            Task::Watch(scheduler, folder) => watch(&scheduler, &folder, sink, stopped),
-            Task::Sample(sampler) => sampler.run(&mut sink, || stopped.try_recv() == Err(TryRecvError::Empty)),
+        while !matches!(sink.runtime.block_on(sink.gateway.check_own_agent(self.privacy.clone())), Ok(None)) {
+            if stopped.recv_timeout(RETRY_AFTER) != Err(RecvTimeoutError::Timeout) {
+                return;
+            }
+        }
+        match self.work {
+            Work::Watch(scheduler) => {
+                forget_digest_before_upgrade(&self.folder);
+                watch(&scheduler, &self.folder, sink, stopped);
+            }
+            Work::Sample(sampler) => sampler.run(&mut sink, || stopped.try_recv() == Err(TryRecvError::Empty)),
         }
     }
 }

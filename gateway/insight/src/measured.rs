@@ -88,19 +88,24 @@ impl<'a> Allotment<'a> {
             .iter()
             .map(|metric| all.parts_of(metric).iter().filter(|(key, _)| key.part == Part::Gpu).count())
             .max();
-        // With MIG, Slurm's numbers are the instances', and cannot be told from the GPUs'.
+        // With MIG, Slurm's numbers are not the GPUs' own, and only the sampler's tracks have them.
         let has_instances = all.tracks.keys().any(is_instance);
+        let is_allocated = |number: u32| share.is_some_and(|share| share.gpus.contains(&number));
+        let allocated = all.tracks.iter().filter(|(_, track)| track.slurm_number.is_some_and(is_allocated));
+        let allocated = BTreeMap::from_iter(allocated.map(|(key, track)| (&key.id, track.index)));
         let has_all_gpus = !has_instances
             && share.is_none()
             && holding.gpus.is_empty()
             && each(request.gpus).map(|own| own as usize) >= gpu_count.max(Some(1));
         let is_assigned = |key: &TrackKey, track: &Track| {
             let by_number = track.index.is_some_and(|index| {
-                !has_instances && share.is_some_and(|it| it.gpus.contains(&index))
+                !has_instances && is_allocated(index)
+                    || allocated.values().any(|own| *own == Some(index))
                     || holding.gpus.contains(&index.to_string())
             });
             has_all_gpus
                 || by_number
+                || allocated.contains_key(&key.id)
                 || holding.gpus.iter().any(|start| start.contains('-') && key.id.starts_with(start))
         };
 

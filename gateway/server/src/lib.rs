@@ -224,6 +224,10 @@ impl Gateway {
 
     /// The work that no request waits for. It never returns.
     pub async fn keep_up(&self) {
+        tokio::join!(self.keep_footprints(), self.retire_agents());
+    }
+
+    async fn keep_footprints(&self) {
         let (mut pause, mut has_failed) = (SETTLE_PAUSE, false);
         loop {
             tokio::time::sleep(pause).await;

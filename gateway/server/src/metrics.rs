@@ -37,7 +37,10 @@ impl Metrics {
             failed_queries: counter("failed_queries", "GraphQL requests answered with an error"),
             refused_credentials: counter("refused_credentials", "Requests without a valid credential"),
             refused_records: counter("refused_records", "Agents' records that were refused one by one"),
-            dropped_readings: counter("dropped_readings", "Readings of nodes that cannot be right, and became gaps"),
+            dropped_readings: counter(
+                "dropped_readings",
+                "Readings of nodes that cannot be right, or are past a limit",
+            ),
             limited_requests: counter("limited_requests", "Requests beyond their caller's share"),
             stopped_queries: counter("stopped_queries", "Queries that were stopped at the time-out"),
             damaged_records,

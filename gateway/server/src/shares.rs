@@ -1,7 +1,7 @@
 //! Links that show one job's report to anyone. Only a hash of a link's secret is stored.
 //!
-//! A link is no credential: it opens one route, which takes no query. It rests on its maker's credential, as a session
-//! does, so it shows no more than they may see at that moment.
+//! A link is no credential: it opens one route, which takes no query. It rests on its maker's credential, or on the
+//! token that has renewed that, so it shows no more than they may see at that moment.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -111,6 +111,9 @@ pub async fn create(reads: &Reads, job: String, expires: Option<Time>) -> Result
         return Err(format!("a link ends in the future, and within {LONGEST_DAYS} days").into());
     }
     let mut basis = reads.identity.basis.clone().ok_or("this credential cannot share")?;
+    if matches!(&basis, Basis::OwnToken(token) if reads.gateway.tokens.is_start_up(token)) {
+        basis = Basis::DataFolder;
+    }
     // An issuer's token lasts for minutes, so a link outlives it. But its groups cannot be asked for again.
     if let Basis::Issuer(token) = &mut basis {
         token.expires = None;
@@ -120,7 +123,8 @@ pub async fn create(reads: &Reads, job: String, expires: Option<Time>) -> Result
     }
     let (ended, current): (Vec<_>, Vec<_>) =
         all(reads).await?.into_iter().partition(|(_, link)| link.expires <= reads.now);
-    for (key, _) in ended {
+    // An ended link is kept for a while, as the clock may be wrong.
+    for (key, _) in ended.into_iter().filter(|(_, link)| link.expires + LONGEST_DAYS * DAY <= reads.now) {
         store.put(Shelf::Shares, &key, None).await?;
     }
     if current.iter().filter(|(_, link)| link.author == author).count() >= MOST_A_PERSON {
@@ -182,8 +186,14 @@ pub async fn open(
     let gateway = &entrance.gateway;
     let stored = gateway.store.get(Shelf::Shares, &key_of(&code)).await.map_err(store_refusal)?;
     let link = stored.as_deref().and_then(parse).filter(|link| link.expires > crate::now()).ok_or_else(ended)?;
-    let mut maker =
-        entrance.judge(&link.basis).await.map_err(|refusal| if refusal.code == "store" { refusal } else { ended() })?;
+    let mut maker = match &link.basis {
+        Basis::OwnToken(token) => {
+            gateway.tokens.standing(token, &link.author).await.map_err(store_refusal)?.ok_or_else(ended)?
+        }
+        other => {
+            entrance.judge(other).await.map_err(|refusal| if refusal.code == "store" { refusal } else { ended() })?
+        }
+    };
     // Its visitors wait for each other, and not its maker for them.
     maker.subject = format!("the link {}", token_id(&key_of(&code)));
     let view = gateway.store.view().await.map_err(store_refusal)?;

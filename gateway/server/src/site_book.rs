@@ -46,6 +46,12 @@ pub struct Entry {
     pub thresholds: Vec<Threshold>,
 }
 
+impl Entry {
+    fn is_empty(&self) -> bool {
+        self.links.is_empty() && self.pledges.is_empty() && self.thresholds.is_empty()
+    }
+}
+
 pub async fn thresholds(store: &dyn Store, site: &str) -> Result<Vec<Threshold>> {
     let entry = store.get(Shelf::Sites, site).await?.and_then(|json| serde_json::from_str::<Entry>(&json).ok());
     Ok(entry.unwrap_or_default().thresholds)
@@ -53,7 +59,8 @@ pub async fn thresholds(store: &dyn Store, site: &str) -> Result<Vec<Threshold>>
 
 pub async fn all(store: &dyn Store) -> Result<BTreeMap<String, Entry>> {
     let stored = store.list(Shelf::Sites).await?.into_iter();
-    Ok(stored.filter_map(|(site, json)| Some((site, serde_json::from_str(&json).ok()?))).collect())
+    let entries = stored.filter_map(|(site, json)| Some((site, serde_json::from_str::<Entry>(&json).ok()?)));
+    Ok(entries.filter(|(_, entry)| !entry.is_empty()).collect())
 }
 
 pub fn check_name(site: &str) -> std::result::Result<(), String> {
@@ -108,11 +115,8 @@ pub async fn describe(
         };
         entry.pledges.sort_by_key(|pledge| pledge.since.0);
         check(site, &entry).map_err(StoreError::Refused)?;
-        let is_empty = entry.links.is_empty() && entry.pledges.is_empty() && entry.thresholds.is_empty();
-        if store
-            .swap(Shelf::Sites, site, stored.as_deref(), serde_json::to_string(&entry).ok().filter(|_| !is_empty))
-            .await?
-        {
+        // An empty entry is stored too, so that a restore does not bring back an earlier one.
+        if store.swap(Shelf::Sites, site, stored.as_deref(), serde_json::to_string(&entry).ok()).await? {
             return Ok(());
         }
     }

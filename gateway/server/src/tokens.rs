@@ -1,8 +1,12 @@
 //! What the gateway itself has granted: its own bearer tokens, and the certificates that it has invited.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
-use gridscope_auth::{Grant, Identity, Refusal, StoredToken, fingerprint, new_token, subject_key, token_id};
+use gridscope_auth::{
+    FOLDER_OWNER, Grant, Identity, LOCAL_ORIGIN, Refusal, StoredToken, fingerprint, new_token, subject_key, token_id,
+    token_subject,
+};
 use gridscope_schema::{UnixSeconds, text};
 use gridscope_store::{Result, Shelf, Store, StoreError};
 
@@ -11,12 +15,54 @@ use crate::operations::forgotten;
 pub struct Tokens {
     store: Arc<dyn Store>,
     /// The fingerprint of the token that lasts as long as this process.
-    start_up: OnceLock<(String, Grant)>,
+    start_up: OnceLock<(String, StoredToken)>,
 }
 
 /// A token of a later format may carry limits that this version would not keep to.
 fn parse(json: &str) -> Option<StoredToken> {
     serde_json::from_str(json).ok().filter(|token: &StoredToken| token.format <= StoredToken::FORMAT)
+}
+
+fn unsaved(grant: Grant, expires: Option<UnixSeconds>) -> StoredToken {
+    let created = crate::now();
+    StoredToken {
+        format: StoredToken::FORMAT,
+        created,
+        grant,
+        expires,
+        subject: None,
+        holder: None,
+        replaces: Vec::new(),
+    }
+}
+
+fn identity(fingerprint: &str, token: &StoredToken) -> Identity {
+    let mut identity = Identity::with_grant(token_subject(fingerprint), token.grant.clone(), "the token");
+    identity.holder = Some(token.author(fingerprint));
+    identity
+}
+
+/// The holder's valid token that takes over from `old`: a later one that may write, with the same rights if there is one.
+fn successor<'a>(
+    all: &'a [(String, StoredToken)],
+    (old_key, old): &(String, StoredToken),
+) -> Option<&'a (String, StoredToken)> {
+    let takes_over = |(key, token): &&(String, StoredToken)| {
+        key != old_key
+            && token.author(key) == old.author(old_key)
+            && token.created >= old.created
+            && !token.grant.read_only
+            && !token.is_expired(crate::now())
+    };
+    all.iter().filter(takes_over).max_by_key(|(_, token)| (token.grant == old.grant, token.created))
+}
+
+/// The subjects of all tokens that the store has or has revoked. Any other `token:` subject was a start-up token's.
+pub(crate) async fn issued_subjects(store: &dyn Store) -> Result<BTreeSet<String>> {
+    let stored = store.list(Shelf::Tokens).await?;
+    let notes = store.list(Shelf::Forgotten).await?;
+    let revoked = notes.iter().filter_map(|(key, _)| key.strip_prefix(forgotten::TOKEN));
+    Ok(stored.iter().map(|(key, _)| key.as_str()).chain(revoked).map(token_subject).collect())
 }
 
 impl Tokens {
@@ -27,28 +73,25 @@ impl Tokens {
     /// A token that is stored nowhere. Only the first call's is valid.
     pub fn issue_for_this_run(&self, grant: Grant) -> Result<String> {
         let token = new_token()?;
-        _ = self.start_up.set((fingerprint(&token), grant));
+        let unstored = StoredToken { holder: Some(FOLDER_OWNER.into()), ..unsaved(grant, None) };
+        _ = self.start_up.set((fingerprint(&token), unstored));
         Ok(token)
     }
 
-    async fn save(
-        &self,
-        key: &str,
-        grant: Grant,
-        subject: Option<String>,
-        expires: Option<UnixSeconds>,
-        by: &Identity,
-    ) -> Result<()> {
-        grant.check().map_err(StoreError::Refused)?;
-        if expires.is_some_and(|expires| expires <= crate::now()) {
+    pub(crate) fn is_start_up(&self, fingerprint: &str) -> bool {
+        self.start_up.get().is_some_and(|(own, _)| own == fingerprint)
+    }
+
+    async fn save(&self, key: &str, stored: StoredToken, by: &Identity) -> Result<()> {
+        stored.grant.check().map_err(StoreError::Refused)?;
+        if stored.is_expired(crate::now()) {
             return Err(StoreError::Refused("the time of expiry has already passed".into()));
         }
-        let stored = StoredToken { format: StoredToken::FORMAT, created: crate::now(), grant, expires, subject };
         self.store.put(Shelf::Tokens, key, serde_json::to_string(&stored).ok()).await?;
         if stored.subject.is_some() {
             self.store.put(Shelf::Forgotten, &forgotten::token(key), None).await?;
         }
-        let StoredToken { grant: Grant { role, origin, .. }, subject, .. } = stored;
+        let StoredToken { grant: Grant { role, origin, .. }, subject, expires, .. } = stored;
         let action = if subject.is_some() { "invited a certificate" } else { "issued a token" };
         tracing::info!(id = token_id(key), %role, origin, subject, expires, by = by.subject, "{action}");
         Ok(())
@@ -56,7 +99,18 @@ impl Tokens {
 
     pub(crate) async fn issue(&self, grant: Grant, expires: Option<UnixSeconds>, by: &Identity) -> Result<String> {
         let token = new_token()?;
-        self.save(&fingerprint(&token), grant, None, expires, by).await?;
+        self.save(&fingerprint(&token), unsaved(grant, expires), by).await?;
+        Ok(token)
+    }
+
+    /// Makes a token for the holder of the one with this id. Without `expires`, it lasts as long as that one did.
+    pub(crate) async fn renew(&self, id: &str, expires: Option<UnixSeconds>, by: &Identity) -> Result<String> {
+        let found = self.all().await?.into_iter().find(|(key, old)| token_id(key) == id && old.subject.is_none());
+        let (key, old) = found.ok_or_else(|| StoreError::Refused(format!("there is no token with the id {id:?}")))?;
+        let expires = expires.or(old.expires.map(|end| crate::now() + (end - old.created)));
+        let token = new_token()?;
+        let renewed = StoredToken { holder: Some(old.author(&key)), ..unsaved(old.grant, expires) };
+        self.save(&fingerprint(&token), renewed, by).await?;
         Ok(token)
     }
 
@@ -80,7 +134,7 @@ impl Tokens {
                 token_id(&key)
             )));
         }
-        self.save(&key, grant, Some(subject), expires, by).await?;
+        self.save(&key, StoredToken { subject: Some(subject), ..unsaved(grant, expires) }, by).await?;
         Ok(token_id(&key).into())
     }
 
@@ -88,20 +142,52 @@ impl Tokens {
         Ok(self.store.get(Shelf::Tokens, key).await?.and_then(|json| parse(&json)))
     }
 
+    /// By their keys.
+    async fn all(&self) -> Result<Vec<(String, StoredToken)>> {
+        let stored = self.store.list(Shelf::Tokens).await?;
+        Ok(stored.into_iter().filter_map(|(key, json)| Some((key, parse(&json)?))).collect())
+    }
+
+    /// The valid token that is this one, or has taken over from it.
+    async fn current(&self, fingerprint: &str) -> Result<Option<(String, StoredToken)>> {
+        if let Some(token) = self.stored(fingerprint).await?.filter(|token| !token.is_expired(crate::now())) {
+            return Ok(Some((fingerprint.into(), token)));
+        }
+        let all = self.all().await?;
+        let found =
+            all.iter().find(|(key, token)| key == fingerprint || token.replaces.iter().any(|old| old == fingerprint));
+        Ok(found
+            .and_then(|found| if found.1.is_expired(crate::now()) { successor(&all, found) } else { Some(found) })
+            .cloned())
+    }
+
+    /// When a link or a subscription that was made with this token ends, unless the token is renewed.
     pub(crate) async fn expiry(&self, fingerprint: &str) -> Result<Option<UnixSeconds>> {
-        Ok(self.stored(fingerprint).await?.and_then(|token| token.expires))
+        let token = self.current(fingerprint).await?.map(|(_, token)| token).or(self.stored(fingerprint).await?);
+        Ok(token.and_then(|token| token.expires))
+    }
+
+    /// The identity on which a link or a subscription rests that `author` made with this token. `None` if it has ended.
+    pub(crate) async fn standing(&self, fingerprint: &str, author: &str) -> Result<Option<Identity>> {
+        if let Some((key, token)) = self.current(fingerprint).await? {
+            return Ok(Some(identity(&key, &token)));
+        }
+        let was_start_up = self.is_start_up(fingerprint)
+            || author == FOLDER_OWNER
+            || (author == token_subject(fingerprint) && !issued_subjects(&*self.store).await?.contains(author));
+        Ok(was_start_up
+            .then(|| Identity::with_grant(FOLDER_OWNER.into(), Grant::admin(LOCAL_ORIGIN), "a start-up token")))
     }
 
     pub(crate) async fn authenticate(&self, fingerprint: &str) -> Result<std::result::Result<Identity, Refusal>> {
-        let holder = |grant| Identity::with_grant(format!("token:{}", token_id(fingerprint)), grant, "the token");
-        if let Some((_, grant)) = self.start_up.get().filter(|(own, _)| own == fingerprint) {
-            return Ok(Ok(holder(grant.clone())));
+        if let Some((_, token)) = self.start_up.get().filter(|(own, _)| own == fingerprint) {
+            return Ok(Ok(identity(fingerprint, token)));
         }
         let (code, problem) = match self.stored(fingerprint).await? {
             Some(StoredToken { expires: Some(expires), .. }) if expires <= crate::now() => {
                 ("token-expired", format!("the token expired {} ago", text::duration(crate::now() - expires)))
             }
-            Some(stored) => return Ok(Ok(holder(stored.grant))),
+            Some(stored) => return Ok(Ok(identity(fingerprint, &stored))),
             None => (
                 "unknown-token",
                 "the token is unknown or revoked, or was printed by an earlier run of the gateway".into(),
@@ -127,19 +213,28 @@ impl Tokens {
 
     /// With their ids, the oldest first.
     pub(crate) async fn list(&self) -> Result<Vec<(String, StoredToken)>> {
-        let stored = self.store.list(Shelf::Tokens).await?;
-        let mut tokens: Vec<(String, _)> =
-            stored.iter().filter_map(|(key, json)| Some((token_id(key).into(), parse(json)?))).collect();
+        let mut tokens =
+            Vec::from_iter(self.all().await?.into_iter().map(|(key, token)| (token_id(&key).to_owned(), token)));
         tokens.sort_by_key(|(_, token)| token.created);
         Ok(tokens)
     }
 
-    /// Returns whether there was such a token.
+    /// Its links and its subscription go to its holder's later token, and end if there is none. Returns whether there was
+    /// such a token.
     pub(crate) async fn revoke(&self, id: &str, by: &Identity) -> Result<bool> {
         let stored = self.store.list(Shelf::Tokens).await?;
         let Some((key, _)) = stored.iter().find(|(key, _)| token_id(key) == id) else {
             return Ok(false);
         };
+        let all = self.all().await?;
+        if let Some(old) = all.iter().find(|(known, _)| known == key)
+            && let Some((heir_key, heir)) = successor(&all, old)
+        {
+            let mut heir = heir.clone();
+            heir.replaces.extend(old.1.replaces.iter().chain([key]).cloned());
+            let before = stored.iter().find(|(known, _)| known == heir_key).map(|(_, json)| json.as_str());
+            self.store.swap(Shelf::Tokens, heir_key, before, serde_json::to_string(&heir).ok()).await?;
+        }
         forgotten::note(&*self.store, &forgotten::token(key), crate::now()).await?;
         self.store.put(Shelf::Tokens, key, None).await?;
         tracing::info!(id, by = by.subject, "revoked a token");

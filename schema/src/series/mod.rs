@@ -24,7 +24,7 @@ pub const MOST_EVENTS: usize = 200;
 /// Readings for a track, which may turn out to have no more.
 const MOST_RESERVED: usize = 1000;
 /// The version of a stored value. It is the value's first byte.
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 
 /// What a track is about. The coarsest comes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, IntoStaticStr)]
@@ -67,6 +67,9 @@ pub struct Track {
     /// Only another collector has reported it, which may have its own names for devices.
     #[serde(default)]
     pub is_second_hand: bool,
+    /// On a node with MIG: the number by which Slurm allocates this GPU or instance. A partitioned GPU has none.
+    #[serde(default)]
+    pub slurm_number: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -245,6 +248,7 @@ impl Merge for Track {
         }
         self.limit = greater(self.limit, other.limit);
         self.index = self.index.max(other.index);
+        self.slurm_number = other.slurm_number.or(self.slurm_number);
         self.is_shared |= other.is_shared;
     }
 }
@@ -298,8 +302,9 @@ impl Chunk {
         dropped
     }
 
-    /// Leaves [`MOST_EVENTS`]. The first of each kind and job go before the hundredth of another.
-    pub fn limit_events(&mut self) {
+    /// Leaves [`MOST_EVENTS`], and returns how many it removed. The commonest kind is cut first.
+    pub fn limit_events(&mut self) -> u64 {
+        let excess = self.events.len().saturating_sub(MOST_EVENTS);
         let mut seen = BTreeMap::<(EventKind, Option<String>), usize>::new();
         let rank = |event: Event| {
             let place = seen.entry((event.kind, event.job.clone())).and_modify(|count| *count += 1).or_default();
@@ -309,6 +314,21 @@ impl Chunk {
         ranked.sort();
         self.events.extend(ranked.into_iter().take(MOST_EVENTS).map(|(_, event)| event));
         self.events.sort();
+        excess as u64
+    }
+
+    /// Removes the tracks that `known` lacks and has no room for, and returns how many readings they had. Other
+    /// collectors' tracks go before the sampler's own.
+    pub fn limit_tracks(&mut self, known: &Chunk) -> u64 {
+        if self.tracks.len() + known.tracks.len() <= MOST_TRACKS {
+            return 0;
+        }
+        let room = MOST_TRACKS.saturating_sub(known.tracks.len());
+        let new_tracks = self.tracks.iter().filter(|(key, _)| !known.tracks.contains_key(key));
+        let mut ranked = Vec::from_iter(new_tracks.map(|(key, track)| (track.is_second_hand, key.clone())));
+        ranked.sort();
+        let removed = ranked.iter().skip(room).filter_map(|(_, key)| self.tracks.remove(key));
+        removed.map(|track| track.points.len() as u64).sum()
     }
 
     pub fn times(&self) -> impl Iterator<Item = UnixSeconds> {
@@ -354,7 +374,7 @@ pub fn to_bytes(value: &impl Serialize) -> Vec<u8> {
 
 pub fn from_bytes<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
     let mut plain = bytes[..bytes.len().min(1)].to_vec();
-    if plain == [FORMAT] {
+    if matches!(plain[..], [1..=FORMAT]) {
         zstd::stream::copy_decode(&bytes[1..], &mut plain).map_err(|error| FormatError::Damaged(error.to_string()))?;
     }
     decode(FORMAT, &plain)

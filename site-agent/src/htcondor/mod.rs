@@ -6,7 +6,7 @@
 mod attributes;
 mod checkpoint;
 pub mod discover;
-mod exclusions;
+pub(crate) mod exclusions;
 mod facts;
 mod history;
 mod intake;

@@ -10,7 +10,7 @@ use procfs::process::MountInfo;
 
 use super::kernel_log;
 use super::owners::{Group, Lookup, Name, Owner, group_at};
-use super::probe::{Probe, Readings, member, read};
+use super::probe::{Findings, Probe, Readings, member, read};
 
 const DEEPEST: usize = 10;
 const MOST_FOLDERS: usize = 20_000;
@@ -37,11 +37,18 @@ fn hierarchies(root: &Path) -> anyhow::Result<Vec<PathBuf>> {
 }
 
 /// Each job's folder in each hierarchy.
-fn find_jobs(root: &Path) -> anyhow::Result<BTreeMap<Group, Vec<PathBuf>>> {
+fn find_jobs(root: &Path, found: &mut Findings) -> anyhow::Result<BTreeMap<Group, Vec<PathBuf>>> {
     let mut jobs: BTreeMap<Group, Vec<PathBuf>> = BTreeMap::new();
     for top in hierarchies(root)? {
         let (mut due, mut seen) = (vec![(String::new(), 0)], 0);
-        while let Some((path, depth)) = due.pop().filter(|_| seen < MOST_FOLDERS) {
+        while let Some((path, depth)) = due.pop() {
+            if seen >= MOST_FOLDERS {
+                found.note(format!(
+                    "the search for jobs stopped at {MOST_FOLDERS} cgroups, with {} unread",
+                    due.len() + 1
+                ));
+                break;
+            }
             let folders = top.join(path.trim_start_matches('/')).read_dir().into_iter().flatten().flatten();
             // People can make any folder in their own slice.
             for entry in folders
@@ -138,12 +145,17 @@ pub fn probe(root: PathBuf, is_log_wanted: bool) -> Probe {
     let mut known: HashMap<(Group, u64), (Owner, u64)> = HashMap::new();
     Box::new(move |readings| {
         let (mut before, mut lookup, mut failure) = (std::mem::take(&mut known), Lookup::default(), None);
-        for (group, folders) in find_jobs(&root)? {
+        let mut unnamed = 0;
+        for (group, folders) in find_jobs(&root, &mut readings.found)? {
             let Ok(inode) = folders[0].metadata().map(|folder| folder.ino()) else { continue };
             let name = (group, inode);
             let mut look_up =
                 || lookup.owner(&name.0, &root, &folders[0]).map_err(|error| failure = Some(error)).ok()?;
-            let Some((owner, known_kills)) = before.remove(&name).or_else(|| Some((look_up()?, 0))) else { continue };
+            let Some((owner, known_kills)) = before.remove(&name).or_else(|| Some((look_up()?, 0))) else {
+                // A slot's cgroup can outlast its job.
+                unnamed += u64::from(matches!(name.0.name, Name::SlurmUnique(_)));
+                continue;
+            };
             (readings.host, readings.lifetime) = (name.0.node.clone(), inode);
             let kills = measure(&Files(&folders), &owner, &root, readings);
             // The kernel's log has the very second and the process, but names the job only where its folder does.
@@ -154,6 +166,9 @@ pub fn probe(root: PathBuf, is_log_wanted: bool) -> Probe {
                 readings.event(readings.at, EventKind::OutOfMemory, Some(owner.tag.clone()), &text);
             }
             known.insert(name, (owner, kills));
+        }
+        if unnamed > 0 {
+            readings.found.note(format!("left out {} whose id no slurmstepd shows", counted(unnamed, "job")));
         }
         failure.map_or(Ok(()), |error| Err(error.context("cannot tell which job a slot has")))
     })

@@ -1,7 +1,7 @@
 //! NVIDIA's GPUs, through the driver's library. A reading that one GPU lacks voids no other.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gridscope_schema::series::{EventKind, Part, TrackKey};
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
@@ -12,7 +12,8 @@ use nvml_wrapper::enums::gpm::GpmMetricId;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, EventSet, GpmSample, Nvml, gpm};
 
-use super::probe::{Probe, Readings};
+use super::probe::{Probe, Readings, entries};
+use super::slurm_gpus::{self, Card, Order};
 
 const MOST_EVENTS: usize = 20;
 const MIB: f64 = 1_048_576.0;
@@ -109,15 +110,32 @@ impl Gpu<'_> {
     }
 }
 
+/// The id of the GPU instance around each of a GPU's compute instances, in ascending order, as NVML lists them.
+fn gpu_instance_ids(root: &Path, minor: u32) -> Vec<u32> {
+    let numbered = |folder: &Path, prefix: &str| {
+        let found = entries(folder).unwrap_or_default().into_iter();
+        Vec::from_iter(found.filter_map(|(name, path)| Some((name.strip_prefix(prefix)?.parse::<u32>().ok()?, path))))
+    };
+    let mut ids = Vec::new();
+    for (id, folder) in numbered(&root.join(format!("proc/driver/nvidia/capabilities/gpu{minor}/mig")), "gi") {
+        ids.extend(numbered(&folder, "ci").iter().map(|_| id));
+    }
+    ids.sort();
+    ids
+}
+
 struct Driver {
+    root: PathBuf,
     by_device_file: bool,
+    /// Found when the first MIG instance is seen.
+    slurm_order: Option<Order>,
     nvml: &'static Nvml,
     events: Option<EventSet<'static>>,
     profiles: HashMap<String, GpmSample<'static>>,
 }
 
 impl Driver {
-    fn new(nvml: Nvml, by_device_file: bool) -> Driver {
+    fn new(nvml: Nvml, root: PathBuf, by_device_file: bool) -> Driver {
         let nvml: &'static Nvml = Box::leak(Box::new(nvml));
         let devices = (0..nvml.device_count().unwrap_or(0)).filter_map(|index| nvml.device_by_index(index).ok());
         let mut able = devices.filter(|device| {
@@ -127,7 +145,8 @@ impl Driver {
             .create_event_set()
             .ok()
             .and_then(|set| able.try_fold(set, |set, it| it.register_events(EventTypes::CRITICAL_XID_ERROR, set).ok()));
-        Driver { by_device_file, nvml, events, profiles: HashMap::new() }
+        let slurm_order = by_device_file.then_some(Order::DeviceFiles);
+        Driver { root, by_device_file, slurm_order, nvml, events, profiles: HashMap::new() }
     }
 
     /// Returns whether it has GPM, which Hopper brought.
@@ -146,35 +165,58 @@ impl Driver {
         true
     }
 
-    fn read_one(&mut self, position: u32, readings: &mut Readings) -> Result<(), NvmlError> {
+    fn read_one(&mut self, position: u32, readings: &mut Readings) -> Result<Card, NvmlError> {
         let device = self.nvml.device_by_index(position)?;
         readings.found.hardware.gpus.push(device.name().unwrap_or_else(|_| "NVIDIA GPU".into()));
         // The library's order is that of the PCI bus, which the device files need not have.
-        let index = device.minor_number().ok().filter(|_| self.by_device_file).or(Some(position));
+        let minor = device.minor_number().unwrap_or(position);
+        let index = Some(if self.by_device_file { minor } else { position });
         let mut gpu = Gpu { uuid: device.uuid().unwrap_or_else(|_| position.to_string()), index, readings };
         gpu.basics(&device);
         if !self.profile(&device, &mut gpu) {
             gpu.links(&device);
         }
+        let mut card = Card { uuid: gpu.uuid, position, minor, instances: Vec::new() };
         if device.mig_mode().is_ok_and(|mode| mode.current == 1) {
             let parts =
                 (0..device.mig_device_count().unwrap_or(0)).filter_map(|part| device.mig_device_by_index(part).ok());
             for (uuid, part) in parts.filter_map(|part| Some((part.uuid().ok()?, part))) {
                 let memory = part.memory_info();
                 let track = readings.level(
-                    TrackKey::new("gpu_memory", Part::Device, uuid),
+                    TrackKey::new("gpu_memory", Part::Device, &uuid),
                     memory.as_ref().ok().map(|it| it.used as f64),
                 );
                 track.limit = memory.ok().map(|it| it.total as f64);
+                card.instances.push(uuid);
+            }
+            let ids = gpu_instance_ids(&self.root, minor);
+            if ids.len() == card.instances.len() && ids.is_sorted_by(|first, second| first < second) {
+                let names = ids.iter().map(|id| format!("{}/{id}", card.uuid));
+                readings.found.instance_uuids.extend(names.zip(card.instances.clone()));
             }
         }
-        Ok(())
+        Ok(card)
+    }
+
+    fn number_for_slurm(&mut self, cards: &[Card], readings: &mut Readings) {
+        let numbers = slurm_gpus::numbers(cards, *self.slurm_order.get_or_insert_with(slurm_gpus::detected_order));
+        for (key, track) in &mut readings.chunk().tracks {
+            track.slurm_number = numbers.get(&key.id).copied();
+        }
     }
 
     fn read(&mut self, readings: &mut Readings) -> anyhow::Result<()> {
-        for position in 0..self.nvml.device_count()? {
-            self.read_one(position, readings)
-                .unwrap_or_else(|error| readings.found.note(format!("GPU {position}: {error}")));
+        let count = self.nvml.device_count()?;
+        let mut cards = Vec::new();
+        for position in 0..count {
+            match self.read_one(position, readings) {
+                Ok(card) => cards.push(card),
+                Err(error) => readings.found.note(format!("GPU {position}: {error}")),
+            }
+        }
+        // A GPU that cannot be read has an unknown number of instances, which shifts the others' numbers.
+        if cards.len() == count as usize && cards.iter().any(|card| !card.instances.is_empty()) {
+            self.number_for_slurm(&cards, readings);
         }
         for event in std::iter::from_fn(|| self.events.as_ref()?.wait(0).ok()).take(MOST_EVENTS) {
             let code = if let Some(XidError::Value(code)) = event.event_data {
@@ -193,14 +235,16 @@ impl Driver {
     }
 }
 
-pub fn probe(library: Option<PathBuf>, by_device_file: bool) -> Probe {
+pub fn probe(root: PathBuf, library: Option<PathBuf>, by_device_file: bool) -> Probe {
     let mut driver = None;
     Box::new(move |readings| {
         if driver.is_none() {
             // A driver may be loaded after the sampler has started.
             match library.as_ref().map_or_else(Nvml::init, |path| Nvml::builder().lib_path(path.as_os_str()).init()) {
                 Err(NvmlError::LibloadingError(_)) if library.is_none() => {}
-                other => driver = Some(Driver::new(other?, by_device_file)),
+                // Nodes without a GPU often share an image that has the library.
+                Err(NvmlError::DriverNotLoaded | NvmlError::LibraryNotFound) => {}
+                other => driver = Some(Driver::new(other?, root.clone(), by_device_file)),
             }
         }
         driver.as_mut().map_or(Ok(()), |driver| driver.read(readings))

@@ -68,6 +68,7 @@ fn take(line: &str, since: i64, readings: &mut Readings) -> Option<()> {
     readings.host = node;
     let alike = readings.chunk().events.iter().filter(|event| event.kind == kind && event.job == job).count();
     if alike >= MOST_OF_A_KIND {
+        readings.found.over_limit += 1;
         readings.found.note(format!("lines are left out, as a sample has at most {MOST_OF_A_KIND} of one kind"));
     }
     (alike < MOST_OF_A_KIND).then(|| readings.event(at, kind, job, text.as_deref().unwrap_or(message)))

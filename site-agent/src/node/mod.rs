@@ -3,6 +3,7 @@
 mod cgroups;
 mod dcgm;
 mod devices;
+pub(crate) mod exclusions;
 mod file_systems;
 mod gpus;
 mod kernel_log;
@@ -13,6 +14,7 @@ mod probe;
 mod receiver;
 mod sensors;
 mod settings;
+mod slurm_gpus;
 mod system;
 
 use std::collections::BTreeMap;
@@ -22,11 +24,12 @@ use std::time::{Duration, Instant};
 use gridscope_schema::batch::Batch;
 use gridscope_schema::hostlist;
 use gridscope_schema::merge::Merge;
-use gridscope_schema::series::{Hardware, MOST_TRACKS, Sample};
+use gridscope_schema::series::{Chunk, Hardware, MOST_TRACKS, Sample, TrackKey};
 use gridscope_schema::text::counted;
 use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::exclusions::JobFilter;
 use self::probe::{Findings, Probe, Worker};
 pub use self::settings::NodeSettings;
 use crate::collector::Sink;
@@ -40,13 +43,42 @@ pub struct Sampler {
     host: String,
     workers: Vec<Worker>,
     posted: Receiver<receiver::Post>,
-    /// By host: impossible readings since the start.
-    dropped: BTreeMap<String, u64>,
+    filter: Option<JobFilter>,
+    /// By host.
+    dropped: BTreeMap<String, Dropped>,
     last_notes: Vec<String>,
     _receiving: DropGuard,
 }
 
-fn probes(settings: &NodeSettings, runtime: &Handle) -> anyhow::Result<Vec<(String, Probe)>> {
+/// Counts of readings since the agent started.
+#[derive(Default)]
+struct Dropped {
+    impossible: u64,
+    over_limit: u64,
+}
+
+impl Dropped {
+    fn notes(&self) -> impl Iterator<Item = String> {
+        let causes = [
+            (self.impossible, "that cannot be right".to_owned()),
+            (self.over_limit, format!("past the limits of a sample, which has at most {MOST_TRACKS} series")),
+        ];
+        let occurred = causes.into_iter().filter(|(count, _)| *count > 0);
+        occurred.map(|(count, cause)| format!("dropped {} {cause}", counted(count, "reading")))
+    }
+}
+
+/// Joins dcgm-exporter's tracks of MIG instances with NVML's.
+fn name_instances(chunk: &mut Chunk, uuids: &BTreeMap<String, String>) {
+    for key in Vec::from_iter(chunk.tracks.keys().filter(|key| uuids.contains_key(&key.id)).cloned()) {
+        let track = chunk.tracks.remove(&key).unwrap_or_default();
+        chunk.tracks.entry(TrackKey { id: uuids[&key.id].clone(), ..key }).or_default().merge(track);
+    }
+}
+
+fn probes(settings: &NodeSettings, host: &str, runtime: &Handle) -> anyhow::Result<Vec<(String, Probe)>> {
+    let by_device_file =
+        settings.gpus_by_device_file.unwrap_or_else(|| slurm_gpus::is_by_device_file(&settings.root, host));
     let root = || settings.root.clone();
     let plain = |read: fn(&std::path::Path, &mut probe::Readings) -> anyhow::Result<()>| -> Probe {
         let root = root();
@@ -66,7 +98,7 @@ fn probes(settings: &NodeSettings, runtime: &Handle) -> anyhow::Result<Vec<(Stri
         ("temperature", plain(sensors::temperature)),
         ("jobs", cgroups::probe(root(), !settings.skip.iter().any(|name| name == "kernel_log"))),
         ("kernel_log", kernel_log::probe(root())),
-        ("gpus", gpus::probe(settings.nvml_library.clone(), settings.gpus_by_device_file)),
+        ("gpus", gpus::probe(root(), settings.nvml_library.clone(), by_device_file)),
     ];
     let names = built_in.each_ref().map(|(name, _)| *name);
     if let Some(unknown) = settings.skip.iter().find(|name| !names.contains(&name.as_str())) {
@@ -75,7 +107,7 @@ fn probes(settings: &NodeSettings, runtime: &Handle) -> anyhow::Result<Vec<(Stri
     let wanted = built_in.into_iter().filter(|(name, _)| !settings.skip.iter().any(|skipped| skipped == name));
     let mut all: Vec<(String, Probe)> = wanted.map(|(name, probe)| (name.into(), probe)).collect();
     if let Some(url) = &settings.dcgm_url {
-        all.push(("dcgm-exporter".into(), dcgm::probe(url, settings.gpus_by_device_file, runtime.clone())?));
+        all.push(("dcgm-exporter".into(), dcgm::probe(url, by_device_file, runtime.clone())?));
     }
     for command in &settings.commands {
         let program = command.first().ok_or_else(|| anyhow::anyhow!("node.commands: a command is empty"))?;
@@ -92,9 +124,11 @@ impl Sampler {
         if may_listen {
             receiver::start(settings, posts, runtime, stop.clone())?;
         }
-        let workers = probes(settings, runtime)?.into_iter().map(|(name, probe)| Worker::start(name, probe));
+        let host = settings.name.clone().unwrap_or_else(gridscope_transport::host_name);
+        let workers = probes(settings, &host, runtime)?.into_iter().map(|(name, probe)| Worker::start(name, probe));
         Ok(Sampler {
-            host: settings.name.clone().unwrap_or_else(gridscope_transport::host_name),
+            host,
+            filter: JobFilter::new(&settings.exclusions),
             settings: settings.clone(),
             workers: workers.collect::<std::io::Result<_>>()?,
             posted,
@@ -114,11 +148,14 @@ impl Sampler {
         self.workers.iter_mut().for_each(|worker| worker.ask(at));
         let mut all = Findings::default();
         self.workers.iter_mut().for_each(|worker| all.merge(worker.collect(deadline)));
+        if let Some(filter) = &mut self.filter {
+            filter.apply(&mut all);
+        }
         for note in all.notes.iter().filter(|note| !self.last_notes.contains(note)) {
             tracing::info!("{note}");
         }
         self.last_notes.clone_from(&all.notes);
-        all.hosts.entry(String::new()).or_default();
+        name_instances(all.hosts.entry(String::new()).or_default(), &all.instance_uuids);
         self.batch(all)
     }
 
@@ -129,10 +166,13 @@ impl Sampler {
         sink.deliver(self.sample())
     }
 
-    fn batch(&mut self, Findings { hosts, notes, hardware }: Findings) -> Batch {
-        let (own, mut chunks) =
-            (hostlist::short_name(&self.host), BTreeMap::<String, gridscope_schema::series::Chunk>::new());
+    fn batch(&mut self, Findings { hosts, notes, hardware, over_limit, .. }: Findings) -> Batch {
+        let (own, mut chunks) = (hostlist::short_name(&self.host), BTreeMap::<String, Chunk>::new());
         let is_of_probes = hosts.contains_key("");
+        // A post whose lines were all skipped still has a note that counts them.
+        if hosts.is_empty() && !notes.is_empty() {
+            chunks.insert(own.clone(), Chunk::default());
+        }
         for (host, chunk) in hosts {
             chunks
                 .entry(if host.is_empty() { own.clone() } else { hostlist::short_name(&host) })
@@ -142,22 +182,10 @@ impl Sampler {
         let mut samples = Vec::new();
         for (host, mut chunk) in chunks {
             let mut notes = if host == own || !is_of_probes { notes.clone() } else { Vec::new() };
-            let newly_dropped = chunk.clean();
-            if newly_dropped > 0 {
-                *self.dropped.entry(host.clone()).or_default() += newly_dropped;
-            }
-            notes.extend(
-                self.dropped
-                    .get(&host)
-                    .map(|count| format!("dropped {} that cannot be right", counted(*count, "reading"))),
-            );
-            if chunk.tracks.len() > MOST_TRACKS {
-                notes.push(format!(
-                    "{} series are left out: the limit is {MOST_TRACKS} for a host",
-                    chunk.tracks.len() - MOST_TRACKS
-                ));
-                chunk.tracks = chunk.tracks.into_iter().take(MOST_TRACKS).collect();
-            }
+            let dropped = self.dropped.entry(host.clone()).or_default();
+            dropped.impossible += chunk.clean();
+            dropped.over_limit += chunk.limit_tracks(&Chunk::default()) + if host == own { over_limit } else { 0 };
+            notes.extend(dropped.notes());
             let mut hardware = (host == own && is_of_probes).then(|| hardware.clone());
             if let Some(kind) = self.settings.type_of(&host) {
                 let Hardware { kind: name, peaks, .. } = hardware.get_or_insert_default();
@@ -185,7 +213,12 @@ impl Sampler {
                 continue;
             }
             match self.posted.recv_timeout(wait) {
-                Ok((findings, answer)) => _ = answer.send(deliver(self.batch(findings))),
+                Ok((mut findings, answer)) => {
+                    for chunk in findings.hosts.values_mut().filter(|_| self.filter.is_some()) {
+                        exclusions::remove_jobs(chunk, |_| false);
+                    }
+                    _ = answer.send(deliver(self.batch(findings)));
+                }
                 Err(RecvTimeoutError::Disconnected) => std::thread::sleep(wait),
                 Err(RecvTimeoutError::Timeout) => {}
             }

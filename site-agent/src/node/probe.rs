@@ -23,6 +23,10 @@ pub struct Findings {
     pub hosts: BTreeMap<String, Chunk>,
     pub notes: Vec<String>,
     pub hardware: Hardware,
+    /// The UUID of each MIG instance, by dcgm-exporter's name for it.
+    pub instance_uuids: BTreeMap<String, String>,
+    /// How many readings and events a collector has left out at a limit.
+    pub over_limit: u64,
 }
 
 impl Findings {
@@ -34,7 +38,9 @@ impl Findings {
 }
 
 impl Merge for Findings {
-    fn merge(&mut self, Findings { hosts, notes, hardware }: Findings) {
+    fn merge(&mut self, Findings { hosts, notes, hardware, instance_uuids, over_limit }: Findings) {
+        self.instance_uuids.extend(instance_uuids);
+        self.over_limit += over_limit;
         hosts.into_iter().for_each(|(host, chunk)| self.hosts.entry(host).or_default().merge(chunk));
         self.notes.extend(notes);
         let own = &mut self.hardware;

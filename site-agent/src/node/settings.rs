@@ -8,7 +8,10 @@ use gridscope_schema::{hostlist, metrics};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+use super::exclusions::Exclusions;
 use super::naming::Naming;
+use crate::settings::HtcondorSettings;
+use crate::slurm::SlurmSettings;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -28,9 +31,9 @@ pub struct NodeSettings {
     pub skip: Vec<String>,
     /// NVIDIA's management library. By default `libnvidia-ml.so.1`.
     pub nvml_library: Option<PathBuf>,
-    /// Slurm numbers the GPUs as `/dev/nvidiaN` does, and not in the order of the PCI bus. That is so if `gres.conf` has
-    /// neither `AutoDetect` nor `Links`.
-    pub gpus_by_device_file: bool,
+    /// Whether Slurm numbers the GPUs as `/dev/nvidiaN` does, and not in the order of the PCI bus. By default it does if
+    /// this node's `gres.conf` lists its GPUs with neither `AutoDetect` nor `Links`.
+    pub gpus_by_device_file: Option<bool>,
     /// The address of dcgm-exporter's metrics, which are read at each sample.
     pub dcgm_url: Option<String>,
     /// Programs with their arguments. Each is run at each sample, and prints InfluxDB line protocol.
@@ -43,6 +46,9 @@ pub struct NodeSettings {
     pub metrics: Naming,
     /// Kinds of node, with their peaks. The first that covers a host applies.
     pub types: Vec<NodeType>,
+    /// From the schedulers' tables.
+    #[serde(skip)]
+    pub exclusions: Exclusions,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -75,18 +81,26 @@ impl Default for NodeSettings {
             root: "/".into(),
             skip: Vec::new(),
             nvml_library: None,
-            gpus_by_device_file: false,
+            gpus_by_device_file: None,
             dcgm_url: None,
             commands: Vec::new(),
             listen: None,
             token_file: None,
             metrics: Naming::default(),
             types: Vec::new(),
+            exclusions: Exclusions::default(),
         }
     }
 }
 
 impl NodeSettings {
+    /// These settings with the site and the exclusions from the schedulers' tables.
+    pub fn beside(&self, htcondor: &HtcondorSettings, slurm: &SlurmSettings) -> NodeSettings {
+        let site = [&self.site, &slurm.site, &htcondor.site].into_iter().flatten().next().cloned();
+        let exclusions = Exclusions { htcondor: htcondor.exclude.clone(), slurm: slurm.clone() };
+        NodeSettings { site, exclusions, ..self.clone() }
+    }
+
     pub(super) fn check(&self) -> anyhow::Result<()> {
         anyhow::ensure!(self.root.is_dir(), "node.root: {} is not a folder", self.root.display());
         let is_empty = |name: &String| hostlist::short_name(name).trim().is_empty();

@@ -329,7 +329,7 @@ fn f22_each_gpu_gives_what_it_can_through_nvml() {
                 .unwrap()
                 .success()
         );
-        gpus::probe(Some(library), by_device_file)
+        gpus::probe(root.into(), Some(library), by_device_file)
     };
     let by_bus = second_sample(|root| built(root, false), |_| []);
     assert_eq!(

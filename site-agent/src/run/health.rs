@@ -70,7 +70,7 @@ async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
         ("read_records", "Records read from the sources", outbox.read_records.load(Relaxed)),
         ("skipped_records", "Records too damaged to read", outbox.skipped_records.load(Relaxed)),
         ("sent_records", "Records that the gateway has made durable", health.sent_records.get()),
-        ("dropped_samples", "Readings given up for lack of room", spool.dropped_samples),
+        ("dropped_samples", "Samples dropped for lack of room, damage or a wrong date", spool.dropped_samples),
         ("failed_requests", "Requests that the gateway did not acknowledge", health.failed_requests.get()),
         ("relayed_requests", "Requests of other agents that were acknowledged", health.relayed_requests.get()),
     ] {

@@ -22,6 +22,7 @@ use gridscope_schema::wire::{AgentReport, SpoolReport};
 use gridscope_transport::client::{self, Url};
 use gridscope_transport::listener;
 use gridscope_transport::pin::Pin;
+use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -31,6 +32,7 @@ use self::outbox::{Outbox, SpoolSink};
 pub use self::relay::RelaySettings;
 use self::sender::Sender;
 use crate::node::Sampler;
+use crate::restrictions::Remembered;
 use crate::settings::take_revision;
 use crate::source::{Source, SourceArguments};
 use crate::spool::{Load, Spool};
@@ -74,6 +76,7 @@ struct Shared {
     outbox: Outbox,
     link: Link,
     health: Health,
+    remembered: Mutex<Remembered>,
 }
 
 impl Shared {
@@ -86,6 +89,8 @@ impl Shared {
             acknowledged: ledger.acknowledged(),
             spool,
             problems,
+            privacy: Some(self.remembered.lock().report.clone()),
+            schedulers: self.outbox.schedulers(),
             ..self.source.introduction()
         }
     }
@@ -97,6 +102,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<bool> {
     let link = Link::new(arguments.gateway.clone(), arguments.pin, arguments.token_file.clone())?;
     let mut source = Source::new(&arguments.source, &settings)?;
     let _lock = lock(&arguments.state)?;
+    let is_changed_by_upgrade = source.is_changed_by_upgrade(&arguments.state);
+    let remembered = Remembered::open(&arguments.state, source.restrictions.clone(), is_changed_by_upgrade)?.into();
     let revision = |digest: u64| take_revision(&arguments.state, digest ^ source.privacy.digest());
     match &mut source.scheduler {
         Some(Scheduler::Htcondor(_, settings)) => settings.revision = revision(settings.digest()),
@@ -108,8 +115,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<bool> {
     problems.iter().for_each(|problem| tracing::warn!("{problem}"));
     let file =
         arguments.source.settings_file(Some(&arguments.state)).map_or("none".into(), |path| path.display().to_string());
-    tracing::info!(settings = file, keeps_back = source.discretion() != 0, gateway = %link.url, source = source.introduction().source, "starting");
-    let shared = Arc::new(Shared { source, outbox: Outbox::new(spool), link, health: Health::default() });
+    tracing::info!(settings = file, keeps_back = !source.restrictions.is_empty(), gateway = %link.url, source = source.introduction().source, "starting");
+    let shared = Arc::new(Shared { source, outbox: Outbox::new(spool), link, health: Health::default(), remembered });
 
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     if let Some(node) = &shared.source.node {
@@ -118,13 +125,19 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<bool> {
     let result = runtime.block_on(work(&shared, arguments, settings.relay.as_ref()));
     // A reader that is stuck in a command or a file loses nothing by being cut off.
     runtime.shutdown_background();
+    shared.outbox.spool.drop_unwritten_samples();
     let (left, _) = shared.outbox.spool.report(&Load::default());
     result.map_err(|error| match left.records {
         0 => error,
         waiting => anyhow::anyhow!("{error:#}. The spool keeps {} for the next run", counted(waiting, "record")),
     })?;
-    tracing::info!(sent = shared.health.sent_records.get(), waiting = left.records, "stopped");
-    Ok(!arguments.once || (left.set_aside == set_aside && shared.outbox.skipped_records.load(Relaxed) == 0))
+    tracing::info!(
+        sent = shared.health.sent_records.get(),
+        waiting = left.records,
+        dropped_samples = left.dropped_samples,
+        "stopped"
+    );
+    Ok(!arguments.once || (left.set_aside <= set_aside && shared.outbox.skipped_records.load(Relaxed) == 0))
 }
 
 /// It ends with the process. With `once`, it has ended when this returns.

@@ -157,6 +157,13 @@ impl Outbox {
         }
     }
 
+    /// The names in the latest heartbeats.
+    pub fn schedulers(&self) -> Vec<String> {
+        let news = self.news.lock();
+        let latest = news.heartbeats.back().into_iter().flat_map(|(_, heartbeats)| heartbeats);
+        latest.map(|heartbeat| heartbeat.scheduler.clone()).collect()
+    }
+
     /// What keeps the sources from being read.
     pub fn source_problems(&self) -> Vec<String> {
         let news = self.news.lock();

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use gridscope_schema::UnixSeconds;
 use gridscope_schema::wire::{self, Acknowledgement, AgentReport, Encoded, Record, RefusedRecord};
 use gridscope_transport::client::{Failure, StatusCode};
 use tokio::task::block_in_place;
@@ -20,6 +21,8 @@ const OUTAGE: Duration = Duration::from_secs(10);
 const HEAD_START: Duration = Duration::from_secs(5);
 /// How long a request that was too large keeps the next ones small.
 const SMALL_REQUESTS_FOR: Duration = Duration::from_secs(600);
+
+const CLOCK_TOLERANCE_SECONDS: i64 = wire::MAX_CLOCK_LEAD_SECONDS / 2;
 
 /// Why a request did not go through. Its records stay in the spool.
 pub struct Setback {
@@ -47,8 +50,24 @@ impl From<Failure> for Setback {
     }
 }
 
+/// The latest date in a record of the samples lane. `None` for any other record.
+fn sample_date(record: &Encoded) -> Option<UnixSeconds> {
+    match record.decode().ok()? {
+        Record::Sample(sample) => sample.chunk.times().chain([sample.at]).max(),
+        Record::NodeList(list) => Some(list.at),
+        Record::Capacity(capacity) => Some(capacity.at),
+        _ => None,
+    }
+}
+
 pub struct Sender<'a> {
     shared: &'a Shared,
+    /// Whether the gateway has accepted the agent and its privacy settings, and refused no request since.
+    is_accepted: bool,
+    /// Whether the last request named the agent's schedulers, or the agent has none.
+    has_named_schedulers: bool,
+    /// Whether the gateway's last answer had a time so early that it refuses this agent's samples.
+    is_clock_ahead: bool,
     serial: u64,
     /// How many records a request may have, and since when.
     most_records: Option<(usize, Instant)>,
@@ -59,7 +78,17 @@ pub struct Sender<'a> {
 
 impl<'a> Sender<'a> {
     pub fn new(shared: &'a Shared) -> Self {
-        Sender { shared, serial: 0, most_records: None, last_delivery: None, failures: 0, failing_since: None }
+        Sender {
+            shared,
+            is_accepted: false,
+            has_named_schedulers: false,
+            is_clock_ahead: false,
+            serial: 0,
+            most_records: None,
+            last_delivery: None,
+            failures: 0,
+            failing_since: None,
+        }
     }
 
     pub fn failing_for(&self) -> Duration {
@@ -107,14 +136,13 @@ impl<'a> Sender<'a> {
     async fn try_send(&mut self, await_searchable: bool) -> Result<(), Setback> {
         let outbox = &self.shared.outbox;
         let is_cut_off = outbox.is_cut_off.load(Relaxed);
-        // No record leaves before the gateway has accepted the agent and its pseudonyms.
-        if is_cut_off || self.last_delivery.is_none() {
-            self.request(&Load::default(), &[], false).await?;
+        if is_cut_off || !self.is_accepted {
+            self.introduce().await?;
         }
         if is_cut_off {
             self.put_current_state_first().await;
         }
-        let load = block_in_place(|| outbox.spool.load())
+        let load = block_in_place(|| outbox.spool.load(&self.shared.source.privacy))
             .map_err(|error| Setback::passing(format!("cannot read the spool: {error}")))?;
         let bulletin = outbox.bulletin(&load);
         let news: Vec<Encoded> = bulletin.records().collect();
@@ -128,11 +156,46 @@ impl<'a> Sender<'a> {
             let fate = if *position < load.records.len() { "setting it aside" } else { "a later one replaces it" };
             tracing::warn!(job, reason, "the gateway refused a record; {fate}");
         }
-        let set_aside: Vec<&Encoded> = refused.iter().filter_map(|it| load.records.get(it.position)).collect();
-        block_in_place(|| outbox.spool.delivered(&load, &set_aside));
+        let refused = Vec::from_iter(refused.iter().filter_map(|refusal| load.records.get(refusal.position)));
+        block_in_place(|| self.finish(&load, &refused));
         outbox.published(&bulletin);
-        self.shared.health.sent_records.inc_by((load.records.len() - set_aside.len()) as u64);
+        self.shared.health.sent_records.inc_by((load.records.len() - refused.len()) as u64);
         Ok(())
+    }
+
+    /// Sends a request without records. No record leaves until the gateway has accepted one of these.
+    async fn introduce(&mut self) -> Result<(), Setback> {
+        match self.request(&Load::default(), &[], false).await {
+            Ok(_) => {
+                self.is_accepted = true;
+                block_in_place(|| self.shared.remembered.lock().accept());
+                Ok(())
+            }
+            Err(Failure::Refused(refusal)) if refusal.code == wire::PRIVACY_UNCONFIRMED => {
+                block_in_place(|| self.shared.outbox.spool.note_refused_settings());
+                // The scheduler's name may yet show that the stricter settings are another scheduler's.
+                Err(Setback { is_refusal: self.has_named_schedulers, ..Failure::Refused(refusal).into() })
+            }
+            Err(failure) => Err(failure.into()),
+        }
+    }
+
+    /// While the clocks disagree, either may be right, so refused samples wait. Once the clocks agree, a sample that is
+    /// still dated in the future is from a time when this host's clock was wrong, and is dropped.
+    fn finish(&self, load: &Load, refused: &[&Encoded]) {
+        let spool = &self.shared.outbox.spool;
+        let mut set_aside = Vec::new();
+        let mut postponed = Vec::new();
+        let mut misdated = 0;
+        for record in refused {
+            match sample_date(record) {
+                Some(_) if self.is_clock_ahead => postponed.push(*record),
+                Some(at) if at > crate::now() + CLOCK_TOLERANCE_SECONDS => misdated += 1,
+                _ => set_aside.push(*record),
+            }
+        }
+        spool.ledger.count_dropped_samples(misdated);
+        spool.delivered(load, &set_aside, &postponed);
     }
 
     async fn put_current_state_first(&self) {
@@ -204,6 +267,7 @@ impl<'a> Sender<'a> {
             self.serial = clock.max(self.serial + 1).max(ledger.acknowledged() + 1);
             let report = AgentReport { serial: self.serial, await_searchable, ..self.shared.report(load) };
             let has_promise = report.acknowledged > 0;
+            self.has_named_schedulers = report.is_node_only() || report.schedulers.iter().any(|name| !name.is_empty());
             let parcel = block_in_place(|| {
                 wire::pack([&Record::Agent(report).encode()].into_iter().chain(records.iter().copied()))
             });
@@ -215,10 +279,15 @@ impl<'a> Sender<'a> {
                     ledger
                         .start_over()
                         .map_err(|error| Failure::Unreachable(format!("cannot write to the spool: {error}")))?;
+                    self.is_accepted = false;
                     // The load's heartbeats vouch for what is lost.
                     if !records.is_empty() {
                         return Err(Failure::Unreachable("the gateway's store has gone back".into()));
                     }
+                }
+                Err(Failure::Refused(refusal)) if refusal.status == StatusCode::CONFLICT => {
+                    self.is_accepted = false;
+                    return Err(Failure::Refused(refusal));
                 }
                 other => break other?,
             }
@@ -233,6 +302,10 @@ impl<'a> Sender<'a> {
         })?;
         // Saved before the spool forgets anything.
         block_in_place(|| ledger.acknowledge(self.serial));
+        self.is_clock_ahead = acknowledgement.clock.is_some_and(|clock| clock < crate::now() - CLOCK_TOLERANCE_SECONDS);
+        if !self.is_clock_ahead {
+            block_in_place(|| self.shared.outbox.spool.offer_postponed());
+        }
         self.shared.health.accepted_as(acknowledgement.origin);
         Ok(acknowledgement.refused)
     }

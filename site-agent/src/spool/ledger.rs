@@ -22,6 +22,11 @@ struct Entries {
     /// A checkpoint counts only in the round in which it was saved.
     round: u64,
     acknowledged: u64,
+    #[serde(default)]
+    dropped_samples: u64,
+    /// The digest of privacy settings that the gateway has refused, and not accepted since.
+    #[serde(default)]
+    refused_discretion: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -54,6 +59,8 @@ impl Ledger {
             id: format!("{:016x}", fastrand::u64(..)),
             round: fastrand::u64(..),
             acknowledged: 0,
+            dropped_samples: 0,
+            refused_discretion: None,
         };
         let ledger = Ledger { folder: folder.into(), entries: Mutex::new(entries.unwrap_or_else(fresh)) };
         // If this fails, the next start is a new round again, which loses nothing.
@@ -97,11 +104,36 @@ impl Ledger {
         self.entries.lock().acknowledged
     }
 
-    /// Where it cannot be saved, it still holds while this process runs.
-    pub fn acknowledge(&self, serial: u64) {
-        if self.change(|entries| entries.acknowledged = serial).is_err() {
-            self.entries.lock().acknowledged = serial;
+    /// A change that cannot be saved still holds while this process runs, and is saved with the next one.
+    fn record(&self, change: impl Fn(&mut Entries)) {
+        if self.change(&change).is_err() {
+            change(&mut self.entries.lock());
         }
+    }
+
+    pub fn acknowledge(&self, serial: u64) {
+        self.record(|entries| {
+            entries.acknowledged = serial;
+            entries.refused_discretion = None;
+        });
+    }
+
+    pub(super) fn dropped_samples(&self) -> u64 {
+        self.entries.lock().dropped_samples
+    }
+
+    pub fn count_dropped_samples(&self, count: u64) {
+        if count > 0 {
+            self.record(|entries| entries.dropped_samples += count);
+        }
+    }
+
+    pub(super) fn refused_discretion(&self) -> Option<u32> {
+        self.entries.lock().refused_discretion
+    }
+
+    pub(super) fn refuse_discretion(&self, discretion: u32) {
+        self.record(|entries| entries.refused_discretion = Some(discretion));
     }
 
     pub(super) fn read_again(&self) -> io::Result<()> {

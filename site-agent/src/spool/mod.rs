@@ -5,7 +5,9 @@
 //! - A file goes only when the gateway has acknowledged it, when it is damaged, or when it holds samples and job
 //!   records need the room.
 //! - A damaged file, or a store that has gone back, starts a new round, in which the sources are read again.
-//! - What was read under other privacy settings is kept, and not sent.
+//! - Jobs that were read under other privacy settings are kept, and not sent. If the gateway refused those settings,
+//!   they are deleted. Samples from other settings are sent without their jobs.
+//! - Every sample that is dropped is counted in the ledger.
 //! - The files stay within a limit, and leave part of the disk free.
 
 mod files;
@@ -25,6 +27,7 @@ use serde::Deserialize;
 pub use self::files::Lane;
 use self::files::Name;
 pub use self::ledger::Ledger;
+use crate::privacy::Privacy;
 
 /// A request is filled up to these, well within the gateway's limits.
 const REQUEST_RECORDS: u64 = 4000;
@@ -33,6 +36,8 @@ const REQUEST_FILES: usize = 500;
 const SET_ASIDE: &str = "set-aside";
 /// Of the limit, records that were refused may take one part in this many.
 const SET_ASIDE_SHARE: u64 = 10;
+/// Of the samples that cannot be written.
+const MAX_SAMPLE_MEMORY_BYTES: usize = 4 << 20;
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
 /// The `[spool]` table.
@@ -51,6 +56,13 @@ impl Default for SpoolSettings {
     }
 }
 
+/// Digests of the privacy settings that apply to each kind of parcel. They are 0 where nothing is kept back.
+#[derive(Clone, Copy, Default)]
+pub struct Discretion {
+    pub jobs: u32,
+    pub samples: u32,
+}
+
 #[derive(Clone)]
 struct Parcel {
     name: Name,
@@ -64,15 +76,16 @@ struct State {
     /// By lane, then by number: the order of sending.
     waiting: BTreeMap<(Lane, u64), Parcel>,
     next_number: u64,
-    discretion: u32,
+    discretion: Discretion,
     records: u64,
     bytes: u64,
     set_aside_records: u64,
     set_aside_bytes: u64,
+    /// The samples among those set aside, which wait for the two clocks to agree.
+    postponed: Vec<Parcel>,
     /// Of the files from other privacy settings.
     withheld_records: u64,
     withheld_bytes: u64,
-    dropped_samples: u64,
     /// Why the last parcel could not be written.
     trouble: Option<String>,
     is_closed: bool,
@@ -91,6 +104,8 @@ pub struct Spool {
 #[derive(Default)]
 pub struct Load {
     names: Vec<Name>,
+    /// How many of their samples the present privacy settings keep back altogether.
+    redacted: u64,
     pub records: Vec<Encoded>,
 }
 
@@ -112,13 +127,23 @@ impl State {
 
     fn name(&mut self, lane: Lane, records: usize) -> Name {
         self.next_number += 1;
-        Name { lane, discretion: self.discretion, number: self.next_number - 1, records: records as u64 }
+        let discretion = if lane == Lane::Samples { self.discretion.samples } else { self.discretion.jobs };
+        Name { lane, discretion, number: self.next_number - 1, records: records as u64 }
+    }
+
+    /// The oldest first.
+    fn samples(&self) -> impl Iterator<Item = &Parcel> {
+        self.waiting.range((Lane::Samples, 0)..).map(|(_, parcel)| parcel)
+    }
+
+    fn sample_memory_bytes(&self) -> usize {
+        self.samples().filter_map(|parcel| parcel.in_memory.as_ref()).map(Vec::len).sum()
     }
 }
 
 impl Spool {
     /// With `again`, the sources are read again, and what was set aside is offered again.
-    pub fn open(folder: &Path, settings: SpoolSettings, discretion: u32, again: bool) -> anyhow::Result<Spool> {
+    pub fn open(folder: &Path, settings: SpoolSettings, discretion: Discretion, again: bool) -> anyhow::Result<Spool> {
         let unusable = || format!("cannot use the spool {}", folder.display());
         let aside = folder.join(SET_ASIDE);
         std::fs::create_dir_all(&aside).with_context(unusable)?;
@@ -127,10 +152,14 @@ impl Spool {
             ledger.read_again().and_then(|()| files::move_all(&aside, folder)).with_context(unusable)?;
         }
         let mut state = State { discretion, ..State::default() };
+        let mut deleted = 0;
         for (name, disk_bytes) in files::list(folder).with_context(unusable)? {
             state.next_number = state.next_number.max(name.number + 1);
-            if name.discretion == discretion || name.lane == Lane::Samples {
+            if name.discretion == discretion.jobs || name.lane == Lane::Samples {
                 state.insert(Parcel { name, disk_bytes, in_memory: None });
+            } else if Some(name.discretion) == ledger.refused_discretion() {
+                std::fs::remove_file(folder.join(name.to_string())).with_context(unusable)?;
+                deleted += name.records;
             } else {
                 state.withheld_records += name.records;
                 state.withheld_bytes += disk_bytes;
@@ -140,6 +169,17 @@ impl Spool {
             state.next_number = state.next_number.max(name.number + 1);
             state.set_aside_records += name.records;
             state.set_aside_bytes += disk_bytes;
+            state.postponed.extend((name.lane == Lane::Samples).then_some(Parcel {
+                name,
+                disk_bytes,
+                in_memory: None,
+            }));
+        }
+        if deleted > 0 {
+            tracing::info!(
+                records = deleted,
+                "deleted what was read under the privacy settings that the gateway refused; reading the sources again"
+            );
         }
         let spool = Spool {
             folder: folder.into(),
@@ -185,7 +225,7 @@ impl Spool {
         let disk_bytes = files::disk_bytes(packed.len() as u64);
         let mut state = self.state.lock();
         let name = state.name(lane, records.len());
-        while self.lack_of_room(&state, disk_bytes).is_some() && self.drop_oldest_samples(&mut state) {}
+        while self.lack_of_room(&state, disk_bytes).is_some() && self.drop_oldest_samples(&mut state, false) {}
         let trouble = self.lack_of_room(&state, disk_bytes).or_else(|| {
             let written = parking_lot::MutexGuard::unlocked(&mut state, || files::write(&self.folder, name, &packed));
             written.err().map(|error| format!("cannot write to {}: {error}", self.folder.display()))
@@ -196,9 +236,13 @@ impl Spool {
                 .iter()
                 .for_each(|trouble| tracing::warn!("{trouble}; reading only as fast as the gateway takes it"));
         }
-        // Samples are not worth waiting for, but may wait in memory while nothing else does.
+        // Samples are not worth waiting for, but some may wait in memory.
         let must_wait = in_memory.is_some() && lane != Lane::Samples;
         state.insert(Parcel { name, disk_bytes: if in_memory.is_some() { 0 } else { disk_bytes }, in_memory });
+        while state.trouble.is_some()
+            && state.sample_memory_bytes() > MAX_SAMPLE_MEMORY_BYTES
+            && self.drop_oldest_samples(&mut state, true)
+        {}
         state.trouble = trouble;
         self.changed.notify_all();
         let is_waiting =
@@ -210,14 +254,13 @@ impl Spool {
         Ok(())
     }
 
-    fn drop_oldest_samples(&self, state: &mut State) -> bool {
-        let oldest = state.waiting.range((Lane::Samples, 0)..).next().map(|(_, parcel)| parcel.name);
-        oldest
-            .map(|name| {
-                state.dropped_samples += name.records;
-                self.forget(state, name);
-            })
-            .is_some()
+    /// Drops the oldest parcel of samples in memory, or the oldest on disk. Returns whether there was one.
+    fn drop_oldest_samples(&self, state: &mut State, is_in_memory: bool) -> bool {
+        let oldest = state.samples().find(|parcel| parcel.in_memory.is_some() == is_in_memory);
+        let Some(name) = oldest.map(|parcel| parcel.name) else { return false };
+        self.forget(state, name);
+        self.ledger.count_dropped_samples(name.records);
+        true
     }
 
     /// A file that cannot be removed is only sent once more, by the next agent.
@@ -254,13 +297,25 @@ impl Spool {
         self.changed.notify_all();
     }
 
+    /// Drops and counts the samples that are in memory alone, when the agent stops.
+    pub fn drop_unwritten_samples(&self) {
+        let mut state = self.state.lock();
+        while self.drop_oldest_samples(&mut state, true) {}
+    }
+
+    /// Records that the gateway has refused the present privacy settings.
+    pub fn note_refused_settings(&self) {
+        self.ledger.refuse_discretion(self.state.lock().discretion.jobs);
+    }
+
     pub fn close(&self) {
         self.state.lock().is_closed = true;
         self.nudge();
     }
 
     /// The next records to send. They stay in the spool.
-    pub fn load(&self) -> io::Result<Load> {
+    pub fn load(&self, privacy: &Privacy) -> io::Result<Load> {
+        let sample_discretion = self.state.lock().discretion.samples;
         let mut records = 0;
         let fits = |parcel: &&Parcel| {
             let is_first = records == 0;
@@ -279,7 +334,12 @@ impl Spool {
                 Err(error) => Err(error.to_string()),
             };
             match records {
-                Ok(records) => {
+                Ok(mut records) => {
+                    if name.lane == Lane::Samples && ![0, name.discretion].contains(&sample_discretion) {
+                        let spooled = records.len();
+                        records = records.iter().flat_map(|record| privacy.redact_spooled(record)).collect();
+                        load.redacted += (spooled - records.len()) as u64;
+                    }
                     bytes += records.iter().map(Encoded::size).sum::<usize>();
                     load.names.push(name);
                     load.records.extend(records);
@@ -295,9 +355,11 @@ impl Spool {
 
     fn give_up(&self, name: Name, path: &Path, problem: &str) -> io::Result<()> {
         if name.lane == Lane::Samples {
-            let mut state = self.state.lock();
             // It may just have been dropped to make room, and counted then.
-            state.dropped_samples += u64::from(state.waiting.contains_key(&(name.lane, name.number))) * name.records;
+            if self.state.lock().waiting.contains_key(&(name.lane, name.number)) {
+                tracing::warn!(file = %path.display(), samples = name.records, problem, "a spool file is lost");
+                self.ledger.count_dropped_samples(name.records);
+            }
         } else {
             tracing::warn!(file = %path.display(), records = name.records, problem, "a spool file is lost; reading the sources again");
             self.ledger.read_again()?;
@@ -307,24 +369,49 @@ impl Spool {
         Ok(())
     }
 
-    /// The gateway has answered for all of `load`, and has refused these records of it.
-    pub fn delivered(&self, load: &Load, refused: &[&Encoded]) {
-        let mut state = self.state.lock();
-        if !refused.is_empty() {
-            let (name, packed) = (state.name(Lane::Backlog, refused.len()), wire::pack(refused.iter().copied()));
-            let disk_bytes = files::disk_bytes(packed.len() as u64);
-            let has_room = state.set_aside_bytes + disk_bytes <= self.limit_bytes / SET_ASIDE_SHARE
-                && files::free_bytes(&self.folder).is_ok_and(|free| free >= self.keep_free_bytes);
-            if has_room && files::write(&self.folder.join(SET_ASIDE), name, &packed).is_ok() {
-                state.set_aside_bytes += disk_bytes;
-            } else {
-                tracing::warn!(
-                    records = refused.len(),
-                    "there is no room to keep refused records; their sources still have them"
-                );
-            }
-            state.set_aside_records += name.records;
+    /// Writes refused records to a file of their own, if there is room.
+    fn set_aside(&self, state: &mut State, lane: Lane, records: &[&Encoded]) {
+        if records.is_empty() {
+            return;
         }
+        let name = state.name(lane, records.len());
+        let packed = wire::pack(records.iter().copied());
+        let disk_bytes = files::disk_bytes(packed.len() as u64);
+        let has_room = state.set_aside_bytes + disk_bytes <= self.limit_bytes / SET_ASIDE_SHARE
+            && files::free_bytes(&self.folder).is_ok_and(|free| free >= self.keep_free_bytes);
+        if has_room && files::write(&self.folder.join(SET_ASIDE), name, &packed).is_ok() {
+            state.set_aside_bytes += disk_bytes;
+            state.postponed.extend((lane == Lane::Samples).then_some(Parcel { name, disk_bytes, in_memory: None }));
+        } else if lane == Lane::Samples {
+            return self.ledger.count_dropped_samples(name.records);
+        } else {
+            tracing::warn!(
+                records = name.records,
+                "there is no room to keep refused records; their sources still have them"
+            );
+        }
+        state.set_aside_records += name.records;
+    }
+
+    /// Puts the postponed samples back in the queue.
+    pub fn offer_postponed(&self) {
+        let mut state = self.state.lock();
+        for parcel in std::mem::take(&mut state.postponed) {
+            let file = parcel.name.to_string();
+            if std::fs::rename(self.folder.join(SET_ASIDE).join(&file), self.folder.join(&file)).is_ok() {
+                state.set_aside_records -= parcel.name.records;
+                state.set_aside_bytes -= parcel.disk_bytes;
+                state.insert(parcel);
+            }
+        }
+    }
+
+    /// The gateway has answered for all of `load`. It has refused some records, and some samples for now.
+    pub fn delivered(&self, load: &Load, refused: &[&Encoded], postponed: &[&Encoded]) {
+        let mut state = self.state.lock();
+        self.set_aside(&mut state, Lane::Backlog, refused);
+        self.set_aside(&mut state, Lane::Samples, postponed);
+        self.ledger.count_dropped_samples(load.redacted);
         load.names.iter().for_each(|name| self.forget(&mut state, *name));
         if state.waiting.is_empty() && self.lack_of_room(&state, 0).is_none() {
             state.trouble.take_if(|trouble| trouble.starts_with("the spool"));
@@ -363,7 +450,7 @@ impl Spool {
             bytes: state.bytes - leaving().map(|parcel| parcel.disk_bytes).sum::<u64>(),
             limit_bytes: self.limit_bytes,
             set_aside: state.set_aside_records,
-            dropped_samples: state.dropped_samples,
+            dropped_samples: self.ledger.dropped_samples(),
         };
         let half_full = || (!has_room).then(|| "the spool is half full, so history waits to be read".into());
         let withheld = (state.withheld_records > 0).then(|| {

@@ -5,8 +5,8 @@ use std::process::Command;
 use super::agent::Site;
 use super::{binary, command, stdout};
 
-const BUILT_IN: &str = "['cpu', 'memory', 'load', 'network', 'infiniband', 'disks', 'lustre', 'gpfs', 'nfs', 'power', \
-    'temperature', 'jobs', 'kernel_log', 'gpus']";
+const BUILT_IN: &str =
+    "cpu memory load network infiniband disks lustre gpfs nfs power temperature jobs kernel_log gpus";
 
 /// A line of `name` for each minute from `first` on. `tags` follow the host.
 pub fn lines(name: &str, tags: &str, first: i64, values: impl IntoIterator<Item = f64>) -> String {
@@ -20,7 +20,13 @@ pub fn lines(name: &str, tags: &str, first: i64, values: impl IntoIterator<Item 
 impl Site {
     /// With none of its own collectors, and with these further settings under `[node]`.
     pub fn node_agent(&self, settings: &str) -> Command {
-        self.configure(&format!("[node]\nskip = {BUILT_IN}\n{settings}"));
+        self.node_agent_with(&[], settings)
+    }
+
+    /// With only these of its own collectors.
+    pub fn node_agent_with(&self, collectors: &[&str], settings: &str) -> Command {
+        let skipped = Vec::from_iter(BUILT_IN.split_whitespace().filter(|name| !collectors.contains(name)));
+        self.configure(&format!("[node]\nskip = {skipped:?}\n{settings}"));
         let mut agent = command(binary("gridscope-agent"));
         agent.args(["run", "--node", "--state", &self.files.path("state")]);
         agent.env("GRIDSCOPE_URL", &self.url).env("BEARER_TOKEN", &self.token);

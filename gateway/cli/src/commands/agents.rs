@@ -16,6 +16,9 @@ pub struct Arguments {
     /// Delete every job that the agents of this origin have reported. They then send what their schedds still have.
     #[arg(long, value_name = "ORIGIN", conflicts_with = "forget")]
     withdraw: Option<String>,
+    /// Let the agent with this id, or each waiting agent of this origin, send under its looser privacy settings.
+    #[arg(long, value_name = "ID|ORIGIN", conflicts_with_all = ["forget", "withdraw"])]
+    confirm_privacy: Option<String>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -37,8 +40,16 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         output::note(format!("Withdrew {}.", counted(answer["withdrawOrigin"]["jobs"].as_u64().unwrap_or(0), "job")));
         return Ok(());
     }
+    if let Some(agent) = &arguments.confirm_privacy {
+        let answer =
+            client.query("mutation($agent: String!) { confirmPrivacy(agent: $agent) }", json!({ "agent": agent }))?;
+        let agents = answer["confirmPrivacy"].as_u64().unwrap_or(0);
+        anyhow::ensure!(agents > 0, "no agent with the id or the origin {agent:?} is waiting for a confirmation");
+        output::note(format!("Confirmed the privacy settings of {}.", counted(agents, "agent")));
+        return Ok(());
+    }
     const LIST: &str = "{ agents { origin state host source schedulers version lastHeard lagSeconds clockSkewSeconds
-        spoolRecords spoolBytes spoolLimitBytes setAside droppedSamples skipped problems credential id } }";
+        spoolRecords spoolBytes spoolLimitBytes setAside droppedSamples skipped problems awaitsConfirmation credential id } }";
     let agents = cell::items(&client.query(LIST, json!({}))?["agents"]).to_vec();
     let skew =
         |seconds: &Value| seconds.as_i64().map_or_else(|| cell::UNKNOWN.into(), |seconds| format!("{seconds} s"));

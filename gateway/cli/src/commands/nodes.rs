@@ -38,7 +38,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     const QUERY: &str =
         "query($site: [String!], $name: [String!], $first: Int!) { nodes(site: $site, name: $name, first: $first) {
         site name state stateAsOf reason partitions cpus claimedCpus gpus claimedGpus memoryBytes claimedMemoryBytes
-        kind processor lastSample notes latest { metric unit value } } }";
+        kind processor lastSample droppedReadings notes latest { metric unit value } } }";
     let names = hostlist::expand(&arguments.hosts.join(",")).map_err(anyhow::Error::msg)?;
     let mut client = Client::for_records(&arguments.target)?;
     let answer =
@@ -55,6 +55,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         Column::number("MEMORY", "", |node| latest(node, "memory_used")).optional(),
         Column::number("GPU USE", "", |node| latest(node, "gpu_used")).optional(),
         Column::text("LAST SAMPLE", "/lastSample", cell::time),
+        Column::number("DROPPED", "/droppedReadings", cell::count).optional(),
         Column::text("REASON", "/reason", cell::or_blank).optional(),
     ];
     let nothing = "no node that you look after is known; `gridscope-agent run --node` reports one";

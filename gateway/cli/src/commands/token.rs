@@ -10,7 +10,7 @@ use crate::client::Client;
 use crate::output::{self, Column, Output, Rows, cell};
 
 #[derive(Args)]
-#[command(group = clap::ArgGroup::new("action").required(true).args(["role", "list", "revoke"]))]
+#[command(group = clap::ArgGroup::new("action").required(true).args(["role", "renew", "list", "revoke"]))]
 pub struct Arguments {
     /// Make a token, and print only that.
     #[arg(long, value_parser = ["user", "lead", "site-admin", "manager", "support", "admin", "agent"])]
@@ -20,6 +20,9 @@ pub struct Arguments {
     /// The token changes nothing, whatever its role.
     #[arg(long, requires = "role")]
     read_only: bool,
+    /// Make a token with the rights, tags, notes, links and subscription of the one with this id, and print only that.
+    #[arg(long, value_name = "ID")]
+    renew: Option<String>,
     /// List the tokens and the invited certificates instead.
     #[arg(long)]
     list: bool,
@@ -74,6 +77,12 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if let Some(role) = &arguments.role {
         let made = arguments.limits.create_token(&mut client, role, arguments.read_only)?;
         return Ok(output::print(&format!("{}\n", cell::text(&made["token"])))?);
+    }
+    if let Some(id) = &arguments.renew {
+        const RENEW: &str =
+            "mutation($id: String!, $expires: Time) { renewToken(id: $id, expires: $expires) { token } }";
+        let answer = client.query(RENEW, json!({ "id": id, "expires": arguments.limits.expires }))?;
+        return Ok(output::print(&format!("{}\n", cell::text(&answer["renewToken"]["token"])))?);
     }
     if let Some(id) = &arguments.revoke {
         let answer = client.query("mutation($id: String!) { revokeToken(id: $id) }", json!({ "id": id }))?;

@@ -97,6 +97,7 @@ impl Saved {
         let place = format!("{}: ", self.name);
         let (mut lines, mut first_line, mut number, mut line) = (String::new(), 2, 1, Vec::new());
         let (mut records, mut expected, mut is_over) = (1, None, false);
+        let mut cursor = Cursor::default();
         while !is_over {
             line.clear();
             number += 1;
@@ -124,7 +125,9 @@ impl Saved {
             lines.push('\n');
             if is_over || lines.len() >= BYTES_AT_ONCE {
                 let operation = Operation::Restore { lines: std::mem::take(&mut lines), first_line, with_tokens };
-                tally.add(&client.operate(&operation, Cursor::default())?, &place);
+                let outcome = client.operate(&operation, cursor)?;
+                tally.add(&outcome, &place);
+                cursor = outcome.next.unwrap_or_default();
                 first_line = number + 1;
             }
         }
@@ -147,6 +150,14 @@ impl Saved {
             tally.say(format!(
                 "{place}it has {jobs} of this store as expired or erased, and only their usage is left here too"
             ));
+        }
+        if tally.get("withdrawnJobsLeftOut") > 0 {
+            let jobs = counted(tally.get("withdrawnJobsLeftOut"), "job");
+            tally.say(format!("{place}left out {jobs} of imports or origins that have been withdrawn since"));
+        }
+        if tally.get("withdrawnJobs") > 0 {
+            let jobs = counted(tally.get("withdrawnJobs"), "job");
+            tally.say(format!("{place}it has imports or origins as withdrawn, so {jobs} of this store went too"));
         }
         client.refresh()
     }

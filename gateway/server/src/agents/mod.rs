@@ -1,65 +1,73 @@
 //! Takes what agents send, and keeps what each last said of itself.
 
+pub mod naming;
+pub mod privacy;
+mod roster;
 mod screening;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use axum::http::StatusCode;
-use gridscope_auth::{Grant, Identity, Role};
+use gridscope_auth::{Grant, Identity, LOCAL_ORIGIN, Role};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Delivery;
-use gridscope_schema::wire::{Acknowledgement, AgentReport, STORE_REPLACED};
+use gridscope_schema::wire::{
+    Acknowledgement, AgentReport, PRIVACY_UNCONFIRMED, PrivacyReport, Restrictions, STORE_REPLACED, restriction,
+};
 use gridscope_store::{Shelf, Store, StoreError};
 use gridscope_transport::Refusal;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
+pub use self::roster::{StoredAgent, forget, list};
 use self::screening::Screened;
 use crate::http::store_refusal;
+use crate::operations::withdrawals::Supplier;
 use crate::{Gateway, reconcile};
 
-const MOST_AGENTS_AN_ORIGIN: usize = 10_000;
-/// Begins the key of the record that says which pseudonyms an origin uses.
-pub const NAMING: &str = "naming ";
+/// Of the names in a report's privacy settings and schedulers, which are stored with it.
+const MAX_REPORTED_NAME_BYTES: usize = 256 << 10;
 
-/// An agent's last acknowledged request, as it is stored under `ORIGIN ID`.
-#[derive(Serialize, Deserialize)]
-pub struct StoredAgent {
-    format: u32,
-    pub origin: String,
-    /// The subject of its credential.
-    pub credential: String,
-    /// The sites that the credential names.
-    pub sites: Vec<String>,
-    pub first_heard: UnixSeconds,
-    pub heard: UnixSeconds,
-    /// Its clock less the gateway's.
-    pub clock_skew_seconds: i64,
-    pub schedulers: Vec<String>,
-    pub report: AgentReport,
+/// Whether a backup has this record of [`Shelf::Gateway`].
+pub fn is_carried(key: &str) -> bool {
+    key.starts_with(naming::PREFIX) || key.starts_with(privacy::PREFIX)
 }
 
-fn key(origin: &str, id: &str) -> String {
-    format!("{origin} {id}")
-}
-
-fn naming_key(origin: &str) -> String {
-    format!("{NAMING}{origin}")
-}
-
-pub async fn list(store: &dyn Store) -> gridscope_store::Result<Vec<StoredAgent>> {
-    Ok(store.list(Shelf::Agents).await?.iter().filter_map(|(_, json)| serde_json::from_str(json).ok()).collect())
-}
-
-/// Its jobs stay. Returns whether there was such an agent.
-pub async fn forget(store: &dyn Store, id: &str) -> gridscope_store::Result<bool> {
-    let agents: Vec<_> = list(store).await?.into_iter().filter(|agent| agent.report.id == id).collect();
-    for agent in &agents {
-        store.put(Shelf::Agents, &key(&agent.origin, id), None).await?;
+/// Moves the records of an origin's privacy settings and naming to another origin, which keeps those that it has. The
+/// agents themselves are forgotten, and join again with their next request.
+#[allow(dead_code, reason = "for the command that renames an origin")]
+pub async fn move_origin(store: &dyn Store, from: &str, to: &str) -> gridscope_store::Result<()> {
+    for (key, json) in store.list(Shelf::Gateway).await?.into_iter().filter(|(key, _)| is_carried(key)) {
+        let mut parts = Vec::from_iter(key.split(' '));
+        if parts[1] != from {
+            continue;
+        }
+        parts[1] = to;
+        if key.starts_with(privacy::PREFIX) {
+            privacy::merge(store, &parts.join(" "), &json).await?;
+        } else {
+            store.swap(Shelf::Gateway, &parts.join(" "), None, Some(json)).await?;
+        }
+        store.put(Shelf::Gateway, &key, None).await?;
     }
-    Ok(!agents.is_empty())
+    forget_all(store, from).await
+}
+
+/// Forgets an origin's agents, which then find that the store has gone back.
+pub async fn forget_all(store: &dyn Store, origin: &str) -> gridscope_store::Result<()> {
+    for agent in roster::all(store).await?.iter().filter(|agent| agent.origin == origin) {
+        store.put(Shelf::Agents, &agent.key(), None).await?;
+    }
+    Ok(())
+}
+
+fn check_size(report: &AgentReport) -> Result<(), Refusal> {
+    let restrictions = report.privacy.iter().flat_map(|privacy| privacy.restrictions.iter().chain(&privacy.lifted));
+    let names = restrictions.chain(&report.schedulers).chain(&report.node_name);
+    if names.map(|name| name.len() + 1).sum::<usize>() > MAX_REPORTED_NAME_BYTES {
+        let message =
+            format!("the agent's exclusions and schedulers take more than {} KiB", MAX_REPORTED_NAME_BYTES >> 10);
+        return Err(Refusal::new(StatusCode::BAD_REQUEST, "refused", message));
+    }
+    Ok(())
 }
 
 /// A request from an agent whose right to the origin has been checked.
@@ -93,17 +101,41 @@ impl Gateway {
         let turn = self.unpacking.acquire().await;
         let Screened { mut report, mut batch, refused } =
             tokio::task::block_in_place(|| screening::screen(parcel, arrived))?;
-        let key = key(origin, &report.id);
+        check_size(&report)?;
+        let is_node = report.is_node_only();
+        if is_node {
+            report.id = roster::node_id(origin, &report);
+        }
+        let key = roster::key(origin, &report.id);
         let stored = self.store.get(Shelf::Agents, &key).await.map_err(store_refusal)?;
         let before: Option<StoredAgent> = stored.as_ref().and_then(|json| serde_json::from_str(json).ok());
         let stored_serial = before.as_ref().map_or(0, |before| before.report.serial);
-        if report.acknowledged > stored_serial {
+        // A node agent has nothing that it could read again.
+        if report.acknowledged > stored_serial && !is_node {
             let message = "this store lacks what the agent was told is stored: send everything again";
             return Err(Refusal::new(StatusCode::CONFLICT, STORE_REPLACED, message));
         }
-        if before.as_ref().is_none_or(|before| before.report.pseudonyms != report.pseudonyms) {
-            self.check_naming(origin, &report.pseudonyms).await?;
-            self.check_newcomer(origin, &report).await?;
+        if before.is_none() {
+            self.enrol(origin, &report).await?;
+        }
+        let serial = std::mem::replace(&mut report.serial, stored_serial);
+        let await_searchable = report.await_searchable;
+        let mut agent = StoredAgent {
+            format: 1,
+            origin: origin.into(),
+            credential: identity.subject.clone(),
+            sites: grant.sites.clone(),
+            first_heard: before.as_ref().map_or(arrived, |before| before.first_heard.min(arrived)),
+            heard: arrived,
+            clock_skew_seconds: report.sent.saturating_sub(arrived),
+            schedulers: before.map(|before| before.schedulers).unwrap_or_default(),
+            report,
+            unconfirmed: Restrictions::new(),
+        };
+        match self.check_privacy(&mut agent, !is_node || !batch.jobs.is_empty()).await {
+            Ok(None) => {}
+            Ok(Some(refusal)) => return Err(refusal),
+            Err(error) => self.note_write(Err(error)).map_err(store_refusal)?,
         }
 
         let named = batch.heartbeats.iter().map(|heartbeat| heartbeat.scheduler.clone()).collect::<Vec<_>>();
@@ -117,26 +149,14 @@ impl Gateway {
         for census in censuses {
             reconcile::reconcile(self.store(), origin, census).await.map_err(store_refusal)?;
         }
-        let (serial, await_searchable) = (report.serial, report.await_searchable);
-        report.serial = serial.max(stored_serial);
-        let agent = StoredAgent {
-            format: 1,
-            origin: origin.into(),
-            credential: identity.subject.clone(),
-            sites: grant.sites.clone(),
-            first_heard: before.as_ref().map_or(arrived, |before| before.first_heard),
-            heard: arrived + began.elapsed().as_secs() as i64,
-            clock_skew_seconds: report.sent.saturating_sub(arrived),
-            schedulers: if named.is_empty() {
-                before.map(|before| before.schedulers).unwrap_or_default()
-            } else {
-                named
-            },
-            report,
-        };
+        agent.report.serial = serial.max(stored_serial);
+        agent.heard += began.elapsed().as_secs() as i64;
+        if !named.is_empty() {
+            agent.schedulers = named;
+        }
         let saved = self.store.swap(Shelf::Agents, &key, stored.as_deref(), serde_json::to_string(&agent).ok()).await;
         // A request that the agent has given up on must not lower its serial, nor one bring back a withdrawn agent.
-        if !self.note_write(saved).map_err(store_refusal)? {
+        if !self.note_write(saved).map_err(store_refusal)? && !is_node {
             return Err(store_refusal(StoreError::Unavailable("the agent's record has changed meanwhile".into())));
         }
         if await_searchable {
@@ -146,57 +166,65 @@ impl Gateway {
             self.metrics.refused_records.inc_by(refused.len() as u64);
             tracing::warn!(origin, records = refused.len(), reason = first.reason, "refused records");
         }
-        Ok(Acknowledgement { serial, origin: origin.into(), refused })
+        Ok(Acknowledgement { serial, origin: origin.into(), refused, clock: Some(crate::now()) })
     }
 
-    /// Their agents are forgotten too, and so find that the store has gone back.
+    /// Returns a refusal if the agent lacks privacy settings, or names people otherwise than its origin does. One that
+    /// lacks settings is listed, so that an admin can confirm them.
+    async fn check_privacy(&self, agent: &mut StoredAgent, has_jobs: bool) -> gridscope_store::Result<Option<Refusal>> {
+        let store = self.store();
+        agent.unconfirmed = privacy::lacking(store, &agent.origin, &agent.report).await?;
+        let is_confirmed = agent.unconfirmed.is_empty();
+        let mut refusal = None;
+        if has_jobs {
+            refusal = naming::conflict(store, &agent.origin, &agent.report.pseudonyms, is_confirmed).await?;
+        }
+        if !is_confirmed {
+            agent.save(store).await?;
+            refusal.get_or_insert(Refusal::new(StatusCode::CONFLICT, PRIVACY_UNCONFIRMED, privacy::explain(agent)));
+        } else if refusal.is_none() {
+            privacy::accept(store, &agent.origin, &agent.report, &Restrictions::new()).await?;
+        }
+        Ok(refusal)
+    }
+
+    /// Checks the privacy settings of the agent within `gridscope up`. Returns why it may not read yet, if it may not.
+    pub async fn check_own_agent(&self, privacy: PrivacyReport) -> gridscope_store::Result<Option<String>> {
+        let now = crate::now();
+        let report = AgentReport {
+            id: "up".into(),
+            source: "gridscope up".into(),
+            privacy: Some(privacy),
+            ..AgentReport::default()
+        };
+        let mut agent = StoredAgent {
+            format: 1,
+            origin: LOCAL_ORIGIN.into(),
+            first_heard: now,
+            heard: now,
+            report,
+            ..StoredAgent::default()
+        };
+        let refusal = self.check_privacy(&mut agent, false).await?;
+        if refusal.is_none() && self.store.get(Shelf::Agents, &agent.key()).await?.is_some() {
+            self.store.put(Shelf::Agents, &agent.key(), None).await?;
+        }
+        Ok(refusal.map(|refusal| refusal.message))
+    }
+
+    /// Deletes the jobs that the origin's agents have reported, and returns how many they were.
     pub(crate) async fn withdraw_origin(&self, origin: &str) -> gridscope_store::Result<u64> {
-        let _alone = self.withdrawing.write().await;
-        let naming = naming_key(origin);
-        if self.store.get(Shelf::Gateway, &naming).await?.is_none() {
+        let mut agents = roster::all(self.store()).await?;
+        agents.retain(|agent| agent.origin == origin);
+        if agents.is_empty() && self.store.get(Shelf::Gateway, &naming::key(origin)).await?.is_none() {
             return Err(StoreError::Refused(format!("no agent has reported as {origin:?}")));
         }
-        for agent in list(self.store()).await?.iter().filter(|agent| agent.origin == origin) {
-            self.store.put(Shelf::Agents, &key(origin, &agent.report.id), None).await?;
+        // An agent that is refused for lack of its pseudonym key asks for this withdrawal, which thus confirms it.
+        for agent in agents.iter().filter(|agent| !agent.report.is_node_only()) {
+            if agent.unconfirmed.iter().eq([restriction::PSEUDONYMS]) {
+                privacy::accept(self.store(), origin, &agent.report, &agent.unconfirmed).await?;
+            }
         }
-        let jobs = self.store.withdraw(origin, &None).await?;
-        self.store.put(Shelf::Gateway, &naming, None).await?;
-        self.store.refresh().await.map(|()| jobs)
-    }
-
-    /// A job's id depends on its owner's name, so an origin keeps to the pseudonyms that it began with, or to none.
-    async fn check_naming(&self, origin: &str, pseudonyms: &Option<String>) -> Result<(), Refusal> {
-        let (key, naming) = (naming_key(origin), json!({ "format": 1, "pseudonyms": pseudonyms }));
-        let first = self.store.swap(Shelf::Gateway, &key, None, Some(naming.to_string())).await;
-        self.note_write(first).map_err(store_refusal)?;
-        let stored = self.store.get(Shelf::Gateway, &key).await.map_err(store_refusal)?;
-        let stored: Value = stored.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
-        if stored["pseudonyms"] == naming["pseudonyms"] {
-            return Ok(());
-        }
-        let names = if stored["pseudonyms"].is_null() { "their owners' names" } else { "another key's pseudonyms" };
-        let message = format!(
-            "the jobs of {origin} are stored under {names}, and would count twice: put privacy.pseudonym_key_file back \
-             as it was, or have the gateway's admin delete them with `gridscope agents --withdraw {origin}`"
-        );
-        Err(Refusal::new(StatusCode::CONFLICT, "pseudonyms", message))
-    }
-
-    async fn check_newcomer(&self, origin: &str, report: &AgentReport) -> Result<(), Refusal> {
-        let count = async {
-            let all = self.store.list(Shelf::Agents).await?;
-            Ok(Arc::new(AtomicUsize::new(all.iter().filter(|(id, _)| id.starts_with(&key(origin, ""))).count())))
-        };
-        let count = self.agent_counts.try_get_with_by_ref(origin, count).await;
-        if count.map_err(|error| store_refusal(StoreError::clone(&error)))?.fetch_add(1, Relaxed)
-            >= MOST_AGENTS_AN_ORIGIN
-        {
-            self.agent_counts.invalidate(origin).await;
-            let message =
-                format!("{origin} has {MOST_AGENTS_AN_ORIGIN} agents: `gridscope agents --forget` makes room");
-            return Err(Refusal::new(StatusCode::FORBIDDEN, "too-many-agents", message));
-        }
-        tracing::info!(origin, id = report.id, host = report.host, version = report.version, "an agent has joined");
-        Ok(())
+        self.withdraw(&Supplier::Origin(origin.into()), None).await
     }
 }

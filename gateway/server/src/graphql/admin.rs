@@ -12,6 +12,7 @@ use super::reads;
 use super::remarks::{self, NewRemark, Remark};
 use super::scalars::Time;
 use crate::notify::subscriptions::{self, NewSubscription, Subscription};
+use crate::operations::withdrawals::Supplier;
 use crate::reads::Reads;
 use crate::shares::{self, NewShareLink};
 use crate::site_book::{self, Link, Pledge};
@@ -231,6 +232,16 @@ impl Mutation {
         Ok(NewToken { id: token_id(&fingerprint(&token)).into(), token })
     }
 
+    /// Makes a token with the rights and the holder of the one with this id, which may have expired, and is not revoked.
+    /// By default it lasts as long as that one did.
+    #[graphql(complexity = "SEARCH")]
+    async fn renew_token(&self, context: &Context<'_>, id: String, expires: Option<Time>) -> Result<NewToken> {
+        let Reads { gateway, identity, .. } = reads(context);
+        check_admin(reads(context), "renewToken")?;
+        let token = gateway.tokens.renew(&id, expires.map(|time| time.0), identity).await?;
+        Ok(NewToken { id: token_id(&fingerprint(&token)).into(), token })
+    }
+
     /// Lets an agent report as `origin`: with a new token, or with the certificate that has this `subject`.
     #[graphql(complexity = "SEARCH")]
     async fn invite_agent(
@@ -267,6 +278,16 @@ impl Mutation {
         let was_known = crate::agents::forget(reads(context).gateway.store(), &id).await?;
         tracing::info!(id, was_known, by = reads(context).identity.subject, "forgot an agent");
         Ok(was_known)
+    }
+
+    /// Lets an agent send under privacy settings that keep back less than before. `agent` is its id, or an origin for
+    /// all of its agents that are waiting. Returns how many were waiting.
+    #[graphql(complexity = "SEARCH")]
+    async fn confirm_privacy(&self, context: &Context<'_>, agent: String) -> Result<u64> {
+        check_admin(reads(context), "confirmPrivacy")?;
+        let agents = crate::agents::privacy::confirm(reads(context).gateway.store(), &agent).await?;
+        tracing::info!(agent, agents, by = reads(context).identity.subject, "confirmed looser privacy settings");
+        Ok(agents)
     }
 
     /// Forgets every job that the agents of an origin have reported. They then send what their schedulers still have.
@@ -388,13 +409,11 @@ impl Mutation {
     #[graphql(complexity = "SEARCH")]
     async fn withdraw_import(&self, context: &Context<'_>, id: String) -> Result<Withdrawal> {
         check_admin(reads(context), "withdrawImport")?;
-        let store = reads(context).gateway.store();
-        let json =
-            store.get(Shelf::Imports, &id).await?.ok_or_else(|| format!("there is no import with the id {id:?}"))?;
-        let jobs = store.withdraw(&serde_json::from_str::<StoredImport>(&json)?.origin, &Some(id.clone())).await?;
-        crate::series::intake::withdraw_import(store, &id).await?;
-        store.put(Shelf::Imports, &id, None).await?;
-        reads(context).gateway.refresh().await?;
+        let gateway = &reads(context).gateway;
+        if gateway.store.get(Shelf::Imports, &id).await?.is_none() {
+            return Err(format!("there is no import with the id {id:?}").into());
+        }
+        let jobs = gateway.withdraw(&Supplier::Import(id.clone()), None).await?;
         tracing::info!(id, jobs, by = reads(context).identity.subject, "withdrew an import");
         Ok(Withdrawal { jobs })
     }

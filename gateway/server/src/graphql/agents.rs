@@ -7,16 +7,18 @@ use gridscope_store::Report;
 use super::scalars::Time;
 use crate::LOCAL_ORIGIN;
 use crate::agents::{self, StoredAgent};
-use crate::reads::{Reads, STALE_AFTER_SECONDS};
+use crate::reads::Reads;
 
 /// Less than this can be a slow request.
 const NOTABLE_SKEW_SECONDS: i64 = 30;
+/// Fewer than this can have been sampled while the last request was under way.
+const NOTABLE_NODE_BACKLOG: u64 = 100;
 
 /// How an agent is doing.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(rename_items = "camelCase")]
 pub enum AgentState {
-    /// Its scheduler is known up to a moment ago.
+    /// Its scheduler or its node is known up to a moment ago.
     Ok,
     /// It reports, but is still reading or sending older records.
     Behind,
@@ -59,12 +61,14 @@ pub struct Agent {
     spool_limit_bytes: Option<u64>,
     /// Records that the gateway has refused, and the agent has set aside.
     set_aside: Option<u64>,
-    /// Readings that it has given up for lack of room since it started.
+    /// Samples that it has dropped: for lack of room, or because they were damaged or misdated.
     dropped_samples: Option<u64>,
     /// Records that it has found damaged since it started.
     skipped: u64,
     /// What is wrong with its sources, its spool or its clock.
     problems: Vec<String>,
+    /// Whether it lacks privacy settings, and sends nothing until it has them or an admin calls `confirmPrivacy`.
+    awaits_confirmation: bool,
 }
 
 fn of_reports(reads: &Reads, origin: &str, reports: &[&Report], problems: Vec<String>) -> Agent {
@@ -81,6 +85,7 @@ fn of_reports(reads: &Reads, origin: &str, reports: &[&Report], problems: Vec<St
         lag_seconds: as_of.map(|as_of| reads.now.saturating_sub(as_of).max(0)),
         skipped: reports.first().map_or(0, |report| report.heartbeat.skipped),
         problems,
+        awaits_confirmation: false,
         id: None,
         host: None,
         source: None,
@@ -94,10 +99,6 @@ fn of_reports(reads: &Reads, origin: &str, reports: &[&Report], problems: Vec<St
         set_aside: None,
         dropped_samples: None,
     }
-}
-
-fn is_silent(reads: &Reads, agent: &StoredAgent) -> bool {
-    reads.now - agent.heard > STALE_AFTER_SECONDS
 }
 
 fn reports_of(agent: &StoredAgent, report: &Report) -> bool {
@@ -117,10 +118,20 @@ fn of_stored(reads: &Reads, stored: &StoredAgent, reports: &[&Report]) -> Agent 
             text::counted(report.spool.set_aside, "record")
         ));
     }
+    let awaits_confirmation = !stored.unconfirmed.is_empty();
+    if awaits_confirmation {
+        problems.push(agents::privacy::explain(stored));
+    }
     let agent = of_reports(reads, &stored.origin, reports, problems);
+    let state = match agent.state {
+        _ if stored.is_silent(reads.now) => AgentState::Silent,
+        AgentState::Behind if report.is_node_only() && report.spool.records < NOTABLE_NODE_BACKLOG => AgentState::Ok,
+        state => state,
+    };
     Agent {
         id: Some(report.id.clone()),
-        state: if is_silent(reads, stored) { AgentState::Silent } else { agent.state },
+        state,
+        awaits_confirmation,
         host: Some(report.host.clone()),
         source: Some(report.source.clone()),
         version: Some(report.version.clone()),
@@ -137,17 +148,8 @@ fn of_stored(reads: &Reads, stored: &StoredAgent, reports: &[&Report]) -> Agent 
 }
 
 pub async fn agents(reads: &Reads) -> Result<Vec<Agent>> {
-    let stored = agents::list(reads.gateway.store()).await?;
+    let stored = agents::list(reads.gateway.store(), reads.now).await?;
     let live: Vec<&Report> = reads.view.reports.iter().filter(|report| report.supplier.is_none()).collect();
-    // An agent that has lost its state folder comes back under a new id.
-    let is_replaced = |old: &StoredAgent| {
-        let place =
-            |agent: &StoredAgent| (agent.origin.clone(), agent.report.host.clone(), agent.report.source.clone());
-        is_silent(reads, old)
-            && stored
-                .iter()
-                .any(|new| new.first_heard >= old.heard && new.heard > old.heard && place(new) == place(old))
-    };
     let mut agents = Vec::new();
     let own: Vec<&Report> = live
         .iter()
@@ -157,9 +159,7 @@ pub async fn agents(reads: &Reads) -> Result<Vec<Agent>> {
     if !own.is_empty() && reads.identity.looks_after(LOCAL_ORIGIN, &[]) {
         agents.push(of_reports(reads, LOCAL_ORIGIN, &own, own[0].heartbeat.problems.clone()));
     }
-    for agent in
-        stored.iter().filter(|agent| reads.identity.looks_after(&agent.origin, &agent.sites) && !is_replaced(agent))
-    {
+    for agent in stored.iter().filter(|agent| reads.identity.looks_after(&agent.origin, &agent.sites)) {
         let reports: Vec<&Report> = live.iter().copied().filter(|report| reports_of(agent, report)).collect();
         agents.push(of_stored(reads, agent, &reports));
     }

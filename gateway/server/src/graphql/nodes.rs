@@ -88,6 +88,8 @@ pub struct Node {
     latest: Vec<Reading>,
     /// What its collectors could not read in those minutes, and what root would add.
     pub notes: Vec<String>,
+    /// How many of its readings and events the gateway has dropped, as impossible or past a limit.
+    dropped_readings: u64,
     /// The origin whose scheduler lists it.
     #[graphql(skip)]
     pub origin: Option<String>,
@@ -223,7 +225,8 @@ pub async fn nodes(
             sockets: hardware.sockets,
             gpu_models: hardware.gpus,
             peaks: readings(hardware.peaks.into_iter()),
-            last_sample: reporters.last().map(|it| Time(it.last)),
+            last_sample: reporters.iter().map(|reporter| reporter.last).rfind(|at| !hosts::is_in_future(*at)).map(Time),
+            dropped_readings: reporters.iter().map(|reporter| reporter.dropped).sum(),
             latest: readings(latest.into_iter()),
             notes: reporters.iter().flat_map(|it| it.notes.keys().cloned()).collect(),
             is_looked_after: host

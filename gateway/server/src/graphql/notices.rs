@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::scalars::Time;
 use super::sites::check_reader;
+use crate::operations::forgotten;
 use crate::reads::Reads;
 
 const LONGEST_TEXT: usize = 1000;
@@ -106,6 +107,7 @@ pub async fn remove(reads: &Reads, id: &str) -> Result<bool> {
     check_reader(reads)?;
     let Some(notice) = all(reads).await?.into_iter().find(|notice| notice.id == id) else { return Ok(false) };
     check_speaker(reads, notice.site.as_deref())?;
+    forgotten::note(reads.gateway.store(), &forgotten::notice(id), reads.now).await?;
     reads.gateway.store.put(Shelf::Notices, id, None).await?;
     tracing::info!(id, site = notice.site, by = reads.identity.subject, "removed a notice");
     Ok(true)

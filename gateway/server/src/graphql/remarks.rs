@@ -97,7 +97,16 @@ pub async fn add(reads: &Reads, job: &str, NewRemark { kind, text, shared }: New
         return Err("a tag is one line, with no comma".into());
     }
     let (id, author) = (token_id(&fingerprint(&new_token()?)).into(), reads.identity.author());
-    let remark = remarks::Remark { id, job: job.into(), author, at: reads.now, is_tag, text, is_shared: shared };
+    let remark = remarks::Remark {
+        id,
+        job: job.into(),
+        author,
+        at: reads.now,
+        is_tag,
+        text,
+        is_shared: shared,
+        has_lasting_author: true,
+    };
     remarks::add(reads.gateway.store(), remark.clone()).await?;
     Ok(shown(reads, remark))
 }

@@ -43,7 +43,7 @@ pub enum Line {
 
 /// The rest of the gateway's own records are about one store, or one address.
 pub fn is_carried(shelf: Shelf, key: &str) -> bool {
-    shelf != Shelf::Gateway || key.starts_with(crate::agents::NAMING)
+    shelf != Shelf::Gateway || crate::agents::is_carried(key)
 }
 
 pub async fn step(

@@ -20,6 +20,8 @@ pub const NODES: &str = "nodes";
 pub const TOKEN: &str = "token ";
 pub const SUBSCRIPTION: &str = "subscription ";
 pub const PERSON: &str = "person ";
+pub const REMARK: &str = "remark ";
+pub const NOTICE: &str = "notice ";
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -33,6 +35,14 @@ pub fn token(key: &str) -> String {
 
 pub fn subscription(key: &str) -> String {
     format!("{SUBSCRIPTION}{key}")
+}
+
+pub fn remark(job: &str, id: &str) -> String {
+    format!("{REMARK}{job} {id}")
+}
+
+pub fn notice(id: &str) -> String {
+    format!("{NOTICE}{id}")
 }
 
 /// For a subject, or an [`account_name`]. It holds only a hash, which is the same for a certificate's several spellings.

@@ -9,6 +9,7 @@ pub(crate) mod forgotten;
 mod pending;
 mod restore;
 mod retention;
+pub(crate) mod withdrawals;
 
 use std::collections::BTreeMap;
 
@@ -87,8 +88,7 @@ impl Gateway {
             }
             Operation::Restore { lines, first_line, with_tokens } => {
                 self.check_real()?;
-                restore::lines(self, &lines, first_line, with_tokens, &mut outcome).await?;
-                (1, None)
+                (1, restore::lines(self, &lines, first_line, with_tokens, after, &mut outcome).await?)
             }
             Operation::Expire { cutoffs, is_dry_run } => {
                 if !is_dry_run {

@@ -13,7 +13,9 @@ use serde_json::Value;
 
 use super::export::{GRANTED, Line, SHELVES, is_carried};
 use super::forgotten::{self, Erased};
+use super::withdrawals::{BackupState, Supplier};
 use super::{Outcome, pending};
+use crate::agents::privacy;
 use crate::{Gateway, series};
 
 #[derive(Default)]
@@ -82,37 +84,67 @@ async fn jobs(gateway: &Gateway, mut copies: Vec<(JobId, Document)>, outcome: &m
     Ok(())
 }
 
+/// `state` is what the call for the lines before these has returned.
 pub async fn lines(
     gateway: &Gateway,
     lines: &str,
     first_line: u64,
     with_tokens: bool,
+    state: Option<String>,
     outcome: &mut Outcome,
-) -> Result<()> {
+) -> Result<Option<String>> {
     let (store, mut parsed) = (gateway.store(), Parsed::default());
+    let mut backup: BackupState = state.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
     for (number, text) in (first_line..).zip(lines.lines()).filter(|(_, text)| !text.trim().is_empty()) {
         outcome.problems.extend(parsed.add(text).err().map(|problem| format!("line {number}: {problem}")));
     }
     let (notes, records): (Vec<_>, Vec<_>) = parsed.records.into_iter().partition(|it| it.0 == Shelf::Forgotten);
     for (_, key, json) in notes {
-        note(store, &key, &json).await?;
+        match Supplier::of_note(&key).zip(forgotten::parse(&json)) {
+            Some((supplier, until)) => {
+                outcome.count("withdrawnJobs", backup.take_note(gateway, &supplier, until).await? as usize);
+            }
+            None => note(store, &key, &json).await?,
+        }
     }
     outcome.count("erasures", pending::exists(store).await?.into());
     let erased = Erased::read(store).await?;
     for (shelf, key, json) in records {
-        record(store, shelf, &key, json, &erased, with_tokens, outcome).await?;
+        match Supplier::of_record(shelf, &key) {
+            Some(supplier) => backup.take_record(store, &supplier, json).await?,
+            None if shelf == Shelf::Gateway && key.starts_with(privacy::PREFIX) => {
+                privacy::merge(store, &key, &json).await?
+            }
+            None => record(store, shelf, &key, json, &erased, with_tokens, outcome).await?,
+        }
     }
+    let withdrawn = backup.withdrawn(store).await?;
     for Delivery { origin, import, batch: Batch { heartbeats, capacity, analyses, .. } } in parsed.reports {
         let mut batch = Batch { heartbeats, capacity, ..Batch::default() };
+        if withdrawn.has(&Supplier::of(&origin, import.as_ref().map(|import| import.id.as_str()))) {
+            // A withdrawal leaves the agents' readings of capacity.
+            if import.is_none() {
+                batch.heartbeats.clear();
+                store.ingest(Delivery { origin, import, batch }).await?;
+            }
+            continue;
+        }
         for analysis in analyses {
             let is_missing = store.match_classes(&origin, &analysis.scheduler).await?.is_empty();
             batch.analyses.extend(is_missing.then_some(analysis));
         }
         store.ingest(Delivery { origin, import, batch }).await?;
     }
+    parsed.documents.retain_mut(|(_, document)| {
+        let was_job = document.counts_as_job();
+        let is_changed = withdrawn.remove_from(document);
+        outcome.count("withdrawnJobsLeftOut", (was_job && !document.counts_as_job()).into());
+        !is_changed || !document.origin.is_empty()
+    });
     jobs(gateway, parsed.documents, outcome).await?;
+    series::restoring::remove_withdrawn(store, &mut parsed.series, &withdrawn, &mut backup.withdrawn_runs).await?;
     outcome.count("series", series::restoring::restore(store, parsed.series).await?);
-    Ok(())
+    Ok(serde_json::to_string(&backup).ok())
 }
 
 fn fields(json: &str) -> Value {
@@ -135,6 +167,12 @@ async fn note(store: &dyn Store, key: &str, json: &str) -> Result<()> {
             store.put(shelf, granted, None).await?;
         }
     }
+    if let Some(id) = key.strip_prefix(forgotten::NOTICE).filter(|_| is_news) {
+        store.put(Shelf::Notices, id, None).await?;
+    }
+    if let Some((job, id)) = key.strip_prefix(forgotten::REMARK).and_then(|rest| rest.split_once(' ')) {
+        series::remarks::remove_by_id(store, job, id).await?;
+    }
     if is_news && key.starts_with(forgotten::PERSON) {
         // This comes first, as the erasure is no news once it is noted.
         pending::add(store).await?;
@@ -152,6 +190,9 @@ async fn record(
     with_tokens: bool,
     outcome: &mut Outcome,
 ) -> Result<()> {
+    if shelf == Shelf::Notices && forgotten::until(store, &forgotten::notice(key)).await?.is_some() {
+        return Ok(());
+    }
     if GRANTED.contains(&shelf) && store.get(shelf, key).await?.is_none() {
         let fields = fields(&json);
         let (note, made, name) = match shelf {

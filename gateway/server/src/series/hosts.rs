@@ -5,7 +5,9 @@ use std::ops::RangeInclusive;
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::hours::{HOUR, start_of_hour};
-use gridscope_schema::series::{Hardware, Hour, NodeList, key, keys_under, time_key};
+use gridscope_schema::series::{Hardware, Hour, MOST_EVENTS, MOST_TRACKS, NodeList, key, keys_under, time_key};
+use gridscope_schema::text::counted;
+use gridscope_schema::wire::MAX_CLOCK_LEAD_SECONDS;
 use gridscope_store::{Result, Store};
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +36,12 @@ pub struct Reporter {
     /// By metric and the GPU's number.
     #[serde(default)]
     pub latest_of_gpus: BTreeMap<(String, u32), (UnixSeconds, f64)>,
+    /// The time of a reading that is later than `last`, as a clock was wrong then or is wrong now.
+    #[serde(default)]
+    pub furthest: UnixSeconds,
+    /// How many readings and events the gateway has dropped.
+    #[serde(default)]
+    pub dropped: u64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -52,8 +60,47 @@ pub struct Listed {
     pub list: NodeList,
 }
 
+pub fn is_in_future(at: UnixSeconds) -> bool {
+    at > crate::now() + MAX_CLOCK_LEAD_SECONDS
+}
+
 impl Reporter {
+    /// The end of the time for which it may have readings.
+    fn end(&self) -> UnixSeconds {
+        self.last.max(self.furthest)
+    }
+
+    /// Forgets the latest values if they are dated in the future, where they would hide all that follow.
+    fn forget_future(&mut self) {
+        if is_in_future(self.last) {
+            self.latest.clear();
+            self.latest_of_gpus.clear();
+            self.notes.clear();
+        }
+    }
+
+    /// Counts dropped readings, and says so in a note.
+    pub(super) fn count_dropped(&mut self, count: u64) {
+        const START: &str = "the gateway has dropped";
+        if count > 0 {
+            self.dropped += count;
+            self.notes.retain(|note, _| !note.starts_with(START));
+            let note = format!(
+                "{START} {} that cannot be right, or are past its limits of {MOST_TRACKS} series and {MOST_EVENTS} events an hour",
+                counted(self.dropped, "reading")
+            );
+            self.notes.insert(note, self.last);
+        }
+    }
+
     fn merge(&mut self, other: Reporter) {
+        self.furthest = self.furthest.max(other.furthest);
+        self.dropped = self.dropped.max(other.dropped);
+        if is_in_future(self.last) {
+            self.forget_future();
+            self.furthest = self.end();
+            self.last = other.last;
+        }
         let is_later = other.last >= self.last;
         // Another collector's sample knows the node's type at most.
         let richness = |hardware: &Option<Hardware>| hardware.as_ref().map(|it| it.cpus.is_some());
@@ -102,7 +149,7 @@ impl Host {
 
     /// What is left of it without the readings from before `oldest`.
     pub fn since(mut self, oldest: UnixSeconds) -> Option<Host> {
-        self.reporters.retain(|_, reporter| reporter.last >= oldest);
+        self.reporters.retain(|_, reporter| reporter.end() >= oldest);
         self.reporters.values_mut().for_each(|reporter| reporter.first = reporter.first.max(oldest));
         (!self.reporters.is_empty()).then_some(self)
     }
@@ -111,10 +158,16 @@ impl Host {
         key(&[Hour::KIND, &plain(&self.site), &plain(&self.name), &time_key(start), origin])
     }
 
+    /// The start of the earliest hour that the store has of this host.
+    pub(super) async fn first_stored_hour(&self, store: &dyn Store) -> Result<Option<UnixSeconds>> {
+        let first = store.series_within(keys_under(&[Hour::KIND, &plain(&self.site), &plain(&self.name)]), 1).await?;
+        Ok(first.first().and_then(|(key, _)| key.split('\t').nth(3)?.parse().ok()))
+    }
+
     /// The keys that may hold readings from within `span`.
     pub(super) fn hour_keys(&self, span: &RangeInclusive<UnixSeconds>) -> Vec<String> {
         let hours = |reporter: &Reporter| {
-            (start_of_hour(reporter.first.max(*span.start()))..=reporter.last.min(*span.end())).step_by(HOUR as usize)
+            (start_of_hour(reporter.first.max(*span.start()))..=reporter.end().min(*span.end())).step_by(HOUR as usize)
         };
         self.reporters
             .iter()
@@ -129,7 +182,11 @@ impl Host {
 }
 
 pub async fn all(store: &dyn Store) -> Result<Vec<Host>> {
-    Ok(list(store, keys_under(&["host"])).await?.into_iter().map(|(_, host)| host).collect())
+    let mut hosts = Vec::from_iter(list::<Host>(store, keys_under(&["host"])).await?.into_iter().map(|(_, host)| host));
+    for reporter in hosts.iter_mut().flat_map(|host| host.reporters.values_mut()) {
+        reporter.forget_future();
+    }
+    Ok(hosts)
 }
 
 /// Those that are known, of these at one site.

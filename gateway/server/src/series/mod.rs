@@ -35,26 +35,53 @@ use serde::de::DeserializeOwned;
 
 const VALUES_AT_ONCE: usize = 2000;
 
-async fn fetch<T: DeserializeOwned>(store: &dyn Store, keys: Vec<String>) -> Result<Vec<Option<T>>> {
-    Ok(store
-        .series_at(keys)
-        .await?
-        .iter()
-        .map(|bytes| bytes.as_deref().map(from_bytes).transpose())
-        .collect::<std::result::Result<_, _>>()?)
+/// Has the store set a damaged value aside and count it. A read goes on without the value even if that fails.
+async fn set_aside(store: &dyn Store, key: String) {
+    let keep_if_sound: Change = Arc::new(|key, stored| {
+        stored.map(|bytes| restoring::check(key, bytes)).transpose()?;
+        Ok(stored.map(Vec::from))
+    });
+    if let Err(error) = store.change_series(vec![key.clone()], keep_if_sound).await {
+        tracing::warn!(key, %error, "cannot set a damaged series value aside");
+    }
 }
 
-async fn list<T: DeserializeOwned>(store: &dyn Store, mut keys: Range<String>) -> Result<Vec<(String, T)>> {
+/// A damaged value is set aside, and reads as absent.
+async fn fetch<T: DeserializeOwned>(store: &dyn Store, keys: Vec<String>) -> Result<Vec<Option<T>>> {
+    let stored = store.series_at(keys.clone()).await?;
+    let mut values = Vec::with_capacity(keys.len());
+    for (key, bytes) in keys.into_iter().zip(stored) {
+        let value = bytes.as_deref().and_then(|bytes| from_bytes(bytes).ok());
+        let is_damaged = bytes.is_some() && value.is_none();
+        values.push(value);
+        if is_damaged {
+            set_aside(store, key).await;
+        }
+    }
+    Ok(values)
+}
+
+/// A damaged value is set aside, and listed as `None`.
+async fn list_all<T: DeserializeOwned>(store: &dyn Store, mut keys: Range<String>) -> Result<Vec<(String, Option<T>)>> {
     let mut all = Vec::new();
     loop {
         let page = store.series_within(keys.clone(), VALUES_AT_ONCE).await?;
         let next = page.get(VALUES_AT_ONCE - 1).map(|(last, _)| after(last));
         for (key, bytes) in page {
-            all.push((key, from_bytes(&bytes)?));
+            let value = from_bytes(&bytes).ok();
+            let is_damaged = value.is_none();
+            all.push((key.clone(), value));
+            if is_damaged {
+                set_aside(store, key).await;
+            }
         }
         let Some(next) = next else { return Ok(all) };
         keys.start = next;
     }
+}
+
+async fn list<T: DeserializeOwned>(store: &dyn Store, keys: Range<String>) -> Result<Vec<(String, T)>> {
+    Ok(list_all(store, keys).await?.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
 }
 
 /// Puts each value under its key, or merges it into the one that is there.

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use gridscope_auth::FOLDER_OWNER;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::series::{from_bytes, key, keys_under, to_bytes};
 use gridscope_store::{Change, Result, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
 use super::{fetch, list, plain};
+use crate::operations::forgotten;
+use crate::tokens;
 
 /// Of one person's.
 const MOST_A_JOB: usize = 50;
@@ -22,6 +25,9 @@ pub struct Remark {
     pub is_tag: bool,
     pub text: String,
     pub is_shared: bool,
+    /// False in older remarks, whose author may be a start-up token that no longer exists.
+    #[serde(default)]
+    pub has_lasting_author: bool,
 }
 
 impl Remark {
@@ -41,10 +47,26 @@ impl Remark {
     }
 }
 
+/// Those that `reader` may see. The data folder's owner has what earlier start-up tokens wrote.
+async fn visible(store: &dyn Store, mut remarks: Vec<Remark>, reader: &str) -> Result<Vec<Remark>> {
+    let may_be_owners = |remark: &Remark| !remark.has_lasting_author && remark.author.starts_with("token:");
+    if reader == FOLDER_OWNER && remarks.iter().any(may_be_owners) {
+        let issued = tokens::issued_subjects(store).await?;
+        for remark in remarks.iter_mut().filter(|remark| may_be_owners(remark) && !issued.contains(&remark.author)) {
+            remark.author = FOLDER_OWNER.into();
+        }
+    }
+    remarks.retain(|remark| remark.is_for(reader));
+    Ok(remarks)
+}
+
+async fn stored(store: &dyn Store, job: &str) -> Result<Vec<Remark>> {
+    Ok(fetch(store, vec![key(&["remarks", &plain(job)])]).await?.pop().flatten().unwrap_or_default())
+}
+
 /// Those that `reader` may see, oldest first.
 pub async fn of_job(store: &dyn Store, job: &str, reader: &str) -> Result<Vec<Remark>> {
-    let all = fetch::<Vec<Remark>>(store, vec![key(&["remarks", &plain(job)])]).await?.pop().flatten();
-    Ok(all.into_iter().flatten().filter(|remark| remark.is_for(reader)).collect())
+    visible(store, stored(store, job).await?, reader).await
 }
 
 pub async fn all(store: &dyn Store) -> Result<Vec<Remark>> {
@@ -58,8 +80,9 @@ pub async fn all(store: &dyn Store) -> Result<Vec<Remark>> {
 /// The ids of the jobs on which `reader` may see this tag, whether or not they may see the jobs.
 pub async fn tagged(store: &dyn Store, tag: &str, reader: &str) -> Result<Vec<String>> {
     let found = list::<Vec<Remark>>(store, keys_under(&["tagged", &plain(tag)])).await?;
-    let seen = found.into_iter().filter_map(|(_, remarks)| remarks.into_iter().find(|remark| remark.is_for(reader)));
-    let jobs = Vec::from_iter(seen.map(|remark| remark.job));
+    let seen = visible(store, found.into_iter().flat_map(|(_, remarks)| remarks).collect(), reader).await?;
+    let mut jobs = Vec::from_iter(seen.into_iter().map(|remark| remark.job));
+    jobs.dedup();
     match jobs.len() {
         ..=MOST_JOBS_A_TAG => Ok(jobs),
         _ => {
@@ -79,6 +102,9 @@ fn change(edit: impl Fn(&mut Vec<Remark>) -> Result<()> + Send + Sync + 'static)
 /// It replaces its author's same tag.
 pub async fn add(store: &dyn Store, new: Remark) -> Result<()> {
     let keys = new.keys();
+    for replaced in stored(store, &new.job).await?.iter().filter(|old| new.replaces(old)) {
+        forgotten::note(store, &forgotten::remark(&replaced.job, &replaced.id), crate::now()).await?;
+    }
     let edit = move |all: &mut Vec<Remark>| {
         all.retain(|it| !new.replaces(it));
         if all.iter().filter(|it| it.author == new.author).count() >= MOST_A_JOB {
@@ -90,7 +116,17 @@ pub async fn add(store: &dyn Store, new: Remark) -> Result<()> {
     store.change_series(keys, change(edit)).await
 }
 
+/// Removes the remark with this id, if the job has it.
+pub async fn remove_by_id(store: &dyn Store, job: &str, id: &str) -> Result<()> {
+    match stored(store, job).await?.into_iter().find(|remark| remark.id == id) {
+        Some(remark) => remove(store, remark).await,
+        None => Ok(()),
+    }
+}
+
+/// A restore does not bring it back.
 pub async fn remove(store: &dyn Store, remark: Remark) -> Result<()> {
+    forgotten::note(store, &forgotten::remark(&remark.job, &remark.id), crate::now()).await?;
     let keys = remark.keys();
     let edit = move |all: &mut Vec<Remark>| {
         all.retain(|it| it.id != remark.id);

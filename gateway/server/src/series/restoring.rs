@@ -21,6 +21,7 @@ use super::intake::merge_hours;
 use super::remarks::Remark;
 use super::upkeep::Due;
 use crate::operations::forgotten::{self, Erased};
+use crate::operations::withdrawals::{Supplier, Withdrawn};
 
 type Decoded<T> = std::result::Result<T, FormatError>;
 
@@ -57,7 +58,7 @@ fn merged(key: &str, stored: &[u8], copy: &[u8]) -> Decoded<Vec<u8>> {
         _ if stored == copy || check(key, stored).is_err() => Ok(copy.into()),
         "host" => joined(stored, copy, Host::merge),
         "due" => joined(stored, copy, Due::join),
-        Hour::KIND => joined(stored, copy, merge_hours),
+        Hour::KIND => joined(stored, copy, |all, later| _ = merge_hours(all, later)),
         "run" => joined(stored, copy, Chunk::merge),
         "remarks" | "tagged" => joined(stored, copy, join_remarks),
         _ => Ok(stored.into()),
@@ -71,15 +72,41 @@ fn run_of(key: &str) -> Option<(JobId, UnixSeconds)> {
     Some((JobId::from_hex(parts.next()?)?, parts.next()?.parse().ok()?))
 }
 
-/// Those whose job is still there, and whose author has not been erased since.
+/// Those whose job is still there, and that have not been removed since, nor their author erased.
 async fn standing(store: &dyn Store, erased: &Erased, remarks: Vec<Remark>) -> Result<Vec<Remark>> {
     let mut standing = Vec::new();
     for remark in remarks {
         let job = Filter::is(Field::JobId, remark.job.as_str()).and(Filter::flag(Field::IsLast));
         let has_job = store.page(&Scope::everything(), PageRequest::first(job, &[], 0)).await?.total > 0;
-        standing.extend((has_job && !erased.has(&remark.author, remark.at)).then_some(remark));
+        let is_removed = forgotten::until(store, &forgotten::remark(&remark.job, &remark.id)).await?.is_some();
+        standing.extend((has_job && !is_removed && !erased.has(&remark.author, remark.at)).then_some(remark));
     }
     Ok(standing)
+}
+
+/// Takes out the series that withdrawn imports brought. An import's keys come first and name its runs, which `runs` keeps
+/// for the later calls.
+pub async fn remove_withdrawn(
+    store: &dyn Store,
+    values: &mut BTreeMap<String, Vec<u8>>,
+    withdrawn: &Withdrawn,
+    runs: &mut BTreeSet<(String, UnixSeconds)>,
+) -> Result<()> {
+    let run = |key: &str| run_of(key).map(|(id, start)| (id.to_hex(), start));
+    let mut documents = BTreeSet::new();
+    values.retain(|key, _| {
+        if kind(key) != "imported" {
+            return run(key).is_none_or(|run| !runs.contains(&run));
+        }
+        let is_withdrawn = key.split('\t').nth(1).is_some_and(|id| withdrawn.has(&Supplier::Import(id.into())));
+        if let Some(run) = run(key).filter(|_| is_withdrawn) {
+            documents.insert(run.0.clone());
+            runs.insert(run);
+        }
+        !is_withdrawn
+    });
+    // A job that another supplier has too may have a footprint from those series.
+    super::merge(store, Due::of_jobs(documents, BTreeSet::new()).into_iter().collect(), Due::join).await
 }
 
 /// The values have passed [`check`], and follow their jobs. Returns how many were taken.

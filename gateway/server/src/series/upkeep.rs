@@ -27,11 +27,13 @@ use super::hosts::{self, Host};
 use super::overview::Overview;
 use super::runs::{NodeSizes, Run};
 use super::writes::Writes;
-use super::{list, measures, merging, remove};
+use super::{list_all, measures, merging, remove};
 
 const ROWS_AT_ONCE: usize = 5000;
 const DOCUMENTS_AT_ONCE: usize = 200;
 const HOURS_AT_ONCE: usize = 1000;
+/// How far back footprints are computed again when a mark is damaged.
+const REDONE_SECONDS: i64 = 86_400;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Due {
@@ -146,13 +148,18 @@ async fn is_measured(store: &dyn Store, attempt: &Attempt) -> Result<bool> {
     Ok(measures::stored(store, &[&run]).await?.iter().all(Option::is_some))
 }
 
-fn as_facts(document: &Document, attempt: &Attempt, footprint: Versioned<Footprint>) -> Option<JobFacts> {
+fn as_facts(document: &Document, attempt: &Attempt, footprint: Footprint, now_millis: i64) -> Option<JobFacts> {
     let (start, submissions) = (attempt.started?, document.submissions());
     let has_run = |(_, submission): &&(_, Submission)| {
         submission.description.is_some() && submission.runs.entries().iter().any(|(at, _)| *at == start)
     };
-    let (key, _) =
+    let (key, submission) =
         submissions.entries().iter().filter(|(key, _)| key.scheduler_id == attempt.scheduler_id).find(has_run)?;
+    // It must outrank the stored one even if the clock was ahead when that was computed.
+    let (_, run) = submission.runs.entries().iter().find(|(at, _)| *at == start)?;
+    let stored_millis = run.footprint.as_ref().and_then(|stored| stored.version.progress.first().copied());
+    let progress = vec![now_millis.max(stored_millis.unwrap_or(0).saturating_add(1))];
+    let footprint = Versioned { version: Version { progress, ..Version::default() }, value: footprint };
     let runs = vec![(start, facts::Run { footprint: Some(footprint), ..facts::Run::default() })].into();
     Some(JobFacts {
         key: document.key.clone(),
@@ -188,14 +195,24 @@ async fn exchange(store: &dyn Store, marks: BTreeMap<String, Due>) -> Result<BTr
 
 /// Does all that is marked.
 pub async fn settle(store: &dyn Store) -> Result<()> {
-    let marks = list::<Due>(store, keys_under(&["due"])).await?.into_iter();
-    let (of_hosts, mut marks): (_, BTreeMap<_, _>) = marks.partition(|(_, mark)| mark.host.is_some());
+    let listed = list_all::<Due>(store, keys_under(&["due"])).await?;
+    let has_damage = listed.iter().any(|(_, mark)| mark.is_none());
+    let marks = listed.into_iter().filter_map(|(key, mark)| Some((key, mark?)));
+    let (mut of_hosts, mut marks): (BTreeMap<_, _>, BTreeMap<_, _>) = marks.partition(|(_, mark)| mark.host.is_some());
+    if has_damage {
+        // What it marked is unknown, so it is taken to have marked every host's last day.
+        for host in hosts::all(store).await? {
+            let last = host.reporters.values().map(|reporter| reporter.last).max().unwrap_or(0);
+            let (key, mark) = Due::of_host(&host.site, &host.name, last - REDONE_SECONDS..=last);
+            of_hosts.entry(key + "again\t").or_insert(mark);
+        }
+    }
     marks.extend(exchange(store, of_hosts).await?);
     let documents: BTreeSet<String> = marks.values().flat_map(|mark| &mark.documents).cloned().collect();
     let all: BTreeSet<&String> = marks.values().flat_map(|mark| &mark.retried).chain(&documents).collect();
     let (ids, mut sizes) = (Vec::from_iter(all.into_iter().filter_map(|id| JobId::from_hex(id))), NodeSizes::default());
     for some in ids.chunks(DOCUMENTS_AT_ONCE) {
-        let version = Version { progress: vec![jiff::Timestamp::now().as_millisecond()], ..Version::default() };
+        let now_millis = jiff::Timestamp::now().as_millisecond();
         let mut changed: BTreeMap<String, Vec<JobFacts>> = BTreeMap::new();
         let mut writes = Writes::default();
         for document in store.documents(some.into()).await? {
@@ -203,10 +220,8 @@ pub async fn settle(store: &dyn Store) -> Result<()> {
                 if !documents.contains(attempt.document_id()) && is_measured(store, &attempt).await? {
                     continue;
                 }
-                let footprint = keep(store, &attempt, &mut sizes, &mut writes)
-                    .await?
-                    .map(|value| Versioned { version: version.clone(), value });
-                let facts = footprint.and_then(|footprint| as_facts(&document, &attempt, footprint));
+                let footprint = keep(store, &attempt, &mut sizes, &mut writes).await?;
+                let facts = footprint.and_then(|footprint| as_facts(&document, &attempt, footprint, now_millis));
                 facts.into_iter().for_each(|facts| changed.entry(document.origin.clone()).or_default().push(facts));
             }
         }

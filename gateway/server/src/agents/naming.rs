@@ -1,0 +1,41 @@
+//! A job's id depends on its owner's name, so an origin keeps to the pseudonyms that it began with, or to none.
+
+use axum::http::StatusCode;
+use gridscope_store::{Result, Shelf, Store};
+use gridscope_transport::Refusal;
+use serde_json::{Value, json};
+
+pub const PREFIX: &str = "naming ";
+
+/// On [`Shelf::Gateway`].
+pub fn key(origin: &str) -> String {
+    format!("{PREFIX}{origin}")
+}
+
+/// Returns a refusal if the origin's jobs are stored under other names. With `may_begin`, an origin that has no naming
+/// yet gets this one.
+pub async fn conflict(
+    store: &dyn Store,
+    origin: &str,
+    pseudonyms: &Option<String>,
+    may_begin: bool,
+) -> Result<Option<Refusal>> {
+    let key = key(origin);
+    let mut stored = store.get(Shelf::Gateway, &key).await?;
+    if stored.is_none() && may_begin {
+        let naming = json!({ "format": 1, "pseudonyms": pseudonyms, "since": crate::now() });
+        store.swap(Shelf::Gateway, &key, None, Some(naming.to_string())).await?;
+        stored = store.get(Shelf::Gateway, &key).await?;
+    }
+    let Some(stored) = stored else { return Ok(None) };
+    let stored: Value = serde_json::from_str(&stored).unwrap_or_default();
+    if stored["pseudonyms"].as_str() == pseudonyms.as_deref() {
+        return Ok(None);
+    }
+    let names = if stored["pseudonyms"].is_null() { "their owners' names" } else { "another key's pseudonyms" };
+    let message = format!(
+        "the jobs of {origin} are stored under {names}, and would count twice: put privacy.pseudonym_key_file back \
+         as it was, or have the gateway's admin delete them with `gridscope agents --withdraw {origin}`"
+    );
+    Ok(Some(Refusal::new(StatusCode::CONFLICT, "pseudonyms", message)))
+}

@@ -1,0 +1,186 @@
+//! Withdraws an import or an origin, so that no restore brings it back.
+//!
+//! A withdrawal leaves a note, whose time is later than that of any note before it. The same supplier can deliver again
+//! afterwards, so a backup is judged by its own notes: one that lacks the latest note is from before the withdrawal.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gridscope_schema::UnixSeconds;
+use gridscope_schema::document::Document;
+use gridscope_store::{Result, Shelf, Store};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::forgotten;
+use crate::agents::{self, naming};
+use crate::{Gateway, series};
+
+const IMPORT: &str = "import ";
+const ORIGIN: &str = "origin ";
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Supplier {
+    /// By its id.
+    Import(String),
+    /// The agents of an origin.
+    Origin(String),
+}
+
+impl Supplier {
+    pub fn of(origin: &str, import: Option<&str>) -> Supplier {
+        import.map_or_else(|| Supplier::Origin(origin.into()), |id| Supplier::Import(id.into()))
+    }
+
+    pub(super) fn of_note(key: &str) -> Option<Supplier> {
+        let import = key.strip_prefix(IMPORT).map(|id| Supplier::Import(id.into()));
+        import.or_else(|| key.strip_prefix(ORIGIN).map(|origin| Supplier::Origin(origin.into())))
+    }
+
+    pub(super) fn of_record(shelf: Shelf, key: &str) -> Option<Supplier> {
+        match shelf {
+            Shelf::Imports => Some(Supplier::Import(key.into())),
+            Shelf::Gateway => key.strip_prefix(naming::PREFIX).map(|origin| Supplier::Origin(origin.into())),
+            _ => None,
+        }
+    }
+
+    fn note_key(&self) -> String {
+        match self {
+            Supplier::Import(id) => format!("{IMPORT}{id}"),
+            Supplier::Origin(origin) => format!("{ORIGIN}{origin}"),
+        }
+    }
+
+    /// Where the record is that a store has from the supplier's first delivery until its withdrawal.
+    fn record_place(&self) -> (Shelf, String) {
+        match self {
+            Supplier::Import(id) => (Shelf::Imports, id.clone()),
+            Supplier::Origin(origin) => (Shelf::Gateway, naming::key(origin)),
+        }
+    }
+
+    fn since_field(&self) -> &'static str {
+        if matches!(self, Supplier::Import(_)) { "first_imported" } else { "since" }
+    }
+
+    /// The time of the first delivery. 0 if the record does not say.
+    fn since(&self, record: &Value) -> UnixSeconds {
+        record[self.since_field()].as_i64().unwrap_or(0)
+    }
+
+    async fn record(&self, store: &dyn Store) -> Result<Option<Value>> {
+        let (shelf, key) = self.record_place();
+        Ok(store.get(shelf, &key).await?.map(|json| serde_json::from_str(&json).unwrap_or_default()))
+    }
+}
+
+impl Gateway {
+    /// Deletes all that the supplier has delivered, and returns how many jobs that touched. `noted` is the time of a
+    /// withdrawal that was made in another store. The record goes last, so one that is cut off can be repeated.
+    pub(crate) async fn withdraw(&self, supplier: &Supplier, noted: Option<UnixSeconds>) -> Result<u64> {
+        let store = self.store();
+        let _no_agents_meanwhile = match supplier {
+            Supplier::Origin(_) => Some(self.withdrawing.write().await),
+            Supplier::Import(_) => None,
+        };
+        let record = supplier.record(store).await?.unwrap_or_default();
+        let jobs = match supplier {
+            Supplier::Import(id) => {
+                let jobs = store.withdraw(record["origin"].as_str().unwrap_or_default(), &Some(id.clone())).await?;
+                series::intake::withdraw_import(store, id).await?;
+                jobs
+            }
+            Supplier::Origin(origin) => {
+                agents::forget_all(store, origin).await?;
+                store.withdraw(origin, &None).await?
+            }
+        };
+        let after_last = forgotten::until(store, &supplier.note_key()).await?.map_or(0, |last| last + 1);
+        let until = noted.unwrap_or(crate::now().max(supplier.since(&record)).max(after_last));
+        forgotten::note(store, &supplier.note_key(), until).await?;
+        let (shelf, key) = supplier.record_place();
+        store.put(shelf, &key, None).await?;
+        self.refresh().await.map(|()| jobs)
+    }
+}
+
+/// What the earlier lines of a backup have said. It is handed from each step of a restore to the next.
+#[derive(Default, Serialize, Deserialize)]
+pub struct BackupState {
+    /// The backup's own notes of withdrawals, by key.
+    notes: BTreeMap<String, UnixSeconds>,
+    /// The keys of this store's notes whose suppliers began to deliver to the backup's store only afterwards.
+    unrelated: BTreeSet<String>,
+    /// The runs whose series came from a withdrawn import: a document's id and a start.
+    pub withdrawn_runs: BTreeSet<(String, UnixSeconds)>,
+}
+
+impl BackupState {
+    /// Takes a backup's note. If it is news, repeats the withdrawal here, and returns how many jobs that touched.
+    pub(super) async fn take_note(
+        &mut self,
+        gateway: &Gateway,
+        supplier: &Supplier,
+        until: UnixSeconds,
+    ) -> Result<u64> {
+        let store = gateway.store();
+        self.notes.insert(supplier.note_key(), until);
+        let is_news = forgotten::until(store, &supplier.note_key()).await? < Some(until);
+        if is_news && supplier.record(store).await?.is_some_and(|record| supplier.since(&record) <= until) {
+            return gateway.withdraw(supplier, Some(until)).await;
+        }
+        forgotten::note(store, &supplier.note_key(), until).await.map(|()| 0)
+    }
+
+    /// Takes a backup's record of a supplier, unless that has been withdrawn since. The earlier first delivery stays.
+    pub(super) async fn take_record(&mut self, store: &dyn Store, supplier: &Supplier, json: String) -> Result<()> {
+        let note_key = supplier.note_key();
+        let since = supplier.since(&serde_json::from_str(&json).unwrap_or_default());
+        let withdrawn = forgotten::until(store, &note_key).await?;
+        if withdrawn > self.notes.get(&note_key).copied() {
+            if Some(since) <= withdrawn {
+                return Ok(());
+            }
+            self.unrelated.insert(note_key);
+        }
+        let (shelf, key) = supplier.record_place();
+        match supplier.record(store).await? {
+            None => store.swap(shelf, &key, None, Some(json)).await.map(drop),
+            Some(mut own) if own.is_object() && since < supplier.since(&own) => {
+                own[supplier.since_field()] = since.into();
+                store.put(shelf, &key, Some(own.to_string())).await
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// The suppliers that have been withdrawn since the backup was made.
+    pub(super) async fn withdrawn(&self, store: &dyn Store) -> Result<Withdrawn> {
+        let mut notes = store.list(Shelf::Forgotten).await?;
+        notes.retain(|(key, json)| {
+            forgotten::parse(json) > self.notes.get(key).copied() && !self.unrelated.contains(key)
+        });
+        Ok(Withdrawn(notes.iter().filter_map(|(key, _)| Supplier::of_note(key)).collect()))
+    }
+}
+
+pub struct Withdrawn(BTreeSet<Supplier>);
+
+impl Withdrawn {
+    pub fn has(&self, supplier: &Supplier) -> bool {
+        self.0.contains(supplier)
+    }
+
+    /// Takes their facts out of a document. Returns whether it had any.
+    pub(super) fn remove_from(&self, document: &mut Document) -> bool {
+        let of_layers = document.layers.entries().iter().map(|(import, _)| import);
+        let of_remains = document.remains.iter().flat_map(|remains| &remains.suppliers);
+        let all = of_layers.chain(of_remains);
+        let withdrawn =
+            Vec::from_iter(all.filter(|import| self.has(&Supplier::of(&document.origin, import.as_deref()))).cloned());
+        for import in &withdrawn {
+            document.withdraw(import);
+        }
+        !withdrawn.is_empty()
+    }
+}
