@@ -129,6 +129,10 @@ pub struct Attempt {
     pub footprint: Option<Footprint>,
     /// Where that is not `job_id`.
     pub document_id: Option<String>,
+    /// The GPUs that the job asked for, where its slot had more. `request.gpus` is then what it was given.
+    pub asked_gpus: Option<u32>,
+    /// It ended while its scheduler could not hear from it. Its wall time is what was observed, so a lower bound.
+    pub ended_unobserved: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -218,7 +222,8 @@ impl Attempt {
     /// The CPU time and the claimed core time of an ended attempt that has both. Efficiency is the ratio of their sums.
     pub fn rated_millis(&self) -> Option<(i64, i64)> {
         let claimed = self.wall_seconds()?.saturating_mul(self.request.cpus?.into()).saturating_mul(1000);
-        Some((self.cpu_millis?, claimed)).filter(|_| claimed > 0 && !self.has_impossible_cpu_time)
+        Some((self.cpu_millis?, claimed))
+            .filter(|_| claimed > 0 && !self.has_impossible_cpu_time && !self.ended_unobserved)
     }
 
     /// 1 is every claimed core fully used. A job that used more than it claimed shows more.

@@ -204,7 +204,10 @@ static AMBIGUOUS_CODES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     let either = |code: i64| {
         let other = code + SHELL_SIGNAL_OFFSET;
         let of_shell = exit_code(other, false);
-        let meaning = format!("Slurm records the program's own code {code} and {other} alike, and {other} is the {}", of_shell.meaning);
+        let meaning = format!(
+            "Slurm records the program's own code {code} and {other} alike, and {other} is the {}",
+            of_shell.meaning
+        );
         let blame = if of_shell.blame == Blame::Code { Blame::Code } else { Blame::Unknown };
         Entry { meaning, blame, from: Some(code), ..of_shell.clone() }
     };
@@ -275,7 +278,11 @@ pub fn failure(attempt: &Attempt) -> Option<&'static Entry> {
         let failed_steps = attempt.accounts.steps.iter().filter(|own| own.has_failed());
         let by_step = failed_steps.map(step).filter(is_decisive).min_by_key(|entry| entry.resource.is_none());
         let never_started = (attempt.signal == Some(53)).then(|| slurm("SIGNAL_53"));
-        return never_started.or(by_state.filter(is_decisive)).or(by_step).or(by_exit).or(Some(by_state.unwrap_or(slurm("FAILED"))));
+        return never_started
+            .or(by_state.filter(is_decisive))
+            .or(by_step)
+            .or(by_exit)
+            .or(Some(by_state.unwrap_or(slurm("FAILED"))));
     }
     let by_removal = attempt.reason.as_deref().map(|reason| removal(Some(reason)));
     let (Some(by_exit), Some(by_removal)) = (by_exit, by_removal) else { return by_exit.or(by_removal) };
@@ -352,7 +359,10 @@ mod tests {
         ] {
             for entry in catalogues.iter().flat_map(|catalogue| &catalogue.entry) {
                 let advice = entry.advice(audience, "1");
-                assert!(!advice.is_empty() && !foreign.iter().any(|word| advice.contains(word)), "{audience:?}: {advice}");
+                assert!(
+                    !advice.is_empty() && !foreign.iter().any(|word| advice.contains(word)),
+                    "{audience:?}: {advice}"
+                );
             }
         }
     }

@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::Attempt;
-use crate::facts::{JobFacts, JobKey, Phase, Role, Submission, SubmissionKey, Submissions};
+use crate::derive;
+use crate::facts::{Description, JobFacts, JobKey, Phase, Role, Submission, SubmissionKey, Submissions};
 use crate::merge::{Keyed, Merge, value};
 use crate::query::Clocks;
 use crate::remains::{Remains, Stay};
@@ -171,9 +172,10 @@ impl Document {
                 |(known, submission): &(SubmissionKey, Submission)| known == key && submission.status.is_some();
             let layers = self.layers.entries().iter().filter(|(_, layer)| layer.entries().iter().any(has_status));
             status.value.last_seen = layers.filter_map(|(supplier, _)| last_seen(supplier, status.value.since)).max();
-            let was = std::mem::replace(&mut status.value.phase, Phase::Lost);
+            let is_unfinished = status.value.is_unfinished();
+            status.value.phase = Phase::Lost;
             let submission = Submission { status: Some(status), ..Submission::default() };
-            (!matches!(was, Phase::Completed | Phase::Removed | Phase::Lost)).then(|| (key.clone(), submission))
+            is_unfinished.then(|| (key.clone(), submission))
         };
         let lost: Vec<_> = self.submissions().entries().iter().filter_map(lose).collect();
         (!lost.is_empty()).then(|| JobFacts { key: self.key.clone(), submissions: lost.into() })
@@ -184,9 +186,12 @@ impl Document {
         submissions.any(|(_, submission)| value(&submission.description).is_some_and(|it| it.role == Role::Manager))
     }
 
-    /// It is no manager, and has neither expired nor been withdrawn, and is no duplicate.
+    /// The job is work and no duplicate, and has neither expired nor been withdrawn.
     pub fn counts_as_job(&self) -> bool {
-        !self.layers.entries().is_empty() && !self.is_manager() && self.duplicates.is_empty()
+        let is_work = |submission: &Submission| value(&submission.description).is_none_or(Description::is_work);
+        !self.layers.entries().is_empty()
+            && self.duplicates.is_empty()
+            && self.submissions().entries().iter().all(|(_, submission)| is_work(submission))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

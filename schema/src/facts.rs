@@ -53,6 +53,9 @@ merged! {
         pub runs: Keyed<UnixSeconds, Run>,
         /// By the scheduler's count of holds. Where it keeps none, by a negative digest of the cause.
         pub holds: Keyed<i64, HoldFacts>,
+        /// Set by the gateway where an earlier task had the same cluster id: when this job's own task was submitted.
+        #[serde(default)]
+        pub generation: Group<UnixSeconds>,
     }
 }
 
@@ -78,6 +81,14 @@ merged! {
         /// The batch script, where the site allows it. It is in no row.
         #[serde(default)]
         pub script: Group<String>,
+        /// What the slot gave it, which can be more than `request`.
+        #[serde(default)]
+        pub granted: Group<Granted>,
+        #[serde(default)]
+        pub checkpoints: Group<Checkpoints>,
+        /// The latest time at which the scheduler is known to have heard from it.
+        #[serde(default)]
+        pub last_contact: Group<UnixSeconds>,
     }
 }
 
@@ -148,6 +159,22 @@ values! {
         /// CRAB sizes the task's jobs itself, with probe jobs first and tail jobs last.
         #[serde(default)]
         pub is_split_automatically: bool,
+        /// For a manager of a CRAB task, which of the task's DAGs it runs.
+        #[serde(default)]
+        pub crab_dag: Option<CrabDag>,
+        /// The HTCondor cluster id that names its task: its own, or that of its outermost DAGMan job.
+        #[serde(default)]
+        pub root_cluster: Option<u64>,
+    }
+
+    #[derive(Copy)]
+    pub enum CrabDag {
+        /// All of a task's jobs or, with automatic splitting, its probe jobs.
+        Base,
+        /// The main jobs.
+        Processing,
+        /// Jobs that do what the main jobs left undone. A task has up to three of these DAGs.
+        Tail,
     }
 
     #[derive(Copy, Default, EnumString, IntoStaticStr)]
@@ -200,6 +227,22 @@ values! {
         /// Which of Slurm's options asked for the memory. `memory_bytes` is the whole job's in any case.
         #[serde(default)]
         pub memory_per: Option<MemoryPer>,
+    }
+
+    /// The size of a run's slots, over all its machines.
+    #[derive(Copy, Default)]
+    pub struct Granted {
+        pub cpus: Option<u32>,
+        pub gpus: Option<u32>,
+    }
+
+    /// How much of a job's work its checkpoints had saved by the end of one run.
+    #[derive(Copy, Default)]
+    pub struct Checkpoints {
+        /// Added up over the job's runs. For a run that ended by the program's own exit, over those before it.
+        pub saved_seconds: i64,
+        /// The program exited to be started again, having saved all of this run's work.
+        pub ends_run: bool,
     }
 
     #[derive(Copy, EnumString, IntoStaticStr)]
@@ -360,6 +403,9 @@ values! {
         /// `memory_bytes` may include the page cache, so it is an upper bound.
         #[serde(default)]
         pub memory_may_include_cache: bool,
+        /// It ended while its scheduler was down, at an unknown time, so `wall_seconds` is a lower bound.
+        #[serde(default)]
+        pub ended_unobserved: bool,
     }
 
     /// What the scheduler's counters say of the runs before one, which the agent may never have seen.
@@ -429,6 +475,38 @@ values! {
     }
 }
 
+impl Description {
+    /// Whether it is the process that CRAB runs on the submit host beside each task, to keep the task's status files.
+    ///
+    /// It is the only job of a task that runs there and has no name of CRAB's, so it goes by its `cluster.proc`.
+    pub fn is_crab_helper(&self) -> bool {
+        self.task_kind == TaskKind::Crab && self.role == Role::Work && self.is_local && self.job.contains('.')
+    }
+
+    /// Whether CRAB hands its work to tail jobs if it fails.
+    pub fn is_crab_main_job(&self) -> bool {
+        self.is_split_automatically && self.role == Role::Work && !self.job.contains('-')
+    }
+
+    /// Whether it counts as a job, and in usage.
+    pub fn is_work(&self) -> bool {
+        !matches!(self.role, Role::Manager | Role::Forwarded) && !self.is_crab_helper()
+    }
+}
+
+impl Status {
+    /// Whether the job is still queued. One that has ended stays there until CRAB's post-job has decided its outcome.
+    pub fn is_unfinished(&self) -> bool {
+        match self.phase {
+            Phase::Lost => false,
+            Phase::Completed | Phase::Removed => {
+                self.verdict.is_some_and(|verdict| verdict.state == State::Transferring)
+            }
+            _ => true,
+        }
+    }
+}
+
 impl Phase {
     pub fn is_on_machine(self) -> bool {
         matches!(self, Phase::Running | Phase::Suspended | Phase::Transferring)
@@ -458,8 +536,10 @@ impl From<Figure> for f64 {
 }
 
 impl Step {
-    /// Slurm also cancels the steps of a job that it ends, which is no failure of theirs.
+    /// Slurm also cancels the steps of a job that it ends, which is no failure of theirs. A crash is shown as cancelled too.
     pub fn has_failed(&self) -> bool {
-        matches!(self.state.as_deref(), Some("FAILED" | "OUT_OF_MEMORY"))
+        // SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
+        let has_crashed = matches!(self.exit, Some(Exit::Signal(4 | 6 | 7 | 8 | 11)));
+        has_crashed || matches!(self.state.as_deref(), Some("FAILED" | "OUT_OF_MEMORY" | "TIMEOUT" | "NODE_FAIL"))
     }
 }

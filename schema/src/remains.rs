@@ -78,7 +78,7 @@ impl Stay {
             let times = attempt.started.zip(clocks.get(&(attempt.origin, attempt.scheduler.clone())));
             run = times.map(|(start, clock)| Span { start, seconds: clock.saturating_sub(start).max(0) });
         }
-        let counts = !matches!(description.role, Role::Manager | Role::Forwarded) && run.or(false_starts).is_some();
+        let counts = description.is_work() && run.or(false_starts).is_some();
         counts.then(|| Stay {
             person: Some(Person::of(&description)),
             group: description.group,

@@ -101,6 +101,7 @@ fn submissions() -> impl Strategy<Value = Submissions> {
             description,
             status,
             plan: None,
+            generation: None,
             runs: runs.into(),
             holds: holds.into(),
         });

@@ -173,7 +173,7 @@ impl Privacy {
 
     fn apply_to_submission(&self, submission: &mut Submission, accounts: &[String]) {
         // Taken apart in full, so that a field that is added cannot pass unexamined.
-        let Submission { description, status, plan: _, runs, holds } = submission;
+        let Submission { description, status, plan: _, runs, holds, generation: _ } = submission;
         // A script can name anything.
         runs.values_mut().for_each(|run| run.script = None);
         // What is dropped from its own field must not leave in a reason or an extra attribute.
@@ -246,6 +246,8 @@ impl Privacy {
             is_local: _,
             request: _,
             is_split_automatically: _,
+            crab_dag: _,
+            root_cluster: _,
         } = description;
         for (field, text) in [
             (Field::Subject, subject),

@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 use crate::support::ad::{T, listing};
 use crate::support::*;
 
-const SACCT_HEADER: &str =
-    "JobID|User|State|ExitCode|Submit|Start|End|NodeList|NNodes|NCPUS|NTasks|ReqMem|TotalCPU|MaxRSS|TimelimitRaw|JobName\n";
+const SACCT_HEADER: &str = "JobID|User|State|ExitCode|Submit|Start|End|NodeList|NNodes|NCPUS|NTasks|ReqMem|TotalCPU|MaxRSS|TimelimitRaw|JobName\n";
 
 /// A job of two hours on four cores, with its batch script and one more step. Each end is `STATE|EXIT_CODE`.
 fn slurm_job(id: &str, job_end: &str, step_end: &str, step_memory: &str) -> String {
@@ -158,7 +157,10 @@ fn crab_is_asked_for_no_more_than_it_allows() {
     let resubmit = |name, option: &str| format!("crab resubmit --task={} --jobids=2 {option}", task(name));
     assert_eq!(lines("mem2500"), json!(["config.JobType.maxMemoryMB = 3000", resubmit("mem2500", "--maxmemory=3328")]));
     assert_eq!(lines("mem4500"), json!([resubmit("mem4500", "--maxmemory=5000")]));
-    assert_eq!(lines("time"), json!(["config.JobType.maxJobRuntimeMin = 2750", resubmit("time", "--maxjobruntime=2750")]));
+    assert_eq!(
+        lines("time"),
+        json!(["config.JobType.maxJobRuntimeMin = 2750", resubmit("time", "--maxjobruntime=2750")])
+    );
     assert_mentions(&bench.run(&["why", &task("mem4500")]), &["use 4 cores", "smaller with `Data.unitsPerJob`"]);
 }
 
@@ -179,7 +181,10 @@ fn with_automatic_splitting_only_tail_jobs_are_resubmitted_and_no_time_limit_is_
 #[test]
 fn the_reason_for_a_removal_outranks_a_generic_exit_code() {
     let why = Bench::of_cases(&["htcondor/crab-memory-80001.history"]).json(&["why", "260302_080000:ann_crab_x"]);
-    assert_eq!(pick(&why["causes"], "blame meaning"), json!([["request", "the job was removed for using too much memory"]]));
+    assert_eq!(
+        pick(&why["causes"], "blame meaning"),
+        json!([["request", "the job was removed for using too much memory"]])
+    );
     assert_mentions(&remedy_lines(&why["causes"][0]).to_string(), &["maxMemoryMB = 3000", "--maxmemory=3328"]);
 }
 

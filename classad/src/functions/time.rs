@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use jiff::civil::Date;
 use jiff::fmt::strtime::{BrokenDownTime, Config, PosixCustom};
 use jiff::tz::{Offset, TimeZone};
-use jiff::{Timestamp, Zoned};
+use jiff::{SignedDuration, Span, Timestamp, Zoned};
 
 use super::numeric::to_int;
 use crate::value::Scope;
@@ -73,11 +74,50 @@ fn absolute(value: &Value, offset: Option<i32>) -> Option<Value> {
     Some(Value::AbsTime(date.timestamp().as_second(), offset.unwrap_or(date.offset().seconds())))
 }
 
-/// ISO 8601, in local time unless it has an offset.
+/// Reads a date as HTCondor does: four digits for the year, then up to five pairs of digits, with anything between
+/// them. A field beyond its range carries over. It is in local time unless it ends in `Z`, `+hhmm` or `+hh:mm`.
 fn parse_date(text: &str) -> Option<Zoned> {
-    let pieces = jiff::fmt::temporal::Pieces::parse(text).ok()?;
-    let zone = pieces.to_numeric_offset().map_or_else(TimeZone::system, Offset::to_time_zone);
-    pieces.date().to_datetime(pieces.time().unwrap_or_default()).to_zoned(zone).ok()
+    let (mut rest, offset) = split_offset(text)?;
+    // Year, month, day, hour, minute and second. A date with no day is the last of the month before.
+    let mut fields = [0, 1, 0, 0, 0, 0];
+    for (position, field) in fields.iter_mut().enumerate() {
+        let width = if position == 0 { 4 } else { 2 };
+        rest = &rest[rest.iter().take_while(|byte| !byte.is_ascii_digit()).count()..];
+        match rest.split_at_checked(width) {
+            Some((digits, after)) => (*field, rest) = (leading_number(digits), after),
+            None if position == 0 => return None,
+            None => break,
+        }
+    }
+    if rest.iter().any(u8::is_ascii_digit) {
+        return None;
+    }
+    let [year, month, day, hour, minute, second] = fields;
+    let month_start = Date::new(year as i16, 1, 1).ok()?.checked_add(Span::new().months(month - 1)).ok()?;
+    let into_month = SignedDuration::from_secs(i64::from(((day - 1) * 24 + hour) * 3600 + minute * 60 + second));
+    let zone = offset.map_or_else(TimeZone::system, Offset::to_time_zone);
+    month_start.at(0, 0, 0, 0).checked_add(into_month).ok()?.to_zoned(zone).ok()
+}
+
+fn leading_number(digits: &[u8]) -> i32 {
+    digits
+        .iter()
+        .take_while(|byte| byte.is_ascii_digit())
+        .fold(0, |number, digit| number * 10 + i32::from(digit - b'0'))
+}
+
+/// `None` for an offset that no zone can have.
+fn split_offset(text: &str) -> Option<(&[u8], Option<Offset>)> {
+    match text.as_bytes() {
+        [date @ .., b'Z' | b'z'] => Some((date, Some(Offset::UTC))),
+        [date @ .., sign @ (b'+' | b'-'), h1, h2, m1, m2] | [date @ .., sign @ (b'+' | b'-'), h1, h2, b':', m1, m2]
+            if [h1, h2, m1, m2].iter().all(|byte| byte.is_ascii_digit()) =>
+        {
+            let seconds = leading_number(&[*h1, *h2]) * 3600 + leading_number(&[*m1, *m2]) * 60;
+            Some((date, Some(Offset::from_seconds(if *sign == b'-' { -seconds } else { seconds }).ok()?)))
+        }
+        date => Some((date, None)),
+    }
 }
 
 fn relative(value: &Value) -> Option<f64> {

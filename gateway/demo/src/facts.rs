@@ -9,6 +9,7 @@ use gridscope_schema::facts::{
 };
 use gridscope_schema::merge::{Group, Version, Versioned};
 
+use crate::crab;
 use crate::scheduler::{Ending, Job, Run, Scheduler};
 use crate::workload::Task;
 use crate::world::{self, CORES_A_NODE, MIB_A_CORE, ORIGINS, SITES, scheduler_name};
@@ -23,26 +24,21 @@ pub fn group<T>(progress: i64, value: T) -> Group<T> {
 fn describe(task: &Task, job: &Job, resubmission: usize) -> Description {
     let (user, name, is_grid) = (world::account(task.account), task.name(), ORIGINS[task.origin].is_grid());
     let log = |kind: &str, location| Log { kind: kind.into(), location };
-    let of_crab = |file: &str| {
-        format!(
-            "https://{}/{user}/{}/{file}.{}.{resubmission}.txt",
-            scheduler_name(task.origin),
-            task.label,
-            job.number + 1
-        )
-    };
+    let of_crab = |file: &str| format!("{}{file}.{}.{resubmission}.txt", crab::web_folder(task), job.number + 1);
+    let wall_seconds = (task.usual_seconds as i64 * 5 / 2 / 3600 + 1) * 3600;
     let team = GROUPS[task.account % GROUPS.len()];
     Description {
         task_kind: if task.is_crab { TaskKind::Crab } else { TaskKind::Batch },
         job: if task.is_crab { (job.number + 1).to_string() } else { format!("{}.{}", task.cluster, job.number) },
-        name: Some(if task.is_crab { "cmsRun" } else { "run.sh" }.into()),
+        name: Some(if task.is_crab { "gWMS-CMSRunAnalysis.sh" } else { "run.sh" }.into()),
         resubmission: task.is_crab.then_some(resubmission as u32),
+        planned: task.is_crab,
         request: Resources {
             cpus: Some(task.cores * task.nodes as u32),
             gpus: Some(task.gpus),
             nodes: Some(task.nodes as u32),
             memory_bytes: Some(i64::from(task.requested_mib) << 20),
-            wall_seconds: Some((task.usual_seconds as i64 * 5 / 2 / 3600 + 1) * 3600),
+            wall_seconds: Some(if task.is_crab { wall_seconds.min(crab::MAX_WALL_SECONDS) } else { wall_seconds }),
             disk_bytes: None,
             asked_cpus: None,
             memory_per: None,
@@ -67,7 +63,7 @@ fn describe(task: &Task, job: &Job, resubmission: usize) -> Description {
 
 fn stop(task: &Task, job: &Job, run: &Run, host: &str) -> Option<Cause> {
     let (code, subcode, reason) = match run.ending {
-        Ending::Exit(_) => return None,
+        Ending::Exit(code) => return crab::removal_reason(code).map(|_| Cause::default()),
         Ending::Removed => return Some(Cause::default()),
         Ending::Evicted => {
             return Some(Cause {
@@ -122,13 +118,21 @@ fn add_run(scheduler: &Scheduler, job: &Job, run: &Run, submission: &mut Submiss
         ..begun
     };
     let exit = if let Ending::Exit(code) = run.ending { Some(Exit::Code(code)) } else { None };
+    let exit = exit.filter(|_| cause.is_none());
     let outcome = group(1, Outcome { exit, stop: cause.clone(), false_start: false, exit_code_is_ambiguous: false });
     submission.runs.add(run.start, facts::Run { place, usage: group(1, usage), outcome, ..facts::Run::default() });
     let requeued = run.requeued.filter(|at| *at <= as_of);
     match run.ending {
         Ending::Exit(code) => {
-            let verdict = run.requeued.map(|_| Verdict { state: State::Retrying, exit_code: Some(code) });
-            Status { verdict, ..status(Phase::Completed, run.end) }
+            let state = match code {
+                0 => State::Succeeded,
+                _ if run.requeued.is_some() && crab::is_recoverable(code) => State::Retrying,
+                _ => State::Failed,
+            };
+            let verdict = task.is_crab.then_some(Verdict { state, exit_code: Some(code) });
+            let reason = crab::removal_reason(code).map(String::from);
+            let phase = if reason.is_some() { Phase::Removed } else { Phase::Completed };
+            Status { verdict, reason, ..status(phase, run.end) }
         }
         Ending::Evicted | Ending::Removed => status(Phase::Pending, run.end),
         Ending::OverMemory | Ending::MissingInput => {
@@ -160,15 +164,19 @@ pub fn of_job(scheduler: &Scheduler, job: &Job, as_of: UnixSeconds) -> Option<Jo
             verdict: None,
             last_seen: None,
         };
+        let has_ended = |status: &Status| matches!(status.phase, Phase::Completed | Phase::Removed);
         for run in runs.by_ref() {
             status = add_run(scheduler, job, run, &mut submission, as_of);
-            if status.phase == Phase::Completed {
+            if has_ended(&status) {
                 next = run.requeued.filter(|at| *at <= as_of);
                 break;
             }
         }
-        if let Some(at) = scheduler.removal(job).filter(|at| *at <= as_of && status.phase != Phase::Completed) {
-            let reason = Some(format!("via condor_rm (by user {})", world::account(task.account)));
+        if let Some(at) = scheduler.removal(job).filter(|at| *at <= as_of && !has_ended(&status)) {
+            let reason = Some(match task.is_crab {
+                true => crab::KILL_REASON.into(),
+                false => format!("via condor_rm (by user {})", world::account(task.account)),
+            });
             status = Status { phase: Phase::Removed, since: Some(at), reason, ..status };
         }
         submission.status = group(as_of, status);
@@ -176,8 +184,8 @@ pub fn of_job(scheduler: &Scheduler, job: &Job, as_of: UnixSeconds) -> Option<Jo
         submissions
             .push((SubmissionKey { submitted, scheduler: scheduler_name(task.origin), scheduler_id }, submission));
     }
-    let key =
-        JobKey { owner: world::account(task.account), task: task.cluster.to_string(), job: job.number.to_string() };
+    let owner = if task.is_crab { crab::ACCOUNT.into() } else { world::account(task.account) };
+    let key = JobKey { owner, task: task.cluster.to_string(), job: job.number.to_string() };
     Some(JobFacts { key, submissions: submissions.into() })
 }
 

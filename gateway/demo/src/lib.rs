@@ -3,6 +3,7 @@
 //! A [`scheduler`] places the [`workload`] on the [`world`]'s machines, among it some [`stories`]. Beside them
 //! stands a [`gpu_cluster`]. The same seed and scale give the same jobs, shifted to whenever the simulation starts.
 
+mod crab;
 mod facts;
 mod gpu_cluster;
 mod scheduler;
@@ -73,8 +74,13 @@ impl Grid {
             batch: Batch::default(),
         };
         let mut reports: Vec<Report> = ORIGINS.iter().enumerate().map(report).collect();
+        let mut previous_task = None;
         for job in jobs.into_iter().map(|number| &self.scheduler.jobs[number]) {
-            let report = &mut reports[self.scheduler.tasks[job.task].origin];
+            let task = &self.scheduler.tasks[job.task];
+            let report = &mut reports[task.origin];
+            if previous_task.replace(job.task) != Some(job.task) {
+                report.batch.jobs.extend(crab::dag(&self.scheduler, task, report.at));
+            }
             report.batch.jobs.extend(facts::of_job(&self.scheduler, job, report.at));
         }
         reports

@@ -12,12 +12,11 @@ use gridscope_schema::facts;
 use crate::stories::{self, BLACK_HOLE, SILENT_AGENT, STORAGE_OUTAGE, Story};
 use crate::workload::{Task, around};
 use crate::world::{self, CORES_A_NODE, MIB_A_CORE, Node, ORIGINS, SITES};
-use crate::{DAY, HISTORY, HOUR};
+use crate::{DAY, HISTORY, HOUR, crab};
 
 const TICK: i64 = 10;
 /// The machines that a task is offered in one tick.
 const OFFERS: usize = 14;
-const CRAB_RETRIES: usize = 2;
 /// A job that nobody releases is removed after this.
 const HELD_FOR: i64 = 3 * DAY;
 
@@ -175,7 +174,9 @@ impl Scheduler {
         self.jobs.extend((0..task.size).map(|place| Job { task: number, number: place, runs: Vec::new() }));
         self.queue.push(number);
         let nodes = task.nodes.min(self.nodes_of(&ORIGINS[task.origin].sites).len());
-        let (cluster, last_event) = (1000 + number * (CRAB_RETRIES + 1), task.killed.unwrap_or(self.now));
+        // Each try has a cluster, and the one before them is the DAG's.
+        let cluster = 1000 + number * (crab::RETRIES + 2);
+        let last_event = task.killed.unwrap_or(self.now);
         self.tasks.push(Task { nodes, cluster, last_event, waiting: jobs.clone().collect(), jobs, ..task });
     }
 
@@ -216,8 +217,11 @@ impl Scheduler {
         let (job, random) = (&self.jobs[number], &mut self.random);
         let task = &self.tasks[job.task];
         let count = |wanted: fn(Ending) -> bool| job.runs.iter().filter(|run| wanted(run.ending)).count();
+        let has_retries_left = task.is_crab && count(|ending| matches!(ending, Ending::Exit(_))) < crab::RETRIES;
+        // CRAB does not retry a bug, but this task's owner keeps running `crab resubmit`.
+        let is_resubmitted = task.story == Some(Story::BuggyTask);
         let pause = match run.ending {
-            Ending::Exit(1..) if task.is_crab && count(|it| matches!(it, Ending::Exit(_))) < CRAB_RETRIES => Some(300),
+            Ending::Exit(code @ 1..) if has_retries_left && (crab::is_recoverable(code) || is_resubmitted) => Some(300),
             Ending::Evicted => Some(TICK),
             Ending::OverMemory if count(|it| it == Ending::OverMemory) == 0 => Some(random.i64(HOUR / 3..2 * HOUR)),
             _ => None,

@@ -6,9 +6,9 @@ use std::ops::Range;
 use fastrand::Rng;
 use gridscope_schema::UnixSeconds;
 
-use crate::HOUR;
 use crate::stories::Story;
 use crate::world::{self, ORIGINS, SITES};
+use crate::{HOUR, crab};
 
 const STUDIES: [&str; 10] =
     ["Higgs4l", "TopMass", "DiMuon", "JetCalib", "TauID", "SusyScan", "BsMixing", "WMass", "TrackAlign", "HeavyIon"];
@@ -68,6 +68,7 @@ impl Task {
         let gpus = u32::from(has_gpus && random.bool());
         let cores = one_of(random, if has_gpus { &[4, 4, 8, 8] } else { &[1, 1, 1, 2, 4, 4, 8] });
         let requested_mib = cores * one_of(random, &[2000, 2000, 2500, 4000]);
+        let requested_mib = if is_crab { requested_mib.min(crab::max_mib(cores)) } else { requested_mib };
         let study = if about.is_grid() {
             format!("{}_{}", STUDIES[account % STUDIES.len()], one_of(random, &STAGES))
         } else {

@@ -88,7 +88,11 @@ fn was_never_resolved(attempt: &Attempt, hold: &Hold) -> bool {
 /// Advice for a hold or an eviction of a job that has left the queue since, and so cannot be edited or released.
 pub(crate) fn after_removal(audience: Audience, finding: &Finding) -> String {
     let advice = catalogue::general_advice(audience, finding.blame, finding.resource);
-    if finding.is_fault { format!("The job has left the queue since. {advice}") } else { "The job has left the queue since.".into() }
+    if finding.is_fault {
+        format!("The job has left the queue since. {advice}")
+    } else {
+        "The job has left the queue since.".into()
+    }
 }
 
 fn of_hold(attempt: &Attempt, hold: &Hold) -> Finding {
@@ -123,8 +127,12 @@ fn failure(attempt: &Attempt) -> Finding {
         None if code == Some(0) => unexplained(
             "the program exited with 0, but the workflow rejected the result",
             match Audience::of(&attempt.description).is_crab() {
-                true => "Read the post-job log for a failed transfer or an invalid job report, then run `crab resubmit`.",
-                false => "A POST script failed, or another job of the same node did. DAGMan's own log (`*.dagman.out`) says which.",
+                true => {
+                    "Read the post-job log for a failed transfer or an invalid job report, then run `crab resubmit`."
+                }
+                false => {
+                    "A POST script failed, or another job of the same node did. DAGMan's own log (`*.dagman.out`) says which."
+                }
             },
         ),
         None => unexplained(
@@ -157,7 +165,9 @@ fn step_detail(step: &Step) -> String {
         (Some("TIMEOUT"), _) => "reached its time limit".into(),
         (Some("NODE_FAIL"), _) => "lost a node".into(),
         (_, Some(Exit::Code(code))) => format!("exited with {code}"),
-        (_, Some(Exit::Signal(signal))) => format!("died of signal {signal}: {}", meaning_of(catalogue::signal(signal))),
+        (_, Some(Exit::Signal(signal))) => {
+            format!("died of signal {signal}: {}", meaning_of(catalogue::signal(signal)))
+        }
         (_, None) => "failed".into(),
     };
     let name = step.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
@@ -248,18 +258,19 @@ fn eviction(attempt: &Attempt) -> Finding {
 pub(crate) fn of_manager(manager: &Attempt, is_explained: bool) -> Vec<Finding> {
     let audience = Audience::of(&manager.description);
     let advice = match audience.is_crab() {
-        true => "Run `crab status --verboseErrors`. If that shows no cause, send the task name to CMS computing support.",
-        false => "Read DAGMan's own log (`*.dagman.out`): a PRE or POST script, a submit file or the DAG file is at fault.",
+        true => {
+            "Run `crab status --verboseErrors`. If that shows no cause, send the task name to CMS computing support."
+        }
+        false => {
+            "Read DAGMan's own log (`*.dagman.out`): a PRE or POST script, a submit file or the DAG file is at fault."
+        }
     };
     let mut findings = match manager.state {
         State::Held => manager.holds.iter().filter(|hold| hold.is_active).map(|hold| of_hold(manager, hold)).collect(),
         State::Cancelled => vec![removal(manager)],
-        State::Failed if !is_explained && audience != Audience::CrabAutomatic => vec![Finding::new(
-            Kind::Manager,
-            Blame::Unknown,
-            "it failed, though none of its recorded jobs did",
-            advice,
-        )],
+        State::Failed if !is_explained && audience != Audience::CrabAutomatic => {
+            vec![Finding::new(Kind::Manager, Blame::Unknown, "it failed, though none of its recorded jobs did", advice)]
+        }
         _ => Vec::new(),
     };
     for finding in &mut findings {

@@ -206,7 +206,8 @@ impl Diagnosis {
             Role::Probe | Role::Work | Role::Pilot | Role::Forwarded => finding::of_attempt(attempt),
         };
         let is_waiting = attempt.state == State::Pending && attempt.description.role != Role::Manager;
-        let (previous_job, previous_causes) = std::mem::replace(&mut self.previous, (attempt.job_id.clone(), Vec::new()));
+        let (previous_job, previous_causes) =
+            std::mem::replace(&mut self.previous, (attempt.job_id.clone(), Vec::new()));
         let never_ran = attempt.started.is_none() && attempt.run.is_none();
         if attempt.is_last && attempt.state == State::Cancelled && never_ran && previous_job == attempt.job_id {
             self.mark_unresolved(attempt, &previous_causes);
@@ -277,7 +278,9 @@ impl Diagnosis {
             _ => None,
         });
         let is_held = attempt.state == State::Held;
-        if (finding.is_current, is_held, finding.at) > (cause.example.is_current, cause.is_example_held, cause.example.at) {
+        if (finding.is_current, is_held, finding.at)
+            > (cause.example.is_current, cause.is_example_held, cause.example.at)
+        {
             cause.example = finding;
             cause.is_example_held = is_held;
             cause.logs.clone_from(&attempt.description.logs);

@@ -174,7 +174,9 @@ impl Plan<'_> {
             _ if needs_larger && !has_larger => return None,
             Audience::Slurm => self.again_in_slurm(&ids)?,
             // A task's code is fixed when it is submitted.
-            Audience::Crab | Audience::CrabAutomatic if blame != Blame::Code && !is_held => self.resubmit_in_crab(&ids)?,
+            Audience::Crab | Audience::CrabAutomatic if blame != Blame::Code && !is_held => {
+                self.resubmit_in_crab(&ids)?
+            }
             Audience::HtCondor if is_held => {
                 let release = self.release_in_htcondor(&ids);
                 (!needs_larger || release.lines[0].starts_with("condor_qedit")).then_some(release)?
@@ -204,7 +206,9 @@ pub(crate) fn advice(cause: &Cause, verdict: &Verdict, verdicts: &Verdicts) -> O
     let audience = cause.request.audience;
     let (place, avoided) = (host.as_ref().unwrap_or(site), Avoided::of(verdicts, audience));
     let can_avoid = match host {
-        Some(host) => avoided.hosts.contains(&host.as_str()) && matches!(audience, Audience::HtCondor | Audience::Slurm),
+        Some(host) => {
+            avoided.hosts.contains(&host.as_str()) && matches!(audience, Audience::HtCondor | Audience::Slurm)
+        }
         None => avoided.sites.contains(&site.as_str()) && audience != Audience::Slurm,
     };
     let lead = if verdict.blame == Blame::Unknown { "Read a failed job's log. " } else { "Your task needs no fix. " };
@@ -228,7 +232,8 @@ pub(crate) fn against_more(cause: &Cause, suggestions: &[Suggestion]) -> Option<
 
 fn larger(cause: &Cause, suggestions: &[Suggestion]) -> Option<Larger> {
     let resource = cause.example.resource.filter(|_| against_more(cause, suggestions).is_none())?;
-    let for_task = suggestions.iter().find(|advice| advice.resource == resource && advice.requested < Some(advice.suggested));
+    let for_task =
+        suggestions.iter().find(|advice| advice.resource == resource && advice.requested < Some(advice.suggested));
     let reached = cause.overrun.map(|(used, asked)| used.max(asked));
     let own = reached.filter(|_| cause.current_jobs > 0).map(|reached| sizing::with_margin(resource, reached, true));
     let wanted = match for_task {

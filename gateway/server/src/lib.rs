@@ -19,6 +19,7 @@ pub mod operations;
 mod pages;
 mod reads;
 mod reconcile;
+mod reused_ids;
 mod search_api;
 mod series;
 mod sessions;
@@ -281,7 +282,7 @@ impl Gateway {
 
     async fn store_jobs(&self, delivery: Delivery) -> Result<Receipt, StoreError> {
         let compared = self.mark_duplicates(&delivery).await?;
-        let receipt = self.store.ingest(delivery).await?;
+        let receipt = reused_ids::ingest(self.store(), delivery).await?;
         Ok(Receipt { duplicate_jobs: compared.duplicate_jobs, ..receipt })
     }
 

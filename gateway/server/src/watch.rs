@@ -70,8 +70,13 @@ pub async fn isolated<T, E: Into<async_graphql::Error>>(work: impl Future<Output
 impl Gateway {
     /// A part of the records would show trouble that is not there, so there is no look until all are searchable.
     /// A look is followed by a pause of at least `rest` times its length. It returns what went wrong in it.
-    async fn repeat<Look>(self: &Arc<Self>, period: Duration, rest: u32, what: &str, look: impl Fn(Reads, Round) -> Look)
-    where
+    async fn repeat<Look>(
+        self: &Arc<Self>,
+        period: Duration,
+        rest: u32,
+        what: &str,
+        look: impl Fn(Reads, Round) -> Look,
+    ) where
         Look: Future<Output = Vec<String>>,
     {
         let mut clock = ClockWatch::new(Instant::now(), crate::now());

@@ -1,6 +1,7 @@
 //! From a job's facts to its attempts: a pure function, so a store can always be indexed again.
 
 mod holds;
+mod htcondor;
 pub(crate) mod plausibility;
 mod requeues;
 mod runs;
@@ -36,7 +37,9 @@ pub fn attempts(document: &Document) -> Vec<Attempt> {
 
 /// As [`attempts`], whichever origin they count under.
 pub fn reported_attempts(document: &Document) -> Vec<Attempt> {
-    let (submissions, id) = (document.submissions(), JobId::new(&document.origin, &document.key).to_hex());
+    let submissions = document.submissions();
+    let document_id = JobId::new(&document.origin, &document.key);
+    let id = document_id.to_hex();
     let mut ordered = described(submissions.entries());
     if ordered.iter().any(|(.., description)| description.task_kind == TaskKind::Slurm) {
         let jobs = requeues::jobs(document, &submissions);
@@ -44,7 +47,15 @@ pub fn reported_attempts(document: &Document) -> Vec<Attempt> {
         return all.map(|attempt| Attempt { document_id: Some(id.clone()), ..attempt }).collect();
     }
     ordered.sort_by_key(|(key, _, description)| (description.resubmission, key.submitted, key.scheduler_id.len()));
-    of_job(&document.origin, &id, &ordered)
+    let mut all = Vec::new();
+    for (job_id, submissions) in htcondor::jobs(document_id, ordered) {
+        let mut attempts = of_job(&document.origin, &job_id, &submissions);
+        for attempt in attempts.iter_mut().filter(|_| job_id != id) {
+            attempt.document_id = Some(id.clone());
+        }
+        all.append(&mut attempts);
+    }
+    all
 }
 
 type Described<'a> = (&'a SubmissionKey, &'a Submission, &'a Description);
@@ -80,7 +91,8 @@ fn of_job(origin: &str, job_id: &str, ordered: &[Described]) -> Vec<Attempt> {
 pub fn rows(id: JobId, document: &Document) -> Vec<Row> {
     let mut rows = Vec::new();
     let mut add = |table, attempt| rows.push(Row { table, position: rows.len() as u32, attempt, duplicate_of: None });
-    for mut attempt in attempts(document).into_iter().filter(|it| it.description.role != Role::Forwarded) {
+    let has_rows = |attempt: &Attempt| attempt.description.is_work() || attempt.description.role == Role::Manager;
+    for mut attempt in attempts(document).into_iter().filter(has_rows) {
         if attempt.description.role == Role::Manager {
             if attempt.is_last {
                 add(Table::Managers, attempt);
@@ -136,6 +148,7 @@ fn of_submission(
         last.plan = value(&submission.plan).copied();
     }
     holds::attach(&mut attempts, submission, key.submitted.max(0));
+    htcondor::finish(&mut attempts, description);
 
     let mut queued = Some(key.submitted).filter(|at| *at > 0);
     for attempt in &mut attempts {
@@ -178,7 +191,7 @@ fn apply_status(last: &mut Attempt, status: &Status, success_code: i64) {
     if !status.phase.is_on_machine() {
         last.is_open = false;
     }
-    if let Some(verdict) = status.verdict {
+    if let Some(verdict) = status.verdict.filter(|_| status.phase != Phase::Lost) {
         last.state = verdict.state;
         last.exit_code = verdict.exit_code.or(last.exit_code);
     }

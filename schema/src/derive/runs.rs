@@ -3,7 +3,8 @@
 use crate::UnixSeconds;
 use crate::attempt::{Attempt, Span, State};
 use crate::facts::{
-    Before, Description, Exit, Outcome, Phase, Place, Run, Site, Status, Submission, UNKNOWN_START, Usage,
+    Before, Checkpoints, Description, Exit, Granted, Outcome, Phase, Place, Run, Site, Status, Submission,
+    UNKNOWN_START, Usage,
 };
 use crate::merge::value;
 
@@ -23,6 +24,9 @@ pub(super) struct Timeline<'a> {
     cpu_millis: i64,
     /// Whether the last run's wall time is the scheduler's own figure.
     is_booked: bool,
+    /// How many of the attempts have had their share of the time that checkpoints saved, and how much that is.
+    checkpointed_attempts: usize,
+    checkpointed_seconds: i64,
 }
 
 pub(super) fn timeline<'a>(origin: &'a str, submission: &Submission, description: &Description) -> Timeline<'a> {
@@ -36,6 +40,8 @@ pub(super) fn timeline<'a>(origin: &'a str, submission: &Submission, description
         wall_seconds: 0,
         cpu_millis: 0,
         is_booked: true,
+        checkpointed_attempts: 0,
+        checkpointed_seconds: 0,
     };
     let runs = match submission.runs.entries() {
         [(UNKNOWN_START, _), dated @ ..] if !dated.is_empty() => dated,
@@ -48,8 +54,29 @@ pub(super) fn timeline<'a>(origin: &'a str, submission: &Submission, description
         timeline.fill_gap(usage, &attempt, description);
         let false_start = value(&run.outcome).is_some_and(|outcome| outcome.false_start);
         timeline.add(attempt, usage, usage.executed && !false_start);
+        if let Some(checkpoints) = value(&run.checkpoints).filter(|checkpoints| !checkpoints.ends_run) {
+            timeline.share_out(checkpoints);
+        }
+    }
+    for (start, run) in runs {
+        if let Some(contact) = value(&run.last_contact) {
+            timeline.keep_observed_time(*start, *contact);
+        }
     }
     timeline
+}
+
+/// Puts what the slot gave in place of the request, and keeps a smaller request beside it.
+fn apply_grant(attempt: &mut Attempt, granted: Granted) {
+    let request = &mut attempt.request;
+    if granted.cpus.is_some() {
+        request.asked_cpus = request.cpus.filter(|asked| Some(*asked) < granted.cpus);
+        request.cpus = granted.cpus;
+    }
+    if granted.gpus.is_some() {
+        attempt.asked_gpus = request.gpus.filter(|asked| Some(*asked) < granted.gpus);
+        request.gpus = granted.gpus;
+    }
 }
 
 impl Timeline<'_> {
@@ -71,9 +98,11 @@ impl Timeline<'_> {
         let Outcome { exit, stop, exit_code_is_ambiguous, .. } = value(&run.outcome).cloned().unwrap_or_default();
         let keyword = stop.as_ref().and_then(|stop| stop.keyword.clone());
         let is_open = is_latest && usage.wall_seconds.is_none() && run.outcome.is_none();
-        Attempt {
+        let exited_to_continue = value(&run.checkpoints).is_some_and(|checkpoints| checkpoints.ends_run);
+        let mut attempt = Attempt {
             state: match exit {
                 _ if is_open => State::Running,
+                _ if exited_to_continue => State::Succeeded,
                 Some(exit) if exit != Exit::Code(description.success_code) => State::Failed,
                 Some(_) if stop.is_none() => State::Succeeded,
                 _ if matches!(keyword.as_deref(), Some("NODE_FAIL" | "BOOT_FAIL" | "TIMEOUT" | "OUT_OF_MEMORY")) => {
@@ -101,7 +130,48 @@ impl Timeline<'_> {
             shares: value(&run.shares).cloned().unwrap_or_default(),
             accounts: value(&run.accounts).cloned().unwrap_or_default(),
             footprint: value(&run.footprint).filter(|it| !it.metrics.is_empty()).cloned(),
+            ended_unobserved: usage.ended_unobserved,
             ..Attempt::default()
+        };
+        apply_grant(&mut attempt, value(&run.granted).copied().unwrap_or_default());
+        attempt
+    }
+
+    /// Divides the newly saved time among the attempts since the last such figure, in proportion to their lengths.
+    fn share_out(&mut self, checkpoints: &Checkpoints) {
+        let has_exited = |attempt: &Attempt| attempt.stop.is_none() && attempt.state != State::Evicted;
+        // The figure leaves out a last run that exited. One that is still going has no length yet.
+        let is_left_out = self.waiting.is_none() && self.attempts.last().is_some_and(has_exited);
+        let count = self.attempts.len() - usize::from(is_left_out);
+        let attempts = self.attempts.get_mut(self.checkpointed_attempts..count).unwrap_or_default();
+        let length = |attempt: &Attempt| attempt.run.map_or(0, |run| run.seconds.max(0));
+        // The scheduler counts the whole of a run that exited as saved, even one that failed.
+        let of_exits = attempts.iter().filter(|attempt| has_exited(attempt)).map(length).fold(0, i64::saturating_add);
+        let mut room = attempts.iter().filter(|attempt| !has_exited(attempt)).map(length).fold(0, i64::saturating_add);
+        let unshared = checkpoints.saved_seconds.saturating_sub(self.checkpointed_seconds).saturating_sub(of_exits);
+        let mut seconds = unshared.clamp(0, room);
+        self.checkpointed_seconds = self.checkpointed_seconds.saturating_add(seconds).saturating_add(of_exits);
+        for attempt in attempts.iter_mut().filter(|attempt| !has_exited(attempt) && length(attempt) > 0) {
+            let share = (i128::from(seconds) * i128::from(length(attempt)) / i128::from(room.max(1))) as i64;
+            let share = share.clamp(0, seconds.min(length(attempt)));
+            seconds -= share;
+            room = room.saturating_sub(length(attempt));
+            attempt.checkpointed_seconds = Some(share).filter(|share| *share > 0);
+        }
+        self.checkpointed_attempts = self.checkpointed_attempts.max(count);
+    }
+
+    /// A schedd that stops forgets the time of the runs that it had. Such a run lasted at least until its last contact.
+    fn keep_observed_time(&mut self, start: UnixSeconds, contact: UnixSeconds) {
+        let seconds = contact.saturating_sub(start);
+        let is_cut_short = |attempt: &&mut Attempt| {
+            let booked = attempt.run.map_or(0, |run| run.seconds);
+            attempt.started == Some(start) && !attempt.is_open && !attempt.is_estimated && booked < seconds
+        };
+        if let Some(attempt) = self.attempts.iter_mut().find(is_cut_short) {
+            attempt.run = Some(Span { start, seconds });
+            attempt.ended = Some(contact);
+            attempt.ended_unobserved = true;
         }
     }
 
@@ -220,6 +290,7 @@ impl Timeline<'_> {
                 site: if usage.before.same_site { next.site.clone() } else { self.site_name(place) },
                 host: place.and_then(|place| place.host.clone()),
                 request: next.request,
+                asked_gpus: next.asked_gpus,
                 cpu_millis: cpu_millis.map(share),
                 is_estimated: true,
                 ..Attempt::default()

@@ -74,11 +74,18 @@ impl CutDetector {
         let names = || ad.written().map(|(name, _)| name.to_ascii_lowercase());
         let ends_before_user = || !ad.contains("User") && ad.contains("CondorVersion") && names().is_sorted();
         (lacks_many && ad.written().len() >= 2 * ROUTINE.len() && !names().is_sorted())
+            || banner.is_some_and(|banner| lacks_owner_that_banner_has(ad, banner))
             || banner.is_some_and(|banner| routine > 0 && lacks_what_banner_has(ad, banner))
             || ((before.had_user || !is_terminated)
                 && ends_before_user()
                 && names().last().is_some_and(|last| last[..] < b"user"[..]))
     }
+}
+
+fn lacks_owner_that_banner_has(ad: &Ad, banner: &[u8]) -> bool {
+    let banner_has = |text: &str| memchr::memmem::find(banner, text.as_bytes()).is_some();
+    // The schedd writes a question mark for an ad that has none.
+    !ad.contains("Owner") && !ad.contains("User") && banner_has(" Owner") && !banner_has("\"?\"")
 }
 
 fn lacks_what_banner_has(ad: &Ad, banner: &[u8]) -> bool {

@@ -18,11 +18,23 @@ pub struct Request<'a> {
     pub with_slots: bool,
 }
 
+/// Selects the jobs that the account owns, and those that a service account has submitted for it.
+fn constraint(account: &str, service_accounts: &[String]) -> String {
+    let quoted =
+        |name: &str| String::from_utf8_lossy(&Expr::Str(name.as_bytes().into()).to_text(Syntax::Old)).into_owned();
+    let account = quoted(account);
+    let mut clauses = vec![format!("Owner == {account}")];
+    for service in service_accounts {
+        let person = "CRAB_UserHN ?: CMS_SubmissionUser ?: AcctGroupUser";
+        clauses.push(format!("(Owner == {} && ({person}) =?= {account})", quoted(service)));
+    }
+    clauses.join(" || ")
+}
+
 pub fn read(request: &Request, settings: &HtcondorSettings, sink: &mut dyn Sink) -> anyhow::Result<()> {
     let mut intake = Intake::new(sink, settings);
     let pool: Vec<&str> = request.pool.iter().flat_map(|pool| ["-pool", pool]).collect();
-    let account = Expr::Str(request.account.as_bytes().into()).to_text(Syntax::Old);
-    let constraint = format!("Owner == {}", String::from_utf8_lossy(&account));
+    let constraint = constraint(request.account, &settings.service_accounts);
     let schedd = request.schedd.iter().flat_map(|name| ["-name", name]);
     let own: Vec<&str> = pool.iter().copied().chain(schedd).chain(["-long", "-constraint", &constraint]).collect();
     let mut problems = Vec::new();

@@ -99,7 +99,8 @@ impl Verifier {
 
     /// Whether the CA has revoked the certificate of the chain's owner. It can tell also once the proxies have expired.
     pub fn is_revoked(&self, chain: &[CertificateDer], now: UnixSeconds) -> bool {
-        let is_proxy = |der: &CertificateDer| X509Certificate::from_der(der).is_ok_and(|(_, parsed)| proxy::is_proxy(&parsed));
+        let is_proxy =
+            |der: &CertificateDer| X509Certificate::from_der(der).is_ok_and(|(_, parsed)| proxy::is_proxy(&parsed));
         let Some(owner) = chain.iter().find(|der| !is_proxy(der)) else { return false };
         self.generation().trust.verify(owner, Purpose::Any, true, now).is_err_and(|refusal| refusal.code == "revoked")
     }

@@ -131,7 +131,10 @@ impl Job<'_> {
             true => attempt.state == State::Succeeded,
             false => !attempt.is_estimated && (!attempt.is_open || self.seconds >= SETTLED_SECONDS),
         };
-        let booked = attempt.cpu_millis.filter(|_| is_whole && self.is_booked_whole()).map(|millis| millis as f64 / 1000.0 / self.seconds as f64);
+        let booked = attempt
+            .cpu_millis
+            .filter(|_| is_whole && self.is_booked_whole())
+            .map(|millis| millis as f64 / 1000.0 / self.seconds as f64);
         let by_share = || Some(measures.get("cpu_used", "mean")? / 100.0 * f64::from(attempt.request.cpus?));
         measures.get("job_cpus", "total").or(booked).or_else(by_share).or_else(|| measures.get("load", "total"))
     }

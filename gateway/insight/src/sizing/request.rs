@@ -98,7 +98,9 @@ impl Request {
     pub(super) fn beyond_maximum(&self, resource: Resource, wanted: i64) -> String {
         let smaller_jobs = "make the jobs smaller with `Data.unitsPerJob`";
         match (self.audience, resource) {
-            (Audience::Slurm, _) => "No node has more memory than that. Hold less data at once, or use more nodes.".into(),
+            (Audience::Slurm, _) => {
+                "No node has more memory than that. Hold less data at once, or use more nodes.".into()
+            }
             (_, Resource::Memory) => {
                 let cores = self.asked_cpus().unwrap_or(1);
                 let [new, resubmitted] =
@@ -115,12 +117,7 @@ impl Request {
             (Audience::Crab, Resource::Time) => {
                 format!("CRAB allows at most {} minutes. If that is too little, {smaller_jobs}.", CRAB_MAX_SECONDS / 60)
             }
-            _ => general_advice(
-                self.audience,
-                Blame::Request,
-                Some(resource),
-            )
-            .into(),
+            _ => general_advice(self.audience, Blame::Request, Some(resource)).into(),
         }
     }
 

@@ -112,7 +112,8 @@ fn one_of_several_nodes_may_have_held_all_the_memory() {
 fn slurm_is_asked_for_no_more_memory_than_its_largest_node_has() {
     let lots = [lot(State::Failed, 1, 8000)];
     let suggested = |node_mib: i64| {
-        let request = Request { audience: Audience::Slurm, resources: lots[0].request, max_node_memory: Some(node_mib * MIB) };
+        let request =
+            Request { audience: Audience::Slurm, resources: lots[0].request, max_node_memory: Some(node_mib * MIB) };
         suggestions(request, &lots, &killed(Resource::Memory, 8000 * MIB)).remove(0).line
     };
     assert_eq!([suggested(9000), suggested(8000)], [Some("#SBATCH --mem=9000M".into()), None]);
@@ -125,7 +126,10 @@ fn crab_gets_a_number_of_cores_that_it_takes_and_that_buys_the_memory() {
         let found = advise(Audience::Crab, &[done], &Shortages::default());
         found.iter().find(|advice| advice.resource == Resource::Cpus).map(|advice| advice.suggested)
     };
-    assert_eq!([cores(0.37, 1000), cores(0.1, 1000), cores(0.1, 7000), cores(0.6, 1000)], [Some(4), Some(1), Some(4), None]);
+    assert_eq!(
+        [cores(0.37, 1000), cores(0.1, 1000), cores(0.1, 7000), cores(0.6, 1000)],
+        [Some(4), Some(1), Some(4), None]
+    );
 }
 
 #[test]

@@ -355,7 +355,8 @@ impl<'a> Court<'a> {
 
     /// Says so in each verdict on a case for which other people's jobs could not be fetched.
     fn note_missing_controls(&self, group: &Group, verdicts: &mut [Verdict]) {
-        let lacks_controls = |case: &&Case| !group.is_policy() && self.controls.is_missing(self.site_of(case.place), case.at);
+        let lacks_controls =
+            |case: &&Case| !group.is_policy() && self.controls.is_missing(self.site_of(case.place), case.at);
         for number in BTreeSet::from_iter(group.cases.iter().filter(lacks_controls).filter_map(|case| case.verdict)) {
             let verdict = &mut verdicts[number];
             if verdict.confidence == Confidence::Recorded {

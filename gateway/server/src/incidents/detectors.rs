@@ -124,5 +124,8 @@ pub async fn blanks(reads: &Reads, open: &[Incident]) -> Result<Vec<Sighting>> {
 
 pub async fn low_disk(reads: &Reads) -> Result<Vec<Sighting>> {
     let space = reads.gateway.store().disk_space().await?;
-    Ok(space.and_then(|space| incidents::low_disk(space.free_bytes, space.total_bytes, reads.now)).into_iter().collect())
+    Ok(space
+        .and_then(|space| incidents::low_disk(space.free_bytes, space.total_bytes, reads.now))
+        .into_iter()
+        .collect())
 }

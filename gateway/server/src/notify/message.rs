@@ -21,7 +21,8 @@ pub fn plain(text: &str) -> String {
 
 async fn verdict(reads: &Reads, task: &str, event: Event) -> Result<Vec<String>> {
     let causes = why::explain(reads, task, None, &[]).await?.causes;
-    let is_meant = |cause: &&why::Cause| cause.current_jobs > 0 && (cause.kind == CauseKind::Hold || event != Event::Held);
+    let is_meant =
+        |cause: &&why::Cause| cause.current_jobs > 0 && (cause.kind == CauseKind::Hold || event != Event::Held);
     let judged = || causes.iter().filter(|cause| cause.evidence.is_some());
     Ok(judged().find(is_meant).or(judged().next()).map(why::Cause::in_brief).unwrap_or_default())
 }

@@ -107,7 +107,13 @@ impl Notifier {
     }
 
     /// Puts the recipient's news into its outbox, and sends that if a message is due. Returns whether its server is down.
-    async fn tell(&self, reads: &Reads, round: Round, recipient: &Recipient<'_>, problems: &mut Vec<String>) -> Result<bool> {
+    async fn tell(
+        &self,
+        reads: &Reads,
+        round: Round,
+        recipient: &Recipient<'_>,
+        problems: &mut Vec<String>,
+    ) -> Result<bool> {
         let store = reads.gateway.store();
         let pause_seconds = i64::from(self.settings.pause_seconds);
         let mut loaded = Loaded::read(store, &recipient.key).await?;
@@ -145,7 +151,11 @@ impl Notifier {
                     outbox.mark_sent(crate::now(), pause_seconds);
                 }
                 Some(Err(Undelivered { problem, is_general })) => {
-                    tracing::warn!(recipient = recipient.key, problem, "cannot send a notification; trying again later");
+                    tracing::warn!(
+                        recipient = recipient.key,
+                        problem,
+                        "cannot send a notification; trying again later"
+                    );
                     outbox.mark_failed(crate::now(), problem);
                     is_down = is_general;
                 }
@@ -232,7 +242,8 @@ async fn inherit_outbox(store: &dyn Store, heir: &Recipient<'_>, configured: &[R
     let mut candidates = Vec::new();
     for (key, json) in store.list(Shelf::Told).await? {
         let Some(outbox) = Loaded::parse(Some(json)).outbox else { continue };
-        let likeness = outbox.webhook.as_ref().map(|other| (other.url == marks.url, other.selection == marks.selection));
+        let likeness =
+            outbox.webhook.as_ref().map(|other| (other.url == marks.url, other.selection == marks.selection));
         if likeness > Some((false, false)) && configured.iter().all(|recipient| recipient.key != key) {
             candidates.push((likeness, key, outbox));
         }

@@ -105,7 +105,11 @@ async fn of_tasks(
     told: &BTreeMap<String, UnixSeconds>,
 ) -> Result<Vec<Item>> {
     let lately = |field| recipient.rows.clone().and(Filter::Between(field, from, reads.now + 300));
-    let request = Aggregation::new(lately(Field::Updated), &[Field::TaskId], &[Metric::Max(Field::Updated), Metric::Sum(Field::Failed)]);
+    let request = Aggregation::new(
+        lately(Field::Updated),
+        &[Field::TaskId],
+        &[Metric::Max(Field::Updated), Metric::Sum(Field::Failed)],
+    );
     let mut changed = Vec::clone(&*reads.aggregate(request).await?);
     changed.sort_by_key(|it| std::cmp::Reverse(it.metrics[0].map(|at| at as i64)));
     if changed.is_empty() {
@@ -275,7 +279,12 @@ pub struct News {
 }
 
 /// What the outbox has not taken in yet. `week` is the one whose digest may be due.
-pub async fn untold(reads: &Reads, recipient: &Recipient<'_>, outbox: &Outbox, week: Option<Range<UnixSeconds>>) -> News {
+pub async fn untold(
+    reads: &Reads,
+    recipient: &Recipient<'_>,
+    outbox: &Outbox,
+    week: Option<Range<UnixSeconds>>,
+) -> News {
     let wants = |event| recipient.events.contains(&event);
     let from = outbox.window_start(reads.now);
     let mut results = Vec::new();
@@ -285,7 +294,8 @@ pub async fn untold(reads: &Reads, recipient: &Recipient<'_>, outbox: &Outbox, w
     if [Event::Finished, Event::Failing, Event::Held].into_iter().any(wants) {
         results.push(isolated(of_tasks(reads, recipient, from, &outbox.items)).await);
     }
-    let is_untold = |week: &Range<UnixSeconds>| week.end > outbox.since && !outbox.items.contains_key(&digest_key(week));
+    let is_untold =
+        |week: &Range<UnixSeconds>| week.end > outbox.since && !outbox.items.contains_key(&digest_key(week));
     if let Some(week) = week.filter(|week| wants(Event::Digest) && is_untold(week)) {
         results.push(isolated(digest(reads, recipient, week)).await.map(|item| vec![item]));
     }

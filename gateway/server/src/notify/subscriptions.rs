@@ -133,7 +133,9 @@ async fn save(reads: &Reads, key: &str, subscription: &Stored) -> Result<()> {
 }
 
 async fn shown(reads: &Reads, id: String, it: Stored) -> Result<Subscription> {
-    let lapse = has_lapsed(reads, &it).await?.then(|| "it has expired, or its credential is no longer valid: subscribe again".into());
+    let lapse = has_lapsed(reads, &it)
+        .await?
+        .then(|| "it has expired, or its credential is no longer valid: subscribe again".into());
     let of_token = if let Some(token) = &it.token { reads.gateway.tokens.expiry(token).await? } else { None };
     Ok(Subscription {
         problem: lapse.or(Loaded::read(reads.gateway.store(), &id).await?.outbox.and_then(|outbox| outbox.problem)),
@@ -169,8 +171,7 @@ async fn count_code(reads: &Reads, key: &str) -> Result<()> {
     let mut told = loaded.outbox.clone().unwrap_or_else(|| Outbox::new(reads.now));
     told.items.retain(|_, until| (reads.now + 1..=reads.now + 2 * DAY).contains(until));
     told.items.insert(format!("{:x}", fastrand::u64(..)), reads.now + DAY);
-    let is_counted =
-        told.items.len() <= CODES_A_DAY && loaded.replace(store, &key, &told).await?;
+    let is_counted = told.items.len() <= CODES_A_DAY && loaded.replace(store, &key, &told).await?;
     is_counted
         .then_some(())
         .ok_or_else(|| format!("you have asked for {CODES_A_DAY} codes today: try again tomorrow").into())

@@ -3,12 +3,12 @@
 use classad::Value;
 use gridscope_schema::attempt::State;
 use gridscope_schema::facts::{
-    Description, JobFacts, JobKey, Log, Phase, Plan, Resources, Role, Status, Submission, SubmissionKey, TaskKind,
-    Verdict,
+    Description, Granted, JobFacts, JobKey, Log, Phase, Plan, Resources, Role, Status, Submission, SubmissionKey,
+    TaskKind, UNKNOWN_USER, Verdict,
 };
 
 use super::identity::{Identity, without_domain};
-use super::{Job, Source};
+use super::{Job, Source, checkpoints, crab};
 use crate::htcondor::attributes::{Attributes, is_secret};
 use crate::input::lenient_text;
 
@@ -16,13 +16,17 @@ const KIB: i64 = 1 << 10;
 const MIB: i64 = 1 << 20;
 const MOST_EXTRA_ATTRIBUTES: usize = 100;
 const EXTRA_VALUE_BYTES: usize = 1024;
+/// What `condor_q -userlog` writes for a name that an event log does not have.
+const PLACEHOLDER: &str = "???";
 
 pub fn read(job: &Job, identity: &Identity) -> Description {
     let ad = &job.ad;
     let owner = &identity.key.owner;
     let submits_for_others = job.settings.service_accounts.contains(owner);
     let person = submits_for_others.then(|| ad.first_text(&["CRAB_UserHN", "CMS_SubmissionUser", "AcctGroupUser"]));
-    let is_node = matches!(identity.task_kind, TaskKind::Dag | TaskKind::Crab) && ad.has("DAGNodeName");
+    let user = person.flatten().map_or_else(|| owner.clone(), without_domain);
+    let is_crab = identity.task_kind == TaskKind::Crab;
+    let is_node = identity.task_kind == TaskKind::Dag && ad.has("DAGNodeName");
     let counter = match identity.task_kind {
         TaskKind::Crab if identity.role != Role::Manager => Some("CRAB_Retry"),
         TaskKind::WmAgent if ad.has("WMAgent_JobID") => Some("CMS_JobRetryCount"),
@@ -35,14 +39,14 @@ pub fn read(job: &Job, identity: &Identity) -> Description {
         task_kind: identity.task_kind,
         job: identity.job.clone(),
         role: identity.role,
-        user: person.flatten().map_or_else(|| owner.clone(), without_domain),
+        user: if user == PLACEHOLDER { UNKNOWN_USER.into() } else { user },
         name: ad.first_text(&["JobDescription", "WMAgent_SubTaskName"]).or_else(|| program_name(ad)),
         resubmission,
         planned: identity.is_from_factory
             || (is_node && identity.id.1 == 0)
-            || (identity.task_kind == TaskKind::Crab && identity.role != Role::Manager),
+            || (is_crab && identity.role != Role::Manager),
         reruns_on_failure: ad.has("JobMaxRetries")
-            || ad.mentions("OnExitRemove", "Exit")
+            || (ad.mentions("OnExitRemove", "Exit") && !checkpoints::requeues_to_continue(ad))
             || ad.mentions("OnExitHold", "Exit"),
         success_code: ad.int("JobSuccessExitCode").unwrap_or(0),
         is_local: job.runs_on_submit_host(),
@@ -63,19 +67,21 @@ pub fn read(job: &Job, identity: &Identity) -> Description {
         dataset: ad.first_text(&["DESIRED_CMSDataset", "CRAB_InputData"]),
         logs: logs(ad, identity, resubmission),
         extra: extra(ad, &job.settings.extra_attributes),
-        is_split_automatically: false,
+        is_split_automatically: is_crab && crab::is_split_automatically(ad),
+        crab_dag: crab::dag(ad).filter(|_| is_crab),
+        root_cluster: identity.root_cluster,
     }
 }
 
 fn program_name(ad: &Attributes) -> Option<String> {
-    Some(ad.text("Cmd")?.rsplit(['/', '\\']).next()?.into())
+    Some(ad.text("Cmd").filter(|path| path != PLACEHOLDER)?.rsplit(['/', '\\']).next()?.into())
 }
 
 fn next_request(ad: &Attributes) -> Resources {
     resources(ad, requested_cpus(ad), |request, _, scale| ad.amount(request, scale))
 }
 
-/// What the current or last run had. A request that is an expression may by now give the next run's.
+/// What the current or last run asked for. A request that is an expression may by now give the next run's.
 pub fn run_request(ad: &Attributes) -> Resources {
     let provisioned = |request: &str, granted: &str, scale| {
         let granted = if ad.is_literal(request) { None } else { ad.amount(granted, scale) };
@@ -85,22 +91,50 @@ pub fn run_request(ad: &Attributes) -> Resources {
     resources(ad, granted_cpus.or_else(|| requested_cpus(ad)).or_else(|| ad.count("MachineAttrCpus0")), provisioned)
 }
 
+/// The cores and GPUs of the last slot, which a static slot or a site's rounding can make more than were requested.
+pub fn granted(ad: &Attributes) -> Option<Granted> {
+    // For a dynamic slot, such as `slot1_7`, the recorded attributes can be those of its parent.
+    let is_static = || {
+        let slot = ad.first_text(&["RemoteHost", "LastRemoteHost"]);
+        slot.is_some_and(|slot| slot.split_once('@').is_some_and(|(name, _)| !name.contains('_')))
+    };
+    let of_static_slot = || ad.count("MachineAttrCpus0").filter(|_| ad.is_literal("RequestCpus") && is_static());
+    let cpus = ad.count("CpusProvisioned").or_else(of_static_slot).filter(|cpus| *cpus > 0);
+    let in_all = |each: Option<u32>| each?.checked_mul(machines(ad));
+    let granted = Granted { cpus: in_all(cpus), gpus: in_all(ad.count("GPUsProvisioned")) };
+    (granted != Granted::default()).then_some(granted)
+}
+
+/// Whether a request that the ad lacks was not made. Otherwise the ad is a projection or comes from an event log.
+fn has_all_requests(ad: &Attributes) -> bool {
+    ad.has("RequestCpus") || ad.has("Requirements")
+}
+
 fn requested_cpus(ad: &Attributes) -> Option<u32> {
-    if ad.has("RequestCpus") { ad.count("RequestCpus").map(|cpus| cpus.max(1)) } else { Some(1) }
+    match ad.has("RequestCpus") {
+        true => ad.count("RequestCpus").map(|cpus| cpus.max(1)),
+        false => has_all_requests(ad).then_some(1),
+    }
+}
+
+/// A job of the parallel universe has its request on each of several machines.
+fn machines(ad: &Attributes) -> u32 {
+    if ad.int("JobUniverse") == Some(11) { ad.count("MaxHosts").unwrap_or(1).max(1) } else { 1 }
 }
 
 /// `size` reads a request, given also the attribute that holds what the slot granted.
 fn resources(ad: &Attributes, cpus: Option<u32>, size: impl Fn(&str, &str, i64) -> Option<i64>) -> Resources {
     let time_limits = [
+        // CRAB removes a job after this. `MaxWallTimeMins` only picks its slot, and is tuned while it waits.
+        ("MaxWallTimeMinsRun", 60),
         ("MaxWallTimeMins", 60),
         ("MaxRuntime", 1),
         ("AllowedExecuteDuration", 1),
         ("AllowedJobDuration", 1),
         ("JOB_EXPECTED_MAX_LIFETIME", 1),
     ];
-    // A job of the parallel universe has its request on each of several machines.
-    let machines = if ad.int("JobUniverse") == Some(11) { ad.count("MaxHosts").unwrap_or(1).max(1) } else { 1 };
-    let gpus = if ad.has("RequestGPUs") { ad.count("RequestGPUs") } else { Some(0) };
+    let machines = machines(ad);
+    let gpus = if ad.has("RequestGPUs") { ad.count("RequestGPUs") } else { has_all_requests(ad).then_some(0) };
     Resources {
         cpus: cpus.and_then(|cpus| cpus.checked_mul(machines)),
         gpus: gpus.and_then(|gpus| gpus.checked_mul(machines)),
@@ -132,22 +166,8 @@ fn logs(ad: &Attributes, identity: &Identity, retry: Option<u32>) -> Vec<Log> {
     if let Some(stem) = events.and_then(|log| log.location.strip_suffix(".dagman.log")) {
         logs = vec![Log { kind: "dagman".into(), location: format!("{stem}.dagman.out") }];
     }
-    if identity.task_kind == TaskKind::Crab
-        && let Some(web) = ad.first_text(&["CRAB_UserWebDirPrx", "CRAB_WebDirURL", "CRAB_UserWebDir"])
-        && (web.starts_with("https://") || web.starts_with("http://"))
-    {
-        let link = |kind: &str, file: String| Log {
-            kind: kind.into(),
-            location: format!("{}/{file}", web.trim_end_matches('/')),
-        };
-        let (id, retry) = (&identity.job, retry.unwrap_or(0));
-        match identity.role {
-            Role::Manager => logs.push(link("web", String::new())),
-            _ => logs.extend([
-                link("job", format!("job_out.{id}.{retry}.txt")),
-                link("post-job", format!("postjob.{id}.{retry}.txt")),
-            ]),
-        }
+    if identity.task_kind == TaskKind::Crab {
+        logs.extend(crab::links(ad, identity, retry));
     }
     logs
 }
@@ -192,6 +212,7 @@ pub fn factory(job: &Job, identity: &Identity, of_job: &Description, is_closed: 
         user: of_job.user.clone(),
         job: scheduler_id.clone(),
         role: Role::Manager,
+        root_cluster: of_job.root_cluster,
         ..Description::default()
     };
     let phase = if is_current && !is_closed && made < total { Phase::Running } else { Phase::Completed };

@@ -1,12 +1,15 @@
 //! Which task and which job an ad belongs to. Stored jobs are found by these keys, so they must never change.
 
 use gridscope_schema::document::digest;
-use gridscope_schema::facts::{JobKey, Role, SubmissionKey, TaskKind};
+use gridscope_schema::facts::{JobKey, Role, SubmissionKey, TaskKind, UNKNOWN_USER};
 
+use super::{Source, crab};
 use crate::htcondor::attributes::Attributes;
 
 /// A cluster id names another task when it is used again this much later.
 const CLUSTER_ERA_SECONDS: i64 = 30 * 86_400;
+/// The time of submission in the key of an ad that has none.
+const UNKNOWN_SUBMISSION: i64 = -1;
 
 pub struct Identity {
     pub key: JobKey,
@@ -17,10 +20,12 @@ pub struct Identity {
     pub job: String,
     pub role: Role,
     pub is_from_factory: bool,
+    /// The cluster id in the task's key, if that has one.
+    pub root_cluster: Option<u64>,
 }
 
 impl Identity {
-    pub fn read(ad: &Attributes) -> Result<Identity, String> {
+    pub fn read(ad: &Attributes, source: Source) -> Result<Identity, String> {
         // schedd#cluster.proc#time
         let global = ad.text("GlobalJobId").unwrap_or_default();
         let mut parts = global.rsplitn(3, '#');
@@ -32,9 +37,15 @@ impl Identity {
                 .ok_or_else(|| ad.damage().map_or_else(|| format!("the ad has no {name}"), |damage| damage.to_string()))
         };
         let (cluster, proc) = (required("ClusterId", global_cluster)?, required("ProcId", global_proc)?);
-        let owner = ad.first_text(&["Owner", "User"]).ok_or("the ad has no Owner")?;
+        // Saved output can be limited to a few attributes, or have had its names taken out. The queue has whole ads.
+        let owner = match ad.first_text(&["Owner", "User"]) {
+            Some(owner) => owner,
+            None if matches!(source, Source::QueueLog { .. }) => return Err("the ad has no Owner".into()),
+            None => UNKNOWN_USER.into(),
+        };
+        let is_undated = source == Source::Listing && !ad.has("QDate") && global_time.is_none();
         let submission = SubmissionKey {
-            submitted: required("QDate", global_time)?,
+            submitted: if is_undated { UNKNOWN_SUBMISSION } else { required("QDate", global_time)? },
             scheduler: scheduler.map(str::to_owned).or_else(|| ad.text("ScheddName")).unwrap_or_default(),
             scheduler_id: format!("{cluster}.{proc}"),
         };
@@ -52,6 +63,7 @@ impl Identity {
             job: node.as_ref().map_or(&submission.scheduler_id, |(name, _)| name).clone(),
             role: if is_dagman { Role::Manager } else { Role::Work },
             is_from_factory: false,
+            root_cluster: None,
             submission,
         };
         if let Some(request) = ad.first_text(&["CRAB_ReqName", "CRAB_Workflow"]) {
@@ -75,7 +87,7 @@ impl Identity {
 
     fn join_crab_task(&mut self, ad: &Attributes, request: String, node: Option<String>) {
         let stage = ad.first_text(&["CRAB_DAGType", "TaskType"]).unwrap_or_default();
-        if ["BASE", "PROCESSING", "TAIL", "ROOT"].iter().any(|manager| stage.eq_ignore_ascii_case(manager)) {
+        if crab::dag(ad).is_some() {
             self.role = Role::Manager;
         }
         self.key.job = match ad.text("CRAB_Id") {
@@ -107,6 +119,7 @@ impl Identity {
         let in_name = name.as_ref().and_then(|name| name.rsplit_once(".dag+")?.1.parse().ok());
         let root: i64 = in_id.or(in_name).or(node.as_ref().map(|(_, dag)| *dag)).unwrap_or(self.id.0 as i64);
         self.key.task = format!("dag:{}#{root}", self.submission.scheduler);
+        self.root_cluster = root.try_into().ok();
         // A sub-DAG that is retried has a new DAGMan job, but the same log.
         let dag =
             |id: i64| ad.text("DAGManNodesLog").map_or_else(|| id.to_string(), |log| format!("{:x}", digest(&[&log])));
@@ -124,6 +137,7 @@ impl Identity {
                 (key, cluster.to_string(), TaskKind::Cluster)
             }
         };
+        self.root_cluster = (self.task_kind == TaskKind::Cluster).then_some(cluster);
         self.key.job = self.own_key();
         self.is_from_factory = ad.has("JobMaterializeNextProcId") || ad.has("JobMaterializeDigestFile");
     }

@@ -1,15 +1,18 @@
 //! One job ad as facts. This module and its parts are the allow-list: an attribute that they do not read stays here.
 
+mod checkpoints;
+mod crab;
 mod description;
 mod identity;
 mod pilot;
 mod run;
 pub(super) mod site;
 mod status;
+mod timing;
 
 use classad::Ad;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::facts::{JobFacts, Plan, Role, Submission, Submissions};
+use gridscope_schema::facts::{CrabDag, JobFacts, Plan, Role, Submission, Submissions};
 use gridscope_schema::merge::{Group, Revision, Version, Versioned};
 
 use self::identity::Identity;
@@ -17,7 +20,7 @@ use super::attributes::Attributes;
 use crate::settings::HtcondorSettings;
 
 /// Raise this when the same ad would give other facts. They then replace the old ones as sources are read again.
-const CODE_REVISION: u32 = 4;
+const CODE_REVISION: u32 = 5;
 
 pub fn revision(settings: &HtcondorSettings) -> Revision {
     Revision { code: CODE_REVISION, settings: settings.revision }
@@ -79,7 +82,7 @@ struct Job<'a> {
 /// `Ok(None)` is an ad caught between two of the schedd's steps. The next step brings a whole one.
 pub fn read(ad: &Ad, source: Source, settings: &HtcondorSettings) -> Result<Option<Reading>, String> {
     let ad = Attributes::new(ad);
-    let identity = Identity::read(&ad)?;
+    let identity = Identity::read(&ad, source)?;
     let server_time = ad.date("ServerTime");
     let job = Job {
         status: ad.int("JobStatus").ok_or("the ad has no JobStatus")?,
@@ -108,7 +111,7 @@ pub fn read(ad: &Ad, source: Source, settings: &HtcondorSettings) -> Result<Opti
         submission.status = job.group(progress.clone(), status::read(&job));
     }
     if description.role == Role::Manager {
-        submission.plan = dag_plan(&job);
+        submission.plan = dag_plan(&job, description.crab_dag);
     }
     let factory =
         identity.is_from_factory.then(|| description::factory(&job, &identity, &description, false)).flatten();
@@ -129,14 +132,15 @@ pub fn read(ad: &Ad, source: Source, settings: &HtcondorSettings) -> Result<Opti
 /// The last word on a job factory, from any of its jobs' ads or from its cluster ad with an id added.
 pub fn read_closed_factory(ad: &Ad, source: Source, settings: &HtcondorSettings) -> Option<JobFacts> {
     let ad = Attributes::new(ad);
-    let identity = Identity::read(&ad).ok().filter(|identity| identity.is_from_factory)?;
+    let identity = Identity::read(&ad, source).ok().filter(|identity| identity.is_from_factory)?;
     let job = Job { ad, settings, source, status: job_status::COMPLETED, entered: None, launches: 0, serial: 0 };
     description::factory(&job, &identity, &description::read(&job, &identity), true)
 }
 
-fn dag_plan(job: &Job) -> Group<Plan> {
+fn dag_plan(job: &Job, crab_dag: Option<CrabDag>) -> Group<Plan> {
     let count = |name| job.ad.count(name).map(u64::from);
-    let total = count("DAG_NodesTotal").filter(|total| *total > 0).or_else(|| count("CRAB_JobCount"))?;
+    let nodes = count("DAG_NodesTotal").filter(|total| *total > 0);
+    let total = crab_dag.map_or(nodes, |dag| crab::planned_jobs(&job.ad, dag, nodes))?;
     let waiting = ["DAG_NodesUnready", "DAG_NodesReady", "DAG_NodesPrerun"].map(count);
     let plan = Plan {
         total,

@@ -13,9 +13,14 @@ fn slurm_id(ad: &Attributes) -> Option<String> {
     number.parse::<u32>().ok().map(|number| number.to_string()).filter(|_| id.split(' ').count() > 3)
 }
 
-/// Anyone can write these attributes, so a job that has had a machine from this schedd is never hidden.
+/// Whether this schedd gave the job its current or last run. Anyone can write the router's attributes, so such a job
+/// is never hidden. The router copies the copy's counters, dates and usage back, but neither its machine nor its lease.
 fn has_run_here(ad: &Attributes) -> bool {
-    ad.count("NumShadowStarts").unwrap_or(0) > 0
+    let is_later_run = |renewal| Some(renewal) < ad.date("JobCurrentStartDate") && ad.has("Managed");
+    let was_routed_since = ad.date("LastJobLeaseRenewal").is_some_and(is_later_run);
+    ad.has("RemoteHost")
+        || (ad.has("LastRemoteHost") && !was_routed_since)
+        || matches!(ad.int("JobUniverse"), Some(7 | 12))
 }
 
 pub fn role(ad: &Attributes) -> Option<Role> {

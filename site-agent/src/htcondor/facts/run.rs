@@ -7,7 +7,8 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::facts::{Before, Cause, Exit, Outcome, Run, UNKNOWN_START, Usage};
 
 use super::job_status::{HELD, IDLE, RUNNING};
-use super::{Job, Source, description, site, status};
+use super::timing::{self, Stage, Timing, is_first_stay};
+use super::{Job, Source, checkpoints, description, site, status};
 use crate::htcondor::attributes::Attributes;
 
 /// The hold codes with which a program that HTCondor counts as started never ran.
@@ -15,26 +16,14 @@ const CANNOT_START: [i64; 7] = [6, 7, 8, 9, 10, 14, 35];
 /// The hold codes for a program that ended by itself, and whose output could not be delivered.
 const BAD_OUTPUT: [i64; 2] = [12, 33];
 
-/// How much of a run an ad has seen.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
-    Running,
-    /// Over, but not yet in `RemoteWallClockTime`.
-    Ended,
-    Booked,
-}
-
-struct Timing {
-    stage: Stage,
-    start: Option<UnixSeconds>,
-    wall_seconds: Option<i64>,
-    /// Of all the runs before.
-    earlier_seconds: Option<i64>,
-}
-
 pub fn read(job: &Job) -> Option<(UnixSeconds, Run)> {
     let ad = &job.ad;
-    let Timing { stage, start, wall_seconds, earlier_seconds } = timing(job)?;
+    let granted = description::granted(ad);
+    let asked = description::run_request(ad);
+    let used_millis = cpu_millis(ad, "RemoteUserCpu", "RemoteSysCpu");
+    let cpus = granted.and_then(|granted| granted.cpus).or(asked.cpus);
+    let least_seconds = used_millis.zip(cpus).map(|(millis, cpus)| millis / 1000 / i64::from(cpus.max(1)));
+    let Timing { stage, start, wall_seconds, earlier_seconds, ended_unobserved } = timing::read(job, least_seconds)?;
     // The oldest versions and the standard universe count only launches.
     let starts = ad.count("NumJobStarts").filter(|_| ad.int("JobUniverse") != Some(1)).unwrap_or(job.launches);
     let executing = ad.date("JobCurrentStartExecutingDate");
@@ -43,7 +32,7 @@ pub fn read(job: &Job) -> Option<(UnixSeconds, Run)> {
     let outcome = (stage > Stage::Running).then(|| outcome(job, start, executed));
     let (place, is_own_pool) = site::of_run(ad, job.settings);
 
-    let cpu_millis = executed.then(|| cpu_millis(ad, "RemoteUserCpu", "RemoteSysCpu")).flatten();
+    let cpu_millis = used_millis.filter(|_| executed);
     let mut before = Before { wall_seconds: earlier_seconds, ..Before::default() };
     if job.launches > 1 {
         let could_not_start =
@@ -78,6 +67,7 @@ pub fn read(job: &Job) -> Option<(UnixSeconds, Run)> {
         before,
         is_partly_measured: false,
         memory_may_include_cache: false,
+        ended_unobserved,
     };
 
     let launch = i64::from(job.launches);
@@ -91,86 +81,24 @@ pub fn read(job: &Job) -> Option<(UnixSeconds, Run)> {
         _ if stage == Stage::Ended || job.has_completed() => [1, 0],
         _ => [0, -job.entered.unwrap_or(0)],
     };
-    let mut request = job.group([&[launch], &nearness[..]].concat(), description::run_request(ad));
+    let mut request = job.group([&[launch], &nearness[..]].concat(), asked);
     request
         .iter_mut()
         .filter(|_| ad.is_literal("RequestMemory"))
         .for_each(|request| request.version.serial = u64::MAX - job.serial);
+    let saved = checkpoints::read(job, start, wall_seconds, outcome.as_ref().map(|(_, outcome)| outcome));
     let run = Run {
         place,
         request,
+        // The shadow adds the slot's size some time after the start, in place of the last slot's.
+        granted: granted.and_then(|granted| job.group(vec![launch, stage as i64], granted)),
+        checkpoints: saved.and_then(|saved| job.group(vec![saved.ends_run.into(), launch, stage as i64], saved)),
+        last_contact: timing::last_contact(job, start).and_then(|at| job.group(vec![at], at)),
         usage: job.group(vec![launch, stage as i64, executed.into(), cpu_millis.unwrap_or(0)], usage),
         outcome: outcome.and_then(|(certainty, outcome)| job.group(vec![launch, certainty], outcome)),
         ..Run::default()
     };
     Some((start.unwrap_or(UNKNOWN_START), run))
-}
-
-fn timing(job: &Job) -> Option<Timing> {
-    let ad = &job.ad;
-    let stage = match job.source {
-        Source::Epoch { .. } => Stage::Ended,
-        _ if job.is_on_machine() => Stage::Running,
-        _ if job.has_left_queue() || !ad.has("RemoteHost") || ad.date("CompletionDate").is_some() => Stage::Booked,
-        _ => Stage::Ended,
-    };
-    let total = ad.amount("RemoteWallClockTime", 1);
-    let start = ad.date("JobCurrentStartDate").or_else(|| ad.date("JobStartDate").filter(|_| job.launches <= 1));
-    let end = end(job, start);
-    let elapsed = end.zip(start).map(|(end, start)| end - start).filter(|seconds| *seconds >= 0);
-    if stage < Stage::Booked {
-        let start = start.or(job.entered.filter(|_| stage == Stage::Running))?;
-        let earlier_seconds = if is_first_stay(job) { Some(0) } else { total.filter(|_| !has_reconnected(ad)) };
-        return Some(Timing {
-            stage,
-            start: Some(start),
-            wall_seconds: elapsed.filter(|_| stage == Stage::Ended),
-            earlier_seconds,
-        });
-    }
-    if start.is_none() && !job.has_completed() && (job.launches == 0 || total.unwrap_or(0) == 0) {
-        return None;
-    }
-    // Grid jobs have dates but no total.
-    let total = total.filter(|total| *total > 0 || elapsed.is_none() || ad.has("LastRemoteWallClockTime"));
-    let last = ad.amount("LastRemoteWallClockTime", 1).or(elapsed).filter(|_| job.launches > 1);
-    let booked = total.map(|total| last.map_or(total, |last| last.min(total)));
-    let wall_seconds = if has_reconnected(ad) { booked.max(elapsed) } else { booked.or(elapsed) };
-    let earlier_seconds = total.zip(wall_seconds).zip(booked).map(|((total, wall), booked)| match total - wall {
-        _ if is_first_stay(job) => 0,
-        ..0 => total - booked,
-        rest => rest,
-    });
-    let start = start.or_else(|| Some(end? - wall_seconds.filter(|seconds| *seconds > 0)?));
-    Some(Timing { stage, start, wall_seconds, earlier_seconds })
-}
-
-/// When the last run ended, if it has.
-fn end(job: &Job, start: Option<UnixSeconds>) -> Option<UnixSeconds> {
-    if let Source::Epoch { written } = job.source {
-        return written;
-    }
-    let ad = &job.ad;
-    // Unless it came straight from the run, the job's present status may have begun much later.
-    let last_contact = ad.date("LastJobLeaseRenewal").filter(|_| ad.int("LastJobStatus") != Some(RUNNING));
-    [ad.date("CompletionDate"), ad.date("LastVacateTime"), last_contact, job.entered]
-        .into_iter()
-        .flatten()
-        .find(|end| Some(*end) >= start)
-}
-
-/// A schedd that restarts during a run launches a new shadow for it. `RemoteWallClockTime` then has the time before
-/// the restart as if it were an earlier run's or, after a crash, not at all.
-fn has_reconnected(ad: &Attributes) -> bool {
-    let shadows = ad.count("NumShadowStarts");
-    ad.count("NumJobReconnects") > Some(0)
-        || (shadows > ad.count("NumJobStarts")
-            && ad.count("NumJobMatches").is_some_and(|matches| shadows > Some(matches)))
-}
-
-fn is_first_stay(job: &Job) -> bool {
-    let starts = ["JobStartDate", "JobCurrentStartDate"].map(|name| job.ad.date(name));
-    job.launches <= 1 || (has_reconnected(&job.ad) && starts[0].is_some() && starts[0] == starts[1])
 }
 
 fn cpu_millis(ad: &Attributes, user: &str, system: &str) -> Option<i64> {
@@ -203,8 +131,10 @@ fn outcome(job: &Job, start: Option<UnixSeconds>, executed: bool) -> (i64, Outco
     let ended_in_hold = is_epoch || (job.status == HELD && ad.int("LastJobStatus") != Some(IDLE));
     let hold = ended_in_hold.then(|| status::hold_cause(ad, "")).flatten();
 
-    if executed && !was_vacated && has_exited(job, began) {
-        return (if is_epoch { 2 } else { 1 }, Outcome { exit: exit(ad), ..Outcome::default() });
+    let exit = exit(ad);
+    let took_checkpoint = exit.is_some_and(|exit| checkpoints::is_checkpoint_exit(ad, exit));
+    if executed && !was_vacated && !took_checkpoint && has_exited(job, began) {
+        return (if is_epoch { 2 } else { 1 }, Outcome { exit, ..Outcome::default() });
     }
     let vacate = || Cause {
         keyword: None,
@@ -215,7 +145,7 @@ fn outcome(job: &Job, start: Option<UnixSeconds>, executed: bool) -> (i64, Outco
     let stop = hold.unwrap_or_else(vacate);
     let code_is = |codes: &[i64]| stop.code.is_some_and(|code| codes.contains(&code));
     let exit_is_stale = ad.nested_int("ToE", "When").is_some_and(|at| Some(at) < began);
-    let exit = (executed && code_is(&BAD_OUTPUT) && !exit_is_stale).then(|| exit(ad)).flatten();
+    let exit = exit.filter(|_| executed && code_is(&BAD_OUTPUT) && !exit_is_stale && !took_checkpoint);
     let certainty = match stop.code {
         Some(_) => 2,
         None => i64::from(was_vacated || ad.int("LastJobStatus") == Some(RUNNING)) - 1,

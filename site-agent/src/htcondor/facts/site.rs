@@ -43,10 +43,20 @@ fn own_site(settings: &HtcondorSettings) -> Site {
     settings.site.clone().map_or(Site::Local, Site::Named)
 }
 
+/// The machine in a slot's name, such as `slot1@wn7`, or in a daemon's address, such as `<192.0.2.7:9618?alias=wn7>`.
+fn host_of(slot: &str) -> String {
+    let Some((_, address)) = slot.split_once('<') else { return slot.rsplit('@').next().unwrap_or(slot).into() };
+    let address = address.trim_end_matches('>');
+    let (endpoint, parameters) = address.split_once('?').unwrap_or((address, ""));
+    let alias = parameters.split(['&', ';']).find_map(|parameter| parameter.strip_prefix("alias="));
+    let without_port = endpoint.rsplit_once(':').map_or(endpoint, |(host, _)| host);
+    alias.unwrap_or(without_port.trim_matches(['[', ']'])).into()
+}
+
 /// Also returns whether the run was on the pool's own machines. A glidein that names no site is at an unknown one.
 pub fn of_run(ad: &Attributes, settings: &HtcondorSettings) -> (Place, bool) {
     let slot = ad.first_text(&["RemoteHost", "LastRemoteHost"]);
-    let host = slot.as_ref().and_then(|slot| slot.rsplit('@').next()).map(str::to_owned);
+    let host = slot.as_deref().map(host_of);
     if let Some(site) = named(ad, settings.site_expression.as_ref(), &JOB_ATTRIBUTES) {
         return (Place { site: Some(site), host }, false);
     }

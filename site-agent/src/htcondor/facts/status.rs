@@ -2,10 +2,10 @@
 
 use gridscope_schema::attempt::State;
 use gridscope_schema::document::digest;
-use gridscope_schema::facts::{Cause, HoldFacts, Onset, Phase, Release, Status, Submission, Verdict};
+use gridscope_schema::facts::{Cause, HoldFacts, Onset, Phase, Release, Status, Submission};
 
 use super::job_status::{BLOCKED, COMPLETED, HELD, IDLE, REMOVED, RUNNING, SUSPENDED, TRANSFERRING};
-use super::{Job, Source};
+use super::{Job, Source, crab};
 use crate::htcondor::attributes::Attributes;
 
 /// Orders a job's ads. Counters come before the time, which has only whole seconds and may be wrong.
@@ -23,7 +23,7 @@ pub fn progress(job: &Job) -> Vec<i64> {
         _ if job.launches == 0 && ad.int("LastJobStatus") != Some(HELD) => 0,
         _ => 4,
     };
-    let post_job = match post_job_state(ad) {
+    let post_job = match crab::post_job_state(ad) {
         None => 0,
         Some(State::Transferring) => 1,
         Some(_) => 2,
@@ -42,7 +42,7 @@ pub fn progress(job: &Job) -> Vec<i64> {
 pub fn read(job: &Job) -> Status {
     let ad = &job.ad;
     let phase = match job.status {
-        _ if job.has_completed() => Phase::Completed,
+        _ if job.has_completed() && !crab::is_killed_in_transfer(job) => Phase::Completed,
         REMOVED => Phase::Removed,
         _ if matches!(job.source, Source::QueueLog { is_leaving: true, .. }) => Phase::Removed,
         RUNNING if ad.is_true("TransferringOutput") => Phase::Transferring,
@@ -72,39 +72,9 @@ pub fn read(job: &Job) -> Status {
             _ => None,
         },
         not_before: is_pending.then(|| ad.date("DeferralTime").max(ad.date("JobCoolDownExpiration"))).flatten(),
-        verdict: matches!(phase, Phase::Completed | Phase::Removed).then(|| verdict(job, phase)).flatten(),
+        verdict: matches!(phase, Phase::Completed | Phase::Removed).then(|| crab::verdict(job)).flatten(),
         last_seen: None,
     }
-}
-
-fn post_job_state(ad: &Attributes) -> Option<State> {
-    Some(match ad.value("CRAB_PostJobStatus").as_bytes()? {
-        b"TRANSFERRING" => State::Transferring,
-        b"COOLOFF" => State::Retrying,
-        b"FAILED" => State::Failed,
-        b"FINISHED" => State::Succeeded,
-        _ => return None,
-    })
-}
-
-/// CRAB's POST script decides the outcome after HTCondor has completed the job, so exit 0 can still fail.
-fn verdict(job: &Job, phase: Phase) -> Option<Verdict> {
-    let ad = &job.ad;
-    let exit_code = ad.int("JobExitCode");
-    let state = match post_job_state(ad) {
-        Some(state) => state,
-        None if phase == Phase::Removed => return None,
-        None if ad.has("CRAB_PostJobStatus") && (!job.has_left_queue() || exited_well(ad)) => State::Transferring,
-        None if !ad.has("CRAB_Id") => return None,
-        None if exit_code? == 0 => State::Succeeded,
-        None => State::Failed,
-    };
-    let is_failure = matches!(state, State::Failed | State::Retrying);
-    Some(Verdict { state, exit_code: exit_code.filter(|code| *code != 0 || !is_failure) })
-}
-
-fn exited_well(ad: &Attributes) -> bool {
-    ad.int("ExitCode") == Some(0) && !ad.is_true("ExitBySignal")
 }
 
 /// `prefix` is empty for the current hold and `Last` for the one before.

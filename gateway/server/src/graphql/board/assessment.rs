@@ -86,7 +86,8 @@ pub async fn assess(reads: &Reads, attempts: Filter, only: Option<&str>) -> Resu
     let of_rest = fetch(by_outcome(here.and(failing_tasks.clone().negated()), &[site, user], &cpu)).await?;
     let tasks_on_hosts =
         fetch(by_outcome(on_hosts.clone().and(failing_tasks.clone()), &[site, Field::Host, user, task], &[])).await?;
-    let rest_on_hosts = fetch(by_outcome(on_hosts.and(failing_tasks.negated()), &[site, Field::Host, user], &[])).await?;
+    let rest_on_hosts =
+        fetch(by_outcome(on_hosts.and(failing_tasks.negated()), &[site, Field::Host, user], &[])).await?;
     Ok(tokio::task::block_in_place(|| {
         let mut sites = Sites::default();
         for bucket in of_tasks.iter().chain(of_rest.iter()) {

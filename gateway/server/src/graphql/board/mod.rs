@@ -135,10 +135,12 @@ impl BoardSite {
             *period.sites.get(&self.name).unwrap_or(&idle);
         let mut grounds = grounds.clone();
         let incident = period.incidents.iter().find(|incident| incident.sighting.subject.place == self.name);
-        if let Some(incident) = incident.filter(|_| matches!(verdict, health::Verdict::Good | health::Verdict::Unknown)) {
+        if let Some(incident) = incident.filter(|_| matches!(verdict, health::Verdict::Good | health::Verdict::Unknown))
+        {
             verdict = health::Verdict::Degraded;
             let attempts = counted(succeeded + failed, "attempt");
-            grounds = format!("{} of {attempts} failed, and an incident is open: {}", count(failed), incident.sighting.title);
+            grounds =
+                format!("{} of {attempts} failed, and an incident is open: {}", count(failed), incident.sighting.title);
         }
         let end = until.map_or(reads(context).now, |until| until.0.min(reads(context).now));
         let unheard = self.as_of.filter(|_| self.running.is_none()).map_or(0, |as_of| end - as_of.0);

@@ -131,7 +131,8 @@ impl TaskFindings {
     fn withdraw_advice_to_shrink(&mut self) {
         for finding in &mut self.findings {
             if finding.advises_less.is_some_and(|resource| self.shortages.contains(&resource)) {
-                finding.advice = Some("Other jobs of this task need more, so do not cut the request that they share.".into());
+                finding.advice =
+                    Some("Other jobs of this task need more, so do not cut the request that they share.".into());
             }
         }
     }

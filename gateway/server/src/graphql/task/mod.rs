@@ -3,11 +3,11 @@
 pub mod find;
 mod outlook;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use async_graphql::{ComplexObject, Context, Result, SimpleObject};
 use gridscope_insight::TaskProgress;
-use gridscope_schema::attempt::Attempt;
+use gridscope_schema::attempt::{self, Attempt};
 use gridscope_schema::facts::{self, Description};
 use gridscope_schema::field::{Field, Table};
 use gridscope_schema::query::{Aggregation, Bucket, Filter, Metric, PageRequest};
@@ -22,6 +22,9 @@ use super::reads;
 use super::scalars::{Retries, State, TaskKind, Time};
 use super::why::{self, Why};
 use crate::reads::Reads;
+
+/// The jobs of CRAB's tail DAGs are named `1-N`, `2-N` and so on. It starts three, unless its operators set more.
+const MAX_TAIL_DAGS: u32 = 9;
 
 /// What a person submitted: a CRAB or WMAgent request, else a DAG, else a batch name or a cluster.
 #[derive(SimpleObject)]
@@ -57,7 +60,7 @@ pub struct Task {
     pub all_retries: StateCounts,
     /// It has not ended, and one of its schedulers is not being heard from.
     stale: bool,
-    /// Says so where DAGMan's own count of failed nodes is not that of the failed jobs.
+    /// Explains a state that the jobs do not show: DAGMan counts other failures, or CRAB's tail jobs redo failed work.
     note: Option<String>,
     /// The logs of its DAGMan jobs.
     logs: Vec<Log>,
@@ -94,11 +97,47 @@ pub async fn load(reads: &Reads, ids: &[&str]) -> Result<Vec<Task>> {
         .await?;
     let by_task: HashMap<_, _> =
         buckets.chunk_by(|a, b| a.key[0] == b.key[0]).map(|buckets| (buckets[0].text(0), buckets)).collect();
-    let task = |id: &&str| Some(assemble(reads, by_task.get(&Some(*id))?, managers.remove(*id).unwrap_or_default()));
+    let is_failed_job =
+        |bucket: &&Bucket| bucket.key[5].is_some() && bucket.text(7) == Some(attempt::State::Failed.into());
+    let with_failures = buckets.iter().filter(is_failed_job).filter_map(|bucket| bucket.text(0));
+    let mut tail_jobs = tail_jobs(reads, with_failures.collect()).await?;
+    let task = |id: &&str| {
+        let tail_jobs = tail_jobs.remove(*id).unwrap_or_default();
+        Some(assemble(reads, by_task.get(&Some(*id))?, &tail_jobs, managers.remove(*id).unwrap_or_default()))
+    };
     Ok(ids.iter().filter_map(task).collect())
 }
 
-fn assemble(reads: &Reads, buckets: &[Bucket], managers: Vec<Attempt>) -> Task {
+/// The last attempts of the tail jobs of those tasks that CRAB has split automatically, by task id.
+async fn tail_jobs(reads: &Reads, task_ids: BTreeSet<&str>) -> Result<HashMap<String, StateCounts>> {
+    let mut by_task: HashMap<String, StateCounts> = HashMap::new();
+    if task_ids.is_empty() {
+        return Ok(by_task);
+    }
+    let named_like_tails = (1..=MAX_TAIL_DAGS).map(|dag| Filter::StartsWith(Field::Job, format!("{dag}-")));
+    let tails = Filter::All(vec![
+        Filter::in_table(Table::Attempts),
+        Filter::flag(Field::IsLast),
+        Filter::Any(named_like_tails.collect()),
+    ]);
+    let rows = tails.clone().and(Filter::one_of(Field::TaskId, task_ids));
+    for bucket in
+        reads.aggregate(Aggregation::new(rows, &[Field::TaskId, Field::State, Field::Role], &[])).await?.iter()
+    {
+        by_task.entry(bucket.text(0).unwrap_or_default().into()).or_default().add(bucket, 1);
+    }
+    // Any DAG's nodes can have such names.
+    for id in by_task.keys().cloned().collect::<Vec<_>>() {
+        let example =
+            reads.page(PageRequest::first(tails.clone().and(Filter::is(Field::TaskId, id.as_str())), &[], 1)).await?;
+        if !example.rows.iter().any(|row| row.attempt.description.task_kind == facts::TaskKind::Crab) {
+            by_task.remove(&id);
+        }
+    }
+    Ok(by_task)
+}
+
+fn assemble(reads: &Reads, buckets: &[Bucket], tail_jobs: &StateCounts, managers: Vec<Attempt>) -> Task {
     let (mut last_retry, mut all_retries, mut planned_jobs) = (StateCounts::default(), StateCounts::default(), 0);
     for bucket in buckets.iter().filter(|bucket| bucket.text(8) != Some(facts::Role::Manager.into())) {
         all_retries.add(bucket, 7);
@@ -108,7 +147,7 @@ fn assemble(reads: &Reads, buckets: &[Bucket], managers: Vec<Attempt>) -> Task {
         }
     }
     let TaskProgress { note, state, size, unsubmitted, never_run, unrecorded } =
-        TaskProgress::new(&last_retry.0, planned_jobs, &managers);
+        TaskProgress::new(&last_retry.0, planned_jobs, &tail_jobs.0, &managers);
     let [id, name, user, origin] = [0, 1, 2, 3].map(|part| buckets[0].text(part).unwrap_or_default().to_owned());
     let mut schedulers: Vec<String> =
         buckets.iter().map(|bucket| bucket.text(4).unwrap_or_default().to_owned()).collect();

@@ -110,9 +110,8 @@ fn lot(bucket: &Bucket, now: Option<i64>) -> Option<Lot> {
     let metric = |wanted| bucket.metrics[LOT_METRICS.iter().position(|metric| *metric == wanted)?];
     let max = |field| metric(Metric::Max(field)).map(|value| value as i64);
     let count = |field| metric(Metric::Count(field)).unwrap_or(0.0) as u64;
-    let usage = |field, whole: f64| {
-        Some(Use { share: metric(Metric::Percentile(field, 95))? / whole, attempts: count(field) })
-    };
+    let usage =
+        |field, whole: f64| Some(Use { share: metric(Metric::Percentile(field, 95))? / whole, attempts: count(field) });
     let state: State = bucket.text(0)?.parse().ok()?;
     let first_start = metric(Metric::Min(Field::Started)).filter(|_| state == State::Running);
     // A footprint does not say whether it covers all of several nodes.
@@ -151,8 +150,7 @@ async fn suggest(reads: &Reads, inquiry: &Inquiry, latest: &Attempt) -> Result<V
     {
         let largest = listed.list.nodes.iter().filter_map(|node| node.memory_bytes).max();
         // A cluster that does not schedule memory lists 1 MiB for each node.
-        request.max_node_memory =
-            largest.and_then(|bytes| i64::try_from(bytes).ok()).filter(|bytes| *bytes > 1 << 20);
+        request.max_node_memory = largest.and_then(|bytes| i64::try_from(bytes).ok()).filter(|bytes| *bytes > 1 << 20);
     }
     let mut found = sizing::suggestions(request, &lots, &inquiry.shortages);
     let is_more_memory = |it: &&mut Suggestion| it.resource == batch::Resource::Memory && it.is_lower_bound;
@@ -196,7 +194,8 @@ pub async fn judge(reads: &Reads, task: &str) -> Result<(Verdicts, Vec<Suggestio
     for bucket in reads.aggregate(request).await?.iter() {
         inquiry.add_successes(bucket.text(0), bucket.text(1), bucket.number(2).unwrap_or(0), bucket.count);
     }
-    let suggestions = if inquiry.shortages.overruns.is_empty() { Vec::new() } else { suggest(reads, &inquiry, &latest).await? };
+    let suggestions =
+        if inquiry.shortages.overruns.is_empty() { Vec::new() } else { suggest(reads, &inquiry, &latest).await? };
     let (wanted, user) = (&inquiry.wanted(), Some(latest.description.user.as_str()));
     Ok((controls::Request { wanted, margin: FARTHEST_SECONDS, user }.judge(reads, &inquiry).await, suggestions))
 }
