@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::Attempt;
-use crate::derive;
 use crate::facts::{Description, JobFacts, JobKey, Phase, Role, Submission, SubmissionKey, Submissions};
 use crate::merge::{Keyed, Merge, value};
 use crate::query::Clocks;
@@ -39,6 +38,8 @@ pub struct Duplicate {
     pub submitted: UnixSeconds,
     /// The origin under which it counts.
     pub of: String,
+    /// This origin reported the job first, and handed it over while it had no agent.
+    pub was_first: bool,
 }
 
 impl Duplicate {

@@ -39,7 +39,7 @@ fn an_agent_under_a_new_invitation_adds_only_its_new_jobs_and_changes_none_of_th
     assert_eq!(by_origin(&gateway), json!({ "old": [10, 600.0], "new": [3, 180.0] }));
     assert_mentions(
         &text(&bench.try_run(&["jobs"]).stderr),
-        &["10 jobs of new count under old", "gridscope rename --origin old new"],
+        &["10 jobs of new count under old", "gridscope rename old new --merge"],
     );
 
     bench.run(&["agents", "--withdraw", "old"]);

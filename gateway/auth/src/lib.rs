@@ -384,6 +384,12 @@ pub fn account_name(origin: &str, user: &str) -> String {
     format!("{user} at {origin}")
 }
 
+/// The origin and the user of an [`account_name`]. `None` for a subject.
+pub fn split_account_name(name: &str) -> Option<(&str, &str)> {
+    let (user, origin) = name.rsplit_once(" at ").filter(|_| !name.starts_with('/') && !name.contains("://"))?;
+    Some((origin, user))
+}
+
 /// The start of a fingerprint, by which people name a token.
 pub fn token_id(fingerprint: &str) -> &str {
     fingerprint.get(..12).unwrap_or(fingerprint)

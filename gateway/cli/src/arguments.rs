@@ -76,6 +76,8 @@ pub enum Command {
     Expire(operations::removing::ExpireArguments),
     /// Erase one person's data, and keep their usage without a name.
     Erase(operations::removing::EraseArguments),
+    /// Rename an origin or a site, or merge it into another, with its history and its tokens.
+    Rename(operations::renaming::Arguments),
     /// Read the whole store for damage, and rebuild what of the index is wrong.
     Check(operations::Place),
     /// Copy the store to a search cluster or back, and check the copy.

@@ -61,6 +61,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Restore(arguments) => return operations::restoring::restore(&arguments),
         Command::Expire(arguments) => return operations::removing::expire(&arguments),
         Command::Erase(arguments) => return operations::removing::erase(&arguments),
+        Command::Rename(arguments) => return operations::renaming::rename(&arguments),
         Command::Check(arguments) => return operations::check(&arguments),
         Command::Train(arguments) => commands::train::run(&arguments),
         Command::Findings(arguments) => commands::findings::run(&arguments),

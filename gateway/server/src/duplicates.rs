@@ -1,7 +1,9 @@
 //! One scheduler's jobs count once, also when two origins report them.
 //!
 //! A job counts under the origin that reported it first. A later origin's copy is stored under that origin, and marked
-//! as a duplicate. So a credential never changes what another origin has, and nothing is lost if the first is withdrawn.
+//! as a duplicate. So a credential never changes the facts that another origin has, and nothing is lost if the first is
+//! withdrawn. An unfinished job that no agent of the first origin reports any more is handed over to an origin that does
+//! report it, until the first origin's agent returns.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,9 +16,10 @@ use gridscope_schema::facts::UNKNOWN_USER;
 use gridscope_schema::field::{Field, Table};
 use gridscope_schema::query::{Filter, PageRequest};
 use gridscope_schema::scope::Scope;
-use gridscope_store::{Part, Result, Shelf, Store, StoreError};
+use gridscope_store::{Part, Report, Result, Shelf, Store, StoreError};
 use tokio::sync::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 
+use crate::renames::Renames;
 use crate::{Gateway, NOTES_LIFE};
 
 const BATCH_SIZE: usize = 2000;
@@ -35,7 +38,12 @@ impl Registry {
             let names = batch.heartbeats.into_iter().map(|heartbeat| heartbeat.scheduler);
             pairs.extend(names.filter(|name| import.is_some() || !name.is_empty()).map(|name| (name, origin.clone())));
         }
-        Ok(Registry(pairs))
+        // An expired job stays under the id that it had before its origin was renamed.
+        let renames = Renames::read(store).await?;
+        let under_all_names = |(scheduler, origin): &(String, String)| {
+            Vec::from_iter(renames.all_names(origin).map(|name| (scheduler.clone(), name.to_owned())))
+        };
+        Ok(Registry(pairs.iter().flat_map(under_all_names).collect()))
     }
 
     /// The origins beside `origin` that may have jobs of these schedulers.
@@ -57,7 +65,46 @@ pub struct Schedulers {
 /// To be kept until the delivery is stored.
 pub struct Compared<'a> {
     pub duplicate_jobs: u64,
+    handovers: Vec<Handover>,
     _guards: (RwLockReadGuard<'a, ()>, Option<MutexGuard<'a, ()>>),
+}
+
+/// A scheduler job that is to count in another document from now on.
+struct Handover {
+    from: JobId,
+    to: JobId,
+    /// The mark that `to` loses.
+    lifted: Duplicate,
+    /// The mark that `from` gets.
+    added: Duplicate,
+}
+
+impl Compared<'_> {
+    /// Call it once the delivery is stored. If it is cut off, the delivery's resend repeats it.
+    pub async fn hand_over(self, store: &dyn Store) -> Result<()> {
+        if self.handovers.is_empty() {
+            return Ok(());
+        }
+        let mut lifted = BTreeMap::<JobId, Vec<Duplicate>>::new();
+        let mut added = BTreeMap::<JobId, Vec<Duplicate>>::new();
+        for handover in self.handovers {
+            lifted.entry(handover.to).or_default().push(handover.lifted);
+            added.entry(handover.from).or_default().push(handover.added);
+        }
+        let (gaining, losing) = (lifted.keys().copied().collect(), added.keys().copied().collect());
+        let lift = move |id, document: &mut Document| {
+            let is_same = |a: &Duplicate, b: &Duplicate| (&a.scheduler_id, a.submitted) == (&b.scheduler_id, b.submitted);
+            document.duplicates.retain(|known| !lifted[&id].iter().any(|mark| is_same(mark, known)));
+            true
+        };
+        store.edit(gaining, Arc::new(lift)).await?;
+        let add = move |id, document: &mut Document| {
+            document.duplicates.extend(added[&id].iter().cloned());
+            true
+        };
+        store.edit(losing, Arc::new(add)).await?;
+        Ok(())
+    }
 }
 
 impl Schedulers {
@@ -71,7 +118,12 @@ impl Schedulers {
         self.registry.try_get_with((), read).await.map_err(|error| StoreError::clone(&error))
     }
 
-    pub async fn register(&self, store: &dyn Store, origin: &str, schedulers: &BTreeSet<&str>) -> Result<()> {
+    /// Has the registry read again.
+    pub async fn forget(&self) {
+        self.registry.invalidate(&()).await;
+    }
+
+    async fn register(&self, store: &dyn Store, origin: &str, schedulers: &BTreeSet<&str>) -> Result<()> {
         let registry = self.registry(store).await?;
         for pair in schedulers.iter().map(|name| (name.to_string(), origin.to_owned())) {
             if !registry.0.contains(&pair) {
@@ -141,12 +193,22 @@ async fn copies(
 }
 
 fn mark(attempt: &Attempt, of: &str) -> Duplicate {
-    Duplicate { scheduler_id: attempt.scheduler_id.clone(), submitted: attempt.submitted, of: of.into() }
+    let scheduler_id = attempt.scheduler_id.clone();
+    Duplicate { scheduler_id, submitted: attempt.submitted, of: of.into(), was_first: false }
+}
+
+/// The last attempt that a document has of the same scheduler job.
+fn last_of_job(document: &Document, attempt: &Attempt) -> Option<Attempt> {
+    derive::reported_attempts(document).into_iter().rfind(|other| is_same_job(attempt, other))
+}
+
+fn has_outcome(attempt: &Attempt) -> bool {
+    !attempt.state.is_active() && !attempt.is_lost()
 }
 
 impl Gateway {
     /// Marks the delivery's new jobs that another origin has. The marks come first, so no job ever counts twice.
-    pub(crate) async fn mark_duplicates(&self, Delivery { origin, batch, .. }: &Delivery) -> Result<Compared<'_>> {
+    pub(crate) async fn mark_duplicates(&self, Delivery { origin, import, batch }: &Delivery) -> Result<Compared<'_>> {
         let (store, schedulers) = (self.store(), &self.schedulers);
         let submissions = batch.jobs.iter().flat_map(|job| job.submissions.entries());
         let names = BTreeSet::from_iter(submissions.map(|(key, _)| key.scheduler.as_str()));
@@ -154,7 +216,7 @@ impl Gateway {
         let storing = schedulers.registering.read().await;
         let registry = schedulers.registry(store).await?;
         if registry.rivals(origin, &names).is_empty() {
-            return Ok(Compared { duplicate_jobs: 0, _guards: (storing, None) });
+            return Ok(Compared { duplicate_jobs: 0, handovers: Vec::new(), _guards: (storing, None) });
         }
         let comparing = schedulers.comparing.lock().await;
         let mut incoming = BTreeMap::<JobId, Document>::new();
@@ -163,13 +225,32 @@ impl Gateway {
         }
         let (ids, incoming): (Vec<JobId>, Vec<Document>) = incoming.into_iter().unzip();
         let mut marks = BTreeMap::<JobId, Vec<Duplicate>>::new();
-        for ((id, document), copies) in ids.into_iter().zip(&incoming).zip(copies(store, &registry, &incoming).await?) {
+        let mut handovers = Vec::new();
+        let view = store.view().await?;
+        let is_reported = |attempt: &Attempt| {
+            let is_about = |report: &&Report| {
+                report.origin == attempt.origin && may_be_same_scheduler(&report.heartbeat.scheduler, &attempt.scheduler)
+            };
+            view.reports.iter().filter(is_about).any(|report| report.is_current(crate::now()))
+        };
+        let copies = copies(store, &registry, &incoming).await?;
+        let with_copies = ids.iter().zip(&copies).filter(|(_, copies)| !copies.is_empty()).map(|(id, _)| *id);
+        let stored = BTreeMap::from_iter(store.documents_by_id(with_copies.collect()).await?);
+        for ((id, document), copies) in ids.into_iter().zip(&incoming).zip(copies) {
             if copies.is_empty() {
                 continue;
             }
             for attempt in derive::reported_attempts(document) {
-                if let Some((rival, _)) = copies.iter().find(|(_, copy)| counts(copy, &attempt)) {
-                    marks.entry(id).or_default().push(mark(&attempt, rival));
+                let Some((rival, copy)) = copies.iter().find(|(_, copy)| counts(copy, &attempt)) else { continue };
+                marks.entry(id).or_default().push(mark(&attempt, rival));
+                let Some(theirs) = last_of_job(copy, &attempt).filter(|_| attempt.is_last) else { continue };
+                let mut own_marks = stored.get(&id).into_iter().flat_map(|own| &own.duplicates);
+                let has_returned = import.is_none() && own_marks.any(|own| own.was_first && own.is_about(&attempt));
+                let knows_more = import.is_none() || has_outcome(&attempt);
+                if has_returned || (knows_more && !has_outcome(&theirs) && !is_reported(&theirs)) {
+                    let added = Duplicate { was_first: !has_returned, ..mark(&theirs, origin) };
+                    let from = JobId::new(rival, &copy.key);
+                    handovers.push(Handover { from, to: id, lifted: mark(&attempt, rival), added });
                 }
             }
         }
@@ -184,7 +265,7 @@ impl Gateway {
         if !ids.is_empty() {
             store.edit(ids, Arc::new(add_marks)).await?;
         }
-        Ok(Compared { duplicate_jobs, _guards: (storing, Some(comparing)) })
+        Ok(Compared { duplicate_jobs, handovers, _guards: (storing, Some(comparing)) })
     }
 
     /// Makes exactly one copy of each of these jobs count. Returns how many documents that changed.
@@ -210,7 +291,8 @@ impl Gateway {
                     let is_marked = document.duplicates.iter().any(|duplicate| duplicate.is_about(&attempt));
                     let prevails = |copy: &Document| is_marked || rank(copy, &attempt) > rank(document, &attempt);
                     let first = copies.iter().find(|(_, copy)| counts(copy, &attempt) && prevails(copy));
-                    due.extend(first.map(|(rival, _)| mark(&attempt, rival)));
+                    let was_first = document.duplicates.iter().any(|known| known.is_about(&attempt) && known.was_first);
+                    due.extend(first.map(|(rival, _)| Duplicate { was_first, ..mark(&attempt, rival) }));
                 }
                 if due != document.duplicates && !document.layers.entries().is_empty() {
                     marks.insert(JobId::new(&document.origin, &document.key), due);

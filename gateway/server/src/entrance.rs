@@ -109,6 +109,15 @@ impl Entrance {
 
     /// What the credential is good for now.
     pub(crate) async fn judge(&self, basis: &Basis) -> Result<Identity, Refusal> {
+        let mut identity = self.identify(basis).await?;
+        let renames = self.gateway.renames().await.map_err(store_refusal)?;
+        for (grant, _) in &mut identity.grants {
+            renames.apply_to_grant(grant);
+        }
+        Ok(identity)
+    }
+
+    async fn identify(&self, basis: &Basis) -> Result<Identity, Refusal> {
         let ended = |why| Refusal::new(StatusCode::UNAUTHORIZED, "session-ended", format!("{why}: sign in again"));
         match basis {
             Basis::DataFolder => Ok(crate::http::local_admin()),

@@ -119,8 +119,9 @@ async fn upload(State(entrance): State<Arc<Entrance>>, request: Request) -> Resu
     let receive = async {
         entrance.gateway.check_real().map_err(store_refusal)?;
         let asked = head.headers.get(wire::ORIGIN_HEADER).map(|name| String::from_utf8_lossy(name.as_bytes()));
+        let renames = entrance.gateway.renames().await.map_err(store_refusal)?;
         let (grant, origin) = identity
-            .reports_as(asked.as_deref())
+            .reports_as(asked.as_deref().map(|name| renames.current(name)))
             .map_err(|problem| Refusal::new(StatusCode::FORBIDDEN, "origin", problem))?;
         let _place = turn.share.uploads.acquire().await;
         let parcel = read_body(body, wire::MOST_PACKED_BYTES, UPLOAD_TIMEOUT).await?;
@@ -140,7 +141,8 @@ async fn diagnose(State(entrance): State<Arc<Entrance>>, request: Request) -> Re
     let _place = turn.share.uploads.acquire().await;
     let bytes = read_body(body, TABLE_BYTES, UPLOAD_TIMEOUT).await?;
     let view = entrance.gateway.store.view().await.map_err(store_refusal)?;
-    let answer = anomalies::of_upload(&Reads::new(entrance.gateway.clone(), identity, None, view), &bytes).await;
+    let reads = Reads::new(entrance.gateway.clone(), identity, None, view);
+    let answer = entrance.run_query(&turn, anomalies::of_upload(&reads, &bytes)).await.map_err(store_refusal)?;
     Ok(Json(answer.map_err(|problem| Refusal::new(StatusCode::BAD_REQUEST, "damaged", problem))?).into_response())
 }
 

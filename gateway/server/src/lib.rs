@@ -19,6 +19,7 @@ pub mod operations;
 mod pages;
 mod reads;
 mod reconcile;
+mod renames;
 mod reused_ids;
 mod search_api;
 mod series;
@@ -54,6 +55,7 @@ use self::notify::Notifier;
 use self::operations::forgotten::Notes;
 pub use self::pages::Assets;
 use self::reads::{Caches, Reads};
+use self::renames::Renames;
 use self::series::intake::{Measured, Sender};
 use self::sessions::Sessions;
 pub use self::settings::Settings;
@@ -137,6 +139,7 @@ pub struct Gateway {
     agent_counts: moka::future::Cache<String, Arc<AtomicUsize>>,
     /// As last read.
     notes: moka::future::Cache<(), Arc<Notes>>,
+    renames: moka::future::Cache<(), Arc<Renames>>,
 }
 
 impl Gateway {
@@ -166,6 +169,7 @@ impl Gateway {
             settling: Mutex::default(),
             agent_counts: moka::future::Cache::builder().time_to_live(NOTES_LIFE).build(),
             notes: moka::future::Cache::builder().time_to_live(NOTES_LIFE).build(),
+            renames: moka::future::Cache::builder().time_to_live(renames::CACHE_LIFE).build(),
         })
     }
 
@@ -185,6 +189,11 @@ impl Gateway {
     async fn notes(&self) -> Result<Arc<Notes>, StoreError> {
         let read = async { Notes::read(self.store()).await.map(Arc::new) };
         self.notes.try_get_with((), read).await.map_err(|error| StoreError::clone(&error))
+    }
+
+    async fn renames(&self) -> Result<Arc<Renames>, StoreError> {
+        let read = async { Renames::read(self.store()).await.map(Arc::new) };
+        self.renames.try_get_with((), read).await.map_err(|error| StoreError::clone(&error))
     }
 
     fn note_write<T>(&self, result: Result<T, StoreError>) -> Result<T, StoreError> {
@@ -248,6 +257,7 @@ impl Gateway {
     /// `sites` are those that an agent's credential names.
     async fn store_delivery(&self, mut delivery: Delivery, sites: Option<&[String]>) -> Result<Receipt, StoreError> {
         check_origin(&delivery.origin).map_err(StoreError::Refused)?;
+        self.renames().await?.apply_to_delivery(&mut delivery);
         // Recorded first, so that an import that is cut off can still be withdrawn.
         if let Some(import) = &delivery.import
             && self.store.get(Shelf::Imports, &import.id).await?.is_none()
@@ -283,7 +293,9 @@ impl Gateway {
     async fn store_jobs(&self, delivery: Delivery) -> Result<Receipt, StoreError> {
         let compared = self.mark_duplicates(&delivery).await?;
         let receipt = reused_ids::ingest(self.store(), delivery).await?;
-        Ok(Receipt { duplicate_jobs: compared.duplicate_jobs, ..receipt })
+        let duplicate_jobs = compared.duplicate_jobs;
+        compared.hand_over(self.store()).await?;
+        Ok(Receipt { duplicate_jobs, ..receipt })
     }
 
     /// Answers within the caller's scope, with the data's freshness under `extensions`.

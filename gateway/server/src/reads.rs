@@ -236,19 +236,6 @@ impl Reads {
         self.cached(&self.gateway.caches.usage, scope, &request, search).await
     }
 
-    /// A pilot and the jobs inside it are the same cores. So where `filter` picks pilots that were on a site's machines
-    /// within `range`, this leaves out what other origins report of that site.
-    pub async fn one_level(&self, scope: &Scope, filter: Filter, range: &Range<UnixSeconds>) -> Result<Filter> {
-        let then = Filter::lasts_past(range.start).and(Filter::Between(Field::RunStart, i64::MIN, range.end));
-        let pilots = Filter::All(vec![filter.clone(), Filter::is(Field::Role, "pilot"), then]);
-        let found = self.aggregate_within(scope, Aggregation::new(pilots, &[Field::Site, Field::Origin], &[])).await?;
-        let inside = |of_site: &[Bucket]| {
-            let own = Filter::one_of(Field::Origin, of_site.iter().filter_map(|bucket| bucket.text(1)));
-            Some(Filter::is(Field::Site, of_site[0].text(0)?).and(own.negated()).negated())
-        };
-        Ok(found.chunk_by(|a, b| a.key[0] == b.key[0]).filter_map(inside).fold(filter, Filter::and))
-    }
-
     /// How the slots answer the pending jobs of the scheduler of an attempt that the caller may see.
     pub async fn verdicts(&self, origin: &str, scheduler: &str) -> Result<Arc<Verdicts>> {
         let (mut known, key) = (self.verdicts.lock().await, (origin.to_owned(), scheduler.to_owned()));

@@ -198,9 +198,8 @@ pub async fn open(
     maker.subject = format!("the link {}", token_id(&key_of(&code)));
     let view = gateway.store.view().await.map_err(store_refusal)?;
     let reads = Reads::new(gateway.clone(), maker, Some(turn.share.searches.clone()), view);
-    let report =
-        reports::job::report(&reads, &link.job, &choice, true).await.map_err(|error| refused(error.message))?;
-    let report = report.ok_or_else(ended)?;
+    let report = entrance.run_query(&turn, reports::job::report(&reads, &link.job, &choice, true)).await;
+    let report = report.map_err(store_refusal)?.map_err(|error| refused(error.message))?.ok_or_else(ended)?;
     let answer = match form {
         Form::Report => json!({ "report": report }),
         Form::Pdf => json!({ "pdf": reports::pdf(&reads, &report).await.map_err(refused)? }),

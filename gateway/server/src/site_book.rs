@@ -9,6 +9,7 @@ use gridscope_transport::client::Url;
 use serde::{Deserialize, Serialize};
 
 use crate::graphql::scalars::Time;
+use crate::renames::Renames;
 
 const MOST_LINKS: usize = 12;
 const MOST_PLEDGES: usize = 100;
@@ -61,6 +62,19 @@ pub async fn all(store: &dyn Store) -> Result<BTreeMap<String, Entry>> {
     let stored = store.list(Shelf::Sites).await?.into_iter();
     let entries = stored.filter_map(|(site, json)| Some((site, serde_json::from_str::<Entry>(&json).ok()?)));
     Ok(entries.filter(|(_, entry)| !entry.is_empty()).collect())
+}
+
+/// Moves entries to their sites' current names. A site that is merged into keeps the links, pledges and thresholds that it has.
+pub async fn rename(store: &dyn Store, renames: &Renames) -> Result<()> {
+    for (site, old) in all(store).await?.into_iter().filter(|(site, _)| renames.is_former(site)) {
+        let name = renames.current(&site);
+        let kept = all(store).await?.remove(name).unwrap_or_default();
+        let links = kept.links.is_empty().then_some(old.links);
+        let pledges = kept.pledges.is_empty().then_some(old.pledges);
+        describe(store, name, links, pledges, kept.thresholds.is_empty().then_some(old.thresholds)).await?;
+        describe(store, &site, Some(Vec::new()), Some(Vec::new()), Some(Vec::new())).await?;
+    }
+    Ok(())
 }
 
 pub fn check_name(site: &str) -> std::result::Result<(), String> {

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use gridscope_auth::{
-    FOLDER_OWNER, Grant, Identity, LOCAL_ORIGIN, Refusal, StoredToken, fingerprint, new_token, subject_key, token_id,
+    FOLDER_OWNER, Grant, Identity, LOCAL_ORIGIN, Refusal, Role, StoredToken, fingerprint, new_token, subject_key, token_id,
     token_subject,
 };
 use gridscope_schema::{UnixSeconds, text};
 use gridscope_store::{Result, Shelf, Store, StoreError};
 
 use crate::operations::forgotten;
+use crate::renames::Renames;
 
 pub struct Tokens {
     store: Arc<dyn Store>,
@@ -82,8 +83,15 @@ impl Tokens {
         self.start_up.get().is_some_and(|(own, _)| own == fingerprint)
     }
 
-    async fn save(&self, key: &str, stored: StoredToken, by: &Identity) -> Result<()> {
+    async fn save(&self, key: &str, mut stored: StoredToken, by: &Identity) -> Result<()> {
         stored.grant.check().map_err(StoreError::Refused)?;
+        let renames = Renames::read(&*self.store).await?;
+        let origin = &stored.grant.origin;
+        if stored.grant.role == Role::Agent && renames.is_former(origin) {
+            let problem = format!("{origin} has been renamed to {}: use that name, or a new one", renames.current(origin));
+            return Err(StoreError::Refused(problem));
+        }
+        renames.apply_to_grant(&mut stored.grant);
         if stored.is_expired(crate::now()) {
             return Err(StoreError::Refused("the time of expiry has already passed".into()));
         }

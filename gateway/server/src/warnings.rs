@@ -33,8 +33,8 @@ impl Duplicates {
     pub fn text(&self) -> String {
         let Duplicates { origin, counted_under, jobs, .. } = self;
         format!(
-            "{} of {origin} count under {counted_under}, which reported them first. If the two are one site, \
-             `gridscope rename --origin {counted_under} {origin}` merges them",
+            "{} of {origin} count under {counted_under}, which reports them too. If the two are one site, \
+             `gridscope rename {counted_under} {origin} --merge` makes them one",
             counted(*jobs, "job")
         )
     }
@@ -51,6 +51,9 @@ impl Gateway {
                     [0, 1, 2].map(|part| group.text(part).unwrap_or_default().into());
                 Duplicates { origin, scheduler, counted_under, jobs: group.count }
             });
+            // A job that had expired before its origin was renamed, and has been sent again.
+            let renames = self.renames().await?;
+            let duplicates = duplicates.filter(|found| renames.current(&found.counted_under) != found.origin);
             let damaged_records = self.store.list(Shelf::Damage).await?.len();
             Ok(Arc::new(Warnings { damaged_records, duplicates: duplicates.collect() }))
         };

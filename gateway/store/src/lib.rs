@@ -238,6 +238,9 @@ pub trait Store: Send + Sync {
     /// cannot be had again. Returns how many jobs that touched, without managers.
     async fn withdraw(&self, origin: &str, supplier: &Supplier) -> Result<u64>;
 
+    /// Deletes an origin's heartbeats and queue analyses, and the readings of capacity of that origin or site.
+    async fn remove_reports(&self, name: &str) -> Result<()>;
+
     /// For the gateway's own upkeep, and never for an answer: no scope applies. They are in the order of `ids`,
     /// and one that is unknown or damaged is left out.
     async fn documents(&self, ids: Vec<JobId>) -> Result<Vec<Document>> {

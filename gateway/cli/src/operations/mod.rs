@@ -1,6 +1,7 @@
 //! The commands that work on a whole store, a step at a time.
 
 pub mod removing;
+pub mod renaming;
 pub mod restoring;
 pub mod saving;
 

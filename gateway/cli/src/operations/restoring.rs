@@ -141,6 +141,9 @@ impl Saved {
             }
             Some(_) => {}
         }
+        if tally.get("renames") > 0 {
+            Tally::of(client, &Operation::Rename(None), &mut |_| Ok(()))?;
+        }
         // The store may still have what was erased where this export was made, or one whose restore was killed.
         if tally.get("erasures") > 0 {
             Tally::of(client, &Operation::Erase { names: Vec::new(), is_dry_run: false }, &mut |_| Ok(()))?;

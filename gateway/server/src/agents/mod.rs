@@ -21,6 +21,7 @@ pub use self::roster::{StoredAgent, forget, list};
 use self::screening::Screened;
 use crate::http::store_refusal;
 use crate::operations::withdrawals::Supplier;
+use crate::renames::Renames;
 use crate::{Gateway, reconcile};
 
 /// Of the names in a report's privacy settings and schedulers, which are stored with it.
@@ -31,16 +32,14 @@ pub fn is_carried(key: &str) -> bool {
     key.starts_with(naming::PREFIX) || key.starts_with(privacy::PREFIX)
 }
 
-/// Moves the records of an origin's privacy settings and naming to another origin, which keeps those that it has. The
-/// agents themselves are forgotten, and join again with their next request.
-#[allow(dead_code, reason = "for the command that renames an origin")]
-pub async fn move_origin(store: &dyn Store, from: &str, to: &str) -> gridscope_store::Result<()> {
+/// Moves the records of agents, and of their privacy settings and naming, to their origins' current names.
+pub async fn rename(store: &dyn Store, renames: &Renames) -> gridscope_store::Result<()> {
     for (key, json) in store.list(Shelf::Gateway).await?.into_iter().filter(|(key, _)| is_carried(key)) {
         let mut parts = Vec::from_iter(key.split(' '));
-        if parts[1] != from {
+        if !renames.is_former(parts[1]) {
             continue;
         }
-        parts[1] = to;
+        parts[1] = renames.current(parts[1]);
         if key.starts_with(privacy::PREFIX) {
             privacy::merge(store, &parts.join(" "), &json).await?;
         } else {
@@ -48,7 +47,18 @@ pub async fn move_origin(store: &dyn Store, from: &str, to: &str) -> gridscope_s
         }
         store.put(Shelf::Gateway, &key, None).await?;
     }
-    forget_all(store, from).await
+    for mut agent in roster::all(store).await?.into_iter().filter(|agent| renames.is_former(&agent.origin)) {
+        let old_key = agent.key();
+        for name in agent.sites.iter_mut().chain([&mut agent.origin]) {
+            renames.apply(name);
+        }
+        if agent.report.is_node_only() {
+            agent.report.id = roster::node_id(&agent.origin, &agent.report);
+        }
+        store.swap(Shelf::Agents, &agent.key(), None, serde_json::to_string(&agent).ok()).await?;
+        store.put(Shelf::Agents, &old_key, None).await?;
+    }
+    Ok(())
 }
 
 /// Forgets an origin's agents, which then find that the store has gone back.
@@ -97,6 +107,8 @@ impl Gateway {
     pub(crate) async fn receive(&self, upload: Upload<'_>) -> Result<Acknowledgement, Refusal> {
         let Upload { identity, grant, origin, arrived, began, parcel } = upload;
         let _not_withdrawn_meanwhile = self.withdrawing.read().await;
+        let renames = self.renames().await.map_err(store_refusal)?;
+        let origin = renames.current(origin);
         // Callers take turns here, in the order in which they came.
         let turn = self.unpacking.acquire().await;
         let Screened { mut report, mut batch, refused } =
@@ -199,7 +211,7 @@ impl Gateway {
         };
         let mut agent = StoredAgent {
             format: 1,
-            origin: LOCAL_ORIGIN.into(),
+            origin: self.renames().await?.current(LOCAL_ORIGIN).into(),
             first_heard: now,
             heard: now,
             report,

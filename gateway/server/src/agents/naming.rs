@@ -12,6 +12,14 @@ pub fn key(origin: &str) -> String {
     format!("{PREFIX}{origin}")
 }
 
+/// Whether two origins name people alike. One that has no agent's jobs agrees with any.
+pub async fn agree(store: &dyn Store, one: &str, other: &str) -> Result<bool> {
+    let pseudonyms = |json: String| serde_json::from_str::<Value>(&json).unwrap_or_default()["pseudonyms"].take();
+    let one = store.get(Shelf::Gateway, &key(one)).await?.map(pseudonyms);
+    let other = store.get(Shelf::Gateway, &key(other)).await?.map(pseudonyms);
+    Ok(one.zip(other).is_none_or(|(one, other)| one == other))
+}
+
 /// Returns a refusal if the origin's jobs are stored under other names. With `may_begin`, an origin that has no naming
 /// yet gets this one.
 pub async fn conflict(

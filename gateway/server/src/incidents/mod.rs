@@ -11,6 +11,7 @@ use gridscope_store::{Result, Shelf, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::reads::Reads;
+use crate::renames::Renames;
 use crate::watch::{Round, isolated};
 
 const DAY: i64 = 86_400;
@@ -71,6 +72,29 @@ pub async fn change(store: &dyn Store, subject: &Subject, edit: impl Fn(&mut Vec
             return Ok(());
         }
     }
+}
+
+/// Moves incidents to the current names of their sites and origins.
+pub async fn rename(store: &dyn Store, renames: &Renames) -> Result<()> {
+    let mut moving = stored(store).await?;
+    moving.retain(|incident| renames.is_former(&incident.sighting.subject.place));
+    for mut incident in moving {
+        let before = incident.clone();
+        renames.apply(&mut incident.sighting.subject.place);
+        let add = |incidents: &mut Vec<Incident>| {
+            if incidents.iter().all(|known| known.opened != incident.opened) {
+                incidents.push(incident.clone());
+                incidents.sort_by_key(|incident| incident.opened);
+                // Only the latest is followed, so no other could close.
+                for earlier in incidents.iter_mut().rev().skip(1) {
+                    earlier.is_open = false;
+                }
+            }
+        };
+        change(store, &incident.sighting.subject, add).await?;
+        change(store, &before.sighting.subject, |incidents| incidents.retain(|known| known.opened != before.opened)).await?;
+    }
+    Ok(())
 }
 
 /// What the detectors have found in one look.

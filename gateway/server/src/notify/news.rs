@@ -208,19 +208,18 @@ pub fn digest_end(key: &str) -> Option<UnixSeconds> {
 async fn digest(reads: &Reads, recipient: &Recipient<'_>, week: Range<UnixSeconds>) -> Result<Item> {
     let hours = |hours: f64| count(hours.round() as u64);
     let rows = recipient.rows.clone().and(Filter::in_table(Table::Attempts));
-    let filter = reads.one_level(&reads.scope, rows.clone(), &week).await?;
     let request = UsageRequest {
-        filter,
+        filter: rows.clone(),
         range: week.clone(),
         boundaries: Vec::new(),
         group_by: vec![Field::State],
         clocks: reads.clocks.clone(),
     };
     let (mut used, mut lost) = (0.0, 0.0);
-    for bucket in reads.usage_within(&reads.scope, request).await?.iter() {
+    for bucket in reads.counted_usage(&reads.scope, request).await?.iter() {
         let state = bucket.key[0].as_ref().and_then(|it| it.text()?.parse::<State>().ok());
         used += bucket.usage.core_seconds as f64 / 3600.0;
-        lost += if state.is_some_and(State::is_wasted) { bucket.usage.core_seconds as f64 / 3600.0 } else { 0.0 };
+        lost += if state.is_some_and(State::is_wasted) { bucket.usage.lost_core_seconds() as f64 / 3600.0 } else { 0.0 };
     }
     let rows = rows.and(Filter::Between(Field::Ended, week.start, week.end - 1));
     let found = selection::findings(

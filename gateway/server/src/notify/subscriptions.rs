@@ -14,6 +14,7 @@ use super::{Event, FORMAT};
 use crate::graphql::scalars::Time;
 use crate::operations::forgotten;
 use crate::reads::Reads;
+use crate::renames::Renames;
 
 const DAY: i64 = 86_400;
 /// An issuer's token or an expired certificate cannot be checked again, so a subscription ends by itself.
@@ -92,11 +93,41 @@ fn key_of(owner: &str) -> String {
     token_id(&fingerprint(owner)).into()
 }
 
+fn parse(json: &str) -> Option<Stored> {
+    serde_json::from_str(json).ok().filter(|subscription: &Stored| subscription.format <= FORMAT)
+}
+
 pub async fn all(store: &dyn Store) -> Result<Vec<(String, Stored)>> {
-    let parse = |(key, json): (String, String)| {
-        Some((key, serde_json::from_str(&json).ok().filter(|it: &Stored| it.format <= FORMAT)?))
-    };
-    Ok(store.list(Shelf::Subscriptions).await?.into_iter().filter_map(parse).collect())
+    let records = store.list(Shelf::Subscriptions).await?;
+    Ok(records.into_iter().filter_map(|(key, json)| Some((key, parse(&json)?))).collect())
+}
+
+/// Moves subscriptions, with their outboxes, to the current names of their accounts' origins and of their sites.
+pub async fn rename(store: &dyn Store, renames: &Renames) -> gridscope_store::Result<()> {
+    for (key, json) in store.list(Shelf::Subscriptions).await? {
+        let Some(mut subscription) = parse(&json) else { continue };
+        let origins = subscription.person.accounts.iter_mut().map(|(origin, _)| origin);
+        let names = Vec::from_iter(origins.chain(&mut subscription.sites).filter(|name| renames.is_former(name)));
+        if names.is_empty() {
+            continue;
+        }
+        for name in names {
+            renames.apply(name);
+        }
+        renames.apply_to_author(&mut subscription.owner);
+        let (new_key, renamed) = (key_of(&subscription.owner), serde_json::to_string(&subscription).ok());
+        if new_key == key {
+            store.swap(Shelf::Subscriptions, &key, Some(&json), renamed).await?;
+            continue;
+        }
+        if forgotten::until(store, &forgotten::subscription(&new_key)).await? < Some(subscription.since) {
+            store.swap(Shelf::Told, &new_key, None, store.get(Shelf::Told, &key).await?).await?;
+            store.swap(Shelf::Subscriptions, &new_key, None, renamed).await?;
+        }
+        store.put(Shelf::Told, &key, None).await?;
+        store.put(Shelf::Subscriptions, &key, None).await?;
+    }
+    Ok(())
 }
 
 fn is_revoked(reads: &Reads, subscription: &Stored) -> bool {
@@ -110,7 +141,7 @@ async fn has_lapsed(reads: &Reads, subscription: &Stored) -> Result<bool> {
         return Ok(true);
     }
     let Some(token) = &subscription.token else { return Ok(false) };
-    Ok(reads.gateway.tokens.authenticate(token).await?.is_err())
+    Ok(reads.gateway.tokens.standing(token, &subscription.owner).await?.is_none())
 }
 
 /// Whether it gets mail now.

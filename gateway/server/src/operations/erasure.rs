@@ -28,7 +28,7 @@ impl Erased {
 
     /// Returns whether the document had anything of theirs.
     pub(super) fn erase_from(&self, document: &mut Document, clocks: &Clocks) -> bool {
-        let mut is_changed = !self.0.is_empty() && !self.names_in(document).is_empty();
+        let mut is_changed = !self.is_empty() && !self.names_in(document).is_empty();
         if is_changed {
             document.reduce_to_usage(clocks);
         }
@@ -128,7 +128,7 @@ pub async fn step(
     }
     let erased = match names {
         [] => Erased::read(gateway.store()).await?,
-        _ => Erased(names.iter().map(|name| (forgotten::person(name), i64::MAX)).collect()),
+        _ => Erased::named(gateway.store(), names).await?,
     };
     match stage {
         0 => {

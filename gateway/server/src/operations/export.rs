@@ -16,8 +16,8 @@ const SERIES_AT_ONCE: usize = 500;
 
 /// What was forgotten comes first, as it decides what of the rest is restored. Agents' serials are left out, so that
 /// they send a restored store all that they still have. Sessions and share links end with their store.
-pub const SHELVES: [Shelf; 6] =
-    [Shelf::Forgotten, Shelf::Imports, Shelf::Notices, Shelf::Sites, Shelf::Incidents, Shelf::Gateway];
+pub const SHELVES: [Shelf; 7] =
+    [Shelf::Forgotten, Shelf::Renames, Shelf::Imports, Shelf::Notices, Shelf::Sites, Shelf::Incidents, Shelf::Gateway];
 /// Their holders may have lost them since.
 pub const GRANTED: [Shelf; 2] = [Shelf::Tokens, Shelf::Subscriptions];
 

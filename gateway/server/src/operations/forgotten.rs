@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use gridscope_auth::{account_name, fingerprint, subject_key};
+use gridscope_auth::{account_name, fingerprint, split_account_name, subject_key};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Batch;
 use gridscope_schema::facts::JobFacts;
@@ -10,6 +10,8 @@ use gridscope_schema::merge::value;
 use gridscope_schema::remains::Person;
 use gridscope_store::{Result, Shelf, Store};
 use serde::{Deserialize, Serialize};
+
+use crate::renames::Renames;
 
 /// Jobs that ended before its time may have expired.
 pub const JOBS: &str = "jobs";
@@ -50,19 +52,40 @@ pub fn person(name: &str) -> String {
     format!("{PERSON}{}", if name.starts_with('/') { subject_key(name) } else { fingerprint(name) })
 }
 
-/// The people who have been erased, by their keys, and when.
+/// The people who have been erased.
 #[derive(Clone, Default)]
-pub struct Erased(pub HashMap<String, UnixSeconds>);
+pub struct Erased {
+    /// When, by their keys.
+    people: HashMap<String, UnixSeconds>,
+    /// A key is a hash, so it keeps the name that the account's origin had at the time.
+    renames: Renames,
+}
 
 impl Erased {
     pub async fn read(store: &dyn Store) -> Result<Erased> {
-        let people = store.list(Shelf::Forgotten).await?.into_iter().filter(|(key, _)| key.starts_with(PERSON));
-        Ok(Erased(people.filter_map(|(key, json)| Some((key, parse(&json)?))).collect()))
+        let notes = store.list(Shelf::Forgotten).await?.into_iter().filter(|(key, _)| key.starts_with(PERSON));
+        let people = notes.filter_map(|(key, json)| Some((key, parse(&json)?))).collect();
+        Ok(Erased { people, renames: Renames::read(store).await? })
+    }
+
+    /// These people alone, with all that they have ever made.
+    pub async fn named(store: &dyn Store, names: &[String]) -> Result<Erased> {
+        let people = names.iter().map(|name| (person(name), i64::MAX)).collect();
+        Ok(Erased { people, renames: Renames::read(store).await? })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.people.is_empty()
     }
 
     /// Whether what was made under this name at that time is erased.
     pub fn has(&self, name: &str, made: UnixSeconds) -> bool {
-        !self.0.is_empty() && self.0.get(&person(name)).is_some_and(|until| made <= *until)
+        let has = |name: &str| self.people.get(&person(name)).is_some_and(|until| made <= *until);
+        match split_account_name(name) {
+            _ if self.is_empty() => false,
+            Some((origin, user)) => self.renames.all_names(origin).any(|origin| has(&account_name(origin, user))),
+            None => has(name),
+        }
     }
 
     pub fn has_account(&self, origin: &str, user: &str, made: UnixSeconds) -> bool {
@@ -81,7 +104,7 @@ impl Erased {
 
     /// Takes out the scheduler jobs that are theirs.
     pub fn screen(&self, origin: &str, batch: &mut Batch) {
-        if self.0.is_empty() {
+        if self.is_empty() {
             return;
         }
         batch.jobs.retain_mut(|JobFacts { key: job, submissions }| {

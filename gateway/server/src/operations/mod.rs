@@ -1,4 +1,4 @@
-//! Work on the whole store, for the data folder's owner: export, restore, expiry, erasure and the check.
+//! Work on the whole store, for the data folder's owner: export, restore, expiry, erasure, renaming and the check.
 //!
 //! Each is done in short steps, so that ingest goes on beside it. Any step may be taken twice.
 
@@ -7,6 +7,7 @@ mod erasure;
 mod export;
 pub(crate) mod forgotten;
 mod pending;
+mod rename;
 mod restore;
 mod retention;
 pub(crate) mod withdrawals;
@@ -17,6 +18,7 @@ use gridscope_store::{Export, Part, Result, Store, damage};
 use serde::{Deserialize, Serialize};
 
 pub use self::export::FORMAT;
+pub use self::rename::Request as RenameRequest;
 pub use self::retention::{Cutoffs, Retention};
 use crate::Gateway;
 
@@ -41,6 +43,8 @@ pub enum Operation {
         names: Vec<String>,
         is_dry_run: bool,
     },
+    /// With `None`, earlier renames are repeated.
+    Rename(Option<RenameRequest>),
     Check,
 }
 
@@ -101,6 +105,9 @@ impl Gateway {
                     damage::drop_bytes(self.store()).await?;
                 }
                 (erasure::STAGES, erasure::step(self, &names, is_dry_run, stage, after, &mut outcome).await?)
+            }
+            Operation::Rename(request) => {
+                (rename::STAGES, rename::step(self, request.as_ref(), stage, after, &mut outcome).await?)
             }
             Operation::Check => (check::STAGES, check::step(self, stage, after, &mut outcome).await?),
         };

@@ -16,6 +16,7 @@ use super::forgotten::{self, Erased};
 use super::withdrawals::{BackupState, Supplier};
 use super::{Outcome, pending};
 use crate::agents::privacy;
+use crate::renames::Renames;
 use crate::{Gateway, series};
 
 #[derive(Default)]
@@ -118,6 +119,7 @@ pub async fn lines(
             None => record(store, shelf, &key, json, &erased, with_tokens, outcome).await?,
         }
     }
+    outcome.count("renames", (!Renames::read(store).await?.is_empty()).into());
     let withdrawn = backup.withdrawn(store).await?;
     for Delivery { origin, import, batch: Batch { heartbeats, capacity, analyses, .. } } in parsed.reports {
         let mut batch = Batch { heartbeats, capacity, ..Batch::default() };

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::forgotten;
 use crate::agents::{self, naming};
+use crate::renames::Renames;
 use crate::{Gateway, series};
 
 const IMPORT: &str = "import ";
@@ -95,6 +96,13 @@ impl Gateway {
                 store.withdraw(origin, &None).await?
             }
         };
+        let origin = match supplier {
+            Supplier::Import(_) => record["origin"].as_str().unwrap_or_default(),
+            Supplier::Origin(origin) => origin,
+        };
+        for name in self.renames().await?.all_names(origin) {
+            self.recheck_duplicates(name).await?;
+        }
         let after_last = forgotten::until(store, &supplier.note_key()).await?.map_or(0, |last| last + 1);
         let until = noted.unwrap_or(crate::now().max(supplier.since(&record)).max(after_last));
         forgotten::note(store, &supplier.note_key(), until).await?;
@@ -160,7 +168,17 @@ impl BackupState {
         notes.retain(|(key, json)| {
             forgotten::parse(json) > self.notes.get(key).copied() && !self.unrelated.contains(key)
         });
-        Ok(Withdrawn(notes.iter().filter_map(|(key, _)| Supplier::of_note(key)).collect()))
+        let renames = Renames::read(store).await?;
+        let mut withdrawn = BTreeSet::new();
+        for (key, json) in &notes {
+            let Some(supplier) = Supplier::of_note(key) else { continue };
+            if let Supplier::Origin(origin) = &supplier {
+                let was_part = |name: &&str| renames.renamed_at(name).is_some_and(|at| Some(at) <= forgotten::parse(json));
+                withdrawn.extend(renames.all_names(origin).filter(was_part).map(|name| Supplier::Origin(name.into())));
+            }
+            withdrawn.insert(supplier);
+        }
+        Ok(Withdrawn(withdrawn))
     }
 }
 

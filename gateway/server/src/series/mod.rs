@@ -19,6 +19,7 @@ pub mod measures;
 pub mod overview;
 pub mod raw_ids;
 pub mod remarks;
+pub mod renaming;
 pub mod restoring;
 pub mod runs;
 pub mod upkeep;

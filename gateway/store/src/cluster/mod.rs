@@ -32,6 +32,7 @@ use gridscope_schema::batch::{Capacity, Delivery, MatchClass};
 use gridscope_schema::document::{Document, JobId, Supplier};
 use gridscope_schema::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
 use gridscope_schema::scope::Scope;
+use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 
@@ -160,11 +161,18 @@ impl Store for Cluster {
     async fn withdraw(&self, origin: &str, supplier: &Supplier) -> Result<u64> {
         self.engine.versions().await?;
         let touched = self.engine.withdraw_jobs(origin, supplier).await?;
-        self.engine.withdraw_reports(origin, supplier).await?;
+        self.engine.remove_reports(origin, |known| known == supplier).await?;
         if let Some(import) = supplier {
-            self.engine.withdraw_readings(origin, import).await?;
+            let terms = [json!({ "term": { "origin": origin } }), json!({ "term": { "supplier": import } })];
+            self.engine.remove_readings(&json!({ "bool": { "filter": terms } })).await?;
         }
         Ok(touched)
+    }
+
+    async fn remove_reports(&self, name: &str) -> Result<()> {
+        self.engine.remove_reports(name, |_| true).await?;
+        let terms = ["origin", "site"].map(|field| json!({ "term": { field: name } }));
+        self.engine.remove_readings(&json!({ "bool": { "should": terms } })).await
     }
 
     async fn documents_by_id(&self, ids: Vec<JobId>) -> Result<Vec<(JobId, Document)>> {

@@ -90,10 +90,8 @@ impl Engine {
     }
 
     /// They are overwritten with nothing: once deleted, their versions would bar them from being imported again.
-    pub(super) async fn withdraw_readings(&self, origin: &str, supplier: &str) -> Result<()> {
-        let query =
-            json!({ "bool": { "filter": [{ "term": { "origin": origin } }, { "term": { "supplier": supplier } }] } });
-        let all: Vec<Stored> = self.connection.scan(&self.layout.readings, &query, "key").await?;
+    pub(super) async fn remove_readings(&self, query: &Value) -> Result<()> {
+        let all: Vec<Stored> = self.connection.scan(&self.layout.readings, query, "key").await?;
         let erase =
             |it: &Stored| Write::put(Target::Alias(&self.layout.readings), &it.key, unless_later(it.at), &json!({}));
         self.connection.write(&all.iter().map(erase).collect::<Vec<_>>()).await?;

@@ -80,11 +80,11 @@ impl Engine {
         Ok(classes)
     }
 
-    pub(super) async fn withdraw_reports(&self, origin: &str, supplier: &Supplier) -> Result<()> {
+    pub(super) async fn remove_reports(&self, origin: &str, is_picked: impl Fn(&Supplier) -> bool) -> Result<()> {
         let mut writes = Vec::new();
         for kind in [Kind::Heartbeat, Kind::Analysis] {
             for (key, _) in self.records(kind, &key(&[origin])).await? {
-                if names(&key)?.2 == *supplier {
+                if is_picked(&names(&key)?.2) {
                     writes.push(self.record(kind, &key, None, When::Always));
                 }
             }

@@ -161,6 +161,14 @@ impl Database {
         Ok(touched)
     }
 
+    pub fn remove_reports(&mut self, name: &str) -> Result<()> {
+        let transaction = self.writing()?;
+        for rows in ["heartbeats WHERE origin = ?1", "analyses WHERE origin = ?1", "capacity WHERE ?1 IN (origin, site)"] {
+            transaction.execute(&format!("DELETE FROM {rows}"), [name])?;
+        }
+        Ok(transaction.commit()?)
+    }
+
     pub fn edit(&mut self, ids: &[JobId], edit: &Edit) -> Result<Receipt> {
         let transaction = self.writing()?;
         let (mut sequence, mut receipt) = (last_sequence(&transaction)?, Receipt::default());

@@ -150,6 +150,11 @@ impl Store for Embedded {
         with(&self.writer, move |database| database.withdraw(&origin, &supplier).inspect(|_| wake())).await
     }
 
+    async fn remove_reports(&self, name: &str) -> Result<()> {
+        let (name, wake) = (name.to_owned(), self.indexer.waker());
+        with(&self.writer, move |database| database.remove_reports(&name).inspect(|()| wake())).await
+    }
+
     async fn documents_by_id(&self, ids: Vec<JobId>) -> Result<Vec<(JobId, Document)>> {
         let read = move |database: &mut Database| {
             let find = |id| Ok(database.document(id)?.map(|document| (id, document)));

@@ -114,7 +114,8 @@ impl Periods {
         let attempts = ended_within(Some(since), until)
             .and(Filter::in_table(Table::Attempts))
             .and(state_filter([State::Succeeded, State::Failed, State::Retrying]))
-            .and(Filter::is(Field::Role, "probe").negated());
+            .and(Filter::is(Field::Role, "probe").negated())
+            .and(reads.counted_attempts(&range).await?);
         let sites = assessment::assess(reads, attempts, self.only.as_deref()).await?;
         let mut incidents = crate::incidents::all(reads).await?;
         incidents.retain(|incident| {
@@ -165,7 +166,8 @@ pub async fn sites(reads: &Reads, only: Option<String>) -> Result<Vec<BoardSite>
     check_reader(reads)?;
     let mut sites: BTreeMap<String, BoardSite> = BTreeMap::new();
     let placed = Filter::in_table(Table::Attempts)
-        .and(only.as_deref().map_or(Filter::Known(Field::Site), |site| Filter::is(Field::Site, site)));
+        .and(only.as_deref().map_or(Filter::Known(Field::Site), |site| Filter::is(Field::Site, site)))
+        .and(reads.counted_attempts(&(reads.now..i64::MAX)).await?);
     let (key, metrics) =
         ([Field::Site, Field::Origin, Field::Scheduler], [Metric::Count(Field::IsOpen), Metric::Max(Field::Updated)]);
     let request = Aggregation::new(placed, &key, &metrics);
@@ -187,7 +189,7 @@ pub async fn sites(reads: &Reads, only: Option<String>) -> Result<Vec<BoardSite>
         }
     }
     let newest = reads.clocks.values().max().map_or(reads.now, |newest| reads.now.min(*newest));
-    let readings = reads.in_turn(reads.gateway.store.latest_capacity(newest - 86_400..i64::MAX)).await?;
+    let readings = reads.in_turn(reads.gateway.store.latest_capacity(newest - 86_400..reads.now + 3600)).await?;
     for reading in readings.into_iter().map(Capacity::from) {
         if let Some(site) = reading.site.clone().map(|name| sites.entry(name).or_default()) {
             site.queue_origins.insert(reading.origin.clone());

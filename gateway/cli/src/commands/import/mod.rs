@@ -1,5 +1,8 @@
 //! `gridscope import`
 
+mod routing;
+
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::mpsc::{SyncSender, sync_channel};
@@ -13,11 +16,12 @@ use gridscope_agent::input::STANDARD_INPUT;
 use gridscope_schema::batch::{Batch, Delivery, Import};
 use gridscope_schema::document::digest;
 use gridscope_schema::text::{count, counted};
-use gridscope_server::{LOCAL_ORIGIN, check_origin};
+use gridscope_server::check_origin;
 use gridscope_store::Receipt;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
+use self::routing::Router;
 use crate::arguments::Target;
 use crate::client::Client;
 use crate::data_folder::{DEFAULT, DataFolder};
@@ -41,9 +45,9 @@ pub struct Arguments {
     /// The data folder. By default ~/.local/state/gridscope.
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// Who the records count as reported by.
-    #[arg(long, value_name = "NAME", default_value = LOCAL_ORIGIN, value_parser = |name: &str| check_origin(name).map(|()| name.to_owned()))]
-    origin: String,
+    /// Who the records count as reported by. By default the origin of their scheduler's agent, or else local.
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| check_origin(name).map(|()| name.to_owned()))]
+    origin: Option<String>,
     /// The zone of times that are written without one, as Slurm's are. By default this host's.
     #[arg(long, value_name = "ZONE", value_parser = |name: &str| jiff::tz::TimeZone::get(name))]
     tz: Option<jiff::tz::TimeZone>,
@@ -75,7 +79,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     for export in &exports {
         Saved::open(&export.path)?.merge(&mut client, None, false, &mut exported)?;
     }
-    if !exports.is_empty() && arguments.origin != LOCAL_ORIGIN {
+    if !exports.is_empty() && arguments.origin.is_some() {
         note("note: an export's jobs keep their own origins");
     }
     settings.take_revision(&folder.0);
@@ -86,10 +90,19 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         zone: arguments.tz.clone(),
         columns: &arguments.columns,
     };
-    let import = identify(&arguments.paths, &arguments.origin)?;
-    let (mut summary, mut receipt) = load(&mut client, &inputs, &arguments.origin, import.clone(), &settings)?;
+    let names = path_names(&arguments.paths)?;
+    let mut router = Router::new(&mut client, arguments.origin.as_deref())?;
+    let (mut summary, mut receipt, origins) = load(&mut client, &inputs, &mut router, &names, &settings)?;
+    for origin in origins.iter().filter(|origin| **origin != router.default_origin) {
+        let id = identify(&names, origin).id;
+        note(format!(
+            "note: an agent of {origin} reports the same scheduler, so its records count under {origin} (import {id}). \
+             --origin chooses another"
+        ));
+    }
+    let main_origin = origins.get(&router.default_origin).or(origins.first()).unwrap_or(&router.default_origin);
     // An export's jobs stay with those who supplied them.
-    let id = (summary.files > 0).then_some(import.id);
+    let id = (summary.files > 0).then(|| identify(&names, main_origin).id);
     (summary.files, summary.records) = (summary.files + exports.len() as u64, summary.records + exported.get("jobs"));
     (summary.skipped, receipt.new_jobs) =
         (summary.skipped + exported.problems, receipt.new_jobs + exported.get("newJobs"));
@@ -127,6 +140,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             ))?;
         }
     }
+    if receipt.duplicate_jobs > 0 {
+        note("note: another origin has some of these jobs, and each job counts once");
+    }
     if skipped > 0 {
         note(format!("skipped {} that could not be read; the rest is imported", count(skipped)));
     }
@@ -134,7 +150,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
 }
 
 /// The same paths are the same import. Standard input is a new one each time.
-fn identify(paths: &[PathBuf], origin: &str) -> anyhow::Result<Import> {
+fn path_names(paths: &[PathBuf]) -> anyhow::Result<Vec<String>> {
     let name = |path: &PathBuf| match path == Path::new(STANDARD_INPUT) || path.starts_with("/dev") {
         true => Ok(format!("standard input at {}", jiff::Timestamp::now())),
         false => path
@@ -145,9 +161,13 @@ fn identify(paths: &[PathBuf], origin: &str) -> anyhow::Result<Import> {
     let mut names = paths.iter().map(name).collect::<anyhow::Result<Vec<_>>>()?;
     names.sort();
     names.dedup();
+    Ok(names)
+}
+
+fn identify(names: &[String], origin: &str) -> Import {
     let id = format!("{:012x}", digest(&[origin, &names.join("\0")]) >> 16);
     let more = if names.len() > 3 { format!(" and {} more", names.len() - 3) } else { String::new() };
-    Ok(Import { id, label: names[..names.len().min(3)].join(", ") + &more })
+    Import { id, label: names[..names.len().min(3)].join(", ") + &more }
 }
 
 struct Relay<'a> {
@@ -173,14 +193,14 @@ impl Sink for Relay<'_> {
     }
 }
 
-/// Reads on this thread while another stores. Returns once all is searchable.
-pub fn load(
+/// Reads on this thread while another stores. Returns once all is searchable, with the origins that got records.
+fn load(
     client: &mut Client,
     inputs: &[Input],
-    origin: &str,
-    import: Import,
+    router: &mut Router,
+    path_names: &[String],
     settings: &import::Settings,
-) -> anyhow::Result<(Summary, Receipt)> {
+) -> anyhow::Result<(Summary, Receipt, BTreeSet<String>)> {
     let total: Option<u64> = inputs.iter().map(|input| input.bytes).sum();
     let template = if total.is_some() {
         "{wide_bar} {binary_bytes} of {binary_total_bytes}, {eta} left"
@@ -199,15 +219,17 @@ pub fn load(
     let result = std::thread::scope(|scope| {
         let storing = scope.spawn(|| {
             let mut total = Receipt::default();
-            for batch in received {
-                let receipt = client.ingest(Delivery { origin: origin.into(), import: Some(import.clone()), batch })?;
-                total += receipt;
+            let mut origins = BTreeSet::new();
+            for (origin, batch) in received.into_iter().flat_map(|batch| router.route(batch)) {
+                let import = Some(identify(path_names, &origin));
+                origins.insert(origin.clone());
+                total += client.ingest(Delivery { origin, import, batch })?;
             }
-            client.refresh().map(|()| total)
+            client.refresh().map(|()| (total, origins))
         });
         let summary = import::read(inputs, settings, &mut Relay { batches, bar: &bar, skipped: 0 }, &progress);
-        let receipt = storing.join().map_err(|_| anyhow!("the store has stopped"))??;
-        Ok((summary?, receipt))
+        let (receipt, origins) = storing.join().map_err(|_| anyhow!("the store has stopped"))??;
+        Ok((summary?, receipt, origins))
     });
     bar.finish_and_clear();
     result

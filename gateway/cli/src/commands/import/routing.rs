@@ -1,0 +1,74 @@
+//! Chooses the origin for imported records. Without `--origin`, a scheduler's records join those of its agent.
+
+use std::collections::{BTreeMap, HashMap};
+
+use gridscope_schema::batch::Batch;
+use gridscope_schema::document::JobId;
+use gridscope_server::LOCAL_ORIGIN;
+use serde_json::json;
+
+use crate::client::Client;
+use crate::output::cell;
+
+pub struct Router {
+    pub default_origin: String,
+    /// By scheduler: the origin of its agent. `None` if several origins have a scheduler of that name.
+    agents: HashMap<String, Option<String>>,
+    /// The schedulers of the jobs that went to an agent's origin, as a job's series can follow in a later batch.
+    routed_jobs: HashMap<JobId, String>,
+}
+
+impl Router {
+    pub fn new(client: &mut Client, origin: Option<&str>) -> anyhow::Result<Router> {
+        let mut agents = HashMap::new();
+        if origin.is_none() {
+            let answer = client.query("{ freshness { sources { origin scheduler live } } }", json!({}))?;
+            for source in cell::items(&answer["freshness"]["sources"]).iter().filter(|source| source["live"] == true) {
+                let [origin, scheduler] = ["origin", "scheduler"].map(|key| source[key].as_str().unwrap_or_default());
+                if !scheduler.is_empty() {
+                    agents.entry(scheduler.into()).and_modify(|known| *known = None).or_insert(Some(origin.into()));
+                }
+            }
+        }
+        Ok(Router { default_origin: origin.unwrap_or(LOCAL_ORIGIN).into(), agents, routed_jobs: HashMap::new() })
+    }
+
+    fn origin_of(&self, scheduler: &str) -> String {
+        self.agents.get(scheduler).cloned().flatten().unwrap_or_else(|| self.default_origin.clone())
+    }
+
+    /// Divides a batch by origin.
+    pub fn route(&mut self, batch: Batch) -> BTreeMap<String, Batch> {
+        if self.agents.is_empty() {
+            return [(self.default_origin.clone(), batch)].into();
+        }
+        let Batch { jobs, heartbeats, capacity, analyses, censuses, samples, node_lists, archived } = batch;
+        let mut parts = BTreeMap::from([(self.default_origin.clone(), Batch { capacity, samples, ..Batch::default() })]);
+        for job in jobs {
+            let scheduler = job.submissions.entries().first().map_or("", |(key, _)| &key.scheduler);
+            let origin = self.origin_of(scheduler);
+            if origin != self.default_origin {
+                self.routed_jobs.insert(JobId::new("", &job.key), scheduler.into());
+            }
+            parts.entry(origin).or_default().jobs.push(job);
+        }
+        for run in archived {
+            let scheduler = self.routed_jobs.get(&JobId::new("", &run.job)).map_or("", String::as_str);
+            parts.entry(self.origin_of(scheduler)).or_default().archived.push(run);
+        }
+        for heartbeat in heartbeats {
+            parts.entry(self.origin_of(&heartbeat.scheduler)).or_default().heartbeats.push(heartbeat);
+        }
+        for analysis in analyses {
+            parts.entry(self.origin_of(&analysis.scheduler)).or_default().analyses.push(analysis);
+        }
+        for census in censuses {
+            parts.entry(self.origin_of(&census.scheduler)).or_default().censuses.push(census);
+        }
+        for list in node_lists {
+            parts.entry(self.origin_of(&list.scheduler)).or_default().node_lists.push(list);
+        }
+        parts.retain(|_, part| *part != Batch::default());
+        parts
+    }
+}

@@ -1,0 +1,137 @@
+//! Moves series, tags and notes to the current names of their origins and sites, and to their jobs' new ids.
+//!
+//! A value is merged in under its new key before its old key goes, so a move that is cut off can be repeated.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gridscope_schema::document::{Document, FormatError, JobId};
+use gridscope_schema::series::{Hour, from_bytes, key, keys_under, to_bytes};
+use gridscope_store::{Change, Result, Store, after};
+
+use super::hosts::{self, Host, Listed};
+use super::remarks::Remark;
+use super::{fetch, remove, restoring};
+use crate::renames::Renames;
+
+const BATCH_SIZE: usize = 200;
+/// The kinds of value that name an origin or a site.
+pub const KINDS: [&str; 5] = [Hour::KIND, "host", "nodes", "remarks", "tagged"];
+
+/// The value under the current names, with its key.
+fn renamed(renames: &Renames, old_key: &str, bytes: &[u8]) -> std::result::Result<(String, Vec<u8>), FormatError> {
+    match old_key.split('\t').next().unwrap_or_default() {
+        Hour::KIND => {
+            let mut hour: Hour = from_bytes(bytes)?;
+            renames.apply(&mut hour.origin);
+            renames.apply(&mut hour.site);
+            let host = Host { site: hour.site.clone(), name: hour.host.clone(), ..Host::default() };
+            Ok((host.hour_key(hour.start, &hour.origin), to_bytes(&hour)))
+        }
+        "host" => {
+            let old: Host = from_bytes(bytes)?;
+            let mut host = Host { site: renames.current(&old.site).into(), name: old.name, ..Host::default() };
+            for (origin, reporter) in old.reporters {
+                host.merge(Host { reporters: [(renames.current(&origin).into(), reporter)].into(), ..Host::default() });
+            }
+            Ok((Host::key(&host.site, &host.name), to_bytes(&host)))
+        }
+        "nodes" => {
+            let mut listed: Listed = from_bytes(bytes)?;
+            renames.apply(&mut listed.origin);
+            renames.apply(&mut listed.site);
+            renames.apply_to_site(&mut listed.list.site);
+            Ok((hosts::list_key(&listed.origin, &listed.list.scheduler), to_bytes(&listed)))
+        }
+        _ => {
+            let mut remarks: Vec<Remark> = from_bytes(bytes)?;
+            for remark in &mut remarks {
+                renames.apply_to_author(&mut remark.author);
+            }
+            Ok((old_key.into(), to_bytes(&remarks)))
+        }
+    }
+}
+
+/// Renames the next values of one of [`KINDS`]. Returns where to go on.
+pub async fn rename_values(
+    store: &dyn Store,
+    renames: &Arc<Renames>,
+    kind: &str,
+    start: Option<String>,
+) -> Result<Option<String>> {
+    let mut keys = keys_under(&[kind]);
+    keys.start = start.unwrap_or(keys.start);
+    let page = store.series_within(keys, BATCH_SIZE).await?;
+    let next = page.get(BATCH_SIZE - 1).map(|(last, _)| after(last));
+    let mut changed_in_place = Vec::new();
+    // Two former names can lead to one key, and one restore takes one value for a key.
+    let mut rounds: Vec<BTreeMap<String, Vec<u8>>> = Vec::new();
+    let mut old_keys = Vec::new();
+    for (old_key, bytes) in page {
+        if kind == Hour::KIND && !old_key.split('\t').any(|part| renames.is_former(part)) {
+            continue;
+        }
+        let Ok((new_key, value)) = renamed(renames, &old_key, &bytes) else { continue };
+        if new_key != old_key {
+            match rounds.iter_mut().find(|values| !values.contains_key(&new_key)) {
+                Some(values) => _ = values.insert(new_key, value),
+                None => rounds.push([(new_key, value)].into()),
+            }
+            old_keys.push(old_key);
+        } else if value != bytes {
+            changed_in_place.push(old_key);
+        }
+    }
+    for values in rounds {
+        restoring::restore(store, values).await?;
+    }
+    remove(store, old_keys).await?;
+    let renames = renames.clone();
+    let rename: Change =
+        Arc::new(move |key, stored| Ok(stored.map(|bytes| renamed(&renames, key, bytes)).transpose()?.map(|new| new.1)));
+    store.change_series(changed_in_place, rename).await.map(|()| next)
+}
+
+/// Moves the series of a document's runs from one document id to another.
+pub async fn move_runs(store: &dyn Store, document: &Document, from: JobId, to: JobId) -> Result<()> {
+    let (from, to) = (from.to_hex(), to.to_hex());
+    let imports = document.layers.entries().iter().filter_map(|(supplier, _)| supplier.as_deref());
+    let of_imports = imports.map(|import| keys_under(&["imported", import, "run", &from]));
+    for keys in of_imports.chain(["run", "overview", "measures"].map(|kind| keys_under(&[kind, &from]))) {
+        loop {
+            let page = store.series_within(keys.clone(), BATCH_SIZE).await?;
+            if page.is_empty() {
+                break;
+            }
+            let old_keys = Vec::from_iter(page.iter().map(|(key, _)| key.clone()));
+            let sound = page.into_iter().filter(|(key, value)| restoring::check(key, value).is_ok());
+            restoring::restore(store, sound.map(|(key, value)| (key.replacen(&from, &to, 1), value)).collect()).await?;
+            remove(store, old_keys).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Moves tags and notes from the jobs' old ids to their new ids.
+pub async fn move_remarks(store: &dyn Store, new_ids: &BTreeMap<String, String>) -> Result<()> {
+    let found = fetch::<Vec<Remark>>(store, new_ids.keys().map(|job| key(&["remarks", job])).collect()).await?;
+    let mut old_keys = Vec::new();
+    let mut moved = BTreeMap::<String, Vec<Remark>>::new();
+    for mut remark in found.into_iter().flatten().flatten() {
+        old_keys.extend(remark.keys());
+        let Some(job) = new_ids.get(&remark.job) else { continue };
+        remark.job.clone_from(job);
+        for key in remark.keys() {
+            moved.entry(key).or_default().push(remark.clone());
+        }
+    }
+    if moved.is_empty() {
+        return Ok(());
+    }
+    restoring::restore(store, moved.into_iter().map(|(key, remarks)| (key, to_bytes(&remarks))).collect()).await?;
+    // A job's own list goes last, as it names the tags.
+    old_keys.sort_by(|a, b| b.cmp(a));
+    old_keys.dedup();
+    remove(store, old_keys).await
+}
