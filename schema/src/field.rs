@@ -134,8 +134,8 @@ pub enum Field {
     IsImplausible,
     /// A hold that fell while its attempt waited to start.
     IsIdleHold,
-    /// It failed, and its exit code or Slurm's word for it blames its program or its request.
-    IsOwnFault,
+    /// Whose fault a failure is by the catalogue, before any comparison with other jobs.
+    Blame,
     /// A number for the job. With `Position`, it names a row.
     JobNumber,
     Position,
@@ -217,8 +217,7 @@ pub enum Field {
     HasPayloads,
     /// The origin under which a duplicate counts.
     DuplicateOf,
-    /// The id under which Slurm's nodes know an array task or a component.
-    RawId,
+    TaskKind,
 }
 
 impl Field {
@@ -249,13 +248,11 @@ impl Field {
             Table | JobId | TokenSubject | DocumentId | RawId => Kind::Key,
             TaskId | Task | Origin | Scheduler | User | Group | Project | Vo | Partition | Subject | Site | Host
             | State | Role | Job | SchedulerId | ExitMeaning | HoldMeaning | HoldReason | Keyword => Kind::Label,
-            DuplicateOf => Kind::Label,
+            DuplicateOf | Blame | TaskKind => Kind::Label,
             HasPayloads => Kind::Flag,
             Hosts | PilotHours => Kind::Set,
             JobOrder | TaskOrder => Kind::Order,
-            IsLast | IsPlanned | IsOpen | IsActiveHold | IsNotable | IsImplausible | IsIdleHold | IsOwnFault => {
-                Kind::Flag
-            }
+            IsLast | IsPlanned | IsOpen | IsActiveHold | IsNotable | IsImplausible | IsIdleHold => Kind::Flag,
             IsPartlyMeasured
             | MemoryMayIncludeCache
             | IsExitCodeAmbiguous
@@ -336,14 +333,12 @@ impl Row {
             Field::DocumentId => attempt.document_id.as_deref(),
             Field::DuplicateOf => self.duplicate_of.as_deref(),
             Field::RawId => description.raw_id.as_deref().filter(|raw_id| *raw_id != description.job),
+            Field::Blame => Some(catalogue::failure(attempt).filter(|_| self.table == Table::Attempts)?.blame.into()),
+            Field::TaskKind => Some(description.task_kind.into()),
             Field::Keyword => attempt.keyword.as_deref(),
             Field::ExitMeaning if attempt.state != State::Succeeded => {
                 let ended_by_slurm = || attempt.slurm_entry().filter(|_| attempt.stop.is_some());
-                Some(
-                    &catalogue::exit(attempt.exit_code, attempt.signal, attempt.is_cms())
-                        .or_else(ended_by_slurm)?
-                        .meaning,
-                )
+                Some(&catalogue::exit_of(attempt).or_else(ended_by_slurm)?.meaning)
             }
             Field::HoldMeaning => Some(&catalogue::stop(&self.hold()?.cause).meaning),
             Field::HoldReason => self.hold()?.cause.reason.as_deref(),
@@ -403,10 +398,6 @@ impl Row {
                 attempt.queued? <= hold?.around
                     && attempt.wait_end().is_none_or(|end| hold.is_some_and(|hold| hold.around < end)),
             ),
-            Field::IsOwnFault => {
-                flag(matches!(attempt.state, State::Failed | State::Retrying))?;
-                flag(catalogue::is_own_fault(attempt.exit_code, attempt.keyword.as_deref()))
-            }
             Field::RunEnd => attempt.run.map(|run| run.start.saturating_add(run.seconds)),
             Field::Nodes => attempt.request.nodes.map(i64::from),
             Field::WallSeconds => attempt.wall_seconds(),

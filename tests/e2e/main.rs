@@ -36,6 +36,7 @@ mod real_pool;
 mod real_slurm;
 mod recorded;
 mod releases;
+mod renaming;
 mod reports;
 mod retention;
 mod runs;

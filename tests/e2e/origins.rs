@@ -58,6 +58,20 @@ fn an_import_of_an_agents_scheduler_joins_the_agents_origin() {
 }
 
 #[test]
+fn a_job_that_was_running_when_its_first_origin_fell_silent_ends_under_the_second() {
+    let bench = Bench::new();
+    let gateway = Gateway::start(&bench, &["serve"]);
+    let ads = [Ad::running(1), Ad::completed(2, 60, 0)].map(|ad| ad.set("ServerTime", T + 100));
+    bench.import(&ad::listing(&ads));
+    report(&bench, &gateway, "site", &ad::history(&[Ad::completed(1, 500, 0), Ad::completed(2, 60, 0)]));
+    assert_eq!(by_origin(&gateway), json!({ "local": [1, 60.0], "site": [1, 500.0] }));
+
+    // The first origin's own agent has the last word.
+    report(&bench, &gateway, "local", &ad::history(&[Ad::completed(1, 400, 0)]));
+    assert_eq!(by_origin(&gateway), json!({ "local": [2, 460.0] }));
+}
+
+#[test]
 fn clusters_of_one_name_stay_apart_and_a_nameless_copy_of_one_counts_once() {
     let bench = Bench::new();
     let import = |origin: &str, cluster: Option<&str>, submitted: i64| {

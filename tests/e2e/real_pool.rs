@@ -126,6 +126,17 @@ fn a_live_pool_is_followed_through_a_kill() {
     without_the_queue_log_an_ordinary_account_sees_the_same(&pool, &bench);
 }
 
+#[test]
+#[ignore = "needs root and HTCondor's daemons: run tests/run --all"]
+fn the_job_router_checkpoints_crab_stages_and_a_schedds_outage_are_followed_live() {
+    let pool = Pool::start();
+    let bench = Bench::new();
+    let _gateway = Gateway::spawn(&bench, pool.inside(bench.command(&["up"])));
+    let mut workload = pool.inside(command(Pool::script("run-endings")));
+    stdout(workload.args([pool.bench.path("pool"), bench.path("capture")]).output().unwrap());
+    eventually(|| endings::compare(&bench));
+}
+
 fn with_no_gateway_a_physicist_sees_the_same(pool: &Pool, monitored: &Bench) {
     let ask = |arguments: &[&str]| -> Value {
         serde_json::from_str(&stdout(

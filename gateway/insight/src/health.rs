@@ -330,7 +330,7 @@ mod tests {
 
     #[test]
     fn a_machine_is_broken_only_by_several_people_whose_tasks_do_well_on_others() {
-        let verdict = |people: usize, failed_on_others| {
+        let verdict = |people: usize, failed_on_others: u64| {
             let unlucky = (0..people).map(|person| Task {
                 on_hosts: [("wn7".into(), Rate::of(true, 10.0))].into(),
                 ..task(person, 100 - failed_on_others, 10 + failed_on_others, Blame::Code)

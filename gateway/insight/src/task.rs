@@ -107,7 +107,9 @@ impl TaskProgress {
             State::Failed
         } else if ends_with(&[State::Cancelled]) {
             State::Cancelled
-        } else if has(&[State::Unknown]) && !stages.have_ended {
+        } else if (has(&[State::Unknown]) && !stages.have_ended)
+            || (missing > 0 && managers.iter().any(Attempt::is_lost))
+        {
             State::Unknown
         } else {
             State::Succeeded

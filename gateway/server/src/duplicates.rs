@@ -93,7 +93,8 @@ impl Compared<'_> {
         }
         let (gaining, losing) = (lifted.keys().copied().collect(), added.keys().copied().collect());
         let lift = move |id, document: &mut Document| {
-            let is_same = |a: &Duplicate, b: &Duplicate| (&a.scheduler_id, a.submitted) == (&b.scheduler_id, b.submitted);
+            let is_same =
+                |a: &Duplicate, b: &Duplicate| (&a.scheduler_id, a.submitted) == (&b.scheduler_id, b.submitted);
             document.duplicates.retain(|known| !lifted[&id].iter().any(|mark| is_same(mark, known)));
             true
         };
@@ -229,7 +230,8 @@ impl Gateway {
         let view = store.view().await?;
         let is_reported = |attempt: &Attempt| {
             let is_about = |report: &&Report| {
-                report.origin == attempt.origin && may_be_same_scheduler(&report.heartbeat.scheduler, &attempt.scheduler)
+                report.origin == attempt.origin
+                    && may_be_same_scheduler(&report.heartbeat.scheduler, &attempt.scheduler)
             };
             view.reports.iter().filter(is_about).any(|report| report.is_current(crate::now()))
         };

@@ -75,7 +75,6 @@ pub struct Reads {
     pub(crate) counted: Mutex<HashMap<Range<UnixSeconds>, Filter>>,
     verdicts: ByScheduler<Arc<Verdicts>>,
     lists: ByScheduler<Option<Arc<Listed>>>,
-    shared: Mutex<HashMap<Aggregation, Arc<Vec<Bucket>>>>,
     rules: OnceLock<Arc<Rulebook>>,
 }
 
@@ -95,7 +94,6 @@ impl Reads {
             logs_refusal: Once::new(),
             verdicts: Mutex::default(),
             lists: Mutex::default(),
-            shared: Mutex::default(),
             rules: OnceLock::new(),
         }
     }
@@ -198,7 +196,7 @@ impl Reads {
             };
             match (found, &self.budget) {
                 (Ok(groups), _) => {
-                    cache.insert(key, groups.clone()).await;
+                    cache.insert(key.clone(), groups.clone()).await;
                     return self.spend(groups.len()).await.map(|()| groups);
                 }
                 (Err(error), Some(budget)) if max_groups < MOST_GROUPS && error == StoreError::too_many_groups() => {
@@ -207,6 +205,11 @@ impl Reads {
                 (Err(error), _) => return Err(error),
             }
         }
+    }
+
+    /// False while the index is being rebuilt or the demo loaded.
+    pub fn is_complete(&self) -> bool {
+        self.view.is_complete && !self.gateway.is_loading.load(std::sync::atomic::Ordering::Relaxed)
     }
 
     async fn spend(&self, groups: usize) -> Result<()> {
@@ -218,16 +221,6 @@ impl Reads {
     pub async fn spend_rows(&self, rows: usize) -> Result<()> {
         let Some(budget) = &self.budget else { return Ok(()) };
         budget.spend_rows(rows).await
-    }
-
-    /// Over everyone's jobs, for a question that many fields ask. It is kept for this request even if no cache has room.
-    pub async fn shared_aggregate(&self, request: Aggregation) -> Result<Arc<Vec<Bucket>>> {
-        let mut known = self.shared.lock().await;
-        if let Some(buckets) = known.get(&request) {
-            return Ok(buckets.clone());
-        }
-        let buckets = self.aggregate_within(&Scope::everything(), request.clone()).await?;
-        Ok(known.entry(request).or_insert(buckets).clone())
     }
 
     pub async fn usage_within(&self, scope: &Scope, mut request: UsageRequest) -> Result<Arc<Vec<UsageBucket>>> {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use gridscope_auth::{
-    FOLDER_OWNER, Grant, Identity, LOCAL_ORIGIN, Refusal, Role, StoredToken, fingerprint, new_token, subject_key, token_id,
-    token_subject,
+    FOLDER_OWNER, Grant, Identity, LOCAL_ORIGIN, Refusal, Role, StoredToken, fingerprint, new_token, subject_key,
+    token_id, token_subject,
 };
 use gridscope_schema::{UnixSeconds, text};
 use gridscope_store::{Result, Shelf, Store, StoreError};
@@ -88,7 +88,8 @@ impl Tokens {
         let renames = Renames::read(&*self.store).await?;
         let origin = &stored.grant.origin;
         if stored.grant.role == Role::Agent && renames.is_former(origin) {
-            let problem = format!("{origin} has been renamed to {}: use that name, or a new one", renames.current(origin));
+            let problem =
+                format!("{origin} has been renamed to {}: use that name, or a new one", renames.current(origin));
             return Err(StoreError::Refused(problem));
         }
         renames.apply_to_grant(&mut stored.grant);

@@ -101,7 +101,12 @@ impl History {
             .transpose()?;
         let now = now.map(|metadata| (metadata.ino(), metadata.len()));
         if before.is_none_or(|(inode, _)| now.is_none_or(|(other, _)| other != inode)) {
+            let had_positions = !self.positions.is_empty();
             self.list_rotated(file.as_ref())?;
+            if had_positions && self.positions.is_empty() {
+                let problem = "every file that had been read is gone, so jobs that ended since then may be lost";
+                intake.collector.skip(&self.path.display().to_string(), None, problem);
+            }
         }
         let mut budget = if intake.collector.has_room_for_backlog() { PASS_BYTES } else { 0 };
         self.is_behind &= file.is_some();

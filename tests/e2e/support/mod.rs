@@ -4,6 +4,7 @@ pub mod ad;
 pub mod agent;
 pub mod archive;
 pub mod cluster;
+pub mod endings;
 pub mod gateway;
 pub mod http;
 pub mod issuer;

@@ -67,11 +67,13 @@ pub struct Hold {
     #[graphql(skip)]
     scheduler_id: String,
     #[graphql(skip)]
+    audience: catalogue::Audience,
+    #[graphql(skip)]
     cause: facts::Cause,
 }
 
 impl Hold {
-    fn new(hold: &attempt::Hold, scheduler_id: &str) -> Hold {
+    fn new(hold: &attempt::Hold, attempt: &attempt::Attempt) -> Hold {
         Hold {
             code: hold.cause.code,
             subcode: Some(hold.cause.subcode).filter(|_| hold.cause.keyword.is_none()),
@@ -82,7 +84,8 @@ impl Hold {
             until: hold.until.map(Time),
             around: Time(hold.around),
             active: hold.is_active,
-            scheduler_id: scheduler_id.into(),
+            scheduler_id: attempt.scheduler_id.clone(),
+            audience: catalogue::Audience::of(&attempt.description),
         }
     }
 
@@ -105,7 +108,7 @@ impl Hold {
 
     /// What to do.
     async fn advice(&self) -> String {
-        self.entry().advice(&self.scheduler_id)
+        self.entry().advice(self.audience, &self.scheduler_id)
     }
 }
 
@@ -120,7 +123,7 @@ pub struct HoldRecord {
 
 impl From<Attempt> for HoldRecord {
     fn from(attempt: Attempt) -> Self {
-        let hold = Hold::new(attempt.holds.first().unwrap_or(&attempt::Hold::default()), &attempt.scheduler_id);
+        let hold = Hold::new(attempt.holds.first().unwrap_or(&attempt::Hold::default()), &attempt);
         HoldRecord { hold, attempt: attempt.into() }
     }
 }
@@ -261,7 +264,9 @@ impl From<Attempt> for AttemptNode {
             requested_disk_bytes: float(request.disk_bytes),
             requested_wall_seconds: request.wall_seconds,
             exit_code: attempt.exit_code,
-            alternative_exit_code: attempt.exit_code.filter(|_| attempt.exit_code_is_ambiguous).map(|code| code + 128),
+            alternative_exit_code: catalogue::ambiguous_exit(&attempt)
+                .and(attempt.exit_code)
+                .map(|code| code + catalogue::SHELL_SIGNAL_OFFSET),
             signal: attempt.signal,
             reason: attempt
                 .reason
@@ -324,7 +329,7 @@ impl AttemptNode {
 
     /// This attempt's holds.
     async fn holds(&self) -> Vec<Hold> {
-        self.record.holds.iter().map(|hold| Hold::new(hold, &self.scheduler_id)).collect()
+        self.record.holds.iter().map(|hold| Hold::new(hold, &self.record)).collect()
     }
 
     /// On a last attempt, the holds of all the job's attempts. On another, its own.
@@ -335,7 +340,7 @@ impl AttemptNode {
             hold.site == self.site || reads(context).scope.includes(&Row::of(attempt()))
         };
         let holds = self.record.earlier_holds.iter().filter(is_visible).chain(&self.record.holds);
-        holds.map(|hold| Hold::new(hold, &self.scheduler_id)).collect()
+        holds.map(|hold| Hold::new(hold, &self.record)).collect()
     }
 
     /// A Slurm job's steps, once it has ended: the first 50, and up to as many more that failed.

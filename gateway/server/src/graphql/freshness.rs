@@ -1,7 +1,6 @@
 //! How old the data behind an answer is.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering;
 
 use async_graphql::SimpleObject;
 use serde::Serialize;
@@ -81,7 +80,7 @@ impl Freshness {
             }
         }
         Freshness {
-            complete: reads.view.is_complete && !reads.gateway.is_loading.load(Ordering::Relaxed),
+            complete: reads.is_complete(),
             simulated: reads.gateway.simulation.is_some(),
             expired_before: reads.forgotten.jobs.map(Time),
             usage_expired_before: reads.forgotten.usage.map(Time),

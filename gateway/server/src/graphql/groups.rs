@@ -412,6 +412,7 @@ pub async fn hold_groups(reads: &Reads, filter: Filter, fields: &[Field]) -> Res
         let key = GroupKey::new(fields, &bucket.key);
         let mut cause = Cause { code: key.code, subcode: key.subcode.unwrap_or(0), ..Cause::default() };
         let mut scheduler_id = "JOB".to_owned();
+        let mut audience = catalogue::Audience::HtCondor;
         if fields.contains(&Field::HoldCode) && groups.len() < GROUPS_WITH_EXAMPLES {
             let members = filter.clone().and(Filter::in_group(fields, &bucket.key));
             if let Some(mut row) =
@@ -419,6 +420,7 @@ pub async fn hold_groups(reads: &Reads, filter: Filter, fields: &[Field]) -> Res
             {
                 let latest = row.attempt.holds.pop().unwrap_or_default().cause;
                 (cause.reason, cause.keyword) = (latest.reason, latest.keyword);
+                audience = catalogue::Audience::of(&row.attempt.description);
                 scheduler_id = row.attempt.scheduler_id;
             }
         }
@@ -431,7 +433,7 @@ pub async fn hold_groups(reads: &Reads, filter: Filter, fields: &[Field]) -> Res
             latest: bucket.metrics[2].map(|seconds| Time(seconds as i64)),
             meaning: entry.map(|entry| entry.meaning.clone()),
             blame: entry.map(|entry| entry.blame.into()),
-            advice: entry.map(|entry| entry.advice(&scheduler_id)),
+            advice: entry.map(|entry| entry.advice(audience, &scheduler_id)),
             reason: cause.reason,
         });
     }

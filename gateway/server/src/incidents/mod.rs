@@ -92,7 +92,8 @@ pub async fn rename(store: &dyn Store, renames: &Renames) -> Result<()> {
             }
         };
         change(store, &incident.sighting.subject, add).await?;
-        change(store, &before.sighting.subject, |incidents| incidents.retain(|known| known.opened != before.opened)).await?;
+        change(store, &before.sighting.subject, |incidents| incidents.retain(|known| known.opened != before.opened))
+            .await?;
     }
     Ok(())
 }

@@ -219,7 +219,8 @@ async fn digest(reads: &Reads, recipient: &Recipient<'_>, week: Range<UnixSecond
     for bucket in reads.counted_usage(&reads.scope, request).await?.iter() {
         let state = bucket.key[0].as_ref().and_then(|it| it.text()?.parse::<State>().ok());
         used += bucket.usage.core_seconds as f64 / 3600.0;
-        lost += if state.is_some_and(State::is_wasted) { bucket.usage.lost_core_seconds() as f64 / 3600.0 } else { 0.0 };
+        lost +=
+            if state.is_some_and(State::is_wasted) { bucket.usage.lost_core_seconds() as f64 / 3600.0 } else { 0.0 };
     }
     let rows = rows.and(Filter::Between(Field::Ended, week.start, week.end - 1));
     let found = selection::findings(

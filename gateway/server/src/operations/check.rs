@@ -35,7 +35,8 @@ async fn differing(store: &dyn Store, mut documents: Vec<(JobId, Document)>) -> 
     documents.retain(|(id, document)| {
         let mut rows = found.remove(&id.to_hex()).unwrap_or_default();
         rows.sort_by_key(|row| row.position);
-        rows != derive::rows(*id, document)
+        // The indexer has noted a job whose rows cannot be derived.
+        std::panic::catch_unwind(|| derive::rows(*id, document)).is_ok_and(|derived| derived != rows)
     });
     Ok(documents)
 }

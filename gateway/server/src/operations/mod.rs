@@ -98,10 +98,14 @@ impl Gateway {
                 if !is_dry_run {
                     self.store.make_room().await?;
                 }
+                if !is_dry_run && stage == 0 && cutoffs.identities.is_some() {
+                    damage::drop_bytes(self.store()).await?;
+                }
                 (retention::STAGES, retention::step(self, cutoffs, is_dry_run, stage, after, &mut outcome).await?)
             }
             Operation::Erase { names, is_dry_run } => {
                 if !is_dry_run && stage == 0 && after.is_none() {
+                    self.store.make_room().await?;
                     damage::drop_bytes(self.store()).await?;
                 }
                 (erasure::STAGES, erasure::step(self, &names, is_dry_run, stage, after, &mut outcome).await?)

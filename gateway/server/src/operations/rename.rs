@@ -221,7 +221,12 @@ async fn jobs(
 }
 
 /// Stores the next heartbeats or readings of capacity under the current names too.
-async fn copy_reports(store: &dyn Store, renames: &Renames, part: Part, after: Option<String>) -> Result<Option<String>> {
+async fn copy_reports(
+    store: &dyn Store,
+    renames: &Renames,
+    part: Part,
+    after: Option<String>,
+) -> Result<Option<String>> {
     let mut page = store.export(part, after).await?;
     let next = page.next.take();
     for before in page.into_deliveries() {

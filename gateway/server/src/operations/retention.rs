@@ -214,15 +214,15 @@ impl Gateway {
     }
 
     /// A clock that is ahead would delete too much. So a pass takes the time to be at most that of the pass before plus
-    /// the time since, and the first takes it to be at most a day after the last heartbeat of an agent.
+    /// twice the time since, and the first takes it to be at most a day after the last heartbeat of an agent.
     async fn expire_by_trusted_clock(
         &self,
         retention: &Retention,
         last_pass: &mut Option<(UnixSeconds, Instant)>,
     ) -> Result<Outcome> {
         let now = crate::now();
-        let trusted = match last_pass.replace((now, Instant::now())) {
-            Some((then, instant)) => now.min(then + instant.elapsed().as_secs() as i64),
+        let trusted = match *last_pass {
+            Some((then, instant)) => now.min(then + 2 * instant.elapsed().as_secs() as i64),
             None => {
                 let view = await_index(self.store()).await?;
                 let of_agents = view.reports.iter().filter(|report| report.supplier.is_none());
@@ -230,6 +230,7 @@ impl Gateway {
                 heard.map_or(now, |heard| now.min(heard + DAY))
             }
         };
+        *last_pass = Some((trusted, Instant::now()));
         self.expire(retention.cutoffs_at(trusted)).await
     }
 

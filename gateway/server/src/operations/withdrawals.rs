@@ -84,6 +84,7 @@ impl Gateway {
             Supplier::Origin(_) => Some(self.withdrawing.write().await),
             Supplier::Import(_) => None,
         };
+        store.make_room().await?;
         let record = supplier.record(store).await?.unwrap_or_default();
         let jobs = match supplier {
             Supplier::Import(id) => {
@@ -173,7 +174,8 @@ impl BackupState {
         for (key, json) in &notes {
             let Some(supplier) = Supplier::of_note(key) else { continue };
             if let Supplier::Origin(origin) = &supplier {
-                let was_part = |name: &&str| renames.renamed_at(name).is_some_and(|at| Some(at) <= forgotten::parse(json));
+                let was_part =
+                    |name: &&str| renames.renamed_at(name).is_some_and(|at| Some(at) <= forgotten::parse(json));
                 withdrawn.extend(renames.all_names(origin).filter(was_part).map(|name| Supplier::Origin(name.into())));
             }
             withdrawn.insert(supplier);

@@ -88,8 +88,9 @@ pub async fn rename_values(
     }
     remove(store, old_keys).await?;
     let renames = renames.clone();
-    let rename: Change =
-        Arc::new(move |key, stored| Ok(stored.map(|bytes| renamed(&renames, key, bytes)).transpose()?.map(|new| new.1)));
+    let rename: Change = Arc::new(move |key, stored| {
+        Ok(stored.map(|bytes| renamed(&renames, key, bytes)).transpose()?.map(|new| new.1))
+    });
     store.change_series(changed_in_place, rename).await.map(|()| next)
 }
 

@@ -163,7 +163,9 @@ impl Database {
 
     pub fn remove_reports(&mut self, name: &str) -> Result<()> {
         let transaction = self.writing()?;
-        for rows in ["heartbeats WHERE origin = ?1", "analyses WHERE origin = ?1", "capacity WHERE ?1 IN (origin, site)"] {
+        for rows in
+            ["heartbeats WHERE origin = ?1", "analyses WHERE origin = ?1", "capacity WHERE ?1 IN (origin, site)"]
+        {
             transaction.execute(&format!("DELETE FROM {rows}"), [name])?;
         }
         Ok(transaction.commit()?)
@@ -195,6 +197,29 @@ impl Database {
         let mut found = check().unwrap_or_else(|error| vec![error.to_string()]);
         found.retain(|line| line != "ok");
         found
+    }
+
+    /// Deletes the heartbeats, queue analyses and readings of capacity that cannot be read, and notes them.
+    pub fn remove_damaged_reports(&self) -> Result<()> {
+        self.remove_damaged::<heartbeats::Stored>("heartbeats", "a heartbeat")?;
+        self.remove_damaged::<Vec<MatchClass>>("analyses", "an analysis of the queue")?;
+        self.remove_damaged::<Capacity>("capacity", "a reading of capacity")
+    }
+
+    fn remove_damaged<T: DeserializeOwned>(&self, table: &str, what: &str) -> Result<()> {
+        let mut damaged = Vec::new();
+        let mut statement = self.0.prepare(&format!("SELECT origin, value FROM {table}"))?;
+        for row in statement.query_map([], |row| <(String, Vec<u8>)>::try_from(row))? {
+            let (origin, bytes) = row?;
+            if decode::<T>(VALUE_FORMAT, &bytes).is_err() {
+                damaged.push((origin, bytes));
+            }
+        }
+        for (origin, bytes) in damaged {
+            self.0.execute(&format!("DELETE FROM {table} WHERE value = ?"), [&bytes])?;
+            self.value::<T>(what, &origin, bytes);
+        }
+        Ok(())
     }
 
     /// Writes the file anew, which leaves out its free pages, and empties the log.

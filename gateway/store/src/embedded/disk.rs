@@ -62,8 +62,10 @@ impl Disk {
         if free >= 2 * wanted {
             return Ok(());
         }
-        let problem =
-            format!("the disk of {} is full: free some space, or run `gridscope expire`", self.folder.display());
+        let problem = format!(
+            "the disk of {} is full: free some space, or set limits under [retention] and run `gridscope expire`",
+            self.folder.display()
+        );
         Err(StoreError::Unavailable(problem))
     }
 

@@ -178,6 +178,7 @@ impl Store for Embedded {
             verified.damaged.push(database::RESTORE.into());
             return Ok(verified);
         }
+        with(&self.writer, |database| database.remove_damaged_reports()).await?;
         let searcher = self.indexer.snapshot().0.searcher;
         if let Some(problem) = blocking(move || Ok(index::damage(searcher.index()))).await? {
             self.indexer.rebuild(None, &problem);

@@ -42,6 +42,7 @@ pub fn job(number: u64, wall_seconds: Option<i64>) -> JobFacts {
     let release =
         Release { cause: Cause { code: Some(random.i64(1..4)), ..Cause::default() }, by: Some(start), exact: true };
     let submission = Submission {
+        generation: None,
         description: group(
             step,
             Description { task: task.clone(), job: format!("{number}.0"), user: user.into(), ..Description::default() },

@@ -26,6 +26,7 @@ pub fn read(job: &Job, identity: &Identity) -> Description {
     let person = submits_for_others.then(|| ad.first_text(&["CRAB_UserHN", "CMS_SubmissionUser", "AcctGroupUser"]));
     let user = person.flatten().map_or_else(|| owner.clone(), without_domain);
     let is_crab = identity.task_kind == TaskKind::Crab;
+    let is_cms = is_crab || identity.task_kind == TaskKind::WmAgent;
     let is_node = identity.task_kind == TaskKind::Dag && ad.has("DAGNodeName");
     let counter = match identity.task_kind {
         TaskKind::Crab if identity.role != Role::Manager => Some("CRAB_Retry"),
@@ -55,7 +56,7 @@ pub fn read(job: &Job, identity: &Identity) -> Description {
             .text("AcctGroup")
             .or_else(|| Some(without_domain(ad.text("AccountingGroup")?).rsplit_once('.')?.0.into())),
         project: ad.text("ProjectName"),
-        vo: ad.text("x509UserProxyVOName"),
+        vo: ad.text("x509UserProxyVOName").or_else(|| is_cms.then(|| "cms".into())),
         subject: ad.text("x509UserProxySubject"),
         token_subject: ad
             .text("AuthTokenIssuer")

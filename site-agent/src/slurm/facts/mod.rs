@@ -371,9 +371,9 @@ impl Job<'_> {
             outcome: outcome.and_then(|outcome| self.outcome(outcome)),
             shares: self.group(Vec::new(), shares.clone()).filter(|_| !shares.is_empty()),
             accounts: self.group(accounts_progress, accounts).filter(|group| group.value != Accounts::default()),
-            footprint: None,
             script: (record.written(Column::Script).filter(|text| !text.is_empty() && self.context.settings.scripts))
                 .and_then(|text| self.group(Vec::new(), crate::input::lenient_text(text.as_bytes(), SCRIPT_BYTES))),
+            ..Run::default()
         }
     }
 }

@@ -10,6 +10,10 @@ use serde_json::json;
 use crate::client::Client;
 use crate::output::cell;
 
+/// Names from examples and installers, which many unrelated clusters have.
+const STOCK_NAMES: [&str; 9] =
+    ["cluster", "linux", "slurm", "slurm_cluster", "mycluster", "localcluster", "localhost", "hpc", "test"];
+
 pub struct Router {
     pub default_origin: String,
     /// By scheduler: the origin of its agent. `None` if several origins have a scheduler of that name.
@@ -25,7 +29,7 @@ impl Router {
             let answer = client.query("{ freshness { sources { origin scheduler live } } }", json!({}))?;
             for source in cell::items(&answer["freshness"]["sources"]).iter().filter(|source| source["live"] == true) {
                 let [origin, scheduler] = ["origin", "scheduler"].map(|key| source[key].as_str().unwrap_or_default());
-                if !scheduler.is_empty() {
+                if !scheduler.is_empty() && !STOCK_NAMES.contains(&scheduler.to_lowercase().as_str()) {
                     agents.entry(scheduler.into()).and_modify(|known| *known = None).or_insert(Some(origin.into()));
                 }
             }
@@ -43,7 +47,8 @@ impl Router {
             return [(self.default_origin.clone(), batch)].into();
         }
         let Batch { jobs, heartbeats, capacity, analyses, censuses, samples, node_lists, archived } = batch;
-        let mut parts = BTreeMap::from([(self.default_origin.clone(), Batch { capacity, samples, ..Batch::default() })]);
+        let mut parts =
+            BTreeMap::from([(self.default_origin.clone(), Batch { capacity, samples, ..Batch::default() })]);
         for job in jobs {
             let scheduler = job.submissions.entries().first().map_or("", |(key, _)| &key.scheduler);
             let origin = self.origin_of(scheduler);

@@ -10,7 +10,6 @@ use base64::engine::general_purpose::STANDARD;
 use gridscope_report::{description, export};
 use tokio::task::block_in_place;
 
-use super::freshness::Freshness;
 use super::limits::REPORT;
 use super::{reads, usage};
 use crate::reads::Reads;
@@ -50,15 +49,15 @@ pub async fn pdf(reads: &Reads, report: &description::Report) -> std::result::Re
 
 /// With what every report says of its data.
 fn blank(reads: &Reads, time_zone: Option<String>) -> Result<description::Report> {
-    let (time_zone, freshness) = (time_zone.unwrap_or("UTC".into()), Freshness::of(reads));
+    let time_zone = time_zone.unwrap_or("UTC".into());
     usage::time_zone(&time_zone)?;
     let warnings = Vec::from_iter(
-        (!freshness.complete).then(|| "Older jobs are still being loaded, so some may be missing.".into()),
+        (!reads.is_complete()).then(|| "Older jobs are still being loaded, so some may be missing.".into()),
     );
     Ok(description::Report {
         made: reads.now,
         time_zone,
-        simulated: freshness.simulated,
+        simulated: reads.gateway.simulation.is_some(),
         warnings,
         ..Default::default()
     })
