@@ -114,7 +114,7 @@ impl Entry {
     /// The entries for the low bytes of its codes, which are all that a CMS job's ad may have.
     fn low_bytes(&self) -> impl Iterator<Item = Entry> {
         let first = self.from.unwrap_or_default();
-        (first..=self.to.unwrap_or(first)).filter(|_| self.low_byte).map(|code| Entry {
+        (first..=self.to.unwrap_or(first)).map(|code| Entry {
             meaning: format!("probably {} ({code})", self.meaning),
             from: Some(code % 256),
             to: None,
@@ -158,7 +158,7 @@ impl Catalogue {
         for entry in &mut entries {
             entry.audience = entry.audience.or(audience);
         }
-        let low_bytes = Vec::from_iter(entries.iter().flat_map(Entry::low_bytes));
+        let low_bytes = Vec::from_iter(entries.iter().filter(|entry| entry.low_byte).flat_map(Entry::low_bytes));
         Catalogue { audience, entry: [low_bytes, entries].concat() }
     }
 

@@ -535,11 +535,17 @@ impl From<Figure> for f64 {
     }
 }
 
+impl Exit {
+    /// SIGILL, SIGABRT, SIGBUS, SIGFPE or SIGSEGV.
+    pub fn is_crash(&self) -> bool {
+        matches!(self, Exit::Signal(4 | 6 | 7 | 8 | 11))
+    }
+}
+
 impl Step {
     /// Slurm also cancels the steps of a job that it ends, which is no failure of theirs. A crash is shown as cancelled too.
     pub fn has_failed(&self) -> bool {
-        // SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
-        let has_crashed = matches!(self.exit, Some(Exit::Signal(4 | 6 | 7 | 8 | 11)));
+        let has_crashed = self.exit.as_ref().is_some_and(Exit::is_crash);
         has_crashed || matches!(self.state.as_deref(), Some("FAILED" | "OUT_OF_MEMORY" | "TIMEOUT" | "NODE_FAIL"))
     }
 }

@@ -294,11 +294,12 @@ impl Index {
     /// One of its documents. What is unknown is left out.
     pub fn document(self, record: &impl Record) -> Map<String, Value> {
         let member = |column: &Column| Some((column.name.into(), column.kind.show(record.at(column.place))?));
-        self.columns()
-            .iter()
-            .filter(|column| column.place != Place::Row(Field::HasPayloads))
-            .filter_map(member)
-            .collect()
+        self.stored_columns().filter_map(member).collect()
+    }
+
+    /// Without those that only a filter can name.
+    pub fn stored_columns(self) -> impl Iterator<Item = &'static Column> {
+        self.columns().iter().filter(|column| column.place != Place::Row(Field::HasPayloads))
     }
 }
 

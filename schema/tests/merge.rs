@@ -62,13 +62,19 @@ fn run() -> impl Strategy<Value = Run> {
         .prop_map(|(exit, stop, false_start)| Outcome { exit, stop, false_start, exit_code_is_ambiguous: false });
     let place = option::of("[ab]").prop_map(|host| Place { site: Some(Site::Local), host });
     let request = option::of(counter()).prop_map(|cpus| Resources { cpus, ..Resources::default() });
-    (group(place), group(request), group(usage), group(outcome)).prop_map(|(place, request, usage, outcome)| Run {
-        place,
-        request,
-        usage,
-        outcome,
-        ..Run::default()
-    })
+    let checkpoints =
+        (number(), any::<bool>()).prop_map(|(saved_seconds, ends_run)| Checkpoints { saved_seconds, ends_run });
+    (group(place), group(request), group(usage), group(outcome), group(checkpoints), group(number())).prop_map(
+        |(place, request, usage, outcome, checkpoints, last_contact)| Run {
+            place,
+            request,
+            usage,
+            outcome,
+            checkpoints,
+            last_contact,
+            ..Run::default()
+        },
+    )
 }
 
 fn submissions() -> impl Strategy<Value = Submissions> {

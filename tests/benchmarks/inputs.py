@@ -13,15 +13,16 @@ def recorded_history() -> bytes:
 
 
 def write_repeated(path: Path) -> None:
-    """100.6 MB and 24,320 ads."""
-    path.write_bytes(recorded_history() * 760)
+    """About 100 MB."""
+    history = recorded_history()
+    path.write_bytes(history * (100_000_000 // len(history)))
 
 
 def write_distinct(path: Path, jobs: int) -> None:
     """Each ad is another job, with ids and times of its own. The CRAB ones form tasks of TASK_JOBS."""
     ads = [ad for ad in re.findall(rb"(?s).*?\n\*\*\* [^\n]*\n", recorded_history()) if b"condor_dagman" not in ad]
     # Each ad as a template, split around its dates.
-    templates = [re.split(rb"\b(17981\d{5})\b", placeholders(ad)) for ad in ads]
+    templates = [re.split(rb"\b(17986\d{5})\b", placeholders(ad)) for ad in ads]
     crab_jobs = 0
     with path.open("wb") as out:
         for job in range(jobs):

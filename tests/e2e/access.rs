@@ -115,6 +115,8 @@ fn fields() -> Vec<(&'static str, String, &'static str)> {
         ("createToken", "(role: support) { id }".into(), FOR_ADMINS),
         ("inviteAgent", "(origin: \"new\") { id }".into(), FOR_ADMINS),
         ("revokeToken", "(id: \"none\")".into(), FOR_ADMINS),
+        ("confirmPrivacy", "(agent: \"none\")".into(), FOR_ADMINS),
+        ("renewToken", "(id: $token) { id }".into(), FOR_ADMINS),
         ("forgetAgent", "(id: \"none\")".into(), FOR_ADMINS),
         ("withdrawOrigin", "(origin: \"Away\") { jobs }".into(), FOR_ADMINS),
         ("withdrawImport", "(id: $import) { jobs }".into(), FOR_ADMINS),
@@ -216,6 +218,7 @@ fn every_root_field_shows_each_role_just_what_it_may_see() {
 
     let import = bench.json(&["import", "--list"])[0]["id"].to_string();
     let notice = gateway.ask("mutation { postNotice(notice: {site: \"Away\", kind: downtime, text: \"t\"}) { id } }")["postNotice"]["id"].to_string();
+    let renewed = gateway.ask("mutation { createToken(role: support) { id } }")["createToken"]["id"].to_string();
     let ids =
         (1..=4).map(|number| gateway.ask(&format!("{{ job(id: \"{number}.0\") {{ id }} }}"))["job"]["id"].to_string());
     let ids = Vec::from_iter(MARKS.into_iter().zip(ids));
@@ -227,6 +230,7 @@ fn every_root_field_shows_each_role_just_what_it_may_see() {
                     .replace("##", &number.to_string())
                     .replace('#', &mark.to_string())
                     .replace("$import", &import)
+                    .replace("$token", &renewed)
                     .replace("$notice", &notice);
                 let selection = ids.iter().fold(selection, |text, (mark, id)| text.replace(&format!("$job{mark}"), id));
                 gateway.ask_as(token, &format!("{operation} {{ {field} {selection} }}"))

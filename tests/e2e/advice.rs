@@ -198,7 +198,7 @@ fn exit_code_1_alone_does_not_blame_a_crab_tasks_code() {
 #[test]
 fn the_hold_of_a_failed_crab_dag_is_no_cause() {
     let bench = Bench::of_cases(&["htcondor/crab-failed.ads"]);
-    let task = bench.json(&["status"])[0]["name"].take();
+    let task = bench.json(&["status"])[0]["task"].take();
     let why = bench.json(&["why", task.as_str().unwrap()]);
     assert_eq!(pick(&why["causes"], "kind"), json!([["failure"]]));
     assert_lacks(&why.to_string(), &["condor_release"]);

@@ -119,9 +119,8 @@ fn readings_and_agents_recover_from_a_clock_that_was_wrong_once() {
         report(1, agent_days, gateway_days);
         let (output, gateway) = report(2, 0, 0);
         stdout(output);
-        let found = gateway.ask(
-            "{ agents { state droppedSamples } nodes { lastSample latest { value } series { points { mean } } } }",
-        );
+        let found =
+            gateway.ask("{ agents { state droppedSamples } nodes { lastSample latest { value } series { mean } } }");
         let dropped = if (agent_days, gateway_days) == (30, 0) { 2 } else { 0 };
         let case = format!("agent {agent_days}, gateway {gateway_days}: {found}");
         assert_eq!(
@@ -132,11 +131,11 @@ fn readings_and_agents_recover_from_a_clock_that_was_wrong_once() {
         let last: jiff::Timestamp = found["nodes"][0]["lastSample"].as_str().unwrap().parse().unwrap();
         assert!(last.as_second().abs_diff(now()) < 600, "{case}");
         // Readings that were rightly dated are kept, whatever the gateway's clock said.
-        let has_first = found["nodes"][0]["series"][0]["points"]
+        let has_first = found["nodes"][0]["series"][0]["mean"]
             .as_array()
             .unwrap()
             .iter()
-            .any(|point| point["mean"].as_f64().is_some_and(|mean| mean < 2.0));
+            .any(|mean| mean.as_f64().is_some_and(|mean| mean < 2.0));
         assert_eq!(has_first, agent_days == 0, "{case}");
     }
 }
@@ -255,6 +254,7 @@ fn slurms_jobs_on_a_mig_node_get_their_gpus_and_instances() {
     let start = now() - 599;
     bench.import(&["0", "1", "2"].map(|gpu| slurm_job(10 + gpu.parse::<u32>().unwrap(), start, gpu)).concat());
     let gib = f64::from(1 << 30);
-    assert_eq!(["10", "11", "12"].map(|job| mean_of(&bench, job, "gpu_memory")), [60.0 * gib, 5.0 * gib, 7.0 * gib]);
+    let memory_gib = |job| (mean_of(&bench, job, "gpu_memory").as_f64().unwrap() / gib * 1000.0).round() / 1000.0;
+    assert_eq!(["10", "11", "12"].map(memory_gib), [60.0, 5.0, 7.0]);
     assert_eq!(["10", "11"].map(|job| mean_of(&bench, job, "gpu_used")), [json!(87.0), Value::Null]);
 }

@@ -146,7 +146,7 @@ fn every_answer_says_how_fresh_it_is() {
             pick(freshness, "complete sources/0/origin sources/0/live sources/0/stale"),
             json!([true, "local", false, true])
         );
-        assert!(freshness["sources"][0]["asOf"].as_str().unwrap().starts_with("2026-12-25T05:01"));
+        assert!(freshness["sources"][0]["asOf"].as_str().unwrap().starts_with("2026-12-31T05:2"));
     }
 }
 

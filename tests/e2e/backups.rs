@@ -170,7 +170,7 @@ fn a_later_backup_ends_a_cancelled_subscription_that_an_earlier_one_brought() {
 fn a_restore_during_ingest_loses_nothing_that_the_agent_or_the_backup_has() {
     let (bench, copy, mut random) = (Bench::new(), Bench::new(), fastrand::Rng::with_seed(4));
     let gateway = Gateway::start(&bench, &["serve"]);
-    let (mut site, mut schedd) = (Site::of(&bench, "lab", &gateway.url), Schedd::default());
+    let (mut site, mut schedd) = (Site::of(&bench, "lab", &gateway.url), Schedd::new("schedd"));
     site.append("history.1", &finished(9000..9100));
     schedd.work(&site, &mut random, 300);
     stdout(site.once(&[]));

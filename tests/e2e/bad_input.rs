@@ -27,7 +27,7 @@ fn a_damaged_ad_is_named_and_the_rest_is_imported() {
             history(&[Ad::completed(2, 60, 0).set("RequestMemory", "1 2 3")]),
             "the value of RequestMemory is not an expression",
         ),
-        (history(&[Ad::completed(2, 60, 0).without("Owner")]), "the ad has no Owner"),
+        (history(&[Ad::completed(2, 60, 0).without("JobStatus")]), "the ad has no JobStatus"),
         (format!("{nested}\n{}", whole(2)), "nested more than 200 levels"),
         (format!("A = \"{}\"\n{}", "x".repeat(100 << 20), whole(2)), "over the limit of 8 MiB"),
     ] {

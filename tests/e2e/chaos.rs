@@ -98,8 +98,15 @@ impl Grid {
         };
         let sites = ORIGINS.into_iter().zip(lines.clone()).map(site).collect();
         let gateways = benches.iter().map(|bench| Gateway::start(bench, &["serve"])).collect();
-        let mut grid =
-            Grid { gateways, benches, node, sites, lines, schedds: Default::default(), random: Rng::with_seed(seed) };
+        let mut grid = Grid {
+            gateways,
+            benches,
+            node,
+            sites,
+            lines,
+            schedds: ORIGINS.map(Schedd::new),
+            random: Rng::with_seed(seed),
+        };
         grid.connect_lines();
         (0..3).for_each(|which| grid.restart_agent(which));
         grid

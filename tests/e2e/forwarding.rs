@@ -172,7 +172,7 @@ fn a_store_that_is_restored_or_replaced_gets_everything_again() {
 
     // Another agent takes the restored store past where it was.
     gateway = restart(gateway, "backup", "data");
-    other.append("history", &finished(0..100));
+    other.append("history", &agent::on_schedd("other", &finished(0..100)));
     stdout(other.once(&[]));
     assert_eq!(count(&gateway), 110);
     assert_mentions(&text(&site.once(&[]).stderr), &["restored or replaced"]);
@@ -372,7 +372,7 @@ fn a_relay_passes_on_listed_agents_under_the_origins_granted_to_it() {
     let [address, pin] = ["address", "pin"].map(|name| relay.logged_value("relaying", name));
     let send = |name: &str| {
         let site = Site::new(&format!("https://{address}"), &token(name));
-        site.append("history", &finished(0..2));
+        site.append("history", &agent::on_schedd(name, &finished(0..2)));
         site.once(&["--pin", &pin])
     };
     stdout(send("node"));

@@ -15,7 +15,7 @@ fn total(bench: &Bench) -> Value {
 fn the_recorded_endings_have_their_right_results() {
     for version in VERSIONS {
         let bench = Bench::new();
-        bench.run(&["import", &capture(version, "endings")]);
+        bench.run(&["import", &format!("{}/tests/htcondor/endings/{version}", repository().display())]);
         endings::compare(&bench).unwrap();
     }
 }
@@ -28,7 +28,7 @@ fn a_routed_job_and_its_source_count_once() {
 #[test]
 fn a_job_has_the_cores_that_its_slot_provided() {
     let bench = Bench::of_cases(&["htcondor/provisioned-cores.history"]);
-    assert_eq!(bench.attempts()[0]["request"]["cpus"], 32);
+    assert_eq!(bench.attempts()[0]["cpus"], 32);
     let total = total(&bench);
     assert_eq!(total["coreSeconds"], 64.0 * 3600.0);
     assert!(total["cpuEfficiency"].as_f64().unwrap() <= 1.0, "{total}");
@@ -43,7 +43,7 @@ fn checkpointed_work_is_not_wasted() {
 #[test]
 fn an_ad_from_an_event_log_has_unknown_cores_and_a_named_host() {
     let attempts = Bench::of_cases(&["htcondor/userlog-ads.history"]).attempts();
-    assert_eq!(pick(&attempts, "request/cpus host"), json!([[null, "wn7.example.org"]]));
+    assert_eq!(pick(&attempts, "cpus host"), json!([[null, "wn7.example.org"]]));
 }
 
 #[test]

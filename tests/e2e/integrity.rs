@@ -43,14 +43,14 @@ fn check_rebuilds_a_damaged_index_and_names_damage_that_a_restore_then_mends() {
     // The length before the owner's name becomes a byte that MessagePack never uses.
     let database = std::path::PathBuf::from(bench.path("data/store.sqlite"));
     spoil(&database, Some(b"singular"));
+    let output = bench.try_run(&["backup", &bench.path("backup.gz")]);
+    assert_mentions(&text(&output.stdout), &["backup.gz.incomplete holds", "2,999 jobs"]);
+    assert_eq!(output.status.code(), Some(3));
     let output = bench.try_run(&["check"]);
     assert_mentions(
         &(text(&output.stderr) + &text(&output.stdout)),
         &["is damaged", "gridscope restore", "2,999 jobs"],
     );
-    assert_eq!(output.status.code(), Some(3));
-    let output = bench.try_run(&["backup", &bench.path("backup.gz")]);
-    assert_mentions(&text(&output.stdout), &["backup.gz.incomplete holds", "2,999 jobs"]);
     assert_eq!(output.status.code(), Some(3));
     bench.run(&["restore", &bench.path("backup.gz")]);
     assert_eq!((bench.json(&["check"])["problems"].clone(), bench.attempts()), (json!(0), attempts));

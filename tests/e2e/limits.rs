@@ -53,7 +53,7 @@ fn a_batch_beyond_a_limit_is_refused_with_that_limit() {
         (whole[..whole.len() - 1].into(), "400 damaged", "damaged"),
         (wire::pack([&job("1", 1).encode()]), "400 damaged", "an agent's report"),
         (Vec::new(), "400 damaged", "empty"),
-        (b"{}".into(), "400 version", "reads up to 1"),
+        (b"{}".into(), "400 version", "reads up to 2"),
     ] {
         let answer = Request::new("POST /ingest", Some(&token), body).send(&gateway.url);
         assert_eq!(answer.verdict(), verdict, "{}", answer.body);

@@ -131,7 +131,7 @@ fn incidents_open_for_what_is_shared_and_close_by_themselves() {
     jobs(&people, 6, "T2_D", 8, 1, 0);
     let health = format!("{{ board(site: \"T2_D\") {{ health(since: {}) {{ grounds }} }} }}", now() - 7 * 86_400);
     eventually_equal(
-        || gateway.ask(&health)["board"][0]["health"]["grounds"].take(),
+        || gateway.ask(&health)["board"][0]["health"]["grounds"].clone(),
         json!("24 of 1,224 attempts failed, and an incident is open: Jobs fail at T2_D"),
     );
 

@@ -38,6 +38,7 @@ fn awkward_strings_read_the_same_in_every_syntax() {
 #[test]
 #[ignore = "needs condor_history: run tests/run --all"]
 fn every_recorded_attribute_evaluates_as_in_htcondor() {
+    let mut compared = 0;
     for version in VERSIONS {
         let files = std::fs::read_dir(capture(version, "spool"))
             .unwrap()
@@ -61,7 +62,8 @@ fn every_recorded_attribute_evaluates_as_in_htcondor() {
                     .unwrap(),
             );
             let ours = ads(&path, constraint, &names);
-            assert!(!ours.is_empty() && ours.lines().count() == theirs.lines().count());
+            assert_eq!(ours.lines().count(), theirs.lines().count());
+            compared += ours.lines().count();
             for (ours, theirs) in ours.lines().zip(theirs.lines()) {
                 names
                     .iter()
@@ -70,4 +72,5 @@ fn every_recorded_attribute_evaluates_as_in_htcondor() {
             }
         }
     }
+    assert!(compared > 40, "{compared}");
 }

@@ -192,8 +192,8 @@ fn an_ordinary_account_works_under_a_centres_limits() {
     let job = cluster.submit("--mem-per-cpu=50M", "exit 137");
     let in_accounts = || json!(cluster.as_user(&["sacct", "-X", "-n", "-P", "-j", &job, "-o", "ExitCode"]).trim());
     eventually_equal(in_accounts, json!("9:0"));
-    let shown: Value = serde_json::from_str(&cluster.as_user(&[&program, "job", &job, "--format", "json"])).unwrap();
-    assert_eq!(pick(&shown, "state exitCode stepCount"), json!(["failed", 137, 1]));
+    let shown = || serde_json::from_str(&cluster.as_user(&[&program, "job", &job, "--format", "json"])).unwrap();
+    eventually_equal(|| pick(&shown(), "state exitCode stepCount"), json!(["failed", 137, 1]));
 
     assert_mentions(&cluster.as_user(&[&program, "doctor"]), &["limited access PrivateData in slurmdbd.conf"]);
     let mut promotion = cluster.inside(command("sacctmgr"));

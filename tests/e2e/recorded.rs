@@ -193,7 +193,8 @@ fn why_explains_each_kind_of_trouble() {
         assert_eq!(pick(&bench.json(&["status", "27"]), "state size"), json!(["succeeded", 2]));
         assert_eq!(
             pick(&bench.json(&["sites"])[0], "site capacity/total/cpus capacity/claimed/cpus"),
-            json!(["T2_XX_Example", 16, 3])
+            // On 23.9.6, a third slot was still being vacated.
+            json!(["T2_XX_Example", 16, if version == VERSIONS[0] { 3 } else { 2 }])
         );
     }
 }

@@ -36,11 +36,11 @@ fn an_origin_takes_its_history_tokens_series_notes_and_links_to_its_new_name() {
     let code = made["data"]["shareJob"]["path"].as_str().unwrap().replace("/shared#", "");
     gateway.ask("mutation { postNotice(notice: { site: \"old\", kind: announcement, text: \"hello\" }) { id } }");
     let measured = || {
-        let query = "{ attempts { nodes { series(choice: { metrics: \"load\" }) { host values } footprint { metrics { mean } } } } }";
-        gateway.ask(query)["attempts"]["nodes"][0].take()
+        let query = "{ attempts { nodes { series(choice: { metrics: \"load\" }) { host mean } footprint { metrics { mean } } } } }";
+        gateway.ask(query)["attempts"]["nodes"][0].clone()
     };
     let before = measured();
-    assert_eq!(before["footprint"]["metrics"][0]["mean"], 1.0);
+    assert_eq!(before["series"][0]["mean"][0], 1.0, "{before}");
     bench.run(&["backup", &bench.path("backup")]);
 
     let check = |jobs: u64, seconds: f64| {

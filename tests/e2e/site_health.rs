@@ -26,13 +26,17 @@ impl Jobs {
     }
 
     fn health(&self, site: &str) -> Value {
-        health(&Bench::with(&self.0), site)
+        health_until(&Bench::with(&self.0), site, &(T + 71).to_string())
     }
 }
 
-/// The verdict and its grounds, which are the same on the whole board and on the site's own page.
 fn health(bench: &Bench, site: &str) -> Value {
-    let fields = format!("name health(since: {T}) {{ verdict grounds }}");
+    health_until(bench, site, "null")
+}
+
+/// The verdict and its grounds, which are the same on the whole board and on the site's own page.
+fn health_until(bench: &Bench, site: &str, until: &str) -> Value {
+    let fields = format!("name health(since: {T}, until: {until}) {{ verdict grounds }}");
     let answer = Gateway::start(bench, &["serve"])
         .ask(&format!("{{ all: board {{ {fields} }} own: board(site: {site:?}) {{ {fields} }} }}"));
     assert!(answer["all"].as_array().unwrap().contains(&answer["own"][0]), "{answer}");

@@ -130,7 +130,7 @@ fn a_token_finds_its_holders_jobs_and_groups_give_roles() {
     assert_mentions(&stdout(whoami), &[&format!("{url},1f3a /cms/ops"), "admin rule 1 of auth.roles, for /cms/ops"]);
 
     let mut site = Site::new(&gateway.url, &token(json!({ "sub": "robot", "aud": any })));
-    site.append("history", &finished(0..2));
+    site.append("history", &agent::on_schedd("far", &finished(0..2)));
     assert_mentions(&text(&site.once(&[]).stderr), &["cannot report"]);
     // An agent takes up a renewed token by itself.
     let file = site.files.write("token", token(json!({ "sub": "robot", "exp": 1 })));

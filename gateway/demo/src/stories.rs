@@ -7,8 +7,8 @@ use gridscope_schema::UnixSeconds;
 use serde_json::{Value, json};
 
 use crate::workload::Task;
-use crate::world::SITES;
-use crate::{DAY, HOUR};
+use crate::world::{ORIGINS, SITES};
+use crate::{DAY, HISTORY, HOUR};
 
 /// The origin and the account as which the demo's visitor is signed in.
 pub const GUIDE: (&str, &str) = ("grid-east", "alice");
@@ -64,6 +64,11 @@ pub fn tasks(random: &mut Rng, anchor: UnixSeconds, scale: f64) -> Vec<Task> {
         Task { requested_mib: 1 << 20, ..task(Some(Story::NeverMatches), "global_fit", 2, 5 * HOUR, 4, HOUR) },
         Task { is_crab: true, ..task(Some(Story::Healthy), "Higgs4l_Run3_skim", 0, 8 * HOUR, 2400, 2400) },
         Task { origin: SILENT_AGENT.0, ..task(Some(Story::Unheard), "cosmic_rays", 188, 4 * HOUR, 24, 5 * HOUR) },
+        // These run on the black hole too, however quiet the grid is by chance.
+        Task { sites: !0, ..task(None, "trigger_rates", 4, 2 * HOUR, 90, 1200) },
+        Task { sites: !0, ..task(None, "pileup_weights", 5, HOUR, 90, 1200) },
+        // The smallest origin is known for the whole month.
+        Task { origin: ORIGINS.len() - 1, ..task(None, "first_steps", 198, HISTORY - HOUR, 2, 600) },
         Task { is_crab: true, ..task(None, "Higgs4l_MC_ntuple", 0, 3 * DAY, 500, 2 * HOUR) },
         Task {
             most_running: 300,

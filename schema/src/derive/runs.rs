@@ -197,7 +197,7 @@ impl Timeline<'_> {
         attempt.false_starts = self.waiting.take().and_then(|waiting| waiting.false_starts);
         attempt.retry = self.executions;
         self.executions = self.executions.saturating_add(1);
-        self.exits += u32::from(attempt.exit_code.or(attempt.signal).is_some());
+        self.exits = self.exits.saturating_add(attempt.exit_code.or(attempt.signal).is_some().into());
         self.attempts.push(attempt);
     }
 
@@ -278,7 +278,7 @@ impl Timeline<'_> {
             if start != UNKNOWN_START {
                 start = start.saturating_add(run.map_or(0, |run| run.seconds));
             }
-            self.executions += stands_for - 1;
+            self.executions = self.executions.saturating_add(stands_for - 1);
             self.push(Attempt {
                 state: match later < exits {
                     false => State::Evicted,

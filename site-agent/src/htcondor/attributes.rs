@@ -107,9 +107,11 @@ impl<'a> Attributes<'a> {
         (0.0..4e18).contains(&scaled).then(|| scaled.round() as i64)
     }
 
-    /// A fraction of a core takes a whole one.
+    /// A fraction of a core takes a whole one. An absurd number is kept, so that the attempt is marked for it.
     pub fn count(&self, name: &str) -> Option<u32> {
-        self.number(name).filter(|number| (0.0..=1e9).contains(number)).map(|number| number.ceil() as u32)
+        self.number(name)
+            .filter(|number| (0.0..=f64::from(u32::MAX)).contains(number))
+            .map(|number| number.ceil() as u32)
     }
 
     /// HTCondor writes 0 or -1 for "never".

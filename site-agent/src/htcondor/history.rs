@@ -103,7 +103,7 @@ impl History {
         if before.is_none_or(|(inode, _)| now.is_none_or(|(other, _)| other != inode)) {
             let had_positions = !self.positions.is_empty();
             self.list_rotated(file.as_ref())?;
-            if had_positions && self.positions.is_empty() {
+            if had_positions && self.positions.is_empty() && (file.is_some() || !self.backlog.is_empty()) {
                 let problem = "every file that had been read is gone, so jobs that ended since then may be lost";
                 intake.collector.skip(&self.path.display().to_string(), None, problem);
             }

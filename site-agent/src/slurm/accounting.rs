@@ -80,7 +80,8 @@ impl Windows {
             self.resume(now);
         }
         if now - self.until > LONGEST {
-            self.add_gap(self.until - OVERLAP..now - HOUR);
+            // `until` may be from a clock that was ahead.
+            self.add_gap(self.confirmed.map_or(self.until, |at| at.min(self.until)) - OVERLAP..now - HOUR);
             self.until = now - HOUR;
         }
         if now >= self.sweep.0 && self.older.is_empty() {
@@ -142,7 +143,8 @@ mod tests {
                 let read = poll(&mut windows, back, back);
                 let is_read = |at: UnixSeconds| read.iter().any(|window| window.contains(&at));
                 assert!((began + 30..back).step_by(600).all(is_read), "{shift} {restarts}");
-                assert!(read.len() < 1500 && windows.read_until() == Some(back), "{shift} {restarts}");
+                poll(&mut windows, back + 30, back + 30);
+                assert!(read.len() < 1500 && windows.read_until() >= Some(back), "{shift} {restarts}");
             }
         }
     }

@@ -14,6 +14,11 @@ pub fn finished(clusters: std::ops::Range<u32>) -> String {
     history(&clusters.map(|cluster| Ad::completed(cluster, 60, 0)).collect::<Vec<_>>())
 }
 
+/// The same records from a schedd of another name, whose jobs are other jobs.
+pub fn on_schedd(name: &str, records: &str) -> String {
+    records.replace("\"schedd#", &format!("\"{name}#"))
+}
+
 /// Its agent is killed when it is dropped.
 pub struct Site {
     pub files: Bench,

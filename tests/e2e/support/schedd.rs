@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use super::ad::{Ad, T, history};
-use super::agent::Site;
+use super::agent::{Site, on_schedd};
 
-#[derive(Default)]
 pub struct Schedd {
+    name: String,
     pub submitted: u32,
     queue: BTreeMap<u32, Ad>,
     rotations: u32,
@@ -16,6 +16,10 @@ pub struct Schedd {
 }
 
 impl Schedd {
+    pub fn new(name: &str) -> Schedd {
+        Schedd { name: name.into(), submitted: 0, queue: BTreeMap::new(), rotations: 0, wall_seconds: 0 }
+    }
+
     /// Submits some jobs, and moves some of the queued ones a step on.
     pub fn work(&mut self, site: &Site, random: &mut Rng, new_jobs: u32) {
         let (mut log, mut ended) = (String::new(), Vec::new());
@@ -54,8 +58,8 @@ impl Schedd {
                 log += &self.queue.entry(self.submitted).or_insert(Ad::idle(self.submitted)).logged();
             }
         }
-        site.append("job_queue.log", &log);
-        site.append("history", &history(&ended));
+        site.append("job_queue.log", &on_schedd(&self.name, &log));
+        site.append("history", &on_schedd(&self.name, &history(&ended)));
         if random.u8(..8) == 0 {
             self.rotations += 1;
             let rotated = format!("schedd/history.{}", T + i64::from(self.rotations));

@@ -196,6 +196,12 @@ fn is_judged(attempt: &Attempt, finding: &Finding) -> bool {
     finding.is_fault && (finding.kind == Kind::Hold || has_ended_badly)
 }
 
+/// Whether Slurm says so of the job or of one of its steps, whatever the exit code is.
+fn has_lost_node(attempt: &Attempt) -> bool {
+    let of_steps = attempt.accounts.steps.iter().map(|step| &step.state);
+    of_steps.chain([&attempt.keyword]).any(|state| state.as_deref() == Some("NODE_FAIL"))
+}
+
 impl Inquiry {
     fn place(&mut self, site: Option<&str>, host: Option<&str>) -> usize {
         let place: Place = (site.unwrap_or_default().into(), host.unwrap_or_default().into());
@@ -230,7 +236,9 @@ impl Inquiry {
                     _ => Signature::Exit(finding.code, finding.signal),
                 },
                 suggested: finding.blame,
-                is_recorded: finding.kind != Kind::Failure || finding.code.or(finding.signal).is_none(),
+                is_recorded: finding.kind != Kind::Failure
+                    || finding.code.or(finding.signal).is_none()
+                    || has_lost_node(attempt),
                 resource: finding.resource,
                 cases: Vec::new(),
             });

@@ -39,7 +39,7 @@ pub fn columns_like(index: Index, names: &[Value]) -> Result<Vec<&'static Column
     if patterns.len() > MOST_NAMES {
         return Err(Problem::wrong(format!("a list of fields may have {MOST_NAMES} names")));
     }
-    Ok(index.columns().iter().filter(|column| patterns.iter().any(|pattern| pattern.is_match(column.name))).collect())
+    Ok(index.stored_columns().filter(|column| patterns.iter().any(|pattern| pattern.is_match(column.name))).collect())
 }
 
 fn parse_sort(index: Index, given: Option<Value>) -> Result<Vec<(Option<&'static Column>, bool)>> {
@@ -85,7 +85,7 @@ fn parse_source(index: Index, given: Option<Value>) -> Result<Option<Vec<&'stati
         names => (list(names), Vec::new()),
     };
     let mut columns =
-        if includes.is_empty() { index.columns().iter().collect() } else { columns_like(index, &includes)? };
+        if includes.is_empty() { index.stored_columns().collect() } else { columns_like(index, &includes)? };
     let unwanted = columns_like(index, &excludes)?;
     columns.retain(|column| !unwanted.contains(column));
     Ok(Some(columns))

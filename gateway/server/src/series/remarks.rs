@@ -50,13 +50,12 @@ impl Remark {
 /// Those that `reader` may see. The data folder's owner has what earlier start-up tokens wrote.
 async fn visible(store: &dyn Store, mut remarks: Vec<Remark>, reader: &str) -> Result<Vec<Remark>> {
     let may_be_owners = |remark: &Remark| !remark.has_lasting_author && remark.author.starts_with("token:");
-    if reader == FOLDER_OWNER && remarks.iter().any(may_be_owners) {
-        let issued = tokens::issued_subjects(store).await?;
-        for remark in remarks.iter_mut().filter(|remark| may_be_owners(remark) && !issued.contains(&remark.author)) {
-            remark.author = FOLDER_OWNER.into();
-        }
-    }
-    remarks.retain(|remark| remark.is_for(reader));
+    let is_owner = reader == FOLDER_OWNER && remarks.iter().any(may_be_owners);
+    let issued = if is_owner { Some(tokens::issued_subjects(store).await?) } else { None };
+    let is_owners = |remark: &Remark| {
+        may_be_owners(remark) && issued.as_ref().is_some_and(|issued| !issued.contains(&remark.author))
+    };
+    remarks.retain(|remark| remark.is_for(reader) || is_owners(remark));
     Ok(remarks)
 }
 

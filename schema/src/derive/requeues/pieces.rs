@@ -31,8 +31,8 @@ fn are_alike(earlier: &Run, later: &Run) -> bool {
 /// For two runs of one submission. A requeue is a new submission, so they can hardly be anything but pieces.
 fn is_piece_of((start, run): &(UnixSeconds, Run), (next_start, next): &(UnixSeconds, Run)) -> bool {
     let Some(end) = wall_seconds(run).map(|seconds| start.saturating_add(seconds)) else { return are_alike(run, next) };
-    let next_end = wall_seconds(next).map(|seconds| next_start.saturating_add(seconds));
-    let is_cut = (0..=1).contains(&next_start.saturating_sub(end)) || next_end == Some(end) || next_start % 60 == 0;
+    // It overlaps the first if another file has the whole run.
+    let is_cut = next_start.saturating_sub(end) <= 1 || next_start % 60 == 0;
     is_cut && are_alike(run, next)
 }
 
@@ -73,7 +73,8 @@ fn append((start, run): &mut (UnixSeconds, Run), (next_start, mut next): (UnixSe
     // Whole days between two pieces are windows that were not imported. Less than that is suspension.
     let gap = known_seconds.map_or(0, |seconds| offset.saturating_sub(seconds));
     let suspended = if gap > 1 { gap % DAY } else { 0 };
-    let seconds = wall_seconds(&next).map(|seconds| seconds.saturating_add(offset - suspended)).max(known_seconds);
+    let seconds =
+        wall_seconds(&next).map(|seconds| seconds.saturating_add(offset.saturating_sub(suspended))).max(known_seconds);
     let has_ended = next.outcome.is_some() || (run.outcome.is_some() && gap < 0);
 
     if let (Some(all), Some(later)) = (&mut run.accounts, next.accounts.as_mut()) {

@@ -18,9 +18,8 @@ fn slurm_id(ad: &Attributes) -> Option<String> {
 fn has_run_here(ad: &Attributes) -> bool {
     let is_later_run = |renewal| Some(renewal) < ad.date("JobCurrentStartDate") && ad.has("Managed");
     let was_routed_since = ad.date("LastJobLeaseRenewal").is_some_and(is_later_run);
-    ad.has("RemoteHost")
-        || (ad.has("LastRemoteHost") && !was_routed_since)
-        || matches!(ad.int("JobUniverse"), Some(7 | 12))
+    let has_machine = ad.has("RemoteHost") || (ad.has("LastRemoteHost") && !was_routed_since);
+    (has_machine && ad.count("NumShadowStarts") != Some(0)) || matches!(ad.int("JobUniverse"), Some(7 | 12))
 }
 
 pub fn role(ad: &Attributes) -> Option<Role> {

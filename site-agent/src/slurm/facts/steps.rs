@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::facts::{Accounts, Step};
+use gridscope_schema::facts::{Accounts, Exit, Step};
 use gridscope_schema::hostlist;
 
 use super::{figures, state};
@@ -15,6 +15,9 @@ use crate::slurm::values::{self, Tres};
 const MAX_STEPS: usize = 50;
 /// Slurm's default `JobAcctGatherFrequency`. A shorter step may end before its first sample.
 const SAMPLE_SECONDS: i64 = 30;
+
+/// A batch script that takes no more than this only waits for its steps.
+const IDLE_SHELL_BYTES: i64 = 8 << 20;
 
 /// One step's peak memory, summed over its tasks.
 #[derive(Clone, Copy, Hash)]
@@ -92,7 +95,7 @@ impl Steps {
         let step = Step {
             id: id.into(),
             name: record.get(Column::Name).map(super::short),
-            exit: state::exit(record, word.as_deref())?,
+            exit: state::exit(record, word.as_deref())?.or(state::exit(record, None)?.filter(Exit::is_crash)),
             state: word,
             started: times.start,
             wall_seconds: times.elapsed,
@@ -141,7 +144,8 @@ impl Steps {
         let largest_step_bytes = self.peaks.iter().map(|peak| peak.bytes).max().filter(|_| !self.lacks_memory)?;
         let with_shells = concurrent_bytes(self.peaks.iter(), run_seconds);
         let without_shells = concurrent_bytes(self.peaks.iter().filter(|peak| !peak.is_shell), run_seconds);
-        let bytes = if is_about(without_shells, with_shells) { without_shells } else { with_shells };
+        let only_waits = without_shells > 0 && with_shells - without_shells <= IDLE_SHELL_BYTES;
+        let bytes = if only_waits || is_about(without_shells, with_shells) { without_shells } else { with_shells };
         let sum = self.peaks.iter().map(|peak| peak.bytes).fold(0, i64::saturating_add);
         let may_overlap_more = self.peaks.iter().any(|peak| peak.start.and(peak.seconds).is_none())
             && sum > bytes

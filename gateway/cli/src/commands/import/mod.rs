@@ -220,7 +220,7 @@ fn load(
         let storing = scope.spawn(|| {
             let mut total = Receipt::default();
             let mut origins = BTreeSet::new();
-            for (origin, batch) in received.into_iter().flat_map(|batch| router.route(batch)) {
+            for (origin, batch) in received.into_iter().flat_map(|batch| router.divide(batch)) {
                 let import = Some(identify(path_names, &origin));
                 origins.insert(origin.clone());
                 total += client.ingest(Delivery { origin, import, batch })?;

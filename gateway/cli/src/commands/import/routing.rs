@@ -42,7 +42,7 @@ impl Router {
     }
 
     /// Divides a batch by origin.
-    pub fn route(&mut self, batch: Batch) -> BTreeMap<String, Batch> {
+    pub fn divide(&mut self, batch: Batch) -> BTreeMap<String, Batch> {
         if self.agents.is_empty() {
             return [(self.default_origin.clone(), batch)].into();
         }
