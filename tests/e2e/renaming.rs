@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::ad::{self, T};
+use crate::support::ad;
 use crate::support::agent::{Site, finished};
 use crate::support::gateway::Gateway;
 use crate::support::node::lines;
@@ -26,9 +26,11 @@ fn an_origin_takes_its_history_tokens_series_notes_and_links_to_its_new_name() {
     let bench = Bench::new();
     let gateway = Gateway::start(&bench, &["serve"]);
     let site = Site::of(&bench, "old", &gateway.url);
-    site.append("history", &ad::history(&[Ad::completed(1, 600, 0)]));
+    let ad = Ad::ended_days_ago(1, 1);
+    let start: i64 = ad.get("JobCurrentStartDate").parse().unwrap();
+    site.append("history", &ad::history(&[ad]));
     stdout(site.once(&[]));
-    Site::new(&gateway.url, &site.token).send_lines(&lines("load", "node1", T, [1.0; 12]), "");
+    Site::new(&gateway.url, &site.token).send_lines(&lines("load_one", "node1", start + 60, [1.0; 12]), "");
     let [alice, admin] = ["user --user alice --origin old", "site-admin --site old"].map(|role| bench.token(role));
     let job = gateway.ask("{ job(id: \"1.0\") { id } }")["job"]["id"].take();
     let tag = format!("addRemark(job: {job}, remark: {{ kind: tag, text: \"mine\" }}) {{ id }}");
@@ -40,7 +42,7 @@ fn an_origin_takes_its_history_tokens_series_notes_and_links_to_its_new_name() {
         gateway.ask(query)["attempts"]["nodes"][0].clone()
     };
     let before = measured();
-    assert_eq!(before["series"][0]["mean"][0], 1.0, "{before}");
+    assert_eq!(before["footprint"]["metrics"][0]["mean"], 1.0, "{before}");
     bench.run(&["backup", &bench.path("backup")]);
 
     let check = |jobs: u64, seconds: f64| {
@@ -55,17 +57,17 @@ fn an_origin_takes_its_history_tokens_series_notes_and_links_to_its_new_name() {
         assert_eq!(pick(&bench.json(&["nodes"]), "site"), json!([["new"]]));
     };
     assert_eq!(bench.json(&["rename", "old", "new"]), json!({ "jobs": 1, "tokens": 3, "problems": 0 }));
-    check(1, 600.0);
+    check(1, 3600.0);
     assert_eq!(measured(), before);
 
     site.append("history", &finished(2..3));
     stdout(site.once(&["--resend"]));
     bench.run(&["restore", &bench.path("backup")]);
-    check(2, 660.0);
+    check(2, 3660.0);
     assert_mentions(&refusal(&bench, &["invite", "old"]), &["old has been renamed to new"]);
 
     bench.run(&["rename", "new", "old"]);
-    assert_eq!(usage(&bench), json!([["old", "old", 660.0]]));
+    assert_eq!(usage(&bench), json!([["old", "old", 3660.0]]));
     bench.run(&["check"]);
 }
 

@@ -24,7 +24,11 @@ fn expired_jobs_leave_their_exact_usage_and_no_replay_brings_them_back() {
     let bench = Bench::new();
     // Two years back, as the recordings have dates of their own.
     let earlier = |path: String| {
-        let text = std::fs::read_to_string(path).unwrap().replace("2026-12-", "2024-12-").replace("17986", "17351");
+        let text = std::fs::read_to_string(path)
+            .unwrap()
+            .replace("2026-12-", "2024-12-")
+            .replace("17981", "17351")
+            .replace("17986", "17356");
         bench.write(&format!("old/{}", fastrand::u64(..)), text)
     };
     let history =

@@ -405,14 +405,15 @@ fn a_compute_elements_three_jobs_are_one_pilot_under_its_vo() {
     assert_eq!(pick(&bench.attempts(), "schedulerId pilot vo cpus"), json!([["4711", true, "cms", 8]]));
 
     // The jobs inside it, as their own schedd reports them.
-    let inside =
-        bench.write("inside", ad::history(&[Ad::completed(9, 3600, 0).text("MATCH_EXP_JOB_GLIDEIN_Site", "local")]));
+    let payload =
+        Ad::completed(9, 3600, 0).text("MATCH_EXP_JOB_GLIDEIN_Site", "local").text("x509UserProxyVOName", "cms");
+    let inside = bench.write("inside", ad::history(&[payload]));
     bench.run(&["import", &inside, "--origin", "submit"]);
     let gateway = gateway::Gateway::start(&bench, &["serve"]);
     let seconds = |filter| {
         gateway.ask(&format!("{{ usage(filter: {{{filter}}}) {{ total {{ coreSeconds }} }} }}"))["usage"]["total"]["coreSeconds"].take()
     };
-    assert_eq!([seconds(""), seconds("pilot: false")], [json!(8.0 * 3600.0), json!(3600.0)]);
+    assert_eq!(["", "pilot: false", "pilot: true"].map(seconds), [3600.0, 3600.0, 8.0 * 3600.0]);
 
     // An ad cannot claim another account's job.
     bench.import(&format!("{HEADER}{}", row(4712, "ben")));
