@@ -133,6 +133,9 @@ pub struct Attempt {
     pub asked_gpus: Option<u32>,
     /// It ended while its scheduler could not hear from it. Its wall time is what was observed, so a lower bound.
     pub ended_unobserved: bool,
+    /// It ran on its scheduler's own machines, and so in no pilot.
+    #[serde(default)]
+    pub is_on_own_machines: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

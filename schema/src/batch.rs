@@ -98,7 +98,7 @@ impl Capacity {
     pub fn site_name<'a>(&'a self, origin: &'a str) -> Option<&'a str> {
         self.site.as_ref().map(|site| match site {
             Site::Local => origin,
-            Site::Named(name) => name,
+            Site::Named(name) | Site::Own(name) => name,
         })
     }
 }

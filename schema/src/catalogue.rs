@@ -228,7 +228,11 @@ pub fn slurm(keyword: &str) -> &'static Entry {
 
 /// For a Slurm step that has failed.
 pub fn step(step: &Step) -> &'static Entry {
-    STEPS.find_keyword(step.state.as_deref().unwrap_or_default())
+    STEPS.find_keyword(if step.has_own_memory_limit {
+        "own_memory_limit"
+    } else {
+        step.state.as_deref().unwrap_or_default()
+    })
 }
 
 /// Advice that names no particular error, and none of another scheduler's commands.
@@ -279,6 +283,8 @@ pub fn failure(attempt: &Attempt) -> Option<&'static Entry> {
         let by_step = failed_steps.map(step).filter(is_decisive).min_by_key(|entry| entry.resource.is_none());
         let never_started = (attempt.signal == Some(53)).then(|| slurm("SIGNAL_53"));
         return never_started
+            // Slurm gives a job this state also when only a step has run out.
+            .or(by_step.filter(|entry| entry.may_lack.is_some() && attempt.keyword.as_deref() == Some("OUT_OF_MEMORY")))
             .or(by_state.filter(is_decisive))
             .or(by_step)
             .or(by_exit)

@@ -344,6 +344,9 @@ values! {
         pub wall_seconds: Option<i64>,
         pub cpu_millis: Option<i64>,
         pub memory_bytes: Option<i64>,
+        /// `srun` gave it less memory than its job has, so more for the job would not reach it.
+        #[serde(default)]
+        pub has_own_memory_limit: bool,
     }
 
     /// A run's series in a few figures.
@@ -382,6 +385,8 @@ values! {
         /// The origin's own machines, which go by its name.
         Local,
         Named(String),
+        /// The origin's own machines, under the name that its settings give them.
+        Own(String),
     }
 
     #[derive(Default)]

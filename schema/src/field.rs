@@ -218,6 +218,7 @@ pub enum Field {
     /// The origin under which a duplicate counts.
     DuplicateOf,
     TaskKind,
+    IsOnOwnMachines,
 }
 
 impl Field {
@@ -232,7 +233,7 @@ impl Field {
         let people = [User, Subject, TokenSubject, Group, Project, Vo];
         let times = [Begins, Updated, Until, RunStart, RunSeconds, RunEnd, FalseStart, FalseStartSeconds];
         let figures = [State, ExitCode, Signal, Cpus, Gpus, Nodes, RatedCpuMillis, CheckpointedSeconds];
-        let marks = [IsImplausible, HasImpossibleRun];
+        let marks = [IsImplausible, HasImpossibleRun, IsOnOwnMachines];
         [&names[..], &people, &times, &figures, &marks].iter().any(|fields| fields.contains(&self))
     }
 
@@ -249,7 +250,7 @@ impl Field {
             TaskId | Task | Origin | Scheduler | User | Group | Project | Vo | Partition | Subject | Site | Host
             | State | Role | Job | SchedulerId | ExitMeaning | HoldMeaning | HoldReason | Keyword => Kind::Label,
             DuplicateOf | Blame | TaskKind => Kind::Label,
-            HasPayloads => Kind::Flag,
+            HasPayloads | IsOnOwnMachines => Kind::Flag,
             Hosts | PilotHours => Kind::Set,
             JobOrder | TaskOrder => Kind::Order,
             IsLast | IsPlanned | IsOpen | IsActiveHold | IsNotable | IsImplausible | IsIdleHold => Kind::Flag,
@@ -352,6 +353,7 @@ impl Row {
         match field {
             Field::IsLast => flag(attempt.is_last),
             Field::IsPlanned => flag(attempt.description.planned),
+            Field::IsOnOwnMachines => flag(attempt.is_on_own_machines),
             Field::IsOpen => flag(attempt.is_open),
             Field::IsActiveHold => flag(hold?.is_active),
             Field::JobNumber => u64::from_str_radix(attempt.job_id.get(16..)?, 16).ok().map(|bits| (bits >> 1) as i64),

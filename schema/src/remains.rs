@@ -54,6 +54,8 @@ pub struct Stay {
     pub is_implausible: bool,
     #[serde(default)]
     pub checkpointed_seconds: Option<i64>,
+    #[serde(default)]
+    pub is_on_own_machines: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -101,6 +103,7 @@ impl Stay {
             cpu_millis: attempt.cpu_millis.filter(|_| !attempt.is_open),
             is_implausible: attempt.is_implausible,
             checkpointed_seconds: attempt.checkpointed_seconds,
+            is_on_own_machines: attempt.is_on_own_machines,
         })
     }
 
@@ -144,6 +147,7 @@ impl Stay {
             cpu_millis: stay.cpu_millis,
             is_implausible: stay.is_implausible,
             checkpointed_seconds: stay.checkpointed_seconds,
+            is_on_own_machines: stay.is_on_own_machines,
             ..Attempt::default()
         };
         Attempt { has_impossible_cpu_time: has_impossible_cpu_time(&attempt), ..attempt }

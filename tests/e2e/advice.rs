@@ -94,6 +94,24 @@ fn a_step_that_ran_out_of_memory_is_the_cause_however_its_job_ended() {
 }
 
 #[test]
+fn a_step_that_runs_out_at_its_own_limit_asks_for_nothing_more_for_its_job() {
+    for job_end in ["COMPLETED|0:0", "FAILED|1:0", "OUT_OF_MEMORY|0:125"] {
+        let why = |step_memory: &str| {
+            let bench = Bench::new();
+            bench.import(&format!(
+                "JobID|User|State|ExitCode|Start|ElapsedRaw|AllocTRES|MaxRSS\n4|ada|{job_end}|1780000000|3600|cpu=4,mem=64G,node=1|\n\
+                 4.0||OUT_OF_MEMORY|0:125|1780000000|100|cpu=1,mem={step_memory},node=1|1020M\n"
+            ));
+            bench.run(&["why", "4"]) + &bench.run(&["status", "4"])
+        };
+        assert_mentions(&why("1G"), &["on the `srun` line"]);
+        assert_lacks(&why("1G"), &["--mem="]);
+        // With a quarter of the CPUs, it has a quarter of the job's memory.
+        assert_mentions(&why("16G"), &["--mem="]);
+    }
+}
+
+#[test]
 fn why_takes_account_of_every_other_end_of_a_step() {
     for (step_end, blame, detail) in [
         ("NODE_FAIL|1:0", "node", "Step 0 (solve) lost a node."),

@@ -59,6 +59,15 @@ fn tail_jobs_make_good_a_failed_main_job() {
 }
 
 #[test]
+fn a_task_whose_probes_all_crash_has_failed() {
+    let probe =
+        |number| Ad::completed(number, 100, 65).crab(&format!("0-{number}"), 0, "FAILED").set("JobExitCode", 8001);
+    let bench = Bench::with(&[probe(1), probe(2)]);
+    assert_eq!(only_task(&bench)["state"], "failed");
+    assert_eq!(pick(&bench.json(&["why", "2605"])["causes"], "code attempts"), json!([[8001, 2]]));
+}
+
+#[test]
 fn the_people_behind_crabtw_are_told_apart_by_default() {
     let users = Bench::of_cases(&["htcondor/crab-site.ads.gz"]).json(&["usage", "--by", "user"]);
     assert_eq!(users.as_array().unwrap().len(), 6, "{users}");

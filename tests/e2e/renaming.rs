@@ -88,6 +88,23 @@ fn a_merge_must_be_asked_for_and_counts_each_job_once() {
 }
 
 #[test]
+fn backups_from_between_renames_give_the_last_name_in_either_order() {
+    let bench = Bench::with(&[Ad::completed(1, 60, 0)]);
+    let backups = [("local", "a"), ("a", "b"), ("b", "c"), ("c", "a")].map(|(old, new)| {
+        bench.run(&["rename", old, new]);
+        bench.run(&["backup", &bench.path(old)]);
+        bench.path(old)
+    });
+    for order in [[0, 1, 2, 3], [3, 1, 2, 0]] {
+        let restored = Bench::new();
+        for place in order {
+            restored.run(&["restore", &backups[place]]);
+        }
+        assert_eq!(usage(&restored), json!([["a", "a", 60.0]]), "{order:?}");
+    }
+}
+
+#[test]
 fn a_site_keeps_its_new_name_while_ads_still_have_the_old() {
     let at_site = |cluster, site| Ad::completed(cluster, 60, 0).text("MATCH_EXP_JOBGLIDEIN_CMSSite", site);
     let bench = Bench::with(&[at_site(1, "T2_Old"), at_site(2, "T2_New"), at_site(3, "T3_Other")]);

@@ -54,6 +54,13 @@ fn a_machine_that_fails_everyones_jobs_with_exit_code_1_counts_against_its_site(
 }
 
 #[test]
+fn a_broken_machine_counts_though_the_same_tasks_also_fail_at_a_bad_site() {
+    let jobs = Jobs::default().add(&PEOPLE[..4], "lab", &["wn9"], 5, 127).add(&PEOPLE[..4], "lab", MANY_HOSTS, 15, 0);
+    let jobs = jobs.add(&PEOPLE[..4], "bad", MANY_HOSTS, 20, 139).add(&PEOPLE[..4], "far", MANY_HOSTS, 20, 0);
+    assert_eq!(["lab", "bad", "far"].map(|site| jobs.health(site)[0].take()), ["degraded", "bad", "good"]);
+}
+
+#[test]
 fn a_site_that_fails_every_job_of_six_people_is_bad() {
     for code in [1, 127, 139, 8021] {
         assert_eq!(Jobs::default().add(&PEOPLE, "lab", MANY_HOSTS, 20, code).health("lab")[0], "bad", "{code}");

@@ -415,6 +415,13 @@ fn a_compute_elements_three_jobs_are_one_pilot_under_its_vo() {
     };
     assert_eq!(["", "pilot: false", "pilot: true"].map(seconds), [3600.0, 3600.0, 8.0 * 3600.0]);
 
+    // A local job beside the pilots is no payload, whatever the site is named.
+    let named = Bench::new();
+    named.write("data/gridscope.toml", "[htcondor]\nsite = 'T2'");
+    let pilot = Ad::completed(1, 3600, 0).text("RoutedBy", "htcondor-ce").text("RoutedFromJobId", "1.0");
+    named.import(&ad::history(&[pilot, Ad::completed(2, 3600, 0)].map(|ad| ad.text("x509UserProxyVOName", "cms"))));
+    assert_eq!(pick(&named.json(&["usage", "--by", "site"]), "site coreSeconds"), json!([["T2", 7200.0]]));
+
     // An ad cannot claim another account's job.
     bench.import(&format!("{HEADER}{}", row(4712, "ben")));
     bench.import(&ad::history(&[routed(3, "4712")]));

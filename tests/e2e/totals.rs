@@ -285,13 +285,18 @@ fn an_impossible_value_is_marked_counted_and_left_out_of_totals() {
         Ad::completed(3, 1000, 0).set("RemoteUserCpu", 46_000),
         Ad::completed(4, 100_000_000, 0).set("RemoteUserCpu", 100),
         Ad::completed(5, 1000, 0).set("RequestCpus", 2_000_000_000),
+        Ad::completed(6, -500, 0),
+        Ad::completed(7, 0, 0).set("RemoteUserCpu", -500.0),
     ]);
-    assert_eq!(pick(&bench.json(&["jobs"]), "implausible"), json!([[false], [false], [true], [true], [true]]));
+    assert_eq!(
+        pick(&bench.json(&["jobs"]), "implausible"),
+        json!([[false], [false], [true], [true], [true], [true], [true]])
+    );
     let gateway = Gateway::start(&bench, &["serve"]);
     let answer = gateway.ask("{ usage { implausibleAttempts total { coreSeconds cpuSeconds } } }");
     assert_eq!(
         pick(&answer["usage"], "implausibleAttempts total/coreSeconds total/cpuSeconds"),
-        json!([3, 2010.0, 140.0])
+        json!([5, 2010.0, 140.0])
     );
     let aggs = json!({ "cpu": { "sum": { "field": "cpu_seconds" } }, "cores": { "sum": { "field": "core_hours" } } });
     let sums = gateway.search("attempts", &json!({ "size": 0, "aggs": aggs }));

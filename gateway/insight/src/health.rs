@@ -162,8 +162,7 @@ struct Sorted<'a> {
 
 fn sort_failures(tasks: &[Task]) -> Sorted<'_> {
     let compared = Vec::from_iter(tasks.iter().map(|task| (task, task.at_other_sites())));
-    let local = Vec::from_iter(compared.iter().filter(|(_, away)| *away != Away::Alike).map(|(task, _)| *task));
-    let broken = broken_hosts(&local);
+    let broken = broken_hosts(&Vec::from_iter(tasks));
     let mut people: BTreeMap<(&str, Option<&str>), Person> = BTreeMap::new();
     let mut failed_everywhere = 0.0;
     for (task, away) in compared {
@@ -172,12 +171,12 @@ fn sort_failures(tasks: &[Task]) -> Sorted<'_> {
         let failed = task.here.rate().failed;
         let against_site = match away {
             Away::Better => failed,
-            Away::Alike => 0.0,
+            Away::Alike => task.on(&broken).failed.min(failed),
             Away::Untested => (failed - task.here.by_code as f64).max(task.on(&broken).failed).min(failed),
         };
         person.counted += Rate { failed: against_site, ended: against_site + task.here.succeeded as f64 };
         match away {
-            Away::Alike => failed_everywhere += failed,
+            Away::Alike => failed_everywhere += failed - against_site,
             _ => person.doubtful += failed - against_site,
         }
     }

@@ -21,7 +21,7 @@ use std::collections::{BTreeMap, HashMap};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::batch::{MatchVerdict, Resource};
-use gridscope_schema::catalogue::{Audience, Blame};
+use gridscope_schema::catalogue::{self, Audience, Blame};
 use gridscope_schema::facts::{Log, Role};
 
 pub use self::finding::{exit_meaning, outcome_meaning};
@@ -202,7 +202,11 @@ impl Diagnosis {
     pub fn add(&mut self, attempt: &Attempt, verdict: Option<&MatchVerdict>, as_of: Option<UnixSeconds>) {
         let findings = match attempt.description.role {
             Role::Manager => finding::of_manager(attempt, self.causes.values().any(|cause| cause.current_jobs > 0)),
-            Role::Probe if attempt.state.is_wasted() && attempt.state != State::Held => Vec::new(),
+            Role::Probe if attempt.state.is_wasted() && attempt.state != State::Held => {
+                // CRAB stops a probe at its time limit on purpose.
+                let is_cut_off = catalogue::failure(attempt).is_none_or(|entry| entry.resource == Some(Resource::Time));
+                if is_cut_off { Vec::new() } else { finding::of_attempt(attempt) }
+            }
             Role::Probe | Role::Work | Role::Pilot | Role::Forwarded => finding::of_attempt(attempt),
         };
         let is_waiting = attempt.state == State::Pending && attempt.description.role != Role::Manager;

@@ -11,6 +11,8 @@ pub struct StateCounts {
     by_state: BTreeMap<State, u64>,
     /// CRAB stops its probe jobs on purpose. They are counted here, and not as failed or cancelled.
     pub probes_cut_off: u64,
+    /// Those of them that failed at no limit.
+    pub crashed_probes: u64,
 }
 
 impl StateCounts {
@@ -105,6 +107,8 @@ impl TaskProgress {
             State::Cancelled
         } else if ends_with(&[State::Failed, State::Retrying]) || manager_is(State::Failed) {
             State::Failed
+        } else if jobs.probes_cut_off == jobs.total() && jobs.total() > 0 && !stages.have_ended {
+            if jobs.crashed_probes == jobs.total() { State::Failed } else { State::Unknown }
         } else if ends_with(&[State::Cancelled]) {
             State::Cancelled
         } else if (has(&[State::Unknown]) && !stages.have_ended)

@@ -22,6 +22,12 @@ struct Rename {
     format: u32,
     to: String,
     at: UnixSeconds,
+    /// Rises with each rename, whatever the clock does.
+    serial: i64,
+}
+
+fn serial_of(json: &str) -> Option<i64> {
+    serde_json::from_str::<Rename>(json).ok().map(|rename| rename.serial)
 }
 
 #[derive(Clone, Default)]
@@ -35,9 +41,21 @@ impl Renames {
     }
 
     pub async fn add(store: &dyn Store, old: &str, new: &str) -> Result<()> {
-        let json = serde_json::to_string(&Rename { format: 1, to: new.into(), at: crate::now() }).ok();
+        let last = store.list(Shelf::Renames).await?.iter().filter_map(|(_, json)| serial_of(json)).max();
+        let at = crate::now();
+        let serial = at.max(last.map_or(0, |last| last + 1));
+        let json = serde_json::to_string(&Rename { format: 1, to: new.into(), at, serial }).ok();
         store.put(Shelf::Renames, new, json.clone()).await?;
         store.put(Shelf::Renames, old, json).await
+    }
+
+    /// Takes a backup's record, unless the store has a later one for that name.
+    pub async fn merge(store: &dyn Store, name: &str, json: String) -> Result<()> {
+        let stored = store.get(Shelf::Renames, name).await?;
+        if serial_of(&json) > stored.as_deref().and_then(serial_of) {
+            store.put(Shelf::Renames, name, Some(json)).await?;
+        }
+        Ok(())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -87,7 +105,7 @@ impl Renames {
     }
 
     pub fn apply_to_site(&self, site: &mut Option<Site>) {
-        if let Some(Site::Named(name)) = site {
+        if let Some(Site::Named(name) | Site::Own(name)) = site {
             self.apply(name);
         }
     }

@@ -90,6 +90,7 @@ impl Pilots {
         Filter::All(vec![
             Filter::is(Field::Site, self.site.as_str()),
             Filter::is(Field::Origin, self.site.as_str()).negated(),
+            Filter::flag(Field::IsOnOwnMachines).negated(),
             is_pilot().negated(),
             is_theirs,
             hours::counted(),

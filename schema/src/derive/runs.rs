@@ -83,7 +83,7 @@ impl Timeline<'_> {
     fn site_name(&self, place: Option<&Place>) -> Option<String> {
         match place?.site.as_ref()? {
             Site::Local => Some(self.origin.into()),
-            Site::Named(name) => Some(name.clone()),
+            Site::Named(name) | Site::Own(name) => Some(name.clone()),
         }
     }
 
@@ -115,6 +115,8 @@ impl Timeline<'_> {
             run: usage.wall_seconds.map(|seconds| Span { start: start.unwrap_or(UNKNOWN_START), seconds }),
             is_open,
             site: self.site_name(value(&run.place)),
+            is_on_own_machines: value(&run.place)
+                .is_some_and(|place| matches!(place.site, Some(Site::Own(_) | Site::Local))),
             host: value(&run.place).and_then(|place| place.host.clone()),
             request: value(&run.request).copied().unwrap_or(description.request),
             cpu_millis: usage.cpu_millis,
@@ -291,6 +293,7 @@ impl Timeline<'_> {
                 host: place.and_then(|place| place.host.clone()),
                 request: next.request,
                 asked_gpus: next.asked_gpus,
+                is_on_own_machines: usage.before.same_site && next.is_on_own_machines,
                 cpu_millis: cpu_millis.map(share),
                 is_estimated: true,
                 ..Attempt::default()

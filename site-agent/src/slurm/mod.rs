@@ -97,6 +97,6 @@ impl SlurmSettings {
     }
 
     fn own_site(&self) -> gridscope_schema::facts::Site {
-        self.site.clone().map_or(gridscope_schema::facts::Site::Local, gridscope_schema::facts::Site::Named)
+        self.site.clone().map_or(gridscope_schema::facts::Site::Local, gridscope_schema::facts::Site::Own)
     }
 }

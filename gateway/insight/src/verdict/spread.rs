@@ -148,7 +148,7 @@ impl<'a> Court<'a> {
             let meaning = match others.rate.is_good() {
                 true => "So it is this task at this site: its software, a copy of its input, or its memory there.",
                 false if others.rate.is_bad() => "The site may be at fault, as others did badly there too.",
-                false => "Too few other users ran there to tell the site from this task at this site.",
+                false => "Other users' jobs there do not tell whether it is the site, or this task at this site.",
             };
             let evidence = format!(
                 "{} at {site} {}, against {} elsewhere.{} {meaning}",

@@ -116,6 +116,7 @@ pub async fn lines(
             None if shelf == Shelf::Gateway && key.starts_with(privacy::PREFIX) => {
                 privacy::merge(store, &key, &json).await?
             }
+            None if shelf == Shelf::Renames => Renames::merge(store, &key, json).await?,
             None => record(store, shelf, &key, json, &erased, with_tokens, outcome).await?,
         }
     }

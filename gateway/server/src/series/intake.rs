@@ -256,7 +256,8 @@ impl Sorted {
 async fn store_lists(store: &dyn Store, mut lists: Vec<NodeList>, sender: &Sender<'_>) -> Result<()> {
     lists.sort_by_key(|list| list.at);
     let listed = |list: NodeList| {
-        let site = if let Some(Site::Named(name)) = &list.site { plain(name) } else { sender.origin.into() };
+        let site =
+            if let Some(Site::Named(name) | Site::Own(name)) = &list.site { plain(name) } else { sender.origin.into() };
         (
             hosts::list_key(sender.origin, &list.scheduler),
             Listed { origin: sender.origin.into(), is_granted: sender.is_granted(&site), site, list },

@@ -32,7 +32,10 @@ pub fn read(job: &Job) -> Option<(UnixSeconds, Run)> {
     let outcome = (stage > Stage::Running).then(|| outcome(job, start, executed));
     let (place, is_own_pool) = site::of_run(ad, job.settings);
 
-    let cpu_millis = used_millis.filter(|_| executed);
+    // A negative figure is passed on, so that the attempt is marked for it.
+    let negative = |name, scale: i64| Some(ad.int(name).filter(|number| *number < -1)?.saturating_mul(scale));
+    let wall_seconds = wall_seconds.or(negative("RemoteWallClockTime", 1).filter(|_| stage == Stage::Booked));
+    let cpu_millis = used_millis.or(negative("RemoteUserCpu", 1000)).filter(|_| executed);
     let mut before = Before { wall_seconds: earlier_seconds, ..Before::default() };
     if job.launches > 1 {
         let could_not_start =

@@ -40,7 +40,7 @@ fn named(ad: &Attributes, configured: Option<&Expr>, attributes: &[&str]) -> Opt
 }
 
 fn own_site(settings: &HtcondorSettings) -> Site {
-    settings.site.clone().map_or(Site::Local, Site::Named)
+    settings.site.clone().map_or(Site::Local, Site::Own)
 }
 
 /// The machine in a slot's name, such as `slot1@wn7`, or in a daemon's address, such as `<192.0.2.7:9618?alias=wn7>`.

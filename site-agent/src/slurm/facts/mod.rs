@@ -344,7 +344,7 @@ impl Job<'_> {
         let Allocation { record, steps, shares } = allocation;
         let request = description.request;
         let usage = self.usage(allocation, &request);
-        let accounts = Accounts { energy_joules: figures::energy_joules(record), ..steps.accounts.clone() };
+        let accounts = Accounts { energy_joules: figures::energy_joules(record), ..steps.accounts_within(record) };
         let host = hosts(record).filter(|list| list.len() <= LONGEST_HOST_LIST).map(String::from);
         let stage = self.stage();
         let has_wall = usage.wall_seconds.is_some() || (self.has_ended() && record.placeholders > 0);

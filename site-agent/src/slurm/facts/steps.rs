@@ -37,6 +37,8 @@ pub struct Steps {
     /// Whether a step had a placeholder in the place of a figure.
     pub has_placeholders: bool,
     peaks: Vec<Peak>,
+    /// For each kept step that ran out of memory, by its place: its limit for each node and for each CPU.
+    exhausted_limits: Vec<(usize, [i64; 2])>,
     /// The measured steps' seconds, by their host list and count of nodes.
     measured_seconds: BTreeMap<(Option<String>, Option<u32>), i64>,
     /// Only the largest of some step's several tasks is known, so any total would mislead.
@@ -101,6 +103,7 @@ impl Steps {
             wall_seconds: times.elapsed,
             cpu_millis: figures::cpu_millis(record),
             memory_bytes: memory.flatten(),
+            has_own_memory_limit: false,
         };
         // A fixed-width table cuts the name short.
         let is_extern = id.starts_with("ex");
@@ -124,6 +127,9 @@ impl Steps {
         self.accounts.step_count = self.accounts.step_count.saturating_add(1);
         let groups = 1 + usize::from(step.has_failed()) + usize::from(is_out_of_memory(&step));
         if self.accounts.steps.len() < MAX_STEPS * groups {
+            if let Some(limits) = memory_limits(record).filter(|_| is_out_of_memory(&step) && !is_shell) {
+                self.exhausted_limits.push((self.accounts.steps.len(), limits));
+            }
             self.accounts.steps.push(step);
         }
         Ok(())
@@ -134,6 +140,17 @@ impl Steps {
         let nodes = record.get(Column::Nodes).and_then(values::count).flatten().or_else(in_tres);
         let total = self.measured_seconds.entry((figures::hosts(record).map(String::from), nodes)).or_default();
         *total = total.saturating_add(seconds.unwrap_or(i64::MAX));
+    }
+
+    /// The steps, compared with their job's record.
+    pub fn accounts_within(&self, job: &Record) -> Accounts {
+        let mut accounts = self.accounts.clone();
+        let Some(of_job) = memory_limits(job) else { return accounts };
+        for (place, limits) in &self.exhausted_limits {
+            let is_lower = |(own, of_job): (&i64, i64)| *own < of_job && !is_about(*own, of_job);
+            accounts.steps[*place].has_own_memory_limit = limits.iter().zip(of_job).all(is_lower);
+        }
+        accounts
     }
 
     pub fn has_out_of_memory(&self) -> bool {
@@ -174,6 +191,14 @@ impl Steps {
         let covered = by_host.values().filter(|seconds| seconds.saturating_add(on_all.unwrap_or(0)) >= needed);
         on_all >= Some(needed) || covered.count() >= nodes as usize
     }
+}
+
+/// The allocated memory for each node, and for each CPU.
+fn memory_limits(record: &Record) -> Option<[i64; 2]> {
+    let tres = Tres(record.get(Column::AllocTres)?);
+    let bytes = tres.requested_memory().filter(|bytes| *bytes > 0)?;
+    let each = |name| bytes.checked_div(tres.count(name)?.into());
+    Some([each("node")?, each("cpu")?])
 }
 
 fn is_out_of_memory(step: &Step) -> bool {

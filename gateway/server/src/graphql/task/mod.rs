@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use async_graphql::{ComplexObject, Context, Result, SimpleObject};
 use gridscope_insight::TaskProgress;
 use gridscope_schema::attempt::{self, Attempt};
+use gridscope_schema::catalogue::Blame;
 use gridscope_schema::facts::{self, Description};
 use gridscope_schema::field::{Field, Table};
 use gridscope_schema::query::{Aggregation, Bucket, Filter, Metric, PageRequest};
@@ -91,6 +92,7 @@ pub async fn load(reads: &Reads, ids: &[&str]) -> Result<Vec<Task>> {
         Field::IsPlanned,
         Field::State,
         Field::Role,
+        Field::Blame,
     ];
     let buckets = reads
         .aggregate(Aggregation::new(rows, &key, &[Metric::Min(Field::Submitted), Metric::Max(Field::Updated)]))
@@ -143,6 +145,10 @@ fn assemble(reads: &Reads, buckets: &[Bucket], tail_jobs: &StateCounts, managers
         all_retries.add(bucket, 7);
         if bucket.key[5].is_some() {
             last_retry.add(bucket, 7);
+            let has_crashed = bucket.text(9).is_some_and(|blame| blame != <&str>::from(Blame::Request));
+            if has_crashed && bucket.text(8) == Some(facts::Role::Probe.into()) {
+                last_retry.0.crashed_probes += bucket.count;
+            }
             planned_jobs += bucket.key[6].as_ref().map_or(0, |_| bucket.count);
         }
     }
