@@ -179,7 +179,9 @@ fn a_job_that_vanishes_while_the_agent_is_away_is_closed_until_its_record_turns_
     let gateway = Gateway::start(&bench, &["up"]);
     eventually_equal(|| count(&bench), json!(3));
     eventually(|| std::fs::read(bench.path("data/htcondor-checkpoint.json")).map_err(|error| error.to_string()));
-    eventually_equal(|| bench.attempts()[0]["stale"].take(), json!(false));
+    let as_of = || gateway.ask("{ freshness { sources { asOf } } }")["freshness"]["sources"][0]["asOf"].clone();
+    let first = eventually(|| Some(as_of()).filter(|time| !time.is_null()).ok_or("no heartbeat".into()));
+    eventually(|| (as_of() != first).then_some(()).ok_or("no second heartbeat".into()));
     drop(gateway);
     bench.write("spool/job_queue.log", format!("107 5 CreationTimestamp 1780000000\n{}", Ad::running(3).logged()));
     append(&bench, "history", &finished(2..3));
