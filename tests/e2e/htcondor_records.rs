@@ -47,6 +47,13 @@ fn an_ad_from_an_event_log_has_unknown_cores_and_a_named_host() {
 }
 
 #[test]
+fn ads_with_neither_an_owner_nor_a_date_are_jobs_of_an_unknown_user() {
+    let bench = Bench::of_cases(&["htcondor/projection.json", "htcondor/projection.json"]);
+    let expected = json!([["7.0", "(unknown)", "succeeded", false], ["7.1", "(unknown)", "failed", false]]);
+    assert_eq!(pick(&bench.attempts(), "job user state implausible"), expected);
+}
+
+#[test]
 fn a_dag_after_a_wiped_spool_is_a_task_of_its_own_in_either_order() {
     let dag = |submitted: i64, exit_code| {
         let manager = Ad::completed(1, 100, exit_code).set("JobUniverse", 7).text("Cmd", "/usr/bin/condor_dagman");

@@ -98,6 +98,23 @@ fn an_old_data_folder_gives_the_same_answers_with_and_without_its_index() {
 }
 
 #[test]
+fn reading_a_releases_inputs_again_doubles_no_job() {
+    for release in releases() {
+        let bench = Bench::embedded();
+        unpack(&release.join("data.tar.gz"), &bench.path(""));
+        let jobs = || pick(&bench.attempts(), "jobId retry state wallSeconds");
+        let before = jobs();
+        let history = release.join("inputs/history.gz");
+        let sacct = crate::slurm::recorded("final/sacct-recommended.txt");
+        for (input, origin) in [(history.to_str().unwrap(), "local"), (&sacct, "hpc")] {
+            let imported = bench.json(&["import", input, "--origin", origin]);
+            assert!(imported["records"].as_u64() > Some(20) && imported["newJobs"] == 0, "{imported}");
+        }
+        assert_eq!(jobs(), before);
+    }
+}
+
+#[test]
 fn an_old_spool_is_drained() {
     for release in releases() {
         let bench = Bench::new();

@@ -43,7 +43,7 @@ impl Identity {
             None if matches!(source, Source::QueueLog { .. }) => return Err("the ad has no Owner".into()),
             None => UNKNOWN_USER.into(),
         };
-        let is_undated = source == Source::Listing && !ad.has("QDate") && global_time.is_none();
+        let is_undated = source == Source::Listing && !ad.has("QDate") && global_id.is_none();
         let submission = SubmissionKey {
             submitted: if is_undated { UNKNOWN_SUBMISSION } else { required("QDate", global_time)? },
             scheduler: scheduler.map(str::to_owned).or_else(|| ad.text("ScheddName")).unwrap_or_default(),

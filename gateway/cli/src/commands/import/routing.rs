@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use gridscope_schema::batch::Batch;
 use gridscope_schema::document::JobId;
 use gridscope_server::LOCAL_ORIGIN;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::client::Client;
 use crate::output::cell;
@@ -27,7 +27,9 @@ impl Router {
         let mut agents = HashMap::new();
         if origin.is_none() {
             let answer = client.query("{ freshness { sources { origin scheduler live } } }", json!({}))?;
-            for source in cell::items(&answer["freshness"]["sources"]).iter().filter(|source| source["live"] == true) {
+            // A repeated import must reach the jobs that it brought before there was an agent.
+            let counts = |source: &&Value| source["live"] == true || source["origin"] == LOCAL_ORIGIN;
+            for source in cell::items(&answer["freshness"]["sources"]).iter().filter(counts) {
                 let [origin, scheduler] = ["origin", "scheduler"].map(|key| source[key].as_str().unwrap_or_default());
                 if !scheduler.is_empty() && !STOCK_NAMES.contains(&scheduler.to_lowercase().as_str()) {
                     agents.entry(scheduler.into()).and_modify(|known| *known = None).or_insert(Some(origin.into()));
