@@ -166,6 +166,7 @@ fn every_panel_and_generated_searches_get_opensearchs_answers() {
         bench.import(&ad::history(&[pilot]));
         let task = [Ad::completed(1, 60, 1).crab("1", 0, "COOLOFF"), Ad::removed(2, 60).crab("2", 0, "NOT RUN")];
         bench.import(&ad::history(&[&task[..], &[Ad::idle(3).crab("3", 0, "NOT RUN")]].concat()));
+        bench.import(&ad::history(&[Ad::completed(5, 60, 0).crab("4", 0, "TRANSFERRING")]));
     });
     problems
         .extend(recorded.check_panels(&[("state:retrying", 30), ("role:pilot", 3650), ("site:local", 1)], &mut shown));
