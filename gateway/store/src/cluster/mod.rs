@@ -193,8 +193,9 @@ impl Store for Cluster {
         true
     }
 
+    /// The hourly usage index has people's names too.
     async fn scrub(&self) -> Result<bool> {
-        Ok(false)
+        self.engine.await_upkeep().await.map(|()| false)
     }
 
     async fn export(&self, part: Part, after: Option<String>) -> Result<Export> {

@@ -112,6 +112,20 @@ impl Engine {
         self.connection.write(&done).await.map(drop)
     }
 
+    /// Returns once all that is due now has been done, here or by the gateway that has the lease.
+    pub(super) async fn await_upkeep(&self) -> Result<()> {
+        let due = self.records(Kind::Mark, "").await?;
+        let began = Instant::now();
+        while began.elapsed().as_secs() < 2 * LEASE_SECONDS.unsigned_abs() {
+            self.keep_up().await?;
+            if !self.records(Kind::Mark, "").await?.iter().any(|mark| due.contains(mark)) {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        Err(self.connection.unavailable("another gateway is still updating the usage index"))
+    }
+
     async fn finish_rewriting(&self, mut versions: Versions, lease: &mut Lease<'_>) -> Result<()> {
         while let Some(after) = versions.rewriting.clone() {
             let next = Versions {
