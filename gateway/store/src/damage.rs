@@ -59,16 +59,6 @@ pub(crate) fn apply(change: &Change, key: &str, stored: Option<&[u8]>) -> Result
     }
 }
 
-/// Notes a value that a reader could not read. If the store cannot be written to, the next reader notes it.
-pub async fn note(store: &dyn Store, name: String, problem: &(impl Display + Sync)) {
-    if let Ok(None) = store.get(Shelf::Damage, &name).await {
-        let damage = Damage::new(name, problem, None);
-        for (shelf, key, json) in Vec::from_iter(damage.records()) {
-            _ = store.put(shelf, key, Some(json)).await;
-        }
-    }
-}
-
 /// Each noted value's name, and what is wrong with it.
 pub async fn list(store: &dyn Store) -> Result<Vec<(String, String)>> {
     let problem = |json: &str| serde_json::from_str::<Note>(json).map(|note| note.problem).unwrap_or_default();

@@ -51,17 +51,10 @@ pub struct Gone(HashMap<JobId, UnixSeconds>);
 
 impl Gone {
     pub async fn among(store: &dyn Store, ids: BTreeSet<JobId>) -> Result<Gone> {
-        let (ids, mut gone) = (Vec::from_iter(ids), HashMap::new());
-        let mut batches = Vec::from_iter(ids.chunks(DOCUMENTS_AT_ONCE));
-        while let Some(batch) = batches.pop() {
-            let found = store.documents(batch.to_vec()).await?;
-            if found.len() == batch.len() {
-                gone.extend(batch.iter().zip(found).filter_map(|(id, it)| Some((*id, it.remains?.through))));
-            } else if found.iter().any(|it| it.remains.is_some()) {
-                // An expired document has lost its key. Only its place tells its id, and unknown ids shift that.
-                let (first, second) = batch.split_at(batch.len() / 2);
-                batches.extend([first, second]);
-            }
+        let mut gone = HashMap::new();
+        for batch in Vec::from_iter(ids).chunks(DOCUMENTS_AT_ONCE) {
+            let found = store.documents_by_id(batch.to_vec()).await?;
+            gone.extend(found.into_iter().filter_map(|(id, document)| Some((id, document.remains?.through))));
         }
         Ok(Gone(gone))
     }
