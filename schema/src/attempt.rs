@@ -3,9 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
-use crate::UnixSeconds;
 use crate::facts::{Accounts, Cause, Description, Footprint, Plan, Resources, Share, TaskKind};
-use crate::{catalogue, hostlist, series};
+use crate::{UnixSeconds, catalogue, hostlist, series};
 
 #[derive(
     Clone,

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::attempt::Attempt;
 use crate::facts::{Description, JobFacts, JobKey, Phase, Role, Submission, SubmissionKey, Submissions};
 use crate::merge::{Keyed, Merge, value};
-use crate::query::Clocks;
 use crate::remains::{Remains, Stay};
+use crate::time::Clocks;
 use crate::{UnixSeconds, derive};
 
 /// The version of a stored document. It is the document's first byte.

@@ -8,7 +8,7 @@ use strum::{EnumCount, IntoStaticStr, VariantArray};
 use crate::attempt::{Attempt, Hold, State};
 use crate::document::digest;
 use crate::facts::{Figure, Role, Summary, TaskKind};
-use crate::hours::{HOUR, start_of_hour};
+use crate::time::{HOUR, start_of_hour};
 use crate::{UnixSeconds, catalogue, hostlist};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, IntoStaticStr)]
@@ -265,6 +265,11 @@ impl Field {
 }
 
 impl Row {
+    /// The row's id in a search index.
+    pub fn id(&self) -> String {
+        format!("{}-{}", self.attempt.document_id(), self.position)
+    }
+
     /// The row by which a scope decides about an attempt.
     pub fn of(attempt: Attempt) -> Row {
         Row { table: Table::Attempts, position: 0, attempt, duplicate_of: None }

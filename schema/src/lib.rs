@@ -1,7 +1,7 @@
 //! What agents and the gateway agree on. No I/O.
 //!
 //! Agents send [`facts`]. The gateway [`merge`]s each job's facts into one [`document`], from which [`derive`]
-//! computes [`attempt`]s. Stores answer a [`query`] over the [`field`]s of those.
+//! computes [`attempt`]s. Stores index each attempt's [`field`]s.
 
 pub mod attempt;
 pub mod batch;
@@ -11,15 +11,11 @@ pub mod document;
 pub mod facts;
 pub mod field;
 pub mod hostlist;
-pub mod hours;
-pub mod indexes;
 pub mod merge;
 pub mod metrics;
-pub mod query;
 pub mod remains;
-pub mod scope;
 pub mod series;
-pub mod text;
+pub mod time;
 pub mod wire;
 
 /// Seconds since 1970, UTC.

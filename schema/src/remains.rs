@@ -13,7 +13,7 @@ use crate::derive::plausibility::has_impossible_cpu_time;
 use crate::document::Supplier;
 use crate::facts::{Description, Resources, Role};
 use crate::merge::Merge;
-use crate::query::Clocks;
+use crate::time::Clocks;
 
 /// Stands for everyone whose name has been dropped.
 pub const ANONYMOUS_USER: &str = "(anonymous)";

@@ -11,7 +11,8 @@
 //! An older gateway cannot read a field that was added, so adding one raises [`VERSION`].
 
 use std::collections::BTreeSet;
-use std::io::{self, Read, Write};
+use std::io;
+use std::io::{Read, Write};
 
 use serde::{Deserialize, Serialize};
 

@@ -4,9 +4,8 @@ use gridscope_schema::attempt::State;
 use gridscope_schema::derive;
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::facts::*;
-use gridscope_schema::field::Field;
+use gridscope_schema::field::{Field, Table};
 use gridscope_schema::merge::{Group, Merge, Revision, Version, Versioned};
-use gridscope_schema::query::Filter;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use proptest::{collection, option, sample};
@@ -159,7 +158,7 @@ proptest! {
         let usage = |document: &Document| {
             let fields = [Field::RunStart, Field::RunSeconds, Field::FalseStartSeconds, Field::Cpus, Field::RatedCpuMillis, Field::State];
             let mut rows = derive::rows(JobId::default(), document);
-            rows.retain(|row| Filter::with_usage().matches(row) && !row.attempt.is_open && row.attempt.wall_seconds().is_some());
+            rows.retain(|row| matches!(row.table, Table::Attempts | Table::Usage) && !row.attempt.is_open && row.attempt.wall_seconds().is_some());
             rows.iter().map(|row| format!("{:?}", fields.map(|field| row.get(field)))).collect::<Vec<_>>()
         };
         let mut expired = whole.clone();

@@ -1,29 +1,7 @@
-//! The site agent: everything that knows a scheduler or a node. What it hands on is [`gridscope_schema::facts`].
+//! The site agent: all code that knows a scheduler or a node.
+//!
+//! [`sources`] read schedulers, nodes and saved files, and produce [`gridscope_schema::facts`]. [`forward`] spools
+//! the facts and sends them to the gateway.
 
-mod archive;
-pub mod checks;
-pub mod collector;
-pub mod commands;
-pub mod credentials;
-pub mod htcondor;
-pub mod import;
-pub mod input;
-pub mod log;
-pub mod node;
-mod pace;
-pub mod preview;
-mod privacy;
-pub mod restrictions;
-pub mod run;
-pub mod settings;
-pub mod signals;
-pub mod slurm;
-mod source;
-mod spool;
-pub mod watch;
-
-use gridscope_schema::UnixSeconds;
-
-pub fn now() -> UnixSeconds {
-    jiff::Timestamp::now().as_second()
-}
+pub mod forward;
+pub mod sources;

@@ -1,13 +1,17 @@
 //! `gridscope-agent`
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context as _;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use classad::{Ad, Context, EvalError, Expr, Next, Reader, Value};
-use gridscope_agent::{input, log, preview, run};
+use gridscope_agent::forward;
+use gridscope_agent::forward::preview;
+use gridscope_agent::sources::files::input;
+use gridscope_runtime::log;
 
 /// The exit status when some of the input was skipped.
 const SKIPPED: u8 = 3;
@@ -23,7 +27,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Report this host's schedd, its Slurm cluster, or the node itself to a gateway.
-    Run(Box<run::Arguments>),
+    Run(Box<forward::Arguments>),
     /// Print all that `run` would send, one JSON object a line, and send nothing.
     Preview(preview::Arguments),
     /// Print expressions for each ad of a file, as `condor_history -af:t` does, in file order.
@@ -53,7 +57,7 @@ fn main() -> ExitCode {
     log::start(if matches!(command, Command::Run(_) | Command::Preview(_)) { "info" } else { "warn" });
     let status = |is_whole| if is_whole { ExitCode::SUCCESS } else { ExitCode::from(SKIPPED) };
     let result = match command {
-        Command::Run(arguments) => run::run(&arguments).map(status),
+        Command::Run(arguments) => forward::run(&arguments).map(status),
         Command::Preview(arguments) => preview::run(&arguments).map(status),
         Command::Ads(arguments) => print_ads(&arguments),
         Command::Man { folder } => std::fs::create_dir_all(&folder)

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use gridscope_schema::wire::{self, AgentReport, Record};
+use gridscope_schema::wire;
+use gridscope_schema::wire::{AgentReport, Record};
 use serde_json::{Value, json};
 
 use crate::support::ad::history;

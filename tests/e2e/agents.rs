@@ -3,7 +3,8 @@
 use std::process::Command;
 
 use gridscope_schema::series::{Chunk, NodeList, NodeState, Part, Sample, TrackKey};
-use gridscope_schema::wire::{self, AgentReport, NODE_SOURCE, Record};
+use gridscope_schema::wire;
+use gridscope_schema::wire::{AgentReport, NODE_SOURCE, Record};
 use serde_json::{Value, json};
 
 use crate::support::agent::{Site, finished};

@@ -12,9 +12,9 @@ use serde_json::json;
 use crate::support::agent::Site;
 use crate::support::cluster::{Indexes, Node};
 use crate::support::gateway::Gateway;
-use crate::support::http::{self, Request};
+use crate::support::http::Request;
 use crate::support::schedd::Schedd;
-use crate::support::*;
+use crate::support::{http, *};
 
 const ORIGINS: [&str; 3] = ["a", "b", "c"];
 

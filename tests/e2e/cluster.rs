@@ -2,7 +2,8 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use base64::Engine;
@@ -12,8 +13,8 @@ use serde_json::{Value, json};
 use crate::support::agent::{Site, finished};
 use crate::support::cluster::Indexes;
 use crate::support::gateway::Gateway;
-use crate::support::http::{self, Request, Response};
-use crate::support::*;
+use crate::support::http::{Request, Response};
+use crate::support::{http, *};
 
 fn count(gateway: &Gateway) -> Value {
     gateway.ask_as(&gateway.admin_token, "{ jobs { totalCount } }")["data"]["jobs"]["totalCount"].take()

@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use crate::support::ad::{self, T};
+use crate::support::ad::T;
 use crate::support::agent::Site;
 use crate::support::gateway::Gateway;
-use crate::support::*;
+use crate::support::{ad, *};
 
 fn change_database(bench: &Bench, statement: &str) {
     rusqlite::Connection::open(bench.path("data/store.sqlite")).unwrap().execute_batch(statement).unwrap();

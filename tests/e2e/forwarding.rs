@@ -1,18 +1,20 @@
 //! `gridscope-agent run` and a gateway, as separate processes.
 
 use std::io::Write;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use gridscope_schema::wire::{self, Record};
+use gridscope_schema::wire;
+use gridscope_schema::wire::Record;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::agent::{Site, finished};
 use crate::support::gateway::Gateway;
-use crate::support::http::{self, Request, Response};
-use crate::support::*;
+use crate::support::http::{Request, Response};
+use crate::support::{http, *};
 
 fn gateway() -> (Bench, Gateway) {
     let bench = Bench::new();

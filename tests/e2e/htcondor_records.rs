@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::support::ad::{self, T};
+use crate::support::ad::T;
 use crate::support::agent::{Site, finished};
 use crate::support::gateway::Gateway;
-use crate::support::*;
+use crate::support::{ad, *};
 
 fn total(bench: &Bench) -> Value {
     bench.json(&["usage", "--by", "origin"])[0].take()

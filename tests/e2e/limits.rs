@@ -5,12 +5,13 @@ use std::io::{Read, Write};
 use gridscope_schema::batch::{Capacity, Heartbeat};
 use gridscope_schema::facts::{Description, JobFacts, JobKey, Run, Submission, SubmissionKey};
 use gridscope_schema::merge::{Version, Versioned};
-use gridscope_schema::wire::{self, AgentReport, Record};
+use gridscope_schema::wire;
+use gridscope_schema::wire::{AgentReport, Record};
 use serde_json::json;
 
 use crate::support::gateway::Gateway;
-use crate::support::http::{self, Request, Response};
-use crate::support::*;
+use crate::support::http::{Request, Response};
+use crate::support::{http, *};
 
 const ME: &str = r#"{"query": "{ me { subject } }"}"#;
 

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use crate::support::ad::history;
 use crate::support::agent::Site;
 use crate::support::gateway::Gateway;
-use crate::support::http::{self, Response};
-use crate::support::*;
+use crate::support::http::Response;
+use crate::support::{http, *};
 
 const QUICK: &str = "[server]\nwatch_seconds = 1\n[notify]\npause_seconds = 1\n";
 

@@ -5,7 +5,8 @@ use std::process::{Command, Output};
 use std::sync::{Arc, Mutex};
 
 use gridscope_schema::document::digest;
-use gridscope_schema::wire::{self, AgentReport, Record};
+use gridscope_schema::wire;
+use gridscope_schema::wire::{AgentReport, Record};
 use serde_json::{Value, json};
 
 use crate::support::ad::history;

@@ -6,8 +6,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::gateway::Gateway;
-use crate::support::truth::{self, Evidence};
-use crate::support::*;
+use crate::support::truth::Evidence;
+use crate::support::{truth, *};
 
 /// Stopped when dropped.
 struct Pool {

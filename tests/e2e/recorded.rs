@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::support::truth::{self, Evidence};
-use crate::support::*;
+use crate::support::truth::Evidence;
+use crate::support::{truth, *};
 
 const CANARY: &str = "must-not-be-forwarded";
 

@@ -2,11 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::support::ad;
 use crate::support::agent::{Site, finished};
 use crate::support::gateway::Gateway;
 use crate::support::node::lines;
-use crate::support::*;
+use crate::support::{ad, *};
 
 fn usage(bench: &Bench) -> Value {
     let mut rows = pick(&bench.json(&["usage", "--by", "origin,site"]), "origin site coreSeconds");

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gridscope_schema::indexes::Index;
+use gridscope_store::indexes::Index;
 use serde_json::{Value, json};
 
 use self::generator::Generator;

@@ -1,17 +1,18 @@
 //! Nodes' readings, from other collectors to a job's series and footprint.
 
 use gridscope_schema::facts::{
-    self, Description, JobFacts, JobKey, Phase, Place, Run, Status, Submission, SubmissionKey, Usage,
+    Description, JobFacts, JobKey, Phase, Place, Run, Status, Submission, SubmissionKey, Usage,
 };
 use gridscope_schema::merge::{Group, Version, Versioned};
-use gridscope_schema::wire::{self, AgentReport, Record};
+use gridscope_schema::wire::{AgentReport, Record};
+use gridscope_schema::{facts, wire};
 use serde_json::{Value, json};
 
 use crate::support::agent::Site;
 use crate::support::gateway::Gateway;
-use crate::support::http::{self, Request, Response};
+use crate::support::http::{Request, Response};
 use crate::support::node::lines;
-use crate::support::*;
+use crate::support::{http, *};
 
 /// Two whole hours, some time ago.
 fn start(days_ago: i64) -> i64 {

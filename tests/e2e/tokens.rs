@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use crate::support::ad::history;
 use crate::support::agent::{Site, finished};
 use crate::support::gateway::Gateway;
-use crate::support::http::{self, Request};
+use crate::support::http::Request;
 use crate::support::issuer::{AUDIENCE, Issuer, Key};
-use crate::support::*;
+use crate::support::{http, *};
 
 fn verdict(gateway: &Gateway, token: &str) -> String {
     Request::new("POST /graphql", Some(token), r#"{"query": "{ me { subject } }"}"#).send(&gateway.url).verdict()

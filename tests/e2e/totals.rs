@@ -6,10 +6,10 @@ use std::ops::Range;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::support::ad::{self, T};
+use crate::support::ad::T;
 use crate::support::agent::Site;
 use crate::support::gateway::Gateway;
-use crate::support::*;
+use crate::support::{ad, *};
 
 const HOUR: i64 = 3600;
 /// A whole hour, at which the generated jobs begin.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::civil::Date;
 use jiff::fmt::strtime::{BrokenDownTime, Config, PosixCustom};
 use jiff::tz::{Offset, TimeZone};
-use jiff::{SignedDuration, Span, Timestamp, Zoned};
+use jiff::{SignedDuration, Span, Timestamp, ZonedDateTime};
 
 use super::numeric::to_int;
 use crate::value::Scope;
@@ -37,11 +37,11 @@ pub fn call(name: &str, values: &[Value], now: impl Fn() -> i64) -> Option<Value
     }
 }
 
-fn local(seconds: i64) -> Option<Zoned> {
-    Some(Timestamp::from_second(seconds).ok()?.to_zoned(TimeZone::system()))
+fn local(seconds: i64) -> Option<ZonedDateTime> {
+    Some(Timestamp::from_second(seconds).ok()?.to_zoned_datetime(TimeZone::system()))
 }
 
-fn zoned(value: &Value) -> Option<Zoned> {
+fn zoned(value: &Value) -> Option<ZonedDateTime> {
     match value {
         Value::AbsTime(seconds, offset) => {
             Some(local(*seconds)?.with_time_zone(Offset::from_seconds(*offset).ok()?.to_time_zone()))
@@ -50,7 +50,7 @@ fn zoned(value: &Value) -> Option<Zoned> {
     }
 }
 
-fn date_field(name: &str, date: &Zoned) -> Option<i64> {
+fn date_field(name: &str, date: &ZonedDateTime) -> Option<i64> {
     Some(match name {
         "getyear" => date.year().into(),
         "getmonth" => date.month().into(),
@@ -76,7 +76,7 @@ fn absolute(value: &Value, offset: Option<i32>) -> Option<Value> {
 
 /// Reads a date as HTCondor does: four digits for the year, then up to five pairs of digits, with anything between
 /// them. A field beyond its range carries over. It is in local time unless it ends in `Z`, `+hhmm` or `+hh:mm`.
-fn parse_date(text: &str) -> Option<Zoned> {
+fn parse_date(text: &str) -> Option<ZonedDateTime> {
     let (mut rest, offset) = split_offset(text)?;
     // Year, month, day, hour, minute and second. A date with no day is the last of the month before.
     let mut fields = [0, 1, 0, 0, 0, 0];
@@ -96,7 +96,7 @@ fn parse_date(text: &str) -> Option<Zoned> {
     let month_start = Date::new(year as i16, 1, 1).ok()?.checked_add(Span::new().months(month - 1)).ok()?;
     let into_month = SignedDuration::from_secs(i64::from(((day - 1) * 24 + hour) * 3600 + minute * 60 + second));
     let zone = offset.map_or_else(TimeZone::system, Offset::to_time_zone);
-    month_start.at(0, 0, 0, 0).checked_add(into_month).ok()?.to_zoned(zone).ok()
+    month_start.at(0, 0, 0, 0).checked_add(into_month).ok()?.to_zoned_datetime(zone).ok()
 }
 
 fn leading_number(digits: &[u8]) -> i32 {
@@ -196,7 +196,7 @@ fn split(value: &Value) -> Option<Value> {
 }
 
 /// C's `strftime`, with HTCondor's limit on the length.
-fn format(date: &Zoned, pattern: &[u8]) -> Option<Value> {
+fn format(date: &ZonedDateTime, pattern: &[u8]) -> Option<Value> {
     let config = Config::new().custom(PosixCustom::new()).lenient(true);
     let text = BrokenDownTime::from(date).to_string_with_config(&config, &pattern[..pattern.len().min(1024)]).ok()?;
     Some(Value::string(text))

@@ -3,7 +3,8 @@
 //! HTCondor indents nested ads, so an opening bracket in the first column begins a new ad. That is how reading
 //! resumes after an ad that was cut short.
 
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 
 use super::lines::flaw;
 use super::{Next, Reader, restart};

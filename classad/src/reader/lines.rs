@@ -1,6 +1,7 @@
 //! The old syntax: `Name = value` on each line, with a blank line or a `***` banner after each ad.
 
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 use std::ops::Range;
 
 use wide::u8x16;

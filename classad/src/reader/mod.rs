@@ -4,7 +4,8 @@ mod bracketed;
 mod lines;
 mod xml;
 
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 
 use crate::{Ad, TooLarge, limits};
 

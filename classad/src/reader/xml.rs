@@ -1,6 +1,7 @@
 //! HTCondor's XML, rewritten tag by tag into the new syntax, whose escapes its strings already use.
 
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 
 use super::{Next, Reader};
 use crate::{Ad, Syntax};

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gridscope_runtime::format::counted;
 use gridscope_schema::metrics;
-use gridscope_schema::text::counted;
 
 use crate::signals::{Points, step};
 use crate::{Readings, Signal};

@@ -1,6 +1,7 @@
 //! WLCG tokens and SciTokens. Fetching an issuer's keys is the caller's job.
 
-use gridscope_schema::{UnixSeconds, text};
+use gridscope_runtime::format;
+use gridscope_schema::UnixSeconds;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, DecodingKey};
 use serde::{Deserialize, Serialize};
@@ -243,12 +244,12 @@ impl Claims {
         if over_for >= 0.0 {
             return Err(Refusal::new(
                 "token-expired",
-                format!("the token expired {} ago: {RENEW}", text::duration(over_for as i64)),
+                format!("the token expired {} ago: {RENEW}", format::duration(over_for as i64)),
             ));
         }
         let early_by = self.nbf.into_iter().chain(self.iat).fold(0.0, f64::max) - now;
         if early_by > LEEWAY_SECONDS {
-            let wait = text::duration(early_by as i64);
+            let wait = format::duration(early_by as i64);
             return Err(Refusal::new(
                 "token-not-yet-valid",
                 format!("the token is valid only in {wait}: check the clocks"),

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::scope::Scope;
+use gridscope_store::scope::Scope;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use gridscope_schema::scope::Scope;
+use gridscope_store::scope::Scope;
 use serde::Deserialize;
 
 use crate::grid::{GridIdentity, name};

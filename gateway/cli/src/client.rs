@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
+use gridscope_runtime::format;
 use gridscope_schema::batch::Delivery;
-use gridscope_schema::text;
 use gridscope_server::operations::{Cursor, Operation, Outcome};
 use gridscope_server::{Gateway, Request, Variables, http};
 use gridscope_store::Receipt;
@@ -14,9 +14,9 @@ use tokio::runtime::Handle;
 
 use crate::arguments::{Source, Target};
 use crate::data_folder::{DEFAULT, DataFolder, Owner};
-use crate::output::{self, cell};
+use crate::output::cell;
 use crate::remote::Remote;
-use crate::{own_jobs, socket};
+use crate::{output, own_jobs, socket};
 
 /// How long to wait for a data folder to change hands.
 const HANDOVER: Duration = Duration::from_secs(30);
@@ -261,7 +261,7 @@ impl Client {
             notes.push(format!("the gateway is {doing}, so jobs may be missing"));
         }
         if let Some(count @ 1..) = self.freshness["damagedRecords"].as_u64() {
-            let records = gridscope_schema::text::counted(count, "stored record");
+            let records = gridscope_runtime::format::counted(count, "stored record");
             notes.push(format!(
                 "{records} cannot be read, so jobs may be missing; `gridscope check` names and clears them"
             ));
@@ -283,14 +283,14 @@ impl Client {
             if self.is_own() && source["skipped"] != 0 {
                 notes.push(format!(
                     "{} could not be read",
-                    text::counted(source["skipped"].as_u64().unwrap_or(0), "ad")
+                    format::counted(source["skipped"].as_u64().unwrap_or(0), "ad")
                 ));
             }
             match (source["stale"] == true, source["live"] == true, source["lagSeconds"].as_i64()) {
                 (false, ..) => {}
                 (_, true, Some(lag)) => live.push(format!(
                     "{name} was last read {} ago, so its unfinished jobs are stale",
-                    text::duration(lag)
+                    format::duration(lag)
                 )),
                 (_, true, None) => live.push(format!("{name} has not been read in full yet")),
                 (_, false, _) => {

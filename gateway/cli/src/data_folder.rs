@@ -1,19 +1,20 @@
 //! The data folder. One process locks it and opens the store; the others reach that one through a socket in it.
 
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Read, Write};
+use std::fs::{File, TryLockError};
+use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::{Context, bail};
-use gridscope_agent::watch::CHECKPOINTS;
-use gridscope_schema::query::{Filter, PageRequest};
-use gridscope_schema::scope::Scope;
+use gridscope_agent::sources::watch::CHECKPOINTS;
 use gridscope_server::{Gateway, http};
+use gridscope_store::query::{Filter, PageRequest};
+use gridscope_store::scope::Scope;
 use gridscope_store::{Shelf, Store, migration};
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
@@ -22,7 +23,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::output::note;
 use crate::settings::SettingsFile;
-use crate::store_choice::{self, StoreChoice};
+use crate::store_choice;
+use crate::store_choice::StoreChoice;
 
 /// The names of the default folders.
 pub const DEFAULT: &str = "gridscope";

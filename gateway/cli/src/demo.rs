@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use clap::Args;
 use gridscope_demo::{Grid, PERIOD_SECONDS, Report};
-use gridscope_schema::wire::{self, AgentReport, Record};
+use gridscope_runtime::clock;
+use gridscope_schema::wire;
+use gridscope_schema::wire::{AgentReport, Record};
 use gridscope_server::{Gateway, Request, Variables, http};
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
@@ -44,7 +46,7 @@ pub struct Demo {
 impl Demo {
     /// With the truth about it.
     pub fn simulate(options: &Options) -> (Demo, Value) {
-        let anchor = gridscope_agent::now();
+        let anchor = clock::now();
         let grid = Grid::new(options.seed, options.scale, anchor);
         let truth = grid.truth();
         (Demo { grid, scale: options.scale, anchor, runtime: Handle::current() }, truth)
@@ -69,7 +71,7 @@ impl Demo {
     }
 
     fn advance(&mut self, gateway: &Gateway) -> anyhow::Result<()> {
-        let reports = self.grid.advance(gridscope_agent::now());
+        let reports = self.grid.advance(clock::now());
         self.send(gateway, reports)
     }
 

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
 use std::time::Duration;
 
-use gridscope_agent::htcondor::discover;
-use gridscope_agent::node::Sampler;
-use gridscope_agent::settings::forget_digest_before_upgrade;
-use gridscope_agent::watch::{PASS_INTERVAL, Scheduler};
-use gridscope_agent::{restrictions, slurm};
+use gridscope_agent::forward::restrictions;
+use gridscope_agent::sources::htcondor::discover;
+use gridscope_agent::sources::node::Sampler;
+use gridscope_agent::sources::settings::forget_digest_before_upgrade;
+use gridscope_agent::sources::slurm;
+use gridscope_agent::sources::watch::{PASS_INTERVAL, Scheduler};
 use gridscope_schema::wire::{PrivacyReport, restriction};
 use gridscope_server::LOCAL_ORIGIN;
 

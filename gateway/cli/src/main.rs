@@ -18,12 +18,13 @@ mod socket;
 mod store_choice;
 mod when;
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser};
-use gridscope_agent::log;
+use gridscope_runtime::log;
 
 use self::arguments::{Cli, Command};
 

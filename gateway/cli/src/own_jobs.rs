@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use gridscope_agent::collector::{Sink, Skipped};
-use gridscope_agent::commands::is_on_path;
-use gridscope_agent::htcondor::own_jobs::{self, Request};
-use gridscope_agent::slurm;
+use gridscope_agent::sources::collector::{Sink, Skipped};
+use gridscope_agent::sources::commands::is_on_path;
+use gridscope_agent::sources::htcondor::own_jobs;
+use gridscope_agent::sources::htcondor::own_jobs::Request;
+use gridscope_agent::sources::slurm;
 use gridscope_schema::batch::{Batch, Delivery};
 use gridscope_server::{Gateway, LOCAL_ORIGIN};
 use gridscope_store::embedded::Embedded;

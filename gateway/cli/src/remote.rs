@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use gridscope_agent::credentials::{self, Credential};
 use gridscope_transport::client::{Client, Failure, StatusCode, Url, parse_url};
+use gridscope_transport::credentials;
+use gridscope_transport::credentials::Credential;
 use gridscope_transport::pin::Pin;
 use serde_json::Value;
 

@@ -3,13 +3,12 @@
 use std::borrow::Cow;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use clap::Args;
-use gridscope_agent::watch::Scheduler;
+use gridscope_agent::sources::watch::Scheduler;
 use gridscope_auth::{Basis, Grant, fingerprint};
 use gridscope_server::{Gateway, LOCAL_ORIGIN};
 use serde_json::Value;
@@ -17,13 +16,14 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use crate::data_folder::{DEFAULT, DEMO, DataFolder, Opening, Owner};
-use crate::demo::{self, Demo};
+use crate::demo::Demo;
 use crate::listening::Listening;
-use crate::local_agent::{self, Task};
+use crate::local_agent::Task;
 use crate::output::note;
 use crate::own_jobs::LocalSink;
 use crate::settings::{Settings, SettingsFile};
 use crate::store_choice::StoreChoice;
+use crate::{demo, local_agent};
 
 /// How long to wait for a short command to let go of the data folder.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -146,7 +146,7 @@ fn run(
     feeds: Vec<Feed>,
 ) -> anyhow::Result<()> {
     let runtime = Handle::current();
-    let told_to_stop = gridscope_agent::signals::told_to_stop()?;
+    let shutdown = gridscope_runtime::signals::shutdown()?;
     let serving = arguments.listening.start(gateway, &folder.0, settings, asset)?;
 
     let grant = match feeds[..] {
@@ -194,7 +194,7 @@ fn run(
     runtime.block_on(async {
         let mut watch = gateway.watch(&settings.server);
         tokio::select! {
-            () = told_to_stop => {}
+            () = shutdown => {}
             () = gateway.keep_up() => {}
             () = gateway.retain(&settings.retention) => {}
             () = &mut watch => {}

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use gridscope_agent::node::NodeSettings;
-use gridscope_agent::settings::{HtcondorSettings, load, take_revision};
-use gridscope_agent::slurm::SlurmSettings;
+use gridscope_agent::sources::node::NodeSettings;
+use gridscope_agent::sources::settings::{HtcondorSettings, take_revision};
+use gridscope_agent::sources::slurm::SlurmSettings;
+use gridscope_runtime::settings::load;
 use serde::Deserialize;
 
 #[derive(Default, Deserialize)]

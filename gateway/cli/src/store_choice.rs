@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::{fmt, fs, io};
 
 use anyhow::Context;
-use gridscope_store::Store;
-use gridscope_store::cluster::{self, Address, Cluster};
+use gridscope_store::cluster::{Address, Cluster};
 use gridscope_store::embedded::Embedded;
+use gridscope_store::{Store, cluster};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 

@@ -1,11 +1,11 @@
 //! Times as people type them.
 
 use jiff::civil::DateTime;
-use jiff::{Span, Timestamp, Zoned};
+use jiff::{Span, Timestamp, ZonedDateTime};
 
 /// Unix seconds. A time without an offset is local.
 pub fn parse(text: &str) -> Result<i64, String> {
-    parse_at(text.trim(), &Zoned::now()).map(|time| time.as_second()).ok_or_else(|| {
+    parse_at(text.trim(), &ZonedDateTime::now()).map(|time| time.as_second()).ok_or_else(|| {
         "write a time ago (90m, 24h, 7d, 2w, 3mo), now, today, yesterday, or a date with the year first (2026-12, \
          2026-12-01, \"2026-12-01 14:00\", 2026-12-01T14:00:00Z)"
             .into()
@@ -14,7 +14,7 @@ pub fn parse(text: &str) -> Result<i64, String> {
 
 /// Likewise, but a span counts from now on.
 pub fn parse_future(text: &str) -> Result<i64, String> {
-    let now = Zoned::now();
+    let now = ZonedDateTime::now();
     let time = match text.trim().parse::<Span>() {
         Ok(span) => now.checked_add(span).ok().map(|time| time.timestamp()),
         Err(_) => parse_at(text.trim(), &now),
@@ -23,8 +23,8 @@ pub fn parse_future(text: &str) -> Result<i64, String> {
         .ok_or_else(|| "write how long (12h, 90d, 1y), or a date with the year first (2027-06-01)".into())
 }
 
-fn parse_at(text: &str, now: &Zoned) -> Option<Timestamp> {
-    let local = |time: DateTime| Some(time.to_zoned(now.time_zone().clone()).ok()?.timestamp());
+fn parse_at(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
+    let local = |time: DateTime| Some(time.to_zoned_datetime(now.time_zone().clone()).ok()?.timestamp());
     match text {
         "now" => Some(now.timestamp()),
         "today" => local(now.date().into()),
@@ -47,7 +47,7 @@ mod tests {
 
     #[test]
     fn times_are_local_unless_they_say_otherwise() {
-        let now: Zoned = "2026-12-25T12:00:00+01:00[+01:00]".parse().unwrap();
+        let now: ZonedDateTime = "2026-12-25T12:00:00+01:00[+01:00]".parse().unwrap();
         let at = |text| parse_at(text, &now).map(|time| time.to_string());
         for (text, expected) in [
             ("90m", "2026-12-25T09:30:00Z"),

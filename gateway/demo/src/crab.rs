@@ -1,15 +1,16 @@
 //! How CRAB treats a task: its limits, its retries, and the DAG that runs the jobs.
 
-use gridscope_schema::UnixSeconds;
 use gridscope_schema::facts::{
-    self, Cause, CrabDag, Description, Exit, HoldFacts, JobFacts, JobKey, Log, Onset, Outcome, Phase, Plan, Role,
-    Status, Submission, SubmissionKey, TaskKind, Usage,
+    Cause, CrabDag, Description, Exit, HoldFacts, JobFacts, JobKey, Log, Onset, Outcome, Phase, Plan, Role, Status,
+    Submission, SubmissionKey, TaskKind, Usage,
 };
+use gridscope_schema::{UnixSeconds, facts};
 
 use crate::facts::group;
 use crate::scheduler::{Ending, Job, Scheduler};
 use crate::workload::Task;
-use crate::world::{self, scheduler_name};
+use crate::world;
+use crate::world::scheduler_name;
 
 /// The task worker's account, which owns every job.
 pub const ACCOUNT: &str = "crabtw";

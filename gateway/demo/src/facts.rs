@@ -1,18 +1,18 @@
 //! What an agent would have read of the simulation at a given time.
 
-use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
 use gridscope_schema::batch::{Clause, IdRange, MatchClass, MatchVerdict, QueueAnalysis, Resource, Shortfall};
 use gridscope_schema::facts::{
-    self, Cause, Description, Exit, HoldFacts, JobFacts, JobKey, Log, Onset, Outcome, Phase, Place, Release, Resources,
-    Site, Status, Submission, SubmissionKey, TaskKind, Usage, Verdict,
+    Cause, Description, Exit, HoldFacts, JobFacts, JobKey, Log, Onset, Outcome, Phase, Place, Release, Resources, Site,
+    Status, Submission, SubmissionKey, TaskKind, Usage, Verdict,
 };
 use gridscope_schema::merge::{Group, Version, Versioned};
+use gridscope_schema::{UnixSeconds, facts};
 
-use crate::crab;
 use crate::scheduler::{Ending, Job, Run, Scheduler};
 use crate::workload::Task;
-use crate::world::{self, CORES_A_NODE, MIB_A_CORE, ORIGINS, SITES, scheduler_name};
+use crate::world::{CORES_A_NODE, MIB_A_CORE, ORIGINS, SITES, scheduler_name};
+use crate::{crab, world};
 
 const GROUPS: [&str; 6] = ["higgs", "top", "exotica", "flavour", "calibration", "heavy-ion"];
 const PROJECTS: [&str; 5] = ["lattice-qcd", "astro", "climate", "materials", "machine-learning"];

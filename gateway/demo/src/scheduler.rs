@@ -5,14 +5,13 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use fastrand::Rng;
-use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Amounts, Capacity};
-use gridscope_schema::facts;
+use gridscope_schema::{UnixSeconds, facts};
 
-use crate::stories::{self, BLACK_HOLE, SILENT_AGENT, STORAGE_OUTAGE, Story};
+use crate::stories::{BLACK_HOLE, SILENT_AGENT, STORAGE_OUTAGE, Story};
 use crate::workload::{Task, around};
-use crate::world::{self, CORES_A_NODE, MIB_A_CORE, Node, ORIGINS, SITES};
-use crate::{DAY, HISTORY, HOUR, crab};
+use crate::world::{CORES_A_NODE, MIB_A_CORE, Node, ORIGINS, SITES};
+use crate::{DAY, HISTORY, HOUR, crab, stories, world};
 
 const TICK: i64 = 10;
 /// The machines that a task is offered in one tick.

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::gpu_cluster::{self, Job};
+use crate::gpu_cluster::Job;
 use crate::scheduler::{Ending, Run, Scheduler};
 use crate::stories::{BLACK_HOLE, SILENT_AGENT, STORAGE_OUTAGE, Story};
 use crate::workload::Task;
-use crate::world::{self, ORIGINS, SITES};
-use crate::{DAY, HOUR};
+use crate::world::{ORIGINS, SITES};
+use crate::{DAY, HOUR, gpu_cluster, world};
 
 fn runs(scheduler: &Scheduler) -> impl Iterator<Item = (&Task, &Run)> {
     scheduler.jobs.iter().flat_map(|job| job.runs.iter().map(|run| (&scheduler.tasks[job.task], run)))

@@ -7,8 +7,8 @@ use fastrand::Rng;
 use gridscope_schema::UnixSeconds;
 
 use crate::stories::Story;
-use crate::world::{self, ORIGINS, SITES};
-use crate::{HOUR, crab};
+use crate::world::{ORIGINS, SITES};
+use crate::{HOUR, crab, world};
 
 const STUDIES: [&str; 10] =
     ["Higgs4l", "TopMass", "DiMuon", "JetCalib", "TauID", "SusyScan", "BsMixing", "WMass", "TrackAlign", "HeavyIon"];

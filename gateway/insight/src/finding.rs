@@ -1,7 +1,8 @@
 //! Failures, holds, removals and evictions, looked up in the catalogues.
 
 use gridscope_schema::attempt::{Attempt, Hold, State};
-use gridscope_schema::catalogue::{self, Audience, Blame, Entry, SHELL_SIGNAL_OFFSET};
+use gridscope_schema::catalogue;
+use gridscope_schema::catalogue::{Audience, Blame, Entry, SHELL_SIGNAL_OFFSET};
 use gridscope_schema::facts::{Exit, Step};
 
 use crate::{Finding, Kind};

@@ -6,8 +6,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use gridscope_runtime::format::{count, counted};
 use gridscope_schema::catalogue::Blame;
-use gridscope_schema::text::{count, counted};
 
 use crate::rate::{LINE, Rate};
 use crate::verdict::{LEAST_NODE_FAILURES, NODE_CHANCE};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use gridscope_runtime::format::{bytes, count, counted};
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::text::{bytes, count, counted};
 use serde::{Deserialize, Serialize};
 
 use crate::rate::{LINE, Rate};

@@ -18,11 +18,11 @@ mod waiting;
 
 use std::collections::{BTreeMap, HashMap};
 
-use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::batch::{MatchVerdict, Resource};
-use gridscope_schema::catalogue::{self, Audience, Blame};
+use gridscope_schema::catalogue::{Audience, Blame};
 use gridscope_schema::facts::{Log, Role};
+use gridscope_schema::{UnixSeconds, catalogue};
 
 pub use self::finding::{exit_meaning, outcome_meaning};
 pub use self::task::{StateCounts, TaskProgress};

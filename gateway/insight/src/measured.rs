@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts::{Figure, Footprint, Share, Summary};
 use gridscope_schema::series::{Chunk, EventKind, Part, Track, TrackKey};
-use gridscope_schema::{hostlist, metrics};
+use gridscope_schema::{UnixSeconds, hostlist, metrics};
 
-use crate::binning::{self, Trend};
+use crate::binning;
+use crate::binning::Trend;
 
 /// A job's cgroup, and the line on its death, can outlast its end by this much.
 pub const AFTERMATH_SECONDS: i64 = 2;

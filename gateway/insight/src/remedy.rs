@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use gridscope_schema::batch::Resource;
 use gridscope_schema::catalogue::{Audience, Blame};
 
-use crate::sizing::{self, Occasion, Suggestion};
+use crate::sizing::{Occasion, Suggestion};
 use crate::verdict::{Verdict, Verdicts};
-use crate::{Cause, Kind};
+use crate::{Cause, Kind, sizing};
 
 /// A command names at most this many jobs.
 const MOST_IDS: usize = 500;

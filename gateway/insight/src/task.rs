@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use gridscope_runtime::format::counted;
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::facts::{CrabDag, Role, TaskKind};
-use gridscope_schema::text::counted;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StateCounts {

@@ -1,11 +1,11 @@
 //! Why a pending job has not started.
 
+use gridscope_runtime::format::{bytes, count, counted, duration};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::batch::{IdIndex, MatchClass, MatchVerdict, Resource, Shortfall};
 use gridscope_schema::catalogue::{Audience, Blame};
 use gridscope_schema::facts::TaskKind;
-use gridscope_schema::text::{bytes, count, counted, duration};
 
 use crate::{Finding, Kind};
 

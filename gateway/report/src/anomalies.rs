@@ -1,7 +1,7 @@
 //! What the anomaly model has seen on a job's nodes, or in a file. Its charts' times count from the start.
 
 use gridscope_anomaly::{Course, Evidence, Summary};
-use gridscope_schema::text::{duration, quantity};
+use gridscope_runtime::format::{duration, quantity};
 
 use crate::description::{Chart, Line, Numbers, Observation, Section};
 use crate::table::Table;

@@ -265,7 +265,8 @@ pub struct Clock(pub TimeZone);
 
 impl Clock {
     pub fn write(&self, at: UnixSeconds, format: &str) -> String {
-        Timestamp::from_second(at).map_or(UNKNOWN.into(), |at| at.to_zoned(self.0.clone()).strftime(format).to_string())
+        Timestamp::from_second(at)
+            .map_or(UNKNOWN.into(), |at| at.to_zoned_datetime(self.0.clone()).strftime(format).to_string())
     }
 
     pub fn time(&self, at: UnixSeconds) -> String {

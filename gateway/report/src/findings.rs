@@ -1,7 +1,7 @@
 //! What the rules say of one attempt.
 
 use gridscope_insight::rules::{Flag, Outcome, Rule};
-use gridscope_schema::text::{counted, quantity};
+use gridscope_runtime::format::{counted, quantity};
 
 use crate::description::{Observation, Section};
 

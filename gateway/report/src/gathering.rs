@@ -3,20 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 
-use gridscope_insight::binning::{self, Grid, Trend};
+use gridscope_insight::binning::{Grid, Trend};
 use gridscope_insight::measured::AFTERMATH_SECONDS;
-use gridscope_insight::phases;
-use gridscope_schema::UnixSeconds;
-use gridscope_schema::metrics::{self, Combine};
-use gridscope_schema::series::{self, Chunk, Event, Part, Track};
-use gridscope_schema::text::count;
+use gridscope_insight::{binning, phases};
+use gridscope_runtime::format::count;
+use gridscope_schema::metrics::Combine;
+use gridscope_schema::series::{Chunk, Event, Part, Track};
+use gridscope_schema::{UnixSeconds, metrics, series};
 use serde::{Deserialize, Serialize};
 
-use crate::categories;
 use crate::choice::{By, Choice};
 use crate::description::{Chart, Observation};
-use crate::observations;
 use crate::pile::Pile;
+use crate::{categories, observations};
 
 const USUAL_POINTS: usize = 240;
 /// For one metric, over all hosts.

@@ -3,21 +3,22 @@
 use gridscope_insight::Finding;
 use gridscope_insight::measured::Allotment;
 use gridscope_insight::rules::{Outcome, Rule};
+use gridscope_runtime::format;
+use gridscope_runtime::format::counted;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts::{Exit, Footprint, Step};
 use gridscope_schema::series::Event;
-use gridscope_schema::text::{self, counted};
 use gridscope_schema::{UnixSeconds, hostlist};
 
 use crate::choice::{By, Choice};
 use crate::description::{Chart, Clock, Report, Section};
-use crate::figures::{self, Bar, Lane};
+use crate::figures::{Bar, Lane};
 use crate::gathering::Gathered;
-use crate::sections::{self, Nodes};
+use crate::sections::Nodes;
 use crate::summary::Use;
 use crate::table::Table;
 use crate::thresholds::Thresholds;
-use crate::{categories, findings};
+use crate::{categories, figures, findings, sections};
 
 const MOST_DRAWN_STEPS: usize = 24;
 /// Beside what stands out.
@@ -101,7 +102,7 @@ impl Job<'_> {
             ("Submitted", Some(attempt.submitted).filter(|at| *at != 0).map(|at| clock.time(at))),
             ("Started", attempt.started.map(|at| clock.time(at))),
             ("Ended", attempt.ended.map(|at| clock.time(at))),
-            ("Waited", attempt.wait_seconds().map(text::duration)),
+            ("Waited", attempt.wait_seconds().map(format::duration)),
         ]);
     }
 
@@ -198,7 +199,7 @@ impl Job<'_> {
         report.warnings.extend(self.gathered.omissions.iter().cloned());
         if attempt.started.is_none() && attempt.run.is_none() {
             report.warnings.push("Its program has not started, so nothing was measured.".into());
-            report.add_facts([("On machines without starting", wall_seconds.map(text::duration))]);
+            report.add_facts([("On machines without starting", wall_seconds.map(format::duration))]);
             return report;
         }
         report.tiles = used.tiles();

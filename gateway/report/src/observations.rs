@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use gridscope_insight::binning::Trend;
 use gridscope_insight::phases::median;
-use gridscope_schema::text::{self, quantity};
+use gridscope_runtime::format;
+use gridscope_runtime::format::quantity;
 
 use crate::categories;
 use crate::description::Observation;
@@ -29,7 +30,7 @@ fn growth(trends: &BTreeMap<String, Trend>) -> Option<Observation> {
     let seconds = times[last - length / 2] - times[last - length / 2 - 4 * length];
     let is_steady = levels.windows(2).all(|pair| pair[0] - pair[1] >= rise / 8.0);
     (is_steady && rise >= LEAST_GROWTH_BYTES.max(levels[4] / 5.0) && seconds >= LEAST_GROWTH_SECONDS).then(|| {
-        let (rate, end) = (text::bytes(rise * 3600.0 / seconds as f64), text::bytes(means[last]));
+        let (rate, end) = (format::bytes(rise * 3600.0 / seconds as f64), format::bytes(means[last]));
         observation(format!("Memory grows steadily, by {rate} an hour on a node, and has reached {end}."), &[metric])
     })
 }

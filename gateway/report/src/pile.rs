@@ -1,9 +1,10 @@
 //! One chart in the making: a row for each node, GPU, socket or core.
 
 use gridscope_insight::binning::Grid;
-use gridscope_schema::metrics::{self, Combine};
+use gridscope_runtime::format;
+use gridscope_schema::metrics;
+use gridscope_schema::metrics::Combine;
 use gridscope_schema::series::Track;
-use gridscope_schema::text;
 
 use crate::categories;
 use crate::description::{Chart, ChartKind, Line, Numbers};
@@ -129,7 +130,7 @@ impl Pile {
 
     /// With `into_one`, the rows become one line. `hosts` is how many there should be.
     pub fn finish(self, metric: &str, device: &str, into_one: Option<Combine>, hosts: usize) -> Chart {
-        let (count, title) = (text::counted(self.rows.len() as u64, self.noun), categories::title(metric));
+        let (count, title) = (format::counted(self.rows.len() as u64, self.noun), categories::title(metric));
         let mut chart = Chart {
             metric: metric.into(),
             title: if device.is_empty() { title.into() } else { format!("{title}: {device}") },

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use gridscope_schema::hostlist;
 use gridscope_schema::series::{Event, EventKind};
 
-use crate::categories::{self, CATEGORIES, GPU, OTHER};
+use crate::categories;
+use crate::categories::{CATEGORIES, GPU, OTHER};
 use crate::choice::{Choice, Statistic};
 use crate::description::{Chart, Clock, Section};
 use crate::gathering::{Gathered, Node, PHASE_METRICS, Phase};

@@ -1,8 +1,9 @@
 //! A job in a few figures: what it used of what it was given.
 
+use gridscope_runtime::format;
+use gridscope_runtime::format::quantity;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts::{Footprint, Summary};
-use gridscope_schema::text::{self, quantity};
 
 use crate::categories;
 use crate::choice::Statistic;
@@ -66,19 +67,19 @@ impl Use<'_> {
     fn time(&self) -> Tile {
         let (used, limit) = (self.wall_seconds, self.attempt.request.wall_seconds);
         let left = limit.zip(used).filter(|_| self.attempt.is_open).map(|(limit, used)| (limit - used).max(0));
-        let detail = match (limit.map(text::duration), left.map(text::duration)) {
+        let detail = match (limit.map(format::duration), left.map(format::duration)) {
             (Some(limit), Some(left)) => format!("of {limit}; {left} left"),
             (Some(limit), None) => format!("of {limit}"),
             (None, _) => "no limit is known".into(),
         };
         let share = used.zip(limit.filter(|limit| *limit > 0)).map(|(used, limit)| used as f64 / limit as f64);
-        Tile { share, ..Tile::new("Wall time", used.map(text::duration), detail) }
+        Tile { share, ..Tile::new("Wall time", used.map(format::duration), detail) }
     }
 
     /// `metric` is the one whose thresholds judge it.
     fn against(&self, label: &str, metric: &str, used: Option<f64>, given: Option<f64>) -> Tile {
         let (unit, statistic) = if metric == "job_memory" { ("B", Statistic::Max) } else { ("", Statistic::Mean) };
-        let write = |value| if unit == "B" { text::bytes(value) } else { amount(value) };
+        let write = |value| if unit == "B" { format::bytes(value) } else { amount(value) };
         let share = used.zip(given.filter(|given| *given > 0.0)).map(|(used, given)| used / given);
         let percent = share.map(|share| format!(", {}", quantity((share * 100.0).round(), "%"))).unwrap_or_default();
         let detail = given.map_or("the request is unknown".into(), |given| format!("of {}{percent}", write(given)));

@@ -1,7 +1,7 @@
 //! Tables, by column.
 
 use async_graphql::SimpleObject;
-use gridscope_schema::text;
+use gridscope_runtime::format;
 use serde::Serialize;
 
 use crate::description::{Level, Numbers, UNKNOWN};
@@ -51,9 +51,9 @@ impl Table {
 /// Whole, unless that would hide a small amount.
 pub fn amount(value: f64) -> String {
     match value {
-        100.0.. => text::count(value.round() as u64),
+        100.0.. => format::count(value.round() as u64),
         _ if value > 0.0 && value < 0.005 => "<0.01".into(),
-        _ => text::quantity(value, ""),
+        _ => format::quantity(value, ""),
     }
 }
 
@@ -77,9 +77,9 @@ impl<R> Builder<'_, R> {
     /// In a metric's unit, in `s`, or with none.
     pub fn number(self, label: &str, unit: &str, value: impl Fn(&R) -> Option<f64>) -> Self {
         let write = |value: f64| match unit {
-            "s" => text::duration(value.round() as i64),
+            "s" => format::duration(value.round() as i64),
             "" => amount(value),
-            _ => text::quantity(value, unit),
+            _ => format::quantity(value, unit),
         };
         self.figure(label, |row| value(row).map(write))
             .change(|column, rows| (column.numbers, column.unit) = (rows.iter().map(&value).collect(), unit.into()))

@@ -1,11 +1,12 @@
 //! The gateway-wide bounds on queries: how many run, how long, and how much memory their results take.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use gridscope_schema::query::MOST_GROUPS;
-use gridscope_schema::text::counted;
+use gridscope_runtime::format::counted;
+use gridscope_store::query::MOST_GROUPS;
 use gridscope_store::{Result, StoreError};
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 

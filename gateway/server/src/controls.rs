@@ -6,8 +6,8 @@ use gridscope_insight::verdict::{Controls, Inquiry, SLOT_SECONDS, Signature, Tal
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{PLAUSIBLE_DATES, State};
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::query::{Aggregation, Bucket, Dimension, Filter, Metric};
-use gridscope_schema::scope::Scope;
+use gridscope_store::query::{Aggregation, Bucket, Dimension, Filter, Metric};
+use gridscope_store::scope::Scope;
 use gridscope_store::{Result, StoreError};
 
 use crate::graphql::state_filter;

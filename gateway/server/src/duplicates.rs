@@ -8,14 +8,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use gridscope_runtime::clock;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::batch::Delivery;
 use gridscope_schema::derive;
 use gridscope_schema::document::{Document, Duplicate, JobId};
 use gridscope_schema::facts::UNKNOWN_USER;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::query::{Filter, PageRequest};
-use gridscope_schema::scope::Scope;
+use gridscope_store::query::{Filter, PageRequest};
+use gridscope_store::scope::Scope;
 use gridscope_store::{Part, Report, Result, Shelf, Store, StoreError};
 use tokio::sync::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 
@@ -233,7 +234,7 @@ impl Gateway {
                 report.origin == attempt.origin
                     && may_be_same_scheduler(&report.heartbeat.scheduler, &attempt.scheduler)
             };
-            view.reports.iter().filter(is_about).any(|report| report.is_current(crate::now()))
+            view.reports.iter().filter(is_about).any(|report| report.is_current(clock::now()))
         };
         let copies = copies(store, &registry, &incoming).await?;
         let with_copies = ids.iter().zip(&copies).filter(|(_, copies)| !copies.is_empty()).map(|(id, _)| *id);

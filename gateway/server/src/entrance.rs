@@ -7,8 +7,9 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use gridscope_auth::jwt::{self, Unverified};
-use gridscope_auth::{Basis, Identity, fingerprint, grid};
+use gridscope_auth::jwt::Unverified;
+use gridscope_auth::{Basis, Identity, fingerprint, grid, jwt};
+use gridscope_runtime::clock;
 use gridscope_transport::listener::Peer;
 use gridscope_transport::{Refusal, bearer_token};
 
@@ -124,7 +125,7 @@ impl Entrance {
             Basis::OwnToken(fingerprint) => {
                 self.gateway.tokens.authenticate(fingerprint).await.map_err(store_refusal)?.map_err(unauthorized)
             }
-            Basis::Issuer(token) if token.expires.is_some_and(|expires| expires <= crate::now()) => {
+            Basis::Issuer(token) if token.expires.is_some_and(|expires| expires <= clock::now()) => {
                 Err(ended("the token that began this session has expired"))
             }
             Basis::Issuer(token) => {
@@ -135,7 +136,7 @@ impl Entrance {
                     self.certificates.as_ref().ok_or_else(|| ended("certificates are no longer accepted"))?;
                 let chain: Vec<_> = chain.iter().filter_map(|text| Some(STANDARD.decode(text).ok()?.into())).collect();
                 let holder =
-                    tokio::task::block_in_place(|| verifier.verify(&chain, crate::now())).map_err(unauthorized)?;
+                    tokio::task::block_in_place(|| verifier.verify(&chain, clock::now())).map_err(unauthorized)?;
                 let mut identity = self.rules.identify(&holder);
                 self.gateway.tokens.add_invitation(&mut identity).await.map_err(store_refusal)?;
                 Ok(identity)
@@ -153,7 +154,7 @@ impl Entrance {
             return Err(Refusal::new(StatusCode::UNAUTHORIZED, "token-issuer", message));
         };
         let keys = cache.keys_for(&token).await?;
-        token.verify(&cache.issuer, &keys, &self.audiences, crate::now()).map(Basis::Issuer).map_err(unauthorized)
+        token.verify(&cache.issuer, &keys, &self.audiences, clock::now()).map(Basis::Issuer).map_err(unauthorized)
     }
 }
 

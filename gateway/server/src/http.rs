@@ -10,8 +10,10 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{any, get, post};
 use axum::{Json, Router};
 use gridscope_auth::{Basis, Grant, Identity};
+use gridscope_runtime::clock;
 use gridscope_schema::batch::Delivery;
-use gridscope_schema::wire::{self, Acknowledgement};
+use gridscope_schema::wire;
+use gridscope_schema::wire::Acknowledgement;
 use gridscope_store::StoreError;
 use gridscope_transport::{Refusal, read_body};
 use tower_http::compression::{CompressionLayer, CompressionLevel};
@@ -114,7 +116,7 @@ fn respond(answer: async_graphql::Response) -> Response {
 }
 
 async fn upload(State(entrance): State<Arc<Entrance>>, request: Request) -> Result<Json<Acknowledgement>, Refusal> {
-    let (arrived, began, (head, body)) = (crate::now(), Instant::now(), request.into_parts());
+    let (arrived, began, (head, body)) = (clock::now(), Instant::now(), request.into_parts());
     let (identity, turn) = entrance.admit(&head).await?;
     let receive = async {
         entrance.gateway.check_real().map_err(store_refusal)?;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use gridscope_auth::jwt::{Issuer, KeySet, Unverified};
+use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_store::{Shelf, Store};
 use gridscope_transport::Refusal;
@@ -74,7 +75,7 @@ impl KeyCache {
 
     fn usable(&self) -> Arc<KeySet> {
         let (fetched, keys) = self.keys.read().clone();
-        if crate::now() - fetched < KEPT_FOR_SECONDS { keys } else { Arc::default() }
+        if clock::now() - fetched < KEPT_FOR_SECONDS { keys } else { Arc::default() }
     }
 
     /// The keys to judge `token` by, or why it cannot be judged now.
@@ -143,7 +144,7 @@ impl KeyCache {
         *self.discovery.write() = discovery;
         let keys = KeySet::parse(&jwks);
         anyhow::ensure!(!keys.is_empty(), "it publishes no signing key");
-        let stored = StoredKeys { format: 1, fetched: crate::now(), jwks };
+        let stored = StoredKeys { format: 1, fetched: clock::now(), jwks };
         *self.keys.write() = (stored.fetched, keys.into());
         // They are still good for this process if the store is full.
         _ = self.store.put(Shelf::IssuerKeys, &self.issuer.url, serde_json::to_string(&stored).ok()).await;

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::hours::{self, start_of_hour};
-use gridscope_schema::query::{Aggregation, Bucket, Filter, UsageBucket, UsageRequest};
-use gridscope_schema::scope::Scope;
-use gridscope_store::Result;
-use gridscope_store::pilots::{self, Pilots, Queries};
+use gridscope_schema::time::start_of_hour;
+use gridscope_store::indexes::hourly;
+use gridscope_store::pilots::{Pilots, Queries};
+use gridscope_store::query::{Aggregation, Bucket, Filter, UsageBucket, UsageRequest};
+use gridscope_store::scope::Scope;
+use gridscope_store::{Result, pilots};
 
 use crate::reads::Reads;
 
@@ -43,7 +44,7 @@ impl Reads {
         if !is_pilots_alone {
             return self.counted_usage(scope, request).await;
         }
-        self.usage_within(scope, UsageRequest { filter: request.filter.and(hours::counted()), ..request }).await
+        self.usage_within(scope, UsageRequest { filter: request.filter.and(hourly::counted()), ..request }).await
     }
 
     /// For counts of the attempts that were on machines within `range`. It leaves out each ended pilot that ran in an

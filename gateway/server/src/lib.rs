@@ -33,13 +33,15 @@ mod tokens;
 mod warnings;
 mod watch;
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use async_graphql::{Request, Response, Variables};
 use gridscope_auth::Identity;
 pub use gridscope_auth::{LOCAL_ORIGIN, check_origin};
+use gridscope_runtime::clock::now;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Delivery;
 use gridscope_store::{Receipt, Shelf, Store, StoreError};
@@ -70,10 +72,6 @@ const SETTLE_PAUSE: Duration = Duration::from_secs(3);
 const NOTES_LIFE: Duration = Duration::from_secs(60);
 const OWNERS_SEARCHES: usize = 4;
 const ADDRESS: &str = "address";
-
-fn now() -> UnixSeconds {
-    jiff::Timestamp::now().as_second()
-}
 
 /// The caller, unless the request's extension `viewAs` names an account whose view is wanted.
 fn viewer(identity: Identity, request: &Request) -> Result<Identity, String> {

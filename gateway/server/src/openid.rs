@@ -9,6 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use gridscope_auth::jwt::Unverified;
 use gridscope_auth::{Basis, Login, fingerprint, new_token};
+use gridscope_runtime::clock;
 use gridscope_transport::Refusal;
 use gridscope_transport::client::{Client, Failure, Proof, StatusCode, Url};
 use serde_json::{Value, json};
@@ -109,6 +110,6 @@ impl Provider {
         let token = answer["id_token"].as_str().ok_or_else(|| unavailable("it sent no ID token".into()))?;
         let token = Unverified::parse(token).map_err(unauthorized)?;
         let keys = self.issuer.keys_for(&token).await?;
-        token.verify_login(&self.login, &keys, &nonce(verifier), crate::now()).map(Basis::Issuer).map_err(unauthorized)
+        token.verify_login(&self.login, &keys, &nonce(verifier), clock::now()).map(Basis::Issuer).map_err(unauthorized)
     }
 }

@@ -8,13 +8,15 @@ use std::time::Duration;
 
 use gridscope_auth::Identity;
 use gridscope_insight::Verdicts;
+use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::field::Field;
-use gridscope_schema::query::{
-    Aggregation, Bucket, Clocks, Filter, MOST_GROUPS, Page, PageRequest, Sort, UsageBucket, UsageRequest,
+use gridscope_schema::time::Clocks;
+use gridscope_store::query::{
+    Aggregation, Bucket, Filter, MOST_GROUPS, Page, PageRequest, Sort, UsageBucket, UsageRequest,
 };
-use gridscope_schema::scope::Scope;
+use gridscope_store::scope::Scope;
 use gridscope_store::{Report, Result, StoreError, View};
 use moka::future::Cache;
 use tokio::sync::{Mutex, Semaphore};
@@ -23,8 +25,8 @@ use crate::Gateway;
 use crate::budget::Budget;
 use crate::library::Rulebook;
 use crate::operations::forgotten::Notes;
-use crate::series::hosts::{self, Listed};
-use crate::series::remarks;
+use crate::series::hosts::Listed;
+use crate::series::{hosts, remarks};
 
 /// An agent that has not been heard from for this long is silent.
 pub const STALE_AFTER_SECONDS: i64 = 60;
@@ -83,7 +85,7 @@ impl Reads {
         Reads {
             scope: identity.scope(),
             clocks: view.clocks(),
-            now: crate::now(),
+            now: clock::now(),
             forgotten: Arc::default(),
             budget: searches.is_some().then(|| Budget::new(gateway.query_limits.clone()).into()),
             counted: Mutex::default(),

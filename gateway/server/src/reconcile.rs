@@ -1,12 +1,13 @@
 //! Closes the jobs that left a queue while nobody was looking, so that they do not run for ever.
 
+use gridscope_runtime::clock;
 use gridscope_schema::attempt::State;
 use gridscope_schema::batch::{Batch, Census, Delivery, IdIndex};
 use gridscope_schema::document::{JobId, Supplier};
 use gridscope_schema::facts::SubmissionKey;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::query::{Filter, PageRequest};
-use gridscope_schema::scope::Scope;
+use gridscope_store::query::{Filter, PageRequest};
+use gridscope_store::scope::Scope;
 use gridscope_store::{Report, Result, Store};
 use strum::VariantArray;
 
@@ -26,7 +27,7 @@ pub async fn reconcile(store: &dyn Store, origin: &str, census: Census) -> Resul
         Filter::in_table(Table::Holds).negated(),
     ]);
     store.refresh().await?;
-    let (view, now) = (store.view().await?, crate::now());
+    let (view, now) = (store.view().await?, clock::now());
     let last_seen = |supplier: &Supplier, changed| {
         let is_theirs = |report: &&Report| {
             report.origin == origin && report.supplier == *supplier && report.heartbeat.scheduler == census.scheduler

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gridscope_auth::{Grant, account_name, split_account_name};
+use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Delivery;
 use gridscope_schema::facts::{Site, Submissions};
@@ -42,7 +43,7 @@ impl Renames {
 
     pub async fn add(store: &dyn Store, old: &str, new: &str) -> Result<()> {
         let last = store.list(Shelf::Renames).await?.iter().filter_map(|(_, json)| serial_of(json)).max();
-        let at = crate::now();
+        let at = clock::now();
         let serial = at.max(last.map_or(0, |last| last + 1));
         let json = serde_json::to_string(&Rename { format: 1, to: new.into(), at, serial }).ok();
         store.put(Shelf::Renames, new, json.clone()).await?;

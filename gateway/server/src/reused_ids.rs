@@ -14,8 +14,8 @@ use gridscope_schema::document::JobId;
 use gridscope_schema::facts::{JobFacts, Submission, SubmissionKey};
 use gridscope_schema::field::{Field, Row};
 use gridscope_schema::merge::{Group, Version, Versioned, value};
-use gridscope_schema::query::{Aggregation, Bucket, Filter, Metric, PageRequest};
-use gridscope_schema::scope::Scope;
+use gridscope_store::query::{Aggregation, Bucket, Filter, Metric, PageRequest};
+use gridscope_store::scope::Scope;
 use gridscope_store::{Receipt, Result, Store};
 
 const PAGE_ROWS: usize = 2000;

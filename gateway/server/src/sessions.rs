@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use axum::http::{HeaderMap, StatusCode, header};
 use gridscope_auth::{Basis, fingerprint, new_token};
+use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_store::{Result, Shelf, Store};
 use gridscope_transport::Refusal;
@@ -60,7 +61,7 @@ pub fn shown(headers: &HeaderMap) -> Option<String> {
 }
 
 fn parse(json: &str) -> Option<Stored> {
-    serde_json::from_str(json).ok().filter(|stored: &Stored| stored.format == 1 && stored.expires > crate::now())
+    serde_json::from_str(json).ok().filter(|stored: &Stored| stored.format == 1 && stored.expires > clock::now())
 }
 
 impl Sessions {
@@ -81,7 +82,7 @@ impl Sessions {
         if let Some((_, oldest)) = own.iter().min().filter(|_| own.len() >= MOST_A_PERSON) {
             self.end(oldest).await?;
         }
-        let stored = Stored { format: 1, subject: subject.into(), expires: crate::now() + seconds, basis };
+        let stored = Stored { format: 1, subject: subject.into(), expires: clock::now() + seconds, basis };
         self.store.put(Shelf::Sessions, key, serde_json::to_string(&stored).ok()).await
     }
 

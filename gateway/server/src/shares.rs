@@ -13,10 +13,11 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use gridscope_auth::{Basis, fingerprint, new_token, token_id};
 use gridscope_report::choice::Choice;
+use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Field;
-use gridscope_schema::query::{Aggregation, Filter};
 use gridscope_store::Shelf;
+use gridscope_store::query::{Aggregation, Filter};
 use gridscope_transport::{Refusal, read_body};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -185,7 +186,7 @@ pub async fn open(
         || Refusal::new(StatusCode::NOT_FOUND, "link-ended", "this link has expired or was revoked: ask for a new one");
     let gateway = &entrance.gateway;
     let stored = gateway.store.get(Shelf::Shares, &key_of(&code)).await.map_err(store_refusal)?;
-    let link = stored.as_deref().and_then(parse).filter(|link| link.expires > crate::now()).ok_or_else(ended)?;
+    let link = stored.as_deref().and_then(parse).filter(|link| link.expires > clock::now()).ok_or_else(ended)?;
     let mut maker = match &link.basis {
         Basis::OwnToken(token) => {
             gateway.tokens.standing(token, &link.author).await.map_err(store_refusal)?.ok_or_else(ended)?

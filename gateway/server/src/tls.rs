@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use gridscope_auth::Settings;
-use gridscope_auth::grid::{self, Verifier};
+use gridscope_auth::grid::Verifier;
+use gridscope_auth::{Settings, grid};
 use gridscope_transport::listener;
 use gridscope_transport::pin::{Pin, read_host_key};
 use parking_lot::RwLock;

@@ -7,7 +7,8 @@ use gridscope_auth::{
     FOLDER_OWNER, Grant, Identity, LOCAL_ORIGIN, Refusal, Role, StoredToken, fingerprint, new_token, subject_key,
     token_id, token_subject,
 };
-use gridscope_schema::{UnixSeconds, text};
+use gridscope_runtime::{clock, format};
+use gridscope_schema::UnixSeconds;
 use gridscope_store::{Result, Shelf, Store, StoreError};
 
 use crate::operations::forgotten;
@@ -25,7 +26,7 @@ fn parse(json: &str) -> Option<StoredToken> {
 }
 
 fn unsaved(grant: Grant, expires: Option<UnixSeconds>) -> StoredToken {
-    let created = crate::now();
+    let created = clock::now();
     StoredToken {
         format: StoredToken::FORMAT,
         created,
@@ -53,7 +54,7 @@ fn successor<'a>(
             && token.author(key) == old.author(old_key)
             && token.created >= old.created
             && !token.grant.read_only
-            && !token.is_expired(crate::now())
+            && !token.is_expired(clock::now())
     };
     all.iter().filter(takes_over).max_by_key(|(_, token)| (token.grant == old.grant, token.created))
 }
@@ -93,7 +94,7 @@ impl Tokens {
             return Err(StoreError::Refused(problem));
         }
         renames.apply_to_grant(&mut stored.grant);
-        if stored.is_expired(crate::now()) {
+        if stored.is_expired(clock::now()) {
             return Err(StoreError::Refused("the time of expiry has already passed".into()));
         }
         self.store.put(Shelf::Tokens, key, serde_json::to_string(&stored).ok()).await?;
@@ -116,7 +117,7 @@ impl Tokens {
     pub(crate) async fn renew(&self, id: &str, expires: Option<UnixSeconds>, by: &Identity) -> Result<String> {
         let found = self.all().await?.into_iter().find(|(key, old)| token_id(key) == id && old.subject.is_none());
         let (key, old) = found.ok_or_else(|| StoreError::Refused(format!("there is no token with the id {id:?}")))?;
-        let expires = expires.or(old.expires.map(|end| crate::now() + (end - old.created)));
+        let expires = expires.or(old.expires.map(|end| clock::now() + (end - old.created)));
         let token = new_token()?;
         let renewed = StoredToken { holder: Some(old.author(&key)), ..unsaved(old.grant, expires) };
         self.save(&fingerprint(&token), renewed, by).await?;
@@ -159,14 +160,14 @@ impl Tokens {
 
     /// The valid token that is this one, or has taken over from it.
     async fn current(&self, fingerprint: &str) -> Result<Option<(String, StoredToken)>> {
-        if let Some(token) = self.stored(fingerprint).await?.filter(|token| !token.is_expired(crate::now())) {
+        if let Some(token) = self.stored(fingerprint).await?.filter(|token| !token.is_expired(clock::now())) {
             return Ok(Some((fingerprint.into(), token)));
         }
         let all = self.all().await?;
         let found =
             all.iter().find(|(key, token)| key == fingerprint || token.replaces.iter().any(|old| old == fingerprint));
         Ok(found
-            .and_then(|found| if found.1.is_expired(crate::now()) { successor(&all, found) } else { Some(found) })
+            .and_then(|found| if found.1.is_expired(clock::now()) { successor(&all, found) } else { Some(found) })
             .cloned())
     }
 
@@ -193,8 +194,8 @@ impl Tokens {
             return Ok(Ok(identity(fingerprint, token)));
         }
         let (code, problem) = match self.stored(fingerprint).await? {
-            Some(StoredToken { expires: Some(expires), .. }) if expires <= crate::now() => {
-                ("token-expired", format!("the token expired {} ago", text::duration(crate::now() - expires)))
+            Some(StoredToken { expires: Some(expires), .. }) if expires <= clock::now() => {
+                ("token-expired", format!("the token expired {} ago", format::duration(clock::now() - expires)))
             }
             Some(stored) => return Ok(Ok(identity(fingerprint, &stored))),
             None => (
@@ -209,10 +210,10 @@ impl Tokens {
     pub(crate) async fn add_invitation(&self, identity: &mut Identity) -> Result<()> {
         let key = subject_key(&identity.subject);
         match self.stored(&key).await? {
-            Some(StoredToken { expires: Some(expires), .. }) if expires <= crate::now() => {
+            Some(StoredToken { expires: Some(expires), .. }) if expires <= clock::now() => {
                 identity
                     .warnings
-                    .push(format!("its invitation expired {} ago", text::duration(crate::now() - expires)));
+                    .push(format!("its invitation expired {} ago", format::duration(clock::now() - expires)));
             }
             Some(stored) => identity.grants.push((stored.grant, format!("the invitation {}", token_id(&key)))),
             None => {}
@@ -244,7 +245,7 @@ impl Tokens {
             let before = stored.iter().find(|(known, _)| known == heir_key).map(|(_, json)| json.as_str());
             self.store.swap(Shelf::Tokens, heir_key, before, serde_json::to_string(&heir).ok()).await?;
         }
-        forgotten::note(&*self.store, &forgotten::token(key), crate::now()).await?;
+        forgotten::note(&*self.store, &forgotten::token(key), clock::now()).await?;
         self.store.put(Shelf::Tokens, key, None).await?;
         tracing::info!(id, by = by.subject, "revoked a token");
         Ok(true)

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use gridscope_runtime::format::counted;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::query::{Aggregation, Filter};
-use gridscope_schema::scope::Scope;
-use gridscope_schema::text::counted;
+use gridscope_store::query::{Aggregation, Filter};
+use gridscope_store::scope::Scope;
 use gridscope_store::{Result, Shelf, StoreError};
 
 use crate::Gateway;

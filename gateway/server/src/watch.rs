@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 
 use crate::reads::Reads;
@@ -79,7 +80,7 @@ impl Gateway {
     ) where
         Look: Future<Output = Vec<String>>,
     {
-        let mut clock = ClockWatch::new(Instant::now(), crate::now());
+        let mut clock = ClockWatch::new(Instant::now(), clock::now());
         let mut known_problems = Vec::new();
         loop {
             let began = Instant::now();

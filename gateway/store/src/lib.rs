@@ -8,9 +8,12 @@ pub mod damage;
 pub mod embedded;
 mod export;
 mod heartbeats;
+pub mod indexes;
 pub mod migration;
 pub mod pilots;
+pub mod query;
 mod rules;
+pub mod scope;
 mod stays;
 
 use std::collections::BTreeMap;
@@ -18,15 +21,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use gridscope_runtime::clock::now;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, MatchClass};
 use gridscope_schema::document::{Document, FormatError, JobId, Supplier};
 use gridscope_schema::merge::Merge;
-use gridscope_schema::query::{Aggregation, Bucket, Clocks, MOST_GROUPS, Page, PageRequest, UsageBucket, UsageRequest};
-use gridscope_schema::scope::Scope;
+use gridscope_schema::time::Clocks;
 
 pub use self::export::{Export, Part, SeriesPage};
 pub use self::heartbeats::Report;
+use crate::query::{Aggregation, Bucket, MOST_GROUPS, Page, PageRequest, UsageBucket, UsageRequest};
+use crate::scope::Scope;
 
 /// One reading of a site's capacity is kept for each step of this length.
 const CAPACITY_STEP_SECONDS: i64 = 300;
@@ -59,10 +64,6 @@ impl From<FormatError> for StoreError {
 }
 
 pub type Result<T> = std::result::Result<T, StoreError>;
-
-fn now() -> UnixSeconds {
-    jiff::Timestamp::now().as_second()
-}
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| StoreError::Unavailable(error.to_string()))?

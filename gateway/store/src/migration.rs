@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gridscope_schema::field::Field;
-use gridscope_schema::query::{Aggregation, Filter, Metric};
-use gridscope_schema::scope::Scope;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
+use crate::query::{Aggregation, Filter, Metric};
+use crate::scope::Scope;
 use crate::{Part, Result, SeriesPage, Shelf, Store, StoreError, await_index, merge_documents};
 
 /// Figures that two stores with the same content share, by what they count.

@@ -10,12 +10,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::{Field, pilot_hour};
-use gridscope_schema::hours::{self, HOUR, start_of_hour};
-use gridscope_schema::query::{
-    Aggregation, Bucket, Clocks, Filter, Metric, UsageBucket, UsageRequest, UsageTotals, Values,
-};
-use gridscope_schema::scope::Scope;
+use gridscope_schema::time::{Clocks, HOUR, start_of_hour};
 
+use crate::indexes::hourly;
+use crate::query::{Aggregation, Bucket, Filter, Metric, UsageBucket, UsageRequest, UsageTotals, Values};
+use crate::scope::Scope;
 use crate::{Result, stays};
 
 /// The two queries that the rule needs, from a store or through a cache.
@@ -48,7 +47,7 @@ impl Pilots {
         clocks: &Clocks,
     ) -> Result<Vec<Pilots>> {
         let rows =
-            Filter::All(vec![is_pilot(), filter, Filter::with_usage(), hours::counted(), stays::may_overlap(range)]);
+            Filter::All(vec![is_pilot(), filter, Filter::with_usage(), hourly::counted(), stays::may_overlap(range)]);
         let metrics = [
             Metric::Min(Field::RunStart),
             Metric::Min(Field::FalseStart),
@@ -93,7 +92,7 @@ impl Pilots {
             Filter::flag(Field::IsOnOwnMachines).negated(),
             is_pilot().negated(),
             is_theirs,
-            hours::counted(),
+            hourly::counted(),
         ])
     }
 
@@ -110,7 +109,7 @@ impl Pilots {
             return Ok(Vec::new());
         }
         let request =
-            UsageRequest { group_by: Vec::new(), ..hours::usage_request(self.payloads(), from..to, clocks.clone()) };
+            UsageRequest { group_by: Vec::new(), ..hourly::usage_request(self.payloads(), from..to, clocks.clone()) };
         let buckets = queries.usage(&Scope::everything(), request).await?;
         Ok(buckets.iter().map(|bucket| from + HOUR * bucket.interval as i64).collect())
     }
@@ -128,7 +127,7 @@ pub async fn counted_usage(
     scope: &Scope,
     mut request: UsageRequest,
 ) -> Result<Arc<Vec<UsageBucket>>> {
-    request.filter = request.filter.and(hours::counted());
+    request.filter = request.filter.and(hourly::counted());
     let mut covered = Vec::new();
     for pilots in Pilots::find(queries, scope, request.filter.clone(), &request.range, &request.clocks).await? {
         let hours = pilots.payload_hours(queries, &request.range, &request.clocks).await?;

@@ -1,8 +1,8 @@
 //! The questions that every engine refuses alike, before it searches.
 
 use gridscope_schema::field::{Field, Kind, Scalar};
-use gridscope_schema::query::{Aggregation, Dimension, Filter, Metric, PageRequest, UsageRequest};
 
+use crate::query::{Aggregation, Dimension, Filter, Metric, PageRequest, UsageRequest};
 use crate::{Result, StoreError};
 
 fn require(holds: bool, field: Field, problem: &str) -> Result<()> {

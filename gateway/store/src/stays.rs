@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Field;
-use gridscope_schema::query::{Filter, UsageRequest, UsageTotals};
+
+use crate::query::{Filter, UsageRequest, UsageTotals};
 
 pub const MEASURED: [Field; 8] = [
     Field::FalseStart,

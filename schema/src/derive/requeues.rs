@@ -7,12 +7,11 @@ mod pieces;
 
 use std::collections::HashSet;
 
-use crate::UnixSeconds;
 use crate::attempt::State;
 use crate::document::{Document, digest};
 use crate::facts::{Phase, Role, Run, Share, Submission, SubmissionKey, Submissions, UNKNOWN_START, UNKNOWN_USER};
-use crate::hostlist;
 use crate::merge::{Merge, value};
+use crate::{UnixSeconds, hostlist};
 
 /// An array's id names another task when its owner gets it again this much later.
 const ERA_SECONDS: i64 = 90 * 86_400;

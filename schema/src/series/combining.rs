@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{Chunk, Part, Point, Track, TrackKey};
-use crate::UnixSeconds;
-use crate::metrics::{self, Combine};
+use crate::metrics::Combine;
+use crate::{UnixSeconds, metrics};
 
 /// A collector may stamp each part's reading by itself. Those within this many seconds are of one moment.
 const MOMENT_SECONDS: i64 = 5;

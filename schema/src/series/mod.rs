@@ -2,7 +2,6 @@
 
 mod combining;
 mod packing;
-pub mod rows;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -11,11 +10,10 @@ use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
 pub use self::combining::combined;
-use crate::UnixSeconds;
 use crate::document::{FormatError, decode, encode};
 use crate::facts::{JobKey, Site};
 use crate::merge::Merge;
-use crate::metrics;
+use crate::{UnixSeconds, metrics};
 
 /// The most tracks that one origin may have for one host in one hour.
 pub const MOST_TRACKS: usize = 5000;

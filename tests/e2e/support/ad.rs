@@ -1,6 +1,7 @@
 //! Made-up job ads.
 
-use std::fmt::{self, Display};
+use std::fmt;
+use std::fmt::Display;
 
 /// When the made-up jobs are submitted: 2026-05-28 20:26:40 UTC.
 pub const T: i64 = 1_780_000_000;

@@ -6,9 +6,9 @@ use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde_json::{Value, json};
 
-use super::Bench;
 use super::gateway::Gateway;
-use super::http::{self, Request, Response};
+use super::http::{Request, Response};
+use super::{Bench, http};
 
 pub const AUDIENCE: &str = "https://monitor.example.org";
 

@@ -2,11 +2,12 @@
 
 use std::io::Write;
 
-use gridscope_agent::collector::{Sink, Skipped};
-use gridscope_agent::import::{self, Settings};
-use gridscope_agent::node::NodeSettings;
-use gridscope_agent::settings::HtcondorSettings;
-use gridscope_agent::slurm::SlurmSettings;
+use gridscope_agent::sources::collector::{Sink, Skipped};
+use gridscope_agent::sources::files;
+use gridscope_agent::sources::files::Settings;
+use gridscope_agent::sources::node::NodeSettings;
+use gridscope_agent::sources::settings::HtcondorSettings;
+use gridscope_agent::sources::slurm::SlurmSettings;
 use gridscope_schema::batch::Batch;
 use gridscope_schema::facts::JobFacts;
 use jiff::tz::TimeZone;
@@ -38,13 +39,13 @@ impl Sink for FirstJobs {
 pub fn jobs_in(content: &[u8]) -> Vec<JobFacts> {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(content).unwrap();
-    let inputs = import::find(&[file.path().to_owned()]).unwrap();
+    let inputs = files::find(&[file.path().to_owned()]).unwrap();
     let htcondor = HtcondorSettings { extra_attributes: vec!["Request*".into()], ..HtcondorSettings::default() };
     let (slurm, node) = (SlurmSettings::default(), NodeSettings::default());
     let zone = Some(TimeZone::posix(ZONE).unwrap());
     let settings = Settings { htcondor: &htcondor, slurm: &slurm, node: &node, zone, columns: &[] };
     let mut sink = FirstJobs(Vec::new());
-    if let Err(error) = import::read(&inputs, &settings, &mut sink, &|_: u64| {}) {
+    if let Err(error) = files::read(&inputs, &settings, &mut sink, &|_: u64| {}) {
         assert_eq!(sink.0.len(), MOST_JOBS, "only the sink may stop an import: {error:#}");
     }
     sink.0

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use gridscope_schema::batch::{Batch, Census, IdRange};
 use gridscope_schema::merge::Merge;
-use gridscope_schema::series::{self, Chunk, NodeList, NodeState, Part, Sample, TrackKey};
-use gridscope_schema::wire::{self, AgentReport, Encoded, Record};
+use gridscope_schema::series::{Chunk, NodeList, NodeState, Part, Sample, TrackKey};
+use gridscope_schema::wire::{AgentReport, Encoded, Record};
+use gridscope_schema::{series, wire};
 
 use crate::{NOW, jobs, screening};
 

@@ -2,7 +2,8 @@
 
 #![no_main]
 
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 
 use classad::{Ad, Context, EvalError, Next, Reader};
 use gridscope_fuzz::{NOW, import, jobs};

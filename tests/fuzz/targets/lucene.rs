@@ -21,7 +21,7 @@ mod problem;
 
 use gridscope_fuzz::NOW;
 use gridscope_schema::field::Scalar;
-use gridscope_schema::indexes::{Index, Place, Record, TIME};
+use gridscope_store::indexes::{Index, Place, Record, TIME};
 use jiff::tz::TimeZone;
 use libfuzzer_sys::fuzz_target;
 use strum::VariantArray;

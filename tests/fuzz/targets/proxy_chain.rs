@@ -5,9 +5,10 @@
 use std::hint::black_box;
 use std::sync::LazyLock;
 
-use gridscope_auth::Settings;
-use gridscope_auth::grid::{self, Verifier};
-use gridscope_fuzz::pki::{self, PKI};
+use gridscope_auth::grid::Verifier;
+use gridscope_auth::{Settings, grid};
+use gridscope_fuzz::pki;
+use gridscope_fuzz::pki::PKI;
 use libfuzzer_sys::fuzz_target;
 
 static VERIFIER: LazyLock<Verifier> = LazyLock::new(|| {

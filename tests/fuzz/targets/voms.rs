@@ -23,8 +23,10 @@ use std::hint::black_box;
 use std::sync::LazyLock;
 
 // The modules above look for these two in their crate's root.
-use gridscope_auth::{Refusal, stamp};
-use gridscope_fuzz::pki::{self, PKI};
+use gridscope_auth::Refusal;
+use gridscope_auth::stamp;
+use gridscope_fuzz::pki;
+use gridscope_fuzz::pki::PKI;
 use libfuzzer_sys::fuzz_target;
 use rustls_pki_types::CertificateDer;
 use x509_parser::prelude::{FromDer, X509Certificate};

@@ -1,11 +1,12 @@
 //! RFC 3820 proxy chains. The identity is the subject of the first certificate that is no proxy, never a name with
 //! its last CNs cut off by their looks.
 
-use gridscope_schema::{UnixSeconds, text};
+use gridscope_runtime::format;
+use gridscope_schema::UnixSeconds;
 use x509_parser::prelude::{X509Certificate, X509Extension};
 
-use super::der::{self, BadSignature, Element};
-use super::name;
+use super::der::{BadSignature, Element};
+use super::{der, name};
 use crate::Refusal;
 
 /// 1.3.6.1.5.5.7.1.14
@@ -37,12 +38,12 @@ pub fn check_dates(certificate: &X509Certificate, now: UnixSeconds) -> Result<()
         ("certificate", "ask your CA for a new one", 0)
     };
     if now > until {
-        return Err(Refusal::new("expired", format!("{what} expired {} ago: {fix}", text::duration(now - until))));
+        return Err(Refusal::new("expired", format!("{what} expired {} ago: {fix}", format::duration(now - until))));
     }
     if now + skew < from {
         return Err(Refusal::new(
             "not-yet-valid",
-            format!("{what} is valid only in {}: check the clocks", text::duration(from - now)),
+            format!("{what} is valid only in {}: check the clocks", format::duration(from - now)),
         ));
     }
     Ok(())

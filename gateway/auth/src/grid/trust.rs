@@ -14,8 +14,8 @@ use webpki::{
 };
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::files::{self, Rule};
-use super::name;
+use super::files::Rule;
+use super::{files, name};
 use crate::Refusal;
 
 #[derive(Clone, Debug)]

@@ -5,14 +5,15 @@
 //! info ::= SEQUENCE { version, holder, issuer, signature, serial, validity, attributes, extensions }
 //! ```
 
-use gridscope_schema::{UnixSeconds, text};
+use gridscope_runtime::format;
+use gridscope_schema::UnixSeconds;
 use rustls_pki_types::CertificateDer;
 use x509_parser::prelude::{ASN1Time, FromDer, X509Certificate};
 
-use super::der::{self, Element};
-use super::name;
+use super::der::Element;
 use super::proxy::{CLOCK_SKEW_SECONDS, extension};
 use super::trust::{Purpose, Trust};
+use super::{der, name};
 use crate::Refusal;
 
 /// 1.3.6.1.4.1.8005.100.100, and a last number.
@@ -133,7 +134,10 @@ fn check_content(parsed: &Parsed, holder: &X509Certificate, now: UnixSeconds) ->
     if !names_holder || parsed.holder_serial != holder.raw_serial() {
         Err(refusal("voms-holder", "they are someone else's"))
     } else if now > until {
-        Err(refusal("voms-expired", &format!("they expired {} ago: run voms-proxy-init", text::duration(now - until))))
+        Err(refusal(
+            "voms-expired",
+            &format!("they expired {} ago: run voms-proxy-init", format::duration(now - until)),
+        ))
     } else if now + CLOCK_SKEW_SECONDS < from {
         Err(refusal("voms-expired", "they are not valid yet: check the clocks"))
     } else if !parsed.fqans.iter().all(is_of_vo) {

@@ -1,12 +1,13 @@
 //! `gridscope agents`
 
 use clap::Args;
-use gridscope_schema::text::counted;
+use gridscope_runtime::format::counted;
 use serde_json::{Value, json};
 
 use crate::arguments::Target;
 use crate::client::Client;
-use crate::output::{self, Column, Format, Output, Rows, cell};
+use crate::output;
+use crate::output::{Column, Format, Output, Rows, cell};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -6,12 +6,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
-use gridscope_agent::input;
+use gridscope_agent::sources::files::input;
 use gridscope_anomaly::{Anomaly, Model, table as sheet};
-use gridscope_schema::text::quantity;
+use gridscope_runtime::format::quantity;
 use serde_json::{Value, json};
 
-use crate::output::{self, Column, Format, Output, Rows, cell, table, wrapped};
+use crate::output;
+use crate::output::{Column, Format, Output, Rows, cell, table, wrapped};
 
 const LARGEST_FILE: u64 = 512 << 20;
 

@@ -3,16 +3,17 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use gridscope_agent::checks::{Check, Health};
-use gridscope_agent::htcondor::discover;
-use gridscope_agent::slurm;
-use gridscope_schema::text::{counted, duration};
+use gridscope_agent::sources::checks::{Check, Health};
+use gridscope_agent::sources::htcondor::discover;
+use gridscope_agent::sources::slurm;
+use gridscope_runtime::format::{counted, duration};
 use serde_json::{Value, json};
 
 use crate::arguments::{Source, Target};
 use crate::client::{Client, Need};
 use crate::data_folder::{DEFAULT, DataFolder};
-use crate::output::{self, Format, Output, Rows, cell, wrapped};
+use crate::output;
+use crate::output::{Format, Output, Rows, cell, wrapped};
 use crate::settings::SettingsFile;
 
 #[derive(Args)]

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use anyhow::anyhow;
 use clap::{Args, Subcommand};
 use gridscope_insight::rules::{BUILT_IN_TEXT, File, Rules};
-use gridscope_schema::text::{count, counted, quantity};
+use gridscope_runtime::format::{count, counted, quantity};
 use gridscope_server::library::rules_text;
 use serde_json::{Value, json};
 
 use crate::arguments::{Filters, Source, Target, any_of};
 use crate::client::{Client, Need};
-use crate::output::{self, Column, Format, Output, Rows, cell, table, wrapped};
+use crate::output;
+use crate::output::{Column, Format, Output, Rows, cell, table, wrapped};
 
 const QUERY: &str = "query($filter: JobFilter!, $rule: [String!], $trial: RuleFile, $most: Int!, $first: Int!) {
     findings(filter: $filter, rule: $rule, trial: $trial, most: $most, first: $first) {

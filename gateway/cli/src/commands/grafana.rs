@@ -1,13 +1,14 @@
 //! `gridscope grafana`: writes the dashboards, and the files that provision Grafana with them.
 
-use std::fs::{self, Permissions};
+use std::fs;
+use std::fs::Permissions;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::Args;
-use gridscope_schema::indexes::{Index, TIME};
+use gridscope_store::indexes::{Index, TIME};
 use gridscope_transport::client::{loopback_addresses, parse_url};
 use serde_json::{Value, json};
 use strum::VariantArray;

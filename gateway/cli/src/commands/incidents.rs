@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use crate::arguments::Target;
 use crate::client::Client;
-use crate::output::{self, Format, Output, Rows, cell, wrapped};
-use crate::when;
+use crate::output::{Format, Output, Rows, cell, wrapped};
+use crate::{output, when};
 
 pub const FIELDS: &str = "id kind place host title evidence since until silenced notes { at text }";
 

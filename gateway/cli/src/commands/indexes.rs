@@ -1,6 +1,6 @@
 //! `gridscope indexes`: the reference of the indexes for Grafana, in Markdown. `docs/indexes.md` is its output.
 
-use gridscope_schema::indexes::{Column, Index};
+use gridscope_store::indexes::{Column, Index};
 
 use crate::output;
 

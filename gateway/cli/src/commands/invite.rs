@@ -6,8 +6,8 @@ use serde_json::json;
 
 use crate::arguments::Target;
 use crate::client::Client;
-use crate::output::{self, cell};
-use crate::when;
+use crate::output::cell;
+use crate::{output, when};
 
 #[derive(Args)]
 pub struct Arguments {

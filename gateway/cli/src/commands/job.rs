@@ -2,13 +2,15 @@
 
 use anyhow::Context;
 use clap::Args;
-use gridscope_schema::text::{self, counted};
+use gridscope_runtime::format;
+use gridscope_runtime::format::counted;
 use serde_json::{Value, json};
 
 use super::why::find_job;
 use crate::arguments::{Source, any_of};
 use crate::client::{Client, Need};
-use crate::output::{self, Column, Format, Output, Rows, cell, table, wrapped};
+use crate::output;
+use crate::output::{Column, Format, Output, Rows, cell, table, wrapped};
 
 const WIDTH: usize = 24;
 /// Without `--all`.
@@ -149,14 +151,14 @@ fn efficiency(attempt: &Value) -> String {
         json!({ "what": what, "used": used.map(show), "given": given.map(show), "share": share })
     };
     let mut rows = vec![
-        row("time", number("wallSeconds"), number("requestedWallSeconds"), |seconds| text::duration(seconds as i64)),
-        row("cores, mean", cores, number("cpus"), |cores| text::quantity(cores, "")),
+        row("time", number("wallSeconds"), number("requestedWallSeconds"), |seconds| format::duration(seconds as i64)),
+        row("cores, mean", cores, number("cpus"), |cores| format::quantity(cores, "")),
         match summary("job_memory")["max"].as_f64().filter(|_| memory.is_none()) {
-            None => row("memory, peak", memory, number("requestedMemoryBytes"), text::bytes),
-            peak => row("memory, peak on a node", peak, summary("job_memory")["limit"].as_f64(), text::bytes),
+            None => row("memory, peak", memory, number("requestedMemoryBytes"), format::bytes),
+            peak => row("memory, peak on a node", peak, summary("job_memory")["limit"].as_f64(), format::bytes),
         },
     ];
-    rows.extend(gpus.map(|_| row("GPUs, mean", busy_gpus, gpus, |gpus| text::quantity(gpus, ""))));
+    rows.extend(gpus.map(|_| row("GPUs, mean", busy_gpus, gpus, |gpus| format::quantity(gpus, ""))));
     let columns = [
         Column::text("", "/what", cell::text),
         Column::number("USED", "/used", cell::text),
@@ -170,7 +172,7 @@ fn efficiency(attempt: &Value) -> String {
         } else {
             "the scheduler's accounts".into()
         };
-        format!("Energy: {}, from {source}\n", text::quantity(joules / 3600.0, "Wh"))
+        format!("Energy: {}, from {source}\n", format::quantity(joules / 3600.0, "Wh"))
     });
     table(&columns, &rows) + &energy.unwrap_or_default()
 }
@@ -193,7 +195,7 @@ fn measured(attempt: &Value, wants_all: bool) -> String {
     let row = |summary: &Value| {
         let unit = summary["unit"].as_str().unwrap_or_default();
         let [min, mean, max, limit] =
-            ["min", "mean", "max", "limit"].map(|key| summary[key].as_f64().map(|value| text::quantity(value, unit)));
+            ["min", "mean", "max", "limit"].map(|key| summary[key].as_f64().map(|value| format::quantity(value, unit)));
         let series = cell::items(&attempt["series"]).iter().find(|series| series["metric"] == summary["metric"]);
         let shared = (summary["shared"] == true).then(|| "whole node".to_owned());
         let partial = (summary["hosts"] != footprint["hosts"])

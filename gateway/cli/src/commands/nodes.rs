@@ -1,13 +1,15 @@
 //! `gridscope nodes` and `gridscope metrics`
 
 use clap::Args;
+use gridscope_runtime::format;
+use gridscope_schema::hostlist;
 use gridscope_schema::metrics::METRICS;
-use gridscope_schema::{hostlist, text};
 use serde_json::{Value, json};
 
 use crate::arguments::{Target, any_of};
 use crate::client::Client;
-use crate::output::{self, Column, Format, Output, Rows, cell, wrapped};
+use crate::output;
+use crate::output::{Column, Format, Output, Rows, cell, wrapped};
 
 const MOST_NODES: usize = 10_000;
 
@@ -27,7 +29,7 @@ pub struct Arguments {
 
 fn latest(node: &Value, metric: &str) -> String {
     let reading = cell::items(&node["latest"]).iter().find(|reading| reading["metric"] == metric);
-    reading.and_then(|it| Some(text::quantity(it["value"].as_f64()?, it["unit"].as_str()?))).unwrap_or_default()
+    reading.and_then(|it| Some(format::quantity(it["value"].as_f64()?, it["unit"].as_str()?))).unwrap_or_default()
 }
 
 fn claimed(part: &Value, all: &Value) -> String {

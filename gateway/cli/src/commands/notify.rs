@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use crate::arguments::Target;
 use crate::client::Client;
-use crate::output::{self, Column, Output, Rows, cell};
+use crate::output;
+use crate::output::{Column, Output, Rows, cell};
 
 #[derive(Clone, Copy, ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]

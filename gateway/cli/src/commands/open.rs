@@ -8,7 +8,8 @@ use serde_json::json;
 
 use crate::arguments::Target;
 use crate::client::Client;
-use crate::output::{self, cell};
+use crate::output;
+use crate::output::cell;
 
 /// How long a browser gets to read the file that leads it to the link.
 const BROWSER_START: std::time::Duration = std::time::Duration::from_secs(6);

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use super::why::find_job;
 use crate::arguments::{Filters, Source, any_of};
 use crate::client::{Client, Need};
-use crate::output::{self, cell};
+use crate::output;
+use crate::output::cell;
 
 #[derive(Args)]
 pub struct Arguments {

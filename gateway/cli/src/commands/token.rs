@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::arguments::Target;
 use crate::client::Client;
-use crate::output::{self, Column, Output, Rows, cell};
+use crate::output;
+use crate::output::{Column, Output, Rows, cell};
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("action").required(true).args(["role", "renew", "list", "revoke"]))]

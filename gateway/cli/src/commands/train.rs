@@ -8,11 +8,12 @@ use clap::Args;
 use gridscope_anomaly::table::Sheet;
 use gridscope_anomaly::training::{Label, Run, train};
 use gridscope_anomaly::{Anomaly, scores};
-use gridscope_schema::text::counted;
+use gridscope_runtime::format::counted;
 use serde_json::{Value, json};
 
 use super::diagnose;
-use crate::output::{self, Column, Output, Rows, cell};
+use crate::output;
+use crate::output::{Column, Output, Rows, cell};
 
 const COLUMNS: [&str; 4] = ["file", "anomaly", "start", "end"];
 

@@ -73,7 +73,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     ]);
     Rows::new(arguments.output.format, &columns, "nothing that matches ran in that time").print_all(rows)?;
     if let Some(count @ 1..) = usage["implausibleAttempts"].as_u64() {
-        let attempts = gridscope_schema::text::counted(count, "attempt");
+        let attempts = gridscope_runtime::format::counted(count, "attempt");
         crate::output::note(format!(
             "note: the dates or figures of {attempts} cannot be right, and are left out; `gridscope jobs` marks them"
         ));

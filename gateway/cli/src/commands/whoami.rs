@@ -5,7 +5,8 @@ use serde_json::json;
 
 use crate::arguments::Target;
 use crate::client::Client;
-use crate::output::{self, Column, Format, Output, Rows, cell};
+use crate::output;
+use crate::output::{Column, Format, Output, Rows, cell};
 
 #[derive(Args)]
 pub struct Arguments {

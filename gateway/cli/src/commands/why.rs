@@ -2,14 +2,15 @@
 
 use anyhow::{Context, bail};
 use clap::Args;
+use gridscope_runtime::format::counted;
 use gridscope_schema::catalogue::Blame;
-use gridscope_schema::text::counted;
 use serde_json::{Value, json};
 
 use super::incidents;
 use crate::arguments::{Source, any_of};
 use crate::client::{Client, Need};
-use crate::output::{self, Column, Format, Output, Rows, cell, table, wrapped};
+use crate::output;
+use crate::output::{Column, Format, Output, Rows, cell, table, wrapped};
 
 /// A table shows this many causes in full. JSON and CSV have all.
 const SHOWN_CAUSES: usize = 12;

@@ -10,14 +10,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use gridscope_schema::text::{count, counted};
+use gridscope_runtime::format::{count, counted};
 use gridscope_server::operations::{Cursor, Operation, Outcome};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value};
 
 use crate::client::Client;
 use crate::data_folder::{DEFAULT, DataFolder};
-use crate::output::{self, Format, Output, Rows, note};
+use crate::output;
+use crate::output::{Format, Output, Rows, note};
 
 /// The exit status when some records could not be read, and the rest was done.
 pub const SKIPPED: u8 = 3;

@@ -54,7 +54,10 @@ pub fn expire(ExpireArguments { dry_run, settings, place }: &ExpireArguments) ->
     client.refresh()?;
     let before = |what: &str, cutoff: Option<i64>| match cutoff.and_then(|at| jiff::Timestamp::from_second(at).ok()) {
         Some(at) => {
-            format!("{what} from before {}", at.to_zoned(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M"))
+            format!(
+                "{what} from before {}",
+                at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M")
+            )
         }
         None => format!("{what}: no limit is set"),
     };

@@ -1,16 +1,16 @@
 //! `gridscope restore`, and `import` of an export.
 
-use std::fs;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::{fs, io};
 
 use anyhow::{Context, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use clap::Args;
-use gridscope_agent::input;
-use gridscope_schema::text::{count, counted};
+use gridscope_agent::sources::files::input;
+use gridscope_runtime::format::{count, counted};
 use gridscope_server::operations::{Cursor, FORMAT, Operation};
 use serde_json::{Value, json};
 
@@ -175,8 +175,8 @@ pub struct Files<'a> {
 
 /// Settings that cannot be read may be a later release's.
 fn may_expire_records(settings: &[u8]) -> bool {
-    let text = gridscope_agent::input::decoded(settings).and_then(std::io::read_to_string);
-    let settings = text.ok().and_then(|text| gridscope_agent::settings::parse::<Value>(&text).ok());
+    let text = gridscope_agent::sources::files::input::decoded(settings).and_then(std::io::read_to_string);
+    let settings = text.ok().and_then(|text| gridscope_runtime::settings::parse::<Value>(&text).ok());
     settings.is_none_or(|all| all["retention"].as_object().is_some_and(|limits| !limits.is_empty()))
 }
 

@@ -1,9 +1,10 @@
 //! `gridscope export` and `gridscope backup`
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::{fs, io};
 
 use anyhow::Context;
 use base64::Engine;
@@ -11,7 +12,7 @@ use base64::engine::general_purpose::STANDARD;
 use clap::Args;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use gridscope_schema::text::counted;
+use gridscope_runtime::format::counted;
 use gridscope_server::operations::{FORMAT, Operation};
 use serde_json::json;
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use gridscope_schema::text as words;
+use gridscope_runtime::format as words;
 use serde_json::Value;
 
 pub const UNKNOWN: &str = "-";
@@ -83,7 +83,7 @@ pub fn hours(value: &Value) -> String {
 pub fn time(value: &Value) -> String {
     let timestamp = value.as_str().and_then(|text| text.parse::<jiff::Timestamp>().ok());
     known(timestamp, |timestamp| {
-        timestamp.to_zoned(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
+        timestamp.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
     })
 }
 

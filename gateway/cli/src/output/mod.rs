@@ -4,7 +4,8 @@ pub mod cell;
 mod csv;
 mod table;
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 
 use clap::{Args, ValueEnum};
 use serde_json::Value;
@@ -29,7 +30,7 @@ pub struct Output {
 
 pub fn note(text: impl AsRef<str>) {
     let lines: Vec<_> = text.as_ref().lines().map(cell::safe).collect();
-    if gridscope_agent::log::is_json() && tracing::enabled!(tracing::Level::INFO) {
+    if gridscope_runtime::log::is_json() && tracing::enabled!(tracing::Level::INFO) {
         return tracing::info!("{}", lines.join("\n"));
     }
     _ = writeln!(io::stderr(), "{}", lines.join("\n"));

@@ -6,16 +6,18 @@
 
 mod grid;
 
-use std::io::{self, BufWriter, Write};
+use std::io;
+use std::io::{BufWriter, Write};
 use std::time::Duration;
 
+use gridscope_runtime::clock::now;
 use gridscope_schema::batch::{Census, Heartbeat, IdRange};
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::field::Table;
-use gridscope_schema::indexes::Index;
-use gridscope_schema::wire::{self, AgentReport, Record};
-use gridscope_schema::{UnixSeconds, derive};
+use gridscope_schema::wire::{AgentReport, Record};
+use gridscope_schema::{UnixSeconds, derive, wire};
+use gridscope_store::indexes::Index;
 use serde_json::{Value, json};
 
 use self::grid::{Grid, ORIGINS, RUN_SECONDS, origin_name, scheduler_name};
@@ -24,10 +26,6 @@ const RECORDS_A_REQUEST: usize = 4000;
 const PERIOD: i64 = 5;
 const SAMPLE_SECONDS: i64 = 60;
 const CENSUS_SECONDS: i64 = 600;
-
-fn now() -> UnixSeconds {
-    jiff::Timestamp::now().as_second()
-}
 
 fn print(out: &mut impl Write, mut about: Value, body: &[u8]) -> io::Result<()> {
     about["bytes"] = body.len().into();

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use gridscope_schema::UnixSeconds;
-use gridscope_schema::hostlist;
+use gridscope_schema::{UnixSeconds, hostlist};
 
 use crate::workload::around;
 use crate::{DAY, HISTORY, HOUR};

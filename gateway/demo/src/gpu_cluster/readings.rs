@@ -6,7 +6,8 @@ use fastrand::Rng;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::series::{Chunk, Event, EventKind, Hardware, Holding, Part, Sample, TrackKey, tag};
 
-use super::plan::{self, CORES, DRAINED, GIB, GPUS, Job, NODE_BYTES, NODES, Story};
+use super::plan;
+use super::plan::{CORES, DRAINED, GIB, GPUS, Job, NODE_BYTES, NODES, Story};
 use crate::HOUR;
 
 pub const STEP: i64 = 60;

@@ -11,9 +11,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use classad::{Ad, Context, Expr, Syntax, Value};
+use gridscope_runtime::format::duration;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::batch::Resource;
-use gridscope_schema::text::duration;
 
 pub use self::inputs::Job;
 pub use self::measures::Measures;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use classad::{Ad, Context, Expr, Syntax, Value};
+use gridscope_runtime::format::counted;
 use gridscope_schema::batch::Resource;
-use gridscope_schema::text::counted;
 use serde::Deserialize;
 use toml::Spanned;
 

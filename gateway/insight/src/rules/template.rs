@@ -1,7 +1,7 @@
 //! A rule's message: text with `{name}` or `{name:form}` in it.
 
 use classad::Value;
-use gridscope_schema::text;
+use gridscope_runtime::format;
 
 const FORMS: [&str; 5] = ["", "percent", "bytes", "rate", "duration"];
 
@@ -14,11 +14,11 @@ pub struct Template {
 
 fn written(value: &Value, form: &str) -> String {
     match (value.as_number(), form) {
-        (Some(number), "percent") => text::quantity((number * 1000.0).round() / 10.0, "%"),
-        (Some(number), "bytes") => text::bytes(number),
-        (Some(number), "rate") => text::quantity(number, "B/s"),
-        (Some(number), "duration") => text::duration(number as i64),
-        (Some(number), _) => text::quantity(number, ""),
+        (Some(number), "percent") => format::quantity((number * 1000.0).round() / 10.0, "%"),
+        (Some(number), "bytes") => format::bytes(number),
+        (Some(number), "rate") => format::quantity(number, "B/s"),
+        (Some(number), "duration") => format::duration(number as i64),
+        (Some(number), _) => format::quantity(number, ""),
         (None, _) => value.to_string(),
     }
 }

@@ -5,10 +5,11 @@ mod task;
 #[cfg(test)]
 mod tests;
 
+use gridscope_runtime::format;
+use gridscope_runtime::format::{count, counted, quantity};
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::batch::Resource;
 use gridscope_schema::facts::Resources;
-use gridscope_schema::text::{self, count, counted, quantity};
 
 pub(crate) use self::request::Occasion;
 pub use self::request::Request;
@@ -103,8 +104,8 @@ pub struct Suggestion {
 
 pub fn amount(resource: Resource, amount: i64) -> String {
     match resource {
-        Resource::Memory | Resource::Disk => text::bytes(amount as f64),
-        Resource::Time => text::duration(amount),
+        Resource::Memory | Resource::Disk => format::bytes(amount as f64),
+        Resource::Time => format::duration(amount),
         Resource::Cpus => counted(amount as u64, "core"),
         Resource::Gpus => counted(amount as u64, "GPU"),
     }

@@ -1,10 +1,10 @@
 //! The arithmetic behind one task's suggestions.
 
+use gridscope_runtime::format::{count, counted, quantity};
 use gridscope_schema::attempt::State;
 use gridscope_schema::batch::Resource;
 use gridscope_schema::catalogue::Audience;
 use gridscope_schema::facts::MemoryPer;
-use gridscope_schema::text::{count, counted, quantity};
 
 use super::request::{Occasion, Request, crab_cores};
 use super::{Lot, MIB, Overrun, Shortages, Suggestion, amount, with_margin};

@@ -7,12 +7,12 @@ mod spread;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use gridscope_schema::UnixSeconds;
+use gridscope_runtime::format::count;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::batch::Resource;
-use gridscope_schema::catalogue::{self, Blame};
+use gridscope_schema::catalogue::Blame;
 use gridscope_schema::facts::{Cause, Role};
-use gridscope_schema::text::count;
+use gridscope_schema::{UnixSeconds, catalogue};
 
 pub use self::controls::{Controls, Crowd, Scene, Tally, Window};
 pub(crate) use self::controls::{LEAST_NODE_FAILURES, NODE_CHANCE};

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gridscope_runtime::format::counted;
 use gridscope_schema::catalogue::Blame;
-use gridscope_schema::text::counted;
 
 use super::controls::{LEAST_NODE_FAILURES, NODE_CHANCE};
 use super::{Case, Confidence, Court, Crowd, Group, REACHES, USUAL_LOSS, Verdict, Where, Window, out_of, slot, yours};

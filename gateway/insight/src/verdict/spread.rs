@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gridscope_runtime::format::{count, counted};
 use gridscope_schema::batch::Resource;
 use gridscope_schema::catalogue::Blame;
-use gridscope_schema::text::{count, counted};
 
 use super::{Case, Confidence, Court, Crowd, Group, USUAL_LOSS, Verdict, out_of, slot, yours};
 use crate::rate::{LINE, Rate};

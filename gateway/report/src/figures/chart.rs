@@ -1,6 +1,6 @@
 //! A chart over time, for paper. The web pages draw their own, which has a cursor.
 
-use gridscope_schema::text::quantity;
+use gridscope_runtime::format::quantity;
 
 use super::axes::{scale, value_ticks};
 use super::{Anchor, Drawing, HALF, Point, Shape, cut, rectangle, shade};

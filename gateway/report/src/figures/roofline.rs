@@ -1,6 +1,7 @@
 //! FLOP/s against FLOP per byte of memory traffic, on logarithmic axes.
 
-use gridscope_schema::text::{self, quantity};
+use gridscope_runtime::format;
+use gridscope_runtime::format::quantity;
 
 use super::axes::scale;
 use super::{Anchor, Drawing, HALF, Point, Shape, rectangle};
@@ -77,9 +78,9 @@ pub fn density(cells: &[(f64, f64, u64)], steps: f64) -> Option<Drawing> {
         ((count as f64).ln() / (most.max(2) as f64).ln(), rectangle(corner(-half), corner(half)))
     };
     drawing.heat(cells.iter().map(cell), 1.0);
-    drawing.heat_legend("1 job", &text::counted(most.max(2), "job"));
+    drawing.heat_legend("1 job", &format::counted(most.max(2), "job"));
     Some(Drawing {
-        description: format!("{} with both.", text::counted(cells.iter().map(|it| it.2).sum(), "job")),
+        description: format!("{} with both.", format::counted(cells.iter().map(|it| it.2).sum(), "job")),
         ..drawing
     })
 }

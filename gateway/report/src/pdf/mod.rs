@@ -7,7 +7,8 @@ mod tables;
 use self::fonts::Style;
 use self::paper::{MARGIN, Paper, Pen, SIZE, WIDTH};
 use crate::description::{Fact, Level, Report, Section, Tile};
-use crate::figures::{self, Anchor, Drawing, HALF, Shape, cut, rectangle};
+use crate::figures;
+use crate::figures::{Anchor, Drawing, HALF, Shape, cut, rectangle};
 
 const MOST_LISTED_LINES: usize = 1000;
 const TITLE: Pen = Pen(Style::Bold, 18.0, "text");

@@ -2,7 +2,8 @@
 
 use krilla::color::rgb;
 use krilla::destination::XyzDestination;
-use krilla::geom::{self, PathBuilder, Transform};
+use krilla::geom;
+use krilla::geom::{PathBuilder, Transform};
 use krilla::metadata::Metadata;
 use krilla::num::NormalizedF32;
 use krilla::outline::{Outline, OutlineNode};

@@ -1,6 +1,6 @@
 //! A table on paper, with its heading again on each page.
 
-use gridscope_schema::text;
+use gridscope_runtime::format;
 
 use super::fonts::Style;
 use super::paper::{MARGIN, Paper, Pen, WIDTH};
@@ -74,7 +74,7 @@ pub fn add(paper: &mut Paper, table: &Table) {
         }
     }
     if rows < table.rows() {
-        let all = text::count(table.rows() as u64);
+        let all = format::count(table.rows() as u64);
         paper.paragraph(
             &format!("These are the first {rows} of {all} rows. The web page has them all, and their CSV."),
             FINE,

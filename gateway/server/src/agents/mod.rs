@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use axum::http::StatusCode;
 use gridscope_auth::{Grant, Identity, LOCAL_ORIGIN, Role};
+use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Delivery;
 use gridscope_schema::wire::{
@@ -178,7 +179,7 @@ impl Gateway {
             self.metrics.refused_records.inc_by(refused.len() as u64);
             tracing::warn!(origin, records = refused.len(), reason = first.reason, "refused records");
         }
-        Ok(Acknowledgement { serial, origin: origin.into(), refused, clock: Some(crate::now()) })
+        Ok(Acknowledgement { serial, origin: origin.into(), refused, clock: Some(clock::now()) })
     }
 
     /// Returns a refusal if the agent lacks privacy settings, or names people otherwise than its origin does. One that
@@ -202,7 +203,7 @@ impl Gateway {
 
     /// Checks the privacy settings of the agent within `gridscope up`. Returns why it may not read yet, if it may not.
     pub async fn check_own_agent(&self, privacy: PrivacyReport) -> gridscope_store::Result<Option<String>> {
-        let now = crate::now();
+        let now = clock::now();
         let report = AgentReport {
             id: "up".into(),
             source: "gridscope up".into(),

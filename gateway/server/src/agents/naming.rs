@@ -1,6 +1,7 @@
 //! A job's id depends on its owner's name, so an origin keeps to the pseudonyms that it began with, or to none.
 
 use axum::http::StatusCode;
+use gridscope_runtime::clock;
 use gridscope_store::{Result, Shelf, Store};
 use gridscope_transport::Refusal;
 use serde_json::{Value, json};
@@ -31,7 +32,7 @@ pub async fn conflict(
     let key = key(origin);
     let mut stored = store.get(Shelf::Gateway, &key).await?;
     if stored.is_none() && may_begin {
-        let naming = json!({ "format": 1, "pseudonyms": pseudonyms, "since": crate::now() });
+        let naming = json!({ "format": 1, "pseudonyms": pseudonyms, "since": clock::now() });
         store.swap(Shelf::Gateway, &key, None, Some(naming.to_string())).await?;
         stored = store.get(Shelf::Gateway, &key).await?;
     }

@@ -16,7 +16,8 @@ use gridscope_store::{Result, Shelf, Store};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::roster::{self, StoredAgent};
+use super::roster;
+use super::roster::StoredAgent;
 
 pub const PREFIX: &str = "privacy ";
 

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::document::digest;
 use gridscope_schema::wire::{AgentReport, Restrictions};
@@ -118,7 +120,7 @@ async fn delete_retired(
     earlier: &HashMap<String, UnixSeconds>,
 ) -> Result<HashMap<String, UnixSeconds>> {
     let mut retired = HashMap::new();
-    for agent in divide(all(store).await?, crate::now()).1 {
+    for agent in divide(all(store).await?, clock::now()).1 {
         if earlier.get(&agent.key()) == Some(&agent.heard) {
             store.put(Shelf::Agents, &agent.key(), None).await?;
         } else {
@@ -156,7 +158,7 @@ impl Gateway {
         if count.map_err(|error| store_refusal(StoreError::clone(&error)))?.fetch_add(1, Relaxed) >= limit {
             let mut agents = of_kind().await.map_err(store_refusal)?;
             let is_full = agents.len() >= limit;
-            agents.retain(|agent| is_full && agent.is_silent(crate::now()));
+            agents.retain(|agent| is_full && agent.is_silent(clock::now()));
             agents.sort_by_key(|agent| agent.heard);
             for agent in agents.iter().take(limit / 100) {
                 self.store.put(Shelf::Agents, &agent.key(), None).await.map_err(store_refusal)?;
@@ -182,7 +184,7 @@ mod tests {
     #[tokio::test(flavor = "multi_thread")]
     async fn a_retired_agent_is_deleted_only_at_the_second_pass() {
         let store = Embedded::in_memory().unwrap();
-        let now = crate::now();
+        let now = clock::now();
         for (id, host, days) in [("old", "a", 40), ("silent", "b", 30), ("replaced", "c", 2), ("new", "c", 0)] {
             let heard = now - days * 86_400;
             let report = AgentReport { id: id.into(), host: host.into(), ..AgentReport::default() };

@@ -6,8 +6,8 @@ use gridscope_schema::document::encode;
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::merge::value;
 use gridscope_schema::series::{MOST_TRACKS, Sample};
-use gridscope_schema::wire::{self, AgentReport, ParcelError, Record, RefusedRecord};
-use gridscope_schema::{UnixSeconds, derive};
+use gridscope_schema::wire::{AgentReport, ParcelError, Record, RefusedRecord};
+use gridscope_schema::{UnixSeconds, derive, wire};
 use gridscope_transport::Refusal;
 
 /// Scheduler jobs, runs and holds, which take far more memory than their encoding.

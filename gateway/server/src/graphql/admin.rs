@@ -5,18 +5,19 @@ use gridscope_auth::{Grant, Identity, fingerprint, token_id};
 use gridscope_report::thresholds::Threshold;
 use gridscope_store::Shelf;
 
-use super::incidents::{self, Incident};
+use super::incidents::Incident;
 use super::limits::{REPORT, SEARCH};
-use super::notices::{self, NewNotice, Notice};
-use super::reads;
-use super::remarks::{self, NewRemark, Remark};
+use super::notices::{NewNotice, Notice};
+use super::remarks::{NewRemark, Remark};
 use super::scalars::Time;
-use crate::notify::subscriptions::{self, NewSubscription, Subscription};
+use super::{incidents, notices, reads, remarks};
+use crate::notify::subscriptions;
+use crate::notify::subscriptions::{NewSubscription, Subscription};
 use crate::operations::withdrawals::Supplier;
 use crate::reads::Reads;
-use crate::shares::{self, NewShareLink};
-use crate::site_book::{self, Link, Pledge};
-use crate::{Address, LOCAL_ORIGIN, StoredImport};
+use crate::shares::NewShareLink;
+use crate::site_book::{Link, Pledge};
+use crate::{Address, LOCAL_ORIGIN, StoredImport, shares, site_book};
 
 /// What a credential may see and do.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]

@@ -1,13 +1,13 @@
 //! The agents that report to this gateway.
 
 use async_graphql::{Enum, Result, SimpleObject};
-use gridscope_schema::text;
+use gridscope_runtime::format;
 use gridscope_store::Report;
 
 use super::scalars::Time;
-use crate::LOCAL_ORIGIN;
-use crate::agents::{self, StoredAgent};
+use crate::agents::StoredAgent;
 use crate::reads::Reads;
+use crate::{LOCAL_ORIGIN, agents};
 
 /// Less than this can be a slow request.
 const NOTABLE_SKEW_SECONDS: i64 = 30;
@@ -109,13 +109,13 @@ fn of_stored(reads: &Reads, stored: &StoredAgent, reports: &[&Report]) -> Agent 
     let (report, skew) = (&stored.report, stored.clock_skew_seconds);
     let mut problems = report.problems.clone();
     if skew.saturating_abs() > NOTABLE_SKEW_SECONDS {
-        let (by, way) = (text::duration(skew.saturating_abs()), if skew > 0 { "ahead of" } else { "behind" });
+        let (by, way) = (format::duration(skew.saturating_abs()), if skew > 0 { "ahead of" } else { "behind" });
         problems.push(format!("its clock is {by} {way} the gateway's"));
     }
     if report.spool.set_aside > 0 {
         problems.push(format!(
             "the gateway has refused {}; the agent's log says why",
-            text::counted(report.spool.set_aside, "record")
+            format::counted(report.spool.set_aside, "record")
         ));
     }
     let awaits_confirmation = !stored.unconfirmed.is_empty();

@@ -1,7 +1,8 @@
 //! What Slurm says of a run beyond its totals.
 
 use async_graphql::SimpleObject;
-use gridscope_schema::facts::{self, Exit};
+use gridscope_schema::facts;
+use gridscope_schema::facts::Exit;
 
 use super::scalars::Time;
 

@@ -1,21 +1,22 @@
 //! Attempts, their holds, and the jobs that they belong to.
 
 use async_graphql::{ComplexObject, Context, Object, Result, SimpleObject};
-use gridscope_schema::attempt::{self, Attempt};
+use gridscope_schema::attempt::Attempt;
 use gridscope_schema::field::{Field, Row, Table};
-use gridscope_schema::query::Filter;
-use gridscope_schema::{catalogue, facts};
+use gridscope_schema::{attempt, catalogue, facts};
+use gridscope_store::query::Filter;
 
 use super::allocation::{Share, Step};
-use super::anomalies::{self, Anomalies};
-use super::findings::{self, Finding};
+use super::anomalies::Anomalies;
+use super::findings::Finding;
 use super::limits::{REPORT, SEARCH};
-use super::reads;
-use super::remarks::{self, Remark};
+use super::remarks::Remark;
 use super::scalars::{Blame, State, Time};
-use super::series::{self, Footprint, NodeEvent, Series, SeriesChoice};
-use super::why::{self, Why};
-use crate::shares::{self, ShareLink};
+use super::series::{Footprint, NodeEvent, Series, SeriesChoice};
+use super::why::Why;
+use super::{anomalies, findings, reads, remarks, series, why};
+use crate::shares;
+use crate::shares::ShareLink;
 
 /// A file that tells what a job did.
 #[derive(SimpleObject, Clone)]

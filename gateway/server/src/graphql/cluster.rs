@@ -7,10 +7,11 @@ use gridscope_insight::measured::Allotment;
 use gridscope_report::categories;
 use gridscope_report::description::MetricName;
 use gridscope_schema::field::{Field, Row, Table};
-use gridscope_schema::query::{Filter, PageRequest};
-use gridscope_schema::scope::Scope;
+use gridscope_store::query::{Filter, PageRequest, Sort};
+use gridscope_store::scope::Scope;
 
-use super::nodes::{self, Node, Sight};
+use super::nodes;
+use super::nodes::{Node, Sight};
 use super::scalars::Time;
 use crate::reads::Reads;
 use crate::series::hosts::MOST_GPUS;
@@ -190,7 +191,7 @@ pub async fn cluster(reads: &Reads, site: Option<String>, metric: &str) -> Resul
     // Whose a job is stays within the caller's scope. That a node is in use does not.
     let here = reads.counted_attempts(&(reads.now..i64::MAX)).await?.and(Filter::is(Field::Site, site.clone()));
     let running = here.and(Filter::in_table(Table::Attempts)).and(Filter::flag(Field::IsOpen));
-    let mut request = PageRequest::first(running, &[Field::Started.ascending()], 5000);
+    let mut request = PageRequest::first(running, &[Sort::ascending(Field::Started)], 5000);
     loop {
         let page = reads.in_turn(reads.gateway.store.page(&Scope::everything(), request.clone())).await?;
         if page.total > MOST_JOBS {

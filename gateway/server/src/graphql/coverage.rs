@@ -6,8 +6,8 @@ use async_graphql::{Result, SimpleObject};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::PLAUSIBLE_DATES;
 use gridscope_schema::field::Field;
-use gridscope_schema::query::{Aggregation, Filter, Metric};
-use gridscope_schema::scope::Scope;
+use gridscope_store::query::{Aggregation, Filter, Metric};
+use gridscope_store::scope::Scope;
 
 use crate::reads::Reads;
 
@@ -44,7 +44,7 @@ impl Sources {
         let dated = attempts.and(Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, PLAUSIBLE_DATES.end));
         let extents = Aggregation::new(dated, &names, &[Metric::Min(Field::Begins), Metric::Max(Field::Updated)]);
         let extents = reads.aggregate_within(&Scope::everything(), extents).await?;
-        let source = |bucket: &gridscope_schema::query::Bucket| {
+        let source = |bucket: &gridscope_store::query::Bucket| {
             let [origin, scheduler] = [0, 1].map(|part| bucket.text(part).unwrap_or_default().to_owned());
             let is_agents = |report: &gridscope_store::Report| {
                 report.supplier.is_none() && report.origin == origin && report.heartbeat.scheduler == scheduler

@@ -3,7 +3,7 @@
 use async_graphql::{Enum, InputObject};
 use gridscope_schema::attempt;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::query::{Filter, Sort};
+use gridscope_store::query::{Filter, Sort};
 
 use super::groups::GroupBy;
 use super::scalars::{Retries, State, Time};
@@ -411,7 +411,7 @@ pub fn attempt_order(keys: &[AttemptSort]) -> Vec<Sort> {
     let given = keys.iter().map(|key| Sort { field: field(key.by), descending: key.descending });
     let mut order: Vec<Sort> = Vec::new();
     // A job's rows are numbered in the order of its retries, and the store sorts by that last.
-    for sort in given.chain([Field::TaskOrder, Field::JobOrder].map(Field::ascending)) {
+    for sort in given.chain([Field::TaskOrder, Field::JobOrder].map(Sort::ascending)) {
         if order.iter().all(|known| known.field != sort.field) {
             order.push(sort);
         }

@@ -7,8 +7,8 @@ use gridscope_schema::attempt::State as ModelState;
 use gridscope_schema::catalogue;
 use gridscope_schema::facts::Cause;
 use gridscope_schema::field::{Field, Scalar};
-use gridscope_schema::query::{Aggregation, Bucket, Filter, Metric, PageRequest, Values};
-use gridscope_schema::scope::Scope;
+use gridscope_store::query::{Aggregation, Bucket, Filter, Metric, PageRequest, Sort, Values};
+use gridscope_store::scope::Scope;
 
 use super::scalars::{Blame, State, Time};
 use crate::reads::Reads;
@@ -416,7 +416,7 @@ pub async fn hold_groups(reads: &Reads, filter: Filter, fields: &[Field]) -> Res
         if fields.contains(&Field::HoldCode) && groups.len() < GROUPS_WITH_EXAMPLES {
             let members = filter.clone().and(Filter::in_group(fields, &bucket.key));
             if let Some(mut row) =
-                reads.page(PageRequest::first(members, &[Field::HoldTime.descending()], 1)).await?.rows.pop()
+                reads.page(PageRequest::first(members, &[Sort::descending(Field::HoldTime)], 1)).await?.rows.pop()
             {
                 let latest = row.attempt.holds.pop().unwrap_or_default().cause;
                 (cause.reason, cause.keyword) = (latest.reason, latest.keyword);

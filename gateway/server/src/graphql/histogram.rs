@@ -1,9 +1,10 @@
 //! How figures are spread over attempts.
 
 use async_graphql::{Result, SimpleObject};
-use gridscope_report::figures::{self, Drawing};
+use gridscope_report::figures;
+use gridscope_report::figures::Drawing;
 use gridscope_schema::field::Field;
-use gridscope_schema::query::{Aggregation, Bucket, Dimension, Filter, Metric};
+use gridscope_store::query::{Aggregation, Bucket, Dimension, Filter, Metric};
 
 use super::filter::Measure;
 use crate::reads::Reads;

@@ -1,7 +1,8 @@
 //! Trouble that several people share. Like the status board, it is for every reader and names no one.
 
 use async_graphql::{Enum, Result, SimpleObject};
-use gridscope_insight::incidents::{self as found, Kind, Note, Sighting};
+use gridscope_insight::incidents as found;
+use gridscope_insight::incidents::{Kind, Note, Sighting};
 
 use super::notices::check_speaker;
 use super::scalars::Time;

@@ -8,17 +8,18 @@ use gridscope_schema::attempt::Attempt;
 use gridscope_schema::field::Field;
 use gridscope_schema::hostlist::short_name;
 use gridscope_schema::merge::Merge;
-use gridscope_schema::query::{Aggregation, Filter};
 use gridscope_schema::series::{Chunk, Part};
 use gridscope_schema::{UnixSeconds, metrics};
 use gridscope_store::Store;
+use gridscope_store::query::{Aggregation, Filter};
 
 use super::limits::SEARCH;
 use super::reads;
 use super::scalars::Time;
 use super::series::{NodeEvent, Series, SeriesBuilder, SeriesChoice, unit};
 use crate::reads::Reads;
-use crate::series::hosts::{self, Host, Listed};
+use crate::series::hosts;
+use crate::series::hosts::{Host, Listed};
 
 const DAY: i64 = 86_400;
 const LONGEST_DAYS: i64 = 31;

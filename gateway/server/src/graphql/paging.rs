@@ -4,7 +4,7 @@ use async_graphql::{OutputType, Result, SimpleObject};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use gridscope_schema::attempt::Attempt;
-use gridscope_schema::query::{Filter, PageRequest, Sort, Values};
+use gridscope_store::query::{Filter, PageRequest, Sort, Values};
 
 use super::attempt::{AttemptNode, HoldRecord};
 use super::limits::PAGE_ROWS;

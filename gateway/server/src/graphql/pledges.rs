@@ -5,8 +5,8 @@ use std::ops::Range;
 use async_graphql::{Result, SimpleObject};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Field;
-use gridscope_schema::query::{Filter, UsageRequest};
-use gridscope_schema::scope::Scope;
+use gridscope_store::query::{Filter, UsageRequest};
+use gridscope_store::scope::Scope;
 
 use super::coverage::{Coverage, Sources};
 use super::groups::check_count;

@@ -4,37 +4,41 @@ use async_graphql::{Context, Object, Result};
 use gridscope_report::choice::Choice;
 use gridscope_report::figures::Drawing;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::query::{Filter, PageRequest};
-use gridscope_schema::scope::Scope;
+use gridscope_store::query::{Filter, PageRequest, Sort};
+use gridscope_store::scope::Scope;
 
-use super::admin::{self, Import, Me, Token};
-use super::agents::{self, Agent};
+use super::admin::{Import, Me, Token};
+use super::agents::Agent;
 use super::attempt::{AttemptNode, HoldRecord, Job};
-use super::board::{self, BoardSite};
-use super::cluster::{self, Cluster};
+use super::board::BoardSite;
+use super::cluster::Cluster;
 use super::filter::{AttemptSort, HoldFilter, JobFilter, Measure, attempt_order};
-use super::findings::selection::{self, Findings, Question, RuleFile};
-use super::findings::{self, Rulebook};
+use super::findings::selection::{Findings, Question, RuleFile};
+use super::findings::{Rulebook, selection};
 use super::freshness::Freshness;
-use super::groups::{self, Group, GroupBy, GroupRequest, HoldGroup};
-use super::histogram::{self, Bin};
-use super::incidents::{self, Incident};
+use super::groups::{Group, GroupBy, GroupRequest, HoldGroup};
+use super::histogram::Bin;
+use super::incidents::Incident;
 use super::limits::{REPORT, SEARCH, page_cost};
-use super::nodes::{self, Node, Sight};
-use super::notices::{self, Notice};
-use super::paging::{self, Page};
-use super::pledges::{self, Delivery};
-use super::reads;
-use super::reports::{self, Report};
+use super::nodes::{Node, Sight};
+use super::notices::Notice;
+use super::paging::Page;
+use super::pledges::Delivery;
+use super::reports::Report;
 use super::scalars::{Retries, Time};
-use super::search::{self, Hit};
-use super::series::{self, Metric};
-use super::sites::{self, Capacity, CapacityStep, Site};
-use super::task::Task;
-use super::task::find::{self, TaskOrder};
-use super::timeline::{self, Moment};
-use super::usage::{self, Interval, UsageReport};
-use crate::notify::subscriptions::{self, Notifications};
+use super::search::Hit;
+use super::series::Metric;
+use super::sites::{Capacity, CapacityStep, Site};
+use super::task::find::TaskOrder;
+use super::task::{Task, find};
+use super::timeline::Moment;
+use super::usage::{Interval, UsageReport};
+use super::{
+    admin, agents, board, cluster, findings, groups, histogram, incidents, nodes, notices, paging, pledges, reads,
+    reports, search, series, sites, timeline, usage,
+};
+use crate::notify::subscriptions;
+use crate::notify::subscriptions::Notifications;
 use crate::reads::Reads;
 
 /// A manager's totals cover everyone, so they must not single out tasks, jobs or machines.
@@ -51,7 +55,7 @@ pub fn totals_scope(reads: &Reads, filter: &JobFilter, by: &[GroupBy]) -> Result
 async fn find_job(reads: &Reads, id: String, filter: &JobFilter) -> Result<Option<Job>> {
     let named = Filter::Any(vec![Filter::is(Field::JobId, id.clone()), Filter::is(Field::SchedulerId, id)]);
     let filter = filter.selection().and(named).and(Filter::in_table(Table::Attempts));
-    let mut page = reads.page(PageRequest::first(filter, &[Field::Submitted.descending()], 1)).await?;
+    let mut page = reads.page(PageRequest::first(filter, &[Sort::descending(Field::Submitted)], 1)).await?;
     Ok(page.rows.pop().map(|row| Job { id: row.attempt.job_id }))
 }
 
@@ -223,7 +227,8 @@ impl Query {
         #[graphql(default = 100)] first: usize,
         after: Option<String>,
     ) -> Result<Page<HoldRecord>> {
-        paging::page(reads(context), cause.holds(&filter), vec![Field::HoldTime.descending()], (first, 0), after).await
+        paging::page(reads(context), cause.holds(&filter), vec![Sort::descending(Field::HoldTime)], (first, 0), after)
+            .await
     }
 
     /// Counts of holds, the largest group first.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use async_graphql::{Enum, InputObject, Result, SimpleObject};
 use gridscope_auth::{fingerprint, new_token, token_id};
 use gridscope_schema::field::Field;
-use gridscope_schema::query::{Filter, PageRequest};
+use gridscope_store::query::{Filter, PageRequest};
 
 use super::scalars::Time;
 use crate::reads::Reads;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use async_graphql::{Enum, Result, SimpleObject};
 use gridscope_schema::field::{Field, Scalar, Table};
-use gridscope_schema::query::{Aggregation, Bucket, Filter, Metric, PageRequest, Values};
-use gridscope_schema::scope::Scope;
 use gridscope_store::StoreError;
+use gridscope_store::query::{Aggregation, Bucket, Filter, Metric, PageRequest, Sort, Values};
+use gridscope_store::scope::Scope;
 
 use crate::reads::Reads;
 
@@ -50,7 +50,7 @@ pub async fn search(reads: &Reads, text: &str) -> Result<Vec<Hit>> {
     let (attempts, wanted) = (Filter::in_table(Table::Attempts), text.to_lowercase());
     let ids = Filter::one_of(Field::SchedulerId, [text.to_owned(), format!("{text}.0")]);
     let named = attempts.clone().and(Filter::Any(vec![ids, Filter::is(Field::JobId, text)]));
-    let jobs = reads.page(PageRequest::first(named, &[Field::Submitted.descending()], 20)).await?.rows;
+    let jobs = reads.page(PageRequest::first(named, &[Sort::descending(Field::Submitted)], 20)).await?.rows;
     let mut hits: Vec<Hit> = jobs
         .into_iter()
         .map(|row| row.attempt)
@@ -100,7 +100,7 @@ async fn candidates(reads: &Reads, scope: &Scope, fields: &[Field], text: &str) 
     }
     let mut latest = BTreeMap::new();
     for named in [Filter::is(fields[0], text), containing] {
-        let request = PageRequest::first(attempts(named), &[Field::Updated.descending()], LATEST_ROWS);
+        let request = PageRequest::first(attempts(named), &[Sort::descending(Field::Updated)], LATEST_ROWS);
         for row in reads.in_turn(store.page(scope, request)).await?.rows {
             let key: Values = fields.iter().map(|field| row.get(*field).map(Scalar::into_owned)).collect();
             latest.entry(key).or_insert(row.attempt.updated as f64);

@@ -7,8 +7,8 @@ use async_graphql::{Enum, InputObject, Result, SimpleObject};
 use gridscope_insight::measured::{FootprintBuilder, units_of};
 use gridscope_insight::thinning::Thinner;
 use gridscope_schema::attempt::Attempt;
-use gridscope_schema::series::{self, Chunk, Part, Track};
-use gridscope_schema::{UnixSeconds, facts, metrics};
+use gridscope_schema::series::{Chunk, Part, Track};
+use gridscope_schema::{UnixSeconds, facts, metrics, series};
 
 use super::scalars::Time;
 use crate::reads::Reads;

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use async_graphql::{Lookahead, Result, SimpleObject};
-use gridscope_schema::UnixSeconds;
-use gridscope_schema::batch::{self, Amounts};
+use gridscope_schema::batch::Amounts;
 use gridscope_schema::field::Field;
-use gridscope_schema::hours::HOUR;
-use gridscope_schema::scope::Scope;
+use gridscope_schema::time::HOUR;
+use gridscope_schema::{UnixSeconds, batch};
+use gridscope_store::scope::Scope;
 
 use super::filter::JobFilter;
-use super::groups::{self, GroupRequest, StateCounts};
+use super::groups::{GroupRequest, StateCounts};
 use super::scalars::{Retries, Time};
-use super::usage::{self, Usage};
+use super::usage::Usage;
+use super::{groups, usage};
 use crate::reads::Reads;
 
 /// An amount of a site's resources.

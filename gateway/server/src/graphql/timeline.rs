@@ -6,10 +6,11 @@ use async_graphql::{Result, SimpleObject};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::hours::start_of_hour;
-use gridscope_schema::query::{Aggregation, Dimension, Filter, Metric};
-use gridscope_schema::scope::Scope;
-use gridscope_store::pilots::{self, Pilots};
+use gridscope_schema::time::start_of_hour;
+use gridscope_store::pilots;
+use gridscope_store::pilots::Pilots;
+use gridscope_store::query::{Aggregation, Dimension, Filter, Metric};
+use gridscope_store::scope::Scope;
 
 use super::filter::state_filter;
 use super::scalars::Time;

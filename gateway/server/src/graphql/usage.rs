@@ -7,12 +7,12 @@ use async_graphql::{ComplexObject, Context, Enum, Object, Result, SimpleObject};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{PLAUSIBLE_DATES, State};
 use gridscope_schema::field::{Field, Scalar};
-use gridscope_schema::hours;
-use gridscope_schema::query::{Aggregation, Filter, Metric, UsageRequest, UsageTotals, Values};
 use gridscope_schema::remains::ANONYMOUS_USER;
-use gridscope_schema::scope::Scope;
+use gridscope_store::indexes::hourly;
+use gridscope_store::query::{Aggregation, Filter, Metric, UsageRequest, UsageTotals, Values};
+use gridscope_store::scope::Scope;
 use jiff::tz::TimeZone;
-use jiff::{ToSpan, Zoned};
+use jiff::{ToSpan, ZonedDateTime};
 
 use super::coverage::{Coverage, Sources};
 use super::filter::JobFilter;
@@ -43,7 +43,7 @@ pub enum Interval {
 
 impl Interval {
     /// The start of the interval after the one that `time` is in.
-    fn next(self, time: &Zoned) -> std::result::Result<Zoned, jiff::Error> {
+    fn next(self, time: &ZonedDateTime) -> std::result::Result<ZonedDateTime, jiff::Error> {
         let (minute, second) = (i64::from(time.minute()), i64::from(time.second()));
         let day = match self {
             Interval::Minute => return time.checked_add((60 - second).seconds()),
@@ -53,13 +53,13 @@ impl Interval {
             Interval::Month => time.date().last_of_month().tomorrow()?,
             Interval::Quarter => time.date().first_of_month().checked_add((3 - (time.month() - 1) % 3).months())?,
         };
-        day.to_zoned(time.time_zone().clone())
+        day.to_zoned_datetime(time.time_zone().clone())
     }
 
     /// Where each interval after the first begins.
     pub fn boundaries(self, range: &Range<UnixSeconds>, zone: TimeZone) -> Result<Vec<UnixSeconds>> {
         let mut boundaries = Vec::new();
-        let mut time = self.next(&Time(range.start).timestamp().to_zoned(zone))?;
+        let mut time = self.next(&Time(range.start).timestamp().to_zoned_datetime(zone))?;
         while time.timestamp().as_second() < range.end {
             if boundaries.len() >= MOST_INTERVALS {
                 return Err(format!(
@@ -287,7 +287,7 @@ pub async fn usage(
 
 /// From the first to the last time at which the selected attempts were on a machine. Implausible dates set no bound.
 pub async fn extent(reads: &Reads, scope: &Scope, filter: &JobFilter) -> Result<(UnixSeconds, UnixSeconds)> {
-    let plausible = hours::counted().and(Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, reads.now + 86_400));
+    let plausible = hourly::counted().and(Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, reads.now + 86_400));
     let attempts = filter.selection().and(Filter::with_usage()).and(plausible);
     let metrics = [
         Metric::Min(Field::RunStart),

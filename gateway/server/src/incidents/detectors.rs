@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use gridscope_insight::incidents::{self, FARTHEST_SECONDS, Holds, Incident, Sighting};
+use gridscope_insight::incidents;
+use gridscope_insight::incidents::{FARTHEST_SECONDS, Holds, Incident, Sighting};
 use gridscope_insight::rate::Rate;
 use gridscope_insight::verdict::Wanted;
 use gridscope_schema::attempt::State;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::hours::HOUR;
-use gridscope_schema::query::{Aggregation, Bucket, Dimension, Filter, Metric};
+use gridscope_schema::time::HOUR;
 use gridscope_store::Result;
+use gridscope_store::query::{Aggregation, Bucket, Dimension, Filter, Metric};
 
 use super::DAY;
 use crate::controls;

@@ -5,8 +5,9 @@ mod detectors;
 use std::collections::BTreeSet;
 
 use gridscope_auth::{fingerprint, token_id};
+use gridscope_insight::incidents;
 pub use gridscope_insight::incidents::CLOCK_TOLERANCE_SECONDS;
-use gridscope_insight::incidents::{self, Incident, Kind, Sighting, Subject};
+use gridscope_insight::incidents::{Incident, Kind, Sighting, Subject};
 use gridscope_store::{Result, Shelf, Store};
 use serde::{Deserialize, Serialize};
 

@@ -1,12 +1,13 @@
 //! Turns an outbox's items into the text of a message.
 
 use async_graphql::Result;
-use gridscope_schema::text::{count, counted};
+use gridscope_runtime::format::{count, counted};
 
-use super::Event;
 use super::channels::{LONGEST_POST, Message, inert};
-use super::news::{self, Item};
-use crate::graphql::why::{self, CauseKind};
+use super::news::Item;
+use super::{Event, news};
+use crate::graphql::why;
+use crate::graphql::why::CauseKind;
 use crate::reads::Reads;
 use crate::watch::isolated;
 

@@ -18,8 +18,9 @@ use anyhow::Context;
 use async_graphql::Result;
 use gridscope_auth::grid::Verifier;
 use gridscope_auth::{fingerprint, token_id};
+use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::query::Filter;
+use gridscope_store::query::Filter;
 use gridscope_store::{Shelf, Store};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -138,17 +139,17 @@ impl Notifier {
         let message = message::compose(reads, &outbox.pending, outbox.more).await?;
 
         let _delivering = self.delivering.lock().await;
-        outbox.lease(crate::now());
+        outbox.lease(clock::now());
         if self.stopping.is_cancelled() || !loaded.replace(store, &recipient.key, &outbox).await? {
             return Ok(false);
         }
         let mut is_down = false;
         match message {
-            None => outbox.mark_sent(crate::now(), 0),
+            None => outbox.mark_sent(clock::now(), 0),
             Some(message) => match self.unless_stopped(channel.send(message)).await {
                 Some(Ok(())) => {
                     tracing::info!(recipient = recipient.key, items = outbox.pending.len(), "sent a notification");
-                    outbox.mark_sent(crate::now(), pause_seconds);
+                    outbox.mark_sent(clock::now(), pause_seconds);
                 }
                 Some(Err(Undelivered { problem, is_general })) => {
                     tracing::warn!(
@@ -156,7 +157,7 @@ impl Notifier {
                         problem,
                         "cannot send a notification; trying again later"
                     );
-                    outbox.mark_failed(crate::now(), problem);
+                    outbox.mark_failed(clock::now(), problem);
                     is_down = is_general;
                 }
                 None => tracing::info!(recipient = recipient.key, "a notification will be sent after the next start"),

@@ -6,20 +6,22 @@ use std::ops::Range;
 use async_graphql::Result;
 use gridscope_insight::incidents::{Incident, Kind};
 use gridscope_insight::utc;
+use gridscope_runtime::format::{count, counted};
 use gridscope_schema::attempt::State;
 use gridscope_schema::facts::Cause;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::hours::HOUR;
-use gridscope_schema::query::{Aggregation, Filter, Metric, UsageRequest};
-use gridscope_schema::text::{count, counted};
+use gridscope_schema::time::HOUR;
 use gridscope_schema::{UnixSeconds, catalogue};
+use gridscope_store::query::{Aggregation, Filter, Metric, UsageRequest};
 use serde::{Deserialize, Serialize};
 
 use super::message::plain;
 use super::outbox::Outbox;
 use super::{Event, Recipient};
-use crate::graphql::findings::selection::{self, Question};
-use crate::graphql::task::{self, Task};
+use crate::graphql::findings::selection;
+use crate::graphql::findings::selection::Question;
+use crate::graphql::task;
+use crate::graphql::task::Task;
 use crate::reads::Reads;
 use crate::watch::isolated;
 

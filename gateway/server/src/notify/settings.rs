@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use async_graphql::Enum;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Field;
-use gridscope_schema::query::Filter;
+use gridscope_store::query::Filter;
 use serde::{Deserialize, Serialize};
 
 const WEEK: i64 = 7 * 86_400;

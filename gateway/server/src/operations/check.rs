@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use gridscope_runtime::format::counted;
 use gridscope_schema::derive;
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::field::{Field, Row};
-use gridscope_schema::query::{Filter, PageRequest};
-use gridscope_schema::scope::Scope;
-use gridscope_schema::text::counted;
+use gridscope_store::query::{Filter, PageRequest};
+use gridscope_store::scope::Scope;
 use gridscope_store::{Part, Result, SeriesPage, Shelf, Store, await_index, damage};
 use strum::VariantArray;
 

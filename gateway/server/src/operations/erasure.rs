@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use gridscope_auth::StoredToken;
+use gridscope_runtime::clock;
 use gridscope_schema::derive;
 use gridscope_schema::document::Document;
 use gridscope_schema::merge::value;
-use gridscope_schema::query::Clocks;
 use gridscope_schema::remains::Person;
+use gridscope_schema::time::Clocks;
 use gridscope_store::{Result, Shelf};
 use serde_json::Value;
 
-use super::forgotten::{self, Erased};
-use super::{Outcome, pending};
+use super::forgotten::Erased;
+use super::{Outcome, forgotten, pending};
 use crate::{Gateway, http, series};
 
 pub const STAGES: usize = 4;
@@ -133,7 +134,7 @@ pub async fn step(
     match stage {
         0 => {
             for name in names.iter().filter(|_| !is_dry_run) {
-                forgotten::note(gateway.store(), &forgotten::person(name), crate::now()).await?;
+                forgotten::note(gateway.store(), &forgotten::person(name), clock::now()).await?;
             }
             records(gateway, &erased, is_dry_run, outcome).await?
         }

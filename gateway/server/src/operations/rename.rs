@@ -12,17 +12,17 @@ use gridscope_schema::derive;
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::field::Field;
 use gridscope_schema::merge::Merge;
-use gridscope_schema::query::{Aggregation, Filter};
-use gridscope_schema::scope::Scope;
+use gridscope_store::query::{Aggregation, Filter};
+use gridscope_store::scope::Scope;
 use gridscope_store::{Part, Result, Shelf, Store, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Outcome;
 use crate::notify::subscriptions;
-use crate::renames::{self, Renames};
+use crate::renames::Renames;
 use crate::series::renaming;
-use crate::{Gateway, agents, incidents, series, site_book};
+use crate::{Gateway, agents, incidents, renames, series, site_book};
 
 pub const STAGES: usize = FIRST_SERIES_STAGE + renaming::KINDS.len() + 1;
 const FIRST_SERIES_STAGE: usize = 3;

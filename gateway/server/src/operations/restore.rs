@@ -12,9 +12,9 @@ use gridscope_store::{Result, Shelf, Store, merge_documents};
 use serde_json::Value;
 
 use super::export::{GRANTED, Line, SHELVES, is_carried};
-use super::forgotten::{self, Erased};
+use super::forgotten::Erased;
 use super::withdrawals::{BackupState, Supplier};
-use super::{Outcome, pending};
+use super::{Outcome, forgotten, pending};
 use crate::agents::privacy;
 use crate::renames::Renames;
 use crate::{Gateway, series};

@@ -5,14 +5,16 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gridscope_runtime::clock;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::facts::TaskKind;
 use gridscope_schema::field::Field;
-use gridscope_schema::query::{Aggregation, Clocks, Filter};
 use gridscope_schema::remains::Stay;
-use gridscope_schema::scope::Scope;
+use gridscope_schema::time::Clocks;
 use gridscope_schema::{UnixSeconds, derive};
+use gridscope_store::query::{Aggregation, Filter};
+use gridscope_store::scope::Scope;
 use gridscope_store::{Result, Store, await_index};
 use serde::{Deserialize, Serialize};
 
@@ -59,7 +61,7 @@ pub struct Cutoffs {
 
 impl Retention {
     pub fn cutoffs(&self) -> Cutoffs {
-        self.cutoffs_at(crate::now())
+        self.cutoffs_at(clock::now())
     }
 
     fn cutoffs_at(&self, now: UnixSeconds) -> Cutoffs {
@@ -220,7 +222,7 @@ impl Gateway {
         retention: &Retention,
         last_pass: &mut Option<(UnixSeconds, Instant)>,
     ) -> Result<Outcome> {
-        let now = crate::now();
+        let now = clock::now();
         let trusted = match *last_pass {
             Some((then, instant)) => now.min(then + 2 * instant.elapsed().as_secs() as i64),
             None => {

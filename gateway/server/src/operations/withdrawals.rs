@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::document::Document;
 use gridscope_store::{Result, Shelf, Store};
@@ -12,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::forgotten;
-use crate::agents::{self, naming};
+use crate::agents::naming;
 use crate::renames::Renames;
-use crate::{Gateway, series};
+use crate::{Gateway, agents, series};
 
 const IMPORT: &str = "import ";
 const ORIGIN: &str = "origin ";
@@ -105,7 +106,7 @@ impl Gateway {
             self.recheck_duplicates(name).await?;
         }
         let after_last = forgotten::until(store, &supplier.note_key()).await?.map_or(0, |last| last + 1);
-        let until = noted.unwrap_or(crate::now().max(supplier.since(&record)).max(after_last));
+        let until = noted.unwrap_or(clock::now().max(supplier.since(&record)).max(after_last));
         forgotten::note(store, &supplier.note_key(), until).await?;
         let (shelf, key) = supplier.record_place();
         store.put(shelf, &key, None).await?;

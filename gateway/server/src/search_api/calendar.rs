@@ -1,9 +1,9 @@
 //! Times as Elasticsearch reads, rounds and writes them. They are in milliseconds here.
 
-use gridscope_schema::indexes;
+use gridscope_store::indexes;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::{Offset, TimeZone};
-use jiff::{Span, Timestamp, ToSpan, Zoned};
+use jiff::{Span, Timestamp, ToSpan, ZonedDateTime};
 
 use super::problem::{Problem, Result};
 
@@ -92,7 +92,8 @@ impl Calendar {
             Step::Week => today().saturating_sub(today().weekday().to_monday_zero_offset().days()),
             Step::Months(months) => today().first_of_month().saturating_sub(((today().month() - 1) % months).months()),
         };
-        day.to_zoned(self.zone.clone()).map_or(millis, |start| start.timestamp().as_millisecond()) + self.offset
+        day.to_zoned_datetime(self.zone.clone()).map_or(millis, |start| start.timestamp().as_millisecond())
+            + self.offset
     }
 
     /// A bucket begins whenever the zone's clock shows a multiple of the width, or jumps over one.
@@ -168,15 +169,15 @@ impl Format {
 }
 
 fn written(text: &str, zone: &TimeZone) -> Option<(i64, i64)> {
-    let millis = |time: Zoned| time.timestamp().as_millisecond();
+    let millis = |time: ZonedDateTime| time.timestamp().as_millisecond();
     let Some((_, clock)) = text.split_once('T') else {
         let day: Date = text.parse().ok().filter(|_| text.len() == 10)?;
         return Some((
-            millis(day.to_zoned(zone.clone()).ok()?),
-            millis(day.tomorrow().ok()?.to_zoned(zone.clone()).ok()?) - 1,
+            millis(day.to_zoned_datetime(zone.clone()).ok()?),
+            millis(day.tomorrow().ok()?.to_zoned_datetime(zone.clone()).ok()?) - 1,
         ));
     };
-    let local = || Some(text.parse::<DateTime>().ok()?.to_zoned(zone.clone()).ok()?.timestamp());
+    let local = || Some(text.parse::<DateTime>().ok()?.to_zoned_datetime(zone.clone()).ok()?.timestamp());
     let first = text.parse::<Timestamp>().ok().or_else(local)?.as_millisecond();
     let length = match clock.split(['Z', '+', '-']).next()?.len() {
         2 => 3_600_000,
@@ -190,7 +191,7 @@ fn written(text: &str, zone: &TimeZone) -> Option<(i64, i64)> {
 /// What follows `now`: such as `-1d+2h`, and at the end `/d`.
 fn relative(text: &str, zone: &TimeZone, now: i64) -> Option<(i64, i64)> {
     let (steps, rounding) = text.split_once('/').map_or((text, None), |(steps, unit)| (steps, Some(unit)));
-    let mut time = instant(now).to_zoned(zone.clone());
+    let mut time = instant(now).to_zoned_datetime(zone.clone());
     for step in steps.split_inclusive(|c: char| c.is_ascii_alphabetic()) {
         let (count, unit) = step.split_at_checked(step.len() - 1).filter(|_| step.starts_with(['+', '-']))?;
         let (count, none): (i64, _) = (count.parse().ok()?, Span::new());

@@ -3,7 +3,7 @@
 use std::ops::{Bound, RangeBounds};
 
 use gridscope_schema::field::Scalar;
-use gridscope_schema::indexes::{Column, Index, Record, Type};
+use gridscope_store::indexes::{Column, Index, Record, Type};
 use jiff::tz::TimeZone;
 use regex::Regex;
 

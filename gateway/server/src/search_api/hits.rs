@@ -3,19 +3,19 @@
 use std::cmp::Ordering;
 
 use gridscope_schema::field::{Field, Row, Scalar};
-use gridscope_schema::indexes::{Column, HourRow, Index, Record, Type};
-use gridscope_schema::query::{Filter, PageRequest, Sort, Values};
+use gridscope_store::indexes::{Column, HourRow, Index, Record, Type};
+use gridscope_store::query::{Filter, PageRequest, Sort, Values};
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value, json};
 use tokio::task::block_in_place;
 
 use super::calendar::Format;
 use super::condition::Reading;
-use super::members::{self, Members, list, text};
+use super::members::{Members, list, text};
 use super::plan::is_descending;
 use super::problem::{Problem, Result};
 use super::source::{Selection, Source, listed_field};
-use super::{full_name, pattern};
+use super::{full_name, members, pattern};
 
 /// `from` and `size` together, as in Elasticsearch. `search_after` goes on from there.
 const WINDOW: usize = 10_000;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use gridscope_schema::attempt::PLAUSIBLE_DATES;
 use gridscope_schema::field::{Field, Scalar};
-use gridscope_schema::hours::{self, HOUR, start_of_hour};
-use gridscope_schema::indexes::{HourRow, Index, Place, Record, TIME, USAGE_KEY};
-use gridscope_schema::query::{Aggregation, Dimension, Filter, Metric, Values};
+use gridscope_schema::time::{HOUR, start_of_hour};
+use gridscope_store::indexes::{HourRow, Index, Place, Record, TIME, USAGE_KEY, hourly};
+use gridscope_store::query::{Aggregation, Dimension, Filter, Metric, Values};
 use tokio::task::block_in_place;
 
 use super::condition::Condition;
@@ -51,9 +51,9 @@ pub async fn rows(reads: &Reads, index: Index, query: &Condition) -> Result<Vec<
         .map(|at| start_of_hour(at.clamp(PLAUSIBLE_DATES.start, PLAUSIBLE_DATES.end)));
     if index == Index::Capacity {
         let readings = reads.in_turn(reads.gateway.store.capacity(from..to)).await?;
-        return Ok(block_in_place(|| hours::capacity_rows(&readings)));
+        return Ok(block_in_place(|| hourly::capacity_rows(&readings)));
     }
-    let (scope, attempts) = (reads.identity.totals_scope(), Filter::with_usage().and(hours::counted()));
+    let (scope, attempts) = (reads.identity.totals_scope(), Filter::with_usage().and(hourly::counted()));
     let starts = Aggregation::new(attempts, &[], &[Field::RunStart, Field::FalseStart].map(Metric::Min));
     let starts = reads.aggregate_within(&scope, starts).await?;
     let earliest = starts.iter().flat_map(|all| all.metrics.iter().flatten()).map(|at| start_of_hour(*at as i64)).min();
@@ -61,9 +61,9 @@ pub async fn rows(reads: &Reads, index: Index, query: &Condition) -> Result<Vec<
     if wanted.is_empty() {
         return Ok(Vec::new());
     }
-    let request = hours::usage_request(attempts_behind(query), wanted.clone(), reads.clocks.clone());
+    let request = hourly::usage_request(attempts_behind(query), wanted.clone(), reads.clocks.clone());
     let buckets = reads.usage_of_level(&scope, request, is_pilots_alone(query)).await?;
-    Ok(block_in_place(|| hours::usage_rows(wanted.start, &buckets)))
+    Ok(block_in_place(|| hourly::usage_rows(wanted.start, &buckets)))
 }
 
 fn figure(rows: &[&HourRow], (column, statistic): &Measure) -> Option<f64> {

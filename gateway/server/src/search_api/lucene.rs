@@ -1,10 +1,11 @@
 //! Lucene's query strings. They have no precedence: `AND` makes both its neighbours required, so `a OR b AND c` is
 //! `b AND c`.
 
-use std::ops::Bound::{self, Excluded, Included, Unbounded};
+use std::ops::Bound;
+use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use gridscope_schema::field::Kind;
-use gridscope_schema::indexes::{Column, Place};
+use gridscope_store::indexes::{Column, Place};
 
 use super::condition::{Condition, Reading, Shape};
 use super::problem::{Problem, Result};

@@ -1,7 +1,7 @@
 //! The nodes and GPUs indexes: computed from the raw readings for each search, for those who look after the site.
 
-use gridscope_schema::indexes::{HourRow, Index, TIME};
-use gridscope_schema::series::rows::{STEP_SECONDS, rows as rows_of_hour};
+use gridscope_store::indexes::nodes::{STEP_SECONDS, rows as rows_of_hour};
+use gridscope_store::indexes::{HourRow, Index, TIME};
 use tokio::task::block_in_place;
 
 use super::condition::Condition;

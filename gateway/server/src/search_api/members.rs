@@ -1,7 +1,7 @@
 //! Takes a request's JSON apart. A member that nothing has taken is refused by name, as ignoring it could change the
 //! answer.
 
-use gridscope_schema::indexes::{Column, Index};
+use gridscope_store::indexes::{Column, Index};
 use serde_json::{Map, Value};
 use strum::VariantArray;
 

@@ -1,6 +1,7 @@
 //! The aggregations that give figures of a bucket's documents.
 
-use gridscope_schema::indexes::{self, Column, Type};
+use gridscope_store::indexes;
+use gridscope_store::indexes::{Column, Type};
 use serde_json::{Map, Value, json};
 
 use super::condition::Reading;

@@ -31,7 +31,7 @@ use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use gridscope_schema::indexes::Index;
+use gridscope_store::indexes::Index;
 use gridscope_transport::client::Url;
 use gridscope_transport::{Refusal, read_body};
 use serde_json::{Map, Value, json};

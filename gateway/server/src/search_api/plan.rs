@@ -1,16 +1,16 @@
 //! Reads a request's aggregations into a tree.
 
 use gridscope_schema::field::Scalar;
-use gridscope_schema::indexes::{Column, Type};
+use gridscope_store::indexes::{Column, Type};
 use serde_json::Value;
 
-use super::calendar::{self, Calendar, Format, Step};
+use super::calendar::{Calendar, Format, Step};
 use super::condition::{Condition, Reading};
 use super::members::{Members, list, text};
 use super::metrics::Metric;
-use super::pipelines::{self, COUNT, Pipeline};
+use super::pipelines::{COUNT, Pipeline};
 use super::problem::{Problem, Result};
-use super::query;
+use super::{calendar, pipelines, query};
 
 const DEEPEST: usize = 8;
 const MOST_AGGREGATIONS: usize = 200;

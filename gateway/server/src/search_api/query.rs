@@ -2,15 +2,15 @@
 
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
-use gridscope_schema::indexes::Column;
+use gridscope_store::indexes::Column;
 use serde_json::Value;
 
-use super::calendar::{self, Format};
+use super::calendar::Format;
 use super::condition::{Condition, Reading, Shape};
-use super::lucene::{self, Subject};
-use super::members::{self, Members, list, text};
-use super::pattern;
+use super::lucene::Subject;
+use super::members::{Members, list, text};
 use super::problem::{Problem, Result};
+use super::{calendar, lucene, members, pattern};
 
 const DEEPEST: usize = 8;
 const MOST_CLAUSES: usize = 100;

@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use gridscope_schema::indexes::Index;
 use gridscope_store::StoreError;
+use gridscope_store::indexes::Index;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 

@@ -3,11 +3,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gridscope_schema::field::{Field, Kind, Scalar};
-use gridscope_schema::indexes::{Column, HourRow, Index, Place, Type};
-use gridscope_schema::query::{Aggregation, Bucket, Dimension, Filter, Metric, Values};
+use gridscope_store::indexes::{Column, HourRow, Index, Place, Type};
+use gridscope_store::query::{Aggregation, Bucket, Dimension, Filter, Metric, Values};
 use tokio::task::block_in_place;
 
 use super::condition::{Condition, Shape};

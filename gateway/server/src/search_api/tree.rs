@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use axum::http::StatusCode;
 use gridscope_schema::field::Scalar;
-use gridscope_schema::indexes::{self, Type};
+use gridscope_store::indexes;
+use gridscope_store::indexes::Type;
 use serde_json::{Map, Value, json};
 
 use super::condition::Condition;

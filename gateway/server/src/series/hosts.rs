@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use gridscope_runtime::clock;
+use gridscope_runtime::format::counted;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::hours::{HOUR, start_of_hour};
 use gridscope_schema::series::{Hardware, Hour, MOST_EVENTS, MOST_TRACKS, NodeList, key, keys_under, time_key};
-use gridscope_schema::text::counted;
+use gridscope_schema::time::{HOUR, start_of_hour};
 use gridscope_schema::wire::MAX_CLOCK_LEAD_SECONDS;
 use gridscope_store::{Result, Store};
 use serde::{Deserialize, Serialize};
@@ -61,7 +62,7 @@ pub struct Listed {
 }
 
 pub fn is_in_future(at: UnixSeconds) -> bool {
-    at > crate::now() + MAX_CLOCK_LEAD_SECONDS
+    at > clock::now() + MAX_CLOCK_LEAD_SECONDS
 }
 
 impl Reporter {

@@ -8,18 +8,18 @@ use gridscope_schema::batch::{Batch, Import};
 use gridscope_schema::document::JobId;
 use gridscope_schema::facts::{JobFacts, Site};
 use gridscope_schema::hostlist::short_name;
-use gridscope_schema::hours::{HOUR, start_of_hour};
 use gridscope_schema::merge::{Merge, value};
 use gridscope_schema::metrics;
 use gridscope_schema::series::{
     Archived, Chunk, Hour, MOST_TRACKS, NodeList, Part, Sample, Track, TrackKey, from_bytes, key, keys_under, to_bytes,
 };
+use gridscope_schema::time::{HOUR, start_of_hour};
 use gridscope_store::{Change, Result, Step, Store};
 
 use super::forgetting::Gone;
-use super::hosts::{self, Host, Listed, Reporter};
+use super::hosts::{Host, Listed, Reporter};
 use super::upkeep::Due;
-use super::{list_all, merge, merging, plain, remove, runs};
+use super::{hosts, list_all, merge, merging, plain, remove, runs};
 
 /// The part of a batch that the series take.
 pub struct Measured {

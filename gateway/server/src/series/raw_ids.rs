@@ -12,9 +12,9 @@ use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::facts::{JobKey, Submission, SubmissionKey, Submissions, TaskKind, UNKNOWN_USER};
 use gridscope_schema::field::{Field, Table};
 use gridscope_schema::merge::{Merge, value};
-use gridscope_schema::query::{Filter, PageRequest};
-use gridscope_schema::scope::Scope;
 use gridscope_schema::series::{Chunk, key, keys_under, time_key};
+use gridscope_store::query::{Filter, PageRequest};
+use gridscope_store::scope::Scope;
 use gridscope_store::{Result, Store};
 
 use super::upkeep::Due;

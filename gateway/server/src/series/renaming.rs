@@ -9,9 +9,9 @@ use gridscope_schema::document::{Document, FormatError, JobId};
 use gridscope_schema::series::{Hour, from_bytes, key, keys_under, to_bytes};
 use gridscope_store::{Change, Result, Store, after};
 
-use super::hosts::{self, Host, Listed};
+use super::hosts::{Host, Listed};
 use super::remarks::Remark;
-use super::{fetch, remove, restoring};
+use super::{fetch, hosts, remove, restoring};
 use crate::renames::Renames;
 
 const BATCH_SIZE: usize = 200;

@@ -12,8 +12,8 @@ use gridscope_schema::merge::Merge;
 use gridscope_schema::series::{Chunk, Track, key, time_key};
 use gridscope_store::{Result, Store, StoreError};
 
-use super::hosts::{self, Host};
-use super::{fetch, plain};
+use super::hosts::Host;
+use super::{fetch, hosts, plain};
 
 /// These are fetched and unpacked while one is visited.
 const HOSTS_AHEAD: usize = 6;

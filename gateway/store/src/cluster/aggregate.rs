@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gridscope_schema::field::{Field, Kind};
-use gridscope_schema::query::{Aggregation, Bucket, Dimension, MOST_GROUPS, Metric, Values};
 use serde_json::{Value, json};
 
 use super::{Engine, rows};
+use crate::query::{Aggregation, Bucket, Dimension, MOST_GROUPS, Metric, Values};
 use crate::{Result, StoreError};
 
 const GROUPS_AT_ONCE: usize = 10_000;

@@ -11,10 +11,7 @@ use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::PLAUSIBLE_DATES;
 use gridscope_schema::field::Field;
-use gridscope_schema::hours::{self, HOUR, start_of_hour};
-use gridscope_schema::indexes::{HourRow, Index, TIME};
-use gridscope_schema::query::{Aggregation, Bucket, Clocks, Filter, MOST_GROUPS, UsageBucket, UsageRequest};
-use gridscope_schema::scope::Scope;
+use gridscope_schema::time::{Clocks, HOUR, start_of_hour};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -23,8 +20,11 @@ use super::search::WINDOW;
 use super::state::Kind;
 use super::upkeep::Lease;
 use super::{Engine, rows};
-use crate::Result;
-use crate::pilots::{self, Pilots};
+use crate::indexes::{HourRow, Index, TIME, hourly};
+use crate::pilots::Pilots;
+use crate::query::{Aggregation, Bucket, Filter, MOST_GROUPS, UsageBucket, UsageRequest};
+use crate::scope::Scope;
+use crate::{Result, pilots};
 
 const SECONDS_AT_ONCE: i64 = 48 * HOUR;
 
@@ -127,7 +127,7 @@ impl Engine {
             let mut next = self
                 .first_kept(Index::Usage, &json!({ "bool": { "filter": [query, within(&(from..due.end))] } }))
                 .await?;
-            let lasting = rows::query(&Filter::All(vec![filter.clone(), hours::counted(), Filter::lasts_past(from)]));
+            let lasting = rows::query(&Filter::All(vec![filter.clone(), hourly::counted(), Filter::lasts_past(from)]));
             for field in [Field::RunStart, Field::FalseStart] {
                 let first = self.connection.extent(&self.layout.rows, &lasting, rows::path(field)).await?;
                 next = next.into_iter().chain(first.map(|(least, _)| least)).min();
@@ -136,10 +136,10 @@ impl Engine {
                 break;
             };
             let some = start..due.end.min(start + SECONDS_AT_ONCE);
-            let request = hours::usage_request(filter.clone(), some.clone(), clocks.clone());
+            let request = hourly::usage_request(filter.clone(), some.clone(), clocks.clone());
             let buckets = pilots::counted_usage(self, &Scope::everything(), request).await?;
             let kept = json!({ "bool": { "filter": [query, within(&some)] } });
-            self.replace(Index::Usage, &kept, &hours::usage_rows(start, &buckets), lease).await?;
+            self.replace(Index::Usage, &kept, &hourly::usage_rows(start, &buckets), lease).await?;
             from = some.end;
         }
         Ok(())
@@ -154,7 +154,7 @@ impl Engine {
             let kept = self.first_kept(Index::Capacity, &within(&(from..due.end))).await?;
             let Some(start) = read.into_iter().chain(kept).min().map(start_of_hour) else { break };
             let some = start..due.end.min(start + SECONDS_AT_ONCE);
-            let rows = hours::capacity_rows(&self.capacity(some.clone()).await?);
+            let rows = hourly::capacity_rows(&self.capacity(some.clone()).await?);
             self.replace(Index::Capacity, &within(&some), &rows, lease).await?;
             from = some.end;
         }

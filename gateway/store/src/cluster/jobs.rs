@@ -22,9 +22,9 @@ use super::connection::back_off;
 use super::hours::{Mark, Period};
 use super::layout::{Layout, month};
 use super::{Engine, MOST_CONFLICTS, rows};
-use crate::damage::{self, Damage};
+use crate::damage::Damage;
 use crate::export::{Export, RECORDS_AT_ONCE};
-use crate::{Edit, Receipt, Result, blocking};
+use crate::{Edit, Receipt, Result, blocking, damage};
 
 const JOBS_AT_ONCE: usize = 1000;
 

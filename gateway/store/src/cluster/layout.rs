@@ -7,8 +7,6 @@ use std::collections::HashSet;
 use elasticsearch::http::Method;
 use futures_util::future::try_join_all;
 use gridscope_schema::field::{Field, Kind};
-use gridscope_schema::indexes::{Index, Type};
-use gridscope_schema::query::Filter;
 use gridscope_schema::{UnixSeconds, derive};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
@@ -17,6 +15,8 @@ use strum::VariantArray;
 use super::connection::Connection;
 use super::{Settings, rows};
 use crate::Result;
+use crate::indexes::{Index, Type};
+use crate::query::Filter;
 
 /// The version of all that cannot be computed again.
 pub const FORMAT: u32 = 1;

@@ -27,11 +27,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use gridscope_runtime::clock::now;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, MatchClass};
 use gridscope_schema::document::{Document, JobId, Supplier};
-use gridscope_schema::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
-use gridscope_schema::scope::Scope;
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
@@ -42,7 +41,9 @@ use self::connection::Connection;
 use self::layout::Layout;
 use self::state::Kind;
 use crate::damage::Damage;
-use crate::{Change, Edit, Export, Part, Receipt, Result, Shelf, Store, Verified, View, now, rules};
+use crate::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
+use crate::scope::Scope;
+use crate::{Change, Edit, Export, Part, Receipt, Result, Shelf, Store, Verified, View, rules};
 
 /// How often a compare-and-swap is tried.
 const MOST_CONFLICTS: u32 = 50;

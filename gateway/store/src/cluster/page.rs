@@ -1,12 +1,12 @@
 //! Paging by cursor, which the cluster's window of 10,000 hits does not bound.
 
 use gridscope_schema::field::{Kind, Scalar};
-use gridscope_schema::query::{Page, PageRequest, Sort};
 use serde_json::{Value, json};
 
 use super::search::{WINDOW, take_list};
 use super::{Engine, rows};
 use crate::Result;
+use crate::query::{Page, PageRequest, Sort};
 
 /// An unknown number sorts as the far end of the numbers, and an unknown text as null.
 fn cursor_part((value, sort): (&Option<Scalar>, Sort)) -> Value {

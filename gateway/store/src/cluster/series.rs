@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use gridscope_schema::indexes::Index;
-use gridscope_schema::series::{self, Hour};
+use gridscope_schema::series;
+use gridscope_schema::series::Hour;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -13,8 +13,9 @@ use super::bulk::{Seen, Target, When, Write};
 use super::connection::back_off;
 use super::layout::Layout;
 use super::{Engine, MOST_CONFLICTS, rows};
-use crate::damage::{self, Damage};
-use crate::{Change, Result, blocking};
+use crate::damage::Damage;
+use crate::indexes::Index;
+use crate::{Change, Result, blocking, damage};
 
 const KEYS_AT_ONCE: usize = 200;
 
@@ -45,7 +46,7 @@ fn id(key: &str) -> String {
 fn row_writes(layout: &Layout, hour: &Hour, revision: Option<u64>) -> Vec<Write> {
     let mut writes = Vec::new();
     for (index, alias) in [Index::Nodes, Index::Gpus].map(|index| (index, layout.alias(index))) {
-        writes.extend(series::rows::rows(index, hour).iter().map(|row| match revision {
+        writes.extend(crate::indexes::nodes::rows(index, hour).iter().map(|row| match revision {
             Some(revision) => {
                 Write::put(Target::Alias(&alias), &row.id(), When::NotOlder(revision), &index.document(row))
             }

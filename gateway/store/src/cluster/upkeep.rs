@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::hours::start_of_hour;
 use gridscope_schema::series::{Hour, keys_under};
+use gridscope_schema::time::start_of_hour;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use gridscope_schema::field::{Field, Scalar};
-use gridscope_schema::query::{Dimension, Filter, PageRequest, UsageBucket, UsageRequest, UsageTotals, Values};
 use serde_json::{Value, json};
 
 use super::search::WINDOW;
 use super::{Engine, aggregate, rows};
+use crate::query::{Dimension, Filter, PageRequest, UsageBucket, UsageRequest, UsageTotals, Values};
 use crate::{Result, StoreError, stays};
 
 const COLLECT: &str = "List all = []; for (entry in state.sums.entrySet()) { long[] sum = entry.getValue(); \

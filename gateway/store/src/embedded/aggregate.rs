@@ -1,12 +1,11 @@
 //! Exact counts and statistics by group.
 
-use gridscope_schema::query::{Aggregation, Bucket, Metric};
-
 use super::columns::{Segment, Snapshot};
 use super::groups::Grouping;
 use super::rows::{BLOCK, Rows};
 use super::{matching, subtotals};
 use crate::Result;
+use crate::query::{Aggregation, Bucket, Metric};
 
 /// One metric, by group.
 struct Tallies {

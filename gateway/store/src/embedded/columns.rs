@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use gridscope_schema::field::{Field, Kind, Scalar};
-use gridscope_schema::query::{Metric, UsageRequest, Values};
 use tantivy::columnar::{Cardinality, StrColumn};
 use tantivy::{DocId, Searcher, SegmentReader};
 
@@ -13,6 +12,7 @@ use super::subtotals::Subtotals;
 use super::unpacked::{Cache, Unpacked};
 use super::{aggregate, usage};
 use crate::Result;
+use crate::query::{Metric, UsageRequest, Values};
 
 /// A column is unpacked whole if one in so many of its rows is wanted.
 const WORTH_UNPACKING: usize = 8;
@@ -170,9 +170,8 @@ impl Column {
         places.sort_unstable();
         places.dedup();
         let mut names = Vec::with_capacity(places.len());
-        texts.dictionary().sorted_ords_to_term_cb(places.iter().copied(), |bytes| {
+        texts.dictionary().sorted_ords_to_term_cb(&places, |bytes| {
             names.push(String::from_utf8_lossy(bytes).into_owned());
-            Ok(())
         })?;
         let name = |place: i64| Some(Scalar::from(names.get(places.binary_search(&(place as u64)).ok()?)?.clone()));
         Ok(raw.map(|place| name(place?)).collect())

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use foldhash::HashMap;
+use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, Heartbeat, MatchClass, QueueAnalysis};
 use gridscope_schema::document::{Document, JobId, Supplier, decode, encode};
@@ -11,9 +12,9 @@ use gridscope_schema::facts::JobFacts;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior, params};
 use serde::de::DeserializeOwned;
 
-use crate::damage::{self, Damage};
+use crate::damage::Damage;
 use crate::export::{Export, Part, RECORDS_AT_ONCE, supplier};
-use crate::{CAPACITY_STEP_SECONDS, Edit, Receipt, Report, Result, Shelf, Step, StoreError, heartbeats};
+use crate::{CAPACITY_STEP_SECONDS, Edit, Receipt, Report, Result, Shelf, Step, StoreError, damage, heartbeats};
 
 pub const FILE: &str = "store.sqlite";
 pub const RESTORE: &str = "With the gateway stopped, move store.sqlite* out of the folder, and run `gridscope restore`";
@@ -253,8 +254,8 @@ impl Database {
         match part {
             Part::Jobs => {
                 let mut statement = self.0.prepare("SELECT id, document FROM jobs WHERE id > ? ORDER BY id LIMIT ?")?;
-                let mut rows =
-                    statement.query(params![after.and_then(JobId::from_hex).unwrap_or_default().0, RECORDS_AT_ONCE])?;
+                let mut rows = statement
+                    .query(params![after.and_then(JobId::from_hex).unwrap_or_default().0, RECORDS_AT_ONCE as i64])?;
                 while let Some(row) = rows.next()? {
                     export.add(JobId(row.get(0)?), &row.get::<_, Vec<u8>>(1)?);
                 }
@@ -267,7 +268,7 @@ impl Database {
                     "SELECT json_array(step, origin, site, supplier), origin, supplier, value FROM capacity
                      WHERE (step, origin, site, supplier) > (?, ?, ?, ?) ORDER BY step, origin, site, supplier LIMIT ?",
                 )?;
-                let mut rows = statement.query(params![step, origin, site, name, RECORDS_AT_ONCE])?;
+                let mut rows = statement.query(params![step, origin, site, name, RECORDS_AT_ONCE as i64])?;
                 while let Some(row) = rows.next()? {
                     let origin: String = row.get(1)?;
                     let reading = self.value::<Capacity>("a reading of capacity", &origin, row.get(3)?);
@@ -349,7 +350,9 @@ impl Database {
     pub fn series_within(&self, keys: Range<String>, most: usize) -> Result<Vec<(String, Vec<u8>)>> {
         let mut statement =
             self.0.prepare_cached("SELECT key, value FROM series WHERE key >= ? AND key < ? ORDER BY key LIMIT ?")?;
-        statement.query_and_then(params![keys.start, keys.end, most], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+        statement
+            .query_and_then(params![keys.start, keys.end, most as i64], |row| Ok((row.get(0)?, row.get(1)?)))?
+            .collect()
     }
 
     pub fn change_series(&mut self, steps: &[Step]) -> Result<()> {
@@ -483,7 +486,7 @@ fn save_heartbeat(transaction: &Transaction, origin: &str, supplier: &str, heart
         .optional()?;
     let before: Option<heartbeats::Stored> = stored.and_then(|value| decode(VALUE_FORMAT, &value).ok());
     let scheduler = heartbeat.scheduler.clone();
-    let heartbeat = heartbeats::Stored::following(before.as_ref(), heartbeat, crate::now());
+    let heartbeat = heartbeats::Stored::following(before.as_ref(), heartbeat, clock::now());
     if supplier.is_empty() {
         // An agent reports under no name until it has learned its scheduler's.
         transaction.execute(&format!("DELETE FROM heartbeats WHERE {key}"), [origin, "", ""])?;

@@ -5,13 +5,13 @@
 
 use foldhash::HashMap;
 use gridscope_schema::field::Scalar;
-use gridscope_schema::query::{Dimension, MOST_GROUPS, Values};
 use tantivy::DocId;
 
 use super::columns::{Column, Segment};
 use super::limits::Limits;
 use super::rows::{BLOCK, Rows};
 use crate::Result;
+use crate::query::{Dimension, MOST_GROUPS, Values};
 
 const CODE_BITS: usize = 21;
 const _: () = assert!(MOST_GROUPS + BLOCK < 1 << CODE_BITS);
@@ -87,12 +87,11 @@ impl Part {
         limits.check(wanted.count().saturating_sub(FEW_TEXTS))?;
         let mut places = wanted.iter();
         self.local_codes = vec![0; size];
-        texts.dictionary().sorted_ords_to_term_cb(wanted.iter().map(u64::from), |text| {
+        texts.dictionary().sorted_ords_to_term_cb(&Vec::from_iter(wanted.iter().map(u64::from)), |text| {
             let next = self.text_codes.len() as u32 + 1;
             let known = self.text_codes.get(text).copied();
             let code = known.unwrap_or_else(|| *self.text_codes.entry(text.into()).or_insert(next));
             places.next().into_iter().for_each(|place| self.local_codes[place as usize] = code);
-            Ok(())
         })?;
         limits.check(self.size() - 1)
     }

@@ -4,15 +4,13 @@ use gridscope_schema::document::{decode, encode};
 use gridscope_schema::field::{Field, Kind, Row, Scalar};
 use strum::{EnumCount, VariantArray};
 use tantivy::directory::error::OpenReadError;
-use tantivy::schema::{
-    self, FAST, IndexRecordOption, NumericOptions, STORED, Schema, TextFieldIndexing, TextOptions, Value,
-};
-use tantivy::{DocAddress, Index, Searcher, Segment, SegmentReader, TantivyDocument, TantivyError, Term};
+use tantivy::schema::{FAST, IndexRecordOption, NumericOptions, STORED, Schema, TextFieldIndexing, TextOptions, Value};
+use tantivy::{DocAddress, Index, Searcher, Segment, SegmentReader, TantivyDocument, TantivyError, Term, schema};
 
 use crate::Result;
 
 /// Raise this when the fields or the stored row change. An index of another version is rebuilt.
-pub const VERSION: u8 = 8;
+pub const VERSION: u8 = 9;
 
 /// The whole row, after the fields.
 const ROW: schema::Field = schema::Field::from_field_id(Field::COUNT as u32);

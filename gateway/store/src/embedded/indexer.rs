@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -20,8 +21,8 @@ use super::database::Change;
 use super::open_index::OpenIndex;
 use super::replaced::RowsOf;
 use super::{Connection, index};
-use crate::damage::{self, Damage};
-use crate::{Report, Result, StoreError, View};
+use crate::damage::Damage;
+use crate::{Report, Result, StoreError, View, damage};
 
 /// Changes become searchable once ingest has paused this long, or at the latest after [`LONGEST_DELAY`].
 const PAUSE: Duration = Duration::from_millis(200);

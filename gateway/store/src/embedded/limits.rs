@@ -1,10 +1,10 @@
 //! What one search may use, and how it learns that nobody waits for it any more.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use gridscope_schema::query::MOST_GROUPS;
-
+use crate::query::MOST_GROUPS;
 use crate::{Result, StoreError};
 
 #[derive(Clone, Default)]

@@ -7,7 +7,6 @@ use std::ops::Bound::{Excluded, Included};
 
 use foldhash::HashSet;
 use gridscope_schema::field::{Field, Kind, Scalar};
-use gridscope_schema::query::Filter;
 use tantivy::postings::SegmentPostings;
 use tantivy::query::{EnableScoring, Query, RangeQuery};
 use tantivy::schema::IndexRecordOption::Basic;
@@ -17,6 +16,7 @@ use super::columns::{Column, Segment};
 use super::index;
 use super::rows::Rows;
 use crate::Result;
+use crate::query::Filter;
 
 /// Looking up one term takes about as long as reading so many in their order.
 const TERMS_A_LOOK_UP: usize = 100;

@@ -28,8 +28,6 @@ use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, MatchClass};
 use gridscope_schema::document::{Document, JobId, Supplier};
-use gridscope_schema::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
-use gridscope_schema::scope::Scope;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -38,6 +36,8 @@ use self::database::Database;
 use self::disk::Disk;
 use self::indexer::Indexer;
 use self::limits::Limits;
+use crate::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
+use crate::scope::Scope;
 use crate::{
     Change, DiskSpace, Edit, Export, Part, Receipt, Result, Shelf, Step, Store, StoreError, Verified, View, blocking,
     rules,

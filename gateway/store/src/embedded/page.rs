@@ -4,7 +4,6 @@ use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
 use gridscope_schema::field::Scalar;
-use gridscope_schema::query::{Page, PageRequest, Sort, Values};
 use smallvec::SmallVec;
 use tantivy::{DocAddress, DocId};
 
@@ -12,6 +11,7 @@ use super::columns::{Column, Snapshot};
 use super::rows::Rows;
 use super::{index, matching};
 use crate::Result;
+use crate::query::{Page, PageRequest, Sort, Values};
 
 /// A row's place in the order, within one segment. Values are doubled, to leave room for a cursor between two texts.
 type Rank = SmallVec<[i128; 5]>;

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashSet;
-use gridscope_schema::query::Dimension;
 use tantivy::index::SegmentId;
 
 use super::columns::Segment;
 use super::groups::{Examples, Grouping};
 use super::rows::Rows;
 use crate::Result;
+use crate::query::Dimension;
 
 const CACHED_BYTES: u64 = 96 << 20;
 const IDLE: Duration = Duration::from_secs(1800);

@@ -5,13 +5,14 @@ use std::ops::Range;
 use foldhash::HashMap;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Field;
-use gridscope_schema::query::{Clocks, Dimension, Filter, UsageBucket, UsageRequest, UsageTotals};
+use gridscope_schema::time::Clocks;
 use tantivy::DocId;
 
 use super::columns::{Column, Segment, Snapshot};
 use super::groups::{Grouping, Numbering};
 use super::rows::{BLOCK, Rows};
 use super::{matching, subtotals};
+use crate::query::{Dimension, Filter, UsageBucket, UsageRequest, UsageTotals};
 use crate::{Result, stays};
 
 /// The time up to which each open attempt is known to have run.

@@ -5,12 +5,12 @@ use std::process::Command;
 use futures_util::future::join_all;
 use gridscope_schema::batch::Heartbeat;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::hours::{self, HOUR, start_of_hour};
-use gridscope_schema::indexes::Index;
-use gridscope_schema::query::*;
-use gridscope_schema::scope::Scope;
+use gridscope_schema::time::{HOUR, start_of_hour};
 use gridscope_store::cluster::{Cluster, Settings};
 use gridscope_store::embedded::Embedded;
+use gridscope_store::indexes::{Index, hourly};
+use gridscope_store::query::*;
+use gridscope_store::scope::Scope;
 use gridscope_store::{Shelf, Store, migration};
 use serde_json::{Value, json};
 
@@ -147,9 +147,9 @@ async fn the_hourly_indexes_follow_late_ends_clocks_and_withdrawals() {
         store.keep_up().await.unwrap();
         store.refresh().await.unwrap();
         let request =
-            hours::usage_request(Filter::EVERYTHING, then..then + 100 * HOUR, store.view().await.unwrap().clocks());
-        let usage = hours::usage_rows(then, &store.usage(&Scope::everything(), request).await.unwrap());
-        let capacity = hours::capacity_rows(&store.capacity(0..i64::MAX).await.unwrap());
+            hourly::usage_request(Filter::EVERYTHING, then..then + 100 * HOUR, store.view().await.unwrap().clocks());
+        let usage = hourly::usage_rows(then, &store.usage(&Scope::everything(), request).await.unwrap());
+        let capacity = hourly::capacity_rows(&store.capacity(0..i64::MAX).await.unwrap());
         assert!(usage.len() >= least_rows, "{}", usage.len());
         for (index, rows) in [(Index::Usage, usage), (Index::Capacity, capacity)] {
             assert_eq!(scratch.documents(index), sorted(rows.iter().map(|row| index.document(row).into())));

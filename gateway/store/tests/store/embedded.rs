@@ -1,10 +1,10 @@
 use std::fs;
 use std::path::Path;
 
-use gridscope_schema::query::{Filter, PageRequest};
-use gridscope_schema::scope::Scope;
 use gridscope_store::Store;
 use gridscope_store::embedded::Embedded;
+use gridscope_store::query::{Filter, PageRequest};
+use gridscope_store::scope::Scope;
 use tempfile::TempDir;
 
 use crate::sample::{delivery, job};

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use fastrand::Rng;
 use gridscope_schema::batch::{Heartbeat, MatchClass, QueueAnalysis};
 use gridscope_schema::field::{Field, Row, Scalar, Table};
-use gridscope_schema::query::*;
-use gridscope_schema::scope::Scope;
+use gridscope_schema::time::Clocks;
+use gridscope_store::query::{Sort, *};
+use gridscope_store::scope::Scope;
 use gridscope_store::{Change, Receipt, Shelf, Store};
 
 use crate::sample::{START, after_a_false_start, delivery, job, moved, reading, rows};
@@ -264,7 +265,7 @@ pub async fn a_page_can_begin_at_any_row(store: &dyn Store) {
     }
     let page = async |skip, limit| {
         let request =
-            PageRequest { skip, ..PageRequest::first(Filter::EVERYTHING, &[Field::Host.descending()], limit) };
+            PageRequest { skip, ..PageRequest::first(Filter::EVERYTHING, &[Sort::descending(Field::Host)], limit) };
         store.page(&Scope::everything(), request).await.unwrap()
     };
     let all = page(0, 1000).await.rows;
@@ -279,7 +280,7 @@ pub async fn pages_and_groups_go_past_ten_thousand(store: &dyn Store) {
     let (attempts, everything) = (Filter::in_table(Table::Attempts), Scope::everything());
     let names = async |skip, limit| {
         let request =
-            PageRequest { skip, ..PageRequest::first(attempts.clone(), &[Field::JobOrder.ascending()], limit) };
+            PageRequest { skip, ..PageRequest::first(attempts.clone(), &[Sort::ascending(Field::JobOrder)], limit) };
         Vec::from_iter(
             store.page(&everything, request).await.unwrap().rows.into_iter().map(|row| row.attempt.description.job),
         )

@@ -10,12 +10,13 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::Args;
-use gridscope_agent::collector::{Sink, Skipped};
-use gridscope_agent::import::{self, Input, Summary};
-use gridscope_agent::input::STANDARD_INPUT;
+use gridscope_agent::sources::collector::{Sink, Skipped};
+use gridscope_agent::sources::files;
+use gridscope_agent::sources::files::input::STANDARD_INPUT;
+use gridscope_agent::sources::files::{Input, Summary};
+use gridscope_runtime::format::{count, counted};
 use gridscope_schema::batch::{Batch, Delivery, Import};
 use gridscope_schema::document::digest;
-use gridscope_schema::text::{count, counted};
 use gridscope_server::check_origin;
 use gridscope_store::Receipt;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -27,7 +28,8 @@ use crate::client::Client;
 use crate::data_folder::{DEFAULT, DataFolder};
 use crate::operations::restoring::{Saved, is_export};
 use crate::operations::{SKIPPED, Tally};
-use crate::output::{self, Column, Format, Output, Rows, cell, note};
+use crate::output;
+use crate::output::{Column, Format, Output, Rows, cell, note};
 use crate::settings::SettingsFile;
 
 const NAMED_SKIPS: u64 = 1000;
@@ -70,7 +72,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let folder = DataFolder::or_default(arguments.data.as_deref(), DEFAULT)?;
     let mut settings = arguments.settings.load(Some(&folder.0))?;
     let (exports, inputs): (Vec<_>, Vec<_>) =
-        import::find(&arguments.paths)?.into_iter().partition(|input| is_export(&input.path));
+        files::find(&arguments.paths)?.into_iter().partition(|input| is_export(&input.path));
     let mut client = Client::for_admin(&Target { data: Some(folder.0.clone()), ..Target::default() })?;
     if arguments.paths.is_empty() {
         return manage(&mut client, arguments).map(|()| ExitCode::SUCCESS);
@@ -83,7 +85,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         note("note: an export's jobs keep their own origins");
     }
     settings.take_revision(&folder.0);
-    let settings = import::Settings {
+    let settings = files::Settings {
         htcondor: &settings.htcondor,
         slurm: &settings.slurm,
         node: &settings.node,
@@ -199,7 +201,7 @@ fn load(
     inputs: &[Input],
     router: &mut Router,
     path_names: &[String],
-    settings: &import::Settings,
+    settings: &files::Settings,
 ) -> anyhow::Result<(Summary, Receipt, BTreeSet<String>)> {
     let total: Option<u64> = inputs.iter().map(|input| input.bytes).sum();
     let template = if total.is_some() {
@@ -227,7 +229,7 @@ fn load(
             }
             client.refresh().map(|()| (total, origins))
         });
-        let summary = import::read(inputs, settings, &mut Relay { batches, bar: &bar, skipped: 0 }, &progress);
+        let summary = files::read(inputs, settings, &mut Relay { batches, bar: &bar, skipped: 0 }, &progress);
         let (receipt, origins) = storing.join().map_err(|_| anyhow!("the store has stopped"))??;
         Ok((summary?, receipt, origins))
     });

@@ -1,10 +1,11 @@
 //! One task in detail.
 
-use gridscope_schema::text::counted;
+use gridscope_runtime::format::counted;
 use serde_json::{Value, json};
 
 use crate::commands::{STATE_COUNTS, state_columns, why, with_keys_inline};
-use crate::output::{self, Column, Format, Rows, cell, table};
+use crate::output;
+use crate::output::{Column, Format, Rows, cell, table};
 
 const BAR_WIDTH: u64 = 40;
 

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use super::STATE_COUNTS;
 use crate::arguments::{Source, Times, any_of};
 use crate::client::{Client, Need};
-use crate::output::{self, Column, Format, Output, Rows, cell};
-use crate::own_jobs;
+use crate::output::{Column, Format, Output, Rows, cell};
+use crate::{output, own_jobs};
 
 const BAR_WIDTH: u64 = 12;
 /// Without a gateway each refresh queries the schedd.

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use gridscope_insight::health::{self, Outcomes, Task, Verdict};
+use gridscope_insight::health;
+use gridscope_insight::health::{Outcomes, Task, Verdict};
 use gridscope_insight::rate::Rate;
 use gridscope_schema::attempt::State;
 use gridscope_schema::facts::TaskKind;
 use gridscope_schema::field::Field;
-use gridscope_schema::query::{Aggregation, Bucket, Filter, Metric};
-use gridscope_schema::scope::Scope;
 use gridscope_store::Result;
+use gridscope_store::query::{Aggregation, Bucket, Filter, Metric};
+use gridscope_store::scope::Scope;
 
 use crate::controls::largest;
 use crate::graphql::state_filter;

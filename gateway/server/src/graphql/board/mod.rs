@@ -10,22 +10,23 @@ use async_graphql::{ComplexObject, Context, Enum, Result, SimpleObject};
 use gridscope_insight::health;
 use gridscope_insight::incidents::Incident;
 use gridscope_report::thresholds::Threshold;
+use gridscope_runtime::format::{count, counted, duration};
 use gridscope_schema::attempt::State;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::query::{Aggregation, Filter, Metric};
-use gridscope_schema::scope::Scope;
-use gridscope_schema::text::{count, counted, duration};
+use gridscope_store::query::{Aggregation, Filter, Metric};
+use gridscope_store::scope::Scope;
 use tokio::sync::Mutex;
 
 use self::assessment::Assessment;
 use super::filter::{ended_within, state_filter};
 use super::limits::SEARCH;
-use super::reads;
 use super::scalars::Time;
 use super::sites::{Capacity, check_reader};
-use super::timeline::{self, Moment};
+use super::timeline::Moment;
+use super::{reads, timeline};
 use crate::reads::Reads;
-use crate::site_book::{self, Link, Pledge};
+use crate::site_book;
+use crate::site_book::{Link, Pledge};
 
 /// A scheduler that has had no job at a site for this long before the site's last says nothing of its freshness.
 const RECENT_SECONDS: i64 = 7 * 86_400;

@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use async_graphql::{Enum, Result, SimpleObject};
-use gridscope_insight::rules::{self, Job, Measures, Outcome, Rules};
+use gridscope_insight::rules;
+use gridscope_insight::rules::{Job, Measures, Outcome, Rules};
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::hostlist::short_name;
 use gridscope_schema::series::NodeState;

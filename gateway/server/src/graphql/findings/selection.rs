@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use async_graphql::{Result, SimpleObject};
 use gridscope_auth::Role;
-use gridscope_insight::rules::{self, File, Flag, Outcome, Rules};
+use gridscope_insight::rules;
+use gridscope_insight::rules::{File, Flag, Outcome, Rules};
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::batch::Resource;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::query::{Filter, PageRequest};
+use gridscope_store::query::{Filter, PageRequest, Sort};
 use tokio::task::block_in_place;
 
 use super::{Nodes, measures_of, seconds};
@@ -268,8 +269,8 @@ pub async fn findings(reads: &Reads, Question { rows, rule, trial, most, first }
     let (deadline, mut tasks, mut nodes) = (Instant::now() + PATIENCE, HashMap::new(), Nodes::default());
     // Running attempts may take half of the room and of the time.
     for (which, sort, most, deadline) in [
-        (Filter::flag(Field::IsOpen), Field::Started.ascending(), most.div_ceil(2), deadline - PATIENCE / 2),
-        (Filter::Known(Field::RunSeconds), Field::CoreSeconds.descending(), most, deadline),
+        (Filter::flag(Field::IsOpen), Sort::ascending(Field::Started), most.div_ceil(2), deadline - PATIENCE / 2),
+        (Filter::Known(Field::RunSeconds), Sort::descending(Field::CoreSeconds), most, deadline),
     ] {
         let mut request = PageRequest::first(rows.clone().and(which), &[sort], 0);
         loop {

@@ -15,8 +15,8 @@ use gridscope_schema::facts::Footprint;
 use gridscope_schema::field::{Field, Row, Table};
 use gridscope_schema::hostlist::short_name;
 use gridscope_schema::merge::value;
-use gridscope_schema::query::Filter;
 use gridscope_store::StoreError;
+use gridscope_store::query::Filter;
 use tokio::task::block_in_place;
 
 use super::{blank, node_page};

@@ -5,21 +5,23 @@ use std::ops::RangeInclusive;
 use async_graphql::Result;
 use gridscope_report::choice::{By, Choice};
 use gridscope_report::description::{Clock, Report, Section};
-use gridscope_report::figures::{self, Bar, Lane};
+use gridscope_report::figures::{Bar, Lane};
 use gridscope_report::gathering::{Gathered, Gatherer};
-use gridscope_report::sections::{self, NodeFacts};
+use gridscope_report::sections::NodeFacts;
 use gridscope_report::table::Table;
 use gridscope_report::thresholds::Thresholds;
-use gridscope_report::{categories, job};
+use gridscope_report::{categories, figures, job, sections};
+use gridscope_runtime::format;
 use gridscope_schema::attempt::Attempt;
-use gridscope_schema::field::{self, Field};
-use gridscope_schema::query::{Filter, PageRequest};
-use gridscope_schema::scope::Scope;
+use gridscope_schema::field::Field;
 use gridscope_schema::series::EventKind;
-use gridscope_schema::{UnixSeconds, text};
+use gridscope_schema::{UnixSeconds, field};
+use gridscope_store::query::{Filter, PageRequest, Sort};
+use gridscope_store::scope::Scope;
 
 use super::{blank, node_page};
-use crate::graphql::nodes::{self, Node, Sight};
+use crate::graphql::nodes;
+use crate::graphql::nodes::{Node, Sight};
 use crate::reads::Reads;
 
 const MOST_JOBS: usize = 300;
@@ -50,7 +52,7 @@ async fn stays(reads: &Reads, node: &Node, span: &Span) -> Result<(Vec<Stay>, bo
         Filter::Between(Field::Started, i64::MIN, *span.end()),
         Filter::lasts_past(*span.start()),
     ]);
-    let (mut request, mut stays) = (PageRequest::first(rows, &[Field::Started.descending()], 2000), Vec::new());
+    let (mut request, mut stays) = (PageRequest::first(rows, &[Sort::descending(Field::Started)], 2000), Vec::new());
     for _ in 0..MOST_SEARCHED / request.limit {
         let page = reads.in_turn(reads.gateway.store.page(&Scope::everything(), request.clone())).await?;
         request.after = page.rows.last().map(|row| request.cursor(row));
@@ -139,7 +141,7 @@ async fn of_node(reads: &Reads, node: &Node, choice: &Choice, span: &Span, repor
         ("Switch", node.switch.clone()),
         ("CPUs", of(node.claimed_cpus, node.cpus)),
         ("GPUs", of(node.claimed_gpus, node.gpus)),
-        ("Memory", node.memory_bytes.map(text::bytes)),
+        ("Memory", node.memory_bytes.map(format::bytes)),
         ("Processor", node.processor.clone()),
         ("GPU model", node.gpu_models.first().cloned()),
         ("Last sample", node.last_sample.map(|at| clock.time(at.0))),

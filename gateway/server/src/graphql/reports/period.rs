@@ -6,11 +6,12 @@ use std::ops::Range;
 use async_graphql::Result;
 use gridscope_report::description::{Chart, ChartKind, Clock, Line, Report, Section, Tile, UNKNOWN};
 use gridscope_report::table::{Builder, Table, amount};
+use gridscope_runtime::format;
 use gridscope_schema::attempt::State;
-use gridscope_schema::field::{self, Field};
-use gridscope_schema::query::{Aggregation, Filter, Metric, PageRequest, UsageTotals};
-use gridscope_schema::scope::Scope;
-use gridscope_schema::{UnixSeconds, text};
+use gridscope_schema::field::Field;
+use gridscope_schema::{UnixSeconds, field};
+use gridscope_store::query::{Aggregation, Filter, Metric, PageRequest, UsageTotals};
+use gridscope_store::scope::Scope;
 
 use super::blank;
 use crate::graphql::coverage::Sources;
@@ -18,7 +19,8 @@ use crate::graphql::filter::{JobFilter, ended_within, state_filter};
 use crate::graphql::groups::GroupKey;
 use crate::graphql::query::totals_scope;
 use crate::graphql::scalars::{Retries, Time};
-use crate::graphql::usage::{self, Interval, Usage, UsageReport, UsageRow};
+use crate::graphql::usage;
+use crate::graphql::usage::{Interval, Usage, UsageReport, UsageRow};
 use crate::reads::Reads;
 
 const DAY: i64 = 86_400;
@@ -179,7 +181,7 @@ impl Period<'_> {
         let [succeeded, failed, measured, joules] =
             [0, 1, 2, 3].map(|part| ended.first().and_then(|it| it.metrics[part]).unwrap_or(0.0));
         let (total, count, percent) =
-            (all(&by_user.total), |number: f64| text::count(number as u64), |value| text::quantity(value, "%"));
+            (all(&by_user.total), |number: f64| format::count(number as u64), |value| format::quantity(value, "%"));
         let wasted =
             wasted_percent(&by_user.total).map(|share| format!("{}: failed, evicted or removed", percent(share)));
         let mut tiles = vec![
@@ -203,9 +205,9 @@ impl Period<'_> {
         let of = format!(
             "known, at least in part, for {} of {} attempts",
             count(measured),
-            text::count(ended.first().map_or(0, |it| it.count))
+            format::count(ended.first().map_or(0, |it| it.count))
         );
-        tiles.extend((measured > 0.0).then(|| Tile::new("Energy", Some(text::quantity(joules / 3600.0, "Wh")), of)));
+        tiles.extend((measured > 0.0).then(|| Tile::new("Energy", Some(format::quantity(joules / 3600.0, "Wh")), of)));
         Ok(tiles)
     }
 
@@ -316,10 +318,10 @@ pub async fn report(reads: &Reads, filter: JobFilter, time_zone: String) -> Resu
     let uncounted = period.uncounted().await?;
     let lacking = format!(
         "The hours are too low: the cores or the times of {} are unknown.",
-        text::counted(uncounted, "attempt")
+        format::counted(uncounted, "attempt")
     );
     report.warnings.extend((uncounted > 0).then_some(lacking));
-    let implausible = text::counted(by_user.implausible_attempts, "attempt");
+    let implausible = format::counted(by_user.implausible_attempts, "attempt");
     report.warnings.extend(
         (by_user.implausible_attempts > 0)
             .then(|| format!("It includes {implausible} whose dates or times cannot be right.")),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use async_graphql::{Enum, Result};
 use gridscope_schema::field::{Field, Scalar, Table};
-use gridscope_schema::query::{Aggregation, Bucket, Filter, Metric, Values};
+use gridscope_store::query::{Aggregation, Bucket, Filter, Metric, Values};
 
 use super::{Task, load};
 use crate::graphql::filter::JobFilter;

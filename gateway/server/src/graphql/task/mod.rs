@@ -7,21 +7,22 @@ use std::collections::{BTreeSet, HashMap};
 
 use async_graphql::{ComplexObject, Context, Result, SimpleObject};
 use gridscope_insight::TaskProgress;
-use gridscope_schema::attempt::{self, Attempt};
+use gridscope_schema::attempt::Attempt;
 use gridscope_schema::catalogue::Blame;
-use gridscope_schema::facts::{self, Description};
+use gridscope_schema::facts::Description;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::query::{Aggregation, Bucket, Filter, Metric, PageRequest};
+use gridscope_schema::{attempt, facts};
+use gridscope_store::query::{Aggregation, Bucket, Filter, Metric, PageRequest, Sort};
 use tokio::sync::OnceCell;
 
 use super::attempt::{AttemptNode, Log};
 use super::filter::{AttemptSort, JobFilter, attempt_order};
-use super::groups::{self, Group, GroupBy, GroupRequest, StateCounts};
+use super::groups::{Group, GroupBy, GroupRequest, StateCounts};
 use super::limits::{SEARCH, page_cost};
-use super::paging::{self, Page};
-use super::reads;
+use super::paging::Page;
 use super::scalars::{Retries, State, TaskKind, Time};
-use super::why::{self, Why};
+use super::why::Why;
+use super::{groups, paging, reads, why};
 use crate::reads::Reads;
 
 /// The jobs of CRAB's tail DAGs are named `1-N`, `2-N` and so on. It starts three, unless its operators set more.
@@ -195,7 +196,8 @@ impl Task {
     /// Its latest job's.
     async fn description(&self, reads: &Reads) -> Result<&Description> {
         let latest = async || {
-            let mut page = reads.page(PageRequest::first(self.rows(), &[Field::Submitted.descending()], 1)).await?;
+            let mut page =
+                reads.page(PageRequest::first(self.rows(), &[Sort::descending(Field::Submitted)], 1)).await?;
             Ok(page.rows.pop().map(|row| row.attempt.description).unwrap_or_default())
         };
         self.description.get_or_try_init(latest).await

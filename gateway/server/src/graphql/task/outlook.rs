@@ -2,10 +2,10 @@
 
 use async_graphql::{Result, SimpleObject};
 use gridscope_insight::forecast::Pace;
+use gridscope_runtime::format::{counted, duration};
 use gridscope_schema::attempt::State;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::query::{Aggregation, Filter, Metric, PageRequest};
-use gridscope_schema::text::{counted, duration};
+use gridscope_store::query::{Aggregation, Filter, Metric, PageRequest, Sort};
 
 use super::Task;
 use crate::graphql::filter::state_filter;
@@ -58,7 +58,8 @@ pub async fn main_cause(reads: &Reads, task: &Task) -> Result<Option<MainCause>>
         }
     }
     let Some((jobs, rows)) = largest else { return Ok(None) };
-    let Some(row) = reads.page(PageRequest::first(rows, &[Field::Updated.descending()], 1)).await?.rows.pop() else {
+    let Some(row) = reads.page(PageRequest::first(rows, &[Sort::descending(Field::Updated)], 1)).await?.rows.pop()
+    else {
         return Ok(None);
     };
     let finding = why::of_attempt(reads, &row.attempt).await?;

@@ -1,18 +1,20 @@
 //! Gathers what a task's verdicts and its advice rest on.
 
 use async_graphql::{Result, SimpleObject};
-use gridscope_insight::sizing::{self, Lot, Request, Suggestion, Use};
+use gridscope_insight::sizing;
+use gridscope_insight::sizing::{Lot, Request, Suggestion, Use};
 use gridscope_insight::verdict::{FARTHEST_SECONDS, Inquiry, SLOT_SECONDS, Verdicts};
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::batch;
 use gridscope_schema::facts::Resources;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::query::{Aggregation, Bucket, Dimension, Filter, Metric, PageRequest};
+use gridscope_store::query::{Aggregation, Bucket, Dimension, Filter, Metric, PageRequest, Sort};
 
 use super::Resource;
 use crate::controls;
 use crate::graphql::filter::state_filter;
-use crate::graphql::findings::selection::{self, Question};
+use crate::graphql::findings::selection;
+use crate::graphql::findings::selection::Question;
 use crate::reads::Reads;
 
 /// What a task should ask for instead.
@@ -67,7 +69,8 @@ fn work_of(task: &str) -> Filter {
 
 /// With the task's latest attempt, if the caller may see any.
 async fn open(reads: &Reads, task: &str) -> Result<Option<(Inquiry, Attempt)>> {
-    let latest = reads.page(PageRequest::first(work_of(task), &[Field::Submitted.descending()], 1)).await?.rows.pop();
+    let latest =
+        reads.page(PageRequest::first(work_of(task), &[Sort::descending(Field::Submitted)], 1)).await?.rows.pop();
     let Some(latest) = latest else { return Ok(None) };
     let ended_badly = state_filter([State::Failed, State::Retrying, State::Cancelled]);
     let mut inquiry = Inquiry::default();

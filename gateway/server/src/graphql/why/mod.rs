@@ -9,7 +9,7 @@ use gridscope_insight::Diagnosis;
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::batch::MatchVerdict;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::query::{Aggregation, Filter, PageRequest};
+use gridscope_store::query::{Aggregation, Filter, PageRequest, Sort};
 
 use super::attempt::Log;
 use super::filter::state_filter;
@@ -299,7 +299,7 @@ pub async fn explain(reads: &Reads, task: &str, job: Option<&str>, managers: &[A
             reads.clock(&attempt),
         );
     };
-    reads.scan(troubled, &[Field::JobOrder.ascending()], add).await?;
+    reads.scan(troubled, &[Sort::ascending(Field::JobOrder)], add).await?;
     managers.iter().for_each(|manager| diagnosis.add(manager, None, None));
     let (causes, mut incidents) = (diagnosis.causes(), Vec::new());
     if causes.iter().any(|cause| cause.verdict.is_some()) {

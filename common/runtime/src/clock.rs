@@ -1,0 +1,7 @@
+//! The system clock.
+
+use gridscope_schema::UnixSeconds;
+
+pub fn now() -> UnixSeconds {
+    jiff::Timestamp::now().as_second()
+}

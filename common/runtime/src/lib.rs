@@ -1,0 +1,9 @@
+//! What all gridscope programs share: settings files, logging, signals, the clock, retry delays and text.
+
+pub mod backoff;
+pub mod clock;
+pub mod format;
+pub mod log;
+pub mod settings;
+pub mod signals;
+pub mod text;
