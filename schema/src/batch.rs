@@ -21,7 +21,7 @@ pub struct Batch {
     pub capacity: Vec<Capacity>,
     pub analyses: Vec<QueueAnalysis>,
     #[serde(default)]
-    pub censuses: Vec<Census>,
+    pub censuses: Vec<QueueSnapshot>,
     #[serde(default)]
     pub samples: Vec<Sample>,
     #[serde(default)]
@@ -74,7 +74,7 @@ pub struct Heartbeat {
 
 /// All that is in one scheduler's queue. Whatever left it before has been delivered, if any record of it is left.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Census {
+pub struct QueueSnapshot {
     pub scheduler: String,
     /// No job submitted from this time on is covered.
     pub at: UnixSeconds,

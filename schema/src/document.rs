@@ -8,24 +8,24 @@ use serde::{Deserialize, Serialize};
 use crate::attempt::Attempt;
 use crate::facts::{Description, JobFacts, JobKey, Phase, Role, Submission, SubmissionKey, Submissions};
 use crate::merge::{Keyed, Merge, value};
-use crate::remains::{Remains, Stay};
-use crate::time::Clocks;
+use crate::remains::{Tombstone, UsageRecord};
+use crate::time::Watermarks;
 use crate::{UnixSeconds, derive};
 
 /// The version of a stored document. It is the document's first byte.
 const FORMAT: u8 = 2;
 
 /// Who supplied some facts: the origin's agent (`None`), or an import, by its id.
-pub type Supplier = Option<String>;
+pub type Provenance = Option<String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Document {
     pub origin: String,
     pub key: JobKey,
     /// Kept apart, so that withdrawing an import leaves exactly what the others supplied.
-    pub layers: Keyed<Supplier, Submissions>,
+    pub layers: Keyed<Provenance, Submissions>,
     #[serde(default)]
-    pub remains: Option<Remains>,
+    pub remains: Option<Tombstone>,
     /// The scheduler jobs that another origin reported first, and that count there.
     #[serde(default)]
     pub duplicates: BTreeSet<Duplicate>,
@@ -90,7 +90,7 @@ pub fn decode<'a, T: Deserialize<'a>>(format: u8, bytes: &'a [u8]) -> Result<T, 
 
 impl Document {
     /// Merges in facts about this document's job.
-    pub fn add(&mut self, origin: &str, supplier: &Supplier, facts: JobFacts) {
+    pub fn add(&mut self, origin: &str, supplier: &Provenance, facts: JobFacts) {
         origin.clone_into(&mut self.origin);
         self.key = facts.key;
         self.layers.add(supplier.clone(), facts.submissions);
@@ -98,7 +98,7 @@ impl Document {
     }
 
     fn drop_forgotten(&mut self) {
-        let Some(Remains { through, suppliers, .. }) = &mut self.remains else { return };
+        let Some(Tombstone { through, suppliers, .. }) = &mut self.remains else { return };
         self.layers.retain(|supplier, layer| {
             layer.retain(|key, submission| {
                 let is_gone = key.submitted <= *through;
@@ -114,7 +114,7 @@ impl Document {
     }
 
     /// Keeps only the usage of what is known now, and refuses those facts from then on.
-    pub fn reduce_to_usage(&mut self, clocks: &Clocks) {
+    pub fn reduce_to_usage(&mut self, clocks: &Watermarks) {
         let attempts = derive::attempts(self);
         let submitted =
             self.layers.entries().iter().flat_map(|(_, layer)| layer.entries()).map(|(key, _)| key.submitted);
@@ -122,12 +122,12 @@ impl Document {
         let times = submitted.chain(attempts.iter().map(|attempt| attempt.updated));
         let remains = self.remains.get_or_insert_default();
         remains.through = times.fold(remains.through, i64::max);
-        remains.stays.extend(attempts.into_iter().filter_map(|attempt| Stay::of(attempt, clocks)));
+        remains.stays.extend(attempts.into_iter().filter_map(|attempt| UsageRecord::of(attempt, clocks)));
         self.drop_forgotten();
     }
 
     /// Returns whether `supplier` had supplied anything. A document with nothing left names no one.
-    pub fn withdraw(&mut self, supplier: &Supplier) -> bool {
+    pub fn withdraw(&mut self, supplier: &Provenance) -> bool {
         let was_supplier = self.layers.remove(supplier);
         // A footprint alone, or the word that a job is lost, is no job.
         let mut left = self.layers.entries().iter().flat_map(|(_, layer)| layer.entries());
@@ -165,7 +165,7 @@ impl Document {
     pub fn lost(
         &self,
         is_gone: impl Fn(&SubmissionKey) -> bool,
-        last_seen: impl Fn(&Supplier, Option<UnixSeconds>) -> Option<UnixSeconds>,
+        last_seen: impl Fn(&Provenance, Option<UnixSeconds>) -> Option<UnixSeconds>,
     ) -> Option<JobFacts> {
         let lose = |(key, submission): &(SubmissionKey, Submission)| {
             let mut status = submission.status.clone().filter(|_| is_gone(key))?;

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 /// The most names that one list may stand for.
-pub const MOST_HOSTS: usize = 100_000;
+pub const MAX_HOSTS: usize = 100_000;
 const LONGEST_NAME: usize = 255;
-const MOST_EXPANDED_BYTES: usize = 8 << 20;
+const MAX_EXPANDED_BYTES: usize = 8 << 20;
 
 /// The parts between the commas that are outside brackets.
 pub fn split(list: &str) -> impl Iterator<Item = &str> {
@@ -45,13 +45,13 @@ pub fn numbers(list: &str, most: usize) -> Result<Vec<u32>, String> {
 
 pub fn expand(list: &str) -> Result<Vec<String>, String> {
     let (mut all, mut bytes) = (Vec::new(), 0);
-    let too_many = || format!("the host list stands for more than {MOST_HOSTS} hosts, or for names that are too long");
+    let too_many = || format!("the host list stands for more than {MAX_HOSTS} hosts, or for names that are too long");
     for mut rest in split(list) {
         let mut names = vec![String::new()];
         while !rest.is_empty() {
             let (text, bracket) = rest.split_once('[').map_or((rest, None), |(text, after)| (text, Some(after)));
             let (numbers, after) = match bracket.map(|bracket| bracket.split_once(']')) {
-                Some(Some((inside, after))) => (padded_numbers(inside, MOST_HOSTS)?, after),
+                Some(Some((inside, after))) => (padded_numbers(inside, MAX_HOSTS)?, after),
                 None if !text.contains(']') => (Vec::new(), ""),
                 _ => return Err("the host list has a bracket without its partner".into()),
             };
@@ -60,7 +60,7 @@ pub fn expand(list: &str) -> Result<Vec<String>, String> {
                 + text.len()
                 + numbers.iter().map(|(_, width)| *width).max().unwrap_or(0);
             bytes += count * longest;
-            if all.len() + count > MOST_HOSTS || longest > LONGEST_NAME || bytes > MOST_EXPANDED_BYTES {
+            if all.len() + count > MAX_HOSTS || longest > LONGEST_NAME || bytes > MAX_EXPANDED_BYTES {
                 return Err(too_many());
             }
             let endings: Vec<String> = match numbers.is_empty() {

@@ -10,28 +10,28 @@ use serde::{Deserialize, Serialize};
 use crate::UnixSeconds;
 use crate::attempt::{Attempt, Span, State};
 use crate::derive::plausibility::has_impossible_cpu_time;
-use crate::document::Supplier;
+use crate::document::Provenance;
 use crate::facts::{Description, Resources, Role};
 use crate::merge::Merge;
-use crate::time::Clocks;
+use crate::time::Watermarks;
 
 /// Stands for everyone whose name has been dropped.
 pub const ANONYMOUS_USER: &str = "(anonymous)";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Remains {
+pub struct Tombstone {
     /// Facts about a scheduler job that was submitted by then are refused.
     pub through: UnixSeconds,
     /// Its owner was erased, so not even a withdrawal lets it come back.
     pub is_erased: bool,
     /// All who have supplied the job. The usage goes when the last is withdrawn.
-    pub suppliers: BTreeSet<Supplier>,
-    pub stays: Vec<Stay>,
+    pub suppliers: BTreeSet<Provenance>,
+    pub stays: Vec<UsageRecord>,
 }
 
 /// One attempt's time on machines, with what usage is added up by.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Stay {
+pub struct UsageRecord {
     pub person: Option<Person>,
     pub group: Option<String>,
     pub project: Option<String>,
@@ -72,16 +72,16 @@ impl Person {
     }
 }
 
-impl Stay {
+impl UsageRecord {
     /// `None` for an attempt that counts in no usage. One that is open counts up to its scheduler's clock.
-    pub fn of(attempt: Attempt, clocks: &Clocks) -> Option<Stay> {
+    pub fn of(attempt: Attempt, clocks: &Watermarks) -> Option<UsageRecord> {
         let Attempt { description, request, mut run, false_starts, .. } = attempt;
         if attempt.is_open {
             let times = attempt.started.zip(clocks.get(&(attempt.origin, attempt.scheduler.clone())));
             run = times.map(|(start, clock)| Span { start, seconds: clock.saturating_sub(start).max(0) });
         }
         let counts = description.is_work() && run.or(false_starts).is_some();
-        counts.then(|| Stay {
+        counts.then(|| UsageRecord {
             person: Some(Person::of(&description)),
             group: description.group,
             project: description.project,
@@ -154,22 +154,22 @@ impl Stay {
     }
 }
 
-impl Remains {
+impl Tombstone {
     pub fn names(&self) -> usize {
         self.stays.iter().filter(|stay| stay.person.is_some()).count()
     }
 }
 
-impl Merge for Remains {
+impl Merge for Tombstone {
     /// The later one is kept, or else the one that has forgotten more. An erasure in either holds.
-    fn merge(&mut self, mut other: Remains) {
-        let progress = |it: &Remains| (it.through, Reverse(it.stays.len()), Reverse(it.names()));
+    fn merge(&mut self, mut other: Tombstone) {
+        let progress = |it: &Tombstone| (it.through, Reverse(it.stays.len()), Reverse(it.names()));
         if (progress(&other), &other.stays) > (progress(self), &self.stays) {
             std::mem::swap(self, &mut other);
         }
         if other.is_erased {
             self.is_erased = true;
-            self.stays.iter_mut().filter(|stay| stay.submitted <= other.through).for_each(Stay::drop_name);
+            self.stays.iter_mut().filter(|stay| stay.submitted <= other.through).for_each(UsageRecord::drop_name);
         }
         self.suppliers.extend(other.suppliers);
     }

@@ -11,4 +11,4 @@ pub fn start_of_hour(at: UnixSeconds) -> UnixSeconds {
 }
 
 /// When each scheduler last reported, by origin and scheduler name. Its running jobs count up to that time.
-pub type Clocks = BTreeMap<(String, String), UnixSeconds>;
+pub type Watermarks = BTreeMap<(String, String), UnixSeconds>;

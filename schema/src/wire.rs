@@ -17,14 +17,14 @@ use std::io::{Read, Write};
 use serde::{Deserialize, Serialize};
 
 use crate::UnixSeconds;
-use crate::batch::{Batch, Capacity, Census, Heartbeat, QueueAnalysis};
+use crate::batch::{Batch, Capacity, Heartbeat, QueueAnalysis, QueueSnapshot};
 use crate::facts::JobFacts;
 use crate::series::{NodeList, Sample};
 
 pub const VERSION: u8 = 2;
-pub const MOST_PACKED_BYTES: usize = 8 << 20;
-pub const MOST_UNPACKED_BYTES: usize = 16 << 20;
-pub const MOST_RECORDS: usize = 10_000;
+pub const MAX_PACKED_BYTES: usize = 8 << 20;
+pub const MAX_UNPACKED_BYTES: usize = 16 << 20;
+pub const MAX_RECORDS: usize = 10_000;
 /// Of any record but those that cover a whole queue, cluster or node.
 const RECORD_BYTES: usize = 512 << 10;
 const QUEUE_RECORD_BYTES: usize = 4 << 20;
@@ -76,7 +76,7 @@ records! {
     2 => Capacity(Capacity),
     3 => Heartbeat(Heartbeat),
     4 => QueueAnalysis(QueueAnalysis),
-    5 => Census(Census),
+    5 => QueueSnapshot(QueueSnapshot),
     6 => Sample(Sample),
     7 => NodeList(NodeList),
 }
@@ -116,7 +116,7 @@ impl Batch {
             .chain(capacity.into_iter().map(Record::Capacity))
             .chain(heartbeats.into_iter().map(Record::Heartbeat))
             .chain(analyses.into_iter().map(Record::QueueAnalysis))
-            .chain(censuses.into_iter().map(Record::Census))
+            .chain(censuses.into_iter().map(Record::QueueSnapshot))
             .chain(samples.into_iter().map(Record::Sample))
             .chain(node_lists.into_iter().map(Record::NodeList))
     }
@@ -126,9 +126,9 @@ impl Batch {
 pub enum ParcelError {
     #[error("it has wire version {0}, and this gridscope reads up to {VERSION}")]
     Newer(u8),
-    #[error("it is larger than {} MiB once decompressed", MOST_UNPACKED_BYTES >> 20)]
+    #[error("it is larger than {} MiB once decompressed", MAX_UNPACKED_BYTES >> 20)]
     TooLarge,
-    #[error("it has more than {MOST_RECORDS} records")]
+    #[error("it has more than {MAX_RECORDS} records")]
     TooLong,
     #[error("it is damaged: {0}")]
     Damaged(String),
@@ -156,16 +156,16 @@ pub fn unpack(parcel: &[u8]) -> Result<Vec<Encoded>, ParcelError> {
     };
     let mut plain = Vec::new();
     let inflate = |mut frame: zstd::Decoder<&[u8]>| {
-        frame.window_log_max(MOST_UNPACKED_BYTES.ilog2())?;
-        frame.take(MOST_UNPACKED_BYTES as u64 + 1).read_to_end(&mut plain)
+        frame.window_log_max(MAX_UNPACKED_BYTES.ilog2())?;
+        frame.take(MAX_UNPACKED_BYTES as u64 + 1).read_to_end(&mut plain)
     };
     zstd::Decoder::with_buffer(frame).and_then(inflate).map_err(|error| ParcelError::Damaged(error.to_string()))?;
-    if plain.len() > MOST_UNPACKED_BYTES {
+    if plain.len() > MAX_UNPACKED_BYTES {
         return Err(ParcelError::TooLarge);
     }
     let (mut rest, mut records) = (&plain[..], Vec::new());
     while !rest.is_empty() {
-        if records.len() == MOST_RECORDS {
+        if records.len() == MAX_RECORDS {
             return Err(ParcelError::TooLong);
         }
         let next = rest.split_first_chunk::<HEAD_BYTES>().and_then(|(&[kind, length @ ..], after)| {

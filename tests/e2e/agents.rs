@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use gridscope_schema::series::{Chunk, NodeList, NodeState, Part, Sample, TrackKey};
+use gridscope_schema::series::{Chunk, NodeList, NodeState, Part, Sample, TimeSeriesKey};
 use gridscope_schema::wire;
 use gridscope_schema::wire::{AgentReport, NODE_SOURCE, Record};
 use serde_json::{Value, json};
@@ -173,7 +173,7 @@ fn series_past_a_limit_are_counted_by_the_agent_and_by_the_gateway() {
     for devices in [0..3000, 3000..6000] {
         let mut chunk = Chunk::default();
         for device in devices {
-            chunk.add(TrackKey::new("fan", Part::Device, device), at, Some(1.0));
+            chunk.add(TimeSeriesKey::new("fan", Part::Device, device), at, Some(1.0));
         }
         let sample = Sample { host: "n1".into(), at, chunk, ..Sample::default() };
         post(&gateway, &site.token, node_report("1", "n1"), vec![Record::Sample(sample)]);

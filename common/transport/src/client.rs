@@ -23,7 +23,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A credential that is ready to be shown.
 #[derive(Clone)]
-pub enum Proof {
+pub enum ClientCredential {
     Nothing,
     Token(String),
     Certificate(Arc<CertifiedKey>),
@@ -79,7 +79,7 @@ fn roots() -> RootCertStore {
     roots
 }
 
-fn tls_config(url: &Url, pin: Option<Pin>, proof: &Proof) -> anyhow::Result<ClientConfig> {
+fn tls_config(url: &Url, pin: Option<Pin>, proof: &ClientCredential) -> anyhow::Result<ClientConfig> {
     let provider = aws_lc_rs::default_provider();
     let algorithms = provider.signature_verification_algorithms;
     let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
@@ -90,8 +90,10 @@ fn tls_config(url: &Url, pin: Option<Pin>, proof: &Proof) -> anyhow::Result<Clie
     };
     Ok(match proof {
         // rustls's usual way parses the certificate, and refuses a proxy.
-        Proof::Certificate(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key.clone()))),
-        Proof::Nothing | Proof::Token(_) => builder.with_no_client_auth(),
+        ClientCredential::Certificate(key) => {
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key.clone())))
+        }
+        ClientCredential::Nothing | ClientCredential::Token(_) => builder.with_no_client_auth(),
     })
 }
 
@@ -104,7 +106,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(url: &Url, pin: Option<Pin>, proof: Proof) -> anyhow::Result<Client> {
+    pub fn new(url: &Url, pin: Option<Pin>, proof: ClientCredential) -> anyhow::Result<Client> {
         let builder = reqwest::Client::builder()
             .user_agent(concat!("gridscope/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -118,7 +120,7 @@ impl Client {
             anyhow::ensure!(pin.is_none(), "a pin needs an https address, not {url}");
             builder.no_proxy().resolve_to_addrs(url.host_str().unwrap_or_default(), &loopback_addresses(url)?)
         };
-        let token = if let Proof::Token(token) = proof { Some(token) } else { None };
+        let token = if let ClientCredential::Token(token) = proof { Some(token) } else { None };
         let is_printable = token.iter().flat_map(|token| token.bytes()).all(|byte| byte.is_ascii_graphic());
         anyhow::ensure!(is_printable, "the token has a space, a line break or another character that no token has");
         Ok(Client { url: url.clone(), http: builder.build()?, token })

@@ -13,7 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-use crate::client::Proof;
+use crate::client::ClientCredential;
 use crate::pin::read_chain;
 
 const LARGEST_TOKEN_FILE: u64 = 64 << 10;
@@ -60,9 +60,9 @@ impl Credential {
         matches!(self, Credential::Certificate { key, .. } if plain_key(key).is_err())
     }
 
-    pub fn proof(&self) -> anyhow::Result<Proof> {
+    pub fn proof(&self) -> anyhow::Result<ClientCredential> {
         match self {
-            Credential::Token(token) => Ok(Proof::Token(token.clone())),
+            Credential::Token(token) => Ok(ClientCredential::Token(token.clone())),
             Credential::Certificate { chain, key } => certificate_proof(read_chain(chain)?, plain_key(key)?, key),
         }
     }
@@ -78,7 +78,7 @@ pub fn certificate_proof(
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
     file: &Path,
-) -> anyhow::Result<Proof> {
+) -> anyhow::Result<ClientCredential> {
     let signer = aws_lc_rs::default_provider()
         .key_provider
         .load_private_key(key)
@@ -86,7 +86,7 @@ pub fn certificate_proof(
     let certified = x509_parser::parse_x509_certificate(&chain[0]).ok().map(|(_, it)| it.public_key().raw.to_vec());
     let is_other = certified.zip(signer.public_key()).is_some_and(|(certified, own)| certified != own.as_ref());
     anyhow::ensure!(!is_other, "the key in {} is not the certificate's", file.display());
-    Ok(Proof::Certificate(Arc::new(CertifiedKey::new(chain, signer))))
+    Ok(ClientCredential::Certificate(Arc::new(CertifiedKey::new(chain, signer))))
 }
 
 /// What the environment names outright: a token, or else a proxy.

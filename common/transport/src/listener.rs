@@ -28,7 +28,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
 /// How long the rest of a refused request is taken, so that its sender gets to read the refusal.
 const LINGER: Duration = Duration::from_secs(5);
 /// Below the usual limit of 1,024 open files.
-const MOST_CONNECTIONS: usize = 800;
+const MAX_CONNECTIONS: usize = 800;
 
 /// Who is at the other end. Every request has this among its extensions.
 #[derive(Clone)]
@@ -67,7 +67,7 @@ pub async fn serve(listener: TcpListener, tls: Option<Arc<ServerConfig>>, routes
             }
         };
         open.retain(|connection| !connection.close.is_cancelled());
-        if open.len() >= MOST_CONNECTIONS && !make_room(&open) {
+        if open.len() >= MAX_CONNECTIONS && !make_room(&open) {
             continue;
         }
         let idle_since = Mutex::new(Some(Instant::now()));

@@ -8,9 +8,9 @@ use crate::{Anomaly, Detector, Model, Readings};
 /// A scaled guard may lie this far outside what training saw.
 const MARGIN: f64 = 0.25;
 const SHOWN_FEATURES: usize = 3;
-const MOST_POINTS: usize = 400;
+const MAX_POINTS: usize = 400;
 /// With less of a node's time judged, that it shows nothing is no verdict.
-const LEAST_JUDGED: f64 = 0.5;
+const MIN_JUDGED: f64 = 0.5;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Span {
@@ -178,7 +178,7 @@ impl Detector {
                 weight: weights[*place] / all,
                 value: sums[*place] / count,
                 healthy_range: input.usual.map(|end| shown(column, end.into())),
-                course: course.iter().copied().step_by(course.len().div_ceil(MOST_POINTS)).collect(),
+                course: course.iter().copied().step_by(course.len().div_ceil(MAX_POINTS)).collect(),
                 healthy_course: (0..)
                     .zip(&input.healthy)
                     .map(|(place, it)| (f64::from(place) * self.healthy_seconds, shown(column, (*it).into())))
@@ -242,7 +242,7 @@ impl Model {
                 }
                 () => "its readings are unlike those that the model was trained on",
             };
-            finding.doubt = (finding.judged_seconds <= LEAST_JUDGED * seconds).then(|| doubt.into());
+            finding.doubt = (finding.judged_seconds <= MIN_JUDGED * seconds).then(|| doubt.into());
             Ok(finding)
         };
         let findings = Anomaly::ALL

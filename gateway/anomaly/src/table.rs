@@ -8,10 +8,10 @@ use gridscope_schema::metrics;
 use crate::signals::{Points, step};
 use crate::{Readings, Signal};
 
-pub const MOST_ROWS: usize = 2_000_000;
-const MOST_NODES: usize = 1000;
+pub const MAX_ROWS: usize = 2_000_000;
+const MAX_NODES: usize = 1000;
 /// The header may have this many lines above it.
-const MOST_TITLES: usize = 50;
+const MAX_TITLES: usize = 50;
 const LONGEST_LINE: usize = 256 << 10;
 const TIMES: [&str; 6] = ["time", "timestamp", "to", "until", "end", "seconds"];
 const NODES: [&str; 7] = ["host", "hostname", "node", "producername", "component_id", "compid", "line"];
@@ -65,7 +65,7 @@ impl<'a> Sheet<'a> {
             return Err(format!("line {}: it is longer than {} KiB", line + 1, LONGEST_LINE >> 10));
         }
         let mut best: Option<((usize, bool), usize, u8)> = None;
-        for (number, line) in text.split_inclusive(['\n', '\r']).take(2 * MOST_TITLES).enumerate() {
+        for (number, line) in text.split_inclusive(['\n', '\r']).take(2 * MAX_TITLES).enumerate() {
             for separator in [b',', b';', b'\t', b'|', b' '] {
                 let cells = line.split(char::from(separator));
                 let known = cells.clone().filter(|cell| is_known(&plain(cell.trim().trim_matches('"')).0)).count();
@@ -264,8 +264,8 @@ pub fn parse(text: &str) -> Result<Table, String> {
             problems += 1;
         };
         rows += 1;
-        if rows > MOST_ROWS || nodes.len() > MOST_NODES {
-            return Err(format!("line {line}: a file has at most {MOST_ROWS} rows, and {MOST_NODES} nodes"));
+        if rows > MAX_ROWS || nodes.len() > MAX_NODES {
+            return Err(format!("line {line}: a file has at most {MAX_ROWS} rows, and {MAX_NODES} nodes"));
         }
         let is_whole = row.len() >= named_columns && row.iter().skip(header.len()).all(|cell| cell.trim().is_empty());
         let whole = is_whole

@@ -5,10 +5,10 @@ use crate::trees::Ensemble;
 use crate::{Anomaly, Detector, FORMAT, Input, Model, Readings, Scale};
 
 /// A feature stays if it has this share of the first fit's gain.
-const LEAST_GAIN: f64 = 0.002;
+const MIN_GAIN: f64 = 0.002;
 /// Of each kind, with and without the anomaly.
-const LEAST_WINDOWS: usize = 40;
-const MOST_HEALTHY_POINTS: usize = 70;
+const MIN_WINDOWS: usize = 40;
+const MAX_HEALTHY_POINTS: usize = 70;
 
 #[derive(Clone, Copy)]
 pub struct Label {
@@ -99,7 +99,7 @@ fn detector(runs: &[&Run], anomaly: Anomaly, pace: Pace) -> Option<Detector> {
     let all = Vec::from_iter(stretches.iter().flatten());
     let labels = Vec::from_iter(all.iter().map(|it| it.run.has(anomaly, it.at)));
     let healthy = Vec::from_iter(all.iter().filter(|it| it.run.is_healthy(it.at)));
-    if labels.iter().filter(|it| **it).count().min(healthy.len()) < LEAST_WINDOWS {
+    if labels.iter().filter(|it| **it).count().min(healthy.len()) < MIN_WINDOWS {
         return None;
     }
     let features = family.features();
@@ -113,13 +113,13 @@ fn detector(runs: &[&Run], anomaly: Anomaly, pace: Pace) -> Option<Detector> {
         |name: &str| anomaly != Anomaly::Leak || name.starts_with("slope_window") || name.starts_with("sustained");
     let offered = Vec::from_iter((0..features.len()).filter(|column| is_offered(&features[*column].name)));
     let (_, gains) = fit(&offered);
-    let least = LEAST_GAIN * gains.iter().sum::<f64>();
+    let least = MIN_GAIN * gains.iter().sum::<f64>();
     let selected =
         Vec::from_iter(offered.iter().zip(&gains).filter(|(_, gain)| **gain >= least).map(|(column, _)| *column));
 
     let calm = stretches.iter().flat_map(|it| it.chunk_by(|a, b| a.run.is_healthy(a.at) == b.run.is_healthy(b.at)));
     let calm = calm.filter(|it| it[0].run.is_healthy(it[0].at)).max_by_key(|it| (!it[0].run.is_variant, it.len()))?;
-    let every = calm.len().div_ceil(MOST_HEALTHY_POINTS);
+    let every = calm.len().div_ceil(MAX_HEALTHY_POINTS);
     let input = |column: &usize| {
         let mut values = Vec::from_iter(healthy.iter().map(|it| it.features[*column]));
         values.sort_unstable_by(f64::total_cmp);

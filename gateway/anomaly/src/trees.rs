@@ -7,7 +7,7 @@ const DEPTH: usize = 3;
 const BINS: usize = 63;
 const LEARNING_RATE: f64 = 0.15;
 const DAMPING: f64 = 5.0;
-const LEAST_ROWS: f64 = 20.0;
+const MIN_ROWS: f64 = 20.0;
 
 /// Its value, and unless it is a leaf, the feature that it asks for, the most that goes left, and the two branches.
 #[derive(Clone, Serialize, Deserialize)]
@@ -91,7 +91,7 @@ impl Grower {
                 left = left.plus(*sum);
                 let right = Sums(all.0 - left.0, all.1 - left.1, all.2 - left.2);
                 let gain = left.score() + right.score() - all.score();
-                if left.2.min(right.2) >= LEAST_ROWS && gain > best.map_or(1e-9, |best| best.0) {
+                if left.2.min(right.2) >= MIN_ROWS && gain > best.map_or(1e-9, |best| best.0) {
                     best = Some((gain, feature, bin));
                 }
             }

@@ -15,7 +15,7 @@ use gridscope_agent::sources::watch::CHECKPOINTS;
 use gridscope_server::{Gateway, http};
 use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
-use gridscope_store::{Shelf, Store, migration};
+use gridscope_store::{RecordTable, Store, migration};
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
@@ -192,7 +192,7 @@ impl DataFolder {
             truth["madeBy"] = MADE_BY.into();
             fs::write(self.0.join(SIMULATION), format!("{truth:#}\n")).with_context(|| self.unusable())?;
             let record = json!({ "format": 1, "guide": truth["guide"] });
-            runtime.block_on(store.put(Shelf::Gateway, SIMULATED, Some(record.to_string())))?;
+            runtime.block_on(store.put(RecordTable::Gateway, SIMULATED, Some(record.to_string())))?;
         }
         if !is_embedded && self.has_own_store() && !self.0.join(store_choice::FILE).exists() {
             note(format!(
@@ -208,7 +208,7 @@ impl DataFolder {
     pub fn try_own(&self, purpose: &str, opening: Opening) -> anyhow::Result<Option<Owner>> {
         let Some(lock) = self.try_lock(purpose)? else { return Ok(None) };
         let store = self.open_store(opening)?;
-        let simulation = Handle::current().block_on(store.get(Shelf::Gateway, SIMULATED))?;
+        let simulation = Handle::current().block_on(store.get(RecordTable::Gateway, SIMULATED))?;
         let guide =
             |record: String| json!({ "guide": serde_json::from_str::<Value>(&record).unwrap_or_default()["guide"] });
         let gateway = Gateway::new(store, simulation.map(guide));

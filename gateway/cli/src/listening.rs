@@ -8,7 +8,7 @@ use anyhow::Context;
 use clap::Args;
 use gridscope_server::notify::Notifier;
 use gridscope_server::tls::Tls;
-use gridscope_server::{Address, Assets, Entrance, Gateway, http};
+use gridscope_server::{Address, Assets, Authenticator, Gateway, http};
 use gridscope_transport::{client, host_name, listener, pin};
 use tokio::runtime::Handle;
 
@@ -101,7 +101,7 @@ impl Listening {
         let verifier = tls.as_ref().map(|tls| tls.verifier.clone());
         _ = gateway.notifier.set(Notifier::new(&settings.notify, verifier.clone())?);
         let routes = http::public(
-            Entrance::new(gateway.clone(), &address.url, &settings.server, &settings.auth, verifier)?,
+            Authenticator::new(gateway.clone(), &address.url, &settings.server, &settings.auth, verifier)?,
             assets,
         );
         let server = Server::start(|stop| async move {

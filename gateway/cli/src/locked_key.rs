@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use cbc::cipher::block_padding::Pkcs7;
 use cbc::cipher::{BlockCipherDecrypt, BlockModeDecrypt, KeyInit, KeyIvInit};
-use gridscope_transport::client::Proof;
+use gridscope_transport::client::ClientCredential;
 use gridscope_transport::credentials::{Credential, certificate_proof};
 use gridscope_transport::pin::read_chain;
 use md5::{Digest, Md5};
@@ -20,7 +20,7 @@ const PASS_PHRASE_FILE: &str = "GRIDSCOPE_PASSPHRASE_FILE";
 const PKCS12_START: [&[u8]; 3] = [b"\x30\x80", b"\x30\x82", b"\x30\x83"];
 
 /// Asks for the pass phrase if the key needs one.
-pub fn proof(credential: &Credential) -> anyhow::Result<Proof> {
+pub fn proof(credential: &Credential) -> anyhow::Result<ClientCredential> {
     let Credential::Certificate { chain, key: path } = credential else { return credential.proof() };
     let bytes = std::fs::read(path)
         .map_err(|error| anyhow!("cannot read {}: {error}; voms-proxy-init makes a proxy", path.display()))?;

@@ -14,7 +14,7 @@ use crate::locked_key;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
 const ANSWER_BYTES: usize = 1 << 30;
 /// How often a gateway may ask for a pause before the command gives up.
-const MOST_PAUSES: u32 = 5;
+const MAX_PAUSES: u32 = 5;
 
 pub struct Remote {
     pub url: Url,
@@ -65,7 +65,7 @@ impl Remote {
                     self.client = None;
                 }
                 Err(Failure::Refused(refusal))
-                    if refusal.status == StatusCode::TOO_MANY_REQUESTS && pauses < MOST_PAUSES =>
+                    if refusal.status == StatusCode::TOO_MANY_REQUESTS && pauses < MAX_PAUSES =>
                 {
                     pauses += 1;
                     tokio::time::sleep(

@@ -7,7 +7,7 @@ use gridscope_insight::rules::{Job, Measures, Outcome, Rules};
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::facts::Resources;
 use gridscope_schema::metrics::METRICS;
-use gridscope_schema::series::{Chunk, Part, TrackKey, from_bytes, to_bytes};
+use gridscope_schema::series::{Chunk, Part, TimeSeriesKey, from_bytes, to_bytes};
 
 const CORES: u32 = 32;
 const GPUS: u32 = 4;
@@ -20,7 +20,7 @@ fn node(seed: u64, seconds: i64) -> Chunk {
         METRICS.iter().map(|it| (it.name, parts(it.name))).chain([("cpu_used", (Part::Core, CORES))])
     {
         for (id, at) in (0..count).flat_map(|id| (60..=seconds).step_by(60).map(move |at| (id, at))) {
-            chunk.add(TrackKey::new(metric, part, id), at, Some(f64::from(random.u32(600..1000)) / 10.0)).limit =
+            chunk.add(TimeSeriesKey::new(metric, part, id), at, Some(f64::from(random.u32(600..1000)) / 10.0)).limit =
                 Some(100.0);
         }
     }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::series::{Point, Track};
+use gridscope_schema::series::{Point, TimeSeries};
 
 /// Bins of one width, which is a whole number of a track's steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub fn totals(points: &[Point]) -> [f64; 4] {
 }
 
 impl Grid {
-    pub fn new(span: &RangeInclusive<UnixSeconds>, most: usize, model: &Track) -> Grid {
+    pub fn new(span: &RangeInclusive<UnixSeconds>, most: usize, model: &TimeSeries) -> Grid {
         let (start, end) = (*span.start(), *span.end().max(span.start()));
         let (length, step) = (end.abs_diff(start).max(1), model.step().unwrap_or(1).max(1).unsigned_abs());
         let width = length.div_ceil(most.max(1) as u64).next_multiple_of(step);
@@ -42,7 +42,7 @@ impl Grid {
 
     /// A bin between two readings that are as near as the track's usually are takes the later. Any other without a
     /// value is a gap.
-    pub fn bin(&self, track: &Track) -> Vec<Figures> {
+    pub fn bin(&self, track: &TimeSeries) -> Vec<Figures> {
         let (points, mut bins, mut step) = (&track.points, Vec::with_capacity(self.count), None);
         let mut next = points.partition_point(|(at, _)| *at < self.start);
         for bin in 1..=self.count {
@@ -71,12 +71,12 @@ pub struct Trend {
 }
 
 impl Trend {
-    pub fn new(span: &RangeInclusive<UnixSeconds>, most: usize, model: &Track) -> Trend {
+    pub fn new(span: &RangeInclusive<UnixSeconds>, most: usize, model: &TimeSeries) -> Trend {
         let grid = Grid::new(span, most, model);
         Trend { sums: vec![(0.0, 0.0); grid.count], grid }
     }
 
-    pub fn add(&mut self, track: &Track) {
+    pub fn add(&mut self, track: &TimeSeries) {
         for (sum, figures) in self.sums.iter_mut().zip(self.grid.bin(track)) {
             *sum = figures.map_or(*sum, |[_, mean, _]| (sum.0 + mean, sum.1 + 1.0));
         }
@@ -91,8 +91,8 @@ impl Trend {
 mod tests {
     use super::*;
 
-    fn track(points: &[(i64, Option<f64>)]) -> Track {
-        Track { points: points.into(), ..Track::default() }
+    fn track(points: &[(i64, Option<f64>)]) -> TimeSeries {
+        TimeSeries { points: points.into(), ..TimeSeries::default() }
     }
 
     #[test]

@@ -10,7 +10,7 @@ use gridscope_runtime::format::{count, counted};
 use gridscope_schema::catalogue::Blame;
 
 use crate::rate::{LINE, Rate};
-use crate::verdict::{LEAST_NODE_FAILURES, NODE_CHANCE};
+use crate::verdict::{MIN_NODE_FAILURES, NODE_CHANCE};
 
 const JOBS_PER_PERSON: f64 = 20.0;
 /// With this many attempts, a rate that is neither clearly above the line nor below it is near it.
@@ -115,7 +115,7 @@ fn broken_hosts<'a>(tasks: &[&'a Task]) -> BTreeSet<&'a str> {
         }
     }
     let total = |shares: &[(&Task, Rate)]| shares.iter().map(|(_, rate)| *rate).sum::<Rate>();
-    on_hosts.retain(|_, shares| total(shares).failed >= LEAST_NODE_FAILURES && total(shares).share() >= 0.5);
+    on_hosts.retain(|_, shares| total(shares).failed >= MIN_NODE_FAILURES && total(shares).share() >= 0.5);
     let suspects = BTreeSet::from_iter(on_hosts.keys().copied());
     let off_suspects = |task: &Task| task.here.rate().without(task.on(&suspects));
     let mut rest: HashMap<&str, Rate> = HashMap::new();

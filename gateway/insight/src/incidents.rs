@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::rate::{LINE, Rate};
 use crate::utc;
-use crate::verdict::{Controls, Crowd, SLOT_SECONDS, slot};
+use crate::verdict::{ControlGroup, Controls, SLOT_SECONDS, slot};
 
 /// A window reaches back by these many slots, until there is enough in it to judge by.
 const REACHES: [i64; 5] = [0, 1, 2, 5, 11];
@@ -20,10 +20,10 @@ pub const CLOCK_TOLERANCE_SECONDS: i64 = 300;
 /// The place of an incident of the gateway itself.
 const GATEWAY: &str = "the gateway";
 const GIB: u64 = 1 << 30;
-const LEAST_PEOPLE: usize = 3;
+const MIN_PEOPLE: usize = 3;
 const STORM_HOLDS: u64 = 50;
 /// It takes this many attempts to show that a field is gone.
-pub const LEAST_BLANKS: u64 = 20;
+pub const MIN_BLANKS: u64 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -129,7 +129,7 @@ fn out_of(rate: Rate) -> String {
     format!("{} of {}", count(rate.failed as u64), counted(rate.ended as u64, "attempt"))
 }
 
-fn of_crowd(subject: Subject, title: String, crowd: &Crowd, more: &str) -> Option<Sighting> {
+fn of_crowd(subject: Subject, title: String, crowd: &ControlGroup, more: &str) -> Option<Sighting> {
     let since = crowd.since?;
     let evidence = format!(
         "{} failed there lately, and {} of {} people lost more than a fifth of theirs.{more}",
@@ -145,7 +145,7 @@ pub fn at_site(controls: &Controls, site: &str, now: UnixSeconds) -> Vec<Sightin
     let (mut found, mut is_settled, mut settled_hosts) = (Vec::<Sighting>::new(), false, BTreeSet::new());
     for reach in REACHES {
         let scene = controls.scene(site, &(slot(now) - reach..=slot(now) + 1), None);
-        let is_bad = scene.fails_all_over && scene.crowd.failing >= LEAST_PEOPLE;
+        let is_bad = scene.fails_all_over && scene.crowd.failing >= MIN_PEOPLE;
         if is_bad && !is_settled {
             let subject = Subject { kind: Kind::Site, place: site.into(), part: None };
             found.extend(of_crowd(subject, format!("Jobs fail at {site}"), &scene.crowd, ""));
@@ -188,7 +188,7 @@ pub struct Holds<'a> {
 pub fn hold_storm(Holds { origin, code, meaning, recent, since, earlier }: Holds) -> Option<Sighting> {
     let (all, most) = (recent.iter().sum::<u64>(), recent.iter().max().copied().unwrap_or(0));
     let usual = earlier as f64 / 24.0;
-    let is_storm = recent.len() >= LEAST_PEOPLE && all >= STORM_HOLDS && (all - most) as f64 >= (3.0 * usual).max(20.0);
+    let is_storm = recent.len() >= MIN_PEOPLE && all >= STORM_HOLDS && (all - most) as f64 >= (3.0 * usual).max(20.0);
     is_storm.then(|| Sighting {
         subject: Subject { kind: Kind::Holds, place: origin.into(), part: code.map(|code| code.to_string()) },
         title: format!("Many jobs are held at {origin}"),

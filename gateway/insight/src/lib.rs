@@ -30,7 +30,7 @@ use self::verdict::Verdict;
 pub use self::waiting::Verdicts;
 
 /// A cause lists at most this many of its jobs.
-const MOST_MEMBERS: usize = 10_000;
+const MAX_MEMBERS: usize = 10_000;
 
 /// As in "At fault: ...".
 pub fn culprit(blame: Blame) -> &'static str {
@@ -271,7 +271,7 @@ impl Diagnosis {
             Member { job: attempt.description.job.clone(), scheduler_id: attempt.scheduler_id.clone(), is_stuck };
         match cause.members.get_mut(place) {
             Some(known) if finding.is_current => *known = member,
-            None if place < MOST_MEMBERS => cause.members.push(member),
+            None if place < MAX_MEMBERS => cause.members.push(member),
             _ => {}
         }
         cause.since = cause.since.into_iter().chain(finding.at).min();

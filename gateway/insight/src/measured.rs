@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts::{Figure, Footprint, Share, Summary};
-use gridscope_schema::series::{Chunk, EventKind, Part, Track, TrackKey};
+use gridscope_schema::series::{Chunk, EventKind, Part, TimeSeries, TimeSeriesKey};
 use gridscope_schema::{UnixSeconds, hostlist, metrics};
 
 use crate::binning;
@@ -18,7 +18,7 @@ const HANDOVER_SECONDS: i64 = 10;
 /// For energy, one reading stands for no more than this.
 const LONGEST_STEP: i64 = 600;
 /// A scheduler may count cores where the kernel counts their threads.
-const MOST_THREADS_A_CORE: u32 = 4;
+const MAX_THREADS_PER_CORE: u32 = 4;
 /// The metrics whose course a footprint keeps, for lists of jobs.
 const OUTLINED: [&str; 5] = ["job_cpus", "job_memory", "cpu_used", "memory_used", "gpu_used"];
 const OUTLINE_POINTS: usize = 24;
@@ -43,7 +43,7 @@ impl<'a> Allotment<'a> {
             attempt,
             tag: attempt.tag(),
             hosts: hosts.max(1) as u32,
-            shares: attempt.shares.iter().flat_map(named).take(hostlist::MOST_HOSTS).collect(),
+            shares: attempt.shares.iter().flat_map(named).take(hostlist::MAX_HOSTS).collect(),
         }
     }
 
@@ -79,7 +79,7 @@ impl<'a> Allotment<'a> {
         // A cgroup that is not confined lists all the cores.
         let listed = holding.cores.and_then(|list| hostlist::numbers(&list, 1 << 16).ok()).unwrap_or_default();
         let is_confined = Some(listed.len() as u32) < host_cpus
-            && cpus.is_some_and(|cpus| listed.len() as u32 <= cpus.saturating_mul(MOST_THREADS_A_CORE));
+            && cpus.is_some_and(|cpus| listed.len() as u32 <= cpus.saturating_mul(MAX_THREADS_PER_CORE));
         let cores: BTreeSet<String> = listed.iter().filter(|_| is_confined).map(u32::to_string).collect();
 
         all.keep_within(&(*span.start()..=span.end().saturating_add(AFTERMATH_SECONDS)));
@@ -97,7 +97,7 @@ impl<'a> Allotment<'a> {
             && share.is_none()
             && holding.gpus.is_empty()
             && each(request.gpus).map(|own| own as usize) >= gpu_count.max(Some(1));
-        let is_assigned = |key: &TrackKey, track: &Track| {
+        let is_assigned = |key: &TimeSeriesKey, track: &TimeSeries| {
             let by_number = track.index.is_some_and(|index| {
                 !has_instances && is_allocated(index)
                     || allocated.values().any(|own| *own == Some(index))
@@ -129,13 +129,12 @@ impl<'a> Allotment<'a> {
                     _ if has_own_cores => continue,
                     _ => true,
                 };
-                own.tracks.insert(key.clone(), Track { is_shared, ..track.clone() });
+                own.tracks.insert(key.clone(), TimeSeries { is_shared, ..track.clone() });
             }
             if own.tracks_of(metric).next().is_none() && all.tracks_of(metric).all(|(key, _)| key.part == Part::Core) {
-                own.tracks.extend(
-                    all.whole(metric)
-                        .map(|whole| (TrackKey::new(metric, Part::Node, ""), Track { is_shared: true, ..whole })),
-                );
+                own.tracks.extend(all.whole(metric).map(|whole| {
+                    (TimeSeriesKey::new(metric, Part::Node, ""), TimeSeries { is_shared: true, ..whole })
+                }));
             }
         }
         // A rate is of the time before its reading, so the one at the start is of the job before.
@@ -160,14 +159,14 @@ impl<'a> Allotment<'a> {
 }
 
 /// A MIG instance, as NVML, dcgm-exporter or cc-metric-collector names it.
-fn is_instance(key: &TrackKey) -> bool {
+fn is_instance(key: &TimeSeriesKey) -> bool {
     key.part == Part::Device
         && key.metric.starts_with("gpu_")
         && ["MIG-", "GPU-", " mig "].iter().any(|mark| key.id.contains(mark))
 }
 
 /// What a metric's figures are over: each GPU by itself, and otherwise the host as a whole.
-pub fn units_of(chunk: &Chunk, metric: &str) -> Vec<Track> {
+pub fn units_of(chunk: &Chunk, metric: &str) -> Vec<TimeSeries> {
     let parts = chunk.parts_of(metric);
     match parts.first() {
         Some((key, _)) if key.part == Part::Gpu || is_instance(key) => {
@@ -283,8 +282,8 @@ mod tests {
 
     const GIB: f64 = (1u64 << 30) as f64;
 
-    fn steady(chunk: &mut Chunk, metric: &str, part: Part, id: &str, value: f64) -> TrackKey {
-        let key = TrackKey::new(metric, part, id);
+    fn steady(chunk: &mut Chunk, metric: &str, part: Part, id: &str, value: f64) -> TimeSeriesKey {
+        let key = TimeSeriesKey::new(metric, part, id);
         (0..=120).for_each(|minute| {
             chunk.add(key.clone(), minute * 60, Some(value)).index = id.parse().ok().filter(|_| part == Part::Gpu)
         });
@@ -371,9 +370,9 @@ mod tests {
             let own = Allotment::new(&job, 1).select("n1", node.clone(), Some(64), &(0..=7200));
             (own.events.len(), footprint(&job, std::slice::from_ref(node)).energy_joules)
         };
-        node.add(TrackKey::new("job_cpus", Part::Job, "slurm:6"), 1, Some(0.0));
+        node.add(TimeSeriesKey::new("job_cpus", Part::Job, "slurm:6"), 1, Some(0.0));
         assert_eq!(seen(&node), (1, Some(400 * 7200)));
-        node.add(TrackKey::new("job_cpus", Part::Job, "slurm:8"), 600, Some(4.0));
+        node.add(TimeSeriesKey::new("job_cpus", Part::Job, "slurm:8"), 600, Some(4.0));
         assert_eq!(seen(&node), (0, None));
     }
 

@@ -8,7 +8,7 @@ const SHORTEST: usize = 4;
 /// Of the noise's variance times the logarithm of the length.
 const PENALTY: f64 = 6.0;
 /// The least change that matters, as a share of the series' highest level.
-const LEAST_CHANGE: f64 = 0.15;
+const MIN_CHANGE: f64 = 0.15;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Change {
@@ -69,7 +69,7 @@ pub fn changes(series: &[Option<f64>]) -> Vec<Change> {
         let (cut, rise) = (ends[1], levels[1] - levels[0]);
         let jump = median(&values[cut..cut + SHORTEST]) - median(&values[cut - SHORTEST..cut]);
         let doubt = deviation * (1.0 / (cut - ends[0]) as f64 + 1.0 / (ends[2] - cut) as f64).sqrt();
-        let is_clear = rise.abs() >= (LEAST_CHANGE * highest).max(6.0 * doubt) && jump / rise >= 0.6;
+        let is_clear = rise.abs() >= (MIN_CHANGE * highest).max(6.0 * doubt) && jump / rise >= 0.6;
         is_clear.then(|| Change { at: places[cut], size: rise.abs() / highest })
     };
     cuts.windows(3).zip(levels.windows(2)).filter_map(change).collect()

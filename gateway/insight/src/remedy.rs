@@ -10,7 +10,7 @@ use crate::verdict::{Verdict, Verdicts};
 use crate::{Cause, Kind, sizing};
 
 /// A command names at most this many jobs.
-const MOST_IDS: usize = 500;
+const MAX_IDS: usize = 500;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
@@ -114,7 +114,7 @@ impl Plan<'_> {
 
     fn resubmit_in_crab(&self, ids: &[&str]) -> Option<Step> {
         let mut command = format!("crab resubmit --task={}", Some(&self.cause.task).filter(|task| is_plain(task))?);
-        command.extend((ids.len() <= MOST_IDS).then(|| format!(" --jobids={}", ids.join(","))));
+        command.extend((ids.len() <= MAX_IDS).then(|| format!(" --jobids={}", ids.join(","))));
         command.extend(
             (!self.avoided.sites.is_empty()).then(|| format!(" --siteblacklist={}", self.avoided.sites.join(","))),
         );
@@ -123,7 +123,7 @@ impl Plan<'_> {
             Some((Resource::Time, seconds)) => Some(format!(" --maxjobruntime={}", seconds / 60)),
             _ => None,
         });
-        let which = if ids.len() <= MOST_IDS { "these jobs" } else { "all failed jobs" };
+        let which = if ids.len() <= MAX_IDS { "these jobs" } else { "all failed jobs" };
         let note = if self.avoided.sites.is_empty() { "" } else { ". The list replaces the task's own blacklist" };
         Some(step(format!("resubmit {which}{note}:"), [command]))
     }
@@ -139,7 +139,7 @@ impl Plan<'_> {
             },
             _ => None,
         };
-        let commands = ids.chunks(MOST_IDS).map(|ids| ids.join(" ")).flat_map(|ids| {
+        let commands = ids.chunks(MAX_IDS).map(|ids| ids.join(" ")).flat_map(|ids| {
             edit.iter()
                 .map(|edit| format!("condor_qedit {ids} {edit}"))
                 .chain([format!("condor_release {ids}")])

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::series::Track;
+use gridscope_schema::series::TimeSeries;
 
 /// With no figures, it is a gap.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,7 +15,7 @@ pub struct Bin {
     pub figures: Option<[f64; 3]>,
 }
 
-pub struct Thinner {
+pub struct Downsampler {
     start: UnixSeconds,
     width: i64,
     step: i64,
@@ -23,22 +23,22 @@ pub struct Thinner {
     bins: BTreeMap<i64, (Bin, f64)>,
 }
 
-impl Thinner {
+impl Downsampler {
     /// Gives at most `most` bins, and a gap between two that are far apart.
-    pub fn new(span: &RangeInclusive<UnixSeconds>, most: usize) -> Thinner {
+    pub fn new(span: &RangeInclusive<UnixSeconds>, most: usize) -> Downsampler {
         let width = span.end().saturating_sub(*span.start()).max(0) / most.max(1) as i64 + 1;
-        Thinner { start: *span.start(), width, step: 0, bins: BTreeMap::new() }
+        Downsampler { start: *span.start(), width, step: 0, bins: BTreeMap::new() }
     }
 
     /// For several hosts in one: each samples at its own moment, so a bin must be wide enough for all to be in it.
-    pub fn add_among_others(&mut self, track: &Track) {
+    pub fn add_among_others(&mut self, track: &TimeSeries) {
         if self.bins.is_empty() {
             self.width = self.width.max(track.step().unwrap_or(1));
         }
         self.add(track);
     }
 
-    pub fn add(&mut self, track: &Track) {
+    pub fn add(&mut self, track: &TimeSeries) {
         self.step = self.step.max(track.step().unwrap_or(0));
         for &(at, value) in &track.points {
             let (bin, count) =
@@ -72,11 +72,11 @@ mod tests {
     #[test]
     fn a_peak_survives_and_a_silence_is_a_gap() {
         let times = (0..400).chain(800..1000);
-        let track = Track {
+        let track = TimeSeries {
             points: times.map(|at| (at, Some(if at == 123 { 101.0 } else { 1.0 }))).collect(),
-            ..Track::default()
+            ..TimeSeries::default()
         };
-        let mut thinner = Thinner::new(&(0..=999), 10);
+        let mut thinner = Downsampler::new(&(0..=999), 10);
         thinner.add(&track);
         let bins = thinner.finish();
         assert_eq!(bins[1], Bin { at: 100, figures: Some([1.0, 2.0, 101.0]) });

@@ -7,7 +7,7 @@ use async_graphql::{Enum, InputObject};
 use gridscope_schema::{UnixSeconds, hostlist, metrics};
 use serde::{Deserialize, Serialize};
 
-const MOST_POINTS: usize = 5000;
+const MAX_POINTS: usize = 5000;
 
 /// What each line of a chart is of. A metric that is not measured so finely is shown by node.
 #[derive(Enum, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -86,8 +86,8 @@ pub struct Choice {
 
 impl Choice {
     pub fn check(&self) -> Result<(), String> {
-        if self.points.is_some_and(|points| !(1..=MOST_POINTS).contains(&points)) {
-            return Err(format!("`points` must be from 1 to {MOST_POINTS}"));
+        if self.points.is_some_and(|points| !(1..=MAX_POINTS).contains(&points)) {
+            return Err(format!("`points` must be from 1 to {MAX_POINTS}"));
         }
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
             return Err("`since` must be before `until`".into());

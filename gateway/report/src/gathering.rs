@@ -8,27 +8,27 @@ use gridscope_insight::measured::AFTERMATH_SECONDS;
 use gridscope_insight::{binning, phases};
 use gridscope_runtime::format::count;
 use gridscope_schema::metrics::Combine;
-use gridscope_schema::series::{Chunk, Event, Part, Track};
+use gridscope_schema::series::{Chunk, Event, Part, TimeSeries};
 use gridscope_schema::{UnixSeconds, metrics, series};
 use serde::{Deserialize, Serialize};
 
 use crate::choice::{By, Choice};
 use crate::description::{Chart, Observation};
-use crate::pile::Pile;
+use crate::pile::ChartBuilder;
 use crate::{categories, observations};
 
 const USUAL_POINTS: usize = 240;
 /// For one metric, over all hosts.
 const USUAL_VALUES: usize = 120_000;
 /// In all. They take four bytes each, and many times that once they are lines.
-const MOST_VALUES: usize = 32_000_000;
-const MOST_VALUES_IN_LINES: usize = 1_000_000;
+const MAX_VALUES: usize = 32_000_000;
+const MAX_VALUES_IN_LINES: usize = 1_000_000;
 /// This many readings on each side of the span are kept. They tell a gap from a slow pace.
 const MARGIN: usize = 8;
-const MOST_CHARTS: usize = 200;
-const MOST_EVENTS: usize = 1000;
+const MAX_CHARTS: usize = 200;
+const MAX_EVENTS: usize = 1000;
 const ROOFLINE_POINTS: usize = 2000;
-const MOST_CHANGES: usize = 8;
+const MAX_CHANGES: usize = 8;
 /// A change in one of these begins a phase, if it is large beside this much.
 pub const PHASE_METRICS: [(&str, f64); 6] = [
     ("job_cpus", 0.5),
@@ -49,12 +49,12 @@ pub struct Figures {
 }
 
 /// The places of a track's points that are in `span`.
-fn within(track: &Track, span: &RangeInclusive<UnixSeconds>) -> Range<usize> {
+fn within(track: &TimeSeries, span: &RangeInclusive<UnixSeconds>) -> Range<usize> {
     track.points.partition_point(|(at, _)| at < span.start())..track.points.partition_point(|(at, _)| at <= span.end())
 }
 
 impl Figures {
-    fn of(track: &Track, span: &RangeInclusive<UnixSeconds>) -> Option<Figures> {
+    fn of(track: &TimeSeries, span: &RangeInclusive<UnixSeconds>) -> Option<Figures> {
         let [least, sum, most, count] = binning::totals(&track.points[within(track, span)]);
         (count > 0.0).then(|| Figures {
             values: [least, sum / count, most],
@@ -88,9 +88,9 @@ pub struct Phase {
     pub means: BTreeMap<String, f64>,
 }
 
-/// A large job's is stored, so raise [`Gathered::VERSION`] when the same readings would give another.
+/// A large job's is stored, so raise [`Resampled::VERSION`] when the same readings would give another.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Gathered {
+pub struct Resampled {
     pub charts: Vec<Chart>,
     pub nodes: Vec<Node>,
     pub phases: Vec<Phase>,
@@ -104,7 +104,7 @@ pub struct Gathered {
     pub omissions: BTreeSet<String>,
 }
 
-impl Gathered {
+impl Resampled {
     pub const VERSION: u32 = 1;
 
     pub fn metrics(&self) -> BTreeSet<&String> {
@@ -112,25 +112,25 @@ impl Gathered {
     }
 }
 
-pub struct Gatherer {
+pub struct Resampler {
     choice: Choice,
     span: RangeInclusive<UnixSeconds>,
     hosts: usize,
     points: usize,
     /// By the metric's rank and name, and the file system.
-    piles: BTreeMap<(usize, String, String), Pile>,
+    piles: BTreeMap<(usize, String, String), ChartBuilder>,
     values: usize,
     /// Of what is the job's own.
     trends: BTreeMap<String, Trend>,
     gpus: Vec<Gpu>,
-    gathered: Gathered,
+    gathered: Resampled,
 }
 
-impl Gatherer {
-    pub fn new(choice: Choice, span: RangeInclusive<UnixSeconds>, hosts: usize) -> Gatherer {
+impl Resampler {
+    pub fn new(choice: Choice, span: RangeInclusive<UnixSeconds>, hosts: usize) -> Resampler {
         let points = choice.points.unwrap_or(USUAL_POINTS).min((USUAL_VALUES / hosts.max(1)).max(24));
         let (piles, trends, gpus, gathered) = Default::default();
-        Gatherer { choice, span, hosts, points, piles, values: 0, trends, gpus, gathered }
+        Resampler { choice, span, hosts, points, piles, values: 0, trends, gpus, gathered }
     }
 
     /// The chosen one, where it means something.
@@ -145,10 +145,10 @@ impl Gatherer {
             (&mut self.gathered.events, *self.span.start()..=self.span.end() + AFTERMATH_SECONDS);
         events.extend(chunk.events.drain(..).filter(|it| with_aftermath.contains(&it.at)).map(|it| (host.into(), it)));
         events.sort_by_key(|(_, event)| event.at);
-        if events.len() > MOST_EVENTS {
-            events.truncate(MOST_EVENTS);
+        if events.len() > MAX_EVENTS {
+            events.truncate(MAX_EVENTS);
             let omission =
-                format!("Only the first {} errors are listed: choose a later time.", count(MOST_EVENTS as u64));
+                format!("Only the first {} errors are listed: choose a later time.", count(MAX_EVENTS as u64));
             self.gathered.omissions.insert(omission);
         }
         chunk.tracks.retain(|_, track| {
@@ -186,7 +186,7 @@ impl Gatherer {
             .collect();
         self.gathered.nodes.push(Node { name: host.into(), figures, gpus: gpus.keys().cloned().collect() });
         self.gpus.extend(gpus.into_iter().map(|(gpu, means)| (host.into(), gpu, means)));
-        let most = if self.choice.every_line == Some(true) { MOST_VALUES_IN_LINES } else { MOST_VALUES };
+        let most = if self.choice.every_line == Some(true) { MAX_VALUES_IN_LINES } else { MAX_VALUES };
         if self.values > most {
             return Err(format!(
                 "the charts would have more than {} values: choose fewer metrics or nodes, or a shorter time",
@@ -196,7 +196,7 @@ impl Gatherer {
         Ok(())
     }
 
-    fn pile_up(&mut self, host: &str, metric: &str, chunk: &Chunk, whole: &Track) {
+    fn pile_up(&mut self, host: &str, metric: &str, chunk: &Chunk, whole: &TimeSeries) {
         let (parts, combine, is_alone) = (chunk.parts_of(metric), self.combine(metric), self.hosts == 1);
         let (part, noun) = match self.choice.by {
             Some(By::Socket) => (Part::Socket, "socket"),
@@ -235,22 +235,24 @@ impl Gatherer {
         metric: &str,
         device: &str,
         noun: &'static str,
-        rows: &[(String, &Track)],
+        rows: &[(String, &TimeSeries)],
         made_by: Option<Combine>,
     ) {
         let name = (categories::rank(metric), metric.to_owned(), device.to_owned());
-        if self.piles.len() < MOST_CHARTS || self.piles.contains_key(&name) {
+        if self.piles.len() < MAX_CHARTS || self.piles.contains_key(&name) {
             let grid = || Grid::new(&self.span, self.points, rows[0].1);
-            let pile =
-                self.piles.entry(name).or_insert_with(|| Pile::new(grid(), noun, self.choice.every_line == Some(true)));
+            let pile = self
+                .piles
+                .entry(name)
+                .or_insert_with(|| ChartBuilder::new(grid(), noun, self.choice.every_line == Some(true)));
             self.values += pile.add(rows, made_by);
         } else {
-            self.gathered.omissions.insert(format!("Only {MOST_CHARTS} charts are shown: choose the other metrics."));
+            self.gathered.omissions.insert(format!("Only {MAX_CHARTS} charts are shown: choose the other metrics."));
         }
     }
 
     /// Each point is a mean over one of a chart's intervals. With many hosts, each has only some of those.
-    fn add_to_roofline(&mut self, flops: &Track, bandwidth: &Track) {
+    fn add_to_roofline(&mut self, flops: &TimeSeries, bandwidth: &TimeSeries) {
         if flops.is_shared || bandwidth.is_shared {
             return;
         }
@@ -287,10 +289,10 @@ impl Gatherer {
             }
         }
         // A job that keeps changing has a rhythm, and no phases.
-        if cuts.is_empty() || cuts.len() > 2 * MOST_CHANGES {
+        if cuts.is_empty() || cuts.len() > 2 * MAX_CHANGES {
             return Vec::new();
         }
-        cuts.truncate(MOST_CHANGES);
+        cuts.truncate(MAX_CHANGES);
         cuts.extend([*self.span.start(), *self.span.end()]);
         cuts.sort_unstable();
         let phase = |ends: &[UnixSeconds]| {
@@ -304,7 +306,7 @@ impl Gatherer {
         cuts.windows(2).map(phase).collect()
     }
 
-    pub fn finish(mut self) -> Gathered {
+    pub fn finish(mut self) -> Resampled {
         self.gathered.phases = self.phases();
         self.gathered.observations = observations::all(&self.gathered.nodes, &self.gpus, &self.trends);
         for ((_, metric, device), pile) in std::mem::take(&mut self.piles) {

@@ -13,16 +13,16 @@ use gridscope_schema::{UnixSeconds, hostlist};
 use crate::choice::{By, Choice};
 use crate::description::{Chart, Clock, Report, Section};
 use crate::figures::{Bar, Lane};
-use crate::gathering::Gathered;
+use crate::gathering::Resampled;
 use crate::sections::Nodes;
 use crate::summary::Use;
 use crate::table::Table;
 use crate::thresholds::Thresholds;
 use crate::{categories, figures, findings, sections};
 
-const MOST_DRAWN_STEPS: usize = 24;
+const MAX_DRAWN_STEPS: usize = 24;
 /// Beside what stands out.
-const MOST_LEADING_CHARTS: usize = 4;
+const MAX_LEADING_CHARTS: usize = 4;
 
 pub struct Job<'a> {
     pub attempt: &'a Attempt,
@@ -32,7 +32,7 @@ pub struct Job<'a> {
     pub finding: Option<Finding>,
     pub judged: Vec<(&'a Rule, Outcome)>,
     pub footprint: Footprint,
-    pub gathered: Gathered,
+    pub gathered: Resampled,
     pub nodes: Nodes,
     pub thresholds: Thresholds,
     pub script: Option<String>,
@@ -121,8 +121,8 @@ impl Job<'_> {
         if let Some((from, to)) = attempt.started.zip(end).filter(|_| !section.is_empty() && !attempt.is_implausible) {
             let bar = Bar { from, to, colour: attempt.state.into(), hint: state_of(attempt) };
             let job = Lane { label: "the job".into(), note: state_of(attempt), bars: vec![bar] };
-            let drawn = steps.iter().enumerate().filter(|(place, step)| *place < MOST_DRAWN_STEPS || step.has_failed());
-            let steps = drawn.filter_map(|(_, step)| step_lane(step)).take(2 * MOST_DRAWN_STEPS);
+            let drawn = steps.iter().enumerate().filter(|(place, step)| *place < MAX_DRAWN_STEPS || step.has_failed());
+            let steps = drawn.filter_map(|(_, step)| step_lane(step)).take(2 * MAX_DRAWN_STEPS);
             let lanes = Vec::from_iter([job].into_iter().chain(steps).chain(error_lane(events)));
             section.drawings.push(figures::timeline(
                 "The job, its steps and its nodes' errors",
@@ -158,7 +158,7 @@ impl Job<'_> {
         let observations = self.gathered.observations.clone();
         let mut charts: Vec<Chart> = Vec::new();
         for metric in observations.iter().flat_map(|it| &it.metrics) {
-            let is_new = charts.len() < MOST_LEADING_CHARTS && charts.iter().all(|chart| chart.metric != *metric);
+            let is_new = charts.len() < MAX_LEADING_CHARTS && charts.iter().all(|chart| chart.metric != *metric);
             charts.extend(self.gathered.charts.iter().find(|chart| is_new && chart.metric == *metric).cloned());
         }
         Section { leads: true, observations, charts, ..Section::new("At a glance") }

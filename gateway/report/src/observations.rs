@@ -12,8 +12,8 @@ use crate::description::Observation;
 use crate::gathering::{Gpu, Node};
 
 pub const MEMORY: [&str; 2] = ["job_memory", "memory_used"];
-const LEAST_GROWTH_BYTES: f64 = (256 << 20) as f64;
-const LEAST_GROWTH_SECONDS: i64 = 900;
+const MIN_GROWTH_BYTES: f64 = (256 << 20) as f64;
+const MIN_GROWTH_SECONDS: i64 = 900;
 
 fn observation(text: String, metrics: &[&str]) -> Observation {
     Observation { text, metrics: metrics.iter().map(|metric| (*metric).into()).collect() }
@@ -29,7 +29,7 @@ fn growth(trends: &BTreeMap<String, Trend>) -> Option<Observation> {
     let (last, rise) = (times.len() - 1, levels[0] - levels[4]);
     let seconds = times[last - length / 2] - times[last - length / 2 - 4 * length];
     let is_steady = levels.windows(2).all(|pair| pair[0] - pair[1] >= rise / 8.0);
-    (is_steady && rise >= LEAST_GROWTH_BYTES.max(levels[4] / 5.0) && seconds >= LEAST_GROWTH_SECONDS).then(|| {
+    (is_steady && rise >= MIN_GROWTH_BYTES.max(levels[4] / 5.0) && seconds >= MIN_GROWTH_SECONDS).then(|| {
         let (rate, end) = (format::bytes(rise * 3600.0 / seconds as f64), format::bytes(means[last]));
         observation(format!("Memory grows steadily, by {rate} an hour on a node, and has reached {end}."), &[metric])
     })

@@ -4,13 +4,13 @@ use gridscope_insight::binning::Grid;
 use gridscope_runtime::format;
 use gridscope_schema::metrics;
 use gridscope_schema::metrics::Combine;
-use gridscope_schema::series::Track;
+use gridscope_schema::series::TimeSeries;
 
 use crate::categories;
 use crate::description::{Chart, ChartKind, Line, Numbers};
 
 /// With more, a chart has bands and a heat map.
-const MOST_LINES: usize = 8;
+const MAX_LINES: usize = 8;
 const HEAT_ROWS: usize = 40;
 /// The heat map always has this many of the highest rows, and of the lowest.
 const EXTREMES: usize = 8;
@@ -24,7 +24,7 @@ struct Row {
     ranges: Vec<[f32; 2]>,
 }
 
-pub struct Pile {
+pub struct ChartBuilder {
     grid: Grid,
     rows: Vec<Row>,
     /// Over all the rows.
@@ -59,15 +59,15 @@ fn word(combine: Combine) -> &'static str {
     }
 }
 
-impl Pile {
-    pub fn new(grid: Grid, noun: &'static str, has_every_line: bool) -> Pile {
+impl ChartBuilder {
+    pub fn new(grid: Grid, noun: &'static str, has_every_line: bool) -> ChartBuilder {
         let (ranges, most_lines) =
-            (vec![[f32::NAN; 2]; grid.count], if has_every_line { usize::MAX } else { MOST_LINES });
-        Pile { grid, rows: Vec::new(), ranges, most_lines, hosts: 0, is_shared: false, noun, made_by: None }
+            (vec![[f32::NAN; 2]; grid.count], if has_every_line { usize::MAX } else { MAX_LINES });
+        ChartBuilder { grid, rows: Vec::new(), ranges, most_lines, hosts: 0, is_shared: false, noun, made_by: None }
     }
 
     /// Takes one host's rows. Returns how many values they are.
-    pub fn add(&mut self, rows: &[(String, &Track)], made_by: Option<Combine>) -> usize {
+    pub fn add(&mut self, rows: &[(String, &TimeSeries)], made_by: Option<Combine>) -> usize {
         for (label, track) in rows {
             let bins =
                 Vec::from_iter(self.grid.bin(track).iter().map(|it| it.unwrap_or([f64::NAN; 3]).map(|it| it as f32)));

@@ -9,7 +9,7 @@ use crate::categories;
 use crate::categories::{CATEGORIES, GPU, OTHER};
 use crate::choice::{Choice, Statistic};
 use crate::description::{Chart, Clock, Section};
-use crate::gathering::{Gathered, Node, PHASE_METRICS, Phase};
+use crate::gathering::{Node, PHASE_METRICS, Phase, Resampled};
 use crate::table::Table;
 use crate::thresholds::Thresholds;
 
@@ -28,7 +28,7 @@ const MAIN_METRICS: [&str; 12] = [
     "cpu_power",
     "infiniband_in",
 ];
-const MOST_COLUMNS: usize = 8;
+const MAX_COLUMNS: usize = 8;
 
 /// What is known of a node beside its readings.
 #[derive(Default)]
@@ -97,14 +97,14 @@ fn gpus_of(node: &Node, facts: &Nodes) -> Option<String> {
 }
 
 /// Each node's figures, and the nodes by switch with their GPUs.
-pub fn nodes(gathered: &Gathered, facts: &Nodes, choice: &Choice, thresholds: &Thresholds) -> Section {
+pub fn nodes(gathered: &Resampled, facts: &Nodes, choice: &Choice, thresholds: &Thresholds) -> Section {
     let (mut present, statistic) = (gathered.metrics(), choice.statistic.unwrap_or_default());
     let wanted = choice.metrics.clone().unwrap_or_else(|| MAIN_METRICS.map(String::from).into());
     let mut shown = Vec::from_iter(wanted.iter().filter(|metric| present.remove(metric)));
     if choice.metrics.is_none() && shown.iter().any(|metric| *metric == "job_memory") {
         shown.retain(|metric| *metric != "memory_used");
     }
-    shown.truncate(MOST_COLUMNS);
+    shown.truncate(MAX_COLUMNS);
     let name = ["Least", "Mean", "Greatest"][statistic as usize];
     let mut figures = Table::of(&format!("{name} by node"), if shown.is_empty() { &[] } else { &gathered.nodes[..] })
         .text("Node", |node| Some(node.name.clone()))

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use gridscope_runtime::format::counted;
-use gridscope_store::query::MOST_GROUPS;
+use gridscope_store::query::MAX_GROUPS;
 use gridscope_store::{Result, StoreError};
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
@@ -15,7 +15,7 @@ const MAX_REQUESTS: usize = 48;
 /// A request that has had more groups than this is a large one. A group takes about 300 bytes.
 const SMALL_REQUEST_GROUPS: usize = 250_000;
 /// The groups that one request may have in all.
-const MAX_REQUEST_GROUPS: usize = 3 * MOST_GROUPS;
+const MAX_REQUEST_GROUPS: usize = 3 * MAX_GROUPS;
 /// One large request runs at a time, and so many wait for it. Further ones are refused.
 const MAX_WAITING_LARGE_REQUESTS: usize = 16;
 /// A row of a response takes as much memory as so many groups.
@@ -67,7 +67,7 @@ impl Budget {
 
     /// The most groups that the next search may have.
     pub fn max_groups(&self) -> usize {
-        if self.large.initialized() { MOST_GROUPS } else { SMALL_REQUEST_GROUPS }
+        if self.large.initialized() { MAX_GROUPS } else { SMALL_REQUEST_GROUPS }
     }
 
     /// Whether it has become large, and has yet to be let in.

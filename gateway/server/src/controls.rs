@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gridscope_insight::verdict::{Controls, Inquiry, SLOT_SECONDS, Signature, Tally, Verdicts, Wanted, Window};
+use gridscope_insight::verdict::{Controls, SLOT_SECONDS, Signature, Tally, TaskFailures, Verdicts, Wanted, Window};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{PLAUSIBLE_DATES, State};
 use gridscope_schema::field::{Field, Table};
@@ -11,12 +11,12 @@ use gridscope_store::scope::Scope;
 use gridscope_store::{Result, StoreError};
 
 use crate::graphql::state_filter;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
-pub const MOST_SITES: usize = 100;
+pub const MAX_SITES: usize = 100;
 /// Of the task's own, and as many again of those on which others fail most.
-const MOST_HOSTS: usize = 300;
-const MOST_TASKS: usize = 5000;
+const MAX_HOSTS: usize = 300;
+const MAX_TASKS: usize = 5000;
 /// So many are fetched at once, as a second try would cost more than it saves.
 const FEW_ATTEMPTS: u64 = 20_000;
 /// How far back from a site's last failure to look. The next is tried if the store finds too many groups.
@@ -52,18 +52,18 @@ pub fn largest<'a>(counts: impl IntoIterator<Item = (&'a str, u64)>, most: usize
 }
 
 /// There can be so many that other requests must not wait for them.
-async fn each(reads: &Reads, request: Aggregation, visit: impl FnMut(&Bucket)) -> Result<()> {
+async fn each(reads: &QueryContext, request: Aggregation, visit: impl FnMut(&Bucket)) -> Result<()> {
     let buckets = reads.aggregate_within(&Scope::everything(), request).await?;
     tokio::task::block_in_place(move || buckets.iter().for_each(visit));
     Ok(())
 }
 
-async fn within(reads: &Reads, rows: Filter, own_hosts: BTreeSet<&str>) -> Result<Controls> {
+async fn within(reads: &QueryContext, rows: Filter, own_hosts: BTreeSet<&str>) -> Result<Controls> {
     let (all, mut controls) = (Scope::everything(), Controls::default());
     let failing = Aggregation::new(rows.clone().and(is_failure()), &[Field::Host], &[]);
     let failing = reads.aggregate_within(&all, failing).await?;
     let failing = failing.iter().filter(|it| it.count >= 3).filter_map(|it| Some((it.text(0)?, it.count)));
-    let hosts = Filter::one_of(Field::Host, &own_hosts | &largest(failing, MOST_HOSTS).collect());
+    let hosts = Filter::one_of(Field::Host, &own_hosts | &largest(failing, MAX_HOSTS).collect());
     let mut failures: BTreeMap<String, u64> = BTreeMap::new();
     for (filter, host) in [(rows.clone(), None), (rows.and(hosts), Some(Field::Host))] {
         let key = Vec::from_iter(OUTCOME.into_iter().chain([Field::Site, Field::User, Field::TaskId]).chain(host));
@@ -77,7 +77,7 @@ async fn within(reads: &Reads, rows: Filter, own_hosts: BTreeSet<&str>) -> Resul
         })
         .await?;
     }
-    let tasks = largest(failures.iter().map(|(task, count)| (task.as_str(), *count)), MOST_TASKS);
+    let tasks = largest(failures.iter().map(|(task, count)| (task.as_str(), *count)), MAX_TASKS);
     let key = Vec::from_iter(OUTCOME.into_iter().chain([Field::Site, Field::TaskId]));
     let request = Aggregation::new(outcomes().and(Filter::one_of(Field::TaskId, tasks)), &key, &[]);
     each(reads, request, |bucket| {
@@ -103,7 +103,7 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     fn sites(&self) -> Vec<&str> {
-        largest(self.wanted.iter().map(|(site, it)| (site.as_str(), it.failures)), MOST_SITES).collect()
+        largest(self.wanted.iter().map(|(site, it)| (site.as_str(), it.failures)), MAX_SITES).collect()
     }
 
     fn rows(&self, depth: i64, partial: &BTreeMap<String, Window>) -> Filter {
@@ -129,9 +129,9 @@ impl Request<'_> {
     }
 
     /// Of the `partial` sites, only the given slots.
-    pub async fn fetch(&self, reads: &Reads, mut partial: BTreeMap<String, Window>) -> Result<Controls> {
+    pub async fn fetch(&self, reads: &QueryContext, mut partial: BTreeMap<String, Window>) -> Result<Controls> {
         let hosts = self.sites().into_iter().flat_map(|site| &self.wanted[site].hosts);
-        let hosts = BTreeSet::from_iter(largest(hosts.map(|(host, count)| (host.as_str(), *count)), MOST_HOSTS));
+        let hosts = BTreeSet::from_iter(largest(hosts.map(|(host, count)| (host.as_str(), *count)), MAX_HOSTS));
         let mut found = Ok(Controls::default());
         for depth in DEPTHS.into_iter().filter(|_| !self.wanted.is_empty()) {
             found = within(reads, self.rows(depth, &partial), hosts.clone()).await;
@@ -149,7 +149,7 @@ impl Request<'_> {
     }
 
     /// If the controls cannot be fetched, the verdicts rest on the task's own jobs, and say so.
-    pub async fn judge(&self, reads: &Reads, inquiry: &Inquiry) -> Verdicts {
+    pub async fn judge(&self, reads: &QueryContext, inquiry: &TaskFailures) -> Verdicts {
         self.judge_with_controls(reads, inquiry).await.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot fetch other users' jobs for a verdict");
             let mut controls = Controls::default();
@@ -159,7 +159,7 @@ impl Request<'_> {
     }
 
     /// On a large grid, the hours next to the failures mostly decide. More is fetched where they do not.
-    async fn judge_with_controls(&self, reads: &Reads, inquiry: &Inquiry) -> Result<Verdicts> {
+    async fn judge_with_controls(&self, reads: &QueryContext, inquiry: &TaskFailures) -> Result<Verdicts> {
         let all = Aggregation::new(self.rows(DEPTHS[0], &BTreeMap::new()), &[], &[]);
         let all = reads.aggregate_within(&Scope::everything(), all).await?;
         let is_large = all.first().is_some_and(|all| all.count > FEW_ATTEMPTS);

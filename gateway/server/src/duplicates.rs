@@ -17,7 +17,7 @@ use gridscope_schema::facts::UNKNOWN_USER;
 use gridscope_schema::field::{Field, Table};
 use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
-use gridscope_store::{Part, Report, Result, Shelf, Store, StoreError};
+use gridscope_store::{Part, RecordTable, Report, Result, Store, StoreError};
 use tokio::sync::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 
 use crate::renames::Renames;
@@ -32,7 +32,7 @@ struct Registry(BTreeSet<(String, String)>);
 
 impl Registry {
     async fn read(store: &dyn Store) -> Result<Registry> {
-        let stored = store.list(Shelf::Schedulers).await?;
+        let stored = store.list(RecordTable::Schedulers).await?;
         let mut pairs = BTreeSet::from_iter(stored.iter().filter_map(|(key, _)| serde_json::from_str(key).ok()));
         // A restored store, or one that 0.1.0 wrote, has only the heartbeats.
         for Delivery { origin, import, batch } in store.export(Part::Reports, None).await?.into_deliveries() {
@@ -131,7 +131,7 @@ impl Schedulers {
             if !registry.0.contains(&pair) {
                 let _alone = self.registering.write().await;
                 let key = serde_json::json!(pair).to_string();
-                store.put(Shelf::Schedulers, &key, Some(r#"{"format":1}"#.into())).await?;
+                store.put(RecordTable::Schedulers, &key, Some(r#"{"format":1}"#.into())).await?;
                 self.registry.invalidate(&()).await;
             }
         }

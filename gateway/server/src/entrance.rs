@@ -22,7 +22,7 @@ use crate::{Gateway, Settings};
 /// From one address. More are neither explained nor logged.
 const REFUSALS_PER_SECOND: NonZeroU32 = NonZeroU32::new(50).unwrap();
 
-pub struct Entrance {
+pub struct Authenticator {
     pub(crate) gateway: Arc<Gateway>,
     pub(crate) rules: gridscope_auth::Settings,
     pub(crate) url: String,
@@ -44,7 +44,7 @@ fn address(head: &Parts) -> String {
     head.extensions.get::<Peer>().map(|peer| peer.address.to_string()).unwrap_or_default()
 }
 
-impl Entrance {
+impl Authenticator {
     /// `url` is the gateway's address.
     pub fn new(
         gateway: Arc<Gateway>,
@@ -52,10 +52,10 @@ impl Entrance {
         settings: &Settings,
         rules: &gridscope_auth::Settings,
         certificates: Option<Arc<grid::Verifier>>,
-    ) -> anyhow::Result<Entrance> {
+    ) -> anyhow::Result<Authenticator> {
         let start = |issuer: &jwt::Issuer| KeyCache::start(issuer.clone(), gateway.store.clone());
         let issuers: Vec<_> = rules.issuers.iter().map(start).collect::<anyhow::Result<_>>()?;
-        Ok(Entrance {
+        Ok(Authenticator {
             provider: rules.login.as_ref().map(|login| Provider::new(login, &issuers, url)).transpose()?,
             url: url.into(),
             query_timeout: settings.query_timeout(gateway.store.is_remote()),

@@ -22,8 +22,8 @@ use crate::agents::Upload;
 use crate::fairness::Turn;
 use crate::graphql::anomalies;
 use crate::operations::Outcome;
-use crate::reads::Reads;
-use crate::{Assets, Entrance, Gateway, pages, search_api, shares, sign_in};
+use crate::reads::QueryContext;
+use crate::{Assets, Authenticator, Gateway, pages, search_api, shares, sign_in};
 
 pub(crate) const REQUEST_BYTES: usize = 1 << 20;
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -41,7 +41,7 @@ pub(crate) fn store_refusal(error: StoreError) -> Refusal {
 }
 
 /// Loopback is not trusted: every route with data needs a token or a certificate.
-pub fn public(entrance: Entrance, assets: Assets) -> Router {
+pub fn public(entrance: Authenticator, assets: Assets) -> Router {
     Router::new()
         .route("/graphql", post(graphql_with_credential).get(|| async { Redirect::temporary("/console") }))
         .route("/ingest", post(upload))
@@ -79,7 +79,10 @@ pub fn local_admin() -> Identity {
     owner
 }
 
-async fn graphql_with_credential(State(entrance): State<Arc<Entrance>>, request: Request) -> Result<Response, Refusal> {
+async fn graphql_with_credential(
+    State(entrance): State<Arc<Authenticator>>,
+    request: Request,
+) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
     let (identity, turn) = entrance.admit(&head).await?;
     let request = read_query(body).await?;
@@ -90,7 +93,7 @@ async fn graphql_with_credential(State(entrance): State<Arc<Entrance>>, request:
     Ok(respond(entrance.run_query(&turn, answer).await.unwrap_or_else(stopped)))
 }
 
-impl Entrance {
+impl Authenticator {
     /// Runs a query within its caller's share and the gateway's time-out. It is dropped if the client leaves.
     pub(crate) async fn run_query<T>(&self, turn: &Turn, query: impl Future<Output = T>) -> Result<T, StoreError> {
         let result = self.gateway.query_limits.run(&turn.share.queries, self.query_timeout, query).await;
@@ -115,7 +118,10 @@ fn respond(answer: async_graphql::Response) -> Response {
     ([(header::CACHE_CONTROL, "no-store")], Json(answer)).into_response()
 }
 
-async fn upload(State(entrance): State<Arc<Entrance>>, request: Request) -> Result<Json<Acknowledgement>, Refusal> {
+async fn upload(
+    State(entrance): State<Arc<Authenticator>>,
+    request: Request,
+) -> Result<Json<Acknowledgement>, Refusal> {
     let (arrived, began, (head, body)) = (clock::now(), Instant::now(), request.into_parts());
     let (identity, turn) = entrance.admit(&head).await?;
     let receive = async {
@@ -126,7 +132,7 @@ async fn upload(State(entrance): State<Arc<Entrance>>, request: Request) -> Resu
             .reports_as(asked.as_deref().map(|name| renames.current(name)))
             .map_err(|problem| Refusal::new(StatusCode::FORBIDDEN, "origin", problem))?;
         let _place = turn.share.uploads.acquire().await;
-        let parcel = read_body(body, wire::MOST_PACKED_BYTES, UPLOAD_TIMEOUT).await?;
+        let parcel = read_body(body, wire::MAX_PACKED_BYTES, UPLOAD_TIMEOUT).await?;
         entrance.gateway.receive(Upload { identity: &identity, grant, origin, arrived, began, parcel: &parcel }).await
     };
     receive.await.map(Json).inspect_err(|refusal| {
@@ -134,7 +140,7 @@ async fn upload(State(entrance): State<Arc<Entrance>>, request: Request) -> Resu
     })
 }
 
-async fn diagnose(State(entrance): State<Arc<Entrance>>, request: Request) -> Result<Response, Refusal> {
+async fn diagnose(State(entrance): State<Arc<Authenticator>>, request: Request) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
     let (identity, turn) = entrance.admit(&head).await?;
     if !identity.may_read() {
@@ -143,7 +149,7 @@ async fn diagnose(State(entrance): State<Arc<Entrance>>, request: Request) -> Re
     let _place = turn.share.uploads.acquire().await;
     let bytes = read_body(body, TABLE_BYTES, UPLOAD_TIMEOUT).await?;
     let view = entrance.gateway.store.view().await.map_err(store_refusal)?;
-    let reads = Reads::new(entrance.gateway.clone(), identity, None, view);
+    let reads = QueryContext::new(entrance.gateway.clone(), identity, None, view);
     let answer = entrance.run_query(&turn, anomalies::of_upload(&reads, &bytes)).await.map_err(store_refusal)?;
     Ok(Json(answer.map_err(|problem| Refusal::new(StatusCode::BAD_REQUEST, "damaged", problem))?).into_response())
 }
@@ -166,7 +172,7 @@ async fn refresh(State(gateway): State<Arc<Gateway>>) -> Result<Json<()>, Refusa
     gateway.refresh().await.map(Json).map_err(store_refusal)
 }
 
-async fn health(State(entrance): State<Arc<Entrance>>) -> Result<&'static str, Refusal> {
+async fn health(State(entrance): State<Arc<Authenticator>>) -> Result<&'static str, Refusal> {
     if entrance.gateway.is_failing_to_write() {
         return Err(store_refusal(StoreError::Unavailable("it cannot be written to; the log says why".into())));
     }
@@ -174,7 +180,7 @@ async fn health(State(entrance): State<Arc<Entrance>>) -> Result<&'static str, R
     Ok(if view.is_complete { "ok\n" } else { "ok, rebuilding the index\n" })
 }
 
-async fn metrics(State(entrance): State<Arc<Entrance>>) -> impl IntoResponse {
+async fn metrics(State(entrance): State<Arc<Authenticator>>) -> impl IntoResponse {
     if let Ok(warnings) = entrance.gateway.warnings().await {
         entrance.gateway.metrics.damaged_records.set(warnings.damaged_records as i64);
     }

@@ -7,9 +7,9 @@ use anyhow::Context;
 use gridscope_auth::jwt::{Issuer, KeySet, Unverified};
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
-use gridscope_store::{Shelf, Store};
+use gridscope_store::{RecordTable, Store};
 use gridscope_transport::Refusal;
-use gridscope_transport::client::{Client, Failure, Proof, StatusCode, Url, loopback_addresses, parse_url};
+use gridscope_transport::client::{Client, ClientCredential, Failure, StatusCode, Url, loopback_addresses, parse_url};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -112,7 +112,7 @@ impl KeyCache {
         }
         let url = &self.issuer.url;
         if last_try.is_none()
-            && let Ok(Some(json)) = self.store.get(Shelf::IssuerKeys, url).await
+            && let Ok(Some(json)) = self.store.get(RecordTable::IssuerKeys, url).await
             && let Ok(StoredKeys { format: 1, fetched, jwks }) = serde_json::from_str(&json)
         {
             *self.keys.write() = (fetched, KeySet::parse(&jwks).into());
@@ -147,13 +147,13 @@ impl KeyCache {
         let stored = StoredKeys { format: 1, fetched: clock::now(), jwks };
         *self.keys.write() = (stored.fetched, keys.into());
         // They are still good for this process if the store is full.
-        _ = self.store.put(Shelf::IssuerKeys, &self.issuer.url, serde_json::to_string(&stored).ok()).await;
+        _ = self.store.put(RecordTable::IssuerKeys, &self.issuer.url, serde_json::to_string(&stored).ok()).await;
         Ok(())
     }
 }
 
 async fn fetch_json(url: Url) -> anyhow::Result<Value> {
-    let client = tokio::task::block_in_place(|| Client::new(&url, None, Proof::Nothing))?;
+    let client = tokio::task::block_in_place(|| Client::new(&url, None, ClientCredential::Nothing))?;
     let body = client.send(client.get(), FETCH_TIMEOUT, DOCUMENT_BYTES).await.map_err(|failure| match failure {
         Failure::Refused(refusal) => anyhow::anyhow!("{url} answers {}", refusal.status),
         other => other.into(),

@@ -13,12 +13,12 @@ use gridscope_store::query::{Aggregation, Bucket, Filter, UsageBucket, UsageRequ
 use gridscope_store::scope::Scope;
 use gridscope_store::{Result, pilots};
 
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 const ALL_TIME: Range<UnixSeconds> = i64::MIN..i64::MAX;
 
 #[async_trait]
-impl Queries for Reads {
+impl Queries for QueryContext {
     async fn aggregate(&self, scope: &Scope, request: Aggregation) -> Result<Arc<Vec<Bucket>>> {
         self.aggregate_within(scope, request).await
     }
@@ -28,13 +28,13 @@ impl Queries for Reads {
     }
 }
 
-impl Reads {
+impl QueryContext {
     /// Usage without the pilots' hours that their payloads stand for, and without impossible runs.
     pub async fn counted_usage(&self, scope: &Scope, request: UsageRequest) -> Result<Arc<Vec<UsageBucket>>> {
         pilots::counted_usage(self, scope, request).await
     }
 
-    /// As [`Reads::counted_usage`], or for a request that picks pilots alone, all their hours.
+    /// As [`QueryContext::counted_usage`], or for a request that picks pilots alone, all their hours.
     pub async fn usage_of_level(
         &self,
         scope: &Scope,

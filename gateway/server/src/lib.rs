@@ -44,19 +44,19 @@ pub use gridscope_auth::{LOCAL_ORIGIN, check_origin};
 use gridscope_runtime::clock::now;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Delivery;
-use gridscope_store::{Receipt, Shelf, Store, StoreError};
+use gridscope_store::{Receipt, RecordTable, Store, StoreError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, RwLock, Semaphore};
 
 use self::budget::QueryLimits;
-pub use self::entrance::Entrance;
+pub use self::entrance::Authenticator;
 pub use self::graphql::schema_text;
-use self::library::Library;
+use self::library::RuleLoader;
 use self::metrics::Metrics;
 use self::notify::Notifier;
 use self::operations::forgotten::Notes;
 pub use self::pages::Assets;
-use self::reads::{Caches, Reads};
+use self::reads::{Caches, QueryContext};
 use self::renames::Renames;
 use self::series::intake::{Measured, Sender};
 use self::sessions::Sessions;
@@ -112,7 +112,7 @@ pub struct Gateway {
     metrics: Metrics,
     pub tokens: Tokens,
     pub sessions: Sessions,
-    pub library: Library,
+    pub library: RuleLoader,
     /// Only a gateway that serves has one.
     pub notifier: OnceLock<Notifier>,
     /// What the pages say of the simulation, if the store holds one.
@@ -146,7 +146,7 @@ impl Gateway {
         let tokens = Tokens::new(store.clone());
         Arc::new(Gateway {
             sessions: Sessions::new(store.clone()),
-            library: Library::default(),
+            library: RuleLoader::default(),
             notifier: OnceLock::new(),
             simulation,
             is_loading: false.into(),
@@ -177,11 +177,11 @@ impl Gateway {
 
     pub async fn set_address(&self, Address { url, pin }: &Address) -> Result<(), StoreError> {
         let stored = serde_json::json!({ "format": 1, "url": url, "pin": pin });
-        self.store.put(Shelf::Gateway, ADDRESS, Some(stored.to_string())).await
+        self.store.put(RecordTable::Gateway, ADDRESS, Some(stored.to_string())).await
     }
 
     async fn address(&self) -> Result<Option<Address>, StoreError> {
-        Ok(self.store.get(Shelf::Gateway, ADDRESS).await?.and_then(|json| serde_json::from_str(&json).ok()))
+        Ok(self.store.get(RecordTable::Gateway, ADDRESS).await?.and_then(|json| serde_json::from_str(&json).ok()))
     }
 
     async fn notes(&self) -> Result<Arc<Notes>, StoreError> {
@@ -258,7 +258,7 @@ impl Gateway {
         self.renames().await?.apply_to_delivery(&mut delivery);
         // Recorded first, so that an import that is cut off can still be withdrawn.
         if let Some(import) = &delivery.import
-            && self.store.get(Shelf::Imports, &import.id).await?.is_none()
+            && self.store.get(RecordTable::Imports, &import.id).await?.is_none()
         {
             let stored = StoredImport {
                 format: 1,
@@ -266,7 +266,7 @@ impl Gateway {
                 label: import.label.clone(),
                 first_imported: now(),
             };
-            self.store.put(Shelf::Imports, &import.id, serde_json::to_string(&stored).ok()).await?;
+            self.store.put(RecordTable::Imports, &import.id, serde_json::to_string(&stored).ok()).await?;
         }
         let records = delivery.batch.jobs.len() as u64;
         self.notes().await?.erased.screen(&delivery.origin, &mut delivery.batch);
@@ -309,7 +309,7 @@ impl Gateway {
         let view = view.await.map_err(|error: StoreError| error.to_string());
         let response = match viewer(identity, &request).and_then(|identity| Ok((identity, view?))) {
             Ok((identity, (view, notes))) => {
-                let mut reads = Reads::new(self.clone(), identity, searches, view);
+                let mut reads = QueryContext::new(self.clone(), identity, searches, view);
                 reads.forgotten = notes;
                 graphql::execute(Arc::new(reads), request).await
             }

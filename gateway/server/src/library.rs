@@ -25,7 +25,7 @@ pub struct Rulebook {
 type ModelOrProblem = Result<Arc<Model>, String>;
 
 #[derive(Default)]
-pub struct Library {
+pub struct RuleLoader {
     pub folder: OnceLock<PathBuf>,
     rules: Mutex<Option<Arc<Rulebook>>>,
     model: Mutex<Option<(String, ModelOrProblem)>>,
@@ -76,7 +76,7 @@ impl Rulebook {
     }
 }
 
-impl Library {
+impl RuleLoader {
     pub fn rules(&self) -> Arc<Rulebook> {
         let entries =
             self.folder.get().and_then(|folder| folder.join(RULES).read_dir().ok()).into_iter().flatten().flatten();

@@ -11,7 +11,7 @@ use gridscope_auth::jwt::Unverified;
 use gridscope_auth::{Basis, Login, fingerprint, new_token};
 use gridscope_runtime::clock;
 use gridscope_transport::Refusal;
-use gridscope_transport::client::{Client, Failure, Proof, StatusCode, Url};
+use gridscope_transport::client::{Client, ClientCredential, Failure, StatusCode, Url};
 use serde_json::{Value, json};
 
 use crate::entrance::unauthorized;
@@ -82,7 +82,7 @@ impl Provider {
 
     pub async fn arrival(&self, code: &str, verifier: &str) -> Result<Basis, Refusal> {
         let url = self.issuer.endpoint("token_endpoint").await?;
-        let client = tokio::task::block_in_place(|| Client::new(&url, None, Proof::Nothing));
+        let client = tokio::task::block_in_place(|| Client::new(&url, None, ClientCredential::Nothing));
         let client = client.map_err(|error| unavailable(format!("{error:#}")))?;
         let mut request = client.post_form(&[
             ("grant_type", "authorization_code"),

@@ -12,12 +12,12 @@ use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::field::Field;
-use gridscope_schema::time::Clocks;
+use gridscope_schema::time::Watermarks;
 use gridscope_store::query::{
-    Aggregation, Bucket, Filter, MOST_GROUPS, Page, PageRequest, Sort, UsageBucket, UsageRequest,
+    Aggregation, Bucket, Filter, MAX_GROUPS, Page, PageRequest, Sort, UsageBucket, UsageRequest,
 };
 use gridscope_store::scope::Scope;
-use gridscope_store::{Report, Result, StoreError, View};
+use gridscope_store::{IndexSnapshot, Report, Result, StoreError};
 use moka::future::Cache;
 use tokio::sync::{Mutex, Semaphore};
 
@@ -58,13 +58,13 @@ impl Caches {
     }
 }
 
-pub struct Reads {
+pub struct QueryContext {
     pub gateway: Arc<Gateway>,
     pub identity: Identity,
     /// The jobs that the caller may see.
     pub scope: Scope,
-    pub view: Arc<View>,
-    pub clocks: Clocks,
+    pub view: Arc<IndexSnapshot>,
+    pub clocks: Watermarks,
     pub now: UnixSeconds,
     /// How far jobs have expired. It is set for GraphQL's requests.
     pub forgotten: Arc<Notes>,
@@ -73,16 +73,21 @@ pub struct Reads {
     searches: Option<Arc<Semaphore>>,
     /// `None` for the gateway's own work.
     budget: Option<Arc<Budget>>,
-    /// By range, what [`Reads::counted_attempts`] has found.
+    /// By range, what [`QueryContext::counted_attempts`] has found.
     pub(crate) counted: Mutex<HashMap<Range<UnixSeconds>, Filter>>,
     verdicts: ByScheduler<Arc<Verdicts>>,
     lists: ByScheduler<Option<Arc<Listed>>>,
     rules: OnceLock<Arc<Rulebook>>,
 }
 
-impl Reads {
-    pub fn new(gateway: Arc<Gateway>, identity: Identity, searches: Option<Arc<Semaphore>>, view: Arc<View>) -> Self {
-        Reads {
+impl QueryContext {
+    pub fn new(
+        gateway: Arc<Gateway>,
+        identity: Identity,
+        searches: Option<Arc<Semaphore>>,
+        view: Arc<IndexSnapshot>,
+    ) -> Self {
+        QueryContext {
             scope: identity.scope(),
             clocks: view.clocks(),
             now: clock::now(),
@@ -101,9 +106,13 @@ impl Reads {
     }
 
     /// For the gateway's own work on someone's behalf.
-    pub fn within(&self, scope: Scope) -> Reads {
+    pub fn within(&self, scope: Scope) -> QueryContext {
         let budget = self.budget.clone();
-        Reads { scope, budget, ..Reads::new(self.gateway.clone(), self.identity.clone(), None, self.view.clone()) }
+        QueryContext {
+            scope,
+            budget,
+            ..QueryContext::new(self.gateway.clone(), self.identity.clone(), None, self.view.clone())
+        }
     }
 
     /// The same for the whole request.
@@ -181,7 +190,7 @@ impl Reads {
     {
         let key = (self.view.generation, scope.clone(), request.clone());
         loop {
-            let max_groups = self.budget.as_ref().map_or(MOST_GROUPS, |budget| budget.max_groups());
+            let max_groups = self.budget.as_ref().map_or(MAX_GROUPS, |budget| budget.max_groups());
             let compute = self.in_turn(async {
                 match cache.get(&key).await {
                     Some(known) => Ok(known),
@@ -201,7 +210,7 @@ impl Reads {
                     cache.insert(key.clone(), groups.clone()).await;
                     return self.spend(groups.len()).await.map(|()| groups);
                 }
-                (Err(error), Some(budget)) if max_groups < MOST_GROUPS && error == StoreError::too_many_groups() => {
+                (Err(error), Some(budget)) if max_groups < MAX_GROUPS && error == StoreError::too_many_groups() => {
                     budget.become_large().await?
                 }
                 (Err(error), _) => return Err(error),

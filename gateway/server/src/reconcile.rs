@@ -2,8 +2,8 @@
 
 use gridscope_runtime::clock;
 use gridscope_schema::attempt::State;
-use gridscope_schema::batch::{Batch, Census, Delivery, IdIndex};
-use gridscope_schema::document::{JobId, Supplier};
+use gridscope_schema::batch::{Batch, Delivery, IdIndex, QueueSnapshot};
+use gridscope_schema::document::{JobId, Provenance};
 use gridscope_schema::facts::SubmissionKey;
 use gridscope_schema::field::{Field, Table};
 use gridscope_store::query::{Filter, PageRequest};
@@ -13,7 +13,7 @@ use strum::VariantArray;
 
 const ROWS_AT_ONCE: usize = 10_000;
 
-pub async fn reconcile(store: &dyn Store, origin: &str, census: Census) -> Result<()> {
+pub async fn reconcile(store: &dyn Store, origin: &str, census: QueueSnapshot) -> Result<()> {
     let queued: IdIndex<()> = census.queued.into_iter().map(|range| (range, ())).collect();
     let is_queued = |scheduler_id: &str| queued.get(scheduler_id).next().is_some();
     let is_gone = |key: &SubmissionKey| {
@@ -28,7 +28,7 @@ pub async fn reconcile(store: &dyn Store, origin: &str, census: Census) -> Resul
     ]);
     store.refresh().await?;
     let (view, now) = (store.view().await?, clock::now());
-    let last_seen = |supplier: &Supplier, changed| {
+    let last_seen = |supplier: &Provenance, changed| {
         let is_theirs = |report: &&Report| {
             report.origin == origin && report.supplier == *supplier && report.heartbeat.scheduler == census.scheduler
         };

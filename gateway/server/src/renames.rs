@@ -11,7 +11,7 @@ use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Delivery;
 use gridscope_schema::facts::{Site, Submissions};
-use gridscope_store::{Result, Shelf, Store};
+use gridscope_store::{RecordTable, Result, Store};
 use serde::{Deserialize, Serialize};
 
 /// How long another gateway on the same cluster may take to learn of a rename.
@@ -36,25 +36,25 @@ pub struct Renames(BTreeMap<String, Rename>);
 
 impl Renames {
     pub async fn read(store: &dyn Store) -> Result<Renames> {
-        let records = store.list(Shelf::Renames).await?.into_iter();
+        let records = store.list(RecordTable::Renames).await?.into_iter();
         let renames = records.filter_map(|(name, json)| Some((name, serde_json::from_str::<Rename>(&json).ok()?)));
         Ok(Renames(renames.filter(|(name, rename)| *name != rename.to).collect()))
     }
 
     pub async fn add(store: &dyn Store, old: &str, new: &str) -> Result<()> {
-        let last = store.list(Shelf::Renames).await?.iter().filter_map(|(_, json)| serial_of(json)).max();
+        let last = store.list(RecordTable::Renames).await?.iter().filter_map(|(_, json)| serial_of(json)).max();
         let at = clock::now();
         let serial = at.max(last.map_or(0, |last| last + 1));
         let json = serde_json::to_string(&Rename { format: 1, to: new.into(), at, serial }).ok();
-        store.put(Shelf::Renames, new, json.clone()).await?;
-        store.put(Shelf::Renames, old, json).await
+        store.put(RecordTable::Renames, new, json.clone()).await?;
+        store.put(RecordTable::Renames, old, json).await
     }
 
     /// Takes a backup's record, unless the store has a later one for that name.
     pub async fn merge(store: &dyn Store, name: &str, json: String) -> Result<()> {
-        let stored = store.get(Shelf::Renames, name).await?;
+        let stored = store.get(RecordTable::Renames, name).await?;
         if serial_of(&json) > stored.as_deref().and_then(serial_of) {
-            store.put(Shelf::Renames, name, Some(json)).await?;
+            store.put(RecordTable::Renames, name, Some(json)).await?;
         }
         Ok(())
     }

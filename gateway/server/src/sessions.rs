@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use gridscope_auth::{Basis, fingerprint, new_token};
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
-use gridscope_store::{Result, Shelf, Store};
+use gridscope_store::{RecordTable, Result, Store};
 use gridscope_transport::Refusal;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
@@ -20,7 +20,7 @@ use crate::http::store_refusal;
 const HEADER: &str = "gridscope-session";
 const LINK_SECONDS: i64 = 600;
 /// Of sessions and links together. A new one ends the one that would end first.
-const MOST_A_PERSON: usize = 50;
+const MAX_PER_PERSON: usize = 50;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -72,18 +72,18 @@ impl Sessions {
     async fn save(&self, key: &str, subject: &str, basis: Basis, seconds: i64) -> Result<()> {
         let _alone = self.changing.lock().await;
         let mut own = Vec::new();
-        for (other, json) in self.store.list(Shelf::Sessions).await? {
+        for (other, json) in self.store.list(RecordTable::Sessions).await? {
             match parse(&json) {
                 Some(stored) if stored.subject == subject => own.push((stored.expires, other)),
                 Some(_) => {}
                 None => self.end(&other).await?,
             }
         }
-        if let Some((_, oldest)) = own.iter().min().filter(|_| own.len() >= MOST_A_PERSON) {
+        if let Some((_, oldest)) = own.iter().min().filter(|_| own.len() >= MAX_PER_PERSON) {
             self.end(oldest).await?;
         }
         let stored = Stored { format: 1, subject: subject.into(), expires: clock::now() + seconds, basis };
-        self.store.put(Shelf::Sessions, key, serde_json::to_string(&stored).ok()).await
+        self.store.put(RecordTable::Sessions, key, serde_json::to_string(&stored).ok()).await
     }
 
     /// The code is in the fragment, so it reaches no log, and a mail filter that follows the link does not spend it.
@@ -96,10 +96,14 @@ impl Sessions {
     pub(crate) async fn redeem(&self, code: &str) -> std::result::Result<Basis, Refusal> {
         let key = link_key(code);
         let problem = "the link has been used, or is older than ten minutes: run `gridscope open` again";
-        let json = self.store.get(Shelf::Sessions, &key).await.map_err(store_refusal)?;
+        let json = self.store.get(RecordTable::Sessions, &key).await.map_err(store_refusal)?;
         match json.as_deref().and_then(parse) {
             Some(link)
-                if self.store.swap(Shelf::Sessions, &key, json.as_deref(), None).await.map_err(store_refusal)? =>
+                if self
+                    .store
+                    .swap(RecordTable::Sessions, &key, json.as_deref(), None)
+                    .await
+                    .map_err(store_refusal)? =>
             {
                 Ok(link.basis)
             }
@@ -114,13 +118,14 @@ impl Sessions {
     }
 
     pub(crate) async fn resume(&self, key: &str) -> std::result::Result<Basis, Refusal> {
-        let stored = self.store.get(Shelf::Sessions, key).await.map_err(store_refusal)?.and_then(|json| parse(&json));
+        let stored =
+            self.store.get(RecordTable::Sessions, key).await.map_err(store_refusal)?.and_then(|json| parse(&json));
         stored.map(|stored| stored.basis).ok_or_else(|| {
             Refusal::new(StatusCode::UNAUTHORIZED, "session-ended", "the session has ended: sign in again")
         })
     }
 
     pub(crate) async fn end(&self, key: &str) -> Result<()> {
-        self.store.put(Shelf::Sessions, key, None).await
+        self.store.put(RecordTable::Sessions, key, None).await
     }
 }

@@ -16,21 +16,21 @@ use gridscope_report::choice::Choice;
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Field;
-use gridscope_store::Shelf;
+use gridscope_store::RecordTable;
 use gridscope_store::query::{Aggregation, Filter};
 use gridscope_transport::{Refusal, read_body};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::Entrance;
+use crate::Authenticator;
 use crate::graphql::reports;
 use crate::graphql::scalars::Time;
 use crate::http::store_refusal;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 const DAY: i64 = 86_400;
 const LONGEST_DAYS: i64 = 90;
-const MOST_A_PERSON: usize = 200;
+const MAX_PER_PERSON: usize = 200;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -74,23 +74,23 @@ fn parse(json: &str) -> Option<Stored> {
     serde_json::from_str(json).ok().filter(|stored: &Stored| stored.format == 1)
 }
 
-async fn all(reads: &Reads) -> Result<Vec<(String, Stored)>> {
-    let stored = reads.gateway.store.list(Shelf::Shares).await?;
+async fn all(reads: &QueryContext) -> Result<Vec<(String, Stored)>> {
+    let stored = reads.gateway.store.list(RecordTable::Shares).await?;
     Ok(stored.into_iter().filter_map(|(key, json)| Some((key, parse(&json)?))).collect())
 }
 
-async fn is_own(reads: &Reads, job: &str) -> Result<bool> {
+async fn is_own(reads: &QueryContext, job: &str) -> Result<bool> {
     let rows = Aggregation::new(Filter::is(Field::JobId, job), &[], &[]);
     Ok(reads.aggregate_within(&reads.identity.own_scope(), rows).await?.iter().any(|all| all.count > 0))
 }
 
 /// Whether the caller has a say over everyone's links to the job.
-async fn oversees(reads: &Reads, job: &str) -> Result<bool> {
+async fn oversees(reads: &QueryContext, job: &str) -> Result<bool> {
     Ok(reads.identity.may_administer() || is_own(reads, job).await?)
 }
 
 /// For a job that the caller may see, as is [`create`].
-pub async fn list(reads: &Reads, job: &str) -> Result<Vec<ShareLink>> {
+pub async fn list(reads: &QueryContext, job: &str) -> Result<Vec<ShareLink>> {
     let (sees_all, mut links) = (oversees(reads, job).await?, all(reads).await?);
     links.retain(|(_, it)| {
         it.job == job && it.expires > reads.now && (sees_all || it.author == reads.identity.author())
@@ -105,7 +105,7 @@ pub async fn list(reads: &Reads, job: &str) -> Result<Vec<ShareLink>> {
     Ok(links.into_iter().map(shown).collect())
 }
 
-pub async fn create(reads: &Reads, job: String, expires: Option<Time>) -> Result<NewShareLink> {
+pub async fn create(reads: &QueryContext, job: String, expires: Option<Time>) -> Result<NewShareLink> {
     let (store, author, mut expires) =
         (reads.gateway.store(), reads.identity.author(), expires.map_or(reads.now + 7 * DAY, |at| at.0));
     if expires <= reads.now || expires > reads.now + LONGEST_DAYS * DAY + 3600 {
@@ -126,19 +126,19 @@ pub async fn create(reads: &Reads, job: String, expires: Option<Time>) -> Result
         all(reads).await?.into_iter().partition(|(_, link)| link.expires <= reads.now);
     // An ended link is kept for a while, as the clock may be wrong.
     for (key, _) in ended.into_iter().filter(|(_, link)| link.expires + LONGEST_DAYS * DAY <= reads.now) {
-        store.put(Shelf::Shares, &key, None).await?;
+        store.put(RecordTable::Shares, &key, None).await?;
     }
-    if current.iter().filter(|(_, link)| link.author == author).count() >= MOST_A_PERSON {
-        return Err(format!("you have {MOST_A_PERSON} links already: revoke some").into());
+    if current.iter().filter(|(_, link)| link.author == author).count() >= MAX_PER_PERSON {
+        return Err(format!("you have {MAX_PER_PERSON} links already: revoke some").into());
     }
     let (code, link) = (new_token()?, Stored { format: 1, job, author, basis, created: reads.now, expires });
     let key = key_of(&code);
-    store.put(Shelf::Shares, &key, Some(serde_json::to_string(&link)?)).await?;
+    store.put(RecordTable::Shares, &key, Some(serde_json::to_string(&link)?)).await?;
     tracing::info!(id = token_id(&key), job = link.job, expires, by = reads.identity.subject, "shared a job");
     Ok(NewShareLink { id: token_id(&key).into(), path: format!("/shared#{code}"), expires: Time(expires) })
 }
 
-pub async fn revoke(reads: &Reads, id: &str) -> Result<bool> {
+pub async fn revoke(reads: &QueryContext, id: &str) -> Result<bool> {
     if !reads.identity.may_write() {
         return Err("this credential can change nothing".into());
     }
@@ -148,7 +148,7 @@ pub async fn revoke(reads: &Reads, id: &str) -> Result<bool> {
     if link.author != reads.identity.author() && !oversees(reads, &link.job).await? {
         return Ok(false);
     }
-    reads.gateway.store.put(Shelf::Shares, &key, None).await?;
+    reads.gateway.store.put(RecordTable::Shares, &key, None).await?;
     tracing::info!(id, by = reads.identity.subject, "revoked a job's link");
     Ok(true)
 }
@@ -173,7 +173,7 @@ struct Visit {
 
 /// Answers with the member of a GraphQL `Report` that is asked for, or with all its content as `report`.
 pub async fn open(
-    State(entrance): State<Arc<Entrance>>,
+    State(entrance): State<Arc<Authenticator>>,
     request: Request,
 ) -> std::result::Result<impl IntoResponse, Refusal> {
     let (head, body) = request.into_parts();
@@ -185,7 +185,7 @@ pub async fn open(
     let ended =
         || Refusal::new(StatusCode::NOT_FOUND, "link-ended", "this link has expired or was revoked: ask for a new one");
     let gateway = &entrance.gateway;
-    let stored = gateway.store.get(Shelf::Shares, &key_of(&code)).await.map_err(store_refusal)?;
+    let stored = gateway.store.get(RecordTable::Shares, &key_of(&code)).await.map_err(store_refusal)?;
     let link = stored.as_deref().and_then(parse).filter(|link| link.expires > clock::now()).ok_or_else(ended)?;
     let mut maker = match &link.basis {
         Basis::OwnToken(token) => {
@@ -198,7 +198,7 @@ pub async fn open(
     // Its visitors wait for each other, and not its maker for them.
     maker.subject = format!("the link {}", token_id(&key_of(&code)));
     let view = gateway.store.view().await.map_err(store_refusal)?;
-    let reads = Reads::new(gateway.clone(), maker, Some(turn.share.searches.clone()), view);
+    let reads = QueryContext::new(gateway.clone(), maker, Some(turn.share.searches.clone()), view);
     let report = entrance.run_query(&turn, reports::job::report(&reads, &link.job, &choice, true)).await;
     let report = report.map_err(store_refusal)?.map_err(|error| refused(error.message))?.ok_or_else(ended)?;
     let answer = match form {

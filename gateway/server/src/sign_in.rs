@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use crate::entrance::check_same_site;
 use crate::http::store_refusal;
 use crate::openid::Provider;
-use crate::{Entrance, sessions};
+use crate::{Authenticator, sessions};
 
 /// With neither, the request's own token counts.
 #[derive(Default, Deserialize)]
@@ -32,7 +32,7 @@ fn uncached(answer: Value) -> ([(HeaderName, &'static str); 1], Json<Value>) {
 }
 
 /// What the first page needs to know before anyone is signed in.
-pub async fn ways(State(entrance): State<Arc<Entrance>>, head: Parts) -> impl IntoResponse {
+pub async fn ways(State(entrance): State<Arc<Authenticator>>, head: Parts) -> impl IntoResponse {
     uncached(json!({
         "provider": entrance.provider.as_ref().map(Provider::name),
         "hasCertificate": head.extensions.get::<Peer>().is_some_and(|peer| peer.chain.is_some()),
@@ -40,7 +40,7 @@ pub async fn ways(State(entrance): State<Arc<Entrance>>, head: Parts) -> impl In
     }))
 }
 
-fn configured(entrance: &Entrance) -> Result<&Provider, Refusal> {
+fn configured(entrance: &Authenticator) -> Result<&Provider, Refusal> {
     entrance
         .provider
         .as_ref()
@@ -48,18 +48,18 @@ fn configured(entrance: &Entrance) -> Result<&Provider, Refusal> {
 }
 
 /// Where to send the browser, and what it is to keep until it comes back.
-pub async fn provider(State(entrance): State<Arc<Entrance>>, head: Parts) -> Result<impl IntoResponse, Refusal> {
+pub async fn provider(State(entrance): State<Arc<Authenticator>>, head: Parts) -> Result<impl IntoResponse, Refusal> {
     let _turn = entrance.admit_stranger(&head)?;
     configured(&entrance)?.departure().await.map(uncached)
 }
 
-fn cookie(entrance: &Entrance, head: &Parts, value: &str, seconds: i64) -> [(HeaderName, String); 1] {
+fn cookie(entrance: &Authenticator, head: &Parts, value: &str, seconds: i64) -> [(HeaderName, String); 1] {
     let secure = if entrance.url.starts_with("https://") { "; Secure" } else { "" };
     let name = sessions::cookie_name(&head.headers);
     [(header::SET_COOKIE, format!("{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"))]
 }
 
-pub async fn begin(State(entrance): State<Arc<Entrance>>, request: Request) -> Result<impl IntoResponse, Refusal> {
+pub async fn begin(State(entrance): State<Arc<Authenticator>>, request: Request) -> Result<impl IntoResponse, Refusal> {
     let (head, body) = request.into_parts();
     let _turn = entrance.admit_stranger(&head)?;
     let refuse = |refusal| entrance.refuse(&head, refusal);
@@ -87,7 +87,7 @@ pub async fn begin(State(entrance): State<Arc<Entrance>>, request: Request) -> R
     Ok((cookie(&entrance, &head, &in_cookie, seconds), uncached(json!({ "session": in_header }))))
 }
 
-pub async fn end(State(entrance): State<Arc<Entrance>>, head: Parts) -> Result<impl IntoResponse, Refusal> {
+pub async fn end(State(entrance): State<Arc<Authenticator>>, head: Parts) -> Result<impl IntoResponse, Refusal> {
     let _turn = entrance.admit_stranger(&head)?;
     let none = || Refusal::new(StatusCode::UNAUTHORIZED, "session-ended", "the request has no session");
     let key = sessions::shown(&head.headers).ok_or_else(none)?;

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use async_graphql::{InputObject, SimpleObject};
 use gridscope_report::thresholds::Threshold;
-use gridscope_store::{Result, Shelf, Store, StoreError};
+use gridscope_store::{RecordTable, Result, Store, StoreError};
 use gridscope_transport::client::Url;
 use serde::{Deserialize, Serialize};
 
 use crate::graphql::scalars::Time;
 use crate::renames::Renames;
 
-const MOST_LINKS: usize = 12;
-const MOST_PLEDGES: usize = 100;
-const MOST_THRESHOLDS: usize = 200;
+const MAX_LINKS: usize = 12;
+const MAX_PLEDGES: usize = 100;
+const MAX_THRESHOLDS: usize = 200;
 
 /// One of a site's own pages, such as its tickets, storage or quotas.
 #[derive(SimpleObject, InputObject, Clone, Serialize, Deserialize)]
@@ -54,12 +54,12 @@ impl Entry {
 }
 
 pub async fn thresholds(store: &dyn Store, site: &str) -> Result<Vec<Threshold>> {
-    let entry = store.get(Shelf::Sites, site).await?.and_then(|json| serde_json::from_str::<Entry>(&json).ok());
+    let entry = store.get(RecordTable::Sites, site).await?.and_then(|json| serde_json::from_str::<Entry>(&json).ok());
     Ok(entry.unwrap_or_default().thresholds)
 }
 
 pub async fn all(store: &dyn Store) -> Result<BTreeMap<String, Entry>> {
-    let stored = store.list(Shelf::Sites).await?.into_iter();
+    let stored = store.list(RecordTable::Sites).await?.into_iter();
     let entries = stored.filter_map(|(site, json)| Some((site, serde_json::from_str::<Entry>(&json).ok()?)));
     Ok(entries.filter(|(_, entry)| !entry.is_empty()).collect())
 }
@@ -83,9 +83,9 @@ pub fn check_name(site: &str) -> std::result::Result<(), String> {
 
 fn check(site: &str, Entry { links, pledges, thresholds, .. }: &Entry) -> std::result::Result<(), String> {
     check_name(site)?;
-    if links.len() > MOST_LINKS || pledges.len() > MOST_PLEDGES || thresholds.len() > MOST_THRESHOLDS {
+    if links.len() > MAX_LINKS || pledges.len() > MAX_PLEDGES || thresholds.len() > MAX_THRESHOLDS {
         return Err(format!(
-            "a site has at most {MOST_LINKS} links and {MOST_PLEDGES} pledges, and {MOST_THRESHOLDS} thresholds"
+            "a site has at most {MAX_LINKS} links and {MAX_PLEDGES} pledges, and {MAX_THRESHOLDS} thresholds"
         ));
     }
     thresholds.iter().try_for_each(Threshold::check)?;
@@ -119,7 +119,7 @@ pub async fn describe(
     thresholds: Option<Vec<Threshold>>,
 ) -> Result<()> {
     loop {
-        let stored = store.get(Shelf::Sites, site).await?;
+        let stored = store.get(RecordTable::Sites, site).await?;
         let before: Entry = stored.as_ref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
         let mut entry = Entry {
             format: 1,
@@ -130,7 +130,7 @@ pub async fn describe(
         entry.pledges.sort_by_key(|pledge| pledge.since.0);
         check(site, &entry).map_err(StoreError::Refused)?;
         // An empty entry is stored too, so that a restore does not bring back an earlier one.
-        if store.swap(Shelf::Sites, site, stored.as_deref(), serde_json::to_string(&entry).ok()).await? {
+        if store.swap(RecordTable::Sites, site, stored.as_deref(), serde_json::to_string(&entry).ok()).await? {
             return Ok(());
         }
     }

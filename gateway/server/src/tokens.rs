@@ -9,7 +9,7 @@ use gridscope_auth::{
 };
 use gridscope_runtime::{clock, format};
 use gridscope_schema::UnixSeconds;
-use gridscope_store::{Result, Shelf, Store, StoreError};
+use gridscope_store::{RecordTable, Result, Store, StoreError};
 
 use crate::operations::forgotten;
 use crate::renames::Renames;
@@ -61,8 +61,8 @@ fn successor<'a>(
 
 /// The subjects of all tokens that the store has or has revoked. Any other `token:` subject was a start-up token's.
 pub(crate) async fn issued_subjects(store: &dyn Store) -> Result<BTreeSet<String>> {
-    let stored = store.list(Shelf::Tokens).await?;
-    let notes = store.list(Shelf::Forgotten).await?;
+    let stored = store.list(RecordTable::Tokens).await?;
+    let notes = store.list(RecordTable::Forgotten).await?;
     let revoked = notes.iter().filter_map(|(key, _)| key.strip_prefix(forgotten::TOKEN));
     Ok(stored.iter().map(|(key, _)| key.as_str()).chain(revoked).map(token_subject).collect())
 }
@@ -97,9 +97,9 @@ impl Tokens {
         if stored.is_expired(clock::now()) {
             return Err(StoreError::Refused("the time of expiry has already passed".into()));
         }
-        self.store.put(Shelf::Tokens, key, serde_json::to_string(&stored).ok()).await?;
+        self.store.put(RecordTable::Tokens, key, serde_json::to_string(&stored).ok()).await?;
         if stored.subject.is_some() {
-            self.store.put(Shelf::Forgotten, &forgotten::token(key), None).await?;
+            self.store.put(RecordTable::Forgotten, &forgotten::token(key), None).await?;
         }
         let StoredToken { grant: Grant { role, origin, .. }, subject, expires, .. } = stored;
         let action = if subject.is_some() { "invited a certificate" } else { "issued a token" };
@@ -149,12 +149,12 @@ impl Tokens {
     }
 
     async fn stored(&self, key: &str) -> Result<Option<StoredToken>> {
-        Ok(self.store.get(Shelf::Tokens, key).await?.and_then(|json| parse(&json)))
+        Ok(self.store.get(RecordTable::Tokens, key).await?.and_then(|json| parse(&json)))
     }
 
     /// By their keys.
     async fn all(&self) -> Result<Vec<(String, StoredToken)>> {
-        let stored = self.store.list(Shelf::Tokens).await?;
+        let stored = self.store.list(RecordTable::Tokens).await?;
         Ok(stored.into_iter().filter_map(|(key, json)| Some((key, parse(&json)?))).collect())
     }
 
@@ -232,7 +232,7 @@ impl Tokens {
     /// Its links and its subscription go to its holder's later token, and end if there is none. Returns whether there was
     /// such a token.
     pub(crate) async fn revoke(&self, id: &str, by: &Identity) -> Result<bool> {
-        let stored = self.store.list(Shelf::Tokens).await?;
+        let stored = self.store.list(RecordTable::Tokens).await?;
         let Some((key, _)) = stored.iter().find(|(key, _)| token_id(key) == id) else {
             return Ok(false);
         };
@@ -243,10 +243,10 @@ impl Tokens {
             let mut heir = heir.clone();
             heir.replaces.extend(old.1.replaces.iter().chain([key]).cloned());
             let before = stored.iter().find(|(known, _)| known == heir_key).map(|(_, json)| json.as_str());
-            self.store.swap(Shelf::Tokens, heir_key, before, serde_json::to_string(&heir).ok()).await?;
+            self.store.swap(RecordTable::Tokens, heir_key, before, serde_json::to_string(&heir).ok()).await?;
         }
         forgotten::note(&*self.store, &forgotten::token(key), clock::now()).await?;
-        self.store.put(Shelf::Tokens, key, None).await?;
+        self.store.put(RecordTable::Tokens, key, None).await?;
         tracing::info!(id, by = by.subject, "revoked a token");
         Ok(true)
     }

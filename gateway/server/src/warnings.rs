@@ -7,7 +7,7 @@ use gridscope_runtime::format::counted;
 use gridscope_schema::field::{Field, Table};
 use gridscope_store::query::{Aggregation, Filter};
 use gridscope_store::scope::Scope;
-use gridscope_store::{Result, Shelf, StoreError};
+use gridscope_store::{RecordTable, Result, StoreError};
 
 use crate::Gateway;
 
@@ -54,7 +54,7 @@ impl Gateway {
             // A job that had expired before its origin was renamed, and has been sent again.
             let renames = self.renames().await?;
             let duplicates = duplicates.filter(|found| renames.current(&found.counted_under) != found.origin);
-            let damaged_records = self.store.list(Shelf::Damage).await?.len();
+            let damaged_records = self.store.list(RecordTable::Damage).await?.len();
             Ok(Arc::new(Warnings { damaged_records, duplicates: duplicates.collect() }))
         };
         self.warnings.try_get_with((), read).await.map_err(|error| StoreError::clone(&error))

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::{Gateway, Settings, http, incidents};
 
 /// While records are being loaded, so that the first look comes soon after.
@@ -76,7 +76,7 @@ impl Gateway {
         period: Duration,
         rest: u32,
         what: &str,
-        look: impl Fn(Reads, Round) -> Look,
+        look: impl Fn(QueryContext, Round) -> Look,
     ) where
         Look: Future<Output = Vec<String>>,
     {
@@ -90,7 +90,7 @@ impl Gateway {
                     continue;
                 }
                 Ok(view) => {
-                    let reads = Reads::new(self.clone(), http::local_admin(), None, view);
+                    let reads = QueryContext::new(self.clone(), http::local_admin(), None, view);
                     let steady_seconds = clock.steady_seconds(Instant::now(), reads.now);
                     let round = Round { period_seconds: period.as_secs() as i64, steady_seconds };
                     isolated(look(reads, round).map(Ok::<_, String>)).await.unwrap_or_else(|problem| vec![problem])

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use gridscope_schema::document::JobId;
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Result, Shelf, Store, StoreError};
+use crate::{Change, RecordTable, Result, Store, StoreError};
 
 #[derive(Serialize, Deserialize)]
 struct Note {
@@ -30,11 +30,12 @@ impl Damage {
     }
 
     /// What an engine stores of it.
-    pub fn records(&self) -> impl Iterator<Item = (Shelf, &str, String)> {
+    pub fn records(&self) -> impl Iterator<Item = (RecordTable, &str, String)> {
         let note = serde_json::json!(Note { format: 1, problem: self.problem.clone() });
         let bytes =
             self.bytes.as_ref().map(|bytes| serde_json::json!({ "format": 1, "base64": STANDARD.encode(bytes) }));
-        let records = [(Shelf::Damage, note)].into_iter().chain(bytes.map(|bytes| (Shelf::SetAside, bytes)));
+        let records =
+            [(RecordTable::Damage, note)].into_iter().chain(bytes.map(|bytes| (RecordTable::SetAside, bytes)));
         records.map(|(shelf, json)| (shelf, self.name.as_str(), json.to_string()))
     }
 }
@@ -62,20 +63,20 @@ pub(crate) fn apply(change: &Change, key: &str, stored: Option<&[u8]>) -> Result
 /// Each noted value's name, and what is wrong with it.
 pub async fn list(store: &dyn Store) -> Result<Vec<(String, String)>> {
     let problem = |json: &str| serde_json::from_str::<Note>(json).map(|note| note.problem).unwrap_or_default();
-    Ok(store.list(Shelf::Damage).await?.into_iter().map(|(name, json)| (name, problem(&json))).collect())
+    Ok(store.list(RecordTable::Damage).await?.into_iter().map(|(name, json)| (name, problem(&json))).collect())
 }
 
 /// Deletes the bytes that were set aside, which can name people. The notes stay.
 pub async fn drop_bytes(store: &dyn Store) -> Result<()> {
-    clear_shelf(store, Shelf::SetAside).await
+    clear_shelf(store, RecordTable::SetAside).await
 }
 
 pub async fn clear(store: &dyn Store) -> Result<()> {
     drop_bytes(store).await?;
-    clear_shelf(store, Shelf::Damage).await
+    clear_shelf(store, RecordTable::Damage).await
 }
 
-async fn clear_shelf(store: &dyn Store, shelf: Shelf) -> Result<()> {
+async fn clear_shelf(store: &dyn Store, shelf: RecordTable) -> Result<()> {
     for (key, _) in store.list(shelf).await? {
         store.put(shelf, &key, None).await?;
     }

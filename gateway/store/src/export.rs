@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gridscope_schema::batch::{Batch, Delivery, Import};
-use gridscope_schema::document::{Document, JobId, Supplier};
+use gridscope_schema::document::{Document, JobId, Provenance};
 use serde::{Deserialize, Serialize};
 
 use crate::Store;
@@ -26,13 +26,13 @@ pub struct Export {
     pub documents: Vec<(JobId, Document)>,
     /// Those that cannot be read, and why.
     pub damaged: Vec<(JobId, String)>,
-    batches: BTreeMap<(String, Supplier), Batch>,
+    batches: BTreeMap<(String, Provenance), Batch>,
     /// Where to go on, unless the part is at its end.
     pub next: Option<String>,
 }
 
 impl Export {
-    pub(crate) fn batch(&mut self, origin: &str, supplier: Supplier) -> &mut Batch {
+    pub(crate) fn batch(&mut self, origin: &str, supplier: Provenance) -> &mut Batch {
         self.batches.entry((origin.into(), supplier)).or_default()
     }
 
@@ -73,6 +73,6 @@ impl SeriesPage {
 }
 
 /// Engines store an agent as the supplier with no name.
-pub(crate) fn supplier(name: String) -> Supplier {
+pub(crate) fn supplier(name: String) -> Provenance {
     Some(name).filter(|name| !name.is_empty())
 }

@@ -2,7 +2,7 @@
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Heartbeat;
-use gridscope_schema::document::Supplier;
+use gridscope_schema::document::Provenance;
 use serde::{Deserialize, Serialize};
 
 /// The least silence after which a scheduler's jobs count as stale.
@@ -16,7 +16,7 @@ const SNAPSHOT_DELAY_SECONDS: i64 = 900;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
     pub origin: String,
-    pub supplier: Supplier,
+    pub supplier: Provenance,
     pub heartbeat: Heartbeat,
     earlier: Earlier,
 }
@@ -68,7 +68,7 @@ impl Stored {
         Stored { scheduler, as_of: as_of.max(known), period_seconds, problems, skipped, earlier }
     }
 
-    pub fn into_report(self, origin: String, supplier: Supplier) -> Report {
+    pub fn into_report(self, origin: String, supplier: Provenance) -> Report {
         let Stored { scheduler, as_of, period_seconds, problems, skipped, earlier } = self;
         Report {
             origin,

@@ -24,13 +24,13 @@ use async_trait::async_trait;
 use gridscope_runtime::clock::now;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, MatchClass};
-use gridscope_schema::document::{Document, FormatError, JobId, Supplier};
+use gridscope_schema::document::{Document, FormatError, JobId, Provenance};
 use gridscope_schema::merge::Merge;
-use gridscope_schema::time::Clocks;
+use gridscope_schema::time::Watermarks;
 
 pub use self::export::{Export, Part, SeriesPage};
 pub use self::heartbeats::Report;
-use crate::query::{Aggregation, Bucket, MOST_GROUPS, Page, PageRequest, UsageBucket, UsageRequest};
+use crate::query::{Aggregation, Bucket, MAX_GROUPS, Page, PageRequest, UsageBucket, UsageRequest};
 use crate::scope::Scope;
 
 /// One reading of a site's capacity is kept for each step of this length.
@@ -52,7 +52,7 @@ pub enum StoreError {
 impl StoreError {
     pub fn too_many_groups() -> Self {
         StoreError::Refused(format!(
-            "the answer would have more than {MOST_GROUPS} groups: narrow the filter or the grouping"
+            "the answer would have more than {MAX_GROUPS} groups: narrow the filter or the grouping"
         ))
     }
 }
@@ -91,7 +91,7 @@ pub async fn merge_documents(store: &dyn Store, documents: Vec<(JobId, Document)
 }
 
 /// Returns once the index has all that the store has. It fails while the index is being rebuilt.
-pub async fn await_index(store: &dyn Store) -> Result<Arc<View>> {
+pub async fn await_index(store: &dyn Store) -> Result<Arc<IndexSnapshot>> {
     store.refresh().await?;
     let view = store.view().await?;
     if !view.is_complete {
@@ -148,7 +148,7 @@ pub struct DiskSpace {
 
 /// What is searchable now.
 #[derive(Clone, Debug, Default)]
-pub struct View {
+pub struct IndexSnapshot {
     /// The same question gets the same answer for as long as this stays the same.
     pub generation: u64,
     /// False while an index is being rebuilt, when answers may lack jobs.
@@ -157,9 +157,9 @@ pub struct View {
     pub reports: Vec<Report>,
 }
 
-impl View {
-    pub fn clocks(&self) -> Clocks {
-        let mut clocks = Clocks::new();
+impl IndexSnapshot {
+    pub fn clocks(&self) -> Watermarks {
+        let mut clocks = Watermarks::new();
         let now = now();
         for report in &self.reports {
             if let Some(as_of) = report.as_of(now) {
@@ -173,7 +173,7 @@ impl View {
 
 /// The gateway's own small records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
-pub enum Shelf {
+pub enum RecordTable {
     Tokens,
     Imports,
     Agents,
@@ -202,27 +202,27 @@ pub enum Shelf {
     Renames,
 }
 
-impl Shelf {
+impl RecordTable {
     /// Records are stored under it.
     pub fn name(self) -> &'static str {
         match self {
-            Shelf::Tokens => "tokens",
-            Shelf::Imports => "imports",
-            Shelf::Agents => "agents",
-            Shelf::IssuerKeys => "issuer keys",
-            Shelf::Sessions => "sessions",
-            Shelf::Notices => "notices",
-            Shelf::Sites => "sites",
-            Shelf::Shares => "shares",
-            Shelf::Incidents => "incidents",
-            Shelf::Subscriptions => "subscriptions",
-            Shelf::Told => "told",
-            Shelf::Forgotten => "forgotten",
-            Shelf::Gateway => "gateway",
-            Shelf::Damage => "damage",
-            Shelf::SetAside => "set aside",
-            Shelf::Schedulers => "schedulers",
-            Shelf::Renames => "renames",
+            RecordTable::Tokens => "tokens",
+            RecordTable::Imports => "imports",
+            RecordTable::Agents => "agents",
+            RecordTable::IssuerKeys => "issuer keys",
+            RecordTable::Sessions => "sessions",
+            RecordTable::Notices => "notices",
+            RecordTable::Sites => "sites",
+            RecordTable::Shares => "shares",
+            RecordTable::Incidents => "incidents",
+            RecordTable::Subscriptions => "subscriptions",
+            RecordTable::Told => "told",
+            RecordTable::Forgotten => "forgotten",
+            RecordTable::Gateway => "gateway",
+            RecordTable::Damage => "damage",
+            RecordTable::SetAside => "set aside",
+            RecordTable::Schedulers => "schedulers",
+            RecordTable::Renames => "renames",
         }
     }
 }
@@ -237,7 +237,7 @@ pub trait Store: Send + Sync {
 
     /// Forgets all that one import, or an origin's agents, supplied, but for the agents' readings of capacity, which
     /// cannot be had again. Returns how many jobs that touched, without managers.
-    async fn withdraw(&self, origin: &str, supplier: &Supplier) -> Result<u64>;
+    async fn withdraw(&self, origin: &str, supplier: &Provenance) -> Result<u64>;
 
     /// Deletes an origin's heartbeats and queue analyses, and the readings of capacity of that origin or site.
     async fn remove_reports(&self, name: &str) -> Result<()>;
@@ -283,13 +283,13 @@ pub trait Store: Send + Sync {
     /// The next piece of all that was delivered, for copying the store. No scope applies.
     async fn export(&self, part: Part, after: Option<String>) -> Result<Export>;
 
-    async fn view(&self) -> Result<Arc<View>>;
+    async fn view(&self) -> Result<Arc<IndexSnapshot>>;
 
     async fn page(&self, scope: &Scope, request: PageRequest) -> Result<Page>;
 
     /// With every group, and exact. Only a cluster's percentiles and distinct counts of over 100,000 values are not.
     async fn aggregate(&self, scope: &Scope, request: Aggregation) -> Result<Vec<Bucket>> {
-        self.aggregate_up_to(MOST_GROUPS, scope, request).await
+        self.aggregate_up_to(MAX_GROUPS, scope, request).await
     }
 
     /// Fails with [`StoreError::too_many_groups`] as soon as it has more than `max_groups`. As with every query, dropping
@@ -298,7 +298,7 @@ pub trait Store: Send + Sync {
 
     /// By interval, then by key. An interval and key without usage is left out.
     async fn usage(&self, scope: &Scope, request: UsageRequest) -> Result<Vec<UsageBucket>> {
-        self.usage_up_to(MOST_GROUPS, scope, request).await
+        self.usage_up_to(MAX_GROUPS, scope, request).await
     }
 
     async fn usage_up_to(&self, max_groups: usize, scope: &Scope, request: UsageRequest) -> Result<Vec<UsageBucket>>;
@@ -330,13 +330,13 @@ pub trait Store: Send + Sync {
     }
 
     /// `None` deletes.
-    async fn put(&self, shelf: Shelf, key: &str, json: Option<String>) -> Result<()>;
+    async fn put(&self, shelf: RecordTable, key: &str, json: Option<String>) -> Result<()>;
 
     /// As [`Store::put`], if the record is as `expected`. Returns whether it was: of several gateways, only one is told so.
-    async fn swap(&self, shelf: Shelf, key: &str, expected: Option<&str>, json: Option<String>) -> Result<bool>;
+    async fn swap(&self, shelf: RecordTable, key: &str, expected: Option<&str>, json: Option<String>) -> Result<bool>;
 
-    async fn get(&self, shelf: Shelf, key: &str) -> Result<Option<String>>;
+    async fn get(&self, shelf: RecordTable, key: &str) -> Result<Option<String>>;
 
     /// In the order of the keys.
-    async fn list(&self, shelf: Shelf) -> Result<Vec<(String, String)>>;
+    async fn list(&self, shelf: RecordTable) -> Result<Vec<(String, String)>>;
 }

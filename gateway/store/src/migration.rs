@@ -9,7 +9,7 @@ use strum::VariantArray;
 
 use crate::query::{Aggregation, Filter, Metric};
 use crate::scope::Scope;
-use crate::{Part, Result, SeriesPage, Shelf, Store, StoreError, await_index, merge_documents};
+use crate::{Part, RecordTable, Result, SeriesPage, Store, StoreError, await_index, merge_documents};
 
 /// Figures that two stores with the same content share, by what they count.
 pub type Tally = BTreeMap<String, u64>;
@@ -38,15 +38,15 @@ pub struct Outcome {
     pub totals: Tally,
 }
 
-async fn records(store: &dyn Store, shelf: Shelf) -> Result<Vec<(String, String)>> {
+async fn records(store: &dyn Store, shelf: RecordTable) -> Result<Vec<(String, String)>> {
     let mut records = store.list(shelf).await?;
-    records.retain(|(key, _)| shelf != Shelf::Gateway || key != PROGRESS);
+    records.retain(|(key, _)| shelf != RecordTable::Gateway || key != PROGRESS);
     Ok(records)
 }
 
 /// Whether a copy into `store` has begun and not passed its check.
 pub async fn is_unfinished(store: &dyn Store) -> Result<bool> {
-    Ok(store.get(Shelf::Gateway, PROGRESS).await?.is_some())
+    Ok(store.get(RecordTable::Gateway, PROGRESS).await?.is_some())
 }
 
 async fn tally(store: &dyn Store) -> Result<Tally> {
@@ -82,7 +82,7 @@ async fn tally(store: &dyn Store) -> Result<Tally> {
         first = next;
     }
     tally.insert("heartbeats".into(), view.reports.len() as u64);
-    for &shelf in Shelf::VARIANTS {
+    for &shelf in RecordTable::VARIANTS {
         tally.insert(shelf.name().into(), records(store, shelf).await?.len() as u64);
     }
     Ok(tally)
@@ -90,7 +90,7 @@ async fn tally(store: &dyn Store) -> Result<Tally> {
 
 async fn begin(target: &dyn Store, fresh: Progress) -> Result<(Progress, bool)> {
     let stored =
-        target.get(Shelf::Gateway, PROGRESS).await?.and_then(|json| serde_json::from_str::<Progress>(&json).ok());
+        target.get(RecordTable::Gateway, PROGRESS).await?.and_then(|json| serde_json::from_str::<Progress>(&json).ok());
     match stored {
         Some(stored) if stored.source != fresh.source => {
             Err(StoreError::Refused(format!("the target holds an unfinished copy of {}", stored.source)))
@@ -99,7 +99,14 @@ async fn begin(target: &dyn Store, fresh: Progress) -> Result<(Progress, bool)> 
         Some(_) => Ok((fresh, false)),
         None => {
             let held = tally(target).await?;
-            let kept = [Shelf::Tokens, Shelf::Agents, Shelf::Imports, Shelf::Notices, Shelf::Sites].map(Shelf::name);
+            let kept = [
+                RecordTable::Tokens,
+                RecordTable::Agents,
+                RecordTable::Imports,
+                RecordTable::Notices,
+                RecordTable::Sites,
+            ]
+            .map(RecordTable::name);
             match TOTALS.iter().chain(&kept).find(|name| held[**name] > 0) {
                 Some(name) => Err(StoreError::Refused(format!(
                     "the target is not empty: it has {name}. Give a new prefix, or a new --data folder"
@@ -119,7 +126,7 @@ pub async fn migrate(
 ) -> Result<Outcome> {
     // Read first: an agent whose serial is behind its records sends them again, but not one whose serial is ahead.
     let mut shelves = Vec::new();
-    for &shelf in Shelf::VARIANTS {
+    for &shelf in RecordTable::VARIANTS {
         shelves.push((shelf, records(source, shelf).await?));
     }
     let expected = tally(source).await?;
@@ -135,7 +142,7 @@ pub async fn migrate(
     let (mut progress, was_resumed) = begin(target, fresh).await?;
 
     loop {
-        target.put(Shelf::Gateway, PROGRESS, serde_json::to_string(&progress).ok()).await?;
+        target.put(RecordTable::Gateway, PROGRESS, serde_json::to_string(&progress).ok()).await?;
         let page = SeriesPage::read(source, progress.series.clone(), SERIES_AT_ONCE).await?;
         let Some(next) = page.next else { break };
         let values = BTreeMap::from_iter(page.values);
@@ -147,7 +154,7 @@ pub async fn migrate(
     for &part in Part::VARIANTS.iter().skip_while(|part| **part != first) {
         progress.part = part;
         loop {
-            target.put(Shelf::Gateway, PROGRESS, serde_json::to_string(&progress).ok()).await?;
+            target.put(RecordTable::Gateway, PROGRESS, serde_json::to_string(&progress).ok()).await?;
             let mut export = source.export(part, progress.after.take()).await?;
             progress.after = export.next.take();
             if let Some((id, problem)) = export.damaged.first() {
@@ -187,7 +194,7 @@ pub async fn migrate(
              the source and run this again; if records were withdrawn meanwhile, begin with an empty target"
         )));
     }
-    target.put(Shelf::Gateway, PROGRESS, None).await?;
-    totals.retain(|name, _| TOTALS.contains(&name.as_str()) || name == Shelf::Tokens.name());
+    target.put(RecordTable::Gateway, PROGRESS, None).await?;
+    totals.retain(|name, _| TOTALS.contains(&name.as_str()) || name == RecordTable::Tokens.name());
     Ok(Outcome { was_resumed, totals })
 }

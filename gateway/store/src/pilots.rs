@@ -10,7 +10,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::{Field, pilot_hour};
-use gridscope_schema::time::{Clocks, HOUR, start_of_hour};
+use gridscope_schema::time::{HOUR, Watermarks, start_of_hour};
 
 use crate::indexes::hourly;
 use crate::query::{Aggregation, Bucket, Filter, Metric, UsageBucket, UsageRequest, UsageTotals, Values};
@@ -44,7 +44,7 @@ impl Pilots {
         scope: &Scope,
         filter: Filter,
         range: &Range<UnixSeconds>,
-        clocks: &Clocks,
+        clocks: &Watermarks,
     ) -> Result<Vec<Pilots>> {
         let rows =
             Filter::All(vec![is_pilot(), filter, Filter::with_usage(), hourly::counted(), stays::may_overlap(range)]);
@@ -101,7 +101,7 @@ impl Pilots {
         &self,
         queries: &impl Queries,
         range: &Range<UnixSeconds>,
-        clocks: &Clocks,
+        clocks: &Watermarks,
     ) -> Result<Vec<UnixSeconds>> {
         let from = start_of_hour(range.start.max(self.extent.start));
         let to = start_of_hour(range.end.min(self.extent.end).saturating_sub(1)).saturating_add(HOUR);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::{Field, Kind, Row, Scalar, Table};
-use gridscope_schema::time::Clocks;
+use gridscope_schema::time::Watermarks;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Filter {
@@ -231,7 +231,7 @@ impl Metric {
 }
 
 /// The most groups that one question may produce. Beyond it the question is refused, never answered in part.
-pub const MOST_GROUPS: usize = 2_000_000;
+pub const MAX_GROUPS: usize = 2_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Aggregation {
@@ -276,7 +276,7 @@ pub struct UsageRequest {
     /// Where each interval after the first begins, in rising order.
     pub boundaries: Vec<UnixSeconds>,
     pub group_by: Vec<Field>,
-    pub clocks: Clocks,
+    pub clocks: Watermarks,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

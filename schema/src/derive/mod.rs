@@ -19,7 +19,7 @@ pub const VERSION: u32 = 5;
 pub fn most_rows(submission: &Submission) -> usize {
     let counted = submission.runs.entries().iter().filter_map(|(_, run)| Some(value(&run.usage)?.before.executions));
     let runs = submission.runs.entries().len();
-    let estimated = (counted.max().unwrap_or(0) as usize).min(runs * runs::MOST_ESTIMATES as usize);
+    let estimated = (counted.max().unwrap_or(0) as usize).min(runs * runs::MAX_ESTIMATES as usize);
     1 + runs + estimated + submission.holds.entries().len()
 }
 

@@ -9,7 +9,7 @@ use crate::facts::{
 use crate::merge::value;
 
 /// The most attempts made up for one gap. The first of them stands for any others, which `retry` still counts.
-pub const MOST_ESTIMATES: u32 = 100;
+pub const MAX_ESTIMATES: u32 = 100;
 
 pub(super) struct Timeline<'a> {
     origin: &'a str,
@@ -265,7 +265,7 @@ impl Timeline<'_> {
         // With launches that never executed among them, the scheduler's earlier dates and places may be theirs.
         let all_executed = usage.launch.saturating_sub(self.launches) <= missed.saturating_add(1);
         let exits = usage.before.exits.saturating_sub(self.exits);
-        let shown = missed.min(MOST_ESTIMATES);
+        let shown = missed.min(MAX_ESTIMATES);
         for later in (0..shown).rev() {
             let stands_for = if later + 1 == shown { missed - later } else { 1 };
             let share = |total: i64| {

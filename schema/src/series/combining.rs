@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Chunk, Part, Point, Track, TrackKey};
+use super::{Chunk, Part, Point, TimeSeries, TimeSeriesKey};
 use crate::metrics::Combine;
 use crate::{UnixSeconds, metrics};
 
@@ -11,7 +11,7 @@ const MOMENT_SECONDS: i64 = 5;
 
 struct Source<'a> {
     part: Part,
-    track: &'a Track,
+    track: &'a TimeSeries,
     step: Option<i64>,
 }
 
@@ -37,13 +37,13 @@ impl Chunk {
     /// The tracks that make up a metric with nothing counted twice: a job's own before shared ones, then the GPUs' or
     /// else the coarsest part's, and of devices the sampler's own. Of a GPU that two collectors report, it is the one
     /// that is named by its UUID.
-    pub fn parts_of<'a>(&'a self, metric: &'a str) -> Vec<(&'a TrackKey, &'a Track)> {
+    pub fn parts_of<'a>(&'a self, metric: &'a str) -> Vec<(&'a TimeSeriesKey, &'a TimeSeries)> {
         let all = self.tracks_of(metric);
-        let rank = |(key, track): (&TrackKey, &Track)| {
+        let rank = |(key, track): (&TimeSeriesKey, &TimeSeries)| {
             (track.is_shared, key.part != Part::Gpu, key.part, key.part == Part::Device && track.is_second_hand)
         };
         let best = all.clone().map(rank).min();
-        let is_double = |(key, track): &(&TrackKey, &Track)| {
+        let is_double = |(key, track): &(&TimeSeriesKey, &TimeSeries)| {
             track.index.is_some()
                 && all.clone().any(|(other, its)| its.index == track.index && other.id.len() > key.id.len())
         };
@@ -58,7 +58,7 @@ impl Chunk {
     }
 
     /// One metric for the whole host. A sum that lacks a part is a gap.
-    pub fn whole(&self, metric: &str) -> Option<Track> {
+    pub fn whole(&self, metric: &str) -> Option<TimeSeries> {
         combined(&self.parts_of(metric), metrics::combine(metric))
     }
 }
@@ -82,12 +82,12 @@ impl Combine {
     }
 }
 
-fn points_of(tracks: &[(Part, &Track)], combine: Combine) -> Vec<Point> {
+fn points_of(tracks: &[(Part, &TimeSeries)], combine: Combine) -> Vec<Point> {
     let Some(((_, first), others)) = tracks.split_first() else { return Vec::new() };
     if others.is_empty() {
         return first.points.clone();
     }
-    let is_in_step = |track: &Track| track.points.iter().map(|it| it.0).eq(first.points.iter().map(|it| it.0));
+    let is_in_step = |track: &TimeSeries| track.points.iter().map(|it| it.0).eq(first.points.iter().map(|it| it.0));
     if others.iter().all(|(_, track)| is_in_step(track)) {
         let value = |place: usize| combine.of(tracks.iter().map(|(_, track)| track.points[place].1));
         return first.points.iter().enumerate().map(|(place, (at, _))| (*at, value(place))).collect();
@@ -101,15 +101,15 @@ fn points_of(tracks: &[(Part, &Track)], combine: Combine) -> Vec<Point> {
 }
 
 /// One track from those of one host's parts.
-pub fn combined(parts: &[(&TrackKey, &Track)], combine: Combine) -> Option<Track> {
+pub fn combined(parts: &[(&TimeSeriesKey, &TimeSeries)], combine: Combine) -> Option<TimeSeries> {
     // A part that never has a value, such as a GPU in MIG mode, is left out altogether.
     let is_all_gaps = parts.iter().all(|(_, track)| track.values().next().is_none());
     let read = parts.iter().filter(|(_, track)| is_all_gaps || track.values().next().is_some());
-    (!parts.is_empty()).then(|| Track {
+    (!parts.is_empty()).then(|| TimeSeries {
         points: points_of(&Vec::from_iter(read.map(|(key, track)| (key.part, *track))), combine),
         limit: combine.of(parts.iter().map(|(_, track)| track.limit)),
         is_shared: parts.iter().any(|(_, track)| track.is_shared),
-        ..Track::default()
+        ..TimeSeries::default()
     })
 }
 
@@ -120,7 +120,7 @@ mod tests {
     fn sums(part: Part, times: [&[i64]; 2]) -> Vec<(i64, Option<f64>)> {
         let mut all = Chunk::default();
         for (id, times) in times.into_iter().enumerate() {
-            times.iter().for_each(|at| _ = all.add(TrackKey::new("cpu_power", part, id), *at, Some(100.0)));
+            times.iter().for_each(|at| _ = all.add(TimeSeriesKey::new("cpu_power", part, id), *at, Some(100.0)));
         }
         all.whole("cpu_power").unwrap().points
     }
@@ -143,10 +143,10 @@ mod tests {
     fn what_two_collectors_report_counts_once() {
         let mut all = Chunk::default();
         for (id, index, watts) in [("0", 0, 101.0), ("GPU-a", 0, 100.0), ("1", 1, 50.0)] {
-            all.add(TrackKey::new("gpu_power", Part::Gpu, id), 1, Some(watts)).index = Some(index);
+            all.add(TimeSeriesKey::new("gpu_power", Part::Gpu, id), 1, Some(watts)).index = Some(index);
         }
         for id in ["eth0", "bond0"] {
-            all.add(TrackKey::new("network_in", Part::Device, id), 1, Some(7.0)).is_second_hand = id == "bond0";
+            all.add(TimeSeriesKey::new("network_in", Part::Device, id), 1, Some(7.0)).is_second_hand = id == "bond0";
         }
         assert_eq!(["gpu_power", "network_in"].map(|it| all.whole(it).unwrap().points[0].1), [Some(150.0), Some(7.0)]);
     }
@@ -154,8 +154,8 @@ mod tests {
     #[test]
     fn a_jobs_own_cores_go_before_its_shared_node() {
         let mut all = Chunk::default();
-        all.add(TrackKey::new("flops", Part::Node, ""), 1, Some(9.0)).is_shared = true;
-        all.add(TrackKey::new("flops", Part::Core, 3), 1, Some(2.0));
+        all.add(TimeSeriesKey::new("flops", Part::Node, ""), 1, Some(9.0)).is_shared = true;
+        all.add(TimeSeriesKey::new("flops", Part::Core, 3), 1, Some(2.0));
         assert_eq!(all.whole("flops").map(|it| (it.points[0].1, it.is_shared)), Some((Some(2.0), false)));
     }
 }

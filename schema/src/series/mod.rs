@@ -16,11 +16,11 @@ use crate::merge::Merge;
 use crate::{UnixSeconds, metrics};
 
 /// The most tracks that one origin may have for one host in one hour.
-pub const MOST_TRACKS: usize = 5000;
+pub const MAX_TRACKS: usize = 5000;
 /// For one host in one hour, or for one job on one host.
-pub const MOST_EVENTS: usize = 200;
+pub const MAX_EVENTS: usize = 200;
 /// Readings for a track, which may turn out to have no more.
-const MOST_RESERVED: usize = 1000;
+const MAX_RESERVED: usize = 1000;
 /// The version of a stored value. It is the value's first byte.
 const FORMAT: u8 = 2;
 
@@ -41,7 +41,7 @@ pub enum Part {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct TrackKey {
+pub struct TimeSeriesKey {
     pub metric: String,
     pub part: Part,
     /// Which of that part: a number, a name, a GPU's UUID, or a job's [`tag`].
@@ -52,7 +52,7 @@ pub struct TrackKey {
 pub type Point = (UnixSeconds, Option<f64>);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Track {
+pub struct TimeSeries {
     /// In the order of time.
     #[serde(with = "packing")]
     pub points: Vec<Point>,
@@ -106,7 +106,7 @@ pub struct Holding {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Chunk {
     #[serde(with = "packing::as_pairs")]
-    pub tracks: BTreeMap<TrackKey, Track>,
+    pub tracks: BTreeMap<TimeSeriesKey, TimeSeries>,
     pub events: Vec<Event>,
     /// Each with the first time at which it was seen.
     pub holdings: Vec<(Holding, UnixSeconds)>,
@@ -193,9 +193,9 @@ pub mod tag {
     }
 }
 
-impl TrackKey {
-    pub fn new(metric: &str, part: Part, id: impl ToString) -> TrackKey {
-        TrackKey { metric: metric.into(), part, id: id.to_string() }
+impl TimeSeriesKey {
+    pub fn new(metric: &str, part: Part, id: impl ToString) -> TimeSeriesKey {
+        TimeSeriesKey { metric: metric.into(), part, id: id.to_string() }
     }
 }
 
@@ -203,13 +203,13 @@ fn greater(a: Option<f64>, b: Option<f64>) -> Option<f64> {
     a.into_iter().chain(b).reduce(f64::max)
 }
 
-impl Track {
+impl TimeSeries {
     pub fn values(&self) -> impl Iterator<Item = f64> + Clone {
         self.points.iter().filter_map(|(_, value)| *value)
     }
 
     /// What people call the part with this key: a GPU by its number.
-    pub fn name(&self, key: &TrackKey) -> String {
+    pub fn name(&self, key: &TimeSeriesKey) -> String {
         self.index.map_or_else(|| key.id.clone(), |index| index.to_string())
     }
 
@@ -231,8 +231,8 @@ impl Track {
     }
 }
 
-impl Merge for Track {
-    fn merge(&mut self, other: Track) {
+impl Merge for TimeSeries {
+    fn merge(&mut self, other: TimeSeries) {
         self.is_second_hand = other.is_second_hand && (self.is_second_hand || self.points.is_empty());
         let joint = self.points.len().saturating_sub(1);
         if self.points.is_empty() {
@@ -270,7 +270,7 @@ impl Merge for Chunk {
 
 impl Chunk {
     /// Adds a reading, which must be later than the track's others.
-    pub fn add(&mut self, key: TrackKey, at: UnixSeconds, value: Option<f64>) -> &mut Track {
+    pub fn add(&mut self, key: TimeSeriesKey, at: UnixSeconds, value: Option<f64>) -> &mut TimeSeries {
         let track = self.tracks.entry(key).or_default();
         track.points.push((at, value));
         track
@@ -281,7 +281,7 @@ impl Chunk {
         let longest = |chunk: &Chunk| chunk.tracks.values().map(|track| track.points.len()).max().unwrap_or(0);
         let (further, mut chunks) = (chunks.iter().skip(1).map(longest).sum::<usize>(), chunks.into_iter());
         let Some(mut first) = chunks.next() else { return };
-        first.tracks.values_mut().for_each(|track| track.points.reserve(further.min(MOST_RESERVED)));
+        first.tracks.values_mut().for_each(|track| track.points.reserve(further.min(MAX_RESERVED)));
         [first].into_iter().chain(chunks).for_each(|chunk| self.merge(chunk));
     }
 
@@ -300,9 +300,9 @@ impl Chunk {
         dropped
     }
 
-    /// Leaves [`MOST_EVENTS`], and returns how many it removed. The commonest kind is cut first.
+    /// Leaves [`MAX_EVENTS`], and returns how many it removed. The commonest kind is cut first.
     pub fn limit_events(&mut self) -> u64 {
-        let excess = self.events.len().saturating_sub(MOST_EVENTS);
+        let excess = self.events.len().saturating_sub(MAX_EVENTS);
         let mut seen = BTreeMap::<(EventKind, Option<String>), usize>::new();
         let rank = |event: Event| {
             let place = seen.entry((event.kind, event.job.clone())).and_modify(|count| *count += 1).or_default();
@@ -310,7 +310,7 @@ impl Chunk {
         };
         let mut ranked = Vec::from_iter(self.events.drain(..).map(rank));
         ranked.sort();
-        self.events.extend(ranked.into_iter().take(MOST_EVENTS).map(|(_, event)| event));
+        self.events.extend(ranked.into_iter().take(MAX_EVENTS).map(|(_, event)| event));
         self.events.sort();
         excess as u64
     }
@@ -318,10 +318,10 @@ impl Chunk {
     /// Removes the tracks that `known` lacks and has no room for, and returns how many readings they had. Other
     /// collectors' tracks go before the sampler's own.
     pub fn limit_tracks(&mut self, known: &Chunk) -> u64 {
-        if self.tracks.len() + known.tracks.len() <= MOST_TRACKS {
+        if self.tracks.len() + known.tracks.len() <= MAX_TRACKS {
             return 0;
         }
-        let room = MOST_TRACKS.saturating_sub(known.tracks.len());
+        let room = MAX_TRACKS.saturating_sub(known.tracks.len());
         let new_tracks = self.tracks.iter().filter(|(key, _)| !known.tracks.contains_key(key));
         let mut ranked = Vec::from_iter(new_tracks.map(|(key, track)| (track.is_second_hand, key.clone())));
         ranked.sort();
@@ -349,8 +349,11 @@ impl Chunk {
         names
     }
 
-    pub fn tracks_of<'a>(&'a self, metric: &'a str) -> impl Iterator<Item = (&'a TrackKey, &'a Track)> + Clone {
-        self.tracks.range(TrackKey::new(metric, Part::Node, "")..).take_while(move |(key, _)| key.metric == metric)
+    pub fn tracks_of<'a>(
+        &'a self,
+        metric: &'a str,
+    ) -> impl Iterator<Item = (&'a TimeSeriesKey, &'a TimeSeries)> + Clone {
+        self.tracks.range(TimeSeriesKey::new(metric, Part::Node, "")..).take_while(move |(key, _)| key.metric == metric)
     }
 
     /// Removes the readings and events that `other` has too.
@@ -416,7 +419,9 @@ mod tests {
 
     fn chunk(metric: &str, id: &str, values: &[(i64, f64)]) -> Chunk {
         let mut chunk = Chunk::default();
-        values.iter().for_each(|(at, value)| _ = chunk.add(TrackKey::new(metric, Part::Gpu, id), *at, Some(*value)));
+        values
+            .iter()
+            .for_each(|(at, value)| _ = chunk.add(TimeSeriesKey::new(metric, Part::Gpu, id), *at, Some(*value)));
         chunk
     }
 

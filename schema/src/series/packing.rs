@@ -16,7 +16,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::Point;
 
 const DIGITS: i32 = 6;
-const LEAST_EXPONENT: i32 = -6;
+const MIN_EXPONENT: i32 = -6;
 
 /// By their exponents. They reach from the least digit to the greatest value.
 const POWERS: [i128; 31] = {
@@ -53,7 +53,7 @@ fn scaled(value: f64, exponent: i32) -> f64 {
 
 /// Its digits, and their exponent. A logarithm would take most of the time of storing a reading.
 fn decimal(value: f64) -> Option<(i32, i32)> {
-    const { assert!(LEAST_EXPONENT == -DIGITS) };
+    const { assert!(MIN_EXPONENT == -DIGITS) };
     let size = Some(value.abs()).filter(|size| *size < 1e24)?;
     // 1233 / 4096 is the logarithm of 2, so this is right or one too few.
     let about = (((size.to_bits() >> 52) as i32 - 1023) * 1233).div_euclid(4096).max(-1) + 1;
@@ -116,8 +116,7 @@ fn pack(points: &[Point]) -> Vec<u8> {
 
 fn unpack(mut bytes: &[u8]) -> Option<Vec<Point>> {
     let count = usize::try_from(take(&mut bytes)?).ok().filter(|count| *count <= bytes.len() / 2)?;
-    let common =
-        i32::try_from(signed(take(&mut bytes)?)).ok().filter(|common| (LEAST_EXPONENT..=24).contains(common))?;
+    let common = i32::try_from(signed(take(&mut bytes)?)).ok().filter(|common| (MIN_EXPONENT..=24).contains(common))?;
     let (mut points, mut time, mut step, mut last) = (Vec::with_capacity(count), 0i128, 0i128, 0i128);
     for position in 0..count {
         let difference = step.checked_add(signed(take(&mut bytes)?))?;
@@ -161,14 +160,19 @@ pub mod as_pairs {
 
     use serde::{Deserialize, Deserializer, Serializer};
 
-    use crate::series::{Track, TrackKey};
+    use crate::series::{TimeSeries, TimeSeriesKey};
 
-    pub fn serialize<S: Serializer>(tracks: &BTreeMap<TrackKey, Track>, serializer: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: Serializer>(
+        tracks: &BTreeMap<TimeSeriesKey, TimeSeries>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(tracks)
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<TrackKey, Track>, D::Error> {
-        Vec::<(TrackKey, Track)>::deserialize(deserializer).map(BTreeMap::from_iter)
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<BTreeMap<TimeSeriesKey, TimeSeries>, D::Error> {
+        Vec::<(TimeSeriesKey, TimeSeries)>::deserialize(deserializer).map(BTreeMap::from_iter)
     }
 }
 

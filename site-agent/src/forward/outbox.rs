@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use gridscope_schema::batch::{Batch, Census, Heartbeat, IdIndex, IdRange, QueueAnalysis};
+use gridscope_schema::batch::{Batch, Heartbeat, IdIndex, IdRange, QueueAnalysis, QueueSnapshot};
 use gridscope_schema::facts::{JobFacts, Phase, SubmissionKey};
 use gridscope_schema::merge::value;
 use gridscope_schema::wire::{Encoded, Record};
@@ -16,7 +16,7 @@ use crate::sources::collector::{Sink, Skipped};
 
 /// This many ended jobs at once are old history, and no news.
 const BACKLOG_JOBS: usize = 500;
-const MOST_HEARTBEATS: usize = 64;
+const MAX_HEARTBEATS: usize = 64;
 
 /// It is kept in memory alone, as an agent that starts again makes it anew. Each piece has the spool's mark of the
 /// time at which it was made.
@@ -36,7 +36,7 @@ struct News {
 struct PendingCensus {
     mark: u64,
     edition: u64,
-    by_scheduler: Vec<Census>,
+    by_scheduler: Vec<QueueSnapshot>,
     listed: IdIndex<()>,
     added: HashSet<String>,
 }
@@ -100,7 +100,7 @@ impl Outbox {
         news.edition += 1;
         if !heartbeats.is_empty() {
             // While the sender is behind, the older ones are the first to come true.
-            if news.heartbeats.len() >= MOST_HEARTBEATS || news.heartbeats.back().is_some_and(|(last, _)| *last == mark)
+            if news.heartbeats.len() >= MAX_HEARTBEATS || news.heartbeats.back().is_some_and(|(last, _)| *last == mark)
             {
                 news.heartbeats.pop_back();
             }

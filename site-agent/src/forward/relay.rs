@@ -107,7 +107,7 @@ async fn pass_on(State(relay): State<Arc<Relay>>, request: Request) -> Result<im
     }
     let busy = |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, "busy", "the relay is busy").retry_after(5);
     let _turn = tokio::time::timeout(BODY_TIMEOUT, guest.turns.acquire()).await.map_err(busy)?;
-    let parcel = read_body(request.into_body(), wire::MOST_PACKED_BYTES, BODY_TIMEOUT).await?;
+    let parcel = read_body(request.into_body(), wire::MAX_PACKED_BYTES, BODY_TIMEOUT).await?;
     match relay.shared.link.post(parcel.into(), guest.origin.as_deref()).await {
         Ok(answer) => {
             relay.shared.health.relayed_requests.inc();

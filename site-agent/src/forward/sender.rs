@@ -219,7 +219,7 @@ impl<'a> Sender<'a> {
         await_searchable: bool,
     ) -> Result<Vec<RefusedRecord>, Setback> {
         self.most_records.take_if(|(_, since)| since.elapsed() > SMALL_REQUESTS_FOR);
-        let mut most = self.most_records.map_or(wire::MOST_RECORDS - 1, |(most, _)| most);
+        let mut most = self.most_records.map_or(wire::MAX_RECORDS - 1, |(most, _)| most);
         let (mut done, mut refused) = (0, Vec::new());
         loop {
             let part = &records[done..records.len().min(done + most)];

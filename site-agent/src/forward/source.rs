@@ -11,7 +11,7 @@ use gridscope_schema::wire::{AgentReport, NODE_SOURCE, PrivacyReport, Restrictio
 use serde::Deserialize;
 
 use crate::forward::privacy::{Privacy, PrivacySettings};
-use crate::forward::spool::{Discretion, SpoolSettings};
+use crate::forward::spool::{PrivacyHash, SpoolSettings};
 use crate::forward::{RelaySettings, restrictions};
 use crate::sources::htcondor::discover;
 use crate::sources::node::NodeSettings;
@@ -122,7 +122,7 @@ impl Source {
     }
 
     /// Digests of the settings that keep something back.
-    pub fn discretion(&self) -> Discretion {
+    pub fn discretion(&self) -> PrivacyHash {
         let excluded = match &self.scheduler {
             Some(Scheduler::Htcondor(_, settings)) => {
                 settings.exclude.as_ref().map_or(0, |it| digest(&[&it.to_string()]))
@@ -131,7 +131,7 @@ impl Source {
             None => 0,
         };
         let restrictions = Vec::from_iter(self.restrictions.iter().map(String::as_str));
-        Discretion {
+        PrivacyHash {
             jobs: (self.privacy.digest() ^ excluded) as u32,
             samples: if restrictions.is_empty() { 0 } else { digest(&restrictions) as u32 },
         }

@@ -15,7 +15,7 @@ use jiff::tz::TimeZone;
 use crate::parcels;
 
 /// One short row of a Slurm array stands for up to 100,000 jobs, all alike.
-const MOST_JOBS: usize = 100;
+const MAX_JOBS: usize = 100;
 /// It has hours that are skipped, and hours that come twice.
 const ZONE: &str = "CET-1CEST,M3.5.0,M10.5.0/3";
 
@@ -23,10 +23,10 @@ struct FirstJobs(Vec<JobFacts>);
 
 impl Sink for FirstJobs {
     fn deliver(&mut self, mut batch: Batch) -> anyhow::Result<()> {
-        batch.jobs.truncate(MOST_JOBS - self.0.len());
+        batch.jobs.truncate(MAX_JOBS - self.0.len());
         parcels::save_as_seeds(&batch);
         self.0.append(&mut batch.jobs);
-        anyhow::ensure!(self.0.len() < MOST_JOBS, "that is enough jobs");
+        anyhow::ensure!(self.0.len() < MAX_JOBS, "that is enough jobs");
         Ok(())
     }
 
@@ -46,7 +46,7 @@ pub fn jobs_in(content: &[u8]) -> Vec<JobFacts> {
     let settings = Settings { htcondor: &htcondor, slurm: &slurm, node: &node, zone, columns: &[] };
     let mut sink = FirstJobs(Vec::new());
     if let Err(error) = files::read(&inputs, &settings, &mut sink, &|_: u64| {}) {
-        assert_eq!(sink.0.len(), MOST_JOBS, "only the sink may stop an import: {error:#}");
+        assert_eq!(sink.0.len(), MAX_JOBS, "only the sink may stop an import: {error:#}");
     }
     sink.0
 }

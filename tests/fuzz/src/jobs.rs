@@ -14,7 +14,7 @@ const ORIGIN: &str = "fuzz";
 /// The gateway may refuse a larger one for its size.
 const SMALL_RECORD_BYTES: usize = 512 << 10;
 /// Of one job. Estimated attempts come in long runs of like ones.
-const MOST_ROWS_READ: usize = 20;
+const MAX_ROWS_READ: usize = 20;
 
 pub fn check(jobs: &[JobFacts]) {
     let mut by_id: BTreeMap<JobId, Vec<&JobFacts>> = BTreeMap::new();
@@ -46,7 +46,7 @@ fn merged<'a>(all: impl Iterator<Item = &'a JobFacts>) -> Document {
 }
 
 fn check_rows(id: JobId, document: &Document) {
-    for row in derive::rows(id, document).iter().take(MOST_ROWS_READ) {
+    for row in derive::rows(id, document).iter().take(MAX_ROWS_READ) {
         assert_eq!(row.attempt.origin, ORIGIN, "a row has another origin than its document");
         for field in Field::VARIANTS {
             black_box(row.get(*field));

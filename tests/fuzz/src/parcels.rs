@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use gridscope_schema::batch::{Batch, Census, IdRange};
+use gridscope_schema::batch::{Batch, QueueSnapshot, IdRange};
 use gridscope_schema::merge::Merge;
-use gridscope_schema::series::{Chunk, NodeList, NodeState, Part, Sample, TrackKey};
+use gridscope_schema::series::{Chunk, NodeList, NodeState, Part, Sample, TimeSeriesKey};
 use gridscope_schema::wire::{AgentReport, Encoded, Record};
 use gridscope_schema::{series, wire};
 
@@ -50,13 +50,13 @@ pub fn save_as_seeds(batch: &Batch) {
 fn of_other_kinds() -> Batch {
     let mut chunk = Chunk::default();
     for (at, value) in [(NOW - 90, Some(12.5)), (NOW - 60, None), (NOW - 30, Some(99.0))] {
-        chunk.add(TrackKey::new("gpu_used", Part::Gpu, 0), at, value);
-        chunk.add(TrackKey::new("load", Part::Node, ""), at, value);
+        chunk.add(TimeSeriesKey::new("gpu_used", Part::Gpu, 0), at, value);
+        chunk.add(TimeSeriesKey::new("load", Part::Node, ""), at, value);
     }
     let sample = Sample { host: "node1".into(), at: NOW, chunk, ..Sample::default() };
     Batch {
         samples: vec![sample.clone(), sample],
-        censuses: vec![Census { scheduler: "schedd".into(), at: NOW, queued: Vec::from_iter(IdRange::of("1.0")) }],
+        censuses: vec![QueueSnapshot { scheduler: "schedd".into(), at: NOW, queued: Vec::from_iter(IdRange::of("1.0")) }],
         node_lists: vec![NodeList { at: NOW, nodes: vec![NodeState::default()], ..NodeList::default() }],
         ..Batch::default()
     }

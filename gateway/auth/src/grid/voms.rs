@@ -26,7 +26,7 @@ const SIGNERS: [u8; 10] = voms_oid(10);
 /// 2.5.29.55
 const TARGETS: &[u8] = &[85, 29, 55];
 const BOOLEAN: u8 = 1;
-const MOST_VOS: usize = 10;
+const MAX_VOS: usize = 10;
 
 struct Parsed<'a> {
     signed: &'a [u8],
@@ -88,7 +88,7 @@ pub fn attributes(
         return attributes;
     };
     let all = Element::parse(found.value).and_then(|outer| outer.descend(1)?.children());
-    for parsed in all.map_or_else(|| vec![None], |all| all.into_iter().take(MOST_VOS).map(parse).collect()) {
+    for parsed in all.map_or_else(|| vec![None], |all| all.into_iter().take(MAX_VOS).map(parse).collect()) {
         let checked = parsed.ok_or_else(|| refusal("voms-format", "they cannot be read")).and_then(|parsed| {
             check_signer(&parsed, trust, allow_missing_crl, now)
                 .and_then(|()| check_content(&parsed, holder, now))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use clap::Args;
 use gridscope_store::cluster::{Address, Cluster};
-use gridscope_store::{Shelf, Store, migration};
+use gridscope_store::{RecordTable, Store, migration};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime::Handle;
 
@@ -61,7 +61,7 @@ pub fn run(Arguments { to, from, data, settings }: &Arguments) -> anyhow::Result
         }
         cluster
     };
-    if runtime.block_on(source.get(Shelf::Gateway, SIMULATED))?.is_some() {
+    if runtime.block_on(source.get(RecordTable::Gateway, SIMULATED))?.is_some() {
         destination.check_fit_for_simulation()?;
     }
     let cluster = to.as_ref().map(|_| open_given()).transpose()?;

@@ -11,7 +11,7 @@ use crate::client::Client;
 use crate::output;
 use crate::output::{Column, Format, Output, Rows, cell, wrapped};
 
-const MOST_NODES: usize = 10_000;
+const MAX_NODES: usize = 10_000;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -44,7 +44,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let names = hostlist::expand(&arguments.hosts.join(",")).map_err(anyhow::Error::msg)?;
     let mut client = Client::for_records(&arguments.target)?;
     let answer =
-        client.query(QUERY, json!({ "site": any_of(&arguments.site), "name": any_of(&names), "first": MOST_NODES }))?;
+        client.query(QUERY, json!({ "site": any_of(&arguments.site), "name": any_of(&names), "first": MAX_NODES }))?;
     let nodes = cell::items(&answer["nodes"]);
     let columns = [
         Column::text("SITE", "/site", cell::text),
@@ -71,8 +71,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     for (note, hosts) in notes {
         output::print(&wrapped("", &format!("{}: {note}", cell::safe(&hostlist::compress(hosts)))))?;
     }
-    if nodes.len() == MOST_NODES {
-        output::note(format!("note: these are the first {MOST_NODES}; --site narrows them"));
+    if nodes.len() == MAX_NODES {
+        output::note(format!("note: these are the first {MAX_NODES}; --site narrows them"));
     }
     client.note_freshness(true);
     Ok(())

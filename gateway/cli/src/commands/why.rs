@@ -16,7 +16,7 @@ use crate::output::{Column, Format, Output, Rows, cell, table, wrapped};
 const SHOWN_CAUSES: usize = 12;
 /// A cause names this many of its jobs in a table.
 pub const SHOWN_JOBS: usize = 10;
-const MOST_JOBS: usize = 10_000;
+const MAX_JOBS: usize = 10_000;
 pub const ADVICE: &str = "advice { resource requested suggested lowerBound text grounds saving savedCoreHours savedGpuHours savedGibHours line }";
 
 /// With this many of each cause's jobs.
@@ -80,7 +80,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
             let cluster = arguments.subject.strip_suffix(".0").filter(|cluster| cluster.parse::<u64>().is_ok());
             let fields = format!(
                 "task: name user state size stale note origin taskId: id logs {{ kind location }} {} {ADVICE}",
-                fields(MOST_JOBS)
+                fields(MAX_JOBS)
             );
             with_causes_inline(find_task(&mut client, cluster.unwrap_or(&arguments.subject), &filter, &fields)?)
         }

@@ -8,7 +8,7 @@ use gridscope_schema::attempt::State;
 use gridscope_schema::facts::*;
 use gridscope_schema::merge::{Group, Version, Versioned};
 use gridscope_schema::metrics::METRICS;
-use gridscope_schema::series::{Chunk, Part, Sample, TrackKey};
+use gridscope_schema::series::{Chunk, Part, Sample, TimeSeriesKey};
 
 pub const ORIGINS: u64 = 50;
 const SITES: u64 = 100;
@@ -128,8 +128,8 @@ impl Grid {
         let (mut chunk, mut random) = (Chunk::default(), Rng::with_seed(node << 32 | at as u64));
         let of_node =
             METRICS.iter().filter(|it| !it.name.starts_with("job_") && !it.name.starts_with("gpu_")).skip(1).take(36);
-        let keys = of_node.map(|metric| (TrackKey::new(metric.name, Part::Node, ""), metric.highest.min(1e9)));
-        let cores = (0..).map(|core: u32| (TrackKey::new("cpu_used", Part::Core, core.to_string()), 100.0));
+        let keys = of_node.map(|metric| (TimeSeriesKey::new(metric.name, Part::Node, ""), metric.highest.min(1e9)));
+        let cores = (0..).map(|core: u32| (TimeSeriesKey::new("cpu_used", Part::Core, core.to_string()), 100.0));
         for (key, highest) in keys.chain(cores).take(SERIES_A_NODE) {
             let points = times.iter().map(|at| (*at, Some(f64::from(random.u16(700..1000)) * highest / 1000.0)));
             chunk.tracks.entry(key).or_default().points.extend(points);

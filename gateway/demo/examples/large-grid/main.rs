@@ -11,7 +11,7 @@ use std::io::{BufWriter, Write};
 use std::time::Duration;
 
 use gridscope_runtime::clock::now;
-use gridscope_schema::batch::{Census, Heartbeat, IdRange};
+use gridscope_schema::batch::{Heartbeat, IdRange, QueueSnapshot};
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::field::Table;
@@ -82,7 +82,7 @@ fn news(grid: &Grid, origin: u64, since: UnixSeconds, at: UnixSeconds, out: &mut
     if (at + origin as i64 * CENSUS_SECONDS / ORIGINS as i64) % CENSUS_SECONDS < PERIOD {
         let mut queued = Vec::from_iter(jobs.iter().filter_map(|job| job.queued(at)));
         queued.sort();
-        records.push(Record::Census(Census { scheduler, at, queued: IdRange::covering(queued) }));
+        records.push(Record::QueueSnapshot(QueueSnapshot { scheduler, at, queued: IdRange::covering(queued) }));
     }
     let ended = jobs.iter().find(|job| job.ends_within(&times)).and_then(|job| job.facts(at));
     let ended = ended.map(|facts| JobId::new(&origin_name(origin), &facts.key).to_hex());

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::series::{Chunk, Event, EventKind, Hardware, Holding, Part, Sample, TrackKey, tag};
+use gridscope_schema::series::{Chunk, Event, EventKind, Hardware, Holding, Part, Sample, TimeSeriesKey, tag};
 
 use super::plan;
 use super::plan::{CORES, DRAINED, GIB, GPUS, Job, NODE_BYTES, NODES, Story};
@@ -59,7 +59,7 @@ impl Reader<'_> {
         let is_percent = gridscope_schema::metrics::find(metric).is_some_and(|metric| metric.unit == "%");
         let most = limit.unwrap_or(if is_percent { 100.0 } else { f64::MAX });
         let value = if value >= most { most } else { (value * (1.0 + noise * (self.random.f64() - 0.5))).min(most) };
-        let key = TrackKey::new(metric, part, id);
+        let key = TimeSeriesKey::new(metric, part, id);
         let index = key.id.parse().ok().filter(|_| part == Part::Gpu);
         let track = self.chunk.add(key, self.at, Some((value * 10.0).round() / 10.0));
         (track.limit, track.index) = (limit, index);

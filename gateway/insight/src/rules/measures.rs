@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::series::{Chunk, Part, Track};
+use gridscope_schema::series::{Chunk, Part, TimeSeries};
 use serde::{Deserialize, Serialize};
 
 use crate::binning::totals;
@@ -13,7 +13,7 @@ use crate::phases::median;
 
 /// Of a run's time, and of its nodes: with less, a metric is missing.
 const COVERAGE: f64 = 0.8;
-const MOST_GPUS: usize = 4096;
+const MAX_GPUS: usize = 4096;
 const GROWING: [&str; 3] = ["job_memory", "memory_used", "gpu_memory"];
 const WORKING: [&str; 3] = ["job_cpus", "cpu_used", "gpu_used"];
 /// What `each_gpu` has, and the metrics behind each. Of several, the greatest counts.
@@ -76,7 +76,7 @@ pub struct Measures {
     pub(super) gpus: Vec<[Option<f64>; OF_EACH_GPU.len()]>,
 }
 
-fn growth(track: &Track) -> Option<Growth> {
+fn growth(track: &TimeSeries) -> Option<Growth> {
     let (times, values): (Vec<i64>, Vec<f64>) = track.points.iter().filter_map(|(at, it)| Some((*at, (*it)?))).unzip();
     let length = Some(values.len() / 6).filter(|length| *length >= 3)?;
     let levels = Vec::from_iter(values.rchunks_exact(length).take(5).map(median));
@@ -91,7 +91,7 @@ fn growth(track: &Track) -> Option<Growth> {
 }
 
 /// `None` for a unit that never works.
-fn idle_ends(track: &Track, mean: f64, span: &RangeInclusive<UnixSeconds>, step: i64) -> Option<(i64, i64)> {
+fn idle_ends(track: &TimeSeries, mean: f64, span: &RangeInclusive<UnixSeconds>, step: i64) -> Option<(i64, i64)> {
     let mut working = track.points.iter().filter(|(_, value)| *value > Some(0.2 * mean)).map(|(at, _)| *at);
     let first = working.next()?;
     Some(((first - step - span.start()).max(0), (span.end() - step - working.next_back().unwrap_or(first)).max(0)))
@@ -110,7 +110,7 @@ impl Measures {
     }
 
     /// Returns its mean, unless other jobs count in it or too little of it was read.
-    fn add_unit(&mut self, metric: &str, track: &Track, span: &RangeInclusive<UnixSeconds>) -> Option<f64> {
+    fn add_unit(&mut self, metric: &str, track: &TimeSeries, span: &RangeInclusive<UnixSeconds>) -> Option<f64> {
         let ([min, sum, max, count], step) = (totals(&track.points), track.step()?);
         if track.is_shared
             || count < 2.0
@@ -141,7 +141,7 @@ impl Measures {
     fn add_units<'a>(
         &mut self,
         metric: &str,
-        units: impl Iterator<Item = &'a Track>,
+        units: impl Iterator<Item = &'a TimeSeries>,
         span: &RangeInclusive<UnixSeconds>,
     ) -> Vec<Option<f64>> {
         let means = Vec::from_iter(units.map(|track| self.add_unit(metric, track, span)));
@@ -170,7 +170,7 @@ impl Measures {
         let cores = chunk.tracks_of("cpu_used").filter(|(key, _)| key.part == Part::Core);
         self.add_units(CORE_USED, cores.map(|(_, track)| track), span);
         let read = gpus.into_values().filter(|gpu| gpu.iter().any(Option::is_some));
-        self.gpus.extend(read.take(MOST_GPUS - self.gpus.len()));
+        self.gpus.extend(read.take(MAX_GPUS - self.gpus.len()));
     }
 
     /// For one of [`STATISTICS`].

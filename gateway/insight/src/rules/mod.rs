@@ -24,8 +24,8 @@ pub const BUILT_IN_TEXT: &str = include_str!("../../rules/built-in.toml");
 static BUILT_IN: LazyLock<File> =
     LazyLock::new(|| File::parse("built in", BUILT_IN_TEXT).expect("a test loads the rules"));
 /// Every rule has this parameter, and judges no shorter run.
-const LEAST_SECONDS: (&str, f64) = ("least_seconds", 600.0);
-const MOST_RULES: usize = 150;
+const MIN_SECONDS: (&str, f64) = ("least_seconds", 600.0);
+const MAX_RULES: usize = 150;
 
 #[derive(Clone)]
 struct Formula {
@@ -141,7 +141,7 @@ impl Rule {
                 return Ok(Outcome::Exempt(reason.clone()));
             }
         }
-        let least = parameters[LEAST_SECONDS.0] as i64;
+        let least = parameters[MIN_SECONDS.0] as i64;
         if job.seconds < least.max(1) {
             return Ok(Outcome::NotJudged(format!("it ran for less than {}", duration(least.max(1)))));
         }
@@ -174,8 +174,8 @@ impl Rules {
             for rule in file.rules.iter().cloned() {
                 match all.iter().position(|known| known.name == rule.name) {
                     Some(place) => all[place] = rule,
-                    None if all.len() < MOST_RULES => all.push(rule),
-                    None => return Err(format!("{}: there may be at most {MOST_RULES} rules", rule.source)),
+                    None if all.len() < MAX_RULES => all.push(rule),
+                    None => return Err(format!("{}: there may be at most {MAX_RULES} rules", rule.source)),
                 }
             }
             overrides.extend(file.overrides.iter().cloned());

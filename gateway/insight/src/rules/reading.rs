@@ -10,10 +10,10 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::template::Template;
-use super::{Formula, LEAST_SECONDS, Override, Rule, inputs, set};
+use super::{Formula, MIN_SECONDS, Override, Rule, inputs, set};
 
 pub const LARGEST_FILE: usize = 256 << 10;
-const MOST_TERMS: usize = 50;
+const MAX_TERMS: usize = 50;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -165,12 +165,12 @@ fn rule(written: &WrittenRule, source: String) -> Result<Rule, Problem> {
     if !(1..=60).contains(&written.tag.get_ref().chars().count()) {
         return Err((written.tag.span(), "a tag has 1 to 60 characters".into()));
     }
-    if written.terms.len() + written.parameters.len() + written.unless.len() > MOST_TERMS {
-        return Err((written.name.span(), format!("a rule has at most {MOST_TERMS} terms, parameters and exceptions")));
+    if written.terms.len() + written.parameters.len() + written.unless.len() > MAX_TERMS {
+        return Err((written.name.span(), format!("a rule has at most {MAX_TERMS} terms, parameters and exceptions")));
     }
     let mut names = Names { known: inputs::names(&written.metrics).into_iter().collect(), trial: Ad::new(Syntax::New) };
     let mut parameters = numbers(&written.parameters)?;
-    parameters.entry(LEAST_SECONDS.0.into()).or_insert(LEAST_SECONDS.1);
+    parameters.entry(MIN_SECONDS.0.into()).or_insert(MIN_SECONDS.1);
     for (name, value) in &parameters {
         let at = written.parameters.get(name).map_or(written.name.span(), Spanned::span);
         names.define(name, at, &inputs::real(*value))?;

@@ -1,6 +1,6 @@
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::facts::{Description, Resources, TaskKind};
-use gridscope_schema::series::{Chunk, NodeState, Part, TrackKey};
+use gridscope_schema::series::{Chunk, NodeState, Part, TimeSeriesKey};
 
 use super::*;
 
@@ -48,7 +48,7 @@ impl Run {
     /// `value` takes the node, and the share of the run that is over.
     fn track(mut self, metric: &str, part: Part, id: usize, value: impl Fn(usize, f64) -> f64) -> Run {
         for (node, chunk) in self.hosts.iter_mut().enumerate() {
-            let key = TrackKey::new(metric, part, id);
+            let key = TimeSeriesKey::new(metric, part, id);
             chunk.tracks.remove(&key);
             for at in (60..=SECONDS).step_by(60) {
                 let limit = ["flops", "memory_bandwidth", "infiniband_out"].contains(&metric).then_some(100.0);
@@ -186,7 +186,7 @@ fn each_rule_fires_on_its_case_and_passes_a_near_miss() {
 #[test]
 fn what_was_not_measured_or_is_the_neighbours_too_never_passes() {
     let (rules, whole) = (Rules::built_in(), Run::healthy(2, 2));
-    let spoiled = |spoil: fn(&mut gridscope_schema::series::Track)| {
+    let spoiled = |spoil: fn(&mut gridscope_schema::series::TimeSeries)| {
         let mut run = whole.clone();
         run.hosts.iter_mut().flat_map(|chunk| chunk.tracks.values_mut()).for_each(spoil);
         run

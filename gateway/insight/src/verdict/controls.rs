@@ -13,7 +13,7 @@ use crate::rate::{LINE, Rate};
 const JOBS_A_PERSON: f64 = 10.0;
 /// Many machines are tested, in many windows.
 pub(crate) const NODE_CHANCE: f64 = 1e-4;
-pub(crate) const LEAST_NODE_FAILURES: f64 = 5.0;
+pub(crate) const MIN_NODE_FAILURES: f64 = 5.0;
 
 /// Slots of time, both ends included.
 pub type Window = RangeInclusive<i64>;
@@ -67,7 +67,7 @@ pub struct Controls {
 
 /// The other people at one place and time.
 #[derive(Clone, Debug, Default)]
-pub struct Crowd {
+pub struct ControlGroup {
     /// With each person scaled down.
     pub rate: Rate,
     pub attempts: Rate,
@@ -83,7 +83,7 @@ pub struct Crowd {
     pub(super) everywhere: HashMap<Signature, usize>,
 }
 
-impl Crowd {
+impl ControlGroup {
     /// Two people's bugs are not enough: most must fail, or do well elsewhere.
     pub fn is_bad(&self) -> bool {
         self.rate.is_bad() && self.failing >= 2 && (self.witnesses >= 2 || 3 * self.failing >= 2 * self.people)
@@ -96,14 +96,14 @@ impl Crowd {
 
 /// One site within one window.
 #[derive(Default)]
-pub struct Scene {
+pub struct SiteStatistics {
     /// Without the broken machines.
-    pub crowd: Crowd,
+    pub crowd: ControlGroup,
     /// That crowd is bad, even without the worst of the other machines.
     pub fails_all_over: bool,
     /// On all machines.
     pub attempts: Rate,
-    pub hosts: BTreeMap<String, Crowd>,
+    pub hosts: BTreeMap<String, ControlGroup>,
     /// On the machines that do not fail half their jobs.
     pub rest: Rate,
     /// Those that fail several people's jobs, while the rest do not.
@@ -187,8 +187,8 @@ impl Controls {
     }
 
     /// Each share comes with the part of its rate that counts.
-    fn crowd<'a>(&self, site: &Site, shares: impl Iterator<Item = (&'a Share, Rate)>) -> Crowd {
-        let (mut crowd, mut people) = (Crowd::default(), BTreeMap::<usize, (Share, bool)>::new());
+    fn crowd<'a>(&self, site: &Site, shares: impl Iterator<Item = (&'a Share, Rate)>) -> ControlGroup {
+        let (mut crowd, mut people) = (ControlGroup::default(), BTreeMap::<usize, (Share, bool)>::new());
         let mut left_out: BTreeSet<(Signature, usize)> = BTreeSet::new();
         for (share, rate) in shares.filter(|(_, rate)| rate.ended > 0.0) {
             let all = self.totals.of(share.task);
@@ -227,17 +227,17 @@ impl Controls {
     }
 
     /// With a `signature`, no other failure counts as one.
-    pub fn scene(&self, site: &str, window: &Window, signature: Option<Signature>) -> Scene {
+    pub fn scene(&self, site: &str, window: &Window, signature: Option<Signature>) -> SiteStatistics {
         if let Some(known) = self.partial.get(site).filter(|it| window.start() < it.start() || window.end() > it.end())
         {
             let mut lacking = self.lacking.borrow_mut();
             let wanted = lacking.entry(site.into()).or_insert(known.clone());
             *wanted = *wanted.start().min(window.start())..=*wanted.end().max(window.end());
         }
-        let Some(site) = self.sites.get(site) else { return Scene::default() };
+        let Some(site) = self.sites.get(site) else { return SiteStatistics::default() };
         let shares = |counts| shares(counts, window, signature);
         let on_hosts: BTreeMap<&String, _> = site.hosts.iter().map(|(host, counts)| (host, shares(counts))).collect();
-        let hosts: BTreeMap<String, Crowd> = on_hosts
+        let hosts: BTreeMap<String, ControlGroup> = on_hosts
             .iter()
             .map(|(host, shares)| ((*host).clone(), self.crowd(site, shares.iter().map(|it| (it, it.rate)))))
             .collect();
@@ -262,7 +262,7 @@ impl Controls {
             let crowd = &hosts[*host];
             is_suspect(host)
                 && crowd.failing >= 2
-                && crowd.attempts.failed >= LEAST_NODE_FAILURES
+                && crowd.attempts.failed >= MIN_NODE_FAILURES
                 && rest.rate.share() < LINE
                 && crowd.attempts.chance_beside(rest.attempts) < NODE_CHANCE
         };
@@ -274,6 +274,6 @@ impl Controls {
         let worst = others.max_by_key(|(_, crowd)| crowd.attempts.failed as u64).map(|(host, _)| host);
         let crowd = without(&|host| broken.contains(host));
         let fails_all_over = crowd.is_bad() && without(&|host| broken.contains(host) || Some(host) == worst).is_bad();
-        Scene { attempts: whole.attempts, crowd, fails_all_over, rest: rest.rate, broken, hosts }
+        SiteStatistics { attempts: whole.attempts, crowd, fails_all_over, rest: rest.rate, broken, hosts }
     }
 }

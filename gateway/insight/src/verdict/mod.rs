@@ -14,8 +14,8 @@ use gridscope_schema::catalogue::Blame;
 use gridscope_schema::facts::{Cause, Role};
 use gridscope_schema::{UnixSeconds, catalogue};
 
-pub use self::controls::{Controls, Crowd, Scene, Tally, Window};
-pub(crate) use self::controls::{LEAST_NODE_FAILURES, NODE_CHANCE};
+pub use self::controls::{ControlGroup, Controls, SiteStatistics, Tally, Window};
+pub(crate) use self::controls::{MIN_NODE_FAILURES, NODE_CHANCE};
 use crate::rate::Rate;
 use crate::sizing::Shortages;
 use crate::{CauseKey, Finding, Kind, finding};
@@ -128,7 +128,7 @@ struct Group {
 
 /// Takes all of a task's attempts that came to grief, and counts of those that succeeded.
 #[derive(Clone, Default)]
-pub struct Inquiry {
+pub struct TaskFailures {
     jobs: HashMap<String, usize>,
     numbers: HashMap<Place, usize>,
     places: Vec<Place>,
@@ -202,7 +202,7 @@ fn has_lost_node(attempt: &Attempt) -> bool {
     of_steps.chain([&attempt.keyword]).any(|state| state.as_deref() == Some("NODE_FAIL"))
 }
 
-impl Inquiry {
+impl TaskFailures {
     fn place(&mut self, site: Option<&str>, host: Option<&str>) -> usize {
         let place: Place = (site.unwrap_or_default().into(), host.unwrap_or_default().into());
         *self.numbers.entry(place).or_insert_with_key(|place| {
@@ -282,7 +282,7 @@ impl Inquiry {
 
     pub fn judge(mut self, controls: &Controls) -> Verdicts {
         let (mut groups, mut all) = (std::mem::take(&mut self.groups), Vec::new());
-        let mut court = Court { own: &self, controls, scenes: HashMap::new() };
+        let mut court = Classifier { own: &self, controls, scenes: HashMap::new() };
         for group in groups.values_mut() {
             group.cases.sort_by_key(|case| (case.job, case.retry));
             let (mut sites, mut hosts) = (HashSet::new(), HashSet::new());
@@ -308,10 +308,10 @@ impl Inquiry {
     }
 }
 
-struct Court<'a> {
-    own: &'a Inquiry,
+struct Classifier<'a> {
+    own: &'a TaskFailures,
     controls: &'a Controls,
-    scenes: HashMap<(&'a str, Window, Option<Signature>), Scene>,
+    scenes: HashMap<(&'a str, Window, Option<Signature>), SiteStatistics>,
 }
 
 /// Picks places by their numbers, and slots.
@@ -338,12 +338,12 @@ fn yours(rate: Rate) -> String {
     }
 }
 
-impl<'a> Court<'a> {
+impl<'a> Classifier<'a> {
     fn site_of(&self, place: usize) -> &'a str {
         &self.own.places[place].0
     }
 
-    fn scene(&mut self, site: &'a str, window: &Window, signature: Option<Signature>) -> &Scene {
+    fn scene(&mut self, site: &'a str, window: &Window, signature: Option<Signature>) -> &SiteStatistics {
         self.scenes
             .entry((site, window.clone(), signature))
             .or_insert_with(|| self.controls.scene(site, window, signature))
@@ -391,7 +391,7 @@ mod tests {
 
     #[test]
     fn a_verdict_says_when_its_controls_could_not_be_fetched() {
-        let mut inquiry = Inquiry::default();
+        let mut inquiry = TaskFailures::default();
         for job in 0..10 {
             inquiry.add(&Attempt {
                 job_id: job.to_string(),

@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use gridscope_runtime::format::counted;
 use gridscope_schema::catalogue::Blame;
 
-use super::controls::{LEAST_NODE_FAILURES, NODE_CHANCE};
-use super::{Case, Confidence, Court, Crowd, Group, REACHES, USUAL_LOSS, Verdict, Where, Window, out_of, slot, yours};
+use super::controls::{MIN_NODE_FAILURES, NODE_CHANCE};
+use super::{
+    Case, Classifier, Confidence, ControlGroup, Group, REACHES, USUAL_LOSS, Verdict, Where, Window, out_of, slot, yours,
+};
 use crate::rate::{LINE, Rate};
 use crate::utc;
 
@@ -22,7 +24,7 @@ fn within(course: &Course, window: &Window) -> Rate {
     course.range(window.clone()).map(|(_, rate)| *rate).sum()
 }
 
-fn others(crowd: &Crowd) -> String {
+fn others(crowd: &ControlGroup) -> String {
     match (crowd.failing, crowd.since) {
         (0, _) | (_, None) => String::new(),
         (people, Some(since)) => {
@@ -32,7 +34,7 @@ fn others(crowd: &Crowd) -> String {
 }
 
 /// Of two windows' crowds, the one to tell of.
-fn larger(known: &mut Crowd, other: &Crowd) {
+fn larger(known: &mut ControlGroup, other: &ControlGroup) {
     let since = known.since.into_iter().chain(other.since).min();
     if other.failing > known.failing {
         *known = other.clone();
@@ -53,7 +55,7 @@ struct Host<'a, 'b> {
     is_suspect: bool,
 }
 
-impl<'a> Court<'a> {
+impl<'a> Classifier<'a> {
     fn courses(&self, group: &Group) -> BTreeMap<usize, Course> {
         let of_slots = |slots: &BTreeMap<i64, f64>| slots.iter().map(|(at, it)| (*at, Rate::of(false, *it))).collect();
         let mut courses: BTreeMap<usize, Course> =
@@ -105,7 +107,7 @@ impl<'a> Court<'a> {
     }
 
     /// Whether a machine is broken, by one window. `None` if a wider one has to tell.
-    fn judge_host(&mut self, group: &Group, host: &Host<'a, '_>, window: &Window) -> Option<Option<Crowd>> {
+    fn judge_host(&mut self, group: &Group, host: &Host<'a, '_>, window: &Window) -> Option<Option<ControlGroup>> {
         let (here, (site, name)) = (within(host.course, window), host.place);
         let own_rest = within(host.site, window).without(if host.is_suspect { Rate::default() } else { here });
         let near = self.scene(site, window, None).hosts.get(name).map(|it| it.attempts).unwrap_or_default();
@@ -140,7 +142,7 @@ impl<'a> Court<'a> {
             };
             let is_proven = chance < NODE_CHANCE || (is_shared && scene.broken.contains(name));
             let is_enough =
-                here.share() >= 0.5 && here.failed + theirs.failed >= LEAST_NODE_FAILURES && rest.ended >= 5.0;
+                here.share() >= 0.5 && here.failed + theirs.failed >= MIN_NODE_FAILURES && rest.ended >= 5.0;
             if is_enough && !is_rest_bad && stands_out && is_proven {
                 return Some(Some(there));
             }
@@ -184,7 +186,7 @@ impl<'a> Court<'a> {
                 away,
                 is_suspect: is_suspect(place),
             };
-            let (mut blamed, mut crowd) = (BTreeSet::new(), Crowd::default());
+            let (mut blamed, mut crowd) = (BTreeSet::new(), ControlGroup::default());
             for at in slots {
                 if let Some(there) =
                     REACHES.iter().find_map(|reach| self.judge_host(group, &host, &(at - reach..=at + reach))).flatten()
@@ -222,7 +224,7 @@ impl<'a> Court<'a> {
     pub(super) fn blame_sites(&mut self, group: &mut Group, verdicts: &mut Vec<Verdict>) {
         let mut failures: BTreeMap<&str, BTreeSet<i64>> = BTreeMap::new();
         group.open().for_each(|case| _ = failures.entry(self.site_of(case.place)).or_default().insert(slot(case.at)));
-        let mut suspects: BTreeMap<&str, (BTreeSet<i64>, Crowd, usize)> = BTreeMap::new();
+        let mut suspects: BTreeMap<&str, (BTreeSet<i64>, ControlGroup, usize)> = BTreeMap::new();
         for (site, at) in failures
             .iter()
             .filter(|(site, _)| !site.is_empty())

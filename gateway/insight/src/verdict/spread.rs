@@ -6,7 +6,7 @@ use gridscope_runtime::format::{count, counted};
 use gridscope_schema::batch::Resource;
 use gridscope_schema::catalogue::Blame;
 
-use super::{Case, Confidence, Court, Crowd, Group, USUAL_LOSS, Verdict, out_of, slot, yours};
+use super::{Case, Classifier, Confidence, ControlGroup, Group, USUAL_LOSS, Verdict, out_of, slot, yours};
 use crate::rate::{LINE, Rate};
 
 const CHANCE: f64 = 1e-3;
@@ -58,7 +58,7 @@ fn own_blame(group: &Group) -> Blame {
     if group.suggested == Blame::Input { Blame::Input } else { Blame::Code }
 }
 
-impl<'a> Court<'a> {
+impl<'a> Classifier<'a> {
     /// Of the open cases, with the slots from the first to the last at each.
     fn spans(&self, group: &Group) -> BTreeMap<&'a str, (i64, i64)> {
         let mut spans = BTreeMap::new();
@@ -72,7 +72,7 @@ impl<'a> Court<'a> {
     fn bystanders(&mut self, group: &Group, picks: impl Fn(&str) -> bool) -> Bystanders {
         let mut all = Bystanders::default();
         for (site, (first, last)) in self.spans(group).into_iter().filter(|(site, _)| picks(site)) {
-            let crowd: &Crowd = &self.scene(site, &(first - 2..=last + 2), None).crowd;
+            let crowd: &ControlGroup = &self.scene(site, &(first - 2..=last + 2), None).crowd;
             all.attempts += crowd.attempts;
             all.rate += crowd.rate;
             all.alike = all.alike.max(crowd.everywhere.get(&group.signature).copied().unwrap_or(0));

@@ -8,7 +8,7 @@ use super::{Anchor, Drawing, HALF, Point, Shape, rectangle};
 
 const ACROSS: [f64; 2] = [84.0, HALF - 14.0];
 const UP: [f64; 2] = [208.0, 8.0];
-const MOST_DECADES: f64 = 7.0;
+const MAX_DECADES: f64 = 7.0;
 
 /// The logarithms of the intensity and the rate.
 fn logarithms(bandwidth: f64, flops: f64) -> Point {
@@ -20,7 +20,7 @@ fn frame(drawing: &mut Drawing, points: impl Iterator<Item = Point> + Clone) -> 
     let ranges = [0, 1].map(|axis| {
         let values = || points.clone().map(|point| point[axis]);
         let high = (values().fold(f64::MIN, f64::max) + 0.1).ceil();
-        [(values().fold(f64::MAX, f64::min) - 0.1).floor().clamp(high - MOST_DECADES, high - 2.0), high]
+        [(values().fold(f64::MAX, f64::min) - 0.1).floor().clamp(high - MAX_DECADES, high - 2.0), high]
     });
     let (x, y) = (scale(ranges[0], ACROSS), scale(ranges[1], UP));
     for decade in ranges[0][0] as i32..=ranges[0][1] as i32 {

@@ -10,7 +10,7 @@ use rustybuzz::ttf_parser;
 use unicode_bidi::ParagraphBidiInfo;
 
 /// One stays in memory once it has been needed.
-const MOST_BORROWED: usize = 8;
+const MAX_BORROWED: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Style {
@@ -54,7 +54,7 @@ static BORROWED: Mutex<Vec<&'static Typeface>> = Mutex::new(Vec::new());
 fn borrow(c: char) -> Option<&'static Typeface> {
     let mut borrowed = BORROWED.lock();
     let known = borrowed.iter().copied().find(|typeface| typeface.has(c));
-    if known.is_some() || borrowed.len() == MOST_BORROWED {
+    if known.is_some() || borrowed.len() == MAX_BORROWED {
         return known;
     }
     let take = |data: &[u8], index: u32| {

@@ -10,7 +10,7 @@ use crate::description::{Fact, Level, Report, Section, Tile};
 use crate::figures;
 use crate::figures::{Anchor, Drawing, HALF, Shape, cut, rectangle};
 
-const MOST_LISTED_LINES: usize = 1000;
+const MAX_LISTED_LINES: usize = 1000;
 const TITLE: Pen = Pen(Style::Bold, 18.0, "text");
 const HEADING: Pen = Pen(Style::Bold, 11.5, "text");
 const CAPTION: Pen = Pen(Style::Bold, 8.0, "text");
@@ -121,11 +121,11 @@ fn add_section(paper: &mut Paper, section: &Section, report: &Report) {
         tables::add(paper, table);
     }
     let lines = Vec::from_iter(section.listing.iter().flat_map(|text| text.lines()));
-    for line in lines.iter().take(MOST_LISTED_LINES) {
+    for line in lines.iter().take(MAX_LISTED_LINES) {
         paper.paragraph(&line.replace('\t', "    "), Pen(Style::Code, 7.0, "text"));
     }
-    if lines.len() > MOST_LISTED_LINES {
-        paper.paragraph(&format!("These are the first {MOST_LISTED_LINES} of {} lines.", lines.len()), CAPTION);
+    if lines.len() > MAX_LISTED_LINES {
+        paper.paragraph(&format!("These are the first {MAX_LISTED_LINES} of {} lines.", lines.len()), CAPTION);
     }
 }
 

@@ -8,7 +8,7 @@ use super::{FINE, look};
 use crate::figures::{Anchor, Shape, cut, rectangle};
 use crate::table::Table;
 
-const MOST_ROWS: usize = 120;
+const MAX_ROWS: usize = 120;
 const LONGEST_CELL: usize = 600;
 const CELL: Pen = Pen(Style::Regular, 7.5, "text");
 const HEADING: Pen = Pen(Style::Bold, 7.0, "quiet");
@@ -64,7 +64,7 @@ fn add_row(paper: &mut Paper, table: &Table, widths: &[f64], row: Option<usize>)
 }
 
 pub fn add(paper: &mut Paper, table: &Table) {
-    let rows = table.rows().min(MOST_ROWS);
+    let rows = table.rows().min(MAX_ROWS);
     let widths = widths(paper, table, rows);
     while !add_row(paper, table, &widths, None) {}
     for row in 0..rows {

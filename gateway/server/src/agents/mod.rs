@@ -15,27 +15,27 @@ use gridscope_schema::batch::Delivery;
 use gridscope_schema::wire::{
     Acknowledgement, AgentReport, PRIVACY_UNCONFIRMED, PrivacyReport, Restrictions, STORE_REPLACED, restriction,
 };
-use gridscope_store::{Shelf, Store, StoreError};
+use gridscope_store::{RecordTable, Store, StoreError};
 use gridscope_transport::Refusal;
 
 pub use self::roster::{StoredAgent, forget, list};
 use self::screening::Screened;
 use crate::http::store_refusal;
-use crate::operations::withdrawals::Supplier;
+use crate::operations::withdrawals::Provenance;
 use crate::renames::Renames;
 use crate::{Gateway, reconcile};
 
 /// Of the names in a report's privacy settings and schedulers, which are stored with it.
 const MAX_REPORTED_NAME_BYTES: usize = 256 << 10;
 
-/// Whether a backup has this record of [`Shelf::Gateway`].
+/// Whether a backup has this record of [`RecordTable::Gateway`].
 pub fn is_carried(key: &str) -> bool {
     key.starts_with(naming::PREFIX) || key.starts_with(privacy::PREFIX)
 }
 
 /// Moves the records of agents, and of their privacy settings and naming, to their origins' current names.
 pub async fn rename(store: &dyn Store, renames: &Renames) -> gridscope_store::Result<()> {
-    for (key, json) in store.list(Shelf::Gateway).await?.into_iter().filter(|(key, _)| is_carried(key)) {
+    for (key, json) in store.list(RecordTable::Gateway).await?.into_iter().filter(|(key, _)| is_carried(key)) {
         let mut parts = Vec::from_iter(key.split(' '));
         if !renames.is_former(parts[1]) {
             continue;
@@ -44,9 +44,9 @@ pub async fn rename(store: &dyn Store, renames: &Renames) -> gridscope_store::Re
         if key.starts_with(privacy::PREFIX) {
             privacy::merge(store, &parts.join(" "), &json).await?;
         } else {
-            store.swap(Shelf::Gateway, &parts.join(" "), None, Some(json)).await?;
+            store.swap(RecordTable::Gateway, &parts.join(" "), None, Some(json)).await?;
         }
-        store.put(Shelf::Gateway, &key, None).await?;
+        store.put(RecordTable::Gateway, &key, None).await?;
     }
     for mut agent in roster::all(store).await?.into_iter().filter(|agent| renames.is_former(&agent.origin)) {
         let old_key = agent.key();
@@ -56,8 +56,8 @@ pub async fn rename(store: &dyn Store, renames: &Renames) -> gridscope_store::Re
         if agent.report.is_node_only() {
             agent.report.id = roster::node_id(&agent.origin, &agent.report);
         }
-        store.swap(Shelf::Agents, &agent.key(), None, serde_json::to_string(&agent).ok()).await?;
-        store.put(Shelf::Agents, &old_key, None).await?;
+        store.swap(RecordTable::Agents, &agent.key(), None, serde_json::to_string(&agent).ok()).await?;
+        store.put(RecordTable::Agents, &old_key, None).await?;
     }
     Ok(())
 }
@@ -65,7 +65,7 @@ pub async fn rename(store: &dyn Store, renames: &Renames) -> gridscope_store::Re
 /// Forgets an origin's agents, which then find that the store has gone back.
 pub async fn forget_all(store: &dyn Store, origin: &str) -> gridscope_store::Result<()> {
     for agent in roster::all(store).await?.iter().filter(|agent| agent.origin == origin) {
-        store.put(Shelf::Agents, &agent.key(), None).await?;
+        store.put(RecordTable::Agents, &agent.key(), None).await?;
     }
     Ok(())
 }
@@ -120,7 +120,7 @@ impl Gateway {
             report.id = roster::node_id(origin, &report);
         }
         let key = roster::key(origin, &report.id);
-        let stored = self.store.get(Shelf::Agents, &key).await.map_err(store_refusal)?;
+        let stored = self.store.get(RecordTable::Agents, &key).await.map_err(store_refusal)?;
         let before: Option<StoredAgent> = stored.as_ref().and_then(|json| serde_json::from_str(json).ok());
         let stored_serial = before.as_ref().map_or(0, |before| before.report.serial);
         // A node agent has nothing that it could read again.
@@ -167,7 +167,8 @@ impl Gateway {
         if !named.is_empty() {
             agent.schedulers = named;
         }
-        let saved = self.store.swap(Shelf::Agents, &key, stored.as_deref(), serde_json::to_string(&agent).ok()).await;
+        let saved =
+            self.store.swap(RecordTable::Agents, &key, stored.as_deref(), serde_json::to_string(&agent).ok()).await;
         // A request that the agent has given up on must not lower its serial, nor one bring back a withdrawn agent.
         if !self.note_write(saved).map_err(store_refusal)? && !is_node {
             return Err(store_refusal(StoreError::Unavailable("the agent's record has changed meanwhile".into())));
@@ -219,8 +220,8 @@ impl Gateway {
             ..StoredAgent::default()
         };
         let refusal = self.check_privacy(&mut agent, false).await?;
-        if refusal.is_none() && self.store.get(Shelf::Agents, &agent.key()).await?.is_some() {
-            self.store.put(Shelf::Agents, &agent.key(), None).await?;
+        if refusal.is_none() && self.store.get(RecordTable::Agents, &agent.key()).await?.is_some() {
+            self.store.put(RecordTable::Agents, &agent.key(), None).await?;
         }
         Ok(refusal.map(|refusal| refusal.message))
     }
@@ -229,7 +230,7 @@ impl Gateway {
     pub(crate) async fn withdraw_origin(&self, origin: &str) -> gridscope_store::Result<u64> {
         let mut agents = roster::all(self.store()).await?;
         agents.retain(|agent| agent.origin == origin);
-        if agents.is_empty() && self.store.get(Shelf::Gateway, &naming::key(origin)).await?.is_none() {
+        if agents.is_empty() && self.store.get(RecordTable::Gateway, &naming::key(origin)).await?.is_none() {
             return Err(StoreError::Refused(format!("no agent has reported as {origin:?}")));
         }
         // An agent that is refused for lack of its pseudonym key asks for this withdrawal, which thus confirms it.
@@ -238,6 +239,6 @@ impl Gateway {
                 privacy::accept(self.store(), origin, &agent.report, &agent.unconfirmed).await?;
             }
         }
-        self.withdraw(&Supplier::Origin(origin.into()), None).await
+        self.withdraw(&Provenance::Origin(origin.into()), None).await
     }
 }

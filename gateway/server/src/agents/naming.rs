@@ -2,13 +2,13 @@
 
 use axum::http::StatusCode;
 use gridscope_runtime::clock;
-use gridscope_store::{Result, Shelf, Store};
+use gridscope_store::{RecordTable, Result, Store};
 use gridscope_transport::Refusal;
 use serde_json::{Value, json};
 
 pub const PREFIX: &str = "naming ";
 
-/// On [`Shelf::Gateway`].
+/// On [`RecordTable::Gateway`].
 pub fn key(origin: &str) -> String {
     format!("{PREFIX}{origin}")
 }
@@ -16,8 +16,8 @@ pub fn key(origin: &str) -> String {
 /// Whether two origins name people alike. One that has no agent's jobs agrees with any.
 pub async fn agree(store: &dyn Store, one: &str, other: &str) -> Result<bool> {
     let pseudonyms = |json: String| serde_json::from_str::<Value>(&json).unwrap_or_default()["pseudonyms"].take();
-    let one = store.get(Shelf::Gateway, &key(one)).await?.map(pseudonyms);
-    let other = store.get(Shelf::Gateway, &key(other)).await?.map(pseudonyms);
+    let one = store.get(RecordTable::Gateway, &key(one)).await?.map(pseudonyms);
+    let other = store.get(RecordTable::Gateway, &key(other)).await?.map(pseudonyms);
     Ok(one.zip(other).is_none_or(|(one, other)| one == other))
 }
 
@@ -30,11 +30,11 @@ pub async fn conflict(
     may_begin: bool,
 ) -> Result<Option<Refusal>> {
     let key = key(origin);
-    let mut stored = store.get(Shelf::Gateway, &key).await?;
+    let mut stored = store.get(RecordTable::Gateway, &key).await?;
     if stored.is_none() && may_begin {
         let naming = json!({ "format": 1, "pseudonyms": pseudonyms, "since": clock::now() });
-        store.swap(Shelf::Gateway, &key, None, Some(naming.to_string())).await?;
-        stored = store.get(Shelf::Gateway, &key).await?;
+        store.swap(RecordTable::Gateway, &key, None, Some(naming.to_string())).await?;
+        stored = store.get(RecordTable::Gateway, &key).await?;
     }
     let Some(stored) = stored else { return Ok(None) };
     let stored: Value = serde_json::from_str(&stored).unwrap_or_default();

@@ -3,7 +3,7 @@
 //! An agent introduces itself with a request that has no records, so a refusal keeps its jobs at the site. The records
 //! here go by host and source, as an agent that has lost its state folder has a new id.
 //!
-//! | Key on [`Shelf::Gateway`] | Value |
+//! | Key on [`RecordTable::Gateway`] | Value |
 //! |---|---|
 //! | `privacy ORIGIN` | an [`OriginRecord`] |
 //! | `privacy ORIGIN PLACE` | what is [`Accepted`] of one node agent, if it has restrictions |
@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gridscope_schema::document::digest;
 use gridscope_schema::wire::{AgentReport, NODE_SOURCE, Restrictions, restriction};
-use gridscope_store::{Result, Shelf, Store};
+use gridscope_store::{RecordTable, Result, Store};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -75,13 +75,13 @@ impl Record for OriginRecord {
 }
 
 async fn read<T: Record>(store: &dyn Store, key: &str) -> Result<T> {
-    Ok(T::parse(store.get(Shelf::Gateway, key).await?.as_deref()))
+    Ok(T::parse(store.get(RecordTable::Gateway, key).await?.as_deref()))
 }
 
 /// Writes only if `change` changes something.
 async fn update<T: Record>(store: &dyn Store, key: &str, change: impl Fn(&mut T)) -> Result<()> {
     loop {
-        let stored = store.get(Shelf::Gateway, key).await?;
+        let stored = store.get(RecordTable::Gateway, key).await?;
         let before = T::parse(stored.as_deref());
         let mut record = before.clone();
         change(&mut record);
@@ -89,7 +89,7 @@ async fn update<T: Record>(store: &dyn Store, key: &str, change: impl Fn(&mut T)
             return Ok(());
         }
         let json = serde_json::to_string(&Versioned { format: 1, record }).ok();
-        if store.swap(Shelf::Gateway, key, stored.as_deref(), json).await? {
+        if store.swap(RecordTable::Gateway, key, stored.as_deref(), json).await? {
             return Ok(());
         }
     }
@@ -165,7 +165,7 @@ async fn lacking_as_successor(
     report: &AgentReport,
 ) -> Result<Restrictions> {
     let mut predecessors = Vec::from_iter(own.agents.values().cloned());
-    for (key, json) in store.list(Shelf::Gateway).await? {
+    for (key, json) in store.list(RecordTable::Gateway).await? {
         if key.strip_prefix(PREFIX).is_some_and(|other| !other.contains(' ') && other != origin) {
             predecessors.extend(OriginRecord::parse(Some(&json)).agents.remove(&place(report)));
         }
@@ -241,7 +241,7 @@ pub async fn confirm(store: &dyn Store, id_or_origin: &str) -> Result<u64> {
 /// Joins an origin's record from a backup or from another origin with the one under `key`, whose agents stay as they are.
 pub async fn merge(store: &dyn Store, key: &str, json: &str) -> Result<()> {
     if key.strip_prefix(PREFIX).is_some_and(|rest| rest.contains(' ')) {
-        return store.swap(Shelf::Gateway, key, None, Some(json.into())).await.map(drop);
+        return store.swap(RecordTable::Gateway, key, None, Some(json.into())).await.map(drop);
     }
     let other = OriginRecord::parse(Some(json));
     let join = |record: &mut OriginRecord| {

@@ -11,7 +11,7 @@ use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::document::digest;
 use gridscope_schema::wire::{AgentReport, Restrictions};
-use gridscope_store::{Result, Shelf, Store, StoreError};
+use gridscope_store::{RecordTable, Result, Store, StoreError};
 use gridscope_transport::Refusal;
 use serde::{Deserialize, Serialize};
 
@@ -54,7 +54,7 @@ impl StoredAgent {
     }
 
     pub(super) async fn save(&self, store: &dyn Store) -> Result<()> {
-        store.put(Shelf::Agents, &self.key(), serde_json::to_string(self).ok()).await
+        store.put(RecordTable::Agents, &self.key(), serde_json::to_string(self).ok()).await
     }
 
     /// A date in the future is from a time when the gateway's clock was wrong, and is no sign of life.
@@ -77,7 +77,7 @@ pub(super) fn node_id(origin: &str, report: &AgentReport) -> String {
 }
 
 pub(super) async fn all(store: &dyn Store) -> Result<Vec<StoredAgent>> {
-    Ok(store.list(Shelf::Agents).await?.iter().filter_map(|(_, json)| serde_json::from_str(json).ok()).collect())
+    Ok(store.list(RecordTable::Agents).await?.iter().filter_map(|(_, json)| serde_json::from_str(json).ok()).collect())
 }
 
 /// Divides agents into the current ones, and those that have retired or have come back under another id.
@@ -106,10 +106,10 @@ pub async fn list(store: &dyn Store, now: UnixSeconds) -> Result<Vec<StoredAgent
 
 /// Its jobs stay, and so does the record of its privacy settings. Returns whether there was such an agent.
 pub async fn forget(store: &dyn Store, id: &str) -> Result<bool> {
-    let mut records = store.list(Shelf::Agents).await?;
+    let mut records = store.list(RecordTable::Agents).await?;
     records.retain(|(key, _)| key.rsplit(' ').next() == Some(id));
     for (key, _) in &records {
-        store.put(Shelf::Agents, key, None).await?;
+        store.put(RecordTable::Agents, key, None).await?;
     }
     Ok(!records.is_empty())
 }
@@ -122,7 +122,7 @@ async fn delete_retired(
     let mut retired = HashMap::new();
     for agent in divide(all(store).await?, clock::now()).1 {
         if earlier.get(&agent.key()) == Some(&agent.heard) {
-            store.put(Shelf::Agents, &agent.key(), None).await?;
+            store.put(RecordTable::Agents, &agent.key(), None).await?;
         } else {
             retired.insert(agent.key(), agent.heard);
         }
@@ -161,7 +161,7 @@ impl Gateway {
             agents.retain(|agent| is_full && agent.is_silent(clock::now()));
             agents.sort_by_key(|agent| agent.heard);
             for agent in agents.iter().take(limit / 100) {
-                self.store.put(Shelf::Agents, &agent.key(), None).await.map_err(store_refusal)?;
+                self.store.put(RecordTable::Agents, &agent.key(), None).await.map_err(store_refusal)?;
             }
             self.agent_counts.invalidate(&count_key).await;
             if is_full && agents.is_empty() {

@@ -5,24 +5,24 @@ use gridscope_schema::batch::Batch;
 use gridscope_schema::document::encode;
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::merge::value;
-use gridscope_schema::series::{MOST_TRACKS, Sample};
+use gridscope_schema::series::{MAX_TRACKS, Sample};
 use gridscope_schema::wire::{AgentReport, ParcelError, Record, RefusedRecord};
 use gridscope_schema::{UnixSeconds, derive, wire};
 use gridscope_transport::Refusal;
 
 /// Scheduler jobs, runs and holds, which take far more memory than their encoding.
-const MOST_PARTS: usize = 100_000;
+const MAX_PARTS: usize = 100_000;
 /// This many readings count as one of those.
 const READINGS_A_PART: usize = 25;
 /// What one job's rows may take in memory, and about what each takes besides its description.
-const MOST_ROW_BYTES: usize = 64 << 20;
+const MAX_ROW_BYTES: usize = 64 << 20;
 const ROW_BYTES: usize = 1024;
 const FEW_ROWS: usize = 8;
 const SAMPLE_NAME_BYTES: usize = 255;
 const LONGEST_SAMPLE_SECONDS: i64 = 8 * 86_400;
-const MOST_HEARTBEATS: usize = 100;
+const MAX_HEARTBEATS: usize = 100;
 const NAME_BYTES: usize = 2048;
-const MOST_PROBLEMS: usize = 20;
+const MAX_PROBLEMS: usize = 20;
 const PROBLEM_CHARACTERS: usize = 1000;
 const LONGEST_PERIOD_SECONDS: u32 = 86_400;
 
@@ -57,9 +57,9 @@ pub fn screen(parcel: &[u8], now: UnixSeconds) -> Result<Screened, Refusal> {
                 screened.refused.push(RefusedRecord { position, reason: reason.chars().take(300).collect() })
             }
         }
-        if parts > MOST_PARTS {
+        if parts > MAX_PARTS {
             let message =
-                format!("the batch has more than {MOST_PARTS} scheduler jobs, runs and holds, or as much in readings");
+                format!("the batch has more than {MAX_PARTS} scheduler jobs, runs and holds, or as much in readings");
             return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", message));
         }
     }
@@ -74,7 +74,7 @@ fn check_report(mut report: AgentReport) -> Option<AgentReport> {
 }
 
 fn shorten(problems: &mut Vec<String>) {
-    problems.truncate(MOST_PROBLEMS);
+    problems.truncate(MAX_PROBLEMS);
     problems.iter_mut().for_each(|problem| *problem = problem.chars().take(PROBLEM_CHARACTERS).collect());
 }
 
@@ -98,8 +98,8 @@ fn check_job(JobFacts { key, submissions }: &JobFacts) -> Result<usize, String> 
         let rows = derive::most_rows(submission);
         row_bytes += rows * if rows > FEW_ROWS { ROW_BYTES + encode(0, &submission.description).len() } else { 0 };
     }
-    if row_bytes > MOST_ROW_BYTES {
-        return Err(format!("the job's attempts would take more than {} MiB", MOST_ROW_BYTES >> 20));
+    if row_bytes > MAX_ROW_BYTES {
+        return Err(format!("the job's attempts would take more than {} MiB", MAX_ROW_BYTES >> 20));
     }
     Ok(parts)
 }
@@ -115,8 +115,8 @@ fn check_sample(sample: &mut Sample, now: UnixSeconds) -> Result<usize, String> 
     let of_hardware =
         hardware.iter().flat_map(|it| it.kind.iter().chain(&it.processor).chain(&it.gpus).chain(it.peaks.keys()));
     check_names(chunk.events.iter().map(|event| &event.text).chain(of_hardware))?;
-    if chunk.tracks.len() > MOST_TRACKS {
-        return Err(format!("the sample has more than {MOST_TRACKS} series"));
+    if chunk.tracks.len() > MAX_TRACKS {
+        return Err(format!("the sample has more than {MAX_TRACKS} series"));
     }
     let (first, last) = (chunk.times().min().unwrap_or(now), chunk.times().max().unwrap_or(now));
     if last > now + 3600 || last.saturating_sub(first) > LONGEST_SAMPLE_SECONDS {
@@ -144,8 +144,8 @@ fn admit(record: Record, batch: &mut Batch, now: UnixSeconds) -> Result<usize, S
         // It would stand as the site's latest until that day.
         Record::Capacity(reading) if reading.at > now + 3600 => return Err("the reading is dated in the future".into()),
         Record::Capacity(reading) => batch.capacity.push(reading),
-        _ if batch.heartbeats.len() + batch.analyses.len() + batch.censuses.len() >= 3 * MOST_HEARTBEATS => {
-            return Err(format!("a batch reports on at most {MOST_HEARTBEATS} schedulers"));
+        _ if batch.heartbeats.len() + batch.analyses.len() + batch.censuses.len() >= 3 * MAX_HEARTBEATS => {
+            return Err(format!("a batch reports on at most {MAX_HEARTBEATS} schedulers"));
         }
         Record::Heartbeat(mut heartbeat) => {
             check_names([&heartbeat.scheduler])?;
@@ -156,7 +156,7 @@ fn admit(record: Record, batch: &mut Batch, now: UnixSeconds) -> Result<usize, S
             batch.heartbeats.push(heartbeat);
         }
         Record::QueueAnalysis(analysis) => batch.analyses.push(analysis),
-        Record::Census(census) => batch.censuses.push(census),
+        Record::QueueSnapshot(census) => batch.censuses.push(census),
     }
     Ok(1)
 }

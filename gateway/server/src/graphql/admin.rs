@@ -3,7 +3,7 @@
 use async_graphql::{Context, Enum, Object, Result, SimpleObject};
 use gridscope_auth::{Grant, Identity, fingerprint, token_id};
 use gridscope_report::thresholds::Threshold;
-use gridscope_store::Shelf;
+use gridscope_store::RecordTable;
 
 use super::incidents::Incident;
 use super::limits::{REPORT, SEARCH};
@@ -13,8 +13,8 @@ use super::scalars::Time;
 use super::{incidents, notices, reads, remarks};
 use crate::notify::subscriptions;
 use crate::notify::subscriptions::{NewSubscription, Subscription};
-use crate::operations::withdrawals::Supplier;
-use crate::reads::Reads;
+use crate::operations::withdrawals::Provenance;
+use crate::reads::QueryContext;
 use crate::shares::NewShareLink;
 use crate::site_book::{Link, Pledge};
 use crate::{Address, LOCAL_ORIGIN, StoredImport, shares, site_book};
@@ -136,7 +136,7 @@ pub struct Import {
     first_imported: Time,
 }
 
-fn check_admin(reads: &Reads, action: &str) -> Result<()> {
+fn check_admin(reads: &QueryContext, action: &str) -> Result<()> {
     if reads.identity.may_administer() {
         return Ok(());
     }
@@ -149,7 +149,7 @@ fn check_admin(reads: &Reads, action: &str) -> Result<()> {
         .into())
 }
 
-pub async fn tokens(reads: &Reads) -> Result<Vec<Token>> {
+pub async fn tokens(reads: &QueryContext) -> Result<Vec<Token>> {
     check_admin(reads, "tokens")?;
     let stored = reads.gateway.tokens.list().await?.into_iter();
     Ok(stored
@@ -163,13 +163,13 @@ pub async fn tokens(reads: &Reads) -> Result<Vec<Token>> {
         .collect())
 }
 
-pub async fn imports(reads: &Reads) -> Result<Vec<Import>> {
+pub async fn imports(reads: &QueryContext) -> Result<Vec<Import>> {
     check_admin(reads, "imports")?;
     let import = |(id, json): (String, String)| {
         let StoredImport { origin, label, first_imported, .. } = serde_json::from_str(&json)?;
         Ok(Import { id, origin, label, first_imported: Time(first_imported) })
     };
-    reads.gateway.store.list(Shelf::Imports).await?.into_iter().map(import).collect()
+    reads.gateway.store.list(RecordTable::Imports).await?.into_iter().map(import).collect()
 }
 
 /// A token that has just been made.
@@ -237,7 +237,7 @@ impl Mutation {
     /// By default it lasts as long as that one did.
     #[graphql(complexity = "SEARCH")]
     async fn renew_token(&self, context: &Context<'_>, id: String, expires: Option<Time>) -> Result<NewToken> {
-        let Reads { gateway, identity, .. } = reads(context);
+        let QueryContext { gateway, identity, .. } = reads(context);
         check_admin(reads(context), "renewToken")?;
         let token = gateway.tokens.renew(&id, expires.map(|time| time.0), identity).await?;
         Ok(NewToken { id: token_id(&fingerprint(&token)).into(), token })
@@ -254,7 +254,7 @@ impl Mutation {
         #[graphql(default)] relays_for: Vec<String>,
         expires: Option<Time>,
     ) -> Result<Invitation> {
-        let Reads { gateway, identity, .. } = reads(context);
+        let QueryContext { gateway, identity, .. } = reads(context);
         check_admin(reads(context), "inviteAgent")?;
         let unknown = "the gateway's address is not known yet: start `gridscope serve` on this data folder first";
         let Address { url, pin } = gateway.address().await?.ok_or(unknown)?;
@@ -303,7 +303,7 @@ impl Mutation {
     /// For anyone but an agent: an address that signs a browser in as the caller, once, within ten minutes.
     #[graphql(complexity = "SEARCH")]
     async fn create_login_link(&self, context: &Context<'_>) -> Result<String> {
-        let Reads { gateway, identity, .. } = reads(context);
+        let QueryContext { gateway, identity, .. } = reads(context);
         super::sites::check_reader(reads(context))?;
         let basis = identity.basis_for_session().ok_or("a session cannot begin another: run `gridscope open`")?;
         let Address { url, .. } =
@@ -411,10 +411,10 @@ impl Mutation {
     async fn withdraw_import(&self, context: &Context<'_>, id: String) -> Result<Withdrawal> {
         check_admin(reads(context), "withdrawImport")?;
         let gateway = &reads(context).gateway;
-        if gateway.store.get(Shelf::Imports, &id).await?.is_none() {
+        if gateway.store.get(RecordTable::Imports, &id).await?.is_none() {
             return Err(format!("there is no import with the id {id:?}").into());
         }
-        let jobs = gateway.withdraw(&Supplier::Import(id.clone()), None).await?;
+        let jobs = gateway.withdraw(&Provenance::Import(id.clone()), None).await?;
         tracing::info!(id, jobs, by = reads(context).identity.subject, "withdrew an import");
         Ok(Withdrawal { jobs })
     }

@@ -6,7 +6,7 @@ use gridscope_store::Report;
 
 use super::scalars::Time;
 use crate::agents::StoredAgent;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::{LOCAL_ORIGIN, agents};
 
 /// Less than this can be a slow request.
@@ -71,7 +71,7 @@ pub struct Agent {
     awaits_confirmation: bool,
 }
 
-fn of_reports(reads: &Reads, origin: &str, reports: &[&Report], problems: Vec<String>) -> Agent {
+fn of_reports(reads: &QueryContext, origin: &str, reports: &[&Report], problems: Vec<String>) -> Agent {
     let as_of = reports.iter().map(|report| report.heartbeat.as_of).min().flatten();
     let is_current = !reports.is_empty() && reports.iter().all(|report| reads.is_current(report));
     Agent {
@@ -105,7 +105,7 @@ fn reports_of(agent: &StoredAgent, report: &Report) -> bool {
     report.origin == agent.origin && agent.schedulers.contains(&report.heartbeat.scheduler)
 }
 
-fn of_stored(reads: &Reads, stored: &StoredAgent, reports: &[&Report]) -> Agent {
+fn of_stored(reads: &QueryContext, stored: &StoredAgent, reports: &[&Report]) -> Agent {
     let (report, skew) = (&stored.report, stored.clock_skew_seconds);
     let mut problems = report.problems.clone();
     if skew.saturating_abs() > NOTABLE_SKEW_SECONDS {
@@ -147,7 +147,7 @@ fn of_stored(reads: &Reads, stored: &StoredAgent, reports: &[&Report]) -> Agent 
     }
 }
 
-pub async fn agents(reads: &Reads) -> Result<Vec<Agent>> {
+pub async fn agents(reads: &QueryContext) -> Result<Vec<Agent>> {
     let stored = agents::list(reads.gateway.store(), reads.now).await?;
     let live: Vec<&Report> = reads.view.reports.iter().filter(|report| report.supplier.is_none()).collect();
     let mut agents = Vec::new();

@@ -10,10 +10,10 @@ use tokio::task::block_in_place;
 
 use super::scalars::Time;
 use super::series;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// Of a larger job, evenly spaced ones are judged.
-const MOST_NODES: usize = 128;
+const MAX_NODES: usize = 128;
 
 /// What the model can tell from healthy running.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
@@ -90,12 +90,12 @@ fn verdict(it: Summary) -> AnomalyVerdict {
     }
 }
 
-pub async fn of_attempt(reads: &Reads, attempt: &Attempt) -> Result<Option<Anomalies>> {
+pub async fn of_attempt(reads: &QueryContext, attempt: &Attempt) -> Result<Option<Anomalies>> {
     let Some(run) = series::run(reads, attempt).filter(|_| attempt.is_open || attempt.footprint.is_some()) else {
         return Ok(None);
     };
     let (model, mut nodes) = (reads.gateway.library.model()?, Vec::new());
-    let (all, judged) = (run.hosts.len(), run.hosts.len().min(MOST_NODES));
+    let (all, judged) = (run.hosts.len(), run.hosts.len().min(MAX_NODES));
     let hosts = Vec::from_iter((0..judged).map(|place| run.hosts[place * all / judged].clone()));
     let judge = |host: &str, chunk: gridscope_schema::series::Chunk| {
         nodes.extend((!chunk.tracks.is_empty()).then(|| model.diagnose(&Readings::of_chunk(host, &chunk))));
@@ -116,7 +116,7 @@ pub async fn of_attempt(reads: &Reads, attempt: &Attempt) -> Result<Option<Anoma
 }
 
 /// The answer to `POST /diagnose`. Nothing of the file is kept.
-pub async fn of_upload(reads: &Reads, bytes: &[u8]) -> std::result::Result<Value, String> {
+pub async fn of_upload(reads: &QueryContext, bytes: &[u8]) -> std::result::Result<Value, String> {
     let model = reads.gateway.library.model()?;
     let judge = || {
         let table = table::parse(&crate::library::text_of(bytes))?;

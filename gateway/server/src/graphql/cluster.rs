@@ -13,12 +13,12 @@ use gridscope_store::scope::Scope;
 use super::nodes;
 use super::nodes::{Node, Sight};
 use super::scalars::Time;
-use crate::reads::Reads;
-use crate::series::hosts::MOST_GPUS;
+use crate::reads::QueryContext;
+use crate::series::hosts::MAX_GPUS;
 
 /// An older reading says nothing of now.
 const FRESH_SECONDS: i64 = 600;
-const MOST_JOBS: u64 = 100_000;
+const MAX_JOBS: u64 = 100_000;
 
 /// A running job that the caller may see.
 #[derive(SimpleObject)]
@@ -122,7 +122,7 @@ fn tile(node: &Node, metric: &str, now: i64) -> NodeTile {
         job: None,
     };
     NodeTile {
-        gpus: (0..node.gpus.max(read).unwrap_or(0).min(MOST_GPUS)).map(gpu).collect(),
+        gpus: (0..node.gpus.max(read).unwrap_or(0).min(MAX_GPUS)).map(gpu).collect(),
         value: fresh(&mut reporters().filter_map(|it| it.latest.get(metric))),
         name: node.name.clone(),
         state: node.state.clone(),
@@ -178,7 +178,7 @@ fn doubted(node: &Node, mut tile: NodeTile, site_has_jobs: bool) -> NodeTile {
     tile
 }
 
-pub async fn cluster(reads: &Reads, site: Option<String>, metric: &str) -> Result<Option<Cluster>> {
+pub async fn cluster(reads: &QueryContext, site: Option<String>, metric: &str) -> Result<Option<Cluster>> {
     let mut nodes = nodes::nodes(reads, &Sight::as_user(reads).await?, None, None, usize::MAX).await?;
     let sites = BTreeSet::from_iter(nodes.iter().map(|node| node.site.clone()));
     let Some(site) = site.or(sites.first().cloned()).filter(|site| sites.contains(site)) else { return Ok(None) };
@@ -194,8 +194,8 @@ pub async fn cluster(reads: &Reads, site: Option<String>, metric: &str) -> Resul
     let mut request = PageRequest::first(running, &[Sort::ascending(Field::Started)], 5000);
     loop {
         let page = reads.in_turn(reads.gateway.store.page(&Scope::everything(), request.clone())).await?;
-        if page.total > MOST_JOBS {
-            return Err(format!("the site runs more than {MOST_JOBS} jobs, which is too many to show at once").into());
+        if page.total > MAX_JOBS {
+            return Err(format!("the site runs more than {MAX_JOBS} jobs, which is too many to show at once").into());
         }
         page.rows.iter().for_each(|row| place(row, reads.scope.includes(row), &mut tiles, &mut jobs));
         request.after = page.rows.last().map(|row| request.cursor(row));

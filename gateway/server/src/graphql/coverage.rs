@@ -9,7 +9,7 @@ use gridscope_schema::field::Field;
 use gridscope_store::query::{Aggregation, Filter, Metric};
 use gridscope_store::scope::Scope;
 
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// A scheduler is known from its first job on record up to when it was last read. History that is missing in between
 /// cannot be told from idleness.
@@ -38,7 +38,7 @@ pub struct Sources {
 
 impl Sources {
     /// The schedulers that have any attempt which `filter` picks, at any time.
-    pub async fn behind(reads: &Reads, scope: &Scope, filter: Filter) -> Result<Sources> {
+    pub async fn behind(reads: &QueryContext, scope: &Scope, filter: Filter) -> Result<Sources> {
         let (names, attempts) = ([Field::Origin, Field::Scheduler], Filter::with_usage());
         let used = reads.aggregate_within(scope, Aggregation::new(filter.and(attempts.clone()), &names, &[])).await?;
         let dated = attempts.and(Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, PLAUSIBLE_DATES.end));

@@ -7,7 +7,7 @@ use gridscope_store::query::{Filter, Sort};
 
 use super::groups::GroupBy;
 use super::scalars::{Retries, State, Time};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// Every part that is given must hold. A list matches any of its values, and one value can stand for a list.
 #[derive(InputObject, Clone, Default, PartialEq)]
@@ -268,7 +268,7 @@ impl JobFilter {
     }
 
     /// For counts of attempts: leaves out the pilots that their payloads stand for, unless pilots alone are wanted.
-    pub async fn level(&self, reads: &Reads) -> gridscope_store::Result<Filter> {
+    pub async fn level(&self, reads: &QueryContext) -> gridscope_store::Result<Filter> {
         if self.pilot.is_some() {
             return Ok(Filter::EVERYTHING);
         }

@@ -6,7 +6,7 @@ use async_graphql::SimpleObject;
 use serde::Serialize;
 
 use super::scalars::Time;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// How old the searchable data is. Every answer also has this under `extensions.freshness`.
 #[derive(SimpleObject, Serialize)]
@@ -50,7 +50,7 @@ pub struct Source {
 }
 
 impl Freshness {
-    pub async fn of(reads: &Reads) -> Freshness {
+    pub async fn of(reads: &QueryContext) -> Freshness {
         let identity = &reads.identity;
         let mut sources = BTreeMap::new();
         for report in reads.view.reports.iter().filter(|_| identity.may_read()) {

@@ -11,10 +11,10 @@ use gridscope_store::query::{Aggregation, Bucket, Filter, Metric, PageRequest, S
 use gridscope_store::scope::Scope;
 
 use super::scalars::{Blame, State, Time};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// The most groups in one answer.
-pub const MOST_GROUPS: usize = 50_000;
+pub const MAX_GROUPS: usize = 50_000;
 /// Each of this many hold groups, the largest first, gets the words for its latest hold's own reason.
 const GROUPS_WITH_EXAMPLES: usize = 200;
 
@@ -104,13 +104,11 @@ pub fn hold_fields(by: &[GroupBy]) -> Result<Vec<Field>> {
 }
 
 pub fn check_count(groups: usize) -> Result<()> {
-    if groups <= MOST_GROUPS {
+    if groups <= MAX_GROUPS {
         Ok(())
     } else {
-        Err(format!(
-            "the answer has {groups} groups, and the limit is {MOST_GROUPS}: narrow the filter or the grouping"
-        )
-        .into())
+        Err(format!("the answer has {groups} groups, and the limit is {MAX_GROUPS}: narrow the filter or the grouping")
+            .into())
     }
 }
 
@@ -328,7 +326,7 @@ pub struct GroupRequest<'a> {
 }
 
 /// The largest first. Only the statistics in `selection` are computed. With no `fields`, there is one group.
-pub async fn groups(reads: &Reads, request: GroupRequest<'_>, selection: Lookahead<'_>) -> Result<Vec<Group>> {
+pub async fn groups(reads: &QueryContext, request: GroupRequest<'_>, selection: Lookahead<'_>) -> Result<Vec<Group>> {
     let GroupRequest { scope, filter, fields, is_cms } = request;
     let wanted = STATISTICS.iter().filter(|(name, _)| selection.field(name).exists());
     let mut metrics = vec![Metric::Sum(Field::RatedCpuMillis), Metric::Sum(Field::RatedCoreMillis)];
@@ -400,7 +398,7 @@ pub struct HoldGroup {
 }
 
 /// The largest first.
-pub async fn hold_groups(reads: &Reads, filter: Filter, fields: &[Field]) -> Result<Vec<HoldGroup>> {
+pub async fn hold_groups(reads: &QueryContext, filter: Filter, fields: &[Field]) -> Result<Vec<HoldGroup>> {
     let metrics =
         [Metric::Count(Field::IsActiveHold), Metric::Distinct(Field::JobNumber), Metric::Max(Field::HoldTime)];
     let buckets = reads.aggregate(Aggregation::new(filter.clone(), fields, &metrics)).await?;

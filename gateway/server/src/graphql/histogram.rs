@@ -7,9 +7,9 @@ use gridscope_schema::field::Field;
 use gridscope_store::query::{Aggregation, Bucket, Dimension, Filter, Metric};
 
 use super::filter::Measure;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
-const MOST_BINS: i64 = 30;
+const MAX_BINS: i64 = 30;
 const CLOCK_WIDTHS: [i64; 15] = [1, 2, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200];
 
 /// The attempts whose figure is from `min` to `max`, both included.
@@ -43,12 +43,12 @@ fn width(measure: Measure, least: i64) -> i64 {
     }
 }
 
-pub async fn bins(reads: &Reads, measure: Measure, rows: Filter) -> Result<Vec<Bin>> {
+pub async fn bins(reads: &QueryContext, measure: Measure, rows: Filter) -> Result<Vec<Bin>> {
     let (field, scale) = measure.stored();
     let rows = rows.and(Filter::Between(field, 0, i64::MAX));
     let whole = reads.aggregate(Aggregation::new(rows.clone(), &[], &[Metric::Percentile(field, 99)])).await?;
     let Some((total, Some(top))) = whole.first().map(|all| (all.count, all.metrics[0])) else { return Ok(Vec::new()) };
-    let width = width(measure, top as i64 / MOST_BINS + 1);
+    let width = width(measure, top as i64 / MAX_BINS + 1);
     let bin = |number: i64| Bin {
         min: (number * width) as f64 / scale,
         max: Some(((number + 1) * width - 1) as f64 / scale),
@@ -66,7 +66,7 @@ pub async fn bins(reads: &Reads, measure: Measure, rows: Filter) -> Result<Vec<B
     Ok(bins)
 }
 
-pub async fn roofline(reads: &Reads, rows: Filter) -> Result<Option<Drawing>> {
+pub async fn roofline(reads: &QueryContext, rows: Filter) -> Result<Option<Drawing>> {
     const STEPS_A_DECADE: f64 = 6.0;
     let starts = Vec::from_iter((18..108).map(|step| 10f64.powf(f64::from(step) / STEPS_A_DECADE) as i64));
     let fields = [Field::MemoryBandwidth, Field::Flops];

@@ -8,10 +8,10 @@ use super::notices::check_speaker;
 use super::scalars::Time;
 use super::sites::check_reader;
 use crate::incidents;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 const LONGEST_NOTE: usize = 1000;
-const MOST_NOTES: usize = 50;
+const MAX_NOTES: usize = 50;
 
 /// What is wrong.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
@@ -68,7 +68,7 @@ pub struct Incident {
 }
 
 impl Incident {
-    pub fn new(reads: &Reads, incident: found::Incident) -> Incident {
+    pub fn new(reads: &QueryContext, incident: found::Incident) -> Incident {
         let (id, Sighting { subject, title, evidence, since }) = (incidents::id_of(&incident), incident.sighting);
         Incident {
             id,
@@ -86,7 +86,7 @@ impl Incident {
     }
 }
 
-pub async fn list(reads: &Reads, place: Option<String>, since: Option<Time>) -> Result<Vec<Incident>> {
+pub async fn list(reads: &QueryContext, place: Option<String>, since: Option<Time>) -> Result<Vec<Incident>> {
     check_reader(reads)?;
     let mut all = incidents::all(reads).await?;
     all.retain(|it| it.is_open || since.is_some_and(|since| it.seen >= since.0));
@@ -95,7 +95,7 @@ pub async fn list(reads: &Reads, place: Option<String>, since: Option<Time>) -> 
     Ok(all.into_iter().map(|it| Incident::new(reads, it)).collect())
 }
 
-pub async fn edit(reads: &Reads, id: &str, note: Option<String>, silenced: Option<bool>) -> Result<Incident> {
+pub async fn edit(reads: &QueryContext, id: &str, note: Option<String>, silenced: Option<bool>) -> Result<Incident> {
     check_reader(reads)?;
     let store = reads.gateway.store();
     let find = async || -> Result<found::Incident> {
@@ -104,10 +104,9 @@ pub async fn edit(reads: &Reads, id: &str, note: Option<String>, silenced: Optio
     };
     let (before, text) = (find().await?, note.as_deref().map(str::trim));
     check_speaker(reads, Some(&before.sighting.subject.place))?;
-    if text.is_some_and(|text| !(1..=LONGEST_NOTE).contains(&text.chars().count()) || before.notes.len() >= MOST_NOTES)
-    {
+    if text.is_some_and(|text| !(1..=LONGEST_NOTE).contains(&text.chars().count()) || before.notes.len() >= MAX_NOTES) {
         return Err(
-            format!("a note has 1 to {LONGEST_NOTE} characters, and an incident at most {MOST_NOTES} notes").into()
+            format!("a note has 1 to {LONGEST_NOTE} characters, and an incident at most {MAX_NOTES} notes").into()
         );
     }
     let edit = |all: &mut Vec<found::Incident>| {

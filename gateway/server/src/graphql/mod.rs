@@ -39,7 +39,7 @@ use async_graphql::{Context, EmptySubscription, Request, Response};
 
 pub use self::filter::state_filter;
 pub use self::nodes::measured_hosts;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 pub type Schema = async_graphql::Schema<query::Query, admin::Mutation, EmptySubscription>;
 
@@ -55,11 +55,11 @@ pub fn schema_text() -> String {
 
 /// Boxed, or each crate that awaits it would compile all the resolvers again.
 #[inline(never)]
-pub fn execute(reads: Arc<Reads>, request: Request) -> Pin<Box<dyn Future<Output = Response> + Send>> {
+pub fn execute(reads: Arc<QueryContext>, request: Request) -> Pin<Box<dyn Future<Output = Response> + Send>> {
     Box::pin(answer(reads, request))
 }
 
-async fn answer(reads: Arc<Reads>, request: Request) -> Response {
+async fn answer(reads: Arc<QueryContext>, request: Request) -> Response {
     let freshness = async_graphql::to_value(freshness::Freshness::of(&reads).await).unwrap_or_default();
     let mut response = match limits::check(&request.query) {
         Ok(()) => reads.gateway.schema.execute(unset::leave_out(request).data(reads.clone())).await,
@@ -69,6 +69,6 @@ async fn answer(reads: Arc<Reads>, request: Request) -> Response {
     response.extension("freshness", freshness)
 }
 
-fn reads<'a>(context: &Context<'a>) -> &'a Reads {
-    context.data_unchecked::<Arc<Reads>>()
+fn reads<'a>(context: &Context<'a>) -> &'a QueryContext {
+    context.data_unchecked::<Arc<QueryContext>>()
 }

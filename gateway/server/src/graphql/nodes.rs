@@ -17,7 +17,7 @@ use super::limits::SEARCH;
 use super::reads;
 use super::scalars::Time;
 use super::series::{NodeEvent, Series, SeriesBuilder, SeriesChoice, unit};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::series::hosts;
 use crate::series::hosts::{Host, Listed};
 
@@ -126,7 +126,7 @@ impl Node {
 
     async fn within(
         &self,
-        reads: &Reads,
+        reads: &QueryContext,
         since: Option<Time>,
         until: Option<Time>,
     ) -> Result<(Chunk, RangeInclusive<UnixSeconds>)> {
@@ -154,7 +154,7 @@ impl Node {
     }
 }
 
-pub fn looks_after(reads: &Reads, origin: &str, site: &str, is_granted: bool) -> bool {
+pub fn looks_after(reads: &QueryContext, origin: &str, site: &str, is_granted: bool) -> bool {
     reads.identity.looks_after(origin, &Vec::from_iter(is_granted.then(|| site.to_owned())))
 }
 
@@ -164,7 +164,7 @@ pub struct Sight(Vec<String>);
 
 impl Sight {
     /// Those with a job that the caller may see. A job's site would not do, as its owner can write that.
-    pub async fn as_user(reads: &Reads) -> Result<Sight> {
+    pub async fn as_user(reads: &QueryContext) -> Result<Sight> {
         if reads.identity.sees_everything() {
             return Ok(Sight::default());
         }
@@ -181,18 +181,18 @@ impl Sight {
         Sight(vec![origin.into()])
     }
 
-    pub fn allows(&self, reads: &Reads, origin: &str, site: &str, is_granted: bool) -> bool {
+    pub fn allows(&self, reads: &QueryContext, origin: &str, site: &str, is_granted: bool) -> bool {
         self.0.iter().any(|own| own == origin || (is_granted && own == site))
             || looks_after(reads, origin, site, is_granted)
     }
 }
 
 /// The hosts with readings that the caller looks after, each with only those reporters.
-pub async fn measured_hosts(reads: &Reads) -> gridscope_store::Result<Vec<Host>> {
+pub async fn measured_hosts(reads: &QueryContext) -> gridscope_store::Result<Vec<Host>> {
     hosts_in(reads, &Sight::default()).await
 }
 
-async fn hosts_in(reads: &Reads, sight: &Sight) -> gridscope_store::Result<Vec<Host>> {
+async fn hosts_in(reads: &QueryContext, sight: &Sight) -> gridscope_store::Result<Vec<Host>> {
     let mut all = reads.in_turn(hosts::all(reads.gateway.store())).await?;
     all.iter_mut().for_each(|Host { site, reporters, .. }| {
         reporters.retain(|origin, it| sight.allows(reads, origin, site, it.is_granted))
@@ -202,7 +202,7 @@ async fn hosts_in(reads: &Reads, sight: &Sight) -> gridscope_store::Result<Vec<H
 }
 
 pub async fn nodes(
-    reads: &Reads,
+    reads: &QueryContext,
     sight: &Sight,
     sites: Option<Vec<String>>,
     names: Option<Vec<String>>,

@@ -2,16 +2,16 @@
 
 use async_graphql::{Enum, InputObject, Result, SimpleObject};
 use gridscope_auth::{fingerprint, new_token, token_id};
-use gridscope_store::Shelf;
+use gridscope_store::RecordTable;
 use serde::{Deserialize, Serialize};
 
 use super::scalars::Time;
 use super::sites::check_reader;
 use crate::operations::forgotten;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 const LONGEST_TEXT: usize = 1000;
-const MOST_A_SITE: usize = 500;
+const MAX_PER_SITE: usize = 500;
 
 /// What a notice is.
 #[derive(Enum, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ pub struct NewNotice {
     until: Option<Time>,
 }
 
-pub fn check_speaker(reads: &Reads, site: Option<&str>) -> Result<()> {
+pub fn check_speaker(reads: &QueryContext, site: Option<&str>) -> Result<()> {
     if reads.identity.speaks_for(site) {
         return Ok(());
     }
@@ -66,12 +66,12 @@ pub fn check_speaker(reads: &Reads, site: Option<&str>) -> Result<()> {
     Err("only an admin, or an admin of that site, may do this".into())
 }
 
-async fn all(reads: &Reads) -> Result<Vec<Notice>> {
-    let stored = reads.gateway.store.list(Shelf::Notices).await?;
+async fn all(reads: &QueryContext) -> Result<Vec<Notice>> {
+    let stored = reads.gateway.store.list(RecordTable::Notices).await?;
     Ok(stored.iter().filter_map(|(_, json)| serde_json::from_str(json).ok()).collect())
 }
 
-pub async fn list(reads: &Reads, since: Option<Time>) -> Result<Vec<Notice>> {
+pub async fn list(reads: &QueryContext, since: Option<Time>) -> Result<Vec<Notice>> {
     check_reader(reads)?;
     let mut notices = all(reads).await?;
     notices.retain(|notice| notice.until.is_none_or(|until| until.0 > since.map_or(reads.now, |since| since.0)));
@@ -79,7 +79,7 @@ pub async fn list(reads: &Reads, since: Option<Time>) -> Result<Vec<Notice>> {
     Ok(notices)
 }
 
-pub async fn post(reads: &Reads, NewNotice { site, kind, text, since, until }: NewNotice) -> Result<Notice> {
+pub async fn post(reads: &QueryContext, NewNotice { site, kind, text, since, until }: NewNotice) -> Result<Notice> {
     check_speaker(reads, site.as_deref())?;
     site.as_deref().map(crate::site_book::check_name).transpose()?;
     let (since, text) = (since.unwrap_or(Time(reads.now)), text.trim().to_owned());
@@ -90,25 +90,25 @@ pub async fn post(reads: &Reads, NewNotice { site, kind, text, since, until }: N
         return Err("a notice must end after it begins".into());
     }
     let others: Vec<Notice> = all(reads).await?.into_iter().filter(|other| other.site == site).collect();
-    if others.len() >= MOST_A_SITE {
+    if others.len() >= MAX_PER_SITE {
         let over = others.iter().filter_map(|other| Some((other.until?.0, &other.id))).min();
         let Some((_, oldest)) = over.filter(|(until, _)| *until <= reads.now) else {
-            return Err(format!("there are {MOST_A_SITE} current notices already: remove some").into());
+            return Err(format!("there are {MAX_PER_SITE} current notices already: remove some").into());
         };
-        reads.gateway.store.put(Shelf::Notices, oldest, None).await?;
+        reads.gateway.store.put(RecordTable::Notices, oldest, None).await?;
     }
     let notice = Notice { format: 1, id: token_id(&fingerprint(&new_token()?)).into(), site, kind, text, since, until };
-    reads.gateway.store.put(Shelf::Notices, &notice.id, Some(serde_json::to_string(&notice)?)).await?;
+    reads.gateway.store.put(RecordTable::Notices, &notice.id, Some(serde_json::to_string(&notice)?)).await?;
     tracing::info!(id = notice.id, site = notice.site, by = reads.identity.subject, "posted a notice");
     Ok(notice)
 }
 
-pub async fn remove(reads: &Reads, id: &str) -> Result<bool> {
+pub async fn remove(reads: &QueryContext, id: &str) -> Result<bool> {
     check_reader(reads)?;
     let Some(notice) = all(reads).await?.into_iter().find(|notice| notice.id == id) else { return Ok(false) };
     check_speaker(reads, notice.site.as_deref())?;
     forgotten::note(reads.gateway.store(), &forgotten::notice(id), reads.now).await?;
-    reads.gateway.store.put(Shelf::Notices, id, None).await?;
+    reads.gateway.store.put(RecordTable::Notices, id, None).await?;
     tracing::info!(id, site = notice.site, by = reads.identity.subject, "removed a notice");
     Ok(true)
 }

@@ -9,10 +9,10 @@ use gridscope_store::query::{Filter, PageRequest, Sort, Values};
 use super::attempt::{AttemptNode, HoldRecord};
 use super::limits::PAGE_ROWS;
 use super::task::Task;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// Each skipped row is sorted too.
-const MOST_SKIPPED: usize = 500_000;
+const MAX_SKIPPED: usize = 500_000;
 
 /// Where a page ends.
 #[derive(SimpleObject)]
@@ -55,15 +55,15 @@ pub fn check_size(first: usize) -> Result<()> {
 }
 
 pub async fn page<T: OutputType + From<Attempt>>(
-    reads: &Reads,
+    reads: &QueryContext,
     filter: Filter,
     sort: Vec<Sort>,
     (first, skip): (usize, usize),
     after: Option<String>,
 ) -> Result<Page<T>> {
     check_size(first)?;
-    if skip > MOST_SKIPPED {
-        return Err(format!("`skip` is at most {MOST_SKIPPED}; use `after` to go further").into());
+    if skip > MAX_SKIPPED {
+        return Err(format!("`skip` is at most {MAX_SKIPPED}; use `after` to go further").into());
     }
     let request = PageRequest { filter, sort, after: decode_cursor(after)?, skip, limit: first };
     let page = reads.page(request.clone()).await?;

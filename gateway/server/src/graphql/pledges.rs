@@ -12,7 +12,7 @@ use super::coverage::{Coverage, Sources};
 use super::groups::check_count;
 use super::scalars::Time;
 use super::sites::check_reader;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::site_book;
 
 /// One site's work in one interval, for as much of that as has passed and has a benchmark score.
@@ -38,7 +38,7 @@ pub struct Delivery {
 
 /// `boundaries` are where each interval after the first begins.
 pub async fn deliveries(
-    reads: &Reads,
+    reads: &QueryContext,
     range: Range<UnixSeconds>,
     boundaries: Vec<UnixSeconds>,
 ) -> Result<Vec<Delivery>> {

@@ -39,10 +39,10 @@ use super::{
 };
 use crate::notify::subscriptions;
 use crate::notify::subscriptions::Notifications;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// A manager's totals cover everyone, so they must not single out tasks, jobs or machines.
-pub fn totals_scope(reads: &Reads, filter: &JobFilter, by: &[GroupBy]) -> Result<Scope> {
+pub fn totals_scope(reads: &QueryContext, filter: &JobFilter, by: &[GroupBy]) -> Result<Scope> {
     let scope = reads.identity.totals_scope();
     if scope != reads.scope && !(filter.is_coarse() && by.iter().all(|key| key.is_coarse())) {
         return Err(
@@ -52,7 +52,7 @@ pub fn totals_scope(reads: &Reads, filter: &JobFilter, by: &[GroupBy]) -> Result
     Ok(scope)
 }
 
-async fn find_job(reads: &Reads, id: String, filter: &JobFilter) -> Result<Option<Job>> {
+async fn find_job(reads: &QueryContext, id: String, filter: &JobFilter) -> Result<Option<Job>> {
     let named = Filter::Any(vec![Filter::is(Field::JobId, id.clone()), Filter::is(Field::SchedulerId, id)]);
     let filter = filter.selection().and(named).and(Filter::in_table(Table::Attempts));
     let mut page = reads.page(PageRequest::first(filter, &[Sort::descending(Field::Submitted)], 1)).await?;

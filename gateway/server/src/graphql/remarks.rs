@@ -8,7 +8,7 @@ use gridscope_schema::field::Field;
 use gridscope_store::query::{Filter, PageRequest};
 
 use super::scalars::Time;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::series::remarks;
 
 const LONGEST_TAG: usize = 60;
@@ -55,11 +55,11 @@ pub struct Remark {
     removable: bool,
 }
 
-fn is_removable(reads: &Reads, remark: &remarks::Remark) -> bool {
+fn is_removable(reads: &QueryContext, remark: &remarks::Remark) -> bool {
     reads.identity.may_administer() || (reads.identity.may_write() && remark.author == reads.identity.author())
 }
 
-fn shown(reads: &Reads, remark: remarks::Remark) -> Remark {
+fn shown(reads: &QueryContext, remark: remarks::Remark) -> Remark {
     let (removable, remarks::Remark { id, author, at, is_tag, text, is_shared, .. }) =
         (is_removable(reads, &remark), remark);
     let kind = if is_tag { RemarkKind::Tag } else { RemarkKind::Note };
@@ -67,17 +67,17 @@ fn shown(reads: &Reads, remark: remarks::Remark) -> Remark {
 }
 
 /// For a job that the caller may see, as is [`tags`].
-pub async fn list(reads: &Reads, job: &str) -> Result<Vec<Remark>> {
+pub async fn list(reads: &QueryContext, job: &str) -> Result<Vec<Remark>> {
     let all = remarks::of_job(reads.gateway.store(), job, &reads.identity.author()).await?;
     Ok(all.into_iter().map(|remark| shown(reads, remark)).collect())
 }
 
-pub async fn tags(reads: &Reads, job: &str) -> Result<Vec<String>> {
+pub async fn tags(reads: &QueryContext, job: &str) -> Result<Vec<String>> {
     let tags = reads.in_turn(list(reads, job)).await?.into_iter().filter(|remark| remark.kind == RemarkKind::Tag);
     Ok(BTreeSet::from_iter(tags.map(|remark| remark.text)).into_iter().collect())
 }
 
-pub async fn check_writer(reads: &Reads, job: &str) -> Result<()> {
+pub async fn check_writer(reads: &QueryContext, job: &str) -> Result<()> {
     if !reads.identity.may_write() {
         return Err("this credential can change nothing".into());
     }
@@ -87,7 +87,7 @@ pub async fn check_writer(reads: &Reads, job: &str) -> Result<()> {
     }
 }
 
-pub async fn add(reads: &Reads, job: &str, NewRemark { kind, text, shared }: NewRemark) -> Result<Remark> {
+pub async fn add(reads: &QueryContext, job: &str, NewRemark { kind, text, shared }: NewRemark) -> Result<Remark> {
     check_writer(reads, job).await?;
     let (text, is_tag) = (text.trim().to_owned(), kind == RemarkKind::Tag);
     if !(1..=if is_tag { LONGEST_TAG } else { LONGEST_NOTE }).contains(&text.chars().count()) {
@@ -111,7 +111,7 @@ pub async fn add(reads: &Reads, job: &str, NewRemark { kind, text, shared }: New
     Ok(shown(reads, remark))
 }
 
-pub async fn remove(reads: &Reads, job: &str, id: String) -> Result<bool> {
+pub async fn remove(reads: &QueryContext, job: &str, id: String) -> Result<bool> {
     check_writer(reads, job).await?;
     let all = remarks::of_job(reads.gateway.store(), job, &reads.identity.author()).await?;
     match all.into_iter().find(|remark| remark.id == id) {

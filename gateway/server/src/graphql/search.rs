@@ -8,7 +8,7 @@ use gridscope_store::StoreError;
 use gridscope_store::query::{Aggregation, Bucket, Filter, Metric, PageRequest, Sort, Values};
 use gridscope_store::scope::Scope;
 
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 const HITS_A_KIND: usize = 5;
 const MAX_CANDIDATES: usize = 20_000;
@@ -43,7 +43,7 @@ pub struct Hit {
     detail: Option<String>,
 }
 
-pub async fn search(reads: &Reads, text: &str) -> Result<Vec<Hit>> {
+pub async fn search(reads: &QueryContext, text: &str) -> Result<Vec<Hit>> {
     if text.is_empty() || !reads.identity.may_read() {
         return Ok(Vec::new());
     }
@@ -89,7 +89,7 @@ pub async fn search(reads: &Reads, text: &str) -> Result<Vec<Hit>> {
 
 /// The groups of `fields` whose first field has `text` in it, each with its last change. Of very many, only those that
 /// are named exactly so, and those that changed last.
-async fn candidates(reads: &Reads, scope: &Scope, fields: &[Field], text: &str) -> Result<Vec<Bucket>> {
+async fn candidates(reads: &QueryContext, scope: &Scope, fields: &[Field], text: &str) -> Result<Vec<Bucket>> {
     let store = reads.gateway.store();
     let attempts = |named: Filter| named.and(Filter::in_table(Table::Attempts));
     let request = |named: Filter| Aggregation::new(attempts(named), fields, &[Metric::Max(Field::Updated)]);

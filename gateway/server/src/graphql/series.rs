@@ -5,18 +5,18 @@ use std::ops::RangeInclusive;
 
 use async_graphql::{Enum, InputObject, Result, SimpleObject};
 use gridscope_insight::measured::{FootprintBuilder, units_of};
-use gridscope_insight::thinning::Thinner;
+use gridscope_insight::thinning::Downsampler;
 use gridscope_schema::attempt::Attempt;
-use gridscope_schema::series::{Chunk, Part, Track};
+use gridscope_schema::series::{Chunk, Part, TimeSeries};
 use gridscope_schema::{UnixSeconds, facts, metrics, series};
 
 use super::scalars::Time;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::series::runs::{NodeSizes, Run};
 
-const MOST_POINTS: usize = 10_000;
+const MAX_POINTS: usize = 10_000;
 /// In one answer's field.
-const MOST_POINTS_IN_ALL: usize = 1_000_000;
+const MAX_POINTS_IN_ALL: usize = 1_000_000;
 
 /// What there is to be a series for.
 #[derive(Enum, Clone, Copy, Default, PartialEq, Eq)]
@@ -91,7 +91,7 @@ pub struct Series {
 type BandName = (usize, String, Option<String>, Option<(usize, String)>);
 
 struct Band {
-    thinner: Thinner,
+    thinner: Downsampler,
     shared: bool,
     limit: Option<f64>,
 }
@@ -105,8 +105,8 @@ pub struct SeriesBuilder<'a> {
 
 impl<'a> SeriesBuilder<'a> {
     pub fn new(choice: &'a SeriesChoice, span: RangeInclusive<UnixSeconds>) -> Result<Self> {
-        if !(1..=MOST_POINTS).contains(&choice.points) {
-            return Err(format!("`points` must be from 1 to {MOST_POINTS}").into());
+        if !(1..=MAX_POINTS).contains(&choice.points) {
+            return Err(format!("`points` must be from 1 to {MAX_POINTS}").into());
         }
         Ok(SeriesBuilder { choice, span, bands: BTreeMap::new() })
     }
@@ -126,7 +126,7 @@ impl<'a> SeriesBuilder<'a> {
                     .map(|(key, track)| (Some(key.id.clone()), track.clone()))
                     .collect()
             };
-            let tracks: Vec<(Option<String>, Track)> = match by {
+            let tracks: Vec<(Option<String>, TimeSeries)> = match by {
                 SeriesBy::Job => units_of(&chunk, metric).into_iter().map(|track| (None, track)).collect(),
                 SeriesBy::Node => chunk.whole(metric).map(|track| (None, track)).into_iter().collect(),
                 SeriesBy::Socket => of_part(Part::Socket),
@@ -142,7 +142,7 @@ impl<'a> SeriesBuilder<'a> {
                     part.map(|id| (id.len(), id)),
                 );
                 let band = self.bands.entry(name).or_insert_with(|| Band {
-                    thinner: Thinner::new(&self.span, *points),
+                    thinner: Downsampler::new(&self.span, *points),
                     shared: false,
                     limit: None,
                 });
@@ -155,9 +155,9 @@ impl<'a> SeriesBuilder<'a> {
                 band.limit = band.limit.into_iter().chain(track.limit).reduce(f64::max);
             }
         }
-        if self.bands.len() * points > MOST_POINTS_IN_ALL {
+        if self.bands.len() * points > MAX_POINTS_IN_ALL {
             return Err(format!(
-                "the series could have more than {MOST_POINTS_IN_ALL} points: choose fewer metrics, hosts or points"
+                "the series could have more than {MAX_POINTS_IN_ALL} points: choose fewer metrics, hosts or points"
             )
             .into());
         }
@@ -295,7 +295,7 @@ pub fn all_metrics() -> Vec<Metric> {
 }
 
 /// Once its scheduler is silent, what a node does may be another job's.
-pub fn run<'a>(reads: &Reads, attempt: &'a Attempt) -> Option<Run<'a>> {
+pub fn run<'a>(reads: &QueryContext, attempt: &'a Attempt) -> Option<Run<'a>> {
     Run::of(
         attempt,
         if reads.is_stale(&attempt.origin, &attempt.scheduler) { reads.clock(attempt) } else { Some(reads.now) },
@@ -303,7 +303,7 @@ pub fn run<'a>(reads: &Reads, attempt: &'a Attempt) -> Option<Run<'a>> {
 }
 
 async fn each_host(
-    reads: &Reads,
+    reads: &QueryContext,
     run: &Run<'_>,
     only: Option<&[String]>,
     mut visit: impl FnMut(&str, Chunk) -> Result<()>,
@@ -318,7 +318,7 @@ async fn each_host(
     Ok(())
 }
 
-pub async fn of_attempt(reads: &Reads, attempt: &Attempt, choice: &SeriesChoice) -> Result<Vec<Series>> {
+pub async fn of_attempt(reads: &QueryContext, attempt: &Attempt, choice: &SeriesChoice) -> Result<Vec<Series>> {
     let Some(run) = run(reads, attempt) else { return Ok(Vec::new()) };
     let end = run.span.end() + gridscope_insight::measured::AFTERMATH_SECONDS;
     let span = choice.since.map_or(i64::MIN, |at| at.0).max(*run.span.start())
@@ -328,7 +328,7 @@ pub async fn of_attempt(reads: &Reads, attempt: &Attempt, choice: &SeriesChoice)
     Ok(builder.finish())
 }
 
-pub async fn footprint(reads: &Reads, attempt: &Attempt) -> Result<Option<Footprint>> {
+pub async fn footprint(reads: &QueryContext, attempt: &Attempt) -> Result<Option<Footprint>> {
     let Some(run) = attempt.is_open.then(|| run(reads, attempt)).flatten() else {
         return Ok(attempt.footprint.clone().map(Into::into));
     };
@@ -341,7 +341,7 @@ pub async fn footprint(reads: &Reads, attempt: &Attempt) -> Result<Option<Footpr
     Ok(Some(builder.finish()).filter(|it| !it.metrics.is_empty()).map(Into::into))
 }
 
-pub async fn events(reads: &Reads, attempt: &Attempt) -> Result<Vec<NodeEvent>> {
+pub async fn events(reads: &QueryContext, attempt: &Attempt) -> Result<Vec<NodeEvent>> {
     let (Some(run), mut all) = (run(reads, attempt), Vec::new()) else { return Ok(Vec::new()) };
     let add = |host: &str, chunk: Chunk| {
         all.extend(chunk.events.into_iter().map(|event| NodeEvent::new(host, event)));
@@ -349,6 +349,6 @@ pub async fn events(reads: &Reads, attempt: &Attempt) -> Result<Vec<NodeEvent>> 
     };
     each_host(reads, &run, None, add).await?;
     all.sort_by_key(|event| event.at.0);
-    all.truncate(5 * series::MOST_EVENTS);
+    all.truncate(5 * series::MAX_EVENTS);
     Ok(all)
 }

@@ -15,7 +15,7 @@ use super::groups::{GroupRequest, StateCounts};
 use super::scalars::{Retries, Time};
 use super::usage::Usage;
 use super::{groups, usage};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// An amount of a site's resources.
 #[derive(SimpleObject)]
@@ -80,7 +80,7 @@ pub struct Site {
     capacity: Option<Capacity>,
 }
 
-pub fn check_reader(reads: &Reads) -> Result<()> {
+pub fn check_reader(reads: &QueryContext) -> Result<()> {
     if !reads.identity.may_read() { Err("an agent's credential cannot read".into()) } else { Ok(()) }
 }
 
@@ -93,7 +93,7 @@ fn is_wanted(names: &Option<Vec<String>>, capacity: &Capacity) -> bool {
 }
 
 pub async fn sites(
-    reads: &Reads,
+    reads: &QueryContext,
     names: Option<Vec<String>>,
     since: Option<Time>,
     until: Option<Time>,
@@ -129,7 +129,7 @@ pub async fn sites(
 }
 
 pub async fn capacity(
-    reads: &Reads,
+    reads: &QueryContext,
     names: Option<Vec<String>>,
     since: Option<Time>,
     until: Option<Time>,
@@ -162,7 +162,7 @@ pub struct CapacityStep {
 
 /// `boundaries` are where each interval after the first begins.
 pub async fn capacity_steps(
-    reads: &Reads,
+    reads: &QueryContext,
     names: Option<Vec<String>>,
     range: Range<UnixSeconds>,
     boundaries: &[UnixSeconds],

@@ -14,9 +14,9 @@ use gridscope_store::scope::Scope;
 
 use super::filter::state_filter;
 use super::scalars::Time;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
-const MOST_MOMENTS: i64 = 200;
+const MAX_MOMENTS: i64 = 200;
 const STEPS: [i64; 14] = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 10_800, 21_600, 86_400];
 
 /// Counts at one moment. They are exact for it, and say nothing of the time between two moments.
@@ -47,7 +47,7 @@ pub struct Moment {
 }
 
 struct Counter<'a> {
-    reads: &'a Reads,
+    reads: &'a QueryContext,
     scope: &'a Scope,
     step: i64,
     moments: Vec<UnixSeconds>,
@@ -138,7 +138,7 @@ fn picks_one_level(filter: &Filter) -> bool {
 
 /// `placed` picks what counts as running or ended, and `queued` what counts as pending or held.
 pub async fn moments(
-    reads: &Reads,
+    reads: &QueryContext,
     scope: &Scope,
     placed: Filter,
     queued: Filter,
@@ -151,7 +151,7 @@ pub async fn moments(
     if since >= until {
         return Ok(Vec::new());
     }
-    let least = (until - since) / MOST_MOMENTS + 1;
+    let least = (until - since) / MAX_MOMENTS + 1;
     let step = STEPS.into_iter().find(|step| *step >= least).unwrap_or((least / 86_400 + 1) * 86_400);
     let mut moments: Vec<_> =
         (since.div_euclid(step)..).map(|number| number * step).take_while(|at| *at < until).collect();

@@ -19,9 +19,9 @@ use super::filter::JobFilter;
 use super::groups::{GroupKey, check_count};
 use super::reads;
 use super::scalars::Time;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
-const MOST_INTERVALS: usize = 10_000;
+const MAX_INTERVALS: usize = 10_000;
 
 /// A step of the calendar.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
@@ -61,9 +61,9 @@ impl Interval {
         let mut boundaries = Vec::new();
         let mut time = self.next(&Time(range.start).timestamp().to_zoned_datetime(zone))?;
         while time.timestamp().as_second() < range.end {
-            if boundaries.len() >= MOST_INTERVALS {
+            if boundaries.len() >= MAX_INTERVALS {
                 return Err(format!(
-                    "the range has more than {MOST_INTERVALS} intervals: shorten it, or take a longer interval"
+                    "the range has more than {MAX_INTERVALS} intervals: shorten it, or take a longer interval"
                 )
                 .into());
             }
@@ -227,7 +227,7 @@ pub fn time_zone(name: &str) -> Result<TimeZone> {
 }
 
 pub async fn usage(
-    reads: &Reads,
+    reads: &QueryContext,
     scope: &Scope,
     filter: &JobFilter,
     fields: &[Field],
@@ -286,7 +286,7 @@ pub async fn usage(
 }
 
 /// From the first to the last time at which the selected attempts were on a machine. Implausible dates set no bound.
-pub async fn extent(reads: &Reads, scope: &Scope, filter: &JobFilter) -> Result<(UnixSeconds, UnixSeconds)> {
+pub async fn extent(reads: &QueryContext, scope: &Scope, filter: &JobFilter) -> Result<(UnixSeconds, UnixSeconds)> {
     let plausible = hourly::counted().and(Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, reads.now + 86_400));
     let attempts = filter.selection().and(Filter::with_usage()).and(plausible);
     let metrics = [

@@ -15,7 +15,7 @@ use gridscope_store::query::{Aggregation, Bucket, Dimension, Filter, Metric};
 use super::DAY;
 use crate::controls;
 use crate::graphql::state_filter;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// A scheduler that has been silent for this long is taken to be retired.
 const RETIRED_SECONDS: i64 = 30 * DAY;
@@ -29,11 +29,11 @@ const FIELDS: [(Field, &str); 6] = [
 ];
 
 /// A date in the future shows nothing of the present.
-fn lately(reads: &Reads, field: Field, seconds: i64) -> Filter {
+fn lately(reads: &QueryContext, field: Field, seconds: i64) -> Filter {
     Filter::Between(field, reads.now - seconds, reads.now + 300)
 }
 
-pub async fn failures(reads: &Reads) -> Result<Vec<Sighting>> {
+pub async fn failures(reads: &QueryContext) -> Result<Vec<Sighting>> {
     let failed =
         controls::outcomes().and(controls::is_failure()).and(lately(reads, Field::Timestamp, FARTHEST_SECONDS));
     let buckets = reads.aggregate(Aggregation::new(failed, &[Field::Site, Field::User], &[])).await?;
@@ -45,7 +45,7 @@ pub async fn failures(reads: &Reads) -> Result<Vec<Sighting>> {
     let mut sites = buckets.chunk_by(|a, b| a.key[0] == b.key[0]).filter_map(want).peekable();
     let mut found = Vec::new();
     while sites.peek().is_some() {
-        let wanted = BTreeMap::from_iter(sites.by_ref().take(controls::MOST_SITES));
+        let wanted = BTreeMap::from_iter(sites.by_ref().take(controls::MAX_SITES));
         let request = controls::Request { wanted: &wanted, margin: 300, user: None };
         let controls = request.fetch(reads, BTreeMap::new()).await?;
         let at_site = |site: &String| incidents::at_site(&controls, site, reads.now);
@@ -54,7 +54,7 @@ pub async fn failures(reads: &Reads) -> Result<Vec<Sighting>> {
     Ok(found)
 }
 
-pub async fn hold_storms(reads: &Reads) -> Result<Vec<Sighting>> {
+pub async fn hold_storms(reads: &QueryContext) -> Result<Vec<Sighting>> {
     // People hold their own jobs by hand, at submission and while their input is sent.
     let holds = Filter::in_table(Table::Holds).and(Filter::one_of(Field::HoldCode, [1, 15, 16]).negated());
     let key = [Field::Origin, Field::HoldCode, Field::User, Field::HoldMeaning];
@@ -78,7 +78,7 @@ pub async fn hold_storms(reads: &Reads) -> Result<Vec<Sighting>> {
     Ok(reads.aggregate(request).await?.chunk_by(|a, b| a.key[..2] == b.key[..2]).filter_map(storm).collect())
 }
 
-pub fn silences(reads: &Reads, least_seconds: i64) -> Vec<Sighting> {
+pub fn silences(reads: &QueryContext, least_seconds: i64) -> Vec<Sighting> {
     let live = reads.view.reports.iter().filter(|it| it.supplier.is_none() && it.heartbeat.period_seconds.is_some());
     let silence = |names: (String, String)| {
         let as_of = *reads.clocks.get(&names)?;
@@ -90,7 +90,7 @@ pub fn silences(reads: &Reads, least_seconds: i64) -> Vec<Sighting> {
 }
 
 /// Each scheduler's latest successes against those of the week before them. `open` are the incidents that are.
-pub async fn blanks(reads: &Reads, open: &[Incident]) -> Result<Vec<Sighting>> {
+pub async fn blanks(reads: &QueryContext, open: &[Incident]) -> Result<Vec<Sighting>> {
     let starts = [8 * DAY, DAY, 3 * HOUR, HOUR].map(|age| reads.now - age);
     let rows = Filter::in_table(Table::Attempts).and(state_filter([State::Succeeded])).and(lately(
         reads,
@@ -105,7 +105,7 @@ pub async fn blanks(reads: &Reads, open: &[Incident]) -> Result<Vec<Sighting>> {
     for periods in reads.aggregate(request).await?.chunk_by(|a, b| a.key[..2] == b.key[..2]) {
         let [origin, scheduler] = [0, 1].map(|part| periods[0].text(part).unwrap_or_default());
         let attempts = |periods: &[Bucket]| periods.iter().map(|it| it.count).sum::<u64>();
-        let Some(split) = (0..periods.len()).rfind(|split| attempts(&periods[*split..]) >= incidents::LEAST_BLANKS)
+        let Some(split) = (0..periods.len()).rfind(|split| attempts(&periods[*split..]) >= incidents::MIN_BLANKS)
         else {
             continue;
         };
@@ -123,7 +123,7 @@ pub async fn blanks(reads: &Reads, open: &[Incident]) -> Result<Vec<Sighting>> {
     Ok(found)
 }
 
-pub async fn low_disk(reads: &Reads) -> Result<Vec<Sighting>> {
+pub async fn low_disk(reads: &QueryContext) -> Result<Vec<Sighting>> {
     let space = reads.gateway.store().disk_space().await?;
     Ok(space
         .and_then(|space| incidents::low_disk(space.free_bytes, space.total_bytes, reads.now))

@@ -8,16 +8,16 @@ use gridscope_auth::{fingerprint, token_id};
 use gridscope_insight::incidents;
 pub use gridscope_insight::incidents::CLOCK_TOLERANCE_SECONDS;
 use gridscope_insight::incidents::{Incident, Kind, Sighting, Subject};
-use gridscope_store::{Result, Shelf, Store};
+use gridscope_store::{RecordTable, Result, Store};
 use serde::{Deserialize, Serialize};
 
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::renames::Renames;
 use crate::watch::{Round, isolated};
 
 const DAY: i64 = 86_400;
 const KEPT_SECONDS: i64 = 90 * DAY;
-const MOST_A_SUBJECT: usize = 50;
+const MAX_PER_SUBJECT: usize = 50;
 /// In periods of the watch: how long a silence lasts before it counts, and how long a lull before an incident closes.
 const SILENT_PERIODS: i64 = 10;
 const CLOSING_PERIODS: i64 = 20;
@@ -51,10 +51,10 @@ pub fn id_of(incident: &Incident) -> String {
 }
 
 async fn stored(store: &dyn Store) -> Result<Vec<Incident>> {
-    Ok(store.list(Shelf::Incidents).await?.iter().filter_map(|(_, json)| parse(json)).flatten().collect())
+    Ok(store.list(RecordTable::Incidents).await?.iter().filter_map(|(_, json)| parse(json)).flatten().collect())
 }
 
-pub async fn all(reads: &Reads) -> Result<Vec<Incident>> {
+pub async fn all(reads: &QueryContext) -> Result<Vec<Incident>> {
     let mut all = stored(reads.gateway.store()).await?;
     all.retain(|incident| !incident.is_postdated(reads.now));
     Ok(all)
@@ -64,12 +64,12 @@ pub async fn all(reads: &Reads) -> Result<Vec<Incident>> {
 pub async fn change(store: &dyn Store, subject: &Subject, edit: impl Fn(&mut Vec<Incident>)) -> Result<()> {
     let key = key_of(subject);
     loop {
-        let before = store.get(Shelf::Incidents, &key).await?;
+        let before = store.get(RecordTable::Incidents, &key).await?;
         let Some(mut incidents) = before.as_deref().map_or(Some(Vec::new()), parse) else { return Ok(()) };
         edit(&mut incidents);
         let after =
             (!incidents.is_empty()).then(|| serde_json::json!(Stored { format: FORMAT, incidents }).to_string());
-        if after == before || store.swap(Shelf::Incidents, &key, before.as_deref(), after).await? {
+        if after == before || store.swap(RecordTable::Incidents, &key, before.as_deref(), after).await? {
             return Ok(());
         }
     }
@@ -128,7 +128,7 @@ impl Look {
 }
 
 /// Runs every detector, and opens and closes incidents. Returns what went wrong.
-pub async fn watch(reads: &Reads, round: Round) -> Vec<String> {
+pub async fn watch(reads: &QueryContext, round: Round) -> Vec<String> {
     let store = reads.gateway.store();
     let known = match stored(store).await {
         Ok(known) => known,
@@ -156,7 +156,7 @@ pub async fn watch(reads: &Reads, round: Round) -> Vec<String> {
         let edit = |incidents: &mut Vec<Incident>| {
             incidents::follow(incidents, sighting.cloned(), reads.now, CLOSING_PERIODS * round.period_seconds);
             incidents.retain(|incident| !round.is_clock_trusted() || reads.now - incident.seen <= KEPT_SECONDS);
-            incidents.drain(..incidents.len().saturating_sub(MOST_A_SUBJECT));
+            incidents.drain(..incidents.len().saturating_sub(MAX_PER_SUBJECT));
         };
         match (isolated(change(store, subject, edit)).await, sighting) {
             (Ok(()), Some(new)) if !was_open(new) => tracing::info!(title = new.title, "an incident has opened"),

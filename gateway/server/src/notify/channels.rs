@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use gridscope_transport::client::{Client, Failure, Proof, parse_url};
+use gridscope_transport::client::{Client, ClientCredential, Failure, parse_url};
 use lettre::message::Mailbox;
 use lettre::message::header::{ContentType, HeaderName, HeaderValue};
 use lettre::transport::smtp::authentication::Credentials;
@@ -102,7 +102,7 @@ impl Hook {
         let parsed = parse_url(url).ok().context("`url` is no http(s) address")?;
         let (host, url) =
             (parsed.host_str().unwrap_or_default().to_owned(), parsed.as_str().trim_end_matches('/').to_owned());
-        let client = Client::new(&parsed, None, Proof::Nothing);
+        let client = Client::new(&parsed, None, ClientCredential::Nothing);
         let client = client.map_err(|error| anyhow::anyhow!("{}", format!("{error:#}").replace(&url, &host)))?;
         Ok(Hook { client, url, host })
     }

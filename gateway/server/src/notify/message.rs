@@ -8,7 +8,7 @@ use super::news::Item;
 use super::{Event, news};
 use crate::graphql::why;
 use crate::graphql::why::CauseKind;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::watch::isolated;
 
 /// Of a message's length, this much is left for the count of the items that do not fit.
@@ -20,7 +20,7 @@ pub fn plain(text: &str) -> String {
     if line.chars().count() > 600 { line.chars().take(600).chain(['…']).collect() } else { line }
 }
 
-async fn verdict(reads: &Reads, task: &str, event: Event) -> Result<Vec<String>> {
+async fn verdict(reads: &QueryContext, task: &str, event: Event) -> Result<Vec<String>> {
     let causes = why::explain(reads, task, None, &[]).await?.causes;
     let is_meant =
         |cause: &&why::Cause| cause.current_jobs > 0 && (cause.kind == CauseKind::Hold || event != Event::Held);
@@ -28,7 +28,7 @@ async fn verdict(reads: &Reads, task: &str, event: Event) -> Result<Vec<String>>
     Ok(judged().find(is_meant).or(judged().next()).map(why::Cause::in_brief).unwrap_or_default())
 }
 
-async fn text_of(reads: &Reads, item: &Item, url: Option<&str>) -> String {
+async fn text_of(reads: &QueryContext, item: &Item, url: Option<&str>) -> String {
     let mut lines = [std::slice::from_ref(&item.headline), &item.lines].concat();
     if let Some(task) = &item.task {
         lines.extend(isolated(verdict(reads, task, item.event)).await.unwrap_or_else(|problem| {
@@ -41,7 +41,7 @@ async fn text_of(reads: &Reads, item: &Item, url: Option<&str>) -> String {
 }
 
 /// `more` counts further items, which are not at hand. `None` if there is nothing to say.
-pub async fn compose(reads: &Reads, items: &[Item], more: u64) -> Result<Option<Message>> {
+pub async fn compose(reads: &QueryContext, items: &[Item], more: u64) -> Result<Option<Message>> {
     let incidents = crate::incidents::all(reads).await?;
     let silenced = Vec::from_iter(incidents.iter().filter(|incident| incident.is_silenced).map(news::incident_key));
     let items = Vec::from_iter(items.iter().filter(|item| !silenced.contains(&item.key)));

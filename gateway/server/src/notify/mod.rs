@@ -21,14 +21,14 @@ use gridscope_auth::{fingerprint, token_id};
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_store::query::Filter;
-use gridscope_store::{Shelf, Store};
+use gridscope_store::{RecordTable, Store};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use self::channels::{Hook, Mailer, Message, Undelivered};
 use self::outbox::{LEASE_SECONDS, Loaded, Outbox, WebhookMarks};
 pub use self::settings::{Event, Settings};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::watch::{Round, isolated};
 
 const FORMAT: u32 = 1;
@@ -110,7 +110,7 @@ impl Notifier {
     /// Puts the recipient's news into its outbox, and sends that if a message is due. Returns whether its server is down.
     async fn tell(
         &self,
-        reads: &Reads,
+        reads: &QueryContext,
         round: Round,
         recipient: &Recipient<'_>,
         problems: &mut Vec<String>,
@@ -194,7 +194,7 @@ impl Notifier {
     }
 
     /// `reads` sees everything, as the admins who set webhooks do. Returns what went wrong.
-    pub(crate) async fn tell_all(&self, reads: &Reads, round: Round) -> Vec<String> {
+    pub(crate) async fn tell_all(&self, reads: &QueryContext, round: Round) -> Vec<String> {
         let mut problems = Vec::new();
         let webhooks = self.webhooks(reads.now);
         for recipient in &webhooks {
@@ -241,7 +241,7 @@ async fn inherit_outbox(store: &dyn Store, heir: &Recipient<'_>, configured: &[R
     let mut own = Loaded::read(store, &heir.key).await?;
     let Some(marks) = heir.webhook.as_ref().filter(|_| own.json.is_none()) else { return Ok(()) };
     let mut candidates = Vec::new();
-    for (key, json) in store.list(Shelf::Told).await? {
+    for (key, json) in store.list(RecordTable::Told).await? {
         let Some(outbox) = Loaded::parse(Some(json)).outbox else { continue };
         let likeness =
             outbox.webhook.as_ref().map(|other| (other.url == marks.url, other.selection == marks.selection));
@@ -252,7 +252,7 @@ async fn inherit_outbox(store: &dyn Store, heir: &Recipient<'_>, configured: &[R
     if let Some((_, key, mut outbox)) = candidates.into_iter().max_by_key(|(likeness, ..)| *likeness) {
         outbox.retry_at_once();
         if own.replace(store, &heir.key, &outbox).await? {
-            store.put(Shelf::Told, &key, None).await?;
+            store.put(RecordTable::Told, &key, None).await?;
         }
     }
     Ok(())

@@ -22,7 +22,7 @@ use crate::graphql::findings::selection;
 use crate::graphql::findings::selection::Question;
 use crate::graphql::task;
 use crate::graphql::task::Task;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::watch::isolated;
 
 /// A record that reaches the gateway later than this is an agent's backlog, and no news.
@@ -32,10 +32,10 @@ const DAY: i64 = 24 * HOUR;
 const TOLD_SECONDS: i64 = FRESH_SECONDS + HOUR;
 const TASKS_AT_ONCE: usize = 2000;
 /// Of those that have changed. Beyond the first lot, only those count that may have untold news.
-const MOST_TASKS: usize = 20_000;
+const MAX_TASKS: usize = 20_000;
 /// A message has this many items in full, and counts the rest.
 pub const MAX_ITEMS: usize = 20;
-const LEAST_EARLY_FAILURES: u64 = 5;
+const MIN_EARLY_FAILURES: u64 = 5;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Item {
@@ -60,7 +60,7 @@ impl Item {
     }
 }
 
-fn of_task(reads: &Reads, task: &Task, held: u64) -> impl Iterator<Item = Item> {
+fn of_task(reads: &QueryContext, task: &Task, held: u64) -> impl Iterator<Item = Item> {
     let (jobs, attempts, state): (_, _, State) = (&task.last_retry.0, &task.all_retries.0, task.state.into());
     let item = |event, key: String, days, what: String, has_trouble: bool| Item {
         key: format!("{key} {}", task.id),
@@ -79,7 +79,7 @@ fn of_task(reads: &Reads, task: &Task, held: u64) -> impl Iterator<Item = Item> 
     });
     let failures = attempts.get(State::Failed) + attempts.get(State::Retrying);
     let is_early = state.is_active() && 2 * (succeeded + jobs.get(State::Failed)) <= task.size;
-    let failing = (is_early && failures >= LEAST_EARLY_FAILURES.max(succeeded) && (failed > 1 || failures < task.size))
+    let failing = (is_early && failures >= MIN_EARLY_FAILURES.max(succeeded) && (failed > 1 || failures < task.size))
         .then(|| {
             let what = format!(
                 "is failing early: {} of its first {} failed",
@@ -101,7 +101,7 @@ fn of_task(reads: &Reads, task: &Task, held: u64) -> impl Iterator<Item = Item> 
 }
 
 async fn of_tasks(
-    reads: &Reads,
+    reads: &QueryContext,
     recipient: &Recipient<'_>,
     from: UnixSeconds,
     told: &BTreeMap<String, UnixSeconds>,
@@ -143,7 +143,7 @@ async fn of_tasks(
             || may_have_finished(id, bucket.metrics[0])
             || (held.get(id) > Some(&0) && is_untold(Event::Held, format!("held {id}")))
             || (bucket.metrics[1] > Some(0.0) && is_untold(Event::Failing, format!("failing {id}")));
-        if may_have_news && ids.len() < MOST_TASKS {
+        if may_have_news && ids.len() < MAX_TASKS {
             ids.push(id);
         }
     }
@@ -173,7 +173,7 @@ pub fn incident_key(incident: &Incident) -> String {
     format!("incident {}", crate::incidents::id_of(incident))
 }
 
-async fn of_incidents(reads: &Reads, recipient: &Recipient<'_>, from: UnixSeconds) -> Result<Vec<Item>> {
+async fn of_incidents(reads: &QueryContext, recipient: &Recipient<'_>, from: UnixSeconds) -> Result<Vec<Item>> {
     let mut fresh = crate::incidents::all(reads).await?;
     fresh.retain(|it| it.is_open && !it.is_silenced && it.opened >= from);
     let mut places = BTreeSet::from_iter(recipient.sites.iter().cloned());
@@ -207,7 +207,7 @@ pub fn digest_end(key: &str) -> Option<UnixSeconds> {
     key.strip_prefix("digest ")?.parse().ok()
 }
 
-async fn digest(reads: &Reads, recipient: &Recipient<'_>, week: Range<UnixSeconds>) -> Result<Item> {
+async fn digest(reads: &QueryContext, recipient: &Recipient<'_>, week: Range<UnixSeconds>) -> Result<Item> {
     let hours = |hours: f64| count(hours.round() as u64);
     let rows = recipient.rows.clone().and(Filter::in_table(Table::Attempts));
     let request = UsageRequest {
@@ -227,7 +227,7 @@ async fn digest(reads: &Reads, recipient: &Recipient<'_>, week: Range<UnixSecond
     let rows = rows.and(Filter::Between(Field::Ended, week.start, week.end - 1));
     let found = selection::findings(
         reads,
-        Question { rows, rule: None, trial: None, most: selection::MOST_ATTEMPTS, first: 10 },
+        Question { rows, rule: None, trial: None, most: selection::MAX_ATTEMPTS, first: 10 },
     )
     .await?;
     let part = if found.examined < found.attempts {
@@ -282,7 +282,7 @@ pub struct News {
 
 /// What the outbox has not taken in yet. `week` is the one whose digest may be due.
 pub async fn untold(
-    reads: &Reads,
+    reads: &QueryContext,
     recipient: &Recipient<'_>,
     outbox: &Outbox,
     week: Option<Range<UnixSeconds>>,

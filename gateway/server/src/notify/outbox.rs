@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gridscope_schema::UnixSeconds;
-use gridscope_store::{Result, Shelf, Store};
+use gridscope_store::{RecordTable, Result, Store};
 use serde::{Deserialize, Serialize};
 
 use super::news::{FRESH_SECONDS, Item, MAX_ITEMS};
@@ -66,7 +66,7 @@ impl Loaded {
     }
 
     pub async fn read(store: &dyn Store, key: &str) -> Result<Loaded> {
-        Ok(Loaded::parse(store.get(Shelf::Told, key).await?))
+        Ok(Loaded::parse(store.get(RecordTable::Told, key).await?))
     }
 
     /// Returns false if another gateway has changed the record meanwhile, or a later release has written it.
@@ -76,7 +76,7 @@ impl Loaded {
         }
         let json = Some(serde_json::json!(outbox).to_string());
         let is_ours = !self.json.as_deref().is_some_and(|json| is_of_later_format(json, FORMAT))
-            && store.swap(Shelf::Told, key, self.json.as_deref(), json.clone()).await?;
+            && store.swap(RecordTable::Told, key, self.json.as_deref(), json.clone()).await?;
         if is_ours {
             *self = Loaded { json, outbox: Some(outbox.clone()) };
         }

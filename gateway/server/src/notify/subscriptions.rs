@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use gridscope_auth::{Basis, LOCAL_ORIGIN, Person, account_name, fingerprint, new_token, token_id};
 use gridscope_schema::UnixSeconds;
-use gridscope_store::{Shelf, Store};
+use gridscope_store::{RecordTable, Store};
 use serde::{Deserialize, Serialize};
 
 use super::channels::Message;
@@ -13,14 +13,14 @@ use super::outbox::{Loaded, Outbox};
 use super::{Event, FORMAT};
 use crate::graphql::scalars::Time;
 use crate::operations::forgotten;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::renames::Renames;
 
 const DAY: i64 = 86_400;
 /// An issuer's token or an expired certificate cannot be checked again, so a subscription ends by itself.
 const LIFE_SECONDS: i64 = 400 * DAY;
 const CODES_A_DAY: usize = 5;
-const MOST_SITES: usize = 100;
+const MAX_SITES: usize = 100;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Stored {
@@ -98,13 +98,13 @@ fn parse(json: &str) -> Option<Stored> {
 }
 
 pub async fn all(store: &dyn Store) -> Result<Vec<(String, Stored)>> {
-    let records = store.list(Shelf::Subscriptions).await?;
+    let records = store.list(RecordTable::Subscriptions).await?;
     Ok(records.into_iter().filter_map(|(key, json)| Some((key, parse(&json)?))).collect())
 }
 
 /// Moves subscriptions, with their outboxes, to the current names of their accounts' origins and of their sites.
 pub async fn rename(store: &dyn Store, renames: &Renames) -> gridscope_store::Result<()> {
-    for (key, json) in store.list(Shelf::Subscriptions).await? {
+    for (key, json) in store.list(RecordTable::Subscriptions).await? {
         let Some(mut subscription) = parse(&json) else { continue };
         let origins = subscription.person.accounts.iter_mut().map(|(origin, _)| origin);
         let names = Vec::from_iter(origins.chain(&mut subscription.sites).filter(|name| renames.is_former(name)));
@@ -117,26 +117,26 @@ pub async fn rename(store: &dyn Store, renames: &Renames) -> gridscope_store::Re
         renames.apply_to_author(&mut subscription.owner);
         let (new_key, renamed) = (key_of(&subscription.owner), serde_json::to_string(&subscription).ok());
         if new_key == key {
-            store.swap(Shelf::Subscriptions, &key, Some(&json), renamed).await?;
+            store.swap(RecordTable::Subscriptions, &key, Some(&json), renamed).await?;
             continue;
         }
         if forgotten::until(store, &forgotten::subscription(&new_key)).await? < Some(subscription.since) {
-            store.swap(Shelf::Told, &new_key, None, store.get(Shelf::Told, &key).await?).await?;
-            store.swap(Shelf::Subscriptions, &new_key, None, renamed).await?;
+            store.swap(RecordTable::Told, &new_key, None, store.get(RecordTable::Told, &key).await?).await?;
+            store.swap(RecordTable::Subscriptions, &new_key, None, renamed).await?;
         }
-        store.put(Shelf::Told, &key, None).await?;
-        store.put(Shelf::Subscriptions, &key, None).await?;
+        store.put(RecordTable::Told, &key, None).await?;
+        store.put(RecordTable::Subscriptions, &key, None).await?;
     }
     Ok(())
 }
 
-fn is_revoked(reads: &Reads, subscription: &Stored) -> bool {
+fn is_revoked(reads: &QueryContext, subscription: &Stored) -> bool {
     let chain = Vec::from_iter(subscription.chain.iter().filter_map(|text| Some(STANDARD.decode(text).ok()?.into())));
     let verifier = reads.gateway.notifier.get().and_then(|notifier| notifier.certificates.as_ref());
     verifier.is_some_and(|verifier| verifier.is_revoked(&chain, reads.now))
 }
 
-async fn has_lapsed(reads: &Reads, subscription: &Stored) -> Result<bool> {
+async fn has_lapsed(reads: &QueryContext, subscription: &Stored) -> Result<bool> {
     if subscription.since + LIFE_SECONDS < reads.now || is_revoked(reads, subscription) {
         return Ok(true);
     }
@@ -145,12 +145,12 @@ async fn has_lapsed(reads: &Reads, subscription: &Stored) -> Result<bool> {
 }
 
 /// Whether it gets mail now.
-pub async fn is_active(reads: &Reads, subscription: &Stored) -> Result<bool> {
+pub async fn is_active(reads: &QueryContext, subscription: &Stored) -> Result<bool> {
     Ok(subscription.awaited.is_none() && !has_lapsed(reads, subscription).await?)
 }
 
 /// Stores a subscription. Its outbox is begun only once, so that a change of settings loses no news.
-async fn save(reads: &Reads, key: &str, subscription: &Stored) -> Result<()> {
+async fn save(reads: &QueryContext, key: &str, subscription: &Stored) -> Result<()> {
     let store = reads.gateway.store();
     if subscription.awaited.is_none() {
         let mut loaded = Loaded::read(store, key).await?;
@@ -160,10 +160,10 @@ async fn save(reads: &Reads, key: &str, subscription: &Stored) -> Result<()> {
             loaded.replace(store, key, &outbox).await?;
         }
     }
-    Ok(store.put(Shelf::Subscriptions, key, Some(serde_json::to_string(subscription)?)).await?)
+    Ok(store.put(RecordTable::Subscriptions, key, Some(serde_json::to_string(subscription)?)).await?)
 }
 
-async fn shown(reads: &Reads, id: String, it: Stored) -> Result<Subscription> {
+async fn shown(reads: &QueryContext, id: String, it: Stored) -> Result<Subscription> {
     let lapse = has_lapsed(reads, &it)
         .await?
         .then(|| "it has expired, or its credential is no longer valid: subscribe again".into());
@@ -181,7 +181,7 @@ async fn shown(reads: &Reads, id: String, it: Stored) -> Result<Subscription> {
     })
 }
 
-pub async fn list(reads: &Reads) -> Result<Notifications> {
+pub async fn list(reads: &QueryContext) -> Result<Notifications> {
     let mut subscriptions = Vec::new();
     for (key, it) in all(reads.gateway.store()).await? {
         if reads.identity.may_administer() || (reads.identity.may_read() && it.owner == reads.identity.author()) {
@@ -191,12 +191,12 @@ pub async fn list(reads: &Reads) -> Result<Notifications> {
     Ok(Notifications { mail: reads.gateway.notifier.get().is_some_and(|it| it.mailer.is_some()), subscriptions })
 }
 
-fn check_writer(reads: &Reads) -> Result<()> {
+fn check_writer(reads: &QueryContext) -> Result<()> {
     reads.identity.may_write().then_some(()).ok_or_else(|| "this credential can change nothing".into())
 }
 
 /// So that no one can have the gateway flood a stranger.
-async fn count_code(reads: &Reads, key: &str) -> Result<()> {
+async fn count_code(reads: &QueryContext, key: &str) -> Result<()> {
     let (store, key) = (reads.gateway.store(), format!("codes {key}"));
     let mut loaded = Loaded::read(store, &key).await?;
     let mut told = loaded.outbox.clone().unwrap_or_else(|| Outbox::new(reads.now));
@@ -208,7 +208,7 @@ async fn count_code(reads: &Reads, key: &str) -> Result<()> {
         .ok_or_else(|| format!("you have asked for {CODES_A_DAY} codes today: try again tomorrow").into())
 }
 
-pub async fn subscribe(reads: &Reads, new: NewSubscription) -> Result<Subscription> {
+pub async fn subscribe(reads: &QueryContext, new: NewSubscription) -> Result<Subscription> {
     check_writer(reads)?;
     let (NewSubscription { address, mut events, sites, user, origin }, identity) = (new, &reads.identity);
     let mailer = reads.gateway.notifier.get().and_then(|it| it.mailer.as_ref());
@@ -217,8 +217,8 @@ pub async fn subscribe(reads: &Reads, new: NewSubscription) -> Result<Subscripti
     let address = mailer.check(address.trim())?.to_string();
     events.sort();
     events.dedup();
-    if events.is_empty() || sites.len() > MOST_SITES {
-        return Err(format!("a subscription has at least one event, and at most {MOST_SITES} sites").into());
+    if events.is_empty() || sites.len() > MAX_SITES {
+        return Err(format!("a subscription has at least one event, and at most {MAX_SITES} sites").into());
     }
     sites.iter().try_for_each(|site| crate::site_book::check_name(site))?;
     let origin = origin.unwrap_or_else(|| LOCAL_ORIGIN.into());
@@ -260,7 +260,7 @@ pub async fn subscribe(reads: &Reads, new: NewSubscription) -> Result<Subscripti
     shown(reads, key, stored).await
 }
 
-pub async fn confirm(reads: &Reads, code: &str) -> Result<Subscription> {
+pub async fn confirm(reads: &QueryContext, code: &str) -> Result<Subscription> {
     check_writer(reads)?;
     let (store, key) = (reads.gateway.store(), key_of(&reads.identity.author()));
     let is_awaited =
@@ -273,16 +273,17 @@ pub async fn confirm(reads: &Reads, code: &str) -> Result<Subscription> {
     shown(reads, key, stored).await
 }
 
-pub async fn unsubscribe(reads: &Reads, id: Option<String>) -> Result<bool> {
+pub async fn unsubscribe(reads: &QueryContext, id: Option<String>) -> Result<bool> {
     check_writer(reads)?;
     let (store, own) = (reads.gateway.store(), key_of(&reads.identity.author()));
     let key = id.unwrap_or(own.clone());
-    if (key != own && !reads.identity.may_administer()) || store.get(Shelf::Subscriptions, &key).await?.is_none() {
+    if (key != own && !reads.identity.may_administer()) || store.get(RecordTable::Subscriptions, &key).await?.is_none()
+    {
         return Ok(false);
     }
     forgotten::note(store, &forgotten::subscription(&key), reads.now).await?;
-    store.put(Shelf::Subscriptions, &key, None).await?;
-    store.put(Shelf::Told, &key, None).await?;
+    store.put(RecordTable::Subscriptions, &key, None).await?;
+    store.put(RecordTable::Told, &key, None).await?;
     tracing::info!(id = key, by = reads.identity.subject, "ended a subscription");
     Ok(true)
 }

@@ -9,7 +9,7 @@ use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::field::{Field, Row};
 use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
-use gridscope_store::{Part, Result, SeriesPage, Shelf, Store, await_index, damage};
+use gridscope_store::{Part, RecordTable, Result, SeriesPage, Store, await_index, damage};
 use strum::VariantArray;
 
 use super::Outcome;
@@ -89,7 +89,7 @@ pub async fn step(
                 return Err(gridscope_store::StoreError::Refused(outcome.problems.join("\n")));
             }
             await_index(store).await?;
-            for &shelf in Shelf::VARIANTS {
+            for &shelf in RecordTable::VARIANTS {
                 let mut records = store.list(shelf).await?;
                 records.retain(|(_, json)| serde_json::from_str::<serde::de::IgnoredAny>(json).is_err());
                 for (key, _) in records {

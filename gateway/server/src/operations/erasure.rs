@@ -9,8 +9,8 @@ use gridscope_schema::derive;
 use gridscope_schema::document::Document;
 use gridscope_schema::merge::value;
 use gridscope_schema::remains::Person;
-use gridscope_schema::time::Clocks;
-use gridscope_store::{Result, Shelf};
+use gridscope_schema::time::Watermarks;
+use gridscope_store::{RecordTable, Result};
 use serde_json::Value;
 
 use super::forgotten::Erased;
@@ -28,7 +28,7 @@ impl Erased {
     }
 
     /// Returns whether the document had anything of theirs.
-    pub(super) fn erase_from(&self, document: &mut Document, clocks: &Clocks) -> bool {
+    pub(super) fn erase_from(&self, document: &mut Document, clocks: &Watermarks) -> bool {
         let mut is_changed = !self.is_empty() && !self.names_in(document).is_empty();
         if is_changed {
             document.reduce_to_usage(clocks);
@@ -101,14 +101,16 @@ async fn records(gateway: &Gateway, erased: &Erased, is_dry_run: bool, outcome: 
             gateway.tokens.revoke(id, &http::local_admin()).await?;
         }
     }
-    for (shelf, name) in
-        [(Shelf::Sessions, "sessions"), (Shelf::Shares, "shareLinks"), (Shelf::Subscriptions, "subscriptions")]
-    {
+    for (shelf, name) in [
+        (RecordTable::Sessions, "sessions"),
+        (RecordTable::Shares, "shareLinks"),
+        (RecordTable::Subscriptions, "subscriptions"),
+    ] {
         let mut theirs = store.list(shelf).await?;
         theirs.retain(|(_, json)| erased.has_record(&serde_json::from_str(json).unwrap_or_default()));
         outcome.count(name, theirs.len());
         for (key, _) in theirs.iter().filter(|_| !is_dry_run) {
-            store.put(Shelf::Told, key, None).await?;
+            store.put(RecordTable::Told, key, None).await?;
             store.put(shelf, key, None).await?;
         }
     }

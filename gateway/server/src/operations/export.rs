@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use gridscope_schema::batch::Delivery;
 use gridscope_schema::document::Document;
-use gridscope_store::{Part, Result, SeriesPage, Shelf, Store, StoreError};
+use gridscope_store::{Part, RecordTable, Result, SeriesPage, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
 use super::Outcome;
@@ -16,10 +16,17 @@ const SERIES_AT_ONCE: usize = 500;
 
 /// What was forgotten comes first, as it decides what of the rest is restored. Agents' serials are left out, so that
 /// they send a restored store all that they still have. Sessions and share links end with their store.
-pub const SHELVES: [Shelf; 7] =
-    [Shelf::Forgotten, Shelf::Renames, Shelf::Imports, Shelf::Notices, Shelf::Sites, Shelf::Incidents, Shelf::Gateway];
+pub const SHELVES: [RecordTable; 7] = [
+    RecordTable::Forgotten,
+    RecordTable::Renames,
+    RecordTable::Imports,
+    RecordTable::Notices,
+    RecordTable::Sites,
+    RecordTable::Incidents,
+    RecordTable::Gateway,
+];
 /// Their holders may have lost them since.
-pub const GRANTED: [Shelf; 2] = [Shelf::Tokens, Shelf::Subscriptions];
+pub const GRANTED: [RecordTable; 2] = [RecordTable::Tokens, RecordTable::Subscriptions];
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -42,8 +49,8 @@ pub enum Line {
 }
 
 /// The rest of the gateway's own records are about one store, or one address.
-pub fn is_carried(shelf: Shelf, key: &str) -> bool {
-    shelf != Shelf::Gateway || crate::agents::is_carried(key)
+pub fn is_carried(shelf: RecordTable, key: &str) -> bool {
+    shelf != RecordTable::Gateway || crate::agents::is_carried(key)
 }
 
 pub async fn step(

@@ -8,7 +8,7 @@ use gridscope_schema::batch::Batch;
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::merge::value;
 use gridscope_schema::remains::Person;
-use gridscope_store::{Result, Shelf, Store};
+use gridscope_store::{RecordTable, Result, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::renames::Renames;
@@ -63,7 +63,7 @@ pub struct Erased {
 
 impl Erased {
     pub async fn read(store: &dyn Store) -> Result<Erased> {
-        let notes = store.list(Shelf::Forgotten).await?.into_iter().filter(|(key, _)| key.starts_with(PERSON));
+        let notes = store.list(RecordTable::Forgotten).await?.into_iter().filter(|(key, _)| key.starts_with(PERSON));
         let people = notes.filter_map(|(key, json)| Some((key, parse(&json)?))).collect();
         Ok(Erased { people, renames: Renames::read(store).await? })
     }
@@ -141,16 +141,16 @@ pub fn parse(json: &str) -> Option<UnixSeconds> {
 }
 
 pub async fn until(store: &dyn Store, key: &str) -> Result<Option<UnixSeconds>> {
-    Ok(store.get(Shelf::Forgotten, key).await?.as_deref().and_then(parse))
+    Ok(store.get(RecordTable::Forgotten, key).await?.as_deref().and_then(parse))
 }
 
 /// The time never goes back.
 pub async fn note(store: &dyn Store, key: &str, until: UnixSeconds) -> Result<()> {
     loop {
-        let before = store.get(Shelf::Forgotten, key).await?;
+        let before = store.get(RecordTable::Forgotten, key).await?;
         let json = serde_json::to_string(&Stored { format: 1, until }).ok();
         let is_known = before.as_deref().and_then(parse) >= Some(until);
-        if is_known || store.swap(Shelf::Forgotten, key, before.as_deref(), json).await? {
+        if is_known || store.swap(RecordTable::Forgotten, key, before.as_deref(), json).await? {
             return Ok(());
         }
     }

@@ -2,25 +2,25 @@
 //!
 //! It outlasts a kill, and only a whole pass that began after the last such erasure takes it away. No backup has it.
 
-use gridscope_store::{Result, Shelf, Store};
+use gridscope_store::{RecordTable, Result, Store};
 
 const KEY: &str = "pending erasures";
 const WAITING: &str = r#"{"format":1,"is_begun":false}"#;
 const BEGUN: &str = r#"{"format":1,"is_begun":true}"#;
 
 pub async fn add(store: &dyn Store) -> Result<()> {
-    store.put(Shelf::Gateway, KEY, Some(WAITING.into())).await
+    store.put(RecordTable::Gateway, KEY, Some(WAITING.into())).await
 }
 
 pub async fn exists(store: &dyn Store) -> Result<bool> {
-    Ok(store.get(Shelf::Gateway, KEY).await?.is_some())
+    Ok(store.get(RecordTable::Gateway, KEY).await?.is_some())
 }
 
 pub async fn begin(store: &dyn Store) -> Result<()> {
-    store.swap(Shelf::Gateway, KEY, Some(WAITING), Some(BEGUN.into())).await.map(drop)
+    store.swap(RecordTable::Gateway, KEY, Some(WAITING), Some(BEGUN.into())).await.map(drop)
 }
 
 /// The mark stays if another restore has added to it meanwhile.
 pub async fn finish(store: &dyn Store) -> Result<()> {
-    store.swap(Shelf::Gateway, KEY, Some(BEGUN), None).await.map(drop)
+    store.swap(RecordTable::Gateway, KEY, Some(BEGUN), None).await.map(drop)
 }

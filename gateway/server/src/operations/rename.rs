@@ -14,7 +14,7 @@ use gridscope_schema::field::Field;
 use gridscope_schema::merge::Merge;
 use gridscope_store::query::{Aggregation, Filter};
 use gridscope_store::scope::Scope;
-use gridscope_store::{Part, Result, Shelf, Store, StoreError};
+use gridscope_store::{Part, RecordTable, Result, Store, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -94,7 +94,7 @@ async fn begin(gateway: &Gateway, Request { old, new, may_merge }: &Request) -> 
 }
 
 /// Changes each record of a table, and returns how many changed.
-async fn edit_records(store: &dyn Store, shelf: Shelf, edit: impl Fn(&mut Value)) -> Result<usize> {
+async fn edit_records(store: &dyn Store, shelf: RecordTable, edit: impl Fn(&mut Value)) -> Result<usize> {
     let mut changed = 0;
     for (key, json) in store.list(shelf).await? {
         let Ok(before) = serde_json::from_str::<Value>(&json) else { continue };
@@ -130,10 +130,10 @@ async fn records(store: &dyn Store, renames: &Renames, outcome: &mut Outcome) ->
         }
         edit_texts(token, "/holder", author);
     };
-    outcome.count("tokens", edit_records(store, Shelf::Tokens, token).await?);
-    edit_records(store, Shelf::Imports, |import| edit_texts(import, "/origin", name)).await?;
-    edit_records(store, Shelf::Notices, |notice| edit_texts(notice, "/site", name)).await?;
-    edit_records(store, Shelf::Shares, |link| edit_texts(link, "/author", author)).await?;
+    outcome.count("tokens", edit_records(store, RecordTable::Tokens, token).await?);
+    edit_records(store, RecordTable::Imports, |import| edit_texts(import, "/origin", name)).await?;
+    edit_records(store, RecordTable::Notices, |notice| edit_texts(notice, "/site", name)).await?;
+    edit_records(store, RecordTable::Shares, |link| edit_texts(link, "/author", author)).await?;
     subscriptions::rename(store, renames).await?;
     agents::rename(store, renames).await?;
     site_book::rename(store, renames).await?;
@@ -184,7 +184,7 @@ async fn move_jobs(store: &dyn Store, renames: &Arc<Renames>, moving: Vec<(JobId
             job.clone_from(id);
         }
     };
-    edit_records(store, Shelf::Shares, |link| edit_texts(link, "/job", new_id)).await?;
+    edit_records(store, RecordTable::Shares, |link| edit_texts(link, "/job", new_id)).await?;
     let clear = |_, document: &mut Document| std::mem::take(document) != Document::default();
     store.edit(moving.iter().map(|(id, _)| *id).collect(), Arc::new(clear)).await.map(drop)
 }

@@ -8,12 +8,12 @@ use gridscope_auth::check_origin;
 use gridscope_schema::batch::{Batch, Delivery};
 use gridscope_schema::derive;
 use gridscope_schema::document::{Document, JobId};
-use gridscope_store::{Result, Shelf, Store, merge_documents};
+use gridscope_store::{RecordTable, Result, Store, merge_documents};
 use serde_json::Value;
 
 use super::export::{GRANTED, Line, SHELVES, is_carried};
 use super::forgotten::Erased;
-use super::withdrawals::{BackupState, Supplier};
+use super::withdrawals::{BackupState, Provenance};
 use super::{Outcome, forgotten, pending};
 use crate::agents::privacy;
 use crate::renames::Renames;
@@ -21,7 +21,7 @@ use crate::{Gateway, series};
 
 #[derive(Default)]
 struct Parsed {
-    records: Vec<(Shelf, String, String)>,
+    records: Vec<(RecordTable, String, String)>,
     reports: Vec<Delivery>,
     documents: Vec<(JobId, Document)>,
     series: BTreeMap<String, Vec<u8>>,
@@ -99,9 +99,9 @@ pub async fn lines(
     for (number, text) in (first_line..).zip(lines.lines()).filter(|(_, text)| !text.trim().is_empty()) {
         outcome.problems.extend(parsed.add(text).err().map(|problem| format!("line {number}: {problem}")));
     }
-    let (notes, records): (Vec<_>, Vec<_>) = parsed.records.into_iter().partition(|it| it.0 == Shelf::Forgotten);
+    let (notes, records): (Vec<_>, Vec<_>) = parsed.records.into_iter().partition(|it| it.0 == RecordTable::Forgotten);
     for (_, key, json) in notes {
-        match Supplier::of_note(&key).zip(forgotten::parse(&json)) {
+        match Provenance::of_note(&key).zip(forgotten::parse(&json)) {
             Some((supplier, until)) => {
                 outcome.count("withdrawnJobs", backup.take_note(gateway, &supplier, until).await? as usize);
             }
@@ -111,12 +111,12 @@ pub async fn lines(
     outcome.count("erasures", pending::exists(store).await?.into());
     let erased = Erased::read(store).await?;
     for (shelf, key, json) in records {
-        match Supplier::of_record(shelf, &key) {
+        match Provenance::of_record(shelf, &key) {
             Some(supplier) => backup.take_record(store, &supplier, json).await?,
-            None if shelf == Shelf::Gateway && key.starts_with(privacy::PREFIX) => {
+            None if shelf == RecordTable::Gateway && key.starts_with(privacy::PREFIX) => {
                 privacy::merge(store, &key, &json).await?
             }
-            None if shelf == Shelf::Renames => Renames::merge(store, &key, json).await?,
+            None if shelf == RecordTable::Renames => Renames::merge(store, &key, json).await?,
             None => record(store, shelf, &key, json, &erased, with_tokens, outcome).await?,
         }
     }
@@ -124,7 +124,7 @@ pub async fn lines(
     let withdrawn = backup.withdrawn(store).await?;
     for Delivery { origin, import, batch: Batch { heartbeats, capacity, analyses, .. } } in parsed.reports {
         let mut batch = Batch { heartbeats, capacity, ..Batch::default() };
-        if withdrawn.has(&Supplier::of(&origin, import.as_ref().map(|import| import.id.as_str()))) {
+        if withdrawn.has(&Provenance::of(&origin, import.as_ref().map(|import| import.id.as_str()))) {
             // A withdrawal leaves the agents' readings of capacity.
             if import.is_none() {
                 batch.heartbeats.clear();
@@ -159,9 +159,10 @@ async fn note(store: &dyn Store, key: &str, json: &str) -> Result<()> {
     let Some(until) = forgotten::parse(json) else { return Ok(()) };
     let is_news = forgotten::until(store, key).await? < Some(until);
     // An older backup may have brought what was revoked or cancelled.
-    for (prefix, shelf, field) in
-        [(forgotten::TOKEN, Shelf::Tokens, "created"), (forgotten::SUBSCRIPTION, Shelf::Subscriptions, "since")]
-    {
+    for (prefix, shelf, field) in [
+        (forgotten::TOKEN, RecordTable::Tokens, "created"),
+        (forgotten::SUBSCRIPTION, RecordTable::Subscriptions, "since"),
+    ] {
         let Some(granted) = key.strip_prefix(prefix) else { continue };
         let Some(stored) = store.get(shelf, granted).await? else { continue };
         let made = fields(&stored)[field].as_i64();
@@ -171,7 +172,7 @@ async fn note(store: &dyn Store, key: &str, json: &str) -> Result<()> {
         }
     }
     if let Some(id) = key.strip_prefix(forgotten::NOTICE).filter(|_| is_news) {
-        store.put(Shelf::Notices, id, None).await?;
+        store.put(RecordTable::Notices, id, None).await?;
     }
     if let Some((job, id)) = key.strip_prefix(forgotten::REMARK).and_then(|rest| rest.split_once(' ')) {
         series::remarks::remove_by_id(store, job, id).await?;
@@ -186,20 +187,20 @@ async fn note(store: &dyn Store, key: &str, json: &str) -> Result<()> {
 /// One that the store has already is newer, and stays.
 async fn record(
     store: &dyn Store,
-    shelf: Shelf,
+    shelf: RecordTable,
     key: &str,
     json: String,
     erased: &Erased,
     with_tokens: bool,
     outcome: &mut Outcome,
 ) -> Result<()> {
-    if shelf == Shelf::Notices && forgotten::until(store, &forgotten::notice(key)).await?.is_some() {
+    if shelf == RecordTable::Notices && forgotten::until(store, &forgotten::notice(key)).await?.is_some() {
         return Ok(());
     }
     if GRANTED.contains(&shelf) && store.get(shelf, key).await?.is_none() {
         let fields = fields(&json);
         let (note, made, name) = match shelf {
-            Shelf::Tokens => (forgotten::token(key), &fields["created"], "tokens"),
+            RecordTable::Tokens => (forgotten::token(key), &fields["created"], "tokens"),
             _ => (forgotten::subscription(key), &fields["since"], "subscriptions"),
         };
         let is_erased = erased.has_record(&fields) || serde_json::from_str(&json).is_ok_and(|it| erased.has_token(&it));

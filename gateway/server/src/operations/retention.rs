@@ -10,8 +10,8 @@ use gridscope_schema::attempt::Attempt;
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::facts::TaskKind;
 use gridscope_schema::field::Field;
-use gridscope_schema::remains::Stay;
-use gridscope_schema::time::Clocks;
+use gridscope_schema::remains::UsageRecord;
+use gridscope_schema::time::Watermarks;
 use gridscope_schema::{UnixSeconds, derive};
 use gridscope_store::query::{Aggregation, Filter};
 use gridscope_store::scope::Scope;
@@ -96,7 +96,7 @@ struct Expired {
 
 impl Cutoffs {
     /// `lasting` are the ids of the tasks that have a job which is not old enough.
-    fn apply(&self, document: &mut Document, lasting: &BTreeSet<String>, clocks: &Clocks) -> Expired {
+    fn apply(&self, document: &mut Document, lasting: &BTreeSet<String>, clocks: &Watermarks) -> Expired {
         let (attempts, mut expired) = (derive::attempts(document), Expired::default());
         let changed = last_change(&attempts);
         if is_before(changed, self.jobs) {
@@ -118,7 +118,11 @@ impl Cutoffs {
         if let Some(remains) = &mut document.remains {
             let (names, stays) = (remains.names(), remains.stays.len());
             remains.stays.retain(|stay| !is_before(stay.updated, self.usage));
-            remains.stays.iter_mut().filter(|stay| is_before(stay.updated, self.identities)).for_each(Stay::drop_name);
+            remains
+                .stays
+                .iter_mut()
+                .filter(|stay| is_before(stay.updated, self.identities))
+                .for_each(UsageRecord::drop_name);
             (expired.names, expired.stays) = (names - remains.names(), stays - remains.stays.len());
         }
         expired

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::document::Document;
-use gridscope_store::{Result, Shelf, Store};
+use gridscope_store::{RecordTable, Result, Store};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -21,48 +21,48 @@ const IMPORT: &str = "import ";
 const ORIGIN: &str = "origin ";
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Supplier {
+pub enum Provenance {
     /// By its id.
     Import(String),
     /// The agents of an origin.
     Origin(String),
 }
 
-impl Supplier {
-    pub fn of(origin: &str, import: Option<&str>) -> Supplier {
-        import.map_or_else(|| Supplier::Origin(origin.into()), |id| Supplier::Import(id.into()))
+impl Provenance {
+    pub fn of(origin: &str, import: Option<&str>) -> Provenance {
+        import.map_or_else(|| Provenance::Origin(origin.into()), |id| Provenance::Import(id.into()))
     }
 
-    pub(super) fn of_note(key: &str) -> Option<Supplier> {
-        let import = key.strip_prefix(IMPORT).map(|id| Supplier::Import(id.into()));
-        import.or_else(|| key.strip_prefix(ORIGIN).map(|origin| Supplier::Origin(origin.into())))
+    pub(super) fn of_note(key: &str) -> Option<Provenance> {
+        let import = key.strip_prefix(IMPORT).map(|id| Provenance::Import(id.into()));
+        import.or_else(|| key.strip_prefix(ORIGIN).map(|origin| Provenance::Origin(origin.into())))
     }
 
-    pub(super) fn of_record(shelf: Shelf, key: &str) -> Option<Supplier> {
+    pub(super) fn of_record(shelf: RecordTable, key: &str) -> Option<Provenance> {
         match shelf {
-            Shelf::Imports => Some(Supplier::Import(key.into())),
-            Shelf::Gateway => key.strip_prefix(naming::PREFIX).map(|origin| Supplier::Origin(origin.into())),
+            RecordTable::Imports => Some(Provenance::Import(key.into())),
+            RecordTable::Gateway => key.strip_prefix(naming::PREFIX).map(|origin| Provenance::Origin(origin.into())),
             _ => None,
         }
     }
 
     fn note_key(&self) -> String {
         match self {
-            Supplier::Import(id) => format!("{IMPORT}{id}"),
-            Supplier::Origin(origin) => format!("{ORIGIN}{origin}"),
+            Provenance::Import(id) => format!("{IMPORT}{id}"),
+            Provenance::Origin(origin) => format!("{ORIGIN}{origin}"),
         }
     }
 
     /// Where the record is that a store has from the supplier's first delivery until its withdrawal.
-    fn record_place(&self) -> (Shelf, String) {
+    fn record_place(&self) -> (RecordTable, String) {
         match self {
-            Supplier::Import(id) => (Shelf::Imports, id.clone()),
-            Supplier::Origin(origin) => (Shelf::Gateway, naming::key(origin)),
+            Provenance::Import(id) => (RecordTable::Imports, id.clone()),
+            Provenance::Origin(origin) => (RecordTable::Gateway, naming::key(origin)),
         }
     }
 
     fn since_field(&self) -> &'static str {
-        if matches!(self, Supplier::Import(_)) { "first_imported" } else { "since" }
+        if matches!(self, Provenance::Import(_)) { "first_imported" } else { "since" }
     }
 
     /// The time of the first delivery. 0 if the record does not say.
@@ -79,28 +79,28 @@ impl Supplier {
 impl Gateway {
     /// Deletes all that the supplier has delivered, and returns how many jobs that touched. `noted` is the time of a
     /// withdrawal that was made in another store. The record goes last, so one that is cut off can be repeated.
-    pub(crate) async fn withdraw(&self, supplier: &Supplier, noted: Option<UnixSeconds>) -> Result<u64> {
+    pub(crate) async fn withdraw(&self, supplier: &Provenance, noted: Option<UnixSeconds>) -> Result<u64> {
         let store = self.store();
         let _no_agents_meanwhile = match supplier {
-            Supplier::Origin(_) => Some(self.withdrawing.write().await),
-            Supplier::Import(_) => None,
+            Provenance::Origin(_) => Some(self.withdrawing.write().await),
+            Provenance::Import(_) => None,
         };
         store.make_room().await?;
         let record = supplier.record(store).await?.unwrap_or_default();
         let jobs = match supplier {
-            Supplier::Import(id) => {
+            Provenance::Import(id) => {
                 let jobs = store.withdraw(record["origin"].as_str().unwrap_or_default(), &Some(id.clone())).await?;
                 series::intake::withdraw_import(store, id).await?;
                 jobs
             }
-            Supplier::Origin(origin) => {
+            Provenance::Origin(origin) => {
                 agents::forget_all(store, origin).await?;
                 store.withdraw(origin, &None).await?
             }
         };
         let origin = match supplier {
-            Supplier::Import(_) => record["origin"].as_str().unwrap_or_default(),
-            Supplier::Origin(origin) => origin,
+            Provenance::Import(_) => record["origin"].as_str().unwrap_or_default(),
+            Provenance::Origin(origin) => origin,
         };
         for name in self.renames().await?.all_names(origin) {
             self.recheck_duplicates(name).await?;
@@ -130,7 +130,7 @@ impl BackupState {
     pub(super) async fn take_note(
         &mut self,
         gateway: &Gateway,
-        supplier: &Supplier,
+        supplier: &Provenance,
         until: UnixSeconds,
     ) -> Result<u64> {
         let store = gateway.store();
@@ -143,7 +143,7 @@ impl BackupState {
     }
 
     /// Takes a backup's record of a supplier, unless that has been withdrawn since. The earlier first delivery stays.
-    pub(super) async fn take_record(&mut self, store: &dyn Store, supplier: &Supplier, json: String) -> Result<()> {
+    pub(super) async fn take_record(&mut self, store: &dyn Store, supplier: &Provenance, json: String) -> Result<()> {
         let note_key = supplier.note_key();
         let since = supplier.since(&serde_json::from_str(&json).unwrap_or_default());
         let withdrawn = forgotten::until(store, &note_key).await?;
@@ -166,18 +166,19 @@ impl BackupState {
 
     /// The suppliers that have been withdrawn since the backup was made.
     pub(super) async fn withdrawn(&self, store: &dyn Store) -> Result<Withdrawn> {
-        let mut notes = store.list(Shelf::Forgotten).await?;
+        let mut notes = store.list(RecordTable::Forgotten).await?;
         notes.retain(|(key, json)| {
             forgotten::parse(json) > self.notes.get(key).copied() && !self.unrelated.contains(key)
         });
         let renames = Renames::read(store).await?;
         let mut withdrawn = BTreeSet::new();
         for (key, json) in &notes {
-            let Some(supplier) = Supplier::of_note(key) else { continue };
-            if let Supplier::Origin(origin) = &supplier {
+            let Some(supplier) = Provenance::of_note(key) else { continue };
+            if let Provenance::Origin(origin) = &supplier {
                 let was_part =
                     |name: &&str| renames.renamed_at(name).is_some_and(|at| Some(at) <= forgotten::parse(json));
-                withdrawn.extend(renames.all_names(origin).filter(was_part).map(|name| Supplier::Origin(name.into())));
+                withdrawn
+                    .extend(renames.all_names(origin).filter(was_part).map(|name| Provenance::Origin(name.into())));
             }
             withdrawn.insert(supplier);
         }
@@ -185,10 +186,10 @@ impl BackupState {
     }
 }
 
-pub struct Withdrawn(BTreeSet<Supplier>);
+pub struct Withdrawn(BTreeSet<Provenance>);
 
 impl Withdrawn {
-    pub fn has(&self, supplier: &Supplier) -> bool {
+    pub fn has(&self, supplier: &Provenance) -> bool {
         self.0.contains(supplier)
     }
 
@@ -197,8 +198,9 @@ impl Withdrawn {
         let of_layers = document.layers.entries().iter().map(|(import, _)| import);
         let of_remains = document.remains.iter().flat_map(|remains| &remains.suppliers);
         let all = of_layers.chain(of_remains);
-        let withdrawn =
-            Vec::from_iter(all.filter(|import| self.has(&Supplier::of(&document.origin, import.as_deref()))).cloned());
+        let withdrawn = Vec::from_iter(
+            all.filter(|import| self.has(&Provenance::of(&document.origin, import.as_deref()))).cloned(),
+        );
         for import in &withdrawn {
             document.withdraw(import);
         }

@@ -19,7 +19,7 @@ use super::{full_name, members, pattern};
 
 /// `from` and `size` together, as in Elasticsearch. `search_after` goes on from there.
 const WINDOW: usize = 10_000;
-const MOST_NAMES: usize = 100;
+const MAX_NAMES: usize = 100;
 
 pub struct Hits {
     index: Index,
@@ -35,9 +35,9 @@ pub struct Hits {
 
 pub fn columns_like(index: Index, names: &[Value]) -> Result<Vec<&'static Column>> {
     let patterns: Vec<_> =
-        names.iter().take(MOST_NAMES + 1).map(|name| pattern::wildcard(&text(name)?)).collect::<Result<_>>()?;
-    if patterns.len() > MOST_NAMES {
-        return Err(Problem::wrong(format!("a list of fields may have {MOST_NAMES} names")));
+        names.iter().take(MAX_NAMES + 1).map(|name| pattern::wildcard(&text(name)?)).collect::<Result<_>>()?;
+    if patterns.len() > MAX_NAMES {
+        return Err(Problem::wrong(format!("a list of fields may have {MAX_NAMES} names")));
     }
     Ok(index.stored_columns().filter(|column| patterns.iter().any(|pattern| pattern.is_match(column.name))).collect())
 }
@@ -124,7 +124,7 @@ impl Hits {
         };
         let mut fields = Vec::new();
         for mut name in
-            [list(body.take("docvalue_fields")), list(body.take("fields"))].concat().into_iter().take(MOST_NAMES)
+            [list(body.take("docvalue_fields")), list(body.take("fields"))].concat().into_iter().take(MAX_NAMES)
         {
             let mut format = Format::Usual;
             if name.is_object() {

@@ -13,7 +13,7 @@ use tokio::task::block_in_place;
 use super::condition::Condition;
 use super::problem::Result;
 use super::source::{Group, Measure, Split, Statistic};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// The attempts from which a usage row that meets `condition` can come.
 fn attempts_behind(condition: &Condition) -> Filter {
@@ -42,7 +42,7 @@ fn is_pilots_alone(condition: &Condition) -> bool {
 }
 
 /// At least those that meet `query`. Capacity names no one, and is for every reader.
-pub async fn rows(reads: &Reads, index: Index, query: &Condition) -> Result<Vec<HourRow>> {
+pub async fn rows(reads: &QueryContext, index: Index, query: &Condition) -> Result<Vec<HourRow>> {
     if !index.metrics().is_empty() {
         return super::measured::rows(reads, index, query).await;
     }

@@ -12,9 +12,9 @@ use super::problem::{Problem, Result};
 use super::{members, pattern};
 
 const DEEPEST: usize = 12;
-const MOST_CLAUSES: usize = 10_000;
+const MAX_CLAUSES: usize = 10_000;
 /// Each is compiled, and tried on every value of its field.
-const MOST_PATTERNS: usize = 32;
+const MAX_PATTERNS: usize = 32;
 
 /// What a value with no field of its own is about.
 #[derive(Clone, Copy)]
@@ -166,8 +166,8 @@ impl<'a> Parser<'a> {
 
     fn clause(&mut self, mut subject: Subject, depth: usize) -> Result<Condition> {
         self.clauses += 1;
-        if depth > DEEPEST || self.clauses > MOST_CLAUSES {
-            return Err(self.wrong(&format!("a query may have {MOST_CLAUSES} clauses, in brackets {DEEPEST} deep")));
+        if depth > DEEPEST || self.clauses > MAX_CLAUSES {
+            return Err(self.wrong(&format!("a query may have {MAX_CLAUSES} clauses, in brackets {DEEPEST} deep")));
         }
         let word = self.word();
         if !word.is_empty() && self.rest[word.len()..].trim_start_matches(is_space).starts_with(':') {
@@ -243,8 +243,8 @@ impl<'a> Parser<'a> {
 
     fn shaped(&mut self, subject: Subject, shape: Shape) -> Result<Condition> {
         self.patterns += usize::from(!matches!(shape, Shape::Prefix(_)));
-        if self.patterns > MOST_PATTERNS {
-            return Err(self.wrong(&format!("a query may have {MOST_PATTERNS} patterns")));
+        if self.patterns > MAX_PATTERNS {
+            return Err(self.wrong(&format!("a query may have {MAX_PATTERNS} patterns")));
         }
         let is_listed = |column: &&Column| !matches!(column.place, Place::Row(field) if field.kind() == Kind::Key);
         match subject {

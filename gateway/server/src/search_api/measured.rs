@@ -7,10 +7,10 @@ use tokio::task::block_in_place;
 use super::condition::Condition;
 use super::problem::{Problem, Result};
 use crate::graphql::measured_hosts;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::series::hosts::Reporter;
 
-const MOST_HOST_HOURS: usize = 20_000;
+const MAX_HOST_HOURS: usize = 20_000;
 
 /// False only if no row of this host can meet `condition`.
 fn may_match(condition: &Condition, site: &str, host: &str) -> bool {
@@ -24,16 +24,16 @@ fn may_match(condition: &Condition, site: &str, host: &str) -> bool {
 }
 
 /// At least those that meet `query`.
-pub async fn rows(reads: &Reads, index: Index, query: &Condition) -> Result<Vec<HourRow>> {
+pub async fn rows(reads: &QueryContext, index: Index, query: &Condition) -> Result<Vec<HourRow>> {
     let (first, last) = query.bounds(TIME);
     let span = first.max(0)..=last.saturating_add(STEP_SECONDS);
     let mut hosts = measured_hosts(reads).await?;
     hosts.retain(|host| may_match(query, &host.site, &host.name));
     let hours =
         |it: &Reporter| it.last.min(*span.end()).saturating_sub(it.first.max(*span.start())).max(0) as usize / 3600;
-    if hosts.iter().flat_map(|host| host.reporters.values()).map(hours).sum::<usize>() > MOST_HOST_HOURS {
+    if hosts.iter().flat_map(|host| host.reporters.values()).map(hours).sum::<usize>() > MAX_HOST_HOURS {
         return Err(Problem::wrong(format!(
-            "the search covers more than {MOST_HOST_HOURS} hours of nodes: choose a site, some hosts or a shorter time"
+            "the search covers more than {MAX_HOST_HOURS} hours of nodes: choose a site, some hosts or a shorter time"
         )));
     }
     let mut rows = Vec::new();

@@ -39,9 +39,9 @@ use strum::VariantArray;
 
 use self::members::{Members, list};
 use self::problem::{Problem, Result};
-use crate::Entrance;
+use crate::Authenticator;
 use crate::http::{REQUEST_BYTES, REQUEST_TIMEOUT};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// The release of Elasticsearch whose API this follows.
 const VERSION: &str = "8.19.0";
@@ -119,7 +119,11 @@ impl From<Refusal> for Problem {
     }
 }
 
-pub async fn serve(State(entrance): State<Arc<Entrance>>, path: Option<Path<String>>, request: Request) -> Response {
+pub async fn serve(
+    State(entrance): State<Arc<Authenticator>>,
+    path: Option<Path<String>>,
+    request: Request,
+) -> Response {
     let result = admit(&entrance, path.as_ref().map_or("", |path| path), request).await;
     let mut response = match result {
         Ok(answer) => Json(answer).into_response(),
@@ -134,7 +138,7 @@ pub async fn serve(State(entrance): State<Arc<Entrance>>, path: Option<Path<Stri
     response
 }
 
-async fn admit(entrance: &Entrance, path: &str, request: Request) -> Result<Value> {
+async fn admit(entrance: &Authenticator, path: &str, request: Request) -> Result<Value> {
     let (mut head, body) = request.into_parts();
     as_bearer(&mut head);
     let (identity, turn) = entrance.admit(&head).await?;
@@ -143,7 +147,8 @@ async fn admit(entrance: &Entrance, path: &str, request: Request) -> Result<Valu
     }
     let body = read_body(body, REQUEST_BYTES, REQUEST_TIMEOUT).await?;
     let (gateway, began) = (&entrance.gateway, Instant::now());
-    let reads = Reads::new(gateway.clone(), identity, Some(turn.share.searches.clone()), gateway.store.view().await?);
+    let reads =
+        QueryContext::new(gateway.clone(), identity, Some(turn.share.searches.clone()), gateway.store.view().await?);
     let body = String::from_utf8_lossy(&body);
     let result =
         entrance.run_query(&turn, route(&reads, &head, path, &body)).await.unwrap_or_else(|error| Err(error.into()));
@@ -152,7 +157,7 @@ async fn admit(entrance: &Entrance, path: &str, request: Request) -> Result<Valu
     result
 }
 
-async fn route(reads: &Reads, head: &Parts, path: &str, body: &str) -> Result<Value> {
+async fn route(reads: &QueryContext, head: &Parts, path: &str, body: &str) -> Result<Value> {
     let unsupported = || {
         Problem::unsupported(format!(
             "{} /{path}: it is read only, and answers _search, _msearch, _count, _mapping and _field_caps",

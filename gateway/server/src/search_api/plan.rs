@@ -13,8 +13,8 @@ use super::problem::{Problem, Result};
 use super::{calendar, pipelines, query};
 
 const DEEPEST: usize = 8;
-const MOST_AGGREGATIONS: usize = 200;
-const MOST_FILTERS: usize = 100;
+const MAX_AGGREGATIONS: usize = 200;
+const MAX_FILTERS: usize = 100;
 
 /// The aggregations of one bucket, by name.
 #[derive(Default)]
@@ -80,9 +80,9 @@ impl Parser<'_> {
         let Some(all) = of.take("aggs").or_else(|| of.take("aggregations")) else { return Ok(level) };
         for (name, aggregation) in Members::of("aggs", all)?.rest() {
             self.aggregations += 1;
-            if depth >= DEEPEST || self.aggregations > MOST_AGGREGATIONS {
+            if depth >= DEEPEST || self.aggregations > MAX_AGGREGATIONS {
                 return Err(Problem::wrong(format!(
-                    "a search may have {MOST_AGGREGATIONS} aggregations, nested {DEEPEST} deep"
+                    "a search may have {MAX_AGGREGATIONS} aggregations, nested {DEEPEST} deep"
                 )));
             }
             if name.contains(['[', ']', '>']) || ["key", "key_as_string", "doc_count"].contains(&name.as_str()) {
@@ -118,8 +118,8 @@ impl Parser<'_> {
             "histogram" | "date_histogram" => Buckets::Histogram(self.histogram(kind, body)?),
             "filters" => {
                 let mut labelled = Members::of("filters", body.need("filters")?)?.rest();
-                if !(1..=MOST_FILTERS).contains(&labelled.len()) {
-                    return Err(Problem::wrong(format!("[filters] takes 1 to {MOST_FILTERS} filters")));
+                if !(1..=MAX_FILTERS).contains(&labelled.len()) {
+                    return Err(Problem::wrong(format!("[filters] takes 1 to {MAX_FILTERS} filters")));
                 }
                 labelled.sort_keys();
                 let parse = |(label, filter)| Ok((label, query::parse(filter, self.reading)?));

@@ -13,8 +13,8 @@ use super::problem::{Problem, Result};
 use super::{calendar, lucene, members, pattern};
 
 const DEEPEST: usize = 8;
-const MOST_CLAUSES: usize = 100;
-pub const MOST_TERMS: usize = 65_536;
+const MAX_CLAUSES: usize = 100;
+pub const MAX_TERMS: usize = 65_536;
 
 pub fn parse(query: Value, reading: &Reading) -> Result<Condition> {
     Parser { reading, clauses: 0 }.clause(query, 0)
@@ -28,8 +28,8 @@ struct Parser<'a> {
 impl Parser<'_> {
     fn clause(&mut self, query: Value, depth: usize) -> Result<Condition> {
         self.clauses += 1;
-        if depth > DEEPEST || self.clauses > MOST_CLAUSES {
-            return Err(Problem::wrong(format!("a query may have {MOST_CLAUSES} parts, nested {DEEPEST} deep")));
+        if depth > DEEPEST || self.clauses > MAX_CLAUSES {
+            return Err(Problem::wrong(format!("a query may have {MAX_CLAUSES} parts, nested {DEEPEST} deep")));
         }
         let (kind, body) = Members::of("query", query)?.only()?;
         let mut body = Members::of(&kind, body)?;
@@ -83,7 +83,7 @@ impl Parser<'_> {
     fn about_column(&self, kind: &str, column: &'static Column, about: Value) -> Result<Condition> {
         let value = match (kind, about) {
             ("range", about) => return self.range(column, Members::of(kind, about)?),
-            ("terms", Value::Array(values)) if values.len() <= MOST_TERMS => {
+            ("terms", Value::Array(values)) if values.len() <= MAX_TERMS => {
                 return values
                     .iter()
                     .map(|it| self.reading.equal(column, &text(it)?))
@@ -91,7 +91,7 @@ impl Parser<'_> {
                     .map(Condition::Any);
             }
             ("terms", _) => {
-                return Err(Problem::unsupported(format!("a [terms] lookup, or a list of more than {MOST_TERMS}")));
+                return Err(Problem::unsupported(format!("a [terms] lookup, or a list of more than {MAX_TERMS}")));
             }
             (_, about @ Value::Object(_)) => {
                 let mut about = Members::of(kind, about)?;

@@ -15,11 +15,11 @@ use super::members::{Members, list, text};
 use super::problem::{Problem, Result};
 use super::source::Source;
 use super::{WITHOUT_EFFECT, one_index, plan, query, tree};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
-const MOST_SEARCHES: usize = 50;
+const MAX_SEARCHES: usize = 50;
 /// In the answers to one `_msearch`, before its last search.
-const MOST_VALUES: usize = 1_000_000;
+const MAX_VALUES: usize = 1_000_000;
 
 fn values_in(answer: &Value) -> usize {
     match answer {
@@ -29,7 +29,7 @@ fn values_in(answer: &Value) -> usize {
     }
 }
 
-pub async fn search(reads: &Reads, index: Index, body: Value) -> Result<Value> {
+pub async fn search(reads: &QueryContext, index: Index, body: Value) -> Result<Value> {
     let began = Instant::now();
     let reading = Reading {
         index,
@@ -74,21 +74,21 @@ pub fn parse_json(text: &str, what: &str) -> Result<Value> {
 }
 
 /// A bad search is an error within a good answer, as Grafana shows the reason only then.
-pub async fn search_many(reads: &Reads, usual_index: &str, lines: &str) -> Result<Value> {
+pub async fn search_many(reads: &QueryContext, usual_index: &str, lines: &str) -> Result<Value> {
     let began = Instant::now();
     let mut lines: Vec<&str> = lines.trim_end().lines().collect();
     lines.drain(..usize::from(lines.len() % 2 == 1 && lines[0].trim().is_empty()));
-    if lines.is_empty() || lines.len() % 2 == 1 || lines.len() > 2 * MOST_SEARCHES {
+    if lines.is_empty() || lines.len() % 2 == 1 || lines.len() > 2 * MAX_SEARCHES {
         return Err(Problem::wrong(format!(
-            "_msearch takes 1 to {MOST_SEARCHES} searches, each a line for its header and one for its body"
+            "_msearch takes 1 to {MAX_SEARCHES} searches, each a line for its header and one for its body"
         )));
     }
     let (mut responses, mut values) = (Vec::new(), 0);
     for (pair, line) in lines.chunks(2).zip((1..).step_by(2)) {
         let one = async {
-            if values > MOST_VALUES {
+            if values > MAX_VALUES {
                 return Err(Problem::wrong(format!(
-                    "the answers before this one have more than {MOST_VALUES} values: send it in another request"
+                    "the answers before this one have more than {MAX_VALUES} values: send it in another request"
                 )));
             }
             let mut header = Members::of("the header", parse_json(pair[0], &format!("line {line}"))?)?;

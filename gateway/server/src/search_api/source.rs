@@ -1,5 +1,5 @@
 //! Where a search's documents come from. This is the one way from the search API to the store, and it goes through
-//! [`Reads`], so the caller's scope applies to every count and to every listed value.
+//! [`QueryContext`], so the caller's scope applies to every count and to every listed value.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,11 +14,11 @@ use tokio::task::block_in_place;
 use super::condition::{Condition, Shape};
 use super::hourly;
 use super::problem::{Problem, Result};
-use super::query::MOST_TERMS;
-use crate::reads::Reads;
+use super::query::MAX_TERMS;
+use crate::reads::QueryContext;
 
 /// Passes over the documents, for one search.
-const MOST_PASSES: usize = 300;
+const MAX_PASSES: usize = 300;
 
 /// Some of an index's documents.
 #[derive(Clone)]
@@ -63,7 +63,7 @@ pub struct Group {
 }
 
 pub struct Source<'a> {
-    pub reads: &'a Reads,
+    pub reads: &'a QueryContext,
     pub everything: Selection,
     passes: AtomicUsize,
 }
@@ -98,7 +98,7 @@ impl Split {
 
 impl<'a> Source<'a> {
     /// An index of hours is computed, and only as far as `query` needs it.
-    pub async fn open(reads: &'a Reads, index: Index, query: &Condition) -> Result<Source<'a>> {
+    pub async fn open(reads: &'a QueryContext, index: Index, query: &Condition) -> Result<Source<'a>> {
         let everything = match index.rows() {
             Some(filter) => Selection::Rows(filter),
             None => Selection::Hours(hourly::rows(reads, index, query).await?.into_iter().map(Arc::new).collect()),
@@ -109,10 +109,10 @@ impl<'a> Source<'a> {
     fn count_pass(&self) -> Result<()> {
         let problem = || {
             Problem::wrong(format!(
-                "the search needs more than {MOST_PASSES} passes: use fewer filters, patterns or levels"
+                "the search needs more than {MAX_PASSES} passes: use fewer filters, patterns or levels"
             ))
         };
-        (self.passes.fetch_add(1, Relaxed) < MOST_PASSES).then_some(()).ok_or_else(problem)
+        (self.passes.fetch_add(1, Relaxed) < MAX_PASSES).then_some(()).ok_or_else(problem)
     }
 
     async fn aggregate(
@@ -165,9 +165,9 @@ impl<'a> Source<'a> {
                 let all = self.aggregate(within, vec![Dimension::Terms(field)], Vec::new()).await?;
                 let fitting: Vec<&str> =
                     block_in_place(|| all.iter().filter_map(|it| it.text(0)).filter(|text| shape.fits(text)).collect());
-                if fitting.len() > MOST_TERMS {
+                if fitting.len() > MAX_TERMS {
                     return Err(Problem::unsupported(format!(
-                        "a pattern that fits more than {MOST_TERMS} values of [{}]",
+                        "a pattern that fits more than {MAX_TERMS} values of [{}]",
                         column.name
                     )));
                 }

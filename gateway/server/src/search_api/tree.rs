@@ -15,7 +15,7 @@ use super::problem::{Problem, Result};
 use super::source::{By, Group, Key, Measure, Selection, Source, Split, Statistic};
 
 /// In one answer, as in Elasticsearch.
-const MOST_BUCKETS: usize = 65_535;
+const MAX_BUCKETS: usize = 65_535;
 
 /// A bucket, with its answer so far.
 struct Node {
@@ -69,7 +69,7 @@ fn child<'a>(parent: &Node, part: &Scalar<'static>, group: Option<&'a Group>) ->
 
 fn too_many_buckets() -> Problem {
     let reason = format!(
-        "the answer would have more than {MOST_BUCKETS} buckets: take a shorter range, a longer interval or fewer terms"
+        "the answer would have more than {MAX_BUCKETS} buckets: take a shorter range, a longer interval or fewer terms"
     );
     Problem::new(StatusCode::BAD_REQUEST, "too_many_buckets_exception", reason)
 }
@@ -77,7 +77,7 @@ fn too_many_buckets() -> Problem {
 impl Builder<'_> {
     fn count(&mut self, buckets: usize) -> Result<()> {
         self.buckets += buckets;
-        (self.buckets <= MOST_BUCKETS).then_some(()).ok_or_else(too_many_buckets)
+        (self.buckets <= MAX_BUCKETS).then_some(()).ok_or_else(too_many_buckets)
     }
 
     /// Adds the level's bucket aggregations to each of `parents`, which `splits` tell apart.
@@ -310,9 +310,9 @@ impl Histogram {
         };
         let starts: Vec<i64> = std::iter::successors(Some(self.start(first)), next)
             .take_while(|start| *start <= last)
-            .take(MOST_BUCKETS + 1)
+            .take(MAX_BUCKETS + 1)
             .collect();
-        if starts.len() > MOST_BUCKETS { Err(too_many_buckets()) } else { Ok(starts) }
+        if starts.len() > MAX_BUCKETS { Err(too_many_buckets()) } else { Ok(starts) }
     }
 
     /// The least stored value at or after a position.

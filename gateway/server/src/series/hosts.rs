@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use gridscope_runtime::clock;
 use gridscope_runtime::format::counted;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::series::{Hardware, Hour, MOST_EVENTS, MOST_TRACKS, NodeList, key, keys_under, time_key};
+use gridscope_schema::series::{Hardware, Hour, MAX_EVENTS, MAX_TRACKS, NodeList, key, keys_under, time_key};
 use gridscope_schema::time::{HOUR, start_of_hour};
 use gridscope_schema::wire::MAX_CLOCK_LEAD_SECONDS;
 use gridscope_store::{Result, Store};
@@ -15,12 +15,12 @@ use serde::{Deserialize, Serialize};
 use super::{fetch, list, plain};
 
 /// The most metrics whose latest value is kept for a host.
-const MOST_LATEST: usize = 200;
+const MAX_LATEST: usize = 200;
 /// A collector's complaint is forgotten once it has not been repeated for this long.
 const NOTE_SECONDS: i64 = 600;
-const MOST_NOTES: usize = 30;
+const MAX_NOTES: usize = 30;
 /// On one host, for their latest values.
-pub const MOST_GPUS: u32 = 64;
+pub const MAX_GPUS: u32 = 64;
 
 /// What one origin has reported of a host.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -87,7 +87,7 @@ impl Reporter {
             self.dropped += count;
             self.notes.retain(|note, _| !note.starts_with(START));
             let note = format!(
-                "{START} {} that cannot be right, or are past its limits of {MOST_TRACKS} series and {MOST_EVENTS} events an hour",
+                "{START} {} that cannot be right, or are past its limits of {MAX_TRACKS} series and {MAX_EVENTS} events an hour",
                 counted(self.dropped, "reading")
             );
             self.notes.insert(note, self.last);
@@ -114,13 +114,13 @@ impl Reporter {
             // A note that differs only in a count replaces the one before.
             let words = |note: &str| note.replace(|c: char| c.is_ascii_digit() || c == 's' || c == ',', "");
             self.notes.retain(|known, said| *said >= at || words(known) != words(&note));
-            if self.notes.len() < MOST_NOTES {
+            if self.notes.len() < MAX_NOTES {
                 self.notes.entry(note).and_modify(|said| *said = at.max(*said)).or_insert(at);
             }
         }
         self.notes.retain(|_, at| *at > self.last - NOTE_SECONDS);
         for (metric, reading) in other.latest {
-            if self.latest.get(&metric).map_or(self.latest.len() < MOST_LATEST, |known| known.0 <= reading.0) {
+            if self.latest.get(&metric).map_or(self.latest.len() < MAX_LATEST, |known| known.0 <= reading.0) {
                 self.latest.insert(metric, reading);
             }
         }

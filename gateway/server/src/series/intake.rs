@@ -11,7 +11,8 @@ use gridscope_schema::hostlist::short_name;
 use gridscope_schema::merge::{Merge, value};
 use gridscope_schema::metrics;
 use gridscope_schema::series::{
-    Archived, Chunk, Hour, MOST_TRACKS, NodeList, Part, Sample, Track, TrackKey, from_bytes, key, keys_under, to_bytes,
+    Archived, Chunk, Hour, MAX_TRACKS, NodeList, Part, Sample, TimeSeries, TimeSeriesKey, from_bytes, key, keys_under,
+    to_bytes,
 };
 use gridscope_schema::time::{HOUR, start_of_hour};
 use gridscope_store::{Change, Result, Step, Store};
@@ -57,8 +58,8 @@ pub(super) fn merge_hours(stored: &mut Hour, mut new: Hour) -> u64 {
     let mut dropped = new.chunk.limit_tracks(&stored.chunk);
     stored.chunk.merge(new.chunk);
     dropped += stored.chunk.limit_events();
-    dropped += stored.chunk.holdings.len().saturating_sub(MOST_TRACKS) as u64;
-    stored.chunk.holdings.truncate(MOST_TRACKS);
+    dropped += stored.chunk.holdings.len().saturating_sub(MAX_TRACKS) as u64;
+    stored.chunk.holdings.truncate(MAX_TRACKS);
     stored.is_granted |= new.is_granted;
     dropped
 }
@@ -77,10 +78,10 @@ fn latest(chunk: &Chunk) -> BTreeMap<String, (i64, f64)> {
 
 fn latest_of_gpus(chunk: &Chunk) -> BTreeMap<(String, u32), (i64, f64)> {
     let has_instances = chunk.tracks.values().any(|track| track.slurm_number.is_some());
-    let last = |(key, track): (&TrackKey, &Track)| {
+    let last = |(key, track): (&TimeSeriesKey, &TimeSeries)| {
         let own_number = || track.name(key).parse().ok().filter(|_| key.part == Part::Gpu);
         let number = if has_instances { track.slurm_number } else { own_number() };
-        let number = number.filter(|number| *number < hosts::MOST_GPUS)?;
+        let number = number.filter(|number| *number < hosts::MAX_GPUS)?;
         Some(((key.metric.clone(), number), track.points.iter().rev().find_map(|(at, value)| Some((*at, (*value)?)))?))
     };
     let known = chunk.metrics().into_iter().filter(|metric| metrics::find(metric).is_some());

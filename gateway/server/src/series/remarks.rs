@@ -14,8 +14,8 @@ use crate::operations::forgotten;
 use crate::tokens;
 
 /// Of one person's.
-const MOST_A_JOB: usize = 50;
-const MOST_JOBS_A_TAG: usize = 50_000;
+const MAX_PER_JOB: usize = 50;
+const MAX_JOBS_PER_TAG: usize = 50_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Remark {
@@ -84,9 +84,9 @@ pub async fn tagged(store: &dyn Store, tag: &str, reader: &str) -> Result<Vec<St
     let mut jobs = Vec::from_iter(seen.into_iter().map(|remark| remark.job));
     jobs.dedup();
     match jobs.len() {
-        ..=MOST_JOBS_A_TAG => Ok(jobs),
+        ..=MAX_JOBS_PER_TAG => Ok(jobs),
         _ => {
-            Err(StoreError::Refused(format!("a tag that more than {MOST_JOBS_A_TAG} jobs have cannot be filtered by")))
+            Err(StoreError::Refused(format!("a tag that more than {MAX_JOBS_PER_TAG} jobs have cannot be filtered by")))
         }
     }
 }
@@ -107,8 +107,8 @@ pub async fn add(store: &dyn Store, new: Remark) -> Result<()> {
     }
     let edit = move |all: &mut Vec<Remark>| {
         all.retain(|it| !new.replaces(it));
-        if all.iter().filter(|it| it.author == new.author).count() >= MOST_A_JOB {
-            return Err(StoreError::Refused(format!("you have {MOST_A_JOB} tags and notes on this job: remove some")));
+        if all.iter().filter(|it| it.author == new.author).count() >= MAX_PER_JOB {
+            return Err(StoreError::Refused(format!("you have {MAX_PER_JOB} tags and notes on this job: remove some")));
         }
         all.push(new.clone());
         Ok(())

@@ -22,7 +22,7 @@ use super::remarks::Remark;
 use super::upkeep::Due;
 use crate::operations::forgotten;
 use crate::operations::forgotten::Erased;
-use crate::operations::withdrawals::{Supplier, Withdrawn};
+use crate::operations::withdrawals::{Provenance, Withdrawn};
 
 type Decoded<T> = std::result::Result<T, FormatError>;
 
@@ -99,7 +99,7 @@ pub async fn remove_withdrawn(
         if kind(key) != "imported" {
             return run(key).is_none_or(|run| !runs.contains(&run));
         }
-        let is_withdrawn = key.split('\t').nth(1).is_some_and(|id| withdrawn.has(&Supplier::Import(id.into())));
+        let is_withdrawn = key.split('\t').nth(1).is_some_and(|id| withdrawn.has(&Provenance::Import(id.into())));
         if let Some(run) = run(key).filter(|_| is_withdrawn) {
             documents.insert(run.0.clone());
             runs.insert(run);

@@ -9,7 +9,7 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{Attempt, LONGEST_PLAUSIBLE_RUN};
 use gridscope_schema::hostlist::short_name;
 use gridscope_schema::merge::Merge;
-use gridscope_schema::series::{Chunk, Track, key, time_key};
+use gridscope_schema::series::{Chunk, TimeSeries, key, time_key};
 use gridscope_store::{Result, Store, StoreError};
 
 use super::hosts::Host;
@@ -128,7 +128,7 @@ impl<'a> Run<'a> {
         all.subtract(&raw);
         let own = self.allotment.select(host, raw, cpus.or(threads), &self.span);
         for (key, track) in &own.tracks {
-            all.tracks.entry(key.clone()).and_modify(|known: &mut Track| known.is_shared = track.is_shared);
+            all.tracks.entry(key.clone()).and_modify(|known: &mut TimeSeries| known.is_shared = track.is_shared);
         }
         all.merge(own);
         all

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use gridscope_store::{Result, Store};
 
-const MOST_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Writes {
@@ -18,7 +18,7 @@ impl Writes {
     pub async fn put(&mut self, store: &dyn Store, key: String, value: Vec<u8>) -> Result<()> {
         self.bytes += value.len();
         self.values.insert(key, Some(value));
-        if self.bytes < MOST_BYTES { Ok(()) } else { std::mem::take(self).finish(store).await }
+        if self.bytes < MAX_BYTES { Ok(()) } else { std::mem::take(self).finish(store).await }
     }
 
     pub fn remove(&mut self, key: String) {

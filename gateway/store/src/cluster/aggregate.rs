@@ -6,12 +6,12 @@ use gridscope_schema::field::{Field, Kind};
 use serde_json::{Value, json};
 
 use super::{Engine, rows};
-use crate::query::{Aggregation, Bucket, Dimension, MOST_GROUPS, Metric, Values};
+use crate::query::{Aggregation, Bucket, Dimension, MAX_GROUPS, Metric, Values};
 use crate::{Result, StoreError};
 
 const GROUPS_AT_ONCE: usize = 10_000;
 /// Up to this many values of a field, its percentiles and distinct counts are exact. Beyond, the cluster estimates.
-const MOST_EXACT_VALUES: f64 = 100_000.0;
+const MAX_EXACT_VALUES: f64 = 100_000.0;
 
 const STEP: &str = "
     if (doc[params.field].size() == 0) { return null; }
@@ -111,7 +111,7 @@ impl Engine {
             let wanted: Vec<(usize, Metric)> = wanted.map(|(place, metric)| (place, *metric)).collect();
             let mut set =
                 |key: &Values, place: usize, value| groups.get_mut(key).map(|(_, metrics)| metrics[place] = value);
-            if count > MOST_EXACT_VALUES {
+            if count > MAX_EXACT_VALUES {
                 for &(place, metric) in &wanted {
                     self.estimate(request, metric, |key, value| _ = set(&key, place, value)).await?;
                 }
@@ -126,7 +126,7 @@ impl Engine {
 
     async fn values(&self, request: &Aggregation, field: Field) -> Result<BTreeMap<Values, Vec<(i64, u64)>>> {
         let mut all: BTreeMap<Values, Vec<(i64, u64)>> = BTreeMap::new();
-        self.each_group(request, Some(field), json!({}), MOST_GROUPS, |mut key, bucket| {
+        self.each_group(request, Some(field), json!({}), MAX_GROUPS, |mut key, bucket| {
             let value = key.pop().flatten().and_then(|value| value.number());
             all.entry(key).or_default().extend(value.zip(bucket["doc_count"].as_u64()));
         })
@@ -147,7 +147,7 @@ impl Engine {
             }
             _ => json!({ "cardinality": { "field": field, "precision_threshold": 40_000 } }),
         };
-        self.each_group(request, None, json!({ "estimate": estimate }), MOST_GROUPS, |key, bucket| {
+        self.each_group(request, None, json!({ "estimate": estimate }), MAX_GROUPS, |key, bucket| {
             let estimate = &bucket["estimate"];
             set(key, estimate["value"].as_f64().or(estimate["values"][0]["value"].as_f64()).map(f64::round));
         })

@@ -13,7 +13,7 @@ use super::rows;
 use super::search::take_list;
 use crate::Result;
 
-const MOST_SLICES: u64 = 64;
+const MAX_SLICES: u64 = 64;
 /// In bytes. Older clusters refuse a range with a bound of about a thousand.
 const LONGEST_CUT: usize = 200;
 
@@ -32,7 +32,7 @@ fn slices(sources: &[Value], first: &[Value], total: u64) -> Vec<Value> {
     let widest = keywords.max_by_key(|(_, values)| HashSet::<&&str>::from_iter(values).len());
     let seen: u64 = first.iter().filter_map(|bucket| bucket["doc_count"].as_u64()).sum();
     // A slice that is a little too large would need a second page.
-    let count = (total + total / 4).div_ceil(seen.max(1)).min(MOST_SLICES) as usize;
+    let count = (total + total / 4).div_ceil(seen.max(1)).min(MAX_SLICES) as usize;
     let (field, mut values) = widest.unwrap_or_default();
     values.sort_unstable();
     let mut cuts = Vec::from_iter((1..count).filter_map(|slice| values.get(values.len() * slice / count)));

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::PLAUSIBLE_DATES;
 use gridscope_schema::field::Field;
-use gridscope_schema::time::{Clocks, HOUR, start_of_hour};
+use gridscope_schema::time::{HOUR, Watermarks, start_of_hour};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -22,7 +22,7 @@ use super::upkeep::Lease;
 use super::{Engine, rows};
 use crate::indexes::{HourRow, Index, TIME, hourly};
 use crate::pilots::Pilots;
-use crate::query::{Aggregation, Bucket, Filter, MOST_GROUPS, UsageBucket, UsageRequest};
+use crate::query::{Aggregation, Bucket, Filter, MAX_GROUPS, UsageBucket, UsageRequest};
 use crate::scope::Scope;
 use crate::{Result, pilots};
 
@@ -63,12 +63,12 @@ fn within(hours: &Range<UnixSeconds>) -> Value {
 impl pilots::Queries for Engine {
     async fn aggregate(&self, scope: &Scope, request: Aggregation) -> Result<Arc<Vec<Bucket>>> {
         let request = Aggregation { filter: scope.restrict(request.filter), ..request };
-        Engine::aggregate(self, &request, MOST_GROUPS).await.map(Arc::new)
+        Engine::aggregate(self, &request, MAX_GROUPS).await.map(Arc::new)
     }
 
     async fn usage(&self, scope: &Scope, request: UsageRequest) -> Result<Arc<Vec<UsageBucket>>> {
         let request = UsageRequest { filter: scope.restrict(request.filter), ..request };
-        Engine::usage(self, &request, MOST_GROUPS).await.map(Arc::new)
+        Engine::usage(self, &request, MAX_GROUPS).await.map(Arc::new)
     }
 }
 
@@ -116,7 +116,7 @@ impl Engine {
         &self,
         origin: &str,
         due: Range<UnixSeconds>,
-        clocks: &Clocks,
+        clocks: &Watermarks,
         lease: &mut Lease<'_>,
     ) -> Result<()> {
         let filter = if origin.is_empty() { Filter::EVERYTHING } else { Filter::is(Field::Origin, origin) };

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use gridscope_schema::derive;
-use gridscope_schema::document::{Document, JobId, Supplier};
+use gridscope_schema::document::{Document, JobId, Provenance};
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::field::{Row, Table};
 use parking_lot::Mutex;
@@ -21,7 +21,7 @@ use super::bulk::{Seen, Target, When, Write};
 use super::connection::back_off;
 use super::hours::{Mark, Period};
 use super::layout::{Layout, month};
-use super::{Engine, MOST_CONFLICTS, rows};
+use super::{Engine, MAX_CONFLICTS, rows};
 use crate::damage::Damage;
 use crate::export::{Export, RECORDS_AT_ONCE};
 use crate::{Edit, Receipt, Result, blocking, damage};
@@ -137,7 +137,7 @@ impl Engine {
 
     async fn swap_documents(&self, mut due: Vec<JobId>, edit: &Edit) -> Result<Vec<Change>> {
         let mut done = Vec::new();
-        for conflicts in 0..MOST_CONFLICTS {
+        for conflicts in 0..MAX_CONFLICTS {
             let found = self.fetch_documents(&due).await?;
             let (layout, edit) = (self.layout.clone(), edit.clone());
             let prepare_all =
@@ -160,7 +160,7 @@ impl Engine {
         self.connection.fetch(&self.layout.documents, &ids.iter().map(|id| id.to_hex()).collect::<Vec<_>>()).await
     }
 
-    pub(super) async fn merge_jobs(&self, origin: &str, supplier: &Supplier, jobs: Vec<JobFacts>) -> Result<Receipt> {
+    pub(super) async fn merge_jobs(&self, origin: &str, supplier: &Provenance, jobs: Vec<JobFacts>) -> Result<Receipt> {
         let mut by_job: BTreeMap<JobId, Vec<JobFacts>> = BTreeMap::new();
         jobs.into_iter().for_each(|job| by_job.entry(JobId::new(origin, &job.key)).or_default().push(job));
         let (ids, origin, supplier) = (Vec::from_iter(by_job.keys().copied()), origin.to_owned(), supplier.clone());
@@ -194,7 +194,7 @@ impl Engine {
         Ok(self.edit_after(&json!({ "match_all": {} }), after, &keep).await?.1)
     }
 
-    pub(super) async fn withdraw_jobs(&self, origin: &str, supplier: &Supplier) -> Result<u64> {
+    pub(super) async fn withdraw_jobs(&self, origin: &str, supplier: &Provenance) -> Result<u64> {
         let terms = [("origin", origin), ("suppliers", supplier.as_deref().unwrap_or_default())];
         let query = json!({ "bool": { "filter": terms.map(|(field, name)| json!({ "term": { field: name } })) } });
         let supplier = supplier.clone();

@@ -30,7 +30,7 @@ use async_trait::async_trait;
 use gridscope_runtime::clock::now;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, MatchClass};
-use gridscope_schema::document::{Document, JobId, Supplier};
+use gridscope_schema::document::{Document, JobId, Provenance};
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
@@ -43,10 +43,10 @@ use self::state::Kind;
 use crate::damage::Damage;
 use crate::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
 use crate::scope::Scope;
-use crate::{Change, Edit, Export, Part, Receipt, Result, Shelf, Store, Verified, View, rules};
+use crate::{Change, Edit, Export, IndexSnapshot, Part, Receipt, RecordTable, Result, Store, Verified, rules};
 
 /// How often a compare-and-swap is tried.
-const MOST_CONFLICTS: u32 = 50;
+const MAX_CONFLICTS: u32 = 50;
 /// How long a gateway goes without looking at what the others have written.
 const VIEW_LIFE: Duration = Duration::from_secs(1);
 /// The record that is written anew after any rows.
@@ -70,7 +70,7 @@ struct Engine {
 #[derive(Default)]
 struct Looked {
     /// A failure is kept too, so that requests do not queue up for a time-out each.
-    view: Option<(Instant, Result<Arc<View>>)>,
+    view: Option<(Instant, Result<Arc<IndexSnapshot>>)>,
     change: Option<Seen>,
     generation: u64,
 }
@@ -115,11 +115,12 @@ impl Engine {
 
     async fn note_damage(&self, found: &[Damage]) -> Result<()> {
         let records = found.iter().flat_map(Damage::records);
-        let writes = records.map(|(shelf, key, json)| self.record(Kind::Shelf(shelf), key, Some(json), When::Always));
+        let writes =
+            records.map(|(shelf, key, json)| self.record(Kind::RecordTable(shelf), key, Some(json), When::Always));
         self.connection.write(&Vec::from_iter(writes)).await.map(drop)
     }
 
-    async fn renew_view(&self, is_forced: bool) -> Result<Arc<View>> {
+    async fn renew_view(&self, is_forced: bool) -> Result<Arc<IndexSnapshot>> {
         let mut looked = self.looked.lock().await;
         if let Some((_, view)) = looked.view.as_ref().filter(|(at, _)| !is_forced && at.elapsed() < VIEW_LIFE) {
             return view.clone();
@@ -129,14 +130,14 @@ impl Engine {
     }
 
     /// Heartbeats are written after their jobs. So the rows are refreshed after the heartbeats have been read.
-    async fn look(&self, looked: &mut Looked) -> Result<Arc<View>> {
+    async fn look(&self, looked: &mut Looked) -> Result<Arc<IndexSnapshot>> {
         let (versions, reports) = tokio::try_join!(self.versions(), self.reports())?;
         let change = self.read(Kind::Engine, CHANGED).await?.map(|(seen, _)| seen);
         if change != looked.change {
             self.connection.refresh(&self.layout.rows).await?;
             (looked.change, looked.generation) = (change, looked.generation + 1);
         }
-        Ok(View { generation: looked.generation, is_complete: versions.rewriting.is_none(), reports }.into())
+        Ok(IndexSnapshot { generation: looked.generation, is_complete: versions.rewriting.is_none(), reports }.into())
     }
 }
 
@@ -159,7 +160,7 @@ impl Store for Cluster {
         self.engine.renew_view(true).await.map(drop)
     }
 
-    async fn withdraw(&self, origin: &str, supplier: &Supplier) -> Result<u64> {
+    async fn withdraw(&self, origin: &str, supplier: &Provenance) -> Result<u64> {
         self.engine.versions().await?;
         let touched = self.engine.withdraw_jobs(origin, supplier).await?;
         self.engine.remove_reports(origin, |known| known == supplier).await?;
@@ -207,7 +208,7 @@ impl Store for Cluster {
         }
     }
 
-    async fn view(&self) -> Result<Arc<View>> {
+    async fn view(&self) -> Result<Arc<IndexSnapshot>> {
         self.engine.renew_view(false).await
     }
 
@@ -258,19 +259,23 @@ impl Store for Cluster {
         self.engine.change_series(&keys, &change).await
     }
 
-    async fn put(&self, shelf: Shelf, key: &str, json: Option<String>) -> Result<()> {
-        self.engine.connection.write(&[self.engine.record(Kind::Shelf(shelf), key, json, When::Always)]).await.map(drop)
+    async fn put(&self, shelf: RecordTable, key: &str, json: Option<String>) -> Result<()> {
+        self.engine
+            .connection
+            .write(&[self.engine.record(Kind::RecordTable(shelf), key, json, When::Always)])
+            .await
+            .map(drop)
     }
 
-    async fn swap(&self, shelf: Shelf, key: &str, expected: Option<&str>, json: Option<String>) -> Result<bool> {
-        self.engine.swap(Kind::Shelf(shelf), key, expected, json).await
+    async fn swap(&self, shelf: RecordTable, key: &str, expected: Option<&str>, json: Option<String>) -> Result<bool> {
+        self.engine.swap(Kind::RecordTable(shelf), key, expected, json).await
     }
 
-    async fn get(&self, shelf: Shelf, key: &str) -> Result<Option<String>> {
-        Ok(self.engine.read(Kind::Shelf(shelf), key).await?.map(|(_, json)| json))
+    async fn get(&self, shelf: RecordTable, key: &str) -> Result<Option<String>> {
+        Ok(self.engine.read(Kind::RecordTable(shelf), key).await?.map(|(_, json)| json))
     }
 
-    async fn list(&self, shelf: Shelf) -> Result<Vec<(String, String)>> {
-        self.engine.records(Kind::Shelf(shelf), "").await
+    async fn list(&self, shelf: RecordTable) -> Result<Vec<(String, String)>> {
+        self.engine.records(Kind::RecordTable(shelf), "").await
     }
 }

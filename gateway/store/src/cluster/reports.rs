@@ -1,14 +1,14 @@
 //! What sources say beside their jobs: heartbeats, and how the slots answer pending jobs.
 
 use gridscope_schema::batch::{Heartbeat, MatchClass, QueueAnalysis};
-use gridscope_schema::document::{FormatError, Supplier};
+use gridscope_schema::document::{FormatError, Provenance};
 use serde_json::json;
 
 use super::bulk::When;
 use super::hours::{Mark, Period};
 use super::rows::{pack, unpack};
 use super::state::Kind;
-use super::{Engine, MOST_CONFLICTS};
+use super::{Engine, MAX_CONFLICTS};
 use crate::damage::Damage;
 use crate::export::{Export, supplier};
 use crate::{Report, Result, heartbeats};
@@ -19,7 +19,7 @@ fn key(names: &[&str]) -> String {
     if names.len() == 3 { list } else { format!("{},", list.trim_end_matches(']')) }
 }
 
-fn names(key: &str) -> Result<(String, String, Supplier)> {
+fn names(key: &str) -> Result<(String, String, Provenance)> {
     let (origin, scheduler, name) =
         serde_json::from_str(key).map_err(|error| FormatError::Damaged(error.to_string()))?;
     Ok((origin, scheduler, supplier(name)))
@@ -35,7 +35,7 @@ impl Engine {
 
     pub(super) async fn save_heartbeat(&self, origin: &str, supplier: &str, heartbeat: &Heartbeat) -> Result<()> {
         let own = key(&[origin, &heartbeat.scheduler, supplier]);
-        for _ in 0..MOST_CONFLICTS {
+        for _ in 0..MAX_CONFLICTS {
             let (seen, stored) = self.read(Kind::Heartbeat, &own).await?.unzip();
             let before = stored.and_then(|value| unpack::<heartbeats::Stored>(&value).ok());
             let after = heartbeats::Stored::following(before.as_ref(), heartbeat.clone(), super::now());
@@ -80,7 +80,7 @@ impl Engine {
         Ok(classes)
     }
 
-    pub(super) async fn remove_reports(&self, origin: &str, is_picked: impl Fn(&Supplier) -> bool) -> Result<()> {
+    pub(super) async fn remove_reports(&self, origin: &str, is_picked: impl Fn(&Provenance) -> bool) -> Result<()> {
         let mut writes = Vec::new();
         for kind in [Kind::Heartbeat, Kind::Analysis] {
             for (key, _) in self.records(kind, &key(&[origin])).await? {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::bulk::{Seen, Target, When, Write};
 use super::connection::back_off;
 use super::layout::Layout;
-use super::{Engine, MOST_CONFLICTS, rows};
+use super::{Engine, MAX_CONFLICTS, rows};
 use crate::damage::Damage;
 use crate::indexes::Index;
 use crate::{Change, Result, blocking, damage};
@@ -113,7 +113,7 @@ impl Engine {
         for some in keys.chunks(KEYS_AT_ONCE) {
             let (mut due, mut conflicts) = (some.to_vec(), 0);
             while !due.is_empty() {
-                if conflicts == MOST_CONFLICTS {
+                if conflicts == MAX_CONFLICTS {
                     return Err(self.connection.unavailable("other gateways keep changing the same series"));
                 }
                 let (found, layout, change) = (self.fetch_series(&due).await?, self.layout.clone(), change.clone());

@@ -5,12 +5,12 @@ use serde_json::json;
 
 use super::bulk::{Seen, Target, When, Write};
 use super::connection::back_off;
-use super::{Engine, MOST_CONFLICTS};
-use crate::{Result, Shelf};
+use super::{Engine, MAX_CONFLICTS};
+use crate::{RecordTable, Result};
 
 #[derive(Clone, Copy)]
 pub enum Kind {
-    Shelf(Shelf),
+    RecordTable(RecordTable),
     Heartbeat,
     Analysis,
     /// Hours that have to be computed again.
@@ -21,7 +21,7 @@ pub enum Kind {
 impl Kind {
     fn name(self) -> String {
         match self {
-            Kind::Shelf(shelf) => format!("shelf {}", shelf.name()),
+            Kind::RecordTable(shelf) => format!("shelf {}", shelf.name()),
             Kind::Heartbeat => "heartbeat".into(),
             Kind::Analysis => "analysis".into(),
             Kind::Mark => "mark".into(),
@@ -76,7 +76,7 @@ impl Engine {
         expected: Option<&str>,
         value: Option<String>,
     ) -> Result<bool> {
-        for conflicts in 0..MOST_CONFLICTS {
+        for conflicts in 0..MAX_CONFLICTS {
             let (seen, stored) = self.read(kind, key).await?.unzip();
             if stored.as_deref() != expected {
                 return Ok(false);

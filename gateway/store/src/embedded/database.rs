@@ -7,14 +7,14 @@ use foldhash::HashMap;
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, Heartbeat, MatchClass, QueueAnalysis};
-use gridscope_schema::document::{Document, JobId, Supplier, decode, encode};
+use gridscope_schema::document::{Document, JobId, Provenance, decode, encode};
 use gridscope_schema::facts::JobFacts;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior, params};
 use serde::de::DeserializeOwned;
 
 use crate::damage::Damage;
 use crate::export::{Export, Part, RECORDS_AT_ONCE, supplier};
-use crate::{CAPACITY_STEP_SECONDS, Edit, Receipt, Report, Result, Shelf, Step, StoreError, damage, heartbeats};
+use crate::{CAPACITY_STEP_SECONDS, Edit, Receipt, RecordTable, Report, Result, Step, StoreError, damage, heartbeats};
 
 pub const FILE: &str = "store.sqlite";
 pub const RESTORE: &str = "With the gateway stopped, move store.sqlite* out of the folder, and run `gridscope restore`";
@@ -137,7 +137,7 @@ impl Database {
     }
 
     /// A document with nothing left stays, empty, to tell the index.
-    pub fn withdraw(&mut self, origin: &str, supplier: &Supplier) -> Result<u64> {
+    pub fn withdraw(&mut self, origin: &str, supplier: &Provenance) -> Result<u64> {
         let transaction = self.writing()?;
         let last = last_sequence(&transaction)?;
         let (mut done, mut sequence, mut touched) = (0, last, 0);
@@ -371,7 +371,7 @@ impl Database {
         Ok(transaction.commit()?)
     }
 
-    pub fn put(&self, shelf: Shelf, key: &str, json: Option<&str>) -> Result<()> {
+    pub fn put(&self, shelf: RecordTable, key: &str, json: Option<&str>) -> Result<()> {
         match json {
             Some(json) => self.0.prepare_cached(SAVE_ON_SHELF)?.execute([shelf.name(), key, json])?,
             None => self.0.execute("DELETE FROM shelves WHERE shelf = ? AND key = ?", [shelf.name(), key])?,
@@ -379,12 +379,12 @@ impl Database {
         Ok(())
     }
 
-    pub fn get(&self, shelf: Shelf, key: &str) -> Result<Option<String>> {
+    pub fn get(&self, shelf: RecordTable, key: &str) -> Result<Option<String>> {
         let mut statement = self.0.prepare_cached("SELECT json FROM shelves WHERE shelf = ? AND key = ?")?;
         Ok(statement.query_row([shelf.name(), key], |row| row.get(0)).optional()?)
     }
 
-    pub fn list(&self, shelf: Shelf) -> Result<Vec<(String, String)>> {
+    pub fn list(&self, shelf: RecordTable) -> Result<Vec<(String, String)>> {
         let mut statement = self.0.prepare_cached("SELECT key, json FROM shelves WHERE shelf = ? ORDER BY key")?;
         statement.query_and_then([shelf.name()], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
     }
@@ -444,7 +444,7 @@ fn save_document(transaction: &Transaction, sequence: i64, id: JobId, replaces: 
     Ok(())
 }
 
-fn merge_jobs(transaction: &Transaction, origin: &str, supplier: &Supplier, jobs: Vec<JobFacts>) -> Result<Receipt> {
+fn merge_jobs(transaction: &Transaction, origin: &str, supplier: &Provenance, jobs: Vec<JobFacts>) -> Result<Receipt> {
     // A task's jobs keep the order in which they came, as neighbours in a queue tend to change together.
     let mut firsts = HashMap::default();
     let placed = |(place, job): (usize, JobFacts)| {

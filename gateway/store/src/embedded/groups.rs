@@ -11,10 +11,10 @@ use super::columns::{Column, Segment};
 use super::limits::Limits;
 use super::rows::{BLOCK, Rows};
 use crate::Result;
-use crate::query::{Dimension, MOST_GROUPS, Values};
+use crate::query::{Dimension, MAX_GROUPS, Values};
 
 const CODE_BITS: usize = 21;
-const _: () = assert!(MOST_GROUPS + BLOCK < 1 << CODE_BITS);
+const _: () = assert!(MAX_GROUPS + BLOCK < 1 << CODE_BITS);
 /// A dictionary up to this size is read whole, which spares a pass over the rows.
 const FEW_TEXTS: usize = 4096;
 

@@ -22,7 +22,7 @@ use super::open_index::OpenIndex;
 use super::replaced::RowsOf;
 use super::{Connection, index};
 use crate::damage::Damage;
-use crate::{Report, Result, StoreError, View, damage};
+use crate::{IndexSnapshot, Report, Result, StoreError, damage};
 
 /// Changes become searchable once ingest has paused this long, or at the latest after [`LONGEST_DELAY`].
 const PAUSE: Duration = Duration::from_millis(200);
@@ -40,7 +40,7 @@ enum Message {
 
 struct Published {
     snapshot: Snapshot,
-    view: Arc<View>,
+    view: Arc<IndexSnapshot>,
 }
 
 pub struct Indexer {
@@ -67,7 +67,8 @@ impl Indexer {
         let has_started_over = AtomicBool::new(existing.is_none() && last > 0);
         let index = existing.map_or_else(|| OpenIndex::empty(folder.as_ref()), Ok)?;
         let is_complete = index.committed == last;
-        let view = View { generation: 0, is_complete, reports: if is_complete { reports } else { Vec::new() } };
+        let view =
+            IndexSnapshot { generation: 0, is_complete, reports: if is_complete { reports } else { Vec::new() } };
         let snapshot = Snapshot::new(index.reader.searcher());
         let published = Arc::new(RwLock::new(Published { snapshot, view: view.into() }));
         let (messages, inbox) = channel();
@@ -96,7 +97,7 @@ impl Indexer {
         (published.snapshot.clone(), published.view.generation)
     }
 
-    pub fn view(&self) -> Arc<View> {
+    pub fn view(&self) -> Arc<IndexSnapshot> {
         self.published.read().view.clone()
     }
 
@@ -229,7 +230,7 @@ impl Worker {
         if !self.must_start_over {
             return Ok(());
         }
-        let incomplete = |generation| View { generation, is_complete: false, reports: Vec::new() }.into();
+        let incomplete = |generation| IndexSnapshot { generation, is_complete: false, reports: Vec::new() }.into();
         let generation = self.published.read().view.generation;
         self.published.write().view = incomplete(generation);
         self.index.writer = None;
@@ -307,6 +308,6 @@ impl Worker {
 
     fn publish_reports(&self, reports: Vec<Report>) {
         let mut published = self.published.write();
-        published.view = View { generation: published.view.generation, is_complete: true, reports }.into();
+        published.view = IndexSnapshot { generation: published.view.generation, is_complete: true, reports }.into();
     }
 }

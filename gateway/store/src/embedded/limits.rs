@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::query::MOST_GROUPS;
+use crate::query::MAX_GROUPS;
 use crate::{Result, StoreError};
 
 #[derive(Clone, Default)]
@@ -24,7 +24,7 @@ impl Drop for Waiting {
 
 impl Limits {
     pub fn new(max_groups: usize) -> (Limits, Waiting) {
-        let limits = Limits { max_groups: max_groups.min(MOST_GROUPS), ..Limits::default() };
+        let limits = Limits { max_groups: max_groups.min(MAX_GROUPS), ..Limits::default() };
         let waiting = Waiting(limits.is_abandoned.clone());
         (limits, waiting)
     }

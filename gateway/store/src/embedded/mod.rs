@@ -27,7 +27,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, MatchClass};
-use gridscope_schema::document::{Document, JobId, Supplier};
+use gridscope_schema::document::{Document, JobId, Provenance};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -39,8 +39,8 @@ use self::limits::Limits;
 use crate::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
 use crate::scope::Scope;
 use crate::{
-    Change, DiskSpace, Edit, Export, Part, Receipt, Result, Shelf, Step, Store, StoreError, Verified, View, blocking,
-    rules,
+    Change, DiskSpace, Edit, Export, IndexSnapshot, Part, Receipt, RecordTable, Result, Step, Store, StoreError,
+    Verified, blocking, rules,
 };
 
 /// At once, however many cores there are.
@@ -145,7 +145,7 @@ impl Store for Embedded {
         self.indexer.refresh().await
     }
 
-    async fn withdraw(&self, origin: &str, supplier: &Supplier) -> Result<u64> {
+    async fn withdraw(&self, origin: &str, supplier: &Provenance) -> Result<u64> {
         let (origin, supplier, wake) = (origin.to_owned(), supplier.clone(), self.indexer.waker());
         with(&self.writer, move |database| database.withdraw(&origin, &supplier).inspect(|_| wake())).await
     }
@@ -213,7 +213,7 @@ impl Store for Embedded {
         with(&self.reader, move |database| database.export(part, after.as_deref())).await
     }
 
-    async fn view(&self) -> Result<Arc<View>> {
+    async fn view(&self) -> Result<Arc<IndexSnapshot>> {
         Ok(self.indexer.view())
     }
 
@@ -272,12 +272,12 @@ impl Store for Embedded {
         with(&self.writer, move |database| database.change_series(&steps)).await
     }
 
-    async fn put(&self, shelf: Shelf, key: &str, json: Option<String>) -> Result<()> {
+    async fn put(&self, shelf: RecordTable, key: &str, json: Option<String>) -> Result<()> {
         let key = key.to_owned();
         with(&self.writer, move |database| database.put(shelf, &key, json.as_deref())).await
     }
 
-    async fn swap(&self, shelf: Shelf, key: &str, expected: Option<&str>, json: Option<String>) -> Result<bool> {
+    async fn swap(&self, shelf: RecordTable, key: &str, expected: Option<&str>, json: Option<String>) -> Result<bool> {
         let (key, expected) = (key.to_owned(), expected.map(String::from));
         let swap = move |database: &mut Database| match database.get(shelf, &key)? == expected {
             true => database.put(shelf, &key, json.as_deref()).map(|()| true),
@@ -286,12 +286,12 @@ impl Store for Embedded {
         with(&self.writer, swap).await
     }
 
-    async fn get(&self, shelf: Shelf, key: &str) -> Result<Option<String>> {
+    async fn get(&self, shelf: RecordTable, key: &str) -> Result<Option<String>> {
         let key = key.to_owned();
         with(&self.reader, move |database| database.get(shelf, &key)).await
     }
 
-    async fn list(&self, shelf: Shelf) -> Result<Vec<(String, String)>> {
+    async fn list(&self, shelf: RecordTable) -> Result<Vec<(String, String)>> {
         with(&self.reader, move |database| database.list(shelf)).await
     }
 }

@@ -18,7 +18,7 @@ use crate::query::Dimension;
 const CACHED_BYTES: u64 = 96 << 20;
 const IDLE: Duration = Duration::from_secs(1800);
 /// With more, there are nearly as many groups as rows.
-const MOST_DIMENSIONS: usize = 3;
+const MAX_DIMENSIONS: usize = 3;
 /// One in so many of a segment's rows has to match.
 const WORTH_KEEPING: usize = 8;
 
@@ -33,7 +33,7 @@ type Key<Question> = (SegmentId, Vec<Dimension>, Question, Rows);
 pub struct Subtotals<Question, T>(moka::sync::Cache<Key<Question>, Arc<(Examples, T)>>);
 
 pub fn are_worth_it(segment: Segment, rows: &Rows, grouping: &Grouping) -> bool {
-    grouping.dimensions().len() <= MOST_DIMENSIONS && rows.count() * WORTH_KEEPING >= segment.reader.max_doc() as usize
+    grouping.dimensions().len() <= MAX_DIMENSIONS && rows.count() * WORTH_KEEPING >= segment.reader.max_doc() as usize
 }
 
 impl<Question: Hash + Eq + Send + Sync + 'static, T: Totals> Subtotals<Question, T> {

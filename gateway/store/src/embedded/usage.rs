@@ -5,7 +5,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Field;
-use gridscope_schema::time::Clocks;
+use gridscope_schema::time::Watermarks;
 use tantivy::DocId;
 
 use super::columns::{Column, Segment, Snapshot};
@@ -55,7 +55,7 @@ impl subtotals::Totals for Cells {
 }
 
 impl Cells {
-    const MOST_IN_TABLE: usize = 1 << 20;
+    const MAX_IN_TABLE: usize = 1 << 20;
 
     fn of(request: &UsageRequest) -> Cells {
         Cells {
@@ -67,7 +67,7 @@ impl Cells {
     }
 
     fn make_room(&mut self, groups: usize) {
-        self.table.resize((groups * self.intervals).min(Cells::MOST_IN_TABLE), 0);
+        self.table.resize((groups * self.intervals).min(Cells::MAX_IN_TABLE), 0);
     }
 
     #[inline]
@@ -162,7 +162,7 @@ fn narrowed(request: &UsageRequest, span: Range<UnixSeconds>) -> (UsageRequest, 
         range: request.range.start.max(span.start)..request.range.end.min(span.end),
         boundaries: request.boundaries[first..].iter().copied().take_while(|at| *at < span.end).collect(),
         group_by: Vec::new(),
-        clocks: Clocks::new(),
+        clocks: Watermarks::new(),
     };
     (own, first)
 }

@@ -9,7 +9,7 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
 use gridscope_schema::batch::{Amounts, Capacity};
 use gridscope_schema::field::{Field, Scalar};
-use gridscope_schema::time::{Clocks, HOUR, start_of_hour};
+use gridscope_schema::time::{HOUR, Watermarks, start_of_hour};
 
 use crate::indexes::{HourRow, MEAN_PARTS, USAGE_KEY};
 use crate::query::{Filter, UsageBucket, UsageRequest, Values};
@@ -20,7 +20,7 @@ pub fn counted() -> Filter {
 }
 
 /// `hours` begins and ends on the hour.
-pub fn usage_request(filter: Filter, hours: Range<UnixSeconds>, clocks: Clocks) -> UsageRequest {
+pub fn usage_request(filter: Filter, hours: Range<UnixSeconds>, clocks: Watermarks) -> UsageRequest {
     let boundaries = hours.clone().step_by(HOUR as usize).skip(1).collect();
     UsageRequest { filter, range: hours, boundaries, group_by: USAGE_KEY.into(), clocks }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Scalar;
-use gridscope_schema::series::{Hour, Part, Track};
+use gridscope_schema::series::{Hour, Part, TimeSeries};
 
 use crate::indexes::{HourRow, Index, MEAN_PARTS};
 use crate::query::Values;
@@ -13,7 +13,7 @@ use crate::query::Values;
 pub const STEP_SECONDS: i64 = 300;
 
 /// One row for each step in which any of the tracks has a value. They are in the order of the index's columns.
-fn rows_of(key: Values, tracks: &[Option<Track>]) -> impl Iterator<Item = HourRow> + use<> {
+fn rows_of(key: Values, tracks: &[Option<TimeSeries>]) -> impl Iterator<Item = HourRow> + use<> {
     let mut steps: BTreeMap<UnixSeconds, Vec<(f64, f64)>> = BTreeMap::new();
     for (place, track) in tracks.iter().enumerate() {
         for (at, value) in track.iter().flat_map(|track| &track.points).filter_map(|(at, value)| Some((at, (*value)?)))
@@ -48,7 +48,7 @@ pub fn rows(index: Index, hour: &Hour) -> Vec<HourRow> {
         let gpus = chunk.parts_of(metric).into_iter().filter(|(key, _)| key.part == Part::Gpu);
         gpus.map(|(key, track)| (track.name(key), track))
     };
-    let all: Vec<BTreeMap<String, &Track>> = metrics.iter().map(|metric| named(metric).collect()).collect();
+    let all: Vec<BTreeMap<String, &TimeSeries>> = metrics.iter().map(|metric| named(metric).collect()).collect();
     let of_gpu = |gpu: &String| {
         rows_of(key(Some(gpu)), &Vec::from_iter(all.iter().map(|tracks| tracks.get(gpu).map(|track| (*track).clone()))))
     };

@@ -11,7 +11,7 @@ use gridscope_store::embedded::Embedded;
 use gridscope_store::indexes::{Index, hourly};
 use gridscope_store::query::*;
 use gridscope_store::scope::Scope;
-use gridscope_store::{Shelf, Store, migration};
+use gridscope_store::{RecordTable, Store, migration};
 use serde_json::{Value, json};
 
 use crate::sample::{START, delivery, job, moved, reading, rows};
@@ -112,8 +112,8 @@ async fn gateways_that_start_together_and_merge_the_same_jobs_lose_nothing() {
     let counts = [Index::Jobs, Index::Attempts].map(|index| scratch.documents(index).len());
     assert_eq!(counts, [60, 60 * 12]);
 
-    stores[0].put(Shelf::Sessions, "link", Some("1".into())).await.unwrap();
-    let taken = join_all(stores.iter().map(|store| store.swap(Shelf::Sessions, "link", Some("1"), None))).await;
+    stores[0].put(RecordTable::Sessions, "link", Some("1".into())).await.unwrap();
+    let taken = join_all(stores.iter().map(|store| store.swap(RecordTable::Sessions, "link", Some("1"), None))).await;
     assert_eq!(taken.into_iter().filter(|taken| *taken.as_ref().unwrap()).count(), 1);
 }
 
@@ -273,7 +273,7 @@ async fn a_store_comes_back_whole_from_a_cluster_and_a_copy_that_is_cut_off_goes
         ..Heartbeat::default()
     });
     first.ingest(imported).await.unwrap();
-    first.put(Shelf::Tokens, "a", Some("1".into())).await.unwrap();
+    first.put(RecordTable::Tokens, "a", Some("1".into())).await.unwrap();
     let keys = Vec::from_iter((0..450).map(|number| format!("test\t{number}\t")));
     first.change_series(keys.clone(), std::sync::Arc::new(|key, _| Ok(Some(key.into())))).await.unwrap();
 
@@ -299,6 +299,6 @@ async fn a_store_comes_back_whole_from_a_cluster_and_a_copy_that_is_cut_off_goes
     assert_eq!(last.capacity(0..i64::MAX).await.unwrap(), first.capacity(0..i64::MAX).await.unwrap());
     assert_eq!(last.view().await.unwrap().reports, first.view().await.unwrap().reports);
     assert_eq!(last.series_at(keys.clone()).await.unwrap(), first.series_at(keys).await.unwrap());
-    assert_eq!(last.list(Shelf::Tokens).await.unwrap(), [("a".into(), "1".into())]);
+    assert_eq!(last.list(RecordTable::Tokens).await.unwrap(), [("a".into(), "1".into())]);
     assert_eq!(last.withdraw("lab", &Some("old".into())).await.unwrap(), 200);
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use fastrand::Rng;
 use gridscope_schema::batch::{Heartbeat, MatchClass, QueueAnalysis};
 use gridscope_schema::field::{Field, Row, Scalar, Table};
-use gridscope_schema::time::Clocks;
+use gridscope_schema::time::Watermarks;
 use gridscope_store::query::{Sort, *};
 use gridscope_store::scope::Scope;
-use gridscope_store::{Change, Receipt, Shelf, Store};
+use gridscope_store::{Change, Receipt, RecordTable, Store};
 
 use crate::sample::{START, after_a_false_start, delivery, job, moved, reading, rows};
 
@@ -298,7 +298,7 @@ pub async fn pages_and_groups_go_past_ten_thousand(store: &dyn Store) {
     let request = Aggregation::new(Filter::in_table(Table::Attempts), &group_by, &[Metric::Sum(Field::Cpus)]);
     let groups = store.aggregate(&everything, request).await.unwrap().into_iter();
     assert!(groups.map(|it| (it.key, 60 * it.metrics[0].unwrap() as u32)).eq(expected.clone()));
-    let (filter, range, clocks) = (Filter::EVERYTHING, 0..2 * START, Clocks::new());
+    let (filter, range, clocks) = (Filter::EVERYTHING, 0..2 * START, Watermarks::new());
     let request = UsageRequest { filter, range, boundaries: Vec::new(), group_by: group_by.into(), clocks };
     let usage = store.usage(&everything, request).await.unwrap().into_iter();
     assert!(usage.map(|it| (it.key, it.usage.core_seconds as u32)).eq(expected));
@@ -313,7 +313,7 @@ pub async fn usage_counts_absurd_attempts_as_they_are(store: &dyn Store) {
         range: i64::MIN..i64::MAX,
         boundaries: vec![0],
         group_by: Vec::new(),
-        clocks: Clocks::new(),
+        clocks: Watermarks::new(),
     };
     let found =
         store.usage(&Scope::everything(), request).await.unwrap().iter().map(|it| it.usage.core_seconds).sum::<i128>();
@@ -377,13 +377,13 @@ pub async fn a_heartbeat_shows_only_with_its_jobs_and_never_goes_back(store: &dy
 }
 
 pub async fn shelves_keep_their_records_apart(store: &dyn Store) {
-    store.put(Shelf::Tokens, "a", Some("1".into())).await.unwrap();
-    store.put(Shelf::Imports, "a", Some("2".into())).await.unwrap();
-    store.put(Shelf::Tokens, "a", None).await.unwrap();
-    assert_eq!(store.get(Shelf::Tokens, "a").await.unwrap(), None);
-    assert_eq!(store.list(Shelf::Imports).await.unwrap(), [("a".into(), "2".into())]);
+    store.put(RecordTable::Tokens, "a", Some("1".into())).await.unwrap();
+    store.put(RecordTable::Imports, "a", Some("2".into())).await.unwrap();
+    store.put(RecordTable::Tokens, "a", None).await.unwrap();
+    assert_eq!(store.get(RecordTable::Tokens, "a").await.unwrap(), None);
+    assert_eq!(store.list(RecordTable::Imports).await.unwrap(), [("a".into(), "2".into())]);
     for (expected, is_swapped) in [(None, false), (Some("1"), false), (Some("2"), true), (Some("2"), false)] {
-        assert_eq!(store.swap(Shelf::Imports, "a", expected, Some("3".into())).await.unwrap(), is_swapped);
+        assert_eq!(store.swap(RecordTable::Imports, "a", expected, Some("3".into())).await.unwrap(), is_swapped);
     }
 }
 

@@ -59,7 +59,7 @@ impl Default for SpoolSettings {
 
 /// Digests of the privacy settings that apply to each kind of parcel. They are 0 where nothing is kept back.
 #[derive(Clone, Copy, Default)]
-pub struct Discretion {
+pub struct PrivacyHash {
     pub jobs: u32,
     pub samples: u32,
 }
@@ -77,7 +77,7 @@ struct State {
     /// By lane, then by number: the order of sending.
     waiting: BTreeMap<(Lane, u64), Parcel>,
     next_number: u64,
-    discretion: Discretion,
+    discretion: PrivacyHash,
     records: u64,
     bytes: u64,
     set_aside_records: u64,
@@ -144,7 +144,7 @@ impl State {
 
 impl Spool {
     /// With `again`, the sources are read again, and what was set aside is offered again.
-    pub fn open(folder: &Path, settings: SpoolSettings, discretion: Discretion, again: bool) -> anyhow::Result<Spool> {
+    pub fn open(folder: &Path, settings: SpoolSettings, discretion: PrivacyHash, again: bool) -> anyhow::Result<Spool> {
         let unusable = || format!("cannot use the spool {}", folder.display());
         let aside = folder.join(SET_ASIDE);
         std::fs::create_dir_all(&aside).with_context(unusable)?;

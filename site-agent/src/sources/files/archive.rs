@@ -8,7 +8,7 @@ use std::path::Path;
 use gridscope_runtime::format::count;
 use gridscope_schema::attempt::PLAUSIBLE_DATES;
 use gridscope_schema::hostlist;
-use gridscope_schema::series::{Archived, Chunk, MOST_TRACKS, TrackKey};
+use gridscope_schema::series::{Archived, Chunk, MAX_TRACKS, TimeSeriesKey};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -23,7 +23,7 @@ use crate::sources::slurm::{Column, Record, Tool};
 const META_BYTES: u64 = 16 << 20;
 const DATA_BYTES: u64 = 512 << 20;
 /// Of one job. Each takes about 30 bytes of memory.
-const MOST_READINGS: usize = 30_000_000;
+const MAX_READINGS: usize = 30_000_000;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -172,12 +172,12 @@ fn series(
     naming: &Naming,
     mut skip: impl FnMut(String),
 ) -> BTreeMap<String, Chunk> {
-    let (mut hosts, mut room, mut left_out) = (BTreeMap::<String, Chunk>::new(), MOST_READINGS, 0);
+    let (mut hosts, mut room, mut left_out) = (BTreeMap::<String, Chunk>::new(), MAX_READINGS, 0);
     for (name, scopes) in data {
         let Some(left) = room.checked_sub(memchr::memchr_iter(b',', scopes.get().as_bytes()).count()) else {
             skip(format!(
                 "the metric {name:?} is left out, as a job has at most {} readings",
-                count(MOST_READINGS as u64)
+                count(MAX_READINGS as u64)
             ));
             continue;
         };
@@ -191,8 +191,8 @@ fn series(
                 let id = id.map(|id| id.as_str().map_or_else(|| id.to_string(), String::from));
                 let (chunk, (part, id)) =
                     (hosts.entry(hostlist::short_name(&hostname)).or_default(), naming::part(&scope, id.as_deref()));
-                if chunk.tracks.len() < MOST_TRACKS {
-                    let track = chunk.tracks.entry(TrackKey::new(&metric, part, id)).or_default();
+                if chunk.tracks.len() < MAX_TRACKS {
+                    let track = chunk.tracks.entry(TimeSeriesKey::new(&metric, part, id)).or_default();
                     let times = (meta.start_time..=meta.start_time.saturating_add(meta.duration))
                         .step_by(timestep.max(1) as usize);
                     track.points.extend(times.zip(data).map(|(at, value)| (at, value.map(|value| value * scale))));
@@ -206,7 +206,7 @@ fn series(
         }
     }
     if left_out > 0 {
-        skip(format!("a host has at most {} series, so {} are left out", count(MOST_TRACKS as u64), count(left_out)));
+        skip(format!("a host has at most {} series, so {} are left out", count(MAX_TRACKS as u64), count(left_out)));
     }
     hosts
 }

@@ -11,7 +11,7 @@ use crate::sources::files::input::lenient_text;
 const NAME_BYTES: usize = 512;
 const SENTENCE_BYTES: usize = 2048;
 /// After this many exhausted budgets, an ad's other expressions are not tried.
-const MOST_EXHAUSTED: u8 = 4;
+const MAX_EXHAUSTED: u8 = 4;
 
 /// Attributes that never leave, even when a site's `extra_attributes` names them.
 pub fn is_secret(name: &[u8]) -> bool {
@@ -55,7 +55,7 @@ impl<'a> Attributes<'a> {
     }
 
     pub fn value(&self, name: &str) -> Value {
-        if self.exhausted.get() >= MOST_EXHAUSTED && !self.is_literal(name) {
+        if self.exhausted.get() >= MAX_EXHAUSTED && !self.is_literal(name) {
             return Value::Undefined;
         }
         self.settle(self.context.attribute(name))

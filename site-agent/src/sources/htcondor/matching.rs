@@ -14,11 +14,11 @@ use super::slots::{Names, Pool, SlotKind, project, referenced};
 use crate::sources::files::input::lenient_text;
 
 /// Jobs beyond these limits get no verdict.
-const MOST_CLASSES: usize = 5000;
-const MOST_CLASS_BYTES: usize = 64 << 10;
-const MOST_CLAUSES: usize = 100;
+const MAX_CLASSES: usize = 5000;
+const MAX_CLASS_BYTES: usize = 64 << 10;
+const MAX_CLAUSES: usize = 100;
 /// A scheduler's verdicts travel as one record, which may have 4 MiB.
-const MOST_ANALYSIS_BYTES: usize = 3 << 20;
+const MAX_ANALYSIS_BYTES: usize = 3 << 20;
 const TIME_FOR_A_CLASS: Duration = Duration::from_secs(2);
 /// How long one call judges before the sources get their turn again.
 const TIME_SLICE: Duration = Duration::from_millis(200);
@@ -63,7 +63,7 @@ impl IdleJobs {
             self.policy_names.extend(pool.policy_names.iter().cloned());
             self.clear();
         }
-        let has_room = self.has_turned_away && self.classes.len() <= MOST_CLASSES * 9 / 10;
+        let has_room = self.has_turned_away && self.classes.len() <= MAX_CLASSES * 9 / 10;
         self.has_turned_away &= !has_room;
         is_new || has_room
     }
@@ -96,9 +96,9 @@ impl IdleJobs {
         let names = referenced(ad, self.policy_names.iter().map(String::as_str).chain(own));
         let (part, key) = project(ad, &names);
         let bytes: usize = part.written().map(|(_, value)| value.len()).chain(names.iter().map(String::len)).sum();
-        if !self.classes.contains_key(&key) && (self.classes.len() >= MOST_CLASSES || bytes > MOST_CLASS_BYTES) {
-            if bytes <= MOST_CLASS_BYTES && !std::mem::replace(&mut self.has_turned_away, true) {
-                tracing::warn!("idle jobs beyond {MOST_CLASSES} classes are not compared with the slots");
+        if !self.classes.contains_key(&key) && (self.classes.len() >= MAX_CLASSES || bytes > MAX_CLASS_BYTES) {
+            if bytes <= MAX_CLASS_BYTES && !std::mem::replace(&mut self.has_turned_away, true) {
+                tracing::warn!("idle jobs beyond {MAX_CLASSES} classes are not compared with the slots");
             }
             return None;
         }
@@ -149,7 +149,7 @@ impl IdleJobs {
             };
             let mut members = Vec::from_iter(members);
             members.sort_by_key(|(_, ids)| Reverse(ids.len()));
-            let (mut classes, mut room) = (Vec::from_iter(members.into_iter().filter_map(class)), MOST_ANALYSIS_BYTES);
+            let (mut classes, mut room) = (Vec::from_iter(members.into_iter().filter_map(class)), MAX_ANALYSIS_BYTES);
             let all = classes.len();
             classes.retain(|class| room.checked_sub(most_bytes(class)).inspect(|left| room = *left).is_some());
             self.is_abridged |= classes.len() < all;
@@ -157,7 +157,7 @@ impl IdleJobs {
         };
         let analyses = self.jobs.iter().map(analysis).collect();
         if self.is_abridged && !was_abridged {
-            tracing::warn!("the idle jobs' verdicts beyond {} MiB are left out", MOST_ANALYSIS_BYTES >> 20);
+            tracing::warn!("the idle jobs' verdicts beyond {} MiB are left out", MAX_ANALYSIS_BYTES >> 20);
         }
         analyses
     }
@@ -235,7 +235,7 @@ impl Judge {
 fn verdict(job: &Ad, kinds: &[SlotKind], at: UnixSeconds) -> Option<MatchVerdict> {
     let judge = Judge { at, deadline: Instant::now() + TIME_FOR_A_CLASS };
     let requirements = job.expr("Requirements")?.ok()?;
-    let clauses = Some(requirements.conjuncts()).filter(|clauses| clauses.len() <= MOST_CLAUSES)?;
+    let clauses = Some(requirements.conjuncts()).filter(|clauses| clauses.len() <= MAX_CLAUSES)?;
     let unmet = |clause: &&Expr| Clause {
         text: lenient_text(clause.to_text(Syntax::Old).trim_ascii(), CLAUSE_BYTES),
         slots: 0,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::batch::{Capacity, Census, IdRange};
+use gridscope_schema::batch::{Capacity, IdRange, QueueSnapshot};
 
 use super::checkpoint::Checkpoint;
 use super::discover::Paths;
@@ -242,7 +242,7 @@ impl<'a> Monitor<'a> {
         };
         self.intake.exclusions.queued.retain(|id| ids.remove(id));
         let queued = IdRange::covering(ids.into_iter().map(name));
-        let census = |scheduler| Census { scheduler, at, queued: queued.clone() };
+        let census = |scheduler| QueueSnapshot { scheduler, at, queued: queued.clone() };
         self.intake.collector.batch.censuses = self.queue_schedulers().into_iter().map(census).collect();
         self.last_census = Some(Instant::now());
     }

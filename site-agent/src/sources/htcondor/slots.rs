@@ -19,7 +19,7 @@ pub const SLOT_QUERY: [&str; 3] = ["-long", "-constraint", "SlotType =!= \"Dynam
 const SIZES: [(&str, &str); 4] =
     [("Cpus", "TotalSlotCpus"), ("Memory", "TotalSlotMemory"), ("Disk", "TotalSlotDisk"), ("GPUs", "TotalSlotGPUs")];
 /// Past this much of different slot ads, idle jobs are not judged: a verdict from some of the slots could be wrong.
-const MOST_SLOT_BYTES: usize = 64 << 20;
+const MAX_SLOT_BYTES: usize = 64 << 20;
 
 /// Attribute names in lower case.
 pub type Names = BTreeSet<String>;
@@ -119,7 +119,7 @@ impl PoolBuilder {
         if !slot.is_true("BackfillSlot") {
             self.count(&slot, is_partitionable, &state, settings);
         }
-        if self.bytes <= MOST_SLOT_BYTES {
+        if self.bytes <= MAX_SLOT_BYTES {
             self.keep(ad, is_partitionable, matches!(state.as_str(), "Unclaimed" | "Backfill"));
         }
     }
@@ -191,7 +191,7 @@ impl PoolBuilder {
         Pool {
             at,
             capacity: self.sites.into_values().map(counted).collect(),
-            kinds: (self.bytes <= MOST_SLOT_BYTES).then(|| self.kinds.into_values().collect()),
+            kinds: (self.bytes <= MAX_SLOT_BYTES).then(|| self.kinds.into_values().collect()),
             kept_names: self.wanted,
             policy_names: self.policy_names,
         }

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use gridscope_runtime::format::counted;
-use gridscope_schema::series::{EventKind, Holding, Part, TrackKey};
+use gridscope_schema::series::{EventKind, Holding, Part, TimeSeriesKey};
 use procfs::process::MountInfo;
 
 use super::kernel_log;
@@ -13,7 +13,7 @@ use super::owners::{Group, Lookup, Name, Owner, group_at};
 use super::probe::{Findings, Probe, Readings, member, read};
 
 const DEEPEST: usize = 10;
-const MOST_FOLDERS: usize = 20_000;
+const MAX_FOLDERS: usize = 20_000;
 /// Version 1 writes about 2^63 for no limit.
 const NO_LIMIT: u64 = 1 << 60;
 
@@ -42,9 +42,9 @@ fn find_jobs(root: &Path, found: &mut Findings) -> anyhow::Result<BTreeMap<Group
     for top in hierarchies(root)? {
         let (mut due, mut seen) = (vec![(String::new(), 0)], 0);
         while let Some((path, depth)) = due.pop() {
-            if seen >= MOST_FOLDERS {
+            if seen >= MAX_FOLDERS {
                 found.note(format!(
-                    "the search for jobs stopped at {MOST_FOLDERS} cgroups, with {} unread",
+                    "the search for jobs stopped at {MAX_FOLDERS} cgroups, with {} unread",
                     due.len() + 1
                 ));
                 break;
@@ -107,7 +107,7 @@ impl Files<'_> {
 
 /// Returns how many of its processes have been killed for memory.
 fn measure(files: &Files, owner: &Owner, root: &Path, readings: &mut Readings) -> u64 {
-    let key = |metric| TrackKey::new(metric, Part::Job, &owner.tag);
+    let key = |metric| TimeSeriesKey::new(metric, Part::Job, &owner.tag);
     let nanos = files.number("cpuacct.usage").or_else(|| files.member("cpu.stat", &["usage_usec"])?.checked_mul(1000));
     nanos.and_then(|nanos| readings.rate(key("job_cpus"), nanos, 1e-9));
     if let Some(bytes) = files.member("memory.stat", &["total_rss", "anon"]) {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use gridscope_schema::series::{Part, TrackKey};
+use gridscope_schema::series::{Part, TimeSeriesKey};
 use gridscope_transport::client;
-use gridscope_transport::client::{Client, Proof};
+use gridscope_transport::client::{Client, ClientCredential};
 use tokio::runtime::Handle;
 
 use super::probe::{Probe, Readings};
@@ -48,16 +48,17 @@ fn take(line: &str, by_device_file: bool, readings: &mut Readings) -> Option<()>
         .filter(|_| !["gpu_power", "gpu_temperature", "gpu_clock", "gpu_memory_clock"].contains(metric))
     {
         Some(instance) => {
-            _ = readings.level(TrackKey::new(metric, Part::Device, format!("{uuid}/{instance}")), Some(value * scale))
+            _ = readings
+                .level(TimeSeriesKey::new(metric, Part::Device, format!("{uuid}/{instance}")), Some(value * scale))
         }
-        None => readings.level(TrackKey::new(metric, Part::Gpu, uuid), Some(value * scale)).index = index,
+        None => readings.level(TimeSeriesKey::new(metric, Part::Gpu, uuid), Some(value * scale)).index = index,
     }
     Some(())
 }
 
 pub fn probe(url: &str, by_device_file: bool, runtime: Handle) -> anyhow::Result<Probe> {
-    let client =
-        Client::new(&client::parse_url(url)?, None, Proof::Nothing).map_err(|error| error.context("node.dcgm_url"))?;
+    let client = Client::new(&client::parse_url(url)?, None, ClientCredential::Nothing)
+        .map_err(|error| error.context("node.dcgm_url"))?;
     Ok(Box::new(move |readings| {
         let page = runtime
             .block_on(client.send(client.get(), Duration::from_secs(10), 8 << 20))

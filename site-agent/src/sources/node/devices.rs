@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use gridscope_schema::series::{Part, TrackKey};
+use gridscope_schema::series::{Part, TimeSeriesKey};
 use procfs::net::InterfaceDeviceStatus;
 use procfs::{DiskStats, FromBufRead};
 
@@ -13,8 +13,8 @@ pub fn network(root: &Path, readings: &mut Readings) -> anyhow::Result<()> {
     let Some(text) = read(root.join("proc/net/dev"))? else { return Ok(()) };
     for (name, status) in InterfaceDeviceStatus::from_buf_read(text.as_bytes())?.0 {
         if root.join("sys/class/net").join(&name).join("device").exists() {
-            readings.rate(TrackKey::new("network_in", Part::Device, &name), status.recv_bytes, 1.0);
-            readings.rate(TrackKey::new("network_out", Part::Device, &name), status.sent_bytes, 1.0);
+            readings.rate(TimeSeriesKey::new("network_in", Part::Device, &name), status.recv_bytes, 1.0);
+            readings.rate(TimeSeriesKey::new("network_out", Part::Device, &name), status.sent_bytes, 1.0);
         }
     }
     Ok(())
@@ -32,7 +32,7 @@ pub fn infiniband(root: &Path, readings: &mut Readings) -> anyhow::Result<()> {
         for (port, folder) in entries(folder.join("ports"))? {
             let gigabits = read(folder.join("rate"))?.and_then(|text| text.split(' ').next()?.parse::<f64>().ok());
             for (metric, file, scale) in counters {
-                let key = TrackKey::new(metric, Part::Device, format!("{adapter}/{port}"));
+                let key = TimeSeriesKey::new(metric, Part::Device, format!("{adapter}/{port}"));
                 let track = match number(folder.join("counters").join(file))? {
                     // An old counter stays at its greatest value.
                     Some(count) if count == u64::from(u32::MAX) => Some(readings.level(key, None)),
@@ -54,8 +54,8 @@ pub fn disks(root: &Path, readings: &mut Readings) -> anyhow::Result<()> {
     let Some(text) = read(root.join("proc/diskstats"))? else { return Ok(()) };
     for disk in DiskStats::from_buf_read(text.as_bytes())?.0 {
         if root.join("sys/block").join(&disk.name).join("device").exists() {
-            readings.rate(TrackKey::new("disk_read", Part::Device, &disk.name), disk.sectors_read, 512.0);
-            readings.rate(TrackKey::new("disk_write", Part::Device, &disk.name), disk.sectors_written, 512.0);
+            readings.rate(TimeSeriesKey::new("disk_read", Part::Device, &disk.name), disk.sectors_read, 512.0);
+            readings.rate(TimeSeriesKey::new("disk_write", Part::Device, &disk.name), disk.sectors_written, 512.0);
         }
     }
     Ok(())

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use gridscope_schema::series::{Part, TrackKey};
+use gridscope_schema::series::{Part, TimeSeriesKey};
 
 use super::probe::{Readings, entries, read};
 use crate::sources::commands;
@@ -37,7 +37,7 @@ pub fn lustre(root: &Path, readings: &mut Readings) -> anyhow::Result<()> {
     }
     for (name, counts) in mounts {
         for (metric, count) in ["lustre_read", "lustre_write", "lustre_opens"].into_iter().zip(counts) {
-            readings.rate(TrackKey::new(metric, Part::Device, &name), count, 1.0);
+            readings.rate(TimeSeriesKey::new(metric, Part::Device, &name), count, 1.0);
         }
     }
     Ok(())
@@ -61,7 +61,7 @@ pub fn gpfs(root: &Path, readings: &mut Readings) -> anyhow::Result<()> {
         for (metric, key) in [("gpfs_read", "_br_"), ("gpfs_write", "_bw_"), ("gpfs_opens", "_oc_")] {
             after(key)
                 .and_then(|word| word.parse().ok())
-                .and_then(|count| readings.rate(TrackKey::new(metric, Part::Device, name), count, 1.0));
+                .and_then(|count| readings.rate(TimeSeriesKey::new(metric, Part::Device, name), count, 1.0));
         }
     }
     Ok(())
@@ -88,7 +88,7 @@ pub fn nfs(root: &Path, readings: &mut Readings) -> anyhow::Result<()> {
     }
     for (server, sums) in servers {
         for (metric, count) in ["nfs_read", "nfs_write"].into_iter().zip(sums) {
-            readings.rate(TrackKey::new(metric, Part::Device, server), count, 1.0);
+            readings.rate(TimeSeriesKey::new(metric, Part::Device, server), count, 1.0);
         }
     }
     Ok(())

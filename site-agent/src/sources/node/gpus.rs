@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use gridscope_schema::series::{EventKind, Part, TrackKey};
+use gridscope_schema::series::{EventKind, Part, TimeSeriesKey};
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enum_wrappers::device::{Clock, EccCounter, MemoryError, PcieUtilCounter, TemperatureSensor};
@@ -16,7 +16,7 @@ use super::probe::{Probe, Readings, entries};
 use super::slurm_gpus;
 use super::slurm_gpus::{Card, Order};
 
-const MOST_EVENTS: usize = 20;
+const MAX_EVENTS: usize = 20;
 const MIB: f64 = 1_048_576.0;
 const PROFILED: [(GpmMetricId, &str, f64); 6] = [
     (GpmMetricId::SmUtil, "gpu_sm_active", 1.0),
@@ -35,8 +35,8 @@ struct Gpu<'a> {
 }
 
 impl Gpu<'_> {
-    fn key(&self, metric: &str) -> TrackKey {
-        TrackKey::new(metric, Part::Gpu, &self.uuid)
+    fn key(&self, metric: &str) -> TimeSeriesKey {
+        TimeSeriesKey::new(metric, Part::Gpu, &self.uuid)
     }
 
     /// What it cannot measure has no track. What it fails to measure is a gap, and is said.
@@ -184,7 +184,7 @@ impl Driver {
             for (uuid, part) in parts.filter_map(|part| Some((part.uuid().ok()?, part))) {
                 let memory = part.memory_info();
                 let track = readings.level(
-                    TrackKey::new("gpu_memory", Part::Device, &uuid),
+                    TimeSeriesKey::new("gpu_memory", Part::Device, &uuid),
                     memory.as_ref().ok().map(|it| it.used as f64),
                 );
                 track.limit = memory.ok().map(|it| it.total as f64);
@@ -219,7 +219,7 @@ impl Driver {
         if cards.len() == count as usize && cards.iter().any(|card| !card.instances.is_empty()) {
             self.number_for_slurm(&cards, readings);
         }
-        for event in std::iter::from_fn(|| self.events.as_ref()?.wait(0).ok()).take(MOST_EVENTS) {
+        for event in std::iter::from_fn(|| self.events.as_ref()?.wait(0).ok()).take(MAX_EVENTS) {
             let code = if let Some(XidError::Value(code)) = event.event_data {
                 code.to_string()
             } else {

@@ -14,8 +14,8 @@ use super::owners::{Group, Name, group_around};
 use super::probe::{Probe, Readings};
 
 /// In one sample. A failing machine can log without end.
-const MOST_LINES: usize = 20_000;
-const MOST_OF_A_KIND: usize = 10;
+const MAX_LINES: usize = 20_000;
+const MAX_OF_A_KIND: usize = 10;
 
 fn open(root: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32).open(root.join("dev/kmsg"))
@@ -68,11 +68,11 @@ fn take(line: &str, since: i64, readings: &mut Readings) -> Option<()> {
     let text = member("task=").map(|task| format!("the kernel killed {task} for memory"));
     readings.host = node;
     let alike = readings.chunk().events.iter().filter(|event| event.kind == kind && event.job == job).count();
-    if alike >= MOST_OF_A_KIND {
+    if alike >= MAX_OF_A_KIND {
         readings.found.over_limit += 1;
-        readings.found.note(format!("lines are left out, as a sample has at most {MOST_OF_A_KIND} of one kind"));
+        readings.found.note(format!("lines are left out, as a sample has at most {MAX_OF_A_KIND} of one kind"));
     }
-    (alike < MOST_OF_A_KIND).then(|| readings.event(at, kind, job, text.as_deref().unwrap_or(message)))
+    (alike < MAX_OF_A_KIND).then(|| readings.event(at, kind, job, text.as_deref().unwrap_or(message)))
 }
 
 pub fn probe(root: PathBuf) -> Probe {
@@ -86,7 +86,7 @@ pub fn probe(root: PathBuf) -> Probe {
             },
         };
         let since = std::mem::replace(&mut since, readings.at);
-        for _ in 0..MOST_LINES {
+        for _ in 0..MAX_LINES {
             let mut line = Vec::new();
             match log.read_until(b'\n', &mut line) {
                 Ok(0) => break,

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use gridscope_runtime::format::counted;
-use gridscope_schema::series::{Part, TrackKey};
+use gridscope_schema::series::{Part, TimeSeriesKey};
 use gridscope_schema::{UnixSeconds, hostlist};
 use influxdb_line_protocol::{FieldValue, ParsedLine, parse_lines};
 
@@ -14,10 +14,10 @@ use super::naming::Naming;
 use super::probe::{Findings, Probe};
 use crate::sources::commands;
 
-pub const MOST_BYTES: usize = 8 << 20;
+pub const MAX_BYTES: usize = 8 << 20;
 const LINE_BYTES: usize = 4096;
 const NAME_BYTES: usize = 100;
-const MOST_HOSTS: usize = 5000;
+const MAX_HOSTS: usize = 5000;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const WEEK: i64 = 7 * 86_400;
 
@@ -71,8 +71,8 @@ fn take(line: &str, naming: &Naming, now: UnixSeconds, found: &mut Findings) -> 
     if [name, host, &id].iter().any(|name| name.len() > NAME_BYTES || name.contains(char::is_control)) {
         return Err(format!("a name is longer than {NAME_BYTES} bytes, or has a control character"));
     }
-    if found.hosts.len() >= MOST_HOSTS && !found.hosts.contains_key(host) {
-        return Err(format!("there are more than {MOST_HOSTS} hosts"));
+    if found.hosts.len() >= MAX_HOSTS && !found.hosts.contains_key(host) {
+        return Err(format!("there are more than {MAX_HOSTS} hosts"));
     }
     let unit = tag("unit").map(|label| naming::true_unit(name, label));
     let ((metric, scale), index) = (naming.metric(name, unit), id.parse().ok().filter(|_| part == Part::Gpu));
@@ -80,7 +80,7 @@ fn take(line: &str, naming: &Naming, now: UnixSeconds, found: &mut Findings) -> 
         found.note("a GPU's type-id is not its number, so Slurm's jobs do not get its readings".into());
     }
     let track =
-        found.hosts.entry(host.into()).or_default().add(TrackKey::new(&metric, part, id), at, Some(value * scale));
+        found.hosts.entry(host.into()).or_default().add(TimeSeriesKey::new(&metric, part, id), at, Some(value * scale));
     (track.index, track.is_second_hand) = (index, true);
     naming.doubt(name, unit).into_iter().for_each(|doubt| found.note(doubt));
     Ok(())
@@ -100,13 +100,13 @@ pub fn command(words: Vec<String>, naming: Naming) -> Probe {
         let (mut command, mut output) = (Command::new(&words[0]), Vec::new());
         command.args(&words[1..]);
         commands::run_prepared("the command", command, COMMAND_TIMEOUT, |out| {
-            Read::take(&mut *out, MOST_BYTES as u64 + 1).read_to_end(&mut output)?;
+            Read::take(&mut *out, MAX_BYTES as u64 + 1).read_to_end(&mut output)?;
             // It would otherwise die of the closed pipe, and so count as failed.
             std::io::copy(out, &mut std::io::sink())
         })??;
-        if output.len() > MOST_BYTES {
+        if output.len() > MAX_BYTES {
             output.truncate(output.iter().rposition(|byte| *byte == b'\n').unwrap_or(0));
-            readings.found.note(format!("its output is left out from {} MiB on", MOST_BYTES >> 20));
+            readings.found.note(format!("its output is left out from {} MiB on", MAX_BYTES >> 20));
         }
         read(&output, &naming, readings.at, &mut readings.found)
             .map_or(Ok(()), |problem| Err(anyhow::Error::msg(problem)))

@@ -26,7 +26,7 @@ use gridscope_runtime::format::counted;
 use gridscope_schema::batch::Batch;
 use gridscope_schema::hostlist;
 use gridscope_schema::merge::Merge;
-use gridscope_schema::series::{Chunk, Hardware, MOST_TRACKS, Sample, TrackKey};
+use gridscope_schema::series::{Chunk, Hardware, MAX_TRACKS, Sample, TimeSeriesKey};
 use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -62,7 +62,7 @@ impl Dropped {
     fn notes(&self) -> impl Iterator<Item = String> {
         let causes = [
             (self.impossible, "that cannot be right".to_owned()),
-            (self.over_limit, format!("past the limits of a sample, which has at most {MOST_TRACKS} series")),
+            (self.over_limit, format!("past the limits of a sample, which has at most {MAX_TRACKS} series")),
         ];
         let occurred = causes.into_iter().filter(|(count, _)| *count > 0);
         occurred.map(|(count, cause)| format!("dropped {} {cause}", counted(count, "reading")))
@@ -73,7 +73,7 @@ impl Dropped {
 fn name_instances(chunk: &mut Chunk, uuids: &BTreeMap<String, String>) {
     for key in Vec::from_iter(chunk.tracks.keys().filter(|key| uuids.contains_key(&key.id)).cloned()) {
         let track = chunk.tracks.remove(&key).unwrap_or_default();
-        chunk.tracks.entry(TrackKey { id: uuids[&key.id].clone(), ..key }).or_default().merge(track);
+        chunk.tracks.entry(TimeSeriesKey { id: uuids[&key.id].clone(), ..key }).or_default().merge(track);
     }
 }
 

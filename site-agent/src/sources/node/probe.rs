@@ -9,10 +9,10 @@ use std::time::Instant;
 use anyhow::Context;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::merge::Merge;
-use gridscope_schema::series::{Chunk, Event, EventKind, Hardware, Part, Track, TrackKey};
+use gridscope_schema::series::{Chunk, Event, EventKind, Hardware, Part, TimeSeries, TimeSeriesKey};
 
 const STACK_BYTES: usize = 512 << 10;
-const MOST_NOTES: usize = 5;
+const MAX_NOTES: usize = 5;
 
 /// Hardware that is absent is no error. After an error, what was read before it still counts.
 pub type Probe = Box<dyn FnMut(&mut Readings) -> anyhow::Result<()> + Send>;
@@ -31,7 +31,7 @@ pub struct Findings {
 
 impl Findings {
     pub fn note(&mut self, note: String) {
-        if self.notes.len() < MOST_NOTES && !self.notes.contains(&note) {
+        if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
             self.notes.push(note);
         }
     }
@@ -52,7 +52,7 @@ impl Merge for Findings {
     }
 }
 
-type Counters = HashMap<(String, TrackKey), (u64, u64)>;
+type Counters = HashMap<(String, TimeSeriesKey), (u64, u64)>;
 
 pub struct Readings {
     pub at: UnixSeconds,
@@ -90,22 +90,28 @@ impl Readings {
         self.found.hosts.entry(self.host.clone()).or_default()
     }
 
-    pub fn level(&mut self, key: TrackKey, value: Option<f64>) -> &mut Track {
+    pub fn level(&mut self, key: TimeSeriesKey, value: Option<f64>) -> &mut TimeSeries {
         let at = self.at;
         self.chunk().add(key, at, value)
     }
 
-    pub fn of_node(&mut self, metric: &str, value: f64) -> &mut Track {
-        self.level(TrackKey::new(metric, Part::Node, ""), Some(value))
+    pub fn of_node(&mut self, metric: &str, value: f64) -> &mut TimeSeries {
+        self.level(TimeSeriesKey::new(metric, Part::Node, ""), Some(value))
     }
 
     /// Adds how fast a counter rises, times `scale`. One that has fallen has been reset, which gives a gap.
-    pub fn rate(&mut self, key: TrackKey, count: u64, scale: f64) -> Option<&mut Track> {
+    pub fn rate(&mut self, key: TimeSeriesKey, count: u64, scale: f64) -> Option<&mut TimeSeries> {
         self.wrapping_rate(key, count, scale, None)
     }
 
     /// For a counter that begins again at `modulus`.
-    pub fn wrapping_rate(&mut self, key: TrackKey, count: u64, scale: f64, modulus: Option<u64>) -> Option<&mut Track> {
+    pub fn wrapping_rate(
+        &mut self,
+        key: TimeSeriesKey,
+        count: u64,
+        scale: f64,
+        modulus: Option<u64>,
+    ) -> Option<&mut TimeSeries> {
         let name = (self.host.clone(), key);
         let before = self.before.get(&name).filter(|(lifetime, _)| *lifetime == self.lifetime).map(|(_, count)| *count);
         self.counters.insert(name.clone(), (self.lifetime, count));
@@ -220,7 +226,7 @@ mod tests {
     use super::*;
 
     fn rates(counts: &[u64], modulus: Option<u64>) -> Vec<Option<f64>> {
-        let (mut readings, key) = (Readings::first(0), TrackKey::new("disk_read", Part::Device, "sda"));
+        let (mut readings, key) = (Readings::first(0), TimeSeriesKey::new("disk_read", Part::Device, "sda"));
         let mut next = |count: &u64| {
             readings.turn(0, 10.0);
             readings.wrapping_rate(key.clone(), *count, 1.0, modulus).map(|track| track.points[0].1)

@@ -69,7 +69,7 @@ async fn take(State(receiver): State<Arc<Receiver>>, request: Request) -> Result
         return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "encoding", "send the lines uncompressed"));
     }
     let _turn = receiver.turns.acquire().await;
-    let body = read_body(request.into_body(), lines::MOST_BYTES, Duration::from_secs(30)).await?;
+    let body = read_body(request.into_body(), lines::MAX_BYTES, Duration::from_secs(30)).await?;
     let (mut found, (answer, answered)) = (Findings::default(), oneshot::channel());
     let problem = lines::read(&body, &receiver.naming, clock::now(), &mut found);
     if let Some(problem) = &problem {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use gridscope_schema::series::{Part, TrackKey};
+use gridscope_schema::series::{Part, TimeSeriesKey};
 
 use super::probe::{Readings, entries, number, read};
 
@@ -19,7 +19,7 @@ pub fn power(root: &Path, readings: &mut Readings) -> anyhow::Result<()> {
         };
         if let Some(microjoules) = number(folder.join("energy_uj"))? {
             readings.wrapping_rate(
-                TrackKey::new(metric, Part::Socket, socket),
+                TimeSeriesKey::new(metric, Part::Socket, socket),
                 microjoules,
                 1e-6,
                 number(folder.join("max_energy_range_uj"))?,
@@ -40,7 +40,7 @@ pub fn temperature(root: &Path, readings: &mut Readings) -> anyhow::Result<()> {
             folder.join("device").read_link().ok().and_then(|path| Some(format!(" {}", path.file_name()?.to_str()?)));
         if let Some((millis, name)) = hottest.zip(read(folder.join("name"))?) {
             let id = name.trim().to_owned() + &device.unwrap_or_default();
-            readings.level(TrackKey::new("temperature", Part::Device, id), Some(millis as f64 / 1000.0));
+            readings.level(TimeSeriesKey::new("temperature", Part::Device, id), Some(millis as f64 / 1000.0));
         }
     }
     Ok(())

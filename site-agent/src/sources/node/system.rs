@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use gridscope_schema::series::{Part, TrackKey};
+use gridscope_schema::series::{Part, TimeSeriesKey};
 use procfs::{FromRead, LoadAverage};
 
 use super::probe::{Probe, Readings, member, number, read};
@@ -37,16 +37,17 @@ pub fn cpu(root: PathBuf) -> Probe {
         anyhow::ensure!(now.len() > 1, "/proc/stat lists no processors");
         for (id, shares) in now.iter().filter_map(|(id, now)| Some((id, shares(*before.get(id)?, *now)))) {
             let used = shares.map(|[user, system, ..]| (user + system).min(100.0));
-            readings.level(TrackKey::new("cpu_used", if id.is_empty() { Part::Node } else { Part::Core }, id), used);
+            readings
+                .level(TimeSeriesKey::new("cpu_used", if id.is_empty() { Part::Node } else { Part::Core }, id), used);
             for (place, metric) in
                 ["cpu_user", "cpu_system", "cpu_iowait"].into_iter().enumerate().filter(|_| id.is_empty())
             {
-                readings.level(TrackKey::new(metric, Part::Node, ""), shares.map(|shares| shares[place]));
+                readings.level(TimeSeriesKey::new(metric, Part::Node, ""), shares.map(|shares| shares[place]));
             }
         }
         before = now;
         if let Some(count) = member(&stat, "ctxt") {
-            readings.rate(TrackKey::new("context_switches", Part::Node, ""), count, 1.0);
+            readings.rate(TimeSeriesKey::new("context_switches", Part::Node, ""), count, 1.0);
         }
         if let Some(count) = member(&stat, "procs_running") {
             readings.of_node("running_tasks", count as f64);
@@ -68,7 +69,7 @@ pub fn cpu(root: PathBuf) -> Probe {
         hardware.peaks.insert("cpu_frequency".into(), highest as f64 * 1000.0);
         for core in before.keys().filter(|id| !id.is_empty()) {
             let hertz = frequency(core, "scaling_cur_freq")?.map(|kilo| kilo as f64 * 1000.0);
-            readings.level(TrackKey::new("cpu_frequency", Part::Core, core), hertz);
+            readings.level(TimeSeriesKey::new("cpu_frequency", Part::Core, core), hertz);
         }
         Ok(())
     })
@@ -82,7 +83,7 @@ pub fn memory(root: &Path, readings: &mut Readings) -> anyhow::Result<()> {
     readings.of_node("memory_used", total.saturating_sub(available) as f64).limit = Some(total as f64);
     readings.found.hardware.memory_bytes = Some(total);
     if let Some(count) = member(&read(root.join("proc/vmstat"))?.unwrap_or_default(), "pgfault") {
-        readings.rate(TrackKey::new("page_faults", Part::Node, ""), count, 1.0);
+        readings.rate(TimeSeriesKey::new("page_faults", Part::Node, ""), count, 1.0);
     }
     Ok(())
 }
@@ -95,7 +96,8 @@ pub fn load(root: &Path, readings: &mut Readings) -> anyhow::Result<()> {
             text.lines().find_map(|line| line.strip_prefix("some")?.rsplit_once("total=")?.1.parse().ok())
         {
             // The two clocks are read a moment apart.
-            let track = readings.rate(TrackKey::new(&format!("pressure_{resource}"), Part::Node, ""), micros, 1e-4);
+            let track =
+                readings.rate(TimeSeriesKey::new(&format!("pressure_{resource}"), Part::Node, ""), micros, 1e-4);
             track
                 .into_iter()
                 .flat_map(|track| &mut track.points)

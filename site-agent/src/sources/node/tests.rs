@@ -44,7 +44,7 @@ fn plain(read: fn(&Path, &mut Readings) -> anyhow::Result<()>) -> impl Fn(&Path)
 
 /// Each track as `METRIC ID VALUE/LIMIT`.
 fn listed(chunk: &Chunk) -> Vec<String> {
-    let line = |(key, track): (&gridscope_schema::series::TrackKey, &gridscope_schema::series::Track)| {
+    let line = |(key, track): (&gridscope_schema::series::TimeSeriesKey, &gridscope_schema::series::TimeSeries)| {
         let value = track.points[0].1.map_or("gap".into(), |value| format!("{}", (value * 1e3).round() / 1e3));
         format!("{} {} {value}{}", key.metric, key.id, track.limit.map(|limit| format!("/{limit}")).unwrap_or_default())
     };
@@ -269,7 +269,7 @@ fn cc_metric_collectors_lines_are_read_in_their_true_units_and_by_port_and_zone(
 fn output_beyond_the_limit_is_cut_at_a_line_and_noted() {
     let script = format!(
         "echo load value=1; head -c {} /dev/zero | tr '\\0' '\\n'; echo node_power value=4125",
-        lines::MOST_BYTES - 32
+        lines::MAX_BYTES - 32
     );
     let (mut probe, mut readings) =
         (lines::command(vec!["sh".into(), "-c".into(), script], Default::default()), Readings::first(1));

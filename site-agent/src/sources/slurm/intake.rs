@@ -22,7 +22,7 @@ use crate::sources::collector::Collector;
 
 const TYPICAL_FACT_BYTES: usize = 1024;
 /// The most steps that may wait for a job further down.
-const MOST_STRAYS: usize = 20_000;
+const MAX_STRAYS: usize = 20_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Format {
@@ -257,7 +257,7 @@ impl<'a> Intake<'a> {
                     Some((open, _)) => open.steps.add(step, &record, &self.clock).err(),
                     None => {
                         self.stray_count += 1;
-                        if self.stray_count <= MOST_STRAYS {
+                        if self.stray_count <= MAX_STRAYS {
                             self.strays.entry(allocation.into()).or_default().push(record);
                         }
                         None

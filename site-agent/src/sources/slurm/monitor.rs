@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::batch::{Census, IdRange};
+use gridscope_schema::batch::{IdRange, QueueSnapshot};
 use gridscope_schema::merge::Revision;
 use gridscope_schema::series::NodeList;
 use jiff::tz::TimeZone;
@@ -279,7 +279,8 @@ impl<'a> Monitor<'a> {
             && !self.problems.has("privacy");
         if let Some(queued) = queued.flatten().filter(|_| has_all && has_passed(CENSUS_SECONDS, self.last_census, now))
         {
-            self.collector.batch.censuses = vec![Census { scheduler: self.intake.cluster.clone(), at: now, queued }];
+            self.collector.batch.censuses =
+                vec![QueueSnapshot { scheduler: self.intake.cluster.clone(), at: now, queued }];
             self.last_census = now;
         }
         let serial = self.intake.serial;

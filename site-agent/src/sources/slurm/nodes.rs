@@ -10,7 +10,7 @@ use super::facts::JobId;
 use super::record::{Column, Record};
 use super::values;
 
-const MOST_STARTS: usize = 20_000;
+const MAX_STARTS: usize = 20_000;
 
 fn state(record: &Record) -> Option<NodeState> {
     let written = record.get(Column::State).unwrap_or("unknown").to_lowercase();
@@ -66,7 +66,7 @@ pub fn expected_starts<'a>(queue: impl Iterator<Item = &'a Record>) -> BTreeMap<
     };
     let mut starts: Vec<(UnixSeconds, String)> = queue.filter_map(planned).collect();
     starts.sort();
-    starts.into_iter().take(MOST_STARTS).map(|(at, job)| (job, at)).collect()
+    starts.into_iter().take(MAX_STARTS).map(|(at, job)| (job, at)).collect()
 }
 
 pub fn capacity(list: &NodeList) -> Capacity {

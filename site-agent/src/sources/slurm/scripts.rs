@@ -12,7 +12,7 @@ use crate::sources::commands::CommandError;
 
 pub const SCRIPT_BYTES: usize = 32 << 10;
 /// Each is a call to the controller. The others wait for the next poll.
-const MOST_A_POLL: usize = 20;
+const MAX_PER_POLL: usize = 20;
 /// In Slurm's errors for a controller that may answer later.
 const UNANSWERED: [&str; 3] = ["Unable to contact", "timed out", "Zero Bytes"];
 
@@ -47,7 +47,7 @@ impl Scripts {
             let name = (raw_id.to_owned(), start.to_owned());
             if !self.asked.contains(&name) {
                 if !by_task.contains_key(&task) {
-                    if is_away || by_task.len() == MOST_A_POLL {
+                    if is_away || by_task.len() == MAX_PER_POLL {
                         continue;
                     }
                     let script = fetch(&name.0, settings);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::record::Column;
 
 /// The most separators within a row's values.
-pub const MOST_SURPLUS: usize = 100;
+pub const MAX_SURPLUS: usize = 100;
 
 /// Each column's value, or `None` where the ways to divide the row differ on it. `None` altogether if there is no way.
 pub fn divide<'a>(row: &'a str, separator: &str, columns: &[Column]) -> Option<Vec<Option<&'a str>>> {
@@ -14,7 +14,7 @@ pub fn divide<'a>(row: &'a str, separator: &str, columns: &[Column]) -> Option<V
         let start = pieces.last().map_or(0, |last| last.end + separator.len());
         pieces.push(start..start + piece.len());
     }
-    let surplus = pieces.len().checked_sub(columns.len()).filter(|surplus| *surplus <= MOST_SURPLUS)?;
+    let surplus = pieces.len().checked_sub(columns.len()).filter(|surplus| *surplus <= MAX_SURPLUS)?;
     if surplus == 0 {
         return Some(pieces.into_iter().map(|piece| Some(&row[piece])).collect());
     }

@@ -7,11 +7,11 @@ use std::ops::Range;
 use super::header::{Header, Layout};
 use super::record::{Column, Record, Tool};
 use super::splitting;
-use super::splitting::MOST_SURPLUS;
+use super::splitting::MAX_SURPLUS;
 
 const ROW_BYTES: u64 = 1 << 20;
 /// The most lines that one row's free text may add.
-const MOST_LINES: usize = 200;
+const MAX_LINES: usize = 200;
 /// Stands in for such a line.
 const TOO_LONG: &str = "(a line of over 1 MiB)";
 
@@ -157,7 +157,7 @@ impl<R: BufRead> Table<R> {
             is_whole(line) && read(line).is_ok_and(|it| it.id().is_some_and(|id| Column::JobId.fits(id, separator)))
         };
         let may_end_in_text = !ends_with_it && columns[columns.len() - 1].is_free_text();
-        while taken.len() < MOST_LINES && (row.len() as u64) < ROW_BYTES {
+        while taken.len() < MAX_LINES && (row.len() as u64) < ROW_BYTES {
             let is_in_text =
                 columns.iter().take(row.matches(separator).count() + 1).any(|column| column.is_free_text());
             // Nothing marks the end of a last column. A stray line counts as part of it only in a row that has others.
@@ -178,7 +178,7 @@ impl<R: BufRead> Table<R> {
         }
         let problem = || match row.lines().next().unwrap_or_default().matches(separator).count() + 1 {
             1 => "the line has no separator; it may be the rest of a name with a new line in it".into(),
-            _ if taken.len() == MOST_LINES => format!("the row goes on for more than {MOST_LINES} lines"),
+            _ if taken.len() == MAX_LINES => format!("the row goes on for more than {MAX_LINES} lines"),
             found => format!("the row ends after {found} of {} fields", columns.len()),
         };
         let record = if is_whole(&row) { read(&row) } else { Err(problem()) };
@@ -206,8 +206,8 @@ fn divided(row: &str, separator: &str, header: &Header) -> Result<Record, String
     };
     let values = splitting::divide(row, separator, &header.columns).filter(is_clear).ok_or_else(|| {
         let (found, wanted) = (row.matches(separator).count() + 1, header.columns.len());
-        let limit = format!(": its values may hold {MOST_SURPLUS} separators");
-        let limit = if found > wanted + MOST_SURPLUS { &limit } else { "" };
+        let limit = format!(": its values may hold {MAX_SURPLUS} separators");
+        let limit = if found > wanted + MAX_SURPLUS { &limit } else { "" };
         format!("the row has {found} fields where the header has {wanted}, and cannot be divided{limit}")
     })?;
     Ok(record_of(values, header))

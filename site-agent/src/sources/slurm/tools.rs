@@ -20,9 +20,9 @@ const ACCOUNTING_COLUMNS: &str = "JobID,JobIDRaw,Cluster,User,UID,Account,Partit
     Suspended,TimelimitRaw,NNodes,NCPUS,NodeList,ReqTRES,AllocTRES,TotalCPU,MaxRSS,TRESUsageInTot,ConsumedEnergyRaw,JobName";
 const ENDED_STATES: &str = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO";
 /// Of an answer that is kept in memory.
-const MOST_ROWS: usize = 500_000;
-const MOST_TABLE_MIB: u64 = 512;
-const MOST_SHOWN_MIB: u64 = 64;
+const MAX_ROWS: usize = 500_000;
+const MAX_TABLE_MIB: u64 = 512;
+const MAX_SHOWN_MIB: u64 = 64;
 
 /// Nothing is escaped, and a user can put any character into a name. But nobody can put in one that is chosen now.
 fn separator() -> String {
@@ -77,12 +77,12 @@ fn run_bounded<T>(
 }
 
 fn rows(program: &'static str, arguments: &[&str], settings: &SlurmSettings) -> Result<Vec<Row>, CommandError> {
-    run_bounded((program, arguments), settings, MOST_TABLE_MIB, |output| {
+    run_bounded((program, arguments), settings, MAX_TABLE_MIB, |output| {
         let mut table = Table::new(BufReader::new(output));
-        let rows = std::iter::from_fn(|| table.next_row().transpose()).take(MOST_ROWS + 1);
+        let rows = std::iter::from_fn(|| table.next_row().transpose()).take(MAX_ROWS + 1);
         let rows = rows.collect::<io::Result<Vec<Row>>>()?;
-        if rows.len() > MOST_ROWS {
-            let problem = format!("it printed more than {} rows", count(MOST_ROWS as u64));
+        if rows.len() > MAX_ROWS {
+            let problem = format!("it printed more than {} rows", count(MAX_ROWS as u64));
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, problem));
         }
         if table.has_header() { Ok(rows) } else { Err(io::Error::other("it printed no table")) }
@@ -141,7 +141,7 @@ pub fn is_too_wide(error: &CommandError) -> bool {
 
 pub fn text(program: &'static str, arguments: &[&str], settings: &SlurmSettings) -> Result<String, CommandError> {
     let read = |output: &mut dyn Read| Ok(io::read_to_string(output).unwrap_or_default());
-    run_bounded((program, arguments), settings, MOST_SHOWN_MIB, read)
+    run_bounded((program, arguments), settings, MAX_SHOWN_MIB, read)
 }
 
 pub fn show(what: &str, settings: &SlurmSettings) -> Result<String, CommandError> {

@@ -16,7 +16,7 @@ use crate::{output, own_jobs};
 
 const BAR_WIDTH: u64 = 12;
 /// Without a gateway each refresh queries the schedd.
-const LEAST_SCHEDD_PAUSE_SECONDS: u64 = 30;
+const MIN_SCHEDD_PAUSE_SECONDS: u64 = 30;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -59,7 +59,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let clear = if is_screen { "\x1b[H\x1b[2J" } else { "" };
     let mut asks_schedd = show(arguments, clear)?;
     loop {
-        std::thread::sleep(Duration::from_secs(seconds.max(if asks_schedd { LEAST_SCHEDD_PAUSE_SECONDS } else { 1 })));
+        std::thread::sleep(Duration::from_secs(seconds.max(if asks_schedd { MIN_SCHEDD_PAUSE_SECONDS } else { 1 })));
         match show(arguments, clear) {
             Ok(asked_schedd) => asks_schedd = asked_schedd,
             Err(error) if error.is::<std::io::Error>() => return Err(error),

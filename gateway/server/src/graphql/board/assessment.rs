@@ -14,7 +14,7 @@ use gridscope_store::scope::Scope;
 
 use crate::controls::largest;
 use crate::graphql::state_filter;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// The tasks and the machines with the most failures are compared with others. The rest go by their exit codes.
 const MAX_TASKS: usize = 3000;
@@ -63,7 +63,7 @@ fn texts<const N: usize>(bucket: &Bucket) -> [&str; N] {
 }
 
 /// The values of `field` that have the most failures.
-async fn worst(reads: &Reads, rows: Filter, field: Field, min_failures: u64, limit: usize) -> Result<Filter> {
+async fn worst(reads: &QueryContext, rows: Filter, field: Field, min_failures: u64, limit: usize) -> Result<Filter> {
     let failed = rows.and(state_filter([State::Succeeded]).negated());
     let buckets = reads.aggregate_within(&Scope::everything(), Aggregation::new(failed, &[field], &[])).await?;
     let counts = buckets.iter().filter(|bucket| bucket.count >= min_failures);
@@ -72,7 +72,7 @@ async fn worst(reads: &Reads, rows: Filter, field: Field, min_failures: u64, lim
 }
 
 /// Judges each site by the `attempts` that succeeded or failed there, or `only` one.
-pub async fn assess(reads: &Reads, attempts: Filter, only: Option<&str>) -> Result<HashMap<String, Assessment>> {
+pub async fn assess(reads: &QueryContext, attempts: Filter, only: Option<&str>) -> Result<HashMap<String, Assessment>> {
     let everyone = Scope::everything();
     let anywhere = attempts.and(Filter::Known(Field::Site));
     let here = only.map_or_else(|| anywhere.clone(), |site| anywhere.clone().and(Filter::is(Field::Site, site)));

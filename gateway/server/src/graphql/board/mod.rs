@@ -24,7 +24,7 @@ use super::scalars::Time;
 use super::sites::{Capacity, check_reader};
 use super::timeline::Moment;
 use super::{reads, timeline};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::site_book;
 use crate::site_book::{Link, Pledge};
 
@@ -106,7 +106,7 @@ struct Periods {
 }
 
 impl Periods {
-    async fn get(&self, reads: &Reads, since: Time, until: Option<Time>) -> Result<Arc<Period>> {
+    async fn get(&self, reads: &QueryContext, since: Time, until: Option<Time>) -> Result<Arc<Period>> {
         let range = since.0..until.map_or(i64::MAX, |until| until.0);
         let mut fetched = self.fetched.lock().await;
         if let Some(period) = fetched.get(&range) {
@@ -163,7 +163,7 @@ impl BoardSite {
     }
 }
 
-pub async fn sites(reads: &Reads, only: Option<String>) -> Result<Vec<BoardSite>> {
+pub async fn sites(reads: &QueryContext, only: Option<String>) -> Result<Vec<BoardSite>> {
     check_reader(reads)?;
     let mut sites: BTreeMap<String, BoardSite> = BTreeMap::new();
     let placed = Filter::in_table(Table::Attempts)

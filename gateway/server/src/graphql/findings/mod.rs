@@ -14,7 +14,7 @@ use gridscope_schema::series::NodeState;
 
 use super::series;
 use super::sites::check_reader;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::series::measures;
 
 /// What a rule says of an attempt.
@@ -85,7 +85,7 @@ pub struct Rulebook {
     problems: Vec<String>,
 }
 
-pub fn rulebook(reads: &Reads) -> Result<Rulebook> {
+pub fn rulebook(reads: &QueryContext) -> Result<Rulebook> {
     check_reader(reads)?;
     let book = reads.rules();
     let rule = |it: &rules::Rule| Rule {
@@ -108,7 +108,7 @@ pub fn rulebook(reads: &Reads) -> Result<Rulebook> {
 struct Nodes(HashMap<(String, String), HashMap<String, NodeState>>);
 
 impl Nodes {
-    async fn learn(&mut self, reads: &Reads, attempt: &Attempt) -> Result<()> {
+    async fn learn(&mut self, reads: &QueryContext, attempt: &Attempt) -> Result<()> {
         if let std::collections::hash_map::Entry::Vacant(entry) =
             self.0.entry((attempt.origin.clone(), attempt.scheduler.clone()))
         {
@@ -120,7 +120,7 @@ impl Nodes {
         Ok(())
     }
 
-    fn judge(&self, reads: &Reads, rules: &Rules, attempt: &Attempt, measures: &Measures) -> Vec<Outcome> {
+    fn judge(&self, reads: &QueryContext, rules: &Rules, attempt: &Attempt, measures: &Measures) -> Vec<Outcome> {
         let listed = self.0.get(&(attempt.origin.clone(), attempt.scheduler.clone())).filter(|it| !it.is_empty());
         let node = listed
             .and_then(|listed| attempt.hosts().iter().filter_map(|host| listed.get(host)).min_by_key(|it| it.cpus));
@@ -128,13 +128,13 @@ impl Nodes {
     }
 }
 
-fn seconds(reads: &Reads, attempt: &Attempt) -> i64 {
+fn seconds(reads: &QueryContext, attempt: &Attempt) -> i64 {
     let so_far = || Some(reads.clock(attempt)? - attempt.started.filter(|_| attempt.is_open)?);
     attempt.run.map(|run| run.seconds).or_else(so_far).unwrap_or(0).max(0)
 }
 
 /// Those that have no readings get empty ones.
-async fn measures_of(reads: &Reads, attempts: &[Attempt], deadline: Option<Instant>) -> Result<Vec<Measures>> {
+async fn measures_of(reads: &QueryContext, attempts: &[Attempt], deadline: Option<Instant>) -> Result<Vec<Measures>> {
     let (store, has_hosts) = (&reads.gateway.store, reads.gateway.has_hosts().await?);
     let may_have = |it: &&Attempt| if it.is_open { has_hosts } else { it.footprint.is_some() };
     let runs = Vec::from_iter(attempts.iter().map(|it| series::run(reads, Some(it).filter(may_have)?)));
@@ -152,7 +152,7 @@ async fn measures_of(reads: &Reads, attempts: &[Attempt], deadline: Option<Insta
 }
 
 /// In the order of the rules. `measures` are fetched unless they are at hand.
-pub async fn outcomes(reads: &Reads, attempt: &Attempt, measures: Option<Measures>) -> Result<Vec<Outcome>> {
+pub async fn outcomes(reads: &QueryContext, attempt: &Attempt, measures: Option<Measures>) -> Result<Vec<Outcome>> {
     if attempt.is_implausible || attempt.is_estimated || seconds(reads, attempt) == 0 {
         return Ok(Vec::new());
     }
@@ -165,7 +165,7 @@ pub async fn outcomes(reads: &Reads, attempt: &Attempt, measures: Option<Measure
     Ok(nodes.judge(reads, &reads.rules().rules, attempt, &measures))
 }
 
-pub async fn of_attempt(reads: &Reads, attempt: &Attempt) -> Result<Vec<Finding>> {
+pub async fn of_attempt(reads: &QueryContext, attempt: &Attempt) -> Result<Vec<Finding>> {
     let finding = |(rule, outcome): (&rules::Rule, Outcome)| {
         let (outcome, message, flag) = match outcome {
             Outcome::Flagged(flag) => (RuleOutcome::Flagged, Some(flag.message.clone()), Some(flag)),

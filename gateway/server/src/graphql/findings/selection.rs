@@ -14,9 +14,9 @@ use gridscope_store::query::{Filter, PageRequest, Sort};
 use tokio::task::block_in_place;
 
 use super::{Nodes, measures_of, seconds};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
-pub const MOST_ATTEMPTS: usize = 200_000;
+pub const MAX_ATTEMPTS: usize = 200_000;
 const ATTEMPTS_AT_ONCE: usize = 2000;
 /// What is not judged by then is left out, and counted so.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -237,9 +237,9 @@ pub struct Question {
     pub first: usize,
 }
 
-pub async fn findings(reads: &Reads, Question { rows, rule, trial, most, first }: Question) -> Result<Findings> {
-    if !(1..=MOST_ATTEMPTS).contains(&most) {
-        return Err(format!("`most` is from 1 to {MOST_ATTEMPTS}").into());
+pub async fn findings(reads: &QueryContext, Question { rows, rule, trial, most, first }: Question) -> Result<Findings> {
+    if !(1..=MAX_ATTEMPTS).contains(&most) {
+        return Err(format!("`most` is from 1 to {MAX_ATTEMPTS}").into());
     }
     let may_try =
         reads.identity.sees_everything() || reads.identity.grants.iter().any(|(it, _)| it.role == Role::SiteAdmin);

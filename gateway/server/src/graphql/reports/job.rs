@@ -5,7 +5,7 @@ use gridscope_insight::measured::FootprintBuilder;
 use gridscope_insight::rules::Measures;
 use gridscope_report::choice::Choice;
 use gridscope_report::description::Report;
-use gridscope_report::gathering::{Gathered, Gatherer};
+use gridscope_report::gathering::{Resampled, Resampler};
 use gridscope_report::job::Job;
 use gridscope_report::sections::Nodes;
 use gridscope_report::thresholds::Thresholds;
@@ -22,15 +22,19 @@ use tokio::task::block_in_place;
 use super::{blank, node_page};
 use crate::graphql::nodes::Sight;
 use crate::graphql::{findings, series, why};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 use crate::series::runs::Run;
 use crate::series::{hosts, overview};
 use crate::site_book;
 
 /// An ended run's measures are kept, so only a running one's are taken here.
-async fn gather(reads: &Reads, run: &Run<'_>, choice: &Choice) -> Result<(Footprint, Gathered, Option<Measures>)> {
+async fn gather(
+    reads: &QueryContext,
+    run: &Run<'_>,
+    choice: &Choice,
+) -> Result<(Footprint, Resampled, Option<Measures>)> {
     let (store, chosen) = (reads.gateway.store(), choice.hosts_of(&run.hosts)?);
-    let mut gatherer = Gatherer::new(choice.clone(), choice.span(&run.span), chosen.len());
+    let mut gatherer = Resampler::new(choice.clone(), choice.span(&run.span), chosen.len());
     if let Some(footprint) = run.attempt.footprint.clone().filter(|_| !run.attempt.is_open) {
         if choice.is_plain()
             && let Some(gathered) = overview::stored(store, run).await?
@@ -52,7 +56,7 @@ async fn gather(reads: &Reads, run: &Run<'_>, choice: &Choice) -> Result<(Footpr
     Ok((footprint.finish(), block_in_place(|| gatherer.finish()), Some(measures)))
 }
 
-async fn node_facts(reads: &Reads, attempt: &Attempt) -> Result<Nodes> {
+async fn node_facts(reads: &QueryContext, attempt: &Attempt) -> Result<Nodes> {
     let (names, sight) = (attempt.hosts(), Sight::of_origin(&attempt.origin));
     let mut nodes = Nodes::from_iter(names.iter().map(|name| (name.clone(), Default::default())));
     let site = attempt.site.as_ref().unwrap_or(&attempt.origin);
@@ -74,7 +78,7 @@ async fn node_facts(reads: &Reads, attempt: &Attempt) -> Result<Nodes> {
 }
 
 /// A script may hold secrets, so it is for the job's owner and for those who look after its scheduler.
-async fn script(reads: &Reads, attempt: &Attempt) -> Result<Option<String>> {
+async fn script(reads: &QueryContext, attempt: &Attempt) -> Result<Option<String>> {
     let row = Row::of(attempt.clone());
     let sites = Vec::from_iter(attempt.site.clone());
     if !attempt.is_slurm()
@@ -92,7 +96,7 @@ async fn script(reads: &Reads, attempt: &Attempt) -> Result<Option<String>> {
 }
 
 /// `None` if the caller may not see the job. One that `is_shared` by a link has no script, and leads nowhere.
-pub async fn report(reads: &Reads, job: &str, choice: &Choice, is_shared: bool) -> Result<Option<Report>> {
+pub async fn report(reads: &QueryContext, job: &str, choice: &Choice, is_shared: bool) -> Result<Option<Report>> {
     choice.check()?;
     let (mut report, mut attempts) = (blank(reads, choice.time_zone.clone())?, Vec::new());
     reads

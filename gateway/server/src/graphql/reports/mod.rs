@@ -12,7 +12,7 @@ use tokio::task::block_in_place;
 
 use super::limits::REPORT;
 use super::{reads, usage};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// One description, from which the web page and the PDF are both made. Its words and its order may change.
 #[derive(SimpleObject)]
@@ -43,12 +43,12 @@ impl Report {
     }
 }
 
-pub async fn pdf(reads: &Reads, report: &description::Report) -> std::result::Result<String, String> {
+pub async fn pdf(reads: &QueryContext, report: &description::Report) -> std::result::Result<String, String> {
     reads.in_reporting_turn(async { block_in_place(|| Ok(STANDARD.encode(gridscope_report::pdf::pdf(report)?))) }).await
 }
 
 /// With what every report says of its data.
-fn blank(reads: &Reads, time_zone: Option<String>) -> Result<description::Report> {
+fn blank(reads: &QueryContext, time_zone: Option<String>) -> Result<description::Report> {
     let time_zone = time_zone.unwrap_or("UTC".into());
     usage::time_zone(&time_zone)?;
     let warnings = Vec::from_iter(

@@ -6,7 +6,7 @@ use async_graphql::Result;
 use gridscope_report::choice::{By, Choice};
 use gridscope_report::description::{Clock, Report, Section};
 use gridscope_report::figures::{Bar, Lane};
-use gridscope_report::gathering::{Gathered, Gatherer};
+use gridscope_report::gathering::{Resampled, Resampler};
 use gridscope_report::sections::NodeFacts;
 use gridscope_report::table::Table;
 use gridscope_report::thresholds::Thresholds;
@@ -22,13 +22,13 @@ use gridscope_store::scope::Scope;
 use super::{blank, node_page};
 use crate::graphql::nodes;
 use crate::graphql::nodes::{Node, Sight};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
-const MOST_JOBS: usize = 300;
+const MAX_JOBS: usize = 300;
 /// A job on several nodes is found only by going through all such.
-const MOST_SEARCHED: usize = 20_000;
-const MOST_LANES: usize = 12;
-const MOST_NODE_HOURS: i64 = 50_000;
+const MAX_SEARCHED: usize = 20_000;
+const MAX_LANES: usize = 12;
+const MAX_NODE_HOURS: i64 = 50_000;
 
 type Span = RangeInclusive<UnixSeconds>;
 
@@ -40,7 +40,7 @@ struct Stay {
 }
 
 /// The latest first, and whether they are all.
-async fn stays(reads: &Reads, node: &Node, span: &Span) -> Result<(Vec<Stay>, bool)> {
+async fn stays(reads: &QueryContext, node: &Node, span: &Span) -> Result<(Vec<Stay>, bool)> {
     let spellings = [node.name.clone(), node.name.to_uppercase()];
     let named = spellings
         .iter()
@@ -53,7 +53,7 @@ async fn stays(reads: &Reads, node: &Node, span: &Span) -> Result<(Vec<Stay>, bo
         Filter::lasts_past(*span.start()),
     ]);
     let (mut request, mut stays) = (PageRequest::first(rows, &[Sort::descending(Field::Started)], 2000), Vec::new());
-    for _ in 0..MOST_SEARCHED / request.limit {
+    for _ in 0..MAX_SEARCHED / request.limit {
         let page = reads.in_turn(reads.gateway.store.page(&Scope::everything(), request.clone())).await?;
         request.after = page.rows.last().map(|row| request.cursor(row));
         for row in
@@ -65,20 +65,20 @@ async fn stays(reads: &Reads, node: &Node, span: &Span) -> Result<(Vec<Stay>, bo
             };
             stays.push(Stay { from, to, attempt: reads.scope.includes(&row).then_some(row.attempt) });
         }
-        if !page.has_more || stays.len() > MOST_JOBS {
-            let is_all = stays.len() <= MOST_JOBS;
-            return Ok((stays.into_iter().take(MOST_JOBS).collect(), is_all));
+        if !page.has_more || stays.len() > MAX_JOBS {
+            let is_all = stays.len() <= MAX_JOBS;
+            return Ok((stays.into_iter().take(MAX_JOBS).collect(), is_all));
         }
     }
     Ok((stays, false))
 }
 
-fn jobs(stays: &[Stay], gathered: &Gathered, span: &Span, clock: &Clock) -> Section {
+fn jobs(stays: &[Stay], gathered: &Resampled, span: &Span, clock: &Clock) -> Section {
     let name = |stay: &Stay| stay.attempt.as_ref().map_or("in use".into(), |it| it.scheduler_id.clone());
     let mut lanes: Vec<Lane> = Vec::new();
     for stay in stays.iter().rev() {
         let free = lanes.iter().position(|lane| lane.bars.last().is_none_or(|last| last.to <= stay.from));
-        if free.is_none() && lanes.len() < MOST_LANES {
+        if free.is_none() && lanes.len() < MAX_LANES {
             lanes.push(Lane { label: if lanes.is_empty() { "jobs" } else { "" }.into(), ..Lane::default() });
         }
         let (place, colour) =
@@ -104,8 +104,8 @@ fn jobs(stays: &[Stay], gathered: &Gathered, span: &Span, clock: &Clock) -> Sect
     }
 }
 
-async fn gather(reads: &Reads, nodes: &[Node], choice: &Choice, span: &Span) -> Result<Gathered> {
-    let mut gatherer = Gatherer::new(choice.clone(), span.clone(), nodes.len());
+async fn gather(reads: &QueryContext, nodes: &[Node], choice: &Choice, span: &Span) -> Result<Resampled> {
+    let mut gatherer = Resampler::new(choice.clone(), span.clone(), nodes.len());
     for node in nodes {
         // What lies just outside tells how often it is read.
         let mut chunk = node.chunk(reads.gateway.store(), span, 600).await?;
@@ -124,7 +124,7 @@ async fn gather(reads: &Reads, nodes: &[Node], choice: &Choice, span: &Span) -> 
     Ok(gathered)
 }
 
-async fn of_node(reads: &Reads, node: &Node, choice: &Choice, span: &Span, report: &mut Report) -> Result<()> {
+async fn of_node(reads: &QueryContext, node: &Node, choice: &Choice, span: &Span, report: &mut Report) -> Result<()> {
     let (gathered, clock) =
         (reads.in_reporting_turn(gather(reads, std::slice::from_ref(node), choice, span)).await?, report.clock());
     let of = |claimed: Option<u32>, all: Option<u32>| {
@@ -160,7 +160,7 @@ async fn of_node(reads: &Reads, node: &Node, choice: &Choice, span: &Span, repor
 }
 
 async fn of_site(
-    reads: &Reads,
+    reads: &QueryContext,
     mut nodes: Vec<Node>,
     mut choice: Choice,
     span: &Span,
@@ -170,9 +170,9 @@ async fn of_site(
     report.metrics = crate::graphql::cluster::metrics_of(&nodes);
     let chosen = choice.hosts_of(&Vec::from_iter(nodes.iter().map(|node| node.name.clone())))?;
     nodes.retain(|node| chosen.binary_search(&node.name).is_ok());
-    if (span.end() - span.start()) / 3600 * nodes.len() as i64 > MOST_NODE_HOURS {
+    if (span.end() - span.start()) / 3600 * nodes.len() as i64 > MAX_NODE_HOURS {
         return Err(format!(
-            "that is more than {MOST_NODE_HOURS} hours of nodes: take a shorter period, or fewer nodes"
+            "that is more than {MAX_NODE_HOURS} hours of nodes: take a shorter period, or fewer nodes"
         )
         .into());
     }
@@ -196,7 +196,7 @@ async fn of_site(
 }
 
 pub async fn report(
-    reads: &Reads,
+    reads: &QueryContext,
     site: Option<String>,
     name: Option<String>,
     choice: Choice,

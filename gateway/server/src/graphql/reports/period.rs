@@ -21,10 +21,10 @@ use crate::graphql::query::totals_scope;
 use crate::graphql::scalars::{Retries, Time};
 use crate::graphql::usage;
 use crate::graphql::usage::{Interval, Usage, UsageReport, UsageRow};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 const DAY: i64 = 86_400;
-const MOST_CAUSES: usize = 15;
+const MAX_CAUSES: usize = 15;
 /// A label, a colour, and the states whose time it is.
 const OUTCOMES: [(&str, &str, &[State]); 6] = [
     ("succeeded", "succeeded", &[State::Succeeded]),
@@ -65,7 +65,7 @@ fn is_named(row: &&usage::UsageRow) -> bool {
 }
 
 struct Period<'a> {
-    reads: &'a Reads,
+    reads: &'a QueryContext,
     scope: Scope,
     /// As it was given.
     filter: JobFilter,
@@ -267,19 +267,19 @@ impl Period<'_> {
             if self.scope == self.reads.scope { self.reads.aggregate(request).await? } else { Default::default() };
         let mut causes = Vec::from_iter(found.iter());
         causes.sort_by_key(|cause| std::cmp::Reverse(cause.count));
-        let table = Table::of("Failures", &causes[..causes.len().min(MOST_CAUSES)])
+        let table = Table::of("Failures", &causes[..causes.len().min(MAX_CAUSES)])
             .text("Exit code", |it| {
                 it.number(0).map(|code| code.to_string()).or(it.number(1).map(|it| format!("signal {it}")))
             })
             .text("Meaning", |cause| cause.text(2).map(String::from))
             .number("Attempts", "", |cause| Some(cause.count as f64));
         let note =
-            (causes.len() > MOST_CAUSES).then(|| format!("The {MOST_CAUSES} commonest of {} kinds.", causes.len()));
+            (causes.len() > MAX_CAUSES).then(|| format!("The {MAX_CAUSES} commonest of {} kinds.", causes.len()));
         Ok(Section { note, ..Section::of_tables("Failures", [table.done()]) })
     }
 }
 
-pub async fn report(reads: &Reads, filter: JobFilter, time_zone: String) -> Result<Report> {
+pub async fn report(reads: &QueryContext, filter: JobFilter, time_zone: String) -> Result<Report> {
     let (zone, scope) =
         (usage::time_zone(&time_zone)?, totals_scope(reads, &filter, &[]).unwrap_or(reads.scope.clone()));
     if filter.since.zip(filter.until).is_some_and(|(since, until)| since.0 >= until.0) {

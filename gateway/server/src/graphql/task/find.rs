@@ -9,7 +9,7 @@ use gridscope_store::query::{Aggregation, Bucket, Filter, Metric, Values};
 use super::{Task, load};
 use crate::graphql::filter::JobFilter;
 use crate::graphql::paging::{Page, PageInfo, check_size, decode_cursor, encode_cursor};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 const LISTED_CANDIDATES: usize = 8;
 
@@ -32,7 +32,7 @@ fn members() -> Filter {
 }
 
 pub async fn list(
-    reads: &Reads,
+    reads: &QueryContext,
     filter: &JobFilter,
     mine: bool,
     order: TaskOrder,
@@ -75,7 +75,7 @@ pub async fn list(
 }
 
 /// Tries an id or a full name, a cluster id, the start of a name, and any part of one, in turn.
-pub async fn by_name(reads: &Reads, name: &str, filter: &JobFilter) -> Result<Option<Task>> {
+pub async fn by_name(reads: &QueryContext, name: &str, filter: &JobFilter) -> Result<Option<Task>> {
     if name.is_empty() {
         return Ok(None);
     }

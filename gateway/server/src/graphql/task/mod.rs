@@ -23,7 +23,7 @@ use super::paging::Page;
 use super::scalars::{Retries, State, TaskKind, Time};
 use super::why::Why;
 use super::{groups, paging, reads, why};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// The jobs of CRAB's tail DAGs are named `1-N`, `2-N` and so on. It starts three, unless its operators set more.
 const MAX_TAIL_DAGS: u32 = 9;
@@ -73,7 +73,7 @@ pub struct Task {
 }
 
 /// The tasks with these ids, in their order.
-pub async fn load(reads: &Reads, ids: &[&str]) -> Result<Vec<Task>> {
+pub async fn load(reads: &QueryContext, ids: &[&str]) -> Result<Vec<Task>> {
     if ids.is_empty() {
         return Ok(Vec::new());
     }
@@ -112,7 +112,7 @@ pub async fn load(reads: &Reads, ids: &[&str]) -> Result<Vec<Task>> {
 }
 
 /// The last attempts of the tail jobs of those tasks that CRAB has split automatically, by task id.
-async fn tail_jobs(reads: &Reads, task_ids: BTreeSet<&str>) -> Result<HashMap<String, StateCounts>> {
+async fn tail_jobs(reads: &QueryContext, task_ids: BTreeSet<&str>) -> Result<HashMap<String, StateCounts>> {
     let mut by_task: HashMap<String, StateCounts> = HashMap::new();
     if task_ids.is_empty() {
         return Ok(by_task);
@@ -140,7 +140,7 @@ async fn tail_jobs(reads: &Reads, task_ids: BTreeSet<&str>) -> Result<HashMap<St
     Ok(by_task)
 }
 
-fn assemble(reads: &Reads, buckets: &[Bucket], tail_jobs: &StateCounts, managers: Vec<Attempt>) -> Task {
+fn assemble(reads: &QueryContext, buckets: &[Bucket], tail_jobs: &StateCounts, managers: Vec<Attempt>) -> Task {
     let (mut last_retry, mut all_retries, mut planned_jobs) = (StateCounts::default(), StateCounts::default(), 0);
     for bucket in buckets.iter().filter(|bucket| bucket.text(8) != Some(facts::Role::Manager.into())) {
         all_retries.add(bucket, 7);
@@ -194,7 +194,7 @@ impl Task {
     }
 
     /// Its latest job's.
-    async fn description(&self, reads: &Reads) -> Result<&Description> {
+    async fn description(&self, reads: &QueryContext) -> Result<&Description> {
         let latest = async || {
             let mut page =
                 reads.page(PageRequest::first(self.rows(), &[Sort::descending(Field::Submitted)], 1)).await?;

@@ -11,7 +11,7 @@ use super::Task;
 use crate::graphql::filter::state_filter;
 use crate::graphql::scalars::{Blame, Time};
 use crate::graphql::why;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// The commonest exit code or hold among the jobs that are failed or held.
 #[derive(SimpleObject)]
@@ -37,7 +37,7 @@ pub struct Estimate {
     grounds: String,
 }
 
-pub async fn main_cause(reads: &Reads, task: &Task) -> Result<Option<MainCause>> {
+pub async fn main_cause(reads: &QueryContext, task: &Task) -> Result<Option<MainCause>> {
     let jobs = task.rows().and(Filter::flag(Field::IsLast)).and(Filter::is(Field::Role, "probe").negated());
     let failed =
         jobs.clone().and(Filter::in_table(Table::Attempts)).and(state_filter([State::Failed, State::Retrying]));
@@ -72,7 +72,7 @@ pub async fn main_cause(reads: &Reads, task: &Task) -> Result<Option<MainCause>>
     }))
 }
 
-pub async fn estimate(reads: &Reads, task: &Task) -> Result<Option<Estimate>> {
+pub async fn estimate(reads: &QueryContext, task: &Task) -> Result<Option<Estimate>> {
     let counts = &task.last_retry.0;
     if task.stale || counts.get(State::Running) == 0 {
         return Ok(None);

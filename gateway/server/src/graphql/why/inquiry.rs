@@ -3,7 +3,7 @@
 use async_graphql::{Result, SimpleObject};
 use gridscope_insight::sizing;
 use gridscope_insight::sizing::{Lot, Request, Suggestion, Use};
-use gridscope_insight::verdict::{FARTHEST_SECONDS, Inquiry, SLOT_SECONDS, Verdicts};
+use gridscope_insight::verdict::{FARTHEST_SECONDS, SLOT_SECONDS, TaskFailures, Verdicts};
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::batch;
 use gridscope_schema::facts::Resources;
@@ -15,7 +15,7 @@ use crate::controls;
 use crate::graphql::filter::state_filter;
 use crate::graphql::findings::selection;
 use crate::graphql::findings::selection::Question;
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// What a task should ask for instead.
 #[derive(SimpleObject)]
@@ -68,12 +68,12 @@ fn work_of(task: &str) -> Filter {
 }
 
 /// With the task's latest attempt, if the caller may see any.
-async fn open(reads: &Reads, task: &str) -> Result<Option<(Inquiry, Attempt)>> {
+async fn open(reads: &QueryContext, task: &str) -> Result<Option<(TaskFailures, Attempt)>> {
     let latest =
         reads.page(PageRequest::first(work_of(task), &[Sort::descending(Field::Submitted)], 1)).await?.rows.pop();
     let Some(latest) = latest else { return Ok(None) };
     let ended_badly = state_filter([State::Failed, State::Retrying, State::Cancelled]);
-    let mut inquiry = Inquiry::default();
+    let mut inquiry = TaskFailures::default();
     let troubled = work_of(task).and(Filter::Any(vec![ended_badly, Filter::flag(Field::IsNotable)]));
     reads.scan(troubled, &[], |attempt| inquiry.add(&attempt)).await?;
     Ok(Some((inquiry, latest.attempt)))
@@ -143,7 +143,7 @@ fn lot(bucket: &Bucket, now: Option<i64>) -> Option<Lot> {
     })
 }
 
-async fn suggest(reads: &Reads, inquiry: &Inquiry, latest: &Attempt) -> Result<Vec<Suggestion>> {
+async fn suggest(reads: &QueryContext, inquiry: &TaskFailures, latest: &Attempt) -> Result<Vec<Suggestion>> {
     let rows = work_of(latest.task_id()).and(Filter::flag(Field::HasImpossibleRun).negated());
     let buckets = reads.aggregate(Aggregation::new(rows, &LOT_KEY, &LOT_METRICS)).await?;
     let lots = Vec::from_iter(buckets.iter().filter_map(|bucket| lot(bucket, reads.clock(latest))));
@@ -173,7 +173,7 @@ async fn suggest(reads: &Reads, inquiry: &Inquiry, latest: &Attempt) -> Result<V
 }
 
 /// What the rule for leaks says, if it flags most of the task's measured attempts that came to grief.
-async fn leak(reads: &Reads, task: &str) -> Option<String> {
+async fn leak(reads: &QueryContext, task: &str) -> Option<String> {
     let rows = work_of(task).and(state_filter([State::Failed, State::Retrying, State::Held]));
     let rows = rows.and(Filter::Known(Field::MeasuredMemoryBytes));
     let question = Question { rows, rule: Some(vec!["memory-leak".into()]), trial: None, most: 20, first: 1 };
@@ -183,12 +183,12 @@ async fn leak(reads: &Reads, task: &str) -> Option<String> {
     Some(format!("It has a memory leak. {} {}", leak.message, leak.advice.as_deref().unwrap_or_default()))
 }
 
-pub async fn advice(reads: &Reads, task: &str) -> Result<Vec<Advice>> {
+pub async fn advice(reads: &QueryContext, task: &str) -> Result<Vec<Advice>> {
     let Some((inquiry, latest)) = open(reads, task).await? else { return Ok(Vec::new()) };
     Ok(suggest(reads, &inquiry, &latest).await?.into_iter().map(Advice::from).collect())
 }
 
-pub async fn judge(reads: &Reads, task: &str) -> Result<(Verdicts, Vec<Suggestion>)> {
+pub async fn judge(reads: &QueryContext, task: &str) -> Result<(Verdicts, Vec<Suggestion>)> {
     let found = open(reads, task).await?.filter(|(inquiry, _)| !inquiry.is_empty());
     let Some((mut inquiry, latest)) = found else { return Ok(Default::default()) };
     let mut request =

@@ -15,7 +15,7 @@ use super::attempt::Log;
 use super::filter::state_filter;
 use super::incidents::Incident;
 use super::scalars::{Blame, Time};
-use crate::reads::Reads;
+use crate::reads::QueryContext;
 
 /// What has gone wrong, or keeps jobs waiting.
 #[derive(SimpleObject)]
@@ -275,7 +275,7 @@ impl From<gridscope_insight::Cause> for Cause {
 }
 
 /// Explains a task's attempts, or one job's, and then its `managers`. The verdicts are the whole task's either way.
-pub async fn explain(reads: &Reads, task: &str, job: Option<&str>, managers: &[Attempt]) -> Result<Why> {
+pub async fn explain(reads: &QueryContext, task: &str, job: Option<&str>, managers: &[Attempt]) -> Result<Why> {
     let rows = job.map_or_else(|| Filter::is(Field::TaskId, task), |job| Filter::is(Field::JobId, job));
     let attempts = rows.and(Filter::in_table(Table::Attempts));
     let pending = attempts.clone().and(state_filter([State::Pending]));
@@ -313,7 +313,7 @@ pub async fn explain(reads: &Reads, task: &str, job: Option<&str>, managers: &[A
 }
 
 /// What holds one attempt back, or ended it.
-pub async fn of_attempt(reads: &Reads, attempt: &Attempt) -> Result<Option<gridscope_insight::Finding>> {
+pub async fn of_attempt(reads: &QueryContext, attempt: &Attempt) -> Result<Option<gridscope_insight::Finding>> {
     let verdicts = match attempt.state {
         State::Pending => Some(reads.verdicts(&attempt.origin, &attempt.scheduler).await?),
         _ => None,

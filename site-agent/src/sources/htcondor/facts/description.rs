@@ -14,7 +14,7 @@ use crate::sources::htcondor::attributes::{Attributes, is_secret};
 
 const KIB: i64 = 1 << 10;
 const MIB: i64 = 1 << 20;
-const MOST_EXTRA_ATTRIBUTES: usize = 100;
+const MAX_EXTRA_ATTRIBUTES: usize = 100;
 const EXTRA_VALUE_BYTES: usize = 1024;
 /// What `condor_q -userlog` writes for a name that an event log does not have.
 const PLACEHOLDER: &str = "???";
@@ -196,7 +196,7 @@ fn extra(ad: &Attributes, patterns: &[String]) -> Vec<(String, String)> {
         }
         Some((name, lenient_text(&text, EXTRA_VALUE_BYTES)))
     };
-    names.into_iter().filter_map(read).take(MOST_EXTRA_ATTRIBUTES).collect()
+    names.into_iter().filter_map(read).take(MAX_EXTRA_ATTRIBUTES).collect()
 }
 
 /// The job factory behind a job, as a manager whose plan is the whole cluster.

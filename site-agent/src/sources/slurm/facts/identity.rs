@@ -4,7 +4,7 @@ use gridscope_schema::facts::JobKey;
 use gridscope_schema::hostlist;
 
 /// The most tasks that one row of an array may stand for.
-pub const MOST_TASKS: usize = 100_000;
+pub const MAX_TASKS: usize = 100_000;
 
 /// `1004`, `1015_3`, `1036_[4-9%2]` or `1013+1`, and for a step a dot and its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +43,7 @@ impl<'a> JobId<'a> {
     pub fn jobs(&self) -> Result<Vec<String>, String> {
         let Some(range) = self.range else { return Ok(vec![self.allocation.into()]) };
         let numbers =
-            hostlist::numbers(range, MOST_TASKS).map_err(|problem| format!("the array {}: {problem}", self.task))?;
+            hostlist::numbers(range, MAX_TASKS).map_err(|problem| format!("the array {}: {problem}", self.task))?;
         Ok(numbers.into_iter().map(|number| format!("{}_{number}", self.task)).collect())
     }
 }
