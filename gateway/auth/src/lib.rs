@@ -2,6 +2,7 @@
 
 pub mod grid;
 pub mod jwt;
+mod renaming;
 mod roles;
 
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use gridscope_store::scope::Scope;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
+pub use self::renaming::{rename_author, rename_grant};
 pub use self::roles::{Login, Settings};
 
 /// The origin of a gateway's own agent, and the default for imports, tokens and rules.

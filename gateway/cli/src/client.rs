@@ -126,7 +126,7 @@ impl Client {
             async |gateway| {
                 let request = Request::new(query).variables(Variables::from_json(variables.clone()));
                 // Without a server nobody else is waiting, so an index that lags is brought level first.
-                if !gateway.store().view().await?.is_complete {
+                if !gateway.store().snapshot().await?.is_complete {
                     gateway.refresh().await?;
                 }
                 Ok(serde_json::to_value(gateway.execute(http::local_admin(), None, request).await)?)

@@ -249,7 +249,7 @@ impl DataFolder {
 #[derive(Clone, Copy, Default)]
 pub struct Opening<'a> {
     pub store: Option<&'a StoreChoice>,
-    pub settings: Option<&'a gridscope_store::cluster::Settings>,
+    pub settings: Option<&'a gridscope_store_opensearch::Settings>,
     /// The truth about it. The store is then an empty one for that.
     pub new_simulation: Option<&'a Value>,
 }

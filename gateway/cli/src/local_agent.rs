@@ -55,9 +55,10 @@ pub fn tasks(
 ) -> anyhow::Result<Vec<Task>> {
     // A store that has never heard from the agent is new, whatever a checkpoint says.
     let store = sink.gateway.store();
-    let view = sink.runtime.block_on(async { store.refresh().await.and(store.view().await) });
-    let is_new = view
-        .is_ok_and(|view| view.reports.iter().all(|report| report.supplier.is_some() || report.origin != LOCAL_ORIGIN));
+    let view = sink.runtime.block_on(async { store.refresh().await.and(store.snapshot().await) });
+    let is_new = view.is_ok_and(|view| {
+        view.schedulers.iter().all(|report| report.supplier.is_some() || report.origin != LOCAL_ORIGIN)
+    });
     for scheduler in &mut schedulers {
         match scheduler {
             Scheduler::Htcondor(_, own) => own.revision = settings.htcondor.revision,

@@ -21,7 +21,7 @@ pub struct Settings {
     /// How `up` samples its host, and what other collectors' metrics are called.
     pub node: NodeSettings,
     /// The way into OpenSearch or Elasticsearch, where that is the store. Its files are relative to the settings file.
-    pub store: Option<gridscope_store::cluster::Settings>,
+    pub store: Option<gridscope_store_opensearch::Settings>,
     /// The gateway's address and pace.
     pub server: gridscope_server::Settings,
     /// When records expire. What has no limit is kept for ever.

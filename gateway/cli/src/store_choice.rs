@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::{fmt, fs, io};
 
 use anyhow::Context;
-use gridscope_store::cluster::{Address, Cluster};
+use gridscope_store::Store;
 use gridscope_store::embedded::Embedded;
-use gridscope_store::{Store, cluster};
+use gridscope_store_opensearch as cluster;
+use gridscope_store_opensearch::{Address, Cluster};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 

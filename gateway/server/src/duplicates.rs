@@ -16,11 +16,11 @@ use gridscope_schema::document::{Document, Duplicate, JobId};
 use gridscope_schema::facts::UNKNOWN_USER;
 use gridscope_schema::field::{Field, Table};
 use gridscope_store::query::{Filter, PageRequest};
+use gridscope_store::renames::Renames;
 use gridscope_store::scope::Scope;
-use gridscope_store::{Part, RecordTable, Report, Result, Store, StoreError};
+use gridscope_store::{Part, RecordTable, Result, SchedulerStatus, Store, StoreError};
 use tokio::sync::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 
-use crate::renames::Renames;
 use crate::{Gateway, NOTES_LIFE};
 
 const BATCH_SIZE: usize = 2000;
@@ -228,13 +228,13 @@ impl Gateway {
         let (ids, incoming): (Vec<JobId>, Vec<Document>) = incoming.into_iter().unzip();
         let mut marks = BTreeMap::<JobId, Vec<Duplicate>>::new();
         let mut handovers = Vec::new();
-        let view = store.view().await?;
+        let view = store.snapshot().await?;
         let is_reported = |attempt: &Attempt| {
-            let is_about = |report: &&Report| {
+            let is_about = |report: &&SchedulerStatus| {
                 report.origin == attempt.origin
                     && may_be_same_scheduler(&report.heartbeat.scheduler, &attempt.scheduler)
             };
-            view.reports.iter().filter(is_about).any(|report| report.is_current(clock::now()))
+            view.schedulers.iter().filter(is_about).any(|report| report.is_current(clock::now()))
         };
         let copies = copies(store, &registry, &incoming).await?;
         let with_copies = ids.iter().zip(&copies).filter(|(_, copies)| !copies.is_empty()).map(|(id, _)| *id);
@@ -275,7 +275,7 @@ impl Gateway {
     pub(crate) async fn settle_duplicates(&self, mut documents: Vec<Document>) -> Result<usize> {
         let store = self.store();
         let _alone = self.schedulers.comparing.lock().await;
-        let (registry, clocks) = (self.schedulers.registry(store).await?, store.view().await?.clocks());
+        let (registry, clocks) = (self.schedulers.registry(store).await?, store.snapshot().await?.watermarks());
         // Of two copies that both count, an agent's stays before an import's, and the one that is heard from last.
         let rank = |document: &Document, attempt: &Attempt| {
             let has_agent = document.layers.entries().iter().any(|(supplier, _)| supplier.is_none());

@@ -113,7 +113,7 @@ impl Authenticator {
         let mut identity = self.identify(basis).await?;
         let renames = self.gateway.renames().await.map_err(store_refusal)?;
         for (grant, _) in &mut identity.grants {
-            renames.apply_to_grant(grant);
+            gridscope_auth::rename_grant(&renames, grant);
         }
         Ok(identity)
     }

@@ -148,7 +148,7 @@ async fn diagnose(State(entrance): State<Arc<Authenticator>>, request: Request) 
     }
     let _place = turn.share.uploads.acquire().await;
     let bytes = read_body(body, TABLE_BYTES, UPLOAD_TIMEOUT).await?;
-    let view = entrance.gateway.store.view().await.map_err(store_refusal)?;
+    let view = entrance.gateway.store.snapshot().await.map_err(store_refusal)?;
     let reads = QueryContext::new(entrance.gateway.clone(), identity, None, view);
     let answer = entrance.run_query(&turn, anomalies::of_upload(&reads, &bytes)).await.map_err(store_refusal)?;
     Ok(Json(answer.map_err(|problem| Refusal::new(StatusCode::BAD_REQUEST, "damaged", problem))?).into_response())
@@ -176,7 +176,7 @@ async fn health(State(entrance): State<Arc<Authenticator>>) -> Result<&'static s
     if entrance.gateway.is_failing_to_write() {
         return Err(store_refusal(StoreError::Unavailable("it cannot be written to; the log says why".into())));
     }
-    let view = entrance.gateway.store.view().await.map_err(store_refusal)?;
+    let view = entrance.gateway.store.snapshot().await.map_err(store_refusal)?;
     Ok(if view.is_complete { "ok\n" } else { "ok, rebuilding the index\n" })
 }
 

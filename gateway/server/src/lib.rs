@@ -19,7 +19,6 @@ pub mod operations;
 mod pages;
 mod reads;
 mod reconcile;
-mod renames;
 mod reused_ids;
 mod search_api;
 mod series;
@@ -44,6 +43,7 @@ pub use gridscope_auth::{LOCAL_ORIGIN, check_origin};
 use gridscope_runtime::clock::now;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Delivery;
+use gridscope_store::renames::Renames;
 use gridscope_store::{Receipt, RecordTable, Store, StoreError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, RwLock, Semaphore};
@@ -57,7 +57,6 @@ use self::notify::Notifier;
 use self::operations::forgotten::Notes;
 pub use self::pages::Assets;
 use self::reads::{Caches, QueryContext};
-use self::renames::Renames;
 use self::series::intake::{Measured, Sender};
 use self::sessions::Sessions;
 pub use self::settings::Settings;
@@ -70,6 +69,7 @@ const REPORTS_AT_ONCE: usize = 3;
 const SETTLE_PAUSE: Duration = Duration::from_secs(3);
 /// Another gateway on the same cluster may let jobs expire, erase someone, or admit agents.
 const NOTES_LIFE: Duration = Duration::from_secs(60);
+const RENAMES_CACHE_LIFE: Duration = Duration::from_secs(2);
 const OWNERS_SEARCHES: usize = 4;
 const ADDRESS: &str = "address";
 
@@ -167,7 +167,7 @@ impl Gateway {
             settling: Mutex::default(),
             agent_counts: moka::future::Cache::builder().time_to_live(NOTES_LIFE).build(),
             notes: moka::future::Cache::builder().time_to_live(NOTES_LIFE).build(),
-            renames: moka::future::Cache::builder().time_to_live(renames::CACHE_LIFE).build(),
+            renames: moka::future::Cache::builder().time_to_live(crate::RENAMES_CACHE_LIFE).build(),
         })
     }
 
@@ -305,7 +305,7 @@ impl Gateway {
         request: Request,
     ) -> Response {
         let began = Instant::now();
-        let view = async { Ok((self.store.view().await?, self.notes().await?)) };
+        let view = async { Ok((self.store.snapshot().await?, self.notes().await?)) };
         let view = view.await.map_err(|error: StoreError| error.to_string());
         let response = match viewer(identity, &request).and_then(|identity| Ok((identity, view?))) {
             Ok((identity, (view, notes))) => {

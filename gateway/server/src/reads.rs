@@ -17,7 +17,7 @@ use gridscope_store::query::{
     Aggregation, Bucket, Filter, MAX_GROUPS, Page, PageRequest, Sort, UsageBucket, UsageRequest,
 };
 use gridscope_store::scope::Scope;
-use gridscope_store::{IndexSnapshot, Report, Result, StoreError};
+use gridscope_store::{IndexSnapshot, Result, SchedulerStatus, StoreError};
 use moka::future::Cache;
 use tokio::sync::{Mutex, Semaphore};
 
@@ -89,7 +89,7 @@ impl QueryContext {
     ) -> Self {
         QueryContext {
             scope: identity.scope(),
-            clocks: view.clocks(),
+            clocks: view.watermarks(),
             now: clock::now(),
             forgotten: Arc::default(),
             budget: searches.is_some().then(|| Budget::new(gateway.query_limits.clone()).into()),
@@ -265,13 +265,13 @@ impl QueryContext {
     }
 
     /// Whether an agent has reported within a few of its own periods.
-    pub fn is_current(&self, report: &Report) -> bool {
+    pub fn is_current(&self, report: &SchedulerStatus) -> bool {
         report.is_current(self.now)
     }
 
     /// Whether jobs of this scheduler that have not ended may have moved on unseen.
     pub fn is_stale(&self, origin: &str, scheduler: &str) -> bool {
-        let is_about = |report: &&Report| report.origin == origin && report.heartbeat.scheduler == scheduler;
-        !self.view.reports.iter().filter(is_about).any(|report| self.is_current(report))
+        let is_about = |report: &&SchedulerStatus| report.origin == origin && report.heartbeat.scheduler == scheduler;
+        !self.view.schedulers.iter().filter(is_about).any(|report| self.is_current(report))
     }
 }

@@ -8,7 +8,7 @@ use gridscope_schema::facts::SubmissionKey;
 use gridscope_schema::field::{Field, Table};
 use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
-use gridscope_store::{Report, Result, Store};
+use gridscope_store::{Result, SchedulerStatus, Store};
 use strum::VariantArray;
 
 const ROWS_AT_ONCE: usize = 10_000;
@@ -27,12 +27,12 @@ pub async fn reconcile(store: &dyn Store, origin: &str, census: QueueSnapshot) -
         Filter::in_table(Table::Holds).negated(),
     ]);
     store.refresh().await?;
-    let (view, now) = (store.view().await?, clock::now());
+    let (view, now) = (store.snapshot().await?, clock::now());
     let last_seen = |supplier: &Provenance, changed| {
-        let is_theirs = |report: &&Report| {
+        let is_theirs = |report: &&SchedulerStatus| {
             report.origin == origin && report.supplier == *supplier && report.heartbeat.scheduler == census.scheduler
         };
-        view.reports.iter().find(is_theirs)?.last_saw(changed, census.at, now)
+        view.schedulers.iter().find(is_theirs)?.last_saw(changed, census.at, now)
     };
     let mut request = PageRequest::first(unfinished, &[], ROWS_AT_ONCE);
     loop {

@@ -197,7 +197,7 @@ pub async fn open(
     };
     // Its visitors wait for each other, and not its maker for them.
     maker.subject = format!("the link {}", token_id(&key_of(&code)));
-    let view = gateway.store.view().await.map_err(store_refusal)?;
+    let view = gateway.store.snapshot().await.map_err(store_refusal)?;
     let reads = QueryContext::new(gateway.clone(), maker, Some(turn.share.searches.clone()), view);
     let report = entrance.run_query(&turn, reports::job::report(&reads, &link.job, &choice, true)).await;
     let report = report.map_err(store_refusal)?.map_err(|error| refused(error.message))?.ok_or_else(ended)?;

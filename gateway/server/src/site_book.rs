@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use async_graphql::{InputObject, SimpleObject};
 use gridscope_report::thresholds::Threshold;
+use gridscope_store::renames::Renames;
 use gridscope_store::{RecordTable, Result, Store, StoreError};
 use gridscope_transport::client::Url;
 use serde::{Deserialize, Serialize};
 
 use crate::graphql::scalars::Time;
-use crate::renames::Renames;
 
 const MAX_LINKS: usize = 12;
 const MAX_PLEDGES: usize = 100;

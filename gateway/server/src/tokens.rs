@@ -9,10 +9,8 @@ use gridscope_auth::{
 };
 use gridscope_runtime::{clock, format};
 use gridscope_schema::UnixSeconds;
-use gridscope_store::{RecordTable, Result, Store, StoreError};
-
-use crate::operations::forgotten;
-use crate::renames::Renames;
+use gridscope_store::renames::Renames;
+use gridscope_store::{RecordTable, Result, Store, StoreError, deletion_log};
 
 pub struct Tokens {
     store: Arc<dyn Store>,
@@ -62,8 +60,8 @@ fn successor<'a>(
 /// The subjects of all tokens that the store has or has revoked. Any other `token:` subject was a start-up token's.
 pub(crate) async fn issued_subjects(store: &dyn Store) -> Result<BTreeSet<String>> {
     let stored = store.list(RecordTable::Tokens).await?;
-    let notes = store.list(RecordTable::Forgotten).await?;
-    let revoked = notes.iter().filter_map(|(key, _)| key.strip_prefix(forgotten::TOKEN));
+    let notes = store.list(RecordTable::DeletionLog).await?;
+    let revoked = notes.iter().filter_map(|(key, _)| key.strip_prefix(deletion_log::TOKEN));
     Ok(stored.iter().map(|(key, _)| key.as_str()).chain(revoked).map(token_subject).collect())
 }
 
@@ -93,13 +91,13 @@ impl Tokens {
                 format!("{origin} has been renamed to {}: use that name, or a new one", renames.current(origin));
             return Err(StoreError::Refused(problem));
         }
-        renames.apply_to_grant(&mut stored.grant);
+        gridscope_auth::rename_grant(&renames, &mut stored.grant);
         if stored.is_expired(clock::now()) {
             return Err(StoreError::Refused("the time of expiry has already passed".into()));
         }
         self.store.put(RecordTable::Tokens, key, serde_json::to_string(&stored).ok()).await?;
         if stored.subject.is_some() {
-            self.store.put(RecordTable::Forgotten, &forgotten::token(key), None).await?;
+            self.store.put(RecordTable::DeletionLog, &deletion_log::token(key), None).await?;
         }
         let StoredToken { grant: Grant { role, origin, .. }, subject, expires, .. } = stored;
         let action = if subject.is_some() { "invited a certificate" } else { "issued a token" };
@@ -245,7 +243,7 @@ impl Tokens {
             let before = stored.iter().find(|(known, _)| known == heir_key).map(|(_, json)| json.as_str());
             self.store.swap(RecordTable::Tokens, heir_key, before, serde_json::to_string(&heir).ok()).await?;
         }
-        forgotten::note(&*self.store, &forgotten::token(key), clock::now()).await?;
+        deletion_log::add(&*self.store, &deletion_log::token(key), clock::now()).await?;
         self.store.put(RecordTable::Tokens, key, None).await?;
         tracing::info!(id, by = by.subject, "revoked a token");
         Ok(true)

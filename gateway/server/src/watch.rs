@@ -84,7 +84,7 @@ impl Gateway {
         let mut known_problems = Vec::new();
         loop {
             let began = Instant::now();
-            let problems = match self.store.view().await {
+            let problems = match self.store.snapshot().await {
                 Ok(view) if !view.is_complete || self.is_loading.load(Relaxed) => {
                     tokio::time::sleep(LOADING_PAUSE).await;
                     continue;

@@ -6,9 +6,7 @@ use gridscope_schema::batch::{Batch, Delivery, Import};
 use gridscope_schema::document::{Document, JobId, Provenance};
 use serde::{Deserialize, Serialize};
 
-use crate::Store;
-
-pub(crate) const RECORDS_AT_ONCE: usize = 2000;
+pub const RECORDS_AT_ONCE: usize = 2000;
 
 /// In the order in which to copy them, as heartbeats vouch for jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]
@@ -32,11 +30,11 @@ pub struct Export {
 }
 
 impl Export {
-    pub(crate) fn batch(&mut self, origin: &str, supplier: Provenance) -> &mut Batch {
+    pub fn batch(&mut self, origin: &str, supplier: Provenance) -> &mut Batch {
         self.batches.entry((origin.into(), supplier)).or_default()
     }
 
-    pub(crate) fn add(&mut self, id: JobId, bytes: &[u8]) {
+    pub fn add(&mut self, id: JobId, bytes: &[u8]) {
         match Document::from_bytes(bytes) {
             Ok(document) if document == Document::default() => {}
             Ok(document) => self.documents.push((id, document)),
@@ -55,24 +53,7 @@ impl Export {
     }
 }
 
-/// A piece of all the series.
-pub struct SeriesPage {
-    /// In the order of their keys.
-    pub values: Vec<(String, Vec<u8>)>,
-    /// Where to go on. Only the empty page at the end has none.
-    pub next: Option<String>,
-}
-
-impl SeriesPage {
-    /// At most `most` values, from the key `first` on. The empty key is before all others.
-    pub async fn read(store: &dyn Store, first: String, most: usize) -> crate::Result<SeriesPage> {
-        let values = store.series_within(first..char::MAX.into(), most).await?;
-        let next = values.last().map(|(key, _)| crate::after(key));
-        Ok(SeriesPage { values, next })
-    }
-}
-
 /// Engines store an agent as the supplier with no name.
-pub(crate) fn supplier(name: String) -> Provenance {
+pub fn supplier(name: String) -> Provenance {
     Some(name).filter(|name| !name.is_empty())
 }

@@ -14,7 +14,7 @@ const SNAPSHOT_DELAY_SECONDS: i64 = 900;
 
 /// The last heartbeat about one scheduler from one supplier.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Report {
+pub struct SchedulerStatus {
     pub origin: String,
     pub supplier: Provenance,
     pub heartbeat: Heartbeat,
@@ -31,7 +31,7 @@ struct Earlier {
 
 /// Stored by position. It begins with the fields of a [`Heartbeat`].
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Stored {
+pub struct Stored {
     scheduler: String,
     pub as_of: Option<UnixSeconds>,
     period_seconds: Option<u32>,
@@ -68,9 +68,9 @@ impl Stored {
         Stored { scheduler, as_of: as_of.max(known), period_seconds, problems, skipped, earlier }
     }
 
-    pub fn into_report(self, origin: String, supplier: Provenance) -> Report {
+    pub fn into_report(self, origin: String, supplier: Provenance) -> SchedulerStatus {
         let Stored { scheduler, as_of, period_seconds, problems, skipped, earlier } = self;
-        Report {
+        SchedulerStatus {
             origin,
             supplier,
             heartbeat: Heartbeat { scheduler, as_of, period_seconds, problems, skipped },
@@ -79,7 +79,7 @@ impl Stored {
     }
 }
 
-impl Report {
+impl SchedulerStatus {
     /// The time up to which the scheduler's jobs are known.
     pub fn as_of(&self, now: UnixSeconds) -> Option<UnixSeconds> {
         self.earlier.trusted(self.heartbeat.as_of, now)
@@ -119,7 +119,7 @@ mod tests {
     const MONTH: i64 = 30 * 86_400;
 
     /// After heartbeats at these times, each taken when the gateway's clock showed the same.
-    fn after(times: &[UnixSeconds]) -> Report {
+    fn after(times: &[UnixSeconds]) -> SchedulerStatus {
         let next = |before: Option<Stored>, at: &UnixSeconds| {
             let heartbeat = Heartbeat { as_of: Some(*at), period_seconds: Some(5), ..Heartbeat::default() };
             Some(Stored::following(before.as_ref(), heartbeat, *at))

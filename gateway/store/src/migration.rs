@@ -81,7 +81,7 @@ async fn tally(store: &dyn Store) -> Result<Tally> {
             values.iter().map(|(_, value)| value.len() as u64).sum::<u64>();
         first = next;
     }
-    tally.insert("heartbeats".into(), view.reports.len() as u64);
+    tally.insert("heartbeats".into(), view.schedulers.len() as u64);
     for &shelf in RecordTable::VARIANTS {
         tally.insert(shelf.name().into(), records(store, shelf).await?.len() as u64);
     }
@@ -130,7 +130,8 @@ pub async fn migrate(
         shelves.push((shelf, records(source, shelf).await?));
     }
     let expected = tally(source).await?;
-    let content = blake3::hash(format!("{shelves:?} {expected:?} {:?}", source.view().await?.reports).as_bytes());
+    let content =
+        blake3::hash(format!("{shelves:?} {expected:?} {:?}", source.snapshot().await?.schedulers).as_bytes());
     let fresh = Progress {
         format: 1,
         source: name.into(),

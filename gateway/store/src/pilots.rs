@@ -15,7 +15,7 @@ use gridscope_schema::time::{HOUR, Watermarks, start_of_hour};
 use crate::indexes::hourly;
 use crate::query::{Aggregation, Bucket, Filter, Metric, UsageBucket, UsageRequest, UsageTotals, Values};
 use crate::scope::Scope;
-use crate::{Result, stays};
+use crate::{Result, usage};
 
 /// The two queries that the rule needs, from a store or through a cache.
 #[async_trait]
@@ -47,7 +47,7 @@ impl Pilots {
         clocks: &Watermarks,
     ) -> Result<Vec<Pilots>> {
         let rows =
-            Filter::All(vec![is_pilot(), filter, Filter::with_usage(), hourly::counted(), stays::may_overlap(range)]);
+            Filter::All(vec![is_pilot(), filter, Filter::with_usage(), hourly::counted(), usage::may_overlap(range)]);
         let metrics = [
             Metric::Min(Field::RunStart),
             Metric::Min(Field::FalseStart),

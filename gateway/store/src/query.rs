@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gridscope_schema::UnixSeconds;
+use gridscope_schema::attempt::State;
+use gridscope_schema::facts::Role;
 use gridscope_schema::field::{Field, Kind, Row, Scalar, Table};
 use gridscope_schema::time::Watermarks;
 
@@ -61,6 +63,14 @@ impl Filter {
     /// The attempts, with what is left of those that are gone.
     pub fn with_usage() -> Filter {
         Filter::Any([Table::Attempts, Table::Usage].map(Filter::in_table).into())
+    }
+
+    pub fn in_states(states: impl IntoIterator<Item = State>) -> Filter {
+        Filter::one_of(Field::State, states.into_iter().map(<&str>::from))
+    }
+
+    pub fn has_role(role: Role) -> Filter {
+        Filter::is(Field::Role, <&str>::from(role))
     }
 
     pub fn flag(field: Field) -> Filter {
@@ -149,6 +159,12 @@ impl PageRequest {
     /// The sort, then what makes it total.
     pub fn total_sort(&self) -> impl Iterator<Item = Sort> {
         self.sort.iter().copied().chain([Field::JobNumber, Field::Position].map(Sort::ascending))
+    }
+
+    /// Returns the request for the page that follows `page`, or `None` if that was the last.
+    pub fn next_after(self, page: &Page) -> Option<PageRequest> {
+        let last = page.rows.last().filter(|_| page.has_more)?;
+        Some(PageRequest { after: Some(self.cursor(last)), skip: 0, ..self })
     }
 
     pub fn cursor(&self, row: &Row) -> Values {

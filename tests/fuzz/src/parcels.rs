@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use gridscope_schema::batch::{Batch, QueueSnapshot, IdRange};
+use gridscope_schema::batch::{Batch, IdRange, QueueSnapshot};
 use gridscope_schema::merge::Merge;
 use gridscope_schema::series::{Chunk, NodeList, NodeState, Part, Sample, TimeSeriesKey};
 use gridscope_schema::wire::{AgentReport, Encoded, Record};
@@ -56,7 +56,11 @@ fn of_other_kinds() -> Batch {
     let sample = Sample { host: "node1".into(), at: NOW, chunk, ..Sample::default() };
     Batch {
         samples: vec![sample.clone(), sample],
-        censuses: vec![QueueSnapshot { scheduler: "schedd".into(), at: NOW, queued: Vec::from_iter(IdRange::of("1.0")) }],
+        censuses: vec![QueueSnapshot {
+            scheduler: "schedd".into(),
+            at: NOW,
+            queued: Vec::from_iter(IdRange::of("1.0")),
+        }],
         node_lists: vec![NodeList { at: NOW, nodes: vec![NodeState::default()], ..NodeList::default() }],
         ..Batch::default()
     }

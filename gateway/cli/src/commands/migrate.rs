@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Args;
-use gridscope_store::cluster::{Address, Cluster};
-use gridscope_store::{RecordTable, Store, migration};
+use gridscope_store::{JobQueries, RecordTable, Store, migration};
+use gridscope_store_opensearch::{Address, Cluster};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime::Handle;
 
@@ -56,7 +56,7 @@ pub fn run(Arguments { to, from, data, settings }: &Arguments) -> anyhow::Result
         origin.open(&folder.0)?
     } else {
         let cluster = open_given()?;
-        if !runtime.block_on(cluster.view())?.is_complete {
+        if !runtime.block_on(cluster.snapshot())?.is_complete {
             runtime.block_on(cluster.keep_up())?;
         }
         cluster

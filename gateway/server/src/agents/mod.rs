@@ -15,6 +15,7 @@ use gridscope_schema::batch::Delivery;
 use gridscope_schema::wire::{
     Acknowledgement, AgentReport, PRIVACY_UNCONFIRMED, PrivacyReport, Restrictions, STORE_REPLACED, restriction,
 };
+use gridscope_store::renames::Renames;
 use gridscope_store::{RecordTable, Store, StoreError};
 use gridscope_transport::Refusal;
 
@@ -22,7 +23,6 @@ pub use self::roster::{StoredAgent, forget, list};
 use self::screening::Screened;
 use crate::http::store_refusal;
 use crate::operations::withdrawals::Provenance;
-use crate::renames::Renames;
 use crate::{Gateway, reconcile};
 
 /// Of the names in a report's privacy settings and schedulers, which are stored with it.

@@ -2,7 +2,7 @@
 
 use async_graphql::{Enum, Result, SimpleObject};
 use gridscope_runtime::format;
-use gridscope_store::Report;
+use gridscope_store::SchedulerStatus;
 
 use super::scalars::Time;
 use crate::agents::StoredAgent;
@@ -71,7 +71,7 @@ pub struct Agent {
     awaits_confirmation: bool,
 }
 
-fn of_reports(reads: &QueryContext, origin: &str, reports: &[&Report], problems: Vec<String>) -> Agent {
+fn of_reports(reads: &QueryContext, origin: &str, reports: &[&SchedulerStatus], problems: Vec<String>) -> Agent {
     let as_of = reports.iter().map(|report| report.heartbeat.as_of).min().flatten();
     let is_current = !reports.is_empty() && reports.iter().all(|report| reads.is_current(report));
     Agent {
@@ -101,11 +101,11 @@ fn of_reports(reads: &QueryContext, origin: &str, reports: &[&Report], problems:
     }
 }
 
-fn reports_of(agent: &StoredAgent, report: &Report) -> bool {
+fn reports_of(agent: &StoredAgent, report: &SchedulerStatus) -> bool {
     report.origin == agent.origin && agent.schedulers.contains(&report.heartbeat.scheduler)
 }
 
-fn of_stored(reads: &QueryContext, stored: &StoredAgent, reports: &[&Report]) -> Agent {
+fn of_stored(reads: &QueryContext, stored: &StoredAgent, reports: &[&SchedulerStatus]) -> Agent {
     let (report, skew) = (&stored.report, stored.clock_skew_seconds);
     let mut problems = report.problems.clone();
     if skew.saturating_abs() > NOTABLE_SKEW_SECONDS {
@@ -149,9 +149,9 @@ fn of_stored(reads: &QueryContext, stored: &StoredAgent, reports: &[&Report]) ->
 
 pub async fn agents(reads: &QueryContext) -> Result<Vec<Agent>> {
     let stored = agents::list(reads.gateway.store(), reads.now).await?;
-    let live: Vec<&Report> = reads.view.reports.iter().filter(|report| report.supplier.is_none()).collect();
+    let live: Vec<&SchedulerStatus> = reads.view.schedulers.iter().filter(|report| report.supplier.is_none()).collect();
     let mut agents = Vec::new();
-    let own: Vec<&Report> = live
+    let own: Vec<&SchedulerStatus> = live
         .iter()
         .copied()
         .filter(|it| it.origin == LOCAL_ORIGIN && !stored.iter().any(|agent| reports_of(agent, it)))
@@ -160,7 +160,7 @@ pub async fn agents(reads: &QueryContext) -> Result<Vec<Agent>> {
         agents.push(of_reports(reads, LOCAL_ORIGIN, &own, own[0].heartbeat.problems.clone()));
     }
     for agent in stored.iter().filter(|agent| reads.identity.looks_after(&agent.origin, &agent.sites)) {
-        let reports: Vec<&Report> = live.iter().copied().filter(|report| reports_of(agent, report)).collect();
+        let reports: Vec<&SchedulerStatus> = live.iter().copied().filter(|report| reports_of(agent, report)).collect();
         agents.push(of_stored(reads, agent, &reports));
     }
     agents.sort_by(|a, b| (&a.origin, &a.host).cmp(&(&b.origin, &b.host)));

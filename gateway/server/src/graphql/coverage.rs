@@ -46,7 +46,7 @@ impl Sources {
         let extents = reads.aggregate_within(&Scope::everything(), extents).await?;
         let source = |bucket: &gridscope_store::query::Bucket| {
             let [origin, scheduler] = [0, 1].map(|part| bucket.text(part).unwrap_or_default().to_owned());
-            let is_agents = |report: &gridscope_store::Report| {
+            let is_agents = |report: &gridscope_store::SchedulerStatus| {
                 report.supplier.is_none() && report.origin == origin && report.heartbeat.scheduler == scheduler
             };
             let clock = reads.clocks.get(&(origin.clone(), scheduler.clone())).copied();
@@ -56,7 +56,7 @@ impl Sources {
                 reads.now
             };
             Some(Source {
-                is_live: reads.view.reports.iter().any(is_agents),
+                is_live: reads.view.schedulers.iter().any(is_agents),
                 known: bucket.metrics[0]? as i64..last,
                 origin,
             })

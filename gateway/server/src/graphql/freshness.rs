@@ -53,7 +53,7 @@ impl Freshness {
     pub async fn of(reads: &QueryContext) -> Freshness {
         let identity = &reads.identity;
         let mut sources = BTreeMap::new();
-        for report in reads.view.reports.iter().filter(|_| identity.may_read()) {
+        for report in reads.view.schedulers.iter().filter(|_| identity.may_read()) {
             let key = (report.origin.clone(), report.heartbeat.scheduler.clone());
             let as_of = reads.clocks.get(&key).copied();
             let source = sources.entry(key.clone()).or_insert(Source {

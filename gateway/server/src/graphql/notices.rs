@@ -2,12 +2,11 @@
 
 use async_graphql::{Enum, InputObject, Result, SimpleObject};
 use gridscope_auth::{fingerprint, new_token, token_id};
-use gridscope_store::RecordTable;
+use gridscope_store::{RecordTable, deletion_log};
 use serde::{Deserialize, Serialize};
 
 use super::scalars::Time;
 use super::sites::check_reader;
-use crate::operations::forgotten;
 use crate::reads::QueryContext;
 
 const LONGEST_TEXT: usize = 1000;
@@ -107,7 +106,7 @@ pub async fn remove(reads: &QueryContext, id: &str) -> Result<bool> {
     check_reader(reads)?;
     let Some(notice) = all(reads).await?.into_iter().find(|notice| notice.id == id) else { return Ok(false) };
     check_speaker(reads, notice.site.as_deref())?;
-    forgotten::note(reads.gateway.store(), &forgotten::notice(id), reads.now).await?;
+    deletion_log::add(reads.gateway.store(), &deletion_log::notice(id), reads.now).await?;
     reads.gateway.store.put(RecordTable::Notices, id, None).await?;
     tracing::info!(id, site = notice.site, by = reads.identity.subject, "removed a notice");
     Ok(true)

@@ -79,7 +79,7 @@ pub async fn hold_storms(reads: &QueryContext) -> Result<Vec<Sighting>> {
 }
 
 pub fn silences(reads: &QueryContext, least_seconds: i64) -> Vec<Sighting> {
-    let live = reads.view.reports.iter().filter(|it| it.supplier.is_none() && it.heartbeat.period_seconds.is_some());
+    let live = reads.view.schedulers.iter().filter(|it| it.supplier.is_none() && it.heartbeat.period_seconds.is_some());
     let silence = |names: (String, String)| {
         let as_of = *reads.clocks.get(&names)?;
         let is_silent =

@@ -8,11 +8,11 @@ use gridscope_auth::{fingerprint, token_id};
 use gridscope_insight::incidents;
 pub use gridscope_insight::incidents::CLOCK_TOLERANCE_SECONDS;
 use gridscope_insight::incidents::{Incident, Kind, Sighting, Subject};
+use gridscope_store::renames::Renames;
 use gridscope_store::{RecordTable, Result, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::reads::QueryContext;
-use crate::renames::Renames;
 use crate::watch::{Round, isolated};
 
 const DAY: i64 = 86_400;

@@ -241,7 +241,7 @@ async fn inherit_outbox(store: &dyn Store, heir: &Recipient<'_>, configured: &[R
     let mut own = Loaded::read(store, &heir.key).await?;
     let Some(marks) = heir.webhook.as_ref().filter(|_| own.json.is_none()) else { return Ok(()) };
     let mut candidates = Vec::new();
-    for (key, json) in store.list(RecordTable::Told).await? {
+    for (key, json) in store.list(RecordTable::Outboxes).await? {
         let Some(outbox) = Loaded::parse(Some(json)).outbox else { continue };
         let likeness =
             outbox.webhook.as_ref().map(|other| (other.url == marks.url, other.selection == marks.selection));
@@ -252,7 +252,7 @@ async fn inherit_outbox(store: &dyn Store, heir: &Recipient<'_>, configured: &[R
     if let Some((_, key, mut outbox)) = candidates.into_iter().max_by_key(|(likeness, ..)| *likeness) {
         outbox.retry_at_once();
         if own.replace(store, &heir.key, &outbox).await? {
-            store.put(RecordTable::Told, &key, None).await?;
+            store.put(RecordTable::Outboxes, &key, None).await?;
         }
     }
     Ok(())

@@ -149,11 +149,11 @@ async fn of_tasks(
     }
     // An agent vouches for its scheduler only once it has sent all that came before.
     let is_followed = |task: &&Task| {
-        let is_of = |scheduler: &String, it: &&gridscope_store::Report| {
+        let is_of = |scheduler: &String, it: &&gridscope_store::SchedulerStatus| {
             it.origin == task.origin && it.heartbeat.scheduler == *scheduler
         };
         task.schedulers.iter().all(|scheduler| {
-            let mut live = reads.view.reports.iter().filter(|it| it.supplier.is_none() && is_of(scheduler, it));
+            let mut live = reads.view.schedulers.iter().filter(|it| it.supplier.is_none() && is_of(scheduler, it));
             live.any(|it| {
                 it.heartbeat.as_of
                     >= if task.last_retry.0.is_active() { Some(from) } else { task.updated.map(|at| at.0) }

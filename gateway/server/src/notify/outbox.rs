@@ -66,7 +66,7 @@ impl Loaded {
     }
 
     pub async fn read(store: &dyn Store, key: &str) -> Result<Loaded> {
-        Ok(Loaded::parse(store.get(RecordTable::Told, key).await?))
+        Ok(Loaded::parse(store.get(RecordTable::Outboxes, key).await?))
     }
 
     /// Returns false if another gateway has changed the record meanwhile, or a later release has written it.
@@ -76,7 +76,7 @@ impl Loaded {
         }
         let json = Some(serde_json::json!(outbox).to_string());
         let is_ours = !self.json.as_deref().is_some_and(|json| is_of_later_format(json, FORMAT))
-            && store.swap(RecordTable::Told, key, self.json.as_deref(), json.clone()).await?;
+            && store.swap(RecordTable::Outboxes, key, self.json.as_deref(), json.clone()).await?;
         if is_ours {
             *self = Loaded { json, outbox: Some(outbox.clone()) };
         }

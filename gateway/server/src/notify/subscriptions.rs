@@ -5,16 +5,15 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use gridscope_auth::{Basis, LOCAL_ORIGIN, Person, account_name, fingerprint, new_token, token_id};
 use gridscope_schema::UnixSeconds;
-use gridscope_store::{RecordTable, Store};
+use gridscope_store::renames::Renames;
+use gridscope_store::{RecordTable, Store, deletion_log};
 use serde::{Deserialize, Serialize};
 
 use super::channels::Message;
 use super::outbox::{Loaded, Outbox};
 use super::{Event, FORMAT};
 use crate::graphql::scalars::Time;
-use crate::operations::forgotten;
 use crate::reads::QueryContext;
-use crate::renames::Renames;
 
 const DAY: i64 = 86_400;
 /// An issuer's token or an expired certificate cannot be checked again, so a subscription ends by itself.
@@ -114,17 +113,17 @@ pub async fn rename(store: &dyn Store, renames: &Renames) -> gridscope_store::Re
         for name in names {
             renames.apply(name);
         }
-        renames.apply_to_author(&mut subscription.owner);
+        gridscope_auth::rename_author(&renames, &mut subscription.owner);
         let (new_key, renamed) = (key_of(&subscription.owner), serde_json::to_string(&subscription).ok());
         if new_key == key {
             store.swap(RecordTable::Subscriptions, &key, Some(&json), renamed).await?;
             continue;
         }
-        if forgotten::until(store, &forgotten::subscription(&new_key)).await? < Some(subscription.since) {
-            store.swap(RecordTable::Told, &new_key, None, store.get(RecordTable::Told, &key).await?).await?;
+        if deletion_log::until(store, &deletion_log::subscription(&new_key)).await? < Some(subscription.since) {
+            store.swap(RecordTable::Outboxes, &new_key, None, store.get(RecordTable::Outboxes, &key).await?).await?;
             store.swap(RecordTable::Subscriptions, &new_key, None, renamed).await?;
         }
-        store.put(RecordTable::Told, &key, None).await?;
+        store.put(RecordTable::Outboxes, &key, None).await?;
         store.put(RecordTable::Subscriptions, &key, None).await?;
     }
     Ok(())
@@ -281,9 +280,9 @@ pub async fn unsubscribe(reads: &QueryContext, id: Option<String>) -> Result<boo
     {
         return Ok(false);
     }
-    forgotten::note(store, &forgotten::subscription(&key), reads.now).await?;
+    deletion_log::add(store, &deletion_log::subscription(&key), reads.now).await?;
     store.put(RecordTable::Subscriptions, &key, None).await?;
-    store.put(RecordTable::Told, &key, None).await?;
+    store.put(RecordTable::Outboxes, &key, None).await?;
     tracing::info!(id = key, by = reads.identity.subject, "ended a subscription");
     Ok(true)
 }

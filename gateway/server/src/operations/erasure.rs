@@ -10,7 +10,7 @@ use gridscope_schema::document::Document;
 use gridscope_schema::merge::value;
 use gridscope_schema::remains::Person;
 use gridscope_schema::time::Watermarks;
-use gridscope_store::{RecordTable, Result};
+use gridscope_store::{RecordTable, Result, deletion_log};
 use serde_json::Value;
 
 use super::forgotten::Erased;
@@ -70,7 +70,8 @@ async fn jobs(
     after: Option<String>,
     outcome: &mut Outcome,
 ) -> Result<Option<String>> {
-    let (page, clocks) = (outcome.documents(gateway.store(), after).await?, gateway.store().view().await?.clocks());
+    let (page, clocks) =
+        (outcome.documents(gateway.store(), after).await?, gateway.store().snapshot().await?.watermarks());
     let (mut theirs, mut whole, mut subjects) = (Vec::new(), Vec::new(), BTreeSet::new());
     for (id, document) in page.documents.iter().filter(|(_, it)| erased.erase_from(&mut it.clone(), &clocks)) {
         let names = erased.names_in(document);
@@ -110,7 +111,7 @@ async fn records(gateway: &Gateway, erased: &Erased, is_dry_run: bool, outcome: 
         theirs.retain(|(_, json)| erased.has_record(&serde_json::from_str(json).unwrap_or_default()));
         outcome.count(name, theirs.len());
         for (key, _) in theirs.iter().filter(|_| !is_dry_run) {
-            store.put(RecordTable::Told, key, None).await?;
+            store.put(RecordTable::Outboxes, key, None).await?;
             store.put(shelf, key, None).await?;
         }
     }
@@ -136,7 +137,7 @@ pub async fn step(
     match stage {
         0 => {
             for name in names.iter().filter(|_| !is_dry_run) {
-                forgotten::note(gateway.store(), &forgotten::person(name), clock::now()).await?;
+                deletion_log::add(gateway.store(), &forgotten::person(name), clock::now()).await?;
             }
             records(gateway, &erased, is_dry_run, outcome).await?
         }

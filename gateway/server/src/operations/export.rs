@@ -17,7 +17,7 @@ const SERIES_AT_ONCE: usize = 500;
 /// What was forgotten comes first, as it decides what of the rest is restored. Agents' serials are left out, so that
 /// they send a restored store all that they still have. Sessions and share links end with their store.
 pub const SHELVES: [RecordTable; 7] = [
-    RecordTable::Forgotten,
+    RecordTable::DeletionLog,
     RecordTable::Renames,
     RecordTable::Imports,
     RecordTable::Notices,

@@ -8,44 +8,9 @@ use gridscope_schema::batch::Batch;
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::merge::value;
 use gridscope_schema::remains::Person;
-use gridscope_store::{RecordTable, Result, Store};
-use serde::{Deserialize, Serialize};
-
-use crate::renames::Renames;
-
-/// Jobs that ended before its time may have expired.
-pub const JOBS: &str = "jobs";
-/// Likewise their usage.
-pub const USAGE: &str = "usage";
-/// Likewise the hours of nodes' raw readings.
-pub const NODES: &str = "nodes";
-pub const TOKEN: &str = "token ";
-pub const SUBSCRIPTION: &str = "subscription ";
-pub const PERSON: &str = "person ";
-pub const REMARK: &str = "remark ";
-pub const NOTICE: &str = "notice ";
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    format: u32,
-    until: UnixSeconds,
-}
-
-pub fn token(key: &str) -> String {
-    format!("{TOKEN}{key}")
-}
-
-pub fn subscription(key: &str) -> String {
-    format!("{SUBSCRIPTION}{key}")
-}
-
-pub fn remark(job: &str, id: &str) -> String {
-    format!("{REMARK}{job} {id}")
-}
-
-pub fn notice(id: &str) -> String {
-    format!("{NOTICE}{id}")
-}
+use gridscope_store::deletion_log::{self, JOBS, PERSON, USAGE, until};
+use gridscope_store::renames::Renames;
+use gridscope_store::{Result, Store};
 
 /// For a subject, or an [`account_name`]. It holds only a hash, which is the same for a certificate's several spellings.
 pub fn person(name: &str) -> String {
@@ -63,8 +28,7 @@ pub struct Erased {
 
 impl Erased {
     pub async fn read(store: &dyn Store) -> Result<Erased> {
-        let notes = store.list(RecordTable::Forgotten).await?.into_iter().filter(|(key, _)| key.starts_with(PERSON));
-        let people = notes.filter_map(|(key, json)| Some((key, parse(&json)?))).collect();
+        let people = deletion_log::list(store, PERSON).await?.into_iter().collect();
         Ok(Erased { people, renames: Renames::read(store).await? })
     }
 
@@ -133,25 +97,5 @@ impl Notes {
             usage: until(store, USAGE).await?,
             erased: Erased::read(store).await?,
         })
-    }
-}
-
-pub fn parse(json: &str) -> Option<UnixSeconds> {
-    serde_json::from_str::<Stored>(json).ok().map(|stored| stored.until)
-}
-
-pub async fn until(store: &dyn Store, key: &str) -> Result<Option<UnixSeconds>> {
-    Ok(store.get(RecordTable::Forgotten, key).await?.as_deref().and_then(parse))
-}
-
-/// The time never goes back.
-pub async fn note(store: &dyn Store, key: &str, until: UnixSeconds) -> Result<()> {
-    loop {
-        let before = store.get(RecordTable::Forgotten, key).await?;
-        let json = serde_json::to_string(&Stored { format: 1, until }).ok();
-        let is_known = before.as_deref().and_then(parse) >= Some(until);
-        if is_known || store.swap(RecordTable::Forgotten, key, before.as_deref(), json).await? {
-            return Ok(());
-        }
     }
 }

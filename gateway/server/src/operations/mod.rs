@@ -96,7 +96,7 @@ impl Gateway {
             }
             Operation::Expire { cutoffs, is_dry_run } => {
                 if !is_dry_run {
-                    self.store.make_room().await?;
+                    self.store.release_reserved_space().await?;
                 }
                 if !is_dry_run && stage == 0 && cutoffs.identities.is_some() {
                     damage::drop_bytes(self.store()).await?;
@@ -105,7 +105,7 @@ impl Gateway {
             }
             Operation::Erase { names, is_dry_run } => {
                 if !is_dry_run && stage == 0 && after.is_none() {
-                    self.store.make_room().await?;
+                    self.store.release_reserved_space().await?;
                     damage::drop_bytes(self.store()).await?;
                 }
                 (erasure::STAGES, erasure::step(self, &names, is_dry_run, stage, after, &mut outcome).await?)

@@ -13,6 +13,7 @@ use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::field::Field;
 use gridscope_schema::merge::Merge;
 use gridscope_store::query::{Aggregation, Filter};
+use gridscope_store::renames::Renames;
 use gridscope_store::scope::Scope;
 use gridscope_store::{Part, RecordTable, Result, Store, StoreError};
 use serde::{Deserialize, Serialize};
@@ -20,9 +21,8 @@ use serde_json::Value;
 
 use super::Outcome;
 use crate::notify::subscriptions;
-use crate::renames::Renames;
 use crate::series::renaming;
-use crate::{Gateway, agents, incidents, renames, series, site_book};
+use crate::{Gateway, agents, incidents, series, site_book};
 
 pub const STAGES: usize = FIRST_SERIES_STAGE + renaming::KINDS.len() + 1;
 const FIRST_SERIES_STAGE: usize = 3;
@@ -42,7 +42,7 @@ async fn is_in_use(gateway: &Gateway, name: &str) -> Result<bool> {
     let grants = gateway.tokens.list().await?.into_iter().map(|(_, token)| token.grant);
     let hosts = series::hosts::all(store).await?;
     Ok(store.aggregate(&Scope::everything(), rows).await?.iter().any(|all| all.count > 0)
-        || store.view().await?.reports.iter().any(|report| report.origin == name)
+        || store.snapshot().await?.schedulers.iter().any(|report| report.origin == name)
         || grants.flat_map(|grant| [vec![grant.origin], grant.sites].concat()).any(|granted| granted == name)
         || hosts.iter().any(|host| host.site == name || host.reporters.contains_key(name))
         || site_book::all(store).await?.contains_key(name))
@@ -87,7 +87,7 @@ async fn begin(gateway: &Gateway, Request { old, new, may_merge }: &Request) -> 
         agents::rename(store, &Renames::read(store).await?).await?;
     }
     if store.is_remote() {
-        tokio::time::sleep(2 * renames::CACHE_LIFE).await;
+        tokio::time::sleep(2 * crate::RENAMES_CACHE_LIFE).await;
     }
     tracing::info!(old, new, "renamed an origin or a site");
     Ok(())
@@ -123,7 +123,7 @@ fn edit_texts(record: &mut Value, pointer: &str, edit: impl Fn(&mut String)) {
 
 async fn records(store: &dyn Store, renames: &Renames, outcome: &mut Outcome) -> Result<()> {
     let name = |name: &mut String| renames.apply(name);
-    let author = |author: &mut String| renames.apply_to_author(author);
+    let author = |author: &mut String| gridscope_auth::rename_author(&renames, author);
     let token = |token: &mut Value| {
         for pointer in ["/grant/origin", "/grant/sites", "/grant/relays_for"] {
             edit_texts(token, pointer, name);

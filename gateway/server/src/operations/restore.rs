@@ -8,15 +8,15 @@ use gridscope_auth::check_origin;
 use gridscope_schema::batch::{Batch, Delivery};
 use gridscope_schema::derive;
 use gridscope_schema::document::{Document, JobId};
-use gridscope_store::{RecordTable, Result, Store, merge_documents};
+use gridscope_store::renames::Renames;
+use gridscope_store::{RecordTable, Result, Store, deletion_log, merge_documents};
 use serde_json::Value;
 
 use super::export::{GRANTED, Line, SHELVES, is_carried};
 use super::forgotten::Erased;
 use super::withdrawals::{BackupState, Provenance};
-use super::{Outcome, forgotten, pending};
+use super::{Outcome, pending};
 use crate::agents::privacy;
-use crate::renames::Renames;
 use crate::{Gateway, series};
 
 #[derive(Default)]
@@ -67,7 +67,7 @@ async fn jobs(gateway: &Gateway, mut copies: Vec<(JobId, Document)>, outcome: &m
     }
     let store = gateway.store();
     outcome.count("jobs", copies.iter().filter(|(_, it)| it.counts_as_job()).count());
-    let (erased, clocks) = (Erased::read(store).await?, store.view().await?.clocks());
+    let (erased, clocks) = (Erased::read(store).await?, store.snapshot().await?.watermarks());
     copies.iter_mut().for_each(|(_, copy)| _ = erased.erase_from(copy, &clocks));
 
     // What has expired or been erased in the copy goes here too.
@@ -99,9 +99,10 @@ pub async fn lines(
     for (number, text) in (first_line..).zip(lines.lines()).filter(|(_, text)| !text.trim().is_empty()) {
         outcome.problems.extend(parsed.add(text).err().map(|problem| format!("line {number}: {problem}")));
     }
-    let (notes, records): (Vec<_>, Vec<_>) = parsed.records.into_iter().partition(|it| it.0 == RecordTable::Forgotten);
+    let (notes, records): (Vec<_>, Vec<_>) =
+        parsed.records.into_iter().partition(|it| it.0 == RecordTable::DeletionLog);
     for (_, key, json) in notes {
-        match Provenance::of_note(&key).zip(forgotten::parse(&json)) {
+        match Provenance::of_note(&key).zip(deletion_log::parse(&json)) {
             Some((supplier, until)) => {
                 outcome.count("withdrawnJobs", backup.take_note(gateway, &supplier, until).await? as usize);
             }
@@ -156,12 +157,12 @@ fn fields(json: &str) -> Value {
 
 /// Takes over a note of what has been forgotten.
 async fn note(store: &dyn Store, key: &str, json: &str) -> Result<()> {
-    let Some(until) = forgotten::parse(json) else { return Ok(()) };
-    let is_news = forgotten::until(store, key).await? < Some(until);
+    let Some(until) = deletion_log::parse(json) else { return Ok(()) };
+    let is_news = deletion_log::until(store, key).await? < Some(until);
     // An older backup may have brought what was revoked or cancelled.
     for (prefix, shelf, field) in [
-        (forgotten::TOKEN, RecordTable::Tokens, "created"),
-        (forgotten::SUBSCRIPTION, RecordTable::Subscriptions, "since"),
+        (deletion_log::TOKEN, RecordTable::Tokens, "created"),
+        (deletion_log::SUBSCRIPTION, RecordTable::Subscriptions, "since"),
     ] {
         let Some(granted) = key.strip_prefix(prefix) else { continue };
         let Some(stored) = store.get(shelf, granted).await? else { continue };
@@ -171,17 +172,17 @@ async fn note(store: &dyn Store, key: &str, json: &str) -> Result<()> {
             store.put(shelf, granted, None).await?;
         }
     }
-    if let Some(id) = key.strip_prefix(forgotten::NOTICE).filter(|_| is_news) {
+    if let Some(id) = key.strip_prefix(deletion_log::NOTICE).filter(|_| is_news) {
         store.put(RecordTable::Notices, id, None).await?;
     }
-    if let Some((job, id)) = key.strip_prefix(forgotten::REMARK).and_then(|rest| rest.split_once(' ')) {
+    if let Some((job, id)) = key.strip_prefix(deletion_log::REMARK).and_then(|rest| rest.split_once(' ')) {
         series::remarks::remove_by_id(store, job, id).await?;
     }
-    if is_news && key.starts_with(forgotten::PERSON) {
+    if is_news && key.starts_with(deletion_log::PERSON) {
         // This comes first, as the erasure is no news once it is noted.
         pending::add(store).await?;
     }
-    forgotten::note(store, key, until).await
+    deletion_log::add(store, key, until).await
 }
 
 /// One that the store has already is newer, and stays.
@@ -194,17 +195,17 @@ async fn record(
     with_tokens: bool,
     outcome: &mut Outcome,
 ) -> Result<()> {
-    if shelf == RecordTable::Notices && forgotten::until(store, &forgotten::notice(key)).await?.is_some() {
+    if shelf == RecordTable::Notices && deletion_log::until(store, &deletion_log::notice(key)).await?.is_some() {
         return Ok(());
     }
     if GRANTED.contains(&shelf) && store.get(shelf, key).await?.is_none() {
         let fields = fields(&json);
         let (note, made, name) = match shelf {
-            RecordTable::Tokens => (forgotten::token(key), &fields["created"], "tokens"),
-            _ => (forgotten::subscription(key), &fields["since"], "subscriptions"),
+            RecordTable::Tokens => (deletion_log::token(key), &fields["created"], "tokens"),
+            _ => (deletion_log::subscription(key), &fields["since"], "subscriptions"),
         };
         let is_erased = erased.has_record(&fields) || serde_json::from_str(&json).is_ok_and(|it| erased.has_token(&it));
-        if is_erased || forgotten::until(store, &note).await?.is_some_and(|until| made.as_i64() <= Some(until)) {
+        if is_erased || deletion_log::until(store, &note).await?.is_some_and(|until| made.as_i64() <= Some(until)) {
             return Ok(());
         }
         if !with_tokens {

@@ -15,10 +15,10 @@ use gridscope_schema::time::Watermarks;
 use gridscope_schema::{UnixSeconds, derive};
 use gridscope_store::query::{Aggregation, Filter};
 use gridscope_store::scope::Scope;
-use gridscope_store::{Result, Store, await_index};
+use gridscope_store::{Result, Store, await_index, deletion_log};
 use serde::{Deserialize, Serialize};
 
-use super::{Cursor, Operation, Outcome, forgotten};
+use super::{Cursor, Operation, Outcome};
 use crate::{Gateway, series};
 
 pub const STAGES: usize = 2;
@@ -160,7 +160,7 @@ pub async fn step(
         if !is_dry_run {
             // Jobs take their part of the readings first.
             gateway.settle().await?;
-            forgotten::note(store, forgotten::NODES, cutoff).await?;
+            deletion_log::add(store, deletion_log::NODES, cutoff).await?;
         }
         outcome.count("nodeHours", series::upkeep::expire(store, cutoff, is_dry_run).await?);
         return store.shrink().await.map(|()| None);
@@ -173,12 +173,12 @@ pub async fn step(
     page.documents
         .retain(|(_, it)| it.remains.is_some() || is_before(last_change(&derive::attempts(it)), Some(cutoff)));
     let lasting = lasting_tasks(store, &page.documents, cutoff).await?;
-    let view = store.view().await?;
+    let view = store.snapshot().await?;
     if !view.is_complete {
         await_index(store).await?;
         return Err(gridscope_store::StoreError::Unavailable("its index was being rebuilt: try again".into()));
     }
-    let (mut changed, mut reduced, clocks) = (Vec::new(), Vec::new(), view.clocks());
+    let (mut changed, mut reduced, clocks) = (Vec::new(), Vec::new(), view.watermarks());
     for (id, document) in &page.documents {
         let expired = cutoffs.apply(&mut document.clone(), &lasting, &clocks);
         outcome.count("jobs", (expired.is_reduced && !document.is_manager()).into());
@@ -189,9 +189,9 @@ pub async fn step(
         reduced.extend(expired.is_reduced.then_some((*id, document)));
     }
     if !is_dry_run && !changed.is_empty() {
-        forgotten::note(store, forgotten::JOBS, cutoff).await?;
+        deletion_log::add(store, deletion_log::JOBS, cutoff).await?;
         if let Some(cutoff) = cutoffs.usage.filter(|_| outcome.counts["usage"] > 0) {
-            forgotten::note(store, forgotten::USAGE, cutoff).await?;
+            deletion_log::add(store, deletion_log::USAGE, cutoff).await?;
         }
         // The series go first, as only the job says which they are.
         let _no_footprints_meanwhile = gateway.settling.lock().await;
@@ -231,7 +231,7 @@ impl Gateway {
             Some((then, instant)) => now.min(then + 2 * instant.elapsed().as_secs() as i64),
             None => {
                 let view = await_index(self.store()).await?;
-                let of_agents = view.reports.iter().filter(|report| report.supplier.is_none());
+                let of_agents = view.schedulers.iter().filter(|report| report.supplier.is_none());
                 let heard = of_agents.filter_map(|report| report.as_of(now)).max();
                 heard.map_or(now, |heard| now.min(heard + DAY))
             }

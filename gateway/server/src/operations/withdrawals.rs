@@ -8,13 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::document::Document;
-use gridscope_store::{RecordTable, Result, Store};
+use gridscope_store::renames::Renames;
+use gridscope_store::{RecordTable, Result, Store, deletion_log};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::forgotten;
 use crate::agents::naming;
-use crate::renames::Renames;
 use crate::{Gateway, agents, series};
 
 const IMPORT: &str = "import ";
@@ -85,7 +84,7 @@ impl Gateway {
             Provenance::Origin(_) => Some(self.withdrawing.write().await),
             Provenance::Import(_) => None,
         };
-        store.make_room().await?;
+        store.release_reserved_space().await?;
         let record = supplier.record(store).await?.unwrap_or_default();
         let jobs = match supplier {
             Provenance::Import(id) => {
@@ -105,9 +104,9 @@ impl Gateway {
         for name in self.renames().await?.all_names(origin) {
             self.recheck_duplicates(name).await?;
         }
-        let after_last = forgotten::until(store, &supplier.note_key()).await?.map_or(0, |last| last + 1);
+        let after_last = deletion_log::until(store, &supplier.note_key()).await?.map_or(0, |last| last + 1);
         let until = noted.unwrap_or(clock::now().max(supplier.since(&record)).max(after_last));
-        forgotten::note(store, &supplier.note_key(), until).await?;
+        deletion_log::add(store, &supplier.note_key(), until).await?;
         let (shelf, key) = supplier.record_place();
         store.put(shelf, &key, None).await?;
         self.refresh().await.map(|()| jobs)
@@ -135,18 +134,18 @@ impl BackupState {
     ) -> Result<u64> {
         let store = gateway.store();
         self.notes.insert(supplier.note_key(), until);
-        let is_news = forgotten::until(store, &supplier.note_key()).await? < Some(until);
+        let is_news = deletion_log::until(store, &supplier.note_key()).await? < Some(until);
         if is_news && supplier.record(store).await?.is_some_and(|record| supplier.since(&record) <= until) {
             return gateway.withdraw(supplier, Some(until)).await;
         }
-        forgotten::note(store, &supplier.note_key(), until).await.map(|()| 0)
+        deletion_log::add(store, &supplier.note_key(), until).await.map(|()| 0)
     }
 
     /// Takes a backup's record of a supplier, unless that has been withdrawn since. The earlier first delivery stays.
     pub(super) async fn take_record(&mut self, store: &dyn Store, supplier: &Provenance, json: String) -> Result<()> {
         let note_key = supplier.note_key();
         let since = supplier.since(&serde_json::from_str(&json).unwrap_or_default());
-        let withdrawn = forgotten::until(store, &note_key).await?;
+        let withdrawn = deletion_log::until(store, &note_key).await?;
         if withdrawn > self.notes.get(&note_key).copied() {
             if Some(since) <= withdrawn {
                 return Ok(());
@@ -166,9 +165,9 @@ impl BackupState {
 
     /// The suppliers that have been withdrawn since the backup was made.
     pub(super) async fn withdrawn(&self, store: &dyn Store) -> Result<Withdrawn> {
-        let mut notes = store.list(RecordTable::Forgotten).await?;
+        let mut notes = store.list(RecordTable::DeletionLog).await?;
         notes.retain(|(key, json)| {
-            forgotten::parse(json) > self.notes.get(key).copied() && !self.unrelated.contains(key)
+            deletion_log::parse(json) > self.notes.get(key).copied() && !self.unrelated.contains(key)
         });
         let renames = Renames::read(store).await?;
         let mut withdrawn = BTreeSet::new();
@@ -176,7 +175,7 @@ impl BackupState {
             let Some(supplier) = Provenance::of_note(key) else { continue };
             if let Provenance::Origin(origin) = &supplier {
                 let was_part =
-                    |name: &&str| renames.renamed_at(name).is_some_and(|at| Some(at) <= forgotten::parse(json));
+                    |name: &&str| renames.renamed_at(name).is_some_and(|at| Some(at) <= deletion_log::parse(json));
                 withdrawn
                     .extend(renames.all_names(origin).filter(was_part).map(|name| Provenance::Origin(name.into())));
             }

@@ -1,38 +1,20 @@
 //! Times as Elasticsearch reads, rounds and writes them. They are in milliseconds here.
 
+use gridscope_runtime::calendar::{Calendar, Step, instant};
 use gridscope_store::indexes;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::{Offset, TimeZone};
-use jiff::{Span, Timestamp, ToSpan, ZonedDateTime};
+use jiff::{Span, Timestamp, ZonedDateTime};
 
 use super::problem::{Problem, Result};
 
 const DAY: i64 = 86_400_000;
-/// The years 1 to 9000, which leaves room to round.
-const TIMES: std::ops::Range<i64> = -62_135_596_800_000..221_845_392_000_000;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Step {
-    Fixed(i64),
-    Day,
-    Week,
-    Months(i8),
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     /// ISO 8601, and on reading also milliseconds.
     Usual,
     Millis,
     Seconds,
-}
-
-/// Divides time into buckets.
-#[derive(Clone)]
-pub struct Calendar {
-    pub step: Step,
-    pub zone: TimeZone,
-    pub offset: i64,
 }
 
 pub fn zone(name: Option<String>) -> Result<TimeZone> {
@@ -51,81 +33,18 @@ pub fn duration(text: &str) -> Result<i64> {
     })
 }
 
-impl Step {
-    pub fn of_calendar(name: &str) -> Option<Step> {
-        Some(match name {
-            "1s" | "second" => Step::Fixed(1000),
-            "1m" | "minute" => Step::Fixed(60_000),
-            "1h" | "1H" | "hour" => Step::Fixed(3_600_000),
-            "1d" | "day" => Step::Day,
-            "1w" | "week" => Step::Week,
-            "1M" | "month" => Step::Months(1),
-            "1q" | "quarter" => Step::Months(3),
-            "1y" | "year" => Step::Months(12),
-            _ => return None,
-        })
-    }
-}
-
-fn instant(millis: i64) -> Timestamp {
-    Timestamp::from_millisecond(millis.clamp(TIMES.start, Timestamp::MAX.as_millisecond())).unwrap_or_default()
-}
-
-impl Calendar {
-    /// The width of its buckets, if they are alike and begin at multiples of it.
-    pub fn plain_seconds(&self) -> Option<i64> {
-        let width = match self.step {
-            Step::Fixed(width) => width,
-            Step::Day => DAY,
-            Step::Week | Step::Months(_) => return None,
-        };
-        (width % 1000 == 0 && self.offset == 0 && self.zone == TimeZone::UTC).then_some(width / 1000)
-    }
-
-    /// Where the bucket of this time begins.
-    pub fn start(&self, millis: i64) -> i64 {
-        let millis = millis.clamp(TIMES.start, TIMES.end + 200 * 366 * DAY) - self.offset;
-        let today = || self.zone.to_datetime(instant(millis)).date();
-        let day = match self.step {
-            Step::Fixed(width) => return self.fixed_start(millis, width) + self.offset,
-            Step::Day => today(),
-            Step::Week => today().saturating_sub(today().weekday().to_monday_zero_offset().days()),
-            Step::Months(months) => today().first_of_month().saturating_sub(((today().month() - 1) % months).months()),
-        };
-        day.to_zoned_datetime(self.zone.clone()).map_or(millis, |start| start.timestamp().as_millisecond())
-            + self.offset
-    }
-
-    /// A bucket begins whenever the zone's clock shows a multiple of the width, or jumps over one.
-    fn fixed_start(&self, mut millis: i64, width: i64) -> i64 {
-        let ahead = |millis: i64| i64::from(self.zone.to_offset(instant(millis)).seconds()) * 1000;
-        loop {
-            let shown = (millis + ahead(millis)).div_euclid(width) * width;
-            let start = shown - ahead(millis);
-            let second_after = instant(millis.div_euclid(1000) * 1000 + 1000);
-            let jump = self.zone.preceding(second_after).next().map(|it| it.timestamp().as_millisecond());
-            match jump.filter(|jump| start < *jump && *jump <= millis) {
-                None => return start,
-                Some(jump) if shown >= jump + ahead(jump - 1) => return jump,
-                Some(jump) => millis = jump - 1,
-            }
-        }
-    }
-
-    /// Where the bucket after the one that begins at `start` does. `None` at the end of time.
-    pub fn next(&self, start: i64) -> Option<i64> {
-        let length = match self.step {
-            Step::Fixed(width) => width,
-            Step::Day => DAY,
-            Step::Week => 7 * DAY,
-            Step::Months(months) => i64::from(months) * 31 * DAY,
-        };
-        let mut next = (1..=4).map(|lengths| self.start(start + lengths * length)).find(|next| *next > start)?;
-        while self.start(next - 1) > start {
-            next = self.start(next - 1);
-        }
-        Some(next)
-    }
+pub fn calendar_step(name: &str) -> Option<Step> {
+    Some(match name {
+        "1s" | "second" => Step::Fixed(1000),
+        "1m" | "minute" => Step::Fixed(60_000),
+        "1h" | "1H" | "hour" => Step::Fixed(3_600_000),
+        "1d" | "day" => Step::Day,
+        "1w" | "week" => Step::Week,
+        "1M" | "month" => Step::Months(1),
+        "1q" | "quarter" => Step::Months(3),
+        "1y" | "year" => Step::Months(12),
+        _ => return None,
+    })
 }
 
 impl Format {
@@ -209,6 +128,7 @@ fn relative(text: &str, zone: &TimeZone, now: i64) -> Option<(i64, i64)> {
     }
     let millis = time.timestamp().as_millisecond();
     let Some(unit) = rounding else { return Some((millis, millis)) };
-    let calendar = Calendar { step: Step::of_calendar(&format!("1{unit}"))?, zone: zone.clone(), offset: 0 };
+    let calendar =
+        Calendar { step: super::calendar::calendar_step(&format!("1{unit}"))?, zone: zone.clone(), offset: 0 };
     Some((calendar.start(millis), calendar.next(calendar.start(millis))? - 1))
 }

@@ -147,8 +147,12 @@ async fn admit(entrance: &Authenticator, path: &str, request: Request) -> Result
     }
     let body = read_body(body, REQUEST_BYTES, REQUEST_TIMEOUT).await?;
     let (gateway, began) = (&entrance.gateway, Instant::now());
-    let reads =
-        QueryContext::new(gateway.clone(), identity, Some(turn.share.searches.clone()), gateway.store.view().await?);
+    let reads = QueryContext::new(
+        gateway.clone(),
+        identity,
+        Some(turn.share.searches.clone()),
+        gateway.store.snapshot().await?,
+    );
     let body = String::from_utf8_lossy(&body);
     let result =
         entrance.run_query(&turn, route(&reads, &head, path, &body)).await.unwrap_or_else(|error| Err(error.into()));

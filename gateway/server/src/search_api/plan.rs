@@ -1,10 +1,11 @@
 //! Reads a request's aggregations into a tree.
 
+use gridscope_runtime::calendar::{Calendar, Step};
 use gridscope_schema::field::Scalar;
 use gridscope_store::indexes::{Column, Type};
 use serde_json::Value;
 
-use super::calendar::{Calendar, Format, Step};
+use super::calendar::Format;
 use super::condition::{Condition, Reading};
 use super::members::{Members, list, text};
 use super::metrics::Metric;
@@ -200,7 +201,7 @@ impl Parser<'_> {
 fn calendar_scale(body: &mut Members) -> Result<Scale> {
     let step = match (body.text("fixed_interval")?, body.text("calendar_interval")?) {
         (Some(fixed), None) => Some(calendar::duration(&fixed)?).filter(|width| *width > 0).map(Step::Fixed),
-        (None, Some(name)) => Step::of_calendar(&name),
+        (None, Some(name)) => super::calendar::calendar_step(&name),
         _ => None,
     };
     let problem = "a [date_histogram] needs a [fixed_interval] such as 30m, or a [calendar_interval] of 1m, 1h, 1d, 1w, 1M, 1q or 1y";

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::series::{key, keys_under};
 use gridscope_schema::{UnixSeconds, derive};
-use gridscope_store::{Result, Store, after};
+use gridscope_store::{Result, Store, key_after};
 
 use super::remarks::Remark;
 use super::{fetch, remove};
@@ -17,7 +17,7 @@ async fn remove_under(store: &dyn Store, parts: &[&str]) -> Result<()> {
     let mut keys = keys_under(parts);
     loop {
         let found = Vec::from_iter(store.series_within(keys.clone(), VALUES_AT_ONCE).await?.into_iter().map(|it| it.0));
-        let next = found.get(VALUES_AT_ONCE - 1).map(|last| after(last));
+        let next = found.get(VALUES_AT_ONCE - 1).map(|last| key_after(last));
         remove(store, found).await?;
         let Some(next) = next else { return Ok(()) };
         keys.start = next;

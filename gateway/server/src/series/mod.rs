@@ -30,7 +30,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gridscope_schema::series::{from_bytes, to_bytes};
-use gridscope_store::{Change, Result, Step, Store, after};
+use gridscope_store::{Change, Result, Step, Store, key_after};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -67,7 +67,7 @@ async fn list_all<T: DeserializeOwned>(store: &dyn Store, mut keys: Range<String
     let mut all = Vec::new();
     loop {
         let page = store.series_within(keys.clone(), VALUES_AT_ONCE).await?;
-        let next = page.get(VALUES_AT_ONCE - 1).map(|(last, _)| after(last));
+        let next = page.get(VALUES_AT_ONCE - 1).map(|(last, _)| key_after(last));
         for (key, bytes) in page {
             let value = from_bytes(&bytes).ok();
             let is_damaged = value.is_none();

@@ -6,11 +6,10 @@ use gridscope_auth::FOLDER_OWNER;
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::series::{from_bytes, key, keys_under, to_bytes};
-use gridscope_store::{Change, Result, Store, StoreError};
+use gridscope_store::{Change, Result, Store, StoreError, deletion_log};
 use serde::{Deserialize, Serialize};
 
 use super::{fetch, list, plain};
-use crate::operations::forgotten;
 use crate::tokens;
 
 /// Of one person's.
@@ -103,7 +102,7 @@ fn change(edit: impl Fn(&mut Vec<Remark>) -> Result<()> + Send + Sync + 'static)
 pub async fn add(store: &dyn Store, new: Remark) -> Result<()> {
     let keys = new.keys();
     for replaced in stored(store, &new.job).await?.iter().filter(|old| new.replaces(old)) {
-        forgotten::note(store, &forgotten::remark(&replaced.job, &replaced.id), clock::now()).await?;
+        deletion_log::add(store, &deletion_log::remark(&replaced.job, &replaced.id), clock::now()).await?;
     }
     let edit = move |all: &mut Vec<Remark>| {
         all.retain(|it| !new.replaces(it));
@@ -126,7 +125,7 @@ pub async fn remove_by_id(store: &dyn Store, job: &str, id: &str) -> Result<()> 
 
 /// A restore does not bring it back.
 pub async fn remove(store: &dyn Store, remark: Remark) -> Result<()> {
-    forgotten::note(store, &forgotten::remark(&remark.job, &remark.id), clock::now()).await?;
+    deletion_log::add(store, &deletion_log::remark(&remark.job, &remark.id), clock::now()).await?;
     let keys = remark.keys();
     let edit = move |all: &mut Vec<Remark>| {
         all.retain(|it| it.id != remark.id);

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use gridscope_schema::document::{Document, FormatError, JobId};
 use gridscope_schema::series::{Hour, from_bytes, key, keys_under, to_bytes};
-use gridscope_store::{Change, Result, Store, after};
+use gridscope_store::renames::Renames;
+use gridscope_store::{Change, Result, Store, key_after};
 
 use super::hosts::{Host, Listed};
 use super::remarks::Remark;
 use super::{fetch, hosts, remove, restoring};
-use crate::renames::Renames;
 
 const BATCH_SIZE: usize = 200;
 /// The kinds of value that name an origin or a site.
@@ -46,7 +46,7 @@ fn renamed(renames: &Renames, old_key: &str, bytes: &[u8]) -> std::result::Resul
         _ => {
             let mut remarks: Vec<Remark> = from_bytes(bytes)?;
             for remark in &mut remarks {
-                renames.apply_to_author(&mut remark.author);
+                gridscope_auth::rename_author(&renames, &mut remark.author);
             }
             Ok((old_key.into(), to_bytes(&remarks)))
         }
@@ -63,7 +63,7 @@ pub async fn rename_values(
     let mut keys = keys_under(&[kind]);
     keys.start = start.unwrap_or(keys.start);
     let page = store.series_within(keys, BATCH_SIZE).await?;
-    let next = page.get(BATCH_SIZE - 1).map(|(last, _)| after(last));
+    let next = page.get(BATCH_SIZE - 1).map(|(last, _)| key_after(last));
     let mut changed_in_place = Vec::new();
     // Two former names can lead to one key, and one restore takes one value for a key.
     let mut rounds: Vec<BTreeMap<String, Vec<u8>>> = Vec::new();

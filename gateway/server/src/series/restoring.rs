@@ -11,7 +11,7 @@ use gridscope_schema::series::{Chunk, Hour, from_bytes, to_bytes};
 use gridscope_schema::time::start_of_hour;
 use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
-use gridscope_store::{Result, Store};
+use gridscope_store::{Result, Store, deletion_log};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -20,7 +20,6 @@ use super::hosts::{Host, Listed};
 use super::intake::merge_hours;
 use super::remarks::Remark;
 use super::upkeep::Due;
-use crate::operations::forgotten;
 use crate::operations::forgotten::Erased;
 use crate::operations::withdrawals::{Provenance, Withdrawn};
 
@@ -79,7 +78,7 @@ async fn standing(store: &dyn Store, erased: &Erased, remarks: Vec<Remark>) -> R
     for remark in remarks {
         let job = Filter::is(Field::JobId, remark.job.as_str()).and(Filter::flag(Field::IsLast));
         let has_job = store.page(&Scope::everything(), PageRequest::first(job, &[], 0)).await?.total > 0;
-        let is_removed = forgotten::until(store, &forgotten::remark(&remark.job, &remark.id)).await?.is_some();
+        let is_removed = deletion_log::until(store, &deletion_log::remark(&remark.job, &remark.id)).await?.is_some();
         standing.extend((has_job && !is_removed && !erased.has(&remark.author, remark.at)).then_some(remark));
     }
     Ok(standing)
@@ -113,7 +112,7 @@ pub async fn remove_withdrawn(
 /// The values have passed [`check`], and follow their jobs. Returns how many were taken.
 pub async fn restore(store: &dyn Store, values: BTreeMap<String, Vec<u8>>) -> Result<usize> {
     let gone = Gone::among(store, BTreeSet::from_iter(values.keys().filter_map(|key| Some(run_of(key)?.0)))).await?;
-    let first_hour = forgotten::until(store, forgotten::NODES).await?.map_or(i64::MIN, start_of_hour);
+    let first_hour = deletion_log::until(store, deletion_log::NODES).await?.map_or(i64::MIN, start_of_hour);
     let mut erased = Erased::default();
     if values.keys().any(|key| ["remarks", "tagged"].contains(&kind(key))) {
         store.refresh().await?;

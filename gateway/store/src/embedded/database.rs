@@ -14,7 +14,9 @@ use serde::de::DeserializeOwned;
 
 use crate::damage::Damage;
 use crate::export::{Export, Part, RECORDS_AT_ONCE, supplier};
-use crate::{CAPACITY_STEP_SECONDS, Edit, Receipt, RecordTable, Report, Result, Step, StoreError, damage, heartbeats};
+use crate::{
+    CAPACITY_STEP_SECONDS, Edit, Receipt, RecordTable, Result, SchedulerStatus, Step, StoreError, damage, heartbeats,
+};
 
 pub const FILE: &str = "store.sqlite";
 pub const RESTORE: &str = "With the gateway stopped, move store.sqlite* out of the folder, and run `gridscope restore`";
@@ -277,7 +279,7 @@ impl Database {
                 }
             }
             Part::Reports => {
-                for Report { origin, supplier, heartbeat, .. } in self.reports()?.0 {
+                for SchedulerStatus { origin, supplier, heartbeat, .. } in self.reports()?.0 {
                     export.batch(&origin, supplier).heartbeats.push(heartbeat);
                 }
                 let mut statement = self.0.prepare("SELECT origin, scheduler, supplier, value FROM analyses")?;
@@ -298,7 +300,7 @@ impl Database {
     }
 
     /// The heartbeats, and the sequence number up to which the documents must be indexed for them to hold.
-    pub fn reports(&mut self) -> Result<(Vec<Report>, i64)> {
+    pub fn reports(&mut self) -> Result<(Vec<SchedulerStatus>, i64)> {
         let snapshot = self.0.transaction()?;
         let stored: Vec<(String, String, Vec<u8>)> = snapshot
             .prepare_cached("SELECT origin, supplier, value FROM heartbeats ORDER BY 1, 2, scheduler")?
@@ -384,9 +386,11 @@ impl Database {
         Ok(statement.query_row([shelf.name(), key], |row| row.get(0)).optional()?)
     }
 
-    pub fn list(&self, shelf: RecordTable) -> Result<Vec<(String, String)>> {
-        let mut statement = self.0.prepare_cached("SELECT key, json FROM shelves WHERE shelf = ? ORDER BY key")?;
-        statement.query_and_then([shelf.name()], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+    pub fn list(&self, table: RecordTable, prefix: &str) -> Result<Vec<(String, String)>> {
+        let sql = "SELECT key, json FROM shelves WHERE shelf = ? AND key >= ? AND key < ? ORDER BY key";
+        let end = format!("{prefix}{}", char::MAX);
+        let mut statement = self.0.prepare_cached(sql)?;
+        statement.query_and_then([table.name(), prefix, &end], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
     }
 }
 

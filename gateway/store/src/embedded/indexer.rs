@@ -22,7 +22,7 @@ use super::open_index::OpenIndex;
 use super::replaced::RowsOf;
 use super::{Connection, index};
 use crate::damage::Damage;
-use crate::{IndexSnapshot, Report, Result, StoreError, damage};
+use crate::{IndexSnapshot, Result, SchedulerStatus, StoreError, damage};
 
 /// Changes become searchable once ingest has paused this long, or at the latest after [`LONGEST_DELAY`].
 const PAUSE: Duration = Duration::from_millis(200);
@@ -68,7 +68,7 @@ impl Indexer {
         let index = existing.map_or_else(|| OpenIndex::empty(folder.as_ref()), Ok)?;
         let is_complete = index.committed == last;
         let view =
-            IndexSnapshot { generation: 0, is_complete, reports: if is_complete { reports } else { Vec::new() } };
+            IndexSnapshot { generation: 0, is_complete, schedulers: if is_complete { reports } else { Vec::new() } };
         let snapshot = Snapshot::new(index.reader.searcher());
         let published = Arc::new(RwLock::new(Published { snapshot, view: view.into() }));
         let (messages, inbox) = channel();
@@ -230,7 +230,7 @@ impl Worker {
         if !self.must_start_over {
             return Ok(());
         }
-        let incomplete = |generation| IndexSnapshot { generation, is_complete: false, reports: Vec::new() }.into();
+        let incomplete = |generation| IndexSnapshot { generation, is_complete: false, schedulers: Vec::new() }.into();
         let generation = self.published.read().view.generation;
         self.published.write().view = incomplete(generation);
         self.index.writer = None;
@@ -306,8 +306,9 @@ impl Worker {
         Ok(())
     }
 
-    fn publish_reports(&self, reports: Vec<Report>) {
+    fn publish_reports(&self, reports: Vec<SchedulerStatus>) {
         let mut published = self.published.write();
-        published.view = IndexSnapshot { generation: published.view.generation, is_complete: true, reports }.into();
+        published.view =
+            IndexSnapshot { generation: published.view.generation, is_complete: true, schedulers: reports }.into();
     }
 }

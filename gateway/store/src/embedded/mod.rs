@@ -39,8 +39,8 @@ use self::limits::Limits;
 use crate::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
 use crate::scope::Scope;
 use crate::{
-    Change, DiskSpace, Edit, Export, IndexSnapshot, Part, Receipt, RecordTable, Result, Step, Store, StoreError,
-    Verified, blocking, rules,
+    Change, DiskSpace, Edit, Export, IndexSnapshot, IntegrityReport, JobQueries, JobStore, Part, Receipt, RecordStore,
+    RecordTable, Result, SeriesStore, Step, Store, StoreError, blocking, validation,
 };
 
 /// At once, however many cores there are.
@@ -134,7 +134,7 @@ async fn with<T: Send + 'static>(
 }
 
 #[async_trait]
-impl Store for Embedded {
+impl JobStore for Embedded {
     async fn ingest(&self, delivery: Delivery) -> Result<Receipt> {
         self.disk.iter().try_for_each(Disk::keep_reserve)?;
         let wake = self.indexer.waker();
@@ -168,9 +168,16 @@ impl Store for Embedded {
         with(&self.writer, move |database| database.edit(&ids, &edit).inspect(|_| wake())).await
     }
 
-    async fn verify(&self) -> Result<Verified> {
-        let (mut verified, Some(path)) = (Verified::default(), self.path.clone()) else {
-            return Ok(Verified::default());
+    async fn export(&self, part: Part, after: Option<String>) -> Result<Export> {
+        with(&self.reader, move |database| database.export(part, after.as_deref())).await
+    }
+}
+
+#[async_trait]
+impl Store for Embedded {
+    async fn verify(&self) -> Result<IntegrityReport> {
+        let (mut verified, Some(path)) = (IntegrityReport::default(), self.path.clone()) else {
+            return Ok(IntegrityReport::default());
         };
         let damage = blocking(move || Ok(Database::open(Some(&path))?.damage())).await?;
         verified.damaged = damage.iter().map(|problem| format!("store.sqlite: {problem}")).collect();
@@ -195,7 +202,7 @@ impl Store for Embedded {
         self.disk.as_ref().map(Disk::space).transpose()
     }
 
-    async fn make_room(&self) -> Result<()> {
+    async fn release_reserved_space(&self) -> Result<()> {
         self.disk.iter().try_for_each(Disk::release_reserve_if_full)
     }
 
@@ -208,24 +215,23 @@ impl Store for Embedded {
         self.indexer.purge().await?;
         with(&self.writer, |database| database.compact()).await.map(|()| true)
     }
+}
 
-    async fn export(&self, part: Part, after: Option<String>) -> Result<Export> {
-        with(&self.reader, move |database| database.export(part, after.as_deref())).await
-    }
-
-    async fn view(&self) -> Result<Arc<IndexSnapshot>> {
+#[async_trait]
+impl JobQueries for Embedded {
+    async fn snapshot(&self) -> Result<Arc<IndexSnapshot>> {
         Ok(self.indexer.view())
     }
 
     async fn page(&self, scope: &Scope, mut request: PageRequest) -> Result<Page> {
         request.filter = scope.restrict(request.filter);
-        rules::check_page(&request)?;
+        validation::check_page(&request)?;
         self.search(0, move |snapshot| page::page(snapshot, &request)).await
     }
 
     async fn aggregate_up_to(&self, max_groups: usize, scope: &Scope, mut request: Aggregation) -> Result<Vec<Bucket>> {
         request.filter = scope.restrict(request.filter);
-        rules::check_aggregation(&request)?;
+        validation::check_aggregation(&request)?;
         self.search(max_groups, move |snapshot| aggregate::aggregate(snapshot, &request)).await
     }
 
@@ -236,7 +242,7 @@ impl Store for Embedded {
         mut request: UsageRequest,
     ) -> Result<Vec<UsageBucket>> {
         request.filter = scope.restrict(request.filter);
-        rules::check_usage(&request)?;
+        validation::check_usage(&request)?;
         self.search(max_groups, move |snapshot| usage::usage(snapshot, &request)).await
     }
 
@@ -252,7 +258,10 @@ impl Store for Embedded {
         let (origin, scheduler) = (origin.to_owned(), scheduler.to_owned());
         with(&self.reader, move |database| database.match_classes(&origin, &scheduler)).await
     }
+}
 
+#[async_trait]
+impl SeriesStore for Embedded {
     async fn series_at(&self, keys: Vec<String>) -> Result<Vec<Option<Vec<u8>>>> {
         with(&self.reader, move |database| keys.iter().map(|key| database.series_at(key)).collect()).await
     }
@@ -271,7 +280,10 @@ impl Store for Embedded {
         }
         with(&self.writer, move |database| database.change_series(&steps)).await
     }
+}
 
+#[async_trait]
+impl RecordStore for Embedded {
     async fn put(&self, shelf: RecordTable, key: &str, json: Option<String>) -> Result<()> {
         let key = key.to_owned();
         with(&self.writer, move |database| database.put(shelf, &key, json.as_deref())).await
@@ -286,13 +298,13 @@ impl Store for Embedded {
         with(&self.writer, swap).await
     }
 
-    async fn get(&self, shelf: RecordTable, key: &str) -> Result<Option<String>> {
-        let key = key.to_owned();
-        with(&self.reader, move |database| database.get(shelf, &key)).await
+    async fn get_many(&self, table: RecordTable, keys: Vec<String>) -> Result<Vec<Option<String>>> {
+        with(&self.reader, move |database| keys.iter().map(|key| database.get(table, key)).collect()).await
     }
 
-    async fn list(&self, shelf: RecordTable) -> Result<Vec<(String, String)>> {
-        with(&self.reader, move |database| database.list(shelf)).await
+    async fn list_prefixed(&self, table: RecordTable, prefix: &str) -> Result<Vec<(String, String)>> {
+        let prefix = prefix.to_owned();
+        with(&self.reader, move |database| database.list(table, &prefix)).await
     }
 }
 

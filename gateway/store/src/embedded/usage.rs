@@ -13,7 +13,7 @@ use super::groups::{Grouping, Numbering};
 use super::rows::{BLOCK, Rows};
 use super::{matching, subtotals};
 use crate::query::{Dimension, Filter, UsageBucket, UsageRequest, UsageTotals};
-use crate::{Result, stays};
+use crate::{Result, usage};
 
 /// The time up to which each open attempt is known to have run.
 struct OpenUntil<'a> {
@@ -100,18 +100,18 @@ impl Cells {
         segment: Segment,
         rows: &Rows,
     ) -> Result<()> {
-        let columns = segment.columns([Field::IsOpen].into_iter().chain(stays::MEASURED), rows)?;
+        let columns = segment.columns([Field::IsOpen].into_iter().chain(usage::MEASURED), rows)?;
         let names = segment.columns([Field::Origin, Field::Scheduler], rows)?;
         let mut open_until = OpenUntil { request, names, known: HashMap::default() };
-        let mut values = vec![[None; BLOCK]; 1 + stays::MEASURED.len()];
+        let mut values = vec![[None; BLOCK]; 1 + usage::MEASURED.len()];
         grouping.visit(segment, rows, |block, groups, size| {
             self.make_room(size);
             columns.iter().zip(&mut values).for_each(|(column, values)| column.read(block, values));
-            let [is_open, measured @ ..] = &values.as_chunks::<{ 1 + stays::MEASURED.len() }>().0[0];
+            let [is_open, measured @ ..] = &values.as_chunks::<{ 1 + usage::MEASURED.len() }>().0[0];
             for (place, (row, group)) in (0..BLOCK).zip(block.iter().zip(groups)) {
                 let until = if is_open[place].is_some() { Some(open_until.get(*row)?) } else { None };
                 let measured = std::array::from_fn(|field| measured[field][place]);
-                stays::split(request, measured, until, |interval, totals| *self.at(*group, interval) += totals);
+                usage::split(request, measured, until, |interval, totals| *self.at(*group, interval) += totals);
                 segment.limits.check(self.totals.len())?;
             }
             Ok(())
@@ -168,7 +168,7 @@ fn narrowed(request: &UsageRequest, span: Range<UnixSeconds>) -> (UsageRequest, 
 }
 
 pub fn usage(snapshot: &Snapshot, request: &UsageRequest) -> Result<Vec<UsageBucket>> {
-    let filter = request.filter.clone().and(Filter::with_usage()).and(stays::may_overlap(&request.range));
+    let filter = request.filter.clone().and(Filter::with_usage()).and(usage::may_overlap(&request.range));
     let (mut grouping, mut cells) =
         (Grouping::by(request.group_by.iter().copied().map(Dimension::Terms)), Cells::of(request));
     for segment in snapshot.segments() {

@@ -1,10 +1,10 @@
 use std::fs;
 use std::path::Path;
 
-use gridscope_store::Store;
 use gridscope_store::embedded::Embedded;
 use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
+use gridscope_store::{JobQueries, JobStore};
 use tempfile::TempDir;
 
 use crate::sample::{delivery, job};
@@ -34,7 +34,7 @@ async fn count_after_reopening(folder: &Path) -> u64 {
     // Damage inside the stored rows shows only when they are read.
     _ = store.page(&Scope::everything(), PageRequest::first(Filter::EVERYTHING, &[], 1000)).await;
     store.refresh().await.unwrap();
-    assert!(store.view().await.unwrap().is_complete);
+    assert!(store.snapshot().await.unwrap().is_complete);
     let rows = store.page(&Scope::everything(), PageRequest::first(Filter::EVERYTHING, &[], 1000)).await.unwrap();
     assert_eq!(rows.rows.len() as u64, rows.total);
     count(&store).await
@@ -135,7 +135,7 @@ async fn an_index_that_is_lost_while_in_use_is_rebuilt() {
     for round in 1..4 {
         store.ingest(delivery(None, (0..10 * round).map(|n| job(n, Some(60))))).await.unwrap();
         store.refresh().await.unwrap();
-        assert_eq!((count(&store).await, store.view().await.unwrap().is_complete), (10 * round, true));
+        assert_eq!((count(&store).await, store.snapshot().await.unwrap().is_complete), (10 * round, true));
         fs::remove_dir_all(folder.path().join("index")).unwrap();
     }
 }
@@ -149,12 +149,12 @@ async fn a_rebuild_that_cannot_begin_is_an_error_and_is_tried_again() {
     fs::remove_dir_all(&index).unwrap();
     fs::write(&index, "in the way").unwrap();
     assert!(store.verify().await.is_err());
-    assert!(!store.view().await.unwrap().is_complete);
+    assert!(!store.snapshot().await.unwrap().is_complete);
 
     store.ingest(delivery(None, [job(10, Some(60))])).await.unwrap();
     fs::remove_file(&index).unwrap();
     store.refresh().await.unwrap();
-    assert_eq!((count(&store).await, store.view().await.unwrap().is_complete), (11, true));
+    assert_eq!((count(&store).await, store.snapshot().await.unwrap().is_complete), (11, true));
 }
 
 #[tokio::test]

@@ -1,6 +1,5 @@
-//! One suite for every engine, and what only one of them has to show.
+//! The suite that every engine passes, and the tests of the embedded engine alone.
 
-mod cluster;
 mod embedded;
 mod sample;
 mod suite;

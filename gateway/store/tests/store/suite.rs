@@ -369,10 +369,10 @@ pub async fn a_heartbeat_shows_only_with_its_jobs_and_never_goes_back(store: &dy
         let mut delivery = delivery(None, (0..expected as u64 * 20).map(|n| job(n, None)));
         delivery.batch.heartbeats.push(Heartbeat { scheduler: "schedd".into(), as_of, ..Heartbeat::default() });
         store.ingest(delivery).await.unwrap();
-        let vouched = store.view().await.unwrap().clocks().into_values().next().unwrap_or(0);
+        let vouched = store.snapshot().await.unwrap().watermarks().into_values().next().unwrap_or(0);
         assert!(count(store).await >= vouched as u64 * 20);
         store.refresh().await.unwrap();
-        assert_eq!(store.view().await.unwrap().clocks().into_values().collect::<Vec<_>>(), [expected]);
+        assert_eq!(store.snapshot().await.unwrap().watermarks().into_values().collect::<Vec<_>>(), [expected]);
     }
 }
 
@@ -396,7 +396,7 @@ pub async fn changes_to_the_series_at_the_same_time_lose_nothing(store: &dyn Sto
     assert_eq!(store.series_at(keys(&["a", "b"])).await.unwrap(), [Some(vec![6]), None]);
     let mut all = gridscope_schema::series::keys_under(&["test"]);
     assert_eq!(store.series_within(all.clone(), 1).await.unwrap(), [("test\ta\t".into(), vec![6])]);
-    all.start = gridscope_store::after("test\ta\t");
+    all.start = gridscope_store::key_after("test\ta\t");
     assert_eq!(store.series_within(all, 10).await.unwrap(), [("test\té\t".into(), vec![6])]);
     let double: Change = Arc::new(|_, stored| Ok(stored.map(|count| vec![count[0] * 2])));
     let steps = vec![(keys(&["a", "c"]), count.clone()), (Vec::new(), count), (keys(&["a"]), double)];

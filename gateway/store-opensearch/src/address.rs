@@ -13,7 +13,7 @@ const DEFAULT_PREFIX: &str = "gridscope";
 /// Written as `URL[,URL...][?prefix=NAME]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
-    pub(super) nodes: Vec<Url>,
+    pub(crate) nodes: Vec<Url>,
     /// What the names of the store's indexes begin with.
     prefix: String,
 }

@@ -6,6 +6,8 @@ use std::ops::Range;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::PLAUSIBLE_DATES;
 use gridscope_schema::batch::Capacity;
+use gridscope_store::export::{Export, RECORDS_AT_ONCE, supplier};
+use gridscope_store::{CAPACITY_STEP_SECONDS, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -14,8 +16,6 @@ use super::bulk::{Target, When, Write};
 use super::hours::{Mark, Period};
 use super::rows::{pack, unpack};
 use super::search::take_list;
-use crate::export::{Export, RECORDS_AT_ONCE, supplier};
-use crate::{CAPACITY_STEP_SECONDS, Result};
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -51,7 +51,7 @@ fn last_of<K: Ord>(mut all: Vec<Stored>, group: impl Fn(&Stored) -> K) -> Result
 }
 
 impl Engine {
-    pub(super) async fn save_readings(&self, origin: &str, supplier: &str, readings: &[Capacity]) -> Result<()> {
+    pub(crate) async fn save_readings(&self, origin: &str, supplier: &str, readings: &[Capacity]) -> Result<()> {
         let write = |reading: &Capacity| {
             let (site, at) = (reading.site_name(origin).unwrap_or_default(), reading.at);
             let name = json!([at / CAPACITY_STEP_SECONDS, origin, site, supplier]).to_string();
@@ -71,12 +71,12 @@ impl Engine {
         self.connection.write(period.map(|period| self.mark(&Mark::Capacity(period))).as_slice()).await.map(drop)
     }
 
-    pub(super) async fn capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
+    pub(crate) async fn capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
         let all = self.connection.scan(&self.layout.readings, &within(&range), "key").await?;
         last_of(all, |it| (it.at / CAPACITY_STEP_SECONDS, it.origin.clone(), it.site.clone()))
     }
 
-    pub(super) async fn latest_capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
+    pub(crate) async fn latest_capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
         self.connection.refresh(&self.layout.readings).await?;
         let sources = ["origin", "site"].map(|field| json!({ "terms": { "field": field } }));
         let last = json!({ "last": { "top_hits": { "size": 1, "sort": [{ "at": "desc" }] } } });
@@ -90,7 +90,7 @@ impl Engine {
     }
 
     /// They are overwritten with nothing: once deleted, their versions would bar them from being imported again.
-    pub(super) async fn remove_readings(&self, query: &Value) -> Result<()> {
+    pub(crate) async fn remove_readings(&self, query: &Value) -> Result<()> {
         let all: Vec<Stored> = self.connection.scan(&self.layout.readings, query, "key").await?;
         let erase =
             |it: &Stored| Write::put(Target::Alias(&self.layout.readings), &it.key, unless_later(it.at), &json!({}));
@@ -98,7 +98,7 @@ impl Engine {
         self.connection.write(&[self.mark(&Mark::Capacity(Period::ALWAYS))]).await.map(drop)
     }
 
-    pub(super) async fn export_readings(&self, after: Option<&str>) -> Result<Export> {
+    pub(crate) async fn export_readings(&self, after: Option<&str>) -> Result<Export> {
         self.connection.refresh(&self.layout.readings).await?;
         let (mut export, query) = (Export::default(), json!({ "exists": { "field": "key" } }));
         for hit in self.connection.hits_after(&self.layout.readings, &query, "key", after, RECORDS_AT_ONCE).await? {

@@ -6,6 +6,9 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use gridscope_schema::series;
 use gridscope_schema::series::Hour;
+use gridscope_store::damage::Damage;
+use gridscope_store::indexes::Index;
+use gridscope_store::{Change, Result, blocking, damage};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -13,9 +16,6 @@ use super::bulk::{Seen, Target, When, Write};
 use super::connection::back_off;
 use super::layout::Layout;
 use super::{Engine, MAX_CONFLICTS, rows};
-use crate::damage::Damage;
-use crate::indexes::Index;
-use crate::{Change, Result, blocking, damage};
 
 const KEYS_AT_ONCE: usize = 200;
 
@@ -46,7 +46,7 @@ fn id(key: &str) -> String {
 fn row_writes(layout: &Layout, hour: &Hour, revision: Option<u64>) -> Vec<Write> {
     let mut writes = Vec::new();
     for (index, alias) in [Index::Nodes, Index::Gpus].map(|index| (index, layout.alias(index))) {
-        writes.extend(crate::indexes::nodes::rows(index, hour).iter().map(|row| match revision {
+        writes.extend(gridscope_store::indexes::nodes::rows(index, hour).iter().map(|row| match revision {
             Some(revision) => {
                 Write::put(Target::Alias(&alias), &row.id(), When::NotOlder(revision), &index.document(row))
             }
@@ -87,7 +87,7 @@ impl Engine {
         self.connection.fetch(&self.layout.series, &Vec::from_iter(keys.iter().map(|key| id(key)))).await
     }
 
-    pub(super) async fn series_at(&self, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
+    pub(crate) async fn series_at(&self, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
         let mut values = Vec::new();
         for some in keys.chunks(KEYS_AT_ONCE) {
             for found in self.fetch_series(some).await? {
@@ -97,7 +97,7 @@ impl Engine {
         Ok(values)
     }
 
-    pub(super) async fn series_within(&self, keys: Range<String>, most: usize) -> Result<Vec<(String, Vec<u8>)>> {
+    pub(crate) async fn series_within(&self, keys: Range<String>, most: usize) -> Result<Vec<(String, Vec<u8>)>> {
         self.connection.refresh(&self.layout.series).await?;
         let query = json!({ "range": { "key": { "gte": keys.start, "lt": keys.end } } });
         let read = |hit: Value| self.connection.source(hit).map(|stored: Stored| (stored.key.clone(), stored.bytes()));
@@ -109,7 +109,7 @@ impl Engine {
             .collect()
     }
 
-    pub(super) async fn change_series(&self, keys: &[String], change: &Change) -> Result<()> {
+    pub(crate) async fn change_series(&self, keys: &[String], change: &Change) -> Result<()> {
         for some in keys.chunks(KEYS_AT_ONCE) {
             let (mut due, mut conflicts) = (some.to_vec(), 0);
             while !due.is_empty() {
@@ -145,11 +145,11 @@ impl Engine {
     }
 
     /// Writes the rows of the next of these keys anew. Returns the keys that are left, if there were any.
-    pub(super) async fn rewrite_node_rows(&self, keys: Range<String>) -> Result<Option<Range<String>>> {
+    pub(crate) async fn rewrite_node_rows(&self, keys: Range<String>) -> Result<Option<Range<String>>> {
         let found =
             Vec::from_iter(self.series_within(keys.clone(), KEYS_AT_ONCE).await?.into_iter().map(|(key, _)| key));
         let keep: Change = std::sync::Arc::new(|_, value| Ok(value.map(Vec::from)));
         self.change_series(&found, &keep).await?;
-        Ok(found.last().map(|last| crate::after(last)..keys.end))
+        Ok(found.last().map(|last| gridscope_store::key_after(last)..keys.end))
     }
 }

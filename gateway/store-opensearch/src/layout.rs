@@ -8,15 +8,15 @@ use elasticsearch::http::Method;
 use futures_util::future::try_join_all;
 use gridscope_schema::field::{Field, Kind};
 use gridscope_schema::{UnixSeconds, derive};
+use gridscope_store::Result;
+use gridscope_store::indexes::{Index, Type};
+use gridscope_store::query::Filter;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use strum::VariantArray;
 
 use super::connection::Connection;
 use super::{Settings, rows};
-use crate::Result;
-use crate::indexes::{Index, Type};
-use crate::query::Filter;
 
 /// The version of all that cannot be computed again.
 pub const FORMAT: u32 = 1;

@@ -7,14 +7,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use gridscope_schema::document::{FormatError, decode, encode};
 use gridscope_schema::field::{Field, Kind, Row, Scalar, Table};
+use gridscope_store::Result;
+use gridscope_store::indexes::{Index, Place, ROW_COLUMNS, Type};
+use gridscope_store::query::Filter;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use strum::VariantArray;
-
-use crate::Result;
-use crate::indexes::{Index, Place, ROW_COLUMNS, Type};
-use crate::query::Filter;
 
 /// The object that holds what only the gateway reads.
 pub const INTERNAL: &str = "internal";

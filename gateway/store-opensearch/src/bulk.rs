@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use elasticsearch::http::Method;
+use gridscope_store::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::connection::{Connection, TRIES, back_off, is_passing, reason};
-use crate::Result;
 
 const REQUEST_BYTES: usize = 4 << 20;
 

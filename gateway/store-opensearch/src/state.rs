@@ -1,12 +1,12 @@
 //! The small records, each a text under a kind and a key: shelves, heartbeats, and the engine's own notes.
 
+use gridscope_store::{RecordTable, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::bulk::{Seen, Target, When, Write};
 use super::connection::back_off;
 use super::{Engine, MAX_CONFLICTS};
-use crate::{RecordTable, Result};
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -49,19 +49,25 @@ struct Kept {
 
 impl Engine {
     /// `None` deletes.
-    pub(super) fn record(&self, kind: Kind, key: &str, value: Option<String>, when: When) -> Write {
+    pub(crate) fn record(&self, kind: Kind, key: &str, value: Option<String>, when: When) -> Write {
         let Some(value) = value else { return Write::delete(&self.layout.state, &kind.id(key), when) };
         let stored = Stored { kind: kind.name(), key: key.into(), kept: Kept { value } };
         Write::put(Target::Alias(&self.layout.state), &kind.id(key), when, &stored)
     }
 
-    pub(super) async fn read(&self, kind: Kind, key: &str) -> Result<Option<(Seen, String)>> {
+    pub(crate) async fn read(&self, kind: Kind, key: &str) -> Result<Option<(Seen, String)>> {
         let found = self.connection.fetch::<Stored>(&self.layout.state, &[kind.id(key)]).await?;
         Ok(found.into_iter().flatten().next().map(|(seen, stored)| (seen, stored.kept.value)))
     }
 
+    pub(crate) async fn read_many(&self, kind: Kind, keys: &[String]) -> Result<Vec<Option<String>>> {
+        let ids = Vec::from_iter(keys.iter().map(|key| kind.id(key)));
+        let found = self.connection.fetch::<Stored>(&self.layout.state, &ids).await?;
+        Ok(found.into_iter().map(|found| found.map(|(_, stored)| stored.kept.value)).collect())
+    }
+
     /// Those whose keys begin with `prefix`, in the order of the keys.
-    pub(super) async fn records(&self, kind: Kind, prefix: &str) -> Result<Vec<(String, String)>> {
+    pub(crate) async fn records(&self, kind: Kind, prefix: &str) -> Result<Vec<(String, String)>> {
         let keys = json!({ "range": { "key": { "gte": prefix, "lt": format!("{prefix}{}", char::MAX) } } });
         let query = json!({ "bool": { "filter": [{ "term": { "kind": kind.name() } }, keys] } });
         let all: Vec<Stored> = self.connection.scan(&self.layout.state, &query, "key").await?;
@@ -69,7 +75,7 @@ impl Engine {
     }
 
     /// Returns whether the record was as expected, and has been replaced.
-    pub(super) async fn swap(
+    pub(crate) async fn swap(
         &self,
         kind: Kind,
         key: &str,

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use elasticsearch::http::Method;
+use gridscope_store::Result;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::bulk::Seen;
 use super::connection::{Connection, back_off, reason};
-use crate::Result;
 
 /// The cluster's limit on one page of hits.
 pub const WINDOW: usize = 10_000;

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use elasticsearch::http::Method;
+use gridscope_store::Result;
 use serde_json::{Value, json};
 
 use super::Engine;
 use super::state::Kind;
 use super::versions::Versions;
-use crate::Result;
 
 /// Its record has each derived index's UUID by its name. The name alone would not do, as a write makes an index anew.
 const KEY: &str = "derived indexes";
@@ -21,7 +21,7 @@ impl Engine {
     }
 
     /// Notes the derived indexes that there are. If one that was noted is not among them, all rows are written anew.
-    pub(super) async fn notice_losses(&self) -> Result<()> {
+    pub(crate) async fn notice_losses(&self) -> Result<()> {
         loop {
             let text = self.read(Kind::Engine, KEY).await?.map(|(_, text)| text);
             let noted: BTreeMap<String, Value> =

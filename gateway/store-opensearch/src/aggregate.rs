@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gridscope_schema::field::{Field, Kind};
+use gridscope_store::query::{Aggregation, Bucket, Dimension, MAX_GROUPS, Metric, Values};
+use gridscope_store::{Result, StoreError};
 use serde_json::{Value, json};
 
 use super::{Engine, rows};
-use crate::query::{Aggregation, Bucket, Dimension, MAX_GROUPS, Metric, Values};
-use crate::{Result, StoreError};
 
 const GROUPS_AT_ONCE: usize = 10_000;
 /// Up to this many values of a field, its percentiles and distinct counts are exact. Beyond, the cluster estimates.
@@ -87,7 +87,7 @@ impl Engine {
         self.connection.groups(&self.layout.rows, &rows::query(&request.filter), &sources, (aggs, size), count).await
     }
 
-    pub(super) async fn aggregate(&self, request: &Aggregation, max_groups: usize) -> Result<Vec<Bucket>> {
+    pub(crate) async fn aggregate(&self, request: &Aggregation, max_groups: usize) -> Result<Vec<Bucket>> {
         let statistics = |field: Field| {
             let kind = if matches!(field.kind(), Kind::Number | Kind::Flag) { "stats" } else { "value_count" };
             (field.name(), json!({ kind: { "field": rows::path(field) } }))

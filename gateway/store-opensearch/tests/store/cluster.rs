@@ -6,12 +6,12 @@ use futures_util::future::join_all;
 use gridscope_schema::batch::Heartbeat;
 use gridscope_schema::field::{Field, Table};
 use gridscope_schema::time::{HOUR, start_of_hour};
-use gridscope_store::cluster::{Cluster, Settings};
 use gridscope_store::embedded::Embedded;
 use gridscope_store::indexes::{Index, hourly};
 use gridscope_store::query::*;
 use gridscope_store::scope::Scope;
-use gridscope_store::{RecordTable, Store, migration};
+use gridscope_store::{JobQueries, JobStore, RecordStore, RecordTable, SeriesStore, migration};
+use gridscope_store_opensearch::{Cluster, Settings};
 use serde_json::{Value, json};
 
 use crate::sample::{START, delivery, job, moved, reading, rows};
@@ -146,8 +146,11 @@ async fn the_hourly_indexes_follow_late_ends_clocks_and_withdrawals() {
     let check = async |least_rows: usize| {
         store.keep_up().await.unwrap();
         store.refresh().await.unwrap();
-        let request =
-            hourly::usage_request(Filter::EVERYTHING, then..then + 100 * HOUR, store.view().await.unwrap().clocks());
+        let request = hourly::usage_request(
+            Filter::EVERYTHING,
+            then..then + 100 * HOUR,
+            store.snapshot().await.unwrap().watermarks(),
+        );
         let usage = hourly::usage_rows(then, &store.usage(&Scope::everything(), request).await.unwrap());
         let capacity = hourly::capacity_rows(&store.capacity(0..i64::MAX).await.unwrap());
         assert!(usage.len() >= least_rows, "{}", usage.len());
@@ -191,10 +194,10 @@ async fn older_rows_are_written_anew_and_a_newer_store_is_left_alone() {
     scratch.ask("DELETE", "PREFIX-v1-rows-*", Value::Null);
     scratch.set_versions(json!({ "format": 1, "rows": 0, "rewriting": null }));
     let store = scratch.open().await;
-    assert!(!store.view().await.unwrap().is_complete);
+    assert!(!store.snapshot().await.unwrap().is_complete);
     store.keep_up().await.unwrap();
     store.refresh().await.unwrap();
-    assert_eq!((store.view().await.unwrap().is_complete, count(&store).await), (true, 50));
+    assert_eq!((store.snapshot().await.unwrap().is_complete, count(&store).await), (true, 50));
 
     scratch.set_versions(json!({ "format": 2, "rows": 0, "rewriting": null }));
     let refusals = [store.ingest(delivery(None, [job(99, None)])).await.err(), scratch.try_open().await.err()];
@@ -219,12 +222,12 @@ async fn derived_indexes_that_are_lost_are_filled_again() {
 
     scratch.ask("DELETE", "PREFIX-v1-rows*,PREFIX-v1-usage*", Value::Null);
     let store = scratch.open().await;
-    assert!(!store.view().await.unwrap().is_complete);
+    assert!(!store.snapshot().await.unwrap().is_complete);
     // One pass writes the rows, and the next computes the hours that those have marked.
     store.keep_up().await.unwrap();
     store.keep_up().await.unwrap();
     store.refresh().await.unwrap();
-    assert_eq!((store.view().await.unwrap().is_complete, count(&store).await), (true, 51));
+    assert_eq!((store.snapshot().await.unwrap().is_complete, count(&store).await), (true, 51));
     assert!(!usage.is_empty() && scratch.documents(Index::Usage) == usage);
 }
 
@@ -297,7 +300,7 @@ async fn a_store_comes_back_whole_from_a_cluster_and_a_copy_that_is_cut_off_goes
     migration::migrate("cluster", &cluster, &last, drop).await.unwrap();
     assert!(all_rows(&last).await == all_rows(&first).await);
     assert_eq!(last.capacity(0..i64::MAX).await.unwrap(), first.capacity(0..i64::MAX).await.unwrap());
-    assert_eq!(last.view().await.unwrap().reports, first.view().await.unwrap().reports);
+    assert_eq!(last.snapshot().await.unwrap().schedulers, first.snapshot().await.unwrap().schedulers);
     assert_eq!(last.series_at(keys.clone()).await.unwrap(), first.series_at(keys).await.unwrap());
     assert_eq!(last.list(RecordTable::Tokens).await.unwrap(), [("a".into(), "1".into())]);
     assert_eq!(last.withdraw("lab", &Some("old".into())).await.unwrap(), 200);

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::series::{Hour, keys_under};
 use gridscope_schema::time::start_of_hour;
+use gridscope_store::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -14,7 +15,6 @@ use super::bulk::When;
 use super::hours::{Mark, Period};
 use super::state::Kind;
 use super::versions::Versions;
-use crate::Result;
 
 const KEY: &str = "upkeep";
 const PAUSE: Duration = Duration::from_secs(5);
@@ -71,7 +71,7 @@ pub async fn run(engine: Arc<Engine>) {
 
 impl Engine {
     /// Does all that is due, unless another gateway is at it.
-    pub(super) async fn keep_up(&self) -> Result<()> {
+    pub(crate) async fn keep_up(&self) -> Result<()> {
         let _alone = self.keeping_up.lock().await;
         self.versions().await?;
         self.notice_losses().await?;
@@ -113,7 +113,7 @@ impl Engine {
     }
 
     /// Returns once all that is due now has been done, here or by the gateway that has the lease.
-    pub(super) async fn await_upkeep(&self) -> Result<()> {
+    pub(crate) async fn await_upkeep(&self) -> Result<()> {
         let due = self.records(Kind::Mark, "").await?;
         let began = Instant::now();
         while began.elapsed().as_secs() < 2 * LEASE_SECONDS.unsigned_abs() {

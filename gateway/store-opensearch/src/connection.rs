@@ -15,12 +15,12 @@ use elasticsearch::cert::{Certificate, CertificateValidation};
 use elasticsearch::http::headers::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use elasticsearch::http::transport::{SingleNodeConnectionPool, TransportBuilder};
 use elasticsearch::http::{Method, Url};
+use gridscope_store::{Result, StoreError};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Address, Settings};
-use crate::{Result, StoreError};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// Tries of a request, or of an item in one, that the cluster is too busy for.

@@ -31,6 +31,13 @@ use gridscope_runtime::clock::now;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, MatchClass};
 use gridscope_schema::document::{Document, JobId, Provenance};
+use gridscope_store::damage::Damage;
+use gridscope_store::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
+use gridscope_store::scope::Scope;
+use gridscope_store::{
+    Change, Edit, Export, IndexSnapshot, IntegrityReport, JobQueries, JobStore, Part, Receipt, RecordStore,
+    RecordTable, Result, SeriesStore, Store, validation,
+};
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
@@ -40,10 +47,6 @@ use self::bulk::{Seen, When, Write};
 use self::connection::Connection;
 use self::layout::Layout;
 use self::state::Kind;
-use crate::damage::Damage;
-use crate::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
-use crate::scope::Scope;
-use crate::{Change, Edit, Export, IndexSnapshot, Part, Receipt, RecordTable, Result, Store, Verified, rules};
 
 /// How often a compare-and-swap is tried.
 const MAX_CONFLICTS: u32 = 50;
@@ -137,12 +140,17 @@ impl Engine {
             self.connection.refresh(&self.layout.rows).await?;
             (looked.change, looked.generation) = (change, looked.generation + 1);
         }
-        Ok(IndexSnapshot { generation: looked.generation, is_complete: versions.rewriting.is_none(), reports }.into())
+        Ok(IndexSnapshot {
+            generation: looked.generation,
+            is_complete: versions.rewriting.is_none(),
+            schedulers: reports,
+        }
+        .into())
     }
 }
 
 #[async_trait]
-impl Store for Cluster {
+impl JobStore for Cluster {
     async fn ingest(&self, Delivery { origin, import, batch }: Delivery) -> Result<Receipt> {
         let (engine, supplier) = (&self.engine, import.map(|import| import.id));
         let name = supplier.as_deref().unwrap_or_default();
@@ -186,9 +194,20 @@ impl Store for Cluster {
         self.engine.change(&ids, &edit).await
     }
 
+    async fn export(&self, part: Part, after: Option<String>) -> Result<Export> {
+        match part {
+            Part::Jobs => self.engine.export_jobs(after.as_deref()).await,
+            Part::Capacity => self.engine.export_readings(after.as_deref()).await,
+            Part::Reports => self.engine.export_reports().await,
+        }
+    }
+}
+
+#[async_trait]
+impl Store for Cluster {
     /// A cluster checks its own files, and an index that it has lost is filled again when the store is opened.
-    async fn verify(&self) -> Result<Verified> {
-        Ok(Verified::default())
+    async fn verify(&self) -> Result<IntegrityReport> {
+        Ok(IntegrityReport::default())
     }
 
     fn is_remote(&self) -> bool {
@@ -199,28 +218,23 @@ impl Store for Cluster {
     async fn scrub(&self) -> Result<bool> {
         self.engine.await_upkeep().await.map(|()| false)
     }
+}
 
-    async fn export(&self, part: Part, after: Option<String>) -> Result<Export> {
-        match part {
-            Part::Jobs => self.engine.export_jobs(after.as_deref()).await,
-            Part::Capacity => self.engine.export_readings(after.as_deref()).await,
-            Part::Reports => self.engine.export_reports().await,
-        }
-    }
-
-    async fn view(&self) -> Result<Arc<IndexSnapshot>> {
+#[async_trait]
+impl JobQueries for Cluster {
+    async fn snapshot(&self) -> Result<Arc<IndexSnapshot>> {
         self.engine.renew_view(false).await
     }
 
     async fn page(&self, scope: &Scope, mut request: PageRequest) -> Result<Page> {
         request.filter = scope.restrict(request.filter);
-        rules::check_page(&request)?;
+        validation::check_page(&request)?;
         self.engine.page(&request).await
     }
 
     async fn aggregate_up_to(&self, max_groups: usize, scope: &Scope, mut request: Aggregation) -> Result<Vec<Bucket>> {
         request.filter = scope.restrict(request.filter);
-        rules::check_aggregation(&request)?;
+        validation::check_aggregation(&request)?;
         self.engine.aggregate(&request, max_groups).await
     }
 
@@ -231,7 +245,7 @@ impl Store for Cluster {
         mut request: UsageRequest,
     ) -> Result<Vec<UsageBucket>> {
         request.filter = scope.restrict(request.filter);
-        rules::check_usage(&request)?;
+        validation::check_usage(&request)?;
         self.engine.usage(&request, max_groups).await
     }
 
@@ -246,7 +260,10 @@ impl Store for Cluster {
     async fn match_classes(&self, origin: &str, scheduler: &str) -> Result<Vec<MatchClass>> {
         self.engine.match_classes(origin, scheduler).await
     }
+}
 
+#[async_trait]
+impl SeriesStore for Cluster {
     async fn series_at(&self, keys: Vec<String>) -> Result<Vec<Option<Vec<u8>>>> {
         self.engine.series_at(&keys).await
     }
@@ -258,7 +275,10 @@ impl Store for Cluster {
     async fn change_series(&self, keys: Vec<String>, change: Change) -> Result<()> {
         self.engine.change_series(&keys, &change).await
     }
+}
 
+#[async_trait]
+impl RecordStore for Cluster {
     async fn put(&self, shelf: RecordTable, key: &str, json: Option<String>) -> Result<()> {
         self.engine
             .connection
@@ -271,11 +291,11 @@ impl Store for Cluster {
         self.engine.swap(Kind::RecordTable(shelf), key, expected, json).await
     }
 
-    async fn get(&self, shelf: RecordTable, key: &str) -> Result<Option<String>> {
-        Ok(self.engine.read(Kind::RecordTable(shelf), key).await?.map(|(_, json)| json))
+    async fn get_many(&self, table: RecordTable, keys: Vec<String>) -> Result<Vec<Option<String>>> {
+        self.engine.read_many(Kind::RecordTable(table), &keys).await
     }
 
-    async fn list(&self, shelf: RecordTable) -> Result<Vec<(String, String)>> {
-        self.engine.records(Kind::RecordTable(shelf), "").await
+    async fn list_prefixed(&self, table: RecordTable, prefix: &str) -> Result<Vec<(String, String)>> {
+        self.engine.records(Kind::RecordTable(table), prefix).await
     }
 }

@@ -1,12 +1,12 @@
 //! Paging by cursor, which the cluster's window of 10,000 hits does not bound.
 
 use gridscope_schema::field::{Kind, Scalar};
+use gridscope_store::Result;
+use gridscope_store::query::{Page, PageRequest, Sort};
 use serde_json::{Value, json};
 
 use super::search::{WINDOW, take_list};
 use super::{Engine, rows};
-use crate::Result;
-use crate::query::{Page, PageRequest, Sort};
 
 /// An unknown number sorts as the far end of the numbers, and an unknown text as null.
 fn cursor_part((value, sort): (&Option<Scalar>, Sort)) -> Value {
@@ -17,7 +17,7 @@ fn cursor_part((value, sort): (&Option<Scalar>, Sort)) -> Value {
 }
 
 impl Engine {
-    pub(super) async fn page(&self, request: &PageRequest) -> Result<Page> {
+    pub(crate) async fn page(&self, request: &PageRequest) -> Result<Page> {
         let (mut sorts, mut after) = (Vec::<Sort>::new(), Vec::new());
         // The cluster refuses to sort by a field twice.
         for (part, sort) in request.total_sort().enumerate() {

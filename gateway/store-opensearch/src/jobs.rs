@@ -13,6 +13,9 @@ use gridscope_schema::derive;
 use gridscope_schema::document::{Document, JobId, Provenance};
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::field::{Row, Table};
+use gridscope_store::damage::Damage;
+use gridscope_store::export::{Export, RECORDS_AT_ONCE};
+use gridscope_store::{Edit, Receipt, Result, blocking, damage};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -22,9 +25,6 @@ use super::connection::back_off;
 use super::hours::{Mark, Period};
 use super::layout::{Layout, month};
 use super::{Engine, MAX_CONFLICTS, rows};
-use crate::damage::Damage;
-use crate::export::{Export, RECORDS_AT_ONCE};
-use crate::{Edit, Receipt, Result, blocking, damage};
 
 const JOBS_AT_ONCE: usize = 1000;
 
@@ -112,7 +112,7 @@ fn prepare(layout: &Layout, id: JobId, found: Option<(Seen, Stored)>, edit: &Edi
 }
 
 impl Engine {
-    pub(super) async fn change(&self, ids: &[JobId], edit: &Edit) -> Result<Receipt> {
+    pub(crate) async fn change(&self, ids: &[JobId], edit: &Edit) -> Result<Receipt> {
         let mut total = Receipt::default();
         for some in ids.chunks(JOBS_AT_ONCE) {
             let (mut rows, mut periods) = (Vec::new(), BTreeMap::<String, Period>::new());
@@ -160,7 +160,7 @@ impl Engine {
         self.connection.fetch(&self.layout.documents, &ids.iter().map(|id| id.to_hex()).collect::<Vec<_>>()).await
     }
 
-    pub(super) async fn merge_jobs(&self, origin: &str, supplier: &Provenance, jobs: Vec<JobFacts>) -> Result<Receipt> {
+    pub(crate) async fn merge_jobs(&self, origin: &str, supplier: &Provenance, jobs: Vec<JobFacts>) -> Result<Receipt> {
         let mut by_job: BTreeMap<JobId, Vec<JobFacts>> = BTreeMap::new();
         jobs.into_iter().for_each(|job| by_job.entry(JobId::new(origin, &job.key)).or_default().push(job));
         let (ids, origin, supplier) = (Vec::from_iter(by_job.keys().copied()), origin.to_owned(), supplier.clone());
@@ -189,12 +189,12 @@ impl Engine {
     }
 
     /// Writes the next documents' rows anew. Returns where to go on.
-    pub(super) async fn rewrite_rows(&self, after: Option<&str>) -> Result<Option<String>> {
+    pub(crate) async fn rewrite_rows(&self, after: Option<&str>) -> Result<Option<String>> {
         let keep: Edit = Arc::new(|_, _| false);
         Ok(self.edit_after(&json!({ "match_all": {} }), after, &keep).await?.1)
     }
 
-    pub(super) async fn withdraw_jobs(&self, origin: &str, supplier: &Provenance) -> Result<u64> {
+    pub(crate) async fn withdraw_jobs(&self, origin: &str, supplier: &Provenance) -> Result<u64> {
         let terms = [("origin", origin), ("suppliers", supplier.as_deref().unwrap_or_default())];
         let query = json!({ "bool": { "filter": terms.map(|(field, name)| json!({ "term": { field: name } })) } });
         let supplier = supplier.clone();
@@ -218,7 +218,7 @@ impl Engine {
         }
     }
 
-    pub(super) async fn documents(&self, ids: &[JobId]) -> Result<Vec<(JobId, Document)>> {
+    pub(crate) async fn documents(&self, ids: &[JobId]) -> Result<Vec<(JobId, Document)>> {
         let mut documents = Vec::new();
         for some in ids.chunks(JOBS_AT_ONCE) {
             for (id, found) in some.iter().zip(self.fetch_documents(some).await?) {
@@ -231,7 +231,7 @@ impl Engine {
         Ok(documents)
     }
 
-    pub(super) async fn export_jobs(&self, after: Option<&str>) -> Result<Export> {
+    pub(crate) async fn export_jobs(&self, after: Option<&str>) -> Result<Export> {
         let mut export = Export::default();
         for stored in self.documents_after(&json!({ "match_all": {} }), after).await? {
             export.add(JobId::from_hex(&stored.id).unwrap_or_default(), &stored.bytes());

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use gridscope_schema::field::{Field, Scalar};
+use gridscope_store::query::{Dimension, Filter, PageRequest, UsageBucket, UsageRequest, UsageTotals, Values};
+use gridscope_store::{Result, StoreError, usage};
 use serde_json::{Value, json};
 
 use super::search::WINDOW;
 use super::{Engine, aggregate, rows};
-use crate::query::{Dimension, Filter, PageRequest, UsageBucket, UsageRequest, UsageTotals, Values};
-use crate::{Result, StoreError, stays};
 
 const COLLECT: &str = "List all = []; for (entry in state.sums.entrySet()) { long[] sum = entry.getValue(); \
                        all.add([entry.getKey(), sum[0], sum[1], sum[2], sum[3], sum[4], sum[5]]); } return all;";
@@ -16,20 +16,20 @@ const JOIN: &str = "List all = []; for (part in states) { if (part != null) { al
 /// How many sums the cluster is to hold for one request.
 const SUMS_AT_ONCE: usize = 200_000;
 
-/// The attempts that the script can count: each of [`stays::MEASURED`] is unknown or lies from 0 to its bound.
+/// The attempts that the script can count: each of [`usage::MEASURED`] is unknown or lies from 0 to its bound.
 fn ordinary() -> Filter {
-    let bounds: [i64; stays::MEASURED.len()] = [1 << 32, 1 << 27, 1 << 32, 1 << 27, 1 << 20, 1 << 20, 1 << 45, 1 << 27];
+    let bounds: [i64; usage::MEASURED.len()] = [1 << 32, 1 << 27, 1 << 32, 1 << 27, 1 << 20, 1 << 20, 1 << 45, 1 << 27];
     let outside =
         |(field, most): (Field, i64)| [Filter::Between(field, i64::MIN, -1), Filter::Between(field, most, i64::MAX)];
-    Filter::Any(stays::MEASURED.into_iter().zip(bounds).flat_map(outside).collect()).negated()
+    Filter::Any(usage::MEASURED.into_iter().zip(bounds).flat_map(outside).collect()).negated()
 }
 
 fn candidates(request: &UsageRequest) -> Filter {
-    Filter::All(vec![request.filter.clone(), Filter::with_usage(), stays::may_overlap(&request.range)])
+    Filter::All(vec![request.filter.clone(), Filter::with_usage(), usage::may_overlap(&request.range)])
 }
 
 impl Engine {
-    pub(super) async fn usage(&self, request: &UsageRequest, max_groups: usize) -> Result<Vec<UsageBucket>> {
+    pub(crate) async fn usage(&self, request: &UsageRequest, max_groups: usize) -> Result<Vec<UsageBucket>> {
         let mut clocks = json!({});
         for ((origin, scheduler), clock) in &request.clocks {
             clocks[origin][scheduler] = (*clock).clamp(0, 1 << 33).into();
@@ -73,8 +73,8 @@ impl Engine {
                     request.group_by.iter().map(|field| row.get(*field).map(Scalar::into_owned)).collect();
                 let clock =
                     || request.clocks.get(&(row.attempt.origin.clone(), row.attempt.scheduler.clone())).copied();
-                let figures = stays::MEASURED.map(|field| row.get(field)?.number());
-                stays::split(request, figures, row.attempt.is_open.then(clock), |interval, totals| {
+                let figures = usage::MEASURED.map(|field| row.get(field)?.number());
+                usage::split(request, figures, row.attempt.is_open.then(clock), |interval, totals| {
                     *all.entry((interval, key.clone())).or_default() += totals;
                 });
             }

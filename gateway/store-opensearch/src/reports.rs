@@ -2,6 +2,9 @@
 
 use gridscope_schema::batch::{Heartbeat, MatchClass, QueueAnalysis};
 use gridscope_schema::document::{FormatError, Provenance};
+use gridscope_store::damage::Damage;
+use gridscope_store::export::{Export, supplier};
+use gridscope_store::{Result, SchedulerStatus, heartbeats};
 use serde_json::json;
 
 use super::bulk::When;
@@ -9,9 +12,6 @@ use super::hours::{Mark, Period};
 use super::rows::{pack, unpack};
 use super::state::Kind;
 use super::{Engine, MAX_CONFLICTS};
-use crate::damage::Damage;
-use crate::export::{Export, supplier};
-use crate::{Report, Result, heartbeats};
 
 /// A record's key is its origin, scheduler and supplier as a JSON list. Fewer names give the start of such keys.
 fn key(names: &[&str]) -> String {
@@ -26,14 +26,14 @@ fn names(key: &str) -> Result<(String, String, Provenance)> {
 }
 
 impl Engine {
-    pub(super) async fn save_analyses(&self, origin: &str, supplier: &str, analyses: &[QueueAnalysis]) -> Result<()> {
+    pub(crate) async fn save_analyses(&self, origin: &str, supplier: &str, analyses: &[QueueAnalysis]) -> Result<()> {
         let record = |QueueAnalysis { scheduler, classes }: &QueueAnalysis| {
             self.record(Kind::Analysis, &key(&[origin, scheduler, supplier]), Some(pack(classes)), When::Always)
         };
         self.connection.write(&analyses.iter().map(record).collect::<Vec<_>>()).await.map(drop)
     }
 
-    pub(super) async fn save_heartbeat(&self, origin: &str, supplier: &str, heartbeat: &Heartbeat) -> Result<()> {
+    pub(crate) async fn save_heartbeat(&self, origin: &str, supplier: &str, heartbeat: &Heartbeat) -> Result<()> {
         let own = key(&[origin, &heartbeat.scheduler, supplier]);
         for _ in 0..MAX_CONFLICTS {
             let (seen, stored) = self.read(Kind::Heartbeat, &own).await?.unzip();
@@ -57,7 +57,7 @@ impl Engine {
         Err(self.connection.unavailable("other gateways keep changing the same heartbeat"))
     }
 
-    pub(super) async fn reports(&self) -> Result<Vec<Report>> {
+    pub(crate) async fn reports(&self) -> Result<Vec<SchedulerStatus>> {
         let mut reports = Vec::new();
         for (key, value) in self.records(Kind::Heartbeat, "").await? {
             let (origin, _, supplier) = names(&key)?;
@@ -72,7 +72,7 @@ impl Engine {
         Ok(reports)
     }
 
-    pub(super) async fn match_classes(&self, origin: &str, scheduler: &str) -> Result<Vec<MatchClass>> {
+    pub(crate) async fn match_classes(&self, origin: &str, scheduler: &str) -> Result<Vec<MatchClass>> {
         let mut classes = Vec::new();
         for (_, value) in self.records(Kind::Analysis, &key(&[origin, scheduler])).await? {
             classes.extend(unpack::<Vec<MatchClass>>(&value)?);
@@ -80,7 +80,7 @@ impl Engine {
         Ok(classes)
     }
 
-    pub(super) async fn remove_reports(&self, origin: &str, is_picked: impl Fn(&Provenance) -> bool) -> Result<()> {
+    pub(crate) async fn remove_reports(&self, origin: &str, is_picked: impl Fn(&Provenance) -> bool) -> Result<()> {
         let mut writes = Vec::new();
         for kind in [Kind::Heartbeat, Kind::Analysis] {
             for (key, _) in self.records(kind, &key(&[origin])).await? {
@@ -93,9 +93,9 @@ impl Engine {
         self.connection.write(&writes).await.map(drop)
     }
 
-    pub(super) async fn export_reports(&self) -> Result<Export> {
+    pub(crate) async fn export_reports(&self) -> Result<Export> {
         let mut export = Export::default();
-        for Report { origin, supplier, heartbeat, .. } in self.reports().await? {
+        for SchedulerStatus { origin, supplier, heartbeat, .. } in self.reports().await? {
             export.batch(&origin, supplier).heartbeats.push(heartbeat);
         }
         for (key, value) in self.records(Kind::Analysis, "").await? {

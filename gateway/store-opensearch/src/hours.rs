@@ -12,6 +12,11 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::PLAUSIBLE_DATES;
 use gridscope_schema::field::Field;
 use gridscope_schema::time::{HOUR, Watermarks, start_of_hour};
+use gridscope_store::indexes::{HourRow, Index, TIME, hourly};
+use gridscope_store::pilots::Pilots;
+use gridscope_store::query::{Aggregation, Bucket, Filter, MAX_GROUPS, UsageBucket, UsageRequest};
+use gridscope_store::scope::Scope;
+use gridscope_store::{Result, pilots};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -20,11 +25,6 @@ use super::search::WINDOW;
 use super::state::Kind;
 use super::upkeep::Lease;
 use super::{Engine, rows};
-use crate::indexes::{HourRow, Index, TIME, hourly};
-use crate::pilots::Pilots;
-use crate::query::{Aggregation, Bucket, Filter, MAX_GROUPS, UsageBucket, UsageRequest};
-use crate::scope::Scope;
-use crate::{Result, pilots};
 
 const SECONDS_AT_ONCE: i64 = 48 * HOUR;
 
@@ -73,12 +73,12 @@ impl pilots::Queries for Engine {
 }
 
 impl Engine {
-    pub(super) fn mark(&self, mark: &Mark) -> Write {
+    pub(crate) fn mark(&self, mark: &Mark) -> Write {
         self.record(Kind::Mark, &format!("{:032x}", fastrand::u128(..)), Some(json!(mark).to_string()), When::Always)
     }
 
     /// Usage is kept only for hours that are over, as a part of an hour would read as a fall in claimed cores.
-    pub(super) async fn update_hours(&self, marks: &[Mark], lease: &mut Lease<'_>) -> Result<()> {
+    pub(crate) async fn update_hours(&self, marks: &[Mark], lease: &mut Lease<'_>) -> Result<()> {
         let (mut usage, mut capacity) = (BTreeMap::<String, Period>::new(), None::<Period>);
         for mark in marks {
             match mark {
@@ -91,7 +91,7 @@ impl Engine {
         let now = super::now();
         usage.retain(|_, period| !period.hours(&(PLAUSIBLE_DATES.start..now)).is_empty());
         if !usage.is_empty() {
-            let clocks = self.renew_view(true).await?.clocks();
+            let clocks = self.renew_view(true).await?.watermarks();
             // Payloads decide in which hours other origins' pilots count.
             let all = usage.values().copied().reduce(Period::join).unwrap_or(Period::ALWAYS);
             let hours = all.hours(&(PLAUSIBLE_DATES.start..now));

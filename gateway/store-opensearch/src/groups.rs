@@ -6,12 +6,12 @@
 use std::collections::HashSet;
 
 use gridscope_schema::field::Field;
+use gridscope_store::Result;
 use serde_json::{Value, json};
 
 use super::connection::Connection;
 use super::rows;
 use super::search::take_list;
-use crate::Result;
 
 const MAX_SLICES: u64 = 64;
 /// In bytes. Older clusters refuse a range with a bound of about a thousand.

@@ -1,13 +1,13 @@
 //! Which release's store a cluster holds, and bringing it up to this one's.
 
 use gridscope_schema::document::FormatError;
+use gridscope_store::{Result, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Engine;
 use super::layout::{FORMAT, ROWS_VERSION};
 use super::state::Kind;
-use crate::{Result, StoreError};
 
 /// It has this name as its key, and is written last when a store is made.
 const KEY: &str = "versions";
@@ -32,19 +32,19 @@ impl Engine {
     }
 
     /// Fails once a newer gateway has taken the store over, so that this one writes no older rows.
-    pub(super) async fn versions(&self) -> Result<Versions> {
+    pub(crate) async fn versions(&self) -> Result<Versions> {
         self.stored_versions()
             .await?
             .ok_or_else(|| self.connection.unavailable("the store has been emptied: start the gateway again"))
     }
 
     /// Returns false, and does nothing, if another gateway was first.
-    pub(super) async fn change_versions(&self, from: Option<&Versions>, to: &Versions) -> Result<bool> {
+    pub(crate) async fn change_versions(&self, from: Option<&Versions>, to: &Versions) -> Result<bool> {
         let from = from.map(|from| json!(from).to_string());
         self.swap(Kind::Engine, KEY, from.as_deref(), Some(json!(to).to_string())).await
     }
 
-    pub(super) async fn make_current(&self, may_create: bool) -> Result<()> {
+    pub(crate) async fn make_current(&self, may_create: bool) -> Result<()> {
         let stored =
             if self.connection.await_index(&self.layout.state).await? { self.stored_versions().await? } else { None };
         if stored.as_ref().is_some_and(|stored| stored.rows == ROWS_VERSION) {

@@ -1,0 +1,18 @@
+//! Applies renames of origins and sites to grants and account names.
+
+use gridscope_store::renames::Renames;
+
+use crate::{Grant, account_name, split_account_name};
+
+/// Updates an author's or owner's name, if it is an account at a renamed origin.
+pub fn rename_author(renames: &Renames, author: &mut String) {
+    if let Some((origin, user)) = split_account_name(author) {
+        *author = account_name(renames.current(origin), user);
+    }
+}
+
+pub fn rename_grant(renames: &Renames, grant: &mut Grant) {
+    for name in [&mut grant.origin].into_iter().chain(&mut grant.sites).chain(&mut grant.relays_for) {
+        renames.apply(name);
+    }
+}
