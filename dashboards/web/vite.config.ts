@@ -7,7 +7,17 @@ export default defineConfig(({ mode }) => {
     logLevel: "error",
     plugins: [svelte()],
     // The content security policy allows no data: addresses.
-    build: { assetsInlineLimit: (file) => (file.endsWith(".svg") ? false : undefined), rollupOptions: { input: ["index.html", "console.html"] } },
-    server: { host: "127.0.0.1", proxy: { "/graphql": gateway, "/session": gateway, "/shared": { ...gateway, bypass: ({ method, url }) => (method === "GET" ? url : undefined) } } },
+    build: {
+      assetsInlineLimit: (file) => (file.endsWith(".svg") ? false : undefined),
+      rollupOptions: { input: ["index.html", "console.html"] },
+    },
+    server: {
+      host: "127.0.0.1",
+      proxy: {
+        "/graphql": gateway,
+        "/session": gateway,
+        "/shared": { ...gateway, bypass: ({ method, url }) => (method === "GET" ? url : undefined) },
+      },
+    },
   };
 });

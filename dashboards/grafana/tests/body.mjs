@@ -9,7 +9,8 @@ const textFilter = (query) => ({ query_string: { analyze_wildcard: true, query }
 
 /** The browser makes this one: its times are strings, and its filter is always an array. */
 export function variableBody({ find, field, query, size, ...rest }, { from, to }, interpolate) {
-  if (find !== "terms" || Object.keys(rest).length > 0) throw new Error(`the variable query on ${field} is not supported`);
+  if (find !== "terms" || Object.keys(rest).length > 0)
+    throw new Error(`the variable query on ${field} is not supported`);
   const text = interpolate(query ?? "");
   return {
     size: 0,
@@ -39,7 +40,12 @@ function rawData({ settings }) {
 
 /** `parents` is the most buckets that the levels above can have. */
 function nested([bucket, ...inner], metrics, context, parents) {
-  if (!bucket) return Object.fromEntries(metrics.filter(({ type }) => type !== "count").map((metric) => [metric.id, { [metric.type]: metricSettings(metric, metrics) }]));
+  if (!bucket)
+    return Object.fromEntries(
+      metrics
+        .filter(({ type }) => type !== "count")
+        .map((metric) => [metric.id, { [metric.type]: metricSettings(metric, metrics) }]),
+    );
   if (!Object.hasOwn(BUCKETS, bucket.type)) throw new Error(`the bucket ${bucket.type} is not supported`);
   const { settings, most = 1, below } = BUCKETS[bucket.type](bucket, { ...context, metrics, parents });
   const aggs = { ...below, ...nested(inner, metrics, context, parents * most) };
@@ -53,7 +59,13 @@ const BUCKETS = {
     if (!metric && !["_key", "_count"].includes(key)) throw new Error(`the order ${orderBy} is not supported`);
     const most = Number(size) || USUAL_SIZE;
     return {
-      settings: { field, size: most, order: { [key]: order }, min_doc_count: min_doc_count && Number(min_doc_count), missing },
+      settings: {
+        field,
+        size: most,
+        order: { [key]: order },
+        min_doc_count: min_doc_count && Number(min_doc_count),
+        missing,
+      },
       most,
       // The metric that orders the buckets is repeated right below them, without its settings.
       below: metric && key !== "_count" ? { [metric.id]: { [metric.type]: { field: metric.field } } } : {},
@@ -61,13 +73,16 @@ const BUCKETS = {
   },
 
   filters({ settings: { filters } }, { interpolate }) {
-    const named = filters.map(({ label, query }) => [label, interpolate(query) || "*"]).map(([label, text]) => [label || text, textFilter(text)]);
+    const named = filters
+      .map(({ label, query }) => [label, interpolate(query) || "*"])
+      .map(([label, text]) => [label || text, textFilter(text)]);
     return { settings: { filters: Object.fromEntries(named) }, most: named.length };
   },
 
   date_histogram({ field, settings: { interval = "auto", min_doc_count = 0, timeZone = "utc", offset } }, context) {
     const { from, to } = context.range;
-    if (interval === "auto" && context.parents * ((to - from) / context.interval() + 5) > MOST_BUCKETS) throw new Error("Grafana would widen this interval");
+    if (interval === "auto" && context.parents * ((to - from) / context.interval() + 5) > MOST_BUCKETS)
+      throw new Error("Grafana would widen this interval");
     const kind = ["1w", "1M", "1q", "1y"].includes(interval) ? "calendar_interval" : "fixed_interval";
     return {
       settings: {
@@ -87,5 +102,8 @@ function metricSettings({ type, field, settings, pipelineVariables }, metrics) {
   if (["sum", "avg", "min", "max", "cardinality", "percentiles"].includes(type)) return { field, ...settings };
   if (type !== "bucket_script") throw new Error(`the metric ${type} is not supported`);
   const path = (id) => (metrics.find((metric) => metric.id === id).type === "count" ? "_count" : id);
-  return { buckets_path: Object.fromEntries(pipelineVariables.map(({ name, pipelineAgg }) => [name, path(pipelineAgg)])), ...settings };
+  return {
+    buckets_path: Object.fromEntries(pipelineVariables.map(({ name, pipelineAgg }) => [name, path(pipelineAgg)])),
+    ...settings,
+  };
 }

@@ -19,12 +19,22 @@ function requests(dashboard, given) {
   const interpolate = interpolator(variables, given.variables ?? {});
   const ofVariables = variables
     .filter(({ type }) => type === "query")
-    .map(({ name, datasource, query }) => request(`${dashboard.title} / variable / ${name}`, datasource, variableBody(JSON.parse(query), given, interpolate)));
+    .map(({ name, datasource, query }) =>
+      request(
+        `${dashboard.title} / variable / ${name}`,
+        datasource,
+        variableBody(JSON.parse(query), given, interpolate),
+      ),
+    );
   const ofPanels = dashboard.panels.flatMap((panel) => {
     const range = panelRange(panel, given);
     const context = { range, interpolate, interval: () => autoInterval(panel, range) };
     return (panel.targets ?? []).map((target) =>
-      request(`${dashboard.title} / ${panel.title} / ${target.refId}`, target.datasource ?? panel.datasource, panelBody(target, context)),
+      request(
+        `${dashboard.title} / ${panel.title} / ${target.refId}`,
+        target.datasource ?? panel.datasource,
+        panelBody(target, context),
+      ),
     );
   });
   return [...ofVariables, ...ofPanels];
@@ -37,5 +47,13 @@ if (!givenText) {
 }
 const given = JSON.parse(givenText);
 if (![given.from, given.to].every(Number.isSafeInteger)) throw new Error("`from` and `to` must be whole milliseconds");
-const files = readdirSync(folder).filter((file) => file.endsWith(".json")).sort();
-console.log(JSON.stringify(files.flatMap((file) => requests(JSON.parse(readFileSync(join(folder, file), "utf8")), given)), null, 2));
+const files = readdirSync(folder)
+  .filter((file) => file.endsWith(".json"))
+  .sort();
+console.log(
+  JSON.stringify(
+    files.flatMap((file) => requests(JSON.parse(readFileSync(join(folder, file), "utf8")), given)),
+    null,
+    2,
+  ),
+);

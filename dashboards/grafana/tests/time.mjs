@@ -4,8 +4,21 @@ const UNITS = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000, w: 604_800_000 
 
 /** Grafana's intervals from a minute up. Each is used for raw intervals below its limit. */
 const LIMITS = Object.entries({
-  "1m": "90s", "2m": "210s", "5m": "450s", "10m": "750s", "15m": "1050s", "20m": "25m", "30m": "45m", "1h": "90m",
-  "2h": "150m", "3h": "270m", "6h": "9h", "12h": "1d", "1d": "1w", "1w": "3w", "30d": "6w",
+  "1m": "90s",
+  "2m": "210s",
+  "5m": "450s",
+  "10m": "750s",
+  "15m": "1050s",
+  "20m": "25m",
+  "30m": "45m",
+  "1h": "90m",
+  "2h": "150m",
+  "3h": "270m",
+  "6h": "9h",
+  "12h": "1d",
+  "1d": "1w",
+  "1w": "3w",
+  "30d": "6w",
 });
 
 function millis(text) {

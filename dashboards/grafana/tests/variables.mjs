@@ -10,7 +10,8 @@ function luceneText({ name, multi, allValue }, values) {
     if (!allValue) throw new Error(`the variable ${name} needs a value`);
     return allValue;
   }
-  if (multi) return values.length === 0 ? "__empty__" : `(${values.map((value) => `"${escaped(value)}"`).join(" OR ")})`;
+  if (multi)
+    return values.length === 0 ? "__empty__" : `(${values.map((value) => `"${escaped(value)}"`).join(" OR ")})`;
   if (values.length === 0) throw new Error(`the variable ${name} needs a value`);
   return escaped(values[0]);
 }

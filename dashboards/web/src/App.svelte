@@ -86,10 +86,24 @@
 </main>
 
 <style>
-  main { max-width: 1440px; margin: 0 auto; padding: 20px 20px 48px; outline: none; }
-  .skip { position: absolute; left: 8px; top: 8px; z-index: 20; }
-  .skip:not(:focus) { transform: translateY(-200%); }
+  main {
+    max-width: 1440px;
+    margin: 0 auto;
+    padding: 20px 20px 48px;
+    outline: none;
+  }
+  .skip {
+    position: absolute;
+    left: 8px;
+    top: 8px;
+    z-index: 20;
+  }
+  .skip:not(:focus) {
+    transform: translateY(-200%);
+  }
   @media (max-width: 900px) {
-    main { padding: 14px 12px 32px; }
+    main {
+      padding: 14px 12px 32px;
+    }
   }
 </style>

@@ -27,7 +27,11 @@ function findToken(): string {
   const given = new URLSearchParams(location.hash.slice(1)).get("token");
   history.replaceState(null, "", location.pathname);
   if (given === null && hasSession()) return "";
-  const token = given ?? sessionStorage.getItem(TOKEN_KEY) ?? prompt("Token (from `gridscope token`), or nothing to use your certificate:")?.trim() ?? "";
+  const token =
+    given ??
+    sessionStorage.getItem(TOKEN_KEY) ??
+    prompt("Token (from `gridscope token`), or nothing to use your certificate:")?.trim() ??
+    "";
   sessionStorage.setItem(TOKEN_KEY, token);
   return token;
 }
@@ -49,5 +53,7 @@ const fetcher: ComponentProps<typeof GraphiQL>["fetcher"] = async (request) => {
 
 const container = document.getElementById("console");
 if (container) {
-  createRoot(container).render(createElement(GraphiQL, { fetcher, defaultQuery: FIRST_QUERY, isHeadersEditorEnabled: false }));
+  createRoot(container).render(
+    createElement(GraphiQL, { fetcher, defaultQuery: FIRST_QUERY, isHeadersEditorEnabled: false }),
+  );
 }

@@ -24,7 +24,12 @@ await visit({ token: given.token }, async (page) => {
   await cache.send("Network.clearBrowserCache");
   await open(page, "/");
   const firstPageAt = Date.now() / 1000;
-  const scripts = await page.evaluate(() => performance.getEntriesByType("resource").filter(({ name }) => name.endsWith(".js")).map((entry) => entry.encodedBodySize));
+  const scripts = await page.evaluate(() =>
+    performance
+      .getEntriesByType("resource")
+      .filter(({ name }) => name.endsWith(".js"))
+      .map((entry) => entry.encodedBodySize),
+  );
 
   await page.waitForTimeout(1000 * given.loadingSeconds);
   await open(page, "/jobs");
@@ -36,7 +41,18 @@ await visit({ token: given.token }, async (page) => {
   const ours = await scroll(table);
 
   const plain = await page.context().newPage();
-  await plain.setContent(`<div style="height: 460px; overflow: auto"><table>${`<tr style="height: 33px">${"<td>some text".repeat(12)}`.repeat(2000)}</table></div>`);
+  await plain.setContent(
+    `<div style="height: 460px; overflow: auto"><table>${`<tr style="height: 33px">${"<td>some text".repeat(12)}`.repeat(2000)}</table></div>`,
+  );
   const peer = await scroll(plain.locator("div"));
-  console.log(JSON.stringify({ firstPageAt, scriptBytes: scripts.reduce((sum, bytes) => sum + bytes, 0), rows, jumpSeconds, ours, peer }));
+  console.log(
+    JSON.stringify({
+      firstPageAt,
+      scriptBytes: scripts.reduce((sum, bytes) => sum + bytes, 0),
+      rows,
+      jumpSeconds,
+      ours,
+      peer,
+    }),
+  );
 });

@@ -15,16 +15,30 @@ export async function visit({ token, expected, ...options }, steps) {
   const executablePath = process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
   const browser = await chromium.launch({ executablePath, args: ["--disable-background-networking"] });
   try {
-    const context = await browser.newContext({ baseURL: given.url, viewport: { width: 1360, height: 900 }, timezoneId: "Europe/Zurich", ...options });
+    const context = await browser.newContext({
+      baseURL: given.url,
+      viewport: { width: 1360, height: 900 },
+      timezoneId: "Europe/Zurich",
+      ...options,
+    });
     context.setDefaultTimeout(60_000);
     const [page, problems] = [await context.newPage(), []];
     const allowed = [given.url, given.provider ?? given.url, "data:", "blob:"];
     page.on("pageerror", (error) => problems.push(error.message));
-    page.on("console", (message) => message.type() === "error" && !expected?.test(message.text()) && problems.push(message.text()));
+    page.on(
+      "console",
+      (message) => message.type() === "error" && !expected?.test(message.text()) && problems.push(message.text()),
+    );
     page.on("dialog", (dialog) => problems.push(`a dialog: ${dialog.message()}`) && dialog.dismiss());
-    page.on("request", (request) => allowed.some((start) => request.url().startsWith(start)) || problems.push(request.url()));
+    page.on(
+      "request",
+      (request) => allowed.some((start) => request.url().startsWith(start)) || problems.push(request.url()),
+    );
     if (token) {
-      const answer = await context.request.post("/graphql", { headers: { authorization: `Bearer ${token}` }, data: { query: "mutation { createLoginLink }" } });
+      const answer = await context.request.post("/graphql", {
+        headers: { authorization: `Bearer ${token}` },
+        data: { query: "mutation { createLoginLink }" },
+      });
       await open(page, (await answer.json()).data.createLoginLink);
     }
     await steps(page);
@@ -37,7 +51,11 @@ export async function visit({ token, expected, ...options }, steps) {
 /** Returns once nothing on the page has been loading for a few frames. */
 export async function settled(page) {
   await page.evaluate(() => (window.calm = 0));
-  await page.waitForFunction(() => (window.calm = document.querySelector("h1") && !document.querySelector('[aria-busy="true"]') ? (window.calm ?? 0) + 1 : 0) > 5);
+  await page.waitForFunction(
+    () =>
+      (window.calm =
+        document.querySelector("h1") && !document.querySelector('[aria-busy="true"]') ? (window.calm ?? 0) + 1 : 0) > 5,
+  );
 }
 
 export async function open(page, address) {
@@ -53,12 +71,14 @@ export async function click(locator) {
 export const card = (page, name) => page.getByRole("region", { name, exact: true });
 export const words = async (locator) => (await locator.innerText()).replace(/\s+/g, " ").trim();
 export const number = (text) => Number(text.match(/\d[\d,]*(\.\d+)?/)[0].replaceAll(",", ""));
-export const tile = async (page, name) => number(await page.getByRole("group", { name, exact: true }).locator("strong").innerText());
+export const tile = async (page, name) =>
+  number(await page.getByRole("group", { name, exact: true }).locator("strong").innerText());
 /** How many rows the jobs table says that it has. */
 export const listed = async (page) => Number(await page.locator("[aria-rowcount]").getAttribute("aria-rowcount")) - 1;
 
 export function rows(page, name) {
-  const cells = (lines) => lines.map((line) => [...line.children].map((cell) => cell.innerText.replace(/\s+/g, " ").trim()));
+  const cells = (lines) =>
+    lines.map((line) => [...line.children].map((cell) => cell.innerText.replace(/\s+/g, " ").trim()));
   return page.getByRole("table", { name, exact: true }).locator("tbody tr").evaluateAll(cells);
 }
 
@@ -79,5 +99,9 @@ export async function isSound(page) {
   await page.evaluate(axe.source);
   const { violations } = await page.evaluate(() => window.axe.run({ resultTypes: ["violations"] }));
   const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
-  assert.deepEqual(serious.map(({ id, nodes }) => `${id}: ${nodes[0].html} ${nodes[0].failureSummary}`), [], page.url());
+  assert.deepEqual(
+    serious.map(({ id, nodes }) => `${id}: ${nodes[0].html} ${nodes[0].failureSummary}`),
+    [],
+    page.url(),
+  );
 }

@@ -1,6 +1,8 @@
 import { given, open, says, visit } from "./browser.mjs";
 
-const clientCertificates = [{ origin: given.url, certPath: `${given.pki}/creds/erin.crt`, keyPath: `${given.pki}/creds/erin.key` }];
+const clientCertificates = [
+  { origin: given.url, certPath: `${given.pki}/creds/erin.crt`, keyPath: `${given.pki}/creds/erin.key` },
+];
 
 await visit({ ignoreHTTPSErrors: true, clientCertificates }, async (page) => {
   await open(page, "/");

@@ -7,16 +7,25 @@ import process from "node:process";
 import { gzipSync } from "node:zlib";
 import { card, click, downloaded, given, isSound, open, rows, says, visit } from "./browser.mjs";
 
-const { tasks, blackHole, gpuCluster: { jobs } } = given.truth;
+const {
+  tasks,
+  blackHole,
+  gpuCluster: { jobs },
+} = given.truth;
 
 async function check(page, name) {
-  if (process.env.GRIDSCOPE_SCREENSHOTS) await page.screenshot({ path: `${process.env.GRIDSCOPE_SCREENSHOTS}/${name}.png`, fullPage: true });
+  if (process.env.GRIDSCOPE_SCREENSHOTS)
+    await page.screenshot({ path: `${process.env.GRIDSCOPE_SCREENSHOTS}/${name}.png`, fullPage: true });
   await isSound(page);
 }
 
 await visit({ token: given.tokens.admin, expected: /status of 400/ }, async (page) => {
   await open(page, `/tasks/${tasks.buggyTask.task}`);
-  await says(card(page, "Why"), "At fault: the job's code", `All ${tasks.buggyTask.failedAttempts} of your attempts failed with 8002`);
+  await says(
+    card(page, "Why"),
+    "At fault: the job's code",
+    `All ${tasks.buggyTask.failedAttempts} of your attempts failed with 8002`,
+  );
   await open(page, `/tasks/${tasks.tooLittleMemory.task}`);
   await says(card(page, "Why"), "At fault: the request", "condor_qedit", "condor_release");
   await says(card(page, "What to change"), "Ask for at least", "request_memory =");
@@ -43,7 +52,10 @@ await visit({ token: given.tokens.admin, expected: /status of 400/ }, async (pag
   await says(card(page, "Findings"), "Idle GPU", "Ask for fewer GPUs", "Not judged");
 
   await open(page, `/jobs/${jobs.memoryLeak.id}`);
-  assert.deepEqual((await rows(page, "Anomalies")).map(([, verdict]) => verdict.split(":")[0]), ["found", "cannot judge", "cannot judge", "cannot judge"]);
+  assert.deepEqual(
+    (await rows(page, "Anomalies")).map(([, verdict]) => verdict.split(":")[0]),
+    ["found", "cannot judge", "cannot judge", "cannot judge"],
+  );
   await says(card(page, "Memory leak"), "rise of memory", "a healthy run");
   await check(page, "leak");
   const own = await downloaded(page.getByRole("button", { name: "CSV", exact: true }).first());
@@ -51,8 +63,14 @@ await visit({ token: given.tokens.admin, expected: /status of 400/ }, async (pag
   await open(page, "/anomalies");
   const upload = (name, buffer) => page.getByLabel("CSV file").setInputFiles({ name, mimeType: "text/csv", buffer });
   await upload("other.csv", Buffer.from("time,wind\n1,2\n"));
-  await page.getByRole("alert").getByText(/other.csv: columns are missing.*memory_used.*wind/).waitFor();
-  for (const [name, content] of [["job.csv", own.content], ["leak.csv.gz", gzipSync(readFileSync(given.csv))]]) {
+  await page
+    .getByRole("alert")
+    .getByText(/other.csv: columns are missing.*memory_used.*wind/)
+    .waitFor();
+  for (const [name, content] of [
+    ["job.csv", own.content],
+    ["leak.csv.gz", gzipSync(readFileSync(given.csv))],
+  ]) {
     await upload(name, content);
     await page.getByText(`${name}: anomalous`).waitFor();
   }

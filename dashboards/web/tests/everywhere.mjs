@@ -4,29 +4,56 @@ import assert from "node:assert/strict";
 import process from "node:process";
 import { card, click, given, isSound, listed, open, says, settled, visit } from "./browser.mjs";
 
-const { tasks, blackHole, gpuCluster: { jobs } } = given.truth;
+const {
+  tasks,
+  blackHole,
+  gpuCluster: { jobs },
+} = given.truth;
 const PAGES = {
-  tasks: "/tasks", task: `/tasks/${tasks.buggyTask.task}`, job: "/jobs/1000.0", jobs: "/jobs?range=24h", holds: "/holds", board: "/sites",
-  site: `/sites/${blackHole.site}`, usage: "/usage", users: "/users", projects: "/projects",
-  report: `/jobs/${jobs.unbalanced.id}`, footprints: "/jobs?view=footprint&site=GPU_Zenith&state=running&state=succeeded",
-  compare: `/compare?job=${jobs.throttled.id}&job=${jobs.idleSms.id}`, nodes: "/nodes", status: "/nodes?view=status", node: "/nodes/gpu19?range=6h",
-  period: "/report?site=GPU_Zenith", findings: "/findings",
+  tasks: "/tasks",
+  task: `/tasks/${tasks.buggyTask.task}`,
+  job: "/jobs/1000.0",
+  jobs: "/jobs?range=24h",
+  holds: "/holds",
+  board: "/sites",
+  site: `/sites/${blackHole.site}`,
+  usage: "/usage",
+  users: "/users",
+  projects: "/projects",
+  report: `/jobs/${jobs.unbalanced.id}`,
+  footprints: "/jobs?view=footprint&site=GPU_Zenith&state=running&state=succeeded",
+  compare: `/compare?job=${jobs.throttled.id}&job=${jobs.idleSms.id}`,
+  nodes: "/nodes",
+  status: "/nodes?view=status",
+  node: "/nodes/gpu19?range=6h",
+  period: "/report?site=GPU_Zenith",
+  findings: "/findings",
 };
-const LOOKS = { light: {}, dark: { colorScheme: "dark" }, phone: { viewport: { width: 390, height: 844 }, isMobile: true } };
+const LOOKS = {
+  light: {},
+  dark: { colorScheme: "dark" },
+  phone: { viewport: { width: 390, height: 844 }, isMobile: true },
+};
 
 for (const [look, options] of Object.entries(LOOKS)) {
   await visit({ token: given.tokens.admin, ...options }, async (page) => {
     for (const [name, address] of Object.entries(PAGES)) {
       await open(page, address);
       await says(page.getByRole("complementary"), "Simulated data");
-      if (process.env.GRIDSCOPE_SCREENSHOTS) await page.screenshot({ path: `${process.env.GRIDSCOPE_SCREENSHOTS}/${name}-${look}.png`, fullPage: true });
+      if (process.env.GRIDSCOPE_SCREENSHOTS)
+        await page.screenshot({ path: `${process.env.GRIDSCOPE_SCREENSHOTS}/${name}-${look}.png`, fullPage: true });
       await isSound(page);
     }
   });
 }
 
 await visit({ token: given.tokens.admin }, async (page) => {
-  const scripts = await page.evaluate(() => performance.getEntriesByType("resource").filter(({ name }) => name.endsWith(".js")).map((it) => it.encodedBodySize));
+  const scripts = await page.evaluate(() =>
+    performance
+      .getEntriesByType("resource")
+      .filter(({ name }) => name.endsWith(".js"))
+      .map((it) => it.encodedBodySize),
+  );
   const bytes = scripts.reduce((sum, size) => sum + size, 0);
   assert.ok(bytes > 10_000 && bytes <= 250_000, `${bytes} bytes of script`);
   const policy = (await page.request.get("/tasks")).headers()["content-security-policy"];
@@ -37,7 +64,11 @@ await visit({ token: given.tokens.admin }, async (page) => {
   const table = card(page, "Jobs").getByRole("table");
   for (const row of [54_321, 99_999]) {
     await table.evaluate((frame, row) => frame.scrollTo(0, row * 33), row);
-    await table.locator(`[aria-rowindex="${row + 2}"] a`).first().filter({ hasText: new RegExp(`\\.${row}$`) }).waitFor();
+    await table
+      .locator(`[aria-rowindex="${row + 2}"] a`)
+      .first()
+      .filter({ hasText: new RegExp(`\\.${row}$`) })
+      .waitFor();
     assert.ok((await table.getByRole("row").count()) < 40);
   }
 
@@ -67,7 +98,12 @@ await visit({ token: given.tokens.admin }, async (page) => {
   await settled(page);
   assert.equal(await listed(page), count);
 
-  for (const [text, heading] of [[blackHole.site, blackHole.site], ["bob", "Tasks of bob"], [blackHole.host, "Jobs"], ["1000.0", "Job "]]) {
+  for (const [text, heading] of [
+    [blackHole.site, blackHole.site],
+    ["bob", "Tasks of bob"],
+    [blackHole.host, "Jobs"],
+    ["1000.0", "Job "],
+  ]) {
     await page.getByRole("combobox", { name: "Search" }).fill(text);
     await page.keyboard.press("Enter");
     await page.locator("h1", { hasText: new RegExp(`^${heading}`) }).waitFor();

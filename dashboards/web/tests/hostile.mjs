@@ -5,8 +5,17 @@ import { appendFileSync } from "node:fs";
 import { card, click, downloaded, given, isSound, open, says, visit } from "./browser.mjs";
 
 await visit({ token: given.token }, async (page) => {
-  const empty = { jobs: "Remove a filter", holds: "Look at all time", sites: "gridscope invite", usage: "Take a longer one", users: "Take a longer one",
-    nodes: "run --node", compare: "Add jobs", report: "Nothing that matches", tasks: "gridscope invite" };
+  const empty = {
+    jobs: "Remove a filter",
+    holds: "Look at all time",
+    sites: "gridscope invite",
+    usage: "Take a longer one",
+    users: "Take a longer one",
+    nodes: "run --node",
+    compare: "Add jobs",
+    report: "Nothing that matches",
+    tasks: "gridscope invite",
+  };
   for (const [section, advice] of Object.entries(empty)) {
     await open(page, `/${section}`);
     await says(page.locator("main"), advice);
@@ -28,7 +37,9 @@ await visit({ token: given.token }, async (page) => {
   for (const section of ["holds", "sites", "jobs"]) {
     await open(page, `/${section}?range=all`);
     await isText();
-    const csv = (await downloaded(page.getByRole("button", { name: /^CSV of (Holds|Status board|Jobs)$/ }))).content.toString();
+    const csv = (
+      await downloaded(page.getByRole("button", { name: /^CSV of (Holds|Status board|Jobs)$/ }))
+    ).content.toString();
     assert.ok(csv.includes("'=cmd()") && csv.includes(given.markup) && !/(^|,|")=/m.test(csv), csv);
   }
 });

@@ -10,7 +10,10 @@ await visit({ token: given.token }, async (page) => {
   await page.getByLabel("Once a week").uncheck();
   await page.getByRole("button", { name: "Subscribe" }).click();
   await page.getByLabel("The code that was sent to alice@example.org").waitFor();
-  const mails = readFileSync(given.inbox, "utf8").trim().split("\n").map((line) => JSON.parse(line));
+  const mails = readFileSync(given.inbox, "utf8")
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line));
   const [, code] = mails.find(({ to }) => to[0] === "alice@example.org").body.match(/--confirm (\w+)/);
   await page.getByLabel("The code that was sent").fill(code);
   await page.getByRole("button", { name: "Confirm" }).click();

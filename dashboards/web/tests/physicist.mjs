@@ -16,7 +16,12 @@ await visit({ token: given.tokens.physicist }, async (page) => {
 
   // One click from the front page, and without scrolling, there is the cause with its advice.
   await click(line(buggy).getByRole("link", { name: buggy.task }));
-  await says(card(page, "Why"), "Exit code 8002", `${buggy.jobs} jobs in ${buggy.failedAttempts} attempts`, "What to do");
+  await says(
+    card(page, "Why"),
+    "Exit code 8002",
+    `${buggy.jobs} jobs in ${buggy.failedAttempts} attempts`,
+    "What to do",
+  );
   const why = await card(page, "Why").boundingBox();
   assert.ok(why.y + why.height < 900);
   await says(page.locator("dl"), "CMSSW_15", "/Higgs4l/", "submit.grid-east");
@@ -25,21 +30,38 @@ await visit({ token: given.tokens.physicist }, async (page) => {
   await click(card(page, "Attempts by site").getByRole("link", { name: "Show all" }));
   assert.equal(sum(await rows(page, "Attempts by site"), 3), buggy.failedAttempts);
   const ids = await card(page, "Jobs").locator('[role="cell"]:first-child').allInnerTexts();
-  assert.deepEqual(ids.slice(0, 12), Array.from({ length: 12 }, (_, index) => String(index + 1)));
-  assert.match(await card(page, "Jobs").getByRole("link", { name: "post-job" }).first().getAttribute("href"), /^https:.*postjob\.1\.2\.txt$/);
+  assert.deepEqual(
+    ids.slice(0, 12),
+    Array.from({ length: 12 }, (_, index) => String(index + 1)),
+  );
+  assert.match(
+    await card(page, "Jobs").getByRole("link", { name: "post-job" }).first().getAttribute("href"),
+    /^https:.*postjob\.1\.2\.txt$/,
+  );
 
   const cell = page.getByRole("table", { name: "Failures by site and exit code" }).getByRole("link").first();
   const behind = number(await cell.innerText());
   await click(cell);
   assert.equal(await listed(page), behind);
   await click(page.locator('[role="cell"] a').first());
-  assert.deepEqual((await rows(page, "Attempts")).map((row) => row.slice(0, 3)), [0, 1, 2].map((retry) => [String(retry), "failed", "8002"]));
-  assert.match(await card(page, "Timeline").getByRole("img").getAttribute("aria-label"), /Retry 2: waited.*ran \(failed\)/);
+  assert.deepEqual(
+    (await rows(page, "Attempts")).map((row) => row.slice(0, 3)),
+    [0, 1, 2].map((retry) => [String(retry), "failed", "8002"]),
+  );
+  assert.match(
+    await card(page, "Timeline").getByRole("img").getAttribute("aria-label"),
+    /Retry 2: waited.*ran \(failed\)/,
+  );
 
   await open(page, `/tasks/${memory.task}`);
   await says(card(page, "Why"), "Hold 34/102", "request_memory");
   await click(card(page, "Why").getByRole("link", { name: "List them" }).first());
-  await says(page.getByRole("list", { name: "Causes" }), `${memory.holds} holds`, `${memory.held} still held`, "What to do");
+  await says(
+    page.getByRole("list", { name: "Causes" }),
+    `${memory.holds} holds`,
+    `${memory.held} still held`,
+    "What to do",
+  );
   await click(page.getByRole("link", { name: "Released or removed" }));
   await says(page.getByRole("list", { name: "Causes" }), `${memory.holds - memory.held} holds`);
   assert.match((await rows(page, "Holds"))[0][5], /^wn\d+\./);
@@ -52,7 +74,11 @@ await visit({ token: given.tokens.physicist }, async (page) => {
   await settled(page);
   await card(page, "States over time").getByRole("link").focus();
   await page.keyboard.press("ArrowLeft");
-  await says(card(page, "States over time").getByRole("status"), `succeeded ${memory.succeeded}`, `held ${memory.held}`);
+  await says(
+    card(page, "States over time").getByRole("status"),
+    `succeeded ${memory.succeeded}`,
+    `held ${memory.held}`,
+  );
   await page.keyboard.press("Enter");
   await settled(page);
   assert.equal(await listed(page), memory.succeeded);

@@ -15,7 +15,8 @@ function holdTimers() {
 async function paces() {
   const found = {};
   for (const [work, delay] of window.held.splice(0)) {
-    window.fetch = (_, { body, signal }) => new Promise(() => signal?.aborted || (found[JSON.parse(body).query] = delay / 1000));
+    window.fetch = (_, { body, signal }) =>
+      new Promise(() => signal?.aborted || (found[JSON.parse(body).query] = delay / 1000));
     work();
     await new Promise((done) => setTimeout(done, 30));
   }
@@ -29,7 +30,8 @@ for (const [token, pages] of Object.entries(given.pages)) {
     for (const path of pages.filter((it) => !(it in asked))) {
       await page.goto("about:blank");
       const bodies = new Map();
-      const note = (request) => request.url().endsWith("/graphql") && bodies.set(request.postDataJSON().query, request.postData());
+      const note = (request) =>
+        request.url().endsWith("/graphql") && bodies.set(request.postDataJSON().query, request.postData());
       page.on("request", note);
       await page.goto(path);
       await settled(page);

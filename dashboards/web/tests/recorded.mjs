@@ -15,7 +15,9 @@ await visit({}, async (page) => {
   for (const [name, { id, final_state: final, exit_code: code, signal, attempts, holds }] of scenarios) {
     await open(page, `/jobs/${id}`);
     const shown = await rows(page, "Attempts");
-    const state = { Completed: code === 0 ? "succeeded" : "failed", Removed: "cancelled", Idle: "pending" }[final] ?? final.toLowerCase();
+    const state =
+      { Completed: code === 0 ? "succeeded" : "failed", Removed: "cancelled", Idle: "pending" }[final] ??
+      final.toLowerCase();
     assert.deepEqual(
       [shown.length, shown.at(-1)[1].split(" ")[0], shown.at(-1)[2], (await rows(page, "Holds")).length],
       [Math.max(1, attempts), state, signal ? `signal ${signal}` : String(code ?? "–"), holds.length],
@@ -24,7 +26,14 @@ await visit({}, async (page) => {
   }
   await open(page, "/jobs/25.0");
   await says(card(page, "Why"), "more memory than any suitable slot has");
-  for (const address of ["/tasks", "/holds?range=all", "/sites", "/sites/T2_XX_Example", "/usage", "/users?range=all"]) {
+  for (const address of [
+    "/tasks",
+    "/holds?range=all",
+    "/sites",
+    "/sites/T2_XX_Example",
+    "/usage",
+    "/users?range=all",
+  ]) {
     await open(page, address);
     await isSound(page);
   }

@@ -9,11 +9,13 @@ await visit({ token: given.token }, async (page) => {
     await page.goto("about:blank");
     await page.goto(address);
     // From the start of the navigation to the frame after its heat maps are there.
-    seconds.push(await page.evaluate(async () => {
-      while (!document.querySelector("canvas")) await new Promise(requestAnimationFrame);
-      await new Promise(requestAnimationFrame);
-      return performance.now() / 1000;
-    }));
+    seconds.push(
+      await page.evaluate(async () => {
+        while (!document.querySelector("canvas")) await new Promise(requestAnimationFrame);
+        await new Promise(requestAnimationFrame);
+        return performance.now() / 1000;
+      }),
+    );
     await settled(page);
   }
   console.log(JSON.stringify(seconds));

@@ -1,11 +1,27 @@
 // Did my job use what it was given? What runs where?
 
 import assert from "node:assert/strict";
-import { card, click, downloaded, given, isSound, listed, number, open, rows, says, settled, tile, visit, words } from "./browser.mjs";
+import {
+  card,
+  click,
+  downloaded,
+  given,
+  isSound,
+  listed,
+  number,
+  open,
+  rows,
+  says,
+  settled,
+  tile,
+  visit,
+  words,
+} from "./browser.mjs";
 
 const { site, jobs } = given.truth.gpuCluster;
 const chart = (page, section, name) => card(page, section).getByRole("figure", { name, exact: true });
-const choose = (page, group, name) => click(page.getByRole("group", { name: group, exact: true }).getByRole("link", { name, exact: true }));
+const choose = (page, group, name) =>
+  click(page.getByRole("group", { name: group, exact: true }).getByRole("link", { name, exact: true }));
 let link;
 
 await visit({ token: given.tokens.admin }, async (page) => {
@@ -23,17 +39,29 @@ await visit({ token: given.tokens.admin }, async (page) => {
     await chart(page, "At a glance", evidence).waitFor();
   }
   const { cores, gpus, start, end } = jobs.unbalanced;
-  assert.deepEqual([await tile(page, "Core-hours"), await tile(page, "GPU-hours")], [cores, gpus].map((count) => (count * (end - start)) / 3600));
+  assert.deepEqual(
+    [await tile(page, "Core-hours"), await tile(page, "GPU-hours")],
+    [cores, gpus].map((count) => (count * (end - start)) / 3600),
+  );
   await click(page.getByRole("table", { name: "Mean by node" }).getByRole("link", { name: "CPU use" }));
   assert.equal((await rows(page, "Mean by node"))[0][0], "gpu05");
 
   await open(page, `/jobs/${jobs.memoryLeak.id}`);
-  assert.deepEqual((await rows(page, "System errors")).map((row) => row.slice(1, 3)), [["gpu01", "out of memory"]]);
-  assert.deepEqual((await rows(page, "Steps")).map((row) => row[2]), ["out of memory", "completed, exit code 0", "out of memory"]);
+  assert.deepEqual(
+    (await rows(page, "System errors")).map((row) => row.slice(1, 3)),
+    [["gpu01", "out of memory"]],
+  );
+  assert.deepEqual(
+    (await rows(page, "Steps")).map((row) => row[2]),
+    ["out of memory", "completed, exit code 0", "out of memory"],
+  );
   await says(page.getByRole("group", { name: "Peak memory", exact: true }), "400 GiB", "alert");
   await says(card(page, "Job script"), "srun python3 fold_ensemble.py");
   const pdf = await downloaded(page.getByRole("button", { name: "PDF", exact: true }));
-  assert.deepEqual([pdf.name, pdf.content.toString("latin1", 0, 5)], [`simulated-job-${jobs.memoryLeak.id}.pdf`, "%PDF-"]);
+  assert.deepEqual(
+    [pdf.name, pdf.content.toString("latin1", 0, 5)],
+    [`simulated-job-${jobs.memoryLeak.id}.pdf`, "%PDF-"],
+  );
 
   await page.getByRole("button", { name: "Add a tag" }).click();
   await page.getByLabel("Tag", { exact: true }).fill("<b>leak</b>");
@@ -48,9 +76,20 @@ await visit({ token: given.tokens.admin }, async (page) => {
   await open(page, `/jobs/${jobs.phases.id}?tz=utc`);
   assert.equal(await card(page, "At a glance").count(), 0);
   await says(page.getByRole("group", { name: "Wall time", exact: true }), "left");
-  const changes = (await rows(page, "Phases")).slice(1).map(([from]) => Date.parse(`${from}Z`) / 1000 - jobs.phases.start);
-  assert.deepEqual(changes.map((seconds) => Math.round(seconds / 600)), [6, 42]);
-  assert.deepEqual((await rows(page, "Node list")).map((row) => row.slice(0, 2)), [["leaf1", "gpu[09-12]"], ["leaf2", "gpu[13-18]"]]);
+  const changes = (await rows(page, "Phases"))
+    .slice(1)
+    .map(([from]) => Date.parse(`${from}Z`) / 1000 - jobs.phases.start);
+  assert.deepEqual(
+    changes.map((seconds) => Math.round(seconds / 600)),
+    [6, 42],
+  );
+  assert.deepEqual(
+    (await rows(page, "Node list")).map((row) => row.slice(0, 2)),
+    [
+      ["leaf1", "gpu[09-12]"],
+      ["leaf2", "gpu[13-18]"],
+    ],
+  );
   assert.equal(await chart(page, "CPU, load and memory", "CPU use").locator("canvas").count(), 1);
   await chart(page, "I/O", "Lustre reads: scratch").waitFor();
 
@@ -80,16 +119,28 @@ await visit({ token: given.tokens.admin }, async (page) => {
   await click(page.getByRole("link", { name: "Compare 1" }));
   await page.getByLabel("A job's id").fill(jobs.memoryLeak.id);
   await click(page.getByRole("button", { name: "Add", exact: true }));
-  assert.deepEqual((await rows(page, "Side by side")).find(([figure]) => figure === "GPU-hours"), ["GPU-hours", "112", "24"]);
+  assert.deepEqual(
+    (await rows(page, "Side by side")).find(([figure]) => figure === "GPU-hours"),
+    ["GPU-hours", "112", "24"],
+  );
   assert.equal(await chart(page, "From each job's start", "GPU utilization").locator("path.line").count(), 2);
 
   await open(page, `/nodes?site=${site}`);
-  assert.deepEqual([await tile(page, "Nodes that take jobs"), (await rows(page, "Running")).length], [19, await tile(page, "Running jobs")]);
+  assert.deepEqual(
+    [await tile(page, "Nodes that take jobs"), (await rows(page, "Running")).length],
+    [19, await tile(page, "Running jobs")],
+  );
   await card(page, "Running").getByRole("link", { name: jobs.phases.id }).hover();
   assert.equal(await page.locator("li.lit").count(), 10);
-  assert.match((await card(page, "Queue").locator('[aria-rowindex="2"] [role="cell"]').allInnerTexts())[4], /\d\d:\d\d/);
+  assert.match(
+    (await card(page, "Queue").locator('[aria-rowindex="2"] [role="cell"]').allInnerTexts())[4],
+    /\d\d:\d\d/,
+  );
   await page.getByLabel("Colour by").selectOption("gpu_temperature");
-  await page.getByRole("link", { name: /^gpu04/ }).locator('[title^="GPU 2"][title*="GPU temperature"]').waitFor();
+  await page
+    .getByRole("link", { name: /^gpu04/ })
+    .locator('[title^="GPU 2"][title*="GPU temperature"]')
+    .waitFor();
   await click(page.getByRole("link", { name: /^gpu20: drained/ }));
   await says(card(page, "Jobs and errors"), "Xid");
   await open(page, `/nodes?site=${site}&view=status&metric=gpu_used`);
@@ -122,8 +173,15 @@ await visit({ expected: /404/ }, async (page) => {
 await visit({ token: given.tokens.manager }, async (page) => {
   const { week } = given.truth;
   await open(page, `/report?since=${week.since}&until=${week.until}&tz=utc`);
-  assert.deepEqual([await tile(page, "Core-hours"), await tile(page, "Active users")], [Math.round(week.coreSeconds / 3600), week.activeUsers]);
-  for (const [name, used] of await rows(page, "By site")) assert.ok(Math.abs(number(used) - week.coreSecondsBySite[name] / 3600) <= 0.5, name);
-  const [, ...months] = (await downloaded(page.getByRole("button", { name: "Monthly CSV" }))).content.toString().trim().split("\n");
+  assert.deepEqual(
+    [await tile(page, "Core-hours"), await tile(page, "Active users")],
+    [Math.round(week.coreSeconds / 3600), week.activeUsers],
+  );
+  for (const [name, used] of await rows(page, "By site"))
+    assert.ok(Math.abs(number(used) - week.coreSecondsBySite[name] / 3600) <= 0.5, name);
+  const [, ...months] = (await downloaded(page.getByRole("button", { name: "Monthly CSV" }))).content
+    .toString()
+    .trim()
+    .split("\n");
   assert.equal(Math.round(months.reduce((sum, line) => sum + 3600 * line.split(",")[3], 0)), week.coreSeconds);
 });

@@ -50,5 +50,8 @@ await visit({ token: given.tokens.admin }, async (page) => {
   await open(page, "/sites/T1_Aurora?sort=task");
   assert.ok((await listed(page)) > tasks.tooLittleMemory.held);
   await open(page, `/jobs?state=pending&user=${tasks.neverMatches.user}&sort=-task`);
-  await says(page.getByRole("row", { name: tasks.neverMatches.task }).first(), "more memory than any suitable slot has");
+  await says(
+    page.getByRole("row", { name: tasks.neverMatches.task }).first(),
+    "more memory than any suitable slot has",
+  );
 });

@@ -1,5 +1,17 @@
 import { countBars } from "../shared/charts.js";
-import { HOST, JOB_KEYS, LATEST, NONE, SITE, SITE_IN_RANGE, TASKS, TASK_KEYS, USERS, code, counted } from "../shared/columns.js";
+import {
+  HOST,
+  JOB_KEYS,
+  LATEST,
+  NONE,
+  SITE,
+  SITE_IN_RANGE,
+  TASKS,
+  TASK_KEYS,
+  USERS,
+  code,
+  counted,
+} from "../shared/columns.js";
 import { dashboard } from "../shared/dashboard.js";
 import { SAME_PERIOD, toWebApp } from "../shared/links.js";
 import { min } from "../shared/metrics.js";
@@ -31,10 +43,33 @@ export const held = dashboard("held", {
     {
       height: 4,
       panels: [
-        tile({ title: "Held now", about: "Holds that still last.", source: active, allTime: true, colour: COLOURS.held }),
-        tile({ title: "Tasks with held jobs", about: "Tasks with a hold that still lasts.", source: active, allTime: true, metric: TASKS.metric }),
-        tile({ title: "Oldest hold", about: "When the oldest hold that still lasts began.", source: active, allTime: true, metric: oldest.metric, format: AGO }),
-        tile({ title: "Holds in range", about: "Holds that began in the time range, also those that are over. A job can be held many times.", source: holds }),
+        tile({
+          title: "Held now",
+          about: "Holds that still last.",
+          source: active,
+          allTime: true,
+          colour: COLOURS.held,
+        }),
+        tile({
+          title: "Tasks with held jobs",
+          about: "Tasks with a hold that still lasts.",
+          source: active,
+          allTime: true,
+          metric: TASKS.metric,
+        }),
+        tile({
+          title: "Oldest hold",
+          about: "When the oldest hold that still lasts began.",
+          source: active,
+          allTime: true,
+          metric: oldest.metric,
+          format: AGO,
+        }),
+        tile({
+          title: "Holds in range",
+          about: "Holds that began in the time range, also those that are over. A job can be held many times.",
+          source: holds,
+        }),
       ],
     },
     {
@@ -65,10 +100,18 @@ export const held = dashboard("held", {
     {
       height: 8,
       panels: [
-        countBars({ title: "New holds by cause", about: "Holds at the time when they began, also those that are over.", source: holds, field: "hold_meaning", top: 8, missing: NONE }),
+        countBars({
+          title: "New holds by cause",
+          about: "Holds at the time when they began, also those that are over.",
+          source: holds,
+          field: "hold_meaning",
+          top: 8,
+          missing: NONE,
+        }),
         groupTable({
           title: "Machines",
-          about: "Holds that began in the time range on a known machine. Many users on one machine point to the machine.",
+          about:
+            "Holds that began in the time range on a known machine. Many users on one machine point to the machine.",
           source: narrowed(holds, "_exists_:host"),
           keys: [HOST, { ...SITE_IN_RANGE, missing: NONE }],
           top: 20,
@@ -87,7 +130,12 @@ export const held = dashboard("held", {
           latest: 200,
           columns: [
             { field: TIME, title: "Began", format: AGO, width: 130 },
-            { field: "is_active_hold", title: "Hold", width: 90, values: { true: { text: "lasts", color: COLOURS.held }, false: { text: "over" } } },
+            {
+              field: "is_active_hold",
+              title: "Hold",
+              width: 90,
+              values: { true: { text: "lasts", color: COLOURS.held }, false: { text: "over" } },
+            },
             ...TASK_KEYS,
             ...JOB_KEYS,
             SITE,

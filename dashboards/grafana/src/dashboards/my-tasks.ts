@@ -15,7 +15,12 @@ const attempts: Source = { index: "attempts", where };
 const lastChange = { ...LATEST, title: "Last change" };
 
 const ended = (title: string, state: "succeeded" | "failed") =>
-  tile({ title, about: `Jobs that ${state} for good in the time range. ${NO_PROBES}`, source: narrowed(jobs, WORK, `state:${state}`), colour: COLOURS[state] });
+  tile({
+    title,
+    about: `Jobs that ${state} for good in the time range. ${NO_PROBES}`,
+    source: narrowed(jobs, WORK, `state:${state}`),
+    colour: COLOURS[state],
+  });
 
 export const myTasks = dashboard("my-tasks", {
   about: "Are my jobs running, and which tasks need a look?",
@@ -24,7 +29,15 @@ export const myTasks = dashboard("my-tasks", {
   variables: [someOf("user", { index: "jobs", where: [] })],
   webApp: toWebApp("Tasks in gridscope", "/tasks"),
   rows: [
-    { height: 4, panels: [...stateTiles(jobs, UNFINISHED, " now"), ended("Succeeded in range", "succeeded"), ended("Failed in range", "failed"), efficiencyTile(narrowed(attempts, WORK))] },
+    {
+      height: 4,
+      panels: [
+        ...stateTiles(jobs, UNFINISHED, " now"),
+        ended("Succeeded in range", "succeeded"),
+        ended("Failed in range", "failed"),
+        efficiencyTile(narrowed(attempts, WORK)),
+      ],
+    },
     {
       height: 12,
       panels: [

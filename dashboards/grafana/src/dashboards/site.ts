@@ -1,4 +1,18 @@
-import { CORE_HOURS, CPU_EFFICIENCY, FAILED_SHARE, FAILURES, HOST, NONE, SUCCESSES, TASKS, USER, USERS, WASTED, WHO_FAILED, counted } from "../shared/columns.js";
+import {
+  CORE_HOURS,
+  CPU_EFFICIENCY,
+  FAILED_SHARE,
+  FAILURES,
+  HOST,
+  NONE,
+  SUCCESSES,
+  TASKS,
+  USER,
+  USERS,
+  WASTED,
+  WHO_FAILED,
+  counted,
+} from "../shared/columns.js";
 import { NO_PROBES, capacityChart, efficiencyTile, exitTable, outcomeChart } from "../shared/common-panels.js";
 import { dashboard } from "../shared/dashboard.js";
 import { FAILED_ATTEMPTS, SAME_PERIOD, cell, chosen, toWebApp } from "../shared/links.js";
@@ -18,11 +32,16 @@ const decided = narrowed(attempts, DECIDED);
 const failures = narrowed(attempts, FAILURE);
 const started = counted("Attempts");
 
-const toFailures = (...params: string[]) => toWebApp("These failures in gridscope", "/jobs", `site=${chosen("site")}`, ...params, FAILED_ATTEMPTS, SAME_PERIOD);
-const failuresOf = (param: string, title: string): MetricColumn => ({ ...FAILURES, links: [toFailures(`${param}=${cell(title)}`)] });
+const toFailures = (...params: string[]) =>
+  toWebApp("These failures in gridscope", "/jobs", `site=${chosen("site")}`, ...params, FAILED_ATTEMPTS, SAME_PERIOD);
+const failuresOf = (param: string, title: string): MetricColumn => ({
+  ...FAILURES,
+  links: [toFailures(`${param}=${cell(title)}`)],
+});
 
 export const site = dashboard("site", {
-  about: "Is one site full and healthy, and which machine or user is behind its failures? It counts only the attempts that the data source may see.",
+  about:
+    "Is one site full and healthy, and which machine or user is behind its failures? It counts only the attempts that the data source may see.",
   range: "2d",
   refresh: "5m",
   variables: [oneOf("site", { index: "attempts", where: [] })],
@@ -31,13 +50,50 @@ export const site = dashboard("site", {
     {
       height: 4,
       panels: [
-        tile({ title: "Running now", about: "Jobs that run or transfer their files, as last reported.", source: running, allTime: true, colour: COLOURS.running }),
-        tile({ title: "Cores occupied", about: "Claimed cores over all cores, in the hours of the time range that have a reading.", source: narrowed(capacity, "_exists_:claimed_cpus"), metric: ofSums("claimed_cpus / cpus"), format: SHARE }),
-        tile({ title: "Successes", about: `Attempts that succeeded in the time range. ${NO_PROBES}`, source: narrowed(decided, "succeeded:1") }),
-        tile({ title: "Failures", about: `Attempts that failed in the time range, also those that were retried. ${NO_PROBES}`, source: failures, links: [toFailures()] }),
-        tile({ title: "Failure rate", about: `Failures over successes and failures. It is no verdict: it includes users' own bugs. ${NO_PROBES}`, source: decided, metric: FAILURE_RATE, format: SHARE }),
-        tile({ title: "Users", about: "Accounts with an attempt that succeeded or failed in the time range.", source: decided, metric: USERS.metric }),
-        tile({ title: "Users with failures", about: "Accounts with an attempt that failed in the time range.", source: failures, metric: USERS.metric }),
+        tile({
+          title: "Running now",
+          about: "Jobs that run or transfer their files, as last reported.",
+          source: running,
+          allTime: true,
+          colour: COLOURS.running,
+        }),
+        tile({
+          title: "Cores occupied",
+          about: "Claimed cores over all cores, in the hours of the time range that have a reading.",
+          source: narrowed(capacity, "_exists_:claimed_cpus"),
+          metric: ofSums("claimed_cpus / cpus"),
+          format: SHARE,
+        }),
+        tile({
+          title: "Successes",
+          about: `Attempts that succeeded in the time range. ${NO_PROBES}`,
+          source: narrowed(decided, "succeeded:1"),
+        }),
+        tile({
+          title: "Failures",
+          about: `Attempts that failed in the time range, also those that were retried. ${NO_PROBES}`,
+          source: failures,
+          links: [toFailures()],
+        }),
+        tile({
+          title: "Failure rate",
+          about: `Failures over successes and failures. It is no verdict: it includes users' own bugs. ${NO_PROBES}`,
+          source: decided,
+          metric: FAILURE_RATE,
+          format: SHARE,
+        }),
+        tile({
+          title: "Users",
+          about: "Accounts with an attempt that succeeded or failed in the time range.",
+          source: decided,
+          metric: USERS.metric,
+        }),
+        tile({
+          title: "Users with failures",
+          about: "Accounts with an attempt that failed in the time range.",
+          source: failures,
+          metric: USERS.metric,
+        }),
         efficiencyTile(attempts),
       ],
     },
@@ -72,12 +128,18 @@ export const site = dashboard("site", {
         }),
         groupTable({
           title: "Use by user",
-          about: "What was claimed in the finished hours of the time range. Wasted core-hours are those of attempts that failed, or were evicted, held or removed.",
+          about:
+            "What was claimed in the finished hours of the time range. Wasted core-hours are those of attempts that failed, or were evicted, held or removed.",
           source: { index: "usage", where },
           keys: [USER],
           top: 20,
           by: CORE_HOURS,
-          columns: [CORE_HOURS, WASTED, CPU_EFFICIENCY, { title: "GPU-hours", metric: sum("gpu_hours"), format: HOURS }],
+          columns: [
+            CORE_HOURS,
+            WASTED,
+            CPU_EFFICIENCY,
+            { title: "GPU-hours", metric: sum("gpu_hours"), format: HOURS },
+          ],
         }),
       ],
     },
@@ -86,7 +148,8 @@ export const site = dashboard("site", {
       panels: [
         groupTable({
           title: "Queue wait by partition",
-          about: "How long attempts waited before they started here, for those that last changed in the time range. Jobs that still wait are not counted. The percentiles are estimates.",
+          about:
+            "How long attempts waited before they started here, for those that last changed in the time range. Jobs that still wait are not counted. The percentiles are estimates.",
           source: narrowed(attempts, "_exists_:wait_seconds"),
           keys: [{ field: "partition", title: "Partition", missing: NONE }],
           top: 20,

@@ -1,4 +1,14 @@
-import { CPU_EFFICIENCY, FAILED_SHARE, FAILURES, HOST, JOB_KEYS, SITE, STATE, SUCCESSES, counted } from "../shared/columns.js";
+import {
+  CPU_EFFICIENCY,
+  FAILED_SHARE,
+  FAILURES,
+  HOST,
+  JOB_KEYS,
+  SITE,
+  STATE,
+  SUCCESSES,
+  counted,
+} from "../shared/columns.js";
 import { NO_PROBES, efficiencyTile, exitTable, outcomeChart, stateTiles } from "../shared/common-panels.js";
 import { dashboard } from "../shared/dashboard.js";
 import { FAILED_ATTEMPTS, cell, chosen, toWebApp } from "../shared/links.js";
@@ -26,7 +36,9 @@ export const task = dashboard("task", {
   variables: [
     someOf("user", { index: "jobs", where: [] }),
     oneOf("task", { index: "jobs", where: [isAmong("user")] }),
-    oneOf("task_id", { index: "jobs", where: [isAmong("user"), is("task")] }).description("Tells tasks of one name apart."),
+    oneOf("task_id", { index: "jobs", where: [isAmong("user"), is("task")] }).description(
+      "Tells tasks of one name apart.",
+    ),
   ],
   webApp: toWebApp("Causes and advice in gridscope", `/tasks/${chosen("task_id")}`),
   rows: [
@@ -35,8 +47,19 @@ export const task = dashboard("task", {
       height: 4,
       panels: [
         efficiencyTile(work, true),
-        figure("Core-hours", "Claimed cores times wall time, of all ended attempts.", ofSums("core_hours"), HOURS, "_exists_:core_hours"),
-        figure("Mean wait", "How long the attempts that have started waited for a machine.", mean("wait_seconds"), SECONDS),
+        figure(
+          "Core-hours",
+          "Claimed cores times wall time, of all ended attempts.",
+          ofSums("core_hours"),
+          HOURS,
+          "_exists_:core_hours",
+        ),
+        figure(
+          "Mean wait",
+          "How long the attempts that have started waited for a machine.",
+          mean("wait_seconds"),
+          SECONDS,
+        ),
         figure("Longest run", "The longest wall time of an ended attempt.", max("wall_seconds"), SECONDS),
         figure("Time requested", "The most wall time that an attempt asked for.", max("request_wall_seconds"), SECONDS),
         figure("Peak memory", "The most memory that an attempt used.", max("memory_bytes"), BYTES),
@@ -58,7 +81,18 @@ export const task = dashboard("task", {
           columns: [
             ended,
             SUCCESSES,
-            { ...FAILURES, links: [toWebApp("These failures in gridscope", "/jobs", `task=${chosen("task_id")}`, `site=${cell("Site")}`, FAILED_ATTEMPTS)] },
+            {
+              ...FAILURES,
+              links: [
+                toWebApp(
+                  "These failures in gridscope",
+                  "/jobs",
+                  `task=${chosen("task_id")}`,
+                  `site=${cell("Site")}`,
+                  FAILED_ATTEMPTS,
+                ),
+              ],
+            },
             FAILED_SHARE,
             CPU_EFFICIENCY,
           ],

@@ -13,7 +13,8 @@ import { isAmong, someOf } from "../shared/variables.js";
 
 const FILTERS = ["site", "vo", "group", "project", "user"] as const;
 const WHOLE_HOURS = "It counts the finished hours that begin in the time range.";
-const WASTE = "Wasted hours are those of attempts that failed, or were evicted, held or removed, less what checkpoints saved.";
+const WASTE =
+  "Wasted hours are those of attempts that failed, or were evicted, held or removed, less what checkpoints saved.";
 const SITE_ALONE = "Of the variables, only Site applies.";
 
 const usage: Source = { index: "usage", where: FILTERS.map(isAmong) };
@@ -34,7 +35,8 @@ const useBy = (title: string, key: FieldColumn, top: number, note = "") =>
   });
 
 export const utilization = dashboard("utilization", {
-  about: "How much was used and how much wasted, by site, group and person? It counts only the usage that the data source may see.",
+  about:
+    "How much was used and how much wasted, by site, group and person? It counts only the usage that the data source may see.",
   range: "30d",
   refresh: "1h",
   variables: FILTERS.map((name) => someOf(name, { index: "usage", where: [] })),
@@ -43,12 +45,39 @@ export const utilization = dashboard("utilization", {
     {
       height: 4,
       panels: [
-        tile({ title: "Core-hours", about: `Claimed cores times time. ${WHOLE_HOURS}`, source: usage, metric: ofSums("core_hours") }),
-        tile({ title: "Wasted core-hours", about: `${WASTE} ${WHOLE_HOURS}`, source: usage, metric: ofSums("wasted_core_hours") }),
-        tile({ title: "Wasted", about: `Wasted core-hours over all core-hours. ${WASTE}`, source: usage, metric: WASTED_SHARE, format: SHARE }),
+        tile({
+          title: "Core-hours",
+          about: `Claimed cores times time. ${WHOLE_HOURS}`,
+          source: usage,
+          metric: ofSums("core_hours"),
+        }),
+        tile({
+          title: "Wasted core-hours",
+          about: `${WASTE} ${WHOLE_HOURS}`,
+          source: usage,
+          metric: ofSums("wasted_core_hours"),
+        }),
+        tile({
+          title: "Wasted",
+          about: `Wasted core-hours over all core-hours. ${WASTE}`,
+          source: usage,
+          metric: WASTED_SHARE,
+          format: SHARE,
+        }),
         efficiencyTile(usage),
-        tile({ title: "Pilots' core-hours", about: "The other figures count a pilot only in the hours in which no payload of its VO is on record at its site.", source: narrowed(usage, "role:pilot"), metric: ofSums("core_hours") }),
-        tile({ title: "GPU-hours", about: `Claimed GPUs times time. ${WHOLE_HOURS}`, source: usage, metric: ofSums("gpu_hours") }),
+        tile({
+          title: "Pilots' core-hours",
+          about:
+            "The other figures count a pilot only in the hours in which no payload of its VO is on record at its site.",
+          source: narrowed(usage, "role:pilot"),
+          metric: ofSums("core_hours"),
+        }),
+        tile({
+          title: "GPU-hours",
+          about: `Claimed GPUs times time. ${WHOLE_HOURS}`,
+          source: usage,
+          metric: ofSums("gpu_hours"),
+        }),
         tile({ title: "Users", about: "Account names that claimed anything.", source: usage, metric: USERS.metric }),
       ],
     },
@@ -70,13 +99,41 @@ export const utilization = dashboard("utilization", {
         capacityChart(capacity, "cpus").title("Cores claimed, against capacity (all users)"),
       ],
     },
-    { height: 10, panels: [useBy("Sites", SITE_IN_RANGE, 200), useBy("Users", USER, 50, "One name at two origins may be two people.")] },
-    { height: 8, panels: [useBy("Groups", { field: "group", title: "Group" }, 50), useBy("Projects", { field: "project", title: "Project" }, 50)] },
+    {
+      height: 10,
+      panels: [
+        useBy("Sites", SITE_IN_RANGE, 200),
+        useBy("Users", USER, 50, "One name at two origins may be two people."),
+      ],
+    },
+    {
+      height: 8,
+      panels: [
+        useBy("Groups", { field: "group", title: "Group" }, 50),
+        useBy("Projects", { field: "project", title: "Project" }, 50),
+      ],
+    },
     {
       height: 9,
       panels: [
-        hourlyBars({ title: "Claimed cores by site", about: "Hourly means, of the sites with the most core-hours.", source: usage, of: "claimed_cpus", field: "site", top: 7, missing: NONE }),
-        hourlyBars({ title: "Claimed cores by user", about: "Hourly means, of the users with the most core-hours.", source: usage, of: "claimed_cpus", field: "user", top: 7, missing: NONE }),
+        hourlyBars({
+          title: "Claimed cores by site",
+          about: "Hourly means, of the sites with the most core-hours.",
+          source: usage,
+          of: "claimed_cpus",
+          field: "site",
+          top: 7,
+          missing: NONE,
+        }),
+        hourlyBars({
+          title: "Claimed cores by user",
+          about: "Hourly means, of the users with the most core-hours.",
+          source: usage,
+          of: "claimed_cpus",
+          field: "user",
+          top: 7,
+          missing: NONE,
+        }),
       ],
     },
     {

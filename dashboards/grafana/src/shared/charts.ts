@@ -17,17 +17,32 @@ function chart(spec: Panel): PanelBuilder {
   return described(new PanelBuilder(), spec)
     .unit(WHOLE.unit)
     .min(0)
-    .legend(new common.VizLegendOptionsBuilder().showLegend(true).displayMode(common.LegendDisplayMode.List).placement(common.LegendPlacement.Bottom))
-    .tooltip(new common.VizTooltipOptionsBuilder().mode(common.TooltipDisplayMode.Multi).sort(common.SortOrder.Descending));
+    .legend(
+      new common.VizLegendOptionsBuilder()
+        .showLegend(true)
+        .displayMode(common.LegendDisplayMode.List)
+        .placement(common.LegendPlacement.Bottom),
+    )
+    .tooltip(
+      new common.VizTooltipOptionsBuilder().mode(common.TooltipDisplayMode.Multi).sort(common.SortOrder.Descending),
+    );
 }
 
 function bars(spec: Panel & Split, metric: Metric, interval: "auto" | "1h"): PanelBuilder {
   const [title, alias, split]: [string, string, Bucket] =
     "parts" in spec
       ? [spec.title, "{{filter}}", { type: "filters", filters: filtersOf(spec.parts) }]
-      : [`${spec.title} (top ${spec.top})`, `{{term ${spec.field}}}`, { type: "terms", field: spec.field, size: spec.top, largest: metric, missing: spec.missing }];
+      : [
+          `${spec.title} (top ${spec.top})`,
+          `{{term ${spec.field}}}`,
+          { type: "terms", field: spec.field, size: spec.top, largest: metric, missing: spec.missing },
+        ];
   const panel = chart({ ...spec, title })
-    .withTarget(aggregate(spec.source, [split, { type: "time", interval }], [metric]).alias(alias).refId("A"))
+    .withTarget(
+      aggregate(spec.source, [split, { type: "time", interval }], [metric])
+        .alias(alias)
+        .refId("A"),
+    )
     .drawStyle(common.GraphDrawStyle.Bars)
     .barAlignment(common.BarAlignment.After)
     .showPoints(common.VisibilityMode.Never)
@@ -52,11 +67,19 @@ export function hourlyBars(spec: Panel & Split & { of: string }): PanelBuilder {
 
 /** The same as lines, one for each field. An hour without a reading is a gap. */
 export function hourlyLines(spec: Panel & { lines: { title: string; of: string; colour: string }[] }): PanelBuilder {
-  const panel = chart(spec).lineInterpolation(common.LineInterpolation.StepAfter).lineWidth(2).fillOpacity(10).insertNulls(HOUR_MILLIS);
+  const panel = chart(spec)
+    .lineInterpolation(common.LineInterpolation.StepAfter)
+    .lineWidth(2)
+    .fillOpacity(10)
+    .insertNulls(HOUR_MILLIS);
   spec.lines.forEach(({ title, of, colour }, at) => {
     const source = narrowed(spec.source, `_exists_:${of}`);
     panel
-      .withTarget(aggregate(source, [{ type: "time", interval: "1h" }], [sum(of)]).alias(title).refId(String.fromCharCode(65 + at)))
+      .withTarget(
+        aggregate(source, [{ type: "time", interval: "1h" }], [sum(of)])
+          .alias(title)
+          .refId(String.fromCharCode(65 + at)),
+      )
       .overrideByName(title, [{ id: "color", value: fixed(colour) }]);
   });
   return panel;
@@ -66,7 +89,11 @@ export function hourlyLines(spec: Panel & { lines: { title: string; of: string; 
 export function readingLines(spec: Panel & { of: string; unit: string; by: string[] }): PanelBuilder {
   const metric = mean(spec.of);
   const splits = spec.by.map((field): Bucket => ({ type: "terms", field, size: MOST_LINES, largest: metric }));
-  const query = aggregate(narrowed(spec.source, `_exists_:${spec.of}`), [...splits, { type: "time", interval: "auto" }], [metric]);
+  const query = aggregate(
+    narrowed(spec.source, `_exists_:${spec.of}`),
+    [...splits, { type: "time", interval: "auto" }],
+    [metric],
+  );
   return chart({ ...spec, title: `${spec.title} (top ${MOST_LINES} nodes)` })
     .unit(spec.unit)
     .maxDataPoints(150)

@@ -15,11 +15,22 @@ export function code(field: string, title: string): FieldColumn {
   return { field, title, format: CODE, missing: NO_CODE, values: { [NO_CODE]: { text: UNKNOWN } }, width: 90 };
 }
 
-export const USER: FieldColumn = { field: "user", title: "User", links: [toDashboard("my-tasks", `var-user=${cell("User")}`)] };
+export const USER: FieldColumn = {
+  field: "user",
+  title: "User",
+  links: [toDashboard("my-tasks", `var-user=${cell("User")}`)],
+};
 export const HOST: FieldColumn = { field: "host", title: "Machine" };
-export const SITE: FieldColumn = { field: "site", title: "Site", links: [toDashboard("site", `var-site=${cell("Site")}`)] };
+export const SITE: FieldColumn = {
+  field: "site",
+  title: "Site",
+  links: [toDashboard("site", `var-site=${cell("Site")}`)],
+};
 /** For a table that follows the time range. */
-export const SITE_IN_RANGE: FieldColumn = { ...SITE, links: [toDashboard("site", `var-site=${cell("Site")}`, SAME_RANGE)] };
+export const SITE_IN_RANGE: FieldColumn = {
+  ...SITE,
+  links: [toDashboard("site", `var-site=${cell("Site")}`, SAME_RANGE)],
+};
 
 /** Tasks of one name are told apart by their ids. */
 export const TASK_KEYS: [FieldColumn, FieldColumn, FieldColumn] = [
@@ -58,7 +69,12 @@ export const LATEST: MetricColumn = { title: "Latest", metric: max(TIME), format
 export const SUCCESSES: MetricColumn = { title: "Successes", metric: sum("succeeded") };
 export const FAILURES: MetricColumn = { title: "Failures", metric: sum("failed") };
 /** In a neutral colour, since one user's broken task can make any site's or machine's rate high. */
-export const FAILED_SHARE: MetricColumn = { title: "Failure rate", metric: FAILURE_RATE, format: SHARE, bar: COLOURS.pending };
+export const FAILED_SHARE: MetricColumn = {
+  title: "Failure rate",
+  metric: FAILURE_RATE,
+  format: SHARE,
+  bar: COLOURS.pending,
+};
 export const CPU_EFFICIENCY: MetricColumn = { title: "CPU efficiency", metric: EFFICIENCY, format: SHARE };
 export const CORE_HOURS: MetricColumn = { title: "Core-hours", metric: sum("core_hours"), format: HOURS };
 export const WASTED: MetricColumn = { title: "Wasted", metric: WASTED_SHARE, format: SHARE };

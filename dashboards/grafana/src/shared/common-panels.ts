@@ -10,11 +10,18 @@ import { groupTable, type MetricColumn } from "./tables.js";
 import { tile } from "./tile.js";
 
 export const NO_PROBES = "CRAB's probes are left out.";
-export const EFFICIENCY_ABOUT = "CPU time over claimed core time, each summed over the ended attempts that report their CPU time.";
+export const EFFICIENCY_ABOUT =
+  "CPU time over claimed core time, each summed over the ended attempts that report their CPU time.";
 
 export function stateTiles(jobs: Source, parts: Part[], suffix = ""): PanelBuilder[] {
   return parts.map(({ title, query, colour, about }) =>
-    tile({ title: title + suffix, about: `${about} ${NO_PROBES}`, source: narrowed(jobs, WORK, query), colour, allTime: true }),
+    tile({
+      title: title + suffix,
+      about: `${about} ${NO_PROBES}`,
+      source: narrowed(jobs, WORK, query),
+      colour,
+      allTime: true,
+    }),
   );
 }
 
@@ -23,7 +30,12 @@ export function efficiencyTile(source: Source, allTime = false): PanelBuilder {
 }
 
 export function outcomeChart(attempts: Source): PanelBuilder {
-  return countBars({ title: "Attempts by outcome", about: `Every retry counts, at the time when it ended. ${NO_PROBES}`, source: narrowed(attempts, WORK), parts: OUTCOMES });
+  return countBars({
+    title: "Attempts by outcome",
+    about: `Every retry counts, at the time when it ended. ${NO_PROBES}`,
+    source: narrowed(attempts, WORK),
+    parts: OUTCOMES,
+  });
 }
 
 export function exitTable(attempts: Source, spread: MetricColumn[], allTime = false): PanelBuilder {
@@ -33,7 +45,10 @@ export function exitTable(attempts: Source, spread: MetricColumn[], allTime = fa
     about: `Failed attempts by exit code, also those that were retried. ${NO_PROBES}`,
     source: narrowed(attempts, FAILURE),
     allTime,
-    keys: [{ field: "exit_meaning", title: "Meaning", missing: "no known exit code or signal", width: 300 }, code("exit_code", "Exit code")],
+    keys: [
+      { field: "exit_meaning", title: "Meaning", missing: "no known exit code or signal", width: 300 },
+      code("exit_code", "Exit code"),
+    ],
     top: 20,
     by: failures,
     columns: [failures, ...spread, LATEST],
@@ -43,7 +58,8 @@ export function exitTable(attempts: Source, spread: MetricColumn[], allTime = fa
 export function capacityChart(capacity: Source, what: "cpus" | "gpus"): PanelBuilder {
   return hourlyLines({
     title: `${what === "cpus" ? "Cores" : "GPUs"} claimed, against capacity`,
-    about: "Hourly means of what the sites' agents saw, whoever claimed it. Unavailable ones were draining, or kept for a machine's owner. A site whose agent is silent is missing from those hours.",
+    about:
+      "Hourly means of what the sites' agents saw, whoever claimed it. Unavailable ones were draining, or kept for a machine's owner. A site whose agent is silent is missing from those hours.",
     source: capacity,
     lines: [
       { title: "All", of: what, colour: COLOURS.pending },

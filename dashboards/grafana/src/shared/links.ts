@@ -54,7 +54,9 @@ class PlainLinkBuilder extends DashboardLinkBuilder {
 }
 
 function link(title: string, path: string, params: string[]): DashboardLinkBuilder {
-  return new PlainLinkBuilder(title).type(DashboardLinkType.Link).url(params.length > 0 ? `${path}?${params.join("&")}` : path);
+  return new PlainLinkBuilder(title)
+    .type(DashboardLinkType.Link)
+    .url(params.length > 0 ? `${path}?${params.join("&")}` : path);
 }
 
 export function toDashboard(page: Page, ...params: string[]): DashboardLinkBuilder {
@@ -62,5 +64,7 @@ export function toDashboard(page: Page, ...params: string[]): DashboardLinkBuild
 }
 
 export function toWebApp(title: string, path: string, ...params: string[]): DashboardLinkBuilder {
-  return link(title, WEB_APP + path, params).icon("external link").targetBlank(true);
+  return link(title, WEB_APP + path, params)
+    .icon("external link")
+    .targetBlank(true);
 }

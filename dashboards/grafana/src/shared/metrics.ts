@@ -32,11 +32,21 @@ export function isSame(one: Metric, other: Metric): boolean {
 
 /** The metrics and the sums that their formulas need, each once. */
 export function withInputs(metrics: Metric[]): Metric[] {
-  const all = metrics.flatMap((metric) => (metric.type === "bucket_script" ? [...metric.sums.map(sum), metric] : [metric]));
+  const all = metrics.flatMap((metric) =>
+    metric.type === "bucket_script" ? [...metric.sums.map(sum), metric] : [metric],
+  );
   return all.filter((metric, at) => all.findIndex((other) => isSame(metric, other)) === at);
 }
 
-const NAMES = { count: "Count", sum: "Sum", avg: "Average", min: "Min", max: "Max", cardinality: "Unique Count", bucket_script: "Bucket Script" };
+const NAMES = {
+  count: "Count",
+  sum: "Sum",
+  avg: "Average",
+  min: "Min",
+  max: "Max",
+  cardinality: "Unique Count",
+  bucket_script: "Bucket Script",
+};
 
 /** A metric's column in a table. The name depends on whether its query has another metric of that type. */
 export function columnName(metric: Metric, ofQuery: Metric[]): string {

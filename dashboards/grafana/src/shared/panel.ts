@@ -37,10 +37,17 @@ export function fixed(colour: string): FieldColor {
   return { mode: FieldColorModeId.Fixed, fixedColor: colour };
 }
 
-export function described<Builder extends PanelBuilder>(builder: Builder, { title, about, source, allTime }: Panel): Builder {
+export function described<Builder extends PanelBuilder>(
+  builder: Builder,
+  { title, about, source, allTime }: Panel,
+): Builder {
   builder.title(title).description(about).datasource(dataSource(source.index));
   if (allTime) {
-    builder.timeFrom("10y").description(`${about} It ignores a relative time range. One with fixed dates, as after a zoom, limits it to what last changed then.`);
+    builder
+      .timeFrom("10y")
+      .description(
+        `${about} It ignores a relative time range. One with fixed dates, as after a zoom, limits it to what last changed then.`,
+      );
   }
   return builder;
 }

@@ -36,7 +36,9 @@ function from({ index, where }: Source): es.DataqueryBuilder {
 }
 
 export function newest(source: Source, size: number): es.DataqueryBuilder {
-  return from(source).metrics([typed("raw_data", new es.RawDataBuilder().id("1").settings({ size: String(size) }))]).bucketAggs([]);
+  return from(source)
+    .metrics([typed("raw_data", new es.RawDataBuilder().id("1").settings({ size: String(size) }))])
+    .bucketAggs([]);
 }
 
 /** Metrics that only a formula or an order needs are hidden. Charts heed that, and tables do not. */
@@ -45,21 +47,34 @@ export function aggregate(source: Source, buckets: Bucket[], shown: Metric[]): e
   const idOf = (metric: Metric): string => String(metrics.findIndex((other) => isSame(metric, other)) + 1);
   const isHidden = (metric: Metric): boolean => !shown.some((other) => isSame(metric, other));
   return from(source)
-    .metrics(metrics.map((metric) => typed(metric.type, metricBuilder(metric, idOf).id(idOf(metric)).hide(isHidden(metric)))))
+    .metrics(
+      metrics.map((metric) => typed(metric.type, metricBuilder(metric, idOf).id(idOf(metric)).hide(isHidden(metric)))),
+    )
     .bucketAggs(buckets.map((bucket, at) => bucketBuilder(bucket, idOf).id(String(metrics.length + at + 1))));
 }
 
 /** What the buckets are ordered by, unless that is their count. */
 function orderMetrics(buckets: Bucket[]): Metric[] {
-  return buckets.flatMap((bucket) => (bucket.type === "terms" && bucket.largest.type !== "count" ? [bucket.largest] : []));
+  return buckets.flatMap((bucket) =>
+    bucket.type === "terms" && bucket.largest.type !== "count" ? [bucket.largest] : [],
+  );
 }
 
 /** The SDK's builders write every metric's type as "unknown". */
-function typed(type: Metric["type"] | "raw_data", builder: Builder<es.MetricAggregation>): Builder<es.MetricAggregation> {
+function typed(
+  type: Metric["type"] | "raw_data",
+  builder: Builder<es.MetricAggregation>,
+): Builder<es.MetricAggregation> {
   return { build: () => Object.assign(builder.build(), { type }) };
 }
 
-const OF_FIELD = { sum: es.SumBuilder, avg: es.AverageBuilder, min: es.MinBuilder, max: es.MaxBuilder, cardinality: es.UniqueCountBuilder };
+const OF_FIELD = {
+  sum: es.SumBuilder,
+  avg: es.AverageBuilder,
+  min: es.MinBuilder,
+  max: es.MaxBuilder,
+  cardinality: es.UniqueCountBuilder,
+};
 
 function metricBuilder(metric: Metric, idOf: (metric: Metric) => string) {
   switch (metric.type) {
@@ -69,7 +84,9 @@ function metricBuilder(metric: Metric, idOf: (metric: Metric) => string) {
       return new es.PercentilesBuilder().field(metric.field).settings({ percents: [String(metric.percent)] });
     case "bucket_script":
       return new es.BucketScriptBuilder()
-        .pipelineVariables(metric.sums.map((field) => new es.PipelineVariableBuilder().name(field).pipelineAgg(idOf(sum(field)))))
+        .pipelineVariables(
+          metric.sums.map((field) => new es.PipelineVariableBuilder().name(field).pipelineAgg(idOf(sum(field)))),
+        )
         .settings({ script: metric.script });
     default:
       return new OF_FIELD[metric.type]().field(metric.field);
@@ -87,9 +104,13 @@ function bucketBuilder(bucket: Bucket, idOf: (metric: Metric) => string) {
         missing: bucket.missing,
       });
     case "filters":
-      return new es.FiltersBuilder().settings({ filters: Object.entries(bucket.filters).map(([label, query]) => ({ label, query })) });
+      return new es.FiltersBuilder().settings({
+        filters: Object.entries(bucket.filters).map(([label, query]) => ({ label, query })),
+      });
     case "time":
       // An hour with no row must be a gap, and not a sum of 0. Counts keep their empty buckets, which give the bars their width.
-      return new es.DateHistogramBuilder().field(TIME).settings({ interval: bucket.interval, min_doc_count: bucket.interval === "1h" ? "1" : "0", timeZone: "utc" });
+      return new es.DateHistogramBuilder()
+        .field(TIME)
+        .settings({ interval: bucket.interval, min_doc_count: bucket.interval === "1h" ? "1" : "0", timeZone: "utc" });
   }
 }

@@ -32,17 +32,42 @@ export interface Part {
 export const UNFINISHED: Part[] = [
   { title: "Pending", query: "state:pending", colour: COLOURS.pending, about: "Jobs that wait for a machine." },
   { title: "Running", query: ON_A_MACHINE, colour: COLOURS.running, about: "Jobs that run, or transfer their files." },
-  { title: "Held", query: "state:held", colour: COLOURS.held, about: "Jobs that the scheduler will not run until they are released." },
-  { title: "Retrying", query: "state:(retrying OR evicted)", colour: COLOURS.retrying, about: "Jobs that failed with a retry due, or were evicted." },
+  {
+    title: "Held",
+    query: "state:held",
+    colour: COLOURS.held,
+    about: "Jobs that the scheduler will not run until they are released.",
+  },
+  {
+    title: "Retrying",
+    query: "state:(retrying OR evicted)",
+    colour: COLOURS.retrying,
+    about: "Jobs that failed with a retry due, or were evicted.",
+  },
 ];
 
 /** Each job is in exactly one of these. */
 export const PROGRESS: Part[] = [
   ...UNFINISHED,
-  { title: "Succeeded", query: "state:succeeded", colour: COLOURS.succeeded, about: "Jobs whose last attempt succeeded." },
-  { title: "Failed", query: "state:failed", colour: COLOURS.failed, about: "Jobs whose last attempt failed, with no retry due." },
+  {
+    title: "Succeeded",
+    query: "state:succeeded",
+    colour: COLOURS.succeeded,
+    about: "Jobs whose last attempt succeeded.",
+  },
+  {
+    title: "Failed",
+    query: "state:failed",
+    colour: COLOURS.failed,
+    about: "Jobs whose last attempt failed, with no retry due.",
+  },
   { title: "Cancelled", query: "state:cancelled", colour: COLOURS.cancelled, about: "Jobs that were removed." },
-  { title: "Unknown", query: "state:unknown", colour: COLOURS.unknown, about: "Jobs that ended with no record of how." },
+  {
+    title: "Unknown",
+    query: "state:unknown",
+    colour: COLOURS.unknown,
+    about: "Jobs that ended with no record of how.",
+  },
 ];
 
 export const OUTCOMES: Part[] = [

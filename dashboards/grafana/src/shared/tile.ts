@@ -1,7 +1,16 @@
 // Panels of one number.
 
-import { BigValueColorMode, BigValueGraphMode, BigValueTextMode, ReduceDataOptionsBuilder } from "@grafana/grafana-foundation-sdk/common";
-import { FieldColorBuilder, FieldColorModeId, type DashboardLinkBuilder } from "@grafana/grafana-foundation-sdk/dashboard";
+import {
+  BigValueColorMode,
+  BigValueGraphMode,
+  BigValueTextMode,
+  ReduceDataOptionsBuilder,
+} from "@grafana/grafana-foundation-sdk/common";
+import {
+  FieldColorBuilder,
+  FieldColorModeId,
+  type DashboardLinkBuilder,
+} from "@grafana/grafana-foundation-sdk/dashboard";
 import { PanelBuilder } from "@grafana/grafana-foundation-sdk/stat";
 import { COUNT, columnName, type Metric } from "./metrics.js";
 import { UNKNOWN, WHOLE, described, type Format, type Panel } from "./panel.js";

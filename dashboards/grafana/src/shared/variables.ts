@@ -3,7 +3,16 @@
 import { QueryVariableBuilder, VariableRefresh } from "@grafana/grafana-foundation-sdk/dashboard";
 import { dataSource, lucene, type Source } from "./query.js";
 
-const LABELS = { user: "User", task: "Task", task_id: "Task id", site: "Site", vo: "VO", group: "Group", project: "Project", host: "Node" };
+const LABELS = {
+  user: "User",
+  task: "Task",
+  task_id: "Task id",
+  site: "Site",
+  vo: "VO",
+  group: "Group",
+  project: "Project",
+  host: "Node",
+};
 export type Variable = keyof typeof LABELS;
 
 const MOST_CHOICES = 5000;

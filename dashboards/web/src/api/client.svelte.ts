@@ -33,7 +33,12 @@ export class Unreachable extends Error {}
 
 export async function call<T>(method: string, path: string, body?: unknown, options: RequestInit = {}): Promise<T> {
   const headers = { "content-type": "application/json", ...sessionHeaders(), ...options.headers };
-  const response = await fetch(path, { ...options, method, headers, body: body instanceof Blob ? body : JSON.stringify(body) }).catch(() => null);
+  const response = await fetch(path, {
+    ...options,
+    method,
+    headers,
+    body: body instanceof Blob ? body : JSON.stringify(body),
+  }).catch(() => null);
   const answer = (await response?.json().catch(() => null)) as (Answer & T) | null | undefined;
   options.signal?.throwIfAborted();
   if (!response || !answer) {
@@ -48,7 +53,11 @@ export async function call<T>(method: string, path: string, body?: unknown, opti
   throw new Error(problem);
 }
 
-export async function ask<R, V>(query: TadaDocumentNode<R, V>, variables: NoInfer<V>, signal?: AbortSignal): Promise<R> {
+export async function ask<R, V>(
+  query: TadaDocumentNode<R, V>,
+  variables: NoInfer<V>,
+  signal?: AbortSignal,
+): Promise<R> {
   const extensions = viewedAccount ? { viewAs: viewedAccount } : undefined;
   return (await call<{ data: R }>("POST", "/graphql", { query: print(query), variables, extensions }, { signal })).data;
 }

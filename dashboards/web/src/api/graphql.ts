@@ -5,7 +5,11 @@ import type { introspection } from "./graphql-env.d.ts";
 
 export type { ResultOf } from "gql.tada";
 
-export const graphql = initGraphQLTada<{ introspection: introspection; scalars: { Time: string; ID: string; Numbers: (number | null)[] }; disableMasking: true }>();
+export const graphql = initGraphQLTada<{
+  introspection: introspection;
+  scalars: { Time: string; ID: string; Numbers: (number | null)[] };
+  disableMasking: true;
+}>();
 
 export type JobFilter = ReturnType<typeof graphql.scalar<"JobFilter">>;
 export type State = ReturnType<typeof graphql.scalar<"State">>;

@@ -28,7 +28,11 @@ export function repeat(seconds: number | (() => number), work: (signal: AbortSig
   const run = async (): Promise<void> => {
     const began = performance.now();
     await work(stop.signal);
-    if (!stop.signal.aborted) timer = setTimeout(again, 1000 * pause(typeof seconds === "number" ? seconds : seconds(), (performance.now() - began) / 1000));
+    if (!stop.signal.aborted)
+      timer = setTimeout(
+        again,
+        1000 * pause(typeof seconds === "number" ? seconds : seconds(), (performance.now() - began) / 1000),
+      );
   };
   void run();
   return () => {
@@ -41,12 +45,20 @@ export function repeat(seconds: number | (() => number), work: (signal: AbortSig
 type Pace<R> = number | ((data: NoInfer<R> | undefined) => number);
 
 /** Nothing is asked while `variables` gives null. */
-export function live<R, V>(query: TadaDocumentNode<R, V>, variables: () => NoInfer<V> | null, seconds: Pace<R> = 10): Live<R> {
+export function live<R, V>(
+  query: TadaDocumentNode<R, V>,
+  variables: () => NoInfer<V> | null,
+  seconds: Pace<R> = 10,
+): Live<R> {
   return liveCall((wanted: V, signal) => ask(query, wanted, signal), variables, seconds);
 }
 
 /** Likewise for any request. */
-export function liveCall<V, R>(request: (variables: V, signal: AbortSignal) => Promise<R>, variables: () => V | null, seconds: Pace<R>): Live<R> {
+export function liveCall<V, R>(
+  request: (variables: V, signal: AbortSignal) => Promise<R>,
+  variables: () => V | null,
+  seconds: Pace<R>,
+): Live<R> {
   const result = new Live<R>();
   const key = $derived(JSON.stringify(variables()));
   let answered = location.href;
@@ -55,16 +67,19 @@ export function liveCall<V, R>(request: (variables: V, signal: AbortSignal) => P
     if (wanted === null) return;
     // Variables also move with the clock, which is no reason to dim anything.
     result.isOutdated = answered !== location.href;
-    return repeat(() => (typeof seconds === "number" ? seconds : seconds(result.data)), async (signal) => {
-      try {
-        [result.data, result.error] = [await request(wanted, signal), null];
-      } catch (error) {
-        if (signal.aborted) return;
-        if (result.isOutdated || !(error instanceof Unreachable)) result.data = undefined;
-        result.error = messageOf(error);
-      }
-      [result.isOutdated, answered] = [false, location.href];
-    });
+    return repeat(
+      () => (typeof seconds === "number" ? seconds : seconds(result.data)),
+      async (signal) => {
+        try {
+          [result.data, result.error] = [await request(wanted, signal), null];
+        } catch (error) {
+          if (signal.aborted) return;
+          if (result.isOutdated || !(error instanceof Unreachable)) result.data = undefined;
+          result.error = messageOf(error);
+        }
+        [result.isOutdated, answered] = [false, location.href];
+      },
+    );
   });
   return result;
 }

@@ -5,7 +5,20 @@ import { ask, call, gateway, messageOf } from "./client.svelte";
 import { graphql, type ResultOf } from "./graphql";
 import { hasSession, keepSession } from "./session-key";
 
-const ME = graphql(`{ me { subject user roles mayWrite grants { role sites } } }`);
+const ME = graphql(`
+  {
+    me {
+      subject
+      user
+      roles
+      mayWrite
+      grants {
+        role
+        sites
+      }
+    }
+  }
+`);
 const DEPARTURE = "gridscope-login";
 
 interface Ways {
@@ -36,7 +49,9 @@ export const session = new Session();
 /** Only a page of this app can be where a login leads. */
 function ownPage(wanted: string | null | undefined): string {
   const url = new URL(wanted ?? "/", location.origin);
-  return url.origin === location.origin && url.pathname !== "/login" ? url.pathname.replace(/^\/+/, "/") + url.search : "/";
+  return url.origin === location.origin && url.pathname !== "/login"
+    ? url.pathname.replace(/^\/+/, "/") + url.search
+    : "/";
 }
 
 async function begin(claim: object, headers: Record<string, string> = {}): Promise<void> {
@@ -51,14 +66,19 @@ async function identify(): Promise<void> {
 /** Takes a one-time link's code, or the provider's, out of the address and spends it. */
 async function arrive(): Promise<void> {
   const [link, answer] = [new URLSearchParams(location.hash.slice(1)), route.params];
-  const left = JSON.parse(sessionStorage.getItem(DEPARTURE) ?? "null") as { state: string; verifier: string; next: string } | null;
+  const left = JSON.parse(sessionStorage.getItem(DEPARTURE) ?? "null") as {
+    state: string;
+    verifier: string;
+    next: string;
+  } | null;
   sessionStorage.removeItem(DEPARTURE);
   go(ownPage(link.get("next") ?? left?.next), { replace: true });
   if (link.has("code")) {
     await begin({ code: link.get("code") });
   } else if (answer.has("state")) {
     if (answer.get("state") !== left?.state) throw new Error("this login was not begun here: sign in again");
-    if (!answer.has("code")) throw new Error(`the provider refused: ${answer.get("error_description") ?? answer.get("error")}`);
+    if (!answer.has("code"))
+      throw new Error(`the provider refused: ${answer.get("error_description") ?? answer.get("error")}`);
     await begin({ code: answer.get("code"), verifier: left.verifier });
   }
 }

@@ -9,14 +9,36 @@
 
 <span class="bar" aria-hidden="true">
   {#each parts.filter(({ value }) => value > 0) as { label, value, colour, href }, index (index)}
-    <a {href} title={label} aria-label={label} tabindex="-1" style:width="{(100 * value) / whole}%" style:background={colour}></a>
+    <a
+      {href}
+      title={label}
+      aria-label={label}
+      tabindex="-1"
+      style:width="{(100 * value) / whole}%"
+      style:background={colour}
+    ></a>
   {/each}
 </span>
 
 <style>
-  .bar { display: flex; gap: 1px; height: 10px; min-width: 70px; }
-  a { min-width: 3px; }
-  a:first-child { border-top-left-radius: 3px; border-bottom-left-radius: 3px; }
-  a:last-child { border-top-right-radius: 3px; border-bottom-right-radius: 3px; }
-  a[href]:hover { filter: brightness(1.15); }
+  .bar {
+    display: flex;
+    gap: 1px;
+    height: 10px;
+    min-width: 70px;
+  }
+  a {
+    min-width: 3px;
+  }
+  a:first-child {
+    border-top-left-radius: 3px;
+    border-bottom-left-radius: 3px;
+  }
+  a:last-child {
+    border-top-right-radius: 3px;
+    border-bottom-right-radius: 3px;
+  }
+  a[href]:hover {
+    filter: brightness(1.15);
+  }
 </style>

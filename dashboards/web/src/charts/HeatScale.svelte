@@ -7,6 +7,13 @@
 <span class="fine">{low} <i style:background="linear-gradient(to right, {HEAT.join()})"></i> {high}</span>
 
 <style>
-  span { white-space: nowrap; }
-  i { display: inline-block; width: 90px; height: 9px; border-radius: 3px; }
+  span {
+    white-space: nowrap;
+  }
+  i {
+    display: inline-block;
+    width: 90px;
+    height: 9px;
+    border-radius: 3px;
+  }
 </style>

@@ -11,9 +11,19 @@
 
   const { of, filter, params }: { of: Measure; filter: JobFilter; params: Params } = $props();
   const BINS = graphql(`
-    query Bins($of: Measure!, $filter: JobFilter!, $retries: Retries!) { histogram(of: $of, filter: $filter, retries: $retries) { min max count } }
+    query Bins($of: Measure!, $filter: JobFilter!, $retries: Retries!) {
+      histogram(of: $of, filter: $filter, retries: $retries) {
+        min
+        max
+        count
+      }
+    }
   `);
-  const result = live(BINS, () => ({ of, filter, retries: params.retries === "all" ? ("all" as const) : ("last" as const) }), 30);
+  const result = live(
+    BINS,
+    () => ({ of, filter, retries: params.retries === "all" ? ("all" as const) : ("last" as const) }),
+    30,
+  );
   const { label, format } = $derived(MEASURES[of]);
 </script>
 
@@ -25,7 +35,11 @@
       {const width = $derived(bins[1]?.min ?? 1)}
       {const name = (index: number) => {
         const { min, max } = bins[index] ?? { min: 0, max: null };
-        return max === null ? `${format(min)} or more` : min === max ? format(min) : `${format(min)} to ${format(min + width)}`;
+        return max === null
+          ? `${format(min)} or more`
+          : min === max
+            ? format(min)
+            : `${format(min)} to ${format(min + width)}`;
       }}
       {const href = (index: number) => jobsLink({ ...params, [of]: boundsParam(bins[index]?.min, bins[index]?.max) })}
       <Chart
@@ -33,7 +47,14 @@
         height={140}
         axis={{ tick: format, name, isDiscrete: bins[0]?.max === 0 && width === 1 }}
         spans={bins.map(({ min }): Span => [min, min + width])}
-        series={[{ label: params.retries === "all" ? "attempts" : "jobs", colour: colour("running"), values: bins.map((bin) => bin.count), href }]}
+        series={[
+          {
+            label: params.retries === "all" ? "attempts" : "jobs",
+            colour: colour("running"),
+            values: bins.map((bin) => bin.count),
+            href,
+          },
+        ]}
       />
     {/if}
   {/snippet}

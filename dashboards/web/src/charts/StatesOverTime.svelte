@@ -33,12 +33,21 @@
   }
 
   const series = $derived(
-    parts.filter((part, index) => index === 0 || moments.some((moment) => moment[part] > 0)).map((part): Series => ({
-      label: part === "staleRunning" ? "running when last heard" : part === "staleQueued" ? "queued when last heard" : part,
-      colour: part === "staleRunning" ? "var(--running-faded)" : colour(part === "staleQueued" ? "other" : part),
-      values: moments.map((moment) => (knownUntil && !part.startsWith("stale") && moment.at > knownUntil ? null : moment[part])),
-      href: (index) => behind(part, times[index] ?? 0),
-    })),
+    parts
+      .filter((part, index) => index === 0 || moments.some((moment) => moment[part] > 0))
+      .map((part): Series => ({
+        label:
+          part === "staleRunning"
+            ? "running when last heard"
+            : part === "staleQueued"
+              ? "queued when last heard"
+              : part,
+        colour: part === "staleRunning" ? "var(--running-faded)" : colour(part === "staleQueued" ? "other" : part),
+        values: moments.map((moment) =>
+          knownUntil && !part.startsWith("stale") && moment.at > knownUntil ? null : moment[part],
+        ),
+        href: (index) => behind(part, times[index] ?? 0),
+      })),
   );
 </script>
 

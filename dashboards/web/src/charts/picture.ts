@@ -31,7 +31,13 @@ function standalone(chart: SVGSVGElement, legend: Element[], title: string): SVG
   for (const entry of legend) {
     const room = entry.getBoundingClientRect().width + 20;
     if (x + room > width) [x, y] = [MARGIN, y + 20];
-    add("rect", { x, y: y - 10, width: 10, height: 10, fill: getComputedStyle(entry.firstElementChild ?? entry).backgroundColor });
+    add("rect", {
+      x,
+      y: y - 10,
+      width: 10,
+      height: 10,
+      fill: getComputedStyle(entry.firstElementChild ?? entry).backgroundColor,
+    });
     add("text", { x: x + 15, y, fill: surface.color, "font-size": 12 }, entry.textContent.trim());
     x += room;
   }
@@ -41,8 +47,15 @@ function standalone(chart: SVGSVGElement, legend: Element[], title: string): SVG
   return picture;
 }
 
-export async function savePicture(chart: SVGSVGElement, legend: Element[], title: string, kind: "svg" | "png"): Promise<void> {
-  const svg = new Blob([new XMLSerializer().serializeToString(standalone(chart, legend, title))], { type: "image/svg+xml" });
+export async function savePicture(
+  chart: SVGSVGElement,
+  legend: Element[],
+  title: string,
+  kind: "svg" | "png",
+): Promise<void> {
+  const svg = new Blob([new XMLSerializer().serializeToString(standalone(chart, legend, title))], {
+    type: "image/svg+xml",
+  });
   if (kind === "svg") return download(title, "svg", svg);
   const image = new Image();
   image.src = URL.createObjectURL(svg);

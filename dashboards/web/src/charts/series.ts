@@ -13,5 +13,7 @@ export type Span = [from: number, to: number];
 /** Each series' lower and upper edge, when they are piled up. */
 export function stacked(series: Series[]): Span[][] {
   const tops: number[] = [];
-  return series.map(({ values }) => values.map((value, index) => [tops[index] ?? 0, (tops[index] = (tops[index] ?? 0) + (value ?? 0))]));
+  return series.map(({ values }) =>
+    values.map((value, index) => [tops[index] ?? 0, (tops[index] = (tops[index] ?? 0) + (value ?? 0))]),
+  );
 }

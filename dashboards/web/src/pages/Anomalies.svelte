@@ -18,9 +18,15 @@
   /** Stops once it is clear that there is too much. */
   async function unpacked(file: File): Promise<Blob> {
     let size = 0;
-    const limit = new TransformStream<Uint8Array, Uint8Array>({ transform: (part, out) => ((size += part.length) > LARGEST ? out.terminate() : out.enqueue(part)) });
-    const stream = file.name.endsWith(".gz") ? file.stream().pipeThrough(new DecompressionStream("gzip")) : file.stream();
-    const content = await new Response(stream.pipeThrough(limit)).blob().catch(() => Promise.reject(new Error("it cannot be read or unpacked")));
+    const limit = new TransformStream<Uint8Array, Uint8Array>({
+      transform: (part, out) => ((size += part.length) > LARGEST ? out.terminate() : out.enqueue(part)),
+    });
+    const stream = file.name.endsWith(".gz")
+      ? file.stream().pipeThrough(new DecompressionStream("gzip"))
+      : file.stream();
+    const content = await new Response(stream.pipeThrough(limit))
+      .blob()
+      .catch(() => Promise.reject(new Error("it cannot be read or unpacked")));
     if (size > LARGEST) throw new Error("it is larger than 32 MiB: use gridscope diagnose");
     return content;
   }
@@ -30,7 +36,10 @@
     const asked = (shown = { name: file.name });
     const outcome = await unpacked(file)
       .then((body) => call<Answer>("POST", "/diagnose", body, { headers: { "content-type": "text/csv" } }))
-      .then((answer) => ({ answer }), (error: unknown) => ({ problem: messageOf(error) }));
+      .then(
+        (answer) => ({ answer }),
+        (error: unknown) => ({ problem: messageOf(error) }),
+      );
     if (shown === asked) shown = { ...asked, ...outcome };
   }
 </script>
@@ -38,10 +47,13 @@
 <Heading title="Diagnose a file">{#snippet above()}<a href={link("/findings")}>Findings</a>{/snippet}</Heading>
 <div class="surface stack">
   <p>
-    The model looks for memory leaks, memory eaters, and cache and CPU contention. Give it a CSV with a time column and LDMS's meminfo, vmstat and
-    procstat columns, or with gridscope's metrics, such as a job's own CSV. It may be gzipped. Nothing of it is kept.
+    The model looks for memory leaks, memory eaters, and cache and CPU contention. Give it a CSV with a time column and
+    LDMS's meminfo, vmstat and procstat columns, or with gridscope's metrics, such as a job's own CSV. It may be
+    gzipped. Nothing of it is kept.
   </p>
-  <label class="field">CSV file<input type="file" accept=".csv,.tsv,.txt,.gz" onchange={(event) => send(event.currentTarget.files?.[0])} /></label>
+  <label class="field">
+    CSV file<input type="file" accept=".csv,.tsv,.txt,.gz" onchange={(event) => send(event.currentTarget.files?.[0])} />
+  </label>
 </div>
 {#if shown?.problem}
   <p class="note bad" role="alert">{shown.name}: {shown.problem}.</p>

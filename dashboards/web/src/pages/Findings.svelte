@@ -17,13 +17,30 @@
   import { waste } from "../view/waste";
 
   const FINDINGS = graphql(
-    `query Findings($filter: JobFilter!, $rule: [String!], $first: Int!) {
-      findings(filter: $filter, rule: $rule, first: $first) {
-        attempts examined coreHours wastedCoreHours wastedGpuHours taskCount
-        tasks { ...TaskFindingsParts }
-        rules { rule tag flagged passed exempt notJudged reason }
+    `
+      query Findings($filter: JobFilter!, $rule: [String!], $first: Int!) {
+        findings(filter: $filter, rule: $rule, first: $first) {
+          attempts
+          examined
+          coreHours
+          wastedCoreHours
+          wastedGpuHours
+          taskCount
+          tasks {
+            ...TaskFindingsParts
+          }
+          rules {
+            rule
+            tag
+            flagged
+            passed
+            exempt
+            notJudged
+            reason
+          }
+        }
       }
-    }`,
+    `,
     [TASK_FINDINGS],
   );
   const MOST = 200;
@@ -44,17 +61,31 @@
       <p class="surface">Nothing that you may see ran in this period. Take a longer one, or remove a filter.</p>
     {:else}
       <div class="tiles">
-        <Tile label="Core-hours wasted" value={amount(findings.wastedCoreHours)}>{percent(findings.wastedCoreHours / (findings.coreHours || 1))} of what these attempts took</Tile>
+        <Tile label="Core-hours wasted" value={amount(findings.wastedCoreHours)}>
+          {percent(findings.wastedCoreHours / (findings.coreHours || 1))} of what these attempts took
+        </Tile>
         <Tile label="GPU-hours wasted" value={amount(findings.wastedGpuHours)}>where GPUs are measured</Tile>
         <Tile label="Attempts looked at" value={count(findings.examined)}>
-          {findings.examined < findings.attempts ? `the running and the largest of ${count(findings.attempts)}` : session.seesAll() ? "all that ran" : "all that you may see"}
+          {findings.examined < findings.attempts
+            ? `the running and the largest of ${count(findings.attempts)}`
+            : session.seesAll()
+              ? "all that ran"
+              : "all that you may see"}
         </Tile>
       </div>
-      <Card title="Tasks, the most wasteful first" note="Findings overlap, so of each attempt only the largest counts in a total.">
+      <Card
+        title="Tasks, the most wasteful first"
+        note="Findings overlap, so of each attempt only the largest counts in a total."
+      >
         <ol class="stack" aria-label="Tasks">
           {#each findings.tasks as task (task.taskId)}
             <li class="stack tight">
-              <p class="row apart"><span><a href={pageOf("tasks", task.taskId)}><strong>{task.task}</strong></a> <span class="quiet">of {task.user}</span></span><strong>{waste(task)}</strong></p>
+              <p class="row apart">
+                <span>
+                  <a href={pageOf("tasks", task.taskId)}><strong>{task.task}</strong></a>
+                  <span class="quiet">of {task.user}</span>
+                </span><strong>{waste(task)}</strong>
+              </p>
               <TaskFindings {task} />
             </li>
           {:else}
@@ -62,14 +93,26 @@
           {/each}
         </ol>
         {#if findings.taskCount > findings.tasks.length}
-          <p class="fine">{counted(findings.taskCount, "task")} have findings. {#if first < MOST}<a href={changed({ more: 1 })}>Show more</a>{/if}</p>
+          <p class="fine">
+            {counted(findings.taskCount, "task")} have findings. {#if first < MOST}<a href={changed({ more: 1 })}>
+                Show more
+              </a>{/if}
+          </p>
         {/if}
       </Card>
       <Card title="Rules" note="Attempts, by what each rule says of them. A rule that lacks a reading passes no one.">
         <Table
-          title="Rules" name="rules" rows={findings.rules} empty="" first={30}
+          title="Rules"
+          name="rules"
+          rows={findings.rules}
+          empty=""
+          first={30}
           columns={[
-            { label: "Rule", value: (row) => sentence(row.tag), href: (row) => (row.flagged > 0 ? changed({ rule: row.rule }) : undefined) },
+            {
+              label: "Rule",
+              value: (row) => sentence(row.tag),
+              href: (row) => (row.flagged > 0 ? changed({ rule: row.rule }) : undefined),
+            },
             { label: "Flagged", value: (row) => row.flagged, format: count },
             { label: "Passed", value: (row) => row.passed, format: count },
             { label: "Exempt", value: (row) => row.exempt, format: count },
@@ -83,7 +126,17 @@
 </Loaded>
 
 <style>
-  ol { margin: 0; padding: 0; list-style: none; }
-  li + li { padding-top: 12px; border-top: 1px solid var(--line); }
-  strong { font-weight: 600; overflow-wrap: anywhere; }
+  ol {
+    margin: 0;
+    padding: 0;
+    list-style: none;
+  }
+  li + li {
+    padding-top: 12px;
+    border-top: 1px solid var(--line);
+  }
+  strong {
+    font-weight: 600;
+    overflow-wrap: anywhere;
+  }
 </style>

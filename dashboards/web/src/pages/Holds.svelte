@@ -17,48 +17,112 @@
 
   const HOLDS = graphql(`
     query Holds($filter: JobFilter!, $cause: HoldFilter!, $after: String) {
-      causes: holdGroups(filter: $filter, cause: $cause) { key { code subcode } count active jobs latest meaning blame advice reason }
-      hosts: holdGroups(by: [host], filter: $filter, cause: $cause) { key { host } count active }
+      causes: holdGroups(filter: $filter, cause: $cause) {
+        key {
+          code
+          subcode
+        }
+        count
+        active
+        jobs
+        latest
+        meaning
+        blame
+        advice
+        reason
+      }
+      hosts: holdGroups(by: [host], filter: $filter, cause: $cause) {
+        key {
+          host
+        }
+        count
+        active
+      }
       holds(filter: $filter, cause: $cause, first: 1000, after: $after) {
         totalCount
-        pageInfo { hasNextPage endCursor }
-        nodes { code subcode reason host since until around active attempt { job jobId task taskId user } }
+        pageInfo {
+          hasNextPage
+          endCursor
+        }
+        nodes {
+          code
+          subcode
+          reason
+          host
+          since
+          until
+          around
+          active
+          attempt {
+            job
+            jobId
+            task
+            taskId
+            user
+          }
+        }
       }
     }
   `);
   type Hold = ResultOf<typeof HOLDS>["holds"]["nodes"][number];
 
   const which = $derived(route.choice("which", ["all", "active", "over"]));
-  const result = live(HOLDS, () => ({
-    filter: jobFilter("7d"),
-    cause: { code: integers("code"), subcode: integers("subcode"), active: which === "all" ? null : which === "active" },
-    after: route.params.get("after"),
-  }), 15);
-  const lasted = ({ active, since, until }: Hold): string => (active ? "still held" : since && until ? duration(seconds(until) - seconds(since)) : "over");
+  const result = live(
+    HOLDS,
+    () => ({
+      filter: jobFilter("7d"),
+      cause: {
+        code: integers("code"),
+        subcode: integers("subcode"),
+        active: which === "all" ? null : which === "active",
+      },
+      after: route.params.get("after"),
+    }),
+    15,
+  );
+  const lasted = ({ active, since, until }: Hold): string =>
+    active ? "still held" : since && until ? duration(seconds(until) - seconds(since)) : "over";
 </script>
 
-{#snippet task({ attempt }: Hold)}<a class="clipped" href={pageOf("tasks", attempt.taskId)} title={attempt.task}>{attempt.task}</a>{/snippet}
+{#snippet task({ attempt }: Hold)}<a class="clipped" href={pageOf("tasks", attempt.taskId)} title={attempt.task}>
+    {attempt.task}
+  </a>{/snippet}
 
 <Heading title="Why jobs are held">
-  <Choice label="Which holds" name="which" options={{ all: "All", active: "Still held", over: "Released or removed" }} chosen={which} also={{ after: null }} />
+  <Choice
+    label="Which holds"
+    name="which"
+    options={{ all: "All", active: "Still held", over: "Released or removed" }}
+    chosen={which}
+    also={{ after: null }}
+  />
   <PeriodPicker usual="7d" ranges={["24h", "7d", "30d", "all"]} />
 </Heading>
 <div><Filters /></div>
 <Loaded {result} height={300}>
   {#snippet children({ causes, hosts, holds })}
     {#if holds.totalCount === 0}
-      <p class="surface">No job that you may see was held in this period. <a href={changed({ range: "all", since: null, until: null })}>Look at all time</a>.</p>
+      <p class="surface">
+        No job that you may see was held in this period. <a href={changed({ range: "all", since: null, until: null })}>
+          Look at all time
+        </a>.
+      </p>
     {:else}
       <ul class="columns" aria-label="Causes">
         {#each causes as cause (JSON.stringify(cause.key))}
           {const blame = $derived(cause.blame && BLAME[cause.blame])}
           <li class="surface stack tight">
             <div class="row">
-              <span class={["pill", { warn: cause.active > 0 }]}>{cause.key.code === null ? "No code" : `Code ${cause.key.code}, subcode ${cause.key.subcode ?? 0}`}</span>
+              <span class={["pill", { warn: cause.active > 0 }]}>
+                {cause.key.code === null ? "No code" : `Code ${cause.key.code}, subcode ${cause.key.subcode ?? 0}`}
+              </span>
               <h2>{sentence(cause.meaning ?? "the cause was not recorded")}</h2>
             </div>
             <p>
-              <a href={cause.key.code === null ? undefined : changed({ ...cause.key, after: null })}>{counted(cause.count, "hold")}</a> of {counted(cause.jobs, "job")},
+              <a href={cause.key.code === null ? undefined : changed({ ...cause.key, after: null })}>
+                {counted(cause.count, "hold")}
+              </a>
+              of {counted(cause.jobs, "job")},
               <strong>{count(cause.active)} still held</strong>. The last was on {when(cause.latest)}.
               {#if blame}Likely at fault: {blame}.{/if}
             </p>
@@ -68,15 +132,34 @@
         {/each}
       </ul>
       <div class="lists">
-        <Card title="Holds" note={holds.totalCount > holds.nodes.length ? `${count(holds.nodes.length)} of ${count(holds.totalCount)}, the latest first` : undefined}>
+        <Card
+          title="Holds"
+          note={holds.totalCount > holds.nodes.length
+            ? `${count(holds.nodes.length)} of ${count(holds.totalCount)}, the latest first`
+            : undefined}
+        >
           {#snippet tools()}
-            {#if holds.pageInfo.hasNextPage}<a class="button" href={changed({ after: holds.pageInfo.endCursor })}>Older holds</a>{/if}
+            {#if holds.pageInfo.hasNextPage}<a class="button" href={changed({ after: holds.pageInfo.endCursor })}>
+                Older holds
+              </a>{/if}
           {/snippet}
           <Table
-            title="Holds" name="holds" rows={holds.nodes} empty="" first={15}
+            title="Holds"
+            name="holds"
+            rows={holds.nodes}
+            empty=""
+            first={15}
             columns={[
-              { label: "Since", value: (hold) => hold.around, text: (hold) => (hold.since ? when(hold.since) : `about ${when(hold.around)}`) },
-              { label: "Job", value: ({ attempt }) => attempt.job, href: ({ attempt }) => pageOf("jobs", attempt.jobId) },
+              {
+                label: "Since",
+                value: (hold) => hold.around,
+                text: (hold) => (hold.since ? when(hold.since) : `about ${when(hold.around)}`),
+              },
+              {
+                label: "Job",
+                value: ({ attempt }) => attempt.job,
+                href: ({ attempt }) => pageOf("jobs", attempt.jobId),
+              },
               { label: "Task", value: ({ attempt }) => attempt.task, cell: task },
               { label: "User", value: ({ attempt }) => attempt.user },
               { label: "Code", value: ({ code, subcode }) => (code === null ? null : `${code}/${subcode ?? 0}`) },
@@ -87,10 +170,19 @@
         </Card>
         <Card title="By machine">
           <Table
-            title="Holds by machine" name="hosts" rows={hosts} empty="" first={15}
+            title="Holds by machine"
+            name="hosts"
+            rows={hosts}
+            empty=""
+            first={15}
             columns={[
               { label: "Machine", value: ({ key }) => key.host ?? "none" },
-              { label: "Holds", value: (host) => host.count, format: count, href: ({ key }) => changed({ after: null, ...(key.host ? key : { unknown: "host" }) }) },
+              {
+                label: "Holds",
+                value: (host) => host.count,
+                format: count,
+                href: ({ key }) => changed({ after: null, ...(key.host ? key : { unknown: "host" }) }),
+              },
             ]}
           />
         </Card>
@@ -100,11 +192,27 @@
 </Loaded>
 
 <style>
-  li { overflow-wrap: anywhere; }
-  strong { font-weight: 600; }
-  .lists { display: grid; gap: 16px; grid-template-columns: minmax(0, 3fr) minmax(0, 1fr); white-space: nowrap; }
-  .clipped { display: block; max-width: 16rem; overflow: hidden; text-overflow: ellipsis; }
+  li {
+    overflow-wrap: anywhere;
+  }
+  strong {
+    font-weight: 600;
+  }
+  .lists {
+    display: grid;
+    gap: 16px;
+    grid-template-columns: minmax(0, 3fr) minmax(0, 1fr);
+    white-space: nowrap;
+  }
+  .clipped {
+    display: block;
+    max-width: 16rem;
+    overflow: hidden;
+    text-overflow: ellipsis;
+  }
   @media (max-width: 1000px) {
-    .lists { grid-template-columns: minmax(0, 1fr); }
+    .lists {
+      grid-template-columns: minmax(0, 1fr);
+    }
   }
 </style>

@@ -20,7 +20,20 @@
     onlyWaiting
       ? ["job", "state", "task", "user", "retry", "submitted", "expected", "cpus", "why"]
       : view === "footprint"
-        ? ["pick", "job", "state", "user", "wall", "busy", "measuredMemory", "gpuUsed", "smActive", "flops", "energy", "tags"]
+        ? [
+            "pick",
+            "job",
+            "state",
+            "user",
+            "wall",
+            "busy",
+            "measuredMemory",
+            "gpuUsed",
+            "smActive",
+            "flops",
+            "energy",
+            "tags",
+          ]
         : ["job", "state", "task", "user", "retry", "exit", "started", "wall", "efficiency", "memory", "cpus", "site"],
   );
 </script>
@@ -34,16 +47,32 @@
 <div><Filters /></div>
 <div class="surface">
   <JobTable
-    title="Jobs" {filter} {names} all={retries === "all"} mostRows={13}
+    title="Jobs"
+    {filter}
+    {names}
+    all={retries === "all"}
+    mostRows={13}
     usualOrder={filter.taskId ? "job" : "-submitted"}
     empty="No job that you may see matches. Remove a filter, take a longer period, or include all retries."
   />
 </div>
-{#if !session.seesAll(filter.site?.[0])}<p class="fine">Only the jobs that you may see are listed. A site's own figures count everyone's.</p>{/if}
+{#if !session.seesAll(filter.site?.[0])}<p class="fine">
+    Only the jobs that you may see are listed. A site's own figures count everyone's.
+  </p>{/if}
 {#if view === "footprint"}
   <Histograms
-    {filter} params={{ ...filterParams("all"), retries, view }}
-    measures={["busyCpus", "measuredMemoryBytes", "gpuUsed", "gpuSmActive", "gpuMemoryBytes", "flops", "memoryBandwidth", "energyJoules"]}
+    {filter}
+    params={{ ...filterParams("all"), retries, view }}
+    measures={[
+      "busyCpus",
+      "measuredMemoryBytes",
+      "gpuUsed",
+      "gpuSmActive",
+      "gpuMemoryBytes",
+      "flops",
+      "memoryBandwidth",
+      "energyJoules",
+    ]}
   />
   <Roofline {filter} {retries} />
 {:else}

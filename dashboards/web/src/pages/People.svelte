@@ -19,17 +19,41 @@
 
   const { by }: { by: "user" | "project" } = $props();
   const LIST = graphql(
-    `query People($by: [GroupBy!]!, $filter: JobFilter!) {
-      usage(by: $by, filter: $filter) { rows { key { user origin project } ...UsageParts } }
-      groups(by: $by, filter: $filter, retries: all) { key { user origin project } states { ...Counts } }
-    }`,
+    `
+      query People($by: [GroupBy!]!, $filter: JobFilter!) {
+        usage(by: $by, filter: $filter) {
+          rows {
+            key {
+              user
+              origin
+              project
+            }
+            ...UsageParts
+          }
+        }
+        groups(by: $by, filter: $filter, retries: all) {
+          key {
+            user
+            origin
+            project
+          }
+          states {
+            ...Counts
+          }
+        }
+      }
+    `,
     [COUNTS, USAGE],
   );
   const title = $derived(by === "user" ? "Users" : "Projects");
   /** A manager has everyone's totals, but not everyone's jobs. */
   const totalsOnly = $derived(session.has("manager") && !session.seesAll());
   const filter = $derived(jobFilter("7d"));
-  const result = live(LIST, () => ({ by: (by === "user" ? ["user", "origin"] : ["project"]) as GroupBy[], filter }), 60);
+  const result = live(
+    LIST,
+    () => ({ by: (by === "user" ? ["user", "origin"] : ["project"]) as GroupBy[], filter }),
+    60,
+  );
 
   const rows = $derived.by(() => {
     const [used, counted] = [result.data?.usage.rows ?? [], result.data?.groups ?? []];
@@ -39,20 +63,32 @@
     return [...keys].map(([id, key]) => ({ key, usage: usage.get(id), states: states.get(id) }));
   });
   type Row = (typeof rows)[number];
-  const params = ({ key }: Row) => within(filterParams("7d"), by === "user" ? { user: key.user, origin: key.origin } : { project: key.project });
+  const params = ({ key }: Row) =>
+    within(filterParams("7d"), by === "user" ? { user: key.user, origin: key.origin } : { project: key.project });
   const inHours = (seconds: number | null | undefined): number => (seconds ?? 0) / 3600;
 
   const origin: Column<Row> = { label: "Origin", value: ({ key }) => key.origin };
   const counts: Column<Row>[] = [
     { label: "Attempts", value: ({ states }) => states?.total, format: count, href: (row) => behindTotal(params(row)) },
-    { label: "Failed", value: ({ states }) => states && failures(states), format: count, href: (row) => failuresLink(params(row)) },
-    { label: "Running", value: ({ states }) => states?.running, format: count, href: (row) => behindTotal({ ...params(row), state: "running" }) },
+    {
+      label: "Failed",
+      value: ({ states }) => states && failures(states),
+      format: count,
+      href: (row) => failuresLink(params(row)),
+    },
+    {
+      label: "Running",
+      value: ({ states }) => states?.running,
+      format: count,
+      href: (row) => behindTotal({ ...params(row), state: "running" }),
+    },
   ];
 </script>
 
 {#snippet more(row: Row)}
   <a href={link("/report", params(row))}>Report</a>
-  {#if by === "user" && session.seesAll()} · <a href={link("/tasks", { as: row.key.user, at: row.key.origin })}>Their view</a>{/if}
+  {#if by === "user" && session.seesAll()}
+    · <a href={link("/tasks", { as: row.key.user, at: row.key.origin })}>Their view</a>{/if}
 {/snippet}
 {#snippet share(row: Row)}
   {const [all, wasted] = $derived([row.usage?.coreSeconds ?? 0, row.usage?.wastedCoreSeconds ?? 0])}
@@ -60,7 +96,12 @@
     whole={rows[0]?.usage?.coreSeconds ?? 1}
     parts={[
       { label: "used", value: all - wasted, colour: colour("running"), href: behindTotal(params(row)) },
-      { label: "wasted", value: wasted, colour: colour("failed"), href: behindTotal({ ...params(row), state: ["failed", "retrying", "evicted", "held", "cancelled"] }) },
+      {
+        label: "wasted",
+        value: wasted,
+        colour: colour("failed"),
+        href: behindTotal({ ...params(row), state: ["failed", "retrying", "evicted", "held", "cancelled"] }),
+      },
     ]}
   />
 {/snippet}
@@ -70,10 +111,17 @@
 <div class="surface">
   <Loaded {result} height={400}>
     <Table
-      {title} name="list" {rows} first={12}
+      {title}
+      name="list"
+      {rows}
+      first={12}
       empty="Nothing that you may see ran in this period. Take a longer one, or remove a filter."
       columns={[
-        { label: by === "user" ? "User" : "Project", value: ({ key }) => key[by] ?? "none", href: (row) => behindTotal(params(row)) },
+        {
+          label: by === "user" ? "User" : "Project",
+          value: ({ key }) => key[by] ?? "none",
+          href: (row) => behindTotal(params(row)),
+        },
         ...(by === "user" ? [origin] : []),
         { label: "Core-hours", value: ({ usage }) => inHours(usage?.coreSeconds), format: amount },
         { label: "Used and wasted", value: ({ usage }) => usage?.coreSeconds, cell: share, exportAs: null },

@@ -15,9 +15,23 @@
   import { changed } from "../view/route.svelte";
   import { clock, monthStart } from "../view/time.svelte";
 
-  const PERIOD = graphql(`query PeriodReport($filter: JobFilter!, $zone: String!) { periodReport(filter: $filter, timeZone: $zone) { ...ReportParts } }`, [REPORT]);
+  const PERIOD = graphql(
+    `
+      query PeriodReport($filter: JobFilter!, $zone: String!) {
+        periodReport(filter: $filter, timeZone: $zone) {
+          ...ReportParts
+        }
+      }
+    `,
+    [REPORT],
+  );
   const FILE = graphql(`
-    query PeriodFile($filter: JobFilter!, $zone: String!, $isPdf: Boolean!) { periodReport(filter: $filter, timeZone: $zone) { pdf @include(if: $isPdf) csv @skip(if: $isPdf) } }
+    query PeriodFile($filter: JobFilter!, $zone: String!, $isPdf: Boolean!) {
+      periodReport(filter: $filter, timeZone: $zone) {
+        pdf @include(if: $isPdf)
+        csv @skip(if: $isPdf)
+      }
+    }
   `);
   const question = $derived({ filter: jobFilter("30d"), zone: clock.zone });
   const result = live(PERIOD, () => question, 120);

@@ -14,41 +14,91 @@
   import { changed, link, pageOf, route } from "../view/route.svelte";
   import { clock, seconds, when } from "../view/time.svelte";
 
-  const OWN = graphql(`{ own: tasks(mine: true, first: 0) { totalCount } all: tasks(first: 0) { totalCount } }`);
-  const TASKS = graphql(
-    `query Tasks($filter: JobFilter!, $mine: Boolean!, $order: TaskOrder!, $after: String) {
-      tasks(filter: $filter, mine: $mine, order: $order, first: 25, after: $after) {
+  const OWN = graphql(`
+    {
+      own: tasks(mine: true, first: 0) {
         totalCount
-        pageInfo { hasNextPage endCursor }
-        nodes {
-          id name user state stale submitted updated size unsubmitted neverRun unrecorded
-          lastRetry { ...Counts }
-          mainCause { meaning held code jobs }
-          estimate { at grounds }
+      }
+      all: tasks(first: 0) {
+        totalCount
+      }
+    }
+  `);
+  const TASKS = graphql(
+    `
+      query Tasks($filter: JobFilter!, $mine: Boolean!, $order: TaskOrder!, $after: String) {
+        tasks(filter: $filter, mine: $mine, order: $order, first: 25, after: $after) {
+          totalCount
+          pageInfo {
+            hasNextPage
+            endCursor
+          }
+          nodes {
+            id
+            name
+            user
+            state
+            stale
+            submitted
+            updated
+            size
+            unsubmitted
+            neverRun
+            unrecorded
+            lastRetry {
+              ...Counts
+            }
+            mainCause {
+              meaning
+              held
+              code
+              jobs
+            }
+            estimate {
+              at
+              grounds
+            }
+          }
         }
       }
-    }`,
+    `,
     [COUNTS],
   );
 
   const own = live(OWN, () => ({}));
   const [ownCount, allCount] = $derived([own.data?.own.totalCount ?? 0, own.data?.all.totalCount ?? 0]);
   const user = $derived(route.params.getAll("user").join(", "));
-  const whose = $derived(route.choice("whose", user || (ownCount === 0 && allCount > 0) ? ["all", "mine"] : ["mine", "all"]));
+  const whose = $derived(
+    route.choice("whose", user || (ownCount === 0 && allCount > 0) ? ["all", "mine"] : ["mine", "all"]),
+  );
   const order = $derived(route.choice("order", ["submitted", "updated", "name"]));
   const after = $derived(route.params.get("after"));
-  const result = live(TASKS, () => (own.data || own.error ? { filter: jobFilter("all"), mine: whose === "mine", order, after } : null));
+  const result = live(TASKS, () =>
+    own.data || own.error ? { filter: jobFilter("all"), mine: whose === "mine", order, after } : null,
+  );
 </script>
 
 <Heading title={user ? `Tasks of ${user}` : whose === "mine" ? "My tasks" : "Tasks"}>
   {#if ownCount > 0 && allCount > ownCount}
-    <Choice label="Whose" name="whose" options={{ mine: "Mine", all: "All I may see" }} chosen={whose} also={{ after: null }} />
+    <Choice
+      label="Whose"
+      name="whose"
+      options={{ mine: "Mine", all: "All I may see" }}
+      chosen={whose}
+      also={{ after: null }}
+    />
   {/if}
   <PeriodPicker usual="all" ranges={["24h", "7d", "30d", "all"]} />
 </Heading>
 <div class="row apart controls">
   <div><Filters /></div>
-  <Choice label="Order" name="order" options={{ submitted: "Newest", updated: "Last changed", name: "Name" }} chosen={order} also={{ after: null }} />
+  <Choice
+    label="Order"
+    name="order"
+    options={{ submitted: "Newest", updated: "Last changed", name: "Name" }}
+    chosen={order}
+    also={{ after: null }}
+  />
 </div>
 
 <Loaded {result} height={400}>
@@ -60,18 +110,25 @@
           <li>
             <div>
               <a class="name" href={pageOf("tasks", task.id)}>{task.name}</a>
-              <div class="fine">{counted(task.size, "job")}{whose === "all" ? ` · ${task.user}` : ""} · submitted {when(task.submitted)}</div>
+              <div class="fine">
+                {counted(task.size, "job")}{whose === "all" ? ` · ${task.user}` : ""} · submitted {when(task.submitted)}
+              </div>
             </div>
             <Progress {task} />
             <div>
               <StateTag state={task.state} stale={task.stale} />
               <span class="quiet" title={task.estimate?.grounds}>
                 {#if task.estimate}· done in about {roughly(Math.max(90, seconds(task.estimate.at) - clock.now))}
-                {:else if task.updated && ["succeeded", "failed", "cancelled", "unknown"].includes(task.state)}· {roughly(clock.now - seconds(task.updated))} ago{/if}
+                {:else if task.updated && ["succeeded", "failed", "cancelled", "unknown"].includes(task.state)}· {roughly(
+                    clock.now - seconds(task.updated),
+                  )} ago{/if}
               </span>
               {#if cause}
                 <div class="cause">
-                  {count(cause.jobs)} {cause.held ? "held" : "failed"}: {cause.meaning}{cause.code !== null && !cause.held ? ` (${cause.code})` : ""}
+                  {count(cause.jobs)}
+                  {cause.held ? "held" : "failed"}: {cause.meaning}{cause.code !== null && !cause.held
+                    ? ` (${cause.code})`
+                    : ""}
                 </div>
               {/if}
             </div>
@@ -82,7 +139,13 @@
         <span class="fine">{counted(tasks.totalCount, "task")}</span>
         <span class="row">
           {#if after}<a class="button" href={changed({ after: null })}>First page</a>{/if}
-          {#if tasks.pageInfo.hasNextPage}<a class="button" href={changed({ after: tasks.pageInfo.endCursor })} onclick={() => scrollTo(0, 0)}>Next page</a>{/if}
+          {#if tasks.pageInfo.hasNextPage}<a
+              class="button"
+              href={changed({ after: tasks.pageInfo.endCursor })}
+              onclick={() => scrollTo(0, 0)}
+            >
+              Next page
+            </a>{/if}
         </span>
       </div>
     {:else if allCount > 0}
@@ -92,7 +155,8 @@
         <h2>No tasks yet</h2>
         <p>A task shows here within seconds of being submitted, once its scheduler reports to this gateway.</p>
         <p class="quiet">
-          If you have submitted some, <code>gridscope whoami</code> says who the gateway takes you for. An admin adds a scheduler with
+          If you have submitted some, <code>gridscope whoami</code> says who the gateway takes you for. An admin adds a
+          scheduler with
           <code>gridscope invite</code>, or loads its files with <code>gridscope import</code>.
         </p>
       </div>
@@ -101,12 +165,30 @@
 </Loaded>
 
 <style>
-  ul { padding: 2px 16px; }
-  li { display: grid; grid-template-columns: minmax(0, 1.15fr) minmax(0, 1fr) minmax(0, 1.15fr); gap: 8px 28px; align-items: center; padding: 11px 0; }
-  li + li { border-top: 1px solid var(--line); }
-  .name { font-weight: 570; overflow-wrap: anywhere; }
-  .cause { color: var(--bad); font-size: 0.9rem; }
+  ul {
+    padding: 2px 16px;
+  }
+  li {
+    display: grid;
+    grid-template-columns: minmax(0, 1.15fr) minmax(0, 1fr) minmax(0, 1.15fr);
+    gap: 8px 28px;
+    align-items: center;
+    padding: 11px 0;
+  }
+  li + li {
+    border-top: 1px solid var(--line);
+  }
+  .name {
+    font-weight: 570;
+    overflow-wrap: anywhere;
+  }
+  .cause {
+    color: var(--bad);
+    font-size: 0.9rem;
+  }
   @media (max-width: 760px) {
-    li { grid-template-columns: minmax(0, 1fr); }
+    li {
+      grid-template-columns: minmax(0, 1fr);
+    }
   }
 </style>

@@ -15,13 +15,35 @@
 
 <div role="group" aria-label={label}>
   {#each Object.entries(options) as [value, words] (value)}
-    <a href={changed({ ...also, [name]: value || null })} aria-current={value === chosen ? "true" : undefined}>{words}</a>
+    <a href={changed({ ...also, [name]: value || null })} aria-current={value === chosen ? "true" : undefined}>
+      {words}
+    </a>
   {/each}
 </div>
 
 <style>
-  div { display: inline-flex; flex-wrap: wrap; padding: 2px; border-radius: 8px; background: color-mix(in srgb, var(--line) 70%, transparent); }
-  a { padding: 4px 10px; border-radius: 6px; color: var(--quiet); white-space: nowrap; font-size: 0.93rem; }
-  a:hover { color: var(--text); text-decoration: none; }
-  [aria-current] { background: var(--card); color: var(--text); font-weight: 550; box-shadow: 0 1px 2px #0002; }
+  div {
+    display: inline-flex;
+    flex-wrap: wrap;
+    padding: 2px;
+    border-radius: 8px;
+    background: color-mix(in srgb, var(--line) 70%, transparent);
+  }
+  a {
+    padding: 4px 10px;
+    border-radius: 6px;
+    color: var(--quiet);
+    white-space: nowrap;
+    font-size: 0.93rem;
+  }
+  a:hover {
+    color: var(--text);
+    text-decoration: none;
+  }
+  [aria-current] {
+    background: var(--card);
+    color: var(--text);
+    font-weight: 550;
+    box-shadow: 0 1px 2px #0002;
+  }
 </style>

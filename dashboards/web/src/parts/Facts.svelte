@@ -5,10 +5,20 @@
 
 <dl>
   {#each facts.filter(([, value]) => value) as [label, value, href] (label)}
-    <div><dt class="fine">{label}</dt><dd>{#if href}<a {href}>{value}</a>{:else}{value}{/if}</dd></div>
+    <div>
+      <dt class="fine">{label}</dt>
+      <dd>
+        {#if href}<a {href}>{value}</a>{:else}{value}{/if}
+      </dd>
+    </div>
   {/each}
 </dl>
 
 <style>
-  dl { display: flex; flex-wrap: wrap; gap: 8px 28px; overflow-wrap: anywhere; }
+  dl {
+    display: flex;
+    flex-wrap: wrap;
+    gap: 8px 28px;
+    overflow-wrap: anywhere;
+  }
 </style>

@@ -10,8 +10,25 @@
   /** With `coarse`, only what a manager's totals can be narrowed by. */
   const { coarse = false }: { coarse?: boolean } = $props();
   const id = $props.id();
-  const CHOICES = graphql(`{ board { name } partitions: groups(by: [partition]) { key { partition } } }`);
-  const TASK = graphql(`query TaskName($id: String!) { task(name: $id) { name } }`);
+  const CHOICES = graphql(`
+    {
+      board {
+        name
+      }
+      partitions: groups(by: [partition]) {
+        key {
+          partition
+        }
+      }
+    }
+  `);
+  const TASK = graphql(`
+    query TaskName($id: String!) {
+      task(name: $id) {
+        name
+      }
+    }
+  `);
   const choices = live(CHOICES, () => ({}), 600);
   const task = live(TASK, () => (route.params.has("task") ? { id: route.params.get("task") ?? "" } : null), 600);
 
@@ -21,13 +38,28 @@
     ["state", "State", [...STATES]],
   ]);
   /** With how many of the measure's own units make one of the form's. */
-  const RANGES = [["wallSeconds", "Wall time, minutes", 60], ["nodes", "Nodes", 1], ["gpus", "GPUs", 1], ["cpus", "Cores", 1]] as const;
-  const FOOTPRINT = [
-    ["busyCpus", "Busy cores on a node", 1], ["measuredMemoryBytes", "Measured memory, GiB", 2 ** 30], ["load", "Load", 1], ["gpuUsed", "GPU utilization, %", 1],
-    ["gpuSmActive", "SM activity, %", 1], ["gpuMemoryBytes", "GPU memory, GiB", 2 ** 30], ["flops", "GFLOP/s on a node", 1e9],
-    ["memoryBandwidth", "Memory bandwidth, GB/s", 1e9], ["energyJoules", "Energy, kWh", 3.6e6],
+  const RANGES = [
+    ["wallSeconds", "Wall time, minutes", 60],
+    ["nodes", "Nodes", 1],
+    ["gpus", "GPUs", 1],
+    ["cpus", "Cores", 1],
   ] as const;
-  const typed = $derived({ user: "User", project: "Project", ...(coarse ? {} : { host: "Machine", exitCode: "Exit code", tag: "Tag", origin: "Origin" }) });
+  const FOOTPRINT = [
+    ["busyCpus", "Busy cores on a node", 1],
+    ["measuredMemoryBytes", "Measured memory, GiB", 2 ** 30],
+    ["load", "Load", 1],
+    ["gpuUsed", "GPU utilization, %", 1],
+    ["gpuSmActive", "SM activity, %", 1],
+    ["gpuMemoryBytes", "GPU memory, GiB", 2 ** 30],
+    ["flops", "GFLOP/s on a node", 1e9],
+    ["memoryBandwidth", "Memory bandwidth, GB/s", 1e9],
+    ["energyJoules", "Energy, kWh", 3.6e6],
+  ] as const;
+  const typed = $derived({
+    user: "User",
+    project: "Project",
+    ...(coarse ? {} : { host: "Machine", exitCode: "Exit code", tag: "Tag", origin: "Origin" }),
+  });
 
   function words(name: string, value: string): string | null {
     if (name in MEASURES) {
@@ -36,13 +68,28 @@
       return `${label}: ${ends.max === null ? `${format(ends.min)} or more` : `${format(ends.min ?? 0)} to ${format(ends.max)}`}`;
     }
     if (name in TIMES) return `${TIMES[name as keyof typeof TIMES]} ${when(route.number(name))}`;
-    const labels: Record<string, string> = { ...TEXTS, ...NUMBERS, state: "State", task: "Task", unknown: "Without", probes: "CRAB probes", code: "Code", subcode: "Subcode" };
-    return Object.hasOwn(labels, name) ? `${labels[name]}: ${name === "task" ? (task.data?.task?.name ?? value) : value}` : null;
+    const labels: Record<string, string> = {
+      ...TEXTS,
+      ...NUMBERS,
+      state: "State",
+      task: "Task",
+      unknown: "Without",
+      probes: "CRAB probes",
+      code: "Code",
+      subcode: "Subcode",
+    };
+    return Object.hasOwn(labels, name)
+      ? `${labels[name]}: ${name === "task" ? (task.data?.task?.name ?? value) : value}`
+      : null;
   }
-  const chips = $derived([...route.params].flatMap(([name, value]) => {
-    const text = words(name, value);
-    return text ? [{ text, without: changed({ [name]: route.params.getAll(name).filter((other) => other !== value) }) }] : [];
-  }));
+  const chips = $derived(
+    [...route.params].flatMap(([name, value]) => {
+      const text = words(name, value);
+      return text
+        ? [{ text, without: changed({ [name]: route.params.getAll(name).filter((other) => other !== value) }) }]
+        : [];
+    }),
+  );
 
   function apply(event: SubmitEvent & { currentTarget: HTMLFormElement }): void {
     event.preventDefault();
@@ -50,7 +97,9 @@
     const text = (name: string): string | null => String(form.get(name) ?? "").trim() || null;
     const changes: Params = Object.fromEntries(Object.keys(typed).map((name) => [name, text(name)?.split(/\s*,\s*/)]));
     for (const [name, , scale] of coarse ? [] : [...RANGES, ...FOOTPRINT]) {
-      const [min, max] = [text(`${name}.min`), text(`${name}.max`)].map((end) => (end === null ? null : Number(end) * scale));
+      const [min, max] = [text(`${name}.min`), text(`${name}.max`)].map((end) =>
+        end === null ? null : Number(end) * scale,
+      );
       changes[name] = boundsParam(min, max);
     }
     event.currentTarget.hidePopover();
@@ -67,7 +116,15 @@
   {#each all as [name, label, scale] (name)}
     {#each [["min", "at least"], ["max", "at most"]] as const as [end, words] (end)}
       {const value = $derived(bounds(name)?.[end])}
-      <label class="field">{label}, {words}<input name="{name}.{end}" type="number" min="0" step="any" value={value == null ? "" : value / scale} /></label>
+      <label class="field">
+        {label}, {words}<input
+          name="{name}.{end}"
+          type="number"
+          min="0"
+          step="any"
+          value={value == null ? "" : value / scale}
+        />
+      </label>
     {/each}
   {/each}
 {/snippet}
@@ -80,26 +137,55 @@
     </select>
   {/each}
   <button popovertarget={id}>More filters…</button>
-  {#each chips as { text, without }, index (index)}<a class="chip" href={without} aria-label="Remove the filter {text}">{text}</a>{/each}
+  {#each chips as { text, without }, index (index)}<a class="chip" href={without} aria-label="Remove the filter {text}">
+      {text}
+    </a>{/each}
 </div>
 <form {id} popover="auto" class="surface" onsubmit={apply}>
   <div class="fields">
     {#each Object.entries(typed) as [name, label] (name)}
-      <label class="field">{label}<input {name} value={route.params.getAll(name).join(", ")} pattern={name === "exitCode" ? "[0-9, \\-]*" : undefined} /></label>
+      <label class="field">
+        {label}<input
+          {name}
+          value={route.params.getAll(name).join(", ")}
+          pattern={name === "exitCode" ? "[0-9, \\-]*" : undefined}
+        />
+      </label>
     {/each}
     {#if !coarse}
       {@render ranges(RANGES)}
-      <details><summary>By footprint, once a job has ended</summary><div class="fields">{@render ranges(FOOTPRINT)}</div></details>
+      <details>
+        <summary>By footprint, once a job has ended</summary>
+        <div class="fields">{@render ranges(FOOTPRINT)}</div>
+      </details>
     {/if}
     <button class="primary">Apply</button>
   </div>
 </form>
 
 <style>
-  .row select { max-width: 7.5rem; }
-  form { color: inherit; width: min(94vw, 500px); max-height: 94vh; box-shadow: 0 8px 30px #0004; }
-  form::backdrop { background: #0003; }
-  .fields { display: grid; grid-template-columns: 1fr 1fr; gap: 10px; align-items: end; }
-  details { grid-column: 1 / -1; }
-  .fields button { grid-column: 2; }
+  .row select {
+    max-width: 7.5rem;
+  }
+  form {
+    color: inherit;
+    width: min(94vw, 500px);
+    max-height: 94vh;
+    box-shadow: 0 8px 30px #0004;
+  }
+  form::backdrop {
+    background: #0003;
+  }
+  .fields {
+    display: grid;
+    grid-template-columns: 1fr 1fr;
+    gap: 10px;
+    align-items: end;
+  }
+  details {
+    grid-column: 1 / -1;
+  }
+  .fields button {
+    grid-column: 2;
+  }
 </style>

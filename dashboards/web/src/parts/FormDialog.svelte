@@ -4,14 +4,22 @@
   import { messageOf } from "../api/client.svelte";
   import { sentence } from "../view/format";
 
-  const { title, action = "Save", save, children }: { title: string; action?: string; save: (form: FormData) => Promise<unknown>; children: Snippet } = $props();
+  const {
+    title,
+    action = "Save",
+    save,
+    children,
+  }: { title: string; action?: string; save: (form: FormData) => Promise<unknown>; children: Snippet } = $props();
   let isOpen = $state(false);
   let problem = $state<string | null>(null);
 
   async function onsubmit(event: SubmitEvent & { currentTarget: HTMLFormElement }): Promise<void> {
     event.preventDefault();
     const dialog = event.currentTarget.closest("dialog");
-    await save(new FormData(event.currentTarget)).then(() => dialog?.close(), (error: unknown) => (problem = messageOf(error)));
+    await save(new FormData(event.currentTarget)).then(
+      () => dialog?.close(),
+      (error: unknown) => (problem = messageOf(error)),
+    );
   }
 </script>
 
@@ -31,6 +39,13 @@
 {/if}
 
 <style>
-  dialog { width: min(94vw, 620px); color: inherit; padding: 20px; box-shadow: 0 8px 30px #0004; }
-  dialog::backdrop { background: #0005; }
+  dialog {
+    width: min(94vw, 620px);
+    color: inherit;
+    padding: 20px;
+    box-shadow: 0 8px 30px #0004;
+  }
+  dialog::backdrop {
+    background: #0005;
+  }
 </style>

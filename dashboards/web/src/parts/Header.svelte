@@ -6,7 +6,17 @@
   import { clock } from "../view/time.svelte";
   import Search from "./Search.svelte";
 
-  const SECTIONS = { tasks: "Tasks", jobs: "Jobs", holds: "Holds", findings: "Findings", sites: "Sites", nodes: "Nodes", usage: "Usage", users: "Users", projects: "Projects" };
+  const SECTIONS = {
+    tasks: "Tasks",
+    jobs: "Jobs",
+    holds: "Holds",
+    findings: "Findings",
+    sites: "Sites",
+    nodes: "Nodes",
+    usage: "Usage",
+    users: "Users",
+    projects: "Projects",
+  };
 
   /** The address says; a browser's last choice holds where it does not. */
   function choose(name: "tz" | "theme", value: string): void {
@@ -28,23 +38,42 @@
   {#if session.me}
     <nav aria-label="Sections">
       {#each Object.entries(SECTIONS) as [section, label] (section)}
-        <a href={link(`/${section}`)} aria-current={route.path.split("/")[1] === section ? "page" : undefined}>{label}</a>
+        <a href={link(`/${section}`)} aria-current={route.path.split("/")[1] === section ? "page" : undefined}>
+          {label}
+        </a>
       {/each}
     </nav>
     <Search />
     <div class="row own">
-      <button title="Times are in {clock.zone}" onclick={() => choose("tz", clock.isUtc ? "" : "utc")}>{clock.isUtc ? "UTC" : "Local time"}</button>
+      <button title="Times are in {clock.zone}" onclick={() => choose("tz", clock.isUtc ? "" : "utc")}>
+        {clock.isUtc ? "UTC" : "Local time"}
+      </button>
       <button popovertarget="account" class="name">{name}</button>
     </div>
     <div id="account" popover="auto" class="surface">
       <div class="stack">
-        <p>{session.me.subject}<br /><span class="fine">{session.me.roles.join(", ").replace("siteAdmin", "site-admin")}</span></p>
-        <label class="field">Theme
-          <select value={route.choice("theme", ["", "light", "dark"])} onchange={(event) => choose("theme", event.currentTarget.value)}>
-            <option value="">As the system's</option><option value="light">Light</option><option value="dark">Dark</option>
+        <p>
+          {session.me.subject}<br /><span class="fine">
+            {session.me.roles.join(", ").replace("siteAdmin", "site-admin")}
+          </span>
+        </p>
+        <label class="field">
+          Theme
+          <select
+            value={route.choice("theme", ["", "light", "dark"])}
+            onchange={(event) => choose("theme", event.currentTarget.value)}
+          >
+            <option value="">As the system's</option><option value="light">Light</option><option value="dark">
+              Dark
+            </option>
           </select>
         </label>
-        <a href={link("/notifications")} onclick={(event) => event.currentTarget.closest<HTMLElement>("[popover]")?.hidePopover()}>Notifications</a>
+        <a
+          href={link("/notifications")}
+          onclick={(event) => event.currentTarget.closest<HTMLElement>("[popover]")?.hidePopover()}
+        >
+          Notifications
+        </a>
         <a href="/console" target="_blank">GraphQL console</a>
         {#if hasSession()}<button onclick={signOut}>Sign out</button>{/if}
       </div>
@@ -53,17 +82,71 @@
 </header>
 
 <style>
-  header { display: flex; flex-wrap: wrap; align-items: center; gap: 8px 14px; padding: 9px 20px; background: var(--card); border-bottom: 1px solid var(--line); }
-  .brand { display: flex; align-items: center; gap: 8px; min-height: 32px; color: inherit; font-size: 1.15rem; font-weight: 680; letter-spacing: -0.02em; text-decoration: none; }
-  nav { display: flex; overflow-x: auto; }
-  nav a { padding: 6px 11px; border-radius: 7px; color: var(--quiet); font-weight: 530; text-decoration: none; outline-offset: -2px; }
-  nav a:hover, nav [aria-current] { color: var(--text); background: var(--raised); }
-  .name { max-width: 9rem; overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
-  #account { inset: 52px 16px auto auto; width: 280px; color: inherit; overflow-wrap: anywhere; box-shadow: 0 8px 30px #0003; }
+  header {
+    display: flex;
+    flex-wrap: wrap;
+    align-items: center;
+    gap: 8px 14px;
+    padding: 9px 20px;
+    background: var(--card);
+    border-bottom: 1px solid var(--line);
+  }
+  .brand {
+    display: flex;
+    align-items: center;
+    gap: 8px;
+    min-height: 32px;
+    color: inherit;
+    font-size: 1.15rem;
+    font-weight: 680;
+    letter-spacing: -0.02em;
+    text-decoration: none;
+  }
+  nav {
+    display: flex;
+    overflow-x: auto;
+  }
+  nav a {
+    padding: 6px 11px;
+    border-radius: 7px;
+    color: var(--quiet);
+    font-weight: 530;
+    text-decoration: none;
+    outline-offset: -2px;
+  }
+  nav a:hover,
+  nav [aria-current] {
+    color: var(--text);
+    background: var(--raised);
+  }
+  .name {
+    max-width: 9rem;
+    overflow: hidden;
+    text-overflow: ellipsis;
+    white-space: nowrap;
+  }
+  #account {
+    inset: 52px 16px auto auto;
+    width: 280px;
+    color: inherit;
+    overflow-wrap: anywhere;
+    box-shadow: 0 8px 30px #0003;
+  }
   @media (max-width: 900px) {
-    header { padding: 8px 12px; }
-    .own { margin-left: auto; }
-    nav { order: 4; flex-basis: 100%; justify-content: space-between; }
-    nav a { padding: 6px 4px; font-size: 0.93rem; }
+    header {
+      padding: 8px 12px;
+    }
+    .own {
+      margin-left: auto;
+    }
+    nav {
+      order: 4;
+      flex-basis: 100%;
+      justify-content: space-between;
+    }
+    nav a {
+      padding: 6px 4px;
+      font-size: 0.93rem;
+    }
   }
 </style>

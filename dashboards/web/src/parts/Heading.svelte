@@ -6,6 +6,9 @@
 
 <svelte:head><title>{title} · gridscope</title></svelte:head>
 <header class="row apart">
-  <div>{#if above}<div class="fine">{@render above()}</div>{/if}<h1>{title}</h1></div>
+  <div>
+    {#if above}<div class="fine">{@render above()}</div>{/if}
+    <h1>{title}</h1>
+  </div>
   <div class="row controls">{@render children?.()}</div>
 </header>

@@ -5,7 +5,11 @@
   import type { Params } from "../view/route.svelte";
   import Card from "./Card.svelte";
 
-  const { filter, params, measures = ["wallSeconds", "cpuEfficiency", "memoryBytes", "cpus"] }: { filter: JobFilter; params: Params; measures?: Measure[] } = $props();
+  const {
+    filter,
+    params,
+    measures = ["wallSeconds", "cpuEfficiency", "memoryBytes", "cpus"],
+  }: { filter: JobFilter; params: Params; measures?: Measure[] } = $props();
 </script>
 
 <div class="columns narrow">

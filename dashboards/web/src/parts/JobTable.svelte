@@ -29,9 +29,15 @@
   const REACH = 500_000;
 
   const order = $derived(route.params.get("sort") ?? usualOrder);
-  const sort = $derived(Object.values(COLUMNS).flatMap(({ sort }) => (sort && sort === order.replace(/^-/, "") ? [{ by: sort, descending: order.startsWith("-") }] : [])));
+  const sort = $derived(
+    Object.values(COLUMNS).flatMap(({ sort }) =>
+      sort && sort === order.replace(/^-/, "") ? [{ by: sort, descending: order.startsWith("-") }] : [],
+    ),
+  );
   const key = $derived(JSON.stringify({ filter, all, sort } satisfies Question));
-  const template = $derived(names.map((name) => `minmax(${COLUMNS[name].width}px, ${COLUMNS[name].grows ? "1fr" : "0fr"})`).join(" "));
+  const template = $derived(
+    names.map((name) => `minmax(${COLUMNS[name].width}px, ${COLUMNS[name].grows ? "1fr" : "0fr"})`).join(" "),
+  );
 
   let frame = $state<HTMLElement>();
   let top = $state(0);
@@ -42,7 +48,9 @@
 
   const reach = $derived(Math.min(total ?? mostRows, REACH));
   const first = $derived(Math.max(0, Math.floor(top / ROW) - SPARE));
-  const inView = $derived(Array.from({ length: Math.max(0, Math.min(mostRows + 2 * SPARE, reach - first)) }, (_, offset) => first + offset));
+  const inView = $derived(
+    Array.from({ length: Math.max(0, Math.min(mostRows + 2 * SPARE, reach - first)) }, (_, offset) => first + offset),
+  );
   // Most people stay at the top. For those who scroll, the next fetch begins well before the rows run out.
   const firstBlock = $derived(3 * Math.floor(Math.max(0, first - BLOCK) / (3 * BLOCK)));
   const length = $derived(first < BLOCK / 2 ? 3 : 8);
@@ -58,7 +66,10 @@
     asked = { key, address: location.href };
     let stop: (() => void) | undefined;
     // While the list is flung past, nothing is fetched.
-    const settle = setTimeout(() => (stop = repeat(10, (signal) => load(question, numbers, signal))), untrack(() => total) === null ? 0 : 60);
+    const settle = setTimeout(
+      () => (stop = repeat(10, (signal) => load(question, numbers, signal))),
+      untrack(() => total) === null ? 0 : 60,
+    );
     return () => {
       clearTimeout(settle);
       stop?.();
@@ -67,7 +78,11 @@
 
   async function load(question: Question, numbers: number[], signal: AbortSignal): Promise<void> {
     try {
-      const { nodes, totalCount } = await fetchRows(question, { first: numbers.length * BLOCK, skip: (numbers[0] ?? 0) * BLOCK }, signal);
+      const { nodes, totalCount } = await fetchRows(
+        question,
+        { first: numbers.length * BLOCK, skip: (numbers[0] ?? 0) * BLOCK },
+        signal,
+      );
       blocks = new Map(numbers.map((number, part) => [number, nodes.slice(part * BLOCK, (part + 1) * BLOCK)]));
       [total, error] = [totalCount, null];
     } catch (problem) {
@@ -76,26 +91,41 @@
   }
 
   const rowAt = (index: number): JobRow | undefined => blocks.get(Math.floor(index / BLOCK))?.[index % BLOCK];
-  const footprints = live(FOOTPRINTS, () => {
-    if (!names.some((name) => COLUMNS[name].measured)) return null;
-    // The same rows for a while, as the list is scrolled.
-    const jobs = Array.from({ length: mostRows + 2 * SPARE + 10 }, (_, offset) => rowAt(first - (first % 10) + offset)?.jobId ?? []).flat();
-    return jobs.length > 0 ? { jobs } : null;
-  }, 30);
-  const measuredRows = $derived(new Map(footprints.data?.attempts.nodes.map((row) => [`${row.jobId} ${row.retry}`, row])));
+  const footprints = live(
+    FOOTPRINTS,
+    () => {
+      if (!names.some((name) => COLUMNS[name].measured)) return null;
+      // The same rows for a while, as the list is scrolled.
+      const jobs = Array.from(
+        { length: mostRows + 2 * SPARE + 10 },
+        (_, offset) => rowAt(first - (first % 10) + offset)?.jobId ?? [],
+      ).flat();
+      return jobs.length > 0 ? { jobs } : null;
+    },
+    30,
+  );
+  const measuredRows = $derived(
+    new Map(footprints.data?.attempts.nodes.map((row) => [`${row.jobId} ${row.retry}`, row])),
+  );
 
   const picked = $derived(route.params.getAll("pick"));
-  const pick = (id: string): void => go(changed({ pick: picked.includes(id) ? picked.filter((other) => other !== id) : [...picked, id] }), { replace: true });
+  const pick = (id: string): void =>
+    go(changed({ pick: picked.includes(id) ? picked.filter((other) => other !== id) : [...picked, id] }), {
+      replace: true,
+    });
 
   const leaving = new AbortController();
   $effect(() => () => leaving.abort());
   async function save(): Promise<void> {
     exported = 0;
-    await exportRows(JSON.parse(key) as Question, (rows) => (exported = rows), leaving.signal).catch((problem: unknown) => (error = messageOf(problem)));
+    await exportRows(JSON.parse(key) as Question, (rows) => (exported = rows), leaving.signal).catch(
+      (problem: unknown) => (error = messageOf(problem)),
+    );
     exported = null;
   }
 
-  const direction = (by?: SortKey): "ascending" | "descending" | undefined => (by && by === sort[0]?.by ? (sort[0].descending ? "descending" : "ascending") : undefined);
+  const direction = (by?: SortKey): "ascending" | "descending" | undefined =>
+    by && by === sort[0]?.by ? (sort[0].descending ? "descending" : "ascending") : undefined;
 </script>
 
 {#if error !== null}
@@ -138,13 +168,25 @@
                   {#if name === "state"}
                     <StateTag state={row.state} stale={row.stale} />
                   {:else if name === "pick"}
-                    <input type="checkbox" aria-label="Compare {row.job}" checked={picked.includes(row.jobId)} onchange={() => pick(row.jobId)} />
+                    <input
+                      type="checkbox"
+                      aria-label="Compare {row.job}"
+                      checked={picked.includes(row.jobId)}
+                      onchange={() => pick(row.jobId)}
+                    />
                   {:else if measured}
                     {const known = $derived(measuredRows.get(`${row.jobId} ${row.retry}`))}
                     {const { text, shares } = $derived(measured(known))}
                     {known ? text : "…"}{#if shares.length > 0}<Sparkline {shares} />{/if}
                   {:else if name === "logs"}
-                    {#each row.logs.filter(({ url }) => url) as { kind, url } (kind)}<a class="log" href={url} target="_blank" rel="noreferrer">{kind}</a>{:else}{text(row)}{/each}
+                    {#each row.logs.filter(({ url }) => url) as { kind, url } (kind)}<a
+                        class="log"
+                        href={url}
+                        target="_blank"
+                        rel="noreferrer"
+                      >
+                        {kind}
+                      </a>{:else}{text(row)}{/each}
                   {:else if address}<a href={address}>{text(row)}</a>{:else}{text(row)}{/if}
                 </div>
               {/each}
@@ -157,25 +199,75 @@
     </div>
     <div class="row apart fine">
       <span role="status">
-        {total === null ? "Loading" : counted(total, all ? "attempt" : "job")}{(total ?? 0) > REACH ? `. The first ${count(REACH)} can be scrolled through; the CSV has all` : ""}
+        {total === null ? "Loading" : counted(total, all ? "attempt" : "job")}{(total ?? 0) > REACH
+          ? `. The first ${count(REACH)} can be scrolled through; the CSV has all`
+          : ""}
       </span>
-      <button class="small" aria-label="CSV of {title}" disabled={exported !== null} onclick={save}>{exported === null ? "CSV" : `${count(exported)} exported…`}</button>
+      <button class="small" aria-label="CSV of {title}" disabled={exported !== null} onclick={save}>
+        {exported === null ? "CSV" : `${count(exported)} exported…`}
+      </button>
     </div>
   </div>
 {/if}
 
 <style>
-  .frame { overflow: auto; margin: 0 -8px 4px; overflow-anchor: none; }
-  .body, .line { min-width: var(--width); }
-  .body { position: relative; }
-  .line { display: grid; grid-template-columns: var(--columns); align-items: center; height: 33px; border-bottom: 1px solid var(--line); font-variant-numeric: tabular-nums; }
-  .body .line { position: absolute; left: 0; right: 0; contain: strict; }
-  .body .line:hover { background: var(--raised); }
-  .line > div { padding: 0 8px; overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
-  .head { position: sticky; top: 0; z-index: 1; background: var(--card); font-size: 0.86rem; font-weight: 550; color: var(--quiet); }
-  .head a { color: inherit; }
-  [aria-sort] { color: var(--text); }
-  [aria-sort="ascending"] a::after { content: " ↑"; }
-  [aria-sort="descending"] a::after { content: " ↓"; }
-  .log + .log { margin-left: 10px; }
+  .frame {
+    overflow: auto;
+    margin: 0 -8px 4px;
+    overflow-anchor: none;
+  }
+  .body,
+  .line {
+    min-width: var(--width);
+  }
+  .body {
+    position: relative;
+  }
+  .line {
+    display: grid;
+    grid-template-columns: var(--columns);
+    align-items: center;
+    height: 33px;
+    border-bottom: 1px solid var(--line);
+    font-variant-numeric: tabular-nums;
+  }
+  .body .line {
+    position: absolute;
+    left: 0;
+    right: 0;
+    contain: strict;
+  }
+  .body .line:hover {
+    background: var(--raised);
+  }
+  .line > div {
+    padding: 0 8px;
+    overflow: hidden;
+    text-overflow: ellipsis;
+    white-space: nowrap;
+  }
+  .head {
+    position: sticky;
+    top: 0;
+    z-index: 1;
+    background: var(--card);
+    font-size: 0.86rem;
+    font-weight: 550;
+    color: var(--quiet);
+  }
+  .head a {
+    color: inherit;
+  }
+  [aria-sort] {
+    color: var(--text);
+  }
+  [aria-sort="ascending"] a::after {
+    content: " ↑";
+  }
+  [aria-sort="descending"] a::after {
+    content: " ↓";
+  }
+  .log + .log {
+    margin-left: 10px;
+  }
 </style>

@@ -8,11 +8,36 @@
 <div class="row">
   <pre>{text}</pre>
   <!-- A page that is not served over TLS or from this machine has no clipboard. -->
-  {#if isSecureContext}<button class="small" onclick={() => navigator.clipboard.writeText(text).then(() => (copied = text), () => null)}>{copied === text ? "Copied" : "Copy"}</button>{/if}
+  {#if isSecureContext}<button
+      class="small"
+      onclick={() =>
+        navigator.clipboard.writeText(text).then(
+          () => (copied = text),
+          () => null,
+        )}
+    >
+      {copied === text ? "Copied" : "Copy"}
+    </button>{/if}
 </div>
 
 <style>
-  div { flex-wrap: nowrap; align-items: start; }
-  pre { margin: 0; padding: 4px 10px; border-radius: 6px; background: var(--raised); white-space: pre-wrap; overflow-wrap: anywhere; font: 0.9rem/1.5 ui-monospace, "DejaVu Sans Mono", monospace; }
-  button { flex: none; }
+  div {
+    flex-wrap: nowrap;
+    align-items: start;
+  }
+  pre {
+    margin: 0;
+    padding: 4px 10px;
+    border-radius: 6px;
+    background: var(--raised);
+    white-space: pre-wrap;
+    overflow-wrap: anywhere;
+    font:
+      0.9rem/1.5 ui-monospace,
+      "DejaVu Sans Mono",
+      monospace;
+  }
+  button {
+    flex: none;
+  }
 </style>

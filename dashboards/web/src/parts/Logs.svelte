@@ -4,9 +4,14 @@
 </script>
 
 {#each logs as { kind, location, url }, index (index)}
-  <span>{#if url}<a href={url} target="_blank" rel="noreferrer">{kind} log</a>{:else}{kind}: <code>{location}</code>{/if}</span>
+  <span>
+    {#if url}<a href={url} target="_blank" rel="noreferrer">{kind} log</a>{:else}{kind}: <code>{location}</code>{/if}
+  </span>
 {/each}
 
 <style>
-  span { display: inline-block; margin-right: 12px; }
+  span {
+    display: inline-block;
+    margin-right: 12px;
+  }
 </style>

@@ -7,14 +7,26 @@
   import Loaded from "./Loaded.svelte";
 
   const { filter, retries }: { filter: JobFilter; retries: "last" | "all" } = $props();
-  const DENSITY = graphql(`query Roofline($filter: JobFilter!, $retries: Retries!) { roofline(filter: $filter, retries: $retries) { ...DrawingParts } }`, [DRAWING]);
+  const DENSITY = graphql(
+    `
+      query Roofline($filter: JobFilter!, $retries: Retries!) {
+        roofline(filter: $filter, retries: $retries) {
+          ...DrawingParts
+        }
+      }
+    `,
+    [DRAWING],
+  );
   const result = live(DENSITY, () => ({ filter, retries }), 60);
 </script>
 
 <Card title="Roofline">
   <Loaded {result} height={260}>
     {#snippet children({ roofline })}
-      {#if roofline}<Drawing drawing={roofline} />{:else}<p class="quiet">None of these has ended with FLOP/s and memory bandwidth of its own. cc-metric-collector with LIKWID supplies them.</p>{/if}
+      {#if roofline}<Drawing drawing={roofline} />{:else}<p class="quiet">
+          None of these has ended with FLOP/s and memory bandwidth of its own. cc-metric-collector with LIKWID supplies
+          them.
+        </p>{/if}
     {/snippet}
   </Loaded>
 </Card>

@@ -4,7 +4,16 @@
   import { attemptsLink } from "../view/filter";
   import { go, link, pageOf } from "../view/route.svelte";
 
-  const SEARCH = graphql(`query Search($text: String!) { search(text: $text) { kind name id detail } }`);
+  const SEARCH = graphql(`
+    query Search($text: String!) {
+      search(text: $text) {
+        kind
+        name
+        id
+        detail
+      }
+    }
+  `);
   type Hit = ResultOf<typeof SEARCH>["search"][number];
 
   let input = $state<HTMLInputElement>();
@@ -54,7 +63,8 @@
   }
 
   function shortcut(event: KeyboardEvent): void {
-    if (event.key !== "/" || (event.target instanceof Element && event.target.matches("input, textarea, select"))) return;
+    if (event.key !== "/" || (event.target instanceof Element && event.target.matches("input, textarea, select")))
+      return;
     event.preventDefault();
     input?.focus();
   }
@@ -86,19 +96,60 @@
         </li>
       {/each}
     </ul>
-    {#if isOpen && !hasHits}<p class="quiet" role="status">{found?.problem ?? "Nothing that you may see has this in its name. A job goes by its whole id, such as 12.0."}</p>{/if}
+    {#if isOpen && !hasHits}<p class="quiet" role="status">
+        {found?.problem ?? "Nothing that you may see has this in its name. A job goes by its whole id, such as 12.0."}
+      </p>{/if}
   </div>
 </search>
 
 <style>
-  search { position: relative; display: block; flex: 1 1 200px; max-width: 340px; margin-left: auto; }
-  input { width: 100%; background: var(--page); border-color: var(--line); }
-  .surface { position: absolute; right: 0; top: 38px; z-index: 10; width: min(92vw, 540px); padding: 6px; box-shadow: 0 8px 30px #0003; }
-  li { display: flex; gap: 8px; align-items: center; cursor: pointer; border-radius: 6px; white-space: nowrap; }
-  li, p { padding: 6px 8px; }
-  li:hover, [aria-selected="true"] { background: var(--info-tint); }
-  .name, .fine { overflow: hidden; text-overflow: ellipsis; }
+  search {
+    position: relative;
+    display: block;
+    flex: 1 1 200px;
+    max-width: 340px;
+    margin-left: auto;
+  }
+  input {
+    width: 100%;
+    background: var(--page);
+    border-color: var(--line);
+  }
+  .surface {
+    position: absolute;
+    right: 0;
+    top: 38px;
+    z-index: 10;
+    width: min(92vw, 540px);
+    padding: 6px;
+    box-shadow: 0 8px 30px #0003;
+  }
+  li {
+    display: flex;
+    gap: 8px;
+    align-items: center;
+    cursor: pointer;
+    border-radius: 6px;
+    white-space: nowrap;
+  }
+  li,
+  p {
+    padding: 6px 8px;
+  }
+  li:hover,
+  [aria-selected="true"] {
+    background: var(--info-tint);
+  }
+  .name,
+  .fine {
+    overflow: hidden;
+    text-overflow: ellipsis;
+  }
   @media (max-width: 900px) {
-    search { max-width: none; order: 3; flex-basis: 100%; }
+    search {
+      max-width: none;
+      order: 3;
+      flex-basis: 100%;
+    }
   }
 </style>

@@ -5,14 +5,40 @@
   const { state, stale = false }: { state: State; stale?: boolean } = $props();
 </script>
 
-<span class="state"><i class={state} style:background={colour(state)} data-mark={MARKS[state]} aria-hidden="true"></i>{state}</span>
-{#if stale}<span class="pill warn" title="Its scheduler is not being heard from, so it may have moved on.">stale</span>{/if}
+<span class="state">
+  <i class={state} style:background={colour(state)} data-mark={MARKS[state]} aria-hidden="true"></i>{state}
+</span>
+{#if stale}<span class="pill warn" title="Its scheduler is not being heard from, so it may have moved on.">
+    stale
+  </span>{/if}
 
 <style>
-  .state { white-space: nowrap; }
-  i { display: inline-grid; place-items: center; width: 15px; height: 15px; margin-right: 6px; border-radius: 4px; vertical-align: 1px; font: 700 10px/1 sans-serif; color: #fff; }
-  i::before { content: attr(data-mark); }
-  .held, .transferring { color: #000; }
-  .pending, .retrying { color: var(--text); }
-  .cancelled { color: var(--card); }
+  .state {
+    white-space: nowrap;
+  }
+  i {
+    display: inline-grid;
+    place-items: center;
+    width: 15px;
+    height: 15px;
+    margin-right: 6px;
+    border-radius: 4px;
+    vertical-align: 1px;
+    font: 700 10px/1 sans-serif;
+    color: #fff;
+  }
+  i::before {
+    content: attr(data-mark);
+  }
+  .held,
+  .transferring {
+    color: #000;
+  }
+  .pending,
+  .retrying {
+    color: var(--text);
+  }
+  .cancelled {
+    color: var(--card);
+  }
 </style>

@@ -38,12 +38,17 @@
 
   function shown(column: Column<Row>, row: Row): string {
     const value = column.value(row);
-    return column.text?.(row) ?? (typeof value === "string" ? value : (column.format?.(value) ?? String(value ?? UNKNOWN)));
+    return (
+      column.text?.(row) ?? (typeof value === "string" ? value : (column.format?.(value) ?? String(value ?? UNKNOWN)))
+    );
   }
 
   function save(): void {
     const kept = columns.filter(({ exportAs }) => exportAs !== null);
-    downloadCsv(title, [kept.map(({ exportAs, label }) => exportAs ?? label), ...sorted.map((row) => kept.map(({ value }) => value(row)))]);
+    downloadCsv(title, [
+      kept.map(({ exportAs, label }) => exportAs ?? label),
+      ...sorted.map((row) => kept.map(({ value }) => value(row))),
+    ]);
   }
 </script>
 
@@ -60,7 +65,9 @@
                 scope="col"
                 class={{ number: column.format, picture: column.exportAs === null && !column.isNarrow }}
                 aria-sort={column === sortedBy ? (order.startsWith("-") ? "descending" : "ascending") : undefined}
-              ><a href={nextOrder(column)}>{column.label}</a></th>
+              >
+                <a href={nextOrder(column)}>{column.label}</a>
+              </th>
             {/each}
           </tr>
         </thead>
@@ -71,7 +78,13 @@
                 {const href = $derived(column.href?.(row))}
                 {const level = $derived(column.level?.(row))}
                 <td class={{ number: column.format, wraps: !column.cell && shown(column, row).length > 28 }}>
-                  {#if column.cell}{@render column.cell(row)}{:else if level}<span class="judged {level[0]}" title={level[2]}>{level[1]} {shown(column, row)}</span>{:else if href}<a {href}>{shown(column, row)}</a>{:else}{shown(column, row)}{/if}
+                  {#if column.cell}{@render column.cell(row)}{:else if level}<span
+                      class="judged {level[0]}"
+                      title={level[2]}
+                    >
+                      {level[1]}
+                      {shown(column, row)}
+                    </span>{:else if href}<a {href}>{shown(column, row)}</a>{:else}{shown(column, row)}{/if}
                 </td>
               {/each}
             </tr>
@@ -82,7 +95,10 @@
     <div class="row apart fine">
       <span>
         {#if rows.length > length}
-          <a href={changed({ [`${name}.rows`]: length + MORE })}>Show {rows.length > length + MORE ? `${MORE} more of` : "all"} {count(rows.length)}</a>
+          <a href={changed({ [`${name}.rows`]: length + MORE })}>
+            Show {rows.length > length + MORE ? `${MORE} more of` : "all"}
+            {count(rows.length)}
+          </a>
         {/if}
       </span>
       <button class="small" aria-label="CSV of {title}" onclick={save}>CSV</button>
@@ -91,16 +107,47 @@
 {/if}
 
 <style>
-  th a { color: inherit; }
-  [aria-sort] a { color: var(--text); }
-  [aria-sort="ascending"] a::after { content: " ↑"; }
-  [aria-sort="descending"] a::after { content: " ↓"; }
-  .judged { padding: 2px 6px; margin: 0 -6px; border-radius: 5px; }
-  td:last-child .judged { margin-right: 0; }
-  .good { background: var(--good-tint); color: var(--good); }
-  .warn { background: var(--warn-tint); color: var(--warn); }
-  .bad { background: var(--bad-tint); color: var(--bad); font-weight: 600; }
-  .picture { width: 34%; }
-  td:not(.wraps) { white-space: nowrap; }
-  td.wraps { min-width: 12rem; overflow-wrap: anywhere; }
+  th a {
+    color: inherit;
+  }
+  [aria-sort] a {
+    color: var(--text);
+  }
+  [aria-sort="ascending"] a::after {
+    content: " ↑";
+  }
+  [aria-sort="descending"] a::after {
+    content: " ↓";
+  }
+  .judged {
+    padding: 2px 6px;
+    margin: 0 -6px;
+    border-radius: 5px;
+  }
+  td:last-child .judged {
+    margin-right: 0;
+  }
+  .good {
+    background: var(--good-tint);
+    color: var(--good);
+  }
+  .warn {
+    background: var(--warn-tint);
+    color: var(--warn);
+  }
+  .bad {
+    background: var(--bad-tint);
+    color: var(--bad);
+    font-weight: 600;
+  }
+  .picture {
+    width: 34%;
+  }
+  td:not(.wraps) {
+    white-space: nowrap;
+  }
+  td.wraps {
+    min-width: 12rem;
+    overflow-wrap: anywhere;
+  }
 </style>

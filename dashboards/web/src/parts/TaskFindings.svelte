@@ -19,10 +19,18 @@
       {finding.advice ?? ""}
     </li>
   {/each}
-  {#if traits.length > 0}<li class="fine">{sentence(traits.map(({ tag, attempts }) => `${tag} in ${counted(attempts, "attempt")}`).join("; "))}.</li>{/if}
+  {#if traits.length > 0}<li class="fine">
+      {sentence(traits.map(({ tag, attempts }) => `${tag} in ${counted(attempts, "attempt")}`).join("; "))}.
+    </li>{/if}
 </ul>
 
 <style>
-  a { text-decoration: underline; text-underline-offset: 2px; }
-  li { max-width: 130ch; overflow-wrap: anywhere; }
+  a {
+    text-decoration: underline;
+    text-underline-offset: 2px;
+  }
+  li {
+    max-width: 130ch;
+    overflow-wrap: anywhere;
+  }
 </style>

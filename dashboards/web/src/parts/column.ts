@@ -18,4 +18,3 @@ export interface Column<Row> {
   /** It takes no spare width even so. */
   isNarrow?: boolean;
 }
-

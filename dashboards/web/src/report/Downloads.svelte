@@ -3,13 +3,19 @@
   import { sentence } from "../view/format";
   import { saveReport, type Form } from "./content";
 
-  const { title, fetch, csv = "CSV" }: { title: string; fetch: (form: Form) => Promise<string | undefined>; csv?: string } = $props();
+  const {
+    title,
+    fetch,
+    csv = "CSV",
+  }: { title: string; fetch: (form: Form) => Promise<string | undefined>; csv?: string } = $props();
   let busy = $state<Form | null>(null);
   let problem = $state<string | null>(null);
 
   async function save(form: Form): Promise<void> {
     [busy, problem] = [form, null];
-    await fetch(form).then((content) => saveReport(title, form, content ?? "")).catch((error: unknown) => (problem = messageOf(error)));
+    await fetch(form)
+      .then((content) => saveReport(title, form, content ?? ""))
+      .catch((error: unknown) => (problem = messageOf(error)));
     busy = null;
   }
 </script>

@@ -6,5 +6,7 @@
 </script>
 
 {#if CHOICES.some((name) => route.params.has(name))}
-  <p><a href={changed(Object.fromEntries(CHOICES.map((name) => [name, null])))}>Show the report with nothing chosen</a></p>
+  <p>
+    <a href={changed(Object.fromEntries(CHOICES.map((name) => [name, null])))}>Show the report with nothing chosen</a>
+  </p>
 {/if}

@@ -8,7 +8,9 @@
 </script>
 
 {#each report.warnings as warning, index (index)}<p class="note warn">{warning}</p>{/each}
-{#if withFacts && report.facts.length > 0}<div class="surface"><Facts facts={report.facts.map(({ label, value }) => [label, value])} /></div>{/if}
+{#if withFacts && report.facts.length > 0}<div class="surface">
+    <Facts facts={report.facts.map(({ label, value }) => [label, value])} />
+  </div>{/if}
 {#if report.tiles.length > 0}
   <div class="tiles">
     {#each report.tiles as { label, value, detail, share, level } (label)}
@@ -26,12 +28,38 @@
 <Sections {report} leading />
 
 <style>
-  .tiles > .surface { padding: 11px 14px; --tone: var(--running); }
-  .tiles > .good { --tone: var(--succeeded); }
-  .tiles > .warn { --tone: var(--held); }
-  .tiles > .bad { --tone: var(--failed); }
-  strong { font-size: 1.5rem; font-weight: 640; letter-spacing: -0.02em; line-height: 1.3; }
-  .pill { vertical-align: 3px; }
-  .meter { height: 5px; margin-top: 6px; border-radius: 3px; background: var(--raised); overflow: hidden; }
-  i { display: block; height: 100%; background: var(--tone); }
+  .tiles > .surface {
+    padding: 11px 14px;
+    --tone: var(--running);
+  }
+  .tiles > .good {
+    --tone: var(--succeeded);
+  }
+  .tiles > .warn {
+    --tone: var(--held);
+  }
+  .tiles > .bad {
+    --tone: var(--failed);
+  }
+  strong {
+    font-size: 1.5rem;
+    font-weight: 640;
+    letter-spacing: -0.02em;
+    line-height: 1.3;
+  }
+  .pill {
+    vertical-align: 3px;
+  }
+  .meter {
+    height: 5px;
+    margin-top: 6px;
+    border-radius: 3px;
+    background: var(--raised);
+    overflow: hidden;
+  }
+  i {
+    display: block;
+    height: 100%;
+    background: var(--tone);
+  }
 </style>

@@ -20,4 +20,11 @@
   );
 </script>
 
-<Table title={table.title} name={table.title.toLowerCase().replace(/\W+/g, "-")} {rows} {columns} empty="Nothing to list." first={table.title === "Footprint" ? 16 : 12} />
+<Table
+  title={table.title}
+  name={table.title.toLowerCase().replace(/\W+/g, "-")}
+  {rows}
+  {columns}
+  empty="Nothing to list."
+  first={table.title === "Footprint" ? 16 : 12}
+/>

@@ -13,11 +13,20 @@
 </script>
 
 {#snippet statistic()}
-  <Choice label="Figure of each node" name="statistic" options={{ min: "Min", mean: "Mean", max: "Max" }} chosen={route.choice("statistic", ["mean", "min", "max"])} />
+  <Choice
+    label="Figure of each node"
+    name="statistic"
+    options={{ min: "Min", mean: "Mean", max: "Max" }}
+    chosen={route.choice("statistic", ["mean", "min", "max"])}
+  />
 {/snippet}
 
 {#each sections as section, place (section.title)}
   {#if place === before}{@render controls?.()}{/if}
-  <SectionCard {section} changes={report.changes} tools={section.title === "Nodes" && report.metrics.length > 0 ? statistic : undefined} />
+  <SectionCard
+    {section}
+    changes={report.changes}
+    tools={section.title === "Nodes" && report.metrics.length > 0 ? statistic : undefined}
+  />
 {/each}
 {#if sections.length <= before}{@render controls?.()}{/if}

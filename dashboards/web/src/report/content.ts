@@ -7,32 +7,112 @@ import { clock } from "../view/time.svelte";
 
 export const DRAWING = graphql(`
   fragment DrawingParts on Drawing {
-    title description width height
-    shapes { points fill stroke width opacity dash hint }
-    labels { x y anchor text }
+    title
+    description
+    width
+    height
+    shapes {
+      points
+      fill
+      stroke
+      width
+      opacity
+      dash
+      hint
+    }
+    labels {
+      x
+      y
+      anchor
+      text
+    }
   }
 `);
 const CHART = graphql(`
-  fragment ChartParts on Chart { metric title note unit kind edges limit top lines { label colour values low high } heat { label values } }
+  fragment ChartParts on Chart {
+    metric
+    title
+    note
+    unit
+    kind
+    edges
+    limit
+    top
+    lines {
+      label
+      colour
+      values
+      low
+      high
+    }
+    heat {
+      label
+      values
+    }
+  }
 `);
 export const SECTION = graphql(
-  `fragment SectionParts on Section {
-    title leads note listing
-    observations { text }
-    charts { ...ChartParts }
-    drawings { ...DrawingParts }
-    tables { title columns { label numeric unit texts numbers links levels } }
-  }`,
+  `
+    fragment SectionParts on Section {
+      title
+      leads
+      note
+      listing
+      observations {
+        text
+      }
+      charts {
+        ...ChartParts
+      }
+      drawings {
+        ...DrawingParts
+      }
+      tables {
+        title
+        columns {
+          label
+          numeric
+          unit
+          texts
+          numbers
+          links
+          levels
+        }
+      }
+    }
+  `,
   [CHART, DRAWING],
 );
 export const REPORT = graphql(
-  `fragment ReportParts on Report {
-    title subtitle live simulated warnings changes started
-    facts { label value }
-    tiles { label value detail share level }
-    metrics { name title }
-    sections { ...SectionParts }
-  }`,
+  `
+    fragment ReportParts on Report {
+      title
+      subtitle
+      live
+      simulated
+      warnings
+      changes
+      started
+      facts {
+        label
+        value
+      }
+      tiles {
+        label
+        value
+        detail
+        share
+        level
+      }
+      metrics {
+        name
+        title
+      }
+      sections {
+        ...SectionParts
+      }
+    }
+  `,
   [SECTION],
 );
 
@@ -44,7 +124,11 @@ export type ReportChoice = ReturnType<typeof graphql.scalar<"ReportChoice">>;
 export type Form = "pdf" | "csv";
 
 /** A level's class, its mark, and the same in words. */
-export const LEVELS = { good: ["good", "", "good"], caution: ["warn", "!", "caution"], alert: ["bad", "!!", "alert"] } as const;
+export const LEVELS = {
+  good: ["good", "", "good"],
+  caution: ["warn", "!", "caution"],
+  alert: ["bad", "!!", "alert"],
+} as const;
 
 function oneOf<const T extends string>(name: string, choices: readonly T[]): T | undefined {
   return choices.find((choice) => choice === route.params.get(name));

@@ -7,9 +7,24 @@ import { link, route, type Params } from "./route.svelte";
 import { FAILED, STATES } from "./states";
 import { iso, period, type Range } from "./time.svelte";
 
-export const TEXTS = { user: "User", project: "Project", group: "Group", vo: "VO", site: "Site", partition: "Partition", host: "Machine", origin: "Origin", tag: "Tag" };
+export const TEXTS = {
+  user: "User",
+  project: "Project",
+  group: "Group",
+  vo: "VO",
+  site: "Site",
+  partition: "Partition",
+  host: "Machine",
+  origin: "Origin",
+  tag: "Tag",
+};
 export const NUMBERS = { exitCode: "Exit code", signal: "Signal" };
-export const TIMES = { runningAt: "Running at", waitingAt: "Pending or held at", endedSince: "Ended from", endedUntil: "Ended before" };
+export const TIMES = {
+  runningAt: "Running at",
+  waitingAt: "Pending or held at",
+  endedSince: "Ended from",
+  endedUntil: "Ended before",
+};
 export const MEASURES: Record<Measure, { label: string; format: (value: Maybe) => string }> = {
   wallSeconds: { label: "Wall time", format: duration },
   waitSeconds: { label: "Queue wait", format: duration },
@@ -36,7 +51,9 @@ function some<T>(values: T[]): T[] | undefined {
 
 /** `60..3600`, with either end left out. */
 export function bounds(name: string): { min: number | null; max: number | null } | undefined {
-  const [min = null, max = null] = (route.params.get(name)?.split("..") ?? []).map((end) => (Number.isFinite(Number(end || NaN)) ? Number(end) : null));
+  const [min = null, max = null] = (route.params.get(name)?.split("..") ?? []).map((end) =>
+    Number.isFinite(Number(end || NaN)) ? Number(end) : null,
+  );
   return min === null && max === null ? undefined : { min, max };
 }
 
@@ -49,7 +66,8 @@ export function integers(name: string): number[] | undefined {
 }
 
 export function jobFilter(usual: Range): JobFilter {
-  const each = (names: object, read: (name: string) => unknown): object => Object.fromEntries(Object.keys(names).map((name) => [name, read(name)]));
+  const each = (names: object, read: (name: string) => unknown): object =>
+    Object.fromEntries(Object.keys(names).map((name) => [name, read(name)]));
   const { since, until } = period(usual);
   return {
     ...each(TEXTS, (name) => some(route.params.getAll(name))),
@@ -68,12 +86,17 @@ export function jobFilter(usual: Range): JobFilter {
 /** The filter's own parameters, to take to another page. */
 export function filterParams(usual: Range): Params {
   const { range, since, until } = period(usual);
-  return { ...Object.fromEntries(NAMES.map((name) => [name, route.params.getAll(name)])), ...(range ? { range } : { since, until }) };
+  return {
+    ...Object.fromEntries(NAMES.map((name) => [name, route.params.getAll(name)])),
+    ...(range ? { range } : { since, until }),
+  };
 }
 
 /** Narrows `params` to a group's key, parts of which may be unknown. */
 export function within(params: Params, key: Partial<Record<GroupBy, string | number | null>>): Params {
-  const lacking = Object.entries(key).filter(([, value]) => value === null).map(([name]) => name);
+  const lacking = Object.entries(key)
+    .filter(([, value]) => value === null)
+    .map(([name]) => name);
   return { ...params, ...key, unknown: [...[params.unknown ?? []].flat(), ...lacking] };
 }
 
@@ -93,5 +116,10 @@ export function failuresLink(params: Params): string {
 /** What lies behind a usage total: its attempts, or finer totals for a manager, who sees no single job. */
 export function behindTotal(params: Params): string {
   if (!session.has("manager") || session.seesAll()) return attemptsLink(params);
-  return link("/usage", { ...params, sort: null, gpus: null, by: [params.user ?? []].flat().length > 0 ? "site" : "user" });
+  return link("/usage", {
+    ...params,
+    sort: null,
+    gpus: null,
+    by: [params.user ?? []].flat().length > 0 ? "site" : "user",
+  });
 }

@@ -70,7 +70,15 @@ export function sentence(text: string): string {
   return /^[a-z]+[A-Z_]/.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1);
 }
 
-export function exit({ exitCode, alternativeExitCode, signal }: { exitCode: Maybe; alternativeExitCode?: Maybe; signal: Maybe }): string {
+export function exit({
+  exitCode,
+  alternativeExitCode,
+  signal,
+}: {
+  exitCode: Maybe;
+  alternativeExitCode?: Maybe;
+  signal: Maybe;
+}): string {
   if (alternativeExitCode != null) return `${exitCode} or ${alternativeExitCode}`;
   return exitCode != null ? String(exitCode) : signal != null ? `signal ${signal}` : UNKNOWN;
 }

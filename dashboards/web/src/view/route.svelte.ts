@@ -33,7 +33,8 @@ export const viewedAccount = accountIn(route.params);
 
 function follow(): void {
   route.url = new URL(location.href);
-  if (route.path !== "/login" && JSON.stringify(accountIn(route.params)) !== JSON.stringify(viewedAccount)) location.reload();
+  if (route.path !== "/login" && JSON.stringify(accountIn(route.params)) !== JSON.stringify(viewedAccount))
+    location.reload();
 }
 
 function address(path: string, params: URLSearchParams, changes: Params): string {
@@ -61,7 +62,9 @@ export function pageOf(section: "tasks" | "jobs" | "sites" | "nodes", name: stri
 
 /** This page, with some parameters changed. Null takes one away. */
 export function changed(changes: Params): string {
-  return address(route.path, new URLSearchParams(route.params), changes) + (route.path === "/shared" ? route.url.hash : "");
+  return (
+    address(route.path, new URLSearchParams(route.params), changes) + (route.path === "/shared" ? route.url.hash : "")
+  );
 }
 
 export function go(target: string, { replace = false } = {}): void {

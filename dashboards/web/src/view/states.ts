@@ -2,12 +2,32 @@ import type { Counts } from "../api/fragments";
 import type { State } from "../api/graphql";
 
 /** In the order of a progress bar. */
-export const STATES = ["succeeded", "failed", "cancelled", "unknown", "evicted", "retrying", "held", "transferring", "running", "pending"] as const satisfies State[];
+export const STATES = [
+  "succeeded",
+  "failed",
+  "cancelled",
+  "unknown",
+  "evicted",
+  "retrying",
+  "held",
+  "transferring",
+  "running",
+  "pending",
+] as const satisfies State[];
 export const FAILED = ["failed", "retrying"] as const satisfies State[];
 
 /** So that colour is never the only sign. */
 export const MARKS: Record<State, string> = {
-  succeeded: "✓", failed: "✕", cancelled: "–", unknown: "?", evicted: "↩", retrying: "↻", held: "!", transferring: "↑", running: "▸", pending: "·",
+  succeeded: "✓",
+  failed: "✕",
+  cancelled: "–",
+  unknown: "?",
+  evicted: "↩",
+  retrying: "↻",
+  held: "!",
+  transferring: "↑",
+  running: "▸",
+  pending: "·",
 };
 
 /** For anything but states. */

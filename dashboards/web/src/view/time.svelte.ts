@@ -4,7 +4,16 @@ import { route } from "./route.svelte";
 
 const HOUR = 3600;
 export const DAY = 24 * HOUR;
-const RANGES = { "1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY, "90d": 90 * DAY, "1y": 365 * DAY, all: null };
+const RANGES = {
+  "1h": HOUR,
+  "6h": 6 * HOUR,
+  "24h": DAY,
+  "7d": 7 * DAY,
+  "30d": 30 * DAY,
+  "90d": 90 * DAY,
+  "1y": 365 * DAY,
+  all: null,
+};
 export type Range = keyof typeof RANGES;
 
 class Clock {

@@ -1,7 +1,19 @@
 import { amount } from "./format";
 
 /** `12 core-hours and 3 GPU-hours`. Empty if it is next to nothing. */
-export function waste({ wastedCoreHours, wastedGpuHours }: { wastedCoreHours: number; wastedGpuHours: number }): string {
-  const parts = [[wastedCoreHours, "core-hours"], [wastedGpuHours, "GPU-hours"]] as const;
-  return parts.filter(([hours]) => hours >= 0.05).map(([hours, unit]) => `${amount(hours)} ${unit}`).join(" and ");
+export function waste({
+  wastedCoreHours,
+  wastedGpuHours,
+}: {
+  wastedCoreHours: number;
+  wastedGpuHours: number;
+}): string {
+  const parts = [
+    [wastedCoreHours, "core-hours"],
+    [wastedGpuHours, "GPU-hours"],
+  ] as const;
+  return parts
+    .filter(([hours]) => hours >= 0.05)
+    .map(([hours, unit]) => `${amount(hours)} ${unit}`)
+    .join(" and ");
 }

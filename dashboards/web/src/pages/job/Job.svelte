@@ -28,24 +28,103 @@
   import Remarks from "./Remarks.svelte";
 
   const { id }: { id: string } = $props();
-  const JOB = graphql(
-    `query Job($id: String!) {
+  const JOB = graphql(`
+    query Job($id: String!) {
       job(id: $id) {
         attempts {
-          task taskId job jobId expectedStart schedulerId scheduler name user project partition retry last state stale estimated implausible exitCode alternativeExitCode signal site host
-          submitted queued started ended waitSeconds wallSeconds cpuEfficiency memoryBytes
-          cpus gpus nodes requestedMemoryBytes requestedWallSeconds
-          holds { code subcode meaning reason host since until around active }
-          logs { kind location url }
-          attributes { name value }
+          task
+          taskId
+          job
+          jobId
+          expectedStart
+          schedulerId
+          scheduler
+          name
+          user
+          project
+          partition
+          retry
+          last
+          state
+          stale
+          estimated
+          implausible
+          exitCode
+          alternativeExitCode
+          signal
+          site
+          host
+          submitted
+          queued
+          started
+          ended
+          waitSeconds
+          wallSeconds
+          cpuEfficiency
+          memoryBytes
+          cpus
+          gpus
+          nodes
+          requestedMemoryBytes
+          requestedWallSeconds
+          holds {
+            code
+            subcode
+            meaning
+            reason
+            host
+            since
+            until
+            around
+            active
+          }
+          logs {
+            kind
+            location
+            url
+          }
+          attributes {
+            name
+            value
+          }
         }
       }
-    }`,
+    }
+  `);
+  const WHY = graphql(
+    `
+      query JobWhy($id: String!) {
+        job(id: $id) {
+          why {
+            causes {
+              ...CauseParts
+            }
+            incidents {
+              ...IncidentParts
+            }
+          }
+        }
+      }
+    `,
+    [CAUSE, INCIDENT],
   );
-  const WHY = graphql(`query JobWhy($id: String!) { job(id: $id) { why { causes { ...CauseParts } incidents { ...IncidentParts } } } }`, [CAUSE, INCIDENT]);
-  const JOB_REPORT = graphql(`query JobReport($id: String!, $choice: ReportChoice!) { jobReport(id: $id, choice: $choice) { ...ReportParts } }`, [REPORT]);
+  const JOB_REPORT = graphql(
+    `
+      query JobReport($id: String!, $choice: ReportChoice!) {
+        jobReport(id: $id, choice: $choice) {
+          ...ReportParts
+        }
+      }
+    `,
+    [REPORT],
+  );
   const FILE = graphql(`
-    query JobFile($id: String!, $choice: ReportChoice!, $isPdf: Boolean!) { jobReport(id: $id, choice: $choice) { pdf @include(if: $isPdf) csv @skip(if: $isPdf) } }
+    query JobFile($id: String!, $choice: ReportChoice!, $isPdf: Boolean!) {
+      jobReport(id: $id, choice: $choice) {
+        pdf @include(if: $isPdf)
+        csv @skip(if: $isPdf)
+      }
+    }
   `);
   type Attempt = NonNullable<ResultOf<typeof JOB>["job"]>["attempts"][number];
 
@@ -53,21 +132,41 @@
   const last = $derived(result.data?.job?.attempts.at(-1));
   const explained = live(WHY, () => ({ id }), 15);
   const why = $derived(explained.data?.job?.why);
-  const reported = live(JOB_REPORT, () => ({ id, choice: choice() }), (data) => (data?.jobReport?.live === false ? 120 : 15));
+  const reported = live(
+    JOB_REPORT,
+    () => ({ id, choice: choice() }),
+    (data) => (data?.jobReport?.live === false ? 120 : 15),
+  );
   const report = $derived(reported.data?.jobReport);
-  const runs = $derived((result.data?.job?.attempts ?? []).filter(({ started }) => started).map(({ retry }) => String(retry)).slice(-12));
-  const fetch = async (form: Form) => (await ask(FILE, { id, choice: choice(form), isPdf: form === "pdf" })).jobReport?.[form];
+  const runs = $derived(
+    (result.data?.job?.attempts ?? [])
+      .filter(({ started }) => started)
+      .map(({ retry }) => String(retry))
+      .slice(-12),
+  );
+  const fetch = async (form: Form) =>
+    (await ask(FILE, { id, choice: choice(form), isPdf: form === "pdf" })).jobReport?.[form];
 
   function request({ cpus, gpus, nodes, requestedMemoryBytes: memory, requestedWallSeconds: time }: Attempt): string {
-    const parts = [cpus && counted(cpus, "core"), gpus && counted(gpus, "GPU"), (nodes ?? 1) > 1 && `${nodes} nodes`, memory && bytes(memory), time && duration(time)];
+    const parts = [
+      cpus && counted(cpus, "core"),
+      gpus && counted(gpus, "GPU"),
+      (nodes ?? 1) > 1 && `${nodes} nodes`,
+      memory && bytes(memory),
+      time && duration(time),
+    ];
     return parts.filter(Boolean).join(", ");
   }
 </script>
 
 {#snippet state(attempt: Attempt)}
   <StateTag state={attempt.state} stale={attempt.stale} />
-  {#if attempt.estimated}<span class="pill" title="Only the scheduler's counters show this attempt.">estimated</span>{/if}
-  {#if attempt.implausible}<span class="pill" title="A date or a figure cannot be right, and is left out of totals.">impossible values</span>{/if}
+  {#if attempt.estimated}<span class="pill" title="Only the scheduler's counters show this attempt.">
+      estimated
+    </span>{/if}
+  {#if attempt.implausible}<span class="pill" title="A date or a figure cannot be right, and is left out of totals.">
+      impossible values
+    </span>{/if}
 {/snippet}
 {#snippet logs(attempt: Attempt)}<Logs logs={attempt.logs.filter(({ url }) => url)} />{/snippet}
 
@@ -76,7 +175,13 @@
   {#if last}
     <StateTag state={last.state} stale={last.stale} />
     {#if runs.length > 1}
-      <Choice label="The report's attempt" name="retry" options={Object.fromEntries(runs.map((retry) => [retry, `Retry ${retry}`]))} chosen={route.params.get("retry") ?? runs.at(-1) ?? null} also={{ since: null, until: null, hosts: null }} />
+      <Choice
+        label="The report's attempt"
+        name="retry"
+        options={Object.fromEntries(runs.map((retry) => [retry, `Retry ${retry}`]))}
+        chosen={route.params.get("retry") ?? runs.at(-1) ?? null}
+        also={{ since: null, until: null, hosts: null }}
+      />
     {/if}
     <a class="button" href={link("/compare", { job: last.jobId })}>Compare</a>
     <Downloads title="job {last.job}" {fetch} />
@@ -107,40 +212,69 @@
         <Remarks job={last.jobId} />
       </div>
       {#if runs.length > 0}
-        <Loaded result={reported} height={100}>{#if report}<Lead {report} withFacts={false} />{/if}</Loaded>
+        <Loaded result={reported} height={100}>
+          {#if report}<Lead {report} withFacts={false} />{/if}
+        </Loaded>
         {#if reported.error}<Failed />{/if}
       {/if}
       {#if why?.causes.length !== 0}
         <Card title="Why">
-          <Loaded result={explained} height={60}><Incidents incidents={why?.incidents ?? []} lead="It is not just you:" /><Causes causes={why?.causes ?? []} /></Loaded>
+          <Loaded result={explained} height={60}>
+            <Incidents incidents={why?.incidents ?? []} lead="It is not just you:" /><Causes
+              causes={why?.causes ?? []}
+            />
+          </Loaded>
         </Card>
       {/if}
-      {#if job.attempts.some(({ submitted, started }) => submitted ?? started)}<Card title="Timeline"><Lifeline attempts={job.attempts} /></Card>{/if}
+      {#if job.attempts.some(({ submitted, started }) => submitted ?? started)}<Card title="Timeline">
+          <Lifeline attempts={job.attempts} />
+        </Card>{/if}
       <Card title="Attempts">
         <Table
-          title="Attempts" name="attempts" rows={job.attempts} empty="" first={20}
+          title="Attempts"
+          name="attempts"
+          rows={job.attempts}
+          empty=""
+          first={20}
           columns={[
             { label: "Retry", value: (row) => row.retry },
             { label: "State", value: (row) => row.state, cell: state },
             { label: "Exit code", value: (row) => row.exitCode, text: exit },
             { label: "Site", value: (row) => row.site, href: ({ site }) => (site ? pageOf("sites", site) : undefined) },
-            { label: "Machine", value: (row) => row.host, href: ({ host, site }) => (host ? attemptsLink({ host, site }) : undefined) },
+            {
+              label: "Machine",
+              value: (row) => row.host,
+              href: ({ host, site }) => (host ? attemptsLink({ host, site }) : undefined),
+            },
             { label: "Started", value: (row) => row.started, text: (row) => when(row.started) },
             { label: "Waited", value: (row) => row.waitSeconds, format: duration, exportAs: "Waited, seconds" },
             { label: "Wall time", value: (row) => row.wallSeconds, format: duration, exportAs: "Wall time, seconds" },
             { label: "CPU efficiency", value: (row) => row.cpuEfficiency, format: percent },
             { label: "Peak memory", value: (row) => row.memoryBytes, format: bytes, exportAs: "Peak memory, bytes" },
-            ...(last.logs.length > files.length ? [{ label: "Logs", value: (row: Attempt) => row.logs[0]?.location, cell: logs }] : []),
+            ...(last.logs.length > files.length
+              ? [{ label: "Logs", value: (row: Attempt) => row.logs[0]?.location, cell: logs }]
+              : []),
           ]}
         />
       </Card>
       {#if holds.length > 0}
         <Card title="Holds">
           <Table
-            title="Holds" name="holds" rows={holds} empty=""
+            title="Holds"
+            name="holds"
+            rows={holds}
+            empty=""
             columns={[
-              { label: "Since", value: (hold) => hold.around, text: (hold) => (hold.since ? when(hold.since) : `about ${when(hold.around)}`) },
-              { label: "Lasted", value: ({ active, since, until }) => (active ? "still held" : duration(since && until ? seconds(until) - seconds(since) : null)) },
+              {
+                label: "Since",
+                value: (hold) => hold.around,
+                text: (hold) => (hold.since ? when(hold.since) : `about ${when(hold.around)}`),
+              },
+              {
+                label: "Lasted",
+                value: ({ active, since, until }) =>
+                  active ? "still held" : duration(since && until ? seconds(until) - seconds(since) : null),
+              },
               { label: "Code", value: ({ code, subcode }) => (code === null ? null : `${code}/${subcode ?? 0}`) },
               { label: "Meaning", value: (hold) => sentence(hold.meaning) },
               { label: "The scheduler says", value: (hold) => hold.reason },
@@ -149,8 +283,12 @@
         </Card>
       {/if}
       {#if report}
-        <Loaded result={reported}><Sections {report}>{#snippet controls()}<Controls {report} isJob />{/snippet}</Sections></Loaded>
-        {const place = $derived(job.attempts.findIndex(({ retry }) => String(retry) === (route.params.get("retry") ?? runs.at(-1))))}
+        <Loaded result={reported}>
+          <Sections {report}>{#snippet controls()}<Controls {report} isJob />{/snippet}</Sections>
+        </Loaded>
+        {const place = $derived(
+          job.attempts.findIndex(({ retry }) => String(retry) === (route.params.get("retry") ?? runs.at(-1))),
+        )}
         {#if place >= 0 && report.metrics.length > 0}<JobAnomalies id={last.jobId} {place} />{/if}
       {/if}
     {/if}

@@ -9,15 +9,32 @@
   /** `place` counts among the attempts that the caller may see. */
   const { id, place }: { id: string; place: number } = $props();
   const ANOMALIES = graphql(
-    `query JobAnomalies($id: String!, $place: Int!) {
-      attempts(filter: { jobId: [$id] }, sort: [{ by: retry }], skip: $place, first: 1) { nodes { ended anomalies { sections { ...SectionParts } } } }
-    }`,
+    `
+      query JobAnomalies($id: String!, $place: Int!) {
+        attempts(filter: { jobId: [$id] }, sort: [{ by: retry }], skip: $place, first: 1) {
+          nodes {
+            ended
+            anomalies {
+              sections {
+                ...SectionParts
+              }
+            }
+          }
+        }
+      }
+    `,
     [SECTION],
   );
-  const result = live(ANOMALIES, () => ({ id, place }), (data) => (data?.attempts.nodes[0]?.ended ? 300 : 60));
+  const result = live(
+    ANOMALIES,
+    () => ({ id, place }),
+    (data) => (data?.attempts.nodes[0]?.ended ? 300 : 60),
+  );
   const sections = $derived(result.data?.attempts.nodes[0]?.anomalies?.sections);
 </script>
 
 {#if sections ?? result.error}
-  <Loaded {result}>{#each sections ?? [] as section (section.title)}<SectionCard {section} isElapsed />{/each}</Loaded>
+  <Loaded {result}>
+    {#each sections ?? [] as section (section.title)}<SectionCard {section} isElapsed />{/each}
+  </Loaded>
 {/if}

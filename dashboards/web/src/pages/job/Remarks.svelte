@@ -10,11 +10,51 @@
   import { DAY, clock, iso, when } from "../../view/time.svelte";
 
   const { job }: { job: string } = $props();
-  const REMARKS = graphql(`query Remarks($job: String!) { job(id: $job) { remarks { id kind text shared author at removable } shareLinks { id author expires } } }`);
-  const ADD = graphql(`mutation AddRemark($job: String!, $remark: NewRemark!) { addRemark(job: $job, remark: $remark) { id } }`);
-  const REMOVE = graphql(`mutation RemoveRemark($job: String!, $id: String!) { removeRemark(job: $job, id: $id) }`);
-  const SHARE = graphql(`mutation ShareJob($job: String!, $expires: Time!) { shareJob(job: $job, expires: $expires) { id path } }`);
-  const REVOKE = graphql(`mutation RevokeLink($id: String!) { revokeShareLink(id: $id) }`);
+  const REMARKS = graphql(`
+    query Remarks($job: String!) {
+      job(id: $job) {
+        remarks {
+          id
+          kind
+          text
+          shared
+          author
+          at
+          removable
+        }
+        shareLinks {
+          id
+          author
+          expires
+        }
+      }
+    }
+  `);
+  const ADD = graphql(`
+    mutation AddRemark($job: String!, $remark: NewRemark!) {
+      addRemark(job: $job, remark: $remark) {
+        id
+      }
+    }
+  `);
+  const REMOVE = graphql(`
+    mutation RemoveRemark($job: String!, $id: String!) {
+      removeRemark(job: $job, id: $id)
+    }
+  `);
+  const SHARE = graphql(`
+    mutation ShareJob($job: String!, $expires: Time!) {
+      shareJob(job: $job, expires: $expires) {
+        id
+        path
+      }
+    }
+  `);
+  const REVOKE = graphql(`
+    mutation RevokeLink($id: String!) {
+      revokeShareLink(id: $id)
+    }
+  `);
 
   const result = live(REMARKS, () => ({ job }), 30);
   const { remarks, shareLinks } = $derived(result.data?.job ?? { remarks: [], shareLinks: [] });
@@ -37,14 +77,22 @@
   }
 </script>
 
-{#snippet audience()}<label class="tick"><input type="checkbox" name="shared" /> Show it to all who may see the job</label>{/snippet}
+{#snippet audience()}<label class="tick">
+    <input type="checkbox" name="shared" /> Show it to all who may see the job
+  </label>{/snippet}
 
 <div class="stack tight" role="group" aria-label="Tags, notes and links">
   <div class="row">
     {#each remarks.filter(({ kind }) => kind === "tag") as { id, text, shared, author, removable } (id)}
       <span class="pill" title="By {author}">
         <a href={jobsLink({ tag: text })}>{text}</a>{shared ? "" : " (private)"}
-        {#if removable}<button class="small" aria-label="Remove the tag {text}" onclick={() => undo(ask(REMOVE, { job, id }))}>×</button>{/if}
+        {#if removable}<button
+            class="small"
+            aria-label="Remove the tag {text}"
+            onclick={() => undo(ask(REMOVE, { job, id }))}
+          >
+            ×
+          </button>{/if}
       </span>
     {/each}
     {#if session.me?.mayWrite}
@@ -57,8 +105,13 @@
         {@render audience()}
       </FormDialog>
       <FormDialog title="Share" action="Make the link" save={share}>
-        <p>Anyone with the link sees this job's report, without its script, tags and notes, and nothing else. The link also ends with your certificate or gateway token.</p>
-        <label class="field">Days until it expires<input name="days" type="number" min="1" max="90" required defaultValue="7" /></label>
+        <p>
+          Anyone with the link sees this job's report, without its script, tags and notes, and nothing else. The link
+          also ends with your certificate or gateway token.
+        </p>
+        <label class="field">
+          Days until it expires<input name="days" type="number" min="1" max="90" required defaultValue="7" />
+        </label>
       </FormDialog>
     {/if}
   </div>
@@ -66,7 +119,9 @@
     <div class="note">
       <p class="words">{text}</p>
       <span class="fine">{author}, {when(at)}{shared ? "" : ", private"}</span>
-      {#if removable}<button class="small" aria-label="Remove the note" onclick={() => undo(ask(REMOVE, { job, id }))}>Remove</button>{/if}
+      {#if removable}<button class="small" aria-label="Remove the note" onclick={() => undo(ask(REMOVE, { job, id }))}>
+          Remove
+        </button>{/if}
     </div>
   {/each}
   {#each shareLinks as { id, author, expires } (id)}
@@ -75,13 +130,24 @@
       {#if session.me?.mayWrite}<button class="small" onclick={() => undo(ask(REVOKE, { id }))}>Revoke</button>{/if}
     </div>
     {#if made?.id === id}
-      <label class="field">Copy the link now: it is not shown again<input readonly value={location.origin + made.path} onfocus={(event) => event.currentTarget.select()} /></label>
+      <label class="field">
+        Copy the link now: it is not shown again<input
+          readonly
+          value={location.origin + made.path}
+          onfocus={(event) => event.currentTarget.select()}
+        />
+      </label>
     {/if}
   {/each}
   {#if problem}<p class="note bad" role="alert">{sentence(problem)}</p>{/if}
 </div>
 
 <style>
-  .words { white-space: pre-line; }
-  .pill { white-space: normal; overflow-wrap: anywhere; }
+  .words {
+    white-space: pre-line;
+  }
+  .pill {
+    white-space: normal;
+    overflow-wrap: anywhere;
+  }
 </style>

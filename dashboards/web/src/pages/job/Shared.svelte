@@ -13,9 +13,14 @@
   import { route } from "../../view/route.svelte";
 
   const code = $derived(route.url.hash.slice(1));
-  const result = liveCall((visit, signal) => call<{ report: Report }>("POST", "/shared", visit, { signal }), () => ({ code, choice: choice() }), (data) => (data?.report.live === false ? 120 : 30));
+  const result = liveCall(
+    (visit, signal) => call<{ report: Report }>("POST", "/shared", visit, { signal }),
+    () => ({ code, choice: choice() }),
+    (data) => (data?.report.live === false ? 120 : 30),
+  );
   const report = $derived(result.data?.report);
-  const fetch = async (form: Form) => (await call<Record<Form, string>>("POST", "/shared", { code, form, choice: choice(form) }))[form];
+  const fetch = async (form: Form) =>
+    (await call<Record<Form, string>>("POST", "/shared", { code, form, choice: choice(form) }))[form];
 </script>
 
 <Heading title={report?.title ?? "A shared job"}>

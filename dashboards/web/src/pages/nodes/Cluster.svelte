@@ -18,7 +18,9 @@
   const colouring = $derived(route.params.get("colour") ?? "job");
   const result = live(CLUSTER, () => ({ site: route.params.get("site"), metric: colouring }), 15);
   const cluster = $derived(result.data?.cluster);
-  const caveat = $derived(cluster?.nodes.some(({ hasOthers }) => hasOthers) ? "Only the jobs that you may see" : undefined);
+  const caveat = $derived(
+    cluster?.nodes.some(({ hasOthers }) => hasOthers) ? "Only the jobs that you may see" : undefined,
+  );
   let lit = $state<string[]>([]);
 
   type Node = Cluster["nodes"][number];
@@ -31,12 +33,25 @@
 </script>
 
 {#snippet name({ jobId, schedulerId }: Cluster["jobs"][number])}
-  <a class={{ lit: lit.includes(jobId) }} href={pageOf("jobs", jobId)} onpointerenter={() => (lit = [jobId])} onfocus={() => (lit = [jobId])} onpointerleave={() => (lit = [])} onblur={() => (lit = [])}>{schedulerId}</a>
+  <a
+    class={{ lit: lit.includes(jobId) }}
+    href={pageOf("jobs", jobId)}
+    onpointerenter={() => (lit = [jobId])}
+    onfocus={() => (lit = [jobId])}
+    onpointerleave={() => (lit = [])}
+    onblur={() => (lit = [])}
+  >
+    {schedulerId}
+  </a>
 {/snippet}
 
 <Heading title={cluster ? `The nodes of ${cluster.site}` : "Nodes"}>
   {#if cluster && cluster.sites.length > 1}
-    <select aria-label="Site" value={cluster.site} onchange={(event) => go(changed({ site: event.currentTarget.value }))}>
+    <select
+      aria-label="Site"
+      value={cluster.site}
+      onchange={(event) => go(changed({ site: event.currentTarget.value }))}
+    >
       {#each cluster.sites as site (site)}<option>{site}</option>{/each}
     </select>
   {/if}
@@ -45,13 +60,31 @@
 <Loaded {result} height={400}>
   {#snippet children({ cluster })}
     {#if !cluster}
-      <p class="surface">No node that you may see is known{route.params.has("site") ? " at this site" : ""}. A site's nodes show to its admins and its own users, once it runs Slurm or <code>gridscope-agent run --node</code>.</p>
+      <p class="surface">
+        No node that you may see is known{route.params.has("site") ? " at this site" : ""}. A site's nodes show to its
+        admins and its own users, once it runs Slurm or <code>gridscope-agent run --node</code>.
+      </p>
     {:else}
       <div class="tiles">
-        <Tile label="Nodes that take jobs" value={count(total(({ takesJobs }) => (takesJobs === null ? null : Number(takesJobs))))}>of {count(cluster.nodes.length)}</Tile>
-        <Tile label="Cores claimed" value={count(total((node) => node.claimedCpus))}>of {count(total((node) => node.cpus))}</Tile>
+        <Tile
+          label="Nodes that take jobs"
+          value={count(total(({ takesJobs }) => (takesJobs === null ? null : Number(takesJobs))))}
+        >
+          of {count(cluster.nodes.length)}
+        </Tile>
+        <Tile label="Cores claimed" value={count(total((node) => node.claimedCpus))}>
+          of {count(total((node) => node.cpus))}
+        </Tile>
         {#if gpus.length > 0}
-          <Tile label="GPUs in use" value={count(total((node) => node.claimedGpus) ?? (gpus.some(({ inUse }) => inUse === null) ? null : gpus.filter(({ inUse }) => inUse).length))}>of {count(gpus.length)}</Tile>
+          <Tile
+            label="GPUs in use"
+            value={count(
+              total((node) => node.claimedGpus) ??
+                (gpus.some(({ inUse }) => inUse === null) ? null : gpus.filter(({ inUse }) => inUse).length),
+            )}
+          >
+            of {count(gpus.length)}
+          </Tile>
         {/if}
         <Tile label="Running jobs" value={count(cluster.jobs.length)}>{caveat ? "that you may see" : ""}</Tile>
       </div>
@@ -60,7 +93,11 @@
       {:else}
         <Card title="Nodes and GPUs">
           {#snippet tools()}
-            <select aria-label="Colour by" value={colouring} onchange={(event) => go(changed({ colour: event.currentTarget.value }))}>
+            <select
+              aria-label="Colour by"
+              value={colouring}
+              onchange={(event) => go(changed({ colour: event.currentTarget.value }))}
+            >
               <option value="job">By job</option>
               <option value="state">By state</option>
               {#each cluster.metrics as { name, title } (name)}<option value={name}>{title}</option>{/each}
@@ -70,7 +107,11 @@
         </Card>
         <Card title="Running" note={caveat}>
           <Table
-            title="Running" name="running" rows={cluster.jobs} empty="Nothing that you may see runs here now." first={12}
+            title="Running"
+            name="running"
+            rows={cluster.jobs}
+            empty="Nothing that you may see runs here now."
+            first={12}
             columns={[
               { label: "Job", value: (job) => job.schedulerId, cell: name },
               { label: "Name", value: (job) => job.name },
@@ -86,7 +127,10 @@
         </Card>
         <Card title="Queue" note={caveat}>
           <JobTable
-            title="Queue" mostRows={10} usualOrder="submitted" empty="Nothing that you may see is waiting."
+            title="Queue"
+            mostRows={10}
+            usualOrder="submitted"
+            empty="Nothing that you may see is waiting."
             filter={{ origin: cluster.origins, state: ["pending", "held"] }}
             names={["job", "state", "user", "submitted", "expected", "cpus", "gpus", "why"]}
           />
@@ -97,5 +141,10 @@
 </Loaded>
 
 <style>
-  .lit { background: var(--info-tint); box-shadow: 0 0 0 3px var(--info-tint); border-radius: 2px; font-weight: 600; }
+  .lit {
+    background: var(--info-tint);
+    box-shadow: 0 0 0 3px var(--info-tint);
+    border-radius: 2px;
+    font-weight: 600;
+  }
 </style>

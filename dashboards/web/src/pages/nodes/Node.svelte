@@ -16,12 +16,18 @@
   const { name }: { name: string } = $props();
   const FILE = graphql(`
     query NodeFile($site: String, $node: String, $choice: ReportChoice!, $isPdf: Boolean!) {
-      nodeReport(site: $site, node: $node, choice: $choice) { pdf @include(if: $isPdf) csv @skip(if: $isPdf) }
+      nodeReport(site: $site, node: $node, choice: $choice) {
+        pdf @include(if: $isPdf)
+        csv @skip(if: $isPdf)
+      }
     }
   `);
   const site = $derived(route.params.get("site"));
   const result = live(NODE_REPORT, () => ({ site, node: name, choice: choiceWithin("24h") }), 60);
-  const fetch = async (form: Form) => (await ask(FILE, { site, node: name, choice: choiceWithin("24h", form), isPdf: form === "pdf" })).nodeReport?.[form];
+  const fetch = async (form: Form) =>
+    (await ask(FILE, { site, node: name, choice: choiceWithin("24h", form), isPdf: form === "pdf" })).nodeReport?.[
+      form
+    ];
 </script>
 
 <Heading title="Node {name}">

@@ -15,7 +15,11 @@
 
   const { cluster, caveat }: { cluster: Cluster; caveat?: string } = $props();
   const metric = $derived(route.params.get("metric") ?? cluster.metrics[0]?.name);
-  const result = live(NODE_REPORT, () => (metric ? { site: cluster.site, choice: { ...choiceWithin("6h"), metrics: [metric] } } : null), 60);
+  const result = live(
+    NODE_REPORT,
+    () => (metric ? { site: cluster.site, choice: { ...choiceWithin("6h"), metrics: [metric] } } : null),
+    60,
+  );
 
   type Row = { name: string | null; jobs: number; cpus: number; gpus: number };
   function top(by: "user" | "project"): Row[] {
@@ -29,15 +33,26 @@
   const claimed = $derived(cluster.jobs.reduce((sum, { cpus }) => sum + (cpus ?? 0), 0));
 </script>
 
-{#snippet share(row: Row)}<Bar whole={claimed} parts={[{ label: "cores", value: row.cpus, colour: colour("running") }]} />{/snippet}
+{#snippet share(row: Row)}<Bar
+    whole={claimed}
+    parts={[{ label: "cores", value: row.cpus, colour: colour("running") }]}
+  />{/snippet}
 
 <div class="columns">
   {#each [["user", "Top users", "User"], ["project", "Top projects", "Project"]] as const as [by, title, label] (by)}
     <Card {title} note={caveat}>
       <Table
-        {title} name={by} rows={top(by)} empty="Nothing that you may see runs here now."
+        {title}
+        name={by}
+        rows={top(by)}
+        empty="Nothing that you may see runs here now."
         columns={[
-          { label, value: (row) => row.name ?? "none", href: (row) => (row.name === null ? undefined : jobsLink({ site: cluster.site, state: "running", [by]: row.name })) },
+          {
+            label,
+            value: (row) => row.name ?? "none",
+            href: (row) =>
+              row.name === null ? undefined : jobsLink({ site: cluster.site, state: "running", [by]: row.name }),
+          },
           { label: "Jobs", value: (row) => row.jobs, format: count },
           { label: "Cores", value: (row) => row.cpus, format: count },
           { label: "GPUs", value: (row) => row.gpus, format: count },

@@ -5,17 +5,58 @@ import { period, type Range } from "../../view/time.svelte";
 export const CLUSTER = graphql(`
   query Cluster($site: String, $metric: String) {
     cluster(site: $site, metric: $metric) {
-      site sites origins
-      metrics { name title unit }
-      nodes { name state takesJobs reason switch cpus claimedCpus claimedGpus value jobs hasOthers gpus { index value job inUse } }
-      jobs { jobId schedulerId name user project cpus gpus host started endsBy }
+      site
+      sites
+      origins
+      metrics {
+        name
+        title
+        unit
+      }
+      nodes {
+        name
+        state
+        takesJobs
+        reason
+        switch
+        cpus
+        claimedCpus
+        claimedGpus
+        value
+        jobs
+        hasOthers
+        gpus {
+          index
+          value
+          job
+          inUse
+        }
+      }
+      jobs {
+        jobId
+        schedulerId
+        name
+        user
+        project
+        cpus
+        gpus
+        host
+        started
+        endsBy
+      }
     }
   }
 `);
 export type Cluster = NonNullable<ResultOf<typeof CLUSTER>["cluster"]>;
 
 export const NODE_REPORT = graphql(
-  `query NodeReport($site: String, $node: String, $choice: ReportChoice!) { nodeReport(site: $site, node: $node, choice: $choice) { ...ReportParts } }`,
+  `
+    query NodeReport($site: String, $node: String, $choice: ReportChoice!) {
+      nodeReport(site: $site, node: $node, choice: $choice) {
+        ...ReportParts
+      }
+    }
+  `,
   [REPORT],
 );
 

@@ -8,7 +8,21 @@
   import { when } from "../../view/time.svelte";
 
   const { origins }: { origins: string[] } = $props();
-  const AGENTS = graphql(`{ agents { origin state host version lastHeard lagSeconds spoolRecords clockSkewSeconds problems } }`);
+  const AGENTS = graphql(`
+    {
+      agents {
+        origin
+        state
+        host
+        version
+        lastHeard
+        lagSeconds
+        spoolRecords
+        clockSkewSeconds
+        problems
+      }
+    }
+  `);
   const result = live(AGENTS, () => ({}));
   const rows = $derived(result.data?.agents.filter(({ origin }) => origins.includes(origin)) ?? []);
 </script>
@@ -20,7 +34,10 @@
 {#if rows.length > 0}
   <Card title="Agents">
     <Table
-      title="Agents" name="agents" {rows} empty=""
+      title="Agents"
+      name="agents"
+      {rows}
+      empty=""
       columns={[
         { label: "Origin", value: (agent) => agent.origin },
         { label: "State", value: (agent) => agent.state, cell: state },
@@ -30,7 +47,11 @@
         { label: "Lag", value: (agent) => agent.lagSeconds, format: duration, exportAs: "Lag, seconds" },
         { label: "Spooled", value: (agent) => agent.spoolRecords, format: count },
         { label: "Clock skew, s", value: (agent) => agent.clockSkewSeconds, format: count },
-        { label: "Problems", value: (agent) => agent.problems.join("; ") || (agent.state === "silent" ? "Check that it runs, and read its log." : "none") },
+        {
+          label: "Problems",
+          value: (agent) =>
+            agent.problems.join("; ") || (agent.state === "silent" ? "Check that it runs, and read its log." : "none"),
+        },
       ]}
     />
   </Card>

@@ -11,19 +11,40 @@
   import { colour } from "../../view/states";
   import { clock, intervalFor, iso, seconds } from "../../view/time.svelte";
 
-  const { site, since, until, shaded }: { site: string; since: number; until: number; shaded: { span: Span; label: string }[] } = $props();
+  const {
+    site,
+    since,
+    until,
+    shaded,
+  }: { site: string; since: number; until: number; shaded: { span: Span; label: string }[] } = $props();
   const STEPS = graphql(`
     query SiteCapacity($site: String!, $since: Time!, $until: Time!, $interval: Interval!, $zone: String!) {
-      steps: capacityOverTime(site: [$site], since: $since, until: $until, interval: $interval, timeZone: $zone) { start end cpus gpus claimedCpus claimedGpus }
+      steps: capacityOverTime(site: [$site], since: $since, until: $until, interval: $interval, timeZone: $zone) {
+        start
+        end
+        cpus
+        gpus
+        claimedCpus
+        claimedGpus
+      }
     }
   `);
-  const result = live(STEPS, () => ({ site, since: iso(since), until: iso(until), interval: intervalFor(until - since), zone: clock.zone }), 60);
+  const result = live(
+    STEPS,
+    () => ({ site, since: iso(since), until: iso(until), interval: intervalFor(until - since), zone: clock.zone }),
+    60,
+  );
   const hasGpus = $derived(result.data?.steps.some((step) => step.gpus > 0));
   const of = $derived(hasGpus ? route.choice("of", ["cpus", "gpus"]) : "cpus");
 </script>
 
 <Card title="Capacity against use" note="The mean of the slots' readings">
-  {#snippet tools()}{#if hasGpus}<Choice label="Resource" name="of" options={{ cpus: "Cores", gpus: "GPUs" }} chosen={of} />{/if}{/snippet}
+  {#snippet tools()}{#if hasGpus}<Choice
+        label="Resource"
+        name="of"
+        options={{ cpus: "Cores", gpus: "GPUs" }}
+        chosen={of}
+      />{/if}{/snippet}
   <Loaded {result} height={230}>
     {#snippet children({ steps })}
       {const spans = $derived(steps.map(({ start, end }): Span => [seconds(start), seconds(end)]))}
@@ -31,14 +52,26 @@
         <p class="quiet">No slots were read in this period. The site's agent needs READ access to its collector.</p>
       {:else}
         <Chart
-          title="{of === 'cpus' ? 'Cores' : 'GPUs'} at {site}" {spans} {shaded} domain={[since, until]} height={195}
+          title="{of === 'cpus' ? 'Cores' : 'GPUs'} at {site}"
+          {spans}
+          {shaded}
+          domain={[since, until]}
+          height={195}
           limit={{ label: "capacity", values: steps.map((step) => step[of]) }}
-          series={[{
-            label: "claimed",
-            colour: colour("running"),
-            values: steps.map((step) => (of === "cpus" ? step.claimedCpus : step.claimedGpus)),
-            href: (index) => attemptsLink({ site, since: spans[index]?.[0], until: spans[index]?.[1], gpus: of === "gpus" ? "1.." : null }),
-          }]}
+          series={[
+            {
+              label: "claimed",
+              colour: colour("running"),
+              values: steps.map((step) => (of === "cpus" ? step.claimedCpus : step.claimedGpus)),
+              href: (index) =>
+                attemptsLink({
+                  site,
+                  since: spans[index]?.[0],
+                  until: spans[index]?.[1],
+                  gpus: of === "gpus" ? "1.." : null,
+                }),
+            },
+          ]}
         />
       {/if}
     {/snippet}

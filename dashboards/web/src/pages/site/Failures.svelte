@@ -11,52 +11,121 @@
   import { failures } from "../../view/states";
   import { iso } from "../../view/time.svelte";
 
-  const { ended, caveat }: { ended: { site: string; endedSince: number; endedUntil: number }; caveat?: string } = $props();
+  const { ended, caveat }: { ended: { site: string; endedSince: number; endedUntil: number }; caveat?: string } =
+    $props();
   const GROUPS = graphql(`
     query SiteFailures($all: JobFilter!, $failed: JobFilter!) {
-      hosts: groups(by: [host], filter: $all, retries: all) { key { host } states { failed retrying succeeded } }
-      users: groups(by: [user, origin], filter: $all, retries: all) { key { user origin } states { failed retrying succeeded } }
-      codes: groups(by: [exitCode, signal], filter: $failed, retries: all) { key { exitCode signal } count meaning }
+      hosts: groups(by: [host], filter: $all, retries: all) {
+        key {
+          host
+        }
+        states {
+          failed
+          retrying
+          succeeded
+        }
+      }
+      users: groups(by: [user, origin], filter: $all, retries: all) {
+        key {
+          user
+          origin
+        }
+        states {
+          failed
+          retrying
+          succeeded
+        }
+      }
+      codes: groups(by: [exitCode, signal], filter: $failed, retries: all) {
+        key {
+          exitCode
+          signal
+        }
+        count
+        meaning
+      }
     }
   `);
-  const result = live(GROUPS, () => {
-    const all = { site: [ended.site], endedSince: iso(ended.endedSince), endedUntil: iso(ended.endedUntil), probe: false };
-    return { all, failed: { ...all, state: ["failed" as const, "retrying" as const] } };
-  }, 15);
+  const result = live(
+    GROUPS,
+    () => {
+      const all = {
+        site: [ended.site],
+        endedSince: iso(ended.endedSince),
+        endedUntil: iso(ended.endedUntil),
+        probe: false,
+      };
+      return { all, failed: { ...all, state: ["failed" as const, "retrying" as const] } };
+    },
+    15,
+  );
 
   interface Group {
     key: Record<string, string | null>;
     states: { failed: number; retrying: number; succeeded: number };
   }
   const rate = ({ states }: Group): number => failures(states) / (failures(states) + states.succeeded);
-  const worstFirst = <G extends Group>(groups: G[]): G[] => groups.filter(({ states }) => failures(states) > 0).toSorted((a, b) => failures(b.states) - failures(a.states));
+  const worstFirst = <G extends Group>(groups: G[]): G[] =>
+    groups.filter(({ states }) => failures(states) > 0).toSorted((a, b) => failures(b.states) - failures(a.states));
   const NONE = "None failed in this period.";
 </script>
 
-{#snippet share(group: Group)}<span class={{ pill: rate(group) > 0.5, bad: rate(group) > 0.5 && failures(group.states) >= 5 }}>{percent(rate(group))}</span>{/snippet}
+{#snippet share(group: Group)}<span
+    class={{ pill: rate(group) > 0.5, bad: rate(group) > 0.5 && failures(group.states) >= 5 }}
+  >
+    {percent(rate(group))}
+  </span>{/snippet}
 
 <Loaded {result} height={250}>
   {#snippet children({ hosts, users, codes })}
     {const numbers: Column<Group>[] = $derived([
-      { label: "Failed", value: ({ states }) => failures(states), format: count, href: ({ key }) => failuresLink(within(ended, key)) },
+      {
+        label: "Failed",
+        value: ({ states }) => failures(states),
+        format: count,
+        href: ({ key }) => failuresLink(within(ended, key)),
+      },
       { label: "Share", value: rate, format: percent, cell: share },
     ])}
     <div class="columns narrow">
       <Card title="Failures by node" note={caveat}>
-        <Table title="Failures by node" name="hosts" first={5} empty={NONE} rows={worstFirst<Group>(hosts)} columns={[{ label: "Node", value: ({ key }) => key.host ?? "unknown" }, ...numbers]} />
+        <Table
+          title="Failures by node"
+          name="hosts"
+          first={5}
+          empty={NONE}
+          rows={worstFirst<Group>(hosts)}
+          columns={[{ label: "Node", value: ({ key }) => key.host ?? "unknown" }, ...numbers]}
+        />
       </Card>
       <Card title="Failures by code" note={caveat}>
         <Table
-          title="Failures by code" name="codes" first={4} empty={NONE} rows={codes}
+          title="Failures by code"
+          name="codes"
+          first={4}
+          empty={NONE}
+          rows={codes}
           columns={[
             { label: "Code", value: ({ key }) => exit(key) },
             { label: "Meaning", value: ({ meaning }) => meaning && sentence(meaning) },
-            { label: "Failed", value: (code) => code.count, format: count, href: ({ key }) => failuresLink(within(ended, key)) },
+            {
+              label: "Failed",
+              value: (code) => code.count,
+              format: count,
+              href: ({ key }) => failuresLink(within(ended, key)),
+            },
           ]}
         />
       </Card>
       <Card title="Failures by user" note={caveat}>
-        <Table title="Failures by user" name="users" first={5} empty={NONE} rows={worstFirst<Group>(users)} columns={[{ label: "User", value: ({ key }) => key.user }, ...numbers]} />
+        <Table
+          title="Failures by user"
+          name="users"
+          first={5}
+          empty={NONE}
+          rows={worstFirst<Group>(users)}
+          columns={[{ label: "User", value: ({ key }) => key.user }, ...numbers]}
+        />
       </Card>
     </div>
   {/snippet}

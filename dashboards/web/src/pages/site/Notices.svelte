@@ -11,12 +11,20 @@
     onchange: () => void;
   }
   const { notices, mayRemove, onchange }: Props = $props();
-  const REMOVE = graphql(`mutation RemoveNotice($id: String!) { removeNotice(id: $id) }`);
+  const REMOVE = graphql(`
+    mutation RemoveNotice($id: String!) {
+      removeNotice(id: $id)
+    }
+  `);
   let problem = $state<string | null>(null);
 
   function kind({ kind, since, until }: Notice): string {
     if (kind === "announcement") return "Announcement";
-    return seconds(since) > clock.now ? "Planned downtime" : until && seconds(until) < clock.now ? "Past downtime" : "Down now";
+    return seconds(since) > clock.now
+      ? "Planned downtime"
+      : until && seconds(until) < clock.now
+        ? "Past downtime"
+        : "Down now";
   }
 </script>
 
@@ -25,12 +33,22 @@
     {#each notices as notice (notice.id)}
       <li class={["note row apart prose", { warn: kind(notice) === "Down now" }]}>
         <span>
-          <strong>{kind(notice)}</strong>{#if notice.site}&nbsp;at <a href={pageOf("sites", notice.site)}>{notice.site}</a>{/if}:
+          <strong>{kind(notice)}</strong>{#if notice.site}&nbsp;at <a href={pageOf("sites", notice.site)}>
+              {notice.site}
+            </a>{/if}:
           {notice.text}
-          <span class="quiet">{notice.until ? `${when(notice.since)} to ${when(notice.until)}` : `From ${when(notice.since)}`}</span>
+          <span class="quiet">
+            {notice.until ? `${when(notice.since)} to ${when(notice.until)}` : `From ${when(notice.since)}`}
+          </span>
         </span>
         {#if mayRemove(notice)}
-          <button class="small" onclick={() => ask(REMOVE, { id: notice.id }).then(onchange, (error: unknown) => (problem = messageOf(error)))}>Remove</button>
+          <button
+            class="small"
+            onclick={() =>
+              ask(REMOVE, { id: notice.id }).then(onchange, (error: unknown) => (problem = messageOf(error)))}
+          >
+            Remove
+          </button>
         {/if}
       </li>
     {/each}
@@ -39,7 +57,14 @@
 {#if problem}<p class="note bad" role="alert">{problem}</p>{/if}
 
 <style>
-  li { flex-wrap: nowrap; padding: 5px 12px; }
-  strong { font-weight: 600; }
-  button { flex: none; }
+  li {
+    flex-wrap: nowrap;
+    padding: 5px 12px;
+  }
+  strong {
+    font-weight: 600;
+  }
+  button {
+    flex: none;
+  }
 </style>

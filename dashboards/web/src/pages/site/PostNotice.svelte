@@ -6,17 +6,35 @@
   import { clock, fromWallClock, iso } from "../../view/time.svelte";
 
   const { site, onchange }: { site?: string; onchange: () => void } = $props();
-  const POST = graphql(`mutation PostNotice($notice: NewNotice!) { postNotice(notice: $notice) { id } }`);
+  const POST = graphql(`
+    mutation PostNotice($notice: NewNotice!) {
+      postNotice(notice: $notice) {
+        id
+      }
+    }
+  `);
 
   async function save(form: FormData): Promise<void> {
     const [since, until] = ["since", "until"].map((name) => iso(fromWallClock(String(form.get(name)))));
-    await ask(POST, { notice: { site, kind: form.get("kind") === "downtime" ? "downtime" : "announcement", text: String(form.get("text")), since, until } });
+    await ask(POST, {
+      notice: {
+        site,
+        kind: form.get("kind") === "downtime" ? "downtime" : "announcement",
+        text: String(form.get("text")),
+        since,
+        until,
+      },
+    });
     onchange();
   }
 </script>
 
 <FormDialog title={site ? "Post a notice" : "Post a notice to all"} {save}>
-  <label class="field">Kind<select name="kind"><option value="announcement">Announcement</option><option value="downtime">Downtime</option></select></label>
+  <label class="field">
+    Kind<select name="kind">
+      <option value="announcement">Announcement</option><option value="downtime">Downtime</option>
+    </select>
+  </label>
   <label class="field">Text<textarea name="text" required maxlength="1000" rows="3"></textarea></label>
   <div class="row">
     <label class="field">From, or empty for now<input name="since" type="datetime-local" /></label>

@@ -28,18 +28,51 @@
 
   const { name }: { name: string } = $props();
   const SITE = graphql(
-    `query Site($name: String!, $since: Time!, $until: Time!) {
-      board(site: $name) {
-        name running asOf staleOrigins queueOrigins editable
-        capacity { at machines total { cpus gpus } claimed { cpus gpus } }
-        links { label url }
-        pledges { since hs23PerCore pledgedHs23 }
-        health(since: $since, until: $until) { ...HealthParts }
-        timeline(since: $since, until: $until) { ...MomentParts }
+    `
+      query Site($name: String!, $since: Time!, $until: Time!) {
+        board(site: $name) {
+          name
+          running
+          asOf
+          staleOrigins
+          queueOrigins
+          editable
+          capacity {
+            at
+            machines
+            total {
+              cpus
+              gpus
+            }
+            claimed {
+              cpus
+              gpus
+            }
+          }
+          links {
+            label
+            url
+          }
+          pledges {
+            since
+            hs23PerCore
+            pledgedHs23
+          }
+          health(since: $since, until: $until) {
+            ...HealthParts
+          }
+          timeline(since: $since, until: $until) {
+            ...MomentParts
+          }
+        }
+        incidents(place: $name, since: $since) {
+          ...IncidentParts
+        }
+        notices(since: $since) {
+          ...NoticeParts
+        }
       }
-      incidents(place: $name, since: $since) { ...IncidentParts }
-      notices(since: $since) { ...NoticeParts }
-    }`,
+    `,
     [HEALTH, INCIDENT, MOMENT, NOTICE],
   );
 
@@ -52,7 +85,12 @@
   const knownUntil = $derived(site?.running === null ? site.asOf : null);
   const onchange = (): void => void result.round++;
   const caveat = $derived(session.seesAll(name) ? undefined : "Only the jobs that you may see");
-  const VERDICTS = { good: ["good", "✓ Healthy"], degraded: ["warn", "! Degraded"], bad: ["bad", "✕ Failing"], unknown: ["", "? Not known"] } as const;
+  const VERDICTS = {
+    good: ["good", "✓ Healthy"],
+    degraded: ["warn", "! Degraded"],
+    bad: ["bad", "✕ Failing"],
+    unknown: ["", "? Not known"],
+  } as const;
 </script>
 
 <Heading title={name}>
@@ -65,40 +103,89 @@
 <Loaded {result} height={400}>
   {#snippet children({ notices: all, incidents })}
     {#if !site}
-      <p class="surface">No job has run at a site of this name, and it has reported no slots. <a href={link("/sites")}>See the sites</a>.</p>
+      <p class="surface">
+        No job has run at a site of this name, and it has reported no slots. <a href={link("/sites")}>See the sites</a>.
+      </p>
     {:else}
       {const { health, capacity } = $derived(site)}
       {const notices = $derived(all.filter((notice) => (notice.site ?? name) === name))}
-      {const shaded = $derived(notices.filter(({ kind }) => kind === "downtime").map((it) => ({ label: "downtime", span: [seconds(it.since), it.until ? seconds(it.until) : clock.now] as Span })))}
+      {const shaded = $derived(
+        notices
+          .filter(({ kind }) => kind === "downtime")
+          .map((it) => ({
+            label: "downtime",
+            span: [seconds(it.since), it.until ? seconds(it.until) : clock.now] as Span,
+          })),
+      )}
       <div class="surface row apart">
         <p class="row" role="status">
           <span class="pill verdict {VERDICTS[health.verdict][0]}">{VERDICTS[health.verdict][1]}</span>
           <span>{sentence(health.grounds)}.</span><Freshness {site} />
         </p>
         <div class="row">
-          {#each site.links as { label, url }, index (index)}<a class="button" href={url} target="_blank" rel="noreferrer">{label}</a>{/each}
-          {#if site.editable}<PostNotice site={name} {onchange} /><EditSite {site} {onchange} /><EditThresholds site={name} />{/if}
+          {#each site.links as { label, url }, index (index)}<a
+              class="button"
+              href={url}
+              target="_blank"
+              rel="noreferrer"
+            >
+              {label}
+            </a>{/each}
+          {#if site.editable}<PostNotice site={name} {onchange} /><EditSite {site} {onchange} /><EditThresholds
+              site={name}
+            />{/if}
         </div>
       </div>
       <Incidents {incidents} {onchange} />
-      <Notices {notices} {onchange} mayRemove={(notice) => site.editable && (notice.site !== null || session.has("admin"))} />
+      <Notices
+        {notices}
+        {onchange}
+        mayRemove={(notice) => site.editable && (notice.site !== null || session.has("admin"))}
+      />
       <div class="tiles">
-        <Tile label="Running now" value={count(site.running)} href={site.running === null ? undefined : jobsLink({ site: name, state: ["running", "transferring"] })} />
+        <Tile
+          label="Running now"
+          value={count(site.running)}
+          href={site.running === null ? undefined : jobsLink({ site: name, state: ["running", "transferring"] })}
+        />
         <Tile label="Cores claimed" value={count(site.running === null ? null : capacity?.claimed.cpus)}>
           {#if capacity}of {count(capacity.total.cpus)}, as of {when(capacity.at)}{:else}no slots are reported{/if}
         </Tile>
-        <Tile label="Success rate" value={percent(health.successRate)} href={attemptsLink({ ...ended, state: "succeeded" })}>{count(health.succeeded)} succeeded</Tile>
+        <Tile
+          label="Success rate"
+          value={percent(health.successRate)}
+          href={attemptsLink({ ...ended, state: "succeeded" })}
+        >
+          {count(health.succeeded)} succeeded
+        </Tile>
         <Tile label="Failed attempts" value={count(health.failed)} href={failuresLink(ended)} />
-        <Tile label="CPU efficiency" value={percent(health.cpuEfficiency)} href={attemptsLink({ ...ended, sort: "cpuEfficiency" })} />
+        <Tile
+          label="CPU efficiency"
+          value={percent(health.cpuEfficiency)}
+          href={attemptsLink({ ...ended, sort: "cpuEfficiency" })}
+        />
       </div>
       <Failures {ended} {caveat} />
       <div class="columns">
         <Card title="Running">
-          <StatesOverTime title="Running at {name}" moments={site.timeline} placed={{ site: name }} parts={["running", "staleRunning"]} {shaded} {knownUntil} />
+          <StatesOverTime
+            title="Running at {name}"
+            moments={site.timeline}
+            placed={{ site: name }}
+            parts={["running", "staleRunning"]}
+            {shaded}
+            {knownUntil}
+          />
         </Card>
         {#if site.queueOrigins.length > 0}
           <Card title="Pending and held, at {site.queueOrigins.join(', ')}">
-            <StatesOverTime title="Pending and held for {name}" moments={site.timeline} placed={{ origin: site.queueOrigins }} parts={["pending", "held", "staleQueued"]} {knownUntil} />
+            <StatesOverTime
+              title="Pending and held for {name}"
+              moments={site.timeline}
+              placed={{ origin: site.queueOrigins }}
+              parts={["pending", "held", "staleQueued"]}
+              {knownUntil}
+            />
           </Card>
         {/if}
       </div>
@@ -107,9 +194,22 @@
         <Wait {ended} {caveat} />
       </div>
       {const isShared = $derived(site.queueOrigins.some((origin) => origin !== name))}
-      <Card title="Queue" note={[isShared ? `The whole queue of ${site.queueOrigins.join(", ")}, whose jobs may run at other sites too` : "", caveat].filter(Boolean).join(". ")}>
+      <Card
+        title="Queue"
+        note={[
+          isShared ? `The whole queue of ${site.queueOrigins.join(", ")}, whose jobs may run at other sites too` : "",
+          caveat,
+        ]
+          .filter(Boolean)
+          .join(". ")}
+      >
         <JobTable
-          title="Queue" mostRows={10} usualOrder="submitted" empty={site.queueOrigins.length > 0 ? "Nothing that you may see is waiting." : "Which scheduler queues for this site is not known: none reports its slots."}
+          title="Queue"
+          mostRows={10}
+          usualOrder="submitted"
+          empty={site.queueOrigins.length > 0
+            ? "Nothing that you may see is waiting."
+            : "Which scheduler queues for this site is not known: none reports its slots."}
           filter={{ origin: site.queueOrigins, state: ["pending", "held"] }}
           names={["job", "state", "task", "user", "submitted", "cpus", "why"]}
         />
@@ -120,5 +220,8 @@
 </Loaded>
 
 <style>
-  .verdict { font-size: 1rem; padding: 3px 12px; }
+  .verdict {
+    font-size: 1rem;
+    padding: 3px 12px;
+  }
 </style>

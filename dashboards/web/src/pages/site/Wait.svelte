@@ -7,14 +7,31 @@
   import { duration } from "../../view/format";
   import { iso } from "../../view/time.svelte";
 
-  const { ended, caveat }: { ended: { site: string; endedSince: number; endedUntil: number }; caveat?: string } = $props();
-  const WAIT = graphql(`query SiteWait($filter: JobFilter!) { groups(filter: $filter, retries: all) { waitSeconds { median p95 max } } }`);
+  const { ended, caveat }: { ended: { site: string; endedSince: number; endedUntil: number }; caveat?: string } =
+    $props();
+  const WAIT = graphql(`
+    query SiteWait($filter: JobFilter!) {
+      groups(filter: $filter, retries: all) {
+        waitSeconds {
+          median
+          p95
+          max
+        }
+      }
+    }
+  `);
   const filter = $derived({ site: [ended.site], endedSince: iso(ended.endedSince), endedUntil: iso(ended.endedUntil) });
   const result = live(WAIT, () => ({ filter }), 30);
   const wait = $derived(result.data?.groups[0]?.waitSeconds);
 </script>
 
 <Card title="Queue wait" note={caveat ?? "Of the attempts that ended here in this period"}>
-  <Facts facts={[["Median", duration(wait?.median)], ["95% within", duration(wait?.p95)], ["Longest", duration(wait?.max)]]} />
+  <Facts
+    facts={[
+      ["Median", duration(wait?.median)],
+      ["95% within", duration(wait?.p95)],
+      ["Longest", duration(wait?.max)],
+    ]}
+  />
   <Histogram of="waitSeconds" {filter} params={{ ...ended, retries: "all" }} />
 </Card>

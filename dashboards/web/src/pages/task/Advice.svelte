@@ -11,10 +11,26 @@
 
   const { id }: { id: string } = $props();
   const ADVICE = graphql(
-    `query TaskAdvice($id: String!) {
-      task(name: $id) { advice { resource text grounds saving line } }
-      findings(filter: { taskId: [$id] }, first: 1, most: 5000) { attempts examined tasks { ...TaskFindingsParts } }
-    }`,
+    `
+      query TaskAdvice($id: String!) {
+        task(name: $id) {
+          advice {
+            resource
+            text
+            grounds
+            saving
+            line
+          }
+        }
+        findings(filter: { taskId: [$id] }, first: 1, most: 5000) {
+          attempts
+          examined
+          tasks {
+            ...TaskFindingsParts
+          }
+        }
+      }
+    `,
     [TASK_FINDINGS],
   );
   const result = live(ADVICE, () => ({ id }), 60);
@@ -32,12 +48,19 @@
           </div>
         {/each}
         {#each findings.tasks as task (task.taskId)}<TaskFindings {task} />{/each}
-        {#if findings.examined < findings.attempts}<p class="fine">The rules have looked at the largest {count(findings.examined)} of its {counted(findings.attempts, "attempt")}.</p>{/if}
+        {#if findings.examined < findings.attempts}<p class="fine">
+            The rules have looked at the largest {count(findings.examined)} of its {counted(
+              findings.attempts,
+              "attempt",
+            )}.
+          </p>{/if}
       {/snippet}
     </Loaded>
   </Card>
 {/if}
 
 <style>
-  strong { font-weight: 600; }
+  strong {
+    font-weight: 600;
+  }
 </style>

@@ -7,23 +7,44 @@
   import { STATES } from "../../view/states";
 
   const { task }: { task: { id: string; lastRetry: Counts; allRetries: Counts } } = $props();
-  const sides = $derived([["last", task.lastRetry], ["all", task.allRetries]] as const);
+  const sides = $derived([
+    ["last", task.lastRetry],
+    ["all", task.allRetries],
+  ] as const);
 </script>
 
 <table aria-label="States">
-  <thead><tr><th scope="col">State</th><th scope="col" class="number">Last retry</th><th scope="col" class="number">All retries</th></tr></thead>
+  <thead>
+    <tr>
+      <th scope="col">State</th><th scope="col" class="number">Last retry</th><th scope="col" class="number">
+        All retries
+      </th>
+    </tr>
+  </thead>
   <tbody>
     {#each STATES.filter((state) => task.allRetries[state] > 0) as state (state)}
       <tr>
         <th scope="row"><StateTag {state} /></th>
         {#each sides as [retries, counts] (retries)}
-          <td class="number">{#if counts[state] > 0}<a href={jobsLink({ task: task.id, state, retries })}>{count(counts[state])}</a>{:else}0{/if}</td>
+          <td class="number">
+            {#if counts[state] > 0}<a href={jobsLink({ task: task.id, state, retries })}>
+                {count(counts[state])}
+              </a>{:else}0{/if}
+          </td>
         {/each}
       </tr>
     {/each}
     {#if task.allRetries.probesCutOff > 0}
-      <tr><th scope="row">probes cut off</th>{#each sides as [retries, counts] (retries)}<td class="number">{count(counts.probesCutOff)}</td>{/each}</tr>
+      <tr>
+        <th scope="row">probes cut off</th>{#each sides as [retries, counts] (retries)}<td class="number">
+            {count(counts.probesCutOff)}
+          </td>{/each}
+      </tr>
     {/if}
-    <tr><th scope="row">In all</th>{#each sides as [retries, counts] (retries)}<td class="number">{count(counts.total)}</td>{/each}</tr>
+    <tr>
+      <th scope="row">In all</th>{#each sides as [retries, counts] (retries)}<td class="number">
+          {count(counts.total)}
+        </td>{/each}
+    </tr>
   </tbody>
 </table>

@@ -22,19 +22,54 @@
       <line x1={x(of.min)} x2={x(of.max)} y1="9" y2="9" />
       <line class="bulk" x1={x(of.min)} x2={x(of.p95)} y1="9" y2="9" />
       <circle cx={x(of.median)} cy="9" r="4.5" />
-      {#if request !== null}<line class={["request", { reached: (of.max ?? 0) >= request }]} x1={x(request)} x2={x(request)} y1="1" y2="17" />{/if}
+      {#if request !== null}<line
+          class={["request", { reached: (of.max ?? 0) >= request }]}
+          x1={x(request)}
+          x2={x(request)}
+          y1="1"
+          y2="17"
+        />{/if}
     </svg>
-    <span>{format(of.median)}{#if request !== null}<span class="quiet">&nbsp;of {format(request)}</span>{/if}</span>
+    <span>
+      {format(of.median)}{#if request !== null}<span class="quiet">&nbsp;of {format(request)}</span>{/if}
+    </span>
   </a>
 {/if}
 
 <style>
-  a { display: grid; grid-template-columns: minmax(70px, 1fr) 10.5rem; gap: 10px; align-items: center; color: inherit; white-space: nowrap; }
-  svg { width: 100%; height: 18px; }
-  line { stroke: var(--running); stroke-width: 1.5; }
-  .track { stroke: var(--line); }
-  .bulk { stroke: var(--transferring); stroke-width: 7; }
-  circle { fill: var(--running); stroke: var(--card); }
-  .request { stroke: var(--text); stroke-width: 2; }
-  .reached { stroke: var(--failed); stroke-width: 3; }
+  a {
+    display: grid;
+    grid-template-columns: minmax(70px, 1fr) 10.5rem;
+    gap: 10px;
+    align-items: center;
+    color: inherit;
+    white-space: nowrap;
+  }
+  svg {
+    width: 100%;
+    height: 18px;
+  }
+  line {
+    stroke: var(--running);
+    stroke-width: 1.5;
+  }
+  .track {
+    stroke: var(--line);
+  }
+  .bulk {
+    stroke: var(--transferring);
+    stroke-width: 7;
+  }
+  circle {
+    fill: var(--running);
+    stroke: var(--card);
+  }
+  .request {
+    stroke: var(--text);
+    stroke-width: 2;
+  }
+  .reached {
+    stroke: var(--failed);
+    stroke-width: 3;
+  }
 </style>

@@ -23,20 +23,70 @@
 
   const { name }: { name: string } = $props();
   const TASK = graphql(
-    `query Task($name: String!) {
-      task(name: $name) {
-        id name user origin schedulers state stale submitted updated size unsubmitted neverRun unrecorded note software dataset
-        lastRetry { ...Counts }
-        allRetries { ...Counts }
-        estimate { at grounds }
-        logs { kind location url }
+    `
+      query Task($name: String!) {
+        task(name: $name) {
+          id
+          name
+          user
+          origin
+          schedulers
+          state
+          stale
+          submitted
+          updated
+          size
+          unsubmitted
+          neverRun
+          unrecorded
+          note
+          software
+          dataset
+          lastRetry {
+            ...Counts
+          }
+          allRetries {
+            ...Counts
+          }
+          estimate {
+            at
+            grounds
+          }
+          logs {
+            kind
+            location
+            url
+          }
+        }
       }
-    }`,
+    `,
     [COUNTS],
   );
-  const WHY = graphql(`query TaskWhy($name: String!) { task(name: $name) { why { causes { ...CauseParts } incidents { ...IncidentParts } } } }`, [CAUSE, INCIDENT]);
+  const WHY = graphql(
+    `
+      query TaskWhy($name: String!) {
+        task(name: $name) {
+          why {
+            causes {
+              ...CauseParts
+            }
+            incidents {
+              ...IncidentParts
+            }
+          }
+        }
+      }
+    `,
+    [CAUSE, INCIDENT],
+  );
   const TIMELINE = graphql(
-    `query TaskTimeline($id: String!, $since: Time!, $until: Time!) { timeline(filter: { taskId: [$id] }, since: $since, until: $until) { ...MomentParts } }`,
+    `
+      query TaskTimeline($id: String!, $since: Time!, $until: Time!) {
+        timeline(filter: { taskId: [$id] }, since: $since, until: $until) {
+          ...MomentParts
+        }
+      }
+    `,
     [MOMENT],
   );
 
@@ -55,7 +105,12 @@
 
 <Heading title={task?.name ?? "Task"}>
   {#snippet above()}<a href={link("/tasks")}>Tasks</a>{/snippet}
-  {#if task}<StateTag state={task.state} stale={task.stale} /><a class="button" href={link("/report", { task: task.id, range: "all" })}>Report</a>{/if}
+  {#if task}<StateTag state={task.state} stale={task.stale} /><a
+      class="button"
+      href={link("/report", { task: task.id, range: "all" })}
+    >
+      Report
+    </a>{/if}
 </Heading>
 
 <Loaded {result} height={300}>
@@ -71,13 +126,19 @@
             ["Size", counted(task.size, "job")],
             ["Submitted", when(task.submitted)],
             ["Finished", isOver ? when(task.updated) : null],
-            ["Estimated finish", task.estimate && `${when(task.estimate.at)}, in about ${roughly(Math.max(90, seconds(task.estimate.at) - clock.now))}`],
+            [
+              "Estimated finish",
+              task.estimate &&
+                `${when(task.estimate.at)}, in about ${roughly(Math.max(90, seconds(task.estimate.at) - clock.now))}`,
+            ],
             ["Software", task.software],
             ["Dataset", task.dataset],
             ["Scheduler", task.schedulers.join(", ") || task.origin],
           ]}
         />
-        {#if task.estimate}<p class="fine">The estimate holds if the task keeps its slots: {task.estimate.grounds}.</p>{/if}
+        {#if task.estimate}<p class="fine">
+            The estimate holds if the task keeps its slots: {task.estimate.grounds}.
+          </p>{/if}
         {#if task.note}<p class="note">{task.note}</p>{/if}
         {#if task.logs.length > 0}<p class="fine"><Logs logs={task.logs} /></p>{/if}
       </div>
@@ -100,19 +161,53 @@
         <Card title="States over time">
           <Loaded result={timeline} height={250}>
             {#snippet children({ timeline: moments })}
-              <StatesOverTime title="States over time" {moments} placed={{ task: task.id }} parts={["succeeded", "failed", "cancelled", "unknown", "retrying", "held", "running", "pending", "staleRunning", "staleQueued"]} />
+              <StatesOverTime
+                title="States over time"
+                {moments}
+                placed={{ task: task.id }}
+                parts={[
+                  "succeeded",
+                  "failed",
+                  "cancelled",
+                  "unknown",
+                  "retrying",
+                  "held",
+                  "running",
+                  "pending",
+                  "staleRunning",
+                  "staleQueued",
+                ]}
+              />
             {/snippet}
           </Loaded>
         </Card>
       </div>
       <BySite id={task.id} />
       <Card title="Jobs">
-        {#snippet tools()}<Choice label="Retries" name="retries" options={{ last: "Last retry", all: "All retries" }} chosen={retries} />{/snippet}
+        {#snippet tools()}<Choice
+            label="Retries"
+            name="retries"
+            options={{ last: "Last retry", all: "All retries" }}
+            chosen={retries}
+          />{/snippet}
         <JobTable
           title="Jobs"
           filter={{ taskId: [task.id] }}
           all={retries === "all"}
-          names={["job", "retry", "state", "exit", "submitted", "started", "ended", "wall", "efficiency", "memory", "site", "logs"]}
+          names={[
+            "job",
+            "retry",
+            "state",
+            "exit",
+            "submitted",
+            "started",
+            "ended",
+            "wall",
+            "efficiency",
+            "memory",
+            "site",
+            "logs",
+          ]}
           usualOrder="job"
           empty="None of its jobs has been submitted yet."
         />
@@ -122,8 +217,14 @@
 </Loaded>
 
 <style>
-  .states { display: grid; gap: 16px; grid-template-columns: minmax(0, 340px) minmax(0, 1fr); }
+  .states {
+    display: grid;
+    gap: 16px;
+    grid-template-columns: minmax(0, 340px) minmax(0, 1fr);
+  }
   @media (max-width: 760px) {
-    .states { grid-template-columns: minmax(0, 1fr); }
+    .states {
+      grid-template-columns: minmax(0, 1fr);
+    }
   }
 </style>

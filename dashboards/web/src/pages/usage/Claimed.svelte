@@ -22,10 +22,44 @@
   }
   const { by, shares, filter, params, since, until }: Props = $props();
   const STEPS = graphql(`
-    query Claimed($by: GroupBy!, $all: JobFilter!, $top: JobFilter!, $site: [String!], $since: Time!, $until: Time!, $interval: Interval!, $zone: String!) {
-      all: usage(filter: $all, interval: $interval, timeZone: $zone) { rows { start end coreSeconds gpuSeconds } }
-      top: usage(by: [$by], filter: $top, interval: $interval, timeZone: $zone) { rows { start key { site user group vo project } coreSeconds gpuSeconds } }
-      capacity: capacityOverTime(site: $site, since: $since, until: $until, interval: $interval, timeZone: $zone) { start end cpus gpus }
+    query Claimed(
+      $by: GroupBy!
+      $all: JobFilter!
+      $top: JobFilter!
+      $site: [String!]
+      $since: Time!
+      $until: Time!
+      $interval: Interval!
+      $zone: String!
+    ) {
+      all: usage(filter: $all, interval: $interval, timeZone: $zone) {
+        rows {
+          start
+          end
+          coreSeconds
+          gpuSeconds
+        }
+      }
+      top: usage(by: [$by], filter: $top, interval: $interval, timeZone: $zone) {
+        rows {
+          start
+          key {
+            site
+            user
+            group
+            vo
+            project
+          }
+          coreSeconds
+          gpuSeconds
+        }
+      }
+      capacity: capacityOverTime(site: $site, since: $since, until: $until, interval: $interval, timeZone: $zone) {
+        start
+        end
+        cpus
+        gpus
+      }
     }
   `);
 
@@ -34,12 +68,36 @@
     return ranked.flatMap(({ name }) => name ?? []).slice(0, PALETTE.length);
   }
   const interval = $derived(intervalFor(until - since));
-  const result = live(STEPS, () => {
-    const top = { ...filter, [by]: [...new Set([...largest("coreSeconds"), ...largest("gpuSeconds")])] };
-    return shares && { by, all: filter, top, site: filter.site, since: iso(since), until: iso(until), interval, zone: clock.zone };
-  }, 60);
+  const result = live(
+    STEPS,
+    () => {
+      const top = { ...filter, [by]: [...new Set([...largest("coreSeconds"), ...largest("gpuSeconds")])] };
+      return (
+        shares && {
+          by,
+          all: filter,
+          top,
+          site: filter.site,
+          since: iso(since),
+          until: iso(until),
+          interval,
+          zone: clock.zone,
+        }
+      );
+    },
+    60,
+  );
 
-  const steps = $derived([...new Map([...(result.data?.all.rows ?? []), ...(result.data?.capacity ?? [])].map(({ start, end }) => [start ?? "", end ?? ""]))].sort());
+  const steps = $derived(
+    [
+      ...new Map(
+        [...(result.data?.all.rows ?? []), ...(result.data?.capacity ?? [])].map(({ start, end }) => [
+          start ?? "",
+          end ?? "",
+        ]),
+      ),
+    ].sort(),
+  );
   const spans = $derived(steps.map(([start, end]): Span => [seconds(start), seconds(end)]));
 
   function series(amount: Amount): Series[] {
@@ -49,18 +107,35 @@
     const means = (total: (start: string) => number): Series["values"] =>
       steps.map(([start, end]) => (totals.has(start) ? total(start) / (seconds(end) - seconds(start)) : null));
     const href = (key: Params) => (index: number) =>
-      behindTotal({ ...params, ...key, since: spans[index]?.[0], until: spans[index]?.[1], gpus: amount === "gpuSeconds" ? "1.." : null });
+      behindTotal({
+        ...params,
+        ...key,
+        since: spans[index]?.[0],
+        until: spans[index]?.[1],
+        gpus: amount === "gpuSeconds" ? "1.." : null,
+      });
     const names = largest(amount);
     // A name has the same colour in both charts.
     const kept = names.map((name) => PALETTE[largest("coreSeconds").indexOf(name)]);
     const spare = PALETTE.filter((each) => !kept.includes(each)).reverse();
-    const rest = means((start) => Math.max(0, (totals.get(start) ?? 0) - names.reduce((sum, name) => sum + of(name, start), 0)));
+    const rest = means((start) =>
+      Math.max(0, (totals.get(start) ?? 0) - names.reduce((sum, name) => sum + of(name, start), 0)),
+    );
     return [
-      ...names.map((name, rank) => ({ label: name, colour: kept[rank] ?? spare.shift() ?? "", values: means((start) => of(name, start)), href: href({ [by]: name }) })),
-      ...(rest.some(Boolean) ? [{ label: names.length > 0 ? "others" : "all", colour: colour("pending"), values: rest, href: href({}) }] : []),
+      ...names.map((name, rank) => ({
+        label: name,
+        colour: kept[rank] ?? spare.shift() ?? "",
+        values: means((start) => of(name, start)),
+        href: href({ [by]: name }),
+      })),
+      ...(rest.some(Boolean)
+        ? [{ label: names.length > 0 ? "others" : "all", colour: colour("pending"), values: rest, href: href({}) }]
+        : []),
     ];
   }
-  const hasGpus = $derived(result.data?.all.rows.some((row) => row.gpuSeconds > 0) || result.data?.capacity.some((step) => step.gpus > 0));
+  const hasGpus = $derived(
+    result.data?.all.rows.some((row) => row.gpuSeconds > 0) || result.data?.capacity.some((step) => step.gpus > 0),
+  );
 </script>
 
 {#snippet chart(title: string, amount: Amount, resource: "cpus" | "gpus", height: number)}
@@ -72,8 +147,14 @@
           <p class="quiet">Nothing ran in this period. Take a longer one.</p>
         {:else}
           <Chart
-            title="{title} by {by}" {spans} {height} domain={[since, until]} series={series(amount)}
-            limit={capacity.length > 0 ? { label: "capacity", values: steps.map(([start]) => limits.get(start) ?? null) } : undefined}
+            title="{title} by {by}"
+            {spans}
+            {height}
+            domain={[since, until]}
+            series={series(amount)}
+            limit={capacity.length > 0
+              ? { label: "capacity", values: steps.map(([start]) => limits.get(start) ?? null) }
+              : undefined}
           />
         {/if}
       {/snippet}

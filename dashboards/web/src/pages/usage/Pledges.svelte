@@ -16,22 +16,47 @@
   const { sites }: { sites?: readonly string[] | null } = $props();
   const DELIVERIES = graphql(`
     query Deliveries($since: Time!, $until: Time!, $interval: Interval!) {
-      deliveries(since: $since, until: $until, interval: $interval) { site start countedSince countedUntil deliveredHs23Hours pledgedHs23Hours coverage { share } }
+      deliveries(since: $since, until: $until, interval: $interval) {
+        site
+        start
+        countedSince
+        countedUntil
+        deliveredHs23Hours
+        pledgedHs23Hours
+        coverage {
+          share
+        }
+      }
     }
   `);
   type Row = ResultOf<typeof DELIVERIES>["deliveries"][number];
 
   const interval = $derived(route.choice("pledges", ["month", "quarter"]));
-  const result = live(DELIVERIES, () => ({ interval, since: `${Number(iso(clock.minute).slice(0, 4)) - 1}-01-01T00:00:00Z`, until: iso(clock.minute) }), 300);
+  const result = live(
+    DELIVERIES,
+    () => ({
+      interval,
+      since: `${Number(iso(clock.minute).slice(0, 4)) - 1}-01-01T00:00:00Z`,
+      until: iso(clock.minute),
+    }),
+    300,
+  );
   const all = $derived(result.data?.deliveries.filter(({ site }) => sites?.includes(site) ?? true) ?? []);
   const starts = $derived([...new Set(all.map(({ start }) => start))].sort().reverse());
   const chosen = $derived(starts.find((start) => start.startsWith(route.params.get("pledged") ?? "")) ?? starts[0]);
-  const rows = $derived(all.filter(({ start }) => start === chosen).toSorted((a, b) => Number(!a.pledgedHs23Hours) - Number(!b.pledgedHs23Hours)));
+  const rows = $derived(
+    all
+      .filter(({ start }) => start === chosen)
+      .toSorted((a, b) => Number(!a.pledgedHs23Hours) - Number(!b.pledgedHs23Hours)),
+  );
 
-  const ratio = (row: Row): number | null => (row.pledgedHs23Hours && row.coverage.share ? row.deliveredHs23Hours / row.pledgedHs23Hours : null);
-  const jobs = ({ site, countedSince, countedUntil }: Row): string => behindTotal({ site, since: seconds(countedSince), until: seconds(countedUntil) });
+  const ratio = (row: Row): number | null =>
+    row.pledgedHs23Hours && row.coverage.share ? row.deliveredHs23Hours / row.pledgedHs23Hours : null;
+  const jobs = ({ site, countedSince, countedUntil }: Row): string =>
+    behindTotal({ site, since: seconds(countedSince), until: seconds(countedUntil) });
   /** A shortfall is called one only where nearly all of the time is known. */
-  const tone = (row: Row, share: number): string => colour(share >= 1 ? "succeeded" : (row.coverage.share ?? 0) < 0.95 ? "other" : "held");
+  const tone = (row: Row, share: number): string =>
+    colour(share >= 1 ? "succeeded" : (row.coverage.share ?? 0) < 0.95 ? "other" : "held");
   function words(start: string): string {
     const month = new Date(start).toLocaleDateString("en-GB", { timeZone: "UTC", month: "long" });
     return `${interval === "month" ? month : `Q${(Number(start.slice(5, 7)) + 2) / 3}`} ${start.slice(0, 4)}`;
@@ -47,26 +72,47 @@
   {/if}
 {/snippet}
 
-<Card title="Delivered against pledge" note="Claimed core-hours times each site's HEPScore23, by the UTC calendar and up to now. The mark is the pledge.">
+<Card
+  title="Delivered against pledge"
+  note="Claimed core-hours times each site's HEPScore23, by the UTC calendar and up to now. The mark is the pledge."
+>
   {#snippet tools()}
     {#if chosen}
       <div class="row">
-        <select aria-label="Period of the pledges" value={chosen} onchange={(event) => go(changed({ pledged: event.currentTarget.value.slice(0, 7) }))}>
+        <select
+          aria-label="Period of the pledges"
+          value={chosen}
+          onchange={(event) => go(changed({ pledged: event.currentTarget.value.slice(0, 7) }))}
+        >
           {#each starts as start (start)}<option value={start}>{words(start)}</option>{/each}
         </select>
-        <Choice label="Pledges by" name="pledges" options={{ month: "Month", quarter: "Quarter" }} chosen={interval} also={{ pledged: null }} />
+        <Choice
+          label="Pledges by"
+          name="pledges"
+          options={{ month: "Month", quarter: "Quarter" }}
+          chosen={interval}
+          also={{ pledged: null }}
+        />
       </div>
     {/if}
   {/snippet}
   <Loaded {result}>
     <Table
-      title="Delivered against pledge, {chosen ? words(chosen) : ''}" name="pledges" {rows} first={20}
+      title="Delivered against pledge, {chosen ? words(chosen) : ''}"
+      name="pledges"
+      {rows}
+      first={20}
       empty="No site whose totals you may see has given its benchmark score. Its admin can, under “Links and pledges” on the site's page."
       columns={[
         { label: "Site", value: (row) => row.site, href: (row) => pageOf("sites", row.site) },
         { label: "Against pledge", value: ratio, cell: bar, exportAs: null },
         { label: "Share of pledge", value: ratio, format: percent },
-        { label: "Delivered, HS23-hours", value: (row) => (row.coverage.share ? row.deliveredHs23Hours : null), format: count, href: jobs },
+        {
+          label: "Delivered, HS23-hours",
+          value: (row) => (row.coverage.share ? row.deliveredHs23Hours : null),
+          format: count,
+          href: jobs,
+        },
         { label: "Pledged, HS23-hours", value: (row) => row.pledgedHs23Hours, format: count },
         { label: "Counted", value: (row) => `${row.countedSince.slice(0, 10)} to ${row.countedUntil.slice(0, 10)}` },
         { label: "Period with data", value: (row) => row.coverage.share, format: percent },
@@ -76,6 +122,15 @@
 </Card>
 
 <style>
-  .against { position: relative; }
-  .against::after { content: ""; position: absolute; top: -4px; bottom: -4px; left: calc(var(--pledge) - 1px); border-left: 2px solid var(--text); }
+  .against {
+    position: relative;
+  }
+  .against::after {
+    content: "";
+    position: absolute;
+    top: -4px;
+    bottom: -4px;
+    left: calc(var(--pledge) - 1px);
+    border-left: 2px solid var(--text);
+  }
 </style>

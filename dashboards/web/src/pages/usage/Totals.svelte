@@ -14,23 +14,65 @@
   import { colour } from "../../view/states";
   import { iso } from "../../view/time.svelte";
 
-  const { filter, params, since, until, children }: { filter: JobFilter; params: Params; since: number; until: number; children: Snippet } = $props();
+  const {
+    filter,
+    params,
+    since,
+    until,
+    children,
+  }: { filter: JobFilter; params: Params; since: number; until: number; children: Snippet } = $props();
   const REPORT = graphql(`
     fragment Report on UsageReport {
-      activeUsers implausibleAttempts
-      coverage { share partial origins }
-      total { coreSeconds gpuSeconds cpuEfficiency wastedCoreSeconds wastedShare failedCoreSeconds evictedCoreSeconds cancelledCoreSeconds idleCoreSeconds unknownCoreSeconds }
+      activeUsers
+      implausibleAttempts
+      coverage {
+        share
+        partial
+        origins
+      }
+      total {
+        coreSeconds
+        gpuSeconds
+        cpuEfficiency
+        wastedCoreSeconds
+        wastedShare
+        failedCoreSeconds
+        evictedCoreSeconds
+        cancelledCoreSeconds
+        idleCoreSeconds
+        unknownCoreSeconds
+      }
     }
   `);
-  const TOTALS = graphql(`query Totals($now: JobFilter!, $before: JobFilter!) { now: usage(filter: $now) { ...Report } before: usage(filter: $before) { ...Report } }`, [REPORT]);
+  const TOTALS = graphql(
+    `
+      query Totals($now: JobFilter!, $before: JobFilter!) {
+        now: usage(filter: $now) {
+          ...Report
+        }
+        before: usage(filter: $before) {
+          ...Report
+        }
+      }
+    `,
+    [REPORT],
+  );
   type Report = ResultOf<typeof REPORT>;
   type Figure = (report: Report) => number | null;
 
-  const result = live(TOTALS, () => ({ now: filter, before: { ...filter, since: iso(2 * since - until), until: iso(since) } }), 60);
+  const result = live(
+    TOTALS,
+    () => ({ now: filter, before: { ...filter, since: iso(2 * since - until), until: iso(since) } }),
+    60,
+  );
   const share = (report?: Report): number => report?.coverage.share ?? 0;
   /** Periods that are known to different extents differ for that reason alone. */
-  const isAsKnown = $derived(share(result.data?.before) > 0 && Math.abs(share(result.data?.now) - share(result.data?.before)) < 0.05);
-  const areAlike = $derived(isAsKnown && String(result.data?.now.coverage.origins) === String(result.data?.before.coverage.origins));
+  const isAsKnown = $derived(
+    share(result.data?.before) > 0 && Math.abs(share(result.data?.now) - share(result.data?.before)) < 0.05,
+  );
+  const areAlike = $derived(
+    isAsKnown && String(result.data?.now.coverage.origins) === String(result.data?.before.coverage.origins),
+  );
 
   function change(figure: Figure, isShare = false): string {
     const [now, before] = [result.data?.now, result.data?.before].map((report) => report && figure(report));
@@ -54,12 +96,33 @@
     href: string;
   }
   const wastes = $derived<Waste[]>([
-    { label: "Failed", state: "failed", figure: ({ total }) => total.failedCoreSeconds, href: behindTotal({ ...params, state: ["failed", "retrying"] }) },
-    { label: "Evicted or held", state: "evicted", figure: ({ total }) => total.evictedCoreSeconds, href: behindTotal({ ...params, state: ["evicted", "held"] }) },
-    { label: "Removed", state: "cancelled", figure: ({ total }) => total.cancelledCoreSeconds, href: behindTotal({ ...params, state: "cancelled" }) },
-    { label: "Idle cores", state: "pending", figure: ({ total }) => total.idleCoreSeconds, href: behindTotal({ ...params, state: "succeeded", sort: "cpuEfficiency" }) },
+    {
+      label: "Failed",
+      state: "failed",
+      figure: ({ total }) => total.failedCoreSeconds,
+      href: behindTotal({ ...params, state: ["failed", "retrying"] }),
+    },
+    {
+      label: "Evicted or held",
+      state: "evicted",
+      figure: ({ total }) => total.evictedCoreSeconds,
+      href: behindTotal({ ...params, state: ["evicted", "held"] }),
+    },
+    {
+      label: "Removed",
+      state: "cancelled",
+      figure: ({ total }) => total.cancelledCoreSeconds,
+      href: behindTotal({ ...params, state: "cancelled" }),
+    },
+    {
+      label: "Idle cores",
+      state: "pending",
+      figure: ({ total }) => total.idleCoreSeconds,
+      href: behindTotal({ ...params, state: "succeeded", sort: "cpuEfficiency" }),
+    },
   ]);
-  const over = (value: number | null, whole: number): number | null => (value === null || whole === 0 ? null : value / whole);
+  const over = (value: number | null, whole: number): number | null =>
+    value === null || whole === 0 ? null : value / whole;
 </script>
 
 <Loaded {result} height={110}>
@@ -67,7 +130,8 @@
     <div class="tiles">
       {#each tiles as [label, figure, format, href] (label)}
         <Tile {label} {href} value={share(now) > 0 ? format(figure(now)) : UNKNOWN}>
-          {#if areAlike}{change(figure, format === percent)} on the period before{:else}no fair comparison{/if}<br />{percent(now.coverage.share)} of the period has data
+          {#if areAlike}{change(figure, format === percent)} on the period before{:else}no fair comparison{/if}<br
+          />{percent(now.coverage.share)} of the period has data
         </Tile>
       {/each}
     </div>
@@ -76,8 +140,11 @@
         {#if now.coverage.partial.length > 0}Part of the period is not known for {now.coverage.partial.join(", ")}.{/if}
         {#if !isAsKnown}{percent(before.coverage.share)} of the period before has data, so the two are not compared.
         {:else if !areAlike}Other schedulers reported in the period before, so the two are not compared.{/if}
-        {#if now.implausibleAttempts > 0}{count(now.implausibleAttempts)} of the attempts have dates or figures that cannot be right, which are left out.{/if}
-        {#if now.total.unknownCoreSeconds > 0}<a href={behindTotal({ ...params, state: "unknown" })}>{hours(now.total.unknownCoreSeconds)} core-hours</a> have an unknown outcome, and do not count as wasted.{/if}
+        {#if now.implausibleAttempts > 0}{count(now.implausibleAttempts)} of the attempts have dates or figures that cannot
+          be right, which are left out.{/if}
+        {#if now.total.unknownCoreSeconds > 0}<a href={behindTotal({ ...params, state: "unknown" })}>
+            {hours(now.total.unknownCoreSeconds)} core-hours
+          </a> have an unknown outcome, and do not count as wasted.{/if}
       </p>
     {/if}
   {/snippet}
@@ -86,18 +153,37 @@
 {#if result.data}
   {const { now, before } = $derived(result.data)}
   {#snippet bar({ label, state, figure, href }: Waste)}
-    <Bar whole={Math.max(...wastes.map((waste) => waste.figure(now) ?? 0))} parts={[{ label, href, value: figure(now) ?? 0, colour: colour(state) }]} />
+    <Bar
+      whole={Math.max(...wastes.map((waste) => waste.figure(now) ?? 0))}
+      parts={[{ label, href, value: figure(now) ?? 0, colour: colour(state) }]}
+    />
   {/snippet}
-  <Card title="Where core-hours were lost" note="“Wasted” is the first three, without the work that checkpoints saved. Idle cores are those that succeeded jobs claimed and did not use.">
+  <Card
+    title="Where core-hours were lost"
+    note="“Wasted” is the first three, without the work that checkpoints saved. Idle cores are those that succeeded jobs claimed and did not use."
+  >
     <Table
-      title="Lost core-hours" name="waste" rows={wastes} empty=""
+      title="Lost core-hours"
+      name="waste"
+      rows={wastes}
+      empty=""
       columns={[
         { label: "Cause", value: ({ label }) => label, href: ({ href }) => href },
         { label: "Amount", value: ({ figure }) => figure(now), cell: bar, exportAs: null },
         { label: "Core-hours", value: ({ figure }) => over(figure(now), 3600), format: amount },
         { label: "Of all used", value: ({ figure }) => over(figure(now), now.total.coreSeconds), format: percent },
-        { label: "Period before", value: ({ figure }) => (areAlike ? over(figure(before), 3600) : null), format: amount },
-        { label: "Change", value: ({ figure }) => (areAlike ? over(figure(now), figure(before) ?? 0) : null), text: ({ figure }) => change(figure), format: percent, exportAs: "Ratio to the period before" },
+        {
+          label: "Period before",
+          value: ({ figure }) => (areAlike ? over(figure(before), 3600) : null),
+          format: amount,
+        },
+        {
+          label: "Change",
+          value: ({ figure }) => (areAlike ? over(figure(now), figure(before) ?? 0) : null),
+          text: ({ figure }) => change(figure),
+          format: percent,
+          exportAs: "Ratio to the period before",
+        },
       ]}
     />
   </Card>

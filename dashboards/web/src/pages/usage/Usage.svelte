@@ -20,7 +20,22 @@
 
   const KEYS = { site: "Site", user: "User", group: "Group", vo: "VO", project: "Project" };
   const SHARES = graphql(
-    `query Shares($by: GroupBy!, $filter: JobFilter!) { usage(by: [$by], filter: $filter) { rows { key { site user group vo project } ...UsageParts } } }`,
+    `
+      query Shares($by: GroupBy!, $filter: JobFilter!) {
+        usage(by: [$by], filter: $filter) {
+          rows {
+            key {
+              site
+              user
+              group
+              vo
+              project
+            }
+            ...UsageParts
+          }
+        }
+      }
+    `,
     [USAGE],
   );
 
@@ -33,19 +48,44 @@
   const hours = (seconds: number | null): number | null => (seconds === null ? null : seconds / 3600);
 </script>
 
-<Heading title="Usage"><PeriodPicker usual="7d" ranges={["24h", "7d", "30d", "90d", "1y"]} /><a class="button" href={link("/report", filterParams("7d"))}>Report</a></Heading>
+<Heading title="Usage">
+  <PeriodPicker usual="7d" ranges={["24h", "7d", "30d", "90d", "1y"]} /><a
+    class="button"
+    href={link("/report", filterParams("7d"))}
+  >
+    Report
+  </a>
+</Heading>
 <div><Filters coarse /></div>
-{#if !session.has("manager") && !session.seesAll()}<p class="note">These totals are of the jobs that you may see. Capacity is the whole sites'.</p>{/if}
+{#if !session.has("manager") && !session.seesAll()}<p class="note">
+    These totals are of the jobs that you may see. Capacity is the whole sites'.
+  </p>{/if}
 <Totals {filter} {params} {since} {until}>
-  <div class="row"><span class="quiet">Stack by</span><Choice label="Stack by" name="by" options={KEYS} chosen={by} /></div>
-  <Claimed {by} {filter} {params} {since} {until} shares={result.data && !result.isOutdated ? rows.map((row) => ({ ...row, name: row.key[by] })) : null} />
+  <div class="row">
+    <span class="quiet">Stack by</span><Choice label="Stack by" name="by" options={KEYS} chosen={by} />
+  </div>
+  <Claimed
+    {by}
+    {filter}
+    {params}
+    {since}
+    {until}
+    shares={result.data && !result.isOutdated ? rows.map((row) => ({ ...row, name: row.key[by] })) : null}
+  />
 </Totals>
 <Card title="By {by === 'vo' ? 'VO' : by}">
   <Loaded {result}>
     <Table
-      title="Usage by {by}" name="shares" {rows} empty="Nothing ran in this period. Take a longer one."
+      title="Usage by {by}"
+      name="shares"
+      {rows}
+      empty="Nothing ran in this period. Take a longer one."
       columns={[
-        { label: KEYS[by], value: ({ key }) => key[by] ?? "none", href: ({ key }) => behindTotal(within(params, { [by]: key[by] })) },
+        {
+          label: KEYS[by],
+          value: ({ key }) => key[by] ?? "none",
+          href: ({ key }) => behindTotal(within(params, { [by]: key[by] })),
+        },
         { label: "Core-hours", value: (row) => hours(row.coreSeconds), format: amount },
         { label: "Wasted core-hours", value: (row) => hours(row.wastedCoreSeconds), format: amount },
         { label: "Wasted", value: (row) => row.wastedShare, format: percent },
