@@ -6,7 +6,7 @@ export default defineConfig(({ mode }) => {
   return {
     logLevel: "error",
     plugins: [svelte()],
-    // The content security policy allows no data: addresses.
+    // Do not inline SVG files: the content security policy forbids data: URLs.
     build: {
       assetsInlineLimit: (file) => (file.endsWith(".svg") ? false : undefined),
       rollupOptions: { input: ["index.html", "console.html"] },

@@ -1,13 +1,16 @@
-// The body of a search, from a panel's or a variable's query. What the dashboards do not use is refused.
+// Builds the search request body for a panel's or a variable's query. Throws on features the dashboards do not use.
 
 const TIME = "@timestamp";
 const USUAL_SIZE = 500;
-const MOST_BUCKETS = 65_535;
+const MAX_BUCKETS = 65_535;
 
 const timeFilter = (gte, lte) => ({ range: { [TIME]: { gte, lte, format: "epoch_millis" } } });
 const textFilter = (query) => ({ query_string: { analyze_wildcard: true, query } });
 
-/** The browser makes this one: its times are strings, and its filter is always an array. */
+/**
+ * Builds a variable's request body. Grafana does this in the browser, where times are strings and the filter is always
+ * an array.
+ */
 export function variableBody({ find, field, query, size, ...rest }, { from, to }, interpolate) {
   if (find !== "terms" || Object.keys(rest).length > 0)
     throw new Error(`the variable query on ${field} is not supported`);
@@ -38,7 +41,7 @@ function rawData({ settings }) {
   };
 }
 
-/** `parents` is the most buckets that the levels above can have. */
+/** Builds the nested aggregations. `parents` is the maximum number of buckets in the enclosing levels. */
 function nested([bucket, ...inner], metrics, context, parents) {
   if (!bucket)
     return Object.fromEntries(
@@ -67,7 +70,7 @@ const BUCKETS = {
         missing,
       },
       most,
-      // The metric that orders the buckets is repeated right below them, without its settings.
+      // The metric that orders the buckets is repeated as their direct sub-aggregation, without its settings.
       below: metric && key !== "_count" ? { [metric.id]: { [metric.type]: { field: metric.field } } } : {},
     };
   },
@@ -81,7 +84,7 @@ const BUCKETS = {
 
   date_histogram({ field, settings: { interval = "auto", min_doc_count = 0, timeZone = "utc", offset } }, context) {
     const { from, to } = context.range;
-    if (interval === "auto" && context.parents * ((to - from) / context.interval() + 5) > MOST_BUCKETS)
+    if (interval === "auto" && context.parents * ((to - from) / context.interval() + 5) > MAX_BUCKETS)
       throw new Error("Grafana would widen this interval");
     const kind = ["1w", "1M", "1q", "1y"].includes(interval) ? "calendar_interval" : "fixed_interval";
     return {

@@ -2,7 +2,7 @@
 //
 //   node requests.mjs DIR '{"from": MS, "to": MS, "variables": {"NAME": ["VALUE"]}}'
 //
-// The range is taken as a relative one that ends now, so panels' own ranges apply.
+// The time range is treated as a relative range that ends now, so panels' time overrides apply.
 
 import { readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";

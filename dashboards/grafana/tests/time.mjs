@@ -2,7 +2,7 @@
 
 const UNITS = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000, w: 604_800_000 };
 
-/** Grafana's intervals from a minute up. Each is used for raw intervals below its limit. */
+/** Grafana's rounded intervals, from one minute up. Each key is used for raw intervals below its value. */
 const LIMITS = Object.entries({
   "1m": "90s",
   "2m": "210s",
@@ -35,7 +35,7 @@ export function panelRange({ timeFrom, timeShift }, { from, to }) {
   return { from: date.setUTCFullYear(date.getUTCFullYear() - parseInt(timeFrom)), to };
 }
 
-/** In milliseconds. */
+/** Returns the interval that Grafana would choose for the panel, in milliseconds. */
 export function autoInterval({ title, maxDataPoints, interval }, { from, to }) {
   if (!maxDataPoints) throw new Error(`${title} needs maxDataPoints, or its interval depends on the screen`);
   if (!interval || millis(interval) < UNITS.m) throw new Error(`${title} needs a least interval of a minute or more`);

@@ -1,6 +1,6 @@
-// Dashboard variables in Lucene text.
+// Interpolates dashboard variables into Lucene queries.
 
-/** Grafana leaves alone whatever reads as a number. */
+/** Escapes Lucene's special characters. Like Grafana, leaves numeric values unescaped. */
 function escaped(value) {
   return Number.isNaN(Number(value)) ? value.replace(/[\s!"&()*+\-/:<=>?[\\\]^{|}~]/g, "\\$&") : value;
 }
@@ -16,7 +16,7 @@ function luceneText({ name, multi, allValue }, values) {
   return escaped(values[0]);
 }
 
-/** A variable that holds one value takes the first that is given. */
+/** Returns a function that substitutes variables in a query. A single-value variable uses its first given value. */
 export function interpolator(variables, given) {
   return (text) =>
     text.replace(/\$\{([^}]*)\}|\$(\w+)/g, (whole, braced, bare) => {

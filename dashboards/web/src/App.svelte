@@ -34,7 +34,7 @@
   const [section, name] = $derived(route.path.split("/").slice(1).map(decoded));
   let main = $state<HTMLElement>();
 
-  /** Each person's first question. */
+  /** Returns the landing page for the user's role. */
   function home(): string {
     const [site, another] = session.me?.grants.flatMap((grant) => grant.sites) ?? [];
     if (site !== undefined) return another === undefined ? pageOf("sites", site) : link("/sites");
@@ -45,7 +45,7 @@
   $effect(() => {
     if (session.me && section === "") go(home(), { replace: true });
   });
-  // A screen reader, and the Tab key, begin at a new page's start.
+  // After navigation, focus the main content so that screen readers and the Tab key start there.
   $effect(() => {
     if (route.path && document.activeElement === document.body && session.me) main?.focus({ preventScroll: true });
   });

@@ -22,7 +22,10 @@ const FIRST_QUERY = `# Run with Ctrl-Enter. The book on the left describes every
 }
 `;
 
-/** The token from the address's fragment, which no server sees, or else, without a session, one typed in. It lasts as long as the tab. */
+/**
+ * Returns the token from the URL fragment, which is never sent to a server. Without a fragment token or a session,
+ * prompts for a token. The token is kept until the tab closes.
+ */
 function findToken(): string {
   const given = new URLSearchParams(location.hash.slice(1)).get("token");
   history.replaceState(null, "", location.pathname);
@@ -45,7 +48,7 @@ const fetcher: ComponentProps<typeof GraphiQL>["fetcher"] = async (request) => {
     body: JSON.stringify(request),
   });
   if (response.status === 401) {
-    // Reloading the page then asks for another.
+    // Forget the rejected token, so that a reload prompts for a new one.
     sessionStorage.removeItem(TOKEN_KEY);
   }
   return (await response.json()) as Record<string, unknown>;

@@ -1,4 +1,4 @@
-// An archived job's report, against its own data.json.
+// Checks an archived job's report against the job's data.json.
 
 import assert from "node:assert/strict";
 import { existsSync, readFileSync } from "node:fs";
@@ -42,7 +42,7 @@ await visit({ token: given.token }, async (page) => {
     .waitFor();
   await isSound(page);
 
-  // Around the first gap within a series, each reading is a point, and each gap breaks the line.
+  // Around the first gap in a series, check that each sample is a point and that each gap breaks the line.
   const gapOf = ({ values }) =>
     values.findIndex(
       (value, at) => value === null && known(values.slice(0, at)).length > 0 && known(values.slice(at)).length > 0,

@@ -1,8 +1,8 @@
-// Measures the first page, and scrolling through every job of the simulated grid. Started by tests/bench.
+// Measures the first page load, and scrolling through the simulated grid's job list. Started by tests/bench.
 
 import { given, listed, open, visit } from "./browser.mjs";
 
-/** Scrolls three rows a frame. Gives each frame's milliseconds, and how many frames had a row still to come. */
+/** Scrolls three rows per frame. Returns each frame's duration in ms, and the number of frames with unloaded rows. */
 function scroll(frame) {
   return frame.evaluate(async (frame) => {
     const next = () => new Promise(requestAnimationFrame);

@@ -1,5 +1,5 @@
-// What the scripts here share. Each is run by a test in tests/e2e, with one argument: JSON that says where the gateway is.
-// Any error in a page, any dialog, and any request to anywhere but the gateway fails the script.
+// Helpers for the browser tests. A test in tests/e2e runs each script with one argument: JSON with the gateway's URL.
+// A script fails on any page error, any dialog, and any request to a host other than the gateway.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
@@ -10,7 +10,7 @@ import { chromium } from "playwright-core";
 
 export const given = JSON.parse(process.argv[2]);
 
-/** Runs `steps` in a new browser, signed in if there is a `token`. `expected` matches the errors that they provoke. */
+/** Runs `steps` in a new browser, signed in if `token` is given. `expected` matches the console errors to allow. */
 export async function visit({ token, expected, ...options }, steps) {
   const executablePath = process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
   const browser = await chromium.launch({ executablePath, args: ["--disable-background-networking"] });
@@ -73,7 +73,7 @@ export const words = async (locator) => (await locator.innerText()).replace(/\s+
 export const number = (text) => Number(text.match(/\d[\d,]*(\.\d+)?/)[0].replaceAll(",", ""));
 export const tile = async (page, name) =>
   number(await page.getByRole("group", { name, exact: true }).locator("strong").innerText());
-/** How many rows the jobs table says that it has. */
+/** Returns the row count that the jobs table reports. */
 export const listed = async (page) => Number(await page.locator("[aria-rowcount]").getAttribute("aria-rowcount")) - 1;
 
 export function rows(page, name) {
@@ -92,7 +92,7 @@ export async function downloaded(button) {
   return { name: download.suggestedFilename(), content: readFileSync(await download.path()) };
 }
 
-/** No error is shown, nothing sticks out sideways, and axe-core finds nothing serious. */
+/** Asserts that the page shows no error, does not overflow horizontally, and has no serious axe-core violations. */
 export async function isSound(page) {
   assert.deepEqual(await page.getByRole("alert").allInnerTexts(), [], page.url());
   assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${page.url()} is too wide`);

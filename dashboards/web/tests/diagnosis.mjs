@@ -1,4 +1,4 @@
-// Whose fault is it, what is wasted, and what should change?
+// Tests diagnosis: failure causes, incidents, advice, findings and anomalies.
 
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";

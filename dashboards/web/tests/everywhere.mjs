@@ -1,4 +1,4 @@
-// What holds on every page. With GRIDSCOPE_SCREENSHOTS naming a folder, each page is also saved there as a picture.
+// Checks that apply to every page. If GRIDSCOPE_SCREENSHOTS names a folder, saves a screenshot of each page there.
 
 import assert from "node:assert/strict";
 import process from "node:process";
@@ -52,7 +52,7 @@ await visit({ token: given.tokens.admin }, async (page) => {
     performance
       .getEntriesByType("resource")
       .filter(({ name }) => name.endsWith(".js"))
-      .map((it) => it.encodedBodySize),
+      .map((entry) => entry.encodedBodySize),
   );
   const bytes = scripts.reduce((sum, size) => sum + size, 0);
   assert.ok(bytes > 10_000 && bytes <= 250_000, `${bytes} bytes of script`);
@@ -72,7 +72,7 @@ await visit({ token: given.tokens.admin }, async (page) => {
     assert.ok((await table.getByRole("row").count()) < 40);
   }
 
-  // A copied address shows the same view, in the same zone.
+  // A copied URL shows the same view, in the same time zone.
   await open(page, `/jobs?user=${tasks.buggyTask.user}`);
   await page.getByLabel("Filter by state").selectOption("failed");
   await page.getByRole("button", { name: "More filters" }).click();

@@ -1,4 +1,4 @@
-// From an empty gateway to jobs with names that a page or a spreadsheet might run.
+// Tests an empty gateway, then jobs whose names a browser or a spreadsheet might execute.
 
 import assert from "node:assert/strict";
 import { appendFileSync } from "node:fs";
@@ -21,7 +21,7 @@ await visit({ token: given.token }, async (page) => {
     await says(page.locator("main"), advice);
     await isSound(page);
   }
-  // The page is not loaded again.
+  // The new jobs must appear without a page reload.
   appendFileSync(given.file, given.history);
   await click(page.getByRole("link", { name: given.markup }));
 

@@ -1,4 +1,4 @@
-// What was used, and what was wasted?
+// Tests a manager's workflow: usage, waste and pledges.
 
 import assert from "node:assert/strict";
 import { card, click, downloaded, given, number, open, rows, says, tile, visit } from "./browser.mjs";
@@ -23,7 +23,7 @@ await visit({ token: given.tokens.manager }, async (page) => {
     assert.ok(Math.abs(number(used) - week.coreSecondsBySite[site] / 3600) <= 0.5, site);
   }
 
-  // However it is stacked, the chart's area is the total.
+  // For every grouping, the chart's area equals the total.
   for (const by of ["VO", "User"]) {
     await click(page.getByRole("group", { name: "Stack by" }).getByRole("link", { name: by }));
     const { content } = await downloaded(card(page, "Claimed cores").getByRole("button", { name: "CSV" }));
@@ -48,7 +48,7 @@ await visit({ token: given.tokens.manager }, async (page) => {
     ["simulated-claimed-cores-by-user.png", "PNG", true],
   );
 
-  // A manager sees no single job, so a total leads to finer totals.
+  // A manager may not see single jobs, so a total links to a finer breakdown.
   await click(page.getByRole("group", { name: "Stack by" }).getByRole("link", { name: "Site" }));
   const [[site, used]] = await rows(page, "Usage by site");
   await click(

@@ -1,4 +1,4 @@
-// A person subscribes to mail, with the code that is sent to them.
+// Tests subscribing to mail notifications, and confirming with the mailed code.
 
 import { readFileSync } from "node:fs";
 import { click, given, says, settled, visit } from "./browser.mjs";

@@ -1,4 +1,4 @@
-// Are my jobs running? If not, why? Where and how did they fail?
+// Tests a physicist's workflow: whether jobs are running, why they are held, and where and how they failed.
 
 import assert from "node:assert/strict";
 import { card, click, given, listed, number, open, rows, says, settled, visit } from "./browser.mjs";
@@ -14,7 +14,7 @@ await visit({ token: given.tokens.physicist }, async (page) => {
   await says(line(healthy), "running", "done in about");
   assert.equal(await line(missingInput).count(), 0, "that one is another person's");
 
-  // One click from the front page, and without scrolling, there is the cause with its advice.
+  // The cause and its advice are one click from the front page, and visible without scrolling.
   await click(line(buggy).getByRole("link", { name: buggy.task }));
   await says(
     card(page, "Why"),
@@ -66,7 +66,7 @@ await visit({ token: given.tokens.physicist }, async (page) => {
   await says(page.getByRole("list", { name: "Causes" }), `${memory.holds - memory.held} holds`);
   assert.match((await rows(page, "Holds"))[0][5], /^wn\d+\./);
 
-  // By the keyboard alone: search for the task, and list the jobs behind a point of its chart.
+  // Using only the keyboard, search for the task and list the jobs behind a point of its chart.
   await page.keyboard.press("/");
   await page.keyboard.type("unfolding");
   await page.keyboard.press("Enter");

@@ -1,9 +1,9 @@
-// For the benchmarks: prints the requests that each page makes of the gateway, with the first of some tokens that has that page.
-// Each comes with the seconds after which the page repeats it, or with null if it never does.
+// For the benchmarks: prints the GraphQL requests that each page sends, using the first token that lists the page.
+// Each request is paired with its polling interval in seconds, or with null if the page does not poll it.
 
 import { given, settled, visit } from "./browser.mjs";
 
-/** Keeps the long timers back. With the clock stopped, a slow answer does not lengthen them. */
+/** Intercepts the polling timers. Also freezes the clock, so that slow responses do not lengthen the intervals. */
 function holdTimers() {
   const later = setTimeout;
   performance.now = () => 0;
@@ -11,7 +11,7 @@ function holdTimers() {
   window.setTimeout = (work, delay) => (delay >= 5000 ? void window.held.push([work, delay]) : later(work, delay));
 }
 
-/** Fires each, and notes what it asks. */
+/** Fires each intercepted timer, and returns the polling interval in seconds for each query sent. */
 async function paces() {
   const found = {};
   for (const [work, delay] of window.held.splice(0)) {
@@ -27,7 +27,7 @@ const asked = {};
 for (const [token, pages] of Object.entries(given.pages)) {
   await visit({ token }, async (page) => {
     await page.addInitScript(holdTimers);
-    for (const path of pages.filter((it) => !(it in asked))) {
+    for (const path of pages.filter((path) => !(path in asked))) {
       await page.goto("about:blank");
       const bodies = new Map();
       const note = (request) =>

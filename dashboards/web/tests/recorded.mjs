@@ -1,4 +1,4 @@
-// Each job of a recorded real pool, against the ledger that the jobs wrote themselves.
+// Checks each job in a recording of a real pool against the ledger that the jobs themselves wrote.
 
 import assert from "node:assert/strict";
 import { card, given, isSound, open, rows, says, visit } from "./browser.mjs";

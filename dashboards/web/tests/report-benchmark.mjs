@@ -1,4 +1,4 @@
-// Measures how long a job's report takes to be on screen, and a zoom into it. Started by tests/bench.
+// Measures the time to render a job's report, both in full and zoomed in. Started by tests/bench.
 
 import { given, settled, visit } from "./browser.mjs";
 
@@ -8,7 +8,7 @@ await visit({ token: given.token }, async (page) => {
   for (const address of given.addresses) {
     await page.goto("about:blank");
     await page.goto(address);
-    // From the start of the navigation to the frame after its heat maps are there.
+    // Measured from the start of navigation to the first frame after the heat maps appear.
     seconds.push(
       await page.evaluate(async () => {
         while (!document.querySelector("canvas")) await new Promise(requestAnimationFrame);

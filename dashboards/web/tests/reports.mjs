@@ -1,4 +1,4 @@
-// Did my job use what it was given? What runs where?
+// Tests job reports, job comparison, node pages, share links and period reports.
 
 import assert from "node:assert/strict";
 import {
@@ -72,7 +72,7 @@ await visit({ token: given.tokens.admin }, async (page) => {
   await click(page.getByRole("link", { name: "<b>leak</b>" }));
   assert.equal(await listed(page), 1);
 
-  // It runs, has nothing wrong, and changes after one hour and after seven.
+  // This job is running, has no problems, and changes phase after one hour and after seven hours.
   await open(page, `/jobs/${jobs.phases.id}?tz=utc`);
   assert.equal(await card(page, "At a glance").count(), 0);
   await says(page.getByRole("group", { name: "Wall time", exact: true }), "left");
@@ -107,7 +107,7 @@ await visit({ token: given.tokens.admin }, async (page) => {
   await choose(page, "Lines", "Job");
   await choose(page, "Combined as", "Max");
   await says(chart(page, "GPU", "GPU power"), "the greatest of 10 nodes");
-  // That node was not heard from for an hour.
+  // Node gpu12 sent no samples for an hour.
   await open(page, `/jobs/${jobs.phases.id}?hosts=gpu12&metric=load`);
   assert.equal((await page.locator("path.line").getAttribute("d")).split("M").length - 1, 2);
 

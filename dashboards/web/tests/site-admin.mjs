@@ -1,4 +1,4 @@
-// Is my site healthy? Which node eats jobs?
+// Tests a site admin's workflow: site health, black hole nodes, notices and the status board.
 
 import assert from "node:assert/strict";
 import { card, click, given, listed, number, open, rows, says, tile, visit } from "./browser.mjs";

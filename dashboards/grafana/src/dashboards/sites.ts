@@ -22,7 +22,7 @@ import { DECIDED, FAILURE, ON_A_MACHINE, ONE_LEVEL } from "../shared/states.js";
 import { groupTable } from "../shared/tables.js";
 import { isAmong, someOf } from "../shared/variables.js";
 
-const MOST_SITES = 500;
+const MAX_SITES = 500;
 const where = [isAmong("vo"), "_exists_:site", ONE_LEVEL];
 const attempts: Source = { index: "attempts", where };
 const failures = narrowed(attempts, FAILURE);
@@ -54,7 +54,7 @@ export const sites = dashboard("sites", {
               ],
             },
           ],
-          top: MOST_SITES,
+          top: MAX_SITES,
           by: FAILURES,
           split: WHO_FAILED,
           columns: [
@@ -110,7 +110,7 @@ export const sites = dashboard("sites", {
           source: { index: "jobs", where: [...where, ON_A_MACHINE] },
           allTime: true,
           keys: [SITE],
-          top: MOST_SITES,
+          top: MAX_SITES,
           by: running,
           columns: [running, { title: "Cores", metric: sum("cpus") }, USERS, { ...LATEST, title: "Last change" }],
         }),

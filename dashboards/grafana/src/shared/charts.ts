@@ -1,4 +1,4 @@
-// Panels over time.
+// Time series panels.
 
 import * as common from "@grafana/grafana-foundation-sdk/common";
 import { PanelBuilder } from "@grafana/grafana-foundation-sdk/timeseries";
@@ -8,9 +8,9 @@ import { aggregate, narrowed, type Bucket } from "./query.js";
 import { filtersOf, type Part } from "./states.js";
 
 const HOUR_MILLIS = 3_600_000;
-const MOST_LINES = 16;
+const MAX_LINES = 16;
 
-/** A series for each part, or for each of a field's largest values. */
+/** How a chart is split into series: one per part, or one for each of a field's top values. */
 type Split = { parts: Part[] } | { field: string; top: number; missing: string };
 
 function chart(spec: Panel): PanelBuilder {
@@ -55,17 +55,17 @@ function bars(spec: Panel & Split, metric: Metric, interval: "auto" | "1h"): Pan
   return panel;
 }
 
-/** Stacked counts of documents, in bars as wide as suits the time range. */
+/** Stacked bars of document counts. The bar width adapts to the time range. */
 export function countBars(spec: Panel & Split): PanelBuilder {
   return bars(spec, COUNT, "auto").maxDataPoints(120).interval("1m").decimals(0);
 }
 
-/** Stacked sums of an hourly mean, which are right only in buckets of one hour. */
+/** Stacked bars that sum a field of hourly means. The sums are only correct in one-hour buckets. */
 export function hourlyBars(spec: Panel & Split & { of: string }): PanelBuilder {
   return bars(spec, sum(spec.of), "1h");
 }
 
-/** The same as lines, one for each field. An hour without a reading is a gap. */
+/** One line per field, each summing hourly means in one-hour buckets. An hour without samples is a gap. */
 export function hourlyLines(spec: Panel & { lines: { title: string; of: string; colour: string }[] }): PanelBuilder {
   const panel = chart(spec)
     .lineInterpolation(common.LineInterpolation.StepAfter)
@@ -85,16 +85,16 @@ export function hourlyLines(spec: Panel & { lines: { title: string; of: string; 
   return panel;
 }
 
-/** A line of means for each of the nodes or GPUs with the highest. A time without a reading is a gap. */
+/** One line of means for each of the nodes or GPUs with the highest mean. An interval without samples is a gap. */
 export function readingLines(spec: Panel & { of: string; unit: string; by: string[] }): PanelBuilder {
   const metric = mean(spec.of);
-  const splits = spec.by.map((field): Bucket => ({ type: "terms", field, size: MOST_LINES, largest: metric }));
+  const splits = spec.by.map((field): Bucket => ({ type: "terms", field, size: MAX_LINES, largest: metric }));
   const query = aggregate(
     narrowed(spec.source, `_exists_:${spec.of}`),
     [...splits, { type: "time", interval: "auto" }],
     [metric],
   );
-  return chart({ ...spec, title: `${spec.title} (top ${MOST_LINES} nodes)` })
+  return chart({ ...spec, title: `${spec.title} (top ${MAX_LINES} nodes)` })
     .unit(spec.unit)
     .maxDataPoints(150)
     .interval("5m")

@@ -1,4 +1,4 @@
-// How a table's column looks.
+// Display options of a table column.
 
 import {
   FieldColorModeId,
@@ -13,15 +13,15 @@ import { fixed, type Format } from "./panel.js";
 export interface Column {
   title: string;
   format?: Format;
-  /** For numbers above 0. */
+  /** The text colour of values of 1 or more. */
   colour?: string;
-  /** Draws a share as a bar of this colour. */
+  /** Draws a fraction from 0 to 1 as a bar of this colour. */
   bar?: string;
-  /** Other words or colours for some values. */
+  /** Value mappings: the text or colour to show for specific values. */
   values?: Record<string, ValueMappingResult>;
   links?: DashboardLinkBuilder[];
   width?: number;
-  /** Kept only for the links of other columns. */
+  /** Hides the column. Links in other columns can still use its values. */
   hidden?: boolean;
 }
 
@@ -54,7 +54,7 @@ export function properties({ format, colour, bar, values, links, width, hidden }
       links: links.map((link) => link.build()).map(({ title, url, targetBlank }) => ({ title, url, targetBlank })),
     }),
     ...(width && { "custom.width": width }),
-    // Grafana has renamed this setting, and ignores the name that it does not know.
+    // Grafana renamed this setting. Both names are set, and each version ignores the one it does not know.
     ...(hidden && { "custom.hidden": true, "custom.hideFrom.viz": true }),
   };
   return Object.entries(settings).map(([id, value]) => ({ id, value }));

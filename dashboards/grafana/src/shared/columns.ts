@@ -1,4 +1,4 @@
-// Columns that several tables have.
+// Columns shared by several tables.
 
 import { SAME_RANGE, cell, toDashboard, toWebApp } from "./links.js";
 import { COUNT, EFFICIENCY, FAILURE_RATE, WASTED_SHARE, distinct, max, sum, type Metric } from "./metrics.js";
@@ -8,7 +8,7 @@ import { COLOURS, FAILURE, type Part } from "./states.js";
 import type { FieldColumn, MetricColumn } from "./tables.js";
 
 export const NONE = "(none)";
-/** A number's stand-in has to be a number. */
+/** The placeholder for a missing code. A numeric field needs a numeric placeholder. */
 const NO_CODE = "-999999";
 
 export function code(field: string, title: string): FieldColumn {
@@ -26,13 +26,13 @@ export const SITE: FieldColumn = {
   title: "Site",
   links: [toDashboard("site", `var-site=${cell("Site")}`)],
 };
-/** For a table that follows the time range. */
+/** A site column whose link keeps the time range, for tables that are filtered by that range. */
 export const SITE_IN_RANGE: FieldColumn = {
   ...SITE,
   links: [toDashboard("site", `var-site=${cell("Site")}`, SAME_RANGE)],
 };
 
-/** Tasks of one name are told apart by their ids. */
+/** The key columns of a task. The hidden id distinguishes tasks with the same name. */
 export const TASK_KEYS: [FieldColumn, FieldColumn, FieldColumn] = [
   { field: "task_id", title: "Task id", hidden: true },
   {
@@ -68,7 +68,7 @@ export const TASKS: MetricColumn = { title: "Tasks", metric: distinct("task_id")
 export const LATEST: MetricColumn = { title: "Latest", metric: max(TIME), format: AGO, width: 130 };
 export const SUCCESSES: MetricColumn = { title: "Successes", metric: sum("succeeded") };
 export const FAILURES: MetricColumn = { title: "Failures", metric: sum("failed") };
-/** In a neutral colour, since one user's broken task can make any site's or machine's rate high. */
+/** The failure rate. Its colour is neutral, since one user's broken task can raise the rate of any site or machine. */
 export const FAILED_SHARE: MetricColumn = {
   title: "Failure rate",
   metric: FAILURE_RATE,
@@ -79,7 +79,7 @@ export const CPU_EFFICIENCY: MetricColumn = { title: "CPU efficiency", metric: E
 export const CORE_HOURS: MetricColumn = { title: "Core-hours", metric: sum("core_hours"), format: HOURS };
 export const WASTED: MetricColumn = { title: "Wasted", metric: WASTED_SHARE, format: SHARE };
 
-/** Shows whether failures are one person's or everyone's. */
+/** Counts all users and users with failures, to show whether failures affect one user or many. */
 export const WHO_FAILED: { metric: Metric; parts: Part[] } = {
   metric: distinct("user"),
   parts: [

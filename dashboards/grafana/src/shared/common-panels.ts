@@ -1,4 +1,4 @@
-// Panels that several dashboards have, each for its own documents.
+// Panels shared by several dashboards. Each dashboard passes in its own source.
 
 import { countBars, hourlyLines } from "./charts.js";
 import { LATEST, code, counted } from "./columns.js";

@@ -1,4 +1,4 @@
-// What all dashboards have in common.
+// The layout, links and settings common to all dashboards.
 
 import {
   DashboardBuilder,

@@ -8,7 +8,7 @@ const WEB_APP = "__GRIDSCOPE_URL__";
 
 export type Page = "my-tasks" | "task" | "held" | "sites" | "site" | "nodes" | "utilization";
 
-/** `takes` are the variables that follow a viewer there from another dashboard. */
+/** The dashboards. `takes` lists the variables whose values are passed on by a link from another dashboard. */
 export const PAGES: Record<Page, { title: string; takes: Variable[] }> = {
   "my-tasks": { title: "My tasks", takes: ["user"] },
   task: { title: "Task detail", takes: ["user"] },
@@ -19,7 +19,7 @@ export const PAGES: Record<Page, { title: string; takes: Variable[] }> = {
   utilization: { title: "Utilization", takes: ["site", "vo"] },
 };
 
-/** The time range, as a dashboard's parameters and as the web app's. */
+/** URL parameters that pass on the current time range: `SAME_RANGE` to a dashboard, `SAME_PERIOD` to the web app. */
 export const SAME_RANGE = "${__url_time_range}";
 export const SAME_PERIOD = "since=${__from:date:seconds}&until=${__to:date:seconds}";
 /** The web app's parameters for failed attempts. */
@@ -29,22 +29,22 @@ export function uid(page: Page): string {
   return `gridscope-${page}`;
 }
 
-/** The value in the clicked row, under this column title. */
+/** A link placeholder for the clicked row's value in the column with this title. */
 export function cell(title: string): string {
   return `\${__data.fields["${title}"]:percentencode}`;
 }
 
-/** The value of a variable that has only one. */
+/** A link placeholder for the value of a single-value variable. */
 export function chosen(name: Variable): string {
   return `\${${name}:percentencode}`;
 }
 
-/** The parameters that give another dashboard's variable the same values. */
+/** A link placeholder for the URL parameters that pass a variable's values to another dashboard. */
 export function carried(name: Variable): string {
   return `\${${name}:queryparam}`;
 }
 
-/** The SDK's default would tuck every link away in a menu. */
+/** A link builder that omits `placement`, because the SDK's default would move every link into a menu. */
 class PlainLinkBuilder extends DashboardLinkBuilder {
   override build(): DashboardLink {
     const built = super.build();

@@ -1,4 +1,4 @@
-// What can be measured in a bucket, and what the data source calls the result.
+// Metric aggregations, and the column names that the data source gives their results.
 
 export type Metric = Count | OfField | Percentile | Formula;
 type Count = { type: "count" };
@@ -13,10 +13,12 @@ export const min = (field: string): Metric => ({ type: "min", field });
 export const max = (field: string): Metric => ({ type: "max", field });
 export const distinct = (field: string): Metric => ({ type: "cardinality", field });
 
-/** A table shows an unknown percentile as 0, so its query must ask that the field exists. */
+/** A percentile of a field. Tables show a missing percentile as 0, so the query must require that the field exists. */
 export const percentile = (field: string, percent: number): Metric => ({ type: "percentiles", field, percent });
 
-/** Arithmetic in which a field's name stands for its sum. It is unknown in an empty bucket, and where it divides by 0. */
+/**
+ * A formula in which each field name stands for that field's sum. An empty bucket or a division by 0 gives no value.
+ */
 export function ofSums(formula: string): Metric {
   const name = /[a-z_]+/g;
   return { type: "bucket_script", script: formula.replace(name, "params.$&"), sums: [...new Set(formula.match(name))] };
@@ -30,7 +32,7 @@ export function isSame(one: Metric, other: Metric): boolean {
   return JSON.stringify(one) === JSON.stringify(other);
 }
 
-/** The metrics and the sums that their formulas need, each once. */
+/** Returns the metrics plus the sums that their formulas need, without duplicates. */
 export function withInputs(metrics: Metric[]): Metric[] {
   const all = metrics.flatMap((metric) =>
     metric.type === "bucket_script" ? [...metric.sums.map(sum), metric] : [metric],
@@ -48,7 +50,7 @@ const NAMES = {
   bucket_script: "Bucket Script",
 };
 
-/** A metric's column in a table. The name depends on whether its query has another metric of that type. */
+/** Returns a metric's column name, which depends on whether the query has another metric of the same type. */
 export function columnName(metric: Metric, ofQuery: Metric[]): string {
   if (metric.type === "percentiles") return `p${metric.percent}.0 ${metric.field}`;
   const isAlone = withInputs(ofQuery).filter((other) => other.type === metric.type).length === 1;

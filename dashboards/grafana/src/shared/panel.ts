@@ -1,4 +1,4 @@
-// What all panels have in common.
+// Options and value formats common to all panels.
 
 import { FieldColorModeId, type FieldColor } from "@grafana/grafana-foundation-sdk/dashboard";
 import type * as stat from "@grafana/grafana-foundation-sdk/stat";
@@ -12,7 +12,7 @@ export interface Panel {
   title: string;
   about: string;
   source: Source;
-  /** A job is dated by its last change, so the time range would hide one that has long been running or held. */
+  /** Ignores the time range. A job's timestamp is its last change, so a range would hide long-running or held jobs. */
   allTime?: boolean;
 }
 

@@ -8,7 +8,7 @@ export type Index = "jobs" | "attempts" | "holds" | "usage" | "capacity" | "node
 
 export interface Source {
   index: Index;
-  /** Lucene clauses, all of which must hold. One that has an OR needs brackets. */
+  /** Lucene clauses, joined with AND. A clause that contains OR needs parentheses. */
   where: string[];
 }
 
@@ -41,7 +41,10 @@ export function newest(source: Source, size: number): es.DataqueryBuilder {
     .bucketAggs([]);
 }
 
-/** Metrics that only a formula or an order needs are hidden. Charts heed that, and tables do not. */
+/**
+ * Builds an aggregation query. Metrics needed only by a formula or for ordering are marked hidden. Charts respect that
+ * flag, but tables do not.
+ */
 export function aggregate(source: Source, buckets: Bucket[], shown: Metric[]): es.DataqueryBuilder {
   const metrics = withInputs([...shown, ...orderMetrics(buckets)]);
   const idOf = (metric: Metric): string => String(metrics.findIndex((other) => isSame(metric, other)) + 1);
@@ -53,14 +56,14 @@ export function aggregate(source: Source, buckets: Bucket[], shown: Metric[]): e
     .bucketAggs(buckets.map((bucket, at) => bucketBuilder(bucket, idOf).id(String(metrics.length + at + 1))));
 }
 
-/** What the buckets are ordered by, unless that is their count. */
+/** Returns the metrics that order the terms buckets, other than the document count. */
 function orderMetrics(buckets: Bucket[]): Metric[] {
   return buckets.flatMap((bucket) =>
     bucket.type === "terms" && bucket.largest.type !== "count" ? [bucket.largest] : [],
   );
 }
 
-/** The SDK's builders write every metric's type as "unknown". */
+/** Sets a metric's type, because the SDK's builders always write "unknown". */
 function typed(
   type: Metric["type"] | "raw_data",
   builder: Builder<es.MetricAggregation>,
@@ -108,7 +111,8 @@ function bucketBuilder(bucket: Bucket, idOf: (metric: Metric) => string) {
         filters: Object.entries(bucket.filters).map(([label, query]) => ({ label, query })),
       });
     case "time":
-      // An hour with no row must be a gap, and not a sum of 0. Counts keep their empty buckets, which give the bars their width.
+      // Hourly histograms drop empty buckets, so that an hour without data is a gap and not a sum of 0. Counts keep
+      // their empty buckets, which determine the bar width.
       return new es.DateHistogramBuilder()
         .field(TIME)
         .settings({ interval: bucket.interval, min_doc_count: bucket.interval === "1h" ? "1" : "0", timeZone: "utc" });

@@ -1,4 +1,4 @@
-// The states of jobs: their colours, which are the web app's, and the clauses that select them.
+// Job states: their colours, which match the web app's, and the Lucene clauses that select them.
 
 export const COLOURS = {
   succeeded: "#009e73",
@@ -13,12 +13,12 @@ export const COLOURS = {
   pending: "#a3acb9",
 };
 
-/** Leaves out CRAB's probes, which it cuts off on purpose. */
+/** Excludes CRAB's probe jobs, which CRAB stops on purpose. */
 export const WORK = "role:(work OR pilot)";
-/** A pilot and the jobs inside it are the same cores. */
+/** Excludes pilots that have payloads: a pilot and its payload jobs use the same cores, which would count twice. */
 export const ONE_LEVEL = "NOT has_payloads:true";
 export const FAILURE = "failed:1";
-/** The attempts that a failure rate is made of. */
+/** The attempts that count towards a failure rate. */
 export const DECIDED = `${WORK} AND (succeeded:1 OR failed:1)`;
 export const ON_A_MACHINE = "state:(running OR transferring)";
 
@@ -46,7 +46,7 @@ export const UNFINISHED: Part[] = [
   },
 ];
 
-/** Each job is in exactly one of these. */
+/** Job categories. Each job is in exactly one. */
 export const PROGRESS: Part[] = [
   ...UNFINISHED,
   {

@@ -1,4 +1,4 @@
-// Tables of groups, and of single documents.
+// Tables of aggregated groups, and tables of individual documents.
 
 import { TableSortByFieldStateBuilder } from "@grafana/grafana-foundation-sdk/common";
 import { PanelBuilder } from "@grafana/grafana-foundation-sdk/table";
@@ -10,7 +10,10 @@ import { filtersOf, type Part } from "./states.js";
 
 export interface FieldColumn extends Column {
   field: string;
-  /** Stands for no value. A key after the first needs it if its field can be absent: one empty group makes Grafana drop all rows before it. */
+  /**
+   * The placeholder for a missing value. Required on every key after the first whose field can be absent: one empty
+   * group makes Grafana drop all earlier rows.
+   */
   missing?: string;
 }
 
@@ -20,17 +23,17 @@ export interface MetricColumn extends Column {
 
 interface Groups extends Panel {
   keys: [FieldColumn, ...FieldColumn[]];
-  /** The table has the first key's `top` values with the largest figures in the column `by`. */
+  /** How many values of the first key to show, ranked by the column `by`. */
   top: number;
   by: MetricColumn;
-  /** More columns, each with the same metric for a part of the first key's documents. They follow the keys. */
+  /** Extra columns after the keys: one per part, each with `metric` over that part of the first key's documents. */
   split?: { metric: Metric; parts: Part[] };
   columns: MetricColumn[];
 }
 
-const MOST_INNER_KEYS = 100;
+const MAX_INNER_KEYS = 100;
 
-/** Keeps these columns alone, in this order. `name` is what the data source calls one. */
+/** Shows only the given columns, in the given order. `name` is the column's name in the data source's response. */
 function arranged(panel: PanelBuilder, columns: (Column & { name: string })[]): PanelBuilder {
   const byName = <T>(value: (column: Column, at: number) => T) =>
     Object.fromEntries(columns.map((column, at) => [column.name, value(column, at)]));
@@ -63,12 +66,10 @@ export function groupTable(spec: Groups): PanelBuilder {
     ...spec,
     title: `${spec.title} (top ${top} by ${by.title.replace(/^[A-Z](?![A-Z])/, (letter) => letter.toLowerCase())})`,
   })
-    .withTarget(
-      aggregate(source, [rows, ...inner.map((key) => terms(key, MOST_INNER_KEYS, COUNT))], metrics).refId("A"),
-    )
+    .withTarget(aggregate(source, [rows, ...inner.map((key) => terms(key, MAX_INNER_KEYS, COUNT))], metrics).refId("A"))
     .sortBy([new TableSortByFieldStateBuilder().displayName(by.title).desc(true)]);
   if (split) {
-    // The parts come as rows. They are turned into columns, beside a key that Grafana then calls `FIELD\filter`.
+    // Query B returns one row per part. Pivot the rows into columns; Grafana then names the key column `FIELD\filter`.
     const valueField = columnName(split.metric, [split.metric, by.metric]);
     panel
       .withTarget(

@@ -1,4 +1,4 @@
-// Panels of one number.
+// Stat panels, which show a single number.
 
 import {
   BigValueColorMode,
@@ -23,7 +23,7 @@ interface Tile extends Panel {
   links?: DashboardLinkBuilder[];
 }
 
-/** One bucket holds the whole time range, so Grafana has nothing to add up or to average. */
+/** Builds a stat panel. One bucket covers the whole time range, so Grafana does not have to sum or average buckets. */
 export function tile(spec: Tile): PanelBuilder {
   const { source, metric = COUNT, format = WHOLE, colour = "text", links = [] } = spec;
   const panel = described(new PanelBuilder(), spec)
@@ -37,7 +37,7 @@ export function tile(spec: Tile): PanelBuilder {
     .unit(format.unit)
     .noValue(UNKNOWN)
     .dataLinks(links)
-    // The note of it would crowd out the title.
+    // The time override label would crowd out the title.
     .hideTimeOverride(true);
   return format.decimals === undefined ? panel : panel.decimals(format.decimals);
 }

@@ -15,29 +15,29 @@ const LABELS = {
 };
 export type Variable = keyof typeof LABELS;
 
-const MOST_CHOICES = 5000;
+const MAX_CHOICES = 5000;
 
-/** For a variable made by `oneOf`. The quotes keep the query valid while there is nothing to choose. */
+/** The filter clause for a `oneOf` variable. The quotes keep the query valid when the variable has no options. */
 export function is(name: Variable): string {
   return `${name}:"\${${name}}"`;
 }
 
-/** For a variable made by `someOf`. The brackets hold the OR of its All. */
+/** The filter clause for a `someOf` variable. The parentheses enclose the OR in the variable's "All" value. */
 export function isAmong(name: Variable): string {
   return `(${name}:\${${name}})`;
 }
 
 export function oneOf(name: Variable, { index, where }: Source): QueryVariableBuilder {
-  const query = JSON.stringify({ find: "terms", field: name, query: lucene(where), size: MOST_CHOICES });
+  const query = JSON.stringify({ find: "terms", field: name, query: lucene(where), size: MAX_CHOICES });
   return (
     new QueryVariableBuilder(name)
       .label(LABELS[name])
-      .description(`Lists up to ${MOST_CHOICES} from the time range that the page was loaded with. Type any other.`)
+      .description(`Lists up to ${MAX_CHOICES} from the time range that the page was loaded with. Type any other.`)
       .datasource(dataSource(index))
       .query(query)
       .definition(query)
       .allowCustomValue(true)
-      // A list that followed the time range would swap the choice for another when a zoom leaves it out.
+      // Refreshing on time range changes would replace the selected value whenever a zoom excludes it.
       .refresh(VariableRefresh.OnDashboardLoad)
   );
 }

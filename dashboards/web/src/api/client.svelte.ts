@@ -1,4 +1,4 @@
-// Asks the gateway, and keeps what every answer says of the data and of the session.
+// Sends requests to the gateway, and tracks the data freshness and session status from its responses.
 
 import { print } from "@0no-co/graphql.web";
 import type { TadaDocumentNode } from "gql.tada";
@@ -17,7 +17,7 @@ class Gateway {
   freshness = $state.raw<Freshness | null>(null);
   /** Why the credential was refused. */
   refusal = $state<string | null>(null);
-  /** Since when the gateway has not answered, in Unix seconds. */
+  /** When the gateway became unreachable, in Unix seconds. */
   awaySince = $state<number | null>(null);
 }
 

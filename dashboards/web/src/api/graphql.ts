@@ -1,4 +1,4 @@
-// Queries get their types from the gateway's exported schema. `npm run check` writes the file that holds them.
+// Query types come from the gateway's exported schema. `npm run check` generates them in graphql-env.d.ts.
 
 import { initGraphQLTada } from "gql.tada";
 import type { introspection } from "./graphql-env.d.ts";

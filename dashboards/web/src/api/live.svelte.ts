@@ -1,4 +1,4 @@
-// A query that follows its variables, and is asked again while its page is in view.
+// Live queries, which rerun when their variables change and poll while the page is visible.
 
 import type { TadaDocumentNode } from "gql.tada";
 import { Unreachable, ask, messageOf } from "./client.svelte";
@@ -6,18 +6,21 @@ import { Unreachable, ask, messageOf } from "./client.svelte";
 export class Live<R> {
   data = $state.raw<R | undefined>();
   error = $state<string | null>(null);
-  /** The data answers the address before this one. */
+  /** True while `data` still belongs to the previous URL. */
   isOutdated = $state(false);
-  /** Raised to ask again at once. */
+  /** Increment to refetch immediately. */
   round = $state(0);
 }
 
-/** A slow answer is asked for less often, and more so if it is not urgent. All are seconds. */
+/**
+ * Returns the delay before the next poll. Slow responses lengthen the delay, more so if `pace` is 15 or more. All
+ * values are in seconds.
+ */
 function pause(pace: number, took: number): number {
   return Math.max(pace, 10 * took, pace >= 15 ? Math.min(30 * took, 120) : 0);
 }
 
-/** Calls `work` now, and again a while after each time that it is done. Returns how to stop. */
+/** Calls `work` now, and again after a delay each time it finishes. Returns a function that stops the loop. */
 export function repeat(seconds: number | (() => number), work: (signal: AbortSignal) => Promise<void>): () => void {
   const stop = new AbortController();
   let timer: ReturnType<typeof setTimeout>;
@@ -41,10 +44,10 @@ export function repeat(seconds: number | (() => number), work: (signal: AbortSig
   };
 }
 
-/** The seconds between two questions, which may depend on the last answer. */
+/** The polling interval in seconds, or a function that computes it from the last response. */
 type Pace<R> = number | ((data: NoInfer<R> | undefined) => number);
 
-/** Nothing is asked while `variables` gives null. */
+/** Polls a GraphQL query. No request is sent while `variables` returns null. */
 export function live<R, V>(
   query: TadaDocumentNode<R, V>,
   variables: () => NoInfer<V> | null,
@@ -53,7 +56,7 @@ export function live<R, V>(
   return liveCall((wanted: V, signal) => ask(query, wanted, signal), variables, seconds);
 }
 
-/** Likewise for any request. */
+/** Polls any request function. No request is sent while `variables` returns null. */
 export function liveCall<V, R>(
   request: (variables: V, signal: AbortSignal) => Promise<R>,
   variables: () => V | null,
@@ -65,7 +68,7 @@ export function liveCall<V, R>(
   $effect(() => {
     const [wanted] = [JSON.parse(key) as V | null, result.round];
     if (wanted === null) return;
-    // Variables also move with the clock, which is no reason to dim anything.
+    // Dim the data only if the URL changed: variables also change as the clock advances.
     result.isOutdated = answered !== location.href;
     return repeat(
       () => (typeof seconds === "number" ? seconds : seconds(result.data)),

@@ -1,4 +1,4 @@
-// The half of a session's secret that the page keeps. The other half is a cookie.
+// The half of the session secret that is kept in local storage. The other half is a cookie.
 
 const NAME = "gridscope-session";
 

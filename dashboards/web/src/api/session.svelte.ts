@@ -38,7 +38,7 @@ class Session {
     return roles.some((role) => this.me?.roles.includes(role));
   }
 
-  /** Whether every job at this site, or with none every job at all, is in view. */
+  /** Whether the user may see every job at `site`, or at all sites if `site` is omitted. */
   seesAll(site?: string): boolean {
     return this.has("admin", "support") || (this.me?.grants.some((grant) => grant.sites.includes(site ?? "")) ?? false);
   }
@@ -46,7 +46,7 @@ class Session {
 
 export const session = new Session();
 
-/** Only a page of this app can be where a login leads. */
+/** Returns the path to open after login, which is always a page of this app. */
 function ownPage(wanted: string | null | undefined): string {
   const url = new URL(wanted ?? "/", location.origin);
   return url.origin === location.origin && url.pathname !== "/login"
@@ -63,7 +63,7 @@ async function identify(): Promise<void> {
   [gateway.refusal, session.problem] = [null, null];
 }
 
-/** Takes a one-time link's code, or the provider's, out of the address and spends it. */
+/** Removes the code of a one-time link or of the identity provider from the URL, and exchanges it for a session. */
 async function arrive(): Promise<void> {
   const [link, answer] = [new URLSearchParams(location.hash.slice(1)), route.params];
   const left = JSON.parse(sessionStorage.getItem(DEPARTURE) ?? "null") as {

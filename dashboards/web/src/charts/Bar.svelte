@@ -1,4 +1,4 @@
-<!-- One bar of parts, `whole` long at most. The parts' links repeat ones that stand beside it as text. -->
+<!-- A stacked bar whose full width represents `whole`. Each segment's link duplicates a text link next to the bar. -->
 <script lang="ts">
   interface Props {
     parts: { label: string; value: number; colour: string; href?: string }[];

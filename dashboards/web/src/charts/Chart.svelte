@@ -1,4 +1,6 @@
-<!-- Series piled up as areas or bars. The plot is one link, which leads to the jobs under the pointer or the arrow keys. -->
+<!--
+  A stacked area or bar chart. The plot is one link to the jobs behind the value selected by pointer or arrow keys.
+-->
 <script lang="ts">
   import { scaleLinear } from "d3-scale";
   import { area } from "d3-shape";
@@ -13,12 +15,12 @@
     title: string;
     spans: Span[];
     series: Series[];
-    /** Drawn as a dashed line, such as a capacity. */
+    /** A limit, such as a capacity, drawn as a dashed line. */
     limit?: Pick<Series, "label" | "values">;
-    /** Stretches to mark, such as downtimes. */
+    /** Time ranges to shade, such as downtimes. */
     shaded?: { span: Span; label: string }[];
     domain?: Span;
-    /** For an axis that is not time. */
+    /** Labels for a horizontal axis that does not show time. */
     axis?: { tick: (value: number) => string; name: (index: number) => string; isDiscrete: boolean };
     height?: number;
   }
@@ -66,7 +68,7 @@
     const bar = ([low, high]: Span, index: number): string => {
       const [left = 0, right = 0] = (spans[index] ?? []).map(x);
       const gap = right - left > 5 ? 1 : 0;
-      // A few among many must still show.
+      // Histogram bars are at least 1 px high, so that small counts stay visible.
       return high > low
         ? `M${left + gap},${y(low)}V${axis ? Math.min(y(high), y(low) - 1) : y(high)}H${right}V${y(low)}Z`
         : "";

@@ -1,4 +1,7 @@
-<!-- How one figure is spread over the attempts of a filter. `params` is that filter, as the jobs page takes it. -->
+<!--
+  A histogram of one measure over the attempts that match `filter`. `params` is the same filter as URL parameters of the
+  jobs page.
+-->
 <script lang="ts">
   import { graphql, type JobFilter, type Measure } from "../api/graphql";
   import { live } from "../api/live.svelte";

@@ -1,4 +1,4 @@
-<!-- A job's attempts in time, a line each: its wait, its run, and its holds. -->
+<!-- A timeline of a job's attempts. Each row shows one attempt's queue wait, run and holds. -->
 <script lang="ts">
   import type { State } from "../api/graphql";
   import { duration } from "../view/format";
@@ -21,7 +21,7 @@
     state: State;
     words: string;
     from: number;
-    /** Null while it lasts. */
+    /** Null while the interval is still open. */
     to: number | null;
   }
   const { attempts }: { attempts: Attempt[] } = $props();
@@ -58,7 +58,7 @@
   const lastKnown = $derived(Math.max(start + 1, ...all.map(({ from, to }) => to ?? from)));
   const lasts = $derived(all.some(({ to }) => to === null));
   const isStale = $derived(attempts.some(({ stale }) => stale));
-  // What is stale is drawn a little past the last news, and not up to now.
+  // A stale attempt is drawn to slightly past its last reported time, not up to now.
   const end = $derived(
     !lasts ? lastKnown : isStale ? lastKnown + (lastKnown - start) / 5 : Math.max(lastKnown, clock.now),
   );

@@ -1,7 +1,7 @@
 <script lang="ts">
   import { area } from "d3-shape";
 
-  /** Each from 0 to 1. Null is a gap. */
+  /** Values from 0 to 1. Null is a gap. */
   const { shares }: { shares: (number | null)[] } = $props();
   const steps = $derived(shares.flatMap((share, index) => [index, index + 1].map((x) => ({ x, share }))));
   const outline = area<(typeof steps)[number]>()

@@ -1,4 +1,7 @@
-<!-- A timeline's moments. `placed` and `queued` pick the jobs behind what ran and what waited, as the jobs page takes them. -->
+<!--
+  A chart of job counts by state over time. `placed` and `queued` are the URL parameters for the links to the jobs that
+  ran and the jobs that waited.
+-->
 <script lang="ts">
   import type { Moment } from "../api/fragments";
   import { attemptsLink, failuresLink, jobsLink } from "../view/filter";
@@ -16,7 +19,7 @@
     placed: Params;
     queued?: Params;
     shaded?: { span: Span; label: string }[];
-    /** After this, nothing is known, which is a gap and not zero. */
+    /** The time of the last report. Later values are drawn as a gap, not as zero. */
     knownUntil?: string | null;
   }
   const { title, moments, parts, placed, queued = placed, shaded, knownUntil }: Props = $props();

@@ -1,4 +1,4 @@
-// Viridis, which stays in order in every kind of colour blindness.
+// The Viridis colour map, whose order stays readable with every kind of colour blindness.
 
 export const HEAT = [
   "#440154",
@@ -13,7 +13,7 @@ export const HEAT = [
   "#fde725",
 ];
 
-/** For a share from 0 to 1. */
+/** Returns the colour for a fraction from 0 to 1. */
 export function heat(share: number): string {
   return HEAT[Math.max(0, Math.min(HEAT.length - 1, Math.floor(share * HEAT.length)))] ?? "#440154";
 }

@@ -1,4 +1,4 @@
-// A chart as a file of its own, with its title and its legend.
+// Exports a chart as an SVG or PNG file, with its title and legend.
 
 import { session } from "../api/session.svelte";
 import { download } from "../view/download";

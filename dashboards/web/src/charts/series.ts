@@ -3,14 +3,14 @@ export interface Series {
   colour: string;
   /** Null is a gap. */
   values: (number | null)[];
-  /** The jobs behind one value. */
+  /** Returns the link to the jobs behind one value. */
   href?: (index: number) => string;
 }
 
-/** Where a value lies on the horizontal axis. A point has the same two ends. */
+/** A value's extent on the horizontal axis. For a point, `from` equals `to`. */
 export type Span = [from: number, to: number];
 
-/** Each series' lower and upper edge, when they are piled up. */
+/** Returns the lower and upper edges of each series when the series are stacked. */
 export function stacked(series: Series[]): Span[][] {
   const tops: number[] = [];
   return series.map(({ values }) =>

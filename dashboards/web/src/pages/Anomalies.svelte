@@ -1,4 +1,4 @@
-<!-- Sends a CSV to the anomaly model. The gateway keeps nothing of it. -->
+<!-- Uploads a CSV to the anomaly model. The gateway does not store the file. -->
 <script lang="ts">
   import { call, messageOf } from "../api/client.svelte";
   import Heading from "../parts/Heading.svelte";
@@ -12,14 +12,14 @@
     notes: string[];
     sections: Section[];
   }
-  const LARGEST = 32 << 20;
+  const MAX_UPLOAD_BYTES = 32 << 20;
   let shown = $state.raw<{ name: string; answer?: Answer; problem?: string } | null>(null);
 
-  /** Stops once it is clear that there is too much. */
+  /** Reads a file, decompressing it if it is gzipped. Stops as soon as the content exceeds the size limit. */
   async function unpacked(file: File): Promise<Blob> {
     let size = 0;
     const limit = new TransformStream<Uint8Array, Uint8Array>({
-      transform: (part, out) => ((size += part.length) > LARGEST ? out.terminate() : out.enqueue(part)),
+      transform: (part, out) => ((size += part.length) > MAX_UPLOAD_BYTES ? out.terminate() : out.enqueue(part)),
     });
     const stream = file.name.endsWith(".gz")
       ? file.stream().pipeThrough(new DecompressionStream("gzip"))
@@ -27,7 +27,7 @@
     const content = await new Response(stream.pipeThrough(limit))
       .blob()
       .catch(() => Promise.reject(new Error("it cannot be read or unpacked")));
-    if (size > LARGEST) throw new Error("it is larger than 32 MiB: use gridscope diagnose");
+    if (size > MAX_UPLOAD_BYTES) throw new Error("it is larger than 32 MiB: use gridscope diagnose");
     return content;
   }
 

@@ -43,9 +43,9 @@
     `,
     [TASK_FINDINGS],
   );
-  const MOST = 200;
+  const MAX_TASKS = 200;
   const rule = $derived(route.params.get("rule"));
-  const first = $derived(route.params.has("more") ? MOST : 10);
+  const first = $derived(route.params.has("more") ? MAX_TASKS : 10);
   const result = live(FINDINGS, () => ({ filter: jobFilter("24h"), rule: rule ? [rule] : null, first }), 120);
 </script>
 
@@ -94,7 +94,7 @@
         </ol>
         {#if findings.taskCount > findings.tasks.length}
           <p class="fine">
-            {counted(findings.taskCount, "task")} have findings. {#if first < MOST}<a href={changed({ more: 1 })}>
+            {counted(findings.taskCount, "task")} have findings. {#if first < MAX_TASKS}<a href={changed({ more: 1 })}>
                 Show more
               </a>{/if}
           </p>

@@ -51,7 +51,7 @@
   ] as const;
 
   const result = live(MINE, () => ({}), 600);
-  const own = $derived(result.data?.notifications.subscriptions.find((it) => it.own));
+  const own = $derived(result.data?.notifications.subscriptions.find((subscription) => subscription.own));
   let problem = $state<string | null>(null);
 
   function act(work: Promise<unknown>): void {

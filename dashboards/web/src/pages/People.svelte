@@ -46,7 +46,7 @@
     [COUNTS, USAGE],
   );
   const title = $derived(by === "user" ? "Users" : "Projects");
-  /** A manager has everyone's totals, but not everyone's jobs. */
+  /** A manager may see everyone's totals, but not everyone's jobs. */
   const totalsOnly = $derived(session.has("manager") && !session.seesAll());
   const filter = $derived(jobFilter("7d"));
   const result = live(

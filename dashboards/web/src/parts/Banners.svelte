@@ -1,4 +1,4 @@
-<!-- What a reader has to know of the data before trusting any page. -->
+<!-- Banners that warn when the data is simulated, stale or incomplete, or is shown as another account. -->
 <script lang="ts">
   import { gateway } from "../api/client.svelte";
   import { session } from "../api/session.svelte";

@@ -1,4 +1,6 @@
-<!-- The answer of `why`. `within` picks the jobs that it is about, and is left out for a single job. -->
+<!--
+  The causes returned by the `why` query. `within` is the filter for the jobs concerned; omit it for a single job.
+-->
 <script lang="ts">
   import type { Cause } from "../api/fragments";
   import { attemptsLink, failuresLink, jobsLink, within as narrowed } from "../view/filter";
@@ -11,7 +13,7 @@
 
   const { causes, within }: { causes: Cause[]; within?: Params } = $props();
 
-  /** What still stands comes before what the jobs have got past. */
+  /** The sort order: current faults, then other current causes, then causes that no longer affect any job. */
   const rank = ({ fault, currentJobs }: Cause): number => (currentJobs > 0 ? (fault ? 0 : 1) : 2);
   const ranked = $derived(causes.toSorted((a, b) => rank(a) - rank(b)));
 

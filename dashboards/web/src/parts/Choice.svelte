@@ -1,10 +1,10 @@
-<!-- A few links, of which one is the current view. -->
+<!-- A group of links that set one URL parameter, with the current value highlighted. -->
 <script lang="ts">
   import { changed, type Params } from "../view/route.svelte";
 
   interface Props {
     label: string;
-    /** The parameter, and the words for each of its values. */
+    /** The URL parameter. `options` maps each of its values to a label. */
     name: string;
     options: Record<string, string>;
     chosen: string | null;

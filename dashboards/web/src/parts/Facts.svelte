@@ -1,4 +1,4 @@
-<!-- Named values in a row. Those that are unknown are left out. -->
+<!-- A row of labelled values. Empty values are omitted. -->
 <script lang="ts">
   const { facts }: { facts: [label: string, value: string | null | undefined, href?: string][] } = $props();
 </script>

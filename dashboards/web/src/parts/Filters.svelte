@@ -1,4 +1,4 @@
-<!-- The filters in the address: a form for the usual ones, and a chip for each that is set. -->
+<!-- Edits the filters in the URL: a form for the common filters, and a chip for each active filter. -->
 <script lang="ts">
   import { graphql } from "../api/graphql";
   import { live } from "../api/live.svelte";
@@ -7,7 +7,7 @@
   import { STATES } from "../view/states";
   import { when } from "../view/time.svelte";
 
-  /** With `coarse`, only what a manager's totals can be narrowed by. */
+  /** With `coarse`, offers only the filters that apply to a manager's totals. */
   const { coarse = false }: { coarse?: boolean } = $props();
   const id = $props.id();
   const CHOICES = graphql(`
@@ -37,7 +37,7 @@
     ["partition", "Partition", choices.data?.partitions.flatMap(({ key }) => key.partition ?? []) ?? []],
     ["state", "State", [...STATES]],
   ]);
-  /** With how many of the measure's own units make one of the form's. */
+  /** Range filters, as [measure, label, scale]. The form's value times the scale is the value in the measure's unit. */
   const RANGES = [
     ["wallSeconds", "Wall time, minutes", 60],
     ["nodes", "Nodes", 1],

@@ -1,4 +1,4 @@
-<!-- A button that opens a form. The form closes once `save` has succeeded, and shows why if it has not. -->
+<!-- A button that opens a form in a dialog. The dialog closes if `save` succeeds, and shows the error if it fails. -->
 <script lang="ts">
   import type { Snippet } from "svelte";
   import { messageOf } from "../api/client.svelte";

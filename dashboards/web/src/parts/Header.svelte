@@ -18,7 +18,7 @@
     projects: "Projects",
   };
 
-  /** The address says; a browser's last choice holds where it does not. */
+  /** Stores a preference in the URL and in local storage. The stored value applies only if the URL has none. */
   function choose(name: "tz" | "theme", value: string): void {
     localStorage.setItem(`gridscope-${name}`, value);
     go(changed({ [name]: value || null }), { replace: true });

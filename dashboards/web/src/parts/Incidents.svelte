@@ -1,4 +1,4 @@
-<!-- With `onchange`, whoever may edit an incident can. -->
+<!-- A list of incidents. If `onchange` is given, users who may edit an incident get the controls to do so. -->
 <script lang="ts">
   import { ask, messageOf } from "../api/client.svelte";
   import type { Incident } from "../api/fragments";

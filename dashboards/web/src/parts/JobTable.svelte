@@ -1,4 +1,4 @@
-<!-- Any number of jobs. Only the rows near the view are fetched and drawn. -->
+<!-- A virtualized table of jobs. Only the rows near the viewport are fetched and rendered. -->
 <script lang="ts">
   import { untrack } from "svelte";
   import { Unreachable, messageOf } from "../api/client.svelte";
@@ -14,10 +14,10 @@
   interface Props {
     title: string;
     filter: JobFilter;
-    /** All attempts, and not only each job's last. */
+    /** Lists all attempts, not only the last attempt of each job. */
     all?: boolean;
     names: ColumnName[];
-    /** A sort key, led by a minus for descending. */
+    /** The default sort key, prefixed with a minus for descending order. */
     usualOrder: string;
     empty: string;
     mostRows?: number;
@@ -25,8 +25,8 @@
   const { title, filter, all = false, names, usualOrder, empty, mostRows = 16 }: Props = $props();
 
   const [ROW, BLOCK, SPARE] = [33, 100, 6];
-  /** The gateway skips no further, and a browser's page can be little taller. */
-  const REACH = 500_000;
+  /** The gateway's maximum `skip`. This many rows also come close to a browser's maximum page height. */
+  const MAX_SCROLL_ROWS = 500_000;
 
   const order = $derived(route.params.get("sort") ?? usualOrder);
   const sort = $derived(
@@ -46,26 +46,26 @@
   let blocks = $state.raw(new Map<number, JobRow[]>());
   let exported = $state<number | null>(null);
 
-  const reach = $derived(Math.min(total ?? mostRows, REACH));
+  const reach = $derived(Math.min(total ?? mostRows, MAX_SCROLL_ROWS));
   const first = $derived(Math.max(0, Math.floor(top / ROW) - SPARE));
   const inView = $derived(
     Array.from({ length: Math.max(0, Math.min(mostRows + 2 * SPARE, reach - first)) }, (_, offset) => first + offset),
   );
-  // Most people stay at the top. For those who scroll, the next fetch begins well before the rows run out.
+  // Most users stay at the top, so few rows are fetched there. After scrolling, rows are prefetched well ahead.
   const firstBlock = $derived(3 * Math.floor(Math.max(0, first - BLOCK) / (3 * BLOCK)));
   const length = $derived(first < BLOCK / 2 ? 3 : 8);
 
   let asked = { key: "", address: location.href };
   $effect(() => {
     const [question, numbers] = [JSON.parse(key) as Question, Array.from({ length }, (_, part) => firstBlock + part)];
-    // A period that moves with the clock is the same list.
+    // Reset the list only if the URL changed too: a relative period changes the query as the clock advances.
     if (asked.key !== key && asked.address !== location.href) {
       [blocks, total, top] = [new Map(), null, 0];
       frame?.scrollTo({ top: 0 });
     }
     asked = { key, address: location.href };
     let stop: (() => void) | undefined;
-    // While the list is flung past, nothing is fetched.
+    // Debounced, so that nothing is fetched during fast scrolling.
     const settle = setTimeout(
       () => (stop = repeat(10, (signal) => load(question, numbers, signal))),
       untrack(() => total) === null ? 0 : 60,
@@ -95,7 +95,7 @@
     FOOTPRINTS,
     () => {
       if (!names.some((name) => COLUMNS[name].measured)) return null;
-      // The same rows for a while, as the list is scrolled.
+      // Round the first row down to a multiple of 10, so that the query does not change with every scrolled row.
       const jobs = Array.from(
         { length: mostRows + 2 * SPARE + 10 },
         (_, offset) => rowAt(first - (first % 10) + offset)?.jobId ?? [],
@@ -134,7 +134,7 @@
   <p class="quiet">{empty}</p>
 {:else}
   <div>
-    <!-- svelte-ignore a11y_no_noninteractive_tabindex (it scrolls, and so has to take the keys) -->
+    <!-- svelte-ignore a11y_no_noninteractive_tabindex (a scrollable region needs keyboard focus) -->
     <div
       class="frame"
       role="table"
@@ -199,8 +199,8 @@
     </div>
     <div class="row apart fine">
       <span role="status">
-        {total === null ? "Loading" : counted(total, all ? "attempt" : "job")}{(total ?? 0) > REACH
-          ? `. The first ${count(REACH)} can be scrolled through; the CSV has all`
+        {total === null ? "Loading" : counted(total, all ? "attempt" : "job")}{(total ?? 0) > MAX_SCROLL_ROWS
+          ? `. The first ${count(MAX_SCROLL_ROWS)} can be scrolled through; the CSV has all`
           : ""}
       </span>
       <button class="small" aria-label="CSV of {title}" disabled={exported !== null} onclick={save}>

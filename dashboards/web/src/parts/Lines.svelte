@@ -7,7 +7,7 @@
 
 <div class="row">
   <pre>{text}</pre>
-  <!-- A page that is not served over TLS or from this machine has no clipboard. -->
+  <!-- The clipboard API is only available over TLS or on localhost. -->
   {#if isSecureContext}<button
       class="small"
       onclick={() =>

@@ -1,4 +1,4 @@
-<!-- A query's three faces: loading, failed, and its data. -->
+<!-- Renders a query's loading state, error or data. -->
 <script lang="ts" generics="R">
   import type { Snippet } from "svelte";
   import type { Live } from "../api/live.svelte";

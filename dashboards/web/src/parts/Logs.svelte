@@ -1,4 +1,4 @@
-<!-- Only an http(s) address, which the gateway gives as `url`, becomes a link. -->
+<!-- A list of logs. Only http(s) locations, which the gateway returns as `url`, become links. -->
 <script lang="ts">
   const { logs }: { logs: { kind: string; location: string; url: string | null }[] } = $props();
 </script>

@@ -1,4 +1,4 @@
-<!-- A task's jobs by state, as a bar and in words. -->
+<!-- A task's job counts by state, as a bar and as text. -->
 <script lang="ts">
   import type { Counts } from "../api/fragments";
   import Bar from "../charts/Bar.svelte";

@@ -1,4 +1,4 @@
-<!-- The gateway's sentences, with what stands between backticks as code. All of it stays text. -->
+<!-- Renders text from the gateway, with backtick spans as code. Nothing is interpreted as HTML. -->
 <script lang="ts">
   const { text }: { text: string } = $props();
 </script>

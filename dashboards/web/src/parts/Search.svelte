@@ -21,7 +21,7 @@
   let found = $state.raw<{ text: string; hits: Hit[]; problem?: string } | null>(null);
   let chosen = $state(0);
   let hasFocus = $state(false);
-  /** Enter was pressed before the answer came. */
+  /** True if Enter was pressed before the response arrived. */
   let isEager = false;
 
   $effect(() => {

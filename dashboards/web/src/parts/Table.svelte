@@ -1,4 +1,4 @@
-<!-- Rows that are all at hand. Its order and its length are in the address, under `name`. -->
+<!-- A table whose rows are all in memory. The sort order and row count are URL parameters prefixed with `name`. -->
 <script lang="ts" generics="Row">
   import { downloadCsv } from "../view/download";
   import { UNKNOWN, count, type Maybe } from "../view/format";
@@ -10,9 +10,9 @@
     name: string;
     rows: readonly Row[];
     columns: Column<Row>[];
-    /** What to say when there are no rows. */
+    /** The message to show when there are no rows. */
     empty: string;
-    /** How many rows show at first. */
+    /** The number of rows shown initially. */
     first?: number;
   }
   const { title, name, rows, columns, empty, first = 10 }: Props = $props();

@@ -1,4 +1,4 @@
-<!-- What the rules find in one task. -->
+<!-- The rule findings for one task. -->
 <script lang="ts">
   import type { TaskFindings } from "../api/fragments";
   import { counted, sentence } from "../view/format";

@@ -3,18 +3,21 @@ import type { Maybe } from "../view/format";
 
 export interface Column<Row> {
   label: string;
-  /** What is sorted by and exported. */
+  /** The value used for sorting and export. */
   value: (row: Row) => string | Maybe;
-  /** Makes it a column of numbers. */
+  /** Formats the value, and marks the column as numeric. */
   format?: (value: Maybe) => string;
-  /** How to show it, if not as its value. */
+  /** The text to show instead of the value. */
   text?: (row: Row) => string;
   href?: (row: Row) => string | undefined;
-  /** A class that colours it, a mark, and the same in words. */
+  /** The cell's severity, as [CSS class, symbol, label]. */
   level?: (row: Row) => readonly [string, string, string] | undefined;
   cell?: Snippet<[Row]>;
-  /** Its name in the export, with its unit. Null leaves it out, and makes it a picture that takes the spare width. */
+  /**
+   * The column's CSV header, with its unit. Null omits the column from the CSV and marks it as a graphic, which fills
+   * the spare width.
+   */
   exportAs?: string | null;
-  /** It takes no spare width even so. */
+  /** Keeps the column from filling the spare width even if `exportAs` is null. */
   isNarrow?: boolean;
 }

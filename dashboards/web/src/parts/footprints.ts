@@ -1,4 +1,5 @@
-// What a list of jobs shows of their footprints. They are fetched only for the rows in view, as a running job's is computed when asked.
+// The footprint columns of the jobs table. Footprints are fetched only for visible rows, because a running job's
+// footprint is computed on request.
 
 import { graphql, type ResultOf } from "../api/graphql";
 import { quantity } from "../view/format";
@@ -32,7 +33,10 @@ export const FOOTPRINTS = graphql(`
 `);
 export type Measured = ResultOf<typeof FOOTPRINTS>["attempts"]["nodes"][number];
 
-/** The figure of the first of `metrics` that is the job's own, and its course as shares of its limit. */
+/**
+ * Returns a statistic of the first of `metrics` that is not shared with other jobs, and that metric's time series as
+ * fractions of its limit.
+ */
 export function figureOf(
   row: Measured | undefined,
   metrics: string[],
@@ -50,7 +54,7 @@ export function figureOf(
   };
 }
 
-/** Without the nodes' own power, only some parts were measured. */
+/** Formats a job's energy. Without `node_power` only some components were measured, so the value is a lower bound. */
 export function energyOf(row: Measured | undefined): { text: string; shares: [] } {
   const joules = row?.energyJoules ?? row?.footprint?.energyJoules ?? null;
   const isPart =

@@ -1,4 +1,4 @@
-// What the jobs table shows of an attempt, and its export.
+// The jobs table's query, columns and CSV export.
 
 import { ask } from "../api/client.svelte";
 import { graphql, type JobFilter, type ResultOf, type SortKey } from "../api/graphql";
@@ -92,7 +92,7 @@ export async function fetchRows(
 
 export interface JobColumn {
   label: string;
-  /** In pixels, at least. */
+  /** The minimum width, in pixels. */
   width: number;
   grows?: boolean;
   sort?: SortKey;
@@ -100,7 +100,7 @@ export interface JobColumn {
   text: (row: JobRow) => string;
   hint?: (row: JobRow) => string | null;
   href?: (row: JobRow) => string | null;
-  /** In place of `text`, once the row's footprint is at hand. */
+  /** Replaces `text` in columns that show the row's footprint. */
   measured?: (row: Measured | undefined) => { text: string; shares: (number | null)[] };
 }
 
@@ -216,7 +216,7 @@ const EXPORTED = [
   "waitsBecause",
 ] as const;
 
-/** Every row, however many. */
+/** Downloads all matching rows as a CSV, fetching them page by page. */
 export async function exportRows(
   question: Question,
   progress: (rows: number) => void,

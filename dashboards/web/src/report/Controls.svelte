@@ -1,4 +1,4 @@
-<!-- What the charts show. It is all in the address. -->
+<!-- Controls for a report's charts. All settings are stored in the URL. -->
 <script lang="ts">
   import Choice from "../parts/Choice.svelte";
   import { changed, go, route } from "../view/route.svelte";

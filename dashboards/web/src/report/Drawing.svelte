@@ -1,4 +1,4 @@
-<!-- A figure that the gateway has drawn. -->
+<!-- Renders a drawing whose shapes and labels come from the gateway. -->
 <script lang="ts">
   import { paint, type Drawing } from "./content";
 
@@ -16,7 +16,7 @@
 
 <figure class={{ wide: isWide }} aria-label={drawing.title}>
   <p>{drawing.title}</p>
-  <!-- svelte-ignore a11y_no_noninteractive_tabindex (it scrolls, and so has to take the keys) -->
+  <!-- svelte-ignore a11y_no_noninteractive_tabindex (a scrollable region needs keyboard focus) -->
   <div class="scrolls" tabindex={isWide ? 0 : undefined}>
     <svg
       viewBox="0 0 {drawing.width} {drawing.height}"

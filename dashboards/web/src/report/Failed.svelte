@@ -1,4 +1,4 @@
-<!-- A way back from a choice that the gateway has refused. -->
+<!-- A link that resets the report's options, shown after the report request fails. -->
 <script lang="ts">
   import { changed, route } from "../view/route.svelte";
 

@@ -1,4 +1,4 @@
-<!-- What a report shows first. -->
+<!-- The top of a report: warnings, facts, tiles and leading sections. -->
 <script lang="ts">
   import Facts from "../parts/Facts.svelte";
   import Sections from "./Sections.svelte";

@@ -1,4 +1,7 @@
-<!-- A metric over time. All such charts share one cursor, and dragging across one loads that time more finely. -->
+<!--
+  A time series chart of one metric. All such charts share one cursor, and dragging across a chart reloads the selected
+  range at a higher resolution.
+-->
 <script lang="ts">
   import { scaleLinear } from "d3-scale";
   import { area, line as lineOf } from "d3-shape";
@@ -18,7 +21,7 @@
     chart: Chart;
     /** Times to mark. */
     changes?: (number | null)[];
-    /** Its times count from a job's start, and it cannot be zoomed. */
+    /** Shows time elapsed since the job's start, and disables zooming. */
     isElapsed?: boolean;
   }
   const { chart, changes = [], isElapsed = false }: Props = $props();
@@ -28,7 +31,7 @@
   let width = $state(440);
   let svg = $state<SVGSVGElement>();
   let legend = $state<HTMLElement>();
-  /** Where the pointer is, while this chart has it. */
+  /** The pointer's vertical position, or null if the pointer is not on this chart. */
   let pointerY = $state<number | null>(null);
 
   const edges = $derived(chart.edges.map((at) => at ?? 0));
@@ -37,7 +40,7 @@
   const x = $derived(scaleLinear(extent, [LEFT, width - 6]).clamp(true));
   const piled = (index: number, lines: number): number =>
     chart.lines.slice(0, lines).reduce((sum, { values }) => sum + (values[index] ?? 0), 0);
-  // Bytes are round in their own units.
+  // Byte axes get ticks that are round numbers in binary units (KiB, MiB and so on).
   const scale = $derived.by(() => {
     const all =
       chart.kind === "bars"
@@ -73,7 +76,7 @@
       : paint(chart.lines[place]?.colour ?? PALETTE[place % PALETTE.length] ?? null);
   const opacity = (place: number): number => (chart.kind === "bands" ? ([0.18, 0.4][place] ?? 1) : 0.16);
 
-  /** A value is in the middle of its interval, or across all of it if it has no neighbour. */
+  /** Returns the x positions of values: the middle of each interval, or both ends if the value has no neighbours. */
   function spots(values: Values): { index: number; x: number }[] {
     return places.flatMap((index) => {
       const [from = 0, to = 0] = [edges[index], edges[index + 1]];
@@ -87,11 +90,11 @@
     ({ index }: Spot) =>
       y(values[index] ?? 0);
   const curve = (values: Values) =>
-    lineOf<Spot>((it) => it.x, height(values))
+    lineOf<Spot>((spot) => spot.x, height(values))
       .digits(1)
       .defined(({ index }) => values[index] != null)(spots(values));
   const band = (low: Values, high: Values) =>
-    area<Spot>((it) => it.x, height(low), height(high))
+    area<Spot>((spot) => spot.x, height(low), height(high))
       .digits(1)
       .defined(({ index }) => high[index] != null)(spots(high));
   const bars = (place: number) =>
@@ -118,7 +121,7 @@
     );
     canvas.getContext("2d")?.putImageData(pixels, 0, 0);
   }
-  // The last interval may be a short one.
+  // The last interval may be shorter than the others.
   const heatWidth = $derived(
     ((width - 6 - LEFT) * places.length * ((edges[1] ?? 1) - extent[0])) / (extent[1] - extent[0]),
   );

@@ -1,4 +1,4 @@
-<!-- A report's leading sections, or the others. -->
+<!-- Renders a report's leading sections if `leading` is set, and its other sections otherwise. -->
 <script lang="ts">
   import type { Snippet } from "svelte";
   import Choice from "../parts/Choice.svelte";
@@ -6,7 +6,7 @@
   import SectionCard from "./SectionCard.svelte";
   import type { Report } from "./content";
 
-  /** `controls` come before the charts. */
+  /** `controls` renders before the charts. */
   const { report, leading = false, controls }: { report: Report; leading?: boolean; controls?: Snippet } = $props();
   const sections = $derived(report.sections.filter(({ leads }) => leads === leading));
   const before = $derived(sections.filter(({ title }) => title === "Footprint").length);

@@ -1,4 +1,4 @@
-// A report's description, as the gateway gives it, and the reader's choice of what it shows.
+// The GraphQL fragments and types of a report, and the user's report options.
 
 import { graphql, type ResultOf } from "../api/graphql";
 import { download } from "../view/download";
@@ -123,7 +123,7 @@ export type Drawing = ResultOf<typeof DRAWING>;
 export type ReportChoice = ReturnType<typeof graphql.scalar<"ReportChoice">>;
 export type Form = "pdf" | "csv";
 
-/** A level's class, its mark, and the same in words. */
+/** Each severity level's CSS class, symbol and label. */
 export const LEVELS = {
   good: ["good", "", "good"],
   caution: ["warn", "!", "caution"],
@@ -139,7 +139,7 @@ function whole(name: string): number | undefined {
   return value === null ? undefined : Math.round(value);
 }
 
-/** From the address. A CSV has every line, as finely as it was read. */
+/** Reads the report options from the URL. For a CSV, requests every series at the highest resolution. */
 export function choice(form?: Form): ReportChoice {
   const metrics = route.params.getAll("metric");
   return {

@@ -1,8 +1,8 @@
-// The time that all of a page's charts point at.
+// The time cursor shared by all charts on a page.
 
 class Cursor {
   at = $state<number | null>(null);
-  /** Where a drag began. */
+  /** The time at which the current drag started. */
   from = $state<number | null>(null);
 }
 

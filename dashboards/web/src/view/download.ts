@@ -2,7 +2,7 @@ import { session } from "../api/session.svelte";
 
 export type Cell = string | number | boolean | null | undefined;
 
-/** A file outlives the banner that says that its data is simulated, so its name says so. */
+/** Downloads a file. Simulated data is marked in the file name, since the page's banner is not part of the file. */
 export function download(title: string, ending: string, content: Blob): void {
   const anchor = document.createElement("a");
   const name = `${session.ways?.simulation ? "simulated " : ""}${title}`.toLowerCase().replace(/[^a-z0-9]+/g, "-");
@@ -11,7 +11,7 @@ export function download(title: string, ending: string, content: Blob): void {
   setTimeout(() => URL.revokeObjectURL(anchor.href), 60_000);
 }
 
-/** Text that a spreadsheet would run as a formula is led by an apostrophe. */
+/** Formats a CSV field. Text that a spreadsheet would run as a formula is prefixed with an apostrophe. */
 function field(cell: Cell): string {
   if (typeof cell !== "string") return String(cell ?? "");
   const text = /^\s*[=+\-@]|^[\t\r]/.test(cell) ? `'${cell}` : cell;

@@ -1,4 +1,4 @@
-// The address's parameters as a filter on jobs, and links to the jobs behind a number.
+// Converts URL parameters to a job filter, and builds links to the jobs behind a number.
 
 import type { GroupBy, JobFilter, Measure } from "../api/graphql";
 import { session } from "../api/session.svelte";
@@ -49,7 +49,7 @@ function some<T>(values: T[]): T[] | undefined {
   return values.length > 0 ? values : undefined;
 }
 
-/** `60..3600`, with either end left out. */
+/** Parses a range parameter such as `60..3600`. Either end may be omitted. */
 export function bounds(name: string): { min: number | null; max: number | null } | undefined {
   const [min = null, max = null] = (route.params.get(name)?.split("..") ?? []).map((end) =>
     Number.isFinite(Number(end || NaN)) ? Number(end) : null,
@@ -83,7 +83,7 @@ export function jobFilter(usual: Range): JobFilter {
   };
 }
 
-/** The filter's own parameters, to take to another page. */
+/** Returns the current filter's URL parameters, for a link to another page. */
 export function filterParams(usual: Range): Params {
   const { range, since, until } = period(usual);
   return {
@@ -92,7 +92,7 @@ export function filterParams(usual: Range): Params {
   };
 }
 
-/** Narrows `params` to a group's key, parts of which may be unknown. */
+/** Narrows `params` to a group's key. Null fields of the key are added to the `unknown` parameter. */
 export function within(params: Params, key: Partial<Record<GroupBy, string | number | null>>): Params {
   const lacking = Object.entries(key)
     .filter(([, value]) => value === null)
@@ -108,12 +108,12 @@ export function attemptsLink(params: Params): string {
   return jobsLink({ ...params, retries: "all" });
 }
 
-/** CRAB cuts its probes off on purpose, so no count of failures has them. */
+/** Links to failed attempts. Like all failure counts, excludes CRAB's probe jobs, which CRAB stops on purpose. */
 export function failuresLink(params: Params): string {
   return attemptsLink({ ...params, state: FAILED, probes: "none" });
 }
 
-/** What lies behind a usage total: its attempts, or finer totals for a manager, who sees no single job. */
+/** Links to the attempts behind a usage total, or to a finer breakdown for a manager, who may not see single jobs. */
 export function behindTotal(params: Params): string {
   if (!session.has("manager") || session.seesAll()) return attemptsLink(params);
   return link("/usage", {

@@ -1,4 +1,4 @@
-// Quantities in words. What is unknown is a dash, and never zero.
+// Formats quantities. An unknown value is shown as a dash, never as zero.
 
 export type Maybe = number | null | undefined;
 export const UNKNOWN = "–";
@@ -13,11 +13,11 @@ function known(format: (value: number) => string): (value: Maybe) => string {
 
 export const count = known((value) => whole.format(value));
 export const compact = known((value) => brief.format(value));
-/** Whole, unless that would hide a small amount. */
+/** Formats a whole number, but keeps two significant digits below 10. */
 export const amount = known((value) => (value < 10 ? fine : whole).format(value));
 export const hours = known((seconds) => amount(seconds / 3600));
 
-/** Only all is 100 %, and only none is 0 %. */
+/** Formats a fraction as a percentage. Values that would only round to 0% or 100% show as "<1%" or ">99%". */
 export const percent = known((share) => {
   const rounded = Math.round(share * 100);
   if (rounded === 0 && share > 0) return "<1%";
@@ -30,7 +30,7 @@ export const bytes = known((value) => {
   return `${Number(scaled.toFixed(scaled < 100 ? 1 : 0))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 });
 
-/** In a metric's unit, to three digits, as the gateway's reports write it: `63.2 GB/s`. */
+/** Formats a value in a metric's unit to three significant digits, as the gateway's reports do: `63.2 GB/s`. */
 export function quantity(value: Maybe, unit: string): string {
   if (value == null || unit === "B") return bytes(value);
   const hasPrefixes = ["B/s", "FLOP/s", "Hz", "W", "Wh", "J"].includes(unit);
@@ -54,7 +54,7 @@ export const duration = known((exact) => {
   return seconds < 172_800 ? parts(3600, "h", 60, "min") : parts(86_400, "d", 3600, "h");
 });
 
-/** One unit, for an age or a guess. */
+/** Formats a duration in a single unit, for an age or an estimate. */
 export function roughly(seconds: number): string {
   if (seconds < 90) return `${Math.max(0, Math.round(seconds))} s`;
   if (seconds < 5400) return `${Math.round(seconds / 60)} min`;
@@ -66,7 +66,7 @@ export function counted(number: number, noun: string): string {
 }
 
 export function sentence(text: string): string {
-  // A name such as cmsRun keeps its spelling.
+  // Identifiers such as cmsRun are not capitalized.
   return /^[a-z]+[A-Z_]/.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1);
 }
 

@@ -1,8 +1,8 @@
-// The address bar holds all that decides what a page shows.
+// Routing. All state that determines what a page shows is stored in the URL.
 
 export type Params = Record<string, string | number | null | undefined | readonly (string | number)[]>;
 
-/** These follow every link. */
+/** The URL parameters that every link preserves. */
 const STICKY = ["tz", "theme", "as", "at"];
 
 class Route {
@@ -10,7 +10,7 @@ class Route {
   path = $derived(this.url.pathname);
   params = $derived(this.url.searchParams);
 
-  /** The value of `name` if it is one of `choices`, and else the first of those. */
+  /** Returns the parameter `name` if its value is in `choices`, and the first choice otherwise. */
   choice<const T extends string>(name: string, choices: readonly [T, ...T[]]): T {
     return choices.find((choice) => choice === this.params.get(name)) ?? choices[0];
   }
@@ -28,7 +28,10 @@ function accountIn(params: URLSearchParams): { user: string; origin: string } | 
   return user && origin ? { user, origin } : null;
 }
 
-/** Whose view support is looking at. A change loads the page anew, so that nothing of the other view stays. */
+/**
+ * The account that support staff are viewing as. Changing the account reloads the page, so that no data from the
+ * previous view remains.
+ */
 export const viewedAccount = accountIn(route.params);
 
 function follow(): void {
@@ -45,12 +48,12 @@ function address(path: string, params: URLSearchParams, changes: Params): string
   return params.size > 0 ? `${path}?${params}` : path;
 }
 
-/** Another page. */
+/** Builds a link to another page, preserving the sticky parameters. */
 export function link(path: string, params: Params = {}): string {
   return address(path, new URLSearchParams([...route.params].filter(([name]) => STICKY.includes(name))), params);
 }
 
-/** A page whose address the gateway has given. */
+/** Builds a link from a page URL that the gateway returned. */
 export function ownLink(page: string): string {
   const url = new URL(page, location.origin);
   return link(url.pathname, Object.fromEntries(url.searchParams));
@@ -60,7 +63,7 @@ export function pageOf(section: "tasks" | "jobs" | "sites" | "nodes", name: stri
   return link(`/${section}/${encodeURIComponent(name)}`, params);
 }
 
-/** This page, with some parameters changed. Null takes one away. */
+/** Builds a link to the current page with some parameters changed. Null removes a parameter. */
 export function changed(changes: Params): string {
   return (
     address(route.path, new URLSearchParams(route.params), changes) + (route.path === "/shared" ? route.url.hash : "")

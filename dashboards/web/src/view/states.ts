@@ -1,7 +1,7 @@
 import type { Counts } from "../api/fragments";
 import type { State } from "../api/graphql";
 
-/** In the order of a progress bar. */
+/** All states, in the order of a progress bar's segments. */
 export const STATES = [
   "succeeded",
   "failed",
@@ -16,7 +16,7 @@ export const STATES = [
 ] as const satisfies State[];
 export const FAILED = ["failed", "retrying"] as const satisfies State[];
 
-/** So that colour is never the only sign. */
+/** A symbol for each state, so that colour is never the only indicator. */
 export const MARKS: Record<State, string> = {
   succeeded: "✓",
   failed: "✕",
@@ -30,7 +30,7 @@ export const MARKS: Record<State, string> = {
   pending: "·",
 };
 
-/** For anything but states. */
+/** The colours for series other than states. */
 export const PALETTE = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7f6bc4", "#b8b12a"];
 
 export function colour(state: State | "other"): string {

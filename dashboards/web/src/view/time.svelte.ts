@@ -1,4 +1,4 @@
-// Times are Unix seconds here, and are shown in the viewer's zone or in UTC.
+// Time helpers. Times are Unix seconds, and are shown in the user's time zone or in UTC.
 
 import { route } from "./route.svelte";
 
@@ -18,7 +18,7 @@ export type Range = keyof typeof RANGES;
 
 class Clock {
   now = $state(Date.now() / 1000);
-  /** Queries go by this, so that they stay the same for a while and can be cached. */
+  /** The current time, rounded down to the minute. Queries use this value so that their responses can be cached. */
   minute = $derived(Math.floor(this.now / 60) * 60);
   isUtc = $derived(route.params.get("tz") === "utc");
   zone = $derived(this.isUtc ? "UTC" : Intl.DateTimeFormat().resolvedOptions().timeZone);
@@ -39,7 +39,7 @@ export function iso(time: number | null): string | null {
   return time === null ? null : new Date(Math.floor(time) * 1000).toISOString();
 }
 
-/** `2026-12-25T14:05:09` on the viewer's clock. */
+/** Formats a time as `2026-12-25T14:05:09` in the selected time zone. */
 export function wallClock(time: number): string {
   const offset = clock.isUtc ? 0 : new Date(time * 1000).getTimezoneOffset() * 60;
   return iso(time - offset).slice(0, 19);
@@ -49,7 +49,7 @@ export function fromWallClock(text: string): number | null {
   return text ? Date.parse(clock.isUtc ? `${text}Z` : text) / 1000 : null;
 }
 
-/** `25 Dec 14:05`, with the year if that is another. */
+/** Formats a time as `25 Dec 14:05`, adding the year if it is not the current year. */
 export function when(time: string | number | null | undefined, { withSeconds = false } = {}): string {
   if (time == null) return "–";
   const at = typeof time === "string" ? seconds(time) : time;
@@ -73,11 +73,11 @@ export function monthStart(monthsAgo: number): number {
 export interface Period {
   range: Range | null;
   since: number | null;
-  /** Null for up to now. */
+  /** Null means up to now. */
   until: number | null;
 }
 
-/** From `since` and `until` in the address, or else `range`, or else the page's usual one. */
+/** Reads the period from the URL's `since` and `until`, or else its `range`, or else the page's default `usual`. */
 export function period(usual: Range): Period {
   const [since, until] = [route.number("since"), route.number("until")];
   if (since !== null || until !== null) return { range: null, since, until };
@@ -86,14 +86,14 @@ export function period(usual: Range): Period {
   return { range, since: length === null ? null : clock.minute - length, until: null };
 }
 
-/** The same with both ends, for a page that needs them. */
+/** Like `period`, but fills in a missing start or end. */
 export function boundedPeriod(usual: Exclude<Range, "all">): { since: number; until: number; isOpen: boolean } {
   const { since, until } = period(usual);
   const end = until ?? clock.minute;
   return { since: since ?? end - RANGES[usual], until: end, isOpen: until === null };
 }
 
-/** The step that gives a period of this length a readable number of bars. */
+/** Returns the interval that gives a period of this length a readable number of bars. */
 export function intervalFor(length: number): "hour" | "day" | "week" | "month" {
   return length <= 10 * DAY ? "hour" : length <= 200 * DAY ? "day" : length <= 1500 * DAY ? "week" : "month";
 }

@@ -1,6 +1,6 @@
 import { amount } from "./format";
 
-/** `12 core-hours and 3 GPU-hours`. Empty if it is next to nothing. */
+/** Formats waste as `12 core-hours and 3 GPU-hours`. Returns an empty string if the waste is negligible. */
 export function waste({
   wastedCoreHours,
   wastedGpuHours,

@@ -1,4 +1,4 @@
-<!-- Jobs side by side, each from its own start. -->
+<!-- Compares jobs side by side, with time measured from each job's start. -->
 <script lang="ts">
   import { ask } from "../../api/client.svelte";
   import { graphql } from "../../api/graphql";
@@ -17,7 +17,7 @@
   import { PALETTE } from "../../view/states";
   import { clock } from "../../view/time.svelte";
 
-  const [MOST_JOBS, POINTS] = [PALETTE.length, 300];
+  const [MAX_JOBS, POINTS] = [PALETTE.length, 300];
   const ONE = graphql(
     `
       query Compared($id: String!, $choice: ReportChoice!) {
@@ -28,7 +28,7 @@
     `,
     [REPORT],
   );
-  const ids = $derived([...new Set(route.params.getAll("job"))].slice(0, MOST_JOBS));
+  const ids = $derived([...new Set(route.params.getAll("job"))].slice(0, MAX_JOBS));
   const combine = $derived(route.choice("combine", ["mean", "sum", "max"]));
   const result = liveCall(
     ({ ids, choice }, signal) =>
@@ -37,7 +37,7 @@
     60,
   );
   const jobs = $derived((result.data ?? []).flatMap(({ id, report }) => (report ? [{ id, report }] : [])));
-  // Two schedulers can have a job of one name.
+  // Jobs from different schedulers can have the same name, so duplicates get a number.
   const names = $derived(
     jobs.map(({ report }, place) =>
       jobs.some((other, at) => at < place && other.report.title === report.title)
@@ -77,7 +77,7 @@
 
   const chartsOf = (report: Report): Chart[] =>
     report.sections.filter(({ leads }) => !leads).flatMap(({ charts }) => charts);
-  /** Each job's value at each of the same times after its start. */
+  /** Builds a chart with one line per job, resampled to the same elapsed times. */
   function overlaid(model: Chart): Chart {
     const own = jobs.map(({ report }) => chartsOf(report).find(({ title }) => title === model.title));
     const length = Math.max(...own.map((chart) => (chart?.edges.at(-1) ?? 0) - (chart?.edges[0] ?? 0)));
@@ -124,7 +124,7 @@
 
 <Heading title="Compare jobs">
   {#snippet above()}<a href={link("/jobs")}>Jobs</a>{/snippet}
-  {#if ids.length < MOST_JOBS}<form class="row" onsubmit={add}>
+  {#if ids.length < MAX_JOBS}<form class="row" onsubmit={add}>
       <input name="job" required aria-label="A job's id" placeholder="A job's id" size="12" /><button>Add</button>
     </form>{/if}
 </Heading>
@@ -134,7 +134,7 @@
         No job that you may see has the id “{id}”.
       </p>{/each}
     {#if jobs.length < 2}<p class="surface">
-        Add jobs by their ids above, or tick up to {MOST_JOBS} in
+        Add jobs by their ids above, or tick up to {MAX_JOBS} in
         <a href={link("/jobs", { view: "footprint" })}>the list of jobs</a>.
       </p>{/if}
     {#if jobs.length > 0}

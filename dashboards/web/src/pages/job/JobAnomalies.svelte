@@ -1,4 +1,4 @@
-<!-- What the anomaly model sees on an attempt's nodes. Without readings it shows nothing. -->
+<!-- The anomaly model's results for an attempt's nodes. Renders nothing if there are no samples. -->
 <script lang="ts">
   import { graphql } from "../../api/graphql";
   import { live } from "../../api/live.svelte";
@@ -6,7 +6,7 @@
   import SectionCard from "../../report/SectionCard.svelte";
   import { SECTION } from "../../report/content";
 
-  /** `place` counts among the attempts that the caller may see. */
+  /** `place` is the attempt's index among the attempts that the user may see. */
   const { id, place }: { id: string; place: number } = $props();
   const ANOMALIES = graphql(
     `

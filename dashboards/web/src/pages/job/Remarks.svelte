@@ -1,4 +1,4 @@
-<!-- A job's tags and notes, and the links that share it. -->
+<!-- A job's tags, notes and share links. -->
 <script lang="ts">
   import { ask, messageOf } from "../../api/client.svelte";
   import { graphql } from "../../api/graphql";

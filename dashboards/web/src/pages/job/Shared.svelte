@@ -1,4 +1,6 @@
-<!-- One job's report, for whoever has its link. The link's code is in the fragment, where it reaches no log. -->
+<!--
+  One job's report, for anyone with its share link. The link's code is in the URL fragment, so it is never logged.
+-->
 <script lang="ts">
   import { call } from "../../api/client.svelte";
   import { liveCall } from "../../api/live.svelte";

@@ -24,7 +24,7 @@
   let lit = $state<string[]>([]);
 
   type Node = Cluster["nodes"][number];
-  /** Null if no node says. */
+  /** Sums a value over all nodes. Returns null if no node reports the value. */
   function total(figure: (node: Node) => number | null): number | null {
     const known = (cluster?.nodes ?? []).flatMap((node) => figure(node) ?? []);
     return known.length > 0 ? known.reduce((sum, value) => sum + value) : null;

@@ -1,4 +1,4 @@
-<!-- Who has the most now, and one metric on all the nodes. -->
+<!-- The users and projects with the most cores now, and one metric across all nodes. -->
 <script lang="ts">
   import { live } from "../../api/live.svelte";
   import Bar from "../../charts/Bar.svelte";

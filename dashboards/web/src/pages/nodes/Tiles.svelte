@@ -1,4 +1,4 @@
-<!-- Every node as a tile, with its GPUs. Pointing at one lights up all that its jobs have. -->
+<!-- One tile per node, with its GPUs. Hovering over a tile highlights all nodes used by that node's jobs. -->
 <script lang="ts">
   import HeatScale from "../../charts/HeatScale.svelte";
   import { heat } from "../../charts/heat";
@@ -11,7 +11,7 @@
     cluster: Cluster;
     /** `job`, `state`, or a metric's name. */
     colouring: string;
-    /** The ids of the jobs that are pointed at. */
+    /** The ids of the highlighted jobs. */
     lit: string[];
   }
   let { cluster, colouring, lit = $bindable() }: Props = $props();
@@ -44,7 +44,7 @@
     if (claimedCpus === null) return jobs.length > 0 || hasOthers ? "in use" : "unknown";
     return claimedCpus === 0 ? "free" : claimedCpus < (cpus ?? 0) ? "partly used" : "allocated";
   }
-  /** A job keeps its colour while others come and go. */
+  /** Derives a job's colour from its id, so that the colour stays the same as other jobs start and end. */
   const ofJob = (job: number): string =>
     PALETTE[Number(cluster.jobs[job]?.schedulerId.replace(/\D/g, "").slice(-9)) % PALETTE.length] ?? "var(--running)";
   const ofValue = (value: number | null): string => (value === null ? "var(--card)" : heat(value / top));

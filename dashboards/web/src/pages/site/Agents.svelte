@@ -1,4 +1,4 @@
-<!-- The agents of these origins, for whoever looks after them. -->
+<!-- The status of these origins' agents, for their admins. -->
 <script lang="ts">
   import { graphql, type ResultOf } from "../../api/graphql";
   import { live } from "../../api/live.svelte";

@@ -1,4 +1,4 @@
-<!-- A site's links and pledges. There is always an empty line to add one, and emptying a line removes it. -->
+<!-- Edits a site's links and pledges. There is always an empty row for a new entry, and clearing a row removes it. -->
 <script lang="ts">
   import { ask } from "../../api/client.svelte";
   import { graphql } from "../../api/graphql";

@@ -1,4 +1,7 @@
-<!-- A site's own bounds for colouring jobs' figures. There are always empty lines, and emptying a metric removes its line. -->
+<!--
+  Edits a site's thresholds for colouring job statistics. There are always empty rows for new entries, and clearing a
+  metric removes its row.
+-->
 <script lang="ts">
   import { ask } from "../../api/client.svelte";
   import { graphql } from "../../api/graphql";

@@ -1,4 +1,4 @@
-<!-- With no `site`, the notice is for all. -->
+<!-- A form that posts a notice. Without `site`, the notice applies to all sites. -->
 <script lang="ts">
   import { ask } from "../../api/client.svelte";
   import { graphql } from "../../api/graphql";

@@ -77,7 +77,7 @@
   );
 
   const period = $derived(boundedPeriod("24h"));
-  // Up to now means a little past it, so that the same question stays live.
+  // An open-ended period extends two minutes past now, so that polling the same query picks up new data.
   const [since, until] = $derived([period.since, period.until + (period.isOpen ? 120 : 0)]);
   const result = live(SITE, () => ({ name, since: iso(since), until: iso(until) }), 15);
   const site = $derived(result.data?.board[0]);
@@ -112,9 +112,9 @@
       {const shaded = $derived(
         notices
           .filter(({ kind }) => kind === "downtime")
-          .map((it) => ({
+          .map((notice) => ({
             label: "downtime",
-            span: [seconds(it.since), it.until ? seconds(it.until) : clock.now] as Span,
+            span: [seconds(notice.since), notice.until ? seconds(notice.until) : clock.now] as Span,
           })),
       )}
       <div class="surface row apart">

@@ -1,4 +1,4 @@
-<!-- What a task should ask for, and what the rules find in it. It shows only if there is something to say. -->
+<!-- Recommended resource requests and rule findings for a task. Renders nothing if there are none. -->
 <script lang="ts">
   import { TASK_FINDINGS } from "../../api/fragments";
   import { graphql } from "../../api/graphql";

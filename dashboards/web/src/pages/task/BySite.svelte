@@ -1,4 +1,4 @@
-<!-- Where a task's attempts ran, how they failed there, and what they used. -->
+<!-- A task's attempts by site: outcomes, exit codes and resource usage. -->
 <script lang="ts">
   import { COUNTS } from "../../api/fragments";
   import { graphql, type ResultOf } from "../../api/graphql";

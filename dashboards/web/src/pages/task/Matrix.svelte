@@ -1,4 +1,4 @@
-<!-- Failed attempts by site and exit code. A bright column is the task's own trouble, and a bright row a site's. -->
+<!-- Failed attempts by site and exit code. A bright column points to the task, and a bright row to a site. -->
 <script lang="ts">
   import { downloadCsv } from "../../view/download";
   import { failuresLink, within } from "../../view/filter";
@@ -11,7 +11,7 @@
   interface Props {
     id: string;
     codes: { key: Code; meaning: string | null }[];
-    /** The largest first. */
+    /** Sorted by count, largest first. */
     cells: { key: Code & { site: string | null }; count: number }[];
   }
   const { id, codes, cells }: Props = $props();

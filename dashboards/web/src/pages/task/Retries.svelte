@@ -1,4 +1,4 @@
-<!-- Jobs by the state of their last attempt, beside all attempts by state. -->
+<!-- Counts by state: jobs by their last attempt in one column, and all attempts in the other. -->
 <script lang="ts">
   import type { Counts } from "../../api/fragments";
   import StateTag from "../../parts/StateTag.svelte";

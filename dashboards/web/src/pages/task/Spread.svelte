@@ -1,4 +1,4 @@
-<!-- From the least to the most of a figure, against what was asked for, on a scale that ends at `whole`. -->
+<!-- The range of a measure from minimum to maximum, against the requested amount, on a scale that ends at `whole`. -->
 <script lang="ts">
   import { UNKNOWN, type Maybe } from "../../view/format";
 

@@ -1,4 +1,4 @@
-<!-- Claimed cores and GPUs over time. The largest of `shares` get a colour each, and the rest one together. -->
+<!-- Claimed cores and GPUs over time. The largest `shares` each get a series, and the rest are combined into one. -->
 <script lang="ts">
   import { graphql, type JobFilter } from "../../api/graphql";
   import { live } from "../../api/live.svelte";

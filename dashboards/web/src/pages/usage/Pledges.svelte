@@ -1,4 +1,4 @@
-<!-- Work delivered against pledge, in one month or quarter of the last two years. -->
+<!-- Delivered against pledged work, for one month or quarter of this year or last year. -->
 <script lang="ts">
   import { graphql, type ResultOf } from "../../api/graphql";
   import { live } from "../../api/live.svelte";
@@ -54,7 +54,7 @@
     row.pledgedHs23Hours && row.coverage.share ? row.deliveredHs23Hours / row.pledgedHs23Hours : null;
   const jobs = ({ site, countedSince, countedUntil }: Row): string =>
     behindTotal({ site, since: seconds(countedSince), until: seconds(countedUntil) });
-  /** A shortfall is called one only where nearly all of the time is known. */
+  /** Returns a bar's colour. A shortfall is highlighted only if at least 95% of the period has data. */
   const tone = (row: Row, share: number): string =>
     colour(share >= 1 ? "succeeded" : (row.coverage.share ?? 0) < 0.95 ? "other" : "held");
   function words(start: string): string {

@@ -1,4 +1,4 @@
-<!-- What was used and wasted, against the period before. `children` stand between the totals and the waste. -->
+<!-- Usage and waste, compared with the previous period. `children` renders between the totals and the waste table. -->
 <script lang="ts">
   import type { Snippet } from "svelte";
   import { graphql, type JobFilter, type ResultOf, type State } from "../../api/graphql";
@@ -66,7 +66,7 @@
     60,
   );
   const share = (report?: Report): number => report?.coverage.share ?? 0;
-  /** Periods that are known to different extents differ for that reason alone. */
+  /** Whether both periods have similar data coverage. A difference in coverage alone would change the totals. */
   const isAsKnown = $derived(
     share(result.data?.before) > 0 && Math.abs(share(result.data?.now) - share(result.data?.before)) < 0.05,
   );
