@@ -2,7 +2,7 @@
 //
 //   node requests.mjs DIR '{"from": MS, "to": MS, "variables": {"NAME": ["VALUE"]}}'
 //
-// The range is taken as a relative one that ends now, so panels' own ranges apply.
+// The time range is treated as a relative range that ends now, so panels' time overrides apply.
 
 import { readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
@@ -19,12 +19,22 @@ function requests(dashboard, given) {
   const interpolate = interpolator(variables, given.variables ?? {});
   const ofVariables = variables
     .filter(({ type }) => type === "query")
-    .map(({ name, datasource, query }) => request(`${dashboard.title} / variable / ${name}`, datasource, variableBody(JSON.parse(query), given, interpolate)));
+    .map(({ name, datasource, query }) =>
+      request(
+        `${dashboard.title} / variable / ${name}`,
+        datasource,
+        variableBody(JSON.parse(query), given, interpolate),
+      ),
+    );
   const ofPanels = dashboard.panels.flatMap((panel) => {
     const range = panelRange(panel, given);
     const context = { range, interpolate, interval: () => autoInterval(panel, range) };
     return (panel.targets ?? []).map((target) =>
-      request(`${dashboard.title} / ${panel.title} / ${target.refId}`, target.datasource ?? panel.datasource, panelBody(target, context)),
+      request(
+        `${dashboard.title} / ${panel.title} / ${target.refId}`,
+        target.datasource ?? panel.datasource,
+        panelBody(target, context),
+      ),
     );
   });
   return [...ofVariables, ...ofPanels];
@@ -37,5 +47,13 @@ if (!givenText) {
 }
 const given = JSON.parse(givenText);
 if (![given.from, given.to].every(Number.isSafeInteger)) throw new Error("`from` and `to` must be whole milliseconds");
-const files = readdirSync(folder).filter((file) => file.endsWith(".json")).sort();
-console.log(JSON.stringify(files.flatMap((file) => requests(JSON.parse(readFileSync(join(folder, file), "utf8")), given)), null, 2));
+const files = readdirSync(folder)
+  .filter((file) => file.endsWith(".json"))
+  .sort();
+console.log(
+  JSON.stringify(
+    files.flatMap((file) => requests(JSON.parse(readFileSync(join(folder, file), "utf8")), given)),
+    null,
+    2,
+  ),
+);

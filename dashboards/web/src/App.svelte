@@ -34,7 +34,7 @@
   const [section, name] = $derived(route.path.split("/").slice(1).map(decoded));
   let main = $state<HTMLElement>();
 
-  /** Each person's first question. */
+  /** Returns the landing page for the user's role. */
   function home(): string {
     const [site, another] = session.me?.grants.flatMap((grant) => grant.sites) ?? [];
     if (site !== undefined) return another === undefined ? pageOf("sites", site) : link("/sites");
@@ -45,7 +45,7 @@
   $effect(() => {
     if (session.me && section === "") go(home(), { replace: true });
   });
-  // A screen reader, and the Tab key, begin at a new page's start.
+  // After navigation, focus the main content so that screen readers and the Tab key start there.
   $effect(() => {
     if (route.path && document.activeElement === document.body && session.me) main?.focus({ preventScroll: true });
   });
@@ -86,10 +86,24 @@
 </main>
 
 <style>
-  main { max-width: 1440px; margin: 0 auto; padding: 20px 20px 48px; outline: none; }
-  .skip { position: absolute; left: 8px; top: 8px; z-index: 20; }
-  .skip:not(:focus) { transform: translateY(-200%); }
+  main {
+    max-width: 1440px;
+    margin: 0 auto;
+    padding: 20px 20px 48px;
+    outline: none;
+  }
+  .skip {
+    position: absolute;
+    left: 8px;
+    top: 8px;
+    z-index: 20;
+  }
+  .skip:not(:focus) {
+    transform: translateY(-200%);
+  }
   @media (max-width: 900px) {
-    main { padding: 14px 12px 32px; }
+    main {
+      padding: 14px 12px 32px;
+    }
   }
 </style>

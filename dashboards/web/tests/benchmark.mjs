@@ -1,8 +1,8 @@
-// Measures the first page, and scrolling through every job of the simulated grid. Started by tests/bench.
+// Measures the first page load, and scrolling through the simulated grid's job list. Started by tests/bench.
 
 import { given, listed, open, visit } from "./browser.mjs";
 
-/** Scrolls three rows a frame. Gives each frame's milliseconds, and how many frames had a row still to come. */
+/** Scrolls three rows per frame. Returns each frame's duration in ms, and the number of frames with unloaded rows. */
 function scroll(frame) {
   return frame.evaluate(async (frame) => {
     const next = () => new Promise(requestAnimationFrame);
@@ -24,7 +24,12 @@ await visit({ token: given.token }, async (page) => {
   await cache.send("Network.clearBrowserCache");
   await open(page, "/");
   const firstPageAt = Date.now() / 1000;
-  const scripts = await page.evaluate(() => performance.getEntriesByType("resource").filter(({ name }) => name.endsWith(".js")).map((entry) => entry.encodedBodySize));
+  const scripts = await page.evaluate(() =>
+    performance
+      .getEntriesByType("resource")
+      .filter(({ name }) => name.endsWith(".js"))
+      .map((entry) => entry.encodedBodySize),
+  );
 
   await page.waitForTimeout(1000 * given.loadingSeconds);
   await open(page, "/jobs");
@@ -36,7 +41,18 @@ await visit({ token: given.token }, async (page) => {
   const ours = await scroll(table);
 
   const plain = await page.context().newPage();
-  await plain.setContent(`<div style="height: 460px; overflow: auto"><table>${`<tr style="height: 33px">${"<td>some text".repeat(12)}`.repeat(2000)}</table></div>`);
+  await plain.setContent(
+    `<div style="height: 460px; overflow: auto"><table>${`<tr style="height: 33px">${"<td>some text".repeat(12)}`.repeat(2000)}</table></div>`,
+  );
   const peer = await scroll(plain.locator("div"));
-  console.log(JSON.stringify({ firstPageAt, scriptBytes: scripts.reduce((sum, bytes) => sum + bytes, 0), rows, jumpSeconds, ours, peer }));
+  console.log(
+    JSON.stringify({
+      firstPageAt,
+      scriptBytes: scripts.reduce((sum, bytes) => sum + bytes, 0),
+      rows,
+      jumpSeconds,
+      ours,
+      peer,
+    }),
+  );
 });

@@ -1,5 +1,5 @@
-// What the scripts here share. Each is run by a test in tests/e2e, with one argument: JSON that says where the gateway is.
-// Any error in a page, any dialog, and any request to anywhere but the gateway fails the script.
+// Helpers for the browser tests. A test in tests/e2e runs each script with one argument: JSON with the gateway's URL.
+// A script fails on any page error, any dialog, and any request to a host other than the gateway.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
@@ -10,21 +10,35 @@ import { chromium } from "playwright-core";
 
 export const given = JSON.parse(process.argv[2]);
 
-/** Runs `steps` in a new browser, signed in if there is a `token`. `expected` matches the errors that they provoke. */
+/** Runs `steps` in a new browser, signed in if `token` is given. `expected` matches the console errors to allow. */
 export async function visit({ token, expected, ...options }, steps) {
   const executablePath = process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
   const browser = await chromium.launch({ executablePath, args: ["--disable-background-networking"] });
   try {
-    const context = await browser.newContext({ baseURL: given.url, viewport: { width: 1360, height: 900 }, timezoneId: "Europe/Zurich", ...options });
+    const context = await browser.newContext({
+      baseURL: given.url,
+      viewport: { width: 1360, height: 900 },
+      timezoneId: "Europe/Zurich",
+      ...options,
+    });
     context.setDefaultTimeout(60_000);
     const [page, problems] = [await context.newPage(), []];
     const allowed = [given.url, given.provider ?? given.url, "data:", "blob:"];
     page.on("pageerror", (error) => problems.push(error.message));
-    page.on("console", (message) => message.type() === "error" && !expected?.test(message.text()) && problems.push(message.text()));
+    page.on(
+      "console",
+      (message) => message.type() === "error" && !expected?.test(message.text()) && problems.push(message.text()),
+    );
     page.on("dialog", (dialog) => problems.push(`a dialog: ${dialog.message()}`) && dialog.dismiss());
-    page.on("request", (request) => allowed.some((start) => request.url().startsWith(start)) || problems.push(request.url()));
+    page.on(
+      "request",
+      (request) => allowed.some((start) => request.url().startsWith(start)) || problems.push(request.url()),
+    );
     if (token) {
-      const answer = await context.request.post("/graphql", { headers: { authorization: `Bearer ${token}` }, data: { query: "mutation { createLoginLink }" } });
+      const answer = await context.request.post("/graphql", {
+        headers: { authorization: `Bearer ${token}` },
+        data: { query: "mutation { createLoginLink }" },
+      });
       await open(page, (await answer.json()).data.createLoginLink);
     }
     await steps(page);
@@ -37,7 +51,11 @@ export async function visit({ token, expected, ...options }, steps) {
 /** Returns once nothing on the page has been loading for a few frames. */
 export async function settled(page) {
   await page.evaluate(() => (window.calm = 0));
-  await page.waitForFunction(() => (window.calm = document.querySelector("h1") && !document.querySelector('[aria-busy="true"]') ? (window.calm ?? 0) + 1 : 0) > 5);
+  await page.waitForFunction(
+    () =>
+      (window.calm =
+        document.querySelector("h1") && !document.querySelector('[aria-busy="true"]') ? (window.calm ?? 0) + 1 : 0) > 5,
+  );
 }
 
 export async function open(page, address) {
@@ -53,12 +71,14 @@ export async function click(locator) {
 export const card = (page, name) => page.getByRole("region", { name, exact: true });
 export const words = async (locator) => (await locator.innerText()).replace(/\s+/g, " ").trim();
 export const number = (text) => Number(text.match(/\d[\d,]*(\.\d+)?/)[0].replaceAll(",", ""));
-export const tile = async (page, name) => number(await page.getByRole("group", { name, exact: true }).locator("strong").innerText());
-/** How many rows the jobs table says that it has. */
+export const tile = async (page, name) =>
+  number(await page.getByRole("group", { name, exact: true }).locator("strong").innerText());
+/** Returns the row count that the jobs table reports. */
 export const listed = async (page) => Number(await page.locator("[aria-rowcount]").getAttribute("aria-rowcount")) - 1;
 
 export function rows(page, name) {
-  const cells = (lines) => lines.map((line) => [...line.children].map((cell) => cell.innerText.replace(/\s+/g, " ").trim()));
+  const cells = (lines) =>
+    lines.map((line) => [...line.children].map((cell) => cell.innerText.replace(/\s+/g, " ").trim()));
   return page.getByRole("table", { name, exact: true }).locator("tbody tr").evaluateAll(cells);
 }
 
@@ -72,12 +92,16 @@ export async function downloaded(button) {
   return { name: download.suggestedFilename(), content: readFileSync(await download.path()) };
 }
 
-/** No error is shown, nothing sticks out sideways, and axe-core finds nothing serious. */
+/** Asserts that the page shows no error, does not overflow horizontally, and has no serious axe-core violations. */
 export async function isSound(page) {
   assert.deepEqual(await page.getByRole("alert").allInnerTexts(), [], page.url());
   assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${page.url()} is too wide`);
   await page.evaluate(axe.source);
   const { violations } = await page.evaluate(() => window.axe.run({ resultTypes: ["violations"] }));
   const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
-  assert.deepEqual(serious.map(({ id, nodes }) => `${id}: ${nodes[0].html} ${nodes[0].failureSummary}`), [], page.url());
+  assert.deepEqual(
+    serious.map(({ id, nodes }) => `${id}: ${nodes[0].html} ${nodes[0].failureSummary}`),
+    [],
+    page.url(),
+  );
 }

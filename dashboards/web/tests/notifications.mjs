@@ -1,4 +1,4 @@
-// A person subscribes to mail, with the code that is sent to them.
+// Tests subscribing to mail notifications, and confirming with the mailed code.
 
 import { readFileSync } from "node:fs";
 import { click, given, says, settled, visit } from "./browser.mjs";
@@ -10,7 +10,10 @@ await visit({ token: given.token }, async (page) => {
   await page.getByLabel("Once a week").uncheck();
   await page.getByRole("button", { name: "Subscribe" }).click();
   await page.getByLabel("The code that was sent to alice@example.org").waitFor();
-  const mails = readFileSync(given.inbox, "utf8").trim().split("\n").map((line) => JSON.parse(line));
+  const mails = readFileSync(given.inbox, "utf8")
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line));
   const [, code] = mails.find(({ to }) => to[0] === "alice@example.org").body.match(/--confirm (\w+)/);
   await page.getByLabel("The code that was sent").fill(code);
   await page.getByRole("button", { name: "Confirm" }).click();

@@ -1,4 +1,4 @@
-// What all panels have in common.
+// Options and value formats common to all panels.
 
 import { FieldColorModeId, type FieldColor } from "@grafana/grafana-foundation-sdk/dashboard";
 import type * as stat from "@grafana/grafana-foundation-sdk/stat";
@@ -12,7 +12,7 @@ export interface Panel {
   title: string;
   about: string;
   source: Source;
-  /** A job is dated by its last change, so the time range would hide one that has long been running or held. */
+  /** Ignores the time range. A job's timestamp is its last change, so a range would hide long-running or held jobs. */
   allTime?: boolean;
 }
 
@@ -37,10 +37,17 @@ export function fixed(colour: string): FieldColor {
   return { mode: FieldColorModeId.Fixed, fixedColor: colour };
 }
 
-export function described<Builder extends PanelBuilder>(builder: Builder, { title, about, source, allTime }: Panel): Builder {
+export function described<Builder extends PanelBuilder>(
+  builder: Builder,
+  { title, about, source, allTime }: Panel,
+): Builder {
   builder.title(title).description(about).datasource(dataSource(source.index));
   if (allTime) {
-    builder.timeFrom("10y").description(`${about} It ignores a relative time range. One with fixed dates, as after a zoom, limits it to what last changed then.`);
+    builder
+      .timeFrom("10y")
+      .description(
+        `${about} It ignores a relative time range. One with fixed dates, as after a zoom, limits it to what last changed then.`,
+      );
   }
   return builder;
 }

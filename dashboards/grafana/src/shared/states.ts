@@ -1,4 +1,4 @@
-// The states of jobs: their colours, which are the web app's, and the clauses that select them.
+// Job states: their colours, which match the web app's, and the Lucene clauses that select them.
 
 export const COLOURS = {
   succeeded: "#009e73",
@@ -13,12 +13,12 @@ export const COLOURS = {
   pending: "#a3acb9",
 };
 
-/** Leaves out CRAB's probes, which it cuts off on purpose. */
+/** Excludes CRAB's probe jobs, which CRAB stops on purpose. */
 export const WORK = "role:(work OR pilot)";
-/** A pilot and the jobs inside it are the same cores. */
+/** Excludes pilots that have payloads: a pilot and its payload jobs use the same cores, which would count twice. */
 export const ONE_LEVEL = "NOT has_payloads:true";
 export const FAILURE = "failed:1";
-/** The attempts that a failure rate is made of. */
+/** The attempts that count towards a failure rate. */
 export const DECIDED = `${WORK} AND (succeeded:1 OR failed:1)`;
 export const ON_A_MACHINE = "state:(running OR transferring)";
 
@@ -32,17 +32,42 @@ export interface Part {
 export const UNFINISHED: Part[] = [
   { title: "Pending", query: "state:pending", colour: COLOURS.pending, about: "Jobs that wait for a machine." },
   { title: "Running", query: ON_A_MACHINE, colour: COLOURS.running, about: "Jobs that run, or transfer their files." },
-  { title: "Held", query: "state:held", colour: COLOURS.held, about: "Jobs that the scheduler will not run until they are released." },
-  { title: "Retrying", query: "state:(retrying OR evicted)", colour: COLOURS.retrying, about: "Jobs that failed with a retry due, or were evicted." },
+  {
+    title: "Held",
+    query: "state:held",
+    colour: COLOURS.held,
+    about: "Jobs that the scheduler will not run until they are released.",
+  },
+  {
+    title: "Retrying",
+    query: "state:(retrying OR evicted)",
+    colour: COLOURS.retrying,
+    about: "Jobs that failed with a retry due, or were evicted.",
+  },
 ];
 
-/** Each job is in exactly one of these. */
+/** Job categories. Each job is in exactly one. */
 export const PROGRESS: Part[] = [
   ...UNFINISHED,
-  { title: "Succeeded", query: "state:succeeded", colour: COLOURS.succeeded, about: "Jobs whose last attempt succeeded." },
-  { title: "Failed", query: "state:failed", colour: COLOURS.failed, about: "Jobs whose last attempt failed, with no retry due." },
+  {
+    title: "Succeeded",
+    query: "state:succeeded",
+    colour: COLOURS.succeeded,
+    about: "Jobs whose last attempt succeeded.",
+  },
+  {
+    title: "Failed",
+    query: "state:failed",
+    colour: COLOURS.failed,
+    about: "Jobs whose last attempt failed, with no retry due.",
+  },
   { title: "Cancelled", query: "state:cancelled", colour: COLOURS.cancelled, about: "Jobs that were removed." },
-  { title: "Unknown", query: "state:unknown", colour: COLOURS.unknown, about: "Jobs that ended with no record of how." },
+  {
+    title: "Unknown",
+    query: "state:unknown",
+    colour: COLOURS.unknown,
+    about: "Jobs that ended with no record of how.",
+  },
 ];
 
 export const OUTCOMES: Part[] = [

@@ -1,11 +1,15 @@
-// Queries get their types from the gateway's exported schema. `npm run check` writes the file that holds them.
+// Query types come from the gateway's exported schema. `npm run check` generates them in graphql-env.d.ts.
 
 import { initGraphQLTada } from "gql.tada";
 import type { introspection } from "./graphql-env.d.ts";
 
 export type { ResultOf } from "gql.tada";
 
-export const graphql = initGraphQLTada<{ introspection: introspection; scalars: { Time: string; ID: string; Numbers: (number | null)[] }; disableMasking: true }>();
+export const graphql = initGraphQLTada<{
+  introspection: introspection;
+  scalars: { Time: string; ID: string; Numbers: (number | null)[] };
+  disableMasking: true;
+}>();
 
 export type JobFilter = ReturnType<typeof graphql.scalar<"JobFilter">>;
 export type State = ReturnType<typeof graphql.scalar<"State">>;

@@ -5,7 +5,20 @@ import { ask, call, gateway, messageOf } from "./client.svelte";
 import { graphql, type ResultOf } from "./graphql";
 import { hasSession, keepSession } from "./session-key";
 
-const ME = graphql(`{ me { subject user roles mayWrite grants { role sites } } }`);
+const ME = graphql(`
+  {
+    me {
+      subject
+      user
+      roles
+      mayWrite
+      grants {
+        role
+        sites
+      }
+    }
+  }
+`);
 const DEPARTURE = "gridscope-login";
 
 interface Ways {
@@ -25,7 +38,7 @@ class Session {
     return roles.some((role) => this.me?.roles.includes(role));
   }
 
-  /** Whether every job at this site, or with none every job at all, is in view. */
+  /** Whether the user may see every job at `site`, or at all sites if `site` is omitted. */
   seesAll(site?: string): boolean {
     return this.has("admin", "support") || (this.me?.grants.some((grant) => grant.sites.includes(site ?? "")) ?? false);
   }
@@ -33,10 +46,12 @@ class Session {
 
 export const session = new Session();
 
-/** Only a page of this app can be where a login leads. */
+/** Returns the path to open after login, which is always a page of this app. */
 function ownPage(wanted: string | null | undefined): string {
   const url = new URL(wanted ?? "/", location.origin);
-  return url.origin === location.origin && url.pathname !== "/login" ? url.pathname.replace(/^\/+/, "/") + url.search : "/";
+  return url.origin === location.origin && url.pathname !== "/login"
+    ? url.pathname.replace(/^\/+/, "/") + url.search
+    : "/";
 }
 
 async function begin(claim: object, headers: Record<string, string> = {}): Promise<void> {
@@ -48,17 +63,22 @@ async function identify(): Promise<void> {
   [gateway.refusal, session.problem] = [null, null];
 }
 
-/** Takes a one-time link's code, or the provider's, out of the address and spends it. */
+/** Removes the code of a one-time link or of the identity provider from the URL, and exchanges it for a session. */
 async function arrive(): Promise<void> {
   const [link, answer] = [new URLSearchParams(location.hash.slice(1)), route.params];
-  const left = JSON.parse(sessionStorage.getItem(DEPARTURE) ?? "null") as { state: string; verifier: string; next: string } | null;
+  const left = JSON.parse(sessionStorage.getItem(DEPARTURE) ?? "null") as {
+    state: string;
+    verifier: string;
+    next: string;
+  } | null;
   sessionStorage.removeItem(DEPARTURE);
   go(ownPage(link.get("next") ?? left?.next), { replace: true });
   if (link.has("code")) {
     await begin({ code: link.get("code") });
   } else if (answer.has("state")) {
     if (answer.get("state") !== left?.state) throw new Error("this login was not begun here: sign in again");
-    if (!answer.has("code")) throw new Error(`the provider refused: ${answer.get("error_description") ?? answer.get("error")}`);
+    if (!answer.has("code"))
+      throw new Error(`the provider refused: ${answer.get("error_description") ?? answer.get("error")}`);
     await begin({ code: answer.get("code"), verifier: left.verifier });
   }
 }

@@ -1,4 +1,7 @@
-<!-- How one figure is spread over the attempts of a filter. `params` is that filter, as the jobs page takes it. -->
+<!--
+  A histogram of one measure over the attempts that match `filter`. `params` is the same filter as URL parameters of the
+  jobs page.
+-->
 <script lang="ts">
   import { graphql, type JobFilter, type Measure } from "../api/graphql";
   import { live } from "../api/live.svelte";
@@ -11,9 +14,19 @@
 
   const { of, filter, params }: { of: Measure; filter: JobFilter; params: Params } = $props();
   const BINS = graphql(`
-    query Bins($of: Measure!, $filter: JobFilter!, $retries: Retries!) { histogram(of: $of, filter: $filter, retries: $retries) { min max count } }
+    query Bins($of: Measure!, $filter: JobFilter!, $retries: Retries!) {
+      histogram(of: $of, filter: $filter, retries: $retries) {
+        min
+        max
+        count
+      }
+    }
   `);
-  const result = live(BINS, () => ({ of, filter, retries: params.retries === "all" ? ("all" as const) : ("last" as const) }), 30);
+  const result = live(
+    BINS,
+    () => ({ of, filter, retries: params.retries === "all" ? ("all" as const) : ("last" as const) }),
+    30,
+  );
   const { label, format } = $derived(MEASURES[of]);
 </script>
 
@@ -25,7 +38,11 @@
       {const width = $derived(bins[1]?.min ?? 1)}
       {const name = (index: number) => {
         const { min, max } = bins[index] ?? { min: 0, max: null };
-        return max === null ? `${format(min)} or more` : min === max ? format(min) : `${format(min)} to ${format(min + width)}`;
+        return max === null
+          ? `${format(min)} or more`
+          : min === max
+            ? format(min)
+            : `${format(min)} to ${format(min + width)}`;
       }}
       {const href = (index: number) => jobsLink({ ...params, [of]: boundsParam(bins[index]?.min, bins[index]?.max) })}
       <Chart
@@ -33,7 +50,14 @@
         height={140}
         axis={{ tick: format, name, isDiscrete: bins[0]?.max === 0 && width === 1 }}
         spans={bins.map(({ min }): Span => [min, min + width])}
-        series={[{ label: params.retries === "all" ? "attempts" : "jobs", colour: colour("running"), values: bins.map((bin) => bin.count), href }]}
+        series={[
+          {
+            label: params.retries === "all" ? "attempts" : "jobs",
+            colour: colour("running"),
+            values: bins.map((bin) => bin.count),
+            href,
+          },
+        ]}
       />
     {/if}
   {/snippet}

@@ -3,15 +3,17 @@ export interface Series {
   colour: string;
   /** Null is a gap. */
   values: (number | null)[];
-  /** The jobs behind one value. */
+  /** Returns the link to the jobs behind one value. */
   href?: (index: number) => string;
 }
 
-/** Where a value lies on the horizontal axis. A point has the same two ends. */
+/** A value's extent on the horizontal axis. For a point, `from` equals `to`. */
 export type Span = [from: number, to: number];
 
-/** Each series' lower and upper edge, when they are piled up. */
+/** Returns the lower and upper edges of each series when the series are stacked. */
 export function stacked(series: Series[]): Span[][] {
   const tops: number[] = [];
-  return series.map(({ values }) => values.map((value, index) => [tops[index] ?? 0, (tops[index] = (tops[index] ?? 0) + (value ?? 0))]));
+  return series.map(({ values }) =>
+    values.map((value, index) => [tops[index] ?? 0, (tops[index] = (tops[index] ?? 0) + (value ?? 0))]),
+  );
 }

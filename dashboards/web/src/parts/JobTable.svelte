@@ -1,4 +1,4 @@
-<!-- Any number of jobs. Only the rows near the view are fetched and drawn. -->
+<!-- A virtualized table of jobs. Only the rows near the viewport are fetched and rendered. -->
 <script lang="ts">
   import { untrack } from "svelte";
   import { Unreachable, messageOf } from "../api/client.svelte";
@@ -14,10 +14,10 @@
   interface Props {
     title: string;
     filter: JobFilter;
-    /** All attempts, and not only each job's last. */
+    /** Lists all attempts, not only the last attempt of each job. */
     all?: boolean;
     names: ColumnName[];
-    /** A sort key, led by a minus for descending. */
+    /** The default sort key, prefixed with a minus for descending order. */
     usualOrder: string;
     empty: string;
     mostRows?: number;
@@ -25,13 +25,19 @@
   const { title, filter, all = false, names, usualOrder, empty, mostRows = 16 }: Props = $props();
 
   const [ROW, BLOCK, SPARE] = [33, 100, 6];
-  /** The gateway skips no further, and a browser's page can be little taller. */
-  const REACH = 500_000;
+  /** The gateway's maximum `skip`. This many rows also come close to a browser's maximum page height. */
+  const MAX_SCROLL_ROWS = 500_000;
 
   const order = $derived(route.params.get("sort") ?? usualOrder);
-  const sort = $derived(Object.values(COLUMNS).flatMap(({ sort }) => (sort && sort === order.replace(/^-/, "") ? [{ by: sort, descending: order.startsWith("-") }] : [])));
+  const sort = $derived(
+    Object.values(COLUMNS).flatMap(({ sort }) =>
+      sort && sort === order.replace(/^-/, "") ? [{ by: sort, descending: order.startsWith("-") }] : [],
+    ),
+  );
   const key = $derived(JSON.stringify({ filter, all, sort } satisfies Question));
-  const template = $derived(names.map((name) => `minmax(${COLUMNS[name].width}px, ${COLUMNS[name].grows ? "1fr" : "0fr"})`).join(" "));
+  const template = $derived(
+    names.map((name) => `minmax(${COLUMNS[name].width}px, ${COLUMNS[name].grows ? "1fr" : "0fr"})`).join(" "),
+  );
 
   let frame = $state<HTMLElement>();
   let top = $state(0);
@@ -40,25 +46,30 @@
   let blocks = $state.raw(new Map<number, JobRow[]>());
   let exported = $state<number | null>(null);
 
-  const reach = $derived(Math.min(total ?? mostRows, REACH));
+  const reach = $derived(Math.min(total ?? mostRows, MAX_SCROLL_ROWS));
   const first = $derived(Math.max(0, Math.floor(top / ROW) - SPARE));
-  const inView = $derived(Array.from({ length: Math.max(0, Math.min(mostRows + 2 * SPARE, reach - first)) }, (_, offset) => first + offset));
-  // Most people stay at the top. For those who scroll, the next fetch begins well before the rows run out.
+  const inView = $derived(
+    Array.from({ length: Math.max(0, Math.min(mostRows + 2 * SPARE, reach - first)) }, (_, offset) => first + offset),
+  );
+  // Most users stay at the top, so few rows are fetched there. After scrolling, rows are prefetched well ahead.
   const firstBlock = $derived(3 * Math.floor(Math.max(0, first - BLOCK) / (3 * BLOCK)));
   const length = $derived(first < BLOCK / 2 ? 3 : 8);
 
   let asked = { key: "", address: location.href };
   $effect(() => {
     const [question, numbers] = [JSON.parse(key) as Question, Array.from({ length }, (_, part) => firstBlock + part)];
-    // A period that moves with the clock is the same list.
+    // Reset the list only if the URL changed too: a relative period changes the query as the clock advances.
     if (asked.key !== key && asked.address !== location.href) {
       [blocks, total, top] = [new Map(), null, 0];
       frame?.scrollTo({ top: 0 });
     }
     asked = { key, address: location.href };
     let stop: (() => void) | undefined;
-    // While the list is flung past, nothing is fetched.
-    const settle = setTimeout(() => (stop = repeat(10, (signal) => load(question, numbers, signal))), untrack(() => total) === null ? 0 : 60);
+    // Debounced, so that nothing is fetched during fast scrolling.
+    const settle = setTimeout(
+      () => (stop = repeat(10, (signal) => load(question, numbers, signal))),
+      untrack(() => total) === null ? 0 : 60,
+    );
     return () => {
       clearTimeout(settle);
       stop?.();
@@ -67,7 +78,11 @@
 
   async function load(question: Question, numbers: number[], signal: AbortSignal): Promise<void> {
     try {
-      const { nodes, totalCount } = await fetchRows(question, { first: numbers.length * BLOCK, skip: (numbers[0] ?? 0) * BLOCK }, signal);
+      const { nodes, totalCount } = await fetchRows(
+        question,
+        { first: numbers.length * BLOCK, skip: (numbers[0] ?? 0) * BLOCK },
+        signal,
+      );
       blocks = new Map(numbers.map((number, part) => [number, nodes.slice(part * BLOCK, (part + 1) * BLOCK)]));
       [total, error] = [totalCount, null];
     } catch (problem) {
@@ -76,26 +91,41 @@
   }
 
   const rowAt = (index: number): JobRow | undefined => blocks.get(Math.floor(index / BLOCK))?.[index % BLOCK];
-  const footprints = live(FOOTPRINTS, () => {
-    if (!names.some((name) => COLUMNS[name].measured)) return null;
-    // The same rows for a while, as the list is scrolled.
-    const jobs = Array.from({ length: mostRows + 2 * SPARE + 10 }, (_, offset) => rowAt(first - (first % 10) + offset)?.jobId ?? []).flat();
-    return jobs.length > 0 ? { jobs } : null;
-  }, 30);
-  const measuredRows = $derived(new Map(footprints.data?.attempts.nodes.map((row) => [`${row.jobId} ${row.retry}`, row])));
+  const footprints = live(
+    FOOTPRINTS,
+    () => {
+      if (!names.some((name) => COLUMNS[name].measured)) return null;
+      // Round the first row down to a multiple of 10, so that the query does not change with every scrolled row.
+      const jobs = Array.from(
+        { length: mostRows + 2 * SPARE + 10 },
+        (_, offset) => rowAt(first - (first % 10) + offset)?.jobId ?? [],
+      ).flat();
+      return jobs.length > 0 ? { jobs } : null;
+    },
+    30,
+  );
+  const measuredRows = $derived(
+    new Map(footprints.data?.attempts.nodes.map((row) => [`${row.jobId} ${row.retry}`, row])),
+  );
 
   const picked = $derived(route.params.getAll("pick"));
-  const pick = (id: string): void => go(changed({ pick: picked.includes(id) ? picked.filter((other) => other !== id) : [...picked, id] }), { replace: true });
+  const pick = (id: string): void =>
+    go(changed({ pick: picked.includes(id) ? picked.filter((other) => other !== id) : [...picked, id] }), {
+      replace: true,
+    });
 
   const leaving = new AbortController();
   $effect(() => () => leaving.abort());
   async function save(): Promise<void> {
     exported = 0;
-    await exportRows(JSON.parse(key) as Question, (rows) => (exported = rows), leaving.signal).catch((problem: unknown) => (error = messageOf(problem)));
+    await exportRows(JSON.parse(key) as Question, (rows) => (exported = rows), leaving.signal).catch(
+      (problem: unknown) => (error = messageOf(problem)),
+    );
     exported = null;
   }
 
-  const direction = (by?: SortKey): "ascending" | "descending" | undefined => (by && by === sort[0]?.by ? (sort[0].descending ? "descending" : "ascending") : undefined);
+  const direction = (by?: SortKey): "ascending" | "descending" | undefined =>
+    by && by === sort[0]?.by ? (sort[0].descending ? "descending" : "ascending") : undefined;
 </script>
 
 {#if error !== null}
@@ -104,7 +134,7 @@
   <p class="quiet">{empty}</p>
 {:else}
   <div>
-    <!-- svelte-ignore a11y_no_noninteractive_tabindex (it scrolls, and so has to take the keys) -->
+    <!-- svelte-ignore a11y_no_noninteractive_tabindex (a scrollable region needs keyboard focus) -->
     <div
       class="frame"
       role="table"
@@ -138,13 +168,25 @@
                   {#if name === "state"}
                     <StateTag state={row.state} stale={row.stale} />
                   {:else if name === "pick"}
-                    <input type="checkbox" aria-label="Compare {row.job}" checked={picked.includes(row.jobId)} onchange={() => pick(row.jobId)} />
+                    <input
+                      type="checkbox"
+                      aria-label="Compare {row.job}"
+                      checked={picked.includes(row.jobId)}
+                      onchange={() => pick(row.jobId)}
+                    />
                   {:else if measured}
                     {const known = $derived(measuredRows.get(`${row.jobId} ${row.retry}`))}
                     {const { text, shares } = $derived(measured(known))}
                     {known ? text : "…"}{#if shares.length > 0}<Sparkline {shares} />{/if}
                   {:else if name === "logs"}
-                    {#each row.logs.filter(({ url }) => url) as { kind, url } (kind)}<a class="log" href={url} target="_blank" rel="noreferrer">{kind}</a>{:else}{text(row)}{/each}
+                    {#each row.logs.filter(({ url }) => url) as { kind, url } (kind)}<a
+                        class="log"
+                        href={url}
+                        target="_blank"
+                        rel="noreferrer"
+                      >
+                        {kind}
+                      </a>{:else}{text(row)}{/each}
                   {:else if address}<a href={address}>{text(row)}</a>{:else}{text(row)}{/if}
                 </div>
               {/each}
@@ -157,25 +199,75 @@
     </div>
     <div class="row apart fine">
       <span role="status">
-        {total === null ? "Loading" : counted(total, all ? "attempt" : "job")}{(total ?? 0) > REACH ? `. The first ${count(REACH)} can be scrolled through; the CSV has all` : ""}
+        {total === null ? "Loading" : counted(total, all ? "attempt" : "job")}{(total ?? 0) > MAX_SCROLL_ROWS
+          ? `. The first ${count(MAX_SCROLL_ROWS)} can be scrolled through; the CSV has all`
+          : ""}
       </span>
-      <button class="small" aria-label="CSV of {title}" disabled={exported !== null} onclick={save}>{exported === null ? "CSV" : `${count(exported)} exported…`}</button>
+      <button class="small" aria-label="CSV of {title}" disabled={exported !== null} onclick={save}>
+        {exported === null ? "CSV" : `${count(exported)} exported…`}
+      </button>
     </div>
   </div>
 {/if}
 
 <style>
-  .frame { overflow: auto; margin: 0 -8px 4px; overflow-anchor: none; }
-  .body, .line { min-width: var(--width); }
-  .body { position: relative; }
-  .line { display: grid; grid-template-columns: var(--columns); align-items: center; height: 33px; border-bottom: 1px solid var(--line); font-variant-numeric: tabular-nums; }
-  .body .line { position: absolute; left: 0; right: 0; contain: strict; }
-  .body .line:hover { background: var(--raised); }
-  .line > div { padding: 0 8px; overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
-  .head { position: sticky; top: 0; z-index: 1; background: var(--card); font-size: 0.86rem; font-weight: 550; color: var(--quiet); }
-  .head a { color: inherit; }
-  [aria-sort] { color: var(--text); }
-  [aria-sort="ascending"] a::after { content: " ↑"; }
-  [aria-sort="descending"] a::after { content: " ↓"; }
-  .log + .log { margin-left: 10px; }
+  .frame {
+    overflow: auto;
+    margin: 0 -8px 4px;
+    overflow-anchor: none;
+  }
+  .body,
+  .line {
+    min-width: var(--width);
+  }
+  .body {
+    position: relative;
+  }
+  .line {
+    display: grid;
+    grid-template-columns: var(--columns);
+    align-items: center;
+    height: 33px;
+    border-bottom: 1px solid var(--line);
+    font-variant-numeric: tabular-nums;
+  }
+  .body .line {
+    position: absolute;
+    left: 0;
+    right: 0;
+    contain: strict;
+  }
+  .body .line:hover {
+    background: var(--raised);
+  }
+  .line > div {
+    padding: 0 8px;
+    overflow: hidden;
+    text-overflow: ellipsis;
+    white-space: nowrap;
+  }
+  .head {
+    position: sticky;
+    top: 0;
+    z-index: 1;
+    background: var(--card);
+    font-size: 0.86rem;
+    font-weight: 550;
+    color: var(--quiet);
+  }
+  .head a {
+    color: inherit;
+  }
+  [aria-sort] {
+    color: var(--text);
+  }
+  [aria-sort="ascending"] a::after {
+    content: " ↑";
+  }
+  [aria-sort="descending"] a::after {
+    content: " ↓";
+  }
+  .log + .log {
+    margin-left: 10px;
+  }
 </style>

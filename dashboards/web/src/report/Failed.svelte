@@ -1,4 +1,4 @@
-<!-- A way back from a choice that the gateway has refused. -->
+<!-- A link that resets the report's options, shown after the report request fails. -->
 <script lang="ts">
   import { changed, route } from "../view/route.svelte";
 
@@ -6,5 +6,7 @@
 </script>
 
 {#if CHOICES.some((name) => route.params.has(name))}
-  <p><a href={changed(Object.fromEntries(CHOICES.map((name) => [name, null])))}>Show the report with nothing chosen</a></p>
+  <p>
+    <a href={changed(Object.fromEntries(CHOICES.map((name) => [name, null])))}>Show the report with nothing chosen</a>
+  </p>
 {/if}

@@ -1,4 +1,4 @@
-// A report's description, as the gateway gives it, and the reader's choice of what it shows.
+// The GraphQL fragments and types of a report, and the user's report options.
 
 import { graphql, type ResultOf } from "../api/graphql";
 import { download } from "../view/download";
@@ -7,32 +7,112 @@ import { clock } from "../view/time.svelte";
 
 export const DRAWING = graphql(`
   fragment DrawingParts on Drawing {
-    title description width height
-    shapes { points fill stroke width opacity dash hint }
-    labels { x y anchor text }
+    title
+    description
+    width
+    height
+    shapes {
+      points
+      fill
+      stroke
+      width
+      opacity
+      dash
+      hint
+    }
+    labels {
+      x
+      y
+      anchor
+      text
+    }
   }
 `);
 const CHART = graphql(`
-  fragment ChartParts on Chart { metric title note unit kind edges limit top lines { label colour values low high } heat { label values } }
+  fragment ChartParts on Chart {
+    metric
+    title
+    note
+    unit
+    kind
+    edges
+    limit
+    top
+    lines {
+      label
+      colour
+      values
+      low
+      high
+    }
+    heat {
+      label
+      values
+    }
+  }
 `);
 export const SECTION = graphql(
-  `fragment SectionParts on Section {
-    title leads note listing
-    observations { text }
-    charts { ...ChartParts }
-    drawings { ...DrawingParts }
-    tables { title columns { label numeric unit texts numbers links levels } }
-  }`,
+  `
+    fragment SectionParts on Section {
+      title
+      leads
+      note
+      listing
+      observations {
+        text
+      }
+      charts {
+        ...ChartParts
+      }
+      drawings {
+        ...DrawingParts
+      }
+      tables {
+        title
+        columns {
+          label
+          numeric
+          unit
+          texts
+          numbers
+          links
+          levels
+        }
+      }
+    }
+  `,
   [CHART, DRAWING],
 );
 export const REPORT = graphql(
-  `fragment ReportParts on Report {
-    title subtitle live simulated warnings changes started
-    facts { label value }
-    tiles { label value detail share level }
-    metrics { name title }
-    sections { ...SectionParts }
-  }`,
+  `
+    fragment ReportParts on Report {
+      title
+      subtitle
+      live
+      simulated
+      warnings
+      changes
+      started
+      facts {
+        label
+        value
+      }
+      tiles {
+        label
+        value
+        detail
+        share
+        level
+      }
+      metrics {
+        name
+        title
+      }
+      sections {
+        ...SectionParts
+      }
+    }
+  `,
   [SECTION],
 );
 
@@ -43,8 +123,12 @@ export type Drawing = ResultOf<typeof DRAWING>;
 export type ReportChoice = ReturnType<typeof graphql.scalar<"ReportChoice">>;
 export type Form = "pdf" | "csv";
 
-/** A level's class, its mark, and the same in words. */
-export const LEVELS = { good: ["good", "", "good"], caution: ["warn", "!", "caution"], alert: ["bad", "!!", "alert"] } as const;
+/** Each severity level's CSS class, symbol and label. */
+export const LEVELS = {
+  good: ["good", "", "good"],
+  caution: ["warn", "!", "caution"],
+  alert: ["bad", "!!", "alert"],
+} as const;
 
 function oneOf<const T extends string>(name: string, choices: readonly T[]): T | undefined {
   return choices.find((choice) => choice === route.params.get(name));
@@ -55,7 +139,7 @@ function whole(name: string): number | undefined {
   return value === null ? undefined : Math.round(value);
 }
 
-/** From the address. A CSV has every line, as finely as it was read. */
+/** Reads the report options from the URL. For a CSV, requests every series at the highest resolution. */
 export function choice(form?: Form): ReportChoice {
   const metrics = route.params.getAll("metric");
   return {

@@ -1,4 +1,4 @@
-<!-- What the anomaly model sees on an attempt's nodes. Without readings it shows nothing. -->
+<!-- The anomaly model's results for an attempt's nodes. Renders nothing if there are no samples. -->
 <script lang="ts">
   import { graphql } from "../../api/graphql";
   import { live } from "../../api/live.svelte";
@@ -6,18 +6,35 @@
   import SectionCard from "../../report/SectionCard.svelte";
   import { SECTION } from "../../report/content";
 
-  /** `place` counts among the attempts that the caller may see. */
+  /** `place` is the attempt's index among the attempts that the user may see. */
   const { id, place }: { id: string; place: number } = $props();
   const ANOMALIES = graphql(
-    `query JobAnomalies($id: String!, $place: Int!) {
-      attempts(filter: { jobId: [$id] }, sort: [{ by: retry }], skip: $place, first: 1) { nodes { ended anomalies { sections { ...SectionParts } } } }
-    }`,
+    `
+      query JobAnomalies($id: String!, $place: Int!) {
+        attempts(filter: { jobId: [$id] }, sort: [{ by: retry }], skip: $place, first: 1) {
+          nodes {
+            ended
+            anomalies {
+              sections {
+                ...SectionParts
+              }
+            }
+          }
+        }
+      }
+    `,
     [SECTION],
   );
-  const result = live(ANOMALIES, () => ({ id, place }), (data) => (data?.attempts.nodes[0]?.ended ? 300 : 60));
+  const result = live(
+    ANOMALIES,
+    () => ({ id, place }),
+    (data) => (data?.attempts.nodes[0]?.ended ? 300 : 60),
+  );
   const sections = $derived(result.data?.attempts.nodes[0]?.anomalies?.sections);
 </script>
 
 {#if sections ?? result.error}
-  <Loaded {result}>{#each sections ?? [] as section (section.title)}<SectionCard {section} isElapsed />{/each}</Loaded>
+  <Loaded {result}>
+    {#each sections ?? [] as section (section.title)}<SectionCard {section} isElapsed />{/each}
+  </Loaded>
 {/if}

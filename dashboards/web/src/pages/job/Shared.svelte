@@ -1,4 +1,6 @@
-<!-- One job's report, for whoever has its link. The link's code is in the fragment, where it reaches no log. -->
+<!--
+  One job's report, for anyone with its share link. The link's code is in the URL fragment, so it is never logged.
+-->
 <script lang="ts">
   import { call } from "../../api/client.svelte";
   import { liveCall } from "../../api/live.svelte";
@@ -13,9 +15,14 @@
   import { route } from "../../view/route.svelte";
 
   const code = $derived(route.url.hash.slice(1));
-  const result = liveCall((visit, signal) => call<{ report: Report }>("POST", "/shared", visit, { signal }), () => ({ code, choice: choice() }), (data) => (data?.report.live === false ? 120 : 30));
+  const result = liveCall(
+    (visit, signal) => call<{ report: Report }>("POST", "/shared", visit, { signal }),
+    () => ({ code, choice: choice() }),
+    (data) => (data?.report.live === false ? 120 : 30),
+  );
   const report = $derived(result.data?.report);
-  const fetch = async (form: Form) => (await call<Record<Form, string>>("POST", "/shared", { code, form, choice: choice(form) }))[form];
+  const fetch = async (form: Form) =>
+    (await call<Record<Form, string>>("POST", "/shared", { code, form, choice: choice(form) }))[form];
 </script>
 
 <Heading title={report?.title ?? "A shared job"}>
