@@ -1,4 +1,4 @@
-//! What `doctor` says of one thing.
+//! The results of the checks that `gridscope doctor` runs.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
@@ -8,20 +8,24 @@ pub enum Health {
     Broken,
 }
 
+/// The result of one check.
 #[derive(Clone, Debug)]
 pub struct Check {
+    /// What was checked, such as "queue log".
     pub subject: &'static str,
     pub health: Health,
+    /// What the check found.
     pub found: String,
+    /// What the admin can do about a problem.
     pub fix: Option<String>,
 }
 
 impl Check {
-    pub fn good(subject: &'static str, found: impl ToString) -> Check {
-        Check { subject, health: Health::Good, found: found.to_string(), fix: None }
+    pub fn good(subject: &'static str, detail: impl ToString) -> Check {
+        Check { subject, health: Health::Good, found: detail.to_string(), fix: None }
     }
 
-    pub fn bad(subject: &'static str, health: Health, found: impl ToString, fix: impl ToString) -> Check {
-        Check { subject, health, found: found.to_string(), fix: Some(fix.to_string()) }
+    pub fn bad(subject: &'static str, health: Health, detail: impl ToString, fix: impl ToString) -> Check {
+        Check { subject, health, found: detail.to_string(), fix: Some(fix.to_string()) }
     }
 }

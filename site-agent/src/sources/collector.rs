@@ -1,4 +1,4 @@
-//! Gathers what the sources read into batches, and hands them on.
+//! Collects the facts that the sources read into batches, and delivers each batch to a [`Sink`].
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,19 +11,21 @@ use gridscope_schema::facts::JobFacts;
 use gridscope_schema::merge::Merge;
 use gridscope_schema::series::Archived;
 
-/// Large enough to spread the cost of a durable write, small enough to keep memory flat.
-const BATCH_JOBS: usize = 4000;
-/// Of the ads that a batch's facts came from, so that it stays small whatever they hold.
-const BATCH_SOURCE_BYTES: usize = 32 << 20;
+/// The number of jobs in a full batch: enough to spread the cost of a durable write, few enough to keep memory flat.
+const JOB_BATCH_SIZE: usize = 4000;
+/// The limit on the size of the records behind one batch. It keeps a batch small even if its records are huge.
+const MAX_BATCH_SOURCE_BYTES: usize = 32 << 20;
+/// How far in the future a scheduler's timestamp may be and still count.
+const MAX_CLOCK_SKEW_SECONDS: i64 = 86_400;
 
-/// Where batches go.
+/// The destination of batches, such as the spool or a local store.
 pub trait Sink {
     fn deliver(&mut self, batch: Batch) -> anyhow::Result<()>;
 
-    /// Told of each record that is left out.
-    fn skipped(&mut self, skipped: Skipped);
+    /// Reports a record that could not be read.
+    fn skipped(&mut self, record: Skipped);
 
-    /// Whether to go on with the sources that can wait.
+    /// Returns whether the sources that can wait, such as history files, should be read now.
     fn has_room_for_backlog(&self) -> bool {
         true
     }
@@ -39,18 +41,25 @@ pub struct Skipped {
 
 impl fmt::Display for Skipped {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
-        write!(f, "{}{line}: {}", self.file, self.problem)
+        match self.line {
+            Some(line) => write!(f, "{}:{line}: {}", self.file, self.problem),
+            None => write!(f, "{}: {}", self.file, self.problem),
+        }
     }
 }
 
+/// Fills a batch, and delivers the batch when it is full or flushed.
 pub struct Collector<'a> {
     sink: &'a mut dyn Sink,
+    /// The batch that is being filled.
     pub batch: Batch,
+    /// The size of the records behind `batch`.
     source_bytes: usize,
-    /// Each scheduler met, with the latest time in its records.
+    /// The name of each scheduler seen so far, with the latest timestamp in its records.
     pub schedulers: BTreeMap<String, Option<UnixSeconds>>,
+    /// The number of records read. The sources do the counting.
     pub records: u64,
+    /// The number of records that could not be read.
     pub skipped: u64,
 }
 
@@ -66,43 +75,51 @@ impl<'a> Collector<'a> {
         }
     }
 
+    /// Adds a job's facts, which came from a record of `source_bytes`. Consecutive facts about one job are merged.
     pub fn add(&mut self, facts: JobFacts, source_bytes: usize) -> anyhow::Result<()> {
         match self.batch.jobs.last_mut() {
             Some(last) if last.key == facts.key => last.submissions.merge(facts.submissions),
             _ => self.batch.jobs.push(facts),
         }
         self.source_bytes += source_bytes;
-        if self.batch.jobs.len() >= BATCH_JOBS || self.source_bytes >= BATCH_SOURCE_BYTES {
+        if self.batch.jobs.len() >= JOB_BATCH_SIZE || self.source_bytes >= MAX_BATCH_SOURCE_BYTES {
             self.flush()?;
         }
         Ok(())
     }
 
-    /// After its job.
-    pub fn add_series(&mut self, series: Archived) -> anyhow::Result<()> {
-        self.source_bytes += series.chunk.tracks.values().map(|track| size_of_val(&track.points[..])).sum::<usize>();
-        self.batch.archived.push(series);
-        if self.source_bytes >= BATCH_SOURCE_BYTES { self.flush() } else { Ok(()) }
+    /// Adds a job's archived time series. The job itself must be added first.
+    pub fn add_series(&mut self, archived: Archived) -> anyhow::Result<()> {
+        for series in archived.chunk.tracks.values() {
+            self.source_bytes += size_of_val(&series.points[..]);
+        }
+        self.batch.archived.push(archived);
+        if self.source_bytes >= MAX_BATCH_SOURCE_BYTES {
+            self.flush()?;
+        }
+        Ok(())
     }
 
-    /// A time that cannot be right moves no clock.
+    /// Records a scheduler's name, and advances its latest timestamp to `at`. An implausible timestamp is ignored.
     pub fn saw_scheduler(&mut self, name: &str, at: Option<UnixSeconds>) {
         let known = self.schedulers.get(name).copied();
-        let later =
-            at.filter(|at| Some(*at) > known.flatten() && (PLAUSIBLE_DATES.start..clock::now() + 86_400).contains(at));
-        if known.is_none() || later.is_some() {
-            self.schedulers.insert(name.into(), later);
+        if at > known.flatten() && at.is_some_and(is_plausible) {
+            self.schedulers.insert(name.into(), at);
+        } else if known.is_none() {
+            self.schedulers.insert(name.into(), None);
         }
     }
 
+    /// Counts a record that could not be read, and reports it to the sink.
     pub fn skip(&mut self, file: &str, line: Option<u64>, problem: impl ToString) {
         self.skipped += 1;
         self.sink.skipped(Skipped { file: file.into(), line, problem: problem.to_string() });
     }
 
-    /// Adds a heartbeat for each scheduler met. Until its first job, a scheduler's name is not known.
+    /// Adds a heartbeat for each scheduler seen so far.
+    ///
+    /// A scheduler's name is learnt from its first job. Until then there is one heartbeat, with an empty name.
     pub fn add_heartbeats(&mut self, as_of: Option<UnixSeconds>, period_seconds: u32, problems: &[String]) {
-        let unnamed = self.schedulers.is_empty().then(String::new);
         let heartbeat = |scheduler| Heartbeat {
             scheduler,
             as_of,
@@ -110,16 +127,28 @@ impl<'a> Collector<'a> {
             problems: problems.to_vec(),
             skipped: self.skipped,
         };
-        self.batch.heartbeats = self.schedulers.keys().cloned().chain(unnamed).map(heartbeat).collect();
+        self.batch.heartbeats = if self.schedulers.is_empty() {
+            vec![heartbeat(String::new())]
+        } else {
+            self.schedulers.keys().cloned().map(heartbeat).collect()
+        };
     }
 
     pub fn has_room_for_backlog(&self) -> bool {
         self.sink.has_room_for_backlog()
     }
 
+    /// Delivers the current batch, unless it is empty.
     pub fn flush(&mut self) -> anyhow::Result<()> {
         self.source_bytes = 0;
         let batch = std::mem::take(&mut self.batch);
-        if batch == Batch::default() { Ok(()) } else { self.sink.deliver(batch) }
+        if batch == Batch::default() {
+            return Ok(());
+        }
+        self.sink.deliver(batch)
     }
+}
+
+fn is_plausible(timestamp: UnixSeconds) -> bool {
+    (PLAUSIBLE_DATES.start..clock::now() + MAX_CLOCK_SKEW_SECONDS).contains(&timestamp)
 }

@@ -1,4 +1,4 @@
-//! What the monitors of both schedulers share.
+//! What the HTCondor and Slurm monitors share: their interface, checkpoint files and problem reports.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,27 +15,33 @@ use crate::sources::settings::HtcondorSettings;
 use crate::sources::slurm::SlurmSettings;
 use crate::sources::{htcondor, slurm};
 
-/// The files that say how far each scheduler has been read.
-pub const CHECKPOINTS: [&str; 2] = ["htcondor-checkpoint.json", "slurm-checkpoint.json"];
+const HTCONDOR_CHECKPOINT_FILE: &str = "htcondor-checkpoint.json";
+const SLURM_CHECKPOINT_FILE: &str = "slurm-checkpoint.json";
 
-/// The time to leave between passes.
+/// The names of the files that record how far each scheduler has been read.
+pub const CHECKPOINTS: [&str; 2] = [HTCONDOR_CHECKPOINT_FILE, SLURM_CHECKPOINT_FILE];
+
+/// The time to wait between two passes of a monitor.
 pub const PASS_INTERVAL: Duration = Duration::from_millis(500);
 
-/// After an error, which only the sink causes, start again with a new one.
+/// Follows one scheduler, and delivers its jobs to a sink.
+///
+/// Only the sink causes errors. After an error, drop the monitor and create a new one.
 pub trait Watch {
-    /// Reads and delivers what is new. Returns whether older history is still to be read.
+    /// Reads and delivers what is new. Returns whether there is older history left to read.
     fn pass(&mut self) -> anyhow::Result<bool>;
 
     /// Delivers every queued job, changed or not, ahead of anything else.
     fn report_queue(&mut self) -> anyhow::Result<()>;
 
-    /// Whether no answer is awaited that the jobs need.
+    /// Returns whether all the responses that the jobs need have arrived, such as the slots for matching idle jobs.
     fn is_settled(&self) -> bool;
 
-    /// Delivers what the passes hold back to spare the gateway. Returns why a source of jobs is unread, if one is.
+    /// Delivers what the passes hold back to spare the gateway. If a source of jobs could not be read, returns why.
     fn finish(self: Box<Self>) -> anyhow::Result<Option<String>>;
 }
 
+/// A scheduler, with all that is needed to monitor it.
 #[derive(Clone)]
 pub enum Scheduler {
     Htcondor(Box<Paths>, Box<HtcondorSettings>),
@@ -45,12 +51,12 @@ pub enum Scheduler {
 impl Scheduler {
     pub fn checkpoint_file(&self) -> &'static str {
         match self {
-            Scheduler::Htcondor(..) => CHECKPOINTS[0],
-            Scheduler::Slurm(_) => CHECKPOINTS[1],
+            Scheduler::Htcondor(..) => HTCONDOR_CHECKPOINT_FILE,
+            Scheduler::Slurm(_) => SLURM_CHECKPOINT_FILE,
         }
     }
 
-    /// What is read, for a person.
+    /// Describes where the jobs are read from, for messages.
     pub fn source(&self) -> String {
         match self {
             Scheduler::Htcondor(paths, _) => paths.queue_log.parent().unwrap_or(&paths.queue_log).display().to_string(),
@@ -58,58 +64,73 @@ impl Scheduler {
         }
     }
 
-    /// With a state folder and the spool's round, it keeps a checkpoint. `sink` must return only once a batch is durable.
+    /// Creates a monitor for this scheduler. `sink` must return only once a batch is durable.
+    ///
+    /// `state` is the folder for the checkpoint file and the spool's checkpoint epoch. Without it no checkpoint is
+    /// kept.
     pub fn watch<'a>(&'a self, state: Option<(&Path, u64)>, sink: &'a mut dyn Sink) -> Box<dyn Watch + 'a> {
-        let place = state.map(|(folder, round)| Place { path: folder.join(self.checkpoint_file()), round });
+        let checkpoint_file =
+            state.map(|(folder, epoch)| Place { path: folder.join(self.checkpoint_file()), round: epoch });
         match self {
             Scheduler::Htcondor(paths, settings) => {
-                Box::new(htcondor::monitor::Monitor::new(Paths::clone(paths), place, settings, sink))
+                Box::new(htcondor::monitor::Monitor::new(Paths::clone(paths), checkpoint_file, settings, sink))
             }
-            Scheduler::Slurm(settings) => Box::new(slurm::monitor::Monitor::new(place, settings, sink)),
+            Scheduler::Slurm(settings) => Box::new(slurm::monitor::Monitor::new(checkpoint_file, settings, sink)),
         }
     }
 }
 
-/// Where a checkpoint is kept. One from another round does not count.
+/// The file in which a monitor keeps its checkpoint.
 pub struct Place {
     pub path: PathBuf,
+    /// The spool's checkpoint epoch. A checkpoint that was saved in another epoch is ignored.
     pub round: u64,
 }
 
-/// Losing it loses nothing: the sources are read again, and facts that repeat change nothing.
-pub(crate) fn load_checkpoint<T: DeserializeOwned>(Place { path, .. }: &Place) -> Option<T> {
-    match std::fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            tracing::warn!(file = %path.display(), %error, "the checkpoint is damaged; reading the scheduler's records again");
+/// Reads a checkpoint, or returns `None` if the file is missing or damaged.
+///
+/// A lost checkpoint loses no data: the sources are read again, and repeated facts change nothing.
+pub(crate) fn load_checkpoint<T: DeserializeOwned>(file: &Place) -> Option<T> {
+    match read_json(&file.path) {
+        Ok(checkpoint) => Some(checkpoint),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        Err(error) => {
+            let path = file.path.display();
+            tracing::warn!(file = %path, %error, "the checkpoint is damaged; reading the scheduler's records again");
             None
         }
-        other => other.ok(),
     }
 }
 
-/// Only once all that was read before is durable.
-pub(crate) fn save_checkpoint(path: &Path, checkpoint: &impl Serialize) -> io::Result<()> {
-    let unfinished = path.with_extension("unfinished");
-    let mut file = std::fs::File::create(&unfinished)?;
-    file.write_all(&serde_json::to_vec(checkpoint)?)?;
-    file.sync_data()?;
-    std::fs::rename(unfinished, path)
+fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
+    Ok(serde_json::from_slice(&std::fs::read(path)?)?)
 }
 
-/// What keeps each source from being read.
+/// Replaces a checkpoint file atomically. All the records that the checkpoint covers must already be durable.
+pub(crate) fn save_checkpoint(path: &Path, checkpoint: &impl Serialize) -> io::Result<()> {
+    let temporary_path = path.with_extension("unfinished");
+    let mut file = std::fs::File::create(&temporary_path)?;
+    file.write_all(&serde_json::to_vec(checkpoint)?)?;
+    file.sync_data()?;
+    std::fs::rename(temporary_path, path)
+}
+
+/// The current problem of each source that has one, by the source's name.
 #[derive(Default)]
 pub(crate) struct Problems(BTreeMap<&'static str, String>);
 
 impl Problems {
-    /// Logs a source's problem when it appears or goes, and returns whether it did.
+    /// Sets or clears a source's problem, and logs any change. Returns whether there was a change.
     pub fn note(&mut self, source: &'static str, problem: Option<String>) -> bool {
-        match problem {
-            Some(problem) if self.0.get(source) != Some(&problem) => {
-                tracing::warn!(source, "{problem}");
-                self.0.insert(source, problem);
-            }
-            None if self.0.remove(source).is_some() => tracing::info!(source, "working again"),
-            _ => return false,
+        if self.0.get(source) == problem.as_ref() {
+            return false;
+        }
+        if let Some(problem) = problem {
+            tracing::warn!(source, "{problem}");
+            self.0.insert(source, problem);
+        } else {
+            self.0.remove(source);
+            tracing::info!(source, "working again");
         }
         true
     }
@@ -122,9 +143,10 @@ impl Problems {
         self.0.values().cloned().collect()
     }
 
-    /// Those of the sources that matter, in one line.
-    pub fn about(&self, matters: impl Fn(&str) -> bool) -> Option<String> {
-        let found: Vec<&str> = self.0.iter().filter(|(source, _)| matters(source)).map(|(_, it)| it.as_str()).collect();
-        (!found.is_empty()).then(|| found.join("; "))
+    /// Returns the problems of the selected sources in one line, or `None` if those sources have no problems.
+    pub fn about(&self, is_selected: impl Fn(&str) -> bool) -> Option<String> {
+        let selected = self.0.iter().filter(|(source, _)| is_selected(source));
+        let problems: Vec<&str> = selected.map(|(_, problem)| problem.as_str()).collect();
+        (!problems.is_empty()).then(|| problems.join("; "))
     }
 }

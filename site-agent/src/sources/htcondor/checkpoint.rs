@@ -1,4 +1,4 @@
-//! How far each source has been read. It is saved only once all that was read before is durable.
+//! The record of how far each of a schedd's files has been read.
 
 use gridscope_schema::merge::Revision;
 use serde::{Deserialize, Serialize};
@@ -9,30 +9,38 @@ use crate::sources::watch::Place;
 
 const FORMAT: u32 = 1;
 
+/// The content of the checkpoint file. It is saved only once all the records that it covers are durable.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     format: u32,
     revision: Revision,
-    #[serde(default)]
-    round: u64,
+    /// The spool's checkpoint epoch, which has nothing to do with HTCondor's epoch files.
+    #[serde(rename = "round")]
+    checkpoint_epoch: u64,
     pub queue_log: Option<queue_log::Position>,
+    /// The positions in the history files.
     pub history: history::Positions,
+    /// The positions in the epoch files.
     pub epochs: history::Positions,
-    /// The names under which the schedd's jobs were stored.
+    /// The schedd names under which jobs were stored.
     pub schedulers: Vec<String>,
-    /// Those of them that its queue last had, for when it is empty.
-    #[serde(default)]
+    /// The schedd names that the queue last had. An empty queue has no ad to take a name from.
     pub queue_schedulers: Vec<String>,
 }
 
 impl Checkpoint {
-    /// Starts afresh if the file is missing or damaged, or was saved under other code or settings.
-    pub fn load(place: &Place, revision: Revision) -> Checkpoint {
-        match watch::load_checkpoint::<Checkpoint>(place).filter(|saved| saved.round == place.round) {
-            Some(saved) if (saved.format, saved.revision) == (FORMAT, revision) => return saved,
-            Some(_) => tracing::info!("the version or the settings have changed; reading the schedd's files again"),
-            None => {}
+    /// Loads the checkpoint.
+    ///
+    /// Returns an empty checkpoint if the file is missing or damaged, or is from another checkpoint epoch or revision.
+    pub fn load(file: &Place, revision: Revision) -> Checkpoint {
+        if let Some(saved) = watch::load_checkpoint::<Checkpoint>(file)
+            && saved.checkpoint_epoch == file.round
+        {
+            if saved.format == FORMAT && saved.revision == revision {
+                return saved;
+            }
+            tracing::info!("the version or the settings have changed; reading the schedd's files again");
         }
-        Checkpoint { format: FORMAT, revision, round: place.round, ..Checkpoint::default() }
+        Checkpoint { format: FORMAT, revision, checkpoint_epoch: file.round, ..Checkpoint::default() }
     }
 }

@@ -1,9 +1,8 @@
-//! Finds the schedd's files, and says what is wrong with them.
+//! Finds the schedd's files, and checks for `gridscope doctor` that the files and HTCondor's tools are usable.
 
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::history;
 use crate::sources::checks::{Check, Health};
@@ -11,58 +10,66 @@ use crate::sources::commands;
 use crate::sources::commands::CommandError;
 use crate::sources::settings::HtcondorSettings;
 
+/// The locations of a schedd's files.
 #[derive(Clone, Debug)]
 pub struct Paths {
     pub queue_log: PathBuf,
-    /// `None` where the schedd keeps none.
+    /// The history file, or `None` if the schedd keeps no history.
     pub history: Option<PathBuf>,
+    /// The epoch file, or `None` if the schedd keeps no epochs.
     pub epochs: Option<PathBuf>,
-    /// Exists while the schedd runs.
+    /// A file that exists only while the schedd runs.
     pub address_file: Option<PathBuf>,
-    /// Whether HTCondor's tools answer for this schedd.
+    /// Whether HTCondor's tools on this host talk to this schedd.
     pub has_tools: bool,
 }
 
-impl HtcondorSettings {
-    pub fn command_timeout(&self) -> Duration {
-        Duration::from_secs(self.command_timeout_seconds.max(1).into())
+impl Paths {
+    /// Returns the usual file names in a spool folder that HTCondor's configuration does not name.
+    fn in_folder(spool: &Path) -> Paths {
+        Paths {
+            queue_log: spool.join("job_queue.log"),
+            history: Some(spool.join("history")),
+            epochs: Some(spool.join("epoch_history")),
+            address_file: None,
+            has_tools: false,
+        }
     }
 }
 
+/// Finds the schedd's files with `condor_config_val`, unless the settings name a different spool folder.
 pub fn paths(settings: &HtcondorSettings) -> Result<Paths, CommandError> {
-    let lookup = |name: &str| {
-        commands::first_line("condor_config_val", &["-subsystem", "SCHEDD", name], settings.command_timeout())
-    };
-    let configured_spool = lookup("SPOOL").map(PathBuf::from);
-    let spool = match (&settings.spool, configured_spool) {
-        (Some(spool), configured) if configured.as_ref().ok() != Some(spool) => {
-            let (history, epochs) = (Some(spool.join("history")), Some(spool.join("epoch_history")));
-            return Ok(Paths {
-                queue_log: spool.join("job_queue.log"),
-                history,
-                epochs,
-                address_file: None,
-                has_tools: false,
-            });
-        }
-        (_, configured) => configured?,
-    };
-    // The tool fails for a name that is not set.
-    let optional = |name| match lookup(name) {
-        Ok(path) => Ok(Some(PathBuf::from(path)).filter(|path| path.is_absolute())),
-        Err(CommandError::Failed(..)) => Ok(None),
-        Err(error) => Err(error),
-    };
+    let configured_spool = config_value("SPOOL", settings).map(PathBuf::from);
+    if let Some(spool) = &settings.spool
+        && configured_spool.as_ref().ok() != Some(spool)
+    {
+        return Ok(Paths::in_folder(spool));
+    }
+    let spool = configured_spool?;
     Ok(Paths {
-        queue_log: optional("JOB_QUEUE_LOG")?.unwrap_or_else(|| spool.join("job_queue.log")),
-        history: optional("HISTORY")?,
-        epochs: optional("JOB_EPOCH_HISTORY")?,
-        address_file: optional("SCHEDD_ADDRESS_FILE")?,
+        queue_log: config_path("JOB_QUEUE_LOG", settings)?.unwrap_or_else(|| spool.join("job_queue.log")),
+        history: config_path("HISTORY", settings)?,
+        epochs: config_path("JOB_EPOCH_HISTORY", settings)?,
+        address_file: config_path("SCHEDD_ADDRESS_FILE", settings)?,
         has_tools: true,
     })
 }
 
-/// Tries every source once.
+fn config_value(name: &str, settings: &HtcondorSettings) -> Result<String, CommandError> {
+    commands::first_line("condor_config_val", &["-subsystem", "SCHEDD", name], settings.command_timeout())
+}
+
+/// Returns the path in one of the schedd's configuration variables, or `None` if the variable is not an absolute path.
+fn config_path(name: &str, settings: &HtcondorSettings) -> Result<Option<PathBuf>, CommandError> {
+    match config_value(name, settings) {
+        Ok(value) => Ok(Some(PathBuf::from(value)).filter(|path| path.is_absolute())),
+        // `condor_config_val` fails for a variable that is not set.
+        Err(CommandError::Failed(..)) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// Tries every source once, and returns the results.
 pub fn examine(settings: &HtcondorSettings) -> Vec<Check> {
     let paths = match paths(settings) {
         Ok(paths) => paths,
@@ -72,37 +79,23 @@ pub fn examine(settings: &HtcondorSettings) -> Vec<Check> {
             return vec![Check::bad("HTCondor", Health::Broken, error, fix)];
         }
     };
-    let ask = |program, arguments: &[&str]| commands::first_line(program, arguments, settings.command_timeout());
     let mut checks = Vec::new();
     let mut can_poll = false;
     if paths.has_tools {
-        let version =
-            ask("condor_version", &[]).ok().and_then(|line| Some(format!("version {}", line.split(' ').nth(1)?)));
-        checks.push(Check::good("HTCondor", version.unwrap_or_else(|| "version unknown".into())));
-        let queue = ask("condor_q", &["-allusers", "-limit", "1", "-af", "ClusterId"]);
-        can_poll = queue.is_ok();
-        checks.push(match queue {
-            Ok(_) => Check::good("schedd", "answers condor_q"),
-            Err(error) => {
-                Check::bad("schedd", Health::Broken, error, "start the schedd, or allow this account READ access to it")
-            }
-        });
-        let fix =
-            "without slots there is no capacity, and no reason for idle jobs: check COLLECTOR_HOST and READ access";
-        checks.push(match ask("condor_status", &["-limit", "1", "-af", "Name"]) {
-            Ok(name) if name.is_empty() => Check::good("slots", "the collector answers, and has none now"),
-            Ok(_) => Check::good("slots", "the collector answers condor_status"),
-            Err(error) => Check::bad("slots", Health::Limited, error, fix),
-        });
+        checks.push(check_version(settings));
+        let schedd = check_schedd(settings);
+        can_poll = schedd.health == Health::Good;
+        checks.push(schedd);
+        checks.push(check_slots(settings));
     }
-    checks.push(examine_queue_log(&paths.queue_log, can_poll, settings));
-    checks.push(examine_history(
+    checks.push(check_queue_log(&paths.queue_log, can_poll, settings));
+    checks.push(check_history(
         "history",
         paths.history.as_deref(),
         "HISTORY = $(SPOOL)/history",
         "jobs that end while gridscope is not running are lost",
     ));
-    checks.push(examine_history(
+    checks.push(check_history(
         "epoch history",
         paths.epochs.as_deref(),
         "JOB_EPOCH_HISTORY = $(SPOOL)/epoch_history",
@@ -111,42 +104,63 @@ pub fn examine(settings: &HtcondorSettings) -> Vec<Check> {
     checks
 }
 
-fn examine_queue_log(path: &Path, can_poll: bool, settings: &HtcondorSettings) -> Check {
+fn check_version(settings: &HtcondorSettings) -> Check {
+    let line = commands::first_line("condor_version", &[], settings.command_timeout()).unwrap_or_default();
+    match line.split(' ').nth(1) {
+        Some(version) => Check::good("HTCondor", format!("version {version}")),
+        None => Check::good("HTCondor", "version unknown"),
+    }
+}
+
+fn check_schedd(settings: &HtcondorSettings) -> Check {
+    let arguments = ["-allusers", "-limit", "1", "-af", "ClusterId"];
+    let fix = "start the schedd, or allow this account READ access to it";
+    match commands::first_line("condor_q", &arguments, settings.command_timeout()) {
+        Ok(_) => Check::good("schedd", "answers condor_q"),
+        Err(error) => Check::bad("schedd", Health::Broken, error, fix),
+    }
+}
+
+fn check_slots(settings: &HtcondorSettings) -> Check {
+    let fix = "without slots there is no capacity, and no reason for idle jobs: check COLLECTOR_HOST and READ access";
+    match commands::first_line("condor_status", &["-limit", "1", "-af", "Name"], settings.command_timeout()) {
+        Ok(name) if name.is_empty() => Check::good("slots", "the collector answers, and has none now"),
+        Ok(_) => Check::good("slots", "the collector answers condor_status"),
+        Err(error) => Check::bad("slots", Health::Limited, error, fix),
+    }
+}
+
+fn check_queue_log(path: &Path, can_poll: bool, settings: &HtcondorSettings) -> Check {
     let Err(error) = File::open(path) else { return Check::good("queue log", path.display()) };
-    let (health, meanwhile) = match can_poll {
-        true => (
-            Health::Limited,
-            format!("condor_q is polled every {} s instead, which misses short states", settings.queue_poll_seconds),
-        ),
-        false => (Health::Broken, "queued jobs cannot be seen".into()),
+    let health = if can_poll { Health::Limited } else { Health::Broken };
+    let consequence = if can_poll {
+        format!("condor_q is polled every {} s instead, which misses short states", settings.queue_poll_seconds)
+    } else {
+        "queued jobs cannot be seen".into()
     };
     let fix = match error.kind() {
         io::ErrorKind::PermissionDenied => "run gridscope as the account that owns the file, usually `condor`",
         _ => "run gridscope on the schedd's host, or set `spool` under [htcondor]",
     };
-    Check::bad("queue log", health, format!("{}: {error}; {meanwhile}", path.display()), fix)
+    Check::bad("queue log", health, format!("{}: {error}; {consequence}", path.display()), fix)
 }
 
-fn examine_history(subject: &'static str, path: Option<&Path>, setting: &str, loss: &str) -> Check {
+/// Checks a history or epoch file. `config_line` turns the file on, and `consequence` says what is lost without the
+/// file.
+fn check_history(subject: &'static str, path: Option<&Path>, config_line: &str, consequence: &str) -> Check {
     let Some(path) = path else {
-        return Check::bad(
-            subject,
-            Health::Limited,
-            format!("not kept, so {loss}"),
-            format!("set `{setting}` and run condor_reconfig"),
-        );
+        let fix = format!("set `{config_line}` and run condor_reconfig");
+        return Check::bad(subject, Health::Limited, format!("not kept, so {consequence}"), fix);
     };
-    let older = history::rotated(path).map_or(0, |files| files.len());
+    let rotated_count = history::rotated_files(path).map_or(0, |files| files.len());
     match File::open(path) {
-        Ok(_) => Check::good(subject, format!("{}, and {older} rotated", path.display())),
+        Ok(_) => Check::good(subject, format!("{}, and {rotated_count} rotated", path.display())),
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             Check::good(subject, format!("{}, not written yet", path.display()))
         }
-        Err(error) => Check::bad(
-            subject,
-            Health::Limited,
-            format!("{}: {error}, so {loss}", path.display()),
-            "let this account read the file and its folder",
-        ),
+        Err(error) => {
+            let fix = "let this account read the file and its folder";
+            Check::bad(subject, Health::Limited, format!("{}: {error}, so {consequence}", path.display()), fix)
+        }
     }
 }

@@ -1,10 +1,14 @@
-//! The jobs that a site's `exclude` leaves out.
+//! Applies the `exclude` setting, which keeps some jobs from being reported.
 
 use std::collections::BTreeSet;
 
 use classad::{Ad, Context, Expr, Value};
 
-/// A job for which the expression cannot be worked out stays at the site too. `None` where it is undefined.
+use super::facts::identity::{JobNumber, QueueId};
+
+/// Evaluates the `exclude` expression for a job. Returns whether the job is excluded, or `None` if that is undefined.
+///
+/// A job for which the evaluation fails is excluded.
 pub fn verdict(expression: &Expr, ad: &Ad) -> Option<bool> {
     match Context::new(ad).evaluate(expression) {
         Ok(Value::Undefined) => None,
@@ -13,40 +17,48 @@ pub fn verdict(expression: &Expr, ad: &Ad) -> Option<bool> {
     }
 }
 
+/// The record of what `exclude` has done so far.
 #[derive(Default)]
-pub struct Exclusions {
-    /// The ids of those that are queued, and of their clusters, which a census must not name.
-    pub queued: BTreeSet<(u64, Option<u64>)>,
-    ads: u64,
-    left_out: u64,
-    undefined: u64,
-    has_told: bool,
+pub(super) struct Exclusions {
+    /// The ids of the excluded jobs in the queue, and of their clusters. A queue snapshot must not list these ids.
+    pub queued_ids: BTreeSet<QueueId>,
+    checked_ads: u64,
+    excluded_ads: u64,
+    undefined_ads: u64,
+    has_logged: bool,
 }
 
 impl Exclusions {
-    /// Returns whether the job is left out.
-    pub fn judge(&mut self, expression: &Expr, ad: &Ad, (cluster, proc): (u64, u64), is_queued: bool) -> bool {
-        let verdict = verdict(expression, ad);
-        let is_left_out = verdict == Some(true);
-        self.ads += 1;
-        self.left_out += u64::from(is_left_out);
-        self.undefined += u64::from(verdict.is_none());
-        for id in [(cluster, None), (cluster, Some(proc))].into_iter().filter(|_| is_queued) {
-            _ = if is_left_out { self.queued.insert(id) } else { self.queued.remove(&id) };
+    /// Returns whether a job is excluded, and records the result.
+    pub fn check(&mut self, expression: &Expr, ad: &Ad, number: JobNumber, is_queued: bool) -> bool {
+        let result = verdict(expression, ad);
+        let is_excluded = result == Some(true);
+        self.checked_ads += 1;
+        self.excluded_ads += u64::from(is_excluded);
+        self.undefined_ads += u64::from(result.is_none());
+        if is_queued {
+            for id in number.queue_ids() {
+                if is_excluded {
+                    self.queued_ids.insert(id);
+                } else {
+                    self.queued_ids.remove(&id);
+                }
+            }
         }
-        is_left_out
+        is_excluded
     }
 
-    /// A misspelt name is undefined, and would otherwise let everything through without a word.
-    pub fn tell_once(&mut self) {
-        let Exclusions { ads, left_out, undefined, .. } = *self;
-        if ads == 0 || std::mem::replace(&mut self.has_told, true) {
+    /// Logs the counts, once. A misspelt attribute name is undefined, and would otherwise silently exclude nothing.
+    pub fn log_summary_once(&mut self) {
+        if self.checked_ads == 0 || self.has_logged {
             return;
         }
-        if undefined == ads {
+        self.has_logged = true;
+        let ads = self.checked_ads;
+        if self.undefined_ads == ads {
             tracing::warn!(ads, "`exclude` was undefined for every ad so far, and left none out: is a name misspelt?");
         } else {
-            tracing::info!(ads, left_out, undefined, "applied `exclude`");
+            tracing::info!(ads, left_out = self.excluded_ads, undefined = self.undefined_ads, "applied `exclude`");
         }
     }
 }

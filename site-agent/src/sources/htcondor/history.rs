@@ -1,6 +1,7 @@
-//! Follows a history or epoch file through rotation.
+//! Follows a history file or an epoch file as it grows and is rotated.
 //!
-//! A file is known by a digest of its first ad, which a rename keeps and a new file does not share.
+//! A file is identified by its fingerprint, a digest of its first ad. The fingerprint survives a rename, and a new file
+//! has a different fingerprint.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -11,62 +12,122 @@ use std::path::{Path, PathBuf};
 
 use classad::Reader;
 use gridscope_schema::document::digest;
+use serde::{Deserialize, Serialize};
 
 use super::queue_log::ReplayError;
 use super::{Intake, Source};
 
-const FINGERPRINT_BYTES: u64 = 64 << 10;
-/// How much one pass reads before the queue gets its turn again.
-const PASS_BYTES: u64 = 32 << 20;
+/// The most bytes of a file's first ad that go into its fingerprint.
+const MAX_FINGERPRINT_BYTES: u64 = 64 << 10;
+/// About how much one pass reads before the monitor turns to the queue again.
+const PASS_BUDGET_BYTES: u64 = 32 << 20;
 
-/// The offset and line reached in each file, by its fingerprint.
-pub type Positions = BTreeMap<String, (u64, u64)>;
+/// How far each file has been read, by the file's fingerprint.
+pub type Positions = BTreeMap<String, FilePosition>;
 
+/// A position in a file. The checkpoint has it as `[offset, line]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "(u64, u64)", into = "(u64, u64)")]
+pub struct FilePosition {
+    offset: u64,
+    line: u64,
+}
+
+impl FilePosition {
+    const START: FilePosition = FilePosition { offset: 0, line: 1 };
+}
+
+impl From<(u64, u64)> for FilePosition {
+    fn from((offset, line): (u64, u64)) -> Self {
+        FilePosition { offset, line }
+    }
+}
+
+impl From<FilePosition> for (u64, u64) {
+    fn from(position: FilePosition) -> Self {
+        (position.offset, position.line)
+    }
+}
+
+/// The file that the schedd appends to, as it was at one pass.
+struct LiveFile {
+    /// The open file. Holding it open keeps its inode number from being reused.
+    file: File,
+    inode: u64,
+    length: u64,
+}
+
+impl LiveFile {
+    fn open(path: &Path) -> io::Result<Option<LiveFile>> {
+        let Some(file) = open_if_present(path)? else { return Ok(None) };
+        let metadata = file.metadata()?;
+        Ok(Some(LiveFile { file, inode: metadata.ino(), length: metadata.len() }))
+    }
+}
+
+/// A rotated file that could not be read.
+pub struct UnreadableFile {
+    pub path: PathBuf,
+    pub error: io::Error,
+}
+
+/// A history file or an epoch file, together with its rotated files.
 pub struct History {
     path: PathBuf,
     pub positions: Positions,
-    /// The live file and its length at the last pass. Holding it open keeps its inode from being used again.
-    live: Option<(File, u64)>,
-    /// Whether the last pass stopped short of the live file's end.
+    /// The live file at the last pass.
+    live: Option<LiveFile>,
+    /// Whether the last pass stopped before the end of the live file.
     is_behind: bool,
-    /// Rotated files still to be read, the newest last.
+    /// The rotated files that are still to be read, the newest last.
     backlog: Vec<PathBuf>,
-    /// Those that could not be read. They are tried again once the others are done.
-    unreadable: Vec<(PathBuf, io::Error)>,
+    /// The rotated files that could not be read. They are tried again once the backlog is empty.
+    unreadable: Vec<UnreadableFile>,
 }
 
-/// The rotated files of `path`, such as `history.20261225T050123`, the newest last.
-pub fn rotated(path: &Path) -> io::Result<Vec<PathBuf>> {
+/// Lists the rotated files of `path`, such as `history.20261225T050123`, the newest last.
+pub fn rotated_files(path: &Path) -> io::Result<Vec<PathBuf>> {
     let prefix = format!("{}.", path.file_name().unwrap_or_default().to_string_lossy());
-    let mut found = Vec::new();
+    let is_timestamp =
+        |suffix: &str| !suffix.is_empty() && suffix.bytes().all(|byte| byte.is_ascii_digit() || byte == b'T');
+    let mut files = Vec::new();
     for entry in path.parent().unwrap_or(Path::new(".")).read_dir()? {
         let entry = entry?;
-        let is_stamp =
-            |suffix: &str| !suffix.is_empty() && suffix.bytes().all(|byte| byte.is_ascii_digit() || byte == b'T');
-        if entry.file_name().to_string_lossy().strip_prefix(&prefix).is_some_and(is_stamp) {
-            found.push(entry.path());
+        if entry.file_name().to_string_lossy().strip_prefix(&prefix).is_some_and(is_timestamp) {
+            files.push(entry.path());
         }
     }
-    found.sort();
-    Ok(found)
+    files.sort();
+    Ok(files)
 }
 
 fn open_if_present(path: &Path) -> io::Result<Option<File>> {
     match File::open(path) {
+        Ok(file) => Ok(Some(file)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
+        Err(error) => Err(error),
     }
 }
 
-/// `None` until the first ad is whole.
+/// Returns a file's fingerprint, or `None` while its first ad is incomplete.
 fn fingerprint(mut file: &File) -> io::Result<Option<String>> {
     let mut start = Vec::new();
     file.rewind()?;
-    file.take(FINGERPRINT_BYTES).read_to_end(&mut start)?;
-    let banner_end =
-        memchr::memmem::find(&start, b"\n***").and_then(|at| Some(at + 1 + memchr::memchr(b'\n', &start[at + 1..])?));
-    let length = banner_end.or((start.len() as u64 == FINGERPRINT_BYTES).then_some(start.len()));
-    Ok(length.map(|length| format!("{:016x}", digest(&[&String::from_utf8_lossy(&start[..length])]))))
+    file.take(MAX_FINGERPRINT_BYTES).read_to_end(&mut start)?;
+    if let Some(end) = first_banner_end(&start) {
+        start.truncate(end);
+    } else if (start.len() as u64) < MAX_FINGERPRINT_BYTES {
+        return Ok(None);
+    }
+    // Checkpoints store fingerprints, so this conversion is frozen. `text::decode` would drop a byte order mark.
+    let digest_input = String::from_utf8_lossy(&start);
+    Ok(Some(format!("{:016x}", digest(&[&digest_input]))))
+}
+
+/// Returns the offset of the newline that ends the first banner.
+fn first_banner_end(text: &[u8]) -> Option<usize> {
+    let banner_start = memchr::memmem::find(text, b"\n***")? + 1;
+    Some(banner_start + memchr::memchr(b'\n', &text[banner_start..])?)
 }
 
 impl History {
@@ -78,56 +139,84 @@ impl History {
         &self.path
     }
 
+    /// Returns whether the last pass left anything to read, in the live file or in a rotated file.
     pub fn has_backlog(&self) -> bool {
         self.is_behind || !self.backlog.is_empty()
     }
 
-    pub fn unreadable(&self) -> Option<&(PathBuf, io::Error)> {
+    pub fn first_unreadable(&self) -> Option<&UnreadableFile> {
         self.unreadable.first()
     }
 
+    /// Returns whether the last pass stopped before the end of the live file.
     pub fn is_behind(&self) -> bool {
         self.is_behind
     }
 
-    /// Reads a part of what is new in the live file, and then of any older files not yet read.
+    /// Reads what is new in the live file and then the rotated files, until the budget of one pass is spent.
     pub fn pass(&mut self, intake: &mut Intake) -> Result<(), ReplayError> {
-        // Opened before the listing, so that a rotation in between is seen at the next pass.
-        let file = open_if_present(&self.path)?;
-        let now = file.as_ref().map(File::metadata).transpose()?;
-        let before = self
-            .live
-            .as_ref()
-            .map(|(file, length)| Ok::<_, io::Error>((file.metadata()?.ino(), *length)))
-            .transpose()?;
-        let now = now.map(|metadata| (metadata.ino(), metadata.len()));
-        if before.is_none_or(|(inode, _)| now.is_none_or(|(other, _)| other != inode)) {
-            let had_positions = !self.positions.is_empty();
-            self.list_rotated(file.as_ref())?;
-            if had_positions && self.positions.is_empty() && (file.is_some() || !self.backlog.is_empty()) {
-                let problem = "every file that had been read is gone, so jobs that ended since then may be lost";
-                intake.collector.skip(&self.path.display().to_string(), None, problem);
+        // The live file is opened before the rotated files are listed, so the next pass sees a rotation in between.
+        let live = LiveFile::open(&self.path)?;
+        let same_file = live.as_ref().zip(self.live.as_ref()).filter(|(now, before)| now.inode == before.inode);
+        let is_unchanged = same_file.is_some_and(|(now, before)| now.length == before.length);
+        if same_file.is_none() {
+            self.list_backlog(live.as_ref(), intake)?;
+        }
+
+        let mut budget = if intake.collector.has_room_for_backlog() { PASS_BUDGET_BYTES } else { 0 };
+        match &live {
+            None => self.is_behind = false,
+            Some(_) if is_unchanged && !self.is_behind => {}
+            Some(live) => {
+                let reached_end = self.read_file(&live.file, &self.path.clone(), intake, &mut budget)?;
+                self.is_behind = !reached_end;
             }
         }
-        let mut budget = if intake.collector.has_room_for_backlog() { PASS_BYTES } else { 0 };
-        self.is_behind &= file.is_some();
-        if let Some(file) = file.as_ref().filter(|_| now != before || self.is_behind) {
-            self.is_behind = !self.read(file, &self.path.clone(), intake, &mut budget)?;
-        }
-        self.live = file.zip(now.map(|(_, length)| length));
+        self.live = live;
+        self.read_backlog(intake, budget)
+    }
 
-        if self.backlog.is_empty() && budget > 0 {
-            self.backlog.extend(self.unreadable.drain(..).map(|(path, _)| path).rev());
+    /// Makes all rotated files the backlog, and forgets the positions in files that have been deleted.
+    fn list_backlog(&mut self, live: Option<&LiveFile>, intake: &mut Intake) -> io::Result<()> {
+        let mut existing = Vec::new();
+        if let Some(live) = live {
+            existing.extend(fingerprint(&live.file)?);
         }
-        while let Some(path) = self.backlog.last().filter(|_| budget > 0).cloned() {
-            let result = match open_if_present(&path) {
-                Ok(Some(file)) => self.read(&file, &path, intake, &mut budget),
-                other => other.map(|_| true).map_err(ReplayError::Read),
+        self.backlog = rotated_files(&self.path)?;
+        self.unreadable.clear();
+        for path in &self.backlog {
+            if let Ok(Some(fingerprint)) = File::open(path).and_then(|file| fingerprint(&file)) {
+                existing.push(fingerprint);
+            }
+        }
+
+        let had_positions = !self.positions.is_empty();
+        self.positions.retain(|fingerprint, _| existing.contains(fingerprint));
+        let has_files = live.is_some() || !self.backlog.is_empty();
+        if had_positions && self.positions.is_empty() && has_files {
+            let problem = "every file that had been read is gone, so jobs that ended since then may be lost";
+            intake.collector.skip(&self.path.display().to_string(), None, problem);
+        }
+        Ok(())
+    }
+
+    /// Reads rotated files, the newest first, until `budget` bytes are spent.
+    fn read_backlog(&mut self, intake: &mut Intake, mut budget: u64) -> Result<(), ReplayError> {
+        if self.backlog.is_empty() && budget > 0 {
+            self.backlog.extend(self.unreadable.drain(..).map(|file| file.path).rev());
+        }
+        while budget > 0
+            && let Some(path) = self.backlog.last().cloned()
+        {
+            let reached_end = match open_if_present(&path) {
+                Ok(Some(file)) => self.read_file(&file, &path, intake, &mut budget),
+                Ok(None) => Ok(true),
+                Err(error) => Err(ReplayError::Read(error)),
             };
-            match result {
+            match reached_end {
                 Ok(true) => {}
                 Ok(false) => break,
-                Err(ReplayError::Read(error)) => self.unreadable.push((path, error)),
+                Err(ReplayError::Read(error)) => self.unreadable.push(UnreadableFile { path, error }),
                 Err(error) => return Err(error),
             }
             self.backlog.pop();
@@ -135,18 +224,8 @@ impl History {
         Ok(())
     }
 
-    /// Also forgets the positions in files that have been deleted.
-    fn list_rotated(&mut self, live: Option<&File>) -> io::Result<()> {
-        let mut present: Vec<String> = live.map(fingerprint).transpose()?.flatten().into_iter().collect();
-        self.backlog = rotated(&self.path)?;
-        self.unreadable.clear();
-        present.extend(self.backlog.iter().filter_map(|path| fingerprint(&File::open(path).ok()?).ok()?));
-        self.positions.retain(|known, _| present.contains(known));
-        Ok(())
-    }
-
-    /// Reads about `budget` bytes, and takes them off it. Returns whether it reached the end.
-    fn read(
+    /// Reads about `budget` bytes of a file, and subtracts them from `budget`. Returns whether the end was reached.
+    fn read_file(
         &mut self,
         mut file: &File,
         path: &Path,
@@ -155,30 +234,38 @@ impl History {
     ) -> Result<bool, ReplayError> {
         let Some(fingerprint) = fingerprint(file)? else { return Ok(true) };
         let length = file.metadata()?.len();
-        let from = self.positions.get(&fingerprint).copied().filter(|(offset, _)| *offset <= length).unwrap_or((0, 1));
-        let name = path.display().to_string();
-        let (mut reached, mut stretch) = (from, *budget);
-        // Damage can go on for longer than the budget, and has to be passed over whole.
-        let outcome = loop {
-            if stretch == 0 {
-                return Ok(from.0 == length);
-            }
-            file.seek(SeekFrom::Start(from.0))?;
-            let mut reader = Reader::following(file.take(stretch), from);
-            let outcome = intake.read_all(&name, &mut reader, Source::History)?;
-            reached = reached.max(reader.position());
-            if reached > from || from.0 + stretch >= length || outcome.error.is_some() {
-                break outcome;
-            }
-            stretch *= 4;
-        };
-        let is_at_end = from.0 + stretch >= length;
-        if is_at_end && path != self.path && reached.0 < length && outcome.error.is_none() {
-            intake.collector.skip(&name, Some(reached.1), "the file ends before this ad's banner");
-            reached.0 = length;
+        let saved = self.positions.get(&fingerprint).copied();
+        let start = saved.filter(|position| position.offset <= length).unwrap_or(FilePosition::START);
+        if *budget == 0 {
+            return Ok(start.offset == length);
         }
-        *budget = if is_at_end { budget.saturating_sub(reached.0 - from.0) } else { 0 };
+
+        let name = path.display().to_string();
+        let mut reached = start;
+        let mut window_bytes = *budget;
+        // A damaged part can be longer than the budget, and must be skipped whole. The window grows until it covers it.
+        let summary = loop {
+            file.seek(SeekFrom::Start(start.offset))?;
+            let mut reader = Reader::following(file.take(window_bytes), start.into());
+            let summary = intake.read_all(&name, &mut reader, Source::History)?;
+            reached = reached.max(reader.position().into());
+            if reached > start || start.offset + window_bytes >= length || summary.error.is_some() {
+                break summary;
+            }
+            window_bytes *= 4;
+        };
+
+        let reached_end = start.offset + window_bytes >= length;
+        let is_rotated = path != self.path;
+        if reached_end && is_rotated && reached.offset < length && summary.error.is_none() {
+            intake.collector.skip(&name, Some(reached.line), "the file ends before this ad's banner");
+            reached.offset = length;
+        }
+        *budget = if reached_end { budget.saturating_sub(reached.offset - start.offset) } else { 0 };
         self.positions.insert(fingerprint, reached);
-        outcome.error.map_or(Ok(is_at_end), |error| Err(error.into()))
+        match summary.error {
+            Some(error) => Err(error.into()),
+            None => Ok(reached_end),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Takes ads from any source to the collector, and keeps the idle ones for matching.
+//! Turns the ads from any source into facts for the collector, and keeps the idle jobs for matching.
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -9,8 +9,9 @@ use gridscope_schema::facts::JobFacts;
 
 use super::attributes::Attributes;
 use super::exclusions::Exclusions;
-use super::facts::Source;
-use super::matching::IdleJobs;
+use super::facts::identity::QueueId;
+use super::facts::{AdFacts, Source};
+use super::idle_jobs::IdleJobs;
 use super::slots::{Pool, PoolBuilder, is_slot};
 use super::{exclusions, facts, integrity};
 use crate::sources::collector::{Collector, Sink};
@@ -18,31 +19,34 @@ use crate::sources::commands;
 use crate::sources::commands::CommandError;
 use crate::sources::settings::HtcondorSettings;
 
-/// What an ad's facts weigh, unless the site forwards extra attributes.
+/// The usual size of one ad's facts, unless the site forwards extra attributes.
 const TYPICAL_FACT_BYTES: usize = 2048;
 
+/// The entry point for every ad that is read.
 pub struct Intake<'a> {
     pub collector: Collector<'a>,
     pub settings: &'a HtcondorSettings,
-    /// `None` where there are no slots to match against.
-    pub(super) idle: Option<IdleJobs>,
-    /// While it is `Some`, the ids of the jobs read and of their clusters.
-    pub(super) listed: Option<BTreeSet<(u64, Option<u64>)>>,
-    /// The schedd names of the jobs read from the queue itself. A history file may have others'.
+    /// The idle jobs, or `None` if there are no slots to match them against.
+    pub(super) idle_jobs: Option<IdleJobs>,
+    /// The ids of the jobs that `condor_q` has listed, and of their clusters. It is `Some` only during a poll.
+    pub(super) listed_ids: Option<BTreeSet<QueueId>>,
+    /// The schedd names in the ads from the queue itself. A history file may also have jobs of other schedds.
     pub(super) queue_schedulers: BTreeSet<String>,
     pub(super) exclusions: Exclusions,
-    /// Slot ads met among the job ads.
+    /// The slot ads that were found among the job ads.
     slots: PoolBuilder,
+    /// The related facts that were added last. All the jobs of a factory repeat the same facts about the factory.
     last_related: Option<JobFacts>,
+    /// The schedd name in the last job ad.
     last_scheduler: String,
 }
 
-/// How the reading of a stream of ads went.
+/// The result of reading a stream of ads.
 #[derive(Default)]
-pub struct Outcome {
-    /// Ads of any kind that were well-formed.
+pub struct StreamSummary {
+    /// The number of well-formed ads, of any kind.
     pub ads: u64,
-    /// What stopped the reading before the end.
+    /// The error that ended the stream early.
     pub error: Option<std::io::Error>,
 }
 
@@ -51,8 +55,8 @@ impl<'a> Intake<'a> {
         Intake {
             collector: Collector::new(sink),
             settings,
-            idle: None,
-            listed: None,
+            idle_jobs: None,
+            listed_ids: None,
             queue_schedulers: BTreeSet::new(),
             exclusions: Exclusions::default(),
             slots: PoolBuilder::new(None),
@@ -61,138 +65,183 @@ impl<'a> Intake<'a> {
         }
     }
 
-    /// Reads every ad of a history file, an epoch file or a tool's listing. Only the sink can make this fail.
-    pub fn read_all(&mut self, file: &str, reader: &mut Reader<impl Read>, assumed: Source) -> anyhow::Result<Outcome> {
+    /// Reads every ad of a history file, an epoch file or a tool's output. Only the sink can cause an error.
+    ///
+    /// `default_source` applies to the ads that do not show their source.
+    pub fn read_all(
+        &mut self,
+        file: &str,
+        reader: &mut Reader<impl Read>,
+        default_source: Source,
+    ) -> anyhow::Result<StreamSummary> {
         let mut ad = Ad::default();
-        let mut outcome = Outcome::default();
-        let mut cuts = integrity::CutDetector::default();
+        let mut summary = StreamSummary::default();
+        let mut truncation = integrity::TruncationDetector::default();
         loop {
             match reader.read(&mut ad) {
-                Ok(Next::Ad) => outcome.ads += 1,
+                Ok(Next::Ad) => summary.ads += 1,
                 Ok(Next::Damaged(damage)) => {
                     self.collector.skip(file, Some(damage.line), damage.problem);
                     continue;
                 }
-                Ok(Next::End) => return Ok(outcome),
-                Err(error) => return Ok(Outcome { error: Some(error), ..outcome }),
+                Ok(Next::End) => return Ok(summary),
+                Err(error) => return Ok(StreamSummary { error: Some(error), ..summary }),
             }
             let mut line = reader.ad_line();
-            if let Some(start) = integrity::splice(&ad) {
+            if let Some(start) = integrity::find_second_ad(&ad) {
                 self.collector.skip(file, Some(line), "the ad breaks off, and the next one follows without a banner");
-                (ad, line) = (integrity::tail(&ad, start), line + start as u64);
+                ad = integrity::attributes_from(&ad, start);
+                line += start as u64;
             }
             if is_slot(&ad) {
                 self.slots.add(&ad, self.settings);
                 self.collector.records += 1;
-            } else if let Some(source) = source_of(&ad, reader.banner(), assumed) {
-                if cuts.is_cut(&ad, reader.banner(), reader.was_terminated()) {
+            } else if let Some(source) = detect_source(&ad, reader.banner(), default_source) {
+                if truncation.is_truncated(&ad, reader.banner(), reader.was_terminated()) {
                     self.collector.skip(file, Some(line), "the ad breaks off before its last attributes");
                 } else {
-                    self.job(&ad, source, file, line)?;
+                    self.add_job(&ad, source, file, line)?;
                 }
             }
         }
     }
 
-    /// Reads the ads that one of HTCondor's tools prints. The outer error is the sink's.
+    /// Runs one of HTCondor's tools, and reads the ads that it prints. The outer error comes from the sink.
     pub(super) fn read_command(
         &mut self,
         program: &'static str,
         arguments: &[&str],
-        assumed: Source,
-    ) -> anyhow::Result<Result<Outcome, CommandError>> {
-        let mut delivery = Ok(Outcome::default());
-        let result = commands::run(program, arguments, self.settings.command_timeout(), |output| {
-            delivery = self.read_all(program, &mut Reader::new(output), assumed);
+        default_source: Source,
+    ) -> anyhow::Result<Result<StreamSummary, CommandError>> {
+        // The sink's error is kept aside, because it takes precedence over the failure that it causes in the tool.
+        let mut read_result = Ok(StreamSummary::default());
+        let command_result = commands::run(program, arguments, self.settings.command_timeout(), |output| {
+            read_result = self.read_all(program, &mut Reader::new(output), default_source);
         });
-        let outcome = delivery?;
-        Ok(result.map(|()| outcome))
+        let summary = read_result?;
+        Ok(command_result.map(|()| summary))
     }
 
-    pub fn job(&mut self, ad: &Ad, source: Source, file: &str, line: u64) -> anyhow::Result<()> {
-        let reading = match facts::read(ad, source, self.settings) {
-            Ok(Some(reading)) => reading,
-            Ok(None) => return Ok(()),
-            Err(problem) => {
-                self.collector.skip(file, Some(line), problem);
-                return Ok(());
-            }
-        };
+    /// Reads one job ad, and adds its facts unless the job is excluded. `file` and `line` are for error messages.
+    pub(super) fn add_job(&mut self, ad: &Ad, source: Source, file: &str, line: u64) -> anyhow::Result<()> {
+        let AdFacts { job, related, scheduler, number, is_idle, latest_timestamp } =
+            match facts::read(ad, source, self.settings) {
+                Ok(Some(facts)) => facts,
+                Ok(None) => return Ok(()),
+                Err(problem) => {
+                    self.collector.skip(file, Some(line), problem);
+                    return Ok(());
+                }
+            };
         self.collector.records += 1;
-        self.collector.saw_scheduler(&reading.scheduler, reading.clock);
-        let is_from_queue = self.listed.is_some() || matches!(source, Source::QueueLog { .. });
-        let is_excluded =
-            self.settings.exclude.as_ref().is_some_and(|it| self.exclusions.judge(it, ad, reading.id, is_from_queue));
-        if let Some(idle) = &mut self.idle
+        self.collector.saw_scheduler(&scheduler, latest_timestamp);
+
+        let is_from_queue = self.listed_ids.is_some() || matches!(source, Source::QueueLog { .. });
+        let is_excluded = match &self.settings.exclude {
+            Some(expression) => self.exclusions.check(expression, ad, number, is_from_queue),
+            None => false,
+        };
+        if let Some(idle_jobs) = &mut self.idle_jobs
             && !matches!(source, Source::Epoch { .. })
         {
-            idle.update(&reading.scheduler, reading.id, (reading.is_idle && !is_excluded).then_some(ad));
+            idle_jobs.update(&scheduler, number, (is_idle && !is_excluded).then_some(ad));
         }
-        if is_from_queue && !self.queue_schedulers.contains(&reading.scheduler) {
-            self.queue_schedulers.insert(reading.scheduler.clone());
+        if is_from_queue && !self.queue_schedulers.contains(&scheduler) {
+            self.queue_schedulers.insert(scheduler.clone());
         }
-        if let Some(listed) = &mut self.listed {
-            listed.extend([(reading.id.0, None), (reading.id.0, Some(reading.id.1))]);
+        if let Some(listed_ids) = &mut self.listed_ids {
+            listed_ids.extend(number.queue_ids());
         }
-        self.last_scheduler = reading.scheduler;
+        self.last_scheduler = scheduler;
         if is_excluded {
             return Ok(());
         }
-        if let Some(related) = reading.related.filter(|related| Some(related) != self.last_related.as_ref()) {
-            self.collector.add(self.last_related.insert(related).clone(), TYPICAL_FACT_BYTES)?;
+
+        if let Some(related) = related
+            && self.last_related.as_ref() != Some(&related)
+        {
+            self.last_related = Some(related.clone());
+            self.collector.add(related, TYPICAL_FACT_BYTES)?;
         }
-        let has_extras = !self.settings.extra_attributes.is_empty();
-        let weight = if has_extras { ad.written().map(|(_, value)| value.len()).sum() } else { TYPICAL_FACT_BYTES };
-        self.collector.add(reading.job, weight)
+        self.collector.add(job, self.estimate_fact_bytes(ad))
     }
 
-    /// A cluster has left the queue. If it was a job factory, it will make no more jobs.
-    pub(super) fn cluster_left(&mut self, cluster_ad: &mut Ad, source: Source) -> anyhow::Result<()> {
-        let named = cluster_ad.insert(b"ScheddName", format!("\"{}\"", self.last_scheduler).as_bytes());
-        let numbered = cluster_ad.insert(b"ProcId", b"0");
-        let may_leave = |_: &JobFacts| {
-            named.and(numbered).is_ok()
-                && self.settings.exclude.as_ref().is_none_or(|it| exclusions::verdict(it, cluster_ad) != Some(true))
-        };
-        match facts::read_closed_factory(cluster_ad, source, self.settings).filter(may_leave) {
-            Some(factory) => self.collector.add(factory, TYPICAL_FACT_BYTES),
-            None => Ok(()),
+    fn estimate_fact_bytes(&self, ad: &Ad) -> usize {
+        if self.settings.extra_attributes.is_empty() {
+            TYPICAL_FACT_BYTES
+        } else {
+            ad.written().map(|(_, value)| value.len()).sum()
         }
     }
 
-    /// Takes the slot ads read so far as the pool, and begins to keep idle jobs to match against it.
+    /// Handles a cluster that has left the queue. If the cluster was a job factory, reports the factory as finished.
+    pub(super) fn close_cluster(&mut self, cluster_ad: &mut Ad, source: Source) -> anyhow::Result<()> {
+        // A cluster ad lacks the schedd's name and a proc id, which a job's identity needs.
+        let name_result = cluster_ad.insert(b"ScheddName", format!("\"{}\"", self.last_scheduler).as_bytes());
+        let proc_result = cluster_ad.insert(b"ProcId", b"0");
+        if name_result.is_err() || proc_result.is_err() {
+            return Ok(());
+        }
+        let Some(factory) = facts::read_closed_factory(cluster_ad, source, self.settings) else { return Ok(()) };
+        if let Some(expression) = &self.settings.exclude
+            && exclusions::verdict(expression, cluster_ad) == Some(true)
+        {
+            return Ok(());
+        }
+        self.collector.add(factory, TYPICAL_FACT_BYTES)
+    }
+
+    /// Builds a pool from the slot ads read so far and reports its capacity. From then on, idle jobs are kept for
+    /// matching.
+    ///
+    /// Returns `None` if no slot ad has been read.
     pub fn take_pool(&mut self) -> Option<Pool> {
         let pool = std::mem::replace(&mut self.slots, PoolBuilder::new(None)).finish()?;
         self.collector.batch.capacity.extend(pool.capacity.iter().cloned());
-        self.idle.get_or_insert_default().learn(&pool);
+        self.idle_jobs.get_or_insert_default().adapt_to(&pool);
         Some(pool)
     }
 
-    /// Judges every idle job, however long that takes.
+    /// Matches every idle job against the pool, however long that takes, and adds the verdicts to the batch.
     pub fn judge(&mut self, pool: &Pool) {
-        if let Some(idle) = &mut self.idle {
-            while idle.judge(pool) {}
-            self.collector.batch.analyses = idle.analyses();
+        if let Some(idle_jobs) = &mut self.idle_jobs {
+            while idle_jobs.match_some(pool) {}
+            self.collector.batch.analyses = idle_jobs.take_analyses();
         }
     }
 }
 
-/// `None` for an ad that is not a job's state: a daemon's, or the record of a spawn or a transfer in an epoch file.
-fn source_of(ad: &Ad, banner: Option<&[u8]>, assumed: Source) -> Option<Source> {
-    let kind = banner.and_then(|banner| banner.split(|byte| *byte == b' ').nth(1)).unwrap_or_default();
-    let is_typed = kind.len() > 1 && kind.iter().all(u8::is_ascii_uppercase);
-    if ad.text("MyType").is_some_and(|name| !name.eq_ignore_ascii_case(b"\"Job\"") && !ad.contains("JobStatus")) {
+/// Works out an ad's source from its attributes and its banner, the `***` line that follows an ad in a history file.
+///
+/// Returns `None` for an ad that is not a job's state: a daemon's ad, or a spawn or transfer record in an epoch file.
+fn detect_source(ad: &Ad, banner: Option<&[u8]>, default_source: Source) -> Option<Source> {
+    let has_other_type = ad.text("MyType").is_some_and(|name| !name.eq_ignore_ascii_case(b"\"Job\""));
+    if has_other_type && !ad.contains("JobStatus") {
         return None;
     }
-    if !is_typed && !ad.contains("EpochWriteDate") {
-        return Some(if banner.is_some() { Source::History } else { assumed });
+    let banner_type = banner.and_then(record_type);
+    if banner_type.is_none() && !ad.contains("EpochWriteDate") {
+        return Some(if banner.is_some() { Source::History } else { default_source });
     }
     let attributes = Attributes::new(ad);
-    let kind = if is_typed { Some(String::from_utf8_lossy(kind).into()) } else { attributes.text("EpochAdType") };
-    let in_banner = || -> Option<UnixSeconds> {
-        let (_, rest) = std::str::from_utf8(banner?).ok()?.rsplit_once("CurrentTime=")?;
-        rest.split(' ').next()?.parse().ok()
+    let is_epoch = match banner_type {
+        Some(name) => name == b"EPOCH",
+        None => attributes.raw_text("EpochAdType").is_none_or(|name| name.bytes() == b"EPOCH"),
     };
-    kind.is_none_or(|kind| kind == "EPOCH")
-        .then(|| Source::Epoch { written: attributes.date("EpochWriteDate").or_else(in_banner) })
+    if !is_epoch {
+        return None;
+    }
+    let written = attributes.date("EpochWriteDate").or_else(|| banner.and_then(banner_time));
+    Some(Source::Epoch { written })
+}
+
+/// Returns the record type in an epoch file's banner, such as `EPOCH` in `*** EPOCH ClusterId=1 ProcId=0`.
+fn record_type(banner: &[u8]) -> Option<&[u8]> {
+    let word = banner.split(|byte| *byte == b' ').nth(1)?;
+    (word.len() > 1 && word.iter().all(u8::is_ascii_uppercase)).then_some(word)
+}
+
+fn banner_time(banner: &[u8]) -> Option<UnixSeconds> {
+    let (_, rest) = std::str::from_utf8(banner).ok()?.rsplit_once("CurrentTime=")?;
+    rest.split(' ').next()?.parse().ok()
 }

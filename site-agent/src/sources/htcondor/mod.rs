@@ -1,7 +1,8 @@
-//! HTCondor: from a schedd's files and commands to facts.
+//! Reads an HTCondor schedd's files and tools, and turns their ads into facts.
 //!
-//! Sources ([`queue_log`], [`history`], [`crate::sources::commands`]) produce ads. An [`Intake`] turns each into [`facts`], and shows
-//! the idle ones to the [`matching`] against [`slots`]. [`monitor`] keeps all that going, and [`own_jobs`] does it once.
+//! Job ads come from the [`queue_log`], from [`history`] files and from tools such as `condor_q`. An [`Intake`] turns
+//! each ad into [`facts`], and keeps the idle jobs for [`matching`] against the pool's [`slots`]. The [`monitor`] does
+//! all this continuously, and [`own_jobs`] does it once for one account.
 
 mod attributes;
 mod checkpoint;
@@ -9,13 +10,15 @@ pub mod discover;
 pub(crate) mod exclusions;
 mod facts;
 mod history;
+mod idle_jobs;
 mod intake;
 mod integrity;
 mod matching;
 pub mod monitor;
 pub mod own_jobs;
+mod projection;
 pub(crate) mod queue_log;
-mod slot_watch;
+mod slot_poller;
 mod slots;
 
 pub(crate) use facts::Source;

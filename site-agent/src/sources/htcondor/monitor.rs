@@ -1,4 +1,4 @@
-//! Keeps reading one schedd: the queue log or else `condor_q`, history and epoch files, and the pool's slots.
+//! Follows one schedd: its queue log or else `condor_q`, its history and epoch files, and the pool's slots.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -11,9 +11,11 @@ use gridscope_schema::batch::{Capacity, IdRange, QueueSnapshot};
 
 use super::checkpoint::Checkpoint;
 use super::discover::Paths;
+use super::facts::identity::QueueId;
 use super::history::History;
-use super::queue_log::{QueueLog, ReplayError};
-use super::slot_watch::SlotWatch;
+use super::idle_jobs::IdleJobs;
+use super::queue_log::{Position, QueueLog, ReplayError};
+use super::slot_poller::SlotPoller;
 use super::slots::Pool;
 use super::{Intake, Source, facts, history};
 use crate::sources::collector::Sink;
@@ -23,287 +25,360 @@ use crate::sources::watch;
 use crate::sources::watch::{Place, Problems, Watch};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
-/// The least time between two reports on the idle jobs.
-const MATCHING_INTERVAL: Duration = Duration::from_secs(2);
-/// A census has the gateway read all of the schedd's unfinished jobs.
-const CENSUS_INTERVAL: Duration = Duration::from_secs(600);
+/// The least time between two reports of the idle jobs' verdicts.
+const ANALYSIS_INTERVAL: Duration = Duration::from_secs(2);
+/// The time between two queue snapshots. Each snapshot makes the gateway read all of the schedd's unfinished jobs.
+const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(600);
+/// How many earlier generations of the queue log are looked for after a compaction.
+const MAX_OLD_GENERATIONS: u64 = 20;
 
 pub struct Monitor<'a> {
     intake: Intake<'a>,
     paths: Paths,
-    /// `None` where nothing is to be saved.
-    place: Option<Place>,
+    /// The file for the checkpoint, or `None` if no checkpoint is saved.
+    checkpoint_file: Option<Place>,
     checkpoint: Checkpoint,
+    /// The queue log, while it can be read.
     queue_log: Option<QueueLog>,
     history: Option<History>,
     epochs: Option<History>,
-    queue_pace: Pace,
-    slots: SlotWatch,
+    condor_q_pace: Pace,
+    slots: SlotPoller,
+    /// The latest time at which the schedd's state is known in full.
     as_of: Option<UnixSeconds>,
     problems: Problems,
     last_heartbeat: Option<Instant>,
     last_analysis: Option<Instant>,
-    last_census: Option<Instant>,
-    /// What the last `condor_q` listed, if all of it could be read.
-    polled: Option<BTreeSet<(u64, Option<u64>)>>,
+    last_snapshot: Option<Instant>,
+    /// The ids that `condor_q` has listed in this pass, if all of its output could be read.
+    polled_ids: Option<BTreeSet<QueueId>>,
 }
 
-/// How far the history files are read.
+/// What one pass has left unread in the history and epoch files.
 #[derive(Default)]
-struct Progress {
+struct HistoryProgress {
     has_backlog: bool,
-    /// One could not be read this time, but may be the next.
-    has_gap: bool,
+    /// Whether a file could not be read because of an error that may go away.
+    has_transient_error: bool,
 }
 
-fn has_passed(since: Option<Instant>, interval: Duration) -> bool {
-    since.is_none_or(|since| since.elapsed() >= interval)
+/// Returns whether `interval` has passed since something was last done, or it was never done.
+fn is_due(last: Option<Instant>, interval: Duration) -> bool {
+    last.is_none_or(|last| last.elapsed() >= interval)
 }
 
 impl<'a> Monitor<'a> {
-    /// `sink` must return only once a batch is durable.
-    pub fn new(paths: Paths, place: Option<Place>, settings: &'a HtcondorSettings, sink: &'a mut dyn Sink) -> Self {
-        let checkpoint =
-            place.as_ref().map(|place| Checkpoint::load(place, facts::revision(settings))).unwrap_or_default();
+    /// Creates a monitor that resumes from the checkpoint, if any. `sink` must return only once a batch is durable.
+    pub fn new(
+        paths: Paths,
+        checkpoint_file: Option<Place>,
+        settings: &'a HtcondorSettings,
+        sink: &'a mut dyn Sink,
+    ) -> Self {
+        let checkpoint = match &checkpoint_file {
+            Some(file) => Checkpoint::load(file, facts::revision(settings)),
+            None => Checkpoint::default(),
+        };
         let mut intake = Intake::new(sink, settings);
-        intake.idle = paths.has_tools.then(Default::default);
-        checkpoint.schedulers.iter().for_each(|name| intake.collector.saw_scheduler(name, None));
+        intake.idle_jobs = paths.has_tools.then(IdleJobs::default);
+        for name in &checkpoint.schedulers {
+            intake.collector.saw_scheduler(name, None);
+        }
         Monitor {
             history: paths.history.clone().map(|path| History::new(path, checkpoint.history.clone())),
             epochs: paths.epochs.clone().map(|path| History::new(path, checkpoint.epochs.clone())),
             intake,
             paths,
-            place,
+            checkpoint_file,
             checkpoint,
             queue_log: None,
-            queue_pace: Pace::default(),
-            slots: SlotWatch::default(),
+            condor_q_pace: Pace::default(),
+            slots: SlotPoller::default(),
             as_of: None,
             problems: Problems::default(),
             last_heartbeat: None,
             last_analysis: None,
-            last_census: None,
-            polled: None,
+            last_snapshot: None,
+            polled_ids: None,
         }
     }
 
-    fn note(&mut self, source: &'static str, problem: Option<String>) {
+    /// Sets or clears a source's problem. A change is sent in a heartbeat at the end of this pass.
+    fn set_problem(&mut self, source: &'static str, problem: Option<String>) {
         if self.problems.note(source, problem) {
             self.last_heartbeat = None;
         }
     }
 
-    /// Returns whether the whole queue was seen.
+    /// Reads the queue log, or polls `condor_q` if the log cannot be read. Returns whether the whole queue was seen.
     fn read_queue(&mut self) -> anyhow::Result<bool> {
         let error = match self.follow_queue_log() {
             Ok(()) => {
-                self.note("queue log", None);
-                self.note("condor_q", None);
+                self.set_problem("queue log", None);
+                self.set_problem("condor_q", None);
                 return Ok(true);
             }
             Err(ReplayError::Deliver(error)) => return Err(error),
             Err(ReplayError::Read(error)) => error,
         };
         self.queue_log = None;
+        // A folder may hold only history files, and its queue is then empty.
         let never_had_queue = !self.paths.has_tools && self.checkpoint.queue_log.is_none();
-        if never_had_queue && error.kind() == io::ErrorKind::NotFound && self.has_history() {
-            self.note("queue log", None);
+        if never_had_queue && error.kind() == io::ErrorKind::NotFound && self.has_history_files() {
+            self.set_problem("queue log", None);
             return Ok(true);
         }
-        let instead = if self.paths.has_tools { "; polling condor_q instead" } else { "" };
-        self.note("queue log", Some(format!("cannot read {}: {error}{instead}", self.paths.queue_log.display())));
-        if self.paths.has_tools && self.queue_pace.is_due(self.queue_interval()) {
-            self.poll_queue()
+        let fallback = if self.paths.has_tools { "; polling condor_q instead" } else { "" };
+        let problem = format!("cannot read {}: {error}{fallback}", self.paths.queue_log.display());
+        self.set_problem("queue log", Some(problem));
+        if self.paths.has_tools && self.condor_q_pace.is_due(self.condor_q_interval()) {
+            self.poll_condor_q()
         } else {
             Ok(false)
         }
     }
 
-    /// A folder may hold history alone.
-    fn has_history(&self) -> bool {
-        let has_files = |path: &PathBuf| path.exists() || history::rotated(path).is_ok_and(|files| !files.is_empty());
+    fn has_history_files(&self) -> bool {
+        let has_files =
+            |path: &PathBuf| path.exists() || history::rotated_files(path).is_ok_and(|files| !files.is_empty());
         self.paths.history.iter().chain(&self.paths.epochs).any(has_files)
     }
 
-    fn queue_interval(&self) -> Duration {
+    fn condor_q_interval(&self) -> Duration {
         Duration::from_secs(self.intake.settings.queue_poll_seconds.max(1).into())
     }
 
+    /// Reads what is new in the queue log, and moves on to the new file after a compaction.
     fn follow_queue_log(&mut self) -> Result<(), ReplayError> {
-        let path = &self.paths.queue_log;
         if let Some(log) = &mut self.queue_log {
-            // Asked first, so that the old file is drained to its very end.
-            let is_replaced = log.is_replaced_at(path);
+            // This is checked before the pass, so that a replaced file is read to its very end.
+            let is_replaced = log.is_replaced_at(&self.paths.queue_log);
             log.pass(&mut self.intake)?;
             if !is_replaced? {
                 return Ok(());
             }
         }
-        let done = self.queue_log.take().map(|log| log.position()).or(self.checkpoint.queue_log);
-        let mut log = QueueLog::open(path)?;
-        // Compaction keeps the files that it replaces for a while. They hold whatever happened in the meantime.
-        let current = log.position();
-        let first = done.filter(|done| done.created == current.created).map_or(0, |done| done.sequence);
-        for sequence in first.max(current.sequence.saturating_sub(20))..current.sequence {
-            if let Ok(mut older) = QueueLog::open(&PathBuf::from(format!("{}.{sequence}", path.display()))) {
-                done.into_iter().for_each(|done| older.resume(done));
-                older.pass(&mut self.intake)?;
-            }
+        let reported = self.queue_log.take().map(|log| log.position()).or(self.checkpoint.queue_log);
+        let mut log = QueueLog::open(&self.paths.queue_log)?;
+        self.replay_old_generations(reported, log.position())?;
+        if let Some(reported) = reported {
+            log.resume(reported);
         }
-        done.into_iter().for_each(|done| log.resume(done));
-        self.intake.idle.iter_mut().for_each(|idle| idle.clear());
-        self.last_census = None;
+        if let Some(idle_jobs) = &mut self.intake.idle_jobs {
+            idle_jobs.clear();
+        }
+        self.last_snapshot = None;
         self.queue_log.insert(log).pass(&mut self.intake)
     }
 
-    fn poll_queue(&mut self) -> anyhow::Result<bool> {
-        let began = Instant::now();
-        let skipped = self.intake.collector.skipped;
-        self.intake.listed = Some(BTreeSet::new());
+    /// Replays the generations of the queue log from `reported` up to `current`.
+    ///
+    /// The schedd keeps the files that compaction replaces for a while, as `job_queue.log.SEQUENCE`.
+    fn replay_old_generations(&mut self, reported: Option<Position>, current: Position) -> Result<(), ReplayError> {
+        let first_sequence = match reported {
+            Some(reported) if reported.created == current.created => reported.sequence,
+            _ => 0,
+        };
+        let oldest_sequence = current.sequence.saturating_sub(MAX_OLD_GENERATIONS);
+        for sequence in first_sequence.max(oldest_sequence)..current.sequence {
+            let path = format!("{}.{sequence}", self.paths.queue_log.display());
+            let Ok(mut log) = QueueLog::open(Path::new(&path)) else { continue };
+            if let Some(reported) = reported {
+                log.resume(reported);
+            }
+            log.pass(&mut self.intake)?;
+        }
+        Ok(())
+    }
+
+    /// Reads the queue with `condor_q`. Returns whether the tool succeeded.
+    fn poll_condor_q(&mut self) -> anyhow::Result<bool> {
+        let started = Instant::now();
+        let skipped_before = self.intake.collector.skipped;
+        self.intake.listed_ids = Some(BTreeSet::new());
         let result =
             self.intake.read_command("condor_q", &["-allusers", "-long", "-stream-results"], Source::Listing)?;
-        let is_whole =
-            result.as_ref().is_ok_and(|outcome| outcome.error.is_none()) && self.intake.collector.skipped == skipped;
-        self.polled = self.intake.listed.take().filter(|_| is_whole);
-        self.queue_pace.ran(began.elapsed(), result.is_ok());
-        self.note("condor_q", result.as_ref().err().map(ToString::to_string));
+        let listed_ids = self.intake.listed_ids.take();
+        let reached_end = result.as_ref().is_ok_and(|summary| summary.error.is_none());
+        let is_complete = reached_end && self.intake.collector.skipped == skipped_before;
+        self.polled_ids = if is_complete { listed_ids } else { None };
+        self.condor_q_pace.ran(started.elapsed(), result.is_ok());
+        self.set_problem("condor_q", result.as_ref().err().map(ToString::to_string));
         Ok(result.is_ok())
     }
 
-    fn read_histories(&mut self) -> anyhow::Result<Progress> {
-        let mut progress = Progress::default();
-        for source in ["epoch history", "history"] {
-            let Some(files) = (if source == "history" { &mut self.history } else { &mut self.epochs }) else {
-                continue;
-            };
-            let describe =
-                |path: &Path, error: &io::Error| (format!("cannot read {}: {error}", path.display()), error.kind());
-            let failure = match files.pass(&mut self.intake) {
-                Ok(()) => {
-                    progress.has_backlog |= files.has_backlog();
-                    files.unreadable().map(|(path, error)| describe(path, error))
-                }
-                Err(ReplayError::Read(error)) => Some(describe(files.path(), &error)),
-                Err(ReplayError::Deliver(error)) => return Err(error),
-            };
-            let (problem, kind) = failure.unzip();
-            progress.has_gap |=
-                kind.is_some_and(|kind| !matches!(kind, io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound));
-            self.note(source, problem);
+    fn read_histories(&mut self) -> anyhow::Result<HistoryProgress> {
+        let mut progress = HistoryProgress::default();
+        if let Some(epochs) = &mut self.epochs {
+            let problem = read_history(epochs, &mut self.intake, &mut progress)?;
+            self.set_problem("epoch history", problem);
+        }
+        if let Some(history) = &mut self.history {
+            let problem = read_history(history, &mut self.intake, &mut progress)?;
+            self.set_problem("history", problem);
         }
         Ok(progress)
     }
 
-    fn poll_slots(&mut self) {
-        if let Some(result) = self.slots.collect() {
-            self.note("slots", result.as_ref().err().map(ToString::to_string));
-            result.into_iter().for_each(|pool| self.adopt(pool));
-        }
-        self.intake.idle.iter().for_each(|idle| self.slots.start_if_due(idle, self.intake.settings));
+    /// Returns whether the schedd has stopped, and reports that as a problem.
+    fn check_schedd_stopped(&mut self) -> bool {
+        let is_stopped = self.paths.address_file.as_ref().is_some_and(|path| matches!(path.try_exists(), Ok(false)));
+        self.set_problem("schedd", is_stopped.then(|| "the schedd is not running".into()));
+        is_stopped
     }
 
-    fn adopt(&mut self, pool: Pool) {
-        let capacity = &mut self.intake.collector.batch.capacity;
-        capacity.extend(pool.capacity.iter().cloned());
-        // A site whose last glidein has gone has no slots, which is not the same as unknown.
-        for before in self.slots.pool.iter().flat_map(|before| &before.capacity) {
-            if pool.capacity.iter().all(|now| now.site != before.site) {
-                capacity.push(Capacity { site: before.site.clone(), at: pool.at, ..Capacity::default() });
+    fn poll_slots(&mut self) {
+        match self.slots.take_result() {
+            Some(Ok(pool)) => {
+                self.set_problem("slots", None);
+                self.replace_pool(pool);
             }
+            Some(Err(error)) => self.set_problem("slots", Some(error.to_string())),
+            None => {}
         }
-        if self.intake.idle.as_mut().is_some_and(|idle| idle.learn(&pool)) {
-            self.queue_log.iter_mut().for_each(QueueLog::report_all);
-            self.queue_pace.hurry();
+        if let Some(idle_jobs) = &self.intake.idle_jobs {
+            self.slots.start_if_due(idle_jobs, self.intake.settings);
         }
-        let too_many =
-            pool.kinds.is_none().then(|| "the pool has too many different slots to judge idle jobs against".into());
-        self.note("matching", too_many);
+    }
+
+    fn replace_pool(&mut self, pool: Pool) {
+        self.add_capacity(&pool);
+        let needs_jobs_again = self.intake.idle_jobs.as_mut().is_some_and(|idle_jobs| idle_jobs.adapt_to(&pool));
+        if needs_jobs_again {
+            if let Some(log) = &mut self.queue_log {
+                log.mark_all_dirty();
+            }
+            self.condor_q_pace.make_due();
+        }
+        let problem =
+            pool.classes.is_none().then(|| "the pool has too many different slots to judge idle jobs against".into());
+        self.set_problem("matching", problem);
         self.slots.pool = Some(pool);
     }
 
-    fn judge_idle_jobs(&mut self) {
-        let (Some(idle), Some(pool)) = (&mut self.intake.idle, &self.slots.pool) else { return };
-        idle.judge(pool);
-        if idle.has_changed() && has_passed(self.last_analysis, MATCHING_INTERVAL) {
-            self.intake.collector.batch.analyses = idle.analyses();
+    /// Adds the capacity of a new pool to the batch.
+    fn add_capacity(&mut self, pool: &Pool) {
+        let capacity = &mut self.intake.collector.batch.capacity;
+        capacity.extend(pool.capacity.iter().cloned());
+        let Some(previous_pool) = &self.slots.pool else { return };
+        // A site whose last glidein has gone is reported with no slots, which is not the same as unknown.
+        for previous in &previous_pool.capacity {
+            if pool.capacity.iter().all(|current| current.site != previous.site) {
+                capacity.push(Capacity { site: previous.site.clone(), at: pool.at, ..Capacity::default() });
+            }
+        }
+    }
+
+    fn match_idle_jobs(&mut self) {
+        let Some(idle_jobs) = &mut self.intake.idle_jobs else { return };
+        let Some(pool) = &self.slots.pool else { return };
+        idle_jobs.match_some(pool);
+        if idle_jobs.has_changed() && is_due(self.last_analysis, ANALYSIS_INTERVAL) {
+            self.intake.collector.batch.analyses = idle_jobs.take_analyses();
             self.last_analysis = Some(Instant::now());
         }
     }
 
-    /// The queue was read at `at`, and the history after it, so a job that is in neither has left no record.
-    fn add_census(&mut self, at: UnixSeconds) {
-        let name = |(cluster, proc): (u64, Option<u64>)| {
-            proc.map_or((String::new(), cluster), |proc| (format!("{cluster}."), proc))
-        };
-        let mut ids = match (&self.queue_log, self.polled.take()) {
-            (Some(log), _) if log.is_whole() => log.ids().collect(),
-            (None, Some(listed)) => listed,
+    /// Adds a snapshot of the queued ids to the batch, if the whole queue is known.
+    ///
+    /// The queue was read at `at` and the history after that, so a job that is in neither has left no record.
+    fn add_queue_snapshot(&mut self, at: UnixSeconds) {
+        let mut ids = match (&self.queue_log, self.polled_ids.take()) {
+            (Some(log), _) if log.is_intact() => log.queued_ids().collect(),
+            (None, Some(polled_ids)) => polled_ids,
             _ => return,
         };
-        self.intake.exclusions.queued.retain(|id| ids.remove(id));
-        let queued = IdRange::covering(ids.into_iter().map(name));
-        let census = |scheduler| QueueSnapshot { scheduler, at, queued: queued.clone() };
-        self.intake.collector.batch.censuses = self.queue_schedulers().into_iter().map(census).collect();
-        self.last_census = Some(Instant::now());
+        // This takes the excluded ids out of the snapshot, and forgets the excluded ids that are no longer queued.
+        self.intake.exclusions.queued_ids.retain(|id| ids.remove(id));
+        let queued = IdRange::covering(ids.into_iter().map(|id| match id.proc {
+            Some(proc) => (format!("{}.", id.cluster), proc),
+            None => (String::new(), id.cluster),
+        }));
+        let snapshot = |scheduler| QueueSnapshot { scheduler, at, queued: queued.clone() };
+        self.intake.collector.batch.censuses = self.queue_schedulers().into_iter().map(snapshot).collect();
+        self.last_snapshot = Some(Instant::now());
     }
 
+    /// Returns the schedd names in the queue's ads or, if the queue has been empty so far, the names in the checkpoint.
     fn queue_schedulers(&self) -> Vec<String> {
-        let seen = &self.intake.queue_schedulers;
-        if seen.is_empty() { self.checkpoint.queue_schedulers.clone() } else { seen.iter().cloned().collect() }
+        let names = &self.intake.queue_schedulers;
+        if names.is_empty() { self.checkpoint.queue_schedulers.clone() } else { names.iter().cloned().collect() }
     }
 
     fn add_heartbeats(&mut self) {
-        let period = if self.queue_log.is_some() || !self.paths.has_tools {
-            HEARTBEAT_INTERVAL
-        } else {
-            self.queue_interval().max(self.queue_pace.took * 10)
-        };
+        let is_polling = self.queue_log.is_none() && self.paths.has_tools;
+        let period =
+            if is_polling { self.condor_q_interval().max(self.condor_q_pace.took * 10) } else { HEARTBEAT_INTERVAL };
         self.intake.collector.add_heartbeats(self.as_of, period.as_secs() as u32, &self.problems.all());
         self.last_heartbeat = Some(Instant::now());
     }
 
     fn save_checkpoint(&mut self) {
-        let Some(Place { path, .. }) = &self.place else { return };
-        let mut reached = self.checkpoint.clone();
-        reached.queue_log = self.queue_log.as_ref().map(QueueLog::position).or(reached.queue_log);
-        reached.history = self.history.as_ref().map(|files| files.positions.clone()).unwrap_or_default();
-        reached.epochs = self.epochs.as_ref().map(|files| files.positions.clone()).unwrap_or_default();
-        reached.schedulers = self.intake.collector.schedulers.keys().cloned().collect();
-        reached.queue_schedulers = self.queue_schedulers();
-        if reached != self.checkpoint {
-            let problem = watch::save_checkpoint(path, &reached)
-                .err()
-                .map(|error| format!("cannot save {}: {error}", path.display()));
-            self.note("checkpoint", problem);
-            self.checkpoint = reached;
+        let Some(Place { path, .. }) = &self.checkpoint_file else { return };
+        let mut checkpoint = self.checkpoint.clone();
+        if let Some(log) = &self.queue_log {
+            checkpoint.queue_log = Some(log.position());
         }
+        checkpoint.history = self.history.as_ref().map(|history| history.positions.clone()).unwrap_or_default();
+        checkpoint.epochs = self.epochs.as_ref().map(|epochs| epochs.positions.clone()).unwrap_or_default();
+        checkpoint.schedulers = self.intake.collector.schedulers.keys().cloned().collect();
+        checkpoint.queue_schedulers = self.queue_schedulers();
+        if checkpoint == self.checkpoint {
+            return;
+        }
+        let error = watch::save_checkpoint(path, &checkpoint).err();
+        let problem = error.map(|error| format!("cannot save {}: {error}", path.display()));
+        self.set_problem("checkpoint", problem);
+        self.checkpoint = checkpoint;
+    }
+}
+
+/// Makes one pass over history or epoch files, and updates `progress`. Returns the problem if a file cannot be read.
+fn read_history(
+    history: &mut History,
+    intake: &mut Intake,
+    progress: &mut HistoryProgress,
+) -> anyhow::Result<Option<String>> {
+    let result = history.pass(intake);
+    if result.is_ok() {
+        progress.has_backlog |= history.has_backlog();
+    }
+    let mut record_error = |path: &Path, error: &io::Error| {
+        let is_permanent = matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound);
+        progress.has_transient_error |= !is_permanent;
+        format!("cannot read {}: {error}", path.display())
+    };
+    match result {
+        Ok(()) => Ok(history.first_unreadable().map(|file| record_error(&file.path, &file.error))),
+        Err(ReplayError::Read(error)) => Ok(Some(record_error(history.path(), &error))),
+        Err(ReplayError::Deliver(error)) => Err(error),
     }
 }
 
 impl Watch for Monitor<'_> {
     fn pass(&mut self) -> anyhow::Result<bool> {
-        let (began, records) = (clock::now(), self.intake.collector.records);
+        let started = clock::now();
+        let records_before = self.intake.collector.records;
         self.poll_slots();
-        let mut queue_is_current = self.read_queue()?;
-        // A job that has left the queue unseen is known to have ended only once history is read.
-        let Progress { has_backlog, has_gap } = self.read_histories()?;
+        let saw_whole_queue = self.read_queue()?;
+        // The history is read after the queue, because only the history shows that a job has ended unseen.
+        let HistoryProgress { has_backlog, has_transient_error } = self.read_histories()?;
         if !has_backlog {
-            self.intake.exclusions.tell_once();
+            self.intake.exclusions.log_summary_once();
         }
-        let is_stopped =
-            self.paths.address_file.as_ref().is_some_and(|path| path.try_exists().is_ok_and(|exists| !exists));
-        self.note("schedd", is_stopped.then(|| "the schedd is not running".into()));
-        queue_is_current &= !is_stopped;
-        // Until the live history is read, a job that has ended unseen would count as still running.
-        if queue_is_current && !self.history.as_ref().is_some_and(History::is_behind) {
-            self.as_of = Some(began);
+        let is_stopped = self.check_schedd_stopped();
+        if saw_whole_queue && !is_stopped {
+            // Until the live history file is read to its end, a job that has ended unseen would count as still running.
+            if !self.history.as_ref().is_some_and(History::is_behind) {
+                self.as_of = Some(started);
+            }
+            if !has_backlog && !has_transient_error && is_due(self.last_snapshot, SNAPSHOT_INTERVAL) {
+                self.add_queue_snapshot(started);
+            }
         }
-        if queue_is_current && !has_backlog && !has_gap && has_passed(self.last_census, CENSUS_INTERVAL) {
-            self.add_census(began);
-        }
-        self.polled = None;
-        self.judge_idle_jobs();
-        if self.intake.collector.records > records || has_passed(self.last_heartbeat, HEARTBEAT_INTERVAL) {
+        self.polled_ids = None;
+        self.match_idle_jobs();
+        if self.intake.collector.records > records_before || is_due(self.last_heartbeat, HEARTBEAT_INTERVAL) {
             self.add_heartbeats();
         }
         self.intake.collector.flush()?;
@@ -312,28 +387,33 @@ impl Watch for Monitor<'_> {
     }
 
     fn report_queue(&mut self) -> anyhow::Result<()> {
-        self.queue_log.iter_mut().for_each(QueueLog::report_all);
+        if let Some(log) = &mut self.queue_log {
+            log.mark_all_dirty();
+        }
         match self.follow_queue_log() {
             Ok(()) => self.intake.collector.flush(),
             Err(ReplayError::Deliver(error)) => Err(error),
-            // The next pass says why, and polls instead.
+            // The next pass reports the problem, and polls `condor_q` instead.
             Err(ReplayError::Read(_)) => {
                 self.queue_log = None;
-                self.queue_pace.hurry();
+                self.condor_q_pace.make_due();
                 Ok(())
             }
         }
     }
 
     fn is_settled(&self) -> bool {
-        self.intake.idle.as_ref().is_none_or(|idle| self.slots.is_settled(idle))
+        self.intake.idle_jobs.as_ref().is_none_or(|idle_jobs| self.slots.is_up_to_date(idle_jobs))
     }
 
     fn finish(mut self: Box<Self>) -> anyhow::Result<Option<String>> {
         self.pass()?;
-        self.slots.pool.iter().for_each(|pool| self.intake.judge(pool));
+        if let Some(pool) = &self.slots.pool {
+            self.intake.judge(pool);
+        }
         self.add_heartbeats();
         self.intake.collector.flush()?;
+        // Once the queue has been seen in full, only the problems with history and epoch files can hide jobs.
         Ok(self.problems.about(|source| source.ends_with("history") || self.as_of.is_none()))
     }
 }

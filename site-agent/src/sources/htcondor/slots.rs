@@ -1,218 +1,250 @@
-//! A pool's slots: their capacity by site, and enough of their ads to match jobs against.
+//! Summarises a pool's slot ads: the capacity of each site, and enough of each ad to match jobs against.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use classad::{Ad, Syntax};
+use gridscope_runtime::text;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Amounts, Capacity};
 use gridscope_schema::document::digest;
 use gridscope_schema::facts::Site;
 
-use super::attributes::{Attributes, is_secret};
+use super::attributes::Attributes;
+use super::facts::identity::read_id;
 use super::facts::site;
+use super::projection::{Names, Projection, all_names, project, referenced_names};
 use crate::sources::settings::HtcondorSettings;
 
-/// Dynamic slots are left out: their partitionable slot's ad accounts for them.
+/// The arguments for `condor_status`. Dynamic slots are left out, as their partitionable slot's ad accounts for them.
 pub const SLOT_QUERY: [&str; 3] = ["-long", "-constraint", "SlotType =!= \"Dynamic\""];
 
-/// Each resource, with the attribute that gives a partitionable slot's size before anything is carved from it.
-const SIZES: [(&str, &str); 4] =
-    [("Cpus", "TotalSlotCpus"), ("Memory", "TotalSlotMemory"), ("Disk", "TotalSlotDisk"), ("GPUs", "TotalSlotGPUs")];
-/// Past this much of different slot ads, idle jobs are not judged: a verdict from some of the slots could be wrong.
+/// The limit on the memory for distinct slot ads. Beyond it idle jobs are not matched at all, because a verdict that is
+/// based on only some of the slots could be wrong.
 const MAX_SLOT_BYTES: usize = 64 << 20;
 
-/// Attribute names in lower case.
-pub type Names = BTreeSet<String>;
+/// The attributes that describe one resource of a slot.
+struct ResourceAttributes {
+    /// The slot's size. In a partitionable slot, this is only the part that is still free.
+    size: &'static str,
+    /// A partitionable slot's size before any dynamic slot is carved from it.
+    total: &'static str,
+}
 
+const CPUS: ResourceAttributes = ResourceAttributes { size: "Cpus", total: "TotalSlotCpus" };
+const MEMORY: ResourceAttributes = ResourceAttributes { size: "Memory", total: "TotalSlotMemory" };
+const DISK: ResourceAttributes = ResourceAttributes { size: "Disk", total: "TotalSlotDisk" };
+const GPUS: ResourceAttributes = ResourceAttributes { size: "GPUs", total: "TotalSlotGPUs" };
+const RESOURCES: [ResourceAttributes; 4] = [CPUS, MEMORY, DISK, GPUS];
+
+/// Returns whether an ad describes a slot.
 pub fn is_slot(ad: &Ad) -> bool {
-    !ad.contains("JobStatus")
-        && ad
-            .text("MyType")
-            .is_some_and(|name| name.eq_ignore_ascii_case(b"\"Machine\"") || name.eq_ignore_ascii_case(b"\"Slot\""))
+    let is_slot_type =
+        |name: &[u8]| name.eq_ignore_ascii_case(b"\"Machine\"") || name.eq_ignore_ascii_case(b"\"Slot\"");
+    !ad.contains("JobStatus") && ad.text("MyType").is_some_and(is_slot_type)
 }
 
-/// `names`, and every name that their values in `ad` refer to, directly or not.
-pub fn referenced<'a>(ad: &Ad, names: impl IntoIterator<Item = &'a str>) -> Names {
-    let mut found = Names::new();
-    let mut waiting: Vec<String> = names.into_iter().map(str::to_ascii_lowercase).collect();
-    while let Some(name) = waiting.pop() {
-        let is_number = ad.text(&name).is_none_or(|text| text.iter().all(u8::is_ascii_digit));
-        if !is_number
-            && !found.contains(&name)
-            && let Some(Ok(expr)) = ad.expr(&name)
-        {
-            expr.visit_names(&mut |name| waiting.push(name.to_ascii_lowercase()));
-        }
-        found.insert(name);
-    }
-    found
-}
-
-/// The named attributes of `ad`, without secrets, and a digest of them.
-pub fn project(ad: &Ad, names: &Names) -> (Ad, u64) {
-    let mut part = Ad::new(ad.syntax());
-    let mut written = String::new();
-    for (name, text) in names.iter().filter_map(|name| Some((name, ad.text(name)?))) {
-        // Pools do match on the proxy's VO and the like, and the result is only ever a count.
-        if name.starts_with("x509") || !is_secret(name.as_bytes()) {
-            _ = part.insert(name.as_bytes(), text);
-            written.extend([name, "=", &String::from_utf8_lossy(text), "\n"]);
-        }
-    }
-    (part, digest(&[&written]))
-}
-
-/// Slots that are alike in all that matching looks at.
-pub struct SlotKind {
+/// A group of slots that agree in every attribute that matching uses.
+pub struct SlotClass {
     pub count: u64,
-    /// As it would be with nothing running.
+    /// The ad that the slots would have with no job running.
     pub empty: Ad,
-    /// As it is, if it is free to take a job.
+    /// The slots' current ad, if they are free to take a job.
     pub free: Option<Ad>,
 }
 
+/// The digests of the two ads of a [`SlotClass`].
+#[derive(PartialEq, Eq, Hash)]
+struct SlotClassKey {
+    empty: u64,
+    free: Option<u64>,
+}
+
+/// A pool's slots at one time.
 pub struct Pool {
     pub at: UnixSeconds,
     pub capacity: Vec<Capacity>,
-    /// `None` if there were too many to keep.
-    pub kinds: Option<Vec<SlotKind>>,
-    /// The names that jobs may look at in `kinds`. `None` is all.
+    /// The slots to match against, or `None` if there were too many classes to keep.
+    pub classes: Option<Vec<SlotClass>>,
+    /// The slot attributes that were kept in `classes` for jobs to refer to. `None` means all attributes.
     pub kept_names: Option<Names>,
-    /// The names that the slots' policies look at.
+    /// The attributes that the slots' `Requirements` refer to.
     pub policy_names: Names,
 }
 
+/// The running totals of one site.
+#[derive(Default)]
+struct SiteTotals {
+    capacity: Capacity,
+    machines: BTreeSet<String>,
+}
+
+/// Builds a [`Pool`] from one slot ad at a time.
 pub struct PoolBuilder {
-    wanted: Option<Names>,
-    at: UnixSeconds,
-    sites: BTreeMap<Option<Site>, (Capacity, BTreeSet<String>)>,
-    seen: BTreeSet<u64>,
-    kinds: HashMap<(u64, Option<u64>), SlotKind>,
-    bytes: usize,
+    kept_names: Option<Names>,
+    /// The latest timestamp in the ads.
+    latest_timestamp: UnixSeconds,
+    sites: BTreeMap<Option<Site>, SiteTotals>,
+    /// The digests of the names of the slots added so far, to skip duplicates.
+    name_digests: BTreeSet<u64>,
+    classes: HashMap<SlotClassKey, SlotClass>,
+    /// An estimate of the memory that `classes` takes.
+    class_bytes: usize,
     policy_names: Names,
 }
 
 impl PoolBuilder {
-    /// Keeps only what the slots' own policies and the `wanted` names need, or everything.
-    pub fn new(wanted: Option<Names>) -> Self {
+    /// Creates a builder that keeps the attributes which `kept_names` and the slots' own `Requirements` need.
+    ///
+    /// With `None` it keeps all attributes.
+    pub fn new(kept_names: Option<Names>) -> Self {
         PoolBuilder {
-            wanted,
-            at: 0,
+            kept_names,
+            latest_timestamp: 0,
             sites: BTreeMap::new(),
-            seen: BTreeSet::new(),
-            kinds: HashMap::new(),
-            bytes: 0,
+            name_digests: BTreeSet::new(),
+            classes: HashMap::new(),
+            class_bytes: 0,
             policy_names: Names::new(),
         }
     }
 
     pub fn add(&mut self, ad: &Ad, settings: &HtcondorSettings) {
         let slot = Attributes::new(ad);
-        // A dynamic slot is part of its partitionable one, and a backfill slot doubles another's cores.
-        let is_dynamic = slot.is_true("DynamicSlot") || slot.text("SlotType").is_some_and(|kind| kind == "Dynamic");
-        if is_dynamic || slot.text("Name").is_some_and(|name| !self.seen.insert(digest(&[&name]))) {
+        // A dynamic slot is already counted in its partitionable slot.
+        if slot.is_true("DynamicSlot") || slot.text("SlotType").is_some_and(|slot_type| slot_type == "Dynamic") {
             return;
         }
-        self.at = self.at.max(slot.date("LastHeardFrom").or_else(|| slot.date("MyCurrentTime")).unwrap_or(0));
+        if let Some(name) = read_id(&slot, "Name")
+            && !self.name_digests.insert(digest(&[&name]))
+        {
+            return;
+        }
+        let timestamp = slot.date("LastHeardFrom").or_else(|| slot.date("MyCurrentTime"));
+        self.latest_timestamp = self.latest_timestamp.max(timestamp.unwrap_or(0));
+
         let is_partitionable = slot.is_true("PartitionableSlot");
         let state = slot.text("State").unwrap_or_default();
+        // A backfill slot offers the cores of another slot a second time.
         if !slot.is_true("BackfillSlot") {
-            self.count(&slot, is_partitionable, &state, settings);
+            self.add_capacity(&slot, is_partitionable, &state, settings);
         }
-        if self.bytes <= MAX_SLOT_BYTES {
-            self.keep(ad, is_partitionable, matches!(state.as_str(), "Unclaimed" | "Backfill"));
+        if self.class_bytes <= MAX_SLOT_BYTES {
+            let is_free = matches!(state.as_str(), "Unclaimed" | "Backfill");
+            self.add_to_class(ad, is_partitionable, is_free);
         }
     }
 
-    fn count(&mut self, slot: &Attributes, is_partitionable: bool, state: &str, settings: &HtcondorSettings) {
-        let site = site::of_slot(slot, settings);
-        let (capacity, machines) = self
-            .sites
-            .entry(site.clone())
-            .or_insert_with(|| (Capacity { site, ..Capacity::default() }, BTreeSet::new()));
-        machines.extend(slot.text("Machine"));
-        let add = |name: &str, whole: &str, scale, field: fn(&mut Amounts) -> &mut u64, capacity: &mut Capacity| {
-            let left = slot.amount(name, scale).unwrap_or(0) as u64;
-            let total =
-                slot.amount(whole, scale).filter(|_| is_partitionable).map_or(left, |total| total as u64).max(left);
-            let (claimed, unavailable) = match state {
-                "Claimed" | "Preempting" | "Matched" if !is_partitionable => (total, 0),
-                "Owner" | "Drained" => (total - left, left),
-                _ => (total - left, 0),
-            };
-            for (amounts, more) in [
-                (&mut capacity.total, total),
-                (&mut capacity.claimed, claimed),
-                (&mut capacity.unavailable, unavailable),
-            ] {
-                *field(amounts) = field(amounts).saturating_add(more);
-            }
-        };
-        add("Cpus", "TotalSlotCpus", 1, |amounts| &mut amounts.cpus, capacity);
-        add("GPUs", "TotalSlotGPUs", 1, |amounts| &mut amounts.gpus, capacity);
-        add("Memory", "TotalSlotMemory", 1 << 20, |amounts| &mut amounts.memory_bytes, capacity);
+    fn add_capacity(&mut self, slot: &Attributes, is_partitionable: bool, state: &str, settings: &HtcondorSettings) {
+        let SiteTotals { capacity, machines } = self.sites.entry(site::of_slot(slot, settings)).or_default();
+        if let Some(machine) = read_id(slot, "Machine") {
+            machines.insert(machine);
+        }
+        let cpus = ResourceUse::read(slot, &CPUS, 1, is_partitionable, state);
+        let gpus = ResourceUse::read(slot, &GPUS, 1, is_partitionable, state);
+        let memory = ResourceUse::read(slot, &MEMORY, 1 << 20, is_partitionable, state);
+        add_amounts(&mut capacity.total, cpus.total, gpus.total, memory.total);
+        add_amounts(&mut capacity.claimed, cpus.claimed, gpus.claimed, memory.claimed);
+        add_amounts(&mut capacity.unavailable, cpus.unavailable, gpus.unavailable, memory.unavailable);
     }
 
-    fn keep(&mut self, ad: &Ad, is_partitionable: bool, is_free: bool) {
-        let policy = referenced(ad, ["Requirements"]);
-        let emptied = is_partitionable.then(|| emptied(ad));
-        let part_of = |ad: &Ad| match &self.wanted {
-            Some(wanted) => {
-                let names = wanted.iter().chain(&policy).map(String::as_str).chain(SIZES.map(|(name, _)| name));
-                project(ad, &referenced(ad, names))
-            }
-            None => {
-                project(ad, &ad.iter().map(|(name, _)| String::from_utf8_lossy(name).to_ascii_lowercase()).collect())
-            }
+    fn add_to_class(&mut self, ad: &Ad, is_partitionable: bool, is_free: bool) {
+        let policy_names = referenced_names(ad, ["Requirements"]);
+        let empty = if is_partitionable {
+            self.project(&with_nothing_running(ad), &policy_names)
+        } else {
+            self.project(ad, &policy_names)
         };
-        let (empty, empty_digest) = part_of(emptied.as_ref().unwrap_or(ad));
-        let (free, free_digest) = is_free.then(|| part_of(ad)).unzip();
-        let kind = self.kinds.entry((empty_digest, free_digest)).or_insert_with(|| {
-            self.bytes += 2 * empty.written().map(|(name, value)| name.len() + value.len() + 32).sum::<usize>();
-            SlotKind { count: 0, empty, free }
+        let free = is_free.then(|| self.project(ad, &policy_names));
+        let key = SlotClassKey { empty: empty.digest, free: free.as_ref().map(|free| free.digest) };
+        let class = self.classes.entry(key).or_insert_with(|| {
+            let ad_bytes: usize = empty.ad.written().map(|(name, value)| name.len() + value.len() + 32).sum();
+            self.class_bytes += 2 * ad_bytes;
+            SlotClass { count: 0, empty: empty.ad, free: free.map(|free| free.ad) }
         });
-        kind.count += 1;
-        self.policy_names.extend(policy);
+        class.count += 1;
+        self.policy_names.extend(policy_names);
     }
 
-    /// `None` if no slot was added.
+    /// Reduces a slot ad to the attributes that are kept.
+    fn project(&self, ad: &Ad, policy_names: &Names) -> Projection {
+        let Some(kept_names) = &self.kept_names else { return project(ad, &all_names(ad)) };
+        let size_names = RESOURCES.map(|resource| resource.size);
+        let names = kept_names.iter().chain(policy_names).map(String::as_str).chain(size_names);
+        project(ad, &referenced_names(ad, names))
+    }
+
+    /// Returns the pool as of the latest timestamp in its ads, or `None` if no slot was added.
     pub fn finish(self) -> Option<Pool> {
-        (!self.kinds.is_empty()).then(|| self.finish_at(None))
+        let at = self.latest_timestamp;
+        (!self.classes.is_empty()).then(|| self.finish_at(at))
     }
 
-    /// `now` is for a live pool, which may have no slots at all.
-    pub fn finish_at(self, now: Option<UnixSeconds>) -> Pool {
-        let at = now.unwrap_or(self.at);
-        let counted = |(capacity, machines): (Capacity, BTreeSet<_>)| Capacity {
-            at,
-            machines: machines.len() as u64,
-            ..capacity
-        };
+    /// Returns the pool as of `at`. This is for a live pool, which may have no slots at all.
+    pub fn finish_at(self, at: UnixSeconds) -> Pool {
+        let mut capacity = Vec::new();
+        for (site, totals) in self.sites {
+            capacity.push(Capacity { site, at, machines: totals.machines.len() as u64, ..totals.capacity });
+        }
         Pool {
             at,
-            capacity: self.sites.into_values().map(counted).collect(),
-            kinds: (self.bytes <= MAX_SLOT_BYTES).then(|| self.kinds.into_values().collect()),
-            kept_names: self.wanted,
+            capacity,
+            classes: (self.class_bytes <= MAX_SLOT_BYTES).then(|| self.classes.into_values().collect()),
+            kept_names: self.kept_names,
             policy_names: self.policy_names,
         }
     }
 }
 
-/// A partitionable slot's ad shows only what is still free. This is the ad that it would have with nothing running.
-fn emptied(ad: &Ad) -> Ad {
-    let mut empty = ad.clone();
-    for (name, whole) in SIZES {
-        if let Some(size) = ad.text(whole) {
-            _ = empty.insert(name.as_bytes(), size);
+/// How much one slot has of one resource, and how much of that is not free.
+struct ResourceUse {
+    total: u64,
+    claimed: u64,
+    unavailable: u64,
+}
+
+impl ResourceUse {
+    fn read(slot: &Attributes, resource: &ResourceAttributes, scale: i64, is_partitionable: bool, state: &str) -> Self {
+        let size = slot.amount(resource.size, scale).unwrap_or(0) as u64;
+        let total = match slot.amount(resource.total, scale) {
+            Some(total) if is_partitionable => size.max(total as u64),
+            _ => size,
+        };
+        let in_dynamic_slots = total - size;
+        match state {
+            "Claimed" | "Preempting" | "Matched" if !is_partitionable => {
+                ResourceUse { total, claimed: total, unavailable: 0 }
+            }
+            "Owner" | "Drained" => ResourceUse { total, claimed: in_dynamic_slots, unavailable: size },
+            _ => ResourceUse { total, claimed: in_dynamic_slots, unavailable: 0 },
         }
     }
-    let is_gpu =
-        |(name, value): &(&[u8], &[u8])| name.starts_with(b"GPUs_") && matches!(value.first(), Some(b'[' | b'{'));
-    let gpus: Vec<_> = ad.iter().filter(is_gpu).map(|(name, _)| String::from_utf8_lossy(name)).collect();
-    if !gpus.is_empty() {
-        let list = format!("{{ {} }}", gpus.join(","));
-        let list = if ad.syntax() == Syntax::Json { format!("\"/Expr({list})/\"") } else { list };
-        _ = empty.insert(b"AvailableGPUs", list.as_bytes());
+}
+
+fn add_amounts(sum: &mut Amounts, cpus: u64, gpus: u64, memory_bytes: u64) {
+    sum.cpus = sum.cpus.saturating_add(cpus);
+    sum.gpus = sum.gpus.saturating_add(gpus);
+    sum.memory_bytes = sum.memory_bytes.saturating_add(memory_bytes);
+}
+
+/// Returns the ad that a partitionable slot would have with no job running. Its real ad shows only what is still free.
+fn with_nothing_running(ad: &Ad) -> Ad {
+    let mut empty = ad.clone();
+    for resource in RESOURCES {
+        if let Some(total) = ad.text(resource.total) {
+            _ = empty.insert(resource.size.as_bytes(), total);
+        }
+    }
+    // Each GPU has a nested ad, and `AvailableGPUs` lists the names of the free GPUs.
+    let mut gpu_names = Vec::new();
+    for (name, value) in ad.iter() {
+        if name.starts_with(b"GPUs_") && matches!(value.first(), Some(b'[' | b'{')) {
+            gpu_names.push(text::decode(name));
+        }
+    }
+    if !gpu_names.is_empty() {
+        let list = format!("{{ {} }}", gpu_names.join(","));
+        let value = if ad.syntax() == Syntax::Json { format!("\"/Expr({list})/\"") } else { list };
+        _ = empty.insert(b"AvailableGPUs", value.as_bytes());
     }
     empty
 }

@@ -1,15 +1,15 @@
-//! How much of a job's work was saved, so that a later run could go on from it.
+//! Reads how much of a job's work its checkpoints have saved for a later run.
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::facts::{Checkpoints, Exit, Outcome};
 
-use super::{Job, Source};
+use super::job::Job;
 use crate::sources::htcondor::attributes::Attributes;
 
-/// The exit code by which, in HTCondor's manual, a program asks to be started again.
-const CONVENTIONAL_EXIT_CODE: i64 = 85;
+/// The exit code with which, by the convention in HTCondor's manual, a program requests to be started again.
+const RESTART_EXIT_CODE: i64 = 85;
 
-/// Whether this is how the program asks the starter to take a checkpoint. It then goes on in the same slot.
+/// Returns whether `exit` is the program's request for a checkpoint. The program then continues in the same slot.
 pub fn is_checkpoint_exit(ad: &Attributes, exit: Exit) -> bool {
     match exit {
         Exit::Code(code) => ad.int("SuccessCheckpointExitCode") == Some(code),
@@ -17,22 +17,28 @@ pub fn is_checkpoint_exit(ad: &Attributes, exit: Exit) -> bool {
     }
 }
 
-/// Whether the job saves its own state and has `on_exit_remove` put it back in the queue, to go on elsewhere.
+/// Returns whether the job saves its own state, and uses `on_exit_remove` to be requeued and continue elsewhere.
 pub fn requeues_to_continue(ad: &Attributes) -> bool {
-    let code = CONVENTIONAL_EXIT_CODE.to_string();
-    let names_code =
-        |policy: &[u8]| policy.split(|byte| !byte.is_ascii_digit()).any(|number| number == code.as_bytes());
     ad.mentions("OnExitRemove", "ExitCode")
-        && ad.ad.text("OnExitRemove").is_some_and(names_code)
+        && ad.ad.text("OnExitRemove").is_some_and(contains_restart_code)
         && !ad.has("JobMaxRetries")
 }
 
-fn takes_checkpoints(ad: &Attributes) -> bool {
-    let signs = ["SuccessCheckpointExitCode", "SuccessCheckpointExitSignal", "CheckpointNumber", "JobCheckpointNumber"];
-    signs.iter().any(|name| ad.has(name)) || ad.count("NumCkpts") > Some(0)
+fn contains_restart_code(expression: &[u8]) -> bool {
+    let code = RESTART_EXIT_CODE.to_string();
+    expression.split(|byte| !byte.is_ascii_digit()).any(|number| number == code.as_bytes())
 }
 
-/// `CommittedTime` grows at each checkpoint, and by the rest of a run in which the program exits.
+fn takes_checkpoints(ad: &Attributes) -> bool {
+    const ATTRIBUTES: [&str; 4] =
+        ["SuccessCheckpointExitCode", "SuccessCheckpointExitSignal", "CheckpointNumber", "JobCheckpointNumber"];
+    ATTRIBUTES.iter().any(|name| ad.has(name)) || ad.count("NumCkpts") > Some(0)
+}
+
+/// Returns what checkpoints had saved by the end of a run, given the run's start, length and outcome.
+///
+/// `CommittedTime` grows at each checkpoint. When the program exits, it also grows by the rest of that run, so a run
+/// that ended with an exit is subtracted.
 pub fn read(
     job: &Job,
     start: Option<UnixSeconds>,
@@ -41,17 +47,21 @@ pub fn read(
 ) -> Option<Checkpoints> {
     let ad = &job.ad;
     let exit = outcome.filter(|outcome| outcome.stop.is_none()).and_then(|outcome| outcome.exit);
-    if exit == Some(Exit::Code(CONVENTIONAL_EXIT_CODE)) && !job.has_completed() && requeues_to_continue(ad) {
+    if exit == Some(Exit::Code(RESTART_EXIT_CODE)) && !job.has_completed() && requeues_to_continue(ad) {
         return Some(Checkpoints { saved_seconds: 0, ends_run: true });
     }
-    let committed = ad.amount("CommittedTime", 1).filter(|_| takes_checkpoints(ad))?;
-    let own = match job.source {
-        _ if exit.is_none() => 0,
-        // An epoch is written before the rest of the run is added.
-        Source::Epoch { .. } => {
-            ad.date("JobLastCheckpointTime").zip(start).map_or(0, |(at, start)| (at - start).max(0))
-        }
-        _ => wall_seconds?,
+    let committed_seconds = ad.amount("CommittedTime", 1)?;
+    if !takes_checkpoints(ad) {
+        return None;
+    }
+    let exited_run_seconds = if exit.is_none() {
+        0
+    } else if job.is_from_epoch() {
+        // An epoch ad is written before the time since the last checkpoint is added.
+        let last_checkpoint = ad.date("JobLastCheckpointTime");
+        last_checkpoint.zip(start).map_or(0, |(checkpoint, start)| (checkpoint - start).max(0))
+    } else {
+        wall_seconds?
     };
-    Some(Checkpoints { saved_seconds: (committed - own).max(0), ends_run: false })
+    Some(Checkpoints { saved_seconds: (committed_seconds - exited_run_seconds).max(0), ends_run: false })
 }
