@@ -1,4 +1,7 @@
-//! Which stretches of time `sacct` has still to be asked about. A stretch is done only when its query has succeeded.
+//! Tracks which time windows still have to be read from `sacct`. A window is done only when its query has succeeded.
+//!
+//! Each poll reads the current window, which ends at the present. Older windows wait in a backlog: the history at the
+//! first start, the gap after an outage, and each hour the last day once more.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -7,108 +10,144 @@ use gridscope_schema::UnixSeconds;
 
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
-/// Records reach the database a little late, and steps end after their jobs.
-const OVERLAP: i64 = 600;
-/// The longest stretch in one query.
-const LONGEST: i64 = 12 * HOUR;
-/// After an outage the controller hands over what it has queued, which takes this long at most.
-const CATCHING_UP: i64 = 600;
-/// Of a longer gap, only this much is read at each end. The host's clock was wrong at one of them.
-const MAX_GAP: i64 = 366 * DAY;
+/// How far a window reaches back into the previous one. Records are stored late, and steps end after their jobs.
+const OVERLAP_SECONDS: i64 = 600;
+/// The longest window in one query.
+const MAX_WINDOW_SECONDS: i64 = 12 * HOUR;
+/// The longest time that the controller takes, after an outage of slurmdbd, to send the records that it has queued.
+const CATCH_UP_SECONDS: i64 = 600;
+/// How much is read at each end of a longer gap. Such a gap means that the host's clock was wrong at one of the ends.
+const MAX_GAP_SECONDS: i64 = 366 * DAY;
 
-pub struct Windows {
-    /// All before this has been read, or is in `older`.
-    until: UnixSeconds,
-    older: VecDeque<Range<UnixSeconds>>,
-    /// When to read again, and from where.
-    sweep: (UnixSeconds, UnixSeconds),
+pub struct AccountingWindows {
+    /// The time before which everything has been read or is in the backlog.
+    covered_until: UnixSeconds,
+    backlog: VecDeque<Range<UnixSeconds>>,
+    next_reread: Reread,
     history_seconds: i64,
-    /// The latest time that the cluster's own records have shown. Unlike `until`, it is not from this host's clock.
-    confirmed: Option<UnixSeconds>,
+    /// The latest time in the cluster's own records. Unlike `covered_until`, it does not come from this host's clock.
+    confirmed_until: Option<UnixSeconds>,
 }
 
-impl Windows {
-    /// `read_until` is from a checkpoint.
-    pub fn new(read_until: Option<UnixSeconds>, history_days: u32, now: UnixSeconds) -> Windows {
+/// A plan to read the recent past again, for the records that reached the database late.
+struct Reread {
+    due_at: UnixSeconds,
+    /// The start of the time to read again.
+    from: UnixSeconds,
+}
+
+impl Reread {
+    /// Returns the regular plan: to read the last day again in an hour.
+    fn regular(now: UnixSeconds) -> Reread {
+        Reread { due_at: now + HOUR, from: now - DAY }
+    }
+}
+
+impl AccountingWindows {
+    /// Resumes at `read_until` from a checkpoint. Without that time, the backlog is the last `history_days`.
+    pub fn new(read_until: Option<UnixSeconds>, history_days: u32, now: UnixSeconds) -> AccountingWindows {
         let history_seconds = i64::from(history_days) * DAY;
-        let mut windows = Windows {
-            until: now,
-            older: VecDeque::new(),
-            sweep: (now + HOUR, now - DAY),
+        let mut windows = AccountingWindows {
+            covered_until: now,
+            backlog: VecDeque::new(),
+            next_reread: Reread::regular(now),
             history_seconds,
-            confirmed: read_until,
+            confirmed_until: read_until,
         };
-        match read_until {
-            Some(_) => windows.resume(now),
-            None => windows.add_older(now - history_seconds..now),
+        if read_until.is_some() {
+            windows.resume(now);
+        } else {
+            windows.add_to_backlog(now - history_seconds..now);
         }
         windows
     }
 
-    /// Goes on from the last time that the cluster confirmed. If that lies ahead, some clock is or was wrong.
+    /// Resumes a day before the last confirmed time.
+    ///
+    /// A confirmed time in the future means that some clock is or was wrong. The whole history is then read again.
     fn resume(&mut self, now: UnixSeconds) {
-        self.confirmed = self.confirmed.filter(|at| *at <= now + OVERLAP);
-        self.older.retain(|window| window.start < now);
-        self.add_gap(self.confirmed.map_or(now - self.history_seconds, |at| at.min(now)) - DAY..now);
-        self.until = now;
-        self.sweep = (now + HOUR, now - DAY);
+        self.confirmed_until = self.confirmed_until.filter(|at| *at <= now + OVERLAP_SECONDS);
+        self.backlog.retain(|window| window.start < now);
+        let resume_at = self.confirmed_until.map_or(now - self.history_seconds, |at| at.min(now));
+        self.add_gap(resume_at - DAY..now);
+        self.covered_until = now;
+        self.next_reread = Reread::regular(now);
     }
 
+    /// Adds a gap to the backlog. Of a very long gap, only the two ends are added.
     fn add_gap(&mut self, gap: Range<UnixSeconds>) {
-        let allowed = MAX_GAP.max(self.history_seconds);
-        let recent = (gap.end - allowed).max(gap.start);
-        self.add_older(recent..gap.end);
-        self.add_older(gap.start..recent.min(gap.start + allowed));
+        let max_seconds = MAX_GAP_SECONDS.max(self.history_seconds);
+        let recent_start = (gap.end - max_seconds).max(gap.start);
+        self.add_to_backlog(recent_start..gap.end);
+        self.add_to_backlog(gap.start..recent_start.min(gap.start + max_seconds));
     }
 
-    /// The latest comes first.
-    fn add_older(&mut self, Range { start, mut end }: Range<UnixSeconds>) {
-        let start = start.max(0);
+    /// Splits a range into windows and adds them to the backlog, the latest window first.
+    fn add_to_backlog(&mut self, range: Range<UnixSeconds>) {
+        let start = range.start.max(0);
+        let mut end = range.end;
         while end > start {
-            self.older.push_back((end - LONGEST).max(start)..end);
-            end -= LONGEST;
+            self.backlog.push_back((end - MAX_WINDOW_SECONDS).max(start)..end);
+            end -= MAX_WINDOW_SECONDS;
         }
     }
 
-    /// Notes a time in one of the cluster's records, if the accounts have been read up to it.
+    /// Notes a time from one of the cluster's records. It counts only as far as the windows have been covered.
     pub fn confirm(&mut self, at: UnixSeconds) {
-        self.confirmed = self.confirmed.max(Some(at.min(self.until)));
+        self.confirmed_until = self.confirmed_until.max(Some(at.min(self.covered_until)));
     }
 
-    pub fn present(&mut self, now: UnixSeconds) -> Range<UnixSeconds> {
-        if now < self.until - OVERLAP {
+    /// Returns the window for a poll at `now`. Adds any long gap, and a re-read that is due, to the backlog.
+    pub fn current_window(&mut self, now: UnixSeconds) -> Range<UnixSeconds> {
+        let was_clock_set_back = now < self.covered_until - OVERLAP_SECONDS;
+        if was_clock_set_back {
             self.resume(now);
         }
-        if now - self.until > LONGEST {
-            // `until` may be from a clock that was ahead.
-            self.add_gap(self.confirmed.map_or(self.until, |at| at.min(self.until)) - OVERLAP..now - HOUR);
-            self.until = now - HOUR;
+        if now - self.covered_until > MAX_WINDOW_SECONDS {
+            // `covered_until` may come from a clock that was ahead.
+            let gap_start = self.confirmed_until.map_or(self.covered_until, |at| at.min(self.covered_until));
+            self.add_gap(gap_start - OVERLAP_SECONDS..now - HOUR);
+            self.covered_until = now - HOUR;
         }
-        if now >= self.sweep.0 && self.older.is_empty() {
-            self.add_older(self.sweep.1..now);
-            self.sweep = (now + HOUR, now - DAY);
+        if now >= self.next_reread.due_at && self.backlog.is_empty() {
+            self.add_to_backlog(self.next_reread.from..now);
+            self.next_reread = Reread::regular(now);
         }
-        self.until.min(now) - OVERLAP..now
+        self.covered_until.min(now) - OVERLAP_SECONDS..now
     }
 
-    pub fn present_is_read(&mut self, until: UnixSeconds, had_failed: bool) {
-        if had_failed {
-            self.sweep = (self.sweep.0.min(until + CATCHING_UP), self.sweep.1.min(self.until - OVERLAP));
+    /// Notes that the current window, which ends at `end`, has been read.
+    ///
+    /// If the window follows an outage, it is read again once the controller has caught up.
+    pub fn finish_current_window(&mut self, end: UnixSeconds, follows_outage: bool) {
+        if follows_outage {
+            self.next_reread.due_at = self.next_reread.due_at.min(end + CATCH_UP_SECONDS);
+            self.next_reread.from = self.next_reread.from.min(self.covered_until - OVERLAP_SECONDS);
         }
-        self.until = until;
+        self.covered_until = end;
     }
 
-    pub fn next_older(&self) -> Option<Range<UnixSeconds>> {
-        self.older.front().cloned()
+    pub fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
     }
 
-    pub fn older_is_read(&mut self) {
-        self.older.pop_front();
+    pub fn next_backlog_window(&self) -> Option<Range<UnixSeconds>> {
+        self.backlog.front().cloned()
     }
 
-    /// What a checkpoint may say, if anything. A clock that is ahead cannot move it past the cluster's records.
+    pub fn finish_backlog_window(&mut self) {
+        self.backlog.pop_front();
+    }
+
+    /// Returns the time for a checkpoint, or `None` while there is a backlog.
+    ///
+    /// A host clock that is ahead cannot move this time past the cluster's own records.
     pub fn read_until(&self) -> Option<UnixSeconds> {
-        Some(self.confirmed?.min(self.until).min(self.sweep.1 + DAY)).filter(|_| self.older.is_empty())
+        if self.has_backlog() {
+            return None;
+        }
+        // A restart resumes a day before the checkpoint, which must not be later than the start of the next re-read.
+        Some(self.confirmed_until?.min(self.covered_until).min(self.next_reread.from + DAY))
     }
 }
 
@@ -116,56 +155,58 @@ impl Windows {
 mod tests {
     use super::*;
 
-    /// One poll and its backlog, on a cluster whose last record is from `true_time`. Returns the windows that were read.
-    fn poll(windows: &mut Windows, clock: UnixSeconds, true_time: UnixSeconds) -> Vec<Range<UnixSeconds>> {
-        let mut all = vec![windows.present(clock)];
-        windows.present_is_read(clock, false);
-        windows.confirm(true_time);
-        while let Some(window) = windows.next_older() {
-            all.push(window);
-            windows.older_is_read();
+    /// Reads the whole backlog, and adds its windows to `read_windows`.
+    fn read_backlog(windows: &mut AccountingWindows, read_windows: &mut Vec<Range<UnixSeconds>>) {
+        while let Some(window) = windows.next_backlog_window() {
+            read_windows.push(window);
+            windows.finish_backlog_window();
         }
-        all
+    }
+
+    /// Polls a cluster whose last record is from `true_time`, and reads the backlog. Returns all windows read.
+    fn poll(windows: &mut AccountingWindows, clock: UnixSeconds, true_time: UnixSeconds) -> Vec<Range<UnixSeconds>> {
+        let mut read_windows = vec![windows.current_window(clock)];
+        windows.finish_current_window(clock, false);
+        windows.confirm(true_time);
+        read_backlog(windows, &mut read_windows);
+        read_windows
     }
 
     #[test]
     fn a_clock_that_is_wrong_for_one_poll_loses_no_window() {
         let began = 20_000 * DAY;
-        let back = began + 5 * DAY;
+        let resumed = began + 5 * DAY;
         for shift in [2 * DAY, 30 * DAY, 5000 * DAY, -2 * DAY, -30 * DAY, -began] {
             for restarts in [false, true] {
-                let mut windows = Windows::new(None, 1, began);
+                let mut windows = AccountingWindows::new(None, 1, began);
                 poll(&mut windows, began, began);
                 poll(&mut windows, began + 30 + shift, began + 30);
                 if restarts {
-                    windows = Windows::new(windows.read_until(), 1, back);
+                    windows = AccountingWindows::new(windows.read_until(), 1, resumed);
                 }
-                let read = poll(&mut windows, back, back);
-                let is_read = |at: UnixSeconds| read.iter().any(|window| window.contains(&at));
-                assert!((began + 30..back).step_by(600).all(is_read), "{shift} {restarts}");
-                poll(&mut windows, back + 30, back + 30);
-                assert!(read.len() < 1500 && windows.read_until() >= Some(back), "{shift} {restarts}");
+                let read_windows = poll(&mut windows, resumed, resumed);
+                let is_read = |at: UnixSeconds| read_windows.iter().any(|window| window.contains(&at));
+                assert!((began + 30..resumed).step_by(600).all(is_read), "{shift} {restarts}");
+                poll(&mut windows, resumed + 30, resumed + 30);
+                assert!(read_windows.len() < 1500 && windows.read_until() >= Some(resumed), "{shift} {restarts}");
             }
         }
     }
 
     #[test]
     fn an_outage_of_days_is_covered_and_then_read_once_more() {
-        let (began, back) = (100 * DAY, 103 * DAY);
-        let mut windows = Windows::new(None, 0, began);
-        windows.present(began + DAY);
-        let mut read = |now, had_failed| {
-            let mut all = vec![windows.present(now)];
-            windows.present_is_read(now, had_failed);
-            while let Some(window) = windows.next_older() {
-                all.push(window);
-                windows.older_is_read();
-            }
-            (began..back).step_by(60).all(|at| all.iter().any(|window| window.contains(&at)))
+        let began = 100 * DAY;
+        let resumed = 103 * DAY;
+        let mut windows = AccountingWindows::new(None, 0, began);
+        windows.current_window(began + DAY);
+        let mut poll_covers_outage = |now, follows_outage| {
+            let mut read_windows = vec![windows.current_window(now)];
+            windows.finish_current_window(now, follows_outage);
+            read_backlog(&mut windows, &mut read_windows);
+            (began..resumed).step_by(60).all(|at| read_windows.iter().any(|window| window.contains(&at)))
         };
-        assert_eq!(
-            [read(back, true), read(back + CATCHING_UP, false), read(back + 2 * CATCHING_UP, false)],
-            [true, true, false]
-        );
+        assert!(poll_covers_outage(resumed, true));
+        assert!(poll_covers_outage(resumed + CATCH_UP_SECONDS, false));
+        assert!(!poll_covers_outage(resumed + 2 * CATCH_UP_SECONDS, false));
     }
 }

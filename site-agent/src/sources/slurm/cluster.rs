@@ -1,100 +1,126 @@
-//! The cluster's settings that decide what this account sees, and what its figures mean.
+//! Reads the cluster's configuration, which decides which jobs the agent can see and what the accounting's values mean.
 
 use std::collections::HashMap;
-use std::io;
 
-use super::{SlurmSettings, tools};
+use super::settings::SlurmSettings;
+use super::tools;
 use crate::sources::commands::CommandError;
 
-pub const NO_ACCOUNTING: &str = "the cluster keeps no accounts, so jobs that end while no agent runs are missed";
+pub const NO_ACCOUNTING_WARNING: &str =
+    "the cluster keeps no accounts, so jobs that end while no agent runs are missed";
 
-/// What is known of how the accounting's figures were made. Of saved output, nothing is.
+/// The first release whose cgroup plug-in reports the cgroup's whole memory charge, with the page cache.
+const FIRST_RELEASE_COUNTING_CACHE: Release = Release { year: 23, month: 11 };
+/// The first release whose `sacct` prints exit codes above 127 unchanged.
+const FIRST_RELEASE_WITH_FULL_EXIT_CODES: Release = Release { year: 25, month: 11 };
+
+/// What is known about how the accounting measures and prints its values. For saved output, nothing is known.
 #[derive(Clone, Copy, Default)]
-pub struct Measuring {
+pub struct AccountingBehavior {
     pub memory_excludes_cache: bool,
-    pub has_whole_exit_codes: bool,
+    pub has_full_exit_codes: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+struct Release {
+    year: u32,
+    month: u32,
+}
+
+impl Release {
+    /// Parses text such as `slurm-wlm 22.05.8`.
+    fn parse(text: &str) -> Option<Release> {
+        let mut numbers = text.split_whitespace().last()?.split('.');
+        let year = numbers.next()?.parse().ok()?;
+        let month = numbers.next()?.parse().ok()?;
+        Some(Release { year, month })
+    }
 }
 
 /// The output of `scontrol show config` or `sacctmgr show config`.
-pub struct Configuration(HashMap<String, String>);
-
-/// The year and month of a release, from text such as `slurm-wlm 22.05.8`.
-fn release(text: &str) -> Option<(u32, u32)> {
-    let mut numbers = text.split_whitespace().last()?.split('.').map(|number| number.parse().ok());
-    numbers.next()?.zip(numbers.next()?)
-}
-
-/// Whether Slurm's database makes this account an operator or an administrator.
-fn is_operator(settings: &SlurmSettings) -> bool {
-    let Ok(name) = tools::text("id", &["-un"], settings) else { return false };
-    let user = format!("name={}", name.trim());
-    let level = tools::text("sacctmgr", &["-n", "-P", "show", "user", &user, "format=AdminLevel"], settings);
-    level.is_ok_and(|level| ["Operator", "Admin"].iter().any(|word| level.trim().starts_with(word)))
+pub struct Configuration {
+    values: HashMap<String, String>,
 }
 
 impl Configuration {
     fn parse(text: &str) -> Configuration {
-        let members = text.lines().filter_map(|line| line.split_once('='));
         let mut values = HashMap::new();
-        for (name, value) in members {
-            // `sacctmgr` prints this host's slurm.conf first, and then slurmdbd's own settings.
+        for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
+            // The last value wins: `sacctmgr` prints this host's slurm.conf first, and then slurmdbd's own settings.
             values.insert(name.trim().to_owned(), value.trim().to_owned());
         }
-        Configuration(values)
+        Configuration { values }
     }
 
-    pub fn of_controller(settings: &SlurmSettings) -> Result<Configuration, CommandError> {
-        tools::show("config", settings).map(|text| Configuration::parse(&text))
+    pub fn from_controller(settings: &SlurmSettings) -> Result<Configuration, CommandError> {
+        tools::scontrol_show("config", settings).map(|text| Configuration::parse(&text))
     }
 
-    fn of_database(settings: &SlurmSettings) -> Result<Configuration, CommandError> {
-        tools::text("sacctmgr", &["show", "config"], settings).map(|text| Configuration::parse(&text))
+    fn from_database(settings: &SlurmSettings) -> Result<Configuration, CommandError> {
+        tools::read_text("sacctmgr", &["show", "config"], settings).map(|text| Configuration::parse(&text))
     }
 
-    /// Empty if it is not set.
+    /// Returns a parameter's value, or an empty string if the parameter is not set.
     pub fn get(&self, name: &str) -> &str {
-        self.0.get(name).map_or("", String::as_str)
+        self.values.get(name).map_or("", String::as_str)
     }
 
     pub fn has_accounting(&self) -> bool {
         self.get("AccountingStorageType").contains("slurmdbd")
     }
 
-    pub fn measuring(&self, settings: &SlurmSettings) -> Measuring {
-        let gatherer = self.get("JobAcctGatherType");
-        // Since 23.11 the cgroup plugin reports the cgroup's whole charge. The other plugin adds up processes' RSS.
-        let memory_excludes_cache = gatherer.contains("linux")
-            || release(self.get("SLURM_VERSION")).is_some_and(|release| release < (23, 11))
+    pub fn accounting_behavior(&self, settings: &SlurmSettings) -> AccountingBehavior {
+        let controller_release = Release::parse(self.get("SLURM_VERSION"));
+        // The `linux` plug-in adds up the processes' RSS.
+        let memory_excludes_cache = self.get("JobAcctGatherType").contains("linux")
+            || controller_release.is_some_and(|release| release < FIRST_RELEASE_COUNTING_CACHE)
             || self.get("JobAcctGatherParams").to_ascii_lowercase().contains("no_file_cache");
-        // It is the client that drops 128, and it may be older than the controller.
-        let client = || tools::run("squeue", &["--version"], settings, |output| io::read_to_string(output)).ok()?.ok();
-        let has_whole_exit_codes = release(self.get("SLURM_VERSION")) >= Some((25, 11))
-            && client().and_then(|text| release(&text)) >= Some((25, 11));
-        Measuring { memory_excludes_cache, has_whole_exit_codes }
+        // The client tools are what subtracts 128 from an exit code, and they may be older than the controller.
+        let keeps_exit_codes = |release: Release| release >= FIRST_RELEASE_WITH_FULL_EXIT_CODES;
+        let has_full_exit_codes =
+            controller_release.is_some_and(keeps_exit_codes) && client_release(settings).is_some_and(keeps_exit_codes);
+        AccountingBehavior { memory_excludes_cache, has_full_exit_codes }
     }
 
     fn hides_jobs_from(&self, uid: u32) -> bool {
-        self.get("PrivateData").contains("jobs") && !self.get("SlurmUser").ends_with(&format!("({uid})"))
+        let is_slurm_user = self.get("SlurmUser").ends_with(&format!("({uid})"));
+        self.get("PrivateData").contains("jobs") && !is_slurm_user
     }
 
-    /// Says so if the controller or slurmdbd leaves other people's jobs out of its answers, which both do silently.
-    pub fn hidden_jobs(&self, settings: &SlurmSettings) -> Option<String> {
+    /// Returns a warning if the controller or slurmdbd hides other users' jobs from the agent. Both do that silently.
+    pub fn hidden_jobs_warning(&self, settings: &SlurmSettings) -> Option<String> {
         let uid = rustix::process::geteuid();
         if uid.is_root() {
             return None;
         }
-        let database = self.has_accounting().then(|| Configuration::of_database(settings).ok()).flatten();
-        let in_database = database.is_some_and(|database| database.hides_jobs_from(uid.as_raw()));
-        let files = match (self.hides_jobs_from(uid.as_raw()), in_database) {
+        let controller_hides_jobs = self.hides_jobs_from(uid.as_raw());
+        let database_hides_jobs = self.has_accounting()
+            && Configuration::from_database(settings).is_ok_and(|database| database.hides_jobs_from(uid.as_raw()));
+        let files = match (controller_hides_jobs, database_hides_jobs) {
             (false, false) => return None,
             (true, false) => "slurm.conf",
             (false, true) => "slurmdbd.conf",
             (true, true) => "slurm.conf and slurmdbd.conf",
         };
-        (!is_operator(settings)).then(|| {
-            format!("PrivateData in {files} hides other people's jobs from this account, which is no operator")
-        })
+        if is_operator(settings) {
+            return None;
+        }
+        Some(format!("PrivateData in {files} hides other people's jobs from this account, which is no operator"))
     }
+}
+
+/// Returns the release of the Slurm tools on this host.
+fn client_release(settings: &SlurmSettings) -> Option<Release> {
+    Release::parse(&tools::read_text("squeue", &["--version"], settings).ok()?)
+}
+
+/// Whether Slurm's database lists the agent's user as an operator or an administrator.
+fn is_operator(settings: &SlurmSettings) -> bool {
+    let Ok(user_name) = tools::read_text("id", &["-un"], settings) else { return false };
+    let condition = format!("name={}", user_name.trim());
+    let arguments = ["-n", "-P", "show", "user", &condition, "format=AdminLevel"];
+    let Ok(admin_level) = tools::read_text("sacctmgr", &arguments, settings) else { return false };
+    ["Operator", "Admin"].iter().any(|level| admin_level.trim().starts_with(level))
 }
 
 #[cfg(test)]
@@ -107,7 +133,7 @@ mod tests {
             let text = format!(
                 "SLURM_VERSION = {version}\nJobAcctGatherType = jobacct_gather/{plugin}\nJobAcctGatherParams = {options}"
             );
-            Configuration::parse(&text).measuring(&SlurmSettings::default()).memory_excludes_cache
+            Configuration::parse(&text).accounting_behavior(&SlurmSettings::default()).memory_excludes_cache
         };
         assert!(!excludes_cache("23.11.4", "cgroup", "(null)"));
         assert!(!excludes_cache("", "cgroup", "(null)"));

@@ -1,65 +1,82 @@
-//! Finding Slurm on this host, and saying what of it can be read.
+//! Detects Slurm on this host, and checks which of its sources can be read.
 
+use std::io;
+use std::process::ChildStdout;
 use std::time::Duration;
 
 use gridscope_runtime::clock;
 
-use super::cluster::{Configuration, NO_ACCOUNTING};
-use super::{SlurmSettings, tools};
+use super::cluster::{Configuration, NO_ACCOUNTING_WARNING};
+use super::settings::SlurmSettings;
+use super::tools;
 use crate::sources::checks::{Check, Health};
 use crate::sources::commands;
+
+/// The longest time that a check waits for a command, as a person is waiting for the result.
+const MAX_CHECK_TIMEOUT_SECONDS: u32 = 30;
 
 pub fn is_installed() -> bool {
     commands::is_on_path("squeue")
 }
 
-/// As against tools that are installed with no cluster to ask. A controller that is away for now does not count.
+/// Whether Slurm's tools are installed and configured for a cluster. The controller may still be down.
 pub fn is_set_up() -> bool {
-    let lacks_settings = || {
-        let answer = commands::run("squeue", &["--version"], Duration::from_secs(10), |output| {
-            std::io::copy(output, &mut std::io::sink())
-        });
-        answer.is_err_and(|error| {
-            ["configuration source", "slurm.conf"].iter().any(|words| error.to_string().contains(words))
-        })
-    };
-    is_installed() && !lacks_settings()
+    is_installed() && !lacks_configuration()
 }
 
-/// Tries every source once.
+fn lacks_configuration() -> bool {
+    let Err(error) = commands::run("squeue", &["--version"], Duration::from_secs(10), discard_output) else {
+        return false;
+    };
+    let message = error.to_string();
+    message.contains("configuration source") || message.contains("slurm.conf")
+}
+
+fn discard_output(output: &mut ChildStdout) -> io::Result<u64> {
+    io::copy(output, &mut io::sink())
+}
+
+/// Tries each source once, and returns the results for `gridscope doctor`.
 pub fn examine(settings: &SlurmSettings) -> Vec<Check> {
-    let settings =
-        &SlurmSettings { command_timeout_seconds: settings.command_timeout_seconds.min(30), ..settings.clone() };
-    let configuration = match Configuration::of_controller(settings) {
+    let command_timeout_seconds = settings.command_timeout_seconds.min(MAX_CHECK_TIMEOUT_SECONDS);
+    let settings = &SlurmSettings { command_timeout_seconds, ..settings.clone() };
+    let configuration = match Configuration::from_controller(settings) {
         Ok(configuration) => configuration,
         Err(error) => return vec![Check::bad("Slurm", Health::Broken, error, "start slurmctld, or set SLURM_CONF")],
     };
-    let [cluster, version, tres, gres] =
-        ["ClusterName", "SLURM_VERSION", "AccountingStorageTRES", "GresTypes"].map(|name| configuration.get(name));
+    let version = configuration.get("SLURM_VERSION");
+    let cluster = configuration.get("ClusterName");
     let mut checks = vec![Check::good("Slurm", format!("version {version}, cluster {cluster}"))];
-    if let Some(problem) = configuration.hidden_jobs(settings) {
+    if let Some(problem) = configuration.hidden_jobs_warning(settings) {
         let fix = "run `sacctmgr modify user NAME set adminlevel=operator`";
         checks.push(Check::bad("access", Health::Limited, problem, fix));
     }
-    checks.push(match tools::queue(None, settings) {
+    checks.push(check_queue(settings));
+    checks.push(check_accounting(&configuration, settings));
+    checks
+}
+
+fn check_queue(settings: &SlurmSettings) -> Check {
+    match tools::squeue(None, settings) {
         Ok(_) => Check::good("queue", "answers squeue"),
         Err(error) => Check::bad("queue", Health::Broken, error, "check that `squeue` works for this account"),
-    });
+    }
+}
+
+fn check_accounting(configuration: &Configuration, settings: &SlurmSettings) -> Check {
     let now = clock::now();
-    checks.push(
-        match tools::ended(&(now - 60..now), None, settings, |output| std::io::copy(output, &mut std::io::sink())) {
-            _ if !configuration.has_accounting() => {
-                Check::bad("accounting", Health::Limited, NO_ACCOUNTING, "run slurmdbd, and set AccountingStorageType")
-            }
-            Ok(_) if gres.contains("gpu") && !tres.contains("gres/gpu") => Check::bad(
-                "accounting",
-                Health::Limited,
-                "it does not count GPUs, so jobs that end while no agent runs show none",
-                "add gres/gpu to AccountingStorageTRES",
-            ),
-            Ok(_) => Check::good("accounting", "answers sacct"),
-            Err(error) => Check::bad("accounting", Health::Broken, error, "start slurmdbd; nothing is lost meanwhile"),
-        },
-    );
-    checks
+    let result = tools::sacct(&(now - 60..now), None, settings, discard_output);
+    if !configuration.has_accounting() {
+        let fix = "run slurmdbd, and set AccountingStorageType";
+        return Check::bad("accounting", Health::Limited, NO_ACCOUNTING_WARNING, fix);
+    }
+    if let Err(error) = result {
+        return Check::bad("accounting", Health::Broken, error, "start slurmdbd; nothing is lost meanwhile");
+    }
+    let has_gpus = configuration.get("GresTypes").contains("gpu");
+    if has_gpus && !configuration.get("AccountingStorageTRES").contains("gres/gpu") {
+        let problem = "it does not count GPUs, so jobs that end while no agent runs show none";
+        return Check::bad("accounting", Health::Limited, problem, "add gres/gpu to AccountingStorageTRES");
+    }
+    Check::good("accounting", "answers sacct")
 }

@@ -1,185 +1,138 @@
-//! Gives allocations their steps, and hands their facts to the collector.
+//! Attaches steps to their allocations, and passes each allocation's facts to the collector.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufReader, Read};
 
 use gridscope_runtime::format::counted;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::facts::{Phase, Share};
 use jiff::tz::TimeZone;
 
-use super::cluster::Measuring;
-use super::facts::{Allocation, Context, JobId, Steps};
-use super::header::Header;
+use super::changes::ChangeTracker;
+use super::cluster::AccountingBehavior;
+use super::duplicates::{Duplicate, DuplicateDetector};
+use super::facts::{Allocation, Context, RecordFacts, Steps};
+use super::format::Format;
+use super::job_id::JobId;
 use super::record::{Column, Record, Tool};
-use super::repeats::{Repeat, Repeats};
-use super::table::Table;
-use super::times::Clock;
-use super::{SlurmSettings, facts, header, jobcomp, json, placeholders, scontrol};
+use super::settings::SlurmSettings;
+use super::times::TimeParser;
+use super::warnings::ImportWarnings;
+use super::{facts, placeholders};
 use crate::sources::collector::Collector;
 
+/// The size that one job's facts count as, towards the size limit of a batch.
 const TYPICAL_FACT_BYTES: usize = 1024;
-/// The most steps that may wait for a job further down.
-const MAX_STRAYS: usize = 20_000;
+/// The largest number of steps that may wait for their job's row further down in the file.
+const MAX_ORPHAN_STEPS: usize = 20_000;
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Format {
-    Table,
-    /// A table that lacks its header line.
-    Rows(Header),
-    Jobcomp,
-    Json,
-    Scontrol,
+/// Where a record was read, for messages.
+#[derive(Clone, Copy)]
+pub struct Location<'a> {
+    pub file: &'a str,
+    pub line: Option<u64>,
 }
 
-impl Format {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Format::Table | Format::Rows(_) => "a table of sacct or squeue",
-            Format::Jobcomp => "Slurm's jobcomp log",
-            Format::Json => "the JSON of sacct or squeue",
-            Format::Scontrol => "the output of scontrol",
-        }
-    }
-
-    /// From the start of a file.
-    pub fn of(start: &[u8]) -> Option<Format> {
-        (json::lists_jobs(start).then_some(Format::Json))
-            .or_else(|| jobcomp::lists_jobs(start).then_some(Format::Jobcomp))
-            .or_else(|| scontrol::lists_jobs(start).then_some(Format::Scontrol))
-            .or_else(|| header::lists_jobs(start).then_some(Format::Table))
-    }
+/// An allocation that has not been delivered yet.
+struct PendingAllocation {
+    allocation: Allocation,
+    line: Option<u64>,
 }
 
-/// A spreadsheet saves the step `1001.0` as the number 1001. Its row still lacks what only a job has.
-fn is_first_step(row: &Record, job: &Record) -> bool {
-    let is_lacking = |column| row.written(column) == Some("") && job.get(column).is_some();
-    let of_jobs = [Column::User, Column::Uid, Column::Partition, Column::Limit, Column::LimitMinutes, Column::ReqMem];
-    row.id() == job.id() && row.placeholders == 0 && of_jobs.into_iter().any(is_lacking)
-}
-
-/// What each job looked like when it was last delivered, so that a poll delivers only what has changed.
+/// The state that is reset at the end of each file or listing.
 #[derive(Default)]
-pub struct Delivered {
-    hasher: RandomState,
-    /// With the serial of the poll that last saw it.
-    digests: HashMap<(Tool, u64), (u64, u64)>,
+struct FileState {
+    /// The steps that did not follow their job's row, by the job's id.
+    orphan_steps: HashMap<String, Vec<Record>>,
+    /// The number of orphan steps that no job has taken, including those over [`MAX_ORPHAN_STEPS`].
+    orphan_step_count: usize,
+    /// The number of rows without any date, by table number and job id.
+    undated_row_counts: HashMap<(u32, String), i64>,
+    duplicates: DuplicateDetector,
 }
 
-impl Delivered {
-    pub fn forget(&mut self, tool: Tool, unless_seen_since: u64) {
-        self.digests.retain(|(of, _), (_, seen)| *of != tool || *seen >= unless_seen_since);
-    }
-
-    /// Of all that does not change by itself, as time passes or an array's other tasks start.
-    fn digest(&self, Allocation { record, steps, .. }: &Allocation) -> u64 {
-        let mut record = record.clone();
-        let is_forecast =
-            record.get(Column::State) == Some("PENDING") && record.get(Column::Reason) != Some("BeginTime");
-        let moving = [Column::JobId, Column::Elapsed].into_iter();
-        moving
-            .chain([Column::Start, Column::End].into_iter().filter(|_| is_forecast))
-            .for_each(|column| record.clear(column));
-        self.hasher.hash_one((record, steps))
-    }
-
-    fn is_news(&mut self, record: &Record, id: &str, digest: u64, serial: u64) -> bool {
-        let key = (record.tool, self.hasher.hash_one((id, record.get(Column::Submit))));
-        self.digests.insert(key, (digest, serial)).is_none_or(|(known, _)| known != digest)
-    }
-}
-
+/// Turns records into facts. Call [`Intake::add`] for each record, and [`Intake::finish`] after each file or listing.
 pub struct Intake<'a> {
     pub settings: &'a SlurmSettings,
-    clock: Clock,
-    /// For records that name none.
+    time_parser: TimeParser,
+    /// The cluster name for records that have no cluster of their own.
     pub cluster: String,
+    /// The serial number of the current poll, or 0 in an import.
     pub serial: u64,
-    pub delivered: Option<Delivered>,
-    pub measuring: Measuring,
-    /// The latest time at which the cluster says that something happened.
-    pub last_event: Option<UnixSeconds>,
-    has_met_unknown_end: bool,
-    /// Values such as `NO_VAL`, which were left out.
-    placeholders: u64,
-    /// Rows that the settings leave out.
-    pub excluded: u64,
-    /// Rows that have the id of an earlier one in their table, and are other jobs.
-    siblings: u64,
-    /// Rows that repeat an earlier one in their table.
-    copies: u64,
-    repeats: Repeats,
-    /// The places where a file stops within a value.
-    unended_lines: Vec<String>,
-    /// Ended runs that lack a start, a duration or a count of CPUs.
-    uncounted_runs: u64,
-    /// Of an import, the first job whose host list was too long, and how many rows had such a list.
-    lost_hosts: Option<(String, u64)>,
-    /// The last allocation with its line, while more of its steps may follow.
-    open: Option<(Allocation, Option<u64>)>,
-    strays: HashMap<String, Vec<Record>>,
-    stray_count: usize,
-    /// How often each id has come in each table of this file, where its rows have no date.
-    undated: HashMap<(u32, String), UnixSeconds>,
-    /// Once an array's waiting tasks are cancelled, the controller lists them as one plain job with the array's id.
-    /// So such jobs wait here for the end of their listing, and are dropped if that id is known to be an array's.
-    cancelled: Vec<(Allocation, Option<u64>)>,
-    arrays: HashSet<String>,
-    /// `sacct` is read too, and has those jobs right.
+    /// Filters out the unchanged jobs of a live cluster. It is `None` in an import.
+    pub change_tracker: Option<ChangeTracker>,
+    pub accounting_behavior: AccountingBehavior,
+    /// Whether `sacct` is polled as well as `squeue`.
     pub has_accounting: bool,
-    /// When the queue was last asked for.
+    /// The latest submission, start or end in any record, by the cluster's clock.
+    pub last_event: Option<UnixSeconds>,
+    /// The number of allocations that the settings exclude.
+    pub excluded_count: u64,
+    warnings: ImportWarnings,
+    file_state: FileState,
+    /// The last allocation, while more of its steps may follow.
+    current: Option<PendingAllocation>,
+    /// The controller's plain jobs that were cancelled before they started.
+    ///
+    /// Once an array's waiting tasks are cancelled, the controller lists them as one plain job with the array's id.
+    /// Such jobs therefore wait until the end of the listing, and are dropped if their id is in `array_ids`.
+    /// If `sacct` is polled too, they are dropped at once, as `sacct` reports them correctly.
+    cancelled_jobs: Vec<PendingAllocation>,
+    array_ids: HashSet<String>,
+    /// The time at which `squeue` was last run.
     queue_time: UnixSeconds,
 }
 
 impl<'a> Intake<'a> {
+    /// Creates an intake that takes times without a time zone to be in `zone`.
     pub fn new(settings: &'a SlurmSettings, zone: TimeZone) -> Self {
         Intake {
             settings,
-            clock: Clock::new(zone),
+            time_parser: TimeParser::new(zone),
             cluster: String::new(),
             serial: 0,
-            delivered: None,
-            measuring: Measuring::default(),
-            last_event: None,
-            has_met_unknown_end: false,
-            placeholders: 0,
-            excluded: 0,
-            siblings: 0,
-            copies: 0,
-            repeats: Repeats::default(),
-            unended_lines: Vec::new(),
-            uncounted_runs: 0,
-            lost_hosts: None,
-            open: None,
-            strays: HashMap::new(),
-            stray_count: 0,
-            undated: HashMap::new(),
-            cancelled: Vec::new(),
-            arrays: HashSet::new(),
+            change_tracker: None,
+            accounting_behavior: AccountingBehavior::default(),
             has_accounting: false,
+            last_event: None,
+            excluded_count: 0,
+            warnings: ImportWarnings::default(),
+            file_state: FileState::default(),
+            current: None,
+            cancelled_jobs: Vec::new(),
+            array_ids: HashSet::new(),
             queue_time: UnixSeconds::MAX,
         }
     }
 
-    /// Before a live queue's rows. Ids come round again, so where the accounts help, only its arrays are remembered.
-    pub fn begin_queue(&mut self, asked_at: UnixSeconds) {
-        self.queue_time = asked_at;
-        self.arrays.retain(|_| !self.has_accounting);
+    /// Whether any time so far depended on the time zone.
+    pub fn has_seen_local_time(&self) -> bool {
+        self.time_parser.has_seen_local_time()
     }
 
-    /// For some seconds, `sacct` has an array that was cancelled at once as a plain job. A later reading has it right.
-    fn may_be_array(&self, record: &Record, id: &str) -> bool {
-        let submitted = record.get(Column::Submit).and_then(|at| at.parse::<UnixSeconds>().ok());
-        self.arrays.contains(id) || submitted >= Some(self.queue_time)
+    /// Returns a message for each thing that an import had to assume or leave out.
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.messages()
     }
 
-    pub fn has_met_local_time(&self) -> bool {
-        self.clock.has_met_local_time.get()
+    fn is_import(&self) -> bool {
+        self.change_tracker.is_none()
     }
 
-    /// The outer error is the sink's. After the inner one, what came before it has been delivered.
+    /// Prepares for the rows of a live queue, which `squeue` listed at `queue_time`.
+    pub fn begin_queue(&mut self, queue_time: UnixSeconds) {
+        self.queue_time = queue_time;
+        // Job ids wrap around. With `sacct` to rely on, only the arrays of the latest queue need to be remembered.
+        if self.has_accounting {
+            self.array_ids.clear();
+        }
+    }
+
+    /// Reads and delivers all records of one file.
+    ///
+    /// The outer error comes from the sink. The inner error comes from the source, and the records before it have been
+    /// delivered.
     pub fn read(
         &mut self,
         format: Format,
@@ -187,227 +140,251 @@ impl<'a> Intake<'a> {
         file: &str,
         collector: &mut Collector,
     ) -> anyhow::Result<io::Result<()>> {
-        let mut source = BufReader::with_capacity(64 << 10, source);
-        if source.fill_buf().is_ok_and(|start| start.starts_with("\u{feff}".as_bytes())) {
-            source.consume(3);
-        }
-        let mut delivery = Ok(());
-        let mut add = |line: Option<u64>, found: Result<(Record, Vec<Share>), String>| {
-            match found {
-                Ok((record, shares)) => delivery = self.add(record, shares, (file, line), collector),
+        let mut sink_result = Ok(());
+        let read_result = format.read(BufReader::with_capacity(64 << 10, source), |line, parsed| {
+            match parsed {
+                Ok(parsed) => sink_result = self.add(parsed.record, parsed.shares, Location { file, line }, collector),
                 Err(problem) => collector.skip(file, line, problem),
             }
-            delivery.is_ok()
-        };
-        let mut unended = None;
-        let read = || -> io::Result<()> {
-            match format {
-                Format::Json => json::read(source, |record| add(None, Ok((record, Vec::new()))))?,
-                Format::Jobcomp => {
-                    jobcomp::read(source, |(line, row)| add(Some(line), row.map(|record| (record, Vec::new()))))?
-                }
-                Format::Table | Format::Rows(_) => {
-                    let mut table = match format {
-                        Format::Rows(header) => Table::with_header(source, header),
-                        _ => Table::new(source),
-                    };
-                    while table.next_row()?.is_some_and(|(line, row)| add(Some(line), row.map(|it| (it, Vec::new())))) {
-                    }
-                    unended = table.unended_line;
-                }
-                Format::Scontrol => {
-                    let mut jobs = scontrol::Jobs::new(source);
-                    while jobs.next_job()?.is_some_and(|(line, job)| add(Some(line), job)) {}
-                }
-            }
-            Ok(())
-        };
-        let result = read();
-        delivery?;
-        self.unended_lines.extend(unended.map(|line| format!("{file}:{line}")));
-        self.finish(file, collector).map(|()| result)
+            sink_result.is_ok()
+        });
+        sink_result?;
+        if let Ok(outcome) = &read_result
+            && let Some(line) = outcome.unterminated_line
+        {
+            self.warnings.unterminated_lines.push(format!("{file}:{line}"));
+        }
+        self.finish(file, collector)?;
+        Ok(read_result.map(|_| ()))
     }
 
+    /// Adds the record of a job or a step. A job is delivered when the next job is added, as its steps follow it.
     pub fn add(
         &mut self,
         mut record: Record,
         shares: Vec<Share>,
-        (file, line): (&str, Option<u64>),
+        location: Location,
         collector: &mut Collector,
     ) -> anyhow::Result<()> {
         placeholders::remove(&mut record);
-        self.placeholders += u64::from(record.placeholders);
+        self.warnings.placeholders += u64::from(record.placeholder_count);
         let mut id = record.id().unwrap_or_default().to_owned();
-        if self.open.as_ref().is_some_and(|(open, _)| is_first_step(&record, &open.record)) {
+        if let Some(current) = &self.current
+            && is_step_zero_saved_as_job(&record, &current.allocation.record)
+        {
             id.push_str(".0");
         }
-        let problem = match JobId::parse(&id) {
+        match JobId::parse(&id) {
             Ok(JobId { step: None, .. }) => {
-                self.close(file, collector)?;
-                let mut steps = Steps::default();
-                for stray in self.strays.remove(&id).unwrap_or_default() {
-                    let name = stray.id().and_then(|id| id.split_once('.')).map_or("", |(_, step)| step);
-                    self.stray_count -= usize::from(steps.add(name, &stray, &self.clock).is_ok());
-                }
-                self.open = Some((Allocation { record, steps, shares }, line));
-                None
+                self.close_current(location.file, collector)?;
+                let allocation = Allocation { record, steps: self.take_orphan_steps(&id), shares };
+                self.current = Some(PendingAllocation { allocation, line: location.line });
             }
-            Ok(JobId { allocation, step: Some(step), .. }) => {
-                match self.open.as_mut().filter(|(open, _)| open.record.id() == Some(allocation)) {
-                    Some((open, _)) => open.steps.add(step, &record, &self.clock).err(),
-                    None => {
-                        self.stray_count += 1;
-                        if self.stray_count <= MAX_STRAYS {
-                            self.strays.entry(allocation.into()).or_default().push(record);
-                        }
-                        None
-                    }
+            Ok(JobId { allocation: job_id, step: Some(step_name), .. }) => {
+                if let Err(problem) = self.add_step(job_id, step_name, record) {
+                    collector.skip(location.file, location.line, problem);
                 }
             }
-            Err(problem) => Some(problem),
-        };
-        problem.into_iter().for_each(|problem| collector.skip(file, line, problem));
+            Err(problem) => collector.skip(location.file, location.line, problem),
+        }
         Ok(())
     }
 
-    fn note_lost_hosts(&mut self, job: &str) {
-        match self.delivered {
-            Some(_) => tracing::warn!("{}", facts::without_hosts(&format!("job {job}"))),
-            None => self.lost_hosts.get_or_insert_with(|| (job.into(), 0)).1 += 1,
+    /// Adds a step to the current allocation, or keeps it as an orphan if it belongs to another job.
+    fn add_step(&mut self, job_id: &str, step_name: &str, record: Record) -> Result<(), String> {
+        if let Some(current) = &mut self.current
+            && current.allocation.record.id() == Some(job_id)
+        {
+            return current.allocation.steps.add(step_name, &record, &self.time_parser);
         }
+        self.file_state.orphan_step_count += 1;
+        if self.file_state.orphan_step_count <= MAX_ORPHAN_STEPS {
+            self.file_state.orphan_steps.entry(job_id.into()).or_default().push(record);
+        }
+        Ok(())
     }
 
-    /// What an import had to assume or leave out.
-    pub fn warnings(&self) -> Vec<String> {
-        let cut_off = |place| format!("{place}: the line has no end, so its last value may be cut off");
-        let mut warnings = Vec::from_iter(self.unended_lines.iter().map(cut_off));
-        if self.has_met_unknown_end {
-            warnings
-                .push("without a State column, how a job ended is unknown; its hours count, and not as waste".into());
+    /// Returns the steps of this job that came before the job's own row.
+    fn take_orphan_steps(&mut self, job_id: &str) -> Steps {
+        let mut steps = Steps::default();
+        for record in self.file_state.orphan_steps.remove(job_id).unwrap_or_default() {
+            let step_name = record.id().and_then(|id| id.split_once('.')).map_or("", |(_, step_name)| step_name);
+            if steps.add(step_name, &record, &self.time_parser).is_ok() {
+                self.file_state.orphan_step_count -= 1;
+            }
         }
-        if let Some((job, rows)) = &self.lost_hosts {
-            let more = if *rows > 1 { format!(" and {} more", rows - 1) } else { String::new() };
-            warnings.push(facts::without_hosts(&format!("job {job}{more}")));
-        }
-        let counts = [
-            (self.uncounted_runs, "run", "usage is too low, as a start, a duration or a count of CPUs is missing for"),
-            (self.placeholders, "value", "a placeholder such as NO_VAL is no figure, and counts as unknown in"),
-            (self.siblings, "row", "an earlier row's id with another run counts as a further job in"),
-            (self.copies, "row", "an earlier row's id with the very same run counts only once in"),
-        ];
-        let found = counts.iter().filter(|(count, ..)| *count > 0);
-        warnings.extend(found.map(|(count, noun, text)| format!("{text} {}", counted(*count, noun))));
-        warnings
+        steps
     }
 
+    /// Delivers the jobs that are still pending at the end of a file or listing, and reports its orphan steps.
     pub fn finish(&mut self, file: &str, collector: &mut Collector) -> anyhow::Result<()> {
-        self.close(file, collector)?;
-        for (allocation, line) in std::mem::take(&mut self.cancelled) {
-            if !self.arrays.contains(allocation.record.id().unwrap_or_default()) {
-                self.deliver(&allocation, (file, line), collector)?;
+        self.close_current(file, collector)?;
+        for PendingAllocation { allocation, line } in std::mem::take(&mut self.cancelled_jobs) {
+            if !self.array_ids.contains(allocation.record.id().unwrap_or_default()) {
+                self.deliver(&allocation, Location { file, line }, collector)?;
             }
         }
-        if let Some(example) = self.strays.keys().min() {
-            let steps = counted(self.stray_count as u64, "step");
-            collector.skip(
-                file,
-                None,
-                format!("{steps} without the row of their job before them, such as those of {example}"),
-            );
+        let file_state = std::mem::take(&mut self.file_state);
+        if let Some(example) = file_state.orphan_steps.keys().min() {
+            let steps = counted(file_state.orphan_step_count as u64, "step");
+            let problem = format!("{steps} without the row of their job before them, such as those of {example}");
+            collector.skip(file, None, problem);
         }
-        (self.strays, self.stray_count, self.undated, self.repeats) = Default::default();
         Ok(())
     }
 
+    /// Whether the settings exclude the record's user, its account, or any of its partitions.
     pub fn is_excluded(&self, record: &Record) -> bool {
-        let SlurmSettings { exclude_users, exclude_accounts, exclude_partitions, .. } = self.settings;
-        let lists = [
-            (Column::User, exclude_users),
-            (Column::Account, exclude_accounts),
-            (Column::Partition, exclude_partitions),
-        ];
-        let is_listed =
-            |names: &str, list: &[String]| names.split(',').any(|name| list.iter().any(|listed| listed == name));
-        lists.iter().any(|(column, list)| record.get(*column).is_some_and(|names| is_listed(names, list)))
+        let is_listed = |column: Column, excluded_names: &[String]| {
+            let Some(names) = record.get(column) else { return false };
+            names.split(',').any(|name| excluded_names.iter().any(|excluded| excluded == name))
+        };
+        is_listed(Column::User, &self.settings.exclude_users)
+            || is_listed(Column::Account, &self.settings.exclude_accounts)
+            || is_listed(Column::Partition, &self.settings.exclude_partitions)
     }
 
-    fn close(&mut self, file: &str, collector: &mut Collector) -> anyhow::Result<()> {
-        let Some((allocation, line)) = self.open.take() else { return Ok(()) };
-        let record = &allocation.record;
+    /// Delivers the current allocation, unless it is excluded or may be a cancelled array that looks like a plain job.
+    fn close_current(&mut self, file: &str, collector: &mut Collector) -> anyhow::Result<()> {
+        let Some(pending) = self.current.take() else { return Ok(()) };
+        let record = &pending.allocation.record;
         if self.is_excluded(record) {
-            self.excluded += 1;
+            self.excluded_count += 1;
             return Ok(());
         }
-        match JobId::parse(record.id().unwrap_or_default()) {
-            Ok(id) if id.allocation.contains('_') && (record.tool == Tool::Controller || !self.has_accounting) => {
-                self.arrays.insert(id.task.into());
+        if let Ok(id) = record.parse_id() {
+            let is_from_controller = record.tool == Tool::Controller;
+            let is_in_array = id.allocation.contains('_');
+            if is_in_array && (is_from_controller || !self.has_accounting) {
+                self.array_ids.insert(id.task.into());
             }
-            Ok(id) if id.allocation == id.task && facts::is_cancelled_unstarted(record) => {
-                if record.tool == Tool::Controller {
-                    self.cancelled.extend((!self.has_accounting).then_some((allocation, line)));
+            let is_plain_job = id.allocation == id.task;
+            if is_plain_job && facts::is_cancelled_before_start(record) {
+                if is_from_controller {
+                    if !self.has_accounting {
+                        self.cancelled_jobs.push(pending);
+                    }
                     return Ok(());
                 }
                 if self.has_accounting && self.may_be_array(record, id.task) {
                     return Ok(());
                 }
             }
-            _ => {}
         }
-        self.deliver(&allocation, (file, line), collector)
+        self.deliver(&pending.allocation, Location { file, line: pending.line }, collector)
     }
 
+    /// Whether a plain job from `sacct` may be an array: the queue has an array with its id, or is older than the job.
+    ///
+    /// For some seconds, `sacct` lists an array that was cancelled at once as a plain job. A later poll corrects that.
+    fn may_be_array(&self, record: &Record, id: &str) -> bool {
+        let submitted = record.get(Column::Submit).and_then(|text| text.parse::<UnixSeconds>().ok());
+        self.array_ids.contains(id) || submitted.is_some_and(|submitted| submitted >= self.queue_time)
+    }
+
+    /// Converts the allocation, and passes the facts of each of its new or changed jobs to the collector.
     fn deliver(
         &mut self,
         allocation: &Allocation,
-        (file, line): (&str, Option<u64>),
+        location: Location,
         collector: &mut Collector,
     ) -> anyhow::Result<()> {
-        let context = Context {
-            settings: self.settings,
-            clock: &self.clock,
-            measuring: self.measuring,
-            cluster: &self.cluster,
-            serial: self.serial,
-        };
-        let read = |id| Ok::<_, String>((id, facts::read(allocation, id, &context)?, JobId::jobs(&id)?));
-        let written = allocation.record.id().unwrap_or_default();
-        let (id, mut reading, jobs) = match JobId::parse(written).and_then(read) {
-            Ok((id, Some(reading), jobs)) => (id, reading, jobs),
-            Ok(_) => return Ok(()),
+        let record = &allocation.record;
+        let record_id = record.id().unwrap_or_default();
+        let Conversion { task, job_ids, mut facts } = match self.convert(allocation) {
+            Ok(Some(conversion)) => conversion,
+            Ok(None) => return Ok(()),
             Err(problem) => {
-                collector.skip(file, line, if line.is_some() { problem } else { format!("job {written}: {problem}") });
+                let problem = if location.line.is_some() { problem } else { format!("job {record_id}: {problem}") };
+                collector.skip(location.file, location.line, problem);
                 return Ok(());
             }
         };
-        if reading.key.submitted == 0 {
-            reading.key.submitted = *self
-                .undated
-                .entry((allocation.record.table, written.into()))
-                .and_modify(|count| *count -= 1)
-                .or_insert(-1);
+        if facts.key.submitted == 0 {
+            // The rows of one id that have no date get the keys -1, -2 and so on.
+            let count = self.file_state.undated_row_counts.entry((record.table_number, record_id.into())).or_default();
+            *count += 1;
+            facts.key.submitted = -*count;
         }
-        // The scheduler's own answers have no two jobs with one id.
-        let is_saved = self.delivered.is_none();
-        let repeat = if is_saved { self.repeats.check(allocation, &reading, &self.clock) } else { Repeat::No };
-        let sibling = if let Repeat::Sibling(mark) = repeat { Some(mark) } else { None };
-        self.siblings += u64::from(sibling.is_some());
-        self.copies += u64::from(matches!(repeat, Repeat::Copy));
-        self.last_event = self.last_event.max(reading.last_event);
-        self.has_met_unknown_end |= reading.phase == Phase::Lost && allocation.record.written(Column::State).is_none();
-        self.uncounted_runs += u64::from(reading.lacks_usage);
+        let sibling_mark = self.check_for_duplicate(allocation, &facts);
+        self.last_event = self.last_event.max(facts.last_event);
+        self.warnings.has_unknown_outcome |= facts.phase == Phase::Lost && !record.has_column(Column::State);
+        self.warnings.runs_without_usage += u64::from(facts.lacks_usage);
         collector.records += 1;
-        collector.saw_scheduler(&reading.key.scheduler, reading.clock);
-        let digest = self.delivered.as_ref().map_or(0, |delivered| delivered.digest(allocation));
-        for job in jobs {
-            let is_news =
-                self.delivered.as_mut().is_none_or(|it| it.is_news(&allocation.record, &job, digest, self.serial));
-            if is_news && facts::loses_its_hosts(&allocation.record) {
-                self.note_lost_hosts(written);
+        collector.saw_scheduler(&facts.key.scheduler, facts.watermark);
+
+        let content_hash = self.change_tracker.as_ref().map_or(0, |tracker| tracker.content_hash(allocation));
+        for job_id in job_ids {
+            let has_changed = match &mut self.change_tracker {
+                Some(tracker) => tracker.update(record, &job_id, content_hash, self.serial),
+                None => true,
+            };
+            if has_changed && facts::has_overlong_host_list(record) {
+                self.warn_of_overlong_host_list(record_id);
             }
-            if is_news || !allocation.shares.is_empty() {
-                collector.add(reading.of_job(id.task, job, sibling), TYPICAL_FACT_BYTES)?;
+            if has_changed || !allocation.shares.is_empty() {
+                collector.add(facts.for_job(task, job_id, sibling_mark), TYPICAL_FACT_BYTES)?;
             }
         }
         Ok(())
     }
+
+    /// Converts an allocation to facts. Returns `Ok(None)` for a job in a transient state.
+    fn convert<'r>(&self, allocation: &'r Allocation) -> Result<Option<Conversion<'r>>, String> {
+        let context = Context {
+            settings: self.settings,
+            time_parser: &self.time_parser,
+            accounting_behavior: self.accounting_behavior,
+            default_cluster: &self.cluster,
+            serial: self.serial,
+        };
+        let id = allocation.record.parse_id()?;
+        let facts = facts::convert(allocation, id, &context)?;
+        let job_ids = id.expand()?;
+        Ok(facts.map(|facts| Conversion { task: id.task, job_ids, facts }))
+    }
+
+    /// Counts a row that has an earlier row's id. Returns the row's sibling mark if the row is another job.
+    fn check_for_duplicate(&mut self, allocation: &Allocation, facts: &RecordFacts) -> Option<u64> {
+        // A live scheduler never lists two jobs with one id.
+        if !self.is_import() {
+            return None;
+        }
+        match self.file_state.duplicates.check(allocation, facts, &self.time_parser)? {
+            Duplicate::Copy => {
+                self.warnings.copies += 1;
+                None
+            }
+            Duplicate::Sibling { mark } => {
+                self.warnings.siblings += 1;
+                Some(mark)
+            }
+        }
+    }
+
+    fn warn_of_overlong_host_list(&mut self, job_id: &str) {
+        if self.is_import() {
+            self.warnings.add_overlong_host_list(job_id);
+        } else {
+            tracing::warn!("{}", facts::overlong_host_list_warning(&format!("job {job_id}")));
+        }
+    }
+}
+
+/// An allocation's facts, with the jobs that they apply to.
+struct Conversion<'a> {
+    task: &'a str,
+    /// One id, or several for a range of array tasks.
+    job_ids: Vec<String>,
+    facts: RecordFacts,
+}
+
+/// Whether `row` is step 0 of `job`, although it has the job's own id.
+///
+/// A spreadsheet saves the step `1001.0` as the number 1001. The row still lacks the values that only a job has.
+fn is_step_zero_saved_as_job(row: &Record, job: &Record) -> bool {
+    const JOB_ONLY_COLUMNS: [Column; 6] =
+        [Column::User, Column::Uid, Column::Partition, Column::Limit, Column::LimitMinutes, Column::ReqMem];
+    let is_only_in_job = |column| row.get_raw(column) == Some("") && job.get(column).is_some();
+    row.id() == job.id() && row.placeholder_count == 0 && JOB_ONLY_COLUMNS.into_iter().any(is_only_in_job)
 }

@@ -1,14 +1,17 @@
-//! The job completion log of `jobcomp/filetxt`: one line for each run that has ended.
+//! Reads the job completion log of the `jobcomp/filetxt` plug-in, which has one line for each run that has ended.
 
 use std::collections::HashMap;
 use std::io;
 use std::io::{BufRead, Read};
 
-use super::record::{Column, Record, Tool};
-use super::table::Row;
+use gridscope_runtime::text;
 
-const MAX_LINE_BYTES: usize = 1 << 20;
-const COLUMNS: [(Column, &str); 14] = [
+use super::decoding;
+use super::record::{Column, Record, Row, Tool};
+
+const MAX_ENTRY_BYTES: usize = 1 << 20;
+/// The columns whose values are taken from the log unchanged, with their keys.
+const COLUMN_KEYS: [(Column, &str); 14] = [
     (Column::RawId, "JobId"),
     (Column::State, "JobState"),
     (Column::Partition, "Partition"),
@@ -25,76 +28,114 @@ const COLUMNS: [(Column, &str); 14] = [
     (Column::ExitCode, "ExitCode"),
 ];
 
-fn begins_job(line: &str) -> bool {
-    let mut words = line.trim_start_matches('\u{feff}').split_whitespace();
+/// Whether `start`, the first bytes of a file, is from a job completion log.
+pub fn is_completion_log(start: &[u8]) -> bool {
+    decoding::lines(start).take(50).any(|line| starts_entry(&line))
+}
+
+fn starts_entry(line: &str) -> bool {
+    let mut words = line.split_whitespace();
     ["JobId=", "UserId="].iter().all(|key| words.next().is_some_and(|word| word.starts_with(key)))
 }
 
-pub fn lists_jobs(start: &[u8]) -> bool {
-    String::from_utf8_lossy(start).lines().take(50).any(begins_job)
+/// Calls `visit` with each entry of the log, until `visit` returns false.
+pub fn read(mut source: impl BufRead, mut visit: impl FnMut(Row) -> bool) -> io::Result<()> {
+    let mut open_entry: Option<Entry> = None;
+    for line_number in 1.. {
+        let mut bytes = Vec::new();
+        let is_at_end = source.by_ref().take(MAX_ENTRY_BYTES as u64).read_until(b'\n', &mut bytes)? == 0;
+        decoding::normalize_line_end(&mut bytes);
+        let line = text::decode(&bytes);
+        let finished_entry = open_entry.take_if(|entry| is_at_end || starts_entry(&line) || entry.is_complete());
+        if let Some(entry) = finished_entry
+            && !visit(Row { line: entry.first_line, record: entry.parse() })
+        {
+            break;
+        }
+        if is_at_end {
+            break;
+        }
+        if let Some(entry) = &mut open_entry {
+            entry.bytes.extend_from_slice(&bytes);
+        } else if !line.trim().is_empty() {
+            open_entry = Some(Entry { first_line: line_number, bytes });
+        }
+    }
+    Ok(())
 }
 
-fn members(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    text.split_whitespace().filter_map(|word| word.split_once('='))
+/// The lines of one run. There are several if the job's name contains a line break.
+struct Entry {
+    first_line: u64,
+    bytes: Vec<u8>,
 }
 
-/// The name and the working directory are free text, so the members between them are found from the end.
-fn parse(entry: &str) -> Result<Record, String> {
-    let parts = || {
-        let (head, rest) = entry.split_once(" Name=")?;
-        let is_followed_by_partition =
-            |at: &usize| rest[*at..].split_whitespace().nth(1).is_some_and(|word| word.starts_with("Partition="));
-        let name_end = rest.rmatch_indices(" JobState=").map(|(at, _)| at).find(is_followed_by_partition)?;
-        let (name, rest) = rest.split_at(name_end);
-        let (middle, tail) = rest.split_once(" WorkDir=")?;
-        let tail = tail.rsplit_once(" ReservationName=").map_or(tail, |(_, after)| after);
-        Some((head, name, middle, tail))
-    };
-    let (head, name, middle, tail) = parts().ok_or("the line lacks its Name, JobState, Partition or WorkDir")?;
-    let found: HashMap<&str, &str> = members(tail).chain(members(middle)).chain(members(head)).collect();
-    if found.contains_key("Tres") && !found.contains_key("ExitCode") {
+impl Entry {
+    /// Whether the entry goes past the job's name, or is too long to take another line.
+    fn is_complete(&self) -> bool {
+        memchr::memmem::find(&self.bytes, b" WorkDir=").is_some() || self.bytes.len() >= MAX_ENTRY_BYTES
+    }
+
+    fn parse(&self) -> Result<Record, String> {
+        let mut record = parse_entry(&text::decode(&self.bytes))?;
+        decoding::restore_names(&mut record, &self.bytes, || {
+            parse_entry(&decoding::decode_with_latin1(&self.bytes)).ok()
+        });
+        Ok(record)
+    }
+}
+
+/// An entry, cut around its two values of free text: the job's name and the working directory.
+struct Sections<'a> {
+    before_name: &'a str,
+    name: &'a str,
+    before_work_dir: &'a str,
+    after_work_dir: &'a str,
+}
+
+/// Cuts an entry into sections. Free text can imitate any key, so the end of each free text is searched from the right.
+fn split_sections(entry: &str) -> Option<Sections<'_>> {
+    let (before_name, rest) = entry.split_once(" Name=")?;
+    let is_followed_by_partition =
+        |offset: &usize| rest[*offset..].split_whitespace().nth(1).is_some_and(|word| word.starts_with("Partition="));
+    let name_end = rest.rmatch_indices(" JobState=").map(|(offset, _)| offset).find(is_followed_by_partition)?;
+    let (name, rest) = rest.split_at(name_end);
+    let (before_work_dir, rest) = rest.split_once(" WorkDir=")?;
+    let after_work_dir = rest.rsplit_once(" ReservationName=").map_or(rest, |(_, after)| after);
+    Some(Sections { before_name, name, before_work_dir, after_work_dir })
+}
+
+fn parse_entry(entry: &str) -> Result<Record, String> {
+    let sections = split_sections(entry).ok_or("the line lacks its Name, JobState, Partition or WorkDir")?;
+    // Where a key repeats, the section that is nearest to the start of the entry wins.
+    let fields: HashMap<&str, &str> = [sections.after_work_dir, sections.before_work_dir, sections.before_name]
+        .into_iter()
+        .flat_map(str::split_whitespace)
+        .filter_map(|word| word.split_once('='))
+        .collect();
+    if fields.contains_key("Tres") && !fields.contains_key("ExitCode") {
         return Err("the line breaks off before its ExitCode".into());
     }
-    let part_of = |whole, part, mark| Some(format!("{}{mark}{}", found.get(whole)?, found.get(part)?));
-    let id = part_of("ArrayJobId", "ArrayTaskId", '_')
-        .or_else(|| part_of("HetJobId", "HetJobOffset", '+'))
-        .or_else(|| part_of("PackJobId", "PackJobOffset", '+'));
+    let field = |key: &str| fields.get(key).copied();
+    let join = |parent_key, joiner, index_key| Some(format!("{}{joiner}{}", field(parent_key)?, field(index_key)?));
+    let compound_id = join("ArrayJobId", '_', "ArrayTaskId")
+        .or_else(|| join("HetJobId", '+', "HetJobOffset"))
+        .or_else(|| join("PackJobId", '+', "PackJobOffset"));
+    let user_name = field("UserId").and_then(|name_and_uid| name_and_uid.split('(').next());
+
     let mut record = Record::new(Tool::Accounting);
-    record.has_whole_exit_code = true;
-    record.set(Column::JobId, id.as_deref().or(found.get("JobId").copied()).unwrap_or_default());
-    record.set(Column::Name, name);
-    record.set(Column::User, found.get("UserId").and_then(|user| user.split('(').next()).unwrap_or_default());
-    // The log has a requeued job's new state.
-    if found.get("JobState") == Some(&"PENDING") {
+    record.has_full_exit_code = true;
+    record.set(Column::JobId, compound_id.as_deref().or(field("JobId")).unwrap_or_default());
+    record.set(Column::Name, sections.name);
+    record.set(Column::User, user_name.unwrap_or_default());
+    // For a requeued job, the log has the new state and not the state in which the run ended.
+    if field("JobState") == Some("PENDING") {
         record.set(Column::State, "REQUEUED");
     }
-    for (column, key) in COLUMNS {
-        if let Some(value) = found.get(key) {
+    for (column, key) in COLUMN_KEYS {
+        if let Some(value) = field(key) {
             record.set(column, value);
         }
     }
     Ok(record)
-}
-
-/// Calls `visit` with each entry, for as long as it returns true. A name with a new line in it takes several lines.
-pub fn read(mut source: impl BufRead, mut visit: impl FnMut(Row) -> bool) -> io::Result<()> {
-    let mut entry: Option<(u64, String)> = None;
-    for number in 1.. {
-        let mut bytes = Vec::new();
-        let is_at_end = source.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut bytes)? == 0;
-        let line = crate::sources::files::input::lenient_text(&bytes, MAX_LINE_BYTES).replace("\r\n", "\n");
-        let is_whole = |text: &str| text.contains(" WorkDir=") || text.len() >= MAX_LINE_BYTES;
-        if let Some((first, text)) = entry.take_if(|(_, text)| is_at_end || begins_job(&line) || is_whole(text))
-            && !visit((first, parse(&text)))
-        {
-            break;
-        }
-        match &mut entry {
-            _ if is_at_end => break,
-            Some((_, text)) => text.push_str(&line),
-            None if line.trim().is_empty() => {}
-            None => entry = Some((number, line)),
-        }
-    }
-    Ok(())
 }

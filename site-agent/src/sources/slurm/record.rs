@@ -1,9 +1,14 @@
-//! One row of any of Slurm's tools, as text. The columns here are the allow-list: no other leaves the site.
+//! One row of output from any of Slurm's tools, as text.
+//!
+//! [`Column`] is the allow-list: a column that is not listed there never leaves the site.
 
+use gridscope_schema::hostlist;
 use strum::EnumCount;
 
-use super::values;
+use super::job_id::JobId;
+use super::{times, values};
 
+/// The meaning of a column, whichever tool printed it. Error messages show the variants' names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount)]
 pub enum Column {
     JobId,
@@ -29,18 +34,18 @@ pub enum Column {
     Cpus,
     ReqCpus,
     NodeList,
-    /// `squeue`'s usual last column.
+    /// `NODELIST(REASON)`, the last column of `squeue`'s default output.
     NodesOrReason,
     ReqMem,
-    /// `squeue`'s amount for each node or each CPU. It does not say which.
+    /// The memory request in `squeue`. It is per node or per CPU, and `squeue` does not say which.
     MinMemory,
-    /// The amount for each GPU.
+    /// The memory request per GPU.
     MemPerTres,
-    /// `node`, `cpu` or `gpu`. No table has it.
+    /// What the memory request is per: `node`, `cpu` or `gpu`. No table has this column.
     MemoryPer,
     ReqTres,
     AllocTres,
-    /// Before 20.11, the job's total.
+    /// The job's total of generic resources, in releases before 20.11.
     AllocGres,
     TresPerNode,
     TotalCpu,
@@ -51,37 +56,44 @@ pub enum Column {
     Tasks,
     MaxRss,
     MeanRss,
+    /// `TRESUsageInTot`, the usage summed over a step's tasks.
     UsageTotal,
     EnergyRaw,
     WorkDir,
     StdOut,
     StdErr,
     Name,
+    /// The job's name with invalid bytes read as Latin-1. It is set only for a row that is not valid UTF-8, and is only
+    /// hashed into a sibling's id. No table has this column.
+    Latin1Name,
+    /// `sinfo`'s counts of a node's CPUs: allocated, idle, other and total.
     CpuStates,
     Memory,
     AllocMem,
     Gres,
     GresUsed,
-    /// No table has it. It is asked for by itself, where the settings allow.
+    /// The batch script, which is fetched separately if the settings allow that. No table has this column.
     Script,
-    /// The row's number, from a data frame. It is not read.
+    /// The row number that a data frame adds. Its value is dropped.
     Index,
-    /// Free text that is not read.
+    /// Free text, such as a comment. Its value is dropped.
     Text,
+    /// Any unknown column. Its value is dropped.
     Other,
 }
 
-/// Which tool a record is from, which decides what it can vouch for.
+/// The part of Slurm that a record comes from, which decides which of its values can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tool {
+    /// `sacct`, or another record of past jobs.
     Accounting,
-    /// `squeue` or `scontrol`. Times that have yet to come are forecasts.
+    /// `squeue` or `scontrol`. Their times in the future are forecasts.
     Controller,
 }
 
 impl Column {
-    /// From a header of `sacct`, `squeue` or `sinfo`, in any case.
-    pub fn named(name: &str) -> Column {
+    /// Returns the column for a name in a header of `sacct`, `squeue` or `sinfo`. Case does not matter.
+    pub fn from_name(name: &str) -> Column {
         use Column::*;
         match name.to_ascii_uppercase().replace(['_', ' '], "").as_str() {
             "" | "INDEX" | "UNNAMED:0" => Index,
@@ -141,71 +153,98 @@ impl Column {
         }
     }
 
-    /// Whether people write it, so that it may hold a separator or a new line.
+    /// Whether people write this column's values, which may then contain a separator or a line break.
     pub fn is_free_text(self) -> bool {
         use Column::*;
         matches!(self, Name | WorkDir | StdOut | StdErr | Text | Reason | NodesOrReason)
     }
 
-    /// Whether this could be its value. It only has to tell a column from its neighbours.
-    pub fn fits(self, text: &str, separator: &str) -> bool {
+    /// Whether `text` could be a value of this column. The check only has to tell a column from its neighbours.
+    pub fn accepts(self, text: &str, separator: &str) -> bool {
         use Column::*;
-        let is_made_of = |others: &str| text.chars().all(|c| c.is_ascii_digit() || others.contains(c));
-        let is_joined = text.contains(separator);
+        if values::is_missing(text) {
+            return !matches!(self, JobId | State);
+        }
+        let is_digits_or =
+            |others: &str| text.chars().all(|character| character.is_ascii_digit() || others.contains(character));
+        let has_separator = text.contains(separator);
+        // Some values have punctuation of their own, which may be the table's separator too.
+        let has_no_separator_except = |punctuation: &str| !has_separator || punctuation.contains(separator);
         match self {
-            _ if values::is_missing(text) => !matches!(self, JobId | State),
             WorkDir => text.starts_with('/'),
-            JobId | RawId => super::facts::JobId::parse(text).is_ok(),
-            Submit | Start | End => super::times::is_time(text),
-            Index | Uid | ElapsedRaw | LimitMinutes | CpuTimeRaw | EnergyRaw => is_made_of(""),
-            Nodes | Cpus | ReqCpus | Tasks | MaxRss | MeanRss | ReqMem | MinMemory => is_made_of(".KMGTPcn-"),
+            JobId | RawId => is_job_id(text),
+            Submit | Start | End => times::is_time(text),
+            Index | Uid | ElapsedRaw | LimitMinutes | CpuTimeRaw | EnergyRaw => is_digits_or(""),
+            Nodes | Cpus | ReqCpus | Tasks | MaxRss | MeanRss | ReqMem | MinMemory => is_digits_or(".KMGTPcn-"),
             Elapsed | Suspended | Limit | CpuTime | TotalCpu | UserCpu | SystemCpu => {
-                text.contains(':') && values::millis(text).is_some()
+                text.contains(':') && values::parse_duration_millis(text).is_some()
             }
-            ExitCode => is_made_of(":") && text.matches(':').count() == 1 || is_made_of("") && separator != ":",
-            State => text.starts_with(|c: char| c.is_ascii_alphabetic()) && (!is_joined || separator == " "),
-            ReqTres | AllocTres | UsageTotal => values::is_tres(text) && (!is_joined || ",:/=".contains(separator)),
-            NodeList => {
-                !text.contains('=')
-                    && (!is_joined || ",-".contains(separator))
-                    && gridscope_schema::hostlist::expand(text).is_ok()
+            ExitCode => {
+                let is_code_and_signal = is_digits_or(":") && text.matches(':').count() == 1;
+                is_code_and_signal || (is_digits_or("") && separator != ":")
             }
+            State => {
+                text.starts_with(|first: char| first.is_ascii_alphabetic()) && (!has_separator || separator == " ")
+            }
+            ReqTres | AllocTres | UsageTotal => values::is_tres(text) && has_no_separator_except(",:/="),
+            NodeList => !text.contains('=') && has_no_separator_except(",-") && hostlist::expand(text).is_ok(),
             Partition | Dependency | AllocGres | TresPerNode | MemPerTres | Gres | GresUsed | Other => {
-                !is_joined || ",:".contains(separator)
+                has_no_separator_except(",:")
             }
-            _ => self.is_free_text() || !is_joined,
+            _ => self.is_free_text() || !has_separator,
         }
     }
 }
 
+fn is_job_id(text: &str) -> bool {
+    JobId::parse(text).is_ok()
+}
+
+/// The values of one job, step or node, by column.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Record {
     pub tool: Tool,
-    /// Which of its file's tables it is in.
-    pub table: u32,
-    /// Whether its source keeps exit codes above 127, as `sacct`'s tables did not before 25.11.
-    pub has_whole_exit_code: bool,
-    /// How many of its values were placeholders, such as `NO_VAL`.
-    pub placeholders: u8,
+    /// The number of the table that the record is in. A file can hold several tables.
+    pub table_number: u32,
+    /// Whether the source keeps exit codes above 127. Before 25.11, `sacct`'s tables did not.
+    pub has_full_exit_code: bool,
+    /// The number of values that were placeholders, such as `NO_VAL`.
+    pub placeholder_count: u8,
     values: [Option<String>; Column::COUNT],
+}
+
+/// The result of parsing one row of a table, or one entry of the job completion log.
+pub struct Row {
+    /// The number of the row's first line.
+    pub line: u64,
+    /// The record, or the reason why the row cannot be read.
+    pub record: Result<Record, String>,
+}
+
+/// Identifies one run of a job in the live queue.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct RunId {
+    pub raw_id: String,
+    start: String,
 }
 
 impl Record {
     pub fn new(tool: Tool) -> Record {
         Record {
             tool,
-            table: 0,
-            has_whole_exit_code: tool == Tool::Controller,
-            placeholders: 0,
+            table_number: 0,
+            has_full_exit_code: tool == Tool::Controller,
+            placeholder_count: 0,
             values: [const { None }; Column::COUNT],
         }
     }
 
-    /// Of two columns with one meaning, the first that has a value counts.
+    /// Sets the column unless it has a value. Of two columns with the same meaning, the first with a value is kept.
     pub fn set(&mut self, column: Column, text: &str) {
         let text = if column == Column::Name { text } else { text.trim() };
-        if !matches!(column, Column::Index | Column::Text | Column::Other) && self.get(column).is_none() {
-            self.values[column as usize] = Some(text.into());
+        let is_dropped = matches!(column, Column::Index | Column::Text | Column::Other);
+        if !is_dropped && self.get(column).is_none() {
+            self.replace(column, text);
         }
     }
 
@@ -217,18 +256,66 @@ impl Record {
         self.values[column as usize] = None;
     }
 
-    /// Also where it says that there is no value.
-    pub fn written(&self, column: Column) -> Option<&str> {
+    /// Returns the column's text, even if that is empty or a word for "no value" such as `Unknown`.
+    pub fn get_raw(&self, column: Column) -> Option<&str> {
         self.values[column as usize].as_deref()
     }
 
+    /// Whether the source has this column, with or without a value.
+    pub fn has_column(&self, column: Column) -> bool {
+        self.get_raw(column).is_some()
+    }
+
+    /// Returns the column's value, or `None` if the column is absent or says that there is no value.
     pub fn get(&self, column: Column) -> Option<&str> {
-        let is_name = matches!(column, Column::Name | Column::User | Column::Account | Column::Partition);
-        self.written(column)
-            .filter(|text| if is_name { !matches!(*text, "" | "(null)") } else { !values::is_missing(text) })
+        use Column::*;
+        let text = self.get_raw(column)?;
+        let is_missing = match column {
+            // A word such as "none" or "unlimited" can be a real name.
+            Name | Latin1Name | User | Account | Partition => matches!(text, "" | "(null)"),
+            _ => values::is_missing(text),
+        };
+        (!is_missing).then_some(text)
+    }
+
+    /// Parses the column's value, if it has one. If `parse` fails, the error says that the value is not `expected`.
+    pub fn parse_value<T>(
+        &self,
+        column: Column,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, String> {
+        let Some(text) = self.get(column) else { return Ok(None) };
+        match parse(text) {
+            Some(value) => Ok(Some(value)),
+            None => Err(format!("{column:?}: {:?} is not {expected}", text.chars().take(60).collect::<String>())),
+        }
     }
 
     pub fn id(&self) -> Option<&str> {
         self.get(Column::JobId).or(self.get(Column::RawId))
+    }
+
+    pub fn parse_id(&self) -> Result<JobId<'_>, String> {
+        JobId::parse(self.id().unwrap_or_default())
+    }
+
+    pub fn run_id(&self) -> Option<RunId> {
+        Some(RunId { raw_id: self.get(Column::RawId)?.to_owned(), start: self.get(Column::Start)?.to_owned() })
+    }
+
+    /// Returns the list of trackable resources in the column.
+    pub fn tres(&self, column: Column) -> Option<values::Tres<'_>> {
+        self.get(column).map(values::Tres)
+    }
+
+    /// Returns the host list of the job's or the step's nodes.
+    pub fn hosts(&self) -> Option<&str> {
+        let nodes_unless_reason = self.get(Column::NodesOrReason).filter(|text| !text.starts_with('('));
+        self.get(Column::NodeList).or(nodes_unless_reason)
+    }
+
+    pub fn has_state(&self, state: &str) -> bool {
+        self.get(Column::State) == Some(state)
     }
 }

@@ -1,123 +1,188 @@
-//! `scontrol --details show job`, the only place that says which CPUs and GPUs a job has on each node.
+//! Reads `scontrol --details show job`, the only source that says which CPUs and GPUs a job has on each node.
 
 use std::collections::HashMap;
 use std::io;
 use std::io::{BufRead, Read};
 
+use gridscope_runtime::text;
 use gridscope_schema::facts::Share;
 use gridscope_schema::hostlist;
 
 use super::record::{Column, Record, Tool};
-use super::values;
+use super::{decoding, values};
 
-const NO_VALUE: &str = "4294967294";
-const JOB_BYTES: usize = 16 << 20;
+const NO_VAL: &str = "4294967294";
+const MAX_JOB_BYTES: usize = 16 << 20;
+/// The columns whose values are taken from the output unchanged, with their keys.
+const COLUMN_KEYS: [(Column, &str); 18] = [
+    (Column::RawId, "JobId"),
+    (Column::Account, "Account"),
+    (Column::State, "JobState"),
+    (Column::Reason, "Reason"),
+    (Column::Dependency, "Dependency"),
+    (Column::ExitCode, "ExitCode"),
+    (Column::Elapsed, "RunTime"),
+    (Column::Limit, "TimeLimit"),
+    (Column::Submit, "SubmitTime"),
+    (Column::Start, "StartTime"),
+    (Column::End, "EndTime"),
+    (Column::Partition, "Partition"),
+    (Column::NodeList, "NodeList"),
+    (Column::AllocTres, "TRES"),
+    (Column::AllocTres, "AllocTRES"),
+    (Column::ReqTres, "ReqTRES"),
+    (Column::MemPerTres, "MemPerTres"),
+    (Column::TresPerNode, "TresPerNode"),
+];
 
-pub fn lists_jobs(start: &[u8]) -> bool {
-    let start = String::from_utf8_lossy(start);
-    start.lines().take(50).any(|line| line.trim_start_matches('\u{feff}').starts_with("JobId="))
-        && start.contains("JobState=")
+/// Whether `start`, the first bytes of a file, is output of `scontrol show job`.
+pub fn is_job_listing(start: &[u8]) -> bool {
+    decoding::lines(start).take(50).any(|line| starts_job(&line)) && text::decode(start).contains("JobState=")
 }
 
-/// A name may look like any other member, so it is taken out first. Comments come after all that is read.
-fn parse(block: &str) -> Result<(Record, Vec<Share>), String> {
-    let parts = || {
-        let (head, rest) = block.split_once(" JobName=")?;
-        let is_real =
-            |at: &usize| rest[*at..].split_whitespace().nth(1).is_some_and(|next| next.starts_with("GroupId="));
-        let (name, body) = rest.split_at(rest.match_indices(" UserId=").map(|(at, _)| at).find(is_real)?);
-        let between = [" HetJobIdSet=", " SLUID="].iter().filter_map(|key| name.rfind(key)).min();
-        Some((head, name[..between.unwrap_or(name.len())].trim_end(), body))
-    };
-    let (head, name, body) = parts().ok_or("the job lacks its JobName, UserId or GroupId")?;
-    let (mut members, mut shares) = (HashMap::new(), Vec::<Share>::new());
-    for (key, value) in head.split_whitespace().chain(body.split_whitespace()).filter_map(|word| word.split_once('=')) {
-        match (key, shares.last_mut(), members.contains_key("MinCPUsNode")) {
-            ("Nodes", _, false) => shares.push(Share { hosts: value.into(), ..Share::default() }),
-            ("CPU_IDs", Some(share), false) => {
-                share.cpus = hostlist::numbers(value, 1 << 16).ok().map(|ids| ids.len() as u32)
-            }
-            ("Mem", Some(share), false) => {
-                share.memory_bytes = values::bytes(value, 1 << 20).filter(|bytes| *bytes > 0)
-            }
-            ("GRES" | "GRES_IDX", Some(share), false) => share.gpus = values::gpu_indexes(value),
-            _ => _ = members.entry(key).or_insert(value),
-        }
-    }
-    let get = |key| members.get(key).copied();
-    let task = |task: &str| if task.parse::<u32>().is_ok() { task.to_owned() } else { format!("[{task}]") };
-    let in_array = get("ArrayJobId")
-        .zip(get("ArrayTaskId").filter(|task| *task != NO_VALUE))
-        .map(|(array, tasks)| format!("{array}_{}", task(tasks)));
-    let id = in_array.or_else(|| Some(format!("{}+{}", get("HetJobId")?, get("HetJobOffset")?)));
-    let mut record = Record::new(Tool::Controller);
-    record.set(Column::JobId, id.as_deref().or(get("JobId")).unwrap_or_default());
-    record.set(Column::Name, name);
-    record.set(Column::User, get("UserId").and_then(|user| user.split('(').next()).unwrap_or_default());
-    use Column::*;
-    let plain = [
-        (RawId, "JobId"),
-        (Account, "Account"),
-        (State, "JobState"),
-        (Reason, "Reason"),
-        (Dependency, "Dependency"),
-        (ExitCode, "ExitCode"),
-        (Elapsed, "RunTime"),
-        (Limit, "TimeLimit"),
-        (Submit, "SubmitTime"),
-        (Start, "StartTime"),
-        (End, "EndTime"),
-        (Partition, "Partition"),
-        (NodeList, "NodeList"),
-        (AllocTres, "TRES"),
-        (AllocTres, "AllocTRES"),
-        (ReqTres, "ReqTRES"),
-        (MemPerTres, "MemPerTres"),
-        (TresPerNode, "TresPerNode"),
-    ];
-    for (key, option) in [("MinMemoryCPU", "cpu"), ("MinMemoryNode", "node")] {
-        if members.contains_key(key) {
-            record.set(MemoryPer, option);
-        }
-    }
-    plain.into_iter().for_each(|(column, key)| get(key).into_iter().for_each(|value| record.set(column, value)));
-    Ok((record, shares))
+fn starts_job(line: &str) -> bool {
+    line.starts_with("JobId=")
 }
 
-pub struct Jobs<R> {
+/// A job's record, with the job's share of each of its nodes.
+pub struct DetailedRecord {
+    pub record: Record,
+    pub shares: Vec<Share>,
+}
+
+/// The result of parsing the lines of one job.
+pub struct JobEntry {
+    /// The number of the job's first line.
+    pub line: u64,
+    /// The job, or the reason why it cannot be read.
+    pub job: Result<DetailedRecord, String>,
+}
+
+pub struct JobReader<R> {
     source: R,
-    line: u64,
-    /// The first line of the next job.
-    ahead: String,
+    line_number: u64,
+    /// The first line of the next job, if it has been read already.
+    next_first_line: Vec<u8>,
 }
 
-/// A job's line, and its record and shares or what is wrong with it.
-pub type Job = (u64, Result<(Record, Vec<Share>), String>);
-
-impl<R: BufRead> Jobs<R> {
+impl<R: BufRead> JobReader<R> {
     pub fn new(source: R) -> Self {
-        Jobs { source, line: 0, ahead: String::new() }
+        JobReader { source, line_number: 0, next_first_line: Vec::new() }
     }
 
-    pub fn next_job(&mut self) -> io::Result<Option<Job>> {
-        let (mut block, mut first) = (std::mem::take(&mut self.ahead), self.line);
+    pub fn next_job(&mut self) -> io::Result<Option<JobEntry>> {
+        let mut block = std::mem::take(&mut self.next_first_line);
+        let mut first_line_number = self.line_number;
         loop {
-            let mut bytes = Vec::new();
-            if self.source.by_ref().take(JOB_BYTES as u64).read_until(b'\n', &mut bytes)? == 0 {
+            let mut line = Vec::new();
+            if self.source.by_ref().take(MAX_JOB_BYTES as u64).read_until(b'\n', &mut line)? == 0 {
                 break;
             }
-            self.line += 1;
-            let line = crate::sources::files::input::lenient_text(&bytes, JOB_BYTES).replace("\r\n", "\n");
-            match (line.starts_with("JobId="), block.is_empty()) {
-                (true, true) => (block, first) = (line, self.line),
-                (true, false) => {
-                    self.ahead = line;
+            self.line_number += 1;
+            decoding::normalize_line_end(&mut line);
+            if starts_job(&text::decode(&line)) {
+                if !block.is_empty() {
+                    self.next_first_line = line;
                     break;
                 }
-                (false, false) if block.len() < JOB_BYTES => block += &line,
-                (false, _) => {}
+                block = line;
+                first_line_number = self.line_number;
+            } else if !block.is_empty() && block.len() < MAX_JOB_BYTES {
+                block.extend_from_slice(&line);
             }
         }
-        Ok((!block.is_empty()).then(|| (first, parse(&block))))
+        if block.is_empty() {
+            return Ok(None);
+        }
+        let mut job = parse_job(&text::decode(&block));
+        if let Ok(job) = &mut job {
+            decoding::restore_names(&mut job.record, &block, || {
+                parse_job(&decoding::decode_with_latin1(&block)).ok().map(|job| job.record)
+            });
+        }
+        Ok(Some(JobEntry { line: first_line_number, job }))
     }
+}
+
+/// A job's lines, cut around its name.
+struct Sections<'a> {
+    before_name: &'a str,
+    name: &'a str,
+    after_name: &'a str,
+}
+
+/// Cuts out the job's name, which can imitate any key. Comments can do that too, but follow all keys that are read.
+fn split_sections(block: &str) -> Option<Sections<'_>> {
+    let (before_name, rest) = block.split_once(" JobName=")?;
+    let is_followed_by_group =
+        |offset: &usize| rest[*offset..].split_whitespace().nth(1).is_some_and(|word| word.starts_with("GroupId="));
+    let user_offset = rest.match_indices(" UserId=").map(|(offset, _)| offset).find(is_followed_by_group)?;
+    let (before_user, after_name) = rest.split_at(user_offset);
+    // These keys can stand between the name and the user.
+    let name_end = [" HetJobIdSet=", " SLUID="].iter().filter_map(|key| before_user.rfind(key)).min();
+    let name = before_user[..name_end.unwrap_or(before_user.len())].trim_end();
+    Some(Sections { before_name, name, after_name })
+}
+
+fn parse_job(block: &str) -> Result<DetailedRecord, String> {
+    let sections = split_sections(block).ok_or("the job lacks its JobName, UserId or GroupId")?;
+    let mut fields = HashMap::new();
+    let mut shares = Vec::new();
+    let words = sections.before_name.split_whitespace().chain(sections.after_name.split_whitespace());
+    for (key, value) in words.filter_map(|word| word.split_once('=')) {
+        // The lines with the shares come before `MinCPUsNode`.
+        let is_share_field = !fields.contains_key("MinCPUsNode") && add_to_shares(&mut shares, key, value);
+        if !is_share_field {
+            fields.entry(key).or_insert(value);
+        }
+    }
+    Ok(DetailedRecord { record: build_record(sections.name, &fields), shares })
+}
+
+/// Starts a new share or adds a value to the last share. Returns false if the key does not belong to a share.
+fn add_to_shares(shares: &mut Vec<Share>, key: &str, value: &str) -> bool {
+    if key == "Nodes" {
+        shares.push(Share { hosts: value.into(), ..Share::default() });
+        return true;
+    }
+    let Some(share) = shares.last_mut() else { return false };
+    match key {
+        "CPU_IDs" => share.cpus = hostlist::numbers(value, 1 << 16).ok().map(|ids| ids.len() as u32),
+        "Mem" => share.memory_bytes = values::parse_bytes(value, values::MIB).filter(|bytes| *bytes > 0),
+        "GRES" | "GRES_IDX" => share.gpus = values::gpu_indexes(value),
+        _ => return false,
+    }
+    true
+}
+
+fn build_record(name: &str, fields: &HashMap<&str, &str>) -> Record {
+    let field = |key: &str| fields.get(key).copied();
+    let user_name = field("UserId").and_then(|name_and_uid| name_and_uid.split('(').next());
+    let mut record = Record::new(Tool::Controller);
+    record.set(Column::JobId, compound_id(fields).as_deref().or(field("JobId")).unwrap_or_default());
+    record.set(Column::Name, name);
+    record.set(Column::User, user_name.unwrap_or_default());
+    if fields.contains_key("MinMemoryCPU") {
+        record.set(Column::MemoryPer, "cpu");
+    } else if fields.contains_key("MinMemoryNode") {
+        record.set(Column::MemoryPer, "node");
+    }
+    for (column, key) in COLUMN_KEYS {
+        if let Some(value) = field(key) {
+            record.set(column, value);
+        }
+    }
+    record
+}
+
+/// Returns the id of an array's tasks or of a heterogeneous job's component, as `squeue` writes it.
+fn compound_id(fields: &HashMap<&str, &str>) -> Option<String> {
+    if let Some(array_id) = fields.get("ArrayJobId")
+        && let Some(indexes) = fields.get("ArrayTaskId")
+        && *indexes != NO_VAL
+    {
+        let is_single_task = indexes.parse::<u32>().is_ok();
+        return Some(if is_single_task { format!("{array_id}_{indexes}") } else { format!("{array_id}_[{indexes}]") });
+    }
+    Some(format!("{}+{}", fields.get("HetJobId")?, fields.get("HetJobOffset")?))
 }

@@ -1,271 +1,236 @@
-//! The tables of `sacct`, `squeue` and `sinfo`, with any columns and any separator. The header says which.
+//! Reads the tables of `sacct`, `squeue` and `sinfo`. The header line says which columns and separator a table has.
 
 use std::io;
 use std::io::{BufRead, Read};
 use std::ops::Range;
 
+use gridscope_runtime::text;
+
 use super::header::{Header, Layout};
-use super::record::{Column, Record, Tool};
-use super::splitting;
-use super::splitting::MAX_SURPLUS;
+use super::record::{Column, Record, Row};
+use super::rows::SeparatedFormat;
+use super::{decoding, rows};
 
-const ROW_BYTES: u64 = 1 << 20;
-/// The most lines that one row's free text may add.
-const MAX_LINES: usize = 200;
-/// Stands in for such a line.
-const TOO_LONG: &str = "(a line of over 1 MiB)";
+const MAX_ROW_BYTES: usize = 1 << 20;
+/// The largest number of lines that line breaks in free text may add to one row.
+const MAX_CONTINUATION_LINES: usize = 200;
+/// The text that replaces a line longer than [`MAX_ROW_BYTES`].
+const OVERLONG_LINE: &str = "(a line of over 1 MiB)";
 
-/// The places of the runs of dashes, if that is all that the line has.
-fn ruled(line: &str) -> Option<Vec<Range<usize>>> {
-    let (mut at, mut places) = (0, Vec::new());
-    for dashes in line.split(' ') {
-        dashes.bytes().all(|byte| byte == b'-').then_some(())?;
-        places.extend((!dashes.is_empty()).then_some(at..at + dashes.len()));
-        at += dashes.len() + 1;
-    }
-    (!places.is_empty()).then_some(places)
-}
-
-fn mentions_job_id(line: &[u8]) -> bool {
-    let has = |word: &[u8]| line.windows(word.len()).any(|window| window.eq_ignore_ascii_case(word));
-    has(b"jobid") || has(b"job_id")
-}
-
-fn text(bytes: &[u8]) -> String {
-    crate::sources::files::input::lenient_text(bytes, ROW_BYTES as usize)
-}
-
-pub struct Table<R> {
+/// Reads numbered lines, and can put lines back.
+struct LineReader<R> {
     source: R,
-    /// Of the last line that was taken.
-    line: u64,
-    /// Lines that were looked at and put back, the last first.
-    ahead: Vec<Vec<u8>>,
-    header: Option<Header>,
-    headers: u32,
-    /// The id in the last row of a fixed table that was no step.
-    last_job: String,
-    /// The last line, if it has no end. Slurm's tools always write one.
-    pub unended_line: Option<u64>,
+    /// The number of the last line that was returned and not put back.
+    line_number: u64,
+    /// The lines that were put back. The next line to return is the last element.
+    put_back: Vec<Vec<u8>>,
+    /// The number of the last line, if that line stops within a value and has no line end.
+    unterminated_line: Option<u64>,
 }
 
-/// A row's line, and its record or what is wrong with it.
-pub type Row = (u64, Result<Record, String>);
-
-impl<R: BufRead> Table<R> {
-    pub fn new(source: R) -> Self {
-        Table {
-            source,
-            line: 0,
-            ahead: Vec::new(),
-            header: None,
-            headers: 0,
-            last_job: String::new(),
-            unended_line: None,
-        }
-    }
-
-    /// For a table that was saved without its header line.
-    pub fn with_header(source: R, header: Header) -> Self {
-        Table { header: Some(header), ..Table::new(source) }
-    }
-
-    fn take_line(&mut self) -> io::Result<Option<Vec<u8>>> {
-        self.line += 1;
-        if let Some(line) = self.ahead.pop() {
+impl<R: BufRead> LineReader<R> {
+    /// Returns the next line without its line end.
+    fn next_line(&mut self) -> io::Result<Option<Vec<u8>>> {
+        if let Some(line) = self.put_back.pop() {
+            self.line_number += 1;
             return Ok(Some(line));
         }
         let mut line = Vec::new();
-        if self.source.by_ref().take(ROW_BYTES).read_until(b'\n', &mut line)? == 0 {
+        if self.source.by_ref().take(MAX_ROW_BYTES as u64).read_until(b'\n', &mut line)? == 0 {
             return Ok(None);
         }
-        if line.len() as u64 == ROW_BYTES && !line.ends_with(b"\n") {
+        self.line_number += 1;
+        if line.len() == MAX_ROW_BYTES && !line.ends_with(b"\n") {
             self.source.skip_until(b'\n')?;
-            return Ok(Some(TOO_LONG.into()));
+            return Ok(Some(OVERLONG_LINE.into()));
         }
-        self.unended_line =
-            line.last().filter(|byte| byte.is_ascii_alphanumeric() || b".:".contains(byte)).map(|_| self.line);
-        while line.pop_if(|byte| matches!(byte, b'\n' | b'\r')).is_some() {}
+        let stops_within_value = line.last().is_some_and(|byte| byte.is_ascii_alphanumeric() || b".:".contains(byte));
+        self.unterminated_line = stops_within_value.then_some(self.line_number);
+        while matches!(line.last(), Some(b'\n' | b'\r')) {
+            line.pop();
+        }
         Ok(Some(line))
     }
 
-    fn put_back(&mut self, line: Option<Vec<u8>>) {
-        self.line -= 1;
-        self.ahead.extend(line);
+    fn put_back(&mut self, line: Vec<u8>) {
+        self.line_number -= 1;
+        self.put_back.push(line);
+    }
+}
+
+/// Reads the rows of one table, or of several tables that follow each other.
+pub struct TableReader<R> {
+    lines: LineReader<R>,
+    header: Option<Header>,
+    header_count: u32,
+    /// In a fixed-width table, the id in the last row that was not a step.
+    last_job_id: String,
+}
+
+impl<R: BufRead> TableReader<R> {
+    pub fn new(source: R) -> Self {
+        TableReader {
+            lines: LineReader { source, line_number: 0, put_back: Vec::new(), unterminated_line: None },
+            header: None,
+            header_count: 0,
+            last_job_id: String::new(),
+        }
+    }
+
+    /// Creates a reader for a table that was saved without its header line.
+    pub fn with_header(source: R, header: Header) -> Self {
+        TableReader { header: Some(header), ..TableReader::new(source) }
     }
 
     pub fn has_header(&self) -> bool {
         self.header.is_some()
     }
 
+    /// Returns the number of the last line if it has no line end. Slurm's tools always write a line end.
+    pub fn unterminated_line(&self) -> Option<u64> {
+        self.lines.unterminated_line
+    }
+
+    /// Returns the next row. Headers, blank lines and the titles before the first header are skipped.
     pub fn next_row(&mut self) -> io::Result<Option<Row>> {
-        while let Some(bytes) = self.take_line()? {
-            let (line, number) = (text(&bytes), self.line);
-            // Files that were joined have several headers. A quick look spares the rows the long one.
-            let may_be_header = !self.has_header() || mentions_job_id(&bytes);
-            let is_read = |header: &Header| header.has_ids() || header.columns.contains(&Column::CpuStates);
-            if let Some(mut header) = may_be_header.then(|| Header::parse(&line)).flatten().filter(is_read) {
-                self.headers += 1;
-                let next = self.take_line()?;
-                match next.as_deref().and_then(|next| ruled(&text(next))) {
-                    Some(places) if places.len() == header.columns.len() => header.layout = Layout::Fixed(places),
-                    _ => self.put_back(next),
-                }
-                self.header = Some(header);
-            } else if let Some(header) = self.header.take_if(|header| !header.is_blank(&line)) {
-                let record = match &header.layout {
-                    _ if line == TOO_LONG => Err("the line is longer than 1 MiB".into()),
-                    Layout::Separated { separator, ends_with_it } => {
-                        self.separated(line, separator, *ends_with_it, &header)?
-                    }
-                    Layout::Fixed(places) => fixed(&bytes, places, &header, &mut self.last_job),
-                    Layout::Spaced => divided(&Vec::from_iter(line.split_whitespace()).join(" "), " ", &header),
-                };
-                self.header = Some(header);
-                return Ok(Some((
-                    number,
-                    record.map(|mut record| {
-                        record.table = self.headers;
-                        record
-                    }),
-                )));
+        while let Some(bytes) = self.lines.next_line()? {
+            let line_number = self.lines.line_number;
+            let line = text::decode(&bytes).into_owned();
+            // Concatenated files have several headers. A cheap check spares most rows the attempt to parse one.
+            if (!self.has_header() || mentions_job_id(&bytes))
+                && let Some(header) = Header::parse(&line)
+                && (header.has_job_ids() || header.lists_nodes())
+            {
+                self.start_table(header)?;
+                continue;
             }
+            let Some(header) = &self.header else { continue };
+            if header.is_blank_line(&line) {
+                continue;
+            }
+            let mut record = match &header.layout {
+                _ if line == OVERLONG_LINE => Err("the line is longer than 1 MiB".into()),
+                Layout::Separated { separator, has_trailing_separator } => {
+                    let format = SeparatedFormat { header, separator, has_trailing_separator: *has_trailing_separator };
+                    read_separated_row(&mut self.lines, line, bytes, &format)?
+                }
+                Layout::FixedWidth(ranges) => rows::parse_fixed_width(&bytes, ranges, header, &mut self.last_job_id),
+                Layout::Whitespace => parse_row(&line, &bytes, |row| rows::parse_whitespace_separated(row, header)),
+            };
+            if let Ok(record) = &mut record {
+                record.table_number = self.header_count;
+            }
+            return Ok(Some(Row { line: line_number, record }));
         }
         Ok(None)
     }
 
-    /// A row that stops within free text goes on in the next line, unless that is a row of its own.
-    fn separated(
-        &mut self,
-        mut row: String,
-        separator: &str,
-        ends_with_it: bool,
-        header: &Header,
-    ) -> io::Result<Result<Record, String>> {
-        if let Some(record) = quoted(&row, separator, ends_with_it, header) {
-            return Ok(Ok(record));
-        }
-        let (columns, mut taken) = (&header.columns, Vec::new());
-        let is_whole = |row: &str| {
-            row.matches(separator).count() + 1 >= columns.len() + usize::from(ends_with_it)
-                && (!ends_with_it || row.ends_with(separator))
-        };
-        let read = |row: &str| {
-            divided(if ends_with_it { row.strip_suffix(separator).unwrap_or(row) } else { row }, separator, header)
-        };
-        let is_a_row = |line: &str| {
-            is_whole(line) && read(line).is_ok_and(|it| it.id().is_some_and(|id| Column::JobId.fits(id, separator)))
-        };
-        let may_end_in_text = !ends_with_it && columns[columns.len() - 1].is_free_text();
-        while taken.len() < MAX_LINES && (row.len() as u64) < ROW_BYTES {
-            let is_in_text =
-                columns.iter().take(row.matches(separator).count() + 1).any(|column| column.is_free_text());
-            // Nothing marks the end of a last column. A stray line counts as part of it only in a row that has others.
-            if is_whole(&row) && (taken.is_empty() || !may_end_in_text) || !is_in_text {
-                break;
+    /// Makes `header` the current header. If the next line underlines each column, the table has fixed widths.
+    fn start_table(&mut self, mut header: Header) -> io::Result<()> {
+        self.header_count += 1;
+        if let Some(next_line) = self.lines.next_line()? {
+            match underlined_ranges(&text::decode(&next_line)) {
+                Some(ranges) if ranges.len() == header.columns.len() => header.layout = Layout::FixedWidth(ranges),
+                _ => self.lines.put_back(next_line),
             }
-            let next = self.take_line()?;
-            match next.as_deref().map(text).filter(|next| {
-                if is_whole(&row) { !next.is_empty() && !next.contains(separator) } else { !is_a_row(next) }
-            }) {
-                Some(more) => row.extend(["\n", &more]),
-                None => {
-                    self.put_back(next);
-                    break;
-                }
-            }
-            taken.extend(next);
         }
-        let problem = || match row.lines().next().unwrap_or_default().matches(separator).count() + 1 {
-            1 => "the line has no separator; it may be the rest of a name with a new line in it".into(),
-            _ if taken.len() == MAX_LINES => format!("the row goes on for more than {MAX_LINES} lines"),
-            found => format!("the row ends after {found} of {} fields", columns.len()),
-        };
-        let record = if is_whole(&row) { read(&row) } else { Err(problem()) };
-        if record.is_err() {
-            taken.into_iter().rev().for_each(|line| self.put_back(Some(line)));
-        }
-        Ok(record)
+        self.header = Some(header);
+        Ok(())
     }
 }
 
-fn record_of<'a>(values: impl IntoIterator<Item = Option<&'a str>>, header: &Header) -> Record {
-    let mut record = Record::new(header.tool);
-    header.columns.iter().zip(values).for_each(|(column, value)| {
-        value.into_iter().for_each(|it| record.set(*column, if header.is_padded { it.trim() } else { it }))
-    });
-    record
-}
-
-fn divided(row: &str, separator: &str, header: &Header) -> Result<Record, String> {
-    let is_essential = |column: &Column| {
-        matches!(column, Column::JobId | Column::State | Column::Submit | Column::Start | Column::End | Column::User)
-    };
-    let is_clear = |values: &Vec<Option<&str>>| {
-        header.columns.iter().zip(values).all(|(column, value)| value.is_some() || !is_essential(column))
-    };
-    let values = splitting::divide(row, separator, &header.columns).filter(is_clear).ok_or_else(|| {
-        let (found, wanted) = (row.matches(separator).count() + 1, header.columns.len());
-        let limit = format!(": its values may hold {MAX_SURPLUS} separators");
-        let limit = if found > wanted + MAX_SURPLUS { &limit } else { "" };
-        format!("the row has {found} fields where the header has {wanted}, and cannot be divided{limit}")
-    })?;
-    Ok(record_of(values, header))
-}
-
-/// A row that has been through a spreadsheet. Slurm's accounting has no quotation marks of its own.
-fn quoted(row: &str, separator: &str, ends_with_it: bool, header: &Header) -> Option<Record> {
-    let (&[delimiter], true) = (separator.as_bytes(), row.contains('"') && header.tool == Tool::Accounting) else {
-        return None;
-    };
-    let fields = csv::ReaderBuilder::new()
-        .has_headers(false)
-        .delimiter(delimiter)
-        .from_reader(row.as_bytes())
-        .into_records()
-        .next()?
-        .ok()?;
-    (fields.len() == header.columns.len() + usize::from(ends_with_it))
-        .then(|| record_of(fields.iter().map(Some), header))
-}
-
-/// `sacct` pads by bytes, and ends a value that it has cut in `+`. A long duration instead pushes the rest aside.
-fn fixed(line: &[u8], places: &[Range<usize>], header: &Header, last_job: &mut String) -> Result<Record, String> {
-    let (mut record, mut shift, mut cut_id) = (Record::new(header.tool), 0, None);
-    for (&column, place) in header.columns.iter().zip(places) {
-        let rest = line.get(place.start + shift..).unwrap_or_default();
-        let beyond = rest.iter().skip(place.len()).take_while(|byte| **byte != b' ').count();
-        let bytes = &rest[..rest.len().min(place.len() + beyond)];
-        if beyond > 0 && !bytes.iter().all(|byte| byte.is_ascii_digit() || b"-:.".contains(byte)) {
-            return Err("the row does not line up with the header".into());
+/// Returns the byte range of each run of dashes, if the line has only dashes and spaces.
+fn underlined_ranges(line: &str) -> Option<Vec<Range<usize>>> {
+    let mut ranges = Vec::new();
+    let mut offset = 0;
+    for word in line.split(' ') {
+        if word.bytes().any(|byte| byte != b'-') {
+            return None;
         }
-        shift += beyond;
-        let cell = text(bytes);
-        let cell = cell.trim();
-        match (column, cell.strip_suffix('+').filter(|_| cell.len() >= place.len())) {
-            // What is cut off a step's name is not missed.
-            (Column::JobId | Column::RawId, Some(start)) if start.contains('.') => record.set(column, cell),
-            (Column::JobId, Some(start)) => cut_id = Some(start.to_owned()),
-            (_, None)
-            | (
-                Column::Name | Column::User | Column::Account | Column::Partition | Column::Cluster | Column::State,
-                _,
-            ) => record.set(column, cell),
-            _ => {}
+        if !word.is_empty() {
+            ranges.push(offset..offset + word.len());
         }
+        offset += word.len() + 1;
     }
-    if let Some(start) = cut_id {
-        let name = record.get(Column::Name).filter(|name| ["batch", "extern"].contains(name));
-        let is_step = name.is_some()
-            || [Column::Partition, Column::User].iter().any(|column| record.written(*column) == Some(""));
-        if !(is_step && last_job.starts_with(&start)) {
-            last_job.clear();
-            return Err(format!(
-                "the id \"{start}+\" is cut short: save it with `sacct --parsable2`, or `-o JobID%40`"
-            ));
-        }
-        record.set(Column::JobId, &format!("{last_job}.{}", name.unwrap_or("+")));
-    }
-    record.id().filter(|id| !id.contains('.')).into_iter().for_each(|id| id.clone_into(last_job));
+    (!ranges.is_empty()).then_some(ranges)
+}
+
+fn mentions_job_id(line: &[u8]) -> bool {
+    let contains = |word: &[u8]| line.windows(word.len()).any(|window| window.eq_ignore_ascii_case(word));
+    contains(b"jobid") || contains(b"job_id")
+}
+
+/// Parses `row`, which was decoded from `bytes`, and restores the record's names.
+fn parse_row(row: &str, bytes: &[u8], parse: impl Fn(&str) -> Result<Record, String>) -> Result<Record, String> {
+    let mut record = parse(row)?;
+    decoding::restore_names(&mut record, bytes, || parse(&decoding::decode_with_latin1(bytes)).ok());
     Ok(record)
+}
+
+/// Reads the row whose first line is `row`, which was decoded from `bytes`.
+///
+/// A row that stops within free text continues on the next line, unless that line is a row of its own.
+fn read_separated_row(
+    lines: &mut LineReader<impl BufRead>,
+    mut row: String,
+    mut bytes: Vec<u8>,
+    format: &SeparatedFormat,
+) -> io::Result<Result<Record, String>> {
+    if let Some(mut record) = format.parse_quoted(&row) {
+        decoding::restore_names(&mut record, &bytes, || format.parse_quoted(&decoding::decode_with_latin1(&bytes)));
+        return Ok(Ok(record));
+    }
+    let mut continuation_lines = Vec::new();
+    while continuation_lines.len() < MAX_CONTINUATION_LINES && row.len() < MAX_ROW_BYTES {
+        let is_complete = format.is_complete(&row);
+        // Nothing marks the end of a last column of free text. A stray line counts as part of that column only if the
+        // row already has several lines.
+        let may_continue = !is_complete || (!continuation_lines.is_empty() && format.ends_in_free_text());
+        if !may_continue || !format.reaches_free_text(&row) {
+            break;
+        }
+        let Some(next_bytes) = lines.next_line()? else { break };
+        let next_line = text::decode(&next_bytes);
+        let is_continuation = if is_complete {
+            !next_line.is_empty() && !next_line.contains(format.separator)
+        } else {
+            !is_row_of_its_own(&next_line, format)
+        };
+        if !is_continuation {
+            lines.put_back(next_bytes);
+            break;
+        }
+        row.push('\n');
+        row.push_str(&next_line);
+        bytes.push(b'\n');
+        bytes.extend_from_slice(&next_bytes);
+        continuation_lines.push(next_bytes);
+    }
+    let record = if format.is_complete(&row) {
+        parse_row(&row, &bytes, |row| format.parse(row))
+    } else {
+        Err(describe_incomplete_row(&row, continuation_lines.len(), format))
+    };
+    if record.is_err() {
+        for line in continuation_lines.into_iter().rev() {
+            lines.put_back(line);
+        }
+    }
+    Ok(record)
+}
+
+fn is_row_of_its_own(line: &str, format: &SeparatedFormat) -> bool {
+    let has_job_id = |record: Record| record.id().is_some_and(|id| Column::JobId.accepts(id, format.separator));
+    format.is_complete(line) && format.parse(line).is_ok_and(has_job_id)
+}
+
+fn describe_incomplete_row(row: &str, continuation_line_count: usize, format: &SeparatedFormat) -> String {
+    let field_count = format.count_fields(row.lines().next().unwrap_or_default());
+    if field_count == 1 {
+        "the line has no separator; it may be the rest of a name with a new line in it".into()
+    } else if continuation_line_count == MAX_CONTINUATION_LINES {
+        format!("the row goes on for more than {MAX_CONTINUATION_LINES} lines")
+    } else {
+        format!("the row ends after {field_count} of {} fields", format.header.columns.len())
+    }
 }

@@ -1,4 +1,4 @@
-//! The commands that Slurm is asked with.
+//! Runs Slurm's command-line tools.
 
 use std::io;
 use std::io::{BufReader, Read};
@@ -6,10 +6,12 @@ use std::ops::Range;
 use std::process::{ChildStdout, Command};
 
 use gridscope_runtime::format::count;
+use gridscope_runtime::text;
 use gridscope_schema::UnixSeconds;
 
-use super::SlurmSettings;
-use super::table::{Row, Table};
+use super::record::Row;
+use super::settings::SlurmSettings;
+use super::table::TableReader;
 use crate::sources::commands;
 use crate::sources::commands::CommandError;
 
@@ -19,24 +21,29 @@ const NODE_COLUMNS: &str = "NodeList Partition StateLong CPUsState Memory AllocM
 const ACCOUNTING_COLUMNS: &str = "JobID,JobIDRaw,Cluster,User,UID,Account,Partition,State,ExitCode,Submit,Start,End,ElapsedRaw,\
     Suspended,TimelimitRaw,NNodes,NCPUS,NodeList,ReqTRES,AllocTRES,TotalCPU,MaxRSS,TRESUsageInTot,ConsumedEnergyRaw,JobName";
 const ENDED_STATES: &str = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO";
-/// Of an answer that is kept in memory.
-const MAX_ROWS: usize = 500_000;
-const MAX_TABLE_MIB: u64 = 512;
-const MAX_SHOWN_MIB: u64 = 64;
+/// Environment variables with these prefixes would make a tool select other jobs or other columns.
+const OPTION_VARIABLE_PREFIXES: [&str; 4] = ["SQUEUE_", "SACCT_", "SINFO_", "SCONTROL_"];
 
-/// Nothing is escaped, and a user can put any character into a name. But nobody can put in one that is chosen now.
-fn separator() -> String {
+// The limits on output that is kept in memory.
+const MAX_TABLE_ROWS: usize = 500_000;
+const MAX_TABLE_MIB: u64 = 512;
+const MAX_TEXT_MIB: u64 = 64;
+
+/// Returns a new column separator of random control characters.
+///
+/// Slurm escapes nothing, and a user can put any character into a job's name. But no user can guess a random separator.
+fn random_separator() -> String {
     (0..6).map(|_| char::from(fastrand::u8(0x0e..0x1a))).chain(['\x1f']).collect()
 }
 
-fn format(columns: &str) -> String {
-    let separator = separator();
-    format!(
-        "--Format={}",
-        Vec::from_iter(columns.split_whitespace().map(|name| format!("{name}:{separator}"))).join(",")
-    )
+/// Returns the `--Format` option of `squeue` or `sinfo` for a space-separated list of columns.
+fn format_option(columns: &str) -> String {
+    let separator = random_separator();
+    let fields: Vec<String> = columns.split_whitespace().map(|name| format!("{name}:{separator}")).collect();
+    format!("--Format={}", fields.join(","))
 }
 
+/// Runs a tool in an environment that fixes its output format, and passes its standard output to `read`.
 pub fn run<T>(
     program: &'static str,
     arguments: &[&str],
@@ -45,107 +52,126 @@ pub fn run<T>(
 ) -> Result<T, CommandError> {
     let mut command = Command::new(program);
     command.args(arguments).envs([("SLURM_TIME_FORMAT", "%s"), ("TZ", "UTC"), ("SLURM_BITSTR_LEN", "0")]);
-    // These would choose other jobs, or other columns.
     for (name, _) in std::env::vars_os() {
-        if ["SQUEUE_", "SACCT_", "SINFO_", "SCONTROL_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
+        if OPTION_VARIABLE_PREFIXES.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);
         }
     }
     commands::run_prepared(program, command, settings.command_timeout(), read)
 }
 
-/// A program dies of not being read to its end, so an answer that is too large is the error that counts.
-fn run_bounded<T>(
-    (program, arguments): (&'static str, &[&str]),
+/// Runs a tool, and fails if it prints more than `max_mib`, or if `read` returns [`io::ErrorKind::FileTooLarge`].
+///
+/// A program whose output is not read to the end dies of SIGPIPE, so the exceeded limit is reported and not that death.
+fn run_with_limit<T>(
+    program: &'static str,
+    arguments: &[&str],
     settings: &SlurmSettings,
-    most_mib: u64,
+    max_mib: u64,
     read: impl FnOnce(&mut dyn Read) -> io::Result<T>,
 ) -> Result<T, CommandError> {
-    let mut excess = None;
-    let result = run(program, arguments, settings, |output| {
-        let mut output = output.take((most_mib << 20) + 1);
-        let result = read(&mut output);
-        excess = match &result {
-            _ if output.limit() == 0 => Some(format!("it printed more than {most_mib} MiB")),
-            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Some(error.to_string()),
-            _ => None,
-        };
-        result
+    let mut exceeded_limit = None;
+    let command_result = run(program, arguments, settings, |output| {
+        let mut output = output.take((max_mib << 20) + 1);
+        let read_result = read(&mut output);
+        if output.limit() == 0 {
+            exceeded_limit = Some(format!("it printed more than {max_mib} MiB"));
+        } else if let Err(error) = &read_result
+            && error.kind() == io::ErrorKind::FileTooLarge
+        {
+            exceeded_limit = Some(error.to_string());
+        }
+        read_result
     });
-    excess.map_or(Ok(()), |excess| Err(CommandError::Failed(program, excess)))?;
-    result?.map_err(|error| CommandError::Failed(program, error.to_string()))
+    if let Some(problem) = exceeded_limit {
+        return Err(CommandError::Failed(program, problem));
+    }
+    command_result?.map_err(|error| CommandError::Failed(program, error.to_string()))
 }
 
-fn rows(program: &'static str, arguments: &[&str], settings: &SlurmSettings) -> Result<Vec<Row>, CommandError> {
-    run_bounded((program, arguments), settings, MAX_TABLE_MIB, |output| {
-        let mut table = Table::new(BufReader::new(output));
-        let rows = std::iter::from_fn(|| table.next_row().transpose()).take(MAX_ROWS + 1);
-        let rows = rows.collect::<io::Result<Vec<Row>>>()?;
-        if rows.len() > MAX_ROWS {
-            let problem = format!("it printed more than {} rows", count(MAX_ROWS as u64));
-            return Err(io::Error::new(io::ErrorKind::FileTooLarge, problem));
+/// Runs a tool that prints a table, and returns the table's rows.
+fn read_table(program: &'static str, arguments: &[&str], settings: &SlurmSettings) -> Result<Vec<Row>, CommandError> {
+    run_with_limit(program, arguments, settings, MAX_TABLE_MIB, |output| {
+        let mut table = TableReader::new(BufReader::new(output));
+        let mut rows = Vec::new();
+        while let Some(row) = table.next_row()? {
+            if rows.len() == MAX_TABLE_ROWS {
+                let problem = format!("it printed more than {} rows", count(MAX_TABLE_ROWS as u64));
+                return Err(io::Error::new(io::ErrorKind::FileTooLarge, problem));
+            }
+            rows.push(row);
         }
         if table.has_header() { Ok(rows) } else { Err(io::Error::other("it printed no table")) }
     })
 }
 
-/// With the jobs that have ended in the last minutes. `user` is for one account's alone.
-pub fn queue(user: Option<&str>, settings: &SlurmSettings) -> Result<Vec<Row>, CommandError> {
-    let (format, user) = (format(QUEUE_COLUMNS), user.map(|user| format!("--user={user}")));
-    rows(
-        "squeue",
-        &Vec::from_iter(
-            ["--all", "--local", "--noconvert", "--states=all", &format].into_iter().chain(user.as_deref()),
-        ),
-        settings,
-    )
+/// Runs a tool and returns its output as text. Output that cannot be read counts as empty.
+pub fn read_text(program: &'static str, arguments: &[&str], settings: &SlurmSettings) -> Result<String, CommandError> {
+    run_with_limit(program, arguments, settings, MAX_TEXT_MIB, |output| {
+        let mut bytes = Vec::new();
+        if output.read_to_end(&mut bytes).is_err() {
+            bytes.clear();
+        }
+        Ok(text::decode(&bytes).into_owned())
+    })
 }
 
-pub fn nodes(settings: &SlurmSettings) -> Result<Vec<Row>, CommandError> {
-    rows("sinfo", &["--all", "--local", "--Node", &format(NODE_COLUMNS)], settings)
+/// Returns the queue, including the jobs that ended in the last few minutes. With `user`, only that user's jobs.
+pub fn squeue(user: Option<&str>, settings: &SlurmSettings) -> Result<Vec<Row>, CommandError> {
+    let format = format_option(QUEUE_COLUMNS);
+    let user_option = user.map(|user| format!("--user={user}"));
+    let mut arguments = vec!["--all", "--local", "--noconvert", "--states=all", &format];
+    if let Some(user_option) = &user_option {
+        arguments.push(user_option);
+    }
+    read_table("squeue", &arguments, settings)
 }
 
-/// The attempts that ended within `window`. Without `--state`, it would leave out those cancelled while held.
-pub fn ended<T>(
+/// Returns one row for each node and partition.
+pub fn sinfo(settings: &SlurmSettings) -> Result<Vec<Row>, CommandError> {
+    read_table("sinfo", &["--all", "--local", "--Node", &format_option(NODE_COLUMNS)], settings)
+}
+
+/// Queries the attempts that ended within `window`, and passes the table to `read`. With `user`, only that user's jobs.
+pub fn sacct<T>(
     window: &Range<UnixSeconds>,
     user: Option<&str>,
     settings: &SlurmSettings,
     read: impl FnOnce(&mut ChildStdout) -> T,
 ) -> Result<T, CommandError> {
-    let [from, to] = [window.start, window.end]
-        .map(|at| jiff::Timestamp::from_second(at).unwrap_or_default().strftime("%Y-%m-%dT%H:%M:%S").to_string());
-    let whose = user.map_or("--allusers".into(), |user| format!("--user={user}"));
-    let (delimiter, states) = (format!("--delimiter={}", separator()), format!("--state={ENDED_STATES}"));
+    let user_option = user.map_or("--allusers".into(), |user| format!("--user={user}"));
+    let delimiter_option = format!("--delimiter={}", random_separator());
+    // Without `--state`, `sacct` would leave out the jobs that were cancelled while held.
+    let state_option = format!("--state={ENDED_STATES}");
     let arguments = [
-        &whose,
+        &user_option,
         "--local",
         "--duplicates",
         "--noconvert",
         "--parsable",
-        &delimiter,
-        &states,
+        &delimiter_option,
+        &state_option,
         "-S",
-        &from,
+        &format_utc(window.start),
         "-E",
-        &to,
+        &format_utc(window.end),
         "-o",
         ACCOUNTING_COLUMNS,
     ];
     run("sacct", &arguments, settings, read)
 }
 
-/// Whether slurmdbd refused a query for its `MaxQueryTimeRange`.
-pub fn is_too_wide(error: &CommandError) -> bool {
+fn format_utc(at: UnixSeconds) -> String {
+    jiff::Timestamp::from_second(at).unwrap_or_default().strftime("%Y-%m-%dT%H:%M:%S").to_string()
+}
+
+/// Whether slurmdbd refused a query because of its `MaxQueryTimeRange`.
+pub fn is_range_too_wide(error: &CommandError) -> bool {
     matches!(error, CommandError::Failed(_, message) if message.contains("Too wide of a date range"))
 }
 
-pub fn text(program: &'static str, arguments: &[&str], settings: &SlurmSettings) -> Result<String, CommandError> {
-    let read = |output: &mut dyn Read| Ok(io::read_to_string(output).unwrap_or_default());
-    run_bounded((program, arguments), settings, MAX_SHOWN_MIB, read)
-}
-
-pub fn show(what: &str, settings: &SlurmSettings) -> Result<String, CommandError> {
-    text("scontrol", &["show", what], settings)
+pub fn scontrol_show(entity: &str, settings: &SlurmSettings) -> Result<String, CommandError> {
+    read_text("scontrol", &["show", entity], settings)
 }
 
 #[cfg(test)]
@@ -153,11 +179,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_endless_answer_fails_by_its_limit() {
+    fn endless_output_fails_at_its_limit() {
         let settings = SlurmSettings::default();
-        let endless = rows("sh", &["-c", "echo 'JobID|State'; yes '1|PENDING'"], &settings);
+        let endless = read_table("sh", &["-c", "echo 'JobID|State'; yes '1|PENDING'"], &settings);
         assert_eq!(endless.err().unwrap().to_string(), "sh failed: it printed more than 500,000 rows");
-        let endless = run_bounded(("yes", &[]), &settings, 1, |output| io::read_to_string(output));
+        let endless = run_with_limit("yes", &[], &settings, 1, |output| io::read_to_string(output));
         assert_eq!(endless.unwrap_err().to_string(), "yes failed: it printed more than 1 MiB");
     }
 }

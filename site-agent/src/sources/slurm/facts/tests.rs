@@ -1,15 +1,20 @@
 use gridscope_schema::batch::Batch;
-use gridscope_schema::facts::{Exit, MemoryPer, Resources, Run, Usage};
+use gridscope_schema::document::digest;
+use gridscope_schema::facts::{Exit, JobFacts, MemoryPer, Resources, Run, Submission, SubmissionKey, Usage};
 use gridscope_schema::merge::{Merge, value};
 use jiff::tz::TimeZone;
 
 use crate::sources::collector::{Collector, Sink, Skipped};
 use crate::sources::slurm::{Format, Intake, SlurmSettings};
 
-impl Sink for Vec<Run> {
+#[derive(Default)]
+struct JobSink {
+    jobs: Vec<JobFacts>,
+}
+
+impl Sink for JobSink {
     fn deliver(&mut self, batch: Batch) -> anyhow::Result<()> {
-        let submissions = batch.jobs.iter().flat_map(|job| job.submissions.entries());
-        self.extend(submissions.flat_map(|(_, submission)| submission.runs.entries()).map(|(_, run)| run.clone()));
+        self.jobs.extend(batch.jobs);
         Ok(())
     }
 
@@ -18,14 +23,20 @@ impl Sink for Vec<Run> {
     }
 }
 
-fn first_run(text: &str) -> Run {
+fn import(file: &[u8]) -> Vec<(SubmissionKey, Submission)> {
     let settings = SlurmSettings::default();
-    let mut runs = Vec::new();
-    let mut collector = Collector::new(&mut runs);
-    let format = Format::of(text.as_bytes()).unwrap();
-    Intake::new(&settings, TimeZone::UTC).read(format, text.as_bytes(), "test", &mut collector).unwrap().unwrap();
+    let mut sink = JobSink::default();
+    let mut collector = Collector::new(&mut sink);
+    let format = Format::detect(file).unwrap();
+    Intake::new(&settings, TimeZone::UTC).read(format, file, "test", &mut collector).unwrap().unwrap();
     collector.flush().unwrap();
-    runs.remove(0)
+    sink.jobs.iter().flat_map(|job| job.submissions.entries()).cloned().collect()
+}
+
+fn first_run(text: &str) -> Run {
+    let submissions = import(text.as_bytes());
+    let (_, run) = submissions.iter().flat_map(|(_, submission)| submission.runs.entries()).next().unwrap();
+    run.clone()
 }
 
 fn usage(text: &str) -> Usage {
@@ -67,32 +78,32 @@ fn saved_memory_may_include_the_page_cache_unless_it_is_older_than_23_11() {
 }
 
 #[test]
-fn a_request_says_what_was_asked_and_with_which_option() {
+fn a_request_says_what_was_requested_and_with_which_option() {
     let threads = request(&case("smt-one-core"));
     assert_eq!((threads.cpus, threads.asked_cpus, threads.memory_per), (Some(2), Some(1), None));
     assert_eq!(request(&case("serial-steps")).asked_cpus, None);
-    let queued = |amounts: &str| format!("JOBID|ST|TRES_ALLOC|MIN_MEMORY|MEM_PER_TRES\n1|R|{amounts}\n");
-    let shown = "JobId=5 JobName=a UserId=ada(5) GroupId=g(5) JobState=RUNNING MinMemoryCPU=1G\n";
+    let from_squeue = |amounts: &str| format!("JOBID|ST|TRES_ALLOC|MIN_MEMORY|MEM_PER_TRES\n1|R|{amounts}\n");
+    let from_scontrol = "JobId=5 JobName=a UserId=ada(5) GroupId=g(5) JobState=RUNNING MinMemoryCPU=1G\n";
     let json = r#"{"job_id": 7, "association": {}, "state": {"current": ["RUNNING"]}, "required":
         {"memory_per_cpu": {"set": false, "number": 0}, "memory_per_node": {"set": true, "number": 8}}}"#;
     for (text, option) in [
         (case("mem-per-cpu"), Some(MemoryPer::Cpu)),
         (case("reqmem-flag"), Some(MemoryPer::Cpu)),
         (case("batch-only-multinode"), Some(MemoryPer::Node)),
-        (queued("cpu=2,mem=120M,node=1|60M|N/A"), Some(MemoryPer::Cpu)),
-        (queued("cpu=8,mem=2G,node=2|1G|N/A"), Some(MemoryPer::Node)),
-        (queued("cpu=1,mem=70M,node=1|0|gres:gpu:70"), Some(MemoryPer::Gpu)),
-        (queued("cpu=1,mem=1G,node=1|1G|N/A"), None),
-        (shown.into(), Some(MemoryPer::Cpu)),
+        (from_squeue("cpu=2,mem=120M,node=1|60M|N/A"), Some(MemoryPer::Cpu)),
+        (from_squeue("cpu=8,mem=2G,node=2|1G|N/A"), Some(MemoryPer::Node)),
+        (from_squeue("cpu=1,mem=70M,node=1|0|gres:gpu:70"), Some(MemoryPer::Gpu)),
+        (from_squeue("cpu=1,mem=1G,node=1|1G|N/A"), None),
+        (from_scontrol.into(), Some(MemoryPer::Cpu)),
         (json.into(), Some(MemoryPer::Node)),
     ] {
         assert_eq!(request(&text).memory_per, option, "{text}");
     }
 }
 
-/// What revision 2 stored: its versions lack the parts that were added since.
+/// The stored run imitates code revision 2, whose versions have shorter progress lists.
 #[test]
-fn a_new_reading_replaces_a_stored_placeholder_but_not_a_whole_exit_code() {
+fn a_new_record_replaces_a_stored_placeholder_but_not_a_full_exit_code() {
     let table = |limit: &str| {
         format!("JobID|State|ExitCode|Start|ElapsedRaw|TimelimitRaw\n1|FAILED|9:0|1780000000|5|{limit}\n")
     };
@@ -109,5 +120,53 @@ fn a_new_reading_replaces_a_stored_placeholder_but_not_a_whole_exit_code() {
         let outcome = value(&stored.outcome).unwrap();
         assert_eq!((outcome.exit, outcome.exit_code_is_ambiguous), expected);
         assert_eq!(value(&stored.request).unwrap().wall_seconds, None);
+    }
+}
+
+/// The user and the cluster are hashed into a job's id.
+#[test]
+fn an_invalid_byte_stays_distinct_in_a_user_and_is_replaced_in_a_job_name() {
+    let files: [&[u8]; 7] = [
+        b"JobID|State|User|JobName\n1|FAILED|zo\xeb|caf\xe9\n",
+        b"JobID,State,User,JobName\n1,FAILED,\"zo\xeb\",\"caf\xe9\"\n",
+        b"JobID|JobName|State|User\n1|caf\xe9\n|FAILED|zo\xeb\n",
+        b"JOBID ST USER NAME\n1 F zo\xeb caf\xe9\n",
+        b"JobID  State User JobName\n----- ------ ---- -------\n1     FAILED  zo\xeb    caf\xe9\n",
+        b"JobId=1 JobName=caf\xe9 UserId=zo\xeb(5) GroupId=g(5) JobState=FAILED\n",
+        b"JobId=1 UserId=zo\xeb(5) Name=caf\xe9 JobState=FAILED Partition=p WorkDir=/w\n",
+    ];
+    for file in files {
+        let (_, submission) = import(file).remove(0);
+        let description = submission.description.unwrap().value;
+        assert_eq!(description.user, "zoë", "{}", file.escape_ascii());
+        assert_eq!(description.name.unwrap().trim_end(), "caf\u{fffd}", "{}", file.escape_ascii());
+    }
+    let (key, _) = import(b"JobID|State|Cluster\n1|FAILED|z\xfcrich\n").remove(0);
+    assert_eq!(key.scheduler, "zürich");
+}
+
+#[test]
+fn a_siblings_id_hashes_an_invalid_byte_as_latin_1() {
+    let submissions = import(
+        b"JobID|State|User|Submit|Start|End|JobName\n\
+          1|FAILED|ada|1780000000|1780000010|1780000020|caf\xe8\n\
+          1|FAILED|ada|1780000000|1780000010|1780000020|caf\xe9\n",
+    );
+    let run_digest = digest(&["", "ada", "", "FAILED", "café"]);
+    let mark = digest(&[&format!("1780000010 1780000020 {run_digest}")]);
+    let ids: Vec<&str> = submissions.iter().map(|(key, _)| key.scheduler_id.as_str()).collect();
+    assert_eq!(ids, ["1", &format!("1#{mark:016x}")]);
+}
+
+#[test]
+fn each_part_of_a_concatenated_file_may_have_a_byte_order_mark() {
+    for part in [
+        "\u{feff}JobID|State\n7|FAILED\n",
+        "\u{feff}JobId=7 JobName=a UserId=ada(5) GroupId=g(5) JobState=FAILED\n",
+        "\u{feff}JobId=7 UserId=ada(5) Name=a JobState=FAILED Partition=p WorkDir=/w\n",
+    ] {
+        let submissions = import(format!("{part}{}", part.replace('7', "8")).as_bytes());
+        let ids: Vec<&str> = submissions.iter().map(|(key, _)| key.scheduler_id.as_str()).collect();
+        assert_eq!(ids, ["7", "8"], "{part}");
     }
 }

@@ -1,0 +1,345 @@
+//! Detects the format of each file, and reads the file with the matching parser.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io;
+use std::io::{BufWriter, Read, Seek};
+
+use classad::{Ad, Reader};
+use gridscope_runtime::format::counted;
+use gridscope_schema::batch::Heartbeat;
+use jiff::tz::TimeZone;
+
+use super::walk::Input;
+use super::{adstash, cluster_cockpit, input, unreadable};
+use crate::sources::collector::Sink;
+use crate::sources::htcondor::queue_log::{QueueLog, ReplayError, is_queue_log};
+use crate::sources::htcondor::{Source, is_slot};
+use crate::sources::node::NodeSettings;
+use crate::sources::settings::HtcondorSettings;
+use crate::sources::slurm::SlurmSettings;
+use crate::sources::{htcondor, slurm};
+
+/// The number of bytes from which a file's format is detected. It is enough to hold the first ad.
+const DETECTION_BYTES: u64 = 128 << 10;
+
+pub struct Settings<'a> {
+    pub htcondor: &'a HtcondorSettings,
+    pub slurm: &'a SlurmSettings,
+    pub node: &'a NodeSettings,
+    /// The time zone of times that are written without one. By default it is this host's zone.
+    pub zone: Option<TimeZone>,
+    /// The column names for Slurm tables that have no header line.
+    pub columns: &'a [String],
+}
+
+/// What an import has read and left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// The number of files in a supported format.
+    pub files: u64,
+    /// The number of ads and rows. One job can have many.
+    pub records: u64,
+    /// The number of records and files that could not be read.
+    pub skipped: u64,
+    /// The names of the files that were found in folders and hold no scheduler records.
+    pub passed_over: Vec<String>,
+    /// The name and the reason for each named file that is in a supported format but gave no record.
+    pub without_records: Vec<String>,
+    /// What the import had to assume.
+    pub warnings: Vec<String>,
+}
+
+/// Reads the files, and delivers their facts to `sink`. `progress` is called with the size of each piece that is read.
+pub fn read(
+    inputs: &[Input],
+    settings: &Settings,
+    sink: &mut dyn Sink,
+    progress: &dyn Fn(u64),
+) -> anyhow::Result<Summary> {
+    let zone = settings.zone.clone().unwrap_or_else(TimeZone::system);
+    let mut importer = Importer {
+        htcondor: htcondor::Intake::new(sink, settings.htcondor),
+        slurm: slurm::Intake::new(settings.slurm, zone.clone()),
+        settings,
+        progress,
+        summary: Summary::default(),
+    };
+    // Slots are read first, as idle jobs are kept for matching only once there are slots to match them against.
+    let (slot_files, job_files): (Vec<&Input>, Vec<&Input>) = inputs.iter().partition(|file| starts_with_slot_ad(file));
+    let mut pool = None;
+    for files in [slot_files, job_files] {
+        for file in files {
+            importer.import_file(file)?;
+        }
+        pool = pool.or(importer.htcondor.take_pool());
+    }
+    if let Some(pool) = &pool {
+        importer.htcondor.judge(pool);
+    }
+    importer.finish(&zone)
+}
+
+/// Whether the file's first ad is a slot's. A stream cannot be read twice, so it is not checked.
+fn starts_with_slot_ad(file: &Input) -> bool {
+    if file.bytes.is_none() {
+        return false;
+    }
+    let Ok(text) = input::open(&file.path).and_then(input::decoded) else { return false };
+    let Ok((start, _)) = input::peek(text, DETECTION_BYTES) else { return false };
+    Ad::parse(&start).is_ok_and(|ad| is_slot(&ad))
+}
+
+/// What a file turned out to be.
+enum FileFormat {
+    /// A format that can be imported, with its name for messages.
+    Supported { name: &'static str },
+    /// Any other file, with a description of what it seems to be.
+    Unsupported { description: String },
+}
+
+struct Importer<'a> {
+    /// Besides HTCondor's ads, this intake holds the collector for all formats.
+    htcondor: htcondor::Intake<'a>,
+    slurm: slurm::Intake<'a>,
+    settings: &'a Settings<'a>,
+    progress: &'a dyn Fn(u64),
+    summary: Summary,
+}
+
+impl Importer<'_> {
+    /// Reads one file, and notes the result in the summary. Fails only if the sink fails.
+    fn import_file(&mut self, file: &Input) -> anyhow::Result<()> {
+        let records_before = self.htcondor.collector.records;
+        let skipped_before = self.htcondor.collector.skipped;
+        let excluded_before = self.slurm.excluded_count;
+        let result = self.read_file(file);
+        let collector = &mut self.htcondor.collector;
+        match result {
+            Ok(FileFormat::Supported { name }) => {
+                self.summary.files += 1;
+                if file.was_named && collector.records == records_before {
+                    let excluded_count = self.slurm.excluded_count - excluded_before;
+                    let reason = explain_lack_of_records(name, excluded_count, collector.skipped - skipped_before);
+                    self.summary.without_records.push(format!("{}: {reason}", file.name));
+                }
+            }
+            Ok(FileFormat::Unsupported { description }) if file.was_named => {
+                collector.skip(&file.name, None, description);
+            }
+            Ok(FileFormat::Unsupported { .. }) => self.summary.passed_over.push(file.name.clone()),
+            Err(ReplayError::Read(error)) => collector.skip(&file.name, None, error),
+            Err(ReplayError::Deliver(error)) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn read_file(&mut self, file: &Input) -> Result<FileFormat, ReplayError> {
+        let bytes_read = Cell::new(0);
+        let raw = ProgressReader { source: input::open(&file.path)?, bytes_read: &bytes_read, progress: self.progress };
+        let (raw_start, raw) = input::peek(raw, 64)?;
+        let (start, text) = input::peek(input::with_line_feeds(input::decoded(raw)?)?, DETECTION_BYTES)?;
+        let format = if is_queue_log(&start) {
+            // Replaying reads at any offset, so a stream or a compressed file is first copied to a temporary file.
+            let is_plain_file = file.bytes.is_some() && is_queue_log(&raw_start);
+            let log_file = if is_plain_file { File::open(&file.path)? } else { copy_to_temporary_file(text)? };
+            self.replay_queue_log(log_file, &file.name)?;
+            FileFormat::Supported { name: "a schedd's queue log" }
+        } else {
+            self.read_listing(file, &start, text)?
+        };
+        // The part of the file that no parser has read counts as progress too.
+        (self.progress)(file.bytes.unwrap_or(0).saturating_sub(bytes_read.get()));
+        Ok(format)
+    }
+
+    fn replay_queue_log(&mut self, log_file: File, name: &str) -> Result<(), ReplayError> {
+        let mut log = QueueLog::new(log_file, name.to_owned())?;
+        log.pass(&mut self.htcondor)?;
+        if let Some(line) = log.unfinished_line()? {
+            self.htcondor.collector.skip(name, Some(line), "the file ends inside this line or transaction");
+        }
+        Ok(())
+    }
+
+    /// Reads any file but a queue log. `start` is a copy of the first bytes of `text`.
+    fn read_listing(&mut self, file: &Input, start: &[u8], text: impl Read) -> Result<FileFormat, ReplayError> {
+        match detect_listing(start, file.was_named, self.settings.columns) {
+            Listing::Empty => Ok(FileFormat::Supported { name: "an empty file" }),
+            Listing::Slurm(format) => self.read_slurm(file, format, text),
+            Listing::ClusterCockpitJob => self.read_cluster_cockpit_job(file, text),
+            Listing::SearchResult => self.read_search_result(file, text),
+            Listing::Ads => self.read_ads(file, start, text),
+            Listing::Unsupported { description } => Ok(FileFormat::Unsupported { description }),
+        }
+    }
+
+    fn read_slurm(&mut self, file: &Input, format: slurm::Format, text: impl Read) -> Result<FileFormat, ReplayError> {
+        let name = format.name();
+        let collector = &mut self.htcondor.collector;
+        let read_result = self.slurm.read(format, text, &file.name, collector).map_err(ReplayError::Deliver)?;
+        self.report_unread_rest(file, read_result.err());
+        Ok(FileFormat::Supported { name })
+    }
+
+    fn read_cluster_cockpit_job(&mut self, file: &Input, text: impl Read) -> Result<FileFormat, ReplayError> {
+        let naming = &self.settings.node.metrics;
+        cluster_cockpit::read_job(text, &file.path, naming, &mut self.slurm, &mut self.htcondor.collector)
+            .map_err(ReplayError::Deliver)??;
+        Ok(FileFormat::Supported { name: "a ClusterCockpit job" })
+    }
+
+    fn read_search_result(&mut self, file: &Input, text: impl Read) -> Result<FileFormat, ReplayError> {
+        let mut writer = BufWriter::new(tempfile::tempfile()?);
+        let copy_error = adstash::copy_ads(text, &mut writer).err();
+        let mut ads = writer.into_inner().map_err(io::IntoInnerError::into_error)?;
+        ads.rewind()?;
+        // The copy has one ad on each line, so the line numbers in messages count the hits.
+        let name = format!("{}, hit", file.name);
+        let outcome = self.htcondor.read_all(&name, &mut Reader::new(ads), Source::Listing)?;
+        self.report_unread_rest(file, copy_error.or(outcome.error));
+        Ok(FileFormat::Supported { name: "the result of a search in Elasticsearch" })
+    }
+
+    fn read_ads(&mut self, file: &Input, start: &[u8], text: impl Read) -> Result<FileFormat, ReplayError> {
+        let skipped_before = self.htcondor.collector.skipped;
+        let outcome = self.htcondor.read_all(&file.name, &mut Reader::new(text), Source::Listing)?;
+        let found_nothing =
+            outcome.ads == 0 && outcome.error.is_none() && self.htcondor.collector.skipped == skipped_before;
+        if found_nothing && !is_empty_ad_list(start) {
+            return Ok(FileFormat::Unsupported { description: unreadable::describe_unknown_format(start) });
+        }
+        self.report_unread_rest(file, outcome.error);
+        let name = if mentions_job_or_slot_attributes(start) || is_empty_ad_list(start) {
+            "a list of HTCondor's ads"
+        } else if matches!(start.trim_ascii_start().first(), Some(b'[' | b'{')) {
+            "JSON or ClassAds without the attributes ClusterId and JobStatus"
+        } else {
+            "a list of settings or ClassAds without the attributes ClusterId and JobStatus"
+        };
+        Ok(FileFormat::Supported { name })
+    }
+
+    /// Reports the error, if any, that stopped a parser before the end of the file.
+    fn report_unread_rest(&mut self, file: &Input, error: Option<io::Error>) {
+        if let Some(error) = error {
+            self.htcondor.collector.skip(&file.name, None, format!("the rest of the file cannot be read: {error}"));
+        }
+    }
+
+    /// Delivers the last batch, with a heartbeat for each scheduler, and completes the summary.
+    fn finish(self, zone: &TimeZone) -> anyhow::Result<Summary> {
+        let Importer { mut htcondor, slurm, settings, mut summary, .. } = self;
+        if slurm.has_seen_local_time() && settings.zone.is_none() {
+            let name = zone.iana_name().map(|name| format!(", {name}")).unwrap_or_default();
+            let warning = format!("times without a zone were taken to be in this host's{name}; --tz names another");
+            summary.warnings.push(warning);
+        }
+        summary.warnings.extend(slurm.warnings());
+
+        let collector = &mut htcondor.collector;
+        collector.batch.heartbeats = collector
+            .schedulers
+            .iter()
+            .map(|(scheduler, as_of)| Heartbeat { scheduler: scheduler.clone(), as_of: *as_of, ..Heartbeat::default() })
+            .collect();
+        collector.flush()?;
+        summary.records = collector.records;
+        summary.skipped = collector.skipped;
+        Ok(summary)
+    }
+}
+
+/// Says why a file in a supported format gave no record.
+fn explain_lack_of_records(format: &str, excluded_count: u64, skipped_count: u64) -> String {
+    if excluded_count > 0 {
+        format!("this is {format}, and the settings leave out its {}", counted(excluded_count, "job"))
+    } else if skipped_count > 0 {
+        format!("this seems to be {format}, but no job in it can be read")
+    } else {
+        format!("this is {format}, with no job in it")
+    }
+}
+
+fn copy_to_temporary_file(mut source: impl Read) -> io::Result<File> {
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut source, &mut copy)?;
+    Ok(copy)
+}
+
+/// A reader that reports and adds up the size of each read.
+struct ProgressReader<'a, R> {
+    source: R,
+    bytes_read: &'a Cell<u64>,
+    progress: &'a dyn Fn(u64),
+}
+
+impl<R: Read> Read for ProgressReader<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.source.read(buffer)?;
+        self.bytes_read.set(self.bytes_read.get() + count as u64);
+        (self.progress)(count as u64);
+        Ok(count)
+    }
+}
+
+/// The parser to use for a file that is not a queue log.
+enum Listing {
+    Empty,
+    Slurm(slurm::Format),
+    ClusterCockpitJob,
+    SearchResult,
+    /// HTCondor's ads. A named file in no recognized format is tried as ads too.
+    Ads,
+    Unsupported {
+        description: String,
+    },
+}
+
+/// Chooses the parser from the first bytes of a file. `columns` has the names from `--columns`.
+fn detect_listing(start: &[u8], was_named: bool, columns: &[String]) -> Listing {
+    if let Some(description) = unreadable::describe_binary_format(start) {
+        return Listing::Unsupported { description };
+    }
+    if start.trim_ascii().is_empty() {
+        return Listing::Empty;
+    }
+    if mentions_job_or_slot_attributes(start) {
+        return if adstash::is_search_result(start) { Listing::SearchResult } else { Listing::Ads };
+    }
+    if let Some(format) = slurm::Format::detect(start) {
+        return Listing::Slurm(format);
+    }
+    if cluster_cockpit::is_meta_file(start) {
+        return Listing::ClusterCockpitJob;
+    }
+    if was_named && adstash::is_search_result(start) {
+        return Listing::SearchResult;
+    }
+    if !columns.is_empty() {
+        return match slurm::Header::from_column_names(columns, start) {
+            Ok(header) => Listing::Slurm(slurm::Format::HeaderlessTable(header)),
+            Err(description) => Listing::Unsupported { description },
+        };
+    }
+    match unreadable::describe_text_format(start) {
+        Some(description) => Listing::Unsupported { description },
+        None if was_named => Listing::Ads,
+        None => Listing::Unsupported { description: unreadable::describe_unknown_format(start) },
+    }
+}
+
+/// Whether the text seems to have job or slot ads.
+///
+/// Event logs and submit files have lines like an ad's too, but not these pairs of attributes.
+fn mentions_job_or_slot_attributes(start: &[u8]) -> bool {
+    let start = start.to_ascii_lowercase();
+    let contains = |word: &str| memchr::memmem::find(&start, word.as_bytes()).is_some();
+    (contains("clusterid") && contains("jobstatus")) || (contains("mytype") && contains("slottype"))
+}
+
+/// Whether the text could be what HTCondor's tools print for an empty queue, in JSON or XML.
+fn is_empty_ad_list(text: &[u8]) -> bool {
+    text.iter().all(|byte| byte.is_ascii_whitespace() || b"[]{}".contains(byte))
+        || memchr::memmem::find(text, b"<classads>").is_some()
+}
