@@ -1,20 +1,21 @@
-//! `gridscope-agent`
+//! The `gridscope-agent` command line.
 
 use std::io;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context as _;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use classad::{Ad, Context, EvalError, Expr, Next, Reader, Value};
-use gridscope_agent::forward;
-use gridscope_agent::forward::preview;
+use gridscope_agent::forward::{preview, run};
 use gridscope_agent::sources::files::input;
 use gridscope_runtime::log;
 
 /// The exit status when some of the input was skipped.
-const SKIPPED: u8 = 3;
+const EXIT_SKIPPED: u8 = 3;
+/// A file without ClassAds counts as empty if it is shorter than this. For a longer file, `ads` fails.
+const EMPTY_FILE_LIMIT_BYTES: u64 = 128;
 
 /// gridscope's site agent.
 #[derive(Parser)]
@@ -27,7 +28,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Report this host's schedd, its Slurm cluster, or the node itself to a gateway.
-    Run(Box<forward::Arguments>),
+    Run(Box<run::Arguments>),
     /// Print all that `run` would send, one JSON object a line, and send nothing.
     Preview(preview::Arguments),
     /// Print expressions for each ad of a file, as `condor_history -af:t` does, in file order.
@@ -52,67 +53,92 @@ struct AdsArguments {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    // Submit hosts are shared: whatever is stored is for its owner alone.
+    // Submit hosts are shared, so only the agent's own account may read the files that it writes.
     rustix::process::umask(rustix::fs::Mode::from_bits_truncate(0o077));
     log::start(if matches!(command, Command::Run(_) | Command::Preview(_)) { "info" } else { "warn" });
-    let status = |is_whole| if is_whole { ExitCode::SUCCESS } else { ExitCode::from(SKIPPED) };
-    let result = match command {
-        Command::Run(arguments) => forward::run(&arguments).map(status),
-        Command::Preview(arguments) => preview::run(&arguments).map(status),
-        Command::Ads(arguments) => print_ads(&arguments),
-        Command::Man { folder } => std::fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
-            .map(|()| ExitCode::SUCCESS)
-            .with_context(|| format!("cannot write to {}", folder.display())),
+    match execute(command) {
+        Ok(status) => status,
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            if log::is_json() {
+                tracing::error!("{error:#}");
+            } else {
+                _ = writeln!(io::stderr(), "gridscope-agent: {error:#}");
+            }
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(arguments) => run::run(&arguments).map(exit_status),
+        Command::Preview(arguments) => preview::run(&arguments).map(exit_status),
+        Command::Ads(arguments) => print_ads(&arguments).map(exit_status),
+        Command::Man { folder } => {
+            write_man_pages(&folder).with_context(|| format!("cannot write to {}", folder.display()))?;
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "gridscope-agent", &mut script);
-            io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+            io::stdout().write_all(&script)?;
+            Ok(ExitCode::SUCCESS)
         }
-    };
-    result.unwrap_or_else(|error| {
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
-        }
-        if log::is_json() {
-            tracing::error!("{error:#}")
-        } else {
-            _ = writeln!(io::stderr(), "gridscope-agent: {error:#}")
-        }
-        ExitCode::FAILURE
-    })
+    }
 }
 
-fn print_ads(arguments: &AdsArguments) -> anyhow::Result<ExitCode> {
+fn exit_status(is_complete: bool) -> ExitCode {
+    if is_complete { ExitCode::SUCCESS } else { ExitCode::from(EXIT_SKIPPED) }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn write_man_pages(folder: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    clap_mangen::generate_to(Cli::command(), folder)
+}
+
+/// Runs the `ads` command. Returns false if an ad was skipped.
+fn print_ads(arguments: &AdsArguments) -> anyhow::Result<bool> {
     let file = arguments.file.display();
-    let unreadable = || format!("cannot read {file}");
-    let mut reader = Reader::new(input::open(&arguments.file).and_then(input::decoded).with_context(unreadable)?);
+    let cannot_read = || format!("cannot read {file}");
+    let text = input::open(&arguments.file).and_then(input::decoded).with_context(cannot_read)?;
+    let mut reader = Reader::new(text);
     let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    let (mut ad, mut row, mut ads) = (Ad::default(), Vec::new(), 0u64);
-    let mut status = ExitCode::SUCCESS;
-    loop {
-        let (line, problem) = match reader.read(&mut ad).with_context(unreadable)? {
-            Next::End => break,
-            Next::Damaged(damage) => (damage.line, damage.problem),
-            Next::Ad => match write_row(&ad, arguments, &mut row) {
-                Ok(()) => {
-                    ads += 1;
-                    out.write_all(&row)?;
-                    continue;
-                }
-                Err(error) => (reader.ad_line(), error.to_string()),
-            },
-        };
+    let mut ad = Ad::default();
+    let mut row = Vec::new();
+    let mut has_ads = false;
+    let mut has_skipped = false;
+    let mut skip = |line, problem: String| {
         _ = writeln!(io::stderr(), "{file}:{line}: skipped: {problem}");
-        status = ExitCode::from(SKIPPED);
+        has_skipped = true;
+    };
+    loop {
+        match reader.read(&mut ad).with_context(cannot_read)? {
+            Next::End => break,
+            Next::Damaged(damage) => skip(damage.line, damage.problem),
+            Next::Ad => match format_row(&ad, arguments, &mut row) {
+                Ok(()) => {
+                    has_ads = true;
+                    out.write_all(&row)?;
+                }
+                Err(error) => skip(reader.ad_line(), error.to_string()),
+            },
+        }
     }
     out.flush()?;
-    anyhow::ensure!(ads > 0 || status != ExitCode::SUCCESS || reader.position().0 < 128, "{file} holds no ClassAds");
-    Ok(status)
+    let bytes_read = reader.position().0;
+    anyhow::ensure!(has_ads || has_skipped || bytes_read < EMPTY_FILE_LIMIT_BYTES, "{file} holds no ClassAds");
+    Ok(!has_skipped)
 }
 
-/// Leaves `row` empty if the constraint does not hold. An expression that exhausts its budget is undefined.
-fn write_row(ad: &Ad, arguments: &AdsArguments, row: &mut Vec<u8>) -> Result<(), EvalError> {
+/// Replaces `row` with the output line for one ad, or empties it if the ad does not meet the constraint.
+///
+/// An expression that exhausts its evaluation budget counts as undefined.
+fn format_row(ad: &Ad, arguments: &AdsArguments, row: &mut Vec<u8>) -> Result<(), EvalError> {
     let context = Context::new(ad);
     let evaluate = |expr| match context.evaluate(expr) {
         Err(EvalError::Budget) => Ok(Value::Undefined),
@@ -124,9 +150,10 @@ fn write_row(ad: &Ad, arguments: &AdsArguments, row: &mut Vec<u8>) -> Result<(),
     {
         return Ok(());
     }
-    for (position, expr) in arguments.af.iter().enumerate() {
+    for (column, expr) in arguments.af.iter().enumerate() {
         evaluate(expr)?.write_to(row);
-        row.push(if position + 1 < arguments.af.len() { b'\t' } else { b'\n' });
+        let is_last = column + 1 == arguments.af.len();
+        row.push(if is_last { b'\n' } else { b'\t' });
     }
     Ok(())
 }

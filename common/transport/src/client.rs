@@ -1,12 +1,13 @@
-//! Dials out. HTTPS goes through `HTTPS_PROXY`; plain HTTP goes to loopback alone, and through no proxy.
+//! The HTTP client. HTTPS goes through `HTTPS_PROXY`. Plain HTTP goes only to loopback, and never through a proxy.
 
 use std::env;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow};
+use reqwest::Response;
 pub use reqwest::{RequestBuilder, StatusCode, Url};
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::CertificateDer;
@@ -14,14 +15,14 @@ use rustls::pki_types::pem::PemObject;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::Refusal;
-use crate::pin::{Pin, Pinned};
+use crate::pin::{Pin, PinVerifier};
+use crate::refusal::Refusal;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-/// Shorter than a listener's patience with an idle connection.
+/// How long an idle connection is kept for reuse. This is shorter than the listener's idle timeout.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// A credential that is ready to be shown.
+/// A credential that has been loaded, and is ready to be presented to a server.
 #[derive(Clone)]
 pub enum ClientCredential {
     Nothing,
@@ -29,67 +30,78 @@ pub enum ClientCredential {
     Certificate(Arc<CertifiedKey>),
 }
 
+/// The reason why a request did not succeed.
 #[derive(Debug)]
 pub enum Failure {
-    /// No whole answer came, so the request may or may not have taken effect.
+    /// No complete response arrived. The request may or may not have taken effect.
     Unreachable(String),
-    /// The server is not the one that we know, so nothing was sent.
+    /// The server's certificate is not trusted. The request was not sent.
     Untrusted(String),
+    /// The server responded with a status other than 2xx.
     Refused(Refusal),
 }
 
 impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let (Failure::Unreachable(message) | Failure::Untrusted(message) | Failure::Refused(Refusal { message, .. })) =
-            self;
-        f.write_str(message)
+        match self {
+            Failure::Unreachable(message) | Failure::Untrusted(message) => f.write_str(message),
+            Failure::Refused(refusal) => f.write_str(&refusal.message),
+        }
     }
 }
 
 impl std::error::Error for Failure {}
 
-/// Without a scheme, it is plain HTTP.
+/// Parses an HTTP or HTTPS URL. An address without a scheme is plain HTTP.
 pub fn parse_url(text: &str) -> anyhow::Result<Url> {
-    let full = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-    let is_web = |url: &Url| url.has_host() && matches!(url.scheme(), "http" | "https");
-    full.parse().ok().filter(is_web).with_context(|| format!("{text:?} is not an http(s) address"))
+    let with_scheme = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
+    let is_http = |url: &Url| url.has_host() && matches!(url.scheme(), "http" | "https");
+    with_scheme.parse().ok().filter(is_http).with_context(|| format!("{text:?} is not an http(s) address"))
 }
 
+/// Resolves the URL's host. Fails unless all of its addresses are loopback addresses.
 pub fn loopback_addresses(url: &Url) -> anyhow::Result<Vec<SocketAddr>> {
     let addresses = url.socket_addrs(|| None).with_context(|| format!("cannot find {url}"))?;
-    let is_local = addresses.iter().all(|address| address.ip().is_loopback());
+    let is_loopback = addresses.iter().all(|address| address.ip().is_loopback());
     anyhow::ensure!(
-        is_local,
+        is_loopback,
         "{url} is not on loopback, and plain HTTP could be read or changed on the way: use https"
     );
     Ok(addresses)
 }
 
-/// The grid's CAs and the system's.
-fn roots() -> RootCertStore {
-    let named = env::var_os("X509_CERT_DIR").filter(|value| !value.is_empty()).map(PathBuf::from);
-    let own = || Some(env::home_dir()?.join(".globus/certificates")).filter(|folder| folder.is_dir());
-    let folder = named.or_else(own).unwrap_or_else(|| "/etc/grid-security/certificates".into());
-    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let grid = files
-        .filter(|path| path.extension().is_some_and(|ending| ending == "0"))
+/// Returns the folder in which grid tools look for CA certificates.
+fn grid_ca_folder() -> PathBuf {
+    if let Some(folder) = env::var_os("X509_CERT_DIR").filter(|value| !value.is_empty()) {
+        return folder.into();
+    }
+    let in_home = env::home_dir().map(|home| home.join(".globus/certificates"));
+    in_home.filter(|folder| folder.is_dir()).unwrap_or_else(|| "/etc/grid-security/certificates".into())
+}
+
+/// Loads the grid's CA certificates and the system's. A file that cannot be read is skipped.
+fn trusted_roots() -> RootCertStore {
+    let grid_files = grid_ca_folder().read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let grid_cas = grid_files
+        .filter(|path| path.extension().is_some_and(|extension| extension == "0"))
         .filter_map(|path| CertificateDer::from_pem_file(path).ok());
+    let system_cas = rustls_native_certs::load_native_certs().certs;
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(grid.chain(rustls_native_certs::load_native_certs().certs));
+    roots.add_parsable_certificates(grid_cas.chain(system_cas));
     roots
 }
 
-fn tls_config(url: &Url, pin: Option<Pin>, proof: &ClientCredential) -> anyhow::Result<ClientConfig> {
+fn tls_config(url: &Url, pin: Option<Pin>, credential: &ClientCredential) -> anyhow::Result<ClientConfig> {
     let provider = aws_lc_rs::default_provider();
     let algorithms = provider.signature_verification_algorithms;
     let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
     let builder = match pin {
-        Some(pin) => builder.dangerous().with_custom_certificate_verifier(Arc::new(Pinned(pin, algorithms))),
-        None if url.scheme() == "https" => builder.with_root_certificates(roots()),
+        Some(pin) => builder.dangerous().with_custom_certificate_verifier(Arc::new(PinVerifier { pin, algorithms })),
+        None if url.scheme() == "https" => builder.with_root_certificates(trusted_roots()),
         None => builder.with_root_certificates(RootCertStore::empty()),
     };
-    Ok(match proof {
-        // rustls's usual way parses the certificate, and refuses a proxy.
+    Ok(match credential {
+        // `with_client_auth_cert` would parse the certificate, and reject a proxy certificate.
         ClientCredential::Certificate(key) => {
             builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key.clone())))
         }
@@ -97,7 +109,7 @@ fn tls_config(url: &Url, pin: Option<Pin>, proof: &ClientCredential) -> anyhow::
     })
 }
 
-/// One server, and who we are to it. It follows no redirect.
+/// An HTTP client for one server, with one credential. It follows no redirects.
 #[derive(Clone)]
 pub struct Client {
     url: Url,
@@ -106,91 +118,113 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(url: &Url, pin: Option<Pin>, proof: ClientCredential) -> anyhow::Result<Client> {
-        let builder = reqwest::Client::builder()
+    /// Creates a client. With a `pin`, the server is recognised by its public key and not by a CA.
+    pub fn new(url: &Url, pin: Option<Pin>, credential: ClientCredential) -> anyhow::Result<Client> {
+        let mut builder = reqwest::Client::builder()
             .user_agent(concat!("gridscope/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .no_gzip()
-            .use_preconfigured_tls(tls_config(url, pin, &proof)?)
+            .use_preconfigured_tls(tls_config(url, pin, &credential)?)
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(IDLE_TIMEOUT);
-        let builder = if url.scheme() == "https" {
-            builder
-        } else {
+        if url.scheme() != "https" {
             anyhow::ensure!(pin.is_none(), "a pin needs an https address, not {url}");
-            builder.no_proxy().resolve_to_addrs(url.host_str().unwrap_or_default(), &loopback_addresses(url)?)
+            let host = url.host_str().unwrap_or_default();
+            builder = builder.no_proxy().resolve_to_addrs(host, &loopback_addresses(url)?);
+        }
+        let token = match credential {
+            ClientCredential::Token(token) => Some(token),
+            ClientCredential::Nothing | ClientCredential::Certificate(_) => None,
         };
-        let token = if let ClientCredential::Token(token) = proof { Some(token) } else { None };
-        let is_printable = token.iter().flat_map(|token| token.bytes()).all(|byte| byte.is_ascii_graphic());
-        anyhow::ensure!(is_printable, "the token has a space, a line break or another character that no token has");
+        if let Some(token) = &token {
+            let is_printable = token.bytes().all(|byte| byte.is_ascii_graphic());
+            anyhow::ensure!(is_printable, "the token has a space, a line break or another character that no token has");
+        }
         Ok(Client { url: url.clone(), http: builder.build()?, token })
     }
 
-    /// `route` is taken below the server's address.
+    /// Builds a POST to `route` below the server's URL. A `/graphql` at the end of that URL is ignored.
     pub fn post(&self, route: &str) -> RequestBuilder {
+        let base_path = self.url.path().trim_end_matches('/').trim_end_matches("/graphql");
         let mut url = self.url.clone();
-        url.set_path(&format!("{}/{route}", self.url.path().trim_end_matches('/').trim_end_matches("/graphql")));
-        self.authorized(self.http.post(url))
+        url.set_path(&format!("{base_path}/{route}"));
+        self.with_token(self.http.post(url))
     }
 
+    /// Builds a POST of a form to the server's URL itself.
     pub fn post_form(&self, fields: &[(&str, &str)]) -> RequestBuilder {
-        self.authorized(self.http.post(self.url.clone()).form(fields))
+        self.with_token(self.http.post(self.url.clone()).form(fields))
     }
 
+    /// Builds a POST of JSON to the server's URL itself.
     pub fn post_json(&self, body: &serde_json::Value) -> RequestBuilder {
         let request = self.http.post(self.url.clone()).header("content-type", "application/json");
-        self.authorized(request.body(body.to_string()))
+        self.with_token(request.body(body.to_string()))
     }
 
-    /// Fetches the address itself.
+    /// Builds a GET of the server's URL itself.
     pub fn get(&self) -> RequestBuilder {
-        self.authorized(self.http.get(self.url.clone()))
+        self.with_token(self.http.get(self.url.clone()))
     }
 
-    fn authorized(&self, request: RequestBuilder) -> RequestBuilder {
-        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+    fn with_token(&self, request: RequestBuilder) -> RequestBuilder {
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
     }
 
-    /// Returns the body of a successful answer.
-    pub async fn send(&self, request: RequestBuilder, time: Duration, most_bytes: usize) -> Result<Vec<u8>, Failure> {
-        let exchange = async {
-            let mut response = request.timeout(time).send().await?;
-            let mut body = Vec::new();
-            while let Some(chunk) = response.chunk().await? {
-                body.extend(chunk);
-                if body.len() > most_bytes {
-                    return Err(anyhow!("the answer is larger than {most_bytes} bytes"));
-                }
-            }
-            Ok((response, body))
-        };
-        let (response, body) = exchange.await.map_err(|error| self.explain(&error))?;
+    /// Sends a request, and returns the body of a successful response. A body larger than `max_bytes` is an error.
+    pub async fn send(&self, request: RequestBuilder, timeout: Duration, max_bytes: usize) -> Result<Vec<u8>, Failure> {
+        let mut response = request.timeout(timeout).send().await.map_err(|error| self.classify(&error.into()))?;
+        let body = read_response_body(&mut response, max_bytes).await.map_err(|error| self.classify(&error))?;
         if response.status().is_success() {
             return Ok(body);
         }
-        let wait = response.headers().get("retry-after").and_then(|value| retry_after(value.to_str().ok()?));
-        Err(Failure::Refused(Refusal::of_answer(response.status(), wait, &body)))
+        let retry_after =
+            response.headers().get("retry-after").and_then(|value| parse_retry_after(value.to_str().ok()?));
+        Err(Failure::Refused(Refusal::from_response(response.status(), retry_after, &body)))
     }
 
-    fn explain(&self, error: &anyhow::Error) -> Failure {
+    /// Turns a connection or TLS error into a [`Failure`], with advice for the common causes.
+    fn classify(&self, error: &anyhow::Error) -> Failure {
         let cause = error.root_cause().to_string();
-        let failure =
-            if cause.contains("invalid peer certificate") { Failure::Untrusted } else { Failure::Unreachable };
-        let cause = match &cause {
-            _ if cause.contains("not the pinned one") => "its key is not the pinned one; ask its admin for the pin",
-            _ if cause.contains("UnknownIssuer") => {
-                "its certificate is not trusted; put its CA in X509_CERT_DIR, or give its pin"
-            }
-            _ if cause.contains("InvalidContentType") => "it does not speak HTTPS",
-            _ if cause.contains("invalid HTTP version") => "it does not speak plain HTTP; try https://",
-            _ => &cause,
+        let explanation = if cause.contains("not the pinned one") {
+            "its key is not the pinned one; ask its admin for the pin"
+        } else if cause.contains("UnknownIssuer") {
+            "its certificate is not trusted; put its CA in X509_CERT_DIR, or give its pin"
+        } else if cause.contains("InvalidContentType") {
+            "it does not speak HTTPS"
+        } else if cause.contains("invalid HTTP version") {
+            "it does not speak plain HTTP; try https://"
+        } else {
+            &cause
         };
-        failure(format!("cannot reach {}: {cause}", self.url.as_str().trim_end_matches('/')))
+        let message = format!("cannot reach {}: {explanation}", self.url.as_str().trim_end_matches('/'));
+        if cause.contains("invalid peer certificate") {
+            Failure::Untrusted(message)
+        } else {
+            Failure::Unreachable(message)
+        }
     }
 }
 
-/// Seconds, or a date.
-fn retry_after(value: &str) -> Option<Duration> {
-    let until_date = || httpdate::parse_http_date(value).ok()?.duration_since(std::time::SystemTime::now()).ok();
-    value.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
+async fn read_response_body(response: &mut Response, max_bytes: usize) -> anyhow::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend(chunk);
+        if body.len() > max_bytes {
+            return Err(anyhow!("the answer is larger than {max_bytes} bytes"));
+        }
+    }
+    Ok(body)
+}
+
+/// Parses a `Retry-After` header, which holds either seconds or a date.
+fn parse_retry_after(value: &str) -> Option<Duration> {
+    if let Ok(seconds) = value.trim().parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let date = httpdate::parse_http_date(value).ok()?;
+    date.duration_since(SystemTime::now()).ok()
 }

@@ -1,6 +1,7 @@
-//! A client's credentials, from where grid tools keep them.
+//! Finds a client's token or certificate in the places where grid tools keep them.
 
 use std::env;
+use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -16,135 +17,190 @@ use rustls::sign::CertifiedKey;
 use crate::client::ClientCredential;
 use crate::pin::read_chain;
 
-const LARGEST_TOKEN_FILE: u64 = 64 << 10;
+const MAX_TOKEN_FILE_BYTES: u64 = 64 << 10;
 
+/// A token, or the files of a certificate that has not been loaded yet.
 #[derive(Clone)]
 pub enum Credential {
     Token(String),
-    /// A proxy or a PKCS#12 file has both in one.
+    /// For a proxy certificate or a PKCS#12 file, `chain` and `key` are the same file.
     Certificate {
         chain: PathBuf,
         key: PathBuf,
     },
 }
 
-fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
-/// Anyone can write to /tmp, so a file that is only found has to be the caller's own.
-fn own_file(path: PathBuf) -> Option<PathBuf> {
-    path.metadata()
-        .is_ok_and(|file| file.is_file() && file.uid() == rustix::process::geteuid().as_raw())
-        .then_some(path)
-}
-
-pub fn read_token(path: &Path) -> anyhow::Result<String> {
-    let read = || std::io::read_to_string(text::utf8_reader(std::fs::File::open(path)?).take(LARGEST_TOKEN_FILE));
-    Ok(read().with_context(|| format!("cannot read the token file {}", path.display()))?.trim().into())
-}
-
 impl Credential {
-    pub fn token_in(path: &Path) -> anyhow::Result<Credential> {
+    /// Reads a token from a file. An empty file is an error.
+    pub fn from_token_file(path: &Path) -> anyhow::Result<Credential> {
         let token = read_token(path)?;
         anyhow::ensure!(!token.is_empty(), "the token file {} is empty", path.display());
         Ok(Credential::Token(token))
     }
 
-    fn in_one_file(path: PathBuf) -> Credential {
+    /// Returns the credential for a file that holds both a certificate and its key.
+    fn from_combined_file(path: PathBuf) -> Credential {
         Credential::Certificate { chain: path.clone(), key: path }
     }
 
-    /// Whether its key cannot be read as it is, as when it needs a pass phrase.
+    /// Returns whether this is a certificate whose key cannot be read as plain PEM, usually because it needs a pass
+    /// phrase.
     pub fn is_locked(&self) -> bool {
-        matches!(self, Credential::Certificate { key, .. } if plain_key(key).is_err())
+        matches!(self, Credential::Certificate { key, .. } if read_unencrypted_key(key).is_err())
     }
 
+    /// Loads the credential for use by a client. A certificate's key must be unencrypted.
     pub fn proof(&self) -> anyhow::Result<ClientCredential> {
         match self {
             Credential::Token(token) => Ok(ClientCredential::Token(token.clone())),
-            Credential::Certificate { chain, key } => certificate_proof(read_chain(chain)?, plain_key(key)?, key),
+            Credential::Certificate { chain, key } => {
+                certificate_proof(read_chain(chain)?, read_unencrypted_key(key)?, key)
+            }
         }
     }
 }
 
-fn plain_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read the key {}", path.display()))?;
-    let key = PrivateKeyDer::from_pem_slice(&bytes).ok().filter(|_| !text::decode(&bytes).contains("DEK-Info:"));
-    key.with_context(|| format!("{} holds no unencrypted PEM key", path.display()))
+/// Reads a token file, without the white space around the token.
+pub fn read_token(path: &Path) -> anyhow::Result<String> {
+    let content = File::open(path)
+        .and_then(|file| std::io::read_to_string(text::utf8_reader(file).take(MAX_TOKEN_FILE_BYTES)))
+        .with_context(|| format!("cannot read the token file {}", path.display()))?;
+    Ok(content.trim().into())
 }
 
+fn read_unencrypted_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read the key {}", path.display()))?;
+    // OpenSSL's traditional format marks an encrypted key only by this header.
+    let is_encrypted = text::decode(&bytes).contains("DEK-Info:");
+    match PrivateKeyDer::from_pem_slice(&bytes) {
+        Ok(key) if !is_encrypted => Ok(key),
+        _ => anyhow::bail!("{} holds no unencrypted PEM key", path.display()),
+    }
+}
+
+/// Builds a client credential from a certificate chain and its key, and checks that the two belong together.
+///
+/// `chain` must not be empty. `key_file` is used only in error messages.
 pub fn certificate_proof(
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
-    file: &Path,
+    key_file: &Path,
 ) -> anyhow::Result<ClientCredential> {
-    let signer = aws_lc_rs::default_provider()
-        .key_provider
-        .load_private_key(key)
-        .with_context(|| format!("the key in {} cannot be used; an RSA key needs 2048 bits or more", file.display()))?;
-    let certified = x509_parser::parse_x509_certificate(&chain[0]).ok().map(|(_, it)| it.public_key().raw.to_vec());
-    let is_other = certified.zip(signer.public_key()).is_some_and(|(certified, own)| certified != own.as_ref());
-    anyhow::ensure!(!is_other, "the key in {} is not the certificate's", file.display());
-    Ok(ClientCredential::Certificate(Arc::new(CertifiedKey::new(chain, signer))))
+    let signing_key = aws_lc_rs::default_provider().key_provider.load_private_key(key).with_context(|| {
+        format!("the key in {} cannot be used; an RSA key needs 2048 bits or more", key_file.display())
+    })?;
+    if let Ok((_, certificate)) = x509_parser::parse_x509_certificate(&chain[0])
+        && let Some(public_key) = signing_key.public_key()
+    {
+        let is_match = certificate.public_key().raw == public_key.as_ref();
+        anyhow::ensure!(is_match, "the key in {} is not the certificate's", key_file.display());
+    }
+    Ok(ClientCredential::Certificate(Arc::new(CertifiedKey::new(chain, signing_key))))
 }
 
-/// What the environment names outright: a token, or else a proxy.
-fn named(with_certificates: bool) -> anyhow::Result<Option<Credential>> {
-    let in_variable =
-        env::var("BEARER_TOKEN").ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
-    let token = match in_variable {
-        None => variable("BEARER_TOKEN_FILE").map(|path| read_token(&path)).transpose()?,
-        token => token,
-    };
-    let proxy = || variable("X509_USER_PROXY").filter(|_| with_certificates).map(Credential::in_one_file);
-    Ok(token.filter(|token| !token.is_empty()).map(Credential::Token).or_else(proxy))
+/// Returns the path in an environment variable. An empty variable counts as unset.
+fn path_from_env(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-fn named_pair() -> Option<Credential> {
-    let chain = variable("X509_USER_CERT")?;
-    let beside =
-        || Some(chain.with_file_name("userkey.pem")).filter(|key| chain.ends_with("usercert.pem") && key.exists());
-    Some(Credential::Certificate {
-        key: variable("X509_USER_KEY").or_else(beside).unwrap_or_else(|| chain.clone()),
-        chain,
+/// Returns `path` if it is a file that belongs to the current user.
+///
+/// Anyone can write to /tmp, so a file in a default location counts only if it passes this check.
+fn file_owned_by_user(path: PathBuf) -> Option<PathBuf> {
+    let metadata = path.metadata().ok()?;
+    (metadata.is_file() && metadata.uid() == rustix::process::geteuid().as_raw()).then_some(path)
+}
+
+/// Returns the token in `BEARER_TOKEN`, or else the token in the file that `BEARER_TOKEN_FILE` names.
+fn token_from_env() -> anyhow::Result<Option<String>> {
+    if let Ok(token) = env::var("BEARER_TOKEN")
+        && !token.trim().is_empty()
+    {
+        return Ok(Some(token.trim().to_owned()));
+    }
+    let Some(path) = path_from_env("BEARER_TOKEN_FILE") else { return Ok(None) };
+    let token = read_token(&path)?;
+    Ok((!token.is_empty()).then_some(token))
+}
+
+/// Returns the token that the environment names, or else the proxy certificate in `X509_USER_PROXY`.
+fn token_or_proxy_from_env(with_certificates: bool) -> anyhow::Result<Option<Credential>> {
+    if let Some(token) = token_from_env()? {
+        return Ok(Some(Credential::Token(token)));
+    }
+    if !with_certificates {
+        return Ok(None);
+    }
+    Ok(path_from_env("X509_USER_PROXY").map(Credential::from_combined_file))
+}
+
+/// Returns the certificate in `X509_USER_CERT`.
+///
+/// The key is in `X509_USER_KEY`, or else in a `userkey.pem` next to a `usercert.pem`, or else in the same file.
+fn certificate_from_env() -> Option<Credential> {
+    let chain = path_from_env("X509_USER_CERT")?;
+    let key = path_from_env("X509_USER_KEY").unwrap_or_else(|| {
+        let sibling = chain.with_file_name("userkey.pem");
+        if chain.ends_with("usercert.pem") && sibling.exists() { sibling } else { chain.clone() }
+    });
+    Some(Credential::Certificate { chain, key })
+}
+
+/// Returns the token in the file `bt_uUID`, in `XDG_RUNTIME_DIR` or else in /tmp.
+fn token_in_default_location(uid: u32) -> Option<Credential> {
+    let mut folders = path_from_env("XDG_RUNTIME_DIR").into_iter().chain([PathBuf::from("/tmp")]);
+    folders.find_map(|folder| {
+        let file = file_owned_by_user(folder.join(format!("bt_u{uid}")))?;
+        Credential::from_token_file(&file).ok()
     })
 }
 
-/// What a person might show, the likeliest first, and last what needs a pass phrase.
+/// Returns the user's certificate in `~/.globus`: a pair of PEM files, or else a PKCS#12 file.
+fn certificate_in_home() -> Option<Credential> {
+    let folder = env::home_dir()?.join(".globus");
+    if let Some(chain) = file_owned_by_user(folder.join("usercert.pem"))
+        && let Some(key) = file_owned_by_user(folder.join("userkey.pem"))
+    {
+        return Some(Credential::Certificate { chain, key });
+    }
+    file_owned_by_user(folder.join("usercred.p12")).map(Credential::from_combined_file)
+}
+
+fn host_certificate() -> Option<Credential> {
+    let folder = Path::new("/etc/grid-security");
+    let chain = folder.join("hostcert.pem");
+    chain.exists().then(|| Credential::Certificate { chain, key: folder.join("hostkey.pem") })
+}
+
+/// Finds the credentials that a person might present, the most likely first. Keys that need a pass phrase come last.
 pub fn for_person(with_certificates: bool) -> anyhow::Result<Vec<Credential>> {
-    if let Some(credential) = named(with_certificates)? {
+    if let Some(credential) = token_or_proxy_from_env(with_certificates)? {
         return Ok(vec![credential]);
     }
     let uid = rustix::process::geteuid().as_raw();
-    let token = variable("XDG_RUNTIME_DIR")
-        .into_iter()
-        .chain(["/tmp".into()])
-        .find_map(|folder| Credential::token_in(&own_file(folder.join(format!("bt_u{uid}")))?).ok());
+    let token = token_in_default_location(uid);
     if !with_certificates {
         return Ok(token.into_iter().collect());
     }
-    let in_home = |name: &str| own_file(env::home_dir()?.join(".globus").join(name));
-    let own_pair = || Some(Credential::Certificate { chain: in_home("usercert.pem")?, key: in_home("userkey.pem")? });
-    let proxy = own_file(format!("/tmp/x509up_u{uid}").into()).map(Credential::in_one_file);
-    let mut found: Vec<Credential> = match named_pair() {
-        Some(pair) => [Some(pair), proxy, token],
-        None => [proxy, token, own_pair().or_else(|| in_home("usercred.p12").map(Credential::in_one_file))],
-    }
-    .into_iter()
-    .flatten()
-    .collect();
-    found.sort_by_cached_key(Credential::is_locked);
-    Ok(found)
+    let proxy = file_owned_by_user(format!("/tmp/x509up_u{uid}").into()).map(Credential::from_combined_file);
+    let candidates = match certificate_from_env() {
+        Some(certificate) => [Some(certificate), proxy, token],
+        None => [proxy, token, certificate_in_home()],
+    };
+    let mut credentials: Vec<Credential> = candidates.into_iter().flatten().collect();
+    credentials.sort_by_cached_key(Credential::is_locked);
+    Ok(credentials)
 }
 
-/// An agent never picks up a person's proxy or token by chance.
-pub fn for_agent(with_certificates: bool) -> anyhow::Result<Credential> {
-    let of_host = || {
-        let [chain, key] = ["hostcert.pem", "hostkey.pem"].map(|name| Path::new("/etc/grid-security").join(name));
-        chain.exists().then_some(Credential::Certificate { chain, key })
-    };
-    named(with_certificates)?.or_else(|| named_pair().or_else(of_host).filter(|_| with_certificates)).context(
+/// Finds an agent's credential: one that the environment names, or else the host certificate.
+///
+/// The default locations are not searched, so that an agent never uses a person's proxy or token by accident.
+pub fn discover_for_agent(with_certificates: bool) -> anyhow::Result<Credential> {
+    let mut credential = token_or_proxy_from_env(with_certificates)?;
+    if credential.is_none() && with_certificates {
+        credential = certificate_from_env().or_else(host_certificate);
+    }
+    credential.context(
         "the agent has no credential: set BEARER_TOKEN or --token-file to what `gridscope invite` printed, or for \
          https set X509_USER_CERT and X509_USER_KEY",
     )

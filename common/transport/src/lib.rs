@@ -1,4 +1,5 @@
-//! HTTPS between gridscope's programs. The gateway, an agent and a relay all listen, refuse and dial out alike.
+//! HTTPS between gridscope's programs: the client, the listener and the error responses that the gateway, agents and
+//! relays share.
 
 pub mod client;
 pub mod credentials;
@@ -8,12 +9,15 @@ mod refusal;
 
 pub use self::refusal::{Refusal, read_body};
 
+/// Returns this host's name, as `uname -n` prints it.
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }
 
-/// The token in an `Authorization` header.
+/// Returns the bearer token in the `Authorization` header, if there is one.
 pub fn bearer_token(headers: &axum::http::HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get("authorization")?.to_str().ok()?.split_once(' ')?;
-    Some(token.trim()).filter(|token| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty())
+    let authorization = headers.get("authorization")?.to_str().ok()?;
+    let (scheme, token) = authorization.split_once(' ')?;
+    let token = token.trim();
+    (scheme.eq_ignore_ascii_case("bearer") && !token.is_empty()).then_some(token)
 }

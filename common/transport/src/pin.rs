@@ -1,4 +1,4 @@
-//! Certificates that no CA vouches for. A client knows one by the digest of its public key.
+//! Certificate pinning: a client recognises a server by the digest of its public key, and needs no CA.
 
 use std::fmt;
 use std::io::Write;
@@ -17,11 +17,12 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, DigitallySignedStruct, OtherError, SignatureScheme};
 
-/// Written as curl's `--pinnedpubkey` takes it.
+/// The SHA-256 digest of a public key. As text, it has the form that curl's `--pinnedpubkey` takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pin([u8; 32]);
 
 impl Pin {
+    /// Returns the pin of a certificate's key, or `None` if the certificate cannot be parsed.
     pub fn of(certificate: &CertificateDer) -> Option<Pin> {
         let key = webpki::EndEntityCert::try_from(certificate).ok()?.subject_public_key_info();
         digest(&SHA256, &key).as_ref().try_into().ok().map(Pin)
@@ -38,24 +39,29 @@ impl FromStr for Pin {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Pin, Self::Err> {
-        let bytes = text.trim().strip_prefix("sha256//").and_then(|digits| STANDARD.decode(digits).ok());
+        let bytes = text.trim().strip_prefix("sha256//").and_then(|encoded| STANDARD.decode(encoded).ok());
         bytes.and_then(|bytes| bytes.try_into().ok()).map(Pin).ok_or("a pin is sha256// and 44 characters of Base64")
     }
 }
 
-/// Makes a key and a certificate for it, both in one file, unless that exists.
+/// Writes a new self-signed certificate and its key to `path`, unless the file exists.
 pub fn ensure_self_signed(path: &Path) -> anyhow::Result<()> {
-    let make = || {
-        let made = rcgen::generate_simple_self_signed([crate::host_name(), "localhost".into()])?;
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-        write!(file, "{}{}", made.cert.pem(), made.signing_key.serialize_pem())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        anyhow::Ok(())
-    };
-    if path.exists() { Ok(()) } else { make().with_context(|| format!("cannot make {}", path.display())) }
+    if path.exists() {
+        return Ok(());
+    }
+    write_self_signed(path).with_context(|| format!("cannot make {}", path.display()))
 }
 
+fn write_self_signed(path: &Path) -> anyhow::Result<()> {
+    let generated = rcgen::generate_simple_self_signed([crate::host_name(), "localhost".into()])?;
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+    write!(file, "{}{}", generated.cert.pem(), generated.signing_key.serialize_pem())?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// Reads all certificates in a PEM file. A file without any is an error.
 pub fn read_chain(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let chain = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let chain = chain.with_context(|| format!("cannot read the certificate {}", path.display()))?;
@@ -63,29 +69,32 @@ pub fn read_chain(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     Ok(chain)
 }
 
-/// A server's certificate and its key, checked against each other.
+/// Reads a server's certificate chain and its key, and checks that the two belong together.
 pub fn read_host_key(certificate: &Path, key: &Path) -> anyhow::Result<Arc<CertifiedKey>> {
     let chain = read_chain(certificate)?;
-    let secret = PrivateKeyDer::from_pem_file(key)
+    let private_key = PrivateKeyDer::from_pem_file(key)
         .with_context(|| format!("cannot read an unencrypted key from {}", key.display()))?;
-    let pair = CertifiedKey::from_der(chain, secret, &rustls::crypto::aws_lc_rs::default_provider());
+    let pair = CertifiedKey::from_der(chain, private_key, &rustls::crypto::aws_lc_rs::default_provider());
     pair.map(Arc::new).with_context(|| format!("cannot use {} with {}", certificate.display(), key.display()))
 }
 
-/// Accepts one key, under any name and at any date.
+/// Accepts any server certificate that has the pinned key. The certificate's names and dates are ignored.
 #[derive(Debug)]
-pub(crate) struct Pinned(pub Pin, pub WebPkiSupportedAlgorithms);
+pub(crate) struct PinVerifier {
+    pub pin: Pin,
+    pub algorithms: WebPkiSupportedAlgorithms,
+}
 
-impl ServerCertVerifier for Pinned {
+impl ServerCertVerifier for PinVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
+        _intermediates: &[CertificateDer],
+        _server_name: &ServerName,
+        _ocsp_response: &[u8],
+        _now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if Pin::of(certificate) == Some(self.0) {
+        if Pin::of(certificate) == Some(self.pin) {
             return Ok(ServerCertVerified::assertion());
         }
         let problem = std::io::Error::other("the server's key is not the pinned one");
@@ -96,21 +105,21 @@ impl ServerCertVerifier for Pinned {
         &self,
         message: &[u8],
         certificate: &CertificateDer,
-        signed: &DigitallySignedStruct,
+        signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        rustls::crypto::verify_tls12_signature(message, certificate, signed, &self.1)
+        rustls::crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
         certificate: &CertificateDer,
-        signed: &DigitallySignedStruct,
+        signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        rustls::crypto::verify_tls13_signature(message, certificate, signed, &self.1)
+        rustls::crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.1.supported_schemes()
+        self.algorithms.supported_schemes()
     }
 }

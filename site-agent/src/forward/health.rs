@@ -1,97 +1,49 @@
-//! The agent's `/healthz` and `/metrics`.
+//! Counters and the latest error of the agent's requests to the gateway.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-
-use axum::Router;
-use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
-use axum::routing::get;
 use gridscope_runtime::clock;
 use parking_lot::Mutex;
-use prometheus_client::metrics::counter::{ConstCounter, Counter};
-use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
-use prometheus_client::registry::Registry;
-
-use super::Shared;
-use crate::forward::spool::Load;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
 
 #[derive(Default)]
 pub struct Health {
     pub sent_records: Counter,
     pub relayed_requests: Counter,
-    failed_requests: Counter,
-    last_delivery: Gauge,
-    /// Why the last request failed.
-    trouble: Mutex<Option<String>>,
+    pub failed_requests: Counter,
+    /// The Unix time of the last successful delivery, or 0 before the first.
+    pub last_delivery: Gauge,
+    /// Why the last request failed. `None` if it succeeded.
+    last_error: Mutex<Option<String>>,
+    /// The origin as which the gateway last accepted this agent.
     origin: Mutex<Option<String>>,
 }
 
 impl Health {
-    pub fn delivered(&self) {
+    pub fn record_delivery(&self) {
         self.last_delivery.set(clock::now());
-        *self.trouble.lock() = None;
+        *self.last_error.lock() = None;
     }
 
-    /// Returns whether the reason is a new one.
-    pub fn failed(&self, reason: &str) -> bool {
+    /// Records a failed request. Returns false if the previous request failed with the same error.
+    pub fn record_failure(&self, error: &str) -> bool {
         self.failed_requests.inc();
-        self.trouble.lock().replace(reason.into()).as_deref() != Some(reason)
+        let previous_error = self.last_error.lock().replace(error.into());
+        previous_error.as_deref() != Some(error)
     }
 
-    pub fn accepted_as(&self, origin: String) {
-        if self.origin.lock().replace(origin.clone()).as_ref() != Some(&origin) {
+    /// Records the origin that the gateway has assigned to this agent, and logs it if it is new.
+    pub fn record_origin(&self, origin: String) {
+        let previous_origin = self.origin.lock().replace(origin.clone());
+        if previous_origin.as_ref() != Some(&origin) {
             tracing::info!(origin, "the gateway accepts this agent");
         }
     }
-}
 
-pub fn routes(shared: Arc<Shared>) -> Router {
-    Router::new().route("/healthz", get(health)).route("/metrics", get(metrics)).with_state(shared)
-}
-
-async fn health(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    let never = || (shared.health.last_delivery.get() == 0).then(|| "the gateway has not answered yet".into());
-    let delivery = shared.health.trouble.lock().clone().or_else(never);
-    let (_, spool) = shared.outbox.spool.report(&Load::default());
-    let problems: Vec<String> = delivery.into_iter().chain(spool).chain(shared.outbox.source_problems()).collect();
-    if problems.is_empty() {
-        (StatusCode::OK, "ok\n".to_owned())
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, problems.join("\n") + "\n")
+    /// Returns why records are not reaching the gateway, or `None` if they are.
+    pub fn delivery_problem(&self) -> Option<String> {
+        if let Some(error) = &*self.last_error.lock() {
+            return Some(error.clone());
+        }
+        (self.last_delivery.get() == 0).then(|| "the gateway has not answered yet".into())
     }
-}
-
-async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    let (health, outbox) = (&shared.health, &shared.outbox);
-    let (spool, _) = outbox.spool.report(&Load::default());
-    let mut registry = Registry::with_prefix("gridscope_agent");
-    for (name, help, count) in [
-        ("read_records", "Records read from the sources", outbox.read_records.load(Relaxed)),
-        ("skipped_records", "Records too damaged to read", outbox.skipped_records.load(Relaxed)),
-        ("sent_records", "Records that the gateway has made durable", health.sent_records.get()),
-        ("dropped_samples", "Samples dropped for lack of room, damage or a wrong date", spool.dropped_samples),
-        ("failed_requests", "Requests that the gateway did not acknowledge", health.failed_requests.get()),
-        ("relayed_requests", "Requests of other agents that were acknowledged", health.relayed_requests.get()),
-    ] {
-        registry.register(name, help, ConstCounter::new(count));
-    }
-    for (name, help, level) in [
-        ("spool_records", "Records that wait for the gateway", spool.records),
-        ("spool_bytes", "The room that they take", spool.bytes),
-        ("spool_limit_bytes", "The room that they may take", spool.limit_bytes),
-        ("set_aside_records", "Records that the gateway has refused", spool.set_aside),
-        ("source_problems", "Sources that cannot be read", outbox.source_problems().len() as u64),
-    ] {
-        registry.register(name, help, ConstGauge::new(level as i64));
-    }
-    if health.last_delivery.get() > 0 {
-        let help = "When the gateway last acknowledged a request";
-        registry.register("last_delivery_timestamp_seconds", help, health.last_delivery.clone());
-    }
-    let mut text = String::new();
-    // Writing to a string cannot fail.
-    _ = prometheus_client::encoding::text::encode(&mut text, &registry);
-    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
 }

@@ -1,4 +1,4 @@
-//! `gridscope-agent preview`: what `run` would send, printed instead.
+//! `gridscope-agent preview`: prints the records that `run` would send.
 
 use std::io;
 use std::io::Write;
@@ -9,10 +9,11 @@ use clap::Args;
 use gridscope_schema::batch::Batch;
 use gridscope_schema::wire::Record;
 
-use crate::forward::privacy::Privacy;
-use crate::forward::source::{Source, SourceArguments};
+use super::configured_sources::{ConfiguredSources, SourceArguments};
+use super::privacy::Privacy;
 use crate::sources::collector::{Sink, Skipped};
 use crate::sources::node::Sampler;
+use crate::sources::watch::Scheduler;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -23,6 +24,7 @@ pub struct Arguments {
     source: SourceArguments,
 }
 
+/// A sink that applies the privacy settings, and prints each record as one line of JSON.
 struct Printer<'a> {
     out: io::BufWriter<io::StdoutLock<'static>>,
     privacy: &'a Privacy,
@@ -39,7 +41,10 @@ impl Printer<'_> {
 impl Sink for Printer<'_> {
     fn deliver(&mut self, mut batch: Batch) -> anyhow::Result<()> {
         self.privacy.apply(&mut batch);
-        Ok(batch.into_records().try_for_each(|record| self.print(&record))?)
+        for record in batch.into_records() {
+            self.print(&record)?;
+        }
+        Ok(())
     }
 
     fn skipped(&mut self, skipped: Skipped) {
@@ -48,30 +53,43 @@ impl Sink for Printer<'_> {
     }
 }
 
-/// Returns whether every record could be read.
+/// Prints the records of all sources. Returns false if a record was skipped.
 pub fn run(arguments: &Arguments) -> anyhow::Result<bool> {
-    let source = Source::new(&arguments.source, &arguments.source.settings(arguments.state.as_deref())?)?;
-    _ = match arguments.source.settings_file(arguments.state.as_deref()) {
-        Some(path) => writeln!(io::stderr(), "Under the settings in {}. Nothing is sent.", path.display()),
-        None => {
-            writeln!(io::stderr(), "Under the default settings; --state or --config names others. Nothing is sent.")
-        }
+    let state_folder = arguments.state.as_deref();
+    let settings = arguments.source.load_settings(state_folder)?;
+    let sources = ConfiguredSources::new(&arguments.source, &settings)?;
+    let notice = match arguments.source.settings_file(state_folder) {
+        Some(path) => format!("Under the settings in {}. Nothing is sent.", path.display()),
+        None => "Under the default settings; --state or --config names others. Nothing is sent.".into(),
     };
-    let mut printer =
-        Printer { out: io::BufWriter::new(io::stdout().lock()), privacy: &source.privacy, has_skipped: false };
-    printer.print(&Record::Agent(source.introduction()))?;
-    let mut unread = None;
-    if let Some(scheduler) = &source.scheduler {
-        let mut monitor = scheduler.watch(None, &mut printer);
-        while monitor.pass()? || !monitor.is_settled() {
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        unread = monitor.finish()?;
-    }
-    if let Some(node) = &source.node {
+    _ = writeln!(io::stderr(), "{notice}");
+
+    let out = io::BufWriter::new(io::stdout().lock());
+    let mut printer = Printer { out, privacy: &sources.privacy, has_skipped: false };
+    printer.print(&Record::Agent(sources.base_report()))?;
+    let source_problem = match &sources.scheduler {
+        Some(scheduler) => print_scheduler_records(scheduler, &mut printer)?,
+        None => None,
+    };
+    if let Some(node) = &sources.node {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         Sampler::start(node, runtime.handle(), false)?.sample_once(&mut printer)?;
     }
     printer.out.flush()?;
-    unread.map_or(Ok(!printer.has_skipped), |problem| Err(anyhow::Error::msg(problem)))
+    match source_problem {
+        Some(problem) => anyhow::bail!(problem),
+        None => Ok(!printer.has_skipped),
+    }
+}
+
+/// Reads all of a scheduler's records, without a checkpoint. Returns why a source of jobs could not be read, if any.
+fn print_scheduler_records(scheduler: &Scheduler, printer: &mut Printer) -> anyhow::Result<Option<String>> {
+    let mut monitor = scheduler.watch(None, printer);
+    loop {
+        let has_backlog = monitor.pass()?;
+        if !has_backlog && monitor.is_settled() {
+            return monitor.finish();
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }

@@ -1,6 +1,9 @@
-//! Privacy settings as a set of restrictions, so that a setting which is lost or loosened is noticed.
+//! Expresses privacy settings as a set of restrictions, so that a lost or loosened setting is noticed.
 //!
-//! The gateway and the agent's state folder each remember the set, as either can be lost.
+//! Both the gateway and the agent's state folder remember the set, because either copy can be lost.
+//!
+//! Release 0.1.0 recorded only a digest of its settings, in format 1 of `settings-revision.json`. The functions for
+//! legacy digests decide from that digest whether an upgrade may have loosened the settings.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,28 +17,35 @@ use crate::sources::settings::{HtcondorSettings, digest_before_upgrade, forget_d
 use crate::sources::slurm::SlurmSettings;
 use crate::sources::watch::save_checkpoint;
 
-const FILE: &str = "privacy.json";
+const FILE_NAME: &str = "privacy.json";
+const FORMAT: u32 = 1;
 
-/// The exclusions of both schedulers. Excluded names and expressions are hashed, as they leave the site.
+/// Returns one restriction for each exclusion of either scheduler.
+///
+/// Excluded names and expressions are hashed, because restrictions leave the site.
 pub fn of_exclusions(htcondor: &HtcondorSettings, slurm: &SlurmSettings) -> Restrictions {
-    let expression = Vec::from_iter(htcondor.exclude.as_ref().map(ToString::to_string));
-    let lists = [
-        (restriction::HTCONDOR_EXCLUDE, &expression),
+    let htcondor_expressions: Vec<String> = htcondor.exclude.iter().map(ToString::to_string).collect();
+    let values_by_setting = [
+        (restriction::HTCONDOR_EXCLUDE, &htcondor_expressions),
         (restriction::SLURM_USERS, &slurm.exclude_users),
         (restriction::SLURM_ACCOUNTS, &slurm.exclude_accounts),
         (restriction::SLURM_PARTITIONS, &slurm.exclude_partitions),
     ];
     let mut restrictions = Restrictions::new();
-    for (setting, values) in lists {
-        restrictions.extend(values.iter().map(|value| format!("{setting} {:08x}", digest(&[setting, value]) as u32)));
+    for (setting, values) in values_by_setting {
+        for value in values {
+            let hash = digest(&[setting, value]) as u32;
+            restrictions.insert(format!("{setting} {hash:08x}"));
+        }
     }
     restrictions
 }
 
-/// The digests that a file of format 1 has for these settings, and for the same without exclusions.
+/// Returns the format 1 digests of HTCondor settings that are no stricter than `settings`: the same settings, the same
+/// without the exclusion, and the defaults.
 pub fn old_htcondor_digests(settings: &HtcondorSettings) -> Vec<u64> {
     let mut digests = Vec::new();
-    // That format's default had no service account.
+    // In format 1, `service_accounts` was empty by default.
     for service_accounts in [settings.service_accounts.clone(), Vec::new()] {
         for exclude in [settings.exclude.clone(), None] {
             let service_accounts = service_accounts.clone();
@@ -46,63 +56,86 @@ pub fn old_htcondor_digests(settings: &HtcondorSettings) -> Vec<u64> {
     digests
 }
 
-/// As [`old_htcondor_digests`], for Slurm.
+/// Returns the format 1 digests of Slurm settings that are no stricter than `settings`: the same settings, the same
+/// without the exclusions, and the defaults.
 pub fn old_slurm_digests(settings: &SlurmSettings) -> Vec<u64> {
-    let site = settings.site.as_ref().map_or(0, |site| digest(&[site]));
-    vec![site ^ settings.exclusions_digest(), site, 0]
+    let site_digest = settings.site.as_ref().map_or(0, |site| digest(&[site]));
+    vec![site_digest ^ settings.exclusions_digest(), site_digest, 0]
 }
 
-/// Whether the settings before an upgrade may have been stricter. Only their digest is known, so they are safe only if
-/// it combines one of `first` with one of `second`.
-pub fn is_changed_by_upgrade(folder: &Path, first: &[u64], second: &[u64]) -> bool {
-    digest_before_upgrade(folder).is_some_and(|old| first.iter().all(|part| !second.contains(&(old ^ part))))
+/// Returns whether the settings that were used in `folder` before an upgrade may have been stricter.
+///
+/// Only their digest is known, which is the XOR of the digests of two tables. The settings count as no stricter only if
+/// that digest combines one of `first_digests` with one of `second_digests`.
+pub fn is_changed_by_upgrade(folder: &Path, first_digests: &[u64], second_digests: &[u64]) -> bool {
+    let Some(old_digest) = digest_before_upgrade(folder) else { return false };
+    let is_known = first_digests.iter().any(|first| second_digests.contains(&(old_digest ^ first)));
+    !is_known
 }
 
+/// The contents of `privacy.json`.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct RestrictionsFile {
     format: u32,
     restrictions: Restrictions,
 }
 
-/// The restrictions that a state folder remembers, compared with the present ones.
-pub(crate) struct Remembered {
-    folder: PathBuf,
+/// The current restrictions, compared with those that the state folder remembers from earlier runs.
+pub(super) struct RestrictionHistory {
+    state_folder: PathBuf,
+    /// The current restrictions and the lifted restrictions, as they are reported to the gateway.
     pub report: PrivacyReport,
 }
 
-impl Remembered {
-    /// Adds the present restrictions to the folder's record. A damaged record counts as a lost setting.
-    pub fn open(folder: &Path, restrictions: Restrictions, is_changed_by_upgrade: bool) -> anyhow::Result<Remembered> {
-        let path = folder.join(FILE);
-        let unknown = || Restrictions::from([restriction::UNKNOWN.to_owned()]);
-        let earlier = match std::fs::read(&path) {
-            Ok(bytes) => serde_json::from_slice(&bytes).map_or_else(|_| unknown(), |old: Stored| old.restrictions),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Restrictions::new(),
-            Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
-        };
-        if !restrictions.is_subset(&earlier) {
-            save(folder, &earlier | &restrictions);
+impl RestrictionHistory {
+    /// Reads the remembered restrictions, and adds the `current` restrictions to the file.
+    ///
+    /// With `may_have_been_stricter`, an unknown restriction is reported as lifted.
+    pub fn open(
+        state_folder: &Path,
+        current: Restrictions,
+        may_have_been_stricter: bool,
+    ) -> anyhow::Result<RestrictionHistory> {
+        let remembered = load(state_folder)?;
+        if !current.is_subset(&remembered) {
+            save(state_folder, remembered.union(&current).cloned().collect());
         }
-        let mut lifted = &earlier - &restrictions;
-        if is_changed_by_upgrade {
-            lifted.extend(unknown());
+        let mut lifted: Restrictions = remembered.difference(&current).cloned().collect();
+        if may_have_been_stricter {
+            lifted.insert(restriction::UNKNOWN.to_owned());
         }
-        Ok(Remembered { folder: folder.into(), report: PrivacyReport { restrictions, lifted } })
+        let report = PrivacyReport { restrictions: current, lifted };
+        Ok(RestrictionHistory { state_folder: state_folder.into(), report })
     }
 
-    /// Forgets the lifted restrictions, once the gateway has accepted a report that names them.
-    pub fn accept(&mut self) {
-        if !std::mem::take(&mut self.report.lifted).is_empty() {
-            save(&self.folder, self.report.restrictions.clone());
+    /// Forgets the lifted restrictions. Call this once the gateway has accepted a report that lists them.
+    pub fn mark_accepted(&mut self) {
+        if !self.report.lifted.is_empty() {
+            self.report.lifted.clear();
+            save(&self.state_folder, self.report.restrictions.clone());
         }
-        forget_digest_before_upgrade(&self.folder);
+        forget_digest_before_upgrade(&self.state_folder);
     }
 }
 
-/// A full disk does not stop the agent, as the gateway keeps the same record.
-fn save(folder: &Path, restrictions: Restrictions) {
-    let path = folder.join(FILE);
-    if let Err(error) = save_checkpoint(&path, &Stored { format: 1, restrictions }) {
+/// Reads the remembered restrictions. A damaged file reads as one unknown restriction, which then counts as lifted.
+fn load(state_folder: &Path) -> anyhow::Result<Restrictions> {
+    let path = state_folder.join(FILE_NAME);
+    let bytes = match std::fs::read(&path) {
+        Ok(bytes) => bytes,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Restrictions::new()),
+        Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
+    };
+    match serde_json::from_slice::<RestrictionsFile>(&bytes) {
+        Ok(file) => Ok(file.restrictions),
+        Err(_) => Ok(Restrictions::from([restriction::UNKNOWN.to_owned()])),
+    }
+}
+
+/// Writes the remembered restrictions. A failure is only logged, because the gateway keeps the same record.
+fn save(state_folder: &Path, restrictions: Restrictions) {
+    let path = state_folder.join(FILE_NAME);
+    if let Err(error) = save_checkpoint(&path, &RestrictionsFile { format: FORMAT, restrictions }) {
         tracing::warn!(file = %path.display(), %error, "cannot record the privacy settings");
     }
 }

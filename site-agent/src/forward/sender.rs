@@ -1,287 +1,323 @@
-//! Takes the outbox to the gateway, one request at a time.
+//! Sends the outbox to the gateway, one request at a time.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use gridscope_runtime::backoff::Backoff;
 use gridscope_runtime::clock;
 use gridscope_schema::wire::{Acknowledgement, AgentReport, Encoded, Record, RefusedRecord};
 use gridscope_schema::{UnixSeconds, wire};
+use gridscope_transport::Refusal;
 use gridscope_transport::client::{Failure, StatusCode};
 use tokio::task::block_in_place;
 
-use super::Shared;
-use crate::forward::spool::Load;
+use super::agent::Agent;
+use super::spool::Payload;
 
-/// The gateway hears from the agent at least this often, also while the reader is held up.
+/// The agent sends a request at least this often, even while the reader is stuck.
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
-const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
-/// After this long without the gateway, what it shows of the queue is out of date.
-const OUTAGE: Duration = Duration::from_secs(10);
-/// How long the reader gets to put the current state ahead of the backlog.
-const HEAD_START: Duration = Duration::from_secs(5);
-/// How long a request that was too large keeps the next ones small.
-const SMALL_REQUESTS_FOR: Duration = Duration::from_secs(600);
-
+/// How long an idle sender waits for records before it checks again whether a report is due.
+const IDLE_WAIT: Duration = Duration::from_millis(200);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
+/// The longest `Retry-After` that is honoured.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
+/// Failures that last this long are an outage, after which the gateway's view of the queue is out of date.
+const MIN_OUTAGE: Duration = Duration::from_secs(10);
+/// After an outage, how long the sender waits for the reader to report the full queue.
+const FULL_QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a [`RecordLimit`] applies.
+const RECORD_LIMIT_LIFETIME: Duration = Duration::from_secs(600);
+/// The lowest value of a [`RecordLimit`].
+const MIN_RECORD_LIMIT: usize = 100;
+/// The number of refused records that are logged for each payload.
+const MAX_LOGGED_REFUSALS: usize = 10;
+/// The difference between the agent's clock and the gateway's up to which the two count as agreeing.
 const CLOCK_TOLERANCE_SECONDS: i64 = wire::MAX_CLOCK_LEAD_SECONDS / 2;
 
-/// Why a request did not go through. Its records stay in the spool.
-pub struct Setback {
+/// The reason why a payload was not delivered. Its records stay in the spool.
+pub struct SendError {
     pub message: String,
-    /// Only a person can mend it.
-    pub is_refusal: bool,
+    /// Whether retrying cannot help until a person has fixed something.
+    pub is_permanent: bool,
+    /// The delay that the gateway asked for.
     pub retry_after: Option<Duration>,
 }
 
-impl Setback {
-    fn passing(message: impl ToString) -> Setback {
-        Setback { message: message.to_string(), is_refusal: false, retry_after: None }
+impl SendError {
+    fn temporary(message: String) -> SendError {
+        SendError { message, is_permanent: false, retry_after: None }
     }
 }
 
-impl From<Failure> for Setback {
-    fn from(failure: Failure) -> Setback {
-        let Failure::Refused(refusal) = failure else {
-            return Setback { is_refusal: matches!(failure, Failure::Untrusted(_)), ..Setback::passing(failure) };
-        };
-        let passes = refusal.status.is_server_error()
-            || matches!(refusal.status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
-            || matches!(refusal.code.as_str(), "cut-off" | "damaged");
-        Setback { message: refusal.message, is_refusal: !passes, retry_after: refusal.retry_after }
+impl From<Failure> for SendError {
+    fn from(failure: Failure) -> SendError {
+        match failure {
+            Failure::Unreachable(message) => SendError::temporary(message),
+            Failure::Untrusted(message) => SendError { message, is_permanent: true, retry_after: None },
+            Failure::Refused(refusal) => SendError {
+                is_permanent: !is_temporary(&refusal),
+                message: refusal.message,
+                retry_after: refusal.retry_after,
+            },
+        }
     }
 }
 
-/// The latest date in a record of the samples lane. `None` for any other record.
-fn sample_date(record: &Encoded) -> Option<UnixSeconds> {
-    match record.decode().ok()? {
-        Record::Sample(sample) => sample.chunk.times().chain([sample.at]).max(),
-        Record::NodeList(list) => Some(list.at),
-        Record::Capacity(capacity) => Some(capacity.at),
-        _ => None,
-    }
+fn is_temporary(refusal: &Refusal) -> bool {
+    refusal.status.is_server_error()
+        || matches!(refusal.status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
+        || matches!(refusal.code.as_str(), "cut-off" | "damaged")
+}
+
+/// A limit on the records in one request, learnt from a request that was too large.
+#[derive(Clone, Copy)]
+struct RecordLimit {
+    max_records: usize,
+    since: Instant,
 }
 
 pub struct Sender<'a> {
-    shared: &'a Shared,
-    /// Whether the gateway has accepted the agent and its privacy settings, and refused no request since.
+    agent: &'a Agent,
+    /// Whether the gateway has accepted the agent and its privacy settings, and has reported no conflict since.
     is_accepted: bool,
-    /// Whether the last request named the agent's schedulers, or the agent has none.
+    /// Whether the last request named the agent's schedulers. Also true if the agent has no scheduler.
     has_named_schedulers: bool,
-    /// Whether the gateway's last answer had a time so early that it refuses this agent's samples.
+    /// Whether this host's clock is so far ahead of the gateway's that the gateway refuses new samples.
     is_clock_ahead: bool,
+    /// The serial number of the last request.
     serial: u64,
-    /// How many records a request may have, and since when.
-    most_records: Option<(usize, Instant)>,
+    record_limit: Option<RecordLimit>,
     last_delivery: Option<Instant>,
-    failures: u32,
+    consecutive_failures: u32,
     failing_since: Option<Instant>,
 }
 
 impl<'a> Sender<'a> {
-    pub fn new(shared: &'a Shared) -> Self {
+    pub fn new(agent: &'a Agent) -> Self {
         Sender {
-            shared,
+            agent,
             is_accepted: false,
             has_named_schedulers: false,
             is_clock_ahead: false,
             serial: 0,
-            most_records: None,
+            record_limit: None,
             last_delivery: None,
-            failures: 0,
+            consecutive_failures: 0,
             failing_since: None,
         }
     }
 
+    /// Returns how long sending has been failing, or zero if the last attempt succeeded.
     pub fn failing_for(&self) -> Duration {
         self.failing_since.map_or(Duration::ZERO, |since| since.elapsed())
     }
 
-    /// Sends one request if there is anything to say, and otherwise waits a moment for that.
-    pub async fn step(&mut self) -> Result<(), Setback> {
-        let outbox = &self.shared.outbox;
-        block_in_place(|| outbox.spool.wait(Duration::from_millis(200)));
-        let is_due = self.last_delivery.is_none_or(|last| last.elapsed() >= REPORT_INTERVAL);
-        if is_due || outbox.has_news() || !outbox.spool.is_empty() { self.send(false).await } else { Ok(()) }
+    /// Returns how long to wait after `error`: the delay that the gateway asked for, plus a backoff of up to `max`.
+    pub fn retry_delay(&self, error: &SendError, max: Duration) -> Duration {
+        let requested_delay = error.retry_after.unwrap_or_default().min(MAX_RETRY_AFTER);
+        let backoff = Backoff { first: FIRST_RETRY_DELAY, max };
+        requested_delay + backoff.delay_with_jitter(self.consecutive_failures.saturating_sub(1))
     }
 
-    pub async fn send(&mut self, await_searchable: bool) -> Result<(), Setback> {
-        let result = self.try_send(await_searchable).await;
-        let (outbox, health) = (&self.shared.outbox, &self.shared.health);
-        match &result {
-            Ok(()) => {
-                if self.failing_since.take().is_some() {
-                    tracing::info!("the gateway takes records again");
-                }
-                (self.failures, self.last_delivery) = (0, Some(Instant::now()));
-                health.delivered();
-            }
-            Err(setback) => {
-                self.failures += 1;
-                self.failing_since.get_or_insert_with(Instant::now);
-                if health.failed(&setback.message) {
-                    tracing::warn!(refused = setback.is_refusal, "{}; the records wait in the spool", setback.message);
-                }
-            }
+    /// Waits a moment for records, and then sends one payload if there is anything to send or a report is due.
+    pub async fn send_if_due(&mut self) -> Result<(), SendError> {
+        let outbox = &self.agent.outbox;
+        block_in_place(|| outbox.spool.wait_for_records(IDLE_WAIT));
+        let is_report_due = self.last_delivery.is_none_or(|last| last.elapsed() >= REPORT_INTERVAL);
+        if is_report_due || outbox.has_unsent_status() || !outbox.spool.is_empty() {
+            self.send(false).await
+        } else {
+            Ok(())
         }
-        outbox.is_cut_off.store(self.failing_for() >= OUTAGE, Relaxed);
+    }
+
+    /// Sends one payload, and has the gateway respond only once all records are searchable.
+    pub async fn send_and_await_searchable(&mut self) -> Result<(), SendError> {
+        self.send(true).await
+    }
+
+    async fn send(&mut self, await_searchable: bool) -> Result<(), SendError> {
+        let result = self.send_next_payload(await_searchable).await;
+        match &result {
+            Ok(()) => self.record_success(),
+            Err(error) => self.record_failure(error),
+        }
+        self.agent.outbox.is_in_outage.store(self.failing_for() >= MIN_OUTAGE, Relaxed);
         result
     }
 
-    /// Jitter keeps the agents of a gateway that comes back from arriving together.
-    pub fn pause_after(&self, setback: &Setback, longest_back_off: Duration) -> Duration {
-        let ceiling = (FIRST_BACK_OFF * 2u32.pow(self.failures.min(10))).min(longest_back_off);
-        let asked = setback.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
-        asked + ceiling.mul_f64(0.5 + fastrand::f64() / 2.0)
+    fn record_success(&mut self) {
+        if self.failing_since.take().is_some() {
+            tracing::info!("the gateway takes records again");
+        }
+        self.consecutive_failures = 0;
+        self.last_delivery = Some(Instant::now());
+        self.agent.health.record_delivery();
     }
 
-    async fn try_send(&mut self, await_searchable: bool) -> Result<(), Setback> {
-        let outbox = &self.shared.outbox;
-        let is_cut_off = outbox.is_cut_off.load(Relaxed);
-        if is_cut_off || !self.is_accepted {
-            self.introduce().await?;
+    fn record_failure(&mut self, error: &SendError) {
+        self.consecutive_failures += 1;
+        self.failing_since.get_or_insert_with(Instant::now);
+        let is_new_error = self.agent.health.record_failure(&error.message);
+        if is_new_error {
+            tracing::warn!(refused = error.is_permanent, "{}; the records wait in the spool", error.message);
         }
-        if is_cut_off {
-            self.put_current_state_first().await;
+    }
+
+    async fn send_next_payload(&mut self, await_searchable: bool) -> Result<(), SendError> {
+        let outbox = &self.agent.outbox;
+        let was_in_outage = outbox.is_in_outage.load(Relaxed);
+        if was_in_outage || !self.is_accepted {
+            self.handshake().await?;
         }
-        let load = block_in_place(|| outbox.spool.load(&self.shared.source.privacy))
-            .map_err(|error| Setback::passing(format!("cannot read the spool: {error}")))?;
-        let bulletin = outbox.bulletin(&load);
-        let news: Vec<Encoded> = bulletin.records().collect();
-        let records: Vec<&Encoded> = load.records.iter().chain(&news).collect();
-        let refused = self.request_in_parts(&load, &records, await_searchable).await?;
-        for RefusedRecord { position, reason } in refused.iter().take(10) {
-            let job = match records[*position].decode() {
-                Ok(Record::Job(job)) => job.submissions.entries().first().map(|(key, _)| key.scheduler_id.clone()),
-                _ => None,
-            };
-            let fate = if *position < load.records.len() { "setting it aside" } else { "a later one replaces it" };
-            tracing::warn!(job, reason, "the gateway refused a record; {fate}");
+        if was_in_outage {
+            self.request_full_queue().await;
         }
-        let refused = Vec::from_iter(refused.iter().filter_map(|refusal| load.records.get(refusal.position)));
-        block_in_place(|| self.finish(&load, &refused));
-        outbox.published(&bulletin);
-        self.shared.health.sent_records.inc_by((load.records.len() - refused.len()) as u64);
+        let payload = block_in_place(|| outbox.spool.next_payload(&self.agent.sources.privacy))
+            .map_err(|error| SendError::temporary(format!("cannot read the spool: {error}")))?;
+        let status_update = outbox.status_update(&payload);
+        let status_records = status_update.encode();
+        let records: Vec<&Encoded> = payload.records.iter().chain(&status_records).collect();
+
+        let refusals = self.post_in_parts(&payload, &records, await_searchable).await?;
+        log_refusals(&refusals, &records, payload.records.len());
+        // A refused status record has a position beyond the payload, and is not kept.
+        let refused: Vec<&Encoded> =
+            refusals.iter().filter_map(|refusal| payload.records.get(refusal.position)).collect();
+        block_in_place(|| self.remove_from_spool(&payload, &refused));
+        outbox.mark_status_sent(&status_update);
+        self.agent.health.sent_records.inc_by((payload.records.len() - refused.len()) as u64);
         Ok(())
     }
 
-    /// Sends a request without records. No record leaves until the gateway has accepted one of these.
-    async fn introduce(&mut self) -> Result<(), Setback> {
-        match self.request(&Load::default(), &[], false).await {
+    /// Sends a request with only the agent's report. No record leaves the site until the gateway has accepted one.
+    async fn handshake(&mut self) -> Result<(), SendError> {
+        match self.post(&Payload::default(), &[], false).await {
             Ok(_) => {
                 self.is_accepted = true;
-                block_in_place(|| self.shared.remembered.lock().accept());
+                block_in_place(|| self.agent.restriction_history.lock().mark_accepted());
                 Ok(())
             }
             Err(Failure::Refused(refusal)) if refusal.code == wire::PRIVACY_UNCONFIRMED => {
-                block_in_place(|| self.shared.outbox.spool.note_refused_settings());
-                // The scheduler's name may yet show that the stricter settings are another scheduler's.
-                Err(Setback { is_refusal: self.has_named_schedulers, ..Failure::Refused(refusal).into() })
+                block_in_place(|| self.agent.outbox.spool.mark_privacy_settings_refused());
+                // Once the gateway knows the scheduler's name, the stricter settings may turn out to belong to another
+                // scheduler. Until then, the refusal is temporary.
+                Err(SendError { is_permanent: self.has_named_schedulers, ..Failure::Refused(refusal).into() })
             }
             Err(failure) => Err(failure.into()),
         }
     }
 
-    /// While the clocks disagree, either may be right, so refused samples wait. Once the clocks agree, a sample that is
-    /// still dated in the future is from a time when this host's clock was wrong, and is dropped.
-    fn finish(&self, load: &Load, refused: &[&Encoded]) {
-        let spool = &self.shared.outbox.spool;
-        let mut set_aside = Vec::new();
-        let mut postponed = Vec::new();
-        let mut misdated = 0;
-        for record in refused {
-            match sample_date(record) {
-                Some(_) if self.is_clock_ahead => postponed.push(*record),
-                Some(at) if at > clock::now() + CLOCK_TOLERANCE_SECONDS => misdated += 1,
-                _ => set_aside.push(*record),
-            }
-        }
-        spool.ledger.count_dropped_samples(misdated);
-        spool.delivered(load, &set_aside, &postponed);
-    }
-
-    async fn put_current_state_first(&self) {
-        let outbox = &self.shared.outbox;
-        outbox.spool.make_all_backlog();
-        outbox.wants_current_state.store(true, Relaxed);
-        outbox.is_cut_off.store(false, Relaxed);
-        let began = Instant::now();
-        // A reader that waits for room cannot answer.
-        while outbox.wants_current_state.load(Relaxed) && began.elapsed() < HEAD_START {
+    /// After an outage, has the reader report the whole queue, to be sent ahead of everything that is already spooled.
+    async fn request_full_queue(&self) {
+        let outbox = &self.agent.outbox;
+        outbox.spool.demote_current_to_backlog();
+        outbox.is_full_queue_requested.store(true, Relaxed);
+        outbox.is_in_outage.store(false, Relaxed);
+        let started = Instant::now();
+        // The timeout is needed because a reader that is waiting for room in the spool cannot respond.
+        while outbox.is_full_queue_requested.load(Relaxed) && started.elapsed() < FULL_QUEUE_TIMEOUT {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }
 
-    /// Halves a request that is too large for the gateway, or for a proxy on the way.
-    async fn request_in_parts(
+    /// Removes an acknowledged payload from the spool, and sets aside, postpones or drops each refused record.
+    ///
+    /// While this host's clock is ahead of the gateway's, either clock may be right, so refused samples are postponed.
+    /// Once the clocks agree, a sample that is still dated in the future was taken while this host's clock was wrong,
+    /// and is dropped.
+    fn remove_from_spool(&self, payload: &Payload, refused: &[&Encoded]) {
+        let spool = &self.agent.outbox.spool;
+        let mut set_aside = Vec::new();
+        let mut postponed = Vec::new();
+        let mut misdated_count = 0;
+        for record in refused {
+            match latest_sample_time(record) {
+                Some(_) if self.is_clock_ahead => postponed.push(*record),
+                Some(time) if time > clock::now() + CLOCK_TOLERANCE_SECONDS => misdated_count += 1,
+                _ => set_aside.push(*record),
+            }
+        }
+        spool.ledger.count_dropped_samples(misdated_count);
+        spool.remove_delivered(payload, &set_aside, &postponed);
+    }
+
+    /// Posts `records` in as many requests as needed, and returns the refused records in order.
+    ///
+    /// A request that is too large for the gateway, or for a proxy on the way, is halved. A single record that is too
+    /// large counts as refused.
+    async fn post_in_parts(
         &mut self,
-        load: &Load,
+        payload: &Payload,
         records: &[&Encoded],
         await_searchable: bool,
-    ) -> Result<Vec<RefusedRecord>, Setback> {
-        self.most_records.take_if(|(_, since)| since.elapsed() > SMALL_REQUESTS_FOR);
-        let mut most = self.most_records.map_or(wire::MAX_RECORDS - 1, |(most, _)| most);
-        let (mut done, mut refused) = (0, Vec::new());
+    ) -> Result<Vec<RefusedRecord>, SendError> {
+        self.record_limit.take_if(|limit| limit.since.elapsed() > RECORD_LIMIT_LIFETIME);
+        // The agent's report takes up one record of each request.
+        let mut part_size = self.record_limit.map_or(wire::MAX_RECORDS - 1, |limit| limit.max_records);
+        let mut start = 0;
+        let mut refusals = Vec::new();
         loop {
-            let part = &records[done..records.len().min(done + most)];
-            match self.request(load, part, await_searchable).await {
-                Ok(of_part) => {
-                    refused.extend(of_part.into_iter().map(|it| RefusedRecord { position: done + it.position, ..it }));
-                    // Not when one large record was the cause, which the smallest part would be.
-                    if part.len() == most && most > 1 && self.most_records.is_none_or(|(known, _)| most < known) {
-                        self.most_records = Some((most.max(100), Instant::now()));
+            let part = &records[start..records.len().min(start + part_size)];
+            match self.post(payload, part, await_searchable).await {
+                Ok(part_refusals) => {
+                    for refusal in part_refusals {
+                        refusals.push(RefusedRecord { position: start + refusal.position, ..refusal });
+                    }
+                    if part.len() == part_size {
+                        self.lower_record_limit(part_size);
                     }
                 }
                 Err(Failure::Refused(refusal))
                     if refusal.status == StatusCode::PAYLOAD_TOO_LARGE && !part.is_empty() =>
                 {
                     if part.len() > 1 {
-                        most = part.len() / 2;
+                        part_size = part.len() / 2;
                         continue;
                     }
-                    // If even a request without records is too large, the record is not at fault.
-                    self.request(load, &[], false).await?;
-                    refused.push(RefusedRecord {
-                        position: done,
-                        reason: format!("it is too large: {}", refusal.message),
-                    });
-                    most = records.len();
+                    // If even a request without records fails, the record is not at fault.
+                    self.post(payload, &[], false).await?;
+                    let reason = format!("it is too large: {}", refusal.message);
+                    refusals.push(RefusedRecord { position: start, reason });
+                    part_size = records.len();
                 }
                 Err(failure) => return Err(failure.into()),
             }
-            done += part.len();
-            if done == records.len() {
-                return Ok(refused);
+            start += part.len();
+            if start == records.len() {
+                return Ok(refusals);
             }
         }
     }
 
-    async fn request(
+    /// Remembers a request size that worked, for later payloads.
+    ///
+    /// A size of 1 is ignored: it means that one large record was the cause, and not the number of records.
+    fn lower_record_limit(&mut self, part_size: usize) {
+        if part_size > 1 && self.record_limit.is_none_or(|limit| part_size < limit.max_records) {
+            self.record_limit =
+                Some(RecordLimit { max_records: part_size.max(MIN_RECORD_LIMIT), since: Instant::now() });
+        }
+    }
+
+    /// Posts the agent's report and `records` as one request. Returns the records that the gateway refused.
+    async fn post(
         &mut self,
-        load: &Load,
+        payload: &Payload,
         records: &[&Encoded],
         await_searchable: bool,
     ) -> Result<Vec<RefusedRecord>, Failure> {
-        let ledger = &self.shared.outbox.spool.ledger;
-        let answer = loop {
-            // The clock keeps it above the serials that an earlier process sent but never had acknowledged.
-            let clock = jiff::Timestamp::now().as_millisecond() as u64;
-            self.serial = clock.max(self.serial + 1).max(ledger.acknowledged() + 1);
-            let report = AgentReport { serial: self.serial, await_searchable, ..self.shared.report(load) };
-            let has_promise = report.acknowledged > 0;
-            self.has_named_schedulers = report.is_node_only() || report.schedulers.iter().any(|name| !name.is_empty());
-            let parcel = block_in_place(|| {
-                wire::pack([&Record::Agent(report).encode()].into_iter().chain(records.iter().copied()))
+        let response = loop {
+            let report = self.next_report(payload, await_searchable);
+            let has_acknowledged_requests = report.acknowledged > 0;
+            let body = block_in_place(|| {
+                let encoded_report = Record::Agent(report).encode();
+                wire::pack([&encoded_report].into_iter().chain(records.iter().copied()))
             });
-            match self.shared.link.post(parcel, None).await {
-                Err(Failure::Refused(refusal)) if refusal.code == wire::STORE_REPLACED && has_promise => {
-                    tracing::warn!(
-                        "the gateway's store has been restored or replaced, or has forgotten this agent; sending all that the sources still have"
-                    );
-                    ledger
-                        .start_over()
-                        .map_err(|error| Failure::Unreachable(format!("cannot write to the spool: {error}")))?;
-                    self.is_accepted = false;
-                    // The load's heartbeats vouch for what is lost.
+            match self.agent.gateway.post(body, None).await {
+                Err(Failure::Refused(refusal)) if refusal.code == wire::STORE_REPLACED && has_acknowledged_requests => {
+                    self.start_over()?;
+                    // These records must not be posted again as they are: their heartbeats cover what the store lost.
                     if !records.is_empty() {
                         return Err(Failure::Unreachable("the gateway's store has gone back".into()));
                     }
@@ -293,21 +329,72 @@ impl<'a> Sender<'a> {
                 other => break other?,
             }
         };
-        let is_answer = |it: &Acknowledgement| {
-            it.serial == self.serial
-                && it.refused.is_sorted_by(|a, b| a.position < b.position)
-                && it.refused.iter().all(|refused| refused.position < records.len())
-        };
-        let acknowledgement = serde_json::from_slice(&answer).ok().filter(is_answer).ok_or_else(|| {
-            Failure::Unreachable(format!("{} answers, but not as a gridscope gateway does", self.shared.link.url))
-        })?;
-        // Saved before the spool forgets anything.
-        block_in_place(|| ledger.acknowledge(self.serial));
-        self.is_clock_ahead = acknowledgement.clock.is_some_and(|clock| clock < clock::now() - CLOCK_TOLERANCE_SECONDS);
+        let acknowledgement = self.parse_acknowledgement(&response, records.len())?;
+        let spool = &self.agent.outbox.spool;
+        // The serial must be saved before the spool deletes anything.
+        block_in_place(|| spool.ledger.acknowledge(self.serial));
+        self.is_clock_ahead =
+            acknowledgement.clock.is_some_and(|gateway_time| gateway_time < clock::now() - CLOCK_TOLERANCE_SECONDS);
         if !self.is_clock_ahead {
-            block_in_place(|| self.shared.outbox.spool.offer_postponed());
+            block_in_place(|| spool.requeue_postponed());
         }
-        self.shared.health.accepted_as(acknowledgement.origin);
+        self.agent.health.record_origin(acknowledgement.origin);
         Ok(acknowledgement.refused)
+    }
+
+    /// Builds the agent's report for the next request, with a new serial number.
+    fn next_report(&mut self, payload: &Payload, await_searchable: bool) -> AgentReport {
+        // Using the time keeps the serial above any that an earlier process sent and never had acknowledged.
+        let now_millis = jiff::Timestamp::now().as_millisecond() as u64;
+        let acknowledged_serial = self.agent.outbox.spool.ledger.acknowledged_serial();
+        self.serial = now_millis.max(self.serial + 1).max(acknowledged_serial + 1);
+        let report = AgentReport { serial: self.serial, await_searchable, ..self.agent.report(payload) };
+        self.has_named_schedulers = report.is_node_only() || report.schedulers.iter().any(|name| !name.is_empty());
+        report
+    }
+
+    /// Starts a new checkpoint epoch, because the gateway has lost records that it had acknowledged.
+    fn start_over(&mut self) -> Result<(), Failure> {
+        tracing::warn!(
+            "the gateway's store has been restored or replaced, or has forgotten this agent; sending all that the sources still have"
+        );
+        let ledger = &self.agent.outbox.spool.ledger;
+        ledger.start_over().map_err(|error| Failure::Unreachable(format!("cannot write to the spool: {error}")))?;
+        self.is_accepted = false;
+        Ok(())
+    }
+
+    /// Parses a response, and checks that it acknowledges the last request, which had `record_count` records.
+    fn parse_acknowledgement(&self, response: &[u8], record_count: usize) -> Result<Acknowledgement, Failure> {
+        let is_valid = |acknowledgement: &Acknowledgement| {
+            acknowledgement.serial == self.serial
+                && acknowledgement.refused.is_sorted_by(|first, second| first.position < second.position)
+                && acknowledgement.refused.iter().all(|refusal| refusal.position < record_count)
+        };
+        serde_json::from_slice(response).ok().filter(is_valid).ok_or_else(|| {
+            Failure::Unreachable(format!("{} answers, but not as a gridscope gateway does", self.agent.gateway.url))
+        })
+    }
+}
+
+/// Logs the first few refusals. The first `spooled_count` of `records` are from the spool, and the rest are status.
+fn log_refusals(refusals: &[RefusedRecord], records: &[&Encoded], spooled_count: usize) {
+    for RefusedRecord { position, reason } in refusals.iter().take(MAX_LOGGED_REFUSALS) {
+        let job = match records[*position].decode() {
+            Ok(Record::Job(job)) => job.submissions.entries().first().map(|(key, _)| key.scheduler_id.clone()),
+            _ => None,
+        };
+        let consequence = if *position < spooled_count { "setting it aside" } else { "a later one replaces it" };
+        tracing::warn!(job, reason, "the gateway refused a record; {consequence}");
+    }
+}
+
+/// Returns the latest time in a node sample, a node list or a capacity. Returns `None` for any other record.
+fn latest_sample_time(record: &Encoded) -> Option<UnixSeconds> {
+    match record.decode().ok()? {
+        Record::Sample(sample) => sample.chunk.times().chain([sample.at]).max(),
+        Record::NodeList(list) => Some(list.at),
+        Record::Capacity(capacity) => Some(capacity.at),
+        _ => None,
     }
 }

@@ -1,6 +1,7 @@
-//! Who the agent is to the gateway, and what the gateway has promised it.
+//! The ledger records the agent's id, its checkpoint epoch, and the last request that the gateway acknowledged.
 //!
-//! It lies among the parcels, so that losing the folder also starts a new round.
+//! A checkpoint counts only in the epoch in which it was saved, so a new epoch makes the agent read its sources again.
+//! The ledger's file is in the same folder as the segments, so that losing that folder also starts a new epoch.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,137 +12,166 @@ use serde::{Deserialize, Serialize};
 
 use super::files;
 
-const FILE: &str = "ledger.json";
-/// The version of the whole spool.
+const FILE_NAME: &str = "ledger.json";
+/// The format version of the whole spool.
 const FORMAT: u32 = 1;
 
+/// The contents of `ledger.json`.
 #[derive(Clone, Serialize, Deserialize)]
-struct Entries {
+struct LedgerFile {
     format: u32,
+    /// A random id by which the gateway knows this agent.
     id: String,
-    /// A checkpoint counts only in the round in which it was saved.
-    round: u64,
+    /// A random number that identifies the current checkpoint epoch.
+    #[serde(rename = "round")]
+    epoch: u64,
+    /// The serial of the last request that the gateway acknowledged, or 0.
     acknowledged: u64,
     #[serde(default)]
     dropped_samples: u64,
-    /// The digest of privacy settings that the gateway has refused, and not accepted since.
-    #[serde(default)]
-    refused_discretion: Option<u32>,
+    /// The hash of the privacy settings that the gateway refused, if it has acknowledged no request since.
+    #[serde(default, rename = "refused_discretion")]
+    refused_privacy_hash: Option<u32>,
 }
 
+/// The only field that every format of `ledger.json` has.
 #[derive(Deserialize)]
-struct Versioned {
+struct FormatOnly {
     format: u32,
+}
+
+impl LedgerFile {
+    fn for_new_agent() -> LedgerFile {
+        LedgerFile {
+            format: FORMAT,
+            id: format!("{:016x}", fastrand::u64(..)),
+            epoch: fastrand::u64(..),
+            acknowledged: 0,
+            dropped_samples: 0,
+            refused_privacy_hash: None,
+        }
+    }
+
+    /// Reads the file. Returns `None` if it is missing or damaged, and fails if it has a newer format.
+    fn read(path: &Path) -> anyhow::Result<Option<LedgerFile>> {
+        let bytes = match std::fs::read(path) {
+            Ok(bytes) => bytes,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
+        };
+        if let Ok(FormatOnly { format }) = serde_json::from_slice(&bytes) {
+            anyhow::ensure!(format <= FORMAT, "{} has format {format}, which needs a newer agent", path.display());
+        }
+        match serde_json::from_slice(&bytes) {
+            Ok(contents) => Ok(Some(contents)),
+            Err(error) => {
+                tracing::warn!(file = %path.display(), %error, "the ledger is damaged; reading the sources again");
+                Ok(None)
+            }
+        }
+    }
 }
 
 pub struct Ledger {
     folder: PathBuf,
-    entries: Mutex<Entries>,
+    contents: Mutex<LedgerFile>,
 }
 
 impl Ledger {
     pub(super) fn open(folder: &Path) -> anyhow::Result<Ledger> {
-        let path = folder.join(FILE);
-        let saved = match std::fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            other => Some(other.with_context(|| format!("cannot read {}", path.display()))?),
-        };
-        if let Some(Ok(Versioned { format })) = saved.as_deref().map(serde_json::from_slice) {
-            anyhow::ensure!(format <= FORMAT, "{} has format {format}, which needs a newer agent", path.display());
-        }
-        let entries = saved.and_then(|bytes| {
-            let damaged = |error: &_| tracing::warn!(file = %path.display(), %error, "the ledger is damaged; reading the sources again");
-            serde_json::from_slice(&bytes).inspect_err(damaged).ok()
+        let contents = LedgerFile::read(&folder.join(FILE_NAME))?.unwrap_or_else(|| {
+            let contents = LedgerFile::for_new_agent();
+            // If the write fails, the next start begins another epoch, which loses nothing.
+            _ = write(folder, &contents);
+            contents
         });
-        let is_new = entries.is_none();
-        let fresh = || Entries {
-            format: FORMAT,
-            id: format!("{:016x}", fastrand::u64(..)),
-            round: fastrand::u64(..),
-            acknowledged: 0,
-            dropped_samples: 0,
-            refused_discretion: None,
-        };
-        let ledger = Ledger { folder: folder.into(), entries: Mutex::new(entries.unwrap_or_else(fresh)) };
-        // If this fails, the next start is a new round again, which loses nothing.
-        if is_new {
-            _ = ledger.change(|_| {});
-        }
-        Ok(ledger)
+        Ok(Ledger { folder: folder.into(), contents: Mutex::new(contents) })
     }
 
-    /// Takes effect only if it can be saved.
-    fn change(&self, change: impl FnOnce(&mut Entries)) -> io::Result<()> {
-        let mut entries = self.entries.lock();
-        let mut changed = entries.clone();
+    /// Applies a change, but only if the result can be saved.
+    fn try_update(&self, change: impl FnOnce(&mut LedgerFile)) -> io::Result<()> {
+        let mut contents = self.contents.lock();
+        let mut changed = contents.clone();
         change(&mut changed);
-        files::write(&self.folder, FILE, &serde_json::to_vec(&changed)?)?;
-        *entries = changed;
+        write(&self.folder, &changed)?;
+        *contents = changed;
         Ok(())
     }
 
-    /// Removing a file needs no room, so this works on a full disk too.
-    fn start_round(&self, acknowledged: u64) -> io::Result<()> {
-        let start = |entries: &mut Entries| (entries.round, entries.acknowledged) = (fastrand::u64(..), acknowledged);
-        self.change(start).or_else(|_| match std::fs::remove_file(self.folder.join(FILE)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => {
-                start(&mut self.entries.lock());
-                Ok(())
-            }
-        })
-    }
-
-    pub fn id(&self) -> String {
-        self.entries.lock().id.clone()
-    }
-
-    pub fn round(&self) -> u64 {
-        self.entries.lock().round
-    }
-
-    pub fn acknowledged(&self) -> u64 {
-        self.entries.lock().acknowledged
-    }
-
-    /// A change that cannot be saved still holds while this process runs, and is saved with the next one.
-    fn record(&self, change: impl Fn(&mut Entries)) {
-        if self.change(&change).is_err() {
-            change(&mut self.entries.lock());
+    /// Applies a change. If the result cannot be saved, it holds in memory and is saved with the next change.
+    fn update(&self, change: impl Fn(&mut LedgerFile)) {
+        if self.try_update(&change).is_err() {
+            change(&mut self.contents.lock());
         }
     }
 
+    pub fn agent_id(&self) -> String {
+        self.contents.lock().id.clone()
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.contents.lock().epoch
+    }
+
+    /// Starts a new epoch, so that the sources are read again.
+    pub(super) fn start_new_epoch(&self) -> io::Result<()> {
+        self.start_epoch_with_serial(self.acknowledged_serial())
+    }
+
+    /// Starts a new epoch and forgets all acknowledgements. Call this when the gateway has lost acknowledged records.
+    pub fn start_over(&self) -> io::Result<()> {
+        self.start_epoch_with_serial(0)
+    }
+
+    fn start_epoch_with_serial(&self, acknowledged: u64) -> io::Result<()> {
+        let start_epoch = |contents: &mut LedgerFile| {
+            contents.epoch = fastrand::u64(..);
+            contents.acknowledged = acknowledged;
+        };
+        if self.try_update(start_epoch).is_ok() {
+            return Ok(());
+        }
+        // Removing the file also ends the saved epoch, and works on a full disk.
+        if let Err(error) = std::fs::remove_file(self.folder.join(FILE_NAME))
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(error);
+        }
+        start_epoch(&mut self.contents.lock());
+        Ok(())
+    }
+
+    pub fn acknowledged_serial(&self) -> u64 {
+        self.contents.lock().acknowledged
+    }
+
+    /// Records that the gateway has acknowledged the request with this serial.
     pub fn acknowledge(&self, serial: u64) {
-        self.record(|entries| {
-            entries.acknowledged = serial;
-            entries.refused_discretion = None;
+        self.update(|contents| {
+            contents.acknowledged = serial;
+            contents.refused_privacy_hash = None;
         });
     }
 
     pub(super) fn dropped_samples(&self) -> u64 {
-        self.entries.lock().dropped_samples
+        self.contents.lock().dropped_samples
     }
 
     pub fn count_dropped_samples(&self, count: u64) {
         if count > 0 {
-            self.record(|entries| entries.dropped_samples += count);
+            self.update(|contents| contents.dropped_samples += count);
         }
     }
 
-    pub(super) fn refused_discretion(&self) -> Option<u32> {
-        self.entries.lock().refused_discretion
+    pub(super) fn refused_privacy_hash(&self) -> Option<u32> {
+        self.contents.lock().refused_privacy_hash
     }
 
-    pub(super) fn refuse_discretion(&self, discretion: u32) {
-        self.record(|entries| entries.refused_discretion = Some(discretion));
+    pub(super) fn set_refused_privacy_hash(&self, privacy_hash: u32) {
+        self.update(|contents| contents.refused_privacy_hash = Some(privacy_hash));
     }
+}
 
-    pub(super) fn read_again(&self) -> io::Result<()> {
-        self.start_round(self.acknowledged())
-    }
-
-    /// The gateway has lost what it acknowledged.
-    pub fn start_over(&self) -> io::Result<()> {
-        self.start_round(0)
-    }
+fn write(folder: &Path, contents: &LedgerFile) -> io::Result<()> {
+    files::write_atomically(folder, FILE_NAME, &serde_json::to_vec(contents)?)
 }

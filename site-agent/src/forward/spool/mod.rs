@@ -1,19 +1,22 @@
-//! What an agent has read and the gateway does not yet have.
+//! The spool holds the records that the agent has read and the gateway has not acknowledged yet.
 //!
-//! - [`Spool::add`] returns only once its records are durable: in a file here or, where no file can be written, at
-//!   the gateway. Only then may a source's position advance.
-//! - A file goes only when the gateway has acknowledged it, when it is damaged, or when it holds samples and job
-//!   records need the room.
-//! - A damaged file, or a store that has gone back, starts a new round, in which the sources are read again.
-//! - Jobs that were read under other privacy settings are kept, and not sent. If the gateway refused those settings,
-//!   they are deleted. Samples from other settings are sent without their jobs.
-//! - Every sample that is dropped is counted in the ledger.
-//! - The files stay within a limit, and leave part of the disk free.
+//! Records are stored in segments, with one file for each segment. The spool guarantees:
+//!
+//! - [`Spool::add`] returns only once its job records are durable: in a segment file or, if no file can be written, at
+//!   the gateway. Only then may a source's checkpoint advance.
+//! - A segment is deleted only when the gateway has acknowledged it, when it is damaged, or when it holds samples and
+//!   newer records need the room.
+//! - A damaged job segment, or a gateway that has lost records, starts a new checkpoint epoch. The sources are then
+//!   read again.
+//! - Job records that were read under other privacy settings are kept but not sent. If the gateway refused those
+//!   settings, the records are deleted. Samples from other settings are sent without their data about jobs.
+//! - Every dropped sample is counted in the ledger.
+//! - The files stay within `spool.limit_mib`, and leave `spool.keep_free_mib` of the disk free.
 
 mod files;
 mod ledger;
+mod queue;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -22,445 +25,516 @@ use anyhow::Context;
 use gridscope_runtime::format::counted;
 use gridscope_schema::wire;
 use gridscope_schema::wire::{Encoded, SpoolReport};
-use parking_lot::{Condvar, Mutex};
-use serde::Deserialize;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
-pub use self::files::Lane;
-use self::files::Name;
-pub use self::ledger::Ledger;
-use crate::forward::privacy::Privacy;
+pub use self::files::Priority;
+use self::files::{Segment, SegmentName};
+use self::ledger::Ledger;
+use self::queue::SegmentQueue;
+use super::privacy::Privacy;
+use crate::settings::SpoolSettings;
 
-/// A request is filled up to these, well within the gateway's limits.
-const REQUEST_RECORDS: u64 = 4000;
-const REQUEST_BYTES: usize = 4 << 20;
-const REQUEST_FILES: usize = 500;
-const SET_ASIDE: &str = "set-aside";
-/// Of the limit, records that were refused may take one part in this many.
-const SET_ASIDE_SHARE: u64 = 10;
-/// Of the samples that cannot be written.
-const MAX_SAMPLE_MEMORY_BYTES: usize = 4 << 20;
-const LOOK_AGAIN: Duration = Duration::from_millis(500);
+// The limits of one payload, and of one segment. They are well below the gateway's limits for a request.
+const MAX_PAYLOAD_RECORDS: u64 = 4000;
+const MAX_PAYLOAD_BYTES: usize = 4 << 20;
+const MAX_PAYLOAD_SEGMENTS: usize = 500;
 
-/// The `[spool]` table.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct SpoolSettings {
-    /// The most that the spool takes. Refused records may have a tenth of it. Below about 32, old history can fill it and hold up the queue's news.
-    limit_mib: u32,
-    /// What the spool leaves free on its disk.
-    keep_free_mib: u32,
-}
+/// The subfolder for records that the gateway has refused.
+const SET_ASIDE_FOLDER: &str = "set-aside";
+/// Refused records may use the spool's limit divided by this number.
+const SET_ASIDE_DIVISOR: u64 = 10;
+/// The limit on samples that wait in memory because they cannot be written.
+const MAX_UNWRITTEN_SAMPLE_BYTES: usize = 4 << 20;
+/// How often [`Spool::add`] checks whether a segment in memory has been acknowledged, if nothing wakes it.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-impl Default for SpoolSettings {
-    fn default() -> Self {
-        SpoolSettings { limit_mib: 1024, keep_free_mib: 512 }
-    }
-}
-
-/// Digests of the privacy settings that apply to each kind of parcel. They are 0 where nothing is kept back.
+/// The hashes of the privacy settings that apply to each kind of segment. A hash is 0 if nothing is withheld.
 #[derive(Clone, Copy, Default)]
 pub struct PrivacyHash {
     pub jobs: u32,
     pub samples: u32,
 }
 
-#[derive(Clone)]
-struct Parcel {
-    name: Name,
+/// The records of the segments that are sent together.
+#[derive(Default)]
+pub struct Payload {
+    segments: Vec<SegmentName>,
+    /// The number of samples in those segments that the current privacy settings withhold entirely.
+    withheld_sample_count: u64,
+    pub records: Vec<Encoded>,
+}
+
+pub struct SpoolStatus {
+    pub report: SpoolReport,
+    /// What is wrong with the spool, in words for an admin.
+    pub problems: Vec<String>,
+}
+
+/// The size of a group of segments that is not in the queue.
+#[derive(Default)]
+struct Totals {
+    record_count: u64,
     disk_bytes: u64,
-    /// Where it is not in a file, and [`Spool::add`] is waiting for it to be acknowledged.
-    in_memory: Option<Vec<u8>>,
+}
+
+impl Totals {
+    fn add(&mut self, segment: &Segment) {
+        self.record_count += segment.name.record_count;
+        self.disk_bytes += segment.disk_bytes;
+    }
+
+    fn subtract(&mut self, segment: &Segment) {
+        self.record_count -= segment.name.record_count;
+        self.disk_bytes -= segment.disk_bytes;
+    }
 }
 
 #[derive(Default)]
 struct State {
-    /// By lane, then by number: the order of sending.
-    waiting: BTreeMap<(Lane, u64), Parcel>,
+    queue: SegmentQueue,
     next_number: u64,
-    discretion: PrivacyHash,
-    records: u64,
-    bytes: u64,
-    set_aside_records: u64,
-    set_aside_bytes: u64,
-    /// The samples among those set aside, which wait for the two clocks to agree.
-    postponed: Vec<Parcel>,
-    /// Of the files from other privacy settings.
-    withheld_records: u64,
-    withheld_bytes: u64,
-    /// Why the last parcel could not be written.
-    trouble: Option<String>,
+    /// The records that the gateway has refused.
+    set_aside: Totals,
+    /// The set-aside segments that hold samples. They are sent again once this host's clock agrees with the gateway's.
+    postponed: Vec<Segment>,
+    /// The job segments that were read under other privacy settings.
+    withheld: Totals,
+    /// Why the last segment could not be written.
+    write_problem: Option<String>,
     is_closed: bool,
+}
+
+impl State {
+    fn add_set_aside(&mut self, segment: Segment) {
+        self.set_aside.add(&segment);
+        if segment.name.has_samples() {
+            self.postponed.push(segment);
+        }
+    }
+}
+
+/// Where a segment's records are.
+#[derive(Clone, Copy, PartialEq)]
+enum Storage {
+    Disk,
+    Memory,
 }
 
 pub struct Spool {
     folder: PathBuf,
     limit_bytes: u64,
     keep_free_bytes: u64,
+    privacy_hash: PrivacyHash,
     state: Mutex<State>,
+    /// Wakes the threads that wait for a segment to be added or acknowledged.
     changed: Condvar,
     pub ledger: Ledger,
 }
 
-/// Parcels that are being sent together.
-#[derive(Default)]
-pub struct Load {
-    names: Vec<Name>,
-    /// How many of their samples the present privacy settings keep back altogether.
-    redacted: u64,
-    pub records: Vec<Encoded>,
-}
-
-impl State {
-    fn insert(&mut self, parcel: Parcel) {
-        self.records += parcel.name.records;
-        self.bytes += parcel.disk_bytes;
-        self.waiting.insert((parcel.name.lane, parcel.name.number), parcel);
-    }
-
-    /// It may have been moved to the backlog since it was named.
-    fn remove(&mut self, name: Name) -> Option<Parcel> {
-        let parcel =
-            [name.lane, Lane::Backlog].into_iter().find_map(|lane| self.waiting.remove(&(lane, name.number)))?;
-        self.records -= parcel.name.records;
-        self.bytes -= parcel.disk_bytes;
-        Some(parcel)
-    }
-
-    fn name(&mut self, lane: Lane, records: usize) -> Name {
-        self.next_number += 1;
-        let discretion = if lane == Lane::Samples { self.discretion.samples } else { self.discretion.jobs };
-        Name { lane, discretion, number: self.next_number - 1, records: records as u64 }
-    }
-
-    /// The oldest first.
-    fn samples(&self) -> impl Iterator<Item = &Parcel> {
-        self.waiting.range((Lane::Samples, 0)..).map(|(_, parcel)| parcel)
-    }
-
-    fn sample_memory_bytes(&self) -> usize {
-        self.samples().filter_map(|parcel| parcel.in_memory.as_ref()).map(Vec::len).sum()
-    }
-}
-
 impl Spool {
-    /// With `again`, the sources are read again, and what was set aside is offered again.
-    pub fn open(folder: &Path, settings: SpoolSettings, discretion: PrivacyHash, again: bool) -> anyhow::Result<Spool> {
-        let unusable = || format!("cannot use the spool {}", folder.display());
-        let aside = folder.join(SET_ASIDE);
-        std::fs::create_dir_all(&aside).with_context(unusable)?;
-        let ledger = Ledger::open(folder)?;
-        if again {
-            ledger.read_again().and_then(|()| files::move_all(&aside, folder)).with_context(unusable)?;
-        }
-        let mut state = State { discretion, ..State::default() };
-        let mut deleted = 0;
-        for (name, disk_bytes) in files::list(folder).with_context(unusable)? {
-            state.next_number = state.next_number.max(name.number + 1);
-            if name.discretion == discretion.jobs || name.lane == Lane::Samples {
-                state.insert(Parcel { name, disk_bytes, in_memory: None });
-            } else if Some(name.discretion) == ledger.refused_discretion() {
-                std::fs::remove_file(folder.join(name.to_string())).with_context(unusable)?;
-                deleted += name.records;
-            } else {
-                state.withheld_records += name.records;
-                state.withheld_bytes += disk_bytes;
-            }
-        }
-        for (name, disk_bytes) in files::list(&aside).with_context(unusable)? {
-            state.next_number = state.next_number.max(name.number + 1);
-            state.set_aside_records += name.records;
-            state.set_aside_bytes += disk_bytes;
-            state.postponed.extend((name.lane == Lane::Samples).then_some(Parcel {
-                name,
-                disk_bytes,
-                in_memory: None,
-            }));
-        }
-        if deleted > 0 {
-            tracing::info!(
-                records = deleted,
-                "deleted what was read under the privacy settings that the gateway refused; reading the sources again"
-            );
-        }
+    /// Opens or creates a spool. With `resend`, starts a new epoch and queues the set-aside records again.
+    pub fn open(
+        folder: &Path,
+        settings: SpoolSettings,
+        privacy_hash: PrivacyHash,
+        resend: bool,
+    ) -> anyhow::Result<Spool> {
+        let cannot_use = || format!("cannot use the spool {}", folder.display());
+        std::fs::create_dir_all(folder.join(SET_ASIDE_FOLDER)).with_context(cannot_use)?;
         let spool = Spool {
             folder: folder.into(),
             limit_bytes: u64::from(settings.limit_mib) << 20,
             keep_free_bytes: u64::from(settings.keep_free_mib) << 20,
-            state: state.into(),
+            privacy_hash,
+            state: Mutex::default(),
             changed: Condvar::new(),
-            ledger,
+            ledger: Ledger::open(folder)?,
         };
-        spool.make_all_backlog();
+        if resend {
+            spool.prepare_resend().with_context(cannot_use)?;
+        }
+        spool.index_existing_segments().with_context(cannot_use)?;
         Ok(spool)
     }
 
-    /// Why `bytes` more cannot be written, if they cannot.
-    fn lack_of_room(&self, state: &State, bytes: u64) -> Option<String> {
-        if state.bytes + state.set_aside_bytes + state.withheld_bytes + bytes > self.limit_bytes {
-            return Some(format!("the spool is at its limit of {} MiB", self.limit_bytes >> 20));
-        }
-        let free = files::free_bytes(&self.folder).unwrap_or(0);
-        (free < self.keep_free_bytes + bytes)
-            .then(|| format!("the spool's disk has less than {} MiB free", self.keep_free_bytes >> 20))
+    fn set_aside_folder(&self) -> PathBuf {
+        self.folder.join(SET_ASIDE_FOLDER)
     }
 
-    /// Fails only when the spool is closed.
-    pub fn add(&self, lane: Lane, records: &[Encoded]) -> anyhow::Result<()> {
+    fn segment_path(&self, name: SegmentName) -> PathBuf {
+        self.folder.join(name.to_string())
+    }
+
+    fn prepare_resend(&self) -> io::Result<()> {
+        self.ledger.start_new_epoch()?;
+        let set_aside_folder = self.set_aside_folder();
+        for segment in files::list_segments(&set_aside_folder)? {
+            files::move_segment(segment.name, &set_aside_folder, &self.folder)?;
+        }
+        Ok(())
+    }
+
+    /// Takes over the segments that earlier runs have left. Their job records become backlog.
+    fn index_existing_segments(&self) -> io::Result<()> {
+        let mut state = self.state.lock();
+        let mut deleted_records = 0;
+        for segment in files::list_segments(&self.folder)? {
+            let name = segment.name;
+            state.next_number = state.next_number.max(name.number + 1);
+            if name.privacy_hash == self.privacy_hash.jobs || name.has_samples() {
+                state.queue.insert(segment);
+            } else if Some(name.privacy_hash) == self.ledger.refused_privacy_hash() {
+                std::fs::remove_file(self.segment_path(name))?;
+                deleted_records += name.record_count;
+            } else {
+                state.withheld.add(&segment);
+            }
+        }
+        for segment in files::list_segments(&self.set_aside_folder())? {
+            state.next_number = state.next_number.max(segment.name.number + 1);
+            state.add_set_aside(segment);
+        }
+        if deleted_records > 0 {
+            tracing::info!(
+                records = deleted_records,
+                "deleted what was read under the privacy settings that the gateway refused; reading the sources again"
+            );
+        }
+        Ok(())
+    }
+
+    /// Adds records, in as many segments as they need. Fails only if the spool is closed.
+    ///
+    /// If job records cannot be written to a file, this blocks until the gateway has acknowledged them.
+    pub fn add(&self, priority: Priority, records: &[Encoded]) -> anyhow::Result<()> {
         let mut rest = records;
         while !rest.is_empty() {
-            let mut bytes = 0;
-            let fits = |record: &&Encoded| {
-                bytes += record.size();
-                bytes <= REQUEST_BYTES
-            };
-            let (part, after) =
-                rest.split_at(rest.iter().take(REQUEST_RECORDS as usize).take_while(fits).count().max(1));
-            self.add_parcel(lane, part)?;
+            let (segment_records, after) = rest.split_at(count_for_one_segment(rest));
+            self.add_segment(priority, segment_records)?;
             rest = after;
         }
         Ok(())
     }
 
-    fn add_parcel(&self, lane: Lane, records: &[Encoded]) -> anyhow::Result<()> {
+    fn add_segment(&self, priority: Priority, records: &[Encoded]) -> anyhow::Result<()> {
         let packed = wire::pack(records);
         let disk_bytes = files::disk_bytes(packed.len() as u64);
         let mut state = self.state.lock();
-        let name = state.name(lane, records.len());
-        while self.lack_of_room(&state, disk_bytes).is_some() && self.drop_oldest_samples(&mut state, false) {}
-        let trouble = self.lack_of_room(&state, disk_bytes).or_else(|| {
-            let written = parking_lot::MutexGuard::unlocked(&mut state, || files::write(&self.folder, name, &packed));
-            written.err().map(|error| format!("cannot write to {}: {error}", self.folder.display()))
+        let name = self.name_next_segment(&mut state, priority, records.len());
+        while self.space_problem(&state, disk_bytes).is_some() && self.drop_oldest_samples(&mut state, Storage::Disk) {}
+        let write_problem = self.space_problem(&state, disk_bytes).or_else(|| {
+            let result = MutexGuard::unlocked(&mut state, || files::write_atomically(&self.folder, name, &packed));
+            result.err().map(|error| format!("cannot write to {}: {error}", self.folder.display()))
         });
-        let in_memory = trouble.is_some().then_some(packed);
-        if trouble != state.trouble {
-            trouble
-                .iter()
-                .for_each(|trouble| tracing::warn!("{trouble}; reading only as fast as the gateway takes it"));
+        if let Some(problem) = &write_problem
+            && write_problem != state.write_problem
+        {
+            tracing::warn!("{problem}; reading only as fast as the gateway takes it");
         }
-        // Samples are not worth waiting for, but some may wait in memory.
-        let must_wait = in_memory.is_some() && lane != Lane::Samples;
-        state.insert(Parcel { name, disk_bytes: if in_memory.is_some() { 0 } else { disk_bytes }, in_memory });
-        while state.trouble.is_some()
-            && state.sample_memory_bytes() > MAX_SAMPLE_MEMORY_BYTES
-            && self.drop_oldest_samples(&mut state, true)
-        {}
-        state.trouble = trouble;
-        self.changed.notify_all();
-        let is_waiting =
-            |state: &State| [lane, Lane::Backlog].iter().any(|lane| state.waiting.contains_key(&(*lane, name.number)));
-        while must_wait && is_waiting(&state) {
+        let is_written = write_problem.is_none();
+        state.queue.insert(if is_written {
+            Segment::on_disk(name, disk_bytes)
+        } else {
+            Segment::unwritten(name, packed)
+        });
+        // The samples in memory are limited only if the previous segment could not be written.
+        if state.write_problem.is_some() {
+            while state.queue.unwritten_sample_bytes() > MAX_UNWRITTEN_SAMPLE_BYTES
+                && self.drop_oldest_samples(&mut state, Storage::Memory)
+            {}
+        }
+        state.write_problem = write_problem;
+        self.wake_waiters();
+
+        // Samples are not worth blocking the reader for.
+        let must_wait = !is_written && !name.has_samples();
+        while must_wait && state.queue.contains(name) {
             anyhow::ensure!(!state.is_closed, "the agent is stopping");
-            self.changed.wait_for(&mut state, LOOK_AGAIN);
+            self.changed.wait_for(&mut state, POLL_INTERVAL);
         }
         Ok(())
     }
 
-    /// Drops the oldest parcel of samples in memory, or the oldest on disk. Returns whether there was one.
-    fn drop_oldest_samples(&self, state: &mut State, is_in_memory: bool) -> bool {
-        let oldest = state.samples().find(|parcel| parcel.in_memory.is_some() == is_in_memory);
-        let Some(name) = oldest.map(|parcel| parcel.name) else { return false };
-        self.forget(state, name);
-        self.ledger.count_dropped_samples(name.records);
+    fn name_next_segment(&self, state: &mut State, priority: Priority, record_count: usize) -> SegmentName {
+        let number = state.next_number;
+        state.next_number += 1;
+        let privacy_hash =
+            if priority == Priority::Samples { self.privacy_hash.samples } else { self.privacy_hash.jobs };
+        SegmentName { number, privacy_hash, priority, record_count: record_count as u64 }
+    }
+
+    /// Returns why there is no room for `extra_bytes`, or `None` if there is room.
+    fn space_problem(&self, state: &State, extra_bytes: u64) -> Option<String> {
+        let used_bytes = state.queue.disk_bytes() + state.set_aside.disk_bytes + state.withheld.disk_bytes;
+        if used_bytes + extra_bytes > self.limit_bytes {
+            return Some(format!("the spool is at its limit of {} MiB", self.limit_bytes >> 20));
+        }
+        if files::free_bytes(&self.folder).unwrap_or(0) < self.keep_free_bytes + extra_bytes {
+            return Some(format!("the spool's disk has less than {} MiB free", self.keep_free_bytes >> 20));
+        }
+        None
+    }
+
+    /// Returns whether old history may be read. History may fill half of the spool, which leaves the other half for
+    /// records that cannot wait.
+    pub fn has_room_for_backlog(&self) -> bool {
+        let state = self.state.lock();
+        state.queue.is_empty() || self.space_problem(&state, state.queue.disk_bytes()).is_none()
+    }
+
+    /// Drops and counts the oldest segment of samples in `storage`. Returns false if there is none.
+    fn drop_oldest_samples(&self, state: &mut State, storage: Storage) -> bool {
+        let is_in_storage = |segment: &&Segment| segment.in_memory.is_some() == (storage == Storage::Memory);
+        let oldest = state.queue.with_priority(Priority::Samples).find(is_in_storage);
+        let Some(name) = oldest.map(|segment| segment.name) else { return false };
+        self.delete_segment(state, name);
+        self.ledger.count_dropped_samples(name.record_count);
         true
     }
 
-    /// A file that cannot be removed is only sent once more, by the next agent.
-    fn forget(&self, state: &mut State, name: Name) {
-        if let Some(parcel) = state.remove(name).filter(|parcel| parcel.in_memory.is_none()) {
-            _ = std::fs::remove_file(self.folder.join(parcel.name.to_string()));
-        }
-    }
-
-    /// Old records may take half of the spool. The other half is kept for those that cannot wait.
-    pub fn has_room_for_backlog(&self) -> bool {
-        let state = self.state.lock();
-        state.waiting.is_empty() || self.lack_of_room(&state, state.bytes).is_none()
-    }
-
-    /// Lets what is added from now on go before all that is waiting.
-    pub fn make_all_backlog(&self) {
+    /// Drops and counts the samples that are only in memory. Call this when the agent stops.
+    pub fn drop_unwritten_samples(&self) {
         let mut state = self.state.lock();
-        while let Some(entry) = state.waiting.first_entry().filter(|entry| entry.key().0 == Lane::Current) {
-            let parcel = entry.remove();
-            state.waiting.insert((Lane::Backlog, parcel.name.number), parcel);
+        while self.drop_oldest_samples(&mut state, Storage::Memory) {}
+    }
+
+    fn delete_segment(&self, state: &mut State, name: SegmentName) {
+        if let Some(segment) = state.queue.remove(name)
+            && segment.in_memory.is_none()
+        {
+            // A file that cannot be removed is sent again after the next start, which does no harm.
+            _ = std::fs::remove_file(self.segment_path(segment.name));
         }
     }
 
-    /// Returns when something is waiting, [`Spool::nudge`] is called, or the time is up.
-    pub fn wait(&self, time: Duration) {
+    /// Demotes all queued job records to the backlog, so that current records that are added later are sent first.
+    pub fn demote_current_to_backlog(&self) {
+        self.state.lock().queue.demote_current_to_backlog();
+    }
+
+    /// Blocks until there are records to send, [`Spool::wake_waiters`] is called, or the timeout has passed.
+    pub fn wait_for_records(&self, timeout: Duration) {
         let mut state = self.state.lock();
-        if state.waiting.is_empty() && !state.is_closed {
-            self.changed.wait_for(&mut state, time);
+        if state.queue.is_empty() && !state.is_closed {
+            self.changed.wait_for(&mut state, timeout);
         }
     }
 
-    pub fn nudge(&self) {
+    pub fn wake_waiters(&self) {
         self.changed.notify_all();
     }
 
-    /// Drops and counts the samples that are in memory alone, when the agent stops.
-    pub fn drop_unwritten_samples(&self) {
-        let mut state = self.state.lock();
-        while self.drop_oldest_samples(&mut state, true) {}
-    }
-
-    /// Records that the gateway has refused the present privacy settings.
-    pub fn note_refused_settings(&self) {
-        self.ledger.refuse_discretion(self.state.lock().discretion.jobs);
-    }
-
+    /// Makes [`Spool::add`] fail instead of waiting for the gateway.
     pub fn close(&self) {
         self.state.lock().is_closed = true;
-        self.nudge();
+        self.wake_waiters();
     }
 
-    /// The next records to send. They stay in the spool.
-    pub fn load(&self, privacy: &Privacy) -> io::Result<Load> {
-        let sample_discretion = self.state.lock().discretion.samples;
-        let mut records = 0;
-        let fits = |parcel: &&Parcel| {
-            let is_first = records == 0;
-            records += parcel.name.records;
-            is_first || records <= REQUEST_RECORDS
-        };
-        let chosen: Vec<Parcel> =
-            self.state.lock().waiting.values().take(REQUEST_FILES).take_while(fits).cloned().collect();
-        let (mut load, mut bytes) = (Load::default(), 0);
-        for Parcel { name, in_memory, .. } in chosen {
-            let path = self.folder.join(name.to_string());
-            let records = match in_memory.map_or_else(|| std::fs::read(&path), Ok) {
-                Ok(packed) => wire::unpack(&packed).map_err(|error| error.to_string()),
-                // The agent's own want of memory or file handles says nothing against the file.
-                Err(error) if files::is_passing(&error) => return Err(error),
-                Err(error) => Err(error.to_string()),
-            };
-            match records {
-                Ok(mut records) => {
-                    if name.lane == Lane::Samples && ![0, name.discretion].contains(&sample_discretion) {
-                        let spooled = records.len();
-                        records = records.iter().flat_map(|record| privacy.redact_spooled(record)).collect();
-                        load.redacted += (spooled - records.len()) as u64;
-                    }
-                    bytes += records.iter().map(Encoded::size).sum::<usize>();
-                    load.names.push(name);
-                    load.records.extend(records);
-                }
-                Err(problem) => self.give_up(name, &path, &problem)?,
+    /// Records that the gateway has refused the current privacy settings.
+    pub fn mark_privacy_settings_refused(&self) {
+        self.ledger.set_refused_privacy_hash(self.privacy_hash.jobs);
+    }
+
+    /// Reads the next records to send. They stay in the spool until [`Spool::remove_delivered`] is called.
+    pub fn next_payload(&self, privacy: &Privacy) -> io::Result<Payload> {
+        let mut payload = Payload::default();
+        let mut payload_bytes = 0;
+        for segment in self.next_segments() {
+            let name = segment.name;
+            let Some(mut records) = self.read_segment(segment)? else { continue };
+            if self.needs_redaction(name) {
+                let spooled_count = records.len();
+                records = records.iter().flat_map(|record| privacy.redact_spooled_sample(record)).collect();
+                payload.withheld_sample_count += (spooled_count - records.len()) as u64;
             }
-            if bytes >= REQUEST_BYTES {
+            payload_bytes += records.iter().map(Encoded::size).sum::<usize>();
+            payload.segments.push(name);
+            payload.records.extend(records);
+            if payload_bytes >= MAX_PAYLOAD_BYTES {
                 break;
             }
         }
-        Ok(load)
+        Ok(payload)
     }
 
-    fn give_up(&self, name: Name, path: &Path, problem: &str) -> io::Result<()> {
-        if name.lane == Lane::Samples {
-            // It may just have been dropped to make room, and counted then.
-            if self.state.lock().waiting.contains_key(&(name.lane, name.number)) {
-                tracing::warn!(file = %path.display(), samples = name.records, problem, "a spool file is lost");
-                self.ledger.count_dropped_samples(name.records);
+    /// Returns the segments at the head of the queue, up to a payload's limits on segments and records.
+    fn next_segments(&self) -> Vec<Segment> {
+        let state = self.state.lock();
+        let mut segments = Vec::new();
+        let mut record_count = 0;
+        for segment in state.queue.iter().take(MAX_PAYLOAD_SEGMENTS) {
+            if record_count > 0 && record_count + segment.name.record_count > MAX_PAYLOAD_RECORDS {
+                break;
+            }
+            record_count += segment.name.record_count;
+            segments.push(segment.clone());
+        }
+        segments
+    }
+
+    /// Returns whether a segment holds samples from other privacy settings, and the current settings withhold anything.
+    fn needs_redaction(&self, name: SegmentName) -> bool {
+        let current_hash = self.privacy_hash.samples;
+        name.has_samples() && current_hash != 0 && name.privacy_hash != current_hash
+    }
+
+    /// Reads a segment's records. If the segment is missing or damaged, discards it and returns `None`.
+    fn read_segment(&self, segment: Segment) -> io::Result<Option<Vec<Encoded>>> {
+        let packed = match segment.in_memory {
+            Some(packed) => Ok(packed),
+            None => std::fs::read(self.segment_path(segment.name)),
+        };
+        let problem = match packed {
+            Ok(packed) => match wire::unpack(&packed) {
+                Ok(records) => return Ok(Some(records)),
+                Err(error) => error.to_string(),
+            },
+            Err(error) if files::is_temporary_error(&error) => return Err(error),
+            Err(error) => error.to_string(),
+        };
+        self.discard_unreadable(segment.name, &problem)?;
+        Ok(None)
+    }
+
+    /// Deletes a segment that cannot be read. Lost samples are counted, and lost job records start a new epoch.
+    fn discard_unreadable(&self, name: SegmentName, problem: &str) -> io::Result<()> {
+        let path = self.segment_path(name);
+        if name.has_samples() {
+            // The segment may just have been dropped to make room, and was counted then.
+            if self.state.lock().queue.contains(name) {
+                tracing::warn!(file = %path.display(), samples = name.record_count, problem, "a spool file is lost");
+                self.ledger.count_dropped_samples(name.record_count);
             }
         } else {
-            tracing::warn!(file = %path.display(), records = name.records, problem, "a spool file is lost; reading the sources again");
-            self.ledger.read_again()?;
+            tracing::warn!(
+                file = %path.display(),
+                records = name.record_count,
+                problem,
+                "a spool file is lost; reading the sources again"
+            );
+            self.ledger.start_new_epoch()?;
         }
-        self.forget(&mut self.state.lock(), name);
-        self.nudge();
+        self.delete_segment(&mut self.state.lock(), name);
+        self.wake_waiters();
         Ok(())
     }
 
-    /// Writes refused records to a file of their own, if there is room.
-    fn set_aside(&self, state: &mut State, lane: Lane, records: &[&Encoded]) {
+    /// Deletes a payload that the gateway has acknowledged. Its `refused` records are set aside until `--resend`, and
+    /// its `postponed` samples until [`Spool::requeue_postponed`] is called.
+    pub fn remove_delivered(&self, payload: &Payload, refused: &[&Encoded], postponed: &[&Encoded]) {
+        let mut state = self.state.lock();
+        self.set_aside(&mut state, Priority::Backlog, refused);
+        self.set_aside(&mut state, Priority::Samples, postponed);
+        self.ledger.count_dropped_samples(payload.withheld_sample_count);
+        for name in &payload.segments {
+            self.delete_segment(&mut state, *name);
+        }
+        if state.queue.is_empty() && self.space_problem(&state, 0).is_none() {
+            // The messages of `space_problem` start with these words. An I/O error stays until a write succeeds.
+            state.write_problem.take_if(|problem| problem.starts_with("the spool"));
+        }
+        self.wake_waiters();
+    }
+
+    /// Writes refused records to a segment in the set-aside folder, if there is room.
+    fn set_aside(&self, state: &mut State, priority: Priority, records: &[&Encoded]) {
         if records.is_empty() {
             return;
         }
-        let name = state.name(lane, records.len());
+        let name = self.name_next_segment(state, priority, records.len());
         let packed = wire::pack(records.iter().copied());
         let disk_bytes = files::disk_bytes(packed.len() as u64);
-        let has_room = state.set_aside_bytes + disk_bytes <= self.limit_bytes / SET_ASIDE_SHARE
-            && files::free_bytes(&self.folder).is_ok_and(|free| free >= self.keep_free_bytes);
-        if has_room && files::write(&self.folder.join(SET_ASIDE), name, &packed).is_ok() {
-            state.set_aside_bytes += disk_bytes;
-            state.postponed.extend((lane == Lane::Samples).then_some(Parcel { name, disk_bytes, in_memory: None }));
-        } else if lane == Lane::Samples {
-            return self.ledger.count_dropped_samples(name.records);
+        let has_room = state.set_aside.disk_bytes + disk_bytes <= self.limit_bytes / SET_ASIDE_DIVISOR
+            && files::free_bytes(&self.folder).is_ok_and(|free_bytes| free_bytes >= self.keep_free_bytes);
+        if has_room && files::write_atomically(&self.set_aside_folder(), name, &packed).is_ok() {
+            state.add_set_aside(Segment::on_disk(name, disk_bytes));
+        } else if name.has_samples() {
+            self.ledger.count_dropped_samples(name.record_count);
         } else {
             tracing::warn!(
-                records = name.records,
+                records = name.record_count,
                 "there is no room to keep refused records; their sources still have them"
             );
+            state.set_aside.record_count += name.record_count;
         }
-        state.set_aside_records += name.records;
     }
 
-    /// Puts the postponed samples back in the queue.
-    pub fn offer_postponed(&self) {
+    /// Moves the postponed samples back into the queue.
+    pub fn requeue_postponed(&self) {
         let mut state = self.state.lock();
-        for parcel in std::mem::take(&mut state.postponed) {
-            let file = parcel.name.to_string();
-            if std::fs::rename(self.folder.join(SET_ASIDE).join(&file), self.folder.join(&file)).is_ok() {
-                state.set_aside_records -= parcel.name.records;
-                state.set_aside_bytes -= parcel.disk_bytes;
-                state.insert(parcel);
+        for segment in std::mem::take(&mut state.postponed) {
+            if files::move_segment(segment.name, &self.set_aside_folder(), &self.folder).is_ok() {
+                state.set_aside.subtract(&segment);
+                state.queue.insert(segment);
             }
         }
     }
 
-    /// The gateway has answered for all of `load`. It has refused some records, and some samples for now.
-    pub fn delivered(&self, load: &Load, refused: &[&Encoded], postponed: &[&Encoded]) {
-        let mut state = self.state.lock();
-        self.set_aside(&mut state, Lane::Backlog, refused);
-        self.set_aside(&mut state, Lane::Samples, postponed);
-        self.ledger.count_dropped_samples(load.redacted);
-        load.names.iter().for_each(|name| self.forget(&mut state, *name));
-        if state.waiting.is_empty() && self.lack_of_room(&state, 0).is_none() {
-            state.trouble.take_if(|trouble| trouble.starts_with("the spool"));
-        }
-        self.nudge();
-    }
-
-    /// Every parcel so far has a lower number than this.
-    pub fn mark(&self) -> u64 {
+    /// Returns the number that the next segment will get. All existing segments have lower numbers.
+    pub fn next_segment_number(&self) -> u64 {
         self.state.lock().next_number
     }
 
-    /// The lowest number among the job records that are still waiting, apart from `load`.
-    pub fn oldest_beside(&self, load: &Load) -> Option<u64> {
+    /// Returns the lowest number among the queued job segments that are not part of `payload`.
+    pub fn oldest_job_segment_outside(&self, payload: &Payload) -> Option<u64> {
         let state = self.state.lock();
-        let oldest = |lane| {
-            let mut numbers = state.waiting.range((lane, 0)..=(lane, u64::MAX)).map(|((_, number), _)| *number);
-            numbers.find(|number| load.names.iter().all(|name| name.number != *number))
+        let oldest_with_priority = |priority| {
+            let mut numbers = state.queue.with_priority(priority).map(|segment| segment.name.number);
+            numbers.find(|number| payload.segments.iter().all(|name| name.number != *number))
         };
-        [Lane::Current, Lane::Backlog].into_iter().filter_map(oldest).min()
+        [Priority::Current, Priority::Backlog].into_iter().filter_map(oldest_with_priority).min()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.state.lock().waiting.is_empty()
+        self.state.lock().queue.is_empty()
     }
 
-    /// The spool as it will be without `load`, and what is wrong with it.
-    pub fn report(&self, load: &Load) -> (SpoolReport, Vec<String>) {
-        let has_room = self.has_room_for_backlog();
+    pub fn status(&self) -> SpoolStatus {
+        self.status_without(&Payload::default())
+    }
+
+    /// Returns the spool's status, with the sizes as they will be once `payload` has been delivered.
+    pub fn status_without(&self, payload: &Payload) -> SpoolStatus {
+        let has_room_for_backlog = self.has_room_for_backlog();
         let state = self.state.lock();
-        let find =
-            |name: &Name| [name.lane, Lane::Backlog].iter().find_map(|lane| state.waiting.get(&(*lane, name.number)));
-        let leaving = || load.names.iter().filter_map(find);
+        let mut in_payload = Totals::default();
+        for segment in payload.segments.iter().filter_map(|name| state.queue.get(*name)) {
+            in_payload.add(segment);
+        }
         let report = SpoolReport {
-            records: state.records - leaving().map(|parcel| parcel.name.records).sum::<u64>(),
-            bytes: state.bytes - leaving().map(|parcel| parcel.disk_bytes).sum::<u64>(),
+            records: state.queue.record_count() - in_payload.record_count,
+            bytes: state.queue.disk_bytes() - in_payload.disk_bytes,
             limit_bytes: self.limit_bytes,
-            set_aside: state.set_aside_records,
+            set_aside: state.set_aside.record_count,
             dropped_samples: self.ledger.dropped_samples(),
         };
-        let half_full = || (!has_room).then(|| "the spool is half full, so history waits to be read".into());
-        let withheld = (state.withheld_records > 0).then(|| {
-            format!(
+        let mut problems = Vec::new();
+        if let Some(problem) = &state.write_problem {
+            problems.push(problem.clone());
+        } else if !has_room_for_backlog {
+            problems.push("the spool is half full, so history waits to be read".into());
+        }
+        if state.withheld.record_count > 0 {
+            problems.push(format!(
                 "not sending {} read under other privacy settings: put those back, or stop the agent and delete {}",
-                counted(state.withheld_records, "record"),
+                counted(state.withheld.record_count, "record"),
                 self.folder.display()
-            )
-        });
-        (report, state.trouble.clone().or_else(half_full).into_iter().chain(withheld).collect())
+            ));
+        }
+        SpoolStatus { report, problems }
     }
+}
+
+/// Returns how many of the first `records` fit in one segment. The result is at least 1.
+fn count_for_one_segment(records: &[Encoded]) -> usize {
+    let mut count = 0;
+    let mut bytes = 0;
+    for record in records.iter().take(MAX_PAYLOAD_RECORDS as usize) {
+        bytes += record.size();
+        if bytes > MAX_PAYLOAD_BYTES {
+            break;
+        }
+        count += 1;
+    }
+    count.max(1)
 }

@@ -1,175 +1,291 @@
-//! What each job uses, from its cgroups of either version. A job's own folder counts its steps too.
+//! Measures each job's use of CPU, memory and disks, from cgroups v1 or v2. A job's cgroup includes its steps.
 
 use std::collections::{BTreeMap, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use gridscope_runtime::format::counted;
+use gridscope_runtime::text;
 use gridscope_schema::series::{EventKind, Holding, Part, TimeSeriesKey};
 use procfs::process::MountInfo;
 
+use super::job_identity::{CgroupId, JobCgroup, JobIdentity, JobResolver};
+use super::kernel_files::{number_for_key, read_if_present};
 use super::kernel_log;
-use super::owners::{Group, Lookup, Name, Owner, group_at};
-use super::probe::{Findings, Probe, Readings, member, read};
+use super::probe::{Probe, ProbeOutput, Recorder};
 
-const DEEPEST: usize = 10;
-const MAX_FOLDERS: usize = 20_000;
-/// Version 1 writes about 2^63 for no limit.
-const NO_LIMIT: u64 = 1 << 60;
+// The limits of the search for jobs, in each hierarchy.
+const MAX_SEARCH_DEPTH: usize = 10;
+const MAX_SEARCHED_FOLDERS: usize = 20_000;
+/// A memory limit of at least this many bytes means "unlimited", for which cgroups v1 writes about 2^63.
+const UNLIMITED_BYTES: u64 = 1 << 60;
+/// The cgroups v1 controllers whose files are read.
+const V1_CONTROLLERS: [&str; 4] = ["memory", "cpuacct", "cpuset", "blkio"];
 
-/// Those of version 1 first: beside them, version 2 has next to no controllers.
+/// Returns the mount points of the cgroup hierarchies.
+///
+/// The v1 hierarchies come first: on a host that has both versions, v2 has almost no controllers.
 fn hierarchies(root: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    let text = read(root.join("proc/self/mountinfo"))?.unwrap_or_default();
-    let mut mounts: Vec<MountInfo> = text
+    let mount_table = read_if_present(root.join("proc/self/mountinfo"))?.unwrap_or_default();
+    let is_v2 = |mount: &MountInfo| mount.fs_type == "cgroup2";
+    let has_v1_controller =
+        |mount: &MountInfo| V1_CONTROLLERS.iter().any(|name| mount.super_options.contains_key(*name));
+    let mut mounts: Vec<MountInfo> = mount_table
         .lines()
         .filter(|line| line.contains(" - cgroup"))
         .filter_map(|line| MountInfo::from_line(line).ok())
+        .filter(|mount| is_v2(mount) || has_v1_controller(mount))
         .collect();
-    let has_figures = |mount: &MountInfo| {
-        ["memory", "cpuacct", "cpuset", "blkio"].iter().any(|name| mount.super_options.contains_key(*name))
-    };
-    mounts.retain(|mount| mount.fs_type == "cgroup2" || has_figures(mount));
-    mounts.sort_by_key(|mount| mount.fs_type == "cgroup2");
-    Ok(mounts
-        .iter()
-        .map(|mount| root.join(mount.mount_point.strip_prefix("/").unwrap_or(&mount.mount_point)))
-        .collect())
+    mounts.sort_by_key(is_v2);
+    let below_root = |mount: &MountInfo| root.join(mount.mount_point.strip_prefix("/").unwrap_or(&mount.mount_point));
+    Ok(mounts.iter().map(below_root).collect())
 }
 
-/// Each job's folder in each hierarchy.
-fn find_jobs(root: &Path, found: &mut Findings) -> anyhow::Result<BTreeMap<Group, Vec<PathBuf>>> {
-    let mut jobs: BTreeMap<Group, Vec<PathBuf>> = BTreeMap::new();
-    for top in hierarchies(root)? {
-        let (mut due, mut seen) = (vec![(String::new(), 0)], 0);
-        while let Some((path, depth)) = due.pop() {
-            if seen >= MAX_FOLDERS {
-                found.note(format!(
-                    "the search for jobs stopped at {MAX_FOLDERS} cgroups, with {} unread",
-                    due.len() + 1
-                ));
-                break;
-            }
-            let folders = top.join(path.trim_start_matches('/')).read_dir().into_iter().flatten().flatten();
-            // People can make any folder in their own slice.
-            for entry in folders
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()) && entry.file_name() != "user.slice")
-            {
-                let below = format!("{path}/{}", entry.file_name().to_string_lossy());
-                match group_at(&below) {
-                    Some(group) => jobs.entry(group).or_default().push(entry.path()),
-                    None => due.extend((depth < DEEPEST).then_some((below, depth + 1))),
-                }
-                seen += 1;
-            }
-        }
+/// Each job's cgroup, with its folder in each hierarchy.
+type JobFolders = BTreeMap<JobCgroup, Vec<PathBuf>>;
+
+fn find_jobs(root: &Path, output: &mut ProbeOutput) -> anyhow::Result<JobFolders> {
+    let mut jobs = JobFolders::new();
+    for hierarchy in hierarchies(root)? {
+        search_hierarchy(&hierarchy, &mut jobs, output);
     }
     Ok(jobs)
 }
 
-/// A job can end between any two reads, so a file that cannot be read is only absent.
-struct Files<'a>(&'a [PathBuf]);
-
-impl Files<'_> {
-    fn text(&self, name: &str) -> Option<String> {
-        self.0.iter().find_map(|folder| std::fs::read_to_string(folder.join(name)).ok())
-    }
-
-    fn number(&self, name: &str) -> Option<u64> {
-        self.text(name)?.trim().parse().ok()
-    }
-
-    fn member(&self, file: &str, names: &[&str]) -> Option<u64> {
-        let text = self.text(file)?;
-        names.iter().find_map(|name| member(&text, name))
-    }
-
-    /// A volume's bytes are counted again on the disks under it.
-    fn disk_bytes(&self, root: &Path) -> Option<[u64; 2]> {
-        let text = self.text("blkio.throttle.io_service_bytes_recursive").or_else(|| self.text("io.stat"))?;
-        let is_stacked = |device: &str| {
-            root.join("sys/dev/block")
-                .join(device)
-                .join("slaves")
-                .read_dir()
-                .is_ok_and(|mut list| list.next().is_some())
-        };
-        let of_disks: Vec<&str> =
-            text.lines().filter(|line| line.split(' ').next().is_some_and(|device| !is_stacked(device))).collect();
-        let sum = |marks: [&str; 2]| {
-            let count = |line: &&str| {
-                marks.iter().find_map(|mark| line.split_once(mark)?.1.split(' ').next()?.parse::<u64>().ok())
-            };
-            of_disks.iter().filter_map(count).fold(0, u64::saturating_add)
-        };
-        Some([sum([" Read ", " rbytes="]), sum([" Write ", " wbytes="])])
-    }
-}
-
-/// Returns how many of its processes have been killed for memory.
-fn measure(files: &Files, owner: &Owner, root: &Path, readings: &mut Readings) -> u64 {
-    let key = |metric| TimeSeriesKey::new(metric, Part::Job, &owner.tag);
-    let nanos = files.number("cpuacct.usage").or_else(|| files.member("cpu.stat", &["usage_usec"])?.checked_mul(1000));
-    nanos.and_then(|nanos| readings.rate(key("job_cpus"), nanos, 1e-9));
-    if let Some(bytes) = files.member("memory.stat", &["total_rss", "anon"]) {
-        let limit = files
-            .number("memory.limit_in_bytes")
-            .or_else(|| files.number("memory.max"))
-            .filter(|limit| *limit < NO_LIMIT);
-        readings.level(key("job_memory"), Some(bytes as f64)).limit = limit.map(|bytes| bytes as f64);
-    }
-    for (metric, bytes) in ["job_read", "job_write"].into_iter().zip(files.disk_bytes(root).into_iter().flatten()) {
-        readings.rate(key(metric), bytes, 1.0);
-    }
-    let cores =
-        files.text("cpuset.cpus.effective").or_else(|| files.text("cpuset.cpus")).map(|list| list.trim().to_owned());
-    let holding =
-        Holding { job: owner.tag.clone(), cores: cores.filter(|list| !list.is_empty()), gpus: owner.gpus.clone() };
-    let at = readings.at;
-    readings.chunk().holdings.push((holding, at));
-
-    // Version 1 counts a kill only in the very folder of the process.
-    let in_tasks = || {
-        let top = files.0.iter().find(|folder| folder.join("memory.oom_control").exists())?;
-        let folders =
-            walkdir::WalkDir::new(top).max_depth(3).into_iter().flatten().filter(|entry| entry.file_type().is_dir());
-        folders
-            .filter_map(|entry| Files(&[entry.into_path()]).member("memory.oom_control", &["oom_kill"]))
-            .reduce(u64::saturating_add)
-    };
-    let kills = files.member("memory.events", &["oom_kill"]).or_else(in_tasks);
-    kills.inspect(|kills| _ = readings.level(key("job_oom_kills"), Some(*kills as f64))).unwrap_or(0)
-}
-
-pub fn probe(root: PathBuf, is_log_wanted: bool) -> Probe {
-    // A folder that is made anew, as for a requeue or a slot's next job, has another inode.
-    let mut known: HashMap<(Group, u64), (Owner, u64)> = HashMap::new();
-    Box::new(move |readings| {
-        let (mut before, mut lookup, mut failure) = (std::mem::take(&mut known), Lookup::default(), None);
-        let mut unnamed = 0;
-        for (group, folders) in find_jobs(&root, &mut readings.found)? {
-            let Ok(inode) = folders[0].metadata().map(|folder| folder.ino()) else { continue };
-            let name = (group, inode);
-            let mut look_up =
-                || lookup.owner(&name.0, &root, &folders[0]).map_err(|error| failure = Some(error)).ok()?;
-            let Some((owner, known_kills)) = before.remove(&name).or_else(|| Some((look_up()?, 0))) else {
-                // A slot's cgroup can outlast its job.
-                unnamed += u64::from(matches!(name.0.name, Name::SlurmUnique(_)));
+fn search_hierarchy(hierarchy: &Path, jobs: &mut JobFolders, output: &mut ProbeOutput) {
+    // The cgroups that are still to be listed, each as its path within the hierarchy and its depth.
+    let mut pending = vec![(String::new(), 0)];
+    let mut folder_count = 0;
+    while let Some((path, depth)) = pending.pop() {
+        if folder_count >= MAX_SEARCHED_FOLDERS {
+            let unread_count = pending.len() + 1;
+            output.add_note(format!(
+                "the search for jobs stopped at {MAX_SEARCHED_FOLDERS} cgroups, with {unread_count} unread"
+            ));
+            return;
+        }
+        let Ok(entries) = hierarchy.join(path.trim_start_matches('/')).read_dir() else { continue };
+        for entry in entries.flatten() {
+            let is_folder = entry.file_type().is_ok_and(|file_type| file_type.is_dir());
+            // Users can create cgroups with any name in their own slice, and could imitate a job there.
+            if !is_folder || entry.file_name() == "user.slice" {
                 continue;
-            };
-            (readings.host, readings.lifetime) = (name.0.node.clone(), inode);
-            let kills = measure(&Files(&folders), &owner, &root, readings);
-            // The kernel's log has the very second and the process, but names the job only where its folder does.
-            let is_logged =
-                || matches!(name.0.name, Name::SlurmJob(_)) && is_log_wanted && kernel_log::is_readable(&root);
-            if kills > known_kills && !is_logged() {
-                let text = format!("the kernel killed {} of the job for memory", counted(kills - known_kills, "task"));
-                readings.event(readings.at, EventKind::OutOfMemory, Some(owner.tag.clone()), &text);
             }
-            known.insert(name, (owner, kills));
+            folder_count += 1;
+            let child_path = format!("{path}/{}", entry.file_name().to_string_lossy());
+            if let Some(cgroup) = JobCgroup::parse(&child_path) {
+                jobs.entry(cgroup).or_default().push(entry.path());
+            } else if depth < MAX_SEARCH_DEPTH {
+                pending.push((child_path, depth + 1));
+            }
         }
-        if unnamed > 0 {
-            readings.found.note(format!("left out {} whose id no slurmstepd shows", counted(unnamed, "job")));
+    }
+}
+
+/// Reads a cgroup's files, each from the first of its folders that has the file.
+///
+/// A job can end between any two reads, so a file that cannot be read counts as absent. Where two names are tried for
+/// one value, they are its names in v1 and in v2.
+struct CgroupFiles<'a> {
+    folders: &'a [PathBuf],
+}
+
+#[derive(Default)]
+struct DiskBytes {
+    read: u64,
+    written: u64,
+}
+
+impl CgroupFiles<'_> {
+    fn text(&self, file: &str) -> Option<String> {
+        self.folders.iter().find_map(|folder| text::read_file(folder.join(file)).ok())
+    }
+
+    fn number(&self, file: &str) -> Option<u64> {
+        self.text(file)?.trim().parse().ok()
+    }
+
+    /// Returns the number for the first of `keys` that a file has.
+    fn keyed_number(&self, file: &str, keys: &[&str]) -> Option<u64> {
+        let content = self.text(file)?;
+        keys.iter().find_map(|key| number_for_key(&content, key))
+    }
+
+    fn cpu_nanoseconds(&self) -> Option<u64> {
+        self.number("cpuacct.usage").or_else(|| self.keyed_number("cpu.stat", &["usage_usec"])?.checked_mul(1000))
+    }
+
+    /// Returns the job's anonymous memory, which does not include the page cache.
+    fn memory_bytes(&self) -> Option<u64> {
+        self.keyed_number("memory.stat", &["total_rss", "anon"])
+    }
+
+    fn memory_limit_bytes(&self) -> Option<u64> {
+        let limit = self.number("memory.limit_in_bytes").or_else(|| self.number("memory.max"))?;
+        (limit < UNLIMITED_BYTES).then_some(limit)
+    }
+
+    /// Returns the cores that the job is confined to, as a list such as `0-3,8`.
+    fn cores(&self) -> Option<String> {
+        let content = self.text("cpuset.cpus.effective").or_else(|| self.text("cpuset.cpus"))?;
+        let list = content.trim();
+        (!list.is_empty()).then(|| list.to_owned())
+    }
+
+    /// Returns the job's I/O on physical disks. Stacked devices are skipped, because the disks below them count the
+    /// same bytes again.
+    fn disk_bytes(&self, root: &Path) -> Option<DiskBytes> {
+        let content = self.text("blkio.throttle.io_service_bytes_recursive").or_else(|| self.text("io.stat"))?;
+        let mut total = DiskBytes::default();
+        for line in content.lines() {
+            let device = line.split(' ').next().unwrap_or_default();
+            if !is_stacked_device(root, device) {
+                total.read = total.read.saturating_add(number_after(line, [" Read ", " rbytes="]).unwrap_or(0));
+                total.written = total.written.saturating_add(number_after(line, [" Write ", " wbytes="]).unwrap_or(0));
+            }
         }
-        failure.map_or(Ok(()), |error| Err(error.context("cannot tell which job a slot has")))
+        Some(total)
+    }
+
+    /// Returns how many of the job's processes the OOM killer has killed.
+    fn oom_kills(&self) -> Option<u64> {
+        self.keyed_number("memory.events", &["oom_kill"]).or_else(|| self.v1_oom_kills())
+    }
+
+    /// Sums the kills in the job's cgroup and below. cgroups v1 counts a kill only in the process's own cgroup.
+    fn v1_oom_kills(&self) -> Option<u64> {
+        let job_folder = self.folders.iter().find(|folder| folder.join("memory.oom_control").exists())?;
+        let entries = walkdir::WalkDir::new(job_folder).max_depth(3).into_iter().flatten();
+        let subfolders = entries.filter(|entry| entry.file_type().is_dir()).map(walkdir::DirEntry::into_path);
+        subfolders
+            .filter_map(|folder| CgroupFiles { folders: &[folder] }.keyed_number("memory.oom_control", &["oom_kill"]))
+            .reduce(u64::saturating_add)
+    }
+}
+
+/// Returns whether the block device `MAJOR:MINOR` is built on other devices, as a logical volume is.
+fn is_stacked_device(root: &Path, device: &str) -> bool {
+    let underlying_devices = root.join("sys/dev/block").join(device).join("slaves");
+    underlying_devices.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+}
+
+/// Returns the number that follows either of `labels` in a line.
+fn number_after(line: &str, labels: [&str; 2]) -> Option<u64> {
+    labels.iter().find_map(|label| {
+        let (_, rest) = line.split_once(label)?;
+        rest.split(' ').next()?.parse().ok()
     })
+}
+
+/// Records one job's values. Returns the job's total number of OOM kills.
+fn record_job(files: &CgroupFiles, job: &JobIdentity, root: &Path, recorder: &mut Recorder) -> u64 {
+    let key = |metric| TimeSeriesKey::new(metric, Part::Job, &job.tag);
+    if let Some(nanoseconds) = files.cpu_nanoseconds() {
+        recorder.rate(key("job_cpus"), nanoseconds, 1e-9);
+    }
+    if let Some(bytes) = files.memory_bytes() {
+        let series = recorder.gauge(key("job_memory"), Some(bytes as f64));
+        series.limit = files.memory_limit_bytes().map(|limit| limit as f64);
+    }
+    if let Some(bytes) = files.disk_bytes(root) {
+        recorder.rate(key("job_read"), bytes.read, 1.0);
+        recorder.rate(key("job_write"), bytes.written, 1.0);
+    }
+    let holding = Holding { job: job.tag.clone(), cores: files.cores(), gpus: job.gpus.clone() };
+    let at = recorder.at;
+    recorder.chunk().holdings.push((holding, at));
+
+    let Some(oom_kills) = files.oom_kills() else { return 0 };
+    recorder.gauge(key("job_oom_kills"), Some(oom_kills as f64));
+    oom_kills
+}
+
+/// One lifetime of a job's cgroup. A cgroup that is created again, for a requeue or a slot's next job, has a new inode.
+#[derive(PartialEq, Eq, Hash)]
+struct CgroupInstance {
+    cgroup: JobCgroup,
+    inode: u64,
+}
+
+/// What is remembered about a job from one sample to the next.
+struct TrackedJob {
+    identity: JobIdentity,
+    oom_kills: u64,
+}
+
+struct JobsProbe {
+    root: PathBuf,
+    is_kernel_log_enabled: bool,
+    tracked_jobs: HashMap<CgroupInstance, TrackedJob>,
+}
+
+impl JobsProbe {
+    fn sample(&mut self, recorder: &mut Recorder) -> anyhow::Result<()> {
+        let mut previous_jobs = std::mem::take(&mut self.tracked_jobs);
+        let mut resolver = JobResolver::default();
+        let mut resolve_error = None;
+        let mut unidentified_count = 0;
+        for (cgroup, folders) in find_jobs(&self.root, &mut recorder.output)? {
+            let Ok(metadata) = folders[0].metadata() else { continue };
+            let instance = CgroupInstance { cgroup, inode: metadata.ino() };
+            let mut job = match previous_jobs.remove(&instance) {
+                Some(job) => job,
+                None => match resolver.resolve(&instance.cgroup, &self.root, &folders[0]) {
+                    Ok(Some(identity)) => TrackedJob { identity, oom_kills: 0 },
+                    Ok(None) => {
+                        // A slot without a job is normal: its cgroup can outlast the job.
+                        if matches!(instance.cgroup.id, CgroupId::SlurmUnique(_)) {
+                            unidentified_count += 1;
+                        }
+                        continue;
+                    }
+                    Err(error) => {
+                        resolve_error = Some(error);
+                        continue;
+                    }
+                },
+            };
+            self.sample_job(&instance, &folders, &mut job, recorder);
+            self.tracked_jobs.insert(instance, job);
+        }
+        if unidentified_count > 0 {
+            let jobs = counted(unidentified_count, "job");
+            recorder.output.add_note(format!("left out {jobs} whose id no slurmstepd shows"));
+        }
+        match resolve_error {
+            Some(error) => Err(error.context("cannot tell which job a slot has")),
+            None => Ok(()),
+        }
+    }
+
+    /// Records one job's values, and an event if the OOM killer has struck since the previous sample.
+    fn sample_job(
+        &self,
+        instance: &CgroupInstance,
+        folders: &[PathBuf],
+        job: &mut TrackedJob,
+        recorder: &mut Recorder,
+    ) {
+        recorder.host = instance.cgroup.node.clone();
+        recorder.counter_generation = instance.inode;
+        let oom_kills = record_job(&CgroupFiles { folders }, &job.identity, &self.root, recorder);
+        if oom_kills > job.oom_kills && !self.kernel_log_reports_kills(&instance.cgroup) {
+            let text =
+                format!("the kernel killed {} of the job for memory", counted(oom_kills - job.oom_kills, "task"));
+            recorder.event(recorder.at, EventKind::OutOfMemory, Some(job.identity.tag.clone()), &text);
+        }
+        job.oom_kills = oom_kills;
+    }
+
+    /// Returns whether the `kernel_log` probe reports this cgroup's OOM kills.
+    ///
+    /// The kernel's log has the exact time and the process, but identifies the job only if the cgroup's name does.
+    fn kernel_log_reports_kills(&self, cgroup: &JobCgroup) -> bool {
+        matches!(cgroup.id, CgroupId::SlurmJob(_)) && self.is_kernel_log_enabled && kernel_log::is_readable(&self.root)
+    }
+}
+
+pub fn probe(root: PathBuf, is_kernel_log_enabled: bool) -> Probe {
+    let mut probe = JobsProbe { root, is_kernel_log_enabled, tracked_jobs: HashMap::new() };
+    Box::new(move |recorder| probe.sample(recorder))
 }

@@ -1,77 +1,113 @@
-//! dcgm-exporter's page, the only source of SM activity and NVLink traffic before Hopper.
+//! Reads dcgm-exporter's metrics page. On GPUs before Hopper, it is the only source of SM activity and NVLink traffic.
 
 use std::time::Duration;
 
+use anyhow::Context;
+use gridscope_runtime::text;
 use gridscope_schema::series::{Part, TimeSeriesKey};
 use gridscope_transport::client;
 use gridscope_transport::client::{Client, ClientCredential};
 use tokio::runtime::Handle;
 
-use super::probe::{Probe, Readings};
+use super::probe::{Probe, Recorder, device_key};
 
-const FIELDS: [(&str, &str, f64); 13] = [
-    ("DCGM_FI_PROF_SM_ACTIVE", "gpu_sm_active", 100.0),
-    ("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", "gpu_tensor_active", 100.0),
-    ("DCGM_FI_PROF_PCIE_RX_BYTES", "gpu_pcie_in", 1.0),
-    ("DCGM_FI_PROF_PCIE_TX_BYTES", "gpu_pcie_out", 1.0),
-    ("DCGM_FI_PROF_NVLINK_RX_BYTES", "gpu_nvlink_in", 1.0),
-    ("DCGM_FI_PROF_NVLINK_TX_BYTES", "gpu_nvlink_out", 1.0),
-    ("DCGM_FI_DEV_GPU_UTIL", "gpu_used", 1.0),
-    ("DCGM_FI_DEV_MEM_COPY_UTIL", "gpu_memory_busy", 1.0),
-    ("DCGM_FI_DEV_FB_USED", "gpu_memory", 1_048_576.0),
-    ("DCGM_FI_DEV_POWER_USAGE", "gpu_power", 1.0),
-    ("DCGM_FI_DEV_GPU_TEMP", "gpu_temperature", 1.0),
-    ("DCGM_FI_DEV_SM_CLOCK", "gpu_clock", 1e6),
-    ("DCGM_FI_DEV_MEM_CLOCK", "gpu_memory_clock", 1e6),
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_PAGE_BYTES: usize = 8 << 20;
+
+/// A DCGM field that is read.
+struct DcgmField {
+    name: &'static str,
+    metric: &'static str,
+    /// The factor that converts the field's values to the metric's unit.
+    scale: f64,
+}
+
+const FIELDS: [DcgmField; 13] = [
+    DcgmField { name: "DCGM_FI_PROF_SM_ACTIVE", metric: "gpu_sm_active", scale: 100.0 },
+    DcgmField { name: "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", metric: "gpu_tensor_active", scale: 100.0 },
+    DcgmField { name: "DCGM_FI_PROF_PCIE_RX_BYTES", metric: "gpu_pcie_in", scale: 1.0 },
+    DcgmField { name: "DCGM_FI_PROF_PCIE_TX_BYTES", metric: "gpu_pcie_out", scale: 1.0 },
+    DcgmField { name: "DCGM_FI_PROF_NVLINK_RX_BYTES", metric: "gpu_nvlink_in", scale: 1.0 },
+    DcgmField { name: "DCGM_FI_PROF_NVLINK_TX_BYTES", metric: "gpu_nvlink_out", scale: 1.0 },
+    DcgmField { name: "DCGM_FI_DEV_GPU_UTIL", metric: "gpu_used", scale: 1.0 },
+    DcgmField { name: "DCGM_FI_DEV_MEM_COPY_UTIL", metric: "gpu_memory_busy", scale: 1.0 },
+    DcgmField { name: "DCGM_FI_DEV_FB_USED", metric: "gpu_memory", scale: 1_048_576.0 },
+    DcgmField { name: "DCGM_FI_DEV_POWER_USAGE", metric: "gpu_power", scale: 1.0 },
+    DcgmField { name: "DCGM_FI_DEV_GPU_TEMP", metric: "gpu_temperature", scale: 1.0 },
+    DcgmField { name: "DCGM_FI_DEV_SM_CLOCK", metric: "gpu_clock", scale: 1e6 },
+    DcgmField { name: "DCGM_FI_DEV_MEM_CLOCK", metric: "gpu_memory_clock", scale: 1e6 },
 ];
 
-/// `NAME{LABEL="VALUE",...} VALUE`. `None` if it is one of our fields, and is not like that.
-fn take(line: &str, by_device_file: bool, readings: &mut Readings) -> Option<()> {
-    let Some((_, metric, scale)) = FIELDS.iter().find(|(name, ..)| line.split(['{', ' ']).next() == Some(name)) else {
-        return Some(());
-    };
-    let (labels, value) = line.split_once('{')?.1.rsplit_once('}')?;
-    let label = |name: &str| {
-        labels
-            .split("\",")
-            .find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix("=\""))
-            .map(|it| it.trim_end_matches('"'))
-    };
-    let (uuid, value) = (label("UUID").or(label("uuid"))?, value.split_whitespace().next()?.parse::<f64>().ok()?);
-    let index = label("device")
-        .and_then(|file| file.strip_prefix("nvidia"))
-        .filter(|_| by_device_file)
-        .or(label("gpu"))
-        .and_then(|number| number.parse().ok());
-    // A MIG instance's line repeats its GPU's power, temperature and clocks, and has its own share of the rest.
-    match label("GPU_I_ID")
-        .filter(|_| !["gpu_power", "gpu_temperature", "gpu_clock", "gpu_memory_clock"].contains(metric))
-    {
-        Some(instance) => {
-            _ = readings
-                .level(TimeSeriesKey::new(metric, Part::Device, format!("{uuid}/{instance}")), Some(value * scale))
-        }
-        None => readings.level(TimeSeriesKey::new(metric, Part::Gpu, uuid), Some(value * scale)).index = index,
+/// For these metrics, a MIG instance's line repeats the value of the whole GPU. For the rest, it has the instance's
+/// share.
+const WHOLE_GPU_METRICS: [&str; 4] = ["gpu_power", "gpu_temperature", "gpu_clock", "gpu_memory_clock"];
+
+/// One line of the page: `NAME{LABEL="VALUE",...} VALUE`.
+struct MetricLine<'a> {
+    labels: &'a str,
+    gpu_uuid: &'a str,
+    value: f64,
+}
+
+impl<'a> MetricLine<'a> {
+    fn parse(line: &'a str) -> Option<MetricLine<'a>> {
+        let (_name, rest) = line.split_once('{')?;
+        let (labels, after_labels) = rest.rsplit_once('}')?;
+        let gpu_uuid = label(labels, "UUID").or(label(labels, "uuid"))?;
+        let value = after_labels.split_whitespace().next()?.parse().ok()?;
+        Some(MetricLine { labels, gpu_uuid, value })
     }
-    Some(())
+
+    /// Returns the number by which the scheduler knows the GPU.
+    fn gpu_index(&self, by_device_file: bool) -> Option<u32> {
+        if by_device_file && let Some(minor) = label(self.labels, "device").and_then(|file| file.strip_prefix("nvidia"))
+        {
+            return minor.parse().ok();
+        }
+        label(self.labels, "gpu")?.parse().ok()
+    }
+}
+
+fn label<'a>(labels: &'a str, name: &str) -> Option<&'a str> {
+    let value = labels.split("\",").find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix("=\""))?;
+    Some(value.trim_end_matches('"'))
+}
+
+fn record_line(field: &DcgmField, line: &MetricLine, by_device_file: bool, recorder: &mut Recorder) {
+    let value = Some(line.value * field.scale);
+    if let Some(instance) = label(line.labels, "GPU_I_ID")
+        && !WHOLE_GPU_METRICS.contains(&field.metric)
+    {
+        recorder.gauge(device_key(field.metric, format!("{}/{instance}", line.gpu_uuid)), value);
+    } else {
+        let series = recorder.gauge(TimeSeriesKey::new(field.metric, Part::Gpu, line.gpu_uuid), value);
+        series.index = line.gpu_index(by_device_file);
+    }
+}
+
+fn record_page(page: &str, by_device_file: bool, recorder: &mut Recorder) -> anyhow::Result<()> {
+    for (index, line) in page.lines().enumerate() {
+        let name = line.split(['{', ' ']).next().unwrap_or_default();
+        let Some(field) = FIELDS.iter().find(|field| field.name == name) else { continue };
+        match MetricLine::parse(line) {
+            Some(parsed) => record_line(field, &parsed, by_device_file, recorder),
+            None => recorder.output.add_note(format!("skipped line {}, which has no UUID or no number", index + 1)),
+        }
+    }
+    let output = &mut recorder.output;
+    anyhow::ensure!(!output.hosts.is_empty(), "its page has none of the fields that are read");
+    let has_sm_activity = output.hosts.values().any(|chunk| chunk.tracks_of("gpu_sm_active").next().is_some());
+    if !has_sm_activity {
+        output.add_note("there is no SM activity: add DCGM_FI_PROF_SM_ACTIVE to its counters".into());
+    }
+    Ok(())
 }
 
 pub fn probe(url: &str, by_device_file: bool, runtime: Handle) -> anyhow::Result<Probe> {
-    let client = Client::new(&client::parse_url(url)?, None, ClientCredential::Nothing)
-        .map_err(|error| error.context("node.dcgm_url"))?;
-    Ok(Box::new(move |readings| {
-        let page = runtime
-            .block_on(client.send(client.get(), Duration::from_secs(10), 8 << 20))
-            .map_err(|failure| anyhow::anyhow!("{failure}"))?;
-        for (number, line) in (1..).zip(String::from_utf8_lossy(&page).lines()) {
-            take(line, by_device_file, readings).unwrap_or_else(|| {
-                readings.found.note(format!("skipped line {number}, which has no UUID or no number"))
-            });
-        }
-        anyhow::ensure!(!readings.found.hosts.is_empty(), "its page has none of the fields that are read");
-        if !readings.found.hosts.values().any(|chunk| chunk.tracks_of("gpu_sm_active").next().is_some()) {
-            readings.found.note("there is no SM activity: add DCGM_FI_PROF_SM_ACTIVE to its counters".into());
-        }
-        Ok(())
+    let url = client::parse_url(url)?;
+    let client = Client::new(&url, None, ClientCredential::Nothing).context("node.dcgm_url")?;
+    Ok(Box::new(move |recorder| {
+        let page = runtime.block_on(client.send(client.get(), REQUEST_TIMEOUT, MAX_PAGE_BYTES))?;
+        record_page(&text::decode(&page), by_device_file, recorder)
     }))
 }

@@ -1,61 +1,87 @@
-//! Network interfaces, InfiniBand ports and disks.
+//! Measures the traffic of network interfaces, InfiniBand ports and disks.
 
 use std::path::Path;
 
-use gridscope_schema::series::{Part, TimeSeriesKey};
 use procfs::net::InterfaceDeviceStatus;
 use procfs::{DiskStats, FromBufRead};
 
-use super::probe::{Readings, entries, number, read};
+use super::kernel_files::{list_folder, read_if_present, read_number};
+use super::probe::{Recorder, device_key};
 
-/// Only interfaces with hardware behind them, as bonds, bridges and VLANs carry the same bytes again.
-pub fn network(root: &Path, readings: &mut Readings) -> anyhow::Result<()> {
-    let Some(text) = read(root.join("proc/net/dev"))? else { return Ok(()) };
-    for (name, status) in InterfaceDeviceStatus::from_buf_read(text.as_bytes())?.0 {
-        if root.join("sys/class/net").join(&name).join("device").exists() {
-            readings.rate(TimeSeriesKey::new("network_in", Part::Device, &name), status.recv_bytes, 1.0);
-            readings.rate(TimeSeriesKey::new("network_out", Part::Device, &name), status.sent_bytes, 1.0);
+const SECTOR_BYTES: f64 = 512.0;
+/// InfiniBand counts data in words of this size.
+const INFINIBAND_WORD_BYTES: f64 = 4.0;
+const BYTES_PER_GIGABIT: f64 = 1.25e8;
+
+struct InfinibandCounter {
+    metric: &'static str,
+    file: &'static str,
+    /// Whether the file counts words of data, and not packets.
+    counts_data: bool,
+}
+
+const INFINIBAND_COUNTERS: [InfinibandCounter; 4] = [
+    InfinibandCounter { metric: "infiniband_in", file: "port_rcv_data", counts_data: true },
+    InfinibandCounter { metric: "infiniband_out", file: "port_xmit_data", counts_data: true },
+    InfinibandCounter { metric: "infiniband_packets_in", file: "port_rcv_packets", counts_data: false },
+    InfinibandCounter { metric: "infiniband_packets_out", file: "port_xmit_packets", counts_data: false },
+];
+
+/// Records the traffic of physical interfaces. Bonds, bridges and VLANs would count the same bytes again.
+pub fn network(root: &Path, recorder: &mut Recorder) -> anyhow::Result<()> {
+    let Some(content) = read_if_present(root.join("proc/net/dev"))? else { return Ok(()) };
+    let InterfaceDeviceStatus(interfaces) = InterfaceDeviceStatus::from_buf_read(content.as_bytes())?;
+    for (name, status) in interfaces {
+        let is_physical = root.join("sys/class/net").join(&name).join("device").exists();
+        if is_physical {
+            recorder.rate(device_key("network_in", &name), status.recv_bytes, 1.0);
+            recorder.rate(device_key("network_out", &name), status.sent_bytes, 1.0);
         }
     }
     Ok(())
 }
 
-pub fn infiniband(root: &Path, readings: &mut Readings) -> anyhow::Result<()> {
-    // Data is counted in words of four bytes.
-    let counters = [
-        ("infiniband_in", "port_rcv_data", 4.0),
-        ("infiniband_out", "port_xmit_data", 4.0),
-        ("infiniband_packets_in", "port_rcv_packets", 1.0),
-        ("infiniband_packets_out", "port_xmit_packets", 1.0),
-    ];
-    for (adapter, folder) in entries(root.join("sys/class/infiniband"))? {
-        for (port, folder) in entries(folder.join("ports"))? {
-            let gigabits = read(folder.join("rate"))?.and_then(|text| text.split(' ').next()?.parse::<f64>().ok());
-            for (metric, file, scale) in counters {
-                let key = TimeSeriesKey::new(metric, Part::Device, format!("{adapter}/{port}"));
-                let track = match number(folder.join("counters").join(file))? {
-                    // An old counter stays at its greatest value.
-                    Some(count) if count == u64::from(u32::MAX) => Some(readings.level(key, None)),
-                    Some(count) => readings.rate(key, count, scale),
-                    None => None,
-                };
-                track
-                    .into_iter()
-                    .filter(|_| scale > 1.0)
-                    .for_each(|track| track.limit = gigabits.map(|rate| rate * 1.25e8));
-            }
+/// Records the traffic of each InfiniBand port, with the link's rate as the limit.
+pub fn infiniband(root: &Path, recorder: &mut Recorder) -> anyhow::Result<()> {
+    for (adapter, adapter_folder) in list_folder(root.join("sys/class/infiniband"))? {
+        for (port, port_folder) in list_folder(adapter_folder.join("ports"))? {
+            record_infiniband_port(&format!("{adapter}/{port}"), &port_folder, recorder)?;
         }
     }
     Ok(())
 }
 
-/// Only whole disks with hardware behind them, as partitions and arrays repeat their sectors.
-pub fn disks(root: &Path, readings: &mut Readings) -> anyhow::Result<()> {
-    let Some(text) = read(root.join("proc/diskstats"))? else { return Ok(()) };
-    for disk in DiskStats::from_buf_read(text.as_bytes())?.0 {
-        if root.join("sys/block").join(&disk.name).join("device").exists() {
-            readings.rate(TimeSeriesKey::new("disk_read", Part::Device, &disk.name), disk.sectors_read, 512.0);
-            readings.rate(TimeSeriesKey::new("disk_write", Part::Device, &disk.name), disk.sectors_written, 512.0);
+fn record_infiniband_port(port: &str, folder: &Path, recorder: &mut Recorder) -> anyhow::Result<()> {
+    // The file reads like `200 Gb/sec (4X HDR)`.
+    let link_rate = read_if_present(folder.join("rate"))?;
+    let gigabits_per_second = link_rate.and_then(|text| text.split(' ').next()?.parse::<f64>().ok());
+    for counter in INFINIBAND_COUNTERS {
+        let Some(count) = read_number(folder.join("counters").join(counter.file))? else { continue };
+        let key = device_key(counter.metric, port);
+        // An old adapter's 32-bit counter stops at its maximum, which gives a gap.
+        let series = if count == u64::from(u32::MAX) {
+            Some(recorder.gauge(key, None))
+        } else {
+            recorder.rate(key, count, if counter.counts_data { INFINIBAND_WORD_BYTES } else { 1.0 })
+        };
+        if let Some(series) = series
+            && counter.counts_data
+        {
+            series.limit = gigabits_per_second.map(|gigabits| gigabits * BYTES_PER_GIGABIT);
+        }
+    }
+    Ok(())
+}
+
+/// Records the traffic of whole physical disks. Partitions and arrays would count the same sectors again.
+pub fn disks(root: &Path, recorder: &mut Recorder) -> anyhow::Result<()> {
+    let Some(content) = read_if_present(root.join("proc/diskstats"))? else { return Ok(()) };
+    let DiskStats(disks) = DiskStats::from_buf_read(content.as_bytes())?;
+    for disk in disks {
+        let is_physical = root.join("sys/block").join(&disk.name).join("device").exists();
+        if is_physical {
+            recorder.rate(device_key("disk_read", &disk.name), disk.sectors_read, SECTOR_BYTES);
+            recorder.rate(device_key("disk_write", &disk.name), disk.sectors_written, SECTOR_BYTES);
         }
     }
     Ok(())

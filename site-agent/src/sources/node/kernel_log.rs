@@ -1,4 +1,4 @@
-//! The errors in the kernel's log, from when the sampler started.
+//! Turns errors in the kernel's log into events. Messages from before the sampler started are ignored.
 
 use std::fs::File;
 use std::io;
@@ -7,97 +7,181 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use gridscope_runtime::text;
+use gridscope_schema::UnixSeconds;
 use gridscope_schema::series::{EventKind, tag};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::owners::{Group, Name, group_around};
-use super::probe::{Probe, Readings};
+use super::job_identity::{CgroupId, JobCgroup};
+use super::probe::{Probe, Recorder, THIS_HOST};
 
-/// In one sample. A failing machine can log without end.
+/// The limit on the lines that are read for one sample. A failing machine can log without end.
 const MAX_LINES: usize = 20_000;
-const MAX_OF_A_KIND: usize = 10;
+/// The limit on the events of one kind and one job in one sample.
+const MAX_SIMILAR_EVENTS: usize = 10;
+/// Programs can write to the log too, but only with at least this priority value. Lower values are the kernel's own.
+const MIN_USER_PRIORITY: i64 = 8;
+/// The size of the read buffer. Each read from `/dev/kmsg` must have room for a whole record.
+const BUFFER_BYTES: usize = 16 << 10;
 
 fn open(root: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32).open(root.join("dev/kmsg"))
+}
+
+fn open_at_end(root: &Path) -> io::Result<BufReader<File>> {
+    let mut file = open(root)?;
+    file.seek(SeekFrom::End(0))?;
+    Ok(BufReader::with_capacity(BUFFER_BYTES, file))
 }
 
 pub fn is_readable(root: &Path) -> bool {
     open(root).is_ok()
 }
 
-/// One kill for memory logs many lines, of which one has the cgroup.
-fn kind(message: &str) -> Option<EventKind> {
+/// Returns the kind of error that a message reports, or `None` if the message is of no interest.
+fn classify(message: &str) -> Option<EventKind> {
     let message = message.to_ascii_lowercase();
-    let has = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
-    let is_of_task_list =
-        message.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(|c: char| c.is_ascii_digit()));
-    Some(match () {
-        () if message.starts_with("oom-kill:constraint=") => EventKind::OutOfMemory,
-        () if has(&["segfault at", "general protection fault ip"]) => EventKind::Segfault,
-        () if has(&["nvrm: xid"]) => EventKind::Xid,
-        () if has(&["blocked for more than"]) => EventKind::HungTask,
-        // A process or a cgroup may have any name, and must not pass for the hardware.
-        () if is_of_task_list || has(&[" process ", "comm:", "comm=", "oom-killer", "memory cgroup"]) => return None,
-        () if has(&["[hardware error]", "machine check", "aer: uncorrected"])
-            || has(&["edac"]) && has(&[" ce ", " ue "]) =>
-        {
-            EventKind::Hardware
-        }
-        () if has(&["link is down", "link down", "linkdownedcounter"]) => EventKind::LinkDown,
-        () if has(&["lustreerror", "not responding", "i/o error"]) => EventKind::FileSystem,
-        () => return None,
-    })
-}
-
-/// `PRIORITY,SEQUENCE,MICROSECONDS,FLAGS;MESSAGE`. Only the kernel's own count: programs can write there too.
-fn take(line: &str, since: i64, readings: &mut Readings) -> Option<()> {
-    let (head, message) = line.trim_end().split_once(';')?;
-    let mut numbers = head.split(',').map(|number| number.parse::<i64>().ok());
-    let (_, micros, kind) = (numbers.next()?.filter(|priority| *priority < 8)?, numbers.nth(1)??, kind(message)?);
-    let age = clock_gettime(ClockId::Monotonic).tv_sec.saturating_sub(micros / 1_000_000);
-    let at = readings.at.saturating_sub(age).clamp(since.min(readings.at), readings.at);
-    let member = |name: &str| {
-        message.split(',').find_map(|part| part.strip_prefix(name)).filter(|_| kind == EventKind::OutOfMemory)
-    };
-    let (node, job) = match member("task_memcg=").and_then(group_around) {
-        Some(Group { node, name: Name::SlurmJob(id) }) => (node, Some(tag::slurm(&id))),
-        // The job's own cgroup tells of it.
-        Some(_) => return None,
-        None => (String::new(), None),
-    };
-    let text = member("task=").map(|task| format!("the kernel killed {task} for memory"));
-    readings.host = node;
-    let alike = readings.chunk().events.iter().filter(|event| event.kind == kind && event.job == job).count();
-    if alike >= MAX_OF_A_KIND {
-        readings.found.over_limit += 1;
-        readings.found.note(format!("lines are left out, as a sample has at most {MAX_OF_A_KIND} of one kind"));
+    let has_any = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+    // One OOM kill logs many lines. Only the line that names the cgroup counts.
+    if message.starts_with("oom-kill:constraint=") {
+        return Some(EventKind::OutOfMemory);
     }
-    (alike < MAX_OF_A_KIND).then(|| readings.event(at, kind, job, text.as_deref().unwrap_or(message)))
+    if has_any(&["segfault at", "general protection fault ip"]) {
+        return Some(EventKind::Segfault);
+    }
+    if has_any(&["nvrm: xid"]) {
+        return Some(EventKind::Xid);
+    }
+    if has_any(&["blocked for more than"]) {
+        return Some(EventKind::HungTask);
+    }
+    // A user can give a process or a cgroup any name. A message that has such a name must not pass for a hardware
+    // error.
+    if is_task_list_row(&message) || has_any(&[" process ", "comm:", "comm=", "oom-killer", "memory cgroup"]) {
+        return None;
+    }
+    let is_memory_error = has_any(&["edac"]) && has_any(&[" ce ", " ue "]);
+    if is_memory_error || has_any(&["[hardware error]", "machine check", "aer: uncorrected"]) {
+        return Some(EventKind::Hardware);
+    }
+    if has_any(&["link is down", "link down", "linkdownedcounter"]) {
+        return Some(EventKind::LinkDown);
+    }
+    if has_any(&["lustreerror", "not responding", "i/o error"]) {
+        return Some(EventKind::FileSystem);
+    }
+    None
 }
 
-pub fn probe(root: PathBuf) -> Probe {
-    let (mut log, mut since) = (None, 0);
-    Box::new(move |readings| {
-        let log = match (&mut log, || open(&root).and_then(|mut file| file.seek(SeekFrom::End(0)).map(|_| file))) {
-            (Some(log), _) => log,
-            (None, open) => match open() {
+/// Returns whether a message is a row of the OOM killer's list of tasks, which starts with `[  PID]`.
+fn is_task_list_row(message: &str) -> bool {
+    message.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(|first: char| first.is_ascii_digit()))
+}
+
+/// An error that the kernel has logged.
+struct KernelError<'a> {
+    kind: EventKind,
+    microseconds_since_boot: i64,
+    message: &'a str,
+}
+
+impl<'a> KernelError<'a> {
+    /// Parses the line `PRIORITY,SEQUENCE,MICROSECONDS,FLAGS;MESSAGE`. Returns `None` unless it is an error from the
+    /// kernel itself.
+    fn parse(line: &'a str) -> Option<KernelError<'a>> {
+        let (header, message) = line.trim_end().split_once(';')?;
+        let mut fields = header.split(',');
+        let priority: i64 = fields.next()?.parse().ok()?;
+        if priority >= MIN_USER_PRIORITY {
+            return None;
+        }
+        let _sequence = fields.next()?;
+        let microseconds_since_boot = fields.next()?.parse().ok()?;
+        Some(KernelError { kind: classify(message)?, microseconds_since_boot, message })
+    }
+
+    /// Returns the Unix time of the error, clamped to the interval between the previous sample and the current sample.
+    fn time(&self, previous_sample: UnixSeconds, current_sample: UnixSeconds) -> UnixSeconds {
+        let seconds_since_boot = clock_gettime(ClockId::Monotonic).tv_sec;
+        let age = seconds_since_boot.saturating_sub(self.microseconds_since_boot / 1_000_000);
+        current_sample.saturating_sub(age).clamp(previous_sample.min(current_sample), current_sample)
+    }
+
+    /// Returns the value after `prefix` in the comma-separated message of an OOM kill.
+    fn oom_field(&self, prefix: &str) -> Option<&'a str> {
+        if self.kind != EventKind::OutOfMemory {
+            return None;
+        }
+        self.message.split(',').find_map(|field| field.strip_prefix(prefix))
+    }
+}
+
+fn record_error(error: &KernelError, previous_sample: UnixSeconds, recorder: &mut Recorder) {
+    let job = match error.oom_field("task_memcg=").and_then(JobCgroup::containing) {
+        Some(JobCgroup { node, id: CgroupId::SlurmJob(job_id) }) => {
+            recorder.host = node;
+            Some(tag::slurm(&job_id))
+        }
+        // The cgroup's name does not identify the job, so the `jobs` probe reports this kill.
+        Some(_) => return,
+        None => {
+            recorder.host = THIS_HOST.into();
+            None
+        }
+    };
+    let events = &recorder.chunk().events;
+    let similar_count = events.iter().filter(|event| event.kind == error.kind && event.job == job).count();
+    if similar_count >= MAX_SIMILAR_EVENTS {
+        recorder.output.over_limit += 1;
+        recorder
+            .output
+            .add_note(format!("lines are left out, as a sample has at most {MAX_SIMILAR_EVENTS} of one kind"));
+        return;
+    }
+    let oom_summary = error.oom_field("task=").map(|task| format!("the kernel killed {task} for memory"));
+    let at = error.time(previous_sample, recorder.at);
+    recorder.event(at, error.kind, job, oom_summary.as_deref().unwrap_or(error.message));
+}
+
+struct KernelLogProbe {
+    root: PathBuf,
+    /// The log, once it has been opened.
+    log: Option<BufReader<File>>,
+    previous_sample: UnixSeconds,
+}
+
+impl KernelLogProbe {
+    fn sample(&mut self, recorder: &mut Recorder) -> anyhow::Result<()> {
+        let log = match &mut self.log {
+            Some(log) => log,
+            None => match open_at_end(&self.root) {
+                Ok(log) => self.log.insert(log),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-                other => log.insert(BufReader::with_capacity(16 << 10, other.context("cannot read /dev/kmsg")?)),
+                Err(error) => return Err(error).context("cannot read /dev/kmsg"),
             },
         };
-        let since = std::mem::replace(&mut since, readings.at);
+        let previous_sample = std::mem::replace(&mut self.previous_sample, recorder.at);
         for _ in 0..MAX_LINES {
             let mut line = Vec::new();
             match log.read_until(b'\n', &mut line) {
                 Ok(0) => break,
-                Ok(_) => _ = take(&String::from_utf8_lossy(&line), since, readings),
+                Ok(_) => {
+                    if let Some(error) = KernelError::parse(&text::decode(&line)) {
+                        record_error(&error, previous_sample, recorder);
+                    }
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                    readings.found.note("lines were overwritten before they were read".into())
+                    recorder.output.add_note("lines were overwritten before they were read".into())
                 }
                 Err(error) => return Err(error).context("cannot read /dev/kmsg"),
             }
         }
         Ok(())
-    })
+    }
+}
+
+pub fn probe(root: PathBuf) -> Probe {
+    let mut probe = KernelLogProbe { root, log: None, previous_sample: 0 };
+    Box::new(move |recorder| probe.sample(recorder))
 }

@@ -1,103 +1,159 @@
-//! Other collectors' names and units, in ours.
+//! Translates the metric names and units of external collectors into gridscope's.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use gridscope_schema::metrics;
 use gridscope_schema::series::Part;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-/// With the unit in which cc-metric-collector sends each, unless that is for each site to choose.
-#[rustfmt::skip]
-const KNOWN: &[(&str, &str, Option<&str>)] = &[
-    ("cpu_load", "load", Some("")), ("load_one", "load", Some("")),
-    ("cpufreq", "cpu_frequency", None), ("clock", "cpu_frequency", None),
-    ("mem_used", "memory_used", None), ("mem_bw", "memory_bandwidth", None),
-    ("flops_any", "flops", None), ("flops_sp", "flops_single", None), ("flops_dp", "flops_double", None),
-    ("rapl_power", "cpu_power", Some("W")), ("pwr_pkg", "cpu_power", Some("W")),
-    ("mem_power", "memory_power", Some("W")), ("pwr_dram", "memory_power", Some("W")),
-    ("ib_recv", "infiniband_in", None), ("ib_xmit", "infiniband_out", None),
-    ("ib_recv_bw", "infiniband_in", Some("B/s")), ("ib_xmit_bw", "infiniband_out", Some("B/s")),
-    ("net_bytes_in_bw", "network_in", Some("B/s")), ("net_bytes_out_bw", "network_out", Some("B/s")),
-    ("lustre_read_bw", "lustre_read", Some("B/s")), ("lustre_write_bw", "lustre_write", Some("B/s")),
-    ("gpfs_bw_read", "gpfs_read", Some("B/s")), ("gpfs_bw_write", "gpfs_write", Some("B/s")),
-    ("nv_util", "gpu_used", Some("%")), ("acc_utilization", "gpu_used", Some("%")), ("rocm_gfx_util", "gpu_used", Some("%")),
-    ("nv_mem_util", "gpu_memory_busy", Some("%")), ("rocm_umc_util", "gpu_memory_busy", Some("%")),
-    ("nv_fb_mem_used", "gpu_memory", Some("MiB")), ("acc_mem_used", "gpu_memory", None),
-    ("nv_power_usage", "gpu_power", Some("W")), ("acc_power", "gpu_power", Some("W")), ("rocm_avg_power", "gpu_power", Some("W")),
-    ("nv_temp", "gpu_temperature", Some("°C")), ("rocm_temp_edge", "gpu_temperature", Some("°C")),
-    ("nv_sm_clock", "gpu_clock", Some("MHz")), ("nv_mem_clock", "gpu_memory_clock", Some("MHz")),
+/// A metric of cc-metric-collector or ClusterCockpit that gridscope knows without any settings.
+struct KnownMetric {
+    external_name: &'static str,
+    name: &'static str,
+    /// The unit in which cc-metric-collector sends the metric. `None` if each site chooses the unit.
+    unit: Option<&'static str>,
+}
+
+const fn known(external_name: &'static str, name: &'static str, unit: Option<&'static str>) -> KnownMetric {
+    KnownMetric { external_name, name, unit }
+}
+
+const KNOWN_METRICS: &[KnownMetric] = &[
+    known("cpu_load", "load", Some("")),
+    known("load_one", "load", Some("")),
+    known("cpufreq", "cpu_frequency", None),
+    known("clock", "cpu_frequency", None),
+    known("mem_used", "memory_used", None),
+    known("mem_bw", "memory_bandwidth", None),
+    known("flops_any", "flops", None),
+    known("flops_sp", "flops_single", None),
+    known("flops_dp", "flops_double", None),
+    known("rapl_power", "cpu_power", Some("W")),
+    known("pwr_pkg", "cpu_power", Some("W")),
+    known("mem_power", "memory_power", Some("W")),
+    known("pwr_dram", "memory_power", Some("W")),
+    known("ib_recv", "infiniband_in", None),
+    known("ib_xmit", "infiniband_out", None),
+    known("ib_recv_bw", "infiniband_in", Some("B/s")),
+    known("ib_xmit_bw", "infiniband_out", Some("B/s")),
+    known("net_bytes_in_bw", "network_in", Some("B/s")),
+    known("net_bytes_out_bw", "network_out", Some("B/s")),
+    known("lustre_read_bw", "lustre_read", Some("B/s")),
+    known("lustre_write_bw", "lustre_write", Some("B/s")),
+    known("gpfs_bw_read", "gpfs_read", Some("B/s")),
+    known("gpfs_bw_write", "gpfs_write", Some("B/s")),
+    known("nv_util", "gpu_used", Some("%")),
+    known("acc_utilization", "gpu_used", Some("%")),
+    known("rocm_gfx_util", "gpu_used", Some("%")),
+    known("nv_mem_util", "gpu_memory_busy", Some("%")),
+    known("rocm_umc_util", "gpu_memory_busy", Some("%")),
+    known("nv_fb_mem_used", "gpu_memory", Some("MiB")),
+    known("acc_mem_used", "gpu_memory", None),
+    known("nv_power_usage", "gpu_power", Some("W")),
+    known("acc_power", "gpu_power", Some("W")),
+    known("rocm_avg_power", "gpu_power", Some("W")),
+    known("nv_temp", "gpu_temperature", Some("°C")),
+    known("rocm_temp_edge", "gpu_temperature", Some("°C")),
+    known("nv_sm_clock", "gpu_clock", Some("MHz")),
+    known("nv_mem_clock", "gpu_memory_clock", Some("MHz")),
 ];
 
-/// The `[node.metrics]` table, by the other collector's name.
-#[derive(Clone, Debug, Default, Deserialize)]
-pub struct Naming(BTreeMap<String, Renamed>);
+/// The `[node.metrics]` table, whose keys are the names that an external collector uses.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Naming(BTreeMap<String, MetricSettings>);
 
-#[derive(Clone, Debug, Deserialize)]
+/// One `[node.metrics.NAME]` table.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Renamed {
-    /// The name that it goes by here.
+struct MetricSettings {
+    /// The name to store the metric under, such as one that `gridscope metrics` lists.
     name: Option<String>,
-    /// The unit in which it arrives, such as `GB/s`.
+    /// The unit in which the collector sends the metric, such as `GB/s`. This overrides a unit that the collector
+    /// sends.
     unit: Option<String>,
 }
 
-/// How many of our `unit` one `given` is.
-fn scale(given: &str, unit: &str) -> Option<f64> {
-    let spellings: &[&str] = match unit {
+fn find_known(external_name: &str) -> Option<&'static KnownMetric> {
+    KNOWN_METRICS.iter().find(|known| known.external_name == external_name)
+}
+
+impl Naming {
+    /// Returns the name that a metric gets if its unit can be converted.
+    fn preferred_name<'a>(&'a self, external_name: &'a str) -> &'a str {
+        let configured_name = self.0.get(external_name).and_then(|settings| settings.name.as_deref());
+        configured_name.or_else(|| Some(find_known(external_name)?.name)).unwrap_or(external_name)
+    }
+
+    /// Returns the name to store a metric under, and the factor that converts its values.
+    ///
+    /// A metric whose unit is unknown or cannot be converted is never stored under one of gridscope's own names.
+    pub fn metric<'a>(&'a self, external_name: &'a str, sent_unit: Option<&str>) -> (Cow<'a, str>, f64) {
+        let name = self.preferred_name(external_name);
+        let Some(definition) = metrics::find(name) else { return (name.into(), 1.0) };
+        let configured_unit = self.0.get(external_name).and_then(|settings| settings.unit.as_deref());
+        let usual_unit = match find_known(external_name) {
+            Some(known) => known.unit,
+            None => Some(definition.unit),
+        };
+        let unit = configured_unit.or(sent_unit).or(usual_unit);
+        match unit.and_then(|unit| conversion_factor(unit, definition.unit)) {
+            Some(factor) => (name.into(), factor),
+            None if metrics::find(external_name).is_some() => (format!("other_{external_name}").into(), 1.0),
+            None => (external_name.into(), 1.0),
+        }
+    }
+
+    /// Returns a note that says which setting is needed, if only its unit keeps a metric from being translated.
+    pub fn unknown_unit_note(&self, external_name: &str, sent_unit: Option<&str>) -> Option<String> {
+        let definition = metrics::find(self.preferred_name(external_name))?;
+        let (stored_name, _) = self.metric(external_name, sent_unit);
+        if stored_name == definition.name {
+            return None;
+        }
+        Some(format!(
+            "{external_name} is not taken as {}, as its unit is unknown: under [node.metrics], set {external_name}.unit to the one in which it is sent: {:?}, with any prefix",
+            definition.name, definition.unit
+        ))
+    }
+}
+
+/// Returns the factor that converts a value in `from_unit` to `to_unit`, which is one of gridscope's units.
+fn conversion_factor(from_unit: &str, to_unit: &str) -> Option<f64> {
+    let spellings: &[&str] = match to_unit {
         "B" => &["B", "Byte", "Bytes", "byte", "bytes"],
         "B/s" => &["B/s", "Byte/s", "Bytes/s", "bytes/s", "bytes/sec"],
         "FLOP/s" => &["FLOP/s", "F/s", "Flop/s", "Flops/s", "FLOPS", "Flops"],
         "W" => &["W", "Watt", "Watts", "watts"],
         "Hz" => &["Hz"],
-        "%" => return ["%", "Percent", "percent", ""].contains(&given).then_some(1.0),
-        "°C" => return ["°C", "degC", "C"].contains(&given).then_some(1.0),
+        "%" => return ["%", "Percent", "percent", ""].contains(&from_unit).then_some(1.0),
+        "°C" => return ["°C", "degC", "C"].contains(&from_unit).then_some(1.0),
         _ => return Some(1.0),
     };
-    Some(match spellings.iter().find_map(|spelling| given.strip_suffix(spelling))? {
-        "" => 1.0,
-        "m" => 1e-3,
-        prefix => {
-            let power = 1 + "KMGTP"
-                .find(&prefix.trim_end_matches('i').to_uppercase())
-                .filter(|_| prefix.trim_end_matches('i').len() == 1)?;
-            if prefix.ends_with('i') { 1024f64 } else { 1000f64 }.powi(power as i32)
-        }
-    })
+    let prefix = spellings.iter().find_map(|spelling| from_unit.strip_suffix(spelling))?;
+    prefix_factor(prefix)
 }
 
-impl Naming {
-    fn ours<'a>(&'a self, name: &'a str) -> (&'a str, Option<&'a str>) {
-        let (set, known) = (self.0.get(name), KNOWN.iter().find(|(theirs, ..)| *theirs == name));
-        let ours = set.and_then(|set| set.name.as_deref()).or(known.map(|(_, ours, _)| *ours)).unwrap_or(name);
-        (ours, known.map_or_else(|| Some(metrics::find(ours)?.unit), |(.., unit)| *unit))
+/// Returns the factor of a unit prefix such as `m`, `k`, `G` or `Gi`.
+fn prefix_factor(prefix: &str) -> Option<f64> {
+    match prefix {
+        "" => return Some(1.0),
+        "m" => return Some(1e-3),
+        _ => {}
     }
-
-    /// Its name here, and what to multiply it by. One whose unit is in doubt never goes by one of our names.
-    pub fn metric<'a>(&'a self, name: &'a str, sent_unit: Option<&str>) -> (Cow<'a, str>, f64) {
-        let (ours, usual_unit) = self.ours(name);
-        let Some(metric) = metrics::find(ours) else { return (ours.into(), 1.0) };
-        let unit = self.0.get(name).and_then(|set| set.unit.as_deref()).or(sent_unit).or(usual_unit);
-        match unit.and_then(|unit| scale(unit, metric.unit)) {
-            Some(scale) => (ours.into(), scale),
-            None if metrics::find(name).is_some() => (format!("other_{name}").into(), 1.0),
-            None => (name.into(), 1.0),
-        }
+    let letter = prefix.trim_end_matches('i');
+    if letter.len() != 1 {
+        return None;
     }
-
-    /// What to set, if only its unit keeps it from being one of ours.
-    pub fn doubt(&self, name: &str, sent_unit: Option<&str>) -> Option<String> {
-        let metric = metrics::find(self.ours(name).0).filter(|metric| self.metric(name, sent_unit).0 != metric.name)?;
-        Some(format!(
-            "{name} is not taken as {}, as its unit is unknown: under [node.metrics], set {name}.unit to the one in which it is sent: {:?}, with any prefix",
-            metric.name, metric.unit
-        ))
-    }
+    let exponent = 1 + "KMGTP".find(&letter.to_uppercase())?;
+    let base: f64 = if prefix.ends_with('i') { 1024.0 } else { 1000.0 };
+    Some(base.powi(exponent as i32))
 }
 
-/// cc-metric-collector labels some readings with another unit than they are in.
-pub fn true_unit<'a>(name: &str, label: &'a str) -> &'a str {
-    match (name, label) {
+/// Returns the real unit of a metric. cc-metric-collector labels some metrics with the wrong unit.
+pub fn corrected_unit<'a>(external_name: &str, label: &'a str) -> &'a str {
+    match (external_name, label) {
         ("cpufreq", "Hz") => "kHz",
         ("mem_used", "kB" | "KB") => "KiB",
         ("nv_fb_mem_used", "MByte" | "MB") => "MiB",
@@ -105,14 +161,15 @@ pub fn true_unit<'a>(name: &str, label: &'a str) -> &'a str {
     }
 }
 
-/// From ClusterCockpit's scope and id.
+/// Translates ClusterCockpit's scope and id into the part and the id of a time series key.
 pub fn part(scope: &str, id: Option<&str>) -> (Part, String) {
-    match (scope, id.unwrap_or_default()) {
-        ("node", _) => (Part::Node, String::new()),
-        ("socket", id) => (Part::Socket, id.into()),
-        ("hwthread", id) => (Part::Core, id.into()),
-        ("accelerator", id) => (Part::Gpu, id.into()),
-        (other, id) => (Part::Device, format!("{other} {id}").trim().into()),
+    let id = id.unwrap_or_default();
+    match scope {
+        "node" => (Part::Node, String::new()),
+        "socket" => (Part::Socket, id.into()),
+        "hwthread" => (Part::Core, id.into()),
+        "accelerator" => (Part::Gpu, id.into()),
+        _ => (Part::Device, format!("{scope} {id}").trim().into()),
     }
 }
 
@@ -122,20 +179,20 @@ mod tests {
 
     #[test]
     fn a_unit_is_converted_or_the_metric_keeps_its_own_name() {
-        let naming: Naming = gridscope_runtime::settings::parse(
-            "flops_any.unit = 'MFLOP/s'\nipmi = { name = 'node_power', unit = 'kW' }",
-        )
-        .unwrap();
-        let read = |name, unit| Some(naming.metric(name, unit)).map(|(name, scale)| format!("{name} {scale}")).unwrap();
-        assert_eq!([read("flops_any", None), read("ipmi", None)], ["flops 1000000", "node_power 1000"]);
-        assert_eq!(
-            [read("mem_bw", Some("GB/s")), read("mem_used", Some("MiB"))],
-            ["memory_bandwidth 1000000000", "memory_used 1048576"]
-        );
-        assert_eq!(
-            [read("mem_bw", None), read("ib_recv", Some("bytes")), read("cpu_power", Some("J"))],
-            ["mem_bw 1", "ib_recv 1", "other_cpu_power 1"]
-        );
-        assert!(naming.doubt("mem_bw", None).is_some() && naming.doubt("beegfs_read", None).is_none());
+        let settings = "flops_any.unit = 'MFLOP/s'\nipmi = { name = 'node_power', unit = 'kW' }";
+        let mapping: Naming = gridscope_runtime::settings::parse(settings).unwrap();
+        let translate = |external_name, unit| {
+            let (name, factor) = mapping.metric(external_name, unit);
+            format!("{name} {factor}")
+        };
+        assert_eq!(translate("flops_any", None), "flops 1000000");
+        assert_eq!(translate("ipmi", None), "node_power 1000");
+        assert_eq!(translate("mem_bw", Some("GB/s")), "memory_bandwidth 1000000000");
+        assert_eq!(translate("mem_used", Some("MiB")), "memory_used 1048576");
+        assert_eq!(translate("mem_bw", None), "mem_bw 1");
+        assert_eq!(translate("ib_recv", Some("bytes")), "ib_recv 1");
+        assert_eq!(translate("cpu_power", Some("J")), "other_cpu_power 1");
+        assert!(mapping.unknown_unit_note("mem_bw", None).is_some());
+        assert!(mapping.unknown_unit_note("beegfs_read", None).is_none());
     }
 }

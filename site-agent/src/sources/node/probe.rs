@@ -1,110 +1,138 @@
-//! What a collector writes into, and the thread that it runs on.
+//! Probes, the recorder that a probe writes its values to, and the thread that a probe runs on.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Instant;
 
-use anyhow::Context;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::merge::Merge;
 use gridscope_schema::series::{Chunk, Event, EventKind, Hardware, Part, TimeSeries, TimeSeriesKey};
 
+/// The host name under which values about the local host are recorded.
+pub const THIS_HOST: &str = "";
 const STACK_BYTES: usize = 512 << 10;
+/// The limit on the notes of one probe in one sample.
 const MAX_NOTES: usize = 5;
+const MAX_EVENT_CHARS: usize = 300;
 
-/// Hardware that is absent is no error. After an error, what was read before it still counts.
-pub type Probe = Box<dyn FnMut(&mut Readings) -> anyhow::Result<()> + Send>;
+/// A collector: a function that is called once for each sample, and records what it measures.
+///
+/// Absent hardware is not an error. If a probe fails, the values that it recorded before the error still count.
+pub type Probe = Box<dyn FnMut(&mut Recorder) -> anyhow::Result<()> + Send>;
 
+/// Makes a probe from a function that reads the files below `root` and keeps no state of its own.
+pub fn stateless(root: &Path, measure: fn(&Path, &mut Recorder) -> anyhow::Result<()>) -> Probe {
+    let root = root.to_owned();
+    Box::new(move |recorder| measure(&root, recorder))
+}
+
+/// What one or more probes have measured for one sample.
 #[derive(Default)]
-pub struct Findings {
-    /// This host has no name here.
+pub struct ProbeOutput {
+    /// The values and events by host name. The local host's name is [`THIS_HOST`].
     pub hosts: BTreeMap<String, Chunk>,
+    /// Messages for an admin about what could not be measured.
     pub notes: Vec<String>,
     pub hardware: Hardware,
-    /// The UUID of each MIG instance, by dcgm-exporter's name for it.
-    pub instance_uuids: BTreeMap<String, String>,
-    /// How many readings and events a collector has left out at a limit.
+    /// The UUID of each MIG instance, by dcgm-exporter's name for the instance.
+    pub mig_uuids: BTreeMap<String, String>,
+    /// The number of values and events that were left out because of a limit.
     pub over_limit: u64,
 }
 
-impl Findings {
-    pub fn note(&mut self, note: String) {
+impl ProbeOutput {
+    /// Adds a note, unless it is a duplicate or there are too many.
+    pub fn add_note(&mut self, note: String) {
         if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
             self.notes.push(note);
         }
     }
 }
 
-impl Merge for Findings {
-    fn merge(&mut self, Findings { hosts, notes, hardware, instance_uuids, over_limit }: Findings) {
-        self.instance_uuids.extend(instance_uuids);
-        self.over_limit += over_limit;
-        hosts.into_iter().for_each(|(host, chunk)| self.hosts.entry(host).or_default().merge(chunk));
-        self.notes.extend(notes);
-        let own = &mut self.hardware;
-        (own.sockets, own.cpus) = (own.sockets.max(hardware.sockets), own.cpus.max(hardware.cpus));
-        own.memory_bytes = own.memory_bytes.max(hardware.memory_bytes);
-        own.processor = own.processor.take().or(hardware.processor);
-        own.gpus.extend(hardware.gpus);
-        own.peaks.extend(hardware.peaks);
-    }
-}
-
-type Counters = HashMap<(String, TimeSeriesKey), (u64, u64)>;
-
-pub struct Readings {
-    pub at: UnixSeconds,
-    pub found: Findings,
-    /// Whom the next readings are about. Empty for this host.
-    pub host: String,
-    /// Tells the next counters from earlier ones with their names, which they do not continue.
-    pub lifetime: u64,
-    /// Since the counters in `before` were read, by a clock that is never set.
-    seconds: f64,
-    before: Counters,
-    counters: Counters,
-}
-
-impl Readings {
-    pub fn first(at: UnixSeconds) -> Readings {
-        Readings {
-            at,
-            found: Findings::default(),
-            host: String::new(),
-            lifetime: 0,
-            seconds: 0.0,
-            before: Counters::new(),
-            counters: Counters::new(),
+impl Merge for ProbeOutput {
+    fn merge(&mut self, other: ProbeOutput) {
+        let ProbeOutput { hosts, notes, hardware, mig_uuids, over_limit } = other;
+        for (host, chunk) in hosts {
+            self.hosts.entry(host).or_default().merge(chunk);
         }
+        self.notes.extend(notes);
+        merge_hardware(&mut self.hardware, hardware);
+        self.mig_uuids.extend(mig_uuids);
+        self.over_limit += over_limit;
+    }
+}
+
+fn merge_hardware(merged: &mut Hardware, other: Hardware) {
+    merged.sockets = merged.sockets.max(other.sockets);
+    merged.cpus = merged.cpus.max(other.cpus);
+    merged.memory_bytes = merged.memory_bytes.max(other.memory_bytes);
+    merged.processor = merged.processor.take().or(other.processor);
+    merged.gpus.extend(other.gpus);
+    merged.peaks.extend(other.peaks);
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct CounterId {
+    host: String,
+    key: TimeSeriesKey,
+}
+
+struct CounterValue {
+    generation: u64,
+    count: u64,
+}
+
+/// Collects one probe's values for the current sample. It remembers the previous sample's counters, to compute rates.
+#[derive(Default)]
+pub struct Recorder {
+    /// The time of the current sample.
+    pub at: UnixSeconds,
+    pub output: ProbeOutput,
+    /// The host that the next values are about. Each sample starts with [`THIS_HOST`].
+    pub host: String,
+    /// The generation of the next counters. A counter continues the previous counter with the same key only if both
+    /// have the same generation.
+    pub counter_generation: u64,
+    /// The time since the previous sample, by a monotonic clock.
+    elapsed_seconds: f64,
+    previous_counters: HashMap<CounterId, CounterValue>,
+    counters: HashMap<CounterId, CounterValue>,
+}
+
+impl Recorder {
+    /// Starts a new sample, `elapsed_seconds` after the previous sample.
+    pub fn start_sample(&mut self, at: UnixSeconds, elapsed_seconds: f64) {
+        let previous_counters = std::mem::take(&mut self.counters);
+        *self = Recorder { at, elapsed_seconds, previous_counters, ..Recorder::default() };
     }
 
-    /// Begins the next sample, and returns what this one found.
-    pub fn turn(&mut self, at: UnixSeconds, seconds: f64) -> Findings {
-        let next = Readings { seconds, before: std::mem::take(&mut self.counters), ..Readings::first(at) };
-        std::mem::replace(self, next).found
-    }
-
+    /// Returns the values and events of the current host.
     pub fn chunk(&mut self) -> &mut Chunk {
-        self.found.hosts.entry(self.host.clone()).or_default()
+        self.output.hosts.entry(self.host.clone()).or_default()
     }
 
-    pub fn level(&mut self, key: TimeSeriesKey, value: Option<f64>) -> &mut TimeSeries {
+    /// Records a value, and returns its time series. `None` records a gap.
+    pub fn gauge(&mut self, key: TimeSeriesKey, value: Option<f64>) -> &mut TimeSeries {
         let at = self.at;
         self.chunk().add(key, at, value)
     }
 
-    pub fn of_node(&mut self, metric: &str, value: f64) -> &mut TimeSeries {
-        self.level(TimeSeriesKey::new(metric, Part::Node, ""), Some(value))
+    /// Records a value for the node as a whole.
+    pub fn node_gauge(&mut self, metric: &str, value: f64) -> &mut TimeSeries {
+        self.gauge(node_key(metric), Some(value))
     }
 
-    /// Adds how fast a counter rises, times `scale`. One that has fallen has been reset, which gives a gap.
+    /// Records a counter's increase per second, multiplied by `scale`.
+    ///
+    /// Returns `None` and records no value if the previous sample did not have this counter. A counter that has fallen
+    /// has been reset, and gives a gap.
     pub fn rate(&mut self, key: TimeSeriesKey, count: u64, scale: f64) -> Option<&mut TimeSeries> {
         self.wrapping_rate(key, count, scale, None)
     }
 
-    /// For a counter that begins again at `modulus`.
+    /// Records a rate as [`Recorder::rate`] does, for a counter that wraps to zero at `modulus`.
     pub fn wrapping_rate(
         &mut self,
         key: TimeSeriesKey,
@@ -112,126 +140,115 @@ impl Readings {
         scale: f64,
         modulus: Option<u64>,
     ) -> Option<&mut TimeSeries> {
-        let name = (self.host.clone(), key);
-        let before = self.before.get(&name).filter(|(lifetime, _)| *lifetime == self.lifetime).map(|(_, count)| *count);
-        self.counters.insert(name.clone(), (self.lifetime, count));
-        let before = before?;
-        let rise = count.checked_sub(before).or_else(|| modulus?.checked_sub(before)?.checked_add(count));
-        let rate = rise.map(|rise| rise as f64 * scale / self.seconds);
-        Some(self.level(name.1, rate))
+        let id = CounterId { host: self.host.clone(), key };
+        let generation = self.counter_generation;
+        self.counters.insert(id.clone(), CounterValue { generation, count });
+        let previous = self.previous_counters.get(&id).filter(|previous| previous.generation == generation)?;
+        let increase_with_wrap = || modulus?.checked_sub(previous.count)?.checked_add(count);
+        let increase = count.checked_sub(previous.count).or_else(increase_with_wrap);
+        let rate = increase.map(|increase| increase as f64 * scale / self.elapsed_seconds);
+        Some(self.gauge(id.key, rate))
     }
 
+    /// Records an event. `job` is the tag of the job that it affects.
     pub fn event(&mut self, at: UnixSeconds, kind: EventKind, job: Option<String>, text: &str) {
-        self.chunk().events.push(Event { at, kind, job, text: text.chars().take(300).collect() });
+        self.chunk().events.push(Event { at, kind, job, text: text.chars().take(MAX_EVENT_CHARS).collect() });
     }
 }
 
-/// `None` if it is not there, or if its device has nothing to say.
-pub fn read(path: impl AsRef<Path>) -> anyhow::Result<Option<String>> {
-    use rustix::io::Errno;
-    match std::fs::read(&path) {
-        Err(error)
-            if Errno::from_io_error(&error).is_some_and(|it| {
-                [Errno::NOENT, Errno::NOTDIR, Errno::NODEV, Errno::NODATA, Errno::OPNOTSUPP, Errno::INVAL].contains(&it)
-            }) =>
-        {
-            Ok(None)
-        }
-        other => other
-            .map(|bytes| Some(String::from_utf8_lossy(&bytes).into()))
-            .with_context(|| format!("cannot read {}", path.as_ref().display())),
-    }
+/// Returns the key of a metric for the node as a whole.
+pub fn node_key(metric: &str) -> TimeSeriesKey {
+    TimeSeriesKey::new(metric, Part::Node, "")
 }
 
-/// `None` also if it holds a word, such as `max` or `N/A`.
-pub fn number(path: impl AsRef<Path>) -> anyhow::Result<Option<u64>> {
-    Ok(read(path)?.and_then(|text| text.trim().parse().ok()))
+/// Returns the key of a metric for a disk, a port, a file system or a chip.
+pub fn device_key(metric: &str, device: impl ToString) -> TimeSeriesKey {
+    TimeSeriesKey::new(metric, Part::Device, device)
 }
 
-/// The number after `name` at the start of a line.
-pub fn member(text: &str, name: &str) -> Option<u64> {
-    text.lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix([' ', '\t'])?.split_whitespace().next()?.parse().ok())
-}
-
-/// What is in a folder, by name. Nothing if it is not there.
-pub fn entries(folder: impl AsRef<Path>) -> anyhow::Result<BTreeMap<String, PathBuf>> {
-    match folder.as_ref().read_dir() {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-            Ok(BTreeMap::new())
-        }
-        Err(error) => Err(error).with_context(|| format!("cannot read {}", folder.as_ref().display())),
-        Ok(list) => {
-            Ok(list.flatten().map(|entry| (entry.file_name().to_string_lossy().into(), entry.path())).collect())
-        }
-    }
-}
-
-pub struct Worker {
+/// A thread that runs one probe whenever a sample is requested.
+pub struct ProbeThread {
     name: String,
-    questions: Sender<UnixSeconds>,
-    answers: Receiver<Findings>,
-    /// The time of the sample that it has yet to answer for.
-    owes: Option<UnixSeconds>,
+    requests: Sender<UnixSeconds>,
+    outputs: Receiver<ProbeOutput>,
+    /// Whether the output for the last request has yet to be received.
+    is_busy: bool,
 }
 
-impl Worker {
-    pub fn start(name: String, mut probe: Probe) -> io::Result<Worker> {
-        let ((questions, asked), (answer, answers), own_name) = (channel(), channel(), name.clone());
-        std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
-            let (mut readings, mut last) = (Readings::first(0), Instant::now());
-            for at in asked {
-                readings.turn(at, std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64());
-                if let Err(error) = probe(&mut readings) {
-                    let is_denied = error
-                        .downcast_ref::<io::Error>()
-                        .is_some_and(|it| it.kind() == io::ErrorKind::PermissionDenied);
-                    readings.found.note(if is_denied {
-                        format!("root would add this: {error}")
-                    } else {
-                        format!("{error:#}")
-                    });
-                }
-                let mut found = std::mem::take(&mut readings.found);
-                found.notes.iter_mut().for_each(|note| *note = format!("{own_name}: {note}"));
-                _ = answer.send(found);
-            }
-        })?;
-        Ok(Worker { name, questions, answers, owes: None })
+impl ProbeThread {
+    pub fn start(name: String, probe: Probe) -> io::Result<ProbeThread> {
+        let (requests, request_receiver) = channel();
+        let (output_sender, outputs) = channel();
+        let probe_name = name.clone();
+        std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn(move || serve_requests(&probe_name, probe, request_receiver, output_sender))?;
+        Ok(ProbeThread { name, requests, outputs, is_busy: false })
     }
 
-    /// One that still owes an answer is not started a second time.
-    pub fn ask(&mut self, at: UnixSeconds) {
-        if self.owes.is_none() && self.questions.send(at).is_ok() {
-            self.owes = Some(at);
+    /// Has the probe take a sample with the time `at`, unless it is still busy with an earlier sample.
+    pub fn request_sample(&mut self, at: UnixSeconds) {
+        if !self.is_busy && self.requests.send(at).is_ok() {
+            self.is_busy = true;
         }
     }
 
-    /// A slow collector's answer goes with a later sample, under its own time.
-    pub fn collect(&mut self, deadline: Instant) -> Findings {
-        let problem = match self.answers.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-            Ok(found) => {
-                self.owes = None;
-                return found;
+    /// Returns the probe's output, or only a note if the deadline passes first.
+    ///
+    /// A slow probe's output is returned by a later call, and keeps the time for which it was requested.
+    pub fn wait_for_output(&mut self, deadline: Instant) -> ProbeOutput {
+        let problem = match self.outputs.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            Ok(output) => {
+                self.is_busy = false;
+                return output;
             }
             Err(RecvTimeoutError::Timeout) => "it is slow or hangs, and is not started again until it answers",
             Err(RecvTimeoutError::Disconnected) => "it has stopped; restart the agent",
         };
-        Findings { notes: vec![format!("{}: {problem}", self.name)], ..Findings::default() }
+        ProbeOutput { notes: vec![format!("{}: {problem}", self.name)], ..ProbeOutput::default() }
     }
+}
+
+/// Runs a probe once for each request. An error becomes a note, and every note gets the probe's name as a prefix.
+fn serve_requests(name: &str, mut probe: Probe, requests: Receiver<UnixSeconds>, outputs: Sender<ProbeOutput>) {
+    let mut recorder = Recorder::default();
+    let mut previous_start = Instant::now();
+    for at in requests {
+        let start = Instant::now();
+        recorder.start_sample(at, (start - previous_start).as_secs_f64());
+        previous_start = start;
+        if let Err(error) = probe(&mut recorder) {
+            recorder.output.add_note(describe_error(&error));
+        }
+        let mut output = std::mem::take(&mut recorder.output);
+        for note in &mut output.notes {
+            *note = format!("{name}: {note}");
+        }
+        _ = outputs.send(output);
+    }
+}
+
+fn describe_error(error: &anyhow::Error) -> String {
+    let is_denied =
+        error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+    if is_denied { format!("root would add this: {error}") } else { format!("{error:#}") }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// Returns the rates of a counter that is sampled every ten seconds.
     fn rates(counts: &[u64], modulus: Option<u64>) -> Vec<Option<f64>> {
-        let (mut readings, key) = (Readings::first(0), TimeSeriesKey::new("disk_read", Part::Device, "sda"));
-        let mut next = |count: &u64| {
-            readings.turn(0, 10.0);
-            readings.wrapping_rate(key.clone(), *count, 1.0, modulus).map(|track| track.points[0].1)
-        };
-        counts.iter().filter_map(&mut next).collect()
+        let mut recorder = Recorder::default();
+        let mut rates = Vec::new();
+        for count in counts {
+            recorder.start_sample(0, 10.0);
+            if let Some(series) = recorder.wrapping_rate(device_key("disk_read", "sda"), *count, 1.0, modulus) {
+                rates.push(series.points[0].1);
+            }
+        }
+        rates
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Takes what cc-metric-collector's `http` sink posts.
+//! An HTTP server that receives line protocol from external collectors, such as cc-metric-collector's `http` sink.
 
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
@@ -10,26 +10,35 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::routing::post;
 use gridscope_runtime::clock;
-use gridscope_transport::{Refusal, bearer_token, listener, read_body};
+use gridscope_transport::{Refusal, bearer_token, credentials, listener, read_body};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::line_protocol;
 use super::naming::Naming;
-use super::probe::Findings;
-use super::{NodeSettings, lines};
+use super::probe::ProbeOutput;
+use super::settings::NodeSettings;
 
-/// Readings, and where to say whether they have been handed on.
-pub type Post = (Findings, oneshot::Sender<bool>);
+const REQUEST_CONCURRENCY: usize = 2;
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-struct Receiver {
-    /// Compared in constant time.
-    token: blake3::Hash,
-    naming: Naming,
-    posts: SyncSender<Post>,
-    turns: Semaphore,
+/// The parsed body of one request, on its way to the sampler.
+pub struct Post {
+    pub output: ProbeOutput,
+    /// The sampler reports here whether it has delivered the values to its sink.
+    pub is_delivered: oneshot::Sender<bool>,
 }
 
+struct Receiver {
+    /// The hash of the token that requests must carry. Hashes are compared in constant time.
+    token_hash: blake3::Hash,
+    mapping: Naming,
+    posts: SyncSender<Post>,
+    permits: Semaphore,
+}
+
+/// Starts the server on `runtime`, if `node.listen` is set. It runs until `stop` is cancelled.
 pub fn start(
     settings: &NodeSettings,
     posts: SyncSender<Post>,
@@ -41,43 +50,47 @@ pub fn start(
         address.ip().is_loopback(),
         "node.listen: {address} is not on loopback, and the token would travel in the clear"
     );
-    let token = gridscope_transport::credentials::read_token(
-        settings.token_file.as_deref().context("node.listen needs node.token_file")?,
-    )?;
+    let token_file = settings.token_file.as_deref().context("node.listen needs node.token_file")?;
+    let token = credentials::read_token(token_file)?;
     let receiver = Receiver {
-        token: blake3::hash(token.as_bytes()),
-        naming: settings.metrics.clone(),
+        token_hash: blake3::hash(token.as_bytes()),
+        mapping: settings.metrics.clone(),
         posts,
-        turns: Semaphore::new(2),
+        permits: Semaphore::new(REQUEST_CONCURRENCY),
     };
-    let port = runtime.block_on(listener::bind(address))?;
-    tracing::info!(address = %port.local_addr()?, "taking line protocol");
-    runtime.spawn(listener::serve(port, None, Router::new().fallback(post(take)).with_state(Arc::new(receiver)), stop));
+    let socket = runtime.block_on(listener::bind(address))?;
+    tracing::info!(address = %socket.local_addr()?, "taking line protocol");
+    let routes = Router::new().fallback(post(handle_post)).with_state(Arc::new(receiver));
+    runtime.spawn(listener::serve(socket, None, routes, stop));
     Ok(())
 }
 
-/// The collector takes any status but 200 for a failure, so a line that is skipped gets 200 too.
-async fn take(State(receiver): State<Arc<Receiver>>, request: Request) -> Result<String, Refusal> {
-    if bearer_token(request.headers()).map(|token| blake3::hash(token.as_bytes())) != Some(receiver.token) {
-        return Err(Refusal::new(
-            StatusCode::UNAUTHORIZED,
-            "token",
-            "send what is in node.token_file as a bearer token",
-        ));
+/// Handles a post to any path.
+///
+/// cc-metric-collector treats every status but 200 as a failure. A post with skipped lines therefore gets 200 too, with
+/// the problem as the response's body.
+async fn handle_post(State(receiver): State<Arc<Receiver>>, request: Request) -> Result<String, Refusal> {
+    let token_hash = bearer_token(request.headers()).map(|token| blake3::hash(token.as_bytes()));
+    if token_hash != Some(receiver.token_hash) {
+        let message = "send what is in node.token_file as a bearer token";
+        return Err(Refusal::new(StatusCode::UNAUTHORIZED, "token", message));
     }
     if request.headers().get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
         return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "encoding", "send the lines uncompressed"));
     }
-    let _turn = receiver.turns.acquire().await;
-    let body = read_body(request.into_body(), lines::MAX_BYTES, Duration::from_secs(30)).await?;
-    let (mut found, (answer, answered)) = (Findings::default(), oneshot::channel());
-    let problem = lines::read(&body, &receiver.naming, clock::now(), &mut found);
+    let _permit = receiver.permits.acquire().await;
+    let body = read_body(request.into_body(), line_protocol::MAX_INPUT_BYTES, BODY_TIMEOUT).await?;
+    let mut output = ProbeOutput::default();
+    let problem = line_protocol::add_lines(&body, &receiver.mapping, clock::now(), &mut output);
     if let Some(problem) = &problem {
         tracing::warn!("{problem}");
-        found.notes.push(problem.clone());
+        output.notes.push(problem.clone());
     }
-    let is_kept = receiver.posts.try_send((found, answer)).is_ok() && answered.await == Ok(true);
-    let busy =
-        || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "busy", "the readings could not be kept").retry_after(5);
-    is_kept.then(|| problem.unwrap_or_default()).ok_or_else(busy)
+    let (reply_sender, reply) = oneshot::channel();
+    let is_queued = receiver.posts.try_send(Post { output, is_delivered: reply_sender }).is_ok();
+    if is_queued && reply.await == Ok(true) {
+        Ok(problem.unwrap_or_default())
+    } else {
+        Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "busy", "the readings could not be kept").retry_after(5))
+    }
 }
