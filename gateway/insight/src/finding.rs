@@ -1,13 +1,64 @@
-//! Failures, holds, removals and evictions, looked up in the catalogues.
+//! Describes one attempt's failures, holds, removals and evictions by looking them up in the catalogues.
 
 use gridscope_schema::attempt::{Attempt, Hold, State};
-use gridscope_schema::catalogue;
+use gridscope_schema::batch::{MatchVerdict, Resource};
 use gridscope_schema::catalogue::{Audience, Blame, Entry, SHELL_SIGNAL_OFFSET};
 use gridscope_schema::facts::{Exit, Step};
+use gridscope_schema::{UnixSeconds, catalogue};
 
-use crate::{Finding, Kind};
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Failure,
+    Hold,
+    Removal,
+    Eviction,
+    Waiting,
+    /// DAGMan itself is held, or has stopped with no failed job to explain the stop.
+    Manager,
+}
+
+/// One thing that happened to one attempt.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub kind: Kind,
+    pub blame: Blame,
+    /// False if nothing went wrong, as when a job is held by hand or waits for its turn.
+    pub is_fault: bool,
+    pub meaning: String,
+    pub advice: String,
+    /// The exit code, or the hold or eviction code.
+    pub code: Option<i64>,
+    pub subcode: Option<i64>,
+    pub signal: Option<i64>,
+    /// The other possible exit code, if the scheduler records two different codes as the same number.
+    pub alternative_code: Option<i64>,
+    /// The reason as the scheduler worded it.
+    pub reason: Option<String>,
+    pub details: Vec<String>,
+    /// The result of matching a pending job against the pool's slots.
+    pub verdict: Option<MatchVerdict>,
+    pub host: Option<String>,
+    pub at: Option<UnixSeconds>,
+    /// Whether the job is still in the state that this event left it in.
+    pub is_current: bool,
+    /// The resource whose request the job exceeded.
+    pub(crate) exceeded_resource: Option<Resource>,
+    /// A resource that the job may have run out of, such as memory after an unexplained SIGKILL.
+    pub(crate) suspected_resource: Option<Resource>,
+}
+
+/// The fields that findings must share to count as the same cause.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FindingKey {
+    kind: Kind,
+    code: Option<i64>,
+    subcode: Option<i64>,
+    signal: Option<i64>,
+    meaning: String,
+}
 
 impl Finding {
+    /// Creates a finding that is a fault and is current.
     pub(crate) fn new(kind: Kind, blame: Blame, meaning: impl Into<String>, advice: impl Into<String>) -> Finding {
         Finding {
             kind,
@@ -25,201 +76,252 @@ impl Finding {
             host: None,
             at: None,
             is_current: true,
-            resource: None,
-            may_lack: None,
+            exceeded_resource: None,
+            suspected_resource: None,
         }
     }
 
-    fn of_entry(kind: Kind, entry: &Entry, attempt: &Attempt) -> Finding {
+    fn from_catalogue(kind: Kind, entry: &Entry, attempt: &Attempt) -> Finding {
         let advice = entry.advice(Audience::of(&attempt.description), &attempt.scheduler_id);
-        let finding = Finding::new(kind, entry.blame, meaning_of(entry), advice);
-        Finding { is_fault: entry.is_fault(), resource: entry.resource, may_lack: entry.may_lack, ..finding }
+        Finding {
+            is_fault: entry.is_fault(),
+            exceeded_resource: entry.resource,
+            suspected_resource: entry.may_lack,
+            ..Finding::new(kind, entry.blame, entry_meaning(entry), advice)
+        }
+    }
+
+    pub(crate) fn key(&self) -> FindingKey {
+        FindingKey {
+            kind: self.kind,
+            code: self.code,
+            subcode: self.subcode,
+            signal: self.signal,
+            meaning: self.meaning.clone(),
+        }
+    }
+
+    /// Returns the resource that the job ran out of, or may have run out of.
+    pub(crate) fn scarce_resource(&self) -> Option<Resource> {
+        self.exceeded_resource.or(self.suspected_resource)
+    }
+
+    /// Whether the event happened at the attempt's site. A hold without a host happened in the queue.
+    pub(crate) fn happened_at_site(&self) -> bool {
+        self.host.is_some() || self.kind == Kind::Failure
     }
 }
 
-fn meaning_of(entry: &Entry) -> String {
-    entry.name.as_ref().map_or_else(|| entry.meaning.clone(), |name| format!("{} ({name})", entry.meaning))
+/// Returns the words that follow "At fault: ".
+pub fn culprit(blame: Blame) -> &'static str {
+    match blame {
+        Blame::Code => "the task's code or settings",
+        Blame::Input => "the input",
+        Blame::Request => "the request",
+        Blame::Site => "the site",
+        Blame::Node => "a machine",
+        Blame::Scheduler => "the scheduler or its policy",
+        Blame::Unknown => "unknown",
+    }
 }
 
-/// An exit code or a signal in plain words. `None` for success.
+fn entry_meaning(entry: &Entry) -> String {
+    match &entry.name {
+        Some(name) => format!("{} ({name})", entry.meaning),
+        None => entry.meaning.clone(),
+    }
+}
+
+/// Describes an exit code or a signal in plain words. Returns `None` for success.
 pub fn exit_meaning(code: Option<i64>, signal: Option<i64>, is_cms: bool) -> Option<String> {
-    catalogue::exit(code, signal, is_cms).map(meaning_of)
+    catalogue::exit(code, signal, is_cms).map(entry_meaning)
 }
 
-/// Why an attempt came to nothing, in a few words.
+/// Says in a few words why an attempt was wasted or lost. Returns `None` for any other attempt.
 pub fn outcome_meaning(attempt: &Attempt) -> Option<String> {
-    (attempt.state.is_wasted() || attempt.is_lost()).then(|| of_attempt(attempt).pop())?.map(|finding| finding.meaning)
+    if !attempt.state.is_wasted() && !attempt.is_lost() {
+        return None;
+    }
+    let last_finding = of_attempt(attempt).pop()?;
+    Some(last_finding.meaning)
 }
 
-/// Its holds, then a failed step that its end does not account for, then its end.
+/// Returns an attempt's findings: its holds, then a failed step that its end does not explain, then its end.
 pub(crate) fn of_attempt(attempt: &Attempt) -> Vec<Finding> {
-    let mut findings: Vec<Finding> = attempt.holds.iter().map(|hold| of_hold(attempt, hold)).collect();
-    let ending = match attempt.state {
-        State::Failed | State::Retrying => Some(failure(attempt)),
-        _ if attempt.is_slurm() => ending_in_slurm(attempt),
-        State::Cancelled | State::Unknown => Some(removal(attempt)),
-        _ if attempt.keeps_failing_to_start() => Some(failing_to_start(attempt)),
-        _ if attempt.is_suspended => {
-            let advice =
-                format!("It goes on when the machine allows, or after `condor_continue {}`.", attempt.scheduler_id);
-            Some(Finding {
-                is_fault: false,
-                ..Finding::new(Kind::Waiting, Blame::Scheduler, "it is suspended on its machine", advice)
-            })
-        }
-        State::Evicted if attempt.holds.iter().all(|hold| hold.host.is_none()) => Some(eviction(attempt)),
-        _ => None,
-    };
-    let step = of_failed_step(attempt).filter(|step| ending.as_ref().is_none_or(|ending| !accounts_for(ending, step)));
+    let mut findings: Vec<Finding> = attempt.holds.iter().map(|hold| hold_finding(attempt, hold)).collect();
+    let ending = ending_finding(attempt);
+    let unexplained_step = failed_step_finding(attempt)
+        .filter(|step| ending.as_ref().is_none_or(|ending| !explains_failed_step(ending, step)));
     let at = attempt.ended.or(attempt.started);
-    for finding in step.into_iter().chain(ending) {
+    for finding in unexplained_step.into_iter().chain(ending) {
         findings.push(Finding { host: attempt.host.clone(), at, is_current: attempt.is_last, ..finding });
     }
     findings
 }
 
-/// Whether the job left the queue, or was given up, without running again after this hold.
-fn was_never_resolved(attempt: &Attempt, hold: &Hold) -> bool {
-    attempt.is_last
-        && matches!(attempt.state, State::Cancelled | State::Failed)
-        && attempt.holds.last() == Some(hold)
-        && attempt.started.is_none_or(|start| hold.around > start || (hold.around == start && hold.host.is_some()))
-}
-
-/// Advice for a hold or an eviction of a job that has left the queue since, and so cannot be edited or released.
-pub(crate) fn after_removal(audience: Audience, finding: &Finding) -> String {
-    let advice = catalogue::general_advice(audience, finding.blame, finding.resource);
-    if finding.is_fault {
-        format!("The job has left the queue since. {advice}")
-    } else {
-        "The job has left the queue since.".into()
+/// Describes how an attempt ended or why it is stalled. Returns `None` if there is nothing to explain.
+fn ending_finding(attempt: &Attempt) -> Option<Finding> {
+    match attempt.state {
+        State::Failed | State::Retrying => Some(failure_finding(attempt)),
+        _ if attempt.is_slurm() => slurm_ending_finding(attempt),
+        State::Cancelled | State::Unknown => Some(removal_finding(attempt)),
+        _ if attempt.keeps_failing_to_start() => Some(failed_launches_finding(attempt)),
+        _ if attempt.is_suspended => Some(suspension_finding(attempt)),
+        State::Evicted if attempt.holds.iter().all(|hold| hold.host.is_none()) => Some(eviction_finding(attempt)),
+        _ => None,
     }
 }
 
-fn of_hold(attempt: &Attempt, hold: &Hold) -> Finding {
+/// Whether the job left the queue, or was given up, without running again after this hold.
+fn was_never_resolved(attempt: &Attempt, hold: &Hold) -> bool {
+    let is_after = |start| hold.around > start || (hold.around == start && hold.host.is_some());
+    attempt.is_last
+        && matches!(attempt.state, State::Cancelled | State::Failed)
+        && attempt.holds.last() == Some(hold)
+        && attempt.started.is_none_or(is_after)
+}
+
+/// Returns the advice for a hold or an eviction of a job that has left the queue and cannot be edited or released.
+pub(crate) fn advice_after_removal(audience: Audience, finding: &Finding) -> String {
+    if !finding.is_fault {
+        return "The job has left the queue since.".into();
+    }
+    let advice = catalogue::general_advice(audience, finding.blame, finding.exceeded_resource);
+    format!("The job has left the queue since. {advice}")
+}
+
+fn hold_finding(attempt: &Attempt, hold: &Hold) -> Finding {
     let mut finding = Finding {
         code: hold.cause.code,
-        subcode: Some(hold.cause.subcode).filter(|_| !attempt.is_slurm()),
+        subcode: if attempt.is_slurm() { None } else { Some(hold.cause.subcode) },
         reason: hold.cause.reason.clone(),
         host: hold.host.clone(),
         at: hold.since,
         is_current: hold.is_active,
-        ..Finding::of_entry(Kind::Hold, catalogue::stop(&hold.cause), attempt)
+        ..Finding::from_catalogue(Kind::Hold, catalogue::stop(&hold.cause), attempt)
     };
     if !hold.is_active && was_never_resolved(attempt, hold) {
         finding.is_current = true;
-        finding.advice = after_removal(Audience::of(&attempt.description), &finding);
+        finding.advice = advice_after_removal(Audience::of(&attempt.description), &finding);
     }
-    // The exit code of a job that was stopped at a limit is only the effect of that.
-    let exit = catalogue::exit_of(attempt).filter(|_| hold.host.is_some() && finding.resource.is_none());
-    if let Some(meaning) = exit.map(meaning_of) {
+    // If the job was stopped at a limit, its exit code is only an effect of the stop.
+    let exit_code_matters = hold.host.is_some() && finding.exceeded_resource.is_none();
+    if exit_code_matters && let Some(entry) = catalogue::exit_of(attempt) {
+        let meaning = entry_meaning(entry);
         let code = attempt.exit_code.map(|code| format!(" with exit code {code}")).unwrap_or_default();
         finding.details.push(format!("The program had already failed{code}: {meaning}. Look at that first."));
     }
     finding
 }
 
-fn failure(attempt: &Attempt) -> Finding {
-    let (code, signal) = (attempt.exit_code, attempt.signal);
-    let unexplained = |meaning, advice| Finding::new(Kind::Failure, Blame::Unknown, meaning, advice);
+fn failure_finding(attempt: &Attempt) -> Finding {
+    let has_exit_status = attempt.exit_code.is_some() || attempt.signal.is_some();
     let mut finding = match catalogue::failure(attempt) {
-        Some(_) if !attempt.is_slurm() && code.or(signal).is_none() => return removal(attempt),
-        Some(entry) => Finding::of_entry(Kind::Failure, entry, attempt),
-        None if code == Some(0) => unexplained(
-            "the program exited with 0, but the workflow rejected the result",
-            match Audience::of(&attempt.description).is_crab() {
-                true => {
-                    "Read the post-job log for a failed transfer or an invalid job report, then run `crab resubmit`."
-                }
-                false => {
-                    "A POST script failed, or another job of the same node did. DAGMan's own log (`*.dagman.out`) says which."
-                }
-            },
-        ),
-        None => unexplained(
-            "no exit code was recorded, so the run does not count as a success",
-            "Look for the run in the job's event log.",
-        ),
+        Some(_) if !attempt.is_slurm() && !has_exit_status => return removal_finding(attempt),
+        Some(entry) => Finding::from_catalogue(Kind::Failure, entry, attempt),
+        None => unexplained_failure_finding(attempt),
     };
-    finding.details.extend(failed_step(attempt).map(step_detail));
-    if attempt.is_slurm() && catalogue::exit_of(attempt).is_none() {
-        return Finding { reason: Some(attempt.keyword.as_deref().unwrap_or("FAILED").into()), ..finding };
+    if let Some(step) = most_informative_failed_step(attempt) {
+        finding.details.push(describe_step(step));
     }
-    let alternative_code = catalogue::ambiguous_exit(attempt).and(code).map(|code| code + SHELL_SIGNAL_OFFSET);
-    Finding { code, signal, alternative_code, reason: attempt.reason.clone(), ..finding }
+    if attempt.is_slurm() && catalogue::exit_of(attempt).is_none() {
+        finding.reason = Some(attempt.keyword.as_deref().unwrap_or("FAILED").into());
+        return finding;
+    }
+    if catalogue::ambiguous_exit(attempt).is_some() {
+        finding.alternative_code = attempt.exit_code.map(|code| code + SHELL_SIGNAL_OFFSET);
+    }
+    Finding { code: attempt.exit_code, signal: attempt.signal, reason: attempt.reason.clone(), ..finding }
 }
 
-/// Of its failed steps, the one that says most: first one that ran out of memory, and the batch script last.
-fn failed_step(attempt: &Attempt) -> Option<&Step> {
+/// Describes a failure that has no catalogue entry.
+fn unexplained_failure_finding(attempt: &Attempt) -> Finding {
+    if attempt.exit_code != Some(0) {
+        let meaning = "no exit code was recorded, so the run does not count as a success";
+        return Finding::new(Kind::Failure, Blame::Unknown, meaning, "Look for the run in the job's event log.");
+    }
+    let meaning = "the program exited with 0, but the workflow rejected the result";
+    let advice = if Audience::of(&attempt.description).is_crab() {
+        "Read the post-job log for a failed transfer or an invalid job report, then run `crab resubmit`."
+    } else {
+        "A POST script failed, or another job of the same node did. DAGMan's own log (`*.dagman.out`) says which."
+    };
+    Finding::new(Kind::Failure, Blame::Unknown, meaning, advice)
+}
+
+/// Picks the failed Slurm step to report. A step that ran out of a resource comes first, and the batch script last.
+fn most_informative_failed_step(attempt: &Attempt) -> Option<&Step> {
     let is_script = |step: &Step| matches!(step.id.as_str(), "batch" | "extern");
-    let says_more = |step: &&Step| !is_script(step) || catalogue::step(step).resource.is_some();
-    let failed = attempt.accounts.steps.iter().filter(|step| step.has_failed()).filter(says_more);
-    failed.min_by_key(|step| {
+    let failed_steps = attempt.accounts.steps.iter().filter(|step| step.has_failed());
+    let candidates = failed_steps.filter(|step| !is_script(step) || catalogue::step(step).resource.is_some());
+    candidates.min_by_key(|step| {
         let entry = catalogue::step(step);
         (entry.resource.is_none(), entry.blame == Blame::Code, is_script(step))
     })
 }
 
-fn step_detail(step: &Step) -> String {
-    let how = match (step.state.as_deref(), step.exit) {
+fn describe_step(step: &Step) -> String {
+    let outcome = match (step.state.as_deref(), step.exit) {
         (Some("OUT_OF_MEMORY"), _) => "ran out of memory".into(),
         (Some("TIMEOUT"), _) => "reached its time limit".into(),
         (Some("NODE_FAIL"), _) => "lost a node".into(),
         (_, Some(Exit::Code(code))) => format!("exited with {code}"),
         (_, Some(Exit::Signal(signal))) => {
-            format!("died of signal {signal}: {}", meaning_of(catalogue::signal(signal)))
+            format!("died of signal {signal}: {}", entry_meaning(catalogue::signal(signal)))
         }
         (_, None) => "failed".into(),
     };
     let name = step.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-    format!("Step {}{name} {how}.", step.id)
+    format!("Step {}{name} {outcome}.", step.id)
 }
 
-fn of_failed_step(attempt: &Attempt) -> Option<Finding> {
-    let step = failed_step(attempt)?;
-    let entry = match catalogue::step(step) {
-        entry if attempt.state != State::Succeeded => entry,
-        entry if entry.resource.is_some() => catalogue::slurm("STEP_OUT_OF_MEMORY"),
-        entry if entry.blame == Blame::Code => catalogue::slurm("STEP_FAILED"),
-        entry => entry,
-    };
-    Some(Finding { details: vec![step_detail(step)], ..Finding::of_entry(Kind::Failure, entry, attempt) })
+fn failed_step_finding(attempt: &Attempt) -> Option<Finding> {
+    let step = most_informative_failed_step(attempt)?;
+    let mut entry = catalogue::step(step);
+    if attempt.state == State::Succeeded {
+        if entry.resource.is_some() {
+            entry = catalogue::slurm("STEP_OUT_OF_MEMORY");
+        } else if entry.blame == Blame::Code {
+            entry = catalogue::slurm("STEP_FAILED");
+        }
+    }
+    Some(Finding { details: vec![describe_step(step)], ..Finding::from_catalogue(Kind::Failure, entry, attempt) })
 }
 
-/// Whether a failed step adds nothing to the job's own end. Steps also fail because their job is ended.
-fn accounts_for(ending: &Finding, step: &Finding) -> bool {
-    match step.resource {
-        Some(_) => ending.resource == step.resource,
-        None => ending.kind != Kind::Waiting,
+/// Whether the job's own end already explains a failed step. Ending a job makes its steps fail too.
+fn explains_failed_step(ending: &Finding, step: &Finding) -> bool {
+    if step.exceeded_resource.is_some() {
+        ending.exceeded_resource == step.exceeded_resource
+    } else {
+        ending.kind != Kind::Waiting
     }
 }
 
-/// For an attempt that has not failed.
-fn ending_in_slurm(attempt: &Attempt) -> Option<Finding> {
-    let by_word = |kind, word: &str| Finding {
-        reason: Some(word.into()),
-        ..Finding::of_entry(kind, catalogue::slurm(word), attempt)
-    };
-    let word = attempt.keyword.as_deref();
-    Some(match attempt.state {
-        State::Unknown if word != Some("UNKNOWN_END") => {
+/// Describes the removal, eviction or suspension of a Slurm attempt that has not failed.
+fn slurm_ending_finding(attempt: &Attempt) -> Option<Finding> {
+    let keyword = attempt.keyword.as_deref();
+    let (kind, default_keyword) = match attempt.state {
+        State::Unknown if keyword != Some("UNKNOWN_END") => {
             let advice =
                 format!("`sacct -j {}` shows how it ended, if the cluster keeps accounts.", attempt.scheduler_id);
-            Finding { advice, ..removal(attempt) }
+            return Some(Finding { advice, ..removal_finding(attempt) });
         }
-        State::Cancelled | State::Unknown => by_word(Kind::Removal, word.unwrap_or("CANCELLED")),
-        State::Evicted => by_word(Kind::Eviction, word.unwrap_or("REQUEUED")),
-        State::Running if attempt.is_suspended => by_word(Kind::Waiting, word.unwrap_or("SUSPENDED")),
+        State::Cancelled | State::Unknown => (Kind::Removal, "CANCELLED"),
+        State::Evicted => (Kind::Eviction, "REQUEUED"),
+        State::Running if attempt.is_suspended => (Kind::Waiting, "SUSPENDED"),
         _ => return None,
-    })
+    };
+    let keyword = keyword.unwrap_or(default_keyword);
+    Some(Finding { reason: Some(keyword.into()), ..Finding::from_catalogue(kind, catalogue::slurm(keyword), attempt) })
 }
 
-/// Slurm says itself why a job waits.
-pub(crate) fn waiting_in_slurm(attempt: &Attempt) -> Finding {
-    Finding::of_entry(Kind::Waiting, catalogue::slurm(attempt.keyword.as_deref().unwrap_or("NO_REASON")), attempt)
+/// Describes why a Slurm job is pending, from the reason that Slurm itself gives.
+pub(crate) fn of_pending_slurm_job(attempt: &Attempt) -> Finding {
+    let keyword = attempt.keyword.as_deref().unwrap_or("NO_REASON");
+    Finding::from_catalogue(Kind::Waiting, catalogue::slurm(keyword), attempt)
 }
 
-fn failing_to_start(attempt: &Attempt) -> Finding {
+fn failed_launches_finding(attempt: &Attempt) -> Finding {
     let advice = "The job's event log says why each launch ended. If it blames the machine or HTCondor, show it to the pool's admins.";
     Finding {
         details: vec![format!("{} launches have ended before the program started.", attempt.failed_launches)],
@@ -227,7 +329,15 @@ fn failing_to_start(attempt: &Attempt) -> Finding {
     }
 }
 
-fn removal(attempt: &Attempt) -> Finding {
+fn suspension_finding(attempt: &Attempt) -> Finding {
+    let advice = format!("It goes on when the machine allows, or after `condor_continue {}`.", attempt.scheduler_id);
+    Finding {
+        is_fault: false,
+        ..Finding::new(Kind::Waiting, Blame::Scheduler, "it is suspended on its machine", advice)
+    }
+}
+
+fn removal_finding(attempt: &Attempt) -> Finding {
     if attempt.is_lost() {
         let advice = "Its event log, or its output, shows how it ended. A longer history at the schedd keeps this from happening.";
         return Finding {
@@ -236,15 +346,15 @@ fn removal(attempt: &Attempt) -> Finding {
         };
     }
     let entry = catalogue::removal(attempt.reason.as_deref());
-    Finding { reason: attempt.reason.clone(), ..Finding::of_entry(Kind::Removal, entry, attempt) }
+    Finding { reason: attempt.reason.clone(), ..Finding::from_catalogue(Kind::Removal, entry, attempt) }
 }
 
-fn eviction(attempt: &Attempt) -> Finding {
+fn eviction_finding(attempt: &Attempt) -> Finding {
     match attempt.stop.as_ref().filter(|stop| stop.code.is_some()) {
         Some(stop) => Finding {
             code: stop.code,
             reason: stop.reason.clone(),
-            ..Finding::of_entry(Kind::Eviction, catalogue::stop(stop), attempt)
+            ..Finding::from_catalogue(Kind::Eviction, catalogue::stop(stop), attempt)
         },
         None => Finding::new(
             Kind::Eviction,
@@ -255,27 +365,35 @@ fn eviction(attempt: &Attempt) -> Finding {
     }
 }
 
-/// A manager fails whenever one of its jobs does, which is no news. With CRAB's automatic splitting, that is even planned.
-pub(crate) fn of_manager(manager: &Attempt, is_explained: bool) -> Vec<Finding> {
+/// Returns the findings for a manager, such as a DAGMan job.
+///
+/// A manager fails whenever one of its jobs fails, so its failure is reported only if no job explains it.
+/// With CRAB's automatic splitting, a failed manager is part of the plan and is never reported.
+pub(crate) fn of_manager(manager: &Attempt, is_explained_by_jobs: bool) -> Vec<Finding> {
     let audience = Audience::of(&manager.description);
-    let advice = match audience.is_crab() {
-        true => {
-            "Run `crab status --verboseErrors`. If that shows no cause, send the task name to CMS computing support."
-        }
-        false => {
-            "Read DAGMan's own log (`*.dagman.out`): a PRE or POST script, a submit file or the DAG file is at fault."
-        }
-    };
     let mut findings = match manager.state {
-        State::Held => manager.holds.iter().filter(|hold| hold.is_active).map(|hold| of_hold(manager, hold)).collect(),
-        State::Cancelled => vec![removal(manager)],
-        State::Failed if !is_explained && audience != Audience::CrabAutomatic => {
-            vec![Finding::new(Kind::Manager, Blame::Unknown, "it failed, though none of its recorded jobs did", advice)]
+        State::Held => {
+            let active_holds = manager.holds.iter().filter(|hold| hold.is_active);
+            active_holds.map(|hold| hold_finding(manager, hold)).collect()
+        }
+        State::Cancelled => vec![removal_finding(manager)],
+        State::Failed if !is_explained_by_jobs && audience != Audience::CrabAutomatic => {
+            vec![manager_failure_finding(audience)]
         }
         _ => Vec::new(),
     };
     for finding in &mut findings {
-        (finding.kind, finding.meaning) = (Kind::Manager, format!("DAGMan is not submitting: {}", finding.meaning));
+        finding.kind = Kind::Manager;
+        finding.meaning = format!("DAGMan is not submitting: {}", finding.meaning);
     }
     findings
+}
+
+fn manager_failure_finding(audience: Audience) -> Finding {
+    let advice = if audience.is_crab() {
+        "Run `crab status --verboseErrors`. If that shows no cause, send the task name to CMS computing support."
+    } else {
+        "Read DAGMan's own log (`*.dagman.out`): a PRE or POST script, a submit file or the DAG file is at fault."
+    };
+    Finding::new(Kind::Manager, Blame::Unknown, "it failed, though none of its recorded jobs did", advice)
 }

@@ -1,36 +1,41 @@
-//! When a task may be done, if it keeps the slots that it has.
+//! Estimates when a task will finish, assuming that it keeps the slots that it has now.
 
-/// Fewer finished jobs say too little of the others.
-const FEWEST_EXAMPLES: u64 = 5;
+/// The fewest successful jobs from which the wall time of the other jobs is estimated.
+const MIN_SUCCEEDED_JOBS: u64 = 5;
 
+/// The job counts and times from which a task's finish is estimated.
 pub struct Pace {
-    /// The jobs that have succeeded, and their wall times.
+    /// The number of jobs that have succeeded.
     pub succeeded: u64,
+    /// The mean wall time of the successful jobs.
     pub mean_seconds: f64,
+    /// The 95th percentile of the successful jobs' wall times.
     pub p95_seconds: f64,
+    /// The number of jobs that are running.
     pub running: u64,
-    /// How long those have run: on average, and the newest.
+    /// The mean time for which the running jobs have run.
     pub mean_age_seconds: f64,
+    /// The time for which the most recently started job has run.
     pub least_age_seconds: f64,
-    /// Pending, to be retried, or not yet submitted.
+    /// The number of jobs that are pending, waiting for a retry, or not yet submitted.
     pub waiting: u64,
 }
 
 impl Pace {
-    /// Until the last job ends. `None` where there is nothing to go by.
+    /// Returns the time until the last job ends, or `None` if too few jobs have succeeded or none is running.
     pub fn seconds_left(&self) -> Option<i64> {
-        if self.succeeded < FEWEST_EXAMPLES || self.running == 0 {
+        if self.succeeded < MIN_SUCCEEDED_JOBS || self.running == 0 {
             return None;
         }
-        // A job that has outlasted the others is not therefore about to end.
-        let at_least = self.mean_seconds / 10.0;
-        let left = if self.waiting == 0 {
+        // A job that has already run longer than the others is not necessarily about to end.
+        let min_seconds = self.mean_seconds / 10.0;
+        let seconds = if self.waiting == 0 {
             self.p95_seconds - self.least_age_seconds
         } else {
-            let first_places_free = (self.mean_seconds - self.mean_age_seconds).max(at_least);
-            let rounds = (self.waiting as f64 / self.running as f64 - 0.5).max(0.0);
-            first_places_free + rounds * self.mean_seconds + self.p95_seconds
+            let seconds_until_slots_free = (self.mean_seconds - self.mean_age_seconds).max(min_seconds);
+            let waves_before_last = (self.waiting as f64 / self.running as f64 - 0.5).max(0.0);
+            seconds_until_slots_free + waves_before_last * self.mean_seconds + self.p95_seconds
         };
-        Some(left.max(at_least) as i64)
+        Some(seconds.max(min_seconds) as i64)
     }
 }

@@ -1,36 +1,36 @@
-//! Whether a site is healthy, by who failed there and how their tasks did elsewhere.
+//! Decides whether a site is healthy, from which users failed there and how their tasks did at other sites.
 //!
-//! First each task's failures are either counted against the site or left out. Then each person is scaled down to at
-//! most [`JOBS_PER_PERSON`] attempts, and the one with the most failures is set aside, so that no single person can turn
-//! a site red. The verdict is on the others' failure rate, by its 95 % Wilson interval.
+//! First, each task's failures are either counted against the site or left out. Then each user is scaled down to at
+//! most [`MAX_ATTEMPTS_PER_USER`] attempts, and the user with the most failures is set aside, so that no single user
+//! can turn a site red. The result follows from the 95 % Wilson interval of the other users' failure rate.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use gridscope_runtime::format::{count, counted};
 use gridscope_schema::catalogue::Blame;
 
-use crate::rate::{LINE, Rate};
-use crate::verdict::{MIN_NODE_FAILURES, NODE_CHANCE};
+use crate::rate::{BAD_FRACTION, HOST_P_VALUE, MIN_HOST_FAILURES, Rate};
 
-const JOBS_PER_PERSON: f64 = 20.0;
-/// With this many attempts, a rate that is neither clearly above the line nor below it is near it.
-const PLENTY: f64 = 60.0;
-const MIN_PEOPLE: usize = 3;
-/// Failures that the exit code blames on the program count against a site only if most people there lose this share.
-const NEARLY_ALL: f64 = 0.8;
-/// If most people lose this share, a site is not called healthy, whatever the exit codes say.
-const MANY: f64 = 0.4;
+const MAX_ATTEMPTS_PER_USER: f64 = 20.0;
+/// With this many attempts, a rate that is neither clearly good nor clearly bad must be close to the threshold.
+const MIN_ATTEMPTS_FOR_DEGRADED: f64 = 60.0;
+/// The fewest failing users that can make a site bad or degraded.
+const MIN_FAILING_USERS: usize = 3;
+/// If most users lose this fraction of their attempts, even program errors count against the site.
+const OUTAGE_FRACTION: f64 = 0.8;
+/// If half of the users lose this fraction of their attempts, the site is not called good, whatever the exit codes say.
+const SUSPICIOUS_FRACTION: f64 = 0.4;
 
-/// How some attempts ended.
+/// The numbers of attempts that ended in each way.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Outcomes {
     pub succeeded: u64,
-    /// All the failures.
+    /// The number of all failures, including the two kinds below.
     pub failed: u64,
-    /// The failures whose exit code points to the program.
-    pub by_code: u64,
-    /// The failures at a limit of the job's request, or by a policy. They say nothing of a site.
-    pub at_limit: u64,
+    /// The number of failures whose exit code points to the program.
+    program_errors: u64,
+    /// The number of failures at a limit of the job's request, or by a policy. They say nothing about a site.
+    limit_failures: u64,
 }
 
 impl Outcomes {
@@ -38,32 +38,33 @@ impl Outcomes {
     pub fn add_failures(&mut self, blame: Option<Blame>, attempts: u64) {
         self.failed += attempts;
         match blame {
-            Some(Blame::Code) => self.by_code += attempts,
-            Some(Blame::Request | Blame::Scheduler) => self.at_limit += attempts,
+            Some(Blame::Code) => self.program_errors += attempts,
+            Some(Blame::Request | Blame::Scheduler) => self.limit_failures += attempts,
             _ => {}
         }
     }
 
-    /// Without the failures at a limit.
+    /// Returns the failure rate, leaving out the failures at a limit.
     pub fn rate(&self) -> Rate {
-        let failed = (self.failed - self.at_limit) as f64;
+        let failed = (self.failed - self.limit_failures) as f64;
         Rate { failed, ended: failed + self.succeeded as f64 }
     }
 }
 
-/// One task's attempts at the site. Tasks without a failure can be given as one for each person.
+/// One task's attempts at the site. A user's tasks that have no failure can be merged into one entry.
 #[derive(Clone, Debug, Default)]
 pub struct Task {
     pub person: String,
-    /// For a production workflow, its id. One account submits them all, but each has its own configuration.
+    /// The id of a production workflow. One account submits all workflows, but each has its own configuration.
     pub workflow: Option<String>,
     pub here: Outcomes,
-    /// At each other site, in the same period.
+    /// The task's rate at each other site, in the same period.
     pub elsewhere: Vec<Rate>,
-    /// On those of the site's machines that have failed several jobs.
+    /// The task's rate on each of the site's hosts that have failed several jobs.
     pub on_hosts: BTreeMap<String, Rate>,
 }
 
+/// The health of a site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Good,
@@ -72,194 +73,265 @@ pub enum Verdict {
     Unknown,
 }
 
-/// How a task does away from a place.
+/// How a task does away from a site or a host, compared with how it does there.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Away {
+enum Elsewhere {
     Better,
-    Alike,
-    Untested,
-}
-
-fn compare(here: Rate, away: Rate) -> Away {
-    if away.failed >= 3.0 && away.share() > (0.6 * here.share()).max(LINE / 2.0) {
-        Away::Alike
-    } else if here.share() > 2.0 * away.share() && here.chance_beside(away) < 0.05 {
-        Away::Better
-    } else {
-        Away::Untested
-    }
+    FailsToo,
+    Inconclusive,
 }
 
 impl Task {
-    fn at_other_sites(&self) -> Away {
+    fn compare_with_other_sites(&self) -> Elsewhere {
         let here = self.here.rate();
-        // Other sites may be broken too, so one that is clearly better is enough.
-        let is_far_better = |site: &Rate| here.share() > 4.0 * site.share() && here.chance_beside(*site) < 1e-4;
-        match self.elsewhere.iter().any(is_far_better) {
-            true => Away::Better,
-            false => compare(here, self.elsewhere.iter().copied().sum()),
+        // Other sites may be broken too, so a single site that is clearly better is enough.
+        let is_far_better = |site: &Rate| here.fraction() > 4.0 * site.fraction() && here.p_value_against(*site) < 1e-4;
+        if self.elsewhere.iter().any(is_far_better) {
+            return Elsewhere::Better;
+        }
+        let elsewhere: Rate = self.elsewhere.iter().copied().sum();
+        if here.is_similar_to(elsewhere) {
+            Elsewhere::FailsToo
+        } else if here.fraction() > 2.0 * elsewhere.fraction() && here.p_value_against(elsewhere) < 0.05 {
+            Elsewhere::Better
+        } else {
+            Elsewhere::Inconclusive
         }
     }
 
-    fn on(&self, hosts: &BTreeSet<&str>) -> Rate {
+    fn rate_on(&self, hosts: &BTreeSet<&str>) -> Rate {
         self.on_hosts.iter().filter(|(host, _)| hosts.contains(host.as_str())).map(|(_, rate)| *rate).sum()
     }
+
+    /// Returns the task's rate on the rest of the site.
+    fn rate_without(&self, hosts: &BTreeSet<&str>) -> Rate {
+        self.here.rate().without(self.rate_on(hosts))
+    }
 }
 
-/// The machines that fail several people's jobs, while the rest of the site does not.
-fn broken_hosts<'a>(tasks: &[&'a Task]) -> BTreeSet<&'a str> {
-    let mut on_hosts: BTreeMap<&str, Vec<(&Task, Rate)>> = BTreeMap::new();
+/// One task's attempts on one host.
+struct TaskOnHost<'a> {
+    task: &'a Task,
+    rate: Rate,
+}
+
+/// Returns the hosts that fail several users' jobs while the rest of the site works.
+fn find_broken_hosts(tasks: &[Task]) -> BTreeSet<&str> {
+    let mut tasks_by_host: BTreeMap<&str, Vec<TaskOnHost>> = BTreeMap::new();
     for task in tasks {
-        for (host, rate) in &task.on_hosts {
-            on_hosts.entry(host).or_default().push((task, *rate));
+        for (host, &rate) in &task.on_hosts {
+            tasks_by_host.entry(host).or_default().push(TaskOnHost { task, rate });
         }
     }
-    let total = |shares: &[(&Task, Rate)]| shares.iter().map(|(_, rate)| *rate).sum::<Rate>();
-    on_hosts.retain(|_, shares| total(shares).failed >= MIN_NODE_FAILURES && total(shares).share() >= 0.5);
-    let suspects = BTreeSet::from_iter(on_hosts.keys().copied());
-    let off_suspects = |task: &Task| task.here.rate().without(task.on(&suspects));
-    let mut rest: HashMap<&str, Rate> = HashMap::new();
+    tasks_by_host.retain(|_, on_host| {
+        let total: Rate = on_host.iter().map(|entry| entry.rate).sum();
+        total.failed >= MIN_HOST_FAILURES && total.fraction() >= 0.5
+    });
+    let suspects: BTreeSet<&str> = tasks_by_host.keys().copied().collect();
+
+    let mut rest_by_user: HashMap<&str, Rate> = HashMap::new();
     for task in tasks {
-        *rest.entry(&task.person).or_default() += off_suspects(task);
+        *rest_by_user.entry(&task.person).or_default() += task.rate_without(&suspects);
     }
-    let rest: Rate = rest.into_values().map(|rate| rate.capped(JOBS_PER_PERSON)).sum();
-    let is_broken = |shares: &[(&Task, Rate)]| {
-        let mut shares = shares.to_vec();
-        shares.retain(|(task, there)| there.failed == 0.0 || compare(*there, off_suspects(task)) != Away::Alike);
-        let failing = shares.iter().filter(|(_, there)| there.share() > LINE);
-        let people = BTreeSet::from_iter(failing.map(|(task, _)| &task.person));
-        let there = total(&shares);
-        people.len() >= 2 && there.share() >= 0.5 && rest.share() < LINE && there.chance_beside(rest) < NODE_CHANCE
-    };
-    on_hosts.into_iter().filter(|(_, shares)| is_broken(shares)).map(|(host, _)| host).collect()
+    let rest_of_site: Rate = rest_by_user.into_values().map(|rate| rate.capped(MAX_ATTEMPTS_PER_USER)).sum();
+
+    tasks_by_host.retain(|_, on_host| is_broken_host(on_host, &suspects, rest_of_site));
+    tasks_by_host.into_keys().collect()
 }
 
-/// One person's attempts, without the failures that are known to be their own.
+fn is_broken_host(on_host: &[TaskOnHost], suspects: &BTreeSet<&str>, rest_of_site: Rate) -> bool {
+    let mut total = Rate::default();
+    let mut failing_users = BTreeSet::new();
+    for TaskOnHost { task, rate } in on_host {
+        let fails_on_other_hosts_too = rate.failed != 0.0 && rate.is_similar_to(task.rate_without(suspects));
+        if fails_on_other_hosts_too {
+            continue;
+        }
+        total += *rate;
+        if rate.fraction() > BAD_FRACTION {
+            failing_users.insert(&task.person);
+        }
+    }
+    failing_users.len() >= 2
+        && total.fraction() >= 0.5
+        && rest_of_site.fraction() < BAD_FRACTION
+        && total.p_value_against(rest_of_site) < HOST_P_VALUE
+}
+
+/// One user's attempts, without the failures that are known to be the user's own fault.
 #[derive(Default)]
-struct Person {
-    /// With the failures that count against the site.
-    counted: Rate,
-    /// Failures that only the exit code speaks of, and it points to the program.
-    doubtful: f64,
+struct UserAttempts {
+    /// The successes, and the failures that count against the site.
+    against_site: Rate,
+    /// The failures whose exit code points to the program, with no other evidence either way.
+    doubtful_failures: f64,
 }
 
-impl Person {
-    fn with_doubtful(&self) -> Rate {
-        [self.counted, Rate::of(true, self.doubtful)].into_iter().sum()
+impl UserAttempts {
+    fn rate_with_doubtful_failures(&self) -> Rate {
+        self.against_site + Rate::all_failed(self.doubtful_failures)
     }
 
-    fn loses(&self, share: f64) -> bool {
-        self.with_doubtful().failed >= 3.0 && self.with_doubtful().share() >= share
+    fn loses_at_least(&self, fraction: f64) -> bool {
+        let rate = self.rate_with_doubtful_failures();
+        rate.failed >= 3.0 && rate.fraction() >= fraction
     }
 }
 
-struct Sorted<'a> {
-    people: Vec<Person>,
-    broken: BTreeSet<&'a str>,
-    /// The failures of tasks that fail alike at other sites.
-    failed_everywhere: f64,
+/// A site's failures, divided by whom they count against.
+struct Attribution {
+    users: Vec<UserAttempts>,
+    /// The number of failures that were left out because their tasks fail at other sites too.
+    failures_seen_everywhere: f64,
 }
 
-fn sort_failures(tasks: &[Task]) -> Sorted<'_> {
-    let compared = Vec::from_iter(tasks.iter().map(|task| (task, task.at_other_sites())));
-    let broken = broken_hosts(&Vec::from_iter(tasks));
-    let mut people: BTreeMap<(&str, Option<&str>), Person> = BTreeMap::new();
-    let mut failed_everywhere = 0.0;
-    for (task, away) in compared {
-        let workflow = task.workflow.as_deref().filter(|_| away == Away::Better);
-        let person = people.entry((&task.person, workflow)).or_default();
-        let failed = task.here.rate().failed;
-        let against_site = match away {
-            Away::Better => failed,
-            Away::Alike => task.on(&broken).failed.min(failed),
-            Away::Untested => (failed - task.here.by_code as f64).max(task.on(&broken).failed).min(failed),
-        };
-        person.counted += Rate { failed: against_site, ended: against_site + task.here.succeeded as f64 };
-        match away {
-            Away::Alike => failed_everywhere += failed - against_site,
-            _ => person.doubtful += failed - against_site,
+impl Attribution {
+    fn new(tasks: &[Task], broken_hosts: &BTreeSet<&str>) -> Attribution {
+        let mut by_user_and_workflow: BTreeMap<(&str, Option<&str>), UserAttempts> = BTreeMap::new();
+        let mut failures_seen_everywhere = 0.0;
+        for task in tasks {
+            let elsewhere = task.compare_with_other_sites();
+            let failed = task.here.rate().failed;
+            let against_site = match elsewhere {
+                Elsewhere::Better => failed,
+                Elsewhere::FailsToo => task.rate_on(broken_hosts).failed.min(failed),
+                Elsewhere::Inconclusive => {
+                    let without_program_errors = failed - task.here.program_errors as f64;
+                    without_program_errors.max(task.rate_on(broken_hosts).failed).min(failed)
+                }
+            };
+            // A production workflow counts as a user of its own if it does better at other sites.
+            let workflow = if elsewhere == Elsewhere::Better { task.workflow.as_deref() } else { None };
+            let user = by_user_and_workflow.entry((&task.person, workflow)).or_default();
+            user.against_site += Rate { failed: against_site, ended: against_site + task.here.succeeded as f64 };
+            if elsewhere == Elsewhere::FailsToo {
+                failures_seen_everywhere += failed - against_site;
+            } else {
+                user.doubtful_failures += failed - against_site;
+            }
+        }
+        let has_attempts = |user: &UserAttempts| user.rate_with_doubtful_failures().ended > 0.0;
+        let users = by_user_and_workflow.into_values().filter(has_attempts).collect();
+        Attribution { users, failures_seen_everywhere }
+    }
+
+    fn count_users_losing(&self, fraction: f64) -> usize {
+        self.users.iter().filter(|user| user.loses_at_least(fraction)).count()
+    }
+
+    /// Whether several users, and at least half of all users, lose this fraction of their attempts.
+    fn half_of_users_lose(&self, fraction: f64) -> bool {
+        let losing = self.count_users_losing(fraction);
+        losing >= MIN_FAILING_USERS && 2 * losing >= self.users.len()
+    }
+
+    /// Whether so many users lose nearly everything that they cannot all have a bug at the same time.
+    fn shows_outage(&self) -> bool {
+        let losing = self.count_users_losing(OUTAGE_FRACTION);
+        self.half_of_users_lose(OUTAGE_FRACTION) && (losing >= 5 || 3 * losing >= 2 * self.users.len())
+    }
+
+    /// Returns each user's failure rate. The doubtful failures count only during an outage.
+    fn user_rates(&self) -> Vec<Rate> {
+        if self.shows_outage() {
+            self.users.iter().map(UserAttempts::rate_with_doubtful_failures).collect()
+        } else {
+            self.users.iter().map(|user| user.against_site).collect()
         }
     }
-    let people = people.into_values().filter(|person| person.with_doubtful().ended > 0.0).collect();
-    Sorted { people, broken, failed_everywhere }
 }
 
-/// The verdict on each person's rate, and how many people lose more than the line.
-fn weigh(rates: impl Iterator<Item = Rate>) -> (Verdict, usize) {
-    let mut rates = Vec::from_iter(rates.map(|rate| rate.capped(JOBS_PER_PERSON)));
+/// The health that follows from the users' failure rates alone.
+struct RateAssessment {
+    health: Verdict,
+    /// The user with the most failures, plus the other users who lose more than `BAD_FRACTION`.
+    failing_users: usize,
+}
+
+fn assess_rates(user_rates: &[Rate]) -> RateAssessment {
+    let mut rates: Vec<Rate> = user_rates.iter().map(|rate| rate.capped(MAX_ATTEMPTS_PER_USER)).collect();
     rates.sort_by(|a, b| b.failed.total_cmp(&a.failed));
     let all: Rate = rates.iter().copied().sum();
-    let others: Rate = rates.iter().skip(1).copied().sum();
-    let failing = 1 + rates.iter().skip(1).filter(|rate| rate.share() > LINE).count();
-    let verdict = if others.bounds().0 > LINE && failing >= MIN_PEOPLE {
+    let without_worst: Rate = rates.iter().skip(1).copied().sum();
+    let failing_users = 1 + rates.iter().skip(1).filter(|rate| rate.fraction() > BAD_FRACTION).count();
+    let several_fail = failing_users >= MIN_FAILING_USERS;
+    let is_borderline =
+        without_worst.ended >= MIN_ATTEMPTS_FOR_DEGRADED && without_worst.fraction() > BAD_FRACTION / 2.0;
+    let health = if several_fail && without_worst.lower_bound() > BAD_FRACTION {
         Verdict::Bad
-    } else if others.is_good() || all.is_good() {
+    } else if without_worst.is_good() || all.is_good() {
         Verdict::Good
-    } else if others.ended >= PLENTY && failing >= MIN_PEOPLE && others.share() > LINE / 2.0 {
+    } else if several_fail && is_borderline {
         Verdict::Degraded
     } else {
         Verdict::Unknown
     };
-    (verdict, failing)
+    RateAssessment { health, failing_users }
 }
 
-/// Why many failures leave the verdict as it is, as the end of a sentence.
-fn excuse(tasks: &[Task], failed_everywhere: f64) -> String {
-    let mut by_person: HashMap<&str, u64> = HashMap::new();
+/// Returns a clause that says why many failures do not count against the site. It is empty if there are few failures.
+fn explain_discounted_failures(tasks: &[Task], failures_seen_everywhere: f64) -> String {
+    let mut failures_by_user: HashMap<&str, u64> = HashMap::new();
     for task in tasks {
-        *by_person.entry(&task.person).or_default() += task.here.failed;
+        *failures_by_user.entry(&task.person).or_default() += task.here.failed;
     }
-    let failed: u64 = by_person.values().sum();
+    let failed: u64 = failures_by_user.values().sum();
     let succeeded: u64 = tasks.iter().map(|task| task.here.succeeded).sum();
-    let own: u64 = tasks.iter().map(|task| task.here.by_code + task.here.at_limit).sum();
-    if (failed as f64) < LINE / 2.0 * (failed + succeeded) as f64 {
+    let own_faults: u64 = tasks.iter().map(|task| task.here.program_errors + task.here.limit_failures).sum();
+    if (failed as f64) < BAD_FRACTION / 2.0 * (failed + succeeded) as f64 {
         String::new()
-    } else if by_person.values().any(|of_one| 2 * of_one > failed) {
+    } else if failures_by_user.values().any(|user_failures| 2 * user_failures > failed) {
         ", most of them one person's".into()
-    } else if 2.0 * failed_everywhere > failed as f64 {
+    } else if 2.0 * failures_seen_everywhere > failed as f64 {
         ", most of them in tasks that fail at other sites too".into()
-    } else if own > 0 {
-        format!(", {} of them with an exit code or a limit that points to the job itself", count(own))
+    } else if own_faults > 0 {
+        format!(", {} of them with an exit code or a limit that points to the job itself", count(own_faults))
     } else {
         String::new()
     }
 }
 
-/// The verdict, and its grounds in words that name no one.
+fn describe_broken_hosts(hosts: &BTreeSet<&str>) -> String {
+    match hosts.first() {
+        None => String::new(),
+        Some(host) if hosts.len() == 1 => format!("; the machine {host} fails several people's jobs"),
+        Some(_) => format!("; {} machines fail several people's jobs", hosts.len()),
+    }
+}
+
+/// Returns a site's health, and an explanation that names no user.
 pub fn judge(tasks: &[Task]) -> (Verdict, String) {
     let failed: u64 = tasks.iter().map(|task| task.here.failed).sum();
-    let ended = failed + tasks.iter().map(|task| task.here.succeeded).sum::<u64>();
+    let succeeded: u64 = tasks.iter().map(|task| task.here.succeeded).sum();
+    let ended = failed + succeeded;
     if ended == 0 {
         return (Verdict::Unknown, "no attempt succeeded or failed here".into());
     }
-    let Sorted { people, broken, failed_everywhere } = sort_failures(tasks);
-    let losing = |share| people.iter().filter(|person| person.loses(share)).count();
-    let is_half = |some: usize| some >= MIN_PEOPLE && 2 * some >= people.len();
-    let stricken = losing(NEARLY_ALL);
-    // So many people do not all have a bug at once.
-    let is_outage = is_half(stricken) && (stricken >= 5 || 3 * stricken >= 2 * people.len());
-    let (verdict, failing) =
-        weigh(people.iter().map(|person| if is_outage { person.with_doubtful() } else { person.counted }));
+    let broken_hosts = find_broken_hosts(tasks);
+    let attribution = Attribution::new(tasks, &broken_hosts);
+    let RateAssessment { health, failing_users } = assess_rates(&attribution.user_rates());
 
     let counts = format!("{} of {} failed", count(failed), counted(ended, "attempt"));
-    let machines = match Vec::from_iter(broken)[..] {
-        [] => String::new(),
-        [host] => format!("; the machine {host} fails several people's jobs"),
-        ref hosts => format!("; {} machines fail several people's jobs", hosts.len()),
-    };
-    let excuse = excuse(tasks, failed_everywhere);
-    match verdict {
-        Verdict::Bad | Verdict::Degraded => {
-            let people = people.len();
-            (verdict, format!("{counts}; {failing} of {people} people lost more than a fifth of theirs{machines}"))
-        }
-        _ if !machines.is_empty() => (Verdict::Degraded, counts + &machines),
-        _ if is_half(losing(MANY)) => {
-            let doubt = "half of the people here lose many jobs, and too few of their tasks ran elsewhere to tell why";
-            (Verdict::Unknown, format!("{counts}: {doubt}"))
-        }
-        Verdict::Good => (verdict, counts + &excuse),
-        Verdict::Unknown => (verdict, format!("{counts}{excuse}: too few attempts or people to judge the site by")),
+    let hosts = describe_broken_hosts(&broken_hosts);
+    if matches!(health, Verdict::Bad | Verdict::Degraded) {
+        let users = attribution.users.len();
+        return (
+            health,
+            format!("{counts}; {failing_users} of {users} people lost more than a fifth of theirs{hosts}"),
+        );
+    }
+    if !broken_hosts.is_empty() {
+        return (Verdict::Degraded, counts + &hosts);
+    }
+    if attribution.half_of_users_lose(SUSPICIOUS_FRACTION) {
+        let doubt = "half of the people here lose many jobs, and too few of their tasks ran elsewhere to tell why";
+        return (Verdict::Unknown, format!("{counts}: {doubt}"));
+    }
+    let discounted = explain_discounted_failures(tasks, attribution.failures_seen_everywhere);
+    if health == Verdict::Good {
+        (health, counts + &discounted)
+    } else {
+        (health, format!("{counts}{discounted}: too few attempts or people to judge the site by"))
     }
 }
 
@@ -268,24 +340,26 @@ mod tests {
     use super::Verdict::*;
     use super::*;
 
-    fn task(person: usize, succeeded: u64, failed: u64, blame: Blame) -> Task {
+    fn task(user: usize, succeeded: u64, failed: u64, blame: Blame) -> Task {
         let mut here = Outcomes { succeeded, ..Outcomes::default() };
         here.add_failures(Some(blame), failed);
-        Task { person: person.to_string(), here, ..Task::default() }
+        Task { person: user.to_string(), here, ..Task::default() }
     }
 
-    fn verdict(people: &[(u64, u64)], blame: Blame, elsewhere: &[(f64, f64)]) -> Verdict {
+    /// Returns the health of a site with one task for each user. `users` has each task's successes and failures.
+    fn health(users: &[(u64, u64)], blame: Blame, elsewhere: &[(f64, f64)]) -> Verdict {
         let elsewhere = Vec::from_iter(elsewhere.iter().map(|&(failed, ended)| Rate { failed, ended }));
-        let tasks = people.iter().enumerate().map(|(person, &(succeeded, failed))| Task {
+        let tasks = users.iter().enumerate().map(|(user, &(succeeded, failed))| Task {
             elsewhere: elsewhere.clone(),
-            ..task(person, succeeded, failed, blame)
+            ..task(user, succeeded, failed, blame)
         });
-        judge(&Vec::from_iter(tasks)).0
+        let (health, _) = judge(&Vec::from_iter(tasks));
+        health
     }
 
     #[test]
     fn only_several_people_together_turn_a_site_red_and_few_jobs_never_turn_it_green() {
-        for (people, expected) in [
+        for (users, expected) in [
             (vec![], Unknown),
             (vec![(15, 0)], Unknown),
             (vec![(16, 0)], Good),
@@ -297,25 +371,25 @@ mod tests {
             (vec![(75, 25); 6], Degraded),
             (vec![(97, 3); 6], Good),
         ] {
-            assert_eq!(verdict(&people, Blame::Site, &[]), expected, "{people:?}");
+            assert_eq!(health(&users, Blame::Site, &[]), expected, "{users:?}");
         }
     }
 
     #[test]
     fn how_tasks_do_elsewhere_outranks_their_exit_codes() {
-        let people = [(20, 20); 4];
+        let users = [(20, 20); 4];
         for blame in [Blame::Code, Blame::Site] {
-            assert_eq!(verdict(&people, blame, &[(0.0, 30.0)]), Bad);
-            assert_eq!(verdict(&people, blame, &[(15.0, 30.0), (14.0, 30.0)]), Good);
-            assert_eq!(verdict(&people, blame, &[(40.0, 40.0), (40.0, 40.0), (0.0, 60.0)]), Bad);
+            assert_eq!(health(&users, blame, &[(0.0, 30.0)]), Bad);
+            assert_eq!(health(&users, blame, &[(15.0, 30.0), (14.0, 30.0)]), Good);
+            assert_eq!(health(&users, blame, &[(40.0, 40.0), (40.0, 40.0), (0.0, 60.0)]), Bad);
         }
-        assert_eq!(verdict(&people, Blame::Request, &[(0.0, 30.0)]), Good);
+        assert_eq!(health(&users, Blame::Request, &[(0.0, 30.0)]), Good);
     }
 
     #[test]
     fn at_the_only_site_programs_errors_count_once_most_people_lose_nearly_everything() {
         let with_healthy = |failing: &[(u64, u64)], healthy| [failing, &vec![(50, 2); healthy]].concat();
-        for (people, expected) in [
+        for (users, expected) in [
             (with_healthy(&[(0, 20); 6], 0), Bad),
             (with_healthy(&[(0, 20); 6], 4), Bad),
             (with_healthy(&[(0, 20); 3], 3), Unknown),
@@ -323,19 +397,21 @@ mod tests {
             (with_healthy(&[(0, 20); 6], 30), Good),
             (with_healthy(&[(70, 30); 9], 0), Good),
         ] {
-            assert_eq!(verdict(&people, Blame::Code, &[]), expected, "{people:?}");
+            assert_eq!(health(&users, Blame::Code, &[]), expected, "{users:?}");
         }
     }
 
     #[test]
     fn a_machine_is_broken_only_by_several_people_whose_tasks_do_well_on_others() {
-        let verdict = |people: usize, failed_on_others: u64| {
-            let unlucky = (0..people).map(|person| Task {
-                on_hosts: [("wn7".into(), Rate::of(true, 10.0))].into(),
-                ..task(person, 100 - failed_on_others, 10 + failed_on_others, Blame::Code)
+        let health = |users: usize, failed_on_others: u64| {
+            let unlucky = (0..users).map(|user| Task {
+                on_hosts: [("wn7".into(), Rate::all_failed(10.0))].into(),
+                ..task(user, 100 - failed_on_others, 10 + failed_on_others, Blame::Code)
             });
-            judge(&Vec::from_iter(unlucky.chain((10..40).map(|person| task(person, 100, 0, Blame::Code))))).0
+            let healthy = (10..40).map(|user| task(user, 100, 0, Blame::Code));
+            let (health, _) = judge(&Vec::from_iter(unlucky.chain(healthy)));
+            health
         };
-        assert_eq!([verdict(2, 0), verdict(1, 0), verdict(2, 100)], [Degraded, Good, Good]);
+        assert_eq!([health(2, 0), health(1, 0), health(2, 100)], [Degraded, Good, Good]);
     }
 }

@@ -1,84 +1,151 @@
-//! Failure rates, and how sure a few attempts can make us of one.
+//! Failure rates, and the statistical tests that say how much a small sample proves.
 
-/// A failure rate above this is bad.
-pub const LINE: f64 = 0.2;
+/// The fraction of failed attempts above which a failure rate is bad.
+pub(crate) const BAD_FRACTION: f64 = 0.2;
+/// The fewest failures for which a host can be called broken.
+pub(crate) const MIN_HOST_FAILURES: f64 = 5.0;
+/// The p-value below which a host is called broken. It is strict because many hosts are tested in many windows.
+pub(crate) const HOST_P_VALUE: f64 = 1e-4;
 
-/// The counts may be scaled down, and so need not be whole.
+/// A number of failures out of a number of attempts. The counts can be scaled down, so they need not be whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Rate {
     pub failed: f64,
+    /// The number of attempts that succeeded or failed.
     pub ended: f64,
+}
+
+impl std::ops::Add for Rate {
+    type Output = Rate;
+
+    fn add(self, other: Rate) -> Rate {
+        Rate { failed: self.failed + other.failed, ended: self.ended + other.ended }
+    }
 }
 
 impl std::ops::AddAssign for Rate {
     fn add_assign(&mut self, other: Rate) {
-        (self.failed, self.ended) = (self.failed + other.failed, self.ended + other.ended);
+        *self = *self + other;
     }
 }
 
 impl std::iter::Sum for Rate {
     fn sum<I: Iterator<Item = Rate>>(rates: I) -> Rate {
-        rates.fold(Rate::default(), |sum, it| Rate { failed: sum.failed + it.failed, ended: sum.ended + it.ended })
+        rates.fold(Rate::default(), |sum, rate| sum + rate)
     }
 }
 
 impl Rate {
-    pub fn of(has_failed: bool, count: f64) -> Rate {
-        Rate { failed: if has_failed { count } else { 0.0 }, ended: count }
+    /// Returns the rate of `count` attempts that all failed.
+    pub fn all_failed(count: f64) -> Rate {
+        Rate { failed: count, ended: count }
     }
 
+    /// Returns the rate of `count` attempts that all succeeded.
+    pub fn all_succeeded(count: f64) -> Rate {
+        Rate { failed: 0.0, ended: count }
+    }
+
+    /// Returns the rate of `count` attempts that all had the same outcome.
+    pub fn from_outcome(has_failed: bool, count: f64) -> Rate {
+        if has_failed { Rate::all_failed(count) } else { Rate::all_succeeded(count) }
+    }
+
+    /// Subtracts some of the attempts. Neither count goes below zero.
     pub fn without(self, part: Rate) -> Rate {
         Rate { failed: (self.failed - part.failed).max(0.0), ended: (self.ended - part.ended).max(0.0) }
     }
 
-    pub fn share(self) -> f64 {
+    pub fn succeeded(self) -> f64 {
+        self.ended - self.failed
+    }
+
+    /// Returns the fraction of the attempts that failed, or 0 if there are no attempts.
+    pub fn fraction(self) -> f64 {
         if self.ended > 0.0 { self.failed / self.ended } else { 0.0 }
     }
 
-    /// As if it were of at most `most` attempts.
-    pub fn capped(self, most: f64) -> Rate {
-        let scale = (most / self.ended).min(1.0);
+    /// Scales the counts down to at most `max_attempts` attempts, keeping the fraction.
+    pub fn capped(self, max_attempts: f64) -> Rate {
+        let scale = (max_attempts / self.ended).min(1.0);
         Rate { failed: self.failed * scale, ended: self.ended * scale }
     }
 
-    /// The ends of its 95 % Wilson interval.
+    /// Returns the lower and upper bounds of the fraction's 95 % Wilson interval.
     pub fn bounds(self) -> (f64, f64) {
+        const Z: f64 = 1.96;
         if self.ended <= 0.0 {
             return (0.0, 1.0);
         }
-        let (z, rate, count) = (1.96, self.share(), self.ended);
-        let spread = z * (rate * (1.0 - rate) / count + z * z / (4.0 * count * count)).sqrt();
-        let (centre, divisor) = (rate + z * z / (2.0 * count), 1.0 + z * z / count);
+        let fraction = self.fraction();
+        let count = self.ended;
+        let spread = Z * (fraction * (1.0 - fraction) / count + Z * Z / (4.0 * count * count)).sqrt();
+        let centre = fraction + Z * Z / (2.0 * count);
+        let divisor = 1.0 + Z * Z / count;
         ((centre - spread) / divisor, (centre + spread) / divisor)
     }
 
+    /// Returns the lower bound of the Wilson interval.
+    pub fn lower_bound(self) -> f64 {
+        let (lower, _) = self.bounds();
+        lower
+    }
+
+    /// Returns the upper bound of the Wilson interval.
+    pub fn upper_bound(self) -> f64 {
+        let (_, upper) = self.bounds();
+        upper
+    }
+
+    /// Whether there are at least three failures, and the whole Wilson interval is above `BAD_FRACTION`.
     pub fn is_bad(self) -> bool {
-        self.failed >= 3.0 && self.bounds().0 > LINE
+        self.failed >= 3.0 && self.lower_bound() > BAD_FRACTION
     }
 
+    /// Whether the whole Wilson interval is below `BAD_FRACTION`. A small sample is neither good nor bad.
     pub fn is_good(self) -> bool {
-        self.bounds().1 < LINE
+        self.upper_bound() < BAD_FRACTION
     }
 
-    /// How likely so many failures are, or more, if this is no worse than `usual`. That is itself only a sample, so
-    /// this is Fisher's exact test.
-    pub fn chance_beside(self, usual: Rate) -> f64 {
-        let [failed, ended, other_failed, other_ended] =
-            [self.failed, self.ended, usual.failed, usual.ended].map(f64::round);
-        let (all_failed, all) = (failed + other_failed, ended + other_ended);
-        let ways = |of: f64, picked: f64| log_factorial(of) - log_factorial(picked) - log_factorial(of - picked);
-        let exactly =
-            |count: f64| (ways(all_failed, count) + ways(all - all_failed, ended - count) - ways(all, ended)).exp();
-        if self.share() <= usual.share() {
+    /// Whether at least three attempts failed, and at least half of all attempts.
+    pub(crate) fn is_mostly_failing(self) -> bool {
+        self.failed >= 3.0 && self.fraction() >= 0.5
+    }
+
+    /// Whether a task with this rate in one place fails about as often `elsewhere`, which clears the place.
+    pub(crate) fn is_similar_to(self, elsewhere: Rate) -> bool {
+        elsewhere.failed >= 3.0 && elsewhere.fraction() > (0.6 * self.fraction()).max(BAD_FRACTION / 2.0)
+    }
+
+    /// Returns the probability of this many failures or more, if the true rate is no worse than that of `baseline`.
+    ///
+    /// This is Fisher's exact test, because the baseline is itself only a sample.
+    pub fn p_value_against(self, baseline: Rate) -> f64 {
+        if self.fraction() <= baseline.fraction() {
             return 1.0;
         }
-        // The terms fall from the first on.
-        let terms = (failed as u64..=ended.min(all_failed) as u64).map(|count| exactly(count as f64));
+        let failures = self.failed.round();
+        let attempts = self.ended.round();
+        let all_failures = failures + baseline.failed.round();
+        let all_attempts = attempts + baseline.ended.round();
+        let probability_of = |failures: f64| {
+            let log_failure_choices = log_binomial(all_failures, failures);
+            let log_success_choices = log_binomial(all_attempts - all_failures, attempts - failures);
+            (log_failure_choices + log_success_choices - log_binomial(all_attempts, attempts)).exp()
+        };
+        let max_failures = attempts.min(all_failures);
+        let terms = (failures as u64..=max_failures as u64).map(|failures| probability_of(failures as f64));
+        // Each term is smaller than the one before, so the sum can stop at the first negligible term.
         terms.take_while(|term| *term > 1e-30).sum::<f64>().min(1.0)
     }
 }
 
-/// Stirling's series.
+/// Returns the logarithm of the number of ways to choose `k` out of `n`.
+fn log_binomial(n: f64, k: f64) -> f64 {
+    log_factorial(n) - log_factorial(k) - log_factorial(n - k)
+}
+
+/// Approximates the logarithm of `n!` by Stirling's series.
 fn log_factorial(n: f64) -> f64 {
     if n < 2.0 { 0.0 } else { n * n.ln() - n + (std::f64::consts::TAU * n).ln() / 2.0 + 1.0 / (12.0 * n) }
 }
@@ -92,8 +159,8 @@ mod tests {
         let rate = |failed, ended| Rate { failed, ended };
         assert!(rate(3.0, 5.0).is_bad() && !rate(3.0, 6.0).is_bad() && !rate(2.0, 2.0).is_bad());
         assert!(rate(0.0, 16.0).is_good() && !rate(0.0, 15.0).is_good());
-        // Of the 70 ways to pick four of eight, 17 have at least three of four given ones.
-        assert!((rate(3.0, 4.0).chance_beside(rate(1.0, 4.0)) - 17.0 / 70.0).abs() < 1e-3);
-        assert!(rate(9.0, 9.0).chance_beside(Rate::default()) > 0.99);
+        // Of the 70 ways to pick four attempts out of eight, 17 include at least three of the four failures.
+        assert!((rate(3.0, 4.0).p_value_against(rate(1.0, 4.0)) - 17.0 / 70.0).abs() < 1e-3);
+        assert!(rate(9.0, 9.0).p_value_against(Rate::default()) > 0.99);
     }
 }

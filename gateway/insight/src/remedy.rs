@@ -1,201 +1,303 @@
-//! What to do about a cause, as lines that can be pasted. A name from a job's ad goes into one only if it is plain.
+//! Writes the advice for a cause, and the lines that the user can paste into a shell or a submit file.
+//!
+//! Names come from job ads and are not trusted. A name goes into a line only if it passes `is_safe_to_paste`.
 
 use std::collections::BTreeSet;
 
 use gridscope_schema::batch::Resource;
 use gridscope_schema::catalogue::{Audience, Blame};
 
-use crate::sizing::{Occasion, Suggestion};
+use crate::cause::{Cause, Remedy};
+use crate::finding::Kind;
+use crate::sizing::{self, Occasion, Suggestion};
 use crate::verdict::{Verdict, Verdicts};
-use crate::{Cause, Kind, sizing};
 
-/// A command names at most this many jobs.
-const MAX_IDS: usize = 500;
+/// The maximum number of job ids in one HTCondor or CRAB command.
+const MAX_IDS_PER_COMMAND: usize = 500;
+/// HTCondor's hold code for a job that exceeded `allowed_job_duration`.
+const JOB_DURATION_EXCEEDED: i64 = 46;
+/// HTCondor's hold code for a job that exceeded `allowed_execute_duration`.
+const EXECUTE_DURATION_EXCEEDED: i64 = 47;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step {
-    pub text: String,
-    pub lines: Vec<String>,
+/// Whether a name has no character that a shell or a configuration file would interpret.
+fn is_safe_to_paste(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.chars().all(|character| character.is_ascii_alphanumeric() || "_.:-".contains(character))
 }
 
-fn step(text: impl Into<String>, lines: impl IntoIterator<Item = String>) -> Step {
-    Step { text: text.into(), lines: lines.into_iter().collect() }
-}
-
-fn is_plain(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.:-".contains(c))
-}
-
-/// CRAB refuses any other name in a list of sites, such as one that is not like `T2_CH_CERN`.
+/// Whether a name has the form of `T2_CH_CERN`. CRAB refuses any other name in a list of sites.
 fn is_cms_site(name: &str) -> bool {
-    let parts = Vec::from_iter(name.split('_'));
-    let is_word = |part: &&str| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric());
-    matches!(parts[..], ["T1" | "T2" | "T3", country, _, ..] if country.len() == 2) && parts.iter().all(is_word)
+    let parts: Vec<&str> = name.split('_').collect();
+    let is_alphanumeric = |part: &&str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let has_tier_and_country = matches!(parts[..], ["T1" | "T2" | "T3", country, _, ..] if country.len() == 2);
+    has_tier_and_country && parts.iter().all(is_alphanumeric)
 }
 
-/// Where the task should not run for now. Each list is empty unless the task has succeeded somewhere outside it.
+/// The sites and hosts that the task should avoid for now.
+///
+/// Each list is empty unless the task has succeeded somewhere that is not on the list.
 #[derive(Default)]
-struct Avoided<'a> {
+struct Exclusions<'a> {
     sites: Vec<&'a str>,
     hosts: Vec<&'a str>,
 }
 
-impl<'a> Avoided<'a> {
-    fn of(verdicts: &'a Verdicts, audience: Audience) -> Avoided<'a> {
-        let places = || verdicts.all.iter().filter(|it| !it.is_over).filter_map(|it| it.place.as_ref());
-        let sites = BTreeSet::from_iter(places().filter(|(_, host)| host.is_none()).map(|(site, _)| site.as_str()));
-        let hosts = BTreeSet::from_iter(places().filter_map(|(_, host)| host.as_deref()));
-        let usable = || verdicts.usable.iter().filter(|(_, host)| !hosts.contains(host.as_str()));
-        let has_site = usable().any(|(site, _)| !site.is_empty() && !sites.contains(site.as_str()));
-        let has_host = usable().any(|(_, host)| !host.is_empty());
-        let listed = |names: &BTreeSet<&'a str>, may| names.iter().copied().filter(|it| may && is_plain(it)).collect();
-        let mut sites: Vec<&str> = listed(&sites, has_site);
-        sites.retain(|site| !audience.is_crab() || is_cms_site(site));
-        Avoided { sites, hosts: listed(&hosts, has_host) }
+impl<'a> Exclusions<'a> {
+    fn new(verdicts: &'a Verdicts, audience: Audience) -> Exclusions<'a> {
+        let mut failing_sites = BTreeSet::new();
+        let mut failing_hosts = BTreeSet::new();
+        let ongoing = verdicts.all.iter().filter(|verdict| !verdict.has_recovered);
+        for location in ongoing.filter_map(|verdict| verdict.location.as_ref()) {
+            match &location.host {
+                Some(host) => failing_hosts.insert(host.as_str()),
+                None => failing_sites.insert(location.site.as_str()),
+            };
+        }
+
+        let working_places =
+            || verdicts.places_with_successes.iter().filter(|place| !failing_hosts.contains(place.host.as_str()));
+        let has_other_site =
+            working_places().any(|place| !place.site.is_empty() && !failing_sites.contains(place.site.as_str()));
+        let has_other_host = working_places().any(|place| !place.host.is_empty());
+
+        let mut exclusions = Exclusions::default();
+        if has_other_site {
+            let can_be_listed = |site: &&str| is_safe_to_paste(site) && (!audience.is_crab() || is_cms_site(site));
+            exclusions.sites = failing_sites.into_iter().filter(can_be_listed).collect();
+        }
+        if has_other_host {
+            exclusions.hosts = failing_hosts.into_iter().filter(|host| is_safe_to_paste(host)).collect();
+        }
+        exclusions
     }
 
-    fn requirements(&self) -> Option<String> {
-        let sites =
+    fn crab_line(&self) -> Option<String> {
+        if self.sites.is_empty() {
+            return None;
+        }
+        let quoted_sites: Vec<String> = self.sites.iter().map(|site| format!("'{site}'")).collect();
+        Some(format!("config.Site.blacklist = [{}]", quoted_sites.join(", ")))
+    }
+
+    fn slurm_line(&self) -> Option<String> {
+        if self.hosts.is_empty() {
+            return None;
+        }
+        Some(format!("#SBATCH --exclude={}", self.hosts.join(",")))
+    }
+
+    fn htcondor_line(&self) -> Option<String> {
+        let site_clauses =
             self.sites.iter().map(|site| format!("GLIDEIN_Site =!= \"{site}\" && GLIDEIN_CMSSite =!= \"{site}\""));
-        let clauses = Vec::from_iter(sites.chain(self.hosts.iter().map(|host| format!("Machine =!= \"{host}\""))));
-        (!clauses.is_empty()).then(|| clauses.join(" && "))
+        let host_clauses = self.hosts.iter().map(|host| format!("Machine =!= \"{host}\""));
+        let clauses: Vec<String> = site_clauses.chain(host_clauses).collect();
+        if clauses.is_empty() {
+            return None;
+        }
+        Some(format!("requirements = {}", clauses.join(" && ")))
     }
 }
 
-struct Plan<'a> {
-    cause: &'a Cause,
-    avoided: Avoided<'a>,
-    larger: Option<Larger>,
-}
-
-/// A request that the cause's jobs ran over.
+/// A larger request for the resource that a cause's jobs ran out of.
 #[derive(Clone, Copy)]
-struct Larger {
+struct RequestIncrease {
     resource: Resource,
-    /// What they should get, and the most that one had when it was stopped.
-    wanted: i64,
+    /// The amount that the jobs should get.
+    needed: i64,
+    /// The highest amount that a job had when it was stopped.
     reached: i64,
 }
 
-impl Plan<'_> {
-    /// The larger request, as far as the scheduler accepts it.
-    fn larger(&self, occasion: Occasion) -> Option<(Resource, i64)> {
-        let Larger { resource, wanted, reached } = self.larger?;
-        Some((resource, self.cause.request.accepted(resource, wanted, reached, occasion)?))
-    }
-
-    fn for_the_future(&self) -> Option<Step> {
-        let (cause, Avoided { sites, hosts }) = (self.cause, &self.avoided);
-        let quoted = Vec::from_iter(sites.iter().map(|site| format!("'{site}'"))).join(", ");
-        let (file, avoiding) = match cause.request.audience {
-            Audience::WmAgent => return None,
-            Audience::Crab | Audience::CrabAutomatic => {
-                ("CRAB configuration", (!sites.is_empty()).then(|| format!("config.Site.blacklist = [{quoted}]")))
-            }
-            Audience::Slurm => {
-                ("batch script", (!hosts.is_empty()).then(|| format!("#SBATCH --exclude={}", hosts.join(","))))
-            }
-            Audience::HtCondor => ("submit file", self.avoided.requirements().map(|it| format!("requirements = {it}"))),
-        };
-        let is_htcondor_hold = cause.example.kind == Kind::Hold && cause.request.audience == Audience::HtCondor;
-        let larger = self.larger(Occasion::Submission).and_then(|(resource, amount)| match cause.example.code {
-            Some(46) if is_htcondor_hold => Some(format!("allowed_job_duration = {amount}")),
-            Some(47) if is_htcondor_hold => Some(format!("allowed_execute_duration = {amount}")),
-            _ => cause.request.line(resource, amount),
-        });
-        let text = match self.larger.and_then(|larger| cause.request.replaced_options(larger.resource)) {
-            _ if avoiding.is_some() => format!("Add to what the {file} has:"),
-            Some(options) => format!("Put in the {file}, in place of {options}:"),
-            None => format!("Put in the {file}:"),
-        };
-        Some(step(text, avoiding.into_iter().chain(larger))).filter(|step| !step.lines.is_empty())
-    }
-
-    fn resubmit_in_crab(&self, ids: &[&str]) -> Option<Step> {
-        let mut command = format!("crab resubmit --task={}", Some(&self.cause.task).filter(|task| is_plain(task))?);
-        command.extend((ids.len() <= MAX_IDS).then(|| format!(" --jobids={}", ids.join(","))));
-        command.extend(
-            (!self.avoided.sites.is_empty()).then(|| format!(" --siteblacklist={}", self.avoided.sites.join(","))),
-        );
-        command.extend(match self.larger(Occasion::Resubmission) {
-            Some((Resource::Memory, bytes)) => Some(format!(" --maxmemory={}", bytes >> 20)),
-            Some((Resource::Time, seconds)) => Some(format!(" --maxjobruntime={}", seconds / 60)),
-            _ => None,
-        });
-        let which = if ids.len() <= MAX_IDS { "these jobs" } else { "all failed jobs" };
-        let note = if self.avoided.sites.is_empty() { "" } else { ". The list replaces the task's own blacklist" };
-        Some(step(format!("resubmit {which}{note}:"), [command]))
-    }
-
-    fn release_in_htcondor(&self, ids: &[&str]) -> Step {
-        let edit = match self.larger(Occasion::Resubmission) {
-            Some((Resource::Memory, bytes)) => Some(format!("RequestMemory={}", bytes >> 20)),
-            Some((Resource::Disk, bytes)) => Some(format!("RequestDisk={}", bytes >> 10)),
-            Some((Resource::Time, seconds)) => match self.cause.example.code {
-                Some(46) => Some(format!("AllowedJobDuration={seconds}")),
-                Some(47) => Some(format!("AllowedExecuteDuration={seconds}")),
-                _ => None,
-            },
-            _ => None,
-        };
-        let commands = ids.chunks(MAX_IDS).map(|ids| ids.join(" ")).flat_map(|ids| {
-            edit.iter()
-                .map(|edit| format!("condor_qedit {ids} {edit}"))
-                .chain([format!("condor_release {ids}")])
-                .collect::<Vec<_>>()
-        });
-        step("release the held jobs:", commands)
-    }
-
-    fn again_in_slurm(&self, ids: &[&str]) -> Option<Step> {
-        if self.cause.example.kind == Kind::Hold {
-            return Some(step("release the held jobs:", [format!("scontrol release {}", ids.join(","))]));
+impl RequestIncrease {
+    /// Returns `None` if the jobs exceeded no request, or if a larger request would not help them.
+    fn for_cause(cause: &Cause, suggestions: &[Suggestion]) -> Option<RequestIncrease> {
+        let resource = cause.example.exceeded_resource?;
+        if advice_against_larger_request(cause, suggestions).is_some() {
+            return None;
         }
-        let indexes: Option<Vec<&str>> = ids.iter().map(|id| Some(id.split_once('_')?.1)).collect();
-        Some(step(
-            "submit these elements again, with your script:",
-            [format!("sbatch --array={} SCRIPT", indexes?.join(","))],
-        ))
+        let needed_by_task = suggestions
+            .iter()
+            .find(|suggestion| suggestion.resource == resource && suggestion.is_increase())
+            .map(|suggestion| suggestion.suggested);
+        let reached = cause.max_usage_at_limit.map(|usage| usage.used.max(usage.requested));
+        let needed_by_cause = match reached {
+            Some(reached) if cause.current_jobs > 0 => Some(sizing::with_margin_after_kill(resource, reached)),
+            _ => None,
+        };
+        let needed = match needed_by_task {
+            // The task's suggestion may already be capped at the size of the cluster's nodes.
+            Some(needed) if cause.request.audience == Audience::Slurm => needed,
+            _ => needed_by_task.max(needed_by_cause)?,
+        };
+        Some(RequestIncrease { resource, needed, reached: reached.unwrap_or(0) })
+    }
+}
+
+/// The changes that would get a cause's jobs through, from which the remedies are written.
+struct Plan<'a> {
+    cause: &'a Cause,
+    exclusions: Exclusions<'a>,
+    increase: Option<RequestIncrease>,
+}
+
+impl Plan<'_> {
+    /// Returns the resource to raise and its new amount, capped at what the scheduler accepts.
+    fn accepted_increase(&self, occasion: Occasion) -> Option<(Resource, i64)> {
+        let RequestIncrease { resource, needed, reached } = self.increase?;
+        let amount = self.cause.request.accepted_amount(resource, needed, reached, occasion)?;
+        Some((resource, amount))
     }
 
-    /// For the jobs that stay failed or held until someone acts.
-    fn for_now(&self, blame: Blame) -> Option<Step> {
-        let (cause, is_held) = (self.cause, self.cause.example.kind == Kind::Hold);
-        let by_name = cause.request.audience.is_crab();
-        let stuck =
-            cause.members.iter().filter(|it| it.is_stuck).map(|it| if by_name { &it.job } else { &it.scheduler_id });
-        let ids = Vec::from_iter(stuck.map(String::as_str).filter(|id| is_plain(id)));
-        let needs_larger = cause.example.resource.is_some();
-        let has_larger = self.larger(Occasion::Resubmission).is_some();
-        let mut step = match cause.request.audience {
-            _ if ids.is_empty() => return None,
+    /// Returns the changes to the submit file, the CRAB configuration or the batch script.
+    fn for_next_submission(&self) -> Option<Remedy> {
+        let request = &self.cause.request;
+        let (file, exclusion_line) = match request.audience {
+            Audience::WmAgent => return None,
+            Audience::Crab | Audience::CrabAutomatic => ("CRAB configuration", self.exclusions.crab_line()),
+            Audience::Slurm => ("batch script", self.exclusions.slurm_line()),
+            Audience::HtCondor => ("submit file", self.exclusions.htcondor_line()),
+        };
+        let replaced_options = self.increase.and_then(|increase| request.replaced_options(increase.resource));
+        let text = if exclusion_line.is_some() {
+            format!("Add to what the {file} has:")
+        } else if let Some(options) = replaced_options {
+            format!("Put in the {file}, in place of {options}:")
+        } else {
+            format!("Put in the {file}:")
+        };
+        let lines: Vec<String> = exclusion_line.into_iter().chain(self.increase_line()).collect();
+        if lines.is_empty() { None } else { Some(Remedy { text, lines }) }
+    }
+
+    /// Returns the line that makes the larger request in a new submission.
+    fn increase_line(&self) -> Option<String> {
+        let (resource, amount) = self.accepted_increase(Occasion::Submission)?;
+        let Cause { example, request, .. } = self.cause;
+        let is_htcondor_hold = example.kind == Kind::Hold && request.audience == Audience::HtCondor;
+        match example.code {
+            Some(JOB_DURATION_EXCEEDED) if is_htcondor_hold => Some(format!("allowed_job_duration = {amount}")),
+            Some(EXECUTE_DURATION_EXCEEDED) if is_htcondor_hold => Some(format!("allowed_execute_duration = {amount}")),
+            _ => request.submit_line(resource, amount),
+        }
+    }
+
+    /// Returns the commands for the jobs that stay failed or held until someone acts.
+    fn for_stuck_jobs(&self, blame: Blame) -> Option<Remedy> {
+        let ids = self.stuck_job_ids();
+        if ids.is_empty() {
+            return None;
+        }
+        let needs_increase = self.cause.example.exceeded_resource.is_some();
+        let has_increase = self.accepted_increase(Occasion::Resubmission).is_some();
+        if needs_increase && !has_increase {
             // The jobs would only run into the same limit again.
-            _ if needs_larger && !has_larger => return None,
-            Audience::Slurm => self.again_in_slurm(&ids)?,
-            // A task's code is fixed when it is submitted.
+            return None;
+        }
+
+        let is_held = self.cause.example.kind == Kind::Hold;
+        let mut remedy = match self.cause.request.audience {
+            Audience::Slurm if is_held => release_in_slurm(&ids),
+            Audience::Slurm => resubmit_slurm_array(&ids)?,
+            // A CRAB task's code cannot be changed after submission.
             Audience::Crab | Audience::CrabAutomatic if blame != Blame::Code && !is_held => {
                 self.resubmit_in_crab(&ids)?
             }
             Audience::HtCondor if is_held => {
-                let release = self.release_in_htcondor(&ids);
-                (!needs_larger || release.lines[0].starts_with("condor_qedit")).then_some(release)?
+                let edit = self.qedit_assignment();
+                if needs_increase && edit.is_none() {
+                    return None;
+                }
+                release_in_htcondor(&ids, edit.as_deref())
             }
             _ => return None,
         };
-        let when = match blame {
-            _ if has_larger => "With the larger request, ",
-            Blame::Code | Blame::Input | Blame::Request | Blame::Scheduler => "Once that is fixed, ",
-            _ => "To try again, ",
+        let opening = if has_increase {
+            "With the larger request, "
+        } else if matches!(blame, Blame::Code | Blame::Input | Blame::Request | Blame::Scheduler) {
+            "Once that is fixed, "
+        } else {
+            "To try again, "
         };
-        step.text.insert_str(0, when);
-        Some(step)
+        remedy.text.insert_str(0, opening);
+        Some(remedy)
+    }
+
+    /// Returns the ids by which commands name the stuck jobs: CRAB's own job ids, or else the scheduler's ids.
+    fn stuck_job_ids(&self) -> Vec<&str> {
+        let is_crab = self.cause.request.audience.is_crab();
+        let stuck_jobs = self.cause.members.iter().filter(|job| job.is_stuck);
+        let ids = stuck_jobs.map(|stuck| if is_crab { stuck.job.as_str() } else { stuck.scheduler_id.as_str() });
+        ids.filter(|id| is_safe_to_paste(id)).collect()
+    }
+
+    fn resubmit_in_crab(&self, ids: &[&str]) -> Option<Remedy> {
+        if !is_safe_to_paste(&self.cause.task_name) {
+            return None;
+        }
+        let mut command = format!("crab resubmit --task={}", self.cause.task_name);
+        let mut jobs = "all failed jobs";
+        if ids.len() <= MAX_IDS_PER_COMMAND {
+            command += &format!(" --jobids={}", ids.join(","));
+            jobs = "these jobs";
+        }
+        let mut note = "";
+        if !self.exclusions.sites.is_empty() {
+            command += &format!(" --siteblacklist={}", self.exclusions.sites.join(","));
+            note = ". The list replaces the task's own blacklist";
+        }
+        match self.accepted_increase(Occasion::Resubmission) {
+            Some((Resource::Memory, bytes)) => command += &format!(" --maxmemory={}", bytes >> 20),
+            Some((Resource::Time, seconds)) => command += &format!(" --maxjobruntime={}", seconds / 60),
+            _ => {}
+        }
+        Some(Remedy { text: format!("resubmit {jobs}{note}:"), lines: vec![command] })
+    }
+
+    /// Returns the argument of `condor_qedit` that raises the request of a held job.
+    fn qedit_assignment(&self) -> Option<String> {
+        let (resource, amount) = self.accepted_increase(Occasion::Resubmission)?;
+        match (resource, self.cause.example.code) {
+            (Resource::Memory, _) => Some(format!("RequestMemory={}", amount >> 20)),
+            (Resource::Disk, _) => Some(format!("RequestDisk={}", amount >> 10)),
+            (Resource::Time, Some(JOB_DURATION_EXCEEDED)) => Some(format!("AllowedJobDuration={amount}")),
+            (Resource::Time, Some(EXECUTE_DURATION_EXCEEDED)) => Some(format!("AllowedExecuteDuration={amount}")),
+            _ => None,
+        }
     }
 }
 
-/// The catalogue's advice goes by the code, and can be wrong once the verdict is known.
-pub(crate) fn advice(cause: &Cause, verdict: &Verdict, verdicts: &Verdicts) -> Option<String> {
-    let Some((site, host)) = &verdict.place else {
+fn release_in_htcondor(ids: &[&str], edit: Option<&str>) -> Remedy {
+    let mut lines = Vec::new();
+    for batch in ids.chunks(MAX_IDS_PER_COMMAND) {
+        let ids = batch.join(" ");
+        if let Some(edit) = edit {
+            lines.push(format!("condor_qedit {ids} {edit}"));
+        }
+        lines.push(format!("condor_release {ids}"));
+    }
+    Remedy { text: "release the held jobs:".into(), lines }
+}
+
+fn release_in_slurm(ids: &[&str]) -> Remedy {
+    Remedy { text: "release the held jobs:".into(), lines: vec![format!("scontrol release {}", ids.join(","))] }
+}
+
+/// Returns `None` unless every job is an element of an array, with an id such as `123_4`.
+fn resubmit_slurm_array(ids: &[&str]) -> Option<Remedy> {
+    let mut indexes = Vec::new();
+    for id in ids {
+        let (_array_id, index) = id.split_once('_')?;
+        indexes.push(index);
+    }
+    Some(Remedy {
+        text: "submit these elements again, with your script:".into(),
+        lines: vec![format!("sbatch --array={} SCRIPT", indexes.join(","))],
+    })
+}
+
+/// Returns the advice that replaces the catalogue's, which depends on the code alone and can contradict the verdict.
+pub(crate) fn advice_for_verdict(cause: &Cause, verdict: &Verdict, verdicts: &Verdicts) -> Option<String> {
+    let Some(location) = &verdict.location else {
         let is_overruled = verdict.blame == Blame::Code && matches!(cause.example.blame, Blame::Site | Blame::Node);
         return is_overruled.then(|| {
             "Other users' jobs do not fail so at these sites, and avoiding one will not help. Check the task's own \
@@ -204,49 +306,46 @@ pub(crate) fn advice(cause: &Cause, verdict: &Verdict, verdicts: &Verdicts) -> O
         });
     };
     let audience = cause.request.audience;
-    let (place, avoided) = (host.as_ref().unwrap_or(site), Avoided::of(verdicts, audience));
-    let can_avoid = match host {
-        Some(host) => {
-            avoided.hosts.contains(&host.as_str()) && matches!(audience, Audience::HtCondor | Audience::Slurm)
-        }
-        None => avoided.sites.contains(&site.as_str()) && audience != Audience::Slurm,
+    let exclusions = Exclusions::new(verdicts, audience);
+    let place = location.host.as_deref().unwrap_or(&location.site);
+    let can_avoid = if location.host.is_some() {
+        exclusions.hosts.contains(&place) && matches!(audience, Audience::HtCondor | Audience::Slurm)
+    } else {
+        exclusions.sites.contains(&place) && audience != Audience::Slurm
     };
     let lead = if verdict.blame == Blame::Unknown { "Read a failed job's log. " } else { "Your task needs no fix. " };
-    Some(match () {
-        () if verdict.is_over => {
-            format!("{lead}Jobs have succeeded on {place} since, so the failed ones can run again.")
-        }
-        () if can_avoid => format!("{lead}Avoid {place} for now, and tell the site's admins."),
-        () if host.is_some() => format!("{lead}Tell the site's admins about {place}, and run the failed jobs again."),
-        () => format!(
+    let advice = if verdict.has_recovered {
+        format!("{lead}Jobs have succeeded on {place} since, so the failed ones can run again.")
+    } else if can_avoid {
+        format!("{lead}Avoid {place} for now, and tell the site's admins.")
+    } else if location.host.is_some() {
+        format!("{lead}Tell the site's admins about {place}, and run the failed jobs again.")
+    } else {
+        format!(
             "{lead}It has succeeded at no other usable site, so do not exclude {place}. Tell its admins, and try again when it works."
-        ),
-    })
-}
-
-/// Why a larger request would not help the cause's jobs.
-pub(crate) fn against_more(cause: &Cause, suggestions: &[Suggestion]) -> Option<String> {
-    let found = suggestions.iter().find(|it| Some(it.resource) == cause.example.resource && it.keeps_request())?;
-    Some(format!("{} {}", found.text(), found.grounds))
-}
-
-fn larger(cause: &Cause, suggestions: &[Suggestion]) -> Option<Larger> {
-    let resource = cause.example.resource.filter(|_| against_more(cause, suggestions).is_none())?;
-    let for_task =
-        suggestions.iter().find(|advice| advice.resource == resource && advice.requested < Some(advice.suggested));
-    let reached = cause.overrun.map(|(used, asked)| used.max(asked));
-    let own = reached.filter(|_| cause.current_jobs > 0).map(|reached| sizing::with_margin(resource, reached, true));
-    let wanted = match for_task {
-        // The task's advice may already be cut to the size of the cluster's nodes.
-        Some(advice) if cause.request.audience == Audience::Slurm => advice.suggested,
-        _ => for_task.map(|advice| advice.suggested).max(own)?,
+        )
     };
-    Some(Larger { resource, wanted, reached: reached.unwrap_or(0) })
+    Some(advice)
 }
 
-pub(crate) fn steps(cause: &Cause, verdict: &Verdict, verdicts: &Verdicts, suggestions: &[Suggestion]) -> Vec<Step> {
-    let is_at_one_place = verdict.place.is_some() && !verdict.is_over;
-    let avoided = if is_at_one_place { Avoided::of(verdicts, cause.request.audience) } else { Avoided::default() };
-    let plan = Plan { cause, avoided, larger: larger(cause, suggestions) };
-    plan.for_the_future().into_iter().chain(plan.for_now(verdict.blame)).collect()
+/// Explains why a larger request would not help the cause's jobs. Returns `None` if no suggestion says that.
+pub(crate) fn advice_against_larger_request(cause: &Cause, suggestions: &[Suggestion]) -> Option<String> {
+    let resource = cause.example.exceeded_resource?;
+    let suggestion =
+        suggestions.iter().find(|suggestion| suggestion.resource == resource && suggestion.keeps_request())?;
+    Some(format!("{} {}", suggestion.text(), suggestion.grounds))
+}
+
+/// Returns a cause's remedies: first the changes for the next submission, then the commands for the stuck jobs.
+pub(crate) fn remedies(
+    cause: &Cause,
+    verdict: &Verdict,
+    verdicts: &Verdicts,
+    suggestions: &[Suggestion],
+) -> Vec<Remedy> {
+    let has_failing_location = verdict.location.is_some() && !verdict.has_recovered;
+    let exclusions =
+        if has_failing_location { Exclusions::new(verdicts, cause.request.audience) } else { Exclusions::default() };
+    let plan = Plan { cause, exclusions, increase: RequestIncrease::for_cause(cause, suggestions) };
+    plan.for_next_submission().into_iter().chain(plan.for_stuck_jobs(verdict.blame)).collect()
 }

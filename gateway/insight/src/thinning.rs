@@ -1,4 +1,4 @@
-//! Fewer points for a chart. Each keeps the least and the greatest of the readings that it stands for.
+//! Reduces the number of points in a chart. Each point keeps the minimum and the maximum of the samples it replaces.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -6,62 +6,99 @@ use std::ops::RangeInclusive;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::series::TimeSeries;
 
-/// With no figures, it is a gap.
+/// One point of a downsampled series.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bin {
-    /// Of its first reading.
+    /// The time of the bin's first sample.
     pub at: UnixSeconds,
-    /// The least, the mean and the greatest.
+    /// The minimum, the mean and the maximum of the samples. `None` is a gap.
     pub figures: Option<[f64; 3]>,
 }
 
+struct ValueTotals {
+    min: f64,
+    max: f64,
+    sum: f64,
+    count: f64,
+}
+
+/// A bin that is still collecting samples.
+struct BinBuilder {
+    first_at: UnixSeconds,
+    /// The totals, once a sample with a value has been added.
+    totals: Option<ValueTotals>,
+}
+
+impl BinBuilder {
+    fn add(&mut self, at: UnixSeconds, value: Option<f64>) {
+        self.first_at = self.first_at.min(at);
+        let Some(value) = value else { return };
+        match &mut self.totals {
+            Some(totals) => {
+                totals.min = totals.min.min(value);
+                totals.max = totals.max.max(value);
+                totals.sum += value;
+                totals.count += 1.0;
+            }
+            None => self.totals = Some(ValueTotals { min: value, max: value, sum: value, count: 1.0 }),
+        }
+    }
+
+    fn finish(self) -> Bin {
+        let min_mean_max = self.totals.map(|totals| [totals.min, totals.sum / totals.count, totals.max]);
+        Bin { at: self.first_at, figures: min_mean_max }
+    }
+}
+
+/// Collects samples into bins of equal width.
 pub struct Downsampler {
     start: UnixSeconds,
-    width: i64,
-    step: i64,
-    /// Each with its count of readings. The mean is a sum until the end.
-    bins: BTreeMap<i64, (Bin, f64)>,
+    bin_seconds: i64,
+    /// The longest sampling step of any series that was added.
+    max_step_seconds: i64,
+    bins: BTreeMap<i64, BinBuilder>,
 }
 
 impl Downsampler {
-    /// Gives at most `most` bins, and a gap between two that are far apart.
-    pub fn new(span: &RangeInclusive<UnixSeconds>, most: usize) -> Downsampler {
-        let width = span.end().saturating_sub(*span.start()).max(0) / most.max(1) as i64 + 1;
-        Downsampler { start: *span.start(), width, step: 0, bins: BTreeMap::new() }
+    /// Creates a downsampler that divides a span into at most `max_bins` bins.
+    pub fn new(span: &RangeInclusive<UnixSeconds>, max_bins: usize) -> Downsampler {
+        let span_seconds = span.end().saturating_sub(*span.start()).max(0);
+        let bin_seconds = span_seconds / max_bins.max(1) as i64 + 1;
+        Downsampler { start: *span.start(), bin_seconds, max_step_seconds: 0, bins: BTreeMap::new() }
     }
 
-    /// For several hosts in one: each samples at its own moment, so a bin must be wide enough for all to be in it.
-    pub fn add_among_others(&mut self, track: &TimeSeries) {
+    /// Adds one of several hosts' series that are combined into one.
+    ///
+    /// Each host samples at its own moment, so the bins are widened to one sampling step, and then include every host.
+    pub fn add_among_others(&mut self, series: &TimeSeries) {
         if self.bins.is_empty() {
-            self.width = self.width.max(track.step().unwrap_or(1));
+            self.bin_seconds = self.bin_seconds.max(series.step().unwrap_or(1));
         }
-        self.add(track);
+        self.add(series);
     }
 
-    pub fn add(&mut self, track: &TimeSeries) {
-        self.step = self.step.max(track.step().unwrap_or(0));
-        for &(at, value) in &track.points {
-            let (bin, count) =
-                self.bins.entry(at.saturating_sub(self.start) / self.width).or_insert((Bin { at, figures: None }, 0.0));
-            bin.at = bin.at.min(at);
-            if let Some(value) = value {
-                bin.figures = Some(
-                    bin.figures
-                        .map_or([value; 3], |[least, sum, most]| [least.min(value), sum + value, most.max(value)]),
-                );
-                *count += 1.0;
-            }
+    pub fn add(&mut self, series: &TimeSeries) {
+        self.max_step_seconds = self.max_step_seconds.max(series.step().unwrap_or(0));
+        for &(at, value) in &series.points {
+            let index = at.saturating_sub(self.start) / self.bin_seconds;
+            self.bins.entry(index).or_insert(BinBuilder { first_at: at, totals: None }).add(at, value);
         }
     }
 
+    /// Returns the bins. A gap is inserted between two bins that are over 2.5 times their usual distance apart.
     pub fn finish(self) -> Vec<Bin> {
-        let (usual, mut all) = (self.width.max(self.step), Vec::<Bin>::new());
-        for (Bin { at, figures }, count) in self.bins.into_values() {
-            let silence = all.last().filter(|last| last.figures.is_some() && 2 * (at - last.at) > 5 * usual);
-            all.extend(silence.map(|last| Bin { at: last.at + usual, figures: None }));
-            all.push(Bin { at, figures: figures.map(|[least, sum, most]| [least, sum / count, most]) });
+        let usual_distance = self.bin_seconds.max(self.max_step_seconds);
+        let mut bins: Vec<Bin> = Vec::new();
+        for bin in self.bins.into_values().map(BinBuilder::finish) {
+            if let Some(previous) = bins.last()
+                && previous.figures.is_some()
+                && 2 * (bin.at - previous.at) > 5 * usual_distance
+            {
+                bins.push(Bin { at: previous.at + usual_distance, figures: None });
+            }
+            bins.push(bin);
         }
-        all
+        bins
     }
 }
 
@@ -70,16 +107,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_peak_survives_and_a_silence_is_a_gap() {
+    fn a_peak_survives_and_a_time_without_samples_is_a_gap() {
         let times = (0..400).chain(800..1000);
-        let track = TimeSeries {
+        let series = TimeSeries {
             points: times.map(|at| (at, Some(if at == 123 { 101.0 } else { 1.0 }))).collect(),
             ..TimeSeries::default()
         };
-        let mut thinner = Downsampler::new(&(0..=999), 10);
-        thinner.add(&track);
-        let bins = thinner.finish();
+        let mut downsampler = Downsampler::new(&(0..=999), 10);
+        downsampler.add(&series);
+        let bins = downsampler.finish();
+        assert_eq!(bins.len(), 7);
         assert_eq!(bins[1], Bin { at: 100, figures: Some([1.0, 2.0, 101.0]) });
-        assert_eq!((bins.len(), bins[4]), (7, Bin { at: 400, figures: None }));
+        assert_eq!(bins[4], Bin { at: 400, figures: None });
     }
 }

@@ -1,4 +1,4 @@
-//! Why a pending job has not started.
+//! Explains why a pending job has not started.
 
 use gridscope_runtime::format::{bytes, count, counted, duration};
 use gridscope_schema::UnixSeconds;
@@ -7,88 +7,101 @@ use gridscope_schema::batch::{IdIndex, MatchClass, MatchVerdict, Resource, Short
 use gridscope_schema::catalogue::{Audience, Blame};
 use gridscope_schema::facts::TaskKind;
 
-use crate::{Finding, Kind};
+use crate::finding::{self, Finding, Kind};
 
-/// One scheduler's verdicts, by scheduler id.
+/// The match verdicts for one scheduler's pending jobs, indexed by the scheduler's job id.
 pub struct Verdicts {
     classes: Vec<MatchClass>,
-    positions: IdIndex<usize>,
+    class_indexes: IdIndex<usize>,
 }
 
 impl Verdicts {
     pub fn new(mut classes: Vec<MatchClass>) -> Self {
-        let ranges = (0..)
-            .zip(&mut classes)
-            .flat_map(|(position, class)| class.jobs.drain(..).map(move |range| (range, position)));
-        Verdicts { positions: ranges.collect(), classes }
+        let class_indexes = classes
+            .iter_mut()
+            .enumerate()
+            .flat_map(|(index, class)| class.jobs.drain(..).map(move |id_range| (id_range, index)))
+            .collect();
+        Verdicts { classes, class_indexes }
     }
 
-    /// The latest, if an agent and an import have both judged the job.
+    /// Returns a job's match verdict. If an agent and an import have each supplied a verdict, the later verdict wins.
     pub fn get(&self, scheduler_id: &str) -> Option<&MatchVerdict> {
-        self.positions
-            .get(scheduler_id)
-            .map(|position| &self.classes[*position].verdict)
-            .max_by_key(|verdict| verdict.at)
+        let verdicts = self.class_indexes.get(scheduler_id).map(|index| &self.classes[*index].verdict);
+        verdicts.max_by_key(|verdict| verdict.at)
     }
 }
 
+/// Returns the finding for a pending attempt. `as_of` is the time on the scheduler's clock.
 pub(crate) fn explain(attempt: &Attempt, verdict: Option<&MatchVerdict>, as_of: Option<UnixSeconds>) -> Finding {
-    let deferred =
-        attempt.not_before.zip(as_of).map(|(start, now)| start.saturating_sub(now)).filter(|seconds| *seconds > 0);
-    let finding = match (verdict, deferred) {
-        _ if attempt.is_slurm() => {
-            let details = deferred.map(|seconds| format!("It may start in {}.", duration(seconds)));
-            Finding { details: details.into_iter().collect(), ..crate::finding::waiting_in_slurm(attempt) }
-        }
-        (_, Some(seconds)) => {
-            let details = vec![format!("It may start in {}.", duration(seconds))];
-            Finding { details, ..patient("its start is deferred, or it is cooling down after a failed start", "Wait.") }
-        }
-        _ if attempt.description.is_local => patient(
+    let deferral = describe_deferral(attempt, as_of);
+    let finding = if attempt.is_slurm() {
+        Finding { details: deferral.into_iter().collect(), ..finding::of_pending_slurm_job(attempt) }
+    } else if let Some(deferral) = deferral {
+        let meaning = "its start is deferred, or it is cooling down after a failed start";
+        Finding { details: vec![deferral], ..normal_wait(meaning, "Wait.") }
+    } else if attempt.description.is_local {
+        normal_wait(
             "it runs on the submit host, which has not started it",
             "Check its `Requirements`, and the schedd's `START_LOCAL_UNIVERSE` or `START_SCHEDULER_UNIVERSE`.",
-        ),
-        (Some(verdict), None) if verdict.slots > 0 && verdict.willing == 0 => unmatched(attempt, verdict),
-        (Some(verdict), None) => queued(attempt, verdict),
-        (None, None) => {
-            let advice = format!(
-                "Ask again in a few seconds. If this stays, the job, the queue or the pool may be too large to \
-                 compare: run `condor_q -better-analyze {}`. With imported files, import the output of \
-                 `condor_status -long` in the same command.",
-                attempt.scheduler_id
-            );
-            Finding { blame: Blame::Unknown, ..patient("it has not been compared with the pool's slots", &advice) }
+        )
+    } else {
+        match verdict {
+            None => explain_missing_verdict(attempt),
+            Some(verdict) if verdict.slots == 0 => normal_wait(
+                "the pool has no slots at the moment",
+                "In a glidein pool, wait for pilots to start. Otherwise tell the pool's admins.",
+            ),
+            Some(verdict) if verdict.willing == 0 => explain_unmatched(attempt, verdict),
+            Some(verdict) => explain_matched(attempt, verdict),
         }
     };
     Finding { reason: attempt.reason.clone(), verdict: verdict.cloned(), at: attempt.queued, ..finding }
 }
 
-/// Nothing is wrong.
-fn patient(meaning: &str, advice: &str) -> Finding {
+/// Says how long the job's start is still deferred. Returns `None` if the job may start now.
+fn describe_deferral(attempt: &Attempt, as_of: Option<UnixSeconds>) -> Option<String> {
+    let seconds = attempt.not_before?.saturating_sub(as_of?);
+    (seconds > 0).then(|| format!("It may start in {}.", duration(seconds)))
+}
+
+/// Creates the finding for a wait that is nobody's fault.
+fn normal_wait(meaning: &str, advice: &str) -> Finding {
     Finding { is_fault: false, ..Finding::new(Kind::Waiting, Blame::Scheduler, meaning, advice) }
 }
 
-fn queued(attempt: &Attempt, verdict: &MatchVerdict) -> Finding {
+/// Creates the finding for a wait that the job's own request causes.
+fn unsatisfiable_request(meaning: impl Into<String>, advice: impl Into<String>) -> Finding {
+    Finding::new(Kind::Waiting, Blame::Request, meaning, advice)
+}
+
+fn explain_missing_verdict(attempt: &Attempt) -> Finding {
+    let advice = format!(
+        "Ask again in a few seconds. If this stays, the job, the queue or the pool may be too large to \
+         compare: run `condor_q -better-analyze {}`. With imported files, import the output of \
+         `condor_status -long` in the same command.",
+        attempt.scheduler_id
+    );
+    Finding { blame: Blame::Unknown, ..normal_wait("it has not been compared with the pool's slots", &advice) }
+}
+
+/// Explains the wait of a job that some slots are willing to run.
+fn explain_matched(attempt: &Attempt, verdict: &MatchVerdict) -> Finding {
     let reason = attempt.reason.as_deref().unwrap_or_default().to_lowercase();
-    let finding = if verdict.slots == 0 {
-        return patient(
-            "the pool has no slots at the moment",
-            "In a glidein pool, wait for pilots to start. Otherwise tell the pool's admins.",
-        );
-    } else if reason.contains("concurrency limit") {
-        patient("a concurrency limit is used up", "It starts when other jobs that share the limit end.")
+    let finding = if reason.contains("concurrency limit") {
+        normal_wait("a concurrency limit is used up", "It starts when other jobs that share the limit end.")
     } else if reason.contains("quota") || reason.contains("ceiling") {
-        patient(
+        normal_wait(
             "its group's quota is used up",
             "It starts when other jobs of the group end. `condor_userprio -quotas` shows the quota.",
         )
     } else if verdict.free == 0 {
-        patient(
+        normal_wait(
             "every slot that suits it is busy",
             "It starts when other jobs end and its turn comes. A smaller request fits sooner; `condor_userprio` shows who is ahead.",
         )
     } else {
-        patient(
+        normal_wait(
             "a slot has room for it, and it waits for its turn in matchmaking",
             "Matchmaking runs every minute or so, and serves people with a better priority first (`condor_userprio`).",
         )
@@ -102,79 +115,103 @@ fn queued(attempt: &Attempt, verdict: &MatchVerdict) -> Finding {
     Finding { details: vec![detail], ..finding }
 }
 
-fn unmatched(attempt: &Attempt, verdict: &MatchVerdict) -> Finding {
-    let id = &attempt.scheduler_id;
-    let unmet: Vec<&str> =
+/// Explains the wait of a job that no slot is willing to run.
+fn explain_unmatched(attempt: &Attempt, verdict: &MatchVerdict) -> Finding {
+    let unmet_clauses: Vec<&str> =
         verdict.clauses.iter().filter(|clause| clause.slots == 0).map(|clause| clause.text.as_str()).collect();
-    let mut details: Vec<String> =
-        unmet.iter().map(|clause| format!("`{clause}` holds for 0 of {}.", counted(verdict.slots, "slot"))).collect();
-    let request = |meaning: String, advice: String| Finding::new(Kind::Waiting, Blame::Request, meaning, advice);
-    let finding = if verdict.shortfalls.iter().any(|gap| gap.resource == Resource::Gpus && gap.largest == 0) {
-        request(
-            "it asks for a GPU, and no suitable slot has one".into(),
-            "Submit it to a pool with GPUs, or drop `request_gpus`.".into(),
+    let has_no_gpu = |shortfall: &Shortfall| shortfall.resource == Resource::Gpus && shortfall.largest == 0;
+    let mut finding = if verdict.shortfalls.iter().any(has_no_gpu) {
+        unsatisfiable_request(
+            "it asks for a GPU, and no suitable slot has one",
+            "Submit it to a pool with GPUs, or drop `request_gpus`.",
         )
     } else if !verdict.shortfalls.is_empty() {
-        let wordings: Vec<Wording> = verdict.shortfalls.iter().map(Wording::of).collect();
-        let list = |part: &dyn Fn(&Wording) -> String| wordings.iter().map(part).collect::<Vec<_>>().join(" and ");
-        details.extend(
-            wordings.iter().map(|w| {
-                format!("It asks for {}; the largest request that would match is {}.", w.requested, w.largest)
-            }),
-        );
-        let advice = match Audience::of(&attempt.description) {
-            Audience::HtCondor => format!(
-                "Ask for less. If the job can do with the largest, run {}.",
-                list(&|w| format!("`condor_qedit {id} {}`", w.edit))
-            ),
-            _ => "Wait for a larger pilot, allow more sites, or ask for less in a new submission.".into(),
-        };
-        request(format!("it asks for more {} than any suitable slot has", list(&|w| w.noun.into())), advice)
-    } else if let Some(clause) = unmet.first() {
-        let is_glidein = attempt.description.task_kind == TaskKind::Crab || clause.to_lowercase().contains("glidein");
-        let pilots = if is_glidein {
-            " In a glidein pool such a slot may still come, once a pilot starts at a site that you asked for."
-        } else {
-            ""
-        };
-        request(format!("no slot meets `{clause}`"), format!("Loosen or drop that requirement.{pilots}"))
+        explain_shortfalls(attempt, &verdict.shortfalls)
+    } else if let Some(clause) = unmet_clauses.first() {
+        explain_unmet_clause(attempt, clause)
     } else if verdict.suitable == 0 {
-        request(
-            "each requirement is met somewhere, but no slot meets them all".into(),
-            "Loosen the clause that the fewest slots meet.".into(),
+        unsatisfiable_request(
+            "each requirement is met somewhere, but no slot meets them all",
+            "Loosen the clause that the fewest slots meet.",
         )
     } else {
-        details.push(format!("The job accepts {} of {}.", count(verdict.suitable), counted(verdict.slots, "slot")));
-        let advice =
-            format!("Run `condor_q -better-analyze:reverse {id}` to see the policy, or ask the pool's admins.");
-        Finding::new(Kind::Waiting, Blame::Scheduler, "the slots that suit it refuse it by their own policy", advice)
+        explain_refusal_by_slots(attempt, verdict)
     };
-    Finding { details, ..finding }
+    let clause_details =
+        unmet_clauses.iter().map(|clause| format!("`{clause}` holds for 0 of {}.", counted(verdict.slots, "slot")));
+    finding.details = clause_details.chain(finding.details).collect();
+    finding
 }
 
-struct Wording {
-    noun: &'static str,
-    requested: String,
-    largest: String,
-    /// The attribute, and the largest value in its unit.
-    edit: String,
+/// Explains requests that are larger than any otherwise suitable slot.
+fn explain_shortfalls(attempt: &Attempt, shortfalls: &[Shortfall]) -> Finding {
+    let id = &attempt.scheduler_id;
+    let mut nouns = Vec::new();
+    let mut commands = Vec::new();
+    let mut details = Vec::new();
+    for &Shortfall { resource, requested, largest } in shortfalls {
+        nouns.push(resource_noun(resource));
+        commands.push(format!("`condor_qedit {id} {}`", qedit_arguments(resource, largest)));
+        details.push(format!(
+            "It asks for {}; the largest request that would match is {}.",
+            format_slot_amount(resource, requested),
+            format_slot_amount(resource, largest)
+        ));
+    }
+    let meaning = format!("it asks for more {} than any suitable slot has", nouns.join(" and "));
+    let advice = if Audience::of(&attempt.description) == Audience::HtCondor {
+        format!("Ask for less. If the job can do with the largest, run {}.", commands.join(" and "))
+    } else {
+        "Wait for a larger pilot, allow more sites, or ask for less in a new submission.".into()
+    };
+    Finding { details, ..unsatisfiable_request(meaning, advice) }
 }
 
-impl Wording {
-    fn of(&Shortfall { resource, requested, largest }: &Shortfall) -> Wording {
-        let (noun, edit) = match resource {
-            Resource::Cpus => ("cores", format!("RequestCpus {largest}")),
-            Resource::Gpus => ("GPUs", format!("RequestGPUs {largest}")),
-            Resource::Memory => ("memory", format!("RequestMemory {}", largest >> 20)),
-            Resource::Disk => ("disk", format!("RequestDisk {}", largest >> 10)),
-            Resource::Time => ("time", format!("MaxRuntime {largest}")),
-        };
-        let amount = |amount: u64| match resource {
-            Resource::Cpus => counted(amount, "core"),
-            Resource::Gpus => counted(amount, "GPU"),
-            Resource::Memory | Resource::Disk => bytes(amount as f64),
-            Resource::Time => duration(amount as i64),
-        };
-        Wording { noun, requested: amount(requested), largest: amount(largest), edit }
+fn explain_unmet_clause(attempt: &Attempt, clause: &str) -> Finding {
+    let is_glidein = attempt.description.task_kind == TaskKind::Crab || clause.to_lowercase().contains("glidein");
+    let pilots = if is_glidein {
+        " In a glidein pool such a slot may still come, once a pilot starts at a site that you asked for."
+    } else {
+        ""
+    };
+    unsatisfiable_request(format!("no slot meets `{clause}`"), format!("Loosen or drop that requirement.{pilots}"))
+}
+
+fn explain_refusal_by_slots(attempt: &Attempt, verdict: &MatchVerdict) -> Finding {
+    let id = &attempt.scheduler_id;
+    let advice = format!("Run `condor_q -better-analyze:reverse {id}` to see the policy, or ask the pool's admins.");
+    Finding {
+        details: vec![format!("The job accepts {} of {}.", count(verdict.suitable), counted(verdict.slots, "slot"))],
+        ..Finding::new(Kind::Waiting, Blame::Scheduler, "the slots that suit it refuse it by their own policy", advice)
+    }
+}
+
+fn resource_noun(resource: Resource) -> &'static str {
+    match resource {
+        Resource::Cpus => "cores",
+        Resource::Gpus => "GPUs",
+        Resource::Memory => "memory",
+        Resource::Disk => "disk",
+        Resource::Time => "time",
+    }
+}
+
+/// Returns the job attribute for a resource, followed by the amount in that attribute's unit.
+fn qedit_arguments(resource: Resource, amount: u64) -> String {
+    match resource {
+        Resource::Cpus => format!("RequestCpus {amount}"),
+        Resource::Gpus => format!("RequestGPUs {amount}"),
+        Resource::Memory => format!("RequestMemory {}", amount >> 20),
+        Resource::Disk => format!("RequestDisk {}", amount >> 10),
+        Resource::Time => format!("MaxRuntime {amount}"),
+    }
+}
+
+fn format_slot_amount(resource: Resource, amount: u64) -> String {
+    match resource {
+        Resource::Cpus => counted(amount, "core"),
+        Resource::Gpus => counted(amount, "GPU"),
+        Resource::Memory | Resource::Disk => bytes(amount as f64),
+        Resource::Time => duration(amount as i64),
     }
 }

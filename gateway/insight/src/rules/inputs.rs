@@ -1,201 +1,281 @@
-//! The names that a rule can use, and their values for one attempt. `docs/rules.md` lists them.
+//! The inputs that a rule can use, and their values for one attempt. `docs/rules.md` lists the inputs.
+
+use std::collections::BTreeSet;
 
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::batch::Resource;
 use gridscope_schema::metrics::METRICS;
 use gridscope_schema::series::NodeState;
 
-use super::measures::{CORE_USED, Measures, OF_EACH_GPU, STATISTICS};
+use super::literals::{real_literal, string_literal};
+use super::run_statistics::{CORE_USED, GPU_FIELDS, GpuMeans, Measures, STATISTIC_NAMES};
 use crate::finding;
 
-/// A running HTCondor job's CPU time can be 15 minutes old, which matters little from this age on.
-const SETTLED_SECONDS: i64 = 3 * 3600;
-/// Slurm gives whole cores, and no common processor has more threads on one than this.
+/// The age from which a running HTCondor job's CPU time is used. That value can be 15 minutes out of date.
+const MIN_SECONDS_FOR_LIVE_CPU_TIME: i64 = 3 * 3600;
+/// The most hardware threads that a common processor has on one core. Slurm allocates whole cores.
 const MAX_THREADS_PER_CORE: u32 = 4;
-pub(super) const EACH_GPU: &str = "each_gpu";
+/// The input that is a list with one record for each GPU.
+const EACH_GPU: &str = "each_gpu";
 
+/// Everything that the rules can know about one attempt.
 pub struct Job<'a> {
     pub attempt: &'a Attempt,
-    /// Its wall time so far.
+    /// The attempt's wall time so far.
     pub seconds: i64,
     pub measures: &'a Measures,
-    /// The smallest of its nodes, as the scheduler lists it.
+    /// The smallest of the attempt's nodes, as the scheduler lists it.
     pub node: Option<&'a NodeState>,
 }
 
-type Number = fn(&Job) -> Option<f64>;
+struct NumericInput {
+    name: &'static str,
+    /// The words that say what is missing if the input has no value.
+    description: &'static str,
+    value: fn(&Job) -> Option<f64>,
+}
 
-#[rustfmt::skip]
-const NUMBERS: [(&str, &str, Number); 17] = [
-    ("seconds", "its wall time", |job| Some(job.seconds as f64)),
-    ("hours", "its wall time", |job| Some(job.seconds as f64 / 3600.0)),
-    ("cores", "its number of cores", |job| job.attempt.request.cpus.map(f64::from)),
-    ("usable_cores", "its number of cores", |job| job.usable_cores()),
-    ("lost_hours", "its wall time", |job| Some(job.lost_seconds() as f64 / 3600.0)),
-    ("gpus", "its number of GPUs", |job| Some(job.attempt.request.gpus.unwrap_or(0).into())),
-    ("nodes", "its number of nodes", |job| Some(job.nodes())),
-    ("time_limit", "its time limit", |job| job.attempt.request.wall_seconds.map(|it| it as f64)),
-    ("busy_cores", "its CPU use", |job| job.busy_cores()),
-    ("peak_memory", "its memory use", |job| job.peak_memory()),
-    ("resident_memory", "its memory use without the page cache", |job| job.resident_memory()),
-    ("memory_bound", "its memory use on each node", |job| job.memory_bound()),
-    ("memory_limit", "its memory limit", |job| job.requested_memory().or(job.measures.get("memory_used", "limit"))),
-    ("requested_memory", "its memory request", |job| job.requested_memory()),
-    ("node_cores", "the size of its nodes", |job| job.node?.cpus.map(f64::from)),
-    ("node_gpus", "the size of its nodes", |job| Some(job.node?.gpus.unwrap_or(0).into())),
-    ("node_memory", "the size of its nodes", |job| job.node?.memory_bytes.map(|it| it as f64)),
+const fn numeric(name: &'static str, description: &'static str, value: fn(&Job) -> Option<f64>) -> NumericInput {
+    NumericInput { name, description, value }
+}
+
+const NUMERIC_INPUTS: &[NumericInput] = &[
+    numeric("seconds", "its wall time", |job| Some(job.seconds as f64)),
+    numeric("hours", "its wall time", |job| Some(job.seconds as f64 / 3600.0)),
+    numeric("cores", "its number of cores", |job| job.attempt.request.cpus.map(f64::from)),
+    numeric("usable_cores", "its number of cores", |job| job.usable_cores()),
+    numeric("lost_hours", "its wall time", |job| Some(job.lost_seconds() as f64 / 3600.0)),
+    numeric("gpus", "its number of GPUs", |job| Some(job.attempt.request.gpus.unwrap_or(0).into())),
+    numeric("nodes", "its number of nodes", |job| Some(job.nodes())),
+    numeric("time_limit", "its time limit", |job| job.attempt.request.wall_seconds.map(|seconds| seconds as f64)),
+    numeric("busy_cores", "its CPU use", |job| job.busy_cores()),
+    numeric("peak_memory", "its memory use", |job| job.peak_memory()),
+    numeric("resident_memory", "its memory use without the page cache", |job| job.resident_memory()),
+    numeric("memory_bound", "its memory use on each node", |job| job.memory_bound()),
+    numeric("memory_limit", "its memory limit", |job| job.memory_limit()),
+    numeric("requested_memory", "its memory request", |job| job.requested_memory()),
+    numeric("node_cores", "the size of its nodes", |job| job.node?.cpus.map(f64::from)),
+    numeric("node_gpus", "the size of its nodes", |job| Some(job.node?.gpus.unwrap_or(0).into())),
+    numeric("node_memory", "the size of its nodes", |job| job.node?.memory_bytes.map(|bytes| bytes as f64)),
 ];
-const FLAGS: [&str; 5] = ["running", "succeeded", "out_of_memory", "restarted", "split_automatically"];
-const TEXTS: [&str; 5] = ["scheduler", "site", "partition", "project", "name"];
+const BOOLEAN_INPUTS: [&str; 5] = ["running", "succeeded", "out_of_memory", "restarted", "split_automatically"];
+const STRING_INPUTS: [&str; 5] = ["scheduler", "site", "partition", "project", "name"];
 
-/// A metric and a statistic of it.
-pub(super) fn split(name: &str) -> Option<(&str, &str)> {
-    name.rsplit_once('_').filter(|(_, statistic)| STATISTICS.contains(statistic))
+fn find_numeric_input(name: &str) -> Option<&'static NumericInput> {
+    NUMERIC_INPUTS.iter().find(|input| input.name == name)
 }
 
-/// `own` are a site's own metrics.
-pub(super) fn names(own: &[String]) -> Vec<String> {
-    let metrics = METRICS.iter().map(|metric| metric.name).chain([CORE_USED]).chain(own.iter().map(String::as_str));
-    let measured = metrics.flat_map(|metric| STATISTICS.map(|statistic| format!("{metric}_{statistic}")));
-    let plain = NUMBERS.iter().map(|it| it.0).chain(FLAGS).chain(TEXTS).chain([EACH_GPU]);
-    plain.chain(OF_EACH_GPU.map(|it| it.0)).map(String::from).chain(measured).collect()
+/// Splits a name such as `cpu_used_mean` into its metric and its statistic.
+fn split_statistic(name: &str) -> Option<(&str, &str)> {
+    name.rsplit_once('_').filter(|(_, statistic)| STATISTIC_NAMES.contains(statistic))
 }
 
-pub(super) fn is_of_each_gpu(name: &str) -> bool {
-    OF_EACH_GPU.iter().any(|(member, _)| *member == name)
+/// Returns the names of all inputs, including the statistics of a site's `custom_metrics`.
+pub(super) fn all_names(custom_metrics: &[String]) -> BTreeSet<String> {
+    let numbers = NUMERIC_INPUTS.iter().map(|input| input.name);
+    let gpu_fields = GPU_FIELDS.map(|field| field.name);
+    let fixed_names = numbers.chain(BOOLEAN_INPUTS).chain(STRING_INPUTS).chain([EACH_GPU]).chain(gpu_fields);
+
+    let built_in_metrics = METRICS.iter().map(|metric| metric.name).chain([CORE_USED]);
+    let metrics = built_in_metrics.chain(custom_metrics.iter().map(String::as_str));
+    let statistics = metrics.flat_map(|metric| STATISTIC_NAMES.map(|statistic| format!("{metric}_{statistic}")));
+    fixed_names.map(String::from).chain(statistics).collect()
 }
 
-/// What is missing if the name has no value.
-pub(super) fn words(name: &str) -> String {
-    let of_gpus = OF_EACH_GPU.iter().find(|(member, _)| *member == name).map(|(_, metrics)| metrics[0]);
-    match (NUMBERS.iter().find(|it| it.0 == name), split(name)) {
-        (Some((_, words, _)), _) => (*words).into(),
-        (_, Some((metric, "limit"))) => format!("the peak or limit of {metric}"),
-        (_, Some((metric, _))) => metric.into(),
-        _ if name == EACH_GPU => "its GPUs' readings".into(),
-        _ => of_gpus.unwrap_or(name).into(),
+fn gpu_field_index(name: &str) -> Option<usize> {
+    GPU_FIELDS.iter().position(|field| field.name == name)
+}
+
+/// Whether a name is a field of the records in `each_gpu`.
+pub(super) fn is_gpu_field(name: &str) -> bool {
+    gpu_field_index(name).is_some()
+}
+
+/// Returns the words that say what is missing if an input has no value.
+pub(super) fn describe(name: &str) -> String {
+    if let Some(input) = find_numeric_input(name) {
+        input.description.into()
+    } else if let Some((metric, statistic)) = split_statistic(name) {
+        if statistic == "limit" { format!("the peak or limit of {metric}") } else { metric.into() }
+    } else if name == EACH_GPU {
+        "its GPUs' readings".into()
+    } else if let Some(index) = gpu_field_index(name) {
+        GPU_FIELDS[index].metrics[0].into()
+    } else {
+        name.into()
     }
 }
 
-/// Always a real, so that `/` never cuts off.
-pub(super) fn real(number: f64) -> String {
-    if number.is_finite() { format!("{number:?}") } else { "error".into() }
+/// Writes the value of `each_gpu`, such as `{[used = 90.0; processes = 1.0], [used = 0.0]}`.
+fn gpu_list_literal(gpus: &[GpuMeans]) -> String {
+    let records: Vec<String> = gpus.iter().map(gpu_record_literal).collect();
+    format!("{{{}}}", records.join(", "))
 }
 
-fn record(figures: &[Option<f64>; OF_EACH_GPU.len()]) -> String {
-    let member = |((name, _), figure): (&(&str, _), &Option<f64>)| Some(format!("{name} = {}", real((*figure)?)));
-    format!("[{}]", Vec::from_iter(OF_EACH_GPU.iter().zip(figures).filter_map(member)).join("; "))
+fn gpu_record_literal(means: &GpuMeans) -> String {
+    let mut attributes = Vec::new();
+    for (field, mean) in GPU_FIELDS.iter().zip(means) {
+        if let Some(mean) = mean {
+            attributes.push(format!("{} = {}", field.name, real_literal(*mean)));
+        }
+    }
+    format!("[{}]", attributes.join("; "))
 }
 
-/// A value of the right type, for trying a rule when it is read.
-pub(super) fn sample(name: &str) -> String {
-    match name {
-        EACH_GPU => format!("{{{}}}", record(&[50.0, 40.0, 1.0, 3.0].map(Some))),
-        _ if FLAGS.contains(&name) => "false".into(),
-        _ if TEXTS.contains(&name) => "\"text\"".into(),
-        _ => real(name.bytes().fold(1.0, |sum, byte| (sum * 1.37 + f64::from(byte)) % 97.0 + 2.0)),
+/// Returns a made-up value of the right type, with which a rule is tried out while its file is parsed.
+pub(super) fn example_literal(name: &str) -> String {
+    if name == EACH_GPU {
+        gpu_list_literal(&[[Some(50.0), Some(40.0), Some(1.0), Some(3.0)]])
+    } else if BOOLEAN_INPUTS.contains(&name) {
+        "false".into()
+    } else if STRING_INPUTS.contains(&name) {
+        "\"text\"".into()
+    } else {
+        // Hashing the name gives each input its own positive value, so a difference of two inputs can be a divisor.
+        real_literal(name.bytes().fold(1.0, |hash, byte| (hash * 1.37 + f64::from(byte)) % 97.0 + 2.0))
     }
 }
 
 impl Job<'_> {
-    fn nodes(&self) -> f64 {
-        self.attempt.request.nodes.unwrap_or(1).max(1).into()
-    }
-
-    /// The cores that it asked for, if the scheduler only rounded those up to whole cores. Otherwise all that it has.
-    fn usable_cores(&self) -> Option<f64> {
-        let given = self.attempt.request.cpus?;
-        let asked = self.attempt.request.asked_cpus.filter(|asked| asked.saturating_mul(MAX_THREADS_PER_CORE) >= given);
-        Some(asked.unwrap_or(given).into())
-    }
-
-    fn lost_seconds(&self) -> i64 {
-        let unsaved = self.seconds - self.attempt.checkpointed_seconds.unwrap_or(0);
-        if self.attempt.state.is_wasted() { unsaved.max(0) } else { 0 }
-    }
-
-    /// Whether the scheduler's CPU time and memory cover the whole run, and can be right.
-    fn is_booked_whole(&self) -> bool {
-        !self.attempt.is_partly_measured && !self.attempt.has_impossible_cpu_time
-    }
-
-    /// The scheduler's figure, which is the sum over the nodes.
-    fn booked_memory(&self) -> Option<f64> {
-        self.attempt.memory_bytes.filter(|bytes| *bytes > 0 && self.is_booked_whole()).map(|bytes| bytes as f64)
-    }
-
-    fn busy_cores(&self) -> Option<f64> {
-        let (attempt, measures) = (self.attempt, self.measures);
-        // Slurm misses the CPU time of processes that it has killed.
-        let is_whole = match attempt.is_slurm() {
-            true => attempt.state == State::Succeeded,
-            false => !attempt.is_estimated && (!attempt.is_open || self.seconds >= SETTLED_SECONDS),
-        };
-        let booked = attempt
-            .cpu_millis
-            .filter(|_| is_whole && self.is_booked_whole())
-            .map(|millis| millis as f64 / 1000.0 / self.seconds as f64);
-        let by_share = || Some(measures.get("cpu_used", "mean")? / 100.0 * f64::from(attempt.request.cpus?));
-        measures.get("job_cpus", "total").or(booked).or_else(by_share).or_else(|| measures.get("load", "total"))
-    }
-
-    /// On one node. A peak can fall between two readings, and between two of the scheduler's.
-    fn peak_memory(&self) -> Option<f64> {
-        let booked = self.booked_memory().map(|bytes| bytes / self.nodes());
-        self.measures.get("job_memory", "max").or(booked).or_else(|| self.measures.get("memory_used", "max"))
-    }
-
-    /// The peak on one node, where it is known to leave out the page cache.
-    fn resident_memory(&self) -> Option<f64> {
-        match self.attempt.memory_may_include_cache {
-            true => self.measures.get("job_memory", "max").or_else(|| self.measures.get("memory_used", "max")),
-            false => self.peak_memory(),
-        }
-    }
-
-    /// What no node is known to have exceeded. Without readings of every node, one may have held all the job's memory.
-    fn memory_bound(&self) -> Option<f64> {
-        let covers_all_nodes = |metric: &&str| self.measures.get(metric, "count") >= Some(self.nodes());
-        let read = ["job_memory", "memory_used"].into_iter().find(covers_all_nodes);
-        let read = read.and_then(|metric| self.measures.get(metric, "max"));
-        let booked_mean = self.booked_memory().filter(|_| !self.attempt.memory_may_include_cache);
-        read.map(|read| read.max(booked_mean.unwrap_or(0.0) / self.nodes())).or(self.booked_memory())
-    }
-
-    fn requested_memory(&self) -> Option<f64> {
-        let requested = self.attempt.request.memory_bytes.filter(|bytes| *bytes > 0);
-        self.measures.get("job_memory", "limit").or(requested.map(|bytes| bytes as f64 / self.nodes()))
-    }
-
-    /// As a ClassAd expression.
-    pub(super) fn value(&self, name: &str) -> Option<String> {
-        let (attempt, about) = (self.attempt, &self.attempt.description);
-        let text = |text: Option<&str>| Some(classad::Expr::Str(text?.as_bytes().into()).to_string());
+    /// Returns an input's value as a ClassAd literal, or `None` if the value is not known.
+    pub(super) fn literal(&self, name: &str) -> Option<String> {
+        let attempt = self.attempt;
+        let description = &attempt.description;
         match name {
             "running" => Some(attempt.is_open.to_string()),
             "succeeded" => Some((attempt.state == State::Succeeded).to_string()),
             "restarted" => Some((attempt.retry > 0).to_string()),
-            "split_automatically" => Some(about.is_split_automatically.to_string()),
-            "out_of_memory" => {
-                Some(finding::of_attempt(attempt).iter().any(|it| it.resource == Some(Resource::Memory)).to_string())
-            }
-            "scheduler" => text(Some(if attempt.is_slurm() { "slurm" } else { "htcondor" })),
-            "site" => text(attempt.site.as_deref()),
-            "partition" => text(about.partition.as_deref()),
-            "project" => text(about.project.as_deref()),
-            "name" => text(about.name.as_deref()),
+            "split_automatically" => Some(description.is_split_automatically.to_string()),
+            "out_of_memory" => Some(self.ran_out_of_memory().to_string()),
+            "scheduler" => Some(string_literal(if attempt.is_slurm() { "slurm" } else { "htcondor" })),
+            "site" => attempt.site.as_deref().map(string_literal),
+            "partition" => description.partition.as_deref().map(string_literal),
+            "project" => description.project.as_deref().map(string_literal),
+            "name" => description.name.as_deref().map(string_literal),
             EACH_GPU if self.measures.gpus.is_empty() => None,
-            EACH_GPU => Some(format!("{{{}}}", Vec::from_iter(self.measures.gpus.iter().map(record)).join(", "))),
-            _ => match NUMBERS.iter().find(|it| it.0 == name) {
-                Some((.., number)) => number(self).map(real),
-                None => split(name).and_then(|(metric, statistic)| self.measures.get(metric, statistic)).map(real),
-            },
+            EACH_GPU => Some(gpu_list_literal(&self.measures.gpus)),
+            _ => self.number(name).map(real_literal),
         }
     }
 
-    /// For a member of `each_gpu`.
-    pub(super) fn has_for_all_gpus(&self, name: &str) -> bool {
-        let place = OF_EACH_GPU.iter().position(|(member, _)| *member == name);
-        place.is_some_and(|place| self.measures.gpus.iter().all(|gpu| gpu[place].is_some()))
+    fn number(&self, name: &str) -> Option<f64> {
+        if let Some(input) = find_numeric_input(name) {
+            return (input.value)(self);
+        }
+        let (metric, statistic) = split_statistic(name)?;
+        self.measures.get(metric, statistic)
+    }
+
+    /// Whether every record in `each_gpu` has this field.
+    pub(super) fn all_gpus_have(&self, field_name: &str) -> bool {
+        gpu_field_index(field_name).is_some_and(|index| self.measures.gpus.iter().all(|gpu| gpu[index].is_some()))
+    }
+
+    fn ran_out_of_memory(&self) -> bool {
+        finding::of_attempt(self.attempt).iter().any(|finding| finding.exceeded_resource == Some(Resource::Memory))
+    }
+
+    fn nodes(&self) -> f64 {
+        self.attempt.request.nodes.unwrap_or(1).max(1).into()
+    }
+
+    /// Returns the requested CPUs if the scheduler only rounded them up to whole cores, and else all allocated CPUs.
+    fn usable_cores(&self) -> Option<f64> {
+        let allocated = self.attempt.request.cpus?;
+        match self.attempt.request.asked_cpus {
+            Some(requested) if requested.saturating_mul(MAX_THREADS_PER_CORE) >= allocated => Some(requested.into()),
+            _ => Some(allocated.into()),
+        }
+    }
+
+    /// Returns the wall time of a wasted attempt that no checkpoint saved.
+    fn lost_seconds(&self) -> i64 {
+        let unsaved_seconds = self.seconds - self.attempt.checkpointed_seconds.unwrap_or(0);
+        if self.attempt.state.is_wasted() { unsaved_seconds.max(0) } else { 0 }
+    }
+
+    /// Whether the scheduler's CPU time and memory cover the whole run, and are possible values.
+    fn has_complete_accounting(&self) -> bool {
+        !self.attempt.is_partly_measured && !self.attempt.has_impossible_cpu_time
+    }
+
+    /// Returns the peak memory that the scheduler recorded, which is the sum over the nodes.
+    fn accounted_memory(&self) -> Option<f64> {
+        let bytes = self.attempt.memory_bytes?;
+        (bytes > 0 && self.has_complete_accounting()).then_some(bytes as f64)
+    }
+
+    /// Returns the mean number of busy cores from the scheduler's CPU time, if that time can be trusted.
+    fn accounted_busy_cores(&self) -> Option<f64> {
+        let attempt = self.attempt;
+        let is_cpu_time_reliable = if attempt.is_slurm() {
+            // Slurm misses the CPU time of processes that it has killed.
+            attempt.state == State::Succeeded
+        } else {
+            !attempt.is_estimated && (!attempt.is_open || self.seconds >= MIN_SECONDS_FOR_LIVE_CPU_TIME)
+        };
+        if !is_cpu_time_reliable || !self.has_complete_accounting() {
+            return None;
+        }
+        Some(attempt.cpu_millis? as f64 / 1000.0 / self.seconds as f64)
+    }
+
+    /// Returns the mean number of busy cores, from the best source that has a value.
+    fn busy_cores(&self) -> Option<f64> {
+        let from_cpu_percentage =
+            || Some(self.measures.get("cpu_used", "mean")? / 100.0 * f64::from(self.attempt.request.cpus?));
+        self.measures
+            .get("job_cpus", "total")
+            .or_else(|| self.accounted_busy_cores())
+            .or_else(from_cpu_percentage)
+            .or_else(|| self.measures.get("load", "total"))
+    }
+
+    /// Returns the peak memory on one node. Both the node's sampler and the scheduler can miss a peak between samples.
+    fn peak_memory(&self) -> Option<f64> {
+        let accounted_per_node = self.accounted_memory().map(|bytes| bytes / self.nodes());
+        self.measures
+            .get("job_memory", "max")
+            .or(accounted_per_node)
+            .or_else(|| self.measures.get("memory_used", "max"))
+    }
+
+    /// Returns the peak memory on one node, from a source that is known to leave out the page cache.
+    fn resident_memory(&self) -> Option<f64> {
+        if self.attempt.memory_may_include_cache {
+            self.measures.get("job_memory", "max").or_else(|| self.measures.get("memory_used", "max"))
+        } else {
+            self.peak_memory()
+        }
+    }
+
+    /// Returns an amount of memory that no node is known to have exceeded.
+    ///
+    /// Unless every node was sampled, one node may have held all of the job's memory.
+    fn memory_bound(&self) -> Option<f64> {
+        let Some(sampled_peak) = self.peak_memory_of_all_nodes() else { return self.accounted_memory() };
+        let accounted_resident =
+            if self.attempt.memory_may_include_cache { 0.0 } else { self.accounted_memory().unwrap_or(0.0) };
+        Some(sampled_peak.max(accounted_resident / self.nodes()))
+    }
+
+    /// Returns the highest memory sample on any node, if every node was sampled.
+    fn peak_memory_of_all_nodes(&self) -> Option<f64> {
+        let covers_all_nodes =
+            |metric: &&str| self.measures.get(metric, "count").is_some_and(|nodes| nodes >= self.nodes());
+        let metric = ["job_memory", "memory_used"].into_iter().find(covers_all_nodes)?;
+        self.measures.get(metric, "max")
+    }
+
+    /// Returns the memory request for one node: the cgroup's limit, or else the scheduler's request.
+    fn requested_memory(&self) -> Option<f64> {
+        let requested_bytes = self.attempt.request.memory_bytes.filter(|bytes| *bytes > 0);
+        let requested_per_node = requested_bytes.map(|bytes| bytes as f64 / self.nodes());
+        self.measures.get("job_memory", "limit").or(requested_per_node)
+    }
+
+    /// Returns the memory request for one node, or else the node's total memory.
+    fn memory_limit(&self) -> Option<f64> {
+        self.requested_memory().or(self.measures.get("memory_used", "limit"))
     }
 }

@@ -1,13 +1,15 @@
+use std::collections::BTreeMap;
+
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::facts::{Description, Resources, TaskKind};
-use gridscope_schema::series::{Chunk, NodeState, Part, TimeSeriesKey};
+use gridscope_schema::series::{Chunk, NodeState, Part, TimeSeries, TimeSeriesKey};
 
 use super::*;
 
 const GIB: f64 = (1u64 << 30) as f64;
 const SECONDS: i64 = 7200;
 
-/// Two hours on whole nodes of 8 cores and 64 GiB.
+/// A run of two hours on whole nodes, each with 8 cores and 64 GiB.
 #[derive(Clone)]
 struct Run {
     attempt: Attempt,
@@ -34,19 +36,19 @@ impl Run {
         for (metric, value) in
             [("job_cpus", 7.6), ("job_memory", 30.0 * GIB), ("load", 8.0), ("cpu_used", 95.0), ("lustre_read", 1e6)]
         {
-            run = run.steady(metric, value);
+            run = run.constant(metric, value);
         }
-        run = run.steady("flops", 10.0).steady("memory_bandwidth", 30.0).steady("infiniband_out", 1.0);
+        run = run.constant("flops", 10.0).constant("memory_bandwidth", 30.0).constant("infiniband_out", 1.0);
         for (metric, value) in
             [("gpu_used", 90.0), ("gpu_sm_active", 50.0), ("gpu_processes", 1.0), ("gpu_heat_throttled", 0.0)]
         {
-            run = run.parts(metric, Part::Gpu, &vec![value; gpus as usize]);
+            run = run.with_parts(metric, Part::Gpu, &vec![value; gpus as usize]);
         }
-        run.parts("cpu_used", Part::Core, &[95.0; 8])
+        run.with_parts("cpu_used", Part::Core, &[95.0; 8])
     }
 
-    /// `value` takes the node, and the share of the run that is over.
-    fn track(mut self, metric: &str, part: Part, id: usize, value: impl Fn(usize, f64) -> f64) -> Run {
+    /// Replaces one series on every node. `value` takes the node's index and the fraction of the run that has elapsed.
+    fn with_series(mut self, metric: &str, part: Part, id: usize, value: impl Fn(usize, f64) -> f64) -> Run {
         for (node, chunk) in self.hosts.iter_mut().enumerate() {
             let key = TimeSeriesKey::new(metric, part, id);
             chunk.tracks.remove(&key);
@@ -58,16 +60,16 @@ impl Run {
         self
     }
 
-    fn course(self, metric: &str, value: impl Fn(f64) -> f64) -> Run {
-        self.track(metric, Part::Node, 0, |_, share| value(share))
+    fn varying(self, metric: &str, value: impl Fn(f64) -> f64) -> Run {
+        self.with_series(metric, Part::Node, 0, |_, elapsed| value(elapsed))
     }
 
-    fn steady(self, metric: &str, value: f64) -> Run {
-        self.course(metric, |_| value)
+    fn constant(self, metric: &str, value: f64) -> Run {
+        self.varying(metric, |_| value)
     }
 
-    fn parts(self, metric: &str, part: Part, values: &[f64]) -> Run {
-        values.iter().enumerate().fold(self, |run, (id, value)| run.track(metric, part, id, |_, _| *value))
+    fn with_parts(self, metric: &str, part: Part, values: &[f64]) -> Run {
+        values.iter().enumerate().fold(self, |run, (id, value)| run.with_series(metric, part, id, |_, _| *value))
     }
 
     fn with(mut self, change: impl Fn(&mut Attempt)) -> Run {
@@ -75,132 +77,247 @@ impl Run {
         self
     }
 
-    fn by(&self, rules: &Rules) -> BTreeMap<String, Outcome> {
-        let mut measures = Measures::of_hosts(self.hosts.len());
-        self.hosts.iter().for_each(|chunk| measures.add(chunk, &(0..=SECONDS)));
+    fn evaluate(&self, rules: &Rules) -> BTreeMap<String, Outcome> {
+        let mut statistics = Measures::of_hosts(self.hosts.len());
+        for chunk in &self.hosts {
+            statistics.add(chunk, &(0..=SECONDS));
+        }
         let node = NodeState { cpus: Some(8), memory_bytes: Some(64 << 30), ..NodeState::default() };
-        let job = Job { attempt: &self.attempt, seconds: SECONDS, measures: &measures, node: Some(&node) };
+        let job = Job { attempt: &self.attempt, seconds: SECONDS, measures: &statistics, node: Some(&node) };
         rules.all.iter().map(|rule| rule.name.clone()).zip(rules.judge(&job)).collect()
     }
 }
 
-/// A rule, a run made with a figure, the figure that fires and one that nearly does, and the core-hours and GPU-hours.
-type Case = (&'static str, fn(f64) -> Run, [f64; 2], (f64, f64));
+/// A rule, and two runs that differ in one value: the rule must flag the first run and pass the second.
+struct RuleCase {
+    rule: &'static str,
+    make_run: fn(f64) -> Run,
+    firing: f64,
+    near_miss: f64,
+    wasted_core_hours: f64,
+    wasted_gpu_hours: f64,
+}
+
+const CASES: [RuleCase; 21] = [
+    RuleCase {
+        rule: "low-cpu-load",
+        make_run: |value| Run::healthy(1, 0).constant("job_cpus", value),
+        firing: 3.5,
+        near_miss: 4.1,
+        wasted_core_hours: 9.0,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "imbalance",
+        make_run: |value| Run::healthy(2, 0).with_series("cpu_used", Part::Node, 0, |node, _| [100.0, value][node]),
+        firing: 30.0,
+        near_miss: 45.0,
+        wasted_core_hours: 11.2,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "imbalance",
+        make_run: |value| {
+            Run::healthy(1, 0).with_parts(
+                "cpu_used",
+                Part::Core,
+                &[100.0, value, value, value, value, value, value, value],
+            )
+        },
+        firing: 60.0,
+        near_miss: 70.0,
+        wasted_core_hours: 5.6,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "payload-overhead",
+        make_run: |value| Run::healthy(1, 0).varying("job_cpus", |elapsed| if elapsed <= value { 0.0 } else { 8.0 }),
+        firing: 0.25,
+        near_miss: 0.18,
+        wasted_core_hours: 4.0,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "excessive-load",
+        make_run: |value| Run::healthy(1, 0).constant("load", value),
+        firing: 13.0,
+        near_miss: 11.5,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "memory-at-limit",
+        make_run: |value| Run::healthy(1, 0).constant("job_memory", value * GIB),
+        firing: 60.0,
+        near_miss: 57.0,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "uncoordinated-gpu-use",
+        make_run: |value| Run::healthy(1, 2).with_parts("gpu_processes", Part::Gpu, &[value, 0.0]),
+        firing: 2.0,
+        near_miss: 1.0,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 2.0,
+    },
+    RuleCase {
+        rule: "low-gpu-use",
+        make_run: |value| Run::healthy(1, 2).with_parts("gpu_used", Part::Gpu, &[value, value]),
+        firing: 20.0,
+        near_miss: 26.0,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 3.2,
+    },
+    RuleCase {
+        rule: "unnecessary-distribution",
+        make_run: |value| Run::healthy(4, 0).constant("job_cpus", value),
+        firing: 3.0,
+        near_miss: 6.5,
+        wasted_core_hours: 32.0,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "unnecessary-reads",
+        make_run: |value| Run::healthy(1, 0).constant("job_cpus", 2.0).constant("lustre_read", value),
+        firing: 1e8,
+        near_miss: 9e7,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "memory-leak",
+        make_run: |value| Run::healthy(1, 0).varying("job_memory", |elapsed| GIB * (4.0 + 20.0 * elapsed.min(value))),
+        firing: 1.0,
+        near_miss: 0.7,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "memory-leak",
+        make_run: |value| Run::healthy(1, 0).varying("job_memory", |elapsed| GIB * (20.0 + value * (elapsed - 0.5))),
+        firing: 8.0,
+        near_miss: -8.0,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "idle-gpu",
+        make_run: |value| Run::healthy(1, 4).with_parts("gpu_used", Part::Gpu, &[90.0, value, value, value]),
+        firing: 0.0,
+        near_miss: 2.0,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 6.0,
+    },
+    RuleCase {
+        rule: "idle-sms",
+        make_run: |value| Run::healthy(1, 2).with_parts("gpu_sm_active", Part::Gpu, &[value]),
+        firing: 5.0,
+        near_miss: 16.0,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 1.9,
+    },
+    RuleCase {
+        rule: "throttled-gpu",
+        make_run: |value| Run::healthy(1, 2).with_parts("gpu_heat_throttled", Part::Gpu, &[value]),
+        firing: 12.0,
+        near_miss: 8.0,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "oversized-memory",
+        make_run: |value| {
+            Run::healthy(1, 0).constant("job_memory", value * GIB).with(|attempt| attempt.request.cpus = Some(4))
+        },
+        firing: 20.0,
+        near_miss: 24.0,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "oversized-time",
+        make_run: |hours| Run::healthy(1, 0).with(|attempt| attempt.request.wall_seconds = Some(hours as i64 * 3600)),
+        firing: 24.0,
+        near_miss: 19.0,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "compute-bound",
+        make_run: |value| Run::healthy(1, 0).constant("flops", value),
+        firing: 30.0,
+        near_miss: 20.0,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "memory-bound",
+        make_run: |value| Run::healthy(1, 0).constant("memory_bandwidth", value),
+        firing: 65.0,
+        near_miss: 55.0,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "io-bound",
+        make_run: |value| Run::healthy(1, 0).constant("job_cpus", 5.0).constant("pressure_io", value),
+        firing: 25.0,
+        near_miss: 15.0,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 0.0,
+    },
+    RuleCase {
+        rule: "communication-bound",
+        make_run: |value| Run::healthy(2, 0).constant("infiniband_out", value),
+        firing: 65.0,
+        near_miss: 55.0,
+        wasted_core_hours: 0.0,
+        wasted_gpu_hours: 0.0,
+    },
+];
 
 #[test]
 fn each_rule_fires_on_its_case_and_passes_a_near_miss() {
-    let cases: [Case; 21] = [
-        ("low-cpu-load", |it| Run::healthy(1, 0).steady("job_cpus", it), [3.5, 4.1], (9.0, 0.0)),
-        (
-            "imbalance",
-            |it| Run::healthy(2, 0).track("cpu_used", Part::Node, 0, |node, _| [100.0, it][node]),
-            [30.0, 45.0],
-            (11.2, 0.0),
-        ),
-        (
-            "imbalance",
-            |it| Run::healthy(1, 0).parts("cpu_used", Part::Core, &[100.0, it, it, it, it, it, it, it]),
-            [60.0, 70.0],
-            (5.6, 0.0),
-        ),
-        (
-            "payload-overhead",
-            |it| Run::healthy(1, 0).course("job_cpus", |at| if at <= it { 0.0 } else { 8.0 }),
-            [0.25, 0.18],
-            (4.0, 0.0),
-        ),
-        ("excessive-load", |it| Run::healthy(1, 0).steady("load", it), [13.0, 11.5], (0.0, 0.0)),
-        ("memory-at-limit", |it| Run::healthy(1, 0).steady("job_memory", it * GIB), [60.0, 57.0], (0.0, 0.0)),
-        (
-            "uncoordinated-gpu-use",
-            |it| Run::healthy(1, 2).parts("gpu_processes", Part::Gpu, &[it, 0.0]),
-            [2.0, 1.0],
-            (0.0, 2.0),
-        ),
-        ("low-gpu-use", |it| Run::healthy(1, 2).parts("gpu_used", Part::Gpu, &[it, it]), [20.0, 26.0], (0.0, 3.2)),
-        ("unnecessary-distribution", |it| Run::healthy(4, 0).steady("job_cpus", it), [3.0, 6.5], (32.0, 0.0)),
-        (
-            "unnecessary-reads",
-            |it| Run::healthy(1, 0).steady("job_cpus", 2.0).steady("lustre_read", it),
-            [1e8, 9e7],
-            (0.0, 0.0),
-        ),
-        (
-            "memory-leak",
-            |it| Run::healthy(1, 0).course("job_memory", |at| GIB * (4.0 + 20.0 * at.min(it))),
-            [1.0, 0.7],
-            (0.0, 0.0),
-        ),
-        (
-            "memory-leak",
-            |it| Run::healthy(1, 0).course("job_memory", |at| GIB * (20.0 + it * (at - 0.5))),
-            [8.0, -8.0],
-            (0.0, 0.0),
-        ),
-        ("idle-gpu", |it| Run::healthy(1, 4).parts("gpu_used", Part::Gpu, &[90.0, it, it, it]), [0.0, 2.0], (0.0, 6.0)),
-        ("idle-sms", |it| Run::healthy(1, 2).parts("gpu_sm_active", Part::Gpu, &[it]), [5.0, 16.0], (0.0, 1.9)),
-        (
-            "throttled-gpu",
-            |it| Run::healthy(1, 2).parts("gpu_heat_throttled", Part::Gpu, &[it]),
-            [12.0, 8.0],
-            (0.0, 0.0),
-        ),
-        (
-            "oversized-memory",
-            |it| Run::healthy(1, 0).steady("job_memory", it * GIB).with(|it| it.request.cpus = Some(4)),
-            [20.0, 24.0],
-            (0.0, 0.0),
-        ),
-        (
-            "oversized-time",
-            |hours| Run::healthy(1, 0).with(|it| it.request.wall_seconds = Some(hours as i64 * 3600)),
-            [24.0, 19.0],
-            (0.0, 0.0),
-        ),
-        ("compute-bound", |it| Run::healthy(1, 0).steady("flops", it), [30.0, 20.0], (0.0, 0.0)),
-        ("memory-bound", |it| Run::healthy(1, 0).steady("memory_bandwidth", it), [65.0, 55.0], (0.0, 0.0)),
-        (
-            "io-bound",
-            |it| Run::healthy(1, 0).steady("job_cpus", 5.0).steady("pressure_io", it),
-            [25.0, 15.0],
-            (0.0, 0.0),
-        ),
-        ("communication-bound", |it| Run::healthy(2, 0).steady("infiniband_out", it), [65.0, 55.0], (0.0, 0.0)),
-    ];
     let rules = Rules::built_in();
-    assert!(rules.all.iter().all(|rule| cases.iter().any(|case| case.0 == rule.name)));
-    for (name, run, [firing, near], wasted) in cases {
-        let Outcome::Flagged(flag) = &run(firing).by(&rules)[name] else {
-            panic!("{name}: {:?}", run(firing).by(&rules)[name])
-        };
-        let found = waste([flag].into_iter());
-        assert!((found.0 - wasted.0).abs() + (found.1 - wasted.1).abs() < 1e-6, "{name}: {flag:?}");
+    assert!(rules.all.iter().all(|rule| CASES.iter().any(|case| case.rule == rule.name)));
+    for case in CASES {
+        let name = case.rule;
+        let result = &(case.make_run)(case.firing).evaluate(&rules)[name];
+        let Outcome::Flagged(flag) = result else { panic!("{name}: {result:?}") };
+        let (core_hours, gpu_hours) = waste([flag].into_iter());
+        let error = (core_hours - case.wasted_core_hours).abs() + (gpu_hours - case.wasted_gpu_hours).abs();
+        assert!(error < 1e-6, "{name}: {flag:?}");
         assert!(!flag.message.contains("undefined") && !flag.message.contains("error"), "{flag:?}");
-        assert_eq!(run(near).by(&rules)[name], Outcome::Passed, "{name}");
+        assert_eq!((case.make_run)(case.near_miss).evaluate(&rules)[name], Outcome::Passed, "{name}");
     }
     for run in [Run::healthy(1, 0), Run::healthy(4, 0), Run::healthy(1, 4)] {
-        assert!(!run.by(&rules).values().any(|it| matches!(it, Outcome::Flagged(_))), "{:?}", run.by(&rules));
+        assert!(!run.evaluate(&rules).values().any(Outcome::is_flagged), "{:?}", run.evaluate(&rules));
     }
 }
 
 #[test]
 fn what_was_not_measured_or_is_the_neighbours_too_never_passes() {
-    let (rules, whole) = (Rules::built_in(), Run::healthy(2, 2));
-    let spoiled = |spoil: fn(&mut gridscope_schema::series::TimeSeries)| {
-        let mut run = whole.clone();
-        run.hosts.iter_mut().flat_map(|chunk| chunk.tracks.values_mut()).for_each(spoil);
+    let rules = Rules::built_in();
+    let healthy = Run::healthy(2, 2);
+    let spoiled = |spoil: fn(&mut TimeSeries)| {
+        let mut run = healthy.clone();
+        for series in run.hosts.iter_mut().flat_map(|chunk| chunk.tracks.values_mut()) {
+            spoil(series);
+        }
         run
     };
-    let unread = Run { hosts: vec![Chunk::default(); 2], ..whole.clone() };
-    for run in [unread, spoiled(|it| it.is_shared = true), spoiled(|it| it.points.truncate(90))] {
-        let passed =
-            Vec::from_iter(run.by(&rules).into_iter().filter(|(_, it)| *it == Outcome::Passed).map(|(name, _)| name));
+    let unsampled = Run { hosts: vec![Chunk::default(); 2], ..healthy.clone() };
+    for run in [unsampled, spoiled(|series| series.is_shared = true), spoiled(|series| series.points.truncate(90))] {
+        let passed = Vec::from_iter(
+            run.evaluate(&rules).into_iter().filter(|(_, result)| *result == Outcome::Passed).map(|(name, _)| name),
+        );
         assert_eq!(passed, ["oversized-time"]);
     }
     let mut run = Run::healthy(1, 2);
     run.hosts[0].tracks.retain(|key, _| key.metric != "gpu_sm_active");
-    let found = run.parts("gpu_used", Part::Gpu, &[10.0, 10.0]).by(&rules);
-    assert_eq!(found["idle-sms"], Outcome::NotJudged("not known: gpu_sm_active".into()));
+    let results = run.with_parts("gpu_used", Part::Gpu, &[10.0, 10.0]).evaluate(&rules);
+    assert_eq!(results["idle-sms"], Outcome::NotJudged("not known: gpu_sm_active".into()));
 }
 
 #[test]
@@ -208,12 +325,13 @@ fn a_partitions_override_outranks_its_sites() {
     let file = "[[override]]\nrule = 'low-cpu-load'\npartition = 'batch'\nparameters.least_share = 0.99\n\
                 [[override]]\nrule = '*'\nsite = 'lab'\nparameters.least_share = 0\n\
                 [[override]]\nrule = 'imbalance'\nsite = 'lab'\nenabled = false";
-    let (rules, run) = (Rules::with([&File::parse("own", file).unwrap()]).unwrap(), Run::healthy(1, 0));
-    assert!(matches!(run.by(&rules)["low-cpu-load"], Outcome::Flagged(_)));
-    assert!(matches!(run.by(&rules)["imbalance"], Outcome::Exempt(_)));
-    let idle = run.steady("job_cpus", 1.0).with(|it| it.description.partition = None);
-    assert_eq!(idle.by(&rules)["low-cpu-load"], Outcome::Passed);
-    assert!(matches!(idle.with(|it| it.site = None).by(&rules)["low-cpu-load"], Outcome::Flagged(_)));
+    let rules = Rules::with([&File::parse("own", file).unwrap()]).unwrap();
+    let run = Run::healthy(1, 0);
+    assert!(matches!(run.evaluate(&rules)["low-cpu-load"], Outcome::Flagged(_)));
+    assert!(matches!(run.evaluate(&rules)["imbalance"], Outcome::Exempt(_)));
+    let idle = run.constant("job_cpus", 1.0).with(|attempt| attempt.description.partition = None);
+    assert_eq!(idle.evaluate(&rules)["low-cpu-load"], Outcome::Passed);
+    assert!(matches!(idle.with(|attempt| attempt.site = None).evaluate(&rules)["low-cpu-load"], Outcome::Flagged(_)));
 }
 
 #[test]
@@ -235,7 +353,7 @@ fn a_bad_rule_is_refused_with_its_line() {
         ("\n[[override]]\nrule = 'idle-gpus'".into(), "f:3: there is no rule `idle-gpus`; the nearest is `idle-gpu`"),
         ("[[override]]\nrule = 'idle-gpu'\nparameters.most = 1".into(), "f:2: `idle-gpu` has no parameter `most`"),
     ] {
-        let problem = File::parse("f", &text).and_then(|file| Rules::with([&file])).err().unwrap_or_default();
-        assert!(problem.starts_with(expected), "{problem}");
+        let error = File::parse("f", &text).and_then(|file| Rules::with([&file])).err().unwrap_or_default();
+        assert!(error.starts_with(expected), "{error}");
     }
 }

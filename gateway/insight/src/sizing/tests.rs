@@ -1,10 +1,13 @@
+use gridscope_schema::attempt::State;
+use gridscope_schema::batch::Resource;
 use gridscope_schema::catalogue::Audience;
-use gridscope_schema::facts::MemoryPer;
+use gridscope_schema::facts::{MemoryPer, Resources};
 
+use super::amounts::MIB;
 use super::*;
 
-/// Jobs of an hour on 8 cores, of which two are busy.
-fn lot(state: State, count: u64, mib: i64) -> Lot {
+/// Returns `count` jobs that ran for an hour on 8 cores, kept two cores busy, and peaked at `mib` of memory.
+fn group(state: State, count: u64, mib: i64) -> Lot {
     Lot {
         request: Resources {
             cpus: Some(8),
@@ -25,60 +28,60 @@ fn lot(state: State, count: u64, mib: i64) -> Lot {
 
 fn killed(resource: Resource, reached: i64) -> Shortages {
     Shortages {
-        overruns: vec![Overrun { resource, reached, core_seconds: 7200, is_current: true }],
-        resources: vec![resource],
+        overruns: vec![Overrun { resource, reached, lost_core_seconds: 7200, is_current: true }],
+        scarce_resources: vec![resource],
     }
 }
 
-fn advise(audience: Audience, lots: &[Lot], shortages: &Shortages) -> Vec<Suggestion> {
-    suggestions(Request { audience, resources: lots[0].request, max_node_memory: None }, lots, shortages)
+fn advise(audience: Audience, groups: &[Lot], shortages: &Shortages) -> Vec<Suggestion> {
+    suggestions(Request { audience, resources: groups[0].request, max_node_memory: None }, groups, shortages)
 }
 
-fn lines(audience: Audience, lots: &[Lot], shortages: &Shortages) -> Vec<String> {
+fn lines(audience: Audience, groups: &[Lot], shortages: &Shortages) -> Vec<String> {
     let without_comment = |line: String| line.split("    #").next().map(String::from);
-    advise(audience, lots, shortages).into_iter().filter_map(|advice| without_comment(advice.line?)).collect()
+    advise(audience, groups, shortages).into_iter().filter_map(|suggestion| without_comment(suggestion.line?)).collect()
 }
 
-fn htcondor_lines(lots: &[Lot]) -> Vec<String> {
-    lines(Audience::HtCondor, lots, &Shortages::default())
+fn htcondor_lines(groups: &[Lot]) -> Vec<String> {
+    lines(Audience::HtCondor, groups, &Shortages::default())
 }
 
 #[test]
 fn less_is_advised_only_once_enough_has_succeeded() {
-    let done = lot(State::Succeeded, 10, 1000);
-    let found = advise(Audience::HtCondor, std::slice::from_ref(&done), &Shortages::default());
-    assert_eq!(found[0].saved_gib_hours, Some(10.0 * (8000.0 - 1280.0) / 1024.0));
-    assert_eq!((found[1].suggested, found[1].saved_core_hours, found.len()), (2, Some(60.0), 2));
+    let succeeded = group(State::Succeeded, 10, 1000);
+    let suggested = advise(Audience::HtCondor, std::slice::from_ref(&succeeded), &Shortages::default());
+    assert_eq!(suggested[0].saved_gib_hours, Some(10.0 * (8000.0 - 1280.0) / 1024.0));
+    assert_eq!((suggested[1].suggested, suggested[1].saved_core_hours, suggested.len()), (2, Some(60.0), 2));
     for state in [State::Running, State::Failed, State::Cancelled, State::Unknown] {
-        assert!(htcondor_lines(&[done.clone(), lot(state, 90, 1000)]).is_empty(), "{state:?}");
+        assert!(htcondor_lines(&[succeeded.clone(), group(state, 90, 1000)]).is_empty(), "{state:?}");
     }
-    assert_eq!(htcondor_lines(&[done, lot(State::Running, 1, 7000)]), ["request_cpus = 2"]);
+    assert_eq!(htcondor_lines(&[succeeded, group(State::Running, 1, 7000)]), ["request_cpus = 2"]);
 }
 
 #[test]
 fn less_is_advised_only_on_a_complete_measurement() {
-    let done = lot(State::Succeeded, 10, 1000);
-    assert!(htcondor_lines(&[done.clone(), Lot { is_incomplete: true, ..done.clone() }]).is_empty());
-    assert_eq!(htcondor_lines(&[Lot { with_memory: 9, ..done.clone() }]), ["request_cpus = 2"]);
-    let few_rated = Lot { cpu_use: Some(Use { share: 0.1, attempts: 2 }), ..done.clone() };
-    assert_eq!(htcondor_lines(&[few_rated]), ["request_memory = 1280 MB"]);
-    assert!(htcondor_lines(&[Lot { wall_seconds: 200.0, ..done.clone() }]).is_empty());
-    let suspect = Shortages { overruns: Vec::new(), resources: vec![Resource::Memory] };
-    assert_eq!(lines(Audience::HtCondor, &[done], &suspect), ["request_cpus = 2"]);
+    let succeeded = group(State::Succeeded, 10, 1000);
+    assert!(htcondor_lines(&[succeeded.clone(), Lot { is_incomplete: true, ..succeeded.clone() }]).is_empty());
+    assert_eq!(htcondor_lines(&[Lot { with_memory: 9, ..succeeded.clone() }]), ["request_cpus = 2"]);
+    let few_measured = Lot { cpu_use: Some(Use { share: 0.1, attempts: 2 }), ..succeeded.clone() };
+    assert_eq!(htcondor_lines(&[few_measured]), ["request_memory = 1280 MB"]);
+    assert!(htcondor_lines(&[Lot { wall_seconds: 200.0, ..succeeded.clone() }]).is_empty());
+    let suspect = Shortages { overruns: Vec::new(), scarce_resources: vec![Resource::Memory] };
+    assert_eq!(lines(Audience::HtCondor, &[succeeded], &suspect), ["request_cpus = 2"]);
 }
 
 #[test]
 fn a_killed_job_outweighs_any_number_that_succeeded_and_gives_only_a_bound() {
-    let lots = [lot(State::Succeeded, 99, 1000), lot(State::Failed, 1, 500)];
-    let found = advise(Audience::Slurm, &lots, &killed(Resource::Memory, 8000 * MIB));
-    assert_eq!((found[0].line.as_deref(), found[0].is_lower_bound), (Some("#SBATCH --mem=10112M"), true));
-    assert_eq!((found[0].saved_core_hours, found.len()), (Some(2.0), 1));
+    let groups = [group(State::Succeeded, 99, 1000), group(State::Failed, 1, 500)];
+    let suggested = advise(Audience::Slurm, &groups, &killed(Resource::Memory, 8000 * MIB));
+    assert_eq!((suggested[0].line.as_deref(), suggested[0].is_lower_bound), (Some("#SBATCH --mem=10112M"), true));
+    assert_eq!((suggested[0].saved_core_hours, suggested.len()), (Some(2.0), 1));
 }
 
 #[test]
 fn a_job_that_has_hung_gets_no_more_time() {
     let time = |reached| {
-        let short = Lot { longest_seconds: Some(600), ..lot(State::Succeeded, 99, 6000) };
+        let short = Lot { longest_seconds: Some(600), ..group(State::Succeeded, 99, 6000) };
         advise(Audience::Slurm, &[short], &killed(Resource::Time, reached)).remove(0).suggested
     };
     assert_eq!([time(7200), time(5000)], [7200, 7500]);
@@ -87,9 +90,9 @@ fn a_job_that_has_hung_gets_no_more_time() {
 #[test]
 fn fewer_cores_never_take_away_memory_that_a_slurm_job_needs() {
     let advice = |memory_per, mib| {
-        let mut done = lot(State::Succeeded, 10, mib);
-        done.request.memory_per = memory_per;
-        lines(Audience::Slurm, &[done], &Shortages::default())
+        let mut succeeded = group(State::Succeeded, 10, mib);
+        succeeded.request.memory_per = memory_per;
+        lines(Audience::Slurm, &[succeeded], &Shortages::default())
     };
     assert_eq!(advice(Some(MemoryPer::Node), 7000), ["#SBATCH --cpus-per-task=2"]);
     assert!(advice(Some(MemoryPer::Cpu), 7000).is_empty() && advice(None, 7000).is_empty());
@@ -100,9 +103,9 @@ fn fewer_cores_never_take_away_memory_that_a_slurm_job_needs() {
 #[test]
 fn one_of_several_nodes_may_have_held_all_the_memory() {
     let advice = |mib| {
-        let mut done = Lot { cpu_use: None, ..lot(State::Succeeded, 10, mib) };
-        done.request.nodes = Some(4);
-        lines(Audience::Slurm, &[done], &Shortages::default())
+        let mut succeeded = Lot { cpu_use: None, ..group(State::Succeeded, 10, mib) };
+        succeeded.request.nodes = Some(4);
+        lines(Audience::Slurm, &[succeeded], &Shortages::default())
     };
     assert!(advice(1900).is_empty());
     assert_eq!(advice(500), ["#SBATCH --mem=640M"]);
@@ -110,11 +113,11 @@ fn one_of_several_nodes_may_have_held_all_the_memory() {
 
 #[test]
 fn slurm_is_asked_for_no_more_memory_than_its_largest_node_has() {
-    let lots = [lot(State::Failed, 1, 8000)];
+    let groups = [group(State::Failed, 1, 8000)];
     let suggested = |node_mib: i64| {
         let request =
-            Request { audience: Audience::Slurm, resources: lots[0].request, max_node_memory: Some(node_mib * MIB) };
-        suggestions(request, &lots, &killed(Resource::Memory, 8000 * MIB)).remove(0).line
+            Request { audience: Audience::Slurm, resources: groups[0].request, max_node_memory: Some(node_mib * MIB) };
+        suggestions(request, &groups, &killed(Resource::Memory, 8000 * MIB)).remove(0).line
     };
     assert_eq!([suggested(9000), suggested(8000)], [Some("#SBATCH --mem=9000M".into()), None]);
 }
@@ -122,9 +125,9 @@ fn slurm_is_asked_for_no_more_memory_than_its_largest_node_has() {
 #[test]
 fn crab_gets_a_number_of_cores_that_it_takes_and_that_buys_the_memory() {
     let cores = |share, mib| {
-        let done = Lot { cpu_use: Some(Use { share, attempts: 10 }), ..lot(State::Succeeded, 10, mib) };
-        let found = advise(Audience::Crab, &[done], &Shortages::default());
-        found.iter().find(|advice| advice.resource == Resource::Cpus).map(|advice| advice.suggested)
+        let succeeded = Lot { cpu_use: Some(Use { share, attempts: 10 }), ..group(State::Succeeded, 10, mib) };
+        let suggested = advise(Audience::Crab, &[succeeded], &Shortages::default());
+        suggested.iter().find(|suggestion| suggestion.resource == Resource::Cpus).map(|suggestion| suggestion.suggested)
     };
     assert_eq!(
         [cores(0.37, 1000), cores(0.1, 1000), cores(0.1, 7000), cores(0.6, 1000)],
@@ -134,13 +137,13 @@ fn crab_gets_a_number_of_cores_that_it_takes_and_that_buys_the_memory() {
 
 #[test]
 fn crab_gets_a_time_limit_only_within_its_bounds_and_never_with_automatic_splitting() {
-    let mut quick = Lot { longest_seconds: Some(600), cpu_use: None, ..lot(State::Succeeded, 10, 7000) };
+    let mut quick = Lot { longest_seconds: Some(600), cpu_use: None, ..group(State::Succeeded, 10, 7000) };
     quick.request.wall_seconds = Some(1250 * 60);
     let quick = [quick];
     assert_eq!(lines(Audience::Crab, &quick, &Shortages::default()), ["config.JobType.maxJobRuntimeMin = 60"]);
     assert!(advise(Audience::CrabAutomatic, &quick, &Shortages::default()).is_empty());
-    let mut longest = lot(State::Failed, 1, 1000);
+    let mut longest = group(State::Failed, 1, 1000);
     longest.request.wall_seconds = Some(2750 * 60);
-    let found = advise(Audience::Crab, &[longest], &killed(Resource::Time, 2750 * 60)).remove(0);
-    assert!(found.keeps_request() && found.grounds.contains("Data.unitsPerJob"), "{found:?}");
+    let suggested = advise(Audience::Crab, &[longest], &killed(Resource::Time, 2750 * 60)).remove(0);
+    assert!(suggested.keeps_request() && suggested.grounds.contains("Data.unitsPerJob"), "{suggested:?}");
 }
