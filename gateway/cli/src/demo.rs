@@ -15,6 +15,8 @@ use gridscope_server::{Gateway, Request, Variables, http};
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
+use crate::queries::{describe_site, post_notice};
+
 const RECORDS_A_REQUEST: usize = 4000;
 const PERIOD: Duration = Duration::from_secs(PERIOD_SECONDS as u64);
 
@@ -85,9 +87,8 @@ impl Demo {
     /// Returns once the last day is searchable.
     pub fn load_the_present(&mut self, gateway: &Arc<Gateway>) -> anyhow::Result<()> {
         gateway.is_loading.store(true, Relaxed);
-        const DESCRIBE: &str = "mutation($site: String!, $links: [LinkInput!], $pledges: [PledgeInput!]) {
-            describeSite(site: $site, links: $links, pledges: $pledges) }";
-        const POST: &str = "mutation($notice: NewNotice!) { postNotice(notice: $notice) { id } }";
+        const DESCRIBE: &str = describe_site::QUERY;
+        const POST: &str = post_notice::QUERY;
         let descriptions = gridscope_demo::site_descriptions(self.scale, self.anchor).map(|site| (DESCRIBE, site));
         for (mutation, variables) in
             descriptions.chain(gridscope_demo::notices(self.anchor).map(|it| (POST, json!({ "notice": it }))))

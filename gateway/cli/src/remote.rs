@@ -1,4 +1,4 @@
-//! Asks a gateway at an address.
+//! Sends GraphQL requests to a gateway at a URL.
 
 use std::time::Duration;
 
@@ -11,16 +11,20 @@ use serde_json::Value;
 
 use crate::locked_key;
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
-const ANSWER_BYTES: usize = 1 << 30;
-/// How often a gateway may ask for a pause before the command gives up.
-const MAX_PAUSES: u32 = 5;
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_RESPONSE_BYTES: usize = 1 << 30;
+/// The number of times that a request is repeated after a 429 response.
+const MAX_RATE_LIMIT_RETRIES: u32 = 5;
+/// The bounds on the wait that a 429 response's `Retry-After` requests.
+const MIN_RETRY_AFTER: Duration = Duration::from_secs(1);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Remote {
     pub url: Url,
     pin: Option<Pin>,
-    /// The credentials that have not been tried, the next one last.
-    untried: Vec<Credential>,
+    /// The credentials that have not been tried yet. The last is tried next.
+    untried_credentials: Vec<Credential>,
+    /// The HTTP client for the current credential.
     client: Option<Client>,
 }
 
@@ -28,53 +32,63 @@ impl Remote {
     pub fn new(url: &str, pin: Option<Pin>) -> anyhow::Result<Remote> {
         let url = parse_url(url)?;
         let is_tls = url.scheme() == "https";
-        let mut untried = credentials::for_person(is_tls)?;
-        if untried.is_empty() {
-            let or_proxy = if is_tls {
+        let mut untried_credentials = credentials::for_person(is_tls)?;
+        if untried_credentials.is_empty() {
+            let proxy_hint = if is_tls {
                 "run voms-proxy-init or htgettoken, or "
             } else {
                 "for a proxy, give an https:// address; or "
             };
-            bail!("{or_proxy}set BEARER_TOKEN to a token for {url}; its admin makes one with `gridscope token`");
+            bail!("{proxy_hint}set BEARER_TOKEN to a token for {url}; its admin makes one with `gridscope token`");
         }
-        untried.reverse();
-        Ok(Remote { url, pin, untried, client: None })
+        untried_credentials.reverse();
+        Ok(Remote { url, pin, untried_credentials, client: None })
     }
 
-    /// A person can have an old proxy and a good token, or the reverse, so a refused one gives way to the next.
-    pub async fn ask(&mut self, body: Vec<u8>) -> anyhow::Result<Value> {
-        let (mut refusals, mut pauses) = (Vec::new(), 0);
+    /// Posts a GraphQL request and returns the response's body.
+    ///
+    /// If the gateway refuses a credential, the next credential is tried: a person can have an expired proxy and a
+    /// valid token, or the reverse.
+    pub async fn post(&mut self, body: Vec<u8>) -> anyhow::Result<Value> {
+        let mut credential_errors = Vec::new();
+        let mut rate_limit_retries = 0;
         loop {
             let Some(client) = &self.client else {
-                // Nobody wants to be asked for a pass phrase because their proxy has run out.
-                let next = self.untried.pop().filter(|next| refusals.is_empty() || !next.is_locked());
-                let Some(credential) = next else { bail!("{}", refusals.join("; and ")) };
-                match locked_key::proof(&credential) {
-                    Ok(proof) => self.client = Some(Client::new(&self.url, self.pin, proof)?),
-                    Err(error) => refusals.push(format!("{error:#}")),
-                }
+                self.load_next_credential(&mut credential_errors)?;
                 continue;
             };
             let request = client.post("graphql").header("content-type", "application/json").body(body.clone());
-            match client.send(request, ANSWER_TIMEOUT, ANSWER_BYTES).await {
-                Ok(answer) => {
-                    return serde_json::from_slice(&answer).ok().context("the answer is not a gridscope gateway's");
+            match client.send(request, RESPONSE_TIMEOUT, MAX_RESPONSE_BYTES).await {
+                Ok(response) => {
+                    return serde_json::from_slice(&response).ok().context("the answer is not a gridscope gateway's");
                 }
                 Err(Failure::Refused(refusal)) if refusal.status == StatusCode::UNAUTHORIZED => {
-                    refusals.push(refusal.message);
+                    credential_errors.push(refusal.message);
                     self.client = None;
                 }
                 Err(Failure::Refused(refusal))
-                    if refusal.status == StatusCode::TOO_MANY_REQUESTS && pauses < MAX_PAUSES =>
+                    if refusal.status == StatusCode::TOO_MANY_REQUESTS
+                        && rate_limit_retries < MAX_RATE_LIMIT_RETRIES =>
                 {
-                    pauses += 1;
-                    tokio::time::sleep(
-                        refusal.retry_after.unwrap_or_default().clamp(Duration::from_secs(1), Duration::from_secs(10)),
-                    )
-                    .await;
+                    rate_limit_retries += 1;
+                    let wait = refusal.retry_after.unwrap_or_default().clamp(MIN_RETRY_AFTER, MAX_RETRY_AFTER);
+                    tokio::time::sleep(wait).await;
                 }
                 Err(failure) => return Err(failure.into()),
             }
         }
+    }
+
+    /// Makes a client with the next credential, or adds the reason why it cannot be loaded to `errors`.
+    /// Fails with all the `errors` if no credential is left.
+    fn load_next_credential(&mut self, errors: &mut Vec<String>) -> anyhow::Result<()> {
+        // A locked key is no fallback: nobody wants a prompt for a pass phrase because their proxy has expired.
+        let next = self.untried_credentials.pop().filter(|credential| errors.is_empty() || !credential.is_locked());
+        let Some(credential) = next else { bail!("{}", errors.join("; and ")) };
+        match locked_key::unlock(&credential) {
+            Ok(unlocked) => self.client = Some(Client::new(&self.url, self.pin, unlocked)?),
+            Err(error) => errors.push(format!("{error:#}")),
+        }
+        Ok(())
     }
 }

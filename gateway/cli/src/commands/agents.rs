@@ -2,12 +2,16 @@
 
 use clap::Args;
 use gridscope_runtime::format::counted;
-use serde_json::{Value, json};
 
-use crate::arguments::Target;
 use crate::client::Client;
+use crate::options::Target;
 use crate::output;
 use crate::output::{Column, Format, Output, Rows, cell};
+use crate::queries::list_agents::Agent;
+use crate::queries::{
+    ConfirmPrivacy, ForgetAgent, ListAgents, WithdrawOrigin, confirm_privacy, field, forget_agent, list_agents,
+    unsigned, withdraw_origin,
+};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -27,53 +31,66 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let mut client = Client::for_records(&arguments.target)?;
+    let mut client = Client::for_stored_data(&arguments.target)?;
     if let Some(id) = &arguments.forget {
-        let answer = client.query("mutation($id: String!) { forgetAgent(id: $id) }", json!({ "id": id }))?;
-        anyhow::ensure!(answer["forgetAgent"] == true, "there is no agent with the id {id:?}");
-        return Ok(());
+        forget(&mut client, id)
+    } else if let Some(origin) = &arguments.withdraw {
+        withdraw(&mut client, origin)
+    } else if let Some(id_or_origin) = &arguments.confirm_privacy {
+        confirm(&mut client, id_or_origin)
+    } else {
+        list(&mut client, arguments.output.format)
     }
-    if let Some(origin) = &arguments.withdraw {
-        let answer = client.query(
-            "mutation($origin: String!) { withdrawOrigin(origin: $origin) { jobs } }",
-            json!({ "origin": origin }),
-        )?;
-        output::note(format!("Withdrew {}.", counted(answer["withdrawOrigin"]["jobs"].as_u64().unwrap_or(0), "job")));
-        return Ok(());
-    }
-    if let Some(agent) = &arguments.confirm_privacy {
-        let answer =
-            client.query("mutation($agent: String!) { confirmPrivacy(agent: $agent) }", json!({ "agent": agent }))?;
-        let agents = answer["confirmPrivacy"].as_u64().unwrap_or(0);
-        anyhow::ensure!(agents > 0, "no agent with the id or the origin {agent:?} is waiting for a confirmation");
-        output::note(format!("Confirmed the privacy settings of {}.", counted(agents, "agent")));
-        return Ok(());
-    }
-    const LIST: &str = "{ agents { origin state host source schedulers version lastHeard lagSeconds clockSkewSeconds
-        spoolRecords spoolBytes spoolLimitBytes setAside droppedSamples skipped problems awaitsConfirmation credential id } }";
-    let agents = cell::items(&client.query(LIST, json!({}))?["agents"]).to_vec();
-    let skew =
-        |seconds: &Value| seconds.as_i64().map_or_else(|| cell::UNKNOWN.into(), |seconds| format!("{seconds} s"));
-    let columns = [
-        Column::text("ORIGIN", "/origin", cell::text),
-        Column::text("STATE", "/state", cell::text),
-        Column::text("HOST", "/host", cell::text),
-        Column::text("VERSION", "/version", cell::text),
-        Column::text("LAST HEARD", "/lastHeard", cell::time),
-        Column::number("LAG", "/lagSeconds", cell::duration),
-        Column::number("SPOOLED", "/spoolRecords", cell::count),
-        Column::number("SKEW", "/clockSkewSeconds", skew),
-        Column::number("SKIPPED", "/skipped", cell::count).optional(),
-        Column::number("SET ASIDE", "/setAside", cell::count).optional(),
-        Column::number("SAMPLES DROPPED", "/droppedSamples", cell::count).optional(),
-        Column::text("ID", "/id", cell::text),
-    ];
-    let nothing = "no agent that you look after has reported; `gridscope invite` adds one";
-    Rows::new(arguments.output.format, &columns, nothing).print_all(agents.clone())?;
-    for agent in agents.iter().filter(|_| matches!(arguments.output.format, Format::Table)) {
-        for problem in cell::items(&agent["problems"]) {
-            output::print(&format!("{}: {}\n", cell::text(&agent["origin"]), cell::text(problem)))?;
+}
+
+fn forget(client: &mut Client, id: &str) -> anyhow::Result<()> {
+    let response = client.query::<ForgetAgent>(forget_agent::Variables { id: id.into() })?;
+    anyhow::ensure!(response.data.forget_agent, "there is no agent with the id {id:?}");
+    Ok(())
+}
+
+fn withdraw(client: &mut Client, origin: &str) -> anyhow::Result<()> {
+    let response = client.query::<WithdrawOrigin>(withdraw_origin::Variables { origin: origin.into() })?;
+    output::note(format!("Withdrew {}.", counted(unsigned(response.data.withdraw_origin.jobs), "job")));
+    Ok(())
+}
+
+fn confirm(client: &mut Client, id_or_origin: &str) -> anyhow::Result<()> {
+    let response = client.query::<ConfirmPrivacy>(confirm_privacy::Variables { agent: id_or_origin.into() })?;
+    let confirmed = unsigned(response.data.confirm_privacy);
+    anyhow::ensure!(confirmed > 0, "no agent with the id or the origin {id_or_origin:?} is waiting for a confirmation");
+    output::note(format!("Confirmed the privacy settings of {}.", counted(confirmed, "agent")));
+    Ok(())
+}
+
+fn list(client: &mut Client, format: Format) -> anyhow::Result<()> {
+    let response = client.query::<ListAgents>(list_agents::Variables)?;
+    let empty_note = "no agent that you look after has reported; `gridscope invite` adds one";
+    Rows::new(format, &columns(), empty_note).print_field(field!(response.agents))?;
+    if format == Format::Table {
+        for agent in &response.data.agents {
+            for problem in &agent.problems {
+                output::print(&format!("{}: {}\n", cell::text(&agent.origin), cell::text(problem)))?;
+            }
         }
     }
     Ok(())
+}
+
+fn columns() -> Vec<Column<Agent>> {
+    let clock_skew = |agent: &Agent| cell::or_unknown(agent.clock_skew_seconds, |seconds| format!("{seconds} s"));
+    vec![
+        Column::text("ORIGIN", |agent: &Agent| cell::text(&agent.origin)),
+        Column::text("STATE", |agent: &Agent| cell::text(&agent.state)),
+        Column::text("HOST", |agent: &Agent| cell::text(&agent.host)),
+        Column::text("VERSION", |agent: &Agent| cell::text(&agent.version)),
+        Column::text("LAST HEARD", |agent: &Agent| cell::time(agent.last_heard)),
+        Column::number("LAG", |agent: &Agent| cell::duration(agent.lag_seconds)),
+        Column::number("SPOOLED", |agent: &Agent| cell::count(agent.spool_records)),
+        Column::number("SKEW", clock_skew),
+        Column::number("SKIPPED", |agent: &Agent| cell::count(agent.skipped)).optional(),
+        Column::number("SET ASIDE", |agent: &Agent| cell::count(agent.set_aside)).optional(),
+        Column::number("SAMPLES DROPPED", |agent: &Agent| cell::count(agent.dropped_samples)).optional(),
+        Column::text("ID", |agent: &Agent| cell::text(&agent.id)),
+    ]
 }

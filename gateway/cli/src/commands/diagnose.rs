@@ -1,24 +1,25 @@
 //! `gridscope diagnose`
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, ensure};
 use clap::Args;
-use gridscope_agent::sources::files::input;
-use gridscope_anomaly::{Anomaly, Model, table as sheet};
+use gridscope_anomaly::{Anomaly, Model};
 use gridscope_runtime::format::quantity;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
+use super::anomaly_files;
 use crate::output;
-use crate::output::{Column, Format, Output, Rows, cell, table, wrapped};
+use crate::output::{Column, Format, Output, cell, table, wrapped};
+use crate::queries::{Response, field};
 
-const LARGEST_FILE: u64 = 512 << 20;
+/// A smaller time in a file counts from the file's start, and not from 1970.
+const MIN_UNIX_SECONDS: i64 = 100_000_000;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Readings of nodes, plain or gzipped: LDMS's meminfo, vmstat and procstat columns, or gridscope's metrics.
+    /// Samples of nodes, plain or gzipped: LDMS's meminfo, vmstat and procstat columns, or gridscope's metrics.
     #[arg(value_name = "FILE.csv", required = true)]
     files: Vec<PathBuf>,
     /// A model from `gridscope train`, in place of the built-in one.
@@ -28,90 +29,134 @@ pub struct Arguments {
     output: Output,
 }
 
-pub fn text_of(path: &Path) -> anyhow::Result<String> {
-    let read = || {
-        let mut bytes = Vec::new();
-        input::decoded(input::open(path)?)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is larger than 512 MiB");
-        Ok(String::from_utf8(bytes).unwrap_or_else(|error| input::lenient_text(error.as_bytes(), usize::MAX - 4)))
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+/// The part of [`gridscope_anomaly::to_json`] that the table shows, and the file's name.
+#[derive(Deserialize)]
+struct FileDiagnosis {
+    file: String,
+    verdict: String,
+    nodes: u64,
+    anomalies: Vec<AnomalySummary>,
+    spans: Vec<Span>,
 }
 
-/// What is amiss in a file that can be read goes to standard error.
-pub fn read(path: &Path) -> anyhow::Result<sheet::Table> {
-    let table = sheet::parse(&text_of(path)?).map_err(|problem| anyhow!("{}: {problem}", path.display()))?;
-    table.notes.iter().for_each(|note| output::note(format!("note: {}: {note}", path.display())));
-    Ok(table)
+#[derive(Deserialize)]
+struct AnomalySummary {
+    anomaly: Anomaly,
+    share: Option<f64>,
+    nodes: u64,
+    since: Option<f64>,
+    /// Why the model could not classify the samples.
+    reason: Option<String>,
+    features: Vec<Feature>,
 }
 
+/// A feature that points to an anomaly. Its numbers are `None` if they are not finite.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Feature {
+    about: String,
+    unit: String,
+    value: Option<f64>,
+    healthy_range: [Option<f64>; 2],
+}
+
+#[derive(Deserialize)]
+struct Span {
+    anomaly: Anomaly,
+    node: Option<String>,
+    start: Option<f64>,
+    end: Option<f64>,
+    probability: Option<f64>,
+}
+
+/// Diagnoses every file that can be read. The exit status is a failure if any file cannot.
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let model = arguments.model.as_deref().map_or_else(|| Ok(Model::built_in()), Model::read)?;
-    let mut answers = Vec::new();
+    let model = match &arguments.model {
+        Some(path) => Model::read(path)?,
+        None => Model::built_in(),
+    };
+    let mut diagnoses = Vec::new();
     for path in &arguments.files {
-        let Ok(table) = read(path).map_err(|error| output::note(format!("gridscope: {error:#}"))) else { continue };
-        let nodes = Vec::from_iter(table.nodes.iter().map(|readings| model.diagnose(readings)));
-        let mut answer = gridscope_anomaly::to_json(&nodes, &table.notes);
-        answer.as_object_mut().map(|it| it.shift_insert(0, "file".into(), json!(path.display().to_string())));
-        answers.push(answer);
+        match diagnose_file(&model, path) {
+            Ok(diagnosis) => diagnoses.push(diagnosis),
+            Err(error) => output::note(format!("gridscope: {error:#}")),
+        }
     }
     match arguments.output.format {
-        Format::Json => output::print_json(&json!(answers))?,
+        Format::Json => output::print_json(&diagnoses.iter().map(|diagnosis| diagnosis.json.clone()).collect())?,
         Format::Csv => {
-            let with_file = |file: &Value, span: &Value| {
-                Value::from_iter(
-                    [("file".into(), file.clone())].into_iter().chain(span.as_object().cloned().unwrap_or_default()),
-                )
-            };
-            let spans =
-                answers.iter().flat_map(|it| cell::items(&it["spans"]).iter().map(|span| with_file(&it["file"], span)));
-            Rows::new(Format::Csv, &[], "no anomaly was found").print_all(spans.collect())?
+            let rows: Vec<Value> = diagnoses.iter().flat_map(csv_rows).collect();
+            output::print_csv(&rows, "no anomaly was found")?;
         }
-        Format::Table => output::print(&Vec::from_iter(answers.iter().map(render)).join("\n"))?,
-    }
-    Ok(if answers.len() == arguments.files.len() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-/// A file's clock counts from its start, or from 1970.
-fn moment(seconds: &Value) -> String {
-    match seconds.as_f64().map(|seconds| seconds.round() as i64) {
-        Some(at @ 100_000_000..) => jiff::Timestamp::from_second(at).unwrap_or_default().to_string(),
-        other => format!("{} s", other.unwrap_or(0)),
-    }
-}
-
-fn render(answer: &Value) -> String {
-    let mut out = format!("{}: {}\n", cell::text(&answer["file"]), cell::text(&answer["verdict"]));
-    for (anomaly, it) in Anomaly::ALL.iter().zip(cell::items(&answer["anomalies"])) {
-        let nodes = if answer["nodes"] == 1 {
-            String::new()
-        } else {
-            format!(" on {} of {} nodes,", it["nodes"], answer["nodes"])
-        };
-        let verdict = match it["reason"].as_str() {
-            Some(reason) => format!("cannot judge: {reason}"),
-            None if it["since"].is_null() => "not found".into(),
-            None => format!("in {} of the time,{nodes} from {}", cell::percent(&it["share"]), moment(&it["since"])),
-        };
-        out += &wrapped(&format!("  {:<26}", anomaly.title()), &verdict);
-        for feature in cell::items(&it["features"]) {
-            let figure = |pointer| quantity(feature.pointer(pointer).and_then(Value::as_f64).unwrap_or(0.0), "");
-            let [about, unit] = ["about", "unit"].map(|key| feature[key].as_str().unwrap_or_default());
-            let value = format!("{} {unit}", figure("/value"));
-            let healthy = format!("{} to {}", figure("/healthyRange/0"), figure("/healthyRange/1"));
-            out += &wrapped(
-                &format!("{:28}- ", ""),
-                &format!("{about}: {}, where healthy is {healthy}", value.trim_end()),
-            );
+        Format::Table => {
+            let sections: Vec<String> = diagnoses.iter().map(|diagnosis| render(&diagnosis.data)).collect();
+            output::print(&sections.join("\n"))?;
         }
     }
-    let columns = [
-        Column::text("  ANOMALY", "/anomaly", |name| format!("  {}", cell::text(name))),
-        Column::text("NODE", "/node", cell::or_blank).optional(),
-        Column::number("FROM", "/start", moment),
-        Column::number("TO", "/end", moment),
-        Column::number("PROBABILITY", "/probability", cell::percent),
-    ];
-    let spans = cell::items(&answer["spans"]);
-    if spans.is_empty() { out } else { out + &table(&columns, spans) }
+    Ok(if diagnoses.len() == arguments.files.len() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn diagnose_file(model: &Model, path: &Path) -> anyhow::Result<Response<FileDiagnosis>> {
+    let file = anomaly_files::read_samples(path)?;
+    let nodes: Vec<_> = file.nodes.iter().map(|samples| model.diagnose(samples)).collect();
+    let mut json = gridscope_anomaly::to_json(&nodes, &file.notes);
+    if let Some(members) = json.as_object_mut() {
+        members.shift_insert(0, "file".into(), path.display().to_string().into());
+    }
+    Ok(Response::from_json(json)?)
+}
+
+/// Returns a row for each span, with the file's name in front.
+fn csv_rows(diagnosis: &Response<FileDiagnosis>) -> Vec<Value> {
+    let file = field!(diagnosis.file);
+    field!(diagnosis.spans).items().map(|span| [file.entry()].into_iter().chain(span.members()).collect()).collect()
+}
+
+fn render(diagnosis: &FileDiagnosis) -> String {
+    let mut out = format!("{}: {}\n", cell::text(&diagnosis.file), cell::text(&diagnosis.verdict));
+    for summary in &diagnosis.anomalies {
+        out += &wrapped(&format!("  {:<26}", summary.anomaly.title()), &verdict(summary, diagnosis.nodes));
+        for feature in &summary.features {
+            out += &wrapped(&format!("{:28}- ", ""), &describe_feature(feature));
+        }
+    }
+    if !diagnosis.spans.is_empty() {
+        let columns = [
+            Column::text("  ANOMALY", |span: &Span| format!("  {}", cell::text(&span.anomaly))),
+            Column::text("NODE", |span: &Span| cell::or_blank(&span.node)).optional(),
+            Column::number("FROM", |span: &Span| file_time(span.start)),
+            Column::number("TO", |span: &Span| file_time(span.end)),
+            Column::number("PROBABILITY", |span: &Span| cell::percent(span.probability)),
+        ];
+        out += &table(&columns, &diagnosis.spans);
+    }
+    out
+}
+
+fn verdict(summary: &AnomalySummary, node_count: u64) -> String {
+    if let Some(reason) = &summary.reason {
+        return format!("cannot judge: {reason}");
+    }
+    if summary.since.is_none() {
+        return "not found".into();
+    }
+    let nodes = if node_count == 1 { String::new() } else { format!(" on {} of {node_count} nodes,", summary.nodes) };
+    format!("in {} of the time,{nodes} from {}", cell::percent(summary.share), file_time(summary.since))
+}
+
+fn describe_feature(feature: &Feature) -> String {
+    let number = |value: Option<f64>| quantity(value.unwrap_or(0.0), "");
+    let value = format!("{} {}", number(feature.value), feature.unit);
+    let [low, high] = feature.healthy_range;
+    format!("{}: {}, where healthy is {} to {}", feature.about, value.trim_end(), number(low), number(high))
+}
+
+/// Formats a time from a file, as a date or as seconds since the file's start.
+fn file_time(seconds: Option<f64>) -> String {
+    let seconds = seconds.unwrap_or(0.0).round() as i64;
+    if seconds >= MIN_UNIX_SECONDS {
+        jiff::Timestamp::from_second(seconds).unwrap_or_default().to_string()
+    } else {
+        format!("{seconds} s")
+    }
 }

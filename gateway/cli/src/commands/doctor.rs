@@ -9,12 +9,14 @@ use gridscope_agent::sources::slurm;
 use gridscope_runtime::format::{counted, duration};
 use serde_json::{Value, json};
 
-use crate::arguments::{Source, Target};
-use crate::client::{Client, Need};
+use crate::client::Client;
 use crate::data_folder::{DEFAULT, DataFolder};
+use crate::options::Target;
 use crate::output;
 use crate::output::{Format, Output, Rows, cell, wrapped};
-use crate::settings::SettingsFile;
+use crate::queries::gateway_health::SchedulerFreshness;
+use crate::queries::{GatewayHealth, gateway_health, unsigned};
+use crate::settings::{Settings, SettingsFile};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -26,105 +28,122 @@ pub struct Arguments {
     target: Target,
 }
 
-/// Fails if something is broken.
+/// Runs and prints all checks. The exit status is a failure if any check finds something broken.
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let folder = DataFolder::or_default(arguments.target.data.as_deref(), DEFAULT)?;
-    let (settings, check) = match (arguments.settings.load(Some(&folder.0)), arguments.settings.path(Some(&folder.0))) {
-        (Ok(settings), path) => {
-            (settings, Check::good("settings", path.map_or("the defaults".into(), |path| path.display().to_string())))
+    let (settings, settings_check) = check_settings(&arguments.settings, &folder);
+    let mut checks = vec![settings_check];
+    checks.extend(check_schedulers(&settings));
+    checks.extend(check_gateway(&arguments.target, folder));
+
+    if arguments.output.format == Format::Table {
+        for check in &checks {
+            output::print(&render(check))?;
         }
-        (Err(error), _) => {
-            (Default::default(), Check::bad("settings", Health::Broken, format!("{error:#}"), "correct the file"))
+    } else {
+        Rows::new(arguments.output.format, &[], "").print_all(checks.iter().map(to_json).collect())?;
+    }
+    let is_broken = checks.iter().any(|check| check.health == Health::Broken);
+    Ok(if is_broken { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// Loads the settings. If the file is broken, returns the default settings, so that the other checks can still run.
+fn check_settings(file: &SettingsFile, folder: &DataFolder) -> (Settings, Check) {
+    match file.load(Some(&folder.0)) {
+        Ok(settings) => {
+            let source = file.path(Some(&folder.0)).map_or("the defaults".into(), |path| path.display().to_string());
+            (settings, Check::good("settings", source))
         }
-    };
-    let mut checks = vec![check];
-    let (has_slurm, has_schedd) = (slurm::discover::is_set_up(), discover::paths(&settings.htcondor).is_ok());
-    if !has_slurm || has_schedd {
+        Err(error) => {
+            (Settings::default(), Check::bad("settings", Health::Broken, format!("{error:#}"), "correct the file"))
+        }
+    }
+}
+
+/// Checks each scheduler that is set up on this host. If neither is, checks HTCondor, and also Slurm if it is
+/// installed.
+fn check_schedulers(settings: &Settings) -> Vec<Check> {
+    let has_slurm = slurm::discover::is_set_up();
+    let has_schedd = discover::paths(&settings.htcondor).is_ok();
+    let mut checks = Vec::new();
+    if has_schedd || !has_slurm {
         checks.extend(discover::examine(&settings.htcondor));
     }
-    if has_slurm || !has_schedd && slurm::discover::is_installed() {
+    if has_slurm || (!has_schedd && slurm::discover::is_installed()) {
         checks.extend(slurm::discover::examine(&settings.slurm));
     }
-    checks.extend(examine_gateway(&arguments.target, folder));
+    checks
+}
 
-    let health = |check: &Check| match check.health {
+/// Checks the gateway, and each scheduler that the gateway knows.
+fn check_gateway(target: &Target, folder: DataFolder) -> Vec<Check> {
+    let url = if target.data.is_none() { target.url.clone() } else { None };
+    if url.is_none() && !folder.has_store().unwrap_or(true) {
+        return vec![Check::good("gateway", format!("none yet; `gridscope up` starts one in {}", folder.0.display()))];
+    }
+    let location = url.clone().unwrap_or_else(|| {
+        let state = if folder.connect().is_ok() { "running" } else { "not running" };
+        format!("{}, {state}", folder.0.display())
+    });
+
+    let target = Target { data: url.is_none().then_some(folder.0), url, pin: target.pin };
+    let response = Client::for_stored_data(&target)
+        .and_then(|mut client| client.query::<GatewayHealth>(gateway_health::Variables));
+    let gateway = match response {
+        Ok(response) => response.data,
+        Err(error) => {
+            let fix = "check --data or --url, and that the gateway runs";
+            return vec![Check::bad("gateway", Health::Broken, format!("{error:#}"), fix)];
+        }
+    };
+    let jobs = counted(unsigned(gateway.jobs.total_count), "job");
+    let rebuilding = if gateway.freshness.complete { "" } else { "; rebuilding its index" };
+    let mut checks = vec![Check::good("gateway", format!("{location}; {jobs}{rebuilding}"))];
+    checks.extend(gateway.freshness.sources.iter().map(check_freshness));
+    checks
+}
+
+fn check_freshness(source: &SchedulerFreshness) -> Check {
+    let name = format!("{} ({})", cell::text(&source.scheduler), cell::text(&source.origin));
+    if !source.live {
+        return Check::good("import", format!("{name}, up to {}", cell::time(source.as_of)));
+    }
+    let last_read = match source.lag_seconds {
+        Some(lag) => format!("{name}, read {} ago", duration(lag)),
+        None => format!("{name}, not read in full yet"),
+    };
+    let mut problems: Vec<String> = source.problems.iter().map(cell::text).collect();
+    if source.skipped > 0 {
+        problems.push(format!("skipped {}", counted(unsigned(source.skipped), "damaged record")));
+    }
+    if !source.stale && problems.is_empty() {
+        return Check::good("agent", last_read);
+    }
+    let fix = if source.stale {
+        "its unfinished jobs are stale until `gridscope up` can read it again"
+    } else {
+        "the gateway's log has the files and lines"
+    };
+    problems.insert(0, last_read);
+    Check::bad("agent", Health::Limited, problems.join("; "), fix)
+}
+
+fn health_name(check: &Check) -> &'static str {
+    match check.health {
         Health::Good => "ok",
         Health::Limited => "limited",
         Health::Broken => "broken",
-    };
-    if arguments.output.format == Format::Table {
-        for check in &checks {
-            output::print(&wrapped(&format!("{:<9}{:<15}", health(check), check.subject), &cell::safe(&check.found)))?;
-            check.fix.iter().try_for_each(|fix| output::print(&wrapped(&format!("{:24}fix: ", ""), fix)))?;
-        }
-    } else {
-        let row = |check: &Check| json!({ "subject": check.subject, "health": health(check), "found": check.found, "fix": check.fix });
-        Rows::new(arguments.output.format, &[], "").print_all(checks.iter().map(row).collect())?;
-    }
-    Ok(if checks.iter().any(|check| check.health == Health::Broken) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
-}
-
-fn examine_gateway(target: &Target, folder: DataFolder) -> Vec<Check> {
-    const QUERY: &str = "{ jobs(first: 0) { totalCount } freshness { complete sources { origin scheduler asOf lagSeconds live stale problems skipped } } }";
-    let url = target.url.clone().filter(|_| target.data.is_none());
-    let place = match &url {
-        Some(url) => url.clone(),
-        None if !folder.has_store().unwrap_or(true) => {
-            return vec![Check::good(
-                "gateway",
-                format!("none yet; `gridscope up` starts one in {}", folder.0.display()),
-            )];
-        }
-        None => format!("{}, {}", folder.0.display(), if folder.connect().is_ok() { "running" } else { "not running" }),
-    };
-    let source = Source {
-        target: Target { data: url.is_none().then_some(folder.0), url, pin: target.pin },
-        name: None,
-        pool: None,
-    };
-    match Client::for_reading(&source, Need::Records).and_then(|mut client| client.query(QUERY, json!({}))) {
-        Ok(answer) => {
-            let jobs = counted(answer["jobs"]["totalCount"].as_u64().unwrap_or(0), "job");
-            let rebuilding = if answer["freshness"]["complete"] == true { "" } else { "; rebuilding its index" };
-            let sources = cell::items(&answer["freshness"]["sources"]).iter().map(examine_source);
-            [Check::good("gateway", format!("{place}; {jobs}{rebuilding}"))].into_iter().chain(sources).collect()
-        }
-        Err(error) => vec![Check::bad(
-            "gateway",
-            Health::Broken,
-            format!("{error:#}"),
-            "check --data or --url, and that the gateway runs",
-        )],
     }
 }
 
-fn examine_source(source: &Value) -> Check {
-    let name = format!("{} ({})", cell::text(&source["scheduler"]), cell::text(&source["origin"]));
-    if source["live"] == false {
-        return Check::good("import", format!("{name}, up to {}", cell::time(&source["asOf"])));
+fn render(check: &Check) -> String {
+    let mut out = wrapped(&format!("{:<9}{:<15}", health_name(check), check.subject), &cell::safe(&check.found));
+    if let Some(fix) = &check.fix {
+        out += &wrapped(&format!("{:24}fix: ", ""), fix);
     }
-    let mut found = vec![
-        source["lagSeconds"]
-            .as_i64()
-            .map_or(format!("{name}, not read in full yet"), |lag| format!("{name}, read {} ago", duration(lag))),
-    ];
-    found.extend(cell::items(&source["problems"]).iter().map(cell::text));
-    found.extend(
-        source["skipped"]
-            .as_u64()
-            .filter(|skipped| *skipped > 0)
-            .map(|skipped| format!("skipped {}", counted(skipped, "damaged record"))),
-    );
-    match (source["stale"] == true, found.len()) {
-        (false, 1) => Check::good("agent", &found[0]),
-        (false, _) => {
-            Check::bad("agent", Health::Limited, found.join("; "), "the gateway's log has the files and lines")
-        }
-        (true, _) => Check::bad(
-            "agent",
-            Health::Limited,
-            found.join("; "),
-            "its unfinished jobs are stale until `gridscope up` can read it again",
-        ),
-    }
+    out
+}
+
+fn to_json(check: &Check) -> Value {
+    json!({ "subject": check.subject, "health": health_name(check), "found": check.found, "fix": check.fix })
 }

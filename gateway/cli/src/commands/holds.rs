@@ -1,15 +1,17 @@
 //! `gridscope holds`
 
 use clap::Args;
-use serde_json::{Value, json};
 
-use super::{By, with_keys_inline};
-use crate::arguments::{Filters, Source, any_of};
-use crate::client::{Client, Need};
-use crate::output::{Column, Format, Output, Rows, cell};
+use super::grouping::{By, CodeKind, Grouping, with_key_inline};
+use super::lookup;
+use crate::client::{Client, Need, PageRequest};
+use crate::options::{Filters, JobSource};
+use crate::output::{Column, Output, Rows, cell};
+use crate::queries::count_holds::HoldGroup;
+use crate::queries::list_holds::Hold;
+use crate::queries::{CountHolds, HoldFilter, JobFilter, ListHolds, any_of, count_holds, field, list_holds};
 
-const NOTHING: &str = "no hold matches";
-const TABLE_ROWS: u64 = 200;
+const EMPTY_NOTE: &str = "no hold matches";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -33,58 +35,81 @@ pub struct Arguments {
     #[arg(long)]
     active: bool,
     #[command(flatten)]
-    source: Source,
+    source: JobSource,
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let mut client = Client::for_reading(&arguments.source, Need::Records)?;
-    let cause = json!({ "code": any_of(&arguments.code), "active": arguments.active.then_some(true) });
-    let variables = json!({ "filter": arguments.filters.resolve(&mut client)?, "cause": cause });
-    if arguments.list { list(&mut client, arguments, variables) } else { count(&mut client, arguments, variables) }?;
-    client.note_expiry(arguments.filters.times.since);
+    let mut client = Client::for_jobs(&arguments.source, Need::StoredData)?;
+    let filter = lookup::job_filter(&mut client, &arguments.filters)?;
+    let cause = HoldFilter { code: any_of(&arguments.code), subcode: None, active: arguments.active.then_some(true) };
+    if arguments.list {
+        print_list(&mut client, arguments, filter, cause)?;
+    } else {
+        print_counts(&mut client, arguments, filter, cause)?;
+    }
+    client.note_expiry(arguments.filters.time_range.since);
     client.note_freshness(true);
     Ok(())
 }
 
-fn count(client: &mut Client, arguments: &Arguments, variables: Value) -> anyhow::Result<()> {
-    let keys = By::keys(&arguments.by, ["code", "subcode"]).join(" ");
-    let query = format!(
-        "query($filter: JobFilter!, $cause: HoldFilter!) {{ holdGroups(by: [{keys}], filter: $filter, cause: $cause) {{
-            key {{ {keys} }} count active jobs latest blame meaning advice reason }} }}"
-    );
-    let groups = with_keys_inline(&client.query(&query, variables)?["holdGroups"]);
-    let mut columns: Vec<Column> = arguments.by.iter().map(|by| by.column(cell::hold_code)).collect();
+fn print_counts(
+    client: &mut Client,
+    arguments: &Arguments,
+    filter: JobFilter,
+    cause: HoldFilter,
+) -> anyhow::Result<()> {
+    let grouping = Grouping { by: &arguments.by, code_kind: CodeKind::Hold };
+    let response = client.query::<CountHolds>(count_holds::Variables {
+        filter,
+        cause,
+        by: grouping.graphql_keys(),
+        by_hold_code: grouping.has(By::Code),
+        by_exit_code: false,
+        by_site: grouping.has(By::Site),
+        by_user: grouping.has(By::User),
+        by_host: grouping.has(By::Host),
+        by_task: grouping.has(By::Task),
+        by_group: grouping.has(By::Group),
+        by_project: grouping.has(By::Project),
+        by_vo: grouping.has(By::Vo),
+        by_origin: grouping.has(By::Origin),
+        by_state: grouping.has(By::State),
+    })?;
+    let mut columns = grouping.columns(|group: &HoldGroup| Some(&group.key));
     columns.extend([
-        Column::number("HOLDS", "/count", cell::count),
-        Column::number("JOBS", "/jobs", cell::count),
-        Column::number("STILL HELD", "/active", cell::count),
-        Column::text("LATEST", "/latest", cell::time),
-        Column::text("BLAME", "/blame", cell::or_blank).optional(),
-        Column::text("MEANING", "/meaning", cell::or_blank).optional(),
+        Column::number("HOLDS", |group: &HoldGroup| cell::count(group.count)),
+        Column::number("JOBS", |group: &HoldGroup| cell::count(group.jobs)),
+        Column::number("STILL HELD", |group: &HoldGroup| cell::count(group.active)),
+        Column::text("LATEST", |group: &HoldGroup| cell::time(group.latest)),
+        Column::text("BLAME", |group: &HoldGroup| cell::or_blank(&group.blame)).optional(),
+        Column::text("MEANING", |group: &HoldGroup| cell::or_blank(&group.meaning)).optional(),
     ]);
-    Rows::new(arguments.output.format, &columns, NOTHING).print_all(groups)
+    let groups = field!(response.hold_groups);
+    let json_rows: Vec<_> = groups.items().map(|group| grouping.row_json(group, field!(group.key))).collect();
+    Rows::new(arguments.output.format, &columns, EMPTY_NOTE).print(groups.data, &json_rows)
 }
 
-fn list(client: &mut Client, arguments: &Arguments, variables: Value) -> anyhow::Result<()> {
-    const QUERY: &str = "query($filter: JobFilter!, $cause: HoldFilter!, $first: Int!, $after: String) {
-        page: holds(filter: $filter, cause: $cause, first: $first, after: $after) {
-            totalCount pageInfo { hasNextPage endCursor }
-            nodes { key: attempt { task job schedulerId user site } host code subcode since until active blame meaning advice reason } } }";
-    let columns =
-        [
-            Column::text("ID", "/schedulerId", cell::text),
-            Column::text("USER", "/user", cell::text),
-            Column::text("CODE", "", cell::hold_code),
-            Column::text("SINCE", "/since", cell::time),
-            Column::text("UNTIL", "", |row| {
-                if row["active"] == true { "still held".into() } else { cell::time(&row["until"]) }
-            }),
-            Column::text("MACHINE", "/host", cell::text),
-            Column::text("MEANING", "/meaning", cell::text),
-        ];
-    let format = arguments.output.format;
-    let mut rows = Rows::new(format, &columns, NOTHING);
-    let limit = arguments.limit.or((format == Format::Table).then_some(TABLE_ROWS));
-    let total = client.pages(QUERY, variables, limit, |page| rows.add(with_keys_inline(&page.into())))?;
+fn print_list(client: &mut Client, arguments: &Arguments, filter: JobFilter, cause: HoldFilter) -> anyhow::Result<()> {
+    let columns = [
+        Column::text("ID", |hold: &Hold| cell::text(&hold.attempt.scheduler_id)),
+        Column::text("USER", |hold: &Hold| cell::text(&hold.attempt.user)),
+        Column::text("CODE", |hold: &Hold| cell::hold_code(hold.code, hold.subcode)),
+        Column::text("SINCE", |hold: &Hold| cell::time(hold.since)),
+        Column::text("UNTIL", |hold: &Hold| if hold.active { "still held".into() } else { cell::time(hold.until) }),
+        Column::text("MACHINE", |hold: &Hold| cell::text(&hold.host)),
+        Column::text("MEANING", |hold: &Hold| cell::text(&hold.meaning)),
+    ];
+    let mut rows = Rows::new(arguments.output.format, &columns, EMPTY_NOTE);
+    let limit = arguments.limit.or(arguments.output.format.default_row_limit());
+    let variables = |PageRequest { first, after }| list_holds::Variables {
+        filter: filter.clone(),
+        cause: cause.clone(),
+        first,
+        after,
+    };
+    let total = client.for_each_page::<ListHolds>(limit, variables, |page| {
+        let json_rows: Vec<_> = page.items().map(|hold| with_key_inline(hold, field!(hold.attempt))).collect();
+        rows.add(page.data, &json_rows)
+    })?;
     rows.finish(total)
 }

@@ -1,14 +1,16 @@
 //! `gridscope incidents`
 
+use anyhow::bail;
 use clap::Args;
-use serde_json::{Value, json};
 
-use crate::arguments::Target;
 use crate::client::Client;
+use crate::options::Target;
 use crate::output::{Format, Output, Rows, cell, wrapped};
+use crate::queries::{
+    AnnotateIncident, Incident, ListIncidents, SilenceIncident, Time, annotate_incident, field, list_incidents,
+    silence_incident,
+};
 use crate::{output, when};
-
-pub const FIELDS: &str = "id kind place host title evidence since until silenced notes { at text }";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -27,7 +29,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "id")]
     site: Option<String>,
     /// Also those that have closed since this time, such as 7d.
-    #[arg(long, value_name = "TIME", value_parser = when::parse, conflicts_with = "id")]
+    #[arg(long, value_name = "TIME", value_parser = when::parse_past, conflicts_with = "id")]
     since: Option<i64>,
     #[command(flatten)]
     output: Output,
@@ -35,49 +37,65 @@ pub struct Arguments {
     target: Target,
 }
 
-pub fn render(incident: &Value) -> String {
-    let text = |key: &str| cell::text(&incident[key]);
-    let until = if incident["until"].is_null() {
-        "still open".into()
-    } else {
-        format!("until {}", cell::time(&incident["until"]))
-    };
-    let silenced = if incident["silenced"] == true { ", silenced" } else { "" };
-    let notes = cell::items(&incident["notes"])
-        .iter()
-        .map(|it| wrapped(&format!("  Note of {}: ", cell::time(&it["at"])), &cell::text(&it["text"])));
-    let head =
-        format!("{}, since {}, {until}{silenced} ({})", text("title"), cell::time(&incident["since"]), text("id"));
-    wrapped("", &head) + &wrapped("  ", &text("evidence")) + &String::from_iter(notes)
-}
-
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let (mut client, id) = (Client::for_records(&arguments.target)?, &arguments.id);
-    if let Some(text) = &arguments.note {
-        client.query(
-            "mutation($id: String!, $text: String!) { annotateIncident(id: $id, text: $text) { id } }",
-            json!({ "id": id, "text": text }),
-        )?;
+    let mut client = Client::for_stored_data(&arguments.target)?;
+    if let Some(id) = &arguments.id {
+        update(&mut client, id, arguments)?;
     }
-    if arguments.silence || arguments.unsilence {
-        let mutation =
-            "mutation($id: String!, $silenced: Boolean!) { silenceIncident(id: $id, silenced: $silenced) { id } }";
-        client.query(mutation, json!({ "id": id, "silenced": arguments.silence }))?;
+
+    // The incident with an id may have closed at any time.
+    let since = if arguments.id.is_some() { Some(0) } else { arguments.since };
+    let variables = list_incidents::Variables { place: arguments.site.clone(), since: since.map(Time::from_seconds) };
+    let response = client.query::<ListIncidents>(variables)?;
+    let mut incidents: Vec<_> = field!(response.incidents).items().collect();
+    if let Some(id) = &arguments.id {
+        incidents.retain(|incident| incident.data.id == *id);
+        if incidents.is_empty() {
+            bail!("there is no incident {id:?}");
+        }
     }
-    let query =
-        format!("query($place: String, $since: Time) {{ incidents(place: $place, since: $since) {{ {FIELDS} }} }}");
-    let answer = client
-        .query(&query, json!({ "place": arguments.site, "since": arguments.since.or(id.as_ref().map(|_| 0)) }))?;
-    let found = Vec::from_iter(
-        cell::items(&answer["incidents"]).iter().filter(|it| id.as_ref().is_none_or(|id| it["id"] == *id)).cloned(),
-    );
-    anyhow::ensure!(id.is_none() || !found.is_empty(), "there is no incident {:?}", id.as_deref().unwrap_or_default());
-    match arguments.output.format {
-        Format::Table if !found.is_empty() => output::print(&Vec::from_iter(found.iter().map(render)).join("\n"))?,
-        format => Rows::new(format, &[], "no incident is open").print_all(found)?,
+
+    let format = arguments.output.format;
+    if format == Format::Table && !incidents.is_empty() {
+        let sections: Vec<_> = incidents.iter().map(|incident| render(&Incident::from(incident.data))).collect();
+        output::print(&sections.join("\n"))?;
+    } else {
+        let json_rows = incidents.iter().map(|incident| incident.json).collect();
+        Rows::new(format, &[], "no incident is open").print_all(json_rows)?;
     }
     if !client.has_server() {
         output::note("note: only a running gateway looks for incidents, and none is running on this data folder");
     }
     Ok(())
+}
+
+/// Applies `--note`, `--silence` and `--unsilence`.
+fn update(client: &mut Client, id: &str, arguments: &Arguments) -> anyhow::Result<()> {
+    if let Some(text) = &arguments.note {
+        client.query::<AnnotateIncident>(annotate_incident::Variables { id: id.into(), text: text.clone() })?;
+    }
+    if arguments.silence || arguments.unsilence {
+        client.query::<SilenceIncident>(silence_incident::Variables { id: id.into(), silenced: arguments.silence })?;
+    }
+    Ok(())
+}
+
+pub fn render(incident: &Incident) -> String {
+    let until = match incident.until {
+        Some(until) => format!("until {}", cell::time(until)),
+        None => "still open".into(),
+    };
+    let silenced = if incident.silenced { ", silenced" } else { "" };
+    let heading = format!(
+        "{}, since {}, {until}{silenced} ({})",
+        cell::text(&incident.title),
+        cell::time(incident.since),
+        cell::text(&incident.id)
+    );
+    let mut out = wrapped("", &heading);
+    out += &wrapped("  ", &cell::text(&incident.evidence));
+    for note in &incident.notes {
+        out += &wrapped(&format!("  Note of {}: ", cell::time(note.at)), &cell::text(&note.text));
+    }
+    out
 }

@@ -1,4 +1,4 @@
-//! `gridscope indexes`: the reference of the indexes for Grafana, in Markdown. `docs/indexes.md` is its output.
+//! `gridscope indexes`: prints the reference of the indexes for Grafana in Markdown. `docs/indexes.md` is this output.
 
 use gridscope_store::indexes::{Column, Index};
 
@@ -13,12 +13,10 @@ Every document is flat, and `@timestamp` is its time. A field that is unknown is
 of nothing is 0 in Elasticsearch: ask for `value_count` too, to tell the two apart.
 ";
 
-fn section(title: &str, about: &str, columns: &[Column]) -> String {
+fn section(title: &str, description: &str, columns: &[Column]) -> String {
     let row = |column: &Column| format!("| `{}` | {} | {} |\n", column.name, column.kind.name(), column.about);
-    format!(
-        "\n## {title}\n\n{about}\n\n| Field | Type | Meaning |\n|---|---|---|\n{}",
-        columns.iter().map(row).collect::<String>()
-    )
+    let rows: String = columns.iter().map(row).collect();
+    format!("\n## {title}\n\n{description}\n\n| Field | Type | Meaning |\n|---|---|---|\n{rows}")
 }
 
 pub fn run() -> anyhow::Result<()> {

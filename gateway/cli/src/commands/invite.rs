@@ -1,12 +1,12 @@
 //! `gridscope invite`
 
-use anyhow::Context;
 use clap::Args;
-use serde_json::json;
 
-use crate::arguments::Target;
 use crate::client::Client;
+use crate::options::Target;
 use crate::output::cell;
+use crate::queries::invite_agent::InviteAgentInviteAgent as Invitation;
+use crate::queries::{InviteAgent, Time, invite_agent};
 use crate::{output, when};
 
 #[derive(Args)]
@@ -29,42 +29,46 @@ pub struct Arguments {
     target: Target,
 }
 
-/// Single quotes, where a shell needs them.
-fn quoted(text: &str) -> String {
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-./:=_".contains(&byte));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
-}
-
-pub fn run(Arguments { origin, subject, site, relay_for, expires, target }: &Arguments) -> anyhow::Result<()> {
-    const INVITE: &str = "mutation($origin: String!, $subject: String, $sites: [String!]!, $relaysFor: [String!]!, $expires: Time) {
-        inviteAgent(origin: $origin, subject: $subject, sites: $sites, relaysFor: $relaysFor, expires: $expires) { id token url pin } }";
-    let variables =
-        json!({ "origin": origin, "subject": subject, "sites": site, "relaysFor": relay_for, "expires": expires });
-    let invitation = Client::for_admin(target)?.query(INVITE, variables)?["inviteAgent"].take();
-    let url = invitation["url"].as_str().context("the gateway's answer has no address")?;
-    let credential = match invitation["token"].as_str() {
-        Some(token) => format!("BEARER_TOKEN={}", quoted(token)),
-        None => "X509_USER_CERT=/etc/grid-security/hostcert.pem X509_USER_KEY=/etc/grid-security/hostkey.pem".into(),
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let variables = invite_agent::Variables {
+        origin: arguments.origin.clone(),
+        subject: arguments.subject.clone(),
+        sites: arguments.site.clone(),
+        relays_for: arguments.relay_for.clone(),
+        expires: arguments.expires.map(Time::from_seconds),
     };
-    let pin = invitation["pin"].as_str().map(|pin| format!(" --pin {}", quoted(pin))).unwrap_or_default();
-    output::note(format!("On the submit host of {}, as the account `condor`, run:\n", cell::safe(origin)));
-    output::print(&format!(
-        "{credential} gridscope-agent run --gateway {}{pin} --state /var/lib/gridscope-agent\n",
-        quoted(url)
-    ))?;
-    let secret = if subject.is_none() {
+    let invitation = Client::for_admin(&arguments.target)?.query::<InviteAgent>(variables)?.data.invite_agent;
+
+    output::note(format!("On the submit host of {}, as the account `condor`, run:\n", cell::safe(&arguments.origin)));
+    output::print(&agent_command(&invitation))?;
+    let credential_note = if arguments.subject.is_none() {
         "The token is a secret, and cannot be shown again. "
     } else {
         "Name a copy of the pair that `condor` can read. The certificate can now only report, and no longer read.\n"
     };
-    output::note(format!(
-        "\n{secret}`gridscope token --revoke {}` ends the invitation.",
-        cell::text(&invitation["id"])
-    ));
-    if url.starts_with("http://") || url.contains("://127.") {
+    let id = cell::text(&invitation.id);
+    output::note(format!("\n{credential_note}`gridscope token --revoke {id}` ends the invitation."));
+    if invitation.url.starts_with("http://") || invitation.url.contains("://127.") {
         output::note(
             "note: only this host can reach that address. For others, serve with --listen 0.0.0.0:8470, and --self-signed or --cert",
         );
     }
     Ok(())
+}
+
+/// Returns the shell command that starts the invited agent.
+fn agent_command(invitation: &Invitation) -> String {
+    let credential = match &invitation.token {
+        Some(token) => format!("BEARER_TOKEN={}", shell_quoted(token)),
+        None => "X509_USER_CERT=/etc/grid-security/hostcert.pem X509_USER_KEY=/etc/grid-security/hostkey.pem".into(),
+    };
+    let url = shell_quoted(&invitation.url);
+    let pin = invitation.pin.as_ref().map(|pin| format!(" --pin {}", shell_quoted(pin))).unwrap_or_default();
+    format!("{credential} gridscope-agent run --gateway {url}{pin} --state /var/lib/gridscope-agent\n")
+}
+
+/// Puts text in single quotes if a shell needs them.
+fn shell_quoted(text: &str) -> String {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-./:=_".contains(&byte));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

@@ -2,13 +2,16 @@
 
 use clap::Args;
 use clap::builder::PossibleValuesParser;
-use serde_json::json;
 
-use crate::arguments::{Filters, Source, any_of};
-use crate::client::{Client, Need};
-use crate::output::{Column, Format, Output, Rows, cell};
+use super::lookup;
+use crate::client::{Client, Need, PageRequest};
+use crate::options::{Filters, JobSource};
+use crate::output::cell::Caveats;
+use crate::output::{Column, Output, Rows, cell};
+use crate::queries::{
+    AttemptRow, ListAttempts, ListJobs, SortKey, State, any_of, enum_from_name, list_attempts, list_jobs,
+};
 
-const TABLE_ROWS: u64 = 200;
 const STATES: [&str; 10] = [
     "pending",
     "running",
@@ -44,10 +47,6 @@ const SORT_KEYS: [&str; 21] = [
     "memoryBandwidth",
     "energyJoules",
 ];
-const FIELDS: &str = "task job schedulerId name user site state retry cpus gpus wallSeconds cpuSeconds exitCode signal \
-    host submitted started ended cpuEfficiency memoryBytes requestedMemoryBytes requestedWallSeconds meaning reason \
-    last probe estimated implausible lost stale origin scheduler group project vo taskId jobId partition nodes pilot energyJoules \
-    alternativeExitCode";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -74,59 +73,78 @@ pub struct Arguments {
     #[arg(long, value_name = "CODE", value_delimiter = ',', allow_negative_numbers = true)]
     exit_code: Vec<i64>,
     #[command(flatten)]
-    source: Source,
-}
-
-/// What tells a job's attempts apart.
-pub fn attempt_columns() -> Vec<Column> {
-    vec![
-        Column::text("ID", "/schedulerId", cell::text),
-        Column::number("RETRY", "/retry", cell::text),
-        Column::text("STATE", "", cell::state),
-        Column::number("EXIT", "", cell::exit),
-        Column::text("SITE", "/site", cell::text),
-        Column::text("STARTED", "/started", cell::time),
-        Column::number("WALL", "/wallSeconds", cell::duration),
-        Column::number("CPU EFF", "/cpuEfficiency", cell::percent),
-        Column::number("MEMORY", "/memoryBytes", cell::bytes),
-    ]
+    source: JobSource,
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let mut client = Client::for_reading(&arguments.source, Need::Records)?;
-    let mut filter = arguments.filters.resolve(&mut client)?;
-    filter["state"] = any_of(&arguments.state.iter().map(|state| state.to_lowercase()).collect::<Vec<_>>());
-    filter["exitCode"] = any_of(&arguments.exit_code);
-    let sort: Vec<_> =
-        arguments.sort.iter().map(|key| json!({ "by": key, "descending": arguments.descending })).collect();
-    let (list, holds) = if arguments.all_retries { ("attempts", "holds") } else { ("jobs", "jobHolds") };
-    let query = format!(
-        "query($filter: JobFilter!, $sort: [AttemptSort!]!, $first: Int!, $after: String) {{
-            page: {list}(filter: $filter, sort: $sort, first: $first, after: $after) {{
-                totalCount pageInfo {{ hasNextPage endCursor }}
-                nodes {{ {FIELDS} holds: {holds} {{ code subcode reason }} attributes {{ name value }} }} }} }}"
-    );
+    let mut client = Client::for_jobs(&arguments.source, Need::StoredData)?;
+    let mut filter = lookup::job_filter(&mut client, &arguments.filters)?;
+    let states: Vec<State> = arguments.state.iter().map(|state| enum_from_name(&state.to_lowercase())).collect();
+    filter.state = any_of(&states);
+    filter.exit_code = any_of(&arguments.exit_code);
+    let sort_key: Option<SortKey> = arguments.sort.as_deref().map(enum_from_name);
+    let descending = arguments.descending;
+    let limit = arguments.limit.or(arguments.output.format.default_row_limit());
 
-    let mut columns =
-        vec![
-            Column::text("TASK", "/task", cell::text),
-            Column::text("USER", "/user", cell::text),
-            Column::text("JOB", "", |row| {
-                if row["job"] == row["schedulerId"] { String::new() } else { cell::text(&row["job"]) }
-            })
-            .optional(),
-        ];
-    columns.extend(attempt_columns());
-    let format = arguments.output.format;
-    let mut rows = Rows::new(format, &columns, "no job matches");
-    let mut has_stale = false;
-    let limit = arguments.limit.or((format == Format::Table).then_some(TABLE_ROWS));
-    let total = client.pages(&query, json!({ "filter": filter, "sort": sort }), limit, |page| {
-        has_stale |= page.iter().any(|row| row["stale"] == true);
-        rows.add(page)
-    })?;
+    let columns = columns();
+    let mut rows = Rows::new(arguments.output.format, &columns, "no job matches");
+    let mut has_stale_jobs = false;
+    let total = if arguments.all_retries {
+        let variables = |PageRequest { first, after }| {
+            let sort = sort_key.iter().map(|by| list_attempts::AttemptSort { by: by.clone(), descending }).collect();
+            list_attempts::Variables { filter: filter.clone(), sort, first, after }
+        };
+        client.for_each_page::<ListAttempts>(limit, variables, |page| {
+            has_stale_jobs |= page.data.iter().any(|node| node.attempt_row.stale);
+            rows.add(page.data.iter().map(|node| AttemptRow::from(&node.attempt_row)), page.json_items())
+        })?
+    } else {
+        let variables = |PageRequest { first, after }| {
+            let sort = sort_key.iter().map(|by| list_jobs::AttemptSort { by: by.clone(), descending }).collect();
+            list_jobs::Variables { filter: filter.clone(), sort, first, after }
+        };
+        client.for_each_page::<ListJobs>(limit, variables, |page| {
+            has_stale_jobs |= page.data.iter().any(|node| node.attempt_row.stale);
+            rows.add(page.data.iter().map(|node| &node.attempt_row), page.json_items())
+        })?
+    };
     rows.finish(total)?;
-    client.note_expiry(arguments.filters.times.since);
-    client.note_freshness(has_stale);
+    client.note_expiry(arguments.filters.time_range.since);
+    client.note_freshness(has_stale_jobs);
     Ok(())
+}
+
+fn columns() -> Vec<Column<AttemptRow>> {
+    vec![
+        Column::text("TASK", |row: &AttemptRow| cell::text(&row.task)),
+        Column::text("USER", |row: &AttemptRow| cell::text(&row.user)),
+        Column::text("JOB", job_name).optional(),
+        Column::text("ID", |row: &AttemptRow| cell::text(&row.scheduler_id)),
+        Column::number("RETRY", |row: &AttemptRow| row.retry.to_string()),
+        Column::text("STATE", state),
+        Column::number("EXIT", exit),
+        Column::text("SITE", |row: &AttemptRow| cell::text(&row.site)),
+        Column::text("STARTED", |row: &AttemptRow| cell::time(row.started)),
+        Column::number("WALL", |row: &AttemptRow| cell::duration(row.wall_seconds)),
+        Column::number("CPU EFF", |row: &AttemptRow| cell::percent(row.cpu_efficiency)),
+        Column::number("MEMORY", |row: &AttemptRow| cell::bytes(row.memory_bytes)),
+    ]
+}
+
+/// Returns the job's name in its task, such as a DAG node, unless the name only repeats the scheduler's id.
+fn job_name(row: &AttemptRow) -> String {
+    if row.job == row.scheduler_id { String::new() } else { cell::text(&row.job) }
+}
+
+fn state(row: &AttemptRow) -> String {
+    let caveats =
+        Caveats { stale: row.stale, estimated: row.estimated, probe: row.probe, implausible: row.implausible };
+    cell::attempt_state(&row.state, caveats)
+}
+
+fn exit(row: &AttemptRow) -> String {
+    match row.alternative_exit_code {
+        Some(alternative) if row.signal.is_none() => format!("{} or {alternative}", cell::text(&row.exit_code)),
+        _ => cell::exit(row.exit_code, row.signal),
+    }
 }

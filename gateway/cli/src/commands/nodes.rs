@@ -1,15 +1,18 @@
 //! `gridscope nodes` and `gridscope metrics`
 
+use std::collections::BTreeMap;
+
 use clap::Args;
 use gridscope_runtime::format;
 use gridscope_schema::hostlist;
 use gridscope_schema::metrics::METRICS;
-use serde_json::{Value, json};
 
-use crate::arguments::{Target, any_of};
 use crate::client::Client;
+use crate::options::Target;
 use crate::output;
 use crate::output::{Column, Format, Output, Rows, cell, wrapped};
+use crate::queries::list_nodes::Node;
+use crate::queries::{ListNodes, any_of, field, list_nodes};
 
 const MAX_NODES: usize = 10_000;
 
@@ -27,60 +30,75 @@ pub struct Arguments {
     target: Target,
 }
 
-fn latest(node: &Value, metric: &str) -> String {
-    let reading = cell::items(&node["latest"]).iter().find(|reading| reading["metric"] == metric);
-    reading.and_then(|it| Some(format::quantity(it["value"].as_f64()?, it["unit"].as_str()?))).unwrap_or_default()
-}
-
-fn claimed(part: &Value, all: &Value) -> String {
-    if all.is_null() || *all == 0 { String::new() } else { format!("{}/{all}", cell::text(part)) }
-}
-
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    const QUERY: &str =
-        "query($site: [String!], $name: [String!], $first: Int!) { nodes(site: $site, name: $name, first: $first) {
-        site name state stateAsOf reason partitions cpus claimedCpus gpus claimedGpus memoryBytes claimedMemoryBytes
-        kind processor lastSample droppedReadings notes latest { metric unit value } } }";
     let names = hostlist::expand(&arguments.hosts.join(",")).map_err(anyhow::Error::msg)?;
-    let mut client = Client::for_records(&arguments.target)?;
-    let answer =
-        client.query(QUERY, json!({ "site": any_of(&arguments.site), "name": any_of(&names), "first": MAX_NODES }))?;
-    let nodes = cell::items(&answer["nodes"]);
-    let columns = [
-        Column::text("SITE", "/site", cell::text),
-        Column::text("NODE", "/name", cell::text),
-        Column::text("STATE", "/state", cell::or_blank).optional(),
-        Column::number("CPUS", "", |node| claimed(&node["claimedCpus"], &node["cpus"])),
-        Column::number("GPUS", "", |node| claimed(&node["claimedGpus"], &node["gpus"])).optional(),
-        Column::number("CPU USE", "", |node| latest(node, "cpu_used")).optional(),
-        Column::number("LOAD", "", |node| latest(node, "load")).optional(),
-        Column::number("MEMORY", "", |node| latest(node, "memory_used")).optional(),
-        Column::number("GPU USE", "", |node| latest(node, "gpu_used")).optional(),
-        Column::text("LAST SAMPLE", "/lastSample", cell::time),
-        Column::number("DROPPED", "/droppedReadings", cell::count).optional(),
-        Column::text("REASON", "/reason", cell::or_blank).optional(),
-    ];
-    let nothing = "no node that you look after is known; `gridscope-agent run --node` reports one";
-    Rows::new(arguments.output.format, &columns, nothing).print_all(nodes.to_vec())?;
-    let mut notes = std::collections::BTreeMap::<String, Vec<&str>>::new();
-    for node in nodes.iter().filter(|_| arguments.output.format == Format::Table) {
-        cell::items(&node["notes"])
-            .iter()
-            .for_each(|note| notes.entry(cell::text(note)).or_default().extend(node["name"].as_str()));
+    let mut client = Client::for_stored_data(&arguments.target)?;
+    let variables =
+        list_nodes::Variables { site: any_of(&arguments.site), name: any_of(&names), first: MAX_NODES as i64 };
+    let response = client.query::<ListNodes>(variables)?;
+    let nodes = field!(response.nodes);
+
+    let empty_note = "no node that you look after is known; `gridscope-agent run --node` reports one";
+    Rows::new(arguments.output.format, &columns(), empty_note).print_field(nodes)?;
+    if arguments.output.format == Format::Table {
+        print_node_notes(nodes.data)?;
     }
-    for (note, hosts) in notes {
-        output::print(&wrapped("", &format!("{}: {note}", cell::safe(&hostlist::compress(hosts)))))?;
-    }
-    if nodes.len() == MAX_NODES {
+    if nodes.data.len() == MAX_NODES {
         output::note(format!("note: these are the first {MAX_NODES}; --site narrows them"));
     }
     client.note_freshness(true);
     Ok(())
 }
 
-/// In Markdown. `docs/metrics.md` is its output.
+fn columns() -> Vec<Column<Node>> {
+    let sample_column =
+        |header, metric: &'static str| Column::number(header, move |node| latest_sample(node, metric)).optional();
+    vec![
+        Column::text("SITE", |node: &Node| cell::text(&node.site)),
+        Column::text("NODE", |node: &Node| cell::text(&node.name)),
+        Column::text("STATE", |node: &Node| cell::or_blank(&node.state)).optional(),
+        Column::number("CPUS", |node: &Node| claimed_of_total(node.claimed_cpus, node.cpus)),
+        Column::number("GPUS", |node: &Node| claimed_of_total(node.claimed_gpus, node.gpus)).optional(),
+        sample_column("CPU USE", "cpu_used"),
+        sample_column("LOAD", "load"),
+        sample_column("MEMORY", "memory_used"),
+        sample_column("GPU USE", "gpu_used"),
+        Column::text("LAST SAMPLE", |node: &Node| cell::time(node.last_sample)),
+        Column::number("DROPPED", |node: &Node| cell::count(node.dropped_readings)).optional(),
+        Column::text("REASON", |node: &Node| cell::or_blank(&node.reason)).optional(),
+    ]
+}
+
+fn latest_sample(node: &Node, metric: &str) -> String {
+    let Some(sample) = node.latest.iter().find(|sample| sample.metric == metric) else { return String::new() };
+    sample.unit.as_ref().map(|unit| format::quantity(sample.value, unit)).unwrap_or_default()
+}
+
+fn claimed_of_total(claimed: Option<i64>, total: Option<i64>) -> String {
+    match total {
+        None | Some(0) => String::new(),
+        Some(total) => format!("{}/{total}", cell::text(&claimed)),
+    }
+}
+
+/// Prints each distinct note once, after the list of the nodes that have the note.
+fn print_node_notes(nodes: &[Node]) -> std::io::Result<()> {
+    let mut hosts_by_note = BTreeMap::<String, Vec<&str>>::new();
+    for node in nodes {
+        for note in &node.notes {
+            hosts_by_note.entry(cell::text(note)).or_default().push(&node.name);
+        }
+    }
+    for (note, hosts) in hosts_by_note {
+        output::print(&wrapped("", &format!("{}: {note}", cell::safe(&hostlist::compress(hosts)))))?;
+    }
+    Ok(())
+}
+
+/// Prints the reference of the metrics in Markdown. `docs/metrics.md` is this output.
 pub fn print_metrics() -> anyhow::Result<()> {
-    let rows: String = METRICS.iter().map(|it| format!("| `{}` | {} | {} |\n", it.name, it.unit, it.about)).collect();
-    let lead = "# The metrics\n\n`gridscope metrics` prints this page. [Nodes and GPUs](nodes.md) says where each comes from.\n";
-    Ok(output::print(&format!("{lead}\n| Metric | Unit | Meaning |\n|---|---|---|\n{rows}"))?)
+    let introduction = "# The metrics\n\n`gridscope metrics` prints this page. [Nodes and GPUs](nodes.md) says where each comes from.\n";
+    let rows: String =
+        METRICS.iter().map(|metric| format!("| `{}` | {} | {} |\n", metric.name, metric.unit, metric.about)).collect();
+    Ok(output::print(&format!("{introduction}\n| Metric | Unit | Meaning |\n|---|---|---|\n{rows}"))?)
 }

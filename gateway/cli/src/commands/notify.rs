@@ -1,21 +1,37 @@
 //! `gridscope notify`
 
 use clap::{Args, ValueEnum};
-use serde_json::{Value, json};
 
-use crate::arguments::Target;
 use crate::client::Client;
+use crate::options::Target;
 use crate::output;
-use crate::output::{Column, Output, Rows, cell};
+use crate::output::{Column, Format, Output, Rows, cell};
+use crate::queries::list_subscriptions::MailSubscription;
+use crate::queries::subscribe::{NewSubscription, NotificationEvent};
+use crate::queries::{
+    ConfirmSubscription, ListSubscriptions, Subscribe, Unsubscribe, confirm_subscription, field, list_subscriptions,
+    subscribe, unsubscribe,
+};
 
-#[derive(Clone, Copy, ValueEnum, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, ValueEnum)]
 enum Event {
     Finished,
     Failing,
     Held,
     Incident,
     Digest,
+}
+
+impl From<&Event> for NotificationEvent {
+    fn from(event: &Event) -> NotificationEvent {
+        match event {
+            Event::Finished => NotificationEvent::Finished,
+            Event::Failing => NotificationEvent::Failing,
+            Event::Held => NotificationEvent::Held,
+            Event::Incident => NotificationEvent::Incident,
+            Event::Digest => NotificationEvent::Digest,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -47,41 +63,55 @@ pub struct Arguments {
     target: Target,
 }
 
+/// Makes the change that the options request, if any, and then lists the subscriptions.
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let mut client = Client::for_records(&arguments.target)?;
+    let mut client = Client::for_stored_data(&arguments.target)?;
     if let Some(address) = &arguments.mail {
-        let events = if arguments.on.is_empty() { Event::value_variants() } else { &arguments.on };
-        let new = json!({ "address": address, "events": events, "sites": arguments.site, "user": arguments.user, "origin": arguments.origin });
-        let answer = client.query(
-            "mutation($new: NewSubscription!) { subscribe(subscription: $new) { confirmed } }",
-            json!({ "new": new }),
-        )?;
-        if answer["subscribe"]["confirmed"] == false {
-            output::note(format!("A code is on its way to {address}. Give it with `gridscope notify --confirm CODE`."));
-        }
+        add_subscription(&mut client, address, arguments)?;
     }
     if let Some(code) = &arguments.confirm {
-        client
-            .query("mutation($code: String!) { confirmSubscription(code: $code) { id } }", json!({ "code": code }))?;
+        client.query::<ConfirmSubscription>(confirm_subscription::Variables { code: code.clone() })?;
     }
     if let Some(id) = &arguments.off {
-        let answer = client.query("mutation($id: String) { unsubscribe(id: $id) }", json!({ "id": id }))?;
-        anyhow::ensure!(answer["unsubscribe"] == true, "there is no such subscription");
+        let response = client.query::<Unsubscribe>(unsubscribe::Variables { id: id.clone() })?;
+        anyhow::ensure!(response.data.unsubscribe, "there is no such subscription");
     }
-    let query = "{ notifications { subscriptions { id owner address events sites confirmed expires problem } } }";
-    let words = |all: &Value| Vec::from_iter(cell::items(all).iter().map(cell::text)).join(",");
+    list(&mut client, arguments.output.format)
+}
+
+fn add_subscription(client: &mut Client, address: &str, arguments: &Arguments) -> anyhow::Result<()> {
+    let events = if arguments.on.is_empty() { Event::value_variants() } else { &arguments.on };
+    let subscription = NewSubscription {
+        address: address.into(),
+        events: events.iter().map(NotificationEvent::from).collect(),
+        sites: arguments.site.clone(),
+        user: arguments.user.clone(),
+        origin: arguments.origin.clone(),
+    };
+    let response = client.query::<Subscribe>(subscribe::Variables { subscription })?;
+    if !response.data.subscribe.confirmed {
+        output::note(format!("A code is on its way to {address}. Give it with `gridscope notify --confirm CODE`."));
+    }
+    Ok(())
+}
+
+fn list(client: &mut Client, format: Format) -> anyhow::Result<()> {
+    let response = client.query::<ListSubscriptions>(list_subscriptions::Variables)?;
+    let state = |row: &MailSubscription| if row.confirmed { "active" } else { "awaits its code" }.to_owned();
     let columns = [
-        Column::text("ID", "/id", cell::text),
-        Column::text("OWNER", "/owner", cell::text),
-        Column::text("ADDRESS", "/address", cell::text),
-        Column::text("ON", "/events", words),
-        Column::text("SITES", "/sites", words).optional(),
-        Column::text("STATE", "/confirmed", |is_confirmed| {
-            if *is_confirmed == true { "active" } else { "awaits its code" }.into()
-        }),
-        Column::text("PROBLEM", "/problem", cell::or_blank).optional(),
+        Column::text("ID", |row: &MailSubscription| cell::text(&row.id)),
+        Column::text("OWNER", |row: &MailSubscription| cell::text(&row.owner)),
+        Column::text("ADDRESS", |row: &MailSubscription| cell::text(&row.address)),
+        Column::text("ON", |row: &MailSubscription| comma_separated(&row.events)),
+        Column::text("SITES", |row: &MailSubscription| comma_separated(&row.sites)).optional(),
+        Column::text("STATE", state),
+        Column::text("PROBLEM", |row: &MailSubscription| cell::or_blank(&row.problem)).optional(),
     ];
-    let subscriptions = cell::items(&client.query(query, json!({}))?["notifications"]["subscriptions"]).to_vec();
-    Rows::new(arguments.output.format, &columns, "no mail is sent; `gridscope notify --mail ADDRESS` asks for some")
-        .print_all(subscriptions)
+    Rows::new(format, &columns, "no mail is sent; `gridscope notify --mail ADDRESS` asks for some")
+        .print_field(field!(response.notifications.subscriptions))
+}
+
+/// Joins values without spaces, as `--on` takes them.
+fn comma_separated(values: &[impl serde::Serialize]) -> String {
+    values.iter().map(cell::text).collect::<Vec<_>>().join(",")
 }

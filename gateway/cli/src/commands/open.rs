@@ -1,18 +1,23 @@
 //! `gridscope open`
 
+use std::fs::File;
+use std::io::Write;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
+use anyhow::Context;
 use clap::Args;
 use gridscope_transport::client::Url;
-use serde_json::json;
 
-use crate::arguments::Target;
+use super::lookup;
 use crate::client::Client;
+use crate::options::Target;
 use crate::output;
 use crate::output::cell;
+use crate::queries::{CreateLoginLink, JobFilter, create_login_link};
 
-/// How long a browser gets to read the file that leads it to the link.
-const BROWSER_START: std::time::Duration = std::time::Duration::from_secs(6);
+/// How long a browser gets to read the redirect file before the file is deleted.
+const BROWSER_START_TIMEOUT: Duration = Duration::from_secs(6);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -26,39 +31,44 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let mut client = Client::for_records(&arguments.target)?;
-    let mut page = String::new();
+    let mut client = Client::for_stored_data(&arguments.target)?;
+    let mut next_page = String::new();
     if let Some(name) = &arguments.task {
-        let id =
-            client.query("query($name: String!) { task(name: $name) { id } }", json!({ "name": name }))?["task"]["id"]
-                .take();
-        anyhow::ensure!(id.is_string(), "no task matches {name:?}");
-        page = format!("&next=/tasks/{}", cell::text(&id));
+        let task_id = lookup::query_task_id(&mut client, name, JobFilter::default())?
+            .with_context(|| format!("no task matches {name:?}"))?;
+        next_page = format!("&next=/tasks/{}", cell::text(&task_id));
     }
-    let given: Url =
-        cell::text(&client.query("mutation { createLoginLink }", json!({}))?["createLoginLink"]).parse()?;
+    let response = client.query::<CreateLoginLink>(create_login_link::Variables)?;
+    let gateway_link: Url = cell::text(&response.data.create_login_link).parse()?;
     anyhow::ensure!(client.has_server(), "no gateway is running to show the pages: start `gridscope up`");
-    // The address that reached the gateway from here does so also where its own does not, as through a tunnel.
+    // The URL that this command used also works where the gateway's own address does not, as through a tunnel.
     let link = match client.url() {
         Some(url) => {
-            format!("{}/login#{}{page}", url.origin().ascii_serialization(), given.fragment().unwrap_or_default())
+            let fragment = gateway_link.fragment().unwrap_or_default();
+            format!("{}/login#{fragment}{next_page}", url.origin().ascii_serialization())
         }
-        None => format!("{given}{page}"),
+        None => format!("{gateway_link}{next_page}"),
     };
     output::print(&format!("{link}\n"))?;
     output::note("The link signs one browser in as you, within ten minutes. Do not pass it on.");
-    let has_screen = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
-    if has_screen && !arguments.print {
-        // Other accounts can read a command's arguments, so the browser is given a private file that leads there.
-        let name = format!("gridscope-open-{}.html", std::process::id());
-        let path = std::env::home_dir().unwrap_or_else(std::env::temp_dir).join(name);
-        let page = format!("<!doctype html><meta http-equiv=refresh content=\"0;url={}\">", link.replace('&', "&amp;"));
-        let Ok(mut file) = std::fs::File::create_new(&path) else { return Ok(()) };
-        let browse = |()| Command::new("xdg-open").arg(&path).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        if std::io::Write::write_all(&mut file, page.as_bytes()).and_then(browse).is_ok() {
-            std::thread::sleep(BROWSER_START);
-        }
-        _ = std::fs::remove_file(&path);
+    let has_display = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
+    if has_display && !arguments.print {
+        open_in_browser(&link);
     }
     Ok(())
+}
+
+/// Starts a browser on the link, and ignores any failure.
+///
+/// Other accounts can read a process's arguments, so the browser gets a private file that redirects to the link.
+fn open_in_browser(link: &str) {
+    let file_name = format!("gridscope-open-{}.html", std::process::id());
+    let path = std::env::home_dir().unwrap_or_else(std::env::temp_dir).join(file_name);
+    let html = format!("<!doctype html><meta http-equiv=refresh content=\"0;url={}\">", link.replace('&', "&amp;"));
+    let Ok(mut file) = File::create_new(&path) else { return };
+    let start_browser = || Command::new("xdg-open").arg(&path).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    if file.write_all(html.as_bytes()).is_ok() && start_browser().is_ok() {
+        std::thread::sleep(BROWSER_START_TIMEOUT);
+    }
+    _ = std::fs::remove_file(&path);
 }

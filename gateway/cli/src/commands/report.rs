@@ -7,13 +7,19 @@ use anyhow::{Context, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use clap::Args;
-use serde_json::{Value, json};
 
-use super::why::find_job;
-use crate::arguments::{Filters, Source, any_of};
+use super::lookup;
 use crate::client::{Client, Need};
-use crate::output;
+use crate::options::{Filters, JobSource};
 use crate::output::cell;
+use crate::queries::{
+    JobFilter, JobReportCsv, JobReportPdf, PeriodReportCsv, PeriodReportPdf, ReportChoice, any_of, enum_from_name,
+    job_report_csv, job_report_pdf, period_report_csv, period_report_pdf,
+};
+use crate::{output, when};
+
+/// The number of points in each series of a job's CSV.
+const CSV_POINTS: i64 = 5000;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -51,65 +57,123 @@ pub struct Arguments {
     #[command(flatten)]
     filters: Filters,
     #[command(flatten)]
-    source: Source,
+    source: JobSource,
 }
 
-/// For a job, `--host`, `--since` and `--until` choose what its charts show.
-fn of_job(client: &mut Client, arguments: &Arguments, subject: &str, form: &str, zone: &str) -> anyhow::Result<Value> {
-    let Arguments { filters, retry, by, combine, metric, .. } = arguments;
-    let mut filter = filters.resolve(client)?;
-    let [_, since, until] = ["host", "since", "until"].map(|key| filter[key].take());
-    let id = find_job(client, subject, arguments.job.as_ref(), &filter)?.with_context(|| {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum FileFormat {
+    Pdf,
+    Csv,
+}
+
+struct Report {
+    /// The CSV, or the PDF in Base64.
+    content: String,
+    warnings: Vec<String>,
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let path = &arguments.output;
+    let format = file_format(arguments);
+    let writes_to_stdout = path.as_os_str() == "-";
+    ensure!(
+        !(writes_to_stdout && format == FileFormat::Pdf && std::io::stdout().is_terminal()),
+        "a PDF is not for a terminal: name a file"
+    );
+    let need = if arguments.subject.is_some() { Need::CurrentJobs } else { Need::StoredData };
+    let mut client = Client::for_jobs(&arguments.source, need)?;
+    let report = match &arguments.subject {
+        Some(subject) => query_job_report(&mut client, arguments, subject, format)?,
+        None => query_period_report(&mut client, arguments, format)?,
+    };
+
+    if format == FileFormat::Csv && report.content.lines().nth(1).is_none() {
+        output::note("note: the CSV has only its header, as nothing was measured or used");
+    }
+    let bytes = match format {
+        FileFormat::Pdf => STANDARD.decode(report.content)?,
+        FileFormat::Csv => report.content.into_bytes(),
+    };
+    if writes_to_stdout {
+        std::io::stdout().write_all(&bytes)?;
+    } else {
+        std::fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    for warning in &report.warnings {
+        output::note(format!("note: {}", cell::text(warning)));
+    }
+    client.note_freshness(false);
+    Ok(())
+}
+
+fn file_format(arguments: &Arguments) -> FileFormat {
+    let is_csv = match &arguments.format {
+        Some(format) => format == "csv",
+        None => arguments.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv")),
+    };
+    if is_csv { FileFormat::Csv } else { FileFormat::Pdf }
+}
+
+fn query_job_report(
+    client: &mut Client,
+    arguments: &Arguments,
+    subject: &str,
+    format: FileFormat,
+) -> anyhow::Result<Report> {
+    // Here `--host`, `--since` and `--until` choose what the charts show, and play no part in finding the job.
+    let filter = JobFilter { host: None, since: None, until: None, ..lookup::job_filter(client, &arguments.filters)? };
+    let id = lookup::find_job(client, subject, arguments.job.as_deref(), &filter)?.with_context(|| {
         format!(
             "there is no job {subject:?}; `gridscope jobs` lists them, and `gridscope report --task` reports on a task"
         )
     })?;
-    let is_csv = form == "csv";
-    let choice = json!({
-        "retry": retry, "by": by, "combine": combine, "metrics": any_of(metric), "since": since, "until": until, "timeZone": zone,
-        "hosts": (!filters.host.is_empty()).then(|| filters.host.join(",")), "everyLine": is_csv.then_some(true),
-        "points": is_csv.then_some(5000),
-    });
-    let query = format!(
-        "query($id: String!, $choice: ReportChoice!) {{ jobReport(id: $id, choice: $choice) {{ warnings {form} }} }}"
-    );
-    Ok(client.query(&query, json!({ "id": id, "choice": choice }))?["jobReport"].take())
-}
-
-fn of_period(client: &mut Client, arguments: &Arguments, form: &str, zone: &str) -> anyhow::Result<Value> {
-    let mut filter = arguments.filters.resolve(client)?;
-    (filter["project"], filter["vo"]) = (any_of(&arguments.project), any_of(&arguments.vo));
-    let query = format!(
-        "query($filter: JobFilter!, $zone: String!) {{ periodReport(filter: $filter, timeZone: $zone) {{ warnings {form} }} }}"
-    );
-    Ok(client.query(&query, json!({ "filter": filter, "zone": zone }))?["periodReport"].take())
-}
-
-pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let (path, own_zone) = (&arguments.output, jiff::tz::TimeZone::system());
-    let is_named_csv = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("csv"));
-    let form = arguments.format.as_deref().unwrap_or(if is_named_csv { "csv" } else { "pdf" });
-    let (is_piped, zone) = (path.as_os_str() == "-", own_zone.iana_name().unwrap_or("UTC"));
-    ensure!(
-        !(is_piped && form == "pdf" && std::io::stdout().is_terminal()),
-        "a PDF is not for a terminal: name a file"
-    );
-    let need = if arguments.subject.is_some() { Need::CurrentJobs } else { Need::Records };
-    let mut client = Client::for_reading(&arguments.source, need)?;
-    let report = match &arguments.subject {
-        Some(subject) => of_job(&mut client, arguments, subject, form, zone)?,
-        None => of_period(&mut client, arguments, form, zone)?,
+    let choice = chart_choice(arguments, format);
+    let report = match format {
+        FileFormat::Pdf => {
+            let response = client.query::<JobReportPdf>(job_report_pdf::Variables { choice, id })?;
+            response.data.job_report.map(|report| Report { content: report.pdf, warnings: report.warnings })
+        }
+        FileFormat::Csv => {
+            let response = client.query::<JobReportCsv>(job_report_csv::Variables { choice, id })?;
+            response.data.job_report.map(|report| Report { content: report.csv, warnings: report.warnings })
+        }
     };
-    let text = report[form].as_str().context("the gateway's answer has no report")?;
-    if form == "csv" && text.lines().nth(1).is_none() {
-        output::note("note: the CSV has only its header, as nothing was measured or used");
+    report.context("the gateway's answer has no report")
+}
+
+fn chart_choice(arguments: &Arguments, format: FileFormat) -> ReportChoice {
+    let Filters { host, time_range, .. } = &arguments.filters;
+    let is_csv = format == FileFormat::Csv;
+    ReportChoice {
+        retry: arguments.retry.map(i64::from),
+        by: arguments.by.as_deref().map(enum_from_name),
+        combine: arguments.combine.as_deref().map(enum_from_name),
+        metrics: any_of(&arguments.metric),
+        hosts: (!host.is_empty()).then(|| host.join(",")),
+        since: time_range.since,
+        until: time_range.until,
+        time_zone: Some(when::local_zone_name()),
+        every_line: is_csv.then_some(true),
+        points: is_csv.then_some(CSV_POINTS),
+        ..ReportChoice::default()
     }
-    let bytes = if form == "pdf" { STANDARD.decode(text)? } else { text.into() };
-    match is_piped {
-        true => std::io::stdout().write_all(&bytes)?,
-        false => std::fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))?,
+}
+
+fn query_period_report(client: &mut Client, arguments: &Arguments, format: FileFormat) -> anyhow::Result<Report> {
+    let mut filter = lookup::job_filter(client, &arguments.filters)?;
+    filter.project = any_of(&arguments.project);
+    filter.vo = any_of(&arguments.vo);
+    let time_zone = when::local_zone_name();
+    match format {
+        FileFormat::Pdf => {
+            let response = client.query::<PeriodReportPdf>(period_report_pdf::Variables { filter, time_zone })?;
+            let report = response.data.period_report;
+            Ok(Report { content: report.pdf, warnings: report.warnings })
+        }
+        FileFormat::Csv => {
+            let response = client.query::<PeriodReportCsv>(period_report_csv::Variables { filter, time_zone })?;
+            let report = response.data.period_report;
+            Ok(Report { content: report.csv, warnings: report.warnings })
+        }
     }
-    cell::items(&report["warnings"]).iter().for_each(|warning| output::note(format!("note: {}", cell::text(warning))));
-    client.note_freshness(false);
-    Ok(())
 }

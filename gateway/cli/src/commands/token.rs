@@ -1,14 +1,18 @@
 //! `gridscope token`
 
 use clap::Args;
-use gridscope_auth::Role;
 use gridscope_server::LOCAL_ORIGIN;
-use serde_json::{Value, json};
 
-use crate::arguments::Target;
 use crate::client::Client;
-use crate::output;
-use crate::output::{Column, Output, Rows, cell};
+use crate::options::Target;
+use crate::output::{Column, Format, Output, Rows, cell};
+use crate::queries::create_token::NewToken;
+use crate::queries::list_tokens::Token;
+use crate::queries::{
+    CreateToken, ListTokens, RenewToken, RevokeToken, Role, Time, create_token, enum_from_name, field, list_tokens,
+    renew_token, revoke_token,
+};
+use crate::{output, when};
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("action").required(true).args(["role", "renew", "list", "revoke"]))]
@@ -17,7 +21,7 @@ pub struct Arguments {
     #[arg(long, value_parser = ["user", "lead", "site-admin", "manager", "support", "admin", "agent"])]
     role: Option<String>,
     #[command(flatten)]
-    limits: Limits,
+    token_options: TokenOptions,
     /// The token changes nothing, whatever its role.
     #[arg(long, requires = "role")]
     read_only: bool,
@@ -36,9 +40,9 @@ pub struct Arguments {
     target: Target,
 }
 
-/// What goes with a new token's role.
+/// The options for a new token, apart from its role.
 #[derive(Args)]
-pub struct Limits {
+pub struct TokenOptions {
     /// The origin at which the account and the projects are meant, or that an agent reports as.
     #[arg(long, value_name = "NAME", default_value = LOCAL_ORIGIN)]
     pub origin: String,
@@ -52,61 +56,62 @@ pub struct Limits {
     #[arg(long, value_name = "NAME", requires = "role")]
     pub project: Vec<String>,
     /// When the token ends: 12h, 90d, 2027-06-01. By default, when it is revoked.
-    #[arg(long, value_name = "TIME", value_parser = crate::when::parse_future, requires = "role")]
+    #[arg(long, value_name = "TIME", value_parser = when::parse_future, requires = "role")]
     pub expires: Option<i64>,
 }
 
-impl Limits {
-    /// Returns its `id`, and the `token`.
-    pub fn create_token(&self, client: &mut Client, role: &str, read_only: bool) -> anyhow::Result<Value> {
-        const CREATE: &str =
-            "mutation($role: Role!, $origin: String!, $user: String, $sites: [String!]!, $projects: [String!]!,
-            $expires: Time, $readOnly: Boolean!) { createToken(role: $role, origin: $origin, user: $user, sites: $sites,
-            projects: $projects, expires: $expires, readOnly: $readOnly) { id token } }";
-        let role = if role.parse() == Ok(Role::SiteAdmin) { "siteAdmin" } else { role };
-        let Limits { origin, user, site, project, expires } = self;
-        let variables = json!({
-            "role": role, "origin": origin, "user": user, "sites": site, "projects": project, "expires": expires,
-            "readOnly": read_only,
-        });
-        Ok(client.query(CREATE, variables)?["createToken"].take())
+impl TokenOptions {
+    /// Creates a token. `role` is spelled as the option `--role` takes it.
+    pub fn create_token(&self, client: &mut Client, role: &str, read_only: bool) -> anyhow::Result<NewToken> {
+        let response = client.query::<CreateToken>(create_token::Variables {
+            role: if role == "site-admin" { Role::SiteAdmin } else { enum_from_name(role) },
+            origin: self.origin.clone(),
+            user: self.user.clone(),
+            sites: self.site.clone(),
+            projects: self.project.clone(),
+            expires: self.expires.map(Time::from_seconds),
+            read_only,
+        })?;
+        Ok(response.data.create_token)
     }
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let mut client = Client::for_admin(&arguments.target)?;
     if let Some(role) = &arguments.role {
-        let made = arguments.limits.create_token(&mut client, role, arguments.read_only)?;
-        return Ok(output::print(&format!("{}\n", cell::text(&made["token"])))?);
+        let created = arguments.token_options.create_token(&mut client, role, arguments.read_only)?;
+        print_token(&created.token)
+    } else if let Some(id) = &arguments.renew {
+        let expires = arguments.token_options.expires.map(Time::from_seconds);
+        let response = client.query::<RenewToken>(renew_token::Variables { id: id.clone(), expires })?;
+        print_token(&response.data.renew_token.token)
+    } else if let Some(id) = &arguments.revoke {
+        let response = client.query::<RevokeToken>(revoke_token::Variables { id: id.clone() })?;
+        anyhow::ensure!(response.data.revoke_token, "there is no token with the id {id:?}; --list shows the ids");
+        Ok(())
+    } else {
+        list(&mut client, arguments.output.format)
     }
-    if let Some(id) = &arguments.renew {
-        const RENEW: &str =
-            "mutation($id: String!, $expires: Time) { renewToken(id: $id, expires: $expires) { token } }";
-        let answer = client.query(RENEW, json!({ "id": id, "expires": arguments.limits.expires }))?;
-        return Ok(output::print(&format!("{}\n", cell::text(&answer["renewToken"]["token"])))?);
-    }
-    if let Some(id) = &arguments.revoke {
-        let answer = client.query("mutation($id: String!) { revokeToken(id: $id) }", json!({ "id": id }))?;
-        anyhow::ensure!(answer["revokeToken"] == true, "there is no token with the id {id:?}; --list shows the ids");
-        return Ok(());
-    }
-    let answer = client.query(
-        "{ tokens { id role origin user sites projects relaysFor readOnly subject created expires } }",
-        json!({}),
-    )?;
+}
+
+fn print_token(token: &str) -> anyhow::Result<()> {
+    Ok(output::print(&format!("{}\n", cell::safe(token)))?)
+}
+
+fn list(client: &mut Client, format: Format) -> anyhow::Result<()> {
+    let response = client.query::<ListTokens>(list_tokens::Variables)?;
     let columns = [
-        Column::text("ID", "/id", cell::text),
-        Column::text("ROLE", "/role", cell::role),
-        Column::text("ORIGIN", "/origin", cell::text),
-        Column::text("USER", "/user", cell::or_blank).optional(),
-        Column::text("SITES", "/sites", cell::text).optional(),
-        Column::text("PROJECTS", "/projects", cell::text).optional(),
-        Column::text("RELAYS FOR", "/relaysFor", cell::text).optional(),
-        Column::text("READ ONLY", "/readOnly", |it| if it == true { "yes".into() } else { String::new() }).optional(),
-        Column::text("CERTIFICATE", "/subject", cell::or_blank).optional(),
-        Column::text("CREATED", "/created", cell::time),
-        Column::text("EXPIRES", "/expires", |time| if time.is_null() { "never".into() } else { cell::time(time) }),
+        Column::text("ID", |token: &Token| cell::text(&token.id)),
+        Column::text("ROLE", |token: &Token| cell::role(&token.role)),
+        Column::text("ORIGIN", |token: &Token| cell::text(&token.origin)),
+        Column::text("USER", |token: &Token| cell::or_blank(&token.user)).optional(),
+        Column::text("SITES", |token: &Token| cell::text(&token.sites)).optional(),
+        Column::text("PROJECTS", |token: &Token| cell::text(&token.projects)).optional(),
+        Column::text("RELAYS FOR", |token: &Token| cell::text(&token.relays_for)).optional(),
+        Column::text("READ ONLY", |token: &Token| if token.read_only { "yes" } else { "" }.into()).optional(),
+        Column::text("CERTIFICATE", |token: &Token| cell::or_blank(&token.subject)).optional(),
+        Column::text("CREATED", |token: &Token| cell::time(token.created)),
+        Column::text("EXPIRES", |token: &Token| token.expires.map_or_else(|| "never".into(), cell::time)),
     ];
-    Rows::new(arguments.output.format, &columns, "there are no tokens")
-        .print_all(cell::items(&answer["tokens"]).to_vec())
+    Rows::new(format, &columns, "there are no tokens").print_field(field!(response.tokens))
 }

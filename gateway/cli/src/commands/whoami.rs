@@ -1,12 +1,13 @@
 //! `gridscope whoami`
 
 use clap::Args;
-use serde_json::json;
 
-use crate::arguments::Target;
 use crate::client::Client;
+use crate::options::Target;
 use crate::output;
 use crate::output::{Column, Format, Output, Rows, cell};
+use crate::queries::whoami::Grant;
+use crate::queries::{Role, Whoami, field, whoami};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -17,37 +18,34 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let query = "{ me { subject fqans groups roles warnings grants { role origin user sites projects rule } } }";
-    let me = Client::for_records(&arguments.target)?.query(query, json!({}))?["me"].take();
-    cell::items(&me["warnings"]).iter().for_each(|warning| output::note(format!("note: {}", cell::text(warning))));
+    let response = Client::for_stored_data(&arguments.target)?.query::<Whoami>(whoami::Variables)?;
+    let me = &response.data.me;
+    for warning in &me.warnings {
+        output::note(format!("note: {}", cell::text(warning)));
+    }
     match arguments.output.format {
-        Format::Json => return Ok(output::print_json(&me)?),
+        Format::Json => return Ok(output::print_json(field!(response.me).json)?),
         Format::Csv => {}
         Format::Table => {
-            let names: String = [&me["subject"]]
-                .into_iter()
-                .chain(cell::items(&me["fqans"]))
-                .chain(cell::items(&me["groups"]))
-                .map(|name| cell::text(name) + "\n")
-                .collect();
-            output::print(&format!("{names}\n"))?;
+            let names = [&me.subject].into_iter().chain(&me.fqans).chain(&me.groups);
+            let lines: String = names.map(|name| cell::text(name) + "\n").collect();
+            output::print(&format!("{lines}\n"))?;
         }
     }
-    let account = |grant: &serde_json::Value| {
-        if grant["role"] == "agent" {
-            return format!("reports as {}", cell::text(&grant["origin"]));
-        }
-        grant["user"]
-            .as_str()
-            .map(|user| format!("{} at {}", cell::safe(user), cell::text(&grant["origin"])))
-            .unwrap_or_default()
-    };
     let columns = [
-        Column::text("ROLE", "/role", cell::role),
-        Column::text("ACCOUNT", "", account).optional(),
-        Column::text("SITES", "/sites", cell::text).optional(),
-        Column::text("PROJECTS", "/projects", cell::text).optional(),
-        Column::text("BECAUSE OF", "/rule", cell::text),
+        Column::text("ROLE", |grant: &Grant| cell::role(&grant.role)),
+        Column::text("ACCOUNT", account).optional(),
+        Column::text("SITES", |grant: &Grant| cell::text(&grant.sites)).optional(),
+        Column::text("PROJECTS", |grant: &Grant| cell::text(&grant.projects)).optional(),
+        Column::text("BECAUSE OF", |grant: &Grant| cell::text(&grant.rule)),
     ];
-    Rows::new(arguments.output.format, &columns, "").print_all(cell::items(&me["grants"]).to_vec())
+    Rows::new(arguments.output.format, &columns, "").print_field(field!(response.me.grants))
+}
+
+fn account(grant: &Grant) -> String {
+    let origin = cell::text(&grant.origin);
+    if grant.role == Role::Agent {
+        return format!("reports as {origin}");
+    }
+    grant.user.as_ref().map(|user| format!("{} at {origin}", cell::text(user))).unwrap_or_default()
 }

@@ -12,12 +12,13 @@ use clap::Args;
 use gridscope_agent::sources::files::input;
 use gridscope_runtime::format::{count, counted};
 use gridscope_server::operations::{Cursor, FORMAT, Operation};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::saving::is_backed_up;
 use super::{END, FILE, HEADER, Place, Tally};
 use crate::client::Client;
 use crate::data_folder::{DEFAULT, DataFolder};
+use crate::queries::{CountJobs, count_jobs};
 
 const BYTES_AT_ONCE: usize = 4 << 20;
 const LONGEST_LINE: u64 = 64 << 20;
@@ -223,7 +224,7 @@ pub fn restore(Arguments { file, with_tokens, place }: &Arguments) -> anyhow::Re
     let (mut client, mut tally, made) = (Client::of_folder(folder.clone()), Tally::new(), saved.made.clone());
     // A store that cannot be opened is refused before any file is written.
     client.refresh()?;
-    let is_in_use = client.query("{ jobs(first: 1) { totalCount } }", json!({}))?["jobs"]["totalCount"] != 0;
+    let is_in_use = client.query::<CountJobs>(count_jobs::Variables)?.data.jobs.total_count != 0;
     saved.merge(&mut client, Some(&Files { folder: &folder, is_in_use }), *with_tokens, &mut tally)?;
     if tally.get("tokensLeftOut") + tally.get("subscriptionsLeftOut") > 0 {
         tally.say(format!(

@@ -21,6 +21,7 @@ use super::{END, FILE, HEADER, Place, Tally, existing};
 use crate::client::Client;
 use crate::data_folder::DataFolder;
 use crate::output::note;
+use crate::queries::{IsSimulated, is_simulated};
 
 #[derive(Args)]
 pub struct ExportArguments {
@@ -65,7 +66,7 @@ fn file_lines(folder: &DataFolder) -> anyhow::Result<String> {
 
 fn write_lines(folder: &DataFolder, is_backup: bool, sink: &mut dyn Write) -> anyhow::Result<Tally> {
     let mut client = Client::of_folder(folder.clone());
-    let is_simulated = client.query("{ freshness { simulated } }", json!({}))?["freshness"]["simulated"].take();
+    let is_simulated = client.query::<IsSimulated>(is_simulated::Variables)?.data.freshness.simulated;
     let header = json!({ HEADER: {
         "format": FORMAT,
         "kind": if is_backup { "backup" } else { "export" },

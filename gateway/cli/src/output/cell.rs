@@ -1,113 +1,152 @@
-//! Values of an answer, as people read them.
+//! Formats single values for people to read.
 
 use std::borrow::Cow;
 
-use gridscope_runtime::format as words;
+use gridscope_runtime::format;
+use serde::Serialize;
 use serde_json::Value;
 
+use crate::queries::{Role, State, Time};
+
+/// Stands for a value that is not known.
 pub const UNKNOWN: &str = "-";
 
-/// Users write their own ads, so nothing in them may steer the terminal or reorder what it shows.
+/// Escapes control characters and bidirectional overrides. Users write their own ads, so no text from an ad may control
+/// the terminal or reorder what the terminal shows.
 pub fn safe(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(is_unsafe) {
         return text.into();
     }
-    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if is_unsafe(character) {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped.into()
 }
 
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
+fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-fn known<T>(value: Option<T>, render: impl FnOnce(T) -> String) -> String {
+pub fn or_unknown<T>(value: Option<T>, render: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| UNKNOWN.into(), render)
 }
 
-pub fn text(value: &Value) -> String {
+/// Formats a string, a number, an enum value or a list of them, with [`safe`] applied. `None` gives [`UNKNOWN`].
+pub fn text(value: &impl Serialize) -> String {
+    json_text(&serde_json::to_value(value).unwrap_or_default())
+}
+
+fn json_text(value: &Value) -> String {
     match value {
         Value::Null => UNKNOWN.into(),
         Value::String(text) => safe(text).into(),
-        Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(", "),
+        Value::Array(items) => items.iter().map(json_text).collect::<Vec<_>>().join(", "),
         other => other.to_string(),
     }
 }
 
-/// For a value that is more often absent than unknown.
-pub fn or_blank(value: &Value) -> String {
-    if value.is_null() { String::new() } else { text(value) }
+/// Like [`text`], for a value whose `None` means absent rather than unknown.
+pub fn or_blank(value: &Option<impl Serialize>) -> String {
+    value.as_ref().map(text).unwrap_or_default()
 }
 
-/// As the options and the settings spell it.
-pub fn role(value: &Value) -> String {
-    text(value).replace("siteAdmin", "site-admin")
+/// Formats a role as the options and the settings spell it.
+pub fn role(role: &Role) -> String {
+    if *role == Role::SiteAdmin { "site-admin".into() } else { text(role) }
 }
 
-pub fn site(value: &Value) -> String {
-    if value.is_null() { "(no site)".into() } else { text(value) }
+pub fn site(site: &Option<String>) -> String {
+    site.as_ref().map_or_else(|| "(no site)".into(), text)
 }
 
-pub fn count(value: &Value) -> String {
-    known(value.as_u64(), words::count)
+pub fn count(count: impl Into<Option<i64>>) -> String {
+    let count = count.into().and_then(|count| u64::try_from(count).ok());
+    or_unknown(count, format::count)
 }
 
-pub fn bytes(value: &Value) -> String {
-    known(value.as_f64(), words::bytes)
+pub fn bytes(bytes: Option<f64>) -> String {
+    or_unknown(bytes, format::bytes)
 }
 
-pub fn duration(value: &Value) -> String {
-    known(value.as_f64(), |seconds| words::duration(seconds.round() as i64))
+pub fn duration(seconds: Option<i64>) -> String {
+    or_unknown(seconds, format::duration)
 }
 
-/// A share that is not quite none or all never shows as either.
-pub fn percent(value: &Value) -> String {
-    known(value.as_f64(), |share| match share * 100.0 {
+pub fn rounded_duration(seconds: Option<f64>) -> String {
+    duration(seconds.map(|seconds| seconds.round() as i64))
+}
+
+/// Formats a share from 0 to 1. Only exactly 0 and 1 show as 0 % and 100 %.
+pub fn percent(share: impl Into<Option<f64>>) -> String {
+    or_unknown(share.into(), |share| match share * 100.0 {
         percent if percent > 0.0 && percent < 1.0 => "<1 %".into(),
         percent if percent > 99.0 && percent < 100.0 => format!("{:.1} %", (percent * 10.0).floor() / 10.0),
         percent => format!("{percent:.0} %"),
     })
 }
 
-/// Seconds, as hours.
-pub fn hours(value: &Value) -> String {
-    known(value.as_f64(), |seconds| match seconds / 3600.0 {
+/// Formats seconds as a number of hours.
+pub fn hours(seconds: f64) -> String {
+    match seconds / 3600.0 {
         0.0 => "0".into(),
         ..0.01 => "<0.01".into(),
         hours @ ..10.0 => format!("{hours:.2}"),
         hours @ ..1000.0 => format!("{hours:.1}"),
-        hours => words::count(hours.round() as u64),
-    })
+        hours => format::count(hours.round() as u64),
+    }
 }
 
-/// In local time.
-pub fn time(value: &Value) -> String {
-    let timestamp = value.as_str().and_then(|text| text.parse::<jiff::Timestamp>().ok());
-    known(timestamp, |timestamp| {
+/// Formats a time in the local time zone.
+pub fn time(time: impl Into<Option<Time>>) -> String {
+    or_unknown(time.into(), |Time(timestamp)| {
         timestamp.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
     })
 }
 
-/// Of an attempt, or of a group's key.
-pub fn exit(row: &Value) -> String {
-    match (row["signal"].as_i64(), row["alternativeExitCode"].as_i64()) {
-        (Some(signal), _) => format!("signal {signal}"),
-        (None, Some(alternative)) => format!("{} or {alternative}", text(&row["exitCode"])),
-        (None, None) => text(&row["exitCode"]),
+/// Formats how a program ended: the signal if there is one, or else the exit code.
+pub fn exit(exit_code: Option<i64>, signal: Option<i64>) -> String {
+    match signal {
+        Some(signal) => format!("signal {signal}"),
+        None => text(&exit_code),
     }
 }
 
-/// Of a hold, or of a group's key.
-pub fn hold_code(row: &Value) -> String {
-    known(row["code"].as_i64(), |code| format!("{code}/{}", text(&row["subcode"])))
+pub fn hold_code(code: Option<i64>, subcode: Option<i64>) -> String {
+    or_unknown(code, |code| format!("{code}/{}", text(&subcode)))
 }
 
-/// Of an attempt or a task.
-pub fn state(row: &Value) -> String {
-    let marks = [
-        ("stale", " (stale)"),
-        ("estimated", " (estimated)"),
-        ("probe", " (probe)"),
-        ("implausible", " (impossible values)"),
+/// The caveats that are shown after a state.
+#[derive(Default)]
+pub struct Caveats {
+    pub stale: bool,
+    pub estimated: bool,
+    pub probe: bool,
+    pub implausible: bool,
+}
+
+/// Formats the state of an attempt.
+pub fn attempt_state(state: &State, caveats: Caveats) -> String {
+    let suffixes = [
+        (caveats.stale, " (stale)"),
+        (caveats.estimated, " (estimated)"),
+        (caveats.probe, " (probe)"),
+        (caveats.implausible, " (impossible values)"),
     ];
-    marks.iter().filter(|(key, _)| row[key] == true).fold(text(&row["state"]), |state, (_, mark)| state + mark)
+    let mut out = text(state);
+    for (applies, suffix) in suffixes {
+        if applies {
+            out += suffix;
+        }
+    }
+    out
+}
+
+/// Formats the state of a task or a job.
+pub fn state(state: &State, stale: bool) -> String {
+    attempt_state(state, Caveats { stale, ..Caveats::default() })
 }

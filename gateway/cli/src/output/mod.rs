@@ -1,7 +1,11 @@
-//! Results: tables for people, JSON and CSV for scripts. Results go to standard output, and the rest to standard error.
+//! Prints results: tables for people, and JSON or CSV for scripts.
+//!
+//! Results go to standard output, and notes go to standard error.
 
 pub mod cell;
 mod csv;
+mod paragraph;
+mod rows;
 mod table;
 
 use std::io;
@@ -10,7 +14,11 @@ use std::io::Write;
 use clap::{Args, ValueEnum};
 use serde_json::Value;
 
-pub use self::table::{Column, table, wrapped};
+pub use self::paragraph::wrapped;
+pub use self::rows::{Rows, print_csv};
+pub use self::table::{Column, table};
+
+const DEFAULT_TABLE_ROWS: u64 = 200;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -18,6 +26,13 @@ pub enum Format {
     Table,
     Json,
     Csv,
+}
+
+impl Format {
+    /// Returns the number of rows that a long list is cut to if `--limit` is not given.
+    pub fn default_row_limit(self) -> Option<u64> {
+        (self == Format::Table).then_some(DEFAULT_TABLE_ROWS)
+    }
 }
 
 #[derive(Args, Clone, Copy)]
@@ -28,12 +43,15 @@ pub struct Output {
     pub format: Format,
 }
 
+/// Writes a message to standard error, or to the log if the log is in JSON.
 pub fn note(text: impl AsRef<str>) {
     let lines: Vec<_> = text.as_ref().lines().map(cell::safe).collect();
+    let message = lines.join("\n");
     if gridscope_runtime::log::is_json() && tracing::enabled!(tracing::Level::INFO) {
-        return tracing::info!("{}", lines.join("\n"));
+        tracing::info!("{message}");
+    } else {
+        _ = writeln!(io::stderr(), "{message}");
     }
-    _ = writeln!(io::stderr(), "{}", lines.join("\n"));
 }
 
 pub fn print(text: &str) -> io::Result<()> {
@@ -42,57 +60,4 @@ pub fn print(text: &str) -> io::Result<()> {
 
 pub fn print_json(value: &Value) -> io::Result<()> {
     print(&format!("{value:#}\n"))
-}
-
-/// Prints a list that arrives a page at a time.
-pub struct Rows<'a> {
-    format: Format,
-    columns: &'a [Column],
-    /// What a table says when it has no rows.
-    nothing: &'a str,
-    held: Vec<Value>,
-    csv: csv::Writer,
-    count: u64,
-}
-
-impl<'a> Rows<'a> {
-    pub fn new(format: Format, columns: &'a [Column], nothing: &'a str) -> Self {
-        Rows { format, columns, nothing, held: Vec::new(), csv: csv::Writer::default(), count: 0 }
-    }
-
-    pub fn add(&mut self, rows: Vec<Value>) -> anyhow::Result<()> {
-        let mut text = Vec::new();
-        let first = self.count;
-        self.count += rows.len() as u64;
-        match self.format {
-            Format::Table => self.held.extend(rows),
-            Format::Csv => text = self.csv.render(&rows)?,
-            Format::Json => {
-                for (position, row) in (first..).zip(&rows) {
-                    text.extend(if position == 0 { b"[\n" } else { b",\n" });
-                    serde_json::to_writer(&mut text, row)?;
-                }
-            }
-        }
-        Ok(io::stdout().write_all(&text)?)
-    }
-
-    /// `total` is how many there would be without a limit.
-    pub fn finish(self, total: u64) -> anyhow::Result<()> {
-        match self.format {
-            Format::Json => print(if self.count == 0 { "[]\n" } else { "\n]\n" })?,
-            Format::Table if self.count > 0 => print(&table(self.columns, &self.held))?,
-            Format::Table | Format::Csv if self.count == 0 && total == 0 => note(self.nothing),
-            Format::Table | Format::Csv => {}
-        }
-        if total > self.count {
-            note(format!("showing {} of {total}; --limit shows more", self.count));
-        }
-        Ok(())
-    }
-
-    pub fn print_all(mut self, rows: Vec<Value>) -> anyhow::Result<()> {
-        self.add(rows)?;
-        self.finish(0)
-    }
 }

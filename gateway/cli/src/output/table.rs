@@ -1,34 +1,79 @@
-//! Tables and paragraphs for a terminal.
+//! Lays out tables for a terminal.
 
-use comfy_table::{Attribute, Cell, CellAlignment, Color, ContentArrangement, Table, presets};
-use serde_json::Value;
+use comfy_table::{Attribute, Cell, CellAlignment, Color, ColumnConstraint, ContentArrangement, Table, presets};
 
 use super::cell::UNKNOWN;
 
-const PARAGRAPH_WIDTH: usize = 100;
+/// A column may wrap only if one of its cells has at least this many words.
+const MIN_SENTENCE_WORDS: usize = 5;
 
-#[derive(Clone)]
-pub struct Column {
+/// A column of a table whose rows are of type `T`.
+pub struct Column<T> {
     header: &'static str,
-    /// A JSON pointer into the row. Empty is the whole row.
-    pointer: String,
-    render: fn(&Value) -> String,
-    is_number: bool,
+    render: Box<dyn Fn(&T) -> String>,
+    alignment: CellAlignment,
     is_optional: bool,
 }
 
-impl Column {
-    pub fn text(header: &'static str, pointer: &str, render: fn(&Value) -> String) -> Column {
-        Column { header, pointer: pointer.into(), render, is_number: false, is_optional: false }
+impl<T> Column<T> {
+    /// Makes a left-aligned column.
+    pub fn text(header: &'static str, render: impl Fn(&T) -> String + 'static) -> Column<T> {
+        Column { header, render: Box::new(render), alignment: CellAlignment::Left, is_optional: false }
     }
 
-    pub fn number(header: &'static str, pointer: &str, render: fn(&Value) -> String) -> Column {
-        Column { is_number: true, ..Column::text(header, pointer, render) }
+    /// Makes a right-aligned column.
+    pub fn number(header: &'static str, render: impl Fn(&T) -> String + 'static) -> Column<T> {
+        Column { alignment: CellAlignment::Right, ..Column::text(header, render) }
     }
 
-    /// Left out when every row has it empty, unknown or zero.
-    pub fn optional(self) -> Column {
+    /// Hides the column when all its cells are empty, unknown or zero.
+    pub fn optional(self) -> Column<T> {
         Column { is_optional: true, ..self }
+    }
+}
+
+pub fn table<T>(columns: &[Column<T>], rows: &[T]) -> String {
+    let cells: Vec<_> = rows.iter().map(|row| render_row(columns, row)).collect();
+    lay_out(columns, &cells)
+}
+
+/// Returns the row's cell for each column.
+pub(super) fn render_row<T>(columns: &[Column<T>], row: &T) -> Vec<String> {
+    columns.iter().map(|column| (column.render)(row)).collect()
+}
+
+/// Lays out rows from [`render_row`].
+pub(super) fn lay_out<T>(columns: &[Column<T>], rows: &[Vec<String>]) -> String {
+    let has_content = |index: usize| rows.iter().any(|row| !["", "0", UNKNOWN].contains(&row[index].as_str()));
+    let shown_indexes: Vec<usize> =
+        (0..columns.len()).filter(|&index| !columns[index].is_optional || has_content(index)).collect();
+
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
+    if std::env::var_os("NO_COLOR").is_some() {
+        table.force_no_tty();
+    }
+    let headers = shown_indexes.iter().map(|&index| Cell::new(columns[index].header).add_attribute(Attribute::Bold));
+    table.set_header(headers);
+    for row in rows {
+        table.add_row(shown_indexes.iter().map(|&index| styled_cell(columns[index].header, &row[index])));
+    }
+    for (layout, &index) in table.column_iter_mut().zip(&shown_indexes) {
+        layout.set_padding((0, 2));
+        layout.set_cell_alignment(columns[index].alignment);
+        // Only sentences wrap: a name that is broken over lines cannot be copied.
+        let has_sentence = rows.iter().any(|row| row[index].split(' ').count() >= MIN_SENTENCE_WORDS);
+        if !has_sentence {
+            layout.set_constraint(ColumnConstraint::ContentWidth);
+        }
+    }
+    table.lines().map(|line| format!("{}\n", line.trim_end())).collect()
+}
+
+fn styled_cell(header: &str, text: &str) -> Cell {
+    match state_color(text) {
+        Some(color) if header == "STATE" => Cell::new(text).fg(color),
+        _ => Cell::new(text),
     }
 }
 
@@ -40,59 +85,4 @@ fn state_color(state: &str) -> Option<Color> {
         "failed" => Some(Color::DarkRed),
         _ => None,
     }
-}
-
-pub fn table(columns: &[Column], rows: &[Value]) -> String {
-    let texts = |column: &Column| -> Vec<String> {
-        rows.iter().map(|row| (column.render)(row.pointer(&column.pointer).unwrap_or(&Value::Null))).collect()
-    };
-    let mut shown: Vec<_> = columns.iter().map(|column| (column, texts(column))).collect();
-    shown.retain(|(column, texts)| {
-        !column.is_optional || texts.iter().any(|text| !["", "0", UNKNOWN].contains(&text.as_str()))
-    });
-
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
-    if std::env::var_os("NO_COLOR").is_some() {
-        table.force_no_tty();
-    }
-    table.set_header(shown.iter().map(|(column, _)| Cell::new(column.header).add_attribute(Attribute::Bold)));
-    for row in 0..rows.len() {
-        table.add_row(shown.iter().map(|(column, texts)| {
-            let color = state_color(&texts[row]).filter(|_| column.header == "STATE");
-            color.into_iter().fold(Cell::new(&texts[row]), Cell::fg)
-        }));
-    }
-    for (layout, (column, texts)) in table.column_iter_mut().zip(&shown) {
-        layout.set_padding((0, 2));
-        layout.set_cell_alignment(if column.is_number { CellAlignment::Right } else { CellAlignment::Left });
-        // Only sentences wrap: a name that is broken over lines cannot be copied.
-        if texts.iter().all(|text| text.split(' ').count() < 5) {
-            layout.set_constraint(comfy_table::ColumnConstraint::ContentWidth);
-        }
-    }
-    table.lines().map(|line| format!("{}\n", line.trim_end())).collect()
-}
-
-/// `text` after `lead`, with later lines indented as far. A command in backquotes stays on one line.
-pub fn wrapped(lead: &str, text: &str) -> String {
-    let indent = lead.chars().count();
-    let (mut out, mut column, mut is_quoted) = (lead.to_owned(), indent, false);
-    let words = text.split(|character| {
-        is_quoted ^= character == '`';
-        character == ' ' && !is_quoted
-    });
-    for word in words {
-        let width = word.chars().count();
-        if column > indent && column + width >= PARAGRAPH_WIDTH {
-            out += &format!("\n{:indent$}", "");
-            column = indent;
-        } else if column > indent {
-            out.push(' ');
-            column += 1;
-        }
-        out += word;
-        column += width;
-    }
-    out + "\n"
 }

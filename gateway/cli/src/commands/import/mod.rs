@@ -23,13 +23,15 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use self::routing::Router;
-use crate::arguments::Target;
 use crate::client::Client;
 use crate::data_folder::{DEFAULT, DataFolder};
 use crate::operations::restoring::{Saved, is_export};
 use crate::operations::{SKIPPED, Tally};
+use crate::options::Target;
 use crate::output;
 use crate::output::{Column, Format, Output, Rows, cell, note};
+use crate::queries::list_imports::ImportRow;
+use crate::queries::{ListImports, WithdrawImport, field, list_imports, unsigned, withdraw_import};
 use crate::settings::SettingsFile;
 
 const NAMED_SKIPS: u64 = 1000;
@@ -239,20 +241,16 @@ fn load(
 
 fn manage(client: &mut Client, arguments: &Arguments) -> anyhow::Result<()> {
     if let Some(id) = &arguments.withdraw {
-        let answer =
-            client.query("mutation($id: String!) { withdrawImport(id: $id) { jobs } }", json!({ "id": id }))?;
-        return Ok(output::print(&format!(
-            "withdrew what it said of {}\n",
-            counted(answer["withdrawImport"]["jobs"].as_u64().unwrap_or(0), "job")
-        ))?);
+        let response = client.query::<WithdrawImport>(withdraw_import::Variables { id: id.clone() })?;
+        let jobs = counted(unsigned(response.data.withdraw_import.jobs), "job");
+        return Ok(output::print(&format!("withdrew what it said of {jobs}\n"))?);
     }
-    let answer = client.query("{ imports { id origin firstImported label } }", json!({}))?;
+    let response = client.query::<ListImports>(list_imports::Variables)?;
     let columns = [
-        Column::text("ID", "/id", cell::text),
-        Column::text("ORIGIN", "/origin", cell::text),
-        Column::text("FIRST IMPORTED", "/firstImported", cell::time),
-        Column::text("PATHS", "/label", cell::text),
+        Column::text("ID", |import: &ImportRow| cell::text(&import.id)),
+        Column::text("ORIGIN", |import: &ImportRow| cell::text(&import.origin)),
+        Column::text("FIRST IMPORTED", |import: &ImportRow| cell::time(import.first_imported)),
+        Column::text("PATHS", |import: &ImportRow| cell::text(&import.label)),
     ];
-    Rows::new(arguments.output.format, &columns, "nothing has been imported")
-        .print_all(cell::items(&answer["imports"]).to_vec())
+    Rows::new(arguments.output.format, &columns, "nothing has been imported").print_field(field!(response.imports))
 }

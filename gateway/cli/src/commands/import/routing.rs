@@ -5,10 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use gridscope_schema::batch::Batch;
 use gridscope_schema::document::JobId;
 use gridscope_server::LOCAL_ORIGIN;
-use serde_json::{Value, json};
 
 use crate::client::Client;
-use crate::output::cell;
+use crate::queries::{ListSchedulers, list_schedulers};
 
 /// Names from examples and installers, which many unrelated clusters have.
 const STOCK_NAMES: [&str; 9] =
@@ -26,13 +25,12 @@ impl Router {
     pub fn new(client: &mut Client, origin: Option<&str>) -> anyhow::Result<Router> {
         let mut agents = HashMap::new();
         if origin.is_none() {
-            let answer = client.query("{ freshness { sources { origin scheduler live } } }", json!({}))?;
+            let sources = client.query::<ListSchedulers>(list_schedulers::Variables)?.data.freshness.sources;
             // A repeated import must reach the jobs that it brought before there was an agent.
-            let counts = |source: &&Value| source["live"] == true || source["origin"] == LOCAL_ORIGIN;
-            for source in cell::items(&answer["freshness"]["sources"]).iter().filter(counts) {
-                let [origin, scheduler] = ["origin", "scheduler"].map(|key| source[key].as_str().unwrap_or_default());
+            for source in sources.into_iter().filter(|source| source.live || source.origin == LOCAL_ORIGIN) {
+                let scheduler = source.scheduler;
                 if !scheduler.is_empty() && !STOCK_NAMES.contains(&scheduler.to_lowercase().as_str()) {
-                    agents.entry(scheduler.into()).and_modify(|known| *known = None).or_insert(Some(origin.into()));
+                    agents.entry(scheduler).and_modify(|known| *known = None).or_insert(Some(source.origin));
                 }
             }
         }

@@ -1,184 +1,251 @@
-//! One task in detail.
+//! `gridscope status TASK`: one task in detail.
 
 use gridscope_runtime::format::counted;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::commands::{STATE_COUNTS, state_columns, why, with_keys_inline};
+use super::progress;
+use super::progress::StateTotal;
+use crate::client::Client;
+use crate::commands::grouping::with_key_inline;
+use crate::commands::lookup;
+use crate::commands::state_counts::state_columns;
+use crate::commands::why::causes;
 use crate::output;
-use crate::output::{Column, Format, Rows, cell, table};
+use crate::output::{Column, Format, cell, table, wrapped};
+use crate::queries::task_detail::{
+    Distribution, ExitKey, Range, Resources, SiteGroup, TaskDetailTask as Task, TaskKind,
+};
+use crate::queries::{
+    Advice, Field, JobFilter, Response, State, StateCounts, TaskDetail, TaskSummary, Why, field, task_detail, unsigned,
+};
 
 const BAR_WIDTH: u64 = 40;
 
-pub fn fields() -> String {
-    let used = "cpuEfficiency wallSeconds { median p95 max } memoryBytes { median p95 max }";
-    format!(
-        "{} kind software dataset {} {}
-         resources: summary(retries: all, filter: {{probe: false}}) {{ {used} waitSeconds {{ median p95 max }} cpus {{ min max }}
-            requestedMemoryBytes {{ min max }} requestedWallSeconds {{ min max }} }}
-         bySite: groups(by: [site], retries: all) {{ key {{ site }} attempts: states {{ {STATE_COUNTS} }} {used} }}
-         byExitCode: groups(by: [exitCode, signal], retries: all, filter: {{state: [failed, retrying], probe: false}}) {{
-            key {{ exitCode signal }} attempts: count meaning }}
-         byLastExitCode: groups(by: [exitCode, signal], filter: {{state: [failed, retrying], probe: false}}) {{
-            key {{ exitCode signal }} count }}",
-        super::task_fields(), why::fields(why::SHOWN_JOBS), why::ADVICE
-    )
+pub fn query(client: &mut Client, name: &str, filter: &JobFilter) -> anyhow::Result<Response<Task>> {
+    lookup::find_task(client, name, filter, |client, filter| {
+        let variables =
+            task_detail::Variables { filter, name: name.into(), max_examples: causes::MAX_NAMED_JOBS as i64 };
+        let response = client.query::<TaskDetail>(variables)?;
+        Ok(field!(response.task).non_null().map(Field::cloned))
+    })
 }
 
-pub fn print(answer: &Value, format: Format) -> anyhow::Result<()> {
-    let mut task = why::with_causes_inline(answer.clone());
-    let last = task.as_object_mut().and_then(|task| task.shift_remove("byLastExitCode")).unwrap_or_default();
-    for group in task["byExitCode"].as_array_mut().into_iter().flatten() {
-        let jobs = cell::items(&last).iter().find(|last| last["key"] == group["key"]).map(|last| last["count"].clone());
-        group["jobs"] = jobs.unwrap_or(0.into());
-    }
-    for groups in ["bySite", "byExitCode"] {
-        task[groups] = with_keys_inline(&task[groups]).into();
-    }
+pub fn print(task: Field<Task>, format: Format) -> anyhow::Result<()> {
     match format {
-        Format::Json => Ok(output::print_json(&task)?),
-        Format::Csv => Rows::new(format, &[], "").print_all(vec![task]),
-        Format::Table => {
-            let sections = [
-                heading(&task),
-                verdict(&task),
-                states(&task),
-                sites(&task),
-                failures(&task),
-                resources(&task["resources"]),
-                why::advice(&task),
-                hint(&task),
-            ];
-            Ok(output::print(
-                &sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n"),
-            )?)
-        }
+        Format::Json => output::print_json(&to_json(task))?,
+        Format::Csv => output::print_csv(&[to_json(task)], "")?,
+        Format::Table => output::print(&render(task.data))?,
     }
+    Ok(())
 }
 
-fn heading(task: &Value) -> String {
-    let text = |key: &str| cell::text(&task[key]);
-    let kind = match task["kind"].as_str() {
-        Some("crab") => "CRAB task",
-        Some("wmagent") => "WMAgent request",
-        Some("dag") => "DAG",
-        Some("batch") => "Batch",
-        _ => "Cluster",
+/// Returns the response with less nesting: the members of `why` and of each group's `key` move up one level, and the
+/// two groupings by exit code become one.
+fn to_json(task: Field<Task>) -> Value {
+    let mut members = task.members_without(field!(task.why));
+    members.shift_remove(&field!(task.by_last_exit_code).key());
+    members.extend([field!(task.why.causes).entry(), field!(task.why.incidents).entry()]);
+
+    let by_site = field!(task.by_site);
+    members.insert(by_site.key(), by_site.items().map(|group| with_key_inline(group, field!(group.key))).collect());
+
+    let by_exit_code = field!(task.by_exit_code);
+    let exit_groups = by_exit_code.items().map(|group| {
+        let mut json = with_key_inline(group, field!(group.key));
+        json["jobs"] = jobs_that_ended_with(task.data, &group.data.key).into();
+        json
+    });
+    members.insert(by_exit_code.key(), exit_groups.collect());
+    members.into()
+}
+
+/// Returns the number of jobs whose last attempt failed with this exit code or signal.
+fn jobs_that_ended_with(task: &Task, exit: &ExitKey) -> i64 {
+    task.by_last_exit_code.iter().find(|group| group.key == *exit).map_or(0, |group| group.count)
+}
+
+fn render(task: &Task) -> String {
+    let summary = TaskSummary::from(&task.task_summary);
+    let mut sections = vec![
+        heading(task, &summary),
+        verdict_section(&Why::from(&task.why)),
+        states_section(&summary),
+        sites_section(&task.by_site),
+        failures_section(task),
+        resources_section(&task.resources),
+        task.advice.iter().map(|advice| causes::render_advice(&Advice::from(advice))).collect(),
+        why_hint(&summary),
+    ];
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
+}
+
+fn heading(task: &Task, summary: &TaskSummary) -> String {
+    let kind = match task.kind {
+        TaskKind::Crab => "CRAB task",
+        TaskKind::Wmagent => "WMAgent request",
+        TaskKind::Dag => "DAG",
+        TaskKind::Batch => "Batch",
+        TaskKind::Cluster | TaskKind::Slurm | TaskKind::Other(_) => "Cluster",
     };
-    let mut out = format!("{kind} {}: {}\n", text("task"), cell::state(task));
+    let mut out = format!("{kind} {}: {}\n", cell::text(&summary.task), cell::state(&summary.state, summary.stale));
     out += &format!(
         "{} on {}; submitted {}, last change {}\n",
-        text("user"),
-        text("schedulers"),
-        cell::time(&task["submitted"]),
-        cell::time(&task["updated"])
+        cell::text(&summary.user),
+        cell::text(&summary.schedulers),
+        cell::time(summary.submitted),
+        cell::time(summary.updated)
     );
-    for key in ["software", "dataset"].into_iter().filter(|key| !task[key].is_null()) {
-        out += &format!("{key} {}\n", text(key));
+    if let Some(software) = &task.software {
+        out += &format!("software {}\n", cell::text(software));
     }
-    out.extend(task["note"].as_str().map(|note| output::wrapped("", note)));
-    let count = |pointer: &str| task.pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
+    if let Some(dataset) = &task.dataset {
+        out += &format!("dataset {}\n", cell::text(dataset));
+    }
+    if let Some(note) = &summary.note {
+        out += &wrapped("", note);
+    }
     out + &format!(
         "{}  {}, {}\n",
-        super::bar(task, BAR_WIDTH),
-        counted(count("/size"), "job"),
-        counted(count("/allRetries/total"), "attempt")
+        progress::bar(summary, BAR_WIDTH),
+        counted(unsigned(summary.size), "job"),
+        counted(unsigned(summary.all_retries.total), "attempt")
     )
 }
 
-/// With the largest cause that has one.
-fn verdict(task: &Value) -> String {
-    let largest = cell::items(&task["causes"]).iter().find(|cause| !cause["evidence"].is_null());
-    let largest = largest.map(|it| why::headline(it) + &output::wrapped("  ", &cell::text(&it["evidence"])));
-    why::verdicts(task) + &largest.unwrap_or_default()
+/// Renders who is at fault, and the evidence for the largest cause that has a verdict.
+fn verdict_section(why: &Why) -> String {
+    let mut out = causes::render_verdicts(why);
+    if let Some(largest) = why.causes.iter().find(|cause| cause.evidence.is_some()) {
+        out += &causes::render_headline(largest);
+        out += &wrapped("  ", &cell::text(&largest.evidence));
+    }
+    out
 }
 
-fn states(task: &Value) -> String {
-    let rows: Vec<Value> = super::states(task)
-        .filter(|(_, last, all)| last.as_u64().max(all.as_u64()) > Some(0))
-        .map(|(key, last, all)| json!({ "state": key, "last": last, "all": all }))
-        .collect();
-    let columns = [
-        Column::text("STATE", "/state", cell::text),
-        Column::number("LAST RETRY", "/last", cell::count),
-        Column::number("ALL RETRIES", "/all", cell::count),
-    ];
-    if rows.is_empty() { String::new() } else { table(&columns, &rows) }
-}
-
-fn sites(task: &Value) -> String {
-    let sites = cell::items(&task["bySite"]);
-    if sites.iter().all(|site| site["site"].is_null()) {
+fn states_section(task: &TaskSummary) -> String {
+    let mut rows = progress::state_totals(task);
+    rows.retain(|total| total.jobs > 0 || total.attempts.is_some_and(|attempts| attempts > 0));
+    if rows.is_empty() {
         return String::new();
     }
-    let mut columns = vec![Column::text("SITE (ALL RETRIES)", "/site", cell::site)];
-    columns.extend(state_columns("/attempts"));
+    let columns = [
+        Column::text("STATE", |total: &StateTotal| total.label.into()),
+        Column::number("LAST RETRY", |total: &StateTotal| cell::count(total.jobs)),
+        Column::number("ALL RETRIES", |total: &StateTotal| cell::count(total.attempts)),
+    ];
+    table(&columns, &rows)
+}
+
+fn sites_section(groups: &[SiteGroup]) -> String {
+    if groups.iter().all(|group| group.key.site.is_none()) {
+        return String::new();
+    }
+    let mut columns = vec![Column::text("SITE (ALL RETRIES)", |group: &SiteGroup| cell::site(&group.key.site))];
+    columns.extend(state_columns(|group: &SiteGroup| StateCounts::from(&group.attempts)));
     columns.extend([
-        Column::number("MEDIAN WALL", "/wallSeconds/median", cell::duration),
-        Column::number("MAX MEMORY", "/memoryBytes/max", cell::bytes),
-        Column::number("CPU EFF", "/cpuEfficiency", cell::percent),
+        Column::number("MEDIAN WALL", |group: &SiteGroup| cell::rounded_duration(group.wall_seconds.median)),
+        Column::number("MAX MEMORY", |group: &SiteGroup| cell::bytes(group.memory_bytes.max)),
+        Column::number("CPU EFF", |group: &SiteGroup| cell::percent(group.cpu_efficiency)),
     ]);
-    table(&columns, sites)
+    table(&columns, groups)
 }
 
-fn failures(task: &Value) -> String {
-    let meaning = |row: &Value| match (&row["meaning"], &row["exitCode"]) {
-        (Value::Null, Value::Null) => "no exit code was recorded".into(),
-        (Value::Null, _) => "the workflow rejected the result".into(),
-        (meaning, _) => cell::text(meaning),
-    };
+/// A row of the table of exit codes.
+struct FailureRow {
+    exit: String,
+    jobs: i64,
+    attempts: i64,
+    meaning: String,
+}
+
+fn failures_section(task: &Task) -> String {
+    if task.by_exit_code.is_empty() {
+        return String::new();
+    }
+    let mut rows = Vec::new();
+    for group in &task.by_exit_code {
+        let meaning = match (&group.meaning, group.key.exit_code) {
+            (Some(meaning), _) => cell::text(meaning),
+            (None, Some(_)) => "the workflow rejected the result".into(),
+            (None, None) => "no exit code was recorded".into(),
+        };
+        rows.push(FailureRow {
+            exit: cell::exit(group.key.exit_code, group.key.signal),
+            jobs: jobs_that_ended_with(task, &group.key),
+            attempts: group.attempts,
+            meaning,
+        });
+    }
     let columns = [
-        Column::text("EXIT CODE", "", cell::exit),
-        Column::number("LAST RETRY", "/jobs", cell::count),
-        Column::number("ALL RETRIES", "/attempts", cell::count),
-        Column::text("MEANING", "", meaning),
+        Column::text("EXIT CODE", |row: &FailureRow| row.exit.clone()),
+        Column::number("LAST RETRY", |row: &FailureRow| cell::count(row.jobs)),
+        Column::number("ALL RETRIES", |row: &FailureRow| cell::count(row.attempts)),
+        Column::text("MEANING", |row: &FailureRow| row.meaning.clone()),
     ];
-    let failures = cell::items(&task["byExitCode"]);
-    if failures.is_empty() { String::new() } else { table(&columns, failures) }
+    table(&columns, &rows)
 }
 
-fn resources(summary: &Value) -> String {
-    let range = |statistics: &Value, render: fn(&Value) -> String| match (
-        render(&statistics["min"]),
-        render(&statistics["max"]),
-    ) {
-        (least, most) if least == most => most,
-        (least, most) => format!("{least} to {most}"),
-    };
-    let row = |name: &str, used: &str, requested: &str, render: fn(&Value) -> String| {
-        let [median, p95, max] = ["median", "p95", "max"].map(|statistic| render(&summary[used][statistic]));
-        json!({ "name": name, "requested": range(&summary[requested], render), "median": median, "p95": p95, "max": max })
-    };
+/// A row of the table of resources.
+struct ResourceRow {
+    label: &'static str,
+    requested: Option<Range>,
+    used: Distribution,
+    format_amount: fn(Option<f64>) -> String,
+}
+
+fn resources_section(resources: &Resources) -> String {
     let rows = [
-        row("memory", "memoryBytes", "requestedMemoryBytes", cell::bytes),
-        row("wall time", "wallSeconds", "requestedWallSeconds", cell::duration),
-        row("wait to start", "waitSeconds", "", cell::duration),
+        ResourceRow {
+            label: "memory",
+            requested: Some(resources.requested_memory_bytes.clone()),
+            used: resources.memory_bytes.clone(),
+            format_amount: cell::bytes,
+        },
+        ResourceRow {
+            label: "wall time",
+            requested: Some(resources.requested_wall_seconds.clone()),
+            used: resources.wall_seconds.clone(),
+            format_amount: cell::rounded_duration,
+        },
+        ResourceRow {
+            label: "wait to start",
+            requested: None,
+            used: resources.wait_seconds.clone(),
+            format_amount: cell::rounded_duration,
+        },
     ];
+    let requested =
+        |row: &ResourceRow| cell::or_unknown(row.requested.as_ref(), |range| format_range(range, row.format_amount));
     let columns = [
-        Column::text("PER ATTEMPT", "/name", cell::text),
-        Column::number("REQUESTED", "/requested", cell::text),
-        Column::number("MEDIAN", "/median", cell::text),
-        Column::number("95 %", "/p95", cell::text),
-        Column::number("MAX", "/max", cell::text),
+        Column::text("PER ATTEMPT", |row: &ResourceRow| row.label.into()),
+        Column::number("REQUESTED", requested),
+        Column::number("MEDIAN", |row: &ResourceRow| (row.format_amount)(row.used.median)),
+        Column::number("95 %", |row: &ResourceRow| (row.format_amount)(row.used.p95)),
+        Column::number("MAX", |row: &ResourceRow| (row.format_amount)(row.used.max)),
     ];
-    let efficiency = match &summary["cpuEfficiency"] {
-        Value::Null => "unknown until an attempt has ended".into(),
-        share => {
-            let cores = if summary["cpus"]["max"] == 1.0 { "core" } else { "cores" };
-            format!(
-                "{} of the {} {cores} requested",
-                cell::percent(share),
-                range(&summary["cpus"], |cores| format!("{}", cores.as_f64().unwrap_or(0.0)))
-            )
-        }
-    };
-    format!("{}CPU efficiency: {efficiency}\n", table(&columns, &rows))
+    format!("{}CPU efficiency: {}\n", table(&columns, &rows), describe_cpu_efficiency(resources))
 }
 
-fn hint(task: &Value) -> String {
-    let troubled = ["pending", "held", "failed", "retrying", "evicted", "cancelled"]
-        .iter()
-        .any(|state| task["allRetries"][state] != 0);
-    if troubled || task["state"] == "failed" || task["state"] == "held" {
+fn describe_cpu_efficiency(resources: &Resources) -> String {
+    let Some(efficiency) = resources.cpu_efficiency else { return "unknown until an attempt has ended".into() };
+    let requested = format_range(&resources.cpus, |cores| cores.unwrap_or(0.0).to_string());
+    let noun = if resources.cpus.max == Some(1.0) { "core" } else { "cores" };
+    format!("{} of the {requested} {noun} requested", cell::percent(efficiency))
+}
+
+/// Returns `MIN to MAX`, or one value if both ends look the same.
+fn format_range(range: &Range, format_amount: fn(Option<f64>) -> String) -> String {
+    let min = format_amount(range.min);
+    let max = format_amount(range.max);
+    if min == max { max } else { format!("{min} to {max}") }
+}
+
+/// Points to `gridscope why` if that command has anything to explain.
+fn why_hint(task: &TaskSummary) -> String {
+    let StateCounts { pending, held, failed, retrying, evicted, cancelled, .. } = task.all_retries;
+    let has_trouble = [pending, held, failed, retrying, evicted, cancelled].iter().any(|count| *count != 0);
+    if has_trouble || matches!(task.state, State::Failed | State::Held) {
         "`gridscope why` with the same task explains failures, holds and waits.\n".into()
     } else {
         String::new()

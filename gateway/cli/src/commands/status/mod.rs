@@ -1,22 +1,25 @@
 //! `gridscope status`
 
 mod detail;
+mod progress;
 
 use std::io::IsTerminal;
 use std::time::Duration;
 
 use clap::Args;
-use serde_json::{Value, json};
 
-use super::STATE_COUNTS;
-use crate::arguments::{Source, Times, any_of};
-use crate::client::{Client, Need};
+use super::lookup;
+use crate::client::{Client, Need, PageRequest};
+use crate::options::{JobSource, TimeRange};
+use crate::output;
 use crate::output::{Column, Format, Output, Rows, cell};
-use crate::{output, own_jobs};
+use crate::queries::{ListTasks, TaskSummary, Time, list_tasks};
 
 const BAR_WIDTH: u64 = 12;
-/// Without a gateway each refresh queries the schedd.
-const MIN_SCHEDD_PAUSE_SECONDS: u64 = 30;
+const MIN_WATCH_SECONDS: u64 = 1;
+/// Without a gateway, each refresh of `--watch` queries the scheduler.
+const MIN_SCHEDULER_WATCH_SECONDS: u64 = 30;
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -31,7 +34,7 @@ pub struct Arguments {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    times: Times,
+    time_range: TimeRange,
     /// This account's tasks. By default mine, or if I have none, all that I may see.
     #[arg(long)]
     user: Vec<String>,
@@ -42,146 +45,103 @@ pub struct Arguments {
     #[arg(long)]
     origin: Vec<String>,
     #[command(flatten)]
-    source: Source,
-}
-
-fn task_fields() -> String {
-    format!(
-        "task: name user state size unsubmitted neverRun unrecorded submitted updated stale note origin schedulers taskId: id
-         lastRetry {{ {STATE_COUNTS} }} allRetries {{ {STATE_COUNTS} }}"
-    )
+    source: JobSource,
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    arguments.times.check()?;
-    let Some(seconds) = arguments.watch else { return show(arguments, "").map(drop) };
+    arguments.time_range.check()?;
+    match arguments.watch {
+        Some(seconds) => watch(arguments, seconds),
+        None => show(arguments, "").map(drop),
+    }
+}
+
+/// Shows the status again and again. After the first time, only a failure to print ends the loop.
+fn watch(arguments: &Arguments, seconds: u64) -> anyhow::Result<()> {
     let is_screen = std::io::stdout().is_terminal() && arguments.output.format == Format::Table;
-    let clear = if is_screen { "\x1b[H\x1b[2J" } else { "" };
-    let mut asks_schedd = show(arguments, clear)?;
+    let prefix = if is_screen { CLEAR_SCREEN } else { "" };
+    let mut reads_scheduler = show(arguments, prefix)?;
     loop {
-        std::thread::sleep(Duration::from_secs(seconds.max(if asks_schedd { MIN_SCHEDD_PAUSE_SECONDS } else { 1 })));
-        match show(arguments, clear) {
-            Ok(asked_schedd) => asks_schedd = asked_schedd,
+        let min_seconds = if reads_scheduler { MIN_SCHEDULER_WATCH_SECONDS } else { MIN_WATCH_SECONDS };
+        std::thread::sleep(Duration::from_secs(seconds.max(min_seconds)));
+        match show(arguments, prefix) {
+            Ok(read_scheduler) => reads_scheduler = read_scheduler,
             Err(error) if error.is::<std::io::Error>() => return Err(error),
             Err(error) => output::note(format!("gridscope: {error:#}; trying again")),
         }
     }
 }
 
-/// Prints `before` once the answer is there. Returns whether that came straight from the schedd.
-fn show(arguments: &Arguments, before: &str) -> anyhow::Result<bool> {
-    let mut client = Client::for_reading(&arguments.source, Need::CurrentJobs)?;
-    let mut filter = json!({ "user": any_of(&arguments.user), "origin": any_of(&arguments.origin) });
-    let is_stale = match &arguments.task {
-        Some(name) => {
-            let task = super::why::find_task(&mut client, name, &filter, &detail::fields())?;
-            output::print(before)?;
-            detail::print(&task, arguments.output.format)?;
-            task["stale"] == true
-        }
-        None => {
-            (filter["since"], filter["until"]) = (json!(arguments.times.since), json!(arguments.times.until));
-            list(&mut client, arguments, filter, before)?
-        }
-    };
-    if arguments.task.is_none() {
-        client.note_expiry(arguments.times.since);
+/// Shows the status once, and returns whether it was read directly from the scheduler.
+///
+/// `prefix` is printed only after the response has arrived, so that a cleared screen does not stay empty meanwhile.
+fn show(arguments: &Arguments, prefix: &str) -> anyhow::Result<bool> {
+    let mut client = Client::for_jobs(&arguments.source, Need::CurrentJobs)?;
+    match &arguments.task {
+        Some(name) => show_task(&mut client, arguments, name, prefix)?,
+        None => show_list(&mut client, arguments, prefix)?,
     }
-    client.note_freshness(is_stale);
-    Ok(client.is_own())
+    Ok(client.reads_scheduler())
 }
 
-/// The caller's account, if it has any task.
-pub fn own_account(client: &mut Client) -> anyhow::Result<Option<String>> {
-    const HAS_TASKS: &str = "query($user: String!) { tasks(filter: {user: [$user]}, first: 0) { totalCount } }";
-    let me = client.query("{ me { subject user roles } }", json!({}))?["me"].take();
-    // A certificate's own jobs may be under any account.
-    if cell::text(&me["subject"]).starts_with('/') && me["roles"] == json!(["user"]) {
-        return Ok(None);
-    }
-    let named = me["user"].as_str().map(str::to_owned);
-    let Some(account) = named.or_else(own_jobs::account) else { return Ok(None) };
-    Ok((client.query(HAS_TASKS, json!({ "user": account }))?["tasks"]["totalCount"] != 0).then_some(account))
+fn show_task(client: &mut Client, arguments: &Arguments, name: &str, prefix: &str) -> anyhow::Result<()> {
+    let filter = lookup::user_and_origin_filter(&arguments.user, &arguments.origin);
+    let task = detail::query(client, name, &filter)?;
+    output::print(prefix)?;
+    detail::print(task.as_field(), arguments.output.format)?;
+    client.note_freshness(task.data.task_summary.stale);
+    Ok(())
 }
 
-/// Returns whether any task shown is stale.
-fn list(client: &mut Client, arguments: &Arguments, mut filter: Value, before: &str) -> anyhow::Result<bool> {
-    if arguments.user.is_empty() && !arguments.all_users && !client.is_own() {
-        filter["user"] = json!(own_account(client)?);
+fn show_list(client: &mut Client, arguments: &Arguments, prefix: &str) -> anyhow::Result<()> {
+    let mut filter = lookup::user_and_origin_filter(&arguments.user, &arguments.origin);
+    filter.since = arguments.time_range.since.map(Time::from_seconds);
+    filter.until = arguments.time_range.until.map(Time::from_seconds);
+    if arguments.user.is_empty() && !arguments.all_users && !client.reads_scheduler() {
+        filter.user = lookup::own_account(client)?.map(|account| vec![account]);
     }
-    let query = format!(
-        "query($filter: JobFilter!, $first: Int!, $after: String) {{ page: tasks(filter: $filter, first: $first, after: $after) {{
-            totalCount pageInfo {{ hasNextPage endCursor }} nodes {{ {} }} }} }}",
-        task_fields()
-    );
+
     let mut tasks = Vec::new();
-    let total = client.pages(&query, json!({ "filter": filter }), Some(arguments.limit), |page| {
-        tasks.extend(page);
+    let mut json_rows = Vec::new();
+    let variables = |PageRequest { first, after }| list_tasks::Variables { filter: filter.clone(), first, after };
+    let total = client.for_each_page::<ListTasks>(Some(arguments.limit), variables, |page| {
+        tasks.extend_from_slice(page.data);
+        json_rows.extend_from_slice(page.json_items());
         Ok(())
     })?;
 
-    let mut columns = vec![Column::text("TASK", "/task", cell::text)];
-    let varies = |key: &str| tasks.iter().any(|task| task[key] != tasks[0][key]);
-    columns.extend(
-        (varies("user") || (filter["user"].is_null() && !client.is_own()))
-            .then(|| Column::text("USER", "/user", cell::text)),
-    );
-    columns.extend(varies("origin").then(|| Column::text("ORIGIN", "/origin", cell::text)));
-    columns.extend([
-        Column::text("STATE", "", cell::state),
-        Column::text("PROGRESS", "", |task| bar(task, BAR_WIDTH)),
-        Column::number("JOBS", "/size", cell::count),
-        Column::text("BY STATE", "", by_state),
-        Column::text("UPDATED", "/updated", cell::time),
-    ]);
-    let is_stale = tasks.iter().any(|task| task["stale"] == true);
-    output::print(before)?;
-    let mut rows = Rows::new(
-        arguments.output.format,
-        &columns,
-        "no tasks: nothing has been submitted, or nothing that you may see",
-    );
-    rows.add(tasks)?;
+    let is_for_all_users = filter.user.is_none() && !client.reads_scheduler();
+    let columns = columns(&tasks, is_for_all_users);
+    output::print(prefix)?;
+    let empty_note = "no tasks: nothing has been submitted, or nothing that you may see";
+    let mut rows = Rows::new(arguments.output.format, &columns, empty_note);
+    rows.add(&tasks, &json_rows)?;
     rows.finish(total)?;
-    Ok(is_stale)
+    client.note_expiry(arguments.time_range.since);
+    client.note_freshness(tasks.iter().any(|task| task.stale));
+    Ok(())
 }
 
-/// Each state in words, with its count of last retries and of all. Work that has no job yet has no retries.
-fn states(task: &Value) -> impl Iterator<Item = (&'static str, &Value, &Value)> {
-    let label = |key| match key {
-        "probesCutOff" => "probes cut off",
-        "neverRun" => "never run",
-        "unrecorded" => "not on record",
-        other => other,
-    };
-    let of_attempts =
-        STATE_COUNTS.split(' ').skip(1).map(move |key| (label(key), &task["lastRetry"][key], &task["allRetries"][key]));
-    let of_plan = move |key| (label(key), &task[key], &Value::Null);
-    [of_plan("unsubmitted")].into_iter().chain(of_attempts).chain(["neverRun", "unrecorded"].map(of_plan))
-}
-
-fn by_state(task: &Value) -> String {
-    let present = states(task).filter(|(_, last, _)| **last != 0);
-    present.map(|(state, last, _)| format!("{} {state}", cell::count(last))).collect::<Vec<_>>().join(", ")
-}
-
-/// `#` succeeded, `x` failed or cancelled, `>` running, `!` held, `.` waiting. No state that has a job is left out.
-fn bar(task: &Value, width: u64) -> String {
-    let parts: [(&str, &[&str]); 6] = [
-        ("#", &["/lastRetry/succeeded", "/lastRetry/probesCutOff"]),
-        ("x", &["/lastRetry/failed", "/lastRetry/cancelled", "/neverRun"]),
-        (">", &["/lastRetry/running", "/lastRetry/transferring"]),
-        ("!", &["/lastRetry/held"]),
-        (".", &["/lastRetry/pending", "/lastRetry/retrying", "/lastRetry/evicted", "/unsubmitted"]),
-        ("?", &["/unrecorded", "/lastRetry/unknown"]),
-    ];
-    let counts =
-        parts.map(|(_, pointers)| pointers.iter().filter_map(|pointer| task.pointer(pointer)?.as_u64()).sum::<u64>());
-    let total = counts.iter().sum::<u64>().max(1);
-    let mut widths = counts.map(|count| (count * width / total).max(count.min(1)));
-    let sum: u64 = widths.iter().sum();
-    if let Some(widest) = widths.iter_mut().max().filter(|widest| **widest > 0) {
-        *widest = *widest + width - sum;
+fn columns(tasks: &[TaskSummary], is_for_all_users: bool) -> Vec<Column<TaskSummary>> {
+    let mut columns = vec![Column::text("TASK", |task: &TaskSummary| cell::text(&task.task))];
+    if is_for_all_users || tasks.iter().any(|task| task.user != tasks[0].user) {
+        columns.push(Column::text("USER", |task: &TaskSummary| cell::text(&task.user)));
     }
-    parts.iter().zip(widths).map(|((mark, _), width)| mark.repeat(width as usize)).collect()
+    if tasks.iter().any(|task| task.origin != tasks[0].origin) {
+        columns.push(Column::text("ORIGIN", |task: &TaskSummary| cell::text(&task.origin)));
+    }
+    columns.extend([
+        Column::text("STATE", |task: &TaskSummary| cell::state(&task.state, task.stale)),
+        Column::text("PROGRESS", |task: &TaskSummary| progress::bar(task, BAR_WIDTH)),
+        Column::number("JOBS", |task: &TaskSummary| cell::count(task.size)),
+        Column::text("BY STATE", jobs_by_state),
+        Column::text("UPDATED", |task: &TaskSummary| cell::time(task.updated)),
+    ]);
+    columns
+}
+
+/// Returns text such as `12 running, 3 failed`.
+fn jobs_by_state(task: &TaskSummary) -> String {
+    let present = progress::state_totals(task).into_iter().filter(|total| total.jobs != 0);
+    present.map(|total| format!("{} {}", cell::count(total.jobs), total.label)).collect::<Vec<_>>().join(", ")
 }

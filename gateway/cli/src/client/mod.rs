@@ -1,0 +1,281 @@
+//! The connection to a gateway, which may be remote, on a data folder's socket, or in this process.
+//! Every command queries through GraphQL.
+
+mod freshness;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use graphql_client::GraphQLQuery;
+use gridscope_schema::batch::Delivery;
+use gridscope_server::operations::{Cursor, Operation, Outcome};
+use gridscope_server::{Gateway, Request, Variables, http};
+use gridscope_store::Receipt;
+use gridscope_transport::client::Url;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::runtime::Handle;
+
+use self::freshness::Freshness;
+use crate::data_folder::{DEFAULT, DataFolder, Owner};
+use crate::options::{JobSource, Target};
+use crate::queries::{Field, Paged, Response, unsigned};
+use crate::remote::Remote;
+use crate::{own_jobs, queries, socket};
+
+/// How long to wait for another process to release a data folder, or to answer on the folder's socket.
+const FOLDER_LOCK_TIMEOUT: Duration = Duration::from_secs(30);
+const FOLDER_LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
+const NOT_A_GATEWAY: &str = "the answer is not a gridscope gateway's";
+
+enum Route {
+    /// A data folder. The `Owner` is set once this process has opened the folder itself.
+    Folder(DataFolder, Option<Owner>),
+    Url(Box<Remote>),
+    /// A gateway in memory, with the caller's own jobs from the scheduler.
+    InMemory(Arc<Gateway>),
+}
+
+pub struct Client {
+    route: Route,
+    runtime: Handle,
+    /// The freshness of the last successful response.
+    freshness: Option<Freshness>,
+}
+
+/// The data that a command needs. It decides where the command reads from if the options name no gateway.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// The caller's own jobs as they are now. The scheduler is a better source for these than a stopped gateway's
+    /// store.
+    CurrentJobs,
+    /// The caller's current jobs, and the slots that explain why a job is idle.
+    CurrentJobsAndSlots,
+    /// Whatever a gateway has stored.
+    StoredData,
+}
+
+/// The variables that select one page of a list.
+pub struct PageRequest {
+    pub first: i64,
+    pub after: Option<String>,
+}
+
+/// The members of a GraphQL response beside its `data`.
+#[derive(Deserialize)]
+struct Envelope {
+    #[serde(default)]
+    errors: Vec<graphql_client::Error>,
+    #[serde(default)]
+    extensions: Extensions,
+}
+
+#[derive(Default, Deserialize)]
+struct Extensions {
+    freshness: Option<Freshness>,
+}
+
+impl Client {
+    fn new(route: Route) -> Client {
+        Client { route, runtime: Handle::current(), freshness: None }
+    }
+
+    pub fn of_folder(folder: DataFolder) -> Client {
+        Client::new(Route::Folder(folder, None))
+    }
+
+    fn for_url(url: &str, target: &Target) -> anyhow::Result<Client> {
+        Ok(Client::new(Route::Url(Remote::new(url, target.pin)?.into())))
+    }
+
+    fn for_own_jobs(source: &JobSource, need: Need) -> anyhow::Result<Client> {
+        let with_slots = need != Need::CurrentJobs;
+        Ok(Client::new(Route::InMemory(own_jobs::load_gateway(source, with_slots)?)))
+    }
+
+    /// Returns a client for a command that changes a gateway. Creates the data folder if it does not exist.
+    pub fn for_admin(target: &Target) -> anyhow::Result<Client> {
+        if let (None, Some(url)) = (&target.data, &target.url) {
+            return Client::for_url(url, target);
+        }
+        let running_folder = if target.data.is_none() { DataFolder::running_by_default() } else { None };
+        let folder = match running_folder {
+            Some(folder) => folder,
+            None => DataFolder::or_default(target.data.as_deref(), DEFAULT)?,
+        };
+        folder.create()?;
+        Ok(Client::of_folder(folder))
+    }
+
+    /// Returns a client for a command that reads jobs.
+    ///
+    /// It uses the source that the options name, or else a gateway that the caller has running. Failing both, `need`
+    /// decides between the scheduler and the default data folder.
+    pub fn for_jobs(source: &JobSource, need: Need) -> anyhow::Result<Client> {
+        if source.names_schedd_or_pool() {
+            return Client::for_own_jobs(source, need);
+        }
+        if let Some(path) = &source.target.data {
+            let folder = DataFolder(path.clone());
+            folder.check_has_store()?;
+            return Ok(Client::of_folder(folder));
+        }
+        if let Some(url) = &source.target.url {
+            return Client::for_url(url, &source.target);
+        }
+        if let Some(folder) = DataFolder::running_by_default() {
+            return Ok(Client::of_folder(folder));
+        }
+        if let Ok(folder) = DataFolder::or_default(None, DEFAULT)
+            && folder.has_store().unwrap_or(false)
+            && (need == Need::StoredData || !own_jobs::has_scheduler_tools())
+        {
+            return Ok(Client::of_folder(folder));
+        }
+        if !own_jobs::has_scheduler_tools() {
+            bail!(
+                "there is nothing to ask: no gateway is running, and neither condor_q nor squeue is on PATH. Give --data DIR or \
+                 --url URL, or try `gridscope up --demo`"
+            );
+        }
+        Client::for_own_jobs(source, need)
+    }
+
+    /// Like [`Client::for_jobs`], for a command that has no options to name a schedd.
+    pub fn for_stored_data(target: &Target) -> anyhow::Result<Client> {
+        Client::for_jobs(&JobSource { target: target.clone(), name: None, pool: None }, Need::StoredData)
+    }
+
+    /// Returns whether the client has only the caller's own jobs, read directly from the scheduler.
+    pub fn reads_scheduler(&self) -> bool {
+        matches!(self.route, Route::InMemory(_))
+    }
+
+    /// Returns whether another process served the last request.
+    pub fn has_server(&self) -> bool {
+        matches!(self.route, Route::Url(_) | Route::Folder(_, None))
+    }
+
+    pub fn url(&self) -> Option<&Url> {
+        if let Route::Url(remote) = &self.route { Some(&remote.url) } else { None }
+    }
+
+    /// Runs a query or a mutation. Fails with the gateway's first error, if there is any.
+    pub fn query<Q: GraphQLQuery>(&mut self, variables: Q::Variables) -> anyhow::Result<Response<Q::ResponseData>> {
+        let request = Q::build_query(variables);
+        let query = queries::operation_text(request.query, request.operation_name);
+        let data = self.execute(&query, serde_json::to_value(request.variables)?)?;
+        Response::from_json(data).context(NOT_A_GATEWAY)
+    }
+
+    /// Sends a GraphQL request and returns the response's `data`.
+    fn execute(&mut self, query: &str, variables: Value) -> anyhow::Result<Value> {
+        let body = json!({ "query": query, "variables": variables });
+        let mut response = self.call(
+            "/graphql",
+            || body.to_string().into(),
+            async |gateway| {
+                let request = Request::new(query).variables(Variables::from_json(variables.clone()));
+                // Without a server nobody else is waiting, so a lagging index is first brought up to date.
+                if !gateway.store().view().await?.is_complete {
+                    gateway.refresh().await?;
+                }
+                Ok(serde_json::to_value(gateway.execute(http::local_admin(), None, request).await)?)
+            },
+        )?;
+        let data = response.get_mut("data").map(Value::take).unwrap_or_default();
+        let envelope: Envelope = queries::decode(&response).context(NOT_A_GATEWAY)?;
+        if let Some(error) = envelope.errors.first() {
+            bail!("{}", error.message);
+        }
+        self.freshness = envelope.extensions.freshness;
+        Ok(data)
+    }
+
+    /// Calls `visit` with each page of a list, for at most `limit` nodes in all. Returns the length of the whole list.
+    pub fn for_each_page<Q: Paged>(
+        &mut self,
+        limit: Option<u64>,
+        variables: impl Fn(PageRequest) -> Q::Variables,
+        mut visit: impl FnMut(Field<Vec<Q::Node>>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<u64> {
+        let mut remaining = limit.unwrap_or(u64::MAX);
+        let mut after = None;
+        loop {
+            let first = remaining.min(Q::MAX_PAGE_SIZE) as i64;
+            let response = self.query::<Q>(variables(PageRequest { first, after }))?;
+            let page = Q::page(&response);
+            remaining -= page.nodes.data.len() as u64;
+            visit(page.nodes)?;
+            if remaining == 0 || !page.has_next_page {
+                return Ok(unsigned(page.total_count));
+            }
+            after = page.end_cursor;
+        }
+    }
+
+    pub fn ingest(&mut self, delivery: Delivery) -> anyhow::Result<Receipt> {
+        if let Route::Folder(_, Some(owner)) = &self.route {
+            return Ok(self.runtime.block_on(owner.gateway.ingest(delivery))?);
+        }
+        let receipt = self.call(
+            "/import",
+            || delivery.to_bytes(),
+            async |gateway| Ok(json!(gateway.ingest(delivery.clone()).await?)),
+        )?;
+        Ok(serde_json::from_value(receipt)?)
+    }
+
+    /// Runs one step of an operation on the whole store.
+    pub fn operate(&mut self, operation: &Operation, cursor: Cursor) -> anyhow::Result<Outcome> {
+        let body = || serde_json::to_vec(&(operation, &cursor)).unwrap_or_default();
+        let in_process =
+            async |gateway: &Arc<Gateway>| Ok(json!(gateway.operate(operation.clone(), cursor.clone()).await?));
+        Ok(serde_json::from_value(self.call("/operate", body, in_process)?)?)
+    }
+
+    /// Waits until everything that was ingested is searchable.
+    pub fn refresh(&mut self) -> anyhow::Result<()> {
+        self.call("/refresh", Vec::new, async |gateway| Ok(json!(gateway.refresh().await?)))?;
+        Ok(())
+    }
+
+    /// Posts `body` to a gateway in another process, or runs `in_process` on a gateway in this process.
+    ///
+    /// If no other process holds the data folder, this process opens the folder and keeps it open.
+    fn call(
+        &mut self,
+        path: &str,
+        body: impl Fn() -> Vec<u8>,
+        in_process: impl AsyncFn(&Arc<Gateway>) -> anyhow::Result<Value>,
+    ) -> anyhow::Result<Value> {
+        let _runtime_guard = self.runtime.enter();
+        let started = Instant::now();
+        loop {
+            let (folder, owner) = match &mut self.route {
+                Route::InMemory(gateway) | Route::Folder(_, Some(Owner { gateway, .. })) => {
+                    return self.runtime.block_on(in_process(gateway));
+                }
+                Route::Url(remote) => return self.runtime.block_on(remote.post(body())),
+                Route::Folder(folder, owner) => (folder, owner),
+            };
+            // A failed connection is no error: the other process may be a short command that is just ending.
+            if let Ok(stream) = folder.connect()
+                && let Ok(response) = self.runtime.block_on(socket::post(stream, path, body()))
+            {
+                return response;
+            }
+            *owner = folder.try_own("a command", Default::default())?;
+            if owner.is_none() {
+                anyhow::ensure!(
+                    started.elapsed() < FOLDER_LOCK_TIMEOUT,
+                    "{} is held by {}, which does not answer",
+                    folder.0.display(),
+                    folder.holder()
+                );
+                std::thread::sleep(FOLDER_LOCK_POLL_INTERVAL);
+            }
+        }
+    }
+}
