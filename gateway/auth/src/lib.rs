@@ -4,6 +4,8 @@ pub mod grid;
 pub mod jwt;
 mod renaming;
 mod roles;
+mod sessions;
+mod tokens;
 
 use std::path::PathBuf;
 
@@ -11,11 +13,17 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use gridscope_schema::UnixSeconds;
 use gridscope_store::scope::Scope;
-use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString};
+use serde::Deserialize;
+use serde::Serialize;
+use strum::Display;
+use strum::EnumString;
 
-pub use self::renaming::{rename_author, rename_grant};
-pub use self::roles::{Login, Settings};
+pub use self::renaming::rename_author;
+pub use self::renaming::rename_grant;
+pub use self::roles::Login;
+pub use self::sessions::{Sessions, session_key};
+pub use self::tokens::{Tokens, issued_token_subjects};
+pub use self::roles::Settings;
 
 /// The origin of a gateway's own agent, and the default for imports, tokens and rules.
 pub const LOCAL_ORIGIN: &str = "local";
@@ -176,6 +184,12 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// The identity of whoever can open the data folder, and of the gateway's own background work.
+    pub fn folder_owner() -> Identity {
+        let owner = Identity::with_grant(FOLDER_OWNER.into(), Grant::admin(LOCAL_ORIGIN), "access to the data folder");
+        Identity { basis: Some(Basis::DataFolder), ..owner }
+    }
+
     pub fn with_grant(subject: String, grant: Grant, rule: &str) -> Identity {
         Identity {
             subject,
@@ -368,6 +382,11 @@ pub fn new_token() -> std::io::Result<String> {
     let mut secret = [0; 32];
     getrandom::fill(&mut secret).map_err(|error| std::io::Error::other(error.to_string()))?;
     Ok(format!("gridscope_{}", URL_SAFE_NO_PAD.encode(secret)))
+}
+
+/// Returns a random id of 12 hexadecimal digits.
+pub fn new_id() -> std::io::Result<String> {
+    Ok(token_id(&fingerprint(&new_token()?)).into())
 }
 
 /// A token is too random to guess, so a fast hash will do.

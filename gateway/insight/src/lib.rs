@@ -4,6 +4,7 @@
 
 pub mod binning;
 mod cause;
+pub mod coverage;
 mod diagnosis;
 mod finding;
 pub mod forecast;
@@ -11,6 +12,7 @@ pub mod health;
 pub mod incidents;
 pub mod measured;
 pub mod phases;
+pub mod pledges;
 mod progress;
 pub mod rate;
 mod remedy;
@@ -18,8 +20,10 @@ pub mod rules;
 pub mod sizing;
 pub mod thinning;
 mod time;
+pub mod timeline;
 pub mod verdict;
 mod waiting;
+pub mod waste;
 
 pub use self::cause::{AffectedJob, Cause, Remedy};
 pub use self::diagnosis::Diagnosis;

@@ -1,0 +1,72 @@
+//! Runs the anomaly model on an attempt's series, or on an uploaded file.
+
+use gridscope_anomaly::{Readings, Summary, summarize, table};
+use gridscope_report::anomalies::sections;
+use gridscope_report::description::Section;
+use gridscope_runtime::text;
+use gridscope_schema::attempt::Attempt;
+use gridscope_schema::series::Chunk;
+use serde_json::{Value, json};
+use tokio::task::block_in_place;
+
+use crate::Result;
+use crate::node_metrics::attempt::run_of;
+use crate::query::QueryContext;
+
+/// A larger job is judged by this many evenly spaced nodes.
+const MAX_NODES: usize = 128;
+
+pub struct Anomalies {
+    /// The number of nodes that the model looked at.
+    pub nodes: usize,
+    /// One for each kind of anomaly.
+    pub summaries: Vec<Summary>,
+    /// The same result, as sections of a report.
+    pub sections: Vec<Section>,
+}
+
+/// Returns `None` if the attempt has no samples.
+pub async fn of_attempt(context: &QueryContext, attempt: &Attempt) -> Result<Option<Anomalies>> {
+    if !attempt.is_open && attempt.footprint.is_none() {
+        return Ok(None);
+    }
+    let Some(run) = run_of(context, attempt) else { return Ok(None) };
+    let model = context.anomaly_model()?;
+    let host_count = run.hosts.len();
+    let chosen_count = host_count.min(MAX_NODES);
+    let chosen = Vec::from_iter((0..chosen_count).map(|index| run.hosts[index * host_count / chosen_count].clone()));
+
+    let mut nodes = Vec::new();
+    let diagnose = |host: &str, chunk: Chunk| {
+        if !chunk.tracks.is_empty() {
+            nodes.push(model.diagnose(&Readings::of_chunk(host, &chunk)));
+        }
+        Ok(())
+    };
+    context.with_report_permit(run.each_host(context.series(), &chosen, attempt.is_open, diagnose)).await?;
+    if nodes.is_empty() {
+        return Ok(None);
+    }
+
+    let mut note = model.about.clone();
+    if nodes.len() < host_count {
+        note = format!("Of {} of its {host_count} nodes. {note}", nodes.len());
+    }
+    let summaries = Vec::from(summarize(&nodes));
+    let sections = sections(&summaries, nodes.len(), *run.span.start() as f64, note);
+    Ok(Some(Anomalies { nodes: nodes.len(), summaries, sections }))
+}
+
+/// Diagnoses a CSV file of telemetry, and returns the result as JSON. The file is not stored.
+pub async fn of_upload(context: &QueryContext, bytes: &[u8]) -> Result<Value> {
+    let model = context.anomaly_model()?;
+    let diagnose = || {
+        let table = table::parse(&text::decode(bytes))?;
+        let nodes = Vec::from_iter(table.nodes.iter().map(|node| model.diagnose(node)));
+        let start = table.nodes.iter().filter_map(|node| node.span()).map(|(start, _)| start).fold(f64::MAX, f64::min);
+        let mut result = gridscope_anomaly::to_json(&nodes, &table.notes);
+        result["sections"] = json!(sections(&summarize(&nodes), nodes.len(), start, model.about.clone()));
+        Ok(result)
+    };
+    context.with_report_permit(async { block_in_place(diagnose) }).await
+}

@@ -1,0 +1,61 @@
+//! The gateway's own Prometheus metrics. They name no person, job or site, so they need no credential.
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::metrics::histogram::exponential_buckets;
+use prometheus_client::registry::Registry;
+
+pub struct Metrics {
+    registry: Registry,
+    pub ingested_records: Counter,
+    pub failed_deliveries: Counter,
+    pub failed_queries: Counter,
+    pub refused_credentials: Counter,
+    pub refused_records: Counter,
+    pub dropped_readings: Counter,
+    pub limited_requests: Counter,
+    pub stopped_queries: Counter,
+    pub damaged_records: Gauge,
+    pub query_seconds: Histogram,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::with_prefix("gridscope");
+        let query_seconds = Histogram::new(exponential_buckets(0.001, 4.0, 8));
+        registry.register("query_seconds", "Time taken to answer a GraphQL request", query_seconds.clone());
+        let damaged_records = Gauge::default();
+        registry.register("damaged_records", "Stored values that cannot be read", damaged_records.clone());
+        let mut counter = |name: &str, help: &str| {
+            let counter = Counter::default();
+            registry.register(name, help, counter.clone());
+            counter
+        };
+        Metrics {
+            ingested_records: counter("ingested_records", "Job records made durable, repeats included"),
+            failed_deliveries: counter("failed_deliveries", "Batches that the store did not take"),
+            failed_queries: counter("failed_queries", "GraphQL requests answered with an error"),
+            refused_credentials: counter("refused_credentials", "Requests without a valid credential"),
+            refused_records: counter("refused_records", "Agents' records that were refused one by one"),
+            dropped_readings: counter(
+                "dropped_readings",
+                "Readings of nodes that cannot be right, or are past a limit",
+            ),
+            limited_requests: counter("limited_requests", "Requests beyond their caller's share"),
+            stopped_queries: counter("stopped_queries", "Queries that were stopped at the time-out"),
+            damaged_records,
+            query_seconds,
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+}

@@ -1,0 +1,294 @@
+//! Fetches the control groups behind verdicts and incidents: how other users' jobs did at the same sites and times.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gridscope_insight::verdict::{Controls, SLOT_SECONDS, Tally, Window};
+use gridscope_insight::verdict::{Signature, TaskFailures, Verdicts, Wanted};
+use gridscope_schema::UnixSeconds;
+use gridscope_schema::attempt::State;
+use gridscope_schema::catalogue::Blame;
+use gridscope_schema::attempt::PLAUSIBLE_DATES;
+use gridscope_schema::facts::Role;
+use gridscope_schema::field::{Field, Table};
+use gridscope_store::query::Filter;
+use gridscope_store::{Result, StoreError, group_type};
+use tokio::task::block_in_place;
+
+use super::{AnonymousQueries, largest};
+
+pub(crate) const MAX_SITES: usize = 100;
+/// The limit for the task's own machines, and again for the machines on which other users fail most.
+const MAX_HOSTS: usize = 300;
+const MIN_HOST_FAILURES: u64 = 3;
+const MAX_TASKS: usize = 5000;
+/// Up to this many attempts are fetched in one go, because a second query would cost more than it saves.
+const FEW_ATTEMPTS: u64 = 20_000;
+
+const LONG_LOOK_BACK: i64 = 60 * 86_400;
+const SHORT_LOOK_BACK: i64 = 3 * 86_400;
+/// How many seconds to look back from a site's last failure. The next is tried if the store finds too many groups.
+const LOOK_BACKS: [i64; 3] = [LONG_LOOK_BACK, SHORT_LOOK_BACK, 6 * 3600];
+
+/// The rows that show how a run went: attempts that succeeded or failed, and holds on a machine.
+pub(crate) fn outcomes() -> Filter {
+    let ended =
+        Filter::in_table(Table::Attempts).and(Filter::in_states([State::Succeeded, State::Failed, State::Retrying]));
+    let held = Filter::in_table(Table::Holds).and(Filter::Known(Field::HoldCode)).and(Filter::Known(Field::Host));
+    Filter::All(vec![Filter::Any(vec![ended, held]), Filter::has_role(Role::Probe).negated()])
+}
+
+/// The failures among [`outcomes`].
+pub(crate) fn is_failure() -> Filter {
+    Filter::Any(vec![Filter::in_table(Table::Holds), Filter::in_states([State::Succeeded]).negated()])
+}
+
+enum Outcome {
+    Success,
+    /// A failure that a site or a machine can have caused.
+    Failure(Signature),
+    /// A failure that says nothing about the place.
+    Unrelated,
+}
+
+/// Declares a group type whose key starts with the fields that give a run's [`Outcome`].
+macro_rules! outcome_group {
+    ($name:ident<$life:lifetime> { by { $($keys:tt)* } $($metrics:tt)* }) => {
+        group_type! {
+            struct $name<$life> {
+                by {
+                    state: Option<State> = State,
+                    exit_code: Option<i64> = ExitCode,
+                    signal: Option<i64> = Signal,
+                    blame: Option<Blame> = Blame,
+                    hold_code: Option<i64> = HoldCode,
+                    hold_subcode: Option<i64> = HoldSubcode,
+                    $($keys)*
+                }
+                $($metrics)*
+            }
+        }
+
+        impl $name<'_> {
+            fn outcome(&self) -> Outcome {
+                let signature = match self.hold_code {
+                    Some(code) => Signature::Hold(Some(code), self.hold_subcode),
+                    None if self.state == Some(State::Succeeded) => return Outcome::Success,
+                    None => Signature::Exit(self.exit_code, self.signal),
+                };
+                if signature.may_be_local(self.blame) { Outcome::Failure(signature) } else { Outcome::Unrelated }
+            }
+        }
+    };
+}
+
+outcome_group!(SiteSlot<'a> {
+    by {
+        site: &'a str = Site,
+        user: &'a str = User,
+        task_id: &'a str = TaskId,
+        slot: Option<i64> = Timestamp.Histogram(SLOT_SECONDS),
+    }
+    metrics { first: Option<i64> = Min(Timestamp) }
+});
+
+outcome_group!(HostSlot<'a> {
+    by {
+        site: &'a str = Site,
+        user: &'a str = User,
+        task_id: &'a str = TaskId,
+        host: Option<&'a str> = Host,
+        slot: Option<i64> = Timestamp.Histogram(SLOT_SECONDS),
+    }
+    metrics { first: Option<i64> = Min(Timestamp) }
+});
+
+outcome_group!(TaskAtSite<'a> {
+    by { site: Option<&'a str> = Site, task_id: Option<&'a str> = TaskId }
+});
+
+group_type! {
+    struct HostFailures<'a> {
+        by { host: Option<&'a str> = Host }
+    }
+}
+
+#[derive(Default)]
+struct ControlsBuilder {
+    controls: Controls,
+    failures_by_task: BTreeMap<String, u64>,
+}
+
+impl ControlsBuilder {
+    /// Sets the `failure` of `tally` from `outcome`, and adds it.
+    fn add(&mut self, outcome: Outcome, mut tally: Tally) {
+        match outcome {
+            Outcome::Success => {}
+            Outcome::Failure(signature) => {
+                tally.failure = Some(signature);
+                *self.failures_by_task.entry(tally.task.into()).or_default() += tally.count;
+            }
+            Outcome::Unrelated => return,
+        }
+        self.controls.add(tally);
+    }
+}
+
+impl AnonymousQueries<'_> {
+    /// Counts the outcomes of `rows` by site and time slot, and also by machine for `own_hosts` and the failing machines.
+    ///
+    /// The loops run in `block_in_place`: 2 million groups would stall this Tokio worker.
+    async fn count_outcomes(&self, rows: Filter, own_hosts: &BTreeSet<&str>) -> Result<Controls> {
+        let queries = &self.0;
+        let by_host = queries.aggregate(HostFailures::query(rows.clone().and(is_failure()))).await?;
+        let failing = by_host.iter().filter(|group| group.count >= MIN_HOST_FAILURES);
+        let failing = failing.filter_map(|group| Some((group.host?, group.count)));
+        let hosts = Filter::one_of(Field::Host, own_hosts | &largest(failing, MAX_HOSTS).collect());
+
+        let mut builder = ControlsBuilder::default();
+        let at_sites = queries.aggregate(SiteSlot::query(rows.clone())).await?;
+        block_in_place(|| {
+            for group in at_sites.iter() {
+                let SiteSlot { site, user, task_id: task, first: Some(at), count, .. } = group else { continue };
+                builder.add(group.outcome(), Tally { site, host: None, user, task, at, failure: None, count });
+            }
+            drop(at_sites);
+        });
+        let on_hosts = queries.aggregate(HostSlot::query(rows.and(hosts))).await?;
+        block_in_place(|| {
+            for group in on_hosts.iter() {
+                let HostSlot { site, host, user, task_id: task, first: Some(at), count, .. } = group else { continue };
+                builder.add(group.outcome(), Tally { site, host, user, task, at, failure: None, count });
+            }
+            drop(on_hosts);
+        });
+
+        // A task that fails at every site says nothing about one site, so the failing tasks' totals are needed too.
+        let ControlsBuilder { mut controls, failures_by_task } = builder;
+        let failing_tasks = largest(failures_by_task.iter().map(|(task, count)| (task.as_str(), *count)), MAX_TASKS);
+        let query = TaskAtSite::query(outcomes().and(Filter::one_of(Field::TaskId, failing_tasks)));
+        let totals = queries.aggregate(query).await?;
+        block_in_place(|| {
+            for group in totals.iter() {
+                let TaskAtSite { site: Some(site), task_id: Some(task), count, .. } = group else { continue };
+                match group.outcome() {
+                    Outcome::Success => controls.add_total(task, site, false, count),
+                    Outcome::Failure(_) => controls.add_total(task, site, true, count),
+                    Outcome::Unrelated => {}
+                }
+            }
+        });
+        Ok(controls)
+    }
+}
+
+/// Asks for the controls at some sites, from before the first failure there to after the last.
+pub(crate) struct ControlsRequest<'a> {
+    /// The failures at each site.
+    pub sites: &'a BTreeMap<String, Wanted>,
+    /// How many seconds to add before the first failure and after the last.
+    pub margin: i64,
+    /// The account whose own jobs are left out.
+    pub user: Option<&'a str>,
+}
+
+/// For some sites, the only time slots to fetch.
+type Windows = BTreeMap<String, Window>;
+
+impl ControlsRequest<'_> {
+    /// Returns the sites with the most failures. The other sites get no controls.
+    fn fetched_sites(&self) -> Vec<&str> {
+        largest(self.sites.iter().map(|(site, failures)| (site.as_str(), failures.failures)), MAX_SITES).collect()
+    }
+
+    fn rows(&self, look_back: i64, windows: &Windows) -> Filter {
+        let at_site = |site: &str| {
+            let (from, to) = match windows.get(site) {
+                Some(slots) => (slots.start() * SLOT_SECONDS, (slots.end() + 1) * SLOT_SECONDS - 1),
+                None => {
+                    let Wanted { first, last, .. } = self.sites[site];
+                    let from = last.saturating_sub(look_back).max(first);
+                    (from.saturating_sub(self.margin), last.saturating_add(self.margin))
+                }
+            };
+            Filter::is(Field::Site, site).and(Filter::Between(Field::Timestamp, from, to))
+        };
+        let places = Filter::Any(self.fetched_sites().into_iter().map(at_site).collect());
+        outcomes().and(places).and(Filter::one_of(Field::User, self.user).negated())
+    }
+
+    /// For each site whose failures the controls do not all cover, returns the time from which they do.
+    fn missing_before(&self, look_back: i64) -> BTreeMap<String, UnixSeconds> {
+        let fetched = self.fetched_sites();
+        let mut missing = BTreeMap::new();
+        for (site, failures) in self.sites {
+            let start = if fetched.contains(&site.as_str()) { failures.last.saturating_sub(look_back) } else { i64::MAX };
+            if start > failures.first {
+                missing.insert(site.clone(), start);
+            }
+        }
+        missing
+    }
+
+    /// Fetches the controls, with a shorter look-back each time that there are too many groups.
+    pub(crate) async fn fetch(&self, queries: &AnonymousQueries<'_>, mut windows: Windows) -> Result<Controls> {
+        if self.sites.is_empty() {
+            return Ok(Controls::default());
+        }
+        let hosts = self.fetched_sites().into_iter().flat_map(|site| &self.sites[site].hosts);
+        let hosts = BTreeSet::from_iter(largest(hosts.map(|(host, count)| (host.as_str(), *count)), MAX_HOSTS));
+        let mut refusal = StoreError::too_many_groups();
+        for look_back in LOOK_BACKS {
+            match queries.count_outcomes(self.rows(look_back, &windows), &hosts).await {
+                Ok(mut controls) => {
+                    controls.partial = windows;
+                    controls.missing_before = self.missing_before(look_back);
+                    return Ok(controls);
+                }
+                Err(error @ StoreError::Refused(_)) => refusal = error,
+                Err(error) => return Err(error),
+            }
+            windows.clear();
+        }
+        Err(refusal)
+    }
+
+    /// Classifies a task's failures. If the controls cannot be fetched, the verdicts use only the task's own jobs, and
+    /// say so.
+    pub(crate) async fn classify(&self, queries: &AnonymousQueries<'_>, failures: &TaskFailures) -> Verdicts {
+        self.classify_with_controls(queries, failures).await.unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot fetch other users' jobs for a verdict");
+            let mut controls = Controls::default();
+            controls.missing_before = self.sites.keys().map(|site| (site.clone(), i64::MAX)).collect();
+            block_in_place(|| failures.clone().judge(&controls))
+        })
+    }
+
+    /// On a large grid the hours next to the failures usually decide, so those are fetched first. The windows widen
+    /// only for the sites where they do not.
+    async fn classify_with_controls(&self, queries: &AnonymousQueries<'_>, failures: &TaskFailures) -> Result<Verdicts> {
+        let mut windows = Windows::new();
+        if queries.count(self.rows(LONG_LOOK_BACK, &windows)).await? > FEW_ATTEMPTS {
+            for site in self.fetched_sites() {
+                let Wanted { first, last, .. } = self.sites[site];
+                if PLAUSIBLE_DATES.contains(&first) && PLAUSIBLE_DATES.contains(&last) && last - first < SHORT_LOOK_BACK {
+                    windows.insert(site.to_owned(), self.sites[site].near());
+                }
+            }
+        }
+        let mut retries = 0;
+        loop {
+            let controls = self.fetch(queries, windows.clone()).await?;
+            let verdicts = block_in_place(|| failures.clone().judge(&controls));
+            let needed = block_in_place(|| controls.into_lacking());
+            if needed.is_empty() {
+                return Ok(verdicts);
+            }
+            retries += 1;
+            match retries {
+                1 => windows.extend(needed),
+                2 => windows.retain(|site, _| !needed.contains_key(site)),
+                _ => windows.clear(),
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The state that all requests share: result caches and limits.
+
+use std::hash::Hash;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use gridscope_store::query::{Aggregation, Bucket, UsageBucket, UsageRequest};
+use gridscope_store::scope::Scope;
+use gridscope_store::{SeriesStore, Store};
+use moka::future::Cache;
+use tokio::sync::{Mutex, Semaphore};
+
+use super::budget::QueryLimits;
+use crate::metadata::Metadata;
+use crate::rules::RuleLoader;
+use crate::series::Footprints;
+
+const MAX_CACHED_BUCKETS: u64 = 200_000;
+/// What a cache entry takes beside its buckets, counted in buckets.
+const CACHE_ENTRY_OVERHEAD: usize = 50;
+/// A large job's report takes a core and much memory.
+const REPORT_CONCURRENCY: usize = 3;
+
+/// Results by index generation, scope and request.
+pub(super) type ResultCache<Request, Group> = Cache<(u64, Scope, Request), Arc<Vec<Group>>>;
+
+fn result_cache<Request, Group>() -> ResultCache<Request, Group>
+where
+    Request: Hash + Eq + Send + Sync + 'static,
+    Group: Send + Sync + 'static,
+{
+    let weight = |_: &_, groups: &Arc<Vec<Group>>| {
+        groups.len().saturating_add(CACHE_ENTRY_OVERHEAD).try_into().unwrap_or(u32::MAX)
+    };
+    Cache::builder().weigher(weight).max_capacity(MAX_CACHED_BUCKETS).time_to_idle(Duration::from_secs(120)).build()
+}
+
+pub struct QueryEngine {
+    pub(super) store: Arc<dyn Store>,
+    pub(super) series: Arc<dyn SeriesStore>,
+    pub(super) metadata: Arc<Metadata>,
+    pub(super) footprints: Arc<Footprints>,
+    pub(super) rules: RuleLoader,
+    pub(super) aggregates: ResultCache<Aggregation, Bucket>,
+    pub(super) usage: ResultCache<UsageRequest, UsageBucket>,
+    pub(super) limits: Arc<QueryLimits>,
+    /// A lock for each caller's subject, so that a caller makes one report at a time.
+    report_locks: Cache<String, Arc<Mutex<()>>>,
+    report_permits: Semaphore,
+    pub(super) is_simulated: bool,
+    is_loading: AtomicBool,
+}
+
+impl QueryEngine {
+    pub(crate) fn new(
+        store: Arc<dyn Store>,
+        metadata: Arc<Metadata>,
+        footprints: Arc<Footprints>,
+        rules: RuleLoader,
+        is_simulated: bool,
+    ) -> QueryEngine {
+        QueryEngine {
+            series: store.clone(),
+            store,
+            metadata,
+            footprints,
+            rules,
+            aggregates: result_cache(),
+            usage: result_cache(),
+            limits: QueryLimits::new(),
+            report_locks: Cache::builder().time_to_idle(Duration::from_secs(600)).build(),
+            report_permits: Semaphore::new(REPORT_CONCURRENCY),
+            is_simulated,
+            is_loading: false.into(),
+        }
+    }
+
+    /// Marks results as incomplete while the demo's history is being loaded.
+    pub fn set_loading(&self, is_loading: bool) {
+        self.is_loading.store(is_loading, Relaxed);
+    }
+
+    pub(super) fn is_loading(&self) -> bool {
+        self.is_loading.load(Relaxed)
+    }
+
+    /// Runs a request once it has one of the caller's permits and one of the gateway's. The time-out includes the wait.
+    pub async fn run_limited<T>(
+        &self,
+        caller_permits: &Semaphore,
+        timeout: Duration,
+        request: impl Future<Output = T>,
+    ) -> gridscope_store::Result<T> {
+        self.limits.run(caller_permits, timeout, request).await
+    }
+
+    pub(super) async fn with_report_permit<T>(&self, subject: &str, work: impl Future<Output = T>) -> T {
+        let lock = self.report_locks.get_with_by_ref(subject, async { Arc::default() }).await;
+        let _callers_only_report = lock.lock().await;
+        let _permit = self.report_permits.acquire().await;
+        work.await
+    }
+}

@@ -1,0 +1,16 @@
+//! The only way from a request to the jobs in the store.
+//!
+//! A [`QueryContext`] adds the caller's scope to every query, and caches results under that scope. The one exception is
+//! [`AnonymousQueries`], which can count everyone's jobs and cannot return a name.
+
+pub mod anonymous;
+mod budget;
+mod context;
+mod engine;
+mod pilots;
+mod scoped;
+
+pub use self::anonymous::AnonymousQueries;
+pub use self::context::QueryContext;
+pub use self::engine::QueryEngine;
+pub use self::scoped::{CallerScope, PilotUsage, ScopedQueries};

@@ -1,0 +1,151 @@
+//! What a site's admins set for it: links, benchmark scores, pledges and thresholds.
+
+use std::collections::BTreeMap;
+
+use gridscope_report::thresholds::Threshold;
+use gridscope_runtime::clock::Rfc3339;
+use gridscope_store::records::{Record, Records};
+use gridscope_store::renames::Renames;
+use gridscope_store::{RecordStore, RecordTable, Result, StoreError};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::query::QueryContext;
+
+const MAX_LINKS: usize = 12;
+const MAX_PLEDGES: usize = 100;
+const MAX_THRESHOLDS: usize = 200;
+
+/// One of a site's own pages.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Link {
+    pub label: String,
+    pub url: String,
+}
+
+/// A site's benchmark score and pledge, which hold until the next one.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pledge {
+    pub since: Rfc3339,
+    pub hs23_per_core: f64,
+    pub pledged_hs23: Option<f64>,
+}
+
+/// Stored under the site's name. Empty settings are stored too, so that a restore does not bring back earlier ones.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SiteSettings {
+    pub links: Vec<Link>,
+    /// Oldest first.
+    pub pledges: Vec<Pledge>,
+    pub thresholds: Vec<Threshold>,
+}
+
+impl Record for SiteSettings {
+    const TABLE: RecordTable = RecordTable::Sites;
+}
+
+/// The parts of a site's settings to replace. A part that is `None` stays as it is.
+#[derive(Default)]
+pub struct SiteUpdate {
+    pub links: Option<Vec<Link>>,
+    pub pledges: Option<Vec<Pledge>>,
+    pub thresholds: Option<Vec<Threshold>>,
+}
+
+impl Link {
+    fn check(&self) -> std::result::Result<(), String> {
+        let Link { label, url } = self;
+        let is_web = url.starts_with("https://") || url.starts_with("http://");
+        if !(1..=60).contains(&label.trim().chars().count()) || url.len() > 2000 || !is_web || Url::parse(url).is_err() {
+            return Err(format!("the link {label:?} needs a label of up to 60 characters, and an http(s) address"));
+        }
+        Ok(())
+    }
+}
+
+impl Pledge {
+    fn is_valid(&self) -> bool {
+        self.hs23_per_core > 0.0 && self.hs23_per_core <= 1000.0 && self.pledged_hs23.is_none_or(|power| power > 0.0)
+    }
+}
+
+impl SiteSettings {
+    fn is_empty(&self) -> bool {
+        self.links.is_empty() && self.pledges.is_empty() && self.thresholds.is_empty()
+    }
+
+    fn check(&self) -> std::result::Result<(), String> {
+        let SiteSettings { links, pledges, thresholds } = self;
+        if links.len() > MAX_LINKS || pledges.len() > MAX_PLEDGES || thresholds.len() > MAX_THRESHOLDS {
+            return Err(format!(
+                "a site has at most {MAX_LINKS} links and {MAX_PLEDGES} pledges, and {MAX_THRESHOLDS} thresholds"
+            ));
+        }
+        thresholds.iter().try_for_each(Threshold::check)?;
+        links.iter().try_for_each(Link::check)?;
+        if !pledges.iter().all(Pledge::is_valid) {
+            return Err("a core's score is above 0 and at most 1000, and a pledge is above 0".into());
+        }
+        if !pledges.is_sorted_by(|a, b| a.since < b.since) {
+            return Err("two pledges begin at the same time".into());
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn check_name(site: &str) -> std::result::Result<(), String> {
+    if (1..=200).contains(&site.len()) { Ok(()) } else { Err("a site's name has 1 to 200 characters".into()) }
+}
+
+/// Returns a site's settings. A site without valid settings has the defaults.
+pub(crate) async fn of_site(store: &dyn RecordStore, site: &str) -> Result<SiteSettings> {
+    let (stored, _) = Records::new(store).load(site).await?;
+    Ok(stored.valid().unwrap_or_default())
+}
+
+/// Returns the sites that have any setting.
+pub(crate) async fn all(store: &dyn RecordStore) -> Result<BTreeMap<String, SiteSettings>> {
+    let sites = Records::<SiteSettings>::new(store).list().await?;
+    Ok(sites.into_iter().filter(|(_, settings)| !settings.is_empty()).collect())
+}
+
+/// Changes a site's settings. For its admins.
+pub async fn update(context: &QueryContext, site: &str, update: SiteUpdate) -> crate::Result<()> {
+    context.require_site_admin(Some(site))?;
+    check_name(site)?;
+    let apply = |stored: Option<SiteSettings>| {
+        let stored = stored.unwrap_or_default();
+        let mut settings = SiteSettings {
+            links: update.links.clone().unwrap_or(stored.links),
+            pledges: update.pledges.clone().unwrap_or(stored.pledges),
+            thresholds: update.thresholds.clone().unwrap_or(stored.thresholds),
+        };
+        settings.pledges.sort_by_key(|pledge| pledge.since);
+        settings.check().map_err(StoreError::Refused)?;
+        Ok(Some(settings))
+    };
+    Records::new(context.records()).update(site, apply).await?;
+    tracing::info!(site, by = context.identity.subject, "changed a site's description");
+    Ok(())
+}
+
+/// Moves settings to their sites' current names. A site that another is merged into keeps each part that it has.
+pub(crate) async fn rename(store: &dyn RecordStore, renames: &Renames) -> Result<()> {
+    fn keep_or<T: Clone>(kept: Vec<T>, other: &[T]) -> Vec<T> {
+        if kept.is_empty() { other.to_vec() } else { kept }
+    }
+    let records = Records::new(store);
+    for (old_name, old) in all(store).await?.into_iter().filter(|(site, _)| renames.is_former(site)) {
+        let merge = |kept: Option<SiteSettings>| {
+            let kept = kept.unwrap_or_default();
+            Ok(Some(SiteSettings {
+                links: keep_or(kept.links, &old.links),
+                pledges: keep_or(kept.pledges, &old.pledges),
+                thresholds: keep_or(kept.thresholds, &old.thresholds),
+            }))
+        };
+        records.update(renames.current(&old_name), merge).await?;
+        records.put(&old_name, &SiteSettings::default()).await?;
+    }
+    Ok(())
+}
