@@ -1,4 +1,4 @@
-//! An ad as unparsed text with a case-blind index of its names.
+//! An ad as unparsed text with a case-insensitive index of its attribute names.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -17,11 +17,12 @@ pub enum Syntax {
     Json,
 }
 
-/// The ad would pass [`limits::AD_BYTES`] or [`limits::AD_ATTRIBUTES`].
+/// The ad would exceed [`limits::AD_BYTES`] or [`limits::AD_ATTRIBUTES`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the ad is over the limit of {} MiB or {} attributes", limits::AD_BYTES >> 20, limits::AD_ATTRIBUTES)]
 pub struct TooLarge;
 
+/// The start and end of one attribute's name and value in the text of an ad.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
     name: (u32, u32),
@@ -44,9 +45,10 @@ impl Entry {
 pub struct Ad {
     syntax: Syntax,
     pub(crate) text: Vec<u8>,
-    /// In the order written, repeats included.
+    /// The attributes in the order written, repeats included.
     pub(crate) entries: Vec<Entry>,
-    /// Open addressing over a power of two: an entry's position plus one, or zero.
+    /// A hash table with open addressing, whose size is a power of two. A slot holds an entry's position plus one, or
+    /// zero if the slot is empty.
     slots: Vec<u16>,
     repeats: usize,
     parsed: Mutex<HashMap<usize, Arc<Expr>>>,
@@ -68,7 +70,7 @@ impl Clone for Ad {
     }
 }
 
-/// Hashes eight bytes at a time. Setting bit 5 of each folds the case of letters.
+/// Hashes eight bytes at a time. Setting bit 5 of each byte makes the hash ignore the case of letters.
 #[inline]
 fn hash(name: &[u8]) -> usize {
     let mix = |state: u64, word: u64| {
@@ -89,12 +91,12 @@ fn hash(name: &[u8]) -> usize {
 }
 
 impl Ad {
-    /// An empty ad whose values will be written in `syntax`.
+    /// Returns an empty ad whose values will be written in `syntax`.
     pub fn new(syntax: Syntax) -> Self {
         Ad { syntax, ..Ad::default() }
     }
 
-    /// The first ad of `text`, in any syntax.
+    /// Parses the first ad of `text`, in any syntax.
     pub fn parse(text: &[u8]) -> Result<Ad, Damage> {
         let mut ad = Ad::default();
         match Reader::new(text).read(&mut ad) {
@@ -155,14 +157,14 @@ impl Ad {
         self.slots[slot] = position as u16 + 1;
     }
 
-    /// The slot that holds `name`, or the empty one where it belongs.
+    /// Returns the slot that holds `name`, or else the empty slot where `name` belongs.
     #[inline]
     fn slot(&self, name: &[u8]) -> usize {
         let mask = self.slots.len() - 1;
         let mut slot = hash(name) & mask;
         while let Some(position) = usize::from(self.slots[slot]).checked_sub(1) {
-            let held = self.slice(self.entries[position].name);
-            if held.len() == name.len() && (held == name || held.eq_ignore_ascii_case(name)) {
+            let slot_name = self.slice(self.entries[position].name);
+            if slot_name.len() == name.len() && (slot_name == name || slot_name.eq_ignore_ascii_case(name)) {
                 break;
             }
             slot = (slot + 1) & mask;
@@ -203,17 +205,17 @@ impl Ad {
         self.position(name.as_bytes()).is_some()
     }
 
-    /// An attribute's value as it was written.
+    /// Returns an attribute's value as it was written.
     pub fn text(&self, name: &str) -> Option<&[u8]> {
         Some(self.text_at(self.position(name.as_bytes())?))
     }
 
-    /// An attribute's value, parsed but not evaluated.
+    /// Returns an attribute's value, parsed but not evaluated.
     pub fn expr(&self, name: &str) -> Option<Result<Arc<Expr>, ParseError>> {
         Some(self.expr_at(self.position(name.as_bytes())?))
     }
 
-    /// Each attribute's name and unparsed value.
+    /// Returns each attribute's name and unparsed value.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         self.written()
             .enumerate()
@@ -223,12 +225,12 @@ impl Ad {
             .map(|(_, attribute)| attribute)
     }
 
-    /// Like [`Ad::iter`], with the attributes that a later one of the same name replaced.
+    /// Returns the same as [`Ad::iter`], and also the attributes that a later attribute of the same name replaced.
     pub fn written(&self) -> impl ExactSizeIterator<Item = (&[u8], &[u8])> {
         self.entries.iter().map(|entry| (self.slice(entry.name), self.slice(entry.value)))
     }
 
-    /// How many attributes replaced an earlier one of the same name.
+    /// Returns the number of attributes that replaced an earlier attribute of the same name.
     pub fn repeats(&self) -> usize {
         self.repeats
     }

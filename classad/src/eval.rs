@@ -1,4 +1,4 @@
-//! Evaluation: scopes, cycles and the budget.
+//! Evaluates expressions: resolves names in their scopes, detects cycles, and enforces the limits.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ impl<'a> Context<'a> {
         Context { my, target: None, now: None, hidden: None }
     }
 
-    /// Makes `target` the ad behind `TARGET`, and behind names that `MY` lacks.
+    /// Makes `target` the ad that `TARGET` refers to, and in which names that `MY` lacks are looked up.
     pub fn with_target(self, target: &'a Ad) -> Self {
         Context { target: Some(target), ..self }
     }
@@ -40,7 +40,7 @@ impl<'a> Context<'a> {
         Context { now: Some(now), ..self }
     }
 
-    /// Makes the attributes whose names `hidden` accepts undefined to every expression, so that none can copy them.
+    /// Makes the attributes whose names `hidden` accepts undefined, so that no expression can copy them.
     pub fn hiding(self, hidden: fn(&[u8]) -> bool) -> Self {
         Context { hidden: Some(hidden), ..self }
     }
@@ -49,11 +49,12 @@ impl<'a> Context<'a> {
         Evaluator::new(*self).evaluate(expr, &Scope::MY)
     }
 
-    /// The value of one of `MY`'s attributes. A plain value is returned even if hidden: the caller named it.
+    /// Returns the value of one of `MY`'s attributes. A literal value is returned even if the attribute is hidden,
+    /// because the caller asked for the attribute by name.
     #[inline]
     pub fn attribute(&self, name: &str) -> Result<Value, EvalError> {
         let Some(position) = self.my.position(name.as_bytes()) else { return Ok(Value::Undefined) };
-        match plain_value(self.my.text_at(position), self.my.syntax()) {
+        match literal_value(self.my.text_at(position), self.my.syntax()) {
             Some(value) => Ok(value),
             None => match self.my.expr_at(position).as_deref() {
                 Ok(Expr::Str(text)) => Ok(Value::string(&text[..])),
@@ -64,7 +65,7 @@ impl<'a> Context<'a> {
 }
 
 /// Reads the numbers, booleans and simple strings that most attributes hold, without building a tree.
-fn plain_value(text: &[u8], syntax: Syntax) -> Option<Value> {
+fn literal_value(text: &[u8], syntax: Syntax) -> Option<Value> {
     let digits = |text: &[u8]| {
         let fits = (1..=18).contains(&text.len()) && text.iter().all(u8::is_ascii_digit);
         fits.then(|| text.iter().fold(0, |n, digit| n * 10 + i64::from(digit - b'0')))
@@ -91,7 +92,7 @@ pub(crate) struct Evaluator<'a> {
     steps: usize,
     bytes: usize,
     depth: usize,
-    /// The addresses of the attribute values being evaluated: meeting one again is a cycle.
+    /// The addresses of the attribute values being evaluated. Reaching any of them again means a cycle.
     active: Vec<*const Expr>,
 }
 
@@ -104,7 +105,7 @@ impl<'a> Evaluator<'a> {
         self.context.now.unwrap_or_else(|| jiff::Timestamp::now().as_second())
     }
 
-    /// A number from zero up to one.
+    /// Returns a random number in `0.0..1.0`.
     pub fn random(&self) -> f64 {
         let seeded = |now: i64| fastrand::Rng::with_seed(now as u64 ^ self.steps as u64).f64();
         self.context.now.map_or_else(fastrand::f64, seeded)
@@ -191,7 +192,7 @@ impl<'a> Evaluator<'a> {
         self.context.hidden.is_some_and(|hidden| hidden(name))
     }
 
-    /// The unevaluated value of an attribute of the outermost ad.
+    /// Returns the unevaluated value of an attribute of the outermost ad.
     pub fn root_expr(&mut self, name: &str, in_target: bool) -> Result<Option<Arc<Expr>>, EvalError> {
         let Some(ad) = self.root(in_target).filter(|_| !self.is_hidden(name.as_bytes())) else { return Ok(None) };
         ad.expr(name).transpose().map_err(|source| EvalError::Syntax { attribute: name.into(), source })
@@ -199,7 +200,7 @@ impl<'a> Evaluator<'a> {
 
     fn root_attribute(&mut self, name: &str, in_target: bool) -> Result<Option<Value>, EvalError> {
         let Some((ad, text)) = self.root(in_target).and_then(|ad| Some((ad, ad.text(name)?))) else { return Ok(None) };
-        if let Some(value) = plain_value(text, ad.syntax()) {
+        if let Some(value) = literal_value(text, ad.syntax()) {
             return Ok((!self.is_hidden(name.as_bytes())).then_some(value));
         }
         let Some(expr) = self.root_expr(name, in_target)? else { return Ok(None) };
@@ -216,7 +217,7 @@ impl<'a> Evaluator<'a> {
         value
     }
 
-    /// Looks in the innermost ad first, then outwards.
+    /// Looks up `name` in the innermost ad first, and then in the enclosing ads.
     fn lookup(&mut self, name: &str, mut scope: &Scope) -> Result<Option<Value>, EvalError> {
         while let Some(nested) = &scope.nested {
             self.spend_steps(nested.record.0.len() / 16)?;
@@ -268,7 +269,7 @@ impl<'a> Evaluator<'a> {
         self.member(&base, name)
     }
 
-    /// Selecting from a list selects from each of its elements.
+    /// Evaluates `base.name`. If `base` is a list, `name` is selected from each element.
     fn member(&mut self, base: &Value, name: &str) -> Evaluated {
         self.spend_steps(1)?;
         Ok(match base {
@@ -300,7 +301,7 @@ impl<'a> Evaluator<'a> {
     }
 }
 
-/// The scope behind `MY`, `TARGET` and their relatives.
+/// Returns the scope that `name` refers to, if `name` is `MY`, `TARGET` or a similar keyword.
 pub(crate) fn named_scope(name: &str, scope: &Scope) -> Option<Scope> {
     let is = |word: &str| name.eq_ignore_ascii_case(word);
     if is("target") || is("other") {

@@ -21,13 +21,13 @@ pub enum Expr {
     /// `base[index]`
     Index(Box<Expr>, Box<Expr>),
     Unary(UnaryOp, Box<Expr>),
-    /// Operators of one precedence, applied left to right. Flat, so that a thousand `||` need no recursion.
+    /// Operators of one precedence, applied left to right. The chain is flat, so a thousand `||` need no recursion.
     Chain(Box<Expr>, Vec<(BinaryOp, Expr)>),
     /// `value ?: fallback`
     Default(Box<Expr>, Box<Expr>),
     /// `condition ? then : otherwise`
     Conditional(Box<[Expr; 3]>),
-    /// Kept so that an expression prints as it was written.
+    /// Parentheses, which are kept so that an expression prints as it was written.
     Parens(Box<Expr>),
     Call(Box<str>, Vec<Expr>),
     List(Arc<[Expr]>),
@@ -35,19 +35,19 @@ pub enum Expr {
 }
 
 impl Expr {
-    /// How many levels are nested in it. Binary operators add none, as their precedence limits them.
+    /// Returns the depth of nesting. Binary operators add no depth, as the number of precedences limits their nesting.
     pub(crate) fn height(&self) -> usize {
-        fn highest<'a>(parts: impl IntoIterator<Item = &'a Expr>) -> usize {
+        fn max_height<'a>(parts: impl IntoIterator<Item = &'a Expr>) -> usize {
             parts.into_iter().map(Expr::height).max().unwrap_or(0)
         }
         match self {
-            Expr::Chain(first, rest) => first.height().max(highest(rest.iter().map(|(_, operand)| operand))),
+            Expr::Chain(first, rest) => first.height().max(max_height(rest.iter().map(|(_, operand)| operand))),
             Expr::Select(inner, _) | Expr::Unary(_, inner) | Expr::Parens(inner) => 1 + inner.height(),
             Expr::Index(left, right) | Expr::Default(left, right) => 1 + left.height().max(right.height()),
-            Expr::Conditional(parts) => 1 + highest(&parts[..]),
-            Expr::Call(_, arguments) => 1 + highest(arguments),
-            Expr::List(items) => 1 + highest(&items[..]),
-            Expr::Record(record) => 1 + highest(record.0.iter().map(|(_, value)| value)),
+            Expr::Conditional(parts) => 1 + max_height(&parts[..]),
+            Expr::Call(_, arguments) => 1 + max_height(arguments),
+            Expr::List(items) => 1 + max_height(&items[..]),
+            Expr::Record(record) => 1 + max_height(record.0.iter().map(|(_, value)| value)),
             _ => 0,
         }
     }
@@ -58,7 +58,7 @@ impl Expr {
 pub struct Record(pub Vec<(Box<str>, Expr)>);
 
 impl Record {
-    /// The last attribute of this name, in any case.
+    /// Returns the last attribute with this name, ignoring case.
     pub fn get(&self, name: &str) -> Option<&Expr> {
         self.0.iter().rev().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
@@ -98,7 +98,7 @@ pub enum BinaryOp {
 }
 
 impl BinaryOp {
-    /// Higher binds tighter.
+    /// Returns the operator's precedence. A higher precedence binds tighter.
     pub(crate) fn precedence(self) -> u8 {
         use BinaryOp::*;
         match self {
@@ -142,7 +142,7 @@ impl BinaryOp {
 }
 
 impl Expr {
-    /// The expression inside any parentheses.
+    /// Returns the expression inside any parentheses.
     pub fn without_parens(&self) -> &Expr {
         let mut expr = self;
         while let Expr::Parens(inner) = expr {
@@ -151,7 +151,7 @@ impl Expr {
         expr
     }
 
-    /// The operands of the outermost `&&`s, or the expression itself.
+    /// Returns the operands of the outermost `&&`s, or the expression itself.
     pub fn conjuncts(&self) -> Vec<&Expr> {
         match self.without_parens() {
             Expr::Chain(first, rest) if rest.iter().all(|(op, _)| *op == BinaryOp::And) => {

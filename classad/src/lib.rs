@@ -1,7 +1,7 @@
 //! HTCondor's ClassAd language.
 //!
-//! A [`Reader`] streams [`Ad`]s in the old, new, JSON, JSON Lines or XML syntax. An ad keeps its values as the bytes
-//! they were written in, and parses one only when a [`Context`] evaluates it.
+//! A [`Reader`] streams [`Ad`]s in the old, new, JSON, JSON Lines or XML syntax. An ad keeps each value as the bytes
+//! it was written in, and parses the value only when a [`Context`] evaluates it.
 //!
 //! ```
 //! use classad::{Ad, Context, Expr};
@@ -33,18 +33,18 @@ pub use parser::ParseError;
 pub use reader::{Damage, Next, Reader};
 pub use value::{List, Nested, Value};
 
-/// What one ad or one evaluation may cost.
+/// The limits on the size of one ad and on the cost of one evaluation.
 pub mod limits {
-    /// Bytes in one ad.
+    /// The most bytes in one ad.
     pub const AD_BYTES: usize = 8 << 20;
-    /// Attributes in one ad, repeats included.
+    /// The most attributes in one ad, repeats included.
     pub const AD_ATTRIBUTES: usize = 20_000;
-    /// Levels of nesting in one expression. A run of operators, such as `a || b || c`, is one level.
+    /// The most levels of nesting in one expression. A chain of operators, such as `a || b || c`, is one level.
     pub const NESTING: usize = 200;
-    /// Levels of nesting during evaluation, through all the attributes referred to.
+    /// The most levels of nesting during evaluation, through all the attributes referred to.
     pub const EVAL_DEPTH: usize = 600;
-    /// Operations in one evaluation.
+    /// The most operations in one evaluation.
     pub const EVAL_STEPS: usize = 200_000;
-    /// Bytes of strings and lists that one evaluation may read or build.
+    /// The most bytes of strings and lists that one evaluation may read or build.
     pub const EVAL_BYTES: usize = 16 << 20;
 }

@@ -18,7 +18,7 @@ pub(crate) fn unary(op: UnaryOp, operand: Value) -> Value {
     }
 }
 
-/// The result of `&&` or `||` where the left operand alone decides it.
+/// Returns the result of `&&` or `||`, if the left operand alone decides the result.
 pub(crate) fn short_circuit(op: BinaryOp, left: &Value) -> Option<Value> {
     match (op, left.as_bool()) {
         (BinaryOp::And, Some(false)) => Some(Bool(false)),
@@ -54,7 +54,7 @@ fn logical(op: BinaryOp, left: &Value, right: &Value) -> Value {
     }
 }
 
-/// `=?=`: same type and same value. Lists and ads cannot be compared.
+/// Evaluates `=?=`, which requires the same type and the same value. Lists and ads cannot be compared.
 fn identical(left: &Value, right: &Value) -> Option<bool> {
     Some(match (left, right) {
         (Undefined, Undefined) | (Error, Error) => true,
@@ -63,7 +63,7 @@ fn identical(left: &Value, right: &Value) -> Option<bool> {
         (Real(a), Real(b)) | (RelTime(a), RelTime(b)) => a == b,
         (Str(a), Str(b)) => a == b,
         (AbsTime(a, a_offset), AbsTime(b, b_offset)) => (a, a_offset) == (b, b_offset),
-        // To HTCondor, a list that a function built is of another type than one written out.
+        // To HTCondor, a list that a function built has a different type from a list literal.
         (Value::List(a), Value::List(b)) if a.source.is_some() != b.source.is_some() => false,
         (Value::List(_), Value::List(_)) | (Value::Ad(_), Value::Ad(_)) => return None,
         _ => false,
@@ -75,7 +75,7 @@ enum Numbers {
     Reals(f64, f64),
 }
 
-/// Both operands as one numeric type. Booleans count as 0 and 1.
+/// Converts both operands to one numeric type. Booleans count as 0 and 1.
 fn numbers(left: &Value, right: &Value) -> Option<Numbers> {
     let int = |value: &Value| match *value {
         Bool(b) => Some(i64::from(b)),

@@ -16,20 +16,20 @@ use crate::{BinaryOp, Expr, Record, Syntax, UnaryOp, json, limits};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{problem} at character {}", offset + 1)]
 pub struct ParseError {
-    /// Bytes from the start of the text.
+    /// The position of the problem, in bytes from the start of the text.
     pub offset: usize,
     pub problem: &'static str,
 }
 
-/// A parse error while it is still relative to the end of the input.
-pub(crate) struct Stop {
+/// A parse error whose position is still counted from the end of the input.
+pub(crate) struct RawError {
     remaining: usize,
     problem: &'static str,
 }
 
-impl nom::error::ParseError<&[u8]> for Stop {
+impl nom::error::ParseError<&[u8]> for RawError {
     fn from_error_kind(input: &[u8], _: ErrorKind) -> Self {
-        Stop { remaining: input.len(), problem: "expected a value" }
+        RawError { remaining: input.len(), problem: "expected a value" }
     }
 
     fn append(_: &[u8], _: ErrorKind, other: Self) -> Self {
@@ -37,10 +37,10 @@ impl nom::error::ParseError<&[u8]> for Stop {
     }
 }
 
-pub(crate) type Parsed<'a, T> = IResult<&'a [u8], T, Stop>;
+pub(crate) type Parsed<'a, T> = IResult<&'a [u8], T, RawError>;
 
 pub(crate) fn stop<'a, T>(input: &'a [u8], problem: &'static str) -> Parsed<'a, T> {
-    Err(nom::Err::Failure(Stop { remaining: input.len(), problem }))
+    Err(nom::Err::Failure(RawError { remaining: input.len(), problem }))
 }
 
 pub(crate) const TOO_DEEP: &str = "nested more than 200 levels deep";
@@ -52,11 +52,11 @@ impl Expr {
             Syntax::Json => json::value(text, 0),
             Syntax::Old | Syntax::New => Grammar { old_strings: syntax == Syntax::Old, depth: 0 }.expression(text),
         };
-        let Stop { remaining, problem } = match parsed {
+        let RawError { remaining, problem } = match parsed {
             Ok((rest, expr)) if blank(rest).is_empty() => return Ok(expr),
-            Ok((rest, _)) => Stop { remaining: blank(rest).len(), problem: "expected an operator" },
+            Ok((rest, _)) => RawError { remaining: blank(rest).len(), problem: "expected an operator" },
             Err(nom::Err::Error(stop) | nom::Err::Failure(stop)) => stop,
-            Err(nom::Err::Incomplete(_)) => Stop { remaining: 0, problem: "expected a value" },
+            Err(nom::Err::Incomplete(_)) => RawError { remaining: 0, problem: "expected a value" },
         };
         Err(ParseError { offset: text.len() - remaining, problem })
     }
@@ -86,7 +86,7 @@ pub(crate) fn blank(mut input: &[u8]) -> &[u8] {
     }
 }
 
-/// What follows `symbol`, if it is the next token.
+/// Returns the input after `symbol`, if `symbol` is the next token.
 pub(crate) fn after(input: &[u8], symbol: u8) -> Option<&[u8]> {
     blank(input).strip_prefix(&[symbol])
 }
@@ -103,7 +103,7 @@ fn word(input: &[u8]) -> Parsed<'_, &[u8]> {
     recognize((satisfy(|c| c.is_ascii_alphabetic() || c == '_'), take_while(is_name_byte))).parse(input)
 }
 
-/// An attribute name, bare or in single quotes.
+/// Parses an attribute name, bare or in single quotes.
 pub(crate) fn name(input: &[u8]) -> Parsed<'_, Box<str>> {
     let input = blank(input);
     if let [b'\'', rest @ ..] = input {
@@ -126,7 +126,7 @@ pub(crate) fn number(input: &[u8]) -> Parsed<'_, Expr> {
     } else {
         text.parse().ok().map(Expr::Int)
     };
-    // Older versions took a size such as `2G`, and their files still hold some.
+    // Older HTCondor versions accepted a size such as `2G`, and their files still contain such sizes.
     if let Ok((after_unit, [unit])) = word(rest)
         && let Some(power) = b"BKMGT".iter().position(|known| known.eq_ignore_ascii_case(unit))
     {
@@ -135,7 +135,7 @@ pub(crate) fn number(input: &[u8]) -> Parsed<'_, Expr> {
     parsed.map_or_else(|| stop(input, "the number does not fit in 64 bits"), |expr| Ok((rest, expr)))
 }
 
-/// The only escape is `\"`, and not even that as the last two characters of the value.
+/// Parses a string in the old syntax. The only escape is `\"`, which is no escape at the very end of the value.
 fn old_string(mut input: &[u8]) -> Parsed<'_, Vec<u8>> {
     let mut bytes = Vec::new();
     while let Some(quote) = memchr::memchr(b'"', input) {
@@ -155,7 +155,7 @@ fn old_string(mut input: &[u8]) -> Parsed<'_, Vec<u8>> {
     stop(&[], "the string has no closing quote")
 }
 
-/// C's escapes, with up to three octal digits for any byte.
+/// Parses a string in the new syntax, which has C's escapes, with up to three octal digits for any byte.
 fn new_string(mut input: &[u8], quote: u8) -> Parsed<'_, Vec<u8>> {
     let mut bytes = Vec::new();
     while let Some(special) = memchr::memchr2(quote, b'\\', input) {
@@ -206,9 +206,9 @@ struct Grammar {
 }
 
 impl Grammar {
-    fn deeper(self, input: &[u8]) -> Result<Self, nom::Err<Stop>> {
+    fn deeper(self, input: &[u8]) -> Result<Self, nom::Err<RawError>> {
         if self.depth >= limits::NESTING {
-            return Err(nom::Err::Failure(Stop { remaining: input.len(), problem: TOO_DEEP }));
+            return Err(nom::Err::Failure(RawError { remaining: input.len(), problem: TOO_DEEP }));
         }
         Ok(Grammar { depth: self.depth + 1, ..self })
     }
@@ -219,7 +219,7 @@ impl Grammar {
         let Some(input) = after(input, b'?') else { return Ok((input, condition)) };
         if let Some(input) = after(input, b':') {
             let (input, fallback) = inner.expression(input)?;
-            // Printed as `?:`, it binds tighter than it did here.
+            // This operator is printed as `?:`, which binds tighter than the `? :` that was parsed here.
             let condition = Expr::Parens(condition.into());
             let is_loose = matches!(fallback, Expr::Chain(..) | Expr::Conditional(_) | Expr::Default(..));
             let fallback = if is_loose { Expr::Parens(fallback.into()) } else { fallback };
@@ -231,7 +231,7 @@ impl Grammar {
         Ok((input, Expr::Conditional(Box::new([condition, then, otherwise]))))
     }
 
-    /// Operators that bind tighter than `floor`.
+    /// Parses a chain of the binary operators whose precedence is above `floor`.
     fn binary(self, input: &[u8], floor: u8) -> Parsed<'_, Expr> {
         let (mut input, mut left) = self.unary(input)?;
         let mut chained = None;
@@ -279,7 +279,7 @@ impl Grammar {
                     let (rest, fallback) = self.deeper(rest)?.unary(rest)?;
                     (rest, Expr::Default(base.into(), fallback.into()))
                 }
-                // A suffix puts all that came before it one level deeper.
+                // A suffix nests the whole preceding expression one level deeper.
                 _ if self.depth > start && start + base.height() > limits::NESTING => return stop(input, TOO_DEEP),
                 _ => return Ok((input, base)),
             };
@@ -310,7 +310,7 @@ impl Grammar {
         }
     }
 
-    /// A keyword, a call or an attribute.
+    /// Parses a keyword, a function call or an attribute reference.
     fn named(self, input: &[u8]) -> Parsed<'_, Expr> {
         let (input, text) = word(input)?;
         if let Some(literal) = keyword(text) {

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use crate::parser::{ESCAPES, is_name_byte, keyword};
 use crate::{BinaryOp, Expr, Record, Syntax, UnaryOp, Value};
 
-/// Appends to `out`, and gives up once that holds `limit` bytes: shared lists can print far larger than they are.
+/// Appends text to `out`, and stops once `out` holds `limit` bytes. The limit is needed because lists that share
+/// their elements can print far larger than they are in memory.
 struct Printer<'a> {
     out: &'a mut Vec<u8>,
     old: bool,
@@ -64,7 +65,7 @@ impl Printer<'_> {
         }
     }
 
-    /// C's `%.16G` in the old syntax and `%.15E` in the new.
+    /// Prints a real as C's `%.16G` in the old syntax and `%.15E` in the new.
     fn real(&mut self, x: f64) {
         if !x.is_finite() {
             return self.put(match x {
@@ -183,14 +184,14 @@ impl Printer<'_> {
     }
 }
 
-/// ISO 8601, but for HTCondor's `-00:00`.
+/// Formats a date as ISO 8601, except that a zero offset is `-00:00`, as in HTCondor.
 pub(crate) fn date(seconds: i64, offset: i32) -> String {
     let local = Timestamp::from_second(seconds.saturating_add(offset.into())).unwrap_or(Timestamp::MAX);
     let (sign, minutes) = (if offset > 0 { '+' } else { '-' }, offset.unsigned_abs() / 60);
     format!("{}{sign}{:02}:{:02}", local.strftime("%Y-%m-%dT%H:%M:%S"), minutes / 60, minutes % 60)
 }
 
-/// `days+hh:mm:ss.fff`, without leading parts that are zero.
+/// Formats a duration as `days+hh:mm:ss.fff`, without leading parts that are zero.
 pub(crate) fn span(seconds: f64) -> String {
     let whole = seconds.abs() as u64;
     let fraction = format!("{:.6}", seconds.abs().fract());
@@ -206,7 +207,7 @@ pub(crate) fn span(seconds: f64) -> String {
 }
 
 impl Expr {
-    /// The expression as text in the old syntax, or else in the new.
+    /// Returns the expression as text: in the old syntax for [`Syntax::Old`], and otherwise in the new syntax.
     pub fn to_text(&self, syntax: Syntax) -> Vec<u8> {
         let mut out = Vec::new();
         Printer { out: &mut out, old: syntax == Syntax::Old, limit: usize::MAX }.expr(self);

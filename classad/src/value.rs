@@ -16,7 +16,7 @@ pub enum Value {
     Str(Arc<[u8]>),
     /// Unix seconds, and the seconds east of UTC to show them in.
     AbsTime(i64, i32),
-    /// Seconds.
+    /// A duration in seconds.
     RelTime(f64),
     List(Arc<List>),
     Ad(Arc<Nested>),
@@ -26,7 +26,7 @@ pub enum Value {
 #[derive(Debug)]
 pub struct List {
     pub items: Vec<Value>,
-    /// A list written out in an ad prints as it was written.
+    /// The expressions of a list literal, kept so that the list prints as it was written.
     pub(crate) source: Option<Arc<[Expr]>>,
 }
 
@@ -62,7 +62,7 @@ impl Value {
         Value::List(Arc::new(List { items: items.into_iter().collect(), source: None }))
     }
 
-    /// The value as a condition: a boolean, or a number that is true unless zero.
+    /// Returns the value as a condition: a boolean, or a number that is true unless zero.
     pub fn as_bool(&self) -> Option<bool> {
         match *self {
             Value::Bool(b) => Some(b),
@@ -77,7 +77,7 @@ impl Value {
         self.as_bool() == Some(true)
     }
 
-    /// An integer or a real.
+    /// Returns the value of an integer or a real.
     pub fn as_number(&self) -> Option<f64> {
         match *self {
             Value::Int(n) => Some(n as f64),

@@ -2,7 +2,7 @@ use std::io::Read;
 
 use classad::{Ad, Context, Next, Reader};
 
-/// The value of `name` in each ad, and `line N` for each damaged one.
+/// Returns the value of `name` in each ad, and `line N` for each damaged ad.
 fn values(source: impl Read, name: &str) -> Vec<String> {
     let (mut reader, mut ad, mut found) = (Reader::new(source), Ad::default(), Vec::new());
     loop {

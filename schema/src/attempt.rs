@@ -1,61 +1,31 @@
-//! What is derived from a job's facts, and what every answer is made of.
+//! Attempts, which are derived from a job's facts. Every query about jobs is computed from attempts.
+
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use strum::{EnumString, IntoStaticStr, VariantArray};
 
 use crate::facts::{Accounts, Cause, Description, Footprint, Plan, Resources, Share, TaskKind};
-use crate::{UnixSeconds, catalogue, hostlist, series};
+pub use crate::state::State;
+use crate::{UnixSeconds, hostlist, series};
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    EnumString,
-    IntoStaticStr,
-    VariantArray,
-)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-pub enum State {
-    #[default]
-    Pending,
-    Running,
-    Held,
-    Transferring,
-    Succeeded,
-    Failed,
-    Cancelled,
-    Evicted,
-    /// Failed, with a retry due. Once that retry exists, the attempt is `Failed`.
-    Retrying,
-    /// It has ended, and there is no record of how.
-    Unknown,
-}
+/// The dates that a scheduler record can have: from 1990 up to 2100.
+pub const PLAUSIBLE_DATES: Range<UnixSeconds> = 631_152_000..4_102_444_800;
+/// Two years.
+pub const LONGEST_PLAUSIBLE_RUN: i64 = 2 * 365 * 86_400;
+/// The number of failed launches that shows a problem. One or two launches can be lost to a restart of the scheduler.
+const MIN_REPEATED_LAUNCH_FAILURES: u32 = 3;
 
-impl State {
-    /// Whether the time of an attempt in this state has produced nothing.
-    pub fn is_wasted(self) -> bool {
-        matches!(self, State::Failed | State::Retrying | State::Cancelled | State::Evicted | State::Held)
-    }
-
-    /// Whether a job in this state may still change.
-    pub fn is_active(self) -> bool {
-        !matches!(self, State::Succeeded | State::Failed | State::Cancelled | State::Unknown)
-    }
-}
-
-/// A stretch of time on a machine.
+/// A period that a job spent on a machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Span {
     pub start: UnixSeconds,
     pub seconds: i64,
+}
+
+impl Span {
+    pub(crate) fn end(self) -> UnixSeconds {
+        self.start.saturating_add(self.seconds)
+    }
 }
 
 /// One try at a job.
@@ -67,30 +37,30 @@ pub struct Attempt {
     pub scheduler: String,
     pub scheduler_id: String,
     pub description: Description,
-    /// From 0. It also counts retries that were never seen.
+    /// The number of the attempt, from 0. Retries that were never seen are counted too.
     pub retry: u32,
     pub is_last: bool,
     pub state: State,
-    /// 0 where it is unknown.
+    /// The time of submission, or 0 if unknown.
     pub submitted: UnixSeconds,
-    /// When it began to wait: the submission, or the end of the attempt before.
+    /// When the attempt began to wait: at the submission, or at the end of the previous attempt.
     pub queued: Option<UnixSeconds>,
-    /// Where a workflow manager submitted the job again for this attempt, the end of the one before.
+    /// The end of the previous attempt, if a workflow manager resubmitted the job for this attempt.
     pub previous_end: Option<UnixSeconds>,
     pub started: Option<UnixSeconds>,
     pub ended: Option<UnixSeconds>,
-    /// The latest time at which anything is known to have happened to it.
+    /// The time of the attempt's latest known change.
     pub updated: UnixSeconds,
     pub site: Option<String>,
     pub host: Option<String>,
     pub request: Resources,
-    /// Still on its machine, so its wall time grows with its scheduler's clock.
+    /// Whether the attempt is still on its machine. Its wall time then grows with its scheduler's watermark.
     pub is_open: bool,
-    /// The run that executed, once it has ended. The start may be an estimate.
+    /// The run that executed the program, once that run has ended. The start may be an estimate.
     pub run: Option<Span>,
-    /// Earlier stays on a machine in which the program never started.
+    /// The earlier runs in which the program never started, added up.
     pub false_starts: Option<Span>,
-    /// While its program has yet to start: how many launches have come to nothing.
+    /// The number of launches that have failed, while the program has yet to start.
     pub failed_launches: u32,
     pub is_suspended: bool,
     pub cpu_millis: Option<i64>,
@@ -99,61 +69,64 @@ pub struct Attempt {
     pub exit_code: Option<i64>,
     pub signal: Option<i64>,
     /// Why the scheduler ended the run.
+    #[serde(rename = "stop")]
     pub stop: Option<Cause>,
-    /// Why the job was removed or, while it is pending, why it was last not placed.
+    /// Why the job was removed or, while it is pending, why the scheduler last failed to place it.
     pub reason: Option<String>,
+    /// The earliest time at which the scheduler will start the job.
     pub not_before: Option<UnixSeconds>,
     pub holds: Vec<Hold>,
-    /// On the last attempt, the holds of all the others.
+    /// The holds of all the job's earlier attempts. Only the last attempt has this list.
     pub earlier_holds: Vec<Hold>,
+    /// The work that the job is to submit, if the job is a manager.
     pub plan: Option<Plan>,
-    /// Only the scheduler's counters show that it happened, and its times are a share of their totals.
+    /// Whether only the scheduler's counters show the attempt. Its times are then a share of the counters' totals.
     pub is_estimated: bool,
-    /// One of its dates or its length cannot be right, so it counts in no usage.
+    /// Whether a date, the length or the size of the attempt cannot be right. The attempt then counts in no usage.
     pub is_implausible: bool,
-    /// Its CPU time is more than its machines could have delivered, and counts in no total.
+    /// Whether the CPU time is more than the machines could have delivered. The CPU time then counts in no total.
     pub has_impossible_cpu_time: bool,
-    /// The first seconds of `run`, whose work a checkpoint saved for a later attempt. They are never waste.
+    /// The first seconds of `run`, whose work a checkpoint saved for a later attempt. They never count as wasted.
     pub checkpointed_seconds: Option<i64>,
-    /// Some of its machines or steps were not measured, so its CPU time and memory are lower bounds.
+    /// Whether some machines or steps were not measured. CPU time and memory are then lower bounds.
     pub is_partly_measured: bool,
-    /// `memory_bytes` may include the page cache, so it is an upper bound.
+    /// Whether `memory_bytes` may include the page cache, which makes it an upper bound.
     pub memory_may_include_cache: bool,
-    /// The true exit code may be 128 more than `exit_code`.
+    /// Whether the true exit code may be 128 more than `exit_code`.
     pub exit_code_is_ambiguous: bool,
-    /// Slurm's word for why it waits, or for how it ended.
+    /// Slurm's reason for a pending job, or Slurm's state for an ended job.
     pub keyword: Option<String>,
+    #[serde(rename = "shares")]
     pub shares: Vec<Share>,
+    #[serde(rename = "accounts")]
     pub accounts: Accounts,
     pub footprint: Option<Footprint>,
-    /// Where that is not `job_id`.
+    /// The id of the job's document, if that id is not `job_id`.
     pub document_id: Option<String>,
-    /// The GPUs that the job asked for, where its slot had more. `request.gpus` is then what it was given.
-    pub asked_gpus: Option<u32>,
-    /// It ended while its scheduler could not hear from it. Its wall time is what was observed, so a lower bound.
+    /// The GPUs that the job requested, if its slot had more. `request.gpus` is then the slot's number.
+    #[serde(rename = "asked_gpus")]
+    pub requested_gpus: Option<u32>,
+    /// Whether the attempt ended while out of contact with its scheduler. The wall time is then a lower bound.
     pub ended_unobserved: bool,
-    /// It ran on its scheduler's own machines, and so in no pilot.
+    /// Whether the attempt ran on its scheduler's own machines, and therefore in no pilot.
     #[serde(default)]
     pub is_on_own_machines: bool,
 }
 
+/// A hold of a job, current or past.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
     pub cause: Cause,
     pub since: Option<UnixSeconds>,
     pub until: Option<UnixSeconds>,
-    /// `since`, or else the nearest time that is known.
+    /// The start of the hold if that is known, or else the nearest known time.
+    #[serde(rename = "around")]
     pub around: UnixSeconds,
     pub is_active: bool,
-    /// Its attempt's.
+    /// The site of the hold's attempt.
     pub site: Option<String>,
     pub host: Option<String>,
 }
-
-/// No scheduler record is older than 1990, and none is yet from 2100.
-pub const PLAUSIBLE_DATES: std::ops::Range<UnixSeconds> = 631_152_000..4_102_444_800;
-/// Two years.
-pub const LONGEST_PLAUSIBLE_RUN: i64 = 2 * 365 * 86_400;
 
 impl Attempt {
     pub fn task_id(&self) -> &str {
@@ -164,7 +137,7 @@ impl Attempt {
         self.document_id.as_ref().unwrap_or(&self.job_id)
     }
 
-    /// Whether its outcome is unknown, as when it left the queue unseen.
+    /// Whether the outcome is unknown, as when the job left the queue unseen.
     pub fn is_lost(&self) -> bool {
         self.state == State::Unknown
     }
@@ -173,79 +146,104 @@ impl Attempt {
         self.description.task_kind == TaskKind::Slurm
     }
 
-    /// What Slurm's word for it means.
-    pub fn slurm_entry(&self) -> Option<&'static catalogue::Entry> {
-        self.keyword.as_deref().map(catalogue::slurm)
-    }
-
-    /// Its machines, by their short names.
-    pub fn hosts(&self) -> Vec<String> {
-        let names = self.host.as_deref().and_then(|list| hostlist::expand(list).ok()).unwrap_or_default();
-        names.iter().map(|name| hostlist::short_name(name)).collect()
-    }
-
-    /// How its nodes name it.
-    pub fn tag(&self) -> String {
-        match self.is_slurm() {
-            true => series::tag::slurm(self.description.raw_id.as_ref().unwrap_or(&self.scheduler_id)),
-            false => series::tag::htcondor(&self.scheduler, &self.scheduler_id),
-        }
-    }
-
-    /// By its nodes' readings, or else by the scheduler's accounting.
-    pub fn energy_joules(&self) -> Option<i64> {
-        let measured =
-            self.footprint.as_ref().and_then(|it| Some((it.energy_joules?, it.energy_from == ["node_power"])));
-        match measured {
-            Some((joules, true)) => Some(joules),
-            partial => self.accounts.energy_joules.or(partial.map(|(joules, _)| joules)),
-        }
-    }
-
     pub fn is_cms(&self) -> bool {
         matches!(self.description.task_kind, TaskKind::Crab | TaskKind::WmAgent)
     }
 
-    /// Its time on machines, once it has left them.
-    pub fn wall_seconds(&self) -> Option<i64> {
-        let spans = [self.run, self.false_starts].into_iter().flatten();
-        spans.map(|span| span.seconds).reduce(i64::saturating_add).filter(|_| !self.is_open)
+    /// Returns the short names of the attempt's machines.
+    pub fn hosts(&self) -> Vec<String> {
+        let Some(list) = &self.host else { return Vec::new() };
+        let names = hostlist::expand(list).unwrap_or_default();
+        names.iter().map(|name| hostlist::short_name(name)).collect()
     }
 
-    /// Like [`Attempt::wall_seconds`], with an open attempt counted up to `as_of`.
+    /// Returns the [`series::job_tag`] by which nodes name the job.
+    pub fn tag(&self) -> String {
+        if self.is_slurm() {
+            series::tag::slurm(self.description.raw_id.as_ref().unwrap_or(&self.scheduler_id))
+        } else {
+            series::tag::htcondor(&self.scheduler, &self.scheduler_id)
+        }
+    }
+
+    /// Returns the energy that the attempt used. Samples of whole nodes' power are preferred, then the scheduler's
+    /// accounting, then samples of the power of some parts.
+    pub fn energy_joules(&self) -> Option<i64> {
+        let Some(footprint) = &self.footprint else { return self.accounts.energy_joules };
+        if footprint.energy_from == ["node_power"] {
+            footprint.energy_joules.or(self.accounts.energy_joules)
+        } else {
+            self.accounts.energy_joules.or(footprint.energy_joules)
+        }
+    }
+
+    /// Returns the time spent on machines, false starts included. `None` while the attempt is open.
+    pub fn wall_seconds(&self) -> Option<i64> {
+        if self.is_open {
+            return None;
+        }
+        let spans = [self.run, self.false_starts].into_iter().flatten();
+        spans.map(|span| span.seconds).reduce(i64::saturating_add)
+    }
+
+    /// Returns the time spent on machines, false starts included. An open attempt counts up to `as_of`.
     pub fn wall_seconds_at(&self, as_of: Option<UnixSeconds>) -> Option<i64> {
         if !self.is_open {
             return self.wall_seconds();
         }
-        let running = as_of?.saturating_sub(self.started?).max(0);
-        Some(running.saturating_add(self.false_starts.map_or(0, |span| span.seconds)))
+        let running_seconds = as_of?.saturating_sub(self.started?).max(0);
+        let false_start_seconds = self.false_starts.map_or(0, |span| span.seconds);
+        Some(running_seconds.saturating_add(false_start_seconds))
     }
 
-    /// The CPU time and the claimed core time of an ended attempt that has both. Efficiency is the ratio of their sums.
+    /// Returns the CPU time and the claimed core time of an ended attempt, if both are known and reliable. The CPU
+    /// efficiency of a group of attempts is the ratio of the two sums.
     pub fn rated_millis(&self) -> Option<(i64, i64)> {
-        let claimed = self.wall_seconds()?.saturating_mul(self.request.cpus?.into()).saturating_mul(1000);
-        Some((self.cpu_millis?, claimed))
-            .filter(|_| claimed > 0 && !self.has_impossible_cpu_time && !self.ended_unobserved)
+        if self.has_impossible_cpu_time || self.ended_unobserved {
+            return None;
+        }
+        let cpu_millis = self.cpu_millis?;
+        let claimed_millis = self.core_seconds()?.saturating_mul(1000);
+        (claimed_millis > 0).then_some((cpu_millis, claimed_millis))
     }
 
-    /// 1 is every claimed core fully used. A job that used more than it claimed shows more.
+    /// Returns the wall time of an ended attempt, times its cores.
+    pub(crate) fn core_seconds(&self) -> Option<i64> {
+        Some(self.wall_seconds()?.saturating_mul(self.request.cpus?.into()))
+    }
+
+    /// Returns the used share of the claimed core time. The share is above 1 if the job used more than it claimed.
     pub fn cpu_efficiency(&self) -> Option<f64> {
-        self.rated_millis().map(|(used, claimed)| used as f64 / claimed as f64)
+        let (cpu_millis, claimed_millis) = self.rated_millis()?;
+        Some(cpu_millis as f64 / claimed_millis as f64)
     }
 
-    /// A launch or two can be lost to a restart of the scheduler.
+    /// Whether the job is still queued, and several of its launches have failed before the program started.
     pub fn keeps_failing_to_start(&self) -> bool {
-        self.failed_launches >= 3 && matches!(self.state, State::Pending | State::Running)
+        self.failed_launches >= MIN_REPEATED_LAUNCH_FAILURES && matches!(self.state, State::Pending | State::Running)
     }
 
-    /// When it started, or was given up. `None` while it waits, or if it is not known when it began to.
+    /// Returns the time at which the attempt started or was given up. `None` while the attempt waits, or if the start
+    /// of the wait is unknown.
     pub fn wait_end(&self) -> Option<UnixSeconds> {
-        let waits = self.is_last && matches!(self.state, State::Pending | State::Held);
-        let start = self.started.or(self.run.map(|run| run.start));
-        Some(start.or((!waits).then(|| self.ended.unwrap_or(self.updated)))?.max(self.queued?))
+        let queued = self.queued?;
+        let is_waiting = self.is_last && matches!(self.state, State::Pending | State::Held);
+        let end = match self.start_or_estimate() {
+            Some(start) => start,
+            None if is_waiting => return None,
+            None => self.ended.unwrap_or(self.updated),
+        };
+        Some(end.max(queued))
     }
 
+    /// Returns the time from queueing to the start.
     pub fn wait_seconds(&self) -> Option<i64> {
-        Some(self.started?.saturating_sub(self.queued?)).filter(|seconds| *seconds >= 0)
+        let seconds = self.started?.saturating_sub(self.queued?);
+        (seconds >= 0).then_some(seconds)
+    }
+
+    /// Returns the recorded start, or else the estimated start of the run.
+    pub(crate) fn start_or_estimate(&self) -> Option<UnixSeconds> {
+        self.started.or(self.run.map(|run| run.start))
     }
 }

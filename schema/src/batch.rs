@@ -1,4 +1,6 @@
-//! What an agent or an import hands to the gateway. The rules for changing [`crate::facts`] hold here too.
+//! The batches of records that an agent or an import hands to the gateway.
+//!
+//! These types are encoded by position. Follow the rules in [`crate::facts`] when changing them.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -6,36 +8,36 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 use crate::UnixSeconds;
-use crate::document::{FormatError, decode, encode};
+use crate::encoding::{FormatError, decode, encode};
 use crate::facts::{JobFacts, Site};
 use crate::series::{Archived, NodeList, Sample};
 
-/// The version of an encoded batch. It is the batch's first byte.
+/// The version of an encoded [`Delivery`], which is its first byte.
 const FORMAT: u8 = 1;
 
+/// Records from one origin that are ingested together.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Batch {
     pub jobs: Vec<JobFacts>,
-    /// They vouch for the jobs of this batch and of all before it.
+    /// Each heartbeat covers the jobs of this batch and of all earlier batches.
     pub heartbeats: Vec<Heartbeat>,
     pub capacity: Vec<Capacity>,
+    #[serde(rename = "analyses")]
     pub analyses: Vec<QueueAnalysis>,
-    #[serde(default)]
+    #[serde(rename = "censuses")]
     pub censuses: Vec<QueueSnapshot>,
-    #[serde(default)]
     pub samples: Vec<Sample>,
-    #[serde(default)]
     pub node_lists: Vec<NodeList>,
-    /// Only an import has any. They follow their jobs.
-    #[serde(default)]
+    /// Time series from another monitor's archive. Only imports have any, and send them after the series' jobs.
+    #[serde(rename = "archived")]
     pub archived: Vec<Archived>,
 }
 
-/// A batch, with who it is from.
+/// A batch, with the origin and the import that it came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
     pub origin: String,
-    /// `None` from an agent.
+    /// `None` if an agent sent the batch.
     pub import: Option<Import>,
     pub batch: Batch,
 }
@@ -50,38 +52,40 @@ impl Delivery {
     }
 }
 
+/// An import of saved files.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Import {
-    /// The same for the same origin and paths.
+    /// Imports of the same paths for the same origin have the same id.
     pub id: String,
-    /// What was imported, for an admin to recognise.
+    /// A description of what was imported, for admins.
     pub label: String,
 }
 
-/// How far one scheduler has been read.
+/// A report of how far one scheduler has been read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub scheduler: String,
-    /// The scheduler's state at this time is known in full.
+    /// The latest time at which the scheduler's state is known in full.
     pub as_of: Option<UnixSeconds>,
-    /// The most seconds until the next heartbeat. `None` from an import, which has no next.
+    /// The longest time until the next heartbeat. `None` from an import, which sends no further heartbeats.
     pub period_seconds: Option<u32>,
-    /// What keeps a source from being read.
+    /// The problems that keep a source from being read.
     pub problems: Vec<String>,
-    /// Records that were too damaged to read.
+    /// The number of records that were too damaged to read.
     pub skipped: u64,
 }
 
-/// All that is in one scheduler's queue. Whatever left it before has been delivered, if any record of it is left.
+/// The ids of all jobs in one scheduler's queue. Every job that left the queue earlier has been delivered, if the
+/// scheduler still had a record of that job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueSnapshot {
     pub scheduler: String,
-    /// No job submitted from this time on is covered.
+    /// The snapshot covers only jobs that were submitted before this time.
     pub at: UnixSeconds,
     pub queued: Vec<IdRange>,
 }
 
-/// A site's slots at one time.
+/// The resources of a site's slots at one time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capacity {
     pub site: Option<Site>,
@@ -89,17 +93,14 @@ pub struct Capacity {
     pub machines: u64,
     pub total: Amounts,
     pub claimed: Amounts,
-    /// Draining, or kept for the machine's owner.
+    /// The resources that are draining, or reserved for the machine's owner.
     pub unavailable: Amounts,
 }
 
 impl Capacity {
-    /// An origin's own machines go by its name.
+    /// Returns the name of the site. [`Site::Local`] has the name of the origin.
     pub fn site_name<'a>(&'a self, origin: &'a str) -> Option<&'a str> {
-        self.site.as_ref().map(|site| match site {
-            Site::Local => origin,
-            Site::Named(name) | Site::Own(name) => name,
-        })
+        self.site.as_ref().map(|site| site.name(origin))
     }
 }
 
@@ -110,64 +111,32 @@ pub struct Amounts {
     pub memory_bytes: u64,
 }
 
-/// One scheduler's pending jobs, judged against its pool. It replaces the one before.
+/// The result of matching one scheduler's pending jobs against its pool. Each analysis replaces the previous one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueAnalysis {
     pub scheduler: String,
     pub classes: Vec<MatchClass>,
 }
 
-/// Pending jobs that ask for the same, and how the slots answer.
+/// Pending jobs with the same requirements, and how they match the pool's slots.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MatchClass {
     pub jobs: Vec<IdRange>,
     pub verdict: MatchVerdict,
 }
 
-/// The scheduler ids from `{prefix}{first}` to `{prefix}{last}`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct IdRange {
-    pub prefix: String,
-    pub first: u64,
-    pub last: u64,
-}
-
-/// A scheduler id's prefix, and the number at its end.
-fn split_id(scheduler_id: &str) -> (&str, Option<u64>) {
-    let prefix = scheduler_id.trim_end_matches(|c: char| c.is_ascii_digit());
-    (prefix, scheduler_id[prefix.len()..].parse().ok())
-}
-
-impl IdRange {
-    pub fn of(scheduler_id: &str) -> Option<IdRange> {
-        let (prefix, number) = split_id(scheduler_id);
-        number.map(|number| IdRange { prefix: prefix.into(), first: number, last: number })
-    }
-
-    /// The fewest ranges for these prefixes and numbers, which come in order.
-    pub fn covering(ids: impl IntoIterator<Item = (String, u64)>) -> Vec<IdRange> {
-        let mut ranges: Vec<IdRange> = Vec::new();
-        for (prefix, number) in ids {
-            match ranges.last_mut() {
-                Some(range) if range.prefix == prefix && range.last + 1 == number => range.last = number,
-                _ => ranges.push(IdRange { prefix, first: number, last: number }),
-            }
-        }
-        ranges
-    }
-}
-
+/// The number of slots that match a pending job at each stage of matching.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MatchVerdict {
     /// When the slots were read.
     pub at: UnixSeconds,
-    /// All the slots, each taken as if empty.
+    /// The number of slots in the pool. Each slot is matched as if it were empty.
     pub slots: u64,
-    /// Those that meet every clause.
+    /// The number of slots that meet every clause of the job's requirements.
     pub suitable: u64,
-    /// Those of them whose own policy accepts the job.
+    /// The number of suitable slots whose own policy accepts the job.
     pub willing: u64,
-    /// Those of them that have room now.
+    /// The number of willing slots that have room now.
     pub free: u64,
     pub clauses: Vec<Clause>,
     pub shortfalls: Vec<Shortfall>,
@@ -177,15 +146,17 @@ pub struct MatchVerdict {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Clause {
     pub text: String,
+    /// The number of slots that meet the clause.
     pub slots: u64,
 }
 
-/// A request larger than any otherwise matching slot.
+/// A request that is larger than any slot that otherwise matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shortfall {
     pub resource: Resource,
-    /// In bytes, cores or GPUs.
+    /// The requested amount, in bytes, cores or GPUs.
     pub requested: u64,
+    /// The amount that the largest slot has, in the same unit.
     pub largest: u64,
 }
 
@@ -199,23 +170,61 @@ pub enum Resource {
     Time,
 }
 
-/// Finds the ranges that hold a scheduler id, each with a value.
-pub struct IdIndex<T>(HashMap<String, Vec<(RangeInclusive<u64>, T)>>);
+/// The scheduler ids from `{prefix}{first}` to `{prefix}{last}`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IdRange {
+    pub prefix: String,
+    pub first: u64,
+    pub last: u64,
+}
+
+/// Splits a scheduler id into a prefix and the number at its end.
+fn split_id(scheduler_id: &str) -> (&str, Option<u64>) {
+    let prefix = scheduler_id.trim_end_matches(|character: char| character.is_ascii_digit());
+    let number = scheduler_id[prefix.len()..].parse().ok();
+    (prefix, number)
+}
+
+impl IdRange {
+    /// Returns the range that holds only `scheduler_id`, or `None` if the id does not end in a number.
+    pub fn of(scheduler_id: &str) -> Option<IdRange> {
+        let (prefix, number) = split_id(scheduler_id);
+        number.map(|number| IdRange { prefix: prefix.into(), first: number, last: number })
+    }
+
+    /// Returns the fewest ranges that cover `ids`, which are sorted pairs of a prefix and a number.
+    pub fn covering(ids: impl IntoIterator<Item = (String, u64)>) -> Vec<IdRange> {
+        let mut ranges: Vec<IdRange> = Vec::new();
+        for (prefix, number) in ids {
+            match ranges.last_mut() {
+                Some(range) if range.prefix == prefix && range.last + 1 == number => range.last = number,
+                _ => ranges.push(IdRange { prefix, first: number, last: number }),
+            }
+        }
+        ranges
+    }
+}
+
+/// A map from ranges of scheduler ids to values. The ranges may overlap.
+pub struct IdIndex<T> {
+    ranges_by_prefix: HashMap<String, Vec<(RangeInclusive<u64>, T)>>,
+}
 
 impl<T> FromIterator<(IdRange, T)> for IdIndex<T> {
     fn from_iter<I: IntoIterator<Item = (IdRange, T)>>(ranges: I) -> Self {
-        let mut index: HashMap<String, Vec<_>> = HashMap::new();
+        let mut ranges_by_prefix: HashMap<String, Vec<_>> = HashMap::new();
         for (IdRange { prefix, first, last }, value) in ranges {
-            index.entry(prefix).or_default().push((first..=last, value));
+            ranges_by_prefix.entry(prefix).or_default().push((first..=last, value));
         }
-        IdIndex(index)
+        IdIndex { ranges_by_prefix }
     }
 }
 
 impl<T> IdIndex<T> {
+    /// Returns the value of each range that contains `scheduler_id`.
     pub fn get(&self, scheduler_id: &str) -> impl Iterator<Item = &T> {
         let (prefix, number) = split_id(scheduler_id);
-        let holds = move |range: &RangeInclusive<u64>| number.is_some_and(|number| range.contains(&number));
-        self.0.get(prefix).into_iter().flatten().filter(move |(range, _)| holds(range)).map(|(_, value)| value)
+        let ranges = self.ranges_by_prefix.get(prefix).into_iter().flatten();
+        ranges.filter(move |(range, _)| number.is_some_and(|number| range.contains(&number))).map(|(_, value)| value)
     }
 }

@@ -1,25 +1,45 @@
-//! Exit codes, signals, hold codes and removal reasons in plain words. The words are data, in `catalogue/`.
+//! Plain-language explanations of exit codes, signals, hold codes and removal reasons.
+//!
+//! The texts are in the TOML files in `catalogue/`.
 
 use std::sync::LazyLock;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use strum::{EnumString, IntoStaticStr};
 
 use crate::attempt::{Attempt, State};
 use crate::batch::Resource;
 use crate::facts::{Cause, Description, Step, TaskKind};
 
-/// A shell returns this much more than the number of the signal that killed its child.
+/// The amount that a shell adds to a signal's number, to make the exit code for a child that the signal killed.
 pub const SHELL_SIGNAL_OFFSET: i64 = 128;
+/// The signal that Slurm records for a job that it could not launch.
+const SLURM_LAUNCH_FAILURE_SIGNAL: i64 = 53;
+const MAX_KEYWORD_CHARS: usize = 80;
 
-/// Whose fault something is.
+static EXIT_CODES: LazyLock<Catalogue> =
+    LazyLock::new(|| Catalogue::load(include_str!("../catalogue/exit-codes.toml")));
+static SIGNALS: LazyLock<Catalogue> = LazyLock::new(|| Catalogue::load(include_str!("../catalogue/signals.toml")));
+static HOLDS: LazyLock<Catalogue> = LazyLock::new(|| Catalogue::load(include_str!("../catalogue/holds.toml")));
+static REMOVALS: LazyLock<Catalogue> = LazyLock::new(|| Catalogue::load(include_str!("../catalogue/removals.toml")));
+static STEPS: LazyLock<Catalogue> = LazyLock::new(|| Catalogue::load(include_str!("../catalogue/steps.toml")));
+static SLURM: LazyLock<Catalogue> = LazyLock::new(|| Catalogue::load(include_str!("../catalogue/slurm.toml")));
+static GENERAL_ADVICE: LazyLock<Vec<GeneralAdvice>> =
+    LazyLock::new(|| CatalogueFile::parse(include_str!("../catalogue/general-advice.toml")).entries);
+
+/// The entries for the exit codes that older Slurm releases also record when a common signal killed the program.
+/// Other codes are left out, as programs return 1 or 2 far more often than a shell returns 129 or 130.
+static AMBIGUOUS_CODES: LazyLock<[Entry; 8]> = LazyLock::new(|| [4, 6, 7, 8, 9, 11, 13, 15].map(ambiguous_code_entry));
+
+/// The cause to which a problem is attributed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, EnumString, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Blame {
     Code,
     Input,
-    /// It asked for too little, or for what no slot has.
+    /// The job requested too little, or requested what no slot has.
     Request,
     Site,
     Node,
@@ -28,14 +48,14 @@ pub enum Blame {
     Unknown,
 }
 
-/// The kind of job that advice is written for. Each has its own commands and settings.
+/// The kind of job that advice is written for. Each kind has its own commands and settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Audience {
     HtCondor,
     Slurm,
     Crab,
-    /// CRAB with automatic splitting, which refuses a time limit.
+    /// CRAB with automatic splitting, which does not accept a time limit.
     #[serde(rename = "crab-automatic")]
     CrabAutomatic,
     WmAgent,
@@ -56,74 +76,115 @@ impl Audience {
         matches!(self, Audience::Crab | Audience::CrabAutomatic)
     }
 
-    /// Whether these jobs can follow advice on `resource` that is written for `written_for`.
+    /// Whether this audience can follow advice about `resource` that is written for the audience `written_for`.
     fn can_follow(self, written_for: Option<Audience>, resource: Option<Resource>) -> bool {
-        match (self, written_for) {
-            (Audience::CrabAutomatic, Some(Audience::Crab)) => resource != Some(Resource::Time),
-            _ => written_for.is_none_or(|audience| audience == self),
+        match written_for {
+            None => true,
+            Some(Audience::Crab) if self == Audience::CrabAutomatic => resource != Some(Resource::Time),
+            Some(audience) => audience == self,
         }
     }
 }
 
+/// The explanation of one problem, with the conditions under which the explanation applies.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Entry {
     pub meaning: String,
     pub blame: Blame,
     advice: String,
+    /// The audience that `advice` is written for. `None` means every audience.
     audience: Option<Audience>,
     slurm_advice: Option<String>,
     fault: Option<bool>,
-    /// The request that the job ran over.
+    /// The resource whose request the job exceeded.
     pub resource: Option<Resource>,
-    /// A request that may have been too small, though nothing on record proves it.
+    /// A resource whose request may have been too small, although no record proves that.
+    #[serde(rename = "may_lack")]
     pub may_lack: Option<Resource>,
-    /// A signal's name.
+    /// The name of a signal.
     pub name: Option<String>,
-    #[serde(alias = "code", alias = "number")]
-    from: Option<i64>,
-    to: Option<i64>,
+    /// The first code or signal number that the entry matches.
+    #[serde(rename = "from", alias = "code", alias = "number")]
+    first_number: Option<i64>,
+    /// The last number that the entry matches, if it matches more than one.
+    #[serde(rename = "to")]
+    last_number: Option<i64>,
     subcode: Option<i64>,
-    #[serde(default)]
-    cms: bool,
-    #[serde(default)]
-    low_byte: bool,
-    #[serde(default)]
-    reason: Vec<String>,
-    #[serde(default)]
-    keyword: Vec<String>,
+    #[serde(default, rename = "cms")]
+    is_cms_only: bool,
+    /// Whether the entry also matches the low bytes of its codes in CMS jobs.
+    #[serde(default, rename = "low_byte")]
+    matches_low_byte: bool,
+    /// Phrases in lower case, of which the reason must contain at least one.
+    #[serde(default, rename = "reason")]
+    reason_phrases: Vec<String>,
+    /// Wildcard patterns for Slurm's states and reasons.
+    #[serde(default, rename = "keyword")]
+    keyword_patterns: Vec<String>,
 }
 
 impl Entry {
-    /// False where nothing went wrong, as when a job is held by hand.
+    /// Whether anything went wrong. A job that was held by hand, for example, has no fault.
     pub fn is_fault(&self) -> bool {
         self.fault.unwrap_or(true)
     }
 
-    /// What to do, in the commands and settings that the job's owner has.
+    /// Returns what the job's owner should do, in terms of the commands and settings that `audience` has.
     pub fn advice(&self, audience: Audience, scheduler_id: &str) -> String {
-        let advice = match &self.slurm_advice {
-            Some(advice) if audience == Audience::Slurm => advice,
-            _ if audience.can_follow(self.audience, self.resource) => &self.advice,
-            _ if !self.is_fault() => "Nothing has gone wrong. If you did not expect this, ask whoever runs the task.",
-            _ => general_advice(audience, self.blame, self.resource),
-        };
-        advice.replace("{id}", scheduler_id)
+        self.advice_template(audience).replace("{id}", scheduler_id)
     }
 
-    /// The entries for the low bytes of its codes, which are all that a CMS job's ad may have.
-    fn low_bytes(&self) -> impl Iterator<Item = Entry> {
-        let first = self.from.unwrap_or_default();
-        (first..=self.to.unwrap_or(first)).map(|code| Entry {
+    fn advice_template(&self, audience: Audience) -> &str {
+        if audience == Audience::Slurm
+            && let Some(slurm_advice) = &self.slurm_advice
+        {
+            return slurm_advice;
+        }
+        if audience.can_follow(self.audience, self.resource) {
+            return &self.advice;
+        }
+        if !self.is_fault() {
+            return "Nothing has gone wrong. If you did not expect this, ask whoever runs the task.";
+        }
+        general_advice(audience, self.blame, self.resource)
+    }
+
+    /// Returns an entry for the low byte of each of this entry's codes. A CMS job's ad may have only the low byte.
+    fn low_byte_entries(&self) -> impl Iterator<Item = Entry> {
+        let first = self.first_number.unwrap_or_default();
+        let last = self.last_number.unwrap_or(first);
+        (first..=last).map(|code| Entry {
             meaning: format!("probably {} ({code})", self.meaning),
-            from: Some(code % 256),
-            to: None,
-            cms: true,
+            first_number: Some(code % 256),
+            last_number: None,
+            is_cms_only: true,
             ..self.clone()
         })
     }
+
+    fn matches_number(&self, number: Option<i64>) -> bool {
+        let Some(first) = self.first_number else { return true };
+        let last = self.last_number.unwrap_or(first);
+        number.is_some_and(|number| (first..=last).contains(&number))
+    }
+
+    fn matches_reason(&self, lowercase_reason: &str) -> bool {
+        self.reason_phrases.is_empty() || self.reason_phrases.iter().any(|phrase| lowercase_reason.contains(phrase))
+    }
+
+    fn matches_keyword(&self, keyword: &str) -> bool {
+        self.keyword_patterns.iter().any(|pattern| matches_wildcard(pattern, keyword))
+    }
+
+    /// Whether the entry describes something that the scheduler or the node did to the job. Such an entry explains a
+    /// failure better than the exit code does.
+    fn is_decisive(&self) -> bool {
+        matches!(self.blame, Blame::Request | Blame::Scheduler | Blame::Node)
+    }
 }
 
+/// Advice for a whole class of problems. A condition that is `None` matches anything.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct GeneralAdvice {
@@ -133,181 +194,207 @@ struct GeneralAdvice {
     advice: String,
 }
 
+/// The contents of one file in `catalogue/`.
 #[derive(Deserialize)]
-struct Catalogue<E = Entry> {
-    /// For the entries that name none.
+struct CatalogueFile<E> {
+    /// The audience of the entries that name no audience.
     audience: Option<Audience>,
-    entry: Vec<E>,
+    #[serde(rename = "entry")]
+    entries: Vec<E>,
 }
 
+impl<E: DeserializeOwned> CatalogueFile<E> {
+    fn parse(text: &str) -> Self {
+        toml::from_str(text).expect("a test loads every catalogue")
+    }
+}
+
+/// The properties of a problem by which its entry is found.
 #[derive(Default)]
-struct Question<'a> {
+struct Query<'a> {
+    /// An exit code, a signal number or a hold code.
     number: Option<i64>,
     subcode: i64,
     is_cms: bool,
     reason: Option<&'a str>,
 }
 
-fn parse<E: serde::de::DeserializeOwned>(text: &str) -> Catalogue<E> {
-    toml::from_str(text).expect("a test loads every catalogue")
+/// A list of entries, of which the first that matches applies. The last entry matches anything.
+struct Catalogue {
+    entries: Vec<Entry>,
 }
 
 impl Catalogue {
     fn load(text: &str) -> Catalogue {
-        let Catalogue { audience, entry: mut entries } = parse::<Entry>(text);
-        for entry in &mut entries {
-            entry.audience = entry.audience.or(audience);
+        let mut file = CatalogueFile::<Entry>::parse(text);
+        for entry in &mut file.entries {
+            entry.audience = entry.audience.or(file.audience);
         }
-        let low_bytes = Vec::from_iter(entries.iter().filter(|entry| entry.low_byte).flat_map(Entry::low_bytes));
-        Catalogue { audience, entry: [low_bytes, entries].concat() }
+        let with_low_bytes = file.entries.iter().filter(|entry| entry.matches_low_byte);
+        let mut entries: Vec<Entry> = with_low_bytes.flat_map(Entry::low_byte_entries).collect();
+        entries.append(&mut file.entries);
+        Catalogue { entries }
     }
 
-    fn last(&self) -> &Entry {
-        &self.entry[self.entry.len() - 1]
+    fn fallback(&self) -> &Entry {
+        &self.entries[self.entries.len() - 1]
     }
 
+    /// Returns the entry for a Slurm state or reason. Any details after a comma or a colon are ignored.
     fn find_keyword(&self, keyword: &str) -> &Entry {
-        let word = keyword.split([',', ':']).next().unwrap_or_default().trim().chars().take(80).collect::<String>();
-        let word = word.to_lowercase().replace(' ', "_");
-        let found = self.entry.iter().find(|entry| entry.keyword.iter().any(|pattern| fits(pattern, &word)));
-        found.unwrap_or(self.last())
+        let without_details = keyword.split([',', ':']).next().unwrap_or_default();
+        let truncated: String = without_details.trim().chars().take(MAX_KEYWORD_CHARS).collect();
+        let normalised = truncated.to_lowercase().replace(' ', "_");
+        self.entries.iter().find(|entry| entry.matches_keyword(&normalised)).unwrap_or(self.fallback())
     }
 
-    /// The first entry that matches. The last matches anything.
-    fn find(&self, question: Question) -> &Entry {
-        let reason = question.reason.unwrap_or_default().to_lowercase();
+    fn find(&self, query: Query) -> &Entry {
+        let lowercase_reason = query.reason.unwrap_or_default().to_lowercase();
         let matches = |entry: &&Entry| {
-            entry
-                .from
-                .is_none_or(|from| question.number.is_some_and(|n| (from..=entry.to.unwrap_or(from)).contains(&n)))
-                && entry.subcode.is_none_or(|subcode| subcode == question.subcode)
-                && (question.is_cms || !entry.cms)
-                && (entry.reason.is_empty() || entry.reason.iter().any(|phrase| reason.contains(phrase)))
+            entry.matches_number(query.number)
+                && entry.subcode.is_none_or(|subcode| subcode == query.subcode)
+                && (query.is_cms || !entry.is_cms_only)
+                && entry.matches_reason(&lowercase_reason)
         };
-        self.entry.iter().find(matches).unwrap_or(self.last())
+        self.entries.iter().find(matches).unwrap_or(self.fallback())
     }
 }
 
-static EXIT_CODES: LazyLock<Catalogue> =
-    LazyLock::new(|| Catalogue::load(include_str!("../catalogue/exit-codes.toml")));
-static SIGNALS: LazyLock<Catalogue> = LazyLock::new(|| Catalogue::load(include_str!("../catalogue/signals.toml")));
-static HOLDS: LazyLock<Catalogue> = LazyLock::new(|| Catalogue::load(include_str!("../catalogue/holds.toml")));
-static REMOVALS: LazyLock<Catalogue> = LazyLock::new(|| Catalogue::load(include_str!("../catalogue/removals.toml")));
-static STEPS: LazyLock<Catalogue> = LazyLock::new(|| Catalogue::load(include_str!("../catalogue/steps.toml")));
-static SLURM: LazyLock<Catalogue> = LazyLock::new(|| Catalogue::load(include_str!("../catalogue/slurm.toml")));
-static GENERAL_ADVICE: LazyLock<Catalogue<GeneralAdvice>> =
-    LazyLock::new(|| parse(include_str!("../catalogue/general-advice.toml")));
-
-/// For the codes that older Slurm releases also record for a program that a common signal killed. Others are left out:
-/// programs return 1 or 2 far more often than a shell returns 129 or 130.
-static AMBIGUOUS_CODES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
-    let either = |code: i64| {
-        let other = code + SHELL_SIGNAL_OFFSET;
-        let of_shell = exit_code(other, false);
-        let meaning = format!(
-            "Slurm records the program's own code {code} and {other} alike, and {other} is the {}",
-            of_shell.meaning
-        );
-        let blame = if of_shell.blame == Blame::Code { Blame::Code } else { Blame::Unknown };
-        Entry { meaning, blame, from: Some(code), ..of_shell.clone() }
-    };
-    [4, 6, 7, 8, 9, 11, 13, 15].map(either).into()
-});
-
-/// `*` stands for any characters.
-fn fits(pattern: &str, word: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == word };
-    word.strip_prefix(start)
-        .is_some_and(|word| (0..=word.len()).filter_map(|at| word.get(at..)).any(|end| fits(rest, end)))
+/// Whether `text` matches `pattern`, in which `*` stands for any characters.
+fn matches_wildcard(pattern: &str, text: &str) -> bool {
+    let Some((prefix, remaining_pattern)) = pattern.split_once('*') else { return pattern == text };
+    let Some(remaining_text) = text.strip_prefix(prefix) else { return false };
+    let mut suffixes = (0..=remaining_text.len()).filter_map(|start| remaining_text.get(start..));
+    suffixes.any(|suffix| matches_wildcard(remaining_pattern, suffix))
 }
 
-/// For a state or a pending job's reason.
+/// Returns an entry which explains that `code` may stand for a shell's exit code after the signal with that number.
+fn ambiguous_code_entry(code: i64) -> Entry {
+    let shell_code = code + SHELL_SIGNAL_OFFSET;
+    let shell_entry = exit_code(shell_code, false);
+    let meaning = format!(
+        "Slurm records the program's own code {code} and {shell_code} alike, and {shell_code} is the {}",
+        shell_entry.meaning
+    );
+    let blame = if shell_entry.blame == Blame::Code { Blame::Code } else { Blame::Unknown };
+    Entry { meaning, blame, first_number: Some(code), ..shell_entry.clone() }
+}
+
+/// Returns the entry for a Slurm state, or for the reason why a Slurm job is pending.
 pub fn slurm(keyword: &str) -> &'static Entry {
     SLURM.find_keyword(keyword)
 }
 
-/// For a Slurm step that has failed.
-pub fn step(step: &Step) -> &'static Entry {
-    STEPS.find_keyword(if step.has_own_memory_limit {
-        "own_memory_limit"
-    } else {
-        step.state.as_deref().unwrap_or_default()
-    })
+/// Returns the entry for the attempt's Slurm state or reason, if the attempt has either.
+pub(crate) fn slurm_keyword(attempt: &Attempt) -> Option<&'static Entry> {
+    attempt.keyword.as_deref().map(slurm)
 }
 
-/// Advice that names no particular error, and none of another scheduler's commands.
+/// Returns the entry for a Slurm step that has failed.
+pub fn step(step: &Step) -> &'static Entry {
+    let keyword =
+        if step.has_own_memory_limit { "own_memory_limit" } else { step.state.as_deref().unwrap_or_default() };
+    STEPS.find_keyword(keyword)
+}
+
+/// Returns advice that names no particular error, and no command of another scheduler.
 pub fn general_advice(audience: Audience, blame: Blame, resource: Option<Resource>) -> &'static str {
     let matches = |entry: &&GeneralAdvice| {
         audience.can_follow(entry.audience, entry.resource)
-            && entry.resource.is_none_or(|own| Some(own) == resource)
-            && entry.blame.is_none_or(|own| own == blame)
+            && (entry.resource.is_none() || entry.resource == resource)
+            && (entry.blame.is_none() || entry.blame == Some(blame))
     };
-    GENERAL_ADVICE.entry.iter().find(matches).map_or("", |entry| &entry.advice)
+    GENERAL_ADVICE.iter().find(matches).map_or("", |entry| &entry.advice)
 }
 
-/// For a code other than 0. In a CMS job, a small code may be the low byte of a larger one.
+/// Returns the entry for an exit code other than 0. In a CMS job, a small code may be the low byte of a larger code.
 pub fn exit_code(code: i64, is_cms: bool) -> &'static Entry {
-    EXIT_CODES.find(Question { number: Some(code), is_cms, ..Question::default() })
+    EXIT_CODES.find(Query { number: Some(code), is_cms, ..Query::default() })
 }
 
 pub fn signal(number: i64) -> &'static Entry {
-    SIGNALS.find(Question { number: Some(number), ..Question::default() })
+    SIGNALS.find(Query { number: Some(number), ..Query::default() })
 }
 
-/// `None` for success.
+/// Returns the entry for an exit code or else for a signal. `None` for success.
 pub fn exit(code: Option<i64>, signal_number: Option<i64>, is_cms: bool) -> Option<&'static Entry> {
-    code.filter(|code| *code != 0).map(|code| exit_code(code, is_cms)).or(signal_number.map(signal))
+    match code {
+        Some(code) if code != 0 => Some(exit_code(code, is_cms)),
+        _ => signal_number.map(signal),
+    }
 }
 
-/// For an exit code that may well stand for one that is [`SHELL_SIGNAL_OFFSET`] higher.
+/// Returns the entry for the attempt's exit code, if the true code may well be [`SHELL_SIGNAL_OFFSET`] higher.
 pub fn ambiguous_exit(attempt: &Attempt) -> Option<&'static Entry> {
-    let code = attempt.exit_code.filter(|_| attempt.exit_code_is_ambiguous)?;
-    AMBIGUOUS_CODES.iter().find(|entry| entry.from == Some(code))
+    if !attempt.exit_code_is_ambiguous {
+        return None;
+    }
+    let code = attempt.exit_code?;
+    AMBIGUOUS_CODES.iter().find(|entry| entry.first_number == Some(code))
 }
 
-/// The attempt's exit code or signal alone. `None` for success.
+/// Returns the entry for the attempt's exit code or signal, whatever the scheduler did. `None` for success.
 pub fn exit_of(attempt: &Attempt) -> Option<&'static Entry> {
     ambiguous_exit(attempt).or_else(|| exit(attempt.exit_code, attempt.signal, attempt.is_cms()))
 }
 
-/// Why a failed attempt failed. What the scheduler did to the job outranks the exit code, which is then only its effect.
+/// Returns the entry that explains why an attempt failed, or `None` if the attempt did not fail.
+///
+/// What the scheduler did to the job takes precedence over the exit code, which is then only an effect.
 pub fn failure(attempt: &Attempt) -> Option<&'static Entry> {
     if !matches!(attempt.state, State::Failed | State::Retrying) {
         return None;
     }
-    let by_exit = exit_of(attempt);
-    let is_decisive = |entry: &&Entry| matches!(entry.blame, Blame::Request | Blame::Scheduler | Blame::Node);
-    if attempt.is_slurm() {
-        let by_state = attempt.slurm_entry();
-        let failed_steps = attempt.accounts.steps.iter().filter(|own| own.has_failed());
-        let by_step = failed_steps.map(step).filter(is_decisive).min_by_key(|entry| entry.resource.is_none());
-        let never_started = (attempt.signal == Some(53)).then(|| slurm("SIGNAL_53"));
-        return never_started
-            // Slurm gives a job this state also when only a step has run out.
-            .or(by_step.filter(|entry| entry.may_lack.is_some() && attempt.keyword.as_deref() == Some("OUT_OF_MEMORY")))
-            .or(by_state.filter(is_decisive))
-            .or(by_step)
-            .or(by_exit)
-            .or(Some(by_state.unwrap_or(slurm("FAILED"))));
-    }
-    let by_removal = attempt.reason.as_deref().map(|reason| removal(Some(reason)));
-    let (Some(by_exit), Some(by_removal)) = (by_exit, by_removal) else { return by_exit.or(by_removal) };
-    let says_the_same = (by_exit.blame, by_exit.resource) == (by_removal.blame, by_removal.resource);
-    let is_explained = by_removal.is_fault() && !by_removal.reason.is_empty();
-    let outranks = (is_decisive(&by_removal) && !says_the_same) || (is_explained && by_exit.blame == Blame::Unknown);
-    Some(if outranks { by_removal } else { by_exit })
+    if attempt.is_slurm() { Some(slurm_failure(attempt)) } else { htcondor_failure(attempt) }
 }
 
-/// For a hold or an eviction.
+fn slurm_failure(attempt: &Attempt) -> &'static Entry {
+    if attempt.signal == Some(SLURM_LAUNCH_FAILURE_SIGNAL) {
+        return slurm("SIGNAL_53");
+    }
+    let failed_steps = attempt.accounts.steps.iter().filter(|step| step.has_failed());
+    let decisive_steps = failed_steps.map(step).filter(|entry| entry.is_decisive());
+    let step_entry = decisive_steps.min_by_key(|entry| entry.resource.is_none());
+    // Slurm gives a job this state even if only one step ran out of memory.
+    if attempt.keyword.as_deref() == Some("OUT_OF_MEMORY")
+        && let Some(entry) = step_entry
+        && entry.may_lack.is_some()
+    {
+        return entry;
+    }
+    let state_entry = slurm_keyword(attempt);
+    state_entry
+        .filter(|entry| entry.is_decisive())
+        .or(step_entry)
+        .or_else(|| exit_of(attempt))
+        .or(state_entry)
+        .unwrap_or_else(|| slurm("FAILED"))
+}
+
+fn htcondor_failure(attempt: &Attempt) -> Option<&'static Entry> {
+    let exit_entry = exit_of(attempt);
+    let Some(reason) = &attempt.reason else { return exit_entry };
+    let removal_entry = removal(Some(reason));
+    let Some(exit_entry) = exit_entry else { return Some(removal_entry) };
+
+    let entries_agree = exit_entry.blame == removal_entry.blame && exit_entry.resource == removal_entry.resource;
+    let is_known_fault = removal_entry.is_fault() && !removal_entry.reason_phrases.is_empty();
+    let removal_explains_more =
+        (removal_entry.is_decisive() && !entries_agree) || (is_known_fault && exit_entry.blame == Blame::Unknown);
+    Some(if removal_explains_more { removal_entry } else { exit_entry })
+}
+
+/// Returns the entry for a hold or an eviction.
 pub fn stop(cause: &Cause) -> &'static Entry {
     if let Some(keyword) = &cause.keyword {
         return slurm(keyword);
     }
-    HOLDS.find(Question { number: cause.code, subcode: cause.subcode, reason: cause.reason.as_deref(), is_cms: false })
+    HOLDS.find(Query { number: cause.code, subcode: cause.subcode, reason: cause.reason.as_deref(), is_cms: false })
 }
 
+/// Returns the entry for the reason why a job was removed.
 pub fn removal(reason: Option<&str>) -> &'static Entry {
-    REMOVALS.find(Question { reason, ..Question::default() })
+    REMOVALS.find(Query { reason, ..Query::default() })
 }
 
 #[cfg(test)]
@@ -315,7 +402,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_most_specific_entry_answers() {
+    fn the_most_specific_entry_is_found() {
         let hold = |code, subcode, reason: &str| {
             stop(&Cause { code: Some(code), subcode, reason: Some(reason.into()), keyword: None })
         };
@@ -337,11 +424,13 @@ mod tests {
     #[test]
     fn a_cms_jobs_low_byte_stands_for_one_full_code() {
         for (byte, code) in [(228, 50660), (232, 50664), (251, 11003), (155, 60315), (147, 60307), (71, 8007)] {
-            let [found, full] = [byte, code].map(|code| exit_code(code, true));
-            assert_eq!(found.meaning, format!("probably {} ({code})", full.meaning));
-            assert_eq!((found.blame, found.resource), (full.blame, full.resource));
+            let by_byte = exit_code(byte, true);
+            let by_code = exit_code(code, true);
+            assert_eq!(by_byte.meaning, format!("probably {} ({code})", by_code.meaning));
+            assert_eq!((by_byte.blame, by_byte.resource), (by_code.blame, by_code.resource));
         }
-        let mut bytes = Vec::from_iter(EXIT_CODES.entry.iter().filter(|entry| entry.cms).map(|entry| entry.from));
+        let mut bytes =
+            Vec::from_iter(EXIT_CODES.entries.iter().filter(|entry| entry.is_cms_only).map(|entry| entry.first_number));
         bytes.sort();
         assert_eq!(bytes.windows(2).find(|pair| pair[0] == pair[1]), None);
         for code in (126..=143).chain([152, 153]) {
@@ -354,19 +443,19 @@ mod tests {
         let htcondor = ["condor_", "request_", "transfer_", "requirements =", "submit file"];
         let slurm = ["sbatch", "sacct", "scontrol", "srun", "`--mem", "`--time"];
         let crab = ["crab ", "CRAB", "JobType.", "Site.", "Data."];
-        let of_htcondor = [&*EXIT_CODES, &*SIGNALS, &*HOLDS, &*REMOVALS];
+        let htcondor_catalogues = [&*EXIT_CODES, &*SIGNALS, &*HOLDS, &*REMOVALS];
         let time_limit = ["maxJobRuntimeMin", "--maxjobruntime"];
-        for (audience, catalogues, foreign) in [
+        for (audience, catalogues, foreign_words) in [
             (Audience::Slurm, vec![&*EXIT_CODES, &*SIGNALS, &*SLURM, &*STEPS], [&htcondor[..], &crab].concat()),
-            (Audience::HtCondor, of_htcondor.into(), [&slurm[..], &crab].concat()),
-            (Audience::Crab, of_htcondor.into(), [&htcondor[..], &slurm].concat()),
-            (Audience::CrabAutomatic, of_htcondor.into(), [&htcondor[..], &slurm, &time_limit].concat()),
-            (Audience::WmAgent, of_htcondor.into(), [&htcondor[1..], &slurm, &crab].concat()),
+            (Audience::HtCondor, htcondor_catalogues.into(), [&slurm[..], &crab].concat()),
+            (Audience::Crab, htcondor_catalogues.into(), [&htcondor[..], &slurm].concat()),
+            (Audience::CrabAutomatic, htcondor_catalogues.into(), [&htcondor[..], &slurm, &time_limit].concat()),
+            (Audience::WmAgent, htcondor_catalogues.into(), [&htcondor[1..], &slurm, &crab].concat()),
         ] {
-            for entry in catalogues.iter().flat_map(|catalogue| &catalogue.entry) {
+            for entry in catalogues.iter().flat_map(|catalogue| &catalogue.entries) {
                 let advice = entry.advice(audience, "1");
                 assert!(
-                    !advice.is_empty() && !foreign.iter().any(|word| advice.contains(word)),
+                    !advice.is_empty() && !foreign_words.iter().any(|word| advice.contains(word)),
                     "{audience:?}: {advice}"
                 );
             }

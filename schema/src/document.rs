@@ -1,198 +1,199 @@
-//! The unit of merging: all that is known of one job.
+//! Documents. A document holds all the facts about one job, and is the unit of merging.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::UnixSeconds;
 use crate::attempt::Attempt;
+pub use crate::encoding::{FormatError, decode, encode};
 use crate::facts::{Description, JobFacts, JobKey, Phase, Role, Submission, SubmissionKey, Submissions};
-use crate::merge::{Keyed, Merge, value};
-use crate::remains::{Tombstone, UsageRecord};
-use crate::time::Watermarks;
-use crate::{UnixSeconds, derive};
+pub use crate::ids::{JobId, Provenance, digest};
+use crate::merge::{Merge, MergeMap, value};
+use crate::remains::Tombstone;
 
-/// The version of a stored document. It is the document's first byte.
+/// The version of a stored document, which is its first byte.
 const FORMAT: u8 = 2;
 
-/// Who supplied some facts: the origin's agent (`None`), or an import, by its id.
-pub type Provenance = Option<String>;
-
+/// All that is known about one job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Document {
     pub origin: String,
     pub key: JobKey,
-    /// Kept apart, so that withdrawing an import leaves exactly what the others supplied.
-    pub layers: Keyed<Provenance, Submissions>,
-    #[serde(default)]
+    /// The facts, kept apart by provenance, so that withdrawing an import leaves exactly the facts from elsewhere.
+    pub layers: MergeMap<Provenance, Submissions>,
+    /// What is left of the submissions that have expired or been erased.
+    #[serde(rename = "remains")]
     pub remains: Option<Tombstone>,
-    /// The scheduler jobs that another origin reported first, and that count there.
+    /// The scheduler jobs that another origin reported first, and that count under that origin.
     #[serde(default)]
     pub duplicates: BTreeSet<Duplicate>,
 }
 
+/// A scheduler job that counts under another origin.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Duplicate {
     pub scheduler_id: String,
-    /// As in [`Attempt::submitted`].
+    /// The time of submission, or 0 if unknown, as in [`Attempt::submitted`].
     pub submitted: UnixSeconds,
-    /// The origin under which it counts.
+    /// The origin under which the job counts.
+    #[serde(rename = "of")]
     pub of: String,
-    /// This origin reported the job first, and handed it over while it had no agent.
+    /// Whether the document's own origin reported the job first, and handed the job over while it had no agent.
     pub was_first: bool,
 }
 
 impl Duplicate {
+    /// Whether `attempt` belongs to this scheduler job.
     pub fn is_about(&self, attempt: &Attempt) -> bool {
         self.scheduler_id == attempt.scheduler_id && self.submitted == attempt.submitted
     }
 }
 
-/// For two copies of one job's document.
 impl Merge for Document {
+    /// Merges in another copy of the same job's document.
     fn merge(&mut self, other: Document) {
-        if !other.layers.entries().is_empty() {
+        if !other.layers.is_empty() {
             self.key = other.key;
         }
-        self.origin = other.origin.max(std::mem::take(&mut self.origin));
+        if other.origin > self.origin {
+            self.origin = other.origin;
+        }
         self.layers.merge(other.layers);
         self.duplicates.extend(other.duplicates);
-        if let Some(remains) = other.remains {
-            self.remains.get_or_insert_with(|| remains.clone()).merge(remains);
+        if let Some(other_tombstone) = other.remains {
+            self.remains.get_or_insert_with(|| other_tombstone.clone()).merge(other_tombstone);
         }
-        self.drop_forgotten();
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum FormatError {
-    #[error("it has format {0}, which needs a newer gridscope")]
-    Newer(u8),
-    #[error("it is damaged: {0}")]
-    Damaged(String),
-}
-
-/// A version byte, then MessagePack with fields by position.
-pub fn encode(format: u8, value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(1024);
-    bytes.push(format);
-    rmp_serde::encode::write(&mut bytes, value).expect("plain data always encodes");
-    bytes
-}
-
-pub fn decode<'a, T: Deserialize<'a>>(format: u8, bytes: &'a [u8]) -> Result<T, FormatError> {
-    match bytes.split_first() {
-        Some((&found, _)) if found > format => Err(FormatError::Newer(found)),
-        Some((_, body)) => rmp_serde::from_slice(body).map_err(|error| FormatError::Damaged(error.to_string())),
-        None => Err(FormatError::Damaged("it is empty".into())),
+        self.apply_tombstone();
     }
 }
 
 impl Document {
     /// Merges in facts about this document's job.
-    pub fn add(&mut self, origin: &str, supplier: &Provenance, facts: JobFacts) {
+    pub fn add(&mut self, origin: &str, provenance: &Provenance, facts: JobFacts) {
         origin.clone_into(&mut self.origin);
         self.key = facts.key;
-        self.layers.add(supplier.clone(), facts.submissions);
-        self.drop_forgotten();
+        self.layers.add(provenance.clone(), facts.submissions);
+        self.apply_tombstone();
     }
 
-    fn drop_forgotten(&mut self) {
-        let Some(Tombstone { through, suppliers, .. }) = &mut self.remains else { return };
-        self.layers.retain(|supplier, layer| {
+    /// Deletes the submissions that the tombstone covers, and records their provenance in the tombstone.
+    pub(crate) fn apply_tombstone(&mut self) {
+        let Some(tombstone) = &mut self.remains else { return };
+        self.layers.retain(|provenance, layer| {
             layer.retain(|key, submission| {
-                let is_gone = key.submitted <= *through;
-                suppliers.extend((is_gone && submission.description.is_some()).then(|| supplier.clone()));
-                !is_gone
+                let is_covered = key.submitted <= tombstone.through;
+                if is_covered && submission.description.is_some() {
+                    tombstone.suppliers.insert(provenance.clone());
+                }
+                !is_covered
             });
-            !layer.entries().is_empty()
+            !layer.is_empty()
         });
-        if self.layers.entries().is_empty() {
+        if self.layers.is_empty() {
             self.key = JobKey::default();
             self.duplicates.clear();
         }
     }
 
-    /// Keeps only the usage of what is known now, and refuses those facts from then on.
-    pub fn reduce_to_usage(&mut self, clocks: &Watermarks) {
-        let attempts = derive::attempts(self);
-        let submitted =
-            self.layers.entries().iter().flat_map(|(_, layer)| layer.entries()).map(|(key, _)| key.submitted);
-        // Saved output may have lacked the time of submission, which a later record then has.
-        let times = submitted.chain(attempts.iter().map(|attempt| attempt.updated));
-        let remains = self.remains.get_or_insert_default();
-        remains.through = times.fold(remains.through, i64::max);
-        remains.stays.extend(attempts.into_iter().filter_map(|attempt| UsageRecord::of(attempt, clocks)));
-        self.drop_forgotten();
-    }
-
-    /// Returns whether `supplier` had supplied anything. A document with nothing left names no one.
-    pub fn withdraw(&mut self, supplier: &Provenance) -> bool {
-        let was_supplier = self.layers.remove(supplier);
-        // A footprint alone, or the word that a job is lost, is no job.
-        let mut left = self.layers.entries().iter().flat_map(|(_, layer)| layer.entries());
-        if was_supplier && left.all(|(_, submission)| submission.description.is_none()) {
-            (self.key, self.layers, self.duplicates) = Default::default();
+    /// Removes all that came from `provenance`, and returns whether there was anything. If no job is left, the key is
+    /// cleared too, so that the document names no person.
+    pub fn withdraw(&mut self, provenance: &Provenance) -> bool {
+        let had_layer = self.layers.remove(provenance);
+        // Without a description, a footprint or a lost status does not make a job.
+        if had_layer && self.layer_entries().all(|(_, submission)| submission.description.is_none()) {
+            self.key = JobKey::default();
+            self.layers = MergeMap::default();
+            self.duplicates.clear();
         }
-        let mut had_remains = false;
-        if let Some(remains) = self.remains.as_mut().filter(|remains| remains.suppliers.contains(supplier)) {
-            had_remains = true;
-            remains.suppliers.remove(supplier);
-            if remains.suppliers.is_empty() {
-                remains.stays.clear();
-                self.remains.take_if(|remains| !remains.is_erased);
-            }
-        }
-        if self.layers.entries().is_empty() && self.remains.is_none() {
+        let was_in_tombstone = self.withdraw_from_tombstone(provenance);
+        if self.layers.is_empty() && self.remains.is_none() {
             self.origin.clear();
         }
-        was_supplier || had_remains
+        had_layer || was_in_tombstone
     }
 
-    pub fn submissions(&self) -> Cow<'_, Submissions> {
-        if let [(_, only)] = self.layers.entries() {
-            return Cow::Borrowed(only);
+    /// Removes `provenance` from the tombstone, and returns whether the tombstone listed it.
+    fn withdraw_from_tombstone(&mut self, provenance: &Provenance) -> bool {
+        let Some(tombstone) = &mut self.remains else { return false };
+        if !tombstone.suppliers.remove(provenance) {
+            return false;
         }
-        let mut all = Submissions::default();
-        self.layers.entries().iter().for_each(|(_, layer)| all.merge(layer.clone()));
-        Cow::Owned(all)
+        if tombstone.suppliers.is_empty() {
+            tombstone.stays.clear();
+            if !tombstone.is_erased {
+                self.remains = None;
+            }
+        }
+        true
     }
 
-    /// The fact that the unfinished scheduler jobs which `is_gone` picks are lost. It keeps the version of their
-    /// last status and wins only the tie, so any later reading of a job outranks it, even one that shows no change.
+    /// Returns the submissions of every layer, unmerged. A submission appears once for each layer that has it.
+    pub(crate) fn layer_entries(&self) -> impl Iterator<Item = &(SubmissionKey, Submission)> {
+        self.layers.values().flat_map(MergeMap::entries)
+    }
+
+    /// Returns the submissions of all layers, merged.
+    pub fn submissions(&self) -> Cow<'_, Submissions> {
+        if let [(_, only_layer)] = self.layers.entries() {
+            return Cow::Borrowed(only_layer);
+        }
+        let mut merged = Submissions::default();
+        for layer in self.layers.values() {
+            merged.merge(layer.clone());
+        }
+        Cow::Owned(merged)
+    }
+
+    /// Returns facts that mark as lost each unfinished scheduler job for which `is_gone` is true.
     ///
-    /// `last_seen` gives the time up to which a supplier vouched for a scheduler job, from when its status last changed.
+    /// A lost status keeps the version of the job's last status, and wins only a tie. Any later status of the job
+    /// therefore replaces the lost status, even if the later status shows no change.
+    ///
+    /// `last_seen` takes a provenance and the time at which a job's status last changed. It returns the time up to
+    /// which that provenance confirmed that the job was queued.
     pub fn lost(
         &self,
         is_gone: impl Fn(&SubmissionKey) -> bool,
         last_seen: impl Fn(&Provenance, Option<UnixSeconds>) -> Option<UnixSeconds>,
     ) -> Option<JobFacts> {
-        let lose = |(key, submission): &(SubmissionKey, Submission)| {
-            let mut status = submission.status.clone().filter(|_| is_gone(key))?;
-            let has_status =
-                |(known, submission): &(SubmissionKey, Submission)| known == key && submission.status.is_some();
-            let layers = self.layers.entries().iter().filter(|(_, layer)| layer.entries().iter().any(has_status));
-            status.value.last_seen = layers.filter_map(|(supplier, _)| last_seen(supplier, status.value.since)).max();
-            let is_unfinished = status.value.is_unfinished();
-            status.value.phase = Phase::Lost;
-            let submission = Submission { status: Some(status), ..Submission::default() };
-            is_unfinished.then(|| (key.clone(), submission))
+        let mut lost_submissions = Vec::new();
+        for (key, submission) in self.submissions().entries() {
+            let Some(status) = &submission.status else { continue };
+            if !is_gone(key) || !status.value.is_unfinished() {
+                continue;
+            }
+            let provenances = self.provenances_with_status(key);
+            let mut lost_status = status.clone();
+            lost_status.value.phase = Phase::Lost;
+            lost_status.value.last_seen =
+                provenances.filter_map(|provenance| last_seen(provenance, status.value.since)).max();
+            lost_submissions.push((key.clone(), Submission { status: Some(lost_status), ..Submission::default() }));
+        }
+        if lost_submissions.is_empty() {
+            return None;
+        }
+        Some(JobFacts { key: self.key.clone(), submissions: lost_submissions.into() })
+    }
+
+    /// Returns the provenance of each layer that has a status for the submission `key`.
+    fn provenances_with_status(&self, key: &SubmissionKey) -> impl Iterator<Item = &Provenance> {
+        let has_status = move |layer: &Submissions| {
+            layer.entries().iter().any(|(other_key, submission)| other_key == key && submission.status.is_some())
         };
-        let lost: Vec<_> = self.submissions().entries().iter().filter_map(lose).collect();
-        (!lost.is_empty()).then(|| JobFacts { key: self.key.clone(), submissions: lost.into() })
+        self.layers.entries().iter().filter(move |(_, layer)| has_status(layer)).map(|(provenance, _)| provenance)
     }
 
     pub fn is_manager(&self) -> bool {
-        let mut submissions = self.layers.entries().iter().flat_map(|(_, layer)| layer.entries());
-        submissions.any(|(_, submission)| value(&submission.description).is_some_and(|it| it.role == Role::Manager))
+        let mut descriptions = self.layer_entries().filter_map(|(_, submission)| value(&submission.description));
+        descriptions.any(|description| description.role == Role::Manager)
     }
 
-    /// The job is work and no duplicate, and has neither expired nor been withdrawn.
+    /// Whether the job is work, is not a duplicate, and has neither expired nor been withdrawn.
     pub fn counts_as_job(&self) -> bool {
         let is_work = |submission: &Submission| value(&submission.description).is_none_or(Description::is_work);
-        !self.layers.entries().is_empty()
-            && self.duplicates.is_empty()
-            && self.submissions().entries().iter().all(|(_, submission)| is_work(submission))
+        !self.layers.is_empty() && self.duplicates.is_empty() && self.submissions().values().all(is_work)
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -202,36 +203,4 @@ impl Document {
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, FormatError> {
         decode(FORMAT, bytes)
     }
-}
-
-/// Names a job everywhere. Its first half names the task, which keeps a task's jobs together in a store.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct JobId(pub [u8; 16]);
-
-impl JobId {
-    pub fn new(origin: &str, key: &JobKey) -> Self {
-        let task = digest(&[origin, &key.owner, &key.task]);
-        let job = digest(&[origin, &key.owner, &key.task, &key.job]);
-        JobId((u128::from(task) << 64 | u128::from(job)).to_be_bytes())
-    }
-
-    pub fn from_hex(text: &str) -> Option<Self> {
-        u128::from_str_radix(text, 16).ok().map(|bits| JobId(bits.to_be_bytes()))
-    }
-
-    pub fn to_hex(self) -> String {
-        let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
-        self.0.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
-    }
-}
-
-/// 64 bits that depend on each part and on where the parts divide.
-pub fn digest(parts: &[&str]) -> u64 {
-    let mut bytes = Vec::with_capacity(256);
-    for part in parts {
-        bytes.extend((part.len() as u32).to_le_bytes());
-        bytes.extend(part.as_bytes());
-    }
-    let hash = blake3::hash(&bytes);
-    hash.as_bytes().first_chunk().copied().map_or(0, u64::from_be_bytes)
 }

@@ -6,35 +6,36 @@ pub trait Merge {
     fn merge(&mut self, other: Self);
 }
 
-/// Decides which of two readings of a group of fields is kept. Compared field by field.
+/// The version of a group of fields. A merge keeps the greater version, compared field by field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version {
-    /// How far the job had come, by the scheduler's own counters and times. Never an agent's clock.
+    /// How far the job had progressed, by the scheduler's own counters and times. An agent's clock is never used.
     pub progress: Vec<i64>,
-    /// Of two readings at the same progress, the one by newer code or settings is the corrected one.
+    /// At equal progress, the value that was read by newer code or with newer settings wins, as it may be a correction.
     pub revision: Revision,
     /// How much the source is trusted.
+    #[serde(rename = "rank")]
     pub rank: u8,
-    /// Orders readings from one source, for edits that move no counter.
+    /// Orders the values from one source, for edits that change no counter.
     pub serial: u64,
 }
 
-/// The code and the settings that read a fact.
+/// The versions of the code and of the settings with which a fact was read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Revision {
     pub code: u32,
-    /// Rises each time the settings change.
+    /// A number that rises each time the settings change.
     pub settings: i64,
 }
 
-/// A group of fields that is kept or replaced as a whole. Equal versions are settled by the values themselves.
+/// A group of fields that a merge keeps or replaces as a whole. If the versions are equal, the greater value wins.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Versioned<T> {
     pub version: Version,
     pub value: T,
 }
 
-/// A group that may not have been read yet.
+/// A versioned group of fields, or `None` if the group has not been read yet.
 pub type Group<T> = Option<Versioned<T>>;
 
 impl<T: Ord> Merge for Group<T> {
@@ -45,26 +46,37 @@ impl<T: Ord> Merge for Group<T> {
     }
 }
 
+/// Returns the fields of a group without their version.
 pub fn value<T>(group: &Group<T>) -> Option<&T> {
     group.as_ref().map(|versioned| &versioned.value)
 }
 
-/// A small map whose values merge key by key.
+/// Returns the fields of a group for editing. The version stays the same.
+pub(crate) fn value_mut<T>(group: &mut Group<T>) -> Option<&mut T> {
+    group.as_mut().map(|versioned| &mut versioned.value)
+}
+
+/// A small sorted map whose values merge key by key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<(K, V)>", bound(deserialize = "K: Ord + Deserialize<'de>, V: Merge + Deserialize<'de>"))]
-pub struct Keyed<K, V>(Vec<(K, V)>);
+pub struct MergeMap<K, V>(Vec<(K, V)>);
 
-impl<K, V> Default for Keyed<K, V> {
+impl<K, V> Default for MergeMap<K, V> {
     fn default() -> Self {
-        Keyed(Vec::new())
+        MergeMap(Vec::new())
     }
 }
 
-impl<K: Ord, V: Merge> Keyed<K, V> {
+impl<K: Ord, V: Merge> MergeMap<K, V> {
+    /// Inserts `value`, or merges it into the value that `key` already has.
     pub fn add(&mut self, key: K, value: V) {
-        match self.0.binary_search_by(|(known, _)| known.cmp(&key)) {
-            Ok(position) => self.0[position].1.merge(value),
+        match self.0.binary_search_by(|(existing_key, _)| existing_key.cmp(&key)) {
+            Ok(position) => {
+                let (_, existing_value) = &mut self.0[position];
+                existing_value.merge(value);
+            }
             Err(position) => {
+                // Most maps never get a second entry, and a `Vec` would make room for four.
                 if self.0.is_empty() {
                     self.0.reserve_exact(1);
                 }
@@ -73,44 +85,56 @@ impl<K: Ord, V: Merge> Keyed<K, V> {
         }
     }
 
-    /// Returns whether the key was there.
+    /// Removes `key`, and returns whether the map had it.
     pub fn remove(&mut self, key: &K) -> bool {
-        let before = self.0.len();
-        self.0.retain(|(known, _)| known != key);
-        self.0.len() < before
+        let old_length = self.0.len();
+        self.0.retain(|(existing_key, _)| existing_key != key);
+        self.0.len() < old_length
     }
 
-    pub fn retain(&mut self, mut keeps: impl FnMut(&K, &mut V) -> bool) {
-        self.0.retain_mut(|(key, value)| keeps(key, value));
+    pub fn retain(&mut self, mut keep: impl FnMut(&K, &mut V) -> bool) {
+        self.0.retain_mut(|(key, value)| keep(key, value));
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
+        self.0.iter().map(|(_, value)| value)
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
         self.0.iter_mut().map(|(_, value)| value)
     }
 
-    /// In the order of their keys.
+    /// Returns the entries, sorted by key.
     pub fn entries(&self) -> &[(K, V)] {
         &self.0
     }
 }
 
-impl<K: Ord, V: Merge> From<Vec<(K, V)>> for Keyed<K, V> {
+impl<K: Ord, V: Merge> From<Vec<(K, V)>> for MergeMap<K, V> {
     fn from(entries: Vec<(K, V)>) -> Self {
-        if entries.is_sorted_by(|(a, _), (b, _)| a < b) {
-            return Keyed(entries);
+        if entries.is_sorted_by(|(key, _), (next_key, _)| key < next_key) {
+            return MergeMap(entries);
         }
-        let mut keyed = Keyed::default();
-        entries.into_iter().for_each(|(key, value)| keyed.add(key, value));
-        keyed
+        let mut map = MergeMap::default();
+        for (key, value) in entries {
+            map.add(key, value);
+        }
+        map
     }
 }
 
-impl<K: Ord, V: Merge> Merge for Keyed<K, V> {
+impl<K: Ord, V: Merge> Merge for MergeMap<K, V> {
     fn merge(&mut self, other: Self) {
-        if self.0.is_empty() {
+        if self.is_empty() {
             *self = other;
-        } else {
-            other.0.into_iter().for_each(|(key, value)| self.add(key, value));
+            return;
+        }
+        for (key, value) in other.0 {
+            self.add(key, value);
         }
     }
 }

@@ -1,37 +1,71 @@
-//! What is left of a job that has expired or been erased: its usage, and the word that its facts are not to come back.
+//! Tombstones. A tombstone keeps the usage of an expired or erased job, and stops the job's facts from coming back.
 //!
-//! These types are stored by position, and the rules for changing [`crate::facts`] hold.
+//! These types are stored by position. Follow the rules in [`crate::facts`] when changing them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::UnixSeconds;
 use crate::attempt::{Attempt, Span, State};
-use crate::derive::plausibility::has_impossible_cpu_time;
-use crate::document::Provenance;
 use crate::facts::{Description, Resources, Role};
+use crate::ids::Provenance;
 use crate::merge::Merge;
 use crate::time::Watermarks;
+use crate::{UnixSeconds, plausibility};
 
-/// Stands for everyone whose name has been dropped.
+/// The user of every anonymised usage record.
 pub const ANONYMOUS_USER: &str = "(anonymous)";
 
+/// What is left of a job that has expired or been erased.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Tombstone {
-    /// Facts about a scheduler job that was submitted by then are refused.
+    /// Facts about a scheduler job that was submitted at or before this time are refused.
+    #[serde(rename = "through")]
     pub through: UnixSeconds,
-    /// Its owner was erased, so not even a withdrawal lets it come back.
+    /// Whether the job's owner was erased. The tombstone then outlasts even a withdrawal, so the job cannot come back.
     pub is_erased: bool,
-    /// All who have supplied the job. The usage goes when the last is withdrawn.
+    /// Every provenance that has reported the job. The usage records are deleted when the last of them is withdrawn.
+    #[serde(rename = "suppliers")]
     pub suppliers: BTreeSet<Provenance>,
+    #[serde(rename = "stays")]
     pub stays: Vec<UsageRecord>,
 }
 
-/// One attempt's time on machines, with what usage is added up by.
+impl Tombstone {
+    /// Returns the number of usage records that still name a person.
+    pub fn names(&self) -> usize {
+        self.stays.iter().filter(|record| record.person.is_some()).count()
+    }
+
+    /// Returns a key by which the later of two tombstones is the greater, or else the one that has deleted more.
+    fn merge_priority(&self) -> impl Ord + '_ {
+        (self.through, Reverse(self.stays.len()), Reverse(self.names()), &self.stays)
+    }
+}
+
+impl Merge for Tombstone {
+    /// Keeps the tombstone with the higher priority. An erasure in either tombstone applies to the result.
+    fn merge(&mut self, mut other: Tombstone) {
+        if other.merge_priority() > self.merge_priority() {
+            std::mem::swap(self, &mut other);
+        }
+        if other.is_erased {
+            self.is_erased = true;
+            for record in &mut self.stays {
+                if record.submitted <= other.through {
+                    record.drop_name();
+                }
+            }
+        }
+        self.suppliers.extend(other.suppliers);
+    }
+}
+
+/// The time that one attempt spent on machines, with the fields by which usage is grouped.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct UsageRecord {
+    /// `None` once the record is anonymised.
     pub person: Option<Person>,
     pub group: Option<String>,
     pub project: Option<String>,
@@ -58,6 +92,7 @@ pub struct UsageRecord {
     pub is_on_own_machines: bool,
 }
 
+/// The fields of a job that identify a person.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Person {
     pub user: String,
@@ -67,21 +102,36 @@ pub struct Person {
 
 impl Person {
     pub fn of(description: &Description) -> Person {
-        let Description { user, subject, token_subject, .. } = description;
-        Person { user: user.clone(), subject: subject.clone(), token_subject: token_subject.clone() }
+        Person {
+            user: description.user.clone(),
+            subject: description.subject.clone(),
+            token_subject: description.token_subject.clone(),
+        }
+    }
+
+    fn anonymous() -> Person {
+        Person { user: ANONYMOUS_USER.into(), subject: None, token_subject: None }
     }
 }
 
+/// Returns the run of an open attempt, up to its scheduler's watermark.
+fn open_run(attempt: &Attempt, watermarks: &Watermarks) -> Option<Span> {
+    let start = attempt.started?;
+    let watermark = watermarks.get(&(attempt.origin.clone(), attempt.scheduler.clone()))?;
+    Some(Span { start, seconds: watermark.saturating_sub(start).max(0) })
+}
+
 impl UsageRecord {
-    /// `None` for an attempt that counts in no usage. One that is open counts up to its scheduler's clock.
-    pub fn of(attempt: Attempt, clocks: &Watermarks) -> Option<UsageRecord> {
-        let Attempt { description, request, mut run, false_starts, .. } = attempt;
-        if attempt.is_open {
-            let times = attempt.started.zip(clocks.get(&(attempt.origin, attempt.scheduler.clone())));
-            run = times.map(|(start, clock)| Span { start, seconds: clock.saturating_sub(start).max(0) });
+    /// Returns the usage of `attempt`, or `None` if the attempt counts in no usage. An open attempt counts up to its
+    /// scheduler's watermark.
+    pub fn of(attempt: Attempt, watermarks: &Watermarks) -> Option<UsageRecord> {
+        let run = if attempt.is_open { open_run(&attempt, watermarks) } else { attempt.run };
+        let was_on_machine = run.is_some() || attempt.false_starts.is_some();
+        let description = attempt.description;
+        if !description.is_work() || !was_on_machine {
+            return None;
         }
-        let counts = description.is_work() && run.or(false_starts).is_some();
-        counts.then(|| UsageRecord {
+        Some(UsageRecord {
             person: Some(Person::of(&description)),
             group: description.group,
             project: description.project,
@@ -93,84 +143,64 @@ impl UsageRecord {
             state: attempt.state,
             exit_code: attempt.exit_code,
             signal: attempt.signal,
-            cpus: request.cpus,
-            gpus: request.gpus,
-            nodes: request.nodes,
+            cpus: attempt.request.cpus,
+            gpus: attempt.request.gpus,
+            nodes: attempt.request.nodes,
             submitted: attempt.submitted,
             updated: attempt.updated,
             run,
-            false_starts,
-            cpu_millis: attempt.cpu_millis.filter(|_| !attempt.is_open),
+            false_starts: attempt.false_starts,
+            cpu_millis: if attempt.is_open { None } else { attempt.cpu_millis },
             is_implausible: attempt.is_implausible,
             checkpointed_seconds: attempt.checkpointed_seconds,
             is_on_own_machines: attempt.is_on_own_machines,
         })
     }
 
-    /// A group or a project that goes by the person's name goes with it.
+    /// Removes the person from the record, and also a group or project that is named after the person.
     pub fn drop_name(&mut self) {
         let Some(Person { user, .. }) = self.person.take() else { return };
-        for name in [&mut self.group, &mut self.project] {
-            name.take_if(|name| name.rsplit('.').next() == Some(&user) || *name == user);
-        }
+        let is_named_after_user = |name: &mut String| name.rsplit('.').next() == Some(&user) || *name == user;
+        self.group.take_if(is_named_after_user);
+        self.project.take_if(is_named_after_user);
     }
 
-    /// An attempt that gives the same usage.
+    /// Returns an attempt that has the same usage as this record.
     pub fn attempt(&self, job_id: &str, origin: &str) -> Attempt {
-        let stay = self.clone();
-        let Person { user, subject, token_subject } =
-            stay.person.unwrap_or(Person { user: ANONYMOUS_USER.into(), subject: None, token_subject: None });
-        let attempt = Attempt {
+        let record = self.clone();
+        let person = record.person.unwrap_or_else(Person::anonymous);
+        let description = Description {
+            user: person.user,
+            subject: person.subject,
+            token_subject: person.token_subject,
+            group: record.group,
+            project: record.project,
+            vo: record.vo,
+            partition: record.partition,
+            role: record.role,
+            ..Description::default()
+        };
+        let mut attempt = Attempt {
             job_id: job_id.into(),
             origin: origin.into(),
-            scheduler: stay.scheduler,
-            description: Description {
-                user,
-                subject,
-                token_subject,
-                group: stay.group,
-                project: stay.project,
-                vo: stay.vo,
-                partition: stay.partition,
-                role: stay.role,
-                ..Description::default()
-            },
-            site: stay.site,
-            state: stay.state,
-            exit_code: stay.exit_code,
-            signal: stay.signal,
-            request: Resources { cpus: stay.cpus, gpus: stay.gpus, nodes: stay.nodes, ..Resources::default() },
-            submitted: stay.submitted,
-            updated: stay.updated,
-            run: stay.run,
-            false_starts: stay.false_starts,
-            cpu_millis: stay.cpu_millis,
-            is_implausible: stay.is_implausible,
-            checkpointed_seconds: stay.checkpointed_seconds,
-            is_on_own_machines: stay.is_on_own_machines,
+            scheduler: record.scheduler,
+            description,
+            site: record.site,
+            state: record.state,
+            exit_code: record.exit_code,
+            signal: record.signal,
+            request: Resources { cpus: record.cpus, gpus: record.gpus, nodes: record.nodes, ..Resources::default() },
+            submitted: record.submitted,
+            updated: record.updated,
+            run: record.run,
+            false_starts: record.false_starts,
+            cpu_millis: record.cpu_millis,
+            is_implausible: record.is_implausible,
+            checkpointed_seconds: record.checkpointed_seconds,
+            is_on_own_machines: record.is_on_own_machines,
             ..Attempt::default()
         };
-        Attempt { has_impossible_cpu_time: has_impossible_cpu_time(&attempt), ..attempt }
-    }
-}
-
-impl Tombstone {
-    pub fn names(&self) -> usize {
-        self.stays.iter().filter(|stay| stay.person.is_some()).count()
-    }
-}
-
-impl Merge for Tombstone {
-    /// The later one is kept, or else the one that has forgotten more. An erasure in either holds.
-    fn merge(&mut self, mut other: Tombstone) {
-        let progress = |it: &Tombstone| (it.through, Reverse(it.stays.len()), Reverse(it.names()));
-        if (progress(&other), &other.stays) > (progress(self), &self.stays) {
-            std::mem::swap(self, &mut other);
-        }
-        if other.is_erased {
-            self.is_erased = true;
-            self.stays.iter_mut().filter(|stay| stay.submitted <= other.through).for_each(UsageRecord::drop_name);
-        }
-        self.suppliers.extend(other.suppliers);
+        attempt.has_impossible_cpu_time = plausibility::has_impossible_cpu_time(&attempt);
+        attempt
     }
 }

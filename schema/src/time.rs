@@ -1,14 +1,16 @@
-//! Hours, and how far each scheduler has reported.
+//! Whole hours, and the schedulers' watermarks.
 
 use std::collections::BTreeMap;
 
 use crate::UnixSeconds;
 
+/// An hour in seconds.
 pub const HOUR: i64 = 3600;
 
 pub fn start_of_hour(at: UnixSeconds) -> UnixSeconds {
     at.saturating_sub(at.rem_euclid(HOUR))
 }
 
-/// When each scheduler last reported, by origin and scheduler name. Its running jobs count up to that time.
+/// The time of each scheduler's last report, by origin and scheduler name. A running job's usage counts up to the
+/// watermark of its scheduler.
 pub type Watermarks = BTreeMap<(String, String), UnixSeconds>;

@@ -1,14 +1,14 @@
-//! What passes between an agent and a gateway, and lies in an agent's spool.
+//! The wire format between an agent and a gateway. The files in an agent's spool have the same format.
 //!
 //! ```text
-//! parcel   version: 1 byte, then one zstd frame with a checksum, which holds records
+//! segment  version: 1 byte, then one zstd frame with a checksum, which holds records
 //! record   kind: 1 byte, length: 4 bytes little-endian, then MessagePack with fields by position
 //! ```
 //!
-//! Each record is framed alone, so that one can be refused, and a parcel split, without understanding the others.
-//! A request is a parcel that begins with an [`AgentReport`]. Its answer is an [`Acknowledgement`] in JSON.
+//! Each record has its own header, so one record can be refused, and a segment split, without decoding the others.
+//! A request is a segment that begins with an [`AgentInfo`]. The response is an [`Acknowledgement`] in JSON.
 //!
-//! An older gateway cannot read a field that was added, so adding one raises [`VERSION`].
+//! An older gateway cannot read a new field, so raise [`VERSION`] when adding a field.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -22,66 +22,76 @@ use crate::facts::JobFacts;
 use crate::series::{NodeList, Sample};
 
 pub const VERSION: u8 = 2;
+/// The size limit of a compressed segment.
 pub const MAX_PACKED_BYTES: usize = 8 << 20;
+/// The size limit of a decompressed segment.
 pub const MAX_UNPACKED_BYTES: usize = 16 << 20;
+/// The most records in one segment.
 pub const MAX_RECORDS: usize = 10_000;
-/// Of any record but those that cover a whole queue, cluster or node.
-const RECORD_BYTES: usize = 512 << 10;
-const QUEUE_RECORD_BYTES: usize = 4 << 20;
-const HEAD_BYTES: usize = 5;
+/// The size limit of an ordinary record.
+const MAX_RECORD_BYTES: usize = 512 << 10;
+/// The size limit of a record that covers a whole queue, cluster or node.
+const MAX_LARGE_RECORD_BYTES: usize = 4 << 20;
+const RECORD_HEADER_BYTES: usize = 5;
+const ZSTD_LEVEL: i32 = 3;
 
-/// Names the origin that a relay sends for.
+/// The HTTP header that names the origin for which a relay sends a request.
 pub const ORIGIN_HEADER: &str = "gridscope-origin";
-/// The refusal that says that the store lacks something which it once acknowledged.
+/// The refusal code for a store that lacks records which it once acknowledged.
 pub const STORE_REPLACED: &str = "store-replaced";
-/// The refusal that says that an admin must confirm the agent's privacy settings.
+/// The refusal code for an agent whose privacy settings an admin must confirm.
 pub const PRIVACY_UNCONFIRMED: &str = "privacy";
-/// How [`AgentReport::source`] names the node sampler. It comes last, after a comma.
+/// The name of the node sampler in [`AgentInfo::source`]. If the agent also reads a scheduler, this name comes last,
+/// after a comma.
 pub const NODE_SOURCE: &str = "this node";
 /// How far a date may be ahead of the gateway's clock.
 pub const MAX_CLOCK_LEAD_SECONDS: i64 = 3600;
 
-/// Declares the kinds of record. Their numbers never change.
-macro_rules! records {
-    ($($kind:literal => $name:ident($type:ty),)*) => {
+/// Declares the kinds of record. The number of a kind must never change.
+macro_rules! record_kinds {
+    ($($(#[$attribute:meta])* $kind:literal => $name:ident($type:ty),)*) => {
+        /// A decoded record. `gridscope-agent preview` prints records as JSON, under their serialised names.
         #[derive(Clone, Debug, PartialEq, Serialize)]
         #[serde(rename_all = "snake_case")]
         pub enum Record {
-            $($name($type),)*
+            $($(#[$attribute])* $name($type),)*
         }
 
-        impl Record {
-            pub fn encode(&self) -> Encoded {
-                match self {
-                    $(Record::$name(value) => Encoded::new($kind, value),)*
-                }
+        fn encode_record(record: &Record) -> Encoded {
+            match record {
+                $(Record::$name(value) => Encoded::new($kind, value),)*
             }
         }
 
-        impl Encoded {
-            fn parse(&self) -> Result<Record, String> {
-                match self.kind {
-                    $($kind => rmp_serde::from_slice(&self.bytes).map(Record::$name),)*
-                    other => return Err(format!("there is no record of kind {other}")),
-                }
-                .map_err(|error| format!("the record cannot be read: {error}"))
-            }
+        fn decode_record(kind: u8, bytes: &[u8]) -> Result<Record, String> {
+            let decoded = match kind {
+                $($kind => rmp_serde::from_slice(bytes).map(Record::$name),)*
+                unknown => return Err(format!("there is no record of kind {unknown}")),
+            };
+            decoded.map_err(|error| format!("the record cannot be read: {error}"))
         }
     };
 }
 
-records! {
+record_kinds! {
     0 => Agent(AgentReport),
     1 => Job(JobFacts),
     2 => Capacity(Capacity),
     3 => Heartbeat(Heartbeat),
     4 => QueueAnalysis(QueueAnalysis),
+    #[serde(rename = "census")]
     5 => QueueSnapshot(QueueSnapshot),
     6 => Sample(Sample),
     7 => NodeList(NodeList),
 }
 
-/// A record as it travels.
+impl Record {
+    pub fn encode(&self) -> Encoded {
+        encode_record(self)
+    }
+}
+
+/// A record as it is sent: its kind and its MessagePack bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Encoded {
     kind: u8,
@@ -89,39 +99,44 @@ pub struct Encoded {
 }
 
 impl Encoded {
-    fn new(kind: u8, value: &impl Serialize) -> Encoded {
+    fn new(kind: u8, value: &impl Serialize) -> Self {
         let mut bytes = Vec::with_capacity(1024);
         rmp_serde::encode::write(&mut bytes, value).expect("plain data always encodes");
-        Encoded { kind, bytes }
+        Self { kind, bytes }
     }
 
-    /// What it adds to an unpacked parcel.
+    /// Returns the number of bytes that the record takes in a decompressed segment.
     pub fn size(&self) -> usize {
-        HEAD_BYTES + self.bytes.len()
+        RECORD_HEADER_BYTES + self.bytes.len()
     }
 
+    /// Decodes the record, unless it is over the size limit of its kind.
     pub fn decode(&self) -> Result<Record, String> {
-        let limit = if matches!(self.kind, 4..=7) { QUEUE_RECORD_BYTES } else { RECORD_BYTES };
-        if self.bytes.len() > limit {
-            return Err(format!("the record is larger than {} KiB", limit >> 10));
+        // These kinds are queue analyses, queue snapshots, samples and node lists.
+        let is_large_kind = matches!(self.kind, 4..=7);
+        let max_bytes = if is_large_kind { MAX_LARGE_RECORD_BYTES } else { MAX_RECORD_BYTES };
+        if self.bytes.len() > max_bytes {
+            return Err(format!("the record is larger than {} KiB", max_bytes >> 10));
         }
-        self.parse()
+        decode_record(self.kind, &self.bytes)
     }
 }
 
 impl Batch {
+    /// Returns the records in the order of sending. Archived series are left out, as no agent sends any.
     pub fn into_records(self) -> impl Iterator<Item = Record> {
-        let Batch { jobs, heartbeats, capacity, analyses, censuses, samples, node_lists, archived: _ } = self;
-        (jobs.into_iter().map(Record::Job))
-            .chain(capacity.into_iter().map(Record::Capacity))
-            .chain(heartbeats.into_iter().map(Record::Heartbeat))
-            .chain(analyses.into_iter().map(Record::QueueAnalysis))
-            .chain(censuses.into_iter().map(Record::QueueSnapshot))
-            .chain(samples.into_iter().map(Record::Sample))
-            .chain(node_lists.into_iter().map(Record::NodeList))
+        let job_records = self.jobs.into_iter().map(Record::Job);
+        job_records
+            .chain(self.capacity.into_iter().map(Record::Capacity))
+            .chain(self.heartbeats.into_iter().map(Record::Heartbeat))
+            .chain(self.analyses.into_iter().map(Record::QueueAnalysis))
+            .chain(self.censuses.into_iter().map(Record::QueueSnapshot))
+            .chain(self.samples.into_iter().map(Record::Sample))
+            .chain(self.node_lists.into_iter().map(Record::NodeList))
     }
 }
 
+/// The reason why a segment cannot be unpacked.
 #[derive(Debug, thiserror::Error)]
 pub enum ParcelError {
     #[error("it has wire version {0}, and this gridscope reads up to {VERSION}")]
@@ -134,75 +149,91 @@ pub enum ParcelError {
     Damaged(String),
 }
 
+/// Compresses records into a segment.
 pub fn pack<'a>(records: impl IntoIterator<Item = &'a Encoded>) -> Vec<u8> {
-    let write = || -> io::Result<Vec<u8>> {
-        let mut frame = zstd::Encoder::new(vec![VERSION], 3)?;
-        frame.include_checksum(true)?;
-        for record in records {
-            frame.write_all(&[record.kind])?;
-            frame.write_all(&(record.bytes.len() as u32).to_le_bytes())?;
-            frame.write_all(&record.bytes)?;
-        }
-        frame.finish()
-    };
-    write().expect("compressing into memory cannot fail")
+    compress(records).expect("compressing into memory cannot fail")
 }
 
-pub fn unpack(parcel: &[u8]) -> Result<Vec<Encoded>, ParcelError> {
-    let frame = match parcel.split_first() {
+fn compress<'a>(records: impl IntoIterator<Item = &'a Encoded>) -> io::Result<Vec<u8>> {
+    let mut encoder = zstd::Encoder::new(vec![VERSION], ZSTD_LEVEL)?;
+    encoder.include_checksum(true)?;
+    for record in records {
+        encoder.write_all(&[record.kind])?;
+        encoder.write_all(&(record.bytes.len() as u32).to_le_bytes())?;
+        encoder.write_all(&record.bytes)?;
+    }
+    encoder.finish()
+}
+
+/// Splits a segment into its records, without decoding them.
+pub fn unpack(segment: &[u8]) -> Result<Vec<Encoded>, ParcelError> {
+    let frame = match segment.split_first() {
         Some((&version, _)) if version > VERSION => return Err(ParcelError::Newer(version)),
         Some((1.., frame)) if !frame.is_empty() => frame,
         _ => return Err(ParcelError::Damaged("it is empty, or has no version".into())),
     };
-    let mut plain = Vec::new();
-    let inflate = |mut frame: zstd::Decoder<&[u8]>| {
-        frame.window_log_max(MAX_UNPACKED_BYTES.ilog2())?;
-        frame.take(MAX_UNPACKED_BYTES as u64 + 1).read_to_end(&mut plain)
-    };
-    zstd::Decoder::with_buffer(frame).and_then(inflate).map_err(|error| ParcelError::Damaged(error.to_string()))?;
-    if plain.len() > MAX_UNPACKED_BYTES {
+    let decompressed = decompress(frame).map_err(|error| ParcelError::Damaged(error.to_string()))?;
+    if decompressed.len() > MAX_UNPACKED_BYTES {
         return Err(ParcelError::TooLarge);
     }
-    let (mut rest, mut records) = (&plain[..], Vec::new());
-    while !rest.is_empty() {
+    let mut unread = &decompressed[..];
+    let mut records = Vec::new();
+    while !unread.is_empty() {
         if records.len() == MAX_RECORDS {
             return Err(ParcelError::TooLong);
         }
-        let next = rest.split_first_chunk::<HEAD_BYTES>().and_then(|(&[kind, length @ ..], after)| {
-            Some((kind, after.split_at_checked(u32::from_le_bytes(length) as usize)?))
-        });
-        let (kind, (bytes, after)) = next.ok_or_else(|| ParcelError::Damaged("its last record is cut off".into()))?;
-        records.push(Encoded { kind, bytes: bytes.into() });
-        rest = after;
+        let Some(record) = take_record(&mut unread) else {
+            return Err(ParcelError::Damaged("its last record is cut off".into()));
+        };
+        records.push(record);
     }
     Ok(records)
 }
 
-/// What an agent says of itself with each request.
+/// Decompresses a zstd frame, and stops one byte past [`MAX_UNPACKED_BYTES`].
+fn decompress(frame: &[u8]) -> io::Result<Vec<u8>> {
+    let mut decoder = zstd::Decoder::with_buffer(frame)?;
+    decoder.window_log_max(MAX_UNPACKED_BYTES.ilog2())?;
+    let mut decompressed = Vec::new();
+    decoder.take(MAX_UNPACKED_BYTES as u64 + 1).read_to_end(&mut decompressed)?;
+    Ok(decompressed)
+}
+
+/// Removes one record from the start of `unread`. Returns `None` if the record is cut off.
+fn take_record(unread: &mut &[u8]) -> Option<Encoded> {
+    let (&[kind, length @ ..], after_header) = unread.split_first_chunk::<RECORD_HEADER_BYTES>()?;
+    let (body, after_body) = after_header.split_at_checked(u32::from_le_bytes(length) as usize)?;
+    *unread = after_body;
+    Some(Encoded { kind, bytes: body.into() })
+}
+
+/// The identity and status of an agent, which it sends with each request.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AgentReport {
-    /// Random, and kept in its state folder.
+    /// A random id, which the agent keeps in its state folder.
     pub id: String,
     pub host: String,
-    /// What it reads, such as a queue log's path.
+    /// What the agent reads, such as the path of a queue log.
     pub source: String,
     pub version: String,
-    /// By its own clock.
+    /// When the request was sent, by the agent's clock.
     pub sent: UnixSeconds,
-    /// Rises with each request.
+    /// A number that rises with each request.
     pub serial: u64,
-    /// The serial of the last request that was acknowledged, or 0. A store that knows only lower ones has gone back.
+    /// The serial of the last acknowledged request, or 0. A store that knows only lower serials has been restored or
+    /// replaced.
     pub acknowledged: u64,
-    /// The acknowledgement is to wait until the records are searchable.
+    /// Whether the gateway is to delay its acknowledgement until the records are searchable.
     pub await_searchable: bool,
-    /// Tells one key for pseudonyms from another. `None` where accounts go by their names.
+    /// A name that tells pseudonym keys apart. `None` if the agent sends the accounts' real names.
     pub pseudonyms: Option<String>,
     pub spool: SpoolReport,
     pub problems: Vec<String>,
     /// `None` from an agent that is too old to report its privacy settings.
     pub privacy: Option<PrivacyReport>,
-    /// Empty until the first heartbeat. A scheduler that has had no job has an empty name.
+    /// The names of the agent's schedulers, from the first heartbeat on. A scheduler that has had no job has an empty
+    /// name.
     pub schedulers: Vec<String>,
     /// The `node.name` setting.
     pub node_name: Option<String>,
@@ -220,14 +251,14 @@ impl AgentReport {
 #[serde(default)]
 pub struct PrivacyReport {
     pub restrictions: Restrictions,
-    /// Those that the agent remembers from an earlier run, and no longer has.
+    /// The restrictions that the agent had in an earlier run, and no longer has.
     pub lifted: Restrictions,
 }
 
-/// Each thing that an agent keeps back: a setting's name, and after a space its value or a hash of its value.
+/// The settings by which an agent withholds data. Each is a setting's name, a space, and the value or its hash.
 pub type Restrictions = BTreeSet<String>;
 
-/// The names in [`Restrictions`]. They are stored, and must not change.
+/// The setting names in [`Restrictions`]. These names are stored, and must not change.
 pub mod restriction {
     pub const DROP: &str = "privacy.drop";
     pub const PSEUDONYMS: &str = "privacy.pseudonym_key_file";
@@ -235,46 +266,50 @@ pub mod restriction {
     pub const SLURM_USERS: &str = "slurm.exclude_users";
     pub const SLURM_ACCOUNTS: &str = "slurm.exclude_accounts";
     pub const SLURM_PARTITIONS: &str = "slurm.exclude_partitions";
-    /// Stands for whatever an agent kept back before it reported its privacy settings.
+    /// A placeholder for whatever an agent withheld before it began to report its privacy settings.
     pub const UNKNOWN: &str = "unknown";
 
+    /// Returns the name of the setting in `restriction`.
     pub fn setting(restriction: &str) -> &str {
         restriction.split(' ').next().unwrap_or_default()
     }
 
+    /// Whether `restriction` withholds whole jobs.
     pub fn is_exclusion(restriction: &str) -> bool {
         [HTCONDOR_EXCLUDE, SLURM_USERS, SLURM_ACCOUNTS, SLURM_PARTITIONS].contains(&setting(restriction))
     }
 }
 
-/// What is left in the spool once the request is acknowledged.
+/// The state that an agent's spool will have once the request is acknowledged.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct SpoolReport {
     pub records: u64,
     pub bytes: u64,
     pub limit_bytes: u64,
-    /// Records that the gateway has refused.
+    /// The number of records that the gateway has refused.
+    #[serde(rename = "set_aside")]
     pub set_aside: u64,
-    /// Samples that were dropped: for lack of room, or because they were damaged or misdated.
+    /// The number of samples that were dropped for lack of room, or because they were damaged or misdated.
     pub dropped_samples: u64,
 }
 
-/// All of a request is durable, but for what is listed. Nothing in it can make an agent send more.
+/// The gateway's confirmation that all records of a request are durable, except the refused records.
+///
+/// Nothing in an acknowledgement can make an agent send more data than its settings allow.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Acknowledgement {
-    /// The request's, so that no other server's 200 passes for an acknowledgement.
+    /// The serial of the request, so that a 200 response from another server cannot pass for an acknowledgement.
     pub serial: u64,
     pub origin: String,
     pub refused: Vec<RefusedRecord>,
-    /// The gateway's clock.
-    #[serde(default)]
+    /// The time by the gateway's clock.
+    #[serde(default, rename = "clock")]
     pub clock: Option<UnixSeconds>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RefusedRecord {
-    /// Among the records that follow the agent's report, from 0.
+    /// The record's index among the records that follow the [`AgentInfo`], from 0.
     pub position: usize,
     pub reason: String,
 }

@@ -1,4 +1,4 @@
-//! The merge laws, and what derivation keeps to whatever the facts are.
+//! Property tests of the merge laws, and of the invariants that derivation keeps for any facts.
 
 use gridscope_schema::attempt::State;
 use gridscope_schema::derive;
@@ -11,7 +11,7 @@ use proptest::test_runner::{Config, RngSeed};
 use proptest::{collection, option, sample};
 use strum::VariantArray;
 
-/// Few values, so that versions and keys often tie, and the extremes.
+/// Generates the extreme numbers and only a few others, so that versions and keys are often equal.
 fn number() -> impl Strategy<Value = i64> {
     prop_oneof![20 => 0..4i64, 4 => 1_800_000_000..1_800_000_004i64, 1 => sample::select(vec![i64::MIN, -1, i64::MAX])]
 }
@@ -116,17 +116,17 @@ fn submissions() -> impl Strategy<Value = Submissions> {
 }
 
 fn merged(a: &Submissions, b: &Submissions) -> Submissions {
-    let mut all = a.clone();
-    all.merge(b.clone());
-    all
+    let mut result = a.clone();
+    result.merge(b.clone());
+    result
 }
 
 fn document(layers: &[(Option<&str>, &Submissions)]) -> Document {
     let mut document = Document::default();
-    for (supplier, submissions) in layers {
+    for (provenance, submissions) in layers {
         document.add(
             "origin",
-            &supplier.map(String::from),
+            &provenance.map(String::from),
             JobFacts { key: JobKey::default(), submissions: (*submissions).clone() },
         );
     }
@@ -144,37 +144,39 @@ proptest! {
     }
 
     #[test]
-    fn who_supplied_a_fact_does_not_change_the_attempts(a in submissions(), b in submissions()) {
-        let mut apart = document(&[(None, &a), (Some("import"), &b)]);
-        prop_assert_eq!(derive::attempts(&apart), derive::attempts(&document(&[(None, &b), (None, &a)])));
-        prop_assert_eq!(&Document::from_bytes(&apart.to_bytes()).unwrap(), &apart);
-        apart.layers.remove(&Some("import".into()));
-        prop_assert_eq!(apart, document(&[(None, &a)]));
+    fn the_provenance_of_a_fact_does_not_change_the_attempts(a in submissions(), b in submissions()) {
+        let mut layered = document(&[(None, &a), (Some("import"), &b)]);
+        prop_assert_eq!(derive::attempts(&layered), derive::attempts(&document(&[(None, &b), (None, &a)])));
+        prop_assert_eq!(&Document::from_bytes(&layered.to_bytes()).unwrap(), &layered);
+        layered.layers.remove(&Some("import".into()));
+        prop_assert_eq!(layered, document(&[(None, &a)]));
     }
 
     #[test]
     fn an_expired_job_keeps_its_usage_and_no_replay_or_copy_brings_it_back(a in submissions(), b in submissions()) {
-        let whole = document(&[(None, &a), (Some("import"), &b)]);
+        let original = document(&[(None, &a), (Some("import"), &b)]);
         let usage = |document: &Document| {
             let fields = [Field::RunStart, Field::RunSeconds, Field::FalseStartSeconds, Field::Cpus, Field::RatedCpuMillis, Field::State];
             let mut rows = derive::rows(JobId::default(), document);
             rows.retain(|row| matches!(row.table, Table::Attempts | Table::Usage) && !row.attempt.is_open && row.attempt.wall_seconds().is_some());
             rows.iter().map(|row| format!("{:?}", fields.map(|field| row.get(field)))).collect::<Vec<_>>()
         };
-        let mut expired = whole.clone();
+        let mut expired = original.clone();
         expired.reduce_to_usage(&Default::default());
-        if derive::attempts(&whole).iter().all(|attempt| !attempt.is_open) {
-            prop_assert_eq!(usage(&expired), usage(&whole));
+        if derive::attempts(&original).iter().all(|attempt| !attempt.is_open) {
+            prop_assert_eq!(usage(&expired), usage(&original));
         }
-        let (mut replayed, mut restored, mut copied) = (expired.clone(), expired.clone(), whole.clone());
+        let mut replayed = expired.clone();
+        let mut restored = expired.clone();
+        let mut copied = original.clone();
         replayed.add("origin", &None, JobFacts { key: JobKey::default(), submissions: a });
-        restored.merge(whole);
+        restored.merge(original);
         copied.merge(expired.clone());
         prop_assert_eq!([&replayed, &restored, &copied], [&expired; 3]);
     }
 
     #[test]
-    fn any_facts_give_ordered_attempts_of_which_only_the_last_goes_on(facts in submissions()) {
+    fn any_facts_give_ordered_attempts_of_which_only_the_last_is_active(facts in submissions()) {
         let document = document(&[(None, &facts)]);
         let attempts = derive::attempts(&document);
         let is_described = facts.entries().iter().any(|(_, submission)| submission.description.is_some());

@@ -44,14 +44,14 @@ pub fn join(words: &[Value]) -> Option<Value> {
     Some(quote_all(words.iter().map(Value::as_bytes).collect::<Option<Vec<_>>>()?.into_iter()))
 }
 
-/// Sorted by name; the last setting of a name wins.
+/// Formats an environment, sorted by name. The last setting of a name wins.
 fn environment<'a>(settings: impl Iterator<Item = &'a [u8]>) -> Option<Value> {
     let named =
         settings.map(|setting| Some((&setting[..memchr::memchr(b'=', setting).filter(|at| *at > 0)?], setting)));
     Some(quote_all(named.collect::<Option<BTreeMap<_, _>>>()?.into_values()))
 }
 
-/// From the old form, `A=1;B=2`.
+/// Converts an environment from the old form, such as `A=1;B=2`.
 pub fn environment_from_v1(old: &[u8]) -> Option<Value> {
     environment(old.split(|byte| *byte == b';').map(<[u8]>::trim_ascii_start).filter(|setting| !setting.is_empty()))
 }

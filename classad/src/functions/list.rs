@@ -1,4 +1,4 @@
-//! Functions of lists. Those that do arithmetic pass over undefined elements.
+//! Functions of lists. The arithmetic functions skip undefined elements.
 
 use crate::operators::binary;
 use crate::{BinaryOp, Value};
@@ -32,7 +32,7 @@ fn numbers(items: &Value) -> Option<Vec<&Value>> {
     list.items.iter().filter(|item| !item.is_undefined()).map(|item| item.as_bool().map(|_| item)).collect()
 }
 
-/// The sum, and how many elements it has.
+/// Returns the sum, and the number of elements that were added.
 pub fn sum(items: &Value) -> Option<(Value, usize)> {
     let numbers = numbers(items)?;
     let sum = numbers.iter().copied().cloned().reduce(|sum, next| binary(BinaryOp::Add, &sum, &next));
@@ -46,7 +46,7 @@ pub fn average(items: &Value) -> Option<Value> {
     })
 }
 
-/// The result is a real if any element is.
+/// Returns the minimum or the maximum, depending on the comparison `beats`. The result is a real if any element is.
 pub fn extreme(items: &Value, beats: BinaryOp) -> Option<Value> {
     let best = numbers(items)?.into_iter().cloned().reduce(|best, next| {
         let zero = if matches!((&best, &next), (Value::Real(_), _) | (_, Value::Real(_))) {
@@ -59,7 +59,7 @@ pub fn extreme(items: &Value, beats: BinaryOp) -> Option<Value> {
     Some(best.unwrap_or(Value::Undefined))
 }
 
-/// `allCompare` and `anyCompare`. An undefined comparison makes either false.
+/// Implements `allCompare` and `anyCompare`. An undefined comparison makes either function false.
 pub fn compare_each(op: &Value, items: &Value, value: &Value, all: bool) -> Option<Value> {
     if op.is_undefined() {
         return Some(Value::Undefined);

@@ -17,7 +17,7 @@ use crate::{Expr, Syntax, Value};
 
 pub(crate) fn call(evaluator: &mut Evaluator, name: &str, arguments: &[Expr], scope: &Scope) -> Evaluated {
     let name = name.to_ascii_lowercase();
-    // These decide for themselves what is evaluated.
+    // These functions decide for themselves which arguments are evaluated.
     match (name.as_str(), arguments) {
         ("ifthenelse", _) => return arguments.try_into().map_or(Ok(Value::Error), |all| evaluator.choose(all, scope)),
         ("evalineachcontext", [expr, ads]) => return in_each_context(evaluator, expr, ads, scope),
@@ -29,7 +29,7 @@ pub(crate) fn call(evaluator: &mut Evaluator, name: &str, arguments: &[Expr], sc
             });
         }
         ("unparse", [reference @ (Expr::Attr(_) | Expr::Select(..))]) => {
-            let text = referred(evaluator, reference, scope)?.map(|expr| expr.to_text(Syntax::New));
+            let text = referenced_expr(evaluator, reference, scope)?.map(|expr| expr.to_text(Syntax::New));
             return Ok(Value::string(text.unwrap_or_default()));
         }
         ("unresolved", [reference @ (Expr::Attr(_) | Expr::Select(..)), pattern @ ..]) if pattern.len() < 2 => {
@@ -49,19 +49,19 @@ pub(crate) fn call(evaluator: &mut Evaluator, name: &str, arguments: &[Expr], sc
         }
         ("strcat" | "join", _) => string::concatenate(evaluator, name == "join", &values),
         _ => {
-            // A list of shared strings is cheap to build and dear to search.
+            // A list of shared strings is cheap to build and expensive to search.
             for value in &values {
                 if let Value::List(list) = value {
                     evaluator.spend_bytes(list.items.iter().filter_map(Value::as_bytes).map(<[u8]>::len).sum())?;
                 }
             }
-            Ok(plain(evaluator, &name, &values).unwrap_or(Value::Error))
+            Ok(call_with_values(evaluator, &name, &values).unwrap_or(Value::Error))
         }
     }
 }
 
-/// The functions of evaluated arguments. `None` is `error`.
-fn plain(evaluator: &Evaluator, name: &str, values: &[Value]) -> Option<Value> {
+/// Calls a function whose arguments have all been evaluated. `None` stands for `error`.
+fn call_with_values(evaluator: &Evaluator, name: &str, values: &[Value]) -> Option<Value> {
     let is = |holds: bool| Some(Value::Bool(holds));
     match (name, values) {
         ("isundefined", [value]) => is(value.is_undefined()),
@@ -136,7 +136,7 @@ fn plain(evaluator: &Evaluator, name: &str, values: &[Value]) -> Option<Value> {
         ("mergeenvironment", _) => arguments::merge_environments(values),
         ("argstolist", [text]) => Some(Value::list(arguments::split(text.as_bytes()?)?.iter().map(Value::string))),
         ("listtoargs", [Value::List(list)]) => arguments::join(&list.items),
-        // These two read a daemon's password file and map files. Elsewhere they give their default.
+        // In an HTCondor daemon, these two functions read password and map files. Here they give their default.
         ("userhome", [_, default]) | ("usermap", [_, _, _, default]) => Some(default.clone()),
         ("userhome", [_]) | ("usermap", [_, _] | [_, _, _]) => Some(Value::Undefined),
 
@@ -144,8 +144,12 @@ fn plain(evaluator: &Evaluator, name: &str, values: &[Value]) -> Option<Value> {
     }
 }
 
-/// The unevaluated value behind `Name`, `MY.Name` or `TARGET.Name`.
-fn referred(evaluator: &mut Evaluator, reference: &Expr, scope: &Scope) -> Result<Option<Expr>, crate::EvalError> {
+/// Returns the unevaluated value that `Name`, `MY.Name` or `TARGET.Name` refers to.
+fn referenced_expr(
+    evaluator: &mut Evaluator,
+    reference: &Expr,
+    scope: &Scope,
+) -> Result<Option<Expr>, crate::EvalError> {
     let (name, scope) = match reference {
         Expr::Attr(name) => (name, Some(scope.clone())),
         Expr::Select(base, name) => match &**base {
@@ -164,7 +168,7 @@ fn referred(evaluator: &mut Evaluator, reference: &Expr, scope: &Scope) -> Resul
 }
 
 fn in_each_context(evaluator: &mut Evaluator, expr: &Expr, ads: &Expr, scope: &Scope) -> Evaluated {
-    let referred = referred(evaluator, expr, scope)?;
+    let referred = referenced_expr(evaluator, expr, scope)?;
     let ads = match evaluator.evaluate(ads, scope)? {
         Value::List(ads) => ads,
         Value::Undefined => return Ok(Value::Undefined),
@@ -178,9 +182,10 @@ fn in_each_context(evaluator: &mut Evaluator, expr: &Expr, ads: &Expr, scope: &S
     Ok(Value::list(results.collect::<Result<Vec<_>, _>>()?))
 }
 
-/// The names that an attribute needs from another ad: as a string list, or whether one matches `pattern`.
+/// Returns the names that an attribute needs from another ad, as a string list. With a `pattern`, returns whether any
+/// of those names matches.
 fn unresolved(evaluator: &mut Evaluator, reference: &Expr, pattern: Option<&Expr>, scope: &Scope) -> Evaluated {
-    let Some(expr) = referred(evaluator, reference, scope)? else { return Ok(Value::Undefined) };
+    let Some(expr) = referenced_expr(evaluator, reference, scope)? else { return Ok(Value::Undefined) };
     let mut seen = BTreeMap::new();
     let mut waiting = vec![expr];
     while let Some(expr) = waiting.pop() {
@@ -191,7 +196,7 @@ fn unresolved(evaluator: &mut Evaluator, reference: &Expr, pattern: Option<&Expr
             if named_scope(&name, scope).is_some() || seen.contains_key(&name.to_ascii_lowercase()) {
                 continue;
             }
-            let defined = referred(evaluator, &Expr::Attr(name.as_str().into()), scope)?;
+            let defined = referenced_expr(evaluator, &Expr::Attr(name.as_str().into()), scope)?;
             seen.insert(name.to_ascii_lowercase(), defined.is_none().then_some(name));
             waiting.extend(defined);
         }

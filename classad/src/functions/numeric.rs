@@ -5,7 +5,7 @@ use nom::number::complete::recognize_float;
 
 use crate::Value;
 
-/// The number that `text` begins with, as C's `strtod` reads it.
+/// Returns the number that `text` begins with, as C's `strtod` reads it.
 pub fn leading_number(text: &[u8]) -> Option<f64> {
     let text = text.trim_ascii_start().to_ascii_lowercase();
     let (sign, unsigned) = match &text[..] {
@@ -66,13 +66,13 @@ pub fn round(value: &Value, rounding: fn(f64) -> f64) -> Option<Value> {
 pub fn pow(base: &Value, exponent: &Value) -> Option<Value> {
     let power = to_real(base)?.powf(to_real(exponent)?);
     Some(match (base, exponent) {
-        // HTCondor rounds this way, which puts negative powers off by one. Matching has to agree with it.
+        // HTCondor rounds this way, which puts negative powers off by one. Our matching must agree with HTCondor's.
         (Value::Int(_), Value::Int(0..)) => Value::Int((power + 0.5) as i64),
         _ => Value::Real(power),
     })
 }
 
-/// The first step of a list that is large enough, or else the next multiple of the last or only step.
+/// Returns the first step of a list that is large enough, or else the next multiple of the last or only step.
 pub fn quantize(value: &Value, steps: &Value) -> Option<Value> {
     let wanted = to_real(value)?;
     let mut step = steps;

@@ -13,11 +13,11 @@ use super::string_list;
 use crate::eval::{Evaluated, Evaluator};
 use crate::{EvalError, Value};
 
-const HIGH_BYTES: u32 = 0xE000;
-const BACKTRACKS: usize = 20_000;
-const COMPILED_BYTES: usize = 256 << 10;
-const CACHED_PATTERNS: usize = 64;
-/// What one search costs in steps. It bounds the time of an evaluation, whatever its patterns.
+const PRIVATE_USE_START: u32 = 0xE000;
+const MAX_BACKTRACKS: usize = 20_000;
+const MAX_COMPILED_BYTES: usize = 256 << 10;
+const MAX_CACHED_PATTERNS: usize = 64;
+/// The evaluation steps that one search costs. This bounds the time of an evaluation, whatever its patterns.
 const SEARCH_STEPS: usize = 200;
 const COMPILE_STEPS: usize = 1000;
 
@@ -25,24 +25,29 @@ thread_local! {
     static COMPILED: RefCell<HashMap<String, Option<Rc<Regex>>>> = RefCell::default();
 }
 
-fn widen(bytes: &[u8]) -> String {
-    let character = |byte: &u8| if byte.is_ascii() { u32::from(*byte) } else { HIGH_BYTES + u32::from(*byte) };
+fn bytes_to_text(bytes: &[u8]) -> String {
+    let character = |byte: &u8| if byte.is_ascii() { u32::from(*byte) } else { PRIVATE_USE_START + u32::from(*byte) };
     bytes.iter().map(character).filter_map(char::from_u32).collect()
 }
 
-fn narrow(text: &str) -> Value {
+fn text_to_value(text: &str) -> Value {
     Value::string(text.chars().map(|character| character as u8).collect::<Vec<u8>>())
 }
 
 fn compile(pattern: &[u8], options: &[u8]) -> Option<Rc<Regex>> {
     let flags: String = "imsx".chars().filter(|flag| options.contains(&(*flag as u8))).collect();
-    let pattern = if flags.is_empty() { widen(pattern) } else { format!("(?{flags}){}", widen(pattern)) };
+    let pattern =
+        if flags.is_empty() { bytes_to_text(pattern) } else { format!("(?{flags}){}", bytes_to_text(pattern)) };
     COMPILED.with_borrow_mut(|compiled| {
-        if compiled.len() >= CACHED_PATTERNS {
+        if compiled.len() >= MAX_CACHED_PATTERNS {
             compiled.clear();
         }
         let build = |pattern: &String| {
-            RegexBuilder::new(pattern).backtrack_limit(BACKTRACKS).delegate_size_limit(COMPILED_BYTES).build().ok()
+            RegexBuilder::new(pattern)
+                .backtrack_limit(MAX_BACKTRACKS)
+                .delegate_size_limit(MAX_COMPILED_BYTES)
+                .build()
+                .ok()
         };
         compiled.entry(pattern).or_insert_with_key(|pattern| build(pattern).map(Rc::new)).clone()
     })
@@ -80,7 +85,7 @@ pub fn call(evaluator: &mut Evaluator, name: &str, values: &[Value]) -> Evaluate
         (_, [Value::Str(subject), Value::Str(replacement)]) => {
             let keep_rest = name != "regexps" || options.contains(&b'f');
             let matches = if name == "replaceall" || options.contains(&b'g') { usize::MAX } else { 1 };
-            substitute(evaluator, &regex, &widen(subject), &widen(replacement), keep_rest, matches)
+            substitute(evaluator, &regex, &bytes_to_text(subject), &bytes_to_text(replacement), keep_rest, matches)
         }
         _ => Ok(Value::Error),
     }
@@ -93,7 +98,7 @@ fn any_match(evaluator: &mut Evaluator, regex: &Regex, subjects: &[Value]) -> Ev
             Value::Undefined => otherwise = Value::Undefined,
             Value::Str(bytes) => {
                 evaluator.spend_steps(SEARCH_STEPS + bytes.len() / 8)?;
-                if regex.is_match(&widen(bytes)).map_err(|_| EvalError::Budget)? {
+                if regex.is_match(&bytes_to_text(bytes)).map_err(|_| EvalError::Budget)? {
                     return Ok(Value::Bool(true));
                 }
             }
@@ -103,7 +108,7 @@ fn any_match(evaluator: &mut Evaluator, regex: &Regex, subjects: &[Value]) -> Ev
     Ok(otherwise)
 }
 
-/// In the replacement, `\0` to `\9` stand for the match and its groups.
+/// Substitutes the matches of a pattern. In the replacement, `\0` to `\9` stand for the match and its groups.
 fn substitute(
     evaluator: &mut Evaluator,
     regex: &Regex,
@@ -140,5 +145,5 @@ fn substitute(
     if keep_rest {
         out.push_str(&subject[done..]);
     }
-    Ok(narrow(&out))
+    Ok(text_to_value(&out))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::eval::{Evaluated, Evaluator};
 use crate::{Syntax, Value, print};
 
-/// Any defined value as a string.
+/// Converts any defined value to a string.
 pub fn text(value: &Value) -> Option<Arc<[u8]>> {
     let mut out = Vec::new();
     match value {
@@ -19,7 +19,7 @@ pub fn text(value: &Value) -> Option<Arc<[u8]>> {
     Some(out.into())
 }
 
-/// `strcat`, which an undefined argument makes undefined, and `join`, which passes over it.
+/// Implements `strcat` and `join`. An undefined argument makes `strcat` undefined, and is skipped by `join`.
 pub fn concatenate(evaluator: &mut Evaluator, join: bool, values: &[Value]) -> Evaluated {
     let nothing = Value::string("");
     let (separator, parts) = match values {
@@ -50,7 +50,7 @@ pub fn concatenate(evaluator: &mut Evaluator, join: bool, values: &[Value]) -> E
     Ok(if only_undefined { Value::Undefined } else { Value::string(out) })
 }
 
-/// A negative offset counts from the end, and a negative length leaves that many bytes off it.
+/// Implements `substr`. A negative offset counts from the end, and a negative length drops that many bytes at the end.
 pub fn substring(values: &[Value]) -> Option<Value> {
     if values.iter().any(Value::is_undefined) {
         return Some(Value::Undefined);
@@ -73,7 +73,8 @@ pub fn compare(a: &Value, b: &Value, result: impl Fn(&[u8], &[u8]) -> Value) -> 
     Some(result(&text(a)?, &text(b)?))
 }
 
-/// Negative, zero or positive, as `strverscmp`: digits compare as numbers, and more leading zeros come first.
+/// Compares two versions as `strverscmp` does, and returns a negative, zero or positive number. Digits compare as
+/// numbers, and more leading zeros come first.
 pub fn version_difference(a: &[u8], b: &[u8]) -> i64 {
     let common = a.iter().zip(b).take_while(|(x, y)| x == y).count();
     let byte_at = |text: &[u8]| text.get(common).map_or(0, |byte| i64::from(*byte as i8));
@@ -104,7 +105,8 @@ pub fn version_in_range(version: &Value, low: &Value, high: &Value) -> Option<Va
     Some(Value::Bool(version_difference(&low, &version) <= 0 && version_difference(&version, &high) <= 0))
 }
 
-/// Runs of separators are one, except that a repeat of one that is not white space makes an empty element.
+/// Splits a string. Consecutive separators count as one, except that repeating a separator that is not white space
+/// makes an empty element.
 pub fn split(text: &Value, separators: &[Value]) -> Option<Value> {
     let separators = super::string_list::separators(separators, b", \t")?;
     let is_separator = |byte: &u8| separators[usize::from(*byte)];
@@ -123,7 +125,7 @@ pub fn split(text: &Value, separators: &[Value]) -> Option<Value> {
     Some(Value::list(items))
 }
 
-/// The parts before and after the first `@`. Without one, a user has no domain and a machine no slot.
+/// Returns the parts before and after the first `@`. Without an `@`, a user has no domain and a machine has no slot.
 pub fn split_at_sign(text: &Value, is_slot: bool) -> Option<Value> {
     let text = text.as_bytes()?;
     let parts: [&[u8]; 2] = match memchr::memchr(b'@', text) {

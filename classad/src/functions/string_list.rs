@@ -6,10 +6,10 @@ use std::collections::HashSet;
 use super::numeric::leading_number;
 use crate::Value;
 
-/// Whether each byte separates.
+/// For each byte value, whether that byte is a separator.
 pub type Separators = [bool; 256];
 
-/// The optional last argument of a function.
+/// Returns the separators in a function's optional last argument, or else the `default` separators.
 pub fn separators(argument: &[Value], default: &[u8]) -> Option<Separators> {
     let bytes = match argument {
         [] => default,
@@ -29,7 +29,7 @@ pub fn size(list: &Value, argument: &[Value]) -> Option<Value> {
     Some(Value::Int(items(list.as_bytes()?, separators(argument, b", ")?).count() as i64))
 }
 
-/// `how` is `sum`, `avg`, `min` or `max`. The result is an integer if all the elements are.
+/// Aggregates a list of numbers. `how` is `sum`, `avg`, `min` or `max`. The result is an integer if all elements are.
 pub fn summarize(how: &str, list: &Value, argument: &[Value]) -> Option<Value> {
     let items: Vec<&[u8]> = items(list.as_bytes()?, separators(argument, b", ")?).collect();
     let numbers = items.iter().map(|item| leading_number(item)).collect::<Option<Vec<f64>>>()?.into_iter();

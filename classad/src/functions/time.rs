@@ -75,10 +75,10 @@ fn absolute(value: &Value, offset: Option<i32>) -> Option<Value> {
 }
 
 /// Reads a date as HTCondor does: four digits for the year, then up to five pairs of digits, with anything between
-/// them. A field beyond its range carries over. It is in local time unless it ends in `Z`, `+hhmm` or `+hh:mm`.
+/// them. A field beyond its range carries over. The date is in local time unless it ends in `Z`, `+hhmm` or `+hh:mm`.
 fn parse_date(text: &str) -> Option<ZonedDateTime> {
     let (mut rest, offset) = split_offset(text)?;
-    // Year, month, day, hour, minute and second. A date with no day is the last of the month before.
+    // Year, month, day, hour, minute and second. A date with no day is the last day of the month before.
     let mut fields = [0, 1, 0, 0, 0, 0];
     for (position, field) in fields.iter_mut().enumerate() {
         let width = if position == 0 { 4 } else { 2 };
@@ -106,7 +106,7 @@ fn leading_number(digits: &[u8]) -> i32 {
         .fold(0, |number, digit| number * 10 + i32::from(digit - b'0'))
 }
 
-/// `None` for an offset that no zone can have.
+/// Splits the UTC offset, if any, from the end of a date. Returns `None` for an offset that no time zone can have.
 fn split_offset(text: &str) -> Option<(&[u8], Option<Offset>)> {
     match text.as_bytes() {
         [date @ .., b'Z' | b'z'] => Some((date, Some(Offset::UTC))),
@@ -129,7 +129,7 @@ fn relative(value: &Value) -> Option<f64> {
     }
 }
 
-/// `1+02:03:04.5` or `1d 2h 3m 4.5s`, with any leading parts left out.
+/// Parses a duration such as `1+02:03:04.5` or `1d 2h 3m 4.5s`, with any leading parts left out.
 fn parse_span(text: &str) -> Option<f64> {
     let (sign, text) = text.strip_prefix('-').map_or((1.0, text), |rest| (-1.0, rest));
     let mut seconds = 0.0;
@@ -195,7 +195,7 @@ fn split(value: &Value) -> Option<Value> {
     Some(Value::Ad(Arc::new(Nested { record: Arc::new(record), outer: Scope::MY })))
 }
 
-/// C's `strftime`, with HTCondor's limit on the length.
+/// Formats a date as C's `strftime` does, with HTCondor's limit on the length.
 fn format(date: &ZonedDateTime, pattern: &[u8]) -> Option<Value> {
     let config = Config::new().custom(PosixCustom::new()).lenient(true);
     let text = BrokenDownTime::from(date).to_string_with_config(&config, &pattern[..pattern.len().min(1024)]).ok()?;

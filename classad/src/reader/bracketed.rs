@@ -6,13 +6,13 @@
 use std::io;
 use std::io::Read;
 
-use super::lines::flaw;
-use super::{Next, Reader, restart};
+use super::lines::value_problem;
+use super::{Next, Reader, find_next_ad_in_line};
 use crate::parser::{after, blank, name};
 use crate::{Ad, Syntax, json};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Within {
+enum ScanState {
     Code,
     Quotes(u8),
     BlockComment,
@@ -20,30 +20,31 @@ enum Within {
 }
 
 /// Finds the end of one ad and the separators between its attributes, a buffer at a time.
-struct Frame {
+struct AdScanner {
     open: u8,
     separator: u8,
     at: usize,
     depth: usize,
-    within: Within,
+    state: ScanState,
     /// Where each attribute ends.
     ends: Vec<usize>,
 }
 
-enum Framed {
-    /// The ad is this long.
+enum ScanResult {
+    /// The ad is complete, and has this many bytes.
     Whole(usize),
     /// The ad breaks off after this many bytes.
     Cut(usize),
     NeedMore,
 }
 
-impl Frame {
-    /// Scans on from where the last call stopped. Unless `is_all`, it leaves a byte to look ahead at.
-    fn scan(&mut self, text: &[u8], is_all: bool) -> Framed {
-        let stop = if is_all { text.len() } else { text.len().saturating_sub(1) };
+impl AdScanner {
+    /// Continues scanning where the last call stopped. Unless `text` reaches the end of the source, its last byte is
+    /// used only for lookahead.
+    fn scan(&mut self, text: &[u8], is_end_of_source: bool) -> ScanResult {
+        let stop = if is_end_of_source { text.len() } else { text.len().saturating_sub(1) };
         while self.at < stop {
-            if let Within::Quotes(quote) = self.within {
+            if let ScanState::Quotes(quote) = self.state {
                 match memchr::memchr3(quote, b'\\', b'\n', &text[self.at..stop]) {
                     Some(plain) => self.at += plain,
                     None => {
@@ -53,24 +54,28 @@ impl Frame {
                 }
             }
             let (byte, next) = (text[self.at], text.get(self.at + 1).copied());
-            match (self.within, byte) {
-                (Within::Quotes(_), b'\n') => return Framed::Cut(self.at),
-                (Within::Quotes(_), b'\\') => self.at += usize::from(next != Some(b'\n')),
-                (Within::Quotes(_), _) | (Within::LineComment, b'\n') => self.within = Within::Code,
-                (Within::BlockComment, b'*') if next == Some(b'/') => {
-                    (self.within, self.at) = (Within::Code, self.at + 1)
+            match (self.state, byte) {
+                (ScanState::Quotes(_), b'\n') => return ScanResult::Cut(self.at),
+                (ScanState::Quotes(_), b'\\') => self.at += usize::from(next != Some(b'\n')),
+                (ScanState::Quotes(_), _) | (ScanState::LineComment, b'\n') => self.state = ScanState::Code,
+                (ScanState::BlockComment, b'*') if next == Some(b'/') => {
+                    self.state = ScanState::Code;
+                    self.at += 1;
                 }
-                (Within::BlockComment | Within::LineComment, _) => {}
-                (_, b'"' | b'\'') => self.within = Within::Quotes(byte),
-                (_, b'/') if next == Some(b'*') => (self.within, self.at) = (Within::BlockComment, self.at + 1),
-                (_, b'/') if next == Some(b'/') => self.within = Within::LineComment,
+                (ScanState::BlockComment | ScanState::LineComment, _) => {}
+                (_, b'"' | b'\'') => self.state = ScanState::Quotes(byte),
+                (_, b'/') if next == Some(b'*') => {
+                    self.state = ScanState::BlockComment;
+                    self.at += 1;
+                }
+                (_, b'/') if next == Some(b'/') => self.state = ScanState::LineComment,
                 (_, b'\n') if next == Some(self.open) && !awaits_value(&text[..self.at]) => {
-                    return Framed::Cut(self.at);
+                    return ScanResult::Cut(self.at);
                 }
                 (_, b'[' | b'{' | b'(') => self.depth += 1,
                 (_, b']' | b'}' | b')') if self.depth == 1 => {
                     self.ends.push(self.at);
-                    return Framed::Whole(self.at + 1);
+                    return ScanResult::Whole(self.at + 1);
                 }
                 (_, b']' | b'}' | b')') => self.depth -= 1,
                 _ if byte == self.separator && self.depth == 1 => self.ends.push(self.at),
@@ -78,7 +83,7 @@ impl Frame {
             }
             self.at += 1;
         }
-        if is_all { Framed::Cut(text.len()) } else { Framed::NeedMore }
+        if is_end_of_source { ScanResult::Cut(text.len()) } else { ScanResult::NeedMore }
     }
 }
 
@@ -94,18 +99,18 @@ impl<R: Read> Reader<R> {
         if let Some(next) = self.advance_to_ad(open)? {
             return Ok(next);
         }
-        let mut frame = Frame { open, separator, at: 0, depth: 0, within: Within::Code, ends: Vec::new() };
+        let mut scanner = AdScanner { open, separator, at: 0, depth: 0, state: ScanState::Code, ends: Vec::new() };
         loop {
-            match frame.scan(self.pending(), self.exhausted) {
-                Framed::Whole(length) => {
-                    let next = self.split_attributes(ad, &frame.ends);
+            match scanner.scan(self.pending(), self.exhausted) {
+                ScanResult::Whole(length) => {
+                    let next = self.split_attributes(ad, &scanner.ends);
                     self.skip(length);
                     return Ok(next);
                 }
-                Framed::Cut(length) => {
+                ScanResult::Cut(length) => {
                     let text = &self.pending()[..length];
                     let first_name = memchr::memchr2(b':', b'=', text).map(|end| 0..end + 1);
-                    if let Some(next_ad) = first_name.and_then(|opening| restart(text, opening, 0)) {
+                    if let Some(next_ad) = first_name.and_then(|opening| find_next_ad_in_line(text, opening, 0)) {
                         self.skip(next_ad);
                     } else {
                         self.skip(length);
@@ -113,17 +118,17 @@ impl<R: Read> Reader<R> {
                     }
                     return Ok(self.damaged(self.ad_line, "the ad breaks off before its closing bracket"));
                 }
-                Framed::NeedMore if self.is_over_limit() => {
-                    self.skip(frame.at);
+                ScanResult::NeedMore if self.is_over_limit() => {
+                    self.skip(scanner.at);
                     self.skip_to(&[b'\n', open])?;
                     return Ok(self.too_large());
                 }
-                Framed::NeedMore => _ = self.fill()?,
+                ScanResult::NeedMore => _ = self.fill()?,
             }
         }
     }
 
-    /// Passes over the punctuation of a list of ads. Returns what to report if no ad comes next.
+    /// Skips the punctuation of a list of ads. Returns the result to report if no ad comes next.
     fn advance_to_ad(&mut self, open: u8) -> io::Result<Option<Next>> {
         loop {
             if self.pending().len() < 2 && self.fill()? {
@@ -171,6 +176,6 @@ fn add_attribute(ad: &mut Ad, text: &[u8]) -> Result<(), String> {
     };
     let (name, value) = named.ok_or("expected an attribute's name and value")?;
     let value = value.trim_ascii();
-    flaw(&name, value, ad.syntax()).map_or(Ok(()), Err)?;
+    value_problem(&name, value, ad.syntax()).map_or(Ok(()), Err)?;
     ad.insert(&name, value).map_err(|error| error.to_string())
 }

@@ -6,16 +6,16 @@ use std::ops::Range;
 
 use wide::u8x16;
 
-use super::{Next, Reader, restart};
+use super::{Next, Reader, find_next_ad_in_line};
 use crate::ad::Entry;
 use crate::parser::TOO_DEEP;
 use crate::{Ad, Expr, Syntax, limits};
 
-/// A value this long is parsed as it is read, so that absurd nesting is refused whether or not it is used.
-const CHECKED_VALUE_BYTES: usize = 32 << 10;
+/// The length from which a value is parsed while it is read, so that absurd nesting is refused even in an unused value.
+const MIN_PARSED_VALUE_BYTES: usize = 32 << 10;
 
-/// Fewer attributes may be in order by chance.
-const LISTED_ATTRIBUTES: usize = 10;
+/// The number of sorted attribute names that shows that a tool printed an ad. Fewer names may be sorted by chance.
+const MIN_SORTED_ATTRIBUTES: usize = 10;
 
 const IS_NAME_BYTE: [bool; 256] = {
     let mut table = [false; 256];
@@ -27,7 +27,7 @@ const IS_NAME_BYTE: [bool; 256] = {
     table
 };
 
-/// Where the name and the value are in a line that has no white space around it.
+/// Returns the positions of the name and the value in a line that has no white space around it.
 #[inline]
 pub(super) fn attribute(line: &[u8]) -> Option<(Range<usize>, Range<usize>)> {
     let name_end = line.iter().position(|byte| !IS_NAME_BYTE[usize::from(*byte)])?;
@@ -39,8 +39,8 @@ pub(super) fn attribute(line: &[u8]) -> Option<(Range<usize>, Range<usize>)> {
     (name_end > 0 && !value.is_empty()).then_some((0..name_end, line.len() - value.len()..line.len()))
 }
 
-/// For each byte that a sound value begins with, and each that one ends with, a bit for the kind of value.
-const ENDS: [(u8, u8); 256] = {
+/// For each byte, a bit for the kind of value that the byte can begin, and a bit for the kind that the byte can end.
+const DELIMITER_KINDS: [(u8, u8); 256] = {
     let mut table = [(0, 0); 256];
     let mut byte = 0;
     while byte < 256 {
@@ -60,31 +60,31 @@ const ENDS: [(u8, u8); 256] = {
     table
 };
 
-/// Whether a value of modest length ends as it begins.
+/// Whether a value is of modest length, and its last byte fits its first, as a closing bracket fits an opening bracket.
 #[inline]
-fn looks_whole(value: &[u8]) -> bool {
+fn looks_complete(value: &[u8]) -> bool {
     let (Some(first), Some(last)) = (value.first(), value.last()) else { return false };
-    let kind = ENDS[usize::from(*first)].0 & ENDS[usize::from(*last)].1;
-    (kind != 0) & (value.len() + usize::from(kind >> 4) > 1) & (value.len() < CHECKED_VALUE_BYTES)
+    let kind = DELIMITER_KINDS[usize::from(*first)].0 & DELIMITER_KINDS[usize::from(*last)].1;
+    (kind != 0) & (value.len() + usize::from(kind >> 4) > 1) & (value.len() < MIN_PARSED_VALUE_BYTES)
 }
 
-/// Finds a value that was cut short or mangled, without parsing the many that look whole.
+/// Returns a message if the value is truncated or mangled. Most values look complete, and are not parsed.
 #[inline]
-pub(super) fn flaw(name: &[u8], value: &[u8], syntax: Syntax) -> Option<String> {
-    if looks_whole(value) { None } else { parse_flaw(name, value, syntax) }
+pub(super) fn value_problem(name: &[u8], value: &[u8], syntax: Syntax) -> Option<String> {
+    if looks_complete(value) { None } else { parse_problem(name, value, syntax) }
 }
 
 #[cold]
-fn parse_flaw(name: &[u8], value: &[u8], syntax: Syntax) -> Option<String> {
+fn parse_problem(name: &[u8], value: &[u8], syntax: Syntax) -> Option<String> {
     let error = Expr::parse(value, syntax).err()?;
-    // Whole, but of a grammar that is not ours: that matters only if the value is used.
+    // The value is complete, but has a syntax that we do not support. That matters only if the value is used.
     if error.offset < value.len() && error.problem != TOO_DEEP && !value.starts_with(b"\"") {
         return None;
     }
     Some(format!("the value of {} is not an expression: {error}", String::from_utf8_lossy(name)))
 }
 
-/// How far the reading of one ad has come. Positions count from the first pending byte.
+/// The progress of reading one ad. Positions count from the first pending byte.
 #[derive(Default)]
 struct Scan {
     bytes: usize,
@@ -108,7 +108,7 @@ fn words_and_newlines(window: &[u8; 64]) -> (u64, u64) {
 }
 
 /// Takes the lines that are exactly as HTCondor writes them, which is nearly all, without a loop over their bytes.
-/// It stops at anything else, and never takes an ad's first line.
+/// Stops at any other line, and never takes an ad's first line.
 #[inline]
 fn take_plain_lines(text: &[u8], ad: &mut Ad, scan: &mut Scan) {
     while (1..limits::AD_ATTRIBUTES).contains(&ad.entries.len())
@@ -122,7 +122,7 @@ fn take_plain_lines(text: &[u8], ad: &mut Ad, scan: &mut Scan) {
         };
         let line = &text[scan.bytes..scan.bytes + length];
         let Some([b' ', b'=', b' ', value @ ..]) = line.get(name_end..) else { return };
-        if name_end == 0 || !looks_whole(value) {
+        if name_end == 0 || !looks_complete(value) {
             return;
         }
         let (start, end) = (scan.bytes, scan.bytes + length);
@@ -174,7 +174,7 @@ impl<R: Read> Reader<R> {
             self.ad_line = number;
         }
         if let Some((name, value)) = attribute(line) {
-            if let Some(problem) = flaw(&line[name.clone()], &line[value.clone()], Syntax::Old) {
+            if let Some(problem) = value_problem(&line[name.clone()], &line[value.clone()], Syntax::Old) {
                 scan.damage.get_or_insert(self.damaged(number, problem));
             }
             if ad.entries.len() <= limits::AD_ATTRIBUTES {
@@ -186,10 +186,10 @@ impl<R: Read> Reader<R> {
         if is_banner && begun {
             self.banner.extend_from_slice(line);
         }
-        // Where banners end the ads, a blank line ends only one that a tool printed: those have their names sorted.
+        // Where banners end the ads, a blank line ends an ad only if a tool printed it, which sorts the names.
         let is_listed = || {
             let name = |entry: &Entry| self.pending()[entry.name()].to_ascii_lowercase();
-            ad.entries.len() >= LISTED_ATTRIBUTES && ad.entries.iter().map(name).is_sorted()
+            ad.entries.len() >= MIN_SORTED_ATTRIBUTES && ad.entries.iter().map(name).is_sorted()
         };
         let ends_ad = is_banner || (line.is_empty() && !self.growing && (!self.has_banners || is_listed()));
         self.is_terminated = ends_ad;
@@ -210,7 +210,8 @@ impl<R: Read> Reader<R> {
     fn finish(&mut self, ad: &mut Ad, mut scan: Scan) -> Next {
         let text = &self.pending()[..scan.bytes];
         if let (Some(_), Some(first)) = (&scan.damage, ad.entries.first())
-            && let Some(next_ad) = restart(text, first.name().start..first.name().end + " = ".len(), scan.damaged_at)
+            && let Some(next_ad) =
+                find_next_ad_in_line(text, first.name().start..first.name().end + " = ".len(), scan.damaged_at)
         {
             (scan.bytes, scan.lines) = (next_ad, memchr::memchr_iter(b'\n', &text[..next_ad]).count() as u64);
         }
@@ -235,7 +236,7 @@ impl<R: Read> Reader<R> {
         next
     }
 
-    /// Passes over the rest of an ad that is too large, without keeping it.
+    /// Skips the rest of an ad that is too large, without keeping it.
     fn skip_large_ad(&mut self, ad: &mut Ad) -> io::Result<Next> {
         if ad.entries.is_empty() {
             self.ad_line = self.line;

@@ -1,4 +1,4 @@
-//! Streams ads from any source of bytes, in bounded memory, and carries on after a damaged one.
+//! Streams ads from any source of bytes, in bounded memory, and continues after a damaged ad.
 
 mod bracketed;
 mod lines;
@@ -13,7 +13,7 @@ use crate::{Ad, TooLarge, limits};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {problem}")]
 pub struct Damage {
-    /// Counted from 1.
+    /// The number of the line, from 1.
     pub line: u64,
     pub problem: String,
 }
@@ -36,10 +36,10 @@ enum Layout {
     Xml,
 }
 
-/// Small enough to stay in the processor's cache between the copy and the scan.
+/// The size of one read, which is small enough to stay in the processor's cache between the copy and the scan.
 const CHUNK_BYTES: usize = 128 << 10;
 
-/// Reads ads one at a time, and finds out their syntax itself.
+/// Reads ads one at a time, and detects their syntax.
 pub struct Reader<R> {
     source: R,
     buffer: Vec<u8>,
@@ -79,28 +79,28 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    /// Reads a history file that is still being written, from a [`Reader::position`] that `source` stands at.
+    /// Reads a history file that is still being written, from a [`Reader::position`] to which `source` has been moved.
     /// An ad whose banner has not arrived is left for a later reader.
     pub fn following(source: R, (offset, line): (u64, u64)) -> Self {
         Reader { layout: Some(Layout::Lines), offset, line, growing: true, has_ads: offset > 0, ..Reader::new(source) }
     }
 
-    /// The byte offset and line number after the last thing returned.
+    /// Returns the byte offset and line number after the last ad or damage that was returned.
     pub fn position(&self) -> (u64, u64) {
         (self.offset, self.line)
     }
 
-    /// The line on which the last ad began.
+    /// Returns the line on which the last ad began.
     pub fn ad_line(&self) -> u64 {
         self.ad_line
     }
 
-    /// The `***` line that followed the last ad, in a history or epoch file.
+    /// Returns the `***` line that followed the last ad, in a history or epoch file.
     pub fn banner(&self) -> Option<&[u8]> {
         (!self.banner.is_empty()).then_some(&self.banner)
     }
 
-    /// False if nothing but the end of the source marked the end of the last ad, which may thus be cut short.
+    /// Whether the last ad had an end marker. An ad that only the end of the source ended may be truncated.
     pub fn was_terminated(&self) -> bool {
         self.is_terminated
     }
@@ -134,7 +134,7 @@ impl<R: Read> Reader<R> {
         self.consume(bytes, lines as u64);
     }
 
-    /// Adds to the pending bytes. Returns false at the end of the source.
+    /// Reads more of the source into the pending bytes. Returns false at the end of the source.
     fn fill(&mut self) -> io::Result<bool> {
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
@@ -158,7 +158,7 @@ impl<R: Read> Reader<R> {
         Ok(false)
     }
 
-    /// Consumes everything before the next `needle`, or all of the source. Returns whether it was found.
+    /// Consumes everything before the next `needle`, or all of the source. Returns whether `needle` was found.
     fn skip_to(&mut self, needle: &[u8]) -> io::Result<bool> {
         loop {
             if let Some(found) = memchr::memmem::find(self.pending(), needle) {
@@ -173,7 +173,8 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    /// Goes by the first line that begins like an ad, passing over a byte-order mark and any titles before it.
+    /// Detects the layout from the first line that begins like an ad. Skips a byte-order mark and any titles before
+    /// that line.
     fn detect(&mut self) -> io::Result<Layout> {
         while self.pending().len() < CHUNK_BYTES / 32 && self.fill()? {}
         if self.pending().starts_with(b"\xEF\xBB\xBF") {
@@ -209,7 +210,8 @@ impl<R: Read> Reader<R> {
     }
 }
 
-/// `[` opens a new-syntax ad or a JSON list, and `{` a JSON ad or a new-syntax list: the next token decides.
+/// Detects the layout of a line that begins with a bracket. `[` opens a new-syntax ad or a JSON list, and `{` opens a
+/// JSON ad or a new-syntax list, so the next token decides.
 fn bracketed_layout(line: &[u8], from_line: &[u8]) -> Option<Layout> {
     let line = line.trim_ascii_start();
     if line.starts_with(b"<?xml") || line.starts_with(b"<classads") || line.starts_with(b"<c>") {
@@ -225,9 +227,9 @@ fn bracketed_layout(line: &[u8], from_line: &[u8]) -> Option<Layout> {
     }
 }
 
-/// Where another ad begins in the middle of a line, after one that was cut short there. Ads of one file tend to
-/// begin alike, so this looks for the cut ad's own `opening` in the line at `from`.
-fn restart(text: &[u8], opening: std::ops::Range<usize>, from: usize) -> Option<usize> {
+/// Returns the position at which a new ad begins in the middle of a line, after a truncated ad. The ads of one file
+/// tend to begin alike, so this searches the line at `from` for the truncated ad's own `opening`.
+fn find_next_ad_in_line(text: &[u8], opening: std::ops::Range<usize>, from: usize) -> Option<usize> {
     let line = text.get(from + 1..)?.split(|byte| *byte == b'\n').next()?;
     Some(from + 1 + memchr::memmem::rfind(line, text.get(opening)?)?)
 }

@@ -49,7 +49,7 @@ impl<R: Read> Reader<R> {
     }
 }
 
-/// The text before the next tag, and what is between that tag's angle brackets.
+/// Returns the text before the next tag, and what is between that tag's angle brackets.
 fn next_tag(input: &[u8]) -> Option<(&[u8], &[u8])> {
     let open = memchr::memchr(b'<', input)?;
     let length = memchr::memchr(b'>', &input[open..])?;

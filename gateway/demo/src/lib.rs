@@ -1,11 +1,16 @@
-//! A simulated grid, for `gridscope up --demo` and the benchmarks. Nothing in it ever ran.
+//! A simulated grid, for `gridscope up --demo` and the benchmarks. None of its jobs ever ran.
 //!
-//! A [`scheduler`] places the [`workload`] on the [`world`]'s machines, among it some [`stories`]. Beside them
-//! stands a [`gpu_cluster`]. The same seed and scale give the same jobs, shifted to whenever the simulation starts.
+//! A [`scheduler`] places a random [`workload`] and some scripted [`stories`] on the machines of the [`world`].
+//! [`reporting`] turns the result into the facts that agents would send. A separate [`gpu_cluster`] adds Slurm jobs
+//! and node samples.
+//!
+//! The same seed and scale give the same jobs, shifted to the time at which the simulation starts, called the anchor.
+//! Any change to the order in which random numbers are drawn gives other jobs.
 
+mod builders;
 mod crab;
-mod facts;
 mod gpu_cluster;
+mod reporting;
 mod scheduler;
 mod stories;
 mod truth;
@@ -13,9 +18,9 @@ mod workload;
 mod world;
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::batch::{Batch, Heartbeat};
+use gridscope_schema::batch::{Batch, Capacity};
 
-use self::gpu_cluster::Cluster;
+use self::gpu_cluster::GpuCluster;
 use self::scheduler::Scheduler;
 pub use self::stories::{GUIDE, notices};
 pub use self::world::site_descriptions;
@@ -23,109 +28,130 @@ use self::world::{ORIGINS, scheduler_name};
 
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
-/// A day more than the month that the pages show, in which the queues fill.
-const HISTORY: i64 = 31 * DAY;
-const BATCH_JOBS: usize = 4000;
+/// The length of the simulated past: the month that the pages show, and one earlier day in which the queues fill.
+const HISTORY_SECONDS: i64 = 31 * DAY;
+/// The number of past jobs that are reported at a time.
+const HISTORY_BATCH_SIZE: usize = 4000;
 /// How often [`Grid::advance`] is to be called.
 pub const PERIOD_SECONDS: u32 = 5;
 
-/// What one origin's agent would have sent at the time `at`.
+/// The batch that one origin's agent would have sent at the time `at`.
 pub struct Report {
     pub origin: &'static str,
     pub at: UnixSeconds,
     pub batch: Batch,
 }
 
+/// The whole simulation, and how much of it has been reported.
 pub struct Grid {
     scheduler: Scheduler,
-    cluster: Cluster,
-    /// The jobs of the past that have not been reported, the newest last.
+    gpu_cluster: GpuCluster,
+    /// The indexes of the past jobs that have not been reported, the newest last.
     unreported_jobs: Vec<usize>,
-    reported_readings: usize,
+    reported_capacity_count: usize,
     reported_until: UnixSeconds,
 }
 
 impl Grid {
-    /// Runs the grid for a month up to `now`. At `scale` 1 it has about 4,000 cores.
+    /// Simulates the month up to `now`. At `scale` 1, the grid has about 4,000 cores.
     pub fn new(seed: u64, scale: f64, now: UnixSeconds) -> Grid {
         let mut scheduler = Scheduler::new(seed, scale, now);
         scheduler.run_until(now);
+        // The stories' tasks count as the newest, so that they are reported first.
         let mut tasks: Vec<_> = scheduler.tasks.iter().collect();
         tasks.sort_by_key(|task| if task.story.is_some() { i64::MAX } else { task.busy_until() });
         let unreported_jobs = tasks.iter().flat_map(|task| task.jobs.clone()).collect();
         Grid {
-            cluster: Cluster::new(seed, now),
+            gpu_cluster: GpuCluster::new(seed, now),
             reported_until: scheduler.now,
             scheduler,
             unreported_jobs,
-            reported_readings: 0,
+            reported_capacity_count: 0,
         }
     }
 
-    /// What the stories and the totals are, from the simulation's own records. Ask before [`Grid::advance`].
+    /// Returns the stories and the totals, computed from the simulation's own records. Call this before
+    /// [`Grid::advance`].
     pub fn truth(&self) -> serde_json::Value {
-        truth::of(&self.scheduler, &self.cluster.jobs)
+        truth::compute(&self.scheduler, &self.gpu_cluster.jobs)
     }
 
-    fn reports(&self, jobs: impl IntoIterator<Item = usize>) -> Vec<Report> {
-        let report = |(number, origin): (usize, &world::Origin)| Report {
-            origin: origin.name,
-            at: self.scheduler.heard(number),
-            batch: Batch::default(),
-        };
-        let mut reports: Vec<Report> = ORIGINS.iter().enumerate().map(report).collect();
-        let mut previous_task = None;
-        for job in jobs.into_iter().map(|number| &self.scheduler.jobs[number]) {
-            let task = &self.scheduler.tasks[job.task];
-            let report = &mut reports[task.origin];
-            if previous_task.replace(job.task) != Some(job.task) {
-                report.batch.jobs.extend(crab::dag(&self.scheduler, task, report.at));
-            }
-            report.batch.jobs.extend(facts::of_job(&self.scheduler, job, report.at));
-        }
-        reports
-    }
-
-    /// Whether the jobs that were active in the last day have all been reported.
+    /// Whether all jobs that were active in the last day have been reported.
     pub fn has_reported_the_present(&self) -> bool {
-        let task = |job: &usize| &self.scheduler.tasks[self.scheduler.jobs[*job].task];
-        self.unreported_jobs
-            .last()
-            .map(task)
-            .is_none_or(|task| task.story.is_none() && task.busy_until() < self.scheduler.anchor - DAY)
+        let Some(&newest_job) = self.unreported_jobs.last() else { return true };
+        let task = self.scheduler.task_of(&self.scheduler.jobs[newest_job]);
+        task.story.is_none() && task.busy_until() < self.scheduler.anchor - DAY
     }
 
-    /// Some more of the past: the jobs, the newest first, and then the nodes' readings. Empty when all is reported.
+    /// Returns the next part of the past: first the jobs, the newest first, and then the nodes' samples. The result is
+    /// empty once all has been reported.
     pub fn history(&mut self) -> Vec<Report> {
-        // Once any node has readings, each job that ends is searched for its own.
+        // Samples come last, because once any node has samples, the gateway searches them for each job that ends.
         if self.unreported_jobs.is_empty() {
-            return self.cluster.sample().into_iter().collect();
+            return self.gpu_cluster.next_samples().into_iter().collect();
         }
-        let jobs = self.unreported_jobs.split_off(self.unreported_jobs.len().saturating_sub(BATCH_JOBS));
-        self.reports(jobs).into_iter().filter(|report| !report.batch.jobs.is_empty()).collect()
+        let jobs = self.unreported_jobs.split_off(self.unreported_jobs.len().saturating_sub(HISTORY_BATCH_SIZE));
+        let mut batches = self.job_batches(jobs);
+        batches.retain(|simulated| !simulated.batch.jobs.is_empty());
+        batches
     }
 
-    /// Runs on to `now`, and reports what has changed, with each agent's heartbeat.
+    /// Simulates up to `now`, and returns what has changed, with each agent's heartbeat.
     pub fn advance(&mut self, now: UnixSeconds) -> Vec<Report> {
         self.scheduler.run_until(now);
-        let (scheduler, since) = (&self.scheduler, self.reported_until);
-        let busy = scheduler.tasks.iter().filter(|task| task.busy_until() > since);
-        let has_changed =
-            |job: &usize| scheduler.times(&scheduler.jobs[*job]).any(|at| since < at && at <= scheduler.now);
-        let mut reports = self.reports(busy.flat_map(|task| task.jobs.clone()).filter(has_changed));
-        for (origin, Report { at, batch, .. }) in reports.iter_mut().enumerate() {
-            let readings = scheduler.readings[self.reported_readings..].iter();
-            batch.capacity = readings
-                .filter(|(site, it)| ORIGINS[origin].uses(*site) && it.at <= *at)
-                .map(|(_, it)| it.clone())
-                .collect();
-            batch.analyses.push(facts::queue_analysis(scheduler, origin));
-            let (scheduler, period_seconds) = (scheduler_name(origin), Some(PERIOD_SECONDS));
-            batch.heartbeats.push(Heartbeat { scheduler, as_of: Some(*at), period_seconds, ..Heartbeat::default() });
+        let mut batches = self.job_batches(self.changed_jobs());
+        for (origin, Report { at, batch, .. }) in batches.iter_mut().enumerate() {
+            batch.capacity = self.unreported_capacity(origin, *at);
+            batch.analyses.push(reporting::queue_analysis(&self.scheduler, origin));
+            batch.heartbeats.push(builders::heartbeat(scheduler_name(origin), *at));
         }
-        (self.reported_until, self.reported_readings) = (self.scheduler.now, self.scheduler.readings.len());
-        reports.push(self.cluster.advance(now));
-        reports.extend(self.unreported_jobs.is_empty().then(|| self.cluster.sample()).flatten());
-        reports
+        self.reported_until = self.scheduler.now;
+        self.reported_capacity_count = self.scheduler.capacity_log.len();
+
+        batches.push(self.gpu_cluster.advance(now));
+        if self.unreported_jobs.is_empty()
+            && let Some(samples) = self.gpu_cluster.next_samples()
+        {
+            batches.push(samples);
+        }
+        batches
+    }
+
+    /// Returns the indexes of the jobs that have changed since the last call of [`Grid::advance`].
+    fn changed_jobs(&self) -> impl Iterator<Item = usize> {
+        let scheduler = &self.scheduler;
+        let since = self.reported_until;
+        let busy_tasks = scheduler.tasks.iter().filter(move |task| task.busy_until() > since);
+        busy_tasks.flat_map(|task| task.jobs.clone()).filter(move |job_index| {
+            scheduler.event_times(&scheduler.jobs[*job_index]).any(|at| since < at && at <= scheduler.now)
+        })
+    }
+
+    /// Returns the new capacity records of the sites that `origin` uses, up to the time `until`.
+    fn unreported_capacity(&self, origin: usize, until: UnixSeconds) -> Vec<Capacity> {
+        let unreported = self.scheduler.capacity_log[self.reported_capacity_count..].iter();
+        let visible = unreported.filter(|entry| ORIGINS[origin].uses(entry.site) && entry.capacity.at <= until);
+        visible.map(|entry| entry.capacity.clone()).collect()
+    }
+
+    /// Returns one batch for each of [`ORIGINS`], with the facts of the given jobs and of their tasks' DAGs.
+    fn job_batches(&self, job_indexes: impl IntoIterator<Item = usize>) -> Vec<Report> {
+        let scheduler = &self.scheduler;
+        let mut batches = Vec::new();
+        for (index, origin) in ORIGINS.iter().enumerate() {
+            batches.push(Report { origin: origin.name, at: scheduler.watermark(index), batch: Batch::default() });
+        }
+        let mut previous_task = None;
+        for job_index in job_indexes {
+            let job = &scheduler.jobs[job_index];
+            let task = scheduler.task_of(job);
+            let Report { at, batch, .. } = &mut batches[task.origin];
+            if previous_task != Some(job.task) {
+                previous_task = Some(job.task);
+                batch.jobs.extend(reporting::crab_dag_facts(scheduler, task, *at));
+            }
+            batch.jobs.extend(reporting::job_facts(scheduler, job, *at));
+        }
+        batches
     }
 }

@@ -1,73 +1,49 @@
-//! What only HTCondor's jobs need: several jobs in one document, CRAB's DAGs, and checkpoints that came to nothing.
+//! Splits the submissions in an HTCondor document into jobs.
+//!
+//! Most documents hold one job, which has the document's id. There are two exceptions. The DAGs of a CRAB task share
+//! a document. The nodes of two DAGs that had the same cluster id also share a document, and the later DAG's node
+//! belongs to another task.
 
-use super::Described;
-use crate::attempt::{Attempt, Hold, State};
-use crate::document::{JobId, digest};
-use crate::facts::{CrabDag, Description, Role, TaskKind};
+use super::crab;
+use super::submission::DescribedSubmission;
+use crate::facts::CrabDag;
+use crate::ids::{JobId, digest};
 use crate::merge::value;
 
-/// The job's own policy, by which CRAB keeps a DAG that has failed so that it can be resubmitted.
-const POLICY_HOLD: i64 = 3;
-/// The job's input files are still on their way to the schedd.
-const SPOOLING_HOLD: i64 = 16;
-
-fn is_crab_dag(description: &Description) -> bool {
-    description.task_kind == TaskKind::Crab && description.role == Role::Manager
+/// One of the jobs in a document.
+pub struct Job<'a> {
+    pub id: String,
+    pub submissions: Vec<DescribedSubmission<'a>>,
 }
 
-/// Divides a document's submissions into jobs, each with its id. Most documents hold one job, which has their id.
-///
-/// The DAGs of a CRAB task share a document. So do the nodes of two DAGs that had the same cluster id, and the later
-/// of those belongs to another task.
-pub(super) fn jobs<'a>(id: JobId, ordered: Vec<Described<'a>>) -> Vec<(String, Vec<Described<'a>>)> {
-    let mut jobs: Vec<(String, Vec<Described>)> = Vec::new();
-    for entry @ (_, submission, description) in ordered {
-        let mut job_id = id.to_hex();
-        if let Some(generation) = value(&submission.generation) {
-            let task_id = digest(&[&job_id[..16], &generation.to_string()]);
-            job_id.replace_range(..16, &format!("{task_id:016x}"));
-        }
-        let is_base = description.crab_dag.map_or(jobs.is_empty(), |dag| dag == CrabDag::Base);
-        if is_crab_dag(description) && !is_base {
-            let dag_id = digest(&[&job_id, &description.job]);
-            job_id.replace_range(16.., &format!("{dag_id:016x}"));
-        }
-        match jobs.iter_mut().find(|(known, _)| *known == job_id) {
-            Some((_, submissions)) => submissions.push(entry),
-            None => jobs.push((job_id, vec![entry])),
+/// Splits `submissions`, which must be sorted oldest first, into jobs.
+pub fn split_into_jobs(document_id: JobId, submissions: Vec<DescribedSubmission<'_>>) -> Vec<Job<'_>> {
+    let mut jobs: Vec<Job> = Vec::new();
+    for submission in submissions {
+        let id = job_id(document_id, &submission, jobs.is_empty());
+        match jobs.iter_mut().find(|job| job.id == id) {
+            Some(job) => job.submissions.push(submission),
+            None => jobs.push(Job { id, submissions: vec![submission] }),
         }
     }
     jobs
 }
 
-/// Corrects the attempts of one scheduler job, once they have their states and holds.
-pub(super) fn finish(attempts: &mut [Attempt], description: &Description) {
-    if is_crab_dag(description) {
-        read_routine_holds(attempts);
+/// Returns the id of the job to which `submission` belongs.
+fn job_id(document_id: JobId, submission: &DescribedSubmission, is_first_submission: bool) -> String {
+    let description = submission.description;
+    let mut id = document_id.to_hex();
+    if let Some(generation) = value(&submission.facts.generation) {
+        let task_digest = digest(&[&id[..16], &generation.to_string()]);
+        id.replace_range(..16, &format!("{task_digest:016x}"));
     }
-    // A job's checkpoints leave the queue with it, so one that does not succeed loses all its work.
-    if attempts.last().is_some_and(|last| matches!(last.state, State::Failed | State::Retrying | State::Cancelled)) {
-        for attempt in attempts {
-            attempt.checkpointed_seconds = None;
-        }
+    let is_base_dag = match description.crab_dag {
+        Some(dag) => dag == CrabDag::Base,
+        None => is_first_submission,
+    };
+    if crab::is_dag(description) && !is_base_dag {
+        let dag_digest = digest(&[&id, &description.job]);
+        id.replace_range(16.., &format!("{dag_digest:016x}"));
     }
-}
-
-/// Two of the holds of a CRAB DAG are states of its own and no cause of anything.
-fn read_routine_holds(attempts: &mut [Attempt]) {
-    if let Some(last) = attempts.last_mut() {
-        match (last.state, last.holds.last().and_then(|hold| hold.cause.code)) {
-            // It stays held until the task's lifetime is over, and is then removed.
-            (State::Held | State::Cancelled, Some(POLICY_HOLD)) => {
-                last.state = State::Failed;
-                last.reason = None;
-            }
-            (State::Held, Some(SPOOLING_HOLD)) => last.state = State::Pending,
-            _ => {}
-        }
-    }
-    let is_routine = |hold: &Hold| matches!(hold.cause.code, Some(POLICY_HOLD | SPOOLING_HOLD));
-    for attempt in attempts {
-        attempt.holds.retain(|hold| !is_routine(hold));
-    }
+    id
 }

@@ -1,116 +1,185 @@
-//! One track for a host, from those of its cores, sockets, GPUs or devices.
+//! Combines the time series of a host's cores, sockets, GPUs or devices into one series for the host.
 
 use std::collections::BTreeSet;
 
-use super::{Chunk, Part, Point, TimeSeries, TimeSeriesKey};
+use super::Point;
+use super::chunk::Chunk;
+use super::time_series::{Part, TimeSeries, TimeSeriesKey};
 use crate::metrics::Combine;
 use crate::{UnixSeconds, metrics};
 
-/// A collector may stamp each part's reading by itself. Those within this many seconds are of one moment.
-const MOMENT_SECONDS: i64 = 5;
+/// The greatest difference between the timestamps of samples that count as simultaneous. A collector may timestamp the
+/// sample of each part separately.
+const MAX_TIME_TOLERANCE_SECONDS: i64 = 5;
 
-struct Source<'a> {
-    part: Part,
-    track: &'a TimeSeries,
-    step: Option<i64>,
+/// The state of one part of a host at one time.
+enum PartState {
+    /// The part did not exist at the time.
+    Absent,
+    /// The part existed. The value is `None` if the part was not sampled.
+    Present(Option<f64>),
 }
 
-impl Source<'_> {
-    /// `None` if the part was not there at that moment, and `Some(None)` if it was there and was not read.
-    fn at(&self, moment: UnixSeconds, slack: i64) -> Option<Option<f64>> {
-        let points = &self.track.points;
-        let next = points.partition_point(|(at, _)| *at < moment);
-        let around = &points[next.saturating_sub(1)..points.len().min(next + 1)];
-        let (at, value) = around.iter().min_by_key(|(at, _)| at.abs_diff(moment))?;
-        // A part that is read at a pace of its own lends its nearest reading. Jobs and devices come and go.
-        let reach = self.step.filter(|_| self.part != Part::Job).map_or(slack, |step| slack.max(step - 1));
+/// The series of one part, for looking up samples by time.
+struct PartSeries<'a> {
+    part: Part,
+    series: &'a TimeSeries,
+    /// The median number of seconds between samples.
+    interval: Option<i64>,
+}
+
+impl PartSeries<'_> {
+    /// Returns the part's state at `time`, from its nearest sample.
+    fn state_at(&self, time: UnixSeconds, tolerance: i64) -> PartState {
+        let points = &self.series.points;
+        let next_index = points.partition_point(|(at, _)| *at < time);
+        let neighbours = &points[next_index.saturating_sub(1)..points.len().min(next_index + 1)];
+        let Some((nearest_at, nearest_value)) = neighbours.iter().min_by_key(|(at, _)| at.abs_diff(time)) else {
+            return PartState::Absent;
+        };
+        // A part that is sampled at its own pace contributes its nearest sample, up to one interval away.
+        let max_distance = match self.interval {
+            Some(interval) if self.part != Part::Job => tolerance.max(interval - 1),
+            _ => tolerance,
+        };
+        if nearest_at.abs_diff(time) <= max_distance.unsigned_abs() {
+            return PartState::Present(*nearest_value);
+        }
+        // Jobs and devices come and go, so a missing sample of theirs need not be a gap.
+        let is_between_samples = neighbours.len() == 2;
         match self.part {
-            _ if at.abs_diff(moment) <= reach.unsigned_abs() => Some(*value),
-            Part::Job => None,
-            Part::Device if around.len() < 2 => None,
-            _ => Some(None),
+            Part::Job => PartState::Absent,
+            Part::Device if !is_between_samples => PartState::Absent,
+            _ => PartState::Present(None),
         }
     }
 }
 
+/// Returns a key that is lowest for the series which [`Chunk::part_series`] prefers.
+fn preference(key: &TimeSeriesKey, series: &TimeSeries) -> impl Ord + use<> {
+    let is_external_device = key.part == Part::Device && series.is_second_hand;
+    (series.is_shared, key.part != Part::Gpu, key.part, is_external_device)
+}
+
 impl Chunk {
-    /// The tracks that make up a metric with nothing counted twice: a job's own before shared ones, then the GPUs' or
-    /// else the coarsest part's, and of devices the sampler's own. Of a GPU that two collectors report, it is the one
-    /// that is named by its UUID.
+    /// Returns the series that together make up `metric`, with nothing counted twice.
+    ///
+    /// A job's own series are preferred to shared series. Next, the series of GPUs are preferred, or else those of the
+    /// coarsest part. For devices, the sampler's series are preferred to an external collector's. If two collectors
+    /// report the same GPU, the series that names the GPU by its UUID is used.
     pub fn parts_of<'a>(&'a self, metric: &'a str) -> Vec<(&'a TimeSeriesKey, &'a TimeSeries)> {
-        let all = self.tracks_of(metric);
-        let rank = |(key, track): (&TimeSeriesKey, &TimeSeries)| {
-            (track.is_shared, key.part != Part::Gpu, key.part, key.part == Part::Device && track.is_second_hand)
+        let candidates = self.tracks_of(metric);
+        let Some(best_preference) = candidates.clone().map(|(key, series)| preference(key, series)).min() else {
+            return Vec::new();
         };
-        let best = all.clone().map(rank).min();
-        let is_double = |(key, track): &(&TimeSeriesKey, &TimeSeries)| {
-            track.index.is_some()
-                && all.clone().any(|(other, its)| its.index == track.index && other.id.len() > key.id.len())
+        let is_duplicate_gpu = |key: &TimeSeriesKey, series: &TimeSeries| {
+            let has_longer_id = |(other_key, other_series): (&TimeSeriesKey, &TimeSeries)| {
+                other_series.index == series.index && other_key.id.len() > key.id.len()
+            };
+            series.index.is_some() && candidates.clone().any(has_longer_id)
         };
-        all.clone().filter(|found| Some(rank(*found)) == best && !is_double(found)).collect()
+        let preferred = candidates.clone().filter(|(key, series)| preference(key, series) == best_preference);
+        preferred.filter(|(key, series)| !is_duplicate_gpu(key, series)).collect()
     }
 
-    /// Shares a whole node's peak among a metric's parts, as their limits.
+    /// Sets the limit of each part of `metric` from the peak of the whole node. A summed metric's peak is divided
+    /// equally among the parts.
     pub fn set_peak(&mut self, metric: &str, peak: f64) {
-        let parts: Vec<_> = self.parts_of(metric).into_iter().map(|(key, _)| key.clone()).collect();
-        let each = if metrics::combine(metric) == Combine::Sum { peak / parts.len() as f64 } else { peak };
-        parts.into_iter().for_each(|key| self.tracks.entry(key).or_default().limit = Some(each));
+        let keys: Vec<_> = self.parts_of(metric).into_iter().map(|(key, _)| key.clone()).collect();
+        let part_limit = if metrics::combine(metric) == Combine::Sum { peak / keys.len() as f64 } else { peak };
+        for key in keys {
+            self.tracks.entry(key).or_default().limit = Some(part_limit);
+        }
     }
 
-    /// One metric for the whole host. A sum that lacks a part is a gap.
+    /// Returns the series of `metric` for the whole host. A sum that lacks a part is a gap.
     pub fn whole(&self, metric: &str) -> Option<TimeSeries> {
         combined(&self.parts_of(metric), metrics::combine(metric))
     }
 }
 
 impl Combine {
-    /// A sum that lacks a part is unknown.
+    /// Combines the values of several parts. A mean or a maximum skips unknown values, but a sum with an unknown value
+    /// is unknown.
     pub fn of(self, values: impl Iterator<Item = Option<f64>>) -> Option<f64> {
-        let (mut sum, mut most, mut count, mut is_whole) = (0.0, f64::MIN, 0.0, true);
+        let mut sum = 0.0;
+        let mut max = f64::MIN;
+        let mut count = 0.0;
+        let mut is_complete = true;
         for value in values {
-            match value {
-                Some(value) => (sum, most, count) = (sum + value, most.max(value), count + 1.0),
-                None => is_whole = false,
-            }
+            let Some(value) = value else {
+                is_complete = false;
+                continue;
+            };
+            sum += value;
+            max = max.max(value);
+            count += 1.0;
+        }
+        if count == 0.0 {
+            return None;
         }
         match self {
-            _ if count == 0.0 => None,
-            Combine::Sum => is_whole.then_some(sum),
+            Combine::Sum => is_complete.then_some(sum),
             Combine::Mean => Some(sum / count),
-            Combine::Max => Some(most),
+            Combine::Max => Some(max),
         }
     }
 }
 
-fn points_of(tracks: &[(Part, &TimeSeries)], combine: Combine) -> Vec<Point> {
-    let Some(((_, first), others)) = tracks.split_first() else { return Vec::new() };
-    if others.is_empty() {
-        return first.points.clone();
-    }
-    let is_in_step = |track: &TimeSeries| track.points.iter().map(|it| it.0).eq(first.points.iter().map(|it| it.0));
-    if others.iter().all(|(_, track)| is_in_step(track)) {
-        let value = |place: usize| combine.of(tracks.iter().map(|(_, track)| track.points[place].1));
-        return first.points.iter().enumerate().map(|(place, (at, _))| (*at, value(place))).collect();
-    }
-    let sources = Vec::from_iter(tracks.iter().map(|&(part, track)| Source { part, track, step: track.step() }));
-    let slack = sources.iter().filter_map(|source| Some((source.step? - 1) / 2)).fold(MOMENT_SECONDS, i64::min);
-    let times: BTreeSet<_> = sources.iter().flat_map(|source| &source.track.points).map(|(at, _)| *at).collect();
-    let mut moments = Vec::from_iter(times);
-    moments.dedup_by(|later, first| later.saturating_sub(*first) <= slack);
-    moments.into_iter().map(|at| (at, combine.of(sources.iter().filter_map(|source| source.at(at, slack))))).collect()
-}
-
-/// One track from those of one host's parts.
+/// Combines the series of one host's parts into one series. Returns `None` if there are no parts.
 pub fn combined(parts: &[(&TimeSeriesKey, &TimeSeries)], combine: Combine) -> Option<TimeSeries> {
-    // A part that never has a value, such as a GPU in MIG mode, is left out altogether.
-    let is_all_gaps = parts.iter().all(|(_, track)| track.values().next().is_none());
-    let read = parts.iter().filter(|(_, track)| is_all_gaps || track.values().next().is_some());
-    (!parts.is_empty()).then(|| TimeSeries {
-        points: points_of(&Vec::from_iter(read.map(|(key, track)| (key.part, *track))), combine),
-        limit: combine.of(parts.iter().map(|(_, track)| track.limit)),
-        is_shared: parts.iter().any(|(_, track)| track.is_shared),
+    if parts.is_empty() {
+        return None;
+    }
+    // A part that never has a value, such as a GPU in MIG mode, is left out, unless no part has any value.
+    let mut included_parts: Vec<_> = parts.iter().copied().filter(|(_, series)| series.has_values()).collect();
+    if included_parts.is_empty() {
+        included_parts = parts.to_vec();
+    }
+    Some(TimeSeries {
+        points: combine_points(&included_parts, combine),
+        limit: combine.of(parts.iter().map(|(_, series)| series.limit)),
+        is_shared: parts.iter().any(|(_, series)| series.is_shared),
         ..TimeSeries::default()
     })
+}
+
+fn combine_points(parts: &[(&TimeSeriesKey, &TimeSeries)], combine: Combine) -> Vec<Point> {
+    let Some(((_, first_series), other_parts)) = parts.split_first() else { return Vec::new() };
+    if other_parts.is_empty() {
+        return first_series.points.clone();
+    }
+    let have_same_times = other_parts.iter().all(|(_, series)| series.times().eq(first_series.times()));
+    if !have_same_times {
+        return combine_unaligned_points(parts, combine);
+    }
+    let combined_value = |index: usize| {
+        let points = parts.iter().map(|(_, series)| series.points[index]);
+        combine.of(points.map(|(_, value)| value))
+    };
+    first_series.times().enumerate().map(|(index, at)| (at, combined_value(index))).collect()
+}
+
+/// Combines series whose timestamps differ. The result has one point for each cluster of nearby timestamps.
+fn combine_unaligned_points(parts: &[(&TimeSeriesKey, &TimeSeries)], combine: Combine) -> Vec<Point> {
+    let inputs: Vec<PartSeries> =
+        parts.iter().map(|(key, series)| PartSeries { part: key.part, series, interval: series.step() }).collect();
+    // The tolerance is less than half of every interval, so that consecutive samples of one part stay apart.
+    let intervals = inputs.iter().filter_map(|input| input.interval);
+    let tolerance = intervals.map(|interval| (interval - 1) / 2).fold(MAX_TIME_TOLERANCE_SECONDS, i64::min);
+
+    let distinct_times: BTreeSet<UnixSeconds> = inputs.iter().flat_map(|input| input.series.times()).collect();
+    let mut times = Vec::from_iter(distinct_times);
+    times.dedup_by(|time, kept_time| time.saturating_sub(*kept_time) <= tolerance);
+
+    let combined_value = |time: UnixSeconds| {
+        let values = inputs.iter().filter_map(|input| match input.state_at(time, tolerance) {
+            PartState::Present(value) => Some(value),
+            PartState::Absent => None,
+        });
+        combine.of(values)
+    };
+    times.into_iter().map(|time| (time, combined_value(time))).collect()
 }
 
 #[cfg(test)]
@@ -118,22 +187,24 @@ mod tests {
     use super::*;
 
     fn sums(part: Part, times: [&[i64]; 2]) -> Vec<(i64, Option<f64>)> {
-        let mut all = Chunk::default();
-        for (id, times) in times.into_iter().enumerate() {
-            times.iter().for_each(|at| _ = all.add(TimeSeriesKey::new("cpu_power", part, id), *at, Some(100.0)));
+        let mut chunk = Chunk::default();
+        for (id, part_times) in times.into_iter().enumerate() {
+            for at in part_times {
+                chunk.add(TimeSeriesKey::new("cpu_power", part, id), *at, Some(100.0));
+            }
         }
-        all.whole("cpu_power").unwrap().points
+        chunk.whole("cpu_power").unwrap().points
     }
 
     #[test]
-    fn parts_that_are_stamped_apart_make_one_sum() {
+    fn parts_with_different_timestamps_make_one_sum() {
         assert_eq!(sums(Part::Socket, [&[0, 60, 120], &[1, 61]]), [0, 60, 120].map(|at| (at, Some(200.0))));
         assert_eq!(sums(Part::Socket, [&[0, 60], &[20, 80]]), [0, 20, 60, 80].map(|at| (at, Some(200.0))));
         assert_eq!(sums(Part::Socket, [&[1, 2, 3], &[1, 2, 3]]), [1, 2, 3].map(|at| (at, Some(200.0))));
     }
 
     #[test]
-    fn a_socket_that_falls_silent_is_a_gap_and_a_device_that_goes_is_not() {
+    fn a_socket_that_stops_reporting_is_a_gap_and_a_removed_device_is_not() {
         let last = |part| sums(part, [&[0, 60, 120], &[0, 60]])[2].1;
         assert_eq!([Part::Socket, Part::Device].map(last), [None, Some(100.0)]);
         assert_eq!(sums(Part::Device, [&[0, 60, 120, 180], &[0, 60, 180]])[2], (120, None));
@@ -141,21 +212,24 @@ mod tests {
 
     #[test]
     fn what_two_collectors_report_counts_once() {
-        let mut all = Chunk::default();
+        let mut chunk = Chunk::default();
         for (id, index, watts) in [("0", 0, 101.0), ("GPU-a", 0, 100.0), ("1", 1, 50.0)] {
-            all.add(TimeSeriesKey::new("gpu_power", Part::Gpu, id), 1, Some(watts)).index = Some(index);
+            chunk.add(TimeSeriesKey::new("gpu_power", Part::Gpu, id), 1, Some(watts)).index = Some(index);
         }
         for id in ["eth0", "bond0"] {
-            all.add(TimeSeriesKey::new("network_in", Part::Device, id), 1, Some(7.0)).is_second_hand = id == "bond0";
+            chunk.add(TimeSeriesKey::new("network_in", Part::Device, id), 1, Some(7.0)).is_second_hand = id == "bond0";
         }
-        assert_eq!(["gpu_power", "network_in"].map(|it| all.whole(it).unwrap().points[0].1), [Some(150.0), Some(7.0)]);
+        assert_eq!(
+            ["gpu_power", "network_in"].map(|metric| chunk.whole(metric).unwrap().points[0].1),
+            [Some(150.0), Some(7.0)]
+        );
     }
 
     #[test]
-    fn a_jobs_own_cores_go_before_its_shared_node() {
-        let mut all = Chunk::default();
-        all.add(TimeSeriesKey::new("flops", Part::Node, ""), 1, Some(9.0)).is_shared = true;
-        all.add(TimeSeriesKey::new("flops", Part::Core, 3), 1, Some(2.0));
-        assert_eq!(all.whole("flops").map(|it| (it.points[0].1, it.is_shared)), Some((Some(2.0), false)));
+    fn a_jobs_own_cores_take_precedence_over_its_shared_node() {
+        let mut chunk = Chunk::default();
+        chunk.add(TimeSeriesKey::new("flops", Part::Node, ""), 1, Some(9.0)).is_shared = true;
+        chunk.add(TimeSeriesKey::new("flops", Part::Core, 3), 1, Some(2.0));
+        assert_eq!(chunk.whole("flops").map(|series| (series.points[0].1, series.is_shared)), Some((Some(2.0), false)));
     }
 }

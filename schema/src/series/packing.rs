@@ -1,12 +1,16 @@
-//! A track's points as few bytes.
+//! A compact encoding of the points of a time series.
 //!
 //! ```text
-//! count, exponent, then each time's second difference, then each value: 0 for a gap, else 1 + its difference from the
-//! value before, in units of 10^exponent. All are varints, and differences are zigzagged.
+//! count     the number of points
+//! exponent  the values are in units of 10^exponent
+//! times     for each point, the second difference of its time
+//! values    for each point, 0 for a gap, or else 1 + the difference from the previous value
 //! ```
 //!
-//! Values keep six significant digits, and none below a millionth. Most sensors give fewer, and in decimal, which the
-//! usual XOR of floats cannot use.
+//! All numbers are varints. The exponent and the differences are zigzag-encoded.
+//!
+//! Values keep six significant digits, and no digit below a millionth. Most sensors give fewer digits, and give them
+//! in decimal, of which the usual XOR encoding of floats cannot take advantage.
 
 use std::ops::{Div, Rem};
 
@@ -15,55 +19,79 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Point;
 
-const DIGITS: i32 = 6;
+const SIGNIFICANT_DIGITS: i32 = 6;
 const MIN_EXPONENT: i32 = -6;
+const MAX_EXPONENT: i32 = 24;
+/// A value of this magnitude or more is stored as a gap.
+const MAX_MAGNITUDE: f64 = 1e24;
+const MAX_VARINT_BYTES: usize = 17;
 
-/// By their exponents. They reach from the least digit to the greatest value.
-const POWERS: [i128; 31] = {
-    let (mut powers, mut exponent) = ([1; 31], 1);
+/// The powers of ten, by exponent. They span the distance from [`MIN_EXPONENT`] to [`MAX_EXPONENT`].
+const POWERS_OF_TEN: [i128; 31] = {
+    let mut powers = [1; 31];
+    let mut exponent = 1;
     while exponent < powers.len() {
-        (powers[exponent], exponent) = (10 * powers[exponent - 1], exponent + 1);
+        powers[exponent] = 10 * powers[exponent - 1];
+        exponent += 1;
     }
     powers
 };
-const FLOAT_POWERS: [f64; 31] = {
-    let (mut powers, mut exponent) = ([1.0; 31], 1);
+const FLOAT_POWERS_OF_TEN: [f64; 31] = {
+    let mut powers = [1.0; 31];
+    let mut exponent = 1;
     while exponent < powers.len() {
-        (powers[exponent], exponent) = (POWERS[exponent] as f64, exponent + 1);
+        powers[exponent] = POWERS_OF_TEN[exponent] as f64;
+        exponent += 1;
     }
     powers
 };
 
-fn without_zeros<T>(mut digits: T, mut exponent: i32) -> (T, i32)
-where
-    T: Copy + PartialEq + From<i8> + Div<Output = T> + Rem<Output = T>,
-{
-    while digits != 0.into() && digits % 10.into() == 0.into() {
-        (digits, exponent) = (digits / 10.into(), exponent + 1);
-    }
-    (digits, exponent)
+/// The number `digits * 10^exponent`.
+#[derive(Clone, Copy)]
+struct Decimal<T> {
+    digits: T,
+    exponent: i32,
 }
 
-/// Dividing is exact where multiplying by a tenth is not.
-fn scaled(value: f64, exponent: i32) -> f64 {
-    let power =
-        FLOAT_POWERS.get(exponent.unsigned_abs() as usize).copied().unwrap_or_else(|| 10f64.powi(exponent.abs()));
+impl<T: Copy + PartialEq + From<i8> + Div<Output = T> + Rem<Output = T>> Decimal<T> {
+    /// Returns the same number, with the trailing zeros of the digits moved into the exponent.
+    fn without_trailing_zeros(mut self) -> Self {
+        while self.digits != 0.into() && self.digits % 10.into() == 0.into() {
+            self.digits = self.digits / 10.into();
+            self.exponent += 1;
+        }
+        self
+    }
+}
+
+/// Returns `value * 10^exponent`. For a negative exponent this divides, as a float cannot hold a tenth exactly.
+fn times_power_of_ten(value: f64, exponent: i32) -> f64 {
+    let power = match FLOAT_POWERS_OF_TEN.get(exponent.unsigned_abs() as usize) {
+        Some(power) => *power,
+        None => 10f64.powi(exponent.abs()),
+    };
     if exponent < 0 { value / power } else { value * power }
 }
 
-/// Its digits, and their exponent. A logarithm would take most of the time of storing a reading.
-fn decimal(value: f64) -> Option<(i32, i32)> {
-    const { assert!(MIN_EXPONENT == -DIGITS) };
-    let size = Some(value.abs()).filter(|size| *size < 1e24)?;
-    // 1233 / 4096 is the logarithm of 2, so this is right or one too few.
-    let about = (((size.to_bits() >> 52) as i32 - 1023) * 1233).div_euclid(4096).max(-1) + 1;
-    let exponent = about + i32::from(size >= FLOAT_POWERS[about as usize]) - DIGITS;
-    let digits = (scaled(size, -exponent) + 0.5) as i32;
-    Some(without_zeros(if value < 0.0 { -digits } else { digits }, exponent))
+/// Rounds `value` to the digits that are stored. Returns `None` if the value is too large or is not a number.
+///
+/// The decimal exponent is estimated from the binary exponent, because a logarithm would take most of the time needed
+/// to store a sample.
+fn to_decimal(value: f64) -> Option<Decimal<i32>> {
+    const { assert!(MIN_EXPONENT == -SIGNIFICANT_DIGITS) };
+    let magnitude = Some(value.abs()).filter(|magnitude| *magnitude < MAX_MAGNITUDE)?;
+    let binary_exponent = (magnitude.to_bits() >> 52) as i32 - 1023;
+    // 1233 / 4096 approximates log10(2), so this count of the digits before the point is exact or one too low.
+    let estimated_digits = (binary_exponent * 1233).div_euclid(4096).max(-1) + 1;
+    let integer_digits = estimated_digits + i32::from(magnitude >= FLOAT_POWERS_OF_TEN[estimated_digits as usize]);
+    let exponent = integer_digits - SIGNIFICANT_DIGITS;
+    let unsigned_digits = (times_power_of_ten(magnitude, -exponent) + 0.5) as i32;
+    let digits = if value < 0.0 { -unsigned_digits } else { unsigned_digits };
+    Some(Decimal { digits, exponent }.without_trailing_zeros())
 }
 
 #[inline]
-fn put(bytes: &mut Vec<u8>, mut number: u128) {
+fn write_varint(bytes: &mut Vec<u8>, mut number: u128) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);
         number >>= 7;
@@ -71,76 +99,123 @@ fn put(bytes: &mut Vec<u8>, mut number: u128) {
     bytes.push(number as u8);
 }
 
+/// Removes a varint from the start of `bytes`. Nearly all varints have one or two bytes, which is the fast path.
 #[inline]
-fn take(bytes: &mut &[u8]) -> Option<u128> {
+fn read_varint(bytes: &mut &[u8]) -> Option<u128> {
     let (number, rest) = match **bytes {
         [low @ ..0x80, ref rest @ ..] => (u32::from(low), rest),
         [low, high @ ..0x80, ref rest @ ..] => (u32::from(low & 0x7f) | u32::from(high) << 7, rest),
-        _ => return take_long(bytes),
+        _ => return read_long_varint(bytes),
     };
     *bytes = rest;
     Some(number.into())
 }
 
-fn take_long(bytes: &mut &[u8]) -> Option<u128> {
-    let length = bytes.iter().take(17).position(|byte| *byte < 0x80)? + 1;
-    Some(bytes.split_off(..length)?.iter().rev().fold(0, |number, byte| number << 7 | u128::from(byte & 0x7f)))
+fn read_long_varint(bytes: &mut &[u8]) -> Option<u128> {
+    let length = bytes.iter().take(MAX_VARINT_BYTES).position(|byte| *byte < 0x80)? + 1;
+    let varint = bytes.split_off(..length)?;
+    Some(varint.iter().rev().fold(0, |number, byte| number << 7 | u128::from(byte & 0x7f)))
 }
 
-fn zigzag(number: i128) -> u128 {
+fn zigzag_encode(number: i128) -> u128 {
     (number << 1 ^ number >> 127) as u128
 }
 
-fn signed(number: u128) -> i128 {
+fn zigzag_decode(number: u128) -> i128 {
     (number >> 1) as i128 ^ -((number & 1) as i128)
 }
 
 fn pack(points: &[Point]) -> Vec<u8> {
-    let values: Vec<_> = points.iter().map(|(_, value)| decimal((*value)?)).collect();
-    let common = values.iter().flatten().filter(|(digits, _)| *digits != 0).map(|(_, exponent)| *exponent).min();
-    let (common, mut bytes) = (common.unwrap_or(0), Vec::with_capacity(8 + 3 * points.len()));
-    put(&mut bytes, points.len() as u128);
-    put(&mut bytes, zigzag(common.into()));
-    let (mut time, mut step, mut last) = (0, 0, 0);
-    for (position, (at, _)) in points.iter().enumerate() {
-        let difference = i128::from(*at) - time;
-        put(&mut bytes, zigzag(difference - step));
-        (time, step) = ((*at).into(), if position == 0 { 0 } else { difference });
-    }
-    for value in values {
-        let units = value.map(|(digits, exponent)| i128::from(digits) * POWERS[(exponent - common).max(0) as usize]);
-        put(&mut bytes, units.map_or(0, |units| 1 + zigzag(units - std::mem::replace(&mut last, units))));
-    }
+    let values: Vec<Option<Decimal<i32>>> = points.iter().map(|(_, value)| value.and_then(to_decimal)).collect();
+    let nonzero_values = values.iter().flatten().filter(|value| value.digits != 0);
+    let unit_exponent = nonzero_values.map(|value| value.exponent).min().unwrap_or(0);
+
+    let mut bytes = Vec::with_capacity(8 + 3 * points.len());
+    write_varint(&mut bytes, points.len() as u128);
+    write_varint(&mut bytes, zigzag_encode(unit_exponent.into()));
+    write_times(&mut bytes, points);
+    write_values(&mut bytes, &values, unit_exponent);
     bytes
 }
 
-fn unpack(mut bytes: &[u8]) -> Option<Vec<Point>> {
-    let count = usize::try_from(take(&mut bytes)?).ok().filter(|count| *count <= bytes.len() / 2)?;
-    let common = i32::try_from(signed(take(&mut bytes)?)).ok().filter(|common| (MIN_EXPONENT..=24).contains(common))?;
-    let (mut points, mut time, mut step, mut last) = (Vec::with_capacity(count), 0i128, 0i128, 0i128);
-    for position in 0..count {
-        let difference = step.checked_add(signed(take(&mut bytes)?))?;
-        (time, step) = (time.checked_add(difference)?, if position == 0 { 0 } else { difference });
-        points.push((time.try_into().ok()?, None));
+fn write_times(bytes: &mut Vec<u8>, points: &[Point]) {
+    let mut previous_time = 0;
+    let mut previous_interval = 0;
+    for (index, (at, _)) in points.iter().enumerate() {
+        let time = i128::from(*at);
+        let interval = time - previous_time;
+        write_varint(bytes, zigzag_encode(interval - previous_interval));
+        previous_time = time;
+        // The first difference is a whole date, and says nothing about the sampling interval.
+        previous_interval = if index == 0 { 0 } else { interval };
     }
-    let factor = 10f64.powi(common.abs());
-    for (_, value) in &mut points {
-        if let Some(change) = take(&mut bytes)?.checked_sub(1) {
-            last = last.checked_add(signed(change))?;
-            *value = Some(match last.unsigned_abs() < 1 << 53 {
-                true if common < 0 => last as i64 as f64 / factor,
-                true => last as i64 as f64 * factor,
-                false => {
-                    let (digits, exponent) = without_zeros(last, common);
-                    scaled(digits as f64, exponent)
-                }
-            });
-        }
+}
+
+fn write_values(bytes: &mut Vec<u8>, values: &[Option<Decimal<i32>>], unit_exponent: i32) {
+    let mut previous_units = 0;
+    for value in values {
+        let Some(value) = value else {
+            write_varint(bytes, 0);
+            continue;
+        };
+        let units = i128::from(value.digits) * POWERS_OF_TEN[(value.exponent - unit_exponent).max(0) as usize];
+        write_varint(bytes, 1 + zigzag_encode(units - previous_units));
+        previous_units = units;
+    }
+}
+
+/// Decodes what [`pack`] wrote. Returns `None` if the bytes are damaged.
+fn unpack(mut bytes: &[u8]) -> Option<Vec<Point>> {
+    let count = usize::try_from(read_varint(&mut bytes)?).ok()?;
+    // Each point takes at least two bytes.
+    if count > bytes.len() / 2 {
+        return None;
+    }
+    let unit_exponent = i32::try_from(zigzag_decode(read_varint(&mut bytes)?)).ok()?;
+    if !(MIN_EXPONENT..=MAX_EXPONENT).contains(&unit_exponent) {
+        return None;
+    }
+    let mut points = read_times(&mut bytes, count)?;
+    read_values(&mut bytes, &mut points, unit_exponent)?;
+    Some(points)
+}
+
+/// Reads `count` times, and returns them as points without values.
+fn read_times(bytes: &mut &[u8], count: usize) -> Option<Vec<Point>> {
+    let mut points = Vec::with_capacity(count);
+    let mut time = 0i128;
+    let mut previous_interval = 0i128;
+    for index in 0..count {
+        let interval = previous_interval.checked_add(zigzag_decode(read_varint(bytes)?))?;
+        time = time.checked_add(interval)?;
+        previous_interval = if index == 0 { 0 } else { interval };
+        points.push((time.try_into().ok()?, None));
     }
     Some(points)
 }
 
-/// For `preview` they are spelled out, as they would arrive.
+/// Reads the value of each of `points`.
+fn read_values(bytes: &mut &[u8], points: &mut [Point], unit_exponent: i32) -> Option<()> {
+    let scale = 10f64.powi(unit_exponent.abs());
+    let mut units = 0i128;
+    for (_, value) in points {
+        let Some(difference) = read_varint(bytes)?.checked_sub(1) else { continue };
+        units = units.checked_add(zigzag_decode(difference))?;
+        let fits_float_exactly = units.unsigned_abs() < 1 << 53;
+        *value = Some(if fits_float_exactly {
+            // Converting an `i64` to a float is much faster than converting an `i128`.
+            let float_units = units as i64 as f64;
+            if unit_exponent < 0 { float_units / scale } else { float_units * scale }
+        } else {
+            let decimal = Decimal { digits: units, exponent: unit_exponent }.without_trailing_zeros();
+            times_power_of_ten(decimal.digits as f64, decimal.exponent)
+        });
+    }
+    Some(())
+}
+
+/// Serialises the points as packed bytes. A human-readable format, which `preview` uses, gets a list of the points
+/// instead, rounded as the gateway would receive them.
 pub fn serialize<S: Serializer>(points: &[Point], serializer: S) -> Result<S::Ok, S::Error> {
     let packed = pack(points);
     if serializer.is_human_readable() {
@@ -151,29 +226,8 @@ pub fn serialize<S: Serializer>(points: &[Point], serializer: S) -> Result<S::Ok
 }
 
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Point>, D::Error> {
-    unpack(<&[u8]>::deserialize(deserializer)?).ok_or_else(|| D::Error::custom("a track's points are damaged"))
-}
-
-/// JSON has no maps with such keys.
-pub mod as_pairs {
-    use std::collections::BTreeMap;
-
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    use crate::series::{TimeSeries, TimeSeriesKey};
-
-    pub fn serialize<S: Serializer>(
-        tracks: &BTreeMap<TimeSeriesKey, TimeSeries>,
-        serializer: S,
-    ) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(tracks)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(
-        deserializer: D,
-    ) -> Result<BTreeMap<TimeSeriesKey, TimeSeries>, D::Error> {
-        Vec::<(TimeSeriesKey, TimeSeries)>::deserialize(deserializer).map(BTreeMap::from_iter)
-    }
+    let packed = <&[u8]>::deserialize(deserializer)?;
+    unpack(packed).ok_or_else(|| D::Error::custom("a track's points are damaged"))
 }
 
 #[cfg(test)]
@@ -183,15 +237,17 @@ mod tests {
     #[test]
     fn digits_are_those_that_are_printed() {
         let near = |power: f64| {
-            [0.999_999_4, 0.999_999_6, 1.0, 1.000_004, 1.000_006, 1.999_994, 5.432_101].map(|it| it * power)
+            [0.999_999_4, 0.999_999_6, 1.0, 1.000_004, 1.000_006, 1.999_994, 5.432_101].map(|factor| factor * power)
         };
         let powers = (-9..23).map(|exponent| 10f64.powi(exponent)).chain((-6..70).map(|exponent| 2f64.powi(exponent)));
         for value in powers.flat_map(near).flat_map(|value| [value, -value]) {
             let printed = if value.abs() < 1.0 { format!("{value:.6}") } else { format!("{value:.5e}") };
-            let (digits, exponent) = decimal(value).unwrap();
-            // Printing takes an exact half to the even side.
-            let is_half =
-                format!("{:e}", value.abs()).split('e').next().is_some_and(|it| it.len() <= 8 && it.ends_with('5'));
+            let Decimal { digits, exponent } = to_decimal(value).unwrap();
+            // Printing rounds an exact half to the even digit.
+            let is_half = format!("{:e}", value.abs())
+                .split('e')
+                .next()
+                .is_some_and(|mantissa| mantissa.len() <= 8 && mantissa.ends_with('5'));
             assert!(
                 is_half || format!("{digits}e{exponent}").parse::<f64>() == printed.parse(),
                 "{value}: {digits}e{exponent}"
@@ -200,16 +256,16 @@ mod tests {
     }
 
     #[test]
-    fn points_come_back_to_six_digits_and_then_stay_as_they_are() {
+    fn points_are_rounded_to_six_digits_once_and_then_stay_the_same() {
         let values = [0.0, 27.77, -3.5, 1e-9, 123_456_789.0, 9.999_999e17, 0.000_123_4, f64::NAN];
         let mut points: Vec<Point> =
             [i64::MIN, 0, 60, 120, 121, 5000, 5060, i64::MAX].into_iter().zip(values.map(Some)).collect();
         points[3].1 = None;
-        let once = unpack(&pack(&points)).unwrap();
+        let round_trip = unpack(&pack(&points)).unwrap();
         let expected =
             [Some(0.0), Some(27.77), Some(-3.5), None, Some(123_457_000.0), Some(1e18), Some(0.000_123), None];
-        assert_eq!(once, Vec::from_iter(points.iter().map(|(at, _)| *at).zip(expected)));
-        assert_eq!(pack(&once), pack(&points));
+        assert_eq!(round_trip, Vec::from_iter(points.iter().map(|(at, _)| *at).zip(expected)));
+        assert_eq!(pack(&round_trip), pack(&points));
         let packed = pack(&points);
         assert!((0..packed.len()).all(|length| unpack(&packed[..length]).is_none()));
     }

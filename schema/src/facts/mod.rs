@@ -1,0 +1,122 @@
+//! Facts: what an agent has seen of one job, in terms that fit any scheduler.
+//!
+//! These types are stored as MessagePack by position, and exported as JSON by name. To keep old data readable:
+//!
+//! - add a field only at the end of its struct, with `#[serde(default)]`;
+//! - keep the serialised name of each field and variant, with `#[serde(rename)]` if the Rust name changes.
+
+mod description;
+mod footprint;
+mod run;
+mod status;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::description::{CrabDag, Description, Log, MemoryPer, Resources, Role, TaskKind};
+pub use self::footprint::{Figure, Footprint, Summary};
+pub use self::run::{Accounts, Before, Checkpoints, Exit, Granted, Outcome, Place, Share, Site, Step, Usage};
+pub use self::status::{Cause, Onset, Phase, Plan, Release, Status, Verdict};
+use crate::UnixSeconds;
+use crate::merge::{Group, Merge, MergeMap};
+
+/// The key of a run that is known to have happened, but at an unknown time.
+pub const UNKNOWN_START: UnixSeconds = 0;
+/// The user of a job from saved output that names no user.
+pub const UNKNOWN_USER: &str = "(unknown)";
+
+/// Declares a struct, and implements [`Merge`] for it field by field.
+macro_rules! mergeable_struct {
+    ($(#[$doc:meta])* pub struct $name:ident { $($(#[$field_doc:meta])* pub $field:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        pub struct $name {
+            $($(#[$field_doc])* pub $field: $type,)*
+        }
+
+        impl Merge for $name {
+            fn merge(&mut self, other: Self) {
+                $(self.$field.merge(other.$field);)*
+            }
+        }
+    };
+}
+
+/// Some of the facts about one job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobFacts {
+    pub key: JobKey,
+    pub submissions: Submissions,
+}
+
+/// Identifies a job within an origin. The key includes the owner, so nobody can join another person's task by
+/// copying its name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct JobKey {
+    /// The account that the scheduler authenticated.
+    pub owner: String,
+    pub task: String,
+    pub job: String,
+}
+
+pub type Submissions = MergeMap<SubmissionKey, Submission>;
+
+/// Identifies one scheduler job among the submissions of a job.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SubmissionKey {
+    /// The time of submission. If that is unknown, a negative number that tells apart scheduler jobs with the same id.
+    pub submitted: UnixSeconds,
+    pub scheduler: String,
+    pub scheduler_id: String,
+}
+
+mergeable_struct! {
+    /// One scheduler job. A job that a workflow manager retries has several submissions.
+    pub struct Submission {
+        pub description: Group<Description>,
+        pub status: Group<Status>,
+        /// Only a manager has a plan.
+        pub plan: Group<Plan>,
+        /// The runs, keyed by start time or by [`UNKNOWN_START`].
+        pub runs: MergeMap<UnixSeconds, Run>,
+        /// The holds, keyed by the scheduler's count of holds. Without a count, by a negative hash of the cause.
+        pub holds: MergeMap<i64, HoldFacts>,
+        /// When the job's task was submitted. The gateway sets this only if an earlier task had the same cluster id.
+        #[serde(default)]
+        pub generation: Group<UnixSeconds>,
+    }
+}
+
+mergeable_struct! {
+    /// One period on a machine, whether or not the program started.
+    pub struct Run {
+        #[serde(rename = "place")]
+        pub place: Group<Place>,
+        pub request: Group<Resources>,
+        pub usage: Group<Usage>,
+        pub outcome: Group<Outcome>,
+        #[serde(rename = "shares")]
+        pub shares: Group<Vec<Share>>,
+        #[serde(rename = "accounts")]
+        pub accounts: Group<Accounts>,
+        /// The gateway computes the footprint. Its version is the time of computation, so the newest footprint wins.
+        pub footprint: Group<Footprint>,
+        /// The batch script, if the site allows sending it. The script is not indexed.
+        pub script: Group<String>,
+        /// The resources of the slot, which can be more than `request`.
+        #[serde(default)]
+        pub granted: Group<Granted>,
+        #[serde(default)]
+        pub checkpoints: Group<Checkpoints>,
+        /// The latest time at which the scheduler is known to have been in contact with the run.
+        #[serde(default)]
+        pub last_contact: Group<UnixSeconds>,
+    }
+}
+
+mergeable_struct! {
+    /// The facts about one hold.
+    pub struct HoldFacts {
+        pub onset: Group<Onset>,
+        pub release: Group<Release>,
+    }
+}

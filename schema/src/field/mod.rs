@@ -1,0 +1,9 @@
+//! Rows and their fields: the flat view of an attempt by which stores filter, sort and group.
+
+mod definition;
+mod row;
+mod scalar;
+
+pub use self::definition::{Field, Kind, Table};
+pub use self::row::{Row, pilot_hour};
+pub use self::scalar::Scalar;
