@@ -1,97 +1,136 @@
-//! What the anomaly model has seen on a job's nodes, or in a file. Its charts' times count from the start.
+//! The sections that show the anomaly model's results, for a job or for an uploaded file.
+//!
+//! The times in their charts count from the start of the run.
 
-use gridscope_anomaly::{Course, Evidence, Summary};
+use gridscope_anomaly::{Evidence, Sample, Summary};
 use gridscope_runtime::format::{duration, quantity};
 
-use crate::description::{Chart, Line, Numbers, Observation, Section};
-use crate::table::Table;
+use crate::description::{Chart, Line, Numbers, Observation, Section, Table};
+use crate::text::capitalize;
 
-fn chart(
-    title: String,
-    note: &str,
-    label: &str,
-    colour: &str,
-    course: &Course,
+/// One feature over time, in one run.
+struct FeatureSeries<'a> {
+    label: &'a str,
+    colour: &'a str,
+    samples: &'a [Sample],
+    /// The start of the run, on the samples' clock.
     start: f64,
-    feature: &Evidence,
-) -> Chart {
-    let step = course.windows(2).map(|pair| pair[1].0 - pair[0].0).reduce(f64::min).unwrap_or(1.0);
-    let (mut edges, mut values) = (vec![0.0], Vec::new());
-    for (at, value) in course.iter().map(|(at, value)| (at - start, *value)) {
-        if edges.last().is_some_and(|last| at - step / 2.0 > last + step / 4.0) {
-            edges.push(at - step / 2.0);
-            values.push(None);
+}
+
+/// The intervals of a chart, each with a value or a gap.
+struct Intervals {
+    edges: Vec<f64>,
+    values: Vec<Option<f64>>,
+}
+
+impl FeatureSeries<'_> {
+    /// Centres an interval on each sample, and adds an empty interval wherever samples are missing.
+    fn intervals(&self) -> Intervals {
+        let step = self.samples.windows(2).map(|pair| pair[1].time - pair[0].time).reduce(f64::min).unwrap_or(1.0);
+        let mut edges = vec![0.0];
+        let mut values = Vec::new();
+        for sample in self.samples {
+            let centre = sample.time - self.start;
+            let previous_end = edges[edges.len() - 1];
+            if centre - step / 2.0 > previous_end + step / 4.0 {
+                edges.push(centre - step / 2.0);
+                values.push(None);
+            }
+            edges.push(centre + step / 2.0);
+            values.push(Some(sample.value));
         }
-        edges.push(at + step / 2.0);
-        values.push(Some(value));
+        Intervals { edges, values }
     }
-    let [low, high] = feature.healthy_range.map(|end| Numbers(vec![end; values.len()]));
+}
+
+/// Charts a series of a feature against the feature's healthy range.
+fn feature_chart(title: String, feature: &Evidence, series: FeatureSeries) -> Chart {
+    let Intervals { edges, values } = series.intervals();
+    let [min_healthy, max_healthy] = feature.healthy_range;
+    let healthy_band = Line {
+        label: "nine in ten healthy windows".into(),
+        colour: Some("succeeded".into()),
+        low: Numbers(vec![min_healthy; values.len()]),
+        high: Numbers(vec![max_healthy; values.len()]),
+        ..Line::default()
+    };
     let line = Line {
-        label: label.into(),
-        colour: Some(colour.into()),
+        label: series.label.into(),
+        colour: Some(series.colour.into()),
         values: Numbers::rounded(values.into_iter(), 4),
         ..Line::default()
     };
-    let usual = Line {
-        label: "nine in ten healthy windows".into(),
-        colour: Some("succeeded".into()),
-        low,
-        high,
-        ..Line::default()
-    };
-    let top = feature.course.iter().chain(&feature.healthy_course).map(|point| point.1).reduce(f64::max);
-    Chart { title, note: note.into(), edges: Numbers(edges), lines: vec![line, usual], top, ..Chart::default() }
+    // The anomalous run's chart and the healthy run's chart get the same scale.
+    let top = feature.series.iter().chain(&feature.healthy_series).map(|sample| sample.value).reduce(f64::max);
+    let lines = vec![line, healthy_band];
+    Chart { title, note: feature.unit.into(), edges: Numbers(edges), lines, top, ..Chart::default() }
 }
 
-fn of_anomaly(summary: &Summary, nodes: usize, start: f64) -> Option<Section> {
-    let (share, since) = (quantity((summary.share? * 100.0).round(), "%"), summary.since? - start);
-    let place = if nodes > 1 { format!(", on {} of {nodes} nodes", summary.nodes) } else { String::new() };
-    let text = format!(
-        "It shows in {share} of the time{place}, first at {} after the start.",
-        duration(since.max(0.0) as i64)
-    );
-    let node = summary.node.as_deref().unwrap_or("this run");
-    let charts = summary.features.iter().flat_map(|it| {
-        let title: String =
-            it.about.chars().take(1).flat_map(char::to_uppercase).chain(it.about.chars().skip(1)).collect();
-        [
-            chart(title, it.unit, node, "failed", &it.course, start, it),
-            chart(
-                format!("{}, in a healthy run", it.name),
-                it.unit,
-                "a healthy run of the model's training",
-                "running",
-                &it.healthy_course,
-                0.0,
-                it,
-            ),
-        ]
-    });
-    let table = Table::of("The features that decided", &summary.features)
-        .text("Feature", |it| Some(format!("{} ({})", it.about, it.name)))
-        .number("Weight", "%", |it| Some((it.weight * 100.0).round()))
-        .figure("Here", |it| Some(quantity(it.value, it.unit)))
-        .figure("When healthy", |it| {
-            Some(format!("{} to {}", quantity(it.healthy_range[0], ""), quantity(it.healthy_range[1], it.unit)))
-        });
+/// Returns two charts for each feature that decided a verdict: one of the worst node, and one of a healthy run.
+fn feature_charts(summary: &Summary, start: f64) -> Vec<Chart> {
+    let node = summary.worst_node.as_deref().unwrap_or("this run");
+    let mut charts = Vec::new();
+    for feature in &summary.features {
+        let anomalous = FeatureSeries { label: node, colour: "failed", samples: &feature.series, start };
+        let healthy = FeatureSeries {
+            label: "a healthy run of the model's training",
+            colour: "running",
+            samples: &feature.healthy_series,
+            start: 0.0,
+        };
+        charts.push(feature_chart(capitalize(&feature.about), feature, anomalous));
+        charts.push(feature_chart(format!("{}, in a healthy run", feature.name), feature, healthy));
+    }
+    charts
+}
+
+fn feature_table(features: &[Evidence]) -> Table {
+    let healthy_range = |feature: &Evidence| {
+        let [min, max] = feature.healthy_range;
+        Some(format!("{} to {}", quantity(min, ""), quantity(max, feature.unit)))
+    };
+    Table::of("The features that decided", features)
+        .text("Feature", |feature| Some(format!("{} ({})", feature.about, feature.name)))
+        .number("Weight", "%", |feature| Some((feature.weight * 100.0).round()))
+        .quantity("Here", |feature| Some(quantity(feature.value, feature.unit)))
+        .quantity("When healthy", healthy_range)
+        .done()
+}
+
+/// Returns the section that explains an anomaly, or `None` if the anomaly was not found.
+fn anomaly_section(summary: &Summary, node_count: usize, start: f64) -> Option<Section> {
+    let share = quantity((summary.share? * 100.0).round(), "%");
+    let delay = duration((summary.since? - start).max(0.0) as i64);
+    let nodes = if node_count > 1 { format!(", on {} of {node_count} nodes", summary.nodes) } else { String::new() };
+    let text = format!("It shows in {share} of the time{nodes}, first at {delay} after the start.");
     Some(Section {
-        observations: vec![Observation { text, metrics: Vec::new() }],
-        charts: charts.collect(),
-        ..Section::of_tables(summary.anomaly.title(), [table.done()])
+        observations: vec![Observation::new(text, &[])],
+        charts: feature_charts(summary, start),
+        ..Section::of_tables(summary.anomaly.title(), [feature_table(&summary.features)])
     })
 }
 
-/// The verdicts, and then a section for each anomaly that was found. `start` is on the summaries' clock.
-pub fn sections(summaries: &[Summary], nodes: usize, start: f64, note: String) -> Vec<Section> {
-    let table = Table::of("Anomalies", summaries)
-        .text("Anomaly", |it| Some(it.anomaly.title().into()))
-        .text("Verdict", |it| {
-            Some(it.reason.iter().fold(it.verdict.into(), |verdict, reason| format!("{verdict}: {reason}")))
-        })
-        .number("Share of the time", "%", |it| Some((it.share? * 100.0).round()))
-        .number("Nodes", "", |it| it.share.map(|_| it.nodes as f64))
-        .number("First seen after", "s", |it| Some((it.since? - start).max(0.0)))
-        .optional();
-    let verdicts = Section { note: Some(note), ..Section::of_tables("Anomalies", [table.done()]) };
-    [verdicts].into_iter().chain(summaries.iter().filter_map(|it| of_anomaly(it, nodes, start))).collect()
+fn verdict_table(summaries: &[Summary], start: f64) -> Table {
+    let verdict = |summary: &Summary| match &summary.reason {
+        Some(reason) => format!("{}: {reason}", summary.verdict),
+        None => summary.verdict.into(),
+    };
+    Table::of("Anomalies", summaries)
+        .text("Anomaly", |summary| Some(summary.anomaly.title().into()))
+        .text("Verdict", |summary| Some(verdict(summary)))
+        .number("Share of the time", "%", |summary| Some((summary.share? * 100.0).round()))
+        .number("Nodes", "", |summary| summary.share.is_some().then_some(summary.nodes as f64))
+        .number("First seen after", "s", |summary| Some((summary.since? - start).max(0.0)))
+        .optional()
+        .done()
+}
+
+/// Returns a section with all verdicts, followed by a section for each anomaly that was found.
+///
+/// `start` is the start of the run, on the summaries' clock.
+pub fn sections(summaries: &[Summary], node_count: usize, start: f64, note: String) -> Vec<Section> {
+    let verdicts = Section { note: Some(note), ..Section::of_tables("Anomalies", [verdict_table(summaries, start)]) };
+    let mut sections = vec![verdicts];
+    sections.extend(summaries.iter().filter_map(|summary| anomaly_section(summary, node_count, start)));
+    sections
 }

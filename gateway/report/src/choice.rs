@@ -1,120 +1,128 @@
-//! What a reader can choose of a report.
+//! The options by which a reader selects what a report shows.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use async_graphql::{Enum, InputObject};
 use gridscope_schema::{UnixSeconds, hostlist, metrics};
 use serde::{Deserialize, Serialize};
 
 const MAX_POINTS: usize = 5000;
 
-/// What each line of a chart is of. A metric that is not measured so finely is shown by node.
-#[derive(Enum, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[graphql(name = "ReportBy", rename_items = "camelCase")]
+/// What each line of a chart stands for. A metric that is not measured in that much detail gets a line for each node.
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum By {
-    /// All the nodes together.
+    /// All nodes together.
     Job,
-    /// Each node.
     Node,
-    /// Each socket.
     Socket,
-    /// Each hardware thread.
+    /// A hardware thread.
     Core,
-    /// Each GPU.
     Gpu,
 }
 
-/// How a node's parts make its line, and the nodes the job's.
-#[derive(Enum, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[graphql(remote = "metrics::Combine", rename_items = "camelCase")]
+/// How the parts of a node are combined into the node's line, and the nodes into the job's line.
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Combine {
-    /// Their sum. Percentages, clocks and temperatures have none, and stay as they are.
+    /// The sum. It does not apply to percentages, clock rates and temperatures, which keep their default.
     Sum,
-    /// Their mean.
     Mean,
-    /// The greatest.
     Max,
 }
 
-/// One figure of many readings.
-#[derive(Enum, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[graphql(rename_items = "camelCase")]
+impl From<Combine> for metrics::Combine {
+    fn from(combine: Combine) -> Self {
+        match combine {
+            Combine::Sum => metrics::Combine::Sum,
+            Combine::Mean => metrics::Combine::Mean,
+            Combine::Max => metrics::Combine::Max,
+        }
+    }
+}
+
+/// A statistic of a metric's samples.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Statistic {
-    /// The least.
     Min,
-    /// The mean.
     #[default]
     Mean,
-    /// The greatest.
     Max,
 }
 
-/// What a report is to show. Its tiles and its footprint are always of the whole attempt.
-#[derive(InputObject, Clone, Default, PartialEq, Deserialize)]
-#[graphql(name = "ReportChoice")]
+/// The options of a report. Its tiles and its footprint always cover the whole attempt.
+///
+/// The field names are those of the API.
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Choice {
-    /// A job's attempt, from 0. By default the last that has started.
+    /// The number of the job's attempt, from 0. The default is the last attempt that has started.
     pub retry: Option<u32>,
-    /// Names from `metrics`. All by default.
+    /// The names of the metrics to show. The default is all metrics.
     pub metrics: Option<Vec<String>>,
-    /// Only these nodes, as a list such as `n[01-04],gpu1`.
+    /// The nodes to show, as a host list such as `n[01-04],gpu1`.
     pub hosts: Option<String>,
-    /// By default GPUs' metrics are by GPU, and the others by node, with a chart for each file system.
+    /// What each line stands for. By default a GPU metric has a line for each GPU, any other metric has a line for each
+    /// node, and each file system has its own chart.
     pub by: Option<By>,
-    /// By default rates and sizes are summed, and percentages averaged.
+    /// How series are combined. By default rates and sizes are summed, and percentages are averaged.
     pub combine: Option<Combine>,
-    /// What the table of nodes shows. By default the mean.
+    /// The statistic in the table of nodes. The default is the mean.
     pub statistic: Option<Statistic>,
-    /// Whether each axis fits its readings, and not its limit.
+    /// Whether each chart's axis is fitted to its values, and not to the metric's limit.
     pub fitted: Option<bool>,
-    /// In seconds since 1970.
     pub since: Option<UnixSeconds>,
-    /// In seconds since 1970.
     pub until: Option<UnixSeconds>,
-    /// The most intervals in a chart: 240 by default, up to 5,000, and fewer with very many nodes.
+    /// The maximum number of intervals in a chart. The default is 240. A job with very many nodes gets fewer.
     pub points: Option<usize>,
-    /// A line for each, however many they are, and no bands.
+    /// Whether a chart has a line for every series, however many there are, and no bands.
     pub every_line: Option<bool>,
-    /// An IANA name, for the times in texts. UTC by default.
+    /// The IANA name of the time zone for the report's texts. The default is UTC.
     pub time_zone: Option<String>,
 }
 
 impl Choice {
+    /// Returns an error message if an option is out of range.
     pub fn check(&self) -> Result<(), String> {
         if self.points.is_some_and(|points| !(1..=MAX_POINTS).contains(&points)) {
             return Err(format!("`points` must be from 1 to {MAX_POINTS}"));
         }
-        if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
+        if let Some(since) = self.since
+            && let Some(until) = self.until
+            && since >= until
+        {
             return Err("`since` must be before `until`".into());
         }
         Ok(())
     }
 
-    /// Whether it gathers what a report gathers by default.
+    /// Returns whether all options that affect resampling have their defaults, so that a stored overview can be used.
     pub fn is_plain(&self) -> bool {
-        let shown = Choice { retry: None, statistic: None, fitted: None, time_zone: None, ..self.clone() };
-        shown == Choice::default()
+        let resampling_options = Choice { retry: None, statistic: None, fitted: None, time_zone: None, ..self.clone() };
+        resampling_options == Choice::default()
     }
 
+    /// Returns whether a metric is selected.
     pub fn wants(&self, metric: &str) -> bool {
         self.metrics.as_ref().is_none_or(|names| names.iter().any(|name| name == metric))
     }
 
-    /// The chosen part of `whole`.
-    pub fn span(&self, whole: &RangeInclusive<UnixSeconds>) -> RangeInclusive<UnixSeconds> {
-        let within = |at: UnixSeconds| at.min(*whole.end()).max(*whole.start());
-        within(self.since.unwrap_or(i64::MIN))..=within(self.until.unwrap_or(i64::MAX))
+    pub(crate) fn has_every_line(&self) -> bool {
+        self.every_line == Some(true)
     }
 
-    /// Those of `all` that are chosen.
-    pub fn hosts_of(&self, all: &[String]) -> Result<Vec<String>, String> {
-        let Some(list) = &self.hosts else { return Ok(all.into()) };
-        let names = BTreeSet::from_iter(hostlist::expand(list)?.iter().map(|name| hostlist::short_name(name)));
-        Ok(all.iter().filter(|host| names.contains(*host)).cloned().collect())
+    /// Returns the selected part of a span of time.
+    pub fn span(&self, whole: &RangeInclusive<UnixSeconds>) -> RangeInclusive<UnixSeconds> {
+        let clamp = |time: UnixSeconds| time.min(*whole.end()).max(*whole.start());
+        clamp(self.since.unwrap_or(i64::MIN))..=clamp(self.until.unwrap_or(i64::MAX))
+    }
+
+    /// Returns the selected hosts, in their given order.
+    pub fn hosts_of(&self, all_hosts: &[String]) -> Result<Vec<String>, String> {
+        let Some(list) = &self.hosts else { return Ok(all_hosts.into()) };
+        let selected: BTreeSet<String> =
+            hostlist::expand(list)?.iter().map(|name| hostlist::short_name(name)).collect();
+        Ok(all_hosts.iter().filter(|host| selected.contains(*host)).cloned().collect())
     }
 }

@@ -1,6 +1,8 @@
-//! Reports. A [`description`] says all that one shows; the web pages and [`pdf`] each only lay it out.
+//! Builds reports of jobs, nodes and periods.
 //!
-//! [`gathering`] takes a job's or a cluster's readings one host at a time, and [`job`] describes a job from them.
+//! A [`description`] holds everything that a report shows, and no layout. The web pages and [`pdf`] each lay it out.
+//! [`resampling`] reduces the samples of a job or a cluster to charts and statistics, one host at a time, and [`job`]
+//! builds a job's description from the result.
 
 pub mod anomalies;
 pub mod categories;
@@ -8,13 +10,10 @@ pub mod choice;
 pub mod description;
 pub mod export;
 pub mod figures;
-mod findings;
 pub mod gathering;
 pub mod job;
-mod observations;
 pub mod pdf;
-mod pile;
 pub mod sections;
-mod summary;
 pub mod table;
+mod text;
 pub mod thresholds;

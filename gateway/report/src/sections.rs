@@ -1,19 +1,18 @@
-//! The sections that are made of readings, for jobs and nodes alike.
+//! The sections that are made from samples. Reports of jobs and of nodes share them.
 
 use std::collections::BTreeMap;
 
 use gridscope_schema::hostlist;
-use gridscope_schema::series::{Event, EventKind};
+use gridscope_schema::series::EventKind;
 
-use crate::categories;
-use crate::categories::{CATEGORIES, GPU, OTHER};
+use crate::categories::{self, CATEGORIES, Category, GPU, OTHER};
 use crate::choice::{Choice, Statistic};
-use crate::description::{Chart, Clock, Section};
-use crate::gathering::{Node, PHASE_METRICS, Phase, Resampled};
-use crate::table::Table;
+use crate::description::{Chart, Clock, Section, Table};
+use crate::gathering::{HostEvent, NodeStatistics, PHASE_METRICS, Phase, Resampled};
+use crate::text::non_empty;
 use crate::thresholds::Thresholds;
 
-/// The columns of the table of nodes, unless metrics are chosen.
+/// The metrics that are charted even if they are zero throughout. They are also the default columns of the node table.
 const MAIN_METRICS: [&str; 12] = [
     "cpu_used",
     "load",
@@ -28,118 +27,175 @@ const MAIN_METRICS: [&str; 12] = [
     "cpu_power",
     "infiniband_in",
 ];
-const MAX_COLUMNS: usize = 8;
+const MAX_METRIC_COLUMNS: usize = 8;
 
-/// What is known of a node beside its readings.
+/// What is known about a node apart from its samples.
 #[derive(Default)]
 pub struct NodeFacts {
     pub switch: Option<String>,
     pub gpu_model: Option<String>,
-    /// Its page, if the reader may open that.
+    /// The address of the node's page, if the reader may open it.
     pub link: Option<String>,
 }
 
+/// The facts about each node, by its name.
 pub type Nodes = BTreeMap<String, NodeFacts>;
 
+/// Makes each chart's axis reach the metric's limit, or 100 %, unless the reader chose fitted axes.
 pub fn fix_scales(charts: &mut [Chart], choice: &Choice) {
-    for chart in charts.iter_mut().filter(|_| choice.fitted != Some(true)) {
+    if choice.fitted == Some(true) {
+        return;
+    }
+    for chart in charts {
         chart.top = chart.limit.or((chart.unit == "%").then_some(100.0));
     }
 }
 
-/// A section for each category that has readings. Unless it was asked for, a chart that is all zero is only named.
-pub fn by_category(mut charts: Vec<Chart>, choice: &Choice) -> Vec<Section> {
-    let section = |title: &str| {
-        let own = charts.extract_if(.., |chart| categories::category(&chart.metric) == title);
-        let is_shown = |chart: &Chart| {
-            choice.metrics.is_some()
-                || choice.every_line == Some(true)
-                || MAIN_METRICS.contains(&chart.metric.as_str())
-                || chart.numbers().any(|number| number != 0.0)
-        };
-        let (charts, flat): (Vec<Chart>, _) = own.partition(is_shown);
-        let names = Vec::from_iter(flat.into_iter().map(|chart| chart.title)).join(", ");
-        Section {
-            charts,
-            note: (!names.is_empty()).then(|| format!("Zero throughout: {names}.")),
-            ..Section::new(title)
-        }
-    };
-    CATEGORIES.iter().map(|category| category.title).chain([OTHER]).map(section).collect()
+/// Returns whether a chart is drawn. A minor metric that is zero throughout is only named, unless it was selected.
+fn is_drawn(chart: &Chart, choice: &Choice) -> bool {
+    choice.metrics.is_some()
+        || choice.has_every_line()
+        || MAIN_METRICS.contains(&chart.metric.as_str())
+        || chart.known_values().any(|value| value != 0.0)
 }
 
+/// Sorts charts into a section for each category. A category without charts gives an empty section.
+pub fn by_category(mut charts: Vec<Chart>, choice: &Choice) -> Vec<Section> {
+    let mut sections = Vec::new();
+    for title in CATEGORIES.iter().map(|category| category.title).chain([OTHER]) {
+        let mut section = Section::new(title);
+        let mut zero_titles = Vec::new();
+        for chart in charts.extract_if(.., |chart| categories::category(&chart.metric) == title) {
+            if is_drawn(&chart, choice) {
+                section.charts.push(chart);
+            } else {
+                zero_titles.push(chart.title);
+            }
+        }
+        section.note = non_empty(zero_titles.join(", ")).map(|titles| format!("Zero throughout: {titles}."));
+        sections.push(section);
+    }
+    sections
+}
+
+/// Returns the section that lists the categories without any metric, and says how to collect each of them.
 pub fn not_measured<'a>(metrics: impl Iterator<Item = &'a String> + Clone, has_gpus: bool) -> Section {
-    let is_missing = |title: &str| metrics.clone().all(|metric| categories::category(metric) != title);
-    let missing = Vec::from_iter(CATEGORIES.iter().filter(|it| is_missing(it.title) && (has_gpus || it.title != GPU)));
+    let is_expected = |category: &Category| has_gpus || category.title != GPU;
+    let is_measured = |category: &Category| metrics.clone().any(|name| categories::category(name) == category.title);
+    let missing: Vec<&Category> =
+        CATEGORIES.iter().filter(|category| is_expected(category) && !is_measured(category)).collect();
     let table = Table::of("Not measured", &missing)
         .text("Category", |category| Some(category.title.into()))
         .text("What would supply it", |category| Some(category.supplied_by.into()));
     Section::of_tables("Not measured", [table.done()])
 }
 
-pub fn phases(phases: &[Phase], clock: &Clock) -> Section {
-    let table =
-        Table::of("Phases", phases)
-            .text("From", |phase| Some(clock.time(phase.start)))
-            .number("Lasts", "s", |phase| Some((phase.end - phase.start) as f64));
-    let table = PHASE_METRICS.iter().fold(table, |table, (metric, _)| {
-        table
-            .number(categories::title(metric), categories::unit(metric), |it| it.means.get(*metric).copied())
-            .optional()
-    });
+pub(crate) fn phase_section(phases: &[Phase], formatter: &Clock) -> Section {
+    let mut table = Table::of("Phases", phases).text("From", |phase| Some(formatter.time(phase.start)));
+    table = table.number("Lasts", "s", |phase| Some((phase.end - phase.start) as f64));
+    for metric in &PHASE_METRICS {
+        let mean = |phase: &Phase| phase.means.get(metric.name).copied();
+        table = table.number(categories::title(metric.name), categories::unit(metric.name), mean).optional();
+    }
     let note = "Dotted lines in the charts mark where they change. The figures are a node's means.";
     Section { note: (!phases.is_empty()).then(|| note.into()), ..Section::of_tables("Phases", [table.done()]) }
 }
 
-fn gpus_of(node: &Node, facts: &Nodes) -> Option<String> {
-    let model = facts.get(&node.name).and_then(|it| it.gpu_model.as_ref()).map(|model| format!(" ({model})"));
-    (!node.gpus.is_empty()).then(|| node.gpus.join(", ") + &model.unwrap_or_default())
+/// Returns the metrics that get a column in the node table.
+fn metric_columns(resampled: &Resampled, choice: &Choice) -> Vec<String> {
+    let mut columns = choice.metrics.clone().unwrap_or_else(|| MAIN_METRICS.map(String::from).into());
+    // Removing each metric from the set also drops a metric that was selected twice.
+    let mut available = resampled.metrics();
+    columns.retain(|metric| available.remove(metric));
+    if choice.metrics.is_none() && columns.iter().any(|metric| metric == "job_memory") {
+        columns.retain(|metric| metric != "memory_used");
+    }
+    columns.truncate(MAX_METRIC_COLUMNS);
+    columns
 }
 
-/// Each node's figures, and the nodes by switch with their GPUs.
-pub fn nodes(gathered: &Resampled, facts: &Nodes, choice: &Choice, thresholds: &Thresholds) -> Section {
-    let (mut present, statistic) = (gathered.metrics(), choice.statistic.unwrap_or_default());
-    let wanted = choice.metrics.clone().unwrap_or_else(|| MAIN_METRICS.map(String::from).into());
-    let mut shown = Vec::from_iter(wanted.iter().filter(|metric| present.remove(metric)));
-    if choice.metrics.is_none() && shown.iter().any(|metric| *metric == "job_memory") {
-        shown.retain(|metric| *metric != "memory_used");
-    }
-    shown.truncate(MAX_COLUMNS);
-    let name = ["Least", "Mean", "Greatest"][statistic as usize];
-    let mut figures = Table::of(&format!("{name} by node"), if shown.is_empty() { &[] } else { &gathered.nodes[..] })
+/// Returns the table with a row for each node, and the chosen statistic of each metric.
+fn statistics_table(resampled: &Resampled, facts: &Nodes, choice: &Choice, thresholds: &Thresholds) -> Table {
+    let statistic = choice.statistic.unwrap_or_default();
+    let title = match statistic {
+        Statistic::Min => "Least by node",
+        Statistic::Mean => "Mean by node",
+        Statistic::Max => "Greatest by node",
+    };
+    let metrics = metric_columns(resampled, choice);
+    let nodes: &[NodeStatistics] = if metrics.is_empty() { &[] } else { &resampled.nodes };
+    let mut table = Table::of(title, nodes)
         .text("Node", |node| Some(node.name.clone()))
         .links(|node| facts.get(&node.name)?.link.clone());
-    for metric in shown {
-        let is_shared = gathered.nodes.iter().any(|node| node.figures.get(metric).is_some_and(|it| it.is_shared));
+    for metric in &metrics {
+        let is_shared = nodes.iter().filter_map(|node| node.metrics.get(metric)).any(|summary| summary.is_shared);
         let label = format!("{}{}", categories::title(metric), if is_shared { " (shared)" } else { "" });
-        let level = |node: &Node| {
-            let own = node.figures.get(metric).filter(|it| !it.is_shared)?;
-            thresholds.level(metric, statistic, own.values[statistic as usize], own.limit)
+        let value = |node: &NodeStatistics| Some(node.metrics.get(metric)?.statistics.get(statistic));
+        let level = |node: &NodeStatistics| {
+            let summary = node.exclusive_summary(metric)?;
+            thresholds.level(metric, statistic, summary.statistics.get(statistic), summary.limit)
         };
-        figures = figures
-            .number(&label, categories::unit(metric), |node| Some(node.figures.get(metric)?.values[statistic as usize]))
-            .levels(level);
+        table = table.number(&label, categories::unit(metric), value).levels(level);
     }
-    let mut groups: BTreeMap<(Option<String>, Option<String>), Vec<&str>> = BTreeMap::new();
-    for node in &gathered.nodes {
-        let switch = facts.get(&node.name).and_then(|it| it.switch.clone());
-        groups.entry((switch, gpus_of(node, facts))).or_default().push(&node.name);
-    }
-    groups.retain(|key, _| *key != (None, None) || gathered.nodes.len() > 1);
-    let groups = Vec::from_iter(groups);
-    let list = Table::of("Node list", &groups)
-        .text("Switch", |((switch, _), _)| switch.clone())
-        .optional()
-        .text("Nodes", |(_, names)| Some(hostlist::compress(names.iter().copied())))
-        .text("GPUs on each", |((_, gpus), _)| gpus.clone())
-        .optional()
-        .number("Count", "", |(_, names)| Some(names.len() as f64));
-    let has_gpus = statistic != Statistic::Mean && gathered.nodes.iter().any(|node| node.gpus.len() > 1);
-    let note = has_gpus.then(|| "A node's GPUs count together.".into());
-    Section { note, ..Section::of_tables("Nodes", [figures.done(), list.done()]) }
+    table.done()
 }
 
-pub fn event_name(kind: EventKind) -> &'static str {
+/// What the nodes in one row of the node list have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct NodeGroup {
+    switch: Option<String>,
+    /// The numbers of the job's GPUs on each node, and their model.
+    gpus: Option<String>,
+}
+
+impl NodeGroup {
+    fn of(node: &NodeStatistics, facts: Option<&NodeFacts>) -> NodeGroup {
+        let switch = facts.and_then(|facts| facts.switch.clone());
+        if node.gpus.is_empty() {
+            return NodeGroup { switch, gpus: None };
+        }
+        let numbers = node.gpus.join(", ");
+        let gpus = match facts.and_then(|facts| facts.gpu_model.as_ref()) {
+            Some(model) => format!("{numbers} ({model})"),
+            None => numbers,
+        };
+        NodeGroup { switch, gpus: Some(gpus) }
+    }
+}
+
+/// Returns the table of the nodes, grouped by their switch and their GPUs.
+fn node_list_table(nodes: &[NodeStatistics], facts: &Nodes) -> Table {
+    let mut names_by_group: BTreeMap<NodeGroup, Vec<&str>> = BTreeMap::new();
+    for node in nodes {
+        let group = NodeGroup::of(node, facts.get(&node.name));
+        // A list that has only the name of a single node would add nothing.
+        if nodes.len() > 1 || group.switch.is_some() || group.gpus.is_some() {
+            names_by_group.entry(group).or_default().push(&node.name);
+        }
+    }
+    let rows: Vec<(NodeGroup, Vec<&str>)> = names_by_group.into_iter().collect();
+    Table::of("Node list", &rows)
+        .text("Switch", |(group, _)| group.switch.clone())
+        .optional()
+        .text("Nodes", |(_, names)| Some(hostlist::compress(names.iter().copied())))
+        .text("GPUs on each", |(group, _)| group.gpus.clone())
+        .optional()
+        .number("Count", "", |(_, names)| Some(names.len() as f64))
+        .done()
+}
+
+/// Returns the section with each node's statistics, and with the list of nodes by switch.
+pub fn nodes(resampled: &Resampled, facts: &Nodes, choice: &Choice, thresholds: &Thresholds) -> Section {
+    let tables = [statistics_table(resampled, facts, choice, thresholds), node_list_table(&resampled.nodes, facts)];
+    let mut section = Section::of_tables("Nodes", tables);
+    let shows_extremes = choice.statistic.unwrap_or_default() != Statistic::Mean;
+    if shows_extremes && resampled.nodes.iter().any(|node| node.gpus.len() > 1) {
+        section.note = Some("A node's GPUs count together.".into());
+    }
+    section
+}
+
+pub(crate) fn event_name(kind: EventKind) -> &'static str {
     match kind {
         EventKind::OutOfMemory => "out of memory",
         EventKind::Segfault => "segfault",
@@ -151,12 +207,13 @@ pub fn event_name(kind: EventKind) -> &'static str {
     }
 }
 
-pub fn errors(events: &[(String, Event)], clock: &Clock) -> Table {
+/// Returns the table of the errors that the nodes logged.
+pub fn errors(events: &[HostEvent], formatter: &Clock) -> Table {
     Table::of("System errors", events)
-        .text("When", |(_, event)| Some(clock.time(event.at)))
-        .text("Node", |(host, _)| Some(host.clone()))
-        .text("Error", |(_, event)| Some(event_name(event.kind).into()))
-        .text("The system's words", |(_, event)| Some(event.text.clone()).filter(|text| !text.is_empty()))
+        .text("When", |logged| Some(formatter.time(logged.event.at)))
+        .text("Node", |logged| Some(logged.host.clone()))
+        .text("Error", |logged| Some(event_name(logged.event.kind).into()))
+        .text("The system's words", |logged| non_empty(logged.event.text.clone()))
         .optional()
         .done()
 }

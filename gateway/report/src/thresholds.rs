@@ -1,50 +1,38 @@
-//! The bounds by which a job's figures are coloured.
+//! The thresholds by which a job's statistics are coloured.
 
-use async_graphql::{InputObject, SimpleObject};
 use gridscope_schema::metrics;
 use serde::{Deserialize, Serialize};
 
 use crate::choice::Statistic;
 use crate::description::Level;
 
-/// Where `alert` is below `caution`, low figures are the bad ones.
-#[derive(SimpleObject, InputObject, Clone, Serialize, Deserialize)]
-#[graphql(input_name = "ThresholdInput")]
+/// The two bounds for one statistic of a metric. If `alert` is below `caution`, low values are the bad ones.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Threshold {
-    /// A name from `metrics`, or one of the site's own.
+    /// The name of a built-in metric, or of one of the site's own.
     pub metric: String,
-    /// Which of its figures is judged.
-    #[graphql(default)]
     pub statistic: Statistic,
-    /// The first bound, in the metric's unit.
     pub caution: f64,
-    /// The second.
     pub alert: f64,
-    /// Whether the bounds are in percent of the metric's limit instead.
-    #[graphql(default)]
+    /// Whether the bounds are in percent of the metric's limit, and not in the metric's unit.
     pub of_limit: bool,
-    /// Null for all of the site's.
+    /// The partition that the threshold applies to, or `None` for the whole site.
     pub partition: Option<String>,
 }
 
-/// The metric, the figure, the two bounds, and whether they are of its limit.
-const USUAL: [(&str, Statistic, f64, f64, bool); 10] = [
-    ("job_cpus", Statistic::Mean, 60.0, 30.0, true),
-    ("cpu_used", Statistic::Mean, 60.0, 30.0, false),
-    ("cpu_iowait", Statistic::Mean, 10.0, 30.0, false),
-    ("job_memory", Statistic::Max, 90.0, 98.0, true),
-    ("memory_used", Statistic::Max, 90.0, 98.0, true),
-    ("gpu_used", Statistic::Mean, 60.0, 30.0, false),
-    ("gpu_sm_active", Statistic::Mean, 30.0, 10.0, false),
-    ("gpu_temperature", Statistic::Max, 83.0, 90.0, false),
-    ("gpu_heat_throttled", Statistic::Mean, 2.0, 20.0, false),
-    ("gpu_hardware_throttled", Statistic::Mean, 2.0, 20.0, false),
-];
-
 impl Threshold {
+    fn in_unit(metric: &str, statistic: Statistic, caution: f64, alert: f64) -> Threshold {
+        Threshold { metric: metric.into(), statistic, caution, alert, of_limit: false, partition: None }
+    }
+
+    fn in_percent_of_limit(metric: &str, statistic: Statistic, caution: f64, alert: f64) -> Threshold {
+        Threshold { of_limit: true, ..Threshold::in_unit(metric, statistic, caution, alert) }
+    }
+
+    /// Returns an error message if a name or a bound is invalid.
     pub fn check(&self) -> Result<(), String> {
-        let is_named = |name: &String| (1..=255).contains(&name.len());
-        if !is_named(&self.metric) || !self.partition.iter().all(is_named) {
+        let is_valid_name = |name: &String| (1..=255).contains(&name.len());
+        if !is_valid_name(&self.metric) || !self.partition.as_ref().is_none_or(is_valid_name) {
             return Err("a threshold's metric and partition have 1 to 255 bytes".into());
         }
         let is_possible = |bound: f64| self.of_limit || metrics::is_possible(metrics::find(&self.metric), bound);
@@ -53,38 +41,64 @@ impl Threshold {
         }
         Ok(())
     }
+
+    /// Classifies a value that is in the same terms as the bounds.
+    fn level(&self, value: f64) -> Level {
+        let is_low_bad = self.alert < self.caution;
+        let is_past = |bound: f64| if is_low_bad { value < bound } else { value > bound };
+        if is_past(self.alert) {
+            Level::Alert
+        } else if is_past(self.caution) {
+            Level::Caution
+        } else {
+            Level::Good
+        }
+    }
 }
 
-/// Those that hold for one job, the nearest first.
+/// Returns the built-in thresholds. Idle cores are normal in a job with GPUs, so such a job has none for its CPU use.
+fn default_thresholds(has_gpus: bool) -> Vec<Threshold> {
+    let mut thresholds = Vec::new();
+    if !has_gpus {
+        thresholds.push(Threshold::in_percent_of_limit("job_cpus", Statistic::Mean, 60.0, 30.0));
+        thresholds.push(Threshold::in_unit("cpu_used", Statistic::Mean, 60.0, 30.0));
+    }
+    thresholds.extend([
+        Threshold::in_unit("cpu_iowait", Statistic::Mean, 10.0, 30.0),
+        Threshold::in_percent_of_limit("job_memory", Statistic::Max, 90.0, 98.0),
+        Threshold::in_percent_of_limit("memory_used", Statistic::Max, 90.0, 98.0),
+        Threshold::in_unit("gpu_used", Statistic::Mean, 60.0, 30.0),
+        Threshold::in_unit("gpu_sm_active", Statistic::Mean, 30.0, 10.0),
+        Threshold::in_unit("gpu_temperature", Statistic::Max, 83.0, 90.0),
+        Threshold::in_unit("gpu_heat_throttled", Statistic::Mean, 2.0, 20.0),
+        Threshold::in_unit("gpu_hardware_throttled", Statistic::Mean, 2.0, 20.0),
+    ]);
+    thresholds
+}
+
+/// The thresholds that apply to one job, in order of precedence: its partition's, its site's, and the built-in ones.
 #[derive(Default)]
 pub struct Thresholds(Vec<Threshold>);
 
 impl Thresholds {
-    /// Idle cores are usual in a job with GPUs, so only its site can have them judged.
-    pub fn new(mut of_site: Vec<Threshold>, partition: Option<&str>, has_gpus: bool) -> Thresholds {
-        of_site.retain(|it| it.partition.is_none() || it.partition.as_deref() == partition);
-        of_site.sort_by_key(|it| it.partition.is_none());
-        let usual = USUAL.into_iter().filter(|(metric, ..)| !(has_gpus && matches!(*metric, "job_cpus" | "cpu_used")));
-        of_site.extend(usual.map(|(metric, statistic, caution, alert, of_limit)| Threshold {
-            metric: metric.into(),
-            statistic,
-            caution,
-            alert,
-            of_limit,
-            partition: None,
-        }));
-        Thresholds(of_site)
+    pub fn new(site_thresholds: Vec<Threshold>, partition: Option<&str>, has_gpus: bool) -> Thresholds {
+        let mut thresholds = site_thresholds;
+        thresholds.retain(|threshold| threshold.partition.is_none() || threshold.partition.as_deref() == partition);
+        thresholds.sort_by_key(|threshold| threshold.partition.is_none());
+        thresholds.extend(default_thresholds(has_gpus));
+        Thresholds(thresholds)
     }
 
-    /// `None` if that figure of the metric is not judged.
+    /// Classifies a statistic of a metric. Returns `None` if it has no threshold, or the threshold needs a limit that
+    /// is unknown.
     pub fn level(&self, metric: &str, statistic: Statistic, value: f64, limit: Option<f64>) -> Option<Level> {
-        let threshold = self.0.iter().find(|it| it.metric == metric && it.statistic == statistic)?;
-        let value = if threshold.of_limit { 100.0 * value / limit.filter(|limit| *limit > 0.0)? } else { value };
-        let is_past = |bound: f64| if threshold.alert < threshold.caution { value < bound } else { value > bound };
-        Some(match (is_past(threshold.caution), is_past(threshold.alert)) {
-            (_, true) => Level::Alert,
-            (true, false) => Level::Caution,
-            (false, false) => Level::Good,
-        })
+        let threshold =
+            self.0.iter().find(|threshold| threshold.metric == metric && threshold.statistic == statistic)?;
+        if threshold.of_limit {
+            let limit = limit.filter(|limit| *limit > 0.0)?;
+            Some(threshold.level(100.0 * value / limit))
+        } else {
+            Some(threshold.level(value))
+        }
     }
 }

@@ -1,49 +1,95 @@
-//! Scales and their ticks.
+//! Scales, and the ticks on their axes.
 
 use gridscope_schema::UnixSeconds;
-use jiff::Timestamp;
 
-use super::{Anchor, Drawing, Shape};
-use crate::description::Clock;
+use crate::description::{Anchor, Clock, Drawing, Shape};
 
 const DAY: i64 = 86_400;
+const WEEK: i64 = 7 * DAY;
+/// The round distances between two ticks of a time axis, in seconds.
 const TIME_STEPS: [i64; 18] =
-    [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 10_800, 21_600, 43_200, DAY, 2 * DAY, 7 * DAY];
+    [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 10_800, 21_600, 43_200, DAY, 2 * DAY, WEEK];
+const MIN_TIME_TICK_DISTANCE: f64 = 62.0;
 
-/// Puts values from one range on places in another, and none outside it.
-pub fn scale([low, high]: [f64; 2], [from, to]: [f64; 2]) -> impl Fn(f64) -> f64 + Copy {
-    move |value| from + (to - from) * if high > low { ((value - low) / (high - low)).clamp(0.0, 1.0) } else { 0.0 }
+/// Maps the values from `min` to `max` linearly to the positions from `start` to `end`.
+#[derive(Clone, Copy)]
+pub struct Scale {
+    pub min: f64,
+    pub max: f64,
+    pub start: f64,
+    pub end: f64,
 }
 
-/// Round values that take in both ends. Bytes are round in their own units.
-pub fn value_ticks(least: f64, most: f64, unit: &str) -> Vec<f64> {
-    let most = if most > least { most } else { least + 1.0 };
-    let base = if unit == "B" { 1024f64.powf((most.max(1.0).log2() / 10.0).floor()) } else { 1.0 };
-    let rough = (most - least) / base / 5.0;
-    let power = 10f64.powf(rough.log10().floor());
-    let step =
-        base * [1.0, 2.0, 5.0, 10.0].map(|it| it * power).into_iter().find(|it| *it >= rough * 0.999).unwrap_or(rough);
-    ((least / step).floor() as i64..=(most / step - 1e-9).ceil() as i64).map(|count| count as f64 * step).collect()
+impl Scale {
+    /// Returns how far a value lies from `min` towards `max`, clamped to the range from 0 to 1.
+    pub fn fraction(&self, value: f64) -> f64 {
+        if self.max > self.min { ((value - self.min) / (self.max - self.min)).clamp(0.0, 1.0) } else { 0.0 }
+    }
+
+    /// Returns a value's position. A value outside the scale is put at its edge.
+    pub fn position(&self, value: f64) -> f64 {
+        self.start + (self.end - self.start) * self.fraction(value)
+    }
 }
 
-impl Drawing {
-    /// Ticks and labels below the line at `y`.
-    pub(super) fn time_axis(&mut self, [from, to]: [UnixSeconds; 2], places: [f64; 2], y: f64, clock: &Clock) {
-        let least = (to - from) / ((places[1] - places[0]) / 62.0) as i64 + 1;
-        let step = TIME_STEPS.into_iter().find(|step| *step >= least).unwrap_or((least / (7 * DAY) + 1) * 7 * DAY);
-        let offset = i64::from(clock.0.to_offset(Timestamp::from_second(from).unwrap_or_default()).seconds());
-        let (first, x) = (from + (-from - offset).rem_euclid(step), scale([from as f64, to as f64], places));
-        for at in (first..=to).step_by(step as usize) {
-            let text = match step {
-                // The clocks may have changed since the start.
-                DAY.. => clock.write(at + 7200, if to - from > 300 * DAY { "%b %Y" } else { "%-d %b" }),
-                _ if clock.write(at, "%T") == "00:00:00" => clock.write(at, "%-d %b"),
-                60.. => clock.write(at, "%H:%M"),
-                _ => clock.write(at, "%T"),
-            };
-            let x = x(at as f64);
-            self.shapes.push(Shape::line("line", 1.0, [vec![[x, y], [x, y + 4.0]]]));
-            self.label([x.min(self.width - 3.0 * text.len() as f64), y + 15.0], Anchor::Middle, text);
+/// Returns about five round values that enclose `min` and `max`. Ticks for bytes are round in KiB, MiB and so on.
+pub fn value_ticks(min: f64, max: f64, unit: &str) -> Vec<f64> {
+    let max = if max > min { max } else { min + 1.0 };
+    let unit_size = if unit == "B" { 1024f64.powf((max.max(1.0).log2() / 10.0).floor()) } else { 1.0 };
+    let rough_step = (max - min) / unit_size / 5.0;
+    let power_of_ten = 10f64.powf(rough_step.log10().floor());
+    let mut round_steps = [1.0, 2.0, 5.0, 10.0].into_iter().map(|factor| factor * power_of_ten);
+    let step = unit_size * round_steps.find(|step| *step >= rough_step * 0.999).unwrap_or(rough_step);
+    let first = (min / step).floor() as i64;
+    let last = (max / step - 1e-9).ceil() as i64;
+    (first..=last).map(|multiple| multiple as f64 * step).collect()
+}
+
+/// A horizontal axis of time.
+pub struct TimeAxis {
+    pub from: UnixSeconds,
+    pub to: UnixSeconds,
+    pub left: f64,
+    pub right: f64,
+}
+
+impl TimeAxis {
+    pub fn scale(&self) -> Scale {
+        Scale { min: self.from as f64, max: self.to as f64, start: self.left, end: self.right }
+    }
+
+    /// Returns the shortest round time between ticks that leaves room for their labels.
+    fn step_seconds(&self) -> i64 {
+        let max_ticks = ((self.right - self.left) / MIN_TIME_TICK_DISTANCE) as i64;
+        let min_step = (self.to - self.from) / max_ticks + 1;
+        TIME_STEPS.into_iter().find(|step| *step >= min_step).unwrap_or((min_step / WEEK + 1) * WEEK)
+    }
+
+    fn tick_label(&self, time: UnixSeconds, step_seconds: i64, formatter: &Clock) -> String {
+        if step_seconds >= DAY {
+            let pattern = if self.to - self.from > 300 * DAY { "%b %Y" } else { "%-d %b" };
+            // After a change of daylight saving time, a tick can fall shortly before the midnight that it stands for.
+            formatter.write(time + 7200, pattern)
+        } else if formatter.write(time, "%T") == "00:00:00" {
+            formatter.write(time, "%-d %b")
+        } else if step_seconds >= 60 {
+            formatter.write(time, "%H:%M")
+        } else {
+            formatter.write(time, "%T")
+        }
+    }
+
+    /// Draws ticks at round local times, with their labels, below the line at `y`.
+    pub fn draw(&self, drawing: &mut Drawing, y: f64, formatter: &Clock) {
+        let scale = self.scale();
+        let step = self.step_seconds();
+        let first_tick = self.from + (-self.from - formatter.utc_offset_seconds(self.from)).rem_euclid(step);
+        for time in (first_tick..=self.to).step_by(step as usize) {
+            let label = self.tick_label(time, step, formatter);
+            let x = scale.position(time as f64);
+            let max_label_x = drawing.width - 3.0 * label.len() as f64;
+            drawing.shapes.push(Shape::line("line", 1.0, [vec![[x, y], [x, y + 4.0]]]));
+            drawing.add_label([x.min(max_label_x), y + 15.0], Anchor::Middle, label);
         }
     }
 }

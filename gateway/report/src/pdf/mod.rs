@@ -1,161 +1,235 @@
-//! A report as a PDF, with vector charts and text that can be selected.
+//! Lays out a report as a PDF, with vector charts and selectable text. Lengths are in points.
 
-mod fonts;
-mod paper;
+mod shaping;
+mod style;
 mod tables;
+mod typefaces;
+mod writer;
 
-use self::fonts::Style;
-use self::paper::{MARGIN, Paper, Pen, SIZE, WIDTH};
-use crate::description::{Fact, Level, Report, Section, Tile};
+use self::style::{CONTENT_WIDTH, LevelStyle, MARGIN, PAGE_HEIGHT, TextStyle};
+use self::writer::PageWriter;
+use crate::description::{Anchor, Drawing, Fact, Report, Section, Shape, Tile, rectangle};
 use crate::figures;
-use crate::figures::{Anchor, Drawing, HALF, Shape, cut, rectangle};
+use crate::text::truncate_to_width;
 
-const MAX_LISTED_LINES: usize = 1000;
-const TITLE: Pen = Pen(Style::Bold, 18.0, "text");
-const HEADING: Pen = Pen(Style::Bold, 11.5, "text");
-const CAPTION: Pen = Pen(Style::Bold, 8.0, "text");
-const BODY: Pen = Pen(Style::Regular, 9.0, "text");
-const FINE: Pen = Pen(Style::Regular, 7.0, "quiet");
-const GUTTER: f64 = 12.0;
-const SCALE: f64 = (WIDTH - GUTTER) / 2.0 / HALF;
+const MAX_LISTING_LINES: usize = 1000;
+const MAX_TILES_PER_ROW: usize = 4;
+const TILE_GAP: f64 = 6.0;
+/// The horizontal space between the edge of a tile or a warning and its text.
+const BOX_PADDING: f64 = 7.0;
+const PLOT_GAP: f64 = 12.0;
+/// The factor from a drawing's units to points, at which two half-width drawings fill the page's width.
+const PLOT_SCALE: f64 = (CONTENT_WIDTH - PLOT_GAP) / 2.0 / Drawing::HALF_WIDTH;
+const FOOTER_BASELINE: f64 = PAGE_HEIGHT - 26.0;
 
-/// A level's colour, its tint, and a mark for those who see neither.
-fn look(level: Option<Level>) -> (&'static str, &'static str, &'static str) {
-    match level {
-        None => ("text", "raised", ""),
-        Some(Level::Good) => ("good", "good-tint", ""),
-        Some(Level::Caution) => ("warn", "warn-tint", "! "),
-        Some(Level::Alert) => ("bad", "bad-tint", "!! "),
-    }
+/// Adds text in a tinted box as wide as the page.
+fn add_warning(writer: &mut PageWriter, text: &str) {
+    let style = TextStyle::BODY;
+    let lines = writer.shaper.wrap(&truncate_to_width(text, 1000), style, CONTENT_WIDTH - 2.0 * BOX_PADDING);
+    let height = style.line_height() * lines.len() as f64 + 7.0;
+    writer.break_page_unless_fits(height);
+    let top = writer.y;
+    writer.shape(Shape::area("warn-tint", [rectangle([MARGIN, top], [MARGIN + CONTENT_WIDTH, top + height])]));
+    writer.lines(&lines, [MARGIN + BOX_PADDING, top + 3.5], Anchor::Start, style);
+    writer.y += height + 4.0;
 }
 
-fn add_box(paper: &mut Paper, text: &str, tint: &str) {
-    let lines = paper.wrap(&cut(text, 1000), BODY, WIDTH - 14.0);
-    let height = BODY.line_height() * lines.len() as f64 + 7.0;
-    paper.make_room(height);
-    paper.shape(Shape::area(tint, [rectangle([MARGIN, paper.y], [MARGIN + WIDTH, paper.y + height])]));
-    paper.lines(&lines, [MARGIN + 7.0, paper.y + 3.5], Anchor::Start, BODY);
-    paper.y += height + 4.0;
-}
-
-fn add_facts(paper: &mut Paper, facts: &[Fact]) {
-    let (mut x, mut bottom) = (0.0, paper.y);
+/// Adds the facts side by side, each with its label above its value, in as many rows as they need.
+fn add_facts(writer: &mut PageWriter, facts: &[Fact]) {
+    let mut indent = 0.0;
+    let mut row_bottom = writer.y;
     for Fact { label, value } in facts {
-        let lines = paper.wrap(&cut(value, 600), BODY, WIDTH);
-        let texts = lines.iter().map(|line| (line, BODY)).chain([(label, FINE)]);
-        let width = texts.map(|(text, pen)| paper.fonts.width(text, pen.0, pen.1)).fold(0.0, f64::max);
-        if x > 0.0 && x + width > WIDTH {
-            (x, paper.y) = (0.0, bottom + 4.0);
-            paper.make_room(90.0);
-            bottom = paper.y;
+        let lines = writer.shaper.wrap(&truncate_to_width(value, 600), TextStyle::BODY, CONTENT_WIDTH);
+        let value_width = lines.iter().map(|line| writer.shaper.width(line, TextStyle::BODY)).fold(0.0, f64::max);
+        let width = value_width.max(writer.shaper.width(label, TextStyle::SMALL));
+        if indent > 0.0 && indent + width > CONTENT_WIDTH {
+            indent = 0.0;
+            writer.y = row_bottom + 4.0;
+            writer.break_page_unless_fits(90.0);
+            row_bottom = writer.y;
         }
-        let top = paper.lines(std::slice::from_ref(label), [MARGIN + x, paper.y], Anchor::Start, FINE);
-        bottom = bottom.max(paper.lines(&lines, [MARGIN + x, top], Anchor::Start, BODY));
-        x += width + 18.0;
+        let left = MARGIN + indent;
+        let label_bottom = writer.lines(std::slice::from_ref(label), [left, writer.y], Anchor::Start, TextStyle::SMALL);
+        let value_bottom = writer.lines(&lines, [left, label_bottom], Anchor::Start, TextStyle::BODY);
+        row_bottom = row_bottom.max(value_bottom);
+        indent += width + 18.0;
     }
-    paper.y = bottom + 10.0;
+    writer.y = row_bottom + 10.0;
 }
 
-fn add_tiles(paper: &mut Paper, tiles: &[Tile]) {
-    let across = tiles.len().div_ceil(tiles.len().div_ceil(4).max(1)).max(1);
-    let width = (WIDTH + 6.0) / across as f64 - 6.0;
-    for row in tiles.chunks(across) {
-        let details = Vec::from_iter(row.iter().map(|tile| paper.wrap(&tile.detail, FINE, width - 14.0)));
-        let height = 41.0 + FINE.line_height() * details.iter().map(Vec::len).max().unwrap_or(0) as f64;
-        paper.make_room(height);
-        for (place, (tile, detail)) in row.iter().zip(details).enumerate() {
-            let ((colour, tint, mark), x, y) = (look(tile.level), MARGIN + place as f64 * (width + 6.0), paper.y);
-            paper.shape(Shape::area(tint, [rectangle([x, y], [x + width, y + height])]));
-            paper.text(&tile.label, [x + 7.0, y + 12.0], Anchor::Start, FINE);
-            paper.text(
-                &format!("{mark}{}", tile.value),
-                [x + 7.0, y + 28.0],
-                Anchor::Start,
-                Pen(Style::Bold, 14.0, colour),
-            );
-            paper.lines(&detail, [x + 7.0, y + 32.0], Anchor::Start, FINE);
-            let bar = |share: f64| rectangle([x, y + height - 3.0], [x + width * share.min(1.0), y + height]);
-            paper.shape(Shape::area(if tile.level.is_some() { colour } else { "running" }, tile.share.map(bar)));
+/// Adds one tile at the current height. `detail` is the tile's detail, broken into lines.
+fn add_tile(writer: &mut PageWriter, tile: &Tile, detail: &[String], left: f64, width: f64, height: f64) {
+    let level_style = LevelStyle::of(tile.level);
+    let top = writer.y;
+    let bottom = top + height;
+    writer.shape(Shape::area(level_style.background, [rectangle([left, top], [left + width, bottom])]));
+
+    let text_left = left + BOX_PADDING;
+    let value = format!("{}{}", level_style.marker, tile.value);
+    let value_style = TextStyle { colour: level_style.colour, ..TextStyle::TILE_VALUE };
+    writer.text(&tile.label, [text_left, top + 12.0], Anchor::Start, TextStyle::SMALL);
+    writer.text(&value, [text_left, top + 28.0], Anchor::Start, value_style);
+    writer.lines(detail, [text_left, top + 32.0], Anchor::Start, TextStyle::SMALL);
+
+    let bar = tile.share.map(|share| rectangle([left, bottom - 3.0], [left + width * share.min(1.0), bottom]));
+    let bar_colour = if tile.level.is_some() { level_style.colour } else { "running" };
+    writer.shape(Shape::area(bar_colour, bar));
+}
+
+/// Adds the tiles, spread evenly over as few rows as possible.
+fn add_tiles(writer: &mut PageWriter, tiles: &[Tile]) {
+    let row_count = tiles.len().div_ceil(MAX_TILES_PER_ROW).max(1);
+    let tiles_per_row = tiles.len().div_ceil(row_count).max(1);
+    let width = (CONTENT_WIDTH + TILE_GAP) / tiles_per_row as f64 - TILE_GAP;
+    let text_width = width - 2.0 * BOX_PADDING;
+    for row in tiles.chunks(tiles_per_row) {
+        let details: Vec<Vec<String>> =
+            row.iter().map(|tile| writer.shaper.wrap(&tile.detail, TextStyle::SMALL, text_width)).collect();
+        let detail_line_count = details.iter().map(Vec::len).max().unwrap_or(0);
+        let height = 41.0 + TextStyle::SMALL.line_height() * detail_line_count as f64;
+        writer.break_page_unless_fits(height);
+        for (index, (tile, detail)) in row.iter().zip(&details).enumerate() {
+            let left = MARGIN + index as f64 * (width + TILE_GAP);
+            add_tile(writer, tile, detail, left, width, height);
         }
-        paper.y += height + 6.0;
+        writer.y += height + TILE_GAP;
     }
 }
 
-/// The height of some figures side by side, with their captions.
-fn height(row: &[(Drawing, &str)]) -> f64 {
-    row.iter().map(|(drawing, _)| drawing.height * SCALE).fold(0.0, f64::max) + 30.0
+/// A drawing, and the note below its title.
+struct Plot<'a> {
+    drawing: Drawing,
+    note: &'a str,
 }
 
-fn add_figures(paper: &mut Paper, row: &[(Drawing, &str)]) {
-    paper.make_room(height(row));
-    for (place, (drawing, note)) in row.iter().enumerate() {
-        let (x, y) = (MARGIN + place as f64 * (HALF * SCALE + GUTTER), paper.y);
-        paper.text(&cut(&drawing.title, 58), [x, y + 9.0], Anchor::Start, CAPTION);
-        let size = (FINE.1 * drawing.width * SCALE / paper.fonts.width(note, FINE.0, FINE.1)).min(FINE.1);
-        paper.text(note, [x, y + 18.0], Anchor::Start, Pen(FINE.0, size, FINE.2));
-        paper.drawing(drawing, [x, y + 22.0], SCALE);
+/// Draws a section's charts, and returns them followed by its other drawings. A single chart gets the page's width.
+fn section_plots<'a>(section: &'a Section, report: &Report) -> Vec<Plot<'a>> {
+    let formatter = report.clock();
+    let width = if section.charts.len() == 1 { CONTENT_WIDTH / PLOT_SCALE } else { Drawing::HALF_WIDTH };
+    let mut plots = Vec::new();
+    for chart in &section.charts {
+        plots.push(Plot { drawing: figures::chart(chart, &report.changes, &formatter, width), note: &chart.note });
     }
-    paper.y += height(row);
+    for drawing in &section.drawings {
+        plots.push(Plot { drawing: drawing.clone(), note: "" });
+    }
+    plots
 }
 
-fn add_section(paper: &mut Paper, section: &Section, report: &Report) {
-    let (clock, width) = (report.clock(), if section.charts.len() == 1 { WIDTH / SCALE } else { HALF });
-    let charts =
-        section.charts.iter().map(|chart| (figures::chart(chart, &report.changes, &clock, width), &*chart.note));
-    let all = Vec::from_iter(charts.chain(section.drawings.iter().map(|drawing| (drawing.clone(), ""))));
-    let rows =
-        Vec::from_iter(all.chunk_by(|a, b| a.0.width.max(b.0.width) <= HALF).flat_map(|halves| halves.chunks(2)));
-    paper.y += 8.0;
-    paper.make_room(36.0 + rows.first().map_or(50.0, |row| height(row)));
-    paper.bookmark(&section.title);
-    paper.paragraph(&section.title, HEADING);
-    section.note.iter().for_each(|note| paper.paragraph(note, FINE));
-    paper.y += 4.0;
-    section.observations.iter().for_each(|observation| add_box(paper, &observation.text, "warn-tint"));
-    rows.into_iter().for_each(|row| add_figures(paper, row));
+/// Puts neighbouring half-width plots in rows of two, and each wider plot in a row of its own.
+fn plot_rows<'a, 'p>(plots: &'a [Plot<'p>]) -> Vec<&'a [Plot<'p>]> {
+    let are_both_narrow = |a: &Plot, b: &Plot| a.drawing.width.max(b.drawing.width) <= Drawing::HALF_WIDTH;
+    plots.chunk_by(are_both_narrow).flat_map(|group| group.chunks(2)).collect()
+}
+
+/// Returns the height of a row of plots, with their titles and notes.
+fn plot_row_height(row: &[Plot]) -> f64 {
+    row.iter().map(|plot| plot.drawing.height * PLOT_SCALE).fold(0.0, f64::max) + 30.0
+}
+
+fn add_plot_row(writer: &mut PageWriter, row: &[Plot]) {
+    let height = plot_row_height(row);
+    writer.break_page_unless_fits(height);
+    let top = writer.y;
+    for (index, Plot { drawing, note }) in row.iter().enumerate() {
+        let left = MARGIN + index as f64 * (Drawing::HALF_WIDTH * PLOT_SCALE + PLOT_GAP);
+        writer.text(&truncate_to_width(&drawing.title, 58), [left, top + 9.0], Anchor::Start, TextStyle::CAPTION);
+        // A note that is wider than its plot is set in a smaller size.
+        let mut note_style = TextStyle::SMALL;
+        let fitting_size = note_style.size * drawing.width * PLOT_SCALE / writer.shaper.width(note, note_style);
+        note_style.size = fitting_size.min(note_style.size);
+        writer.text(note, [left, top + 18.0], Anchor::Start, note_style);
+        writer.drawing(drawing, [left, top + 22.0], PLOT_SCALE);
+    }
+    writer.y += height;
+}
+
+fn add_listing(writer: &mut PageWriter, listing: &str) {
+    for line in listing.lines().take(MAX_LISTING_LINES) {
+        writer.paragraph(&line.replace('\t', "    "), TextStyle::LISTING);
+    }
+    let line_count = listing.lines().count();
+    if line_count > MAX_LISTING_LINES {
+        let note = format!("These are the first {MAX_LISTING_LINES} of {line_count} lines.");
+        writer.paragraph(&note, TextStyle::CAPTION);
+    }
+}
+
+fn add_section(writer: &mut PageWriter, section: &Section, report: &Report) {
+    let plots = section_plots(section, report);
+    let plot_rows = plot_rows(&plots);
+    writer.y += 8.0;
+    // The heading stays on one page with the start of the section's contents.
+    let first_content_height = plot_rows.first().map_or(50.0, |row| plot_row_height(row));
+    writer.break_page_unless_fits(36.0 + first_content_height);
+    writer.bookmark(&section.title);
+    writer.paragraph(&section.title, TextStyle::HEADING);
+    if let Some(note) = &section.note {
+        writer.paragraph(note, TextStyle::SMALL);
+    }
+    writer.y += 4.0;
+
+    for observation in &section.observations {
+        add_warning(writer, &observation.text);
+    }
+    for row in plot_rows {
+        add_plot_row(writer, row);
+    }
     for table in &section.tables {
-        paper.make_room(56.0);
+        writer.break_page_unless_fits(56.0);
         if table.title != section.title {
-            paper.paragraph(&table.title, CAPTION);
+            writer.paragraph(&table.title, TextStyle::CAPTION);
         }
-        tables::add(paper, table);
+        tables::add_table(writer, table);
     }
-    let lines = Vec::from_iter(section.listing.iter().flat_map(|text| text.lines()));
-    for line in lines.iter().take(MAX_LISTED_LINES) {
-        paper.paragraph(&line.replace('\t', "    "), Pen(Style::Code, 7.0, "text"));
-    }
-    if lines.len() > MAX_LISTED_LINES {
-        paper.paragraph(&format!("These are the first {MAX_LISTED_LINES} of {} lines.", lines.len()), CAPTION);
+    if let Some(listing) = &section.listing {
+        add_listing(writer, listing);
     }
 }
 
+/// Adds the report's title, subtitle and warnings.
+fn add_heading(writer: &mut PageWriter, report: &Report) {
+    writer.paragraph(&truncate_to_width(&report.title, 600), TextStyle::TITLE);
+    if let Some(subtitle) = &report.subtitle {
+        writer.paragraph(&truncate_to_width(subtitle, 1200), TextStyle::SUBTITLE);
+    }
+    writer.y += 8.0;
+    if report.simulated {
+        add_warning(writer, "Simulated data. None of these jobs, sites or people are real.");
+    }
+    for warning in &report.warnings {
+        add_warning(writer, warning);
+    }
+}
+
+fn add_footers(writer: &mut PageWriter, report: &Report, short_title: &str) {
+    let page_count = writer.page_count();
+    let made = report.clock().time(report.made);
+    for page in 0..page_count {
+        writer.page = page;
+        let details =
+            format!("gridscope, {made}. Times are in {}. Page {} of {page_count}", report.time_zone, page + 1);
+        writer.text(short_title, [MARGIN, FOOTER_BASELINE], Anchor::Start, TextStyle::SMALL);
+        writer.text(&details, [MARGIN + CONTENT_WIDTH, FOOTER_BASELINE], Anchor::End, TextStyle::SMALL);
+    }
+}
+
+/// Returns the bytes of a report's PDF.
 pub fn pdf(report: &Report) -> Result<Vec<u8>, String> {
-    let mut paper = Paper::new();
-    paper.paragraph(&cut(&report.title, 600), TITLE);
-    report.subtitle.iter().for_each(|text| paper.paragraph(&cut(text, 1200), Pen(Style::Regular, 11.0, "quiet")));
-    paper.y += 8.0;
-    let simulated = report.simulated.then_some("Simulated data. None of these jobs, sites or people are real.");
-    simulated
-        .into_iter()
-        .chain(report.warnings.iter().map(String::as_str))
-        .for_each(|text| add_box(&mut paper, text, "warn-tint"));
-    add_facts(&mut paper, &report.facts);
-    add_tiles(&mut paper, &report.tiles);
-    report.sections.iter().for_each(|section| add_section(&mut paper, section, report));
-    if paper.fonts.lacks_some() {
-        paper.y += 8.0;
-        paper.paragraph(
-            "\u{fffd} stands for a character that no font on the gateway's host has. It can still be copied.",
-            FINE,
-        );
+    let mut writer = PageWriter::new();
+    add_heading(&mut writer, report);
+    add_facts(&mut writer, &report.facts);
+    add_tiles(&mut writer, &report.tiles);
+    for section in &report.sections {
+        add_section(&mut writer, section, report);
     }
-    let (pages, made) = (paper.page + 1, report.clock().time(report.made));
-    let title = format!("{}{}", cut(&report.title, 50), if report.simulated { " (simulated data)" } else { "" });
-    for page in 0..pages {
-        paper.page = page;
-        paper.text(&title, [MARGIN, SIZE[1] - 26.0], Anchor::Start, FINE);
-        let origin = format!("gridscope, {made}. Times are in {}. Page {} of {pages}", report.time_zone, page + 1);
-        paper.text(&origin, [MARGIN + WIDTH, SIZE[1] - 26.0], Anchor::End, FINE);
+    if writer.shaper.has_missing_glyphs() {
+        writer.y += 8.0;
+        let note = "\u{fffd} stands for a character that no font on the gateway's host has. It can still be copied.";
+        writer.paragraph(note, TextStyle::SMALL);
     }
-    paper.finish(&title)
+    let simulated = if report.simulated { " (simulated data)" } else { "" };
+    let short_title = format!("{}{simulated}", truncate_to_width(&report.title, 50));
+    add_footers(&mut writer, report, &short_title);
+    writer.finish(&short_title)
 }

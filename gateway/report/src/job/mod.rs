@@ -1,0 +1,211 @@
+//! Builds the report of one attempt of a job.
+
+mod findings;
+mod history;
+mod usage;
+
+use gridscope_insight::Finding;
+use gridscope_insight::measured::Allotment;
+use gridscope_insight::rules::{Outcome, Rule};
+use gridscope_runtime::format;
+use gridscope_schema::attempt::Attempt;
+use gridscope_schema::facts::Footprint;
+use gridscope_schema::{UnixSeconds, hostlist};
+
+pub use self::history::error_lane;
+use self::usage::{Usage, requested_per_node};
+use crate::choice::{By, Choice};
+use crate::description::{Chart, Clock, Report, Section};
+use crate::gathering::Resampled;
+use crate::sections::Nodes;
+use crate::text::truncate_to_width;
+use crate::thresholds::Thresholds;
+use crate::{categories, sections};
+
+/// The limit on the charts that are repeated beside the observations.
+const MAX_LEADING_CHARTS: usize = 4;
+/// The limit on the width of a list of hosts or metrics.
+const MAX_LIST_WIDTH: usize = 200;
+/// A job that is shorter than this may have ended before its first sample.
+const SHORT_JOB_SECONDS: i64 = 60;
+
+/// Everything from which the report of one attempt is built.
+pub struct Job<'a> {
+    pub attempt: &'a Attempt,
+    /// The time up to which a running attempt is known.
+    pub as_of: Option<UnixSeconds>,
+    /// The cause that ended the attempt, or that holds it back.
+    pub finding: Option<Finding>,
+    /// Each rule, with its outcome for the attempt.
+    pub judged: Vec<(&'a Rule, Outcome)>,
+    pub footprint: Footprint,
+    pub gathered: Resampled,
+    pub nodes: Nodes,
+    pub thresholds: Thresholds,
+    pub script: Option<String>,
+}
+
+/// Returns an attempt's host list, with the number of its nodes if it has several.
+fn node_list(attempt: &Attempt) -> Option<String> {
+    let hosts = attempt.host.as_ref()?;
+    let list = if hosts.len() > MAX_LIST_WIDTH { truncate_to_width(hosts, MAX_LIST_WIDTH) } else { hosts.clone() };
+    match attempt.request.nodes {
+        Some(count) if count > 1 => Some(format!("{list} ({count})")),
+        _ => Some(list),
+    }
+}
+
+impl Job<'_> {
+    /// Completes `report`, which must already have the time at which it is made and its time zone.
+    pub fn describe(mut self, mut report: Report, choice: &Choice) -> Report {
+        let attempt = self.attempt;
+        let formatter = report.clock();
+        let wall_seconds = attempt.wall_seconds_at(self.as_of);
+        self.set_chart_limits(choice);
+        self.fill_in_allocated_gpus();
+
+        report.title = format!("Job {}", attempt.description.job);
+        report.subtitle = attempt.description.name.clone();
+        report.started = attempt.started;
+        report.live = attempt.is_last && attempt.state.is_active();
+        report.metrics = categories::names(self.measured_metrics());
+        report.changes = self.gathered.phases.iter().skip(1).map(|phase| Some(phase.start as f64)).collect();
+        self.add_facts(&mut report, &formatter);
+        report.warnings.extend(self.warnings(choice));
+        if attempt.started.is_none() && attempt.run.is_none() {
+            report.warnings.push("Its program has not started, so nothing was measured.".into());
+            report.add_facts([("On machines without starting", wall_seconds.map(format::duration))]);
+            return report;
+        }
+
+        let usage = Usage { attempt, wall_seconds, footprint: &self.footprint, thresholds: &self.thresholds };
+        report.tiles = usage.tiles();
+        report.add_facts([("Tags", findings::tags(&self.judged))]);
+        report.add_sections([
+            findings::section(&self.judged),
+            self.observations_section(),
+            usage.footprint_section(&self.gathered.roofline),
+            sections::phase_section(&self.gathered.phases, &formatter),
+        ]);
+        let charts = std::mem::take(&mut self.gathered.charts);
+        report.add_sections(sections::by_category(charts, choice));
+        report.add_sections([
+            self.not_measured_section(wall_seconds),
+            sections::nodes(&self.gathered, &self.nodes, choice, &self.thresholds),
+            history::section(attempt, self.as_of, &self.gathered.events, &formatter),
+            Section { listing: self.script, ..Section::new("Job script") },
+        ]);
+        report
+    }
+
+    fn measured_metrics(&self) -> impl Iterator<Item = &String> + Clone {
+        self.footprint.metrics.iter().map(|summary| &summary.metric)
+    }
+
+    /// Gives a chart without a measured limit the attempt's request as its limit, and then fixes the charts' scales.
+    fn set_chart_limits(&mut self, choice: &Choice) {
+        // The request for one node is no limit for a line that combines all nodes.
+        if choice.by != Some(By::Job) {
+            for chart in self.gathered.charts.iter_mut().filter(|chart| chart.limit.is_none()) {
+                chart.limit = requested_per_node(self.attempt, &self.footprint, &chart.metric);
+            }
+        }
+        sections::fix_scales(&mut self.gathered.charts, choice);
+    }
+
+    /// Takes the GPUs of a node without GPU samples from the scheduler's allocation.
+    fn fill_in_allocated_gpus(&mut self) {
+        let allotment = Allotment::new(self.attempt, self.nodes.len());
+        for node in self.gathered.nodes.iter_mut().filter(|node| node.gpus.is_empty()) {
+            node.gpus = allotment.gpus_on(&node.name).unwrap_or_default().iter().map(u32::to_string).collect();
+        }
+    }
+
+    fn add_facts(&self, report: &mut Report, formatter: &Clock) {
+        let attempt = self.attempt;
+        let description = &attempt.description;
+        let outcome = history::attempt_outcome(attempt);
+        let state = match &self.finding {
+            Some(cause) => format!("{outcome}: {}", cause.meaning),
+            None => outcome,
+        };
+        let has_other_attempts = attempt.retry > 0 || !attempt.is_last;
+        report.add_facts([
+            ("State", Some(state)),
+            ("User", Some(description.user.clone())),
+            ("Task", (description.task != attempt.scheduler_id).then(|| description.task.clone())),
+            ("Scheduler id", (attempt.scheduler_id != description.job).then(|| attempt.scheduler_id.clone())),
+            ("Retry", has_other_attempts.then(|| attempt.retry.to_string())),
+            ("Project", description.project.clone()),
+            ("Site", attempt.site.clone()),
+            ("Partition", description.partition.clone()),
+            ("Nodes", node_list(attempt)),
+            ("Submitted", (attempt.submitted != 0).then(|| formatter.time(attempt.submitted))),
+            ("Started", attempt.started.map(|time| formatter.time(time))),
+            ("Ended", attempt.ended.map(|time| formatter.time(time))),
+            ("Waited", attempt.wait_seconds().map(format::duration)),
+        ]);
+    }
+
+    /// Lists the selected metrics that the attempt has no samples of.
+    fn unavailable_metrics(&self, choice: &Choice) -> String {
+        let selected = choice.metrics.iter().flatten();
+        let unavailable = selected.filter(|metric| !self.measured_metrics().any(|measured| measured == *metric));
+        unavailable.map(String::as_str).collect::<Vec<_>>().join(", ")
+    }
+
+    /// Lists the selected hosts that the attempt did not run on.
+    fn unavailable_hosts(&self, choice: &Choice) -> String {
+        let mut hosts = choice.hosts.as_deref().and_then(|list| hostlist::expand(list).ok()).unwrap_or_default();
+        hosts.retain(|host| !self.nodes.contains_key(&hostlist::short_name(host)));
+        hostlist::compress(hosts.iter().map(String::as_str))
+    }
+
+    fn warnings(&self, choice: &Choice) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.attempt.is_estimated {
+            warnings.push("Only the scheduler's counters show this attempt, so its times are estimates.".into());
+        }
+        if self.attempt.is_implausible {
+            warnings.push("One of its dates or figures cannot be right.".into());
+        }
+        if !self.footprint.metrics.is_empty() && self.gathered.metrics().is_empty() {
+            warnings.push("Nothing was read on the chosen nodes in the chosen time.".into());
+        }
+        let metrics = self.unavailable_metrics(choice);
+        if !metrics.is_empty() {
+            warnings.push(format!("It has no readings of {}.", truncate_to_width(&metrics, MAX_LIST_WIDTH)));
+        }
+        let hosts = self.unavailable_hosts(choice);
+        if !hosts.is_empty() {
+            warnings.push(format!("It did not run on {}.", truncate_to_width(&hosts, MAX_LIST_WIDTH)));
+        }
+        warnings.extend(self.gathered.omissions.iter().cloned());
+        warnings
+    }
+
+    /// Returns the section with the observations, and with copies of the charts that show them.
+    fn observations_section(&self) -> Section {
+        let observations = self.gathered.observations.clone();
+        let mut charts: Vec<Chart> = Vec::new();
+        for metric in observations.iter().flat_map(|observation| &observation.metrics) {
+            let is_for_metric = |chart: &Chart| chart.metric == *metric;
+            if charts.len() < MAX_LEADING_CHARTS
+                && !charts.iter().any(is_for_metric)
+                && let Some(chart) = self.gathered.charts.iter().find(|chart| is_for_metric(chart))
+            {
+                charts.push(chart.clone());
+            }
+        }
+        Section { leads: true, observations, charts, ..Section::new("At a glance") }
+    }
+
+    fn not_measured_section(&self, wall_seconds: Option<i64>) -> Section {
+        let has_gpus = self.attempt.request.gpus.is_some_and(|gpus| gpus > 0);
+        let mut section = sections::not_measured(self.measured_metrics(), has_gpus);
+        if self.footprint.metrics.is_empty() && wall_seconds.is_some_and(|seconds| seconds < SHORT_JOB_SECONDS) {
+            section.note = Some("A job this short can fall between two samples.".into());
+        }
+        section
+    }
+}
