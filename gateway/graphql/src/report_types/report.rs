@@ -150,7 +150,7 @@ impl Report {
     /// The report as a PDF file, encoded in Base64.
     #[graphql(complexity = "crate::limits::REPORT")]
     async fn pdf(&self, context: &Context<'_>) -> Result<String> {
-        crate::reports::pdf(context, &self.0).await
+        Ok(gridscope_service::reports::pdf(crate::context::request(context), &self.0).await?)
     }
 
     /// The lines of the report's charts as CSV. For a period's report, the usage by month, site and VO as CSV.
