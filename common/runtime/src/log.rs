@@ -1,7 +1,7 @@
 //! Logging to standard error.
 
 use std::io;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 
 use tracing_subscriber::EnvFilter;
 
@@ -19,4 +19,15 @@ pub fn start(default_filter: &str) {
 /// Whether the log is JSON. A server must then print nothing else to standard error.
 pub fn is_json() -> bool {
     std::env::var("GRIDSCOPE_LOG_FORMAT").is_ok_and(|format| format.eq_ignore_ascii_case("json"))
+}
+
+/// Writes a message to standard error, or to the log if the log is in JSON.
+pub fn note(text: impl AsRef<str>) {
+    let lines: Vec<_> = text.as_ref().lines().map(crate::text::for_terminal).collect();
+    let message = lines.join("\n");
+    if is_json() && tracing::enabled!(tracing::Level::INFO) {
+        tracing::info!("{message}");
+    } else {
+        _ = writeln!(io::stderr(), "{message}");
+    }
 }

@@ -85,6 +85,14 @@ impl Resolution {
         }
     }
 
+    /// Returns the name that tables and JSON show.
+    pub fn name(self) -> &'static str {
+        match self {
+            Resolution::Fine => "fine",
+            Resolution::Coarse => "coarse",
+        }
+    }
+
     pub(crate) fn sizes(self) -> &'static WindowSizes {
         match self {
             Resolution::Fine => &FINE_SIZES,

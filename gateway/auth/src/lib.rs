@@ -13,17 +13,13 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use gridscope_schema::UnixSeconds;
 use gridscope_store::scope::Scope;
-use serde::Deserialize;
-use serde::Serialize;
-use strum::Display;
-use strum::EnumString;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
 
-pub use self::renaming::rename_author;
-pub use self::renaming::rename_grant;
-pub use self::roles::Login;
+pub use self::renaming::{rename_author, rename_grant};
+pub use self::roles::{Login, Settings};
 pub use self::sessions::{Sessions, session_key};
 pub use self::tokens::{Tokens, issued_token_subjects};
-pub use self::roles::Settings;
 
 /// The origin of a gateway's own agent, and the default for imports, tokens and rules.
 pub const LOCAL_ORIGIN: &str = "local";

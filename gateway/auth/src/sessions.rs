@@ -6,19 +6,13 @@
 
 use std::sync::Arc;
 
-use crate::Basis;
-use crate::fingerprint;
-use crate::new_token;
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::RecordStore;
-use crate::Refusal;
-use serde::Deserialize;
-use serde::Serialize;
+use gridscope_store::{RecordStore, RecordTable, Result};
+use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
+use crate::{Basis, Refusal, fingerprint, new_token};
 
 const LINK_SECONDS: i64 = 600;
 /// Of sessions and links together. A new one ends the one that would end first.
@@ -85,12 +79,7 @@ impl Sessions {
         let problem = "the link has been used, or is older than ten minutes: run `gridscope open` again";
         let json = self.store.get(RecordTable::Sessions, &key).await?;
         match json.as_deref().and_then(parse) {
-            Some(link)
-                if self
-                    .store
-                    .swap(RecordTable::Sessions, &key, json.as_deref(), None)
-                    .await? =>
-            {
+            Some(link) if self.store.swap(RecordTable::Sessions, &key, json.as_deref(), None).await? => {
                 Ok(Ok(link.basis))
             }
             _ => Ok(Err(Refusal::new("link-spent", problem))),
@@ -104,11 +93,10 @@ impl Sessions {
     }
 
     pub async fn resume(&self, key: &str) -> Result<std::result::Result<Basis, Refusal>> {
-        let stored =
-            self.store.get(RecordTable::Sessions, key).await?.and_then(|json| parse(&json));
-        Ok(stored.map(|stored| stored.basis).ok_or_else(|| {
-            Refusal::new("session-ended", "the session has ended: sign in again")
-        }))
+        let stored = self.store.get(RecordTable::Sessions, key).await?.and_then(|json| parse(&json));
+        Ok(stored
+            .map(|stored| stored.basis)
+            .ok_or_else(|| Refusal::new("session-ended", "the session has ended: sign in again")))
     }
 
     pub async fn end(&self, key: &str) -> Result<()> {

@@ -1,30 +1,17 @@
 //! What the gateway itself has granted: its own bearer tokens, and the certificates that it has invited.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use crate::FOLDER_OWNER;
-use crate::Grant;
-use crate::Identity;
-use crate::LOCAL_ORIGIN;
-use crate::Refusal;
-use crate::Role;
-use crate::StoredToken;
-use crate::fingerprint;
-use crate::new_token;
-use crate::subject_key;
-use crate::token_id;
-use crate::token_subject;
-use gridscope_runtime::clock;
-use gridscope_runtime::format;
+use gridscope_runtime::{clock, format};
 use gridscope_schema::UnixSeconds;
 use gridscope_store::renames::Renames;
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::RecordStore;
-use gridscope_store::StoreError;
-use gridscope_store::deletion_log;
+use gridscope_store::{RecordStore, RecordTable, Result, StoreError, deletion_log};
+
+use crate::{
+    FOLDER_OWNER, Grant, Identity, LOCAL_ORIGIN, Refusal, Role, StoredToken, fingerprint, new_token, subject_key,
+    token_id, token_subject,
+};
 
 pub struct Tokens {
     store: Arc<dyn RecordStore>,

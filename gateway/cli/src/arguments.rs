@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
+use gridscope_server::serve;
 
-use crate::{commands, operations, serve};
+use crate::{commands, operations};
 
 /// A job monitor: are my jobs running, why not, and where and how did they fail?
 #[derive(Parser)]

@@ -3,10 +3,6 @@
 mod arguments;
 mod client;
 mod commands;
-mod data_folder;
-mod demo;
-mod listening;
-mod local_agent;
 mod locked_key;
 mod operations;
 mod options;
@@ -14,10 +10,7 @@ mod output;
 mod own_jobs;
 mod queries;
 mod remote;
-mod serve;
-mod settings;
-mod socket;
-mod store_choice;
+mod web;
 mod when;
 
 use std::io;
@@ -71,8 +64,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Rules(command) => commands::findings::rules(&command),
         Command::Incidents(arguments) => commands::incidents::run(&arguments),
         Command::Notify(arguments) => commands::notify::run(&arguments),
-        Command::Up(arguments) => serve::up(&arguments),
-        Command::Serve(arguments) => serve::serve(&arguments),
+        Command::Up(arguments) => gridscope_server::serve::up(&arguments, web::asset),
+        Command::Serve(arguments) => gridscope_server::serve::serve(&arguments, web::asset),
         Command::Token(arguments) => commands::token::run(&arguments),
         Command::Invite(arguments) => commands::invite::run(&arguments),
         Command::Agents(arguments) => commands::agents::run(&arguments),
@@ -91,7 +84,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Sites(arguments) => commands::sites::run(&arguments),
         Command::Usage(arguments) => commands::usage::run(&arguments),
         Command::Whoami(arguments) => commands::whoami::run(&arguments),
-        Command::Schema => Ok(io::stdout().write_all(gridscope_server::schema_text().as_bytes())?),
+        Command::Schema => Ok(io::stdout().write_all(gridscope_graphql::schema_text().as_bytes())?),
         Command::Man { folder } => std::fs::create_dir_all(&folder)
             .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
             .with_context(|| format!("cannot write to {}", folder.display())),

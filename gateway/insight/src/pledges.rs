@@ -72,7 +72,10 @@ mod tests {
         ];
         let period = PledgePeriod::new(&terms, &[0, 10 * HOUR]);
         let work = period.delivered(0..10 * HOUR, 4 * HOUR, |_| 3600).unwrap();
-        assert_eq!(work, DeliveredWork { counted: HOUR..4 * HOUR, delivered_hs23_hours: 30.0, pledged_hs23_hours: Some(700.0) });
+        assert_eq!(
+            work,
+            DeliveredWork { counted: HOUR..4 * HOUR, delivered_hs23_hours: 30.0, pledged_hs23_hours: Some(700.0) }
+        );
         assert_eq!(period.delivered(0..10 * HOUR, HOUR, |_| 3600), None);
     }
 

@@ -146,7 +146,8 @@ pub struct WasteTotals {
 
 impl WasteTotals {
     pub fn new<'a>(rules: impl Iterator<Item = &'a Rule>) -> WasteTotals {
-        let outcomes = |rule: &Rule| RuleOutcomes { rule: rule.name.clone(), tag: rule.tag.clone(), ..Default::default() };
+        let outcomes =
+            |rule: &Rule| RuleOutcomes { rule: rule.name.clone(), tag: rule.tag.clone(), ..Default::default() };
         WasteTotals { rules: rules.map(outcomes).collect(), ..WasteTotals::default() }
     }
 
@@ -195,12 +196,15 @@ impl WasteTotals {
     /// Takes out the tasks that have findings, by their share of the wasted core-hours or GPU-hours, whichever is larger.
     pub fn take_ranked_tasks(&mut self) -> Vec<TaskWaste> {
         let total = self.wasted;
-        let mut tasks = Vec::from_iter(self.tasks.drain().map(|(_, task)| task).filter(|task| !task.findings.is_empty()));
+        let mut tasks =
+            Vec::from_iter(self.tasks.drain().map(|(_, task)| task).filter(|task| !task.findings.is_empty()));
         for task in &mut tasks {
             task.withdraw_advice_to_shrink();
-            task.findings.sort_by_key(|finding| Reverse((finding.is_fault, finding.wasted.share_of(total), finding.attempts)));
+            task.findings
+                .sort_by_key(|finding| Reverse((finding.is_fault, finding.wasted.share_of(total), finding.attempts)));
         }
-        let size = |task: &TaskWaste| (task.wasted.share_of(total), task.findings[0].is_fault, task.findings[0].attempts);
+        let size =
+            |task: &TaskWaste| (task.wasted.share_of(total), task.findings[0].is_fault, task.findings[0].attempts);
         tasks.sort_by(|a, b| size(b).cmp(&size(a)).then_with(|| a.task_id.cmp(&b.task_id)));
         tasks
     }

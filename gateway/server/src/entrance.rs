@@ -10,6 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use gridscope_auth::jwt::Unverified;
 use gridscope_auth::{Basis, Identity, fingerprint, grid, jwt};
 use gridscope_runtime::clock;
+use gridscope_service::Gateway;
 use gridscope_transport::listener::Peer;
 use gridscope_transport::{Refusal, bearer_token};
 
@@ -17,7 +18,7 @@ use crate::fairness::{Shares, Turn};
 use crate::http::store_refusal;
 use crate::issuers::KeyCache;
 use crate::openid::Provider;
-use crate::{Gateway, Settings};
+use crate::settings::ServerSettings;
 
 /// From one address. More are neither explained nor logged.
 const REFUSALS_PER_SECOND: NonZeroU32 = NonZeroU32::new(50).unwrap();
@@ -49,16 +50,16 @@ impl Authenticator {
     pub fn new(
         gateway: Arc<Gateway>,
         url: &str,
-        settings: &Settings,
+        settings: &ServerSettings,
         rules: &gridscope_auth::Settings,
         certificates: Option<Arc<grid::Verifier>>,
     ) -> anyhow::Result<Authenticator> {
-        let start = |issuer: &jwt::Issuer| KeyCache::start(issuer.clone(), gateway.store.clone());
+        let start = |issuer: &jwt::Issuer| KeyCache::start(issuer.clone(), gateway.shared_store());
         let issuers: Vec<_> = rules.issuers.iter().map(start).collect::<anyhow::Result<_>>()?;
         Ok(Authenticator {
             provider: rules.login.as_ref().map(|login| Provider::new(login, &issuers, url)).transpose()?,
             url: url.into(),
-            query_timeout: settings.query_timeout(gateway.store.is_remote()),
+            query_timeout: settings.query_timeout(gateway.store().is_remote()),
             issuers,
             audiences: [url.to_owned()].into_iter().chain(rules.audiences.clone()).collect(),
             rules: rules.clone(),
@@ -94,12 +95,12 @@ impl Authenticator {
     /// A token or a session is sent on purpose, so it counts before a certificate.
     async fn authenticate(&self, head: &Parts) -> Result<Identity, Refusal> {
         let mut is_in_session = false;
-        let basis = match (bearer_token(&head.headers), crate::sessions::shown(&head.headers)) {
+        let basis = match (bearer_token(&head.headers), crate::cookies::shown(&head.headers)) {
             (Some(token), _) if jwt::is_jwt(token) => self.by_issuer(token).await?,
             (Some(token), _) => Basis::OwnToken(fingerprint(token)),
             (None, Some(key)) => {
                 is_in_session = true;
-                self.gateway.sessions.resume(&key).await?
+                self.gateway.sessions.resume(&key).await.map_err(store_refusal)?.map_err(unauthorized)?
             }
             (None, None) => by_certificate(head)?,
         };
@@ -111,7 +112,7 @@ impl Authenticator {
     /// What the credential is good for now.
     pub(crate) async fn judge(&self, basis: &Basis) -> Result<Identity, Refusal> {
         let mut identity = self.identify(basis).await?;
-        let renames = self.gateway.renames().await.map_err(store_refusal)?;
+        let renames = self.gateway.metadata.renames().await.map_err(store_refusal)?;
         for (grant, _) in &mut identity.grants {
             gridscope_auth::rename_grant(&renames, grant);
         }
@@ -121,7 +122,7 @@ impl Authenticator {
     async fn identify(&self, basis: &Basis) -> Result<Identity, Refusal> {
         let ended = |why| Refusal::new(StatusCode::UNAUTHORIZED, "session-ended", format!("{why}: sign in again"));
         match basis {
-            Basis::DataFolder => Ok(crate::http::local_admin()),
+            Basis::DataFolder => Ok(gridscope_auth::Identity::folder_owner()),
             Basis::OwnToken(fingerprint) => {
                 self.gateway.tokens.authenticate(fingerprint).await.map_err(store_refusal)?.map_err(unauthorized)
             }

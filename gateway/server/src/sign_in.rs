@@ -14,10 +14,10 @@ use gridscope_transport::{Refusal, read_body};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::entrance::check_same_site;
+use crate::cookies;
+use crate::entrance::{Authenticator, check_same_site};
 use crate::http::store_refusal;
 use crate::openid::Provider;
-use crate::{Authenticator, sessions};
 
 /// With neither, the request's own token counts.
 #[derive(Default, Deserialize)]
@@ -55,7 +55,7 @@ pub async fn provider(State(entrance): State<Arc<Authenticator>>, head: Parts) -
 
 fn cookie(entrance: &Authenticator, head: &Parts, value: &str, seconds: i64) -> [(HeaderName, String); 1] {
     let secure = if entrance.url.starts_with("https://") { "; Secure" } else { "" };
-    let name = sessions::cookie_name(&head.headers);
+    let name = cookies::cookie_name(&head.headers);
     [(header::SET_COOKIE, format!("{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"))]
 }
 
@@ -70,7 +70,14 @@ pub async fn begin(State(entrance): State<Arc<Authenticator>>, request: Request)
         Claim { code: Some(code), verifier: Some(verifier) } => {
             configured(&entrance)?.arrival(&code, &verifier).await.map_err(refuse)?
         }
-        Claim { code: Some(code), .. } => entrance.gateway.sessions.redeem(&code).await.map_err(refuse)?,
+        Claim { code: Some(code), .. } => entrance
+            .gateway
+            .sessions
+            .redeem(&code)
+            .await
+            .map_err(store_refusal)
+            .and_then(|redeemed| redeemed.map_err(crate::entrance::unauthorized))
+            .map_err(refuse)?,
         Claim { .. } => {
             let own = Refusal::new(StatusCode::FORBIDDEN, "session", "a session cannot begin another");
             entrance.admit(&head).await?.0.basis_for_session().ok_or(own)?
@@ -90,7 +97,7 @@ pub async fn begin(State(entrance): State<Arc<Authenticator>>, request: Request)
 pub async fn end(State(entrance): State<Arc<Authenticator>>, head: Parts) -> Result<impl IntoResponse, Refusal> {
     let _turn = entrance.admit_stranger(&head)?;
     let none = || Refusal::new(StatusCode::UNAUTHORIZED, "session-ended", "the request has no session");
-    let key = sessions::shown(&head.headers).ok_or_else(none)?;
+    let key = cookies::shown(&head.headers).ok_or_else(none)?;
     entrance.gateway.sessions.end(&key).await.map_err(store_refusal)?;
     Ok((cookie(&entrance, &head, "", 0), uncached(json!({}))))
 }

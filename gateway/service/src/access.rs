@@ -91,8 +91,9 @@ pub async fn create_login_link(gateway: &Gateway, context: &QueryContext) -> Res
     context.require_reader()?;
     let identity = &context.identity;
     let credential = identity.basis_for_session().ok_or("a session cannot begin another: run `gridscope open`")?;
-    let address =
-        Address::read(context.records()).await?.ok_or("no gateway has served this data folder: start `gridscope up`")?;
+    let address = Address::read(context.records())
+        .await?
+        .ok_or("no gateway has served this data folder: start `gridscope up`")?;
     Ok(gateway.sessions.link(&address.url, &identity.subject, credential).await?)
 }
 

@@ -5,7 +5,8 @@ use gridscope_runtime::format;
 use gridscope_store::SchedulerStatus;
 
 use crate::Result;
-use crate::ingest::agents::{self, StoredAgent, privacy};
+use crate::ingest::agents;
+use crate::ingest::agents::{StoredAgent, privacy};
 use crate::query::QueryContext;
 
 /// A smaller difference between the clocks can come from a slow request.
@@ -38,7 +39,12 @@ pub struct AgentStatus {
 }
 
 impl AgentStatus {
-    fn from_heartbeats(context: &QueryContext, origin: &str, statuses: &[&SchedulerStatus], problems: Vec<String>) -> Self {
+    fn from_heartbeats(
+        context: &QueryContext,
+        origin: &str,
+        statuses: &[&SchedulerStatus],
+        problems: Vec<String>,
+    ) -> Self {
         let is_current = !statuses.is_empty() && statuses.iter().all(|status| status.is_current(context.now));
         let state = if !problems.is_empty() {
             AgentState::Troubled
@@ -82,7 +88,8 @@ fn problems(agent: &StoredAgent) -> Vec<String> {
     }
     let refused = agent.report.spool.set_aside;
     if refused > 0 {
-        problems.push(format!("the gateway has refused {}; the agent's log says why", format::counted(refused, "record")));
+        problems
+            .push(format!("the gateway has refused {}; the agent's log says why", format::counted(refused, "record")));
     }
     if !agent.unconfirmed.is_empty() {
         problems.push(privacy::explain(agent));

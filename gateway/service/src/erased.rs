@@ -2,23 +2,15 @@
 
 use std::collections::HashMap;
 
-use gridscope_auth::account_name;
-use gridscope_auth::fingerprint;
-use gridscope_auth::split_account_name;
-use gridscope_auth::subject_key;
+use gridscope_auth::{account_name, fingerprint, split_account_name, subject_key};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Batch;
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::merge::value;
 use gridscope_schema::remains::Person;
-use gridscope_store::deletion_log;
-use gridscope_store::deletion_log::JOBS;
 use gridscope_store::deletion_log::PERSON;
-use gridscope_store::deletion_log::USAGE;
-use gridscope_store::deletion_log::until;
 use gridscope_store::renames::Renames;
-use gridscope_store::Result;
-use gridscope_store::RecordStore;
+use gridscope_store::{RecordStore, Result, deletion_log};
 
 /// For a subject, or an [`account_name`]. It holds only a hash, which is the same for a certificate's several spellings.
 pub fn person(name: &str) -> String {
@@ -89,4 +81,3 @@ impl Erased {
         batch.archived.retain(|run| !self.has_account(origin, &run.job.owner, run.start));
     }
 }
-

@@ -57,7 +57,8 @@ impl Freshness {
             }
         }
         let warnings = context.warnings().await.unwrap_or_default();
-        for duplicates in warnings.duplicates.iter().filter(|duplicates| identity.looks_after(&duplicates.origin, &[])) {
+        for duplicates in warnings.duplicates.iter().filter(|duplicates| identity.looks_after(&duplicates.origin, &[]))
+        {
             if let Some(scheduler) = schedulers.get_mut(&(duplicates.origin.as_str(), duplicates.scheduler.as_str())) {
                 scheduler.problems.push(duplicates.message());
             }

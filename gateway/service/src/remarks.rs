@@ -83,9 +83,8 @@ async fn stored(store: &dyn RecordStore, job_id: &str) -> Result<Vec<Remark>> {
 
 /// Keeps the remarks that `reader` may see. The data folder's owner also sees what earlier start-up tokens wrote.
 async fn visible(store: &dyn RecordStore, mut remarks: Vec<Remark>, reader: &str) -> Result<Vec<Remark>> {
-    let may_be_owners = |remark: &Remark| {
-        reader == FOLDER_OWNER && !remark.has_lasting_author && remark.author.starts_with("token:")
-    };
+    let may_be_owners =
+        |remark: &Remark| reader == FOLDER_OWNER && !remark.has_lasting_author && remark.author.starts_with("token:");
     let mut issued = BTreeSet::new();
     if remarks.iter().any(may_be_owners) {
         issued = issued_token_subjects(store).await?;
@@ -109,7 +108,8 @@ pub(crate) async fn all(store: &dyn RecordStore) -> Result<Vec<Remark>> {
 /// Returns the ids of the jobs on which `reader` may see a tag. It does not check whether they may see the jobs.
 pub(crate) async fn tagged_jobs(store: &dyn RecordStore, tag: &str, reader: &str) -> Result<Vec<String>> {
     let entries = Records::<TagEntry>::new(store).list_prefixed(&tag_key(tag, "")).await?;
-    let remarks = entries.into_iter().flat_map(|(_, entry)| entry.remarks).filter(|remark| remark.text == tag).collect();
+    let remarks =
+        entries.into_iter().flat_map(|(_, entry)| entry.remarks).filter(|remark| remark.text == tag).collect();
     let mut job_ids = Vec::from_iter(visible(store, remarks, reader).await?.into_iter().map(|remark| remark.job));
     job_ids.dedup();
     if job_ids.len() > MAX_JOBS_PER_TAG {
@@ -228,7 +228,10 @@ pub(crate) async fn rename_authors(store: &dyn RecordStore, renames: &Renames) -
 /// Returns all remarks as an export has them: the key and the value of a series line for each job.
 pub(crate) async fn export(store: &dyn RecordStore) -> Result<Vec<(String, Vec<u8>)>> {
     let records = Records::<JobRemarks>::new(store).list().await?;
-    Ok(records.into_iter().map(|(job_id, record)| (key(&[SERIES_BY_JOB, &job_id]), to_bytes(&record.remarks))).collect())
+    Ok(records
+        .into_iter()
+        .map(|(job_id, record)| (key(&[SERIES_BY_JOB, &job_id]), to_bytes(&record.remarks)))
+        .collect())
 }
 
 /// Decodes a series line of an export. Returns `None` if the line holds no remarks.

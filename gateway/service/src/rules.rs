@@ -1,19 +1,14 @@
 //! What a site puts in the data folder to judge jobs by: `rules/*.toml` and `anomaly.model`. A change takes effect at
 //! the next question. A file that has gone bad counts as it was before.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::Read;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::OnceLock;
 
 use gridscope_anomaly::Model;
 use gridscope_auth::stamp;
-use gridscope_insight::rules::File;
-use gridscope_insight::rules::LARGEST_FILE;
-use gridscope_insight::rules::Rules;
+use gridscope_insight::rules::{File, LARGEST_FILE, Rules};
 use parking_lot::Mutex;
 
 const RULES: &str = "rules";
@@ -38,7 +33,8 @@ pub fn rules_text(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read =
         std::fs::File::open(path).and_then(|file| file.take(2 * LARGEST_FILE as u64 + 4).read_to_end(&mut bytes));
-    read.map(|_| gridscope_runtime::text::decode(&bytes).into()).map_err(|error| format!("cannot read {}: {error}", path.display()))
+    read.map(|_| gridscope_runtime::text::decode(&bytes).into())
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
 impl Rulebook {

@@ -8,9 +8,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use graphql_client::GraphQLQuery;
+use gridscope_graphql::{Request, Variables};
 use gridscope_schema::batch::Delivery;
-use gridscope_server::operations::{Cursor, Operation, Outcome};
-use gridscope_server::{Gateway, Request, Variables, http};
+use gridscope_server::data_folder::{DEFAULT, DataFolder, Owner};
+use gridscope_server::socket;
+use gridscope_service::Gateway;
+use gridscope_service::maintenance::{Cursor, Operation, Outcome};
 use gridscope_store::Receipt;
 use gridscope_transport::client::Url;
 use serde::Deserialize;
@@ -18,11 +21,10 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
 use self::freshness::Freshness;
-use crate::data_folder::{DEFAULT, DataFolder, Owner};
 use crate::options::{JobSource, Target};
 use crate::queries::{Field, Paged, Response, unsigned};
 use crate::remote::Remote;
-use crate::{own_jobs, queries, socket};
+use crate::{own_jobs, queries};
 
 /// How long to wait for another process to release a data folder, or to answer on the folder's socket.
 const FOLDER_LOCK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -179,9 +181,17 @@ impl Client {
                 let request = Request::new(query).variables(Variables::from_json(variables.clone()));
                 // Without a server nobody else is waiting, so a lagging index is first brought up to date.
                 if !gateway.store().snapshot().await?.is_complete {
-                    gateway.refresh().await?;
+                    gateway.ingest.refresh().await?;
                 }
-                Ok(serde_json::to_value(gateway.execute(http::local_admin(), None, request).await)?)
+                Ok(serde_json::to_value(
+                    gridscope_graphql::execute(
+                        gateway.clone(),
+                        gridscope_auth::Identity::folder_owner(),
+                        None,
+                        request,
+                    )
+                    .await,
+                )?)
             },
         )?;
         let data = response.get_mut("data").map(Value::take).unwrap_or_default();
@@ -217,12 +227,12 @@ impl Client {
 
     pub fn ingest(&mut self, delivery: Delivery) -> anyhow::Result<Receipt> {
         if let Route::Folder(_, Some(owner)) = &self.route {
-            return Ok(self.runtime.block_on(owner.gateway.ingest(delivery))?);
+            return Ok(self.runtime.block_on(owner.gateway.ingest.deliver(delivery))?);
         }
         let receipt = self.call(
             "/import",
             || delivery.to_bytes(),
-            async |gateway| Ok(json!(gateway.ingest(delivery.clone()).await?)),
+            async |gateway| Ok(json!(gateway.ingest.deliver(delivery.clone()).await?)),
         )?;
         Ok(serde_json::from_value(receipt)?)
     }
@@ -230,14 +240,15 @@ impl Client {
     /// Runs one step of an operation on the whole store.
     pub fn operate(&mut self, operation: &Operation, cursor: Cursor) -> anyhow::Result<Outcome> {
         let body = || serde_json::to_vec(&(operation, &cursor)).unwrap_or_default();
-        let in_process =
-            async |gateway: &Arc<Gateway>| Ok(json!(gateway.operate(operation.clone(), cursor.clone()).await?));
+        let in_process = async |gateway: &Arc<Gateway>| {
+            Ok(json!(gridscope_service::maintenance::operate(&gateway, operation.clone(), cursor.clone()).await?))
+        };
         Ok(serde_json::from_value(self.call("/operate", body, in_process)?)?)
     }
 
     /// Waits until everything that was ingested is searchable.
     pub fn refresh(&mut self) -> anyhow::Result<()> {
-        self.call("/refresh", Vec::new, async |gateway| Ok(json!(gateway.refresh().await?)))?;
+        self.call("/refresh", Vec::new, async |gateway| Ok(json!(gateway.ingest.refresh().await?)))?;
         Ok(())
     }
 

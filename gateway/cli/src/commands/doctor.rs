@@ -7,16 +7,16 @@ use gridscope_agent::sources::checks::{Check, Health};
 use gridscope_agent::sources::htcondor::discover;
 use gridscope_agent::sources::slurm;
 use gridscope_runtime::format::{counted, duration};
+use gridscope_server::data_folder::{DEFAULT, DataFolder};
+use gridscope_server::settings::{Settings, SettingsFile};
 use serde_json::{Value, json};
 
 use crate::client::Client;
-use crate::data_folder::{DEFAULT, DataFolder};
 use crate::options::Target;
 use crate::output;
 use crate::output::{Format, Output, Rows, cell, wrapped};
 use crate::queries::gateway_health::SchedulerFreshness;
 use crate::queries::{GatewayHealth, gateway_health, unsigned};
-use crate::settings::{Settings, SettingsFile};
 
 #[derive(Args)]
 pub struct Arguments {

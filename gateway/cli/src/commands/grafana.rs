@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use clap::Args;
 use gridscope_runtime::text;
+use gridscope_server::data_folder::{DEFAULT, DataFolder};
 use gridscope_store::indexes::{Index, TIME};
 use gridscope_transport::client::{loopback_addresses, parse_url};
 use serde_json::json;
@@ -16,7 +17,6 @@ use strum::VariantArray;
 
 use super::token::TokenOptions;
 use crate::client::Client;
-use crate::data_folder::{DEFAULT, DataFolder};
 use crate::options::Target;
 use crate::output::{cell, note};
 use crate::queries::{GatewayAddress, gateway_address};

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Args;
+use gridscope_server::data_folder::{DEFAULT, DataFolder, SIMULATED};
+use gridscope_server::settings::SettingsFile;
+use gridscope_server::store_choice::StoreChoice;
 use gridscope_store::{JobQueries, RecordTable, Store, migration};
 use gridscope_store_opensearch::{Address, Cluster};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime::Handle;
 
-use crate::data_folder::{DEFAULT, DataFolder, SIMULATED};
 use crate::output;
-use crate::settings::SettingsFile;
-use crate::store_choice::StoreChoice;
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("direction").required(true).args(["to", "from"]))]

@@ -1,7 +1,7 @@
 //! `gridscope token`
 
 use clap::Args;
-use gridscope_server::LOCAL_ORIGIN;
+use gridscope_auth::LOCAL_ORIGIN;
 
 use crate::client::Client;
 use crate::options::Target;

@@ -158,16 +158,18 @@ fn score_columns() -> Vec<Column<Scores>> {
     };
     vec![
         Column::text("SCORED", |scores: &Scores| cell::text(&scores.method)),
-        Column::text("PACE", |scores: &Scores| cell::text(&scores.pace)),
-        Column::text("RUNS", |scores: &Scores| if scores.variants { "variants" } else { "own" }.into()),
-        Column::number("WINDOWS", |scores: &Scores| gridscope_runtime::format::count(scores.windows)),
+        Column::text("PACE", |scores: &Scores| cell::text(scores.resolution.name())),
+        Column::text("RUNS", |scores: &Scores| if scores.is_for_variants { "variants" } else { "own" }.into()),
+        Column::number("WINDOWS", |scores: &Scores| gridscope_runtime::format::count(scores.window_count)),
         f1_column("F1 HEALTHY", "healthy"),
         f1_column("LEAK", Anomaly::Leak.name()),
         f1_column("MEMEATER", Anomaly::Memeater.name()),
         f1_column("DCOPY", Anomaly::Dcopy.name()),
         f1_column("DIAL", Anomaly::Dial.name()),
-        Column::number("FALSE ALARMS", |scores: &Scores| scores.false_alarms.map(precise_percent).unwrap_or_default()),
-        Column::number("DECLINED", |scores: &Scores| precise_percent(scores.declined)),
+        Column::number("FALSE ALARMS", |scores: &Scores| {
+            scores.false_alarm_rate.map(precise_percent).unwrap_or_default()
+        }),
+        Column::number("DECLINED", |scores: &Scores| precise_percent(scores.excluded_share)),
     ]
 }
 

@@ -11,12 +11,12 @@ use std::process::ExitCode;
 
 use clap::Args;
 use gridscope_runtime::format::{count, counted};
-use gridscope_server::operations::{Cursor, Operation, Outcome};
+use gridscope_server::data_folder::{DEFAULT, DataFolder};
+use gridscope_service::maintenance::{Cursor, Operation, Outcome};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value};
 
 use crate::client::Client;
-use crate::data_folder::{DEFAULT, DataFolder};
 use crate::output;
 use crate::output::{Format, Output, Rows, note};
 

@@ -3,13 +3,12 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use gridscope_auth::account_name;
-use gridscope_server::LOCAL_ORIGIN;
-use gridscope_server::operations::{Cutoffs, Operation};
+use gridscope_auth::{LOCAL_ORIGIN, account_name};
+use gridscope_server::settings::SettingsFile;
+use gridscope_service::maintenance::{Cutoffs, Operation};
 
 use super::{Place, Tally, existing};
 use crate::client::Client;
-use crate::settings::SettingsFile;
 
 #[derive(Args)]
 pub struct ExpireArguments {

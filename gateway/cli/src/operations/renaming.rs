@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use gridscope_server::operations::{Operation, RenameRequest};
+use gridscope_service::maintenance::{Operation, RenameRequest};
 
 use super::{Place, Tally, existing};
 use crate::client::Client;

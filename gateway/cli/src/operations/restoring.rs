@@ -11,13 +11,13 @@ use base64::engine::general_purpose::STANDARD;
 use clap::Args;
 use gridscope_agent::sources::files::input;
 use gridscope_runtime::format::{count, counted};
-use gridscope_server::operations::{Cursor, FORMAT, Operation};
+use gridscope_server::data_folder::{DEFAULT, DataFolder};
+use gridscope_service::maintenance::{Cursor, FORMAT, Operation};
 use serde_json::Value;
 
 use super::saving::is_backed_up;
 use super::{END, FILE, HEADER, Place, Tally};
 use crate::client::Client;
-use crate::data_folder::{DEFAULT, DataFolder};
 use crate::queries::{CountJobs, count_jobs};
 
 const BYTES_AT_ONCE: usize = 4 << 20;

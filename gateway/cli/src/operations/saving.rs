@@ -13,13 +13,13 @@ use clap::Args;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use gridscope_runtime::format::counted;
-use gridscope_server::operations::{FORMAT, Operation};
+use gridscope_server::data_folder::DataFolder;
+use gridscope_service::maintenance::{FORMAT, Operation};
 use serde_json::json;
 
 use super::restoring::is_export;
 use super::{END, FILE, HEADER, Place, Tally, existing};
 use crate::client::Client;
-use crate::data_folder::DataFolder;
 use crate::output::note;
 use crate::queries::{IsSimulated, is_simulated};
 

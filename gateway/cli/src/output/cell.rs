@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use gridscope_runtime::format;
+pub use gridscope_runtime::text::for_terminal as safe;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -10,27 +11,6 @@ use crate::queries::{Role, State, Time};
 
 /// Stands for a value that is not known.
 pub const UNKNOWN: &str = "-";
-
-/// Escapes control characters and bidirectional overrides. Users write their own ads, so no text from an ad may control
-/// the terminal or reorder what the terminal shows.
-pub fn safe(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_unsafe) {
-        return text.into();
-    }
-    let mut escaped = String::new();
-    for character in text.chars() {
-        if is_unsafe(character) {
-            escaped.extend(character.escape_default());
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped.into()
-}
-
-fn is_unsafe(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
 
 pub fn or_unknown<T>(value: Option<T>, render: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| UNKNOWN.into(), render)

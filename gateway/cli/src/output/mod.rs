@@ -12,6 +12,7 @@ use std::io;
 use std::io::Write;
 
 use clap::{Args, ValueEnum};
+pub use gridscope_runtime::log::note;
 use serde_json::Value;
 
 pub use self::paragraph::wrapped;
@@ -41,17 +42,6 @@ pub struct Output {
     /// A table for people, or JSON or CSV for scripts.
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
-}
-
-/// Writes a message to standard error, or to the log if the log is in JSON.
-pub fn note(text: impl AsRef<str>) {
-    let lines: Vec<_> = text.as_ref().lines().map(cell::safe).collect();
-    let message = lines.join("\n");
-    if gridscope_runtime::log::is_json() && tracing::enabled!(tracing::Level::INFO) {
-        tracing::info!("{message}");
-    } else {
-        _ = writeln!(io::stderr(), "{message}");
-    }
 }
 
 pub fn print(text: &str) -> io::Result<()> {

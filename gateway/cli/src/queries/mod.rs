@@ -79,8 +79,6 @@ operations! {
     }
 
     // The demo makes its variables as JSON, and uses only the text of these two.
-    "src/queries/describe_site.graphql" () { #[allow(dead_code)] DescribeSite }
-    "src/queries/post_notice.graphql" () { #[allow(dead_code)] PostNotice }
 }
 
 /// Gives a fragment one type for the code that renders it.

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use gridscope_auth::new_id;
 
 use super::require_job_writer;
-use crate::Result;
 use crate::query::QueryContext;
-use crate::remarks::{self, Remark};
+use crate::remarks::Remark;
+use crate::{Result, remarks};
 
 const MAX_TAG_CHARACTERS: usize = 60;
 const MAX_NOTE_CHARACTERS: usize = 2000;
@@ -41,7 +41,9 @@ pub async fn add(context: &QueryContext, job_id: &str, new: NewRemark) -> Result
     let text = new.text.trim();
     let max_characters = if new.is_tag { MAX_TAG_CHARACTERS } else { MAX_NOTE_CHARACTERS };
     if !(1..=max_characters).contains(&text.chars().count()) {
-        return Err(format!("a tag has 1 to {MAX_TAG_CHARACTERS} characters, and a note 1 to {MAX_NOTE_CHARACTERS}").into());
+        return Err(
+            format!("a tag has 1 to {MAX_TAG_CHARACTERS} characters, and a note 1 to {MAX_NOTE_CHARACTERS}").into()
+        );
     }
     if new.is_tag && text.contains(|character: char| character.is_control() || character == ',') {
         return Err("a tag is one line, with no comma".into());
@@ -63,7 +65,9 @@ pub async fn add(context: &QueryContext, job_id: &str, new: NewRemark) -> Result
 /// Returns whether the job had such a remark.
 pub async fn remove(context: &QueryContext, job_id: &str, id: &str) -> Result<bool> {
     require_job_writer(context, job_id).await?;
-    let Some(remark) = list(context, job_id).await?.into_iter().find(|remark| remark.id == id) else { return Ok(false) };
+    let Some(remark) = list(context, job_id).await?.into_iter().find(|remark| remark.id == id) else {
+        return Ok(false);
+    };
     if !is_removable(context, &remark) {
         return Err("only its author or an admin may remove it".into());
     }

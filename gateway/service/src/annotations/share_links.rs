@@ -79,7 +79,12 @@ pub async fn list(context: &QueryContext, job_id: &str) -> Result<Vec<(String, S
     Ok(links.into_iter().map(|(key, link)| (token_id(&key).into(), link)).collect())
 }
 
-pub async fn create(context: &QueryContext, tokens: &Tokens, job_id: &str, expires: Option<UnixSeconds>) -> Result<NewShareLink> {
+pub async fn create(
+    context: &QueryContext,
+    tokens: &Tokens,
+    job_id: &str,
+    expires: Option<UnixSeconds>,
+) -> Result<NewShareLink> {
     require_job_writer(context, job_id).await?;
     let now = context.now;
     let mut expires = expires.unwrap_or(now + DEFAULT_DAYS * DAY);

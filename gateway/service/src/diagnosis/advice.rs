@@ -1,6 +1,7 @@
 //! The memory, time, cores and GPUs that a task should request.
 
-use gridscope_insight::sizing::{self, Lot, Request, Suggestion, Use};
+use gridscope_insight::sizing;
+use gridscope_insight::sizing::{Lot, Request, Suggestion, Use};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::batch::Resource;
@@ -9,8 +10,9 @@ use gridscope_schema::field::Field;
 use gridscope_store::group_type;
 use gridscope_store::query::Filter;
 
-use super::failures::{self, TaskEvidence, attempts_of};
-use super::waste::{self, WasteRequest};
+use super::failures::{TaskEvidence, attempts_of};
+use super::waste::WasteRequest;
+use super::{failures, waste};
 use crate::Result;
 use crate::query::QueryContext;
 
@@ -103,12 +105,20 @@ pub(super) async fn suggest(context: &QueryContext, evidence: &TaskEvidence) -> 
     let mut suggestions = sizing::suggestions(request, &lots, &evidence.failures.shortages);
 
     // More memory does not help a job that leaks.
-    let more_memory = suggestions.iter_mut().find(|advice| advice.resource == Resource::Memory && advice.is_lower_bound);
+    let more_memory =
+        suggestions.iter_mut().find(|advice| advice.resource == Resource::Memory && advice.is_lower_bound);
     if let Some(advice) = more_memory
         && let Some(requested) = advice.requested
         && let Some(grounds) = memory_leak(context, latest.task_id()).await
     {
-        *advice = Suggestion { suggested: requested, grounds, is_lower_bound: false, saved_core_hours: None, line: None, ..advice.clone() };
+        *advice = Suggestion {
+            suggested: requested,
+            grounds,
+            is_lower_bound: false,
+            saved_core_hours: None,
+            line: None,
+            ..advice.clone()
+        };
     }
     Ok(suggestions)
 }

@@ -11,7 +11,9 @@ use crate::query::QueryContext;
 
 /// Selects a task's attempts, without CRAB's probes.
 pub(super) fn attempts_of(task_id: &str) -> Filter {
-    Filter::is(Field::TaskId, task_id).and(Filter::in_table(Table::Attempts)).and(Filter::has_role(Role::Probe).negated())
+    Filter::is(Field::TaskId, task_id)
+        .and(Filter::in_table(Table::Attempts))
+        .and(Filter::has_role(Role::Probe).negated())
 }
 
 pub(super) struct TaskEvidence {

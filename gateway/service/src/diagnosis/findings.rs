@@ -47,10 +47,17 @@ impl Evaluator {
     }
 
     /// Returns each rule's outcome, in the order of the rules.
-    pub(super) fn evaluate(&self, context: &QueryContext, rules: &Rules, attempt: &Attempt, measures: &Measures) -> Vec<Outcome> {
-        let nodes = self.nodes.get(&(attempt.origin.clone(), attempt.scheduler.clone())).filter(|nodes| !nodes.is_empty());
-        let smallest_node =
-            nodes.and_then(|nodes| attempt.hosts().iter().filter_map(|host| nodes.get(host)).min_by_key(|node| node.cpus));
+    pub(super) fn evaluate(
+        &self,
+        context: &QueryContext,
+        rules: &Rules,
+        attempt: &Attempt,
+        measures: &Measures,
+    ) -> Vec<Outcome> {
+        let nodes =
+            self.nodes.get(&(attempt.origin.clone(), attempt.scheduler.clone())).filter(|nodes| !nodes.is_empty());
+        let smallest_node = nodes
+            .and_then(|nodes| attempt.hosts().iter().filter_map(|host| nodes.get(host)).min_by_key(|node| node.cpus));
         rules.judge(&Job { attempt, seconds: run_seconds(context, attempt), measures, node: smallest_node })
     }
 }
@@ -68,10 +75,16 @@ pub(super) fn run_seconds(context: &QueryContext, attempt: &Attempt) -> i64 {
 /// Returns the measures of each attempt, and stops early at the deadline. An attempt without samples has empty measures.
 ///
 /// The measures of an ended run are usually stored. The others are computed from the run's series.
-pub(super) async fn fetch_measures(context: &QueryContext, attempts: &[Attempt], deadline: Option<Instant>) -> Result<Vec<Measures>> {
+pub(super) async fn fetch_measures(
+    context: &QueryContext,
+    attempts: &[Attempt],
+    deadline: Option<Instant>,
+) -> Result<Vec<Measures>> {
     let has_hosts = context.has_hosts().await?;
     let may_have_samples = |attempt: &Attempt| if attempt.is_open { has_hosts } else { attempt.footprint.is_some() };
-    let runs = Vec::from_iter(attempts.iter().map(|attempt| if may_have_samples(attempt) { run_of(context, attempt) } else { None }));
+    let runs = Vec::from_iter(
+        attempts.iter().map(|attempt| if may_have_samples(attempt) { run_of(context, attempt) } else { None }),
+    );
     let ended = Vec::from_iter(runs.iter().flatten().filter(|run| !run.attempt.is_open));
     let mut stored = context.with_search_permit(measures::stored(&**context.series(), &ended)).await?.into_iter();
 
@@ -95,7 +108,11 @@ pub(super) async fn fetch_measures(context: &QueryContext, attempts: &[Attempt],
 
 /// Returns each rule with its outcome for an attempt. The list is empty if the attempt has not run, or if its times are
 /// estimated or implausible. The measures are fetched unless the caller has them.
-pub async fn of_attempt<'a>(context: &'a QueryContext, attempt: &Attempt, measures: Option<Measures>) -> Result<Vec<(&'a Rule, Outcome)>> {
+pub async fn of_attempt<'a>(
+    context: &'a QueryContext,
+    attempt: &Attempt,
+    measures: Option<Measures>,
+) -> Result<Vec<(&'a Rule, Outcome)>> {
     if attempt.is_implausible || attempt.is_estimated || run_seconds(context, attempt) == 0 {
         return Ok(Vec::new());
     }

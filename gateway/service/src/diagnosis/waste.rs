@@ -84,7 +84,9 @@ pub(crate) async fn compute(context: &QueryContext, request: WasteRequest) -> Re
     let began = Instant::now();
     // Running attempts get at most half of the limit and half of the time.
     let running = rows.clone().and(Filter::flag(Field::IsOpen));
-    examination.examine(running, Sort::ascending(Field::Started), request.max_attempts.div_ceil(2), began + TIMEOUT / 2).await?;
+    examination
+        .examine(running, Sort::ascending(Field::Started), request.max_attempts.div_ceil(2), began + TIMEOUT / 2)
+        .await?;
     let ended = rows.and(Filter::Known(Field::RunSeconds));
     examination.examine(ended, Sort::descending(Field::CoreSeconds), request.max_attempts, began + TIMEOUT).await?;
 
@@ -156,7 +158,8 @@ impl Examination<'_> {
                     break;
                 }
                 let outcomes = self.evaluator.evaluate(context, rules, attempt, measures);
-                let reported = rules.all.iter().zip(&outcomes).filter(|(rule, _)| self.reported.contains(rule.name.as_str()));
+                let reported =
+                    rules.all.iter().zip(&outcomes).filter(|(rule, _)| self.reported.contains(rule.name.as_str()));
                 self.totals.add(attempt, reported, rules.shortages(attempt, &outcomes));
                 let cores = f64::from(attempt.request.cpus.unwrap_or(0));
                 self.core_hours += run_seconds(context, attempt) as f64 * cores / 3600.0;

@@ -11,8 +11,8 @@ use gridscope_schema::field::{Field, Table};
 use gridscope_store::group_type;
 use gridscope_store::query::{Filter, Sort};
 
-use super::failures::{self, attempts_of};
-use super::advice;
+use super::failures::attempts_of;
+use super::{advice, failures};
 use crate::query::QueryContext;
 use crate::query::anonymous::controls::ControlsRequest;
 use crate::{Result, incidents};
@@ -76,7 +76,8 @@ pub async fn waits_because(context: &QueryContext, attempt: &Attempt) -> Result<
 
 async fn explain(context: &QueryContext, task_id: &str, rows: Filter, managers: &[Attempt]) -> Result<Why> {
     let attempts = rows.and(Filter::in_table(Table::Attempts));
-    let pending = context.aggregate(PendingAt::query(attempts.clone().and(Filter::in_states([State::Pending])))).await?;
+    let pending =
+        context.aggregate(PendingAt::query(attempts.clone().and(Filter::in_states([State::Pending])))).await?;
     let mut matches = HashMap::new();
     for PendingAt { origin, scheduler, .. } in pending.to_vec() {
         matches.insert((origin.to_owned(), scheduler.to_owned()), context.match_verdicts(origin, scheduler).await?);
@@ -123,6 +124,7 @@ async fn classify(context: &QueryContext, task_id: &str) -> Result<(Verdicts, Ve
         suggestions = advice::suggest(context, &evidence).await?;
     }
     let sites = evidence.failures.wanted();
-    let request = ControlsRequest { sites: &sites, margin: FARTHEST_SECONDS, user: Some(&evidence.latest.description.user) };
+    let request =
+        ControlsRequest { sites: &sites, margin: FARTHEST_SECONDS, user: Some(&evidence.latest.description.user) };
     Ok((request.classify(&context.all_users(), &evidence.failures).await, suggestions))
 }

@@ -3,26 +3,18 @@
 use std::collections::BTreeMap;
 
 use gridscope_insight::incidents;
-use gridscope_insight::incidents::FARTHEST_SECONDS;
-use gridscope_insight::incidents::Holds;
-use gridscope_insight::incidents::Incident;
-use gridscope_insight::incidents::Sighting;
+use gridscope_insight::incidents::{FARTHEST_SECONDS, Holds, Incident, Sighting};
 use gridscope_insight::rate::Rate;
 use gridscope_insight::verdict::Wanted;
 use gridscope_schema::attempt::State;
-use gridscope_schema::field::Field;
-use gridscope_schema::field::Table;
+use gridscope_schema::field::{Field, Table};
 use gridscope_schema::time::HOUR;
 use gridscope_store::Result;
-use gridscope_store::query::Aggregation;
-use gridscope_store::query::Bucket;
-use gridscope_store::query::Dimension;
-use gridscope_store::query::Filter;
-use gridscope_store::query::Metric;
+use gridscope_store::query::{Aggregation, Bucket, Dimension, Filter, Metric};
 
 use super::DAY;
-use crate::query::anonymous::controls;
 use crate::query::QueryContext;
+use crate::query::anonymous::controls;
 
 /// A scheduler that has been silent for this long is taken to be retired.
 const RETIRED_SECONDS: i64 = 30 * DAY;
@@ -65,8 +57,11 @@ pub async fn hold_storms(context: &QueryContext) -> Result<Vec<Sighting>> {
     // People hold their own jobs by hand, at submission and while their input is sent.
     let holds = Filter::in_table(Table::Holds).and(Filter::one_of(Field::HoldCode, [1, 15, 16]).negated());
     let key = [Field::Origin, Field::HoldCode, Field::User, Field::HoldMeaning];
-    let mut request =
-        Aggregation::new(holds.and(lately(context, Field::HoldTime, DAY + HOUR)), &key, &[Metric::Min(Field::HoldTime)]);
+    let mut request = Aggregation::new(
+        holds.and(lately(context, Field::HoldTime, DAY + HOUR)),
+        &key,
+        &[Metric::Min(Field::HoldTime)],
+    );
     request.group_by.push(Dimension::Steps(Field::HoldTime, [context.now - HOUR].into()));
     let storm = |all: &[Bucket]| {
         let (recent, earlier): (Vec<&Bucket>, Vec<&Bucket>) = all.iter().partition(|it| it.key[4].is_some());
@@ -86,7 +81,8 @@ pub async fn hold_storms(context: &QueryContext) -> Result<Vec<Sighting>> {
 }
 
 pub fn silences(context: &QueryContext, least_seconds: i64) -> Vec<Sighting> {
-    let live = context.snapshot.schedulers.iter().filter(|it| it.supplier.is_none() && it.heartbeat.period_seconds.is_some());
+    let live =
+        context.snapshot.schedulers.iter().filter(|it| it.supplier.is_none() && it.heartbeat.period_seconds.is_some());
     let silence = |names: (String, String)| {
         let as_of = *context.watermarks.get(&names)?;
         let is_silent =

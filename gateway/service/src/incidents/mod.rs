@@ -3,28 +3,19 @@
 mod detectors;
 mod requests;
 
-pub use self::requests::{annotate, is_editable, list, silence};
-
 use std::collections::BTreeSet;
 
-use gridscope_auth::fingerprint;
-use gridscope_auth::token_id;
+use gridscope_auth::{fingerprint, token_id};
 use gridscope_insight::incidents;
 pub use gridscope_insight::incidents::CLOCK_TOLERANCE_SECONDS;
-use gridscope_insight::incidents::Incident;
-use gridscope_insight::incidents::Kind;
-use gridscope_insight::incidents::Sighting;
-use gridscope_insight::incidents::Subject;
+use gridscope_insight::incidents::{Incident, Kind, Sighting, Subject};
 use gridscope_store::renames::Renames;
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::RecordStore;
-use serde::Deserialize;
-use serde::Serialize;
+use gridscope_store::{RecordStore, RecordTable, Result};
+use serde::{Deserialize, Serialize};
 
+pub use self::requests::{annotate, is_editable, list, silence};
+use crate::background::{Tick, isolated};
 use crate::query::QueryContext;
-use crate::background::Tick;
-use crate::background::isolated;
 
 const DAY: i64 = 86_400;
 const KEPT_SECONDS: i64 = 90 * DAY;

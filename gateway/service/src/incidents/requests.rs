@@ -30,7 +30,8 @@ pub async fn annotate(context: &QueryContext, id: &str, text: &str) -> Result<In
     let incident = find_editable(context, id).await?;
     let text = text.trim();
     if !(1..=MAX_NOTE_CHARACTERS).contains(&text.chars().count()) || incident.notes.len() >= MAX_NOTES {
-        let problem = format!("a note has 1 to {MAX_NOTE_CHARACTERS} characters, and an incident at most {MAX_NOTES} notes");
+        let problem =
+            format!("a note has 1 to {MAX_NOTE_CHARACTERS} characters, and an incident at most {MAX_NOTES} notes");
         return Err(problem.into());
     }
     edit(context, &incident, |stored| stored.notes.push(Note { at: context.now, text: text.into() })).await?;

@@ -5,34 +5,21 @@
 //! withdrawn. An unfinished job that no agent of the first origin reports any more is handed over to an origin that does
 //! report it, until the first origin's agent returns.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gridscope_runtime::clock;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::batch::Delivery;
 use gridscope_schema::derive;
-use gridscope_schema::document::Document;
-use gridscope_schema::document::Duplicate;
-use gridscope_schema::document::JobId;
+use gridscope_schema::document::{Document, Duplicate, JobId};
 use gridscope_schema::facts::UNKNOWN_USER;
-use gridscope_schema::field::Field;
-use gridscope_schema::field::Table;
-use gridscope_store::query::Filter;
-use gridscope_store::query::PageRequest;
+use gridscope_schema::field::{Field, Table};
+use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::renames::Renames;
 use gridscope_store::scope::Scope;
-use gridscope_store::Part;
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::SchedulerStatus;
-use gridscope_store::Store;
-use gridscope_store::StoreError;
-use tokio::sync::Mutex;
-use tokio::sync::MutexGuard;
-use tokio::sync::RwLock;
-use tokio::sync::RwLockReadGuard;
+use gridscope_store::{Part, RecordTable, Result, SchedulerStatus, Store, StoreError};
+use tokio::sync::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 
 use crate::metadata::METADATA_TTL;
 

@@ -2,21 +2,13 @@
 
 use gridscope_runtime::clock;
 use gridscope_schema::attempt::State;
-use gridscope_schema::batch::Batch;
-use gridscope_schema::batch::Delivery;
-use gridscope_schema::batch::IdIndex;
-use gridscope_schema::batch::QueueSnapshot;
-use gridscope_schema::document::JobId;
-use gridscope_schema::document::Provenance;
+use gridscope_schema::batch::{Batch, Delivery, IdIndex, QueueSnapshot};
+use gridscope_schema::document::{JobId, Provenance};
 use gridscope_schema::facts::SubmissionKey;
-use gridscope_schema::field::Field;
-use gridscope_schema::field::Table;
-use gridscope_store::query::Filter;
-use gridscope_store::query::PageRequest;
+use gridscope_schema::field::{Field, Table};
+use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
-use gridscope_store::Result;
-use gridscope_store::SchedulerStatus;
-use gridscope_store::Store;
+use gridscope_store::{Result, SchedulerStatus, Store};
 use strum::VariantArray;
 
 const ROWS_AT_ONCE: usize = 10_000;

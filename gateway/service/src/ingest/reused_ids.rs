@@ -6,31 +6,17 @@
 //! its start as [`Submission::generation`], from which `derive` makes another task id. A later start outranks an
 //! earlier one, so the order in which the generations arrive does not matter.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::batch::Batch;
-use gridscope_schema::batch::Delivery;
+use gridscope_schema::batch::{Batch, Delivery};
 use gridscope_schema::document::JobId;
-use gridscope_schema::facts::JobFacts;
-use gridscope_schema::facts::Submission;
-use gridscope_schema::facts::SubmissionKey;
-use gridscope_schema::field::Field;
-use gridscope_schema::field::Row;
-use gridscope_schema::merge::Group;
-use gridscope_schema::merge::Version;
-use gridscope_schema::merge::Versioned;
-use gridscope_schema::merge::value;
-use gridscope_store::query::Aggregation;
-use gridscope_store::query::Bucket;
-use gridscope_store::query::Filter;
-use gridscope_store::query::Metric;
-use gridscope_store::query::PageRequest;
+use gridscope_schema::facts::{JobFacts, Submission, SubmissionKey};
+use gridscope_schema::field::{Field, Row};
+use gridscope_schema::merge::{Group, Version, Versioned, value};
+use gridscope_store::query::{Aggregation, Bucket, Filter, Metric, PageRequest};
 use gridscope_store::scope::Scope;
-use gridscope_store::Receipt;
-use gridscope_store::Result;
-use gridscope_store::Store;
+use gridscope_store::{Receipt, Result, Store};
 
 const PAGE_ROWS: usize = 2000;
 /// Stands for the start of a generation that is no longer stored.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use gridscope_report::figures::{self, Drawing};
+use gridscope_report::figures;
+use gridscope_report::figures::Drawing;
 use gridscope_schema::field::Field;
 use gridscope_store::group_type;
 use gridscope_store::query::{Filter, Metric};
@@ -34,7 +35,9 @@ fn round_up(min: i64) -> i64 {
 /// Returns the narrowest bin width of at least `min` that is round in the field's unit.
 fn bin_width(field: Field, min: i64) -> i64 {
     match field {
-        Field::MemoryBytes | Field::MeasuredMemoryBytes | Field::GpuMemoryBytes => (min as u64).next_power_of_two() as i64,
+        Field::MemoryBytes | Field::MeasuredMemoryBytes | Field::GpuMemoryBytes => {
+            (min as u64).next_power_of_two() as i64
+        }
         Field::WallSeconds | Field::WaitSeconds => {
             TIME_WIDTHS.into_iter().find(|width| *width >= min).unwrap_or_else(|| round_up(min / DAY + 1) * DAY)
         }
@@ -80,9 +83,11 @@ pub async fn roofline(context: &QueryContext, attempts: Filter) -> Result<Option
     // The cells' edges go from 10^3 to 10^18.
     let starts: Arc<[i64]> =
         (18..108).map(|step| 10f64.powf(f64::from(step) / ROOFLINE_STEPS_PER_DECADE) as i64).collect();
-    let rows = attempts
-        .and(Filter::Between(Field::MemoryBandwidth, starts[0], i64::MAX))
-        .and(Filter::Between(Field::Flops, starts[0], i64::MAX));
+    let rows = attempts.and(Filter::Between(Field::MemoryBandwidth, starts[0], i64::MAX)).and(Filter::Between(
+        Field::Flops,
+        starts[0],
+        i64::MAX,
+    ));
     let groups = context.aggregate(RooflineCell::query(rows, starts)).await?;
     let middle = |start: i64| start as f64 * 10f64.powf(0.5 / ROOFLINE_STEPS_PER_DECADE);
     let cells = groups.iter().filter_map(|cell| Some((middle(cell.bandwidth?), middle(cell.flops?), cell.count)));

@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use gridscope_schema::UnixSeconds;
-use gridscope_schema::catalogue::{self, Audience, Blame};
+use gridscope_schema::catalogue::{Audience, Blame};
 use gridscope_schema::facts::Cause;
 use gridscope_schema::field::Field;
+use gridscope_schema::{UnixSeconds, catalogue};
 use gridscope_store::query::{Aggregation, Filter, Metric, Sort};
 
 use super::groups::{GroupKey, check_field_count, check_group_count, metric_value};
@@ -65,7 +65,11 @@ pub async fn groups(context: &QueryContext, holds: Filter, by: &[Field]) -> Resu
         }
         let explanation = (cause.code.is_some() || cause.keyword.is_some()).then(|| {
             let entry = catalogue::stop(&cause);
-            HoldExplanation { meaning: entry.meaning.clone(), blame: entry.blame, advice: entry.advice(audience, &scheduler_id) }
+            HoldExplanation {
+                meaning: entry.meaning.clone(),
+                blame: entry.blame,
+                advice: entry.advice(audience, &scheduler_id),
+            }
         });
         let value = |metric| metric_value(&METRICS, bucket, metric);
         groups.push(HoldGroup {

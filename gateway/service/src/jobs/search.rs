@@ -150,7 +150,8 @@ async fn hosts(context: &QueryContext, text: &str) -> Result<Candidates> {
 async fn latest(context: &QueryContext, field: Field, text: &str, hit: impl Fn(&Attempt) -> Hit) -> Result<Candidates> {
     let mut candidates = BTreeMap::new();
     for rows in [Filter::is(field, text).and(Filter::in_table(Table::Attempts)), containing(field, text)] {
-        for row in context.page(PageRequest::first(rows, &[Sort::descending(Field::Updated)], LATEST_ROWS)).await?.rows {
+        for row in context.page(PageRequest::first(rows, &[Sort::descending(Field::Updated)], LATEST_ROWS)).await?.rows
+        {
             candidates.entry(hit(&row.attempt)).or_insert(Some(row.attempt.updated));
         }
     }

@@ -1,25 +1,15 @@
 //! Reads the whole store, and compares the index with what the jobs' documents give.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gridscope_runtime::format::counted;
 use gridscope_schema::derive;
-use gridscope_schema::document::Document;
-use gridscope_schema::document::JobId;
-use gridscope_schema::field::Field;
-use gridscope_schema::field::Row;
-use gridscope_store::query::Filter;
-use gridscope_store::query::PageRequest;
+use gridscope_schema::document::{Document, JobId};
+use gridscope_schema::field::{Field, Row};
+use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
-use gridscope_store::Part;
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::SeriesPage;
-use gridscope_store::Store;
-use gridscope_store::await_index;
-use gridscope_store::damage;
+use gridscope_store::{Part, RecordTable, Result, SeriesPage, Store, await_index, damage};
 use strum::VariantArray;
 
 use super::Outcome;

@@ -1,28 +1,22 @@
 //! Erases people: their jobs but for nameless usage, what they wrote, and what they were granted.
 
-use crate::remarks;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use gridscope_auth::StoredToken;
+use gridscope_auth::{Identity, StoredToken};
 use gridscope_runtime::clock;
 use gridscope_schema::derive;
 use gridscope_schema::document::Document;
 use gridscope_schema::merge::value;
 use gridscope_schema::remains::Person;
 use gridscope_schema::time::Watermarks;
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::deletion_log;
+use gridscope_store::{RecordTable, Result, deletion_log};
 use serde_json::Value;
 
+use super::{Outcome, pending};
 use crate::erased::Erased;
-use super::Outcome;
-use crate::erased;
-use super::pending;
 use crate::gateway::Gateway;
-use gridscope_auth::Identity;
-use crate::series;
+use crate::{erased, remarks, series};
 
 pub const STAGES: usize = 4;
 
@@ -149,8 +143,7 @@ pub async fn step(
             records(gateway, &erased, is_dry_run, outcome).await?
         }
         1 => {
-            let theirs =
-                remarks::all(gateway.store()).await?.into_iter().filter(|it| erased.has(&it.author, it.at));
+            let theirs = remarks::all(gateway.store()).await?.into_iter().filter(|it| erased.has(&it.author, it.at));
             for remark in theirs {
                 outcome.count("remarks", 1);
                 if !is_dry_run {

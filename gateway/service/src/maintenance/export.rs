@@ -1,20 +1,14 @@
 //! The store as JSON Lines. The command adds the first line, the last, and a backup's files.
 
-use crate::remarks;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use gridscope_schema::batch::Delivery;
 use gridscope_schema::document::Document;
-use gridscope_store::Part;
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::SeriesPage;
-use gridscope_store::Store;
-use gridscope_store::StoreError;
-use serde::Deserialize;
-use serde::Serialize;
+use gridscope_store::{Part, RecordTable, Result, SeriesPage, Store, StoreError};
+use serde::{Deserialize, Serialize};
 
 use super::Outcome;
+use crate::remarks;
 
 /// The version of the lines. They have the facts' fields by name, so none of those may be renamed.
 pub const FORMAT: u64 = 1;

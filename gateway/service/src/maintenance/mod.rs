@@ -13,18 +13,12 @@ pub mod withdrawals;
 
 use std::collections::BTreeMap;
 
-use gridscope_store::Export;
-use gridscope_store::Part;
-use gridscope_store::Result;
-use gridscope_store::Store;
-use gridscope_store::damage;
-use serde::Deserialize;
-use serde::Serialize;
+use gridscope_store::{Export, Part, Result, Store, damage};
+use serde::{Deserialize, Serialize};
 
 pub use self::export::FORMAT;
 pub use self::rename::Request as RenameRequest;
-pub use self::retention::Cutoffs;
-pub use self::retention::{Retention, retain};
+pub use self::retention::{Cutoffs, Retention, retain};
 use crate::gateway::Gateway;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -87,41 +81,41 @@ impl Outcome {
     }
 }
 
-    /// Takes one step.
-    pub async fn operate(gateway: &Gateway, operation: Operation, Cursor { stage, after }: Cursor) -> Result<Outcome> {
-        let mut outcome = Outcome::default();
-        let (stages, after) = match operation {
-            Operation::Export { is_backup } => {
-                (export::STAGES, export::step(gateway.store(), is_backup, stage, after, &mut outcome).await?)
+/// Takes one step.
+pub async fn operate(gateway: &Gateway, operation: Operation, Cursor { stage, after }: Cursor) -> Result<Outcome> {
+    let mut outcome = Outcome::default();
+    let (stages, after) = match operation {
+        Operation::Export { is_backup } => {
+            (export::STAGES, export::step(gateway.store(), is_backup, stage, after, &mut outcome).await?)
+        }
+        Operation::Restore { lines, first_line, with_tokens } => {
+            gateway.ingest.check_not_simulated()?;
+            (1, restore::lines(gateway, &lines, first_line, with_tokens, after, &mut outcome).await?)
+        }
+        Operation::Expire { cutoffs, is_dry_run } => {
+            if !is_dry_run {
+                gateway.store().release_reserved_space().await?;
             }
-            Operation::Restore { lines, first_line, with_tokens } => {
-                gateway.ingest.check_not_simulated()?;
-                (1, restore::lines(gateway, &lines, first_line, with_tokens, after, &mut outcome).await?)
+            if !is_dry_run && stage == 0 && cutoffs.identities.is_some() {
+                damage::drop_bytes(gateway.store()).await?;
             }
-            Operation::Expire { cutoffs, is_dry_run } => {
-                if !is_dry_run {
-                    gateway.store().release_reserved_space().await?;
-                }
-                if !is_dry_run && stage == 0 && cutoffs.identities.is_some() {
-                    damage::drop_bytes(gateway.store()).await?;
-                }
-                (retention::STAGES, retention::step(gateway, cutoffs, is_dry_run, stage, after, &mut outcome).await?)
+            (retention::STAGES, retention::step(gateway, cutoffs, is_dry_run, stage, after, &mut outcome).await?)
+        }
+        Operation::Erase { names, is_dry_run } => {
+            if !is_dry_run && stage == 0 && after.is_none() {
+                gateway.store().release_reserved_space().await?;
+                damage::drop_bytes(gateway.store()).await?;
             }
-            Operation::Erase { names, is_dry_run } => {
-                if !is_dry_run && stage == 0 && after.is_none() {
-                    gateway.store().release_reserved_space().await?;
-                    damage::drop_bytes(gateway.store()).await?;
-                }
-                (erasure::STAGES, erasure::step(gateway, &names, is_dry_run, stage, after, &mut outcome).await?)
-            }
-            Operation::Rename(request) => {
-                (rename::STAGES, rename::step(gateway, request.as_ref(), stage, after, &mut outcome).await?)
-            }
-            Operation::Check => (check::STAGES, check::step(gateway, stage, after, &mut outcome).await?),
-        };
-        let stage = if after.is_some() { stage } else { stage + 1 };
-        outcome.next = (stage < stages).then_some(Cursor { stage, after });
-        gateway.metadata.invalidate_deletions().await;
-        gateway.metadata.invalidate_warnings().await;
-        Ok(outcome)
-    }
+            (erasure::STAGES, erasure::step(gateway, &names, is_dry_run, stage, after, &mut outcome).await?)
+        }
+        Operation::Rename(request) => {
+            (rename::STAGES, rename::step(gateway, request.as_ref(), stage, after, &mut outcome).await?)
+        }
+        Operation::Check => (check::STAGES, check::step(gateway, stage, after, &mut outcome).await?),
+    };
+    let stage = if after.is_some() { stage } else { stage + 1 };
+    outcome.next = (stage < stages).then_some(Cursor { stage, after });
+    gateway.metadata.invalidate_deletions().await;
+    gateway.metadata.invalidate_warnings().await;
+    Ok(outcome)
+}

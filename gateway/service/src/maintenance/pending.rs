@@ -2,9 +2,7 @@
 //!
 //! It outlasts a kill, and only a whole pass that began after the last such erasure takes it away. No backup has it.
 
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::RecordStore;
+use gridscope_store::{RecordStore, RecordTable, Result};
 
 const KEY: &str = "pending erasures";
 const WAITING: &str = r#"{"format":1,"is_begun":false}"#;

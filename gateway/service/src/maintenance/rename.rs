@@ -3,38 +3,29 @@
 //! The new name is noted first, so that ingest goes on under it. Each later step moves whatever still has any former
 //! name. So the operation can be repeated, after a kill or after a restore has brought former names back.
 
-use crate::remarks;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gridscope_auth::check_origin;
 use gridscope_schema::batch::Delivery;
 use gridscope_schema::derive;
-use gridscope_schema::document::Document;
-use gridscope_schema::document::JobId;
+use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::field::Field;
 use gridscope_schema::merge::Merge;
-use gridscope_store::query::Aggregation;
-use gridscope_store::query::Filter;
+use gridscope_store::query::{Aggregation, Filter};
 use gridscope_store::renames::Renames;
 use gridscope_store::scope::Scope;
-use gridscope_store::Part;
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::Store;
-use gridscope_store::StoreError;
-use serde::Deserialize;
-use serde::Serialize;
+use gridscope_store::{Part, RecordTable, Result, Store, StoreError};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Outcome;
-use crate::notifications::subscriptions;
-use crate::series::renaming;
 use crate::gateway::Gateway;
 use crate::ingest::agents;
-use crate::incidents;
-use crate::series;
+use crate::notifications::subscriptions;
+use crate::series::renaming;
 use crate::sites::settings as site_settings;
+use crate::{incidents, remarks, series};
 
 pub const STAGES: usize = FIRST_SERIES_STAGE + renaming::KINDS.len() + 1;
 const FIRST_SERIES_STAGE: usize = 3;

@@ -1,36 +1,24 @@
 //! Merges an export's lines into the store. What either has forgotten on purpose stays forgotten, and all else is kept.
 
-use crate::remarks;
 use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use gridscope_auth::check_origin;
-use gridscope_schema::batch::Batch;
-use gridscope_schema::batch::Delivery;
+use gridscope_schema::batch::{Batch, Delivery};
 use gridscope_schema::derive;
-use gridscope_schema::document::Document;
-use gridscope_schema::document::JobId;
+use gridscope_schema::document::{Document, JobId};
 use gridscope_store::renames::Renames;
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::Store;
-use gridscope_store::deletion_log;
-use gridscope_store::merge_documents;
+use gridscope_store::{RecordTable, Result, Store, deletion_log, merge_documents};
 use serde_json::Value;
 
-use super::export::GRANTED;
-use super::export::Line;
-use super::export::SHELVES;
-use super::export::is_carried;
+use super::export::{GRANTED, Line, SHELVES, is_carried};
+use super::withdrawals::{BackupState, Supply};
+use super::{Outcome, pending};
 use crate::erased::Erased;
-use super::withdrawals::BackupState;
-use super::withdrawals::Supply;
-use super::Outcome;
-use super::pending;
-use crate::ingest::agents::privacy;
 use crate::gateway::Gateway;
-use crate::series;
+use crate::ingest::agents::privacy;
+use crate::{remarks, series};
 
 #[derive(Default)]
 struct Parsed {
@@ -166,7 +154,8 @@ pub async fn lines(
     });
     jobs(gateway, parsed.documents, outcome).await?;
     let is_withdrawn_import = |id: &str| withdrawn.has(&Supply::Import(id.into()));
-    series::restoring::remove_withdrawn(store, &mut parsed.series, is_withdrawn_import, &mut backup.withdrawn_runs).await?;
+    series::restoring::remove_withdrawn(store, &mut parsed.series, is_withdrawn_import, &mut backup.withdrawn_runs)
+        .await?;
     outcome.count("series", series::restoring::restore(store, parsed.series).await?);
     if !parsed.remarks.is_empty() {
         store.refresh().await?;

@@ -3,32 +3,22 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gridscope_runtime::clock;
 use gridscope_schema::attempt::Attempt;
-use gridscope_schema::document::Document;
-use gridscope_schema::document::JobId;
+use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::facts::TaskKind;
 use gridscope_schema::field::Field;
 use gridscope_schema::remains::UsageRecord;
 use gridscope_schema::time::Watermarks;
-use gridscope_schema::UnixSeconds;
-use gridscope_schema::derive;
-use gridscope_store::query::Aggregation;
-use gridscope_store::query::Filter;
+use gridscope_schema::{UnixSeconds, derive};
+use gridscope_store::query::{Aggregation, Filter};
 use gridscope_store::scope::Scope;
-use gridscope_store::Result;
-use gridscope_store::Store;
-use gridscope_store::await_index;
-use gridscope_store::deletion_log;
-use serde::Deserialize;
-use serde::Serialize;
+use gridscope_store::{Result, Store, await_index, deletion_log};
+use serde::{Deserialize, Serialize};
 
-use super::Cursor;
-use super::Operation;
-use super::Outcome;
+use super::{Cursor, Operation, Outcome};
 use crate::gateway::Gateway;
 use crate::series;
 
@@ -215,57 +205,57 @@ pub async fn step(
     Ok(page.next)
 }
 
-    async fn expire(gateway: &Gateway, cutoffs: Cutoffs) -> Result<Outcome> {
-        let (mut all, mut cursor) = (Outcome::default(), Some(Cursor::default()));
-        while let Some(from) = cursor {
-            let began = Instant::now();
-            let step = super::operate(gateway, Operation::Expire { cutoffs, is_dry_run: false }, from).await?;
-            step.counts.iter().for_each(|(name, count)| all.count(name, *count as usize));
-            step.problems.iter().for_each(|problem| tracing::error!(problem, "a job cannot expire"));
-            cursor = step.next;
-            // It takes at most half of a core.
-            tokio::time::sleep(began.elapsed()).await;
-        }
-        Ok(all)
+async fn expire(gateway: &Gateway, cutoffs: Cutoffs) -> Result<Outcome> {
+    let (mut all, mut cursor) = (Outcome::default(), Some(Cursor::default()));
+    while let Some(from) = cursor {
+        let began = Instant::now();
+        let step = super::operate(gateway, Operation::Expire { cutoffs, is_dry_run: false }, from).await?;
+        step.counts.iter().for_each(|(name, count)| all.count(name, *count as usize));
+        step.problems.iter().for_each(|problem| tracing::error!(problem, "a job cannot expire"));
+        cursor = step.next;
+        // It takes at most half of a core.
+        tokio::time::sleep(began.elapsed()).await;
     }
+    Ok(all)
+}
 
-    /// A clock that is ahead would delete too much. So a pass takes the time to be at most that of the pass before plus
-    /// twice the time since, and the first takes it to be at most a day after the last heartbeat of an agent.
-    async fn expire_by_trusted_clock(
-        gateway: &Gateway,
-        retention: &Retention,
-        last_pass: &mut Option<(UnixSeconds, Instant)>,
-    ) -> Result<Outcome> {
-        let now = clock::now();
-        let trusted = match *last_pass {
-            Some((then, instant)) => now.min(then + 2 * instant.elapsed().as_secs() as i64),
-            None => {
-                let view = await_index(gateway.store()).await?;
-                let of_agents = view.schedulers.iter().filter(|report| report.supplier.is_none());
-                let heard = of_agents.filter_map(|report| report.as_of(now)).max();
-                heard.map_or(now, |heard| now.min(heard + DAY))
-            }
-        };
-        *last_pass = Some((trusted, Instant::now()));
-        expire(gateway, retention.cutoffs_at(trusted)).await
-    }
+/// A clock that is ahead would delete too much. So a pass takes the time to be at most that of the pass before plus
+/// twice the time since, and the first takes it to be at most a day after the last heartbeat of an agent.
+async fn expire_by_trusted_clock(
+    gateway: &Gateway,
+    retention: &Retention,
+    last_pass: &mut Option<(UnixSeconds, Instant)>,
+) -> Result<Outcome> {
+    let now = clock::now();
+    let trusted = match *last_pass {
+        Some((then, instant)) => now.min(then + 2 * instant.elapsed().as_secs() as i64),
+        None => {
+            let view = await_index(gateway.store()).await?;
+            let of_agents = view.schedulers.iter().filter(|report| report.supplier.is_none());
+            let heard = of_agents.filter_map(|report| report.as_of(now)).max();
+            heard.map_or(now, |heard| now.min(heard + DAY))
+        }
+    };
+    *last_pass = Some((trusted, Instant::now()));
+    expire(gateway, retention.cutoffs_at(trusted)).await
+}
 
-    /// Lets records expire soon after the start, and then once a day. It never returns.
-    pub async fn retain(gateway: &Gateway, retention: &Retention) {
-        let mut due = tokio::time::Instant::now() + FIRST_PAUSE;
-        let mut last_pass = None;
-        while retention.cutoffs() != Cutoffs::default() {
-            tokio::time::sleep_until(due).await;
-            match expire_by_trusted_clock(gateway, retention, &mut last_pass).await {
-                Ok(Outcome { counts, .. }) => {
-                    tracing::info!(?counts, "old records have expired");
-                    due = tokio::time::Instant::now().max(due + Duration::from_secs(DAY as u64));
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "old records cannot expire; trying again in ten minutes");
-                    due = tokio::time::Instant::now() + RETRY_PAUSE;
-                }
+/// Lets records expire soon after the start, and then once a day. It never returns.
+pub async fn retain(gateway: &Gateway, retention: &Retention) {
+    let mut due = tokio::time::Instant::now() + FIRST_PAUSE;
+    let mut last_pass = None;
+    while retention.cutoffs() != Cutoffs::default() {
+        tokio::time::sleep_until(due).await;
+        match expire_by_trusted_clock(gateway, retention, &mut last_pass).await {
+            Ok(Outcome { counts, .. }) => {
+                tracing::info!(?counts, "old records have expired");
+                due = tokio::time::Instant::now().max(due + Duration::from_secs(DAY as u64));
+            }
+            Err(error) => {
+                tracing::warn!(%error, "old records cannot expire; trying again in ten minutes");
+                due = tokio::time::Instant::now() + RETRY_PAUSE;
             }
         }
-        std::future::pending().await
     }
+    std::future::pending().await
+}

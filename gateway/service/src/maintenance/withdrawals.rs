@@ -3,25 +3,20 @@
 //! A withdrawal leaves a note, whose time is later than that of any note before it. The same supplier can deliver again
 //! afterwards, so a backup is judged by its own notes: one that lacks the latest note is from before the withdrawal.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::document::Document;
 use gridscope_store::renames::Renames;
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::Store;
-use gridscope_store::deletion_log;
-use serde::Deserialize;
-use serde::Serialize;
+use gridscope_store::{RecordTable, Result, Store, deletion_log};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::ingest::agents::naming;
 use crate::gateway::Gateway;
-use crate::query::QueryContext;
 use crate::ingest::agents;
+use crate::ingest::agents::naming;
+use crate::query::QueryContext;
 use crate::series;
 
 const IMPORT: &str = "import ";
@@ -83,41 +78,41 @@ impl Supply {
     }
 }
 
-    /// Deletes all that the supplier has delivered, and returns how many jobs that touched. `noted` is the time of a
-    /// withdrawal that was made in another store. The record goes last, so one that is cut off can be repeated.
-    pub(crate) async fn withdraw(gateway: &Gateway, supplier: &Supply, noted: Option<UnixSeconds>) -> Result<u64> {
-        let store = gateway.store();
-        let _no_agents_meanwhile = match supplier {
-            Supply::Origin(_) => Some(gateway.agents.pause().await),
-            Supply::Import(_) => None,
-        };
-        store.release_reserved_space().await?;
-        let record = supplier.record(store).await?.unwrap_or_default();
-        let jobs = match supplier {
-            Supply::Import(id) => {
-                let jobs = store.withdraw(record["origin"].as_str().unwrap_or_default(), &Some(id.clone())).await?;
-                series::intake::withdraw_import(store, id).await?;
-                jobs
-            }
-            Supply::Origin(origin) => {
-                agents::forget_all(store, origin).await?;
-                store.withdraw(origin, &None).await?
-            }
-        };
-        let origin = match supplier {
-            Supply::Import(_) => record["origin"].as_str().unwrap_or_default(),
-            Supply::Origin(origin) => origin,
-        };
-        for name in gateway.metadata.renames().await?.all_names(origin) {
-            gateway.ingest.duplicates.recheck(name).await?;
+/// Deletes all that the supplier has delivered, and returns how many jobs that touched. `noted` is the time of a
+/// withdrawal that was made in another store. The record goes last, so one that is cut off can be repeated.
+pub(crate) async fn withdraw(gateway: &Gateway, supplier: &Supply, noted: Option<UnixSeconds>) -> Result<u64> {
+    let store = gateway.store();
+    let _no_agents_meanwhile = match supplier {
+        Supply::Origin(_) => Some(gateway.agents.pause().await),
+        Supply::Import(_) => None,
+    };
+    store.release_reserved_space().await?;
+    let record = supplier.record(store).await?.unwrap_or_default();
+    let jobs = match supplier {
+        Supply::Import(id) => {
+            let jobs = store.withdraw(record["origin"].as_str().unwrap_or_default(), &Some(id.clone())).await?;
+            series::intake::withdraw_import(store, id).await?;
+            jobs
         }
-        let after_last = deletion_log::until(store, &supplier.note_key()).await?.map_or(0, |last| last + 1);
-        let until = noted.unwrap_or(clock::now().max(supplier.since(&record)).max(after_last));
-        deletion_log::add(store, &supplier.note_key(), until).await?;
-        let (shelf, key) = supplier.record_place();
-        store.put(shelf, &key, None).await?;
-        gateway.ingest.refresh().await.map(|()| jobs)
+        Supply::Origin(origin) => {
+            agents::forget_all(store, origin).await?;
+            store.withdraw(origin, &None).await?
+        }
+    };
+    let origin = match supplier {
+        Supply::Import(_) => record["origin"].as_str().unwrap_or_default(),
+        Supply::Origin(origin) => origin,
+    };
+    for name in gateway.metadata.renames().await?.all_names(origin) {
+        gateway.ingest.duplicates.recheck(name).await?;
     }
+    let after_last = deletion_log::until(store, &supplier.note_key()).await?.map_or(0, |last| last + 1);
+    let until = noted.unwrap_or(clock::now().max(supplier.since(&record)).max(after_last));
+    deletion_log::add(store, &supplier.note_key(), until).await?;
+    let (shelf, key) = supplier.record_place();
+    store.put(shelf, &key, None).await?;
+    gateway.ingest.refresh().await.map(|()| jobs)
+}
 
 /// Deletes everything that an import supplied, and returns the number of jobs affected. For admins.
 pub async fn withdraw_import(gateway: &Gateway, context: &QueryContext, id: &str) -> crate::Result<u64> {
@@ -154,12 +149,7 @@ pub struct BackupState {
 
 impl BackupState {
     /// Takes a backup's note. If it is news, repeats the withdrawal here, and returns how many jobs that touched.
-    pub(super) async fn take_note(
-        &mut self,
-        gateway: &Gateway,
-        supplier: &Supply,
-        until: UnixSeconds,
-    ) -> Result<u64> {
+    pub(super) async fn take_note(&mut self, gateway: &Gateway, supplier: &Supply, until: UnixSeconds) -> Result<u64> {
         let store = gateway.store();
         self.notes.insert(supplier.note_key(), until);
         let is_news = deletion_log::until(store, &supplier.note_key()).await? < Some(until);
@@ -204,8 +194,7 @@ impl BackupState {
             if let Supply::Origin(origin) = &supplier {
                 let was_part =
                     |name: &&str| renames.renamed_at(name).is_some_and(|at| Some(at) <= deletion_log::parse(json));
-                withdrawn
-                    .extend(renames.all_names(origin).filter(was_part).map(|name| Supply::Origin(name.into())));
+                withdrawn.extend(renames.all_names(origin).filter(was_part).map(|name| Supply::Origin(name.into())));
             }
             withdrawn.insert(supplier);
         }
@@ -225,9 +214,8 @@ impl Withdrawn {
         let of_layers = document.layers.entries().iter().map(|(import, _)| import);
         let of_remains = document.remains.iter().flat_map(|remains| &remains.suppliers);
         let all = of_layers.chain(of_remains);
-        let withdrawn = Vec::from_iter(
-            all.filter(|import| self.has(&Supply::of(&document.origin, import.as_deref()))).cloned(),
-        );
+        let withdrawn =
+            Vec::from_iter(all.filter(|import| self.has(&Supply::of(&document.origin, import.as_deref()))).cloned());
         for import in &withdrawn {
             document.withdraw(import);
         }

@@ -4,7 +4,8 @@ use gridscope_insight::measured::{AFTERMATH_SECONDS, FootprintBuilder};
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts::Footprint;
 use gridscope_schema::hostlist::short_name;
-use gridscope_schema::series::{self, Chunk, Event};
+use gridscope_schema::series;
+use gridscope_schema::series::{Chunk, Event};
 
 use super::series::{Series, SeriesBuilder, SeriesRequest};
 use crate::Result;
@@ -27,7 +28,12 @@ pub(crate) fn run_of<'a>(context: &QueryContext, attempt: &'a Attempt) -> Option
 }
 
 /// Visits the run's samples on each of its hosts, or on `only` these.
-async fn each_host(context: &QueryContext, run: &Run<'_>, only: Option<&[String]>, mut visit: impl FnMut(&str, Chunk) -> Result<()>) -> Result<()> {
+async fn each_host(
+    context: &QueryContext,
+    run: &Run<'_>,
+    only: Option<&[String]>,
+    mut visit: impl FnMut(&str, Chunk) -> Result<()>,
+) -> Result<()> {
     let mut sizes = NodeSizes::default();
     for host in &run.hosts {
         if only.is_none_or(|names| names.iter().any(|name| short_name(name) == *host)) {
@@ -49,7 +55,11 @@ pub async fn series(context: &QueryContext, attempt: &Attempt, request: &SeriesR
 
 /// Returns the stored footprint of an ended attempt. That of a running attempt is computed now, unless the attempt has
 /// more than `max_live_nodes` nodes.
-pub async fn footprint(context: &QueryContext, attempt: &Attempt, max_live_nodes: Option<u32>) -> Result<Option<Footprint>> {
+pub async fn footprint(
+    context: &QueryContext,
+    attempt: &Attempt,
+    max_live_nodes: Option<u32>,
+) -> Result<Option<Footprint>> {
     if !attempt.is_open {
         return Ok(attempt.footprint.clone());
     }

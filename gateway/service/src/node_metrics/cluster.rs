@@ -10,7 +10,8 @@ use gridscope_schema::attempt::Attempt;
 use gridscope_schema::field::{Field, Table};
 use gridscope_store::query::{Filter, PageRequest, Sort};
 
-use super::nodes::{self, Node, NodeFilter};
+use super::nodes;
+use super::nodes::{Node, NodeFilter};
 use super::visibility::NodeVisibility;
 use crate::Result;
 use crate::query::QueryContext;
@@ -97,10 +98,14 @@ impl ClusterNode {
     /// Returns the node with no jobs on it.
     fn new(node: Node, metric: &str, now: UnixSeconds) -> ClusterNode {
         let reporters = || node.host.reporters.values();
-        let sampled_gpus = reporters().flat_map(|reporter| reporter.latest_of_gpus.keys()).map(|(_, index)| index + 1).max();
+        let sampled_gpus =
+            reporters().flat_map(|reporter| reporter.latest_of_gpus.keys()).map(|(_, index)| index + 1).max();
         let gpu = |index| ClusterGpu {
             index,
-            value: current_value(reporters().filter_map(|reporter| reporter.latest_of_gpus.get(&(metric.into(), index))), now),
+            value: current_value(
+                reporters().filter_map(|reporter| reporter.latest_of_gpus.get(&(metric.into(), index))),
+                now,
+            ),
             job: None,
             is_in_use: Some(false),
         };
@@ -176,7 +181,9 @@ pub async fn of_site(context: &QueryContext, site: Option<String>, metric: &str)
     let listing_origins = nodes.iter().filter_map(|node| Some(node.listing.as_ref()?.origin.clone()));
     let origins = listing_origins.chain([site.clone()]).collect();
     let metrics = metrics_of(&nodes);
-    let mut nodes = BTreeMap::from_iter(nodes.into_iter().map(|node| (node.name.clone(), ClusterNode::new(node, metric, context.now))));
+    let mut nodes = BTreeMap::from_iter(
+        nodes.into_iter().map(|node| (node.name.clone(), ClusterNode::new(node, metric, context.now))),
+    );
 
     let running = context
         .counted_attempts(&(context.now..i64::MAX))

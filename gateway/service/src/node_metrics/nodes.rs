@@ -14,7 +14,8 @@ use super::series::{Series, SeriesBuilder, SeriesRequest};
 use super::visibility::{NodeSource, NodeVisibility};
 use crate::Result;
 use crate::query::QueryContext;
-use crate::series::hosts::{self, Host, Listed};
+use crate::series::hosts;
+use crate::series::hosts::{Host, Listed};
 
 const DAY: i64 = 86_400;
 const MAX_RANGE_DAYS: i64 = 31;
@@ -93,13 +94,19 @@ impl Node {
     /// Whether an attempt that names this node's host and site really ran here. Any origin can name any site, so the
     /// attempt must come from an origin that reports the node, unless the node's reporter is trusted for the site.
     pub(crate) fn has_run(&self, attempt: &Attempt) -> bool {
-        let vouches = |origin: &String, is_site_granted| is_site_granted || *origin == attempt.origin || *origin == self.site;
+        let vouches =
+            |origin: &String, is_site_granted| is_site_granted || *origin == attempt.origin || *origin == self.site;
         self.listing.as_ref().is_some_and(|listing| vouches(&listing.origin, listing.is_site_granted))
             || self.host.reporters.iter().any(|(origin, reporter)| vouches(origin, reporter.is_granted))
     }
 
     /// Returns the node's samples within `span`, widened by `margin` seconds on each side, without its jobs' own samples.
-    pub(crate) async fn samples(&self, store: &dyn SeriesStore, span: &RangeInclusive<UnixSeconds>, margin: i64) -> Result<Chunk> {
+    pub(crate) async fn samples(
+        &self,
+        store: &dyn SeriesStore,
+        span: &RangeInclusive<UnixSeconds>,
+        margin: i64,
+    ) -> Result<Chunk> {
         if span.end().saturating_sub(*span.start()) > MAX_RANGE_DAYS * DAY {
             return Err(format!("a node's readings are given for at most {MAX_RANGE_DAYS} days at a time").into());
         }
@@ -123,13 +130,22 @@ impl Node {
     }
 
     /// Returns the node's error events, oldest first, by default for the last day.
-    pub async fn events(&self, context: &QueryContext, since: Option<UnixSeconds>, until: Option<UnixSeconds>) -> Result<Vec<Event>> {
+    pub async fn events(
+        &self,
+        context: &QueryContext,
+        since: Option<UnixSeconds>,
+        until: Option<UnixSeconds>,
+    ) -> Result<Vec<Event>> {
         let span = span_or_last_day(context, since, until);
         Ok(context.with_search_permit(self.samples(&**context.series(), &span, 0)).await?.events)
     }
 }
 
-fn span_or_last_day(context: &QueryContext, since: Option<UnixSeconds>, until: Option<UnixSeconds>) -> RangeInclusive<UnixSeconds> {
+fn span_or_last_day(
+    context: &QueryContext,
+    since: Option<UnixSeconds>,
+    until: Option<UnixSeconds>,
+) -> RangeInclusive<UnixSeconds> {
     let until = until.unwrap_or(context.now);
     since.unwrap_or(until.saturating_sub(DAY))..=until
 }
@@ -149,7 +165,11 @@ pub async fn list(context: &QueryContext, filter: NodeFilter) -> Result<Vec<Node
 /// By site and name.
 type Nodes = BTreeMap<(String, String), Node>;
 
-pub(crate) async fn visible(context: &QueryContext, visibility: &NodeVisibility, filter: NodeFilter) -> Result<Vec<Node>> {
+pub(crate) async fn visible(
+    context: &QueryContext,
+    visibility: &NodeVisibility,
+    filter: NodeFilter,
+) -> Result<Vec<Node>> {
     let mut nodes = Nodes::new();
     for host in visibility.hosts(context).await? {
         nodes.insert((host.site.clone(), host.name.clone()), Node::from_host(context, host));
@@ -163,7 +183,8 @@ pub(crate) async fn visible(context: &QueryContext, visibility: &NodeVisibility,
     }
     let names = filter.names.map(|names| Vec::from_iter(names.iter().map(|name| short_name(name))));
     nodes.retain(|(site, name), _| {
-        filter.sites.as_ref().is_none_or(|sites| sites.contains(site)) && names.as_ref().is_none_or(|names| names.contains(name))
+        filter.sites.as_ref().is_none_or(|sites| sites.contains(site))
+            && names.as_ref().is_none_or(|names| names.contains(name))
     });
     Ok(nodes.into_iter().map(|((site, name), node)| Node { site, name, ..node }).collect())
 }

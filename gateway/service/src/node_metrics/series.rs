@@ -105,8 +105,9 @@ impl<'a> SeriesBuilder<'a> {
             }
         }
         if self.series.len() * self.request.max_points > MAX_POINTS_IN_ALL {
-            let problem =
-                format!("the series could have more than {MAX_POINTS_IN_ALL} points: choose fewer metrics, hosts or points");
+            let problem = format!(
+                "the series could have more than {MAX_POINTS_IN_ALL} points: choose fewer metrics, hosts or points"
+            );
             return Err(problem.into());
         }
         Ok(())

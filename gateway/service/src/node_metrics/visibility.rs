@@ -4,7 +4,8 @@ use gridscope_store::query::Filter;
 use gridscope_store::{Result, group_type};
 
 use crate::query::{CallerScope, QueryContext};
-use crate::series::hosts::{self, Host};
+use crate::series::hosts;
+use crate::series::hosts::Host;
 
 /// Who reported a node.
 #[derive(Clone, Copy)]
@@ -47,7 +48,8 @@ impl NodeVisibility {
         if context.identity.sees_everything() {
             return Ok(NodeVisibility::as_admin());
         }
-        let origins = context.scoped(CallerScope::VisibleWithoutSites).aggregate(OriginJobs::query(Filter::EVERYTHING)).await?;
+        let origins =
+            context.scoped(CallerScope::VisibleWithoutSites).aggregate(OriginJobs::query(Filter::EVERYTHING)).await?;
         Ok(NodeVisibility { user_origins: origins.iter().map(|group| group.origin.into()).collect() })
     }
 

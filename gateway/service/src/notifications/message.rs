@@ -1,20 +1,16 @@
 //! Turns an outbox's items into the text of a message.
 
-use crate::Result;
-use crate::diagnosis::why;
-use gridscope_insight::{Cause, Kind, culprit};
 use gridscope_insight::verdict::Confidence;
-use gridscope_runtime::format::count;
-use gridscope_runtime::format::counted;
+use gridscope_insight::{Cause, Kind, culprit};
+use gridscope_runtime::format::{count, counted};
 
-use super::channels::MAX_POST_CHARACTERS;
-use super::channels::Message;
-use super::channels::escape_for_chat;
+use super::channels::{MAX_POST_CHARACTERS, Message, escape_for_chat};
 use super::news::Item;
-use super::Event;
-use super::news;
-use crate::query::QueryContext;
+use super::{Event, news};
+use crate::Result;
 use crate::background::isolated;
+use crate::diagnosis::why;
+use crate::query::QueryContext;
 
 /// Of a message's length, this much is left for the count of the items that do not fit.
 const RESERVED_CHARACTERS: usize = 100;
@@ -29,7 +25,8 @@ pub fn plain(text: &str) -> String {
 async fn verdict(context: &QueryContext, task_id: &str, event: Event) -> Result<Vec<String>> {
     let causes = why::of_task(context, task_id, &[]).await?.causes;
     let with_verdict = || causes.iter().filter_map(|cause| Some((cause, cause.verdict.as_ref()?)));
-    let is_current = |cause: &Cause| cause.current_jobs > 0 && (cause.example.kind == Kind::Hold || event != Event::Held);
+    let is_current =
+        |cause: &Cause| cause.current_jobs > 0 && (cause.example.kind == Kind::Hold || event != Event::Held);
     let Some((cause, verdict)) = with_verdict().find(|(cause, _)| is_current(cause)).or(with_verdict().next()) else {
         return Ok(Vec::new());
     };

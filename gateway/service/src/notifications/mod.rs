@@ -14,31 +14,21 @@ pub mod subscriptions;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Result;
 use gridscope_auth::grid::Verifier;
-use gridscope_auth::fingerprint;
-use gridscope_auth::token_id;
+use gridscope_auth::{fingerprint, token_id};
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_store::query::Filter;
-use gridscope_store::RecordTable;
-use gridscope_store::RecordStore;
+use gridscope_store::{RecordStore, RecordTable};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use self::channels::Hook;
-use self::channels::Mailer;
-use self::channels::Message;
-use self::channels::Undelivered;
-use self::outbox::LEASE_SECONDS;
-use self::outbox::Loaded;
-use self::outbox::Outbox;
-use self::outbox::WebhookMarks;
-pub use self::settings::Event;
-pub use self::settings::Settings;
+use self::channels::{Hook, Mailer, Message, Undelivered};
+use self::outbox::{LEASE_SECONDS, Loaded, Outbox, WebhookMarks};
+pub use self::settings::{Event, Settings};
+use crate::Result;
+use crate::background::{Tick, isolated};
 use crate::query::QueryContext;
-use crate::background::Tick;
-use crate::background::isolated;
 
 const FORMAT: u32 = 1;
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(LEASE_SECONDS as u64 - 5);
@@ -97,8 +87,20 @@ impl Channel<'_> {
 }
 
 impl Notifier {
-    pub fn new(settings: &Settings, mailer: Option<Box<dyn Mailer>>, hooks: Vec<Box<dyn Hook>>, certificates: Option<Arc<Verifier>>) -> Notifier {
-        Notifier { settings: settings.clone(), mailer, hooks, certificates, stopping: CancellationToken::new(), delivering: Mutex::default() }
+    pub fn new(
+        settings: &Settings,
+        mailer: Option<Box<dyn Mailer>>,
+        hooks: Vec<Box<dyn Hook>>,
+        certificates: Option<Arc<Verifier>>,
+    ) -> Notifier {
+        Notifier {
+            settings: settings.clone(),
+            mailer,
+            hooks,
+            certificates,
+            stopping: CancellationToken::new(),
+            delivering: Mutex::default(),
+        }
     }
 
     /// Begins no further delivery, and returns once the result of the present one is stored. The watch must run meanwhile.
@@ -194,7 +196,12 @@ impl Notifier {
     }
 
     /// `reads` sees everything, as the admins who set webhooks do. Returns what went wrong.
-    pub(crate) async fn tell_all(&self, context: &QueryContext, tokens: &gridscope_auth::Tokens, tick: Tick) -> Vec<String> {
+    pub(crate) async fn tell_all(
+        &self,
+        context: &QueryContext,
+        tokens: &gridscope_auth::Tokens,
+        tick: Tick,
+    ) -> Vec<String> {
         let mut problems = Vec::new();
         let webhooks = self.webhooks(context.now);
         for recipient in &webhooks {
@@ -221,7 +228,12 @@ impl Notifier {
                 webhook: None,
             };
             let work = async {
-                match subscriptions::is_active(&subscriptions::Subscriptions { context, tokens, notifier: Some(self) }, &subscriber).await? {
+                match subscriptions::is_active(
+                    &subscriptions::Subscriptions { context, tokens, notifier: Some(self) },
+                    &subscriber,
+                )
+                .await?
+                {
                     true => self.tell(&context.on_behalf_of(&subscriber.person), tick, &recipient, &mut problems).await,
                     false => Ok(false),
                 }

@@ -1,38 +1,28 @@
 //! What there is to tell one recipient. Only what has happened lately, at a scheduler that is being followed, is news.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::Result;
-use crate::diagnosis::waste::{self, WasteRequest};
-use crate::query::{CallerScope, PilotUsage};
-use crate::tasks::{self, Task};
-use gridscope_insight::incidents::Incident;
-use gridscope_insight::incidents::Kind;
+use gridscope_insight::incidents::{Incident, Kind};
 use gridscope_insight::utc;
-use gridscope_runtime::format::count;
-use gridscope_runtime::format::counted;
+use gridscope_runtime::format::{count, counted};
 use gridscope_schema::attempt::State;
 use gridscope_schema::facts::Cause;
-use gridscope_schema::field::Field;
-use gridscope_schema::field::Table;
+use gridscope_schema::field::{Field, Table};
 use gridscope_schema::time::HOUR;
-use gridscope_schema::UnixSeconds;
-use gridscope_schema::catalogue;
-use gridscope_store::query::Aggregation;
-use gridscope_store::query::Filter;
-use gridscope_store::query::Metric;
-use gridscope_store::query::UsageRequest;
-use serde::Deserialize;
-use serde::Serialize;
+use gridscope_schema::{UnixSeconds, catalogue};
+use gridscope_store::query::{Aggregation, Filter, Metric, UsageRequest};
+use serde::{Deserialize, Serialize};
 
 use super::message::plain;
 use super::outbox::Outbox;
-use super::Event;
-use super::Recipient;
-use crate::query::QueryContext;
+use super::{Event, Recipient};
 use crate::background::isolated;
+use crate::diagnosis::waste;
+use crate::diagnosis::waste::WasteRequest;
+use crate::query::{CallerScope, PilotUsage, QueryContext};
+use crate::tasks::Task;
+use crate::{Result, tasks};
 
 /// A record that reaches the gateway later than this is an agent's backlog, and no news.
 pub const FRESH_SECONDS: i64 = 2 * HOUR;
@@ -88,15 +78,16 @@ fn of_task(context: &QueryContext, task: &Task, held: u64) -> impl Iterator<Item
     });
     let failures = attempts.get(State::Failed) + attempts.get(State::Retrying);
     let is_early = state.is_active() && 2 * (succeeded + jobs.get(State::Failed)) <= task.progress.size;
-    let failing = (is_early && failures >= MIN_EARLY_FAILURES.max(succeeded) && (failed > 1 || failures < task.progress.size))
-        .then(|| {
-            let what = format!(
-                "is failing early: {} of its first {} failed",
-                count(failures),
-                counted(failures + succeeded, "attempt")
-            );
-            item(Event::Failing, "failing".into(), 30, what, true)
-        });
+    let failing =
+        (is_early && failures >= MIN_EARLY_FAILURES.max(succeeded) && (failed > 1 || failures < task.progress.size))
+            .then(|| {
+                let what = format!(
+                    "is failing early: {} of its first {} failed",
+                    count(failures),
+                    counted(failures + succeeded, "attempt")
+                );
+                item(Event::Failing, "failing".into(), 30, what, true)
+            });
     let held = (held > 0).then(|| {
         item(
             Event::Held,
@@ -162,11 +153,9 @@ async fn of_tasks(
             it.origin == task.origin && it.heartbeat.scheduler == *scheduler
         };
         task.schedulers.iter().all(|scheduler| {
-            let mut live = context.snapshot.schedulers.iter().filter(|it| it.supplier.is_none() && is_of(scheduler, it));
-            live.any(|it| {
-                it.heartbeat.as_of
-                    >= if task.jobs.is_active() { Some(from) } else { task.updated }
-            })
+            let mut live =
+                context.snapshot.schedulers.iter().filter(|it| it.supplier.is_none() && is_of(scheduler, it));
+            live.any(|it| it.heartbeat.as_of >= if task.jobs.is_active() { Some(from) } else { task.updated })
         })
     };
     let mut items = Vec::new();
@@ -255,8 +244,8 @@ async fn digest(context: &QueryContext, recipient: &Recipient<'_>, week: Range<U
     ];
     for task in found.tasks.iter().filter(|it| it.wasted.cores.max(it.wasted.gpus) >= 0.5) {
         let (worst, gpus) = (&task.findings[0], Some(task.wasted.gpus).filter(|it| *it >= 0.5));
-        let waste = gpus
-            .map_or(format!("{} core-hours", hours(task.wasted.cores)), |it| format!("{} GPU-hours", hours(it)));
+        let waste =
+            gpus.map_or(format!("{} core-hours", hours(task.wasted.cores)), |it| format!("{} GPU-hours", hours(it)));
         lines.push(format!(
             "- {} of {}: {waste}, {}. {}",
             task.task,

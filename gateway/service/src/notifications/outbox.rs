@@ -3,19 +3,12 @@
 use std::collections::BTreeMap;
 
 use gridscope_schema::UnixSeconds;
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::RecordStore;
-use serde::Deserialize;
-use serde::Serialize;
+use gridscope_store::{RecordStore, RecordTable, Result};
+use serde::{Deserialize, Serialize};
 
-use super::news::FRESH_SECONDS;
-use super::news::Item;
-use super::news::MAX_ITEMS;
-use super::Event;
-use super::FORMAT;
-use crate::incidents::CLOCK_TOLERANCE_SECONDS;
-use crate::incidents::is_of_later_format;
+use super::news::{FRESH_SECONDS, Item, MAX_ITEMS};
+use super::{Event, FORMAT};
+use crate::incidents::{CLOCK_TOLERANCE_SECONDS, is_of_later_format};
 
 const DAY: i64 = 86_400;
 /// After an outage of the gateway, news is sought this far back. An item that waits longer for delivery is only counted.

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Field;
 use gridscope_store::query::Filter;
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 const WEEK: i64 = 7 * 86_400;
 

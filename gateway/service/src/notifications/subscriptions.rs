@@ -1,28 +1,17 @@
 //! Who wants mail. An address counts once its reader has given back the code that was sent to it, or an admin vouches for it.
 
-use crate::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use gridscope_auth::Basis;
-use gridscope_auth::LOCAL_ORIGIN;
-use gridscope_auth::Person;
-use gridscope_auth::account_name;
-use gridscope_auth::fingerprint;
-use gridscope_auth::new_token;
-use gridscope_auth::token_id;
+use gridscope_auth::{Basis, LOCAL_ORIGIN, Person, account_name, fingerprint, new_token, token_id};
 use gridscope_schema::UnixSeconds;
 use gridscope_store::renames::Renames;
-use gridscope_store::RecordTable;
-use gridscope_store::RecordStore;
-use gridscope_store::deletion_log;
-use serde::Deserialize;
-use serde::Serialize;
+use gridscope_store::{RecordStore, RecordTable, deletion_log};
+use serde::{Deserialize, Serialize};
 
 use super::channels::Message;
-use super::outbox::Loaded;
-use super::outbox::Outbox;
-use super::Event;
-use super::FORMAT;
+use super::outbox::{Loaded, Outbox};
+use super::{Event, FORMAT};
+use crate::Result;
 use crate::query::QueryContext;
 
 const DAY: i64 = 86_400;
@@ -195,7 +184,9 @@ async fn shown(request: &Subscriptions<'_>, id: String, it: Stored) -> Result<Su
 pub async fn list(request: &Subscriptions<'_>) -> Result<Notifications> {
     let mut subscriptions = Vec::new();
     for (key, it) in all(request.context.records()).await? {
-        if request.context.identity.may_administer() || (request.context.identity.may_read() && it.owner == request.context.identity.author()) {
+        if request.context.identity.may_administer()
+            || (request.context.identity.may_read() && it.owner == request.context.identity.author())
+        {
             subscriptions.push(shown(request, key, it).await?);
         }
     }
@@ -274,8 +265,9 @@ pub async fn subscribe(request: &Subscriptions<'_>, new: NewSubscription) -> Res
 pub async fn confirm(request: &Subscriptions<'_>, code: &str) -> Result<Subscription> {
     check_writer(request)?;
     let (store, key) = (request.context.records(), key_of(&request.context.identity.author()));
-    let is_awaited =
-        |it: &Stored| it.awaited == Some(fingerprint(&code.trim().to_lowercase())) && request.context.now - it.since <= DAY;
+    let is_awaited = |it: &Stored| {
+        it.awaited == Some(fingerprint(&code.trim().to_lowercase())) && request.context.now - it.since <= DAY
+    };
     let found = all(store).await?.into_iter().find(|(known, it)| *known == key && is_awaited(it));
     let (_, stored) =
         found.ok_or("that is not the code that was sent last, or it is over a day old: subscribe again")?;
@@ -288,7 +280,8 @@ pub async fn unsubscribe(request: &Subscriptions<'_>, id: Option<String>) -> Res
     check_writer(request)?;
     let (store, own) = (request.context.records(), key_of(&request.context.identity.author()));
     let key = id.unwrap_or(own.clone());
-    if (key != own && !request.context.identity.may_administer()) || store.get(RecordTable::Subscriptions, &key).await?.is_none()
+    if (key != own && !request.context.identity.may_administer())
+        || store.get(RecordTable::Subscriptions, &key).await?.is_none()
     {
         return Ok(false);
     }

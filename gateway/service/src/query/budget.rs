@@ -7,11 +7,8 @@ use std::time::Duration;
 
 use gridscope_runtime::format::counted;
 use gridscope_store::query::MAX_GROUPS;
-use gridscope_store::Result;
-use gridscope_store::StoreError;
-use tokio::sync::OnceCell;
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::sync::Semaphore;
+use gridscope_store::{Result, StoreError};
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
 /// The requests that are being answered at once. Others wait.
 const MAX_REQUESTS: usize = 48;

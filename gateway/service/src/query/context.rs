@@ -16,7 +16,9 @@ use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::field::Field;
 use gridscope_schema::time::Watermarks;
 use gridscope_store::groups::{GroupQuery, Groups};
-use gridscope_store::query::{Aggregation, Bucket, Filter, MAX_GROUPS, Page, PageRequest, Sort, UsageBucket, UsageRequest};
+use gridscope_store::query::{
+    Aggregation, Bucket, Filter, MAX_GROUPS, Page, PageRequest, Sort, UsageBucket, UsageRequest,
+};
 use gridscope_store::scope::Scope;
 use gridscope_store::{DiskSpace, IndexSnapshot, RecordStore, Result, SchedulerStatus, SeriesStore, StoreError};
 use tokio::sync::{Mutex, Semaphore};
@@ -25,7 +27,8 @@ use super::budget::Budget;
 use super::engine::{QueryEngine, ResultCache};
 use crate::metadata::{Deletions, Warnings};
 use crate::rules::Rulebook;
-use crate::series::hosts::{self, Listed};
+use crate::series::hosts;
+use crate::series::hosts::Listed;
 use crate::{Error, remarks};
 
 const SCAN_BATCH_SIZE: usize = 10_000;
@@ -96,7 +99,13 @@ impl QueryContext {
 
     /// Returns a context with a subscriber's scope, for the notifier's work on their behalf.
     pub(crate) fn on_behalf_of(&self, person: &gridscope_auth::Person) -> QueryContext {
-        let context = QueryContext::new(self.engine.clone(), self.identity.clone(), None, self.snapshot.clone(), self.deletions.clone());
+        let context = QueryContext::new(
+            self.engine.clone(),
+            self.identity.clone(),
+            None,
+            self.snapshot.clone(),
+            self.deletions.clone(),
+        );
         QueryContext { scope: person.scope(), budget: self.budget.clone(), ..context }
     }
 
@@ -158,7 +167,8 @@ impl QueryContext {
         if self.identity.may_administer() {
             return Ok(());
         }
-        self.first_refusal.call_once(|| tracing::info!(action, by = self.identity.subject, "refused an admin's action"));
+        self.first_refusal
+            .call_once(|| tracing::info!(action, by = self.identity.subject, "refused an admin's action"));
         let mut reasons = vec!["only an admin may do this".to_owned()];
         reasons.extend(self.identity.caveats());
         Err(Error::Refused(reasons.join("; ")))
@@ -237,7 +247,11 @@ impl QueryContext {
     }
 
     /// Runs an aggregation with no cache. Returns `None` as soon as it has more than `max_groups` groups.
-    pub(crate) async fn aggregate_up_to<G>(&self, max_groups: usize, query: GroupQuery<G>) -> Result<Option<Groups<G>>> {
+    pub(crate) async fn aggregate_up_to<G>(
+        &self,
+        max_groups: usize,
+        query: GroupQuery<G>,
+    ) -> Result<Option<Groups<G>>> {
         let search = self.engine.store.aggregate_up_to(max_groups, &self.scope, query.aggregation);
         match self.with_search_permit(search).await {
             Ok(buckets) => Ok(Some(Groups::new(buckets.into()))),
@@ -298,7 +312,11 @@ impl QueryContext {
     }
 
     /// Returns a scheduler's heartbeats: one from its agent, and one from each import of it.
-    pub(crate) fn heartbeats<'a>(&'a self, origin: &'a str, scheduler: &'a str) -> impl Iterator<Item = &'a SchedulerStatus> {
+    pub(crate) fn heartbeats<'a>(
+        &'a self,
+        origin: &'a str,
+        scheduler: &'a str,
+    ) -> impl Iterator<Item = &'a SchedulerStatus> {
         let all = self.snapshot.schedulers.iter();
         all.filter(move |status| status.origin == origin && status.heartbeat.scheduler == scheduler)
     }

@@ -50,7 +50,8 @@ impl QueryContext {
         let queries = CachedQueries(self);
         // Starts a second early to include a pilot that ended at the start of the range.
         let overlapping = range.start.saturating_sub(1)..range.end;
-        let groups = Pilots::find(&queries, &Scope::everything(), Filter::EVERYTHING, &overlapping, &self.watermarks).await?;
+        let groups =
+            Pilots::find(&queries, &Scope::everything(), Filter::EVERYTHING, &overlapping, &self.watermarks).await?;
         let mut left_out = Vec::new();
         let mut with_payloads_now = Vec::new();
         for pilots in groups {

@@ -43,7 +43,12 @@ struct RunMetrics {
 }
 
 /// Reads only the chosen hosts of an ended run, or its stored overview.
-async fn ended_metrics(context: &QueryContext, run: &Run<'_>, choice: &Choice, footprint: Footprint) -> Result<RunMetrics> {
+async fn ended_metrics(
+    context: &QueryContext,
+    run: &Run<'_>,
+    choice: &Choice,
+    footprint: Footprint,
+) -> Result<RunMetrics> {
     let chosen = choice.hosts_of(&run.hosts)?;
     if choice.is_plain()
         && let Some(resampled) = overview::stored(&**context.series(), run).await?
@@ -72,18 +77,34 @@ async fn live_metrics(context: &QueryContext, run: &Run<'_>, choice: &Choice) ->
         }
     };
     run.each_host(context.series(), &run.hosts, true, add).await?;
-    Ok(RunMetrics { footprint: footprint.finish(), resampled: block_in_place(|| resampler.finish()), measures: Some(measures) })
+    Ok(RunMetrics {
+        footprint: footprint.finish(),
+        resampled: block_in_place(|| resampler.finish()),
+        measures: Some(measures),
+    })
 }
 
-async fn run_metrics(context: &QueryContext, attempt: &Attempt, choice: &Choice, report: &Report) -> Result<RunMetrics> {
+async fn run_metrics(
+    context: &QueryContext,
+    attempt: &Attempt,
+    choice: &Choice,
+    report: &Report,
+) -> Result<RunMetrics> {
     let Some(run) = run_of(context, attempt) else { return Ok(RunMetrics::default()) };
     let (start, end) = run.span.clone().into_inner();
     if choice.since > Some(end) || choice.until.is_some_and(|until| until < start) {
         let clock = report.clock();
-        return Err(format!("the chosen time is outside the run, which is from {} to {}", clock.time(start), clock.time(end)).into());
+        return Err(format!(
+            "the chosen time is outside the run, which is from {} to {}",
+            clock.time(start),
+            clock.time(end)
+        )
+        .into());
     }
     match attempt.footprint.clone() {
-        Some(footprint) if !attempt.is_open => context.with_report_permit(ended_metrics(context, &run, choice, footprint)).await,
+        Some(footprint) if !attempt.is_open => {
+            context.with_report_permit(ended_metrics(context, &run, choice, footprint)).await
+        }
         _ => context.with_report_permit(live_metrics(context, &run, choice)).await,
     }
 }
@@ -96,7 +117,8 @@ async fn node_facts(context: &QueryContext, attempt: &Attempt) -> Result<Nodes> 
     let mut nodes = Nodes::from_iter(names.iter().map(|name| (name.clone(), Default::default())));
     for host in context.with_search_permit(hosts::named(&**context.series(), site, &names)).await? {
         let Some(node) = nodes.get_mut(&host.name) else { continue };
-        let mut trusted = host.reporters.iter().filter(|(origin, reporter)| reporter.is_granted || **origin == attempt.origin);
+        let mut trusted =
+            host.reporters.iter().filter(|(origin, reporter)| reporter.is_granted || **origin == attempt.origin);
         node.gpu_model = trusted.find_map(|(_, reporter)| reporter.hardware.as_ref()?.gpus.first().cloned());
         let is_visible = host.reporters.iter().any(|(origin, reporter)| {
             visibility.allows(context, NodeSource { origin, site, is_site_granted: reporter.is_granted })
@@ -131,7 +153,8 @@ async fn batch_script(context: &QueryContext, attempt: &Attempt) -> Result<Optio
 
 fn add_warnings(context: &QueryContext, report: &mut Report, attempt: &Attempt, last: &Attempt, choice: &Choice) {
     if jobs::attempt::is_stale(context, attempt) {
-        let since = context.watermark(attempt).map(|at| format!(" since {}", report.clock().time(at))).unwrap_or_default();
+        let since =
+            context.watermark(attempt).map(|at| format!(" since {}", report.clock().time(at))).unwrap_or_default();
         report.warnings.push(format!("Its scheduler has not been heard from{since}, so it may have moved on."));
     }
     if !attempt.is_last && choice.retry.is_none() && last.is_last {
@@ -172,7 +195,11 @@ pub async fn report(context: &QueryContext, job_id: &str, choice: &Choice, reade
         footprint: metrics.footprint,
         gathered: metrics.resampled,
         nodes,
-        thresholds: Thresholds::new(site.thresholds, attempt.description.partition.as_deref(), attempt.request.gpus > Some(0)),
+        thresholds: Thresholds::new(
+            site.thresholds,
+            attempt.description.partition.as_deref(),
+            attempt.request.gpus > Some(0),
+        ),
         script,
     };
     Ok(Some(job.describe(report, choice)))

@@ -20,9 +20,9 @@ use gridscope_store::query::{Filter, PageRequest, Sort};
 
 use super::{blank, node_page};
 use crate::Result;
-use crate::node_metrics::cluster;
-use crate::node_metrics::nodes::{self, Node, NodeFilter};
+use crate::node_metrics::nodes::{Node, NodeFilter};
 use crate::node_metrics::visibility::NodeVisibility;
+use crate::node_metrics::{cluster, nodes};
 use crate::query::QueryContext;
 use crate::query::anonymous::occupancy::Occupant;
 
@@ -60,7 +60,9 @@ struct NodeJobs {
 /// Selects the attempts that may have run on a node within `span`.
 fn candidates(node: &Node, span: &Span) -> Filter {
     let spellings = [node.name.clone(), node.name.to_uppercase()];
-    let named = spellings.iter().flat_map(|name| [Filter::is(Field::Host, name.clone()), Filter::StartsWith(Field::Host, format!("{name}."))]);
+    let named = spellings
+        .iter()
+        .flat_map(|name| [Filter::is(Field::Host, name.clone()), Filter::StartsWith(Field::Host, format!("{name}."))]);
     Filter::All(vec![
         Filter::in_table(field::Table::Attempts),
         Filter::is(Field::Site, node.site.clone()),
@@ -130,7 +132,9 @@ fn jobs_section(jobs: &[NodeJob], resampled: &Resampled, span: &Span, clock: &Cl
 
 /// Keeps only hardware events, without their text. The kernel's messages name other users' programs.
 fn redact_events(samples: &mut Chunk) {
-    samples.events.retain(|event| event.job.is_none() && matches!(event.kind, EventKind::Hardware | EventKind::LinkDown | EventKind::Xid));
+    samples.events.retain(|event| {
+        event.job.is_none() && matches!(event.kind, EventKind::Hardware | EventKind::LinkDown | EventKind::Xid)
+    });
     for event in &mut samples.events {
         event.text.clear();
     }
@@ -174,7 +178,13 @@ fn add_node_facts(report: &mut Report, node: &Node) {
     ]);
 }
 
-async fn describe_node(context: &QueryContext, node: &Node, choice: &Choice, span: &Span, report: &mut Report) -> Result<()> {
+async fn describe_node(
+    context: &QueryContext,
+    node: &Node,
+    choice: &Choice,
+    span: &Span,
+    report: &mut Report,
+) -> Result<()> {
     let resampled = context.with_report_permit(resample(context, std::slice::from_ref(node), choice, span)).await?;
     let NodeJobs { jobs, is_complete } = jobs_on(context, node, span).await?;
     report.title = format!("Node {}", node.name);
@@ -194,13 +204,22 @@ async fn describe_node(context: &QueryContext, node: &Node, choice: &Choice, spa
     Ok(())
 }
 
-async fn describe_site(context: &QueryContext, mut nodes: Vec<Node>, mut choice: Choice, span: &Span, report: &mut Report) -> Result<()> {
+async fn describe_site(
+    context: &QueryContext,
+    mut nodes: Vec<Node>,
+    mut choice: Choice,
+    span: &Span,
+    report: &mut Report,
+) -> Result<()> {
     report.title = format!("The nodes of {}", nodes[0].site);
     report.metrics = cluster::metrics_of(&nodes);
     let chosen = choice.hosts_of(&Vec::from_iter(nodes.iter().map(|node| node.name.clone())))?;
     nodes.retain(|node| chosen.binary_search(&node.name).is_ok());
     if (span.end() - span.start()) / HOUR * nodes.len() as i64 > MAX_NODE_HOURS {
-        return Err(format!("that is more than {MAX_NODE_HOURS} hours of nodes: take a shorter period, or fewer nodes").into());
+        return Err(format!(
+            "that is more than {MAX_NODE_HOURS} hours of nodes: take a shorter period, or fewer nodes"
+        )
+        .into());
     }
     choice.metrics.get_or_insert_with(|| report.metrics.iter().take(1).map(|metric| metric.name.clone()).collect());
     choice.by.get_or_insert(By::Node);
@@ -225,7 +244,12 @@ async fn describe_site(context: &QueryContext, mut nodes: Vec<Node>, mut choice:
 
 /// Returns the report of one node, by default for the last day, or of all the site's nodes, by default for six hours.
 /// Returns `None` if the caller may see no such node.
-pub async fn report(context: &QueryContext, site: Option<String>, name: Option<String>, choice: Choice) -> Result<Option<Report>> {
+pub async fn report(
+    context: &QueryContext,
+    site: Option<String>,
+    name: Option<String>,
+    choice: Choice,
+) -> Result<Option<Report>> {
     choice.check()?;
     let is_one_node = name.is_some();
     let filter = NodeFilter { sites: site.map(|site| vec![site]), names: name.map(|name| vec![name]) };

@@ -1,21 +1,14 @@
 //! What goes with a job that expires or is erased, and is not taken again.
 
-use std::collections::BTreeSet;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use gridscope_schema::document::Document;
-use gridscope_schema::document::JobId;
-use gridscope_schema::series::key;
+use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::series::keys_under;
-use gridscope_schema::UnixSeconds;
-use gridscope_schema::derive;
-use gridscope_store::Result;
-use gridscope_store::Store;
-use gridscope_store::key_after;
+use gridscope_schema::{UnixSeconds, derive};
+use gridscope_store::{Result, Store, key_after};
 
-use crate::remarks;
-use super::fetch;
 use super::remove;
+use crate::remarks;
 
 const VALUES_AT_ONCE: usize = 200;
 const DOCUMENTS_AT_ONCE: usize = 200;

@@ -6,25 +6,13 @@ use std::ops::RangeInclusive;
 use gridscope_runtime::clock;
 use gridscope_runtime::format::counted;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::series::Hardware;
-use gridscope_schema::series::Hour;
-use gridscope_schema::series::MAX_EVENTS;
-use gridscope_schema::series::MAX_TRACKS;
-use gridscope_schema::series::NodeList;
-use gridscope_schema::series::key;
-use gridscope_schema::series::keys_under;
-use gridscope_schema::series::time_key;
-use gridscope_schema::time::HOUR;
-use gridscope_schema::time::start_of_hour;
+use gridscope_schema::series::{Hardware, Hour, MAX_EVENTS, MAX_TRACKS, NodeList, key, keys_under, time_key};
+use gridscope_schema::time::{HOUR, start_of_hour};
 use gridscope_schema::wire::MAX_CLOCK_LEAD_SECONDS;
-use gridscope_store::Result;
-use gridscope_store::SeriesStore;
-use serde::Deserialize;
-use serde::Serialize;
+use gridscope_store::{Result, SeriesStore};
+use serde::{Deserialize, Serialize};
 
-use super::fetch;
-use super::list;
-use super::plain;
+use super::{fetch, list, plain};
 
 /// The most metrics whose latest value is kept for a host.
 const MAX_LATEST: usize = 200;

@@ -1,54 +1,26 @@
 //! Stores a batch's samples, node lists and archived series, and marks the footprints that they change.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::sync::Mutex;
-use std::sync::MutexGuard;
-use std::sync::PoisonError;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use gridscope_schema::attempt::PLAUSIBLE_DATES;
-use gridscope_schema::batch::Batch;
-use gridscope_schema::batch::Import;
+use gridscope_schema::batch::{Batch, Import};
 use gridscope_schema::document::JobId;
-use gridscope_schema::facts::JobFacts;
-use gridscope_schema::facts::Site;
+use gridscope_schema::facts::{JobFacts, Site};
 use gridscope_schema::hostlist::short_name;
-use gridscope_schema::merge::Merge;
-use gridscope_schema::merge::value;
+use gridscope_schema::merge::{Merge, value};
 use gridscope_schema::metrics;
-use gridscope_schema::series::Archived;
-use gridscope_schema::series::Chunk;
-use gridscope_schema::series::Hour;
-use gridscope_schema::series::MAX_TRACKS;
-use gridscope_schema::series::NodeList;
-use gridscope_schema::series::Part;
-use gridscope_schema::series::Sample;
-use gridscope_schema::series::TimeSeries;
-use gridscope_schema::series::TimeSeriesKey;
-use gridscope_schema::series::from_bytes;
-use gridscope_schema::series::key;
-use gridscope_schema::series::keys_under;
-use gridscope_schema::series::to_bytes;
-use gridscope_schema::time::HOUR;
-use gridscope_schema::time::start_of_hour;
-use gridscope_store::Change;
-use gridscope_store::Result;
-use gridscope_store::Step;
-use gridscope_store::Store;
+use gridscope_schema::series::{
+    Archived, Chunk, Hour, MAX_TRACKS, NodeList, Part, Sample, TimeSeries, TimeSeriesKey, from_bytes, key, keys_under,
+    to_bytes,
+};
+use gridscope_schema::time::{HOUR, start_of_hour};
+use gridscope_store::{Change, Result, Step, Store};
 
 use super::forgetting::Gone;
-use super::hosts::Host;
-use super::hosts::Listed;
-use super::hosts::Reporter;
+use super::hosts::{Host, Listed, Reporter};
 use super::upkeep::Due;
-use super::hosts;
-use super::list_all;
-use super::merge;
-use super::merging;
-use super::plain;
-use super::remove;
-use super::runs;
+use super::{hosts, list_all, merge, merging, plain, remove, runs};
 
 /// The part of a batch that the series take.
 pub struct Measured {

@@ -5,12 +5,8 @@ use std::sync::Arc;
 
 use gridscope_insight::rules::Measures;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::series::from_bytes;
-use gridscope_schema::series::key;
-use gridscope_schema::series::time_key;
-use gridscope_schema::series::to_bytes;
-use gridscope_store::Result;
-use gridscope_store::SeriesStore;
+use gridscope_schema::series::{from_bytes, key, time_key, to_bytes};
+use gridscope_store::{Result, SeriesStore};
 
 use super::runs::Run;
 use super::writes::Writes;
@@ -22,7 +18,12 @@ fn key_of(run: &Run) -> String {
     key(&["measures", run.attempt.document_id(), &time_key(*run.span.start())])
 }
 
-pub(super) async fn keep(store: &dyn SeriesStore, run: &Run<'_>, measures: Measures, writes: &mut Writes) -> Result<()> {
+pub(super) async fn keep(
+    store: &dyn SeriesStore,
+    run: &Run<'_>,
+    measures: Measures,
+    writes: &mut Writes,
+) -> Result<()> {
     writes.put(store, key_of(run), to_bytes(&(Measures::VERSION, run.span.clone(), measures))).await
 }
 

@@ -28,13 +28,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use gridscope_schema::series::from_bytes;
-use gridscope_schema::series::to_bytes;
-use gridscope_store::Change;
-use gridscope_store::Result;
-use gridscope_store::Step;
-use gridscope_store::SeriesStore;
-use gridscope_store::key_after;
+use gridscope_schema::series::{from_bytes, to_bytes};
+use gridscope_store::{Change, Result, SeriesStore, Step, key_after};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -69,7 +64,10 @@ async fn fetch<T: DeserializeOwned>(store: &dyn SeriesStore, keys: Vec<String>) 
 }
 
 /// A damaged value is set aside, and listed as `None`.
-async fn list_all<T: DeserializeOwned>(store: &dyn SeriesStore, mut keys: Range<String>) -> Result<Vec<(String, Option<T>)>> {
+async fn list_all<T: DeserializeOwned>(
+    store: &dyn SeriesStore,
+    mut keys: Range<String>,
+) -> Result<Vec<(String, Option<T>)>> {
     let mut all = Vec::new();
     loop {
         let page = store.series_within(keys.clone(), VALUES_AT_ONCE).await?;

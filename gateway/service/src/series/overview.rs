@@ -3,16 +3,10 @@
 use std::ops::RangeInclusive;
 
 use gridscope_report::choice::Choice;
-use gridscope_report::gathering::Resampled;
-use gridscope_report::gathering::Resampler;
+use gridscope_report::gathering::{Resampled, Resampler};
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::series::Chunk;
-use gridscope_schema::series::from_bytes;
-use gridscope_schema::series::key;
-use gridscope_schema::series::time_key;
-use gridscope_schema::series::to_bytes;
-use gridscope_store::Result;
-use gridscope_store::SeriesStore;
+use gridscope_schema::series::{Chunk, from_bytes, key, time_key, to_bytes};
+use gridscope_store::{Result, SeriesStore};
 
 use super::runs::Run;
 use super::writes::Writes;

@@ -4,38 +4,21 @@
 //! of the two arrives second moves the raw id's facts and series to the task's document. Each import's facts stay in its
 //! own layer, so withdrawing it is as exact as before. A move adds before it removes, and a repeat changes nothing.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use gridscope_schema::batch::Batch;
-use gridscope_schema::document::Document;
-use gridscope_schema::document::JobId;
-use gridscope_schema::facts::JobKey;
-use gridscope_schema::facts::Submission;
-use gridscope_schema::facts::SubmissionKey;
-use gridscope_schema::facts::Submissions;
-use gridscope_schema::facts::TaskKind;
-use gridscope_schema::facts::UNKNOWN_USER;
-use gridscope_schema::field::Field;
-use gridscope_schema::field::Table;
-use gridscope_schema::merge::Merge;
-use gridscope_schema::merge::value;
-use gridscope_schema::series::Chunk;
-use gridscope_schema::series::key;
-use gridscope_schema::series::keys_under;
-use gridscope_schema::series::time_key;
-use gridscope_store::query::Filter;
-use gridscope_store::query::PageRequest;
+use gridscope_schema::document::{Document, JobId};
+use gridscope_schema::facts::{JobKey, Submission, SubmissionKey, Submissions, TaskKind, UNKNOWN_USER};
+use gridscope_schema::field::{Field, Table};
+use gridscope_schema::merge::{Merge, value};
+use gridscope_schema::series::{Chunk, key, keys_under, time_key};
+use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
-use gridscope_store::Result;
-use gridscope_store::Store;
+use gridscope_store::{Result, Store};
 
 use super::upkeep::Due;
-use super::list;
-use super::merge;
-use super::remove;
+use super::{list, merge, remove};
 
 const LOOKUP_BATCH_SIZE: usize = 500;
 const PAGE_SIZE: usize = 5000;

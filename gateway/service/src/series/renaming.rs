@@ -5,26 +5,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gridscope_schema::document::Document;
-use gridscope_schema::document::FormatError;
-use gridscope_schema::document::JobId;
-use gridscope_schema::series::Hour;
-use gridscope_schema::series::from_bytes;
-use gridscope_schema::series::key;
-use gridscope_schema::series::keys_under;
-use gridscope_schema::series::to_bytes;
+use gridscope_schema::document::{Document, FormatError, JobId};
+use gridscope_schema::series::{Hour, from_bytes, keys_under, to_bytes};
 use gridscope_store::renames::Renames;
-use gridscope_store::Change;
-use gridscope_store::Result;
-use gridscope_store::Store;
-use gridscope_store::key_after;
+use gridscope_store::{Change, Result, Store, key_after};
 
-use super::hosts::Host;
-use super::hosts::Listed;
-use super::fetch;
-use super::hosts;
-use super::remove;
-use super::restoring;
+use super::hosts::{Host, Listed};
+use super::{hosts, remove, restoring};
 
 const BATCH_SIZE: usize = 200;
 /// The kinds of value that name an origin or a site.
@@ -119,4 +106,3 @@ pub async fn move_runs(store: &dyn Store, document: &Document, from: JobId, to: 
     }
     Ok(())
 }
-

@@ -1,32 +1,19 @@
 //! Merges values from an export with those that the store has.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::document::FormatError;
-use gridscope_schema::document::JobId;
-use gridscope_schema::field::Field;
+use gridscope_schema::document::{FormatError, JobId};
 use gridscope_schema::merge::Merge;
-use gridscope_schema::series::Chunk;
-use gridscope_schema::series::Hour;
-use gridscope_schema::series::from_bytes;
-use gridscope_schema::series::to_bytes;
+use gridscope_schema::series::{Chunk, Hour, from_bytes, to_bytes};
 use gridscope_schema::time::start_of_hour;
-use gridscope_store::query::Filter;
-use gridscope_store::query::PageRequest;
-use gridscope_store::scope::Scope;
-use gridscope_store::Result;
-use gridscope_store::Store;
-use gridscope_store::deletion_log;
+use gridscope_store::{Result, Store, deletion_log};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::forgetting::Gone;
-use super::hosts::Host;
-use super::hosts::Listed;
+use super::hosts::{Host, Listed};
 use super::intake::merge_hours;
 use super::upkeep::Due;
 

@@ -1,29 +1,19 @@
 //! One attempt's series: what has been kept with it, and its part of its hosts' raw readings.
 
-use std::collections::HashMap;
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use gridscope_insight::measured::AFTERMATH_SECONDS;
-use gridscope_insight::measured::Allotment;
+use gridscope_insight::measured::{AFTERMATH_SECONDS, Allotment};
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::attempt::Attempt;
-use gridscope_schema::attempt::LONGEST_PLAUSIBLE_RUN;
+use gridscope_schema::attempt::{Attempt, LONGEST_PLAUSIBLE_RUN};
 use gridscope_schema::hostlist::short_name;
 use gridscope_schema::merge::Merge;
-use gridscope_schema::series::Chunk;
-use gridscope_schema::series::TimeSeries;
-use gridscope_schema::series::key;
-use gridscope_schema::series::time_key;
-use gridscope_store::Result;
-use gridscope_store::SeriesStore;
-use gridscope_store::StoreError;
+use gridscope_schema::series::{Chunk, TimeSeries, key, time_key};
+use gridscope_store::{Result, SeriesStore, StoreError};
 
 use super::hosts::Host;
-use super::fetch;
-use super::hosts;
-use super::plain;
+use super::{fetch, hosts, plain};
 
 /// These are fetched and unpacked while one is visited.
 const HOSTS_AHEAD: usize = 6;

@@ -3,55 +3,31 @@
 //! Ingest leaves a mark before it acknowledges. The marked runs are computed anew, and only then does the mark go,
 //! unless it has been set again meanwhile. Several gateways may do the same work twice, which changes nothing.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use gridscope_insight::measured::AFTERMATH_SECONDS;
-use gridscope_insight::measured::FootprintBuilder;
+use gridscope_insight::measured::{AFTERMATH_SECONDS, FootprintBuilder};
 use gridscope_insight::rules::Measures;
 use gridscope_schema::attempt::Attempt;
-use gridscope_schema::batch::Batch;
-use gridscope_schema::batch::Delivery;
-use gridscope_schema::document::Document;
-use gridscope_schema::document::JobId;
-use gridscope_schema::facts::Footprint;
-use gridscope_schema::facts::JobFacts;
-use gridscope_schema::facts::Submission;
-use gridscope_schema::field::Field;
-use gridscope_schema::field::Table;
-use gridscope_schema::merge::Version;
-use gridscope_schema::merge::Versioned;
-use gridscope_schema::series::from_bytes;
-use gridscope_schema::series::key;
-use gridscope_schema::series::keys_under;
-use gridscope_schema::series::to_bytes;
+use gridscope_schema::batch::{Batch, Delivery};
+use gridscope_schema::document::{Document, JobId};
+use gridscope_schema::facts::{Footprint, JobFacts, Submission};
+use gridscope_schema::field::{Field, Table};
+use gridscope_schema::merge::{Version, Versioned};
+use gridscope_schema::series::{from_bytes, key, keys_under, to_bytes};
 use gridscope_schema::time::start_of_hour;
-use gridscope_schema::UnixSeconds;
-use gridscope_schema::derive;
-use gridscope_schema::facts;
-use gridscope_store::query::Filter;
-use gridscope_store::query::PageRequest;
+use gridscope_schema::{UnixSeconds, derive, facts};
+use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
-use gridscope_store::Change;
-use gridscope_store::Result;
-use gridscope_store::Step;
-use gridscope_store::Store;
-use serde::Deserialize;
-use serde::Serialize;
+use gridscope_store::{Change, Result, Step, Store};
+use serde::{Deserialize, Serialize};
 
 use super::hosts::Host;
 use super::overview::Overview;
-use super::runs::NodeSizes;
-use super::runs::Run;
+use super::runs::{NodeSizes, Run};
 use super::writes::Writes;
-use super::hosts;
-use super::list_all;
-use super::measures;
-use super::merging;
-use super::remove;
+use super::{hosts, list_all, measures, merging, remove};
 
 const ROWS_AT_ONCE: usize = 5000;
 const DOCUMENTS_AT_ONCE: usize = 200;

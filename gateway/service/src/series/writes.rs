@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gridscope_store::Result;
-use gridscope_store::SeriesStore;
+use gridscope_store::{Result, SeriesStore};
 
 const MAX_BYTES: usize = 4 << 20;
 

@@ -17,11 +17,13 @@ use gridscope_store::query::Filter;
 use tokio::sync::Mutex;
 
 use super::capacity::SiteCapacity;
-use super::settings::{self, SiteSettings};
+use super::settings;
+use super::settings::SiteSettings;
 use crate::jobs::ended_within;
 use crate::query::QueryContext;
 pub use crate::query::anonymous::health::Assessment;
-use crate::usage::timeline::{self, Moment, TimelineRows};
+use crate::usage::timeline;
+use crate::usage::timeline::{Moment, TimelineRows};
 use crate::{Result, incidents};
 
 const DAY: i64 = 86_400;
@@ -62,7 +64,12 @@ struct HealthCache {
 }
 
 impl HealthCache {
-    async fn get(&self, context: &QueryContext, since: UnixSeconds, until: Option<UnixSeconds>) -> Result<Arc<PeriodHealth>> {
+    async fn get(
+        &self,
+        context: &QueryContext,
+        since: UnixSeconds,
+        until: Option<UnixSeconds>,
+    ) -> Result<Arc<PeriodHealth>> {
         let range = since..until.unwrap_or(i64::MAX);
         let mut periods = self.periods.lock().await;
         if let Some(period) = periods.get(&range) {
@@ -86,7 +93,12 @@ impl BoardSite {
     /// Returns the site's health from the attempts that ended in a period.
     ///
     /// An open incident makes a good or unknown site degraded. A long silence makes a good site unknown.
-    pub async fn health(&self, context: &QueryContext, since: UnixSeconds, until: Option<UnixSeconds>) -> Result<Assessment> {
+    pub async fn health(
+        &self,
+        context: &QueryContext,
+        since: UnixSeconds,
+        until: Option<UnixSeconds>,
+    ) -> Result<Assessment> {
         let period = self.health.get(context, since, until).await?;
         let mut health = period.assessments.get(&self.name).cloned().unwrap_or_else(Assessment::of_idle_site);
         let incident = period.incidents.iter().find(|incident| incident.sighting.subject.place == self.name);
@@ -147,7 +159,8 @@ pub async fn list(context: &QueryContext, only: Option<String>) -> Result<Vec<Bo
     let mut sites: BTreeMap<String, BoardSite> = BTreeMap::new();
 
     let at_sites = only.as_deref().map_or(Filter::Known(Field::Site), |site| Filter::is(Field::Site, site));
-    let attempts = Filter::in_table(Table::Attempts).and(at_sites).and(context.counted_attempts(&(now..i64::MAX)).await?);
+    let attempts =
+        Filter::in_table(Table::Attempts).and(at_sites).and(context.counted_attempts(&(now..i64::MAX)).await?);
     let groups = context.all_users().aggregate(SchedulerAtSite::query(attempts)).await?;
     for schedulers in groups.to_vec().chunk_by(|a, b| a.site == b.site) {
         let site = sites.entry(schedulers[0].site.into()).or_default();
@@ -160,7 +173,8 @@ pub async fn list(context: &QueryContext, only: Option<String>) -> Result<Vec<Bo
     }
 
     let newest_report = context.watermarks.values().max().map_or(now, |newest| now.min(*newest));
-    for capacity in context.latest_capacity(newest_report - DAY..now + HOUR).await?.into_iter().map(SiteCapacity::from) {
+    for capacity in context.latest_capacity(newest_report - DAY..now + HOUR).await?.into_iter().map(SiteCapacity::from)
+    {
         if let Some(name) = capacity.site.clone() {
             let site = sites.entry(name).or_default();
             site.queue_origins.insert(capacity.origin.clone());

@@ -33,14 +33,22 @@ impl SiteCapacity {
     }
 }
 
-async fn fetch(context: &QueryContext, sites: &Option<Vec<String>>, range: Range<UnixSeconds>) -> Result<Vec<SiteCapacity>> {
+async fn fetch(
+    context: &QueryContext,
+    sites: &Option<Vec<String>>,
+    range: Range<UnixSeconds>,
+) -> Result<Vec<SiteCapacity>> {
     context.require_reader()?;
     let samples = context.capacity(range).await?.into_iter().map(SiteCapacity::from);
     Ok(samples.filter(|capacity| capacity.is_among(sites)).collect())
 }
 
 /// Returns the samples of the named sites, or of all, oldest first.
-pub async fn samples(context: &QueryContext, sites: Option<Vec<String>>, range: Range<UnixSeconds>) -> Result<Vec<SiteCapacity>> {
+pub async fn samples(
+    context: &QueryContext,
+    sites: Option<Vec<String>>,
+    range: Range<UnixSeconds>,
+) -> Result<Vec<SiteCapacity>> {
     let samples = fetch(context, &sites, range).await?;
     check_group_count(samples.len())?;
     Ok(samples)
@@ -60,7 +68,11 @@ pub struct IntervalCapacity {
 }
 
 /// Returns the intervals that have any sample.
-pub async fn by_interval(context: &QueryContext, sites: Option<Vec<String>>, intervals: &Intervals) -> Result<Vec<IntervalCapacity>> {
+pub async fn by_interval(
+    context: &QueryContext,
+    sites: Option<Vec<String>>,
+    intervals: &Intervals,
+) -> Result<Vec<IntervalCapacity>> {
     let mut samples: BTreeMap<(usize, Option<String>), Vec<Capacity>> = BTreeMap::new();
     for SiteCapacity { site, sample, .. } in fetch(context, &sites, intervals.range.clone()).await? {
         samples.entry((intervals.index_of(sample.at), site)).or_default().push(sample);

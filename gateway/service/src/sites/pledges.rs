@@ -6,7 +6,8 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Field;
 use gridscope_store::query::{Filter, UsageRequest};
 
-use super::settings::{self, Pledge};
+use super::settings;
+use super::settings::Pledge;
 use crate::Result;
 use crate::jobs::groups::check_group_count;
 use crate::query::QueryContext;
@@ -35,7 +36,12 @@ pub async fn delivered(context: &QueryContext, intervals: &Intervals) -> Result<
     Ok(rows)
 }
 
-async fn of_site(context: &QueryContext, site: &str, pledges: &[Pledge], intervals: &Intervals) -> Result<Vec<SiteWork>> {
+async fn of_site(
+    context: &QueryContext,
+    site: &str,
+    pledges: &[Pledge],
+    intervals: &Intervals,
+) -> Result<Vec<SiteWork>> {
     let terms = Vec::from_iter(pledges.iter().map(|pledge| PledgeTerms {
         since: pledge.since.0,
         hs23_per_core: pledge.hs23_per_core,

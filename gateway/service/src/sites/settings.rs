@@ -56,7 +56,8 @@ impl Link {
     fn check(&self) -> std::result::Result<(), String> {
         let Link { label, url } = self;
         let is_web = url.starts_with("https://") || url.starts_with("http://");
-        if !(1..=60).contains(&label.trim().chars().count()) || url.len() > 2000 || !is_web || Url::parse(url).is_err() {
+        if !(1..=60).contains(&label.trim().chars().count()) || url.len() > 2000 || !is_web || Url::parse(url).is_err()
+        {
             return Err(format!("the link {label:?} needs a label of up to 60 characters, and an http(s) address"));
         }
         Ok(())

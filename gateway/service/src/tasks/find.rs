@@ -91,7 +91,8 @@ fn select_page<'a>(all: impl Iterator<Item = Position<'a>>, after: Option<&Value
         positions.truncate(first);
     }
     positions.sort_unstable();
-    let cursor = |(value, id): &Position| encode_cursor(&vec![value.clone().map(Scalar::into_owned), Some((*id).into())]);
+    let cursor =
+        |(value, id): &Position| encode_cursor(&vec![value.clone().map(Scalar::into_owned), Some((*id).into())]);
     Page {
         end_cursor: positions.last().map(cursor),
         items: positions.iter().map(|(_, id)| (*id).to_owned()).collect(),
@@ -128,7 +129,12 @@ pub async fn list(context: &QueryContext, request: TaskListRequest) -> Result<Pa
         }
     };
     let ids = Vec::from_iter(page.items.iter().map(String::as_str));
-    Ok(Page { items: load(context, &ids).await?, total: page.total, has_next_page: page.has_next_page, end_cursor: page.end_cursor })
+    Ok(Page {
+        items: load(context, &ids).await?,
+        total: page.total,
+        has_next_page: page.has_next_page,
+        end_cursor: page.end_cursor,
+    })
 }
 
 fn is_number(text: &str) -> bool {

@@ -61,7 +61,10 @@ impl Task {
         let jobs = self.rows().and(Filter::flag(Field::IsLast)).and(Filter::has_role(Role::Probe).negated());
         let mut failed = None;
         if self.jobs.get(State::Failed) + self.jobs.get(State::Retrying) > 0 {
-            let rows = jobs.clone().and(Filter::in_table(Table::Attempts)).and(Filter::in_states([State::Failed, State::Retrying]));
+            let rows = jobs
+                .clone()
+                .and(Filter::in_table(Table::Attempts))
+                .and(Filter::in_states([State::Failed, State::Retrying]));
             failed = largest_group(context, rows, [Field::ExitCode, Field::Signal]).await?;
         }
         let mut held = None;
@@ -82,7 +85,11 @@ impl Task {
         if self.is_stale || self.jobs.get(State::Running) == 0 {
             return Ok(None);
         }
-        let rows = self.rows().and(Filter::in_table(Table::Attempts)).and(Filter::flag(Field::IsLast)).and(Filter::has_role(Role::Work));
+        let rows = self
+            .rows()
+            .and(Filter::in_table(Table::Attempts))
+            .and(Filter::flag(Field::IsLast))
+            .and(Filter::has_role(Role::Work));
         let by_state = context.aggregate(RunTimes::query(rows)).await?;
         Ok(self.estimate_from(&by_state.to_vec(), context.now))
     }
@@ -90,7 +97,8 @@ impl Task {
     fn estimate_from(&self, by_state: &[RunTimes], now: UnixSeconds) -> Option<Estimate> {
         let succeeded = by_state.iter().find(|times| times.state == State::Succeeded)?;
         let running = by_state.iter().find(|times| times.state == State::Running)?;
-        let queued: u64 = [State::Pending, State::Retrying, State::Evicted].map(|state| self.jobs.get(state)).iter().sum();
+        let queued: u64 =
+            [State::Pending, State::Retrying, State::Evicted].map(|state| self.jobs.get(state)).iter().sum();
         let pace = Pace {
             succeeded: succeeded.count,
             mean_seconds: succeeded.mean_seconds?,

@@ -13,7 +13,8 @@ use gridscope_store::query::{Filter, Sort};
 use tokio::sync::OnceCell;
 
 use crate::Result;
-use crate::jobs::groups::{self, Group, GroupRequest, WantedStatistics};
+use crate::jobs::groups;
+use crate::jobs::groups::{Group, GroupRequest, WantedStatistics};
 use crate::query::QueryContext;
 
 /// The jobs of CRAB's tail DAGs are named `1-N`, `2-N` and so on. CRAB starts three such DAGs unless its operators set more.
@@ -61,9 +62,17 @@ impl Task {
     }
 
     /// Groups those of `attempts` that belong to the task.
-    pub async fn groups(&self, context: &QueryContext, attempts: Filter, by: Vec<Field>, wanted: WantedStatistics) -> Result<Vec<Group>> {
-        let has_cms_exit_codes = matches!(self.description(context).await?.task_kind, TaskKind::Crab | TaskKind::WmAgent);
-        groups::list(context, GroupRequest { attempts: attempts.and(self.rows()), by, wanted, has_cms_exit_codes }).await
+    pub async fn groups(
+        &self,
+        context: &QueryContext,
+        attempts: Filter,
+        by: Vec<Field>,
+        wanted: WantedStatistics,
+    ) -> Result<Vec<Group>> {
+        let has_cms_exit_codes =
+            matches!(self.description(context).await?.task_kind, TaskKind::Crab | TaskKind::WmAgent);
+        groups::list(context, GroupRequest { attempts: attempts.and(self.rows()), by, wanted, has_cms_exit_codes })
+            .await
     }
 }
 
@@ -103,10 +112,12 @@ pub(crate) async fn load(context: &QueryContext, ids: &[&str]) -> Result<Vec<Tas
 
     let groups = context.aggregate(TaskPart::query(rows.and(Filter::in_table(Table::Holds).negated()))).await?;
     let parts = groups.to_vec();
-    let with_failed_jobs = parts.iter().filter(|part| part.is_last && part.state == State::Failed).map(|part| part.task_id);
+    let with_failed_jobs =
+        parts.iter().filter(|part| part.is_last && part.state == State::Failed).map(|part| part.task_id);
     let mut tail_jobs = tail_jobs(context, BTreeSet::from_iter(with_failed_jobs)).await?;
 
-    let by_task: HashMap<_, _> = parts.chunk_by(|a, b| a.task_id == b.task_id).map(|parts| (parts[0].task_id, parts)).collect();
+    let by_task: HashMap<_, _> =
+        parts.chunk_by(|a, b| a.task_id == b.task_id).map(|parts| (parts[0].task_id, parts)).collect();
     let task = |id: &&str| {
         let tail_jobs = tail_jobs.remove(*id).unwrap_or_default();
         let managers = managers.remove(*id).unwrap_or_default();
@@ -122,8 +133,13 @@ async fn tail_jobs(context: &QueryContext, task_ids: BTreeSet<&str>) -> Result<H
         return Ok(by_task);
     }
     let tail_names = (1..=MAX_TAIL_DAGS).map(|dag| Filter::StartsWith(Field::Job, format!("{dag}-")));
-    let tails = Filter::All(vec![Filter::in_table(Table::Attempts), Filter::flag(Field::IsLast), Filter::Any(tail_names.collect())]);
-    let groups = context.aggregate(TaskState::query(tails.clone().and(Filter::one_of(Field::TaskId, task_ids)))).await?;
+    let tails = Filter::All(vec![
+        Filter::in_table(Table::Attempts),
+        Filter::flag(Field::IsLast),
+        Filter::Any(tail_names.collect()),
+    ]);
+    let groups =
+        context.aggregate(TaskState::query(tails.clone().and(Filter::one_of(Field::TaskId, task_ids)))).await?;
     for group in groups.iter() {
         by_task.entry(group.task_id.into()).or_default().add(group.state, group.role, group.count);
     }

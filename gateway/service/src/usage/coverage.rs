@@ -37,7 +37,8 @@ impl SchedulerExtents {
         let context = queries.context();
         let used = queries.aggregate(SchedulerRows::query(filter.and(Filter::with_usage()))).await?;
         let used = BTreeSet::from_iter(used.iter().map(|group| (group.origin, group.scheduler)));
-        let dated = Filter::with_usage().and(Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, PLAUSIBLE_DATES.end));
+        let dated =
+            Filter::with_usage().and(Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, PLAUSIBLE_DATES.end));
         let dates = context.all_users().aggregate(SchedulerDates::query(dated)).await?;
 
         let extent = |dates: SchedulerDates| {
@@ -53,7 +54,8 @@ impl SchedulerExtents {
                 has_agent: context.heartbeats(origin, scheduler).any(|status| status.supplier.is_none()),
             })
         };
-        let schedulers = dates.iter().filter(|dates| used.contains(&(dates.origin, dates.scheduler))).filter_map(extent);
+        let schedulers =
+            dates.iter().filter(|dates| used.contains(&(dates.origin, dates.scheduler))).filter_map(extent);
         Ok(SchedulerExtents { schedulers: schedulers.collect(), now: context.now })
     }
 

@@ -47,7 +47,8 @@ impl Intervals {
         let starts = std::iter::successors(Some(first), |start| calendar.next(*start)).map(|millis| millis / 1000);
         let boundaries = Vec::from_iter(starts.skip(1).take_while(|start| *start < range.end).take(MAX_INTERVALS + 1));
         if boundaries.len() > MAX_INTERVALS {
-            let problem = format!("the range has more than {MAX_INTERVALS} intervals: shorten it, or take a longer interval");
+            let problem =
+                format!("the range has more than {MAX_INTERVALS} intervals: shorten it, or take a longer interval");
             return Err(problem.into());
         }
         Ok(Intervals { range, boundaries })

@@ -127,7 +127,9 @@ impl UsageReport {
 pub(crate) fn totals_scope(context: &QueryContext, filter: &JobFilter, by: &[Field]) -> Result<CallerScope> {
     let is_wider = context.identity.totals_scope() != context.scope;
     if is_wider && !(filter.is_coarse() && by.iter().all(|field| COARSE_FIELDS.contains(field))) {
-        return Err("the role manager sees totals by site, group, project, VO, user, origin, scheduler and state only".into());
+        return Err(
+            "the role manager sees totals by site, group, project, VO, user, origin, scheduler and state only".into()
+        );
     }
     Ok(CallerScope::Totals)
 }
@@ -196,7 +198,8 @@ pub(crate) async fn report_in(
     };
     let rows = groups.into_iter().map(row).collect();
 
-    let implausible = filter.within_times(Field::Begins).and(Filter::with_usage()).and(Filter::flag(Field::IsImplausible));
+    let implausible =
+        filter.within_times(Field::Begins).and(Filter::with_usage()).and(Filter::flag(Field::IsImplausible));
     let implausible_attempts = queries.count(implausible).await?;
     Ok(UsageReport { total, implausible_attempts, rows, scope, request, pilots })
 }
@@ -215,7 +218,11 @@ group_type! {
 
 /// Returns the range from the first to the last time at which the selected attempts were on a machine.
 /// Implausible dates are ignored.
-pub(crate) async fn extent(context: &QueryContext, scope: CallerScope, filter: &JobFilter) -> Result<Range<UnixSeconds>> {
+pub(crate) async fn extent(
+    context: &QueryContext,
+    scope: CallerScope,
+    filter: &JobFilter,
+) -> Result<Range<UnixSeconds>> {
     let now = context.now;
     let plausible = hourly::counted().and(Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, now + 86_400));
     let query = Extent::query(filter.selection().and(Filter::with_usage()).and(plausible));

@@ -110,7 +110,8 @@ impl Counter<'_> {
     /// Returns the time of the first stored attempt, kept between the first moment and the last.
     async fn first_known(&self) -> Result<UnixSeconds> {
         let attempts = Filter::in_table(Table::Attempts);
-        let earlier = [Field::WaitStart, Field::RunStart].map(|field| Filter::Between(field, i64::MIN, self.moments.first()));
+        let earlier =
+            [Field::WaitStart, Field::RunStart].map(|field| Filter::Between(field, i64::MIN, self.moments.first()));
         if self.queries.count(attempts.clone().and(Filter::Any(earlier.into()))).await? > 0 {
             return Ok(self.moments.first());
         }
@@ -135,7 +136,11 @@ pub async fn of_jobs(context: &QueryContext, filter: &JobFilter, range: Range<Un
     count(&context.scoped(CallerScope::Visible).anonymous(), rows, range).await
 }
 
-pub(crate) async fn count(queries: &AnonymousQueries<'_>, rows: TimelineRows, range: Range<UnixSeconds>) -> Result<Vec<Moment>> {
+pub(crate) async fn count(
+    queries: &AnonymousQueries<'_>,
+    rows: TimelineRows,
+    range: Range<UnixSeconds>,
+) -> Result<Vec<Moment>> {
     let context = queries.context();
     if range.is_empty() {
         return Err("`since` must be before `until`".into());
@@ -159,12 +164,18 @@ pub(crate) async fn count(queries: &AnonymousQueries<'_>, rows: TimelineRows, ra
     }
     let waiting = counter.during(queued.clone(), Field::WaitStart, Field::WaitEnd).await?;
     let held = counter.during(holds.clone(), Field::HoldTime, Field::Until).await?;
-    let held_waiting = counter.during(holds.and(Filter::flag(Field::IsIdleHold)), Field::HoldTime, Field::Until).await?;
+    let held_waiting =
+        counter.during(holds.and(Filter::flag(Field::IsIdleHold)), Field::HoldTime, Field::Until).await?;
     let between_attempts = counter.during(queued.clone(), Field::PreviousEnd, Field::WaitStart).await?;
-    let undecided = queued.and(Filter::flag(Field::IsLast)).and(Filter::in_states([State::Retrying, State::Transferring]));
+    let undecided =
+        queued.and(Filter::flag(Field::IsLast)).and(Filter::in_states([State::Retrying, State::Transferring]));
     let undecided = counter.before(&undecided, Field::RunEnd).await?;
 
-    let ended = placed.and(counted).and(Filter::flag(Field::IsLast)).and(Filter::Between(Field::Until, moments.first(), i64::MAX));
+    let ended = placed.and(counted).and(Filter::flag(Field::IsLast)).and(Filter::Between(
+        Field::Until,
+        moments.first(),
+        i64::MAX,
+    ));
     let succeeded = counter.ended_as(&ended, State::Succeeded).await?;
     let failed = counter.ended_as(&ended, State::Failed).await?;
     let cancelled = counter.ended_as(&ended, State::Cancelled).await?;

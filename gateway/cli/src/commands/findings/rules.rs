@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::anyhow;
 use clap::Subcommand;
 use gridscope_insight::rules::{BUILT_IN_TEXT, File, Rules};
-use gridscope_server::library::rules_text;
+use gridscope_service::rules::rules_text;
 
 use super::{Arguments, print_findings};
 use crate::client::Client;

@@ -14,17 +14,18 @@ use gridscope_agent::sources::collector::{Sink, Skipped};
 use gridscope_agent::sources::files;
 use gridscope_agent::sources::files::input::STANDARD_INPUT;
 use gridscope_agent::sources::files::{Input, Summary};
+use gridscope_auth::check_origin;
 use gridscope_runtime::format::{count, counted};
 use gridscope_schema::batch::{Batch, Delivery, Import};
 use gridscope_schema::document::digest;
-use gridscope_server::check_origin;
+use gridscope_server::data_folder::{DEFAULT, DataFolder};
+use gridscope_server::settings::SettingsFile;
 use gridscope_store::Receipt;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use self::routing::Router;
 use crate::client::Client;
-use crate::data_folder::{DEFAULT, DataFolder};
 use crate::operations::restoring::{Saved, is_export};
 use crate::operations::{SKIPPED, Tally};
 use crate::options::Target;
@@ -32,7 +33,6 @@ use crate::output;
 use crate::output::{Column, Format, Output, Rows, cell, note};
 use crate::queries::list_imports::ImportRow;
 use crate::queries::{ListImports, WithdrawImport, field, list_imports, unsigned, withdraw_import};
-use crate::settings::SettingsFile;
 
 const NAMED_SKIPS: u64 = 1000;
 /// A shorter import shows no progress bar.

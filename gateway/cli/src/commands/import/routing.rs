@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use gridscope_auth::LOCAL_ORIGIN;
 use gridscope_schema::batch::Batch;
 use gridscope_schema::document::JobId;
-use gridscope_server::LOCAL_ORIGIN;
 
 use crate::client::Client;
 use crate::queries::{ListSchedulers, list_schedulers};

@@ -6,38 +6,26 @@ mod refusal;
 mod roster;
 mod screening;
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
-use gridscope_auth::Grant;
-use gridscope_auth::Identity;
-use gridscope_auth::LOCAL_ORIGIN;
-use gridscope_auth::Role;
+use gridscope_auth::{Grant, Identity, LOCAL_ORIGIN, Role};
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Delivery;
-use gridscope_schema::wire::Acknowledgement;
-use gridscope_schema::wire::AgentReport;
-use gridscope_schema::wire::PRIVACY_UNCONFIRMED;
-use gridscope_schema::wire::PrivacyReport;
-use gridscope_schema::wire::Restrictions;
-use gridscope_schema::wire::STORE_REPLACED;
-use gridscope_schema::wire::restriction;
+use gridscope_schema::wire::{
+    Acknowledgement, AgentReport, PRIVACY_UNCONFIRMED, PrivacyReport, Restrictions, STORE_REPLACED, restriction,
+};
 use gridscope_store::renames::Renames;
-use gridscope_store::RecordTable;
-use gridscope_store::RecordStore;
-use gridscope_store::StoreError;
-pub use self::refusal::{IntakeError, Refusal, RefusalKind};
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use gridscope_store::{RecordStore, RecordTable, StoreError};
 use tokio::sync::{RwLock, RwLockWriteGuard, Semaphore};
-use super::Ingest;
-use crate::metadata::METADATA_TTL;
 
-pub use self::roster::StoredAgent;
-pub use self::roster::forget;
-pub use self::roster::list;
+pub use self::refusal::{IntakeError, Refusal, RefusalKind};
+pub use self::roster::{StoredAgent, forget, list};
 use self::screening::Screened;
-use super::reconcile;
+use super::{Ingest, reconcile};
+use crate::metadata::METADATA_TTL;
 
 /// Of the names in a report's privacy settings and schedulers, which are stored with it.
 const MAX_REPORTED_NAME_BYTES: usize = 256 << 10;
@@ -201,9 +189,9 @@ impl AgentIntake {
         let named = batch.heartbeats.iter().map(|heartbeat| heartbeat.scheduler.clone()).collect::<Vec<_>>();
         let censuses = std::mem::take(&mut batch.censuses);
         if batch != Default::default() {
-            self.ingest.store_delivery(Delivery { origin: origin.into(), import: None, batch }, Some(&grant.sites))
-                .await
-                ?;
+            self.ingest
+                .store_delivery(Delivery { origin: origin.into(), import: None, batch }, Some(&grant.sites))
+                .await?;
         }
         drop(turn);
         for census in censuses {

@@ -1,12 +1,10 @@
 //! A job's id depends on its owner's name, so an origin keeps to the pseudonyms that it began with, or to none.
 
 use gridscope_runtime::clock;
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::RecordStore;
+use gridscope_store::{RecordStore, RecordTable, Result};
+use serde_json::{Value, json};
+
 use super::refusal::{Refusal, RefusalKind};
-use serde_json::Value;
-use serde_json::json;
 
 pub const PREFIX: &str = "naming ";
 

@@ -8,20 +8,13 @@
 //! | `privacy ORIGIN` | an [`OriginRecord`] |
 //! | `privacy ORIGIN PLACE` | what is [`Accepted`] of one node agent, if it has restrictions |
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gridscope_schema::document::digest;
-use gridscope_schema::wire::AgentReport;
-use gridscope_schema::wire::NODE_SOURCE;
-use gridscope_schema::wire::Restrictions;
-use gridscope_schema::wire::restriction;
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::RecordStore;
+use gridscope_schema::wire::{AgentReport, NODE_SOURCE, Restrictions, restriction};
+use gridscope_store::{RecordStore, RecordTable, Result};
 use serde::de::DeserializeOwned;
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::roster;
 use super::roster::StoredAgent;

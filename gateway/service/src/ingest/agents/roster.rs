@@ -9,17 +9,12 @@ use std::time::Duration;
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::document::digest;
-use gridscope_schema::wire::AgentReport;
-use gridscope_schema::wire::Restrictions;
-use gridscope_store::RecordTable;
-use gridscope_store::Result;
-use gridscope_store::RecordStore;
-use gridscope_store::StoreError;
-use super::refusal::{Refusal, RefusalKind};
-use serde::Deserialize;
-use serde::Serialize;
+use gridscope_schema::wire::{AgentReport, Restrictions};
+use gridscope_store::{RecordStore, RecordTable, Result, StoreError};
+use serde::{Deserialize, Serialize};
 
 use super::STALE_AFTER_SECONDS;
+use super::refusal::{Refusal, RefusalKind};
 
 /// The two kinds of agent have a limit each in an origin, so that nodes cannot take a scheduler's place.
 const MAX_SCHEDULER_AGENTS: usize = 10_000;
@@ -146,7 +141,11 @@ impl super::AgentIntake {
     }
 
     /// Counts a new agent. At the limit, the agents that have been silent longest make room.
-    pub(super) async fn enrol(&self, origin: &str, report: &AgentReport) -> std::result::Result<(), super::IntakeError> {
+    pub(super) async fn enrol(
+        &self,
+        origin: &str,
+        report: &AgentReport,
+    ) -> std::result::Result<(), super::IntakeError> {
         let is_node = report.is_node_only();
         let (kind, limit) = if is_node { ("node", MAX_NODE_AGENTS) } else { ("scheduler", MAX_SCHEDULER_AGENTS) };
         let of_kind = || async {

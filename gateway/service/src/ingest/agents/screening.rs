@@ -4,15 +4,10 @@ use gridscope_schema::batch::Batch;
 use gridscope_schema::document::encode;
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::merge::value;
-use gridscope_schema::series::MAX_TRACKS;
-use gridscope_schema::series::Sample;
-use gridscope_schema::wire::AgentReport;
-use gridscope_schema::wire::ParcelError;
-use gridscope_schema::wire::Record;
-use gridscope_schema::wire::RefusedRecord;
-use gridscope_schema::UnixSeconds;
-use gridscope_schema::derive;
-use gridscope_schema::wire;
+use gridscope_schema::series::{MAX_TRACKS, Sample};
+use gridscope_schema::wire::{AgentReport, ParcelError, Record, RefusedRecord};
+use gridscope_schema::{UnixSeconds, derive, wire};
+
 use super::refusal::{Refusal, RefusalKind};
 
 /// Scheduler jobs, runs and holds, which take far more memory than their encoding.

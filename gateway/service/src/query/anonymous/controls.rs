@@ -2,12 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gridscope_insight::verdict::{Controls, SLOT_SECONDS, Tally, Window};
-use gridscope_insight::verdict::{Signature, TaskFailures, Verdicts, Wanted};
+use gridscope_insight::verdict::{Controls, SLOT_SECONDS, Signature, Tally, TaskFailures, Verdicts, Wanted, Window};
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::attempt::State;
+use gridscope_schema::attempt::{PLAUSIBLE_DATES, State};
 use gridscope_schema::catalogue::Blame;
-use gridscope_schema::attempt::PLAUSIBLE_DATES;
 use gridscope_schema::facts::Role;
 use gridscope_schema::field::{Field, Table};
 use gridscope_store::query::Filter;
@@ -221,7 +219,8 @@ impl ControlsRequest<'_> {
         let fetched = self.fetched_sites();
         let mut missing = BTreeMap::new();
         for (site, failures) in self.sites {
-            let start = if fetched.contains(&site.as_str()) { failures.last.saturating_sub(look_back) } else { i64::MAX };
+            let start =
+                if fetched.contains(&site.as_str()) { failures.last.saturating_sub(look_back) } else { i64::MAX };
             if start > failures.first {
                 missing.insert(site.clone(), start);
             }
@@ -265,12 +264,17 @@ impl ControlsRequest<'_> {
 
     /// On a large grid the hours next to the failures usually decide, so those are fetched first. The windows widen
     /// only for the sites where they do not.
-    async fn classify_with_controls(&self, queries: &AnonymousQueries<'_>, failures: &TaskFailures) -> Result<Verdicts> {
+    async fn classify_with_controls(
+        &self,
+        queries: &AnonymousQueries<'_>,
+        failures: &TaskFailures,
+    ) -> Result<Verdicts> {
         let mut windows = Windows::new();
         if queries.count(self.rows(LONG_LOOK_BACK, &windows)).await? > FEW_ATTEMPTS {
             for site in self.fetched_sites() {
                 let Wanted { first, last, .. } = self.sites[site];
-                if PLAUSIBLE_DATES.contains(&first) && PLAUSIBLE_DATES.contains(&last) && last - first < SHORT_LOOK_BACK {
+                if PLAUSIBLE_DATES.contains(&first) && PLAUSIBLE_DATES.contains(&last) && last - first < SHORT_LOOK_BACK
+                {
                     windows.insert(site.to_owned(), self.sites[site].near());
                 }
             }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use gridscope_insight::health::{self, Outcomes, Task, Verdict};
+use gridscope_insight::health;
+use gridscope_insight::health::{Outcomes, Task, Verdict};
 use gridscope_insight::rate::Rate;
 use gridscope_schema::attempt::State;
 use gridscope_schema::catalogue::Blame;
@@ -116,7 +117,11 @@ group_type! {
 
 impl AnonymousQueries<'_> {
     /// Assesses each site, or only one, from the `attempts` that succeeded or failed there.
-    pub(crate) async fn assess_sites(&self, attempts: Filter, only: Option<&str>) -> Result<HashMap<String, Assessment>> {
+    pub(crate) async fn assess_sites(
+        &self,
+        attempts: Filter,
+        only: Option<&str>,
+    ) -> Result<HashMap<String, Assessment>> {
         let queries = &self.0;
         let anywhere = attempts.and(Filter::Known(Field::Site));
         let here = match only {
@@ -147,9 +152,22 @@ impl AnonymousQueries<'_> {
             for group in tasks_at_sites.iter() {
                 sites.add_attempts(group);
             }
-            for UserAtSite { blame, site, user, succeeded, cpu_millis, core_millis, count, key } in others_at_sites.iter() {
+            for UserAtSite { blame, site, user, succeeded, cpu_millis, core_millis, count, key } in
+                others_at_sites.iter()
+            {
                 let task_id = OTHER_TASKS;
-                sites.add_attempts(TaskAtSite { blame, site, user, task_id, task_kind: None, succeeded, cpu_millis, core_millis, count, key });
+                sites.add_attempts(TaskAtSite {
+                    blame,
+                    site,
+                    user,
+                    task_id,
+                    task_kind: None,
+                    succeeded,
+                    cpu_millis,
+                    core_millis,
+                    count,
+                    key,
+                });
             }
             for group in tasks_on_hosts.iter() {
                 sites.add_host(group);

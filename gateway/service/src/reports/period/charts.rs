@@ -36,8 +36,16 @@ struct Resource {
 }
 
 const RESOURCES: [Resource; 2] = [
-    Resource { title: "Claimed cores", seconds: |totals| totals.core_seconds, checkpointed_seconds: |totals| totals.checkpointed_core_seconds },
-    Resource { title: "Claimed GPUs", seconds: |totals| totals.gpu_seconds, checkpointed_seconds: |totals| totals.checkpointed_gpu_seconds },
+    Resource {
+        title: "Claimed cores",
+        seconds: |totals| totals.core_seconds,
+        checkpointed_seconds: |totals| totals.checkpointed_core_seconds,
+    },
+    Resource {
+        title: "Claimed GPUs",
+        seconds: |totals| totals.gpu_seconds,
+        checkpointed_seconds: |totals| totals.checkpointed_gpu_seconds,
+    },
 ];
 
 /// Returns the interval that gives a period of this length a readable number of bars, and its name.
@@ -76,7 +84,9 @@ impl UsageOverTime<'_> {
                 (resource.seconds)(totals) - (resource.checkpointed_seconds)(totals)
             }));
         }
-        lines.push(self.line("saved by checkpoints", "transferring", |usage| (resource.checkpointed_seconds)(usage.total())));
+        lines.push(
+            self.line("saved by checkpoints", "transferring", |usage| (resource.checkpointed_seconds)(usage.total())),
+        );
         lines.retain(|line| line.values.0.iter().any(|value| *value > 0.0));
         (!lines.is_empty()).then(|| Chart {
             title: resource.title.into(),

@@ -18,11 +18,11 @@ use gridscope_store::query::Filter;
 
 use self::selection::Period;
 use super::blank;
-use crate::Result;
 use crate::jobs::JobFilter;
 use crate::jobs::groups::GroupKey;
 use crate::query::QueryContext;
-use crate::usage::{self, Interval, Usage, UsageReport, UsageRow};
+use crate::usage::{Interval, Usage, UsageReport, UsageRow};
+use crate::{Result, usage};
 
 const MAX_FAILURE_KINDS: usize = 15;
 
@@ -86,25 +86,42 @@ fn success_rate_tile(succeeded: u64, failed: u64) -> Tile {
     let max_rate = if failed > 0 { 99.9 } else { 100.0 };
     let ended = succeeded + failed;
     let rate = (ended > 0).then(|| percent((100.0 * succeeded as f64 / ended as f64).min(max_rate)));
-    Tile::new("Success rate", rate, format!("attempts: {} succeeded, {} failed", format::count(succeeded), format::count(failed)))
+    Tile::new(
+        "Success rate",
+        rate,
+        format!("attempts: {} succeeded, {} failed", format::count(succeeded), format::count(failed)),
+    )
 }
 
 async fn tiles(period: &Period<'_>, by_user: &UsageReport) -> Result<Vec<Tile>> {
     let groups = period.queries().aggregate(EndedAttempts::query(period.ended_attempts().await?)).await?;
     let ended = groups.first();
     let total = by_user.total.total();
-    let waste_note = wasted_percent(&by_user.total).map(|share| format!("{}: failed, evicted or removed", percent(share)));
+    let waste_note =
+        wasted_percent(&by_user.total).map(|share| format!("{}: failed, evicted or removed", percent(share)));
     let active_users = by_user.rows.iter().filter(|row| row.key.user.as_deref() != Some(ANONYMOUS_USER)).count();
     let mut tiles = vec![
         Tile::new("Core-hours", Some(amount(hours(total.core_seconds))), "claimed"),
         Tile::new("GPU-hours", Some(amount(hours(total.gpu_seconds))), "claimed"),
-        Tile::new("Wasted core-hours", Some(amount(hours(by_user.total.wasted_core_seconds()))), waste_note.unwrap_or_default()),
-        Tile::new("CPU efficiency", total.cpu_efficiency().map(|share| percent(100.0 * share)), "of the attempts that have ended"),
+        Tile::new(
+            "Wasted core-hours",
+            Some(amount(hours(by_user.total.wasted_core_seconds()))),
+            waste_note.unwrap_or_default(),
+        ),
+        Tile::new(
+            "CPU efficiency",
+            total.cpu_efficiency().map(|share| percent(100.0 * share)),
+            "of the attempts that have ended",
+        ),
         success_rate_tile(ended.map_or(0, |ended| ended.succeeded), ended.map_or(0, |ended| ended.failed)),
         Tile::new("Active users", Some(format::count(active_users as u64)), "accounts"),
     ];
     if let Some(ended) = ended.filter(|ended| ended.with_energy > 0) {
-        let note = format!("known, at least in part, for {} of {} attempts", format::count(ended.with_energy), format::count(ended.count));
+        let note = format!(
+            "known, at least in part, for {} of {} attempts",
+            format::count(ended.with_energy),
+            format::count(ended.count)
+        );
         tiles.push(Tile::new("Energy", Some(format::quantity(ended.joules / 3600.0, "Wh")), note));
     }
     Ok(tiles)
@@ -119,12 +136,15 @@ async fn failures_section(period: &Period<'_>) -> Result<Section> {
     let groups = period.context.aggregate(FailureKind::query(failed)).await?;
     let mut kinds = groups.to_vec();
     kinds.sort_by_key(|kind| Reverse(kind.count));
-    let code = |kind: &FailureKind| kind.exit_code.map(|code| code.to_string()).or(kind.signal.map(|signal| format!("signal {signal}")));
+    let code = |kind: &FailureKind| {
+        kind.exit_code.map(|code| code.to_string()).or(kind.signal.map(|signal| format!("signal {signal}")))
+    };
     let table = Table::of("Failures", &kinds[..kinds.len().min(MAX_FAILURE_KINDS)])
         .text("Exit code", code)
         .text("Meaning", |kind| kind.meaning.map(String::from))
         .number("Attempts", "", |kind| Some(kind.count as f64));
-    let note = (kinds.len() > MAX_FAILURE_KINDS).then(|| format!("The {MAX_FAILURE_KINDS} commonest of {} kinds.", kinds.len()));
+    let note = (kinds.len() > MAX_FAILURE_KINDS)
+        .then(|| format!("The {MAX_FAILURE_KINDS} commonest of {} kinds.", kinds.len()));
     Ok(Section { note, ..Section::of_tables("Failures", [table.done()]) })
 }
 
@@ -179,7 +199,9 @@ pub async fn report(context: &QueryContext, filter: JobFilter, time_zone: String
             report.add_sections([Section::of_tables(title, [table])]);
         }
     }
-    let users = Table::of("By user", &by_user.rows).text("User", |row| row.key.user.clone()).text("Origin", |row| row.key.origin.clone());
+    let users = Table::of("By user", &by_user.rows)
+        .text("User", |row| row.key.user.clone())
+        .text("Origin", |row| row.key.origin.clone());
     let users = Section::of_tables("By user", [with_usage_columns(users)]);
     report.add_sections([failures_section(&period).await?, monthly_section(&period, &clock).await?, users]);
     Ok(report)

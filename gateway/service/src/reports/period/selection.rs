@@ -8,10 +8,10 @@ use gridscope_schema::field::{Field, Table};
 use gridscope_store::query::Filter;
 use jiff::tz::TimeZone;
 
-use crate::Result;
 use crate::jobs::{JobFilter, ended_within};
 use crate::query::{CallerScope, QueryContext, ScopedQueries};
-use crate::usage::{self, Interval, UsageReport};
+use crate::usage::{Interval, UsageReport};
+use crate::{Result, usage};
 
 pub(super) struct Period<'a> {
     pub context: &'a QueryContext,
@@ -46,7 +46,8 @@ impl<'a> Period<'a> {
 
     pub async fn usage(&self, by: &[Field], interval: Option<Interval>) -> Result<UsageReport> {
         let filter = JobFilter { since: Some(self.range.start), until: Some(self.range.end), ..self.filter.clone() };
-        usage::report_in(self.context, self.scope, &filter, by, interval.map(|interval| (interval, self.zone.clone()))).await
+        usage::report_in(self.context, self.scope, &filter, by, interval.map(|interval| (interval, self.zone.clone())))
+            .await
     }
 
     /// Selects the attempts that ended in the period, without CRAB's probes.
@@ -76,7 +77,9 @@ impl<'a> Period<'a> {
             ("Origin", &filter.origin),
             ("Tag", &filter.tag),
         ];
-        let named = Vec::from_iter(parts.iter().filter_map(|(kind, names)| Some(format!("{kind} {}", names.as_ref()?.join(", ")))));
+        let named = Vec::from_iter(
+            parts.iter().filter_map(|(kind, names)| Some(format!("{kind} {}", names.as_ref()?.join(", ")))),
+        );
         Ok(if named.is_empty() { "Usage report".into() } else { named.join("; ") })
     }
 

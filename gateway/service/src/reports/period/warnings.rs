@@ -18,8 +18,12 @@ impl Period<'_> {
     /// Counts the attempts that ran, but lack the cores or the times from which hours are computed.
     pub(super) async fn attempts_without_hours(&self) -> Result<u64> {
         let lacks_cores = Filter::Known(Field::RunStart).and(Filter::Known(Field::Cpus).negated());
-        let lacks_times = Filter::in_states([State::Succeeded]).and(Filter::Between(Field::RunStart, 1, i64::MAX).negated());
-        Ok(self.queries().count(self.filter.attempts(Retries::All).and(Filter::Any(vec![lacks_cores, lacks_times]))).await?)
+        let lacks_times =
+            Filter::in_states([State::Succeeded]).and(Filter::Between(Field::RunStart, 1, i64::MAX).negated());
+        Ok(self
+            .queries()
+            .count(self.filter.attempts(Retries::All).and(Filter::Any(vec![lacks_cores, lacks_times])))
+            .await?)
     }
 
     pub(super) async fn warnings(&self, usage: &UsageReport, attempts_without_hours: u64) -> Result<Vec<String>> {
@@ -67,7 +71,9 @@ impl Period<'_> {
                 && self.context.is_stale(origin, scheduler)
             {
                 let at = Clock(self.zone.clone()).time(last_reported);
-                warnings.push(format!("{origin} has not been heard from since {at}, so its unfinished jobs count only until then."));
+                warnings.push(format!(
+                    "{origin} has not been heard from since {at}, so its unfinished jobs count only until then."
+                ));
             }
         }
         Ok(warnings)
@@ -82,7 +88,8 @@ impl Period<'_> {
         let Some(share) = coverage.share else { return Ok(None) };
         let percent = if share < 0.01 { "Under 1".into() } else { (share * 100.0).floor().to_string() };
         let origins = coverage.partial.join(", ");
-        Ok((!coverage.partial.is_empty()).then(|| format!("{percent} % of the period has data. Known for only a part of it: {origins}.")))
+        Ok((!coverage.partial.is_empty())
+            .then(|| format!("{percent} % of the period has data. Known for only a part of it: {origins}.")))
     }
 
     fn expiry(&self) -> Vec<String> {
@@ -96,7 +103,10 @@ impl Period<'_> {
             let consequence = "have expired. Only their hours are left, and not by task or machine.";
             warnings.extend(warning(deletions.jobs_expired_before, consequence));
         }
-        warnings.extend(warning(deletions.usage_expired_before, "have expired with their hours, so the totals are too low."));
+        warnings.extend(warning(
+            deletions.usage_expired_before,
+            "have expired with their hours, so the totals are too low.",
+        ));
         warnings
     }
 }
