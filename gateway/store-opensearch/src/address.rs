@@ -1,40 +1,49 @@
-//! Which cluster, which indexes in it, and how to be let in.
+//! The address of a store: the cluster's nodes, and the prefix of the store's indexes.
 
 use std::fmt;
-use std::num::NonZeroU16;
-use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use elasticsearch::http::Url;
-use serde::{Deserialize, Serialize};
 
 const DEFAULT_PREFIX: &str = "gridscope";
+const MAX_PREFIX_BYTES: usize = 100;
 
 /// Written as `URL[,URL...][?prefix=NAME]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
     pub(crate) nodes: Vec<Url>,
-    /// What the names of the store's indexes begin with.
     prefix: String,
+}
+
+impl Address {
+    /// Returns the text that the names of all the store's indexes start with.
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
 }
 
 impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Address, String> {
-        let (nodes, options) = text.trim().split_once('?').unwrap_or((text.trim(), ""));
+        let text = text.trim();
+        let (urls, options) = text.split_once('?').unwrap_or((text, ""));
         let prefix = if options.is_empty() { Some(DEFAULT_PREFIX) } else { options.strip_prefix("prefix=") };
-        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
-        let is_name =
-            |name: &&str| name.len() <= 100 && name.starts_with(char::is_alphanumeric) && name.chars().all(is_plain);
-        let prefix = prefix.filter(is_name).ok_or(
+        let prefix = prefix.filter(|prefix| is_valid_prefix(prefix)).ok_or(
             "the address may end in ?prefix=NAME, of lower-case letters, digits, - and _, and in nothing else",
         )?;
-        Ok(Address { nodes: nodes.split(',').map(node).collect::<Result<_, _>>()?, prefix: prefix.into() })
+        let nodes = urls.split(',').map(parse_node_url).collect::<Result<_, _>>()?;
+        Ok(Address { nodes, prefix: prefix.into() })
     }
 }
 
-fn node(text: &str) -> Result<Url, String> {
+fn is_valid_prefix(prefix: &str) -> bool {
+    let is_allowed = |character: char| matches!(character, 'a'..='z' | '0'..='9' | '-' | '_');
+    prefix.len() <= MAX_PREFIX_BYTES && prefix.starts_with(char::is_alphanumeric) && prefix.chars().all(is_allowed)
+}
+
+/// Parses a node's URL, and makes its path end in one slash.
+fn parse_node_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let mut url = url.ok_or("a cluster's address is like https://search.example.org:9200")?;
     if !url.username().is_empty() || url.password().is_some() {
@@ -46,41 +55,13 @@ fn node(text: &str) -> Result<Url, String> {
     Ok(url)
 }
 
-impl Address {
-    pub fn prefix(&self) -> &str {
-        &self.prefix
-    }
-}
-
 impl fmt::Display for Address {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let nodes: Vec<&str> = self.nodes.iter().map(|url| url.as_str().trim_end_matches('/')).collect();
-        write!(out, "{}", nodes.join(","))?;
-        if self.prefix == DEFAULT_PREFIX { Ok(()) } else { write!(out, "?prefix={}", self.prefix) }
-    }
-}
-
-/// The `[store]` settings.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {
-    /// The account for basic authentication.
-    pub user: Option<String>,
-    /// Holds its password.
-    pub password_file: Option<PathBuf>,
-    /// Holds an API key to use instead, as Elasticsearch encodes it or as `ID:KEY`.
-    pub api_key_file: Option<PathBuf>,
-    /// CAs to trust beside the public ones, in PEM.
-    pub ca_file: Option<PathBuf>,
-    /// The shards of each index of jobs that is made from now on. By default 1.
-    pub shards: Option<NonZeroU16>,
-}
-
-impl Settings {
-    /// Takes the names of its files to be relative to `folder`.
-    pub fn anchor_at(&mut self, folder: &Path) {
-        for file in [&mut self.password_file, &mut self.api_key_file, &mut self.ca_file].into_iter().flatten() {
-            *file = folder.join(&*file);
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let urls: Vec<&str> = self.nodes.iter().map(|url| url.as_str().trim_end_matches('/')).collect();
+        write!(formatter, "{}", urls.join(","))?;
+        if self.prefix != DEFAULT_PREFIX {
+            write!(formatter, "?prefix={}", self.prefix)?;
         }
+        Ok(())
     }
 }

@@ -1,4 +1,6 @@
-//! Counts and statistics by group, with every group.
+//! Counts and statistics by group, for all groups.
+//!
+//! One pass gets the counts, sums and extremes. Percentiles and distinct counts take a further pass for each field.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,150 +9,209 @@ use gridscope_store::query::{Aggregation, Bucket, Dimension, MAX_GROUPS, Metric,
 use gridscope_store::{Result, StoreError};
 use serde_json::{Value, json};
 
-use super::{Engine, rows};
+use crate::composite::GroupSearch;
+use crate::engine::Engine;
+use crate::filter::to_query;
+use crate::rows::{field_path, parse_key_part};
 
-const GROUPS_AT_ONCE: usize = 10_000;
-/// Up to this many values of a field, its percentiles and distinct counts are exact. Beyond, the cluster estimates.
+const GROUP_BATCH_SIZE: usize = 10_000;
+/// An estimate takes much more of the cluster's memory than a sum does.
+const ESTIMATE_BATCH_SIZE: usize = 500;
+/// Percentiles and distinct counts are exact up to this many values of a field. Beyond that, they are estimates.
 const MAX_EXACT_VALUES: f64 = 100_000.0;
 
-const STEP: &str = "
+/// Computes [`Dimension::bucket`] for [`Dimension::Steps`], by binary search.
+const STEPS_SCRIPT: &str = "
     if (doc[params.field].size() == 0) { return null; }
     long value = doc[params.field].value; List starts = params.starts; int low = 0; int high = starts.size();
     while (low < high) { int middle = (low + high) >>> 1; if ((long) starts[middle] <= value) { low = middle + 1; } else { high = middle; } }
     if (low == 0) { return null; }
     return (long) starts[low - 1];";
 
-pub fn source(dimension: &Dimension) -> Value {
-    let field = rows::path(dimension.field());
+/// Returns the source for one dimension in a `composite` aggregation.
+pub fn composite_source(dimension: &Dimension) -> Value {
+    let field = field_path(dimension.field());
     match dimension {
         Dimension::Terms(_) => json!({ "terms": { "field": field, "missing_bucket": true } }),
         Dimension::Histogram(_, width) => {
             json!({ "histogram": { "field": field, "interval": width, "missing_bucket": true } })
         }
         Dimension::Steps(_, starts) => {
-            let script = json!({ "source": STEP, "params": { "field": field, "starts": starts } });
+            let script = json!({ "source": STEPS_SCRIPT, "params": { "field": field, "starts": starts } });
             json!({ "terms": { "script": script, "value_type": "long", "missing_bucket": true } })
         }
     }
 }
 
-fn needs_values(metric: &Metric) -> bool {
-    matches!(metric, Metric::Percentile(..) | Metric::Distinct(_))
+/// A [`Bucket`] without its key.
+struct GroupResult {
+    count: u64,
+    metrics: Vec<Option<f64>>,
 }
 
-/// The sum of nothing is 0 to the cluster, and unknown to us.
-fn from_statistics(metric: &Metric, bucket: &Value) -> Option<f64> {
+type Groups = BTreeMap<Values, GroupResult>;
+
+/// One value of a field, and the number of rows in a group that have the value.
+struct ValueCount {
+    value: i64,
+    rows: u64,
+}
+
+/// What one pass over a request's groups computes.
+struct Pass {
+    /// A field to group by, after the request's own dimensions.
+    extra_field: Option<Field>,
+    aggregations: Value,
+    page_size: usize,
+    max_groups: usize,
+}
+
+impl Engine {
+    pub async fn aggregate(&self, request: &Aggregation, max_groups: usize) -> Result<Vec<Bucket>> {
+        let fields_needing_values: BTreeSet<Field> =
+            request.metrics.iter().filter(|metric| metric.needs_all_values()).map(|metric| metric.field()).collect();
+        let mut groups = Groups::new();
+        let mut value_count_by_field = BTreeMap::<Field, f64>::new();
+        let aggregations = request.metrics.iter().map(|metric| statistics_aggregation(metric.field())).collect();
+        let pass = Pass { extra_field: None, aggregations, page_size: GROUP_BATCH_SIZE, max_groups };
+        self.run_pass(request, pass, |key, bucket| {
+            let metrics = request.metrics.iter().map(|metric| metric_from_statistics(*metric, bucket)).collect();
+            groups.insert(key, GroupResult { count: bucket["doc_count"].as_u64().unwrap_or(0), metrics });
+            for field in &fields_needing_values {
+                let value_count = bucket[field.name()]["count"].as_f64().unwrap_or(0.0);
+                *value_count_by_field.entry(*field).or_default() += value_count;
+            }
+        })
+        .await?;
+
+        for (field, value_count) in value_count_by_field {
+            if value_count > MAX_EXACT_VALUES {
+                self.set_estimated_metrics(request, field, &mut groups).await?;
+            } else if value_count > 0.0 {
+                self.set_exact_metrics(request, field, &mut groups).await?;
+            }
+        }
+        Ok(groups.into_iter().map(|(key, GroupResult { count, metrics })| Bucket { key, count, metrics }).collect())
+    }
+
+    /// Sets the percentiles and distinct counts of one field, by grouping by that field too.
+    async fn set_exact_metrics(&self, request: &Aggregation, field: Field, groups: &mut Groups) -> Result<()> {
+        let mut values_by_group: BTreeMap<Values, Vec<ValueCount>> = BTreeMap::new();
+        let pass = Pass {
+            extra_field: Some(field),
+            aggregations: json!({}),
+            page_size: GROUP_BATCH_SIZE,
+            max_groups: MAX_GROUPS,
+        };
+        self.run_pass(request, pass, |mut key, bucket| {
+            let value = key.pop().flatten().and_then(|value| value.number());
+            let values = values_by_group.entry(key).or_default();
+            if let Some(value) = value
+                && let Some(rows) = bucket["doc_count"].as_u64()
+            {
+                values.push(ValueCount { value, rows });
+            }
+        })
+        .await?;
+
+        let metrics = metrics_needing_values(request, field);
+        for (key, values) in values_by_group {
+            // A group can be new since the first pass.
+            let Some(group) = groups.get_mut(&key) else { continue };
+            for &(position, metric) in &metrics {
+                group.metrics[position] = metric_from_values(metric, &values);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets the percentiles and distinct counts of one field to the cluster's estimates.
+    async fn set_estimated_metrics(&self, request: &Aggregation, field: Field, groups: &mut Groups) -> Result<()> {
+        for (position, metric) in metrics_needing_values(request, field) {
+            let aggregations = json!({ "estimate": estimate_aggregation(metric) });
+            let pass = Pass { extra_field: None, aggregations, page_size: ESTIMATE_BATCH_SIZE, max_groups: MAX_GROUPS };
+            self.run_pass(request, pass, |key, bucket| {
+                let estimate = &bucket["estimate"];
+                let value = estimate["value"].as_f64().or(estimate["values"][0]["value"].as_f64());
+                if let Some(group) = groups.get_mut(&key) {
+                    group.metrics[position] = value.map(f64::round);
+                }
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Calls `visit` with the key and the response's bucket of each group of the rows that match the request's filter.
+    async fn run_pass(&self, request: &Aggregation, pass: Pass, mut visit: impl FnMut(Values, &Value)) -> Result<()> {
+        let Pass { extra_field, aggregations, page_size, max_groups } = pass;
+        let mut sources: Vec<Value> = request.group_by.iter().map(composite_source).collect();
+        if let Some(field) = extra_field {
+            sources.push(composite_source(&Dimension::Terms(field)));
+        }
+        let query = to_query(&request.filter);
+        let search =
+            GroupSearch { alias: &self.layout.rows, query: &query, sources: &sources, aggregations, page_size };
+        let mut group_count = 0;
+        let visit_and_count = |key: Vec<Value>, bucket: Value| {
+            visit(key.into_iter().map(parse_key_part).collect(), &bucket);
+            group_count += 1;
+            if group_count > max_groups { Err(StoreError::too_many_groups()) } else { Ok(()) }
+        };
+        self.connection.for_each_group(search, visit_and_count).await
+    }
+}
+
+/// Returns the request's percentiles and distinct counts of one field, each with its position among the metrics.
+fn metrics_needing_values(request: &Aggregation, field: Field) -> Vec<(usize, Metric)> {
+    let metrics = request.metrics.iter().copied().enumerate();
+    metrics.filter(|(_, metric)| metric.needs_all_values() && metric.field() == field).collect()
+}
+
+/// Returns the name and the definition of the aggregation that gives a field's count, sum and extremes.
+fn statistics_aggregation(field: Field) -> (&'static str, Value) {
+    let kind = if matches!(field.kind(), Kind::Number | Kind::Flag) { "stats" } else { "value_count" };
+    (field.name(), json!({ kind: { "field": field_path(field) } }))
+}
+
+fn estimate_aggregation(metric: Metric) -> Value {
+    let field = field_path(metric.field());
+    match metric {
+        Metric::Percentile(_, percent) => {
+            json!({ "percentiles": { "field": field, "percents": [percent.min(100)], "keyed": false } })
+        }
+        _ => json!({ "cardinality": { "field": field, "precision_threshold": 40_000 } }),
+    }
+}
+
+/// Reads a metric from a bucket of the first pass. A percentile or distinct count gets its result for no values.
+fn metric_from_statistics(metric: Metric, bucket: &Value) -> Option<f64> {
     let statistics = &bucket[metric.field().name()];
     let count = statistics["count"].as_f64().or(statistics["value"].as_f64()).unwrap_or(0.0);
-    let known = |name: &str| statistics[name].as_f64().filter(|_| count > 0.0);
+    // The cluster gives 0 as the sum of no values, and a store must give `None`.
+    let statistic = |name: &str| if count > 0.0 { statistics[name].as_f64() } else { None };
     match metric {
         Metric::Count(_) => Some(count),
-        Metric::Sum(_) => known("sum"),
-        Metric::Min(_) => known("min"),
-        Metric::Max(_) => known("max"),
-        Metric::Mean(_) => Some(known("sum")? / count),
+        Metric::Sum(_) => statistic("sum"),
+        Metric::Min(_) => statistic("min"),
+        Metric::Max(_) => statistic("max"),
+        Metric::Mean(_) => Some(statistic("sum")? / count),
         Metric::Distinct(_) => Some(0.0),
         Metric::Percentile(..) => None,
     }
 }
 
-/// `values` rise, and each has how many rows have it.
-fn from_values(metric: Metric, values: &[(i64, u64)]) -> Option<f64> {
+/// Computes a percentile or a distinct count. `values` are in ascending order.
+fn metric_from_values(metric: Metric, values: &[ValueCount]) -> Option<f64> {
     let Metric::Percentile(_, percent) = metric else { return Some(values.len() as f64) };
-    let all: u64 = values.iter().map(|(_, rows)| rows).sum();
-    let mut left = (all * u64::from(percent)).div_ceil(100).min(all);
-    let reached = values.iter().find(|(_, rows)| {
-        left = left.saturating_sub(*rows);
-        left == 0
-    });
-    reached.map(|(value, _)| *value as f64)
-}
-
-impl Engine {
-    async fn each_group(
-        &self,
-        request: &Aggregation,
-        also_by: Option<Field>,
-        aggs: Value,
-        max_groups: usize,
-        mut visit: impl FnMut(Values, &Value),
-    ) -> Result<()> {
-        let sources: Vec<Value> = request.group_by.iter().chain(&also_by.map(Dimension::Terms)).map(source).collect();
-        // An estimate takes the cluster much more memory than a sum.
-        let size = if aggs.get("estimate").is_some() { 500 } else { GROUPS_AT_ONCE };
-        let mut groups = 0;
-        let count = |key: Vec<Value>, bucket: Value| {
-            visit(key.into_iter().map(rows::scalar).collect(), &bucket);
-            groups += 1;
-            if groups > max_groups { Err(StoreError::too_many_groups()) } else { Ok(()) }
-        };
-        self.connection.groups(&self.layout.rows, &rows::query(&request.filter), &sources, (aggs, size), count).await
-    }
-
-    pub(crate) async fn aggregate(&self, request: &Aggregation, max_groups: usize) -> Result<Vec<Bucket>> {
-        let statistics = |field: Field| {
-            let kind = if matches!(field.kind(), Kind::Number | Kind::Flag) { "stats" } else { "value_count" };
-            (field.name(), json!({ kind: { "field": rows::path(field) } }))
-        };
-        let aggs = request.metrics.iter().map(|metric| statistics(metric.field())).collect();
-        let ranked: BTreeSet<Field> =
-            request.metrics.iter().filter(|it| needs_values(it)).map(|it| it.field()).collect();
-        let (mut groups, mut values) =
-            (BTreeMap::<Values, (u64, Vec<Option<f64>>)>::new(), BTreeMap::<Field, f64>::new());
-        self.each_group(request, None, aggs, max_groups, |key, bucket| {
-            let metrics = request.metrics.iter().map(|metric| from_statistics(metric, bucket)).collect();
-            groups.insert(key, (bucket["doc_count"].as_u64().unwrap_or(0), metrics));
-            for field in &ranked {
-                *values.entry(*field).or_default() += bucket[field.name()]["count"].as_f64().unwrap_or(0.0);
-            }
-        })
-        .await?;
-
-        for (field, count) in values.into_iter().filter(|(_, count)| *count > 0.0) {
-            let wanted = request.metrics.iter().enumerate().filter(|(_, it)| needs_values(it) && it.field() == field);
-            let wanted: Vec<(usize, Metric)> = wanted.map(|(place, metric)| (place, *metric)).collect();
-            let mut set =
-                |key: &Values, place: usize, value| groups.get_mut(key).map(|(_, metrics)| metrics[place] = value);
-            if count > MAX_EXACT_VALUES {
-                for &(place, metric) in &wanted {
-                    self.estimate(request, metric, |key, value| _ = set(&key, place, value)).await?;
-                }
-                continue;
-            }
-            for (key, values) in self.values(request, field).await? {
-                wanted.iter().for_each(|&(place, metric)| _ = set(&key, place, from_values(metric, &values)));
-            }
+    let total_rows: u64 = values.iter().map(|entry| entry.rows).sum();
+    let rank = (total_rows * u64::from(percent)).div_ceil(100).min(total_rows);
+    let mut rows_so_far = 0;
+    for entry in values {
+        rows_so_far += entry.rows;
+        if rows_so_far >= rank {
+            return Some(entry.value as f64);
         }
-        Ok(groups.into_iter().map(|(key, (count, metrics))| Bucket { key, count, metrics }).collect())
     }
-
-    async fn values(&self, request: &Aggregation, field: Field) -> Result<BTreeMap<Values, Vec<(i64, u64)>>> {
-        let mut all: BTreeMap<Values, Vec<(i64, u64)>> = BTreeMap::new();
-        self.each_group(request, Some(field), json!({}), MAX_GROUPS, |mut key, bucket| {
-            let value = key.pop().flatten().and_then(|value| value.number());
-            all.entry(key).or_default().extend(value.zip(bucket["doc_count"].as_u64()));
-        })
-        .await?;
-        Ok(all)
-    }
-
-    async fn estimate(
-        &self,
-        request: &Aggregation,
-        metric: Metric,
-        mut set: impl FnMut(Values, Option<f64>),
-    ) -> Result<()> {
-        let field = rows::path(metric.field());
-        let estimate = match metric {
-            Metric::Percentile(_, percent) => {
-                json!({ "percentiles": { "field": field, "percents": [percent.min(100)], "keyed": false } })
-            }
-            _ => json!({ "cardinality": { "field": field, "precision_threshold": 40_000 } }),
-        };
-        self.each_group(request, None, json!({ "estimate": estimate }), MAX_GROUPS, |key, bucket| {
-            let estimate = &bucket["estimate"];
-            set(key, estimate["value"].as_f64().or(estimate["values"][0]["value"].as_f64()).map(f64::round));
-        })
-        .await
-    }
+    None
 }

@@ -1,6 +1,6 @@
-//! The indexes in a cluster: their names, their templates, and how to make them.
+//! The store's indexes in a cluster: their names, their templates, and their creation.
 //!
-//! Everything is read through aliases. The indexes behind them have the format's version in their names.
+//! Every read goes through an alias. The names of the indexes behind the aliases include [`FORMAT`].
 
 use std::collections::HashSet;
 
@@ -15,164 +15,208 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use strum::VariantArray;
 
-use super::connection::Connection;
-use super::{Settings, rows};
+use crate::connection::Connection;
+use crate::filter::to_query;
+use crate::rows;
+use crate::settings::Settings;
 
-/// The version of all that cannot be computed again.
+/// The format of all the data that cannot be computed again.
 pub const FORMAT: u32 = 1;
-/// Raise the number when a mapping gains a field, or a row or an hour is written otherwise. They are then rewritten.
+/// The version of the derived indexes. Raise the number when a mapping gains a field, or when a row or an hourly
+/// document is written differently. The derived indexes are then rewritten.
 pub const ROWS_VERSION: u32 = 1 + derive::VERSION;
 
-/// The partition for dates that are too early or too late to have one of their own.
-const ODD_DATES: &str = "other";
-const YEAR_2015: UnixSeconds = 1_420_070_400;
-/// A longer keyword could pass Lucene's limit, and fail its document.
-const LONGEST_KEYWORD: usize = 10_000;
+/// The partition for rows whose submission time is too early or too late to get a monthly partition.
+const FALLBACK_PARTITION: &str = "other";
+const START_OF_2015: UnixSeconds = 1_420_070_400;
+const MAX_FUTURE_SECONDS: i64 = 86_400;
+/// A longer keyword is not indexed, as it could exceed Lucene's limit on a term and make the whole write fail.
+const MAX_KEYWORD_CHARS: usize = 10_000;
 
+/// The names of one store's indexes. Each public field is an alias.
 pub struct Layout {
     prefix: String,
     shards: u16,
-    /// One document a job.
+    /// One document for each job.
     pub documents: String,
-    /// What is derived from them, in partitions by the month of submission.
+    /// The rows that are derived from the documents, partitioned by the month of submission.
     pub rows: String,
-    /// Shelves, heartbeats and the engine's own notes.
+    /// The small records: record tables, heartbeats, queue analyses and the engine's own records.
     pub state: String,
-    /// Of capacity.
-    pub readings: String,
-    /// What is measured on nodes.
+    /// The capacity samples.
+    pub capacity_samples: String,
+    /// The node metrics.
     pub series: String,
-    known_partitions: Mutex<HashSet<String>>,
+    /// The months whose partitions this process knows to exist.
+    existing_partitions: Mutex<HashSet<String>>,
 }
 
-/// The partition for a row that was submitted at this time.
-pub fn month(submitted: UnixSeconds, now: UnixSeconds) -> String {
-    let time = jiff::Timestamp::from_second(submitted).ok().filter(|_| (YEAR_2015..now + 86_400).contains(&submitted));
-    time.map_or_else(|| ODD_DATES.into(), |time| time.strftime("%Y.%m").to_string())
+/// The index template for one kind of index.
+struct Template {
+    /// The part of the index's name after the prefix and the format.
+    kind: &'static str,
+    /// The settings, mappings and aliases.
+    body: Value,
+}
+
+/// Returns the month that names the partition for a row that was submitted at this time.
+pub fn partition_month(submitted: UnixSeconds, now: UnixSeconds) -> String {
+    let is_plausible = (START_OF_2015..now + MAX_FUTURE_SECONDS).contains(&submitted);
+    match jiff::Timestamp::from_second(submitted) {
+        Ok(time) if is_plausible => time.strftime("%Y.%m").to_string(),
+        _ => FALLBACK_PARTITION.into(),
+    }
 }
 
 impl Layout {
     pub fn new(prefix: &str, settings: &Settings) -> Layout {
-        let [documents, rows, state, readings, series] =
-            ["documents", "rows", "state", "readings", "series"].map(|it| format!("{prefix}-{it}"));
-        let shards = settings.shards.map_or(1, u16::from);
         Layout {
             prefix: prefix.into(),
-            shards,
-            documents,
-            rows,
-            state,
-            readings,
-            series,
-            known_partitions: Mutex::default(),
+            shards: settings.shards.map_or(1, u16::from),
+            documents: format!("{prefix}-documents"),
+            rows: format!("{prefix}-rows"),
+            state: format!("{prefix}-state"),
+            capacity_samples: format!("{prefix}-readings"),
+            series: format!("{prefix}-series"),
+            existing_partitions: Mutex::default(),
         }
     }
 
+    /// Returns the alias of one of the public indexes, which Grafana reads.
     pub fn alias(&self, index: Index) -> String {
         format!("{}-{}", self.prefix, index.suffix())
     }
 
-    fn stem(&self, kind: &str) -> String {
+    /// Returns the name of the index behind an alias. For the rows, this is the start of each partition's name.
+    fn index_name(&self, kind: &str) -> String {
         format!("{}-v{FORMAT}-{kind}", self.prefix)
     }
 
-    pub fn partition(&self, month: &str) -> String {
-        format!("{}-{month}", self.stem("rows"))
+    pub fn partition_name(&self, month: &str) -> String {
+        format!("{}-{month}", self.index_name("rows"))
     }
 
-    /// A pattern for every index that can be computed from the others.
-    pub fn derived(&self) -> String {
-        let kinds = Index::VARIANTS.iter().filter(|index| index.rows().is_none()).map(|index| index.suffix());
-        Vec::from_iter(kinds.chain(["rows"]).map(|kind| self.stem(kind) + "*")).join(",")
+    /// Returns a pattern that matches every index that can be computed from the other indexes.
+    pub fn derived_indexes_pattern(&self) -> String {
+        let interval_indexes = Index::VARIANTS.iter().filter(|index| index.rows().is_none());
+        let kinds = interval_indexes.map(|index| index.suffix()).chain(["rows"]);
+        let patterns: Vec<String> = kinds.map(|kind| self.index_name(kind) + "*").collect();
+        patterns.join(",")
     }
 
-    /// Each kind of index, with its template.
-    fn templates(&self) -> Vec<(&'static str, Value)> {
-        let (keyword, long) = (json!({ "type": "keyword" }), json!({ "type": "long" }));
-        let kept = json!({ "type": "object", "enabled": false });
-        let private = |kind: &'static str, alias: &str, shards: u16, properties: Value| {
-            let settings = json!({ "number_of_shards": shards });
-            (kind, json!({ "settings": settings, "mappings": { "properties": properties }, "aliases": { alias: {} } }))
-        };
-        let hourly = |index: Index| {
-            (index.suffix(), public(index, 1, json!({ "id": keyword }), json!({ self.alias(index): {} })))
-        };
+    /// Installs the templates, creates the missing indexes, and adds any new fields to the existing indexes.
+    pub async fn install(&self, connection: &Connection) -> Result<()> {
+        self.existing_partitions.lock().clear();
+        try_join_all(self.templates().into_iter().map(|template| self.install_template(connection, template))).await?;
+        Ok(())
+    }
 
-        let view = |filter: Filter| json!({ "filter": rows::query(&filter) });
-        let mut views = json!({ &self.rows: view(Filter::Known(Field::Table)) });
-        for &index in Index::VARIANTS {
-            index.rows().into_iter().for_each(|filter| views[self.alias(index)] = view(filter));
+    async fn install_template(&self, connection: &Connection, Template { kind, mut body }: Template) -> Result<()> {
+        let name = self.index_name(kind);
+        body["mappings"]["dynamic"] = "strict".into();
+        body["settings"]["auto_expand_replicas"] = "0-1".into();
+        // An acknowledged write must be durable, even if the site has its own template for all indexes.
+        body["settings"]["translog.durability"] = "request".into();
+        let request = json!({
+            "index_patterns": [format!("{name}*")],
+            "version": ROWS_VERSION,
+            "priority": 517,
+            "template": body,
+        });
+        connection.call::<Value>(Method::Put, &format!("_index_template/{name}"), &request).await?;
+
+        let first_index = if kind == "rows" { self.partition_name(FALLBACK_PARTITION) } else { name.clone() };
+        let is_new = create_index(connection, &first_index).await?;
+        if !is_new {
+            connection.call::<Value>(Method::Put, &format!("{name}*/_mapping"), &body["mappings"]).await?;
         }
-        let mut internal = json!({ "row": { "type": "binary", "store": true } });
-        for &field in Field::VARIANTS.iter().filter(|field| rows::is_internal(**field)) {
-            internal[field.name()] = match field.kind() {
-                Kind::Key | Kind::Set | Kind::Label | Kind::Order => {
-                    json!({ "type": "keyword", "ignore_above": LONGEST_KEYWORD })
-                }
-                Kind::Flag | Kind::Number => long.clone(),
-            };
+        Ok(())
+    }
+
+    /// Creates a month's partition if it is missing, and returns whether this call created it.
+    ///
+    /// A cluster may be configured not to create an index on the first write.
+    pub async fn ensure_partition(&self, connection: &Connection, month: &str) -> Result<bool> {
+        if self.existing_partitions.lock().contains(month) {
+            return Ok(false);
         }
+        let name = self.partition_name(month);
+        let is_new = !connection.await_index(&name).await? && create_index(connection, &name).await?;
+        self.existing_partitions.lock().insert(month.into());
+        Ok(is_new)
+    }
+
+    fn templates(&self) -> Vec<Template> {
+        let keyword = json!({ "type": "keyword" });
+        let long = json!({ "type": "long" });
+        let unindexed = json!({ "type": "object", "enabled": false });
+        let document_fields = json!({ "id": keyword, "origin": keyword, "suppliers": keyword, "kept": unindexed });
+        let state_fields = json!({ "kind": keyword, "key": keyword, "kept": unindexed });
+        let capacity_fields = json!({
+            "key": keyword, "origin": keyword, "site": keyword, "supplier": keyword, "at": long, "kept": unindexed,
+        });
+        let series_fields = json!({ "key": keyword, "kept": unindexed });
         vec![
-            private(
-                "documents",
-                &self.documents,
-                self.shards,
-                json!({ "id": keyword, "origin": keyword, "suppliers": keyword, "kept": kept }),
-            ),
-            private("state", &self.state, 1, json!({ "kind": keyword, "key": keyword, "kept": kept })),
-            private(
-                "readings",
-                &self.readings,
-                1,
-                json!({ "key": keyword, "origin": keyword, "site": keyword, "supplier": keyword, "at": long, "kept": kept }),
-            ),
-            ("rows", public(Index::Holds, self.shards, internal, views)),
-            hourly(Index::Usage),
-            hourly(Index::Capacity),
-            private("series", &self.series, self.shards, json!({ "key": keyword, "kept": kept })),
-            hourly(Index::Nodes),
-            hourly(Index::Gpus),
+            private_template("documents", &self.documents, self.shards, document_fields),
+            private_template("state", &self.state, 1, state_fields),
+            private_template("readings", &self.capacity_samples, 1, capacity_fields),
+            self.rows_template(),
+            self.interval_template(Index::Usage),
+            self.interval_template(Index::Capacity),
+            private_template("series", &self.series, self.shards, series_fields),
+            self.interval_template(Index::Nodes),
+            self.interval_template(Index::Gpus),
         ]
     }
 
-    /// Installs the templates and makes the indexes that are missing. Those that exist get any new fields.
-    pub async fn install(&self, connection: &Connection) -> Result<()> {
-        let install = async |(kind, mut template): (&'static str, Value)| {
-            let stem = self.stem(kind);
-            template["mappings"]["dynamic"] = "strict".into();
-            template["settings"]["auto_expand_replicas"] = "0-1".into();
-            // A site's own template for all indexes must not weaken what an acknowledgement means.
-            template["settings"]["translog.durability"] = "request".into();
-            let whole = json!({ "index_patterns": [format!("{stem}*")], "version": ROWS_VERSION, "priority": 517, "template": template });
-            connection.call::<Value>(Method::Put, &format!("_index_template/{stem}"), &whole).await?;
-            let first = if kind == "rows" { self.partition(ODD_DATES) } else { stem.clone() };
-            if !create(connection, &first).await? {
-                connection.call::<Value>(Method::Put, &format!("{stem}*/_mapping"), &template["mappings"]).await?;
+    /// Returns the template of the partitions. The jobs, attempts and holds indexes are filtered aliases of them.
+    fn rows_template(&self) -> Template {
+        let filtered_alias = |filter: Filter| json!({ "filter": to_query(&filter) });
+        // A row that a job no longer has is an empty document, which has no table.
+        let mut aliases = json!({ &self.rows: filtered_alias(Filter::Known(Field::Table)) });
+        for &index in Index::VARIANTS {
+            if let Some(filter) = index.rows() {
+                aliases[self.alias(index)] = filtered_alias(filter);
             }
-            Result::Ok(())
-        };
-        self.known_partitions.lock().clear();
-        try_join_all(self.templates().into_iter().map(install)).await.map(drop)
+        }
+        let mut internal_fields = json!({ "row": { "type": "binary", "store": true } });
+        for field in rows::internal_fields() {
+            internal_fields[field.name()] = match field.kind() {
+                Kind::Key | Kind::Set | Kind::Label | Kind::Order => {
+                    json!({ "type": "keyword", "ignore_above": MAX_KEYWORD_CHARS })
+                }
+                Kind::Flag | Kind::Number => json!({ "type": "long" }),
+            };
+        }
+        // The holds index has all the columns that any row can have.
+        Template { kind: "rows", body: public_template_body(Index::Holds, self.shards, internal_fields, aliases) }
     }
 
-    /// A cluster may be set not to make an index at its first write. Returns whether the partition is new.
-    pub async fn provide(&self, connection: &Connection, month: &str) -> Result<bool> {
-        if self.known_partitions.lock().contains(month) {
-            return Ok(false);
-        }
-        let name = self.partition(month);
-        let is_new = !connection.await_index(&name).await? && create(connection, &name).await?;
-        self.known_partitions.lock().insert(month.into());
-        Ok(is_new)
+    /// Returns the template of an index whose documents are intervals of time.
+    fn interval_template(&self, index: Index) -> Template {
+        let internal_fields = json!({ "id": { "type": "keyword" } });
+        let aliases = json!({ self.alias(index): {} });
+        Template { kind: index.suffix(), body: public_template_body(index, 1, internal_fields, aliases) }
     }
 }
 
-/// The template of an index that Grafana reads. What only the gateway needs is searchable, and no part of a document.
-fn public(index: Index, shards: u16, internal: Value, aliases: Value) -> Value {
+/// Returns the template of an index that only gateways read.
+fn private_template(kind: &'static str, alias: &str, shards: u16, properties: Value) -> Template {
+    let body = json!({
+        "settings": { "number_of_shards": shards },
+        "mappings": { "properties": properties },
+        "aliases": { alias: {} },
+    });
+    Template { kind, body }
+}
+
+/// Returns the template of an index that Grafana reads. The internal fields are searchable, but are not in `_source`.
+fn public_template_body(index: Index, shards: u16, internal_fields: Value, aliases: Value) -> Value {
     let mut properties: Map<String, Value> = index.properties();
-    let keywords = index.columns().iter().filter(|column| column.kind == Type::Keyword);
-    keywords.for_each(|column| properties[column.name]["ignore_above"] = LONGEST_KEYWORD.into());
-    properties.insert(rows::INTERNAL.into(), json!({ "properties": internal }));
+    for column in index.columns().iter().filter(|column| column.kind == Type::Keyword) {
+        properties[column.name]["ignore_above"] = MAX_KEYWORD_CHARS.into();
+    }
+    properties.insert(rows::INTERNAL.into(), json!({ "properties": internal_fields }));
     json!({
         "settings": { "number_of_shards": shards },
         "mappings": { "_source": { "excludes": [rows::INTERNAL] }, "properties": properties },
@@ -180,11 +224,13 @@ fn public(index: Index, shards: u16, internal: Value, aliases: Value) -> Value {
     })
 }
 
-/// Returns whether it was new.
-async fn create(connection: &Connection, index: &str) -> Result<bool> {
-    let reply = connection.send(Method::Put, index, None).await?;
-    if reply.json()["error"]["type"] == "resource_already_exists_exception" {
-        return connection.await_index(index).await.map(|_| false);
+/// Creates an index, and returns whether it is new. If the index exists already, waits for its shards.
+async fn create_index(connection: &Connection, name: &str) -> Result<bool> {
+    let response = connection.send(Method::Put, name, None).await?;
+    if response.json()["error"]["type"] == "resource_already_exists_exception" {
+        connection.await_index(name).await?;
+        return Ok(false);
     }
-    connection.accept::<Value>(reply).map(|_| true)
+    connection.parse_success::<Value>(response)?;
+    Ok(true)
 }

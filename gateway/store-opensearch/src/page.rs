@@ -1,60 +1,87 @@
-//! Paging by cursor, which the cluster's window of 10,000 hits does not bound.
+//! Reads one page of rows with `search_after`, which is not bound by the cluster's limit of 10,000 hits.
 
-use gridscope_schema::field::{Kind, Scalar};
+use gridscope_schema::field::{Kind, Row, Scalar};
 use gridscope_store::Result;
 use gridscope_store::query::{Page, PageRequest, Sort};
 use serde_json::{Value, json};
 
-use super::search::{WINDOW, take_list};
-use super::{Engine, rows};
+use crate::encoding::decode_value;
+use crate::engine::Engine;
+use crate::filter::to_query;
+use crate::rows::{ENCODED_ROW_PATH, field_path};
+use crate::search::{MAX_HITS, take_array};
 
-/// An unknown number sorts as the far end of the numbers, and an unknown text as null.
-fn cursor_part((value, sort): (&Option<Scalar>, Sort)) -> Value {
+impl Engine {
+    pub async fn page(&self, request: &PageRequest) -> Result<Page> {
+        let mut body = search_body(request);
+        // One extra row shows whether there is another page.
+        let max_rows = request.limit.saturating_add(1);
+        let mut rows_to_skip = request.skip;
+        let mut rows = Vec::new();
+        let mut total = None;
+        while rows.len() < max_rows {
+            let is_skipping = rows_to_skip > 0;
+            let remaining = if is_skipping { rows_to_skip } else { max_rows - rows.len() };
+            let batch_size = remaining.min(MAX_HITS);
+            body["size"] = batch_size.into();
+            body["stored_fields"] = if is_skipping { json!([]) } else { json!([ENCODED_ROW_PATH]) };
+            let mut response = self.connection.search(&self.layout.rows, &body).await?;
+            total = total.or(response["hits"]["total"]["value"].as_u64());
+            let hits = take_array(&mut response["hits"]["hits"]);
+            if is_skipping {
+                rows_to_skip -= hits.len();
+            } else {
+                for hit in &hits {
+                    rows.push(decode_row(hit)?);
+                }
+            }
+            let Some(last_of_full_batch) = hits.get(batch_size - 1) else { break };
+            body["search_after"] = last_of_full_batch["sort"].clone();
+        }
+        let has_more = rows.len() > request.limit;
+        rows.truncate(request.limit);
+        Ok(Page { rows, total: total.unwrap_or(0), has_more })
+    }
+}
+
+/// Returns the search for a request's filter, sort and cursor.
+fn search_body(request: &PageRequest) -> Value {
+    let mut sorted_fields = Vec::new();
+    let mut sort_clauses = Vec::new();
+    let mut search_after = Vec::new();
+    for (position, sort) in request.total_sort().enumerate() {
+        // The cluster rejects a sort that has the same field twice.
+        if sorted_fields.contains(&sort.field) {
+            continue;
+        }
+        sorted_fields.push(sort.field);
+        let order = if sort.descending { "desc" } else { "asc" };
+        sort_clauses.push(json!({ field_path(sort.field): { "order": order, "missing": "_last" } }));
+        if let Some(cursor) = &request.after {
+            search_after.push(search_after_value(&cursor[position], sort));
+        }
+    }
+    let mut body = json!({
+        "query": to_query(&request.filter),
+        "sort": sort_clauses,
+        "_source": false,
+        "track_total_hits": true,
+    });
+    if !search_after.is_empty() {
+        body["search_after"] = search_after.into();
+    }
+    body
+}
+
+/// Converts one value of a cursor. The cluster sorts a missing number as the last integer, and a missing text as null.
+fn search_after_value(value: &Option<Scalar>, sort: Sort) -> Value {
     match (value, sort.field.kind()) {
-        (None, Kind::Flag | Kind::Number) => (if sort.descending { i64::MIN } else { i64::MAX }).into(),
+        (None, Kind::Flag | Kind::Number) if sort.descending => i64::MIN.into(),
+        (None, Kind::Flag | Kind::Number) => i64::MAX.into(),
         (value, _) => json!(value),
     }
 }
 
-impl Engine {
-    pub(crate) async fn page(&self, request: &PageRequest) -> Result<Page> {
-        let (mut sorts, mut after) = (Vec::<Sort>::new(), Vec::new());
-        // The cluster refuses to sort by a field twice.
-        for (part, sort) in request.total_sort().enumerate() {
-            if sorts.iter().all(|known| known.field != sort.field) {
-                after.extend(request.after.as_ref().map(|values| cursor_part((&values[part], sort))));
-                sorts.push(sort);
-            }
-        }
-        let order = |sort: &Sort| json!({ rows::path(sort.field): { "order": if sort.descending { "desc" } else { "asc" }, "missing": "_last" } });
-        let mut body = json!({
-            "query": rows::query(&request.filter), "sort": sorts.iter().map(order).collect::<Value>(),
-            "_source": false, "track_total_hits": true,
-        });
-        if !after.is_empty() {
-            body["search_after"] = after.into();
-        }
-        let (mut skip, mut total, mut found) = (request.skip, None, Vec::new());
-        let wanted = request.limit.saturating_add(1);
-        while found.len() < wanted {
-            let left = if skip > 0 { skip } else { wanted - found.len() };
-            body["size"] = left.min(WINDOW).into();
-            body["stored_fields"] = if skip > 0 { json!([]) } else { json!([rows::STORED]) };
-            let mut answer = self.connection.search(&self.layout.rows, &body).await?;
-            total = total.or(answer["hits"]["total"]["value"].as_u64());
-            let hits = take_list(&mut answer["hits"]["hits"]);
-            if skip > 0 {
-                skip -= hits.len();
-            } else {
-                for hit in &hits {
-                    found.push(rows::unpack(hit["fields"][rows::STORED][0].as_str().unwrap_or_default())?);
-                }
-            }
-            let Some(last) = hits.get(left.min(WINDOW) - 1) else { break };
-            body["search_after"] = last["sort"].clone();
-        }
-        let has_more = found.len() > request.limit;
-        found.truncate(request.limit);
-        Ok(Page { rows: found, total: total.unwrap_or(0), has_more })
-    }
+fn decode_row(hit: &Value) -> Result<Row> {
+    decode_value(hit["fields"][ENCODED_ROW_PATH][0].as_str().unwrap_or_default())
 }

@@ -1,155 +1,201 @@
-//! The series' values, and the rows of the nodes and GPUs indexes, which follow them as a job's rows follow it.
+//! The values of the series, and the rows of the nodes and GPUs indexes.
+//!
+//! The rows are derived from the values, and are written with a value's revision, in the same way as a job's rows.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD;
 use gridscope_schema::series;
 use gridscope_schema::series::Hour;
 use gridscope_store::damage::Damage;
-use gridscope_store::indexes::Index;
-use gridscope_store::{Change, Result, blocking, damage};
+use gridscope_store::indexes::{Index, nodes};
+use gridscope_store::{Change, Result, blocking, damage, key_after};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::bulk::{Seen, Target, When, Write};
-use super::connection::back_off;
-use super::layout::Layout;
-use super::{Engine, MAX_CONFLICTS, rows};
+use crate::bulk::{Condition, SeqNo, Target, Write};
+use crate::connection::{MAX_SWAP_TRIES, back_off_after_conflict};
+use crate::encoding::{decode_bytes, encode_bytes, hashed_id};
+use crate::engine::Engine;
+use crate::layout::Layout;
 
-const KEYS_AT_ONCE: usize = 200;
+const KEY_BATCH_SIZE: usize = 200;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredValue {
     key: String,
-    kept: Kept,
+    #[serde(rename = "kept")]
+    unindexed: Unindexed,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Kept {
+struct Unindexed {
     revision: u64,
+    /// The value's bytes, in Base64.
     value: String,
 }
 
-impl Stored {
-    /// Text that is not Base64 is kept as it is, and is then found to be no value.
+impl StoredValue {
     fn bytes(&self) -> Vec<u8> {
-        rows::bytes(&self.kept.value).unwrap_or_else(|_| self.kept.value.clone().into())
+        decode_bytes(&self.unindexed.value)
     }
 }
 
-fn id(key: &str) -> String {
-    blake3::hash(key.as_bytes()).to_hex()[..32].into()
+/// The writes for one batch of changed values.
+#[derive(Default)]
+struct PreparedBatch {
+    /// The compare-and-swap of each value.
+    swaps: Vec<Write>,
+    /// For each of `swaps`, the value's key and the writes of its rows.
+    row_writes_by_key: Vec<(String, Vec<Write>)>,
+    /// The old values that could not be decoded.
+    damaged: Vec<Damage>,
 }
 
-/// Under `revision`, or with none their removal.
-fn row_writes(layout: &Layout, hour: &Hour, revision: Option<u64>) -> Vec<Write> {
-    let mut writes = Vec::new();
-    for (index, alias) in [Index::Nodes, Index::Gpus].map(|index| (index, layout.alias(index))) {
-        writes.extend(gridscope_store::indexes::nodes::rows(index, hour).iter().map(|row| match revision {
-            Some(revision) => {
-                Write::put(Target::Alias(&alias), &row.id(), When::NotOlder(revision), &index.document(row))
+impl PreparedBatch {
+    /// Applies `change` to one value in memory, and adds its writes. A value that is absent before and after has none.
+    fn add(
+        &mut self,
+        layout: &Layout,
+        key: String,
+        fetched: Option<(SeqNo, StoredValue)>,
+        change: &Change,
+    ) -> Result<()> {
+        let (seq_no, stored) = fetched.unzip();
+        let old_bytes = stored.as_ref().map(StoredValue::bytes);
+        let revision = stored.map_or(1, |stored| stored.unindexed.revision + 1);
+        let (new_bytes, damage) = damage::apply(change, &key, old_bytes.as_deref())?;
+        self.damaged.extend(damage);
+
+        let id = hashed_id(&key);
+        let condition = Condition::Unchanged(seq_no);
+        let row_writes = match (new_bytes, old_bytes) {
+            (Some(bytes), _) => {
+                let unindexed = Unindexed { revision, value: encode_bytes(&bytes) };
+                let stored = StoredValue { key: key.clone(), unindexed };
+                self.swaps.push(Write::put(Target::Alias(&layout.series), &id, condition, &stored));
+                node_row_writes(layout, &key, &bytes, RowAction::Put { revision })
             }
-            None => Write::delete(&alias, &row.id(), When::Always),
-        }));
+            (None, Some(old_bytes)) => {
+                self.swaps.push(Write::delete(&layout.series, &id, condition));
+                node_row_writes(layout, &key, &old_bytes, RowAction::Delete)
+            }
+            (None, None) => return Ok(()),
+        };
+        self.row_writes_by_key.push((key, row_writes));
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+enum RowAction {
+    Put { revision: u64 },
+    Delete,
+}
+
+/// Returns the writes for a value's rows in the nodes and GPUs indexes. Only an hour of a host's samples has such rows.
+fn node_row_writes(layout: &Layout, key: &str, bytes: &[u8], action: RowAction) -> Vec<Write> {
+    if !key.starts_with(&series::key(&[Hour::KIND])) {
+        return Vec::new();
+    }
+    let Ok(hour) = series::from_bytes::<Hour>(bytes) else { return Vec::new() };
+    let mut writes = Vec::new();
+    for index in [Index::Nodes, Index::Gpus] {
+        let alias = layout.alias(index);
+        for row in nodes::rows(index, &hour) {
+            writes.push(match action {
+                RowAction::Put { revision } => {
+                    let condition = Condition::VersionAtMost(revision);
+                    Write::put(Target::Alias(&alias), &row.id(), condition, &index.document(&row))
+                }
+                RowAction::Delete => Write::delete(&alias, &row.id(), Condition::Always),
+            });
+        }
     }
     writes
 }
 
-/// The write of the value, unless there is none before or after, and those of its rows.
-fn prepare(
-    layout: &Layout,
-    key: &str,
-    found: Option<(Seen, Stored)>,
-    change: &Change,
-    damaged: &mut Vec<Damage>,
-) -> Result<Option<(Write, Vec<Write>)>> {
-    let (seen, stored) = found.unzip();
-    let before = stored.as_ref().map(Stored::bytes);
-    let revision = stored.map_or(1, |stored| stored.kept.revision + 1);
-    let (after, damage) = damage::apply(change, key, before.as_deref())?;
-    damaged.extend(damage);
-    let Some(bytes) = after.as_ref().or(before.as_ref()) else { return Ok(None) };
-    let hour = key.starts_with(&series::key(&[Hour::KIND])).then(|| series::from_bytes(bytes).ok()).flatten();
-    let rows = hour.map(|hour| row_writes(layout, &hour, after.as_ref().map(|_| revision))).unwrap_or_default();
-    let swap = match after {
-        Some(bytes) => {
-            let stored = Stored { key: key.into(), kept: Kept { revision, value: STANDARD.encode(bytes) } };
-            Write::put(Target::Alias(&layout.series), &id(key), When::Unchanged(seen), &stored)
-        }
-        None => Write::delete(&layout.series, &id(key), When::Unchanged(seen)),
-    };
-    Ok(Some((swap, rows)))
-}
-
 impl Engine {
-    async fn fetch_series(&self, keys: &[String]) -> Result<Vec<Option<(Seen, Stored)>>> {
-        self.connection.fetch(&self.layout.series, &Vec::from_iter(keys.iter().map(|key| id(key)))).await
+    async fn fetch_values(&self, keys: &[String]) -> Result<Vec<Option<(SeqNo, StoredValue)>>> {
+        let ids: Vec<String> = keys.iter().map(|key| hashed_id(key)).collect();
+        self.connection.get_many(&self.layout.series, &ids).await
     }
 
-    pub(crate) async fn series_at(&self, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
+    pub async fn series_at(&self, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
         let mut values = Vec::new();
-        for some in keys.chunks(KEYS_AT_ONCE) {
-            for found in self.fetch_series(some).await? {
-                values.push(found.map(|(_, stored)| stored.bytes()));
+        for batch in keys.chunks(KEY_BATCH_SIZE) {
+            for fetched in self.fetch_values(batch).await? {
+                values.push(fetched.map(|(_, stored)| stored.bytes()));
             }
         }
         Ok(values)
     }
 
-    pub(crate) async fn series_within(&self, keys: Range<String>, most: usize) -> Result<Vec<(String, Vec<u8>)>> {
+    pub async fn series_within(&self, keys: Range<String>, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
         self.connection.refresh(&self.layout.series).await?;
         let query = json!({ "range": { "key": { "gte": keys.start, "lt": keys.end } } });
-        let read = |hit: Value| self.connection.source(hit).map(|stored: Stored| (stored.key.clone(), stored.bytes()));
-        self.connection
-            .hits_after(&self.layout.series, &query, "key", None, most)
-            .await?
-            .into_iter()
-            .map(read)
-            .collect()
+        let mut values = Vec::new();
+        for hit in self.connection.hits_after(&self.layout.series, &query, "key", None, limit).await? {
+            let stored: StoredValue = self.connection.parse_source(hit)?;
+            let bytes = stored.bytes();
+            values.push((stored.key, bytes));
+        }
+        Ok(values)
     }
 
-    pub(crate) async fn change_series(&self, keys: &[String], change: &Change) -> Result<()> {
-        for some in keys.chunks(KEYS_AT_ONCE) {
-            let (mut due, mut conflicts) = (some.to_vec(), 0);
-            while !due.is_empty() {
-                if conflicts == MAX_CONFLICTS {
-                    return Err(self.connection.unavailable("other gateways keep changing the same series"));
-                }
-                let (found, layout, change) = (self.fetch_series(&due).await?, self.layout.clone(), change.clone());
-                let prepare_all = move || {
-                    let mut damaged = Vec::new();
-                    let one = |(key, found): (String, _)| {
-                        Ok(prepare(&layout, &key, found, &change, &mut damaged)?
-                            .map(|(swap, rows)| (swap, (key, rows))))
-                    };
-                    let prepared = due.into_iter().zip(found).map(one).filter_map(Result::transpose);
-                    let (swaps, changes): (Vec<Write>, Vec<(String, Vec<Write>)>) = prepared.collect::<Result<_>>()?;
-                    Ok((swaps, changes, damaged))
-                };
-                let (swaps, changes, damaged) = blocking(prepare_all).await?;
-                self.note_damage(&damaged).await?;
-                let mut rows = Vec::new();
-                due = Vec::new();
-                for ((key, own_rows), is_written) in changes.into_iter().zip(self.connection.write(&swaps).await?) {
-                    if is_written { rows.extend(own_rows) } else { due.push(key) }
-                }
-                self.connection.write(&rows).await?;
-                if !due.is_empty() {
-                    back_off(conflicts.min(2)).await;
-                    conflicts += 1;
-                }
-            }
+    pub async fn change_series(&self, keys: &[String], change: &Change) -> Result<()> {
+        for batch in keys.chunks(KEY_BATCH_SIZE) {
+            self.change_batch(batch.to_vec(), change).await?;
         }
         Ok(())
     }
 
-    /// Writes the rows of the next of these keys anew. Returns the keys that are left, if there were any.
-    pub(crate) async fn rewrite_node_rows(&self, keys: Range<String>) -> Result<Option<Range<String>>> {
-        let found =
-            Vec::from_iter(self.series_within(keys.clone(), KEYS_AT_ONCE).await?.into_iter().map(|(key, _)| key));
-        let keep: Change = std::sync::Arc::new(|_, value| Ok(value.map(Vec::from)));
-        self.change_series(&found, &keep).await?;
-        Ok(found.last().map(|last| gridscope_store::key_after(last)..keys.end))
+    async fn change_batch(&self, mut pending: Vec<String>, change: &Change) -> Result<()> {
+        for retry in 0..MAX_SWAP_TRIES {
+            pending = self.try_change_batch(pending, change).await?;
+            if pending.is_empty() {
+                return Ok(());
+            }
+            back_off_after_conflict(retry).await;
+        }
+        Err(self.connection.unavailable("other gateways keep changing the same series"))
+    }
+
+    /// Changes values and writes their rows. Returns the keys whose values another gateway has changed meanwhile.
+    async fn try_change_batch(&self, keys: Vec<String>, change: &Change) -> Result<Vec<String>> {
+        let fetched = self.fetch_values(&keys).await?;
+        let layout = self.layout.clone();
+        let change = change.clone();
+        let batch = blocking(move || {
+            let mut batch = PreparedBatch::default();
+            for (key, fetched) in keys.into_iter().zip(fetched) {
+                batch.add(&layout, key, fetched, &change)?;
+            }
+            Ok(batch)
+        })
+        .await?;
+        self.report_damage(&batch.damaged).await?;
+
+        let results = self.connection.write(&batch.swaps).await?;
+        let mut all_row_writes = Vec::new();
+        let mut conflicting_keys = Vec::new();
+        for ((key, row_writes), is_written) in batch.row_writes_by_key.into_iter().zip(results) {
+            if is_written {
+                all_row_writes.extend(row_writes);
+            } else {
+                conflicting_keys.push(key);
+            }
+        }
+        self.connection.write(&all_row_writes).await?;
+        Ok(conflicting_keys)
+    }
+
+    /// Rewrites the rows of the first batch of values in `keys`. Returns the rest of the range, or `None` at the end.
+    pub async fn rewrite_node_rows(&self, keys: Range<String>) -> Result<Option<Range<String>>> {
+        let values = self.series_within(keys.clone(), KEY_BATCH_SIZE).await?;
+        let batch: Vec<String> = values.into_iter().map(|(key, _)| key).collect();
+        let change_nothing: Change = Arc::new(|_, value| Ok(value.map(Vec::from)));
+        self.change_series(&batch, &change_nothing).await?;
+        Ok(batch.last().map(|last_key| key_after(last_key)..keys.end))
     }
 }

@@ -1,90 +1,173 @@
-//! Core time by interval. A script in the cluster splits the attempts, in whole numbers, so it is exact for any range.
+//! Usage by interval and group.
+//!
+//! A script in the cluster splits the attempts between the intervals. It uses only integers, so the result is exact
+//! for any range. The few attempts whose values could overflow the script's 64 bits are read and split here.
 
 use std::collections::BTreeMap;
 
-use gridscope_schema::field::{Field, Scalar};
+use gridscope_schema::field::{Row, Scalar};
 use gridscope_store::query::{Dimension, Filter, PageRequest, UsageBucket, UsageRequest, UsageTotals, Values};
-use gridscope_store::{Result, StoreError, usage};
+use gridscope_store::usage::{INPUT_FIELDS, may_overlap, split};
+use gridscope_store::{Result, StoreError};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::search::WINDOW;
-use super::{Engine, aggregate, rows};
+use crate::aggregate::composite_source;
+use crate::composite::GroupSearch;
+use crate::engine::Engine;
+use crate::filter::to_query;
+use crate::rows::parse_key_part;
+use crate::search::MAX_HITS;
 
-const COLLECT: &str = "List all = []; for (entry in state.sums.entrySet()) { long[] sum = entry.getValue(); \
+const MAP_SCRIPT: &str = include_str!("usage.painless");
+/// Turns one shard's sums into a list of [`ScriptSums`].
+const COMBINE_SCRIPT: &str = "List all = []; for (entry in state.sums.entrySet()) { long[] sum = entry.getValue(); \
                        all.add([entry.getKey(), sum[0], sum[1], sum[2], sum[3], sum[4], sum[5]]); } return all;";
-const JOIN: &str = "List all = []; for (part in states) { if (part != null) { all.addAll(part); } } return all;";
-/// How many sums the cluster is to hold for one request.
-const SUMS_AT_ONCE: usize = 200_000;
+/// Concatenates the lists of all shards.
+const REDUCE_SCRIPT: &str =
+    "List all = []; for (part in states) { if (part != null) { all.addAll(part); } } return all;";
+/// The number of groups times intervals that the cluster should hold in memory for one request.
+const CELL_BATCH_SIZE: usize = 200_000;
+/// For each of [`INPUT_FIELDS`], the lowest value that is too large for the script.
+const SCRIPT_LIMITS: [i64; INPUT_FIELDS.len()] =
+    [1 << 32, 1 << 27, 1 << 32, 1 << 27, 1 << 20, 1 << 20, 1 << 45, 1 << 27];
+const MAX_SCRIPT_WATERMARK: i64 = 1 << 33;
 
-/// The attempts that the script can count: each of [`usage::MEASURED`] is unknown or lies from 0 to its bound.
-fn ordinary() -> Filter {
-    let bounds: [i64; usage::MEASURED.len()] = [1 << 32, 1 << 27, 1 << 32, 1 << 27, 1 << 20, 1 << 20, 1 << 45, 1 << 27];
-    let outside =
-        |(field, most): (Field, i64)| [Filter::Between(field, i64::MIN, -1), Filter::Between(field, most, i64::MAX)];
-    Filter::Any(usage::MEASURED.into_iter().zip(bounds).flat_map(outside).collect()).negated()
+/// The totals by interval and group key.
+type Cells = BTreeMap<(usize, Values), UsageTotals>;
+
+/// One shard's sums for one interval. The script returns the fields as an array, in this order.
+#[derive(Deserialize)]
+struct ScriptSums {
+    interval: usize,
+    core_seconds: i64,
+    gpu_seconds: i64,
+    rated_cpu_millis: i64,
+    rated_core_seconds: i64,
+    checkpointed_core_seconds: i64,
+    checkpointed_gpu_seconds: i64,
 }
 
-fn candidates(request: &UsageRequest) -> Filter {
-    Filter::All(vec![request.filter.clone(), Filter::with_usage(), usage::may_overlap(&request.range)])
+impl ScriptSums {
+    fn totals(&self) -> UsageTotals {
+        UsageTotals {
+            core_seconds: self.core_seconds.into(),
+            gpu_seconds: self.gpu_seconds.into(),
+            rated_cpu_millis: self.rated_cpu_millis.into(),
+            rated_core_seconds: self.rated_core_seconds.into(),
+            checkpointed_core_seconds: self.checkpointed_core_seconds.into(),
+            checkpointed_gpu_seconds: self.checkpointed_gpu_seconds.into(),
+        }
+    }
 }
 
 impl Engine {
-    pub(crate) async fn usage(&self, request: &UsageRequest, max_groups: usize) -> Result<Vec<UsageBucket>> {
-        let mut clocks = json!({});
-        for ((origin, scheduler), clock) in &request.clocks {
-            clocks[origin][scheduler] = (*clock).clamp(0, 1 << 33).into();
-        }
-        let params = json!({ "from": request.range.start, "to": request.range.end, "boundaries": request.boundaries, "clocks": clocks });
-        let script = json!({ "usage": { "scripted_metric": {
-            "params": params, "init_script": "state.sums = [:]", "map_script": include_str!("usage.painless"),
-            "combine_script": COLLECT, "reduce_script": JOIN,
-        } } });
+    pub async fn usage(&self, request: &UsageRequest, max_groups: usize) -> Result<Vec<UsageBucket>> {
+        let mut cells = Cells::new();
+        self.add_usage_by_script(request, max_groups, &mut cells).await?;
+        self.add_usage_of_outliers(request, &mut cells).await?;
+        Ok(cells.into_iter().map(|((interval, key), usage)| UsageBucket { interval, key, usage }).collect())
+    }
+
+    async fn add_usage_by_script(&self, request: &UsageRequest, max_groups: usize, cells: &mut Cells) -> Result<()> {
         let sources: Vec<Value> =
-            request.group_by.iter().map(|field| aggregate::source(&Dimension::Terms(*field))).collect();
-        let size = (SUMS_AT_ONCE / (request.boundaries.len() + 1)).clamp(10, 2000);
-
-        let mut all: BTreeMap<(usize, Values), UsageTotals> = BTreeMap::new();
-        let add = |key: Vec<Value>, mut bucket: Value| {
-            let key: Values = key.into_iter().map(rows::scalar).collect();
-            let sums: Vec<(usize, i64, i64, i64, i64, i64, i64)> =
-                serde_json::from_value(bucket["usage"]["value"].take()).map_err(|error| {
-                    self.connection.unavailable(format!("its sums of usage cannot be read: {error}"))
-                })?;
-            for (interval, core, gpu, cpu, rated, saved_core, saved_gpu) in sums {
-                *all.entry((interval, key.clone())).or_default() += UsageTotals {
-                    core_seconds: core.into(),
-                    gpu_seconds: gpu.into(),
-                    rated_cpu_millis: cpu.into(),
-                    rated_core_seconds: rated.into(),
-                    checkpointed_core_seconds: saved_core.into(),
-                    checkpointed_gpu_seconds: saved_gpu.into(),
-                };
-            }
-            if all.len() > max_groups { Err(StoreError::too_many_groups()) } else { Ok(()) }
+            request.group_by.iter().map(|field| composite_source(&Dimension::Terms(*field))).collect();
+        let interval_count = request.boundaries.len() + 1;
+        let search = GroupSearch {
+            alias: &self.layout.rows,
+            query: &to_query(&candidates(request).and(fits_script())),
+            sources: &sources,
+            aggregations: script_aggregation(request),
+            page_size: (CELL_BATCH_SIZE / interval_count).clamp(10, 2000),
         };
-        let query = rows::query(&candidates(request).and(ordinary()));
-        self.connection.groups(&self.layout.rows, &query, &sources, (script, size), add).await?;
+        let add_group = |key: Vec<Value>, mut bucket: Value| {
+            let key: Values = key.into_iter().map(parse_key_part).collect();
+            let all_sums: Vec<ScriptSums> = serde_json::from_value(bucket["usage"]["value"].take())
+                .map_err(|error| self.connection.unavailable(format!("its sums of usage cannot be read: {error}")))?;
+            for sums in all_sums {
+                *cells.entry((sums.interval, key.clone())).or_default() += sums.totals();
+            }
+            if cells.len() > max_groups { Err(StoreError::too_many_groups()) } else { Ok(()) }
+        };
+        self.connection.for_each_group(search, add_group).await
+    }
 
-        let mut others = PageRequest::first(candidates(request).and(ordinary().negated()), &[], WINDOW - 1);
-        loop {
-            let page = self.page(&others).await?;
+    /// Adds the attempts that the script cannot count.
+    async fn add_usage_of_outliers(&self, request: &UsageRequest, cells: &mut Cells) -> Result<()> {
+        let outliers = candidates(request).and(fits_script().negated());
+        // With the extra row that `page` reads, this limit fills exactly one response.
+        let mut next_request = Some(PageRequest::first(outliers, &[], MAX_HITS - 1));
+        while let Some(page_request) = next_request {
+            let page = self.page(&page_request).await?;
             for row in &page.rows {
-                let key: Values =
-                    request.group_by.iter().map(|field| row.get(*field).map(Scalar::into_owned)).collect();
-                let clock =
-                    || request.clocks.get(&(row.attempt.origin.clone(), row.attempt.scheduler.clone())).copied();
-                let figures = usage::MEASURED.map(|field| row.get(field)?.number());
-                usage::split(request, figures, row.attempt.is_open.then(clock), |interval, totals| {
-                    *all.entry((interval, key.clone())).or_default() += totals;
-                });
+                add_row(request, row, cells);
             }
-            if !page.has_more {
-                return Ok(all
-                    .into_iter()
-                    .map(|((interval, key), usage)| UsageBucket { interval, key, usage })
-                    .collect());
-            }
-            others.after = page.rows.last().map(|row| others.cursor(row));
+            next_request = page_request.next_after(&page);
         }
+        Ok(())
+    }
+}
+
+fn add_row(request: &UsageRequest, row: &Row, cells: &mut Cells) {
+    let attempt = &row.attempt;
+    let key: Values = request.group_by.iter().map(|field| row.get(*field).map(Scalar::into_owned)).collect();
+    let inputs = INPUT_FIELDS.map(|field| row.get(field)?.number());
+    let watermark = || request.clocks.get(&(attempt.origin.clone(), attempt.scheduler.clone())).copied();
+    split(request, inputs, attempt.is_open.then(watermark), |interval, totals| {
+        *cells.entry((interval, key.clone())).or_default() += totals;
+    });
+}
+
+/// Returns the filter for the rows that may add to a request's usage.
+fn candidates(request: &UsageRequest) -> Filter {
+    Filter::All(vec![request.filter.clone(), Filter::with_usage(), may_overlap(&request.range)])
+}
+
+/// Returns the filter for the attempts that the script can count: no input is negative or reaches its limit.
+fn fits_script() -> Filter {
+    let mut out_of_range = Vec::new();
+    for (field, limit) in INPUT_FIELDS.into_iter().zip(SCRIPT_LIMITS) {
+        out_of_range.push(Filter::Between(field, i64::MIN, -1));
+        out_of_range.push(Filter::Between(field, limit, i64::MAX));
+    }
+    Filter::Any(out_of_range).negated()
+}
+
+fn script_aggregation(request: &UsageRequest) -> Value {
+    let mut watermarks = json!({});
+    for ((origin, scheduler), watermark) in &request.clocks {
+        watermarks[origin][scheduler] = (*watermark).clamp(0, MAX_SCRIPT_WATERMARK).into();
+    }
+    let parameters = json!({
+        "from": request.range.start,
+        "to": request.range.end,
+        "boundaries": request.boundaries,
+        "clocks": watermarks,
+    });
+    json!({ "usage": { "scripted_metric": {
+        "params": parameters,
+        "init_script": "state.sums = [:]",
+        "map_script": MAP_SCRIPT,
+        "combine_script": COMBINE_SCRIPT,
+        "reduce_script": REDUCE_SCRIPT,
+    } } })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scripts_arrays_are_read_in_the_order_of_their_sums() {
+        let sums: ScriptSums = serde_json::from_value(json!([7, 1, 2, 3, 4, 5, 6])).unwrap();
+        let expected = UsageTotals {
+            core_seconds: 1,
+            gpu_seconds: 2,
+            rated_cpu_millis: 3,
+            rated_core_seconds: 4,
+            checkpointed_core_seconds: 5,
+            checkpointed_gpu_seconds: 6,
+        };
+        assert_eq!((sums.interval, sums.totals()), (7, expected));
     }
 }

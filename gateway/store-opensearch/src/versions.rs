@@ -1,52 +1,59 @@
-//! Which release's store a cluster holds, and bringing it up to this one's.
+//! The record of the store's format versions, and the creation and upgrade of a store.
 
 use gridscope_schema::document::FormatError;
 use gridscope_store::{Result, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Engine;
-use super::layout::{FORMAT, ROWS_VERSION};
-use super::state::Kind;
+use crate::engine::Engine;
+use crate::layout::{FORMAT, ROWS_VERSION};
+use crate::state::RecordKind;
 
-/// It has this name as its key, and is written last when a store is made.
-const KEY: &str = "versions";
+const VERSIONS_KEY: &str = "versions";
 
+/// When a store is created, this record is written last. A compare-and-swap compares its JSON text, so the names and
+/// the order of its fields must not change.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Versions {
+    /// The store's [`FORMAT`].
     pub format: u32,
+    /// The store's [`ROWS_VERSION`].
     pub rows: u32,
-    /// While older rows are being written anew, the id of the last job that is done.
-    pub rewriting: Option<String>,
+    /// While all rows are being rewritten, the id of the last job that is done, or the empty text at the start.
+    #[serde(rename = "rewriting")]
+    pub rewritten_up_to: Option<String>,
 }
 
 impl Engine {
-    async fn stored_versions(&self) -> Result<Option<Versions>> {
-        let Some((_, text)) = self.read(Kind::Engine, KEY).await? else { return Ok(None) };
+    /// Returns the store's versions, and fails if the store is gone or a newer gateway has upgraded it.
+    ///
+    /// Writers call this first, so that they never add rows of an older version.
+    pub async fn check_versions(&self) -> Result<Versions> {
+        let versions = self.read_versions().await?;
+        versions.ok_or_else(|| self.connection.unavailable("the store has been emptied: start the gateway again"))
+    }
+
+    async fn read_versions(&self) -> Result<Option<Versions>> {
+        let Some(json) = self.get_record(RecordKind::Engine, VERSIONS_KEY).await? else { return Ok(None) };
         let versions: Versions =
-            serde_json::from_str(&text).map_err(|error| FormatError::Damaged(error.to_string()))?;
+            serde_json::from_str(&json).map_err(|error| FormatError::Damaged(error.to_string()))?;
         if versions.format > FORMAT || versions.rows > ROWS_VERSION {
             return Err(self.connection.unavailable("a newer gridscope uses this store: upgrade this one too"));
         }
         Ok(Some(versions))
     }
 
-    /// Fails once a newer gateway has taken the store over, so that this one writes no older rows.
-    pub(crate) async fn versions(&self) -> Result<Versions> {
-        self.stored_versions()
-            .await?
-            .ok_or_else(|| self.connection.unavailable("the store has been emptied: start the gateway again"))
+    /// Replaces the record if it still equals `expected`. Returns false if another gateway has changed it first.
+    pub async fn swap_versions(&self, expected: Option<&Versions>, new: &Versions) -> Result<bool> {
+        let expected = expected.map(|versions| json!(versions).to_string());
+        self.swap_record(RecordKind::Engine, VERSIONS_KEY, expected.as_deref(), Some(json!(new).to_string())).await
     }
 
-    /// Returns false, and does nothing, if another gateway was first.
-    pub(crate) async fn change_versions(&self, from: Option<&Versions>, to: &Versions) -> Result<bool> {
-        let from = from.map(|from| json!(from).to_string());
-        self.swap(Kind::Engine, KEY, from.as_deref(), Some(json!(to).to_string())).await
-    }
-
-    pub(crate) async fn make_current(&self, may_create: bool) -> Result<()> {
-        let stored =
-            if self.connection.await_index(&self.layout.state).await? { self.stored_versions().await? } else { None };
+    /// Creates the store if it is missing and `may_create` is set. For a store with older rows, updates the mappings
+    /// and schedules the rewrite of all rows.
+    pub async fn create_or_upgrade(&self, may_create: bool) -> Result<()> {
+        let has_state_index = self.connection.await_index(&self.layout.state).await?;
+        let stored = if has_state_index { self.read_versions().await? } else { None };
         if stored.as_ref().is_some_and(|stored| stored.rows == ROWS_VERSION) {
             return Ok(());
         }
@@ -57,8 +64,9 @@ impl Engine {
             )));
         }
         self.layout.install(&self.connection).await?;
-        let current =
-            Versions { format: FORMAT, rows: ROWS_VERSION, rewriting: stored.as_ref().map(|_| String::new()) };
-        self.change_versions(stored.as_ref(), &current).await.map(drop)
+        let is_upgrade = stored.is_some();
+        let current = Versions { format: FORMAT, rows: ROWS_VERSION, rewritten_up_to: is_upgrade.then(String::new) };
+        self.swap_versions(stored.as_ref(), &current).await?;
+        Ok(())
     }
 }

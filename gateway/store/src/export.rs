@@ -1,4 +1,4 @@
-//! A store's content, a piece at a time.
+//! The pages in which a store's jobs, capacity samples and reports are read for a backup or a migration.
 
 use std::collections::BTreeMap;
 
@@ -6,35 +6,40 @@ use gridscope_schema::batch::{Batch, Delivery, Import};
 use gridscope_schema::document::{Document, JobId, Provenance};
 use serde::{Deserialize, Serialize};
 
-pub const RECORDS_AT_ONCE: usize = 2000;
+/// The number of documents or capacity samples in one page.
+pub const EXPORT_BATCH_SIZE: usize = 2000;
 
-/// In the order in which to copy them, as heartbeats vouch for jobs.
+/// A part of a store. Copy the parts in this order, because a heartbeat claims that the jobs before it are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]
 #[serde(rename_all = "lowercase")]
 pub enum Part {
     Jobs,
     Capacity,
-    /// Heartbeats, and how the slots answer pending jobs.
+    /// Heartbeats, and the match analyses of pending jobs.
     Reports,
 }
 
+/// One page of one [`ExportPart`].
 #[derive(Default)]
 pub struct Export {
-    /// Of [`Part::Jobs`], in the order of their ids.
+    /// The documents of [`ExportPart::Jobs`], sorted by id.
     pub documents: Vec<(JobId, Document)>,
-    /// Those that cannot be read, and why.
+    /// The ids of the documents that cannot be decoded, each with the reason.
     pub damaged: Vec<(JobId, String)>,
+    /// The content of the other parts, by origin and provenance.
     batches: BTreeMap<(String, Provenance), Batch>,
-    /// Where to go on, unless the part is at its end.
+    /// The cursor for the next page, or `None` at the end of the part.
     pub next: Option<String>,
 }
 
 impl Export {
-    pub fn batch(&mut self, origin: &str, supplier: Provenance) -> &mut Batch {
-        self.batches.entry((origin.into(), supplier)).or_default()
+    /// Returns the batch that collects the capacity samples and reports of this origin and provenance.
+    pub fn batch_mut(&mut self, origin: &str, provenance: Provenance) -> &mut Batch {
+        self.batches.entry((origin.into(), provenance)).or_default()
     }
 
-    pub fn add(&mut self, id: JobId, bytes: &[u8]) {
+    /// Decodes a stored document, adds it unless it is empty, and moves the cursor past it.
+    pub fn add_document(&mut self, id: JobId, bytes: &[u8]) {
         match Document::from_bytes(bytes) {
             Ok(document) if document == Document::default() => {}
             Ok(document) => self.documents.push((id, document)),
@@ -43,17 +48,22 @@ impl Export {
         self.next = Some(id.to_hex());
     }
 
-    /// The other parts. An import's label is not among them: it is on its shelf.
+    /// Returns the page's capacity samples and reports. An import's label is empty here, as it is stored in
+    /// [`crate::RecordTable::Imports`].
     pub fn into_deliveries(self) -> impl Iterator<Item = Delivery> {
-        self.batches.into_iter().map(|((origin, supplier), batch)| Delivery {
-            origin,
-            import: supplier.map(|id| Import { id, label: String::new() }),
-            batch,
+        self.batches.into_iter().map(|((origin, provenance), batch)| {
+            let import = provenance.map(|id| Import { id, label: String::new() });
+            Delivery { origin, import, batch }
         })
     }
 }
 
-/// Engines store an agent as the supplier with no name.
-pub fn supplier(name: String) -> Provenance {
-    Some(name).filter(|name| !name.is_empty())
+/// Returns the text under which engines store a provenance: an import's id, or the empty text for an origin's agents.
+pub fn provenance_key(provenance: &Provenance) -> &str {
+    provenance.as_deref().unwrap_or_default()
+}
+
+/// The inverse of [`provenance_key`].
+pub fn provenance_from_key(key: String) -> Provenance {
+    if key.is_empty() { None } else { Some(key) }
 }

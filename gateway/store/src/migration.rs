@@ -1,201 +1,324 @@
-//! Copies one store into another, of either engine. Merging is idempotent, so any step may be taken twice.
+//! Copies one store into another, of either engine.
+//!
+//! Merging is idempotent, so a copy that was interrupted can repeat its last step.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gridscope_schema::field::Field;
+use gridscope_schema::field::{Field, Table};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-use crate::query::{Aggregation, Filter, Metric};
+use crate::error::{Result, StoreError};
+use crate::export::Part;
+use crate::jobs::merge_documents;
+use crate::query::Filter;
+use crate::record_table::RecordTable;
+use crate::records::{Record, Records, Stored};
 use crate::scope::Scope;
-use crate::{Part, RecordTable, Result, SeriesPage, Store, StoreError, await_index, merge_documents};
+use crate::series::SeriesPage;
+use crate::store::{Store, await_index};
 
-/// Figures that two stores with the same content share, by what they count.
-pub type Tally = BTreeMap<String, u64>;
+const PROGRESS_KEY: &str = "migration";
+const SERIES_BATCH_SIZE: usize = 200;
 
-/// It is kept in the target, beside what it describes.
-#[derive(Serialize, Deserialize)]
-struct Progress {
-    format: u32,
-    source: String,
-    /// A digest of the source. If that has changed meanwhile, copying begins again.
-    content: String,
-    part: Part,
-    after: Option<String>,
-    /// The series are copied first. The key to go on from.
-    #[serde(default)]
-    series: String,
-}
+const CAPACITY_SAMPLES: &str = "readings of capacity";
+const SERIES_VALUES: &str = "pieces of series";
+/// The counts that every store has, even if they are 0. A target is empty only if all of them are 0.
+const MAIN_COUNTS: [&str; 5] = ["attempts", "holds", "managers", CAPACITY_SAMPLES, SERIES_VALUES];
+/// The record tables that must be empty in a target too, because the copy would delete their records.
+const PROTECTED_TABLES: [RecordTable; 6] = [
+    RecordTable::Tokens,
+    RecordTable::Agents,
+    RecordTable::Imports,
+    RecordTable::Notices,
+    RecordTable::Sites,
+    RecordTable::Remarks,
+];
 
-const PROGRESS: &str = "migration";
-const TOTALS: [&str; 5] = ["attempts", "holds", "managers", "readings of capacity", "pieces of series"];
-const SERIES_AT_ONCE: usize = 200;
+/// Counts that are equal in two stores with the same content, by the name of what they count.
+pub type Counts = BTreeMap<String, u64>;
+
+/// A table's keys and JSON texts, sorted by key.
+type TableContent = Vec<(String, String)>;
 
 pub struct Outcome {
+    /// Whether the copy continued an earlier copy that had been interrupted.
     pub was_resumed: bool,
-    /// What both stores hold.
-    pub totals: Tally,
+    /// The main counts, which both stores now have.
+    pub totals: Counts,
 }
 
-async fn records(store: &dyn Store, shelf: RecordTable) -> Result<Vec<(String, String)>> {
-    let mut records = store.list(shelf).await?;
-    records.retain(|(key, _)| shelf != RecordTable::Gateway || key != PROGRESS);
-    Ok(records)
+/// How far a copy has got. The record is stored in the target, with the data that it describes.
+#[derive(Serialize, Deserialize)]
+struct Progress {
+    /// The name of the source.
+    source: String,
+    /// A digest of the source's content. If the digest has changed since the interruption, the copy starts again.
+    #[serde(rename = "content")]
+    digest: String,
+    part: Part,
+    /// The export cursor within `part`.
+    after: Option<String>,
+    /// The first series key that has not been copied. The series are copied before all parts.
+    #[serde(rename = "series")]
+    next_series_key: String,
 }
 
-/// Whether a copy into `store` has begun and not passed its check.
+impl Record for Progress {
+    const TABLE: RecordTable = RecordTable::Gateway;
+}
+
+impl Progress {
+    async fn save(&self, target: &dyn Store) -> Result<()> {
+        Records::new(target).put(PROGRESS_KEY, self).await
+    }
+}
+
+/// Whether a copy into `store` has started and has not passed its final check.
 pub async fn is_unfinished(store: &dyn Store) -> Result<bool> {
-    Ok(store.get(RecordTable::Gateway, PROGRESS).await?.is_some())
+    Ok(store.get(Progress::TABLE, PROGRESS_KEY).await?.is_some())
 }
 
-async fn tally(store: &dyn Store) -> Result<Tally> {
-    let view = await_index(store).await?;
-    let mut tally: Tally = TOTALS.map(|name| (name.into(), 0)).into();
-    for table in TOTALS[..3].iter().chain(&["usage"]) {
-        let sums = [Field::Retry, Field::Cpus].map(Metric::Sum);
-        let request = Aggregation::new(Filter::is(Field::Table, *table), &[Field::Origin, Field::State], &sums);
-        for bucket in store.aggregate(&Scope::everything(), request).await? {
-            let [origin, state] = [0, 1].map(|part| bucket.text(part).unwrap_or_default());
-            *tally.entry((*table).into()).or_default() += bucket.count;
-            tally.insert(format!("{state} {table} of {origin}"), bucket.count);
-            for (what, sum) in ["retries", "cores"].iter().zip(&bucket.metrics) {
-                tally.insert(format!("{what} in {state} {table} of {origin}"), sum.unwrap_or(0.0) as u64);
-            }
-        }
-    }
-    let mut after = None;
-    loop {
-        let mut export = store.export(Part::Capacity, after).await?;
-        after = export.next.take();
-        let readings: usize = export.into_deliveries().map(|delivery| delivery.batch.capacity.len()).sum();
-        *tally.entry(TOTALS[3].into()).or_default() += readings as u64;
-        if after.is_none() {
-            break;
-        }
-    }
-    let mut first = String::new();
-    while let SeriesPage { values, next: Some(next) } = SeriesPage::read(store, first, SERIES_AT_ONCE).await? {
-        *tally.entry(TOTALS[4].into()).or_default() += values.len() as u64;
-        *tally.entry("bytes of series".into()).or_default() +=
-            values.iter().map(|(_, value)| value.len() as u64).sum::<u64>();
-        first = next;
-    }
-    tally.insert("heartbeats".into(), view.schedulers.len() as u64);
-    for &shelf in RecordTable::VARIANTS {
-        tally.insert(shelf.name().into(), records(store, shelf).await?.len() as u64);
-    }
-    Ok(tally)
-}
-
-async fn begin(target: &dyn Store, fresh: Progress) -> Result<(Progress, bool)> {
-    let stored =
-        target.get(RecordTable::Gateway, PROGRESS).await?.and_then(|json| serde_json::from_str::<Progress>(&json).ok());
-    match stored {
-        Some(stored) if stored.source != fresh.source => {
-            Err(StoreError::Refused(format!("the target holds an unfinished copy of {}", stored.source)))
-        }
-        Some(stored) if stored.content == fresh.content && stored.format == fresh.format => Ok((stored, true)),
-        Some(_) => Ok((fresh, false)),
-        None => {
-            let held = tally(target).await?;
-            let kept = [
-                RecordTable::Tokens,
-                RecordTable::Agents,
-                RecordTable::Imports,
-                RecordTable::Notices,
-                RecordTable::Sites,
-            ]
-            .map(RecordTable::name);
-            match TOTALS.iter().chain(&kept).find(|name| held[**name] > 0) {
-                Some(name) => Err(StoreError::Refused(format!(
-                    "the target is not empty: it has {name}. Give a new prefix, or a new --data folder"
-                ))),
-                None => Ok((fresh, false)),
-            }
-        }
-    }
-}
-
-/// `name` tells the source from any other. `copied` is told of each step's jobs.
+/// Copies `source` into `target`, and checks that both then have the same counts.
+///
+/// `source_name` identifies the source, so that an interrupted copy is never continued from another store.
+/// `on_jobs_copied` is called with the number of jobs in each page.
 pub async fn migrate(
-    name: &str,
+    source_name: &str,
     source: &dyn Store,
     target: &dyn Store,
-    mut copied: impl FnMut(u64),
+    on_jobs_copied: impl FnMut(u64),
 ) -> Result<Outcome> {
-    // Read first: an agent whose serial is behind its records sends them again, but not one whose serial is ahead.
-    let mut shelves = Vec::new();
-    for &shelf in RecordTable::VARIANTS {
-        shelves.push((shelf, records(source, shelf).await?));
+    // The records hold the agents' serial numbers, and are read before the jobs. An agent whose stored serial is behind
+    // its jobs sends them again. An agent whose stored serial is ahead of its jobs would not.
+    let mut tables = Vec::new();
+    for &table in RecordTable::VARIANTS {
+        tables.push((table, read_table(source, table).await?));
     }
-    let expected = tally(source).await?;
-    let content =
-        blake3::hash(format!("{shelves:?} {expected:?} {:?}", source.snapshot().await?.schedulers).as_bytes());
-    let fresh = Progress {
-        format: 1,
-        source: name.into(),
-        content: content.to_string(),
+    let digest = content_digest(source, &tables).await?;
+    let resumed = find_progress(target, source_name, &digest).await?;
+    let was_resumed = resumed.is_some();
+    let mut progress = resumed.unwrap_or_else(|| Progress {
+        source: source_name.into(),
+        digest,
         part: Part::Jobs,
         after: None,
-        series: String::new(),
-    };
-    let (mut progress, was_resumed) = begin(target, fresh).await?;
+        next_series_key: String::new(),
+    });
 
+    copy_series(source, target, &mut progress).await?;
+    copy_parts(source, target, &mut progress, on_jobs_copied).await?;
+    for (table, content) in &tables {
+        replace_table(target, *table, content).await?;
+    }
+
+    let mut totals = count_content(source).await?;
+    check_same_counts(&totals, &count_content(target).await?)?;
+    Records::<Progress>::new(target).delete(PROGRESS_KEY).await?;
+    totals.retain(|name, _| MAIN_COUNTS.contains(&name.as_str()) || name == RecordTable::Tokens.name());
+    Ok(Outcome { was_resumed, totals })
+}
+
+async fn content_digest(store: &dyn Store, tables: &[(RecordTable, TableContent)]) -> Result<String> {
+    let counts = count_content(store).await?;
+    let snapshot = store.snapshot().await?;
+    let summary = format!("{tables:?} {counts:?} {:?}", snapshot.schedulers);
+    Ok(blake3::hash(summary.as_bytes()).to_string())
+}
+
+/// Returns the progress of an interrupted copy that can be continued, or `None` to start from the beginning. Fails if
+/// the target holds anything other than a partial copy of the same source.
+async fn find_progress(target: &dyn Store, source_name: &str, digest: &str) -> Result<Option<Progress>> {
+    let (stored, _) = Records::<Progress>::new(target).load(PROGRESS_KEY).await?;
+    match stored {
+        Stored::Valid(progress) if progress.source != source_name => {
+            Err(StoreError::Refused(format!("the target holds an unfinished copy of {}", progress.source)))
+        }
+        Stored::Valid(progress) if progress.digest == digest => Ok(Some(progress)),
+        Stored::Valid(_) => Ok(None),
+        Stored::Newer => {
+            Err(StoreError::Refused("the target holds an unfinished copy, which needs a newer gridscope".into()))
+        }
+        Stored::Absent | Stored::Damaged(_) => {
+            check_empty(target).await?;
+            Ok(None)
+        }
+    }
+}
+
+async fn check_empty(target: &dyn Store) -> Result<()> {
+    let counts = count_content(target).await?;
+    for name in MAIN_COUNTS.into_iter().chain(PROTECTED_TABLES.map(RecordTable::name)) {
+        if counts[name] > 0 {
+            return Err(StoreError::Refused(format!(
+                "the target is not empty: it has {name}. Give a new prefix, or a new --data folder"
+            )));
+        }
+    }
+    Ok(())
+}
+
+async fn copy_series(source: &dyn Store, target: &dyn Store, progress: &mut Progress) -> Result<()> {
     loop {
-        target.put(RecordTable::Gateway, PROGRESS, serde_json::to_string(&progress).ok()).await?;
-        let page = SeriesPage::read(source, progress.series.clone(), SERIES_AT_ONCE).await?;
-        let Some(next) = page.next else { break };
+        progress.save(target).await?;
+        let page = SeriesPage::read(source, progress.next_series_key.clone(), SERIES_BATCH_SIZE).await?;
+        let Some(next_key) = page.next else { return Ok(()) };
         let values = BTreeMap::from_iter(page.values);
         let keys = values.keys().cloned().collect();
         target.change_series(keys, Arc::new(move |key, _| Ok(values.get(key).cloned()))).await?;
-        progress.series = next;
+        progress.next_series_key = next_key;
     }
-    let first = progress.part;
-    for &part in Part::VARIANTS.iter().skip_while(|part| **part != first) {
+}
+
+async fn copy_parts(
+    source: &dyn Store,
+    target: &dyn Store,
+    progress: &mut Progress,
+    mut on_jobs_copied: impl FnMut(u64),
+) -> Result<()> {
+    let first_part = progress.part;
+    for &part in Part::VARIANTS.iter().skip_while(|part| **part != first_part) {
         progress.part = part;
         loop {
-            target.put(RecordTable::Gateway, PROGRESS, serde_json::to_string(&progress).ok()).await?;
-            let mut export = source.export(part, progress.after.take()).await?;
-            progress.after = export.next.take();
-            if let Some((id, problem)) = export.damaged.first() {
+            progress.save(target).await?;
+            let mut page = source.export(part, progress.after.take()).await?;
+            progress.after = page.next.take();
+            if let Some((id, problem)) = page.damaged.first() {
                 return Err(StoreError::Refused(format!(
                     "the job {} cannot be read, as {problem}: run `gridscope check` first",
                     id.to_hex()
                 )));
             }
-            let jobs = export.documents.len() as u64;
-            merge_documents(target, std::mem::take(&mut export.documents)).await?;
-            for delivery in export.into_deliveries() {
+            let job_count = page.documents.len() as u64;
+            merge_documents(target, std::mem::take(&mut page.documents)).await?;
+            for delivery in page.into_deliveries() {
                 target.ingest(delivery).await?;
             }
-            copied(jobs);
+            on_jobs_copied(job_count);
             if progress.after.is_none() {
                 break;
             }
         }
     }
-    for (shelf, wanted) in &shelves {
-        // Such as a token that was revoked between two runs.
-        for (key, _) in records(target, *shelf).await? {
-            if wanted.binary_search_by(|(other, _)| other.cmp(&key)).is_err() {
-                target.put(*shelf, &key, None).await?;
-            }
+    Ok(())
+}
+
+/// Returns a table's records, without the progress of a migration.
+async fn read_table(store: &dyn Store, table: RecordTable) -> Result<TableContent> {
+    let mut content = store.list(table).await?;
+    if table == Progress::TABLE {
+        content.retain(|(key, _)| key != PROGRESS_KEY);
+    }
+    Ok(content)
+}
+
+async fn replace_table(target: &dyn Store, table: RecordTable, content: &TableContent) -> Result<()> {
+    // An interrupted copy may have written a record that the source has since deleted, such as a revoked token.
+    for (key, _) in read_table(target, table).await? {
+        let is_in_source = content.binary_search_by(|(source_key, _)| source_key.cmp(&key)).is_ok();
+        if !is_in_source {
+            target.put(table, &key, None).await?;
         }
-        for (key, json) in wanted {
-            target.put(*shelf, key, Some(json.clone())).await?;
+    }
+    for (key, json) in content {
+        target.put(table, key, Some(json.clone())).await?;
+    }
+    Ok(())
+}
+
+fn check_same_counts(source: &Counts, target: &Counts) -> Result<()> {
+    let mut names = source.keys().chain(target.keys());
+    let Some(name) = names.find(|name| source.get(*name) != target.get(*name)) else { return Ok(()) };
+    let wanted = source.get(name).copied().unwrap_or(0);
+    let found = target.get(name).copied().unwrap_or(0);
+    Err(StoreError::Refused(format!(
+        "the copy differs in its {name}: the source has {wanted}, and the target {found}. Stop every gateway on \
+         the source and run this again; if records were withdrawn meanwhile, begin with an empty target"
+    )))
+}
+
+async fn count_content(store: &dyn Store) -> Result<Counts> {
+    let snapshot = await_index(store).await?;
+    let mut counts: Counts = MAIN_COUNTS.map(|name| (name.into(), 0)).into();
+    for table in [Table::Attempts, Table::Holds, Table::Managers, Table::Usage] {
+        count_rows(store, table.into(), &mut counts).await?;
+    }
+    counts.insert(CAPACITY_SAMPLES.into(), count_capacity_samples(store).await?);
+    count_series(store, &mut counts).await?;
+    counts.insert("heartbeats".into(), snapshot.schedulers.len() as u64);
+    for &table in RecordTable::VARIANTS {
+        counts.insert(table.name().into(), read_table(store, table).await?.len() as u64);
+    }
+    Ok(counts)
+}
+
+crate::group_type! {
+    /// One origin's rows in one state.
+    struct OriginState<'a> {
+        by { origin: &'a str = Origin, state: &'a str = State }
+        metrics { retries: u64 = Sum(Retry), cores: u64 = Sum(Cpus) }
+    }
+}
+
+async fn count_rows(store: &dyn Store, table: &str, counts: &mut Counts) -> Result<()> {
+    let groups = OriginState::query(Filter::is(Field::Table, table)).run(store, &Scope::everything()).await?;
+    for OriginState { origin, state, retries, cores, count, .. } in groups.iter() {
+        *counts.entry(table.into()).or_default() += count;
+        counts.insert(format!("{state} {table} of {origin}"), count);
+        counts.insert(format!("retries in {state} {table} of {origin}"), retries);
+        counts.insert(format!("cores in {state} {table} of {origin}"), cores);
+    }
+    Ok(())
+}
+
+async fn count_capacity_samples(store: &dyn Store) -> Result<u64> {
+    let mut count = 0;
+    let mut after = None;
+    loop {
+        let mut page = store.export(Part::Capacity, after).await?;
+        after = page.next.take();
+        for delivery in page.into_deliveries() {
+            count += delivery.batch.capacity.len() as u64;
         }
+        if after.is_none() {
+            return Ok(count);
+        }
+    }
+}
+
+async fn count_series(store: &dyn Store, counts: &mut Counts) -> Result<()> {
+    let mut first_key = String::new();
+    loop {
+        let page = SeriesPage::read(store, first_key, SERIES_BATCH_SIZE).await?;
+        let Some(next_key) = page.next else { return Ok(()) };
+        let bytes: u64 = page.values.iter().map(|(_, value)| value.len() as u64).sum();
+        *counts.entry(SERIES_VALUES.into()).or_default() += page.values.len() as u64;
+        *counts.entry("bytes of series".into()).or_default() += bytes;
+        first_key = next_key;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::embedded::Embedded;
+    use crate::record_table::RecordStore;
+    use crate::records;
+
+    #[test]
+    fn progress_keeps_the_stored_form_of_release_0_1_0() {
+        let json = r#"{"format":1,"source":"a","content":"b","part":"capacity","after":"c","series":"d"}"#;
+        assert_eq!(records::encode(&Stored::<Progress>::decode(json).valid().unwrap()), json);
     }
 
-    let (mut totals, found) = (tally(source).await?, tally(target).await?);
-    if let Some(name) = totals.keys().chain(found.keys()).find(|name| totals.get(*name) != found.get(*name)) {
-        let [wanted, found] = [&totals, &found].map(|tally| tally.get(name).copied().unwrap_or(0));
-        return Err(StoreError::Refused(format!(
-            "the copy differs in its {name}: the source has {wanted}, and the target {found}. Stop every gateway on \
-             the source and run this again; if records were withdrawn meanwhile, begin with an empty target"
-        )));
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_target_with_remarks_is_not_empty() {
+        let source = Embedded::in_memory().unwrap();
+        let target = Embedded::in_memory().unwrap();
+        target.put(RecordTable::Remarks, "job", Some("{}".into())).await.unwrap();
+        let error = migrate("source", &source, &target, drop).await.err().unwrap();
+        assert!(error.to_string().contains("it has remarks"), "{error}");
+        assert_eq!(target.list(RecordTable::Remarks).await.unwrap().len(), 1);
     }
-    target.put(RecordTable::Gateway, PROGRESS, None).await?;
-    totals.retain(|name, _| TOTALS.contains(&name.as_str()) || name == RecordTable::Tokens.name());
-    Ok(Outcome { was_resumed, totals })
 }

@@ -1,7 +1,8 @@
-//! Which level of the grid a total counts. A pilot and the jobs inside it, its payloads, are the same cores.
+//! Keeps totals from counting the same cores twice: as a pilot, and as the jobs inside the pilot, its payloads.
 //!
-//! Payloads and ordinary jobs always count. A pilot counts only in the UTC hours in which no payload of its VO is on
-//! record at its site. Those hours are found among everyone's jobs, so they depend on no range, filter or caller.
+//! Payloads and ordinary jobs always count. A pilot counts only in the UTC hours in which the store has no payload of
+//! the pilot's VO at its site. The hours with payloads are looked up among everyone's jobs, so they depend on no range,
+//! filter or caller.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,15 +10,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::field::{Field, pilot_hour};
+use gridscope_schema::field::{Field, Scalar, pilot_hour};
 use gridscope_schema::time::{HOUR, Watermarks, start_of_hour};
 
+use crate::error::Result;
+use crate::groups::Groups;
 use crate::indexes::hourly;
-use crate::query::{Aggregation, Bucket, Filter, Metric, UsageBucket, UsageRequest, UsageTotals, Values};
+use crate::query::{Aggregation, Bucket, Filter, UsageBucket, UsageRequest, UsageTotals, Values};
 use crate::scope::Scope;
-use crate::{Result, usage};
+use crate::usage;
 
-/// The two queries that the rule needs, from a store or through a cache.
+/// The two queries that this module runs, either directly on a store or through a cache.
 #[async_trait]
 pub trait Queries: Sync {
     async fn aggregate(&self, scope: &Scope, request: Aggregation) -> Result<Arc<Vec<Bucket>>>;
@@ -28,61 +31,82 @@ pub fn is_pilot() -> Filter {
     Filter::is(Field::Role, "pilot")
 }
 
+crate::group_type! {
+    /// When one origin's pilots of one VO ran at one site.
+    struct PilotTimes<'a> {
+        by { origin: Option<&'a str> = Origin, site: Option<&'a str> = Site, vo: Option<&'a str> = Vo }
+        metrics {
+            first_run_start: Option<i64> = Min(RunStart),
+            first_false_start: Option<i64> = Min(FalseStart),
+            last_run_end: Option<i64> = Max(RunEnd),
+            last_false_start: Option<i64> = Max(FalseStart),
+            max_false_start_seconds: Option<i64> = Max(FalseStartSeconds),
+            open_attempts: u64 = Count(IsOpen),
+        }
+    }
+}
+
+impl PilotTimes<'_> {
+    /// Returns the whole hours from the first pilot's start to the last pilot's end.
+    fn active_hours(&self, watermarks: &Watermarks) -> Option<Range<UnixSeconds>> {
+        let start = self.first_run_start.into_iter().chain(self.first_false_start).min()?;
+        let false_starts_end =
+            self.last_false_start.zip(self.max_false_start_seconds).map(|(start, seconds)| start + seconds);
+        let open_until = if self.open_attempts > 0 { watermarks.values().max().copied() } else { None };
+        let end = self.last_run_end.max(false_starts_end).max(open_until)?;
+        Some(start_of_hour(start.max(0))..start_of_hour(end) + HOUR)
+    }
+}
+
 /// One origin's pilots of one VO at one site.
 pub struct Pilots {
     pub origin: String,
     site: String,
     vo: Option<String>,
-    /// The whole hours from the first pilot's start to the last one's end.
-    extent: Range<UnixSeconds>,
+    /// The whole hours from the first pilot's start to the last pilot's end.
+    active_hours: Range<UnixSeconds>,
 }
 
 impl Pilots {
-    /// The groups that had pilots on machines within `range`, among the rows that `filter` picks.
+    /// Returns the groups that had pilots on machines within `range`, among the rows that match `filter`.
     pub async fn find(
         queries: &impl Queries,
         scope: &Scope,
         filter: Filter,
         range: &Range<UnixSeconds>,
-        clocks: &Watermarks,
+        watermarks: &Watermarks,
     ) -> Result<Vec<Pilots>> {
         let rows =
             Filter::All(vec![is_pilot(), filter, Filter::with_usage(), hourly::counted(), usage::may_overlap(range)]);
-        let metrics = [
-            Metric::Min(Field::RunStart),
-            Metric::Min(Field::FalseStart),
-            Metric::Max(Field::RunEnd),
-            Metric::Max(Field::FalseStart),
-            Metric::Max(Field::FalseStartSeconds),
-            Metric::Count(Field::IsOpen),
-        ];
-        let request = Aggregation::new(rows, &[Field::Origin, Field::Site, Field::Vo], &metrics);
-        let group = |bucket: &Bucket| {
-            let [run_start, false_start, run_end, last_false_start, false_seconds, open] =
-                std::array::from_fn(|place| bucket.metrics[place].map(|value| value as i64));
-            let first = run_start.into_iter().chain(false_start).min()?;
-            let false_end = last_false_start.zip(false_seconds).map(|(start, seconds)| start + seconds);
-            let clock = clocks.values().max().copied().filter(|_| open > Some(0));
-            let last = run_end.max(false_end).max(clock)?;
-            Some(Pilots {
-                origin: bucket.text(0)?.into(),
-                site: bucket.text(1)?.into(),
-                vo: bucket.text(2).map(String::from),
-                extent: start_of_hour(first.max(0))..start_of_hour(last) + HOUR,
-            })
-        };
-        Ok(queries.aggregate(scope, request).await?.iter().filter_map(group).collect())
+        let buckets = queries.aggregate(scope, PilotTimes::query(rows).aggregation).await?;
+        let groups = Groups::<PilotTimes>::new(buckets);
+        Ok(groups.iter().filter_map(|group| Pilots::from_group(group, watermarks)).collect())
     }
 
+    fn from_group(group: PilotTimes, watermarks: &Watermarks) -> Option<Pilots> {
+        Some(Pilots {
+            active_hours: group.active_hours(watermarks)?,
+            origin: group.origin?.into(),
+            site: group.site?.into(),
+            vo: group.vo.map(String::from),
+        })
+    }
+
+    /// Returns the filter for the pilots' own rows.
     pub fn rows(&self) -> Filter {
-        let key = [Some(self.origin.as_str()), Some(self.site.as_str()), self.vo.as_deref()];
-        let values: Values = key.map(|part| part.map(Into::into)).into();
-        Filter::in_group(&[Field::Origin, Field::Site, Field::Vo], &values).and(is_pilot())
+        let key: Values = vec![
+            Some(self.origin.as_str().into()),
+            Some(self.site.as_str().into()),
+            self.vo.as_deref().map(Scalar::from),
+        ];
+        Filter::in_group(&[Field::Origin, Field::Site, Field::Vo], &key).and(is_pilot())
     }
 
+    /// Returns the filter for the jobs that may have run inside the pilots.
+    ///
     /// A payload comes from another scheduler than the site's own. A pilot whose VO is unknown may hold any payload.
     pub fn payloads(&self) -> Filter {
-        let is_theirs = match &self.vo {
+        let has_same_vo = match &self.vo {
             Some(vo) => Filter::is(Field::Vo, vo.as_str()),
             None => Filter::is(Field::Origin, self.origin.as_str()).negated(),
         };
@@ -91,81 +115,90 @@ impl Pilots {
             Filter::is(Field::Origin, self.site.as_str()).negated(),
             Filter::flag(Field::IsOnOwnMachines).negated(),
             is_pilot().negated(),
-            is_theirs,
+            has_same_vo,
             hourly::counted(),
         ])
     }
 
-    /// The starts of the hours with payloads, in rising order, as far as they overlap both `range` and these pilots.
+    /// Returns the start of each hour that has payloads and overlaps both `range` and the pilots, in ascending order.
     pub async fn payload_hours(
         &self,
         queries: &impl Queries,
         range: &Range<UnixSeconds>,
-        clocks: &Watermarks,
+        watermarks: &Watermarks,
     ) -> Result<Vec<UnixSeconds>> {
-        let from = start_of_hour(range.start.max(self.extent.start));
-        let to = start_of_hour(range.end.min(self.extent.end).saturating_sub(1)).saturating_add(HOUR);
+        let from = start_of_hour(range.start.max(self.active_hours.start));
+        let last_second = range.end.min(self.active_hours.end).saturating_sub(1);
+        let to = start_of_hour(last_second).saturating_add(HOUR);
         if from >= to {
             return Ok(Vec::new());
         }
-        let request =
-            UsageRequest { group_by: Vec::new(), ..hourly::usage_request(self.payloads(), from..to, clocks.clone()) };
+        let by_hour = hourly::usage_request(self.payloads(), from..to, watermarks.clone());
+        let request = UsageRequest { group_by: Vec::new(), ..by_hour };
         let buckets = queries.usage(&Scope::everything(), request).await?;
         Ok(buckets.iter().map(|bucket| from + HOUR * bucket.interval as i64).collect())
     }
 
-    /// The ended pilots that were on their machines in any of these hours.
+    /// Returns a filter for each of `hours`, which matches the ended pilots that were on their machines in that hour.
     pub fn ended_in(&self, hours: &[UnixSeconds]) -> impl Iterator<Item = Filter> {
-        let name = |hour: &UnixSeconds| pilot_hour(&self.origin, &self.site, self.vo.as_deref(), *hour);
-        hours.iter().map(move |hour| Filter::is(Field::PilotHours, name(hour)))
+        hours.iter().map(|hour| {
+            let term = pilot_hour(&self.origin, &self.site, self.vo.as_deref(), *hour);
+            Filter::is(Field::PilotHours, term)
+        })
     }
 }
 
-/// As [`crate::Store::usage`], without the pilots' hours that their payloads stand for, and without impossible runs.
+/// Like [`crate::JobQueries::usage`], but without impossible runs, and without pilots in the hours that have payloads.
 pub async fn counted_usage(
     queries: &impl Queries,
     scope: &Scope,
     mut request: UsageRequest,
 ) -> Result<Arc<Vec<UsageBucket>>> {
     request.filter = request.filter.and(hourly::counted());
-    let mut covered = Vec::new();
+    let mut pilots_with_payloads = Vec::new();
     for pilots in Pilots::find(queries, scope, request.filter.clone(), &request.range, &request.clocks).await? {
-        let hours = pilots.payload_hours(queries, &request.range, &request.clocks).await?;
-        if !hours.is_empty() {
-            covered.push((pilots, hours));
+        let payload_hours = pilots.payload_hours(queries, &request.range, &request.clocks).await?;
+        if !payload_hours.is_empty() {
+            pilots_with_payloads.push((pilots, payload_hours));
         }
     }
-    if covered.is_empty() {
+    if pilots_with_payloads.is_empty() {
         return queries.usage(scope, request).await;
     }
+
+    let partly_counted = Filter::Any(pilots_with_payloads.iter().map(|(pilots, _)| pilots.rows()).collect());
+    let fully_counted = request.filter.clone().and(partly_counted.negated());
     let mut totals: BTreeMap<(usize, Values), UsageTotals> = BTreeMap::new();
-    let in_part = Filter::Any(covered.iter().map(|(pilots, _)| pilots.rows()).collect());
-    let in_full = UsageRequest { filter: request.filter.clone().and(in_part.negated()), ..request.clone() };
-    for bucket in queries.usage(scope, in_full).await?.iter() {
+    for bucket in queries.usage(scope, UsageRequest { filter: fully_counted, ..request.clone() }).await?.iter() {
         totals.insert((bucket.interval, bucket.key.clone()), bucket.usage);
     }
-    for (pilots, hours) in covered {
-        let cuts = cuts(&request, &hours);
+
+    for (pilots, payload_hours) in pilots_with_payloads {
+        let boundaries = boundaries_around(&payload_hours, &request);
         let filter = request.filter.clone().and(pilots.rows());
-        let pieces = queries.usage(scope, UsageRequest { filter, boundaries: cuts.clone(), ..request.clone() }).await?;
-        for piece in pieces.iter() {
-            let start = piece.interval.checked_sub(1).map_or(request.range.start, |before| cuts[before]);
-            if hours.binary_search(&start_of_hour(start)).is_err() {
+        let finer_request = UsageRequest { filter, boundaries: boundaries.clone(), ..request.clone() };
+        for bucket in queries.usage(scope, finer_request).await?.iter() {
+            let start = bucket.interval.checked_sub(1).map_or(request.range.start, |previous| boundaries[previous]);
+            let has_payloads = payload_hours.binary_search(&start_of_hour(start)).is_ok();
+            if !has_payloads {
                 let interval = request.boundaries.partition_point(|boundary| *boundary <= start);
-                *totals.entry((interval, piece.key.clone())).or_default() += piece.usage;
+                *totals.entry((interval, bucket.key.clone())).or_default() += bucket.usage;
             }
         }
     }
-    Ok(Arc::new(totals.into_iter().map(|((interval, key), usage)| UsageBucket { interval, key, usage }).collect()))
+    let buckets = totals.into_iter().map(|((interval, key), usage)| UsageBucket { interval, key, usage });
+    Ok(Arc::new(buckets.collect()))
 }
 
-/// The request's boundaries, and each time within its range at which a stretch of `hours` begins or ends.
-fn cuts(request: &UsageRequest, hours: &[UnixSeconds]) -> Vec<UnixSeconds> {
-    let stretches = hours.chunk_by(|earlier, later| earlier + HOUR == *later);
-    let edges = stretches.flat_map(|stretch| [stretch[0], stretch[stretch.len() - 1] + HOUR]);
-    let mut cuts = Vec::from_iter(edges.chain(request.boundaries.iter().copied()));
-    cuts.retain(|cut| request.range.start < *cut && *cut < request.range.end);
-    cuts.sort_unstable();
-    cuts.dedup();
-    cuts
+/// Returns the request's boundaries, plus each time in its range at which a run of consecutive `hours` starts or ends.
+fn boundaries_around(hours: &[UnixSeconds], request: &UsageRequest) -> Vec<UnixSeconds> {
+    let mut boundaries = request.boundaries.clone();
+    for consecutive in hours.chunk_by(|earlier, later| earlier + HOUR == *later) {
+        boundaries.push(consecutive[0]);
+        boundaries.push(consecutive[consecutive.len() - 1] + HOUR);
+    }
+    boundaries.retain(|boundary| request.range.start < *boundary && *boundary < request.range.end);
+    boundaries.sort_unstable();
+    boundaries.dedup();
+    boundaries
 }

@@ -1,4 +1,4 @@
-//! The questions that every store answers.
+//! The requests that every engine supports, and their results: pages of rows, aggregations and usage.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,22 +9,25 @@ use gridscope_schema::facts::Role;
 use gridscope_schema::field::{Field, Kind, Row, Scalar, Table};
 use gridscope_schema::time::Watermarks;
 
+/// A condition on rows. [`Filter::matches`] defines what each variant means.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Filter {
-    /// With no parts, everything.
+    /// Every part matches. With no parts, every row matches.
     All(Vec<Filter>),
-    /// With no parts, nothing.
+    /// At least one part matches. With no parts, no row matches.
     Any(Vec<Filter>),
     Not(Box<Filter>),
+    /// The field has this value, or the set has this member.
     Is(Field, Scalar<'static>),
-    /// For a label.
+    /// The label starts with this text.
     StartsWith(Field, String),
-    /// For a label, whatever its case. The text is in lower case.
+    /// The label contains this text, ignoring case. The text must be in lower case.
     Contains(Field, String),
-    /// For a number, with both ends included.
+    /// The number lies in this range, with both ends included.
     Between(Field, i64, i64),
+    /// The row has a value for the field.
     Known(Field),
-    /// The jobs with this tag. Tags are in no row, so the gateway puts their jobs here before it asks a store.
+    /// The job has this tag. Rows hold no tags, so the gateway replaces this variant with job ids before it queries.
     Tagged(String),
 }
 
@@ -43,26 +46,29 @@ impl Filter {
         Filter::Contains(field, part.to_lowercase())
     }
 
-    /// The attempts that ran on any of these machines, alone or among others.
+    /// Matches the attempts that ran on any of these hosts, including attempts that ran on several hosts.
     pub fn on_hosts(names: &[String]) -> Filter {
-        Filter::Any([Field::Host, Field::Hosts].map(|field| Filter::one_of(field, names.iter().cloned())).into())
+        let on_single_host = Filter::one_of(Field::Host, names.iter().cloned());
+        let on_several_hosts = Filter::one_of(Field::Hosts, names.iter().cloned());
+        Filter::Any(vec![on_single_host, on_several_hosts])
     }
 
-    /// The rows of the group with these values.
-    pub fn in_group(fields: &[Field], values: &Values) -> Filter {
-        let same = |(field, value): (&Field, &Option<Scalar<'static>>)| {
-            value.clone().map_or_else(|| Filter::Known(*field).negated(), |value| Filter::Is(*field, value))
-        };
-        Filter::All(fields.iter().zip(values).map(same).collect())
+    /// Matches the rows of the group whose key is `key`, in a result that is grouped by `fields`.
+    pub fn in_group(fields: &[Field], key: &Values) -> Filter {
+        let conditions = fields.iter().zip(key).map(|(&field, value)| match value {
+            Some(value) => Filter::Is(field, value.clone()),
+            None => Filter::Known(field).negated(),
+        });
+        Filter::All(conditions.collect())
     }
 
     pub fn in_table(table: Table) -> Filter {
         Filter::is(Field::Table, <&str>::from(table))
     }
 
-    /// The attempts, with what is left of those that are gone.
+    /// Matches the attempts, and the usage records of attempts that have expired or been erased.
     pub fn with_usage() -> Filter {
-        Filter::Any([Table::Attempts, Table::Usage].map(Filter::in_table).into())
+        Filter::Any(vec![Filter::in_table(Table::Attempts), Filter::in_table(Table::Usage)])
     }
 
     pub fn in_states(states: impl IntoIterator<Item = State>) -> Filter {
@@ -73,6 +79,7 @@ impl Filter {
         Filter::is(Field::Role, <&str>::from(role))
     }
 
+    /// Matches the rows in which a flag is set.
     pub fn flag(field: Field) -> Filter {
         Filter::is(field, 1)
     }
@@ -91,12 +98,12 @@ impl Filter {
         }
     }
 
-    /// Rows that last into the time from `since` on.
+    /// Matches the rows that ended at or after `since`, or that have not ended.
     pub fn lasts_past(since: UnixSeconds) -> Filter {
         Filter::Any(vec![Filter::Between(Field::Until, since, i64::MAX), Filter::Known(Field::Until).negated()])
     }
 
-    /// The parts that have none of their own.
+    /// Returns the conditions inside all `All`, `Any` and `Not` variants, for a caller to rewrite.
     pub fn leaves(&mut self) -> Vec<&mut Filter> {
         match self {
             Filter::All(parts) | Filter::Any(parts) => parts.iter_mut().flat_map(Filter::leaves).collect(),
@@ -105,7 +112,7 @@ impl Filter {
         }
     }
 
-    /// The meaning that each store's own translation has to keep.
+    /// Whether a row matches. Every engine's translation of a filter must agree with this function.
     pub fn matches(&self, row: &Row) -> bool {
         match self {
             Filter::All(parts) => parts.iter().all(|part| part.matches(row)),
@@ -130,46 +137,11 @@ impl Filter {
     }
 }
 
-/// Unknown values come last in either direction.
+/// One field to sort by. Unknown values come last in either direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Sort {
     pub field: Field,
     pub descending: bool,
-}
-
-/// Field values, in the order of the sort or the grouping that they belong to.
-pub type Values = Vec<Option<Scalar<'static>>>;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PageRequest {
-    pub filter: Filter,
-    pub sort: Vec<Sort>,
-    /// The [`PageRequest::cursor`] of the row before the page.
-    pub after: Option<Values>,
-    /// How many rows after that to pass over.
-    pub skip: usize,
-    pub limit: usize,
-}
-
-impl PageRequest {
-    pub fn first(filter: Filter, sort: &[Sort], limit: usize) -> Self {
-        PageRequest { filter, sort: sort.to_vec(), after: None, skip: 0, limit }
-    }
-
-    /// The sort, then what makes it total.
-    pub fn total_sort(&self) -> impl Iterator<Item = Sort> {
-        self.sort.iter().copied().chain([Field::JobNumber, Field::Position].map(Sort::ascending))
-    }
-
-    /// Returns the request for the page that follows `page`, or `None` if that was the last.
-    pub fn next_after(self, page: &Page) -> Option<PageRequest> {
-        let last = page.rows.last().filter(|_| page.has_more)?;
-        Some(PageRequest { after: Some(self.cursor(last)), skip: 0, ..self })
-    }
-
-    pub fn cursor(&self, row: &Row) -> Values {
-        self.total_sort().map(|sort| row.get(sort.field).map(Scalar::into_owned)).collect()
-    }
 }
 
 impl Sort {
@@ -182,20 +154,62 @@ impl Sort {
     }
 }
 
+/// Field values, in the order of the sort or the grouping that they belong to.
+pub type Values = Vec<Option<Scalar<'static>>>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PageRequest {
+    pub filter: Filter,
+    pub sort: Vec<Sort>,
+    /// The [`PageRequest::cursor`] of the row before the page.
+    pub after: Option<Values>,
+    /// The number of rows to skip after the cursor.
+    pub skip: usize,
+    pub limit: usize,
+}
+
+impl PageRequest {
+    /// Returns the request for the first page.
+    pub fn first(filter: Filter, sort: &[Sort], limit: usize) -> Self {
+        PageRequest { filter, sort: sort.to_vec(), after: None, skip: 0, limit }
+    }
+
+    /// Returns the requested sort, followed by the fields that break every tie.
+    pub fn total_sort(&self) -> impl Iterator<Item = Sort> {
+        self.sort.iter().copied().chain([Field::JobNumber, Field::Position].map(Sort::ascending))
+    }
+
+    /// Returns the request for the page that follows `page`, or `None` if `page` is the last page.
+    pub fn next_after(self, page: &Page) -> Option<PageRequest> {
+        if !page.has_more {
+            return None;
+        }
+        let last = page.rows.last()?;
+        Some(PageRequest { after: Some(self.cursor(last)), skip: 0, ..self })
+    }
+
+    /// Returns the value of [`PageRequest::after`] for the page that starts after `row`.
+    pub fn cursor(&self, row: &Row) -> Values {
+        self.total_sort().map(|sort| row.get(sort.field).map(Scalar::into_owned)).collect()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Page {
     pub rows: Vec<Row>,
-    /// All the rows that match, on any page.
+    /// The number of matching rows on all pages.
     pub total: u64,
     pub has_more: bool,
 }
 
+/// One field to group by, and how its values are divided into buckets.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Dimension {
+    /// One bucket for each value.
     Terms(Field),
-    /// Buckets of this width, each named by its lowest value.
+    /// Buckets of this width, with each bucket's lowest value as its key.
     Histogram(Field, i64),
-    /// Buckets that begin at these rising values, and are named by them. A value below the first is unknown.
+    /// Buckets that start at these ascending values, which are their keys. A lower value counts as unknown.
     Steps(Field, Arc<[i64]>),
 }
 
@@ -205,30 +219,32 @@ impl Dimension {
         *field
     }
 
-    /// The name of a number's bucket.
+    /// Returns the key of the bucket that holds `value`.
     #[inline]
     pub fn bucket(&self, value: i64) -> Option<i64> {
         match self {
             Dimension::Terms(_) => Some(value),
             Dimension::Histogram(_, width) => Some(value.saturating_sub(value.rem_euclid(*width))),
             Dimension::Steps(_, starts) => {
-                Some(starts[starts.partition_point(|start| *start <= value).checked_sub(1)?])
+                let starts_reached = starts.partition_point(|start| *start <= value);
+                Some(starts[starts_reached.checked_sub(1)?])
             }
         }
     }
 }
 
+/// A statistic over the rows of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Metric {
-    /// How many rows have the field.
+    /// The number of rows that have a value for the field.
     Count(Field),
     Sum(Field),
     Min(Field),
     Max(Field),
     Mean(Field),
-    /// The least value that this share, in per cent, of the values does not exceed.
+    /// The nearest-rank percentile: the smallest value that this percentage of the values does not exceed.
     Percentile(Field, u8),
-    /// For a number.
+    /// The number of distinct values of a numeric field.
     Distinct(Field),
 }
 
@@ -244,11 +260,17 @@ impl Metric {
         | Distinct(field)) = self;
         field
     }
+
+    /// Whether computing the metric takes each single value. The other metrics can be merged from subtotals.
+    pub fn needs_all_values(self) -> bool {
+        matches!(self, Metric::Percentile(..) | Metric::Distinct(_))
+    }
 }
 
-/// The most groups that one question may produce. Beyond it the question is refused, never answered in part.
+/// The maximum number of groups in one result. A query with more groups is refused, and never gets a partial result.
 pub const MAX_GROUPS: usize = 2_000_000;
 
+/// A request for counts and statistics by group. [`group_type!`](crate::group_type) builds it with a typed result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Aggregation {
     pub filter: Filter,
@@ -257,6 +279,7 @@ pub struct Aggregation {
 }
 
 impl Aggregation {
+    /// Returns the aggregation that groups by the values of the fields in `terms`.
     pub fn new(filter: Filter, terms: &[Field], metrics: &[Metric]) -> Self {
         Aggregation {
             filter,
@@ -266,11 +289,13 @@ impl Aggregation {
     }
 }
 
-/// One group. Groups come in the order of their keys, and an empty one is left out.
+/// One group in an aggregation's result. Groups are sorted by key, and groups without rows are left out.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bucket {
     pub key: Values,
+    /// The number of rows.
     pub count: u64,
+    /// The value of each of [`Aggregation::metrics`].
     pub metrics: Vec<Option<f64>>,
 }
 
@@ -284,20 +309,22 @@ impl Bucket {
     }
 }
 
-/// Time on machines within a range. An attempt that spans intervals is split between them.
+/// A request for the time on machines within a range. An attempt that spans several intervals is split between them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct UsageRequest {
     pub filter: Filter,
     pub range: Range<UnixSeconds>,
-    /// Where each interval after the first begins, in rising order.
+    /// The start of each interval after the first, in ascending order.
     pub boundaries: Vec<UnixSeconds>,
     pub group_by: Vec<Field>,
+    /// An open attempt counts up to its scheduler's watermark.
     pub clocks: Watermarks,
 }
 
+/// The usage of one group in one interval.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UsageBucket {
-    /// Counted from 0.
+    /// The interval's number, from 0.
     pub interval: usize,
     pub key: Values,
     pub usage: UsageTotals,
@@ -307,10 +334,11 @@ pub struct UsageBucket {
 pub struct UsageTotals {
     pub core_seconds: i128,
     pub gpu_seconds: i128,
-    /// The CPU time of ended attempts that report one, and their claimed core time.
+    /// The CPU time of the rated attempts, which are the ended attempts that report a CPU time.
     pub rated_cpu_millis: i128,
+    /// The claimed core time of the rated attempts.
     pub rated_core_seconds: i128,
-    /// The part of failed, evicted and cancelled attempts' time whose work a checkpoint saved.
+    /// The core time of failed, evicted and cancelled attempts whose work was saved by a checkpoint.
     pub checkpointed_core_seconds: i128,
     pub checkpointed_gpu_seconds: i128,
 }
@@ -327,11 +355,12 @@ impl std::ops::AddAssign for UsageTotals {
 }
 
 impl UsageTotals {
-    /// For attempts in a wasted state, the core time that no checkpoint saved.
+    /// Returns the core time that no checkpoint saved. This is meaningful only for attempts in a wasted state.
     pub fn lost_core_seconds(&self) -> i128 {
         self.core_seconds - self.checkpointed_core_seconds
     }
 
+    /// Returns the rated attempts' CPU time as a fraction of their claimed core time.
     pub fn cpu_efficiency(&self) -> Option<f64> {
         (self.rated_core_seconds > 0).then(|| self.rated_cpu_millis as f64 / 1000.0 / self.rated_core_seconds as f64)
     }

@@ -1,4 +1,4 @@
-//! Which rows a caller may see. Every read of a store takes one.
+//! The rows that a caller may see. Every query of rows takes a scope.
 
 use gridscope_schema::field::{Field, Row};
 
@@ -16,12 +16,12 @@ impl Scope {
         Scope(Filter::Any(Vec::new()))
     }
 
-    /// The same account name at another origin is another person.
+    /// The jobs of one account at one origin. The same account name at another origin is another person.
     pub fn account(origin: &str, user: &str) -> Scope {
         Scope(Filter::is(Field::Origin, origin).and(Filter::is(Field::User, user)))
     }
 
-    /// The jobs submitted with a certificate of one of these names, at any origin.
+    /// The jobs submitted with a certificate that has one of these subject names, at any origin.
     pub fn subjects(names: Vec<String>) -> Scope {
         Scope(Filter::one_of(Field::Subject, names))
     }
@@ -31,23 +31,26 @@ impl Scope {
         Scope(Filter::is(Field::TokenSubject, name))
     }
 
+    /// The jobs of these virtual organizations, at any origin.
     pub fn vos<'a>(names: impl Iterator<Item = &'a str>) -> Scope {
         Scope(Filter::one_of(Field::Vo, names))
     }
 
-    /// What ran at these sites, and what their own schedulers hold. A job that waits has no site yet.
+    /// The jobs that ran at these sites, and the jobs in the sites' own schedulers, as a pending job has no site yet.
     pub fn sites(sites: &[String]) -> Scope {
-        Scope(Filter::Any(
-            [Field::Site, Field::Origin].map(|field| Filter::one_of(field, sites.iter().cloned())).into(),
-        ))
+        let ran_at_site = Filter::one_of(Field::Site, sites.iter().cloned());
+        let reported_by_site = Filter::one_of(Field::Origin, sites.iter().cloned());
+        Scope(Filter::Any(vec![ran_at_site, reported_by_site]))
     }
 
     /// The jobs at `origin` that are charged to one of these projects or groups.
     pub fn projects(origin: &str, names: &[String]) -> Scope {
-        let charged = [Field::Project, Field::Group].map(|field| Filter::one_of(field, names.iter().cloned()));
-        Scope(Filter::is(Field::Origin, origin).and(Filter::Any(charged.into())))
+        let in_project = Filter::one_of(Field::Project, names.iter().cloned());
+        let in_group = Filter::one_of(Field::Group, names.iter().cloned());
+        Scope(Filter::is(Field::Origin, origin).and(Filter::Any(vec![in_project, in_group])))
     }
 
+    /// Returns the union of two scopes.
     pub fn or(self, other: Scope) -> Scope {
         Scope(Filter::Any(vec![self.0, other.0]))
     }
@@ -56,7 +59,7 @@ impl Scope {
         self.0.matches(row)
     }
 
-    /// The part of `filter` that lies within the scope.
+    /// Returns the filter for the rows that match `filter` and lie within the scope.
     pub fn restrict(&self, filter: Filter) -> Filter {
         Filter::All(vec![self.0.clone(), filter])
     }

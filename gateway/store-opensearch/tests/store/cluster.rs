@@ -14,10 +14,10 @@ use gridscope_store::{JobQueries, JobStore, RecordStore, RecordTable, SeriesStor
 use gridscope_store_opensearch::{Cluster, Settings};
 use serde_json::{Value, json};
 
-use crate::sample::{START, delivery, job, moved, reading, rows};
+use crate::sample::{START, capacity_sample, delivery, job, rows, shifted};
 use crate::suite::{all_rows, count};
 
-/// A prefix of its own. Its indexes go when it is dropped.
+/// A random index prefix for one test. Dropping it deletes the prefix's indexes and templates.
 struct Scratch {
     url: String,
     prefix: String,
@@ -33,7 +33,7 @@ impl Scratch {
 
     async fn try_open(&self) -> gridscope_store::Result<Cluster> {
         let address = format!("{}?prefix={}", self.url, self.prefix).parse().unwrap();
-        // Several shards, as totals by group must not depend on there being one.
+        // Totals by group must be right with several shards.
         Cluster::open(&address, &Settings { shards: 3.try_into().ok(), ..Settings::default() }, true).await
     }
 
@@ -41,33 +41,35 @@ impl Scratch {
         self.try_open().await.unwrap()
     }
 
-    /// `PREFIX` in the path stands for the prefix.
-    fn ask(&self, method: &str, path: &str, body: Value) -> Value {
+    /// Sends a request directly to the cluster. `PREFIX` in the path stands for the prefix.
+    fn request(&self, method: &str, path: &str, body: Value) -> Value {
         let mut curl = Command::new("curl");
         curl.args(["-s", "--noproxy", "*", "-X", method, "-H", "content-type: application/json"]);
-        curl.args((!body.is_null()).then(|| ["-d".into(), body.to_string()]).into_iter().flatten());
+        if !body.is_null() {
+            curl.arg("-d").arg(body.to_string());
+        }
         let output = curl.arg(format!("{}/{}", self.url, path.replace("PREFIX", &self.prefix))).output().unwrap();
         serde_json::from_slice(&output.stdout).unwrap_or_default()
     }
 
     fn documents(&self, index: Index) -> Vec<String> {
-        let answer = self.ask("POST", &format!("PREFIX-{}/_search", index.suffix()), json!({ "size": 10_000 }));
-        sorted(answer["hits"]["hits"].as_array().unwrap().iter().map(|hit| hit["_source"].clone()))
+        let response = self.request("POST", &format!("PREFIX-{}/_search", index.suffix()), json!({ "size": 10_000 }));
+        sorted(response["hits"]["hits"].as_array().unwrap().iter().map(|hit| hit["_source"].clone()))
     }
 
     fn set_versions(&self, versions: Value) {
         let script =
             json!({ "source": "ctx._source.kept.value = params.value", "params": { "value": versions.to_string() } });
-        self.ask("POST", "PREFIX-state/_refresh", Value::Null);
+        self.request("POST", "PREFIX-state/_refresh", Value::Null);
         let update = json!({ "query": { "term": { "key": "versions" } }, "script": script });
-        assert_eq!(self.ask("POST", "PREFIX-state/_update_by_query", update)["updated"], 1);
+        assert_eq!(self.request("POST", "PREFIX-state/_update_by_query", update)["updated"], 1);
     }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        self.ask("DELETE", "PREFIX-v*", Value::Null);
-        self.ask("DELETE", "_index_template/PREFIX-v*", Value::Null);
+        self.request("DELETE", "PREFIX-v*", Value::Null);
+        self.request("DELETE", "_index_template/PREFIX-v*", Value::Null);
     }
 }
 
@@ -97,11 +99,11 @@ crate::store_suite!(
 async fn gateways_that_start_together_and_merge_the_same_jobs_lose_nothing() {
     let scratch = Scratch::new();
     let stores = join_all((0..4).map(|_| scratch.open())).await;
-    // Each knows other submissions of the same jobs, and each of those moves the rows after it to another month.
-    let facts = |which: i64| (0..60).map(move |n| moved(job(n, Some(60)), -(which + 3) * 40 * 86_400));
+    // Each gateway gets different submissions of the same jobs. Each submission moves the later rows to another month.
+    let facts = |submission: i64| (0..60).map(move |n| shifted(job(n, Some(60)), -(submission + 3) * 40 * 86_400));
     let feed = async |(store, first): (&Cluster, i64)| {
-        for which in [first, first + 4, first + 8] {
-            store.ingest(delivery(None, facts(which))).await.unwrap();
+        for submission in [first, first + 4, first + 8] {
+            store.ingest(delivery(None, facts(submission))).await.unwrap();
         }
     };
     join_all(stores.iter().zip(0..).map(feed)).await;
@@ -121,11 +123,11 @@ async fn gateways_that_start_together_and_merge_the_same_jobs_lose_nothing() {
 #[ignore = "needs OpenSearch: run tests/run --all"]
 async fn ten_thousand_custom_attributes_add_no_field_and_odd_dates_no_partition() {
     let (scratch, store) = open().await;
-    let mappings = || scratch.ask("GET", "PREFIX-v*/_mapping", Value::Null);
+    let mappings = || scratch.request("GET", "PREFIX-v*/_mapping", Value::Null);
     let before = mappings();
     let with_attributes = |n: u64| {
         let mut entries =
-            moved(job(n, Some(60)), [-START, 1 << 32, 1 << 55][n as usize % 3]).submissions.entries().to_vec();
+            shifted(job(n, Some(60)), [-START, 1 << 32, 1 << 55][n as usize % 3]).submissions.entries().to_vec();
         entries[0].1.description.as_mut().unwrap().value.extra =
             (0..100).map(|m| (format!("Custom{n}_{m}"), "x".into())).collect();
         gridscope_schema::facts::JobFacts { submissions: entries.into(), ..job(n, None) }
@@ -140,45 +142,45 @@ async fn ten_thousand_custom_attributes_add_no_field_and_odd_dates_no_partition(
 
 #[tokio::test]
 #[ignore = "needs OpenSearch: run tests/run --all"]
-async fn the_hourly_indexes_follow_late_ends_clocks_and_withdrawals() {
+async fn the_hourly_indexes_follow_late_ends_watermarks_and_withdrawals() {
     let (scratch, store) = open().await;
-    let then = start_of_hour(jiff::Timestamp::now().as_second()) - 100 * HOUR;
-    let check = async |least_rows: usize| {
+    let start = start_of_hour(jiff::Timestamp::now().as_second()) - 100 * HOUR;
+    let check = async |min_rows: usize| {
         store.keep_up().await.unwrap();
         store.refresh().await.unwrap();
         let request = hourly::usage_request(
             Filter::EVERYTHING,
-            then..then + 100 * HOUR,
+            start..start + 100 * HOUR,
             store.snapshot().await.unwrap().watermarks(),
         );
-        let usage = hourly::usage_rows(then, &store.usage(&Scope::everything(), request).await.unwrap());
+        let usage = hourly::usage_rows(start, &store.usage(&Scope::everything(), request).await.unwrap());
         let capacity = hourly::capacity_rows(&store.capacity(0..i64::MAX).await.unwrap());
-        assert!(usage.len() >= least_rows, "{}", usage.len());
+        assert!(usage.len() >= min_rows, "{}", usage.len());
         for (index, rows) in [(Index::Usage, usage), (Index::Capacity, capacity)] {
             assert_eq!(scratch.documents(index), sorted(rows.iter().map(|row| index.document(row).into())));
         }
     };
-    let at = |import, jobs: std::ops::Range<u64>, wall, hours: Option<i64>| {
-        let mut delivery = delivery(import, jobs.map(|n| moved(job(n, wall), then - START + 10)));
-        let beat = |hours| Heartbeat {
+    let ingest = |import, jobs: std::ops::Range<u64>, wall, hours: Option<i64>| {
+        let mut delivery = delivery(import, jobs.map(|n| shifted(job(n, wall), start - START + 10)));
+        let heartbeat = |hours| Heartbeat {
             scheduler: "schedd".into(),
-            as_of: Some(then + hours * HOUR + 5),
+            as_of: Some(start + hours * HOUR + 5),
             ..Heartbeat::default()
         };
-        delivery.batch.heartbeats.extend(hours.map(beat));
-        delivery.batch.capacity.extend(hours.map(|hours| reading("T1", then + hours * HOUR, 8)));
+        delivery.batch.heartbeats.extend(hours.map(heartbeat));
+        delivery.batch.capacity.extend(hours.map(|hours| capacity_sample("T1", start + hours * HOUR, 8)));
         store.ingest(delivery)
     };
-    at(None, 0..30, None, None).await.unwrap();
+    ingest(None, 0..30, None, None).await.unwrap();
     check(0).await;
-    at(None, 0..0, None, Some(3)).await.unwrap();
+    ingest(None, 0..0, None, Some(3)).await.unwrap();
     check(20).await;
-    at(None, 0..0, None, Some(60)).await.unwrap();
+    ingest(None, 0..0, None, Some(60)).await.unwrap();
     check(500).await;
-    // They turn out to have ended long before, so the hours in between empty again.
-    at(None, 0..25, Some(600), None).await.unwrap();
+    // Most jobs turn out to have ended long ago, so the hours since then lose their usage.
+    ingest(None, 0..25, Some(600), None).await.unwrap();
     check(100).await;
-    at(Some("old"), 100..130, Some(200_000), Some(70)).await.unwrap();
+    ingest(Some("old"), 100..130, Some(200_000), Some(70)).await.unwrap();
     check(500).await;
     store.withdraw("lab", &Some("old".into())).await.unwrap();
     check(100).await;
@@ -187,11 +189,11 @@ async fn the_hourly_indexes_follow_late_ends_clocks_and_withdrawals() {
 
 #[tokio::test]
 #[ignore = "needs OpenSearch: run tests/run --all"]
-async fn older_rows_are_written_anew_and_a_newer_store_is_left_alone() {
+async fn older_rows_are_rewritten_and_a_newer_store_is_left_alone() {
     let (scratch, store) = open().await;
     store.ingest(delivery(None, (0..50).map(|n| job(n, Some(60))))).await.unwrap();
     store.close().await;
-    scratch.ask("DELETE", "PREFIX-v1-rows-*", Value::Null);
+    scratch.request("DELETE", "PREFIX-v1-rows-*", Value::Null);
     scratch.set_versions(json!({ "format": 1, "rows": 0, "rewriting": null }));
     let store = scratch.open().await;
     assert!(!store.snapshot().await.unwrap().is_complete);
@@ -209,10 +211,10 @@ async fn older_rows_are_written_anew_and_a_newer_store_is_left_alone() {
 #[ignore = "needs OpenSearch: run tests/run --all"]
 async fn derived_indexes_that_are_lost_are_filled_again() {
     let (scratch, store) = open().await;
-    let job = |n, wall| moved(job(n, wall), -400 * 86_400);
+    let job = |n, wall| shifted(job(n, wall), -400 * 86_400);
     store.ingest(delivery(None, (0..50).map(|n| job(n, Some(60))))).await.unwrap();
-    // The next write makes the partition anew, with that one row.
-    scratch.ask("DELETE", "PREFIX-v1-rows-2*", Value::Null);
+    // The next write recreates the partition, with only the new row.
+    scratch.request("DELETE", "PREFIX-v1-rows-2*", Value::Null);
     store.ingest(delivery(None, [job(50, Some(60))])).await.unwrap();
     store.keep_up().await.unwrap();
     store.refresh().await.unwrap();
@@ -220,10 +222,10 @@ async fn derived_indexes_that_are_lost_are_filled_again() {
     let usage = scratch.documents(Index::Usage);
     store.close().await;
 
-    scratch.ask("DELETE", "PREFIX-v1-rows*,PREFIX-v1-usage*", Value::Null);
+    scratch.request("DELETE", "PREFIX-v1-rows*,PREFIX-v1-usage*", Value::Null);
     let store = scratch.open().await;
     assert!(!store.snapshot().await.unwrap().is_complete);
-    // One pass writes the rows, and the next computes the hours that those have marked.
+    // The first pass writes the rows and their dirty markers. The second pass recomputes the marked hours.
     store.keep_up().await.unwrap();
     store.keep_up().await.unwrap();
     store.refresh().await.unwrap();
@@ -233,8 +235,9 @@ async fn derived_indexes_that_are_lost_are_filled_again() {
 
 #[tokio::test]
 #[ignore = "needs OpenSearch: run tests/run --all"]
-async fn a_node_that_hangs_is_passed_over() {
-    let (scratch, hung) = (Scratch::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+async fn a_node_that_hangs_is_skipped() {
+    let scratch = Scratch::new();
+    let hung = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = format!("http://{},{}?prefix={}", hung.local_addr().unwrap(), scratch.url, scratch.prefix);
     let store = Cluster::open(&address.parse().unwrap(), &Settings::default(), true).await.unwrap();
     assert_eq!(store.ingest(delivery(None, [job(0, None)])).await.unwrap().new_jobs, 1);
@@ -245,7 +248,7 @@ async fn a_node_that_hangs_is_passed_over() {
 async fn percentiles_and_distinct_counts_of_very_many_values_are_close() {
     let (_scratch, store) = open().await;
     // A job with many attempts is the quickest way to many rows.
-    let attempts = |n: u64| (0..101).map(move |m| moved(job(n, Some((n as i64 * 101 + m) * 7919 % 90_000 + 1)), m));
+    let attempts = |n: u64| (0..101).map(move |m| shifted(job(n, Some((n as i64 * 101 + m) * 7919 % 90_000 + 1)), m));
     store.ingest(delivery(None, (0..1000).flat_map(attempts))).await.unwrap();
     store.refresh().await.unwrap();
     let metrics = [
@@ -264,12 +267,13 @@ async fn percentiles_and_distinct_counts_of_very_many_values_are_close() {
 
 #[tokio::test]
 #[ignore = "needs OpenSearch: run tests/run --all"]
-async fn a_store_comes_back_whole_from_a_cluster_and_a_copy_that_is_cut_off_goes_on() {
-    let (first, (_scratch, cluster), last) =
-        (Embedded::in_memory().unwrap(), open().await, Embedded::in_memory().unwrap());
+async fn a_store_survives_a_round_trip_through_a_cluster_and_an_interrupted_copy_resumes() {
+    let first = Embedded::in_memory().unwrap();
+    let (_scratch, cluster) = open().await;
+    let last = Embedded::in_memory().unwrap();
     first.ingest(delivery(None, (0..5000).map(|n| job(n, None)))).await.unwrap();
     let mut imported = delivery(Some("old"), (4900..5100).map(|n| job(n, Some(60))));
-    imported.batch.capacity = (0..2500).map(|step| reading("T1", START + step * 300, 8)).collect();
+    imported.batch.capacity = (0..2500).map(|step| capacity_sample("T1", START + step * 300, 8)).collect();
     imported.batch.heartbeats.push(Heartbeat {
         scheduler: "schedd".into(),
         as_of: Some(START),
@@ -280,10 +284,13 @@ async fn a_store_comes_back_whole_from_a_cluster_and_a_copy_that_is_cut_off_goes
     let keys = Vec::from_iter((0..450).map(|number| format!("test\t{number}\t")));
     first.change_series(keys.clone(), std::sync::Arc::new(|key, _| Ok(Some(key.into())))).await.unwrap();
 
-    let (stop, mut copied) = (tokio::sync::Notify::new(), 0);
+    let stop = tokio::sync::Notify::new();
+    let mut copied = 0;
     let until_half = |jobs| {
         copied += jobs;
-        (copied > 3000).then(|| stop.notify_one());
+        if copied > 3000 {
+            stop.notify_one();
+        }
     };
     tokio::select! {
         _ = migration::migrate("first", &first, &cluster, until_half) => panic!("it was not cut off"),

@@ -1,38 +1,39 @@
-//! How rows are written for tantivy.
+//! The index's tantivy schema, the encoding of rows, and the checks of the index's files.
 
 use gridscope_schema::document::{decode, encode};
 use gridscope_schema::field::{Field, Kind, Row, Scalar};
 use strum::{EnumCount, VariantArray};
 use tantivy::directory::error::OpenReadError;
 use tantivy::schema::{FAST, IndexRecordOption, NumericOptions, STORED, Schema, TextFieldIndexing, TextOptions, Value};
-use tantivy::{DocAddress, Index, Searcher, Segment, SegmentReader, TantivyDocument, TantivyError, Term, schema};
+use tantivy::{DocAddress, Index, Searcher, SegmentReader, TantivyDocument, TantivyError, Term, schema};
 
-use crate::Result;
+use crate::error::Result;
 
 /// Raise this when the fields or the stored row change. An index of another version is rebuilt.
 pub const VERSION: u8 = 9;
 
-/// The whole row, after the fields.
-const ROW: schema::Field = schema::Field::from_field_id(Field::COUNT as u32);
-/// The column after that, which has the number of the row's document in the database.
+/// The stored field with the whole row. It follows the fields of [`Field`] in the schema.
+const ROW_FIELD: schema::Field = schema::Field::from_field_id(Field::COUNT as u32);
+/// The name of the column with the number that the row's document has in the database.
 pub const DOCUMENT_NUMBER: &str = "document_number";
-const NUMBER: schema::Field = schema::Field::from_field_id(Field::COUNT as u32 + 1);
+const DOCUMENT_NUMBER_FIELD: schema::Field = schema::Field::from_field_id(Field::COUNT as u32 + 1);
 
-pub fn id(field: Field) -> schema::Field {
+/// Returns tantivy's id for a field.
+pub fn field_id(field: Field) -> schema::Field {
     schema::Field::from_field_id(field as u32)
 }
 
 pub fn schema() -> Schema {
-    let exact = TextFieldIndexing::default()
+    let exact_match = TextFieldIndexing::default()
         .set_tokenizer("raw")
         .set_fieldnorms(false)
         .set_index_option(IndexRecordOption::Basic);
-    let key = TextOptions::default().set_indexing_options(exact);
+    let keyword = TextOptions::default().set_indexing_options(exact_match);
     let mut builder = Schema::builder();
     for field in Field::VARIANTS {
         match field.kind() {
-            Kind::Key | Kind::Set => builder.add_text_field(field.name(), key.clone()),
-            Kind::Label => builder.add_text_field(field.name(), key.clone() | FAST),
+            Kind::Key | Kind::Set => builder.add_text_field(field.name(), keyword.clone()),
+            Kind::Label => builder.add_text_field(field.name(), keyword.clone() | FAST),
             Kind::Order => builder.add_text_field(field.name(), FAST),
             Kind::Flag => builder.add_i64_field(field.name(), NumericOptions::default().set_indexed().set_fast()),
             Kind::Number => builder.add_i64_field(field.name(), FAST),
@@ -43,50 +44,66 @@ pub fn schema() -> Schema {
     builder.build()
 }
 
-pub fn document(row: &Row, number: u64) -> TantivyDocument {
-    let mut document = TantivyDocument::with_capacity(1536);
+/// Returns a row in the form that tantivy indexes.
+pub fn encode_row(row: &Row, document_number: u64) -> TantivyDocument {
+    let mut encoded = TantivyDocument::with_capacity(1536);
     for &field in Field::VARIANTS {
         match row.get(field) {
-            Some(Scalar::Number(number)) => document.add_i64(id(field), number),
-            Some(Scalar::Text(text)) => document.add_text(id(field), text),
+            Some(Scalar::Number(number)) => encoded.add_i64(field_id(field), number),
+            Some(Scalar::Text(text)) => encoded.add_text(field_id(field), text),
             None if field.kind() == Kind::Set => {
-                row.set(field).iter().for_each(|member| document.add_text(id(field), member))
+                for member in row.set(field).iter() {
+                    encoded.add_text(field_id(field), member);
+                }
             }
             None => {}
         }
     }
-    document.add_bytes(ROW, &encode(VERSION, row));
-    document.add_u64(NUMBER, number);
-    document
+    encoded.add_bytes(ROW_FIELD, &encode(VERSION, row));
+    encoded.add_u64(DOCUMENT_NUMBER_FIELD, document_number);
+    encoded
 }
 
-pub fn row(searcher: &Searcher, address: DocAddress) -> Result<Row> {
-    let document: TantivyDocument = searcher.doc(address)?;
-    Ok(decode(VERSION, document.get_first(ROW).and_then(|value| value.as_bytes()).unwrap_or_default())?)
+pub fn read_row(searcher: &Searcher, address: DocAddress) -> Result<Row> {
+    let stored: TantivyDocument = searcher.doc(address)?;
+    let bytes = stored.get_first(ROW_FIELD).and_then(|value| value.as_bytes()).unwrap_or_default();
+    Ok(decode(VERSION, bytes)?)
 }
 
-/// Compares each file with its checksum. A merge may remove one meanwhile, so a failure has to repeat.
-pub fn damage(index: &Index) -> Option<String> {
-    let look = || match index.validate_checksum() {
-        Ok(files) => files.iter().min().map(|file| format!("{} has the wrong checksum", file.display())),
+/// Verifies each file's checksum, and returns a description of the damage, if there is any.
+///
+/// A merge may delete a file during the check, so the check has to fail three times in a row.
+pub fn find_damage(index: &Index) -> Option<String> {
+    let check = || match index.validate_checksum() {
+        Ok(damaged_files) => {
+            damaged_files.iter().min().map(|file| format!("{} has the wrong checksum", file.display()))
+        }
         Err(error) => Some(error.to_string()),
     };
-    look().and_then(|_| look()).and_then(|_| look())
+    check()?;
+    check()?;
+    check()
 }
 
-/// Whether a file is gone or makes no sense, which no second try can mend. It reads little.
+/// Whether one of the index's files is missing or cannot be parsed, which no retry can fix. This check reads little.
 pub fn is_lost(index: &Index) -> bool {
-    let open = |segments: Vec<Segment>| segments.iter().try_for_each(|segment| SegmentReader::open(segment).map(drop));
     matches!(
-        index.searchable_segments().and_then(open),
+        open_segments(index),
         Err(TantivyError::OpenReadError(OpenReadError::FileDoesNotExist(_)) | TantivyError::DataCorruption(_))
     )
 }
 
+fn open_segments(index: &Index) -> tantivy::Result<()> {
+    for segment in index.searchable_segments()? {
+        SegmentReader::open(&segment)?;
+    }
+    Ok(())
+}
+
 pub fn text_term(field: Field, text: &str) -> Term {
-    Term::from_field_text(id(field), text)
+    Term::from_field_text(field_id(field), text)
 }
 
 pub fn flag_term(field: Field, value: i64) -> Term {
-    Term::from_field_i64(id(field), value)
+    Term::from_field_i64(field_id(field), value)
 }

@@ -1,21 +1,24 @@
 //! The default engine: documents in SQLite, and their rows in a tantivy index.
 //!
-//! Only the [`database`] has to survive. The [`indexer`] follows it by sequence number, and builds the index anew
-//! when that is lost, damaged or of another version.
+//! Only the [`database`] has to survive a crash. The [`indexer`] follows the database by sequence number, and rebuilds
+//! the index when it is lost, damaged or of another version. Queries of rows start in [`searcher`].
 
 mod aggregate;
 mod columns;
 mod database;
+mod delete_query;
 mod disk;
-mod groups;
+mod grouping;
 mod index;
+mod index_worker;
 mod indexer;
 mod limits;
 mod matching;
 mod open_index;
 mod page;
-mod replaced;
-mod rows;
+mod row_set;
+mod searcher;
+mod segments;
 mod subtotals;
 mod unpacked;
 mod usage;
@@ -28,82 +31,112 @@ use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, MatchClass};
 use gridscope_schema::document::{Document, JobId, Provenance};
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use self::columns::Snapshot;
-use self::database::Database;
+use self::database::{Database, RESTORE_ADVICE, SharedDatabase};
 use self::disk::Disk;
 use self::indexer::Indexer;
 use self::limits::Limits;
+use self::searcher::RowSearcher;
+use crate::error::{Result, StoreError, blocking};
+use crate::export::{Export, Part};
+use crate::jobs::{Edit, JobQueries, JobStore, Receipt};
 use crate::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
+use crate::record_table::{RecordStore, RecordTable};
 use crate::scope::Scope;
-use crate::{
-    Change, DiskSpace, Edit, Export, IndexSnapshot, IntegrityReport, JobQueries, JobStore, Part, Receipt, RecordStore,
-    RecordTable, Result, SeriesStore, Step, Store, StoreError, blocking, validation,
-};
+use crate::series::{Change, SeriesStore, Step};
+use crate::snapshot::IndexSnapshot;
+use crate::store::{DiskSpace, IntegrityReport, Store};
+use crate::validation;
 
-/// At once, however many cores there are.
-const MAX_SEARCHES: usize = 16;
+// Within these limits, two searches may run for each core.
+const MIN_SEARCH_CONCURRENCY: usize = 4;
+const MAX_SEARCH_CONCURRENCY: usize = 16;
 
-type Connection = Arc<Mutex<Database>>;
-
+/// A store in one folder, or in memory.
 pub struct Embedded {
-    writer: Connection,
-    /// Lets look-ups go on during a write.
-    reader: Connection,
+    writer: SharedDatabase,
+    /// A second connection, so that reads do not wait for a write.
+    reader: SharedDatabase,
     indexer: Indexer,
-    /// Of the database, unless that is in memory.
-    path: Option<PathBuf>,
+    /// `None` for a store in memory, as is `disk`.
+    database_path: Option<PathBuf>,
     disk: Option<Disk>,
-    searches: Arc<Semaphore>,
-    checking_index: tokio::sync::Mutex<()>,
+    search_permits: Arc<Semaphore>,
+    /// Held while the index's checksums are verified after a failed search.
+    checksum_lock: tokio::sync::Mutex<()>,
 }
 
 impl Embedded {
     /// Opens or creates the store in `folder`, which no other process may have open.
     pub fn open(folder: &Path) -> Result<Self> {
-        let (path, index) = (folder.join(database::FILE), folder.join("index"));
-        // SQLite would take it for a new one.
-        if path.metadata().is_ok_and(|file| file.len() == 0) && index.exists() {
-            return Err(StoreError::Unavailable(format!("{} has been emptied. {}", path.display(), database::RESTORE)));
+        let database_path = folder.join(database::FILE_NAME);
+        let index_folder = folder.join("index");
+        // SQLite would treat a file that was truncated to nothing as a new database.
+        if database_path.metadata().is_ok_and(|metadata| metadata.len() == 0) && index_folder.exists() {
+            let problem = format!("{} has been emptied. {RESTORE_ADVICE}", database_path.display());
+            return Err(StoreError::Unavailable(problem));
         }
-        // Even opening the database writes.
-        Disk::of(folder).release_reserve_if_full()?;
-        let connect = || Ok::<_, StoreError>(Arc::new(Mutex::new(Database::open(Some(&path))?)));
-        let (writer, reader) = (connect()?, connect()?);
-        let indexer = Indexer::start(Some(index), connect()?)?;
+        // Even opening the database writes to the disk.
+        Disk::new(folder).release_reserve_if_full()?;
+        let connect = || Database::open(Some(&database_path)).map(Database::into_shared);
+        let writer = connect()?;
+        let reader = connect()?;
+        let indexer = Indexer::start(Some(index_folder), connect()?)?;
         Ok(Embedded::new(writer, reader, indexer, Some(folder)))
     }
 
-    /// A store that touches no file.
+    /// Creates a store that touches no file.
     pub fn in_memory() -> Result<Self> {
-        let only = Arc::new(Mutex::new(Database::open(None)?));
-        Ok(Embedded::new(only.clone(), only.clone(), Indexer::start(None, only)?, None))
+        let database = Database::open(None)?.into_shared();
+        let indexer = Indexer::start(None, database.clone())?;
+        Ok(Embedded::new(database.clone(), database, indexer, None))
     }
 
-    /// Only a few searches run at once, and each stops when its caller no longer waits for it.
+    fn new(writer: SharedDatabase, reader: SharedDatabase, indexer: Indexer, folder: Option<&Path>) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let search_concurrency = (2 * cores).clamp(MIN_SEARCH_CONCURRENCY, MAX_SEARCH_CONCURRENCY);
+        Embedded {
+            writer,
+            reader,
+            indexer,
+            database_path: folder.map(|folder| folder.join(database::FILE_NAME)),
+            disk: folder.map(Disk::new),
+            search_permits: Semaphore::new(search_concurrency).into(),
+            checksum_lock: tokio::sync::Mutex::default(),
+        }
+    }
+
+    /// Runs a search of the index on the blocking pool, once a permit is free. Dropping the future cancels the search.
     async fn search<T: Send + 'static>(
         &self,
         max_groups: usize,
-        search: impl FnOnce(&Snapshot) -> Result<T> + Send + 'static,
+        search: impl FnOnce(&RowSearcher) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let permit = self.searches.clone().acquire_owned().await;
-        let (mut snapshot, generation) = self.indexer.snapshot();
-        let (limits, _waiting) = Limits::new(max_groups);
-        snapshot.limits = limits;
-        let index = snapshot.searcher.index().clone();
-        let search = move || {
+        let permit = self.search_permits.clone().acquire_owned().await;
+        let (searcher, generation) = self.indexer.searcher();
+        let (limits, _cancel_on_drop) = Limits::new(max_groups);
+        let searcher = searcher.with_limits(limits);
+        let index = searcher.index().clone();
+        let result = blocking(move || {
             let _permit = permit;
-            search(&snapshot)
-        };
-        let problem = match blocking(search).await {
-            Err(StoreError::Unavailable(problem) | StoreError::Damaged(problem)) => problem,
-            other => return other,
-        };
-        // A search can also fail or panic by a fault of its own, so only the checksums condemn the index.
-        let _alone = self.checking_index.lock().await;
-        let Some(damage) = blocking(move || Ok(index::damage(&index))).await? else {
+            search(&searcher)
+        })
+        .await;
+        match result {
+            Err(StoreError::Unavailable(problem) | StoreError::Damaged(problem)) => {
+                self.handle_failed_search(index, generation, problem).await
+            }
+            other => other,
+        }
+    }
+
+    /// Starts a rebuild if the index is damaged. Always returns an error, which says whether the index is damaged.
+    ///
+    /// A search can also fail or panic because of a bug, so only a wrong checksum counts as damage.
+    async fn handle_failed_search<T>(&self, index: tantivy::Index, generation: u64, problem: String) -> Result<T> {
+        let _guard = self.checksum_lock.lock().await;
+        let Some(damage) = blocking(move || Ok(index::find_damage(&index))).await? else {
             tracing::error!(problem, "a search has failed, although the index is whole");
             return Err(StoreError::Unavailable(format!("a search has failed: {problem}")));
         };
@@ -111,91 +144,98 @@ impl Embedded {
         Err(StoreError::Unavailable("its index was damaged, and is being built again: ask again".into()))
     }
 
-    fn new(writer: Connection, reader: Connection, indexer: Indexer, folder: Option<&Path>) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Embedded {
-            writer,
-            reader,
-            indexer,
-            path: folder.map(|folder| folder.join(database::FILE)),
-            disk: folder.map(Disk::of),
-            searches: Semaphore::new((2 * cores).clamp(4, MAX_SEARCHES)).into(),
-            checking_index: tokio::sync::Mutex::default(),
-        }
+    /// Runs a write that the indexer must learn of. The indexer is notified even if the caller drops the future.
+    async fn write_and_index<T: Send + 'static>(
+        &self,
+        write: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let notify_indexer = self.indexer.change_notifier();
+        with_database(&self.writer, move |database| {
+            let output = write(database)?;
+            notify_indexer();
+            Ok(output)
+        })
+        .await
     }
 }
 
-async fn with<T: Send + 'static>(
-    connection: &Connection,
+/// Locks a connection and runs `work` with it, on the blocking pool.
+async fn with_database<T: Send + 'static>(
+    database: &SharedDatabase,
     work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let connection = connection.clone();
-    blocking(move || work(&mut connection.lock())).await
+    let database = database.clone();
+    blocking(move || work(&mut database.lock())).await
 }
 
 #[async_trait]
 impl JobStore for Embedded {
     async fn ingest(&self, delivery: Delivery) -> Result<Receipt> {
-        self.disk.iter().try_for_each(Disk::keep_reserve)?;
-        let wake = self.indexer.waker();
-        with(&self.writer, move |database| database.ingest(delivery).inspect(|_| wake())).await
+        if let Some(disk) = &self.disk {
+            disk.ensure_reserve()?;
+        }
+        self.write_and_index(move |database| database.ingest(delivery)).await
     }
 
     async fn refresh(&self) -> Result<()> {
         self.indexer.refresh().await
     }
 
-    async fn withdraw(&self, origin: &str, supplier: &Provenance) -> Result<u64> {
-        let (origin, supplier, wake) = (origin.to_owned(), supplier.clone(), self.indexer.waker());
-        with(&self.writer, move |database| database.withdraw(&origin, &supplier).inspect(|_| wake())).await
+    async fn withdraw(&self, origin: &str, provenance: &Provenance) -> Result<u64> {
+        let origin = origin.to_owned();
+        let provenance = provenance.clone();
+        self.write_and_index(move |database| database.withdraw(&origin, &provenance)).await
     }
 
     async fn remove_reports(&self, name: &str) -> Result<()> {
-        let (name, wake) = (name.to_owned(), self.indexer.waker());
-        with(&self.writer, move |database| database.remove_reports(&name).inspect(|()| wake())).await
+        let name = name.to_owned();
+        self.write_and_index(move |database| database.remove_reports(&name)).await
     }
 
     async fn documents_by_id(&self, ids: Vec<JobId>) -> Result<Vec<(JobId, Document)>> {
-        let read = move |database: &mut Database| {
-            let find = |id| Ok(database.document(id)?.map(|document| (id, document)));
-            ids.into_iter().map(find).filter_map(Result::transpose).collect()
-        };
-        with(&self.reader, read).await
+        with_database(&self.reader, move |database| {
+            let mut documents = Vec::new();
+            for id in ids {
+                if let Some(document) = database.document(id)? {
+                    documents.push((id, document));
+                }
+            }
+            Ok(documents)
+        })
+        .await
     }
 
     async fn edit(&self, ids: Vec<JobId>, edit: Edit) -> Result<Receipt> {
-        let wake = self.indexer.waker();
-        with(&self.writer, move |database| database.edit(&ids, &edit).inspect(|_| wake())).await
+        self.write_and_index(move |database| database.edit(&ids, &edit)).await
     }
 
     async fn export(&self, part: Part, after: Option<String>) -> Result<Export> {
-        with(&self.reader, move |database| database.export(part, after.as_deref())).await
+        with_database(&self.reader, move |database| database.export(part, after.as_deref())).await
     }
 }
 
 #[async_trait]
 impl Store for Embedded {
     async fn verify(&self) -> Result<IntegrityReport> {
-        let (mut verified, Some(path)) = (IntegrityReport::default(), self.path.clone()) else {
-            return Ok(IntegrityReport::default());
-        };
-        let damage = blocking(move || Ok(Database::open(Some(&path))?.damage())).await?;
-        verified.damaged = damage.iter().map(|problem| format!("store.sqlite: {problem}")).collect();
-        if !verified.damaged.is_empty() {
-            verified.damaged.push(database::RESTORE.into());
-            return Ok(verified);
+        let mut report = IntegrityReport::default();
+        let Some(path) = self.database_path.clone() else { return Ok(report) };
+        let problems = blocking(move || Ok(Database::open(Some(&path))?.check_integrity())).await?;
+        if !problems.is_empty() {
+            report.damaged = problems.iter().map(|problem| format!("store.sqlite: {problem}")).collect();
+            report.damaged.push(RESTORE_ADVICE.into());
+            return Ok(report);
         }
-        with(&self.writer, |database| database.remove_damaged_reports()).await?;
-        let searcher = self.indexer.snapshot().0.searcher;
-        if let Some(problem) = blocking(move || Ok(index::damage(searcher.index()))).await? {
+        with_database(&self.writer, |database| database.remove_damaged_reports()).await?;
+
+        let (searcher, _) = self.indexer.searcher();
+        if let Some(problem) = blocking(move || Ok(index::find_damage(searcher.index()))).await? {
             self.indexer.rebuild(None, &problem);
-            verified.repaired.push(format!("the index was damaged, and has been built again: {problem}"));
-        } else if self.indexer.take_start_over() {
-            verified
-                .repaired
-                .push("the index was lost, damaged or of another version, and has been built again".into());
+            report.repaired.push(format!("the index was damaged, and has been built again: {problem}"));
+        } else if self.indexer.take_rebuilt_at_start() {
+            report.repaired.push("the index was lost, damaged or of another version, and has been built again".into());
         }
-        self.indexer.refresh().await.map(|()| verified)
+        self.indexer.refresh().await?;
+        Ok(report)
     }
 
     async fn disk_space(&self) -> Result<Option<DiskSpace>> {
@@ -203,36 +243,41 @@ impl Store for Embedded {
     }
 
     async fn release_reserved_space(&self) -> Result<()> {
-        self.disk.iter().try_for_each(Disk::release_reserve_if_full)
+        match &self.disk {
+            Some(disk) => disk.release_reserve_if_full(),
+            None => Ok(()),
+        }
     }
 
     async fn shrink(&self) -> Result<()> {
-        with(&self.writer, |database| database.shrink()).await
+        with_database(&self.writer, |database| database.shrink()).await
     }
 
     async fn scrub(&self) -> Result<bool> {
         self.indexer.refresh().await?;
-        self.indexer.purge().await?;
-        with(&self.writer, |database| database.compact()).await.map(|()| true)
+        self.indexer.purge_deleted_rows().await?;
+        with_database(&self.writer, |database| database.compact()).await?;
+        Ok(true)
     }
 }
 
 #[async_trait]
 impl JobQueries for Embedded {
     async fn snapshot(&self) -> Result<Arc<IndexSnapshot>> {
-        Ok(self.indexer.view())
+        Ok(self.indexer.snapshot())
     }
 
     async fn page(&self, scope: &Scope, mut request: PageRequest) -> Result<Page> {
         request.filter = scope.restrict(request.filter);
         validation::check_page(&request)?;
-        self.search(0, move |snapshot| page::page(snapshot, &request)).await
+        let max_groups = 0;
+        self.search(max_groups, move |searcher| searcher.page(&request)).await
     }
 
     async fn aggregate_up_to(&self, max_groups: usize, scope: &Scope, mut request: Aggregation) -> Result<Vec<Bucket>> {
         request.filter = scope.restrict(request.filter);
         validation::check_aggregation(&request)?;
-        self.search(max_groups, move |snapshot| aggregate::aggregate(snapshot, &request)).await
+        self.search(max_groups, move |searcher| searcher.aggregate(&request)).await
     }
 
     async fn usage_up_to(
@@ -243,31 +288,32 @@ impl JobQueries for Embedded {
     ) -> Result<Vec<UsageBucket>> {
         request.filter = scope.restrict(request.filter);
         validation::check_usage(&request)?;
-        self.search(max_groups, move |snapshot| usage::usage(snapshot, &request)).await
+        self.search(max_groups, move |searcher| searcher.usage(&request)).await
     }
 
     async fn capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
-        with(&self.reader, move |database| database.capacity(range, false)).await
+        with_database(&self.reader, move |database| database.capacity(range)).await
     }
 
     async fn latest_capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
-        with(&self.reader, move |database| database.capacity(range, true)).await
+        with_database(&self.reader, move |database| database.latest_capacity(range)).await
     }
 
     async fn match_classes(&self, origin: &str, scheduler: &str) -> Result<Vec<MatchClass>> {
-        let (origin, scheduler) = (origin.to_owned(), scheduler.to_owned());
-        with(&self.reader, move |database| database.match_classes(&origin, &scheduler)).await
+        let origin = origin.to_owned();
+        let scheduler = scheduler.to_owned();
+        with_database(&self.reader, move |database| database.match_classes(&origin, &scheduler)).await
     }
 }
 
 #[async_trait]
 impl SeriesStore for Embedded {
     async fn series_at(&self, keys: Vec<String>) -> Result<Vec<Option<Vec<u8>>>> {
-        with(&self.reader, move |database| keys.iter().map(|key| database.series_at(key)).collect()).await
+        with_database(&self.reader, move |database| keys.iter().map(|key| database.series_at(key)).collect()).await
     }
 
-    async fn series_within(&self, keys: Range<String>, most: usize) -> Result<Vec<(String, Vec<u8>)>> {
-        with(&self.reader, move |database| database.series_within(keys, most)).await
+    async fn series_within(&self, keys: Range<String>, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
+        with_database(&self.reader, move |database| database.series_within(keys, limit)).await
     }
 
     async fn change_series(&self, keys: Vec<String>, change: Change) -> Result<()> {
@@ -278,44 +324,49 @@ impl SeriesStore for Embedded {
         if steps.iter().all(|(keys, _)| keys.is_empty()) {
             return Ok(());
         }
-        with(&self.writer, move |database| database.change_series(&steps)).await
+        with_database(&self.writer, move |database| database.change_series(&steps)).await
     }
 }
 
 #[async_trait]
 impl RecordStore for Embedded {
-    async fn put(&self, shelf: RecordTable, key: &str, json: Option<String>) -> Result<()> {
+    async fn put(&self, table: RecordTable, key: &str, json: Option<String>) -> Result<()> {
         let key = key.to_owned();
-        with(&self.writer, move |database| database.put(shelf, &key, json.as_deref())).await
+        with_database(&self.writer, move |database| database.put_record(table, &key, json.as_deref())).await
     }
 
-    async fn swap(&self, shelf: RecordTable, key: &str, expected: Option<&str>, json: Option<String>) -> Result<bool> {
-        let (key, expected) = (key.to_owned(), expected.map(String::from));
-        let swap = move |database: &mut Database| match database.get(shelf, &key)? == expected {
-            true => database.put(shelf, &key, json.as_deref()).map(|()| true),
-            false => Ok(false),
-        };
-        with(&self.writer, swap).await
+    async fn swap(&self, table: RecordTable, key: &str, expected: Option<&str>, json: Option<String>) -> Result<bool> {
+        let key = key.to_owned();
+        let expected = expected.map(String::from);
+        with_database(&self.writer, move |database| {
+            if database.get_record(table, &key)? != expected {
+                return Ok(false);
+            }
+            database.put_record(table, &key, json.as_deref())?;
+            Ok(true)
+        })
+        .await
     }
 
     async fn get_many(&self, table: RecordTable, keys: Vec<String>) -> Result<Vec<Option<String>>> {
-        with(&self.reader, move |database| keys.iter().map(|key| database.get(table, key)).collect()).await
+        let read = move |database: &mut Database| keys.iter().map(|key| database.get_record(table, key)).collect();
+        with_database(&self.reader, read).await
     }
 
     async fn list_prefixed(&self, table: RecordTable, prefix: &str) -> Result<Vec<(String, String)>> {
         let prefix = prefix.to_owned();
-        with(&self.reader, move |database| database.list(table, &prefix)).await
+        with_database(&self.reader, move |database| database.list_records(table, &prefix)).await
     }
 }
 
-macro_rules! unavailable_from {
-    ($($source:ty),*) => {$(
-        impl From<$source> for StoreError {
-            fn from(error: $source) -> Self {
-                StoreError::Unavailable(error.to_string())
-            }
-        }
-    )*};
+impl From<tantivy::TantivyError> for StoreError {
+    fn from(error: tantivy::TantivyError) -> Self {
+        StoreError::Unavailable(error.to_string())
+    }
 }
 
-unavailable_from!(tantivy::TantivyError, std::io::Error);
+impl From<std::io::Error> for StoreError {
+    fn from(error: std::io::Error) -> Self {
+        StoreError::Unavailable(error.to_string())
+    }
+}

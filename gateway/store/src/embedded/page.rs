@@ -1,60 +1,106 @@
-//! Paging by cursor: the first rows, in some order, that come after given values.
+//! Finds one page of rows: the first rows in the request's sort order that come after its cursor.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use gridscope_schema::field::Scalar;
+use gridscope_schema::field::{Row, Scalar};
 use smallvec::SmallVec;
-use tantivy::{DocAddress, DocId};
+use tantivy::{DocAddress, DocId, Searcher};
 
-use super::columns::{Column, Snapshot};
-use super::rows::Rows;
-use super::{index, matching};
-use crate::Result;
+use super::columns::Column;
+use super::index;
+use super::matching::matching_rows;
+use super::row_set::RowSet;
+use super::segments::{Segment, Segments};
+use crate::error::Result;
 use crate::query::{Page, PageRequest, Sort, Values};
 
-/// A row's place in the order, within one segment. Values are doubled, to leave room for a cursor between two texts.
+/// A row's position in the sort order, with one element for each sort field. Ranks compare only within one segment.
+///
+/// Raw values are doubled, so that a cursor whose text is not in the segment's dictionary fits between two ordinals.
 type Rank = SmallVec<[i128; 5]>;
 
-fn rank_of(doubled: Option<i128>, sort: &Sort) -> i128 {
-    doubled.map_or(i128::MAX, |value| if sort.descending { -value } else { value })
+/// A row that may be on the page.
+struct Candidate {
+    /// The values of the sort fields. Unlike ranks, these compare across segments.
+    sort_values: Values,
+    address: DocAddress,
 }
 
-fn cursor_rank(value: &Option<Scalar>, column: &Column, sort: &Sort) -> Result<i128> {
-    let doubled = match (value, column.texts()) {
-        (None, _) => None,
-        (Some(Scalar::Text(text)), Some(texts)) => {
-            let mut from = texts.dictionary().range().ge(text.as_bytes()).into_stream()?;
-            let next =
-                from.advance().then(|| 2 * i128::from(from.term_ord()) - i128::from(from.key() != text.as_bytes()));
-            Some(next.unwrap_or(i64::MAX.into()))
-        }
-        (Some(Scalar::Number(number)), _) => Some(2 * i128::from(*number)),
-        (Some(Scalar::Text(_)), _) => Some(0),
-    };
-    Ok(rank_of(doubled, sort))
+pub fn page(segments: &Segments, request: &PageRequest) -> Result<Page> {
+    let sorts: Vec<Sort> = request.total_sort().collect();
+    // One extra row shows whether there is another page.
+    let max_candidates = request.skip.saturating_add(request.limit).saturating_add(1);
+    let mut candidates: Vec<Candidate> = Vec::new();
+    let mut total = 0;
+    for (segment_number, segment) in (0..).zip(segments.iter()) {
+        let Some(rows) = matching_rows(segment, &request.filter)? else { continue };
+        total += rows.count() as u64;
+        let columns = sort_columns(segment, &sorts, &rows)?;
+        let after = request.after.as_ref().map(|cursor| cursor_rank(cursor, &columns, &sorts)).transpose()?;
+        let first_rows = first_rows(&rows, &columns, &sorts, after, max_candidates);
+        candidates.extend(read_candidates(segment_number, &first_rows, &columns)?);
+        // Truncating after each segment keeps memory from growing with the number of segments.
+        candidates.sort_by(|left, right| compare(&left.sort_values, &right.sort_values, &sorts));
+        candidates.truncate(max_candidates);
+    }
+    candidates.drain(..request.skip.min(candidates.len()));
+    let has_more = candidates.len() > request.limit;
+    candidates.truncate(request.limit);
+    Ok(Page { rows: read_rows(&segments.searcher, &candidates)?, total, has_more })
 }
 
-fn compare(a: &Values, b: &Values, sorts: &[Sort]) -> Ordering {
-    let part = |((a, b), sort): ((&Option<Scalar>, &Option<Scalar>), &Sort)| match (a, b) {
-        (Some(a), Some(b)) if sort.descending => b.cmp(a),
-        (Some(a), Some(b)) => a.cmp(b),
-        _ => a.is_none().cmp(&b.is_none()),
-    };
-    a.iter().zip(b).zip(sorts).map(part).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+/// Returns the column of each sort field. Only the first is read for every row, so only the first may be unpacked.
+fn sort_columns(segment: Segment, sorts: &[Sort], rows: &RowSet) -> Result<Vec<Column>> {
+    let mut columns = segment.columns([sorts[0].field], rows)?;
+    for sort in &sorts[1..] {
+        columns.push(segment.packed_column(sort.field)?);
+    }
+    Ok(columns)
 }
 
-/// The first `limit` of `rows` that come after `after`.
-fn first_rows(rows: &Rows, columns: &[Column], sorts: &[Sort], after: Option<Rank>, limit: usize) -> Vec<DocId> {
+/// Returns one element of a [`Rank`], from a doubled raw value.
+fn rank_element(doubled_value: Option<i128>, sort: &Sort) -> i128 {
+    doubled_value.map_or(i128::MAX, |value| if sort.descending { -value } else { value })
+}
+
+/// Returns the rank that a cursor has in the segment of `columns`.
+fn cursor_rank(cursor: &Values, columns: &[Column], sorts: &[Sort]) -> Result<Rank> {
+    let mut rank = Rank::new();
+    for ((value, column), sort) in cursor.iter().zip(columns).zip(sorts) {
+        let doubled_value = match value {
+            None => None,
+            Some(Scalar::Number(number)) => Some(2 * i128::from(*number)),
+            Some(Scalar::Text(text)) => Some(doubled_ordinal(column, text)?),
+        };
+        rank.push(rank_element(doubled_value, sort));
+    }
+    Ok(rank)
+}
+
+/// Returns twice a text's ordinal. A text that is not in the dictionary gets a value between its neighbours' values.
+fn doubled_ordinal(column: &Column, text: &str) -> Result<i128> {
+    let Some(texts) = column.texts() else { return Ok(0) };
+    let mut from_text = texts.dictionary().range().ge(text.as_bytes()).into_stream()?;
+    if !from_text.advance() {
+        return Ok(i64::MAX.into());
+    }
+    let doubled = 2 * i128::from(from_text.term_ord());
+    let is_in_dictionary = from_text.key() == text.as_bytes();
+    Ok(if is_in_dictionary { doubled } else { doubled - 1 })
+}
+
+/// Returns the first `limit` of `rows` that rank after `after`, in no particular order.
+fn first_rows(rows: &RowSet, columns: &[Column], sorts: &[Sort], after: Option<Rank>, limit: usize) -> Vec<DocId> {
     let mut best: BinaryHeap<(Rank, DocId)> = BinaryHeap::new();
     for row in rows.iter() {
         let rank = || {
             columns
                 .iter()
                 .zip(sorts)
-                .map(|(column, sort)| rank_of(column.get(row).map(|value| 2 * i128::from(value)), sort))
+                .map(|(column, sort)| rank_element(column.get(row).map(|value| 2 * i128::from(value)), sort))
         };
-        // Most rows are out after their first column, and the others are then never read.
+        // The rank is a lazy iterator. The first column rules out most rows, and their other columns are never read.
         let is_past_page = best.len() >= limit && best.peek().is_none_or(|(last, _)| rank().ge(last.iter().copied()));
         if is_past_page || after.as_ref().is_some_and(|after| rank().le(after.iter().copied())) {
             continue;
@@ -67,48 +113,47 @@ fn first_rows(rows: &Rows, columns: &[Column], sorts: &[Sort], after: Option<Ran
     best.into_iter().map(|(_, row)| row).collect()
 }
 
-pub fn page(snapshot: &Snapshot, request: &PageRequest) -> Result<Page> {
-    let sorts: Vec<Sort> = request.total_sort().collect();
-    let mut found: Vec<(Values, DocAddress)> = Vec::new();
-    let mut total = 0;
-    let wanted = request.skip.saturating_add(request.limit).saturating_add(1);
-    for (number, segment) in (0..).zip(snapshot.segments()) {
-        let Some(rows) = matching::rows(segment, &request.filter)? else { continue };
-        total += rows.count() as u64;
-        let mut columns = segment.columns([sorts[0].field], &rows)?;
-        for sort in &sorts[1..] {
-            columns.push(segment.packed_column(sort.field)?);
+fn read_candidates(segment_number: u32, rows: &[DocId], columns: &[Column]) -> Result<Vec<Candidate>> {
+    let new_candidate = |row: &DocId| Candidate {
+        sort_values: Vec::with_capacity(columns.len()),
+        address: DocAddress::new(segment_number, *row),
+    };
+    let mut candidates: Vec<Candidate> = rows.iter().map(new_candidate).collect();
+    for column in columns {
+        let values = column.resolve(rows.iter().map(|row| column.get(*row)))?;
+        for (candidate, value) in candidates.iter_mut().zip(values) {
+            candidate.sort_values.push(value);
         }
-        let ranked = |after: &Values| {
-            after
-                .iter()
-                .zip(&columns)
-                .zip(&sorts)
-                .map(|((value, column), sort)| cursor_rank(value, column, sort))
-                .collect()
-        };
-        let rows = first_rows(&rows, &columns, &sorts, request.after.as_ref().map(ranked).transpose()?, wanted);
-        let start = found.len();
-        found.extend(rows.iter().map(|row| (Vec::with_capacity(sorts.len()), DocAddress::new(number, *row))));
-        for column in &columns {
-            let values = column.resolve(rows.iter().map(|row| column.get(*row)))?;
-            found[start..].iter_mut().zip(values).for_each(|((key, _), value)| key.push(value));
-        }
-        // Only the first rows of all segments together are kept, so memory does not grow with their number.
-        found.sort_by(|(a, _), (b, _)| compare(a, b, &sorts));
-        found.truncate(wanted);
     }
-    found.drain(..request.skip.min(found.len()));
-    let has_more = found.len() > request.limit;
-    found.truncate(request.limit);
+    Ok(candidates)
+}
 
-    // Rows are stored in compressed blocks, so they are read in the order in which they lie.
-    let mut places: Vec<(DocAddress, usize)> = found.iter().map(|(_, address)| *address).zip(0..).collect();
-    places.sort_unstable();
-    let mut rows = places
-        .into_iter()
-        .map(|(address, place)| Ok((place, index::row(&snapshot.searcher, address)?)))
-        .collect::<Result<Vec<_>>>()?;
-    rows.sort_by_cached_key(|(place, _)| *place);
-    Ok(Page { rows: rows.into_iter().map(|(_, row)| row).collect(), total, has_more })
+fn compare(left: &Values, right: &Values, sorts: &[Sort]) -> Ordering {
+    for ((left, right), sort) in left.iter().zip(right).zip(sorts) {
+        let order = match (left, right) {
+            (Some(left), Some(right)) if sort.descending => right.cmp(left),
+            (Some(left), Some(right)) => left.cmp(right),
+            // Unknown values come last in either direction.
+            _ => left.is_none().cmp(&right.is_none()),
+        };
+        if order.is_ne() {
+            return order;
+        }
+    }
+    Ordering::Equal
+}
+
+/// Returns the whole row of each candidate, in the order of `candidates`.
+fn read_rows(searcher: &Searcher, candidates: &[Candidate]) -> Result<Vec<Row>> {
+    // Rows are stored in compressed blocks, so they are read in the order of their addresses.
+    let mut addresses: Vec<(DocAddress, usize)> =
+        candidates.iter().map(|candidate| candidate.address).zip(0..).collect();
+    addresses.sort_unstable();
+    let mut rows = Vec::with_capacity(addresses.len());
+    for (address, position) in addresses {
+        rows.push((position, index::read_row(searcher, address)?));
+    }
+    // Rows are large, and this sort moves each row as little as possible.
+    rows.sort_by_cached_key(|(position, _)| *position);
+    Ok(rows.into_iter().map(|(_, row)| row).collect())
 }

@@ -1,6 +1,6 @@
-//! Totals by group for one segment, kept so that a question over months reads only the segments that have changed.
+//! A cache of each segment's totals by group, so that a query over months reads only the segments that have changed.
 //!
-//! They are found by the very rows that they were taken over, so neither a filter nor a deletion can make one wrong.
+//! An entry's key includes the exact set of rows that was added up, so no filter or deletion can make an entry wrong.
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -9,72 +9,103 @@ use std::time::Duration;
 use foldhash::HashSet;
 use tantivy::index::SegmentId;
 
-use super::columns::Segment;
-use super::groups::{Examples, Grouping};
-use super::rows::Rows;
-use crate::Result;
+use super::grouping::{Grouping, Representatives};
+use super::row_set::RowSet;
+use super::segments::Segment;
+use crate::error::Result;
 use crate::query::Dimension;
 
-const CACHED_BYTES: u64 = 96 << 20;
-const IDLE: Duration = Duration::from_secs(1800);
-/// With more, there are nearly as many groups as rows.
+const MAX_CACHE_BYTES: u64 = 96 << 20;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1800);
+/// An allowance for the parts of an entry that are not measured.
+const ENTRY_OVERHEAD_BYTES: usize = 1024;
+/// With more dimensions, there are nearly as many groups as rows.
 const MAX_DIMENSIONS: usize = 3;
-/// One in so many of a segment's rows has to match.
-const WORTH_KEEPING: usize = 8;
+/// Subtotals are cached only if at least one in this many of a segment's rows matches.
+const MATCH_RATIO: usize = 8;
 
-pub trait Totals: Send + Sync + 'static {
-    /// With those of the question.
-    fn bytes(&self) -> usize;
+/// Whether the subtotals of these rows are worth a cache entry.
+pub fn is_worth_caching(segment: Segment, rows: &RowSet, grouping: &Grouping) -> bool {
+    grouping.dimensions().len() <= MAX_DIMENSIONS && rows.count() * MATCH_RATIO >= segment.row_count() as usize
 }
 
-type Key<Question> = (SegmentId, Vec<Dimension>, Question, Rows);
-
-/// `Question` is all else that the totals depend on.
-pub struct Subtotals<Question, T>(moka::sync::Cache<Key<Question>, Arc<(Examples, T)>>);
-
-pub fn are_worth_it(segment: Segment, rows: &Rows, grouping: &Grouping) -> bool {
-    grouping.dimensions().len() <= MAX_DIMENSIONS && rows.count() * WORTH_KEEPING >= segment.reader.max_doc() as usize
+/// Totals by group number, in a form that can be cached.
+pub trait Subtotals: Send + Sync + 'static {
+    /// Returns the memory that the totals take, together with the parameters in their cache key.
+    fn heap_bytes(&self) -> usize;
 }
 
-impl<Question: Hash + Eq + Send + Sync + 'static, T: Totals> Subtotals<Question, T> {
+#[derive(PartialEq, Eq, Hash)]
+struct CacheKey<P> {
+    segment: SegmentId,
+    dimensions: Vec<Dimension>,
+    parameters: P,
+    rows: RowSet,
+}
+
+/// One segment's totals. Their groups have their own numbers, independent of any query's [`Grouping`].
+pub struct CacheEntry<T> {
+    pub totals: T,
+    /// For [`Grouping::translate`], which maps the entry's group numbers to a query's group numbers.
+    pub representatives: Representatives,
+}
+
+/// A cache of totals of type `T`. The parameters `P` are what the totals depend on besides the rows and the dimensions.
+pub struct SubtotalCache<P, T> {
+    entries: moka::sync::Cache<CacheKey<P>, Arc<CacheEntry<T>>>,
+}
+
+impl<P: Hash + Eq + Send + Sync + 'static, T: Subtotals> SubtotalCache<P, T> {
     pub fn new() -> Self {
-        let weight = |(_, dimensions, _, rows): &Key<Question>, found: &Arc<(Examples, T)>| {
-            let steps =
-                |it: &Dimension| if let Dimension::Steps(_, starts) = it { size_of_val(&starts[..]) } else { 0 };
-            let key = 1024 + rows.bytes() + dimensions.iter().map(steps).sum::<usize>();
-            (key + found.0.bytes() + found.1.bytes()).try_into().unwrap_or(u32::MAX)
-        };
-        Subtotals(moka::sync::Cache::builder().weigher(weight).max_capacity(CACHED_BYTES).time_to_idle(IDLE).build())
+        let builder = moka::sync::Cache::builder().weigher(Self::weight);
+        SubtotalCache { entries: builder.max_capacity(MAX_CACHE_BYTES).time_to_idle(IDLE_TIMEOUT).build() }
     }
 
-    /// Forgets the segments that have been merged away.
-    pub fn keep_to(&self, current: &HashSet<SegmentId>) {
-        self.0.iter().filter(|(key, _)| !current.contains(&key.0)).for_each(|(key, _)| self.0.invalidate(&*key));
-    }
-
-    /// Gives `merge` the totals of these rows, and for each of their groups that has a row, its number in `grouping`.
-    /// If they are not known, `add_up` takes them, with a grouping of their own.
-    pub fn merge_into(
-        &self,
-        grouping: &mut Grouping,
-        (segment, rows, question): (Segment, &Rows, Question),
-        add_up: impl FnOnce(&mut Grouping) -> Result<T>,
-        merge: impl FnOnce(&T, &[Option<u32>], usize) -> Result<()>,
-    ) -> Result<()> {
-        let key = (segment.reader.segment_id(), grouping.dimensions().collect(), question, rows.clone());
-        // No search waits for another's totals, as that one may be given up or have a lower limit.
-        let found = match self.0.get(&key) {
-            Some(found) => found,
-            None => {
-                let mut own = Grouping::by(grouping.dimensions()).with_examples(segment);
-                let totals = add_up(&mut own)?;
-                let found = Arc::new((own.into_examples(), totals));
-                self.0.insert(key, found.clone());
-                found
+    fn weight(key: &CacheKey<P>, entry: &Arc<CacheEntry<T>>) -> u32 {
+        let mut bytes = ENTRY_OVERHEAD_BYTES + key.rows.heap_bytes();
+        for dimension in &key.dimensions {
+            if let Dimension::Steps(_, starts) = dimension {
+                bytes += size_of_val(&starts[..]);
             }
+        }
+        bytes += entry.representatives.heap_bytes() + entry.totals.heap_bytes();
+        bytes.try_into().unwrap_or(u32::MAX)
+    }
+
+    /// Evicts the entries of segments that have been merged away.
+    pub fn retain_segments(&self, live_segments: &HashSet<SegmentId>) {
+        for (key, _) in self.entries.iter() {
+            if !live_segments.contains(&key.segment) {
+                self.entries.invalidate(&*key);
+            }
+        }
+    }
+
+    /// Returns the totals of `rows` by the dimensions of `grouping`.
+    ///
+    /// On a cache miss, `compute` is called with a new grouping that has the same dimensions.
+    pub fn get_or_compute(
+        &self,
+        segment: Segment,
+        rows: &RowSet,
+        grouping: &Grouping,
+        parameters: P,
+        compute: impl FnOnce(&mut Grouping) -> Result<T>,
+    ) -> Result<Arc<CacheEntry<T>>> {
+        let key = CacheKey {
+            segment: segment.reader.segment_id(),
+            dimensions: grouping.dimensions().collect(),
+            parameters,
+            rows: rows.clone(),
         };
-        let (examples, totals) = &*found;
-        let numbers = grouping.numbers_of(segment, examples)?;
-        merge(totals, &numbers, grouping.size())
+        // A search never waits for another search's totals, as the other search may be cancelled or have a lower limit.
+        if let Some(entry) = self.entries.get(&key) {
+            return Ok(entry);
+        }
+        let mut segment_grouping = Grouping::new(grouping.dimensions()).with_representatives(segment);
+        let totals = compute(&mut segment_grouping)?;
+        let entry = Arc::new(CacheEntry { totals, representatives: segment_grouping.into_representatives() });
+        self.entries.insert(key, entry.clone());
+        Ok(entry)
     }
 }

@@ -1,137 +1,103 @@
-//! Columns as plain arrays in memory. Reading one is several times as fast as reading tantivy's packed form.
+//! A column as a plain array in memory, which is several times faster to read than tantivy's bit-packed form.
 
-use std::sync::Arc;
+use std::convert::Infallible;
 
-use foldhash::{HashMap, HashSet};
-use gridscope_schema::field::Field;
-use parking_lot::RwLock;
 use tantivy::DocId;
-use tantivy::index::SegmentId;
 
-use super::columns::Packed;
-use super::rows::{BLOCK, Rows};
-use crate::Result;
+use super::row_set::{BLOCK_ROWS, RowSet};
 
-const CACHED_BYTES: u64 = 384 << 20;
-
-/// Each row's distance from `base`, in the narrowest type that holds them all. 0 is no value.
-enum Distances {
-    Bytes(Vec<u8>),
-    Shorts(Vec<u16>),
-    Words(Vec<u32>),
-    Longs(Vec<u64>),
+/// Each row's value as an offset from a base, in the narrowest type that holds all offsets. The offset 0 is no value.
+enum Offsets {
+    U8(Vec<u8>),
+    U16(Vec<u16>),
+    U32(Vec<u32>),
+    U64(Vec<u64>),
 }
 
-macro_rules! with_distances {
-    ($distances:expr, $name:ident => $work:expr) => {
-        match $distances {
-            Distances::Bytes($name) => $work,
-            Distances::Shorts($name) => $work,
-            Distances::Words($name) => $work,
-            Distances::Longs($name) => $work,
+/// Evaluates an expression with the vector inside [`Offsets`], so that each width gets its own compiled loop.
+macro_rules! with_offsets {
+    ($offsets:expr, $vector:ident => $body:expr) => {
+        match $offsets {
+            Offsets::U8($vector) => $body,
+            Offsets::U16($vector) => $body,
+            Offsets::U32($vector) => $body,
+            Offsets::U64($vector) => $body,
         }
     };
 }
 
-pub struct Unpacked {
-    /// One below the least value.
+pub struct UnpackedColumn {
+    /// The column's minimum, less one.
     base: i64,
-    most: i64,
-    distances: Distances,
+    max: i64,
+    offsets: Offsets,
 }
 
-#[inline]
-fn value(base: i64, distance: impl Into<u64>) -> Option<i64> {
-    let distance: u64 = distance.into();
-    (distance != 0).then_some(base.wrapping_add_unsigned(distance))
-}
-
-fn extend<T: TryFrom<u64> + Default>(distances: &mut Vec<T>, base: i64, values: &[Option<i64>]) {
-    let distance = |value: &Option<i64>| T::try_from(value.map_or(0, |value| value.abs_diff(base))).unwrap_or_default();
-    distances.extend(values.iter().map(distance));
-}
-
-fn retain_within<T: TryFrom<u64> + Copy + Ord>(rows: &mut Rows, distances: &[T], low: u64, high: u64) {
-    let [Ok(low), Ok(high)] = [low, high].map(T::try_from) else {
-        unreachable!("the type holds the greatest distance")
-    };
-    rows.retain_by(distances, |distance| (low <= distance) & (distance <= high));
-}
-
-impl Unpacked {
-    /// All values are above `base`, and at most `most`.
-    pub fn new(rows: DocId, base: i64, most: i64, read: impl Fn(&[DocId], &mut [Option<i64>; BLOCK])) -> Unpacked {
-        let mut distances = match most.abs_diff(base) {
-            ..=0xff => Distances::Bytes(Vec::with_capacity(rows as usize)),
-            0x100..=0xffff => Distances::Shorts(Vec::with_capacity(rows as usize)),
-            0x1_0000..=0xffff_ffff => Distances::Words(Vec::with_capacity(rows as usize)),
-            _ => Distances::Longs(Vec::with_capacity(rows as usize)),
+impl UnpackedColumn {
+    /// Unpacks a whole column with `read_block`. Every value must be greater than `base`, and at most `max`.
+    pub fn new(
+        row_count: DocId,
+        base: i64,
+        max: i64,
+        read_block: impl Fn(&[DocId], &mut [Option<i64>; BLOCK_ROWS]),
+    ) -> UnpackedColumn {
+        let capacity = row_count as usize;
+        let mut offsets = match max.abs_diff(base) {
+            ..=0xff => Offsets::U8(Vec::with_capacity(capacity)),
+            0x100..=0xffff => Offsets::U16(Vec::with_capacity(capacity)),
+            0x1_0000..=0xffff_ffff => Offsets::U32(Vec::with_capacity(capacity)),
+            _ => Offsets::U64(Vec::with_capacity(capacity)),
         };
-        let mut values = [None; BLOCK];
-        let Ok(()) = Rows::all(rows).in_blocks(|block| {
-            read(block, &mut values);
-            with_distances!(&mut distances, all => extend(all, base, &values[..block.len()]));
-            Ok::<_, std::convert::Infallible>(())
+        let mut values = [None; BLOCK_ROWS];
+        let Ok(()) = RowSet::full(row_count).for_each_block(|block| {
+            read_block(block, &mut values);
+            with_offsets!(&mut offsets, offsets => push_offsets(offsets, base, &values[..block.len()]));
+            Ok::<_, Infallible>(())
         });
-        Unpacked { base, most, distances }
+        UnpackedColumn { base, max, offsets }
     }
 
     #[inline]
     pub fn get(&self, row: DocId) -> Option<i64> {
-        with_distances!(&self.distances, all => value(self.base, all[row as usize]))
+        with_offsets!(&self.offsets, offsets => value_at(self.base, offsets[row as usize]))
     }
 
+    /// Writes the value of each of `rows` to `values`.
     pub fn read(&self, rows: &[DocId], values: &mut [Option<i64>]) {
         let pairs = values.iter_mut().zip(rows);
-        with_distances!(&self.distances, all => pairs.for_each(|(it, row)| *it = value(self.base, all[*row as usize])));
+        with_offsets!(&self.offsets, offsets => {
+            pairs.for_each(|(value, row)| *value = value_at(self.base, offsets[*row as usize]))
+        });
     }
 
-    /// The range has to overlap that of the values.
-    pub fn retain_within(&self, rows: &mut Rows, low: i64, high: i64) {
-        let [low, high] = [low.max(self.base + 1), high.min(self.most)].map(|end| end.abs_diff(self.base));
-        with_distances!(&self.distances, all => retain_within(rows, all, low, high));
+    /// Keeps the rows whose value is in `low..=high`. That range must overlap the range of the column's values.
+    pub fn retain_between(&self, rows: &mut RowSet, low: i64, high: i64) {
+        let low_offset = low.max(self.base + 1).abs_diff(self.base);
+        let high_offset = high.min(self.max).abs_diff(self.base);
+        with_offsets!(&self.offsets, offsets => retain_between_offsets(rows, offsets, low_offset, high_offset));
     }
 
-    fn bytes(&self) -> usize {
-        with_distances!(&self.distances, all => size_of_val(&all[..]))
+    pub fn heap_bytes(&self) -> usize {
+        with_offsets!(&self.offsets, offsets => size_of_val(&offsets[..]))
     }
 }
 
-/// A segment's values never change, so none of these can be out of date.
-#[derive(Clone)]
-pub struct Cache {
-    unpacked: moka::sync::Cache<(SegmentId, Field), Arc<Unpacked>>,
-    /// Opening a column reads the head of each of its blocks.
-    opened: Arc<RwLock<HashMap<(SegmentId, Field), Packed>>>,
+#[inline]
+fn value_at(base: i64, offset: impl Into<u64>) -> Option<i64> {
+    let offset: u64 = offset.into();
+    (offset != 0).then_some(base.wrapping_add_unsigned(offset))
 }
 
-impl Cache {
-    pub fn new() -> Cache {
-        let weight = |_: &_, column: &Arc<Unpacked>| column.bytes().try_into().unwrap_or(u32::MAX);
-        let unpacked = moka::sync::Cache::builder().weigher(weight).max_capacity(CACHED_BYTES).build();
-        Cache { unpacked, opened: Arc::default() }
-    }
+fn push_offsets<T: TryFrom<u64> + Default>(offsets: &mut Vec<T>, base: i64, values: &[Option<i64>]) {
+    let to_offset =
+        |value: &Option<i64>| T::try_from(value.map_or(0, |value| value.abs_diff(base))).unwrap_or_default();
+    offsets.extend(values.iter().map(to_offset));
+}
 
-    pub fn opened(&self, segment: SegmentId, field: Field, open: impl FnOnce() -> Result<Packed>) -> Result<Packed> {
-        if let Some(known) = self.opened.read().get(&(segment, field)) {
-            return Ok(known.clone());
-        }
-        open().inspect(|column| _ = self.opened.write().insert((segment, field), column.clone()))
-    }
-
-    pub fn get(&self, segment: SegmentId, field: Field) -> Option<Arc<Unpacked>> {
-        self.unpacked.get(&(segment, field))
-    }
-
-    pub fn get_or(&self, segment: SegmentId, field: Field, unpack: impl FnOnce() -> Unpacked) -> Arc<Unpacked> {
-        self.unpacked.get_with((segment, field), || unpack().into())
-    }
-
-    /// Forgets the segments that have been merged away.
-    pub fn keep_to(&self, current: &HashSet<SegmentId>) {
-        self.opened.write().retain(|(segment, _), _| current.contains(segment));
-        let gone = self.unpacked.iter().filter(|(key, _)| !current.contains(&key.0));
-        gone.for_each(|(key, _)| self.unpacked.invalidate(&*key));
-        self.unpacked.run_pending_tasks();
-    }
+fn retain_between_offsets<T: TryFrom<u64> + Copy + Ord>(rows: &mut RowSet, offsets: &[T], low: u64, high: u64) {
+    let (Ok(low), Ok(high)) = (T::try_from(low), T::try_from(high)) else {
+        unreachable!("the type holds the greatest offset")
+    };
+    // `&` has no branch, unlike `&&`, which lets the compiler vectorise the test.
+    rows.retain_by_value(offsets, |offset| (low <= offset) & (offset <= high));
 }

@@ -1,4 +1,4 @@
-//! Core time by interval, computed from the attempts when asked, and so exact for any range.
+//! Usage by interval and group. It is computed from the attempts for each request, so it is exact for any range.
 
 use std::ops::Range;
 
@@ -8,186 +8,244 @@ use gridscope_schema::field::Field;
 use gridscope_schema::time::Watermarks;
 use tantivy::DocId;
 
-use super::columns::{Column, Segment, Snapshot};
-use super::groups::{Grouping, Numbering};
-use super::rows::{BLOCK, Rows};
-use super::{matching, subtotals};
+use super::columns::Column;
+use super::grouping::{Grouping, Interner};
+use super::matching::matching_rows;
+use super::row_set::{BLOCK_ROWS, RowSet};
+use super::segments::{Segment, Segments};
+use super::subtotals::{SubtotalCache, Subtotals, is_worth_caching};
+use crate::error::Result;
 use crate::query::{Dimension, Filter, UsageBucket, UsageRequest, UsageTotals};
-use crate::{Result, usage};
+use crate::usage::{INPUT_FIELDS, may_overlap, split};
 
-/// The time up to which each open attempt is known to have run.
-struct OpenUntil<'a> {
-    request: &'a UsageRequest,
-    names: Vec<Column>,
-    known: HashMap<[Option<i64>; 2], Option<UnixSeconds>>,
-}
+/// The number of cells that are found by array index. Any further cells are found by hashing.
+const MAX_DENSE_CELLS: usize = 1 << 20;
+/// The columns that are read for each row: [`Field::IsOpen`] and the [`INPUT_FIELDS`].
+const COLUMN_COUNT: usize = 1 + INPUT_FIELDS.len();
 
-impl OpenUntil<'_> {
-    fn get(&mut self, row: DocId) -> Result<Option<UnixSeconds>> {
-        let raw = [self.names[0].get(row), self.names[1].get(row)];
-        if let Some(clock) = self.known.get(&raw) {
-            return Ok(*clock);
+/// The usage of each segment's ended attempts, by the [`ClippedRequest`] that it is for.
+pub type Cache = SubtotalCache<UsageRequest, UsageGrid>;
+
+pub fn usage(segments: &Segments, cache: &Cache, request: &UsageRequest) -> Result<Vec<UsageBucket>> {
+    let filter = request.filter.clone().and(Filter::with_usage()).and(may_overlap(&request.range));
+    let mut grouping = Grouping::new(request.group_by.iter().copied().map(Dimension::Terms));
+    let mut grid = UsageGrid::new(request);
+    for segment in segments.iter() {
+        let Some(mut rows) = matching_rows(segment, &filter)? else { continue };
+        let mut ended_rows = rows.clone();
+        if let Some(open_rows) = matching_rows(segment, &Filter::flag(Field::IsOpen))? {
+            ended_rows.subtract(&open_rows);
         }
-        let name = |part: usize| -> Result<String> {
-            let values = self.names[part].resolve(std::iter::once(raw[part]))?;
-            Ok(values.iter().flatten().filter_map(|value| value.text()).collect())
-        };
-        let clock = self.request.clocks.get(&(name(0)?, name(1)?)).copied();
-        self.known.insert(raw, clock);
-        Ok(clock)
+        if is_worth_caching(segment, &ended_rows, &grouping) {
+            grid.add_ended_rows(request, &mut grouping, cache, segment, &ended_rows)?;
+            rows.subtract(&ended_rows);
+        }
+        if !rows.is_empty() {
+            grid.add_rows(request, &mut grouping, segment, &rows)?;
+        }
     }
+
+    segments.limits.check_cancelled()?;
+    let keys = grouping.into_keys();
+    let mut cells: Vec<Cell> = grid.cells().collect();
+    cells.sort_unstable_by_key(|cell| (cell.interval, keys.ranks[cell.group]));
+    let to_bucket =
+        |cell: Cell| UsageBucket { interval: cell.interval, key: keys.key(cell.group as u32), usage: *cell.totals };
+    Ok(cells.into_iter().map(to_bucket).collect())
 }
 
-/// The totals of each group in each interval.
-pub struct Cells {
-    intervals: usize,
-    /// For the first groups, each cell's number plus one, so that most questions need no hashing.
-    table: Vec<u32>,
-    numbering: Numbering,
+/// The usage of one group in one interval.
+struct Cell<'a> {
+    group: usize,
+    interval: usize,
+    totals: &'a UsageTotals,
+}
+
+/// The totals of each group in each interval. Only the cells that have usage take a slot in `totals`.
+pub struct UsageGrid {
+    interval_count: usize,
+    /// The slot of each cell index, which is `group * interval_count + interval`.
+    slots: Interner,
+    /// For the first cell indexes, the slot plus one, or 0 if there is no slot yet. Most queries then need no hashing.
+    dense_slots: Vec<u32>,
     totals: Vec<UsageTotals>,
 }
 
-impl subtotals::Totals for Cells {
-    fn bytes(&self) -> usize {
-        let numbering = size_of::<u64>() * (4 * self.numbering.words.len() + self.intervals);
-        self.table.capacity() * size_of::<u32>() + numbering + self.totals.capacity() * size_of::<UsageTotals>()
+impl Subtotals for UsageGrid {
+    fn heap_bytes(&self) -> usize {
+        // An estimate for the interner, and for the boundaries in the cache key.
+        let estimated_bytes = size_of::<u64>() * (4 * self.slots.words.len() + self.interval_count);
+        let dense_bytes = self.dense_slots.capacity() * size_of::<u32>();
+        dense_bytes + estimated_bytes + self.totals.capacity() * size_of::<UsageTotals>()
     }
 }
 
-impl Cells {
-    const MAX_IN_TABLE: usize = 1 << 20;
-
-    fn of(request: &UsageRequest) -> Cells {
-        Cells {
-            intervals: request.boundaries.len() + 1,
-            table: vec![],
-            numbering: Numbering::default(),
-            totals: vec![],
+impl UsageGrid {
+    fn new(request: &UsageRequest) -> UsageGrid {
+        UsageGrid {
+            interval_count: request.boundaries.len() + 1,
+            slots: Interner::default(),
+            dense_slots: Vec::new(),
+            totals: Vec::new(),
         }
     }
 
-    fn make_room(&mut self, groups: usize) {
-        self.table.resize((groups * self.intervals).min(Cells::MAX_IN_TABLE), 0);
+    fn resize(&mut self, group_count: usize) {
+        self.dense_slots.resize((group_count * self.interval_count).min(MAX_DENSE_CELLS), 0);
     }
 
     #[inline]
-    fn at(&mut self, group: u32, interval: usize) -> &mut UsageTotals {
-        let cell = group as usize * self.intervals + interval;
-        let number = match self.table.get(cell) {
-            Some(known @ 1..) => known - 1,
-            _ => self.find(cell),
+    fn totals_mut(&mut self, group: u32, interval: usize) -> &mut UsageTotals {
+        let cell_index = group as usize * self.interval_count + interval;
+        let slot = match self.dense_slots.get(cell_index) {
+            Some(slot_plus_one @ 1..) => slot_plus_one - 1,
+            _ => self.find_or_add_slot(cell_index),
         };
-        &mut self.totals[number as usize]
+        &mut self.totals[slot as usize]
     }
 
-    fn find(&mut self, cell: usize) -> u32 {
-        let number = self.numbering.of(cell as u64);
-        self.totals.resize(self.numbering.words.len(), UsageTotals::default());
-        self.table.get_mut(cell).into_iter().for_each(|known| *known = number + 1);
-        number
+    fn find_or_add_slot(&mut self, cell_index: usize) -> u32 {
+        let slot = self.slots.intern(cell_index as u64);
+        self.totals.resize(self.slots.words.len(), UsageTotals::default());
+        if let Some(slot_plus_one) = self.dense_slots.get_mut(cell_index) {
+            *slot_plus_one = slot + 1;
+        }
+        slot
     }
 
-    /// Each with its interval and its group.
-    fn iter(&self) -> impl Iterator<Item = (usize, usize, &UsageTotals)> {
-        let cells = self.numbering.words.iter().map(|cell| *cell as usize).zip(&self.totals);
-        cells.map(|(cell, totals)| (cell % self.intervals, cell / self.intervals, totals))
+    fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
+        self.slots.words.iter().zip(&self.totals).map(|(cell_index, totals)| Cell {
+            group: *cell_index as usize / self.interval_count,
+            interval: *cell_index as usize % self.interval_count,
+            totals,
+        })
     }
 
+    /// Adds the usage of `rows` by reading their columns.
     fn add_rows(
         &mut self,
         request: &UsageRequest,
         grouping: &mut Grouping,
         segment: Segment,
-        rows: &Rows,
+        rows: &RowSet,
     ) -> Result<()> {
-        let columns = segment.columns([Field::IsOpen].into_iter().chain(usage::MEASURED), rows)?;
-        let names = segment.columns([Field::Origin, Field::Scheduler], rows)?;
-        let mut open_until = OpenUntil { request, names, known: HashMap::default() };
-        let mut values = vec![[None; BLOCK]; 1 + usage::MEASURED.len()];
-        grouping.visit(segment, rows, |block, groups, size| {
-            self.make_room(size);
+        let columns = segment.columns([Field::IsOpen].into_iter().chain(INPUT_FIELDS), rows)?;
+        let mut watermarks = WatermarkLookup::new(&request.clocks, segment, rows)?;
+        let mut values = vec![[None; BLOCK_ROWS]; COLUMN_COUNT];
+        grouping.for_each_block(segment, rows, |block, groups, group_count| {
+            self.resize(group_count);
             columns.iter().zip(&mut values).for_each(|(column, values)| column.read(block, values));
-            let [is_open, measured @ ..] = &values.as_chunks::<{ 1 + usage::MEASURED.len() }>().0[0];
-            for (place, (row, group)) in (0..BLOCK).zip(block.iter().zip(groups)) {
-                let until = if is_open[place].is_some() { Some(open_until.get(*row)?) } else { None };
-                let measured = std::array::from_fn(|field| measured[field][place]);
-                usage::split(request, measured, until, |interval, totals| *self.at(*group, interval) += totals);
-                segment.limits.check(self.totals.len())?;
+            // An array of known length, and positions below `BLOCK_ROWS`, keep bounds checks out of the loop.
+            let (arrays, _) = values.as_chunks::<COLUMN_COUNT>();
+            let [is_open, inputs @ ..] = &arrays[0];
+            for (position, (row, group)) in (0..BLOCK_ROWS).zip(block.iter().zip(groups)) {
+                let open_until = if is_open[position].is_some() { Some(watermarks.of_row(*row)?) } else { None };
+                let inputs = std::array::from_fn(|field| inputs[field][position]);
+                split(request, inputs, open_until, |interval, totals| *self.totals_mut(*group, interval) += totals);
+                segment.limits.check_groups(self.totals.len())?;
             }
             Ok(())
         })
     }
 
-    /// For attempts that are not open, whose usage no clock changes.
-    fn add_ended(
+    /// Adds the usage of ended attempts through the cache. Unlike open attempts, they depend on no watermark.
+    fn add_ended_rows(
         &mut self,
         request: &UsageRequest,
         grouping: &mut Grouping,
-        snapshot: &Snapshot,
-        (segment, rows): (Segment, &Rows),
+        cache: &Cache,
+        segment: Segment,
+        rows: &RowSet,
     ) -> Result<()> {
-        let (own, first_interval) = narrowed(request, span(segment)?);
-        let add_up = |grouping: &mut Grouping| {
-            let mut cells = Cells::of(&own);
-            cells.add_rows(&own, grouping, segment, rows).map(|()| cells)
-        };
-        let merge = |other: &Cells, numbers: &[Option<u32>], size| {
-            self.make_room(size);
-            for (interval, group, totals) in other.iter() {
-                numbers[group].into_iter().for_each(|group| *self.at(group, first_interval + interval) += *totals);
+        let clipped = ClippedRequest::new(request, time_span(segment)?);
+        let cached = cache.get_or_compute(segment, rows, grouping, clipped.request.clone(), |grouping| {
+            let mut subtotals = UsageGrid::new(&clipped.request);
+            subtotals.add_rows(&clipped.request, grouping, segment, rows)?;
+            Ok(subtotals)
+        })?;
+        let translation = grouping.translate(segment, &cached.representatives)?;
+        self.resize(grouping.group_count());
+        for cell in cached.totals.cells() {
+            if let Some(group) = translation[cell.group] {
+                *self.totals_mut(group, clipped.first_interval + cell.interval) += *cell.totals;
             }
-            segment.limits.check(self.totals.len())
+        }
+        segment.limits.check_groups(self.totals.len())
+    }
+}
+
+/// Finds the watermark of each open attempt's scheduler, within one segment.
+struct WatermarkLookup<'a> {
+    watermarks: &'a Watermarks,
+    origins: Column,
+    schedulers: Column,
+    /// The watermarks found so far, by the ordinals of the origin and the scheduler.
+    by_ordinals: HashMap<[Option<i64>; 2], Option<UnixSeconds>>,
+}
+
+impl<'a> WatermarkLookup<'a> {
+    fn new(watermarks: &'a Watermarks, segment: Segment, rows: &RowSet) -> Result<Self> {
+        let rows_to_read = rows.count();
+        Ok(WatermarkLookup {
+            watermarks,
+            origins: segment.prepare_column(segment.packed_column(Field::Origin)?, rows_to_read),
+            schedulers: segment.prepare_column(segment.packed_column(Field::Scheduler)?, rows_to_read),
+            by_ordinals: HashMap::default(),
+        })
+    }
+
+    fn of_row(&mut self, row: DocId) -> Result<Option<UnixSeconds>> {
+        let origin = self.origins.get(row);
+        let scheduler = self.schedulers.get(row);
+        if let Some(watermark) = self.by_ordinals.get(&[origin, scheduler]) {
+            return Ok(*watermark);
+        }
+        let names = (text_or_empty(&self.origins, origin)?, text_or_empty(&self.schedulers, scheduler)?);
+        let watermark = self.watermarks.get(&names).copied();
+        self.by_ordinals.insert([origin, scheduler], watermark);
+        Ok(watermark)
+    }
+}
+
+fn text_or_empty(column: &Column, ordinal: Option<i64>) -> Result<String> {
+    let values = column.resolve(std::iter::once(ordinal))?;
+    Ok(values.iter().flatten().filter_map(|value| value.text()).collect())
+}
+
+/// Returns a time range that includes all the time on machines of a segment's ended attempts.
+fn time_span(segment: Segment) -> Result<Range<UnixSeconds>> {
+    let bounds = |field| segment.packed_column(field).map(|column| column.bounds());
+    let runs = bounds(Field::RunStart)?.zip(bounds(Field::RunEnd)?).map(|(start, end)| start.min..end.max);
+    let false_starts = bounds(Field::FalseStart)?
+        .zip(bounds(Field::FalseStartSeconds)?)
+        .map(|(start, seconds)| start.min..start.max.saturating_add(seconds.max));
+    Ok(match (runs, false_starts) {
+        (Some(runs), Some(false_starts)) => runs.start.min(false_starts.start)..runs.end.max(false_starts.end),
+        (Some(span), None) | (None, Some(span)) => span,
+        (None, None) => 0..0,
+    })
+}
+
+/// A request that is cut down to one segment's time span.
+///
+/// For an old segment it stays the same while a dashboard's range moves forward, which makes it a good cache key.
+struct ClippedRequest {
+    request: UsageRequest,
+    /// The number that the first interval of `request` has in the original request.
+    first_interval: usize,
+}
+
+impl ClippedRequest {
+    fn new(original: &UsageRequest, span: Range<UnixSeconds>) -> ClippedRequest {
+        let first_interval = original.boundaries.partition_point(|boundary| *boundary <= span.start);
+        let later_boundaries = original.boundaries[first_interval..].iter().copied();
+        let request = UsageRequest {
+            filter: Filter::EVERYTHING,
+            range: original.range.start.max(span.start)..original.range.end.min(span.end),
+            boundaries: later_boundaries.take_while(|boundary| *boundary < span.end).collect(),
+            group_by: Vec::new(),
+            clocks: Watermarks::new(),
         };
-        snapshot.kept.usage.merge_into(grouping, (segment, rows, own.clone()), add_up, merge)
+        ClippedRequest { request, first_interval }
     }
-}
-
-/// No ended attempt of the segment has time outside it.
-fn span(segment: Segment) -> Result<Range<UnixSeconds>> {
-    let fields = [Field::RunStart, Field::RunEnd, Field::FalseStart, Field::FalseStartSeconds];
-    let [start, end, false_start, false_seconds] =
-        fields.map(|field| segment.packed_column(field).map(|it| it.bounds()));
-    let runs = start?.zip(end?).map(|(start, end)| start.0..end.1);
-    let false_starts =
-        false_start?.zip(false_seconds?).map(|(start, seconds)| start.0..start.1.saturating_add(seconds.1));
-    Ok(runs.into_iter().chain(false_starts).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0))
-}
-
-/// The part of the question that bears on `span`, which stays the same as the question's range moves on. With it comes
-/// the number of its first interval.
-fn narrowed(request: &UsageRequest, span: Range<UnixSeconds>) -> (UsageRequest, usize) {
-    let first = request.boundaries.partition_point(|at| *at <= span.start);
-    let own = UsageRequest {
-        filter: Filter::EVERYTHING,
-        range: request.range.start.max(span.start)..request.range.end.min(span.end),
-        boundaries: request.boundaries[first..].iter().copied().take_while(|at| *at < span.end).collect(),
-        group_by: Vec::new(),
-        clocks: Watermarks::new(),
-    };
-    (own, first)
-}
-
-pub fn usage(snapshot: &Snapshot, request: &UsageRequest) -> Result<Vec<UsageBucket>> {
-    let filter = request.filter.clone().and(Filter::with_usage()).and(usage::may_overlap(&request.range));
-    let (mut grouping, mut cells) =
-        (Grouping::by(request.group_by.iter().copied().map(Dimension::Terms)), Cells::of(request));
-    for segment in snapshot.segments() {
-        let Some(mut rows) = matching::rows(segment, &filter)? else { continue };
-        let mut ended = rows.clone();
-        matching::rows(segment, &Filter::flag(Field::IsOpen))?.iter().for_each(|open| ended.remove(open));
-        if subtotals::are_worth_it(segment, &ended, &grouping) {
-            cells.add_ended(request, &mut grouping, snapshot, (segment, &ended))?;
-            rows.remove(&ended);
-        }
-        if !rows.is_empty() {
-            cells.add_rows(request, &mut grouping, segment, &rows)?;
-        }
-    }
-    snapshot.limits.check_wanted()?;
-    let keys = grouping.into_keys();
-    let mut found = Vec::from_iter(cells.iter());
-    found.sort_unstable_by_key(|(interval, group, _)| (*interval, keys.ranks[*group]));
-    let bucket =
-        |(interval, group, usage): (_, _, &_)| UsageBucket { interval, key: keys.of(group as u32), usage: *usage };
-    Ok(found.into_iter().map(bucket).collect())
 }

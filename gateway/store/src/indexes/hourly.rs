@@ -1,5 +1,7 @@
-//! The documents of the usage and capacity indexes. The gateway's search API computes them when asked, and a cluster
-//! keeps the same ones for those who ask it directly.
+//! The documents of the usage and capacity indexes.
+//!
+//! The gateway's search API computes these documents for each request. A cluster stores the same documents, for
+//! clients that query the cluster directly.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -7,65 +9,95 @@ use std::sync::Arc;
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
-use gridscope_schema::batch::{Amounts, Capacity};
+use gridscope_schema::batch::Capacity;
 use gridscope_schema::field::{Field, Scalar};
 use gridscope_schema::time::{HOUR, Watermarks, start_of_hour};
 
-use crate::indexes::{HourRow, MEAN_PARTS, USAGE_KEY};
-use crate::query::{Filter, UsageBucket, UsageRequest, Values};
+use crate::indexes::{HourRow, MEAN_SCALE, USAGE_KEY};
+use crate::query::{Filter, UsageBucket, UsageRequest, UsageTotals, Values};
 
-/// The attempts that count in usage: all but those whose dates, length or size cannot be right.
+/// Returns the filter for the attempts that count as usage: all except those with impossible dates, length or size.
 pub fn counted() -> Filter {
     Filter::flag(Field::HasImpossibleRun).negated()
 }
 
-/// `hours` begins and ends on the hour.
-pub fn usage_request(filter: Filter, hours: Range<UnixSeconds>, clocks: Watermarks) -> UsageRequest {
+/// Returns the request for the usage in each hour, grouped by [`USAGE_KEY`]. `hours` starts and ends on the hour.
+pub fn usage_request(filter: Filter, hours: Range<UnixSeconds>, watermarks: Watermarks) -> UsageRequest {
     let boundaries = hours.clone().step_by(HOUR as usize).skip(1).collect();
-    UsageRequest { filter, range: hours, boundaries, group_by: USAGE_KEY.into(), clocks }
+    UsageRequest { filter, range: hours, boundaries, group_by: USAGE_KEY.into(), clocks: watermarks }
 }
 
-/// From the answer to a [`usage_request`] that begins at `first`.
-pub fn usage_rows(first: UnixSeconds, buckets: &[UsageBucket]) -> Vec<HourRow> {
-    let mut keys: HashMap<&Values, Arc<Values>> = HashMap::new();
+/// Returns the rows of the usage index, from the result of a [`usage_request`] that starts at `first_hour`.
+pub fn usage_rows(first_hour: UnixSeconds, buckets: &[UsageBucket]) -> Vec<HourRow> {
+    let mut shared_keys: HashMap<&Values, Arc<Values>> = HashMap::new();
     let mut rows = Vec::with_capacity(buckets.len());
     for UsageBucket { interval, key, usage } in buckets {
+        // The state is the last field of `USAGE_KEY`.
         let state = key.last().and_then(|state| state.as_ref()?.text()?.parse::<State>().ok());
-        let wasted = if state.is_some_and(State::is_wasted) { usage.lost_core_seconds() } else { 0 };
-        let rated = |amount| Some(amount).filter(|_| usage.rated_core_seconds > 0);
-        let amounts = [
-            Some(usage.core_seconds),
-            Some(usage.gpu_seconds),
-            Some(wasted),
-            rated(usage.rated_cpu_millis),
-            rated(usage.rated_core_seconds),
-        ];
         rows.push(HourRow {
-            start: first + HOUR * *interval as i64,
-            key: keys.entry(key).or_insert_with(|| key.clone().into()).clone(),
-            amounts: amounts.map(|amount| amount?.try_into().ok()).into(),
+            start: first_hour + HOUR * *interval as i64,
+            key: shared_keys.entry(key).or_insert_with(|| key.clone().into()).clone(),
+            amounts: usage_amounts(usage, state).into(),
         });
     }
     rows
 }
 
-/// Two schedds of one pool report the same slots, so a site's readings are averaged and never added.
-pub fn capacity_rows(readings: &[(String, Capacity)]) -> Vec<HourRow> {
-    let mut hours: BTreeMap<(UnixSeconds, Option<&str>), Vec<&Capacity>> = BTreeMap::new();
-    for (origin, reading) in readings {
-        hours.entry((start_of_hour(reading.at), reading.site_name(origin))).or_default().push(reading);
+/// Returns the amounts of a usage row, in the order that the index's columns refer to.
+fn usage_amounts(usage: &UsageTotals, state: Option<State>) -> [Option<i64>; 5] {
+    let wasted_core_seconds = if state.is_some_and(State::is_wasted) { usage.lost_core_seconds() } else { 0 };
+    let is_rated = usage.rated_core_seconds > 0;
+    let amounts = [
+        Some(usage.core_seconds),
+        Some(usage.gpu_seconds),
+        Some(wasted_core_seconds),
+        is_rated.then_some(usage.rated_cpu_millis),
+        is_rated.then_some(usage.rated_core_seconds),
+    ];
+    amounts.map(|amount| amount?.try_into().ok())
+}
+
+/// Returns the rows of the capacity index, from capacity samples with their origins.
+///
+/// Two schedds of one pool report the same slots, so a site's samples are averaged and never added.
+pub fn capacity_rows(samples: &[(String, Capacity)]) -> Vec<HourRow> {
+    let mut by_hour_and_site: BTreeMap<(UnixSeconds, Option<&str>), Vec<&Capacity>> = BTreeMap::new();
+    for (origin, sample) in samples {
+        by_hour_and_site.entry((start_of_hour(sample.at), sample.site_name(origin))).or_default().push(sample);
     }
-    let figures = |reading: &Capacity| {
-        let parts = |Amounts { cpus, gpus, memory_bytes }| [cpus, gpus, memory_bytes];
-        [&[reading.machines][..], &parts(reading.total), &parts(reading.claimed), &parts(reading.unavailable)].concat()
-    };
-    let row = |((start, site), readings): ((UnixSeconds, Option<&str>), Vec<&Capacity>)| {
-        let all: Vec<Vec<u64>> = readings.into_iter().map(figures).collect();
-        let mean = |part: usize| {
-            let sum: i128 = all.iter().map(|figures| i128::from(figures[part])).sum();
-            (sum * i128::from(MEAN_PARTS) / all.len() as i128).try_into().ok()
-        };
-        HourRow { start, key: vec![site.map(Scalar::from)].into(), amounts: (0..all[0].len()).map(mean).collect() }
-    };
-    hours.into_iter().map(row).collect()
+    let mut rows = Vec::with_capacity(by_hour_and_site.len());
+    for ((start, site), samples) in by_hour_and_site {
+        rows.push(HourRow { start, key: vec![site.map(Scalar::from)].into(), amounts: mean_amounts(&samples).into() });
+    }
+    rows
+}
+
+const CAPACITY_AMOUNTS: usize = 10;
+
+/// Returns a sample's amounts, in the order that the index's columns refer to.
+fn capacity_amounts(sample: &Capacity) -> [u64; CAPACITY_AMOUNTS] {
+    let Capacity { machines, total, claimed, unavailable, .. } = sample;
+    [
+        *machines,
+        total.cpus,
+        total.gpus,
+        total.memory_bytes,
+        claimed.cpus,
+        claimed.gpus,
+        claimed.memory_bytes,
+        unavailable.cpus,
+        unavailable.gpus,
+        unavailable.memory_bytes,
+    ]
+}
+
+/// Returns the mean of each amount, times [`MEAN_SCALE`]. `samples` is not empty.
+fn mean_amounts(samples: &[&Capacity]) -> [Option<i64>; CAPACITY_AMOUNTS] {
+    let mut sums = [0i128; CAPACITY_AMOUNTS];
+    for sample in samples {
+        for (sum, amount) in sums.iter_mut().zip(capacity_amounts(sample)) {
+            *sum += i128::from(amount);
+        }
+    }
+    sums.map(|sum| (sum * i128::from(MEAN_SCALE) / samples.len() as i128).try_into().ok())
 }

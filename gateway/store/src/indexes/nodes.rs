@@ -7,50 +7,79 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Scalar;
 use gridscope_schema::series::{Hour, Part, TimeSeries};
 
-use crate::indexes::{HourRow, Index, MEAN_PARTS};
+use crate::indexes::{HourRow, Index, MEAN_SCALE};
 use crate::query::Values;
 
+/// The time that one document covers.
 pub const STEP_SECONDS: i64 = 300;
 
-/// One row for each step in which any of the tracks has a value. They are in the order of the index's columns.
-fn rows_of(key: Values, tracks: &[Option<TimeSeries>]) -> impl Iterator<Item = HourRow> + use<> {
-    let mut steps: BTreeMap<UnixSeconds, Vec<(f64, f64)>> = BTreeMap::new();
-    for (place, track) in tracks.iter().enumerate() {
-        for (at, value) in track.iter().flat_map(|track| &track.points).filter_map(|(at, value)| Some((at, (*value)?)))
-        {
-            let sums = steps.entry(at - at.rem_euclid(STEP_SECONDS)).or_insert_with(|| vec![(0.0, 0.0); tracks.len()]);
-            sums[place] = (sums[place].0 + value, sums[place].1 + 1.0);
-        }
-    }
-    let mean = |(sum, count): (f64, f64)| (count > 0.0).then(|| (sum / count * MEAN_PARTS as f64).round() as i64);
-    let key = Arc::new(key);
-    steps.into_iter().map(move |(start, sums)| HourRow {
-        start,
-        key: key.clone(),
-        amounts: sums.into_iter().map(mean).collect(),
-    })
+/// Returns the rows that one hour of a host's samples has in `index`, which is the nodes or the GPUs index.
+pub fn rows(index: Index, hour: &Hour) -> Vec<HourRow> {
+    if index == Index::Nodes { node_rows(index.metrics(), hour) } else { gpu_rows(index.metrics(), hour) }
 }
 
-pub fn rows(index: Index, hour: &Hour) -> Vec<HourRow> {
-    let (chunk, metrics) = (&hour.chunk, index.metrics());
-    let key = |gpu: Option<&str>| {
-        [&hour.origin, &hour.site, &hour.host]
-            .map(String::as_str)
-            .into_iter()
-            .chain(gpu)
-            .map(|name| Some(Scalar::from(name)))
-            .collect()
-    };
-    if index == Index::Nodes {
-        return rows_of(key(None), &Vec::from_iter(metrics.iter().map(|metric| chunk.whole(metric)))).collect();
+fn node_rows(metrics: &[&str], hour: &Hour) -> Vec<HourRow> {
+    let series: Vec<Option<TimeSeries>> = metrics.iter().map(|metric| hour.chunk.whole(metric)).collect();
+    let columns: Vec<Option<&TimeSeries>> = series.iter().map(Option::as_ref).collect();
+    mean_rows(row_key(hour, None), &columns)
+}
+
+fn gpu_rows(metrics: &[&str], hour: &Hour) -> Vec<HourRow> {
+    // For each metric, the series of each GPU by the GPU's name.
+    let mut series_by_metric: Vec<BTreeMap<String, &TimeSeries>> = Vec::new();
+    for metric in metrics {
+        let of_gpus = hour.chunk.parts_of(metric).into_iter().filter(|(key, _)| key.part == Part::Gpu);
+        series_by_metric.push(of_gpus.map(|(key, series)| (series.name(key), series)).collect());
     }
-    let named = |metric| {
-        let gpus = chunk.parts_of(metric).into_iter().filter(|(key, _)| key.part == Part::Gpu);
-        gpus.map(|(key, track)| (track.name(key), track))
-    };
-    let all: Vec<BTreeMap<String, &TimeSeries>> = metrics.iter().map(|metric| named(metric).collect()).collect();
-    let of_gpu = |gpu: &String| {
-        rows_of(key(Some(gpu)), &Vec::from_iter(all.iter().map(|tracks| tracks.get(gpu).map(|track| (*track).clone()))))
-    };
-    BTreeSet::from_iter(all.iter().flat_map(BTreeMap::keys)).into_iter().flat_map(of_gpu).collect()
+    let gpus: BTreeSet<&String> = series_by_metric.iter().flat_map(BTreeMap::keys).collect();
+    let mut rows = Vec::new();
+    for gpu in gpus {
+        let columns: Vec<Option<&TimeSeries>> =
+            series_by_metric.iter().map(|series_by_gpu| series_by_gpu.get(gpu).copied()).collect();
+        rows.extend(mean_rows(row_key(hour, Some(gpu)), &columns));
+    }
+    rows
+}
+
+fn row_key(hour: &Hour, gpu: Option<&str>) -> Values {
+    let host_names = [hour.origin.as_str(), hour.site.as_str(), hour.host.as_str()];
+    host_names.into_iter().chain(gpu).map(|name| Some(Scalar::from(name))).collect()
+}
+
+#[derive(Clone, Copy, Default)]
+struct Mean {
+    sum: f64,
+    count: f64,
+}
+
+impl Mean {
+    fn add(&mut self, value: f64) {
+        self.sum += value;
+        self.count += 1.0;
+    }
+
+    /// Returns the mean times [`MEAN_SCALE`], or `None` if no value was added.
+    fn scaled(self) -> Option<i64> {
+        (self.count > 0.0).then(|| (self.sum / self.count * MEAN_SCALE as f64).round() as i64)
+    }
+}
+
+/// Returns one row for each step in which any series has a value. `columns` are in the order of the index's metrics.
+fn mean_rows(key: Values, columns: &[Option<&TimeSeries>]) -> Vec<HourRow> {
+    let mut means_by_step: BTreeMap<UnixSeconds, Vec<Mean>> = BTreeMap::new();
+    for (column, series) in columns.iter().enumerate() {
+        let Some(series) = series else { continue };
+        for &(time, value) in &series.points {
+            let Some(value) = value else { continue };
+            let step_start = time - time.rem_euclid(STEP_SECONDS);
+            let means = means_by_step.entry(step_start).or_insert_with(|| vec![Mean::default(); columns.len()]);
+            means[column].add(value);
+        }
+    }
+    let key = Arc::new(key);
+    let mut rows = Vec::with_capacity(means_by_step.len());
+    for (start, means) in means_by_step {
+        rows.push(HourRow { start, key: key.clone(), amounts: means.into_iter().map(Mean::scaled).collect() });
+    }
+    rows
 }

@@ -1,10 +1,12 @@
+//! The embedded engine: the shared suite, and recovery from restarts and damaged files.
+
 use std::fs;
 use std::path::Path;
 
 use gridscope_store::embedded::Embedded;
 use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
-use gridscope_store::{JobQueries, JobStore};
+use gridscope_store::{JobQueries, JobStore, Store};
 use tempfile::TempDir;
 
 use crate::sample::{delivery, job};
@@ -21,7 +23,8 @@ crate::store_suite!(
     open()
 );
 
-async fn add(folder: &Path, jobs: std::ops::Range<u64>, is_indexed: bool) {
+/// Opens the store, ingests ended jobs and closes it. Without `is_indexed`, it does not wait for the index.
+async fn add_jobs(folder: &Path, jobs: std::ops::Range<u64>, is_indexed: bool) {
     let store = Embedded::open(folder).unwrap();
     store.ingest(delivery(None, jobs.map(|n| job(n, Some(60))))).await.unwrap();
     if is_indexed {
@@ -43,12 +46,12 @@ async fn count_after_reopening(folder: &Path) -> u64 {
 #[tokio::test]
 async fn what_was_acknowledged_but_not_indexed_is_found_after_a_restart() {
     let folder = TempDir::new().unwrap();
-    add(folder.path(), 0..50, true).await;
-    add(folder.path(), 40..80, false).await;
+    add_jobs(folder.path(), 0..50, true).await;
+    add_jobs(folder.path(), 40..80, false).await;
     assert_eq!(count_after_reopening(folder.path()).await, 80);
 }
 
-/// Eight segments are merged. The largest had no deletion in the last commit, and the others had.
+/// Eight segments are merged. The last commit deleted rows in every segment except the largest.
 #[tokio::test]
 async fn a_merge_that_resumes_after_a_restart_keeps_no_replaced_row() {
     let folder = TempDir::new().unwrap();
@@ -58,7 +61,7 @@ async fn a_merge_that_resumes_after_a_restart_keeps_no_replaced_row() {
         store.refresh().await.unwrap();
         store
     };
-    let ending = |which: u64| Vec::from_iter((1..7).map(|segment| job(1000 * segment + which, Some(60))));
+    let ending = |offset: u64| Vec::from_iter((1..7).map(|segment| job(1000 * segment + offset, Some(60))));
     for segment in 0..7 {
         change(Vec::from_iter((0..if segment == 0 { 900 } else { 300 }).map(|n| job(1000 * segment + n, None)))).await;
     }
@@ -73,11 +76,11 @@ async fn a_merge_that_resumes_after_a_restart_keeps_no_replaced_row() {
     assert_eq!(count(&Embedded::open(folder.path()).unwrap()).await, 900 + 6 * 300);
 }
 
-/// When a commit fails, a merge that ends just after it saves the new rows under the last commit's sequence number.
+/// If a merge ends just after a failed commit, the merge saves the new rows under the last commit's sequence number.
 #[tokio::test]
 async fn rows_beyond_the_last_commit_are_not_doubled_after_a_restart() {
     let folder = TempDir::new().unwrap();
-    add(folder.path(), 0..50, true).await;
+    add_jobs(folder.path(), 0..50, true).await;
     let path = folder.path().join("index/meta.json");
     let meta = fs::read_to_string(&path).unwrap();
     assert_eq!(meta.matches(" 50\"").count(), 1);
@@ -102,7 +105,7 @@ async fn a_write_waits_for_a_lock_that_is_held_for_a_moment() {
 async fn a_lost_or_damaged_index_is_rebuilt() {
     let folder = TempDir::new().unwrap();
     let index = folder.path().join("index");
-    add(folder.path(), 0..300, true).await;
+    add_jobs(folder.path(), 0..300, true).await;
     let file = |ending: &str| {
         index
             .read_dir()
@@ -132,10 +135,10 @@ async fn a_lost_or_damaged_index_is_rebuilt() {
 #[tokio::test]
 async fn an_index_that_is_lost_while_in_use_is_rebuilt() {
     let (folder, store) = open();
-    for round in 1..4 {
-        store.ingest(delivery(None, (0..10 * round).map(|n| job(n, Some(60))))).await.unwrap();
+    for step in 1..4 {
+        store.ingest(delivery(None, (0..10 * step).map(|n| job(n, Some(60))))).await.unwrap();
         store.refresh().await.unwrap();
-        assert_eq!((count(&store).await, store.snapshot().await.unwrap().is_complete), (10 * round, true));
+        assert_eq!((count(&store).await, store.snapshot().await.unwrap().is_complete), (10 * step, true));
         fs::remove_dir_all(folder.path().join("index")).unwrap();
     }
 }
@@ -161,32 +164,44 @@ async fn a_rebuild_that_cannot_begin_is_an_error_and_is_tried_again() {
 async fn an_index_that_is_ahead_of_a_restored_database_is_rebuilt() {
     let folder = TempDir::new().unwrap();
     let database = folder.path().join("store.sqlite");
-    add(folder.path(), 0..10, true).await;
+    add_jobs(folder.path(), 0..10, true).await;
     let backup = fs::read(&database).unwrap();
-    add(folder.path(), 10..30, true).await;
+    add_jobs(folder.path(), 10..30, true).await;
     fs::write(&database, backup).unwrap();
     assert_eq!(count_after_reopening(folder.path()).await, 10);
 }
 
-#[tokio::test]
-async fn tables_of_the_second_format_are_brought_up_to_date() {
-    let folder = TempDir::new().unwrap();
-    add(folder.path(), 0..10, false).await;
-    let back = "DROP INDEX jobs_by_sequence; UPDATE jobs SET sequence = 0; PRAGMA user_version = 2;
-                ALTER TABLE jobs RENAME COLUMN sequence TO replaces; ALTER TABLE jobs RENAME COLUMN number TO sequence;";
-    rusqlite::Connection::open(folder.path().join("store.sqlite")).unwrap().execute_batch(back).unwrap();
-    fs::remove_dir_all(folder.path().join("index")).unwrap();
-    add(folder.path(), 5..20, true).await;
-    assert_eq!(count_after_reopening(folder.path()).await, 20);
+fn database_format(folder: &Path) -> i64 {
+    let database = rusqlite::Connection::open(folder.join("store.sqlite")).unwrap();
+    database.pragma_query_value(None, "user_version", |row| row.get(0)).unwrap()
+}
+
+fn set_database_format(folder: &Path, format: i64) {
+    let database = rusqlite::Connection::open(folder.join("store.sqlite")).unwrap();
+    database.pragma_update(None, "user_version", format).unwrap();
 }
 
 #[tokio::test]
-async fn a_store_of_a_newer_format_is_refused_untouched() {
+async fn tables_of_release_0_1_0_are_migrated() {
+    let folder = TempDir::new().unwrap();
+    add_jobs(folder.path(), 0..10, false).await;
+    let current_format = database_format(folder.path());
+    set_database_format(folder.path(), 3);
+    fs::remove_dir_all(folder.path().join("index")).unwrap();
+    add_jobs(folder.path(), 5..20, true).await;
+    assert_eq!(count_after_reopening(folder.path()).await, 20);
+    assert_eq!(database_format(folder.path()), current_format);
+}
+
+#[tokio::test]
+async fn a_store_of_an_unsupported_format_is_refused_untouched() {
     let folder = TempDir::new().unwrap();
     let database = folder.path().join("store.sqlite");
-    add(folder.path(), 0..10, true).await;
-    rusqlite::Connection::open(&database).unwrap().pragma_update(None, "user_version", 99).unwrap();
-    let before = fs::read(&database).unwrap();
-    assert!(Embedded::open(folder.path()).err().unwrap().to_string().contains("needs a newer gridscope"));
-    assert_eq!(fs::read(&database).unwrap(), before);
+    add_jobs(folder.path(), 0..10, true).await;
+    for (format, message) in [(99, "needs a newer gridscope"), (2, "is older than any release")] {
+        set_database_format(folder.path(), format);
+        let before = fs::read(&database).unwrap();
+        assert!(Embedded::open(folder.path()).err().unwrap().to_string().contains(message));
+        assert_eq!(fs::read(&database).unwrap(), before);
+    }
 }

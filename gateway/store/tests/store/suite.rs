@@ -1,19 +1,19 @@
-//! What every engine must do. Answers are checked against plain loops over the same rows.
+//! The tests that every engine must pass. Results are compared with plain loops over the same rows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use gridscope_schema::batch::{Heartbeat, MatchClass, QueueAnalysis};
+use gridscope_schema::batch::{Capacity, Heartbeat, MatchClass, QueueAnalysis};
 use gridscope_schema::field::{Field, Row, Scalar, Table};
 use gridscope_schema::time::Watermarks;
 use gridscope_store::query::{Sort, *};
 use gridscope_store::scope::Scope;
 use gridscope_store::{Change, Receipt, RecordTable, Store};
 
-use crate::sample::{START, after_a_false_start, delivery, job, moved, reading, rows};
+use crate::sample::{START, capacity_sample, delivery, job, rows, shifted, with_false_start};
 
-/// Fills the store in several steps, some of which replace running jobs with ended ones.
+/// Fills the store in several steps, which also end some running jobs. Returns the rows that the store should hold.
 async fn fill(store: &dyn Store) -> Vec<Row> {
     let mut all = Vec::new();
     for step in 0..4 {
@@ -27,8 +27,8 @@ async fn fill(store: &dyn Store) -> Vec<Row> {
     rows(&all)
 }
 
-fn filter(random: &mut Rng, depth: u8) -> Filter {
-    let parts = |random: &mut Rng| (0..random.u8(..4)).map(|_| filter(random, depth - 1)).collect();
+fn random_filter(random: &mut Rng, depth: u8) -> Filter {
+    let parts = |random: &mut Rng| (0..random.u8(..4)).map(|_| random_filter(random, depth - 1)).collect();
     match random.u8(..if depth == 0 { 8 } else { 13 }) {
         0 => Filter::is(Field::Site, random.choice(["T1", "T2_A", "nowhere"]).unwrap()),
         1 => Filter::is(Field::ExitCode, random.choice([0, 8021, 5]).unwrap()),
@@ -42,11 +42,11 @@ fn filter(random: &mut Rng, depth: u8) -> Filter {
         7 => Filter::lasts_past(START + random.i64(0..8000)),
         8 | 9 => Filter::All(parts(random)),
         10 | 11 => Filter::Any(parts(random)),
-        _ => filter(random, depth - 1).negated(),
+        _ => random_filter(random, depth - 1).negated(),
     }
 }
 
-fn scope(random: &mut Rng) -> Scope {
+fn random_scope(random: &mut Rng) -> Scope {
     match random.u8(..5) {
         0 => Scope::account("lab", "alice"),
         1 => Scope::account("elsewhere", "alice").or(Scope::sites(&["T1".into()])),
@@ -54,6 +54,7 @@ fn scope(random: &mut Rng) -> Scope {
     }
 }
 
+/// Returns the number of attempts in the store.
 pub async fn count(store: &dyn Store) -> u64 {
     store.page(&Scope::everything(), PageRequest::first(Filter::in_table(Table::Attempts), &[], 0)).await.unwrap().total
 }
@@ -63,14 +64,15 @@ pub async fn all_rows(store: &dyn Store) -> Vec<Row> {
 }
 
 pub async fn pages_hold_each_matching_row_once_and_in_order(store: &dyn Store) {
-    let (all, mut random) = (fill(store).await, Rng::with_seed(1));
+    let all = fill(store).await;
+    let mut random = Rng::with_seed(1);
     for _ in 0..300 {
         let fields = [Field::Site, Field::WallSeconds, Field::JobOrder, Field::Host, Field::Vo, Field::ExitCode];
         let sort: Vec<_> = (0..random.u8(..3))
             .map(|_| Sort { field: random.choice(fields).unwrap(), descending: random.bool() })
             .collect();
-        let (scope, mut request) =
-            (scope(&mut random), PageRequest::first(filter(&mut random, 3), &sort, random.usize(40..300)));
+        let scope = random_scope(&mut random);
+        let mut request = PageRequest::first(random_filter(&mut random, 3), &sort, random.usize(40..300));
         let visible = scope.restrict(request.filter.clone());
         let mut expected: Vec<&Row> = all.iter().filter(|row| visible.matches(row)).collect();
         for sort in request.total_sort().collect::<Vec<_>>().into_iter().rev() {
@@ -94,7 +96,8 @@ pub async fn pages_hold_each_matching_row_once_and_in_order(store: &dyn Store) {
 }
 
 pub async fn aggregates_are_exact(store: &dyn Store) {
-    let (all, mut random) = (fill(store).await, Rng::with_seed(2));
+    let all = fill(store).await;
+    let mut random = Rng::with_seed(2);
     let wall = Field::WallSeconds;
     let metrics = [
         Metric::Count(wall),
@@ -114,7 +117,8 @@ pub async fn aggregates_are_exact(store: &dyn Store) {
             Dimension::Steps(Field::WallSeconds, [100, 700, 2000].into()),
         ];
         let group_by: Vec<_> = (0..random.u8(..3)).map(|_| random.choice(&dimensions).unwrap().clone()).collect();
-        let (scope, filter) = (scope(&mut random), filter(&mut random, 2));
+        let scope = random_scope(&mut random);
+        let filter = random_filter(&mut random, 2);
         let mut groups: BTreeMap<Values, Vec<Option<i64>>> = BTreeMap::new();
         for row in all.iter().filter(|row| scope.restrict(filter.clone()).matches(row)) {
             let part = |dimension: &Dimension| match *dimension {
@@ -129,7 +133,8 @@ pub async fn aggregates_are_exact(store: &dyn Store) {
         let bucket = |(key, walls): (Values, Vec<Option<i64>>)| {
             let mut known: Vec<f64> = walls.iter().flatten().map(|wall| *wall as f64).collect();
             known.sort_by(f64::total_cmp);
-            let (sum, count) = (known.iter().copied().reduce(|a, b| a + b), known.len());
+            let sum = known.iter().copied().reduce(|sum, wall| sum + wall);
+            let count = known.len();
             let distinct = walls.iter().flatten().collect::<BTreeSet<_>>().len() as f64;
             let median = known.get(count.saturating_sub(1) / 2).copied();
             let metrics = vec![
@@ -144,32 +149,35 @@ pub async fn aggregates_are_exact(store: &dyn Store) {
             Bucket { key, count: walls.len() as u64, metrics }
         };
         let mut expected: Vec<Bucket> = groups.into_iter().map(bucket).collect();
-        // The first five can be merged from subtotals.
-        for count in [7, 5] {
-            expected.iter_mut().for_each(|bucket| bucket.metrics.truncate(count));
-            let (filter, group_by, metrics) = (filter.clone(), group_by.clone(), metrics[..count].into());
-            assert_eq!(store.aggregate(&scope, Aggregation { filter, group_by, metrics }).await.unwrap(), expected);
+        // A request with only the first five metrics can be merged from cached subtotals.
+        for metric_count in [7, 5] {
+            for bucket in &mut expected {
+                bucket.metrics.truncate(metric_count);
+            }
+            let metrics = metrics[..metric_count].into();
+            let request = Aggregation { filter: filter.clone(), group_by: group_by.clone(), metrics };
+            assert_eq!(store.aggregate(&scope, request).await.unwrap(), expected);
         }
     }
 }
 
-pub async fn usage_is_split_between_intervals_and_stops_at_the_clock(store: &dyn Store) {
+pub async fn usage_is_split_between_intervals_and_stops_at_the_watermark(store: &dyn Store) {
     let all = fill(store).await;
-    let clock = START + 4000;
+    let watermark = START + 4000;
     let usage = async |edges: &[i64], scope: Scope| {
         let request = UsageRequest {
             filter: Filter::EVERYTHING,
             range: edges[0]..edges[edges.len() - 1],
             boundaries: edges[1..edges.len() - 1].into(),
             group_by: vec![Field::User],
-            clocks: [(("lab".into(), "schedd".into()), clock)].into(),
+            clocks: [(("lab".into(), "schedd".into()), watermark)].into(),
         };
         store.usage(&scope, request).await.unwrap()
     };
     let edges = [START + 500, START + 1000, START + 1001, START + 3600, START + 6000];
     let mut expected: BTreeMap<(usize, Values), i128> = BTreeMap::new();
     for attempt in all.iter().filter(|row| row.table == Table::Attempts).map(|row| &row.attempt) {
-        for second in attempt.started.unwrap()..attempt.ended.unwrap_or(clock) {
+        for second in attempt.started.unwrap()..attempt.ended.unwrap_or(watermark) {
             if let Some(interval) = edges.windows(2).position(|edge| (edge[0]..edge[1]).contains(&second)) {
                 *expected.entry((interval, vec![Some(attempt.description.user.clone().into())])).or_default() +=
                     i128::from(attempt.request.cpus.unwrap());
@@ -188,36 +196,39 @@ pub async fn usage_is_split_between_intervals_and_stops_at_the_clock(store: &dyn
     assert_eq!(split.iter().map(|bucket| bucket.usage.rated_cpu_millis).sum::<i128>(), i128::from(cpu_millis));
 }
 
-pub async fn repeated_questions_follow_their_range_and_each_change(store: &dyn Store) {
+pub async fn repeated_queries_follow_their_range_and_each_change(store: &dyn Store) {
     const DAY: i64 = 86_400;
-    let (mut jobs, mut random) = (Vec::new(), Rng::with_seed(3));
+    let mut jobs = Vec::new();
+    let mut random = Rng::with_seed(3);
     for step in 0..8 {
-        // Each step adds a day, and the first few end some of the first day's jobs.
-        let new = (step * 100..step * 100 + 100).map(|n| {
-            let job = moved(job(n, (n >= 60).then_some(900)), step as i64 * DAY);
-            if n % 100 == 99 && step > 0 { after_a_false_start(job, DAY / 2) } else { job }
+        // Each step adds a day, and the first few steps end some of the first day's jobs.
+        let new_jobs = (step * 100..step * 100 + 100).map(|n| {
+            let job = shifted(job(n, (n >= 60).then_some(900)), step as i64 * DAY);
+            if n % 100 == 99 && step > 0 { with_false_start(job, DAY / 2) } else { job }
         });
-        let news = Vec::from_iter(new.chain((step * 5..20.min(step * 5 + 5)).map(|n| job(n, Some(2 * DAY)))));
-        store.ingest(delivery(None, news.clone())).await.unwrap();
+        let ended_jobs = (step * 5..20.min(step * 5 + 5)).map(|n| job(n, Some(2 * DAY)));
+        let changes = Vec::from_iter(new_jobs.chain(ended_jobs));
+        store.ingest(delivery(None, changes.clone())).await.unwrap();
         store.refresh().await.unwrap();
-        jobs.extend(news);
+        jobs.extend(changes);
         let attempts = Vec::from_iter(rows(&jobs).into_iter().filter(|row| row.table == Table::Attempts));
         assert_eq!(attempts.iter().filter(|row| row.attempt.false_starts.is_some()).count() as u64, step);
         for _ in 0..12 {
             let mut edge = |day: i64| START + day * DAY + [-9, 0, 2500, 9000][random.usize(..4)];
             let edges = Vec::from_iter((step as i64 % 3..8).map(&mut edge));
-            let (clock, user) = (edge(1), random.choice(["alice", "bob"]).unwrap());
+            let watermark = edge(1);
+            let user = random.choice(["alice", "bob"]).unwrap();
             let filter = Filter::is(Field::User, user).negated();
             let mut expected: BTreeMap<(usize, Values), i128> = BTreeMap::new();
             for row in attempts.iter().filter(|row| filter.matches(row)) {
                 for (interval, edge) in edges.windows(2).enumerate() {
-                    let it = &row.attempt;
+                    let attempt = &row.attempt;
                     let within = |start: i64, end: i64| (end.min(edge[1]) - start.max(edge[0])).max(0);
-                    let seconds = within(it.started.unwrap(), it.ended.unwrap_or(clock))
-                        + it.false_starts.map_or(0, |span| within(span.start, span.start + span.seconds));
+                    let seconds = within(attempt.started.unwrap(), attempt.ended.unwrap_or(watermark))
+                        + attempt.false_starts.map_or(0, |span| within(span.start, span.start + span.seconds));
                     if seconds > 0 {
                         *expected.entry((interval, vec![row.get(Field::Site).map(Scalar::into_owned)])).or_default() +=
-                            i128::from(seconds) * i128::from(it.request.cpus.unwrap());
+                            i128::from(seconds) * i128::from(attempt.request.cpus.unwrap());
                     }
                 }
             }
@@ -226,14 +237,15 @@ pub async fn repeated_questions_follow_their_range_and_each_change(store: &dyn S
                 range: edges[0]..edges[edges.len() - 1],
                 boundaries: edges[1..edges.len() - 1].into(),
                 group_by: vec![Field::Site],
-                clocks: [(("lab".into(), "schedd".into()), clock)].into(),
+                clocks: [(("lab".into(), "schedd".into()), watermark)].into(),
             };
             let found = store.usage(&Scope::everything(), request).await.unwrap();
             let found = found.into_iter().map(|bucket| ((bucket.interval, bucket.key), bucket.usage.core_seconds));
             assert_eq!(Vec::from_iter(found), Vec::from_iter(expected));
 
             let walls = attempts.iter().filter(|row| filter.matches(row)).map(|row| row.attempt.wall_seconds());
-            let (count, sum) = (walls.clone().count() as u64, walls.flatten().sum::<i64>() as f64);
+            let count = walls.clone().count() as u64;
+            let sum = walls.flatten().sum::<i64>() as f64;
             let request = Aggregation::new(
                 filter.and(Filter::in_table(Table::Attempts)),
                 &[],
@@ -245,7 +257,6 @@ pub async fn repeated_questions_follow_their_range_and_each_change(store: &dyn S
     }
 }
 
-/// F12
 pub async fn a_replayed_batch_is_counted_once(store: &dyn Store) {
     let batch = delivery(None, (0..100).map(|n| job(n, Some(60))));
     assert_eq!(store.ingest(batch.clone()).await.unwrap(), Receipt { new_jobs: 100, ..Receipt::default() });
@@ -269,7 +280,9 @@ pub async fn a_page_can_begin_at_any_row(store: &dyn Store) {
         store.page(&Scope::everything(), request).await.unwrap()
     };
     let all = page(0, 1000).await.rows;
-    let (middle, end, beyond) = (page(37, 20).await, page(all.len() - 5, 20).await, page(5000, 20).await);
+    let middle = page(37, 20).await;
+    let end = page(all.len() - 5, 20).await;
+    let beyond = page(5000, 20).await;
     assert!(middle.rows == all[37..57] && middle.has_more && middle.total == all.len() as u64);
     assert!(end.rows == all[all.len() - 5..] && !end.has_more && beyond.rows.is_empty());
 }
@@ -277,7 +290,8 @@ pub async fn a_page_can_begin_at_any_row(store: &dyn Store) {
 pub async fn pages_and_groups_go_past_ten_thousand(store: &dyn Store) {
     store.ingest(delivery(None, (0..10_500).map(|n| job(n, Some(60))))).await.unwrap();
     store.refresh().await.unwrap();
-    let (attempts, everything) = (Filter::in_table(Table::Attempts), Scope::everything());
+    let attempts = Filter::in_table(Table::Attempts);
+    let everything = Scope::everything();
     let names = async |skip, limit| {
         let request =
             PageRequest { skip, ..PageRequest::first(attempts.clone(), &[Sort::ascending(Field::JobOrder)], limit) };
@@ -290,22 +304,28 @@ pub async fn pages_and_groups_go_past_ten_thousand(store: &dyn Store) {
     let groups = store.aggregate(&everything, Aggregation::new(attempts, &[Field::Job], &[])).await.unwrap();
     assert!(groups.len() == 10_500 && groups.iter().all(|group| group.count == 1));
 
-    // A cluster is asked for the later groups in slices by site, some of several pages. A quarter of the jobs have none.
+    // The cluster engine reads the later groups in slices by site, and some slices take several pages. A quarter of the
+    // jobs have no site.
     let all = Vec::from_iter(all_rows(store).await.into_iter().filter(|row| row.table == Table::Attempts));
     let group_by = [Field::Job, Field::Site];
     let key = |row: &Row| Values::from_iter(group_by.map(|field| row.get(field).map(Scalar::into_owned)));
     let expected = BTreeMap::from_iter(all.iter().map(|row| (key(row), 60 * row.attempt.request.cpus.unwrap())));
     let request = Aggregation::new(Filter::in_table(Table::Attempts), &group_by, &[Metric::Sum(Field::Cpus)]);
     let groups = store.aggregate(&everything, request).await.unwrap().into_iter();
-    assert!(groups.map(|it| (it.key, 60 * it.metrics[0].unwrap() as u32)).eq(expected.clone()));
-    let (filter, range, clocks) = (Filter::EVERYTHING, 0..2 * START, Watermarks::new());
-    let request = UsageRequest { filter, range, boundaries: Vec::new(), group_by: group_by.into(), clocks };
+    assert!(groups.map(|bucket| (bucket.key, 60 * bucket.metrics[0].unwrap() as u32)).eq(expected.clone()));
+    let request = UsageRequest {
+        filter: Filter::EVERYTHING,
+        range: 0..2 * START,
+        boundaries: Vec::new(),
+        group_by: group_by.into(),
+        clocks: Watermarks::new(),
+    };
     let usage = store.usage(&everything, request).await.unwrap().into_iter();
-    assert!(usage.map(|it| (it.key, it.usage.core_seconds as u32)).eq(expected));
+    assert!(usage.map(|bucket| (bucket.key, bucket.usage.core_seconds as u32)).eq(expected));
 }
 
 pub async fn usage_counts_absurd_attempts_as_they_are(store: &dyn Store) {
-    let jobs = [job(1, Some(1 << 61)), moved(job(2, Some(50)), -START - 9000), job(3, Some(70))];
+    let jobs = [job(1, Some(1 << 61)), shifted(job(2, Some(50)), -START - 9000), job(3, Some(70))];
     store.ingest(delivery(None, jobs.clone())).await.unwrap();
     store.refresh().await.unwrap();
     let request = UsageRequest {
@@ -315,28 +335,27 @@ pub async fn usage_counts_absurd_attempts_as_they_are(store: &dyn Store) {
         group_by: Vec::new(),
         clocks: Watermarks::new(),
     };
-    let found =
-        store.usage(&Scope::everything(), request).await.unwrap().iter().map(|it| it.usage.core_seconds).sum::<i128>();
+    let buckets = store.usage(&Scope::everything(), request).await.unwrap();
+    let found: i128 = buckets.iter().map(|bucket| bucket.usage.core_seconds).sum();
     let attempts = rows(&jobs).into_iter().filter(|row| row.table == Table::Attempts).map(|row| row.attempt);
-    assert_eq!(
-        found,
-        attempts.map(|it| i128::from(it.wall_seconds().unwrap()) * i128::from(it.request.cpus.unwrap())).sum()
-    );
+    let expected: i128 = attempts
+        .map(|attempt| i128::from(attempt.wall_seconds().unwrap()) * i128::from(attempt.request.cpus.unwrap()))
+        .sum();
+    assert_eq!(found, expected);
 }
 
-pub async fn capacity_keeps_the_last_reading_of_each_five_minutes(store: &dyn Store) {
-    let send = async |import, readings: &[(&str, i64, u64)]| {
+pub async fn capacity_keeps_the_last_sample_of_each_five_minutes(store: &dyn Store) {
+    let send = async |import, samples: &[(&str, i64, u64)]| {
         let mut delivery = delivery(import, []);
-        delivery.batch.capacity = readings.iter().map(|(site, at, cpus)| reading(site, START + at, *cpus)).collect();
+        delivery.batch.capacity =
+            samples.iter().map(|(site, at, cpus)| capacity_sample(site, START + at, *cpus)).collect();
         delivery
             .batch
             .analyses
             .push(QueueAnalysis { scheduler: "schedd".into(), classes: vec![MatchClass::default()] });
         store.ingest(delivery).await.unwrap();
     };
-    let cpus = |readings: Vec<(String, gridscope_schema::batch::Capacity)>| {
-        Vec::from_iter(readings.iter().map(|(_, it)| it.total.cpus))
-    };
+    let cpus = |samples: Vec<(String, Capacity)>| Vec::from_iter(samples.iter().map(|(_, sample)| sample.total.cpus));
     send(None, &[("T1", 20, 2), ("T1", 10, 1), ("T2", 15, 3), ("T1", 310, 4)]).await;
     for _ in 0..2 {
         send(Some("old"), &[("T1", 30, 5), ("T2", 900, 6)]).await;
@@ -369,14 +388,14 @@ pub async fn a_heartbeat_shows_only_with_its_jobs_and_never_goes_back(store: &dy
         let mut delivery = delivery(None, (0..expected as u64 * 20).map(|n| job(n, None)));
         delivery.batch.heartbeats.push(Heartbeat { scheduler: "schedd".into(), as_of, ..Heartbeat::default() });
         store.ingest(delivery).await.unwrap();
-        let vouched = store.snapshot().await.unwrap().watermarks().into_values().next().unwrap_or(0);
-        assert!(count(store).await >= vouched as u64 * 20);
+        let watermark = store.snapshot().await.unwrap().watermarks().into_values().next().unwrap_or(0);
+        assert!(count(store).await >= watermark as u64 * 20);
         store.refresh().await.unwrap();
         assert_eq!(store.snapshot().await.unwrap().watermarks().into_values().collect::<Vec<_>>(), [expected]);
     }
 }
 
-pub async fn shelves_keep_their_records_apart(store: &dyn Store) {
+pub async fn record_tables_keep_their_records_apart(store: &dyn Store) {
     store.put(RecordTable::Tokens, "a", Some("1".into())).await.unwrap();
     store.put(RecordTable::Imports, "a", Some("2".into())).await.unwrap();
     store.put(RecordTable::Tokens, "a", None).await.unwrap();
@@ -387,10 +406,45 @@ pub async fn shelves_keep_their_records_apart(store: &dyn Store) {
     }
 }
 
+pub async fn get_many_returns_each_keys_record_in_the_order_of_the_keys(store: &dyn Store) {
+    for (key, json) in [("a", "1"), ("b", "2"), ("deleted", "3")] {
+        store.put(RecordTable::Remarks, key, Some(json.into())).await.unwrap();
+    }
+    store.put(RecordTable::Remarks, "deleted", None).await.unwrap();
+    store.put(RecordTable::Tags, "elsewhere", Some("4".into())).await.unwrap();
+
+    let keys = ["b", "absent", "a", "deleted", "elsewhere", "b"].map(String::from);
+    let records = store.get_many(RecordTable::Remarks, keys.into()).await.unwrap();
+    let records: Vec<Option<&str>> = records.iter().map(Option::as_deref).collect();
+    assert_eq!(records, [Some("2"), None, Some("1"), None, None, Some("2")]);
+    assert!(store.get_many(RecordTable::Remarks, Vec::new()).await.unwrap().is_empty());
+}
+
+pub async fn list_prefixed_returns_the_keys_with_that_prefix_in_order(store: &dyn Store) {
+    for key in ["tag é", "tag b", "tags", "tag ", "Tag c", "tag a", "tag", "t% x", "tag deleted"] {
+        store.put(RecordTable::Tags, key, Some(format!("{key:?}"))).await.unwrap();
+    }
+    store.put(RecordTable::Tags, "tag deleted", None).await.unwrap();
+    store.put(RecordTable::Remarks, "tag elsewhere", Some("1".into())).await.unwrap();
+
+    let cases: [(&str, &[&str]); 5] = [
+        ("tag ", &["tag ", "tag a", "tag b", "tag é"]),
+        ("tag é", &["tag é"]),
+        // No character of a prefix is a wildcard.
+        ("t%", &["t% x"]),
+        ("t*", &[]),
+        ("", &["Tag c", "t% x", "tag", "tag ", "tag a", "tag b", "tag é", "tags"]),
+    ];
+    for (prefix, keys) in cases {
+        let expected: Vec<(String, String)> = keys.iter().map(|key| (key.to_string(), format!("{key:?}"))).collect();
+        assert_eq!(store.list_prefixed(RecordTable::Tags, prefix).await.unwrap(), expected, "{prefix:?}");
+    }
+}
+
 pub async fn changes_to_the_series_at_the_same_time_lose_nothing(store: &dyn Store) {
     let keys = |names: &[&str]| Vec::from_iter(names.iter().map(|name| format!("test\t{name}\t")));
-    let count: Change = Arc::new(|_, stored| Ok(Some(vec![stored.map_or(1, |count| count[0] + 1)])));
-    let changes = (0..6).map(|_| store.change_series(keys(&["b", "a", "é"]), count.clone()));
+    let increment: Change = Arc::new(|_, stored| Ok(Some(vec![stored.map_or(1, |count| count[0] + 1)])));
+    let changes = (0..6).map(|_| store.change_series(keys(&["b", "a", "é"]), increment.clone()));
     futures_util::future::try_join_all(changes).await.unwrap();
     store.change_series(keys(&["b", "absent"]), Arc::new(|_, _| Ok(None))).await.unwrap();
     assert_eq!(store.series_at(keys(&["a", "b"])).await.unwrap(), [Some(vec![6]), None]);
@@ -399,28 +453,40 @@ pub async fn changes_to_the_series_at_the_same_time_lose_nothing(store: &dyn Sto
     all.start = gridscope_store::key_after("test\ta\t");
     assert_eq!(store.series_within(all, 10).await.unwrap(), [("test\té\t".into(), vec![6])]);
     let double: Change = Arc::new(|_, stored| Ok(stored.map(|count| vec![count[0] * 2])));
-    let steps = vec![(keys(&["a", "c"]), count.clone()), (Vec::new(), count), (keys(&["a"]), double)];
+    let steps = vec![(keys(&["a", "c"]), increment.clone()), (Vec::new(), increment), (keys(&["a"]), double)];
     store.change_series_in_order(steps).await.unwrap();
     assert_eq!(store.series_at(keys(&["a", "c"])).await.unwrap(), [Some(vec![14]), Some(vec![1])]);
 }
 
-/// Makes a test of each function above. `$open` gives an empty store, and whatever has to outlive it.
+/// Declares a test for each function of the suite, with the given attribute.
+///
+/// `$open` evaluates to a guard that must outlive the store, and an empty store.
 #[macro_export]
 macro_rules! store_suite {
-    (#[$how:meta] $open:expr) => {
-        $crate::store_suite!(#[$how] $open;
-            pages_hold_each_matching_row_once_and_in_order, aggregates_are_exact,
-            usage_is_split_between_intervals_and_stops_at_the_clock, usage_counts_absurd_attempts_as_they_are,
-            a_replayed_batch_is_counted_once, a_page_can_begin_at_any_row, pages_and_groups_go_past_ten_thousand,
-            capacity_keeps_the_last_reading_of_each_five_minutes, withdrawing_an_import_leaves_what_others_supplied,
-            a_heartbeat_shows_only_with_its_jobs_and_never_goes_back, shelves_keep_their_records_apart,
-            changes_to_the_series_at_the_same_time_lose_nothing, repeated_questions_follow_their_range_and_each_change);
+    (#[$attribute:meta] $open:expr) => {
+        $crate::store_suite!(#[$attribute] $open;
+            pages_hold_each_matching_row_once_and_in_order,
+            aggregates_are_exact,
+            usage_is_split_between_intervals_and_stops_at_the_watermark,
+            repeated_queries_follow_their_range_and_each_change,
+            a_replayed_batch_is_counted_once,
+            a_page_can_begin_at_any_row,
+            pages_and_groups_go_past_ten_thousand,
+            usage_counts_absurd_attempts_as_they_are,
+            capacity_keeps_the_last_sample_of_each_five_minutes,
+            withdrawing_an_import_leaves_what_others_supplied,
+            a_heartbeat_shows_only_with_its_jobs_and_never_goes_back,
+            record_tables_keep_their_records_apart,
+            get_many_returns_each_keys_record_in_the_order_of_the_keys,
+            list_prefixed_returns_the_keys_with_that_prefix_in_order,
+            changes_to_the_series_at_the_same_time_lose_nothing
+        );
     };
-    (#[$how:meta] $open:expr; $($name:ident),*) => {$(
+    (#[$attribute:meta] $open:expr; $($name:ident),*) => {$(
         #[tokio::test]
-        #[$how]
+        #[$attribute]
         async fn $name() {
-            let (_kept, store) = $open;
+            let (_guard, store) = $open;
             $crate::suite::$name(&store).await;
         }
     )*};

@@ -1,0 +1,57 @@
+//! The SQLite file, which holds everything that cannot be computed again.
+//!
+//! Each submodule has the statements for one kind of data. The operations that span several kinds are here.
+
+mod connection;
+mod jobs;
+mod records;
+mod reports;
+mod series;
+mod tables;
+
+use gridscope_schema::batch::Delivery;
+use gridscope_schema::document::Provenance;
+
+pub use self::connection::{Database, FILE_NAME, RESTORE_ADVICE, SharedDatabase};
+pub use self::jobs::ChangedDocument;
+pub use self::reports::HeartbeatSnapshot;
+use crate::error::Result;
+use crate::export::{Export, Part};
+use crate::jobs::Receipt;
+
+impl Database {
+    /// Stores a whole delivery in one transaction.
+    pub fn ingest(&mut self, Delivery { origin, import, batch }: Delivery) -> Result<Receipt> {
+        let provenance = import.map(|import| import.id);
+        let transaction = self.write_transaction()?;
+        let receipt = jobs::merge(&transaction, &origin, &provenance, batch.jobs)?;
+        for heartbeat in batch.heartbeats {
+            reports::save_heartbeat(&transaction, &origin, &provenance, heartbeat)?;
+        }
+        for analysis in &batch.analyses {
+            reports::save_analysis(&transaction, &origin, &provenance, analysis)?;
+        }
+        for sample in &batch.capacity {
+            reports::save_capacity(&transaction, &origin, &provenance, sample)?;
+        }
+        transaction.commit()?;
+        Ok(receipt)
+    }
+
+    /// Deletes what one import, or an origin's agents, supplied. Returns the number of jobs affected.
+    pub fn withdraw(&mut self, origin: &str, provenance: &Provenance) -> Result<u64> {
+        let transaction = self.write_transaction()?;
+        let affected_jobs = jobs::withdraw(&transaction, origin, provenance)?;
+        reports::withdraw(&transaction, origin, provenance)?;
+        transaction.commit()?;
+        Ok(affected_jobs)
+    }
+
+    pub fn export(&mut self, part: Part, after: Option<&str>) -> Result<Export> {
+        match part {
+            Part::Jobs => self.export_jobs(after),
+            Part::Capacity => self.export_capacity(after),
+            Part::Reports => self.export_reports(),
+        }
+    }
+}
