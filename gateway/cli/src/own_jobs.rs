@@ -4,14 +4,11 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::Context;
-use gridscope_agent::sources::collector::{Sink, Skipped};
 use gridscope_agent::sources::commands::is_on_path;
 use gridscope_agent::sources::htcondor::own_jobs;
 use gridscope_agent::sources::htcondor::own_jobs::Request;
 use gridscope_agent::sources::slurm;
-use gridscope_auth::LOCAL_ORIGIN;
 use gridscope_runtime::text;
-use gridscope_schema::batch::{Batch, Delivery};
 use gridscope_server::local_agent::LocalSink;
 use gridscope_server::settings::SettingsFile;
 use gridscope_service::{Gateway, GatewayOptions};
@@ -19,7 +16,6 @@ use gridscope_store::embedded::Embedded;
 use tokio::runtime::Handle;
 
 use crate::options::JobSource;
-use crate::output::cell;
 
 /// Returns whether the command-line tools of HTCondor or Slurm are installed.
 pub fn has_scheduler_tools() -> bool {

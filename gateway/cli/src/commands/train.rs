@@ -158,7 +158,7 @@ fn score_columns() -> Vec<Column<Scores>> {
     };
     vec![
         Column::text("SCORED", |scores: &Scores| cell::text(&scores.method)),
-        Column::text("PACE", |scores: &Scores| cell::text(scores.resolution.name())),
+        Column::text("PACE", |scores: &Scores| cell::text(&scores.resolution.name())),
         Column::text("RUNS", |scores: &Scores| if scores.is_for_variants { "variants" } else { "own" }.into()),
         Column::number("WINDOWS", |scores: &Scores| gridscope_runtime::format::count(scores.window_count)),
         f1_column("F1 HEALTHY", "healthy"),

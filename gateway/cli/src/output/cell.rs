@@ -1,7 +1,5 @@
 //! Formats single values for people to read.
 
-use std::borrow::Cow;
-
 use gridscope_runtime::format;
 pub use gridscope_runtime::text::for_terminal as safe;
 use serde::Serialize;
