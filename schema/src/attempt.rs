@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::facts::{Accounts, Cause, Description, Footprint, Plan, Resources, Share, TaskKind};
+use crate::facts::{Accounting, Description, Footprint, HostAllocation, Plan, Resources, StopCause, TaskKind};
 pub use crate::state::State;
 use crate::{UnixSeconds, hostlist, series};
 
 /// The dates that a scheduler record can have: from 1990 up to 2100.
 pub const PLAUSIBLE_DATES: Range<UnixSeconds> = 631_152_000..4_102_444_800;
 /// Two years.
-pub const LONGEST_PLAUSIBLE_RUN: i64 = 2 * 365 * 86_400;
+pub const MAX_PLAUSIBLE_RUN_SECONDS: i64 = 2 * 365 * 86_400;
 /// The number of failed launches that shows a problem. One or two launches can be lost to a restart of the scheduler.
 const MIN_REPEATED_LAUNCH_FAILURES: u32 = 3;
 
@@ -70,7 +70,7 @@ pub struct Attempt {
     pub signal: Option<i64>,
     /// Why the scheduler ended the run.
     #[serde(rename = "stop")]
-    pub stop: Option<Cause>,
+    pub stop_cause: Option<StopCause>,
     /// Why the job was removed or, while it is pending, why the scheduler last failed to place it.
     pub reason: Option<String>,
     /// The earliest time at which the scheduler will start the job.
@@ -97,9 +97,9 @@ pub struct Attempt {
     /// Slurm's reason for a pending job, or Slurm's state for an ended job.
     pub keyword: Option<String>,
     #[serde(rename = "shares")]
-    pub shares: Vec<Share>,
+    pub host_allocations: Vec<HostAllocation>,
     #[serde(rename = "accounts")]
-    pub accounts: Accounts,
+    pub accounting: Accounting,
     pub footprint: Option<Footprint>,
     /// The id of the job's document, if that id is not `job_id`.
     pub document_id: Option<String>,
@@ -116,12 +116,12 @@ pub struct Attempt {
 /// A hold of a job, current or past.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
-    pub cause: Cause,
+    pub cause: StopCause,
     pub since: Option<UnixSeconds>,
     pub until: Option<UnixSeconds>,
     /// The start of the hold if that is known, or else the nearest known time.
     #[serde(rename = "around")]
-    pub around: UnixSeconds,
+    pub approximate_time: UnixSeconds,
     pub is_active: bool,
     /// The site of the hold's attempt.
     pub site: Option<String>,
@@ -158,22 +158,22 @@ impl Attempt {
     }
 
     /// Returns the [`series::job_tag`] by which nodes name the job.
-    pub fn tag(&self) -> String {
+    pub fn job_tag(&self) -> String {
         if self.is_slurm() {
-            series::tag::slurm(self.description.raw_id.as_ref().unwrap_or(&self.scheduler_id))
+            series::job_tag::slurm(self.description.raw_id.as_ref().unwrap_or(&self.scheduler_id))
         } else {
-            series::tag::htcondor(&self.scheduler, &self.scheduler_id)
+            series::job_tag::htcondor(&self.scheduler, &self.scheduler_id)
         }
     }
 
     /// Returns the energy that the attempt used. Samples of whole nodes' power are preferred, then the scheduler's
     /// accounting, then samples of the power of some parts.
     pub fn energy_joules(&self) -> Option<i64> {
-        let Some(footprint) = &self.footprint else { return self.accounts.energy_joules };
+        let Some(footprint) = &self.footprint else { return self.accounting.energy_joules };
         if footprint.energy_from == ["node_power"] {
-            footprint.energy_joules.or(self.accounts.energy_joules)
+            footprint.energy_joules.or(self.accounting.energy_joules)
         } else {
-            self.accounts.energy_joules.or(footprint.energy_joules)
+            self.accounting.energy_joules.or(footprint.energy_joules)
         }
     }
 

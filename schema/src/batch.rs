@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::UnixSeconds;
 use crate::encoding::{FormatError, decode, encode};
 use crate::facts::{JobFacts, Site};
-use crate::series::{Archived, NodeList, Sample};
+use crate::series::{ArchivedSeries, HostSamples, NodeList};
 
 /// The version of an encoded [`Delivery`], which is its first byte.
 const FORMAT: u8 = 1;
@@ -23,14 +23,14 @@ pub struct Batch {
     pub heartbeats: Vec<Heartbeat>,
     pub capacity: Vec<Capacity>,
     #[serde(rename = "analyses")]
-    pub analyses: Vec<QueueAnalysis>,
+    pub queue_analyses: Vec<QueueAnalysis>,
     #[serde(rename = "censuses")]
-    pub censuses: Vec<QueueSnapshot>,
-    pub samples: Vec<Sample>,
+    pub queue_snapshots: Vec<QueueSnapshot>,
+    pub samples: Vec<HostSamples>,
     pub node_lists: Vec<NodeList>,
     /// Time series from another monitor's archive. Only imports have any, and send them after the series' jobs.
     #[serde(rename = "archived")]
-    pub archived: Vec<Archived>,
+    pub archived_series: Vec<ArchivedSeries>,
 }
 
 /// A batch, with the origin and the import that it came from.
@@ -91,10 +91,10 @@ pub struct Capacity {
     pub site: Option<Site>,
     pub at: UnixSeconds,
     pub machines: u64,
-    pub total: Amounts,
-    pub claimed: Amounts,
+    pub total: ResourceAmounts,
+    pub claimed: ResourceAmounts,
     /// The resources that are draining, or reserved for the machine's owner.
-    pub unavailable: Amounts,
+    pub unavailable: ResourceAmounts,
 }
 
 impl Capacity {
@@ -105,7 +105,7 @@ impl Capacity {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Amounts {
+pub struct ResourceAmounts {
     pub cpus: u64,
     pub gpus: u64,
     pub memory_bytes: u64,
@@ -187,7 +187,7 @@ fn split_id(scheduler_id: &str) -> (&str, Option<u64>) {
 
 impl IdRange {
     /// Returns the range that holds only `scheduler_id`, or `None` if the id does not end in a number.
-    pub fn of(scheduler_id: &str) -> Option<IdRange> {
+    pub fn from_id(scheduler_id: &str) -> Option<IdRange> {
         let (prefix, number) = split_id(scheduler_id);
         number.map(|number| IdRange { prefix: prefix.into(), first: number, last: number })
     }

@@ -10,7 +10,7 @@ use strum::{EnumString, IntoStaticStr};
 
 use crate::attempt::{Attempt, State};
 use crate::batch::Resource;
-use crate::facts::{Cause, Description, Step, TaskKind};
+use crate::facts::{Description, Step, StopCause, TaskKind};
 
 /// The amount that a shell adds to a signal's number, to make the exit code for a child that the signal killed.
 pub const SHELL_SIGNAL_OFFSET: i64 = 128;
@@ -62,7 +62,7 @@ pub enum Audience {
 }
 
 impl Audience {
-    pub fn of(description: &Description) -> Audience {
+    pub fn for_job(description: &Description) -> Audience {
         match description.task_kind {
             TaskKind::Cluster | TaskKind::Batch | TaskKind::Dag => Audience::HtCondor,
             TaskKind::Slurm => Audience::Slurm,
@@ -101,7 +101,7 @@ pub struct Entry {
     pub resource: Option<Resource>,
     /// A resource whose request may have been too small, although no record proves that.
     #[serde(rename = "may_lack")]
-    pub may_lack: Option<Resource>,
+    pub suspected_resource: Option<Resource>,
     /// The name of a signal.
     pub name: Option<String>,
     /// The first code or signal number that the entry matches.
@@ -334,7 +334,7 @@ pub fn ambiguous_exit(attempt: &Attempt) -> Option<&'static Entry> {
 }
 
 /// Returns the entry for the attempt's exit code or signal, whatever the scheduler did. `None` for success.
-pub fn exit_of(attempt: &Attempt) -> Option<&'static Entry> {
+pub fn attempt_exit(attempt: &Attempt) -> Option<&'static Entry> {
     ambiguous_exit(attempt).or_else(|| exit(attempt.exit_code, attempt.signal, attempt.is_cms()))
 }
 
@@ -352,13 +352,13 @@ fn slurm_failure(attempt: &Attempt) -> &'static Entry {
     if attempt.signal == Some(SLURM_LAUNCH_FAILURE_SIGNAL) {
         return slurm("SIGNAL_53");
     }
-    let failed_steps = attempt.accounts.steps.iter().filter(|step| step.has_failed());
+    let failed_steps = attempt.accounting.steps.iter().filter(|step| step.has_failed());
     let decisive_steps = failed_steps.map(step).filter(|entry| entry.is_decisive());
     let step_entry = decisive_steps.min_by_key(|entry| entry.resource.is_none());
     // Slurm gives a job this state even if only one step ran out of memory.
     if attempt.keyword.as_deref() == Some("OUT_OF_MEMORY")
         && let Some(entry) = step_entry
-        && entry.may_lack.is_some()
+        && entry.suspected_resource.is_some()
     {
         return entry;
     }
@@ -366,13 +366,13 @@ fn slurm_failure(attempt: &Attempt) -> &'static Entry {
     state_entry
         .filter(|entry| entry.is_decisive())
         .or(step_entry)
-        .or_else(|| exit_of(attempt))
+        .or_else(|| attempt_exit(attempt))
         .or(state_entry)
         .unwrap_or_else(|| slurm("FAILED"))
 }
 
 fn htcondor_failure(attempt: &Attempt) -> Option<&'static Entry> {
-    let exit_entry = exit_of(attempt);
+    let exit_entry = attempt_exit(attempt);
     let Some(reason) = &attempt.reason else { return exit_entry };
     let removal_entry = removal(Some(reason));
     let Some(exit_entry) = exit_entry else { return Some(removal_entry) };
@@ -385,7 +385,7 @@ fn htcondor_failure(attempt: &Attempt) -> Option<&'static Entry> {
 }
 
 /// Returns the entry for a hold or an eviction.
-pub fn stop(cause: &Cause) -> &'static Entry {
+pub fn stop_cause(cause: &StopCause) -> &'static Entry {
     if let Some(keyword) = &cause.keyword {
         return slurm(keyword);
     }
@@ -404,7 +404,7 @@ mod tests {
     #[test]
     fn the_most_specific_entry_is_found() {
         let hold = |code, subcode, reason: &str| {
-            stop(&Cause { code: Some(code), subcode, reason: Some(reason.into()), keyword: None })
+            stop_cause(&StopCause { code: Some(code), subcode, reason: Some(reason.into()), keyword: None })
         };
         assert_eq!(hold(13, 2, "").blame, Blame::Input);
         assert_eq!(hold(21, 102, "").resource, Some(Resource::Memory));

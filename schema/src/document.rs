@@ -11,7 +11,7 @@ pub use crate::encoding::{FormatError, decode, encode};
 use crate::facts::{Description, JobFacts, JobKey, Phase, Role, Submission, SubmissionKey, Submissions};
 pub use crate::ids::{JobId, Provenance, digest};
 use crate::merge::{Merge, MergeMap, value};
-use crate::remains::Tombstone;
+use crate::tombstone::Tombstone;
 
 /// The version of a stored document, which is its first byte.
 const FORMAT: u8 = 2;
@@ -25,7 +25,7 @@ pub struct Document {
     pub layers: MergeMap<Provenance, Submissions>,
     /// What is left of the submissions that have expired or been erased.
     #[serde(rename = "remains")]
-    pub remains: Option<Tombstone>,
+    pub tombstone: Option<Tombstone>,
     /// The scheduler jobs that another origin reported first, and that count under that origin.
     #[serde(default)]
     pub duplicates: BTreeSet<Duplicate>,
@@ -39,14 +39,14 @@ pub struct Duplicate {
     pub submitted: UnixSeconds,
     /// The origin under which the job counts.
     #[serde(rename = "of")]
-    pub of: String,
+    pub counted_origin: String,
     /// Whether the document's own origin reported the job first, and handed the job over while it had no agent.
     pub was_first: bool,
 }
 
 impl Duplicate {
     /// Whether `attempt` belongs to this scheduler job.
-    pub fn is_about(&self, attempt: &Attempt) -> bool {
+    pub fn matches_attempt(&self, attempt: &Attempt) -> bool {
         self.scheduler_id == attempt.scheduler_id && self.submitted == attempt.submitted
     }
 }
@@ -62,8 +62,8 @@ impl Merge for Document {
         }
         self.layers.merge(other.layers);
         self.duplicates.extend(other.duplicates);
-        if let Some(other_tombstone) = other.remains {
-            self.remains.get_or_insert_with(|| other_tombstone.clone()).merge(other_tombstone);
+        if let Some(other_tombstone) = other.tombstone {
+            self.tombstone.get_or_insert_with(|| other_tombstone.clone()).merge(other_tombstone);
         }
         self.apply_tombstone();
     }
@@ -80,12 +80,12 @@ impl Document {
 
     /// Deletes the submissions that the tombstone covers, and records their provenance in the tombstone.
     pub(crate) fn apply_tombstone(&mut self) {
-        let Some(tombstone) = &mut self.remains else { return };
+        let Some(tombstone) = &mut self.tombstone else { return };
         self.layers.retain(|provenance, layer| {
             layer.retain(|key, submission| {
-                let is_covered = key.submitted <= tombstone.through;
+                let is_covered = key.submitted <= tombstone.refused_through;
                 if is_covered && submission.description.is_some() {
-                    tombstone.suppliers.insert(provenance.clone());
+                    tombstone.provenances.insert(provenance.clone());
                 }
                 !is_covered
             });
@@ -108,7 +108,7 @@ impl Document {
             self.duplicates.clear();
         }
         let was_in_tombstone = self.withdraw_from_tombstone(provenance);
-        if self.layers.is_empty() && self.remains.is_none() {
+        if self.layers.is_empty() && self.tombstone.is_none() {
             self.origin.clear();
         }
         had_layer || was_in_tombstone
@@ -116,14 +116,14 @@ impl Document {
 
     /// Removes `provenance` from the tombstone, and returns whether the tombstone listed it.
     fn withdraw_from_tombstone(&mut self, provenance: &Provenance) -> bool {
-        let Some(tombstone) = &mut self.remains else { return false };
-        if !tombstone.suppliers.remove(provenance) {
+        let Some(tombstone) = &mut self.tombstone else { return false };
+        if !tombstone.provenances.remove(provenance) {
             return false;
         }
-        if tombstone.suppliers.is_empty() {
-            tombstone.stays.clear();
+        if tombstone.provenances.is_empty() {
+            tombstone.usage_records.clear();
             if !tombstone.is_erased {
-                self.remains = None;
+                self.tombstone = None;
             }
         }
         true
@@ -153,7 +153,7 @@ impl Document {
     ///
     /// `last_seen` takes a provenance and the time at which a job's status last changed. It returns the time up to
     /// which that provenance confirmed that the job was queued.
-    pub fn lost(
+    pub fn lost_facts(
         &self,
         is_gone: impl Fn(&SubmissionKey) -> bool,
         last_seen: impl Fn(&Provenance, Option<UnixSeconds>) -> Option<UnixSeconds>,

@@ -16,10 +16,10 @@ mod ids;
 pub mod merge;
 pub mod metrics;
 mod plausibility;
-pub mod remains;
 pub mod series;
 mod state;
 pub mod time;
+pub mod tombstone;
 pub mod wire;
 
 /// Seconds since 1970, UTC.

@@ -15,7 +15,7 @@ pub struct Version {
     pub revision: Revision,
     /// How much the source is trusted.
     #[serde(rename = "rank")]
-    pub rank: u8,
+    pub source_rank: u8,
     /// Orders the values from one source, for edits that change no counter.
     pub serial: u64,
 }
@@ -36,9 +36,9 @@ pub struct Versioned<T> {
 }
 
 /// A versioned group of fields, or `None` if the group has not been read yet.
-pub type Group<T> = Option<Versioned<T>>;
+pub type FieldGroup<T> = Option<Versioned<T>>;
 
-impl<T: Ord> Merge for Group<T> {
+impl<T: Ord> Merge for FieldGroup<T> {
     fn merge(&mut self, other: Self) {
         if other > *self {
             *self = other;
@@ -47,12 +47,12 @@ impl<T: Ord> Merge for Group<T> {
 }
 
 /// Returns the fields of a group without their version.
-pub fn value<T>(group: &Group<T>) -> Option<&T> {
+pub fn value<T>(group: &FieldGroup<T>) -> Option<&T> {
     group.as_ref().map(|versioned| &versioned.value)
 }
 
 /// Returns the fields of a group for editing. The version stays the same.
-pub(crate) fn value_mut<T>(group: &mut Group<T>) -> Option<&mut T> {
+pub(crate) fn value_mut<T>(group: &mut FieldGroup<T>) -> Option<&mut T> {
     group.as_mut().map(|versioned| &mut versioned.value)
 }
 

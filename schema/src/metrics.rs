@@ -21,12 +21,12 @@ pub struct Metric {
     pub unit: &'static str,
     pub combine: Combine,
     /// The highest possible value. A sample above this value, or below zero, cannot be right.
-    pub highest: f64,
-    pub about: &'static str,
+    pub max_value: f64,
+    pub description: &'static str,
 }
 
 const fn metric(name: &'static str, unit: &'static str, combine: Combine, max: f64, text: &'static str) -> Metric {
-    Metric { name, unit, combine, highest: max, about: text }
+    Metric { name, unit, combine, max_value: max, description: text }
 }
 
 const fn percent(name: &'static str, description: &'static str) -> Metric {
@@ -127,7 +127,7 @@ pub fn combine(name: &str) -> Combine {
 }
 
 /// Returns a key that sorts metrics in the order of [`METRICS`], with a site's custom metrics last.
-pub fn rank(name: &str) -> usize {
+pub fn sort_position(name: &str) -> usize {
     METRICS.iter().position(|metric| metric.name == name).unwrap_or(METRICS.len())
 }
 
@@ -141,7 +141,7 @@ pub(crate) fn clamp_overshoot(metric: Option<&Metric>, value: f64) -> f64 {
 /// numbers when they have no value.
 pub fn is_possible(metric: Option<&Metric>, value: f64) -> bool {
     match metric {
-        Some(metric) => (0.0..=metric.highest).contains(&value),
+        Some(metric) => (0.0..=metric.max_value).contains(&value),
         None => value.abs() < MAX_CUSTOM_METRIC_VALUE,
     }
 }

@@ -1,6 +1,6 @@
 //! Flags the dates and values of an attempt that cannot be right, so that they stay out of totals.
 
-use crate::attempt::{Attempt, LONGEST_PLAUSIBLE_RUN, PLAUSIBLE_DATES};
+use crate::attempt::{Attempt, MAX_PLAUSIBLE_RUN_SECONDS, PLAUSIBLE_DATES};
 
 /// More CPUs than the largest machine has.
 const MAX_CPUS: u32 = 1 << 25;
@@ -20,7 +20,8 @@ pub fn check(attempt: &mut Attempt) {
     let dates = [submitted, attempt.started, attempt.ended, updated].into_iter().flatten();
 
     let has_bad_date = dates.clone().any(|at| !PLAUSIBLE_DATES.contains(&at));
-    let has_bad_length = attempt.wall_seconds().is_some_and(|seconds| !(0..=LONGEST_PLAUSIBLE_RUN).contains(&seconds));
+    let has_bad_length =
+        attempt.wall_seconds().is_some_and(|seconds| !(0..=MAX_PLAUSIBLE_RUN_SECONDS).contains(&seconds));
     let has_bad_size = attempt.request.cpus > Some(MAX_CPUS) || attempt.request.gpus > Some(MAX_GPUS);
     attempt.is_implausible = has_bad_date || has_bad_length || has_bad_size;
     attempt.has_impossible_cpu_time = has_impossible_cpu_time(attempt);

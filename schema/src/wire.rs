@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::UnixSeconds;
 use crate::batch::{Batch, Capacity, Heartbeat, QueueAnalysis, QueueSnapshot};
 use crate::facts::JobFacts;
-use crate::series::{NodeList, Sample};
+use crate::series::{HostSamples, NodeList};
 
 pub const VERSION: u8 = 2;
 /// The size limit of a compressed segment.
@@ -57,9 +57,9 @@ macro_rules! record_kinds {
             $($(#[$attribute])* $name($type),)*
         }
 
-        fn encode_record(record: &Record) -> Encoded {
+        fn encode_record(record: &Record) -> EncodedRecord {
             match record {
-                $(Record::$name(value) => Encoded::new($kind, value),)*
+                $(Record::$name(value) => EncodedRecord::new($kind, value),)*
             }
         }
 
@@ -74,31 +74,31 @@ macro_rules! record_kinds {
 }
 
 record_kinds! {
-    0 => Agent(AgentReport),
+    0 => Agent(AgentInfo),
     1 => Job(JobFacts),
     2 => Capacity(Capacity),
     3 => Heartbeat(Heartbeat),
     4 => QueueAnalysis(QueueAnalysis),
     #[serde(rename = "census")]
     5 => QueueSnapshot(QueueSnapshot),
-    6 => Sample(Sample),
+    6 => Sample(HostSamples),
     7 => NodeList(NodeList),
 }
 
 impl Record {
-    pub fn encode(&self) -> Encoded {
+    pub fn encode(&self) -> EncodedRecord {
         encode_record(self)
     }
 }
 
 /// A record as it is sent: its kind and its MessagePack bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Encoded {
+pub struct EncodedRecord {
     kind: u8,
     bytes: Vec<u8>,
 }
 
-impl Encoded {
+impl EncodedRecord {
     fn new(kind: u8, value: &impl Serialize) -> Self {
         let mut bytes = Vec::with_capacity(1024);
         rmp_serde::encode::write(&mut bytes, value).expect("plain data always encodes");
@@ -129,8 +129,8 @@ impl Batch {
         job_records
             .chain(self.capacity.into_iter().map(Record::Capacity))
             .chain(self.heartbeats.into_iter().map(Record::Heartbeat))
-            .chain(self.analyses.into_iter().map(Record::QueueAnalysis))
-            .chain(self.censuses.into_iter().map(Record::QueueSnapshot))
+            .chain(self.queue_analyses.into_iter().map(Record::QueueAnalysis))
+            .chain(self.queue_snapshots.into_iter().map(Record::QueueSnapshot))
             .chain(self.samples.into_iter().map(Record::Sample))
             .chain(self.node_lists.into_iter().map(Record::NodeList))
     }
@@ -138,7 +138,7 @@ impl Batch {
 
 /// The reason why a segment cannot be unpacked.
 #[derive(Debug, thiserror::Error)]
-pub enum ParcelError {
+pub enum SegmentError {
     #[error("it has wire version {0}, and this gridscope reads up to {VERSION}")]
     Newer(u8),
     #[error("it is larger than {} MiB once decompressed", MAX_UNPACKED_BYTES >> 20)]
@@ -150,11 +150,11 @@ pub enum ParcelError {
 }
 
 /// Compresses records into a segment.
-pub fn pack<'a>(records: impl IntoIterator<Item = &'a Encoded>) -> Vec<u8> {
+pub fn pack<'a>(records: impl IntoIterator<Item = &'a EncodedRecord>) -> Vec<u8> {
     compress(records).expect("compressing into memory cannot fail")
 }
 
-fn compress<'a>(records: impl IntoIterator<Item = &'a Encoded>) -> io::Result<Vec<u8>> {
+fn compress<'a>(records: impl IntoIterator<Item = &'a EncodedRecord>) -> io::Result<Vec<u8>> {
     let mut encoder = zstd::Encoder::new(vec![VERSION], ZSTD_LEVEL)?;
     encoder.include_checksum(true)?;
     for record in records {
@@ -166,24 +166,24 @@ fn compress<'a>(records: impl IntoIterator<Item = &'a Encoded>) -> io::Result<Ve
 }
 
 /// Splits a segment into its records, without decoding them.
-pub fn unpack(segment: &[u8]) -> Result<Vec<Encoded>, ParcelError> {
+pub fn unpack(segment: &[u8]) -> Result<Vec<EncodedRecord>, SegmentError> {
     let frame = match segment.split_first() {
-        Some((&version, _)) if version > VERSION => return Err(ParcelError::Newer(version)),
+        Some((&version, _)) if version > VERSION => return Err(SegmentError::Newer(version)),
         Some((1.., frame)) if !frame.is_empty() => frame,
-        _ => return Err(ParcelError::Damaged("it is empty, or has no version".into())),
+        _ => return Err(SegmentError::Damaged("it is empty, or has no version".into())),
     };
-    let decompressed = decompress(frame).map_err(|error| ParcelError::Damaged(error.to_string()))?;
+    let decompressed = decompress(frame).map_err(|error| SegmentError::Damaged(error.to_string()))?;
     if decompressed.len() > MAX_UNPACKED_BYTES {
-        return Err(ParcelError::TooLarge);
+        return Err(SegmentError::TooLarge);
     }
     let mut unread = &decompressed[..];
     let mut records = Vec::new();
     while !unread.is_empty() {
         if records.len() == MAX_RECORDS {
-            return Err(ParcelError::TooLong);
+            return Err(SegmentError::TooLong);
         }
         let Some(record) = take_record(&mut unread) else {
-            return Err(ParcelError::Damaged("its last record is cut off".into()));
+            return Err(SegmentError::Damaged("its last record is cut off".into()));
         };
         records.push(record);
     }
@@ -200,17 +200,17 @@ fn decompress(frame: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 /// Removes one record from the start of `unread`. Returns `None` if the record is cut off.
-fn take_record(unread: &mut &[u8]) -> Option<Encoded> {
+fn take_record(unread: &mut &[u8]) -> Option<EncodedRecord> {
     let (&[kind, length @ ..], after_header) = unread.split_first_chunk::<RECORD_HEADER_BYTES>()?;
     let (body, after_body) = after_header.split_at_checked(u32::from_le_bytes(length) as usize)?;
     *unread = after_body;
-    Some(Encoded { kind, bytes: body.into() })
+    Some(EncodedRecord { kind, bytes: body.into() })
 }
 
 /// The identity and status of an agent, which it sends with each request.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct AgentReport {
+pub struct AgentInfo {
     /// A random id, which the agent keeps in its state folder.
     pub id: String,
     pub host: String,
@@ -228,10 +228,10 @@ pub struct AgentReport {
     pub await_searchable: bool,
     /// A name that tells pseudonym keys apart. `None` if the agent sends the accounts' real names.
     pub pseudonyms: Option<String>,
-    pub spool: SpoolReport,
+    pub spool: SpoolStatus,
     pub problems: Vec<String>,
     /// `None` from an agent that is too old to report its privacy settings.
-    pub privacy: Option<PrivacyReport>,
+    pub privacy: Option<PrivacyStatus>,
     /// The names of the agent's schedulers, from the first heartbeat on. A scheduler that has had no job has an empty
     /// name.
     pub schedulers: Vec<String>,
@@ -239,7 +239,7 @@ pub struct AgentReport {
     pub node_name: Option<String>,
 }
 
-impl AgentReport {
+impl AgentInfo {
     /// Whether the agent samples a node and reads no scheduler.
     pub fn is_node_only(&self) -> bool {
         self.source == NODE_SOURCE
@@ -249,7 +249,7 @@ impl AgentReport {
 /// The privacy settings of an agent, as restrictions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct PrivacyReport {
+pub struct PrivacyStatus {
     pub restrictions: Restrictions,
     /// The restrictions that the agent had in an earlier run, and no longer has.
     pub lifted: Restrictions,
@@ -282,13 +282,13 @@ pub mod restriction {
 
 /// The state that an agent's spool will have once the request is acknowledged.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SpoolReport {
+pub struct SpoolStatus {
     pub records: u64,
     pub bytes: u64,
     pub limit_bytes: u64,
     /// The number of records that the gateway has refused.
     #[serde(rename = "set_aside")]
-    pub set_aside: u64,
+    pub refused_records: u64,
     /// The number of samples that were dropped for lack of room, or because they were damaged or misdated.
     pub dropped_samples: u64,
 }
@@ -304,7 +304,7 @@ pub struct Acknowledgement {
     pub refused: Vec<RefusedRecord>,
     /// The time by the gateway's clock.
     #[serde(default, rename = "clock")]
-    pub clock: Option<UnixSeconds>,
+    pub gateway_time: Option<UnixSeconds>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use gridscope_schema::derive;
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::facts::*;
 use gridscope_schema::field::{Field, Table};
-use gridscope_schema::merge::{Group, Merge, Revision, Version, Versioned};
+use gridscope_schema::merge::{FieldGroup, Merge, Revision, Version, Versioned};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use proptest::{collection, option, sample};
@@ -20,52 +20,53 @@ fn counter() -> impl Strategy<Value = u32> {
     prop_oneof![30 => 0..4u32, 1 => Just(u32::MAX)]
 }
 
-fn group<T: std::fmt::Debug>(value: impl Strategy<Value = T>) -> impl Strategy<Value = Group<T>> {
+fn group<T: std::fmt::Debug>(value: impl Strategy<Value = T>) -> impl Strategy<Value = FieldGroup<T>> {
     let version =
         (collection::vec(0..2i64, 0..3), 0..2u32, 0..2u8, 0..2u64).prop_map(|(progress, code, rank, serial)| Version {
             progress,
             revision: Revision { code, settings: 0 },
-            rank,
+            source_rank: rank,
             serial,
         });
     option::weighted(0.85, (version, value).prop_map(|(version, value)| Versioned { version, value }))
 }
 
-fn cause() -> impl Strategy<Value = Cause> {
-    option::of(0..3i64).prop_map(|code| Cause { code, ..Cause::default() })
+fn cause() -> impl Strategy<Value = StopCause> {
+    option::of(0..3i64).prop_map(|code| StopCause { code, ..StopCause::default() })
 }
 
 fn run() -> impl Strategy<Value = Run> {
     let before = (counter(), counter(), option::of(number()), option::of(number()), option::of(number())).prop_map(
-        |(executions, exits, wall_seconds, cpu_millis, first_start)| Before {
+        |(executions, exits, wall_seconds, cpu_millis, first_start)| EarlierRuns {
             executions,
             exits,
             wall_seconds,
             cpu_millis,
             first_start,
-            ..Before::default()
+            ..EarlierRuns::default()
         },
     );
     let usage = (counter(), any::<[bool; 2]>(), option::of(number()), option::of(number()), before).prop_map(
-        |(launch, [executed, booked], wall_seconds, cpu_millis, before)| Usage {
+        |(launch, [executed, booked], wall_seconds, cpu_millis, before)| RunUsage {
             launch,
             executed,
-            booked,
+            is_wall_time_final: booked,
             wall_seconds,
             cpu_millis,
-            before,
-            ..Usage::default()
+            earlier_runs: before,
+            ..RunUsage::default()
         },
     );
-    let outcome = (option::of((0..2i64).prop_map(Exit::Code)), option::of(cause()), any::<bool>())
-        .prop_map(|(exit, stop, false_start)| Outcome { exit, stop, false_start, exit_code_is_ambiguous: false });
-    let place = option::of("[ab]").prop_map(|host| Place { site: Some(Site::Local), host });
+    let outcome = (option::of((0..2i64).prop_map(Exit::Code)), option::of(cause()), any::<bool>()).prop_map(
+        |(exit, stop, false_start)| RunOutcome { exit, stop_cause: stop, false_start, exit_code_is_ambiguous: false },
+    );
+    let place = option::of("[ab]").prop_map(|host| Placement { site: Some(Site::Local), host });
     let request = option::of(counter()).prop_map(|cpus| Resources { cpus, ..Resources::default() });
     let checkpoints =
         (number(), any::<bool>()).prop_map(|(saved_seconds, ends_run)| Checkpoints { saved_seconds, ends_run });
     (group(place), group(request), group(usage), group(outcome), group(checkpoints), group(number())).prop_map(
         |(place, request, usage, outcome, checkpoints, last_contact)| Run {
-            place,
+            placement: place,
             request,
             usage,
             outcome,
@@ -92,9 +93,12 @@ fn submissions() -> impl Strategy<Value = Submissions> {
     let description =
         option::of(counter()).prop_map(|resubmission| Description { resubmission, ..Description::default() });
     let onset = (cause(), option::of(number()), any::<bool>(), option::of(cause()))
-        .prop_map(|(cause, since, ended_run, previous)| Onset { cause, since, ended_run, previous });
-    let release =
-        (cause(), option::of(number()), any::<bool>()).prop_map(|(cause, by, exact)| Release { cause, by, exact });
+        .prop_map(|(cause, since, ended_run, previous)| HoldOnset { cause, since, ended_run, previous });
+    let release = (cause(), option::of(number()), any::<bool>()).prop_map(|(cause, by, exact)| HoldRelease {
+        cause,
+        ended_by: by,
+        is_exact: exact,
+    });
     let hold = (group(onset), group(release)).prop_map(|(onset, release)| HoldFacts { onset, release });
     let submission = (
         group(description),

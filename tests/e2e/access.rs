@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gridscope_schema::wire;
-use gridscope_schema::wire::{AgentReport, Record};
+use gridscope_schema::wire::{AgentInfo, Record};
 use serde_json::{Value, json};
 
 use crate::support::ad::history;
@@ -270,7 +270,7 @@ fn every_route_answers_each_role_as_it_should() {
     assert_eq!(declared, ROUTES.iter().map(|(route, ..)| *route).collect(), "each route needs a row");
     assert!([".nest(", ".nest_service(", ".route_service(", ".fallback("].iter().all(|other| !sources.contains(other)));
 
-    let report = Record::Agent(AgentReport { id: "1".into(), ..AgentReport::default() });
+    let report = Record::Agent(AgentInfo { id: "1".into(), ..AgentInfo::default() });
     let credentials: Vec<_> = tokens.iter().map(|token| Some(token.as_str())).chain([None, Some("wrong")]).collect();
     for (route, line, expected) in ROUTES {
         let body = if route == "/ingest" {

@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use gridscope_schema::series::{Chunk, NodeList, NodeState, Part, Sample, TimeSeriesKey};
+use gridscope_schema::series::{Chunk, HostSamples, NodeList, NodeState, Part, TimeSeriesKey};
 use gridscope_schema::wire;
-use gridscope_schema::wire::{AgentReport, NODE_SOURCE, Record};
+use gridscope_schema::wire::{AgentInfo, NODE_SOURCE, Record};
 use serde_json::{Value, json};
 
 use crate::support::agent::{Site, finished};
@@ -43,14 +43,14 @@ fn serve(bench: &Bench, days_ahead: i64) -> Gateway {
 }
 
 #[track_caller]
-fn post(gateway: &Gateway, token: &str, report: AgentReport, records: Vec<Record>) {
+fn post(gateway: &Gateway, token: &str, report: AgentInfo, records: Vec<Record>) {
     let records = Vec::from_iter([Record::Agent(report)].iter().chain(&records).map(Record::encode));
     let answer = Request::new("POST /ingest", Some(token), wire::pack(&records)).send(&gateway.url);
     assert_eq!(answer.json()["refused"], json!([]), "{}", answer.body);
 }
 
-fn node_report(id: &str, host: &str) -> AgentReport {
-    AgentReport { id: id.into(), host: host.into(), source: NODE_SOURCE.into(), sent: now(), ..AgentReport::default() }
+fn node_report(id: &str, host: &str) -> AgentInfo {
+    AgentInfo { id: id.into(), host: host.into(), source: NODE_SOURCE.into(), sent: now(), ..AgentInfo::default() }
 }
 
 /// `scontrol -d show job` of a job that ran for ten minutes on `n1`.
@@ -151,12 +151,7 @@ fn a_node_list_and_a_footprint_from_a_clock_that_was_ahead_are_replaced() {
         let gateway = serve(&bench, days);
         let nodes = vec![NodeState { name: "n1".into(), state: state.into(), ..NodeState::default() }];
         let list = NodeList { at: now() + days * DAY, nodes, ..NodeList::default() };
-        post(
-            &gateway,
-            &site.token,
-            AgentReport { id: "1".into(), ..AgentReport::default() },
-            vec![Record::NodeList(list)],
-        );
+        post(&gateway, &site.token, AgentInfo { id: "1".into(), ..AgentInfo::default() }, vec![Record::NodeList(list)]);
         site.url.clone_from(&gateway.url);
         site.send_lines(&lines("load", "n1", start + first, [2.0 * mean - 1.0]), "");
         assert_eq!(pick(&bench.json(&["nodes", "n1"]), "state"), json!([[state]]));
@@ -175,7 +170,7 @@ fn series_past_a_limit_are_counted_by_the_agent_and_by_the_gateway() {
         for device in devices {
             chunk.add(TimeSeriesKey::new("fan", Part::Device, device), at, Some(1.0));
         }
-        let sample = Sample { host: "n1".into(), at, chunk, ..Sample::default() };
+        let sample = HostSamples { host: "n1".into(), at, chunk, ..HostSamples::default() };
         post(&gateway, &site.token, node_report("1", "n1"), vec![Record::Sample(sample)]);
     }
     assert_eq!(bench.json(&["nodes", "n1"])[0]["droppedReadings"], 1000);

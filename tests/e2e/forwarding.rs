@@ -36,7 +36,7 @@ fn count(gateway: &Gateway) -> Value {
 
 /// The clusters of a request's jobs.
 fn clusters(request: &Request) -> Vec<u32> {
-    let cluster = |record: wire::Encoded| match record.decode() {
+    let cluster = |record: wire::EncodedRecord| match record.decode() {
         Ok(Record::Job(job)) => job.submissions.entries()[0].0.scheduler_id.split('.').next()?.parse().ok(),
         _ => None,
     };

@@ -6,7 +6,7 @@ use gridscope_schema::batch::{Capacity, Heartbeat};
 use gridscope_schema::facts::{Description, JobFacts, JobKey, Run, Submission, SubmissionKey};
 use gridscope_schema::merge::{Version, Versioned};
 use gridscope_schema::wire;
-use gridscope_schema::wire::{AgentReport, Record};
+use gridscope_schema::wire::{AgentInfo, Record};
 use serde_json::json;
 
 use crate::support::gateway::Gateway;
@@ -28,7 +28,7 @@ fn now() -> i64 {
 }
 
 fn parcel(sent: i64, records: impl IntoIterator<Item = Record>) -> Vec<u8> {
-    let report = Record::Agent(AgentReport { id: "1".into(), sent, await_searchable: true, ..AgentReport::default() });
+    let report = Record::Agent(AgentInfo { id: "1".into(), sent, await_searchable: true, ..AgentInfo::default() });
     wire::pack(&[report].into_iter().chain(records).map(|record| record.encode()).collect::<Vec<_>>())
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use gridscope_schema::document::digest;
 use gridscope_schema::wire;
-use gridscope_schema::wire::{AgentReport, Record};
+use gridscope_schema::wire::{AgentInfo, Record};
 use serde_json::{Value, json};
 
 use crate::support::ad::history;
@@ -350,7 +350,7 @@ fn an_upgrade_needs_a_confirmation_only_if_settings_may_have_been_lost_with_it()
     let fresh = Site::of(&bench, "fresh", &tap.url);
     fresh.append("history", &history(&[medical_job()]));
     let host = gridscope_transport::host_name();
-    let old = AgentReport { id: "old".into(), host, source: fresh.files.path("schedd"), ..AgentReport::default() };
+    let old = AgentInfo { id: "old".into(), host, source: fresh.files.path("schedd"), ..AgentInfo::default() };
     let parcel = wire::pack([&Record::Agent(old).encode()]);
     assert_eq!(Request::new("POST /ingest", Some(&fresh.token), parcel).send(&gateway.url).status, 200);
     tap.assert_held(|| fresh.once(&[]), "cannot be compared");

@@ -1,10 +1,10 @@
 //! Nodes' readings, from other collectors to a job's series and footprint.
 
 use gridscope_schema::facts::{
-    Description, JobFacts, JobKey, Phase, Place, Run, Status, Submission, SubmissionKey, Usage,
+    Description, JobFacts, JobKey, Phase, Placement, Run, RunUsage, Status, Submission, SubmissionKey,
 };
-use gridscope_schema::merge::{Group, Version, Versioned};
-use gridscope_schema::wire::{AgentReport, Record};
+use gridscope_schema::merge::{FieldGroup, Version, Versioned};
+use gridscope_schema::wire::{AgentInfo, Record};
 use gridscope_schema::{facts, wire};
 use serde_json::{Value, json};
 
@@ -90,7 +90,7 @@ fn a_job_gets_its_own_gpus_whichever_comes_first_and_late_samples_count() {
 
 #[test]
 fn a_run_gets_its_footprint_while_the_next_goes_on_and_again_if_its_end_is_corrected() {
-    fn group<T>(step: i64, value: T) -> Group<T> {
+    fn group<T>(step: i64, value: T) -> FieldGroup<T> {
         Some(Versioned { version: Version { progress: vec![step], ..Version::default() }, value })
     }
     let (bench, start) = (Bench::new(), start(0));
@@ -99,8 +99,11 @@ fn a_run_gets_its_footprint_while_the_next_goes_on_and_again_if_its_end_is_corre
     let token = bench.token("agent --origin local");
     let mean_load = |seconds: i64| {
         let run = |launch, wall_seconds| Run {
-            place: group(0, Place { site: Some(facts::Site::Local), host: Some("g1".into()) }),
-            usage: group(seconds, Usage { launch, executed: true, booked: true, wall_seconds, ..Usage::default() }),
+            placement: group(0, Placement { site: Some(facts::Site::Local), host: Some("g1".into()) }),
+            usage: group(
+                seconds,
+                RunUsage { launch, executed: true, is_wall_time_final: true, wall_seconds, ..RunUsage::default() },
+            ),
             ..Run::default()
         };
         let (phase, since) = (Phase::Running, Some(start + 900));
@@ -124,7 +127,7 @@ fn a_run_gets_its_footprint_while_the_next_goes_on_and_again_if_its_end_is_corre
         let job = JobKey { owner: "ada".into(), task: "t".into(), job: "1.0".into() };
         let sent = jiff::Timestamp::now().as_second();
         let records = [
-            Record::Agent(AgentReport { id: "1".into(), sent, await_searchable: true, ..AgentReport::default() }),
+            Record::Agent(AgentInfo { id: "1".into(), sent, await_searchable: true, ..AgentInfo::default() }),
             Record::Job(JobFacts { key: job, submissions: vec![(key, submission)].into() }),
         ];
         let parcel = wire::pack(&records.map(|record| record.encode()));

@@ -25,14 +25,14 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// A credential that has been loaded, and is ready to be presented to a server.
 #[derive(Clone)]
 pub enum ClientCredential {
-    Nothing,
+    Anonymous,
     Token(String),
     Certificate(Arc<CertifiedKey>),
 }
 
 /// The reason why a request did not succeed.
 #[derive(Debug)]
-pub enum Failure {
+pub enum RequestFailure {
     /// No complete response arrived. The request may or may not have taken effect.
     Unreachable(String),
     /// The server's certificate is not trusted. The request was not sent.
@@ -41,16 +41,16 @@ pub enum Failure {
     Refused(Refusal),
 }
 
-impl std::fmt::Display for Failure {
+impl std::fmt::Display for RequestFailure {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
-            Failure::Unreachable(message) | Failure::Untrusted(message) => f.write_str(message),
-            Failure::Refused(refusal) => f.write_str(&refusal.message),
+            RequestFailure::Unreachable(message) | RequestFailure::Untrusted(message) => f.write_str(message),
+            RequestFailure::Refused(refusal) => f.write_str(&refusal.message),
         }
     }
 }
 
-impl std::error::Error for Failure {}
+impl std::error::Error for RequestFailure {}
 
 /// Parses an HTTP or HTTPS URL. An address without a scheme is plain HTTP.
 pub fn parse_url(text: &str) -> anyhow::Result<Url> {
@@ -105,7 +105,7 @@ fn tls_config(url: &Url, pin: Option<Pin>, credential: &ClientCredential) -> any
         ClientCredential::Certificate(key) => {
             builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key.clone())))
         }
-        ClientCredential::Nothing | ClientCredential::Token(_) => builder.with_no_client_auth(),
+        ClientCredential::Anonymous | ClientCredential::Token(_) => builder.with_no_client_auth(),
     })
 }
 
@@ -134,7 +134,7 @@ impl Client {
         }
         let token = match credential {
             ClientCredential::Token(token) => Some(token),
-            ClientCredential::Nothing | ClientCredential::Certificate(_) => None,
+            ClientCredential::Anonymous | ClientCredential::Certificate(_) => None,
         };
         if let Some(token) = &token {
             let is_printable = token.bytes().all(|byte| byte.is_ascii_graphic());
@@ -175,7 +175,12 @@ impl Client {
     }
 
     /// Sends a request, and returns the body of a successful response. A body larger than `max_bytes` is an error.
-    pub async fn send(&self, request: RequestBuilder, timeout: Duration, max_bytes: usize) -> Result<Vec<u8>, Failure> {
+    pub async fn send(
+        &self,
+        request: RequestBuilder,
+        timeout: Duration,
+        max_bytes: usize,
+    ) -> Result<Vec<u8>, RequestFailure> {
         let mut response = request.timeout(timeout).send().await.map_err(|error| self.classify(&error.into()))?;
         let body = read_response_body(&mut response, max_bytes).await.map_err(|error| self.classify(&error))?;
         if response.status().is_success() {
@@ -183,11 +188,11 @@ impl Client {
         }
         let retry_after =
             response.headers().get("retry-after").and_then(|value| parse_retry_after(value.to_str().ok()?));
-        Err(Failure::Refused(Refusal::from_response(response.status(), retry_after, &body)))
+        Err(RequestFailure::Refused(Refusal::from_response(response.status(), retry_after, &body)))
     }
 
-    /// Turns a connection or TLS error into a [`Failure`], with advice for the common causes.
-    fn classify(&self, error: &anyhow::Error) -> Failure {
+    /// Turns a connection or TLS error into a [`RequestFailure`], with advice for the common causes.
+    fn classify(&self, error: &anyhow::Error) -> RequestFailure {
         let cause = error.root_cause().to_string();
         let explanation = if cause.contains("not the pinned one") {
             "its key is not the pinned one; ask its admin for the pin"
@@ -202,9 +207,9 @@ impl Client {
         };
         let message = format!("cannot reach {}: {explanation}", self.url.as_str().trim_end_matches('/'));
         if cause.contains("invalid peer certificate") {
-            Failure::Untrusted(message)
+            RequestFailure::Untrusted(message)
         } else {
-            Failure::Unreachable(message)
+            RequestFailure::Unreachable(message)
         }
     }
 }

@@ -21,7 +21,7 @@ const MAX_TOKEN_FILE_BYTES: u64 = 64 << 10;
 
 /// A token, or the files of a certificate that has not been loaded yet.
 #[derive(Clone)]
-pub enum Credential {
+pub enum CredentialSource {
     Token(String),
     /// For a proxy certificate or a PKCS#12 file, `chain` and `key` are the same file.
     Certificate {
@@ -30,31 +30,31 @@ pub enum Credential {
     },
 }
 
-impl Credential {
+impl CredentialSource {
     /// Reads a token from a file. An empty file is an error.
-    pub fn from_token_file(path: &Path) -> anyhow::Result<Credential> {
+    pub fn from_token_file(path: &Path) -> anyhow::Result<CredentialSource> {
         let token = read_token(path)?;
         anyhow::ensure!(!token.is_empty(), "the token file {} is empty", path.display());
-        Ok(Credential::Token(token))
+        Ok(CredentialSource::Token(token))
     }
 
     /// Returns the credential for a file that holds both a certificate and its key.
-    fn from_combined_file(path: PathBuf) -> Credential {
-        Credential::Certificate { chain: path.clone(), key: path }
+    fn from_combined_file(path: PathBuf) -> CredentialSource {
+        CredentialSource::Certificate { chain: path.clone(), key: path }
     }
 
     /// Returns whether this is a certificate whose key cannot be read as plain PEM, usually because it needs a pass
     /// phrase.
     pub fn is_locked(&self) -> bool {
-        matches!(self, Credential::Certificate { key, .. } if read_unencrypted_key(key).is_err())
+        matches!(self, CredentialSource::Certificate { key, .. } if read_unencrypted_key(key).is_err())
     }
 
     /// Loads the credential for use by a client. A certificate's key must be unencrypted.
-    pub fn proof(&self) -> anyhow::Result<ClientCredential> {
+    pub fn load(&self) -> anyhow::Result<ClientCredential> {
         match self {
-            Credential::Token(token) => Ok(ClientCredential::Token(token.clone())),
-            Credential::Certificate { chain, key } => {
-                certificate_proof(read_chain(chain)?, read_unencrypted_key(key)?, key)
+            CredentialSource::Token(token) => Ok(ClientCredential::Token(token.clone())),
+            CredentialSource::Certificate { chain, key } => {
+                certificate_credential(read_chain(chain)?, read_unencrypted_key(key)?, key)
             }
         }
     }
@@ -81,7 +81,7 @@ fn read_unencrypted_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
 /// Builds a client credential from a certificate chain and its key, and checks that the two belong together.
 ///
 /// `chain` must not be empty. `key_file` is used only in error messages.
-pub fn certificate_proof(
+pub fn certificate_credential(
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
     key_file: &Path,
@@ -124,56 +124,56 @@ fn token_from_env() -> anyhow::Result<Option<String>> {
 }
 
 /// Returns the token that the environment names, or else the proxy certificate in `X509_USER_PROXY`.
-fn token_or_proxy_from_env(with_certificates: bool) -> anyhow::Result<Option<Credential>> {
+fn token_or_proxy_from_env(with_certificates: bool) -> anyhow::Result<Option<CredentialSource>> {
     if let Some(token) = token_from_env()? {
-        return Ok(Some(Credential::Token(token)));
+        return Ok(Some(CredentialSource::Token(token)));
     }
     if !with_certificates {
         return Ok(None);
     }
-    Ok(path_from_env("X509_USER_PROXY").map(Credential::from_combined_file))
+    Ok(path_from_env("X509_USER_PROXY").map(CredentialSource::from_combined_file))
 }
 
 /// Returns the certificate in `X509_USER_CERT`.
 ///
 /// The key is in `X509_USER_KEY`, or else in a `userkey.pem` next to a `usercert.pem`, or else in the same file.
-fn certificate_from_env() -> Option<Credential> {
+fn certificate_from_env() -> Option<CredentialSource> {
     let chain = path_from_env("X509_USER_CERT")?;
     let key = path_from_env("X509_USER_KEY").unwrap_or_else(|| {
         let sibling = chain.with_file_name("userkey.pem");
         if chain.ends_with("usercert.pem") && sibling.exists() { sibling } else { chain.clone() }
     });
-    Some(Credential::Certificate { chain, key })
+    Some(CredentialSource::Certificate { chain, key })
 }
 
 /// Returns the token in the file `bt_uUID`, in `XDG_RUNTIME_DIR` or else in /tmp.
-fn token_in_default_location(uid: u32) -> Option<Credential> {
+fn token_in_default_location(uid: u32) -> Option<CredentialSource> {
     let mut folders = path_from_env("XDG_RUNTIME_DIR").into_iter().chain([PathBuf::from("/tmp")]);
     folders.find_map(|folder| {
         let file = file_owned_by_user(folder.join(format!("bt_u{uid}")))?;
-        Credential::from_token_file(&file).ok()
+        CredentialSource::from_token_file(&file).ok()
     })
 }
 
 /// Returns the user's certificate in `~/.globus`: a pair of PEM files, or else a PKCS#12 file.
-fn certificate_in_home() -> Option<Credential> {
+fn certificate_in_home() -> Option<CredentialSource> {
     let folder = env::home_dir()?.join(".globus");
     if let Some(chain) = file_owned_by_user(folder.join("usercert.pem"))
         && let Some(key) = file_owned_by_user(folder.join("userkey.pem"))
     {
-        return Some(Credential::Certificate { chain, key });
+        return Some(CredentialSource::Certificate { chain, key });
     }
-    file_owned_by_user(folder.join("usercred.p12")).map(Credential::from_combined_file)
+    file_owned_by_user(folder.join("usercred.p12")).map(CredentialSource::from_combined_file)
 }
 
-fn host_certificate() -> Option<Credential> {
+fn host_certificate() -> Option<CredentialSource> {
     let folder = Path::new("/etc/grid-security");
     let chain = folder.join("hostcert.pem");
-    chain.exists().then(|| Credential::Certificate { chain, key: folder.join("hostkey.pem") })
+    chain.exists().then(|| CredentialSource::Certificate { chain, key: folder.join("hostkey.pem") })
 }
 
 /// Finds the credentials that a person might present, the most likely first. Keys that need a pass phrase come last.
-pub fn for_person(with_certificates: bool) -> anyhow::Result<Vec<Credential>> {
+pub fn discover_for_person(with_certificates: bool) -> anyhow::Result<Vec<CredentialSource>> {
     if let Some(credential) = token_or_proxy_from_env(with_certificates)? {
         return Ok(vec![credential]);
     }
@@ -182,20 +182,20 @@ pub fn for_person(with_certificates: bool) -> anyhow::Result<Vec<Credential>> {
     if !with_certificates {
         return Ok(token.into_iter().collect());
     }
-    let proxy = file_owned_by_user(format!("/tmp/x509up_u{uid}").into()).map(Credential::from_combined_file);
+    let proxy = file_owned_by_user(format!("/tmp/x509up_u{uid}").into()).map(CredentialSource::from_combined_file);
     let candidates = match certificate_from_env() {
         Some(certificate) => [Some(certificate), proxy, token],
         None => [proxy, token, certificate_in_home()],
     };
-    let mut credentials: Vec<Credential> = candidates.into_iter().flatten().collect();
-    credentials.sort_by_cached_key(Credential::is_locked);
+    let mut credentials: Vec<CredentialSource> = candidates.into_iter().flatten().collect();
+    credentials.sort_by_cached_key(CredentialSource::is_locked);
     Ok(credentials)
 }
 
 /// Finds an agent's credential: one that the environment names, or else the host certificate.
 ///
 /// The default locations are not searched, so that an agent never uses a person's proxy or token by accident.
-pub fn discover_for_agent(with_certificates: bool) -> anyhow::Result<Credential> {
+pub fn discover_for_agent(with_certificates: bool) -> anyhow::Result<CredentialSource> {
     let mut credential = token_or_proxy_from_env(with_certificates)?;
     if credential.is_none() && with_certificates {
         credential = certificate_from_env().or_else(host_certificate);

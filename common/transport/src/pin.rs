@@ -23,7 +23,7 @@ pub struct Pin([u8; 32]);
 
 impl Pin {
     /// Returns the pin of a certificate's key, or `None` if the certificate cannot be parsed.
-    pub fn of(certificate: &CertificateDer) -> Option<Pin> {
+    pub fn from_certificate(certificate: &CertificateDer) -> Option<Pin> {
         let key = webpki::EndEntityCert::try_from(certificate).ok()?.subject_public_key_info();
         digest(&SHA256, &key).as_ref().try_into().ok().map(Pin)
     }
@@ -94,7 +94,7 @@ impl ServerCertVerifier for PinVerifier {
         _ocsp_response: &[u8],
         _now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if Pin::of(certificate) == Some(self.pin) {
+        if Pin::from_certificate(certificate) == Some(self.pin) {
             return Ok(ServerCertVerified::assertion());
         }
         let problem = std::io::Error::other("the server's key is not the pinned one");

@@ -88,7 +88,7 @@ pub struct Evidence {
     pub name: String,
     /// The feature's description.
     #[serde(rename = "about")]
-    pub about: String,
+    pub description: String,
     pub unit: &'static str,
     /// The feature's share of all positive contributions.
     pub weight: f64,
@@ -334,7 +334,7 @@ impl Detector {
             let input = &inputs[index];
             Evidence {
                 name: input.feature.name.clone(),
-                about: input.feature.description.clone(),
+                description: input.feature.description.clone(),
                 unit: input.feature.unit,
                 weight: contributions[index] / total_contribution,
                 value: totals.mean_value(index),

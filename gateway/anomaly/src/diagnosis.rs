@@ -5,7 +5,7 @@ use crate::detector::{Detection, Detector, WindowFilter};
 use crate::features::{FeatureSet, Windows};
 use crate::model::Model;
 use crate::resolution::Resolution;
-use crate::signals::Readings;
+use crate::signals::NodeSamples;
 
 /// A detection is inconclusive unless more than this share of the node's time was classified.
 const MIN_EVALUATED_SHARE: f64 = 0.5;
@@ -27,7 +27,7 @@ struct CachedWindows {
     windows: Vec<Windows>,
 }
 
-fn windows_for<'a>(detector: &Detector, samples: &Readings, cache: &'a mut Option<CachedWindows>) -> &'a [Windows] {
+fn windows_for<'a>(detector: &Detector, samples: &NodeSamples, cache: &'a mut Option<CachedWindows>) -> &'a [Windows] {
     let feature_set = detector.anomaly.feature_set();
     let resolution = detector.resolution;
     cache.take_if(|cached| cached.feature_set != feature_set || cached.resolution != resolution);
@@ -36,7 +36,7 @@ fn windows_for<'a>(detector: &Detector, samples: &Readings, cache: &'a mut Optio
 }
 
 /// Returns the sampling interval of a feature set's signals, or the reason why the features cannot be computed.
-fn sampling_interval(feature_set: FeatureSet, samples: &Readings) -> Result<f64, String> {
+fn sampling_interval(feature_set: FeatureSet, samples: &NodeSamples) -> Result<f64, String> {
     let missing_signals = feature_set.signals().iter().filter(|signal| !samples.signals.contains_key(signal));
     let mut missing: Vec<&str> = missing_signals.map(|signal| signal.metric()).collect();
     if feature_set == FeatureSet::Cpu && samples.threads.is_none() {
@@ -63,7 +63,7 @@ fn low_coverage_reason(all_windows: &[Windows]) -> &'static str {
 
 impl Model {
     /// Returns the detector that suits a node's samples, or the reason why the model has none.
-    fn choose_detector(&self, anomaly: Anomaly, samples: &Readings) -> Result<&Detector, String> {
+    fn choose_detector(&self, anomaly: Anomaly, samples: &NodeSamples) -> Result<&Detector, String> {
         let interval = sampling_interval(anomaly.feature_set(), samples)?;
         let Some(resolution) = Resolution::from_interval(interval) else {
             let max_interval = Resolution::MAX_INTERVAL_SECONDS;
@@ -77,7 +77,7 @@ impl Model {
     }
 
     /// Looks for every anomaly in the samples of one node.
-    pub fn diagnose(&self, samples: &Readings) -> Diagnosis {
+    pub fn diagnose(&self, samples: &NodeSamples) -> Diagnosis {
         let seconds = samples.span().map_or(0.0, |(first, last)| last - first);
         let mut cache = None;
         let detections = Anomaly::ALL.map(|anomaly| {

@@ -13,7 +13,7 @@ pub mod scores;
 mod signals;
 mod statistics;
 mod summary;
-pub mod table;
+pub mod telemetry;
 pub mod training;
 mod trees;
 
@@ -22,5 +22,5 @@ pub use self::detector::{Detection, Evidence, Span};
 pub use self::diagnosis::Diagnosis;
 pub use self::model::Model;
 pub use self::resolution::Resolution;
-pub use self::signals::{Readings, Sample, Signal};
-pub use self::summary::{Summary, summarize, to_json};
+pub use self::signals::{NodeSamples, Sample, Signal};
+pub use self::summary::{AnomalySummary, summarize, to_json};

@@ -20,7 +20,7 @@ pub struct Model {
     format: u32,
     /// A description of the training data, with the credit for it.
     #[serde(rename = "about")]
-    pub about: String,
+    pub description: String,
     detectors: Vec<Detector>,
 }
 
@@ -32,7 +32,7 @@ struct FileHeader {
 
 impl Model {
     pub(crate) fn new(description: &str, detectors: Vec<Detector>) -> Model {
-        Model { format: FORMAT_VERSION, about: description.into(), detectors }
+        Model { format: FORMAT_VERSION, description: description.into(), detectors }
     }
 
     fn parse(json: &[u8]) -> anyhow::Result<Model> {

@@ -12,7 +12,7 @@ use crate::anomaly::Anomaly;
 use crate::detector::{Span, WindowFilter};
 use crate::model::Model;
 use crate::resolution::Resolution;
-use crate::training::{Run, train};
+use crate::training::{LabelledRun, train};
 
 const FOLD_COUNT: usize = 5;
 const WINDOW_SECONDS: f64 = 60.0;
@@ -74,7 +74,7 @@ pub struct Scores {
 }
 
 /// Returns the centres of the windows in which a run is scored.
-fn window_centres(run: &Run) -> Vec<f64> {
+fn window_centres(run: &LabelledRun) -> Vec<f64> {
     let label_edges: Vec<f64> = run.labels.iter().flat_map(|label| [label.start, label.end]).collect();
     let is_near_label_edge = |start: f64| {
         let with_margins = start - LABEL_MARGIN_SECONDS..=start + (WINDOW_SECONDS + LABEL_MARGIN_SECONDS);
@@ -104,7 +104,7 @@ impl Scores {
     }
 
     /// Counts a run's windows, unless it lacks the signals that one of the model's detectors needs.
-    fn add_run(&mut self, model: &Model, run: &Run) {
+    fn add_run(&mut self, model: &Model, run: &LabelledRun) {
         let mut anomalies = Vec::new();
         let mut spans = Vec::new();
         for anomaly in Anomaly::ALL {
@@ -128,7 +128,7 @@ impl Scores {
         }
     }
 
-    fn add_window(&mut self, run: &Run, centre: f64, anomalies: &[Anomaly], spans: &[Span]) {
+    fn add_window(&mut self, run: &LabelledRun, centre: f64, anomalies: &[Anomaly], spans: &[Span]) {
         let mut is_any_labelled = false;
         let mut is_any_detected = false;
         for &anomaly in anomalies {
@@ -159,7 +159,7 @@ impl Scores {
 }
 
 /// Scores each fold, which is a set of groups, with a model that is trained on all other runs.
-fn score_folds(runs: &[Run], method: &str, folds: &[BTreeSet<&str>]) -> Vec<Scores> {
+fn score_folds(runs: &[LabelledRun], method: &str, folds: &[BTreeSet<&str>]) -> Vec<Scores> {
     let mut all_scores = [
         Scores::new(method, Resolution::Fine, false),
         Scores::new(method, Resolution::Fine, true),
@@ -167,7 +167,7 @@ fn score_folds(runs: &[Run], method: &str, folds: &[BTreeSet<&str>]) -> Vec<Scor
         Scores::new(method, Resolution::Coarse, true),
     ];
     for fold in folds {
-        let (test_runs, training_runs): (Vec<&Run>, Vec<&Run>) =
+        let (test_runs, training_runs): (Vec<&LabelledRun>, Vec<&LabelledRun>) =
             runs.iter().partition(|run| fold.contains(run.group.as_str()));
         let model = train(&training_runs, "");
         for run in test_runs {
@@ -180,7 +180,7 @@ fn score_folds(runs: &[Run], method: &str, folds: &[BTreeSet<&str>]) -> Vec<Scor
 }
 
 /// Shuffles the runs' groups, and deals them into folds.
-fn random_folds(runs: &[Run], seed: u64) -> Vec<BTreeSet<&str>> {
+fn random_folds(runs: &[LabelledRun], seed: u64) -> Vec<BTreeSet<&str>> {
     let distinct_groups: BTreeSet<&str> = runs.iter().map(|run| run.group.as_str()).collect();
     let mut groups: Vec<&str> = distinct_groups.into_iter().collect();
     fastrand::Rng::with_seed(seed).shuffle(&mut groups);
@@ -190,7 +190,7 @@ fn random_folds(runs: &[Run], seed: u64) -> Vec<BTreeSet<&str>> {
 
 /// Scores training by k-fold cross-validation over whole groups, and then with each application held out.
 /// `seed` decides which groups share a fold.
-pub fn cross_validate(runs: &[Run], seed: u64) -> Vec<Scores> {
+pub fn cross_validate(runs: &[LabelledRun], seed: u64) -> Vec<Scores> {
     let folds = random_folds(runs, seed);
     let mut scores = score_folds(runs, &format!("{}-fold by run", folds.len()), &folds);
     let applications: BTreeSet<&String> = runs.iter().filter_map(|run| run.application.as_ref()).collect();

@@ -57,7 +57,7 @@ pub struct Sample {
 
 /// The input series of one node.
 #[derive(Clone, Default)]
-pub struct Readings {
+pub struct NodeSamples {
     pub node: Option<String>,
     /// The samples of each signal, in order of time.
     pub signals: BTreeMap<Signal, Vec<Sample>>,
@@ -124,15 +124,15 @@ fn intersect(left: &[Period], right: &[Period]) -> Vec<Period> {
 
 /// Returns the samples of a metric, unless there are none or they include other jobs.
 fn exclusive_samples(chunk: &Chunk, metric: &str) -> Option<Vec<Sample>> {
-    let series = chunk.whole(metric).filter(|series| !series.is_shared)?;
+    let series = chunk.host_series(metric).filter(|series| !series.is_shared)?;
     let samples: Vec<Sample> =
         series.points.iter().filter_map(|&(time, value)| Some(Sample { time: time as f64, value: value? })).collect();
     (!samples.is_empty()).then_some(samples)
 }
 
-impl Readings {
+impl NodeSamples {
     /// Takes the series that belong to a job alone from its chunk for one host. On a shared node, that is only memory.
-    pub fn of_chunk(host: &str, chunk: &Chunk) -> Readings {
+    pub fn from_chunk(host: &str, chunk: &Chunk) -> NodeSamples {
         let mut signals = BTreeMap::new();
         for signal in Signal::ALL {
             let mut samples = exclusive_samples(chunk, signal.metric());
@@ -143,8 +143,8 @@ impl Readings {
                 signals.insert(signal, samples);
             }
         }
-        let threads = chunk.tracks_of("cpu_used").filter(|(key, _)| key.part == Part::Core).count();
-        Readings { node: Some(host.into()), signals, threads: (threads > 0).then_some(threads as f64) }
+        let threads = chunk.series_of("cpu_used").filter(|(key, _)| key.part == Part::Core).count();
+        NodeSamples { node: Some(host.into()), signals, threads: (threads > 0).then_some(threads as f64) }
     }
 
     /// Returns the times of the first and the last sample of any signal.

@@ -10,7 +10,7 @@ use crate::diagnosis::Diagnosis;
 /// The result for one anomaly over all nodes.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Summary {
+pub struct AnomalySummary {
     pub anomaly: Anomaly,
     /// `found`, `not found` or `cannot judge`.
     pub verdict: &'static str,
@@ -21,10 +21,10 @@ pub struct Summary {
     pub evaluated_share: f64,
     /// The number of nodes that show the anomaly.
     #[serde(rename = "nodes")]
-    pub nodes: usize,
+    pub node_count: usize,
     /// The time at which the anomaly first shows on any node.
     #[serde(rename = "since")]
-    pub since: Option<f64>,
+    pub first_seen: Option<f64>,
     /// The reason for the verdict `cannot judge`.
     pub reason: Option<String>,
     /// The node that shows the anomaly for the longest time.
@@ -32,10 +32,10 @@ pub struct Summary {
     pub worst_node: Option<String>,
     /// The features that contributed most on the worst node.
     #[serde(rename = "features")]
-    pub features: Vec<Evidence>,
+    pub evidence: Vec<Evidence>,
 }
 
-fn summarize_anomaly(anomaly: Anomaly, diagnoses: &[Diagnosis]) -> Summary {
+fn summarize_anomaly(anomaly: Anomaly, diagnoses: &[Diagnosis]) -> AnomalySummary {
     let detections: Vec<&Detection> =
         diagnoses.iter().map(|diagnosis| &diagnosis.detections[anomaly as usize]).collect();
     let total_seconds: f64 = diagnoses.iter().map(|diagnosis| diagnosis.seconds).sum();
@@ -60,21 +60,21 @@ fn summarize_anomaly(anomaly: Anomaly, diagnoses: &[Diagnosis]) -> Summary {
     } else {
         "cannot judge"
     };
-    Summary {
+    AnomalySummary {
         anomaly,
         verdict,
         share: is_conclusive.then(|| (anomalous_seconds / evaluated_seconds).min(1.0)),
         evaluated_share: (evaluated_seconds / total_seconds.max(1.0)).min(1.0),
-        nodes: positives.len(),
-        since: positives.iter().map(|detection| detection.spans[0].start).reduce(f64::min),
+        node_count: positives.len(),
+        first_seen: positives.iter().map(|detection| detection.spans[0].start).reduce(f64::min),
         reason: if is_conclusive { None } else { reasons.first().map(|reason| reason.to_string()) },
         worst_node: worst.and_then(|detection| detection.spans[0].node.clone()),
-        features: worst.map(|detection| detection.evidence.clone()).unwrap_or_default(),
+        evidence: worst.map(|detection| detection.evidence.clone()).unwrap_or_default(),
     }
 }
 
 /// Returns a summary for each anomaly, in the order of [`Anomaly::ALL`].
-pub fn summarize(diagnoses: &[Diagnosis]) -> [Summary; 4] {
+pub fn summarize(diagnoses: &[Diagnosis]) -> [AnomalySummary; 4] {
     Anomaly::ALL.map(|anomaly| summarize_anomaly(anomaly, diagnoses))
 }
 

@@ -7,7 +7,7 @@ use crate::detector::{Detector, Input, Scale};
 use crate::features::{Feature, FeatureSet, Windows};
 use crate::model::Model;
 use crate::resolution::Resolution;
-use crate::signals::Readings;
+use crate::signals::NodeSamples;
 use crate::statistics::{percentile, sorted};
 use crate::trees::{Ensemble, Fit};
 
@@ -36,7 +36,7 @@ struct RunWindows {
 }
 
 /// A labelled run on one node. All time outside its labels is healthy.
-pub struct Run {
+pub struct LabelledRun {
     pub application: Option<String>,
     /// Runs of one group are near copies, so cross-validation never trains on one of them and scores on another.
     pub group: String,
@@ -51,7 +51,7 @@ pub struct Run {
 }
 
 /// Computes a feature set's windows at each resolution and grid offset that a run's sampling interval allows.
-fn compute_windows(feature_set: FeatureSet, samples: &Readings) -> Vec<RunWindows> {
+fn compute_windows(feature_set: FeatureSet, samples: &NodeSamples) -> Vec<RunWindows> {
     let Some(interval) = feature_set.interval_seconds(samples) else { return Vec::new() };
     let Some(sampled_resolution) = Resolution::from_interval(interval) else { return Vec::new() };
     let windows_at = |resolution, offset_seconds| RunWindows {
@@ -73,18 +73,18 @@ fn compute_windows(feature_set: FeatureSet, samples: &Readings) -> Vec<RunWindow
     all
 }
 
-impl Run {
+impl LabelledRun {
     pub fn new(
-        samples: &Readings,
+        samples: &NodeSamples,
         labels: Vec<Label>,
         application: Option<String>,
         group: String,
         is_variant: bool,
-    ) -> Run {
+    ) -> LabelledRun {
         let mut windows = compute_windows(FeatureSet::Memory, samples);
         windows.extend(compute_windows(FeatureSet::Cpu, samples));
         let (start, end) = samples.span().unwrap_or_default();
-        Run { application, group, is_variant, labels, start, end, windows }
+        LabelledRun { application, group, is_variant, labels, start, end, windows }
     }
 
     /// Returns the run's windows for each grid offset, beginning with the offset 0.
@@ -106,7 +106,7 @@ impl Run {
 
 /// One window of a training run.
 struct Example<'a> {
-    run: &'a Run,
+    run: &'a LabelledRun,
     time: f64,
     features: &'a [f64],
     guards: &'a [f64],
@@ -121,7 +121,11 @@ impl Example<'_> {
 /// Returns the training examples, with one list for each contiguous series.
 ///
 /// Windows that straddle a label's edge are included, because they teach the trees where an anomaly begins.
-fn collect_examples<'a>(runs: &[&'a Run], feature_set: FeatureSet, resolution: Resolution) -> Vec<Vec<Example<'a>>> {
+fn collect_examples<'a>(
+    runs: &[&'a LabelledRun],
+    feature_set: FeatureSet,
+    resolution: Resolution,
+) -> Vec<Vec<Example<'a>>> {
     let mut examples_by_series = Vec::new();
     for &run in runs {
         if run.is_variant && feature_set == FeatureSet::Cpu {
@@ -187,7 +191,7 @@ fn round_to_thousandths(value: f64) -> f32 {
 }
 
 /// Returns `None` if the runs have too few windows with the anomaly, or too few healthy windows.
-fn train_detector(runs: &[&Run], anomaly: Anomaly, resolution: Resolution) -> Option<Detector> {
+fn train_detector(runs: &[&LabelledRun], anomaly: Anomaly, resolution: Resolution) -> Option<Detector> {
     let feature_set = anomaly.feature_set();
     let examples_by_series = collect_examples(runs, feature_set, resolution);
     let examples: Vec<&Example> = examples_by_series.iter().flatten().collect();
@@ -233,7 +237,7 @@ fn train_detector(runs: &[&Run], anomaly: Anomaly, resolution: Resolution) -> Op
 }
 
 /// Trains a model. An anomaly of which the runs have too few examples gets no detector.
-pub fn train(runs: &[&Run], description: &str) -> Model {
+pub fn train(runs: &[&LabelledRun], description: &str) -> Model {
     let mut detectors = Vec::new();
     for resolution in [Resolution::Fine, Resolution::Coarse] {
         for anomaly in Anomaly::ALL {

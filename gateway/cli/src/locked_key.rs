@@ -10,7 +10,7 @@ use cbc::cipher::block_padding::Pkcs7;
 use cbc::cipher::{BlockCipherDecrypt, BlockModeDecrypt, KeyInit, KeyIvInit};
 use gridscope_runtime::text;
 use gridscope_transport::client::ClientCredential;
-use gridscope_transport::credentials::{Credential, certificate_proof};
+use gridscope_transport::credentials::{CredentialSource, certificate_credential};
 use gridscope_transport::pin::read_chain;
 use md5::{Digest, Md5};
 use p12_keystore::{KeyStore, Pkcs12ImportPolicy};
@@ -25,8 +25,10 @@ const MD5_BYTES: usize = 16;
 const SALT_BYTES: usize = 8;
 
 /// Loads a credential for an HTTP client. Prompts for the pass phrase if the credential's key needs one.
-pub fn unlock(credential: &Credential) -> anyhow::Result<ClientCredential> {
-    let Credential::Certificate { chain: chain_path, key: key_path } = credential else { return credential.proof() };
+pub fn unlock(credential: &CredentialSource) -> anyhow::Result<ClientCredential> {
+    let CredentialSource::Certificate { chain: chain_path, key: key_path } = credential else {
+        return credential.load();
+    };
     let bytes = std::fs::read(key_path)
         .map_err(|error| anyhow!("cannot read {}: {error}; voms-proxy-init makes a proxy", key_path.display()))?;
     let cannot_open =
@@ -37,15 +39,15 @@ pub fn unlock(credential: &Credential) -> anyhow::Result<ClientCredential> {
             Some(contents) => contents,
             None => open_pkcs12(&bytes, &read_pass_phrase(key_path)?).with_context(cannot_open)?,
         };
-        return certificate_proof(chain, key, key_path);
+        return certificate_credential(chain, key, key_path);
     }
 
     let Some(pem_key) = PemKey::parse(&text::decode(&bytes)).filter(PemKey::is_encrypted) else {
-        return credential.proof();
+        return credential.load();
     };
     let chain = read_chain(chain_path)?;
     let key = pem_key.decrypt(&read_pass_phrase(key_path)?)?.with_context(cannot_open)?;
-    certificate_proof(chain, key, key_path)
+    certificate_credential(chain, key, key_path)
 }
 
 fn read_pass_phrase(key_path: &Path) -> anyhow::Result<String> {

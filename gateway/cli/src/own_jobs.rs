@@ -42,7 +42,7 @@ pub fn load_gateway(source: &JobSource, with_slots: bool) -> anyhow::Result<Arc<
             Request { account: &account, schedd: source.name.as_deref(), pool: source.pool.as_deref(), with_slots };
         own_jobs::read(&request, &settings.htcondor, &mut sink).context("cannot read your jobs from the schedd")?;
     } else {
-        slurm::monitor::Monitor::read_own(&account, &settings.slurm, &mut sink)
+        slurm::monitor::Monitor::read_user_jobs(&account, &settings.slurm, &mut sink)
             .context("cannot read your jobs from Slurm")?;
     }
     sink.runtime.block_on(sink.gateway.store().refresh())?;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use gridscope_transport::client::{Client, Failure, StatusCode, Url, parse_url};
+use gridscope_transport::client::{Client, RequestFailure, StatusCode, Url, parse_url};
 use gridscope_transport::credentials;
-use gridscope_transport::credentials::Credential;
+use gridscope_transport::credentials::CredentialSource;
 use gridscope_transport::pin::Pin;
 use serde_json::Value;
 
@@ -23,7 +23,7 @@ pub struct Remote {
     pub url: Url,
     pin: Option<Pin>,
     /// The credentials that have not been tried yet. The last is tried next.
-    untried_credentials: Vec<Credential>,
+    untried_credentials: Vec<CredentialSource>,
     /// The HTTP client for the current credential.
     client: Option<Client>,
 }
@@ -32,7 +32,7 @@ impl Remote {
     pub fn new(url: &str, pin: Option<Pin>) -> anyhow::Result<Remote> {
         let url = parse_url(url)?;
         let is_tls = url.scheme() == "https";
-        let mut untried_credentials = credentials::for_person(is_tls)?;
+        let mut untried_credentials = credentials::discover_for_person(is_tls)?;
         if untried_credentials.is_empty() {
             let proxy_hint = if is_tls {
                 "run voms-proxy-init or htgettoken, or "
@@ -62,11 +62,11 @@ impl Remote {
                 Ok(response) => {
                     return serde_json::from_slice(&response).ok().context("the answer is not a gridscope gateway's");
                 }
-                Err(Failure::Refused(refusal)) if refusal.status == StatusCode::UNAUTHORIZED => {
+                Err(RequestFailure::Refused(refusal)) if refusal.status == StatusCode::UNAUTHORIZED => {
                     credential_errors.push(refusal.message);
                     self.client = None;
                 }
-                Err(Failure::Refused(refusal))
+                Err(RequestFailure::Refused(refusal))
                     if refusal.status == StatusCode::TOO_MANY_REQUESTS
                         && rate_limit_retries < MAX_RATE_LIMIT_RETRIES =>
                 {

@@ -3,12 +3,12 @@
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Heartbeat;
 use gridscope_schema::facts::{Phase, Status};
-use gridscope_schema::merge::{Group, Version, Versioned};
+use gridscope_schema::merge::{FieldGroup, Version, Versioned};
 
 use crate::PERIOD_SECONDS;
 
 /// Returns `value` as a group of fields. In a merge, the group with the higher `progress` wins.
-pub fn versioned<T>(progress: i64, value: T) -> Group<T> {
+pub fn versioned<T>(progress: i64, value: T) -> FieldGroup<T> {
     Some(Versioned { version: Version { progress: vec![progress], ..Version::default() }, value })
 }
 

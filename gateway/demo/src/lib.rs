@@ -22,7 +22,7 @@ use gridscope_schema::batch::{Batch, Capacity};
 
 use self::gpu_cluster::GpuCluster;
 use self::scheduler::Scheduler;
-pub use self::stories::{GUIDE, notices};
+pub use self::stories::{VISITOR_ACCOUNT, notices};
 pub use self::world::site_descriptions;
 use self::world::{ORIGINS, scheduler_name};
 
@@ -36,7 +36,7 @@ const HISTORY_BATCH_SIZE: usize = 4000;
 pub const PERIOD_SECONDS: u32 = 5;
 
 /// The batch that one origin's agent would have sent at the time `at`.
-pub struct Report {
+pub struct SimulatedBatch {
     pub origin: &'static str,
     pub at: UnixSeconds,
     pub batch: Batch,
@@ -77,7 +77,7 @@ impl Grid {
     }
 
     /// Whether all jobs that were active in the last day have been reported.
-    pub fn has_reported_the_present(&self) -> bool {
+    pub fn has_reported_last_day(&self) -> bool {
         let Some(&newest_job) = self.unreported_jobs.last() else { return true };
         let task = self.scheduler.task_of(&self.scheduler.jobs[newest_job]);
         task.story.is_none() && task.busy_until() < self.scheduler.anchor - DAY
@@ -85,7 +85,7 @@ impl Grid {
 
     /// Returns the next part of the past: first the jobs, the newest first, and then the nodes' samples. The result is
     /// empty once all has been reported.
-    pub fn history(&mut self) -> Vec<Report> {
+    pub fn next_history(&mut self) -> Vec<SimulatedBatch> {
         // Samples come last, because once any node has samples, the gateway searches them for each job that ends.
         if self.unreported_jobs.is_empty() {
             return self.gpu_cluster.next_samples().into_iter().collect();
@@ -97,12 +97,12 @@ impl Grid {
     }
 
     /// Simulates up to `now`, and returns what has changed, with each agent's heartbeat.
-    pub fn advance(&mut self, now: UnixSeconds) -> Vec<Report> {
+    pub fn advance(&mut self, now: UnixSeconds) -> Vec<SimulatedBatch> {
         self.scheduler.run_until(now);
         let mut batches = self.job_batches(self.changed_jobs());
-        for (origin, Report { at, batch, .. }) in batches.iter_mut().enumerate() {
+        for (origin, SimulatedBatch { at, batch, .. }) in batches.iter_mut().enumerate() {
             batch.capacity = self.unreported_capacity(origin, *at);
-            batch.analyses.push(reporting::queue_analysis(&self.scheduler, origin));
+            batch.queue_analyses.push(reporting::queue_analysis(&self.scheduler, origin));
             batch.heartbeats.push(builders::heartbeat(scheduler_name(origin), *at));
         }
         self.reported_until = self.scheduler.now;
@@ -135,17 +135,21 @@ impl Grid {
     }
 
     /// Returns one batch for each of [`ORIGINS`], with the facts of the given jobs and of their tasks' DAGs.
-    fn job_batches(&self, job_indexes: impl IntoIterator<Item = usize>) -> Vec<Report> {
+    fn job_batches(&self, job_indexes: impl IntoIterator<Item = usize>) -> Vec<SimulatedBatch> {
         let scheduler = &self.scheduler;
         let mut batches = Vec::new();
         for (index, origin) in ORIGINS.iter().enumerate() {
-            batches.push(Report { origin: origin.name, at: scheduler.watermark(index), batch: Batch::default() });
+            batches.push(SimulatedBatch {
+                origin: origin.name,
+                at: scheduler.watermark(index),
+                batch: Batch::default(),
+            });
         }
         let mut previous_task = None;
         for job_index in job_indexes {
             let job = &scheduler.jobs[job_index];
             let task = scheduler.task_of(job);
-            let Report { at, batch, .. } = &mut batches[task.origin];
+            let SimulatedBatch { at, batch, .. } = &mut batches[task.origin];
             if previous_task != Some(job.task) {
                 previous_task = Some(job.task);
                 batch.jobs.extend(reporting::crab_dag_facts(scheduler, task, *at));

@@ -13,7 +13,7 @@ use crate::world::{ORIGINS, SITES};
 use crate::{DAY, HISTORY_SECONDS, HOUR};
 
 /// The origin and the account with which the demo's visitor is signed in.
-pub const GUIDE: (&str, &str) = ("grid-east", "alice");
+pub const VISITOR_ACCOUNT: (&str, &str) = ("grid-east", "alice");
 
 /// The site whose first node is a black hole, which fails every job.
 pub const BLACK_HOLE_SITE: usize = 2;

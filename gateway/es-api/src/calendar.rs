@@ -64,7 +64,7 @@ impl Format {
         match (self, zone.to_offset(instant(millis))) {
             (Format::Millis, _) => Some(millis.to_string()),
             (Format::Seconds, _) => Some((millis as f64 / 1000.0).to_string()),
-            (Format::Usual, Offset::UTC) => indexes::date(millis),
+            (Format::Usual, Offset::UTC) => indexes::format_date(millis),
             (Format::Usual, offset) => Some(format!("{:.3}", instant(millis).display_with_offset(offset))),
         }
     }

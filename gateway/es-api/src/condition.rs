@@ -3,7 +3,7 @@
 use std::ops::{Bound, RangeBounds};
 
 use gridscope_schema::field::Scalar;
-use gridscope_store::indexes::{Column, Index, Record, Type};
+use gridscope_store::indexes::{Column, ColumnType, ColumnValues, Index};
 use jiff::tz::TimeZone;
 use regex::Regex;
 
@@ -52,7 +52,7 @@ impl Condition {
 
     /// A boolean that is not stored is false, and so always exists.
     pub fn exists(column: &'static Column) -> Condition {
-        if column.kind == Type::Boolean { Condition::EVERYTHING } else { Condition::Known(column) }
+        if column.kind == ColumnType::Boolean { Condition::EVERYTHING } else { Condition::Known(column) }
     }
 
     pub fn text(column: &'static Column, shape: Shape) -> Result<Condition> {
@@ -63,7 +63,7 @@ impl Condition {
                 column.kind.name()
             ))
         };
-        (column.kind == Type::Keyword).then(|| Condition::Text(column, shape)).ok_or_else(problem)
+        (column.kind == ColumnType::Keyword).then(|| Condition::Text(column, shape)).ok_or_else(problem)
     }
 
     /// Lucene's boolean query. An empty `one_of` asks for nothing.
@@ -77,19 +77,19 @@ impl Condition {
         if required.len() == 1 { required.remove(0) } else { Condition::All(required) }
     }
 
-    pub fn matches(&self, record: &impl Record) -> bool {
+    pub fn matches(&self, record: &impl ColumnValues) -> bool {
         match self {
             Condition::All(parts) => parts.iter().all(|part| part.matches(record)),
             Condition::Any(parts) => parts.iter().any(|part| part.matches(record)),
             Condition::Not(inner) => !inner.matches(record),
-            Condition::Is(column, value) => record.at(column.place).as_ref() == Some(value),
+            Condition::Is(column, value) => record.value(column.source).as_ref() == Some(value),
             Condition::Between(column, low, high) => record
-                .at(column.place)
+                .value(column.source)
                 .and_then(|value| value.number())
                 .is_some_and(|number| (*low..=*high).contains(&number)),
-            Condition::Known(column) => record.at(column.place).is_some(),
+            Condition::Known(column) => record.value(column.source).is_some(),
             Condition::Text(column, shape) => {
-                record.at(column.place).is_some_and(|value| value.text().is_some_and(|text| shape.fits(text)))
+                record.value(column.source).is_some_and(|value| value.text().is_some_and(|text| shape.fits(text)))
             }
         }
     }
@@ -119,14 +119,14 @@ impl Reading {
     /// The least stored number that is not below `text`, and the greatest that is not above it.
     fn neighbours(&self, column: &Column, text: &str) -> Result<(i64, i64)> {
         let parts = match (column.kind, text.parse::<i64>()) {
-            (Type::Date, _) => {
+            (ColumnType::Date, _) => {
                 let (first, last) = self.format.read(text, &self.zone, self.now_millis)?;
                 return Ok((first.saturating_add(999).div_euclid(1000), last.div_euclid(1000)));
             }
-            (Type::Long, Ok(whole)) => return Ok((whole, whole)),
-            (Type::Long, _) => 1.0,
-            (Type::Double(parts), _) => parts as f64,
-            (Type::Keyword | Type::Boolean, _) => {
+            (ColumnType::Long, Ok(whole)) => return Ok((whole, whole)),
+            (ColumnType::Long, _) => 1.0,
+            (ColumnType::Double(parts), _) => parts as f64,
+            (ColumnType::Keyword | ColumnType::Boolean, _) => {
                 return Err(Problem::unsupported(format!("a range of [{}]", column.name)));
             }
         };
@@ -141,7 +141,7 @@ impl Reading {
 
     /// `text` as it would be stored.
     pub fn stored(&self, column: &Column, text: &str) -> Result<Scalar<'static>> {
-        if column.kind == Type::Keyword {
+        if column.kind == ColumnType::Keyword {
             return Ok(text.into());
         }
         let (low, high) = self.neighbours(column, text)?;
@@ -152,22 +152,24 @@ impl Reading {
 
     pub fn equal(&self, column: &'static Column, text: &str) -> Result<Condition> {
         match (column.kind, text) {
-            (Type::Keyword, _) => Ok(Condition::Is(column, text.into())),
-            (Type::Boolean, "true") => Ok(Condition::Known(column)),
-            (Type::Boolean, "false") => Ok(Condition::Known(column).negated()),
-            (Type::Boolean, _) => Err(Problem::wrong(format!("[{}] is true or false, and not {text:?}", column.name))),
+            (ColumnType::Keyword, _) => Ok(Condition::Is(column, text.into())),
+            (ColumnType::Boolean, "true") => Ok(Condition::Known(column)),
+            (ColumnType::Boolean, "false") => Ok(Condition::Known(column).negated()),
+            (ColumnType::Boolean, _) => {
+                Err(Problem::wrong(format!("[{}] is true or false, and not {text:?}", column.name)))
+            }
             _ => Ok(match self.neighbours(column, text)? {
-                (low, high) if low == high && column.kind != Type::Date => Condition::Is(column, low.into()),
+                (low, high) if low == high && column.kind != ColumnType::Date => Condition::Is(column, low.into()),
                 (low, high) => Condition::Between(column, low, high),
             }),
         }
     }
 
     pub fn range(&self, column: &'static Column, low: Bound<String>, high: Bound<String>) -> Result<Condition> {
-        if column.kind == Type::Keyword {
+        if column.kind == ColumnType::Keyword {
             return Ok(Condition::Text(column, Shape::Within(low, high)));
         }
-        if column.kind == Type::Boolean {
+        if column.kind == ColumnType::Boolean {
             return Err(Problem::unsupported(format!("a range of [{}]", column.name)));
         }
         let low = match low {

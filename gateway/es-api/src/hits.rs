@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use gridscope_schema::field::{Field, Row, Scalar};
-use gridscope_store::indexes::{Column, HourRow, Index, Record, Type};
+use gridscope_store::indexes::{Column, ColumnType, ColumnValues, Index, IntervalRow};
 use gridscope_store::query::{Filter, PageRequest, Sort, Values};
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value, json};
@@ -63,7 +63,7 @@ fn parse_sort(index: Index, given: Option<Value>) -> Result<Vec<(Option<&'static
                 "_score" | "_id" => return Err(Problem::unsupported(format!("sorting by [{name}]"))),
                 _ => Some(members::column(index, &name)?),
             };
-            if column.is_some_and(|column| column.kind == Type::Boolean)
+            if column.is_some_and(|column| column.kind == ColumnType::Boolean)
                 || sort.iter().any(|(known, _)| *known == column)
             {
                 return Err(Problem::unsupported(format!("sorting by [{name}], which is a boolean or comes twice")));
@@ -93,10 +93,10 @@ fn parse_source(index: Index, given: Option<Value>) -> Result<Option<Vec<&'stati
 }
 
 /// What a document that lacks the column sorts as.
-fn of_nothing(kind: Type, is_descending: bool) -> Value {
+fn of_nothing(kind: ColumnType, is_descending: bool) -> Value {
     match kind {
-        Type::Keyword => Value::Null,
-        Type::Double(_) => (if is_descending { "-Infinity" } else { "Infinity" }).into(),
+        ColumnType::Keyword => Value::Null,
+        ColumnType::Double(_) => (if is_descending { "-Infinity" } else { "Infinity" }).into(),
         _ => (if is_descending { i64::MIN } else { i64::MAX }).into(),
     }
 }
@@ -177,10 +177,10 @@ impl Hits {
         })
     }
 
-    fn of_hours<'a>(&self, rows: impl Iterator<Item = &'a HourRow>) -> Vec<Value> {
-        let rank = |row: &'a HourRow| {
+    fn of_hours<'a>(&self, rows: impl Iterator<Item = &'a IntervalRow>) -> Vec<Value> {
+        let rank = |row: &'a IntervalRow| {
             let part = |(column, _): &(Option<&Column>, bool)| {
-                column.map_or_else(|| Some(row.id().into()), |it| row.at(it.place))
+                column.map_or_else(|| Some(row.id().into()), |it| row.value(it.source))
             };
             (Vec::from_iter(self.sort.iter().map(part)), row)
         };
@@ -200,10 +200,14 @@ impl Hits {
     }
 
     /// `place` is its value under `_doc`.
-    fn hit(&self, record: &impl Record, id: String, place: &str) -> Value {
-        let shown = |column: &Column| column.kind.show(record.at(column.place));
+    fn hit(&self, record: &impl ColumnValues, id: String, place: &str) -> Value {
+        let shown = |column: &Column| column.kind.to_json(record.value(column.source));
         let millis = |column: &Column| {
-            record.at(column.place)?.number().filter(|_| column.kind == Type::Date).map(|it| it.saturating_mul(1000))
+            record
+                .value(column.source)?
+                .number()
+                .filter(|_| column.kind == ColumnType::Date)
+                .map(|it| it.saturating_mul(1000))
         };
         let mut hit =
             json!({ "_index": full_name(self.index), "_id": id, "_score": self.sort.is_empty().then_some(1.0) });

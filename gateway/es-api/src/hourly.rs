@@ -8,7 +8,7 @@ use gridscope_schema::field::Scalar;
 use gridscope_schema::time::{HOUR, start_of_hour};
 use gridscope_service::query::{CallerScope, PilotUsage, QueryContext};
 use gridscope_store::group_type;
-use gridscope_store::indexes::{HourRow, Index, Place, Record, TIME, USAGE_KEY, hourly};
+use gridscope_store::indexes::{ColumnValues, Index, IntervalRow, TIME_COLUMN, USAGE_KEY, ValueSource, hourly};
 use gridscope_store::query::{Dimension, Filter, Values};
 use tokio::task::block_in_place;
 
@@ -25,8 +25,8 @@ fn attempts_behind(condition: &Condition) -> Filter {
         Condition::Any(parts) => Some(Vec::from_iter(parts.iter().map(attempts_behind)))
             .filter(|parts| !parts.contains(&Filter::EVERYTHING))
             .map_or(Filter::EVERYTHING, Filter::Any),
-        Condition::Is(column, value) => match column.place {
-            Place::Key(part) => Filter::Is(USAGE_KEY[part], value.clone()),
+        Condition::Is(column, value) => match column.source {
+            ValueSource::Key(part) => Filter::Is(USAGE_KEY[part], value.clone()),
             _ => Filter::EVERYTHING,
         },
         _ => Filter::EVERYTHING,
@@ -43,11 +43,11 @@ fn is_pilots_alone(condition: &Condition) -> bool {
 }
 
 /// At least those that meet `query`. Capacity names no one, and is for every reader.
-pub async fn rows(context: &QueryContext, index: Index, query: &Condition) -> Result<Vec<HourRow>> {
+pub async fn rows(context: &QueryContext, index: Index, query: &Condition) -> Result<Vec<IntervalRow>> {
     if !index.metrics().is_empty() {
         return crate::measured::rows(context, index, query).await;
     }
-    let (first, last) = query.bounds(TIME);
+    let (first, last) = query.bounds(TIME_COLUMN);
     let [from, to] = [first, last.saturating_add(HOUR)]
         .map(|at| start_of_hour(at.clamp(PLAUSIBLE_DATES.start, PLAUSIBLE_DATES.end)));
     if index == Index::Capacity {
@@ -55,7 +55,7 @@ pub async fn rows(context: &QueryContext, index: Index, query: &Condition) -> Re
         return Ok(block_in_place(|| hourly::capacity_rows(&readings)));
     }
     let totals = context.scoped(CallerScope::Totals);
-    let starts = totals.aggregate(FirstStart::query(Filter::with_usage().and(hourly::counted()))).await?;
+    let starts = totals.aggregate(FirstStart::query(Filter::in_usage_tables().and(hourly::plausible_runs()))).await?;
     let earliest = starts.iter().flat_map(|first| [first.run, first.false_start]).flatten().map(start_of_hour).min();
     let wanted = from.max(earliest.unwrap_or(i64::MAX))..to.min(start_of_hour(context.now));
     if wanted.is_empty() {
@@ -73,8 +73,8 @@ group_type! {
     }
 }
 
-fn figure(rows: &[&HourRow], (column, statistic): &Measure) -> Option<f64> {
-    let values = rows.iter().filter_map(|row| row.at(column.place));
+fn figure(rows: &[&IntervalRow], (column, statistic): &Measure) -> Option<f64> {
+    let values = rows.iter().filter_map(|row| row.value(column.source));
     let numbers = values.clone().filter_map(|value| value.number());
     Some(match statistic {
         Statistic::Count => values.count() as f64,
@@ -90,17 +90,17 @@ fn figure(rows: &[&HourRow], (column, statistic): &Measure) -> Option<f64> {
     })
 }
 
-pub fn groups(rows: &[Arc<HourRow>], splits: &[Split], measures: &[Measure]) -> Result<BTreeMap<Values, Group>> {
+pub fn groups(rows: &[Arc<IntervalRow>], splits: &[Split], measures: &[Measure]) -> Result<BTreeMap<Values, Group>> {
     let dimensions: Vec<Dimension> = splits.iter().map(Split::dimension).collect::<Result<_>>()?;
-    let mut members: BTreeMap<Vec<Option<Scalar>>, Vec<&HourRow>> = BTreeMap::new();
+    let mut members: BTreeMap<Vec<Option<Scalar>>, Vec<&IntervalRow>> = BTreeMap::new();
     for row in rows {
-        let part = |(split, dimension): (&Split, &Dimension)| match row.at(split.column.place)? {
+        let part = |(split, dimension): (&Split, &Dimension)| match row.value(split.column.source)? {
             Scalar::Number(number) => dimension.bucket(number).map(Scalar::Number),
             text => Some(text),
         };
         members.entry(splits.iter().zip(&dimensions).map(part).collect()).or_default().push(row);
     }
-    let group = |(key, rows): (Vec<Option<Scalar>>, Vec<&HourRow>)| {
+    let group = |(key, rows): (Vec<Option<Scalar>>, Vec<&IntervalRow>)| {
         let figures = measures.iter().map(|measure| figure(&rows, measure)).collect();
         (
             key.into_iter().map(|part| part.map(Scalar::into_owned)).collect(),

@@ -4,8 +4,8 @@
 use std::ops::Bound;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
-use gridscope_schema::field::Kind;
-use gridscope_store::indexes::{Column, Place};
+use gridscope_schema::field::FieldKind;
+use gridscope_store::indexes::{Column, ValueSource};
 
 use crate::condition::{Condition, Reading, Shape};
 use crate::problem::{Problem, Result};
@@ -246,7 +246,8 @@ impl<'a> Parser<'a> {
         if self.patterns > MAX_PATTERNS {
             return Err(self.wrong(&format!("a query may have {MAX_PATTERNS} patterns")));
         }
-        let is_listed = |column: &&Column| !matches!(column.place, Place::Row(field) if field.kind() == Kind::Key);
+        let is_listed =
+            |column: &&Column| !matches!(column.source, ValueSource::Row(field) if field.kind() == FieldKind::Key);
         match subject {
             Subject::Column(column) => Condition::text(column, shape),
             Subject::Existence => Err(Problem::unsupported("a pattern after _exists_")),

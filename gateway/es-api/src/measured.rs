@@ -4,7 +4,7 @@ use gridscope_service::node_metrics::visibility::administered_hosts;
 use gridscope_service::query::QueryContext;
 use gridscope_service::series::hosts::Reporter;
 use gridscope_store::indexes::nodes::{STEP_SECONDS, rows as rows_of_hour};
-use gridscope_store::indexes::{HourRow, Index, TIME};
+use gridscope_store::indexes::{Index, IntervalRow, TIME_COLUMN};
 use tokio::task::block_in_place;
 
 use crate::condition::Condition;
@@ -24,8 +24,8 @@ fn may_match(condition: &Condition, site: &str, host: &str) -> bool {
 }
 
 /// At least those that meet `query`.
-pub async fn rows(context: &QueryContext, index: Index, query: &Condition) -> Result<Vec<HourRow>> {
-    let (first, last) = query.bounds(TIME);
+pub async fn rows(context: &QueryContext, index: Index, query: &Condition) -> Result<Vec<IntervalRow>> {
+    let (first, last) = query.bounds(TIME_COLUMN);
     let span = first.max(0)..=last.saturating_add(STEP_SECONDS);
     let mut hosts = administered_hosts(context).await?;
     hosts.retain(|host| may_match(query, &host.site, &host.name));

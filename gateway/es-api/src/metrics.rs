@@ -1,7 +1,7 @@
 //! The aggregations that give figures of a bucket's documents.
 
 use gridscope_store::indexes;
-use gridscope_store::indexes::{Column, Type};
+use gridscope_store::indexes::{Column, ColumnType};
 use serde_json::{Map, Value, json};
 
 use crate::condition::Reading;
@@ -55,7 +55,7 @@ impl Metric {
         };
         let column = body.column(reading.index)?;
         let only_counts = matches!(kind, Kind::ValueCount | Kind::Cardinality);
-        if column.kind == Type::Boolean || (column.kind == Type::Keyword && !only_counts) {
+        if column.kind == ColumnType::Boolean || (column.kind == ColumnType::Keyword && !only_counts) {
             return Err(Problem::unsupported(format!(
                 "[{name}] of [{}], which is a {}",
                 column.name,
@@ -81,8 +81,8 @@ impl Metric {
     /// As a document shows it, but a date in milliseconds.
     fn shown(&self, stored: Option<f64>) -> Option<f64> {
         Some(match self.column.kind {
-            Type::Date => stored? * 1000.0,
-            Type::Double(parts) => stored? / parts as f64,
+            ColumnType::Date => stored? * 1000.0,
+            ColumnType::Double(parts) => stored? / parts as f64,
             _ => stored?,
         })
     }
@@ -108,8 +108,8 @@ impl Metric {
             Kind::ValueCount | Kind::Cardinality => json!({ "value": count as u64 }),
             Kind::One(name) => {
                 let mut answer = json!({ "value": stats[*name].take() });
-                let date = answer["value"].as_f64().filter(|_| self.column.kind == Type::Date);
-                date.and_then(|millis| indexes::date(millis as i64))
+                let date = answer["value"].as_f64().filter(|_| self.column.kind == ColumnType::Date);
+                date.and_then(|millis| indexes::format_date(millis as i64))
                     .into_iter()
                     .for_each(|date| answer["value_as_string"] = date.into());
                 answer

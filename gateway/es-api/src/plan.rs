@@ -2,7 +2,7 @@
 
 use gridscope_runtime::calendar::{Calendar, Step};
 use gridscope_schema::field::Scalar;
-use gridscope_store::indexes::{Column, Type};
+use gridscope_store::indexes::{Column, ColumnType};
 use serde_json::Value;
 
 use crate::calendar::Format;
@@ -147,7 +147,7 @@ impl Parser<'_> {
             }
         }
         order.extend(order.is_empty().then(|| (Rank::Figure(COUNT.into(), 0.0), true)));
-        let missing = body.text("missing")?.filter(|_| column.kind != Type::Boolean);
+        let missing = body.text("missing")?.filter(|_| column.kind != ColumnType::Boolean);
         Ok(Terms {
             column,
             missing: missing.map(|text| self.reading.stored(column, &text)).transpose()?,
@@ -160,9 +160,9 @@ impl Parser<'_> {
     fn histogram(&self, kind: &str, body: &mut Members) -> Result<Histogram> {
         let column = body.column(self.reading.index)?;
         let (scale, parts) = match (kind, column.kind) {
-            ("date_histogram", Type::Date) => (calendar_scale(body)?, 1.0),
-            ("histogram", Type::Long) => (self.even_scale(column, body)?, 1.0),
-            ("histogram", Type::Double(parts)) => (self.even_scale(column, body)?, parts as f64),
+            ("date_histogram", ColumnType::Date) => (calendar_scale(body)?, 1.0),
+            ("histogram", ColumnType::Long) => (self.even_scale(column, body)?, 1.0),
+            ("histogram", ColumnType::Double(parts)) => (self.even_scale(column, body)?, parts as f64),
             _ => {
                 return Err(Problem::unsupported(format!(
                     "a [{kind}] of [{}], which is a {}",

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gridscope_schema::field::{Field, Kind, Scalar};
+use gridscope_schema::field::{Field, FieldKind, Scalar};
 use gridscope_service::query::QueryContext;
-use gridscope_store::indexes::{Column, HourRow, Index, Place, Type};
+use gridscope_store::indexes::{Column, ColumnType, Index, IntervalRow, ValueSource};
 use gridscope_store::query::{Aggregation, Bucket, Dimension, Filter, Metric, Values};
 use tokio::task::block_in_place;
 
@@ -24,7 +24,7 @@ const MAX_PASSES: usize = 300;
 #[derive(Clone)]
 pub enum Selection {
     Rows(Filter),
-    Hours(Vec<Arc<HourRow>>),
+    Hours(Vec<Arc<IntervalRow>>),
 }
 
 /// One level of grouping.
@@ -70,20 +70,24 @@ pub struct Source<'a> {
 
 /// Of a column of rows.
 pub fn field(column: &Column) -> Field {
-    if let Place::Row(field) = column.place { field } else { Field::Timestamp }
+    if let ValueSource::Row(field) = column.source { field } else { Field::Timestamp }
 }
 
 /// For what needs the column's values, and not only a look-up of one.
 pub fn listed_field(column: &Column, purpose: &str) -> Result<Field> {
     Some(field(column))
-        .filter(|field| field.kind() != Kind::Key && *field != Field::HasPayloads)
+        .filter(|field| field.kind() != FieldKind::Key && *field != Field::HasPayloads)
         .ok_or_else(|| Problem::unsupported(format!("{purpose} [{}]", column.name)))
 }
 
 impl Split {
     /// A boolean that is not stored is false.
     pub fn by_value(column: &'static Column, missing: Option<Scalar<'static>>) -> Split {
-        Split { column, by: By::Value, missing: if column.kind == Type::Boolean { Some(0.into()) } else { missing } }
+        Split {
+            column,
+            by: By::Value,
+            missing: if column.kind == ColumnType::Boolean { Some(0.into()) } else { missing },
+        }
     }
 
     pub fn dimension(&self) -> Result<Dimension> {
@@ -99,7 +103,7 @@ impl Split {
 impl<'a> Source<'a> {
     /// An index of hours is computed, and only as far as `query` needs it.
     pub async fn open(context: &'a QueryContext, index: Index, query: &Condition) -> Result<Source<'a>> {
-        let everything = match index.rows() {
+        let everything = match index.row_filter() {
             Some(filter) => Selection::Rows(filter),
             None => Selection::Hours(hourly::rows(context, index, query).await?.into_iter().map(Arc::new).collect()),
         };
@@ -156,7 +160,7 @@ impl<'a> Source<'a> {
             Condition::Known(column) if field(column) == Field::HasPayloads => {
                 self.context.counted_attempts(&(i64::MIN..i64::MAX)).await?.negated()
             }
-            Condition::Known(column) => Filter::Known(field(column)),
+            Condition::Known(column) => Filter::Exists(field(column)),
             Condition::Text(column, shape) => {
                 let field = listed_field(column, "a pattern or a range on")?;
                 if let Shape::Prefix(start) = shape {
@@ -208,8 +212,9 @@ impl<'a> Source<'a> {
         measures: &[Measure],
     ) -> Result<BTreeMap<Values, Group>> {
         let dimensions: Vec<Dimension> = splits.iter().map(Split::dimension).collect::<Result<_>>()?;
-        let is_of_texts =
-            |(column, statistic): &Measure| *statistic == Statistic::Distinct && field(column).kind() == Kind::Label;
+        let is_of_texts = |(column, statistic): &Measure| {
+            *statistic == Statistic::Distinct && field(column).kind() == FieldKind::Label
+        };
         let metric = |measure: &Measure| {
             let field = if field(measure.0) == Field::JobId { Field::JobNumber } else { field(measure.0) };
             match measure.1 {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gridscope_schema::field::Scalar;
 use gridscope_store::indexes;
-use gridscope_store::indexes::Type;
+use gridscope_store::indexes::ColumnType;
 use http::StatusCode;
 use serde_json::{Map, Value, json};
 
@@ -273,11 +273,11 @@ fn with_pipelines(level: &Level, mut buckets: Vec<Value>) -> Vec<Value> {
 impl Terms {
     fn key(&self, value: &Scalar) -> Value {
         match (self.column.kind, value.number()) {
-            (Type::Boolean, Some(flag)) => json!({ "key": flag, "key_as_string": (flag == 1).to_string() }),
-            (Type::Date, Some(seconds)) => {
-                json!({ "key": seconds.saturating_mul(1000), "key_as_string": indexes::date(seconds.saturating_mul(1000)) })
+            (ColumnType::Boolean, Some(flag)) => json!({ "key": flag, "key_as_string": (flag == 1).to_string() }),
+            (ColumnType::Date, Some(seconds)) => {
+                json!({ "key": seconds.saturating_mul(1000), "key_as_string": indexes::format_date(seconds.saturating_mul(1000)) })
             }
-            (kind, _) => json!({ "key": kind.show(Some(value.clone())) }),
+            (kind, _) => json!({ "key": kind.to_json(Some(value.clone())) }),
         }
     }
 
@@ -330,7 +330,7 @@ impl Histogram {
             (Scale::Calendar(calendar, format), _) => {
                 json!({ "key_as_string": format.write(start, &calendar.zone), "key": start })
             }
-            (_, Type::Double(parts)) => json!({ "key": start as f64 / parts as f64 }),
+            (_, ColumnType::Double(parts)) => json!({ "key": start as f64 / parts as f64 }),
             _ => json!({ "key": start as f64 }),
         }
     }

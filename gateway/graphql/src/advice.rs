@@ -55,7 +55,7 @@ impl From<Suggestion> for Advice {
             requested: suggestion.requested.map(|amount| amount as f64),
             suggested: suggestion.suggested as f64,
             lower_bound: suggestion.is_lower_bound,
-            grounds: suggestion.grounds,
+            grounds: suggestion.rationale,
             saved_core_hours: suggestion.saved_core_hours,
             saved_gpu_hours: suggestion.saved_gpu_hours,
             saved_gib_hours: suggestion.saved_gib_hours,

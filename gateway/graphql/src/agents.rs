@@ -74,7 +74,7 @@ impl From<AgentStatus> for Agent {
             spool_records: report.map(|report| report.spool.records),
             spool_bytes: report.map(|report| report.spool.bytes),
             spool_limit_bytes: report.map(|report| report.spool.limit_bytes),
-            set_aside: report.map(|report| report.spool.set_aside),
+            set_aside: report.map(|report| report.spool.refused_records),
             dropped_samples: report.map(|report| report.spool.dropped_samples),
             credential: request.map(|request| request.credential.clone()),
             last_heard: request.map(|request| Time(request.heard)),

@@ -58,8 +58,8 @@ pub struct Share {
     gpus: Vec<u32>,
 }
 
-impl From<&facts::Share> for Share {
-    fn from(share: &facts::Share) -> Share {
+impl From<&facts::HostAllocation> for Share {
+    fn from(share: &facts::HostAllocation) -> Share {
         Share {
             hosts: share.hosts.clone(),
             cpus: share.cpus,

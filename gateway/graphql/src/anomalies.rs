@@ -1,7 +1,7 @@
 //! What the anomaly model sees.
 
 use async_graphql::{ComplexObject, Enum, SimpleObject};
-use gridscope_anomaly::{Evidence, Summary};
+use gridscope_anomaly::{AnomalySummary, Evidence};
 use gridscope_report::description;
 use gridscope_service::diagnosis::anomalies;
 
@@ -38,7 +38,7 @@ struct AnomalyFeature {
 }
 
 impl From<Evidence> for AnomalyFeature {
-    fn from(Evidence { name, about, weight, value, unit, .. }: Evidence) -> Self {
+    fn from(Evidence { name, description: about, weight, value, unit, .. }: Evidence) -> Self {
         AnomalyFeature { name, about, weight, value, unit: unit.into() }
     }
 }
@@ -60,15 +60,15 @@ struct AnomalyVerdict {
     features: Vec<AnomalyFeature>,
 }
 
-impl From<Summary> for AnomalyVerdict {
-    fn from(summary: Summary) -> Self {
+impl From<AnomalySummary> for AnomalyVerdict {
+    fn from(summary: AnomalySummary) -> Self {
         AnomalyVerdict {
             anomaly: summary.anomaly.into(),
             share: summary.share,
-            nodes: summary.nodes,
-            since: summary.since.map(|at| Time(at as i64)),
+            nodes: summary.node_count,
+            since: summary.first_seen.map(|at| Time(at as i64)),
             reason: summary.reason,
-            features: convert(summary.features),
+            features: convert(summary.evidence),
         }
     }
 }

@@ -204,7 +204,7 @@ impl From<Attempt> for AttemptNode {
             reason: attempt
                 .reason
                 .clone()
-                .or_else(|| attempt.stop.as_ref()?.reason.clone())
+                .or_else(|| attempt.stop_cause.as_ref()?.reason.clone())
                 .or_else(|| attempt.keyword.clone()),
             estimated: attempt.is_estimated,
             implausible: attempt.is_implausible || attempt.has_impossible_cpu_time,
@@ -267,17 +267,17 @@ impl AttemptNode {
 
     /// A Slurm job's steps, once it has ended: the first 50, and up to as many more that failed.
     async fn steps(&self) -> Vec<Step> {
-        self.record.accounts.steps.iter().map(Step::from).collect()
+        self.record.accounting.steps.iter().map(Step::from).collect()
     }
 
     /// How many steps it had in all.
     async fn step_count(&self) -> u32 {
-        self.record.accounts.step_count
+        self.record.accounting.step_count
     }
 
     /// A Slurm job's CPUs and GPUs on each node, if it was seen running.
     async fn allocation(&self) -> Vec<Share> {
-        self.record.shares.iter().map(Share::from).collect()
+        self.record.host_allocations.iter().map(Share::from).collect()
     }
 
     /// Once it has ended: from its nodes' power, else Slurm's accounts, else the parts that were measured.

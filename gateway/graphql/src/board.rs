@@ -16,7 +16,7 @@ use crate::timeline::Moment;
 
 /// What the failure rates of the people at a site say of it.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
-#[graphql(remote = "health::Verdict", rename_items = "camelCase")]
+#[graphql(remote = "health::SiteHealth", rename_items = "camelCase")]
 pub enum Verdict {
     /// Clearly fewer than a fifth of the attempts fail, or would without one person's.
     Good,

@@ -2,7 +2,7 @@
 
 use async_graphql::{Enum, InputObject, SimpleObject};
 use gridscope_insight::rules;
-use gridscope_insight::rules::Outcome;
+use gridscope_insight::rules::RuleResult;
 use gridscope_insight::waste::{RuleOutcomes, RuleWaste, TaskWaste};
 use gridscope_service::diagnosis::findings::RuleList;
 use gridscope_service::diagnosis::waste::{TrialFile, WasteReport};
@@ -44,8 +44,8 @@ pub struct Finding {
     wasted_gpu_hours: Option<f64>,
 }
 
-impl From<(&rules::Rule, Outcome)> for Finding {
-    fn from((rule, outcome): (&rules::Rule, Outcome)) -> Self {
+impl From<(&rules::Rule, RuleResult)> for Finding {
+    fn from((rule, outcome): (&rules::Rule, RuleResult)) -> Self {
         let finding = |outcome, message| Finding {
             rule: rule.name.clone(),
             tag: rule.tag.clone(),
@@ -57,15 +57,15 @@ impl From<(&rules::Rule, Outcome)> for Finding {
             wasted_gpu_hours: None,
         };
         match outcome {
-            Outcome::Flagged(flag) => Finding {
+            RuleResult::Flagged(flag) => Finding {
                 advice: flag.advice,
                 wasted_core_hours: flag.core_hours,
                 wasted_gpu_hours: flag.gpu_hours,
                 ..finding(RuleOutcome::Flagged, Some(flag.message))
             },
-            Outcome::Passed => finding(RuleOutcome::Passed, None),
-            Outcome::Exempt(reason) => finding(RuleOutcome::Exempt, Some(reason)),
-            Outcome::NotJudged(reason) => finding(RuleOutcome::NotJudged, Some(reason)),
+            RuleResult::Passed => finding(RuleOutcome::Passed, None),
+            RuleResult::Exempt(reason) => finding(RuleOutcome::Exempt, Some(reason)),
+            RuleResult::NotEvaluated(reason) => finding(RuleOutcome::NotJudged, Some(reason)),
         }
     }
 }

@@ -32,7 +32,7 @@ pub struct Hold {
     #[graphql(skip)]
     audience: catalogue::Audience,
     #[graphql(skip)]
-    cause: facts::Cause,
+    cause: facts::StopCause,
 }
 
 impl Hold {
@@ -45,15 +45,15 @@ impl Hold {
             host: hold.host.clone(),
             since: hold.since.map(Time),
             until: hold.until.map(Time),
-            around: Time(hold.around),
+            around: Time(hold.approximate_time),
             active: hold.is_active,
             scheduler_id: attempt.scheduler_id.clone(),
-            audience: catalogue::Audience::of(&attempt.description),
+            audience: catalogue::Audience::for_job(&attempt.description),
         }
     }
 
     fn entry(&self) -> &'static catalogue::Entry {
-        catalogue::stop(&self.cause)
+        catalogue::stop_cause(&self.cause)
     }
 }
 

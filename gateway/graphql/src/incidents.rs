@@ -1,7 +1,7 @@
 //! Incidents: problems that several people share.
 
 use async_graphql::{Enum, SimpleObject};
-use gridscope_insight::incidents::{Kind, Sighting};
+use gridscope_insight::incidents::{Detection, IncidentType};
 use gridscope_service::incidents;
 use gridscope_service::query::QueryContext;
 
@@ -9,7 +9,7 @@ use crate::scalars::Time;
 
 /// What is wrong.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
-#[graphql(remote = "Kind", rename_items = "camelCase")]
+#[graphql(remote = "IncidentType", rename_items = "camelCase")]
 pub enum IncidentKind {
     /// Several people's jobs fail at a site.
     Site,
@@ -65,17 +65,17 @@ impl Incident {
     pub fn new(request: &QueryContext, incident: gridscope_insight::incidents::Incident) -> Incident {
         let id = incidents::id_of(&incident);
         let editable = incidents::is_editable(request, &incident);
-        let Sighting { subject, title, evidence, since } = incident.sighting;
+        let Detection { subject, title, evidence, since } = incident.detection;
         Incident {
             id,
             editable,
             kind: subject.kind.into(),
-            host: if subject.kind == Kind::Node { subject.part } else { None },
+            host: if subject.kind == IncidentType::Node { subject.part } else { None },
             place: subject.place,
             title,
             evidence,
             since: Time(since),
-            until: (!incident.is_open).then_some(Time(incident.seen)),
+            until: (!incident.is_open).then_some(Time(incident.last_seen)),
             silenced: incident.is_silenced,
             notes: incident.notes.into_iter().map(|note| IncidentNote { at: Time(note.at), text: note.text }).collect(),
         }

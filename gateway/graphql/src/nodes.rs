@@ -28,7 +28,7 @@ fn readings(values: &BTreeMap<String, f64>) -> Vec<Reading> {
     let reading =
         |(metric, value): (&String, &f64)| Reading { metric: metric.clone(), unit: unit(metric), value: *value };
     let mut readings = Vec::from_iter(values.iter().map(reading));
-    readings.sort_by_key(|reading| metrics::rank(&reading.metric));
+    readings.sort_by_key(|reading| metrics::sort_position(&reading.metric));
     readings
 }
 

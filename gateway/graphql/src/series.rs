@@ -95,9 +95,9 @@ impl From<series::Series> for Series {
         let bins = || series.bins.iter();
         Series {
             times: bins().map(|bin| bin.at as f64).collect(),
-            min: bins().map(|bin| bin.figures.map(|[min, _, _]| min)).collect(),
-            mean: bins().map(|bin| bin.figures.map(|[_, mean, _]| mean)).collect(),
-            max: bins().map(|bin| bin.figures.map(|[_, _, max]| max)).collect(),
+            min: bins().map(|bin| bin.min_mean_max.map(|[min, _, _]| min)).collect(),
+            mean: bins().map(|bin| bin.min_mean_max.map(|[_, mean, _]| mean)).collect(),
+            max: bins().map(|bin| bin.min_mean_max.map(|[_, _, max]| max)).collect(),
             unit: unit(&series.metric),
             metric: series.metric,
             host: series.host,
@@ -177,8 +177,8 @@ struct MetricSummary {
     outline: Vec<Option<u8>>,
 }
 
-impl From<facts::Summary> for MetricSummary {
-    fn from(summary: facts::Summary) -> Self {
+impl From<facts::FootprintMetric> for MetricSummary {
+    fn from(summary: facts::FootprintMetric) -> Self {
         MetricSummary {
             unit: unit(&summary.metric),
             min: summary.min.get(),
@@ -188,7 +188,7 @@ impl From<facts::Summary> for MetricSummary {
             hosts: summary.hosts,
             shared: summary.is_shared,
             metric: summary.metric,
-            outline: summary.outline,
+            outline: summary.sparkline,
         }
     }
 }
@@ -230,6 +230,6 @@ pub struct Metric {
 
 impl From<&metrics::Metric> for Metric {
     fn from(metric: &metrics::Metric) -> Self {
-        Metric { name: metric.name, unit: metric.unit, about: metric.about }
+        Metric { name: metric.name, unit: metric.unit, about: metric.description }
     }
 }

@@ -1,7 +1,7 @@
 //! Sites' totals, capacity and delivered work. They count everyone's jobs, and name no one.
 
 use async_graphql::SimpleObject;
-use gridscope_schema::batch::Amounts;
+use gridscope_schema::batch::ResourceAmounts;
 use gridscope_service::sites::capacity::{IntervalCapacity, SiteCapacity};
 use gridscope_service::sites::pledges::SiteWork;
 use gridscope_service::sites::totals::SiteTotals;
@@ -21,8 +21,8 @@ pub struct Resources {
     memory_bytes: f64,
 }
 
-impl From<Amounts> for Resources {
-    fn from(Amounts { cpus, gpus, memory_bytes }: Amounts) -> Self {
+impl From<ResourceAmounts> for Resources {
+    fn from(ResourceAmounts { cpus, gpus, memory_bytes }: ResourceAmounts) -> Self {
         Resources { cpus, gpus, memory_bytes: memory_bytes as f64 }
     }
 }

@@ -50,7 +50,7 @@ struct Remedy {
 
 /// What kind of thing happened.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
-#[graphql(remote = "gridscope_insight::Kind", rename_items = "camelCase")]
+#[graphql(remote = "gridscope_insight::FindingKind", rename_items = "camelCase")]
 pub enum CauseKind {
     /// The program failed.
     Failure,
@@ -206,8 +206,11 @@ impl From<gridscope_insight::Cause> for Cause {
     fn from(cause: gridscope_insight::Cause) -> Self {
         let site = cause.site().map(str::to_owned);
         let host = cause.host().map(str::to_owned);
-        let mut sites: Vec<_> =
-            cause.sites.into_iter().filter_map(|(site, attempts)| Some(SiteCount { site: site?, attempts })).collect();
+        let mut sites: Vec<_> = cause
+            .attempts_by_site
+            .into_iter()
+            .filter_map(|(site, attempts)| Some(SiteCount { site: site?, attempts }))
+            .collect();
         sites.sort_by_key(|count| std::cmp::Reverse(count.attempts));
         let example = cause.example;
         Cause {
@@ -229,17 +232,17 @@ impl From<gridscope_insight::Cause> for Cause {
             jobs: cause.jobs,
             current_jobs: cause.current_jobs,
             members: cause
-                .members
+                .affected_jobs
                 .into_iter()
                 .map(|member| JobName { job: member.job, scheduler_id: member.scheduler_id })
                 .collect(),
             confidence: cause.verdict.as_ref().map(|verdict| verdict.confidence.into()),
             evidence: cause.verdict.map(|verdict| verdict.evidence),
-            remedies: cause.steps.into_iter().map(|step| Remedy { text: step.text, lines: step.lines }).collect(),
+            remedies: cause.remedies.into_iter().map(|step| Remedy { text: step.text, lines: step.lines }).collect(),
             earliest: cause.since.map(Time),
             latest: example.at.map(Time),
             logs: cause.logs.iter().map(Log::from).collect(),
-            matching: example.verdict.map(Matching::from),
+            matching: example.match_verdict.map(Matching::from),
         }
     }
 }

@@ -6,7 +6,7 @@
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use gridscope_insight::rules::{Job, Measures, Outcome, Rules};
+use gridscope_insight::rules::{RuleInput, RuleResult, RuleSet, RunStatistics};
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::facts::Resources;
 use gridscope_schema::metrics::METRICS;
@@ -48,22 +48,22 @@ fn random_node(seed: u64, seconds: i64) -> Chunk {
 
 /// Returns the values of all series as a JSON array of arrays.
 fn values_as_json(chunks: &[Chunk]) -> String {
-    let all_series = chunks.iter().flat_map(|chunk| chunk.tracks.values());
+    let all_series = chunks.iter().flat_map(|chunk| chunk.series.values());
     let values: Vec<Vec<f64>> = all_series.map(|series| series.values().collect()).collect();
     format!("{values:?}")
 }
 
-fn time_once(rules: &Rules, attempt: &Attempt, stored: &[Vec<u8>], seconds: i64) -> Result<Timing, Box<dyn Error>> {
+fn time_once(rules: &RuleSet, attempt: &Attempt, stored: &[Vec<u8>], seconds: i64) -> Result<Timing, Box<dyn Error>> {
     let start = Instant::now();
-    let mut statistics = Measures::of_hosts(stored.len());
+    let mut statistics = RunStatistics::new(stored.len());
     for bytes in stored {
         statistics.add(&from_bytes(bytes)?, &(0..=seconds));
     }
     let statistics_time = start.elapsed();
-    let results = rules.judge(&Job { attempt, seconds, measures: &statistics, node: None });
+    let results = rules.evaluate(&RuleInput { attempt, wall_seconds: seconds, statistics: &statistics, node: None });
     let total = start.elapsed();
 
-    let not_evaluated = results.iter().filter(|result| matches!(result, Outcome::NotJudged(_))).count();
+    let not_evaluated = results.iter().filter(|result| matches!(result, RuleResult::NotEvaluated(_))).count();
     assert!(not_evaluated <= 1, "{results:?}");
     Ok(Timing { total, rules_only: total - statistics_time })
 }
@@ -86,7 +86,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         ..Resources::default()
     };
     let attempt = Attempt { request, state: State::Succeeded, ..Attempt::default() };
-    let rules = Rules::built_in();
+    let rules = RuleSet::built_in();
     let stored: Vec<Vec<u8>> = chunks.iter().map(to_bytes).collect();
     let mut timings = Vec::new();
     for _ in 0..REPETITIONS {

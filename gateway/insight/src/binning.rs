@@ -7,7 +7,7 @@ use gridscope_schema::series::{Point, TimeSeries};
 
 /// A time span divided into bins of equal width. The width is a whole number of sampling steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Grid {
+pub struct TimeGrid {
     pub start: UnixSeconds,
     pub end: UnixSeconds,
     /// The width of a bin, in seconds.
@@ -15,14 +15,14 @@ pub struct Grid {
     /// The number of bins.
     pub count: usize,
     /// Whether a bin is wider than the sampling step, and can therefore hold several samples.
-    pub is_thinned: bool,
+    pub is_downsampled: bool,
 }
 
 /// The minimum, the mean and the maximum of a bin's samples. `None` is a gap.
-pub type Figures = Option<[f64; 3]>;
+pub type BinStatistics = Option<[f64; 3]>;
 
 /// Returns the minimum, the sum, the maximum and the number of the points' values. Points without a value are skipped.
-pub fn totals(points: &[Point]) -> [f64; 4] {
+pub fn min_sum_max_count(points: &[Point]) -> [f64; 4] {
     let mut min = f64::MAX;
     let mut max = f64::MIN;
     let mut sum = 0.0;
@@ -37,15 +37,21 @@ pub fn totals(points: &[Point]) -> [f64; 4] {
     [min, sum, max, count]
 }
 
-impl Grid {
+impl TimeGrid {
     /// Divides a span into at most `max_bins` bins. The sampling step is taken from the `reference` series.
-    pub fn new(span: &RangeInclusive<UnixSeconds>, max_bins: usize, reference: &TimeSeries) -> Grid {
+    pub fn new(span: &RangeInclusive<UnixSeconds>, max_bins: usize, reference: &TimeSeries) -> TimeGrid {
         let start = *span.start();
         let end = start.max(*span.end());
         let length = end.abs_diff(start).max(1);
-        let step = reference.step().unwrap_or(1).max(1).unsigned_abs();
+        let step = reference.median_interval().unwrap_or(1).max(1).unsigned_abs();
         let width = length.div_ceil(max_bins.max(1) as u64).next_multiple_of(step);
-        Grid { start, end, width: width as i64, count: length.div_ceil(width) as usize, is_thinned: width > step }
+        TimeGrid {
+            start,
+            end,
+            width: width as i64,
+            count: length.div_ceil(width) as usize,
+            is_downsampled: width > step,
+        }
     }
 
     /// Returns the start of each bin, followed by the end of the last bin.
@@ -62,7 +68,7 @@ impl Grid {
     ///
     /// An empty bin takes the next sample's value, if the samples around the bin are at most 1.5 steps apart.
     /// Any other bin without a value is a gap.
-    pub fn bin(&self, series: &TimeSeries) -> Vec<Figures> {
+    pub fn bin(&self, series: &TimeSeries) -> Vec<BinStatistics> {
         let points = &series.points;
         let mut bins = Vec::with_capacity(self.count);
         // The series' step is computed only if some bin is empty.
@@ -73,12 +79,12 @@ impl Grid {
             let first = next;
             next += points[first..].iter().take_while(|(at, _)| *at < end).count();
             let statistics = if next > first {
-                let [min, sum, max, count] = totals(&points[first..next]);
+                let [min, sum, max, count] = min_sum_max_count(&points[first..next]);
                 (count > 0.0).then(|| [min, sum / count, max])
             } else if first > 0 && next < points.len() {
                 let (previous_at, _) = points[first - 1];
                 let (next_at, next_value) = points[next];
-                let step = *cached_step.get_or_insert_with(|| series.step().unwrap_or(0));
+                let step = *cached_step.get_or_insert_with(|| series.median_interval().unwrap_or(0));
                 let is_only_late = 2 * (next_at - previous_at) <= 3 * step;
                 if is_only_late { next_value.map(|value| [value; 3]) } else { None }
             } else {
@@ -97,16 +103,16 @@ struct BinTotal {
 }
 
 /// The mean of many time series, bin by bin.
-pub struct Trend {
-    pub grid: Grid,
+pub struct MeanSeries {
+    pub grid: TimeGrid,
     totals: Vec<BinTotal>,
 }
 
-impl Trend {
+impl MeanSeries {
     /// Creates an empty mean. The arguments define its grid.
-    pub fn new(span: &RangeInclusive<UnixSeconds>, max_bins: usize, reference: &TimeSeries) -> Trend {
-        let grid = Grid::new(span, max_bins, reference);
-        Trend { grid, totals: vec![BinTotal::default(); grid.count] }
+    pub fn new(span: &RangeInclusive<UnixSeconds>, max_bins: usize, reference: &TimeSeries) -> MeanSeries {
+        let grid = TimeGrid::new(span, max_bins, reference);
+        MeanSeries { grid, totals: vec![BinTotal::default(); grid.count] }
     }
 
     pub fn add(&mut self, series: &TimeSeries) {
@@ -143,7 +149,7 @@ mod tests {
             (361, None),
             (421, Some(8.0)),
         ]);
-        let grid = Grid::new(&(0..=540), 100, &samples);
+        let grid = TimeGrid::new(&(0..=540), 100, &samples);
         let means = Vec::from_iter(grid.bin(&samples).iter().map(|bin| bin.map(|[_, mean, _]| mean)));
         assert_eq!(means, [Some(1.5), Some(3.0), Some(3.0), Some(4.0), None, Some(6.0), None, Some(8.0), None]);
     }
@@ -151,7 +157,7 @@ mod tests {
     #[test]
     fn a_wide_bin_keeps_its_peak_and_the_last_bin_includes_the_end() {
         let samples = series(&Vec::from_iter((0..=10).map(|at| (at, Some(if at == 2 { 6.0 } else { 1.0 })))));
-        let grid = Grid::new(&(0..=10), 2, &samples);
+        let grid = TimeGrid::new(&(0..=10), 2, &samples);
         assert_eq!(grid.bin(&samples), [Some([1.0, 2.0, 6.0]), Some([1.0; 3])]);
         assert_eq!(Vec::from_iter(grid.edges()), [0, 5, 10]);
     }

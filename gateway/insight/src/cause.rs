@@ -6,10 +6,10 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::catalogue::Blame;
 use gridscope_schema::facts::Log;
 
-use crate::finding::{Finding, Kind};
+use crate::finding::{Finding, FindingKind};
 use crate::incidents::{self, Incident};
-use crate::sizing::Request;
-use crate::verdict::{SLOT_SECONDS, Verdict};
+use crate::sizing::ResourceRequest;
+use crate::verdict::{TIME_BUCKET_SECONDS, Verdict};
 
 /// A job that a cause has affected.
 #[derive(Clone, Debug)]
@@ -48,21 +48,21 @@ pub struct Cause {
     /// The number of jobs that have not got past this cause.
     pub current_jobs: u64,
     /// The first jobs that were affected. The list has a length limit, so it can be shorter than `jobs`.
-    pub members: Vec<AffectedJob>,
+    pub affected_jobs: Vec<AffectedJob>,
     /// The verdict on a failure or a hold. Other causes, such as a wait, have none.
     pub verdict: Option<Verdict>,
-    pub steps: Vec<Remedy>,
+    pub remedies: Vec<Remedy>,
     /// The time of the earliest finding.
     pub since: Option<UnixSeconds>,
     /// The number of attempts at each site. The key is `None` if the site is unknown or the job was not at a site.
-    pub sites: BTreeMap<Option<String>, u64>,
+    pub attempts_by_site: BTreeMap<Option<String>, u64>,
     /// The number of attempts on each host. The key is `None` if the host is unknown or the job was not on a host.
     pub(crate) attempts_by_host: BTreeMap<Option<String>, u64>,
     /// The highest usage of the resource that the jobs ran out of.
     pub(crate) max_usage_at_limit: Option<UsageAtLimit>,
     pub(crate) task_name: String,
     /// The request of the example's job.
-    pub(crate) request: Request,
+    pub(crate) request: ResourceRequest,
 }
 
 impl Cause {
@@ -71,28 +71,32 @@ impl Cause {
         if self.verdict.is_none() || !self.overlaps_in_time(incident) {
             return false;
         }
-        let subject = &incident.sighting.subject;
+        let subject = &incident.detection.subject;
         let may_blame = |blame| self.example.blame == blame || self.example.blame == Blame::Unknown;
         match subject.kind {
-            incidents::Kind::Site => may_blame(Blame::Site) && self.sites.contains_key(&Some(subject.place.clone())),
-            incidents::Kind::Node => may_blame(Blame::Node) && self.attempts_by_host.contains_key(&subject.part),
-            incidents::Kind::Holds => {
-                let hold_code = self.example.code.map(|code| code.to_string());
-                self.example.kind == Kind::Hold && subject.place == origin && subject.part == hold_code
+            incidents::IncidentType::Site => {
+                may_blame(Blame::Site) && self.attempts_by_site.contains_key(&Some(subject.place.clone()))
             }
-            incidents::Kind::Silence | incidents::Kind::Blank | incidents::Kind::Disk => false,
+            incidents::IncidentType::Node => {
+                may_blame(Blame::Node) && self.attempts_by_host.contains_key(&subject.part)
+            }
+            incidents::IncidentType::Holds => {
+                let hold_code = self.example.code.map(|code| code.to_string());
+                self.example.kind == FindingKind::Hold && subject.place == origin && subject.part == hold_code
+            }
+            incidents::IncidentType::Silence | incidents::IncidentType::Blank | incidents::IncidentType::Disk => false,
         }
     }
 
     fn overlaps_in_time(&self, incident: &Incident) -> bool {
-        let lasted_until_incident = self.example.at >= Some(incident.sighting.since - SLOT_SECONDS);
-        let began_before_incident_ended = incident.is_open || self.since <= Some(incident.seen);
+        let lasted_until_incident = self.example.at >= Some(incident.detection.since - TIME_BUCKET_SECONDS);
+        let began_before_incident_ended = incident.is_open || self.since <= Some(incident.last_seen);
         lasted_until_incident && began_before_incident_ended
     }
 
     /// Returns the site, if all attempts ran at the same site.
     pub fn site(&self) -> Option<&str> {
-        only_key(&self.sites)
+        only_key(&self.attempts_by_site)
     }
 
     /// Returns the host, if all attempts ran on the same host.

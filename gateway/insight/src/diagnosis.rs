@@ -10,10 +10,10 @@ use gridscope_schema::facts::Role;
 use gridscope_schema::{UnixSeconds, catalogue};
 
 use crate::cause::{AffectedJob, Cause, UsageAtLimit};
-use crate::finding::{self, Finding, FindingKey, Kind};
-use crate::sizing::{Request, Suggestion, format_amount};
+use crate::finding::{self, Finding, FindingKey, FindingKind};
+use crate::sizing::{ResourceRequest, Suggestion, format_amount};
 use crate::time::earliest;
-use crate::verdict::{Verdict, Verdicts};
+use crate::verdict::{TaskVerdicts, Verdict};
 use crate::{remedy, waiting};
 
 /// The maximum number of jobs that a cause lists.
@@ -29,8 +29,8 @@ struct CauseKey {
 /// Builds a task's causes. It takes attempts one at a time, so a task of any size can be explained.
 #[derive(Default)]
 pub struct Diagnosis {
-    causes: BTreeMap<CauseKey, CauseBuilder>,
-    verdicts: Verdicts,
+    into_causes: BTreeMap<CauseKey, CauseBuilder>,
+    verdicts: TaskVerdicts,
     suggestions: Vec<Suggestion>,
     /// The job of the attempt that was added last.
     previous_job_id: String,
@@ -42,7 +42,7 @@ impl Diagnosis {
     /// Starts a diagnosis with the task's verdicts and suggestions.
     ///
     /// The default diagnosis has neither, and takes the blame from the catalogues alone.
-    pub fn with(verdicts: Verdicts, suggestions: Vec<Suggestion>) -> Diagnosis {
+    pub fn new(verdicts: TaskVerdicts, suggestions: Vec<Suggestion>) -> Diagnosis {
         Diagnosis { verdicts, suggestions, ..Diagnosis::default() }
     }
 
@@ -59,7 +59,7 @@ impl Diagnosis {
         if was_removed_before_running
             && previous_job_id == attempt.job_id
             && let Some(key) = previous_cause
-            && let Some(builder) = self.causes.get_mut(&key)
+            && let Some(builder) = self.into_causes.get_mut(&key)
         {
             builder.mark_unresolved(attempt);
         }
@@ -75,7 +75,7 @@ impl Diagnosis {
     fn findings_of(&self, attempt: &Attempt) -> Vec<Finding> {
         match attempt.description.role {
             Role::Manager => {
-                let is_explained_by_jobs = self.causes.values().any(|builder| builder.cause.current_jobs > 0);
+                let is_explained_by_jobs = self.into_causes.values().any(|builder| builder.cause.current_jobs > 0);
                 finding::of_manager(attempt, is_explained_by_jobs)
             }
             Role::Probe if was_probe_cut_off(attempt) => Vec::new(),
@@ -88,7 +88,7 @@ impl Diagnosis {
         let verdict_index = self.verdicts.index_of(attempt, &finding_key);
         let key = CauseKey { finding: finding_key, verdict_index };
         self.previous_cause = Some(key.clone());
-        let builder = self.causes.entry(key).or_insert_with(|| {
+        let builder = self.into_causes.entry(key).or_insert_with(|| {
             let verdict = verdict_index.map(|index| self.verdicts.all[index].clone());
             CauseBuilder::new(attempt, finding.clone(), verdict)
         });
@@ -96,8 +96,8 @@ impl Diagnosis {
     }
 
     /// Returns the causes, starting with the cause that has the most attempts.
-    pub fn causes(self) -> Vec<Cause> {
-        let builders = self.causes.into_values();
+    pub fn into_causes(self) -> Vec<Cause> {
+        let builders = self.into_causes.into_values();
         let mut causes: Vec<Cause> =
             builders.map(|builder| builder.finish(&self.verdicts, &self.suggestions)).collect();
         causes.sort_by_key(|cause| {
@@ -133,15 +133,15 @@ impl CauseBuilder {
             attempts: 0,
             jobs: 0,
             current_jobs: 0,
-            members: Vec::new(),
+            affected_jobs: Vec::new(),
             verdict,
-            steps: Vec::new(),
+            remedies: Vec::new(),
             since: None,
-            sites: BTreeMap::new(),
+            attempts_by_site: BTreeMap::new(),
             attempts_by_host: BTreeMap::new(),
             max_usage_at_limit: None,
             task_name: attempt.description.task.clone(),
-            request: Request::of(attempt),
+            request: ResourceRequest::of(attempt),
         };
         CauseBuilder {
             cause,
@@ -168,7 +168,7 @@ impl CauseBuilder {
         self.last_attempt = this_attempt;
         self.cause.attempts += 1;
         let site = if finding.happened_at_site() { attempt.site.clone() } else { None };
-        *self.cause.sites.entry(site).or_default() += 1;
+        *self.cause.attempts_by_site.entry(site).or_default() += 1;
         *self.cause.attempts_by_host.entry(finding.host.clone()).or_default() += 1;
     }
 
@@ -184,9 +184,9 @@ impl CauseBuilder {
             scheduler_id: attempt.scheduler_id.clone(),
             is_stuck: is_stuck(attempt, finding),
         };
-        match cause.members.get_mut(index) {
+        match cause.affected_jobs.get_mut(index) {
             Some(listed) if finding.is_current => *listed = job,
-            None if index < MAX_LISTED_JOBS => cause.members.push(job),
+            None if index < MAX_LISTED_JOBS => cause.affected_jobs.push(job),
             _ => {}
         }
     }
@@ -199,27 +199,28 @@ impl CauseBuilder {
             self.is_example_held = is_held;
             self.cause.example = finding;
             self.cause.logs.clone_from(&attempt.description.logs);
-            self.cause.request = Request::of(attempt);
+            self.cause.request = ResourceRequest::of(attempt);
         }
     }
 
     /// Counts a job as still affected, because this cause stopped its last run and it was removed before running again.
     fn mark_unresolved(&mut self, removed: &Attempt) {
         let cause = &mut self.cause;
-        if cause.current_jobs == 0 && matches!(cause.example.kind, Kind::Hold | Kind::Eviction) {
-            cause.example.advice = finding::advice_after_removal(Audience::of(&removed.description), &cause.example);
+        if cause.current_jobs == 0 && matches!(cause.example.kind, FindingKind::Hold | FindingKind::Eviction) {
+            cause.example.advice =
+                finding::advice_after_removal(Audience::for_job(&removed.description), &cause.example);
         }
         cause.current_jobs = cause.jobs.min(cause.current_jobs + 1);
     }
 
     /// Adds the remedies, and lets the verdict overrule the catalogue's blame and advice.
-    fn finish(self, verdicts: &Verdicts, suggestions: &[Suggestion]) -> Cause {
+    fn finish(self, verdicts: &TaskVerdicts, suggestions: &[Suggestion]) -> Cause {
         let mut cause = self.cause;
         if let Some(detail) = describe_usage_at_limit(&cause) {
             cause.example.details.push(detail);
         }
         let Some(verdict) = &cause.verdict else { return cause };
-        cause.steps = remedy::remedies(&cause, verdict, verdicts, suggestions);
+        cause.remedies = remedy::remedies(&cause, verdict, verdicts, suggestions);
         let advice = remedy::advice_for_verdict(&cause, verdict, verdicts)
             .or_else(|| remedy::advice_against_larger_request(&cause, suggestions));
         if let Some(advice) = advice {
@@ -235,7 +236,7 @@ fn is_stuck(attempt: &Attempt, finding: &Finding) -> bool {
     if !finding.is_current {
         return false;
     }
-    if finding.kind == Kind::Hold {
+    if finding.kind == FindingKind::Hold {
         return attempt.state == State::Held;
     }
     let has_failed = attempt.state == State::Failed || (attempt.state == State::Cancelled && finding.is_fault);

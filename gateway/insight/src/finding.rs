@@ -7,7 +7,7 @@ use gridscope_schema::facts::{Exit, Step};
 use gridscope_schema::{UnixSeconds, catalogue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum FindingKind {
     Failure,
     Hold,
     Removal,
@@ -20,7 +20,7 @@ pub enum Kind {
 /// One thing that happened to one attempt.
 #[derive(Clone, Debug)]
 pub struct Finding {
-    pub kind: Kind,
+    pub kind: FindingKind,
     pub blame: Blame,
     /// False if nothing went wrong, as when a job is held by hand or waits for its turn.
     pub is_fault: bool,
@@ -36,7 +36,7 @@ pub struct Finding {
     pub reason: Option<String>,
     pub details: Vec<String>,
     /// The result of matching a pending job against the pool's slots.
-    pub verdict: Option<MatchVerdict>,
+    pub match_verdict: Option<MatchVerdict>,
     pub host: Option<String>,
     pub at: Option<UnixSeconds>,
     /// Whether the job is still in the state that this event left it in.
@@ -50,7 +50,7 @@ pub struct Finding {
 /// The fields that findings must share to count as the same cause.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FindingKey {
-    kind: Kind,
+    kind: FindingKind,
     code: Option<i64>,
     subcode: Option<i64>,
     signal: Option<i64>,
@@ -59,7 +59,12 @@ pub(crate) struct FindingKey {
 
 impl Finding {
     /// Creates a finding that is a fault and is current.
-    pub(crate) fn new(kind: Kind, blame: Blame, meaning: impl Into<String>, advice: impl Into<String>) -> Finding {
+    pub(crate) fn new(
+        kind: FindingKind,
+        blame: Blame,
+        meaning: impl Into<String>,
+        advice: impl Into<String>,
+    ) -> Finding {
         Finding {
             kind,
             blame,
@@ -72,7 +77,7 @@ impl Finding {
             alternative_code: None,
             reason: None,
             details: Vec::new(),
-            verdict: None,
+            match_verdict: None,
             host: None,
             at: None,
             is_current: true,
@@ -81,12 +86,12 @@ impl Finding {
         }
     }
 
-    fn from_catalogue(kind: Kind, entry: &Entry, attempt: &Attempt) -> Finding {
-        let advice = entry.advice(Audience::of(&attempt.description), &attempt.scheduler_id);
+    fn from_catalogue(kind: FindingKind, entry: &Entry, attempt: &Attempt) -> Finding {
+        let advice = entry.advice(Audience::for_job(&attempt.description), &attempt.scheduler_id);
         Finding {
             is_fault: entry.is_fault(),
             exceeded_resource: entry.resource,
-            suspected_resource: entry.may_lack,
+            suspected_resource: entry.suspected_resource,
             ..Finding::new(kind, entry.blame, entry_meaning(entry), advice)
         }
     }
@@ -108,12 +113,12 @@ impl Finding {
 
     /// Whether the event happened at the attempt's site. A hold without a host happened in the queue.
     pub(crate) fn happened_at_site(&self) -> bool {
-        self.host.is_some() || self.kind == Kind::Failure
+        self.host.is_some() || self.kind == FindingKind::Failure
     }
 }
 
 /// Returns the words that follow "At fault: ".
-pub fn culprit(blame: Blame) -> &'static str {
+pub fn describe_blame(blame: Blame) -> &'static str {
     match blame {
         Blame::Code => "the task's code or settings",
         Blame::Input => "the input",
@@ -174,7 +179,7 @@ fn ending_finding(attempt: &Attempt) -> Option<Finding> {
 
 /// Whether the job left the queue, or was given up, without running again after this hold.
 fn was_never_resolved(attempt: &Attempt, hold: &Hold) -> bool {
-    let is_after = |start| hold.around > start || (hold.around == start && hold.host.is_some());
+    let is_after = |start| hold.approximate_time > start || (hold.approximate_time == start && hold.host.is_some());
     attempt.is_last
         && matches!(attempt.state, State::Cancelled | State::Failed)
         && attempt.holds.last() == Some(hold)
@@ -198,15 +203,15 @@ fn hold_finding(attempt: &Attempt, hold: &Hold) -> Finding {
         host: hold.host.clone(),
         at: hold.since,
         is_current: hold.is_active,
-        ..Finding::from_catalogue(Kind::Hold, catalogue::stop(&hold.cause), attempt)
+        ..Finding::from_catalogue(FindingKind::Hold, catalogue::stop_cause(&hold.cause), attempt)
     };
     if !hold.is_active && was_never_resolved(attempt, hold) {
         finding.is_current = true;
-        finding.advice = advice_after_removal(Audience::of(&attempt.description), &finding);
+        finding.advice = advice_after_removal(Audience::for_job(&attempt.description), &finding);
     }
     // If the job was stopped at a limit, its exit code is only an effect of the stop.
     let exit_code_matters = hold.host.is_some() && finding.exceeded_resource.is_none();
-    if exit_code_matters && let Some(entry) = catalogue::exit_of(attempt) {
+    if exit_code_matters && let Some(entry) = catalogue::attempt_exit(attempt) {
         let meaning = entry_meaning(entry);
         let code = attempt.exit_code.map(|code| format!(" with exit code {code}")).unwrap_or_default();
         finding.details.push(format!("The program had already failed{code}: {meaning}. Look at that first."));
@@ -218,13 +223,13 @@ fn failure_finding(attempt: &Attempt) -> Finding {
     let has_exit_status = attempt.exit_code.is_some() || attempt.signal.is_some();
     let mut finding = match catalogue::failure(attempt) {
         Some(_) if !attempt.is_slurm() && !has_exit_status => return removal_finding(attempt),
-        Some(entry) => Finding::from_catalogue(Kind::Failure, entry, attempt),
+        Some(entry) => Finding::from_catalogue(FindingKind::Failure, entry, attempt),
         None => unexplained_failure_finding(attempt),
     };
     if let Some(step) = most_informative_failed_step(attempt) {
         finding.details.push(describe_step(step));
     }
-    if attempt.is_slurm() && catalogue::exit_of(attempt).is_none() {
+    if attempt.is_slurm() && catalogue::attempt_exit(attempt).is_none() {
         finding.reason = Some(attempt.keyword.as_deref().unwrap_or("FAILED").into());
         return finding;
     }
@@ -238,21 +243,21 @@ fn failure_finding(attempt: &Attempt) -> Finding {
 fn unexplained_failure_finding(attempt: &Attempt) -> Finding {
     if attempt.exit_code != Some(0) {
         let meaning = "no exit code was recorded, so the run does not count as a success";
-        return Finding::new(Kind::Failure, Blame::Unknown, meaning, "Look for the run in the job's event log.");
+        return Finding::new(FindingKind::Failure, Blame::Unknown, meaning, "Look for the run in the job's event log.");
     }
     let meaning = "the program exited with 0, but the workflow rejected the result";
-    let advice = if Audience::of(&attempt.description).is_crab() {
+    let advice = if Audience::for_job(&attempt.description).is_crab() {
         "Read the post-job log for a failed transfer or an invalid job report, then run `crab resubmit`."
     } else {
         "A POST script failed, or another job of the same node did. DAGMan's own log (`*.dagman.out`) says which."
     };
-    Finding::new(Kind::Failure, Blame::Unknown, meaning, advice)
+    Finding::new(FindingKind::Failure, Blame::Unknown, meaning, advice)
 }
 
 /// Picks the failed Slurm step to report. A step that ran out of a resource comes first, and the batch script last.
 fn most_informative_failed_step(attempt: &Attempt) -> Option<&Step> {
     let is_script = |step: &Step| matches!(step.id.as_str(), "batch" | "extern");
-    let failed_steps = attempt.accounts.steps.iter().filter(|step| step.has_failed());
+    let failed_steps = attempt.accounting.steps.iter().filter(|step| step.has_failed());
     let candidates = failed_steps.filter(|step| !is_script(step) || catalogue::step(step).resource.is_some());
     candidates.min_by_key(|step| {
         let entry = catalogue::step(step);
@@ -285,7 +290,10 @@ fn failed_step_finding(attempt: &Attempt) -> Option<Finding> {
             entry = catalogue::slurm("STEP_FAILED");
         }
     }
-    Some(Finding { details: vec![describe_step(step)], ..Finding::from_catalogue(Kind::Failure, entry, attempt) })
+    Some(Finding {
+        details: vec![describe_step(step)],
+        ..Finding::from_catalogue(FindingKind::Failure, entry, attempt)
+    })
 }
 
 /// Whether the job's own end already explains a failed step. Ending a job makes its steps fail too.
@@ -293,7 +301,7 @@ fn explains_failed_step(ending: &Finding, step: &Finding) -> bool {
     if step.exceeded_resource.is_some() {
         ending.exceeded_resource == step.exceeded_resource
     } else {
-        ending.kind != Kind::Waiting
+        ending.kind != FindingKind::Waiting
     }
 }
 
@@ -306,9 +314,9 @@ fn slurm_ending_finding(attempt: &Attempt) -> Option<Finding> {
                 format!("`sacct -j {}` shows how it ended, if the cluster keeps accounts.", attempt.scheduler_id);
             return Some(Finding { advice, ..removal_finding(attempt) });
         }
-        State::Cancelled | State::Unknown => (Kind::Removal, "CANCELLED"),
-        State::Evicted => (Kind::Eviction, "REQUEUED"),
-        State::Running if attempt.is_suspended => (Kind::Waiting, "SUSPENDED"),
+        State::Cancelled | State::Unknown => (FindingKind::Removal, "CANCELLED"),
+        State::Evicted => (FindingKind::Eviction, "REQUEUED"),
+        State::Running if attempt.is_suspended => (FindingKind::Waiting, "SUSPENDED"),
         _ => return None,
     };
     let keyword = keyword.unwrap_or(default_keyword);
@@ -318,14 +326,19 @@ fn slurm_ending_finding(attempt: &Attempt) -> Option<Finding> {
 /// Describes why a Slurm job is pending, from the reason that Slurm itself gives.
 pub(crate) fn of_pending_slurm_job(attempt: &Attempt) -> Finding {
     let keyword = attempt.keyword.as_deref().unwrap_or("NO_REASON");
-    Finding::from_catalogue(Kind::Waiting, catalogue::slurm(keyword), attempt)
+    Finding::from_catalogue(FindingKind::Waiting, catalogue::slurm(keyword), attempt)
 }
 
 fn failed_launches_finding(attempt: &Attempt) -> Finding {
     let advice = "The job's event log says why each launch ended. If it blames the machine or HTCondor, show it to the pool's admins.";
     Finding {
         details: vec![format!("{} launches have ended before the program started.", attempt.failed_launches)],
-        ..Finding::new(Kind::Waiting, Blame::Unknown, "it is given a slot again and again, but never starts", advice)
+        ..Finding::new(
+            FindingKind::Waiting,
+            Blame::Unknown,
+            "it is given a slot again and again, but never starts",
+            advice,
+        )
     }
 }
 
@@ -333,7 +346,7 @@ fn suspension_finding(attempt: &Attempt) -> Finding {
     let advice = format!("It goes on when the machine allows, or after `condor_continue {}`.", attempt.scheduler_id);
     Finding {
         is_fault: false,
-        ..Finding::new(Kind::Waiting, Blame::Scheduler, "it is suspended on its machine", advice)
+        ..Finding::new(FindingKind::Waiting, Blame::Scheduler, "it is suspended on its machine", advice)
     }
 }
 
@@ -342,22 +355,27 @@ fn removal_finding(attempt: &Attempt) -> Finding {
         let advice = "Its event log, or its output, shows how it ended. A longer history at the schedd keeps this from happening.";
         return Finding {
             is_fault: false,
-            ..Finding::new(Kind::Removal, Blame::Unknown, "it left the queue unseen, so its outcome is unknown", advice)
+            ..Finding::new(
+                FindingKind::Removal,
+                Blame::Unknown,
+                "it left the queue unseen, so its outcome is unknown",
+                advice,
+            )
         };
     }
     let entry = catalogue::removal(attempt.reason.as_deref());
-    Finding { reason: attempt.reason.clone(), ..Finding::from_catalogue(Kind::Removal, entry, attempt) }
+    Finding { reason: attempt.reason.clone(), ..Finding::from_catalogue(FindingKind::Removal, entry, attempt) }
 }
 
 fn eviction_finding(attempt: &Attempt) -> Finding {
-    match attempt.stop.as_ref().filter(|stop| stop.code.is_some()) {
+    match attempt.stop_cause.as_ref().filter(|stop| stop.code.is_some()) {
         Some(stop) => Finding {
             code: stop.code,
             reason: stop.reason.clone(),
-            ..Finding::from_catalogue(Kind::Eviction, catalogue::stop(stop), attempt)
+            ..Finding::from_catalogue(FindingKind::Eviction, catalogue::stop_cause(stop), attempt)
         },
         None => Finding::new(
-            Kind::Eviction,
+            FindingKind::Eviction,
             Blame::Scheduler,
             "the run was interrupted, for a reason that was not recorded",
             "The job is started again by itself. If it happens often, make jobs shorter or have them checkpoint.",
@@ -370,7 +388,7 @@ fn eviction_finding(attempt: &Attempt) -> Finding {
 /// A manager fails whenever one of its jobs fails, so its failure is reported only if no job explains it.
 /// With CRAB's automatic splitting, a failed manager is part of the plan and is never reported.
 pub(crate) fn of_manager(manager: &Attempt, is_explained_by_jobs: bool) -> Vec<Finding> {
-    let audience = Audience::of(&manager.description);
+    let audience = Audience::for_job(&manager.description);
     let mut findings = match manager.state {
         State::Held => {
             let active_holds = manager.holds.iter().filter(|hold| hold.is_active);
@@ -383,7 +401,7 @@ pub(crate) fn of_manager(manager: &Attempt, is_explained_by_jobs: bool) -> Vec<F
         _ => Vec::new(),
     };
     for finding in &mut findings {
-        finding.kind = Kind::Manager;
+        finding.kind = FindingKind::Manager;
         finding.meaning = format!("DAGMan is not submitting: {}", finding.meaning);
     }
     findings
@@ -395,5 +413,5 @@ fn manager_failure_finding(audience: Audience) -> Finding {
     } else {
         "Read DAGMan's own log (`*.dagman.out`): a PRE or POST script, a submit file or the DAG file is at fault."
     };
-    Finding::new(Kind::Manager, Blame::Unknown, "it failed, though none of its recorded jobs did", advice)
+    Finding::new(FindingKind::Manager, Blame::Unknown, "it failed, though none of its recorded jobs did", advice)
 }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use gridscope_runtime::format::{count, counted};
 use gridscope_schema::catalogue::Blame;
 
-use crate::rate::{BAD_FRACTION, HOST_P_VALUE, MIN_HOST_FAILURES, Rate};
+use crate::rate::{BAD_FRACTION, FailureRate, HOST_P_VALUE, MIN_HOST_FAILURES};
 
 const MAX_ATTEMPTS_PER_USER: f64 = 20.0;
 /// With this many attempts, a rate that is neither clearly good nor clearly bad must be close to the threshold.
@@ -23,7 +23,7 @@ const SUSPICIOUS_FRACTION: f64 = 0.4;
 
 /// The numbers of attempts that ended in each way.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Outcomes {
+pub struct AttemptCounts {
     pub succeeded: u64,
     /// The number of all failures, including the two kinds below.
     pub failed: u64,
@@ -33,7 +33,7 @@ pub struct Outcomes {
     limit_failures: u64,
 }
 
-impl Outcomes {
+impl AttemptCounts {
     /// Adds failures, with the blame that the catalogues give them.
     pub fn add_failures(&mut self, blame: Option<Blame>, attempts: u64) {
         self.failed += attempts;
@@ -45,28 +45,28 @@ impl Outcomes {
     }
 
     /// Returns the failure rate, leaving out the failures at a limit.
-    pub fn rate(&self) -> Rate {
+    pub fn rate(&self) -> FailureRate {
         let failed = (self.failed - self.limit_failures) as f64;
-        Rate { failed, ended: failed + self.succeeded as f64 }
+        FailureRate { failed, ended: failed + self.succeeded as f64 }
     }
 }
 
 /// One task's attempts at the site. A user's tasks that have no failure can be merged into one entry.
 #[derive(Clone, Debug, Default)]
-pub struct Task {
-    pub person: String,
+pub struct TaskAtSite {
+    pub user: String,
     /// The id of a production workflow. One account submits all workflows, but each has its own configuration.
     pub workflow: Option<String>,
-    pub here: Outcomes,
+    pub here: AttemptCounts,
     /// The task's rate at each other site, in the same period.
-    pub elsewhere: Vec<Rate>,
+    pub elsewhere: Vec<FailureRate>,
     /// The task's rate on each of the site's hosts that have failed several jobs.
-    pub on_hosts: BTreeMap<String, Rate>,
+    pub on_hosts: BTreeMap<String, FailureRate>,
 }
 
 /// The health of a site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum SiteHealth {
     Good,
     Degraded,
     Bad,
@@ -81,15 +81,16 @@ enum Elsewhere {
     Inconclusive,
 }
 
-impl Task {
+impl TaskAtSite {
     fn compare_with_other_sites(&self) -> Elsewhere {
         let here = self.here.rate();
         // Other sites may be broken too, so a single site that is clearly better is enough.
-        let is_far_better = |site: &Rate| here.fraction() > 4.0 * site.fraction() && here.p_value_against(*site) < 1e-4;
+        let is_far_better =
+            |site: &FailureRate| here.fraction() > 4.0 * site.fraction() && here.p_value_against(*site) < 1e-4;
         if self.elsewhere.iter().any(is_far_better) {
             return Elsewhere::Better;
         }
-        let elsewhere: Rate = self.elsewhere.iter().copied().sum();
+        let elsewhere: FailureRate = self.elsewhere.iter().copied().sum();
         if here.is_similar_to(elsewhere) {
             Elsewhere::FailsToo
         } else if here.fraction() > 2.0 * elsewhere.fraction() && here.p_value_against(elsewhere) < 0.05 {
@@ -99,24 +100,24 @@ impl Task {
         }
     }
 
-    fn rate_on(&self, hosts: &BTreeSet<&str>) -> Rate {
+    fn rate_on(&self, hosts: &BTreeSet<&str>) -> FailureRate {
         self.on_hosts.iter().filter(|(host, _)| hosts.contains(host.as_str())).map(|(_, rate)| *rate).sum()
     }
 
     /// Returns the task's rate on the rest of the site.
-    fn rate_without(&self, hosts: &BTreeSet<&str>) -> Rate {
+    fn rate_without(&self, hosts: &BTreeSet<&str>) -> FailureRate {
         self.here.rate().without(self.rate_on(hosts))
     }
 }
 
 /// One task's attempts on one host.
 struct TaskOnHost<'a> {
-    task: &'a Task,
-    rate: Rate,
+    task: &'a TaskAtSite,
+    rate: FailureRate,
 }
 
 /// Returns the hosts that fail several users' jobs while the rest of the site works.
-fn find_broken_hosts(tasks: &[Task]) -> BTreeSet<&str> {
+fn find_broken_hosts(tasks: &[TaskAtSite]) -> BTreeSet<&str> {
     let mut tasks_by_host: BTreeMap<&str, Vec<TaskOnHost>> = BTreeMap::new();
     for task in tasks {
         for (host, &rate) in &task.on_hosts {
@@ -124,23 +125,23 @@ fn find_broken_hosts(tasks: &[Task]) -> BTreeSet<&str> {
         }
     }
     tasks_by_host.retain(|_, on_host| {
-        let total: Rate = on_host.iter().map(|entry| entry.rate).sum();
+        let total: FailureRate = on_host.iter().map(|entry| entry.rate).sum();
         total.failed >= MIN_HOST_FAILURES && total.fraction() >= 0.5
     });
     let suspects: BTreeSet<&str> = tasks_by_host.keys().copied().collect();
 
-    let mut rest_by_user: HashMap<&str, Rate> = HashMap::new();
+    let mut rest_by_user: HashMap<&str, FailureRate> = HashMap::new();
     for task in tasks {
-        *rest_by_user.entry(&task.person).or_default() += task.rate_without(&suspects);
+        *rest_by_user.entry(&task.user).or_default() += task.rate_without(&suspects);
     }
-    let rest_of_site: Rate = rest_by_user.into_values().map(|rate| rate.capped(MAX_ATTEMPTS_PER_USER)).sum();
+    let rest_of_site: FailureRate = rest_by_user.into_values().map(|rate| rate.capped(MAX_ATTEMPTS_PER_USER)).sum();
 
     tasks_by_host.retain(|_, on_host| is_broken_host(on_host, &suspects, rest_of_site));
     tasks_by_host.into_keys().collect()
 }
 
-fn is_broken_host(on_host: &[TaskOnHost], suspects: &BTreeSet<&str>, rest_of_site: Rate) -> bool {
-    let mut total = Rate::default();
+fn is_broken_host(on_host: &[TaskOnHost], suspects: &BTreeSet<&str>, rest_of_site: FailureRate) -> bool {
+    let mut total = FailureRate::default();
     let mut failing_users = BTreeSet::new();
     for TaskOnHost { task, rate } in on_host {
         let fails_on_other_hosts_too = rate.failed != 0.0 && rate.is_similar_to(task.rate_without(suspects));
@@ -149,7 +150,7 @@ fn is_broken_host(on_host: &[TaskOnHost], suspects: &BTreeSet<&str>, rest_of_sit
         }
         total += *rate;
         if rate.fraction() > BAD_FRACTION {
-            failing_users.insert(&task.person);
+            failing_users.insert(&task.user);
         }
     }
     failing_users.len() >= 2
@@ -162,14 +163,14 @@ fn is_broken_host(on_host: &[TaskOnHost], suspects: &BTreeSet<&str>, rest_of_sit
 #[derive(Default)]
 struct UserAttempts {
     /// The successes, and the failures that count against the site.
-    against_site: Rate,
+    against_site: FailureRate,
     /// The failures whose exit code points to the program, with no other evidence either way.
     doubtful_failures: f64,
 }
 
 impl UserAttempts {
-    fn rate_with_doubtful_failures(&self) -> Rate {
-        self.against_site + Rate::all_failed(self.doubtful_failures)
+    fn rate_with_doubtful_failures(&self) -> FailureRate {
+        self.against_site + FailureRate::all_failed(self.doubtful_failures)
     }
 
     fn loses_at_least(&self, fraction: f64) -> bool {
@@ -186,7 +187,7 @@ struct Attribution {
 }
 
 impl Attribution {
-    fn new(tasks: &[Task], broken_hosts: &BTreeSet<&str>) -> Attribution {
+    fn new(tasks: &[TaskAtSite], broken_hosts: &BTreeSet<&str>) -> Attribution {
         let mut by_user_and_workflow: BTreeMap<(&str, Option<&str>), UserAttempts> = BTreeMap::new();
         let mut failures_seen_everywhere = 0.0;
         for task in tasks {
@@ -202,8 +203,8 @@ impl Attribution {
             };
             // A production workflow counts as a user of its own if it does better at other sites.
             let workflow = if elsewhere == Elsewhere::Better { task.workflow.as_deref() } else { None };
-            let user = by_user_and_workflow.entry((&task.person, workflow)).or_default();
-            user.against_site += Rate { failed: against_site, ended: against_site + task.here.succeeded as f64 };
+            let user = by_user_and_workflow.entry((&task.user, workflow)).or_default();
+            user.against_site += FailureRate { failed: against_site, ended: against_site + task.here.succeeded as f64 };
             if elsewhere == Elsewhere::FailsToo {
                 failures_seen_everywhere += failed - against_site;
             } else {
@@ -232,7 +233,7 @@ impl Attribution {
     }
 
     /// Returns each user's failure rate. The doubtful failures count only during an outage.
-    fn user_rates(&self) -> Vec<Rate> {
+    fn user_rates(&self) -> Vec<FailureRate> {
         if self.shows_outage() {
             self.users.iter().map(UserAttempts::rate_with_doubtful_failures).collect()
         } else {
@@ -243,37 +244,37 @@ impl Attribution {
 
 /// The health that follows from the users' failure rates alone.
 struct RateAssessment {
-    health: Verdict,
+    health: SiteHealth,
     /// The user with the most failures, plus the other users who lose more than `BAD_FRACTION`.
     failing_users: usize,
 }
 
-fn assess_rates(user_rates: &[Rate]) -> RateAssessment {
-    let mut rates: Vec<Rate> = user_rates.iter().map(|rate| rate.capped(MAX_ATTEMPTS_PER_USER)).collect();
+fn assess_rates(user_rates: &[FailureRate]) -> RateAssessment {
+    let mut rates: Vec<FailureRate> = user_rates.iter().map(|rate| rate.capped(MAX_ATTEMPTS_PER_USER)).collect();
     rates.sort_by(|a, b| b.failed.total_cmp(&a.failed));
-    let all: Rate = rates.iter().copied().sum();
-    let without_worst: Rate = rates.iter().skip(1).copied().sum();
+    let all: FailureRate = rates.iter().copied().sum();
+    let without_worst: FailureRate = rates.iter().skip(1).copied().sum();
     let failing_users = 1 + rates.iter().skip(1).filter(|rate| rate.fraction() > BAD_FRACTION).count();
     let several_fail = failing_users >= MIN_FAILING_USERS;
     let is_borderline =
         without_worst.ended >= MIN_ATTEMPTS_FOR_DEGRADED && without_worst.fraction() > BAD_FRACTION / 2.0;
     let health = if several_fail && without_worst.lower_bound() > BAD_FRACTION {
-        Verdict::Bad
+        SiteHealth::Bad
     } else if without_worst.is_good() || all.is_good() {
-        Verdict::Good
+        SiteHealth::Good
     } else if several_fail && is_borderline {
-        Verdict::Degraded
+        SiteHealth::Degraded
     } else {
-        Verdict::Unknown
+        SiteHealth::Unknown
     };
     RateAssessment { health, failing_users }
 }
 
 /// Returns a clause that says why many failures do not count against the site. It is empty if there are few failures.
-fn explain_discounted_failures(tasks: &[Task], failures_seen_everywhere: f64) -> String {
+fn explain_discounted_failures(tasks: &[TaskAtSite], failures_seen_everywhere: f64) -> String {
     let mut failures_by_user: HashMap<&str, u64> = HashMap::new();
     for task in tasks {
-        *failures_by_user.entry(&task.person).or_default() += task.here.failed;
+        *failures_by_user.entry(&task.user).or_default() += task.here.failed;
     }
     let failed: u64 = failures_by_user.values().sum();
     let succeeded: u64 = tasks.iter().map(|task| task.here.succeeded).sum();
@@ -300,12 +301,12 @@ fn describe_broken_hosts(hosts: &BTreeSet<&str>) -> String {
 }
 
 /// Returns a site's health, and an explanation that names no user.
-pub fn judge(tasks: &[Task]) -> (Verdict, String) {
+pub fn assess(tasks: &[TaskAtSite]) -> (SiteHealth, String) {
     let failed: u64 = tasks.iter().map(|task| task.here.failed).sum();
     let succeeded: u64 = tasks.iter().map(|task| task.here.succeeded).sum();
     let ended = failed + succeeded;
     if ended == 0 {
-        return (Verdict::Unknown, "no attempt succeeded or failed here".into());
+        return (SiteHealth::Unknown, "no attempt succeeded or failed here".into());
     }
     let broken_hosts = find_broken_hosts(tasks);
     let attribution = Attribution::new(tasks, &broken_hosts);
@@ -313,7 +314,7 @@ pub fn judge(tasks: &[Task]) -> (Verdict, String) {
 
     let counts = format!("{} of {} failed", count(failed), counted(ended, "attempt"));
     let hosts = describe_broken_hosts(&broken_hosts);
-    if matches!(health, Verdict::Bad | Verdict::Degraded) {
+    if matches!(health, SiteHealth::Bad | SiteHealth::Degraded) {
         let users = attribution.users.len();
         return (
             health,
@@ -321,14 +322,14 @@ pub fn judge(tasks: &[Task]) -> (Verdict, String) {
         );
     }
     if !broken_hosts.is_empty() {
-        return (Verdict::Degraded, counts + &hosts);
+        return (SiteHealth::Degraded, counts + &hosts);
     }
     if attribution.half_of_users_lose(SUSPICIOUS_FRACTION) {
         let doubt = "half of the people here lose many jobs, and too few of their tasks ran elsewhere to tell why";
-        return (Verdict::Unknown, format!("{counts}: {doubt}"));
+        return (SiteHealth::Unknown, format!("{counts}: {doubt}"));
     }
     let discounted = explain_discounted_failures(tasks, attribution.failures_seen_everywhere);
-    if health == Verdict::Good {
+    if health == SiteHealth::Good {
         (health, counts + &discounted)
     } else {
         (health, format!("{counts}{discounted}: too few attempts or people to judge the site by"))
@@ -337,23 +338,23 @@ pub fn judge(tasks: &[Task]) -> (Verdict, String) {
 
 #[cfg(test)]
 mod tests {
-    use super::Verdict::*;
+    use super::SiteHealth::*;
     use super::*;
 
-    fn task(user: usize, succeeded: u64, failed: u64, blame: Blame) -> Task {
-        let mut here = Outcomes { succeeded, ..Outcomes::default() };
+    fn task(user: usize, succeeded: u64, failed: u64, blame: Blame) -> TaskAtSite {
+        let mut here = AttemptCounts { succeeded, ..AttemptCounts::default() };
         here.add_failures(Some(blame), failed);
-        Task { person: user.to_string(), here, ..Task::default() }
+        TaskAtSite { user: user.to_string(), here, ..TaskAtSite::default() }
     }
 
     /// Returns the health of a site with one task for each user. `users` has each task's successes and failures.
-    fn health(users: &[(u64, u64)], blame: Blame, elsewhere: &[(f64, f64)]) -> Verdict {
-        let elsewhere = Vec::from_iter(elsewhere.iter().map(|&(failed, ended)| Rate { failed, ended }));
-        let tasks = users.iter().enumerate().map(|(user, &(succeeded, failed))| Task {
+    fn health(users: &[(u64, u64)], blame: Blame, elsewhere: &[(f64, f64)]) -> SiteHealth {
+        let elsewhere = Vec::from_iter(elsewhere.iter().map(|&(failed, ended)| FailureRate { failed, ended }));
+        let tasks = users.iter().enumerate().map(|(user, &(succeeded, failed))| TaskAtSite {
             elsewhere: elsewhere.clone(),
             ..task(user, succeeded, failed, blame)
         });
-        let (health, _) = judge(&Vec::from_iter(tasks));
+        let (health, _) = assess(&Vec::from_iter(tasks));
         health
     }
 
@@ -404,12 +405,12 @@ mod tests {
     #[test]
     fn a_machine_is_broken_only_by_several_people_whose_tasks_do_well_on_others() {
         let health = |users: usize, failed_on_others: u64| {
-            let unlucky = (0..users).map(|user| Task {
-                on_hosts: [("wn7".into(), Rate::all_failed(10.0))].into(),
+            let unlucky = (0..users).map(|user| TaskAtSite {
+                on_hosts: [("wn7".into(), FailureRate::all_failed(10.0))].into(),
                 ..task(user, 100 - failed_on_others, 10 + failed_on_others, Blame::Code)
             });
             let healthy = (10..40).map(|user| task(user, 100, 0, Blame::Code));
-            let (health, _) = judge(&Vec::from_iter(unlucky.chain(healthy)));
+            let (health, _) = assess(&Vec::from_iter(unlucky.chain(healthy)));
             health
         };
         assert_eq!([health(2, 0), health(1, 0), health(2, 100)], [Degraded, Good, Good]);

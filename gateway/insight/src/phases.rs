@@ -13,9 +13,9 @@ const MIN_RELATIVE_CHANGE: f64 = 0.15;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ChangePoint {
     /// The index of the first value at the new level.
-    pub at: usize,
+    pub index: usize,
     /// The size of the change, as a fraction of the series' highest level.
-    pub size: f64,
+    pub relative_size: f64,
 }
 
 /// Returns the median, or NaN if there are no values.
@@ -90,7 +90,7 @@ fn segment_boundaries(values: &[f64], penalty: f64) -> Vec<usize> {
 }
 
 /// Returns the change points of a series. Gaps are skipped. The run time is quadratic in the series' length.
-pub fn changes(series: &[Option<f64>]) -> Vec<ChangePoint> {
+pub fn change_points(series: &[Option<f64>]) -> Vec<ChangePoint> {
     let (indexes, raw_values): (Vec<usize>, Vec<f64>) =
         series.iter().enumerate().filter_map(|(index, value)| Some((index, (*value)?))).unzip();
     if raw_values.len() < 3 * MIN_SEGMENT_LENGTH {
@@ -118,7 +118,7 @@ pub fn changes(series: &[Option<f64>]) -> Vec<ChangePoint> {
         let just_after = median(&values[cut..cut + MIN_SEGMENT_LENGTH]);
         let is_abrupt = (just_after - just_before) / rise >= 0.6;
         if is_large && is_abrupt {
-            change_points.push(ChangePoint { at: indexes[cut], size: rise.abs() / highest_level });
+            change_points.push(ChangePoint { index: indexes[cut], relative_size: rise.abs() / highest_level });
         }
     }
     change_points
@@ -147,7 +147,7 @@ mod tests {
     }
 
     fn change_indexes(series: &[Option<f64>]) -> Vec<usize> {
-        changes(series).iter().map(|change| change.at).collect()
+        change_points(series).iter().map(|change| change.index).collect()
     }
 
     #[test]

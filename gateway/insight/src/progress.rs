@@ -120,7 +120,7 @@ impl MissingJobs {
             }
         }
         // A sub-DAG is a node of the DAG that contains it.
-        let sub_dags = managers.iter().filter(|manager| manager.description.planned).count() as u64;
+        let sub_dags = managers.iter().filter(|manager| manager.description.is_planned).count() as u64;
         let total = planned.saturating_sub(planned_jobs_on_record + sub_dags);
         // A manager's own counts lag behind the jobs that it has submitted, so they are capped.
         let never_run = abandoned.min(total);
@@ -156,7 +156,7 @@ impl TaskStatus<'_> {
     /// Returns the top-level DAGMan job of a task that is not CRAB's, if that job has ended.
     fn finished_dag(&self) -> Option<&Attempt> {
         self.dags.iter().copied().find(|dag| {
-            dag.description.task_kind == TaskKind::Dag && !dag.description.planned && !dag.state.is_active()
+            dag.description.task_kind == TaskKind::Dag && !dag.description.is_planned && !dag.state.is_active()
         })
     }
 

@@ -9,51 +9,51 @@ pub(crate) const HOST_P_VALUE: f64 = 1e-4;
 
 /// A number of failures out of a number of attempts. The counts can be scaled down, so they need not be whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Rate {
+pub struct FailureRate {
     pub failed: f64,
     /// The number of attempts that succeeded or failed.
     pub ended: f64,
 }
 
-impl std::ops::Add for Rate {
-    type Output = Rate;
+impl std::ops::Add for FailureRate {
+    type Output = FailureRate;
 
-    fn add(self, other: Rate) -> Rate {
-        Rate { failed: self.failed + other.failed, ended: self.ended + other.ended }
+    fn add(self, other: FailureRate) -> FailureRate {
+        FailureRate { failed: self.failed + other.failed, ended: self.ended + other.ended }
     }
 }
 
-impl std::ops::AddAssign for Rate {
-    fn add_assign(&mut self, other: Rate) {
+impl std::ops::AddAssign for FailureRate {
+    fn add_assign(&mut self, other: FailureRate) {
         *self = *self + other;
     }
 }
 
-impl std::iter::Sum for Rate {
-    fn sum<I: Iterator<Item = Rate>>(rates: I) -> Rate {
-        rates.fold(Rate::default(), |sum, rate| sum + rate)
+impl std::iter::Sum for FailureRate {
+    fn sum<I: Iterator<Item = FailureRate>>(rates: I) -> FailureRate {
+        rates.fold(FailureRate::default(), |sum, rate| sum + rate)
     }
 }
 
-impl Rate {
+impl FailureRate {
     /// Returns the rate of `count` attempts that all failed.
-    pub fn all_failed(count: f64) -> Rate {
-        Rate { failed: count, ended: count }
+    pub fn all_failed(count: f64) -> FailureRate {
+        FailureRate { failed: count, ended: count }
     }
 
     /// Returns the rate of `count` attempts that all succeeded.
-    pub fn all_succeeded(count: f64) -> Rate {
-        Rate { failed: 0.0, ended: count }
+    pub fn all_succeeded(count: f64) -> FailureRate {
+        FailureRate { failed: 0.0, ended: count }
     }
 
     /// Returns the rate of `count` attempts that all had the same outcome.
-    pub fn from_outcome(has_failed: bool, count: f64) -> Rate {
-        if has_failed { Rate::all_failed(count) } else { Rate::all_succeeded(count) }
+    pub fn from_outcome(has_failed: bool, count: f64) -> FailureRate {
+        if has_failed { FailureRate::all_failed(count) } else { FailureRate::all_succeeded(count) }
     }
 
     /// Subtracts some of the attempts. Neither count goes below zero.
-    pub fn without(self, part: Rate) -> Rate {
-        Rate { failed: (self.failed - part.failed).max(0.0), ended: (self.ended - part.ended).max(0.0) }
+    pub fn without(self, part: FailureRate) -> FailureRate {
+        FailureRate { failed: (self.failed - part.failed).max(0.0), ended: (self.ended - part.ended).max(0.0) }
     }
 
     pub fn succeeded(self) -> f64 {
@@ -66,13 +66,13 @@ impl Rate {
     }
 
     /// Scales the counts down to at most `max_attempts` attempts, keeping the fraction.
-    pub fn capped(self, max_attempts: f64) -> Rate {
+    pub fn capped(self, max_attempts: f64) -> FailureRate {
         let scale = (max_attempts / self.ended).min(1.0);
-        Rate { failed: self.failed * scale, ended: self.ended * scale }
+        FailureRate { failed: self.failed * scale, ended: self.ended * scale }
     }
 
     /// Returns the lower and upper bounds of the fraction's 95 % Wilson interval.
-    pub fn bounds(self) -> (f64, f64) {
+    pub fn wilson_interval(self) -> (f64, f64) {
         const Z: f64 = 1.96;
         if self.ended <= 0.0 {
             return (0.0, 1.0);
@@ -87,13 +87,13 @@ impl Rate {
 
     /// Returns the lower bound of the Wilson interval.
     pub fn lower_bound(self) -> f64 {
-        let (lower, _) = self.bounds();
+        let (lower, _) = self.wilson_interval();
         lower
     }
 
     /// Returns the upper bound of the Wilson interval.
     pub fn upper_bound(self) -> f64 {
-        let (_, upper) = self.bounds();
+        let (_, upper) = self.wilson_interval();
         upper
     }
 
@@ -113,14 +113,14 @@ impl Rate {
     }
 
     /// Whether a task with this rate in one place fails about as often `elsewhere`, which clears the place.
-    pub(crate) fn is_similar_to(self, elsewhere: Rate) -> bool {
+    pub(crate) fn is_similar_to(self, elsewhere: FailureRate) -> bool {
         elsewhere.failed >= 3.0 && elsewhere.fraction() > (0.6 * self.fraction()).max(BAD_FRACTION / 2.0)
     }
 
     /// Returns the probability of this many failures or more, if the true rate is no worse than that of `baseline`.
     ///
     /// This is Fisher's exact test, because the baseline is itself only a sample.
-    pub fn p_value_against(self, baseline: Rate) -> f64 {
+    pub fn p_value_against(self, baseline: FailureRate) -> f64 {
         if self.fraction() <= baseline.fraction() {
             return 1.0;
         }
@@ -156,11 +156,11 @@ mod tests {
 
     #[test]
     fn small_samples_are_neither_bad_nor_good() {
-        let rate = |failed, ended| Rate { failed, ended };
+        let rate = |failed, ended| FailureRate { failed, ended };
         assert!(rate(3.0, 5.0).is_bad() && !rate(3.0, 6.0).is_bad() && !rate(2.0, 2.0).is_bad());
         assert!(rate(0.0, 16.0).is_good() && !rate(0.0, 15.0).is_good());
         // Of the 70 ways to pick four attempts out of eight, 17 include at least three of the four failures.
         assert!((rate(3.0, 4.0).p_value_against(rate(1.0, 4.0)) - 17.0 / 70.0).abs() < 1e-3);
-        assert!(rate(9.0, 9.0).p_value_against(Rate::default()) > 0.99);
+        assert!(rate(9.0, 9.0).p_value_against(FailureRate::default()) > 0.99);
     }
 }

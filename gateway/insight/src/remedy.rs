@@ -8,9 +8,9 @@ use gridscope_schema::batch::Resource;
 use gridscope_schema::catalogue::{Audience, Blame};
 
 use crate::cause::{Cause, Remedy};
-use crate::finding::Kind;
+use crate::finding::FindingKind;
 use crate::sizing::{self, Occasion, Suggestion};
-use crate::verdict::{Verdict, Verdicts};
+use crate::verdict::{TaskVerdicts, Verdict};
 
 /// The maximum number of job ids in one HTCondor or CRAB command.
 const MAX_IDS_PER_COMMAND: usize = 500;
@@ -43,7 +43,7 @@ struct Exclusions<'a> {
 }
 
 impl<'a> Exclusions<'a> {
-    fn new(verdicts: &'a Verdicts, audience: Audience) -> Exclusions<'a> {
+    fn new(verdicts: &'a TaskVerdicts, audience: Audience) -> Exclusions<'a> {
         let mut failing_sites = BTreeSet::new();
         let mut failing_hosts = BTreeSet::new();
         let ongoing = verdicts.all.iter().filter(|verdict| !verdict.has_recovered);
@@ -173,7 +173,7 @@ impl Plan<'_> {
     fn increase_line(&self) -> Option<String> {
         let (resource, amount) = self.accepted_increase(Occasion::Submission)?;
         let Cause { example, request, .. } = self.cause;
-        let is_htcondor_hold = example.kind == Kind::Hold && request.audience == Audience::HtCondor;
+        let is_htcondor_hold = example.kind == FindingKind::Hold && request.audience == Audience::HtCondor;
         match example.code {
             Some(JOB_DURATION_EXCEEDED) if is_htcondor_hold => Some(format!("allowed_job_duration = {amount}")),
             Some(EXECUTE_DURATION_EXCEEDED) if is_htcondor_hold => Some(format!("allowed_execute_duration = {amount}")),
@@ -194,7 +194,7 @@ impl Plan<'_> {
             return None;
         }
 
-        let is_held = self.cause.example.kind == Kind::Hold;
+        let is_held = self.cause.example.kind == FindingKind::Hold;
         let mut remedy = match self.cause.request.audience {
             Audience::Slurm if is_held => release_in_slurm(&ids),
             Audience::Slurm => resubmit_slurm_array(&ids)?,
@@ -225,7 +225,7 @@ impl Plan<'_> {
     /// Returns the ids by which commands name the stuck jobs: CRAB's own job ids, or else the scheduler's ids.
     fn stuck_job_ids(&self) -> Vec<&str> {
         let is_crab = self.cause.request.audience.is_crab();
-        let stuck_jobs = self.cause.members.iter().filter(|job| job.is_stuck);
+        let stuck_jobs = self.cause.affected_jobs.iter().filter(|job| job.is_stuck);
         let ids = stuck_jobs.map(|stuck| if is_crab { stuck.job.as_str() } else { stuck.scheduler_id.as_str() });
         ids.filter(|id| is_safe_to_paste(id)).collect()
     }
@@ -296,7 +296,7 @@ fn resubmit_slurm_array(ids: &[&str]) -> Option<Remedy> {
 }
 
 /// Returns the advice that replaces the catalogue's, which depends on the code alone and can contradict the verdict.
-pub(crate) fn advice_for_verdict(cause: &Cause, verdict: &Verdict, verdicts: &Verdicts) -> Option<String> {
+pub(crate) fn advice_for_verdict(cause: &Cause, verdict: &Verdict, verdicts: &TaskVerdicts) -> Option<String> {
     let Some(location) = &verdict.location else {
         let is_overruled = verdict.blame == Blame::Code && matches!(cause.example.blame, Blame::Site | Blame::Node);
         return is_overruled.then(|| {
@@ -333,14 +333,14 @@ pub(crate) fn advice_against_larger_request(cause: &Cause, suggestions: &[Sugges
     let resource = cause.example.exceeded_resource?;
     let suggestion =
         suggestions.iter().find(|suggestion| suggestion.resource == resource && suggestion.keeps_request())?;
-    Some(format!("{} {}", suggestion.text(), suggestion.grounds))
+    Some(format!("{} {}", suggestion.text(), suggestion.rationale))
 }
 
 /// Returns a cause's remedies: first the changes for the next submission, then the commands for the stuck jobs.
 pub(crate) fn remedies(
     cause: &Cause,
     verdict: &Verdict,
-    verdicts: &Verdicts,
+    verdicts: &TaskVerdicts,
     suggestions: &[Suggestion],
 ) -> Vec<Remedy> {
     let has_failing_location = verdict.location.is_some() && !verdict.has_recovered;

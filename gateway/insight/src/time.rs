@@ -3,7 +3,7 @@
 use gridscope_schema::UnixSeconds;
 
 /// Formats a time as `2026-12-25 14:10 UTC`.
-pub fn utc(at: UnixSeconds) -> String {
+pub fn format_utc(at: UnixSeconds) -> String {
     jiff::Timestamp::from_second(at).unwrap_or_default().strftime("%Y-%m-%d %H:%M UTC").to_string()
 }
 

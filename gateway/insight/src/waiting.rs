@@ -7,22 +7,22 @@ use gridscope_schema::batch::{IdIndex, MatchClass, MatchVerdict, Resource, Short
 use gridscope_schema::catalogue::{Audience, Blame};
 use gridscope_schema::facts::TaskKind;
 
-use crate::finding::{self, Finding, Kind};
+use crate::finding::{self, Finding, FindingKind};
 
 /// The match verdicts for one scheduler's pending jobs, indexed by the scheduler's job id.
-pub struct Verdicts {
+pub struct MatchVerdicts {
     classes: Vec<MatchClass>,
     class_indexes: IdIndex<usize>,
 }
 
-impl Verdicts {
+impl MatchVerdicts {
     pub fn new(mut classes: Vec<MatchClass>) -> Self {
         let class_indexes = classes
             .iter_mut()
             .enumerate()
             .flat_map(|(index, class)| class.jobs.drain(..).map(move |id_range| (id_range, index)))
             .collect();
-        Verdicts { classes, class_indexes }
+        MatchVerdicts { classes, class_indexes }
     }
 
     /// Returns a job's match verdict. If an agent and an import have each supplied a verdict, the later verdict wins.
@@ -56,7 +56,7 @@ pub(crate) fn explain(attempt: &Attempt, verdict: Option<&MatchVerdict>, as_of: 
             Some(verdict) => explain_matched(attempt, verdict),
         }
     };
-    Finding { reason: attempt.reason.clone(), verdict: verdict.cloned(), at: attempt.queued, ..finding }
+    Finding { reason: attempt.reason.clone(), match_verdict: verdict.cloned(), at: attempt.queued, ..finding }
 }
 
 /// Says how long the job's start is still deferred. Returns `None` if the job may start now.
@@ -67,12 +67,12 @@ fn describe_deferral(attempt: &Attempt, as_of: Option<UnixSeconds>) -> Option<St
 
 /// Creates the finding for a wait that is nobody's fault.
 fn normal_wait(meaning: &str, advice: &str) -> Finding {
-    Finding { is_fault: false, ..Finding::new(Kind::Waiting, Blame::Scheduler, meaning, advice) }
+    Finding { is_fault: false, ..Finding::new(FindingKind::Waiting, Blame::Scheduler, meaning, advice) }
 }
 
 /// Creates the finding for a wait that the job's own request causes.
 fn unsatisfiable_request(meaning: impl Into<String>, advice: impl Into<String>) -> Finding {
-    Finding::new(Kind::Waiting, Blame::Request, meaning, advice)
+    Finding::new(FindingKind::Waiting, Blame::Request, meaning, advice)
 }
 
 fn explain_missing_verdict(attempt: &Attempt) -> Finding {
@@ -159,7 +159,7 @@ fn explain_shortfalls(attempt: &Attempt, shortfalls: &[Shortfall]) -> Finding {
         ));
     }
     let meaning = format!("it asks for more {} than any suitable slot has", nouns.join(" and "));
-    let advice = if Audience::of(&attempt.description) == Audience::HtCondor {
+    let advice = if Audience::for_job(&attempt.description) == Audience::HtCondor {
         format!("Ask for less. If the job can do with the largest, run {}.", commands.join(" and "))
     } else {
         "Wait for a larger pilot, allow more sites, or ask for less in a new submission.".into()
@@ -182,7 +182,12 @@ fn explain_refusal_by_slots(attempt: &Attempt, verdict: &MatchVerdict) -> Findin
     let advice = format!("Run `condor_q -better-analyze:reverse {id}` to see the policy, or ask the pool's admins.");
     Finding {
         details: vec![format!("The job accepts {} of {}.", count(verdict.suitable), counted(verdict.slots, "slot"))],
-        ..Finding::new(Kind::Waiting, Blame::Scheduler, "the slots that suit it refuse it by their own policy", advice)
+        ..Finding::new(
+            FindingKind::Waiting,
+            Blame::Scheduler,
+            "the slots that suit it refuse it by their own policy",
+            advice,
+        )
     }
 }
 

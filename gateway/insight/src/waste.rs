@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::batch::Resource;
 
-use crate::rules::{self, Flag, Outcome, Rule};
+use crate::rules::{self, Flag, Rule, RuleResult};
 
 /// Core-hours and GPU-hours.
 #[derive(Clone, Copy, Default)]
@@ -19,7 +19,7 @@ pub struct WastedHours {
 
 impl WastedHours {
     fn largest<'a>(flags: impl Iterator<Item = &'a Flag>) -> WastedHours {
-        let (cores, gpus) = rules::waste(flags);
+        let (cores, gpus) = rules::wasted_hours(flags);
         WastedHours { cores, gpus }
     }
 
@@ -155,7 +155,7 @@ impl WasteTotals {
     pub fn add<'a>(
         &mut self,
         attempt: &Attempt,
-        outcomes: impl Iterator<Item = (&'a Rule, &'a Outcome)>,
+        outcomes: impl Iterator<Item = (&'a Rule, &'a RuleResult)>,
         shortages: Vec<Resource>,
     ) {
         let task = self.tasks.entry(attempt.task_id().into()).or_insert_with(|| TaskWaste {
@@ -173,14 +173,14 @@ impl WasteTotals {
         let mut flags = Vec::new();
         for (counts, (rule, outcome)) in self.rules.iter_mut().zip(outcomes) {
             match outcome {
-                Outcome::Flagged(flag) => {
+                RuleResult::Flagged(flag) => {
                     counts.flagged += 1;
                     task.add_flag(attempt, rule, flag);
                     flags.push(flag);
                 }
-                Outcome::Passed => counts.passed += 1,
-                Outcome::Exempt(_) => counts.exempt += 1,
-                Outcome::NotJudged(reason) => {
+                RuleResult::Passed => counts.passed += 1,
+                RuleResult::Exempt(_) => counts.exempt += 1,
+                RuleResult::NotEvaluated(reason) => {
                     counts.not_judged += 1;
                     *counts.not_judged_by_reason.entry(reason.clone()).or_default() += 1;
                 }

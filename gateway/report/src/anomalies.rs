@@ -2,7 +2,7 @@
 //!
 //! The times in their charts count from the start of the run.
 
-use gridscope_anomaly::{Evidence, Sample, Summary};
+use gridscope_anomaly::{AnomalySummary, Evidence, Sample};
 use gridscope_runtime::format::{duration, quantity};
 
 use crate::description::{Chart, Line, Numbers, Observation, Section, Table};
@@ -67,10 +67,10 @@ fn feature_chart(title: String, feature: &Evidence, series: FeatureSeries) -> Ch
 }
 
 /// Returns two charts for each feature that decided a verdict: one of the worst node, and one of a healthy run.
-fn feature_charts(summary: &Summary, start: f64) -> Vec<Chart> {
+fn feature_charts(summary: &AnomalySummary, start: f64) -> Vec<Chart> {
     let node = summary.worst_node.as_deref().unwrap_or("this run");
     let mut charts = Vec::new();
-    for feature in &summary.features {
+    for feature in &summary.evidence {
         let anomalous = FeatureSeries { label: node, colour: "failed", samples: &feature.series, start };
         let healthy = FeatureSeries {
             label: "a healthy run of the model's training",
@@ -78,7 +78,7 @@ fn feature_charts(summary: &Summary, start: f64) -> Vec<Chart> {
             samples: &feature.healthy_series,
             start: 0.0,
         };
-        charts.push(feature_chart(capitalize(&feature.about), feature, anomalous));
+        charts.push(feature_chart(capitalize(&feature.description), feature, anomalous));
         charts.push(feature_chart(format!("{}, in a healthy run", feature.name), feature, healthy));
     }
     charts
@@ -89,47 +89,48 @@ fn feature_table(features: &[Evidence]) -> Table {
         let [min, max] = feature.healthy_range;
         Some(format!("{} to {}", quantity(min, ""), quantity(max, feature.unit)))
     };
-    Table::of("The features that decided", features)
-        .text("Feature", |feature| Some(format!("{} ({})", feature.about, feature.name)))
+    Table::builder("The features that decided", features)
+        .text("Feature", |feature| Some(format!("{} ({})", feature.description, feature.name)))
         .number("Weight", "%", |feature| Some((feature.weight * 100.0).round()))
         .quantity("Here", |feature| Some(quantity(feature.value, feature.unit)))
         .quantity("When healthy", healthy_range)
-        .done()
+        .finish()
 }
 
 /// Returns the section that explains an anomaly, or `None` if the anomaly was not found.
-fn anomaly_section(summary: &Summary, node_count: usize, start: f64) -> Option<Section> {
+fn anomaly_section(summary: &AnomalySummary, node_count: usize, start: f64) -> Option<Section> {
     let share = quantity((summary.share? * 100.0).round(), "%");
-    let delay = duration((summary.since? - start).max(0.0) as i64);
-    let nodes = if node_count > 1 { format!(", on {} of {node_count} nodes", summary.nodes) } else { String::new() };
+    let delay = duration((summary.first_seen? - start).max(0.0) as i64);
+    let nodes =
+        if node_count > 1 { format!(", on {} of {node_count} nodes", summary.node_count) } else { String::new() };
     let text = format!("It shows in {share} of the time{nodes}, first at {delay} after the start.");
     Some(Section {
         observations: vec![Observation::new(text, &[])],
         charts: feature_charts(summary, start),
-        ..Section::of_tables(summary.anomaly.title(), [feature_table(&summary.features)])
+        ..Section::with_tables(summary.anomaly.title(), [feature_table(&summary.evidence)])
     })
 }
 
-fn verdict_table(summaries: &[Summary], start: f64) -> Table {
-    let verdict = |summary: &Summary| match &summary.reason {
+fn verdict_table(summaries: &[AnomalySummary], start: f64) -> Table {
+    let verdict = |summary: &AnomalySummary| match &summary.reason {
         Some(reason) => format!("{}: {reason}", summary.verdict),
         None => summary.verdict.into(),
     };
-    Table::of("Anomalies", summaries)
+    Table::builder("Anomalies", summaries)
         .text("Anomaly", |summary| Some(summary.anomaly.title().into()))
         .text("Verdict", |summary| Some(verdict(summary)))
         .number("Share of the time", "%", |summary| Some((summary.share? * 100.0).round()))
-        .number("Nodes", "", |summary| summary.share.is_some().then_some(summary.nodes as f64))
-        .number("First seen after", "s", |summary| Some((summary.since? - start).max(0.0)))
-        .optional()
-        .done()
+        .number("Nodes", "", |summary| summary.share.is_some().then_some(summary.node_count as f64))
+        .number("First seen after", "s", |summary| Some((summary.first_seen? - start).max(0.0)))
+        .omit_if_empty()
+        .finish()
 }
 
 /// Returns a section with all verdicts, followed by a section for each anomaly that was found.
 ///
 /// `start` is the start of the run, on the summaries' clock.
-pub fn sections(summaries: &[Summary], node_count: usize, start: f64, note: String) -> Vec<Section> {
-    let verdicts = Section { note: Some(note), ..Section::of_tables("Anomalies", [verdict_table(summaries, start)]) };
+pub fn sections(summaries: &[AnomalySummary], node_count: usize, start: f64, note: String) -> Vec<Section> {
+    let verdicts = Section { note: Some(note), ..Section::with_tables("Anomalies", [verdict_table(summaries, start)]) };
     let mut sections = vec![verdicts];
     sections.extend(summaries.iter().filter_map(|summary| anomaly_section(summary, node_count, start)));
     sections

@@ -158,7 +158,7 @@ pub fn unit(metric: &str) -> &'static str {
 }
 
 /// Returns the metrics with their titles and units, in the order of a report.
-pub fn names<'a>(metrics: impl Iterator<Item = &'a String>) -> Vec<MetricName> {
+pub fn metric_names<'a>(metrics: impl Iterator<Item = &'a String>) -> Vec<MetricName> {
     let mut names: Vec<MetricName> = metrics
         .map(|metric| MetricName { name: metric.clone(), title: title(metric).into(), unit: unit(metric).into() })
         .collect();

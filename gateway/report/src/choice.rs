@@ -98,13 +98,13 @@ impl Choice {
     }
 
     /// Returns whether all options that affect resampling have their defaults, so that a stored overview can be used.
-    pub fn is_plain(&self) -> bool {
+    pub fn has_default_resampling(&self) -> bool {
         let resampling_options = Choice { retry: None, statistic: None, fitted: None, time_zone: None, ..self.clone() };
         resampling_options == Choice::default()
     }
 
     /// Returns whether a metric is selected.
-    pub fn wants(&self, metric: &str) -> bool {
+    pub fn includes_metric(&self, metric: &str) -> bool {
         self.metrics.as_ref().is_none_or(|names| names.iter().any(|name| name == metric))
     }
 
@@ -113,13 +113,13 @@ impl Choice {
     }
 
     /// Returns the selected part of a span of time.
-    pub fn span(&self, whole: &RangeInclusive<UnixSeconds>) -> RangeInclusive<UnixSeconds> {
+    pub fn select_span(&self, whole: &RangeInclusive<UnixSeconds>) -> RangeInclusive<UnixSeconds> {
         let clamp = |time: UnixSeconds| time.min(*whole.end()).max(*whole.start());
         clamp(self.since.unwrap_or(i64::MIN))..=clamp(self.until.unwrap_or(i64::MAX))
     }
 
     /// Returns the selected hosts, in their given order.
-    pub fn hosts_of(&self, all_hosts: &[String]) -> Result<Vec<String>, String> {
+    pub fn select_hosts(&self, all_hosts: &[String]) -> Result<Vec<String>, String> {
         let Some(list) = &self.hosts else { return Ok(all_hosts.into()) };
         let selected: BTreeSet<String> =
             hostlist::expand(list)?.iter().map(|name| hostlist::short_name(name)).collect();

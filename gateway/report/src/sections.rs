@@ -7,8 +7,8 @@ use gridscope_schema::series::EventKind;
 
 use crate::categories::{self, CATEGORIES, Category, GPU, OTHER};
 use crate::choice::{Choice, Statistic};
-use crate::description::{Chart, Clock, Section, Table};
-use crate::gathering::{HostEvent, NodeStatistics, PHASE_METRICS, Phase, Resampled};
+use crate::description::{Chart, Section, Table, TimeFormatter};
+use crate::resampling::{HostEvent, NodeStatistics, PHASE_METRICS, Phase, Resampled};
 use crate::text::non_empty;
 use crate::thresholds::Thresholds;
 
@@ -39,7 +39,7 @@ pub struct NodeFacts {
 }
 
 /// The facts about each node, by its name.
-pub type Nodes = BTreeMap<String, NodeFacts>;
+pub type NodeFactsByName = BTreeMap<String, NodeFacts>;
 
 /// Makes each chart's axis reach the metric's limit, or 100 %, unless the reader chose fitted axes.
 pub fn fix_scales(charts: &mut [Chart], choice: &Choice) {
@@ -60,7 +60,7 @@ fn is_drawn(chart: &Chart, choice: &Choice) -> bool {
 }
 
 /// Sorts charts into a section for each category. A category without charts gives an empty section.
-pub fn by_category(mut charts: Vec<Chart>, choice: &Choice) -> Vec<Section> {
+pub fn chart_sections(mut charts: Vec<Chart>, choice: &Choice) -> Vec<Section> {
     let mut sections = Vec::new();
     for title in CATEGORIES.iter().map(|category| category.title).chain([OTHER]) {
         let mut section = Section::new(title);
@@ -79,26 +79,26 @@ pub fn by_category(mut charts: Vec<Chart>, choice: &Choice) -> Vec<Section> {
 }
 
 /// Returns the section that lists the categories without any metric, and says how to collect each of them.
-pub fn not_measured<'a>(metrics: impl Iterator<Item = &'a String> + Clone, has_gpus: bool) -> Section {
+pub fn not_measured_section<'a>(metrics: impl Iterator<Item = &'a String> + Clone, has_gpus: bool) -> Section {
     let is_expected = |category: &Category| has_gpus || category.title != GPU;
     let is_measured = |category: &Category| metrics.clone().any(|name| categories::category(name) == category.title);
     let missing: Vec<&Category> =
         CATEGORIES.iter().filter(|category| is_expected(category) && !is_measured(category)).collect();
-    let table = Table::of("Not measured", &missing)
+    let table = Table::builder("Not measured", &missing)
         .text("Category", |category| Some(category.title.into()))
         .text("What would supply it", |category| Some(category.supplied_by.into()));
-    Section::of_tables("Not measured", [table.done()])
+    Section::with_tables("Not measured", [table.finish()])
 }
 
-pub(crate) fn phase_section(phases: &[Phase], formatter: &Clock) -> Section {
-    let mut table = Table::of("Phases", phases).text("From", |phase| Some(formatter.time(phase.start)));
+pub(crate) fn phase_section(phases: &[Phase], formatter: &TimeFormatter) -> Section {
+    let mut table = Table::builder("Phases", phases).text("From", |phase| Some(formatter.format(phase.start)));
     table = table.number("Lasts", "s", |phase| Some((phase.end - phase.start) as f64));
     for metric in &PHASE_METRICS {
         let mean = |phase: &Phase| phase.means.get(metric.name).copied();
-        table = table.number(categories::title(metric.name), categories::unit(metric.name), mean).optional();
+        table = table.number(categories::title(metric.name), categories::unit(metric.name), mean).omit_if_empty();
     }
     let note = "Dotted lines in the charts mark where they change. The figures are a node's means.";
-    Section { note: (!phases.is_empty()).then(|| note.into()), ..Section::of_tables("Phases", [table.done()]) }
+    Section { note: (!phases.is_empty()).then(|| note.into()), ..Section::with_tables("Phases", [table.finish()]) }
 }
 
 /// Returns the metrics that get a column in the node table.
@@ -115,7 +115,7 @@ fn metric_columns(resampled: &Resampled, choice: &Choice) -> Vec<String> {
 }
 
 /// Returns the table with a row for each node, and the chosen statistic of each metric.
-fn statistics_table(resampled: &Resampled, facts: &Nodes, choice: &Choice, thresholds: &Thresholds) -> Table {
+fn statistics_table(resampled: &Resampled, facts: &NodeFactsByName, choice: &Choice, thresholds: &Thresholds) -> Table {
     let statistic = choice.statistic.unwrap_or_default();
     let title = match statistic {
         Statistic::Min => "Least by node",
@@ -124,7 +124,7 @@ fn statistics_table(resampled: &Resampled, facts: &Nodes, choice: &Choice, thres
     };
     let metrics = metric_columns(resampled, choice);
     let nodes: &[NodeStatistics] = if metrics.is_empty() { &[] } else { &resampled.nodes };
-    let mut table = Table::of(title, nodes)
+    let mut table = Table::builder(title, nodes)
         .text("Node", |node| Some(node.name.clone()))
         .links(|node| facts.get(&node.name)?.link.clone());
     for metric in &metrics {
@@ -137,7 +137,7 @@ fn statistics_table(resampled: &Resampled, facts: &Nodes, choice: &Choice, thres
         };
         table = table.number(&label, categories::unit(metric), value).levels(level);
     }
-    table.done()
+    table.finish()
 }
 
 /// What the nodes in one row of the node list have in common.
@@ -164,7 +164,7 @@ impl NodeGroup {
 }
 
 /// Returns the table of the nodes, grouped by their switch and their GPUs.
-fn node_list_table(nodes: &[NodeStatistics], facts: &Nodes) -> Table {
+fn node_list_table(nodes: &[NodeStatistics], facts: &NodeFactsByName) -> Table {
     let mut names_by_group: BTreeMap<NodeGroup, Vec<&str>> = BTreeMap::new();
     for node in nodes {
         let group = NodeGroup::of(node, facts.get(&node.name));
@@ -174,20 +174,25 @@ fn node_list_table(nodes: &[NodeStatistics], facts: &Nodes) -> Table {
         }
     }
     let rows: Vec<(NodeGroup, Vec<&str>)> = names_by_group.into_iter().collect();
-    Table::of("Node list", &rows)
+    Table::builder("Node list", &rows)
         .text("Switch", |(group, _)| group.switch.clone())
-        .optional()
+        .omit_if_empty()
         .text("Nodes", |(_, names)| Some(hostlist::compress(names.iter().copied())))
         .text("GPUs on each", |(group, _)| group.gpus.clone())
-        .optional()
+        .omit_if_empty()
         .number("Count", "", |(_, names)| Some(names.len() as f64))
-        .done()
+        .finish()
 }
 
 /// Returns the section with each node's statistics, and with the list of nodes by switch.
-pub fn nodes(resampled: &Resampled, facts: &Nodes, choice: &Choice, thresholds: &Thresholds) -> Section {
+pub fn node_section(
+    resampled: &Resampled,
+    facts: &NodeFactsByName,
+    choice: &Choice,
+    thresholds: &Thresholds,
+) -> Section {
     let tables = [statistics_table(resampled, facts, choice, thresholds), node_list_table(&resampled.nodes, facts)];
-    let mut section = Section::of_tables("Nodes", tables);
+    let mut section = Section::with_tables("Nodes", tables);
     let shows_extremes = choice.statistic.unwrap_or_default() != Statistic::Mean;
     if shows_extremes && resampled.nodes.iter().any(|node| node.gpus.len() > 1) {
         section.note = Some("A node's GPUs count together.".into());
@@ -208,12 +213,12 @@ pub(crate) fn event_name(kind: EventKind) -> &'static str {
 }
 
 /// Returns the table of the errors that the nodes logged.
-pub fn errors(events: &[HostEvent], formatter: &Clock) -> Table {
-    Table::of("System errors", events)
-        .text("When", |logged| Some(formatter.time(logged.event.at)))
+pub fn error_table(events: &[HostEvent], formatter: &TimeFormatter) -> Table {
+    Table::builder("System errors", events)
+        .text("When", |logged| Some(formatter.format(logged.event.at)))
         .text("Node", |logged| Some(logged.host.clone()))
         .text("Error", |logged| Some(event_name(logged.event.kind).into()))
         .text("The system's words", |logged| non_empty(logged.event.text.clone()))
-        .optional()
-        .done()
+        .omit_if_empty()
+        .finish()
 }

@@ -7,14 +7,14 @@ use crate::description::{Column, Level, UNKNOWN};
 
 impl Table {
     /// Starts a table with a row for each of `rows`.
-    pub fn of<'a, R>(title: &str, rows: &'a [R]) -> Builder<'a, R> {
-        Builder { table: Table { title: title.into(), ..Table::default() }, rows }
+    pub fn builder<'a, R>(title: &str, rows: &'a [R]) -> TableBuilder<'a, R> {
+        TableBuilder { table: Table { title: title.into(), ..Table::default() }, rows }
     }
 }
 
 /// Formats a number without a unit: as a whole number from 100 up, and with decimals below that.
 /// A tiny positive amount is never shown as 0.
-pub fn amount(value: f64) -> String {
+pub fn format_amount(value: f64) -> String {
     if value >= 100.0 {
         format::count(value.round() as u64)
     } else if value > 0.0 && value < 0.005 {
@@ -27,18 +27,18 @@ pub fn amount(value: f64) -> String {
 fn format_value(value: f64, unit: &str) -> String {
     match unit {
         "s" => format::duration(value.round() as i64),
-        "" => amount(value),
+        "" => format_amount(value),
         _ => format::quantity(value, unit),
     }
 }
 
 /// Adds columns to a table. A cell whose function returns `None` is shown as [`UNKNOWN`].
-pub struct Builder<'a, R> {
+pub struct TableBuilder<'a, R> {
     table: Table,
     rows: &'a [R],
 }
 
-impl<R> Builder<'_, R> {
+impl<R> TableBuilder<'_, R> {
     fn text_column(&self, label: &str, text: impl Fn(&R) -> Option<String>) -> Column {
         let texts = self.rows.iter().map(|row| text(row).unwrap_or_else(|| UNKNOWN.into())).collect();
         Column { label: label.into(), texts, ..Column::default() }
@@ -89,12 +89,12 @@ impl<R> Builder<'_, R> {
     }
 
     /// Removes the last column if all of its cells are unknown or empty.
-    pub fn optional(mut self) -> Self {
+    pub fn omit_if_empty(mut self) -> Self {
         self.table.columns.pop_if(|column| column.texts.iter().all(|text| text == UNKNOWN || text.is_empty()));
         self
     }
 
-    pub fn done(self) -> Table {
+    pub fn finish(self) -> Table {
         self.table
     }
 }

@@ -10,7 +10,7 @@ use gridscope_service::notifications;
 use gridscope_service::notifications::channels::{Message, Undelivered};
 use gridscope_service::notifications::settings::{Mail, Security};
 use gridscope_service::notifications::{Notifier, channels};
-use gridscope_transport::client::{Client, ClientCredential, Failure, parse_url};
+use gridscope_transport::client::{Client, ClientCredential, RequestFailure, parse_url};
 use lettre::message::Mailbox;
 use lettre::message::header::{ContentType, HeaderName, HeaderValue};
 use lettre::transport::smtp::authentication::Credentials;
@@ -91,7 +91,7 @@ impl Hook {
         let parsed = parse_url(url).ok().context("`url` is no http(s) address")?;
         let (host, url) =
             (parsed.host_str().unwrap_or_default().to_owned(), parsed.as_str().trim_end_matches('/').to_owned());
-        let client = Client::new(&parsed, None, ClientCredential::Nothing);
+        let client = Client::new(&parsed, None, ClientCredential::Anonymous);
         let client = client.map_err(|error| anyhow::anyhow!("{}", format!("{error:#}").replace(&url, &host)))?;
         Ok(Hook { client, url, host })
     }
@@ -108,7 +108,7 @@ impl channels::Hook for Hook {
             self.client.send(self.client.post_json(&serde_json::json!({ "text": text })), TIMEOUT, 1 << 20).await;
         sent.map(drop).map_err(|failure| Undelivered {
             problem: match failure {
-                Failure::Refused(refusal) => format!("{} answers {}", self.host, refusal.status),
+                RequestFailure::Refused(refusal) => format!("{} answers {}", self.host, refusal.status),
                 other => other.to_string().replace(&self.url, &self.host),
             },
             is_general: false,

@@ -11,7 +11,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, bail};
-use gridscope_agent::sources::watch::CHECKPOINTS;
+use gridscope_agent::sources::watch::CHECKPOINT_FILES;
 use gridscope_runtime::log::note;
 use gridscope_service::Gateway;
 use gridscope_store::query::{Filter, PageRequest};
@@ -171,7 +171,7 @@ impl DataFolder {
         }
         if is_embedded && !self.has_own_store() {
             // They say what a store that is gone has been given.
-            CHECKPOINTS.iter().for_each(|name| _ = fs::remove_file(self.0.join(name)));
+            CHECKPOINT_FILES.iter().for_each(|name| _ = fs::remove_file(self.0.join(name)));
         }
         if new_simulation.is_some() {
             choice.check_fit_for_simulation()?;

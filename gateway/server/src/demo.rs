@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use clap::Args;
-use gridscope_demo::{Grid, PERIOD_SECONDS, Report};
+use gridscope_demo::{Grid, PERIOD_SECONDS, SimulatedBatch};
 use gridscope_graphql::{Request, Variables};
 use gridscope_runtime::clock;
 use gridscope_schema::wire;
-use gridscope_schema::wire::{AgentReport, Record};
+use gridscope_schema::wire::{AgentInfo, Record};
 use gridscope_service::Gateway;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
@@ -52,11 +52,11 @@ impl Demo {
         (Demo { grid, scale: options.scale, anchor, runtime: Handle::current() }, truth)
     }
 
-    fn send(&self, gateway: &Gateway, reports: Vec<Report>) -> anyhow::Result<()> {
-        for Report { origin, at, batch } in reports {
+    fn send(&self, gateway: &Gateway, reports: Vec<SimulatedBatch>) -> anyhow::Result<()> {
+        for SimulatedBatch { origin, at, batch } in reports {
             let id = format!("{:016x}", gridscope_schema::document::digest(&[origin]));
             let (host, version) = (format!("simulated {origin}"), env!("CARGO_PKG_VERSION").into());
-            let agent = Record::Agent(AgentReport { id, host, version, sent: at, ..AgentReport::default() }).encode();
+            let agent = Record::Agent(AgentInfo { id, host, version, sent: at, ..AgentInfo::default() }).encode();
             for records in
                 batch.into_records().map(|record| record.encode()).collect::<Vec<_>>().chunks(RECORDS_A_REQUEST)
             {
@@ -77,7 +77,7 @@ impl Demo {
 
     /// Returns whether there was any.
     fn send_history(&mut self, gateway: &Gateway) -> anyhow::Result<bool> {
-        let reports = self.grid.history();
+        let reports = self.grid.next_history();
         let has_any = !reports.is_empty();
         self.send(gateway, reports).map(|()| has_any)
     }
@@ -101,7 +101,7 @@ impl Demo {
             ));
             answer.errors.first().map_or(Ok(()), |error| Err(anyhow::anyhow!("{}", error.message)))?;
         }
-        while !self.grid.has_reported_the_present() {
+        while !self.grid.has_reported_last_day() {
             self.send_history(gateway)?;
         }
         self.advance(gateway)?;

@@ -9,7 +9,9 @@ use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_store::{RecordTable, Store};
 use gridscope_transport::Refusal;
-use gridscope_transport::client::{Client, ClientCredential, Failure, StatusCode, Url, loopback_addresses, parse_url};
+use gridscope_transport::client::{
+    Client, ClientCredential, RequestFailure, StatusCode, Url, loopback_addresses, parse_url,
+};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -153,9 +155,9 @@ impl KeyCache {
 }
 
 async fn fetch_json(url: Url) -> anyhow::Result<Value> {
-    let client = tokio::task::block_in_place(|| Client::new(&url, None, ClientCredential::Nothing))?;
+    let client = tokio::task::block_in_place(|| Client::new(&url, None, ClientCredential::Anonymous))?;
     let body = client.send(client.get(), FETCH_TIMEOUT, DOCUMENT_BYTES).await.map_err(|failure| match failure {
-        Failure::Refused(refusal) => anyhow::anyhow!("{url} answers {}", refusal.status),
+        RequestFailure::Refused(refusal) => anyhow::anyhow!("{url} answers {}", refusal.status),
         other => other.into(),
     })?;
     serde_json::from_slice(&body).with_context(|| format!("{url} is not JSON"))

@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
 use std::time::Duration;
 
 use gridscope_agent::forward::restrictions;
-use gridscope_agent::sources::collector::{Sink, Skipped};
+use gridscope_agent::sources::collector::{Sink, SkippedRecord};
 use gridscope_agent::sources::htcondor::discover;
 use gridscope_agent::sources::node::Sampler;
 use gridscope_agent::sources::settings::forget_digest_before_upgrade;
@@ -15,7 +15,7 @@ use gridscope_agent::sources::watch::{PASS_INTERVAL, Scheduler};
 use gridscope_auth::LOCAL_ORIGIN;
 use gridscope_runtime::text;
 use gridscope_schema::batch::{Batch, Delivery};
-use gridscope_schema::wire::{PrivacyReport, restriction};
+use gridscope_schema::wire::{PrivacyStatus, restriction};
 use gridscope_service::Gateway;
 use tokio::runtime::Handle;
 
@@ -40,7 +40,7 @@ impl Sink for LocalSink {
         Ok(())
     }
 
-    fn skipped(&mut self, skipped: Skipped) {
+    fn report_skipped(&mut self, skipped: SkippedRecord) {
         tracing::warn!("skipped {}", text::for_terminal(&skipped.to_string()));
     }
 }
@@ -48,7 +48,7 @@ impl Sink for LocalSink {
 /// Each runs on a thread of its own.
 pub struct Task {
     work: Work,
-    privacy: PrivacyReport,
+    privacy: PrivacyStatus,
     /// The data folder, which has the checkpoints.
     folder: PathBuf,
 }
@@ -60,7 +60,7 @@ enum Work {
 
 /// An error if there is none.
 pub fn schedulers(settings: &Settings) -> anyhow::Result<Vec<Scheduler>> {
-    let in_slurm = slurm::discover::is_set_up().then(|| Scheduler::Slurm(settings.slurm.clone()));
+    let in_slurm = slurm::discover::is_configured().then(|| Scheduler::Slurm(settings.slurm.clone()));
     match discover::paths(&settings.htcondor) {
         Ok(paths) => Ok([Scheduler::Htcondor(paths.into(), settings.htcondor.clone().into())]
             .into_iter()
@@ -84,7 +84,7 @@ pub fn tasks(
     let store = sink.gateway.store();
     let view = sink.runtime.block_on(async { store.refresh().await.and(store.snapshot().await) });
     let is_new = view.is_ok_and(|view| {
-        view.schedulers.iter().all(|report| report.supplier.is_some() || report.origin != LOCAL_ORIGIN)
+        view.schedulers.iter().all(|report| report.provenance.is_some() || report.origin != LOCAL_ORIGIN)
     });
     for scheduler in &mut schedulers {
         match scheduler {
@@ -93,19 +93,23 @@ pub fn tasks(
         }
         is_new.then(|| std::fs::remove_file(folder.join(scheduler.checkpoint_file())));
     }
-    let mut privacy = PrivacyReport {
-        restrictions: restrictions::of_exclusions(&settings.htcondor, &settings.slurm),
+    let mut privacy = PrivacyStatus {
+        restrictions: restrictions::from_exclusions(&settings.htcondor, &settings.slurm),
         ..Default::default()
     };
-    let of_htcondor = restrictions::old_htcondor_digests(&settings.htcondor);
+    let of_htcondor = restrictions::legacy_htcondor_digests(&settings.htcondor);
     if !is_new
-        && restrictions::is_changed_by_upgrade(folder, &of_htcondor, &restrictions::old_slurm_digests(&settings.slurm))
+        && restrictions::may_have_been_stricter_before_upgrade(
+            folder,
+            &of_htcondor,
+            &restrictions::legacy_slurm_digests(&settings.slurm),
+        )
     {
         privacy.lifted.insert(restriction::UNKNOWN.into());
     }
     let mut works = Vec::from_iter(schedulers.into_iter().map(|scheduler| Work::Watch(scheduler.into())));
     if settings.node.enabled != Some(false) {
-        let node = settings.node.beside(&settings.htcondor, &settings.slurm);
+        let node = settings.node.with_scheduler_settings(&settings.htcondor, &settings.slurm);
         works.push(Work::Sample(Sampler::start(&node, &sink.runtime, true)?.into()));
     }
     if let Ok(Some(problem)) = sink.runtime.block_on(sink.gateway.agents.check_own_agent(privacy.clone())) {
@@ -136,7 +140,7 @@ impl Task {
 fn watch(scheduler: &Scheduler, folder: &Path, mut sink: LocalSink, stopped: &Receiver<()>) {
     let goes_on = |pause| stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout);
     loop {
-        let mut monitor = scheduler.watch(Some((folder, 0)), &mut sink);
+        let mut monitor = scheduler.monitor(Some((folder, 0)), &mut sink);
         let error = loop {
             match monitor.pass() {
                 Ok(has_backlog) if goes_on(if has_backlog { Duration::ZERO } else { PASS_INTERVAL }) => {}

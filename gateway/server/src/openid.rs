@@ -11,7 +11,7 @@ use gridscope_auth::jwt::Unverified;
 use gridscope_auth::{Basis, Login, fingerprint, new_token};
 use gridscope_runtime::clock;
 use gridscope_transport::Refusal;
-use gridscope_transport::client::{Client, ClientCredential, Failure, StatusCode, Url};
+use gridscope_transport::client::{Client, ClientCredential, RequestFailure, StatusCode, Url};
 use serde_json::{Value, json};
 
 use crate::entrance::unauthorized;
@@ -82,7 +82,7 @@ impl Provider {
 
     pub async fn arrival(&self, code: &str, verifier: &str) -> Result<Basis, Refusal> {
         let url = self.issuer.endpoint("token_endpoint").await?;
-        let client = tokio::task::block_in_place(|| Client::new(&url, None, ClientCredential::Nothing));
+        let client = tokio::task::block_in_place(|| Client::new(&url, None, ClientCredential::Anonymous));
         let client = client.map_err(|error| unavailable(format!("{error:#}")))?;
         let mut request = client.post_form(&[
             ("grant_type", "authorization_code"),
@@ -96,7 +96,7 @@ impl Provider {
                 request.basic_auth(form_encoded(url.clone(), &self.login.client_id), Some(form_encoded(url, secret)));
         }
         let answer = client.send(request, TIMEOUT, 1 << 20).await.map_err(|failure| match failure {
-            Failure::Refused(refusal) if refusal.status.is_client_error() => {
+            RequestFailure::Refused(refusal) if refusal.status.is_client_error() => {
                 let message = format!(
                     "{} refused the login ({}): sign in again, or have auth.login checked",
                     self.name(),

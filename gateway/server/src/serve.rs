@@ -141,9 +141,10 @@ fn run(
     let serving = arguments.listening.start(gateway, &folder.0, settings, assets)?;
 
     let grant = match feeds[..] {
-        [Feed::Demo(_)] => {
-            Grant { user: Some(gridscope_demo::GUIDE.1.into()), ..Grant::admin(gridscope_demo::GUIDE.0) }
-        }
+        [Feed::Demo(_)] => Grant {
+            user: Some(gridscope_demo::VISITOR_ACCOUNT.1.into()),
+            ..Grant::admin(gridscope_demo::VISITOR_ACCOUNT.0)
+        },
         _ => Grant::admin(LOCAL_ORIGIN),
     };
     let (mut stops, mut threads) = (Vec::new(), JoinSet::new());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use gridscope_agent::sources::node::NodeSettings;
-use gridscope_agent::sources::settings::{HtcondorSettings, take_revision};
+use gridscope_agent::sources::settings::{HtcondorSettings, assign_revision};
 use gridscope_agent::sources::slurm::SlurmSettings;
 use gridscope_runtime::settings::load;
 use serde::Deserialize;
@@ -35,7 +35,7 @@ pub struct Settings {
 impl Settings {
     /// So that what is read from now on replaces what other settings made of it.
     pub fn take_revision(&mut self, folder: &Path) {
-        let revision = take_revision(folder, self.htcondor.digest() ^ self.slurm.digest());
+        let revision = assign_revision(folder, self.htcondor.digest() ^ self.slurm.digest());
         (self.htcondor.revision, self.slurm.revision) = (revision, revision);
     }
 }
@@ -58,7 +58,7 @@ impl SettingsFile {
         let Some(path) = self.path(data_folder) else { return Ok(Settings::default()) };
         let mut settings: Settings = load(&path)?;
         if let Some(folder) = std::path::absolute(&path)?.parent() {
-            settings.store.iter_mut().for_each(|store| store.anchor_at(folder));
+            settings.store.iter_mut().for_each(|store| store.resolve_paths(folder));
             settings.notify.anchor_at(folder);
         }
         Ok(settings)

@@ -131,7 +131,7 @@ impl Tls {
     }
 
     pub fn pin(&self) -> Option<Pin> {
-        Pin::of(self.host_key.current.read().1.cert.first()?)
+        Pin::from_certificate(self.host_key.current.read().1.cert.first()?)
     }
 
     /// Serves, and follows the certificate files meanwhile.

@@ -86,7 +86,7 @@ fn problems(agent: &StoredAgent) -> Vec<String> {
         let direction = if skew > 0 { "ahead of" } else { "behind" };
         problems.push(format!("its clock is {} {direction} the gateway's", format::duration(skew.saturating_abs())));
     }
-    let refused = agent.report.spool.set_aside;
+    let refused = agent.report.spool.refused_records;
     if refused > 0 {
         problems
             .push(format!("the gateway has refused {}; the agent's log says why", format::counted(refused, "record")));
@@ -104,7 +104,7 @@ fn is_from(agent: &StoredAgent, status: &SchedulerStatus) -> bool {
 /// Returns the agents that the caller administers, by origin and host.
 pub async fn list(context: &QueryContext) -> Result<Vec<AgentStatus>> {
     let stored = agents::list(context.records(), context.now).await?;
-    let live = || context.snapshot.schedulers.iter().filter(|status| status.supplier.is_none());
+    let live = || context.snapshot.schedulers.iter().filter(|status| status.provenance.is_none());
     let mut agents = Vec::new();
 
     let is_embedded =

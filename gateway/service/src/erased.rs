@@ -7,7 +7,7 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Batch;
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::merge::value;
-use gridscope_schema::remains::Person;
+use gridscope_schema::tombstone::Person;
 use gridscope_store::deletion_log::PERSON;
 use gridscope_store::renames::Renames;
 use gridscope_store::{RecordStore, Result, deletion_log};
@@ -73,11 +73,11 @@ impl Erased {
         }
         batch.jobs.retain_mut(|JobFacts { key: job, submissions }| {
             submissions.retain(|key, submission| match value(&submission.description) {
-                Some(description) => !self.has_owner(origin, &Person::of(description), key.submitted),
+                Some(description) => !self.has_owner(origin, &Person::from_description(description), key.submitted),
                 None => !self.has_account(origin, &job.owner, key.submitted),
             });
             !submissions.entries().is_empty()
         });
-        batch.archived.retain(|run| !self.has_account(origin, &run.job.owner, run.start));
+        batch.archived_series.retain(|run| !self.has_account(origin, &run.job.owner, run.start));
     }
 }

@@ -49,7 +49,7 @@ impl Freshness {
                 problems: Vec::new(),
                 skipped: 0,
             });
-            scheduler.has_agent |= status.supplier.is_none();
+            scheduler.has_agent |= status.provenance.is_none();
             scheduler.is_stale &= !status.is_current(context.now);
             scheduler.skipped += status.heartbeat.skipped;
             if identity.looks_after(origin, &[]) {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use gridscope_anomaly::Model;
 use gridscope_auth::stamp;
-use gridscope_insight::rules::{File, LARGEST_FILE, Rules};
+use gridscope_insight::rules::{MAX_FILE_BYTES, ParsedRuleFile, RuleSet};
 use parking_lot::Mutex;
 
 const RULES: &str = "rules";
@@ -16,8 +16,8 @@ const MODEL: &str = "anomaly.model";
 
 pub struct Rulebook {
     stamp: String,
-    pub files: BTreeMap<PathBuf, File>,
-    pub rules: Rules,
+    pub files: BTreeMap<PathBuf, ParsedRuleFile>,
+    pub rules: RuleSet,
     pub problems: Vec<String>,
 }
 
@@ -32,7 +32,7 @@ pub struct RuleLoader {
 pub fn rules_text(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read =
-        std::fs::File::open(path).and_then(|file| file.take(2 * LARGEST_FILE as u64 + 4).read_to_end(&mut bytes));
+        std::fs::File::open(path).and_then(|file| file.take(2 * MAX_FILE_BYTES as u64 + 4).read_to_end(&mut bytes));
     read.map(|_| gridscope_runtime::text::decode(&bytes).into())
         .map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
@@ -43,16 +43,17 @@ impl Rulebook {
         let earlier = |path: &PathBuf| before.and_then(|before| before.files.get(path)).cloned();
         for path in paths {
             let name = format!("{RULES}/{}", path.file_name().unwrap_or_default().display());
-            let file =
-                rules_text(path).and_then(|text| File::parse(&name, &text)).map_err(|problem| problems.push(problem));
+            let file = rules_text(path)
+                .and_then(|text| ParsedRuleFile::parse(&name, &text))
+                .map_err(|problem| problems.push(problem));
             read.extend(file.ok().or_else(|| earlier(path)).map(|file| (path.clone(), file)));
         }
-        if let Ok(rules) = Rules::with(read.values()) {
+        if let Ok(rules) = RuleSet::with_files(read.values()) {
             return Rulebook { stamp, files: read, rules, problems };
         }
-        let (mut files, mut rules) = (BTreeMap::new(), Rules::built_in());
+        let (mut files, mut rules) = (BTreeMap::new(), RuleSet::built_in());
         for (path, file) in read {
-            let with = |file: File| Ok((Rules::with(files.values().chain([&file]))?, file));
+            let with = |file: ParsedRuleFile| Ok((RuleSet::with_files(files.values().chain([&file]))?, file));
             let fitting = with(file).map_err(|problem: String| problems.push(problem)).ok();
             if let Some((more, file)) = fitting.or_else(|| with(earlier(&path)?).ok()) {
                 rules = more;

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gridscope_schema::field::{Field, Kind};
+use gridscope_schema::field::{Field, FieldKind};
 use gridscope_store::query::{Aggregation, Bucket, Dimension, MAX_GROUPS, Metric, Values};
 use gridscope_store::{Result, StoreError};
 use serde_json::{Value, json};
@@ -170,7 +170,7 @@ fn metrics_needing_values(request: &Aggregation, field: Field) -> Vec<(usize, Me
 
 /// Returns the name and the definition of the aggregation that gives a field's count, sum and extremes.
 fn statistics_aggregation(field: Field) -> (&'static str, Value) {
-    let kind = if matches!(field.kind(), Kind::Number | Kind::Flag) { "stats" } else { "value_count" };
+    let kind = if matches!(field.kind(), FieldKind::Number | FieldKind::Flag) { "stats" } else { "value_count" };
     (field.name(), json!({ kind: { "field": field_path(field) } }))
 }
 

@@ -7,7 +7,7 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::PLAUSIBLE_DATES;
 use gridscope_schema::batch::Capacity;
 use gridscope_schema::document::Provenance;
-use gridscope_store::export::{EXPORT_BATCH_SIZE, Export, provenance_from_key, provenance_key};
+use gridscope_store::export::{EXPORT_BATCH_SIZE, ExportPage, provenance_from_key, provenance_key};
 use gridscope_store::{CAPACITY_STEP_SECONDS, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -157,11 +157,11 @@ impl Engine {
         self.save_markers(&[DirtyMarker::Capacity(Period::ALL_TIME)]).await
     }
 
-    pub async fn export_capacity(&self, after: Option<&str>) -> Result<Export> {
+    pub async fn export_capacity(&self, after: Option<&str>) -> Result<ExportPage> {
         let alias = &self.layout.capacity_samples;
         self.connection.refresh(alias).await?;
         let not_removed = json!({ "exists": { "field": "key" } });
-        let mut page = Export::default();
+        let mut page = ExportPage::default();
         for hit in self.connection.hits_after(alias, &not_removed, "key", after, EXPORT_BATCH_SIZE).await? {
             let stored: StoredSample = self.connection.parse_source(hit)?;
             let sample = decode_value(&stored.unindexed.sample)?;

@@ -10,7 +10,7 @@ use gridscope_schema::document::{Document, JobId, Provenance};
 use gridscope_store::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
 use gridscope_store::scope::Scope;
 use gridscope_store::{
-    Change, Edit, Export, IndexSnapshot, IntegrityReport, JobQueries, JobStore, Part, Receipt, RecordStore,
+    Change, Edit, ExportPage, ExportPart, IndexSnapshot, IntegrityReport, JobQueries, JobStore, Receipt, RecordStore,
     RecordTable, Result, SeriesStore, Store, validation,
 };
 use tokio::task::JoinHandle;
@@ -39,7 +39,7 @@ impl Cluster {
     }
 
     /// Updates the usage and capacity indexes now. A background task otherwise does that every few seconds.
-    pub async fn keep_up(&self) -> Result<()> {
+    pub async fn run_maintenance(&self) -> Result<()> {
         self.engine.maintain().await
     }
 
@@ -65,7 +65,7 @@ impl JobStore for Cluster {
         self.engine.check_versions().await?;
         let receipt = self.engine.merge_jobs(&origin, &provenance, batch.jobs).await?;
         self.engine.save_capacity(&origin, &provenance, &batch.capacity).await?;
-        self.engine.save_analyses(&origin, &provenance, &batch.analyses).await?;
+        self.engine.save_analyses(&origin, &provenance, &batch.queue_analyses).await?;
         for heartbeat in &batch.heartbeats {
             self.engine.save_heartbeat(&origin, &provenance, heartbeat).await?;
         }
@@ -101,11 +101,11 @@ impl JobStore for Cluster {
         self.engine.edit_jobs(&ids, &edit).await
     }
 
-    async fn export(&self, part: Part, after: Option<String>) -> Result<Export> {
+    async fn export(&self, part: ExportPart, after: Option<String>) -> Result<ExportPage> {
         match part {
-            Part::Jobs => self.engine.export_jobs(after.as_deref()).await,
-            Part::Capacity => self.engine.export_capacity(after.as_deref()).await,
-            Part::Reports => self.engine.export_reports().await,
+            ExportPart::Jobs => self.engine.export_jobs(after.as_deref()).await,
+            ExportPart::Capacity => self.engine.export_capacity(after.as_deref()).await,
+            ExportPart::Reports => self.engine.export_reports().await,
         }
     }
 }

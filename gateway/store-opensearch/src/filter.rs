@@ -26,7 +26,7 @@ pub fn to_query(filter: &Filter) -> Value {
         Filter::Tagged(_) => json!({ "match_none": {} }),
         Filter::Between(_, low, high) if low > high => json!({ "match_none": {} }),
         Filter::Between(field, low, high) => json!({ "range": { field_path(*field): { "gte": low, "lte": high } } }),
-        Filter::Known(field) => json!({ "exists": { "field": field_path(*field) } }),
+        Filter::Exists(field) => json!({ "exists": { "field": field_path(*field) } }),
     }
 }
 

@@ -13,7 +13,7 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::PLAUSIBLE_DATES;
 use gridscope_schema::field::Field;
 use gridscope_schema::time::{HOUR, Watermarks, start_of_hour};
-use gridscope_store::indexes::{HourRow, Index, TIME, hourly};
+use gridscope_store::indexes::{Index, IntervalRow, TIME_COLUMN, hourly};
 use gridscope_store::pilots::Pilots;
 use gridscope_store::query::{Aggregation, Bucket, Filter, MAX_GROUPS, UsageBucket, UsageRequest};
 use gridscope_store::scope::Scope;
@@ -33,7 +33,7 @@ const BATCH_SECONDS: i64 = 48 * HOUR;
 
 /// Returns the query for the hourly documents within `hours`.
 fn hours_query(hours: &Range<UnixSeconds>) -> Value {
-    json!({ "range": { TIME: { "gte": hours.start, "lt": hours.end, "format": "epoch_second" } } })
+    json!({ "range": { TIME_COLUMN: { "gte": hours.start, "lt": hours.end, "format": "epoch_second" } } })
 }
 
 /// Returns the query for the documents of the usage index within `hours` that match `filter`.
@@ -125,7 +125,8 @@ impl Engine {
     /// Returns the first of `hours` that has a usage document or may have usage. This skips years without any data.
     async fn next_usage_hour(&self, filter: &Filter, hours: &Range<UnixSeconds>) -> Result<Option<UnixSeconds>> {
         let mut first_time = self.first_stored_hour(Index::Usage, &usage_query(filter, hours)).await?;
-        let attempts = to_query(&Filter::All(vec![filter.clone(), hourly::counted(), Filter::lasts_past(hours.start)]));
+        let attempts =
+            to_query(&Filter::All(vec![filter.clone(), hourly::plausible_runs(), Filter::active_since(hours.start)]));
         for field in [Field::RunStart, Field::FalseStart] {
             let first_start = self.connection.min_value(&self.layout.rows, &attempts, rows::field_path(field)).await?;
             first_time = earliest(first_time, first_start);
@@ -153,7 +154,7 @@ impl Engine {
     async fn first_stored_hour(&self, index: Index, query: &Value) -> Result<Option<UnixSeconds>> {
         let alias = self.layout.alias(index);
         self.connection.refresh(&alias).await?;
-        let millis = self.connection.min_value(&alias, query, TIME).await?;
+        let millis = self.connection.min_value(&alias, query, TIME_COLUMN).await?;
         Ok(millis.map(|millis| millis / 1000))
     }
 
@@ -162,7 +163,7 @@ impl Engine {
         &self,
         index: Index,
         query: &Value,
-        rows: &[HourRow],
+        rows: &[IntervalRow],
         lease: &mut Lease<'_>,
     ) -> Result<()> {
         let alias = self.layout.alias(index);

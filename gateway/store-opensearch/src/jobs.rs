@@ -15,7 +15,7 @@ use gridscope_schema::document::{Document, JobId, Provenance};
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::field::{Row, Table};
 use gridscope_store::damage::Damage;
-use gridscope_store::export::{EXPORT_BATCH_SIZE, Export, provenance_key};
+use gridscope_store::export::{EXPORT_BATCH_SIZE, ExportPage, provenance_key};
 use gridscope_store::{Edit, Receipt, Result, blocking, damage};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -71,7 +71,7 @@ impl StoredJob {
             self.origin.clone_from(&document.origin);
         }
         let of_layers = document.layers.entries().iter().map(|(provenance, _)| provenance);
-        let of_tombstone = document.remains.iter().flat_map(|tombstone| &tombstone.suppliers);
+        let of_tombstone = document.tombstone.iter().flat_map(|tombstone| &tombstone.provenances);
         for provenance in of_layers.chain(of_tombstone) {
             self.provenances.insert(provenance_key(provenance).into());
         }
@@ -322,8 +322,8 @@ impl Engine {
         Ok(documents)
     }
 
-    pub async fn export_jobs(&self, after: Option<&str>) -> Result<Export> {
-        let mut page = Export::default();
+    pub async fn export_jobs(&self, after: Option<&str>) -> Result<ExportPage> {
+        let mut page = ExportPage::default();
         for job in self.next_batch(&json!({ "match_all": {} }), after).await? {
             page.add_document(JobId::from_hex(&job.id).unwrap_or_default(), &decode_bytes(&job.unindexed.document));
         }

@@ -6,10 +6,10 @@ use std::collections::HashSet;
 
 use elasticsearch::http::Method;
 use futures_util::future::try_join_all;
-use gridscope_schema::field::{Field, Kind};
+use gridscope_schema::field::{Field, FieldKind};
 use gridscope_schema::{UnixSeconds, derive};
 use gridscope_store::Result;
-use gridscope_store::indexes::{Index, Type};
+use gridscope_store::indexes::{ColumnType, Index};
 use gridscope_store::query::Filter;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
@@ -98,7 +98,7 @@ impl Layout {
 
     /// Returns a pattern that matches every index that can be computed from the other indexes.
     pub fn derived_indexes_pattern(&self) -> String {
-        let interval_indexes = Index::VARIANTS.iter().filter(|index| index.rows().is_none());
+        let interval_indexes = Index::VARIANTS.iter().filter(|index| index.row_filter().is_none());
         let kinds = interval_indexes.map(|index| index.suffix()).chain(["rows"]);
         let patterns: Vec<String> = kinds.map(|kind| self.index_name(kind) + "*").collect();
         patterns.join(",")
@@ -173,19 +173,19 @@ impl Layout {
     fn rows_template(&self) -> Template {
         let filtered_alias = |filter: Filter| json!({ "filter": to_query(&filter) });
         // A row that a job no longer has is an empty document, which has no table.
-        let mut aliases = json!({ &self.rows: filtered_alias(Filter::Known(Field::Table)) });
+        let mut aliases = json!({ &self.rows: filtered_alias(Filter::Exists(Field::Table)) });
         for &index in Index::VARIANTS {
-            if let Some(filter) = index.rows() {
+            if let Some(filter) = index.row_filter() {
                 aliases[self.alias(index)] = filtered_alias(filter);
             }
         }
         let mut internal_fields = json!({ "row": { "type": "binary", "store": true } });
         for field in rows::internal_fields() {
             internal_fields[field.name()] = match field.kind() {
-                Kind::Key | Kind::Set | Kind::Label | Kind::Order => {
+                FieldKind::Key | FieldKind::Set | FieldKind::Label | FieldKind::Order => {
                     json!({ "type": "keyword", "ignore_above": MAX_KEYWORD_CHARS })
                 }
-                Kind::Flag | Kind::Number => json!({ "type": "long" }),
+                FieldKind::Flag | FieldKind::Number => json!({ "type": "long" }),
             };
         }
         // The holds index has all the columns that any row can have.
@@ -213,7 +213,7 @@ fn private_template(kind: &'static str, alias: &str, shards: u16, properties: Va
 /// Returns the template of an index that Grafana reads. The internal fields are searchable, but are not in `_source`.
 fn public_template_body(index: Index, shards: u16, internal_fields: Value, aliases: Value) -> Value {
     let mut properties: Map<String, Value> = index.properties();
-    for column in index.columns().iter().filter(|column| column.kind == Type::Keyword) {
+    for column in index.columns().iter().filter(|column| column.kind == ColumnType::Keyword) {
         properties[column.name]["ignore_above"] = MAX_KEYWORD_CHARS.into();
     }
     properties.insert(rows::INTERNAL.into(), json!({ "properties": internal_fields }));

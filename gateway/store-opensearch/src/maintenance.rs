@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gridscope_runtime::clock;
-use gridscope_schema::series::{Hour, keys_under};
+use gridscope_schema::series::{HostHour, keys_under};
 use gridscope_schema::time::start_of_hour;
 use gridscope_store::Result;
 
@@ -124,7 +124,7 @@ impl Engine {
 
     /// Rewrites the nodes and GPUs indexes, and marks all hours of the usage and capacity indexes as dirty.
     async fn rewrite_interval_indexes(&self, lease: &mut Lease<'_>) -> Result<()> {
-        let mut keys = keys_under(&[Hour::KIND]);
+        let mut keys = keys_under(&[HostHour::KIND]);
         while let Some(remaining_keys) = self.rewrite_node_rows(keys).await? {
             keys = remaining_keys;
             lease.renew().await?;

@@ -1,6 +1,6 @@
 //! Reads one page of rows with `search_after`, which is not bound by the cluster's limit of 10,000 hits.
 
-use gridscope_schema::field::{Kind, Row, Scalar};
+use gridscope_schema::field::{FieldKind, Row, Scalar};
 use gridscope_store::Result;
 use gridscope_store::query::{Page, PageRequest, Sort};
 use serde_json::{Value, json};
@@ -76,8 +76,8 @@ fn search_body(request: &PageRequest) -> Value {
 /// Converts one value of a cursor. The cluster sorts a missing number as the last integer, and a missing text as null.
 fn search_after_value(value: &Option<Scalar>, sort: Sort) -> Value {
     match (value, sort.field.kind()) {
-        (None, Kind::Flag | Kind::Number) if sort.descending => i64::MIN.into(),
-        (None, Kind::Flag | Kind::Number) => i64::MAX.into(),
+        (None, FieldKind::Flag | FieldKind::Number) if sort.descending => i64::MIN.into(),
+        (None, FieldKind::Flag | FieldKind::Number) => i64::MAX.into(),
         (value, _) => json!(value),
     }
 }

@@ -4,7 +4,7 @@ use gridscope_runtime::clock;
 use gridscope_schema::batch::{Heartbeat, MatchClass, QueueAnalysis};
 use gridscope_schema::document::{FormatError, Provenance};
 use gridscope_store::damage::Damage;
-use gridscope_store::export::{Export, provenance_from_key, provenance_key};
+use gridscope_store::export::{ExportPage, provenance_from_key, provenance_key};
 use gridscope_store::heartbeats::StoredHeartbeat;
 use gridscope_store::{Result, SchedulerStatus};
 use serde_json::json;
@@ -102,7 +102,7 @@ impl Engine {
             }
         }
         statuses.sort_by_cached_key(|status| {
-            (status.origin.clone(), status.supplier.clone(), status.heartbeat.scheduler.clone())
+            (status.origin.clone(), status.provenance.clone(), status.heartbeat.scheduler.clone())
         });
         Ok(statuses)
     }
@@ -131,15 +131,15 @@ impl Engine {
     }
 
     /// Exports all heartbeats and analyses in one page.
-    pub async fn export_reports(&self) -> Result<Export> {
-        let mut page = Export::default();
+    pub async fn export_reports(&self) -> Result<ExportPage> {
+        let mut page = ExportPage::default();
         for status in self.scheduler_statuses().await? {
-            page.batch_mut(&status.origin, status.supplier).heartbeats.push(status.heartbeat);
+            page.batch_mut(&status.origin, status.provenance).heartbeats.push(status.heartbeat);
         }
         for (key, value) in self.list_records(RecordKind::Analysis, "").await? {
             let ReportKey { origin, scheduler, provenance } = parse_key(&key)?;
             let analysis = QueueAnalysis { scheduler, classes: decode_value(&value)? };
-            page.batch_mut(&origin, provenance).analyses.push(analysis);
+            page.batch_mut(&origin, provenance).queue_analyses.push(analysis);
         }
         Ok(page)
     }

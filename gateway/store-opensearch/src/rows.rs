@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use gridscope_schema::field::{Field, Kind, Row, Scalar, Table};
-use gridscope_store::indexes::{Column, Index, Place, ROW_COLUMNS, Type};
+use gridscope_schema::field::{Field, FieldKind, Row, Scalar, Table};
+use gridscope_store::indexes::{Column, ColumnType, Index, ROW_COLUMNS, ValueSource};
 use serde_json::{Map, Value, json};
 use strum::VariantArray;
 
@@ -18,8 +18,9 @@ static FIELD_PATHS: LazyLock<Vec<String>> = LazyLock::new(|| Field::VARIANTS.ite
 
 /// A field is searched in its public column if that column has the unconverted value, and otherwise under [`INTERNAL`].
 fn find_path(field: Field) -> String {
-    let has_unconverted_value =
-        |column: &&Column| column.place == Place::Row(field) && matches!(column.kind, Type::Keyword | Type::Long);
+    let has_unconverted_value = |column: &&Column| {
+        column.source == ValueSource::Row(field) && matches!(column.kind, ColumnType::Keyword | ColumnType::Long)
+    };
     match ROW_COLUMNS.iter().find(has_unconverted_value) {
         Some(column) => column.name.into(),
         None => format!("{INTERNAL}.{}", field.name()),
@@ -44,8 +45,8 @@ pub fn to_document(row: &Row) -> Map<String, Value> {
             internal.insert(field.name().into(), json!(value));
         }
     }
-    for &field in Field::VARIANTS.iter().filter(|field| field.kind() == Kind::Set) {
-        internal.insert(field.name().into(), row.set(field).into());
+    for &field in Field::VARIANTS.iter().filter(|field| field.kind() == FieldKind::Set) {
+        internal.insert(field.name().into(), row.set_values(field).into());
     }
     internal.insert("row".into(), encode_value(row).into());
 

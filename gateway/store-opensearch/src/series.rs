@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gridscope_schema::series;
-use gridscope_schema::series::Hour;
+use gridscope_schema::series::HostHour;
 use gridscope_store::damage::Damage;
 use gridscope_store::indexes::{Index, nodes};
 use gridscope_store::{Change, Result, blocking, damage, key_after};
@@ -95,10 +95,10 @@ enum RowAction {
 
 /// Returns the writes for a value's rows in the nodes and GPUs indexes. Only an hour of a host's samples has such rows.
 fn node_row_writes(layout: &Layout, key: &str, bytes: &[u8], action: RowAction) -> Vec<Write> {
-    if !key.starts_with(&series::key(&[Hour::KIND])) {
+    if !key.starts_with(&series::key(&[HostHour::KIND])) {
         return Vec::new();
     }
-    let Ok(hour) = series::from_bytes::<Hour>(bytes) else { return Vec::new() };
+    let Ok(hour) = series::from_bytes::<HostHour>(bytes) else { return Vec::new() };
     let mut writes = Vec::new();
     for index in [Index::Nodes, Index::Gpus] {
         let alias = layout.alias(index);

@@ -25,7 +25,7 @@ pub struct Settings {
 
 impl Settings {
     /// Resolves each relative path against `folder`.
-    pub fn anchor_at(&mut self, folder: &Path) {
+    pub fn resolve_paths(&mut self, folder: &Path) {
         for path in [&mut self.password_file, &mut self.api_key_file, &mut self.ca_file].into_iter().flatten() {
             *path = folder.join(&*path);
         }

@@ -112,7 +112,7 @@ fn add_row(request: &UsageRequest, row: &Row, cells: &mut Cells) {
     let attempt = &row.attempt;
     let key: Values = request.group_by.iter().map(|field| row.get(*field).map(Scalar::into_owned)).collect();
     let inputs = INPUT_FIELDS.map(|field| row.get(field)?.number());
-    let watermark = || request.clocks.get(&(attempt.origin.clone(), attempt.scheduler.clone())).copied();
+    let watermark = || request.watermarks.get(&(attempt.origin.clone(), attempt.scheduler.clone())).copied();
     split(request, inputs, attempt.is_open.then(watermark), |interval, totals| {
         *cells.entry((interval, key.clone())).or_default() += totals;
     });
@@ -120,7 +120,7 @@ fn add_row(request: &UsageRequest, row: &Row, cells: &mut Cells) {
 
 /// Returns the filter for the rows that may add to a request's usage.
 fn candidates(request: &UsageRequest) -> Filter {
-    Filter::All(vec![request.filter.clone(), Filter::with_usage(), may_overlap(&request.range)])
+    Filter::All(vec![request.filter.clone(), Filter::in_usage_tables(), may_overlap(&request.range)])
 }
 
 /// Returns the filter for the attempts that the script can count: no input is negative or reaches its limit.
@@ -135,7 +135,7 @@ fn fits_script() -> Filter {
 
 fn script_aggregation(request: &UsageRequest) -> Value {
     let mut watermarks = json!({});
-    for ((origin, scheduler), watermark) in &request.clocks {
+    for ((origin, scheduler), watermark) in &request.watermarks {
         watermarks[origin][scheduler] = (*watermark).clamp(0, MAX_SCRIPT_WATERMARK).into();
     }
     let parameters = json!({

@@ -12,7 +12,7 @@ pub const EXPORT_BATCH_SIZE: usize = 2000;
 /// A part of a store. Copy the parts in this order, because a heartbeat claims that the jobs before it are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]
 #[serde(rename_all = "lowercase")]
-pub enum Part {
+pub enum ExportPart {
     Jobs,
     Capacity,
     /// Heartbeats, and the match analyses of pending jobs.
@@ -21,7 +21,7 @@ pub enum Part {
 
 /// One page of one [`ExportPart`].
 #[derive(Default)]
-pub struct Export {
+pub struct ExportPage {
     /// The documents of [`ExportPart::Jobs`], sorted by id.
     pub documents: Vec<(JobId, Document)>,
     /// The ids of the documents that cannot be decoded, each with the reason.
@@ -32,7 +32,7 @@ pub struct Export {
     pub next: Option<String>,
 }
 
-impl Export {
+impl ExportPage {
     /// Returns the batch that collects the capacity samples and reports of this origin and provenance.
     pub fn batch_mut(&mut self, origin: &str, provenance: Provenance) -> &mut Batch {
         self.batches.entry((origin.into(), provenance)).or_default()

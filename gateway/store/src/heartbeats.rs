@@ -16,7 +16,7 @@ const MAX_SNAPSHOT_DELAY_SECONDS: i64 = 900;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SchedulerStatus {
     pub origin: String,
-    pub supplier: Provenance,
+    pub provenance: Provenance,
     pub heartbeat: Heartbeat,
     history: History,
 }
@@ -85,7 +85,7 @@ impl StoredHeartbeat {
     pub fn into_status(self, origin: String, provenance: Provenance) -> SchedulerStatus {
         let StoredHeartbeat { scheduler, as_of, period_seconds, problems, skipped, history } = self;
         let heartbeat = Heartbeat { scheduler, as_of, period_seconds, problems, skipped };
-        SchedulerStatus { origin, supplier: provenance, heartbeat, history }
+        SchedulerStatus { origin, provenance: provenance, heartbeat, history }
     }
 }
 
@@ -105,14 +105,14 @@ impl SchedulerStatus {
     /// Returns the last time at which the heartbeats confirmed a job that is missing from a queue snapshot.
     ///
     /// `job_changed_at` is the time of the job's last known change, and `snapshot_at` is the time of the snapshot.
-    pub fn last_saw(
+    pub fn last_confirmed_at(
         &self,
         job_changed_at: Option<UnixSeconds>,
         snapshot_at: UnixSeconds,
         now: UnixSeconds,
     ) -> Option<UnixSeconds> {
         let as_of = self.as_of(now);
-        let is_import = self.supplier.is_some();
+        let is_import = self.provenance.is_some();
         if is_import {
             return as_of;
         }
@@ -157,8 +157,8 @@ mod tests {
     #[test]
     fn a_job_that_left_during_an_outage_was_last_seen_before_it() {
         let status = status_after(&[NOW - 7205, NOW - 7200, NOW - 10, NOW - 5, NOW]);
-        assert_eq!(status.last_saw(Some(NOW - 9000), NOW, NOW), Some(NOW - 7200));
-        assert_eq!(status.last_saw(Some(NOW - 8), NOW, NOW), Some(NOW - 5));
+        assert_eq!(status.last_confirmed_at(Some(NOW - 9000), NOW, NOW), Some(NOW - 7200));
+        assert_eq!(status.last_confirmed_at(Some(NOW - 8), NOW, NOW), Some(NOW - 5));
     }
 
     #[test]

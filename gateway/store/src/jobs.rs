@@ -12,7 +12,7 @@ use gridscope_schema::field::Row;
 use gridscope_schema::merge::Merge;
 
 use crate::error::Result;
-use crate::export::{Export, Part};
+use crate::export::{ExportPage, ExportPart};
 use crate::query::{Aggregation, Bucket, MAX_GROUPS, Page, PageRequest, UsageBucket, UsageRequest};
 use crate::scope::Scope;
 use crate::snapshot::IndexSnapshot;
@@ -78,7 +78,7 @@ pub trait JobStore: Send + Sync {
     async fn edit(&self, ids: Vec<JobId>, edit: Edit) -> Result<Receipt>;
 
     /// Returns the next page of one part of the store, for backups and migration.
-    async fn export(&self, part: Part, after: Option<String>) -> Result<Export>;
+    async fn export(&self, part: ExportPart, after: Option<String>) -> Result<ExportPage>;
 }
 
 /// Reads what is searchable. Dropping a query's future stops its work.

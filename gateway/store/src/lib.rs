@@ -26,7 +26,7 @@ pub mod usage;
 pub mod validation;
 
 pub use self::error::{Result, StoreError, blocking};
-pub use self::export::{Export, Part};
+pub use self::export::{ExportPage, ExportPart};
 pub use self::heartbeats::SchedulerStatus;
 pub use self::jobs::{CAPACITY_STEP_SECONDS, Edit, JobQueries, JobStore, Receipt, RowScan, merge_documents};
 pub use self::record_table::{RecordStore, RecordTable};

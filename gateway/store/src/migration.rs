@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use crate::error::{Result, StoreError};
-use crate::export::Part;
+use crate::export::ExportPart;
 use crate::jobs::merge_documents;
 use crate::query::Filter;
 use crate::record_table::RecordTable;
@@ -57,7 +57,7 @@ struct Progress {
     /// A digest of the source's content. If the digest has changed since the interruption, the copy starts again.
     #[serde(rename = "content")]
     digest: String,
-    part: Part,
+    part: ExportPart,
     /// The export cursor within `part`.
     after: Option<String>,
     /// The first series key that has not been copied. The series are copied before all parts.
@@ -102,7 +102,7 @@ pub async fn migrate(
     let mut progress = resumed.unwrap_or_else(|| Progress {
         source: source_name.into(),
         digest,
-        part: Part::Jobs,
+        part: ExportPart::Jobs,
         after: None,
         next_series_key: String::new(),
     });
@@ -178,7 +178,7 @@ async fn copy_parts(
     mut on_jobs_copied: impl FnMut(u64),
 ) -> Result<()> {
     let first_part = progress.part;
-    for &part in Part::VARIANTS.iter().skip_while(|part| **part != first_part) {
+    for &part in ExportPart::VARIANTS.iter().skip_while(|part| **part != first_part) {
         progress.part = part;
         loop {
             progress.save(target).await?;
@@ -276,7 +276,7 @@ async fn count_capacity_samples(store: &dyn Store) -> Result<u64> {
     let mut count = 0;
     let mut after = None;
     loop {
-        let mut page = store.export(Part::Capacity, after).await?;
+        let mut page = store.export(ExportPart::Capacity, after).await?;
         after = page.next.take();
         for delivery in page.into_deliveries() {
             count += delivery.batch.capacity.len() as u64;

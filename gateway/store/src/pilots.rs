@@ -76,8 +76,13 @@ impl Pilots {
         range: &Range<UnixSeconds>,
         watermarks: &Watermarks,
     ) -> Result<Vec<Pilots>> {
-        let rows =
-            Filter::All(vec![is_pilot(), filter, Filter::with_usage(), hourly::counted(), usage::may_overlap(range)]);
+        let rows = Filter::All(vec![
+            is_pilot(),
+            filter,
+            Filter::in_usage_tables(),
+            hourly::plausible_runs(),
+            usage::may_overlap(range),
+        ]);
         let buckets = queries.aggregate(scope, PilotTimes::query(rows).aggregation).await?;
         let groups = Groups::<PilotTimes>::new(buckets);
         Ok(groups.iter().filter_map(|group| Pilots::from_group(group, watermarks)).collect())
@@ -116,7 +121,7 @@ impl Pilots {
             Filter::flag(Field::IsOnOwnMachines).negated(),
             is_pilot().negated(),
             has_same_vo,
-            hourly::counted(),
+            hourly::plausible_runs(),
         ])
     }
 
@@ -154,10 +159,10 @@ pub async fn counted_usage(
     scope: &Scope,
     mut request: UsageRequest,
 ) -> Result<Arc<Vec<UsageBucket>>> {
-    request.filter = request.filter.and(hourly::counted());
+    request.filter = request.filter.and(hourly::plausible_runs());
     let mut pilots_with_payloads = Vec::new();
-    for pilots in Pilots::find(queries, scope, request.filter.clone(), &request.range, &request.clocks).await? {
-        let payload_hours = pilots.payload_hours(queries, &request.range, &request.clocks).await?;
+    for pilots in Pilots::find(queries, scope, request.filter.clone(), &request.range, &request.watermarks).await? {
+        let payload_hours = pilots.payload_hours(queries, &request.range, &request.watermarks).await?;
         if !payload_hours.is_empty() {
             pilots_with_payloads.push((pilots, payload_hours));
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
 use gridscope_schema::facts::Role;
-use gridscope_schema::field::{Field, Kind, Row, Scalar, Table};
+use gridscope_schema::field::{Field, FieldKind, Row, Scalar, Table};
 use gridscope_schema::time::Watermarks;
 
 /// A condition on rows. [`Filter::matches`] defines what each variant means.
@@ -26,7 +26,7 @@ pub enum Filter {
     /// The number lies in this range, with both ends included.
     Between(Field, i64, i64),
     /// The row has a value for the field.
-    Known(Field),
+    Exists(Field),
     /// The job has this tag. Rows hold no tags, so the gateway replaces this variant with job ids before it queries.
     Tagged(String),
 }
@@ -57,7 +57,7 @@ impl Filter {
     pub fn in_group(fields: &[Field], key: &Values) -> Filter {
         let conditions = fields.iter().zip(key).map(|(&field, value)| match value {
             Some(value) => Filter::Is(field, value.clone()),
-            None => Filter::Known(field).negated(),
+            None => Filter::Exists(field).negated(),
         });
         Filter::All(conditions.collect())
     }
@@ -67,7 +67,7 @@ impl Filter {
     }
 
     /// Matches the attempts, and the usage records of attempts that have expired or been erased.
-    pub fn with_usage() -> Filter {
+    pub fn in_usage_tables() -> Filter {
         Filter::Any(vec![Filter::in_table(Table::Attempts), Filter::in_table(Table::Usage)])
     }
 
@@ -99,15 +99,15 @@ impl Filter {
     }
 
     /// Matches the rows that ended at or after `since`, or that have not ended.
-    pub fn lasts_past(since: UnixSeconds) -> Filter {
-        Filter::Any(vec![Filter::Between(Field::Until, since, i64::MAX), Filter::Known(Field::Until).negated()])
+    pub fn active_since(since: UnixSeconds) -> Filter {
+        Filter::Any(vec![Filter::Between(Field::Until, since, i64::MAX), Filter::Exists(Field::Until).negated()])
     }
 
     /// Returns the conditions inside all `All`, `Any` and `Not` variants, for a caller to rewrite.
-    pub fn leaves(&mut self) -> Vec<&mut Filter> {
+    pub fn leaves_mut(&mut self) -> Vec<&mut Filter> {
         match self {
-            Filter::All(parts) | Filter::Any(parts) => parts.iter_mut().flat_map(Filter::leaves).collect(),
-            Filter::Not(inner) => inner.leaves(),
+            Filter::All(parts) | Filter::Any(parts) => parts.iter_mut().flat_map(Filter::leaves_mut).collect(),
+            Filter::Not(inner) => inner.leaves_mut(),
             leaf => vec![leaf],
         }
     }
@@ -118,8 +118,8 @@ impl Filter {
             Filter::All(parts) => parts.iter().all(|part| part.matches(row)),
             Filter::Any(parts) => parts.iter().any(|part| part.matches(row)),
             Filter::Not(inner) => !inner.matches(row),
-            Filter::Is(field, Scalar::Text(text)) if field.kind() == Kind::Set => {
-                row.set(*field).iter().any(|member| member == text)
+            Filter::Is(field, Scalar::Text(text)) if field.kind() == FieldKind::Set => {
+                row.set_values(*field).iter().any(|member| member == text)
             }
             Filter::Contains(field, part) => {
                 row.get(*field).is_some_and(|value| value.text().is_some_and(|text| text.to_lowercase().contains(part)))
@@ -131,7 +131,7 @@ impl Filter {
             Filter::Between(field, low, high) => {
                 row.get(*field).and_then(|value| value.number()).is_some_and(|number| (*low..=*high).contains(&number))
             }
-            Filter::Known(field) => row.get(*field).is_some(),
+            Filter::Exists(field) => row.get(*field).is_some(),
             Filter::Tagged(_) => false,
         }
     }
@@ -318,7 +318,7 @@ pub struct UsageRequest {
     pub boundaries: Vec<UnixSeconds>,
     pub group_by: Vec<Field>,
     /// An open attempt counts up to its scheduler's watermark.
-    pub clocks: Watermarks,
+    pub watermarks: Watermarks,
 }
 
 /// The usage of one group in one interval.

@@ -100,7 +100,7 @@ impl Renames {
 
     pub fn apply_to_submissions(&self, submissions: &mut Submissions) {
         let runs = submissions.values_mut().flat_map(|submission| submission.runs.values_mut());
-        for place in runs.filter_map(|run| run.place.as_mut()) {
+        for place in runs.filter_map(|run| run.placement.as_mut()) {
             self.apply_to_site(&mut place.value.site);
         }
     }

@@ -1,6 +1,6 @@
 //! Checks a request before the search, so that every engine refuses the same requests with the same words.
 
-use gridscope_schema::field::{Field, Kind, Scalar};
+use gridscope_schema::field::{Field, FieldKind, Scalar};
 
 use crate::error::{Result, StoreError};
 use crate::query::{Aggregation, Dimension, Filter, Metric, PageRequest, UsageRequest, Values};
@@ -38,11 +38,13 @@ fn check_filter(filter: &Filter) -> Result<()> {
         Filter::All(parts) | Filter::Any(parts) => return parts.iter().try_for_each(check_filter),
         Filter::Not(inner) => return check_filter(inner),
         Filter::Tagged(_) => return Err(StoreError::Refused("this cannot be filtered by tag".into())),
-        Filter::Known(field) => (field, field.kind() != Kind::Set),
-        Filter::Is(field, Scalar::Text(_)) => (field, matches!(field.kind(), Kind::Key | Kind::Set | Kind::Label)),
+        Filter::Exists(field) => (field, field.kind() != FieldKind::Set),
+        Filter::Is(field, Scalar::Text(_)) => {
+            (field, matches!(field.kind(), FieldKind::Key | FieldKind::Set | FieldKind::Label))
+        }
         Filter::Is(field, Scalar::Number(_)) => (field, is_numeric(*field)),
-        Filter::StartsWith(field, _) | Filter::Contains(field, _) => (field, field.kind() == Kind::Label),
-        Filter::Between(field, ..) => (field, field.kind() == Kind::Number),
+        Filter::StartsWith(field, _) | Filter::Contains(field, _) => (field, field.kind() == FieldKind::Label),
+        Filter::Between(field, ..) => (field, field.kind() == FieldKind::Number),
     };
     require(is_supported, *field, "cannot be filtered in that way")
 }
@@ -52,14 +54,14 @@ fn check_dimension(dimension: &Dimension) -> Result<()> {
         Dimension::Terms(field) => check_has_column(field),
         Dimension::Histogram(field, ..=0) => Err(refusal(field, "needs a positive width for a histogram")),
         Dimension::Histogram(field, _) | Dimension::Steps(field, _) => {
-            require(field.kind() == Kind::Number, field, "is not a number")
+            require(field.kind() == FieldKind::Number, field, "is not a number")
         }
     }
 }
 
 /// Sorting, grouping and metrics read a field's column. Keys and sets have no column.
 fn check_has_column(field: Field) -> Result<()> {
-    require(!matches!(field.kind(), Kind::Key | Kind::Set), field, "can only be filtered by")
+    require(!matches!(field.kind(), FieldKind::Key | FieldKind::Set), field, "can only be filtered by")
 }
 
 /// Whether a cursor has one value for each field of the request's sort, and each value has its field's type.
@@ -74,7 +76,7 @@ fn cursor_fits_sort(cursor: &Values, request: &PageRequest) -> bool {
 }
 
 fn is_numeric(field: Field) -> bool {
-    matches!(field.kind(), Kind::Number | Kind::Flag)
+    matches!(field.kind(), FieldKind::Number | FieldKind::Flag)
 }
 
 fn require(condition: bool, field: Field, problem: &str) -> Result<()> {

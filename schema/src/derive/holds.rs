@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::UnixSeconds;
 use crate::attempt::{Attempt, Hold, State};
-use crate::facts::{Cause, HoldFacts, Submission};
+use crate::facts::{HoldFacts, StopCause, Submission};
 use crate::merge::value;
 
 /// HTCondor's codes from this number up are causes of eviction, and not of holds.
@@ -19,8 +19,8 @@ struct UnattachedHold {
 
 impl UnattachedHold {
     /// Returns a past hold that has no facts of its own, and is inferred from other facts.
-    fn inferred(cause: &Cause, time: UnixSeconds, ended_run: Option<bool>) -> Self {
-        UnattachedHold { hold: Hold { cause: cause.clone(), around: time, ..Hold::default() }, ended_run }
+    fn inferred(cause: &StopCause, time: UnixSeconds, ended_run: Option<bool>) -> Self {
+        UnattachedHold { hold: Hold { cause: cause.clone(), approximate_time: time, ..Hold::default() }, ended_run }
     }
 }
 
@@ -58,7 +58,7 @@ fn attempt_index(attempts: &[Attempt], unattached: &UnattachedHold) -> usize {
     if unattached.hold.is_active {
         return last_index;
     }
-    let hold_time = unattached.hold.around;
+    let hold_time = unattached.hold.approximate_time;
     let launched_before_hold = |attempt: &Attempt| first_launch(attempt).is_some_and(|launch| launch <= hold_time);
     let Some(index) = attempts.iter().rposition(launched_before_hold) else { return 0 };
     let attempt = &attempts[index];
@@ -68,7 +68,7 @@ fn attempt_index(attempts: &[Attempt], unattached: &UnattachedHold) -> usize {
         return last_index.min(index + 1);
     }
     // A rerun can start in the same second as the preceding hold. A run that the hold ended would have a stop cause.
-    if index > 0 && first_launch(attempt) == Some(hold_time) && attempt.stop.is_none() {
+    if index > 0 && first_launch(attempt) == Some(hold_time) && attempt.stop_cause.is_none() {
         return index - 1;
     }
     index
@@ -77,11 +77,11 @@ fn attempt_index(attempts: &[Attempt], unattached: &UnattachedHold) -> usize {
 /// Completes the hold's site, host and time from `attempt`, and adds the hold to the attempt.
 fn attach_to(attempt: &mut Attempt, unattached: UnattachedHold) {
     let UnattachedHold { mut hold, ended_run } = unattached;
-    let is_before_execution = attempt.started.is_some_and(|start| hold.around < start);
-    let matches_stop_cause = attempt.stop.as_ref().is_some_and(|cause| cause.code == hold.cause.code);
+    let is_before_execution = attempt.started.is_some_and(|start| hold.approximate_time < start);
+    let matches_stop_cause = attempt.stop_cause.as_ref().is_some_and(|cause| cause.code == hold.cause.code);
     if !is_before_execution && ended_run.unwrap_or(matches_stop_cause) {
         hold.host.clone_from(&attempt.host);
-        hold.around = hold.since.or(attempt.ended).unwrap_or(hold.around);
+        hold.approximate_time = hold.since.or(attempt.ended).unwrap_or(hold.approximate_time);
     }
     if hold.host.is_none() {
         hold.host = hold.cause.reason.as_deref().and_then(host_in_reason);
@@ -100,7 +100,7 @@ fn host_in_reason(reason: &str) -> Option<String> {
 
 /// A run that ended with a hold code. The run may be the only trace of the hold.
 struct StoppedRun<'a> {
-    cause: &'a Cause,
+    cause: &'a StopCause,
     /// The time from this run's start up to and including the next run's start.
     period: Range<UnixSeconds>,
     end: UnixSeconds,
@@ -108,7 +108,7 @@ struct StoppedRun<'a> {
 
 impl StoppedRun<'_> {
     /// Whether a hold with `cause` can have ended this run, given the hold's start and a time by which it had ended.
-    fn matches(&self, cause: &Cause, since: Option<UnixSeconds>, released_by: Option<UnixSeconds>) -> bool {
+    fn matches(&self, cause: &StopCause, since: Option<UnixSeconds>, released_by: Option<UnixSeconds>) -> bool {
         let time_matches = match since {
             Some(since) => self.period.contains(&since),
             None => released_by.is_none_or(|released_by| self.period.start < released_by),
@@ -121,7 +121,7 @@ fn stopped_runs(submission: &Submission) -> Vec<StoppedRun<'_>> {
     let runs = submission.runs.entries();
     let mut stopped_runs = Vec::new();
     for (index, (start, run)) in runs.iter().enumerate() {
-        let Some(cause) = value(&run.outcome).and_then(|outcome| outcome.stop.as_ref()) else { continue };
+        let Some(cause) = value(&run.outcome).and_then(|outcome| outcome.stop_cause.as_ref()) else { continue };
         if cause.code.is_none_or(|code| code >= FIRST_EVICTION_CODE) {
             continue;
         }
@@ -134,13 +134,14 @@ fn stopped_runs(submission: &Submission) -> Vec<StoppedRun<'_>> {
 
 /// A hold that the next hold's facts name as the previous hold.
 struct PreviousHold<'a> {
-    cause: &'a Cause,
+    cause: &'a StopCause,
     next_hold_time: UnixSeconds,
 }
 
 impl PreviousHold<'_> {
     fn matches(&self, hold: &Hold) -> bool {
-        let is_earlier = hold.around < self.next_hold_time || hold.until.is_some_and(|end| end <= self.next_hold_time);
+        let is_earlier =
+            hold.approximate_time < self.next_hold_time || hold.until.is_some_and(|end| end <= self.next_hold_time);
         hold.cause.code == self.cause.code && is_earlier
     }
 }
@@ -171,7 +172,7 @@ fn collect_holds(submission: &Submission, submitted: UnixSeconds) -> Vec<Unattac
     collector.infer_previous_holds();
 
     let mut holds = collector.holds;
-    holds.sort_by_key(|unattached| unattached.hold.around);
+    holds.sort_by_key(|unattached| unattached.hold.approximate_time);
     holds
 }
 
@@ -185,7 +186,7 @@ impl<'a> HoldCollector<'a> {
             (None, None) => return,
         };
         let since = onset.and_then(|onset| onset.since);
-        let released_by = release.and_then(|release| release.by);
+        let released_by = release.and_then(|release| release.ended_by);
 
         let run_index = self.unexplained_runs.iter().rposition(|run| run.matches(cause, since, released_by));
         let run_end = run_index.map(|index| self.unexplained_runs.remove(index).end);
@@ -210,8 +211,8 @@ impl<'a> HoldCollector<'a> {
         let hold = Hold {
             cause: cause.clone(),
             since,
-            until: release.filter(|release| release.exact).and_then(|release| release.by),
-            around: hold_time.max(self.submitted),
+            until: release.filter(|release| release.is_exact).and_then(|release| release.ended_by),
+            approximate_time: hold_time.max(self.submitted),
             is_active: onset.is_some(),
             ..Hold::default()
         };

@@ -14,18 +14,18 @@ use crate::document::{Document, Duplicate, JobId};
 use crate::facts::{Role, Submission, Submissions, TaskKind};
 use crate::field::{Row, Table};
 use crate::merge::value;
-use crate::remains::UsageRecord;
 use crate::time::Watermarks;
+use crate::tombstone::UsageRecord;
 
 /// The version of the derivation. Raise it when the same document would give different rows. Indexes of another
 /// version are rebuilt.
 pub const VERSION: u32 = 5;
 
 /// Returns an upper bound on the number of attempts and holds that `submission` gives.
-pub fn most_rows(submission: &Submission) -> usize {
+pub fn max_rows(submission: &Submission) -> usize {
     let run_count = submission.runs.entries().len();
     let usages = submission.runs.values().filter_map(|run| value(&run.usage));
-    let counted_executions = usages.map(|usage| usage.before.executions).max().unwrap_or(0) as usize;
+    let counted_executions = usages.map(|usage| usage.earlier_runs.executions).max().unwrap_or(0) as usize;
     let estimated_count = counted_executions.min(run_count * timeline::MAX_ESTIMATED_ATTEMPTS as usize);
     1 + run_count + estimated_count + submission.holds.entries().len()
 }
@@ -37,7 +37,7 @@ pub fn most_rows(submission: &Submission) -> usize {
 pub fn attempts(document: &Document) -> Vec<Attempt> {
     let mut attempts = reported_attempts(document);
     for attempt in &mut attempts {
-        if document.duplicates.iter().any(|duplicate| duplicate.is_about(attempt)) {
+        if document.duplicates.iter().any(|duplicate| duplicate.matches_attempt(attempt)) {
             attempt.description.role = Role::Forwarded;
         }
     }
@@ -129,9 +129,9 @@ pub fn rows(id: JobId, document: &Document) -> Vec<Row> {
             push_row(&mut rows, Table::Managers, attempt);
         }
     }
-    if let Some(tombstone) = &document.remains {
-        for record in &tombstone.stays {
-            push_row(&mut rows, Table::Usage, record.attempt(&id.to_hex(), &document.origin));
+    if let Some(tombstone) = &document.tombstone {
+        for record in &tombstone.usage_records {
+            push_row(&mut rows, Table::Usage, record.to_attempt(&id.to_hex(), &document.origin));
         }
     }
     if let Some(duplicate) = document.duplicates.first() {
@@ -165,7 +165,7 @@ fn duplicate_row(id: JobId, document: &Document, duplicate: &Duplicate, position
         submitted: duplicate.submitted,
         ..Attempt::default()
     };
-    Row { table: Table::Duplicates, position, attempt, duplicate_of: Some(duplicate.of.clone()) }
+    Row { table: Table::Duplicates, position, attempt, duplicate_of: Some(duplicate.counted_origin.clone()) }
 }
 
 impl Document {
@@ -178,11 +178,13 @@ impl Document {
         let change_times = attempts.iter().map(|attempt| attempt.updated);
         let latest_time = submission_times.chain(change_times).max();
 
-        let tombstone = self.remains.get_or_insert_default();
+        let tombstone = self.tombstone.get_or_insert_default();
         if let Some(latest_time) = latest_time {
-            tombstone.through = tombstone.through.max(latest_time);
+            tombstone.refused_through = tombstone.refused_through.max(latest_time);
         }
-        tombstone.stays.extend(attempts.into_iter().filter_map(|attempt| UsageRecord::of(attempt, watermarks)));
+        tombstone
+            .usage_records
+            .extend(attempts.into_iter().filter_map(|attempt| UsageRecord::from_attempt(attempt, watermarks)));
         self.apply_tombstone();
     }
 }

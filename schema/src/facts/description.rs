@@ -17,7 +17,7 @@ pub struct Description {
     pub resubmission: Option<u32>,
     /// Whether the job is one of the jobs in a manager's [`Plan`](super::Plan).
     #[serde(rename = "planned")]
-    pub planned: bool,
+    pub is_planned: bool,
     /// Whether the scheduler reruns the job only when it fails.
     pub reruns_on_failure: bool,
     /// The exit code that means success.
@@ -137,7 +137,7 @@ pub struct Resources {
     pub nodes: Option<u32>,
     /// The cores that the job requested, if the scheduler allocated more. `cpus` is then the allocated number.
     #[serde(default, rename = "asked_cpus")]
-    pub asked_cpus: Option<u32>,
+    pub requested_cpus: Option<u32>,
     /// The Slurm option that requested the memory. `memory_bytes` is always the total for the whole job.
     #[serde(default)]
     pub memory_per: Option<MemoryPer>,

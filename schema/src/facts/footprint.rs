@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// Summary statistics of the time series of one run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Footprint {
-    pub metrics: Vec<Summary>,
+    pub metrics: Vec<FootprintMetric>,
     /// The number of machines that the run had.
     pub hosts: u32,
     pub energy_joules: Option<i64>,
@@ -15,27 +15,27 @@ pub struct Footprint {
 
 /// The statistics of one metric over all its samples. Each sample is of a whole machine, or of one GPU.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Summary {
+pub struct FootprintMetric {
     pub metric: String,
-    pub min: Figure,
-    pub mean: Figure,
-    pub max: Figure,
-    pub limit: Option<Figure>,
+    pub min: HashableFloat,
+    pub mean: HashableFloat,
+    pub max: HashableFloat,
+    pub limit: Option<HashableFloat>,
     /// The number of machines that the samples are from.
     pub hosts: u32,
     /// Whether the samples include the usage of other jobs.
     pub is_shared: bool,
     /// The metric over time, in percent of `max`. `None` is a gap. Only a few metrics have a sparkline.
     #[serde(rename = "outline")]
-    pub outline: Vec<Option<u8>>,
+    pub sparkline: Vec<Option<u8>>,
 }
 
 /// An `f64` that is compared, ordered and hashed by its bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "f64", into = "f64")]
-pub struct Figure(u64);
+pub struct HashableFloat(u64);
 
-impl Figure {
+impl HashableFloat {
     pub fn new(value: f64) -> Self {
         Self(value.to_bits())
     }
@@ -45,14 +45,14 @@ impl Figure {
     }
 }
 
-impl From<f64> for Figure {
+impl From<f64> for HashableFloat {
     fn from(value: f64) -> Self {
         Self::new(value)
     }
 }
 
-impl From<Figure> for f64 {
-    fn from(value: Figure) -> f64 {
+impl From<HashableFloat> for f64 {
+    fn from(value: HashableFloat) -> f64 {
         value.get()
     }
 }

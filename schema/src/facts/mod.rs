@@ -13,11 +13,14 @@ mod status;
 use serde::{Deserialize, Serialize};
 
 pub use self::description::{CrabDag, Description, Log, MemoryPer, Resources, Role, TaskKind};
-pub use self::footprint::{Figure, Footprint, Summary};
-pub use self::run::{Accounts, Before, Checkpoints, Exit, Granted, Outcome, Place, Share, Site, Step, Usage};
-pub use self::status::{Cause, Onset, Phase, Plan, Release, Status, Verdict};
+pub use self::footprint::{Footprint, FootprintMetric, HashableFloat};
+pub use self::run::{
+    Accounting, Checkpoints, EarlierRuns, Exit, GrantedResources, HostAllocation, Placement, RunOutcome, RunUsage,
+    Site, Step,
+};
+pub use self::status::{HoldOnset, HoldRelease, ManagerVerdict, Phase, Plan, Status, StopCause};
 use crate::UnixSeconds;
-use crate::merge::{Group, Merge, MergeMap};
+use crate::merge::{FieldGroup, Merge, MergeMap};
 
 /// The key of a run that is known to have happened, but at an unknown time.
 pub const UNKNOWN_START: UnixSeconds = 0;
@@ -72,17 +75,17 @@ pub struct SubmissionKey {
 mergeable_struct! {
     /// One scheduler job. A job that a workflow manager retries has several submissions.
     pub struct Submission {
-        pub description: Group<Description>,
-        pub status: Group<Status>,
+        pub description: FieldGroup<Description>,
+        pub status: FieldGroup<Status>,
         /// Only a manager has a plan.
-        pub plan: Group<Plan>,
+        pub plan: FieldGroup<Plan>,
         /// The runs, keyed by start time or by [`UNKNOWN_START`].
         pub runs: MergeMap<UnixSeconds, Run>,
         /// The holds, keyed by the scheduler's count of holds. Without a count, by a negative hash of the cause.
         pub holds: MergeMap<i64, HoldFacts>,
         /// When the job's task was submitted. The gateway sets this only if an earlier task had the same cluster id.
         #[serde(default)]
-        pub generation: Group<UnixSeconds>,
+        pub generation: FieldGroup<UnixSeconds>,
     }
 }
 
@@ -90,33 +93,33 @@ mergeable_struct! {
     /// One period on a machine, whether or not the program started.
     pub struct Run {
         #[serde(rename = "place")]
-        pub place: Group<Place>,
-        pub request: Group<Resources>,
-        pub usage: Group<Usage>,
-        pub outcome: Group<Outcome>,
+        pub placement: FieldGroup<Placement>,
+        pub request: FieldGroup<Resources>,
+        pub usage: FieldGroup<RunUsage>,
+        pub outcome: FieldGroup<RunOutcome>,
         #[serde(rename = "shares")]
-        pub shares: Group<Vec<Share>>,
+        pub host_allocations: FieldGroup<Vec<HostAllocation>>,
         #[serde(rename = "accounts")]
-        pub accounts: Group<Accounts>,
+        pub accounting: FieldGroup<Accounting>,
         /// The gateway computes the footprint. Its version is the time of computation, so the newest footprint wins.
-        pub footprint: Group<Footprint>,
+        pub footprint: FieldGroup<Footprint>,
         /// The batch script, if the site allows sending it. The script is not indexed.
-        pub script: Group<String>,
+        pub script: FieldGroup<String>,
         /// The resources of the slot, which can be more than `request`.
         #[serde(default)]
-        pub granted: Group<Granted>,
+        pub granted: FieldGroup<GrantedResources>,
         #[serde(default)]
-        pub checkpoints: Group<Checkpoints>,
+        pub checkpoints: FieldGroup<Checkpoints>,
         /// The latest time at which the scheduler is known to have been in contact with the run.
         #[serde(default)]
-        pub last_contact: Group<UnixSeconds>,
+        pub last_contact: FieldGroup<UnixSeconds>,
     }
 }
 
 mergeable_struct! {
     /// The facts about one hold.
     pub struct HoldFacts {
-        pub onset: Group<Onset>,
-        pub release: Group<Release>,
+        pub onset: FieldGroup<HoldOnset>,
+        pub release: FieldGroup<HoldRelease>,
     }
 }

@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::status::Cause;
+use super::status::StopCause;
 use crate::UnixSeconds;
 
 /// The site and the machines of a run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Place {
+pub struct Placement {
     pub site: Option<Site>,
     /// A host name or, for several machines, a [`crate::hostlist`].
     pub host: Option<String>,
@@ -33,14 +33,14 @@ impl Site {
 
 /// The total size of a run's slots, over all its machines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Granted {
+pub struct GrantedResources {
     pub cpus: Option<u32>,
     pub gpus: Option<u32>,
 }
 
 /// The resources that a run has on each of the listed machines.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Share {
+pub struct HostAllocation {
     /// The machines, as a [`crate::hostlist`].
     pub hosts: String,
     pub cpus: Option<u32>,
@@ -51,7 +51,7 @@ pub struct Share {
 
 /// The time and resources that a run has used.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Usage {
+pub struct RunUsage {
     /// The number of this run among the submission's launches, from 1.
     pub launch: u32,
     /// Whether the program started.
@@ -60,12 +60,12 @@ pub struct Usage {
     pub wall_seconds: Option<i64>,
     /// Whether `wall_seconds` is the scheduler's own final value.
     #[serde(rename = "booked")]
-    pub booked: bool,
+    pub is_wall_time_final: bool,
     pub cpu_millis: Option<i64>,
     pub memory_bytes: Option<i64>,
     pub disk_bytes: Option<i64>,
     #[serde(rename = "before")]
-    pub before: Before,
+    pub earlier_runs: EarlierRuns,
     /// Whether some machines or steps were not measured. CPU time and memory are then lower bounds.
     #[serde(default)]
     pub is_partly_measured: bool,
@@ -79,7 +79,7 @@ pub struct Usage {
 
 /// The scheduler's counters for the runs before a given run. The agent may never have seen the earlier runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Before {
+pub struct EarlierRuns {
     /// A lower bound on the number of runs that started the program.
     pub executions: u32,
     /// A lower bound on the number of runs in which the program exited by itself.
@@ -90,7 +90,7 @@ pub struct Before {
     pub previous_start: Option<UnixSeconds>,
     /// Where the earlier runs ran, the latest first.
     #[serde(rename = "places")]
-    pub places: Vec<Place>,
+    pub placements: Vec<Placement>,
     /// Whether the pool has only one site, in which case all earlier runs ran at the given run's site.
     pub same_site: bool,
 }
@@ -107,12 +107,12 @@ pub struct Checkpoints {
 
 /// How a run ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct RunOutcome {
     /// How the program ended, if it ended by itself.
     pub exit: Option<Exit>,
     /// Why the scheduler ended the run or refused its result, if the scheduler did either.
     #[serde(rename = "stop")]
-    pub stop: Option<Cause>,
+    pub stop_cause: Option<StopCause>,
     /// Whether the scheduler counted an execution although the program could not be started.
     pub false_start: bool,
     /// Whether the source drops 128 from exit codes, in which case the true code may be 128 more.
@@ -135,7 +135,7 @@ impl Exit {
 
 /// The details that Slurm's accounting has in addition to a run's totals.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Accounts {
+pub struct Accounting {
     /// The run's steps. For a run with very many, only the first steps and the failed steps.
     pub steps: Vec<Step>,
     /// The number of steps, including any that `steps` leaves out.

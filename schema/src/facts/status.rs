@@ -17,7 +17,7 @@ pub struct Status {
     pub reason: Option<String>,
     /// The earliest time at which the scheduler will start the job.
     pub not_before: Option<UnixSeconds>,
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<ManagerVerdict>,
     /// Slurm's reason for a pending job, or Slurm's state for an ended job.
     pub keyword: Option<String>,
     /// The last time at which a lost job is known to have been in the queue.
@@ -70,7 +70,7 @@ impl Phase {
 
 /// The outcome that a workflow manager decided on after the scheduler had finished with the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Verdict {
+pub struct ManagerVerdict {
     pub state: State,
     pub exit_code: Option<i64>,
 }
@@ -89,7 +89,7 @@ pub struct Plan {
 
 /// The reason why the scheduler held or evicted a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Cause {
+pub struct StopCause {
     pub code: Option<i64>,
     pub subcode: i64,
     pub reason: Option<String>,
@@ -99,23 +99,23 @@ pub struct Cause {
 
 /// The facts about a hold that were read while the job was held.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Onset {
-    pub cause: Cause,
+pub struct HoldOnset {
+    pub cause: StopCause,
     pub since: Option<UnixSeconds>,
     /// Whether the hold ended a run. Otherwise the job was idle when it was held.
     pub ended_run: bool,
     /// The cause of the previous hold.
-    pub previous: Option<Cause>,
+    pub previous: Option<StopCause>,
 }
 
 /// The facts about a hold that were read after the hold had ended.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Release {
-    pub cause: Cause,
+pub struct HoldRelease {
+    pub cause: StopCause,
     /// A time by which the hold had ended.
     #[serde(rename = "by")]
-    pub by: Option<UnixSeconds>,
+    pub ended_by: Option<UnixSeconds>,
     /// Whether `ended_by` is the exact time at which the hold ended.
     #[serde(rename = "exact")]
-    pub exact: bool,
+    pub is_exact: bool,
 }

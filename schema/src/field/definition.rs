@@ -19,7 +19,7 @@ pub enum Table {
 
 /// The type of a field, and the operations that the field supports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FieldKind {
     /// Text to filter by.
     Key,
     /// Text to filter, sort and group by.
@@ -198,15 +198,15 @@ impl Field {
         matches!(self, Table | DocumentId | JobNumber | Position | Origin | Scheduler | DuplicateOf)
     }
 
-    pub fn kind(self) -> Kind {
+    pub fn kind(self) -> FieldKind {
         use Field::*;
         match self {
-            Table | JobId | TokenSubject | DocumentId | RawId => Kind::Key,
+            Table | JobId | TokenSubject | DocumentId | RawId => FieldKind::Key,
             TaskId | Task | Origin | Scheduler | User | Group | Project | Vo | Partition | Subject | Site | Host
             | State | Role | Job | SchedulerId | ExitMeaning | HoldMeaning | HoldReason | Keyword | DuplicateOf
-            | Blame | TaskKind => Kind::Label,
-            Hosts | PilotHours => Kind::Set,
-            JobOrder | TaskOrder => Kind::Order,
+            | Blame | TaskKind => FieldKind::Label,
+            Hosts | PilotHours => FieldKind::Set,
+            JobOrder | TaskOrder => FieldKind::Order,
             IsLast
             | IsPlanned
             | IsOpen
@@ -220,8 +220,8 @@ impl Field {
             | HasImpossibleRun
             | HasImpossibleCpuTime
             | HasPayloads
-            | IsOnOwnMachines => Kind::Flag,
-            _ => Kind::Number,
+            | IsOnOwnMachines => FieldKind::Flag,
+            _ => FieldKind::Number,
         }
     }
 }

@@ -4,6 +4,6 @@ mod definition;
 mod row;
 mod scalar;
 
-pub use self::definition::{Field, Kind, Table};
+pub use self::definition::{Field, FieldKind, Table};
 pub use self::row::{Row, pilot_hour};
 pub use self::scalar::Scalar;

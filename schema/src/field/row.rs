@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::definition::{Field, Kind, Table};
+use super::definition::{Field, FieldKind, Table};
 use super::scalar::Scalar;
 use crate::attempt::{Attempt, Hold, Span, State};
-use crate::facts::{Role, Step, Summary, TaskKind};
+use crate::facts::{FootprintMetric, Role, Step, TaskKind};
 use crate::ids::digest;
 use crate::time::{HOUR, start_of_hour};
 use crate::{UnixSeconds, catalogue, hostlist};
@@ -27,7 +27,7 @@ pub struct Row {
 
 impl Row {
     /// Returns a row for `attempt` alone, against which a scope can be checked.
-    pub fn of(attempt: Attempt) -> Row {
+    pub fn for_attempt(attempt: Attempt) -> Row {
         Row { table: Table::Attempts, position: 0, attempt, duplicate_of: None }
     }
 
@@ -42,17 +42,17 @@ impl Row {
             return None;
         }
         match field.kind() {
-            Kind::Set => None,
-            Kind::Order if field == Field::JobOrder => Some(job_sort_key(&self.attempt).into()),
-            Kind::Order => Some(task_sort_key(&self.attempt).into()),
-            Kind::Key | Kind::Label => self.text(field).map(|text| Scalar::Text(text.into())),
-            Kind::Flag => self.flag(field).then_some(Scalar::Number(1)),
-            Kind::Number => self.number(field).map(Scalar::Number),
+            FieldKind::Set => None,
+            FieldKind::Order if field == Field::JobOrder => Some(job_sort_key(&self.attempt).into()),
+            FieldKind::Order => Some(task_sort_key(&self.attempt).into()),
+            FieldKind::Key | FieldKind::Label => self.text(field).map(|text| Scalar::Text(text.into())),
+            FieldKind::Flag => self.flag(field).then_some(Scalar::Number(1)),
+            FieldKind::Number => self.number(field).map(Scalar::Number),
         }
     }
 
     /// Returns the values of a field of [`FieldKind::Set`].
-    pub fn set(&self, field: Field) -> Vec<String> {
+    pub fn set_values(&self, field: Field) -> Vec<String> {
         match (field, self.table) {
             (Field::Hosts, Table::Attempts | Table::Holds) => listed_hosts(&self.attempt),
             (Field::PilotHours, Table::Attempts) => pilot_hours(&self.attempt),
@@ -95,7 +95,7 @@ impl Row {
             Field::TaskKind => Some(description.task_kind.into()),
             Field::Keyword => attempt.keyword.as_deref(),
             Field::ExitMeaning => exit_meaning(attempt),
-            Field::HoldMeaning => Some(&catalogue::stop(&self.hold()?.cause).meaning),
+            Field::HoldMeaning => Some(&catalogue::stop_cause(&self.hold()?.cause).meaning),
             Field::HoldReason => self.hold()?.cause.reason.as_deref(),
             _ => None,
         }
@@ -105,7 +105,7 @@ impl Row {
         let attempt = &self.attempt;
         match field {
             Field::IsLast => attempt.is_last,
-            Field::IsPlanned => attempt.description.planned,
+            Field::IsPlanned => attempt.description.is_planned,
             Field::IsOnOwnMachines => attempt.is_on_own_machines,
             Field::IsOpen => attempt.is_open,
             Field::IsActiveHold => self.hold().is_some_and(|hold| hold.is_active),
@@ -142,7 +142,7 @@ impl Row {
             Field::Ended => attempt.ended,
             Field::Updated => Some(attempt.updated),
             Field::Until => self.last_known_time(),
-            Field::Timestamp => Some(self.hold().map_or(attempt.updated, |hold| hold.around)),
+            Field::Timestamp => Some(self.hold().map_or(attempt.updated, |hold| hold.approximate_time)),
             Field::WaitSeconds => attempt.wait_seconds(),
             Field::WaitStart => attempt.queued,
             Field::WaitEnd => attempt.wait_end(),
@@ -164,7 +164,7 @@ impl Row {
             Field::DiskBytes => attempt.disk_bytes,
 
             Field::Cpus => request.cpus.map(i64::from),
-            Field::AskedCpus => request.asked_cpus.map(i64::from),
+            Field::AskedCpus => request.requested_cpus.map(i64::from),
             Field::Gpus => request.gpus.map(i64::from),
             Field::Nodes => request.nodes.map(i64::from),
             Field::RequestMemoryBytes => request.memory_bytes,
@@ -173,7 +173,7 @@ impl Row {
 
             Field::HoldCode => self.hold()?.cause.code,
             Field::HoldSubcode if !attempt.is_slurm() => Some(self.hold()?.cause.subcode),
-            Field::HoldTime => Some(self.hold()?.around),
+            Field::HoldTime => Some(self.hold()?.approximate_time),
 
             Field::BusyCpus => self.footprint_mean("job_cpus", THOUSANDTHS),
             Field::Load => self.footprint_mean("load", THOUSANDTHS),
@@ -193,7 +193,7 @@ impl Row {
     /// Returns the value of [`Field::Until`].
     fn last_known_time(&self) -> Option<UnixSeconds> {
         if let Some(hold) = self.hold() {
-            return if hold.is_active { None } else { Some(hold.until.unwrap_or(hold.around)) };
+            return if hold.is_active { None } else { Some(hold.until.unwrap_or(hold.approximate_time)) };
         }
         let attempt = &self.attempt;
         if attempt.is_last && attempt.state.is_active() {
@@ -203,7 +203,7 @@ impl Row {
     }
 
     /// Returns the footprint's statistics of `metric`, unless they include the usage of other jobs.
-    fn unshared_metric(&self, metric: &str) -> Option<&Summary> {
+    fn unshared_metric(&self, metric: &str) -> Option<&FootprintMetric> {
         let footprint = self.attempt.footprint.as_ref()?;
         footprint.metrics.iter().find(|statistics| statistics.metric == metric && !statistics.is_shared)
     }
@@ -253,13 +253,13 @@ fn counts_as_failure(attempt: &Attempt) -> bool {
 fn is_notable(attempt: &Attempt) -> bool {
     !attempt.holds.is_empty()
         || attempt.is_suspended
-        || attempt.accounts.steps.iter().any(Step::has_failed)
+        || attempt.accounting.steps.iter().any(Step::has_failed)
         || attempt.keeps_failing_to_start()
 }
 
 fn began_while_waiting(hold: &Hold, attempt: &Attempt) -> bool {
-    let was_queued = attempt.queued.is_some_and(|queued| queued <= hold.around);
-    was_queued && attempt.wait_end().is_none_or(|wait_end| hold.around < wait_end)
+    let was_queued = attempt.queued.is_some_and(|queued| queued <= hold.approximate_time);
+    was_queued && attempt.wait_end().is_none_or(|wait_end| hold.approximate_time < wait_end)
 }
 
 /// Returns the meaning of an unsuccessful attempt's exit code or signal, or else of the state with which Slurm ended
@@ -268,9 +268,9 @@ fn exit_meaning(attempt: &Attempt) -> Option<&'static str> {
     if attempt.state == State::Succeeded {
         return None;
     }
-    let entry = match catalogue::exit_of(attempt) {
+    let entry = match catalogue::attempt_exit(attempt) {
         Some(entry) => entry,
-        None if attempt.stop.is_some() => catalogue::slurm_keyword(attempt)?,
+        None if attempt.stop_cause.is_some() => catalogue::slurm_keyword(attempt)?,
         None => return None,
     };
     Some(&entry.meaning)

@@ -10,7 +10,7 @@ use crate::merge::Merge;
 use crate::{UnixSeconds, metrics};
 
 /// The most time series that one origin may have for one host in one hour.
-pub const MAX_TRACKS: usize = 5000;
+pub const MAX_SERIES: usize = 5000;
 /// The most events for one host in one hour, or for one job on one host.
 pub const MAX_EVENTS: usize = 200;
 /// The most points to reserve room for in one series, which may turn out to get no more points.
@@ -40,7 +40,7 @@ pub struct Event {
 
 /// The cores and GPUs that are assigned to a job, as the node itself reports them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Holding {
+pub struct JobAssignment {
     /// The job's [`job_tag`](super::job_tag).
     pub job: String,
     /// A list such as `0-3,8`, if the job is confined to some cores.
@@ -53,11 +53,11 @@ pub struct Holding {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Chunk {
     #[serde(rename = "tracks", with = "as_pairs")]
-    pub tracks: BTreeMap<TimeSeriesKey, TimeSeries>,
+    pub series: BTreeMap<TimeSeriesKey, TimeSeries>,
     pub events: Vec<Event>,
     /// Each assignment, with the time at which it was first seen.
     #[serde(rename = "holdings")]
-    pub holdings: Vec<(Holding, UnixSeconds)>,
+    pub assignments: Vec<(JobAssignment, UnixSeconds)>,
 }
 
 /// Serialises a chunk's map of series as a list of pairs, because the keys of a JSON object cannot be structs.
@@ -82,28 +82,28 @@ mod as_pairs {
 impl Merge for Chunk {
     fn merge(&mut self, other: Chunk) {
         // A host mostly has the same series from one chunk to the next, and then no key has to be looked up.
-        if self.tracks.keys().eq(other.tracks.keys()) {
-            for (series, other_series) in self.tracks.values_mut().zip(other.tracks.into_values()) {
+        if self.series.keys().eq(other.series.keys()) {
+            for (series, other_series) in self.series.values_mut().zip(other.series.into_values()) {
                 series.merge(other_series);
             }
         } else {
-            for (key, other_series) in other.tracks {
-                self.tracks.entry(key).or_default().merge(other_series);
+            for (key, other_series) in other.series {
+                self.series.entry(key).or_default().merge(other_series);
             }
         }
         self.events.extend(other.events);
         self.events.sort();
         self.events.dedup();
-        self.holdings.extend(other.holdings);
-        self.holdings.sort();
-        self.holdings.dedup_by(|(assignment, _), (kept_assignment, _)| assignment == kept_assignment);
+        self.assignments.extend(other.assignments);
+        self.assignments.sort();
+        self.assignments.dedup_by(|(assignment, _), (kept_assignment, _)| assignment == kept_assignment);
     }
 }
 
 impl Chunk {
     /// Appends a sample to a series, and returns the series. The sample must be later than the series' other samples.
     pub fn add(&mut self, key: TimeSeriesKey, at: UnixSeconds, value: Option<f64>) -> &mut TimeSeries {
-        let series = self.tracks.entry(key).or_default();
+        let series = self.series.entry(key).or_default();
         series.points.push((at, value));
         series
     }
@@ -112,7 +112,7 @@ impl Chunk {
     pub fn merge_all(&mut self, mut chunks: Vec<Chunk>) {
         if let Some((first_chunk, later_chunks)) = chunks.split_first_mut() {
             let later_points: usize = later_chunks.iter().map(Chunk::max_series_length).sum();
-            for series in first_chunk.tracks.values_mut() {
+            for series in first_chunk.series.values_mut() {
                 series.points.reserve(later_points.min(MAX_RESERVED_POINTS));
             }
         }
@@ -122,14 +122,14 @@ impl Chunk {
     }
 
     fn max_series_length(&self) -> usize {
-        self.tracks.values().map(|series| series.points.len()).max().unwrap_or(0)
+        self.series.values().map(|series| series.points.len()).max().unwrap_or(0)
     }
 
     /// Turns impossible values into gaps, drops impossible limits, and sorts the samples. Returns the number of
     /// impossible values.
-    pub fn clean(&mut self) -> u64 {
+    pub fn drop_impossible_values(&mut self) -> u64 {
         let mut impossible_count = 0;
-        for (key, series) in &mut self.tracks {
+        for (key, series) in &mut self.series {
             let metric = metrics::find(&key.metric);
             for (_, value) in &mut series.points {
                 let Some(reported) = *value else { continue };
@@ -166,17 +166,17 @@ impl Chunk {
 
     /// Removes the new series that would take `stored` past [`MAX_SERIES`], and returns the number of samples removed.
     /// The series of external collectors are removed before those of the sampler.
-    pub fn limit_tracks(&mut self, stored: &Chunk) -> u64 {
-        if self.tracks.len() + stored.tracks.len() <= MAX_TRACKS {
+    pub fn limit_series(&mut self, stored: &Chunk) -> u64 {
+        if self.series.len() + stored.series.len() <= MAX_SERIES {
             return 0;
         }
-        let room = MAX_TRACKS.saturating_sub(stored.tracks.len());
-        let new_series = self.tracks.iter().filter(|(key, _)| !stored.tracks.contains_key(key));
-        let mut ranked_keys: Vec<_> = new_series.map(|(key, series)| (series.is_second_hand, key.clone())).collect();
+        let room = MAX_SERIES.saturating_sub(stored.series.len());
+        let new_series = self.series.iter().filter(|(key, _)| !stored.series.contains_key(key));
+        let mut ranked_keys: Vec<_> = new_series.map(|(key, series)| (series.is_external, key.clone())).collect();
         ranked_keys.sort();
         let mut removed_samples = 0;
         for (_, key) in ranked_keys.iter().skip(room) {
-            if let Some(series) = self.tracks.remove(key) {
+            if let Some(series) = self.series.remove(key) {
                 removed_samples += series.points.len() as u64;
             }
         }
@@ -185,26 +185,26 @@ impl Chunk {
 
     /// Returns the time of every sample, event and assignment, in no particular order.
     pub fn times(&self) -> impl Iterator<Item = UnixSeconds> {
-        let sample_times = self.tracks.values().flat_map(TimeSeries::times);
+        let sample_times = self.series.values().flat_map(TimeSeries::times);
         let event_times = self.events.iter().map(|event| event.at);
-        let assignment_times = self.holdings.iter().map(|(_, at)| *at);
+        let assignment_times = self.assignments.iter().map(|(_, at)| *at);
         sample_times.chain(event_times).chain(assignment_times)
     }
 
     /// Removes the samples, events and assignments that are outside `period`.
-    pub fn keep_within(&mut self, period: &RangeInclusive<UnixSeconds>) {
-        for series in self.tracks.values_mut() {
+    pub fn retain_within(&mut self, period: &RangeInclusive<UnixSeconds>) {
+        for series in self.series.values_mut() {
             series.points.retain(|(at, _)| period.contains(at));
         }
         self.remove_empty_series();
         self.events.retain(|event| period.contains(&event.at));
-        self.holdings.retain(|(_, at)| period.contains(at));
+        self.assignments.retain(|(_, at)| period.contains(at));
     }
 
     /// Removes the samples and events that `other` has too.
     pub fn subtract(&mut self, other: &Chunk) {
-        for (key, series) in &mut self.tracks {
-            let Some(other_series) = other.tracks.get(key) else { continue };
+        for (key, series) in &mut self.series {
+            let Some(other_series) = other.series.get(key) else { continue };
             series.points.retain(|&(at, value)| {
                 let search = other_series.points.binary_search_by_key(&at, |(other_at, _)| *other_at);
                 !search.is_ok_and(|index| other_series.points[index] == (at, value))
@@ -215,24 +215,24 @@ impl Chunk {
     }
 
     fn remove_empty_series(&mut self) {
-        self.tracks.retain(|_, series| !series.points.is_empty());
+        self.series.retain(|_, series| !series.points.is_empty());
     }
 
     /// Returns the names of the chunk's metrics, in the order of [`metrics::METRICS`].
     pub fn metrics(&self) -> Vec<&str> {
-        let mut names: Vec<&str> = self.tracks.keys().map(|key| key.metric.as_str()).collect();
+        let mut names: Vec<&str> = self.series.keys().map(|key| key.metric.as_str()).collect();
         names.dedup();
-        names.sort_by_cached_key(|name| metrics::rank(name));
+        names.sort_by_cached_key(|name| metrics::sort_position(name));
         names
     }
 
     /// Returns all series of `metric`.
-    pub fn tracks_of<'a>(
+    pub fn series_of<'a>(
         &'a self,
         metric: &'a str,
     ) -> impl Iterator<Item = (&'a TimeSeriesKey, &'a TimeSeries)> + Clone {
         let first_key = TimeSeriesKey::new(metric, Part::Node, "");
-        self.tracks.range(first_key..).take_while(move |(key, _)| key.metric == metric)
+        self.series.range(first_key..).take_while(move |(key, _)| key.metric == metric)
     }
 }
 
@@ -252,8 +252,11 @@ mod tests {
     #[test]
     fn f21_impossible_readings_become_gaps_and_are_counted() {
         let mut chunk = gpu_chunk("gpu_used", &[(1, 40.0), (2, 4294967295.0), (3, 60.0), (4, 1500.0)]);
-        assert_eq!(chunk.clean(), 2);
-        assert_eq!(chunk.whole("gpu_used").unwrap().points, [(1, Some(40.0)), (2, None), (3, Some(60.0)), (4, None)]);
+        assert_eq!(chunk.drop_impossible_values(), 2);
+        assert_eq!(
+            chunk.host_series("gpu_used").unwrap().points,
+            [(1, Some(40.0)), (2, None), (3, Some(60.0)), (4, None)]
+        );
     }
 
     #[test]
@@ -274,7 +277,7 @@ mod tests {
         };
         assert_eq!(store_in_order(&[0, 1, 2]), store_in_order(&[2, 1, 1, 0, 2]));
         let merged: Chunk = from_bytes(&store_in_order(&[1, 0, 2])).unwrap();
-        assert_eq!(Vec::from_iter(merged.whole("load").unwrap().values()), [0.001, 2.5, 0.0, 2e9]);
+        assert_eq!(Vec::from_iter(merged.host_series("load").unwrap().values()), [0.001, 2.5, 0.0, 2e9]);
     }
 
     #[test]
@@ -289,7 +292,7 @@ mod tests {
     #[test]
     fn a_percentage_may_overshoot_by_rounding() {
         let mut chunk = gpu_chunk("gpu_used", &[(1, 100.01)]);
-        assert_eq!(chunk.clean(), 0);
-        assert_eq!(chunk.whole("gpu_used").unwrap().points, [(1, Some(100.0))]);
+        assert_eq!(chunk.drop_impossible_values(), 0);
+        assert_eq!(chunk.host_series("gpu_used").unwrap().points, [(1, Some(100.0))]);
     }
 }

@@ -57,7 +57,7 @@ impl PartSeries<'_> {
 
 /// Returns a key that is lowest for the series which [`Chunk::part_series`] prefers.
 fn preference(key: &TimeSeriesKey, series: &TimeSeries) -> impl Ord + use<> {
-    let is_external_device = key.part == Part::Device && series.is_second_hand;
+    let is_external_device = key.part == Part::Device && series.is_external;
     (series.is_shared, key.part != Part::Gpu, key.part, is_external_device)
 }
 
@@ -67,8 +67,8 @@ impl Chunk {
     /// A job's own series are preferred to shared series. Next, the series of GPUs are preferred, or else those of the
     /// coarsest part. For devices, the sampler's series are preferred to an external collector's. If two collectors
     /// report the same GPU, the series that names the GPU by its UUID is used.
-    pub fn parts_of<'a>(&'a self, metric: &'a str) -> Vec<(&'a TimeSeriesKey, &'a TimeSeries)> {
-        let candidates = self.tracks_of(metric);
+    pub fn part_series<'a>(&'a self, metric: &'a str) -> Vec<(&'a TimeSeriesKey, &'a TimeSeries)> {
+        let candidates = self.series_of(metric);
         let Some(best_preference) = candidates.clone().map(|(key, series)| preference(key, series)).min() else {
             return Vec::new();
         };
@@ -85,23 +85,23 @@ impl Chunk {
     /// Sets the limit of each part of `metric` from the peak of the whole node. A summed metric's peak is divided
     /// equally among the parts.
     pub fn set_peak(&mut self, metric: &str, peak: f64) {
-        let keys: Vec<_> = self.parts_of(metric).into_iter().map(|(key, _)| key.clone()).collect();
+        let keys: Vec<_> = self.part_series(metric).into_iter().map(|(key, _)| key.clone()).collect();
         let part_limit = if metrics::combine(metric) == Combine::Sum { peak / keys.len() as f64 } else { peak };
         for key in keys {
-            self.tracks.entry(key).or_default().limit = Some(part_limit);
+            self.series.entry(key).or_default().limit = Some(part_limit);
         }
     }
 
     /// Returns the series of `metric` for the whole host. A sum that lacks a part is a gap.
-    pub fn whole(&self, metric: &str) -> Option<TimeSeries> {
-        combined(&self.parts_of(metric), metrics::combine(metric))
+    pub fn host_series(&self, metric: &str) -> Option<TimeSeries> {
+        combine_series(&self.part_series(metric), metrics::combine(metric))
     }
 }
 
 impl Combine {
     /// Combines the values of several parts. A mean or a maximum skips unknown values, but a sum with an unknown value
     /// is unknown.
-    pub fn of(self, values: impl Iterator<Item = Option<f64>>) -> Option<f64> {
+    pub fn apply(self, values: impl Iterator<Item = Option<f64>>) -> Option<f64> {
         let mut sum = 0.0;
         let mut max = f64::MIN;
         let mut count = 0.0;
@@ -127,7 +127,7 @@ impl Combine {
 }
 
 /// Combines the series of one host's parts into one series. Returns `None` if there are no parts.
-pub fn combined(parts: &[(&TimeSeriesKey, &TimeSeries)], combine: Combine) -> Option<TimeSeries> {
+pub fn combine_series(parts: &[(&TimeSeriesKey, &TimeSeries)], combine: Combine) -> Option<TimeSeries> {
     if parts.is_empty() {
         return None;
     }
@@ -138,7 +138,7 @@ pub fn combined(parts: &[(&TimeSeriesKey, &TimeSeries)], combine: Combine) -> Op
     }
     Some(TimeSeries {
         points: combine_points(&included_parts, combine),
-        limit: combine.of(parts.iter().map(|(_, series)| series.limit)),
+        limit: combine.apply(parts.iter().map(|(_, series)| series.limit)),
         is_shared: parts.iter().any(|(_, series)| series.is_shared),
         ..TimeSeries::default()
     })
@@ -155,15 +155,17 @@ fn combine_points(parts: &[(&TimeSeriesKey, &TimeSeries)], combine: Combine) -> 
     }
     let combined_value = |index: usize| {
         let points = parts.iter().map(|(_, series)| series.points[index]);
-        combine.of(points.map(|(_, value)| value))
+        combine.apply(points.map(|(_, value)| value))
     };
     first_series.times().enumerate().map(|(index, at)| (at, combined_value(index))).collect()
 }
 
 /// Combines series whose timestamps differ. The result has one point for each cluster of nearby timestamps.
 fn combine_unaligned_points(parts: &[(&TimeSeriesKey, &TimeSeries)], combine: Combine) -> Vec<Point> {
-    let inputs: Vec<PartSeries> =
-        parts.iter().map(|(key, series)| PartSeries { part: key.part, series, interval: series.step() }).collect();
+    let inputs: Vec<PartSeries> = parts
+        .iter()
+        .map(|(key, series)| PartSeries { part: key.part, series, interval: series.median_interval() })
+        .collect();
     // The tolerance is less than half of every interval, so that consecutive samples of one part stay apart.
     let intervals = inputs.iter().filter_map(|input| input.interval);
     let tolerance = intervals.map(|interval| (interval - 1) / 2).fold(MAX_TIME_TOLERANCE_SECONDS, i64::min);
@@ -177,7 +179,7 @@ fn combine_unaligned_points(parts: &[(&TimeSeriesKey, &TimeSeries)], combine: Co
             PartState::Present(value) => Some(value),
             PartState::Absent => None,
         });
-        combine.of(values)
+        combine.apply(values)
     };
     times.into_iter().map(|time| (time, combined_value(time))).collect()
 }
@@ -193,7 +195,7 @@ mod tests {
                 chunk.add(TimeSeriesKey::new("cpu_power", part, id), *at, Some(100.0));
             }
         }
-        chunk.whole("cpu_power").unwrap().points
+        chunk.host_series("cpu_power").unwrap().points
     }
 
     #[test]
@@ -217,10 +219,10 @@ mod tests {
             chunk.add(TimeSeriesKey::new("gpu_power", Part::Gpu, id), 1, Some(watts)).index = Some(index);
         }
         for id in ["eth0", "bond0"] {
-            chunk.add(TimeSeriesKey::new("network_in", Part::Device, id), 1, Some(7.0)).is_second_hand = id == "bond0";
+            chunk.add(TimeSeriesKey::new("network_in", Part::Device, id), 1, Some(7.0)).is_external = id == "bond0";
         }
         assert_eq!(
-            ["gpu_power", "network_in"].map(|metric| chunk.whole(metric).unwrap().points[0].1),
+            ["gpu_power", "network_in"].map(|metric| chunk.host_series(metric).unwrap().points[0].1),
             [Some(150.0), Some(7.0)]
         );
     }
@@ -230,6 +232,9 @@ mod tests {
         let mut chunk = Chunk::default();
         chunk.add(TimeSeriesKey::new("flops", Part::Node, ""), 1, Some(9.0)).is_shared = true;
         chunk.add(TimeSeriesKey::new("flops", Part::Core, 3), 1, Some(2.0));
-        assert_eq!(chunk.whole("flops").map(|series| (series.points[0].1, series.is_shared)), Some((Some(2.0), false)));
+        assert_eq!(
+            chunk.host_series("flops").map(|series| (series.points[0].1, series.is_shared)),
+            Some((Some(2.0), false))
+        );
     }
 }

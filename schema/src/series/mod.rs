@@ -9,10 +9,10 @@ mod packing;
 mod storage;
 mod time_series;
 
-pub use self::chunk::{Chunk, Event, EventKind, Holding, MAX_EVENTS, MAX_TRACKS};
-pub use self::combining::combined;
-pub use self::nodes::{Archived, Hardware, NodeList, NodeState, Sample};
-pub use self::storage::{Hour, from_bytes, key, keys_under, time_key, to_bytes};
+pub use self::chunk::{Chunk, Event, EventKind, JobAssignment, MAX_EVENTS, MAX_SERIES};
+pub use self::combining::combine_series;
+pub use self::nodes::{ArchivedSeries, Hardware, HostSamples, NodeList, NodeState};
+pub use self::storage::{HostHour, from_bytes, key, keys_under, time_key, to_bytes};
 pub use self::time_series::{Part, TimeSeries, TimeSeriesKey};
 use crate::UnixSeconds;
 
@@ -20,7 +20,7 @@ use crate::UnixSeconds;
 pub type Point = (UnixSeconds, Option<f64>);
 
 /// The names by which nodes identify jobs: `slurm:RAW_ID`, or `htcondor:SCHEDD#ID`.
-pub mod tag {
+pub mod job_tag {
     pub fn slurm(raw_id: &str) -> String {
         format!("slurm:{raw_id}")
     }

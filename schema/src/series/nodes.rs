@@ -10,7 +10,7 @@ use crate::facts::{JobKey, Site};
 
 /// The samples and events that an agent sends for one host at a time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sample {
+pub struct HostSamples {
     pub site: Option<String>,
     pub host: String,
     /// When the record was assembled.
@@ -40,7 +40,7 @@ pub struct Hardware {
 
 /// The time series that another monitor has archived for one run on one host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Archived {
+pub struct ArchivedSeries {
     pub job: JobKey,
     pub start: UnixSeconds,
     pub host: String,

@@ -36,18 +36,18 @@ pub fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
 
 /// One origin's samples of one host in one hour, as a store keeps them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Hour {
+pub struct HostHour {
     pub origin: String,
     pub site: String,
     pub host: String,
     pub start: UnixSeconds,
     /// Whether the origin's credential names the site. The samples then also count for other origins' jobs at the site.
     #[serde(rename = "is_granted")]
-    pub is_granted: bool,
+    pub is_site_granted: bool,
     pub chunk: Chunk,
 }
 
-impl Hour {
+impl HostHour {
     /// The first part of the key of every stored hour.
     pub const KIND: &str = "hour";
 }

@@ -51,7 +51,7 @@ pub struct TimeSeries {
     pub is_shared: bool,
     /// Whether only an external collector has reported the series. Such a collector may have its own names for devices.
     #[serde(rename = "is_second_hand")]
-    pub is_second_hand: bool,
+    pub is_external: bool,
     /// The number by which Slurm allocates this GPU or instance, on a node with MIG. A partitioned GPU has no number.
     #[serde(default)]
     pub slurm_number: Option<u32>,
@@ -88,7 +88,7 @@ impl TimeSeries {
     }
 
     /// Returns the median number of seconds between samples.
-    pub fn step(&self) -> Option<i64> {
+    pub fn median_interval(&self) -> Option<i64> {
         let pairs = self.times().zip(self.times().skip(1));
         let mut intervals: Vec<i64> = pairs.map(|(at, next_at)| next_at - at).collect();
         let middle = intervals.len().checked_sub(1)? / 2;
@@ -111,7 +111,7 @@ impl TimeSeries {
 
 impl Merge for TimeSeries {
     fn merge(&mut self, other: TimeSeries) {
-        self.is_second_hand = other.is_second_hand && (self.is_second_hand || self.points.is_empty());
+        self.is_external = other.is_external && (self.is_external || self.points.is_empty());
         let last_old_index = self.points.len().saturating_sub(1);
         if self.points.is_empty() {
             self.points = other.points;

@@ -1,6 +1,6 @@
 //! The state that the threads and tasks of a running agent share.
 
-use gridscope_schema::wire::AgentReport;
+use gridscope_schema::wire::AgentInfo;
 use parking_lot::Mutex;
 
 use super::configured_sources::ConfiguredSources;
@@ -8,7 +8,7 @@ use super::gateway_client::GatewayClient;
 use super::health::Health;
 use super::outbox::{Outbox, OutboxSink};
 use super::restrictions::RestrictionHistory;
-use super::spool::{Payload, SpoolStatus};
+use super::spool::{Payload, SpoolState};
 
 pub struct Agent {
     pub sources: ConfiguredSources,
@@ -25,11 +25,11 @@ impl Agent {
     }
 
     /// Builds the report for the start of the request that carries `payload`.
-    pub fn report(&self, payload: &Payload) -> AgentReport {
-        let SpoolStatus { report: spool, mut problems } = self.outbox.spool.status_without(payload);
+    pub fn report(&self, payload: &Payload) -> AgentInfo {
+        let SpoolState { report: spool, mut problems } = self.outbox.spool.status_without(payload);
         problems.extend(self.outbox.source_problems());
         let ledger = &self.outbox.spool.ledger;
-        AgentReport {
+        AgentInfo {
             id: ledger.agent_id(),
             acknowledged: ledger.acknowledged_serial(),
             spool,

@@ -8,14 +8,14 @@ use clap::Args;
 use gridscope_runtime::clock;
 use gridscope_runtime::settings::load;
 use gridscope_schema::document::digest;
-use gridscope_schema::wire::{AgentReport, NODE_SOURCE, PrivacyReport, Restrictions};
+use gridscope_schema::wire::{AgentInfo, NODE_SOURCE, PrivacyStatus, Restrictions};
 
 use super::privacy::Privacy;
 use super::restrictions;
 use super::spool::PrivacyHash;
 use crate::settings::AgentSettings;
 use crate::sources::node::NodeSettings;
-use crate::sources::settings::take_revision;
+use crate::sources::settings::assign_revision;
 use crate::sources::watch::Scheduler;
 use crate::sources::{htcondor, slurm};
 
@@ -74,7 +74,7 @@ impl SourceArguments {
         }
         match htcondor::discover::paths(&settings.htcondor) {
             Ok(paths) => Ok(Some(Scheduler::Htcondor(paths.into(), settings.htcondor.clone().into()))),
-            Err(_) if slurm::discover::is_set_up() => Ok(Some(Scheduler::Slurm(settings.slurm.clone()))),
+            Err(_) if slurm::discover::is_configured() => Ok(Some(Scheduler::Slurm(settings.slurm.clone()))),
             Err(error) => {
                 Err(error).context("found no HTCondor schedd and no Slurm: give --htcondor-spool DIR, or --node")
             }
@@ -94,21 +94,21 @@ pub struct ConfiguredSources {
 impl ConfiguredSources {
     pub fn new(arguments: &SourceArguments, settings: &AgentSettings) -> anyhow::Result<ConfiguredSources> {
         let samples_node = arguments.node || settings.node.enabled == Some(true);
-        let node = samples_node.then(|| settings.node.beside(&settings.htcondor, &settings.slurm));
+        let node = samples_node.then(|| settings.node.with_scheduler_settings(&settings.htcondor, &settings.slurm));
         let privacy = Privacy::new(&settings.privacy)?;
         anyhow::ensure!(
             !(samples_node && privacy.hides_hosts()),
             "privacy.drop has `host`, so no node can be reported"
         );
         let mut restrictions = privacy.restrictions();
-        restrictions.extend(restrictions::of_exclusions(&settings.htcondor, &settings.slurm));
+        restrictions.extend(restrictions::from_exclusions(&settings.htcondor, &settings.slurm));
         let scheduler = arguments.find_scheduler(settings)?;
         Ok(ConfiguredSources { scheduler, node, privacy, restrictions })
     }
 
     /// Gives the scheduler's settings their revision, which rises when they or the privacy settings have changed.
     pub fn assign_revision(&mut self, state_folder: &Path) {
-        let revision = |scheduler_digest: u64| take_revision(state_folder, scheduler_digest ^ self.privacy.digest());
+        let revision = |scheduler_digest: u64| assign_revision(state_folder, scheduler_digest ^ self.privacy.digest());
         match &mut self.scheduler {
             Some(Scheduler::Htcondor(_, settings)) => settings.revision = revision(settings.digest()),
             Some(Scheduler::Slurm(settings)) => settings.revision = revision(settings.digest()),
@@ -120,13 +120,13 @@ impl ConfiguredSources {
     /// does.
     pub fn may_have_been_stricter_before_upgrade(&self, state_folder: &Path) -> bool {
         let scheduler_digests = match &self.scheduler {
-            Some(Scheduler::Htcondor(_, settings)) => restrictions::old_htcondor_digests(settings),
-            Some(Scheduler::Slurm(settings)) => restrictions::old_slurm_digests(settings),
+            Some(Scheduler::Htcondor(_, settings)) => restrictions::legacy_htcondor_digests(settings),
+            Some(Scheduler::Slurm(settings)) => restrictions::legacy_slurm_digests(settings),
             None => return false,
         };
         // The old agent is no stricter if it had the same privacy settings, or none.
         let privacy_digests = [self.privacy.digest(), 0];
-        restrictions::is_changed_by_upgrade(state_folder, &scheduler_digests, &privacy_digests)
+        restrictions::may_have_been_stricter_before_upgrade(state_folder, &scheduler_digests, &privacy_digests)
     }
 
     /// Returns the hashes of the privacy settings and exclusions, with which the spool labels its segments.
@@ -149,7 +149,7 @@ impl ConfiguredSources {
     pub fn description(&self) -> String {
         let mut names = Vec::new();
         if let Some(scheduler) = &self.scheduler {
-            names.push(scheduler.source());
+            names.push(scheduler.describe_source());
         }
         if self.node.is_some() {
             names.push(NODE_SOURCE.into());
@@ -158,16 +158,16 @@ impl ConfiguredSources {
     }
 
     /// Builds the part of the agent's report that does not depend on the spool.
-    pub fn base_report(&self) -> AgentReport {
-        AgentReport {
+    pub fn base_report(&self) -> AgentInfo {
+        AgentInfo {
             host: gridscope_transport::host_name(),
             source: self.description(),
             version: env!("CARGO_PKG_VERSION").into(),
             sent: clock::now(),
             pseudonyms: self.privacy.key_fingerprint(),
-            privacy: Some(PrivacyReport { restrictions: self.restrictions.clone(), ..PrivacyReport::default() }),
+            privacy: Some(PrivacyStatus { restrictions: self.restrictions.clone(), ..PrivacyStatus::default() }),
             node_name: self.node.as_ref().and_then(|node| node.name.clone()),
-            ..AgentReport::default()
+            ..AgentInfo::default()
         }
     }
 }

@@ -45,7 +45,7 @@ async fn metrics(State(agent): State<Arc<Agent>>) -> impl IntoResponse {
         ("spool_records", "Records that wait for the gateway", spool.records),
         ("spool_bytes", "The room that they take", spool.bytes),
         ("spool_limit_bytes", "The room that they may take", spool.limit_bytes),
-        ("set_aside_records", "Records that the gateway has refused", spool.set_aside),
+        ("set_aside_records", "Records that the gateway has refused", spool.refused_records),
         ("source_problems", "Sources that cannot be read", outbox.source_problems().len() as u64),
     ];
     let mut registry = Registry::with_prefix("gridscope_agent");

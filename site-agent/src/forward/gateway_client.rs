@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use gridscope_schema::wire;
-use gridscope_transport::client::{Client, Failure, Url};
+use gridscope_transport::client::{Client, RequestFailure, Url};
 use gridscope_transport::credentials;
-use gridscope_transport::credentials::Credential;
+use gridscope_transport::credentials::CredentialSource;
 use gridscope_transport::pin::Pin;
 use parking_lot::Mutex;
 
@@ -37,17 +37,17 @@ impl GatewayClient {
             return Ok(client.clone());
         }
         let credential = match &self.token_file {
-            Some(path) => Credential::from_token_file(path)?,
+            Some(path) => CredentialSource::from_token_file(path)?,
             None => credentials::discover_for_agent(self.url.scheme() == "https")?,
         };
-        let client = Client::new(&self.url, self.pin, credential.proof()?)?;
+        let client = Client::new(&self.url, self.pin, credential.load()?)?;
         *cached_client = Some(client.clone());
         Ok(client)
     }
 
     /// Posts packed records, and returns the response's body. A relay passes the `origin` on whose behalf it sends.
-    pub async fn post(&self, body: Vec<u8>, origin: Option<&str>) -> Result<Vec<u8>, Failure> {
-        let client = self.http_client().map_err(|error| Failure::Unreachable(format!("{error:#}")))?;
+    pub async fn post(&self, body: Vec<u8>, origin: Option<&str>) -> Result<Vec<u8>, RequestFailure> {
+        let client = self.http_client().map_err(|error| RequestFailure::Unreachable(format!("{error:#}")))?;
         let mut request = client.post("ingest").header("content-type", "application/octet-stream").body(body);
         if let Some(origin) = origin {
             request = request.header(wire::ORIGIN_HEADER, origin);

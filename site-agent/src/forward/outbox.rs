@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use gridscope_schema::batch::Batch;
-use gridscope_schema::wire::{Encoded, Record};
+use gridscope_schema::wire::{EncodedRecord, Record};
 use parking_lot::Mutex;
 
 use super::pending_status::{PendingStatus, StatusUpdate, has_ended};
 use super::privacy::Privacy;
 use super::spool::{Payload, Priority, Spool};
-use crate::sources::collector::{Sink, Skipped};
+use crate::sources::collector::{Sink, SkippedRecord};
 
 /// A batch with at least this many jobs, all of which have ended, counts as old history.
 const MIN_BACKLOG_JOBS: usize = 500;
@@ -41,7 +41,7 @@ impl Outbox {
 
     /// Adds a batch's heartbeats, queue snapshots and analyses. The batch's other records must be spooled first.
     fn add_status(&self, batch: Batch, epoch: u64) {
-        if batch.heartbeats.is_empty() && batch.analyses.is_empty() && batch.censuses.is_empty() {
+        if batch.heartbeats.is_empty() && batch.queue_analyses.is_empty() && batch.queue_snapshots.is_empty() {
             return;
         }
         let spool_position = self.spool.next_segment_number();
@@ -90,7 +90,7 @@ impl Sink for OutboxSink<'_> {
         self.outbox.pending_status.lock().include_in_snapshots(&batch.jobs);
         let is_backlog = batch.jobs.len() >= MIN_BACKLOG_JOBS && batch.jobs.iter().all(has_ended);
         let job_priority = if is_backlog { Priority::Backlog } else { Priority::Current };
-        let jobs: Vec<Encoded> = batch.jobs.drain(..).map(|job| Record::Job(job).encode()).collect();
+        let jobs: Vec<EncodedRecord> = batch.jobs.drain(..).map(|job| Record::Job(job).encode()).collect();
         let samples = drain_samples(&mut batch);
         self.outbox.read_records.fetch_add((jobs.len() + samples.len()) as u64, Relaxed);
         self.outbox.spool.add(job_priority, &jobs)?;
@@ -99,7 +99,7 @@ impl Sink for OutboxSink<'_> {
         Ok(())
     }
 
-    fn skipped(&mut self, skipped: Skipped) {
+    fn report_skipped(&mut self, skipped: SkippedRecord) {
         self.outbox.skipped_records.fetch_add(1, Relaxed);
         tracing::warn!(file = skipped.file, line = skipped.line, problem = skipped.problem, "skipped a record");
     }
@@ -110,7 +110,7 @@ impl Sink for OutboxSink<'_> {
 }
 
 /// Removes and encodes the records that the spool treats as samples: capacities, node lists and node samples.
-fn drain_samples(batch: &mut Batch) -> Vec<Encoded> {
+fn drain_samples(batch: &mut Batch) -> Vec<EncodedRecord> {
     let capacities = batch.capacity.drain(..).map(Record::Capacity);
     let node_lists = batch.node_lists.drain(..).map(Record::NodeList);
     let node_samples = batch.samples.drain(..).map(Record::Sample);

@@ -12,7 +12,7 @@ use std::collections::{HashSet, VecDeque};
 use gridscope_schema::batch::{Batch, Heartbeat, IdIndex, IdRange, QueueAnalysis, QueueSnapshot};
 use gridscope_schema::facts::{JobFacts, Phase};
 use gridscope_schema::merge::value;
-use gridscope_schema::wire::Encoded;
+use gridscope_schema::wire::EncodedRecord;
 
 const MAX_HEARTBEAT_SETS: usize = 64;
 
@@ -57,7 +57,7 @@ impl SnapshotSet {
             let is_missing = key.submitted < taken_at && self.original_ids.get(id).next().is_none();
             if is_missing && self.added_ids.insert(id.clone()) {
                 for snapshot in &mut self.by_scheduler {
-                    snapshot.queued.extend(IdRange::of(id));
+                    snapshot.queued.extend(IdRange::from_id(id));
                 }
             }
         }
@@ -71,7 +71,7 @@ pub struct StatusUpdate {
 }
 
 impl StatusUpdate {
-    pub fn encode(&self) -> Vec<Encoded> {
+    pub fn encode(&self) -> Vec<EncodedRecord> {
         self.batch.clone().into_records().map(|record| record.encode()).collect()
     }
 }
@@ -92,15 +92,15 @@ impl PendingStatus {
         if !batch.heartbeats.is_empty() {
             self.add_heartbeats(HeartbeatSet { spool_position, heartbeats: batch.heartbeats });
         }
-        if !batch.analyses.is_empty() {
-            self.analyses = batch.analyses;
+        if !batch.queue_analyses.is_empty() {
+            self.analyses = batch.queue_analyses;
         }
-        if let Some(first) = batch.censuses.first() {
+        if let Some(first) = batch.queue_snapshots.first() {
             let original_ids = first.queued.iter().map(|range| (range.clone(), ())).collect();
             self.snapshots = Some(SnapshotSet {
                 spool_position,
                 version: self.version,
-                by_scheduler: batch.censuses,
+                by_scheduler: batch.queue_snapshots,
                 original_ids,
                 added_ids: HashSet::new(),
             });
@@ -151,17 +151,18 @@ impl PendingStatus {
             Some(set) if is_delivered(set.spool_position) => set.by_scheduler.clone(),
             _ => Vec::new(),
         };
-        let batch = Batch { heartbeats, analyses: self.analyses.clone(), censuses: snapshots, ..Batch::default() };
+        let batch =
+            Batch { heartbeats, queue_analyses: self.analyses.clone(), queue_snapshots: snapshots, ..Batch::default() };
         StatusUpdate { batch, version: self.version }
     }
 
     /// Forgets the snapshots and analyses that the gateway has acknowledged, unless newer ones have replaced them.
     pub fn mark_sent(&mut self, update: &StatusUpdate) {
         self.sent_version = update.version;
-        if !update.batch.censuses.is_empty() {
+        if !update.batch.queue_snapshots.is_empty() {
             self.snapshots.take_if(|set| set.version <= update.version);
         }
-        if self.analyses == update.batch.analyses {
+        if self.analyses == update.batch.queue_analyses {
             self.analyses.clear();
         }
     }

@@ -11,7 +11,7 @@ use gridscope_schema::wire::Record;
 
 use super::configured_sources::{ConfiguredSources, SourceArguments};
 use super::privacy::Privacy;
-use crate::sources::collector::{Sink, Skipped};
+use crate::sources::collector::{Sink, SkippedRecord};
 use crate::sources::node::Sampler;
 use crate::sources::watch::Scheduler;
 
@@ -47,7 +47,7 @@ impl Sink for Printer<'_> {
         Ok(())
     }
 
-    fn skipped(&mut self, skipped: Skipped) {
+    fn report_skipped(&mut self, skipped: SkippedRecord) {
         self.has_skipped = true;
         _ = writeln!(io::stderr(), "skipped {}", skipped.to_string().escape_debug());
     }
@@ -84,10 +84,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<bool> {
 
 /// Reads all of a scheduler's records, without a checkpoint. Returns why a source of jobs could not be read, if any.
 fn print_scheduler_records(scheduler: &Scheduler, printer: &mut Printer) -> anyhow::Result<Option<String>> {
-    let mut monitor = scheduler.watch(None, printer);
+    let mut monitor = scheduler.monitor(None, printer);
     loop {
         let has_backlog = monitor.pass()?;
-        if !has_backlog && monitor.is_settled() {
+        if !has_backlog && monitor.has_all_responses() {
             return monitor.finish();
         }
         std::thread::sleep(Duration::from_millis(10));

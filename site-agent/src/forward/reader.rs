@@ -51,7 +51,7 @@ fn read_current_epoch(
     let outbox = &agent.outbox;
     let epoch = outbox.spool.ledger.epoch();
     let mut sink = agent.sink(epoch);
-    let mut monitor = scheduler.watch(Some((state_folder, epoch)), &mut sink);
+    let mut monitor = scheduler.monitor(Some((state_folder, epoch)), &mut sink);
     let is_interrupted = || stop.is_cancelled() || outbox.spool.ledger.epoch() != epoch;
     let mut is_first_pass = true;
     while !is_interrupted() {
@@ -61,7 +61,7 @@ fn read_current_epoch(
         }
         is_first_pass = false;
         let has_backlog = monitor.pass()?;
-        if once && !has_backlog && monitor.is_settled() {
+        if once && !has_backlog && monitor.has_all_responses() {
             return Ok(Some(ReadOutcome { epoch, source_problem: monitor.finish()? }));
         }
         let can_read_backlog = has_backlog && outbox.spool.has_room_for_backlog();

@@ -12,7 +12,7 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::post;
 use gridscope_schema::wire;
-use gridscope_transport::client::Failure;
+use gridscope_transport::client::RequestFailure;
 use gridscope_transport::pin::Pin;
 use gridscope_transport::{Refusal, bearer_token, credentials, listener, pin, read_body};
 use rustls::ServerConfig;
@@ -74,7 +74,7 @@ pub async fn start(
     pin::ensure_self_signed(&pem_file)?;
     let key = pin::read_host_key(&pem_file, &pem_file)?;
     let socket = listener::bind(settings.listen).await?;
-    tracing::info!(address = %socket.local_addr()?, pin = Pin::of(&key.cert[0]).map(|pin| pin.to_string()), "relaying");
+    tracing::info!(address = %socket.local_addr()?, pin = Pin::from_certificate(&key.cert[0]).map(|pin| pin.to_string()), "relaying");
     let tls = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
@@ -112,7 +112,7 @@ async fn forward_request(State(relay): State<Arc<Relay>>, request: Request) -> R
             relay.agent.health.relayed_requests.inc();
             Ok(([(header::CONTENT_TYPE, "application/json")], response))
         }
-        Err(Failure::Refused(refusal)) => {
+        Err(RequestFailure::Refused(refusal)) => {
             Err(Refusal { message: format!("through the relay: {}", refusal.message), ..refusal })
         }
         Err(failure) => Err(Refusal::new(StatusCode::BAD_GATEWAY, "unreachable", format!("the relay {failure}"))),

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use gridscope_schema::document::digest;
-use gridscope_schema::wire::{PrivacyReport, Restrictions, restriction};
+use gridscope_schema::wire::{PrivacyStatus, Restrictions, restriction};
 use serde::{Deserialize, Serialize};
 
 use crate::sources::settings::{HtcondorSettings, digest_before_upgrade, forget_digest_before_upgrade};
@@ -23,7 +23,7 @@ const FORMAT: u32 = 1;
 /// Returns one restriction for each exclusion of either scheduler.
 ///
 /// Excluded names and expressions are hashed, because restrictions leave the site.
-pub fn of_exclusions(htcondor: &HtcondorSettings, slurm: &SlurmSettings) -> Restrictions {
+pub fn from_exclusions(htcondor: &HtcondorSettings, slurm: &SlurmSettings) -> Restrictions {
     let htcondor_expressions: Vec<String> = htcondor.exclude.iter().map(ToString::to_string).collect();
     let values_by_setting = [
         (restriction::HTCONDOR_EXCLUDE, &htcondor_expressions),
@@ -43,7 +43,7 @@ pub fn of_exclusions(htcondor: &HtcondorSettings, slurm: &SlurmSettings) -> Rest
 
 /// Returns the format 1 digests of HTCondor settings that are no stricter than `settings`: the same settings, the same
 /// without the exclusion, and the defaults.
-pub fn old_htcondor_digests(settings: &HtcondorSettings) -> Vec<u64> {
+pub fn legacy_htcondor_digests(settings: &HtcondorSettings) -> Vec<u64> {
     let mut digests = Vec::new();
     // In format 1, `service_accounts` was empty by default.
     for service_accounts in [settings.service_accounts.clone(), Vec::new()] {
@@ -58,7 +58,7 @@ pub fn old_htcondor_digests(settings: &HtcondorSettings) -> Vec<u64> {
 
 /// Returns the format 1 digests of Slurm settings that are no stricter than `settings`: the same settings, the same
 /// without the exclusions, and the defaults.
-pub fn old_slurm_digests(settings: &SlurmSettings) -> Vec<u64> {
+pub fn legacy_slurm_digests(settings: &SlurmSettings) -> Vec<u64> {
     let site_digest = settings.site.as_ref().map_or(0, |site| digest(&[site]));
     vec![site_digest ^ settings.exclusions_digest(), site_digest, 0]
 }
@@ -67,7 +67,7 @@ pub fn old_slurm_digests(settings: &SlurmSettings) -> Vec<u64> {
 ///
 /// Only their digest is known, which is the XOR of the digests of two tables. The settings count as no stricter only if
 /// that digest combines one of `first_digests` with one of `second_digests`.
-pub fn is_changed_by_upgrade(folder: &Path, first_digests: &[u64], second_digests: &[u64]) -> bool {
+pub fn may_have_been_stricter_before_upgrade(folder: &Path, first_digests: &[u64], second_digests: &[u64]) -> bool {
     let Some(old_digest) = digest_before_upgrade(folder) else { return false };
     let is_known = first_digests.iter().any(|first| second_digests.contains(&(old_digest ^ first)));
     !is_known
@@ -84,7 +84,7 @@ struct RestrictionsFile {
 pub(super) struct RestrictionHistory {
     state_folder: PathBuf,
     /// The current restrictions and the lifted restrictions, as they are reported to the gateway.
-    pub report: PrivacyReport,
+    pub report: PrivacyStatus,
 }
 
 impl RestrictionHistory {
@@ -104,7 +104,7 @@ impl RestrictionHistory {
         if may_have_been_stricter {
             lifted.insert(restriction::UNKNOWN.to_owned());
         }
-        let report = PrivacyReport { restrictions: current, lifted };
+        let report = PrivacyStatus { restrictions: current, lifted };
         Ok(RestrictionHistory { state_folder: state_folder.into(), report })
     }
 

@@ -119,7 +119,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<bool> {
         dropped_samples = spool_at_end.dropped_samples,
         "stopped"
     );
-    let has_refused = spool_at_end.set_aside > spool_at_start.report.set_aside;
+    let has_refused = spool_at_end.refused_records > spool_at_start.report.refused_records;
     let has_skipped = agent.outbox.skipped_records.load(Relaxed) > 0;
     let is_complete = !has_refused && !has_skipped;
     Ok(is_complete || !arguments.once)

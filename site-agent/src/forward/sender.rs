@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use gridscope_runtime::backoff::Backoff;
 use gridscope_runtime::clock;
-use gridscope_schema::wire::{Acknowledgement, AgentReport, Encoded, Record, RefusedRecord};
+use gridscope_schema::wire::{Acknowledgement, AgentInfo, EncodedRecord, Record, RefusedRecord};
 use gridscope_schema::{UnixSeconds, wire};
 use gridscope_transport::Refusal;
-use gridscope_transport::client::{Failure, StatusCode};
+use gridscope_transport::client::{RequestFailure, StatusCode};
 use tokio::task::block_in_place;
 
 use super::agent::Agent;
@@ -49,12 +49,12 @@ impl SendError {
     }
 }
 
-impl From<Failure> for SendError {
-    fn from(failure: Failure) -> SendError {
+impl From<RequestFailure> for SendError {
+    fn from(failure: RequestFailure) -> SendError {
         match failure {
-            Failure::Unreachable(message) => SendError::temporary(message),
-            Failure::Untrusted(message) => SendError { message, is_permanent: true, retry_after: None },
-            Failure::Refused(refusal) => SendError {
+            RequestFailure::Unreachable(message) => SendError::temporary(message),
+            RequestFailure::Untrusted(message) => SendError { message, is_permanent: true, retry_after: None },
+            RequestFailure::Refused(refusal) => SendError {
                 is_permanent: !is_temporary(&refusal),
                 message: refusal.message,
                 retry_after: refusal.retry_after,
@@ -177,12 +177,12 @@ impl<'a> Sender<'a> {
             .map_err(|error| SendError::temporary(format!("cannot read the spool: {error}")))?;
         let status_update = outbox.status_update(&payload);
         let status_records = status_update.encode();
-        let records: Vec<&Encoded> = payload.records.iter().chain(&status_records).collect();
+        let records: Vec<&EncodedRecord> = payload.records.iter().chain(&status_records).collect();
 
         let refusals = self.post_in_parts(&payload, &records, await_searchable).await?;
         log_refusals(&refusals, &records, payload.records.len());
         // A refused status record has a position beyond the payload, and is not kept.
-        let refused: Vec<&Encoded> =
+        let refused: Vec<&EncodedRecord> =
             refusals.iter().filter_map(|refusal| payload.records.get(refusal.position)).collect();
         block_in_place(|| self.remove_from_spool(&payload, &refused));
         outbox.mark_status_sent(&status_update);
@@ -198,11 +198,11 @@ impl<'a> Sender<'a> {
                 block_in_place(|| self.agent.restriction_history.lock().mark_accepted());
                 Ok(())
             }
-            Err(Failure::Refused(refusal)) if refusal.code == wire::PRIVACY_UNCONFIRMED => {
+            Err(RequestFailure::Refused(refusal)) if refusal.code == wire::PRIVACY_UNCONFIRMED => {
                 block_in_place(|| self.agent.outbox.spool.mark_privacy_settings_refused());
                 // Once the gateway knows the scheduler's name, the stricter settings may turn out to belong to another
                 // scheduler. Until then, the refusal is temporary.
-                Err(SendError { is_permanent: self.has_named_schedulers, ..Failure::Refused(refusal).into() })
+                Err(SendError { is_permanent: self.has_named_schedulers, ..RequestFailure::Refused(refusal).into() })
             }
             Err(failure) => Err(failure.into()),
         }
@@ -226,7 +226,7 @@ impl<'a> Sender<'a> {
     /// While this host's clock is ahead of the gateway's, either clock may be right, so refused samples are postponed.
     /// Once the clocks agree, a sample that is still dated in the future was taken while this host's clock was wrong,
     /// and is dropped.
-    fn remove_from_spool(&self, payload: &Payload, refused: &[&Encoded]) {
+    fn remove_from_spool(&self, payload: &Payload, refused: &[&EncodedRecord]) {
         let spool = &self.agent.outbox.spool;
         let mut set_aside = Vec::new();
         let mut postponed = Vec::new();
@@ -249,7 +249,7 @@ impl<'a> Sender<'a> {
     async fn post_in_parts(
         &mut self,
         payload: &Payload,
-        records: &[&Encoded],
+        records: &[&EncodedRecord],
         await_searchable: bool,
     ) -> Result<Vec<RefusedRecord>, SendError> {
         self.record_limit.take_if(|limit| limit.since.elapsed() > RECORD_LIMIT_LIFETIME);
@@ -268,7 +268,7 @@ impl<'a> Sender<'a> {
                         self.lower_record_limit(part_size);
                     }
                 }
-                Err(Failure::Refused(refusal))
+                Err(RequestFailure::Refused(refusal))
                     if refusal.status == StatusCode::PAYLOAD_TOO_LARGE && !part.is_empty() =>
                 {
                     if part.len() > 1 {
@@ -304,9 +304,9 @@ impl<'a> Sender<'a> {
     async fn post(
         &mut self,
         payload: &Payload,
-        records: &[&Encoded],
+        records: &[&EncodedRecord],
         await_searchable: bool,
-    ) -> Result<Vec<RefusedRecord>, Failure> {
+    ) -> Result<Vec<RefusedRecord>, RequestFailure> {
         let response = loop {
             let report = self.next_report(payload, await_searchable);
             let has_acknowledged_requests = report.acknowledged > 0;
@@ -315,16 +315,18 @@ impl<'a> Sender<'a> {
                 wire::pack([&encoded_report].into_iter().chain(records.iter().copied()))
             });
             match self.agent.gateway.post(body, None).await {
-                Err(Failure::Refused(refusal)) if refusal.code == wire::STORE_REPLACED && has_acknowledged_requests => {
+                Err(RequestFailure::Refused(refusal))
+                    if refusal.code == wire::STORE_REPLACED && has_acknowledged_requests =>
+                {
                     self.start_over()?;
                     // These records must not be posted again as they are: their heartbeats cover what the store lost.
                     if !records.is_empty() {
-                        return Err(Failure::Unreachable("the gateway's store has gone back".into()));
+                        return Err(RequestFailure::Unreachable("the gateway's store has gone back".into()));
                     }
                 }
-                Err(Failure::Refused(refusal)) if refusal.status == StatusCode::CONFLICT => {
+                Err(RequestFailure::Refused(refusal)) if refusal.status == StatusCode::CONFLICT => {
                     self.is_accepted = false;
-                    return Err(Failure::Refused(refusal));
+                    return Err(RequestFailure::Refused(refusal));
                 }
                 other => break other?,
             }
@@ -333,8 +335,9 @@ impl<'a> Sender<'a> {
         let spool = &self.agent.outbox.spool;
         // The serial must be saved before the spool deletes anything.
         block_in_place(|| spool.ledger.acknowledge(self.serial));
-        self.is_clock_ahead =
-            acknowledgement.clock.is_some_and(|gateway_time| gateway_time < clock::now() - CLOCK_TOLERANCE_SECONDS);
+        self.is_clock_ahead = acknowledgement
+            .gateway_time
+            .is_some_and(|gateway_time| gateway_time < clock::now() - CLOCK_TOLERANCE_SECONDS);
         if !self.is_clock_ahead {
             block_in_place(|| spool.requeue_postponed());
         }
@@ -343,42 +346,47 @@ impl<'a> Sender<'a> {
     }
 
     /// Builds the agent's report for the next request, with a new serial number.
-    fn next_report(&mut self, payload: &Payload, await_searchable: bool) -> AgentReport {
+    fn next_report(&mut self, payload: &Payload, await_searchable: bool) -> AgentInfo {
         // Using the time keeps the serial above any that an earlier process sent and never had acknowledged.
         let now_millis = jiff::Timestamp::now().as_millisecond() as u64;
         let acknowledged_serial = self.agent.outbox.spool.ledger.acknowledged_serial();
         self.serial = now_millis.max(self.serial + 1).max(acknowledged_serial + 1);
-        let report = AgentReport { serial: self.serial, await_searchable, ..self.agent.report(payload) };
+        let report = AgentInfo { serial: self.serial, await_searchable, ..self.agent.report(payload) };
         self.has_named_schedulers = report.is_node_only() || report.schedulers.iter().any(|name| !name.is_empty());
         report
     }
 
     /// Starts a new checkpoint epoch, because the gateway has lost records that it had acknowledged.
-    fn start_over(&mut self) -> Result<(), Failure> {
+    fn start_over(&mut self) -> Result<(), RequestFailure> {
         tracing::warn!(
             "the gateway's store has been restored or replaced, or has forgotten this agent; sending all that the sources still have"
         );
         let ledger = &self.agent.outbox.spool.ledger;
-        ledger.start_over().map_err(|error| Failure::Unreachable(format!("cannot write to the spool: {error}")))?;
+        ledger
+            .start_over()
+            .map_err(|error| RequestFailure::Unreachable(format!("cannot write to the spool: {error}")))?;
         self.is_accepted = false;
         Ok(())
     }
 
     /// Parses a response, and checks that it acknowledges the last request, which had `record_count` records.
-    fn parse_acknowledgement(&self, response: &[u8], record_count: usize) -> Result<Acknowledgement, Failure> {
+    fn parse_acknowledgement(&self, response: &[u8], record_count: usize) -> Result<Acknowledgement, RequestFailure> {
         let is_valid = |acknowledgement: &Acknowledgement| {
             acknowledgement.serial == self.serial
                 && acknowledgement.refused.is_sorted_by(|first, second| first.position < second.position)
                 && acknowledgement.refused.iter().all(|refusal| refusal.position < record_count)
         };
         serde_json::from_slice(response).ok().filter(is_valid).ok_or_else(|| {
-            Failure::Unreachable(format!("{} answers, but not as a gridscope gateway does", self.agent.gateway.url))
+            RequestFailure::Unreachable(format!(
+                "{} answers, but not as a gridscope gateway does",
+                self.agent.gateway.url
+            ))
         })
     }
 }
 
 /// Logs the first few refusals. The first `spooled_count` of `records` are from the spool, and the rest are status.
-fn log_refusals(refusals: &[RefusedRecord], records: &[&Encoded], spooled_count: usize) {
+fn log_refusals(refusals: &[RefusedRecord], records: &[&EncodedRecord], spooled_count: usize) {
     for RefusedRecord { position, reason } in refusals.iter().take(MAX_LOGGED_REFUSALS) {
         let job = match records[*position].decode() {
             Ok(Record::Job(job)) => job.submissions.entries().first().map(|(key, _)| key.scheduler_id.clone()),
@@ -390,7 +398,7 @@ fn log_refusals(refusals: &[RefusedRecord], records: &[&Encoded], spooled_count:
 }
 
 /// Returns the latest time in a node sample, a node list or a capacity. Returns `None` for any other record.
-fn latest_sample_time(record: &Encoded) -> Option<UnixSeconds> {
+fn latest_sample_time(record: &EncodedRecord) -> Option<UnixSeconds> {
     match record.decode().ok()? {
         Record::Sample(sample) => sample.chunk.times().chain([sample.at]).max(),
         Record::NodeList(list) => Some(list.at),

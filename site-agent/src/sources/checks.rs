@@ -15,17 +15,17 @@ pub struct Check {
     pub subject: &'static str,
     pub health: Health,
     /// What the check found.
-    pub found: String,
+    pub detail: String,
     /// What the admin can do about a problem.
     pub fix: Option<String>,
 }
 
 impl Check {
     pub fn good(subject: &'static str, detail: impl ToString) -> Check {
-        Check { subject, health: Health::Good, found: detail.to_string(), fix: None }
+        Check { subject, health: Health::Good, detail: detail.to_string(), fix: None }
     }
 
     pub fn bad(subject: &'static str, health: Health, detail: impl ToString, fix: impl ToString) -> Check {
-        Check { subject, health, found: detail.to_string(), fix: Some(fix.to_string()) }
+        Check { subject, health, detail: detail.to_string(), fix: Some(fix.to_string()) }
     }
 }

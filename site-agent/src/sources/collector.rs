@@ -9,7 +9,7 @@ use gridscope_schema::attempt::PLAUSIBLE_DATES;
 use gridscope_schema::batch::{Batch, Heartbeat};
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::merge::Merge;
-use gridscope_schema::series::Archived;
+use gridscope_schema::series::ArchivedSeries;
 
 /// The number of jobs in a full batch: enough to spread the cost of a durable write, few enough to keep memory flat.
 const JOB_BATCH_SIZE: usize = 4000;
@@ -23,7 +23,7 @@ pub trait Sink {
     fn deliver(&mut self, batch: Batch) -> anyhow::Result<()>;
 
     /// Reports a record that could not be read.
-    fn skipped(&mut self, record: Skipped);
+    fn report_skipped(&mut self, record: SkippedRecord);
 
     /// Returns whether the sources that can wait, such as history files, should be read now.
     fn has_room_for_backlog(&self) -> bool {
@@ -33,13 +33,13 @@ pub trait Sink {
 
 /// A record, or the rest of a file, that could not be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Skipped {
+pub struct SkippedRecord {
     pub file: String,
     pub line: Option<u64>,
     pub problem: String,
 }
 
-impl fmt::Display for Skipped {
+impl fmt::Display for SkippedRecord {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.line {
             Some(line) => write!(f, "{}:{line}: {}", self.file, self.problem),
@@ -58,9 +58,9 @@ pub struct Collector<'a> {
     /// The name of each scheduler seen so far, with the latest timestamp in its records.
     pub schedulers: BTreeMap<String, Option<UnixSeconds>>,
     /// The number of records read. The sources do the counting.
-    pub records: u64,
+    pub record_count: u64,
     /// The number of records that could not be read.
-    pub skipped: u64,
+    pub skipped_count: u64,
 }
 
 impl<'a> Collector<'a> {
@@ -70,8 +70,8 @@ impl<'a> Collector<'a> {
             batch: Batch::default(),
             source_bytes: 0,
             schedulers: BTreeMap::new(),
-            records: 0,
-            skipped: 0,
+            record_count: 0,
+            skipped_count: 0,
         }
     }
 
@@ -89,11 +89,11 @@ impl<'a> Collector<'a> {
     }
 
     /// Adds a job's archived time series. The job itself must be added first.
-    pub fn add_series(&mut self, archived: Archived) -> anyhow::Result<()> {
-        for series in archived.chunk.tracks.values() {
+    pub fn add_series(&mut self, archived: ArchivedSeries) -> anyhow::Result<()> {
+        for series in archived.chunk.series.values() {
             self.source_bytes += size_of_val(&series.points[..]);
         }
-        self.batch.archived.push(archived);
+        self.batch.archived_series.push(archived);
         if self.source_bytes >= MAX_BATCH_SOURCE_BYTES {
             self.flush()?;
         }
@@ -101,7 +101,7 @@ impl<'a> Collector<'a> {
     }
 
     /// Records a scheduler's name, and advances its latest timestamp to `at`. An implausible timestamp is ignored.
-    pub fn saw_scheduler(&mut self, name: &str, at: Option<UnixSeconds>) {
+    pub fn note_scheduler(&mut self, name: &str, at: Option<UnixSeconds>) {
         let known = self.schedulers.get(name).copied();
         if at > known.flatten() && at.is_some_and(is_plausible) {
             self.schedulers.insert(name.into(), at);
@@ -112,8 +112,8 @@ impl<'a> Collector<'a> {
 
     /// Counts a record that could not be read, and reports it to the sink.
     pub fn skip(&mut self, file: &str, line: Option<u64>, problem: impl ToString) {
-        self.skipped += 1;
-        self.sink.skipped(Skipped { file: file.into(), line, problem: problem.to_string() });
+        self.skipped_count += 1;
+        self.sink.report_skipped(SkippedRecord { file: file.into(), line, problem: problem.to_string() });
     }
 
     /// Adds a heartbeat for each scheduler seen so far.
@@ -125,7 +125,7 @@ impl<'a> Collector<'a> {
             as_of,
             period_seconds: Some(period_seconds),
             problems: problems.to_vec(),
-            skipped: self.skipped,
+            skipped: self.skipped_count,
         };
         self.batch.heartbeats = if self.schedulers.is_empty() {
             vec![heartbeat(String::new())]

@@ -35,7 +35,7 @@ pub fn is_on_path(program: &str) -> bool {
     std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
 }
 
-/// Runs a program as [`run_prepared`] does, but only one at a time, so that HTCondor's tools cannot overload the
+/// Runs a program as [`run_command`] does, but only one at a time, so that HTCondor's tools cannot overload the
 /// schedd.
 pub fn run<T>(
     program: &'static str,
@@ -46,7 +46,7 @@ pub fn run<T>(
     let _guard = RUN_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
     let mut command = Command::new(program);
     command.args(arguments);
-    run_prepared(program, command, timeout, read)
+    run_command(program, command, timeout, read)
 }
 
 /// Runs a program, and returns the first line that it prints.
@@ -59,7 +59,7 @@ pub fn first_line(program: &'static str, arguments: &[&str], timeout: Duration) 
 /// Runs `command`, and streams its standard output to `read`. `program` is its name in error messages.
 ///
 /// `read` has seen the complete output only if the result is `Ok`.
-pub fn run_prepared<T>(
+pub fn run_command<T>(
     program: &'static str,
     mut command: Command,
     timeout: Duration,

@@ -14,7 +14,7 @@ pub struct Pace {
     /// When the last run ended.
     last_run: Option<Instant>,
     /// How long the last run took.
-    pub took: Duration,
+    pub last_duration: Duration,
     consecutive_failures: u32,
 }
 
@@ -23,7 +23,7 @@ impl Pace {
     fn delay(&self, interval: Duration) -> Duration {
         let backoff = Backoff { first: interval, max: MAX_BACKOFF };
         let after_failures = backoff.delay(self.consecutive_failures.min(MAX_DOUBLINGS));
-        after_failures.max(interval).max(self.took * 9)
+        after_failures.max(interval).max(self.last_duration * 9)
     }
 
     /// Returns whether the tool should run now. `interval` is the wait between runs while the tool is fast and works.
@@ -36,9 +36,9 @@ impl Pace {
     }
 
     /// Records a run that has just ended.
-    pub fn ran(&mut self, duration: Duration, succeeded: bool) {
+    pub fn record_run(&mut self, duration: Duration, succeeded: bool) {
         self.last_run = Some(Instant::now());
-        self.took = duration;
+        self.last_duration = duration;
         self.consecutive_failures = if succeeded { 0 } else { self.consecutive_failures + 1 };
     }
 

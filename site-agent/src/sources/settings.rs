@@ -132,7 +132,7 @@ impl RevisionFile {
 ///
 /// Unchanged settings keep their revision. Changed settings get a higher one, so that reading a source again replaces
 /// the facts that were read under the earlier settings.
-pub fn take_revision(folder: &Path, digest: u64) -> i64 {
+pub fn assign_revision(folder: &Path, digest: u64) -> i64 {
     let previous = RevisionFile::read(folder);
     if let Some(previous) = &previous
         && previous.digest == digest

@@ -19,7 +19,7 @@ const HTCONDOR_CHECKPOINT_FILE: &str = "htcondor-checkpoint.json";
 const SLURM_CHECKPOINT_FILE: &str = "slurm-checkpoint.json";
 
 /// The names of the files that record how far each scheduler has been read.
-pub const CHECKPOINTS: [&str; 2] = [HTCONDOR_CHECKPOINT_FILE, SLURM_CHECKPOINT_FILE];
+pub const CHECKPOINT_FILES: [&str; 2] = [HTCONDOR_CHECKPOINT_FILE, SLURM_CHECKPOINT_FILE];
 
 /// The time to wait between two passes of a monitor.
 pub const PASS_INTERVAL: Duration = Duration::from_millis(500);
@@ -27,7 +27,7 @@ pub const PASS_INTERVAL: Duration = Duration::from_millis(500);
 /// Follows one scheduler, and delivers its jobs to a sink.
 ///
 /// Only the sink causes errors. After an error, drop the monitor and create a new one.
-pub trait Watch {
+pub trait SchedulerMonitor {
     /// Reads and delivers what is new. Returns whether there is older history left to read.
     fn pass(&mut self) -> anyhow::Result<bool>;
 
@@ -35,7 +35,7 @@ pub trait Watch {
     fn report_queue(&mut self) -> anyhow::Result<()>;
 
     /// Returns whether all the responses that the jobs need have arrived, such as the slots for matching idle jobs.
-    fn is_settled(&self) -> bool;
+    fn has_all_responses(&self) -> bool;
 
     /// Delivers what the passes hold back to spare the gateway. If a source of jobs could not be read, returns why.
     fn finish(self: Box<Self>) -> anyhow::Result<Option<String>>;
@@ -57,7 +57,7 @@ impl Scheduler {
     }
 
     /// Describes where the jobs are read from, for messages.
-    pub fn source(&self) -> String {
+    pub fn describe_source(&self) -> String {
         match self {
             Scheduler::Htcondor(paths, _) => paths.queue_log.parent().unwrap_or(&paths.queue_log).display().to_string(),
             Scheduler::Slurm(_) => "squeue and sacct".into(),
@@ -68,9 +68,13 @@ impl Scheduler {
     ///
     /// `state` is the folder for the checkpoint file and the spool's checkpoint epoch. Without it no checkpoint is
     /// kept.
-    pub fn watch<'a>(&'a self, state: Option<(&Path, u64)>, sink: &'a mut dyn Sink) -> Box<dyn Watch + 'a> {
+    pub fn monitor<'a>(
+        &'a self,
+        state: Option<(&Path, u64)>,
+        sink: &'a mut dyn Sink,
+    ) -> Box<dyn SchedulerMonitor + 'a> {
         let checkpoint_file =
-            state.map(|(folder, epoch)| Place { path: folder.join(self.checkpoint_file()), round: epoch });
+            state.map(|(folder, epoch)| CheckpointFile { path: folder.join(self.checkpoint_file()), epoch: epoch });
         match self {
             Scheduler::Htcondor(paths, settings) => {
                 Box::new(htcondor::monitor::Monitor::new(Paths::clone(paths), checkpoint_file, settings, sink))
@@ -81,16 +85,16 @@ impl Scheduler {
 }
 
 /// The file in which a monitor keeps its checkpoint.
-pub struct Place {
+pub struct CheckpointFile {
     pub path: PathBuf,
     /// The spool's checkpoint epoch. A checkpoint that was saved in another epoch is ignored.
-    pub round: u64,
+    pub epoch: u64,
 }
 
 /// Reads a checkpoint, or returns `None` if the file is missing or damaged.
 ///
 /// A lost checkpoint loses no data: the sources are read again, and repeated facts change nothing.
-pub(crate) fn load_checkpoint<T: DeserializeOwned>(file: &Place) -> Option<T> {
+pub(crate) fn load_checkpoint<T: DeserializeOwned>(file: &CheckpointFile) -> Option<T> {
     match read_json(&file.path) {
         Ok(checkpoint) => Some(checkpoint),
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -121,7 +125,7 @@ pub(crate) struct Problems(BTreeMap<&'static str, String>);
 
 impl Problems {
     /// Sets or clears a source's problem, and logs any change. Returns whether there was a change.
-    pub fn note(&mut self, source: &'static str, problem: Option<String>) -> bool {
+    pub fn set(&mut self, source: &'static str, problem: Option<String>) -> bool {
         if self.0.get(source) == problem.as_ref() {
             return false;
         }
@@ -144,7 +148,7 @@ impl Problems {
     }
 
     /// Returns the problems of the selected sources in one line, or `None` if those sources have no problems.
-    pub fn about(&self, is_selected: impl Fn(&str) -> bool) -> Option<String> {
+    pub fn summary(&self, is_selected: impl Fn(&str) -> bool) -> Option<String> {
         let selected = self.0.iter().filter(|(source, _)| is_selected(source));
         let problems: Vec<&str> = selected.map(|(_, problem)| problem.as_str()).collect();
         (!problems.is_empty()).then(|| problems.join("; "))

@@ -30,7 +30,7 @@ impl Sink for FirstJobs {
         Ok(())
     }
 
-    fn skipped(&mut self, skipped: Skipped) {
+    fn report_skipped(&mut self, skipped: Skipped) {
         assert!(!skipped.problem.is_empty(), "a record is left out without a reason");
     }
 }

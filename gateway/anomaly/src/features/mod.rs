@@ -10,7 +10,7 @@ mod memory;
 pub use self::feature::Feature;
 use self::feature::WindowRows;
 use crate::resolution::Resolution;
-use crate::signals::{ContiguousSeries, Readings, Signal, median_interval};
+use crate::signals::{ContiguousSeries, NodeSamples, Signal, median_interval};
 
 /// A group of features that are computed together, from the same signals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +60,7 @@ impl FeatureSet {
     }
 
     /// Returns the longest sampling interval among the set's signals, or `None` if a signal is missing.
-    pub fn interval_seconds(self, samples: &Readings) -> Option<f64> {
+    pub fn interval_seconds(self, samples: &NodeSamples) -> Option<f64> {
         let mut longest = 0.0;
         for signal in self.signals() {
             longest = median_interval(samples.signals.get(signal)?)?.max(longest);
@@ -69,7 +69,7 @@ impl FeatureSet {
     }
 
     /// Computes the windows of each contiguous series that is long enough to have any.
-    pub fn windows(self, samples: &Readings, resolution: Resolution, offset_seconds: f64) -> Vec<Windows> {
+    pub fn windows(self, samples: &NodeSamples, resolution: Resolution, offset_seconds: f64) -> Vec<Windows> {
         let all_series = samples.resample(self.signals(), resolution.sizes().step_seconds, offset_seconds);
         all_series.iter().filter_map(|series| self.windows_of_series(series, samples.threads, resolution)).collect()
     }

@@ -83,7 +83,7 @@ impl Client {
         Client { route, runtime: Handle::current(), freshness: None }
     }
 
-    pub fn of_folder(folder: DataFolder) -> Client {
+    pub fn for_folder(folder: DataFolder) -> Client {
         Client::new(Route::Folder(folder, None))
     }
 
@@ -107,7 +107,7 @@ impl Client {
             None => DataFolder::or_default(target.data.as_deref(), DEFAULT)?,
         };
         folder.create()?;
-        Ok(Client::of_folder(folder))
+        Ok(Client::for_folder(folder))
     }
 
     /// Returns a client for a command that reads jobs.
@@ -121,19 +121,19 @@ impl Client {
         if let Some(path) = &source.target.data {
             let folder = DataFolder(path.clone());
             folder.check_has_store()?;
-            return Ok(Client::of_folder(folder));
+            return Ok(Client::for_folder(folder));
         }
         if let Some(url) = &source.target.url {
             return Client::for_url(url, &source.target);
         }
         if let Some(folder) = DataFolder::running_by_default() {
-            return Ok(Client::of_folder(folder));
+            return Ok(Client::for_folder(folder));
         }
         if let Ok(folder) = DataFolder::or_default(None, DEFAULT)
             && folder.has_store().unwrap_or(false)
             && (need == Need::StoredData || !own_jobs::has_scheduler_tools())
         {
-            return Ok(Client::of_folder(folder));
+            return Ok(Client::for_folder(folder));
         }
         if !own_jobs::has_scheduler_tools() {
             bail!(
@@ -238,7 +238,7 @@ impl Client {
     }
 
     /// Runs one step of an operation on the whole store.
-    pub fn operate(&mut self, operation: &Operation, cursor: Cursor) -> anyhow::Result<Outcome> {
+    pub fn run_operation_step(&mut self, operation: &Operation, cursor: Cursor) -> anyhow::Result<Outcome> {
         let body = || serde_json::to_vec(&(operation, &cursor)).unwrap_or_default();
         let in_process = async |gateway: &Arc<Gateway>| {
             Ok(json!(gridscope_service::maintenance::operate(&gateway, operation.clone(), cursor.clone()).await?))

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use gridscope_agent::sources::files::input;
-use gridscope_anomaly::table;
+use gridscope_anomaly::telemetry;
 use gridscope_runtime::text;
 
 use crate::output;
@@ -24,8 +24,8 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
 }
 
 /// Reads a CSV file of node samples. Problems that leave the file usable are printed as notes.
-pub fn read_samples(path: &Path) -> anyhow::Result<table::Table> {
-    let samples = table::parse(&read_text(path)?).map_err(|problem| anyhow!("{}: {problem}", path.display()))?;
+pub fn read_samples(path: &Path) -> anyhow::Result<telemetry::Telemetry> {
+    let samples = telemetry::parse(&read_text(path)?).map_err(|problem| anyhow!("{}: {problem}", path.display()))?;
     for note in &samples.notes {
         output::note(format!("note: {}: {note}", path.display()));
     }

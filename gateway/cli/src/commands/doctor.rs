@@ -63,14 +63,14 @@ fn check_settings(file: &SettingsFile, folder: &DataFolder) -> (Settings, Check)
 /// Checks each scheduler that is set up on this host. If neither is, checks HTCondor, and also Slurm if it is
 /// installed.
 fn check_schedulers(settings: &Settings) -> Vec<Check> {
-    let has_slurm = slurm::discover::is_set_up();
+    let has_slurm = slurm::discover::is_configured();
     let has_schedd = discover::paths(&settings.htcondor).is_ok();
     let mut checks = Vec::new();
     if has_schedd || !has_slurm {
         checks.extend(discover::examine(&settings.htcondor));
     }
     if has_slurm || (!has_schedd && slurm::discover::is_installed()) {
-        checks.extend(slurm::discover::examine(&settings.slurm));
+        checks.extend(slurm::discover::run_checks(&settings.slurm));
     }
     checks
 }
@@ -137,7 +137,7 @@ fn health_name(check: &Check) -> &'static str {
 }
 
 fn render(check: &Check) -> String {
-    let mut out = wrapped(&format!("{:<9}{:<15}", health_name(check), check.subject), &cell::safe(&check.found));
+    let mut out = wrapped(&format!("{:<9}{:<15}", health_name(check), check.subject), &cell::safe(&check.detail));
     if let Some(fix) = &check.fix {
         out += &wrapped(&format!("{:24}fix: ", ""), fix);
     }
@@ -145,5 +145,5 @@ fn render(check: &Check) -> String {
 }
 
 fn to_json(check: &Check) -> Value {
-    json!({ "subject": check.subject, "health": health_name(check), "found": check.found, "fix": check.fix })
+    json!({ "subject": check.subject, "health": health_name(check), "found": check.detail, "fix": check.fix })
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use gridscope_runtime::text;
 use gridscope_server::data_folder::{DEFAULT, DataFolder};
-use gridscope_store::indexes::{Index, TIME};
+use gridscope_store::indexes::{Index, TIME_COLUMN};
 use gridscope_transport::client::{loopback_addresses, parse_url};
 use serde_json::json;
 use strum::VariantArray;
@@ -191,7 +191,7 @@ fn data_sources_yaml(url: &str, token: Option<&str>, ca_certificates: Option<&st
         };
         yaml += &format!(
             "  - name: {name}\n    uid: {name}\n    type: elasticsearch\n    access: proxy\n    url: {url}\n    jsonData:\n      \
-             index: {name}\n      timeField: \"{TIME}\"\n      timeInterval: {min_interval}\n      \
+             index: {name}\n      timeField: \"{TIME_COLUMN}\"\n      timeInterval: {min_interval}\n      \
              {authentication}\n{use_ca}{secrets}"
         );
     }

@@ -14,7 +14,7 @@ of nothing is 0 in Elasticsearch: ask for `value_count` too, to tell the two apa
 ";
 
 fn section(title: &str, description: &str, columns: &[Column]) -> String {
-    let row = |column: &Column| format!("| `{}` | {} | {} |\n", column.name, column.kind.name(), column.about);
+    let row = |column: &Column| format!("| `{}` | {} | {} |\n", column.name, column.kind.name(), column.description);
     let rows: String = columns.iter().map(row).collect();
     format!("\n## {title}\n\n{description}\n\n| Field | Type | Meaning |\n|---|---|---|\n{rows}")
 }

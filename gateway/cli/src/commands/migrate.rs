@@ -57,7 +57,7 @@ pub fn run(Arguments { to, from, data, settings }: &Arguments) -> anyhow::Result
     } else {
         let cluster = open_given()?;
         if !runtime.block_on(cluster.snapshot())?.is_complete {
-            runtime.block_on(cluster.keep_up())?;
+            runtime.block_on(cluster.run_maintenance())?;
         }
         cluster
     };
@@ -86,7 +86,7 @@ pub fn run(Arguments { to, from, data, settings }: &Arguments) -> anyhow::Result
         StoreChoice::Embedded => format!("its own store has moved to {}", folder.retire_own_store()?.display()),
         StoreChoice::Cluster { .. } => format!("{origin} is left as it was"),
     };
-    if let Some(Err(error)) = cluster.map(|cluster| runtime.block_on(cluster.keep_up())) {
+    if let Some(Err(error)) = cluster.map(|cluster| runtime.block_on(cluster.run_maintenance())) {
         output::note(format!("note: the usage and capacity indexes are left for a gateway to fill: {error}"));
     }
 

@@ -98,7 +98,9 @@ fn print_node_notes(nodes: &[Node]) -> std::io::Result<()> {
 /// Prints the reference of the metrics in Markdown. `docs/metrics.md` is this output.
 pub fn print_metrics() -> anyhow::Result<()> {
     let introduction = "# The metrics\n\n`gridscope metrics` prints this page. [Nodes and GPUs](nodes.md) says where each comes from.\n";
-    let rows: String =
-        METRICS.iter().map(|metric| format!("| `{}` | {} | {} |\n", metric.name, metric.unit, metric.about)).collect();
+    let rows: String = METRICS
+        .iter()
+        .map(|metric| format!("| `{}` | {} | {} |\n", metric.name, metric.unit, metric.description))
+        .collect();
     Ok(output::print(&format!("{introduction}\n| Metric | Unit | Meaning |\n|---|---|---|\n{rows}"))?)
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
 use gridscope_anomaly::scores::Scores;
-use gridscope_anomaly::table::Sheet;
-use gridscope_anomaly::training::{Label, Run, train};
+use gridscope_anomaly::telemetry::Sheet;
+use gridscope_anomaly::training::{Label, LabelledRun, train};
 use gridscope_anomaly::{Anomaly, Model, scores};
 use gridscope_runtime::format::counted;
 
@@ -61,7 +61,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 /// Reads `labels.csv` and every file of samples that it names.
-fn read_runs(labels_path: &Path) -> anyhow::Result<Vec<Run>> {
+fn read_runs(labels_path: &Path) -> anyhow::Result<Vec<LabelledRun>> {
     let labels_by_file = read_labels(labels_path)?;
     let mut runs = Vec::new();
     for (file, FileLabels { labels, application, group }) in &labels_by_file {
@@ -78,7 +78,7 @@ fn read_runs(labels_path: &Path) -> anyhow::Result<Vec<Run>> {
         // A run that names another listed file as its group was made from that file.
         let is_variant = group.as_ref().is_some_and(|group| group != file && labels_by_file.contains_key(group));
         let group = group.as_ref().unwrap_or(file).clone();
-        runs.push(Run::new(samples, labels.clone(), application.clone(), group, is_variant));
+        runs.push(LabelledRun::new(samples, labels.clone(), application.clone(), group, is_variant));
     }
     Ok(runs)
 }
@@ -86,7 +86,7 @@ fn read_runs(labels_path: &Path) -> anyhow::Result<Vec<Run>> {
 /// Returns the labels by the name of their file.
 fn read_labels(path: &Path) -> anyhow::Result<BTreeMap<String, FileLabels>> {
     let text = anomaly_files::read_text(path)?;
-    let mut sheet = Sheet::find(&text, |name| REQUIRED_COLUMNS.contains(&name))
+    let mut sheet = Sheet::open(&text, |name| REQUIRED_COLUMNS.contains(&name))
         .map_err(|problem| anyhow!("{}: {problem}", path.display()))?;
     let column = |name: &str| sheet.column(&[name]);
     let [Some(file_column), Some(anomaly_column), Some(start_column), Some(end_column)] = REQUIRED_COLUMNS.map(column)

@@ -93,7 +93,7 @@ impl Tally {
     ) -> anyhow::Result<Tally> {
         let (mut tally, mut next) = (Tally::new(), Some(Cursor::default()));
         while let Some(cursor) = next {
-            let outcome = client.operate(operation, cursor)?;
+            let outcome = client.run_operation_step(operation, cursor)?;
             write(&outcome.lines)?;
             tally.add(&outcome, "");
             next = outcome.next;
@@ -129,7 +129,7 @@ impl Tally {
 }
 
 pub fn check(Place { data, output }: &Place) -> anyhow::Result<ExitCode> {
-    let tally = Tally::of(&mut Client::of_folder(existing(data.as_ref())?), &Operation::Check, &mut |_| Ok(()))?;
+    let tally = Tally::of(&mut Client::for_folder(existing(data.as_ref())?), &Operation::Check, &mut |_| Ok(()))?;
     let heading = match (tally.problems, tally.noted.len()) {
         (0, 0) => "The store is sound. Checked:",
         (0, _) => "The store is sound now. Checked:",

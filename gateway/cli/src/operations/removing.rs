@@ -48,7 +48,7 @@ pub fn expire(ExpireArguments { dry_run, settings, place }: &ExpireArguments) ->
         "nothing expires: set job_days, node_days, identity_days, usage_days or a preset under [retention] in {}",
         settings.config.clone().unwrap_or_else(|| folder.0.join("gridscope.toml")).display()
     );
-    let mut client = Client::of_folder(folder);
+    let mut client = Client::for_folder(folder);
     let tally = Tally::of(&mut client, &Operation::Expire { cutoffs, is_dry_run: *dry_run }, &mut |_| Ok(()))?;
     client.refresh()?;
     let before = |what: &str, cutoff: Option<i64>| match cutoff.and_then(|at| jiff::Timestamp::from_second(at).ok()) {
@@ -76,7 +76,7 @@ pub fn erase(EraseArguments { user, origin, subject, yes, place }: &EraseArgumen
         anyhow::bail!("{other:?} is not in slash form: write it as /DC=org/DC=example/CN=NAME");
     }
     let names = user.iter().map(|user| account_name(origin, user)).chain(subject.clone()).collect();
-    let mut client = Client::of_folder(existing(place.data.as_ref())?);
+    let mut client = Client::for_folder(existing(place.data.as_ref())?);
     let mut tally = Tally::of(&mut client, &Operation::Erase { names, is_dry_run: !yes }, &mut |_| Ok(()))?;
     if tally.counts.values().all(|count| *count == 0) {
         if let Some(user) = user {

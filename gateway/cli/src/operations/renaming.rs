@@ -22,7 +22,7 @@ pub struct Arguments {
 }
 
 pub fn rename(Arguments { old, new, merge, place }: &Arguments) -> anyhow::Result<ExitCode> {
-    let mut client = Client::of_folder(existing(place.data.as_ref())?);
+    let mut client = Client::for_folder(existing(place.data.as_ref())?);
     let request = RenameRequest { old: old.clone(), new: new.clone(), may_merge: *merge };
     let tally = Tally::of(&mut client, &Operation::Rename(Some(request)), &mut |_| Ok(()))?;
     let rows = [("jobs", "jobs".into()), ("tokens", "tokens and invitations".into())];

@@ -126,7 +126,7 @@ impl Saved {
             lines.push('\n');
             if is_over || lines.len() >= BYTES_AT_ONCE {
                 let operation = Operation::Restore { lines: std::mem::take(&mut lines), first_line, with_tokens };
-                let outcome = client.operate(&operation, cursor)?;
+                let outcome = client.run_operation_step(&operation, cursor)?;
                 tally.add(&outcome, &place);
                 cursor = outcome.next.unwrap_or_default();
                 first_line = number + 1;
@@ -221,7 +221,7 @@ pub fn restore(Arguments { file, with_tokens, place }: &Arguments) -> anyhow::Re
     let (saved, folder) = (Saved::open(file)?, DataFolder::or_default(place.data.as_deref(), DEFAULT)?);
     anyhow::ensure!(!folder.is_simulated(), "{} holds the demo's jobs: give another --data folder", folder.0.display());
     folder.create()?;
-    let (mut client, mut tally, made) = (Client::of_folder(folder.clone()), Tally::new(), saved.made.clone());
+    let (mut client, mut tally, made) = (Client::for_folder(folder.clone()), Tally::new(), saved.made.clone());
     // A store that cannot be opened is refused before any file is written.
     client.refresh()?;
     let is_in_use = client.query::<CountJobs>(count_jobs::Variables)?.data.jobs.total_count != 0;

@@ -65,7 +65,7 @@ fn file_lines(folder: &DataFolder) -> anyhow::Result<String> {
 }
 
 fn write_lines(folder: &DataFolder, is_backup: bool, sink: &mut dyn Write) -> anyhow::Result<Tally> {
-    let mut client = Client::of_folder(folder.clone());
+    let mut client = Client::for_folder(folder.clone());
     let is_simulated = client.query::<IsSimulated>(is_simulated::Variables)?.data.freshness.simulated;
     let header = json!({ HEADER: {
         "format": FORMAT,

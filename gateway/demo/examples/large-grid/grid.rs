@@ -6,9 +6,9 @@ use fastrand::Rng;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
 use gridscope_schema::facts::*;
-use gridscope_schema::merge::{Group, Version, Versioned};
+use gridscope_schema::merge::{FieldGroup, Version, Versioned};
 use gridscope_schema::metrics::METRICS;
-use gridscope_schema::series::{Chunk, Part, Sample, TimeSeriesKey};
+use gridscope_schema::series::{Chunk, HostSamples, Part, TimeSeriesKey};
 
 pub const ORIGINS: u64 = 50;
 const SITES: u64 = 100;
@@ -49,7 +49,7 @@ pub struct Job {
     tries: Vec<Try>,
 }
 
-fn group<T>(progress: i64, value: T) -> Group<T> {
+fn group<T>(progress: i64, value: T) -> FieldGroup<T> {
     let version = Version { progress: vec![progress], ..Version::default() };
     Some(Versioned { version, value })
 }
@@ -123,18 +123,19 @@ impl Grid {
     }
 
     /// A reading of each of the node's series at each of these times. The agent of the node's site sends it.
-    pub fn sample(&self, node: u64, times: &[UnixSeconds]) -> (u64, Sample) {
+    pub fn sample(&self, node: u64, times: &[UnixSeconds]) -> (u64, HostSamples) {
         let at = times[times.len() - 1];
         let (mut chunk, mut random) = (Chunk::default(), Rng::with_seed(node << 32 | at as u64));
         let of_node =
             METRICS.iter().filter(|it| !it.name.starts_with("job_") && !it.name.starts_with("gpu_")).skip(1).take(36);
-        let keys = of_node.map(|metric| (TimeSeriesKey::new(metric.name, Part::Node, ""), metric.highest.min(1e9)));
+        let keys = of_node.map(|metric| (TimeSeriesKey::new(metric.name, Part::Node, ""), metric.max_value.min(1e9)));
         let cores = (0..).map(|core: u32| (TimeSeriesKey::new("cpu_used", Part::Core, core.to_string()), 100.0));
         for (key, highest) in keys.chain(cores).take(SERIES_A_NODE) {
             let points = times.iter().map(|at| (*at, Some(f64::from(random.u16(700..1000)) * highest / 1000.0)));
-            chunk.tracks.entry(key).or_default().points.extend(points);
+            chunk.series.entry(key).or_default().points.extend(points);
         }
-        let sample = Sample { site: Some(site_name(node)), host: host_name(node), at, chunk, ..Sample::default() };
+        let sample =
+            HostSamples { site: Some(site_name(node)), host: host_name(node), at, chunk, ..HostSamples::default() };
         (node % SITES / 2, sample)
     }
 }
@@ -185,7 +186,7 @@ impl Job {
                 disk_bytes: Some(20 << 30),
                 wall_seconds: Some(8 * 3600),
                 nodes: Some(1),
-                asked_cpus: None,
+                requested_cpus: None,
                 memory_per: None,
             },
             group: Some(format!("group{}", account % 12)),
@@ -208,7 +209,7 @@ impl Job {
             () if it.is_held => (Phase::Removed, it.end),
             () => (Phase::Completed, it.end),
         };
-        let verdict = Some(Verdict { state: State::Retrying, exit_code: Some(it.exit_code) });
+        let verdict = Some(ManagerVerdict { state: State::Retrying, exit_code: Some(it.exit_code) });
         let status = Status {
             phase,
             since: Some(since),
@@ -225,32 +226,35 @@ impl Job {
             return submission;
         }
         let seconds = if has_ended { it.end - it.start } else { (at - it.start) / UPDATE_SECONDS * UPDATE_SECONDS };
-        let usage = Usage {
+        let usage = RunUsage {
             launch: 1,
             executed: true,
             wall_seconds: has_ended.then_some(seconds),
-            booked: has_ended,
+            is_wall_time_final: has_ended,
             cpu_millis: request.cpus.map(|cpus| (seconds as f64 * f64::from(cpus) * it.efficiency * 1000.0) as i64),
             memory_bytes: request.memory_bytes.map(|bytes| (bytes as f64 * it.efficiency) as i64 >> 20 << 20),
             disk_bytes: Some(seconds * 100_000),
-            ..Usage::default()
+            ..RunUsage::default()
         };
         let reason = format!("Error from slot1@{}: the job has gone over its memory limit", host_name(it.node));
-        let stop =
-            Some(Cause { code: Some(34), subcode: 102, reason: Some(reason), keyword: None }).filter(|_| it.is_held);
+        let stop = Some(StopCause { code: Some(34), subcode: 102, reason: Some(reason), keyword: None })
+            .filter(|_| it.is_held);
         if let Some(cause) = stop.clone().filter(|_| has_ended) {
-            let release = group(0, Release { cause: cause.clone(), by: Some(it.end), exact: true });
-            let onset = group(0, Onset { cause, since: Some(it.end), ended_run: true, previous: None });
+            let release = group(0, HoldRelease { cause: cause.clone(), ended_by: Some(it.end), is_exact: true });
+            let onset = group(0, HoldOnset { cause, since: Some(it.end), ended_run: true, previous: None });
             submission.holds.add(1, HoldFacts { onset, release });
         }
-        let outcome = Outcome {
+        let outcome = RunOutcome {
             exit: stop.is_none().then_some(Exit::Code(it.exit_code)),
-            stop,
+            stop_cause: stop,
             false_start: false,
             exit_code_is_ambiguous: false,
         };
         let run = Run {
-            place: group(0, Place { site: Some(Site::Named(site_name(it.node))), host: Some(host_name(it.node)) }),
+            placement: group(
+                0,
+                Placement { site: Some(Site::Named(site_name(it.node))), host: Some(host_name(it.node)) },
+            ),
             usage: group(seconds + i64::from(has_ended), usage),
             outcome: group(0, outcome).filter(|_| has_ended),
             ..Run::default()

@@ -15,7 +15,7 @@ use gridscope_schema::batch::{Heartbeat, IdRange, QueueSnapshot};
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::field::Table;
-use gridscope_schema::wire::{AgentReport, Record};
+use gridscope_schema::wire::{AgentInfo, Record};
 use gridscope_schema::{UnixSeconds, derive, wire};
 use gridscope_store::indexes::Index;
 use serde_json::{Value, json};
@@ -36,7 +36,7 @@ fn print(out: &mut impl Write, mut about: Value, body: &[u8]) -> io::Result<()> 
 /// Agents 0 to 49 are the schedds'.
 fn parcel(agent: u64, records: &[Record]) -> Vec<u8> {
     let report =
-        AgentReport { id: format!("{agent:016x}"), host: "simulated".into(), sent: now(), ..AgentReport::default() };
+        AgentInfo { id: format!("{agent:016x}"), host: "simulated".into(), sent: now(), ..AgentInfo::default() };
     wire::pack(&Vec::from_iter([&Record::Agent(report)].into_iter().chain(records).map(Record::encode)))
 }
 

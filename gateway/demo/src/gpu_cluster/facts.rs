@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::facts::{
-    Accounts, Cause, Description, Exit, JobFacts, JobKey, Outcome, Phase, Place, Resources, Run, Share, Site, Status,
-    Step, Submission, SubmissionKey, TaskKind, Usage,
+    Accounting, Description, Exit, HostAllocation, JobFacts, JobKey, Phase, Placement, Resources, Run, RunOutcome,
+    RunUsage, Site, Status, Step, StopCause, Submission, SubmissionKey, TaskKind,
 };
 
 use super::plan::{GpuJob, GpuStory};
@@ -97,7 +97,7 @@ fn status(job: &GpuJob, now: UnixSeconds) -> Status {
 
 /// Returns the facts that are known from the start of the job's run.
 fn started_run(job: &GpuJob) -> Run {
-    let allocation = Share {
+    let allocation = HostAllocation {
         hosts: job.host_list(),
         cpus: Some(job.cores().len() as u32),
         memory_bytes: None,
@@ -111,9 +111,9 @@ fn started_run(job: &GpuJob) -> Run {
         job.name
     );
     Run {
-        place: versioned(0, Place { site: Some(Site::Local), host: Some(job.host_list()) }),
-        usage: versioned(0, Usage { launch: 1, executed: true, ..Usage::default() }),
-        shares: versioned(0, vec![allocation]),
+        placement: versioned(0, Placement { site: Some(Site::Local), host: Some(job.host_list()) }),
+        usage: versioned(0, RunUsage { launch: 1, executed: true, ..RunUsage::default() }),
+        host_allocations: versioned(0, vec![allocation]),
         script: versioned(0, script),
         ..Run::default()
     }
@@ -121,21 +121,21 @@ fn started_run(job: &GpuJob) -> Run {
 
 /// Returns all facts about the job's run, once the run has ended.
 fn ended_run(job: &GpuJob) -> Run {
-    let usage = Usage {
+    let usage = RunUsage {
         launch: 1,
         executed: true,
-        booked: true,
+        is_wall_time_final: true,
         wall_seconds: Some(job.end - job.start),
         cpu_millis: Some(total_cpu_millis(job)),
         memory_bytes: Some(final_memory_bytes(job)),
-        ..Usage::default()
+        ..RunUsage::default()
     };
     let SlurmEnding { state, exit } = ending(job);
-    let kill_cause = exit.is_none().then(|| Cause { keyword: Some(state.into()), ..Cause::default() });
+    let kill_cause = exit.is_none().then(|| StopCause { keyword: Some(state.into()), ..StopCause::default() });
     Run {
-        accounts: versioned(1, accounting(job, &usage)),
+        accounting: versioned(1, accounting(job, &usage)),
         usage: versioned(1, usage),
-        outcome: versioned(1, Outcome { exit, stop: kill_cause, ..Outcome::default() }),
+        outcome: versioned(1, RunOutcome { exit, stop_cause: kill_cause, ..RunOutcome::default() }),
         ..started_run(job)
     }
 }
@@ -157,7 +157,7 @@ fn final_memory_bytes(job: &GpuJob) -> i64 {
 }
 
 /// Returns the job's steps: the batch script, a short staging step, and the main step, which has all of `usage`.
-fn accounting(job: &GpuJob, usage: &Usage) -> Accounts {
+fn accounting(job: &GpuJob, usage: &RunUsage) -> Accounting {
     let step = |id: &str, name: &str, period: Range<UnixSeconds>, ending: SlurmEnding| Step {
         id: id.into(),
         name: Some(name.into()),
@@ -177,5 +177,5 @@ fn accounting(job: &GpuJob, usage: &Usage) -> Accounts {
             ..step("1", "python3", staging_end..job.end, ending(job))
         },
     ];
-    Accounts { step_count: steps.len() as u32, steps, energy_joules: None }
+    Accounting { step_count: steps.len() as u32, steps, energy_joules: None }
 }

@@ -5,7 +5,7 @@ mod plan;
 mod samples;
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::batch::{Amounts, Batch, Capacity};
+use gridscope_schema::batch::{Batch, Capacity, ResourceAmounts};
 use gridscope_schema::facts::Site;
 use gridscope_schema::series::{NodeList, NodeState};
 
@@ -14,7 +14,7 @@ use self::plan::{
     CORES_PER_NODE, DRAIN_START, DRAINED_NODE, GPUS_PER_NODE, MEMORY_BYTES_PER_GPU, NODE_COUNT, NODE_MEMORY_BYTES,
 };
 pub use self::plan::{GpuJob, SCRIPTED_JOBS};
-use crate::{HISTORY_SECONDS, HOUR, Report, builders};
+use crate::{HISTORY_SECONDS, HOUR, SimulatedBatch, builders};
 
 /// The name of the cluster's origin, and of its site.
 pub const NAME: &str = "GPU_Zenith";
@@ -44,7 +44,7 @@ impl GpuCluster {
     }
 
     /// Returns what the scheduler's agent would have sent for the time since the last call, up to `now`.
-    pub fn advance(&mut self, now: UnixSeconds) -> Report {
+    pub fn advance(&mut self, now: UnixSeconds) -> SimulatedBatch {
         let since = std::mem::replace(&mut self.reported_until, now);
         let has_changed =
             |job: &&GpuJob| [job.submitted, job.start, job.end].iter().any(|at| (since..=now).contains(at));
@@ -56,12 +56,12 @@ impl GpuCluster {
             heartbeats: vec![builders::heartbeat(SCHEDULER_NAME.into(), now)],
             ..Batch::default()
         };
-        Report { origin: NAME, at: now, batch }
+        SimulatedBatch { origin: NAME, at: now, batch }
     }
 
     /// Returns the nodes' next samples, at most up to the end of an hour. Returns `None` until a whole sampling
     /// interval has passed.
-    pub fn next_samples(&mut self) -> Option<Report> {
+    pub fn next_samples(&mut self) -> Option<SimulatedBatch> {
         if self.reported_until - self.sampled_until < samples::INTERVAL_SECONDS {
             return None;
         }
@@ -71,7 +71,7 @@ impl GpuCluster {
         let jobs: Vec<&GpuJob> = self.active_jobs(period.start, period.end).collect();
         let samples =
             (0..NODE_COUNT).filter_map(|node| samples::sample_node(node, &jobs, period.clone(), self.anchor)).collect();
-        Some(Report { origin: NAME, at: self.reported_until, batch: Batch { samples, ..Batch::default() } })
+        Some(SimulatedBatch { origin: NAME, at: self.reported_until, batch: Batch { samples, ..Batch::default() } })
     }
 
     /// Returns the jobs that are pending or running at any time from `since` to `until`.
@@ -142,8 +142,8 @@ impl GpuCluster {
 }
 
 /// Returns a number of GPUs, with their share of the nodes' cores and memory.
-fn amounts_for_gpus(gpus: u64) -> Amounts {
-    Amounts {
+fn amounts_for_gpus(gpus: u64) -> ResourceAmounts {
+    ResourceAmounts {
         cpus: gpus * u64::from(CORES_PER_NODE / GPUS_PER_NODE),
         gpus,
         memory_bytes: gpus * NODE_MEMORY_BYTES as u64 / u64::from(GPUS_PER_NODE),

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use gridscope_schema::series::{Chunk, Event, EventKind, Hardware, Holding, Part, Sample, TimeSeriesKey, tag};
+use gridscope_schema::series::{
+    Chunk, Event, EventKind, Hardware, HostSamples, JobAssignment, Part, TimeSeriesKey, job_tag,
+};
 use gridscope_schema::{UnixSeconds, metrics};
 
 use super::plan::{
@@ -208,7 +210,7 @@ impl Sampler<'_> {
 }
 
 fn slurm_tag(job: &GpuJob) -> String {
-    tag::slurm(&job.id.to_string())
+    job_tag::slurm(&job.id.to_string())
 }
 
 /// Whether `node` takes a sample at the time `at`. Each node samples at its own second of the minute.
@@ -222,7 +224,12 @@ fn is_sampling_time(node: usize, at: UnixSeconds, anchor: UnixSeconds) -> bool {
 
 /// Returns the samples and events of one node within `period`, or `None` if there are none. `jobs` must include all
 /// jobs that run in that period.
-pub fn sample_node(node: usize, jobs: &[&GpuJob], period: Range<UnixSeconds>, anchor: UnixSeconds) -> Option<Sample> {
+pub fn sample_node(
+    node: usize,
+    jobs: &[&GpuJob],
+    period: Range<UnixSeconds>,
+    anchor: UnixSeconds,
+) -> Option<HostSamples> {
     let node_jobs: Vec<&GpuJob> = jobs.iter().copied().filter(|job| job.nodes.contains(&node)).collect();
     let mut chunk = Chunk::default();
     for at in period.clone().filter(|at| is_sampling_time(node, *at, anchor)) {
@@ -234,7 +241,7 @@ pub fn sample_node(node: usize, jobs: &[&GpuJob], period: Range<UnixSeconds>, an
     }
     for job in node_jobs {
         if job.start < period.end {
-            chunk.holdings.push((assignment(job), job.start.max(period.start)));
+            chunk.assignments.push((assignment(job), job.start.max(period.start)));
         }
         if job.story == Some(GpuStory::MemoryLeak) && period.contains(&job.end) {
             let text = format!("oom-kill:constraint=CONSTRAINT_MEMCG,task_memcg=/slurm/job_{},task=python3", job.id);
@@ -246,10 +253,10 @@ pub fn sample_node(node: usize, jobs: &[&GpuJob], period: Range<UnixSeconds>, an
         let text = "NVRM: Xid (PCI:0000:41:00): 79, GPU has fallen off the bus".into();
         chunk.events.push(Event { at: drain_time, kind: EventKind::Xid, job: None, text });
     }
-    if chunk.tracks.is_empty() && chunk.events.is_empty() {
+    if chunk.series.is_empty() && chunk.events.is_empty() {
         return None;
     }
-    Some(Sample {
+    Some(HostSamples {
         site: None,
         host: node_name(node),
         at: period.end,
@@ -259,9 +266,9 @@ pub fn sample_node(node: usize, jobs: &[&GpuJob], period: Range<UnixSeconds>, an
     })
 }
 
-fn assignment(job: &GpuJob) -> Holding {
+fn assignment(job: &GpuJob) -> JobAssignment {
     let cores = job.cores();
-    Holding { job: slurm_tag(job), cores: Some(format!("{}-{}", cores.start, cores.end - 1)), gpus: Vec::new() }
+    JobAssignment { job: slurm_tag(job), cores: Some(format!("{}-{}", cores.start, cores.end - 1)), gpus: Vec::new() }
 }
 
 fn hardware() -> Hardware {

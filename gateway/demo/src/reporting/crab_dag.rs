@@ -2,8 +2,8 @@
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::facts::{
-    Cause, CrabDag, Description, Exit, HoldFacts, JobFacts, JobKey, Log, Onset, Outcome, Phase, Plan, Role, Run,
-    Submission, SubmissionKey, TaskKind, Usage,
+    CrabDag, Description, Exit, HoldFacts, HoldOnset, JobFacts, JobKey, Log, Phase, Plan, Role, Run, RunOutcome,
+    RunUsage, StopCause, Submission, SubmissionKey, TaskKind,
 };
 
 use crate::builders::{plain_status, versioned};
@@ -81,8 +81,8 @@ pub fn crab_dag_facts(scheduler: &Scheduler, task: &Task, as_of: UnixSeconds) ->
     };
     submission.runs.add(task.submitted, dag_run(task, &state, as_of));
     if state.phase == Phase::Held {
-        let cause = Cause { code: Some(POLICY_HOLD_CODE), ..Cause::default() };
-        let onset = Onset { cause, since: state.end, ended_run: true, previous: None };
+        let cause = StopCause { code: Some(POLICY_HOLD_CODE), ..StopCause::default() };
+        let onset = HoldOnset { cause, since: state.end, ended_run: true, previous: None };
         submission.holds.add(1, HoldFacts { onset: versioned(0, onset), release: None });
     }
     let submission_key =
@@ -111,12 +111,12 @@ fn describe(task: &Task, scheduler_id: &str) -> Description {
 /// Returns the DAG's only run, which starts at the task's submission.
 fn dag_run(task: &Task, state: &DagState, as_of: UnixSeconds) -> Run {
     let wall_seconds = state.end.map(|end| end - task.submitted);
-    let usage = Usage { launch: 1, executed: true, wall_seconds, booked: true, ..Usage::default() };
+    let usage = RunUsage { launch: 1, executed: true, wall_seconds, is_wall_time_final: true, ..RunUsage::default() };
     let mut run = Run { usage: versioned(as_of, usage), ..Run::default() };
     if state.end.is_some() {
         let exit_code = if state.failed_jobs > 0 { 1 } else { 0 };
         let exit = (state.phase != Phase::Removed).then_some(Exit::Code(exit_code));
-        run.outcome = versioned(0, Outcome { exit, ..Outcome::default() });
+        run.outcome = versioned(0, RunOutcome { exit, ..RunOutcome::default() });
     }
     run
 }

@@ -3,8 +3,8 @@
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
 use gridscope_schema::facts::{
-    Cause, Description, Exit, HoldFacts, JobFacts, JobKey, Log, Onset, Outcome, Phase, Place, Release, Resources, Run,
-    Site, Status, Submission, SubmissionKey, TaskKind, Usage, Verdict,
+    Description, Exit, HoldFacts, HoldOnset, HoldRelease, JobFacts, JobKey, Log, ManagerVerdict, Phase, Placement,
+    Resources, Run, RunOutcome, RunUsage, Site, Status, StopCause, Submission, SubmissionKey, TaskKind,
 };
 
 use crate::builders::{plain_status, versioned};
@@ -87,8 +87,9 @@ impl JobSnapshot<'_> {
         let launch = submission.runs.entries().len() as u32 + 1;
         let cause = stop_cause(self.task, self.job, run, &host);
         let site = Site::Named(SITES[node.site].name.into());
-        let mut run_facts = Run { place: versioned(0, Place { site: Some(site), host: Some(host) }), ..Run::default() };
-        let initial_usage = Usage { launch, executed: run.ending != Ending::MissingInput, ..Usage::default() };
+        let mut run_facts =
+            Run { placement: versioned(0, Placement { site: Some(site), host: Some(host) }), ..Run::default() };
+        let initial_usage = RunUsage { launch, executed: run.ending != Ending::MissingInput, ..RunUsage::default() };
         if self.as_of < run.end {
             run_facts.usage = versioned(0, initial_usage);
             submission.runs.add(run.start, run_facts);
@@ -100,7 +101,7 @@ impl JobSnapshot<'_> {
             _ => None,
         };
         run_facts.usage = versioned(1, final_usage(self.task, run, initial_usage));
-        run_facts.outcome = versioned(1, Outcome { exit, stop: cause.clone(), ..Outcome::default() });
+        run_facts.outcome = versioned(1, RunOutcome { exit, stop_cause: cause.clone(), ..RunOutcome::default() });
         submission.runs.add(run.start, run_facts);
         match run.ending {
             Ending::Exit(code) => status_after_exit(self.task, run, code, launch),
@@ -117,11 +118,11 @@ impl JobSnapshot<'_> {
     }
 
     /// Returns the hold that ended `run`. The hold lasts until the job is released or removed.
-    fn hold_after(&self, run: &SimulatedRun, cause: Cause) -> HoldFacts {
+    fn hold_after(&self, run: &SimulatedRun, cause: StopCause) -> HoldFacts {
         let hold_end = self.if_reached(run.requeued.or_else(|| self.scheduler.removal_time(self.job)));
-        let release =
-            hold_end.and_then(|end| versioned(0, Release { cause: cause.clone(), by: Some(end), exact: true }));
-        let onset = versioned(0, Onset { cause, since: Some(run.end), ended_run: true, previous: None });
+        let release = hold_end
+            .and_then(|end| versioned(0, HoldRelease { cause: cause.clone(), ended_by: Some(end), is_exact: true }));
+        let onset = versioned(0, HoldOnset { cause, since: Some(run.end), ended_run: true, previous: None });
         HoldFacts { onset, release }
     }
 }
@@ -188,19 +189,19 @@ fn add_crab_fields(description: &mut Description, task: &Task, job: &SimulatedJo
     description.job = crab_number.to_string();
     description.name = Some("gWMS-CMSRunAnalysis.sh".into());
     description.resubmission = Some(resubmission as u32);
-    description.planned = true;
+    description.is_planned = true;
     description.software = Some(format!("CMSSW_15_0_{}", task.account % 9));
     description.dataset = Some(format!("/{study}/Simulated-v{}/MINIAOD", task.cluster % 4 + 1));
     description.logs = vec![log("job", "job_out"), log("post-job", "postjob")];
 }
 
 /// Returns the usage of a run that has ended, from its usage at the start.
-fn final_usage(task: &Task, run: &SimulatedRun, initial: Usage) -> Usage {
+fn final_usage(task: &Task, run: &SimulatedRun, initial: RunUsage) -> RunUsage {
     let seconds = run.end - run.start;
     let core_millis = seconds as f64 * 1000.0 * f64::from(task.cores_per_node) * task.nodes_per_job as f64;
-    Usage {
+    RunUsage {
         wall_seconds: Some(seconds),
-        booked: true,
+        is_wall_time_final: true,
         cpu_millis: initial.executed.then_some((core_millis * f64::from(run.cpu_efficiency)) as i64),
         memory_bytes: initial.executed.then_some(i64::from(run.memory_mib) << 20),
         ..initial
@@ -208,18 +209,18 @@ fn final_usage(task: &Task, run: &SimulatedRun, initial: Usage) -> Usage {
 }
 
 /// Returns why the scheduler ends `run`, or `None` if the program exits by itself.
-fn stop_cause(task: &Task, job: &SimulatedJob, run: &SimulatedRun, host: &str) -> Option<Cause> {
-    let hold_cause = |code: i64, subcode: i64, problem: String| Cause {
+fn stop_cause(task: &Task, job: &SimulatedJob, run: &SimulatedRun, host: &str) -> Option<StopCause> {
+    let hold_cause = |code: i64, subcode: i64, problem: String| StopCause {
         code: Some(code),
         subcode,
         reason: Some(format!("Error from slot1@{host}: {problem}")),
         keyword: None,
     };
     match run.ending {
-        Ending::Exit(code) => crab::removal_reason(code).is_some().then(Cause::default),
-        Ending::Removed => Some(Cause::default()),
+        Ending::Exit(code) => crab::removal_reason(code).is_some().then(StopCause::default),
+        Ending::Removed => Some(StopCause::default()),
         Ending::Evicted => {
-            Some(Cause { reason: Some("the slot was claimed back by its site".into()), ..Cause::default() })
+            Some(StopCause { reason: Some("the slot was claimed back by its site".into()), ..StopCause::default() })
         }
         Ending::OverMemory => {
             let problem = format!(
@@ -251,7 +252,7 @@ fn status_after_exit(task: &Task, run: &SimulatedRun, exit_code: i64, launches: 
         } else {
             State::Failed
         };
-        status.verdict = Some(Verdict { state, exit_code: Some(exit_code) });
+        status.verdict = Some(ManagerVerdict { state, exit_code: Some(exit_code) });
     }
     status
 }

@@ -7,7 +7,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use fastrand::Rng;
-use gridscope_schema::batch::{Amounts, Capacity};
+use gridscope_schema::batch::{Capacity, ResourceAmounts};
 use gridscope_schema::{UnixSeconds, facts};
 
 use self::runs::Launch;
@@ -287,7 +287,8 @@ fn site_capacity(nodes: &[Node], at: UnixSeconds) -> SiteCapacity {
     let site_index = nodes[0].site;
     let site = &SITES[site_index];
     let machines = nodes.len() as u64;
-    let amounts = |cpus: u64, gpus: u64| Amounts { cpus, gpus, memory_bytes: (cpus * u64::from(MIB_PER_CORE)) << 20 };
+    let amounts =
+        |cpus: u64, gpus: u64| ResourceAmounts { cpus, gpus, memory_bytes: (cpus * u64::from(MIB_PER_CORE)) << 20 };
     let total = amounts(machines * u64::from(CORES_PER_NODE), machines * u64::from(site.gpus_per_node));
     let free_cores: u64 = nodes.iter().map(|node| u64::from(node.free_cores)).sum();
     let free_gpus: u64 = nodes.iter().map(|node| u64::from(node.free_gpus)).sum();

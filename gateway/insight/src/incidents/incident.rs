@@ -10,7 +10,7 @@ pub const CLOCK_TOLERANCE_SECONDS: i64 = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum IncidentType {
     /// Jobs fail all over a site.
     Site,
     /// Jobs fail on one host.
@@ -25,17 +25,17 @@ pub enum Kind {
     Disk,
 }
 
-impl Kind {
+impl IncidentType {
     /// Whether the incident shows that jobs fail at the site that its subject names.
-    pub fn is_of_site(self) -> bool {
-        matches!(self, Kind::Site | Kind::Node)
+    pub fn is_site_failure(self) -> bool {
+        matches!(self, IncidentType::Site | IncidentType::Node)
     }
 }
 
 /// What an incident is about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Subject {
-    pub kind: Kind,
+    pub kind: IncidentType,
     /// The site or the origin. For a full disk, it is the gateway.
     pub place: String,
     /// What is affected within the place: a host, a hold code, a scheduler, or a scheduler and a field.
@@ -44,7 +44,7 @@ pub struct Subject {
 
 /// A detector's report that a problem exists now.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sighting {
+pub struct Detection {
     pub subject: Subject,
     pub title: String,
     pub evidence: String,
@@ -63,12 +63,12 @@ pub struct Note {
 pub struct Incident {
     /// The latest detection, with the earliest `since` of all detections.
     #[serde(rename = "sighting")]
-    pub sighting: Sighting,
+    pub detection: Detection,
     /// The time of the first detection.
     pub opened: UnixSeconds,
     /// The time of the latest detection.
     #[serde(rename = "seen")]
-    pub seen: UnixSeconds,
+    pub last_seen: UnixSeconds,
     pub is_open: bool,
     /// Whether an admin has turned off the incident's notifications.
     pub is_silenced: bool,
@@ -76,8 +76,15 @@ pub struct Incident {
 }
 
 impl Incident {
-    fn open(detection: Sighting, now: UnixSeconds) -> Incident {
-        Incident { sighting: detection, opened: now, seen: now, is_open: true, is_silenced: false, notes: Vec::new() }
+    fn open(detection: Detection, now: UnixSeconds) -> Incident {
+        Incident {
+            detection: detection,
+            opened: now,
+            last_seen: now,
+            is_open: true,
+            is_silenced: false,
+            notes: Vec::new(),
+        }
     }
 
     /// Whether the incident was opened by a clock that was ahead of `now`. Such an incident is kept but not shown.
@@ -85,10 +92,10 @@ impl Incident {
         self.opened > now + CLOCK_TOLERANCE_SECONDS
     }
 
-    fn record_detection(&mut self, detection: Sighting, now: UnixSeconds) {
-        let since = detection.since.min(self.sighting.since);
-        self.sighting = Sighting { since, ..detection };
-        self.seen = now;
+    fn record_detection(&mut self, detection: Detection, now: UnixSeconds) {
+        let since = detection.since.min(self.detection.since);
+        self.detection = Detection { since, ..detection };
+        self.last_seen = now;
         self.is_open = true;
     }
 }
@@ -96,7 +103,12 @@ impl Incident {
 /// Updates one subject's incidents, which are ordered oldest first, with the result of the latest check.
 ///
 /// An incident closes once its problem has not been detected for more than `close_after_seconds`.
-pub fn follow(incidents: &mut Vec<Incident>, detection: Option<Sighting>, now: UnixSeconds, close_after_seconds: i64) {
+pub fn apply_detection(
+    incidents: &mut Vec<Incident>,
+    detection: Option<Detection>,
+    now: UnixSeconds,
+    close_after_seconds: i64,
+) {
     let valid_count = incidents.iter().take_while(|incident| !incident.is_postdated(now)).count();
     let (valid, postdated) = incidents.split_at_mut(valid_count);
     for incident in postdated {
@@ -104,16 +116,16 @@ pub fn follow(incidents: &mut Vec<Incident>, detection: Option<Sighting>, now: U
     }
     let mut latest = valid.last_mut();
     if let Some(latest) = &mut latest
-        && latest.seen > now + CLOCK_TOLERANCE_SECONDS
+        && latest.last_seen > now + CLOCK_TOLERANCE_SECONDS
     {
-        latest.seen = now;
+        latest.last_seen = now;
     }
     match (latest, detection) {
-        (Some(latest), Some(detection)) if latest.is_open || now - latest.seen <= REOPEN_SECONDS => {
+        (Some(latest), Some(detection)) if latest.is_open || now - latest.last_seen <= REOPEN_SECONDS => {
             latest.record_detection(detection, now);
         }
         (_, Some(detection)) => incidents.insert(valid_count, Incident::open(detection, now)),
-        (Some(latest), None) if now - latest.seen > close_after_seconds => latest.is_open = false,
+        (Some(latest), None) if now - latest.last_seen > close_after_seconds => latest.is_open = false,
         (_, None) => {}
     }
 }
@@ -123,9 +135,9 @@ mod tests {
     use super::*;
 
     fn check(incidents: &mut Vec<Incident>, now: UnixSeconds, is_detected: bool) {
-        let subject = Subject { kind: Kind::Silence, place: "lab".into(), part: Some("schedd".into()) };
-        let detection = Sighting { subject, title: String::new(), evidence: String::new(), since: now };
-        follow(incidents, is_detected.then_some(detection), now, 600);
+        let subject = Subject { kind: IncidentType::Silence, place: "lab".into(), part: Some("schedd".into()) };
+        let detection = Detection { subject, title: String::new(), evidence: String::new(), since: now };
+        apply_detection(incidents, is_detected.then_some(detection), now, 600);
     }
 
     #[test]
@@ -133,7 +145,7 @@ mod tests {
         let mut incidents = Vec::new();
         let mut after_check = |now, is_detected| {
             check(&mut incidents, now, is_detected);
-            Vec::from_iter(incidents.iter().map(|incident| (incident.sighting.since, incident.is_open)))
+            Vec::from_iter(incidents.iter().map(|incident| (incident.detection.since, incident.is_open)))
         };
         assert_eq!(after_check(0, true), [(0, true)]);
         assert_eq!(after_check(600, false), [(0, true)]);

@@ -13,7 +13,7 @@ use super::literals::real_literal;
 use super::rule::{DEFAULT_MIN_SECONDS, Exemption, MIN_SECONDS_PARAMETER, Rule, Term};
 use super::scope::{NameScope, ParseError, suggest_nearest};
 
-pub const LARGEST_FILE: usize = 256 << 10;
+pub const MAX_FILE_BYTES: usize = 256 << 10;
 /// The maximum number of terms, parameters and exemptions that one rule can have in total.
 const MAX_TERMS: usize = 50;
 /// The rule name with which an override covers every rule.
@@ -103,15 +103,15 @@ impl Override {
 
 /// The rules and overrides of one file.
 #[derive(Clone, Default)]
-pub struct File {
+pub struct ParsedRuleFile {
     pub rules: Vec<Rule>,
     pub(super) overrides: Vec<Override>,
 }
 
-impl File {
+impl ParsedRuleFile {
     /// Parses text that `text::decode` has decoded. `name` identifies the file in error messages.
-    pub fn parse(name: &str, text: &str) -> Result<File, String> {
-        if text.len() > LARGEST_FILE {
+    pub fn parse(name: &str, text: &str) -> Result<ParsedRuleFile, String> {
+        if text.len() > MAX_FILE_BYTES {
             return Err(format!("{name}: it is larger than 256 KiB"));
         }
         let source = SourceText { name, text };
@@ -119,12 +119,12 @@ impl File {
     }
 
     /// Summarises the file, as in "2 rules and 1 override".
-    pub fn outline(&self) -> String {
+    pub fn summary(&self) -> String {
         format!("{} and {}", counted(self.rules.len() as u64, "rule"), counted(self.overrides.len() as u64, "override"))
     }
 
     /// Whether the file defines a rule with this name, or has an override that covers the rule.
-    pub fn touches(&self, rule_name: &str) -> bool {
+    pub fn affects_rule(&self, rule_name: &str) -> bool {
         self.rules.iter().any(|rule| rule.name == rule_name)
             || self.overrides.iter().any(|rule_override| rule_override.covers_rule(rule_name))
     }
@@ -143,10 +143,10 @@ impl SourceText<'_> {
         format!("{}:{}", self.name, earlier_lines + 1)
     }
 
-    fn parse(&self) -> Result<File, ParseError> {
+    fn parse(&self) -> Result<ParsedRuleFile, ParseError> {
         let written_file: WrittenFile = toml::from_str(self.text)
             .map_err(|error| ParseError::new(error.span().unwrap_or(0..0), reword_serde_error(error.message())))?;
-        let mut file = File::default();
+        let mut file = ParsedRuleFile::default();
         for written in &written_file.rule {
             let rule = parse_rule(written.get_ref(), self.locate(written.span()))?;
             if file.rules.iter().any(|earlier| earlier.name == rule.name) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use classad::{Ad, Context, Expr, Value};
 
-use super::inputs::{self, Job};
+use super::inputs::{self, RuleInput};
 use super::literals::scalar_literal;
 
 #[derive(Clone)]
@@ -18,7 +18,7 @@ pub(super) struct Formula {
 
 impl Formula {
     /// Evaluates the expression to a boolean, a string or a finite number. The error says why that is not possible.
-    pub fn evaluate(&self, ad: &Ad, input: &Job) -> Result<Value, String> {
+    pub fn evaluate(&self, ad: &Ad, input: &RuleInput) -> Result<Value, String> {
         // `false && undefined` is false, which would pass a job that was never measured. The names are checked first.
         if !self.has_fallback
             && let Some(reason) = self.describe_missing_inputs(ad, input)
@@ -35,7 +35,7 @@ impl Formula {
     }
 
     /// Lists the expression's inputs that have no value. Returns `None` if all of them have a value.
-    fn describe_missing_inputs(&self, ad: &Ad, input: &Job) -> Option<String> {
+    fn describe_missing_inputs(&self, ad: &Ad, input: &RuleInput) -> Option<String> {
         let is_missing =
             |name: &&String| if inputs::is_gpu_field(name) { !input.all_gpus_have(name) } else { !ad.contains(name) };
         let missing: BTreeSet<String> =

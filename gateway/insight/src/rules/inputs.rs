@@ -8,7 +8,7 @@ use gridscope_schema::metrics::METRICS;
 use gridscope_schema::series::NodeState;
 
 use super::literals::{real_literal, string_literal};
-use super::run_statistics::{CORE_USED, GPU_FIELDS, GpuMeans, Measures, STATISTIC_NAMES};
+use super::run_statistics::{CORE_USED, GPU_FIELDS, GpuMeans, RunStatistics, STATISTIC_NAMES};
 use crate::finding;
 
 /// The age from which a running HTCondor job's CPU time is used. That value can be 15 minutes out of date.
@@ -19,11 +19,11 @@ const MAX_THREADS_PER_CORE: u32 = 4;
 const EACH_GPU: &str = "each_gpu";
 
 /// Everything that the rules can know about one attempt.
-pub struct Job<'a> {
+pub struct RuleInput<'a> {
     pub attempt: &'a Attempt,
     /// The attempt's wall time so far.
-    pub seconds: i64,
-    pub measures: &'a Measures,
+    pub wall_seconds: i64,
+    pub statistics: &'a RunStatistics,
     /// The smallest of the attempt's nodes, as the scheduler lists it.
     pub node: Option<&'a NodeState>,
 }
@@ -32,16 +32,16 @@ struct NumericInput {
     name: &'static str,
     /// The words that say what is missing if the input has no value.
     description: &'static str,
-    value: fn(&Job) -> Option<f64>,
+    value: fn(&RuleInput) -> Option<f64>,
 }
 
-const fn numeric(name: &'static str, description: &'static str, value: fn(&Job) -> Option<f64>) -> NumericInput {
+const fn numeric(name: &'static str, description: &'static str, value: fn(&RuleInput) -> Option<f64>) -> NumericInput {
     NumericInput { name, description, value }
 }
 
 const NUMERIC_INPUTS: &[NumericInput] = &[
-    numeric("seconds", "its wall time", |job| Some(job.seconds as f64)),
-    numeric("hours", "its wall time", |job| Some(job.seconds as f64 / 3600.0)),
+    numeric("seconds", "its wall time", |job| Some(job.wall_seconds as f64)),
+    numeric("hours", "its wall time", |job| Some(job.wall_seconds as f64 / 3600.0)),
     numeric("cores", "its number of cores", |job| job.attempt.request.cpus.map(f64::from)),
     numeric("usable_cores", "its number of cores", |job| job.usable_cores()),
     numeric("lost_hours", "its wall time", |job| Some(job.lost_seconds() as f64 / 3600.0)),
@@ -136,7 +136,7 @@ pub(super) fn example_literal(name: &str) -> String {
     }
 }
 
-impl Job<'_> {
+impl RuleInput<'_> {
     /// Returns an input's value as a ClassAd literal, or `None` if the value is not known.
     pub(super) fn literal(&self, name: &str) -> Option<String> {
         let attempt = self.attempt;
@@ -152,8 +152,8 @@ impl Job<'_> {
             "partition" => description.partition.as_deref().map(string_literal),
             "project" => description.project.as_deref().map(string_literal),
             "name" => description.name.as_deref().map(string_literal),
-            EACH_GPU if self.measures.gpus.is_empty() => None,
-            EACH_GPU => Some(gpu_list_literal(&self.measures.gpus)),
+            EACH_GPU if self.statistics.gpus.is_empty() => None,
+            EACH_GPU => Some(gpu_list_literal(&self.statistics.gpus)),
             _ => self.number(name).map(real_literal),
         }
     }
@@ -163,12 +163,12 @@ impl Job<'_> {
             return (input.value)(self);
         }
         let (metric, statistic) = split_statistic(name)?;
-        self.measures.get(metric, statistic)
+        self.statistics.get(metric, statistic)
     }
 
     /// Whether every record in `each_gpu` has this field.
     pub(super) fn all_gpus_have(&self, field_name: &str) -> bool {
-        gpu_field_index(field_name).is_some_and(|index| self.measures.gpus.iter().all(|gpu| gpu[index].is_some()))
+        gpu_field_index(field_name).is_some_and(|index| self.statistics.gpus.iter().all(|gpu| gpu[index].is_some()))
     }
 
     fn ran_out_of_memory(&self) -> bool {
@@ -182,7 +182,7 @@ impl Job<'_> {
     /// Returns the requested CPUs if the scheduler only rounded them up to whole cores, and else all allocated CPUs.
     fn usable_cores(&self) -> Option<f64> {
         let allocated = self.attempt.request.cpus?;
-        match self.attempt.request.asked_cpus {
+        match self.attempt.request.requested_cpus {
             Some(requested) if requested.saturating_mul(MAX_THREADS_PER_CORE) >= allocated => Some(requested.into()),
             _ => Some(allocated.into()),
         }
@@ -190,7 +190,7 @@ impl Job<'_> {
 
     /// Returns the wall time of a wasted attempt that no checkpoint saved.
     fn lost_seconds(&self) -> i64 {
-        let unsaved_seconds = self.seconds - self.attempt.checkpointed_seconds.unwrap_or(0);
+        let unsaved_seconds = self.wall_seconds - self.attempt.checkpointed_seconds.unwrap_or(0);
         if self.attempt.state.is_wasted() { unsaved_seconds.max(0) } else { 0 }
     }
 
@@ -212,38 +212,38 @@ impl Job<'_> {
             // Slurm misses the CPU time of processes that it has killed.
             attempt.state == State::Succeeded
         } else {
-            !attempt.is_estimated && (!attempt.is_open || self.seconds >= MIN_SECONDS_FOR_LIVE_CPU_TIME)
+            !attempt.is_estimated && (!attempt.is_open || self.wall_seconds >= MIN_SECONDS_FOR_LIVE_CPU_TIME)
         };
         if !is_cpu_time_reliable || !self.has_complete_accounting() {
             return None;
         }
-        Some(attempt.cpu_millis? as f64 / 1000.0 / self.seconds as f64)
+        Some(attempt.cpu_millis? as f64 / 1000.0 / self.wall_seconds as f64)
     }
 
     /// Returns the mean number of busy cores, from the best source that has a value.
     fn busy_cores(&self) -> Option<f64> {
         let from_cpu_percentage =
-            || Some(self.measures.get("cpu_used", "mean")? / 100.0 * f64::from(self.attempt.request.cpus?));
-        self.measures
+            || Some(self.statistics.get("cpu_used", "mean")? / 100.0 * f64::from(self.attempt.request.cpus?));
+        self.statistics
             .get("job_cpus", "total")
             .or_else(|| self.accounted_busy_cores())
             .or_else(from_cpu_percentage)
-            .or_else(|| self.measures.get("load", "total"))
+            .or_else(|| self.statistics.get("load", "total"))
     }
 
     /// Returns the peak memory on one node. Both the node's sampler and the scheduler can miss a peak between samples.
     fn peak_memory(&self) -> Option<f64> {
         let accounted_per_node = self.accounted_memory().map(|bytes| bytes / self.nodes());
-        self.measures
+        self.statistics
             .get("job_memory", "max")
             .or(accounted_per_node)
-            .or_else(|| self.measures.get("memory_used", "max"))
+            .or_else(|| self.statistics.get("memory_used", "max"))
     }
 
     /// Returns the peak memory on one node, from a source that is known to leave out the page cache.
     fn resident_memory(&self) -> Option<f64> {
         if self.attempt.memory_may_include_cache {
-            self.measures.get("job_memory", "max").or_else(|| self.measures.get("memory_used", "max"))
+            self.statistics.get("job_memory", "max").or_else(|| self.statistics.get("memory_used", "max"))
         } else {
             self.peak_memory()
         }
@@ -262,20 +262,20 @@ impl Job<'_> {
     /// Returns the highest memory sample on any node, if every node was sampled.
     fn peak_memory_of_all_nodes(&self) -> Option<f64> {
         let covers_all_nodes =
-            |metric: &&str| self.measures.get(metric, "count").is_some_and(|nodes| nodes >= self.nodes());
+            |metric: &&str| self.statistics.get(metric, "count").is_some_and(|nodes| nodes >= self.nodes());
         let metric = ["job_memory", "memory_used"].into_iter().find(covers_all_nodes)?;
-        self.measures.get(metric, "max")
+        self.statistics.get(metric, "max")
     }
 
     /// Returns the memory request for one node: the cgroup's limit, or else the scheduler's request.
     fn requested_memory(&self) -> Option<f64> {
         let requested_bytes = self.attempt.request.memory_bytes.filter(|bytes| *bytes > 0);
         let requested_per_node = requested_bytes.map(|bytes| bytes as f64 / self.nodes());
-        self.measures.get("job_memory", "limit").or(requested_per_node)
+        self.statistics.get("job_memory", "limit").or(requested_per_node)
     }
 
     /// Returns the memory request for one node, or else the node's total memory.
     fn memory_limit(&self) -> Option<f64> {
-        self.requested_memory().or(self.measures.get("memory_used", "limit"))
+        self.requested_memory().or(self.statistics.get("memory_used", "limit"))
     }
 }

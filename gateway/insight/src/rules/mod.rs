@@ -14,8 +14,8 @@ mod template;
 #[cfg(test)]
 mod tests;
 
-pub use self::file::{File, LARGEST_FILE};
-pub use self::inputs::Job;
-pub use self::rule::{Flag, Outcome, Rule, waste};
-pub use self::rule_set::{BUILT_IN_TEXT, Rules};
-pub use self::run_statistics::Measures;
+pub use self::file::{MAX_FILE_BYTES, ParsedRuleFile};
+pub use self::inputs::RuleInput;
+pub use self::rule::{Flag, Rule, RuleResult, wasted_hours};
+pub use self::rule_set::{BUILT_IN_TEXT, RuleSet};
+pub use self::run_statistics::RunStatistics;

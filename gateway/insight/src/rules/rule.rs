@@ -7,7 +7,7 @@ use gridscope_runtime::format::duration;
 use gridscope_schema::batch::Resource;
 
 use super::formula::Formula;
-use super::inputs::Job;
+use super::inputs::RuleInput;
 use super::literals::{real_literal, scalar_literal, set_attribute};
 use super::template::Template;
 
@@ -65,18 +65,18 @@ pub struct Flag {
 
 /// The result of one rule for one attempt.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Outcome {
+pub enum RuleResult {
     Flagged(Flag),
     Passed,
     /// The rule does not apply to this attempt, for the given reason.
     Exempt(String),
     /// The run was too short, or a value is missing or cannot be computed. The text says which.
-    NotJudged(String),
+    NotEvaluated(String),
 }
 
-impl Outcome {
+impl RuleResult {
     pub fn is_flagged(&self) -> bool {
-        matches!(self, Outcome::Flagged(_))
+        matches!(self, RuleResult::Flagged(_))
     }
 }
 
@@ -97,22 +97,27 @@ impl Rule {
     }
 
     /// Evaluates the rule. `ad` holds the inputs, and the rule adds its `parameters` and its terms to the ad.
-    pub(super) fn evaluate(&self, ad: &mut Ad, input: &Job, parameters: &BTreeMap<&str, f64>) -> Outcome {
-        self.try_evaluate(ad, input, parameters).unwrap_or_else(Outcome::NotJudged)
+    pub(super) fn evaluate(&self, ad: &mut Ad, input: &RuleInput, parameters: &BTreeMap<&str, f64>) -> RuleResult {
+        self.try_evaluate(ad, input, parameters).unwrap_or_else(RuleResult::NotEvaluated)
     }
 
     /// Evaluates the rule. The error is the reason why the rule cannot be evaluated.
-    fn try_evaluate(&self, ad: &mut Ad, input: &Job, parameters: &BTreeMap<&str, f64>) -> Result<Outcome, String> {
+    fn try_evaluate(
+        &self,
+        ad: &mut Ad,
+        input: &RuleInput,
+        parameters: &BTreeMap<&str, f64>,
+    ) -> Result<RuleResult, String> {
         for (name, value) in parameters {
             set_attribute(ad, name, &real_literal(*value));
         }
         for exemption in &self.exemptions {
             if exemption.condition.evaluate(ad, input)?.is_true() {
-                return Ok(Outcome::Exempt(exemption.reason.clone()));
+                return Ok(RuleResult::Exempt(exemption.reason.clone()));
             }
         }
         let min_seconds = (parameters[MIN_SECONDS_PARAMETER] as i64).max(1);
-        if input.seconds < min_seconds {
+        if input.wall_seconds < min_seconds {
             return Err(format!("it ran for less than {}", duration(min_seconds)));
         }
         for term in &self.terms {
@@ -120,13 +125,13 @@ impl Rule {
             set_attribute(ad, &term.name, &scalar_literal(&value).unwrap_or_default());
         }
         if self.condition.evaluate(ad, input)?.is_true() {
-            Ok(Outcome::Flagged(self.flag(ad, input)))
+            Ok(RuleResult::Flagged(self.flag(ad, input)))
         } else {
-            Ok(Outcome::Passed)
+            Ok(RuleResult::Passed)
         }
     }
 
-    fn flag(&self, ad: &Ad, input: &Job) -> Flag {
+    fn flag(&self, ad: &Ad, input: &RuleInput) -> Flag {
         let value_of = |name: &str| Context::new(ad).attribute(name).unwrap_or(Value::Undefined);
         let request = &input.attempt.request;
         Flag {
@@ -139,9 +144,9 @@ impl Rule {
 }
 
 /// Evaluates a formula for wasted hours, and caps the result at the hours of all `allocated` cores or GPUs.
-fn evaluate_waste(formula: Option<&Formula>, ad: &Ad, input: &Job, allocated: Option<u32>) -> Option<f64> {
+fn evaluate_waste(formula: Option<&Formula>, ad: &Ad, input: &RuleInput, allocated: Option<u32>) -> Option<f64> {
     let claimed_hours = formula?.evaluate(ad, input).ok()?.as_number()?;
-    let allocated_hours = f64::from(allocated?) * input.seconds as f64 / 3600.0;
+    let allocated_hours = f64::from(allocated?) * input.wall_seconds as f64 / 3600.0;
     let hours = claimed_hours.min(allocated_hours);
     (hours > 0.0).then_some(hours)
 }
@@ -149,7 +154,7 @@ fn evaluate_waste(formula: Option<&Formula>, ad: &Ad, input: &Job, allocated: Op
 /// Returns the core-hours and the GPU-hours that one attempt wasted.
 ///
 /// Different flags can describe the same waste, so each result is the maximum over the flags and not their sum.
-pub fn waste<'a>(flags: impl Iterator<Item = &'a Flag>) -> (f64, f64) {
+pub fn wasted_hours<'a>(flags: impl Iterator<Item = &'a Flag>) -> (f64, f64) {
     let mut core_hours = 0.0;
     let mut gpu_hours = 0.0;
     for flag in flags {

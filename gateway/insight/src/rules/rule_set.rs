@@ -7,20 +7,20 @@ use classad::{Ad, Syntax};
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::batch::Resource;
 
-use super::file::{File, Override};
-use super::inputs::Job;
+use super::file::{Override, ParsedRuleFile};
+use super::inputs::RuleInput;
 use super::literals::set_attribute;
-use super::rule::{Outcome, Rule};
+use super::rule::{Rule, RuleResult};
 use super::scope::suggest_nearest;
 use crate::finding::{self, Finding};
 
 pub const BUILT_IN_TEXT: &str = include_str!("../../rules/built-in.toml");
-static BUILT_IN: LazyLock<File> =
-    LazyLock::new(|| File::parse("built in", BUILT_IN_TEXT).expect("a test loads the rules"));
+static BUILT_IN: LazyLock<ParsedRuleFile> =
+    LazyLock::new(|| ParsedRuleFile::parse("built in", BUILT_IN_TEXT).expect("a test loads the rules"));
 const MAX_RULES: usize = 150;
 
 /// The rules that are in force, with their overrides.
-pub struct Rules {
+pub struct RuleSet {
     pub all: Vec<Rule>,
     /// The overrides, ordered from the least specific to the most specific. A later override wins.
     overrides: Vec<Override>,
@@ -28,9 +28,9 @@ pub struct Rules {
     input_names: BTreeSet<String>,
 }
 
-impl Rules {
+impl RuleSet {
     /// Combines the built-in rules with those in `files`. A rule replaces an earlier rule that has the same name.
-    pub fn with<'a>(files: impl IntoIterator<Item = &'a File>) -> Result<Rules, String> {
+    pub fn with_files<'a>(files: impl IntoIterator<Item = &'a ParsedRuleFile>) -> Result<RuleSet, String> {
         let mut rules = BUILT_IN.rules.clone();
         let mut overrides = Vec::new();
         for file in files {
@@ -44,28 +44,28 @@ impl Rules {
         }
         overrides.sort_by_key(Override::specificity);
         let input_names = rules.iter().flat_map(Rule::input_names).map(String::from).collect();
-        Ok(Rules { all: rules, overrides, input_names })
+        Ok(RuleSet { all: rules, overrides, input_names })
     }
 
-    pub fn built_in() -> Rules {
-        Rules::with([]).expect("a test loads the rules")
+    pub fn built_in() -> RuleSet {
+        RuleSet::with_files([]).expect("a test loads the rules")
     }
 
     /// Evaluates every rule. The results are in the same order as the rules.
-    pub fn judge(&self, input: &Job) -> Vec<Outcome> {
+    pub fn evaluate(&self, input: &RuleInput) -> Vec<RuleResult> {
         let mut ad = Ad::new(Syntax::New);
         for name in &self.input_names {
             if let Some(literal) = input.literal(name) {
                 set_attribute(&mut ad, name, &literal);
             }
         }
-        let mut results: Vec<Outcome> =
+        let mut results: Vec<RuleResult> =
             self.all.iter().map(|rule| self.evaluate_with_overrides(rule, &mut ad, input)).collect();
         self.withdraw_advice_to_cut_scarce_resources(input.attempt, &mut results);
         results
     }
 
-    fn evaluate_with_overrides(&self, rule: &Rule, ad: &mut Ad, input: &Job) -> Outcome {
+    fn evaluate_with_overrides(&self, rule: &Rule, ad: &mut Ad, input: &RuleInput) -> RuleResult {
         let mut parameters: BTreeMap<&str, f64> =
             rule.parameters.iter().map(|(name, value)| (name.as_str(), *value)).collect();
         let mut is_enabled = true;
@@ -80,11 +80,15 @@ impl Rules {
                 }
             }
         }
-        if is_enabled { rule.evaluate(ad, input, &parameters) } else { Outcome::Exempt("it is turned off here".into()) }
+        if is_enabled {
+            rule.evaluate(ad, input, &parameters)
+        } else {
+            RuleResult::Exempt("it is turned off here".into())
+        }
     }
 
     /// Exempts the attempt from each flagged rule that advises less of a resource that the attempt may be short of.
-    fn withdraw_advice_to_cut_scarce_resources(&self, attempt: &Attempt, results: &mut [Outcome]) {
+    fn withdraw_advice_to_cut_scarce_resources(&self, attempt: &Attempt, results: &mut [RuleResult]) {
         let has_advice_to_cut = self
             .all
             .iter()
@@ -93,16 +97,16 @@ impl Rules {
         if !has_advice_to_cut {
             return;
         }
-        let scarce_resources = self.shortages(attempt, results);
+        let scarce_resources = self.scarce_resources(attempt, results);
         for (rule, result) in self.all.iter().zip(results) {
             if result.is_flagged() && rule.advises_less.is_some_and(|resource| scarce_resources.contains(&resource)) {
-                *result = Outcome::Exempt("it may need more of what the rule would cut".into());
+                *result = RuleResult::Exempt("it may need more of what the rule would cut".into());
             }
         }
     }
 
     /// Returns the resources that an attempt is or may be short of, according to its scheduler or the rules' `results`.
-    pub fn shortages(&self, attempt: &Attempt, results: &[Outcome]) -> Vec<Resource> {
+    pub fn scarce_resources(&self, attempt: &Attempt, results: &[RuleResult]) -> Vec<Resource> {
         let flagged_rules = self.all.iter().zip(results).filter(|(_, result)| result.is_flagged());
         let mut resources: Vec<Resource> = flagged_rules.filter_map(|(rule, _)| rule.advises_more).collect();
         resources.extend(finding::of_attempt(attempt).iter().filter_map(Finding::scarce_resource));

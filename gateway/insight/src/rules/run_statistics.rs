@@ -12,8 +12,8 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::series::{Chunk, Part, TimeSeries};
 use serde::{Deserialize, Serialize};
 
-use crate::binning::totals;
-use crate::measured::units_of;
+use crate::binning::min_sum_max_count;
+use crate::job_metrics::unit_series;
 use crate::phases::median;
 
 /// The fraction of a run's time, and of its nodes, that must be sampled. Otherwise the metric counts as missing.
@@ -146,20 +146,20 @@ struct MetricStatistics {
 
 /// The statistics of all metrics of one run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Measures {
+pub struct RunStatistics {
     /// The number of hosts that the run had, including hosts without samples.
     hosts: u32,
     metrics: BTreeMap<String, MetricStatistics>,
     pub(super) gpus: Vec<GpuMeans>,
 }
 
-impl Measures {
+impl RunStatistics {
     /// The version of the computation. Raise it when the same series would give different statistics.
     pub const VERSION: u32 = 1;
 
     /// Creates empty statistics for a run on this many hosts.
-    pub fn of_hosts(hosts: usize) -> Measures {
-        Measures { hosts: hosts as u32, ..Measures::default() }
+    pub fn new(hosts: usize) -> RunStatistics {
+        RunStatistics { hosts: hosts as u32, ..RunStatistics::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -170,13 +170,13 @@ impl Measures {
     pub fn add(&mut self, chunk: &Chunk, span: &RangeInclusive<UnixSeconds>) {
         let mut gpus_by_name: BTreeMap<String, GpuMeans> = BTreeMap::new();
         for metric in chunk.metrics() {
-            let parts = chunk.parts_of(metric);
+            let parts = chunk.part_series(metric);
             let is_gpu_metric = parts.first().is_some_and(|(key, _)| key.part == Part::Gpu);
             let means = if is_gpu_metric || parts.len() == 1 {
                 // The parts are already the units, and `units_of` would only copy them.
                 self.add_host_units(metric, parts.iter().map(|(_, series)| *series), span)
             } else {
-                self.add_host_units(metric, units_of(chunk, metric).iter(), span)
+                self.add_host_units(metric, unit_series(chunk, metric).iter(), span)
             };
             if is_gpu_metric && let Some(field) = GPU_FIELDS.iter().position(|field| field.metrics.contains(&metric)) {
                 for ((key, series), mean) in parts.iter().zip(means) {
@@ -185,7 +185,7 @@ impl Measures {
                 }
             }
         }
-        let cores = chunk.tracks_of("cpu_used").filter(|(key, _)| key.part == Part::Core);
+        let cores = chunk.series_of("cpu_used").filter(|(key, _)| key.part == Part::Core);
         self.add_host_units(CORE_USED, cores.map(|(_, series)| series), span);
 
         let sampled_gpus = gpus_by_name.into_values().filter(|gpu| gpu.iter().any(Option::is_some));
@@ -210,8 +210,8 @@ impl Measures {
 
     /// Adds one unit's series and returns its mean. A series that includes other jobs or is too sparse is skipped.
     fn add_unit(&mut self, metric: &str, series: &TimeSeries, span: &RangeInclusive<UnixSeconds>) -> Option<f64> {
-        let [min, sum, max, count] = totals(&series.points);
-        let step = series.step()?;
+        let [min, sum, max, count] = min_sum_max_count(&series.points);
+        let step = series.median_interval()?;
         let sampled_seconds = (count + 1.0) * step as f64;
         let run_seconds = (span.end() - span.start()) as f64;
         if series.is_shared || count < 2.0 || sampled_seconds < MIN_COVERAGE * run_seconds {

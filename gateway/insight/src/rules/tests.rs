@@ -25,7 +25,7 @@ impl Run {
             memory_bytes: Some(i64::from(nodes) << 36),
             wall_seconds: Some(2 * SECONDS),
             disk_bytes: None,
-            asked_cpus: None,
+            requested_cpus: None,
             memory_per: None,
         };
         let description =
@@ -51,7 +51,7 @@ impl Run {
     fn with_series(mut self, metric: &str, part: Part, id: usize, value: impl Fn(usize, f64) -> f64) -> Run {
         for (node, chunk) in self.hosts.iter_mut().enumerate() {
             let key = TimeSeriesKey::new(metric, part, id);
-            chunk.tracks.remove(&key);
+            chunk.series.remove(&key);
             for at in (60..=SECONDS).step_by(60) {
                 let limit = ["flops", "memory_bandwidth", "infiniband_out"].contains(&metric).then_some(100.0);
                 chunk.add(key.clone(), at, Some(value(node, at as f64 / SECONDS as f64))).limit = limit;
@@ -77,14 +77,15 @@ impl Run {
         self
     }
 
-    fn evaluate(&self, rules: &Rules) -> BTreeMap<String, Outcome> {
-        let mut statistics = Measures::of_hosts(self.hosts.len());
+    fn evaluate(&self, rules: &RuleSet) -> BTreeMap<String, RuleResult> {
+        let mut statistics = RunStatistics::new(self.hosts.len());
         for chunk in &self.hosts {
             statistics.add(chunk, &(0..=SECONDS));
         }
         let node = NodeState { cpus: Some(8), memory_bytes: Some(64 << 30), ..NodeState::default() };
-        let job = Job { attempt: &self.attempt, seconds: SECONDS, measures: &statistics, node: Some(&node) };
-        rules.all.iter().map(|rule| rule.name.clone()).zip(rules.judge(&job)).collect()
+        let job =
+            RuleInput { attempt: &self.attempt, wall_seconds: SECONDS, statistics: &statistics, node: Some(&node) };
+        rules.all.iter().map(|rule| rule.name.clone()).zip(rules.evaluate(&job)).collect()
     }
 }
 
@@ -279,30 +280,30 @@ const CASES: [RuleCase; 21] = [
 
 #[test]
 fn each_rule_fires_on_its_case_and_passes_a_near_miss() {
-    let rules = Rules::built_in();
+    let rules = RuleSet::built_in();
     assert!(rules.all.iter().all(|rule| CASES.iter().any(|case| case.rule == rule.name)));
     for case in CASES {
         let name = case.rule;
         let result = &(case.make_run)(case.firing).evaluate(&rules)[name];
-        let Outcome::Flagged(flag) = result else { panic!("{name}: {result:?}") };
-        let (core_hours, gpu_hours) = waste([flag].into_iter());
+        let RuleResult::Flagged(flag) = result else { panic!("{name}: {result:?}") };
+        let (core_hours, gpu_hours) = wasted_hours([flag].into_iter());
         let error = (core_hours - case.wasted_core_hours).abs() + (gpu_hours - case.wasted_gpu_hours).abs();
         assert!(error < 1e-6, "{name}: {flag:?}");
         assert!(!flag.message.contains("undefined") && !flag.message.contains("error"), "{flag:?}");
-        assert_eq!((case.make_run)(case.near_miss).evaluate(&rules)[name], Outcome::Passed, "{name}");
+        assert_eq!((case.make_run)(case.near_miss).evaluate(&rules)[name], RuleResult::Passed, "{name}");
     }
     for run in [Run::healthy(1, 0), Run::healthy(4, 0), Run::healthy(1, 4)] {
-        assert!(!run.evaluate(&rules).values().any(Outcome::is_flagged), "{:?}", run.evaluate(&rules));
+        assert!(!run.evaluate(&rules).values().any(RuleResult::is_flagged), "{:?}", run.evaluate(&rules));
     }
 }
 
 #[test]
 fn what_was_not_measured_or_is_the_neighbours_too_never_passes() {
-    let rules = Rules::built_in();
+    let rules = RuleSet::built_in();
     let healthy = Run::healthy(2, 2);
     let spoiled = |spoil: fn(&mut TimeSeries)| {
         let mut run = healthy.clone();
-        for series in run.hosts.iter_mut().flat_map(|chunk| chunk.tracks.values_mut()) {
+        for series in run.hosts.iter_mut().flat_map(|chunk| chunk.series.values_mut()) {
             spoil(series);
         }
         run
@@ -310,14 +311,14 @@ fn what_was_not_measured_or_is_the_neighbours_too_never_passes() {
     let unsampled = Run { hosts: vec![Chunk::default(); 2], ..healthy.clone() };
     for run in [unsampled, spoiled(|series| series.is_shared = true), spoiled(|series| series.points.truncate(90))] {
         let passed = Vec::from_iter(
-            run.evaluate(&rules).into_iter().filter(|(_, result)| *result == Outcome::Passed).map(|(name, _)| name),
+            run.evaluate(&rules).into_iter().filter(|(_, result)| *result == RuleResult::Passed).map(|(name, _)| name),
         );
         assert_eq!(passed, ["oversized-time"]);
     }
     let mut run = Run::healthy(1, 2);
-    run.hosts[0].tracks.retain(|key, _| key.metric != "gpu_sm_active");
+    run.hosts[0].series.retain(|key, _| key.metric != "gpu_sm_active");
     let results = run.with_parts("gpu_used", Part::Gpu, &[10.0, 10.0]).evaluate(&rules);
-    assert_eq!(results["idle-sms"], Outcome::NotJudged("not known: gpu_sm_active".into()));
+    assert_eq!(results["idle-sms"], RuleResult::NotEvaluated("not known: gpu_sm_active".into()));
 }
 
 #[test]
@@ -325,13 +326,16 @@ fn a_partitions_override_outranks_its_sites() {
     let file = "[[override]]\nrule = 'low-cpu-load'\npartition = 'batch'\nparameters.least_share = 0.99\n\
                 [[override]]\nrule = '*'\nsite = 'lab'\nparameters.least_share = 0\n\
                 [[override]]\nrule = 'imbalance'\nsite = 'lab'\nenabled = false";
-    let rules = Rules::with([&File::parse("own", file).unwrap()]).unwrap();
+    let rules = RuleSet::with_files([&ParsedRuleFile::parse("own", file).unwrap()]).unwrap();
     let run = Run::healthy(1, 0);
-    assert!(matches!(run.evaluate(&rules)["low-cpu-load"], Outcome::Flagged(_)));
-    assert!(matches!(run.evaluate(&rules)["imbalance"], Outcome::Exempt(_)));
+    assert!(matches!(run.evaluate(&rules)["low-cpu-load"], RuleResult::Flagged(_)));
+    assert!(matches!(run.evaluate(&rules)["imbalance"], RuleResult::Exempt(_)));
     let idle = run.constant("job_cpus", 1.0).with(|attempt| attempt.description.partition = None);
-    assert_eq!(idle.evaluate(&rules)["low-cpu-load"], Outcome::Passed);
-    assert!(matches!(idle.with(|attempt| attempt.site = None).evaluate(&rules)["low-cpu-load"], Outcome::Flagged(_)));
+    assert_eq!(idle.evaluate(&rules)["low-cpu-load"], RuleResult::Passed);
+    assert!(matches!(
+        idle.with(|attempt| attempt.site = None).evaluate(&rules)["low-cpu-load"],
+        RuleResult::Flagged(_)
+    ));
 }
 
 #[test]
@@ -353,7 +357,8 @@ fn a_bad_rule_is_refused_with_its_line() {
         ("\n[[override]]\nrule = 'idle-gpus'".into(), "f:3: there is no rule `idle-gpus`; the nearest is `idle-gpu`"),
         ("[[override]]\nrule = 'idle-gpu'\nparameters.most = 1".into(), "f:2: `idle-gpu` has no parameter `most`"),
     ] {
-        let error = File::parse("f", &text).and_then(|file| Rules::with([&file])).err().unwrap_or_default();
+        let error =
+            ParsedRuleFile::parse("f", &text).and_then(|file| RuleSet::with_files([&file])).err().unwrap_or_default();
         assert!(error.starts_with(expected), "{error}");
     }
 }

@@ -7,8 +7,8 @@ use gridscope_schema::catalogue::Audience;
 use gridscope_schema::facts::MemoryPer;
 
 use super::amounts::{MIB, format_amount, with_margin, with_margin_after_kill};
-use super::attempt_group::Lot;
-use super::request::{Occasion, Request, min_crab_cores};
+use super::attempt_group::AttemptGroup;
+use super::request::{Occasion, ResourceRequest, min_crab_cores};
 use super::shortages::{Overrun, Shortages};
 use super::suggestion::Suggestion;
 
@@ -27,17 +27,17 @@ const HUNG_FACTOR: i64 = 10;
 ///
 /// `latest` is the request of the task's latest job. If the task has jobs of several sizes, the suggestions are for the
 /// size that took the most core time.
-pub fn suggestions(latest: Request, groups: &[Lot], shortages: &Shortages) -> Vec<Suggestion> {
+pub fn suggest_requests(latest: ResourceRequest, groups: &[AttemptGroup], shortages: &Shortages) -> Vec<Suggestion> {
     let Some(main_groups) = groups_of_main_size(groups) else { return Vec::new() };
     let main_size = JobSize::of(main_groups[0]);
     let last_queued = main_groups.iter().max_by_key(|group| group.last_queued);
     let mut resources = last_queued.map(|group| group.request).unwrap_or_default();
     resources.memory_per = latest.resources.memory_per;
 
-    let advisor = Advisor { request: Request { resources, ..latest }, groups: main_groups, shortages };
+    let advisor = Advisor { request: ResourceRequest { resources, ..latest }, groups: main_groups, shortages };
     let mut suggestions = advisor.suggestions();
     // Jobs of other sizes share the submit file or script, so a smaller request must be enough for those jobs too.
-    let other_groups: Vec<&Lot> =
+    let other_groups: Vec<&AttemptGroup> =
         groups.iter().filter(|group| JobSize::of(group) != main_size && group.wall_seconds > 0.0).collect();
     suggestions.retain(|suggestion| !suggestion.is_decrease() || is_enough_for(suggestion, &other_groups));
     suggestions
@@ -51,35 +51,35 @@ struct JobSize {
 }
 
 impl JobSize {
-    fn of(group: &Lot) -> JobSize {
+    fn of(group: &AttemptGroup) -> JobSize {
         JobSize { cpus: group.request.cpus, gpus: group.request.gpus, nodes: group.request.nodes }
     }
 }
 
 /// Returns the groups of the job size that took the most core time.
-fn groups_of_main_size(groups: &[Lot]) -> Option<Vec<&Lot>> {
-    let mut sorted: Vec<&Lot> = groups.iter().collect();
+fn groups_of_main_size(groups: &[AttemptGroup]) -> Option<Vec<&AttemptGroup>> {
+    let mut sorted: Vec<&AttemptGroup> = groups.iter().collect();
     sorted.sort_by_key(|group| JobSize::of(group));
     let by_size = sorted.chunk_by(|a, b| JobSize::of(a) == JobSize::of(b));
     let main_groups = by_size.max_by(|a, b| core_seconds(a).total_cmp(&core_seconds(b)))?;
     Some(main_groups.to_vec())
 }
 
-fn core_seconds(groups: &[&Lot]) -> f64 {
+fn core_seconds(groups: &[&AttemptGroup]) -> f64 {
     groups.iter().map(|group| group.wall_seconds * f64::from(group.request.cpus.unwrap_or(1))).sum()
 }
 
 /// Whether the groups are known to fit in the suggested memory or time. Other resources are not checked.
-fn is_enough_for(suggestion: &Suggestion, groups: &[&Lot]) -> bool {
-    let fits = |group: &&Lot| group.peak(suggestion.resource).is_some_and(|peak| peak <= suggestion.suggested);
+fn is_enough_for(suggestion: &Suggestion, groups: &[&AttemptGroup]) -> bool {
+    let fits = |group: &&AttemptGroup| group.peak(suggestion.resource).is_some_and(|peak| peak <= suggestion.suggested);
     !matches!(suggestion.resource, Resource::Memory | Resource::Time) || groups.iter().all(fits)
 }
 
 /// Computes the suggestions for a task's jobs of one size.
 struct Advisor<'a> {
     /// The latest request of a job of this size.
-    request: Request,
-    groups: Vec<&'a Lot>,
+    request: ResourceRequest,
+    groups: Vec<&'a AttemptGroup>,
     shortages: &'a Shortages,
 }
 
@@ -101,7 +101,7 @@ impl Advisor<'_> {
         [memory, time, disk, fewer_processors].into_iter().flatten().collect()
     }
 
-    fn successful_groups(&self) -> impl Iterator<Item = &Lot> {
+    fn successful_groups(&self) -> impl Iterator<Item = &AttemptGroup> {
         self.groups.iter().copied().filter(|group| group.state == State::Succeeded)
     }
 
@@ -115,7 +115,7 @@ impl Advisor<'_> {
     }
 
     /// Sums the wall hours of all groups, each multiplied by a weight. A negative weight counts as zero.
-    fn weighted_hours(&self, weight: impl Fn(&Lot) -> f64) -> f64 {
+    fn weighted_hours(&self, weight: impl Fn(&AttemptGroup) -> f64) -> f64 {
         self.groups.iter().map(|group| weight(group).max(0.0) * group.wall_seconds / 3600.0).sum()
     }
 
@@ -161,7 +161,7 @@ impl Advisor<'_> {
             requested,
             suggested,
             is_lower_bound: false,
-            grounds: rationale,
+            rationale: rationale,
             saved_core_hours: None,
             saved_gpu_hours: None,
             saved_gib_hours: None,
@@ -239,7 +239,8 @@ impl Advisor<'_> {
 
     /// Returns the memory that is enough, with a margin. Returns `None` unless every successful job was fully measured.
     fn sufficient_memory(&self) -> Option<i64> {
-        let is_fully_measured = |group: &Lot| !group.is_incomplete && group.with_memory == group.count;
+        let is_fully_measured =
+            |group: &AttemptGroup| !group.is_incomplete && group.attempts_with_memory == group.count;
         if !self.may_decrease(Resource::Memory)
             || !self.successful_groups().all(is_fully_measured)
             || self.mean_success_seconds() < MIN_SECONDS_FOR_MEMORY
@@ -264,7 +265,7 @@ impl Advisor<'_> {
         if !is_worthwhile || self.request.exceeds_maximum(resource, sufficient) {
             return None;
         }
-        let spare_gib = |group: &Lot| {
+        let spare_gib = |group: &AttemptGroup| {
             let spare_bytes = group.request.memory_bytes.unwrap_or(0) - sufficient;
             spare_bytes as f64 / (1024 * MIB) as f64
         };
@@ -299,15 +300,15 @@ impl Advisor<'_> {
         let mut max_busy: Option<f64> = None;
         for group in self.successful_groups() {
             let (utilization, allocated) = match processor {
-                Resource::Gpus => (group.gpu_use, group.request.gpus),
+                Resource::Gpus => (group.gpu_utilization, group.request.gpus),
                 _ if group.is_incomplete => continue,
-                _ => (group.cpu_use, group.request.cpus),
+                _ => (group.cpu_utilization, group.request.cpus),
             };
             if let Some(utilization) = utilization
                 && let Some(allocated) = allocated
             {
                 measured_attempts += utilization.attempts;
-                max_busy = Some(max_busy.unwrap_or(0.0).max(utilization.share * f64::from(allocated)));
+                max_busy = Some(max_busy.unwrap_or(0.0).max(utilization.p95_fraction * f64::from(allocated)));
             }
         }
         let are_enough_measured = measured_attempts as f64 >= MIN_MEASURED_FRACTION * self.successes() as f64;

@@ -6,16 +6,16 @@ use gridscope_schema::facts::Resources;
 
 /// How busy some attempts kept their cores or GPUs.
 #[derive(Clone, Copy, Debug)]
-pub struct Use {
+pub struct Utilization {
     /// The 95th percentile of the busy fraction.
-    pub share: f64,
+    pub p95_fraction: f64,
     /// The number of attempts that were measured.
     pub attempts: u64,
 }
 
 /// The attempts of a task that have the same request and the same state.
 #[derive(Clone, Debug, Default)]
-pub struct Lot {
+pub struct AttemptGroup {
     pub request: Resources,
     pub state: State,
     pub count: u64,
@@ -24,23 +24,23 @@ pub struct Lot {
     /// The sum of the attempts' wall times.
     pub wall_seconds: f64,
     /// The longest run time. A running attempt counts with its time so far.
-    pub longest_seconds: Option<i64>,
+    pub max_run_seconds: Option<i64>,
     /// The highest peak memory of any attempt.
-    pub most_memory: Option<i64>,
+    pub max_memory_bytes: Option<i64>,
     /// The number of attempts whose peak memory is known.
-    pub with_memory: u64,
-    pub cpu_use: Option<Use>,
-    pub gpu_use: Option<Use>,
+    pub attempts_with_memory: u64,
+    pub cpu_utilization: Option<Utilization>,
+    pub gpu_utilization: Option<Utilization>,
     /// Whether the attempts' CPU time and memory are only lower bounds, or are impossible values.
     pub is_incomplete: bool,
 }
 
-impl Lot {
+impl AttemptGroup {
     /// Returns the most memory or time that any attempt used. Other resources have no peak.
     pub(super) fn peak(&self, resource: Resource) -> Option<i64> {
         match resource {
-            Resource::Memory => self.most_memory,
-            Resource::Time => self.longest_seconds,
+            Resource::Memory => self.max_memory_bytes,
+            Resource::Time => self.max_run_seconds,
             _ => None,
         }
     }

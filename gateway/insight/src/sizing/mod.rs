@@ -11,10 +11,10 @@ mod suggestion;
 #[cfg(test)]
 mod tests;
 
-pub use self::advisor::suggestions;
+pub use self::advisor::suggest_requests;
 pub(crate) use self::amounts::{format_amount, with_margin_after_kill};
-pub use self::attempt_group::{Lot, Use};
+pub use self::attempt_group::{AttemptGroup, Utilization};
 pub(crate) use self::request::Occasion;
-pub use self::request::Request;
+pub use self::request::ResourceRequest;
 pub use self::shortages::{Overrun, Shortages};
 pub use self::suggestion::Suggestion;

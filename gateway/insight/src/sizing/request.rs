@@ -26,11 +26,11 @@ pub(crate) enum Occasion {
 
 /// The resources that a job requested, and the system that it requested them from.
 #[derive(Clone, Copy, Debug)]
-pub struct Request {
+pub struct ResourceRequest {
     pub audience: Audience,
     pub resources: Resources,
     /// The memory of a Slurm cluster's largest node, if it is known.
-    pub max_node_memory: Option<i64>,
+    pub max_node_memory_bytes: Option<i64>,
 }
 
 fn crab_memory_limit(cores: u32, occasion: Occasion) -> i64 {
@@ -48,9 +48,13 @@ pub(super) fn min_crab_cores(threads: u32, memory_bytes: i64) -> Option<u32> {
         .find(|&cores| cores >= threads && crab_memory_limit(cores, Occasion::Submission) >= memory_bytes)
 }
 
-impl Request {
-    pub fn of(attempt: &Attempt) -> Request {
-        Request { audience: Audience::of(&attempt.description), resources: attempt.request, max_node_memory: None }
+impl ResourceRequest {
+    pub fn of(attempt: &Attempt) -> ResourceRequest {
+        ResourceRequest {
+            audience: Audience::for_job(&attempt.description),
+            resources: attempt.request,
+            max_node_memory_bytes: None,
+        }
     }
 
     pub(super) fn nodes(&self) -> u32 {
@@ -59,7 +63,7 @@ impl Request {
 
     /// Returns the number of cores that the job requested, which can be fewer than it was given.
     fn requested_cpus(&self) -> Option<u32> {
-        self.resources.asked_cpus.or(self.resources.cpus)
+        self.resources.requested_cpus.or(self.resources.cpus)
     }
 
     pub(super) fn amount(&self, resource: Resource) -> Option<i64> {
@@ -85,7 +89,9 @@ impl Request {
             }
             (Audience::Crab, Resource::Time) => Some(CRAB_MAX_SECONDS),
             (Audience::Crab | Audience::CrabAutomatic, Resource::Time | Resource::Disk) => Some(0),
-            (Audience::Slurm, Resource::Memory) => Some(self.max_node_memory?.saturating_mul(self.nodes().into())),
+            (Audience::Slurm, Resource::Memory) => {
+                Some(self.max_node_memory_bytes?.saturating_mul(self.nodes().into()))
+            }
             _ => None,
         }
     }

@@ -14,7 +14,7 @@ pub struct Suggestion {
     /// Whether the amount comes from a job that was killed, and may therefore still be too small.
     pub is_lower_bound: bool,
     /// The sentences that explain the amount.
-    pub grounds: String,
+    pub rationale: String,
     /// For an increase, the core time lost to kills. For a decrease, the core time that was requested and not used.
     pub saved_core_hours: Option<f64>,
     pub saved_gpu_hours: Option<f64>,

@@ -7,8 +7,8 @@ use super::amounts::MIB;
 use super::*;
 
 /// Returns `count` jobs that ran for an hour on 8 cores, kept two cores busy, and peaked at `mib` of memory.
-fn group(state: State, count: u64, mib: i64) -> Lot {
-    Lot {
+fn group(state: State, count: u64, mib: i64) -> AttemptGroup {
+    AttemptGroup {
         request: Resources {
             cpus: Some(8),
             memory_bytes: Some(8000 * MIB),
@@ -18,11 +18,11 @@ fn group(state: State, count: u64, mib: i64) -> Lot {
         state,
         count,
         wall_seconds: 3600.0 * count as f64,
-        longest_seconds: Some(3600),
-        most_memory: Some(mib * MIB),
-        with_memory: count,
-        cpu_use: Some(Use { share: 0.24, attempts: count }),
-        ..Lot::default()
+        max_run_seconds: Some(3600),
+        max_memory_bytes: Some(mib * MIB),
+        attempts_with_memory: count,
+        cpu_utilization: Some(Utilization { p95_fraction: 0.24, attempts: count }),
+        ..AttemptGroup::default()
     }
 }
 
@@ -33,16 +33,20 @@ fn killed(resource: Resource, reached: i64) -> Shortages {
     }
 }
 
-fn advise(audience: Audience, groups: &[Lot], shortages: &Shortages) -> Vec<Suggestion> {
-    suggestions(Request { audience, resources: groups[0].request, max_node_memory: None }, groups, shortages)
+fn advise(audience: Audience, groups: &[AttemptGroup], shortages: &Shortages) -> Vec<Suggestion> {
+    suggest_requests(
+        ResourceRequest { audience, resources: groups[0].request, max_node_memory_bytes: None },
+        groups,
+        shortages,
+    )
 }
 
-fn lines(audience: Audience, groups: &[Lot], shortages: &Shortages) -> Vec<String> {
+fn lines(audience: Audience, groups: &[AttemptGroup], shortages: &Shortages) -> Vec<String> {
     let without_comment = |line: String| line.split("    #").next().map(String::from);
     advise(audience, groups, shortages).into_iter().filter_map(|suggestion| without_comment(suggestion.line?)).collect()
 }
 
-fn htcondor_lines(groups: &[Lot]) -> Vec<String> {
+fn htcondor_lines(groups: &[AttemptGroup]) -> Vec<String> {
     lines(Audience::HtCondor, groups, &Shortages::default())
 }
 
@@ -61,11 +65,12 @@ fn less_is_advised_only_once_enough_has_succeeded() {
 #[test]
 fn less_is_advised_only_on_a_complete_measurement() {
     let succeeded = group(State::Succeeded, 10, 1000);
-    assert!(htcondor_lines(&[succeeded.clone(), Lot { is_incomplete: true, ..succeeded.clone() }]).is_empty());
-    assert_eq!(htcondor_lines(&[Lot { with_memory: 9, ..succeeded.clone() }]), ["request_cpus = 2"]);
-    let few_measured = Lot { cpu_use: Some(Use { share: 0.1, attempts: 2 }), ..succeeded.clone() };
+    assert!(htcondor_lines(&[succeeded.clone(), AttemptGroup { is_incomplete: true, ..succeeded.clone() }]).is_empty());
+    assert_eq!(htcondor_lines(&[AttemptGroup { attempts_with_memory: 9, ..succeeded.clone() }]), ["request_cpus = 2"]);
+    let few_measured =
+        AttemptGroup { cpu_utilization: Some(Utilization { p95_fraction: 0.1, attempts: 2 }), ..succeeded.clone() };
     assert_eq!(htcondor_lines(&[few_measured]), ["request_memory = 1280 MB"]);
-    assert!(htcondor_lines(&[Lot { wall_seconds: 200.0, ..succeeded.clone() }]).is_empty());
+    assert!(htcondor_lines(&[AttemptGroup { wall_seconds: 200.0, ..succeeded.clone() }]).is_empty());
     let suspect = Shortages { overruns: Vec::new(), scarce_resources: vec![Resource::Memory] };
     assert_eq!(lines(Audience::HtCondor, &[succeeded], &suspect), ["request_cpus = 2"]);
 }
@@ -81,7 +86,7 @@ fn a_killed_job_outweighs_any_number_that_succeeded_and_gives_only_a_bound() {
 #[test]
 fn a_job_that_has_hung_gets_no_more_time() {
     let time = |reached| {
-        let short = Lot { longest_seconds: Some(600), ..group(State::Succeeded, 99, 6000) };
+        let short = AttemptGroup { max_run_seconds: Some(600), ..group(State::Succeeded, 99, 6000) };
         advise(Audience::Slurm, &[short], &killed(Resource::Time, reached)).remove(0).suggested
     };
     assert_eq!([time(7200), time(5000)], [7200, 7500]);
@@ -103,7 +108,7 @@ fn fewer_cores_never_take_away_memory_that_a_slurm_job_needs() {
 #[test]
 fn one_of_several_nodes_may_have_held_all_the_memory() {
     let advice = |mib| {
-        let mut succeeded = Lot { cpu_use: None, ..group(State::Succeeded, 10, mib) };
+        let mut succeeded = AttemptGroup { cpu_utilization: None, ..group(State::Succeeded, 10, mib) };
         succeeded.request.nodes = Some(4);
         lines(Audience::Slurm, &[succeeded], &Shortages::default())
     };
@@ -115,9 +120,12 @@ fn one_of_several_nodes_may_have_held_all_the_memory() {
 fn slurm_is_asked_for_no_more_memory_than_its_largest_node_has() {
     let groups = [group(State::Failed, 1, 8000)];
     let suggested = |node_mib: i64| {
-        let request =
-            Request { audience: Audience::Slurm, resources: groups[0].request, max_node_memory: Some(node_mib * MIB) };
-        suggestions(request, &groups, &killed(Resource::Memory, 8000 * MIB)).remove(0).line
+        let request = ResourceRequest {
+            audience: Audience::Slurm,
+            resources: groups[0].request,
+            max_node_memory_bytes: Some(node_mib * MIB),
+        };
+        suggest_requests(request, &groups, &killed(Resource::Memory, 8000 * MIB)).remove(0).line
     };
     assert_eq!([suggested(9000), suggested(8000)], [Some("#SBATCH --mem=9000M".into()), None]);
 }
@@ -125,7 +133,10 @@ fn slurm_is_asked_for_no_more_memory_than_its_largest_node_has() {
 #[test]
 fn crab_gets_a_number_of_cores_that_it_takes_and_that_buys_the_memory() {
     let cores = |share, mib| {
-        let succeeded = Lot { cpu_use: Some(Use { share, attempts: 10 }), ..group(State::Succeeded, 10, mib) };
+        let succeeded = AttemptGroup {
+            cpu_utilization: Some(Utilization { p95_fraction: share, attempts: 10 }),
+            ..group(State::Succeeded, 10, mib)
+        };
         let suggested = advise(Audience::Crab, &[succeeded], &Shortages::default());
         suggested.iter().find(|suggestion| suggestion.resource == Resource::Cpus).map(|suggestion| suggestion.suggested)
     };
@@ -137,7 +148,8 @@ fn crab_gets_a_number_of_cores_that_it_takes_and_that_buys_the_memory() {
 
 #[test]
 fn crab_gets_a_time_limit_only_within_its_bounds_and_never_with_automatic_splitting() {
-    let mut quick = Lot { longest_seconds: Some(600), cpu_use: None, ..group(State::Succeeded, 10, 7000) };
+    let mut quick =
+        AttemptGroup { max_run_seconds: Some(600), cpu_utilization: None, ..group(State::Succeeded, 10, 7000) };
     quick.request.wall_seconds = Some(1250 * 60);
     let quick = [quick];
     assert_eq!(lines(Audience::Crab, &quick, &Shortages::default()), ["config.JobType.maxJobRuntimeMin = 60"]);
@@ -145,5 +157,5 @@ fn crab_gets_a_time_limit_only_within_its_bounds_and_never_with_automatic_splitt
     let mut longest = group(State::Failed, 1, 1000);
     longest.request.wall_seconds = Some(2750 * 60);
     let suggested = advise(Audience::Crab, &[longest], &killed(Resource::Time, 2750 * 60)).remove(0);
-    assert!(suggested.keeps_request() && suggested.grounds.contains("Data.unitsPerJob"), "{suggested:?}");
+    assert!(suggested.keeps_request() && suggested.rationale.contains("Data.unitsPerJob"), "{suggested:?}");
 }

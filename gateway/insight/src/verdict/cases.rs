@@ -6,7 +6,7 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Resource;
 use gridscope_schema::catalogue::Blame;
 
-use super::signature::Signature;
+use super::signature::FailureSignature;
 use super::verdicts::{AttemptKey, Place, Verdict};
 use super::windows::time_bucket;
 
@@ -88,7 +88,7 @@ impl Case {
 /// The cases that have the same codes and meaning.
 #[derive(Clone)]
 pub(super) struct CaseGroup {
-    pub signature: Signature,
+    pub signature: FailureSignature,
     /// The blame that the catalogue assigns from the code alone.
     pub catalogue_blame: Blame,
     /// Whether the scheduler itself recorded the cause, as opposed to passing on the program's exit code.

@@ -6,11 +6,11 @@ use gridscope_runtime::format::count;
 
 use super::cases::{AttemptFilter, CaseGroup, PlaceIndex, TaskHistory};
 use super::controls::Controls;
-use super::signature::Signature;
+use super::signature::FailureSignature;
 use super::site_statistics::SiteStatistics;
 use super::verdicts::{Confidence, Verdict};
-use super::windows::Window;
-use crate::rate::Rate;
+use super::windows::TimeWindow;
+use crate::rate::FailureRate;
 
 /// The fraction of its jobs that any grid can lose through nobody's fault.
 pub(super) const BACKGROUND_FAILURE_FRACTION: f64 = 0.06;
@@ -19,7 +19,7 @@ pub(super) const BACKGROUND_FAILURE_FRACTION: f64 = 0.06;
 pub(super) struct Classifier<'a> {
     pub history: &'a TaskHistory,
     pub controls: &'a Controls,
-    statistics_cache: HashMap<(&'a str, Window, Option<Signature>), SiteStatistics>,
+    statistics_cache: HashMap<(&'a str, TimeWindow, Option<FailureSignature>), SiteStatistics>,
 }
 
 impl<'a> Classifier<'a> {
@@ -33,26 +33,31 @@ impl<'a> Classifier<'a> {
     }
 
     /// Returns the result of `Controls::site_statistics`, from a cache.
-    pub fn site_statistics(&mut self, site: &'a str, window: &Window, signature: Option<Signature>) -> &SiteStatistics {
+    pub fn site_statistics(
+        &mut self,
+        site: &'a str,
+        window: &TimeWindow,
+        signature: Option<FailureSignature>,
+    ) -> &SiteStatistics {
         self.statistics_cache
             .entry((site, window.clone(), signature))
             .or_insert_with(|| self.controls.site_statistics(site, window, signature))
     }
 
     /// Returns the rate for statistical tests: the open cases against the successes, with each job once at each site.
-    pub fn job_rate(&self, group: &CaseGroup, filter: AttemptFilter) -> Rate {
+    pub fn job_rate(&self, group: &CaseGroup, filter: AttemptFilter) -> FailureRate {
         let first_cases = group.open_cases().filter(|case| case.is_first_at_site);
         let failed = first_cases.filter(|case| filter(case.place, case.bucket())).count() as f64;
-        Rate { failed, ended: failed + self.history.successes.total(filter) }
+        FailureRate { failed, ended: failed + self.history.successes.total(filter) }
     }
 
     /// Returns the rate to quote as evidence: the open cases against all attempts that ended.
     ///
     /// The task's own pages count attempts in the same way.
-    pub fn attempt_rate(&self, group: &CaseGroup, filter: AttemptFilter) -> Rate {
+    pub fn attempt_rate(&self, group: &CaseGroup, filter: AttemptFilter) -> FailureRate {
         let failed = group.open_cases().filter(|case| filter(case.place, case.bucket())).count() as f64;
         let ended = self.history.successes.total(filter) + self.history.failures.total(filter);
-        Rate { failed, ended: failed.max(ended) }
+        FailureRate { failed, ended: failed.max(ended) }
     }
 
     /// Adds a warning to each verdict on a case whose controls could not be fetched, and lowers its confidence.
@@ -82,12 +87,12 @@ pub(super) fn all_attempts(_place: PlaceIndex, _bucket: i64) -> bool {
 }
 
 /// Formats a rate as `3 of 40`.
-pub(super) fn format_rate(rate: Rate) -> String {
+pub(super) fn format_rate(rate: FailureRate) -> String {
     format!("{} of {}", count(rate.failed as u64), count(rate.ended as u64))
 }
 
 /// Formats the task's own rate as `3 of your 40 attempts`.
-pub(super) fn format_own_rate(rate: Rate) -> String {
+pub(super) fn format_own_rate(rate: FailureRate) -> String {
     match (rate.failed as u64, rate.ended as u64) {
         (1, 1) => "Your 1 attempt".into(),
         (failed, ended) if failed == ended => format!("All {} of your attempts", count(ended)),

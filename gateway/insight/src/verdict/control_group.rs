@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use gridscope_schema::UnixSeconds;
 
-use super::signature::Signature;
-use crate::rate::{BAD_FRACTION, Rate};
+use super::signature::FailureSignature;
+use crate::rate::{BAD_FRACTION, FailureRate};
 use crate::time::earliest;
 
 /// The number of attempts to which each user's rate is scaled down.
@@ -14,18 +14,18 @@ const MAX_ATTEMPTS_PER_USER: f64 = 10.0;
 /// The failure rate of each task over all time, by the task's index.
 #[derive(Default)]
 pub(super) struct TaskTotals {
-    rates: Vec<Rate>,
+    rates: Vec<FailureRate>,
 }
 
 impl TaskTotals {
-    pub fn add(&mut self, task: usize, rate: Rate) {
+    pub fn add(&mut self, task: usize, rate: FailureRate) {
         if task >= self.rates.len() {
-            self.rates.resize(task + 1, Rate::default());
+            self.rates.resize(task + 1, FailureRate::default());
         }
         self.rates[task] += rate;
     }
 
-    fn get(&self, task: usize) -> Rate {
+    fn get(&self, task: usize) -> FailureRate {
         self.rates.get(task).copied().unwrap_or_default()
     }
 }
@@ -34,11 +34,11 @@ impl TaskTotals {
 #[derive(Default)]
 pub(super) struct FailureSummary {
     since: Option<UnixSeconds>,
-    signatures: Vec<Signature>,
+    signatures: Vec<FailureSignature>,
 }
 
 impl FailureSummary {
-    pub fn add(&mut self, since: Option<UnixSeconds>, signatures: &[Signature]) {
+    pub fn add(&mut self, since: Option<UnixSeconds>, signatures: &[FailureSignature]) {
         self.since = earliest(self.since, since);
         for signature in signatures {
             if !self.signatures.contains(signature) {
@@ -53,14 +53,14 @@ impl FailureSummary {
 pub(super) struct ControlTask {
     pub task: usize,
     pub user: usize,
-    pub rate: Rate,
+    pub rate: FailureRate,
     pub failures: FailureSummary,
 }
 
 /// The attempts of one other user's tasks.
 #[derive(Default)]
 struct ControlUser {
-    rate: Rate,
+    rate: FailureRate,
     failures: FailureSummary,
     /// Whether one of the user's tasks does significantly better at other sites or times.
     does_better_elsewhere: bool,
@@ -70,9 +70,9 @@ struct ControlUser {
 #[derive(Clone, Debug, Default)]
 pub struct ControlGroup {
     /// The failure rate after each user has been scaled down to a few attempts.
-    pub capped_rate: Rate,
+    pub capped_rate: FailureRate,
     /// The failure rate without scaling.
-    pub attempts: Rate,
+    pub attempts: FailureRate,
     pub users: usize,
     /// The number of users who lose more than a fifth of their attempts.
     pub failing_users: usize,
@@ -81,20 +81,20 @@ pub struct ControlGroup {
     /// The time of the failing users' first failure.
     pub since: Option<UnixSeconds>,
     /// The number of failing users who have each signature.
-    pub(super) failing_users_by_signature: HashMap<Signature, usize>,
+    pub(super) failing_users_by_signature: HashMap<FailureSignature, usize>,
     /// The number of users, for each signature, with a task that was left out because it fails at other sites too.
-    pub(super) excluded_users_by_signature: HashMap<Signature, usize>,
+    pub(super) excluded_users_by_signature: HashMap<FailureSignature, usize>,
 }
 
 impl ControlGroup {
     /// Builds the group from tasks, each paired with the part of its rate that should count.
     pub(super) fn new<'a>(
-        tasks: impl Iterator<Item = (&'a ControlTask, Rate)>,
+        tasks: impl Iterator<Item = (&'a ControlTask, FailureRate)>,
         totals_at_site: &TaskTotals,
         totals_everywhere: &TaskTotals,
     ) -> ControlGroup {
         let mut users: BTreeMap<usize, ControlUser> = BTreeMap::new();
-        let mut excluded_users: BTreeSet<(Signature, usize)> = BTreeSet::new();
+        let mut excluded_users: BTreeSet<(FailureSignature, usize)> = BTreeSet::new();
         for (task, rate) in tasks.filter(|(_, rate)| rate.ended > 0.0) {
             let everywhere = totals_everywhere.get(task.task);
             let at_other_sites = everywhere.without(totals_at_site.get(task.task));

@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, HashMap};
 use gridscope_schema::UnixSeconds;
 
 use super::control_group::TaskTotals;
-use super::signature::Signature;
+use super::signature::FailureSignature;
 use super::site_statistics::{IndexedCount, SiteCounts, SiteStatistics};
-use super::windows::{Window, enclose};
-use crate::rate::Rate;
+use super::windows::{TimeWindow, enclose};
+use crate::rate::FailureRate;
 
 /// The number of attempts of one task that ended with the same outcome in one time bucket.
-pub struct Tally<'a> {
+pub struct ControlCount<'a> {
     pub site: &'a str,
     /// The host, or `None` for a count that covers the whole site.
     pub host: Option<&'a str>,
@@ -21,7 +21,7 @@ pub struct Tally<'a> {
     /// The time at which the first of the attempts ended.
     pub at: UnixSeconds,
     /// How the attempts failed, or `None` if they succeeded.
-    pub failure: Option<Signature>,
+    pub failure: Option<FailureSignature>,
     pub count: u64,
 }
 
@@ -34,16 +34,16 @@ pub struct Controls {
     /// Each task's failure rate over all time and all sites.
     task_totals: TaskTotals,
     /// The sites for which only one window was fetched, with that window.
-    pub partial: BTreeMap<String, Window>,
+    pub fetched_windows: BTreeMap<String, TimeWindow>,
     /// The sites whose attempts before some time could not be fetched. `i64::MAX` means that none could be fetched.
     pub missing_before: BTreeMap<String, UnixSeconds>,
     /// The partly fetched sites that were queried outside their window, with a window that covers all those queries.
-    windows_to_fetch: RefCell<BTreeMap<String, Window>>,
+    windows_to_fetch: RefCell<BTreeMap<String, TimeWindow>>,
 }
 
 impl Controls {
     /// Adds a count. Accounts with the same name are one user, whatever their origin.
-    pub fn add(&mut self, Tally { site, host, user, task, at, failure, count }: Tally) {
+    pub fn add(&mut self, ControlCount { site, host, user, task, at, failure, count }: ControlCount) {
         let user = intern(&mut self.user_indexes, user);
         let task = intern(&mut self.task_indexes, task);
         let site = self.sites.entry(site.into()).or_default();
@@ -55,9 +55,9 @@ impl Controls {
     }
 
     /// Adds a task's attempts at any one site over all time. Call this after `add`, for tasks that have a count.
-    pub fn add_total(&mut self, task: &str, site: &str, has_failed: bool, count: u64) {
+    pub fn add_task_total(&mut self, task: &str, site: &str, has_failed: bool, count: u64) {
         let task = intern(&mut self.task_indexes, task);
-        let rate = Rate::from_outcome(has_failed, count as f64);
+        let rate = FailureRate::from_outcome(has_failed, count as f64);
         self.task_totals.add(task, rate);
         if let Some(site) = self.sites.get_mut(site) {
             site.task_totals.add(task, rate);
@@ -72,14 +72,19 @@ impl Controls {
     /// Returns the wider windows that were needed at partly fetched sites.
     ///
     /// Verdicts that were computed from these controls are valid only if the result is empty.
-    pub fn into_lacking(self) -> BTreeMap<String, Window> {
+    pub fn into_windows_to_fetch(self) -> BTreeMap<String, TimeWindow> {
         self.windows_to_fetch.into_inner()
     }
 
     /// Computes how other users' jobs fared at a site within a window.
     ///
     /// With a `signature`, failures with any other signature count as successes.
-    pub fn site_statistics(&self, site: &str, window: &Window, signature: Option<Signature>) -> SiteStatistics {
+    pub fn site_statistics(
+        &self,
+        site: &str,
+        window: &TimeWindow,
+        signature: Option<FailureSignature>,
+    ) -> SiteStatistics {
         self.note_if_not_fetched(site, window);
         match self.sites.get(site) {
             Some(counts) => SiteStatistics::new(counts, &self.task_totals, window, signature),
@@ -87,8 +92,8 @@ impl Controls {
         }
     }
 
-    fn note_if_not_fetched(&self, site: &str, window: &Window) {
-        let Some(fetched) = self.partial.get(site) else { return };
+    fn note_if_not_fetched(&self, site: &str, window: &TimeWindow) {
+        let Some(fetched) = self.fetched_windows.get(site) else { return };
         if window.start() < fetched.start() || window.end() > fetched.end() {
             let mut windows_to_fetch = self.windows_to_fetch.borrow_mut();
             let to_fetch = windows_to_fetch.entry(site.into()).or_insert(fetched.clone());

@@ -11,19 +11,19 @@ use super::cases::{CaseGroup, PlaceIndex};
 use super::classifier::{BACKGROUND_FAILURE_FRACTION, Classifier};
 use super::control_group::ControlGroup;
 use super::place_evidence::{describe_other_users, keep_larger_group, with_adjacent_buckets};
-use super::signature::Signature;
+use super::signature::FailureSignature;
 use super::site_statistics::SiteStatistics;
 use super::verdicts::{Confidence, Location, Place, Verdict};
-use super::windows::{WINDOW_MARGINS, Window, window_around};
-use crate::rate::{BAD_FRACTION, HOST_P_VALUE, MIN_HOST_FAILURES, Rate};
+use super::windows::{TimeWindow, WINDOW_MARGINS, window_around};
+use crate::rate::{BAD_FRACTION, FailureRate, HOST_P_VALUE, MIN_HOST_FAILURES};
 
 /// If this fraction of the attempts on a site's other hosts fails, the problem is not one broken host.
 const WIDESPREAD_FAILURE_FRACTION: f64 = 0.3;
 
 /// The task's failure rate in each time bucket.
-type RateByBucket = BTreeMap<i64, Rate>;
+type RateByBucket = BTreeMap<i64, FailureRate>;
 
-fn rate_within(rates: &RateByBucket, window: &Window) -> Rate {
+fn rate_within(rates: &RateByBucket, window: &TimeWindow) -> FailureRate {
     rates.range(window.clone()).map(|(_, rate)| *rate).sum()
 }
 
@@ -33,31 +33,32 @@ fn rate_within(rates: &RateByBucket, window: &Window) -> Rate {
 struct OwnRates<'a> {
     places: &'a [Place],
     by_place: BTreeMap<PlaceIndex, RateByBucket>,
-    totals_by_place: BTreeMap<PlaceIndex, Rate>,
+    totals_by_place: BTreeMap<PlaceIndex, FailureRate>,
     /// The rates at each site, without its suspect hosts.
     by_site: BTreeMap<&'a str, RateByBucket>,
-    total: Rate,
-    total_without_suspects: Rate,
+    total: FailureRate,
+    total_without_suspects: FailureRate,
 }
 
 impl<'a> OwnRates<'a> {
     fn new(classifier: &Classifier<'a>, group: &CaseGroup) -> Self {
         let mut by_place: BTreeMap<PlaceIndex, RateByBucket> = BTreeMap::new();
         for (&place, successes) in &classifier.history.successes.by_place {
-            let rates = successes.iter().map(|(&bucket, &count)| (bucket, Rate::all_succeeded(count)));
+            let rates = successes.iter().map(|(&bucket, &count)| (bucket, FailureRate::all_succeeded(count)));
             by_place.insert(place, rates.collect());
         }
         for case in &group.cases {
             let failures = if case.is_first_on_host { 1.0 } else { 0.0 };
-            *by_place.entry(case.place).or_default().entry(case.bucket()).or_default() += Rate::all_failed(failures);
+            *by_place.entry(case.place).or_default().entry(case.bucket()).or_default() +=
+                FailureRate::all_failed(failures);
         }
 
         let mut totals_by_place = BTreeMap::new();
         let mut by_site: BTreeMap<&str, RateByBucket> = BTreeMap::new();
-        let mut total = Rate::default();
-        let mut total_without_suspects = Rate::default();
+        let mut total = FailureRate::default();
+        let mut total_without_suspects = FailureRate::default();
         for (&place, rates) in &by_place {
-            let place_total: Rate = rates.values().copied().sum();
+            let place_total: FailureRate = rates.values().copied().sum();
             totals_by_place.insert(place, place_total);
             total += place_total;
             let site_rates = by_site.entry(classifier.site_of(place)).or_default();
@@ -95,7 +96,7 @@ impl<'a> OwnRates<'a> {
     /// Returns the task's rate on all other hosts.
     ///
     /// Suspect hosts are left out because they may be broken too, unless the task does not do well on the rest either.
-    fn rate_elsewhere(&self, index: PlaceIndex) -> Rate {
+    fn rate_elsewhere(&self, index: PlaceIndex) -> FailureRate {
         let here = self.totals_by_place[&index];
         let mut on_unsuspected_hosts = self.total_without_suspects;
         if !here.is_mostly_failing() {
@@ -119,7 +120,7 @@ struct CandidateHost<'a, 'rates> {
     /// The name and the rates of each other host at the site.
     neighbours: Vec<(&'a str, &'rates RateByBucket)>,
     /// The rate on other hosts, at any site and time.
-    elsewhere: Rate,
+    elsewhere: FailureRate,
     is_suspect: bool,
 }
 
@@ -135,14 +136,14 @@ enum HostCheck {
 struct HostComparison<'a> {
     host: &'a CandidateHost<'a, 'a>,
     statistics: &'a SiteStatistics,
-    own_on_host: Rate,
+    own_on_host: FailureRate,
     /// The task's rate on the site's other hosts that are not suspect.
-    own_on_rest: Rate,
+    own_on_rest: FailureRate,
     others_on_host: ControlGroup,
 }
 
 impl<'a> HostComparison<'a> {
-    fn new(host: &'a CandidateHost<'a, 'a>, window: &Window, statistics: &'a SiteStatistics) -> Self {
+    fn new(host: &'a CandidateHost<'a, 'a>, window: &TimeWindow, statistics: &'a SiteStatistics) -> Self {
         let own_on_host = rate_within(host.rates, window);
         let mut own_on_rest = rate_within(host.site_rates, window);
         if !host.is_suspect {
@@ -153,7 +154,7 @@ impl<'a> HostComparison<'a> {
     }
 
     /// Returns the rate of the task and of other users together on the rest of the site.
-    fn combined_on_rest(&self) -> Rate {
+    fn combined_on_rest(&self) -> FailureRate {
         self.own_on_rest + self.statistics.rate_without_suspects
     }
 
@@ -168,7 +169,7 @@ impl<'a> HostComparison<'a> {
         self.statistics.has_outage || (self.is_rest_failing() && self.combined_on_rest().is_bad())
     }
 
-    fn shows_broken_host(&self, signature: Signature) -> bool {
+    fn shows_broken_host(&self, signature: FailureSignature) -> bool {
         let own = self.own_on_host;
         let others = &self.others_on_host;
         let elsewhere = self.host.elsewhere;
@@ -242,7 +243,12 @@ impl<'a> Classifier<'a> {
     }
 
     /// Checks a host in wider and wider windows around a time bucket, until one window decides.
-    fn check_host_around(&mut self, host: &CandidateHost<'a, '_>, signature: Signature, bucket: i64) -> HostCheck {
+    fn check_host_around(
+        &mut self,
+        host: &CandidateHost<'a, '_>,
+        signature: FailureSignature,
+        bucket: i64,
+    ) -> HostCheck {
         for margin in WINDOW_MARGINS {
             match self.check_host(host, signature, &window_around(bucket, margin)) {
                 HostCheck::NeedsWiderWindow => continue,
@@ -252,7 +258,12 @@ impl<'a> Classifier<'a> {
         HostCheck::NotToBlame
     }
 
-    fn check_host(&mut self, host: &CandidateHost<'a, '_>, signature: Signature, window: &Window) -> HostCheck {
+    fn check_host(
+        &mut self,
+        host: &CandidateHost<'a, '_>,
+        signature: FailureSignature,
+        window: &TimeWindow,
+    ) -> HostCheck {
         let others_on_host = self.site_statistics(host.site, window, None).hosts.get(host.name);
         let works_for_others =
             others_on_host.is_some_and(|others| others.attempts.ended >= 2.0 && others.attempts.fraction() < 0.5);
@@ -278,16 +289,21 @@ impl<'a> Classifier<'a> {
     }
 
     /// Whether the site's other hosts fail in the same way, counting both the task's jobs and other users' jobs.
-    fn other_hosts_fail_too(&mut self, host: &CandidateHost<'a, '_>, signature: Signature, window: &Window) -> bool {
+    fn other_hosts_fail_too(
+        &mut self,
+        host: &CandidateHost<'a, '_>,
+        signature: FailureSignature,
+        window: &TimeWindow,
+    ) -> bool {
         let with_any_signature = self.site_statistics(host.site, window, None).control_group.attempts;
         let site_fails_often = with_any_signature.fraction() >= WIDESPREAD_FAILURE_FRACTION;
 
         let statistics = self.site_statistics(host.site, window, Some(signature));
-        let mut rates_by_host: BTreeMap<&str, Rate> =
+        let mut rates_by_host: BTreeMap<&str, FailureRate> =
             statistics.hosts.iter().map(|(name, others)| (name.as_str(), others.attempts)).collect();
         let others_on_host = rates_by_host.remove(host.name).unwrap_or_default();
         let others_on_rest = statistics.attempts.without(others_on_host);
-        let mut own_on_rest = Rate::default();
+        let mut own_on_rest = FailureRate::default();
         for &(name, rates) in &host.neighbours {
             let rate = rate_within(rates, window);
             *rates_by_host.entry(name).or_default() += rate;

@@ -25,9 +25,9 @@ mod verdicts;
 mod windows;
 
 pub use self::control_group::ControlGroup;
-pub use self::controls::{Controls, Tally};
-pub use self::signature::Signature;
+pub use self::controls::{ControlCount, Controls};
+pub use self::signature::FailureSignature;
 pub use self::site_statistics::SiteStatistics;
-pub use self::task_failures::{TaskFailures, Wanted};
-pub use self::verdicts::{Confidence, Location, Verdict, Verdicts};
-pub use self::windows::{FARTHEST_SECONDS, SLOT_SECONDS, Window, time_bucket};
+pub use self::task_failures::{SiteFailures, TaskFailures};
+pub use self::verdicts::{Confidence, Location, TaskVerdicts, Verdict};
+pub use self::windows::{MAX_WINDOW_MARGIN_SECONDS, TIME_BUCKET_SECONDS, TimeWindow, time_bucket};

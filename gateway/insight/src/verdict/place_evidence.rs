@@ -8,8 +8,8 @@ use super::cases::{CaseGroup, PlaceIndex};
 use super::classifier::{BACKGROUND_FAILURE_FRACTION, Classifier, format_own_rate, format_rate};
 use super::control_group::ControlGroup;
 use super::windows::window_around;
-use crate::rate::{BAD_FRACTION, Rate};
-use crate::time::{earliest, utc};
+use crate::rate::{BAD_FRACTION, FailureRate};
+use crate::time::{earliest, format_utc};
 
 /// The fewest successes after the last failure that show that a host or a site works again.
 const MIN_RECOVERY_SUCCESSES: f64 = 3.0;
@@ -41,7 +41,7 @@ impl Classifier<'_> {
         let at_other_times = self.attempt_rate(group, &|place, bucket| is_here(place) && !period.contains(&bucket));
         let elsewhere = self.attempt_rate(group, &|place, _| !is_here(place));
 
-        let here = Rate { failed: blamed.failed, ended: in_period.ended };
+        let here = FailureRate { failed: blamed.failed, ended: in_period.ended };
         let hours = if at_other_times.ended > 0.0 { " in those hours" } else { "" };
         let comparison = if elsewhere.ended > 0.0 {
             format!(", against {} elsewhere", format_rate(elsewhere))
@@ -63,7 +63,11 @@ impl Classifier<'_> {
 pub(super) fn describe_other_users(others: &ControlGroup) -> String {
     match others.since {
         Some(since) if others.failing_users > 0 => {
-            format!("; {} failed there too, since {}", counted(others.failing_users as u64, "other user"), utc(since))
+            format!(
+                "; {} failed there too, since {}",
+                counted(others.failing_users as u64, "other user"),
+                format_utc(since)
+            )
         }
         _ => String::new(),
     }
@@ -84,7 +88,7 @@ pub(super) fn keep_larger_group(largest: &mut ControlGroup, candidate: &ControlG
 pub(super) fn with_adjacent_buckets(
     blamed_buckets: &BTreeSet<i64>,
     failure_buckets: &BTreeSet<i64>,
-    elsewhere: Rate,
+    elsewhere: FailureRate,
 ) -> BTreeSet<i64> {
     let margin = if elsewhere.fraction() <= BACKGROUND_FAILURE_FRACTION { 1 } else { 0 };
     let is_near_blamed = |bucket: &i64| blamed_buckets.range(window_around(*bucket, margin)).next().is_some();

@@ -11,8 +11,8 @@ use gridscope_schema::catalogue::Blame;
 use super::cases::{Case, CaseGroup, PlaceIndex};
 use super::classifier::{BACKGROUND_FAILURE_FRACTION, Classifier, all_attempts, format_own_rate, format_rate};
 use super::verdicts::{Confidence, Location, Verdict};
-use super::windows::{Window, enclose, widen};
-use crate::rate::{BAD_FRACTION, Rate};
+use super::windows::{TimeWindow, enclose, widen};
+use crate::rate::{BAD_FRACTION, FailureRate};
 
 /// The p-value below which a difference between two rates counts as real.
 const P_VALUE: f64 = 1e-3;
@@ -22,11 +22,11 @@ const ATTEMPTS_PER_FAILED_JOB: f64 = 3.0;
 /// How other users' jobs fared at the sites and in the hours of the task's failures.
 #[derive(Default)]
 struct OtherUsers {
-    attempts: Rate,
+    attempts: FailureRate,
     /// The same attempts, with only failures that have the task's signature counted as failures.
-    attempts_with_signature: Rate,
+    attempts_with_signature: FailureRate,
     /// The failure rate after each user has been scaled down to a few attempts.
-    capped_rate: Rate,
+    capped_rate: FailureRate,
     /// The highest number of users, at any one site, whose tasks fail everywhere with the task's signature.
     users_failing_everywhere: usize,
     /// The highest number of users in any one site's control group.
@@ -85,7 +85,7 @@ impl<'a> Classifier<'a> {
     }
 
     /// Returns the window from the first to the last open case at each site, including the unknown site.
-    fn open_windows_by_site(&self, group: &CaseGroup) -> BTreeMap<&'a str, Window> {
+    fn open_windows_by_site(&self, group: &CaseGroup) -> BTreeMap<&'a str, TimeWindow> {
         let mut windows = BTreeMap::new();
         for case in group.open_cases() {
             let case_window = case.bucket()..=case.bucket();
@@ -100,7 +100,7 @@ impl<'a> Classifier<'a> {
         self.open_windows_by_site(group).into_keys().collect()
     }
 
-    fn job_rate_at(&self, group: &CaseGroup, site: &str) -> Rate {
+    fn job_rate_at(&self, group: &CaseGroup, site: &str) -> FailureRate {
         self.job_rate(group, &|place, _| self.site_of(place) == site)
     }
 
@@ -183,7 +183,7 @@ impl<'a> Classifier<'a> {
     fn blame_repeatedly_failing_jobs(&self, group: &mut CaseGroup, verdicts: &mut Vec<Verdict>) {
         let retries = Retries::of(group);
         let job_rate = self.job_rate(group, &all_attempts);
-        let first_tries = Rate { failed: retries.failed_jobs as f64, ended: job_rate.ended };
+        let first_tries = FailureRate { failed: retries.failed_jobs as f64, ended: job_rate.ended };
         if retries.repeating_jobs.is_empty() || retries.rate.p_value_against(first_tries) >= P_VALUE * 5.0 {
             return;
         }
@@ -265,7 +265,7 @@ impl<'a> Classifier<'a> {
     /// Returns the rate of the open cases among all of the task's jobs, including jobs that failed in other ways.
     ///
     /// Without those jobs, a few failures of one kind would look like the rule in a task where nothing succeeds.
-    fn overall_job_rate(&self, group: &CaseGroup) -> Rate {
+    fn overall_job_rate(&self, group: &CaseGroup) -> FailureRate {
         let mut rate = self.job_rate(group, &all_attempts);
         let other_failures = (self.history.failures.total(&all_attempts) - group.cases.len() as f64).max(0.0);
         rate.ended += other_failures / ATTEMPTS_PER_FAILED_JOB;
@@ -278,7 +278,7 @@ impl<'a> Classifier<'a> {
 struct Retries {
     failed_jobs: usize,
     /// The outcomes of the retries. Failing on a new host is a failure, and getting past the last case is a success.
-    rate: Rate,
+    rate: FailureRate,
     /// The jobs that failed on several hosts, and either are still failed or failed at least three times.
     repeating_jobs: BTreeSet<usize>,
     /// The places where the repeating jobs failed.
@@ -295,9 +295,9 @@ impl Retries {
             let places: BTreeSet<PlaceIndex> = job_cases.iter().map(|case| case.place).collect();
             let last_case = job_cases[job_cases.len() - 1];
             retries.failed_jobs += 1;
-            retries.rate += Rate::all_failed(places.len() as f64 - 1.0);
+            retries.rate += FailureRate::all_failed(places.len() as f64 - 1.0);
             if !last_case.is_current {
-                retries.rate += Rate::all_succeeded(1.0);
+                retries.rate += FailureRate::all_succeeded(1.0);
             }
             if places.len() >= 2 && (last_case.is_current || job_cases.len() >= 3) {
                 retries.repeating_jobs.insert(last_case.attempt.job);
@@ -310,7 +310,7 @@ impl Retries {
 }
 
 /// Whether the task's `rate` is significantly above the background, and more than twice other users' rate.
-fn exceeds_other_users(group: &CaseGroup, rate: Rate, others: &OtherUsers, site_count: usize) -> bool {
+fn exceeds_other_users(group: &CaseGroup, rate: FailureRate, others: &OtherUsers, site_count: usize) -> bool {
     // An outage can look like bad input, and at a single site it can look like anything. In those two situations all
     // of the other users' failures count. Otherwise only their failures with the task's signature count.
     let is_distinct_from_outage =

@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use gridscope_schema::UnixSeconds;
 
 use super::control_group::{ControlGroup, ControlTask, TaskTotals};
-use super::signature::Signature;
-use super::windows::{Window, time_bucket};
-use crate::rate::{BAD_FRACTION, HOST_P_VALUE, MIN_HOST_FAILURES, Rate};
+use super::signature::FailureSignature;
+use super::windows::{TimeWindow, time_bucket};
+use crate::rate::{BAD_FRACTION, FailureRate, HOST_P_VALUE, MIN_HOST_FAILURES};
 
 /// A `ControlCount`, with indexes in place of the names of the user and the task.
 pub(super) struct IndexedCount {
     pub user: usize,
     pub task: usize,
     pub at: UnixSeconds,
-    pub failure: Option<Signature>,
+    pub failure: Option<FailureSignature>,
     pub count: f64,
 }
 
@@ -36,7 +36,7 @@ impl BucketedCounts {
     /// Sums each task's counts within a window. The result is sorted by task index.
     ///
     /// With a `signature`, failures with any other signature count as successes.
-    fn by_task(&self, window: &Window, signature: Option<Signature>) -> Vec<ControlTask> {
+    fn by_task(&self, window: &TimeWindow, signature: Option<FailureSignature>) -> Vec<ControlTask> {
         let mut entries: Vec<&IndexedCount> =
             self.by_bucket.range(window.clone()).flat_map(|(_, entries)| entries).collect();
         entries.sort_by_key(|entry| entry.task);
@@ -44,13 +44,13 @@ impl BucketedCounts {
     }
 }
 
-fn sum_task(entries: &[&IndexedCount], only_signature: Option<Signature>) -> ControlTask {
+fn sum_task(entries: &[&IndexedCount], only_signature: Option<FailureSignature>) -> ControlTask {
     let mut task = ControlTask::default();
     for entry in entries {
         task.task = entry.task;
         task.user = entry.user;
         let failure = entry.failure.filter(|signature| only_signature.is_none_or(|only| only == *signature));
-        task.rate += Rate::from_outcome(failure.is_some(), entry.count);
+        task.rate += FailureRate::from_outcome(failure.is_some(), entry.count);
         if let Some(signature) = failure {
             task.failures.add(Some(entry.at), &[signature]);
         }
@@ -83,11 +83,11 @@ pub struct SiteStatistics {
     /// Whether `control_group` is bad, and stays bad when the worst of its hosts is left out too.
     pub has_outage: bool,
     /// The unscaled failure rate on all hosts.
-    pub attempts: Rate,
+    pub attempts: FailureRate,
     /// The control group for each host.
     pub hosts: BTreeMap<String, ControlGroup>,
     /// The capped failure rate without the suspect hosts, which are those that fail half of their jobs.
-    pub rate_without_suspects: Rate,
+    pub rate_without_suspects: FailureRate,
     /// The hosts that fail several users' jobs while the rest of the site works.
     pub broken_hosts: BTreeSet<String>,
 }
@@ -96,8 +96,8 @@ impl SiteStatistics {
     pub(super) fn new(
         site: &SiteCounts,
         totals_everywhere: &TaskTotals,
-        window: &Window,
-        signature: Option<Signature>,
+        window: &TimeWindow,
+        signature: Option<FailureSignature>,
     ) -> SiteStatistics {
         let tasks = SiteTasks::new(site, totals_everywhere, window, signature);
         let hosts = tasks.host_groups();
@@ -157,8 +157,8 @@ impl<'a> SiteTasks<'a> {
     fn new(
         site: &'a SiteCounts,
         totals_everywhere: &'a TaskTotals,
-        window: &Window,
-        signature: Option<Signature>,
+        window: &TimeWindow,
+        signature: Option<FailureSignature>,
     ) -> Self {
         let whole_site = site.whole_site.by_task(window, signature);
         let totals_at_site = &site.task_totals;
@@ -184,7 +184,7 @@ impl<'a> SiteTasks<'a> {
         if excluded_tasks.peek().is_none() {
             return self.whole_site_group.clone();
         }
-        let mut rates: Vec<Rate> = self.whole_site.iter().map(|task| task.rate).collect();
+        let mut rates: Vec<FailureRate> = self.whole_site.iter().map(|task| task.rate).collect();
         for excluded in excluded_tasks {
             if let Ok(index) = self.whole_site.binary_search_by_key(&excluded.task, |task| task.task) {
                 rates[index] = rates[index].without(excluded.rate);
@@ -194,6 +194,6 @@ impl<'a> SiteTasks<'a> {
     }
 }
 
-fn with_full_rates(tasks: &[ControlTask]) -> impl Iterator<Item = (&ControlTask, Rate)> {
+fn with_full_rates(tasks: &[ControlTask]) -> impl Iterator<Item = (&ControlTask, FailureRate)> {
     tasks.iter().map(|task| (task, task.rate))
 }

@@ -10,10 +10,10 @@ use super::cases::{AttemptFilter, CaseGroup, PlaceIndex};
 use super::classifier::{BACKGROUND_FAILURE_FRACTION, Classifier};
 use super::control_group::ControlGroup;
 use super::place_evidence::{describe_other_users, keep_larger_group, with_adjacent_buckets};
-use super::signature::Signature;
+use super::signature::FailureSignature;
 use super::verdicts::{Confidence, Location, Verdict};
-use super::windows::{MAX_WINDOW_MARGIN, WINDOW_MARGINS, Window, widen, window_around};
-use crate::rate::{BAD_FRACTION, Rate};
+use super::windows::{MAX_WINDOW_MARGIN, TimeWindow, WINDOW_MARGINS, widen, window_around};
+use crate::rate::{BAD_FRACTION, FailureRate};
 
 /// An outage that other users' jobs show at a site, at times when the task failed there.
 #[derive(Default)]
@@ -71,7 +71,7 @@ impl<'a> Classifier<'a> {
     fn find_outages(
         &mut self,
         failure_buckets_by_site: &BTreeMap<&'a str, BTreeSet<i64>>,
-        signature: Signature,
+        signature: FailureSignature,
     ) -> BTreeMap<&'a str, Outage> {
         let mut outages: BTreeMap<&str, Outage> = BTreeMap::new();
         for (&site, buckets) in failure_buckets_by_site {
@@ -88,7 +88,7 @@ impl<'a> Classifier<'a> {
     }
 
     /// Returns a window around a time bucket in which other users' jobs show an outage, if there is such a window.
-    fn outage_window(&mut self, site: &'a str, bucket: i64) -> Option<Window> {
+    fn outage_window(&mut self, site: &'a str, bucket: i64) -> Option<TimeWindow> {
         let mut windows = WINDOW_MARGINS.into_iter().map(|margin| window_around(bucket, margin));
         let conclusive_window = windows.find(|window| {
             let others = &self.site_statistics(site, window, None).control_group;
@@ -109,7 +109,7 @@ impl<'a> Classifier<'a> {
         group: &CaseGroup,
         outage: &Outage,
         is_in_outage: AttemptFilter,
-        outside_outages: Rate,
+        outside_outages: FailureRate,
     ) -> Option<Confidence> {
         let mut jobs: BTreeSet<usize> = BTreeSet::new();
         let mut hosts: BTreeSet<PlaceIndex> = BTreeSet::new();
@@ -118,7 +118,7 @@ impl<'a> Classifier<'a> {
             hosts.insert(case.place);
         }
         let failed = jobs.len() as f64;
-        let in_outage = Rate { failed, ended: failed + self.history.successes.total(is_in_outage) };
+        let in_outage = FailureRate { failed, ended: failed + self.history.successes.total(is_in_outage) };
         let users_with_signature = outage.users_with_signature;
 
         let is_isolated_failure = jobs.len() == 1 && (users_with_signature < 2 || in_outage.fraction() <= 0.5);

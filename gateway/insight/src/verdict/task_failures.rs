@@ -9,27 +9,27 @@ use gridscope_schema::facts::Role;
 use super::cases::{Case, CaseGroup, TaskHistory};
 use super::classifier::Classifier;
 use super::controls::Controls;
-use super::signature::Signature;
-use super::verdicts::{AttemptKey, Verdicts};
-use super::windows::{WINDOW_MARGINS, Window, time_bucket, widen};
-use crate::finding::{self, Finding, FindingKey, Kind};
+use super::signature::FailureSignature;
+use super::verdicts::{AttemptKey, TaskVerdicts};
+use super::windows::{TimeWindow, WINDOW_MARGINS, time_bucket, widen};
+use crate::finding::{self, Finding, FindingKey, FindingKind};
 use crate::sizing::Shortages;
 
 /// A summary of the failures at one site, which says what controls to fetch.
 #[derive(Default)]
-pub struct Wanted {
+pub struct SiteFailures {
     pub failures: u64,
     /// The time of the first failure.
     pub first: UnixSeconds,
     /// The time of the last failure.
     pub last: UnixSeconds,
     /// The number of failures on each host.
-    pub hosts: BTreeMap<String, u64>,
+    pub failures_by_host: BTreeMap<String, u64>,
 }
 
-impl Wanted {
+impl SiteFailures {
     /// Returns a narrow window around the failures. At a busy site, it has enough attempts for a verdict.
-    pub fn near(&self) -> Window {
+    pub fn narrow_window(&self) -> TimeWindow {
         widen(&(time_bucket(self.first)..=time_bucket(self.last)), WINDOW_MARGINS[2])
     }
 }
@@ -96,25 +96,25 @@ impl TaskFailures {
     }
 
     /// Summarises the failures that need controls, by site. Failures at an unknown site are left out.
-    pub fn wanted(&self) -> BTreeMap<String, Wanted> {
-        let mut by_site: BTreeMap<String, Wanted> = BTreeMap::new();
+    pub fn failures_by_site(&self) -> BTreeMap<String, SiteFailures> {
+        let mut by_site: BTreeMap<String, SiteFailures> = BTreeMap::new();
         for case in self.groups.values().filter(|group| group.needs_controls()).flat_map(|group| &group.cases) {
             let place = &self.history.places[case.place];
             if place.site.is_empty() {
                 continue;
             }
-            let empty_summary = Wanted { first: case.at, last: case.at, ..Wanted::default() };
+            let empty_summary = SiteFailures { first: case.at, last: case.at, ..SiteFailures::default() };
             let summary = by_site.entry(place.site.clone()).or_insert(empty_summary);
             summary.failures += 1;
             summary.first = summary.first.min(case.at);
             summary.last = summary.last.max(case.at);
-            *summary.hosts.entry(place.host.clone()).or_default() += 1;
+            *summary.failures_by_host.entry(place.host.clone()).or_default() += 1;
         }
         by_site
     }
 
     /// Gives every case a verdict.
-    pub fn judge(self, controls: &Controls) -> Verdicts {
+    pub fn classify(self, controls: &Controls) -> TaskVerdicts {
         let TaskFailures { job_indexes, groups, history, .. } = self;
         let mut classifier = Classifier::new(&history, controls);
         let mut all = Vec::new();
@@ -131,26 +131,27 @@ impl TaskFailures {
         }
         let places_with_successes =
             history.successes.by_place.keys().map(|place| history.places[*place].clone()).collect();
-        Verdicts { all, places_with_successes, job_indexes, verdict_indexes }
+        TaskVerdicts { all, places_with_successes, job_indexes, verdict_indexes }
     }
 }
 
 /// Whether a finding gets a verdict. Waits, evictions and events that are nobody's fault get none.
 fn needs_verdict(attempt: &Attempt, finding: &Finding) -> bool {
-    let has_ended_badly = matches!(finding.kind, Kind::Failure | Kind::Removal) && attempt.state.is_wasted();
-    finding.is_fault && (finding.kind == Kind::Hold || has_ended_badly)
+    let has_ended_badly =
+        matches!(finding.kind, FindingKind::Failure | FindingKind::Removal) && attempt.state.is_wasted();
+    finding.is_fault && (finding.kind == FindingKind::Hold || has_ended_badly)
 }
 
 fn new_group(attempt: &Attempt, finding: &Finding) -> CaseGroup {
     let signature = match finding.kind {
-        Kind::Hold => Signature::Hold(finding.code, finding.subcode),
-        _ => Signature::Exit(finding.code, finding.signal),
+        FindingKind::Hold => FailureSignature::Hold(finding.code, finding.subcode),
+        _ => FailureSignature::Exit(finding.code, finding.signal),
     };
     let has_exit_status = finding.code.is_some() || finding.signal.is_some();
     CaseGroup {
         signature,
         catalogue_blame: finding.blame,
-        is_recorded: finding.kind != Kind::Failure || !has_exit_status || has_lost_node(attempt),
+        is_recorded: finding.kind != FindingKind::Failure || !has_exit_status || has_lost_node(attempt),
         exceeded_resource: finding.exceeded_resource,
         cases: Vec::new(),
     }
@@ -159,7 +160,7 @@ fn new_group(attempt: &Attempt, finding: &Finding) -> CaseGroup {
 /// Whether Slurm reports `NODE_FAIL` for the job or for one of its steps, whatever the exit code is.
 fn has_lost_node(attempt: &Attempt) -> bool {
     let is_node_failure = |state: &Option<String>| state.as_deref() == Some("NODE_FAIL");
-    is_node_failure(&attempt.keyword) || attempt.accounts.steps.iter().any(|step| is_node_failure(&step.state))
+    is_node_failure(&attempt.keyword) || attempt.accounting.steps.iter().any(|step| is_node_failure(&step.state))
 }
 
 #[cfg(test)]
@@ -185,7 +186,7 @@ mod tests {
         let mentions_missing_controls = |missing_before| {
             let mut controls = Controls::default();
             controls.missing_before.insert("lab".into(), missing_before);
-            failures.clone().judge(&controls).all[0].evidence.contains("could not be fetched")
+            failures.clone().classify(&controls).all[0].evidence.contains("could not be fetched")
         };
         assert!(mentions_missing_controls(i64::MAX));
         assert!(mentions_missing_controls(1001));

@@ -69,7 +69,7 @@ pub(super) struct AttemptKey {
 
 /// All verdicts on one task, and the attempts that each verdict applies to.
 #[derive(Default)]
-pub struct Verdicts {
+pub struct TaskVerdicts {
     pub(crate) all: Vec<Verdict>,
     pub(crate) places_with_successes: BTreeSet<Place>,
     /// The index of each job, by job id.
@@ -78,7 +78,7 @@ pub struct Verdicts {
     pub(super) verdict_indexes: BTreeMap<FindingKey, HashMap<AttemptKey, usize>>,
 }
 
-impl Verdicts {
+impl TaskVerdicts {
     /// Returns the index in `all` of the verdict on one finding of an attempt.
     pub(crate) fn index_of(&self, attempt: &Attempt, finding: &FindingKey) -> Option<usize> {
         let by_attempt = self.verdict_indexes.get(finding)?;

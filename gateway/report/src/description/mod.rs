@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use self::chart::{Chart, ChartKind, Line};
 pub use self::drawing::{Anchor, Drawing, Label, Point, Shape, rectangle};
 pub use self::table::{Column, Table};
-pub use self::time_format::Clock;
+pub use self::time_format::TimeFormatter;
 pub use self::values::{Level, Numbers, UNKNOWN};
 
 /// A labelled value at the top of a report, such as the job's user.
@@ -82,7 +82,7 @@ impl Section {
     }
 
     /// Returns a section with those of the tables that have rows.
-    pub fn of_tables(title: &str, tables: impl IntoIterator<Item = Table>) -> Section {
+    pub fn with_tables(title: &str, tables: impl IntoIterator<Item = Table>) -> Section {
         let tables = tables.into_iter().filter(|table| table.row_count() > 0).collect();
         Section { tables, ..Section::new(title) }
     }
@@ -150,7 +150,7 @@ impl Report {
     }
 
     /// Returns a formatter for times in the report's time zone.
-    pub fn clock(&self) -> Clock {
-        Clock(TimeZone::get(&self.time_zone).unwrap_or(TimeZone::UTC))
+    pub fn time_formatter(&self) -> TimeFormatter {
+        TimeFormatter(TimeZone::get(&self.time_zone).unwrap_or(TimeZone::UTC))
     }
 }

@@ -7,11 +7,11 @@ use jiff::tz::TimeZone;
 use super::values::UNKNOWN;
 
 /// Formats times in a report's time zone.
-pub struct Clock(pub TimeZone);
+pub struct TimeFormatter(pub TimeZone);
 
-impl Clock {
+impl TimeFormatter {
     /// Formats a time with a `strftime` pattern. A time that is out of range gives [`UNKNOWN`].
-    pub fn write(&self, time: UnixSeconds, pattern: &str) -> String {
+    pub fn format_with(&self, time: UnixSeconds, pattern: &str) -> String {
         match Timestamp::from_second(time) {
             Ok(timestamp) => timestamp.to_zoned_datetime(self.0.clone()).strftime(pattern).to_string(),
             Err(_) => UNKNOWN.into(),
@@ -19,8 +19,8 @@ impl Clock {
     }
 
     /// Formats a time as `2026-05-28 20:10:00`.
-    pub fn time(&self, time: UnixSeconds) -> String {
-        self.write(time, "%Y-%m-%d %H:%M:%S")
+    pub fn format(&self, time: UnixSeconds) -> String {
+        self.format_with(time, "%Y-%m-%d %H:%M:%S")
     }
 
     /// Returns how many seconds the zone is ahead of UTC at a time.

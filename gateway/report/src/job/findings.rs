@@ -1,6 +1,6 @@
 //! The section that shows what the rules found in one attempt.
 
-use gridscope_insight::rules::{Flag, Outcome, Rule};
+use gridscope_insight::rules::{Flag, Rule, RuleResult};
 use gridscope_runtime::format::{counted, quantity};
 
 use crate::description::{Observation, Section};
@@ -10,8 +10,8 @@ use crate::text::{capitalize, non_empty};
 const MIN_WASTED_HOURS: f64 = 0.01;
 
 /// Returns the tags of the rules that flagged the attempt, or `None` if no rule did.
-pub fn tags(outcomes: &[(&Rule, Outcome)]) -> Option<String> {
-    let flagged = outcomes.iter().filter(|(_, outcome)| matches!(outcome, Outcome::Flagged(_)));
+pub fn tags(outcomes: &[(&Rule, RuleResult)]) -> Option<String> {
+    let flagged = outcomes.iter().filter(|(_, outcome)| matches!(outcome, RuleResult::Flagged(_)));
     let tags: Vec<&str> = flagged.map(|(rule, _)| rule.tag.as_str()).collect();
     non_empty(tags.join(", "))
 }
@@ -37,16 +37,16 @@ fn observation(rule: &Rule, flag: &Flag) -> Observation {
 }
 
 /// Returns the section for the rules that detect faults. The other rules only give tags.
-pub fn section(outcomes: &[(&Rule, Outcome)]) -> Section {
+pub fn section(outcomes: &[(&Rule, RuleResult)]) -> Section {
     let mut observations = Vec::new();
     let mut passed_count = 0;
     let mut unevaluated_tags = Vec::new();
     for (rule, outcome) in outcomes.iter().filter(|(rule, _)| rule.is_fault) {
         match outcome {
-            Outcome::Flagged(flag) => observations.push(observation(rule, flag)),
-            Outcome::Passed => passed_count += 1,
-            Outcome::NotJudged(_) => unevaluated_tags.push(rule.tag.as_str()),
-            Outcome::Exempt(_) => {}
+            RuleResult::Flagged(flag) => observations.push(observation(rule, flag)),
+            RuleResult::Passed => passed_count += 1,
+            RuleResult::NotEvaluated(_) => unevaluated_tags.push(rule.tag.as_str()),
+            RuleResult::Exempt(_) => {}
         }
     }
     let mut sentences = Vec::new();

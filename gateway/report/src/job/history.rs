@@ -5,9 +5,9 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts::{Exit, Step};
 
-use crate::description::{Clock, Drawing, Section, Table};
-use crate::figures::{self, Bar, Lane};
-use crate::gathering::HostEvent;
+use crate::description::{Drawing, Section, Table, TimeFormatter};
+use crate::plots::{self, Bar, Lane};
+use crate::resampling::HostEvent;
 use crate::sections;
 
 /// The timeline shows the first this many steps, and after them only failed steps.
@@ -67,20 +67,25 @@ pub fn error_lane(events: &[HostEvent]) -> Option<Lane> {
     Some(Lane { label: "system errors".into(), note, bars: events.iter().map(bar).collect() })
 }
 
-fn step_table(steps: &[Step], formatter: &Clock) -> Table {
-    Table::of("Steps", steps)
+fn step_table(steps: &[Step], formatter: &TimeFormatter) -> Table {
+    Table::builder("Steps", steps)
         .text("Step", |step| Some(step.id.clone()))
         .text("Name", |step| step.name.clone())
         .text("Outcome", |step| Some(step_outcome(step)))
-        .text("Started", |step| Some(formatter.time(step.started?)))
+        .text("Started", |step| Some(formatter.format(step.started?)))
         .number("Wall time", "s", |step| Some(step.wall_seconds? as f64))
         .number("CPU time", "s", |step| Some(step.cpu_millis? as f64 / 1000.0))
         .number("Memory", "B", |step| Some(step.memory_bytes? as f64))
-        .done()
+        .finish()
 }
 
 /// Draws the attempt, its steps and the errors. Returns `None` if the attempt's times are unknown or implausible.
-fn timeline(attempt: &Attempt, as_of: Option<UnixSeconds>, events: &[HostEvent], formatter: &Clock) -> Option<Drawing> {
+fn timeline(
+    attempt: &Attempt,
+    as_of: Option<UnixSeconds>,
+    events: &[HostEvent],
+    formatter: &TimeFormatter,
+) -> Option<Drawing> {
     if attempt.is_implausible {
         return None;
     }
@@ -88,26 +93,33 @@ fn timeline(attempt: &Attempt, as_of: Option<UnixSeconds>, events: &[HostEvent],
     let to = if attempt.is_open { as_of? } else { attempt.ended? };
     let job_bar = Bar { from, to, colour: attempt.state.into(), hint: attempt_outcome(attempt) };
     let mut lanes = vec![Lane { label: "the job".into(), note: attempt_outcome(attempt), bars: vec![job_bar] }];
-    let steps = attempt.accounts.steps.iter().enumerate();
+    let steps = attempt.accounting.steps.iter().enumerate();
     let shown_steps = steps.filter(|(index, step)| *index < MAX_LEADING_STEPS || step.has_failed());
     lanes.extend(shown_steps.filter_map(|(_, step)| step_lane(step)).take(MAX_STEP_LANES));
     if let Some(lane) = error_lane(events) {
         lanes.push(lane);
     }
-    Some(figures::timeline("The job, its steps and its nodes' errors", &lanes, from, to, formatter))
+    Some(plots::timeline("The job, its steps and its nodes' errors", &lanes, from, to, formatter))
 }
 
 /// `as_of` is the time up to which a running attempt is known.
-pub fn section(attempt: &Attempt, as_of: Option<UnixSeconds>, events: &[HostEvent], formatter: &Clock) -> Section {
-    let steps = &attempt.accounts.steps;
-    let mut section =
-        Section::of_tables("Steps and errors", [step_table(steps, formatter), sections::errors(events, formatter)]);
+pub fn section(
+    attempt: &Attempt,
+    as_of: Option<UnixSeconds>,
+    events: &[HostEvent],
+    formatter: &TimeFormatter,
+) -> Section {
+    let steps = &attempt.accounting.steps;
+    let mut section = Section::with_tables(
+        "Steps and errors",
+        [step_table(steps, formatter), sections::error_table(events, formatter)],
+    );
     if !section.is_empty()
         && let Some(drawing) = timeline(attempt, as_of, events, formatter)
     {
         section.drawings.push(drawing);
     }
-    let dropped_steps = u64::from(attempt.accounts.step_count).saturating_sub(steps.len() as u64);
+    let dropped_steps = u64::from(attempt.accounting.step_count).saturating_sub(steps.len() as u64);
     if dropped_steps > 0 {
         section.note = Some(format!("Not kept: {}.", counted(dropped_steps, "further step")));
     }

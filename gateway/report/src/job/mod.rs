@@ -5,8 +5,8 @@ mod history;
 mod usage;
 
 use gridscope_insight::Finding;
-use gridscope_insight::measured::Allotment;
-use gridscope_insight::rules::{Outcome, Rule};
+use gridscope_insight::job_metrics::Allocation;
+use gridscope_insight::rules::{Rule, RuleResult};
 use gridscope_runtime::format;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts::Footprint;
@@ -15,9 +15,9 @@ use gridscope_schema::{UnixSeconds, hostlist};
 pub use self::history::error_lane;
 use self::usage::{Usage, requested_per_node};
 use crate::choice::{By, Choice};
-use crate::description::{Chart, Clock, Report, Section};
-use crate::gathering::Resampled;
-use crate::sections::Nodes;
+use crate::description::{Chart, Report, Section, TimeFormatter};
+use crate::resampling::Resampled;
+use crate::sections::NodeFactsByName;
 use crate::text::truncate_to_width;
 use crate::thresholds::Thresholds;
 use crate::{categories, sections};
@@ -30,17 +30,17 @@ const MAX_LIST_WIDTH: usize = 200;
 const SHORT_JOB_SECONDS: i64 = 60;
 
 /// Everything from which the report of one attempt is built.
-pub struct Job<'a> {
+pub struct JobReportInput<'a> {
     pub attempt: &'a Attempt,
     /// The time up to which a running attempt is known.
     pub as_of: Option<UnixSeconds>,
     /// The cause that ended the attempt, or that holds it back.
-    pub finding: Option<Finding>,
+    pub cause: Option<Finding>,
     /// Each rule, with its outcome for the attempt.
-    pub judged: Vec<(&'a Rule, Outcome)>,
+    pub rule_outcomes: Vec<(&'a Rule, RuleResult)>,
     pub footprint: Footprint,
-    pub gathered: Resampled,
-    pub nodes: Nodes,
+    pub resampled: Resampled,
+    pub nodes: NodeFactsByName,
     pub thresholds: Thresholds,
     pub script: Option<String>,
 }
@@ -55,11 +55,11 @@ fn node_list(attempt: &Attempt) -> Option<String> {
     }
 }
 
-impl Job<'_> {
+impl JobReportInput<'_> {
     /// Completes `report`, which must already have the time at which it is made and its time zone.
-    pub fn describe(mut self, mut report: Report, choice: &Choice) -> Report {
+    pub fn into_report(mut self, mut report: Report, choice: &Choice) -> Report {
         let attempt = self.attempt;
-        let formatter = report.clock();
+        let formatter = report.time_formatter();
         let wall_seconds = attempt.wall_seconds_at(self.as_of);
         self.set_chart_limits(choice);
         self.fill_in_allocated_gpus();
@@ -68,8 +68,8 @@ impl Job<'_> {
         report.subtitle = attempt.description.name.clone();
         report.started = attempt.started;
         report.live = attempt.is_last && attempt.state.is_active();
-        report.metrics = categories::names(self.measured_metrics());
-        report.changes = self.gathered.phases.iter().skip(1).map(|phase| Some(phase.start as f64)).collect();
+        report.metrics = categories::metric_names(self.measured_metrics());
+        report.changes = self.resampled.phases.iter().skip(1).map(|phase| Some(phase.start as f64)).collect();
         self.add_facts(&mut report, &formatter);
         report.warnings.extend(self.warnings(choice));
         if attempt.started.is_none() && attempt.run.is_none() {
@@ -80,19 +80,19 @@ impl Job<'_> {
 
         let usage = Usage { attempt, wall_seconds, footprint: &self.footprint, thresholds: &self.thresholds };
         report.tiles = usage.tiles();
-        report.add_facts([("Tags", findings::tags(&self.judged))]);
+        report.add_facts([("Tags", findings::tags(&self.rule_outcomes))]);
         report.add_sections([
-            findings::section(&self.judged),
+            findings::section(&self.rule_outcomes),
             self.observations_section(),
-            usage.footprint_section(&self.gathered.roofline),
-            sections::phase_section(&self.gathered.phases, &formatter),
+            usage.footprint_section(&self.resampled.roofline),
+            sections::phase_section(&self.resampled.phases, &formatter),
         ]);
-        let charts = std::mem::take(&mut self.gathered.charts);
-        report.add_sections(sections::by_category(charts, choice));
+        let charts = std::mem::take(&mut self.resampled.charts);
+        report.add_sections(sections::chart_sections(charts, choice));
         report.add_sections([
             self.not_measured_section(wall_seconds),
-            sections::nodes(&self.gathered, &self.nodes, choice, &self.thresholds),
-            history::section(attempt, self.as_of, &self.gathered.events, &formatter),
+            sections::node_section(&self.resampled, &self.nodes, choice, &self.thresholds),
+            history::section(attempt, self.as_of, &self.resampled.events, &formatter),
             Section { listing: self.script, ..Section::new("Job script") },
         ]);
         report
@@ -106,26 +106,26 @@ impl Job<'_> {
     fn set_chart_limits(&mut self, choice: &Choice) {
         // The request for one node is no limit for a line that combines all nodes.
         if choice.by != Some(By::Job) {
-            for chart in self.gathered.charts.iter_mut().filter(|chart| chart.limit.is_none()) {
+            for chart in self.resampled.charts.iter_mut().filter(|chart| chart.limit.is_none()) {
                 chart.limit = requested_per_node(self.attempt, &self.footprint, &chart.metric);
             }
         }
-        sections::fix_scales(&mut self.gathered.charts, choice);
+        sections::fix_scales(&mut self.resampled.charts, choice);
     }
 
     /// Takes the GPUs of a node without GPU samples from the scheduler's allocation.
     fn fill_in_allocated_gpus(&mut self) {
-        let allotment = Allotment::new(self.attempt, self.nodes.len());
-        for node in self.gathered.nodes.iter_mut().filter(|node| node.gpus.is_empty()) {
+        let allotment = Allocation::new(self.attempt, self.nodes.len());
+        for node in self.resampled.nodes.iter_mut().filter(|node| node.gpus.is_empty()) {
             node.gpus = allotment.gpus_on(&node.name).unwrap_or_default().iter().map(u32::to_string).collect();
         }
     }
 
-    fn add_facts(&self, report: &mut Report, formatter: &Clock) {
+    fn add_facts(&self, report: &mut Report, formatter: &TimeFormatter) {
         let attempt = self.attempt;
         let description = &attempt.description;
         let outcome = history::attempt_outcome(attempt);
-        let state = match &self.finding {
+        let state = match &self.cause {
             Some(cause) => format!("{outcome}: {}", cause.meaning),
             None => outcome,
         };
@@ -140,9 +140,9 @@ impl Job<'_> {
             ("Site", attempt.site.clone()),
             ("Partition", description.partition.clone()),
             ("Nodes", node_list(attempt)),
-            ("Submitted", (attempt.submitted != 0).then(|| formatter.time(attempt.submitted))),
-            ("Started", attempt.started.map(|time| formatter.time(time))),
-            ("Ended", attempt.ended.map(|time| formatter.time(time))),
+            ("Submitted", (attempt.submitted != 0).then(|| formatter.format(attempt.submitted))),
+            ("Started", attempt.started.map(|time| formatter.format(time))),
+            ("Ended", attempt.ended.map(|time| formatter.format(time))),
             ("Waited", attempt.wait_seconds().map(format::duration)),
         ]);
     }
@@ -169,7 +169,7 @@ impl Job<'_> {
         if self.attempt.is_implausible {
             warnings.push("One of its dates or figures cannot be right.".into());
         }
-        if !self.footprint.metrics.is_empty() && self.gathered.metrics().is_empty() {
+        if !self.footprint.metrics.is_empty() && self.resampled.metrics().is_empty() {
             warnings.push("Nothing was read on the chosen nodes in the chosen time.".into());
         }
         let metrics = self.unavailable_metrics(choice);
@@ -180,19 +180,19 @@ impl Job<'_> {
         if !hosts.is_empty() {
             warnings.push(format!("It did not run on {}.", truncate_to_width(&hosts, MAX_LIST_WIDTH)));
         }
-        warnings.extend(self.gathered.omissions.iter().cloned());
+        warnings.extend(self.resampled.omissions.iter().cloned());
         warnings
     }
 
     /// Returns the section with the observations, and with copies of the charts that show them.
     fn observations_section(&self) -> Section {
-        let observations = self.gathered.observations.clone();
+        let observations = self.resampled.observations.clone();
         let mut charts: Vec<Chart> = Vec::new();
         for metric in observations.iter().flat_map(|observation| &observation.metrics) {
             let is_for_metric = |chart: &Chart| chart.metric == *metric;
             if charts.len() < MAX_LEADING_CHARTS
                 && !charts.iter().any(is_for_metric)
-                && let Some(chart) = self.gathered.charts.iter().find(|chart| is_for_metric(chart))
+                && let Some(chart) = self.resampled.charts.iter().find(|chart| is_for_metric(chart))
             {
                 charts.push(chart.clone());
             }
@@ -202,7 +202,7 @@ impl Job<'_> {
 
     fn not_measured_section(&self, wall_seconds: Option<i64>) -> Section {
         let has_gpus = self.attempt.request.gpus.is_some_and(|gpus| gpus > 0);
-        let mut section = sections::not_measured(self.measured_metrics(), has_gpus);
+        let mut section = sections::not_measured_section(self.measured_metrics(), has_gpus);
         if self.footprint.metrics.is_empty() && wall_seconds.is_some_and(|seconds| seconds < SHORT_JOB_SECONDS) {
             section.note = Some("A job this short can fall between two samples.".into());
         }

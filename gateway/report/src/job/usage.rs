@@ -2,14 +2,14 @@
 
 use gridscope_runtime::format::{self, quantity};
 use gridscope_schema::attempt::Attempt;
-use gridscope_schema::facts::{Footprint, Summary};
+use gridscope_schema::facts::{Footprint, FootprintMetric};
 
 use crate::categories;
 use crate::choice::Statistic;
 use crate::description::{Drawing, Level, Section, Table, Tile};
-use crate::figures::{self, HardwarePeaks, SpiderAxis};
-use crate::gathering::RooflinePoint;
-use crate::table::amount;
+use crate::plots::{self, HardwarePeaks, SpiderAxis};
+use crate::resampling::RooflinePoint;
+use crate::table::format_amount;
 use crate::thresholds::Thresholds;
 
 /// The title of each axis of the spider plot, and its metrics. The first metric that has a limit is used.
@@ -53,7 +53,7 @@ fn comparison_tile(label: &str, used: Option<f64>, allocated: Option<f64>, forma
     Tile { share, ..Tile::new(label, used.map(format_value), detail) }
 }
 
-fn statistic_of(summary: &Summary, statistic: Statistic) -> f64 {
+fn statistic_of(summary: &FootprintMetric, statistic: Statistic) -> f64 {
     match statistic {
         Statistic::Min => summary.min.get(),
         Statistic::Mean => summary.mean.get(),
@@ -72,17 +72,17 @@ pub struct Usage<'a> {
 
 impl Usage<'_> {
     /// Returns a metric's summary, unless its samples include other jobs.
-    fn exclusive_summary(&self, metric: &str) -> Option<&Summary> {
+    fn exclusive_summary(&self, metric: &str) -> Option<&FootprintMetric> {
         self.footprint.metrics.iter().find(|summary| summary.metric == metric && !summary.is_shared)
     }
 
     /// Returns a metric's summary, if its samples are the job's alone and come from all of the job's nodes.
-    fn complete_summary(&self, metric: &str) -> Option<&Summary> {
+    fn complete_summary(&self, metric: &str) -> Option<&FootprintMetric> {
         self.exclusive_summary(metric).filter(|summary| summary.hosts == self.footprint.hosts)
     }
 
     /// Returns the limit that was measured with a metric, or else the amount that was requested on each node.
-    fn limit(&self, summary: &Summary) -> Option<f64> {
+    fn limit(&self, summary: &FootprintMetric) -> Option<f64> {
         let measured = summary.limit.map(|limit| limit.get());
         measured.or_else(|| requested_per_node(self.attempt, self.footprint, &summary.metric))
     }
@@ -119,7 +119,7 @@ impl Usage<'_> {
         let accounted = self.attempt.cpu_efficiency().zip(cpus).map(|(efficiency, cpus)| efficiency * cpus);
         let measured = self.complete_summary("job_cpus").map(|summary| summary.mean.get() * f64::from(summary.hosts));
         let busy = accounted.or(measured);
-        let mut tile = comparison_tile("Busy cores", busy, cpus, amount);
+        let mut tile = comparison_tile("Busy cores", busy, cpus, format_amount);
         if self.is_long_enough_to_rate() {
             tile.level = busy.and_then(|busy| self.level_of_total("job_cpus", Statistic::Mean, busy, cpus));
         }
@@ -128,7 +128,7 @@ impl Usage<'_> {
 
     fn busy_gpus_tile(&self, gpus: f64) -> Tile {
         let busy = self.complete_summary("gpu_used").map(|summary| summary.mean.get() / 100.0 * gpus);
-        let mut tile = comparison_tile("Busy GPUs", busy, Some(gpus), amount);
+        let mut tile = comparison_tile("Busy GPUs", busy, Some(gpus), format_amount);
         if self.is_long_enough_to_rate()
             && let Some(share) = tile.share
         {
@@ -166,7 +166,7 @@ impl Usage<'_> {
     fn claimed_hours_tile(&self, label: &str, count: Option<f64>) -> Tile {
         let hours = count.zip(self.wall_seconds).map(|(count, seconds)| count * seconds as f64 / 3600.0);
         let detail = if self.attempt.is_open { "claimed so far" } else { "claimed" };
-        Tile::new(label, hours.map(amount), detail)
+        Tile::new(label, hours.map(format_amount), detail)
     }
 
     fn energy_tile(&self) -> Option<Tile> {
@@ -201,7 +201,7 @@ impl Usage<'_> {
     }
 
     /// Returns a phrase that says whether a metric includes other jobs, or lacks some nodes. It is empty otherwise.
-    fn coverage(&self, summary: &Summary) -> String {
+    fn coverage(&self, summary: &FootprintMetric) -> String {
         let mut caveats = Vec::new();
         if summary.is_shared {
             caveats.push("whole node, perhaps with other jobs".to_owned());
@@ -212,7 +212,7 @@ impl Usage<'_> {
         caveats.join("; ")
     }
 
-    fn level(&self, summary: &Summary, statistic: Statistic) -> Option<Level> {
+    fn level(&self, summary: &FootprintMetric, statistic: Statistic) -> Option<Level> {
         if summary.is_shared {
             return None;
         }
@@ -220,10 +220,10 @@ impl Usage<'_> {
     }
 
     fn footprint_table(&self) -> Table {
-        let mut summaries: Vec<&Summary> = self.footprint.metrics.iter().collect();
+        let mut summaries: Vec<&FootprintMetric> = self.footprint.metrics.iter().collect();
         summaries.sort_by_key(|summary| categories::rank(&summary.metric));
-        let with_unit = |summary: &Summary, value| quantity(value, categories::unit(&summary.metric));
-        let mut table = Table::of("Footprint", &summaries)
+        let with_unit = |summary: &FootprintMetric, value| quantity(value, categories::unit(&summary.metric));
+        let mut table = Table::builder("Footprint", &summaries)
             .text("Metric", |summary| Some(categories::title(&summary.metric).into()));
         for (label, statistic) in [("Min", Statistic::Min), ("Mean", Statistic::Mean), ("Max", Statistic::Max)] {
             table = table
@@ -232,10 +232,10 @@ impl Usage<'_> {
         }
         table
             .quantity("Limit", |summary| Some(with_unit(summary, self.limit(summary)?)))
-            .optional()
+            .omit_if_empty()
             .text("Read on", |summary| Some(self.coverage(summary)))
-            .optional()
-            .done()
+            .omit_if_empty()
+            .finish()
     }
 
     fn spider_axis(&self, title: &'static str, metric: &str) -> Option<SpiderAxis> {
@@ -250,7 +250,7 @@ impl Usage<'_> {
             .iter()
             .filter_map(|(title, metrics)| metrics.iter().find_map(|metric| self.spider_axis(title, metric)))
             .collect();
-        (axes.len() >= MIN_SPIDER_AXES).then(|| figures::spider(&axes))
+        (axes.len() >= MIN_SPIDER_AXES).then(|| plots::spider(&axes))
     }
 
     fn hardware_peaks(&self) -> Option<HardwarePeaks> {
@@ -262,8 +262,8 @@ impl Usage<'_> {
     pub fn footprint_section(&self, roofline_points: &[RooflinePoint]) -> Section {
         let peaks = self.hardware_peaks();
         let spider = self.spider_plot();
-        let roofline = figures::roofline(roofline_points, peaks);
-        let mut section = Section::of_tables("Footprint", [self.footprint_table()]);
+        let roofline = plots::roofline(roofline_points, peaks);
+        let mut section = Section::with_tables("Footprint", [self.footprint_table()]);
         if !self.footprint.metrics.is_empty() {
             let lacks_peaks = spider.is_none() || (roofline.is_some() && peaks.is_none());
             let hint = if lacks_peaks { " Plots against the hardware need its peaks (node.types)." } else { "" };

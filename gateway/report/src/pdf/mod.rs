@@ -9,7 +9,7 @@ mod writer;
 use self::style::{CONTENT_WIDTH, LevelStyle, MARGIN, PAGE_HEIGHT, TextStyle};
 use self::writer::PageWriter;
 use crate::description::{Anchor, Drawing, Fact, Report, Section, Shape, Tile, rectangle};
-use crate::figures;
+use crate::plots;
 use crate::text::truncate_to_width;
 
 const MAX_LISTING_LINES: usize = 1000;
@@ -104,11 +104,11 @@ struct Plot<'a> {
 
 /// Draws a section's charts, and returns them followed by its other drawings. A single chart gets the page's width.
 fn section_plots<'a>(section: &'a Section, report: &Report) -> Vec<Plot<'a>> {
-    let formatter = report.clock();
+    let formatter = report.time_formatter();
     let width = if section.charts.len() == 1 { CONTENT_WIDTH / PLOT_SCALE } else { Drawing::HALF_WIDTH };
     let mut plots = Vec::new();
     for chart in &section.charts {
-        plots.push(Plot { drawing: figures::chart(chart, &report.changes, &formatter, width), note: &chart.note });
+        plots.push(Plot { drawing: plots::chart(chart, &report.changes, &formatter, width), note: &chart.note });
     }
     for drawing in &section.drawings {
         plots.push(Plot { drawing: drawing.clone(), note: "" });
@@ -204,7 +204,7 @@ fn add_heading(writer: &mut PageWriter, report: &Report) {
 
 fn add_footers(writer: &mut PageWriter, report: &Report, short_title: &str) {
     let page_count = writer.page_count();
-    let made = report.clock().time(report.made);
+    let made = report.time_formatter().format(report.made);
     for page in 0..page_count {
         writer.page = page;
         let details =

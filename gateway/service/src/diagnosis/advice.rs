@@ -1,7 +1,7 @@
 //! The memory, time, cores and GPUs that a task should request.
 
 use gridscope_insight::sizing;
-use gridscope_insight::sizing::{Lot, Request, Suggestion, Use};
+use gridscope_insight::sizing::{AttemptGroup, ResourceRequest, Suggestion, Utilization};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::batch::Resource;
@@ -54,7 +54,7 @@ group_type! {
 
 impl SameRequest<'_> {
     /// `last_reported` is when the scheduler last reported, up to which the running attempts have run.
-    fn to_lot(self, last_reported: Option<UnixSeconds>) -> Option<Lot> {
+    fn to_lot(self, last_reported: Option<UnixSeconds>) -> Option<AttemptGroup> {
         let state = self.state?;
         let running_for = match (state, self.first_start, last_reported) {
             (State::Running, Some(start), Some(end)) => Some(end - start),
@@ -62,7 +62,7 @@ impl SameRequest<'_> {
         };
         // A footprint does not say whether it covers all nodes of a job that has several.
         let with_measured_memory = if self.nodes > Some(1) { 0 } else { self.with_measured_memory };
-        Some(Lot {
+        Some(AttemptGroup {
             request: Resources {
                 cpus: self.cpus,
                 gpus: self.gpus,
@@ -70,18 +70,22 @@ impl SameRequest<'_> {
                 memory_bytes: self.memory_bytes,
                 disk_bytes: self.disk_bytes,
                 wall_seconds: self.time_limit,
-                asked_cpus: self.asked_cpus,
+                requested_cpus: self.asked_cpus,
                 ..Resources::default()
             },
             state,
             count: self.count,
             last_queued: self.last_queued.unwrap_or(0),
             wall_seconds: self.wall_seconds,
-            longest_seconds: self.longest_run.max(running_for),
-            most_memory: self.reported_memory.max(self.measured_memory),
-            with_memory: self.with_reported_memory.max(with_measured_memory),
-            cpu_use: self.efficiency_permille.map(|p95| Use { share: p95 / 1000.0, attempts: self.with_efficiency }),
-            gpu_use: self.gpu_use_millipercent.map(|p95| Use { share: p95 / 100_000.0, attempts: self.with_gpu_use }),
+            max_run_seconds: self.longest_run.max(running_for),
+            max_memory_bytes: self.reported_memory.max(self.measured_memory),
+            attempts_with_memory: self.with_reported_memory.max(with_measured_memory),
+            cpu_utilization: self
+                .efficiency_permille
+                .map(|p95| Utilization { p95_fraction: p95 / 1000.0, attempts: self.with_efficiency }),
+            gpu_utilization: self
+                .gpu_use_millipercent
+                .map(|p95| Utilization { p95_fraction: p95 / 100_000.0, attempts: self.with_gpu_use }),
             is_incomplete: self.is_partly_measured || self.has_impossible_cpu_time,
         })
     }
@@ -100,9 +104,9 @@ pub(super) async fn suggest(context: &QueryContext, evidence: &TaskEvidence) -> 
     let rows = attempts_of(latest.task_id()).and(Filter::flag(Field::HasImpossibleRun).negated());
     let groups = context.aggregate(SameRequest::query(rows)).await?;
     let lots = Vec::from_iter(groups.iter().filter_map(|group| group.to_lot(context.watermark(latest))));
-    let mut request = Request::of(latest);
-    request.max_node_memory = max_node_memory(context, latest).await?;
-    let mut suggestions = sizing::suggestions(request, &lots, &evidence.failures.shortages);
+    let mut request = ResourceRequest::of(latest);
+    request.max_node_memory_bytes = max_node_memory(context, latest).await?;
+    let mut suggestions = sizing::suggest_requests(request, &lots, &evidence.failures.shortages);
 
     // More memory does not help a job that leaks.
     let more_memory =
@@ -113,7 +117,7 @@ pub(super) async fn suggest(context: &QueryContext, evidence: &TaskEvidence) -> 
     {
         *advice = Suggestion {
             suggested: requested,
-            grounds,
+            rationale: grounds,
             is_lower_bound: false,
             saved_core_hours: None,
             line: None,
@@ -137,7 +141,7 @@ async fn max_node_memory(context: &QueryContext, attempt: &Attempt) -> Result<Op
 async fn memory_leak(context: &QueryContext, task_id: &str) -> Option<String> {
     let stopped = Filter::in_states([State::Failed, State::Retrying, State::Held]);
     let request = WasteRequest {
-        attempts: attempts_of(task_id).and(stopped).and(Filter::Known(Field::MeasuredMemoryBytes)),
+        attempts: attempts_of(task_id).and(stopped).and(Filter::Exists(Field::MeasuredMemoryBytes)),
         rules: Some(vec!["memory-leak".into()]),
         trial: None,
         max_attempts: MAX_ATTEMPTS_CHECKED_FOR_LEAKS,

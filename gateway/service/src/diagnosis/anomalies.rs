@@ -1,6 +1,6 @@
 //! Runs the anomaly model on an attempt's series, or on an uploaded file.
 
-use gridscope_anomaly::{Readings, Summary, summarize, table};
+use gridscope_anomaly::{AnomalySummary, NodeSamples, summarize, telemetry};
 use gridscope_report::anomalies::sections;
 use gridscope_report::description::Section;
 use gridscope_runtime::text;
@@ -20,7 +20,7 @@ pub struct Anomalies {
     /// The number of nodes that the model looked at.
     pub nodes: usize,
     /// One for each kind of anomaly.
-    pub summaries: Vec<Summary>,
+    pub summaries: Vec<AnomalySummary>,
     /// The same result, as sections of a report.
     pub sections: Vec<Section>,
 }
@@ -38,8 +38,8 @@ pub async fn of_attempt(context: &QueryContext, attempt: &Attempt) -> Result<Opt
 
     let mut nodes = Vec::new();
     let diagnose = |host: &str, chunk: Chunk| {
-        if !chunk.tracks.is_empty() {
-            nodes.push(model.diagnose(&Readings::of_chunk(host, &chunk)));
+        if !chunk.series.is_empty() {
+            nodes.push(model.diagnose(&NodeSamples::from_chunk(host, &chunk)));
         }
         Ok(())
     };
@@ -48,7 +48,7 @@ pub async fn of_attempt(context: &QueryContext, attempt: &Attempt) -> Result<Opt
         return Ok(None);
     }
 
-    let mut note = model.about.clone();
+    let mut note = model.description.clone();
     if nodes.len() < host_count {
         note = format!("Of {} of its {host_count} nodes. {note}", nodes.len());
     }
@@ -61,11 +61,11 @@ pub async fn of_attempt(context: &QueryContext, attempt: &Attempt) -> Result<Opt
 pub async fn of_upload(context: &QueryContext, bytes: &[u8]) -> Result<Value> {
     let model = context.anomaly_model()?;
     let diagnose = || {
-        let table = table::parse(&text::decode(bytes))?;
+        let table = telemetry::parse(&text::decode(bytes))?;
         let nodes = Vec::from_iter(table.nodes.iter().map(|node| model.diagnose(node)));
         let start = table.nodes.iter().filter_map(|node| node.span()).map(|(start, _)| start).fold(f64::MAX, f64::min);
         let mut result = gridscope_anomaly::to_json(&nodes, &table.notes);
-        result["sections"] = json!(sections(&summarize(&nodes), nodes.len(), start, model.about.clone()));
+        result["sections"] = json!(sections(&summarize(&nodes), nodes.len(), start, model.description.clone()));
         Ok(result)
     };
     context.with_report_permit(async { block_in_place(diagnose) }).await

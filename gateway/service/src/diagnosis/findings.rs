@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::time::Instant;
 
-use gridscope_insight::rules::{Job, Measures, Outcome, Rule, Rules};
+use gridscope_insight::rules::{Rule, RuleInput, RuleResult, RuleSet, RunStatistics};
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::hostlist::short_name;
 use gridscope_schema::series::NodeState;
@@ -50,15 +50,20 @@ impl Evaluator {
     pub(super) fn evaluate(
         &self,
         context: &QueryContext,
-        rules: &Rules,
+        rules: &RuleSet,
         attempt: &Attempt,
-        measures: &Measures,
-    ) -> Vec<Outcome> {
+        measures: &RunStatistics,
+    ) -> Vec<RuleResult> {
         let nodes =
             self.nodes.get(&(attempt.origin.clone(), attempt.scheduler.clone())).filter(|nodes| !nodes.is_empty());
         let smallest_node = nodes
             .and_then(|nodes| attempt.hosts().iter().filter_map(|host| nodes.get(host)).min_by_key(|node| node.cpus));
-        rules.judge(&Job { attempt, seconds: run_seconds(context, attempt), measures, node: smallest_node })
+        rules.evaluate(&RuleInput {
+            attempt,
+            wall_seconds: run_seconds(context, attempt),
+            statistics: measures,
+            node: smallest_node,
+        })
     }
 }
 
@@ -79,7 +84,7 @@ pub(super) async fn fetch_measures(
     context: &QueryContext,
     attempts: &[Attempt],
     deadline: Option<Instant>,
-) -> Result<Vec<Measures>> {
+) -> Result<Vec<RunStatistics>> {
     let has_hosts = context.has_hosts().await?;
     let may_have_samples = |attempt: &Attempt| if attempt.is_open { has_hosts } else { attempt.footprint.is_some() };
     let runs = Vec::from_iter(
@@ -94,7 +99,7 @@ pub(super) async fn fetch_measures(
             break;
         }
         let Some(run) = run else {
-            all.push(Measures::default());
+            all.push(RunStatistics::default());
             continue;
         };
         let stored = if run.attempt.is_open { None } else { stored.next().flatten() };
@@ -111,8 +116,8 @@ pub(super) async fn fetch_measures(
 pub async fn of_attempt<'a>(
     context: &'a QueryContext,
     attempt: &Attempt,
-    measures: Option<Measures>,
-) -> Result<Vec<(&'a Rule, Outcome)>> {
+    measures: Option<RunStatistics>,
+) -> Result<Vec<(&'a Rule, RuleResult)>> {
     if attempt.is_implausible || attempt.is_estimated || run_seconds(context, attempt) == 0 {
         return Ok(Vec::new());
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use gridscope_auth::Role;
-use gridscope_insight::rules::{File, Rule, Rules};
+use gridscope_insight::rules::{ParsedRuleFile, Rule, RuleSet};
 use gridscope_insight::waste::{TaskWaste, WasteTotals};
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts;
@@ -62,7 +62,8 @@ pub(crate) async fn compute(context: &QueryContext, request: WasteRequest) -> Re
     }
     let rulebook = context.rules();
     let trial = request.trial.map(|trial| parse_trial(context, &trial)).transpose()?;
-    let with_trial = trial.as_ref().map(|file| Rules::with(rulebook.files.values().chain([file]))).transpose()?;
+    let with_trial =
+        trial.as_ref().map(|file| RuleSet::with_files(rulebook.files.values().chain([file]))).transpose()?;
     let rules = with_trial.as_ref().unwrap_or(&rulebook.rules);
     let reported = reported_rules(rules, request.rules.as_deref(), trial.as_ref())?;
 
@@ -79,7 +80,7 @@ pub(crate) async fn compute(context: &QueryContext, request: WasteRequest) -> Re
         .attempts
         .and(Filter::in_table(Table::Attempts))
         .and(Filter::has_role(facts::Role::Work))
-        .and(Filter::Known(Field::Started))
+        .and(Filter::Exists(Field::Started))
         .and(Filter::flag(Field::IsImplausible).negated());
     let began = Instant::now();
     // Running attempts get at most half of the limit and half of the time.
@@ -87,7 +88,7 @@ pub(crate) async fn compute(context: &QueryContext, request: WasteRequest) -> Re
     examination
         .examine(running, Sort::ascending(Field::Started), request.max_attempts.div_ceil(2), began + TIMEOUT / 2)
         .await?;
-    let ended = rows.and(Filter::Known(Field::RunSeconds));
+    let ended = rows.and(Filter::Exists(Field::RunSeconds));
     examination.examine(ended, Sort::descending(Field::CoreSeconds), request.max_attempts, began + TIMEOUT).await?;
 
     let Examination { mut totals, attempts, core_hours, .. } = examination;
@@ -97,17 +98,21 @@ pub(crate) async fn compute(context: &QueryContext, request: WasteRequest) -> Re
     Ok(WasteReport { attempts, core_hours, totals, task_count, tasks })
 }
 
-fn parse_trial(context: &QueryContext, trial: &TrialFile) -> Result<File> {
+fn parse_trial(context: &QueryContext, trial: &TrialFile) -> Result<ParsedRuleFile> {
     let is_site_admin = context.identity.grants.iter().any(|(grant, _)| grant.role == Role::SiteAdmin);
     if !context.identity.sees_everything() && !is_site_admin {
         return Err("only admins, support and sites' admins may try rules".into());
     }
-    Ok(File::parse(&trial.name, &trial.text)?)
+    Ok(ParsedRuleFile::parse(&trial.name, &trial.text)?)
 }
 
-fn reported_rules<'a>(rules: &'a Rules, names: Option<&[String]>, trial: Option<&File>) -> Result<Vec<&'a Rule>> {
+fn reported_rules<'a>(
+    rules: &'a RuleSet,
+    names: Option<&[String]>,
+    trial: Option<&ParsedRuleFile>,
+) -> Result<Vec<&'a Rule>> {
     let Some(names) = names else {
-        return Ok(rules.all.iter().filter(|rule| trial.is_none_or(|file| file.touches(&rule.name))).collect());
+        return Ok(rules.all.iter().filter(|rule| trial.is_none_or(|file| file.affects_rule(&rule.name))).collect());
     };
     let is_named = |rule: &Rule, name: &String| rule.name == *name || rule.tag.eq_ignore_ascii_case(name);
     if let Some(unknown) = names.iter().find(|name| !rules.all.iter().any(|rule| is_named(rule, name))) {
@@ -118,7 +123,7 @@ fn reported_rules<'a>(rules: &'a Rules, names: Option<&[String]>, trial: Option<
 
 struct Examination<'a> {
     context: &'a QueryContext,
-    rules: &'a Rules,
+    rules: &'a RuleSet,
     /// The names of the rules whose outcomes go into `totals`.
     reported: HashSet<&'a str>,
     evaluator: Evaluator,
@@ -160,7 +165,7 @@ impl Examination<'_> {
                 let outcomes = self.evaluator.evaluate(context, rules, attempt, measures);
                 let reported =
                     rules.all.iter().zip(&outcomes).filter(|(rule, _)| self.reported.contains(rule.name.as_str()));
-                self.totals.add(attempt, reported, rules.shortages(attempt, &outcomes));
+                self.totals.add(attempt, reported, rules.scarce_resources(attempt, &outcomes));
                 let cores = f64::from(attempt.request.cpus.unwrap_or(0));
                 self.core_hours += run_seconds(context, attempt) as f64 * cores / 3600.0;
             }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use gridscope_insight::incidents::Incident;
 use gridscope_insight::sizing::Suggestion;
-use gridscope_insight::verdict::{FARTHEST_SECONDS, SLOT_SECONDS, Verdicts};
+use gridscope_insight::verdict::{MAX_WINDOW_MARGIN_SECONDS, TIME_BUCKET_SECONDS, TaskVerdicts};
 use gridscope_insight::{Cause, Diagnosis, Finding};
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::field::{Field, Table};
@@ -37,7 +37,7 @@ group_type! {
         by {
             site: Option<&'a str> = Site,
             host: Option<&'a str> = Host,
-            slot: Option<i64> = Timestamp.Histogram(SLOT_SECONDS),
+            slot: Option<i64> = Timestamp.Histogram(TIME_BUCKET_SECONDS),
         }
     }
 }
@@ -63,7 +63,7 @@ pub async fn of_attempt(context: &QueryContext, attempt: &Attempt) -> Result<Opt
     };
     let mut diagnosis = Diagnosis::default();
     diagnosis.add(attempt, matches.as_ref().and_then(|all| all.get(&attempt.scheduler_id)), context.watermark(attempt));
-    Ok(diagnosis.causes().into_iter().map(|cause| cause.example).max_by_key(|finding| finding.is_current))
+    Ok(diagnosis.into_causes().into_iter().map(|cause| cause.example).max_by_key(|finding| finding.is_current))
 }
 
 /// Returns why an attempt has not started, or `None` if it is not pending.
@@ -87,7 +87,7 @@ async fn explain(context: &QueryContext, task_id: &str, rows: Filter, managers: 
     let troubled = attempts.and(Filter::Any(vec![is_well.negated(), Filter::flag(Field::IsNotable)]));
     let (verdicts, suggestions) =
         if context.exists(troubled.clone()).await? { classify(context, task_id).await? } else { Default::default() };
-    let mut diagnosis = Diagnosis::with(verdicts, suggestions);
+    let mut diagnosis = Diagnosis::new(verdicts, suggestions);
     let mut origin = String::new();
     let add = |attempt: Attempt| {
         origin.clone_from(&attempt.origin);
@@ -99,7 +99,7 @@ async fn explain(context: &QueryContext, task_id: &str, rows: Filter, managers: 
         diagnosis.add(manager, None, None);
     }
 
-    let causes = diagnosis.causes();
+    let causes = diagnosis.into_causes();
     let mut incidents = Vec::new();
     if causes.iter().any(|cause| cause.verdict.is_some()) {
         incidents = incidents::all(context).await?;
@@ -110,7 +110,7 @@ async fn explain(context: &QueryContext, task_id: &str, rows: Filter, managers: 
 
 /// Compares a task's failures with its successes and with other users' jobs. Also returns the advice for jobs that
 /// exceeded their request.
-async fn classify(context: &QueryContext, task_id: &str) -> Result<(Verdicts, Vec<Suggestion>)> {
+async fn classify(context: &QueryContext, task_id: &str) -> Result<(TaskVerdicts, Vec<Suggestion>)> {
     let Some(mut evidence) = failures::fetch(context, task_id).await? else { return Ok(Default::default()) };
     if evidence.failures.is_empty() {
         return Ok(Default::default());
@@ -123,8 +123,11 @@ async fn classify(context: &QueryContext, task_id: &str) -> Result<(Verdicts, Ve
     if !evidence.failures.shortages.overruns.is_empty() {
         suggestions = advice::suggest(context, &evidence).await?;
     }
-    let sites = evidence.failures.wanted();
-    let request =
-        ControlsRequest { sites: &sites, margin: FARTHEST_SECONDS, user: Some(&evidence.latest.description.user) };
+    let sites = evidence.failures.failures_by_site();
+    let request = ControlsRequest {
+        sites: &sites,
+        margin: MAX_WINDOW_MARGIN_SECONDS,
+        user: Some(&evidence.latest.description.user),
+    };
     Ok((request.classify(&context.all_users(), &evidence.failures).await, suggestions))
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use gridscope_auth::{fingerprint, token_id};
 use gridscope_insight::incidents;
 pub use gridscope_insight::incidents::CLOCK_TOLERANCE_SECONDS;
-use gridscope_insight::incidents::{Incident, Kind, Sighting, Subject};
+use gridscope_insight::incidents::{Detection, Incident, IncidentType, Subject};
 use gridscope_store::renames::Renames;
 use gridscope_store::{RecordStore, RecordTable, Result};
 use serde::{Deserialize, Serialize};
@@ -49,7 +49,7 @@ fn key_of(subject: &Subject) -> String {
 }
 
 pub fn id_of(incident: &Incident) -> String {
-    format!("{}-{}", key_of(&incident.sighting.subject), incident.opened)
+    format!("{}-{}", key_of(&incident.detection.subject), incident.opened)
 }
 
 async fn stored(store: &dyn RecordStore) -> Result<Vec<Incident>> {
@@ -80,10 +80,10 @@ pub async fn change(store: &dyn RecordStore, subject: &Subject, edit: impl Fn(&m
 /// Moves incidents to the current names of their sites and origins.
 pub async fn rename(store: &dyn RecordStore, renames: &Renames) -> Result<()> {
     let mut moving = stored(store).await?;
-    moving.retain(|incident| renames.is_former(&incident.sighting.subject.place));
+    moving.retain(|incident| renames.is_former(&incident.detection.subject.place));
     for mut incident in moving {
         let before = incident.clone();
-        renames.apply(&mut incident.sighting.subject.place);
+        renames.apply(&mut incident.detection.subject.place);
         let add = |incidents: &mut Vec<Incident>| {
             if incidents.iter().all(|known| known.opened != incident.opened) {
                 incidents.push(incident.clone());
@@ -94,8 +94,8 @@ pub async fn rename(store: &dyn RecordStore, renames: &Renames) -> Result<()> {
                 }
             }
         };
-        change(store, &incident.sighting.subject, add).await?;
-        change(store, &before.sighting.subject, |incidents| incidents.retain(|known| known.opened != before.opened))
+        change(store, &incident.detection.subject, add).await?;
+        change(store, &before.detection.subject, |incidents| incidents.retain(|known| known.opened != before.opened))
             .await?;
     }
     Ok(())
@@ -104,14 +104,14 @@ pub async fn rename(store: &dyn RecordStore, renames: &Renames) -> Result<()> {
 /// What the detectors have found in one look.
 #[derive(Default)]
 struct Look {
-    sightings: Vec<Sighting>,
+    sightings: Vec<Detection>,
     /// The kinds whose detector has failed. That nothing was seen of their incidents says nothing.
-    unchecked: Vec<Kind>,
+    unchecked: Vec<IncidentType>,
     problems: Vec<String>,
 }
 
 impl Look {
-    async fn run(&mut self, kinds: &[Kind], detector: impl Future<Output = Result<Vec<Sighting>>>) {
+    async fn run(&mut self, kinds: &[IncidentType], detector: impl Future<Output = Result<Vec<Detection>>>) {
         match isolated(detector).await {
             Ok(sightings) => self.sightings.extend(sightings),
             Err(problem) => {
@@ -123,8 +123,8 @@ impl Look {
 
     /// The subjects whose records this look may change.
     fn subjects<'a>(&'a self, known: &'a [Incident], now: i64) -> BTreeSet<&'a Subject> {
-        let is_due = |incident: &&Incident| incident.is_open || now - incident.seen > KEPT_SECONDS;
-        let sightings = known.iter().filter(is_due).map(|incident| &incident.sighting).chain(&self.sightings);
+        let is_due = |incident: &&Incident| incident.is_open || now - incident.last_seen > KEPT_SECONDS;
+        let sightings = known.iter().filter(is_due).map(|incident| &incident.detection).chain(&self.sightings);
         sightings.map(|sighting| &sighting.subject).filter(|subject| !self.unchecked.contains(&subject.kind)).collect()
     }
 }
@@ -137,7 +137,7 @@ pub async fn watch(context: &QueryContext, tick: Tick) -> Vec<String> {
         Err(error) => return vec![error.to_string()],
     };
     let open = Vec::from_iter(known.iter().filter(|incident| incident.is_open).cloned());
-    let was_open = |sighting: &Sighting| open.iter().any(|incident| incident.sighting.subject == sighting.subject);
+    let was_open = |sighting: &Detection| open.iter().any(|incident| incident.detection.subject == sighting.subject);
     let silences = async {
         // Agents that could not reach the gateway need time to come back.
         let is_settled = tick.is_settled() || context.is_simulated();
@@ -146,18 +146,23 @@ pub async fn watch(context: &QueryContext, tick: Tick) -> Vec<String> {
         Ok(found)
     };
     let mut look = Look::default();
-    look.run(&[Kind::Disk], detectors::low_disk(context)).await;
-    look.run(&[Kind::Site, Kind::Node], detectors::failures(context)).await;
-    look.run(&[Kind::Holds], detectors::hold_storms(context)).await;
-    look.run(&[Kind::Blank], detectors::blanks(context, &open)).await;
-    look.run(&[Kind::Silence], silences).await;
+    look.run(&[IncidentType::Disk], detectors::low_disk(context)).await;
+    look.run(&[IncidentType::Site, IncidentType::Node], detectors::failures(context)).await;
+    look.run(&[IncidentType::Holds], detectors::hold_storms(context)).await;
+    look.run(&[IncidentType::Blank], detectors::blanks(context, &open)).await;
+    look.run(&[IncidentType::Silence], silences).await;
 
     let mut problems = look.problems.clone();
     for subject in look.subjects(&known, context.now) {
         let sighting = look.sightings.iter().find(|sighting| sighting.subject == *subject);
         let edit = |incidents: &mut Vec<Incident>| {
-            incidents::follow(incidents, sighting.cloned(), context.now, CLOSING_PERIODS * tick.period_seconds);
-            incidents.retain(|incident| !tick.is_clock_trusted() || context.now - incident.seen <= KEPT_SECONDS);
+            incidents::apply_detection(
+                incidents,
+                sighting.cloned(),
+                context.now,
+                CLOSING_PERIODS * tick.period_seconds,
+            );
+            incidents.retain(|incident| !tick.is_clock_trusted() || context.now - incident.last_seen <= KEPT_SECONDS);
             incidents.drain(..incidents.len().saturating_sub(MAX_PER_SUBJECT));
         };
         match (isolated(change(store, subject, edit)).await, sighting) {
@@ -178,15 +183,15 @@ mod tests {
 
     #[tokio::test]
     async fn a_detector_that_fails_stops_no_other_and_closes_nothing() {
-        let disk = incidents::low_disk(0, 1 << 30, 0);
-        let silence = incidents::silence("lab", "schedd", 0);
+        let disk = incidents::detect_low_disk(0, 1 << 30, 0);
+        let silence = incidents::silent_scheduler("lab", "schedd", 0);
         let mut known = Vec::new();
-        incidents::follow(&mut known, disk.clone(), 0, 600);
+        incidents::apply_detection(&mut known, disk.clone(), 0, 600);
 
         let mut look = Look::default();
-        look.run(&[Kind::Disk], async { Err(StoreError::Unavailable("down".into())) }).await;
-        look.run(&[Kind::Holds], async { panic!("a bug in a detector") }).await;
-        look.run(&[Kind::Silence], async { Ok(vec![silence.clone()]) }).await;
+        look.run(&[IncidentType::Disk], async { Err(StoreError::Unavailable("down".into())) }).await;
+        look.run(&[IncidentType::Holds], async { panic!("a bug in a detector") }).await;
+        look.run(&[IncidentType::Silence], async { Ok(vec![silence.clone()]) }).await;
         assert_eq!((look.subjects(&known, 9000), look.problems.len()), ([&silence.subject].into(), 2));
         assert_eq!(Look::default().subjects(&known, 9000), [&disk.unwrap().subject].into());
     }

@@ -15,15 +15,15 @@ const MAX_NOTES: usize = 50;
 pub async fn list(context: &QueryContext, place: Option<&str>, since: Option<UnixSeconds>) -> Result<Vec<Incident>> {
     context.require_reader()?;
     let mut incidents = all(context).await?;
-    incidents.retain(|incident| incident.is_open || since.is_some_and(|since| incident.seen >= since));
-    incidents.retain(|incident| place.is_none_or(|place| place == incident.sighting.subject.place));
+    incidents.retain(|incident| incident.is_open || since.is_some_and(|since| incident.last_seen >= since));
+    incidents.retain(|incident| place.is_none_or(|place| place == incident.detection.subject.place));
     incidents.sort_by_key(|incident| (!incident.is_open, incident.is_silenced, -incident.opened));
     Ok(incidents)
 }
 
 /// Whether the caller may annotate and silence an incident.
 pub fn is_editable(context: &QueryContext, incident: &Incident) -> bool {
-    context.identity.speaks_for(Some(&incident.sighting.subject.place))
+    context.identity.speaks_for(Some(&incident.detection.subject.place))
 }
 
 pub async fn annotate(context: &QueryContext, id: &str, text: &str) -> Result<Incident> {
@@ -54,7 +54,7 @@ async fn find(context: &QueryContext, id: &str) -> Result<Incident> {
 async fn find_editable(context: &QueryContext, id: &str) -> Result<Incident> {
     context.require_reader()?;
     let incident = find(context, id).await?;
-    context.require_site_admin(Some(&incident.sighting.subject.place))?;
+    context.require_site_admin(Some(&incident.detection.subject.place))?;
     Ok(incident)
 }
 
@@ -64,5 +64,5 @@ async fn edit(context: &QueryContext, incident: &Incident, edit: impl Fn(&mut In
             edit(same);
         }
     };
-    Ok(change(context.records(), &incident.sighting.subject, edit_same).await?)
+    Ok(change(context.records(), &incident.detection.subject, edit_same).await?)
 }

@@ -18,7 +18,7 @@ use gridscope_schema::field::{Field, Table};
 use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::renames::Renames;
 use gridscope_store::scope::Scope;
-use gridscope_store::{Part, RecordTable, Result, SchedulerStatus, Store, StoreError};
+use gridscope_store::{ExportPart, RecordTable, Result, SchedulerStatus, Store, StoreError};
 use tokio::sync::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 
 use crate::metadata::METADATA_TTL;
@@ -35,7 +35,7 @@ impl Registry {
         let stored = store.list(RecordTable::Schedulers).await?;
         let mut pairs = BTreeSet::from_iter(stored.iter().filter_map(|(key, _)| serde_json::from_str(key).ok()));
         // A restored store, or one that 0.1.0 wrote, has only the heartbeats.
-        for Delivery { origin, import, batch } in store.export(Part::Reports, None).await?.into_deliveries() {
+        for Delivery { origin, import, batch } in store.export(ExportPart::Reports, None).await?.into_deliveries() {
             let names = batch.heartbeats.into_iter().map(|heartbeat| heartbeat.scheduler);
             pairs.extend(names.filter(|name| import.is_some() || !name.is_empty()).map(|name| (name, origin.clone())));
         }
@@ -159,8 +159,8 @@ pub fn is_same_job(one: &Attempt, other: &Attempt) -> bool {
 
 /// Whether `copy`, another origin's document with the same key, counts the attempt's scheduler job.
 fn counts(copy: &Document, attempt: &Attempt) -> bool {
-    let is_counted = |theirs: &Attempt| !copy.duplicates.iter().any(|duplicate| duplicate.is_about(theirs));
-    let mut expired = copy.remains.iter().flat_map(|remains| &remains.stays);
+    let is_counted = |theirs: &Attempt| !copy.duplicates.iter().any(|duplicate| duplicate.matches_attempt(theirs));
+    let mut expired = copy.tombstone.iter().flat_map(|remains| &remains.usage_records);
     derive::reported_attempts(copy).iter().any(|theirs| is_same_job(attempt, theirs) && is_counted(theirs))
         || expired.any(|stay| {
             attempt.submitted > 0
@@ -197,7 +197,7 @@ async fn copies(
 
 fn mark(attempt: &Attempt, of: &str) -> Duplicate {
     let scheduler_id = attempt.scheduler_id.clone();
-    Duplicate { scheduler_id, submitted: attempt.submitted, of: of.into(), was_first: false }
+    Duplicate { scheduler_id, submitted: attempt.submitted, counted_origin: of.into(), was_first: false }
 }
 
 /// The last attempt that a document has of the same scheduler job.
@@ -249,7 +249,8 @@ impl Duplicates {
                 marks.entry(id).or_default().push(mark(&attempt, rival));
                 let Some(theirs) = last_of_job(copy, &attempt).filter(|_| attempt.is_last) else { continue };
                 let mut own_marks = stored.get(&id).into_iter().flat_map(|own| &own.duplicates);
-                let has_returned = import.is_none() && own_marks.any(|own| own.was_first && own.is_about(&attempt));
+                let has_returned =
+                    import.is_none() && own_marks.any(|own| own.was_first && own.matches_attempt(&attempt));
                 let knows_more = import.is_none() || has_outcome(&attempt);
                 if has_returned || (knows_more && !has_outcome(&theirs) && !is_reported(&theirs)) {
                     let added = Duplicate { was_first: !has_returned, ..mark(&theirs, origin) };
@@ -261,7 +262,7 @@ impl Duplicates {
         let (duplicate_jobs, ids, origin) = (marks.len() as u64, Vec::from_iter(marks.keys().copied()), origin.clone());
         let add_marks = move |id, document: &mut Document| {
             let (known, before) = (derive::reported_attempts(document), document.duplicates.len());
-            let new = marks[&id].iter().filter(|mark| !known.iter().any(|attempt| mark.is_about(attempt)));
+            let new = marks[&id].iter().filter(|mark| !known.iter().any(|attempt| mark.matches_attempt(attempt)));
             document.duplicates.extend(new.cloned());
             document.origin.clone_from(&origin);
             document.duplicates.len() > before
@@ -292,10 +293,11 @@ impl Duplicates {
                 }
                 let mut due = BTreeSet::new();
                 for attempt in derive::reported_attempts(document) {
-                    let is_marked = document.duplicates.iter().any(|duplicate| duplicate.is_about(&attempt));
+                    let is_marked = document.duplicates.iter().any(|duplicate| duplicate.matches_attempt(&attempt));
                     let prevails = |copy: &Document| is_marked || rank(copy, &attempt) > rank(document, &attempt);
                     let first = copies.iter().find(|(_, copy)| counts(copy, &attempt) && prevails(copy));
-                    let was_first = document.duplicates.iter().any(|known| known.is_about(&attempt) && known.was_first);
+                    let was_first =
+                        document.duplicates.iter().any(|known| known.matches_attempt(&attempt) && known.was_first);
                     due.extend(first.map(|(rival, _)| Duplicate { was_first, ..mark(&attempt, rival) }));
                 }
                 if due != document.duplicates && !document.layers.entries().is_empty() {

@@ -92,7 +92,7 @@ impl Ingest {
         let job_records = delivery.batch.jobs.len() as u64;
         self.metadata.deletions().await?.erased.screen(&origin, &mut delivery.batch);
 
-        let queue_snapshots = std::mem::take(&mut delivery.batch.censuses);
+        let queue_snapshots = std::mem::take(&mut delivery.batch.queue_snapshots);
         let raw_ids = RawIds::of(&delivery.batch, &origin);
         let node_data = Measured::take_from(&mut delivery.batch, &origin);
         let mut receipt = Receipt::default();

@@ -30,9 +30,9 @@ pub async fn reconcile(store: &dyn Store, origin: &str, census: QueueSnapshot) -
     let (view, now) = (store.snapshot().await?, clock::now());
     let last_seen = |supplier: &Provenance, changed| {
         let is_theirs = |report: &&SchedulerStatus| {
-            report.origin == origin && report.supplier == *supplier && report.heartbeat.scheduler == census.scheduler
+            report.origin == origin && report.provenance == *supplier && report.heartbeat.scheduler == census.scheduler
         };
-        view.schedulers.iter().find(is_theirs)?.last_saw(changed, census.at, now)
+        view.schedulers.iter().find(is_theirs)?.last_confirmed_at(changed, census.at, now)
     };
     let mut request = PageRequest::first(unfinished, &[], ROWS_AT_ONCE);
     loop {
@@ -40,7 +40,7 @@ pub async fn reconcile(store: &dyn Store, origin: &str, census: QueueSnapshot) -
         let missing = page.rows.iter().filter(|row| !is_queued(&row.attempt.scheduler_id));
         let documents =
             store.documents(missing.filter_map(|row| JobId::from_hex(row.attempt.document_id())).collect()).await?;
-        let jobs: Vec<_> = documents.iter().filter_map(|document| document.lost(is_gone, last_seen)).collect();
+        let jobs: Vec<_> = documents.iter().filter_map(|document| document.lost_facts(is_gone, last_seen)).collect();
         if !jobs.is_empty() {
             tracing::info!(
                 origin,

@@ -13,7 +13,7 @@ use gridscope_schema::batch::{Batch, Delivery};
 use gridscope_schema::document::JobId;
 use gridscope_schema::facts::{JobFacts, Submission, SubmissionKey};
 use gridscope_schema::field::{Field, Row};
-use gridscope_schema::merge::{Group, Version, Versioned, value};
+use gridscope_schema::merge::{FieldGroup, Version, Versioned, value};
 use gridscope_store::query::{Aggregation, Bucket, Filter, Metric, PageRequest};
 use gridscope_store::scope::Scope;
 use gridscope_store::{Receipt, Result, Store};
@@ -179,7 +179,7 @@ fn marks(
     submissions: &[(SubmissionKey, Submission)],
     starts: &BTreeSet<UnixSeconds>,
 ) -> Vec<(SubmissionKey, Submission)> {
-    let generation = |submitted: UnixSeconds| -> Group<UnixSeconds> {
+    let generation = |submitted: UnixSeconds| -> FieldGroup<UnixSeconds> {
         let start = *starts.range(..=submitted).skip(1).last()?;
         Some(Versioned { version: Version { progress: vec![start], ..Version::default() }, value: start })
     };

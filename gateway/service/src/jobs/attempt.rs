@@ -31,7 +31,7 @@ pub fn job_holds<'a>(context: &QueryContext, attempt: &'a Attempt) -> Vec<&'a Ho
     // A site's admin sees only the attempts at that site.
     let is_visible = |hold: &&Hold| {
         hold.site == attempt.site
-            || context.scope.includes(&Row::of(Attempt { site: hold.site.clone(), ..attempt.clone() }))
+            || context.scope.includes(&Row::for_attempt(Attempt { site: hold.site.clone(), ..attempt.clone() }))
     };
     attempt.earlier_holds.iter().filter(is_visible).chain(&attempt.holds).collect()
 }

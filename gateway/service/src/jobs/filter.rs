@@ -89,7 +89,7 @@ fn spanning(start: Field, end: Field, at: UnixSeconds) -> Filter {
 pub fn ended_within(since: Option<UnixSeconds>, until: Option<UnixSeconds>) -> Filter {
     let within = |field| Filter::Between(field, since.unwrap_or(i64::MIN), until.map_or(i64::MAX, |until| until - 1));
     // A failed attempt has ended, although its job goes on while it waits for the retry.
-    let awaits_retry = Filter::in_states([State::Retrying]).and(Filter::Known(Field::Until).negated());
+    let awaits_retry = Filter::in_states([State::Retrying]).and(Filter::Exists(Field::Until).negated());
     Filter::Any(vec![within(Field::Until), awaits_retry.and(within(Field::RunEnd))])
 }
 
@@ -130,7 +130,7 @@ impl JobFilter {
         parts.extend(self.tag.as_ref().map(|tags| Filter::Any(tags.iter().cloned().map(Filter::Tagged).collect())));
         parts.extend(self.probe.map(|is_wanted| if_wanted(Filter::has_role(Role::Probe), is_wanted)));
         parts.extend(self.pilot.map(|is_wanted| if_wanted(Filter::has_role(Role::Pilot), is_wanted)));
-        parts.extend(self.unknown.iter().flatten().map(|field| Filter::Known(*field).negated()));
+        parts.extend(self.unknown.iter().flatten().map(|field| Filter::Exists(*field).negated()));
         parts.extend(self.bounds.iter().map(Bounds::filter));
         parts.extend(self.running_at.map(|at| spanning(Field::RunStart, Field::RunEnd, at)));
         parts.extend(self.waiting_at.map(|at| spanning(Field::WaitStart, Field::WaitEnd, at)));
@@ -142,7 +142,7 @@ impl JobFilter {
 
     /// Returns the whole filter. A row overlaps the range from the time in its field `begins`.
     pub(crate) fn within_times(&self, begins: Field) -> Filter {
-        let since = self.since.map(Filter::lasts_past);
+        let since = self.since.map(Filter::active_since);
         let until = self.until.map(|until| Filter::Between(begins, i64::MIN, until - 1));
         since.into_iter().chain(until).fold(self.selection(), Filter::and)
     }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use gridscope_report::figures;
-use gridscope_report::figures::Drawing;
+use gridscope_report::plots;
+use gridscope_report::plots::Drawing;
 use gridscope_schema::field::Field;
 use gridscope_store::group_type;
 use gridscope_store::query::{Filter, Metric};
@@ -91,5 +91,5 @@ pub async fn roofline(context: &QueryContext, attempts: Filter) -> Result<Option
     let groups = context.aggregate(RooflineCell::query(rows, starts)).await?;
     let middle = |start: i64| start as f64 * 10f64.powf(0.5 / ROOFLINE_STEPS_PER_DECADE);
     let cells = groups.iter().filter_map(|cell| Some((middle(cell.bandwidth?), middle(cell.flops?), cell.count)));
-    Ok(figures::density(&cells.collect::<Vec<_>>(), ROOFLINE_STEPS_PER_DECADE))
+    Ok(plots::roofline_density(&cells.collect::<Vec<_>>(), ROOFLINE_STEPS_PER_DECADE))
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use gridscope_schema::catalogue::{Audience, Blame};
-use gridscope_schema::facts::Cause;
+use gridscope_schema::facts::StopCause;
 use gridscope_schema::field::Field;
 use gridscope_schema::{UnixSeconds, catalogue};
 use gridscope_store::query::{Aggregation, Filter, Metric, Sort};
@@ -50,7 +50,8 @@ pub async fn groups(context: &QueryContext, holds: Filter, by: &[Field]) -> Resu
     let mut groups = Vec::new();
     for bucket in buckets {
         let key = GroupKey::new(by, &bucket.key);
-        let mut cause = Cause { code: key.hold_code, subcode: key.hold_subcode.unwrap_or(0), ..Cause::default() };
+        let mut cause =
+            StopCause { code: key.hold_code, subcode: key.hold_subcode.unwrap_or(0), ..StopCause::default() };
         let mut scheduler_id = "JOB".to_owned();
         let mut audience = Audience::HtCondor;
         if by.contains(&Field::HoldCode) && groups.len() < MAX_GROUPS_WITH_EXAMPLE {
@@ -59,12 +60,12 @@ pub async fn groups(context: &QueryContext, holds: Filter, by: &[Field]) -> Resu
                 let latest = example.holds.pop().unwrap_or_default().cause;
                 cause.reason = latest.reason;
                 cause.keyword = latest.keyword;
-                audience = Audience::of(&example.description);
+                audience = Audience::for_job(&example.description);
                 scheduler_id = example.scheduler_id;
             }
         }
         let explanation = (cause.code.is_some() || cause.keyword.is_some()).then(|| {
-            let entry = catalogue::stop(&cause);
+            let entry = catalogue::stop_cause(&cause);
             HoldExplanation {
                 meaning: entry.meaning.clone(),
                 blame: entry.blame,

@@ -9,7 +9,7 @@ use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::field::{Field, Row};
 use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
-use gridscope_store::{Part, RecordTable, Result, SeriesPage, Store, await_index, damage};
+use gridscope_store::{ExportPart, RecordTable, Result, SeriesPage, Store, await_index, damage};
 use strum::VariantArray;
 
 use super::Outcome;
@@ -44,7 +44,7 @@ async fn differing(store: &dyn Store, mut documents: Vec<(JobId, Document)>) -> 
 
 async fn jobs(gateway: &Gateway, after: Option<String>, outcome: &mut Outcome) -> Result<Option<String>> {
     let store = gateway.store();
-    let page = store.export(Part::Jobs, after).await?;
+    let page = store.export(ExportPart::Jobs, after).await?;
     if !page.damaged.is_empty() {
         // An edit sets a damaged document aside, and leaves an empty one for an agent, an import or a restore to fill.
         store.edit(page.damaged.iter().map(|(id, _)| *id).collect(), Arc::new(|_, _| true)).await?;

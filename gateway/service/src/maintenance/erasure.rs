@@ -8,8 +8,8 @@ use gridscope_runtime::clock;
 use gridscope_schema::derive;
 use gridscope_schema::document::Document;
 use gridscope_schema::merge::value;
-use gridscope_schema::remains::Person;
 use gridscope_schema::time::Watermarks;
+use gridscope_schema::tombstone::Person;
 use gridscope_store::{RecordTable, Result, deletion_log};
 use serde_json::Value;
 
@@ -24,7 +24,8 @@ impl Erased {
     /// How the document's jobs name them.
     fn names_in(&self, document: &Document) -> Vec<Person> {
         let submissions = document.layers.entries().iter().flat_map(|(_, layer)| layer.entries());
-        let people = submissions.filter_map(|(key, it)| Some((Person::of(value(&it.description)?), key.submitted)));
+        let people = submissions
+            .filter_map(|(key, it)| Some((Person::from_description(value(&it.description)?), key.submitted)));
         people.filter(|(owner, at)| self.has_owner(&document.origin, owner, *at)).map(|(owner, _)| owner).collect()
     }
 
@@ -34,10 +35,10 @@ impl Erased {
         if is_changed {
             document.reduce_to_usage(clocks);
         }
-        let Document { origin, remains: Some(remains), .. } = document else { return false };
-        for stay in &mut remains.stays {
+        let Document { origin, tombstone: Some(remains), .. } = document else { return false };
+        for stay in &mut remains.usage_records {
             if stay.person.as_ref().is_some_and(|owner| self.has_owner(origin, owner, stay.submitted)) {
-                stay.drop_name();
+                stay.anonymise();
                 is_changed = true;
             }
         }

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use gridscope_schema::batch::Delivery;
 use gridscope_schema::document::Document;
-use gridscope_store::{Part, RecordTable, Result, SeriesPage, Store, StoreError};
+use gridscope_store::{ExportPart, RecordTable, Result, SeriesPage, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
 use super::Outcome;
@@ -72,7 +72,8 @@ pub async fn step(
         }
         // Heartbeats are read before the jobs, and so vouch for no more than the export has.
         1 | 2 => {
-            let mut page = store.export(if stage == 1 { Part::Reports } else { Part::Capacity }, after).await?;
+            let mut page =
+                store.export(if stage == 1 { ExportPart::Reports } else { ExportPart::Capacity }, after).await?;
             let next = page.next.take();
             lines.extend(page.into_deliveries().map(Line::Reports));
             next

@@ -13,7 +13,7 @@ pub mod withdrawals;
 
 use std::collections::BTreeMap;
 
-use gridscope_store::{Export, Part, Result, Store, damage};
+use gridscope_store::{ExportPage, ExportPart, Result, Store, damage};
 use serde::{Deserialize, Serialize};
 
 pub use self::export::FORMAT;
@@ -73,8 +73,8 @@ impl Outcome {
     }
 
     /// The next documents. Those that are damaged become problems.
-    async fn documents(&mut self, store: &dyn Store, after: Option<String>) -> Result<Export> {
-        let page = store.export(Part::Jobs, after).await?;
+    async fn documents(&mut self, store: &dyn Store, after: Option<String>) -> Result<ExportPage> {
+        let page = store.export(ExportPart::Jobs, after).await?;
         let damaged = page.damaged.iter();
         self.problems.extend(damaged.map(|(id, problem)| format!("the job {} is damaged: {problem}", id.to_hex())));
         Ok(page)

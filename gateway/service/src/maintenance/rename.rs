@@ -15,7 +15,7 @@ use gridscope_schema::merge::Merge;
 use gridscope_store::query::{Aggregation, Filter};
 use gridscope_store::renames::Renames;
 use gridscope_store::scope::Scope;
-use gridscope_store::{Part, RecordTable, Result, Store, StoreError};
+use gridscope_store::{ExportPart, RecordTable, Result, Store, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -149,7 +149,7 @@ fn rename_within(renames: &Renames, document: &mut Document) {
     for submissions in document.layers.values_mut() {
         renames.apply_to_submissions(submissions);
     }
-    let stays = document.remains.iter_mut().flat_map(|remains| &mut remains.stays);
+    let stays = document.tombstone.iter_mut().flat_map(|remains| &mut remains.usage_records);
     for site in stays.filter_map(|stay| stay.site.as_mut()) {
         renames.apply(site);
     }
@@ -175,7 +175,7 @@ async fn move_jobs(store: &dyn Store, renames: &Arc<Renames>, moving: Vec<(JobId
     let (ids, names) = (arriving.keys().copied().collect(), renames.clone());
     let merge = move |id, document: &mut Document| {
         document.merge(arriving[&id].clone());
-        document.duplicates.retain(|duplicate| names.current(&duplicate.of) != arriving[&id].origin);
+        document.duplicates.retain(|duplicate| names.current(&duplicate.counted_origin) != arriving[&id].origin);
         true
     };
     store.edit(ids, Arc::new(merge)).await?;
@@ -228,7 +228,7 @@ async fn jobs(
 async fn copy_reports(
     store: &dyn Store,
     renames: &Renames,
-    part: Part,
+    part: ExportPart,
     after: Option<String>,
 ) -> Result<Option<String>> {
     let mut page = store.export(part, after).await?;
@@ -263,12 +263,12 @@ pub async fn step(
     match stage {
         0 => records(store, &renames, outcome).await?,
         1 => return jobs(gateway, &renames, after, outcome).await,
-        2 => return copy_reports(store, &renames, Part::Capacity, after).await,
+        2 => return copy_reports(store, &renames, ExportPart::Capacity, after).await,
         _ if stage < STAGES - 1 => {
             return renaming::rename_values(store, &renames, renaming::KINDS[stage - FIRST_SERIES_STAGE], after).await;
         }
         _ => {
-            copy_reports(store, &renames, Part::Reports, None).await?;
+            copy_reports(store, &renames, ExportPart::Reports, None).await?;
             gateway.ingest.duplicates.forget().await;
             for name in renames.former_names() {
                 store.remove_reports(name).await?;

@@ -78,7 +78,8 @@ async fn jobs(gateway: &Gateway, mut copies: Vec<(JobId, Document)>, outcome: &m
     copies.iter_mut().for_each(|(_, copy)| _ = erased.erase_from(copy, &clocks));
 
     // What has expired or been erased in the copy goes here too.
-    let gone = BTreeMap::from_iter(copies.iter().filter_map(|(id, it)| Some((*id, it.remains.as_ref()?.through))));
+    let gone =
+        BTreeMap::from_iter(copies.iter().filter_map(|(id, it)| Some((*id, it.tombstone.as_ref()?.refused_through))));
     let own = store.documents(gone.keys().copied().collect()).await?;
     let goes = |(id, document): &(JobId, &Document)| {
         let attempts = derive::attempts(document);
@@ -130,7 +131,9 @@ pub async fn lines(
     }
     outcome.count("renames", (!Renames::read(store).await?.is_empty()).into());
     let withdrawn = backup.withdrawn(store).await?;
-    for Delivery { origin, import, batch: Batch { heartbeats, capacity, analyses, .. } } in parsed.reports {
+    for Delivery { origin, import, batch: Batch { heartbeats, capacity, queue_analyses: analyses, .. } } in
+        parsed.reports
+    {
         let mut batch = Batch { heartbeats, capacity, ..Batch::default() };
         if withdrawn.has(&Supply::of(&origin, import.as_ref().map(|import| import.id.as_str()))) {
             // A withdrawal leaves the agents' readings of capacity.
@@ -142,7 +145,7 @@ pub async fn lines(
         }
         for analysis in analyses {
             let is_missing = store.match_classes(&origin, &analysis.scheduler).await?.is_empty();
-            batch.analyses.extend(is_missing.then_some(analysis));
+            batch.queue_analyses.extend(is_missing.then_some(analysis));
         }
         store.ingest(Delivery { origin, import, batch }).await?;
     }

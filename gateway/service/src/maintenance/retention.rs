@@ -10,8 +10,8 @@ use gridscope_schema::attempt::Attempt;
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::facts::TaskKind;
 use gridscope_schema::field::Field;
-use gridscope_schema::remains::UsageRecord;
 use gridscope_schema::time::Watermarks;
+use gridscope_schema::tombstone::UsageRecord;
 use gridscope_schema::{UnixSeconds, derive};
 use gridscope_store::query::{Aggregation, Filter};
 use gridscope_store::scope::Scope;
@@ -116,15 +116,16 @@ impl Cutoffs {
         if expired.is_reduced {
             document.reduce_to_usage(clocks);
         }
-        if let Some(remains) = &mut document.remains {
-            let (names, stays) = (remains.names(), remains.stays.len());
-            remains.stays.retain(|stay| !is_before(stay.updated, self.usage));
+        if let Some(remains) = &mut document.tombstone {
+            let (names, stays) = (remains.named_record_count(), remains.usage_records.len());
+            remains.usage_records.retain(|stay| !is_before(stay.updated, self.usage));
             remains
-                .stays
+                .usage_records
                 .iter_mut()
                 .filter(|stay| is_before(stay.updated, self.identities))
-                .for_each(UsageRecord::drop_name);
-            (expired.names, expired.stays) = (names - remains.names(), stays - remains.stays.len());
+                .for_each(UsageRecord::anonymise);
+            (expired.names, expired.stays) =
+                (names - remains.named_record_count(), stays - remains.usage_records.len());
         }
         expired
     }
@@ -142,7 +143,7 @@ async fn lasting_tasks(store: &dyn Store, old: &[(JobId, Document)], cutoff: Uni
     if tasks.is_empty() {
         return Ok(tasks);
     }
-    let rows = Filter::one_of(Field::TaskId, tasks).and(Filter::lasts_past(cutoff));
+    let rows = Filter::one_of(Field::TaskId, tasks).and(Filter::active_since(cutoff));
     let found = store.aggregate(&Scope::everything(), Aggregation::new(rows, &[Field::TaskId], &[])).await?;
     Ok(found.iter().filter_map(|bucket| bucket.text(0).map(String::from)).collect())
 }
@@ -172,7 +173,7 @@ pub async fn step(
     }
     let mut page = outcome.documents(store, after).await?;
     page.documents
-        .retain(|(_, it)| it.remains.is_some() || is_before(last_change(&derive::attempts(it)), Some(cutoff)));
+        .retain(|(_, it)| it.tombstone.is_some() || is_before(last_change(&derive::attempts(it)), Some(cutoff)));
     let lasting = lasting_tasks(store, &page.documents, cutoff).await?;
     let view = store.snapshot().await?;
     if !view.is_complete {
@@ -231,7 +232,7 @@ async fn expire_by_trusted_clock(
         Some((then, instant)) => now.min(then + 2 * instant.elapsed().as_secs() as i64),
         None => {
             let view = await_index(gateway.store()).await?;
-            let of_agents = view.schedulers.iter().filter(|report| report.supplier.is_none());
+            let of_agents = view.schedulers.iter().filter(|report| report.provenance.is_none());
             let heard = of_agents.filter_map(|report| report.as_of(now)).max();
             heard.map_or(now, |heard| now.min(heard + DAY))
         }

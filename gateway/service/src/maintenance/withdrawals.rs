@@ -212,7 +212,7 @@ impl Withdrawn {
     /// Takes their facts out of a document. Returns whether it had any.
     pub(super) fn remove_from(&self, document: &mut Document) -> bool {
         let of_layers = document.layers.entries().iter().map(|(import, _)| import);
-        let of_remains = document.remains.iter().flat_map(|remains| &remains.suppliers);
+        let of_remains = document.tombstone.iter().flat_map(|remains| &remains.provenances);
         let all = of_layers.chain(of_remains);
         let withdrawn =
             Vec::from_iter(all.filter(|import| self.has(&Supply::of(&document.origin, import.as_deref()))).cloned());

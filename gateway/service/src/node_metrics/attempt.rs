@@ -1,6 +1,6 @@
 //! The series, the footprint and the events of an attempt that the caller may see.
 
-use gridscope_insight::measured::{AFTERMATH_SECONDS, FootprintBuilder};
+use gridscope_insight::job_metrics::{END_GRACE_SECONDS, FootprintBuilder};
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts::Footprint;
 use gridscope_schema::hostlist::short_name;
@@ -47,7 +47,7 @@ async fn each_host(
 pub async fn series(context: &QueryContext, attempt: &Attempt, request: &SeriesRequest) -> Result<Vec<Series>> {
     let Some(run) = run_of(context, attempt) else { return Ok(Vec::new()) };
     let start = request.since.unwrap_or(i64::MIN).max(*run.span.start());
-    let end = request.until.unwrap_or(i64::MAX).min(run.span.end() + AFTERMATH_SECONDS);
+    let end = request.until.unwrap_or(i64::MAX).min(run.span.end() + END_GRACE_SECONDS);
     let mut builder = SeriesBuilder::new(request, start..=end)?;
     each_host(context, &run, request.hosts.as_deref(), |host, samples| builder.add(host, samples)).await?;
     Ok(builder.finish())

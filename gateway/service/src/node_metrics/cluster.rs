@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gridscope_insight::measured::Allotment;
+use gridscope_insight::job_metrics::Allocation;
 use gridscope_report::categories;
 use gridscope_report::description::MetricName;
 use gridscope_schema::UnixSeconds;
@@ -150,7 +150,7 @@ impl ClusterNode {
 /// Returns the metrics of which any of these nodes has a latest value.
 pub(crate) fn metrics_of(nodes: &[Node]) -> Vec<MetricName> {
     let reporters = nodes.iter().flat_map(|node| node.host.reporters.values());
-    categories::names(BTreeSet::from_iter(reporters.flat_map(|reporter| reporter.latest.keys())).into_iter())
+    categories::metric_names(BTreeSet::from_iter(reporters.flat_map(|reporter| reporter.latest.keys())).into_iter())
 }
 
 /// Puts a running job on its nodes, and into `jobs` if the caller may see it.
@@ -158,7 +158,7 @@ fn place(occupant: Occupant, nodes: &mut BTreeMap<String, ClusterNode>, jobs: &m
     let Occupant { attempt, is_visible } = occupant;
     let job = is_visible.then_some(jobs.len());
     let hosts = attempt.hosts();
-    let allotment = Allotment::new(&attempt, hosts.len());
+    let allotment = Allocation::new(&attempt, hosts.len());
     for host in &hosts {
         let Some(node) = nodes.get_mut(host).filter(|node| node.node.has_run(&attempt)) else { continue };
         match job {

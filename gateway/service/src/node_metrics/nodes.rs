@@ -115,8 +115,8 @@ impl Node {
         for hour in self.host.hours(store, &span).await? {
             samples.merge(hour.chunk);
         }
-        samples.keep_within(&span);
-        samples.tracks.retain(|key, _| key.part != Part::Job);
+        samples.retain_within(&span);
+        samples.series.retain(|key, _| key.part != Part::Job);
         Ok(samples)
     }
 

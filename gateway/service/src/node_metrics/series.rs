@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use gridscope_insight::measured::units_of;
-use gridscope_insight::thinning::{Bin, Downsampler};
+use gridscope_insight::downsampling::{Bin, Downsampler};
+use gridscope_insight::job_metrics::unit_series;
 use gridscope_schema::series::{Chunk, Part, TimeSeries};
 use gridscope_schema::{UnixSeconds, metrics};
 
@@ -76,14 +76,14 @@ pub(super) struct SeriesBuilder<'a> {
 /// Returns a host's time series of one metric, each with the id of its part if it is of a part.
 fn split(samples: &Chunk, metric: &str, by: SeriesBy) -> Vec<(Option<String>, TimeSeries)> {
     let part = match by {
-        SeriesBy::Job => return units_of(samples, metric).into_iter().map(|series| (None, series)).collect(),
-        SeriesBy::Node => return samples.whole(metric).map(|series| (None, series)).into_iter().collect(),
+        SeriesBy::Job => return unit_series(samples, metric).into_iter().map(|series| (None, series)).collect(),
+        SeriesBy::Node => return samples.host_series(metric).map(|series| (None, series)).into_iter().collect(),
         SeriesBy::Socket => Part::Socket,
         SeriesBy::Core => Part::Core,
         SeriesBy::Gpu => Part::Gpu,
         SeriesBy::Device => Part::Device,
     };
-    let of_part = samples.tracks_of(metric).filter(|(key, _)| key.part == part);
+    let of_part = samples.series_of(metric).filter(|(key, _)| key.part == part);
     of_part.map(|(key, series)| (Some(key.id.clone()), series.clone())).collect()
 }
 
@@ -96,7 +96,7 @@ impl<'a> SeriesBuilder<'a> {
     }
 
     pub(super) fn add(&mut self, host: &str, mut samples: Chunk) -> Result<()> {
-        samples.keep_within(&self.span);
+        samples.retain_within(&self.span);
         for metric in samples.metrics() {
             if self.request.metrics.as_ref().is_none_or(|wanted| wanted.iter().any(|name| name == metric)) {
                 for (part, series) in split(&samples, metric, self.request.by) {
@@ -116,7 +116,7 @@ impl<'a> SeriesBuilder<'a> {
     fn add_series(&mut self, host: &str, metric: &str, part: Option<String>, series: &TimeSeries) {
         let is_by_job = self.request.by == SeriesBy::Job;
         let name = SeriesName {
-            metric_rank: metrics::rank(metric),
+            metric_rank: metrics::sort_position(metric),
             metric: metric.into(),
             host: (!is_by_job).then(|| host.into()),
             part_length: part.as_ref().map(String::len),
@@ -128,7 +128,7 @@ impl<'a> SeriesBuilder<'a> {
             limit: None,
         });
         if is_by_job {
-            partial.downsampler.add_among_others(series);
+            partial.downsampler.add_to_combined(series);
         } else {
             partial.downsampler.add(series);
         }

@@ -1,7 +1,7 @@
 //! Turns an outbox's items into the text of a message.
 
 use gridscope_insight::verdict::Confidence;
-use gridscope_insight::{Cause, Kind, culprit};
+use gridscope_insight::{Cause, FindingKind, describe_blame};
 use gridscope_runtime::format::{count, counted};
 
 use super::channels::{MAX_POST_CHARACTERS, Message, escape_for_chat};
@@ -26,13 +26,13 @@ async fn verdict(context: &QueryContext, task_id: &str, event: Event) -> Result<
     let causes = why::of_task(context, task_id, &[]).await?.causes;
     let with_verdict = || causes.iter().filter_map(|cause| Some((cause, cause.verdict.as_ref()?)));
     let is_current =
-        |cause: &Cause| cause.current_jobs > 0 && (cause.example.kind == Kind::Hold || event != Event::Held);
+        |cause: &Cause| cause.current_jobs > 0 && (cause.example.kind == FindingKind::Hold || event != Event::Held);
     let Some((cause, verdict)) = with_verdict().find(|(cause, _)| is_current(cause)).or(with_verdict().next()) else {
         return Ok(Vec::new());
     };
     let lead = if verdict.confidence == Confidence::Likely { "Likely at fault" } else { "At fault" };
     Ok(vec![
-        format!("Mostly, {}. {lead}: {}.", cause.example.meaning, culprit(cause.example.blame)),
+        format!("Mostly, {}. {lead}: {}.", cause.example.meaning, describe_blame(cause.example.blame)),
         verdict.evidence.clone(),
         cause.example.advice.clone(),
     ])

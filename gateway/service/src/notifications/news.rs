@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use gridscope_insight::incidents::{Incident, Kind};
-use gridscope_insight::utc;
+use gridscope_insight::format_utc;
+use gridscope_insight::incidents::{Incident, IncidentType};
 use gridscope_runtime::format::{count, counted};
 use gridscope_schema::attempt::State;
-use gridscope_schema::facts::Cause;
+use gridscope_schema::facts::StopCause;
 use gridscope_schema::field::{Field, Table};
 use gridscope_schema::time::HOUR;
 use gridscope_schema::{UnixSeconds, catalogue};
@@ -131,9 +131,9 @@ async fn of_tasks(
     for it in
         context.buckets(Aggregation::new(holds, &[Field::TaskId, Field::HoldCode, Field::Keyword], &[])).await?.iter()
     {
-        let cause = Cause { code: it.number(1), keyword: it.text(2).map(Into::into), ..Cause::default() };
+        let cause = StopCause { code: it.number(1), keyword: it.text(2).map(Into::into), ..StopCause::default() };
         *held.entry(it.text(0).unwrap_or_default().into()).or_default() +=
-            if catalogue::stop(&cause).is_fault() { it.count } else { 0 };
+            if catalogue::stop_cause(&cause).is_fault() { it.count } else { 0 };
     }
     let is_untold = |event, key: String| recipient.events.contains(&event) && !told.contains_key(&key);
     let mut ids = Vec::new();
@@ -154,7 +154,7 @@ async fn of_tasks(
         };
         task.schedulers.iter().all(|scheduler| {
             let mut live =
-                context.snapshot.schedulers.iter().filter(|it| it.supplier.is_none() && is_of(scheduler, it));
+                context.snapshot.schedulers.iter().filter(|it| it.provenance.is_none() && is_of(scheduler, it));
             live.any(|it| it.heartbeat.as_of >= if task.jobs.is_active() { Some(from) } else { task.updated })
         })
     };
@@ -177,22 +177,22 @@ async fn of_incidents(context: &QueryContext, recipient: &Recipient<'_>, from: U
     let mut places = BTreeSet::from_iter(recipient.sites.iter().cloned());
     let is_by_jobs = places.is_empty() && recipient.rows != Filter::EVERYTHING;
     if is_by_jobs && !fresh.is_empty() {
-        let rows = recipient.rows.clone().and(Filter::lasts_past(context.now - 3 * FRESH_SECONDS));
+        let rows = recipient.rows.clone().and(Filter::active_since(context.now - 3 * FRESH_SECONDS));
         let buckets = context.buckets(Aggregation::new(rows, &[Field::Site, Field::Origin], &[])).await?;
         places.extend(buckets.iter().flat_map(|it| [it.text(0), it.text(1)]).flatten().map(String::from));
-        fresh.retain(|it| it.sighting.subject.kind != Kind::Blank);
+        fresh.retain(|it| it.detection.subject.kind != IncidentType::Blank);
     }
     let item = |it: Incident| Item {
         key: incident_key(&it),
         found: context.now,
         until: context.now + FRESH_SECONDS + HOUR,
         event: Event::Incident,
-        headline: it.sighting.title,
-        lines: vec![format!("Since {}. {}", utc(it.sighting.since), it.sighting.evidence)],
+        headline: it.detection.title,
+        lines: vec![format!("Since {}. {}", format_utc(it.detection.since), it.detection.evidence)],
         page: "/sites".into(),
         task: None,
     };
-    let is_wanted = |it: &Incident| places.contains(&it.sighting.subject.place) || (places.is_empty() && !is_by_jobs);
+    let is_wanted = |it: &Incident| places.contains(&it.detection.subject.place) || (places.is_empty() && !is_by_jobs);
     Ok(fresh.into_iter().filter(is_wanted).map(item).collect())
 }
 
@@ -213,7 +213,7 @@ async fn digest(context: &QueryContext, recipient: &Recipient<'_>, week: Range<U
         range: week.clone(),
         boundaries: Vec::new(),
         group_by: vec![Field::State],
-        clocks: context.watermarks.clone(),
+        watermarks: context.watermarks.clone(),
     };
     let (mut used, mut lost) = (0.0, 0.0);
     for bucket in context.scoped(CallerScope::Visible).usage(request, PilotUsage::WithoutPayloadHours).await?.iter() {
@@ -261,7 +261,7 @@ async fn digest(context: &QueryContext, recipient: &Recipient<'_>, week: Range<U
         event: Event::Digest,
         // A week without jobs is marked as told, and sends nothing.
         headline: if used > 0.0 {
-            format!("The week to {}: {} core-hours used", utc(week.end), hours(used))
+            format!("The week to {}: {} core-hours used", format_utc(week.end), hours(used))
         } else {
             String::new()
         },

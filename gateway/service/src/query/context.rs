@@ -7,7 +7,7 @@ use std::sync::{Arc, Once, OnceLock};
 
 use gridscope_anomaly::Model;
 use gridscope_auth::Identity;
-use gridscope_insight::Verdicts;
+use gridscope_insight::MatchVerdicts;
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::Attempt;
@@ -53,7 +53,7 @@ pub struct QueryContext {
     first_refusal: Once,
     /// The results of [`QueryContext::counted_attempts`], by range.
     pub(super) counted_attempts: Mutex<HashMap<Range<UnixSeconds>, Filter>>,
-    match_verdicts: BySchedulerCache<Arc<Verdicts>>,
+    match_verdicts: BySchedulerCache<Arc<MatchVerdicts>>,
     node_lists: BySchedulerCache<Option<Arc<Listed>>>,
     rules: OnceLock<Arc<Rulebook>>,
 }
@@ -267,13 +267,13 @@ impl QueryContext {
     }
 
     /// Returns the match analysis of a scheduler's pending jobs. Look up only jobs that the caller may see.
-    pub(crate) async fn match_verdicts(&self, origin: &str, scheduler: &str) -> Result<Arc<Verdicts>> {
+    pub(crate) async fn match_verdicts(&self, origin: &str, scheduler: &str) -> Result<Arc<MatchVerdicts>> {
         let mut cache = self.match_verdicts.lock().await;
         let key = (origin.to_owned(), scheduler.to_owned());
         if let Some(verdicts) = cache.get(&key) {
             return Ok(verdicts.clone());
         }
-        let verdicts = Verdicts::new(self.engine.store.match_classes(origin, scheduler).await?);
+        let verdicts = MatchVerdicts::new(self.engine.store.match_classes(origin, scheduler).await?);
         Ok(cache.entry(key).or_insert(verdicts.into()).clone())
     }
 
@@ -343,7 +343,7 @@ impl QueryContext {
 
     /// Replaces each tag in a filter with the ids of the jobs on which the caller can see that tag.
     async fn resolve_tags(&self, filter: &mut Filter) -> Result<()> {
-        for leaf in filter.leaves() {
+        for leaf in filter.leaves_mut() {
             if let Filter::Tagged(tag) = leaf {
                 let author = self.identity.author();
                 let job_ids = self.with_search_permit(remarks::tagged_jobs(self.records(), tag, &author)).await?;

@@ -71,7 +71,7 @@ impl ScopedQueries<'_> {
                 pilots::counted_usage(&CachedQueries(self.context), &self.scope, request).await
             }
             PilotUsage::InFull => {
-                let request = UsageRequest { filter: request.filter.and(hourly::counted()), ..request };
+                let request = UsageRequest { filter: request.filter.and(hourly::plausible_runs()), ..request };
                 self.context.usage_in(&self.scope, request).await
             }
         }

@@ -1,12 +1,12 @@
 //! The report of one attempt.
 
-use gridscope_insight::measured::FootprintBuilder;
-use gridscope_insight::rules::Measures;
+use gridscope_insight::job_metrics::FootprintBuilder;
+use gridscope_insight::rules::RunStatistics;
 use gridscope_report::choice::Choice;
 use gridscope_report::description::Report;
-use gridscope_report::gathering::{Resampled, Resampler};
-use gridscope_report::job::Job;
-use gridscope_report::sections::Nodes;
+use gridscope_report::job::JobReportInput;
+use gridscope_report::resampling::{Resampled, Resampler};
+use gridscope_report::sections::NodeFactsByName;
 use gridscope_report::thresholds::Thresholds;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts::Footprint;
@@ -39,7 +39,7 @@ struct RunMetrics {
     footprint: Footprint,
     resampled: Resampled,
     /// `None` where the rules can use the stored measures of an ended run.
-    measures: Option<Measures>,
+    measures: Option<RunStatistics>,
 }
 
 /// Reads only the chosen hosts of an ended run, or its stored overview.
@@ -49,30 +49,30 @@ async fn ended_metrics(
     choice: &Choice,
     footprint: Footprint,
 ) -> Result<RunMetrics> {
-    let chosen = choice.hosts_of(&run.hosts)?;
-    if choice.is_plain()
+    let chosen = choice.select_hosts(&run.hosts)?;
+    if choice.has_default_resampling()
         && let Some(resampled) = overview::stored(&**context.series(), run).await?
     {
         return Ok(RunMetrics { footprint, resampled, measures: None });
     }
-    let mut resampler = Resampler::new(choice.clone(), choice.span(&run.span), chosen.len());
-    let add = |host: &str, samples| resampler.add(host, samples).map_err(StoreError::Refused);
+    let mut resampler = Resampler::new(choice.clone(), choice.select_span(&run.span), chosen.len());
+    let add = |host: &str, samples| resampler.add_host(host, samples).map_err(StoreError::Refused);
     run.each_host(context.series(), &chosen, false, add).await?;
     Ok(RunMetrics { footprint, resampled: block_in_place(|| resampler.finish()), measures: None })
 }
 
 /// Reads all hosts of a run that has no footprint yet, and computes the footprint and the measures in the same pass.
 async fn live_metrics(context: &QueryContext, run: &Run<'_>, choice: &Choice) -> Result<RunMetrics> {
-    let chosen = choice.hosts_of(&run.hosts)?;
-    let mut resampler = Resampler::new(choice.clone(), choice.span(&run.span), chosen.len());
+    let chosen = choice.select_hosts(&run.hosts)?;
+    let mut resampler = Resampler::new(choice.clone(), choice.select_span(&run.span), chosen.len());
     let mut footprint = FootprintBuilder::new(run.hosts.len(), run.span.clone());
-    let mut measures = Measures::of_hosts(run.hosts.len());
+    let mut measures = RunStatistics::new(run.hosts.len());
     let mut remaining = chosen.iter().peekable();
     let add = |host: &str, samples| {
         footprint.add(&samples);
         measures.add(&samples, &run.span);
         match remaining.next_if(|next| *next == host) {
-            Some(_) => resampler.add(host, samples).map_err(StoreError::Refused),
+            Some(_) => resampler.add_host(host, samples).map_err(StoreError::Refused),
             None => Ok(()),
         }
     };
@@ -93,11 +93,11 @@ async fn run_metrics(
     let Some(run) = run_of(context, attempt) else { return Ok(RunMetrics::default()) };
     let (start, end) = run.span.clone().into_inner();
     if choice.since > Some(end) || choice.until.is_some_and(|until| until < start) {
-        let clock = report.clock();
+        let clock = report.time_formatter();
         return Err(format!(
             "the chosen time is outside the run, which is from {} to {}",
-            clock.time(start),
-            clock.time(end)
+            clock.format(start),
+            clock.format(end)
         )
         .into());
     }
@@ -110,11 +110,11 @@ async fn run_metrics(
 }
 
 /// Returns the GPU model and the switch of each of an attempt's nodes, with a link if the caller may open the node's page.
-async fn node_facts(context: &QueryContext, attempt: &Attempt) -> Result<Nodes> {
+async fn node_facts(context: &QueryContext, attempt: &Attempt) -> Result<NodeFactsByName> {
     let names = attempt.hosts();
     let site = attempt.site.as_ref().unwrap_or(&attempt.origin);
     let visibility = NodeVisibility::as_user_of(&attempt.origin);
-    let mut nodes = Nodes::from_iter(names.iter().map(|name| (name.clone(), Default::default())));
+    let mut nodes = NodeFactsByName::from_iter(names.iter().map(|name| (name.clone(), Default::default())));
     for host in context.with_search_permit(hosts::named(&**context.series(), site, &names)).await? {
         let Some(node) = nodes.get_mut(&host.name) else { continue };
         let mut trusted =
@@ -140,7 +140,7 @@ async fn node_facts(context: &QueryContext, attempt: &Attempt) -> Result<Nodes> 
 /// Returns a Slurm job's batch script. A script can hold secrets, so only the job's owner and the scheduler's admins get it.
 async fn batch_script(context: &QueryContext, attempt: &Attempt) -> Result<Option<String>> {
     let identity = &context.identity;
-    let is_owner = identity.own_scope().includes(&Row::of(attempt.clone()));
+    let is_owner = identity.own_scope().includes(&Row::for_attempt(attempt.clone()));
     if !attempt.is_slurm() || !(is_owner || identity.looks_after(&attempt.origin, attempt.site.as_slice())) {
         return Ok(None);
     }
@@ -153,8 +153,10 @@ async fn batch_script(context: &QueryContext, attempt: &Attempt) -> Result<Optio
 
 fn add_warnings(context: &QueryContext, report: &mut Report, attempt: &Attempt, last: &Attempt, choice: &Choice) {
     if jobs::attempt::is_stale(context, attempt) {
-        let since =
-            context.watermark(attempt).map(|at| format!(" since {}", report.clock().time(at))).unwrap_or_default();
+        let since = context
+            .watermark(attempt)
+            .map(|at| format!(" since {}", report.time_formatter().format(at)))
+            .unwrap_or_default();
         report.warnings.push(format!("Its scheduler has not been heard from{since}, so it may have moved on."));
     }
     if !attempt.is_last && choice.retry.is_none() && last.is_last {
@@ -187,13 +189,13 @@ pub async fn report(context: &QueryContext, job_id: &str, choice: &Choice, reade
     }
     let needs_explanation = attempt.state.is_wasted() || (!attempt.is_open && attempt.state.is_active());
     let site = settings::of_site(context.records(), attempt.site.as_ref().unwrap_or(&attempt.origin)).await?;
-    let job = Job {
+    let job = JobReportInput {
         attempt,
         as_of: context.watermark(attempt),
-        finding: if needs_explanation { why::of_attempt(context, attempt).await? } else { None },
-        judged: findings::of_attempt(context, attempt, metrics.measures).await?,
+        cause: if needs_explanation { why::of_attempt(context, attempt).await? } else { None },
+        rule_outcomes: findings::of_attempt(context, attempt, metrics.measures).await?,
         footprint: metrics.footprint,
-        gathered: metrics.resampled,
+        resampled: metrics.resampled,
         nodes,
         thresholds: Thresholds::new(
             site.thresholds,
@@ -202,5 +204,5 @@ pub async fn report(context: &QueryContext, job_id: &str, choice: &Choice, reade
         ),
         script,
     };
-    Ok(Some(job.describe(report, choice)))
+    Ok(Some(job.into_report(report, choice)))
 }

@@ -3,13 +3,13 @@
 use std::ops::RangeInclusive;
 
 use gridscope_report::choice::{By, Choice};
-use gridscope_report::description::{Clock, Report, Section};
-use gridscope_report::figures::{Bar, Lane};
-use gridscope_report::gathering::{Resampled, Resampler};
+use gridscope_report::description::{Report, Section, TimeFormatter};
+use gridscope_report::plots::{Bar, Lane};
+use gridscope_report::resampling::{Resampled, Resampler};
 use gridscope_report::sections::NodeFacts;
 use gridscope_report::table::Table;
 use gridscope_report::thresholds::Thresholds;
-use gridscope_report::{categories, figures, job, sections};
+use gridscope_report::{categories, job, plots, sections};
 use gridscope_runtime::format;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::field::Field;
@@ -68,7 +68,7 @@ fn candidates(node: &Node, span: &Span) -> Filter {
         Filter::is(Field::Site, node.site.clone()),
         Filter::Any(named.chain([Filter::Between(Field::Nodes, 2, i64::MAX)]).collect()),
         Filter::Between(Field::Started, i64::MIN, *span.end()),
-        Filter::lasts_past(*span.start()),
+        Filter::active_since(*span.start()),
     ])
 }
 
@@ -109,23 +109,23 @@ fn job_lanes(jobs: &[NodeJob]) -> Vec<Lane> {
     lanes
 }
 
-fn jobs_section(jobs: &[NodeJob], resampled: &Resampled, span: &Span, clock: &Clock) -> Section {
-    let table = Table::of("Jobs", jobs)
+fn jobs_section(jobs: &[NodeJob], resampled: &Resampled, span: &Span, clock: &TimeFormatter) -> Section {
+    let table = Table::builder("Jobs", jobs)
         .text("Job", |job| Some(job.label()))
         .links(|job| Some(format!("/jobs/{}", job.attempt.as_ref()?.job_id)))
         .text("User", |job| Some(job.attempt.as_ref()?.description.user.clone()))
         .text("Name", |job| job.attempt.as_ref()?.description.name.clone())
         .text("State", |job| Some(<&str>::from(job.attempt.as_ref()?.state).into()))
-        .text("Started", |job| Some(clock.time(job.start)))
+        .text("Started", |job| Some(clock.format(job.start)))
         .number("Wall time", "s", |job| Some((job.end - job.start) as f64));
-    let tables = [sections::errors(&resampled.events, clock), table.done()];
-    let mut section = Section { leads: true, ..Section::of_tables("Jobs and errors", tables) };
+    let tables = [sections::error_table(&resampled.events, clock), table.finish()];
+    let mut section = Section { leads: true, ..Section::with_tables("Jobs and errors", tables) };
     let mut lanes = job_lanes(jobs);
     lanes.extend(job::error_lane(&resampled.events));
     if lanes.is_empty() {
         section.note = Some("No job or error on it is known in this period.".into());
     } else {
-        section.drawings.push(figures::timeline("What ran on it", &lanes, *span.start(), *span.end(), clock));
+        section.drawings.push(plots::timeline("What ran on it", &lanes, *span.start(), *span.end(), clock));
     }
     section
 }
@@ -144,11 +144,11 @@ async fn resample(context: &QueryContext, nodes: &[Node], choice: &Choice, span:
     let mut resampler = Resampler::new(choice.clone(), span.clone(), nodes.len());
     for node in nodes {
         let mut samples = node.samples(&**context.series(), span, MARGIN_SECONDS).await?;
-        samples.tracks.retain(|key, _| nodes.len() == 1 || choice.wants(&key.metric));
+        samples.series.retain(|key, _| nodes.len() == 1 || choice.includes_metric(&key.metric));
         if !node.is_administered {
             redact_events(&mut samples);
         }
-        resampler.add(&node.name, samples)?;
+        resampler.add_host(&node.name, samples)?;
     }
     let mut resampled = resampler.finish();
     sections::fix_scales(&mut resampled.charts, choice);
@@ -156,7 +156,7 @@ async fn resample(context: &QueryContext, nodes: &[Node], choice: &Choice, span:
 }
 
 fn add_node_facts(report: &mut Report, node: &Node) {
-    let clock = report.clock();
+    let clock = report.time_formatter();
     let state = node.state();
     let claimed_of = |claimed: Option<u32>, total: Option<u32>| {
         let total = total.filter(|total| *total > 0)?;
@@ -165,7 +165,7 @@ fn add_node_facts(report: &mut Report, node: &Node) {
     report.add_facts([
         ("Site", Some(node.site.clone())),
         ("State", state.map(|state| state.state.clone())),
-        ("As of", node.listing.as_ref().map(|listing| clock.time(listing.at))),
+        ("As of", node.listing.as_ref().map(|listing| clock.format(listing.at))),
         ("Reason", state.and_then(|state| state.reason.clone())),
         ("Partitions", state.map(|state| state.partitions.join(", ")).filter(|names| !names.is_empty())),
         ("Switch", state.and_then(|state| state.switch.clone())),
@@ -174,7 +174,7 @@ fn add_node_facts(report: &mut Report, node: &Node) {
         ("Memory", node.memory_bytes().map(format::bytes)),
         ("Processor", node.hardware.processor.clone()),
         ("GPU model", node.hardware.gpus.first().cloned()),
-        ("Last sample", node.last_sample.map(|at| clock.time(at))),
+        ("Last sample", node.last_sample.map(|at| clock.format(at))),
     ]);
 }
 
@@ -196,11 +196,11 @@ async fn describe_node(
         report.warnings.push("Only its latest jobs are listed: take a shorter period.".into());
     }
     report.warnings.extend(resampled.omissions.iter().cloned());
-    report.metrics = categories::names(resampled.metrics().into_iter());
-    let not_measured = sections::not_measured(resampled.metrics().iter().copied(), node.gpus() > Some(0));
-    let jobs = jobs_section(&jobs, &resampled, span, &report.clock());
+    report.metrics = categories::metric_names(resampled.metrics().into_iter());
+    let not_measured = sections::not_measured_section(resampled.metrics().iter().copied(), node.gpus() > Some(0));
+    let jobs = jobs_section(&jobs, &resampled, span, &report.time_formatter());
     report.add_sections([jobs]);
-    report.add_sections(sections::by_category(resampled.charts, choice).into_iter().chain([not_measured]));
+    report.add_sections(sections::chart_sections(resampled.charts, choice).into_iter().chain([not_measured]));
     Ok(())
 }
 
@@ -213,7 +213,7 @@ async fn describe_site(
 ) -> Result<()> {
     report.title = format!("The nodes of {}", nodes[0].site);
     report.metrics = cluster::metrics_of(&nodes);
-    let chosen = choice.hosts_of(&Vec::from_iter(nodes.iter().map(|node| node.name.clone())))?;
+    let chosen = choice.select_hosts(&Vec::from_iter(nodes.iter().map(|node| node.name.clone())))?;
     nodes.retain(|node| chosen.binary_search(&node.name).is_ok());
     if (span.end() - span.start()) / HOUR * nodes.len() as i64 > MAX_NODE_HOURS {
         return Err(format!(
@@ -231,14 +231,15 @@ async fn describe_site(
         link: Some(node_page(&node.site, &node.name)),
     };
     let facts = nodes.iter().map(|node| (node.name.clone(), facts(node))).collect();
-    let mut by_node = sections::nodes(&resampled, &facts, &choice, &Thresholds::default());
+    let mut by_node = sections::node_section(&resampled, &facts, &choice, &Thresholds::default());
     by_node.tables.retain(|table| table.title.ends_with("by node"));
-    let errors = Section::of_tables("System errors", [sections::errors(&resampled.events, &report.clock())]);
+    let errors =
+        Section::with_tables("System errors", [sections::error_table(&resampled.events, &report.time_formatter())]);
     report.warnings.extend(resampled.omissions);
     if resampled.charts.is_empty() {
         report.warnings.push("No node has readings of this in this period.".into());
     }
-    report.add_sections(sections::by_category(resampled.charts, &choice).into_iter().chain([by_node, errors]));
+    report.add_sections(sections::chart_sections(resampled.charts, &choice).into_iter().chain([by_node, errors]));
     Ok(())
 }
 
@@ -261,7 +262,8 @@ pub async fn report(
     let until = choice.until.unwrap_or(context.now).clamp(0, context.now);
     let since = choice.since.unwrap_or(until - default_hours * HOUR).clamp(0, until);
     let mut report = Report { live: choice.until.is_none(), ..blank(context, choice.time_zone.clone())? };
-    report.subtitle = Some(format!("{} to {}", report.clock().time(since), report.clock().time(until)));
+    report.subtitle =
+        Some(format!("{} to {}", report.time_formatter().format(since), report.time_formatter().format(until)));
     if is_one_node {
         describe_node(context, &nodes[0], &choice, &(since..=until), &mut report).await?;
     } else {

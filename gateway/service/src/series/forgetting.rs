@@ -50,7 +50,7 @@ impl Gone {
         let mut gone = HashMap::new();
         for batch in Vec::from_iter(ids).chunks(DOCUMENTS_AT_ONCE) {
             let found = store.documents_by_id(batch.to_vec()).await?;
-            gone.extend(found.into_iter().filter_map(|(id, document)| Some((id, document.remains?.through))));
+            gone.extend(found.into_iter().filter_map(|(id, document)| Some((id, document.tombstone?.refused_through))));
         }
         Ok(Gone(gone))
     }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use gridscope_runtime::clock;
 use gridscope_runtime::format::counted;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::series::{Hardware, Hour, MAX_EVENTS, MAX_TRACKS, NodeList, key, keys_under, time_key};
+use gridscope_schema::series::{Hardware, HostHour, MAX_EVENTS, MAX_SERIES, NodeList, key, keys_under, time_key};
 use gridscope_schema::time::{HOUR, start_of_hour};
 use gridscope_schema::wire::MAX_CLOCK_LEAD_SECONDS;
 use gridscope_store::{Result, SeriesStore};
@@ -87,7 +87,7 @@ impl Reporter {
             self.dropped += count;
             self.notes.retain(|note, _| !note.starts_with(START));
             let note = format!(
-                "{START} {} that cannot be right, or are past its limits of {MAX_TRACKS} series and {MAX_EVENTS} events an hour",
+                "{START} {} that cannot be right, or are past its limits of {MAX_SERIES} series and {MAX_EVENTS} events an hour",
                 counted(self.dropped, "reading")
             );
             self.notes.insert(note, self.last);
@@ -156,12 +156,13 @@ impl Host {
     }
 
     pub(super) fn hour_key(&self, start: UnixSeconds, origin: &str) -> String {
-        key(&[Hour::KIND, &plain(&self.site), &plain(&self.name), &time_key(start), origin])
+        key(&[HostHour::KIND, &plain(&self.site), &plain(&self.name), &time_key(start), origin])
     }
 
     /// The start of the earliest hour that the store has of this host.
     pub(super) async fn first_stored_hour(&self, store: &dyn SeriesStore) -> Result<Option<UnixSeconds>> {
-        let first = store.series_within(keys_under(&[Hour::KIND, &plain(&self.site), &plain(&self.name)]), 1).await?;
+        let first =
+            store.series_within(keys_under(&[HostHour::KIND, &plain(&self.site), &plain(&self.name)]), 1).await?;
         Ok(first.first().and_then(|(key, _)| key.split('\t').nth(3)?.parse().ok()))
     }
 
@@ -177,7 +178,7 @@ impl Host {
     }
 
     /// All that its reporters have for the hours that `span` touches.
-    pub async fn hours(&self, store: &dyn SeriesStore, span: &RangeInclusive<UnixSeconds>) -> Result<Vec<Hour>> {
+    pub async fn hours(&self, store: &dyn SeriesStore, span: &RangeInclusive<UnixSeconds>) -> Result<Vec<HostHour>> {
         Ok(fetch(store, self.hour_keys(span)).await?.into_iter().flatten().collect())
     }
 }

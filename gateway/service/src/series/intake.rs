@@ -11,8 +11,8 @@ use gridscope_schema::hostlist::short_name;
 use gridscope_schema::merge::{Merge, value};
 use gridscope_schema::metrics;
 use gridscope_schema::series::{
-    Archived, Chunk, Hour, MAX_TRACKS, NodeList, Part, Sample, TimeSeries, TimeSeriesKey, from_bytes, key, keys_under,
-    to_bytes,
+    ArchivedSeries, Chunk, HostHour, HostSamples, MAX_SERIES, NodeList, Part, TimeSeries, TimeSeriesKey, from_bytes,
+    key, keys_under, to_bytes,
 };
 use gridscope_schema::time::{HOUR, start_of_hour};
 use gridscope_store::{Change, Result, Step, Store};
@@ -24,9 +24,9 @@ use super::{hosts, list_all, merge, merging, plain, remove, runs};
 
 /// The part of a batch that the series take.
 pub struct Measured {
-    samples: Vec<Sample>,
+    samples: Vec<HostSamples>,
     node_lists: Vec<NodeList>,
-    archived: Vec<Archived>,
+    archived: Vec<ArchivedSeries>,
     /// The documents that have a run which has ended, and no later one.
     ended: BTreeSet<String>,
     /// Those that have a later one.
@@ -54,30 +54,30 @@ fn have_ended(job: &JobFacts) -> impl DoubleEndedIterator<Item = bool> {
 }
 
 /// Returns how many readings and events are past the hour's limits. The tracks that it has already stay.
-pub(super) fn merge_hours(stored: &mut Hour, mut new: Hour) -> u64 {
-    let mut dropped = new.chunk.limit_tracks(&stored.chunk);
+pub(super) fn merge_hours(stored: &mut HostHour, mut new: HostHour) -> u64 {
+    let mut dropped = new.chunk.limit_series(&stored.chunk);
     stored.chunk.merge(new.chunk);
     dropped += stored.chunk.limit_events();
-    dropped += stored.chunk.holdings.len().saturating_sub(MAX_TRACKS) as u64;
-    stored.chunk.holdings.truncate(MAX_TRACKS);
-    stored.is_granted |= new.is_granted;
+    dropped += stored.chunk.assignments.len().saturating_sub(MAX_SERIES) as u64;
+    stored.chunk.assignments.truncate(MAX_SERIES);
+    stored.is_site_granted |= new.is_site_granted;
     dropped
 }
 
 fn latest(chunk: &Chunk) -> BTreeMap<String, (i64, f64)> {
     let of_node =
-        chunk.metrics().into_iter().filter(|metric| chunk.tracks_of(metric).any(|(key, _)| key.part != Part::Job));
+        chunk.metrics().into_iter().filter(|metric| chunk.series_of(metric).any(|(key, _)| key.part != Part::Job));
     let last = |metric: &str| {
         Some((
             metric.to_owned(),
-            chunk.whole(metric)?.points.iter().rev().find_map(|(at, value)| Some((*at, (*value)?)))?,
+            chunk.host_series(metric)?.points.iter().rev().find_map(|(at, value)| Some((*at, (*value)?)))?,
         ))
     };
     of_node.filter_map(last).collect()
 }
 
 fn latest_of_gpus(chunk: &Chunk) -> BTreeMap<(String, u32), (i64, f64)> {
-    let has_instances = chunk.tracks.values().any(|track| track.slurm_number.is_some());
+    let has_instances = chunk.series.values().any(|track| track.slurm_number.is_some());
     let last = |(key, track): (&TimeSeriesKey, &TimeSeries)| {
         let own_number = || track.name(key).parse().ok().filter(|_| key.part == Part::Gpu);
         let number = if has_instances { track.slurm_number } else { own_number() };
@@ -85,7 +85,7 @@ fn latest_of_gpus(chunk: &Chunk) -> BTreeMap<(String, u32), (i64, f64)> {
         Some(((key.metric.clone(), number), track.points.iter().rev().find_map(|(at, value)| Some((*at, (*value)?)))?))
     };
     let known = chunk.metrics().into_iter().filter(|metric| metrics::find(metric).is_some());
-    let tracks = |metric| if has_instances { chunk.tracks_of(metric).collect() } else { chunk.parts_of(metric) };
+    let tracks = |metric| if has_instances { chunk.series_of(metric).collect() } else { chunk.part_series(metric) };
     known.flat_map(tracks).filter_map(last).collect()
 }
 
@@ -96,7 +96,7 @@ impl Measured {
             let documents = if have_ended(job).next_back() == Some(true) { &mut ended } else { &mut retried };
             documents.insert(JobId::new(origin, &job.key).to_hex());
         }
-        let Batch { samples, node_lists, archived, .. } = batch;
+        let Batch { samples, node_lists, archived_series: archived, .. } = batch;
         Measured {
             samples: std::mem::take(samples),
             node_lists: std::mem::take(node_lists),
@@ -113,7 +113,7 @@ impl Measured {
         sender: Sender<'_>,
         has_hosts: impl Future<Output = Result<bool>>,
     ) -> Result<u64> {
-        let impossible: u64 = self.archived.iter_mut().map(|run| run.chunk.clean()).sum();
+        let impossible: u64 = self.archived.iter_mut().map(|run| run.chunk.drop_impossible_values()).sum();
         let mut sorted = Sorted::default();
         for sample in self.samples {
             sorted.add(sample, &sender);
@@ -146,7 +146,7 @@ struct Found {
 /// A batch's samples, by the keys that they are stored under.
 #[derive(Default)]
 struct Sorted {
-    hours: BTreeMap<String, Hour>,
+    hours: BTreeMap<String, HostHour>,
     hosts: BTreeMap<String, Host>,
     marks: BTreeMap<String, Due>,
     /// By the host's key: the readings that were dropped before any reached the store.
@@ -159,14 +159,14 @@ impl Sorted {
         self.found.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn add(&mut self, Sample { site, host, at, mut chunk, hardware, notes }: Sample, sender: &Sender<'_>) {
+    fn add(&mut self, HostSamples { site, host, at, mut chunk, hardware, notes }: HostSamples, sender: &Sender<'_>) {
         let only_site = sender.sites.and_then(|sites| sites.first().filter(|_| sites.len() == 1));
         let site = plain(site.as_ref().or(only_site).map_or(sender.origin, String::as_str));
         let name = plain(&short_name(&host));
         let dropped = self.dropped.entry(Host::key(&site, &name)).or_default();
-        *dropped += chunk.clean();
+        *dropped += chunk.drop_impossible_values();
         let dated = chunk.times().count();
-        chunk.keep_within(&(PLAUSIBLE_DATES.start..=PLAUSIBLE_DATES.end));
+        chunk.retain_within(&(PLAUSIBLE_DATES.start..=PLAUSIBLE_DATES.end));
         *dropped += (dated - chunk.times().count()) as u64;
         // A host with no readings at all has notes that say why.
         let noted = Some((at, at)).filter(|_| (!notes.is_empty() || dated > 0) && PLAUSIBLE_DATES.contains(&at));
@@ -187,16 +187,16 @@ impl Sorted {
         let mut starts = BTreeSet::new();
         chunk.times().for_each(|at| _ = starts.insert(start_of_hour(at)));
         for start in starts {
-            let empty = Hour {
+            let empty = HostHour {
                 origin: origin.clone(),
                 site: site.clone(),
                 host: name.clone(),
                 start,
-                is_granted,
-                ..Hour::default()
+                is_site_granted: is_granted,
+                ..HostHour::default()
             };
-            let mut part = Hour { chunk: chunk.clone(), ..empty.clone() };
-            part.chunk.keep_within(&(start..=start + HOUR - 1));
+            let mut part = HostHour { chunk: chunk.clone(), ..empty.clone() };
+            part.chunk.retain_within(&(start..=start + HOUR - 1));
             *dropped += merge_hours(self.hours.entry(host.hour_key(start, &origin)).or_insert(empty), part);
         }
         let (key, mark) = Due::of_host(&site, &name, first..=last);
@@ -207,7 +207,7 @@ impl Sorted {
     fn hours_step(self: Arc<Self>) -> Step {
         let keys = self.hours.keys().cloned().collect();
         let change: Change = Arc::new(move |key, stored| {
-            let Some(mut hour) = stored.map(from_bytes::<Hour>).transpose()? else {
+            let Some(mut hour) = stored.map(from_bytes::<HostHour>).transpose()? else {
                 return Ok(Some(to_bytes(&self.hours[key])));
             };
             let dropped = merge_hours(&mut hour, self.hours[key].clone());
@@ -229,7 +229,8 @@ impl Sorted {
                 found.new_hosts.insert(key.into());
             }
             host.merge(new.clone());
-            let of_hours = found.dropped.range(keys_under(&[Hour::KIND, &new.site, &new.name])).map(|(_, count)| count);
+            let of_hours =
+                found.dropped.range(keys_under(&[HostHour::KIND, &new.site, &new.name])).map(|(_, count)| count);
             if let Some(reporter) = host.reporters.get_mut(&origin) {
                 reporter.count_dropped(self.dropped[key] + of_hours.sum::<u64>());
             }
@@ -273,11 +274,15 @@ async fn store_lists(store: &dyn Store, mut lists: Vec<NodeList>, sender: &Sende
 }
 
 /// Returns their documents' ids.
-async fn store_archived(store: &dyn Store, archived: Vec<Archived>, sender: &Sender<'_>) -> Result<BTreeSet<String>> {
+async fn store_archived(
+    store: &dyn Store,
+    archived: Vec<ArchivedSeries>,
+    sender: &Sender<'_>,
+) -> Result<BTreeSet<String>> {
     let Some(import) = sender.import else { return Ok(BTreeSet::new()) };
     let (mut chunks, mut documents) = (BTreeMap::new(), BTreeSet::new());
     let gone = Gone::among(store, archived.iter().map(|it| JobId::new(sender.origin, &it.job)).collect()).await?;
-    for Archived { job, start, host, chunk } in archived {
+    for ArchivedSeries { job, start, host, chunk } in archived {
         let id = Some(JobId::new(sender.origin, &job)).filter(|id| !gone.has(*id, start));
         let Some(document) = id.map(JobId::to_hex) else { continue };
         chunks.insert(runs::kept_key(&document, start, &short_name(&host)), chunk);

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use gridscope_report::choice::Choice;
-use gridscope_report::gathering::{Resampled, Resampler};
+use gridscope_report::resampling::{Resampled, Resampler};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::series::{Chunk, from_bytes, key, time_key, to_bytes};
 use gridscope_store::{Result, SeriesStore};
@@ -29,7 +29,7 @@ impl Overview {
     }
 
     pub fn add(&mut self, host: &str, chunk: &Chunk) {
-        self.0.take_if(|gatherer| gatherer.add(host, chunk.clone()).is_err());
+        self.0.take_if(|gatherer| gatherer.add_host(host, chunk.clone()).is_err());
     }
 
     pub(super) async fn keep(self, store: &dyn SeriesStore, run: &Run<'_>, writes: &mut Writes) -> Result<()> {

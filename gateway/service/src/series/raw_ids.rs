@@ -136,7 +136,7 @@ impl RawIds {
             }
         }
         // A large job's series can follow it in later batches.
-        for run in &batch.archived {
+        for run in &batch.archived_series {
             found.unresolved.insert(run.job.job.clone(), JobId::new(origin, &run.job));
         }
         found
@@ -198,7 +198,7 @@ impl RawIds {
                 layer.retain(|key, _| !leaving[&id].contains(key));
                 !layer.entries().is_empty()
             });
-            if document.layers.entries().is_empty() && document.remains.is_none() {
+            if document.layers.entries().is_empty() && document.tombstone.is_none() {
                 *document = Document::default();
             }
             true

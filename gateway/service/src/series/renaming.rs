@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gridscope_schema::document::{Document, FormatError, JobId};
-use gridscope_schema::series::{Hour, from_bytes, keys_under, to_bytes};
+use gridscope_schema::series::{HostHour, from_bytes, keys_under, to_bytes};
 use gridscope_store::renames::Renames;
 use gridscope_store::{Change, Result, Store, key_after};
 
@@ -15,13 +15,13 @@ use super::{hosts, remove, restoring};
 
 const BATCH_SIZE: usize = 200;
 /// The kinds of value that name an origin or a site.
-pub const KINDS: [&str; 3] = [Hour::KIND, "host", "nodes"];
+pub const KINDS: [&str; 3] = [HostHour::KIND, "host", "nodes"];
 
 /// The value under the current names, with its key.
 fn renamed(renames: &Renames, old_key: &str, bytes: &[u8]) -> std::result::Result<(String, Vec<u8>), FormatError> {
     match old_key.split('\t').next().unwrap_or_default() {
-        Hour::KIND => {
-            let mut hour: Hour = from_bytes(bytes)?;
+        HostHour::KIND => {
+            let mut hour: HostHour = from_bytes(bytes)?;
             renames.apply(&mut hour.origin);
             renames.apply(&mut hour.site);
             let host = Host { site: hour.site.clone(), name: hour.host.clone(), ..Host::default() };
@@ -62,7 +62,7 @@ pub async fn rename_values(
     let mut rounds: Vec<BTreeMap<String, Vec<u8>>> = Vec::new();
     let mut old_keys = Vec::new();
     for (old_key, bytes) in page {
-        if kind == Hour::KIND && !old_key.split('\t').any(|part| renames.is_former(part)) {
+        if kind == HostHour::KIND && !old_key.split('\t').any(|part| renames.is_former(part)) {
             continue;
         }
         let Ok((new_key, value)) = renamed(renames, &old_key, &bytes) else { continue };

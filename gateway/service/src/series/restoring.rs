@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::document::{FormatError, JobId};
 use gridscope_schema::merge::Merge;
-use gridscope_schema::series::{Chunk, Hour, from_bytes, to_bytes};
+use gridscope_schema::series::{Chunk, HostHour, from_bytes, to_bytes};
 use gridscope_schema::time::start_of_hour;
 use gridscope_store::{Result, Store, deletion_log};
 use serde::Serialize;
@@ -29,7 +29,7 @@ pub fn check(key: &str, value: &[u8]) -> Decoded<()> {
         "host" => from_bytes::<Host>(value).map(drop),
         "nodes" => from_bytes::<Listed>(value).map(drop),
         "due" => from_bytes::<Due>(value).map(drop),
-        Hour::KIND => from_bytes::<Hour>(value).map(drop),
+        HostHour::KIND => from_bytes::<HostHour>(value).map(drop),
         "run" => from_bytes::<Chunk>(value).map(drop),
         _ => from_bytes::<IgnoredAny>(value).map(drop),
     }
@@ -47,7 +47,7 @@ fn merged(key: &str, stored: &[u8], copy: &[u8]) -> Decoded<Vec<u8>> {
         _ if stored == copy || check(key, stored).is_err() => Ok(copy.into()),
         "host" => joined(stored, copy, Host::merge),
         "due" => joined(stored, copy, Due::join),
-        Hour::KIND => joined(stored, copy, |all, later| _ = merge_hours(all, later)),
+        HostHour::KIND => joined(stored, copy, |all, later| _ = merge_hours(all, later)),
         "run" => joined(stored, copy, Chunk::merge),
         _ => Ok(stored.into()),
     }
@@ -92,7 +92,7 @@ pub async fn restore(store: &dyn Store, values: BTreeMap<String, Vec<u8>>) -> Re
     let mut wanted = BTreeMap::new();
     for (key, value) in values {
         let value = match kind(&key) {
-            Hour::KIND => {
+            HostHour::KIND => {
                 let start = key.split('\t').nth(3).and_then(|start| start.parse::<i64>().ok());
                 Some(value).filter(|_| start >= Some(first_hour))
             }

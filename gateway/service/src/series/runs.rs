@@ -4,9 +4,9 @@ use std::collections::{HashMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use gridscope_insight::measured::{AFTERMATH_SECONDS, Allotment};
+use gridscope_insight::job_metrics::{Allocation, END_GRACE_SECONDS};
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::attempt::{Attempt, LONGEST_PLAUSIBLE_RUN};
+use gridscope_schema::attempt::{Attempt, MAX_PLAUSIBLE_RUN_SECONDS};
 use gridscope_schema::hostlist::short_name;
 use gridscope_schema::merge::Merge;
 use gridscope_schema::series::{Chunk, TimeSeries, key, time_key};
@@ -75,9 +75,9 @@ impl Source {
             found.threads =
                 host.reporters.values().filter_map(|it| it.hardware.as_ref()?.cpus).chain(found.threads).max();
             let hours = host.hours(store, &span).await?.into_iter();
-            found
-                .raw
-                .merge_all(hours.filter(|it| counts(&it.site, &it.origin, it.is_granted)).map(|it| it.chunk).collect());
+            found.raw.merge_all(
+                hours.filter(|it| counts(&it.site, &it.origin, it.is_site_granted)).map(|it| it.chunk).collect(),
+            );
         }
         Ok(found)
     }
@@ -87,7 +87,7 @@ pub struct Run<'a> {
     pub attempt: &'a Attempt,
     pub span: RangeInclusive<UnixSeconds>,
     pub hosts: Vec<String>,
-    allotment: Allotment<'a>,
+    allotment: Allocation<'a>,
 }
 
 impl<'a> Run<'a> {
@@ -96,10 +96,10 @@ impl<'a> Run<'a> {
         let span = attempt.started?..=if attempt.is_open { as_of? } else { attempt.ended? };
         let (hosts, is_plausible) = (
             attempt.hosts(),
-            !attempt.is_implausible && span.end().saturating_sub(*span.start()) <= LONGEST_PLAUSIBLE_RUN,
+            !attempt.is_implausible && span.end().saturating_sub(*span.start()) <= MAX_PLAUSIBLE_RUN_SECONDS,
         );
         (is_plausible && !attempt.is_estimated && !hosts.is_empty()).then(|| Run {
-            allotment: Allotment::new(attempt, hosts.len()),
+            allotment: Allocation::new(attempt, hosts.len()),
             attempt,
             span,
             hosts,
@@ -116,7 +116,7 @@ impl<'a> Run<'a> {
             origin: self.attempt.origin.clone(),
             site: self.attempt.site.clone(),
             host: host.into(),
-            span: with_raw.then(|| *self.span.start()..=self.span.end() + AFTERMATH_SECONDS),
+            span: with_raw.then(|| *self.span.start()..=self.span.end() + END_GRACE_SECONDS),
         }
     }
 
@@ -127,8 +127,8 @@ impl<'a> Run<'a> {
         }
         all.subtract(&raw);
         let own = self.allotment.select(host, raw, cpus.or(threads), &self.span);
-        for (key, track) in &own.tracks {
-            all.tracks.entry(key.clone()).and_modify(|known: &mut TimeSeries| known.is_shared = track.is_shared);
+        for (key, track) in &own.series {
+            all.series.entry(key.clone()).and_modify(|known: &mut TimeSeries| known.is_shared = track.is_shared);
         }
         all.merge(own);
         all

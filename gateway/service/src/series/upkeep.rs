@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use gridscope_insight::measured::{AFTERMATH_SECONDS, FootprintBuilder};
-use gridscope_insight::rules::Measures;
+use gridscope_insight::job_metrics::{END_GRACE_SECONDS, FootprintBuilder};
+use gridscope_insight::rules::RunStatistics;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::batch::{Batch, Delivery};
 use gridscope_schema::document::{Document, JobId};
@@ -91,7 +91,7 @@ async fn documents_on(
         return Ok(Vec::new());
     };
     let there = Filter::Any(vec![Filter::is(Field::Site, site), Filter::is(Field::Origin, site)]);
-    let then = Filter::Between(Field::Ended, all.start() - AFTERMATH_SECONDS, i64::MAX).and(Filter::Between(
+    let then = Filter::Between(Field::Ended, all.start() - END_GRACE_SECONDS, i64::MAX).and(Filter::Between(
         Field::Started,
         i64::MIN,
         *all.end(),
@@ -102,7 +102,7 @@ async fn documents_on(
         let page = store.page(&Scope::everything(), request.clone()).await?;
         for attempt in page.rows.iter().map(|row| &row.attempt) {
             let overlaps = |times: &&RangeInclusive<i64>| {
-                attempt.started <= Some(*times.end()) && attempt.ended >= Some(times.start() - AFTERMATH_SECONDS)
+                attempt.started <= Some(*times.end()) && attempt.ended >= Some(times.start() - END_GRACE_SECONDS)
             };
             if attempt.hosts().iter().any(|host| hosts.get(host.as_str()).is_some_and(overlaps)) {
                 documents.push(attempt.document_id().to_owned());
@@ -124,7 +124,7 @@ async fn keep(
 ) -> Result<Option<Footprint>> {
     let Some(run) = Run::of(attempt, None) else { return Ok(None) };
     let mut footprint = FootprintBuilder::new(run.hosts.len(), run.span.clone());
-    let (mut overview, mut measures) = (Overview::of(&run), Measures::of_hosts(run.hosts.len()));
+    let (mut overview, mut measures) = (Overview::of(&run), RunStatistics::new(run.hosts.len()));
     for host in &run.hosts {
         let (chunk, is_changed) = run.on_host(store, host, sizes).await?;
         footprint.add(&chunk);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use gridscope_insight::health::Verdict;
+use gridscope_insight::health::SiteHealth;
 use gridscope_insight::incidents::Incident;
 use gridscope_runtime::format::{count, counted, duration};
 use gridscope_schema::UnixSeconds;
@@ -83,7 +83,9 @@ impl HealthCache {
         let assessments = context.all_users().assess_sites(attempts, self.only.as_deref()).await?;
         let mut incidents = incidents::all(context).await?;
         incidents.retain(|incident| {
-            incident.is_open && incident.sighting.subject.kind.is_of_site() && incident.sighting.since < range.end
+            incident.is_open
+                && incident.detection.subject.kind.is_site_failure()
+                && incident.detection.since < range.end
         });
         Ok(periods.entry(range).or_insert(Arc::new(PeriodHealth { assessments, incidents })).clone())
     }
@@ -101,14 +103,14 @@ impl BoardSite {
     ) -> Result<Assessment> {
         let period = self.health.get(context, since, until).await?;
         let mut health = period.assessments.get(&self.name).cloned().unwrap_or_else(Assessment::of_idle_site);
-        let incident = period.incidents.iter().find(|incident| incident.sighting.subject.place == self.name);
-        if let (Some(incident), Verdict::Good | Verdict::Unknown) = (incident, health.verdict) {
-            health.verdict = Verdict::Degraded;
+        let incident = period.incidents.iter().find(|incident| incident.detection.subject.place == self.name);
+        if let (Some(incident), SiteHealth::Good | SiteHealth::Unknown) = (incident, health.verdict) {
+            health.verdict = SiteHealth::Degraded;
             health.grounds = format!(
                 "{} of {} failed, and an incident is open: {}",
                 count(health.failed),
                 counted(health.succeeded + health.failed, "attempt"),
-                incident.sighting.title
+                incident.detection.title
             );
         }
         let end = until.map_or(context.now, |until| until.min(context.now));
@@ -116,8 +118,8 @@ impl BoardSite {
             (None, Some(last_reported)) => end - last_reported,
             _ => 0,
         };
-        if health.verdict == Verdict::Good && silent_seconds > (end - since) / 10 {
-            health.verdict = Verdict::Unknown;
+        if health.verdict == SiteHealth::Good && silent_seconds > (end - since) / 10 {
+            health.verdict = SiteHealth::Unknown;
             health.grounds += &format!(", but nothing is known of the last {}", duration(silent_seconds));
         }
         Ok(health)
@@ -158,7 +160,7 @@ pub async fn list(context: &QueryContext, only: Option<String>) -> Result<Vec<Bo
     let now = context.now;
     let mut sites: BTreeMap<String, BoardSite> = BTreeMap::new();
 
-    let at_sites = only.as_deref().map_or(Filter::Known(Field::Site), |site| Filter::is(Field::Site, site));
+    let at_sites = only.as_deref().map_or(Filter::Exists(Field::Site), |site| Filter::is(Field::Site, site));
     let attempts =
         Filter::in_table(Table::Attempts).and(at_sites).and(context.counted_attempts(&(now..i64::MAX)).await?);
     let groups = context.all_users().aggregate(SchedulerAtSite::query(attempts)).await?;

@@ -55,7 +55,7 @@ async fn of_site(
         range: intervals.range.clone(),
         boundaries: period.cuts.clone(),
         group_by: Vec::new(),
-        clocks: context.watermarks.clone(),
+        watermarks: context.watermarks.clone(),
     };
     let usage = all_users.usage(request).await?;
     let extents = SchedulerExtents::fetch(&all_users, Filter::is(Field::Site, site)).await?;

@@ -60,7 +60,7 @@ pub async fn list(
         range: range.clone(),
         boundaries: Vec::new(),
         group_by: by.into(),
-        clocks: context.watermarks.clone(),
+        watermarks: context.watermarks.clone(),
     };
     for bucket in all_users.usage(request).await?.iter() {
         let key = GroupKey::new(&by, &bucket.key);

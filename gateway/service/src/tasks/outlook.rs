@@ -1,7 +1,7 @@
 //! A task at a glance: what stops most of its jobs, and when it may finish. Neither reads more than one job.
 
 use gridscope_insight::Finding;
-use gridscope_insight::forecast::Pace;
+use gridscope_insight::forecast::TaskPace;
 use gridscope_runtime::format::{counted, duration};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
@@ -99,13 +99,13 @@ impl Task {
         let running = by_state.iter().find(|times| times.state == State::Running)?;
         let queued: u64 =
             [State::Pending, State::Retrying, State::Evicted].map(|state| self.jobs.get(state)).iter().sum();
-        let pace = Pace {
+        let pace = TaskPace {
             succeeded: succeeded.count,
             mean_seconds: succeeded.mean_seconds?,
             p95_seconds: succeeded.p95_seconds?,
             running: running.count,
             mean_age_seconds: now as f64 - running.mean_start?,
-            least_age_seconds: now as f64 - running.last_start?,
+            min_age_seconds: now as f64 - running.last_start?,
             waiting: queued + self.progress.unsubmitted,
         };
         let grounds = format!(

@@ -177,7 +177,7 @@ fn assemble(context: &QueryContext, parts: &[TaskPart], tail_jobs: &StateCounts,
     let TaskPart { task_id, name, user, origin, .. } = parts[0];
     let schedulers = BTreeSet::from_iter(parts.iter().map(|part| part.scheduler));
     // The nodes of a DAG can have batch names of their own, so the outermost DAGMan job names the task.
-    let outermost = managers.iter().find(|manager| !manager.description.planned);
+    let outermost = managers.iter().find(|manager| !manager.description.is_planned);
     Task {
         id: task_id.into(),
         name: outermost.map_or(name, |manager| &manager.description.task).into(),

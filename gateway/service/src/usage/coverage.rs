@@ -35,10 +35,10 @@ impl SchedulerExtents {
     /// Fetches the extents of the schedulers that have any attempt which matches `filter`, at any time.
     pub(crate) async fn fetch(queries: &AnonymousQueries<'_>, filter: Filter) -> Result<SchedulerExtents> {
         let context = queries.context();
-        let used = queries.aggregate(SchedulerRows::query(filter.and(Filter::with_usage()))).await?;
+        let used = queries.aggregate(SchedulerRows::query(filter.and(Filter::in_usage_tables()))).await?;
         let used = BTreeSet::from_iter(used.iter().map(|group| (group.origin, group.scheduler)));
         let dated =
-            Filter::with_usage().and(Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, PLAUSIBLE_DATES.end));
+            Filter::in_usage_tables().and(Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, PLAUSIBLE_DATES.end));
         let dates = context.all_users().aggregate(SchedulerDates::query(dated)).await?;
 
         let extent = |dates: SchedulerDates| {
@@ -51,7 +51,7 @@ impl SchedulerExtents {
             Some(SchedulerExtent {
                 origin: origin.into(),
                 covered: dates.first_job?..end,
-                has_agent: context.heartbeats(origin, scheduler).any(|status| status.supplier.is_none()),
+                has_agent: context.heartbeats(origin, scheduler).any(|status| status.provenance.is_none()),
             })
         };
         let schedulers =

@@ -8,7 +8,7 @@ use gridscope_insight::coverage::Coverage;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{PLAUSIBLE_DATES, State};
 use gridscope_schema::field::Field;
-use gridscope_schema::remains::ANONYMOUS_USER;
+use gridscope_schema::tombstone::ANONYMOUS_USER;
 use gridscope_store::group_type;
 use gridscope_store::groups::FromKey;
 use gridscope_store::indexes::hourly;
@@ -172,7 +172,7 @@ pub(crate) async fn report_in(
         range,
         boundaries,
         group_by: [by, &[Field::State]].concat(),
-        clocks: context.watermarks.clone(),
+        watermarks: context.watermarks.clone(),
     };
     let pilots = if filter.pilot == Some(true) { PilotUsage::InFull } else { PilotUsage::WithoutPayloadHours };
     let queries = context.scoped(scope);
@@ -199,7 +199,7 @@ pub(crate) async fn report_in(
     let rows = groups.into_iter().map(row).collect();
 
     let implausible =
-        filter.within_times(Field::Begins).and(Filter::with_usage()).and(Filter::flag(Field::IsImplausible));
+        filter.within_times(Field::Begins).and(Filter::in_usage_tables()).and(Filter::flag(Field::IsImplausible));
     let implausible_attempts = queries.count(implausible).await?;
     Ok(UsageReport { total, implausible_attempts, rows, scope, request, pilots })
 }
@@ -224,8 +224,8 @@ pub(crate) async fn extent(
     filter: &JobFilter,
 ) -> Result<Range<UnixSeconds>> {
     let now = context.now;
-    let plausible = hourly::counted().and(Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, now + 86_400));
-    let query = Extent::query(filter.selection().and(Filter::with_usage()).and(plausible));
+    let plausible = hourly::plausible_runs().and(Filter::Between(Field::Begins, PLAUSIBLE_DATES.start, now + 86_400));
+    let query = Extent::query(filter.selection().and(Filter::in_usage_tables()).and(plausible));
     let groups = context.scoped(scope).aggregate(query).await?;
     let Some(extent) = groups.first() else { return Ok(now..now) };
     let plausible = |times: [Option<i64>; 2]| times.into_iter().flatten().filter(|at| PLAUSIBLE_DATES.contains(at));

@@ -70,12 +70,12 @@ impl Counter<'_> {
     async fn during(&self, rows: Filter, start: Field, end: Field) -> Result<SpanCounts> {
         let context = self.queries.context();
         let ended_earlier = Filter::Between(end, i64::MIN, self.moments.first() - 1);
-        let rows = rows.and(Filter::Known(start)).and(ended_earlier.negated());
+        let rows = rows.and(Filter::Exists(start)).and(ended_earlier.negated());
         let started = self.before(&rows, start).await?;
         let ended = self.before(&rows, end).await?;
 
         let mut stale = vec![0; started.len()];
-        let open = self.queries.aggregate(SchedulerRows::query(rows.and(Filter::Known(end).negated()))).await?;
+        let open = self.queries.aggregate(SchedulerRows::query(rows.and(Filter::Exists(end).negated()))).await?;
         for group in open.iter().filter(|group| context.is_stale(group.origin, group.scheduler)) {
             let first_stale = self.moments.first_stale(context.last_reported(group.origin, group.scheduler));
             for count in &mut stale[first_stale..] {

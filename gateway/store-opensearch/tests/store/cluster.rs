@@ -134,7 +134,7 @@ async fn ten_thousand_custom_attributes_add_no_field_and_odd_dates_no_partition(
     };
     store.ingest(delivery(None, (0..100).map(with_attributes))).await.unwrap();
     store.refresh().await.unwrap();
-    store.keep_up().await.unwrap();
+    store.run_maintenance().await.unwrap();
     let attempts = all_rows(&store).await.into_iter().filter(|row| row.table == Table::Attempts);
     assert_eq!(attempts.map(|row| row.attempt.description.extra.len()).sum::<usize>(), 10_000);
     assert_eq!(mappings(), before);
@@ -146,7 +146,7 @@ async fn the_hourly_indexes_follow_late_ends_watermarks_and_withdrawals() {
     let (scratch, store) = open().await;
     let start = start_of_hour(jiff::Timestamp::now().as_second()) - 100 * HOUR;
     let check = async |min_rows: usize| {
-        store.keep_up().await.unwrap();
+        store.run_maintenance().await.unwrap();
         store.refresh().await.unwrap();
         let request = hourly::usage_request(
             Filter::EVERYTHING,
@@ -197,7 +197,7 @@ async fn older_rows_are_rewritten_and_a_newer_store_is_left_alone() {
     scratch.set_versions(json!({ "format": 1, "rows": 0, "rewriting": null }));
     let store = scratch.open().await;
     assert!(!store.snapshot().await.unwrap().is_complete);
-    store.keep_up().await.unwrap();
+    store.run_maintenance().await.unwrap();
     store.refresh().await.unwrap();
     assert_eq!((store.snapshot().await.unwrap().is_complete, count(&store).await), (true, 50));
 
@@ -216,7 +216,7 @@ async fn derived_indexes_that_are_lost_are_filled_again() {
     // The next write recreates the partition, with only the new row.
     scratch.request("DELETE", "PREFIX-v1-rows-2*", Value::Null);
     store.ingest(delivery(None, [job(50, Some(60))])).await.unwrap();
-    store.keep_up().await.unwrap();
+    store.run_maintenance().await.unwrap();
     store.refresh().await.unwrap();
     assert_eq!(count(&store).await, 51);
     let usage = scratch.documents(Index::Usage);
@@ -226,8 +226,8 @@ async fn derived_indexes_that_are_lost_are_filled_again() {
     let store = scratch.open().await;
     assert!(!store.snapshot().await.unwrap().is_complete);
     // The first pass writes the rows and their dirty markers. The second pass recomputes the marked hours.
-    store.keep_up().await.unwrap();
-    store.keep_up().await.unwrap();
+    store.run_maintenance().await.unwrap();
+    store.run_maintenance().await.unwrap();
     store.refresh().await.unwrap();
     assert_eq!((store.snapshot().await.unwrap().is_complete, count(&store).await), (true, 51));
     assert!(!usage.is_empty() && scratch.documents(Index::Usage) == usage);

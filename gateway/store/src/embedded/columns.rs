@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gridscope_schema::field::{Field, Kind, Scalar};
+use gridscope_schema::field::{Field, FieldKind, Scalar};
 use tantivy::columnar::{Cardinality, StrColumn};
 use tantivy::{DocId, SegmentReader};
 
@@ -24,9 +24,9 @@ impl PackedColumn {
     pub fn open(segment: &SegmentReader, field: Field) -> Result<PackedColumn> {
         let columns = segment.fast_fields();
         let column = match field.kind() {
-            Kind::Key | Kind::Set => None,
-            Kind::Label | Kind::Order => columns.str(field.name())?.map(PackedColumn::Texts),
-            Kind::Flag | Kind::Number => columns.column_opt(field.name())?.map(PackedColumn::Numbers),
+            FieldKind::Key | FieldKind::Set => None,
+            FieldKind::Label | FieldKind::Order => columns.str(field.name())?.map(PackedColumn::Texts),
+            FieldKind::Flag | FieldKind::Number => columns.column_opt(field.name())?.map(PackedColumn::Numbers),
         };
         Ok(column.unwrap_or(PackedColumn::Absent))
     }

@@ -1,7 +1,7 @@
 //! The index's tantivy schema, the encoding of rows, and the checks of the index's files.
 
 use gridscope_schema::document::{decode, encode};
-use gridscope_schema::field::{Field, Kind, Row, Scalar};
+use gridscope_schema::field::{Field, FieldKind, Row, Scalar};
 use strum::{EnumCount, VariantArray};
 use tantivy::directory::error::OpenReadError;
 use tantivy::schema::{FAST, IndexRecordOption, NumericOptions, STORED, Schema, TextFieldIndexing, TextOptions, Value};
@@ -32,11 +32,11 @@ pub fn schema() -> Schema {
     let mut builder = Schema::builder();
     for field in Field::VARIANTS {
         match field.kind() {
-            Kind::Key | Kind::Set => builder.add_text_field(field.name(), keyword.clone()),
-            Kind::Label => builder.add_text_field(field.name(), keyword.clone() | FAST),
-            Kind::Order => builder.add_text_field(field.name(), FAST),
-            Kind::Flag => builder.add_i64_field(field.name(), NumericOptions::default().set_indexed().set_fast()),
-            Kind::Number => builder.add_i64_field(field.name(), FAST),
+            FieldKind::Key | FieldKind::Set => builder.add_text_field(field.name(), keyword.clone()),
+            FieldKind::Label => builder.add_text_field(field.name(), keyword.clone() | FAST),
+            FieldKind::Order => builder.add_text_field(field.name(), FAST),
+            FieldKind::Flag => builder.add_i64_field(field.name(), NumericOptions::default().set_indexed().set_fast()),
+            FieldKind::Number => builder.add_i64_field(field.name(), FAST),
         };
     }
     builder.add_bytes_field("row", STORED);
@@ -51,8 +51,8 @@ pub fn encode_row(row: &Row, document_number: u64) -> TantivyDocument {
         match row.get(field) {
             Some(Scalar::Number(number)) => encoded.add_i64(field_id(field), number),
             Some(Scalar::Text(text)) => encoded.add_text(field_id(field), text),
-            None if field.kind() == Kind::Set => {
-                for member in row.set(field).iter() {
+            None if field.kind() == FieldKind::Set => {
+                for member in row.set_values(field).iter() {
                     encoded.add_text(field_id(field), member);
                 }
             }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included};
 
 use foldhash::HashSet;
-use gridscope_schema::field::{Field, Kind, Scalar};
+use gridscope_schema::field::{Field, FieldKind, Scalar};
 use tantivy::postings::SegmentPostings;
 use tantivy::query::{EnableScoring, Query, RangeQuery};
 use tantivy::schema::IndexRecordOption::Basic;
@@ -136,13 +136,13 @@ fn plan_filter(segment: Segment, filter: &Filter) -> Result<Plan> {
         Filter::Any(parts) => plan_any(segment, parts),
         Filter::Not(inner) => plan_not(segment, inner),
         Filter::Is(field, Scalar::Text(text)) => plan_text(segment, *field, text),
-        Filter::Is(field, Scalar::Number(value)) if field.kind() == Kind::Flag => {
+        Filter::Is(field, Scalar::Number(value)) if field.kind() == FieldKind::Flag => {
             plan_term(segment, &index::flag_term(*field, *value))
         }
         Filter::Is(field, Scalar::Number(value)) => plan_between(segment, *field, *value, *value),
         Filter::Between(field, low, high) => plan_between(segment, *field, *low, *high),
-        Filter::Known(field) if field.kind() == Kind::Key => Ok(EVERYTHING),
-        Filter::Known(field) => plan_between(segment, *field, i64::MIN, i64::MAX),
+        Filter::Exists(field) if field.kind() == FieldKind::Key => Ok(EVERYTHING),
+        Filter::Exists(field) => plan_between(segment, *field, i64::MIN, i64::MAX),
         Filter::StartsWith(field, prefix) => plan_starts_with(segment, *field, prefix),
         Filter::Contains(field, substring) => plan_contains(segment, *field, substring),
         Filter::Tagged(_) => Ok(NOTHING),

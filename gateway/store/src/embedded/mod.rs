@@ -39,7 +39,7 @@ use self::indexer::Indexer;
 use self::limits::Limits;
 use self::searcher::RowSearcher;
 use crate::error::{Result, StoreError, blocking};
-use crate::export::{Export, Part};
+use crate::export::{ExportPage, ExportPart};
 use crate::jobs::{Edit, JobQueries, JobStore, Receipt};
 use crate::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
 use crate::record_table::{RecordStore, RecordTable};
@@ -209,7 +209,7 @@ impl JobStore for Embedded {
         self.write_and_index(move |database| database.edit(&ids, &edit)).await
     }
 
-    async fn export(&self, part: Part, after: Option<String>) -> Result<Export> {
+    async fn export(&self, part: ExportPart, after: Option<String>) -> Result<ExportPage> {
         with_database(&self.reader, move |database| database.export(part, after.as_deref())).await
     }
 }

@@ -27,7 +27,7 @@ const COLUMN_COUNT: usize = 1 + INPUT_FIELDS.len();
 pub type Cache = SubtotalCache<UsageRequest, UsageGrid>;
 
 pub fn usage(segments: &Segments, cache: &Cache, request: &UsageRequest) -> Result<Vec<UsageBucket>> {
-    let filter = request.filter.clone().and(Filter::with_usage()).and(may_overlap(&request.range));
+    let filter = request.filter.clone().and(Filter::in_usage_tables()).and(may_overlap(&request.range));
     let mut grouping = Grouping::new(request.group_by.iter().copied().map(Dimension::Terms));
     let mut grid = UsageGrid::new(request);
     for segment in segments.iter() {
@@ -130,7 +130,7 @@ impl UsageGrid {
         rows: &RowSet,
     ) -> Result<()> {
         let columns = segment.columns([Field::IsOpen].into_iter().chain(INPUT_FIELDS), rows)?;
-        let mut watermarks = WatermarkLookup::new(&request.clocks, segment, rows)?;
+        let mut watermarks = WatermarkLookup::new(&request.watermarks, segment, rows)?;
         let mut values = vec![[None; BLOCK_ROWS]; COLUMN_COUNT];
         grouping.for_each_block(segment, rows, |block, groups, group_count| {
             self.resize(group_count);
@@ -244,7 +244,7 @@ impl ClippedRequest {
             range: original.range.start.max(span.start)..original.range.end.min(span.end),
             boundaries: later_boundaries.take_while(|boundary| *boundary < span.end).collect(),
             group_by: Vec::new(),
-            clocks: Watermarks::new(),
+            watermarks: Watermarks::new(),
         };
         ClippedRequest { request, first_interval }
     }

@@ -13,28 +13,28 @@ use gridscope_schema::batch::Capacity;
 use gridscope_schema::field::{Field, Scalar};
 use gridscope_schema::time::{HOUR, Watermarks, start_of_hour};
 
-use crate::indexes::{HourRow, MEAN_SCALE, USAGE_KEY};
+use crate::indexes::{IntervalRow, MEAN_SCALE, USAGE_KEY};
 use crate::query::{Filter, UsageBucket, UsageRequest, UsageTotals, Values};
 
 /// Returns the filter for the attempts that count as usage: all except those with impossible dates, length or size.
-pub fn counted() -> Filter {
+pub fn plausible_runs() -> Filter {
     Filter::flag(Field::HasImpossibleRun).negated()
 }
 
 /// Returns the request for the usage in each hour, grouped by [`USAGE_KEY`]. `hours` starts and ends on the hour.
 pub fn usage_request(filter: Filter, hours: Range<UnixSeconds>, watermarks: Watermarks) -> UsageRequest {
     let boundaries = hours.clone().step_by(HOUR as usize).skip(1).collect();
-    UsageRequest { filter, range: hours, boundaries, group_by: USAGE_KEY.into(), clocks: watermarks }
+    UsageRequest { filter, range: hours, boundaries, group_by: USAGE_KEY.into(), watermarks: watermarks }
 }
 
 /// Returns the rows of the usage index, from the result of a [`usage_request`] that starts at `first_hour`.
-pub fn usage_rows(first_hour: UnixSeconds, buckets: &[UsageBucket]) -> Vec<HourRow> {
+pub fn usage_rows(first_hour: UnixSeconds, buckets: &[UsageBucket]) -> Vec<IntervalRow> {
     let mut shared_keys: HashMap<&Values, Arc<Values>> = HashMap::new();
     let mut rows = Vec::with_capacity(buckets.len());
     for UsageBucket { interval, key, usage } in buckets {
         // The state is the last field of `USAGE_KEY`.
         let state = key.last().and_then(|state| state.as_ref()?.text()?.parse::<State>().ok());
-        rows.push(HourRow {
+        rows.push(IntervalRow {
             start: first_hour + HOUR * *interval as i64,
             key: shared_keys.entry(key).or_insert_with(|| key.clone().into()).clone(),
             amounts: usage_amounts(usage, state).into(),
@@ -60,14 +60,18 @@ fn usage_amounts(usage: &UsageTotals, state: Option<State>) -> [Option<i64>; 5] 
 /// Returns the rows of the capacity index, from capacity samples with their origins.
 ///
 /// Two schedds of one pool report the same slots, so a site's samples are averaged and never added.
-pub fn capacity_rows(samples: &[(String, Capacity)]) -> Vec<HourRow> {
+pub fn capacity_rows(samples: &[(String, Capacity)]) -> Vec<IntervalRow> {
     let mut by_hour_and_site: BTreeMap<(UnixSeconds, Option<&str>), Vec<&Capacity>> = BTreeMap::new();
     for (origin, sample) in samples {
         by_hour_and_site.entry((start_of_hour(sample.at), sample.site_name(origin))).or_default().push(sample);
     }
     let mut rows = Vec::with_capacity(by_hour_and_site.len());
     for ((start, site), samples) in by_hour_and_site {
-        rows.push(HourRow { start, key: vec![site.map(Scalar::from)].into(), amounts: mean_amounts(&samples).into() });
+        rows.push(IntervalRow {
+            start,
+            key: vec![site.map(Scalar::from)].into(),
+            amounts: mean_amounts(&samples).into(),
+        });
     }
     rows
 }

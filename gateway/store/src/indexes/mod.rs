@@ -14,12 +14,12 @@ use gridscope_schema::{UnixSeconds, metrics};
 use serde_json::{Map, Value, json};
 use strum::{IntoStaticStr, VariantArray};
 
-use self::Place::{Amount, Key};
-use self::Type::{Boolean, Date, Double, Keyword, Long};
+use self::ColumnType::{Boolean, Date, Double, Keyword, Long};
+use self::ValueSource::{Amount, Key};
 use crate::query::{Filter, Values};
 
 /// The name of the column with each document's time.
-pub const TIME: &str = "@timestamp";
+pub const TIME_COLUMN: &str = "@timestamp";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
@@ -35,7 +35,7 @@ pub enum Index {
 
 /// A column's type in the mapping. The store itself holds only text and integers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Type {
+pub enum ColumnType {
     Keyword,
     /// Stored in seconds.
     Date,
@@ -48,11 +48,11 @@ pub enum Type {
 
 /// Where a column's value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum ValueSource {
     /// A field of a job's [`Row`].
     Row(Field),
     /// [`IntervalRow::start`].
-    Hour,
+    IntervalStart,
     /// The value at this position in [`IntervalRow::key`].
     Key(usize),
     /// The value at this position in [`IntervalRow::amounts`].
@@ -62,33 +62,33 @@ pub enum Place {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Column {
     pub name: &'static str,
-    pub kind: Type,
-    pub place: Place,
+    pub kind: ColumnType,
+    pub source: ValueSource,
     /// The column's description in the manual.
-    pub about: &'static str,
+    pub description: &'static str,
 }
 
 /// The values for one interval: an hour of usage or capacity, or five minutes of a node or GPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct HourRow {
+pub struct IntervalRow {
     pub start: UnixSeconds,
     pub key: Arc<Values>,
     pub amounts: Box<[Option<i64>]>,
 }
 
-const fn row_column(name: &'static str, kind: Type, field: Field, about: &'static str) -> Column {
-    Column { name, kind, place: Place::Row(field), about }
+const fn row_column(name: &'static str, kind: ColumnType, field: Field, about: &'static str) -> Column {
+    Column { name, kind, source: ValueSource::Row(field), description: about }
 }
 
-const fn interval_column(name: &'static str, kind: Type, place: Place, about: &'static str) -> Column {
-    Column { name, kind, place, about }
+const fn interval_column(name: &'static str, kind: ColumnType, place: ValueSource, about: &'static str) -> Column {
+    Column { name, kind, source: place, description: about }
 }
 
-const SECONDS_AS_HOURS: Type = Double(3600);
-const MILLIS_AS_HOURS: Type = Double(3_600_000);
+const SECONDS_AS_HOURS: ColumnType = Double(3600);
+const MILLIS_AS_HOURS: ColumnType = Double(3_600_000);
 /// A mean of samples is stored in thousandths.
 const MEAN_SCALE: i64 = 1000;
-const MEAN: Type = Double(MEAN_SCALE);
+const MEAN: ColumnType = Double(MEAN_SCALE);
 
 /// The number of columns at the end of [`ROW_COLUMNS`] that only the holds index has.
 const HOLD_ONLY_COLUMNS: usize = 5;
@@ -96,7 +96,7 @@ const HOLD_ONLY_COLUMNS: usize = 5;
 /// The columns of the jobs, attempts and holds indexes.
 #[rustfmt::skip]
 pub static ROW_COLUMNS: &[Column] = &[
-    row_column(TIME, Date, Field::Timestamp, "the attempt's last change, which is its end once it has ended; for a hold, its start or else the nearest known time"),
+    row_column(TIME_COLUMN, Date, Field::Timestamp, "the attempt's last change, which is its end once it has ended; for a hold, its start or else the nearest known time"),
     row_column("task", Keyword, Field::Task, "the task's name"),
     row_column("task_id", Keyword, Field::TaskId, "tells tasks of one name apart"),
     row_column("job", Keyword, Field::Job, "the job's name within its task"),
@@ -162,7 +162,7 @@ pub const USAGE_KEY: [Field; 8] =
 
 #[rustfmt::skip]
 static USAGE_COLUMNS: &[Column] = &[
-    interval_column(TIME, Date, Place::Hour, "the start of the hour"),
+    interval_column(TIME_COLUMN, Date, ValueSource::IntervalStart, "the start of the hour"),
     interval_column("origin", Keyword, Key(0), "who reported the attempts"),
     interval_column("site", Keyword, Key(1), "where they ran"),
     interval_column("user", Keyword, Key(2), "their account"),
@@ -182,7 +182,7 @@ static USAGE_COLUMNS: &[Column] = &[
 
 #[rustfmt::skip]
 static CAPACITY_COLUMNS: &[Column] = &[
-    interval_column(TIME, Date, Place::Hour, "the start of the hour"),
+    interval_column(TIME_COLUMN, Date, ValueSource::IntervalStart, "the start of the hour"),
     interval_column("site", Keyword, Key(0), "absent for glideins that name no site"),
     interval_column("machines", MEAN, Amount(0), "its machines"),
     interval_column("cpus", MEAN, Amount(1), "all their cores"),
@@ -230,7 +230,7 @@ static GPU_METRICS: LazyLock<Vec<&str>> =
 /// Returns the columns of the nodes or the GPUs index. A metric's column is named after the metric and its unit.
 fn metric_columns(index: Index) -> Vec<Column> {
     let mut columns = vec![
-        interval_column(TIME, Date, Place::Hour, "the start of the five minutes"),
+        interval_column(TIME_COLUMN, Date, ValueSource::IntervalStart, "the start of the five minutes"),
         interval_column("origin", Keyword, Key(0), "who reported the readings"),
         interval_column("site", Keyword, Key(1), "the node's site"),
         interval_column("host", Keyword, Key(2), "the node, without its domain"),
@@ -240,7 +240,7 @@ fn metric_columns(index: Index) -> Vec<Column> {
     }
     for (position, metric) in index.metrics().iter().filter_map(|name| metrics::find(name)).enumerate() {
         let name = format!("{}{}", metric.name, unit_suffix(metric));
-        columns.push(interval_column(name.leak(), MEAN, Amount(position), metric.about));
+        columns.push(interval_column(name.leak(), MEAN, Amount(position), metric.description));
     }
     columns
 }
@@ -292,7 +292,7 @@ impl Index {
     }
 
     /// Returns the filter for the store's rows that the index shows, or `None` if its documents are intervals.
-    pub fn rows(self) -> Option<Filter> {
+    pub fn row_filter(self) -> Option<Filter> {
         match self {
             Index::Jobs => Some(Filter::in_table(Table::Attempts).and(Filter::flag(Field::IsLast))),
             Index::Attempts => Some(Filter::in_table(Table::Attempts)),
@@ -307,10 +307,10 @@ impl Index {
     }
 
     /// Returns one document of the index. Unknown values are left out.
-    pub fn document(self, values: &impl Record) -> Map<String, Value> {
+    pub fn document(self, values: &impl ColumnValues) -> Map<String, Value> {
         let mut document = Map::new();
         for column in self.stored_columns() {
-            if let Some(value) = column.kind.show(values.at(column.place)) {
+            if let Some(value) = column.kind.to_json(values.value(column.source)) {
                 document.insert(column.name.into(), value);
             }
         }
@@ -319,34 +319,34 @@ impl Index {
 
     /// Returns the columns that a document can have, which leaves out the columns that exist only for filters.
     pub fn stored_columns(self) -> impl Iterator<Item = &'static Column> {
-        self.columns().iter().filter(|column| column.place != Place::Row(Field::HasPayloads))
+        self.columns().iter().filter(|column| column.source != ValueSource::Row(Field::HasPayloads))
     }
 }
 
 /// The values that a document is made from.
-pub trait Record {
+pub trait ColumnValues {
     /// Returns one column's stored value, or `None` if the value is unknown.
-    fn at(&self, place: Place) -> Option<Scalar<'_>>;
+    fn value(&self, place: ValueSource) -> Option<Scalar<'_>>;
 }
 
-impl Record for Row {
-    fn at(&self, place: Place) -> Option<Scalar<'_>> {
-        if let Place::Row(field) = place { self.get(field) } else { None }
+impl ColumnValues for Row {
+    fn value(&self, place: ValueSource) -> Option<Scalar<'_>> {
+        if let ValueSource::Row(field) = place { self.get(field) } else { None }
     }
 }
 
-impl Record for HourRow {
-    fn at(&self, place: Place) -> Option<Scalar<'_>> {
+impl ColumnValues for IntervalRow {
+    fn value(&self, place: ValueSource) -> Option<Scalar<'_>> {
         match place {
-            Place::Row(_) => None,
-            Place::Hour => Some(self.start.into()),
-            Place::Key(position) => self.key[position].as_ref()?.text().map(|text| Scalar::Text(text.into())),
-            Place::Amount(position) => self.amounts[position].map(Scalar::Number),
+            ValueSource::Row(_) => None,
+            ValueSource::IntervalStart => Some(self.start.into()),
+            ValueSource::Key(position) => self.key[position].as_ref()?.text().map(|text| Scalar::Text(text.into())),
+            ValueSource::Amount(position) => self.amounts[position].map(Scalar::Number),
         }
     }
 }
 
-impl HourRow {
+impl IntervalRow {
     /// Returns the document's id, which depends only on the row's start and key.
     pub fn id(&self) -> String {
         let key = json!(self.key).to_string();
@@ -355,7 +355,7 @@ impl HourRow {
     }
 }
 
-impl Type {
+impl ColumnType {
     /// Returns the type's name in a mapping.
     pub fn name(self) -> &'static str {
         match self {
@@ -368,10 +368,10 @@ impl Type {
     }
 
     /// Converts a stored value to its JSON form in a document.
-    pub fn show(self, stored: Option<Scalar>) -> Option<Value> {
+    pub fn to_json(self, stored: Option<Scalar>) -> Option<Value> {
         Some(match self {
             Boolean => stored.is_some().into(),
-            Date => date(stored?.number()?.checked_mul(1000)?)?.into(),
+            Date => format_date(stored?.number()?.checked_mul(1000)?)?.into(),
             Double(scale) => (stored?.number()? as f64 / scale as f64).into(),
             Keyword | Long => json!(stored?),
         })
@@ -379,7 +379,7 @@ impl Type {
 }
 
 /// Formats a Unix time in milliseconds as a search cluster does. Returns `None` outside the years 1 to 9999.
-pub fn date(millis: i64) -> Option<String> {
+pub fn format_date(millis: i64) -> Option<String> {
     const START_OF_YEAR_1_MILLIS: i64 = -62_135_596_800_000;
     if millis < START_OF_YEAR_1_MILLIS {
         return None;

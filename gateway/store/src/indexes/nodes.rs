@@ -5,30 +5,30 @@ use std::sync::Arc;
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Scalar;
-use gridscope_schema::series::{Hour, Part, TimeSeries};
+use gridscope_schema::series::{HostHour, Part, TimeSeries};
 
-use crate::indexes::{HourRow, Index, MEAN_SCALE};
+use crate::indexes::{Index, IntervalRow, MEAN_SCALE};
 use crate::query::Values;
 
 /// The time that one document covers.
 pub const STEP_SECONDS: i64 = 300;
 
 /// Returns the rows that one hour of a host's samples has in `index`, which is the nodes or the GPUs index.
-pub fn rows(index: Index, hour: &Hour) -> Vec<HourRow> {
+pub fn rows(index: Index, hour: &HostHour) -> Vec<IntervalRow> {
     if index == Index::Nodes { node_rows(index.metrics(), hour) } else { gpu_rows(index.metrics(), hour) }
 }
 
-fn node_rows(metrics: &[&str], hour: &Hour) -> Vec<HourRow> {
-    let series: Vec<Option<TimeSeries>> = metrics.iter().map(|metric| hour.chunk.whole(metric)).collect();
+fn node_rows(metrics: &[&str], hour: &HostHour) -> Vec<IntervalRow> {
+    let series: Vec<Option<TimeSeries>> = metrics.iter().map(|metric| hour.chunk.host_series(metric)).collect();
     let columns: Vec<Option<&TimeSeries>> = series.iter().map(Option::as_ref).collect();
     mean_rows(row_key(hour, None), &columns)
 }
 
-fn gpu_rows(metrics: &[&str], hour: &Hour) -> Vec<HourRow> {
+fn gpu_rows(metrics: &[&str], hour: &HostHour) -> Vec<IntervalRow> {
     // For each metric, the series of each GPU by the GPU's name.
     let mut series_by_metric: Vec<BTreeMap<String, &TimeSeries>> = Vec::new();
     for metric in metrics {
-        let of_gpus = hour.chunk.parts_of(metric).into_iter().filter(|(key, _)| key.part == Part::Gpu);
+        let of_gpus = hour.chunk.part_series(metric).into_iter().filter(|(key, _)| key.part == Part::Gpu);
         series_by_metric.push(of_gpus.map(|(key, series)| (series.name(key), series)).collect());
     }
     let gpus: BTreeSet<&String> = series_by_metric.iter().flat_map(BTreeMap::keys).collect();
@@ -41,7 +41,7 @@ fn gpu_rows(metrics: &[&str], hour: &Hour) -> Vec<HourRow> {
     rows
 }
 
-fn row_key(hour: &Hour, gpu: Option<&str>) -> Values {
+fn row_key(hour: &HostHour, gpu: Option<&str>) -> Values {
     let host_names = [hour.origin.as_str(), hour.site.as_str(), hour.host.as_str()];
     host_names.into_iter().chain(gpu).map(|name| Some(Scalar::from(name))).collect()
 }
@@ -65,7 +65,7 @@ impl Mean {
 }
 
 /// Returns one row for each step in which any series has a value. `columns` are in the order of the index's metrics.
-fn mean_rows(key: Values, columns: &[Option<&TimeSeries>]) -> Vec<HourRow> {
+fn mean_rows(key: Values, columns: &[Option<&TimeSeries>]) -> Vec<IntervalRow> {
     let mut means_by_step: BTreeMap<UnixSeconds, Vec<Mean>> = BTreeMap::new();
     for (column, series) in columns.iter().enumerate() {
         let Some(series) = series else { continue };
@@ -79,7 +79,7 @@ fn mean_rows(key: Values, columns: &[Option<&TimeSeries>]) -> Vec<HourRow> {
     let key = Arc::new(key);
     let mut rows = Vec::with_capacity(means_by_step.len());
     for (start, means) in means_by_step {
-        rows.push(HourRow { start, key: key.clone(), amounts: means.into_iter().map(Mean::scaled).collect() });
+        rows.push(IntervalRow { start, key: key.clone(), amounts: means.into_iter().map(Mean::scaled).collect() });
     }
     rows
 }

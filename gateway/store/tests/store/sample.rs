@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use gridscope_schema::batch::{Amounts, Batch, Capacity, Delivery, Import};
+use gridscope_schema::batch::{Batch, Capacity, Delivery, Import, ResourceAmounts};
 use gridscope_schema::derive;
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::facts::*;
 use gridscope_schema::field::Row;
-use gridscope_schema::merge::{Group, Version, Versioned};
+use gridscope_schema::merge::{FieldGroup, Version, Versioned};
 
 pub const START: i64 = 1_800_000_000;
 
-fn versioned<T>(progress: i64, value: T) -> Group<T> {
+fn versioned<T>(progress: i64, value: T) -> FieldGroup<T> {
     Some(Versioned { version: Version { progress: vec![progress], ..Version::default() }, value })
 }
 
@@ -28,21 +28,32 @@ pub fn job(number: u64, wall_seconds: Option<i64>) -> JobFacts {
     let exit = Exit::Code(random.choice([0, 0, 1, 8021]).unwrap());
     let cpu_millis = random.bool().then(|| random.i64(0..900_000));
     let run = Run {
-        place: versioned(progress, Place { site, host: Some(format!("node{}", random.u8(..40))) }),
+        placement: versioned(progress, Placement { site, host: Some(format!("node{}", random.u8(..40))) }),
         request: versioned(
             progress,
             Resources { cpus: Some(random.u32(1..9)), gpus: Some(random.u32(0..2)), ..Resources::default() },
         ),
         usage: versioned(
             progress,
-            Usage { launch: 1, executed: true, booked: true, wall_seconds, cpu_millis, ..Usage::default() },
+            RunUsage {
+                launch: 1,
+                executed: true,
+                is_wall_time_final: true,
+                wall_seconds,
+                cpu_millis,
+                ..RunUsage::default()
+            },
         ),
-        outcome: wall_seconds.and_then(|_| versioned(progress, Outcome { exit: Some(exit), ..Outcome::default() })),
+        outcome: wall_seconds
+            .and_then(|_| versioned(progress, RunOutcome { exit: Some(exit), ..RunOutcome::default() })),
         ..Run::default()
     };
     let phase = if wall_seconds.is_some() { Phase::Completed } else { Phase::Running };
-    let release =
-        Release { cause: Cause { code: Some(random.i64(1..4)), ..Cause::default() }, by: Some(start), exact: true };
+    let release = HoldRelease {
+        cause: StopCause { code: Some(random.i64(1..4)), ..StopCause::default() },
+        ended_by: Some(start),
+        is_exact: true,
+    };
     let submission = Submission {
         generation: None,
         description: versioned(
@@ -92,7 +103,7 @@ pub fn shifted(job: JobFacts, seconds: i64) -> JobFacts {
 pub fn with_false_start(job: JobFacts, seconds: i64) -> JobFacts {
     let (key, mut submission) = job.submissions.entries()[0].clone();
     let (start, mut run) = submission.runs.entries()[0].clone();
-    let usage = Usage { launch: 1, booked: true, wall_seconds: Some(300), ..Usage::default() };
+    let usage = RunUsage { launch: 1, is_wall_time_final: true, wall_seconds: Some(300), ..RunUsage::default() };
     let false_start = Run { usage: versioned(1, usage), outcome: None, ..run.clone() };
     run.usage.as_mut().unwrap().value.launch = 2;
     submission.status.as_mut().unwrap().value.launches = 2;
@@ -104,7 +115,7 @@ pub fn capacity_sample(site: &str, at: i64, cpus: u64) -> Capacity {
     Capacity {
         site: Some(Site::Named(site.into())),
         at,
-        total: Amounts { cpus, ..Amounts::default() },
+        total: ResourceAmounts { cpus, ..ResourceAmounts::default() },
         ..Capacity::default()
     }
 }

@@ -34,12 +34,12 @@ fn random_filter(random: &mut Rng, depth: u8) -> Filter {
         1 => Filter::is(Field::ExitCode, random.choice([0, 8021, 5]).unwrap()),
         2 => Filter::StartsWith(Field::Task, random.choice(["task1", "task", "tasks", ""]).unwrap().into()),
         3 => Filter::Between(Field::WallSeconds, random.i64(-10..2000), random.i64(500..4000)),
-        4 => {
-            Filter::Known(random.choice([Field::Site, Field::CpuMillis, Field::Signal, Field::Job, Field::Vo]).unwrap())
-        }
+        4 => Filter::Exists(
+            random.choice([Field::Site, Field::CpuMillis, Field::Signal, Field::Job, Field::Vo]).unwrap(),
+        ),
         5 => Filter::flag(Field::IsOpen),
         6 => Filter::in_table(random.choice([Table::Attempts, Table::Holds]).unwrap()),
-        7 => Filter::lasts_past(START + random.i64(0..8000)),
+        7 => Filter::active_since(START + random.i64(0..8000)),
         8 | 9 => Filter::All(parts(random)),
         10 | 11 => Filter::Any(parts(random)),
         _ => random_filter(random, depth - 1).negated(),
@@ -170,7 +170,7 @@ pub async fn usage_is_split_between_intervals_and_stops_at_the_watermark(store: 
             range: edges[0]..edges[edges.len() - 1],
             boundaries: edges[1..edges.len() - 1].into(),
             group_by: vec![Field::User],
-            clocks: [(("lab".into(), "schedd".into()), watermark)].into(),
+            watermarks: [(("lab".into(), "schedd".into()), watermark)].into(),
         };
         store.usage(&scope, request).await.unwrap()
     };
@@ -237,7 +237,7 @@ pub async fn repeated_queries_follow_their_range_and_each_change(store: &dyn Sto
                 range: edges[0]..edges[edges.len() - 1],
                 boundaries: edges[1..edges.len() - 1].into(),
                 group_by: vec![Field::Site],
-                clocks: [(("lab".into(), "schedd".into()), watermark)].into(),
+                watermarks: [(("lab".into(), "schedd".into()), watermark)].into(),
             };
             let found = store.usage(&Scope::everything(), request).await.unwrap();
             let found = found.into_iter().map(|bucket| ((bucket.interval, bucket.key), bucket.usage.core_seconds));
@@ -318,7 +318,7 @@ pub async fn pages_and_groups_go_past_ten_thousand(store: &dyn Store) {
         range: 0..2 * START,
         boundaries: Vec::new(),
         group_by: group_by.into(),
-        clocks: Watermarks::new(),
+        watermarks: Watermarks::new(),
     };
     let usage = store.usage(&everything, request).await.unwrap().into_iter();
     assert!(usage.map(|bucket| (bucket.key, bucket.usage.core_seconds as u32)).eq(expected));
@@ -333,7 +333,7 @@ pub async fn usage_counts_absurd_attempts_as_they_are(store: &dyn Store) {
         range: i64::MIN..i64::MAX,
         boundaries: vec![0],
         group_by: Vec::new(),
-        clocks: Watermarks::new(),
+        watermarks: Watermarks::new(),
     };
     let buckets = store.usage(&Scope::everything(), request).await.unwrap();
     let found: i128 = buckets.iter().map(|bucket| bucket.usage.core_seconds).sum();
@@ -351,7 +351,7 @@ pub async fn capacity_keeps_the_last_sample_of_each_five_minutes(store: &dyn Sto
             samples.iter().map(|(site, at, cpus)| capacity_sample(site, START + at, *cpus)).collect();
         delivery
             .batch
-            .analyses
+            .queue_analyses
             .push(QueueAnalysis { scheduler: "schedd".into(), classes: vec![MatchClass::default()] });
         store.ingest(delivery).await.unwrap();
     };

@@ -11,7 +11,7 @@ use std::collections::HashSet;
 
 use self::record::{ID_REUSE_SECONDS, Record};
 use crate::document::Document;
-use crate::facts::{Cause, Exit, Place, Role, Run, Share, Submission, Submissions};
+use crate::facts::{Exit, HostAllocation, Placement, Role, Run, StopCause, Submission, Submissions};
 use crate::ids::digest;
 use crate::merge::{Merge, value, value_mut};
 use crate::{UnixSeconds, hostlist};
@@ -70,8 +70,8 @@ struct RunSignature {
     start: UnixSeconds,
     /// The outer `None` is a run without usage, and the inner `None` a run that has not ended.
     wall_seconds: Option<Option<i64>>,
-    placement: Option<Place>,
-    ending: Option<(Option<Exit>, Option<Cause>)>,
+    placement: Option<Placement>,
+    ending: Option<(Option<Exit>, Option<StopCause>)>,
 }
 
 impl RunSignature {
@@ -79,8 +79,8 @@ impl RunSignature {
         RunSignature {
             start,
             wall_seconds: value(&run.usage).map(|usage| usage.wall_seconds),
-            placement: value(&run.place).cloned(),
-            ending: value(&run.outcome).map(|outcome| (outcome.exit, outcome.stop.clone())),
+            placement: value(&run.placement).cloned(),
+            ending: value(&run.outcome).map(|outcome| (outcome.exit, outcome.stop_cause.clone())),
         }
     }
 }
@@ -123,7 +123,7 @@ fn complete_requests(submission: &mut Submission) {
     let job_request = description.request;
     for run in submission.runs.values_mut() {
         let Some(request) = value_mut(&mut run.request) else { continue };
-        let allocations = value(&run.shares).into_iter().flatten();
+        let allocations = value(&run.host_allocations).into_iter().flatten();
         let allocated_gpus = allocations.map(total_gpus).fold(0, usize::saturating_add);
         let gpu_counts = [request.gpus, u32::try_from(allocated_gpus).ok(), job_request.gpus];
         request.gpus = gpu_counts.into_iter().flatten().find(|gpus| *gpus > 0).or(request.gpus);
@@ -132,7 +132,7 @@ fn complete_requests(submission: &mut Submission) {
 }
 
 /// Returns the number of GPUs on all hosts of `allocation`.
-fn total_gpus(allocation: &Share) -> usize {
+fn total_gpus(allocation: &HostAllocation) -> usize {
     if allocation.gpus.is_empty() {
         return 0;
     }

@@ -5,7 +5,7 @@
 //! record as a piece.
 
 use crate::UnixSeconds;
-use crate::facts::{Accounts, Exit, Run, Step, Submission, UNKNOWN_START, Usage};
+use crate::facts::{Accounting, Exit, Run, RunUsage, Step, Submission, UNKNOWN_START};
 use crate::merge::{Merge, value, value_mut};
 
 const MINUTE: i64 = 60;
@@ -19,7 +19,7 @@ fn wall_seconds(run: &Run) -> Option<i64> {
 }
 
 fn host(run: &Run) -> Option<&str> {
-    value(&run.place)?.host.as_deref()
+    value(&run.placement)?.host.as_deref()
 }
 
 /// How a run ended, without the details in which sources differ.
@@ -34,14 +34,14 @@ struct Ending<'a> {
 /// Returns how the run ended, if that is known.
 fn ending(run: &Run) -> Option<Ending<'_>> {
     let outcome = value(&run.outcome)?;
-    if outcome.exit.is_none() && outcome.stop.is_none() {
+    if outcome.exit.is_none() && outcome.stop_cause.is_none() {
         return None;
     }
     let exit = match outcome.exit {
         Some(Exit::Code(code)) => Some(Exit::Code(code % 128)),
         other => other,
     };
-    let keyword = outcome.stop.as_ref().and_then(|cause| cause.keyword.as_deref());
+    let keyword = outcome.stop_cause.as_ref().and_then(|cause| cause.keyword.as_deref());
     Some(Ending { exit, state: keyword.and_then(|keyword| keyword.split("_BY_").next()) })
 }
 
@@ -131,7 +131,7 @@ fn append_piece((start, run): &mut DatedRun, (piece_start, piece): DatedRun) {
         usage.cpu_millis = None;
         return;
     }
-    let accounting = value(&run.accounts);
+    let accounting = value(&run.accounting);
     let steps = accounting.into_iter().flat_map(|accounting| &accounting.steps);
     let step_cpu_millis = steps.filter_map(|step| step.cpu_millis).reduce(i64::saturating_add);
     usage.wall_seconds = total_seconds;
@@ -143,8 +143,8 @@ fn append_piece((start, run): &mut DatedRun, (piece_start, piece): DatedRun) {
 
 /// Merges the facts of `piece` into `run`. Usage and accounting are combined, and other facts merge by version.
 fn merge_piece(run: &mut Run, mut piece: Run) {
-    if let Some(accounting) = value_mut(&mut run.accounts)
-        && let Some(piece_accounting) = piece.accounts.take()
+    if let Some(accounting) = value_mut(&mut run.accounting)
+        && let Some(piece_accounting) = piece.accounting.take()
     {
         join_accounting(accounting, piece_accounting.value);
     }
@@ -158,14 +158,14 @@ fn merge_piece(run: &mut Run, mut piece: Run) {
     run.merge(piece);
 }
 
-fn join_usage(usage: &mut Usage, later: &Usage) {
+fn join_usage(usage: &mut RunUsage, later: &RunUsage) {
     usage.cpu_millis = usage.cpu_millis.max(later.cpu_millis);
     usage.memory_bytes = usage.memory_bytes.max(later.memory_bytes);
     usage.is_partly_measured |= later.is_partly_measured;
     usage.memory_may_include_cache |= later.memory_may_include_cache;
 }
 
-fn join_accounting(accounting: &mut Accounts, later: Accounts) {
+fn join_accounting(accounting: &mut Accounting, later: Accounting) {
     for later_step in later.steps {
         match accounting.steps.iter_mut().find(|step| step.id == later_step.id) {
             Some(step) => *step = joined_step(step, later_step),

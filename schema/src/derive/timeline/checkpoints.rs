@@ -12,7 +12,7 @@ pub struct CheckpointTotals {
 }
 
 fn exited_by_itself(attempt: &Attempt) -> bool {
-    attempt.stop.is_none() && attempt.state != State::Evicted
+    attempt.stop_cause.is_none() && attempt.state != State::Evicted
 }
 
 fn run_seconds(attempt: &Attempt) -> i64 {

@@ -3,7 +3,7 @@
 use super::{Timeline, join_spans};
 use crate::UnixSeconds;
 use crate::attempt::{Attempt, Span, State};
-use crate::facts::{UNKNOWN_START, Usage};
+use crate::facts::{RunUsage, UNKNOWN_START};
 
 /// The most attempts that are estimated for one gap. The first estimated attempt stands for any further runs, which
 /// `retry` still counts.
@@ -29,8 +29,8 @@ impl Gap {
 
 impl Timeline<'_> {
     /// Adds what the scheduler's counters show before the run `next`, and what the timeline lacks.
-    pub(super) fn fill_gap(&mut self, next_usage: &Usage, next: &Attempt) {
-        let counters = &next_usage.before;
+    pub(super) fn fill_gap(&mut self, next_usage: &RunUsage, next: &Attempt) {
+        let counters = &next_usage.earlier_runs;
         let missing_executions = counters.executions.saturating_sub(self.totals.executions);
         let mut missing_seconds = None;
         if let Some(counted_seconds) = counters.wall_seconds {
@@ -92,8 +92,8 @@ impl Timeline<'_> {
     }
 
     /// Adds attempts for the executions in `gap`, which share its wall time and CPU time equally.
-    fn add_estimated_attempts(&mut self, gap: &Gap, next_usage: &Usage, next: &Attempt) {
-        let counters = &next_usage.before;
+    fn add_estimated_attempts(&mut self, gap: &Gap, next_usage: &RunUsage, next: &Attempt) {
+        let counters = &next_usage.earlier_runs;
         let cpu_millis = self.missing_cpu_millis(counters.cpu_millis);
         // A schedd that restarts can lose a run's time altogether, so a total of zero means that the time is unknown.
         let wall_seconds = gap.wall_seconds.filter(|total| *total > 0);
@@ -120,7 +120,7 @@ impl Timeline<'_> {
             } else {
                 None
             };
-            let placement = if all_launches_executed { counters.places.get(later_count as usize) } else { None };
+            let placement = if all_launches_executed { counters.placements.get(later_count as usize) } else { None };
             let run = wall_seconds.map(|total| Span { start, seconds: share(total) });
             if start != UNKNOWN_START
                 && let Some(run) = run

@@ -11,7 +11,8 @@ pub use self::gaps::MAX_ESTIMATED_ATTEMPTS;
 use crate::UnixSeconds;
 use crate::attempt::{Attempt, Span, State};
 use crate::facts::{
-    Description, Exit, Granted, Outcome, Phase, Place, Run, Site, Status, Submission, UNKNOWN_START, Usage,
+    Description, Exit, GrantedResources, Phase, Placement, Run, RunOutcome, RunUsage, Site, Status, Submission,
+    UNKNOWN_START,
 };
 use crate::merge::value;
 
@@ -118,13 +119,13 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    fn site_name(&self, placement: Option<&Place>) -> Option<String> {
+    fn site_name(&self, placement: Option<&Placement>) -> Option<String> {
         let site = placement?.site.as_ref()?;
         Some(site.name(self.origin).into())
     }
 
     /// Returns the attempt that `run` would be by itself.
-    fn run_as_attempt(&self, run: &Run, usage: &Usage, start: Option<UnixSeconds>, is_latest: bool) -> Attempt {
+    fn run_as_attempt(&self, run: &Run, usage: &RunUsage, start: Option<UnixSeconds>, is_latest: bool) -> Attempt {
         let outcome = value(&run.outcome).cloned().unwrap_or_default();
         let is_open = is_latest && usage.wall_seconds.is_none() && run.outcome.is_none();
         let exited_to_checkpoint = value(&run.checkpoints).is_some_and(|checkpoints| checkpoints.ends_run);
@@ -135,7 +136,7 @@ impl<'a> Timeline<'a> {
         } else {
             outcome_state(&outcome, self.description.success_code)
         };
-        let placement = value(&run.place);
+        let placement = value(&run.placement);
         let mut attempt = Attempt {
             state,
             started: start,
@@ -154,10 +155,10 @@ impl<'a> Timeline<'a> {
             memory_may_include_cache: usage.memory_may_include_cache,
             ended_unobserved: usage.ended_unobserved,
             exit_code_is_ambiguous: outcome.exit_code_is_ambiguous,
-            keyword: outcome.stop.as_ref().and_then(|cause| cause.keyword.clone()),
-            stop: outcome.stop,
-            shares: value(&run.shares).cloned().unwrap_or_default(),
-            accounts: value(&run.accounts).cloned().unwrap_or_default(),
+            keyword: outcome.stop_cause.as_ref().and_then(|cause| cause.keyword.clone()),
+            stop_cause: outcome.stop_cause,
+            host_allocations: value(&run.host_allocations).cloned().unwrap_or_default(),
+            accounting: value(&run.accounting).cloned().unwrap_or_default(),
             footprint: value(&run.footprint).filter(|footprint| !footprint.metrics.is_empty()).cloned(),
             ..Attempt::default()
         };
@@ -173,10 +174,10 @@ impl<'a> Timeline<'a> {
     }
 
     /// Adds a run as an attempt if the program started or may yet start, and otherwise as a false start.
-    fn add_launch(&mut self, mut attempt: Attempt, usage: &Usage, has_executed: bool) {
+    fn add_launch(&mut self, mut attempt: Attempt, usage: &RunUsage, has_executed: bool) {
         self.totals.launches = self.totals.launches.max(usage.launch);
         self.totals.wall_seconds = self.totals.wall_seconds.saturating_add(usage.wall_seconds.unwrap_or(0));
-        self.is_last_wall_time_final = usage.booked;
+        self.is_last_wall_time_final = usage.is_wall_time_final;
         if !has_executed {
             let unexecuted_launches = usage.launch.saturating_sub(self.totals.executions);
             attempt.failed_launches = unexecuted_launches.saturating_sub(attempt.is_open.into());
@@ -225,26 +226,26 @@ impl<'a> Timeline<'a> {
 }
 
 /// Returns the state of a run that has ended with `outcome`.
-fn outcome_state(outcome: &Outcome, success_code: i64) -> State {
+fn outcome_state(outcome: &RunOutcome, success_code: i64) -> State {
     if let Some(exit) = outcome.exit {
         if exit != Exit::Code(success_code) {
             return State::Failed;
         }
-        if outcome.stop.is_none() {
+        if outcome.stop_cause.is_none() {
             return State::Succeeded;
         }
     }
-    match outcome.stop.as_ref().and_then(|cause| cause.keyword.as_deref()) {
+    match outcome.stop_cause.as_ref().and_then(|cause| cause.keyword.as_deref()) {
         Some("NODE_FAIL" | "BOOT_FAIL" | "TIMEOUT" | "OUT_OF_MEMORY") => State::Failed,
         _ => State::Evicted,
     }
 }
 
 /// Replaces the attempt's request with what its slot had. A request that was smaller is kept in a separate field.
-fn apply_granted_resources(attempt: &mut Attempt, granted: &Granted) {
+fn apply_granted_resources(attempt: &mut Attempt, granted: &GrantedResources) {
     let request = &mut attempt.request;
     if let Some(granted_cpus) = granted.cpus {
-        request.asked_cpus = request.cpus.filter(|requested| *requested < granted_cpus);
+        request.requested_cpus = request.cpus.filter(|requested| *requested < granted_cpus);
         request.cpus = Some(granted_cpus);
     }
     if let Some(granted_gpus) = granted.gpus {

@@ -12,7 +12,7 @@ use gridscope_schema::batch::Batch;
 use gridscope_schema::document::digest;
 use gridscope_schema::facts::{JobFacts, JobKey};
 use gridscope_schema::merge::value;
-use gridscope_schema::wire::{Encoded, Record, Restrictions, restriction};
+use gridscope_schema::wire::{EncodedRecord, Record, Restrictions, restriction};
 
 use self::pseudonyms::PseudonymKey;
 use self::submissions::SubmissionRedactor;
@@ -103,7 +103,7 @@ impl Privacy {
         }
         // A requirement can name the machines that a job wants or avoids.
         if self.drops(JobField::Requirements) || self.hides_hosts() {
-            let classes = batch.analyses.iter_mut().flat_map(|analysis| &mut analysis.classes);
+            let classes = batch.queue_analyses.iter_mut().flat_map(|analysis| &mut analysis.classes);
             for clause in classes.flat_map(|class| &mut class.verdict.clauses) {
                 clause.text = WITHHELD.into();
             }
@@ -133,7 +133,7 @@ impl Privacy {
     /// Applies these settings to a sample record that was spooled under other settings. Returns the records to send.
     ///
     /// All data about individual jobs is removed, because there is no telling whether those jobs are excluded now.
-    pub fn redact_spooled_sample(&self, record: &Encoded) -> Vec<Encoded> {
+    pub fn redact_spooled_sample(&self, record: &EncodedRecord) -> Vec<EncodedRecord> {
         let mut batch = Batch::default();
         match record.decode() {
             Ok(Record::Sample(mut sample)) if !self.hides_hosts() => {

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use gridscope_schema::facts::{Description, HoldFacts, Run, Submission, TaskKind};
-use gridscope_schema::merge::Group;
+use gridscope_schema::merge::FieldGroup;
 
 use super::pseudonyms::PseudonymKey;
 use crate::settings::JobField;
@@ -24,7 +24,7 @@ pub struct SubmissionRedactor<'a> {
     dropped_values: Vec<String>,
 }
 
-fn value_mut<T>(group: &mut Group<T>) -> Option<&mut T> {
+fn value_mut<T>(group: &mut FieldGroup<T>) -> Option<&mut T> {
     group.as_mut().map(|versioned| &mut versioned.value)
 }
 
@@ -48,7 +48,7 @@ impl<'a> SubmissionRedactor<'a> {
             self.redact_description(description);
         }
 
-        for stop in runs.values_mut().filter_map(|run| value_mut(&mut run.outcome)?.stop.as_mut()) {
+        for stop in runs.values_mut().filter_map(|run| value_mut(&mut run.outcome)?.stop_cause.as_mut()) {
             self.redact_reason(&mut stop.reason);
         }
         for hold in holds.values_mut() {
@@ -71,13 +71,14 @@ impl<'a> SubmissionRedactor<'a> {
         // A script can name anything.
         run.script = None;
         if self.drops(JobField::Host) {
-            let earlier_places = value_mut(&mut run.usage).into_iter().flat_map(|usage| &mut usage.before.places);
-            for place in earlier_places.chain(value_mut(&mut run.place)) {
+            let earlier_places =
+                value_mut(&mut run.usage).into_iter().flat_map(|usage| &mut usage.earlier_runs.placements);
+            for place in earlier_places.chain(value_mut(&mut run.placement)) {
                 self.dropped_values.extend(place.host.take());
             }
-            run.shares = None;
+            run.host_allocations = None;
         }
-        let Some(accounting) = value_mut(&mut run.accounts) else { return };
+        let Some(accounting) = value_mut(&mut run.accounting) else { return };
         for step in &mut accounting.steps {
             if self.drops(JobField::Name) {
                 step.name = None;
@@ -108,7 +109,7 @@ impl<'a> SubmissionRedactor<'a> {
             partition: _,
             raw_id: _,
             resubmission: _,
-            planned: _,
+            is_planned: _,
             reruns_on_failure: _,
             success_code: _,
             is_local: _,

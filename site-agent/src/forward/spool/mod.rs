@@ -24,7 +24,7 @@ use std::time::Duration;
 use anyhow::Context;
 use gridscope_runtime::format::counted;
 use gridscope_schema::wire;
-use gridscope_schema::wire::{Encoded, SpoolReport};
+use gridscope_schema::wire::{EncodedRecord, SpoolStatus};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub use self::files::Priority;
@@ -61,11 +61,11 @@ pub struct Payload {
     segments: Vec<SegmentName>,
     /// The number of samples in those segments that the current privacy settings withhold entirely.
     withheld_sample_count: u64,
-    pub records: Vec<Encoded>,
+    pub records: Vec<EncodedRecord>,
 }
 
-pub struct SpoolStatus {
-    pub report: SpoolReport,
+pub struct SpoolState {
+    pub report: SpoolStatus,
     /// What is wrong with the spool, in words for an admin.
     pub problems: Vec<String>,
 }
@@ -206,7 +206,7 @@ impl Spool {
     /// Adds records, in as many segments as they need. Fails only if the spool is closed.
     ///
     /// If job records cannot be written to a file, this blocks until the gateway has acknowledged them.
-    pub fn add(&self, priority: Priority, records: &[Encoded]) -> anyhow::Result<()> {
+    pub fn add(&self, priority: Priority, records: &[EncodedRecord]) -> anyhow::Result<()> {
         let mut rest = records;
         while !rest.is_empty() {
             let (segment_records, after) = rest.split_at(count_for_one_segment(rest));
@@ -216,7 +216,7 @@ impl Spool {
         Ok(())
     }
 
-    fn add_segment(&self, priority: Priority, records: &[Encoded]) -> anyhow::Result<()> {
+    fn add_segment(&self, priority: Priority, records: &[EncodedRecord]) -> anyhow::Result<()> {
         let packed = wire::pack(records);
         let disk_bytes = files::disk_bytes(packed.len() as u64);
         let mut state = self.state.lock();
@@ -347,7 +347,7 @@ impl Spool {
                 records = records.iter().flat_map(|record| privacy.redact_spooled_sample(record)).collect();
                 payload.withheld_sample_count += (spooled_count - records.len()) as u64;
             }
-            payload_bytes += records.iter().map(Encoded::size).sum::<usize>();
+            payload_bytes += records.iter().map(EncodedRecord::size).sum::<usize>();
             payload.segments.push(name);
             payload.records.extend(records);
             if payload_bytes >= MAX_PAYLOAD_BYTES {
@@ -379,7 +379,7 @@ impl Spool {
     }
 
     /// Reads a segment's records. If the segment is missing or damaged, discards it and returns `None`.
-    fn read_segment(&self, segment: Segment) -> io::Result<Option<Vec<Encoded>>> {
+    fn read_segment(&self, segment: Segment) -> io::Result<Option<Vec<EncodedRecord>>> {
         let packed = match segment.in_memory {
             Some(packed) => Ok(packed),
             None => std::fs::read(self.segment_path(segment.name)),
@@ -421,7 +421,7 @@ impl Spool {
 
     /// Deletes a payload that the gateway has acknowledged. Its `refused` records are set aside until `--resend`, and
     /// its `postponed` samples until [`Spool::requeue_postponed`] is called.
-    pub fn remove_delivered(&self, payload: &Payload, refused: &[&Encoded], postponed: &[&Encoded]) {
+    pub fn remove_delivered(&self, payload: &Payload, refused: &[&EncodedRecord], postponed: &[&EncodedRecord]) {
         let mut state = self.state.lock();
         self.set_aside(&mut state, Priority::Backlog, refused);
         self.set_aside(&mut state, Priority::Samples, postponed);
@@ -437,7 +437,7 @@ impl Spool {
     }
 
     /// Writes refused records to a segment in the set-aside folder, if there is room.
-    fn set_aside(&self, state: &mut State, priority: Priority, records: &[&Encoded]) {
+    fn set_aside(&self, state: &mut State, priority: Priority, records: &[&EncodedRecord]) {
         if records.is_empty() {
             return;
         }
@@ -489,23 +489,23 @@ impl Spool {
         self.state.lock().queue.is_empty()
     }
 
-    pub fn status(&self) -> SpoolStatus {
+    pub fn status(&self) -> SpoolState {
         self.status_without(&Payload::default())
     }
 
     /// Returns the spool's status, with the sizes as they will be once `payload` has been delivered.
-    pub fn status_without(&self, payload: &Payload) -> SpoolStatus {
+    pub fn status_without(&self, payload: &Payload) -> SpoolState {
         let has_room_for_backlog = self.has_room_for_backlog();
         let state = self.state.lock();
         let mut in_payload = Totals::default();
         for segment in payload.segments.iter().filter_map(|name| state.queue.get(*name)) {
             in_payload.add(segment);
         }
-        let report = SpoolReport {
+        let report = SpoolStatus {
             records: state.queue.record_count() - in_payload.record_count,
             bytes: state.queue.disk_bytes() - in_payload.disk_bytes,
             limit_bytes: self.limit_bytes,
-            set_aside: state.set_aside.record_count,
+            refused_records: state.set_aside.record_count,
             dropped_samples: self.ledger.dropped_samples(),
         };
         let mut problems = Vec::new();
@@ -521,12 +521,12 @@ impl Spool {
                 self.folder.display()
             ));
         }
-        SpoolStatus { report, problems }
+        SpoolState { report, problems }
     }
 }
 
 /// Returns how many of the first `records` fit in one segment. The result is at least 1.
-fn count_for_one_segment(records: &[Encoded]) -> usize {
+fn count_for_one_segment(records: &[EncodedRecord]) -> usize {
     let mut count = 0;
     let mut bytes = 0;
     for record in records.iter().take(MAX_PAYLOAD_RECORDS as usize) {

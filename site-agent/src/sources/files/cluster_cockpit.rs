@@ -12,7 +12,7 @@ use gridscope_runtime::format::count;
 use gridscope_runtime::text;
 use gridscope_schema::attempt::PLAUSIBLE_DATES;
 use gridscope_schema::hostlist;
-use gridscope_schema::series::{Archived, Chunk, MAX_TRACKS, TimeSeriesKey};
+use gridscope_schema::series::{ArchivedSeries, Chunk, MAX_SERIES, TimeSeriesKey};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -20,7 +20,7 @@ use serde_json::value::RawValue;
 use super::input;
 use crate::sources::collector::Collector;
 use crate::sources::node::naming;
-use crate::sources::node::naming::Naming;
+use crate::sources::node::naming::MetricMapping;
 use crate::sources::slurm;
 use crate::sources::slurm::{Column, Location, Record, Tool};
 
@@ -185,7 +185,7 @@ pub fn is_data_file(path: &Path) -> bool {
 pub fn read_job(
     meta_source: impl Read,
     meta_path: &Path,
-    naming: &Naming,
+    naming: &MetricMapping,
     intake: &mut slurm::Intake,
     collector: &mut Collector,
 ) -> anyhow::Result<io::Result<()>> {
@@ -194,10 +194,10 @@ pub fn read_job(
         Err(error) => return Ok(Err(error)),
     };
     let file = meta_path.display().to_string();
-    let records_before = collector.records;
+    let records_before = collector.record_count;
     intake.add(meta.to_record(), Vec::new(), Location { file: &file, line: None }, collector)?;
     intake.finish(&file, collector)?;
-    let is_job_imported = collector.records > records_before;
+    let is_job_imported = collector.record_count > records_before;
     if is_job_imported {
         import_time_series(&meta, meta_path, naming, collector)?;
     }
@@ -214,7 +214,12 @@ fn parse_json<T: DeserializeOwned>(source: impl Read, max_bytes: u64) -> io::Res
 }
 
 /// Passes the job's time series to the collector, if the job has a data file.
-fn import_time_series(meta: &Meta, meta_path: &Path, naming: &Naming, collector: &mut Collector) -> anyhow::Result<()> {
+fn import_time_series(
+    meta: &Meta,
+    meta_path: &Path,
+    naming: &MetricMapping,
+    collector: &mut Collector,
+) -> anyhow::Result<()> {
     let mut data_paths = DATA_FILE_NAMES.iter().map(|name| meta_path.with_file_name(name));
     let Some(data_path) = data_paths.find(|path| path.exists()) else { return Ok(()) };
     let data_file = data_path.display().to_string();
@@ -237,7 +242,7 @@ fn import_time_series(meta: &Meta, meta_path: &Path, naming: &Naming, collector:
         tracing::warn!("{}: job {id} has no peaks for its roofline: {error}", cluster_path.display());
     }
     for (host, chunk) in chunk_by_host {
-        collector.add_series(Archived { job: slurm::job_key(&id, &id), start: meta.start_time, host, chunk })?;
+        collector.add_series(ArchivedSeries { job: slurm::job_key(&id, &id), start: meta.start_time, host, chunk })?;
     }
     Ok(())
 }
@@ -253,7 +258,7 @@ fn read_data(meta: &Meta, path: &Path) -> io::Result<MetricData> {
 fn convert_data(
     meta: &Meta,
     data: MetricData,
-    naming: &Naming,
+    naming: &MetricMapping,
     mut report_skipped: impl FnMut(String),
 ) -> BTreeMap<String, Chunk> {
     let mut builder = ChunkBuilder { meta, naming, chunk_by_host: BTreeMap::new(), dropped_series_count: 0 };
@@ -277,7 +282,7 @@ fn convert_data(
         }
     }
     if builder.dropped_series_count > 0 {
-        let max_series = count(MAX_TRACKS as u64);
+        let max_series = count(MAX_SERIES as u64);
         let dropped = count(builder.dropped_series_count);
         report_skipped(format!("a host has at most {max_series} series, so {dropped} are left out"));
     }
@@ -287,7 +292,7 @@ fn convert_data(
 /// Collects one job's time series by host.
 struct ChunkBuilder<'a> {
     meta: &'a Meta,
-    naming: &'a Naming,
+    naming: &'a MetricMapping,
     chunk_by_host: BTreeMap<String, Chunk>,
     /// The number of time series that were dropped because their host had too many.
     dropped_series_count: u64,
@@ -296,19 +301,19 @@ struct ChunkBuilder<'a> {
 impl ChunkBuilder<'_> {
     fn add(&mut self, metric_name: &str, scope: &str, scoped: Scoped) {
         let unit = scoped.unit.as_ref().map(Unit::to_text).unwrap_or_default();
-        let (metric, scale) = self.naming.metric(metric_name, Some(&unit));
+        let (metric, scale) = self.naming.translate(metric_name, Some(&unit));
         let is_shared = self.meta.shares_nodes() && !EXCLUSIVE_SCOPES.contains(&scope);
         let start = self.meta.start_time;
         let end = start.saturating_add(self.meta.duration);
         for series in scoped.series {
             let chunk = self.chunk_by_host.entry(hostlist::short_name(&series.hostname)).or_default();
-            if chunk.tracks.len() >= MAX_TRACKS {
+            if chunk.series.len() >= MAX_SERIES {
                 self.dropped_series_count += 1;
                 continue;
             }
             let id = series.id.map(|id| id.as_str().map_or_else(|| id.to_string(), String::from));
-            let (part, part_id) = naming::part(scope, id.as_deref());
-            let time_series = chunk.tracks.entry(TimeSeriesKey::new(&metric, part, part_id)).or_default();
+            let (part, part_id) = naming::translate_scope(scope, id.as_deref());
+            let time_series = chunk.series.entry(TimeSeriesKey::new(&metric, part, part_id)).or_default();
             let times = (start..=end).step_by(scoped.timestep.max(1) as usize);
             let values = series.data.into_iter().map(|value| value.map(|value| value * scale));
             time_series.points.extend(times.zip(values));
@@ -318,7 +323,11 @@ impl ChunkBuilder<'_> {
 }
 
 /// Gives each host the peak flop rate and memory bandwidth of its subcluster, from the cluster's `cluster.json`.
-fn add_roofline_peaks(chunk_by_host: &mut BTreeMap<String, Chunk>, path: &Path, naming: &Naming) -> io::Result<()> {
+fn add_roofline_peaks(
+    chunk_by_host: &mut BTreeMap<String, Chunk>,
+    path: &Path,
+    naming: &MetricMapping,
+) -> io::Result<()> {
     let cluster: Cluster = parse_json(text::utf8_reader(File::open(path)?), MAX_META_BYTES)?;
     for sub_cluster in &cluster.sub_clusters {
         let host_list = sub_cluster.nodes.as_deref();
@@ -334,7 +343,7 @@ fn add_roofline_peaks(chunk_by_host: &mut BTreeMap<String, Chunk>, path: &Path, 
                 continue;
             }
             for (metric_name, peak) in peaks {
-                let (metric, scale) = naming.metric(metric_name, Some(&peak.unit.to_text()));
+                let (metric, scale) = naming.translate(metric_name, Some(&peak.unit.to_text()));
                 chunk.set_peak(&metric, peak.value * scale);
             }
         }

@@ -10,11 +10,11 @@ use gridscope_runtime::format::counted;
 use gridscope_schema::batch::Heartbeat;
 use jiff::tz::TimeZone;
 
-use super::walk::Input;
+use super::walk::InputFile;
 use super::{adstash, cluster_cockpit, input, unreadable};
 use crate::sources::collector::Sink;
-use crate::sources::htcondor::queue_log::{QueueLog, ReplayError, is_queue_log};
-use crate::sources::htcondor::{Source, is_slot};
+use crate::sources::htcondor::queue_log::{PassError, QueueLog, is_queue_log};
+use crate::sources::htcondor::{AdSource, is_slot};
 use crate::sources::node::NodeSettings;
 use crate::sources::settings::HtcondorSettings;
 use crate::sources::slurm::SlurmSettings;
@@ -23,19 +23,19 @@ use crate::sources::{htcondor, slurm};
 /// The number of bytes from which a file's format is detected. It is enough to hold the first ad.
 const DETECTION_BYTES: u64 = 128 << 10;
 
-pub struct Settings<'a> {
+pub struct ImportSettings<'a> {
     pub htcondor: &'a HtcondorSettings,
     pub slurm: &'a SlurmSettings,
     pub node: &'a NodeSettings,
     /// The time zone of times that are written without one. By default it is this host's zone.
-    pub zone: Option<TimeZone>,
+    pub time_zone: Option<TimeZone>,
     /// The column names for Slurm tables that have no header line.
     pub columns: &'a [String],
 }
 
 /// What an import has read and left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Summary {
+pub struct ImportSummary {
     /// The number of files in a supported format.
     pub files: u64,
     /// The number of ads and rows. One job can have many.
@@ -43,7 +43,7 @@ pub struct Summary {
     /// The number of records and files that could not be read.
     pub skipped: u64,
     /// The names of the files that were found in folders and hold no scheduler records.
-    pub passed_over: Vec<String>,
+    pub ignored_files: Vec<String>,
     /// The name and the reason for each named file that is in a supported format but gave no record.
     pub without_records: Vec<String>,
     /// What the import had to assume.
@@ -52,21 +52,22 @@ pub struct Summary {
 
 /// Reads the files, and delivers their facts to `sink`. `progress` is called with the size of each piece that is read.
 pub fn read(
-    inputs: &[Input],
-    settings: &Settings,
+    inputs: &[InputFile],
+    settings: &ImportSettings,
     sink: &mut dyn Sink,
     progress: &dyn Fn(u64),
-) -> anyhow::Result<Summary> {
-    let zone = settings.zone.clone().unwrap_or_else(TimeZone::system);
+) -> anyhow::Result<ImportSummary> {
+    let zone = settings.time_zone.clone().unwrap_or_else(TimeZone::system);
     let mut importer = Importer {
         htcondor: htcondor::Intake::new(sink, settings.htcondor),
         slurm: slurm::Intake::new(settings.slurm, zone.clone()),
         settings,
         progress,
-        summary: Summary::default(),
+        summary: ImportSummary::default(),
     };
     // Slots are read first, as idle jobs are kept for matching only once there are slots to match them against.
-    let (slot_files, job_files): (Vec<&Input>, Vec<&Input>) = inputs.iter().partition(|file| starts_with_slot_ad(file));
+    let (slot_files, job_files): (Vec<&InputFile>, Vec<&InputFile>) =
+        inputs.iter().partition(|file| starts_with_slot_ad(file));
     let mut pool = None;
     for files in [slot_files, job_files] {
         for file in files {
@@ -75,14 +76,14 @@ pub fn read(
         pool = pool.or(importer.htcondor.take_pool());
     }
     if let Some(pool) = &pool {
-        importer.htcondor.judge(pool);
+        importer.htcondor.match_idle_jobs(pool);
     }
     importer.finish(&zone)
 }
 
 /// Whether the file's first ad is a slot's. A stream cannot be read twice, so it is not checked.
-fn starts_with_slot_ad(file: &Input) -> bool {
-    if file.bytes.is_none() {
+fn starts_with_slot_ad(file: &InputFile) -> bool {
+    if file.size_bytes.is_none() {
         return false;
     }
     let Ok(text) = input::open(&file.path).and_then(input::decoded) else { return false };
@@ -102,46 +103,47 @@ struct Importer<'a> {
     /// Besides HTCondor's ads, this intake holds the collector for all formats.
     htcondor: htcondor::Intake<'a>,
     slurm: slurm::Intake<'a>,
-    settings: &'a Settings<'a>,
+    settings: &'a ImportSettings<'a>,
     progress: &'a dyn Fn(u64),
-    summary: Summary,
+    summary: ImportSummary,
 }
 
 impl Importer<'_> {
     /// Reads one file, and notes the result in the summary. Fails only if the sink fails.
-    fn import_file(&mut self, file: &Input) -> anyhow::Result<()> {
-        let records_before = self.htcondor.collector.records;
-        let skipped_before = self.htcondor.collector.skipped;
+    fn import_file(&mut self, file: &InputFile) -> anyhow::Result<()> {
+        let records_before = self.htcondor.collector.record_count;
+        let skipped_before = self.htcondor.collector.skipped_count;
         let excluded_before = self.slurm.excluded_count;
         let result = self.read_file(file);
         let collector = &mut self.htcondor.collector;
         match result {
             Ok(FileFormat::Supported { name }) => {
                 self.summary.files += 1;
-                if file.was_named && collector.records == records_before {
+                if file.was_named && collector.record_count == records_before {
                     let excluded_count = self.slurm.excluded_count - excluded_before;
-                    let reason = explain_lack_of_records(name, excluded_count, collector.skipped - skipped_before);
+                    let reason =
+                        explain_lack_of_records(name, excluded_count, collector.skipped_count - skipped_before);
                     self.summary.without_records.push(format!("{}: {reason}", file.name));
                 }
             }
             Ok(FileFormat::Unsupported { description }) if file.was_named => {
                 collector.skip(&file.name, None, description);
             }
-            Ok(FileFormat::Unsupported { .. }) => self.summary.passed_over.push(file.name.clone()),
-            Err(ReplayError::Read(error)) => collector.skip(&file.name, None, error),
-            Err(ReplayError::Deliver(error)) => return Err(error),
+            Ok(FileFormat::Unsupported { .. }) => self.summary.ignored_files.push(file.name.clone()),
+            Err(PassError::Read(error)) => collector.skip(&file.name, None, error),
+            Err(PassError::Deliver(error)) => return Err(error),
         }
         Ok(())
     }
 
-    fn read_file(&mut self, file: &Input) -> Result<FileFormat, ReplayError> {
+    fn read_file(&mut self, file: &InputFile) -> Result<FileFormat, PassError> {
         let bytes_read = Cell::new(0);
         let raw = ProgressReader { source: input::open(&file.path)?, bytes_read: &bytes_read, progress: self.progress };
         let (raw_start, raw) = input::peek(raw, 64)?;
         let (start, text) = input::peek(input::with_line_feeds(input::decoded(raw)?)?, DETECTION_BYTES)?;
         let format = if is_queue_log(&start) {
             // Replaying reads at any offset, so a stream or a compressed file is first copied to a temporary file.
-            let is_plain_file = file.bytes.is_some() && is_queue_log(&raw_start);
+            let is_plain_file = file.size_bytes.is_some() && is_queue_log(&raw_start);
             let log_file = if is_plain_file { File::open(&file.path)? } else { copy_to_temporary_file(text)? };
             self.replay_queue_log(log_file, &file.name)?;
             FileFormat::Supported { name: "a schedd's queue log" }
@@ -149,11 +151,11 @@ impl Importer<'_> {
             self.read_listing(file, &start, text)?
         };
         // The part of the file that no parser has read counts as progress too.
-        (self.progress)(file.bytes.unwrap_or(0).saturating_sub(bytes_read.get()));
+        (self.progress)(file.size_bytes.unwrap_or(0).saturating_sub(bytes_read.get()));
         Ok(format)
     }
 
-    fn replay_queue_log(&mut self, log_file: File, name: &str) -> Result<(), ReplayError> {
+    fn replay_queue_log(&mut self, log_file: File, name: &str) -> Result<(), PassError> {
         let mut log = QueueLog::new(log_file, name.to_owned())?;
         log.pass(&mut self.htcondor)?;
         if let Some(line) = log.unfinished_line()? {
@@ -163,7 +165,7 @@ impl Importer<'_> {
     }
 
     /// Reads any file but a queue log. `start` is a copy of the first bytes of `text`.
-    fn read_listing(&mut self, file: &Input, start: &[u8], text: impl Read) -> Result<FileFormat, ReplayError> {
+    fn read_listing(&mut self, file: &InputFile, start: &[u8], text: impl Read) -> Result<FileFormat, PassError> {
         match detect_listing(start, file.was_named, self.settings.columns) {
             Listing::Empty => Ok(FileFormat::Supported { name: "an empty file" }),
             Listing::Slurm(format) => self.read_slurm(file, format, text),
@@ -174,38 +176,43 @@ impl Importer<'_> {
         }
     }
 
-    fn read_slurm(&mut self, file: &Input, format: slurm::Format, text: impl Read) -> Result<FileFormat, ReplayError> {
+    fn read_slurm(
+        &mut self,
+        file: &InputFile,
+        format: slurm::Format,
+        text: impl Read,
+    ) -> Result<FileFormat, PassError> {
         let name = format.name();
         let collector = &mut self.htcondor.collector;
-        let read_result = self.slurm.read(format, text, &file.name, collector).map_err(ReplayError::Deliver)?;
+        let read_result = self.slurm.read(format, text, &file.name, collector).map_err(PassError::Deliver)?;
         self.report_unread_rest(file, read_result.err());
         Ok(FileFormat::Supported { name })
     }
 
-    fn read_cluster_cockpit_job(&mut self, file: &Input, text: impl Read) -> Result<FileFormat, ReplayError> {
+    fn read_cluster_cockpit_job(&mut self, file: &InputFile, text: impl Read) -> Result<FileFormat, PassError> {
         let naming = &self.settings.node.metrics;
         cluster_cockpit::read_job(text, &file.path, naming, &mut self.slurm, &mut self.htcondor.collector)
-            .map_err(ReplayError::Deliver)??;
+            .map_err(PassError::Deliver)??;
         Ok(FileFormat::Supported { name: "a ClusterCockpit job" })
     }
 
-    fn read_search_result(&mut self, file: &Input, text: impl Read) -> Result<FileFormat, ReplayError> {
+    fn read_search_result(&mut self, file: &InputFile, text: impl Read) -> Result<FileFormat, PassError> {
         let mut writer = BufWriter::new(tempfile::tempfile()?);
         let copy_error = adstash::copy_ads(text, &mut writer).err();
         let mut ads = writer.into_inner().map_err(io::IntoInnerError::into_error)?;
         ads.rewind()?;
         // The copy has one ad on each line, so the line numbers in messages count the hits.
         let name = format!("{}, hit", file.name);
-        let outcome = self.htcondor.read_all(&name, &mut Reader::new(ads), Source::Listing)?;
+        let outcome = self.htcondor.read_all(&name, &mut Reader::new(ads), AdSource::Listing)?;
         self.report_unread_rest(file, copy_error.or(outcome.error));
         Ok(FileFormat::Supported { name: "the result of a search in Elasticsearch" })
     }
 
-    fn read_ads(&mut self, file: &Input, start: &[u8], text: impl Read) -> Result<FileFormat, ReplayError> {
-        let skipped_before = self.htcondor.collector.skipped;
-        let outcome = self.htcondor.read_all(&file.name, &mut Reader::new(text), Source::Listing)?;
+    fn read_ads(&mut self, file: &InputFile, start: &[u8], text: impl Read) -> Result<FileFormat, PassError> {
+        let skipped_before = self.htcondor.collector.skipped_count;
+        let outcome = self.htcondor.read_all(&file.name, &mut Reader::new(text), AdSource::Listing)?;
         let found_nothing =
-            outcome.ads == 0 && outcome.error.is_none() && self.htcondor.collector.skipped == skipped_before;
+            outcome.ads == 0 && outcome.error.is_none() && self.htcondor.collector.skipped_count == skipped_before;
         if found_nothing && !is_empty_ad_list(start) {
             return Ok(FileFormat::Unsupported { description: unreadable::describe_unknown_format(start) });
         }
@@ -221,16 +228,16 @@ impl Importer<'_> {
     }
 
     /// Reports the error, if any, that stopped a parser before the end of the file.
-    fn report_unread_rest(&mut self, file: &Input, error: Option<io::Error>) {
+    fn report_unread_rest(&mut self, file: &InputFile, error: Option<io::Error>) {
         if let Some(error) = error {
             self.htcondor.collector.skip(&file.name, None, format!("the rest of the file cannot be read: {error}"));
         }
     }
 
     /// Delivers the last batch, with a heartbeat for each scheduler, and completes the summary.
-    fn finish(self, zone: &TimeZone) -> anyhow::Result<Summary> {
+    fn finish(self, zone: &TimeZone) -> anyhow::Result<ImportSummary> {
         let Importer { mut htcondor, slurm, settings, mut summary, .. } = self;
-        if slurm.has_seen_local_time() && settings.zone.is_none() {
+        if slurm.has_seen_local_time() && settings.time_zone.is_none() {
             let name = zone.iana_name().map(|name| format!(", {name}")).unwrap_or_default();
             let warning = format!("times without a zone were taken to be in this host's{name}; --tz names another");
             summary.warnings.push(warning);
@@ -244,8 +251,8 @@ impl Importer<'_> {
             .map(|(scheduler, as_of)| Heartbeat { scheduler: scheduler.clone(), as_of: *as_of, ..Heartbeat::default() })
             .collect();
         collector.flush()?;
-        summary.records = collector.records;
-        summary.skipped = collector.skipped;
+        summary.records = collector.record_count;
+        summary.skipped = collector.skipped_count;
         Ok(summary)
     }
 }

@@ -9,5 +9,5 @@ pub mod input;
 mod unreadable;
 mod walk;
 
-pub use self::import::{Settings, Summary, read};
-pub use self::walk::{Input, find};
+pub use self::import::{ImportSettings, ImportSummary, read};
+pub use self::walk::{InputFile, find};

@@ -8,42 +8,47 @@ use walkdir::{DirEntry, WalkDir};
 use super::{cluster_cockpit, input};
 
 /// One file to import.
-pub struct Input {
+pub struct InputFile {
     /// The file's name in messages.
     pub name: String,
     pub path: PathBuf,
     /// The file's size, or `None` for a stream.
-    pub bytes: Option<u64>,
+    pub size_bytes: Option<u64>,
     /// Whether the user named the file, as opposed to a folder above it. A file that was only found in a folder may be
     /// anything, and is ignored if it holds no scheduler records.
     pub(super) was_named: bool,
 }
 
-impl Input {
-    fn new(path: &Path, was_named: bool) -> Input {
+impl InputFile {
+    fn new(path: &Path, was_named: bool) -> InputFile {
         let bytes = path.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
-        Input { name: path.display().to_string(), path: path.to_owned(), bytes, was_named }
+        InputFile { name: path.display().to_string(), path: path.to_owned(), size_bytes: bytes, was_named }
     }
 }
 
 /// Lists the files at and below `paths`.
 ///
 /// Hidden files are left out. So are the jobs' sandboxes in a schedd's spool, as users write what is in them.
-pub fn find(paths: &[PathBuf]) -> anyhow::Result<Vec<Input>> {
+pub fn find(paths: &[PathBuf]) -> anyhow::Result<Vec<InputFile>> {
     let mut inputs = Vec::new();
     for path in paths {
         if path == Path::new(input::STANDARD_INPUT) {
-            inputs.push(Input { name: "standard input".into(), path: path.clone(), bytes: None, was_named: true });
+            inputs.push(InputFile {
+                name: "standard input".into(),
+                path: path.clone(),
+                size_bytes: None,
+                was_named: true,
+            });
             continue;
         }
         path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
         let is_visited = |entry: &DirEntry| was_named(entry) || !(is_hidden(entry) || is_job_sandbox(entry));
         for entry in WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_visited) {
             match entry {
-                Ok(entry) if is_input(&entry) => inputs.push(Input::new(entry.path(), was_named(&entry))),
+                Ok(entry) if is_input(&entry) => inputs.push(InputFile::new(entry.path(), was_named(&entry))),
                 Ok(_) => {}
                 // A folder that cannot be listed becomes an input, and is later reported as unreadable.
-                Err(error) => inputs.push(Input::new(error.path().unwrap_or(path), true)),
+                Err(error) => inputs.push(InputFile::new(error.path().unwrap_or(path), true)),
             }
         }
     }

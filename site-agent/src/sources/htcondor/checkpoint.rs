@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{history, queue_log};
 use crate::sources::watch;
-use crate::sources::watch::Place;
+use crate::sources::watch::CheckpointFile;
 
 const FORMAT: u32 = 1;
 
@@ -32,15 +32,15 @@ impl Checkpoint {
     /// Loads the checkpoint.
     ///
     /// Returns an empty checkpoint if the file is missing or damaged, or is from another checkpoint epoch or revision.
-    pub fn load(file: &Place, revision: Revision) -> Checkpoint {
+    pub fn load(file: &CheckpointFile, revision: Revision) -> Checkpoint {
         if let Some(saved) = watch::load_checkpoint::<Checkpoint>(file)
-            && saved.checkpoint_epoch == file.round
+            && saved.checkpoint_epoch == file.epoch
         {
             if saved.format == FORMAT && saved.revision == revision {
                 return saved;
             }
             tracing::info!("the version or the settings have changed; reading the schedd's files again");
         }
-        Checkpoint { format: FORMAT, revision, checkpoint_epoch: file.round, ..Checkpoint::default() }
+        Checkpoint { format: FORMAT, revision, checkpoint_epoch: file.epoch, ..Checkpoint::default() }
     }
 }

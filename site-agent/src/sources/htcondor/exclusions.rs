@@ -9,7 +9,7 @@ use super::facts::identity::{JobNumber, QueueId};
 /// Evaluates the `exclude` expression for a job. Returns whether the job is excluded, or `None` if that is undefined.
 ///
 /// A job for which the evaluation fails is excluded.
-pub fn verdict(expression: &Expr, ad: &Ad) -> Option<bool> {
+pub fn evaluate_exclude(expression: &Expr, ad: &Ad) -> Option<bool> {
     match Context::new(ad).evaluate(expression) {
         Ok(Value::Undefined) => None,
         Ok(Value::Error) | Err(_) => Some(true),
@@ -31,7 +31,7 @@ pub(super) struct Exclusions {
 impl Exclusions {
     /// Returns whether a job is excluded, and records the result.
     pub fn check(&mut self, expression: &Expr, ad: &Ad, number: JobNumber, is_queued: bool) -> bool {
-        let result = verdict(expression, ad);
+        let result = evaluate_exclude(expression, ad);
         let is_excluded = result == Some(true);
         self.checked_ads += 1;
         self.excluded_ads += u64::from(is_excluded);

@@ -14,8 +14,8 @@ use classad::Reader;
 use gridscope_schema::document::digest;
 use serde::{Deserialize, Serialize};
 
-use super::queue_log::ReplayError;
-use super::{Intake, Source};
+use super::queue_log::PassError;
+use super::{AdSource, Intake};
 
 /// The most bytes of a file's first ad that go into its fingerprint.
 const MAX_FINGERPRINT_BYTES: u64 = 64 << 10;
@@ -154,7 +154,7 @@ impl History {
     }
 
     /// Reads what is new in the live file and then the rotated files, until the budget of one pass is spent.
-    pub fn pass(&mut self, intake: &mut Intake) -> Result<(), ReplayError> {
+    pub fn pass(&mut self, intake: &mut Intake) -> Result<(), PassError> {
         // The live file is opened before the rotated files are listed, so the next pass sees a rotation in between.
         let live = LiveFile::open(&self.path)?;
         let same_file = live.as_ref().zip(self.live.as_ref()).filter(|(now, before)| now.inode == before.inode);
@@ -201,7 +201,7 @@ impl History {
     }
 
     /// Reads rotated files, the newest first, until `budget` bytes are spent.
-    fn read_backlog(&mut self, intake: &mut Intake, mut budget: u64) -> Result<(), ReplayError> {
+    fn read_backlog(&mut self, intake: &mut Intake, mut budget: u64) -> Result<(), PassError> {
         if self.backlog.is_empty() && budget > 0 {
             self.backlog.extend(self.unreadable.drain(..).map(|file| file.path).rev());
         }
@@ -211,12 +211,12 @@ impl History {
             let reached_end = match open_if_present(&path) {
                 Ok(Some(file)) => self.read_file(&file, &path, intake, &mut budget),
                 Ok(None) => Ok(true),
-                Err(error) => Err(ReplayError::Read(error)),
+                Err(error) => Err(PassError::Read(error)),
             };
             match reached_end {
                 Ok(true) => {}
                 Ok(false) => break,
-                Err(ReplayError::Read(error)) => self.unreadable.push(UnreadableFile { path, error }),
+                Err(PassError::Read(error)) => self.unreadable.push(UnreadableFile { path, error }),
                 Err(error) => return Err(error),
             }
             self.backlog.pop();
@@ -231,7 +231,7 @@ impl History {
         path: &Path,
         intake: &mut Intake,
         budget: &mut u64,
-    ) -> Result<bool, ReplayError> {
+    ) -> Result<bool, PassError> {
         let Some(fingerprint) = fingerprint(file)? else { return Ok(true) };
         let length = file.metadata()?.len();
         let saved = self.positions.get(&fingerprint).copied();
@@ -247,7 +247,7 @@ impl History {
         let summary = loop {
             file.seek(SeekFrom::Start(start.offset))?;
             let mut reader = Reader::following(file.take(window_bytes), start.into());
-            let summary = intake.read_all(&name, &mut reader, Source::History)?;
+            let summary = intake.read_all(&name, &mut reader, AdSource::History)?;
             reached = reached.max(reader.position().into());
             if reached > start || start.offset + window_bytes >= length || summary.error.is_some() {
                 break summary;

@@ -10,7 +10,7 @@ use gridscope_schema::facts::JobFacts;
 use super::attributes::Attributes;
 use super::exclusions::Exclusions;
 use super::facts::identity::QueueId;
-use super::facts::{AdFacts, Source};
+use super::facts::{AdFacts, AdSource};
 use super::idle_jobs::IdleJobs;
 use super::slots::{Pool, PoolBuilder, is_slot};
 use super::{exclusions, facts, integrity};
@@ -72,7 +72,7 @@ impl<'a> Intake<'a> {
         &mut self,
         file: &str,
         reader: &mut Reader<impl Read>,
-        default_source: Source,
+        default_source: AdSource,
     ) -> anyhow::Result<StreamSummary> {
         let mut ad = Ad::default();
         let mut summary = StreamSummary::default();
@@ -95,7 +95,7 @@ impl<'a> Intake<'a> {
             }
             if is_slot(&ad) {
                 self.slots.add(&ad, self.settings);
-                self.collector.records += 1;
+                self.collector.record_count += 1;
             } else if let Some(source) = detect_source(&ad, reader.banner(), default_source) {
                 if truncation.is_truncated(&ad, reader.banner(), reader.was_terminated()) {
                     self.collector.skip(file, Some(line), "the ad breaks off before its last attributes");
@@ -111,7 +111,7 @@ impl<'a> Intake<'a> {
         &mut self,
         program: &'static str,
         arguments: &[&str],
-        default_source: Source,
+        default_source: AdSource,
     ) -> anyhow::Result<Result<StreamSummary, CommandError>> {
         // The sink's error is kept aside, because it takes precedence over the failure that it causes in the tool.
         let mut read_result = Ok(StreamSummary::default());
@@ -123,7 +123,7 @@ impl<'a> Intake<'a> {
     }
 
     /// Reads one job ad, and adds its facts unless the job is excluded. `file` and `line` are for error messages.
-    pub(super) fn add_job(&mut self, ad: &Ad, source: Source, file: &str, line: u64) -> anyhow::Result<()> {
+    pub(super) fn add_job(&mut self, ad: &Ad, source: AdSource, file: &str, line: u64) -> anyhow::Result<()> {
         let AdFacts { job, related, scheduler, number, is_idle, latest_timestamp } =
             match facts::read(ad, source, self.settings) {
                 Ok(Some(facts)) => facts,
@@ -133,16 +133,16 @@ impl<'a> Intake<'a> {
                     return Ok(());
                 }
             };
-        self.collector.records += 1;
-        self.collector.saw_scheduler(&scheduler, latest_timestamp);
+        self.collector.record_count += 1;
+        self.collector.note_scheduler(&scheduler, latest_timestamp);
 
-        let is_from_queue = self.listed_ids.is_some() || matches!(source, Source::QueueLog { .. });
+        let is_from_queue = self.listed_ids.is_some() || matches!(source, AdSource::QueueLog { .. });
         let is_excluded = match &self.settings.exclude {
             Some(expression) => self.exclusions.check(expression, ad, number, is_from_queue),
             None => false,
         };
         if let Some(idle_jobs) = &mut self.idle_jobs
-            && !matches!(source, Source::Epoch { .. })
+            && !matches!(source, AdSource::Epoch { .. })
         {
             idle_jobs.update(&scheduler, number, (is_idle && !is_excluded).then_some(ad));
         }
@@ -175,7 +175,7 @@ impl<'a> Intake<'a> {
     }
 
     /// Handles a cluster that has left the queue. If the cluster was a job factory, reports the factory as finished.
-    pub(super) fn close_cluster(&mut self, cluster_ad: &mut Ad, source: Source) -> anyhow::Result<()> {
+    pub(super) fn close_cluster(&mut self, cluster_ad: &mut Ad, source: AdSource) -> anyhow::Result<()> {
         // A cluster ad lacks the schedd's name and a proc id, which a job's identity needs.
         let name_result = cluster_ad.insert(b"ScheddName", format!("\"{}\"", self.last_scheduler).as_bytes());
         let proc_result = cluster_ad.insert(b"ProcId", b"0");
@@ -184,7 +184,7 @@ impl<'a> Intake<'a> {
         }
         let Some(factory) = facts::read_closed_factory(cluster_ad, source, self.settings) else { return Ok(()) };
         if let Some(expression) = &self.settings.exclude
-            && exclusions::verdict(expression, cluster_ad) == Some(true)
+            && exclusions::evaluate_exclude(expression, cluster_ad) == Some(true)
         {
             return Ok(());
         }
@@ -203,10 +203,10 @@ impl<'a> Intake<'a> {
     }
 
     /// Matches every idle job against the pool, however long that takes, and adds the verdicts to the batch.
-    pub fn judge(&mut self, pool: &Pool) {
+    pub fn match_idle_jobs(&mut self, pool: &Pool) {
         if let Some(idle_jobs) = &mut self.idle_jobs {
             while idle_jobs.match_some(pool) {}
-            self.collector.batch.analyses = idle_jobs.take_analyses();
+            self.collector.batch.queue_analyses = idle_jobs.take_analyses();
         }
     }
 }
@@ -214,14 +214,14 @@ impl<'a> Intake<'a> {
 /// Works out an ad's source from its attributes and its banner, the `***` line that follows an ad in a history file.
 ///
 /// Returns `None` for an ad that is not a job's state: a daemon's ad, or a spawn or transfer record in an epoch file.
-fn detect_source(ad: &Ad, banner: Option<&[u8]>, default_source: Source) -> Option<Source> {
+fn detect_source(ad: &Ad, banner: Option<&[u8]>, default_source: AdSource) -> Option<AdSource> {
     let has_other_type = ad.text("MyType").is_some_and(|name| !name.eq_ignore_ascii_case(b"\"Job\""));
     if has_other_type && !ad.contains("JobStatus") {
         return None;
     }
     let banner_type = banner.and_then(record_type);
     if banner_type.is_none() && !ad.contains("EpochWriteDate") {
-        return Some(if banner.is_some() { Source::History } else { default_source });
+        return Some(if banner.is_some() { AdSource::History } else { default_source });
     }
     let attributes = Attributes::new(ad);
     let is_epoch = match banner_type {
@@ -232,7 +232,7 @@ fn detect_source(ad: &Ad, banner: Option<&[u8]>, default_source: Source) -> Opti
         return None;
     }
     let written = attributes.date("EpochWriteDate").or_else(|| banner.and_then(banner_time));
-    Some(Source::Epoch { written })
+    Some(AdSource::Epoch { written })
 }
 
 /// Returns the record type in an epoch file's banner, such as `EPOCH` in `*** EPOCH ClusterId=1 ProcId=0`.

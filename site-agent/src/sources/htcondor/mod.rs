@@ -21,6 +21,6 @@ pub(crate) mod queue_log;
 mod slot_poller;
 mod slots;
 
-pub(crate) use facts::Source;
+pub(crate) use facts::AdSource;
 pub(crate) use intake::Intake;
 pub(crate) use slots::is_slot;

@@ -14,15 +14,15 @@ use super::discover::Paths;
 use super::facts::identity::QueueId;
 use super::history::History;
 use super::idle_jobs::IdleJobs;
-use super::queue_log::{Position, QueueLog, ReplayError};
+use super::queue_log::{PassError, Position, QueueLog};
 use super::slot_poller::SlotPoller;
 use super::slots::Pool;
-use super::{Intake, Source, facts, history};
+use super::{AdSource, Intake, facts, history};
 use crate::sources::collector::Sink;
 use crate::sources::pace::Pace;
 use crate::sources::settings::HtcondorSettings;
 use crate::sources::watch;
-use crate::sources::watch::{Place, Problems, Watch};
+use crate::sources::watch::{CheckpointFile, Problems, SchedulerMonitor};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 /// The least time between two reports of the idle jobs' verdicts.
@@ -36,7 +36,7 @@ pub struct Monitor<'a> {
     intake: Intake<'a>,
     paths: Paths,
     /// The file for the checkpoint, or `None` if no checkpoint is saved.
-    checkpoint_file: Option<Place>,
+    checkpoint_file: Option<CheckpointFile>,
     checkpoint: Checkpoint,
     /// The queue log, while it can be read.
     queue_log: Option<QueueLog>,
@@ -71,7 +71,7 @@ impl<'a> Monitor<'a> {
     /// Creates a monitor that resumes from the checkpoint, if any. `sink` must return only once a batch is durable.
     pub fn new(
         paths: Paths,
-        checkpoint_file: Option<Place>,
+        checkpoint_file: Option<CheckpointFile>,
         settings: &'a HtcondorSettings,
         sink: &'a mut dyn Sink,
     ) -> Self {
@@ -82,7 +82,7 @@ impl<'a> Monitor<'a> {
         let mut intake = Intake::new(sink, settings);
         intake.idle_jobs = paths.has_tools.then(IdleJobs::default);
         for name in &checkpoint.schedulers {
-            intake.collector.saw_scheduler(name, None);
+            intake.collector.note_scheduler(name, None);
         }
         Monitor {
             history: paths.history.clone().map(|path| History::new(path, checkpoint.history.clone())),
@@ -105,7 +105,7 @@ impl<'a> Monitor<'a> {
 
     /// Sets or clears a source's problem. A change is sent in a heartbeat at the end of this pass.
     fn set_problem(&mut self, source: &'static str, problem: Option<String>) {
-        if self.problems.note(source, problem) {
+        if self.problems.set(source, problem) {
             self.last_heartbeat = None;
         }
     }
@@ -118,8 +118,8 @@ impl<'a> Monitor<'a> {
                 self.set_problem("condor_q", None);
                 return Ok(true);
             }
-            Err(ReplayError::Deliver(error)) => return Err(error),
-            Err(ReplayError::Read(error)) => error,
+            Err(PassError::Deliver(error)) => return Err(error),
+            Err(PassError::Read(error)) => error,
         };
         self.queue_log = None;
         // A folder may hold only history files, and its queue is then empty.
@@ -149,7 +149,7 @@ impl<'a> Monitor<'a> {
     }
 
     /// Reads what is new in the queue log, and moves on to the new file after a compaction.
-    fn follow_queue_log(&mut self) -> Result<(), ReplayError> {
+    fn follow_queue_log(&mut self) -> Result<(), PassError> {
         if let Some(log) = &mut self.queue_log {
             // This is checked before the pass, so that a replaced file is read to its very end.
             let is_replaced = log.is_replaced_at(&self.paths.queue_log);
@@ -174,7 +174,7 @@ impl<'a> Monitor<'a> {
     /// Replays the generations of the queue log from `reported` up to `current`.
     ///
     /// The schedd keeps the files that compaction replaces for a while, as `job_queue.log.SEQUENCE`.
-    fn replay_old_generations(&mut self, reported: Option<Position>, current: Position) -> Result<(), ReplayError> {
+    fn replay_old_generations(&mut self, reported: Option<Position>, current: Position) -> Result<(), PassError> {
         let first_sequence = match reported {
             Some(reported) if reported.created == current.created => reported.sequence,
             _ => 0,
@@ -194,15 +194,15 @@ impl<'a> Monitor<'a> {
     /// Reads the queue with `condor_q`. Returns whether the tool succeeded.
     fn poll_condor_q(&mut self) -> anyhow::Result<bool> {
         let started = Instant::now();
-        let skipped_before = self.intake.collector.skipped;
+        let skipped_before = self.intake.collector.skipped_count;
         self.intake.listed_ids = Some(BTreeSet::new());
         let result =
-            self.intake.read_command("condor_q", &["-allusers", "-long", "-stream-results"], Source::Listing)?;
+            self.intake.read_command("condor_q", &["-allusers", "-long", "-stream-results"], AdSource::Listing)?;
         let listed_ids = self.intake.listed_ids.take();
         let reached_end = result.as_ref().is_ok_and(|summary| summary.error.is_none());
-        let is_complete = reached_end && self.intake.collector.skipped == skipped_before;
+        let is_complete = reached_end && self.intake.collector.skipped_count == skipped_before;
         self.polled_ids = if is_complete { listed_ids } else { None };
-        self.condor_q_pace.ran(started.elapsed(), result.is_ok());
+        self.condor_q_pace.record_run(started.elapsed(), result.is_ok());
         self.set_problem("condor_q", result.as_ref().err().map(ToString::to_string));
         Ok(result.is_ok())
     }
@@ -274,7 +274,7 @@ impl<'a> Monitor<'a> {
         let Some(pool) = &self.slots.pool else { return };
         idle_jobs.match_some(pool);
         if idle_jobs.has_changed() && is_due(self.last_analysis, ANALYSIS_INTERVAL) {
-            self.intake.collector.batch.analyses = idle_jobs.take_analyses();
+            self.intake.collector.batch.queue_analyses = idle_jobs.take_analyses();
             self.last_analysis = Some(Instant::now());
         }
     }
@@ -295,7 +295,7 @@ impl<'a> Monitor<'a> {
             None => (String::new(), id.cluster),
         }));
         let snapshot = |scheduler| QueueSnapshot { scheduler, at, queued: queued.clone() };
-        self.intake.collector.batch.censuses = self.queue_schedulers().into_iter().map(snapshot).collect();
+        self.intake.collector.batch.queue_snapshots = self.queue_schedulers().into_iter().map(snapshot).collect();
         self.last_snapshot = Some(Instant::now());
     }
 
@@ -307,14 +307,17 @@ impl<'a> Monitor<'a> {
 
     fn add_heartbeats(&mut self) {
         let is_polling = self.queue_log.is_none() && self.paths.has_tools;
-        let period =
-            if is_polling { self.condor_q_interval().max(self.condor_q_pace.took * 10) } else { HEARTBEAT_INTERVAL };
+        let period = if is_polling {
+            self.condor_q_interval().max(self.condor_q_pace.last_duration * 10)
+        } else {
+            HEARTBEAT_INTERVAL
+        };
         self.intake.collector.add_heartbeats(self.as_of, period.as_secs() as u32, &self.problems.all());
         self.last_heartbeat = Some(Instant::now());
     }
 
     fn save_checkpoint(&mut self) {
-        let Some(Place { path, .. }) = &self.checkpoint_file else { return };
+        let Some(CheckpointFile { path, .. }) = &self.checkpoint_file else { return };
         let mut checkpoint = self.checkpoint.clone();
         if let Some(log) = &self.queue_log {
             checkpoint.queue_log = Some(log.position());
@@ -350,15 +353,15 @@ fn read_history(
     };
     match result {
         Ok(()) => Ok(history.first_unreadable().map(|file| record_error(&file.path, &file.error))),
-        Err(ReplayError::Read(error)) => Ok(Some(record_error(history.path(), &error))),
-        Err(ReplayError::Deliver(error)) => Err(error),
+        Err(PassError::Read(error)) => Ok(Some(record_error(history.path(), &error))),
+        Err(PassError::Deliver(error)) => Err(error),
     }
 }
 
-impl Watch for Monitor<'_> {
+impl SchedulerMonitor for Monitor<'_> {
     fn pass(&mut self) -> anyhow::Result<bool> {
         let started = clock::now();
-        let records_before = self.intake.collector.records;
+        let records_before = self.intake.collector.record_count;
         self.poll_slots();
         let saw_whole_queue = self.read_queue()?;
         // The history is read after the queue, because only the history shows that a job has ended unseen.
@@ -378,7 +381,7 @@ impl Watch for Monitor<'_> {
         }
         self.polled_ids = None;
         self.match_idle_jobs();
-        if self.intake.collector.records > records_before || is_due(self.last_heartbeat, HEARTBEAT_INTERVAL) {
+        if self.intake.collector.record_count > records_before || is_due(self.last_heartbeat, HEARTBEAT_INTERVAL) {
             self.add_heartbeats();
         }
         self.intake.collector.flush()?;
@@ -392,9 +395,9 @@ impl Watch for Monitor<'_> {
         }
         match self.follow_queue_log() {
             Ok(()) => self.intake.collector.flush(),
-            Err(ReplayError::Deliver(error)) => Err(error),
+            Err(PassError::Deliver(error)) => Err(error),
             // The next pass reports the problem, and polls `condor_q` instead.
-            Err(ReplayError::Read(_)) => {
+            Err(PassError::Read(_)) => {
                 self.queue_log = None;
                 self.condor_q_pace.make_due();
                 Ok(())
@@ -402,18 +405,18 @@ impl Watch for Monitor<'_> {
         }
     }
 
-    fn is_settled(&self) -> bool {
+    fn has_all_responses(&self) -> bool {
         self.intake.idle_jobs.as_ref().is_none_or(|idle_jobs| self.slots.is_up_to_date(idle_jobs))
     }
 
     fn finish(mut self: Box<Self>) -> anyhow::Result<Option<String>> {
         self.pass()?;
         if let Some(pool) = &self.slots.pool {
-            self.intake.judge(pool);
+            self.intake.match_idle_jobs(pool);
         }
         self.add_heartbeats();
         self.intake.collector.flush()?;
         // Once the queue has been seen in full, only the problems with history and epoch files can hide jobs.
-        Ok(self.problems.about(|source| source.ends_with("history") || self.as_of.is_none()))
+        Ok(self.problems.summary(|source| source.ends_with("history") || self.as_of.is_none()))
     }
 }

@@ -4,7 +4,7 @@ use classad::{Expr, Syntax};
 use gridscope_runtime::{clock, text};
 
 use super::slots::SLOT_QUERY;
-use super::{Intake, Source};
+use super::{AdSource, Intake};
 use crate::sources::collector::Sink;
 use crate::sources::settings::HtcondorSettings;
 
@@ -59,7 +59,7 @@ pub fn read(request: &Request, settings: &HtcondorSettings, sink: &mut dyn Sink)
     let mut problems = Vec::new();
     if request.with_slots {
         let slot_arguments = [&pool_arguments[..], &SLOT_QUERY].concat();
-        if let Err(error) = intake.read_command("condor_status", &slot_arguments, Source::Listing)? {
+        if let Err(error) = intake.read_command("condor_status", &slot_arguments, AdSource::Listing)? {
             problems.push(format!("{error}, so idle jobs cannot be explained"));
             // Drop the slots that were read before the failure.
             intake = Intake::new(sink, settings);
@@ -70,8 +70,8 @@ pub fn read(request: &Request, settings: &HtcondorSettings, sink: &mut dyn Sink)
     let started = clock::now();
     // The queue is read first, so that a job which leaves the queue in the meantime is found in the history.
     let queue_arguments = [&["-allusers"], &job_arguments[..]].concat();
-    intake.read_command("condor_q", &queue_arguments, Source::Listing)??;
-    match intake.read_command("condor_history", &job_arguments, Source::History)? {
+    intake.read_command("condor_q", &queue_arguments, AdSource::Listing)??;
+    match intake.read_command("condor_history", &job_arguments, AdSource::History)? {
         Ok(summary) if summary.ads == REMOTE_HISTORY_LIMIT && request.schedd.is_some() => {
             problems.push(format!("the schedd sent only your latest {REMOTE_HISTORY_LIMIT} finished jobs"));
         }
@@ -81,10 +81,10 @@ pub fn read(request: &Request, settings: &HtcondorSettings, sink: &mut dyn Sink)
     // A failure is ignored, because many schedds keep no epochs. Earlier runs are then estimated, and marked as
     // estimates.
     let epoch_arguments = [&["-epochs"], &job_arguments[..]].concat();
-    _ = intake.read_command("condor_history", &epoch_arguments, Source::Epoch { written: None })?;
+    _ = intake.read_command("condor_history", &epoch_arguments, AdSource::Epoch { written: None })?;
 
     if let Some(pool) = &pool {
-        intake.judge(pool);
+        intake.match_idle_jobs(pool);
     }
     intake.collector.add_heartbeats(Some(started), HEARTBEAT_PERIOD_SECONDS, &problems);
     intake.collector.flush()

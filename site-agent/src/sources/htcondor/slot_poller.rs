@@ -35,7 +35,7 @@ impl SlotPoller {
     pub fn take_result(&mut self) -> Option<Result<Pool, CommandError>> {
         let thread = self.running_poll.take_if(|thread| thread.is_finished())?;
         let poll = thread.join().ok()?;
-        self.pace.ran(poll.duration, poll.result.is_ok());
+        self.pace.record_run(poll.duration, poll.result.is_ok());
         Some(poll.result)
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use classad::{Ad, Syntax};
 use gridscope_runtime::text;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::batch::{Amounts, Capacity};
+use gridscope_schema::batch::{Capacity, ResourceAmounts};
 use gridscope_schema::document::digest;
 use gridscope_schema::facts::Site;
 
@@ -220,7 +220,7 @@ impl ResourceUse {
     }
 }
 
-fn add_amounts(sum: &mut Amounts, cpus: u64, gpus: u64, memory_bytes: u64) {
+fn add_amounts(sum: &mut ResourceAmounts, cpus: u64, gpus: u64, memory_bytes: u64) {
     sum.cpus = sum.cpus.saturating_add(cpus);
     sum.gpus = sum.gpus.saturating_add(gpus);
     sum.memory_bytes = sum.memory_bytes.saturating_add(memory_bytes);

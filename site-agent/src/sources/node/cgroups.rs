@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use gridscope_runtime::format::counted;
 use gridscope_runtime::text;
-use gridscope_schema::series::{EventKind, Holding, Part, TimeSeriesKey};
+use gridscope_schema::series::{EventKind, JobAssignment, Part, TimeSeriesKey};
 use procfs::process::MountInfo;
 
 use super::job_identity::{CgroupId, JobCgroup, JobIdentity, JobResolver};
@@ -191,9 +191,9 @@ fn record_job(files: &CgroupFiles, job: &JobIdentity, root: &Path, recorder: &mu
         recorder.rate(key("job_read"), bytes.read, 1.0);
         recorder.rate(key("job_write"), bytes.written, 1.0);
     }
-    let holding = Holding { job: job.tag.clone(), cores: files.cores(), gpus: job.gpus.clone() };
+    let holding = JobAssignment { job: job.tag.clone(), cores: files.cores(), gpus: job.gpus.clone() };
     let at = recorder.at;
-    recorder.chunk().holdings.push((holding, at));
+    recorder.chunk().assignments.push((holding, at));
 
     let Some(oom_kills) = files.oom_kills() else { return 0 };
     recorder.gauge(key("job_oom_kills"), Some(oom_kills as f64));

@@ -96,7 +96,7 @@ fn record_page(page: &str, by_device_file: bool, recorder: &mut Recorder) -> any
     }
     let output = &mut recorder.output;
     anyhow::ensure!(!output.hosts.is_empty(), "its page has none of the fields that are read");
-    let has_sm_activity = output.hosts.values().any(|chunk| chunk.tracks_of("gpu_sm_active").next().is_some());
+    let has_sm_activity = output.hosts.values().any(|chunk| chunk.series_of("gpu_sm_active").next().is_some());
     if !has_sm_activity {
         output.add_note("there is no SM activity: add DCGM_FI_PROF_SM_ACTIVE to its counters".into());
     }
@@ -105,7 +105,7 @@ fn record_page(page: &str, by_device_file: bool, recorder: &mut Recorder) -> any
 
 pub fn probe(url: &str, by_device_file: bool, runtime: Handle) -> anyhow::Result<Probe> {
     let url = client::parse_url(url)?;
-    let client = Client::new(&url, None, ClientCredential::Nothing).context("node.dcgm_url")?;
+    let client = Client::new(&url, None, ClientCredential::Anonymous).context("node.dcgm_url")?;
     Ok(Box::new(move |recorder| {
         let page = runtime.block_on(client.send(client.get(), REQUEST_TIMEOUT, MAX_PAGE_BYTES))?;
         record_page(&text::decode(&page), by_device_file, recorder)

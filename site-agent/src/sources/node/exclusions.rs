@@ -12,11 +12,11 @@ use std::time::{Duration, Instant};
 use classad::{Ad, Context, Expr, Next, Reader};
 use gridscope_runtime::format::counted;
 use gridscope_runtime::text;
-use gridscope_schema::series::{Chunk, EventKind, Part, tag};
+use gridscope_schema::series::{Chunk, EventKind, Part, job_tag};
 
 use super::probe::ProbeOutput;
 use crate::sources::commands;
-use crate::sources::htcondor::exclusions::verdict;
+use crate::sources::htcondor::exclusions::evaluate_exclude;
 use crate::sources::slurm::SlurmSettings;
 
 /// The placeholder for text that must not leave the site.
@@ -69,7 +69,7 @@ impl Exclusions {
         command.args(["--noheader", "--all", "--states=all", "--format=%A|%u|%a|%P"]);
         command.arg(format!("--jobs={}", job_ids.join(",")));
         // Invalid UTF-8 must be an error here: a name with a replacement character would match no exclusion.
-        let table = commands::run_prepared("squeue", command, COMMAND_TIMEOUT, |output| {
+        let table = commands::run_command("squeue", command, COMMAND_TIMEOUT, |output| {
             io::read_to_string(text::utf8_reader(output.take(MAX_OUTPUT_BYTES)))
         })??;
         let mut excluded_by_tag = ExcludedByTag::new();
@@ -78,7 +78,7 @@ impl Exclusions {
             if let [id, user, account, partition] = columns[..]
                 && let Some(is_excluded) = self.is_slurm_job_excluded(user, account, partition)
             {
-                excluded_by_tag.insert(tag::slurm(id), is_excluded);
+                excluded_by_tag.insert(job_tag::slurm(id), is_excluded);
             }
         }
         Ok(excluded_by_tag)
@@ -105,8 +105,8 @@ fn query_schedd(exclude: &Expr, schedd: &str, job_ids: &[&str]) -> anyhow::Resul
             Next::Ad => {
                 let mut id = Vec::new();
                 Context::new(&ad).evaluate(&id_expression)?.write_to(&mut id);
-                let tag = tag::htcondor(schedd, &text::decode(&id));
-                excluded_by_tag.insert(tag, verdict(exclude, &ad) == Some(true));
+                let tag = job_tag::htcondor(schedd, &text::decode(&id));
+                excluded_by_tag.insert(tag, evaluate_exclude(exclude, &ad) == Some(true));
             }
         }
     }
@@ -114,21 +114,21 @@ fn query_schedd(exclude: &Expr, schedd: &str, job_ids: &[&str]) -> anyhow::Resul
 
 /// Returns the tags of all jobs that a chunk mentions, with repetitions.
 fn job_tags(chunk: &Chunk) -> impl Iterator<Item = &String> {
-    let in_series = chunk.tracks.keys().filter(|key| key.part == Part::Job).map(|key| &key.id);
+    let in_series = chunk.series.keys().filter(|key| key.part == Part::Job).map(|key| &key.id);
     let in_events = chunk.events.iter().filter_map(|event| event.job.as_ref());
-    let in_holdings = chunk.holdings.iter().map(|(holding, _)| &holding.job);
+    let in_holdings = chunk.assignments.iter().map(|(holding, _)| &holding.job);
     in_series.chain(in_events).chain(in_holdings)
 }
 
 /// Keeps only the jobs whose tags `is_allowed` accepts. Also removes anything that may be about a job but has no tag.
 pub fn retain_jobs(chunk: &mut Chunk, is_allowed: impl Fn(&str) -> bool) {
-    chunk.tracks.retain(|key, _| match key.part {
+    chunk.series.retain(|key, _| match key.part {
         Part::Job => is_allowed(&key.id),
         // An external collector's line with `type=job` becomes a device with this prefix.
         Part::Device => !key.id.starts_with("job "),
         _ => true,
     });
-    chunk.holdings.retain(|(holding, _)| is_allowed(&holding.job));
+    chunk.assignments.retain(|(holding, _)| is_allowed(&holding.job));
     chunk.events.retain(|event| event.job.as_deref().is_none_or(&is_allowed));
     for event in chunk.events.iter_mut().filter(|event| event.job.is_none()) {
         // The kernel's messages name programs, except those about hardware and links. NVML's XID events name none.

@@ -100,7 +100,7 @@ pub fn gpfs(root: &Path, recorder: &mut Recorder) -> anyhow::Result<()> {
 fn run_mmpmon(mmpmon: &Path) -> anyhow::Result<String> {
     let mut command = Command::new("sh");
     command.args(["-c", r#"echo fs_io_s | "$0" -p -s"#]).arg(mmpmon);
-    let result = commands::run_prepared("mmpmon", command, MMPMON_TIMEOUT, |output| {
+    let result = commands::run_command("mmpmon", command, MMPMON_TIMEOUT, |output| {
         io::read_to_string(text::utf8_reader(output.take(MAX_MMPMON_OUTPUT_BYTES)))
     });
     match result {

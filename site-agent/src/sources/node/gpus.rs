@@ -288,7 +288,7 @@ impl Driver {
     fn add_slurm_numbers(&mut self, gpus: &[Gpu], recorder: &mut Recorder) {
         let order = *self.slurm_order.get_or_insert_with(slurm_gpus::order_of_installed_release);
         let numbers = slurm_gpus::numbers_by_uuid(gpus, order);
-        for (key, series) in &mut recorder.chunk().tracks {
+        for (key, series) in &mut recorder.chunk().series {
             series.slurm_number = numbers.get(&key.id).copied();
         }
     }

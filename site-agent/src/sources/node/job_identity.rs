@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use gridscope_runtime::text;
-use gridscope_schema::series::tag;
+use gridscope_schema::series::job_tag;
 
 use super::kernel_files::read_if_present;
 use crate::sources::commands;
@@ -98,7 +98,7 @@ pub struct JobIdentity {
 
 impl JobIdentity {
     fn in_slurm(job_id: &str) -> JobIdentity {
-        JobIdentity { tag: tag::slurm(job_id), gpus: Vec::new() }
+        JobIdentity { tag: job_tag::slurm(job_id), gpus: Vec::new() }
     }
 }
 
@@ -143,7 +143,7 @@ fn parse_slot_row(row: &str) -> Option<(String, JobIdentity)> {
         .map(|gpu| gpu.trim_start_matches("CUDA").into())
         .collect();
     let slot = full_slot_name.split('@').next()?;
-    Some((slot.to_owned(), JobIdentity { tag: tag::htcondor(schedd, job_id), gpus }))
+    Some((slot.to_owned(), JobIdentity { tag: job_tag::htcondor(schedd, job_id), gpus }))
 }
 
 /// Identifies the jobs of one sample. Each node's startd is queried at most once.

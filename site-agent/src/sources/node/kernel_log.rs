@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use gridscope_runtime::text;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::series::{EventKind, tag};
+use gridscope_schema::series::{EventKind, job_tag};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::job_identity::{CgroupId, JobCgroup};
@@ -120,7 +120,7 @@ fn record_error(error: &KernelError, previous_sample: UnixSeconds, recorder: &mu
     let job = match error.oom_field("task_memcg=").and_then(JobCgroup::containing) {
         Some(JobCgroup { node, id: CgroupId::SlurmJob(job_id) }) => {
             recorder.host = node;
-            Some(tag::slurm(&job_id))
+            Some(job_tag::slurm(&job_id))
         }
         // The cgroup's name does not identify the job, so the `jobs` probe reports this kill.
         Some(_) => return,

@@ -12,7 +12,7 @@ use gridscope_schema::{UnixSeconds, hostlist};
 use influxdb_line_protocol::{FieldValue, ParsedLine, parse_lines};
 
 use super::naming;
-use super::naming::Naming;
+use super::naming::MetricMapping;
 use super::probe::{Probe, ProbeOutput, THIS_HOST};
 use crate::sources::commands;
 
@@ -56,7 +56,7 @@ impl<'a> ExternalKey<'a> {
             let zone_name = tag("sub_zone_name").or(tag("zone_name")).unwrap_or_default();
             return ExternalKey::from_rapl_zone(name, zone_id, zone_name);
         }
-        let (part, id) = naming::part(tag("type").unwrap_or("node"), tag("type-id"));
+        let (part, id) = naming::translate_scope(tag("type").unwrap_or("node"), tag("type-id"));
         let Some(device) = tag("stype-id").or(tag("device")).or(tag("filesystem")) else {
             return ExternalKey { name, part, id };
         };
@@ -99,7 +99,7 @@ fn validate_names(key: &ExternalKey, host: &str) -> Result<(), String> {
 }
 
 /// Adds one line's value to `output`, or returns why the line is skipped. Empty lines and comments add nothing.
-fn add_line(line: &str, mapping: &Naming, now: UnixSeconds, output: &mut ProbeOutput) -> Result<(), String> {
+fn add_line(line: &str, mapping: &MetricMapping, now: UnixSeconds, output: &mut ProbeOutput) -> Result<(), String> {
     if line.len() > MAX_LINE_BYTES {
         return Err(format!("it is longer than {MAX_LINE_BYTES} bytes"));
     }
@@ -121,7 +121,7 @@ fn add_line(line: &str, mapping: &Naming, now: UnixSeconds, output: &mut ProbeOu
     }
 
     let unit = tag_value(&line, "unit").map(|label| naming::corrected_unit(key.name, label));
-    let (metric, factor) = mapping.metric(key.name, unit);
+    let (metric, factor) = mapping.translate(key.name, unit);
     let mut gpu_index = None;
     if key.part == Part::Gpu {
         gpu_index = key.id.parse().ok();
@@ -132,7 +132,7 @@ fn add_line(line: &str, mapping: &Naming, now: UnixSeconds, output: &mut ProbeOu
     let chunk = output.hosts.entry(host.into()).or_default();
     let series = chunk.add(TimeSeriesKey::new(&metric, key.part, key.id), at, Some(value * factor));
     series.index = gpu_index;
-    series.is_second_hand = true;
+    series.is_external = true;
     if let Some(note) = mapping.unknown_unit_note(key.name, unit) {
         output.add_note(note);
     }
@@ -141,7 +141,7 @@ fn add_line(line: &str, mapping: &Naming, now: UnixSeconds, output: &mut ProbeOu
 
 /// Adds the values of all valid lines to `output`. If lines were skipped, returns a message that counts them and gives
 /// the reason for the first.
-pub fn add_lines(input: &[u8], mapping: &Naming, now: UnixSeconds, output: &mut ProbeOutput) -> Option<String> {
+pub fn add_lines(input: &[u8], mapping: &MetricMapping, now: UnixSeconds, output: &mut ProbeOutput) -> Option<String> {
     let mut skipped_count = 0;
     let mut first_problem = None;
     for (index, line) in text::decode(input).lines().enumerate() {
@@ -154,7 +154,7 @@ pub fn add_lines(input: &[u8], mapping: &Naming, now: UnixSeconds, output: &mut 
 }
 
 /// Returns a probe that runs a command and parses its output. `command_line` holds the program and its arguments.
-pub fn command_probe(command_line: Vec<String>, mapping: Naming) -> Probe {
+pub fn command_probe(command_line: Vec<String>, mapping: MetricMapping) -> Probe {
     Box::new(move |recorder| {
         let mut stdout = run_command(&command_line)?;
         if stdout.len() > MAX_INPUT_BYTES {
@@ -174,7 +174,7 @@ fn run_command(command_line: &[String]) -> anyhow::Result<Vec<u8>> {
     let mut command = Command::new(&command_line[0]);
     command.args(&command_line[1..]);
     let mut bytes = Vec::new();
-    commands::run_prepared("the command", command, COMMAND_TIMEOUT, |stdout| {
+    commands::run_command("the command", command, COMMAND_TIMEOUT, |stdout| {
         stdout.by_ref().take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         // The rest is read and discarded. Otherwise the command would die of SIGPIPE, and count as failed.
         io::copy(stdout, &mut io::sink())

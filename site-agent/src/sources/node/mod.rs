@@ -31,7 +31,7 @@ use gridscope_runtime::format::counted;
 use gridscope_schema::batch::Batch;
 use gridscope_schema::hostlist;
 use gridscope_schema::merge::Merge;
-use gridscope_schema::series::{Chunk, Hardware, MAX_TRACKS, Sample, TimeSeriesKey};
+use gridscope_schema::series::{Chunk, Hardware, HostSamples, MAX_SERIES, TimeSeriesKey};
 use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -77,7 +77,7 @@ impl DroppedValues {
         }
         if self.over_limit > 0 {
             notes.push(format!(
-                "dropped {} past the limits of a sample, which has at most {MAX_TRACKS} series",
+                "dropped {} past the limits of a sample, which has at most {MAX_SERIES} series",
                 counted(self.over_limit, "reading")
             ));
         }
@@ -138,11 +138,11 @@ fn build_probes(settings: &NodeSettings, host_name: &str, runtime: &Handle) -> a
 
 /// Moves dcgm-exporter's time series of MIG instances to the instances' UUIDs, under which NVML reports them.
 fn rename_mig_instances(chunk: &mut Chunk, mig_uuids: &BTreeMap<String, String>) {
-    let keys: Vec<TimeSeriesKey> = chunk.tracks.keys().filter(|key| mig_uuids.contains_key(&key.id)).cloned().collect();
+    let keys: Vec<TimeSeriesKey> = chunk.series.keys().filter(|key| mig_uuids.contains_key(&key.id)).cloned().collect();
     for key in keys {
-        let series = chunk.tracks.remove(&key).unwrap_or_default();
+        let series = chunk.series.remove(&key).unwrap_or_default();
         let renamed_key = TimeSeriesKey { id: mig_uuids[&key.id].clone(), ..key };
-        chunk.tracks.entry(renamed_key).or_default().merge(series);
+        chunk.series.entry(renamed_key).or_default().merge(series);
     }
 }
 
@@ -255,8 +255,8 @@ impl Sampler {
         for (host, mut chunk) in chunks {
             let is_own_host = host == own_host;
             let dropped = self.dropped_by_host.entry(host.clone()).or_default();
-            dropped.impossible += chunk.clean();
-            dropped.over_limit += chunk.limit_tracks(&Chunk::default());
+            dropped.impossible += chunk.drop_impossible_values();
+            dropped.over_limit += chunk.limit_series(&Chunk::default());
             if is_own_host {
                 dropped.over_limit += output.over_limit;
             }
@@ -268,7 +268,14 @@ impl Sampler {
             for (metric, peak) in hardware.iter().flat_map(|hardware| &hardware.peaks) {
                 chunk.set_peak(metric, *peak);
             }
-            samples.push(Sample { site: self.settings.site.clone(), host, at: clock::now(), chunk, hardware, notes });
+            samples.push(HostSamples {
+                site: self.settings.site.clone(),
+                host,
+                at: clock::now(),
+                chunk,
+                hardware,
+                notes,
+            });
         }
         Batch { samples, ..Batch::default() }
     }

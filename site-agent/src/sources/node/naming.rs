@@ -62,7 +62,7 @@ const KNOWN_METRICS: &[KnownMetric] = &[
 
 /// The `[node.metrics]` table, whose keys are the names that an external collector uses.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Naming(BTreeMap<String, MetricSettings>);
+pub struct MetricMapping(BTreeMap<String, MetricSettings>);
 
 /// One `[node.metrics.NAME]` table.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -79,7 +79,7 @@ fn find_known(external_name: &str) -> Option<&'static KnownMetric> {
     KNOWN_METRICS.iter().find(|known| known.external_name == external_name)
 }
 
-impl Naming {
+impl MetricMapping {
     /// Returns the name that a metric gets if its unit can be converted.
     fn preferred_name<'a>(&'a self, external_name: &'a str) -> &'a str {
         let configured_name = self.0.get(external_name).and_then(|settings| settings.name.as_deref());
@@ -89,7 +89,7 @@ impl Naming {
     /// Returns the name to store a metric under, and the factor that converts its values.
     ///
     /// A metric whose unit is unknown or cannot be converted is never stored under one of gridscope's own names.
-    pub fn metric<'a>(&'a self, external_name: &'a str, sent_unit: Option<&str>) -> (Cow<'a, str>, f64) {
+    pub fn translate<'a>(&'a self, external_name: &'a str, sent_unit: Option<&str>) -> (Cow<'a, str>, f64) {
         let name = self.preferred_name(external_name);
         let Some(definition) = metrics::find(name) else { return (name.into(), 1.0) };
         let configured_unit = self.0.get(external_name).and_then(|settings| settings.unit.as_deref());
@@ -108,7 +108,7 @@ impl Naming {
     /// Returns a note that says which setting is needed, if only its unit keeps a metric from being translated.
     pub fn unknown_unit_note(&self, external_name: &str, sent_unit: Option<&str>) -> Option<String> {
         let definition = metrics::find(self.preferred_name(external_name))?;
-        let (stored_name, _) = self.metric(external_name, sent_unit);
+        let (stored_name, _) = self.translate(external_name, sent_unit);
         if stored_name == definition.name {
             return None;
         }
@@ -162,7 +162,7 @@ pub fn corrected_unit<'a>(external_name: &str, label: &'a str) -> &'a str {
 }
 
 /// Translates ClusterCockpit's scope and id into the part and the id of a time series key.
-pub fn part(scope: &str, id: Option<&str>) -> (Part, String) {
+pub fn translate_scope(scope: &str, id: Option<&str>) -> (Part, String) {
     let id = id.unwrap_or_default();
     match scope {
         "node" => (Part::Node, String::new()),
@@ -180,9 +180,9 @@ mod tests {
     #[test]
     fn a_unit_is_converted_or_the_metric_keeps_its_own_name() {
         let settings = "flops_any.unit = 'MFLOP/s'\nipmi = { name = 'node_power', unit = 'kW' }";
-        let mapping: Naming = gridscope_runtime::settings::parse(settings).unwrap();
+        let mapping: MetricMapping = gridscope_runtime::settings::parse(settings).unwrap();
         let translate = |external_name, unit| {
-            let (name, factor) = mapping.metric(external_name, unit);
+            let (name, factor) = mapping.translate(external_name, unit);
             format!("{name} {factor}")
         };
         assert_eq!(translate("flops_any", None), "flops 1000000");

@@ -16,7 +16,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::line_protocol;
-use super::naming::Naming;
+use super::naming::MetricMapping;
 use super::probe::ProbeOutput;
 use super::settings::NodeSettings;
 
@@ -33,7 +33,7 @@ pub struct Post {
 struct Receiver {
     /// The hash of the token that requests must carry. Hashes are compared in constant time.
     token_hash: blake3::Hash,
-    mapping: Naming,
+    mapping: MetricMapping,
     posts: SyncSender<Post>,
     permits: Semaphore,
 }

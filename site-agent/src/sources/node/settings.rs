@@ -10,7 +10,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use super::exclusions::Exclusions;
-use super::naming::Naming;
+use super::naming::MetricMapping;
 use crate::sources::settings::HtcondorSettings;
 use crate::sources::slurm::SlurmSettings;
 
@@ -50,7 +50,7 @@ pub struct NodeSettings {
     /// A file that holds the bearer token which posts to `listen` must carry.
     pub token_file: Option<PathBuf>,
     /// The names and units of external collectors' metrics. Each key is the name under which a metric arrives.
-    pub metrics: Naming,
+    pub metrics: MetricMapping,
     /// The types of node, with their peak performance. A host gets the first type that includes it.
     pub types: Vec<NodeType>,
     /// The job exclusions, which are copied from the `[htcondor]` and `[slurm]` tables.
@@ -102,7 +102,7 @@ impl Default for NodeSettings {
             commands: Vec::new(),
             listen: None,
             token_file: None,
-            metrics: Naming::default(),
+            metrics: MetricMapping::default(),
             types: Vec::new(),
             exclusions: Exclusions::default(),
         }
@@ -111,7 +111,7 @@ impl Default for NodeSettings {
 
 impl NodeSettings {
     /// Returns these settings with the exclusions of the schedulers' tables, and with their site as the default.
-    pub fn beside(&self, htcondor: &HtcondorSettings, slurm: &SlurmSettings) -> NodeSettings {
+    pub fn with_scheduler_settings(&self, htcondor: &HtcondorSettings, slurm: &SlurmSettings) -> NodeSettings {
         let site = self.site.as_ref().or(slurm.site.as_ref()).or(htcondor.site.as_ref()).cloned();
         let exclusions = Exclusions { htcondor: htcondor.exclude.clone(), slurm: slurm.clone() };
         NodeSettings { site, exclusions, ..self.clone() }

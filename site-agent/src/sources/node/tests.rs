@@ -46,7 +46,7 @@ fn format_series(chunk: &Chunk) -> Vec<String> {
         let limit = series.limit.map(|limit| format!("/{limit}")).unwrap_or_default();
         format!("{} {} {value}{limit}", key.metric, key.id)
     };
-    chunk.tracks.iter().map(format_one).collect()
+    chunk.series.iter().map(format_one).collect()
 }
 
 #[test]
@@ -229,7 +229,7 @@ fn f23_a_jobs_memory_is_without_page_cache_in_either_version() {
         format_series(&output.hosts["n02"]),
         ["job_cpus slurm:8 0.5", "job_memory slurm:8 300", "job_oom_kills slurm:8 2"]
     );
-    assert!(own.holdings.iter().any(|(holding, _)| holding.cores.as_deref() == Some("4-7")));
+    assert!(own.assignments.iter().any(|(holding, _)| holding.cores.as_deref() == Some("4-7")));
     assert_eq!(Vec::from_iter(own.events.iter().map(|event| event.job.as_deref())), [Some("slurm:7")]);
 }
 
@@ -333,12 +333,12 @@ fn f22_each_gpu_gives_what_it_can_through_nvml() {
     };
     let by_bus = second_sample(|root| probe_with_fake_nvml(root, false), |_| []);
     assert_eq!(
-        Vec::from_iter(by_bus.hosts[THIS_HOST].tracks_of("gpu_power").map(|(_, series)| series.index)),
+        Vec::from_iter(by_bus.hosts[THIS_HOST].series_of("gpu_power").map(|(_, series)| series.index)),
         [Some(0), Some(1)]
     );
     let mut output = second_sample(|root| probe_with_fake_nvml(root, true), |_| []);
     let chunk = output.hosts.get_mut(THIS_HOST).unwrap();
-    assert_eq!(chunk.clean(), 1);
+    assert_eq!(chunk.drop_impossible_values(), 1);
     let all = format_series(chunk);
     let expected = "gpu_used GPU-1 87, gpu_power GPU-1 300/700, gpu_power GPU-2 90/700, gpu_memory GPU-1 64424509440/85899345920, \
         gpu_memory MIG-3 5368709120/10737418240, gpu_temperature GPU-1 61, gpu_temperature GPU-2 gap, gpu_clock GPU-1 1980000000, \
@@ -348,7 +348,7 @@ fn f22_each_gpu_gives_what_it_can_through_nvml() {
         assert!(all.iter().any(|actual| actual == line), "{line} is not in {all:#?}");
     }
     assert!(!all.iter().any(|line| line.starts_with("gpu_used GPU-2") || line.starts_with("gpu_sm_active GPU-2")));
-    assert_eq!(Vec::from_iter(chunk.tracks_of("gpu_power").map(|(_, series)| series.index)), [Some(1), Some(0)]);
+    assert_eq!(Vec::from_iter(chunk.series_of("gpu_power").map(|(_, series)| series.index)), [Some(1), Some(0)]);
     assert_eq!(chunk.events[0].text, "XID 79 on GPU-1");
     assert!(matches!(&output.notes[..], [only] if only.starts_with("GPU 2: ")), "{:?}", output.notes);
 }
@@ -372,5 +372,5 @@ fn a_probe_that_hangs_is_not_started_again_and_its_output_comes_later() {
     drop(release);
     let output = thread.wait_for_output(Instant::now() + Duration::from_secs(600));
     assert_eq!(starts.load(SeqCst), 1);
-    assert_eq!(output.hosts[THIS_HOST].whole("load").unwrap().points, [(1, Some(1.0))]);
+    assert_eq!(output.hosts[THIS_HOST].host_series("load").unwrap().points, [(1, Some(1.0))]);
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::BufReader;
 use std::process::ChildStdout;
 
-use gridscope_schema::facts::Share;
+use gridscope_schema::facts::HostAllocation;
 use gridscope_schema::hostlist;
 
 use super::record::{Column, Record, RunId};
@@ -23,7 +23,7 @@ pub struct QueuedJob {
     pub line: u64,
     pub record: Record,
     /// The job's share of each node. It is empty except in the poll that first fetches the job's details.
-    pub shares: Vec<Share>,
+    pub shares: Vec<HostAllocation>,
 }
 
 /// Fetches the details of each run once.
@@ -35,7 +35,7 @@ pub struct DetailsFetcher {
 
 #[derive(Default)]
 struct JobDetails {
-    shares: Vec<Share>,
+    shares: Vec<HostAllocation>,
     memory_per: Option<String>,
 }
 
@@ -91,7 +91,7 @@ fn has_shares(record: &Record) -> bool {
 /// Whether the shares have the same hosts and the same number of GPUs as the job's allocation.
 ///
 /// A job's name or comment can imitate another job's lines in `scontrol`'s output, so shares are not trusted otherwise.
-fn match_allocation(shares: &[Share], record: &Record) -> bool {
+fn match_allocation(shares: &[HostAllocation], record: &Record) -> bool {
     let mut share_hosts = BTreeSet::new();
     let mut share_gpus = 0;
     for share in shares {

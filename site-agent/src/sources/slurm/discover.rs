@@ -20,7 +20,7 @@ pub fn is_installed() -> bool {
 }
 
 /// Whether Slurm's tools are installed and configured for a cluster. The controller may still be down.
-pub fn is_set_up() -> bool {
+pub fn is_configured() -> bool {
     is_installed() && !lacks_configuration()
 }
 
@@ -37,7 +37,7 @@ fn discard_output(output: &mut ChildStdout) -> io::Result<u64> {
 }
 
 /// Tries each source once, and returns the results for `gridscope doctor`.
-pub fn examine(settings: &SlurmSettings) -> Vec<Check> {
+pub fn run_checks(settings: &SlurmSettings) -> Vec<Check> {
     let command_timeout_seconds = settings.command_timeout_seconds.min(MAX_CHECK_TIMEOUT_SECONDS);
     let settings = &SlurmSettings { command_timeout_seconds, ..settings.clone() };
     let configuration = match Configuration::from_controller(settings) {

@@ -6,7 +6,7 @@ use std::io::{BufReader, Read};
 
 use gridscope_runtime::format::counted;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::facts::{Phase, Share};
+use gridscope_schema::facts::{HostAllocation, Phase};
 use jiff::tz::TimeZone;
 
 use super::changes::ChangeTracker;
@@ -162,7 +162,7 @@ impl<'a> Intake<'a> {
     pub fn add(
         &mut self,
         mut record: Record,
-        shares: Vec<Share>,
+        shares: Vec<HostAllocation>,
         location: Location,
         collector: &mut Collector,
     ) -> anyhow::Result<()> {
@@ -310,8 +310,8 @@ impl<'a> Intake<'a> {
         self.last_event = self.last_event.max(facts.last_event);
         self.warnings.has_unknown_outcome |= facts.phase == Phase::Lost && !record.has_column(Column::State);
         self.warnings.runs_without_usage += u64::from(facts.lacks_usage);
-        collector.records += 1;
-        collector.saw_scheduler(&facts.key.scheduler, facts.watermark);
+        collector.record_count += 1;
+        collector.note_scheduler(&facts.key.scheduler, facts.watermark);
 
         let content_hash = self.change_tracker.as_ref().map_or(0, |tracker| tracker.content_hash(allocation));
         for job_id in job_ids {

@@ -30,7 +30,7 @@ use crate::sources::collector::{Collector, Sink};
 use crate::sources::commands::CommandError;
 use crate::sources::pace::Pace;
 use crate::sources::watch;
-use crate::sources::watch::{Place, Problems, Watch};
+use crate::sources::watch::{CheckpointFile, Problems, SchedulerMonitor};
 
 const QUEUE_SNAPSHOT_INTERVAL_SECONDS: i64 = 600;
 const CONFIGURATION_INTERVAL_SECONDS: i64 = 600;
@@ -64,7 +64,7 @@ struct Checkpoint {
 pub struct Monitor<'a> {
     intake: Intake<'a>,
     collector: Collector<'a>,
-    checkpoint_location: Option<Place>,
+    checkpoint_location: Option<CheckpointFile>,
     saved_checkpoint: Option<Checkpoint>,
     windows: AccountingWindows,
     queue_pace: Pace,
@@ -98,7 +98,11 @@ impl<'a> Monitor<'a> {
     /// Creates a monitor, which resumes from its checkpoint if it has one.
     ///
     /// `sink` must return only once a batch is durable.
-    pub fn new(checkpoint_location: Option<Place>, settings: &'a SlurmSettings, sink: &'a mut dyn Sink) -> Self {
+    pub fn new(
+        checkpoint_location: Option<CheckpointFile>,
+        settings: &'a SlurmSettings,
+        sink: &'a mut dyn Sink,
+    ) -> Self {
         let mut intake = Intake::new(settings, TimeZone::UTC);
         intake.has_accounting = true;
         intake.change_tracker = Some(ChangeTracker::default());
@@ -111,7 +115,7 @@ impl<'a> Monitor<'a> {
             intake.serial = checkpoint.serial;
             let is_current = checkpoint.format == CHECKPOINT_FORMAT
                 && checkpoint.revision == facts::revision(settings)
-                && checkpoint.epoch == location.round;
+                && checkpoint.epoch == location.epoch;
             if is_current {
                 intake.cluster.clone_from(&checkpoint.cluster);
                 saved_checkpoint = Some(checkpoint);
@@ -142,7 +146,7 @@ impl<'a> Monitor<'a> {
     }
 
     /// Reads one user's jobs once. This needs no privilege, and saves no checkpoint.
-    pub fn read_own(user: &'a str, settings: &'a SlurmSettings, sink: &'a mut dyn Sink) -> anyhow::Result<()> {
+    pub fn read_user_jobs(user: &'a str, settings: &'a SlurmSettings, sink: &'a mut dyn Sink) -> anyhow::Result<()> {
         let mut monitor = Monitor { only_user: Some(user), ..Monitor::new(None, settings, sink) };
         let now = clock::now();
         monitor.read_configuration(now);
@@ -178,8 +182,8 @@ impl<'a> Monitor<'a> {
         // The queue is read before the accounting, so that a job that leaves the queue meanwhile is in the accounting.
         let queue = tools::squeue(None, self.intake.settings);
         let has_read_queue = queue.is_ok();
-        self.queue_pace.ran(began.elapsed(), has_read_queue);
-        self.problems.note("squeue", queue.as_ref().err().map(ToString::to_string));
+        self.queue_pace.record_run(began.elapsed(), has_read_queue);
+        self.problems.set("squeue", queue.as_ref().err().map(ToString::to_string));
         let mut queued_ids = None;
         if let Ok(rows) = queue {
             queued_ids = self.ingest_queue(rows, now)?;
@@ -222,21 +226,21 @@ impl<'a> Monitor<'a> {
         self.intake.cluster = cluster.into();
         self.intake.has_accounting = configuration.has_accounting();
         self.intake.accounting_behavior = configuration.accounting_behavior(settings);
-        self.problems.note("accounting", (!self.intake.has_accounting).then(|| NO_ACCOUNTING_WARNING.into()));
+        self.problems.set("accounting", (!self.intake.has_accounting).then(|| NO_ACCOUNTING_WARNING.into()));
 
         let privacy_problem = if self.only_user.is_none() { configuration.hidden_jobs_warning(settings) } else { None };
         if privacy_problem.is_none() && self.are_jobs_hidden() {
             // The jobs that were hidden until now still have to be read.
             self.windows = AccountingWindows::new(self.saved_read_until(), settings.history_days, now);
         }
-        self.problems.note("privacy", privacy_problem);
+        self.problems.set("privacy", privacy_problem);
         self.configuration_read_at = Some(now);
     }
 
     /// Delivers the jobs in `squeue`'s rows. Returns the ids of all queued jobs, or `None` if a row was unreadable.
     fn ingest_queue(&mut self, rows: Vec<Row>, queue_time: UnixSeconds) -> anyhow::Result<Option<Vec<IdRange>>> {
         self.intake.begin_queue(queue_time);
-        let skipped_before = self.collector.skipped;
+        let skipped_before = self.collector.skipped_count;
         let mut jobs = Vec::new();
         for row in rows {
             match row.record {
@@ -251,14 +255,14 @@ impl<'a> Monitor<'a> {
         let mut queued_ids = BTreeSet::new();
         for job in jobs {
             let job_ids = job.record.parse_id().and_then(|id| id.expand()).unwrap_or_default();
-            for range in job_ids.iter().filter_map(|id| IdRange::of(id)) {
+            for range in job_ids.iter().filter_map(|id| IdRange::from_id(id)) {
                 queued_ids.insert((range.prefix, range.first));
             }
             let location = Location { file: "squeue", line: Some(job.line) };
             self.intake.add(job.record, job.shares, location, &mut self.collector)?;
         }
         self.intake.finish("squeue", &mut self.collector)?;
-        let has_read_all_rows = self.collector.skipped == skipped_before;
+        let has_read_all_rows = self.collector.skipped_count == skipped_before;
         Ok(has_read_all_rows.then(|| IdRange::covering(queued_ids)))
     }
 
@@ -266,10 +270,10 @@ impl<'a> Monitor<'a> {
         let settings = self.intake.settings;
         let needs_shares = self.only_user.is_none();
         let error = self.details.add_details(jobs, needs_shares, settings);
-        self.problems.note("scontrol", error.map(|error| format!("{error}, so jobs' GPUs are unknown")));
+        self.problems.set("scontrol", error.map(|error| format!("{error}, so jobs' GPUs are unknown")));
         if settings.scripts {
             let problem = self.scripts.add_scripts(jobs.iter_mut().map(|job| &mut job.record), settings);
-            self.problems.note("scripts", problem);
+            self.problems.set("scripts", problem);
         }
     }
 
@@ -277,7 +281,7 @@ impl<'a> Monitor<'a> {
     fn read_nodes(&mut self, now: UnixSeconds) {
         let settings = self.intake.settings;
         let result = tools::sinfo(settings);
-        self.problems.note("sinfo", result.as_ref().err().map(ToString::to_string));
+        self.problems.set("sinfo", result.as_ref().err().map(ToString::to_string));
         let Ok(rows) = result else { return };
         if has_elapsed(TOPOLOGY_INTERVAL_SECONDS, self.topology_read_at, now) {
             // A failure is not reported, as a cluster need not have a topology.
@@ -313,7 +317,7 @@ impl<'a> Monitor<'a> {
         if succeeded {
             self.windows.finish_current_window(window.end, was_failing);
         }
-        self.accounting_pace.ran(began.elapsed(), succeeded);
+        self.accounting_pace.record_run(began.elapsed(), succeeded);
         Ok(succeeded)
     }
 
@@ -336,7 +340,7 @@ impl<'a> Monitor<'a> {
             }
         };
         let succeeded = problem.is_none();
-        self.problems.note("sacct", problem);
+        self.problems.set("sacct", problem);
         Ok(succeeded)
     }
 
@@ -360,17 +364,17 @@ impl<'a> Monitor<'a> {
         let knows_all_jobs = !self.windows.has_backlog() && !self.intake.cluster.is_empty() && !self.are_jobs_hidden();
         if knows_all_jobs && has_elapsed(QUEUE_SNAPSHOT_INTERVAL_SECONDS, self.last_snapshot_at, now) {
             let snapshot = QueueSnapshot { scheduler: self.intake.cluster.clone(), at: now, queued: queued_ids };
-            self.collector.batch.censuses = vec![snapshot];
+            self.collector.batch.queue_snapshots = vec![snapshot];
             self.last_snapshot_at = now;
         }
     }
 
     fn add_heartbeats(&mut self) {
         if !self.intake.cluster.is_empty() {
-            self.collector.saw_scheduler(&self.intake.cluster, None);
+            self.collector.note_scheduler(&self.intake.cluster, None);
         }
         // A slow controller is polled for at most a tenth of the time.
-        let period = self.poll_interval().max(self.queue_pace.took * 10);
+        let period = self.poll_interval().max(self.queue_pace.last_duration * 10);
         self.collector.add_heartbeats(self.up_to_date_at, period.as_secs() as u32, &self.problems.all());
     }
 
@@ -384,7 +388,7 @@ impl<'a> Monitor<'a> {
         if self.read_accounting(&window)? {
             self.windows.finish_backlog_window();
         } else {
-            self.accounting_pace.ran(Duration::ZERO, false);
+            self.accounting_pace.record_run(Duration::ZERO, false);
         }
         // The first queue snapshot has been waiting for the end of the backlog.
         if !self.windows.has_backlog() && self.last_snapshot_at == 0 {
@@ -404,7 +408,7 @@ impl<'a> Monitor<'a> {
         let checkpoint = Checkpoint {
             format: CHECKPOINT_FORMAT,
             revision: facts::revision(self.intake.settings),
-            epoch: location.round,
+            epoch: location.epoch,
             read_until: read_until.or(self.saved_read_until()),
             cluster: self.intake.cluster.clone(),
             serial: self.intake.serial,
@@ -414,7 +418,7 @@ impl<'a> Monitor<'a> {
         }
         let error = watch::save_checkpoint(&location.path, &checkpoint).err();
         let problem = error.map(|error| format!("cannot save {}: {error}", location.path.display()));
-        self.problems.note("checkpoint", problem);
+        self.problems.set("checkpoint", problem);
         self.saved_checkpoint = Some(checkpoint);
     }
 }
@@ -426,7 +430,7 @@ fn buffer_output(output: &mut ChildStdout) -> io::Result<SpooledTempFile> {
     Ok(buffer)
 }
 
-impl Watch for Monitor<'_> {
+impl SchedulerMonitor for Monitor<'_> {
     fn pass(&mut self) -> anyhow::Result<bool> {
         if self.queue_pace.is_due(self.poll_interval()) {
             self.poll()?;
@@ -446,11 +450,11 @@ impl Watch for Monitor<'_> {
         self.collector.flush()
     }
 
-    fn is_settled(&self) -> bool {
+    fn has_all_responses(&self) -> bool {
         true
     }
 
     fn finish(self: Box<Self>) -> anyhow::Result<Option<String>> {
-        Ok(self.problems.about(|source| matches!(source, "squeue" | "sacct")))
+        Ok(self.problems.summary(|source| matches!(source, "squeue" | "sacct")))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gridscope_schema::batch::{Amounts, Capacity};
+use gridscope_schema::batch::{Capacity, ResourceAmounts};
 use gridscope_schema::series::{NodeList, NodeState};
 use gridscope_schema::{UnixSeconds, hostlist};
 
@@ -96,9 +96,9 @@ fn expected_start(record: &Record) -> Option<ExpectedStart> {
 
 /// Adds up the nodes' resources. On a node that takes no jobs, the unclaimed resources count as unavailable.
 pub fn capacity(list: &NodeList) -> Capacity {
-    let mut total = Amounts::default();
-    let mut claimed = Amounts::default();
-    let mut unavailable = Amounts::default();
+    let mut total = ResourceAmounts::default();
+    let mut claimed = ResourceAmounts::default();
+    let mut unavailable = ResourceAmounts::default();
     for node in &list.nodes {
         let node_total = amounts(node.cpus, node.gpus, node.memory_bytes);
         let node_claimed = amounts(node.claimed_cpus, node.claimed_gpus, node.claimed_memory_bytes);
@@ -113,11 +113,15 @@ pub fn capacity(list: &NodeList) -> Capacity {
     Capacity { site: list.site.clone(), at: list.at, machines: list.nodes.len() as u64, total, claimed, unavailable }
 }
 
-fn amounts(cpus: Option<u32>, gpus: Option<u32>, memory_bytes: Option<u64>) -> Amounts {
-    Amounts { cpus: cpus.unwrap_or(0).into(), gpus: gpus.unwrap_or(0).into(), memory_bytes: memory_bytes.unwrap_or(0) }
+fn amounts(cpus: Option<u32>, gpus: Option<u32>, memory_bytes: Option<u64>) -> ResourceAmounts {
+    ResourceAmounts {
+        cpus: cpus.unwrap_or(0).into(),
+        gpus: gpus.unwrap_or(0).into(),
+        memory_bytes: memory_bytes.unwrap_or(0),
+    }
 }
 
-fn add_amounts(sum: &mut Amounts, more: Amounts) {
+fn add_amounts(sum: &mut ResourceAmounts, more: ResourceAmounts) {
     sum.cpus += more.cpus;
     sum.gpus += more.gpus;
     sum.memory_bytes += more.memory_bytes;

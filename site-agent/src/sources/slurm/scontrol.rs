@@ -5,7 +5,7 @@ use std::io;
 use std::io::{BufRead, Read};
 
 use gridscope_runtime::text;
-use gridscope_schema::facts::Share;
+use gridscope_schema::facts::HostAllocation;
 use gridscope_schema::hostlist;
 
 use super::record::{Column, Record, Tool};
@@ -47,7 +47,7 @@ fn starts_job(line: &str) -> bool {
 /// A job's record, with the job's share of each of its nodes.
 pub struct DetailedRecord {
     pub record: Record,
-    pub shares: Vec<Share>,
+    pub shares: Vec<HostAllocation>,
 }
 
 /// The result of parsing the lines of one job.
@@ -140,9 +140,9 @@ fn parse_job(block: &str) -> Result<DetailedRecord, String> {
 }
 
 /// Starts a new share or adds a value to the last share. Returns false if the key does not belong to a share.
-fn add_to_shares(shares: &mut Vec<Share>, key: &str, value: &str) -> bool {
+fn add_to_shares(shares: &mut Vec<HostAllocation>, key: &str, value: &str) -> bool {
     if key == "Nodes" {
-        shares.push(Share { hosts: value.into(), ..Share::default() });
+        shares.push(HostAllocation { hosts: value.into(), ..HostAllocation::default() });
         return true;
     }
     let Some(share) = shares.last_mut() else { return false };

@@ -57,7 +57,7 @@ pub fn run<T>(
             command.env_remove(name);
         }
     }
-    commands::run_prepared(program, command, settings.command_timeout(), read)
+    commands::run_command(program, command, settings.command_timeout(), read)
 }
 
 /// Runs a tool, and fails if it prints more than `max_mib`, or if `read` returns [`io::ErrorKind::FileTooLarge`].

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 use clap::Subcommand;
-use gridscope_insight::rules::{BUILT_IN_TEXT, File, Rules};
+use gridscope_insight::rules::{BUILT_IN_TEXT, ParsedRuleFile, RuleSet};
 use gridscope_service::rules::rules_text;
 
 use super::{Arguments, print_findings};
@@ -80,9 +80,9 @@ fn check(paths: &[PathBuf]) -> anyhow::Result<()> {
         }
     }
     anyhow::ensure!(problems.is_empty(), "{}", problems.join("\n"));
-    Rules::with(&files).map_err(|problem| anyhow!(problem))?;
+    RuleSet::with_files(&files).map_err(|problem| anyhow!(problem))?;
     for (path, file) in paths.iter().zip(&files) {
-        output::print(&format!("{}: {}, no mistake\n", path.display(), file.outline()))?;
+        output::print(&format!("{}: {}, no mistake\n", path.display(), file.summary()))?;
     }
     Ok(())
 }
@@ -93,6 +93,6 @@ fn test(path: &Path, arguments: &Arguments) -> anyhow::Result<()> {
     print_findings(arguments, Some(RuleFile { name: path.display().to_string(), text }))
 }
 
-fn parse_file(path: &Path) -> Result<File, String> {
-    File::parse(&path.display().to_string(), &rules_text(path)?)
+fn parse_file(path: &Path) -> Result<ParsedRuleFile, String> {
+    ParsedRuleFile::parse(&path.display().to_string(), &rules_text(path)?)
 }

@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::Args;
-use gridscope_agent::sources::collector::{Sink, Skipped};
+use gridscope_agent::sources::collector::{Sink, SkippedRecord};
 use gridscope_agent::sources::files;
 use gridscope_agent::sources::files::input::STANDARD_INPUT;
-use gridscope_agent::sources::files::{Input, Summary};
+use gridscope_agent::sources::files::{ImportSummary, InputFile};
 use gridscope_auth::check_origin;
 use gridscope_runtime::format::{count, counted};
 use gridscope_schema::batch::{Batch, Delivery, Import};
@@ -87,11 +87,11 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         note("note: an export's jobs keep their own origins");
     }
     settings.take_revision(&folder.0);
-    let settings = files::Settings {
+    let settings = files::ImportSettings {
         htcondor: &settings.htcondor,
         slurm: &settings.slurm,
         node: &settings.node,
-        zone: arguments.tz.clone(),
+        time_zone: arguments.tz.clone(),
         columns: &arguments.columns,
     };
     let names = path_names(&arguments.paths)?;
@@ -113,19 +113,19 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     drop(exported);
     summary.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
 
-    if !summary.passed_over.is_empty() {
-        let more = if summary.passed_over.len() > 3 { ", ..." } else { "" };
-        let names = summary.passed_over[..summary.passed_over.len().min(3)].join(", ");
+    if !summary.ignored_files.is_empty() {
+        let more = if summary.ignored_files.len() > 3 { ", ..." } else { "" };
+        let names = summary.ignored_files[..summary.ignored_files.len().min(3)].join(", ");
         note(format!(
             "passed over {} with no scheduler records: {names}{more}",
-            counted(summary.passed_over.len() as u64, "file")
+            counted(summary.ignored_files.len() as u64, "file")
         ));
     }
     for file in &summary.without_records {
         note(file);
     }
     anyhow::ensure!(summary.records > 0 || !exports.is_empty(), "found no scheduler records to import");
-    let Summary { files, records, skipped, .. } = summary;
+    let ImportSummary { files, records, skipped, .. } = summary;
     let result =
         json!({ "id": id, "files": files, "records": records, "skipped": skipped, "newJobs": receipt.new_jobs });
     match arguments.output.format {
@@ -185,7 +185,7 @@ impl Sink for Relay<'_> {
         self.batches.send(batch).map_err(|_| anyhow!("the store has stopped"))
     }
 
-    fn skipped(&mut self, skipped: Skipped) {
+    fn report_skipped(&mut self, skipped: SkippedRecord) {
         self.skipped += 1;
         match self.skipped {
             ..=NAMED_SKIPS => self.bar.suspend(|| note(format!("skipped {skipped}"))),
@@ -200,12 +200,12 @@ impl Sink for Relay<'_> {
 /// Reads on this thread while another stores. Returns once all is searchable, with the origins that got records.
 fn load(
     client: &mut Client,
-    inputs: &[Input],
+    inputs: &[InputFile],
     router: &mut Router,
     path_names: &[String],
-    settings: &files::Settings,
-) -> anyhow::Result<(Summary, Receipt, BTreeSet<String>)> {
-    let total: Option<u64> = inputs.iter().map(|input| input.bytes).sum();
+    settings: &files::ImportSettings,
+) -> anyhow::Result<(ImportSummary, Receipt, BTreeSet<String>)> {
+    let total: Option<u64> = inputs.iter().map(|input| input.size_bytes).sum();
     let template = if total.is_some() {
         "{wide_bar} {binary_bytes} of {binary_total_bytes}, {eta} left"
     } else {

@@ -46,7 +46,16 @@ impl Router {
         if self.agents.is_empty() {
             return [(self.default_origin.clone(), batch)].into();
         }
-        let Batch { jobs, heartbeats, capacity, analyses, censuses, samples, node_lists, archived } = batch;
+        let Batch {
+            jobs,
+            heartbeats,
+            capacity,
+            queue_analyses: analyses,
+            queue_snapshots: censuses,
+            samples,
+            node_lists,
+            archived_series: archived,
+        } = batch;
         let mut parts =
             BTreeMap::from([(self.default_origin.clone(), Batch { capacity, samples, ..Batch::default() })]);
         for job in jobs {
@@ -59,16 +68,16 @@ impl Router {
         }
         for run in archived {
             let scheduler = self.routed_jobs.get(&JobId::new("", &run.job)).map_or("", String::as_str);
-            parts.entry(self.origin_of(scheduler)).or_default().archived.push(run);
+            parts.entry(self.origin_of(scheduler)).or_default().archived_series.push(run);
         }
         for heartbeat in heartbeats {
             parts.entry(self.origin_of(&heartbeat.scheduler)).or_default().heartbeats.push(heartbeat);
         }
         for analysis in analyses {
-            parts.entry(self.origin_of(&analysis.scheduler)).or_default().analyses.push(analysis);
+            parts.entry(self.origin_of(&analysis.scheduler)).or_default().queue_analyses.push(analysis);
         }
         for census in censuses {
-            parts.entry(self.origin_of(&census.scheduler)).or_default().censuses.push(census);
+            parts.entry(self.origin_of(&census.scheduler)).or_default().queue_snapshots.push(census);
         }
         for list in node_lists {
             parts.entry(self.origin_of(&list.scheduler)).or_default().node_lists.push(list);

@@ -62,7 +62,7 @@ fn culprit(cause: &Cause) -> String {
     let name = match (&cause.blame, &cause.site, &cause.host) {
         (Blame::Site, Some(site), _) => format!("the site {}", cell::safe(site)),
         (Blame::Node, _, Some(host)) => format!("the machine {}", cell::safe(host)),
-        (blame, ..) => gridscope_insight::culprit(catalogue_blame(blame)).into(),
+        (blame, ..) => gridscope_insight::describe_blame(catalogue_blame(blame)).into(),
     };
     if cause.confidence == Some(Confidence::Likely) { format!("likely {name}") } else { name }
 }

@@ -15,7 +15,7 @@ use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Delivery;
 use gridscope_schema::wire::{
-    Acknowledgement, AgentReport, PRIVACY_UNCONFIRMED, PrivacyReport, Restrictions, STORE_REPLACED, restriction,
+    Acknowledgement, AgentInfo, PRIVACY_UNCONFIRMED, PrivacyStatus, Restrictions, STORE_REPLACED, restriction,
 };
 use gridscope_store::renames::Renames;
 use gridscope_store::{RecordStore, RecordTable, StoreError};
@@ -72,7 +72,7 @@ pub async fn forget_all(store: &dyn RecordStore, origin: &str) -> gridscope_stor
     Ok(())
 }
 
-fn check_size(report: &AgentReport) -> Result<(), Refusal> {
+fn check_size(report: &AgentInfo) -> Result<(), Refusal> {
     let restrictions = report.privacy.iter().flat_map(|privacy| privacy.restrictions.iter().chain(&privacy.lifted));
     let names = restrictions.chain(&report.schedulers).chain(&report.node_name);
     if names.map(|name| name.len() + 1).sum::<usize>() > MAX_REPORTED_NAME_BYTES {
@@ -187,7 +187,7 @@ impl AgentIntake {
         }
 
         let named = batch.heartbeats.iter().map(|heartbeat| heartbeat.scheduler.clone()).collect::<Vec<_>>();
-        let censuses = std::mem::take(&mut batch.censuses);
+        let censuses = std::mem::take(&mut batch.queue_snapshots);
         if batch != Default::default() {
             self.ingest
                 .store_delivery(Delivery { origin: origin.into(), import: None, batch }, Some(&grant.sites))
@@ -215,7 +215,7 @@ impl AgentIntake {
             self.ingest.metrics.refused_records.inc_by(refused.len() as u64);
             tracing::warn!(origin, records = refused.len(), reason = first.reason, "refused records");
         }
-        Ok(Acknowledgement { serial, origin: origin.into(), refused, clock: Some(clock::now()) })
+        Ok(Acknowledgement { serial, origin: origin.into(), refused, gateway_time: Some(clock::now()) })
     }
 
     /// Returns a refusal if the agent lacks privacy settings, or names people otherwise than its origin does. One that
@@ -238,13 +238,13 @@ impl AgentIntake {
     }
 
     /// Checks the privacy settings of the agent within `gridscope up`. Returns why it may not read yet, if it may not.
-    pub async fn check_own_agent(&self, privacy: PrivacyReport) -> gridscope_store::Result<Option<String>> {
+    pub async fn check_own_agent(&self, privacy: PrivacyStatus) -> gridscope_store::Result<Option<String>> {
         let now = clock::now();
-        let report = AgentReport {
+        let report = AgentInfo {
             id: "up".into(),
             source: "gridscope up".into(),
             privacy: Some(privacy),
-            ..AgentReport::default()
+            ..AgentInfo::default()
         };
         let mut agent = StoredAgent {
             format: 1,

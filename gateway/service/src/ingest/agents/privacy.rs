@@ -11,7 +11,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gridscope_schema::document::digest;
-use gridscope_schema::wire::{AgentReport, NODE_SOURCE, Restrictions, restriction};
+use gridscope_schema::wire::{AgentInfo, NODE_SOURCE, Restrictions, restriction};
 use gridscope_store::{RecordStore, RecordTable, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -96,7 +96,7 @@ async fn update<T: Record>(store: &dyn RecordStore, key: &str, change: impl Fn(&
 }
 
 /// Leaves out the settings that can be lost together with the restrictions: `node.name` and `node.enabled`.
-fn place(report: &AgentReport) -> String {
+fn place(report: &AgentInfo) -> String {
     let scheduler_source = report.source.trim_end_matches(NODE_SOURCE).trim_end_matches(", ");
     format!("{:016x}", digest(&[&report.host, scheduler_source]))
 }
@@ -105,17 +105,17 @@ fn origin_key(origin: &str) -> String {
     format!("{PREFIX}{origin}")
 }
 
-fn node_key(origin: &str, report: &AgentReport) -> String {
+fn node_key(origin: &str, report: &AgentInfo) -> String {
     format!("{PREFIX}{origin} {}", place(report))
 }
 
-fn restrictions(report: &AgentReport) -> Restrictions {
+fn restrictions(report: &AgentInfo) -> Restrictions {
     let mut restrictions = report.privacy.clone().unwrap_or_default().restrictions;
     restrictions.extend(report.pseudonyms.as_ref().map(|_| restriction::PSEUDONYMS.to_owned()));
     restrictions
 }
 
-fn scheduler_names(report: &AgentReport) -> BTreeSet<String> {
+fn scheduler_names(report: &AgentInfo) -> BTreeSet<String> {
     report.schedulers.iter().filter(|name| !name.is_empty()).cloned().collect()
 }
 
@@ -133,7 +133,7 @@ impl OriginRecord {
         all.filter(|name| restriction::is_exclusion(name) || *name == restriction::PSEUDONYMS).cloned().collect()
     }
 
-    fn accept(&mut self, report: &AgentReport, waived: &Restrictions) {
+    fn accept(&mut self, report: &AgentInfo, waived: &Restrictions) {
         let present = restrictions(report);
         let names = scheduler_names(report);
         let place = place(report);
@@ -162,7 +162,7 @@ async fn lacking_as_successor(
     store: &dyn RecordStore,
     origin: &str,
     own: &OriginRecord,
-    report: &AgentReport,
+    report: &AgentInfo,
 ) -> Result<Restrictions> {
     let mut predecessors = Vec::from_iter(own.agents.values().cloned());
     for (key, json) in store.list(RecordTable::Gateway).await? {
@@ -192,7 +192,7 @@ async fn lacking_as_successor(
 }
 
 /// The restrictions that the agent should have and lacks.
-pub async fn lacking(store: &dyn RecordStore, origin: &str, report: &AgentReport) -> Result<Restrictions> {
+pub async fn lacking(store: &dyn RecordStore, origin: &str, report: &AgentInfo) -> Result<Restrictions> {
     let record: OriginRecord = read(store, &origin_key(origin)).await?;
     let mut required = report.privacy.clone().unwrap_or_default().lifted;
     let mut accepted = Accepted::default();
@@ -210,7 +210,7 @@ pub async fn lacking(store: &dyn RecordStore, origin: &str, report: &AgentReport
 }
 
 /// Makes the report's restrictions those that its agent is held to.
-pub async fn accept(store: &dyn RecordStore, origin: &str, report: &AgentReport, waived: &Restrictions) -> Result<()> {
+pub async fn accept(store: &dyn RecordStore, origin: &str, report: &AgentInfo, waived: &Restrictions) -> Result<()> {
     if report.privacy.is_none() && waived.is_empty() {
         Ok(())
     } else if report.is_node_only() {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::document::digest;
-use gridscope_schema::wire::{AgentReport, Restrictions};
+use gridscope_schema::wire::{AgentInfo, Restrictions};
 use gridscope_store::{RecordStore, RecordTable, Result, StoreError};
 use serde::{Deserialize, Serialize};
 
@@ -39,7 +39,7 @@ pub struct StoredAgent {
     pub clock_skew_seconds: i64,
     pub schedulers: Vec<String>,
     /// Its serial is that of the last request that was acknowledged.
-    pub report: AgentReport,
+    pub report: AgentInfo,
     /// The restrictions that it lacks. While there are any, it is refused.
     #[serde(default)]
     pub unconfirmed: Restrictions,
@@ -69,7 +69,7 @@ pub(super) fn key(origin: &str, id: &str) -> String {
 }
 
 /// A node agent goes by its host, as a diskless node has a new state folder at each boot.
-pub(super) fn node_id(origin: &str, report: &AgentReport) -> String {
+pub(super) fn node_id(origin: &str, report: &AgentInfo) -> String {
     format!("{:016x}", digest(&[origin, &report.host, report.node_name.as_deref().unwrap_or_default()]))
 }
 
@@ -141,11 +141,7 @@ impl super::AgentIntake {
     }
 
     /// Counts a new agent. At the limit, the agents that have been silent longest make room.
-    pub(super) async fn enrol(
-        &self,
-        origin: &str,
-        report: &AgentReport,
-    ) -> std::result::Result<(), super::IntakeError> {
+    pub(super) async fn enrol(&self, origin: &str, report: &AgentInfo) -> std::result::Result<(), super::IntakeError> {
         let is_node = report.is_node_only();
         let (kind, limit) = if is_node { ("node", MAX_NODE_AGENTS) } else { ("scheduler", MAX_SCHEDULER_AGENTS) };
         let of_kind = || async {
@@ -188,7 +184,7 @@ mod tests {
         let now = clock::now();
         for (id, host, days) in [("old", "a", 40), ("silent", "b", 30), ("replaced", "c", 2), ("new", "c", 0)] {
             let heard = now - days * 86_400;
-            let report = AgentReport { id: id.into(), host: host.into(), ..AgentReport::default() };
+            let report = AgentInfo { id: id.into(), host: host.into(), ..AgentInfo::default() };
             StoredAgent { first_heard: heard, heard, report, ..StoredAgent::default() }.save(&store).await.unwrap();
         }
         let ids = |agents: Vec<StoredAgent>| Vec::from_iter(agents.into_iter().map(|agent| agent.report.id));

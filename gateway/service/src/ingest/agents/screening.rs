@@ -4,8 +4,8 @@ use gridscope_schema::batch::Batch;
 use gridscope_schema::document::encode;
 use gridscope_schema::facts::JobFacts;
 use gridscope_schema::merge::value;
-use gridscope_schema::series::{MAX_TRACKS, Sample};
-use gridscope_schema::wire::{AgentReport, ParcelError, Record, RefusedRecord};
+use gridscope_schema::series::{HostSamples, MAX_SERIES};
+use gridscope_schema::wire::{AgentInfo, Record, RefusedRecord, SegmentError};
 use gridscope_schema::{UnixSeconds, derive, wire};
 
 use super::refusal::{Refusal, RefusalKind};
@@ -27,16 +27,16 @@ const PROBLEM_CHARACTERS: usize = 1000;
 const LONGEST_PERIOD_SECONDS: u32 = 86_400;
 
 pub struct Screened {
-    pub report: AgentReport,
+    pub report: AgentInfo,
     pub batch: Batch,
     pub refused: Vec<RefusedRecord>,
 }
 
-fn parcel_refusal(error: ParcelError) -> Refusal {
+fn parcel_refusal(error: SegmentError) -> Refusal {
     let (status, code, advice) = match error {
-        ParcelError::Newer(_) => (RefusalKind::Invalid, "version", "; upgrade the gateway first"),
-        ParcelError::TooLarge | ParcelError::TooLong => (RefusalKind::TooLarge, "too-large", ""),
-        ParcelError::Damaged(_) => (RefusalKind::Invalid, "damaged", ""),
+        SegmentError::Newer(_) => (RefusalKind::Invalid, "version", "; upgrade the gateway first"),
+        SegmentError::TooLarge | SegmentError::TooLong => (RefusalKind::TooLarge, "too-large", ""),
+        SegmentError::Damaged(_) => (RefusalKind::Invalid, "damaged", ""),
     };
     Refusal::new(status, code, format!("the gateway cannot take the batch: {error}{advice}"))
 }
@@ -48,7 +48,7 @@ pub fn screen(parcel: &[u8], now: UnixSeconds) -> Result<Screened, Refusal> {
         _ => None,
     };
     let report = report
-        .ok_or_else(|| parcel_refusal(ParcelError::Damaged("it does not begin with an agent's report".into())))?;
+        .ok_or_else(|| parcel_refusal(SegmentError::Damaged("it does not begin with an agent's report".into())))?;
     let (mut screened, mut parts) = (Screened { report, batch: Batch::default(), refused: Vec::new() }, 0);
     for (position, record) in records.enumerate() {
         match record.and_then(|record| admit(record, &mut screened.batch, now)) {
@@ -66,7 +66,7 @@ pub fn screen(parcel: &[u8], now: UnixSeconds) -> Result<Screened, Refusal> {
     Ok(screened)
 }
 
-fn check_report(mut report: AgentReport) -> Option<AgentReport> {
+fn check_report(mut report: AgentInfo) -> Option<AgentInfo> {
     shorten(&mut report.problems);
     let is_id = (1..=64).contains(&report.id.len()) && report.id.bytes().all(|byte| byte.is_ascii_alphanumeric());
     let names = [&report.host, &report.source, &report.version].into_iter().chain(&report.pseudonyms);
@@ -95,7 +95,7 @@ fn check_job(JobFacts { key, submissions }: &JobFacts) -> Result<usize, String> 
         check_names([&key.scheduler, &key.scheduler_id].into_iter().chain(described))?;
         parts += 1 + submission.runs.entries().len() + submission.holds.entries().len();
         // Each row repeats the description. A few rows cannot make much of one record.
-        let rows = derive::most_rows(submission);
+        let rows = derive::max_rows(submission);
         row_bytes += rows * if rows > FEW_ROWS { ROW_BYTES + encode(0, &submission.description).len() } else { 0 };
     }
     if row_bytes > MAX_ROW_BYTES {
@@ -105,18 +105,18 @@ fn check_job(JobFacts { key, submissions }: &JobFacts) -> Result<usize, String> 
 }
 
 /// Returns how many parts the sample has.
-fn check_sample(sample: &mut Sample, now: UnixSeconds) -> Result<usize, String> {
+fn check_sample(sample: &mut HostSamples, now: UnixSeconds) -> Result<usize, String> {
     shorten(&mut sample.notes);
-    let Sample { site, host, chunk, hardware, .. } = &*sample;
-    let of_tracks = chunk.tracks.keys().flat_map(|key| [&key.metric, &key.id]);
+    let HostSamples { site, host, chunk, hardware, .. } = &*sample;
+    let of_tracks = chunk.series.keys().flat_map(|key| [&key.metric, &key.id]);
     if host.is_empty() || site.iter().chain([host]).chain(of_tracks).any(|name| name.len() > SAMPLE_NAME_BYTES) {
         return Err(format!("the sample has no host, or a name of more than {SAMPLE_NAME_BYTES} bytes"));
     }
     let of_hardware =
         hardware.iter().flat_map(|it| it.kind.iter().chain(&it.processor).chain(&it.gpus).chain(it.peaks.keys()));
     check_names(chunk.events.iter().map(|event| &event.text).chain(of_hardware))?;
-    if chunk.tracks.len() > MAX_TRACKS {
-        return Err(format!("the sample has more than {MAX_TRACKS} series"));
+    if chunk.series.len() > MAX_SERIES {
+        return Err(format!("the sample has more than {MAX_SERIES} series"));
     }
     let (first, last) = (chunk.times().min().unwrap_or(now), chunk.times().max().unwrap_or(now));
     if last > now + 3600 || last.saturating_sub(first) > LONGEST_SAMPLE_SECONDS {
@@ -144,7 +144,9 @@ fn admit(record: Record, batch: &mut Batch, now: UnixSeconds) -> Result<usize, S
         // It would stand as the site's latest until that day.
         Record::Capacity(reading) if reading.at > now + 3600 => return Err("the reading is dated in the future".into()),
         Record::Capacity(reading) => batch.capacity.push(reading),
-        _ if batch.heartbeats.len() + batch.analyses.len() + batch.censuses.len() >= 3 * MAX_HEARTBEATS => {
+        _ if batch.heartbeats.len() + batch.queue_analyses.len() + batch.queue_snapshots.len()
+            >= 3 * MAX_HEARTBEATS =>
+        {
             return Err(format!("a batch reports on at most {MAX_HEARTBEATS} schedulers"));
         }
         Record::Heartbeat(mut heartbeat) => {
@@ -155,8 +157,8 @@ fn admit(record: Record, batch: &mut Batch, now: UnixSeconds) -> Result<usize, S
             heartbeat.period_seconds = Some(heartbeat.period_seconds.unwrap_or(0).min(LONGEST_PERIOD_SECONDS));
             batch.heartbeats.push(heartbeat);
         }
-        Record::QueueAnalysis(analysis) => batch.analyses.push(analysis),
-        Record::QueueSnapshot(census) => batch.censuses.push(census),
+        Record::QueueAnalysis(analysis) => batch.queue_analyses.push(analysis),
+        Record::QueueSnapshot(census) => batch.queue_snapshots.push(census),
     }
     Ok(1)
 }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gridscope_insight::verdict::{Controls, SLOT_SECONDS, Signature, Tally, TaskFailures, Verdicts, Wanted, Window};
+use gridscope_insight::verdict::{
+    ControlCount, Controls, FailureSignature, SiteFailures, TIME_BUCKET_SECONDS, TaskFailures, TaskVerdicts, TimeWindow,
+};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{PLAUSIBLE_DATES, State};
 use gridscope_schema::catalogue::Blame;
@@ -31,7 +33,7 @@ const LOOK_BACKS: [i64; 3] = [LONG_LOOK_BACK, SHORT_LOOK_BACK, 6 * 3600];
 pub(crate) fn outcomes() -> Filter {
     let ended =
         Filter::in_table(Table::Attempts).and(Filter::in_states([State::Succeeded, State::Failed, State::Retrying]));
-    let held = Filter::in_table(Table::Holds).and(Filter::Known(Field::HoldCode)).and(Filter::Known(Field::Host));
+    let held = Filter::in_table(Table::Holds).and(Filter::Exists(Field::HoldCode)).and(Filter::Exists(Field::Host));
     Filter::All(vec![Filter::Any(vec![ended, held]), Filter::has_role(Role::Probe).negated()])
 }
 
@@ -43,7 +45,7 @@ pub(crate) fn is_failure() -> Filter {
 enum Outcome {
     Success,
     /// A failure that a site or a machine can have caused.
-    Failure(Signature),
+    Failure(FailureSignature),
     /// A failure that says nothing about the place.
     Unrelated,
 }
@@ -69,11 +71,11 @@ macro_rules! outcome_group {
         impl $name<'_> {
             fn outcome(&self) -> Outcome {
                 let signature = match self.hold_code {
-                    Some(code) => Signature::Hold(Some(code), self.hold_subcode),
+                    Some(code) => FailureSignature::Hold(Some(code), self.hold_subcode),
                     None if self.state == Some(State::Succeeded) => return Outcome::Success,
-                    None => Signature::Exit(self.exit_code, self.signal),
+                    None => FailureSignature::Exit(self.exit_code, self.signal),
                 };
-                if signature.may_be_local(self.blame) { Outcome::Failure(signature) } else { Outcome::Unrelated }
+                if signature.may_be_caused_by_place(self.blame) { Outcome::Failure(signature) } else { Outcome::Unrelated }
             }
         }
     };
@@ -84,7 +86,7 @@ outcome_group!(SiteSlot<'a> {
         site: &'a str = Site,
         user: &'a str = User,
         task_id: &'a str = TaskId,
-        slot: Option<i64> = Timestamp.Histogram(SLOT_SECONDS),
+        slot: Option<i64> = Timestamp.Histogram(TIME_BUCKET_SECONDS),
     }
     metrics { first: Option<i64> = Min(Timestamp) }
 });
@@ -95,7 +97,7 @@ outcome_group!(HostSlot<'a> {
         user: &'a str = User,
         task_id: &'a str = TaskId,
         host: Option<&'a str> = Host,
-        slot: Option<i64> = Timestamp.Histogram(SLOT_SECONDS),
+        slot: Option<i64> = Timestamp.Histogram(TIME_BUCKET_SECONDS),
     }
     metrics { first: Option<i64> = Min(Timestamp) }
 });
@@ -118,7 +120,7 @@ struct ControlsBuilder {
 
 impl ControlsBuilder {
     /// Sets the `failure` of `tally` from `outcome`, and adds it.
-    fn add(&mut self, outcome: Outcome, mut tally: Tally) {
+    fn add(&mut self, outcome: Outcome, mut tally: ControlCount) {
         match outcome {
             Outcome::Success => {}
             Outcome::Failure(signature) => {
@@ -147,7 +149,7 @@ impl AnonymousQueries<'_> {
         block_in_place(|| {
             for group in at_sites.iter() {
                 let SiteSlot { site, user, task_id: task, first: Some(at), count, .. } = group else { continue };
-                builder.add(group.outcome(), Tally { site, host: None, user, task, at, failure: None, count });
+                builder.add(group.outcome(), ControlCount { site, host: None, user, task, at, failure: None, count });
             }
             drop(at_sites);
         });
@@ -155,7 +157,7 @@ impl AnonymousQueries<'_> {
         block_in_place(|| {
             for group in on_hosts.iter() {
                 let HostSlot { site, host, user, task_id: task, first: Some(at), count, .. } = group else { continue };
-                builder.add(group.outcome(), Tally { site, host, user, task, at, failure: None, count });
+                builder.add(group.outcome(), ControlCount { site, host, user, task, at, failure: None, count });
             }
             drop(on_hosts);
         });
@@ -169,8 +171,8 @@ impl AnonymousQueries<'_> {
             for group in totals.iter() {
                 let TaskAtSite { site: Some(site), task_id: Some(task), count, .. } = group else { continue };
                 match group.outcome() {
-                    Outcome::Success => controls.add_total(task, site, false, count),
-                    Outcome::Failure(_) => controls.add_total(task, site, true, count),
+                    Outcome::Success => controls.add_task_total(task, site, false, count),
+                    Outcome::Failure(_) => controls.add_task_total(task, site, true, count),
                     Outcome::Unrelated => {}
                 }
             }
@@ -182,7 +184,7 @@ impl AnonymousQueries<'_> {
 /// Asks for the controls at some sites, from before the first failure there to after the last.
 pub(crate) struct ControlsRequest<'a> {
     /// The failures at each site.
-    pub sites: &'a BTreeMap<String, Wanted>,
+    pub sites: &'a BTreeMap<String, SiteFailures>,
     /// How many seconds to add before the first failure and after the last.
     pub margin: i64,
     /// The account whose own jobs are left out.
@@ -190,7 +192,7 @@ pub(crate) struct ControlsRequest<'a> {
 }
 
 /// For some sites, the only time slots to fetch.
-type Windows = BTreeMap<String, Window>;
+type Windows = BTreeMap<String, TimeWindow>;
 
 impl ControlsRequest<'_> {
     /// Returns the sites with the most failures. The other sites get no controls.
@@ -201,9 +203,9 @@ impl ControlsRequest<'_> {
     fn rows(&self, look_back: i64, windows: &Windows) -> Filter {
         let at_site = |site: &str| {
             let (from, to) = match windows.get(site) {
-                Some(slots) => (slots.start() * SLOT_SECONDS, (slots.end() + 1) * SLOT_SECONDS - 1),
+                Some(slots) => (slots.start() * TIME_BUCKET_SECONDS, (slots.end() + 1) * TIME_BUCKET_SECONDS - 1),
                 None => {
-                    let Wanted { first, last, .. } = self.sites[site];
+                    let SiteFailures { first, last, .. } = self.sites[site];
                     let from = last.saturating_sub(look_back).max(first);
                     (from.saturating_sub(self.margin), last.saturating_add(self.margin))
                 }
@@ -233,13 +235,13 @@ impl ControlsRequest<'_> {
         if self.sites.is_empty() {
             return Ok(Controls::default());
         }
-        let hosts = self.fetched_sites().into_iter().flat_map(|site| &self.sites[site].hosts);
+        let hosts = self.fetched_sites().into_iter().flat_map(|site| &self.sites[site].failures_by_host);
         let hosts = BTreeSet::from_iter(largest(hosts.map(|(host, count)| (host.as_str(), *count)), MAX_HOSTS));
         let mut refusal = StoreError::too_many_groups();
         for look_back in LOOK_BACKS {
             match queries.count_outcomes(self.rows(look_back, &windows), &hosts).await {
                 Ok(mut controls) => {
-                    controls.partial = windows;
+                    controls.fetched_windows = windows;
                     controls.missing_before = self.missing_before(look_back);
                     return Ok(controls);
                 }
@@ -253,12 +255,12 @@ impl ControlsRequest<'_> {
 
     /// Classifies a task's failures. If the controls cannot be fetched, the verdicts use only the task's own jobs, and
     /// say so.
-    pub(crate) async fn classify(&self, queries: &AnonymousQueries<'_>, failures: &TaskFailures) -> Verdicts {
+    pub(crate) async fn classify(&self, queries: &AnonymousQueries<'_>, failures: &TaskFailures) -> TaskVerdicts {
         self.classify_with_controls(queries, failures).await.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot fetch other users' jobs for a verdict");
             let mut controls = Controls::default();
             controls.missing_before = self.sites.keys().map(|site| (site.clone(), i64::MAX)).collect();
-            block_in_place(|| failures.clone().judge(&controls))
+            block_in_place(|| failures.clone().classify(&controls))
         })
     }
 
@@ -268,22 +270,22 @@ impl ControlsRequest<'_> {
         &self,
         queries: &AnonymousQueries<'_>,
         failures: &TaskFailures,
-    ) -> Result<Verdicts> {
+    ) -> Result<TaskVerdicts> {
         let mut windows = Windows::new();
         if queries.count(self.rows(LONG_LOOK_BACK, &windows)).await? > FEW_ATTEMPTS {
             for site in self.fetched_sites() {
-                let Wanted { first, last, .. } = self.sites[site];
+                let SiteFailures { first, last, .. } = self.sites[site];
                 if PLAUSIBLE_DATES.contains(&first) && PLAUSIBLE_DATES.contains(&last) && last - first < SHORT_LOOK_BACK
                 {
-                    windows.insert(site.to_owned(), self.sites[site].near());
+                    windows.insert(site.to_owned(), self.sites[site].narrow_window());
                 }
             }
         }
         let mut retries = 0;
         loop {
             let controls = self.fetch(queries, windows.clone()).await?;
-            let verdicts = block_in_place(|| failures.clone().judge(&controls));
-            let needed = block_in_place(|| controls.into_lacking());
+            let verdicts = block_in_place(|| failures.clone().classify(&controls));
+            let needed = block_in_place(|| controls.into_windows_to_fetch());
             if needed.is_empty() {
                 return Ok(verdicts);
             }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use gridscope_insight::health;
-use gridscope_insight::health::{Outcomes, Task, Verdict};
-use gridscope_insight::rate::Rate;
+use gridscope_insight::health::{AttemptCounts, SiteHealth, TaskAtSite};
+use gridscope_insight::rate::FailureRate;
 use gridscope_schema::attempt::State;
 use gridscope_schema::catalogue::Blame;
 use gridscope_schema::facts::TaskKind;
@@ -25,7 +25,7 @@ const OTHER_TASKS: &str = "";
 /// The health of one site in one period.
 #[derive(Clone)]
 pub struct Assessment {
-    pub verdict: Verdict,
+    pub verdict: SiteHealth,
     /// The reason for the verdict, in a sentence.
     pub grounds: String,
     pub succeeded: u64,
@@ -38,8 +38,8 @@ impl Assessment {
         Assessment::of(&[], None)
     }
 
-    fn of(tasks: &[Task], cpu_efficiency: Option<f64>) -> Assessment {
-        let (verdict, grounds) = health::judge(tasks);
+    fn of(tasks: &[TaskAtSite], cpu_efficiency: Option<f64>) -> Assessment {
+        let (verdict, grounds) = health::assess(tasks);
         Assessment {
             verdict,
             grounds,
@@ -68,7 +68,7 @@ group_type! {
 }
 
 group_type! {
-    struct TaskAtSite<'a> {
+    struct TaskGroup<'a> {
         by {
             blame: Option<Blame> = Blame,
             site: &'a str = Site,
@@ -123,7 +123,7 @@ impl AnonymousQueries<'_> {
         only: Option<&str>,
     ) -> Result<HashMap<String, Assessment>> {
         let queries = &self.0;
-        let anywhere = attempts.and(Filter::Known(Field::Site));
+        let anywhere = attempts.and(Filter::Exists(Field::Site));
         let here = match only {
             Some(site) => anywhere.clone().and(Filter::is(Field::Site, site)),
             None => anywhere.clone(),
@@ -141,7 +141,7 @@ impl AnonymousQueries<'_> {
         let failing_hosts = Filter::one_of(Field::Host, BTreeSet::from_iter(largest(counts, MAX_HOSTS)));
         let on_hosts = here.clone().and(failing_hosts);
 
-        let tasks_at_sites = queries.aggregate(TaskAtSite::query(anywhere.and(failing_tasks.clone()))).await?;
+        let tasks_at_sites = queries.aggregate(TaskGroup::query(anywhere.and(failing_tasks.clone()))).await?;
         let others_at_sites = queries.aggregate(UserAtSite::query(here.and(other_tasks.clone()))).await?;
         let tasks_on_hosts = queries.aggregate(TaskOnHost::query(on_hosts.clone().and(failing_tasks))).await?;
         let others_on_hosts = queries.aggregate(UserOnHost::query(on_hosts.and(other_tasks))).await?;
@@ -156,7 +156,7 @@ impl AnonymousQueries<'_> {
                 others_at_sites.iter()
             {
                 let task_id = OTHER_TASKS;
-                sites.add_attempts(TaskAtSite {
+                sites.add_attempts(TaskGroup {
                     blame,
                     site,
                     user,
@@ -183,7 +183,7 @@ impl AnonymousQueries<'_> {
 #[derive(Default)]
 struct Site<'a> {
     /// By user and task id.
-    tasks: BTreeMap<(&'a str, &'a str), Task>,
+    tasks: BTreeMap<(&'a str, &'a str), TaskAtSite>,
     cpu_millis: f64,
     core_millis: f64,
 }
@@ -192,14 +192,14 @@ struct Site<'a> {
 struct Sites<'a>(BTreeMap<&'a str, Site<'a>>);
 
 impl<'a> Sites<'a> {
-    fn add_attempts(&mut self, group: TaskAtSite<'a>) {
+    fn add_attempts(&mut self, group: TaskGroup<'a>) {
         let site = self.0.entry(group.site).or_default();
         site.cpu_millis += group.cpu_millis;
         site.core_millis += group.core_millis;
-        let task = site.tasks.entry((group.user, group.task_id)).or_insert_with(|| Task {
-            person: group.user.into(),
+        let task = site.tasks.entry((group.user, group.task_id)).or_insert_with(|| TaskAtSite {
+            user: group.user.into(),
             workflow: (group.task_kind == Some(TaskKind::WmAgent)).then(|| group.task_id.into()),
-            ..Task::default()
+            ..TaskAtSite::default()
         });
         task.here.succeeded += group.succeeded;
         task.here.add_failures(group.blame, group.count - group.succeeded);
@@ -208,14 +208,14 @@ impl<'a> Sites<'a> {
     fn add_host(&mut self, group: TaskOnHost<'a>) {
         let site = self.0.get_mut(group.site);
         let Some(task) = site.and_then(|site| site.tasks.get_mut(&(group.user, group.task_id))) else { return };
-        let mut outcomes = Outcomes::default();
+        let mut outcomes = AttemptCounts::default();
         outcomes.succeeded += group.succeeded;
         outcomes.add_failures(group.blame, group.count - group.succeeded);
         *task.on_hosts.entry(group.host.into()).or_default() += outcomes.rate();
     }
 
     fn assess(self, only: Option<&str>) -> HashMap<String, Assessment> {
-        let mut rates_by_task: HashMap<&str, Vec<(&str, Rate)>> = HashMap::new();
+        let mut rates_by_task: HashMap<&str, Vec<(&str, FailureRate)>> = HashMap::new();
         for (name, site) in &self.0 {
             for ((_, task_id), task) in &site.tasks {
                 if *task_id != OTHER_TASKS {
@@ -228,7 +228,7 @@ impl<'a> Sites<'a> {
             let mut tasks = Vec::with_capacity(site.tasks.len());
             for ((_, task_id), task) in site.tasks {
                 let elsewhere = rates_by_task.get(task_id).into_iter().flatten().filter(|(other, _)| *other != name);
-                tasks.push(Task { elsewhere: elsewhere.map(|(_, rate)| *rate).collect(), ..task });
+                tasks.push(TaskAtSite { elsewhere: elsewhere.map(|(_, rate)| *rate).collect(), ..task });
             }
             let cpu_efficiency = (site.core_millis > 0.0).then(|| site.cpu_millis / site.core_millis);
             assessments.insert(name.into(), Assessment::of(&tasks, cpu_efficiency));

@@ -29,7 +29,7 @@ fn without_names(attempt: Attempt) -> Attempt {
         site: attempt.site,
         host: attempt.host,
         request: attempt.request,
-        shares: attempt.shares,
+        host_allocations: attempt.host_allocations,
         started: attempt.started,
         ended: attempt.ended,
         is_open: attempt.is_open,

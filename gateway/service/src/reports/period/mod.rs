@@ -6,13 +6,13 @@ mod warnings;
 
 use std::cmp::Reverse;
 
-use gridscope_report::description::{Clock, Report, Section, Tile, UNKNOWN};
-use gridscope_report::table::{Builder, Table, amount};
+use gridscope_report::description::{Report, Section, Tile, TimeFormatter, UNKNOWN};
+use gridscope_report::table::{Table, TableBuilder, format_amount};
 use gridscope_runtime::format;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
 use gridscope_schema::field::Field;
-use gridscope_schema::remains::ANONYMOUS_USER;
+use gridscope_schema::tombstone::ANONYMOUS_USER;
 use gridscope_store::group_type;
 use gridscope_store::query::Filter;
 
@@ -71,14 +71,14 @@ fn wasted_percent(usage: &Usage) -> Option<f64> {
     (core_seconds > 0).then(|| 100.0 * usage.wasted_core_seconds() as f64 / core_seconds as f64)
 }
 
-fn with_usage_columns(table: Builder<'_, UsageRow>) -> Table {
+fn with_usage_columns(table: TableBuilder<'_, UsageRow>) -> Table {
     table
         .number("Core-hours", "", |row| Some(hours(row.usage.total().core_seconds)))
         .number("GPU-hours", "", |row| Some(hours(row.usage.total().gpu_seconds)))
         .number("Wasted core-hours", "", |row| Some(hours(row.usage.wasted_core_seconds())))
         .number("Wasted", "%", |row| wasted_percent(&row.usage))
         .number("CPU efficiency", "%", |row| Some(100.0 * row.usage.total().cpu_efficiency()?))
-        .done()
+        .finish()
 }
 
 fn success_rate_tile(succeeded: u64, failed: u64) -> Tile {
@@ -101,11 +101,11 @@ async fn tiles(period: &Period<'_>, by_user: &UsageReport) -> Result<Vec<Tile>> 
         wasted_percent(&by_user.total).map(|share| format!("{}: failed, evicted or removed", percent(share)));
     let active_users = by_user.rows.iter().filter(|row| row.key.user.as_deref() != Some(ANONYMOUS_USER)).count();
     let mut tiles = vec![
-        Tile::new("Core-hours", Some(amount(hours(total.core_seconds))), "claimed"),
-        Tile::new("GPU-hours", Some(amount(hours(total.gpu_seconds))), "claimed"),
+        Tile::new("Core-hours", Some(format_amount(hours(total.core_seconds))), "claimed"),
+        Tile::new("GPU-hours", Some(format_amount(hours(total.gpu_seconds))), "claimed"),
         Tile::new(
             "Wasted core-hours",
-            Some(amount(hours(by_user.total.wasted_core_seconds()))),
+            Some(format_amount(hours(by_user.total.wasted_core_seconds()))),
             waste_note.unwrap_or_default(),
         ),
         Tile::new(
@@ -139,20 +139,20 @@ async fn failures_section(period: &Period<'_>) -> Result<Section> {
     let code = |kind: &FailureKind| {
         kind.exit_code.map(|code| code.to_string()).or(kind.signal.map(|signal| format!("signal {signal}")))
     };
-    let table = Table::of("Failures", &kinds[..kinds.len().min(MAX_FAILURE_KINDS)])
+    let table = Table::builder("Failures", &kinds[..kinds.len().min(MAX_FAILURE_KINDS)])
         .text("Exit code", code)
         .text("Meaning", |kind| kind.meaning.map(String::from))
         .number("Attempts", "", |kind| Some(kind.count as f64));
     let note = (kinds.len() > MAX_FAILURE_KINDS)
         .then(|| format!("The {MAX_FAILURE_KINDS} commonest of {} kinds.", kinds.len()));
-    Ok(Section { note, ..Section::of_tables("Failures", [table.done()]) })
+    Ok(Section { note, ..Section::with_tables("Failures", [table.finish()]) })
 }
 
-async fn monthly_section(period: &Period<'_>, clock: &Clock) -> Result<Section> {
+async fn monthly_section(period: &Period<'_>, clock: &TimeFormatter) -> Result<Section> {
     const TITLE: &str = "By month, site and VO";
     let rows = period.usage(&[Field::Site, Field::Vo], Some(Interval::Month)).await?.rows;
-    let table = Table::of(TITLE, &rows)
-        .text("Month", |row| Some(clock.write(row.start?, "%Y-%m")))
+    let table = Table::builder(TITLE, &rows)
+        .text("Month", |row| Some(clock.format_with(row.start?, "%Y-%m")))
         .text("Site", |row| row.key.site.clone())
         .text("VO", |row| row.key.vo.clone());
     Ok(Section {
@@ -163,8 +163,8 @@ async fn monthly_section(period: &Period<'_>, clock: &Clock) -> Result<Section> 
 }
 
 /// Without any usage there is no extent of jobs, so the subtitle shows the range as the caller gave it.
-fn subtitle(period: &Period, clock: &Clock, has_usage: bool) -> String {
-    let time = |at: UnixSeconds| clock.write(at, "%Y-%m-%d %H:%M");
+fn subtitle(period: &Period, clock: &TimeFormatter, has_usage: bool) -> String {
+    let time = |at: UnixSeconds| clock.format_with(at, "%Y-%m-%d %H:%M");
     if has_usage {
         return format!("{} to {}", time(period.range.start), time(period.range.end));
     }
@@ -176,7 +176,7 @@ fn subtitle(period: &Period, clock: &Clock, has_usage: bool) -> String {
 pub async fn report(context: &QueryContext, filter: JobFilter, time_zone: String) -> Result<Report> {
     let period = Period::new(context, filter, usage::time_zone(&time_zone)?).await?;
     let mut report = blank(context, Some(time_zone))?;
-    let clock = report.clock();
+    let clock = report.time_formatter();
     let by_user = period.usage(&[Field::User, Field::Origin], None).await?;
     let attempts_without_hours = period.attempts_without_hours().await?;
 
@@ -195,14 +195,14 @@ pub async fn report(context: &QueryContext, filter: JobFilter, time_zone: String
     for Breakdown { title, column, field, name } in BREAKDOWNS {
         let rows = period.usage(&[field], None).await?.rows;
         if rows.len() > 1 {
-            let table = with_usage_columns(Table::of(title, &rows).text(column, |row| name(&row.key)));
-            report.add_sections([Section::of_tables(title, [table])]);
+            let table = with_usage_columns(Table::builder(title, &rows).text(column, |row| name(&row.key)));
+            report.add_sections([Section::with_tables(title, [table])]);
         }
     }
-    let users = Table::of("By user", &by_user.rows)
+    let users = Table::builder("By user", &by_user.rows)
         .text("User", |row| row.key.user.clone())
         .text("Origin", |row| row.key.origin.clone());
-    let users = Section::of_tables("By user", [with_usage_columns(users)]);
+    let users = Section::with_tables("By user", [with_usage_columns(users)]);
     report.add_sections([failures_section(&period).await?, monthly_section(&period, &clock).await?, users]);
     Ok(report)
 }

@@ -1,6 +1,6 @@
 //! The reasons why a period report's totals may be incomplete.
 
-use gridscope_report::description::Clock;
+use gridscope_report::description::TimeFormatter;
 use gridscope_runtime::format::counted;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
@@ -17,7 +17,7 @@ use crate::usage::coverage::{SchedulerExtents, SchedulerRows};
 impl Period<'_> {
     /// Counts the attempts that ran, but lack the cores or the times from which hours are computed.
     pub(super) async fn attempts_without_hours(&self) -> Result<u64> {
-        let lacks_cores = Filter::Known(Field::RunStart).and(Filter::Known(Field::Cpus).negated());
+        let lacks_cores = Filter::Exists(Field::RunStart).and(Filter::Exists(Field::Cpus).negated());
         let lacks_times =
             Filter::in_states([State::Succeeded]).and(Filter::Between(Field::RunStart, 1, i64::MAX).negated());
         Ok(self
@@ -62,7 +62,7 @@ impl Period<'_> {
     }
 
     async fn silent_schedulers(&self) -> Result<Vec<String>> {
-        let unfinished = self.filter.selection().and(Filter::Known(Field::Until).negated());
+        let unfinished = self.filter.selection().and(Filter::Exists(Field::Until).negated());
         let schedulers = self.queries().aggregate(SchedulerRows::query(unfinished)).await?;
         let mut warnings = Vec::new();
         for SchedulerRows { origin, scheduler, .. } in schedulers.iter() {
@@ -70,7 +70,7 @@ impl Period<'_> {
                 && (last_reported < self.range.end || self.filter.until.is_none())
                 && self.context.is_stale(origin, scheduler)
             {
-                let at = Clock(self.zone.clone()).time(last_reported);
+                let at = TimeFormatter(self.zone.clone()).format(last_reported);
                 warnings.push(format!(
                     "{origin} has not been heard from since {at}, so its unfinished jobs count only until then."
                 ));
@@ -95,7 +95,10 @@ impl Period<'_> {
     fn expiry(&self) -> Vec<String> {
         let warning = |before: Option<UnixSeconds>, consequence: &str| {
             let before = before.filter(|before| self.filter.since.is_none_or(|since| since < *before))?;
-            Some(format!("Jobs that ended before {} {consequence}", Clock(self.zone.clone()).write(before, "%Y-%m-%d")))
+            Some(format!(
+                "Jobs that ended before {} {consequence}",
+                TimeFormatter(self.zone.clone()).format_with(before, "%Y-%m-%d")
+            ))
         };
         let deletions = &self.context.deletions;
         let mut warnings = Vec::new();

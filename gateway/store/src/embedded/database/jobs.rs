@@ -9,7 +9,7 @@ use super::connection::Database;
 use super::records::report_damage;
 use crate::damage::{self, Damage};
 use crate::error::Result;
-use crate::export::{EXPORT_BATCH_SIZE, Export};
+use crate::export::{EXPORT_BATCH_SIZE, ExportPage};
 use crate::jobs::{Edit, Receipt};
 
 const SELECT_DOCUMENT: &str = "SELECT document FROM jobs WHERE id = ?";
@@ -56,12 +56,12 @@ impl Database {
         changes_between(&self.connection, sequence, i64::MAX, limit)
     }
 
-    pub(super) fn export_jobs(&self, after: Option<&str>) -> Result<Export> {
+    pub(super) fn export_jobs(&self, after: Option<&str>) -> Result<ExportPage> {
         let after_id = after.and_then(JobId::from_hex).unwrap_or_default();
         let mut statement =
             self.connection.prepare("SELECT id, document FROM jobs WHERE id > ? ORDER BY id LIMIT ?")?;
         let mut rows = statement.query(params![after_id.0, EXPORT_BATCH_SIZE as i64])?;
-        let mut page = Export::default();
+        let mut page = ExportPage::default();
         while let Some(row) = rows.next()? {
             page.add_document(JobId(row.get(0)?), &row.get::<_, Vec<u8>>(1)?);
         }

@@ -16,7 +16,7 @@ pub use self::connection::{Database, FILE_NAME, RESTORE_ADVICE, SharedDatabase};
 pub use self::jobs::ChangedDocument;
 pub use self::reports::HeartbeatSnapshot;
 use crate::error::Result;
-use crate::export::{Export, Part};
+use crate::export::{ExportPage, ExportPart};
 use crate::jobs::Receipt;
 
 impl Database {
@@ -28,7 +28,7 @@ impl Database {
         for heartbeat in batch.heartbeats {
             reports::save_heartbeat(&transaction, &origin, &provenance, heartbeat)?;
         }
-        for analysis in &batch.analyses {
+        for analysis in &batch.queue_analyses {
             reports::save_analysis(&transaction, &origin, &provenance, analysis)?;
         }
         for sample in &batch.capacity {
@@ -47,11 +47,11 @@ impl Database {
         Ok(affected_jobs)
     }
 
-    pub fn export(&mut self, part: Part, after: Option<&str>) -> Result<Export> {
+    pub fn export(&mut self, part: ExportPart, after: Option<&str>) -> Result<ExportPage> {
         match part {
-            Part::Jobs => self.export_jobs(after),
-            Part::Capacity => self.export_capacity(after),
-            Part::Reports => self.export_reports(),
+            ExportPart::Jobs => self.export_jobs(after),
+            ExportPart::Capacity => self.export_capacity(after),
+            ExportPart::Reports => self.export_reports(),
         }
     }
 }

@@ -13,7 +13,7 @@ use super::connection::Database;
 use super::jobs::last_sequence;
 use crate::damage::Damage;
 use crate::error::Result;
-use crate::export::{EXPORT_BATCH_SIZE, Export, provenance_from_key, provenance_key};
+use crate::export::{EXPORT_BATCH_SIZE, ExportPage, provenance_from_key, provenance_key};
 use crate::heartbeats::{SchedulerStatus, StoredHeartbeat};
 use crate::jobs::CAPACITY_STEP_SECONDS;
 
@@ -122,7 +122,7 @@ impl Database {
     }
 
     /// Exports the next capacity samples. The cursor is the last row's primary key, as a JSON array.
-    pub(super) fn export_capacity(&self, after: Option<&str>) -> Result<Export> {
+    pub(super) fn export_capacity(&self, after: Option<&str>) -> Result<ExportPage> {
         let cursor: Option<(i64, String, String, String)> = after.and_then(|json| serde_json::from_str(json).ok());
         let (step, origin, site, provenance) =
             cursor.unwrap_or((i64::MIN, String::new(), String::new(), String::new()));
@@ -131,7 +131,7 @@ impl Database {
              WHERE (step, origin, site, supplier) > (?, ?, ?, ?) ORDER BY step, origin, site, supplier LIMIT ?",
         )?;
         let mut rows = statement.query(params![step, origin, site, provenance, EXPORT_BATCH_SIZE as i64])?;
-        let mut page = Export::default();
+        let mut page = ExportPage::default();
         while let Some(row) = rows.next()? {
             let origin: String = row.get(1)?;
             let sample = self.decode_value::<Capacity>(CAPACITY_SAMPLE, &origin, row.get(3)?);
@@ -142,10 +142,10 @@ impl Database {
     }
 
     /// Exports all heartbeats and queue analyses in one page.
-    pub(super) fn export_reports(&mut self) -> Result<Export> {
-        let mut page = Export::default();
+    pub(super) fn export_reports(&mut self) -> Result<ExportPage> {
+        let mut page = ExportPage::default();
         for status in self.heartbeats()?.schedulers {
-            page.batch_mut(&status.origin, status.supplier).heartbeats.push(status.heartbeat);
+            page.batch_mut(&status.origin, status.provenance).heartbeats.push(status.heartbeat);
         }
         let mut statement = self.connection.prepare("SELECT origin, scheduler, supplier, value FROM analyses")?;
         let mut rows = statement.query([])?;
@@ -153,7 +153,7 @@ impl Database {
             let origin: String = row.get(0)?;
             let Some(classes) = self.decode_value(ANALYSIS, &origin, row.get(3)?) else { continue };
             let analysis = QueueAnalysis { scheduler: row.get(1)?, classes };
-            page.batch_mut(&origin, provenance_from_key(row.get(2)?)).analyses.push(analysis);
+            page.batch_mut(&origin, provenance_from_key(row.get(2)?)).queue_analyses.push(analysis);
         }
         Ok(page)
     }

@@ -1,7 +1,7 @@
 //! Reads how much of a job's work its checkpoints have saved for a later run.
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::facts::{Checkpoints, Exit, Outcome};
+use gridscope_schema::facts::{Checkpoints, Exit, RunOutcome};
 
 use super::job::Job;
 use crate::sources::htcondor::attributes::Attributes;
@@ -43,10 +43,10 @@ pub fn read(
     job: &Job,
     start: Option<UnixSeconds>,
     wall_seconds: Option<i64>,
-    outcome: Option<&Outcome>,
+    outcome: Option<&RunOutcome>,
 ) -> Option<Checkpoints> {
     let ad = &job.ad;
-    let exit = outcome.filter(|outcome| outcome.stop.is_none()).and_then(|outcome| outcome.exit);
+    let exit = outcome.filter(|outcome| outcome.stop_cause.is_none()).and_then(|outcome| outcome.exit);
     if exit == Some(Exit::Code(RESTART_EXIT_CODE)) && !job.has_completed() && requeues_to_continue(ad) {
         return Some(Checkpoints { saved_seconds: 0, ends_run: true });
     }

@@ -1,7 +1,7 @@
 //! Reads what CRAB writes into its ads: the stage of a DAG, the post-job's verdict and the links to logs.
 
 use gridscope_schema::attempt::State;
-use gridscope_schema::facts::{CrabDag, Log, Verdict};
+use gridscope_schema::facts::{CrabDag, Log, ManagerVerdict};
 
 use super::job::Job;
 use super::job::job_status::REMOVED;
@@ -74,7 +74,7 @@ pub fn is_killed_in_transfer(job: &Job) -> bool {
 }
 
 /// Returns CRAB's verdict on a job that has ended. The post-job decides afterwards, so exit code 0 can still fail.
-pub fn verdict(job: &Job) -> Option<Verdict> {
+pub fn verdict(job: &Job) -> Option<ManagerVerdict> {
     let ad = &job.ad;
     let exit_code = ad.int("JobExitCode");
     let state = if awaits_verdict(ad) {
@@ -89,7 +89,7 @@ pub fn verdict(job: &Job) -> Option<Verdict> {
         State::Failed
     };
     let is_failure = matches!(state, State::Failed | State::Retrying);
-    Some(Verdict { state, exit_code: exit_code.filter(|code| *code != 0 || !is_failure) })
+    Some(ManagerVerdict { state, exit_code: exit_code.filter(|code| *code != 0 || !is_failure) })
 }
 
 /// Returns the state of a completed job whose post-job has given no verdict.

@@ -30,7 +30,7 @@ pub fn read(job: &Job, identity: &Identity) -> Description {
         user,
         name: ad.first_text(&["JobDescription", "WMAgent_SubTaskName"]).or_else(|| program_name(ad)),
         resubmission,
-        planned: is_planned(ad, identity),
+        is_planned: is_planned(ad, identity),
         reruns_on_failure: reruns_on_failure(ad),
         success_code: ad.int("JobSuccessExitCode").unwrap_or(0),
         is_local: runs_on_submit_host(ad),

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use gridscope_schema::document::digest;
 use gridscope_schema::facts::{JobKey, Role, SubmissionKey, TaskKind, UNKNOWN_USER};
 
-use super::job::{Source, universe};
+use super::job::{AdSource, universe};
 use super::{crab, router};
 use crate::sources::htcondor::attributes::{Attributes, RawText};
 
@@ -136,7 +136,7 @@ impl DagNode {
 
 impl Identity {
     /// Reads an ad's identity. An error says which required attribute is missing or damaged.
-    pub fn read(ad: &Attributes, source: Source) -> Result<Identity, String> {
+    pub fn read(ad: &Attributes, source: AdSource) -> Result<Identity, String> {
         let global_text = read_id(ad, "GlobalJobId").unwrap_or_default();
         let global = GlobalJobId::parse(&global_text);
         let cluster = required_number(ad, "ClusterId", global.cluster)?;
@@ -144,10 +144,10 @@ impl Identity {
         // Saved output may be anonymised, or limited to a few attributes. The queue log always has whole ads.
         let owner = match read_first_id(ad, &["Owner", "User"]) {
             Some(owner) => owner,
-            None if matches!(source, Source::QueueLog { .. }) => return Err("the ad has no Owner".into()),
+            None if matches!(source, AdSource::QueueLog { .. }) => return Err("the ad has no Owner".into()),
             None => UNKNOWN_USER.into(),
         };
-        let is_undated = source == Source::Listing && !ad.has("QDate") && !global.has_job_id;
+        let is_undated = source == AdSource::Listing && !ad.has("QDate") && !global.has_job_id;
         let submitted =
             if is_undated { UNKNOWN_SUBMISSION_TIME } else { required_number(ad, "QDate", global.submitted)? };
         let scheduler = global.schedd.map(str::to_owned).or_else(|| read_id(ad, "ScheddName")).unwrap_or_default();
@@ -298,7 +298,7 @@ mod tests {
     /// Reads the ad of job 7.0, which has the `more` attributes too.
     fn read_job(more: &[u8]) -> JobFacts {
         let ad = Ad::parse(&[b"GlobalJobId = \"ap\xe9#7.0#1700000000\"\n", more].concat()).unwrap();
-        facts::read(&ad, Source::Listing, &Default::default()).unwrap().unwrap().job
+        facts::read(&ad, AdSource::Listing, &Default::default()).unwrap().unwrap().job
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! A job ad together with its source, which is the input of every other module in `facts`.
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::merge::{Group, Revision, Version, Versioned};
+use gridscope_schema::merge::{FieldGroup, Revision, Version, Versioned};
 
 use crate::sources::htcondor::attributes::Attributes;
 use crate::sources::settings::HtcondorSettings;
@@ -16,7 +16,7 @@ pub fn revision(settings: &HtcondorSettings) -> Revision {
 
 /// Where an ad came from. The source decides what the ad proves, and how far it is trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum AdSource {
     /// The output of a tool such as `condor_q`. The job may or may not still be queued.
     Listing,
     /// An epoch file. The ad was written at the end of a run, before the schedd added the run to the job's totals.
@@ -61,7 +61,7 @@ pub fn runs_on_submit_host(ad: &Attributes) -> bool {
 pub struct Job<'a> {
     pub ad: Attributes<'a>,
     pub settings: &'a HtcondorSettings,
-    pub source: Source,
+    pub source: AdSource,
     /// The job's `JobStatus`.
     pub status: i64,
     /// The job's `EnteredCurrentStatus`.
@@ -74,28 +74,28 @@ pub struct Job<'a> {
 
 impl Job<'_> {
     /// Gives a group of facts its version. When versions are merged, `progress` is compared first.
-    pub fn versioned<T>(&self, progress: Vec<i64>, value: T) -> Group<T> {
+    pub fn versioned<T>(&self, progress: Vec<i64>, value: T) -> FieldGroup<T> {
         let rank = match self.source {
-            Source::Epoch { .. } => 0,
-            Source::Listing => 1,
-            Source::QueueLog { .. } => 2,
-            Source::History => 3,
+            AdSource::Epoch { .. } => 0,
+            AdSource::Listing => 1,
+            AdSource::QueueLog { .. } => 2,
+            AdSource::History => 3,
         };
-        let version = Version { progress, revision: revision(self.settings), rank, serial: self.serial };
+        let version = Version { progress, revision: revision(self.settings), source_rank: rank, serial: self.serial };
         Some(Versioned { version, value })
     }
 
     pub fn is_from_epoch(&self) -> bool {
-        matches!(self.source, Source::Epoch { .. })
+        matches!(self.source, AdSource::Epoch { .. })
     }
 
     /// Returns whether this is the job's last ad in the queue log.
     pub fn is_leaving_queue(&self) -> bool {
-        matches!(self.source, Source::QueueLog { is_leaving: true, .. })
+        matches!(self.source, AdSource::QueueLog { is_leaving: true, .. })
     }
 
     pub fn has_left_queue(&self) -> bool {
-        self.source == Source::History || self.is_leaving_queue()
+        self.source == AdSource::History || self.is_leaving_queue()
     }
 
     pub fn is_on_machine(&self) -> bool {
@@ -107,7 +107,7 @@ impl Job<'_> {
     /// The schedd marks a job as running one transaction before it assigns the machine, and removes the machine one
     /// transaction before it marks the job as idle. In between, the ad has one run's status and another run's times.
     pub fn is_between_transactions(&self) -> bool {
-        let is_queued = matches!(self.source, Source::QueueLog { is_leaving: false, .. });
+        let is_queued = matches!(self.source, AdSource::QueueLog { is_leaving: false, .. });
         if !is_queued || !self.is_on_machine() || self.ad.has("RemoteHost") {
             return false;
         }

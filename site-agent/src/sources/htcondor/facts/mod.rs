@@ -22,8 +22,8 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::facts::{JobFacts, Role, Submission, Submissions};
 
 use self::identity::{Identity, JobNumber};
+pub use self::job::{AdSource, revision};
 use self::job::{Job, job_status, runs_on_submit_host};
-pub use self::job::{Source, revision};
 use super::attributes::Attributes;
 use crate::sources::settings::HtcondorSettings;
 
@@ -44,7 +44,7 @@ pub struct AdFacts {
 ///
 /// Returns `Ok(None)` for an ad that was caught between two of the schedd's transactions. The next transaction gives a
 /// consistent ad.
-pub fn read(ad: &Ad, source: Source, settings: &HtcondorSettings) -> Result<Option<AdFacts>, String> {
+pub fn read(ad: &Ad, source: AdSource, settings: &HtcondorSettings) -> Result<Option<AdFacts>, String> {
     let ad = Attributes::new(ad);
     let identity = Identity::read(&ad, source)?;
     let server_time = ad.date("ServerTime");
@@ -53,7 +53,7 @@ pub fn read(ad: &Ad, source: Source, settings: &HtcondorSettings) -> Result<Opti
         status_since: ad.date("EnteredCurrentStatus"),
         launches: count_launches(&ad),
         serial: match source {
-            Source::QueueLog { serial, .. } => serial,
+            AdSource::QueueLog { serial, .. } => serial,
             _ => server_time.unwrap_or(0) as u64,
         },
         ad,
@@ -94,7 +94,7 @@ pub fn read(ad: &Ad, source: Source, settings: &HtcondorSettings) -> Result<Opti
 /// Returns the final facts about a job factory that will make no more jobs, or `None` if `ad` is not from a factory.
 ///
 /// `ad` is the ad of any of the factory's jobs, or its cluster ad with a `ProcId` added.
-pub fn read_closed_factory(ad: &Ad, source: Source, settings: &HtcondorSettings) -> Option<JobFacts> {
+pub fn read_closed_factory(ad: &Ad, source: AdSource, settings: &HtcondorSettings) -> Option<JobFacts> {
     let ad = Attributes::new(ad);
     let identity = Identity::read(&ad, source).ok().filter(|identity| identity.is_from_factory)?;
     let job = Job { ad, settings, source, status: job_status::COMPLETED, status_since: None, launches: 0, serial: 0 };
@@ -109,7 +109,7 @@ fn count_launches(ad: &Attributes) -> u32 {
 
 fn latest_timestamp(job: &Job, server_time: Option<UnixSeconds>) -> Option<UnixSeconds> {
     let epoch_written = match job.source {
-        Source::Epoch { written } => written,
+        AdSource::Epoch { written } => written,
         _ => None,
     };
     job.status_since.max(server_time).max(epoch_written).max(job.ad.date("LastJobLeaseRenewal"))

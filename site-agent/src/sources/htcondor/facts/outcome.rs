@@ -4,7 +4,7 @@
 //! of an earlier eviction. An attribute is therefore used only where something else ties it to the last run.
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::facts::{Cause, Exit, Outcome};
+use gridscope_schema::facts::{Exit, RunOutcome, StopCause};
 
 use super::job::Job;
 use super::job::job_status::{HELD, IDLE, RUNNING};
@@ -32,7 +32,7 @@ pub enum Certainty {
 
 /// The outcome of a run, and how well the ad proves the outcome.
 pub struct Ending {
-    pub outcome: Outcome,
+    pub outcome: RunOutcome,
     pub certainty: Certainty,
 }
 
@@ -41,7 +41,7 @@ pub fn read(job: &Job, start: Option<UnixSeconds>, executed: bool) -> Ending {
     let ad = &job.ad;
     if job.has_completed() {
         return Ending {
-            outcome: Outcome { exit: last_exit(ad), ..Outcome::default() },
+            outcome: RunOutcome { exit: last_exit(ad), ..RunOutcome::default() },
             certainty: Certainty::Completed,
         };
     }
@@ -59,10 +59,10 @@ pub fn read(job: &Job, start: Option<UnixSeconds>, executed: bool) -> Ending {
     let took_checkpoint = exit.is_some_and(|exit| checkpoints::is_checkpoint_exit(ad, exit));
     if executed && !was_vacated && !took_checkpoint && has_exited(job, execution_start) {
         let certainty = if job.is_from_epoch() { Certainty::Recorded } else { Certainty::InferredExit };
-        return Ending { outcome: Outcome { exit, ..Outcome::default() }, certainty };
+        return Ending { outcome: RunOutcome { exit, ..RunOutcome::default() }, certainty };
     }
 
-    let stop = hold.unwrap_or_else(|| Cause {
+    let stop = hold.unwrap_or_else(|| StopCause {
         keyword: None,
         code: vacate_code,
         subcode: ad.int("VacateReasonSubCode").unwrap_or(0),
@@ -78,10 +78,10 @@ pub fn read(job: &Job, start: Option<UnixSeconds>, executed: bool) -> Ending {
     } else {
         Certainty::Guessed
     };
-    let outcome = Outcome {
+    let outcome = RunOutcome {
         exit: if exited_before_stop { exit } else { None },
         false_start: has_code_in(&CANNOT_START_CODES),
-        stop: Some(stop),
+        stop_cause: Some(stop),
         exit_code_is_ambiguous: false,
     };
     Ending { outcome, certainty }

@@ -2,16 +2,16 @@
 
 use gridscope_schema::attempt::State;
 use gridscope_schema::facts::{
-    CrabDag, Description, JobFacts, JobKey, Phase, Plan, Role, Status, Submission, SubmissionKey, Verdict,
+    CrabDag, Description, JobFacts, JobKey, ManagerVerdict, Phase, Plan, Role, Status, Submission, SubmissionKey,
 };
-use gridscope_schema::merge::Group;
+use gridscope_schema::merge::FieldGroup;
 
 use super::identity::Identity;
-use super::job::{Job, Source};
+use super::job::{AdSource, Job};
 use super::{crab, status};
 
 /// Returns the plan of a DAGMan job, if the size of its DAG is known.
-pub fn of_dag(job: &Job, crab_dag: Option<CrabDag>) -> Group<Plan> {
+pub fn of_dag(job: &Job, crab_dag: Option<CrabDag>) -> FieldGroup<Plan> {
     let count = |name| job.ad.count(name).map(u64::from);
     let nodes = count("DAG_NodesTotal").filter(|total| *total > 0);
     let total = match crab_dag {
@@ -37,7 +37,7 @@ pub fn factory(job: &Job, identity: &Identity, job_description: &Description, is
     let total = u64::from(job.ad.count("TotalSubmitProcs")?);
     let materialized = job.ad.count("JobMaterializeNextProcId").map_or(identity.number.proc + 1, u64::from);
     // A finished job's ad does not show whether its factory still runs, so any ad from the queue outranks that ad.
-    let is_current = is_closed || matches!(job.source, Source::QueueLog { .. }) || job.ad.has("ServerTime");
+    let is_current = is_closed || matches!(job.source, AdSource::QueueLog { .. }) || job.ad.has("ServerTime");
     let progress = vec![is_current.into(), is_closed.into(), materialized as i64];
 
     let scheduler_id = identity.number.cluster.to_string();
@@ -66,7 +66,7 @@ pub fn factory(job: &Job, identity: &Identity, job_description: &Description, is
 
 fn factory_status(is_running: bool) -> Status {
     // A factory has no exit code, and cannot fail by itself.
-    let success = Verdict { state: State::Succeeded, exit_code: None };
+    let success = ManagerVerdict { state: State::Succeeded, exit_code: None };
     Status {
         phase: if is_running { Phase::Running } else { Phase::Completed },
         since: None,

@@ -1,6 +1,6 @@
 //! Reads the resources that a job requests, and the resources that its slot provided.
 
-use gridscope_schema::facts::{Granted, Resources};
+use gridscope_schema::facts::{GrantedResources, Resources};
 
 use super::job::universe;
 use crate::sources::htcondor::attributes::Attributes;
@@ -61,17 +61,17 @@ fn request(ad: &Attributes, cpus_per_machine: Option<u32>, read_bytes: impl Fn(&
         memory_bytes: read_bytes(&MEMORY),
         disk_bytes: read_bytes(&DISK),
         wall_seconds: time_limit_seconds(ad),
-        asked_cpus: None,
+        requested_cpus: None,
         memory_per: None,
     }
 }
 
 /// Returns the cores and GPUs of the last slot. A static slot or a site's rounding can give more than was requested.
-pub fn granted(ad: &Attributes) -> Option<Granted> {
+pub fn granted(ad: &Attributes) -> Option<GrantedResources> {
     let cpus = ad.count("CpusProvisioned").or_else(|| static_slot_cpus(ad)).filter(|cpus| *cpus > 0);
     let on_all_machines = |per_machine: Option<u32>| per_machine?.checked_mul(machine_count(ad));
-    let granted = Granted { cpus: on_all_machines(cpus), gpus: on_all_machines(ad.count("GPUsProvisioned")) };
-    (granted != Granted::default()).then_some(granted)
+    let granted = GrantedResources { cpus: on_all_machines(cpus), gpus: on_all_machines(ad.count("GPUsProvisioned")) };
+    (granted != GrantedResources::default()).then_some(granted)
 }
 
 /// Returns the cores that the ad recorded at the match, if the slot was static.

@@ -1,8 +1,8 @@
 //! Reads the current or last run of a job.
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::facts::{Before, Outcome, Place, Resources, Run, UNKNOWN_START, Usage};
-use gridscope_schema::merge::Group;
+use gridscope_schema::facts::{EarlierRuns, Placement, Resources, Run, RunOutcome, RunUsage, UNKNOWN_START};
+use gridscope_schema::merge::FieldGroup;
 
 use super::job::{Job, universe};
 use super::site::RunLocation;
@@ -31,7 +31,7 @@ pub fn read(job: &Job) -> Option<(UnixSeconds, Run)> {
 
     let mut usage = usage(job, &timing, executed, cpu_millis);
     if job.launches > 1 {
-        usage.before = earlier_runs(job, &timing, &usage, program_starts, outcome, location.is_own_pool);
+        usage.earlier_runs = earlier_runs(job, &timing, &usage, program_starts, outcome, location.is_own_pool);
     }
     if executed {
         usage.memory_bytes = memory_bytes(ad);
@@ -43,7 +43,7 @@ pub fn read(job: &Job) -> Option<(UnixSeconds, Run)> {
     let request = versioned_request(job, timing.stage, request);
     let saved = checkpoints::read(job, timing.start, usage.wall_seconds, outcome);
     let run = Run {
-        place: versioned_place(job, location),
+        placement: versioned_place(job, location),
         request,
         // Some time after the start, the shadow replaces the size of the previous slot with the size of this slot.
         granted: granted.and_then(|granted| job.versioned(vec![launch, stage], granted)),
@@ -74,20 +74,20 @@ fn has_executed(job: &Job, start: Option<UnixSeconds>, program_starts: u32) -> b
 }
 
 /// Returns a run's wall time and CPU time. The caller adds memory, disk and the earlier runs.
-fn usage(job: &Job, timing: &Timing, executed: bool, cpu_millis: Option<i64>) -> Usage {
+fn usage(job: &Job, timing: &Timing, executed: bool, cpu_millis: Option<i64>) -> RunUsage {
     // A negative time is passed on, so that the gateway marks the attempt as implausible.
     let negative_wall_seconds = negative_amount(&job.ad, "RemoteWallClockTime", 1);
     let negative_cpu_millis = negative_amount(&job.ad, "RemoteUserCpu", 1000);
     let booked = timing.stage == Stage::Booked;
-    Usage {
+    RunUsage {
         launch: job.launches,
         executed,
         wall_seconds: if booked { timing.wall_seconds.or(negative_wall_seconds) } else { timing.wall_seconds },
-        booked,
+        is_wall_time_final: booked,
         cpu_millis: if executed { cpu_millis.or(negative_cpu_millis) } else { None },
-        before: Before { wall_seconds: timing.earlier_seconds, ..Before::default() },
+        earlier_runs: EarlierRuns { wall_seconds: timing.earlier_seconds, ..EarlierRuns::default() },
         ended_unobserved: timing.ended_unobserved,
-        ..Usage::default()
+        ..RunUsage::default()
     }
 }
 
@@ -101,25 +101,25 @@ fn negative_amount(ad: &Attributes, name: &str, scale: i64) -> Option<i64> {
 fn earlier_runs(
     job: &Job,
     timing: &Timing,
-    usage: &Usage,
+    usage: &RunUsage,
     program_starts: u32,
-    outcome: Option<&Outcome>,
+    outcome: Option<&RunOutcome>,
     is_own_pool: bool,
-) -> Before {
+) -> EarlierRuns {
     let ad = &job.ad;
     let executions = count_earlier_executions(job, timing, usage.executed, program_starts);
-    let this_run_exited = outcome.is_some_and(|outcome| outcome.exit.is_some() && outcome.stop.is_none());
+    let this_run_exited = outcome.is_some_and(|outcome| outcome.exit.is_some() && outcome.stop_cause.is_none());
     let total_cpu_millis = sum_cpu_millis(ad, "CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu");
     let earlier_cpu_millis = total_cpu_millis.zip(usage.cpu_millis).map(|(total, this_run)| total - this_run);
     let is_earlier = |start: &UnixSeconds| Some(*start) < timing.start;
-    Before {
+    EarlierRuns {
         executions,
         exits: ad.count("NumJobCompletions").unwrap_or(0).saturating_sub(this_run_exited.into()),
         wall_seconds: timing.earlier_seconds,
         cpu_millis: earlier_cpu_millis.filter(|millis| *millis >= 0),
         first_start: ad.date("JobStartDate").filter(is_earlier),
         previous_start: ad.date("JobLastStartDate").filter(is_earlier),
-        places: site::of_earlier_runs(ad, job.settings, executions),
+        placements: site::of_earlier_runs(ad, job.settings, executions),
         same_site: is_own_pool,
     }
 }
@@ -137,18 +137,18 @@ fn count_earlier_executions(job: &Job, timing: &Timing, executed: bool, program_
 }
 
 /// Versions a run's place. An ad can lose the attributes of its match, so an ad that names the site is preferred.
-fn versioned_place(job: &Job, location: RunLocation) -> Group<Place> {
+fn versioned_place(job: &Job, location: RunLocation) -> FieldGroup<Placement> {
     let RunLocation { place, is_own_pool } = location;
     let names_site = place.site.is_some() && !is_own_pool;
     let mut versioned = job.versioned(vec![job.launches.into(), place.host.is_some().into()], place)?;
     if names_site {
-        versioned.version.rank += NAMED_SITE_RANK;
+        versioned.version.source_rank += NAMED_SITE_RANK;
     }
     Some(versioned)
 }
 
 /// Versions a run's request. An edited request applies only to the next run, so the earliest ad is preferred.
-fn versioned_request(job: &Job, stage: Stage, request: Resources) -> Group<Resources> {
+fn versioned_request(job: &Job, stage: Stage, request: Resources) -> FieldGroup<Resources> {
     let launch = i64::from(job.launches);
     let progress = if stage == Stage::Running {
         vec![launch, 2, 0]

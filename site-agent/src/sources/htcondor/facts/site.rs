@@ -3,7 +3,7 @@
 //! A site's name decides who may see a job, so it is read as an id.
 
 use classad::Expr;
-use gridscope_schema::facts::{Place, Site};
+use gridscope_schema::facts::{Placement, Site};
 
 use super::identity::{encode_id, read_id};
 use crate::sources::htcondor::attributes::{Attributes, RawText};
@@ -36,7 +36,7 @@ const MAX_CONFIGURED_NAME_BYTES: usize = 256;
 
 /// Where a run took place.
 pub struct RunLocation {
-    pub place: Place,
+    pub place: Placement,
     /// Whether the run was on one of the pool's own machines.
     pub is_own_pool: bool,
 }
@@ -46,24 +46,24 @@ pub fn of_run(ad: &Attributes, settings: &HtcondorSettings) -> RunLocation {
     let slot = ad.first_text(&["RemoteHost", "LastRemoteHost"]);
     let host = slot.as_deref().map(host_name);
     if let Some(site) = named_site(ad, settings.site_expression.as_ref(), &JOB_SITE_ATTRIBUTES) {
-        return RunLocation { place: Place { site: Some(site), host }, is_own_pool: false };
+        return RunLocation { place: Placement { site: Some(site), host }, is_own_pool: false };
     }
     let is_elsewhere = ["GridResource", "RemotePool", "LastRemotePool"].iter().any(|name| ad.has(name))
         || slot.is_some_and(|slot| slot.contains("glidein_"))
         || JOB_SITE_ATTRIBUTES.iter().any(|name| read_id(ad, name).is_some_and(|site| site != "Local Job"));
     let is_own_pool = !is_elsewhere;
-    RunLocation { place: Place { site: is_own_pool.then(|| own_site(settings)), host }, is_own_pool }
+    RunLocation { place: Placement { site: is_own_pool.then(|| own_site(settings)), host }, is_own_pool }
 }
 
 /// Returns the places of up to `runs` matches before the last match, the latest first, as far as the ad records them.
-pub fn of_earlier_runs(ad: &Attributes, settings: &HtcondorSettings, runs: u32) -> Vec<Place> {
+pub fn of_earlier_runs(ad: &Attributes, settings: &HtcondorSettings, runs: u32) -> Vec<Placement> {
     // `site_expression` describes only the last match, and may name sites differently from the standard attributes.
     let site_attributes: &[&str] = if settings.site_expression.is_some() { &[] } else { &SLOT_SITE_ATTRIBUTES };
     let mut places = Vec::new();
     for age in 1..=runs.min(MAX_EARLIER_MATCHES) {
         let site = site_attributes.iter().find_map(|name| site_in(ad, &format!("MachineAttr{name}{age}")));
-        let place = Place { site, host: ad.text(&format!("MachineAttrMachine{age}")) };
-        if place == Place::default() {
+        let place = Placement { site, host: ad.text(&format!("MachineAttrMachine{age}")) };
+        if place == Placement::default() {
             break;
         }
         places.push(place);

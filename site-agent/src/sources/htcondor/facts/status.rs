@@ -2,7 +2,7 @@
 
 use gridscope_schema::attempt::State;
 use gridscope_schema::document::digest;
-use gridscope_schema::facts::{Cause, HoldFacts, Onset, Phase, Release, Status, Submission};
+use gridscope_schema::facts::{HoldFacts, HoldOnset, HoldRelease, Phase, Status, StopCause, Submission};
 
 use super::crab;
 use super::identity::encode_id;
@@ -102,7 +102,7 @@ fn pending_reason(job: &Job) -> Option<String> {
 /// A hold, as an ad describes it.
 #[derive(Default)]
 struct Hold {
-    cause: Cause,
+    cause: StopCause,
     /// The reason before it was decoded for display.
     raw_reason: Option<RawText>,
 }
@@ -124,7 +124,7 @@ impl Hold {
         }
         let subcode = ad.int(subcode_name).unwrap_or(0);
         let reason = raw_reason.as_ref().map(RawText::to_reason);
-        Some(Hold { cause: Cause { code, subcode, reason, keyword: None }, raw_reason })
+        Some(Hold { cause: StopCause { code, subcode, reason, keyword: None }, raw_reason })
     }
 
     /// Returns the key of the job's latest hold: `NumHolds` or, in an ad without that count, a negative digest of the
@@ -141,7 +141,7 @@ impl Hold {
 }
 
 /// Returns the cause that `HoldReason` and its codes give.
-pub fn current_hold_cause(ad: &Attributes) -> Option<Cause> {
+pub fn current_hold_cause(ad: &Attributes) -> Option<StopCause> {
     Hold::current(ad).map(|hold| hold.cause)
 }
 
@@ -154,7 +154,7 @@ pub fn add_hold(job: &Job, submission: &mut Submission) {
     if job.status == HELD {
         let hold = current.unwrap_or_default();
         let key = hold.key(ad);
-        let onset = Onset {
+        let onset = HoldOnset {
             cause: hold.cause,
             since: job.status_since,
             ended_run: matches!(previous_status, Some(RUNNING | TRANSFERRING | SUSPENDED | COMPLETED)),
@@ -181,6 +181,6 @@ pub fn add_hold(job: &Job, submission: &mut Submission) {
     let key = hold.key(ad);
     // An exact time wins, and then the earliest upper bound.
     let progress = vec![was_just_released.into(), -released_by.unwrap_or(i64::MAX)];
-    let release = Release { by: released_by, exact: was_just_released, cause: hold.cause };
+    let release = HoldRelease { ended_by: released_by, is_exact: was_just_released, cause: hold.cause };
     submission.holds.add(key, HoldFacts { onset: None, release: job.versioned(progress, release) });
 }

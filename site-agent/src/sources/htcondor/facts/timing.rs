@@ -4,7 +4,7 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::PLAUSIBLE_DATES;
 
 use super::job::job_status::RUNNING;
-use super::job::{Job, Source};
+use super::job::{AdSource, Job};
 use crate::sources::htcondor::attributes::Attributes;
 
 /// How far apart the timestamps can be that the schedd and the shadow write for one event.
@@ -200,7 +200,7 @@ fn contact_before_lease_expiry(job: &Job, start: Option<UnixSeconds>, end: UnixS
 
 /// Returns when the last run ended, by the first of several timestamps that is not before `start`.
 fn recorded_end(job: &Job, start: Option<UnixSeconds>) -> Option<UnixSeconds> {
-    if let Source::Epoch { written } = job.source {
+    if let AdSource::Epoch { written } = job.source {
         return written;
     }
     let ad = &job.ad;

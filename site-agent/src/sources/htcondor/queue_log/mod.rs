@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use self::index::{AssembleError, QueueIndex};
 use self::records::{AdKey, Lines, Record};
 use super::facts::identity::QueueId;
-use super::{Intake, Source};
+use super::{AdSource, Intake};
 
 /// Returns whether a file that begins with `start` is a queue log.
 pub fn is_queue_log(start: &[u8]) -> bool {
@@ -44,7 +44,7 @@ pub struct Position {
 
 /// Why the reading of a file stopped.
 #[derive(Debug, thiserror::Error)]
-pub enum ReplayError {
+pub enum PassError {
     /// The file could not be read.
     #[error(transparent)]
     Read(#[from] io::Error),
@@ -122,7 +122,7 @@ impl QueueLog {
     }
 
     /// Applies and reports everything that has been committed since the last pass.
-    pub fn pass(&mut self, intake: &mut Intake) -> Result<(), ReplayError> {
+    pub fn pass(&mut self, intake: &mut Intake) -> Result<(), PassError> {
         let committed_offset = self.scanner.advance(&self.file)?;
         let mut context = PassContext { file: &self.file, name: &self.name, intake };
         let mut lines = Lines::new(&self.file, self.replay.position.offset);
@@ -202,7 +202,7 @@ struct Replay {
 }
 
 impl Replay {
-    fn apply(&mut self, line: &[u8], range: Range<u64>, context: &mut PassContext) -> Result<(), ReplayError> {
+    fn apply(&mut self, line: &[u8], range: Range<u64>, context: &mut PassContext) -> Result<(), PassError> {
         let is_unreported = range.end > self.reported_offset;
         match records::parse(line) {
             Some(Record::New(key)) => self.index.create(key, self.line),
@@ -239,7 +239,7 @@ impl Replay {
         Ok(())
     }
 
-    fn report_state_changes(&mut self, context: &mut PassContext) -> Result<(), ReplayError> {
+    fn report_state_changes(&mut self, context: &mut PassContext) -> Result<(), PassError> {
         for key in std::mem::take(&mut self.state_changes) {
             self.report(key, false, context)?;
         }
@@ -247,7 +247,7 @@ impl Replay {
     }
 
     /// Reports each job whose own ad or cluster ad has changed since the job was last reported.
-    fn report_dirty_jobs(&mut self, context: &mut PassContext) -> Result<(), ReplayError> {
+    fn report_dirty_jobs(&mut self, context: &mut PassContext) -> Result<(), PassError> {
         self.state_changes.clear();
         if !self.has_dirty_ads {
             return Ok(());
@@ -270,12 +270,12 @@ impl Replay {
     }
 
     /// Assembles an ad and gives it to the intake. A cluster's ad is reported only when it leaves the queue.
-    fn report(&mut self, key: AdKey, is_leaving: bool, context: &mut PassContext) -> Result<(), ReplayError> {
+    fn report(&mut self, key: AdKey, is_leaving: bool, context: &mut PassContext) -> Result<(), PassError> {
         let Some(entry) = self.index.entries.get_mut(&key) else { return Ok(()) };
         entry.is_dirty = false;
         let line = u64::from(entry.line);
         let serial = (self.position.sequence << 40) | self.position.offset;
-        let source = Source::QueueLog { serial, is_leaving };
+        let source = AdSource::QueueLog { serial, is_leaving };
         match self.index.assemble(context.file, key, &mut self.ad) {
             Ok(()) if key.is_cluster() => context.intake.close_cluster(&mut self.ad, source)?,
             Ok(()) => context.intake.add_job(&self.ad, source, context.name, line)?,

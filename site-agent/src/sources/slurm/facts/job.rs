@@ -7,9 +7,10 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
 use gridscope_schema::document::digest;
 use gridscope_schema::facts::{
-    Cause, Description, Exit, HoldFacts, Log, Onset, Phase, Resources, Status, TaskKind, UNKNOWN_USER, Verdict,
+    Description, Exit, HoldFacts, HoldOnset, Log, ManagerVerdict, Phase, Resources, Status, StopCause, TaskKind,
+    UNKNOWN_USER,
 };
-use gridscope_schema::merge::{Group, Version, Versioned};
+use gridscope_schema::merge::{FieldGroup, Version, Versioned};
 
 use super::timing::Times;
 use super::{Allocation, Context, resources, revision, state, truncate};
@@ -92,11 +93,11 @@ impl<'a> Job<'a> {
     /// Gives a group of facts its version.
     ///
     /// The controller outranks the accounting, as it has the full exit code, the name as typed, and the current reason.
-    pub fn versioned<T>(&self, progress: Vec<i64>, value: T) -> Group<T> {
+    pub fn versioned<T>(&self, progress: Vec<i64>, value: T) -> FieldGroup<T> {
         let version = Version {
             progress,
             revision: revision(self.context.settings),
-            rank: (self.record.tool == Tool::Controller).into(),
+            source_rank: (self.record.tool == Tool::Controller).into(),
             serial: self.context.serial,
         };
         Some(Versioned { version, value })
@@ -174,8 +175,8 @@ impl<'a> Job<'a> {
             None => truncate(reason),
         });
         let verdict = match self.state_name.as_deref() {
-            Some("REQUEUED" | "RESIZING") => Some(Verdict { state: State::Evicted, exit_code: None }),
-            Some("COMPLETED") => Some(Verdict { state: State::Succeeded, exit_code: None }),
+            Some("REQUEUED" | "RESIZING") => Some(ManagerVerdict { state: State::Evicted, exit_code: None }),
+            Some("COMPLETED") => Some(ManagerVerdict { state: State::Succeeded, exit_code: None }),
             _ => None,
         };
         let keyword = self.keyword_source(reason).map(state::reason_keyword);
@@ -223,8 +224,9 @@ impl<'a> Job<'a> {
     /// Slurm neither counts nor dates holds, so the key is a negative number that is derived from the reason.
     pub fn hold(&self, status: &Status) -> (i64, HoldFacts) {
         let key = -1 - (digest(&[status.keyword.as_deref().unwrap_or_default()]) >> 2) as i64;
-        let cause = Cause { keyword: status.keyword.clone(), reason: status.keyword.clone(), ..Cause::default() };
-        let onset = self.versioned(Vec::new(), Onset { cause, since: None, ended_run: false, previous: None });
+        let cause =
+            StopCause { keyword: status.keyword.clone(), reason: status.keyword.clone(), ..StopCause::default() };
+        let onset = self.versioned(Vec::new(), HoldOnset { cause, since: None, ended_run: false, previous: None });
         (key, HoldFacts { onset, release: None })
     }
 }

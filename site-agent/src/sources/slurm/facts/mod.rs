@@ -13,7 +13,7 @@ mod usage;
 
 use gridscope_runtime::text;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::facts::{JobFacts, Phase, Share, Submission, SubmissionKey, UNKNOWN_START};
+use gridscope_schema::facts::{HostAllocation, JobFacts, Phase, Submission, SubmissionKey, UNKNOWN_START};
 use gridscope_schema::merge::Revision;
 
 pub use self::identity::job_key;
@@ -46,7 +46,7 @@ fn truncate(value: &str) -> String {
 pub struct Allocation {
     pub record: Record,
     pub steps: Steps,
-    pub shares: Vec<Share>,
+    pub shares: Vec<HostAllocation>,
 }
 
 /// Everything that a conversion needs besides the allocation.

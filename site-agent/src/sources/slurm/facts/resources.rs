@@ -36,7 +36,7 @@ pub fn parse(record: &Record, elapsed: Option<i64>) -> Result<Resources, String>
         memory_bytes: memory_bytes(record, cpus, nodes),
         disk_bytes: None,
         wall_seconds: time_limit_seconds(record),
-        asked_cpus: requested_cpus.filter(is_below_allocation),
+        requested_cpus: requested_cpus.filter(is_below_allocation),
         memory_per: memory_per(record),
     })
 }

@@ -2,8 +2,10 @@
 
 use gridscope_runtime::text;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::facts::{Accounts, Cause, Exit, Outcome, Phase, Place, Resources, Run, Status, Usage};
-use gridscope_schema::merge::Group;
+use gridscope_schema::facts::{
+    Accounting, Exit, Phase, Placement, Resources, Run, RunOutcome, RunUsage, Status, StopCause,
+};
+use gridscope_schema::merge::FieldGroup;
 
 use super::job::Job;
 use super::usage;
@@ -32,28 +34,28 @@ pub fn build(job: &Job, request: Resources, status: &Status) -> Run {
     let usage = build_usage(job, &request);
     let request_progress = vec![
         job.count_known_amounts(&request),
-        request.asked_cpus.is_some().into(),
+        request.requested_cpus.is_some().into(),
         request.memory_per.is_some().into(),
     ];
     let shares = &job.allocation.shares;
     Run {
-        place: build_place(job),
+        placement: build_place(job),
         request: job.versioned(request_progress, request),
         outcome: build_outcome(job, status),
-        shares: if shares.is_empty() { None } else { job.versioned(Vec::new(), shares.clone()) },
-        accounts: build_accounts(job, &usage),
+        host_allocations: if shares.is_empty() { None } else { job.versioned(Vec::new(), shares.clone()) },
+        accounting: build_accounts(job, &usage),
         usage: job.versioned(usage_progress(job, &usage), usage),
         script: build_script(job),
         ..Run::default()
     }
 }
 
-fn build_place(job: &Job) -> Group<Place> {
+fn build_place(job: &Job) -> FieldGroup<Placement> {
     let host = job.record.hosts().filter(|list| list.len() <= MAX_HOST_LIST_BYTES).map(String::from);
-    job.versioned(vec![host.is_some().into()], Place { site: Some(job.context.settings.own_site()), host })
+    job.versioned(vec![host.is_some().into()], Placement { site: Some(job.context.settings.own_site()), host })
 }
 
-fn build_usage(job: &Job, request: &Resources) -> Usage {
+fn build_usage(job: &Job, request: &Resources) -> RunUsage {
     let steps = &job.allocation.steps;
     let elapsed = job.times.elapsed;
     // Slurm's CPU time counts only the steps that have ended.
@@ -75,21 +77,21 @@ fn build_usage(job: &Job, request: &Resources) -> Usage {
 
     let has_measurements = cpu_millis.is_some() || memory_bytes.is_some();
     let has_unmeasured_nodes = !steps.cover_all_nodes(request.nodes.unwrap_or(1), job.record.hosts(), elapsed);
-    Usage {
+    RunUsage {
         launch: 1,
         executed: true,
-        booked: true,
+        is_wall_time_final: true,
         wall_seconds: if job.has_ended() { elapsed } else { None },
         cpu_millis,
         memory_bytes,
         is_partly_measured: (has_measurements && has_unmeasured_nodes)
             || step_memory.is_some_and(|memory| memory.is_lower_bound),
         memory_may_include_cache: memory_bytes.is_some() && (may_count_cache || was_capped),
-        ..Usage::default()
+        ..RunUsage::default()
     }
 }
 
-fn usage_progress(job: &Job, usage: &Usage) -> Vec<i64> {
+fn usage_progress(job: &Job, usage: &RunUsage) -> Vec<i64> {
     let record = job.record;
     // A placeholder counts as a value, so that this usage replaces an older one that took it for a real value.
     let has_wall_time = usage.wall_seconds.is_some() || (job.has_ended() && record.placeholder_count > 0);
@@ -108,16 +110,16 @@ fn usage_progress(job: &Job, usage: &Usage) -> Vec<i64> {
 }
 
 /// Builds the outcome of an ended run. A full exit code outranks an ambiguous one, in whichever order they arrive.
-fn build_outcome(job: &Job, status: &Status) -> Group<Outcome> {
+fn build_outcome(job: &Job, status: &Status) -> FieldGroup<RunOutcome> {
     if !job.has_ended() {
         return None;
     }
     let exit = job.exit;
     let was_stopped = exit.is_none() && job.phase != Phase::Lost;
-    let stop = was_stopped.then(|| Cause { keyword: status.keyword.clone(), ..Cause::default() });
+    let stop = was_stopped.then(|| StopCause { keyword: status.keyword.clone(), ..StopCause::default() });
     let has_full_exit_code = job.record.has_full_exit_code || job.context.accounting_behavior.has_full_exit_codes;
     let exit_code_is_ambiguous = !has_full_exit_code && matches!(exit, Some(Exit::Code(1..128)));
-    let outcome = Outcome { exit, stop, exit_code_is_ambiguous, ..Outcome::default() };
+    let outcome = RunOutcome { exit, stop_cause: stop, exit_code_is_ambiguous, ..RunOutcome::default() };
 
     let mut versioned = job.versioned(vec![job.stage as i64, exit.is_some().into()], outcome)?;
     if exit_code_is_ambiguous {
@@ -129,10 +131,10 @@ fn build_outcome(job: &Job, status: &Status) -> Group<Outcome> {
 }
 
 /// Builds the list of steps and the energy, unless there is neither.
-fn build_accounts(job: &Job, run_usage: &Usage) -> Group<Accounts> {
+fn build_accounts(job: &Job, run_usage: &RunUsage) -> FieldGroup<Accounting> {
     let steps = &job.allocation.steps;
-    let accounts = Accounts { energy_joules: usage::energy_joules(job.record), ..steps.accounts_for_job(job.record) };
-    if accounts == Accounts::default() {
+    let accounts = Accounting { energy_joules: usage::energy_joules(job.record), ..steps.accounts_for_job(job.record) };
+    if accounts == Accounting::default() {
         return None;
     }
     let progress = vec![
@@ -145,7 +147,7 @@ fn build_accounts(job: &Job, run_usage: &Usage) -> Group<Accounts> {
     job.versioned(progress, accounts)
 }
 
-fn build_script(job: &Job) -> Group<String> {
+fn build_script(job: &Job) -> FieldGroup<String> {
     if !job.context.settings.scripts {
         return None;
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use gridscope_schema::facts::{Accounts, Exit, Step};
+use gridscope_schema::facts::{Accounting, Exit, Step};
 use gridscope_schema::{UnixSeconds, hostlist};
 
 use super::timing::Times;
@@ -23,7 +23,7 @@ const MAX_IDLE_SHELL_BYTES: i64 = 8 << 20;
 #[derive(Clone, Default, Hash)]
 pub struct Steps {
     /// The steps that are kept, and the number of all steps.
-    pub accounts: Accounts,
+    pub accounts: Accounting,
     pub cpu_millis: Option<i64>,
     /// Whether some step had a placeholder in place of a value.
     pub has_placeholders: bool,
@@ -50,7 +50,7 @@ struct StepPeak {
 /// A kept step that ran out of memory.
 #[derive(Clone, Copy, Hash)]
 struct OutOfMemoryStep {
-    /// The step's index in [`Accounts::steps`].
+    /// The step's index in [`Accounting::steps`].
     index: usize,
     limits: MemoryLimits,
 }
@@ -145,7 +145,7 @@ impl Steps {
     }
 
     /// Returns the kept steps. A step that ran out of memory under a lower limit than the job's is marked.
-    pub fn accounts_for_job(&self, job: &Record) -> Accounts {
+    pub fn accounts_for_job(&self, job: &Record) -> Accounting {
         let mut accounts = self.accounts.clone();
         if let Some(job_limits) = MemoryLimits::of(job) {
             for step in &self.out_of_memory_steps {

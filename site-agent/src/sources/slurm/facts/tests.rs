@@ -1,10 +1,10 @@
 use gridscope_schema::batch::Batch;
 use gridscope_schema::document::digest;
-use gridscope_schema::facts::{Exit, JobFacts, MemoryPer, Resources, Run, Submission, SubmissionKey, Usage};
+use gridscope_schema::facts::{Exit, JobFacts, MemoryPer, Resources, Run, RunUsage, Submission, SubmissionKey};
 use gridscope_schema::merge::{Merge, value};
 use jiff::tz::TimeZone;
 
-use crate::sources::collector::{Collector, Sink, Skipped};
+use crate::sources::collector::{Collector, Sink, SkippedRecord};
 use crate::sources::slurm::{Format, Intake, SlurmSettings};
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ impl Sink for JobSink {
         Ok(())
     }
 
-    fn skipped(&mut self, skipped: Skipped) {
+    fn report_skipped(&mut self, skipped: SkippedRecord) {
         panic!("{skipped}");
     }
 }
@@ -39,7 +39,7 @@ fn first_run(text: &str) -> Run {
     run.clone()
 }
 
-fn usage(text: &str) -> Usage {
+fn usage(text: &str) -> RunUsage {
     first_run(text).usage.unwrap().value
 }
 
@@ -80,8 +80,8 @@ fn saved_memory_may_include_the_page_cache_unless_it_is_older_than_23_11() {
 #[test]
 fn a_request_says_what_was_requested_and_with_which_option() {
     let threads = request(&case("smt-one-core"));
-    assert_eq!((threads.cpus, threads.asked_cpus, threads.memory_per), (Some(2), Some(1), None));
-    assert_eq!(request(&case("serial-steps")).asked_cpus, None);
+    assert_eq!((threads.cpus, threads.requested_cpus, threads.memory_per), (Some(2), Some(1), None));
+    assert_eq!(request(&case("serial-steps")).requested_cpus, None);
     let from_squeue = |amounts: &str| format!("JOBID|ST|TRES_ALLOC|MIN_MEMORY|MEM_PER_TRES\n1|R|{amounts}\n");
     let from_scontrol = "JobId=5 JobName=a UserId=ada(5) GroupId=g(5) JobState=RUNNING MinMemoryCPU=1G\n";
     let json = r#"{"job_id": 7, "association": {}, "state": {"current": ["RUNNING"]}, "required":
@@ -113,7 +113,7 @@ fn a_new_record_replaces_a_stored_placeholder_but_not_a_full_exit_code() {
         request.version.progress.truncate(1);
         request.version.revision.code = 2;
         let outcome = stored.outcome.as_mut().unwrap();
-        outcome.version.rank = rank;
+        outcome.version.source_rank = rank;
         outcome.value.exit = Some(Exit::Code(code));
         outcome.value.exit_code_is_ambiguous = false;
         stored.merge(first_run(&table("4294967294")));

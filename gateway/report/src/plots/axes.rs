@@ -2,7 +2,7 @@
 
 use gridscope_schema::UnixSeconds;
 
-use crate::description::{Anchor, Clock, Drawing, Shape};
+use crate::description::{Anchor, Drawing, Shape, TimeFormatter};
 
 const DAY: i64 = 86_400;
 const WEEK: i64 = 7 * DAY;
@@ -65,22 +65,22 @@ impl TimeAxis {
         TIME_STEPS.into_iter().find(|step| *step >= min_step).unwrap_or((min_step / WEEK + 1) * WEEK)
     }
 
-    fn tick_label(&self, time: UnixSeconds, step_seconds: i64, formatter: &Clock) -> String {
+    fn tick_label(&self, time: UnixSeconds, step_seconds: i64, formatter: &TimeFormatter) -> String {
         if step_seconds >= DAY {
             let pattern = if self.to - self.from > 300 * DAY { "%b %Y" } else { "%-d %b" };
             // After a change of daylight saving time, a tick can fall shortly before the midnight that it stands for.
-            formatter.write(time + 7200, pattern)
-        } else if formatter.write(time, "%T") == "00:00:00" {
-            formatter.write(time, "%-d %b")
+            formatter.format_with(time + 7200, pattern)
+        } else if formatter.format_with(time, "%T") == "00:00:00" {
+            formatter.format_with(time, "%-d %b")
         } else if step_seconds >= 60 {
-            formatter.write(time, "%H:%M")
+            formatter.format_with(time, "%H:%M")
         } else {
-            formatter.write(time, "%T")
+            formatter.format_with(time, "%T")
         }
     }
 
     /// Draws ticks at round local times, with their labels, below the line at `y`.
-    pub fn draw(&self, drawing: &mut Drawing, y: f64, formatter: &Clock) {
+    pub fn draw(&self, drawing: &mut Drawing, y: f64, formatter: &TimeFormatter) {
         let scale = self.scale();
         let step = self.step_seconds();
         let first_tick = self.from + (-self.from - formatter.utc_offset_seconds(self.from)).rem_euclid(step);

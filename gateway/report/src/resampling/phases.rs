@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use gridscope_insight::binning::Trend;
+use gridscope_insight::binning::MeanSeries;
 use gridscope_insight::phases;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::metrics::Combine;
@@ -38,7 +38,7 @@ struct ChangePoint {
     bin_seconds: i64,
 }
 
-fn change_points(trends: &BTreeMap<String, Trend>) -> Vec<ChangePoint> {
+fn change_points(trends: &BTreeMap<String, MeanSeries>) -> Vec<ChangePoint> {
     let mut points = Vec::new();
     for metric in &PHASE_METRICS {
         let Some(trend) = trends.get(metric.name) else { continue };
@@ -46,9 +46,9 @@ fn change_points(trends: &BTreeMap<String, Trend>) -> Vec<ChangePoint> {
         if !means.iter().flatten().any(|mean| *mean >= metric.min_peak) {
             continue;
         }
-        for change in phases::changes(&means) {
-            let time = trend.grid.start + change.at as i64 * trend.grid.width;
-            points.push(ChangePoint { time, size: change.size, bin_seconds: trend.grid.width });
+        for change in phases::change_points(&means) {
+            let time = trend.grid.start + change.index as i64 * trend.grid.width;
+            points.push(ChangePoint { time, size: change.relative_size, bin_seconds: trend.grid.width });
         }
     }
     points
@@ -66,12 +66,12 @@ fn distinct_times(mut changes: Vec<ChangePoint>) -> Vec<UnixSeconds> {
     times
 }
 
-fn phase_between(start: UnixSeconds, end: UnixSeconds, trends: &BTreeMap<String, Trend>) -> Phase {
+fn phase_between(start: UnixSeconds, end: UnixSeconds, trends: &BTreeMap<String, MeanSeries>) -> Phase {
     let mut means = BTreeMap::new();
     for metric in &PHASE_METRICS {
         let Some(trend) = trends.get(metric.name) else { continue };
         let bins = trend.grid.edges().zip(trend.means()).filter(|(time, _)| (start..end).contains(time));
-        if let Some(mean) = Combine::Mean.of(bins.map(|(_, mean)| mean)) {
+        if let Some(mean) = Combine::Mean.apply(bins.map(|(_, mean)| mean)) {
             means.insert(metric.name.into(), mean);
         }
     }
@@ -79,7 +79,7 @@ fn phase_between(start: UnixSeconds, end: UnixSeconds, trends: &BTreeMap<String,
 }
 
 /// Returns the phases of a run, given each metric's mean over the nodes. A run without changes has no phases.
-pub fn find(trends: &BTreeMap<String, Trend>, span: &RangeInclusive<UnixSeconds>) -> Vec<Phase> {
+pub fn find(trends: &BTreeMap<String, MeanSeries>, span: &RangeInclusive<UnixSeconds>) -> Vec<Phase> {
     let mut boundaries = distinct_times(change_points(trends));
     // A job that keeps changing is periodic, and has no phases either.
     if boundaries.is_empty() || boundaries.len() > 2 * MAX_BOUNDARIES {

@@ -5,7 +5,7 @@ use gridscope_runtime::format::quantity;
 use super::axes::{Scale, TimeAxis, value_ticks};
 use super::heat::{HeatCells, Shade, add_heat_legend};
 use super::legend::{LegendEntry, add_legend};
-use crate::description::{Anchor, Chart, ChartKind, Clock, Drawing, Line, Numbers, Point, Shape, rectangle};
+use crate::description::{Anchor, Chart, ChartKind, Drawing, Line, Numbers, Point, Shape, TimeFormatter, rectangle};
 use crate::text::truncate_to_width;
 
 /// The colour-blind-safe palette of Okabe and Ito, as on the web pages.
@@ -192,7 +192,7 @@ impl<'a> Plot<'a> {
 }
 
 /// Draws a chart, with a dotted line at each of the times in `phase_changes`.
-pub fn chart(chart: &Chart, phase_changes: &Numbers, formatter: &Clock, width: f64) -> Drawing {
+pub fn chart(chart: &Chart, phase_changes: &Numbers, formatter: &TimeFormatter, width: f64) -> Drawing {
     let mut drawing = Drawing::new(&chart.title, width.max(Drawing::HALF_WIDTH), BOTTOM + 18.0);
     let right = drawing.width - 6.0;
     let from = chart.edges.0.first().copied().unwrap_or(0.0);

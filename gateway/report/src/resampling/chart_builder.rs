@@ -1,6 +1,6 @@
 //! Builds one chart from a row of binned values for each node, GPU, socket or core.
 
-use gridscope_insight::binning::Grid;
+use gridscope_insight::binning::TimeGrid;
 use gridscope_runtime::format;
 use gridscope_schema::metrics::{self, Combine};
 use gridscope_schema::series::TimeSeries;
@@ -58,7 +58,7 @@ fn band(label: &str, ranges: &[ValueRange]) -> Line {
 
 impl Row {
     fn mean(&self) -> f64 {
-        Combine::Mean.of(self.means.iter().copied().map(none_if_gap)).unwrap_or(0.0)
+        Combine::Mean.apply(self.means.iter().copied().map(none_if_gap)).unwrap_or(0.0)
     }
 
     fn to_line(&self) -> Line {
@@ -101,7 +101,7 @@ fn heat_row_rank(position: usize, row_count: usize) -> usize {
 }
 
 pub struct ChartBuilder {
-    grid: Grid,
+    grid: TimeGrid,
     rows: Vec<Row>,
     /// The range of each bin over all rows.
     overall_ranges: Vec<ValueRange>,
@@ -117,7 +117,7 @@ pub struct ChartBuilder {
 }
 
 impl ChartBuilder {
-    pub fn new(grid: Grid, row_noun: &'static str, has_every_line: bool) -> ChartBuilder {
+    pub fn new(grid: TimeGrid, row_noun: &'static str, has_every_line: bool) -> ChartBuilder {
         ChartBuilder {
             grid,
             rows: Vec::new(),
@@ -141,7 +141,7 @@ impl ChartBuilder {
     }
 
     fn add_row(&mut self, LabelledSeries { label, series }: &LabelledSeries) {
-        let keeps_ranges = self.grid.is_thinned && self.rows.len() < self.max_lines;
+        let keeps_ranges = self.grid.is_downsampled && self.rows.len() < self.max_lines;
         let mut means = Vec::with_capacity(self.grid.count);
         let mut ranges = Vec::with_capacity(if keeps_ranges { self.grid.count } else { 0 });
         for (bin, overall) in self.grid.bin(series).into_iter().zip(&mut self.overall_ranges) {
@@ -199,7 +199,7 @@ impl ChartBuilder {
             && self.rows.len() > 1
         {
             let name = combine_name(combine);
-            let combined = (0..self.grid.count).map(|bin| combine.of(self.means_in_bin(bin).map(none_if_gap)));
+            let combined = (0..self.grid.count).map(|bin| combine.apply(self.means_in_bin(bin).map(none_if_gap)));
             let values = Numbers::rounded(combined, LINE_DIGITS);
             chart.lines = vec![Line { label: name.into(), values, ..Line::default() }];
             let is_sum_with_gaps = combine == Combine::Sum && chart.known_values().count() < self.grid.count;
@@ -235,7 +235,7 @@ impl ChartBuilder {
             title: if file_system.is_empty() { title.into() } else { format!("{title}: {file_system}") },
             unit: categories::unit(metric).into(),
             edges: self.grid.edges().map(|time| Some(time as f64)).collect(),
-            limit: rows_combined_by.unwrap_or(Combine::Max).of(self.rows.iter().map(|row| row.limit)),
+            limit: rows_combined_by.unwrap_or(Combine::Max).apply(self.rows.iter().map(|row| row.limit)),
             ..Chart::default()
         };
         let mut notes = vec![self.set_lines(&mut chart, rows_combined_by)];

@@ -22,25 +22,30 @@ pub const ANONYMOUS_USER: &str = "(anonymous)";
 pub struct Tombstone {
     /// Facts about a scheduler job that was submitted at or before this time are refused.
     #[serde(rename = "through")]
-    pub through: UnixSeconds,
+    pub refused_through: UnixSeconds,
     /// Whether the job's owner was erased. The tombstone then outlasts even a withdrawal, so the job cannot come back.
     pub is_erased: bool,
     /// Every provenance that has reported the job. The usage records are deleted when the last of them is withdrawn.
     #[serde(rename = "suppliers")]
-    pub suppliers: BTreeSet<Provenance>,
+    pub provenances: BTreeSet<Provenance>,
     #[serde(rename = "stays")]
-    pub stays: Vec<UsageRecord>,
+    pub usage_records: Vec<UsageRecord>,
 }
 
 impl Tombstone {
     /// Returns the number of usage records that still name a person.
-    pub fn names(&self) -> usize {
-        self.stays.iter().filter(|record| record.person.is_some()).count()
+    pub fn named_record_count(&self) -> usize {
+        self.usage_records.iter().filter(|record| record.person.is_some()).count()
     }
 
     /// Returns a key by which the later of two tombstones is the greater, or else the one that has deleted more.
     fn merge_priority(&self) -> impl Ord + '_ {
-        (self.through, Reverse(self.stays.len()), Reverse(self.names()), &self.stays)
+        (
+            self.refused_through,
+            Reverse(self.usage_records.len()),
+            Reverse(self.named_record_count()),
+            &self.usage_records,
+        )
     }
 }
 
@@ -52,13 +57,13 @@ impl Merge for Tombstone {
         }
         if other.is_erased {
             self.is_erased = true;
-            for record in &mut self.stays {
-                if record.submitted <= other.through {
-                    record.drop_name();
+            for record in &mut self.usage_records {
+                if record.submitted <= other.refused_through {
+                    record.anonymise();
                 }
             }
         }
-        self.suppliers.extend(other.suppliers);
+        self.provenances.extend(other.provenances);
     }
 }
 
@@ -101,7 +106,7 @@ pub struct Person {
 }
 
 impl Person {
-    pub fn of(description: &Description) -> Person {
+    pub fn from_description(description: &Description) -> Person {
         Person {
             user: description.user.clone(),
             subject: description.subject.clone(),
@@ -124,7 +129,7 @@ fn open_run(attempt: &Attempt, watermarks: &Watermarks) -> Option<Span> {
 impl UsageRecord {
     /// Returns the usage of `attempt`, or `None` if the attempt counts in no usage. An open attempt counts up to its
     /// scheduler's watermark.
-    pub fn of(attempt: Attempt, watermarks: &Watermarks) -> Option<UsageRecord> {
+    pub fn from_attempt(attempt: Attempt, watermarks: &Watermarks) -> Option<UsageRecord> {
         let run = if attempt.is_open { open_run(&attempt, watermarks) } else { attempt.run };
         let was_on_machine = run.is_some() || attempt.false_starts.is_some();
         let description = attempt.description;
@@ -132,7 +137,7 @@ impl UsageRecord {
             return None;
         }
         Some(UsageRecord {
-            person: Some(Person::of(&description)),
+            person: Some(Person::from_description(&description)),
             group: description.group,
             project: description.project,
             vo: description.vo,
@@ -158,7 +163,7 @@ impl UsageRecord {
     }
 
     /// Removes the person from the record, and also a group or project that is named after the person.
-    pub fn drop_name(&mut self) {
+    pub fn anonymise(&mut self) {
         let Some(Person { user, .. }) = self.person.take() else { return };
         let is_named_after_user = |name: &mut String| name.rsplit('.').next() == Some(&user) || *name == user;
         self.group.take_if(is_named_after_user);
@@ -166,7 +171,7 @@ impl UsageRecord {
     }
 
     /// Returns an attempt that has the same usage as this record.
-    pub fn attempt(&self, job_id: &str, origin: &str) -> Attempt {
+    pub fn to_attempt(&self, job_id: &str, origin: &str) -> Attempt {
         let record = self.clone();
         let person = record.person.unwrap_or_else(Person::anonymous);
         let description = Description {

@@ -5,7 +5,7 @@ use gridscope_runtime::format::{counted, quantity};
 use super::axes::Scale;
 use super::heat::{HeatCells, Shade, add_heat_legend};
 use crate::description::{Anchor, Drawing, Point, Shape, rectangle};
-use crate::gathering::RooflinePoint;
+use crate::resampling::RooflinePoint;
 
 const HEIGHT: f64 = 244.0;
 /// The edges of the plot area.
@@ -133,7 +133,7 @@ pub fn roofline(points: &[RooflinePoint], peaks: Option<HardwarePeaks>) -> Optio
 /// Draws how many jobs lie in each cell of the roofline plane. Returns `None` if there are no cells.
 ///
 /// Each cell is given as its middle bandwidth, its middle FLOP/s and its number of jobs.
-pub fn density(cells: &[(f64, f64, u64)], cells_per_decade: f64) -> Option<Drawing> {
+pub fn roofline_density(cells: &[(f64, f64, u64)], cells_per_decade: f64) -> Option<Drawing> {
     let job_counts = cells.iter().map(|&(_, _, job_count)| job_count);
     // The colours follow the logarithm of the count, which needs a top above 1.
     let top_count = job_counts.clone().max()?.max(2);

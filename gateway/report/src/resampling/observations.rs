@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gridscope_insight::binning::Trend;
+use gridscope_insight::binning::MeanSeries;
 use gridscope_insight::phases::median;
 use gridscope_runtime::format::{self, quantity};
 
@@ -42,7 +42,7 @@ impl GpuMeans {
 
 /// Reports memory that rises from each sixth of the run to the next. The first sixth is skipped, as a job loads its
 /// data then.
-fn memory_growth(trends: &BTreeMap<String, Trend>) -> Option<Observation> {
+fn memory_growth(trends: &BTreeMap<String, MeanSeries>) -> Option<Observation> {
     let metric = MEMORY_METRICS.into_iter().find(|metric| trends.contains_key(*metric))?;
     let trend = &trends[metric];
     let known_bins = trend.grid.edges().zip(trend.means()).filter_map(|(time, mean)| Some((time, mean?)));
@@ -147,7 +147,7 @@ fn imbalance(nodes: &[NodeStatistics], metric: &str) -> Option<Observation> {
 }
 
 /// Returns all observations about a job. `trends` has each metric's mean over the nodes.
-pub fn find(nodes: &[NodeStatistics], gpus: &[GpuMeans], trends: &BTreeMap<String, Trend>) -> Vec<Observation> {
+pub fn find(nodes: &[NodeStatistics], gpus: &[GpuMeans], trends: &BTreeMap<String, MeanSeries>) -> Vec<Observation> {
     let observations = [
         memory_growth(trends),
         idle_gpus(gpus),

@@ -1,6 +1,6 @@
 use gridscope_schema::attempt::Attempt;
-use gridscope_schema::facts::{Description, Footprint, Resources, Share, TaskKind};
-use gridscope_schema::series::{Chunk, Event, EventKind, Holding, Part, TimeSeriesKey};
+use gridscope_schema::facts::{Description, Footprint, HostAllocation, Resources, TaskKind};
+use gridscope_schema::series::{Chunk, Event, EventKind, JobAssignment, Part, TimeSeriesKey};
 
 use super::*;
 
@@ -16,15 +16,15 @@ fn add_constant(chunk: &mut Chunk, metric: &str, part: Part, id: &str, value: f6
     key
 }
 
-fn attempt(cpus: u32, gpus: u32, shares: Vec<Share>) -> Attempt {
+fn attempt(cpus: u32, gpus: u32, shares: Vec<HostAllocation>) -> Attempt {
     let description = Description { task_kind: TaskKind::Slurm, ..Description::default() };
     let request = Resources { cpus: Some(cpus), gpus: Some(gpus), ..Resources::default() };
-    Attempt { scheduler_id: "7".into(), description, request, shares, ..Attempt::default() }
+    Attempt { scheduler_id: "7".into(), description, request, host_allocations: shares, ..Attempt::default() }
 }
 
 fn footprint(attempt: &Attempt, hosts: &[Chunk]) -> Footprint {
     let mut builder = FootprintBuilder::new(hosts.len(), 0..=7200);
-    let allocation = Allotment::new(attempt, hosts.len());
+    let allocation = Allocation::new(attempt, hosts.len());
     for chunk in hosts {
         builder.add(&allocation.select("n1", chunk.clone(), Some(64), &(0..=7200)));
     }
@@ -57,7 +57,7 @@ fn f26_on_a_shared_node_a_job_has_its_own_cores_and_gpus_and_the_rest_is_labelle
     let mut node = Chunk::default();
     for (gpu, used) in [("0", 1.0), ("1", 1.0), ("2", 60.0), ("3", 1.0)] {
         let key = add_constant(&mut node, "gpu_memory", Part::Gpu, gpu, used * GIB);
-        node.tracks.get_mut(&key).unwrap().limit = Some(80.0 * GIB);
+        node.series.get_mut(&key).unwrap().limit = Some(80.0 * GIB);
     }
     for core in 0..8 {
         add_constant(&mut node, "cpu_used", Part::Core, &core.to_string(), if core < 4 { 100.0 } else { 10.0 });
@@ -69,14 +69,15 @@ fn f26_on_a_shared_node_a_job_has_its_own_cores_and_gpus_and_the_rest_is_labelle
     ] {
         add_constant(&mut node, metric, part, id, value);
     }
-    node.holdings.push((Holding { job: "slurm:7".into(), cores: Some("4-7".into()), gpus: Vec::new() }, 0));
+    node.assignments.push((JobAssignment { job: "slurm:7".into(), cores: Some("4-7".into()), gpus: Vec::new() }, 0));
     let event = |kind, job: Option<&str>| Event { at: 5, kind, job: job.map(String::from), text: String::new() };
     node.events = vec![
         event(EventKind::OutOfMemory, Some("slurm:8")),
         event(EventKind::Segfault, None),
         event(EventKind::Hardware, None),
     ];
-    let job = attempt(4, 1, vec![Share { hosts: "n[1-2]".into(), gpus: vec![2], ..Share::default() }]);
+    let job =
+        attempt(4, 1, vec![HostAllocation { hosts: "n[1-2]".into(), gpus: vec![2], ..HostAllocation::default() }]);
     let job_footprint = footprint(&job, &[node.clone()]);
     assert_eq!(
         summaries(&job_footprint),
@@ -90,7 +91,7 @@ fn f26_on_a_shared_node_a_job_has_its_own_cores_and_gpus_and_the_rest_is_labelle
         (0.75, None)
     );
     assert_eq!(
-        Allotment::new(&job, 1).select("n1", node, Some(64), &(0..=7200)).events,
+        Allocation::new(&job, 1).select("n1", node, Some(64), &(0..=7200)).events,
         [event(EventKind::Hardware, None)]
     );
 }
@@ -102,7 +103,7 @@ fn a_job_with_all_the_cpus_is_not_alone_beside_another_and_gets_nothing_from_aft
     add_constant(&mut node, "node_power", Part::Node, "", 400.0);
     node.events = [5, 7202].map(|at| Event { at, kind: EventKind::Segfault, job: None, text: String::new() }).into();
     let events_and_energy = |node: &Chunk| {
-        let own = Allotment::new(&job, 1).select("n1", node.clone(), Some(64), &(0..=7200));
+        let own = Allocation::new(&job, 1).select("n1", node.clone(), Some(64), &(0..=7200));
         (own.events.len(), footprint(&job, std::slice::from_ref(node)).energy_joules)
     };
     node.add(TimeSeriesKey::new("job_cpus", Part::Job, "slurm:6"), 1, Some(0.0));
@@ -116,7 +117,7 @@ fn a_sites_own_gpu_metric_is_no_mig_instance() {
     let mut node = Chunk::default();
     add_constant(&mut node, "gpu_used", Part::Gpu, "0", 40.0);
     add_constant(&mut node, "gpu_fan", Part::Device, "fan1", 900.0);
-    let job = attempt(4, 1, vec![Share { hosts: "n1".into(), gpus: vec![0], ..Share::default() }]);
+    let job = attempt(4, 1, vec![HostAllocation { hosts: "n1".into(), gpus: vec![0], ..HostAllocation::default() }]);
     assert_eq!(summaries(&footprint(&job, &[node]))[0], ("gpu_used", 40.0, 1, false));
 }
 
@@ -128,7 +129,7 @@ fn f27_energy_covers_every_node_or_is_unknown() {
     add_constant(&mut node, "cpu_power", Part::Socket, "0", 100.0);
     assert_eq!(footprint(&job, &[node.clone(), node.clone(), node.clone()]).energy_joules, Some(2400 * 3600));
     assert_eq!(footprint(&job, &[node.clone(), node.clone(), Chunk::default()]).energy_joules, None);
-    for series in node.tracks.values_mut() {
+    for series in node.series.values_mut() {
         series.points.retain(|(at, _)| at % 3600 == 0);
     }
     assert_eq!(footprint(&job, &[node.clone(), node.clone(), node]).energy_joules, None);

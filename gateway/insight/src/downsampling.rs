@@ -12,7 +12,7 @@ pub struct Bin {
     /// The time of the bin's first sample.
     pub at: UnixSeconds,
     /// The minimum, the mean and the maximum of the samples. `None` is a gap.
-    pub figures: Option<[f64; 3]>,
+    pub min_mean_max: Option<[f64; 3]>,
 }
 
 struct ValueTotals {
@@ -46,7 +46,7 @@ impl BinBuilder {
 
     fn finish(self) -> Bin {
         let min_mean_max = self.totals.map(|totals| [totals.min, totals.sum / totals.count, totals.max]);
-        Bin { at: self.first_at, figures: min_mean_max }
+        Bin { at: self.first_at, min_mean_max: min_mean_max }
     }
 }
 
@@ -70,15 +70,15 @@ impl Downsampler {
     /// Adds one of several hosts' series that are combined into one.
     ///
     /// Each host samples at its own moment, so the bins are widened to one sampling step, and then include every host.
-    pub fn add_among_others(&mut self, series: &TimeSeries) {
+    pub fn add_to_combined(&mut self, series: &TimeSeries) {
         if self.bins.is_empty() {
-            self.bin_seconds = self.bin_seconds.max(series.step().unwrap_or(1));
+            self.bin_seconds = self.bin_seconds.max(series.median_interval().unwrap_or(1));
         }
         self.add(series);
     }
 
     pub fn add(&mut self, series: &TimeSeries) {
-        self.max_step_seconds = self.max_step_seconds.max(series.step().unwrap_or(0));
+        self.max_step_seconds = self.max_step_seconds.max(series.median_interval().unwrap_or(0));
         for &(at, value) in &series.points {
             let index = at.saturating_sub(self.start) / self.bin_seconds;
             self.bins.entry(index).or_insert(BinBuilder { first_at: at, totals: None }).add(at, value);
@@ -91,10 +91,10 @@ impl Downsampler {
         let mut bins: Vec<Bin> = Vec::new();
         for bin in self.bins.into_values().map(BinBuilder::finish) {
             if let Some(previous) = bins.last()
-                && previous.figures.is_some()
+                && previous.min_mean_max.is_some()
                 && 2 * (bin.at - previous.at) > 5 * usual_distance
             {
-                bins.push(Bin { at: previous.at + usual_distance, figures: None });
+                bins.push(Bin { at: previous.at + usual_distance, min_mean_max: None });
             }
             bins.push(bin);
         }
@@ -117,7 +117,7 @@ mod tests {
         downsampler.add(&series);
         let bins = downsampler.finish();
         assert_eq!(bins.len(), 7);
-        assert_eq!(bins[1], Bin { at: 100, figures: Some([1.0, 2.0, 101.0]) });
-        assert_eq!(bins[4], Bin { at: 400, figures: None });
+        assert_eq!(bins[1], Bin { at: 100, min_mean_max: Some([1.0, 2.0, 101.0]) });
+        assert_eq!(bins[4], Bin { at: 400, min_mean_max: None });
     }
 }

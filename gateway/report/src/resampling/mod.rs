@@ -11,8 +11,8 @@ mod resampled;
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
-use gridscope_insight::binning::{self, Grid, Trend};
-use gridscope_insight::measured::AFTERMATH_SECONDS;
+use gridscope_insight::binning::{self, MeanSeries, TimeGrid};
+use gridscope_insight::job_metrics::END_GRACE_SECONDS;
 use gridscope_runtime::format;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::series::{Chunk, Event, Part, TimeSeries};
@@ -41,7 +41,7 @@ fn indexes_within(series: &TimeSeries, span: &RangeInclusive<UnixSeconds>) -> Ra
 
 /// Summarises the samples in `span`. Returns `None` if there are none.
 fn summarize(series: &TimeSeries, span: &RangeInclusive<UnixSeconds>) -> Option<SeriesSummary> {
-    let [min, sum, max, count] = binning::totals(&series.points[indexes_within(series, span)]);
+    let [min, sum, max, count] = binning::min_sum_max_count(&series.points[indexes_within(series, span)]);
     (count > 0.0).then(|| SeriesSummary {
         statistics: Statistics { min, mean: sum / count, max },
         limit: series.limit,
@@ -51,7 +51,7 @@ fn summarize(series: &TimeSeries, span: &RangeInclusive<UnixSeconds>) -> Option<
 
 /// Drops the series that have no value in `span`, and cuts the others down to `span` and a margin.
 fn trim_to_span(chunk: &mut Chunk, span: &RangeInclusive<UnixSeconds>) {
-    chunk.tracks.retain(|_, series| {
+    chunk.series.retain(|_, series| {
         let within = indexes_within(series, span);
         let has_values = series.points[within.clone()].iter().any(|(_, value)| value.is_some());
         series.points.truncate(within.end + MARGIN_SAMPLES);
@@ -67,7 +67,7 @@ pub struct Resampler {
     host_count: usize,
     charts: ChartSet,
     /// The mean over all hosts of each metric that phases and observations need. Shared series are left out.
-    trends: BTreeMap<String, Trend>,
+    trends: BTreeMap<String, MeanSeries>,
     gpus: Vec<GpuMeans>,
     resampled: Resampled,
 }
@@ -87,15 +87,15 @@ impl Resampler {
     }
 
     /// Adds the samples and errors of one host. Returns an error once the charts have too many values.
-    pub fn add(&mut self, host: &str, mut chunk: Chunk) -> Result<(), String> {
+    pub fn add_host(&mut self, host: &str, mut chunk: Chunk) -> Result<(), String> {
         self.add_events(host, std::mem::take(&mut chunk.events));
         trim_to_span(&mut chunk, &self.span);
 
         let mut node_series = BTreeMap::new();
         for metric in chunk.metrics() {
-            let Some(series) = chunk.whole(metric) else { continue };
+            let Some(series) = chunk.host_series(metric) else { continue };
             self.add_to_trend(metric, &series);
-            if self.choice.wants(metric) {
+            if self.choice.includes_metric(metric) {
                 self.charts.add(&self.choice, host, metric, &chunk, &series);
             }
             node_series.insert(metric, series);
@@ -110,7 +110,7 @@ impl Resampler {
     }
 
     fn add_events(&mut self, host: &str, events: Vec<Event>) {
-        let span_with_aftermath = *self.span.start()..=self.span.end() + AFTERMATH_SECONDS;
+        let span_with_aftermath = *self.span.start()..=self.span.end() + END_GRACE_SECONDS;
         let all_events = &mut self.resampled.events;
         for event in events {
             if span_with_aftermath.contains(&event.at) {
@@ -129,7 +129,7 @@ impl Resampler {
         let is_needed = PHASE_METRICS.iter().any(|known| known.name == metric) || MEMORY_METRICS.contains(&metric);
         if is_needed && !series.is_shared {
             let trend = self.trends.entry(metric.into());
-            trend.or_insert_with(|| Trend::new(&self.span, DEFAULT_POINTS, series)).add(series);
+            trend.or_insert_with(|| MeanSeries::new(&self.span, DEFAULT_POINTS, series)).add(series);
         }
     }
 
@@ -138,7 +138,7 @@ impl Resampler {
         if flops.is_shared || bandwidth.is_shared {
             return;
         }
-        let grid = Grid::new(&self.span, DEFAULT_POINTS, flops);
+        let grid = TimeGrid::new(&self.span, DEFAULT_POINTS, flops);
         let bandwidth_bins = grid.bin(bandwidth);
         let flops_bins = grid.bin(flops);
         let stride = (grid.count * self.host_count).div_ceil(TARGET_ROOFLINE_POINTS).max(1);
@@ -161,7 +161,7 @@ impl Resampler {
             if let Some(summary) = summarize(series, &self.span) {
                 node.metrics.insert(metric.into(), summary);
             }
-            for (key, gpu_series) in chunk.parts_of(metric).into_iter().filter(|(key, _)| key.part == Part::Gpu) {
+            for (key, gpu_series) in chunk.part_series(metric).into_iter().filter(|(key, _)| key.part == Part::Gpu) {
                 let means = means_by_gpu.entry(gpu_series.name(key)).or_default();
                 if let Some(summary) = summarize(gpu_series, &self.span) {
                     means.insert(metric.into(), summary.statistics.mean);

@@ -3,7 +3,7 @@
 use gridscope_schema::UnixSeconds;
 
 use super::axes::{Scale, TimeAxis};
-use crate::description::{Anchor, Clock, Drawing, Shape, rectangle};
+use crate::description::{Anchor, Drawing, Shape, TimeFormatter, rectangle};
 use crate::text::truncate_to_width;
 
 const WIDTH: f64 = 2.0 * Drawing::HALF_WIDTH;
@@ -46,7 +46,7 @@ fn draw_lane(drawing: &mut Drawing, lane: &Lane, top: f64, scale: Scale) {
     }
 }
 
-pub fn timeline(title: &str, lanes: &[Lane], from: UnixSeconds, to: UnixSeconds, formatter: &Clock) -> Drawing {
+pub fn timeline(title: &str, lanes: &[Lane], from: UnixSeconds, to: UnixSeconds, formatter: &TimeFormatter) -> Drawing {
     let axis = TimeAxis { from, to: to.max(from + 1), left: LEFT, right: RIGHT };
     let axis_y = LANE_HEIGHT * lanes.len() as f64 + 2.0;
     let mut drawing = Drawing::new(title, WIDTH, axis_y + 20.0);

@@ -137,7 +137,7 @@ impl<'a> Sheet<'a> {
     ///
     /// `is_known` says which columns the caller reads. It gets their names in lower case. A file in which a number or a
     /// date in one of those columns could be misread is an error.
-    pub fn find(text: &'a str, is_known: impl Fn(&str) -> bool) -> Result<Sheet<'a>, String> {
+    pub fn open(text: &'a str, is_known: impl Fn(&str) -> bool) -> Result<Sheet<'a>, String> {
         check_line_lengths(text)?;
         let position = header::find(text, &is_known).ok_or("it is empty")?;
         let mut rows = Rows::new(text, position);

@@ -11,7 +11,7 @@ mod spider;
 mod timeline;
 
 pub(crate) use self::chart::chart;
-pub use self::roofline::density;
+pub use self::roofline::roofline_density;
 pub(crate) use self::roofline::{HardwarePeaks, roofline};
 pub(crate) use self::spider::{SpiderAxis, spider};
 pub use self::timeline::{Bar, Lane, timeline};

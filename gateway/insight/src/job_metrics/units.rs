@@ -15,11 +15,11 @@ pub(super) fn is_gpu_or_instance(key: &TimeSeriesKey) -> bool {
 }
 
 /// Returns a metric's series for each unit: one series for each GPU, or else one series for the whole host.
-pub fn units_of(chunk: &Chunk, metric: &str) -> Vec<TimeSeries> {
-    let parts = chunk.parts_of(metric);
+pub fn unit_series(chunk: &Chunk, metric: &str) -> Vec<TimeSeries> {
+    let parts = chunk.part_series(metric);
     if parts.first().is_some_and(|(key, _)| is_gpu_or_instance(key)) {
         parts.into_iter().map(|(_, series)| series.clone()).collect()
     } else {
-        chunk.whole(metric).into_iter().collect()
+        chunk.host_series(metric).into_iter().collect()
     }
 }

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use gridscope_schema::attempt::Attempt;
-use gridscope_schema::facts::Share;
-use gridscope_schema::series::{Chunk, Event, EventKind, Holding, Part, TimeSeries, TimeSeriesKey};
+use gridscope_schema::facts::HostAllocation;
+use gridscope_schema::series::{Chunk, Event, EventKind, JobAssignment, Part, TimeSeries, TimeSeriesKey};
 use gridscope_schema::{UnixSeconds, hostlist};
 
 use super::units::{is_gpu_or_instance, is_mig_instance};
 
 /// How long a job's cgroup, and the kernel's log line about the job's death, can appear after the job's end.
-pub const AFTERMATH_SECONDS: i64 = 2;
+pub const END_GRACE_SECONDS: i64 = 2;
 /// Another job that is seen only this close to a run's start or end may be the job that ran before or after the run.
 const HANDOVER_SECONDS: i64 = 10;
 /// A scheduler may count cores where the kernel counts their hardware threads.
@@ -20,26 +20,26 @@ const MAX_THREADS_PER_CORE: u32 = 4;
 const MAX_LISTED_CORES: usize = 1 << 16;
 
 /// The cores and GPUs that an attempt has on each of its hosts.
-pub struct Allotment<'a> {
+pub struct Allocation<'a> {
     attempt: &'a Attempt,
     /// The id under which the sampler reports the attempt's own series, such as `slurm:7`.
     tag: String,
     host_count: u32,
     /// The scheduler's allocation on each host, by short host name.
-    shares_by_host: BTreeMap<String, &'a Share>,
+    shares_by_host: BTreeMap<String, &'a HostAllocation>,
 }
 
-impl<'a> Allotment<'a> {
+impl<'a> Allocation<'a> {
     pub fn new(attempt: &'a Attempt, host_count: usize) -> Self {
-        let expand_hosts = |share: &'a Share| {
+        let expand_hosts = |share: &'a HostAllocation| {
             let hosts = hostlist::expand(&share.hosts).unwrap_or_default();
             hosts.into_iter().map(move |host| (hostlist::short_name(&host), share))
         };
-        Allotment {
+        Allocation {
             attempt,
-            tag: attempt.tag(),
+            tag: attempt.job_tag(),
             host_count: host_count.max(1) as u32,
-            shares_by_host: attempt.shares.iter().flat_map(expand_hosts).take(hostlist::MAX_HOSTS).collect(),
+            shares_by_host: attempt.host_allocations.iter().flat_map(expand_hosts).take(hostlist::MAX_HOSTS).collect(),
         }
     }
 
@@ -65,8 +65,8 @@ impl<'a> Allotment<'a> {
         let has_all_cpus = job_cpus.zip(host_cpus).is_some_and(|(job_cpus, host_cpus)| job_cpus >= host_cpus);
         let is_exclusive = has_all_cpus && !self.has_neighbours(&chunk, span);
 
-        chunk.keep_within(&(*span.start()..=span.end().saturating_add(AFTERMATH_SECONDS)));
-        let allocation = HostAllocation {
+        chunk.retain_within(&(*span.start()..=span.end().saturating_add(END_GRACE_SECONDS)));
+        let allocation = HostShare {
             tag: &self.tag,
             is_exclusive,
             cores: confined_cores(&holding, job_cpus, host_cpus),
@@ -89,8 +89,8 @@ impl<'a> Allotment<'a> {
     }
 
     /// Removes all holdings from the chunk, and returns the attempt's latest holding up to the time `end`.
-    fn take_latest_holding(&self, chunk: &mut Chunk, end: UnixSeconds) -> Holding {
-        let holdings = std::mem::take(&mut chunk.holdings);
+    fn take_latest_holding(&self, chunk: &mut Chunk, end: UnixSeconds) -> JobAssignment {
+        let holdings = std::mem::take(&mut chunk.assignments);
         let own_holdings = holdings.into_iter().filter(|(holding, at)| holding.job == self.tag && *at <= end);
         own_holdings.max_by_key(|(_, at)| *at).map(|(holding, _)| holding).unwrap_or_default()
     }
@@ -103,13 +103,13 @@ impl<'a> Allotment<'a> {
         let scheduler = self.tag.split(':').next();
         let is_neighbour =
             |key: &TimeSeriesKey| key.part == Part::Job && key.id != self.tag && key.id.split(':').next() == scheduler;
-        let mut neighbours = chunk.tracks.iter().filter(|(key, _)| is_neighbour(key));
+        let mut neighbours = chunk.series.iter().filter(|(key, _)| is_neighbour(key));
         neighbours.any(|(_, series)| series.points.iter().any(|(at, _)| inner_span.contains(at)))
     }
 }
 
 /// Returns the ids of the cores to which the job's cgroup is confined. The set is empty if the job is not confined.
-fn confined_cores(holding: &Holding, job_cpus: Option<u32>, host_cpus: Option<u32>) -> BTreeSet<String> {
+fn confined_cores(holding: &JobAssignment, job_cpus: Option<u32>, host_cpus: Option<u32>) -> BTreeSet<String> {
     let listed =
         holding.cores.as_ref().and_then(|list| hostlist::numbers(list, MAX_LISTED_CORES).ok()).unwrap_or_default();
     let listed_count = listed.len() as u32;
@@ -135,15 +135,20 @@ struct GpuAssignment<'a> {
 }
 
 impl<'a> GpuAssignment<'a> {
-    fn new(chunk: &'a Chunk, share: Option<&'a Share>, holding: &'a Holding, requested_gpus: Option<u32>) -> Self {
+    fn new(
+        chunk: &'a Chunk,
+        share: Option<&'a HostAllocation>,
+        holding: &'a JobAssignment,
+        requested_gpus: Option<u32>,
+    ) -> Self {
         let scheduler_numbers = share.map(|share| share.gpus.as_slice()).unwrap_or_default();
         let mut devices_by_slurm_number = BTreeMap::new();
-        for (key, series) in &chunk.tracks {
+        for (key, series) in &chunk.series {
             if series.slurm_number.is_some_and(|number| scheduler_numbers.contains(&number)) {
                 devices_by_slurm_number.insert(key.id.as_str(), series.index);
             }
         }
-        let host_has_mig = chunk.tracks.keys().any(is_mig_instance);
+        let host_has_mig = chunk.series.keys().any(is_mig_instance);
         let has_all_gpus = !host_has_mig
             && share.is_none()
             && holding.gpus.is_empty()
@@ -174,7 +179,7 @@ impl<'a> GpuAssignment<'a> {
 
 /// Returns the highest number of GPUs that any one metric has series for.
 fn count_gpus(chunk: &Chunk) -> usize {
-    let count_for = |metric| chunk.parts_of(metric).iter().filter(|(key, _)| key.part == Part::Gpu).count();
+    let count_for = |metric| chunk.part_series(metric).iter().filter(|(key, _)| key.part == Part::Gpu).count();
     chunk.metrics().into_iter().map(count_for).max().unwrap_or(0)
 }
 
@@ -190,7 +195,7 @@ enum Ownership {
 }
 
 /// What an attempt has on one host.
-struct HostAllocation<'a> {
+struct HostShare<'a> {
     tag: &'a str,
     /// Whether the attempt has the whole host to itself.
     is_exclusive: bool,
@@ -198,7 +203,7 @@ struct HostAllocation<'a> {
     gpus: GpuAssignment<'a>,
 }
 
-impl HostAllocation<'_> {
+impl HostShare<'_> {
     fn is_own_core(&self, key: &TimeSeriesKey) -> bool {
         key.part == Part::Core && self.cores.contains(&key.id)
     }
@@ -223,28 +228,28 @@ impl HostAllocation<'_> {
 
     /// Copies the attempt's own and shared series of one metric from `chunk` to `selected`.
     fn copy_metric(&self, chunk: &Chunk, metric: &str, selected: &mut Chunk) {
-        let has_own_core_series = chunk.tracks_of(metric).any(|(key, _)| self.is_own_core(key));
-        for (key, series) in chunk.tracks_of(metric) {
+        let has_own_core_series = chunk.series_of(metric).any(|(key, _)| self.is_own_core(key));
+        for (key, series) in chunk.series_of(metric) {
             let ownership = self.ownership(key, series, has_own_core_series);
             if ownership != Ownership::Excluded {
                 let is_shared = ownership == Ownership::Shared;
-                selected.tracks.insert(key.clone(), TimeSeries { is_shared, ..series.clone() });
+                selected.series.insert(key.clone(), TimeSeries { is_shared, ..series.clone() });
             }
         }
         // If the metric exists only for single cores and none is known to be the attempt's, use the whole host's value.
-        if selected.tracks_of(metric).next().is_none()
-            && chunk.tracks_of(metric).all(|(key, _)| key.part == Part::Core)
-            && let Some(whole_host) = chunk.whole(metric)
+        if selected.series_of(metric).next().is_none()
+            && chunk.series_of(metric).all(|(key, _)| key.part == Part::Core)
+            && let Some(whole_host) = chunk.host_series(metric)
         {
             let key = TimeSeriesKey::new(metric, Part::Node, "");
-            selected.tracks.insert(key, TimeSeries { is_shared: true, ..whole_host });
+            selected.series.insert(key, TimeSeries { is_shared: true, ..whole_host });
         }
     }
 
     /// Returns the events that concern the attempt. `selected` has the attempt's series, which identify its GPUs.
     fn select_events(&self, events: &[Event], selected: &Chunk, end: UnixSeconds) -> Vec<Event> {
         let gpu_uuids: BTreeSet<&str> =
-            selected.tracks.keys().map(|key| key.id.as_str()).filter(|id| id.starts_with("GPU-")).collect();
+            selected.series.keys().map(|key| key.id.as_str()).filter(|id| id.starts_with("GPU-")).collect();
         let concerns_attempt = |event: &&Event| {
             if let Some(job) = &event.job {
                 return job == self.tag;
@@ -263,7 +268,7 @@ impl HostAllocation<'_> {
 
 /// Drops the host's samples from outside the run, the limits of shared series, and series that are left empty.
 fn trim_to_run(selected: &mut Chunk, span: &RangeInclusive<UnixSeconds>) {
-    for (key, series) in &mut selected.tracks {
+    for (key, series) in &mut selected.series {
         if key.part == Part::Job {
             continue;
         }
@@ -273,5 +278,5 @@ fn trim_to_run(selected: &mut Chunk, span: &RangeInclusive<UnixSeconds>) {
             series.limit = None;
         }
     }
-    selected.tracks.retain(|_, series| !series.points.is_empty());
+    selected.series.retain(|_, series| !series.points.is_empty());
 }

@@ -22,7 +22,7 @@ use self::header::ColumnName;
 use self::layout::Layout;
 use self::rows::FileContents;
 pub use self::sheet::Sheet;
-use crate::signals::Readings;
+use crate::signals::NodeSamples;
 
 /// The columns that the detectors need, as messages name them.
 const LDMS_MEMORY_COLUMNS: &[&str] = &["meminfo.MemTotal", "meminfo.MemAvailable"];
@@ -41,8 +41,8 @@ const OWN_CPU_COLUMNS: &[&str] =
 const LDMS_ONLY_FIELDS: [Field; 4] = [Field::MemTotal, Field::MemAvailable, Field::ProcsRunning, Field::SystemTicks];
 
 /// The contents of a telemetry file.
-pub struct Table {
-    pub nodes: Vec<Readings>,
+pub struct Telemetry {
+    pub nodes: Vec<NodeSamples>,
     /// Sentences about what is missing, unused, unreadable or doubtful in the file.
     pub notes: Vec<String>,
 }
@@ -117,8 +117,8 @@ fn counter_fields(is_context_switch_counter: bool) -> Vec<Field> {
 }
 
 /// Parses text that `gridscope_runtime::text::decode` has decoded. The caller adds the file's name to an error.
-pub fn parse(text: &str) -> Result<Table, String> {
-    let mut sheet = Sheet::find(text, layout::is_data_column)?;
+pub fn parse(text: &str) -> Result<Telemetry, String> {
+    let mut sheet = Sheet::open(text, layout::is_data_column)?;
     let layout = Layout::of(&sheet)?;
     let mut contents = rows::read(&mut sheet, &layout)?;
     if layout.time.to_seconds.is_none() {
@@ -136,7 +136,7 @@ pub fn parse(text: &str) -> Result<Table, String> {
     }
     let gap_note = contents.gaps.note();
     let memory_note = checks::small_memory_note(&contents);
-    let nodes: Vec<Readings> = contents
+    let nodes: Vec<NodeSamples> = contents
         .nodes
         .into_iter()
         .map(|(node, fields)| conversion::to_signals(node, fields, is_context_switch_counter))
@@ -152,5 +152,5 @@ pub fn parse(text: &str) -> Result<Table, String> {
     let mut notes = missing.notes();
     notes.extend(column_notes);
     notes.extend([gap_note, conflict_note, memory_note].into_iter().flatten());
-    Ok(Table { nodes, notes })
+    Ok(Telemetry { nodes, notes })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::fields::{Field, TICKS};
 use super::rows::SamplesByField;
-use crate::signals::{Readings, Sample, Signal, median_interval};
+use crate::signals::{NodeSamples, Sample, Signal, median_interval};
 
 /// The kernel counts this many ticks a second for each hardware thread.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -90,7 +90,7 @@ impl TickRates {
 }
 
 /// Converts one node's sorted samples. Where a signal has both an LDMS source and one of gridscope's, LDMS's is used.
-pub fn to_signals(node: Option<String>, mut fields: SamplesByField, is_context_switch_counter: bool) -> Readings {
+pub fn to_signals(node: Option<String>, mut fields: SamplesByField, is_context_switch_counter: bool) -> NodeSamples {
     let mut signals = BTreeMap::new();
     for (field, signal) in DIRECT_SIGNALS {
         if let Some(samples) = fields.remove(&field) {
@@ -115,5 +115,5 @@ pub fn to_signals(node: Option<String>, mut fields: SamplesByField, is_context_s
         threads = ticks.threads().or(threads);
     }
     signals.retain(|_, samples| median_interval(samples).is_some());
-    Readings { node, signals, threads: threads.filter(|threads| *threads >= 1.0) }
+    NodeSamples { node, signals, threads: threads.filter(|threads| *threads >= 1.0) }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use gridscope_insight::binning::Grid;
+use gridscope_insight::binning::TimeGrid;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::metrics::{self, Combine};
 use gridscope_schema::series::{self, Chunk, Part, TimeSeries};
@@ -76,7 +76,7 @@ impl ChartSet {
             return;
         }
 
-        let mut parts = chunk.parts_of(metric);
+        let mut parts = chunk.part_series(metric);
         let is_file_system_metric = FILE_SYSTEM_PREFIXES.iter().any(|prefix| metric.starts_with(prefix));
         if is_file_system_metric && parts.iter().all(|(key, _)| key.part == Part::Device) {
             for (key, series) in parts {
@@ -90,11 +90,11 @@ impl ChartSet {
         let mut recombined = None;
         if combine != metrics::combine(metric) {
             // A node's own series is the mean of its cores, and cannot show the busiest core.
-            let cores: Vec<_> = chunk.tracks_of(metric).filter(|(key, _)| key.part == Part::Core).collect();
+            let cores: Vec<_> = chunk.series_of(metric).filter(|(key, _)| key.part == Part::Core).collect();
             if !cores.is_empty() {
                 parts = cores;
             }
-            recombined = series::combined(&parts, combine);
+            recombined = series::combine_series(&parts, combine);
         }
         let row = LabelledSeries { label: host.into(), series: recombined.as_ref().unwrap_or(node_series) };
         let parts_combined_by = (parts.len() > 1).then_some(combine);
@@ -109,7 +109,7 @@ impl ChartSet {
             Some(By::Gpu) | None => (Part::Gpu, "GPU"),
             Some(By::Job | By::Node) => return None,
         };
-        let candidates = if part == Part::Gpu { chunk.parts_of(metric) } else { chunk.tracks_of(metric).collect() };
+        let candidates = if part == Part::Gpu { chunk.part_series(metric) } else { chunk.series_of(metric).collect() };
         let mut rows: Vec<LabelledSeries> = candidates
             .into_iter()
             .filter(|(key, _)| key.part == part)
@@ -137,7 +137,7 @@ impl ChartSet {
             return;
         }
         let builder = self.builders.entry(key).or_insert_with(|| {
-            let grid = Grid::new(&self.span, self.max_points, rows[0].series);
+            let grid = TimeGrid::new(&self.span, self.max_points, rows[0].series);
             ChartBuilder::new(grid, row_noun, choice.has_every_line())
         });
         self.value_count += builder.add_host(rows, parts_combined_by);

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use gridscope_schema::facts::{Figure, Footprint, Summary};
+use gridscope_schema::facts::{Footprint, FootprintMetric, HashableFloat};
 use gridscope_schema::series::{Chunk, TimeSeries};
 use gridscope_schema::{UnixSeconds, metrics};
 
-use super::units::units_of;
-use crate::binning::{self, Trend};
+use super::units::unit_series;
+use crate::binning::{self, MeanSeries};
 
 /// The longest time that one sample can stand for when energy is computed.
 const MAX_SECONDS_PER_SAMPLE: i64 = 600;
@@ -30,7 +30,7 @@ struct MetricTotals {
     covered_hosts: u32,
     /// The sum of the means of all units on the covered hosts.
     covered_sum_of_means: f64,
-    outline: Option<Trend>,
+    outline: Option<MeanSeries>,
 }
 
 impl MetricTotals {
@@ -39,7 +39,7 @@ impl MetricTotals {
         let mut sum_of_means = 0.0;
         let mut is_covered = true;
         for series in units {
-            let [min, sum, max, count] = binning::totals(&series.points);
+            let [min, sum, max, count] = binning::min_sum_max_count(&series.points);
             self.min = Some(self.min.unwrap_or(min).min(min));
             self.max = Some(self.max.unwrap_or(max).max(max));
             self.sum += sum;
@@ -47,7 +47,7 @@ impl MetricTotals {
             self.limit = series.limit.into_iter().chain(self.limit).reduce(f64::max);
             self.is_shared |= series.is_shared;
             sum_of_means += sum / count;
-            let seconds_per_sample = series.step().unwrap_or(0).min(MAX_SECONDS_PER_SAMPLE);
+            let seconds_per_sample = series.median_interval().unwrap_or(0).min(MAX_SECONDS_PER_SAMPLE);
             is_covered &= 2.0 * count * seconds_per_sample as f64 >= wall_seconds as f64;
         }
         self.hosts += 1;
@@ -57,19 +57,19 @@ impl MetricTotals {
         }
     }
 
-    fn summary(&self, metric: &str) -> Option<Summary> {
-        let max = Figure::new(self.max?);
+    fn summary(&self, metric: &str) -> Option<FootprintMetric> {
+        let max = HashableFloat::new(self.max?);
         let percent_of_max = |mean: f64| (100.0 * mean / max.get()).round() as u8;
-        let outline = self.outline.iter().flat_map(Trend::means).map(|mean| mean.map(percent_of_max)).collect();
-        Some(Summary {
+        let outline = self.outline.iter().flat_map(MeanSeries::means).map(|mean| mean.map(percent_of_max)).collect();
+        Some(FootprintMetric {
             metric: metric.into(),
-            min: Figure::new(self.min?),
-            mean: Figure::new(self.sum / self.count),
+            min: HashableFloat::new(self.min?),
+            mean: HashableFloat::new(self.sum / self.count),
             max,
-            limit: self.limit.map(Figure::new),
+            limit: self.limit.map(HashableFloat::new),
             hosts: self.hosts,
             is_shared: self.is_shared,
-            outline,
+            sparkline: outline,
         })
     }
 }
@@ -97,7 +97,7 @@ impl FootprintBuilder {
     /// Adds the series that were selected for the run on one host.
     pub fn add(&mut self, chunk: &Chunk) {
         for metric in chunk.metrics() {
-            let mut units = units_of(chunk, metric);
+            let mut units = unit_series(chunk, metric);
             units.retain(|series| series.values().next().is_some());
             if units.is_empty() {
                 continue;
@@ -105,7 +105,8 @@ impl FootprintBuilder {
             let totals = self.totals_by_metric.entry(metric.into()).or_default();
             totals.add_host(&units, self.wall_seconds);
             if OUTLINED_METRICS.contains(&metric) {
-                let outline = totals.outline.get_or_insert_with(|| Trend::new(&self.span, OUTLINE_POINTS, &units[0]));
+                let outline =
+                    totals.outline.get_or_insert_with(|| MeanSeries::new(&self.span, OUTLINE_POINTS, &units[0]));
                 for series in &units {
                     outline.add(series);
                 }
@@ -132,9 +133,9 @@ impl FootprintBuilder {
         let power_draws = self.power_draws();
         let joules = power_draws.iter().map(|draw| draw.watts * self.wall_seconds as f64).reduce(|a, b| a + b);
 
-        let mut summaries: Vec<Summary> =
+        let mut summaries: Vec<FootprintMetric> =
             self.totals_by_metric.iter().filter_map(|(metric, totals)| totals.summary(metric)).collect();
-        summaries.sort_by_key(|summary| metrics::rank(&summary.metric));
+        summaries.sort_by_key(|summary| metrics::sort_position(&summary.metric));
         summaries.truncate(2 * metrics::METRICS.len());
         Footprint {
             metrics: summaries,
