@@ -14,7 +14,7 @@ use crate::sources::settings::HtcondorSettings;
 use crate::sources::slurm::SlurmSettings;
 
 /// The contents of `agent.toml`.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentSettings {
     /// How the agent reads the HTCondor schedd.

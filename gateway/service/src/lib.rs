@@ -34,3 +34,6 @@ pub mod watch;
 
 pub use self::error::{Error, Result};
 pub use self::gateway::{Gateway, GatewayOptions};
+
+#[cfg(test)]
+mod tests;

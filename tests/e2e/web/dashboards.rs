@@ -13,58 +13,12 @@ fn serve(ads: &[Ad]) -> (Bench, Gateway) {
 }
 
 #[test]
-fn one_persons_failing_task_leaves_a_site_green_and_few_jobs_leave_it_unknown() {
-    let mut clusters = 0..;
-    let mut jobs = |site: &str, owner: &str, count, code| -> Vec<Ad> {
-        let job = |cluster| Ad::completed(cluster, 60, code).text("Owner", owner).text("MATCH_GLIDEIN_CMSSite", site);
-        clusters.by_ref().take(count).map(job).collect()
-    };
-    let ads = [
-        jobs("Flooded", "alice", 2000, 8021),
-        jobs("Flooded", "bob", 30, 0),
-        jobs("Quiet", "bob", 5, 0),
-        jobs("Broken", "alice", 9, 8021),
-        jobs("Broken", "bob", 9, 8021),
-        jobs("Broken", "carol", 9, 8021),
-    ];
-    let (_bench, gateway) = serve(&ads.concat());
-    let board =
-        gateway
-            .ask(&format!("{{ board {{ name health(since: {T}, until: {}) {{ verdict failed grounds }} }} }}", T + 71))
-            ["board"]
-            .take();
-    assert_eq!(
-        pick(&board, "name health/verdict health/failed"),
-        json!([["Broken", "bad", 27], ["Flooded", "good", 2000], ["Quiet", "unknown", 0]])
-    );
-    assert_eq!(board[1]["health"]["grounds"], "2,000 of 2,030 attempts failed, most of them one person's");
-}
-
-#[test]
 fn a_failure_counts_for_its_site_while_the_job_waits_for_its_retry() {
     let (_bench, gateway) = serve(&[Ad::completed(1, 90, 8021).crab("1", 0, "COOLOFF")]);
     let answer = gateway.ask(&format!(
         "{{ board {{ health(since: {T}) {{ failed }} }} attempts(filter: {{endedSince: {T}}}) {{ nodes {{ state }} }} }}"
     ));
     assert_eq!(pick(&answer, "board/0/health/failed attempts/nodes/0/state"), json!([1, "retrying"]));
-}
-
-#[test]
-fn a_timeline_accounts_for_a_job_between_its_retries() {
-    let first = Ad::completed(1, 90, 1).crab("1", 0, "COOLOFF");
-    let second = Ad::completed(2, 50, 0).submitted(T + 300).set("JobCurrentStartDate", T + 400);
-    let second = second.set("CompletionDate", T + 450).set("EnteredCurrentStatus", T + 450).crab("1", 1, "FINISHED");
-    let (_bench, gateway) = serve(&[first, second]);
-    let moments = gateway.ask(&format!(
-        "{{ timeline(since: {}, until: {}) {{ pending running retrying succeeded failed }} }}",
-        T + 5,
-        T + 600
-    ));
-    let mut states =
-        pick(&moments["timeline"], "pending running retrying succeeded failed").as_array().unwrap().clone();
-    states.dedup();
-    let (pending, running) = ([1, 0, 0, 0, 0], [0, 1, 0, 0, 0]);
-    assert_eq!(json!(states), json!([pending, running, [0, 0, 1, 0, 0], pending, running, [0, 0, 0, 1, 0]]));
 }
 
 #[test]

@@ -288,7 +288,7 @@ fn the_jobcomp_log_an_indexed_table_and_a_search_result_are_read() {
 #[test]
 fn a_real_jobcomp_log_has_its_requeues_arrays_and_whole_exit_codes() {
     let bench = Bench::new();
-    bench.run(&["import", &crate::slurm::recorded("truncate/jobcomp.log"), "--tz", "UTC"]);
+    bench.run(&["import", &crate::slurm::imports::recorded("truncate/jobcomp.log"), "--tz", "UTC"]);
     let expected = json!([
         ["1001", 0, "failed", 137, 14, "a b=c"],
         ["1002", 0, "evicted", null, 2, "wrap"],
@@ -300,14 +300,15 @@ fn a_real_jobcomp_log_has_its_requeues_arrays_and_whole_exit_codes() {
     let keys = "job retry state exitCode wallSeconds name";
     assert_eq!(pick(&bench.attempts(), keys), expected);
     // The accounts of the same jobs, in three windows.
-    bench.run(&["import", &crate::slurm::recorded("truncate"), "--tz", "UTC"]);
+    bench.run(&["import", &crate::slurm::imports::recorded("truncate"), "--tz", "UTC"]);
     assert_eq!(pick(&bench.attempts(), keys), expected);
 }
 
 #[test]
 fn real_truncated_output_adds_up_to_the_whole() {
     let [pieces, whole] = [&["window-3.txt", "window-1.txt", "window-2.txt"][..], &["whole.txt"]].map(|names| {
-        let read = |name| std::fs::read_to_string(crate::slurm::recorded(&format!("truncate/{name}"))).unwrap();
+        let read =
+            |name| std::fs::read_to_string(crate::slurm::imports::recorded(&format!("truncate/{name}"))).unwrap();
         of_tables(&Vec::from_iter(names.iter().map(read))).attempts()
     });
     let keys = "job retry state started ended wallSeconds";

@@ -20,7 +20,7 @@ fn each_person_finds_the_simulated_grids_stories_and_its_true_numbers() {
         "siteAdmin": bench.token(&format!("site-admin --site {}", truth["blackHole"]["site"].as_str().unwrap())),
         "manager": bench.token("manager"),
     });
-    let csv = bench.write("leak.csv", crate::anomalies::ldms(1, crate::anomalies::leak(200..450)));
+    let csv = bench.write("leak.csv", crate::analysis::anomalies::ldms(1, crate::analysis::anomalies::leak(200..450)));
     for script in ["physicist.mjs", "site-admin.mjs", "manager.mjs", "reports.mjs", "diagnosis.mjs", "everywhere.mjs"] {
         in_browser(script, json!({ "url": gateway.url, "tokens": tokens, "truth": truth, "csv": csv }));
     }

@@ -94,7 +94,7 @@ fn an_ordinary_file_reads_like_a_clean_one_and_a_bad_one_is_named_and_spoils_no_
         .write("partial.csv", clean.replace("vmstat.pgfault", "pgfualt").replace("\n300,67108864,", "\n300,much,"));
     let (empty, other) =
         (bench.write("empty.csv", ""), bench.write("other.csv", "time,meminfo.MemTotal,colour\n1,2,red\n2,2,red\n"));
-    let grouped = bench.write("grouped.csv", "time,memory_used,cpu_user\n1,\"4,000,000\",1\n2,\"4,000,000\",1\n");
+    let grouped = bench.write("grouped.csv", "time,memory_used,cpu_user\n1,\"1,234\",1\n2,\"1,234\",1\n");
     let wide = bench.write("wide.csv", format!("time,memory_used{}\n1,1\n", ",a".repeat(200_000)));
     let days = bench.write("days.csv", "time,memory_used\n46170.5,1\n46170.6,2\n46170.7,3\n");
     let output = gridscope(&["diagnose", &empty, &partial, &other, &grouped, &days, &wide]);
@@ -108,7 +108,7 @@ fn an_ordinary_file_reads_like_a_clean_one_and_a_bad_one_is_named_and_spoils_no_
             "other.csv: columns are missing or empty: meminfo.MemAvailable;",
             "colour",
             "wide.csv: line 1: it is longer than 256 KiB",
-            "grouped.csv: line 2: memory_used: \"4,000,000\" is no number",
+            "grouped.csv: line 2: memory_used: \"1,234\" is 1.234 with decimal commas and 1234 with decimal points",
             "days.csv: the time 46170.5 may be a spreadsheet's count of days",
         ],
     );

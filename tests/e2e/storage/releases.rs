@@ -105,7 +105,7 @@ fn reading_a_releases_inputs_again_doubles_no_job() {
         let jobs = || pick(&bench.attempts(), "jobId retry state wallSeconds");
         let before = jobs();
         let history = release.join("inputs/history.gz");
-        let sacct = crate::slurm::recorded("final/sacct-recommended.txt");
+        let sacct = crate::slurm::imports::recorded("final/sacct-recommended.txt");
         for (input, origin) in [(history.to_str().unwrap(), "local"), (&sacct, "hpc")] {
             let imported = bench.json(&["import", input, "--origin", origin]);
             assert!(imported["records"].as_u64() > Some(20) && imported["newJobs"] == 0, "{imported}");

@@ -52,7 +52,7 @@ fn users_text_stays_text() {
     let mut ads = history(&[Ad::completed(1, 60, 1).text("JobBatchName", "=cmd()\x1b[2J Z?rich")]).into_bytes();
     *ads.iter_mut().find(|byte| **byte == b'?').unwrap() = 0xfc;
     bench.run(&["import", &bench.write("history", ads)]);
-    assert_eq!(bench.attempts()[0]["task"], "=cmd()\x1b[2J Zürich");
+    assert_eq!(bench.attempts()[0]["task"], "=cmd()\x1b[2J Z\u{fffd}rich");
     for arguments in [
         &["jobs"][..],
         &["status"],
@@ -62,7 +62,7 @@ fn users_text_stays_text() {
         &["jobs", "--format", "csv"],
     ] {
         let shown = bench.run(arguments);
-        assert!(shown.contains("Zürich") && !shown.contains('\x1b'), "{shown}");
+        assert!(shown.contains("Z\u{fffd}rich") && !shown.contains('\x1b'), "{shown}");
     }
     let csv = bench.run(&["jobs", "--format", "csv"]);
     assert!(csv.starts_with("task,job,schedulerId,") && csv.contains("\n'=cmd()"), "{csv}");

@@ -1,0 +1,37 @@
+//! Deliveries, however often and by whichever origins they are made.
+
+use std::sync::Arc;
+
+use gridscope_store::embedded::Embedded;
+
+use super::support::{Job, ORIGIN, TestGateway, delivery, refusal};
+use crate::jobs::JobFilter;
+use crate::{Gateway, GatewayOptions, usage};
+
+async fn core_seconds(gateway: &TestGateway) -> i128 {
+    let report = usage::report(&gateway.as_admin().await, &JobFilter::default(), &[], None).await.unwrap();
+    report.total.total().core_seconds
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_repeated_delivery_counts_once() {
+    let jobs = [Job::new(1), Job::new(2)];
+    let gateway = TestGateway::with(&jobs).await;
+    gateway.deliver(delivery(ORIGIN, &jobs)).await;
+    assert_eq!(core_seconds(&gateway).await, 120);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_job_that_two_origins_report_counts_once() {
+    let gateway = TestGateway::with(&[Job::new(1), Job::new(2)]).await;
+    gateway.deliver(delivery("other", &[Job::new(2), Job::new(3)])).await;
+    assert_eq!(core_seconds(&gateway).await, 180);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_demos_store_accepts_no_real_jobs() {
+    let options = GatewayOptions { simulation: Some(serde_json::json!({})), ..GatewayOptions::default() };
+    let gateway = Gateway::open(Arc::new(Embedded::in_memory().unwrap()), options).await;
+    let result = gateway.ingest.deliver(delivery(ORIGIN, &[Job::new(1)])).await;
+    assert!(refusal(result).contains("holds the demo's simulated jobs"));
+}

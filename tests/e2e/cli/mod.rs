@@ -1,0 +1,5 @@
+//! The command line, and the manual's examples.
+
+mod bad_input;
+mod commands;
+mod manual;

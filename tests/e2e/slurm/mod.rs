@@ -1,0 +1,6 @@
+//! Reading Slurm: saved output, polling and a real cluster.
+
+pub mod imports;
+mod polling;
+mod real_slurm;
+mod records;
