@@ -279,7 +279,8 @@ fn release_in_htcondor(ids: &[&str], edit: Option<&str>) -> Remedy {
 }
 
 fn release_in_slurm(ids: &[&str]) -> Remedy {
-    Remedy { text: "release the held jobs:".into(), lines: vec![format!("scontrol release {}", ids.join(","))] }
+    let lines = ids.chunks(MAX_IDS_PER_COMMAND).map(|batch| format!("scontrol release {}", batch.join(",")));
+    Remedy { text: "release the held jobs:".into(), lines: lines.collect() }
 }
 
 /// Returns `None` unless every job is an element of an array, with an id such as `123_4`.

@@ -27,13 +27,17 @@ const SERIES_VALUES: &str = "pieces of series";
 /// The counts that every store has, even if they are 0. A target is empty only if all of them are 0.
 const MAIN_COUNTS: [&str; 5] = ["attempts", "holds", "managers", CAPACITY_SAMPLES, SERIES_VALUES];
 /// The record tables that must be empty in a target too, because the copy would delete their records.
-const PROTECTED_TABLES: [RecordTable; 6] = [
+const PROTECTED_TABLES: [RecordTable; 10] = [
     RecordTable::Tokens,
     RecordTable::Agents,
     RecordTable::Imports,
     RecordTable::Notices,
     RecordTable::Sites,
     RecordTable::Remarks,
+    RecordTable::Shares,
+    RecordTable::Subscriptions,
+    RecordTable::Renames,
+    RecordTable::DeletionLog,
 ];
 
 /// Counts that are equal in two stores with the same content, by the name of what they count.

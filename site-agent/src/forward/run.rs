@@ -270,5 +270,5 @@ async fn read_and_send(
 
 /// Returns whether `--once` gives up after `error`, when requests have been failing for `failing_for`.
 fn ends_single_run(error: &SendError, failing_for: Duration) -> bool {
-    error.is_permanent || failing_for + error.retry_after.unwrap_or_default() > ONCE_TIMEOUT
+    error.is_permanent || failing_for.saturating_add(error.retry_after.unwrap_or_default()) > ONCE_TIMEOUT
 }

@@ -1,10 +1,13 @@
 //! Wraps paragraphs for a terminal.
 
+use gridscope_runtime::text::for_terminal;
+
 const PARAGRAPH_WIDTH: usize = 100;
 
 /// Returns `prefix` and `text` as one paragraph, whose later lines are indented by the width of `prefix`.
-/// A command in backquotes stays on one line.
+/// A command in backquotes stays on one line, and control characters are escaped.
 pub fn wrapped(prefix: &str, text: &str) -> String {
+    let text = for_terminal(text);
     let mut is_quoted = false;
     let words = text.split(|character| {
         is_quoted ^= character == '`';

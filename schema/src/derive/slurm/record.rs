@@ -124,9 +124,11 @@ impl Record {
                 if next.has_submission_time() { REQUEUE_AFTER_FAULT_SECONDS } else { MAX_QUEUE_WAIT_SECONDS };
             return may_be_within(max_seconds);
         }
-        let name = self.description().map(|description| &description.name);
-        let next_name = next.description().map(|description| &description.name);
-        if name != next_name {
+        let has_same_name = match (self.description(), next.description()) {
+            (Some(first), Some(second)) => is_same_name(first.name.as_deref(), second.name.as_deref()),
+            (first, second) => first.is_none() && second.is_none(),
+        };
+        if !has_same_name {
             return false;
         }
         if status.phase.has_recorded_end() {
@@ -143,4 +145,25 @@ fn may_be_same_name(first: &str, second: &str) -> bool {
     let is_truncation =
         |truncated: &str, full: &str| truncated.strip_suffix('+').is_some_and(|prefix| full.starts_with(prefix));
     first == second || is_truncation(first, second) || is_truncation(second, first)
+}
+
+/// Compares two job names. Release 0.1.0 stored a byte that is not UTF-8 as Latin-1, where a later record has U+FFFD.
+fn is_same_name(first: Option<&str>, second: Option<&str>) -> bool {
+    let (Some(first), Some(second)) = (first, second) else { return first == second };
+    if first.contains(char::REPLACEMENT_CHARACTER) || second.contains(char::REPLACEMENT_CHARACTER) {
+        return first.chars().filter(char::is_ascii).eq(second.chars().filter(char::is_ascii));
+    }
+    first == second
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_same_name;
+
+    #[test]
+    fn a_name_in_latin1_matches_its_lossy_form_and_no_other() {
+        assert!(is_same_name(Some("Zürich"), Some("Z\u{fffd}rich")));
+        assert!(!is_same_name(Some("Zürich"), Some("Zärich")));
+        assert!(!is_same_name(Some("Genève"), Some("Z\u{fffd}rich")));
+    }
 }

@@ -80,20 +80,6 @@ impl<R: Read> Read for CarriageReturnConverter<R> {
     }
 }
 
-/// UTF-8 where it is valid, and Latin-1 where it is not. Cut to about `limit` bytes.
-pub fn lenient_text(bytes: &[u8], limit: usize) -> String {
-    let mut text = String::with_capacity(bytes.len().min(limit));
-    for chunk in bytes[..bytes.len().min(limit + 4)].utf8_chunks() {
-        text.push_str(chunk.valid());
-        text.extend(chunk.invalid().iter().map(|byte| char::from(*byte)));
-    }
-    if bytes.len() > limit {
-        text.truncate((0..=limit).rfind(|end| text.is_char_boundary(*end)).unwrap_or(0));
-        text.push('…');
-    }
-    text
-}
-
 #[cfg(test)]
 mod tests {
     use std::io::Write;

@@ -40,7 +40,8 @@ pub fn parse_integer(text: &str) -> Option<i64> {
     if is_digits(text) {
         return Some(text.parse().unwrap_or(i64::MAX));
     }
-    let groups: Vec<&str> = text.split(['.', ',', '\'', ' ', '\u{a0}', '\u{202f}']).collect();
+    // A no-break space that was saved in Windows-1252 arrives as U+FFFD.
+    let groups: Vec<&str> = text.split(['.', ',', '\'', ' ', '\u{a0}', '\u{202f}', '\u{fffd}']).collect();
     if !groups.iter().all(|group| is_digits(group)) {
         return None;
     }

@@ -87,7 +87,7 @@ pub fn render_advice(advice: &Advice) -> String {
     }
     let mut out = wrapped("Advice: ", &text);
     if let Some(line) = &advice.line {
-        out += &format!("{:10}{line}\n", "");
+        out += &format!("{:10}{}\n", "", cell::safe(line));
     }
     out
 }
