@@ -1,83 +1,94 @@
-//! The people who have been erased. Neither an agent nor a restore brings their jobs back.
+//! The people who have been erased. Neither an agent nor a restore can bring their jobs back.
 
 use std::collections::HashMap;
 
 use gridscope_auth::{account_name, fingerprint, split_account_name, subject_key};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Batch;
-use gridscope_schema::facts::JobFacts;
 use gridscope_schema::merge::value;
 use gridscope_schema::tombstone::Person;
 use gridscope_store::deletion_log::PERSON;
 use gridscope_store::renames::Renames;
 use gridscope_store::{RecordStore, Result, deletion_log};
 
-/// For a subject, or an [`account_name`]. It holds only a hash, which is the same for a certificate's several spellings.
+/// Returns the deletion log's key for a credential's subject or for an [`account_name`].
+///
+/// The key holds only a hash of the name. All spellings of one certificate's subject have the same hash.
 pub fn person(name: &str) -> String {
-    format!("{PERSON}{}", if name.starts_with('/') { subject_key(name) } else { fingerprint(name) })
+    let is_certificate_subject = name.starts_with('/');
+    let hash = if is_certificate_subject { subject_key(name) } else { fingerprint(name) };
+    format!("{PERSON}{hash}")
 }
 
-/// The people who have been erased.
+/// A set of erased people. What a person created up to the time of their erasure is erased, and later jobs are not.
 #[derive(Clone, Default)]
 pub struct Erased {
-    /// When, by their keys.
-    people: HashMap<String, UnixSeconds>,
-    /// A key is a hash, so it keeps the name that the account's origin had at the time.
+    /// The time of each erasure, by the person's key in the deletion log.
+    erased_at: HashMap<String, UnixSeconds>,
+    /// An account's key is a hash, which includes the name that the origin had at the time of the erasure. Each former
+    /// name must therefore be tried.
     renames: Renames,
 }
 
 impl Erased {
+    /// Returns everyone who is in the deletion log.
     pub async fn read(store: &dyn RecordStore) -> Result<Erased> {
-        let people = deletion_log::list(store, PERSON).await?.into_iter().collect();
-        Ok(Erased { people, renames: Renames::read(store).await? })
+        let erased_at = deletion_log::list(store, PERSON).await?.into_iter().collect();
+        Ok(Erased { erased_at, renames: Renames::read(store).await? })
     }
 
-    /// These people alone, with all that they have ever made.
+    /// Returns a set of only these people, which covers everything that they created at any time.
     pub async fn named(store: &dyn RecordStore, names: &[String]) -> Result<Erased> {
-        let people = names.iter().map(|name| (person(name), i64::MAX)).collect();
-        Ok(Erased { people, renames: Renames::read(store).await? })
+        let erased_at = names.iter().map(|name| (person(name), i64::MAX)).collect();
+        Ok(Erased { erased_at, renames: Renames::read(store).await? })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.people.is_empty()
+        self.erased_at.is_empty()
     }
 
-    /// Whether what was made under this name at that time is erased.
-    pub fn has(&self, name: &str, made: UnixSeconds) -> bool {
-        let has = |name: &str| self.people.get(&person(name)).is_some_and(|until| made <= *until);
-        match split_account_name(name) {
-            _ if self.is_empty() => false,
-            Some((origin, user)) => self.renames.all_names(origin).any(|origin| has(&account_name(origin, user))),
-            None => has(name),
+    /// Whether an erasure covers what a subject or an [`account_name`] created at `created_at`.
+    pub fn has(&self, name: &str, created_at: UnixSeconds) -> bool {
+        if self.is_empty() {
+            return false;
         }
+        let Some((origin, user)) = split_account_name(name) else {
+            return self.covers_exact_name(name, created_at);
+        };
+        let mut origin_names = self.renames.all_names(origin);
+        origin_names.any(|origin_name| self.covers_exact_name(&account_name(origin_name, user), created_at))
     }
 
-    pub fn has_account(&self, origin: &str, user: &str, made: UnixSeconds) -> bool {
-        self.has(&account_name(origin, user), made)
+    fn covers_exact_name(&self, name: &str, created_at: UnixSeconds) -> bool {
+        self.erased_at.get(&person(name)).is_some_and(|erased_at| created_at <= *erased_at)
     }
 
-    pub fn has_owner(
-        &self,
-        origin: &str,
-        Person { user, subject, token_subject }: &Person,
-        submitted: UnixSeconds,
-    ) -> bool {
-        self.has_account(origin, user, submitted)
-            || [subject, token_subject].into_iter().flatten().any(|it| self.has(it, submitted))
+    /// Whether an erasure covers what an account created at `created_at`.
+    pub fn has_account(&self, origin: &str, user: &str, created_at: UnixSeconds) -> bool {
+        self.has(&account_name(origin, user), created_at)
     }
 
-    /// Takes out the scheduler jobs that are theirs.
+    /// Whether an erasure covers a job, by its owner's account, certificate subject or token subject.
+    pub fn has_owner(&self, origin: &str, owner: &Person, submitted: UnixSeconds) -> bool {
+        let mut subjects = owner.subject.iter().chain(&owner.token_subject);
+        self.has_account(origin, &owner.user, submitted) || subjects.any(|subject| self.has(subject, submitted))
+    }
+
+    /// Removes the erased scheduler jobs and their archived series from a batch.
     pub fn screen(&self, origin: &str, batch: &mut Batch) {
         if self.is_empty() {
             return;
         }
-        batch.jobs.retain_mut(|JobFacts { key: job, submissions }| {
-            submissions.retain(|key, submission| match value(&submission.description) {
-                Some(description) => !self.has_owner(origin, &Person::from_description(description), key.submitted),
-                None => !self.has_account(origin, &job.owner, key.submitted),
+        batch.jobs.retain_mut(|job| {
+            job.submissions.retain(|key, submission| {
+                let is_erased = match value(&submission.description) {
+                    Some(description) => self.has_owner(origin, &Person::from_description(description), key.submitted),
+                    None => self.has_account(origin, &job.key.owner, key.submitted),
+                };
+                !is_erased
             });
-            !submissions.entries().is_empty()
+            !job.submissions.entries().is_empty()
         });
-        batch.archived_series.retain(|run| !self.has_account(origin, &run.job.owner, run.start));
+        batch.archived_series.retain(|series| !self.has_account(origin, &series.job.owner, series.start));
     }
 }

@@ -1,10 +1,11 @@
-//! The gateway's own Prometheus metrics. They name no person, job or site, so they need no credential.
+//! The gateway's own Prometheus metrics. They name no person, job or site, so reading them needs no credential.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+/// The counters and gauges that the gateway updates. Each one's help text is in [`Metrics::default`].
 pub struct Metrics {
     registry: Registry,
     pub ingested_records: Counter,
@@ -51,6 +52,7 @@ impl Default for Metrics {
 }
 
 impl Metrics {
+    /// Returns all metrics in the OpenMetrics text format.
     pub fn render(&self) -> String {
         let mut text = String::new();
         // Writing to a string cannot fail.

@@ -1,90 +1,115 @@
-//! Keeps apart HTCondor tasks that have had the same cluster id, as after a schedd's spool was wiped.
+//! Separates HTCondor tasks that have had the same cluster id, as happens after a schedd's spool is wiped.
 //!
-//! A DAG or a cluster is keyed by that id, and no single ad shows that it was used before. The proof is two
-//! submissions of the job `ID.0`. Each starts a *generation* of the task, and a job belongs to the latest one that
-//! had started when it was submitted. The first generation is unmarked and keeps its ids. The jobs of a later one get
-//! its start as [`Submission::generation`], from which `derive` makes another task id. A later start outranks an
-//! earlier one, so the order in which the generations arrive does not matter.
+//! The key of a DAG or a cluster is its cluster id, and no single ad shows that the id was used before. The proof is
+//! two submissions of the root job, `ID.0`. Each of these submissions starts a *generation* of the task, and a job
+//! belongs to the latest generation that had started when the job was submitted.
+//!
+//! The first generation is not marked, and keeps its ids. The jobs of a later generation get its start time as
+//! [`Submission::generation`], from which `derive` makes another task id. A later start outranks an earlier start, so
+//! the order in which generations arrive does not matter.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Batch, Delivery};
 use gridscope_schema::document::JobId;
-use gridscope_schema::facts::{JobFacts, Submission, SubmissionKey};
+use gridscope_schema::facts::{JobFacts, JobKey, Submission, SubmissionKey, Submissions};
 use gridscope_schema::field::{Field, Row};
-use gridscope_schema::merge::{FieldGroup, Version, Versioned, value};
-use gridscope_store::query::{Aggregation, Bucket, Filter, Metric, PageRequest};
+use gridscope_schema::merge::{Version, Versioned, value};
+use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
-use gridscope_store::{Receipt, Result, Store};
+use gridscope_store::{Receipt, Result, RowScan, Store, group_type};
 
-const PAGE_ROWS: usize = 2000;
-/// Stands for the start of a generation that is no longer stored.
+const PAGE_SIZE: usize = 2000;
+/// The stand-in for the start of a generation that has expired.
 const EXPIRED_START: UnixSeconds = 0;
 
-/// The first half of the ids of a task's documents, which all its generations share.
+/// The first half of the ids of a task's documents. All generations of a task share this prefix.
 type TaskKey = String;
 
-/// A task that a delivery has jobs of.
+/// The known generations of a task that has jobs in a delivery.
 #[derive(Default)]
 struct Task {
     scheduler: String,
-    /// `ID.0`.
+    /// The scheduler id `ID.0`.
     root_job: String,
-    /// When that job was submitted, as far as the delivery shows.
+    /// The root job's submission times in the delivery.
     new_starts: BTreeSet<UnixSeconds>,
+    /// The root job's submission times in the store. Loaded only if the cluster id may have been reused.
     stored_starts: BTreeSet<UnixSeconds>,
-    /// The ids under which the stored generations are indexed.
-    task_ids: BTreeSet<String>,
+    /// The task ids under which the stored generations are indexed.
+    stored_task_ids: BTreeSet<String>,
 }
 
 impl Task {
-    fn starts(&self) -> BTreeSet<UnixSeconds> {
+    fn all_starts(&self) -> BTreeSet<UnixSeconds> {
         &self.new_starts | &self.stored_starts
+    }
+
+    fn has_new_generation(&self) -> bool {
+        !self.new_starts.is_subset(&self.stored_starts)
+    }
+
+    /// Whether the root job has several submission times, or is stored under another task id than `task_key`.
+    fn may_have_reused_id(&self, task_key: &str, stored_root_jobs: &[RootJobGroup]) -> bool {
+        let mut starts = self.new_starts.clone();
+        for group in stored_root_jobs {
+            starts.extend([group.first_submitted, group.last_submitted].into_iter().flatten());
+        }
+        starts.len() > 1 || stored_root_jobs.iter().any(|group| group.task_id != task_key)
     }
 }
 
-fn task_key(document_id: &str) -> TaskKey {
+group_type! {
+    /// The stored rows of a root job under one task id.
+    struct RootJobGroup<'a> {
+        by { scheduler: &'a str = Scheduler, scheduler_id: &'a str = SchedulerId, task_id: &'a str = TaskId }
+        metrics { first_submitted: Option<i64> = Min(Submitted), last_submitted: Option<i64> = Max(Submitted) }
+    }
+}
+
+fn task_key_of_document(document_id: &str) -> TaskKey {
     document_id.chars().take(16).collect()
 }
 
-fn task_key_of(origin: &str, job: &JobFacts) -> TaskKey {
-    task_key(&JobId::new(origin, &job.key).to_hex())
+fn task_key_of_job(origin: &str, job: &JobKey) -> TaskKey {
+    task_key_of_document(&JobId::new(origin, job).to_hex())
 }
 
-/// Stores a delivery, with each job marked that is of a later generation, and marks the stored jobs that it shows to be.
+/// Stores a delivery, and marks each of its jobs that belongs to a later generation. If the delivery reveals a new
+/// generation, the stored jobs of that generation are marked too.
 pub async fn ingest(store: &dyn Store, mut delivery: Delivery) -> Result<Receipt> {
     let origin = delivery.origin.clone();
     let mut tasks = tasks_in(&delivery);
-    if let Err(error) = add_stored_starts(store, &origin, &mut tasks).await {
+    if let Err(error) = load_stored_starts(store, &origin, &mut tasks).await {
         // Ingest must not depend on the index.
         tracing::warn!(%error, origin, "cannot check whether cluster ids have been used before");
     }
-    tasks.retain(|_, task| task.starts().len() > 1);
+    tasks.retain(|_, task| task.all_starts().len() > 1);
     if tasks.is_empty() {
         return store.ingest(delivery).await;
     }
     for job in &mut delivery.batch.jobs {
-        if let Some(task) = tasks.get(&task_key_of(&origin, job)) {
-            let marks = marks(job.submissions.entries(), &task.starts());
-            for (key, mark) in marks {
-                job.submissions.add(key, mark);
+        if let Some(task) = tasks.get(&task_key_of_job(&origin, &job.key)) {
+            for (key, facts) in generation_facts(&job.submissions, &task.all_starts()) {
+                job.submissions.add(key, facts);
             }
         }
     }
-    // Before the delivery, so that its resend finds the new start again if this is cut short.
-    tasks.retain(|_, task| !task.new_starts.is_subset(&task.stored_starts));
-    if !tasks.is_empty() {
-        mark_stored_jobs(store, &origin, &tasks).await?;
+
+    tasks.retain(|_, task| task.has_new_generation());
+    if tasks.is_empty() {
+        return store.ingest(delivery).await;
     }
+    // The stored jobs are marked first. If the marking is interrupted, the resent delivery still has a new generation.
+    mark_stored_jobs(store, &origin, &tasks).await?;
     let receipt = store.ingest(delivery).await?;
-    if !tasks.is_empty() {
-        // The next delivery must find the new generation.
-        store.refresh().await?;
-    }
+    // The next delivery must find the new generation.
+    store.refresh().await?;
     Ok(receipt)
 }
 
+/// Returns the HTCondor tasks that have jobs in the delivery.
 fn tasks_in(delivery: &Delivery) -> BTreeMap<TaskKey, Task> {
     let mut tasks = BTreeMap::new();
     for job in &delivery.batch.jobs {
@@ -92,7 +117,7 @@ fn tasks_in(delivery: &Delivery) -> BTreeMap<TaskKey, Task> {
             let Some(cluster) = value(&submission.description).and_then(|description| description.root_cluster) else {
                 continue;
             };
-            let task = tasks.entry(task_key_of(&delivery.origin, job)).or_insert_with(|| Task {
+            let task = tasks.entry(task_key_of_job(&delivery.origin, &job.key)).or_insert_with(|| Task {
                 scheduler: key.scheduler.clone(),
                 root_job: format!("{cluster}.0"),
                 ..Task::default()
@@ -105,94 +130,123 @@ fn tasks_in(delivery: &Delivery) -> BTreeMap<TaskKey, Task> {
     tasks
 }
 
-/// Reads rows only for the ids that have had more than one submission, which one aggregation finds.
-async fn add_stored_starts(store: &dyn Store, origin: &str, tasks: &mut BTreeMap<TaskKey, Task>) -> Result<()> {
+/// Fills in the stored generations of the tasks whose cluster ids may have been reused.
+async fn load_stored_starts(store: &dyn Store, origin: &str, tasks: &mut BTreeMap<TaskKey, Task>) -> Result<()> {
     if tasks.is_empty() {
         return Ok(());
     }
-    let of_origin = || Filter::is(Field::Origin, origin);
-    let root_jobs = Filter::one_of(Field::SchedulerId, tasks.values().map(|task| task.root_job.as_str()));
-    let metrics = [Metric::Min(Field::Submitted), Metric::Max(Field::Submitted)];
-    let key = [Field::Scheduler, Field::SchedulerId, Field::TaskId];
-    let buckets =
-        store.aggregate(&Scope::everything(), Aggregation::new(of_origin().and(root_jobs), &key, &metrics)).await?;
-    let mut stored: BTreeMap<_, Vec<&Bucket>> = BTreeMap::new();
-    for bucket in &buckets {
-        stored.entry([0, 1].map(|part| bucket.text(part).unwrap_or_default())).or_default().push(bucket);
-    }
-    let may_be_reused = |(key, task): &(&TaskKey, &Task)| {
-        let Some(buckets) = stored.get(&[task.scheduler.as_str(), task.root_job.as_str()]) else { return false };
-        let mut starts = task.new_starts.clone();
-        starts.extend(buckets.iter().flat_map(|bucket| &bucket.metrics).flatten().map(|at| *at as UnixSeconds));
-        starts.len() > 1 || buckets.iter().any(|bucket| bucket.text(2) != Some(key))
-    };
-    let suspects: BTreeSet<String> =
-        tasks.iter().filter(may_be_reused).map(|(_, task)| task.root_job.clone()).collect();
+    let suspects = find_suspect_root_jobs(store, origin, tasks).await?;
     if suspects.is_empty() {
         return Ok(());
     }
-    let mut request = PageRequest::first(of_origin().and(Filter::one_of(Field::SchedulerId, suspects)), &[], PAGE_ROWS);
-    while let Some(rows) = next_page(store, &mut request).await? {
+    let filter = Filter::is(Field::Origin, origin).and(Filter::one_of(Field::SchedulerId, suspects));
+    let mut scan = RowScan::new(store, Scope::everything(), PageRequest::first(filter, &[], PAGE_SIZE));
+    while let Some(rows) = scan.next_page().await? {
         for Row { attempt, .. } in rows {
-            let key = task_key(attempt.document_id());
-            let task = tasks.get_mut(&key);
-            if let Some(task) = task.filter(|task| task.root_job == attempt.scheduler_id && attempt.submitted > 0) {
-                task.stored_starts.insert(attempt.submitted);
-                task.task_ids.insert(attempt.task_id().into());
-                // A generation stays a later one after the first has expired.
-                task.stored_starts.extend((attempt.task_id() != key).then_some(EXPIRED_START));
+            let task_key = task_key_of_document(attempt.document_id());
+            let Some(task) = tasks.get_mut(&task_key) else { continue };
+            if attempt.scheduler_id != task.root_job || attempt.submitted <= 0 {
+                continue;
+            }
+            task.stored_starts.insert(attempt.submitted);
+            task.stored_task_ids.insert(attempt.task_id().into());
+            // A later generation must stay a later generation after the first has expired.
+            let is_later_generation = attempt.task_id() != task_key;
+            if is_later_generation {
+                task.stored_starts.insert(EXPIRED_START);
             }
         }
     }
     Ok(())
 }
 
+/// Returns the scheduler ids of the root jobs that may have been submitted more than once. This takes one aggregation,
+/// so the usual delivery reads no rows.
+async fn find_suspect_root_jobs(
+    store: &dyn Store,
+    origin: &str,
+    tasks: &BTreeMap<TaskKey, Task>,
+) -> Result<BTreeSet<String>> {
+    let root_jobs = Filter::one_of(Field::SchedulerId, tasks.values().map(|task| task.root_job.as_str()));
+    let query = RootJobGroup::query(Filter::is(Field::Origin, origin).and(root_jobs));
+    let groups = query.run(store, &Scope::everything()).await?;
+    let mut groups_by_job: BTreeMap<(&str, &str), Vec<RootJobGroup>> = BTreeMap::new();
+    for group in groups.iter() {
+        groups_by_job.entry((group.scheduler, group.scheduler_id)).or_default().push(group);
+    }
+
+    let mut suspects = BTreeSet::new();
+    for (task_key, task) in tasks {
+        if let Some(stored_root_jobs) = groups_by_job.get(&(task.scheduler.as_str(), task.root_job.as_str()))
+            && task.may_have_reused_id(task_key, stored_root_jobs)
+        {
+            suspects.insert(task.root_job.clone());
+        }
+    }
+    Ok(suspects)
+}
+
+/// Marks the stored jobs of these tasks with their generations.
 async fn mark_stored_jobs(store: &dyn Store, origin: &str, tasks: &BTreeMap<TaskKey, Task>) -> Result<()> {
     store.refresh().await?;
-    let task_ids = tasks.iter().flat_map(|(key, task)| task.task_ids.iter().chain([key]));
-    let mut request = PageRequest::first(Filter::one_of(Field::TaskId, task_ids.cloned()), &[], PAGE_ROWS);
-    let mut document_ids = BTreeSet::new();
-    while let Some(rows) = next_page(store, &mut request).await? {
-        document_ids.extend(rows.iter().filter_map(|row| JobId::from_hex(row.attempt.document_id())));
-    }
-    for ids in Vec::from_iter(document_ids).chunks(PAGE_ROWS) {
+    let document_ids = stored_document_ids(store, tasks).await?;
+    for ids in document_ids.chunks(PAGE_SIZE) {
         let mut jobs = Vec::new();
         for document in store.documents(ids.to_vec()).await? {
-            let mut job = JobFacts { key: document.key.clone(), submissions: Default::default() };
-            let Some(task) = tasks.get(&task_key_of(origin, &job)) else { continue };
-            job.submissions = marks(document.submissions().entries(), &task.starts()).into();
-            if !job.submissions.entries().is_empty() {
-                jobs.push(job);
+            let Some(task) = tasks.get(&task_key_of_job(origin, &document.key)) else { continue };
+            let submissions = generation_facts(&document.submissions(), &task.all_starts());
+            if !submissions.is_empty() {
+                jobs.push(JobFacts { key: document.key, submissions: submissions.into() });
             }
         }
         if !jobs.is_empty() {
-            store
-                .ingest(Delivery { origin: origin.into(), import: None, batch: Batch { jobs, ..Batch::default() } })
-                .await?;
+            let batch = Batch { jobs, ..Batch::default() };
+            store.ingest(Delivery { origin: origin.into(), import: None, batch }).await?;
         }
     }
     Ok(())
 }
 
-/// The facts that put those submissions in their generations which are not of the first.
-fn marks(
-    submissions: &[(SubmissionKey, Submission)],
-    starts: &BTreeSet<UnixSeconds>,
-) -> Vec<(SubmissionKey, Submission)> {
-    let generation = |submitted: UnixSeconds| -> FieldGroup<UnixSeconds> {
-        let start = *starts.range(..=submitted).skip(1).last()?;
-        Some(Versioned { version: Version { progress: vec![start], ..Version::default() }, value: start })
-    };
-    let mark = |(key, _): &(SubmissionKey, Submission)| {
-        Some((key.clone(), Submission { generation: Some(generation(key.submitted)?), ..Submission::default() }))
-    };
-    submissions.iter().filter_map(mark).collect()
+/// Returns the ids of the documents in all generations of these tasks.
+async fn stored_document_ids(store: &dyn Store, tasks: &BTreeMap<TaskKey, Task>) -> Result<Vec<JobId>> {
+    let task_ids = tasks.iter().flat_map(|(task_key, task)| task.stored_task_ids.iter().chain([task_key]));
+    let filter = Filter::one_of(Field::TaskId, task_ids.cloned());
+    let mut scan = RowScan::new(store, Scope::everything(), PageRequest::first(filter, &[], PAGE_SIZE));
+    let mut document_ids = BTreeSet::new();
+    while let Some(rows) = scan.next_page().await? {
+        document_ids.extend(rows.iter().filter_map(|row| JobId::from_hex(row.attempt.document_id())));
+    }
+    Ok(document_ids.into_iter().collect())
 }
 
-/// `None` after the last page.
-async fn next_page(store: &dyn Store, request: &mut PageRequest) -> Result<Option<Vec<Row>>> {
-    let rows = store.page(&Scope::everything(), request.clone()).await?.rows;
-    let Some(last) = rows.last() else { return Ok(None) };
-    request.after = Some(request.cursor(last));
-    Ok(Some(rows))
+/// Returns the facts that assign submissions to their generations. The first generation's submissions need none.
+fn generation_facts(submissions: &Submissions, starts: &BTreeSet<UnixSeconds>) -> Vec<(SubmissionKey, Submission)> {
+    let mut facts = Vec::new();
+    for (key, _) in submissions.entries() {
+        if let Some(start) = later_generation_start(starts, key.submitted) {
+            let version = Version { progress: vec![start], ..Version::default() };
+            let generation = Some(Versioned { version, value: start });
+            facts.push((key.clone(), Submission { generation, ..Submission::default() }));
+        }
+    }
+    facts
+}
+
+/// Returns the start of the generation of a job that was submitted at `submitted`, or `None` for the first generation.
+fn later_generation_start(starts: &BTreeSet<UnixSeconds>, submitted: UnixSeconds) -> Option<UnixSeconds> {
+    starts.range(..=submitted).skip(1).last().copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_belongs_to_the_latest_generation_that_had_started() {
+        let starts = BTreeSet::from([100, 200, 300]);
+        assert_eq!(later_generation_start(&starts, 50), None);
+        assert_eq!(later_generation_start(&starts, 199), None);
+        assert_eq!(later_generation_start(&starts, 200), Some(200));
+        assert_eq!(later_generation_start(&starts, 350), Some(300));
+    }
 }

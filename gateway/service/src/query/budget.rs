@@ -1,4 +1,7 @@
-//! The gateway-wide bounds on queries: how many run, how long, and how much memory their results take.
+//! The gateway-wide limits on queries: how many run at the same time, for how long, and with how much memory.
+//!
+//! Memory is counted in groups, the results of aggregations. A group takes about 300 bytes. Any number of small
+//! requests can hold their groups at the same time, but only one large request can.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -10,39 +13,48 @@ use gridscope_store::query::MAX_GROUPS;
 use gridscope_store::{Result, StoreError};
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
-/// The requests that are being answered at once. Others wait.
-const MAX_REQUESTS: usize = 48;
-/// A request that has had more groups than this is a large one. A group takes about 300 bytes.
-const SMALL_REQUEST_GROUPS: usize = 250_000;
-/// The groups that one request may have in all.
+/// The number of requests that run at the same time. Further requests wait.
+const REQUEST_CONCURRENCY: usize = 48;
+/// A request with more groups than this is large.
+const MAX_SMALL_REQUEST_GROUPS: usize = 250_000;
+/// The limit on the groups of all searches in one request.
 const MAX_REQUEST_GROUPS: usize = 3 * MAX_GROUPS;
-/// One large request runs at a time, and so many wait for it. Further ones are refused.
+/// The number of large requests that may wait for the running large request. Further large requests are refused.
 const MAX_WAITING_LARGE_REQUESTS: usize = 16;
-/// A row of a response takes as much memory as so many groups.
+/// One row of a response takes as much memory as this many groups.
 const GROUPS_PER_ROW: usize = 16;
 
+/// The limits that all requests share.
 pub struct QueryLimits {
-    requests: Semaphore,
-    large: Arc<Semaphore>,
-    waiting_large: Semaphore,
+    request_permits: Semaphore,
+    /// The single permit to run as a large request.
+    large_permit: Arc<Semaphore>,
+    /// The permits to wait for `large_permit`.
+    large_queue_permits: Semaphore,
 }
 
 impl QueryLimits {
     pub fn new() -> Arc<QueryLimits> {
         Arc::new(QueryLimits {
-            requests: Semaphore::new(MAX_REQUESTS),
-            large: Semaphore::new(1).into(),
-            waiting_large: Semaphore::new(MAX_WAITING_LARGE_REQUESTS),
+            request_permits: Semaphore::new(REQUEST_CONCURRENCY),
+            large_permit: Arc::new(Semaphore::new(1)),
+            large_queue_permits: Semaphore::new(MAX_WAITING_LARGE_REQUESTS),
         })
     }
 
-    /// Runs a request once the caller and the gateway have room for it. The time-out includes that wait.
-    pub async fn run<T>(&self, caller: &Semaphore, timeout: Duration, request: impl Future<Output = T>) -> Result<T> {
-        let in_turn = async {
-            let _permits = (caller.acquire().await, self.requests.acquire().await);
+    /// Runs a request once it has one of the caller's permits and one of the gateway's. The timeout includes the wait.
+    pub async fn run<T>(
+        &self,
+        caller_permits: &Semaphore,
+        timeout: Duration,
+        request: impl Future<Output = T>,
+    ) -> Result<T> {
+        let with_permits = async {
+            let _caller_permit = caller_permits.acquire().await;
+            let _gateway_permit = self.request_permits.acquire().await;
             request.await
         };
-        tokio::time::timeout(timeout, in_turn).await.map_err(|_| {
+        tokio::time::timeout(timeout, with_permits).await.map_err(|_| {
             StoreError::Refused(format!(
                 "the query was stopped after {}: narrow its filter or its period, or try again when the gateway \
                  is less busy",
@@ -50,51 +62,59 @@ impl QueryLimits {
             ))
         })
     }
+
+    /// Waits for the permit to run as a large request. Fails at once if too many requests are waiting.
+    async fn wait_for_large_permit(&self) -> Result<OwnedSemaphorePermit> {
+        let busy = || StoreError::Unavailable("it is busy with other large queries: try again in a minute".into());
+        let _queue_permit = self.large_queue_permits.try_acquire().map_err(|_| busy())?;
+        self.large_permit.clone().acquire_owned().await.map_err(|_| busy())
+    }
 }
 
-/// What one request has used.
+/// The memory that one request has used.
 pub struct Budget {
     limits: Arc<QueryLimits>,
-    groups: AtomicUsize,
-    /// Held from when the request turns out to be large until it ends.
-    large: OnceCell<OwnedSemaphorePermit>,
+    used_groups: AtomicUsize,
+    /// Held from when the request turns out to be large until the request ends.
+    large_permit: OnceCell<OwnedSemaphorePermit>,
 }
 
 impl Budget {
     pub fn new(limits: Arc<QueryLimits>) -> Budget {
-        Budget { limits, groups: 0.into(), large: OnceCell::new() }
+        Budget { limits, used_groups: AtomicUsize::new(0), large_permit: OnceCell::new() }
     }
 
-    /// The most groups that the next search may have.
+    /// Returns the limit on the groups of the request's next search.
     pub fn max_groups(&self) -> usize {
-        if self.large.initialized() { MAX_GROUPS } else { SMALL_REQUEST_GROUPS }
+        if self.large_permit.initialized() { MAX_GROUPS } else { MAX_SMALL_REQUEST_GROUPS }
     }
 
-    /// Whether it has become large, and has yet to be let in.
+    /// Whether the request has become large, and does not have the permit for that yet.
     pub fn must_wait(&self) -> bool {
-        self.groups.load(Relaxed) > SMALL_REQUEST_GROUPS && !self.large.initialized()
+        self.used_groups.load(Relaxed) > MAX_SMALL_REQUEST_GROUPS && !self.large_permit.initialized()
     }
 
-    /// Waits until this is the one large request.
+    /// Waits until this request is the one large request that may run.
     pub async fn become_large(&self) -> Result<()> {
-        let busy = || StoreError::Unavailable("it is busy with other large queries: try again in a minute".into());
-        let acquire = async || {
-            let _waiting = self.limits.waiting_large.try_acquire().map_err(|_| busy())?;
-            self.limits.large.clone().acquire_owned().await.map_err(|_| busy())
-        };
-        self.large.get_or_try_init(acquire).await.map(drop)
+        self.large_permit.get_or_try_init(|| self.limits.wait_for_large_permit()).await?;
+        Ok(())
     }
 
-    /// Counts groups that the request now holds.
+    /// Counts groups that the request now holds. Waits if they make the request large, and fails if they exceed its
+    /// limit.
     pub async fn spend(&self, groups: usize) -> Result<()> {
-        let total = self.groups.fetch_add(groups, Relaxed).saturating_add(groups);
-        if total > MAX_REQUEST_GROUPS {
+        let total_groups = self.used_groups.fetch_add(groups, Relaxed).saturating_add(groups);
+        if total_groups > MAX_REQUEST_GROUPS {
             let problem = "the request needs too much memory: ask for fewer fields or groups in one request";
             return Err(StoreError::Refused(problem.into()));
         }
-        if total > SMALL_REQUEST_GROUPS { self.become_large().await } else { Ok(()) }
+        if total_groups > MAX_SMALL_REQUEST_GROUPS {
+            self.become_large().await?;
+        }
+        Ok(())
     }
 
+    /// Counts rows of the response, as the number of groups that take the same memory.
     pub async fn spend_rows(&self, rows: usize) -> Result<()> {
         self.spend(rows.saturating_mul(GROUPS_PER_ROW)).await
     }
@@ -104,19 +124,22 @@ impl Budget {
 mod tests {
     use super::*;
 
-    async fn at_once(spending: impl Future<Output = Result<()>>) -> Option<Result<()>> {
-        tokio::time::timeout(Duration::ZERO, spending).await.ok()
+    /// Returns the result if it needs no waiting.
+    async fn without_waiting(future: impl Future<Output = Result<()>>) -> Option<Result<()>> {
+        tokio::time::timeout(Duration::ZERO, future).await.ok()
     }
 
     #[tokio::test]
     async fn a_large_request_waits_for_the_one_before_and_holds_up_no_small_one() {
         let limits = QueryLimits::new();
-        let [first, second, small] = [(); 3].map(|()| Budget::new(limits.clone()));
-        first.spend(SMALL_REQUEST_GROUPS + 1).await.unwrap();
-        assert_eq!(at_once(second.spend(SMALL_REQUEST_GROUPS + 1)).await, None);
-        assert_eq!(at_once(small.spend(1000)).await, Some(Ok(())));
+        let first = Budget::new(limits.clone());
+        let second = Budget::new(limits.clone());
+        let small = Budget::new(limits);
+        first.spend(MAX_SMALL_REQUEST_GROUPS + 1).await.unwrap();
+        assert_eq!(without_waiting(second.spend(MAX_SMALL_REQUEST_GROUPS + 1)).await, None);
+        assert_eq!(without_waiting(small.spend(1000)).await, Some(Ok(())));
         assert!(first.spend(MAX_REQUEST_GROUPS).await.is_err());
         drop(first);
-        assert_eq!(at_once(second.spend(0)).await, Some(Ok(())));
+        assert_eq!(without_waiting(second.spend(0)).await, Some(Ok(())));
     }
 }

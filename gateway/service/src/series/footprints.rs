@@ -9,49 +9,52 @@ use gridscope_schema::series::keys_under;
 use gridscope_store::{Result, Store};
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::upkeep;
+use super::{keys, recompute};
 
 const MIN_PAUSE: Duration = Duration::from_secs(3);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
+/// Recomputes dirty footprints, on request and in the background.
 pub struct Footprints {
     store: Arc<dyn Store>,
+    /// Set once the store is known to have a host, and never cleared.
     has_hosts: AtomicBool,
     /// Held while footprints are computed.
-    computing: Mutex<()>,
+    compute_lock: Mutex<()>,
 }
 
 impl Footprints {
     pub(crate) fn new(store: Arc<dyn Store>) -> Footprints {
-        Footprints { store, has_hosts: false.into(), computing: Mutex::default() }
+        Footprints { store, has_hosts: false.into(), compute_lock: Mutex::default() }
     }
 
-    /// Whether any host has samples. Until then, no job needs a footprint.
+    /// Whether any host has samples. Until a host has samples, no job needs a footprint.
     pub(crate) async fn has_hosts(&self) -> Result<bool> {
-        if !self.has_hosts.load(Relaxed) && !self.store.series_within(keys_under(&["host"]), 1).await?.is_empty() {
-            self.has_hosts.store(true, Relaxed);
+        if !self.has_hosts.load(Relaxed) {
+            let first_host = self.store.series_within(keys_under(&[keys::HOST]), 1).await?;
+            self.has_hosts.fetch_or(!first_host.is_empty(), Relaxed);
         }
         Ok(self.has_hosts.load(Relaxed))
     }
 
     /// Computes the footprints that are marked dirty.
     pub(crate) async fn recompute(&self) -> Result<()> {
-        let _computing = self.computing.lock().await;
-        upkeep::settle(&*self.store).await
+        let _compute_guard = self.compute_lock.lock().await;
+        recompute::recompute_dirty(&*self.store).await
     }
 
-    /// Keeps footprints from being computed while the guard lives, so that jobs and their series can be moved or deleted.
+    /// Blocks recomputation until the guard is dropped, so that jobs and their series can be moved or deleted.
     pub(crate) async fn pause(&self) -> MutexGuard<'_, ()> {
-        self.computing.lock().await
+        self.compute_lock.lock().await
     }
 
-    /// Recomputes every few seconds, for at most a third of the time. Never returns.
+    /// Recomputes footprints every few seconds, and pauses for twice as long as the last pass took. Never returns.
     pub(crate) async fn keep_current(&self) {
         let mut pause = MIN_PAUSE;
         let mut is_failing = false;
         loop {
             tokio::time::sleep(pause).await;
-            let began = Instant::now();
+            let started = Instant::now();
             let result = self.recompute().await;
             if let Err(error) = &result
                 && !is_failing
@@ -59,7 +62,7 @@ impl Footprints {
                 tracing::warn!(%error, "cannot update the jobs' footprints; trying again soon");
             }
             is_failing = result.is_err();
-            pause = (began.elapsed() * 2).clamp(MIN_PAUSE, MAX_PAUSE);
+            pause = (started.elapsed() * 2).clamp(MIN_PAUSE, MAX_PAUSE);
         }
     }
 }

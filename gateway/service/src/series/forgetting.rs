@@ -1,61 +1,76 @@
-//! What goes with a job that expires or is erased, and is not taken again.
+//! Deletes the series of jobs that expire or are erased, and recognises those series if they arrive again.
 
 use std::collections::{BTreeSet, HashMap};
 
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::series::keys_under;
 use gridscope_schema::{UnixSeconds, derive};
-use gridscope_store::{Result, Store, key_after};
+use gridscope_store::{Result, Store};
 
-use super::remove;
+use super::keys::RunId;
+use super::{keys, values};
 use crate::remarks;
 
-const VALUES_AT_ONCE: usize = 200;
-const DOCUMENTS_AT_ONCE: usize = 200;
+const VALUE_BATCH_SIZE: usize = 200;
+const DOCUMENT_BATCH_SIZE: usize = 200;
 
-async fn remove_under(store: &dyn Store, parts: &[&str]) -> Result<()> {
-    let mut keys = keys_under(parts);
-    loop {
-        let found = Vec::from_iter(store.series_within(keys.clone(), VALUES_AT_ONCE).await?.into_iter().map(|it| it.0));
-        let next = found.get(VALUES_AT_ONCE - 1).map(|last| key_after(last));
-        remove(store, found).await?;
-        let Some(next) = next else { return Ok(()) };
-        keys.start = next;
-    }
-}
-
-/// Removes their runs' series, and the remarks on them.
+/// Deletes the series of these documents' runs, and the tags and notes on their jobs.
 pub async fn of_jobs(store: &dyn Store, documents: &[(JobId, &Document)]) -> Result<()> {
-    let mut jobs = BTreeSet::new();
+    let mut job_ids = BTreeSet::new();
     for (id, document) in documents {
-        let (attempts, id) = (derive::attempts(document), id.to_hex());
+        let attempts = derive::attempts(document);
         if attempts.iter().any(|attempt| attempt.footprint.is_some()) {
-            for kind in ["run", "overview", "measures"] {
-                remove_under(store, &[kind, &id]).await?;
-            }
-            for import in document.layers.entries().iter().filter_map(|(supplier, _)| supplier.as_ref()) {
-                remove_under(store, &["imported", import, "run", &id]).await?;
-            }
+            delete_runs(store, &id.to_hex(), document).await?;
         }
-        jobs.extend(attempts.into_iter().map(|attempt| attempt.job_id));
+        job_ids.extend(attempts.into_iter().map(|attempt| attempt.job_id));
     }
-    remarks::remove_from_jobs(store, jobs.into_iter().collect()).await
+    remarks::remove_from_jobs(store, job_ids.into_iter().collect()).await
 }
 
-/// Says of a document's id and a run's start whether that run has expired or been erased.
-pub struct Gone(HashMap<JobId, UnixSeconds>);
-
-impl Gone {
-    pub async fn among(store: &dyn Store, ids: BTreeSet<JobId>) -> Result<Gone> {
-        let mut gone = HashMap::new();
-        for batch in Vec::from_iter(ids).chunks(DOCUMENTS_AT_ONCE) {
-            let found = store.documents_by_id(batch.to_vec()).await?;
-            gone.extend(found.into_iter().filter_map(|(id, document)| Some((id, document.tombstone?.refused_through))));
+async fn delete_runs(store: &dyn Store, document_id: &str, document: &Document) -> Result<()> {
+    for kind in keys::RUN_KINDS {
+        delete_with_prefix(store, &[kind, document_id]).await?;
+    }
+    for (provenance, _) in document.layers.entries() {
+        if let Some(import_id) = provenance {
+            delete_with_prefix(store, &[keys::IMPORTED, import_id, keys::RUN_SAMPLES, document_id]).await?;
         }
-        Ok(Gone(gone))
+    }
+    Ok(())
+}
+
+async fn delete_with_prefix(store: &dyn Store, prefix_parts: &[&str]) -> Result<()> {
+    let mut key_range = keys_under(prefix_parts);
+    loop {
+        let page = store.series_within(key_range.clone(), VALUE_BATCH_SIZE).await?;
+        let next_start = values::next_page_start(&page, VALUE_BATCH_SIZE);
+        let page_keys = page.into_iter().map(|(key, _)| key).collect();
+        values::delete(store, page_keys).await?;
+        let Some(next_start) = next_start else { return Ok(()) };
+        key_range.start = next_start;
+    }
+}
+
+/// The runs of some documents that have expired or been erased.
+pub(super) struct DeletedRuns {
+    /// For each document with a tombstone, the latest start of a deleted run.
+    deleted_through: HashMap<JobId, UnixSeconds>,
+}
+
+impl DeletedRuns {
+    pub async fn load(store: &dyn Store, document_ids: BTreeSet<JobId>) -> Result<DeletedRuns> {
+        let mut deleted_through = HashMap::new();
+        for id_batch in Vec::from_iter(document_ids).chunks(DOCUMENT_BATCH_SIZE) {
+            for (id, document) in store.documents_by_id(id_batch.to_vec()).await? {
+                if let Some(tombstone) = document.tombstone {
+                    deleted_through.insert(id, tombstone.refused_through);
+                }
+            }
+        }
+        Ok(DeletedRuns { deleted_through })
     }
 
-    pub fn has(&self, id: JobId, start: UnixSeconds) -> bool {
-        self.0.get(&id).is_some_and(|through| start <= *through)
+    pub fn contains(&self, run: RunId) -> bool {
+        self.deleted_through.get(&run.document).is_some_and(|through| run.start <= *through)
     }
 }

@@ -1,4 +1,4 @@
-//! The hosts that have readings, and the nodes that schedulers list.
+//! The records of the hosts that have samples, and the lists of nodes that schedulers report.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -6,204 +6,311 @@ use std::ops::RangeInclusive;
 use gridscope_runtime::clock;
 use gridscope_runtime::format::counted;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::series::{Hardware, HostHour, MAX_EVENTS, MAX_SERIES, NodeList, key, keys_under, time_key};
+use gridscope_schema::merge::Merge;
+use gridscope_schema::series::{Hardware, HostHour, MAX_EVENTS, MAX_SERIES, NodeList, keys_under};
 use gridscope_schema::time::{HOUR, start_of_hour};
 use gridscope_schema::wire::MAX_CLOCK_LEAD_SECONDS;
 use gridscope_store::{Result, SeriesStore};
 use serde::{Deserialize, Serialize};
 
-use super::{fetch, list, plain};
+use super::{keys, values};
 
-/// The most metrics whose latest value is kept for a host.
-const MAX_LATEST: usize = 200;
-/// A collector's complaint is forgotten once it has not been repeated for this long.
-const NOTE_SECONDS: i64 = 600;
-const MAX_NOTES: usize = 30;
-/// On one host, for their latest values.
+/// The limit on the number of metrics whose latest sample is stored for a host.
+const MAX_LATEST_METRICS: usize = 200;
+/// The limit on the number of GPUs whose latest samples are stored for a host.
 pub const MAX_GPUS: u32 = 64;
+const MAX_NOTES: usize = 30;
+/// A note or a latest sample is removed once it is this much older than the host's last sample.
+const MAX_AGE_SECONDS: i64 = 600;
+/// The start of the gateway's own note about dropped samples.
+const DROPPED_NOTE_PREFIX: &str = "the gateway has dropped";
 
-/// What one origin has reported of a host.
+/// A sample's time and value.
+pub type Sample = (UnixSeconds, f64);
+
+/// What one origin has reported about a host.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Reporter {
-    /// Its credential names the site.
+    /// Whether the origin's credential names the host's site.
     pub is_granted: bool,
+    /// The time of the first sample.
     pub first: UnixSeconds,
+    /// The time of the last sample.
     pub last: UnixSeconds,
     pub hardware: Option<Hardware>,
-    /// Each with when it was last said.
+    /// The problems that collectors report, each with the time of its last report.
     pub notes: BTreeMap<String, UnixSeconds>,
-    /// By metric.
-    pub latest: BTreeMap<String, (UnixSeconds, f64)>,
-    /// By metric and the GPU's number.
+    /// The latest sample of each metric.
+    pub latest: BTreeMap<String, Sample>,
+    /// The latest samples of the GPUs, by metric and GPU number.
+    pub latest_of_gpus: BTreeMap<(String, u32), Sample>,
+    /// The latest sample time that was ever ahead of the gateway's clock. That time can be later than the last sample,
+    /// because a clock was wrong then or is wrong now.
     #[serde(default)]
-    pub latest_of_gpus: BTreeMap<(String, u32), (UnixSeconds, f64)>,
-    /// The time of a reading that is later than `last`, as a clock was wrong then or is wrong now.
-    #[serde(default)]
-    pub furthest: UnixSeconds,
-    /// How many readings and events the gateway has dropped.
+    pub(super) future_sample_at: UnixSeconds,
+    /// The number of samples and events that the gateway has dropped.
     #[serde(default)]
     pub dropped: u64,
 }
 
+/// A host that has samples.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Host {
     pub site: String,
     pub name: String,
-    /// By origin.
+    /// Each origin's reports about the host, by origin.
     pub reporters: BTreeMap<String, Reporter>,
 }
 
+/// A scheduler's latest list of nodes.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Listed {
     pub origin: String,
     pub site: String,
+    /// Whether the origin's credential names the site.
     pub is_granted: bool,
     pub list: NodeList,
 }
 
+/// Whether a time is further ahead of the gateway's clock than an agent's clock may be.
 pub fn is_in_future(at: UnixSeconds) -> bool {
     at > clock::now() + MAX_CLOCK_LEAD_SECONDS
 }
 
 impl Reporter {
-    /// The end of the time for which it may have readings.
-    fn end(&self) -> UnixSeconds {
-        self.last.max(self.furthest)
+    /// Returns the latest time for which the store may have samples.
+    fn samples_end(&self) -> UnixSeconds {
+        self.last.max(self.future_sample_at)
     }
 
-    /// Forgets the latest values if they are dated in the future, where they would hide all that follow.
-    fn forget_future(&mut self) {
-        if is_in_future(self.last) {
-            self.latest.clear();
-            self.latest_of_gpus.clear();
-            self.notes.clear();
-        }
+    /// Removes the latest samples and the notes. If these are dated in the future, they would hide all that follow.
+    fn clear_latest(&mut self) {
+        self.latest.clear();
+        self.latest_of_gpus.clear();
+        self.notes.clear();
     }
 
-    /// Counts dropped readings, and says so in a note.
-    pub(super) fn count_dropped(&mut self, count: u64) {
-        const START: &str = "the gateway has dropped";
-        if count > 0 {
-            self.dropped += count;
-            self.notes.retain(|note, _| !note.starts_with(START));
-            let note = format!(
-                "{START} {} that cannot be right, or are past its limits of {MAX_SERIES} series and {MAX_EVENTS} events an hour",
-                counted(self.dropped, "reading")
-            );
-            self.notes.insert(note, self.last);
+    /// Adds to the count of dropped samples, and updates the note that reports the count.
+    pub(super) fn add_dropped(&mut self, count: u64) {
+        if count == 0 {
+            return;
         }
+        self.dropped += count;
+        self.notes.retain(|note, _| !note.starts_with(DROPPED_NOTE_PREFIX));
+        let note = format!(
+            "{DROPPED_NOTE_PREFIX} {} that cannot be right, or are past its limits of {MAX_SERIES} series and \
+             {MAX_EVENTS} events an hour",
+            counted(self.dropped, "reading")
+        );
+        self.notes.insert(note, self.last);
     }
 
     fn merge(&mut self, other: Reporter) {
-        self.furthest = self.furthest.max(other.furthest);
+        self.future_sample_at = self.future_sample_at.max(other.future_sample_at);
         self.dropped = self.dropped.max(other.dropped);
         if is_in_future(self.last) {
-            self.forget_future();
-            self.furthest = self.end();
+            self.clear_latest();
+            self.future_sample_at = self.samples_end();
             self.last = other.last;
         }
-        let is_later = other.last >= self.last;
-        // Another collector's sample knows the node's type at most.
-        let richness = |hardware: &Option<Hardware>| hardware.as_ref().map(|it| it.cpus.is_some());
-        if (richness(&other.hardware), is_later) > (richness(&self.hardware), false) {
+
+        let is_other_later = other.last >= self.last;
+        let own_detail = HardwareDetail::of(self.hardware.as_ref());
+        let other_detail = HardwareDetail::of(other.hardware.as_ref());
+        if other_detail > own_detail || (other_detail == own_detail && is_other_later) {
             self.hardware = other.hardware;
         }
-        self.is_granted = if is_later { other.is_granted } else { self.is_granted };
-        (self.first, self.last) = (self.first.min(other.first), self.last.max(other.last));
+        if is_other_later {
+            self.is_granted = other.is_granted;
+        }
+        self.first = self.first.min(other.first);
+        self.last = self.last.max(other.last);
+
         for (note, at) in other.notes {
-            // A note that differs only in a count replaces the one before.
-            let words = |note: &str| note.replace(|c: char| c.is_ascii_digit() || c == 's' || c == ',', "");
-            self.notes.retain(|known, said| *said >= at || words(known) != words(&note));
-            if self.notes.len() < MAX_NOTES {
-                self.notes.entry(note).and_modify(|said| *said = at.max(*said)).or_insert(at);
+            self.add_note(note, at);
+        }
+        for (metric, sample) in other.latest {
+            let is_wanted = match self.latest.get(&metric) {
+                Some(stored) => is_at_least_as_new(sample, *stored),
+                None => self.latest.len() < MAX_LATEST_METRICS,
+            };
+            if is_wanted {
+                self.latest.insert(metric, sample);
             }
         }
-        self.notes.retain(|_, at| *at > self.last - NOTE_SECONDS);
-        for (metric, reading) in other.latest {
-            if self.latest.get(&metric).map_or(self.latest.len() < MAX_LATEST, |known| known.0 <= reading.0) {
-                self.latest.insert(metric, reading);
+        for (gpu, sample) in other.latest_of_gpus {
+            if self.latest_of_gpus.get(&gpu).is_none_or(|stored| is_at_least_as_new(sample, *stored)) {
+                self.latest_of_gpus.insert(gpu, sample);
             }
         }
-        for (gpu, reading) in other.latest_of_gpus {
-            if self.latest_of_gpus.get(&gpu).is_none_or(|known| known.0 <= reading.0) {
-                self.latest_of_gpus.insert(gpu, reading);
-            }
-        }
-        self.latest.retain(|_, (at, _)| *at > self.last - NOTE_SECONDS);
-        self.latest_of_gpus.retain(|_, (at, _)| *at > self.last - NOTE_SECONDS);
+        self.remove_outdated();
     }
+
+    /// Adds a note. The note replaces any earlier note that differs from it only in a count.
+    fn add_note(&mut self, note: String, at: UnixSeconds) {
+        self.notes.retain(|stored, stored_at| *stored_at >= at || without_counts(stored) != without_counts(&note));
+        if self.notes.len() < MAX_NOTES {
+            let stored_at = self.notes.entry(note).or_insert(at);
+            *stored_at = at.max(*stored_at);
+        }
+    }
+
+    fn remove_outdated(&mut self) {
+        let cutoff = self.last.saturating_sub(MAX_AGE_SECONDS);
+        self.notes.retain(|_, at| *at > cutoff);
+        self.latest.retain(|_, (at, _)| *at > cutoff);
+        self.latest_of_gpus.retain(|_, (at, _)| *at > cutoff);
+    }
+}
+
+/// How much a report says about a host's hardware. A report with more detail is preferred to a later report.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum HardwareDetail {
+    Unknown,
+    /// An external collector's samples name at most the node's type.
+    NodeType,
+    Full,
+}
+
+impl HardwareDetail {
+    fn of(hardware: Option<&Hardware>) -> HardwareDetail {
+        match hardware {
+            None => HardwareDetail::Unknown,
+            Some(Hardware { cpus: None, .. }) => HardwareDetail::NodeType,
+            Some(_) => HardwareDetail::Full,
+        }
+    }
+}
+
+fn is_at_least_as_new((at, _): Sample, (other_at, _): Sample) -> bool {
+    at >= other_at
+}
+
+/// Removes the characters that change with a count: digits, thousands separators, and the `s` of a plural.
+fn without_counts(note: &str) -> String {
+    note.replace(|character: char| character.is_ascii_digit() || character == 's' || character == ',', "")
 }
 
 impl Host {
-    pub fn key(site: &str, name: &str) -> String {
-        key(&["host", &plain(site), &plain(name)])
+    /// Returns a host with no reporters.
+    pub(super) fn new(site: String, name: String) -> Host {
+        Host { site, name, reporters: BTreeMap::new() }
     }
 
-    pub fn merge(&mut self, other: Host) {
+    pub(super) fn merge(&mut self, other: Host) {
         for (origin, reporter) in other.reporters {
-            self.reporters
-                .entry(origin)
-                .or_insert_with(|| Reporter { first: reporter.first, ..Reporter::default() })
-                .merge(reporter);
+            self.merge_reporter(origin, reporter);
         }
     }
 
-    /// What is left of it without the readings from before `oldest`.
-    pub fn since(mut self, oldest: UnixSeconds) -> Option<Host> {
-        self.reporters.retain(|_, reporter| reporter.end() >= oldest);
-        self.reporters.values_mut().for_each(|reporter| reporter.first = reporter.first.max(oldest));
+    pub(super) fn merge_reporter(&mut self, origin: String, reporter: Reporter) {
+        let empty = Reporter { first: reporter.first, ..Reporter::default() };
+        self.reporters.entry(origin).or_insert(empty).merge(reporter);
+    }
+
+    /// Returns the record as it is without the samples from before `cutoff`, or `None` if no samples remain.
+    pub(super) fn trim_before(mut self, cutoff: UnixSeconds) -> Option<Host> {
+        self.reporters.retain(|_, reporter| reporter.samples_end() >= cutoff);
+        for reporter in self.reporters.values_mut() {
+            reporter.first = reporter.first.max(cutoff);
+        }
         (!self.reporters.is_empty()).then_some(self)
     }
 
-    pub(super) fn hour_key(&self, start: UnixSeconds, origin: &str) -> String {
-        key(&[HostHour::KIND, &plain(&self.site), &plain(&self.name), &time_key(start), origin])
-    }
-
-    /// The start of the earliest hour that the store has of this host.
+    /// Returns the start of the host's earliest stored hour.
     pub(super) async fn first_stored_hour(&self, store: &dyn SeriesStore) -> Result<Option<UnixSeconds>> {
-        let first =
-            store.series_within(keys_under(&[HostHour::KIND, &plain(&self.site), &plain(&self.name)]), 1).await?;
-        Ok(first.first().and_then(|(key, _)| key.split('\t').nth(3)?.parse().ok()))
+        let key_range = keys_under(&[keys::HOST_HOUR, &keys::sanitize(&self.site), &keys::sanitize(&self.name)]);
+        let hours = store.series_within(key_range, 1).await?;
+        Ok(hours.first().and_then(|(key, _)| keys::parse_hour_start(key)))
     }
 
-    /// The keys that may hold readings from within `span`.
+    /// Returns the keys of the hours that may have samples within `span`.
     pub(super) fn hour_keys(&self, span: &RangeInclusive<UnixSeconds>) -> Vec<String> {
-        let hours = |reporter: &Reporter| {
-            (start_of_hour(reporter.first.max(*span.start()))..=reporter.end().min(*span.end())).step_by(HOUR as usize)
-        };
-        self.reporters
-            .iter()
-            .flat_map(|(origin, reporter)| hours(reporter).map(|start| self.hour_key(start, origin)))
-            .collect()
+        let mut hour_keys = Vec::new();
+        for (origin, reporter) in &self.reporters {
+            let first_hour = start_of_hour(reporter.first.max(*span.start()));
+            let end = reporter.samples_end().min(*span.end());
+            for start in (first_hour..=end).step_by(HOUR as usize) {
+                hour_keys.push(keys::host_hour(&self.site, &self.name, start, origin));
+            }
+        }
+        hour_keys
     }
 
-    /// All that its reporters have for the hours that `span` touches.
+    /// Returns every reporter's raw samples for the hours that overlap `span`.
     pub async fn hours(&self, store: &dyn SeriesStore, span: &RangeInclusive<UnixSeconds>) -> Result<Vec<HostHour>> {
-        Ok(fetch(store, self.hour_keys(span)).await?.into_iter().flatten().collect())
+        values::get_many(store, self.hour_keys(span)).await
     }
 }
 
+/// Merges new samples into an hour. Returns the number of samples, events and assignments that exceed the hour's limits
+/// and are dropped. The series that the hour already has are never dropped.
+pub(super) fn merge_hour(hour: &mut HostHour, mut new: HostHour) -> u64 {
+    let dropped_samples = new.chunk.limit_series(&hour.chunk);
+    hour.chunk.merge(new.chunk);
+    let dropped_events = hour.chunk.limit_events();
+    let dropped_assignments = hour.chunk.assignments.len().saturating_sub(MAX_SERIES) as u64;
+    hour.chunk.assignments.truncate(MAX_SERIES);
+    hour.is_site_granted |= new.is_site_granted;
+    dropped_samples + dropped_events + dropped_assignments
+}
+
+/// Returns all hosts that have samples. Latest samples and notes that are dated in the future are left out.
 pub async fn all(store: &dyn SeriesStore) -> Result<Vec<Host>> {
-    let mut hosts = Vec::from_iter(list::<Host>(store, keys_under(&["host"])).await?.into_iter().map(|(_, host)| host));
-    for reporter in hosts.iter_mut().flat_map(|host| host.reporters.values_mut()) {
-        reporter.forget_future();
+    let mut hosts = Vec::new();
+    for (_, mut host) in values::list::<Host>(store, keys_under(&[keys::HOST])).await? {
+        for reporter in host.reporters.values_mut() {
+            if is_in_future(reporter.last) {
+                reporter.clear_latest();
+            }
+        }
+        hosts.push(host);
     }
     Ok(hosts)
 }
 
-/// Those that are known, of these at one site.
+/// Returns the hosts with these names at a site. A host with no samples is left out.
 pub async fn named(store: &dyn SeriesStore, site: &str, names: &[String]) -> Result<Vec<Host>> {
-    Ok(fetch(store, names.iter().map(|name| Host::key(site, name)).collect()).await?.into_iter().flatten().collect())
+    let host_keys = names.iter().map(|name| keys::host(site, name)).collect();
+    values::get_many(store, host_keys).await
 }
 
+/// Returns one scheduler's list of nodes.
 pub async fn listed(store: &dyn SeriesStore, origin: &str, scheduler: &str) -> Result<Option<Listed>> {
-    Ok(fetch(store, vec![list_key(origin, scheduler)]).await?.pop().flatten())
+    values::get(store, keys::node_list(origin, scheduler)).await
 }
 
+/// Returns every scheduler's list of nodes.
 pub async fn all_listed(store: &dyn SeriesStore) -> Result<Vec<Listed>> {
-    Ok(list(store, keys_under(&["nodes"])).await?.into_iter().map(|(_, listed)| listed).collect())
+    let entries = values::list(store, keys_under(&[keys::NODE_LIST])).await?;
+    Ok(entries.into_iter().map(|(_, node_list)| node_list).collect())
 }
 
-pub(super) fn list_key(origin: &str, scheduler: &str) -> String {
-    key(&["nodes", origin, &plain(scheduler)])
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reporter_at(at: UnixSeconds) -> Reporter {
+        Reporter { first: at, last: at, ..Reporter::default() }
+    }
+
+    #[test]
+    fn a_note_replaces_an_earlier_note_that_differs_only_in_a_count() {
+        let mut reporter = reporter_at(1000);
+        reporter.add_note("skipped 1 line".into(), 1000);
+        reporter.add_note("no GPU driver".into(), 1000);
+        reporter.add_note("skipped 1,200 lines".into(), 1060);
+        assert_eq!(Vec::from_iter(reporter.notes.into_keys()), ["no GPU driver", "skipped 1,200 lines"]);
+    }
+
+    #[test]
+    fn a_sample_from_the_future_hides_no_later_report_and_can_still_be_found() {
+        let now = clock::now();
+        let next_year = now + 365 * 86_400;
+        let mut reporter = Reporter { latest: [("load".into(), (next_year, 9.0))].into(), ..reporter_at(next_year) };
+        reporter.merge(Reporter { latest: [("load".into(), (now, 1.0))].into(), ..reporter_at(now) });
+        assert_eq!(reporter.last, now);
+        assert_eq!(reporter.latest["load"], (now, 1.0));
+        assert_eq!(reporter.samples_end(), next_year);
+    }
 }

@@ -1,48 +1,62 @@
-//! The figures that rules are about are kept with an ended run, so that judging many jobs decodes no series.
+//! The statistics that rules need are stored with each ended run, so that checking many jobs decodes no series.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use gridscope_insight::rules::RunStatistics;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::series::{from_bytes, key, time_key, to_bytes};
+use gridscope_schema::series::{from_bytes, to_bytes};
 use gridscope_store::{Result, SeriesStore};
+use serde::{Deserialize, Serialize};
 
+use super::keys;
 use super::runs::Run;
-use super::writes::Writes;
+use super::write_buffer::WriteBuffer;
 
-/// With the version and the span that they were taken for.
-type Stored = (u32, RangeInclusive<UnixSeconds>, RunStatistics);
-
-fn key_of(run: &Run) -> String {
-    key(&["measures", run.attempt.document_id(), &time_key(*run.span.start())])
+#[derive(Serialize, Deserialize)]
+struct StoredStatistics {
+    /// The [`RunStatistics::VERSION`] of the code that computed the statistics.
+    version: u32,
+    /// The run's span when the statistics were computed.
+    span: RangeInclusive<UnixSeconds>,
+    statistics: RunStatistics,
 }
 
-pub(super) async fn keep(
+fn key(run: &Run) -> String {
+    keys::run_statistics(run.attempt.document_id(), *run.span.start())
+}
+
+pub(super) async fn save(
     store: &dyn SeriesStore,
     run: &Run<'_>,
-    measures: RunStatistics,
-    writes: &mut Writes,
+    statistics: RunStatistics,
+    writes: &mut WriteBuffer,
 ) -> Result<()> {
-    writes.put(store, key_of(run), to_bytes(&(RunStatistics::VERSION, run.span.clone(), measures))).await
+    let stored = StoredStatistics { version: RunStatistics::VERSION, span: run.span.clone(), statistics };
+    writes.put(store, key(run), to_bytes(&stored)).await
 }
 
-/// Those of another version are passed over, as they can be taken again.
+/// Returns each run's stored statistics. Statistics that are damaged, or are of another version or span, give `None`,
+/// because they can be computed again.
 pub async fn stored(store: &dyn SeriesStore, runs: &[&Run<'_>]) -> Result<Vec<Option<RunStatistics>>> {
-    let values = store.series_at(runs.iter().map(|run| key_of(run)).collect()).await?;
-    let current = |(run, bytes): (&&Run, Option<Vec<u8>>)| {
-        let (version, span, measures) = from_bytes::<Stored>(&bytes?).ok()?;
-        ((version, &span) == (RunStatistics::VERSION, &run.span)).then_some(measures)
-    };
-    Ok(runs.iter().zip(values).map(current).collect())
+    let run_keys = runs.iter().map(|run| key(run)).collect();
+    let values = store.series_at(run_keys).await?;
+    Ok(runs.iter().zip(values).map(|(run, bytes)| decode_if_current(run, &bytes?)).collect())
 }
 
+fn decode_if_current(run: &Run, bytes: &[u8]) -> Option<RunStatistics> {
+    let stored: StoredStatistics = from_bytes(bytes).ok()?;
+    let is_current = stored.version == RunStatistics::VERSION && stored.span == run.span;
+    is_current.then_some(stored.statistics)
+}
+
+/// Computes a run's statistics from its samples.
 pub async fn from_series(store: &Arc<dyn SeriesStore>, run: &Run<'_>) -> Result<RunStatistics> {
-    let mut measures = RunStatistics::new(run.hosts.len());
-    let add = |_: &str, chunk| {
-        measures.add(&chunk, &run.span);
+    let mut statistics = RunStatistics::new(run.hosts.len());
+    let add_host = |_: &str, samples| {
+        statistics.add(&samples, &run.span);
         Ok(())
     };
-    run.each_host(store, &run.hosts, run.attempt.is_open, add).await?;
-    Ok(measures)
+    run.each_host(store, &run.hosts, run.attempt.is_open, add_host).await?;
+    Ok(statistics)
 }

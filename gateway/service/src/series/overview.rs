@@ -1,50 +1,83 @@
-//! What a large run's report shows by default is gathered when its series are kept, and not when someone waits for it.
+//! The default charts of a large run's report. They are resampled when the run has ended, so that no request waits for
+//! that.
 
 use std::ops::RangeInclusive;
 
 use gridscope_report::choice::Choice;
 use gridscope_report::resampling::{Resampled, Resampler};
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::series::{Chunk, from_bytes, key, time_key, to_bytes};
+use gridscope_schema::series::{Chunk, from_bytes, to_bytes};
 use gridscope_store::{Result, SeriesStore};
+use serde::{Deserialize, Serialize};
 
+use super::keys;
 use super::runs::Run;
-use super::writes::Writes;
+use super::write_buffer::WriteBuffer;
 
+/// A run on fewer hosts has no overview.
 const MIN_HOSTS: usize = 100;
 
-/// With the version and the span that it was gathered for.
-type Stored = (u32, RangeInclusive<UnixSeconds>, Resampled);
-
-pub struct Overview(Option<Resampler>);
-
-/// `None` for a run that is too small to have one.
-fn key_of(run: &Run) -> Option<String> {
-    (run.hosts.len() >= MIN_HOSTS).then(|| key(&["overview", run.attempt.document_id(), &time_key(*run.span.start())]))
+#[derive(Serialize, Deserialize)]
+struct StoredOverview {
+    /// The [`Resampled::VERSION`] of the code that resampled the run.
+    version: u32,
+    /// The run's span when it was resampled.
+    span: RangeInclusive<UnixSeconds>,
+    resampled: Resampled,
 }
 
-impl Overview {
-    pub fn of(run: &Run) -> Overview {
-        Overview(key_of(run).map(|_| Resampler::new(Choice::default(), run.span.clone(), run.hosts.len())))
+fn is_large(run: &Run) -> bool {
+    run.hosts.len() >= MIN_HOSTS
+}
+
+fn key(run: &Run) -> String {
+    keys::overview(run.attempt.document_id(), *run.span.start())
+}
+
+/// Builds a run's overview from its samples, one host at a time.
+pub(super) struct OverviewBuilder {
+    /// `None` if the run is not large, or if resampling has failed.
+    resampler: Option<Resampler>,
+}
+
+impl OverviewBuilder {
+    pub fn new(run: &Run) -> OverviewBuilder {
+        let resampler = is_large(run).then(|| Resampler::new(Choice::default(), run.span.clone(), run.hosts.len()));
+        OverviewBuilder { resampler }
     }
 
-    pub fn add(&mut self, host: &str, chunk: &Chunk) {
-        self.0.take_if(|gatherer| gatherer.add_host(host, chunk.clone()).is_err());
+    pub fn add(&mut self, host: &str, samples: &Chunk) {
+        if let Some(resampler) = &mut self.resampler
+            && resampler.add_host(host, samples.clone()).is_err()
+        {
+            self.resampler = None;
+        }
     }
 
-    pub(super) async fn keep(self, store: &dyn SeriesStore, run: &Run<'_>, writes: &mut Writes) -> Result<()> {
-        let Some(key) = key_of(run) else { return Ok(()) };
-        let Some(gathered) = self.0.map(Resampler::finish).filter(|gathered| !gathered.charts.is_empty()) else {
-            writes.remove(key);
+    /// Writes the overview. If a large run has no charts, deletes its earlier overview.
+    pub async fn save(self, store: &dyn SeriesStore, run: &Run<'_>, writes: &mut WriteBuffer) -> Result<()> {
+        if !is_large(run) {
             return Ok(());
-        };
-        writes.put(store, key, to_bytes(&(Resampled::VERSION, run.span.clone(), gathered))).await
+        }
+        match self.resampler.map(Resampler::finish) {
+            Some(resampled) if !resampled.charts.is_empty() => {
+                let stored = StoredOverview { version: Resampled::VERSION, span: run.span.clone(), resampled };
+                writes.put(store, key(run), to_bytes(&stored)).await?;
+            }
+            _ => writes.delete(key(run)),
+        }
+        Ok(())
     }
 }
 
-/// One of another version is passed over, as it can be gathered again.
+/// Returns a run's stored overview. An overview that is damaged, or is of another version or span, gives `None`,
+/// because the run can be resampled again.
 pub async fn stored(store: &dyn SeriesStore, run: &Run<'_>) -> Result<Option<Resampled>> {
-    let Some(key) = key_of(run) else { return Ok(None) };
-    let stored = store.series_at(vec![key]).await?.pop().flatten().and_then(|bytes| from_bytes::<Stored>(&bytes).ok());
-    Ok(stored.filter(|(version, span, _)| (*version, span) == (Resampled::VERSION, &run.span)).map(|(.., it)| it))
+    if !is_large(run) {
+        return Ok(None);
+    }
+    let Some(bytes) = store.series_at(vec![key(run)]).await?.pop().flatten() else { return Ok(None) };
+    let Ok(stored) = from_bytes::<StoredOverview>(&bytes) else { return Ok(None) };
+    let is_current = stored.version == Resampled::VERSION && stored.span == run.span;
+    Ok(is_current.then_some(stored.resampled))
 }

@@ -1,217 +1,307 @@
-//! Joins a Slurm job that is known by its raw id alone to the array task or component that it is.
+//! Joins a Slurm job that is known only by its raw id to the array task or heterogeneous component that it is.
 //!
-//! A job archive, or a table without `JobID`, has the task `5000_1` as `5001`, which names another document. Whichever
-//! of the two arrives second moves the raw id's facts and series to the task's document. Each import's facts stay in its
-//! own layer, so withdrawing it is as exact as before. A move adds before it removes, and a repeat changes nothing.
+//! A job archive, or a table with no `JobID` column, reports the array task `5000_1` as `5001`, which names another
+//! document. When the second of the two arrives, the facts and series under the raw id move to the array task's
+//! document.
+//!
+//! Each import's facts stay in the import's own layer, so the import can still be withdrawn exactly. A move adds before
+//! it removes, and repeating a move changes nothing.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Batch;
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::facts::{JobKey, Submission, SubmissionKey, Submissions, TaskKind, UNKNOWN_USER};
-use gridscope_schema::field::{Field, Table};
+use gridscope_schema::field::{Field, Row, Table};
 use gridscope_schema::merge::{Merge, value};
-use gridscope_schema::series::{Chunk, key, keys_under, time_key};
+use gridscope_schema::series::{Chunk, keys_under, time_key};
 use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
-use gridscope_store::{Result, Store};
+use gridscope_store::{Result, RowScan, Store};
 
-use super::upkeep::Due;
-use super::{list, merge, remove};
+use super::{dirty, keys, values};
 
 const LOOKUP_BATCH_SIZE: usize = 500;
 const PAGE_SIZE: usize = 5000;
+/// The values of [`SubmissionKey::submitted`] for a record that has no time at all.
+const UNDATED: RangeInclusive<UnixSeconds> = -1000..=0;
 
-type Entry = (SubmissionKey, Submission);
+type SchedulerJob = (SubmissionKey, Submission);
 
 /// The raw ids in one batch.
 #[derive(Default)]
 pub struct RawIds {
-    /// The document of a raw id, and that of a task which has this raw id.
-    pairs: BTreeSet<(JobId, JobId)>,
-    /// The documents of the jobs whose source has only raw ids, by that id.
+    candidates: BTreeSet<Candidate>,
+    /// The documents of the jobs whose source has only raw ids, by raw id. Their targets have to be looked up.
     unresolved: BTreeMap<String, JobId>,
 }
 
-/// The facts that leave one document for another.
-struct Move {
-    from: JobId,
-    to: JobId,
-    keys: BTreeSet<SubmissionKey>,
-    /// Only the moving facts, under the task's key.
-    facts: Document,
-}
-
-fn raw_id(submission: &Submission) -> Option<&str> {
-    value(&submission.description).filter(|description| description.task_kind == TaskKind::Slurm)?.raw_id.as_deref()
-}
-
-fn user(submission: &Submission) -> Option<&str> {
-    let name = value(&submission.description)?.user.as_str();
-    // A name that is cut short, or a number in its place, cannot be compared.
-    Some(name).filter(|name| *name != UNKNOWN_USER && !name.ends_with('+') && !name.starts_with("uid "))
-}
-
-/// Ids wrap, so the two must also agree on a time, or one of them must have none.
-fn is_same_job((raw_key, raw): &Entry, (task_key, task): &Entry) -> bool {
-    let starts = |submission: &Submission| BTreeSet::from_iter(submission.runs.entries().iter().map(|(at, _)| *at));
-    let is_undated = |key: &SubmissionKey| (-1000..=0).contains(&key.submitted);
-    let is_same_time = raw_key.submitted == task_key.submitted
-        || !starts(raw).is_disjoint(&starts(task))
-        || is_undated(raw_key)
-        || is_undated(task_key);
-    let clusters = [&raw_key.scheduler, &task_key.scheduler];
-    is_same_time
-        && (clusters[0] == clusters[1] || clusters.iter().any(|name| name.is_empty()))
-        && user(raw).zip(user(task)).is_none_or(|(a, b)| a == b)
-}
-
-impl Move {
-    fn find(raw: &Document, task: &Document) -> Option<Move> {
-        let (raw_entries, task_entries) = (raw.submissions(), task.submissions());
-        let task_entries = task_entries.entries();
-        let is_the_task = |entry: &&Entry| task_entries.iter().any(|known| is_same_job(entry, known));
-        let keys: BTreeSet<SubmissionKey> =
-            raw_entries.entries().iter().filter(is_the_task).map(|(key, _)| key.clone()).collect();
-        let task_name = task_entries.iter().find_map(|(_, known)| Some(value(&known.description)?.task.clone()))?;
-        let renamed = |(key, submission): &Entry| {
-            let mut submission = submission.clone();
-            if let Some(description) = submission.description.as_mut().map(|description| &mut description.value) {
-                description.task.clone_from(&task_name);
-                description.job.clone_from(&task.key.job);
-                description.raw_id = Some(raw.key.job.clone());
-            }
-            (SubmissionKey { scheduler_id: task.key.job.clone(), ..key.clone() }, submission)
-        };
-        let mut facts = Document { origin: task.origin.clone(), key: task.key.clone(), ..Document::default() };
-        for (supplier, layer) in raw.layers.entries() {
-            let moving = Vec::from_iter(layer.entries().iter().filter(|(key, _)| keys.contains(key)).map(renamed));
-            if !moving.is_empty() {
-                facts.layers.add(supplier.clone(), Submissions::from(moving));
-            }
-        }
-        let id = |document: &Document| JobId::new(&document.origin, &document.key);
-        (!keys.is_empty()).then(|| Move { from: id(raw), to: id(task), keys, facts })
-    }
-
-    /// Copies the runs' series to the task's document. Returns the keys that are then to be removed.
-    async fn copy_series(&self, store: &dyn Store) -> Result<Vec<String>> {
-        let (from, to) = (self.from.to_hex(), self.to.to_hex());
-        let mut old_keys = Vec::new();
-        let submissions = self.facts.submissions();
-        for (start, _) in submissions.entries().iter().flat_map(|(_, submission)| submission.runs.entries()) {
-            let start = time_key(*start);
-            let chunks = list::<Chunk>(store, keys_under(&["run", &from, &start])).await?;
-            if chunks.is_empty() {
-                continue;
-            }
-            let imports = self.facts.layers.entries().iter().filter_map(|(supplier, _)| supplier.as_deref());
-            for import in imports {
-                let notes = list::<()>(store, keys_under(&["imported", import, "run", &from, &start])).await?;
-                let moved = notes.iter().map(|(note, ())| (note.replacen(&from, &to, 1), ())).collect();
-                merge(store, moved, |(), ()| {}).await?;
-                old_keys.extend(notes.into_iter().map(|(note, ())| note));
-            }
-            old_keys.extend(chunks.iter().map(|(run, _)| run.clone()));
-            old_keys.extend(["overview", "measures"].map(|kind| key(&[kind, &from, &start])));
-            let moved = chunks.into_iter().map(|(run, chunk)| (run.replacen(&from, &to, 1), chunk)).collect();
-            merge(store, moved, Chunk::merge).await?;
-        }
-        Ok(old_keys)
-    }
+/// Two documents that may hold the same job.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    /// The document that is named after a raw id.
+    raw: JobId,
+    /// The document of an array task or a component that has this raw id.
+    target: JobId,
 }
 
 impl RawIds {
     pub fn of(batch: &Batch, origin: &str) -> RawIds {
-        let mut found = RawIds::default();
+        let mut raw_ids = RawIds::default();
         for job in &batch.jobs {
-            for raw_id in job.submissions.entries().iter().filter_map(|(_, submission)| raw_id(submission)) {
-                let key = JobKey { owner: job.key.owner.clone(), task: format!("slurm:{raw_id}"), job: raw_id.into() };
-                if key == job.key {
-                    found.unresolved.insert(raw_id.into(), JobId::new(origin, &key));
+            for (_, submission) in job.submissions.entries() {
+                let Some(raw_id) = raw_id(submission) else { continue };
+                let raw_key =
+                    JobKey { owner: job.key.owner.clone(), task: format!("slurm:{raw_id}"), job: raw_id.into() };
+                let raw = JobId::new(origin, &raw_key);
+                if raw_key == job.key {
+                    raw_ids.unresolved.insert(raw_id.into(), raw);
                 } else {
-                    found.pairs.insert((JobId::new(origin, &key), JobId::new(origin, &job.key)));
+                    raw_ids.candidates.insert(Candidate { raw, target: JobId::new(origin, &job.key) });
                 }
             }
         }
-        // A large job's series can follow it in later batches.
-        for run in &batch.archived_series {
-            found.unresolved.insert(run.job.job.clone(), JobId::new(origin, &run.job));
+        // A large job's series can arrive in later batches than the job.
+        for series in &batch.archived_series {
+            raw_ids.unresolved.insert(series.job.job.clone(), JobId::new(origin, &series.job));
         }
-        found
+        raw_ids
     }
 
-    async fn resolve(&mut self, store: &dyn Store, origin: &str) -> Result<()> {
-        if !self.unresolved.is_empty() {
-            store.refresh().await?;
+    /// Moves the jobs under raw ids to their targets, and returns the number of documents that jobs were moved from.
+    /// Call this after the batch's jobs and series are stored.
+    pub async fn join(mut self, store: &dyn Store, origin: &str) -> Result<u64> {
+        self.look_up_unresolved(store, origin).await?;
+        let moves = find_moves(store, self.candidates).await?;
+        if moves.is_empty() {
+            return Ok(0);
         }
-        for raw_ids in Vec::from_iter(self.unresolved.keys()).chunks(LOOKUP_BATCH_SIZE) {
-            let filter = Filter::one_of(Field::RawId, raw_ids.iter().map(|id| id.as_str()))
+        apply_moves(store, moves).await
+    }
+
+    /// Adds a candidate for each stored attempt that has one of the unresolved raw ids.
+    async fn look_up_unresolved(&mut self, store: &dyn Store, origin: &str) -> Result<()> {
+        if self.unresolved.is_empty() {
+            return Ok(());
+        }
+        store.refresh().await?;
+        let raw_ids: Vec<&str> = self.unresolved.keys().map(String::as_str).collect();
+        for id_batch in raw_ids.chunks(LOOKUP_BATCH_SIZE) {
+            let filter = Filter::one_of(Field::RawId, id_batch.iter().copied())
                 .and(Filter::is(Field::Origin, origin))
                 .and(Filter::in_table(Table::Attempts));
-            let mut request = PageRequest::first(filter, &[], PAGE_SIZE);
-            loop {
-                let page = store.page(&Scope::everything(), request.clone()).await?;
-                for attempt in page.rows.iter().map(|row| &row.attempt) {
-                    let raw = attempt.description.raw_id.as_ref().and_then(|id| self.unresolved.get(id));
-                    self.pairs.extend(raw.copied().zip(JobId::from_hex(attempt.document_id())));
+            let mut scan = RowScan::new(store, Scope::everything(), PageRequest::first(filter, &[], PAGE_SIZE));
+            while let Some(rows) = scan.next_page().await? {
+                for Row { attempt, .. } in &rows {
+                    if let Some(raw_id) = &attempt.description.raw_id
+                        && let Some(&raw) = self.unresolved.get(raw_id)
+                        && let Some(target) = JobId::from_hex(attempt.document_id())
+                    {
+                        self.candidates.insert(Candidate { raw, target });
+                    }
                 }
-                if !page.has_more {
-                    break;
-                }
-                request.after = page.rows.last().map(|row| request.cursor(row));
             }
         }
         Ok(())
     }
+}
 
-    /// Call it once the batch's jobs and series are stored. Returns how many jobs turned out to be others.
-    pub async fn join(mut self, store: &dyn Store, origin: &str) -> Result<u64> {
-        self.resolve(store, origin).await?;
-        let raw = documents(store, self.pairs.iter().map(|(raw, _)| *raw)).await?;
-        self.pairs.retain(|(id, _)| raw.contains_key(id));
-        let tasks = documents(store, self.pairs.iter().map(|(_, task)| *task)).await?;
-        let moves = self.pairs.iter().filter_map(|(from, to)| Move::find(raw.get(from)?, tasks.get(to)?));
-        let moves = Vec::from_iter(moves);
-        if moves.is_empty() {
-            return Ok(0);
+async fn find_moves(store: &dyn Store, mut candidates: BTreeSet<Candidate>) -> Result<Vec<Move>> {
+    let raw_ids = candidates.iter().map(|candidate| candidate.raw).collect();
+    let raw_documents = documents_with_facts(store, raw_ids).await?;
+    candidates.retain(|candidate| raw_documents.contains_key(&candidate.raw));
+    let target_ids = candidates.iter().map(|candidate| candidate.target).collect();
+    let target_documents = documents_with_facts(store, target_ids).await?;
+
+    let mut moves = Vec::new();
+    for candidate in candidates {
+        if let Some(target) = target_documents.get(&candidate.target)
+            && let Some(job_move) = Move::between(&raw_documents[&candidate.raw], target)
+        {
+            moves.push(job_move);
         }
-        let mut old_series = Vec::new();
-        let mut measured = BTreeSet::new();
-        let mut arriving = HashMap::<JobId, Document>::new();
-        let mut leaving = HashMap::<JobId, BTreeSet<SubmissionKey>>::new();
-        for one in moves {
-            let old_keys = one.copy_series(store).await?;
-            measured.extend((!old_keys.is_empty()).then(|| one.to.to_hex()));
-            old_series.extend(old_keys);
-            arriving.entry(one.to).or_default().merge(one.facts);
-            leaving.entry(one.from).or_default().extend(one.keys);
+    }
+    Ok(moves)
+}
+
+/// Returns the documents among `ids` that have any facts.
+async fn documents_with_facts(store: &dyn Store, ids: BTreeSet<JobId>) -> Result<HashMap<JobId, Document>> {
+    if ids.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let mut documents = store.documents(ids.into_iter().collect()).await?;
+    documents.retain(|document| !document.layers.entries().is_empty());
+    Ok(documents.into_iter().map(|document| (id_of(&document), document)).collect())
+}
+
+fn id_of(document: &Document) -> JobId {
+    JobId::new(&document.origin, &document.key)
+}
+
+/// Copies facts and series to their targets, and then removes the originals. Returns the number of source documents.
+async fn apply_moves(store: &dyn Store, moves: Vec<Move>) -> Result<u64> {
+    let mut old_series_keys = Vec::new();
+    let mut targets_with_series = BTreeSet::new();
+    let mut added_facts = HashMap::<JobId, Document>::new();
+    let mut removed_keys = HashMap::<JobId, BTreeSet<SubmissionKey>>::new();
+    for job_move in moves {
+        let copied_keys = job_move.copy_series(store).await?;
+        if !copied_keys.is_empty() {
+            targets_with_series.insert(job_move.to.to_hex());
         }
-        let count = leaving.len() as u64;
-        gridscope_store::merge_documents(store, arriving.into_iter().collect()).await?;
-        merge(store, Due::of_jobs(measured, BTreeSet::new()).into_iter().collect(), Due::join).await?;
-        remove(store, old_series).await?;
-        let ids = leaving.keys().copied().collect();
-        let take_out = move |id: JobId, document: &mut Document| {
-            document.layers.retain(|_, layer| {
-                layer.retain(|key, _| !leaving[&id].contains(key));
-                !layer.entries().is_empty()
-            });
-            if document.layers.entries().is_empty() && document.tombstone.is_none() {
-                *document = Document::default();
+        old_series_keys.extend(copied_keys);
+        added_facts.entry(job_move.to).or_default().merge(job_move.facts);
+        removed_keys.entry(job_move.from).or_default().extend(job_move.submission_keys);
+    }
+    let source_count = removed_keys.len() as u64;
+    gridscope_store::merge_documents(store, added_facts.into_iter().collect()).await?;
+    dirty::mark_jobs(store, targets_with_series).await?;
+    values::delete(store, old_series_keys).await?;
+    remove_submissions(store, removed_keys).await?;
+    Ok(source_count)
+}
+
+/// Removes scheduler jobs from all layers of their documents. A document with nothing left is cleared.
+async fn remove_submissions(store: &dyn Store, removed_keys: HashMap<JobId, BTreeSet<SubmissionKey>>) -> Result<()> {
+    let ids = removed_keys.keys().copied().collect();
+    let remove = move |id: JobId, document: &mut Document| {
+        document.layers.retain(|_, layer| {
+            layer.retain(|key, _| !removed_keys[&id].contains(key));
+            !layer.entries().is_empty()
+        });
+        if document.layers.entries().is_empty() && document.tombstone.is_none() {
+            *document = Document::default();
+        }
+        true
+    };
+    store.edit(ids, Arc::new(remove)).await?;
+    Ok(())
+}
+
+/// The scheduler jobs that move from a raw id's document to the target document.
+struct Move {
+    from: JobId,
+    to: JobId,
+    /// The keys of the scheduler jobs in the document `from`.
+    submission_keys: BTreeSet<SubmissionKey>,
+    /// The facts of these scheduler jobs, under the target's key and ids.
+    facts: Document,
+}
+
+impl Move {
+    /// Returns the move of the scheduler jobs in `raw` that `target` has too, or `None` if there are none.
+    fn between(raw: &Document, target: &Document) -> Option<Move> {
+        let target_submissions = target.submissions();
+        let target_jobs = target_submissions.entries();
+        let mut submission_keys = BTreeSet::new();
+        for raw_job @ (key, _) in raw.submissions().entries() {
+            if target_jobs.iter().any(|target_job| is_same_job(raw_job, target_job)) {
+                submission_keys.insert(key.clone());
             }
-            true
+        }
+        if submission_keys.is_empty() {
+            return None;
+        }
+        let target_description = target_jobs.iter().find_map(|(_, submission)| value(&submission.description))?;
+
+        let under_target_ids = |(key, submission): &SchedulerJob| {
+            let mut submission = submission.clone();
+            if let Some(description) = &mut submission.description {
+                description.value.task.clone_from(&target_description.task);
+                description.value.job.clone_from(&target.key.job);
+                description.value.raw_id = Some(raw.key.job.clone());
+            }
+            (SubmissionKey { scheduler_id: target.key.job.clone(), ..key.clone() }, submission)
         };
-        store.edit(ids, Arc::new(take_out)).await?;
-        Ok(count)
+        let mut facts = Document { origin: target.origin.clone(), key: target.key.clone(), ..Document::default() };
+        for (provenance, layer) in raw.layers.entries() {
+            let moving_jobs = layer.entries().iter().filter(|(key, _)| submission_keys.contains(key));
+            let moved_jobs: Vec<SchedulerJob> = moving_jobs.map(under_target_ids).collect();
+            if !moved_jobs.is_empty() {
+                facts.layers.add(provenance.clone(), Submissions::from(moved_jobs));
+            }
+        }
+        Some(Move { from: id_of(raw), to: id_of(target), submission_keys, facts })
+    }
+
+    /// Copies the series of the moving runs to the target document. Returns the old keys, which the caller deletes.
+    async fn copy_series(&self, store: &dyn Store) -> Result<Vec<String>> {
+        let mut old_keys = Vec::new();
+        let submissions = self.facts.submissions();
+        for (_, submission) in submissions.entries() {
+            for (start, _) in submission.runs.entries() {
+                old_keys.extend(self.copy_run(store, *start).await?);
+            }
+        }
+        Ok(old_keys)
+    }
+
+    async fn copy_run(&self, store: &dyn Store, start: UnixSeconds) -> Result<Vec<String>> {
+        let old_id = self.from.to_hex();
+        let new_id = self.to.to_hex();
+        let start_part = time_key(start);
+        let chunks = values::list::<Chunk>(store, keys_under(&[keys::RUN_SAMPLES, &old_id, &start_part])).await?;
+        if chunks.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        let mut old_keys = Vec::new();
+        for (provenance, _) in self.facts.layers.entries() {
+            let Some(import_id) = provenance else { continue };
+            let key_range = keys_under(&[keys::IMPORTED, import_id, keys::RUN_SAMPLES, &old_id, &start_part]);
+            let mut new_keys = Vec::new();
+            for (key, ()) in values::list::<()>(store, key_range).await? {
+                new_keys.push(keys::replace_document(&key, &old_id, &new_id));
+                old_keys.push(key);
+            }
+            values::put_keys(store, new_keys).await?;
+        }
+
+        let mut moved_chunks = BTreeMap::new();
+        for (key, chunk) in chunks {
+            moved_chunks.insert(keys::replace_document(&key, &old_id, &new_id), chunk);
+            old_keys.push(key);
+        }
+        values::merge(store, moved_chunks, Chunk::merge).await?;
+        // The overview and the statistics are not copied, because they are recomputed for the target.
+        old_keys.push(keys::overview(&old_id, start));
+        old_keys.push(keys::run_statistics(&old_id, start));
+        Ok(old_keys)
     }
 }
 
-/// Those that hold any facts.
-async fn documents(store: &dyn Store, ids: impl Iterator<Item = JobId>) -> Result<HashMap<JobId, Document>> {
-    let ids = Vec::from_iter(BTreeSet::from_iter(ids));
-    let found = if ids.is_empty() { Vec::new() } else { store.documents(ids).await? };
-    let with_facts = found.into_iter().filter(|document| !document.layers.entries().is_empty());
-    Ok(with_facts.map(|document| (JobId::new(&document.origin, &document.key), document)).collect())
+fn raw_id(submission: &Submission) -> Option<&str> {
+    let description = value(&submission.description)?;
+    if description.task_kind == TaskKind::Slurm { description.raw_id.as_deref() } else { None }
+}
+
+/// Returns the job's user, unless the name is unknown, truncated, or only a numeric uid.
+fn comparable_user(submission: &Submission) -> Option<&str> {
+    let name = value(&submission.description)?.user.as_str();
+    let is_comparable = name != UNKNOWN_USER && !name.ends_with('+') && !name.starts_with("uid ");
+    is_comparable.then_some(name)
+}
+
+fn run_starts(submission: &Submission) -> BTreeSet<UnixSeconds> {
+    submission.runs.entries().iter().map(|(start, _)| *start).collect()
+}
+
+/// Whether two scheduler jobs with the same raw id are the same job.
+///
+/// Slurm's ids wrap around, so the two must also agree on a time, unless one of them has no time.
+fn is_same_job((raw_key, raw): &SchedulerJob, (target_key, target): &SchedulerJob) -> bool {
+    let may_be_same_time = raw_key.submitted == target_key.submitted
+        || !run_starts(raw).is_disjoint(&run_starts(target))
+        || UNDATED.contains(&raw_key.submitted)
+        || UNDATED.contains(&target_key.submitted);
+    let may_be_same_cluster =
+        raw_key.scheduler == target_key.scheduler || raw_key.scheduler.is_empty() || target_key.scheduler.is_empty();
+    let may_be_same_user = match (comparable_user(raw), comparable_user(target)) {
+        (Some(raw_user), Some(target_user)) => raw_user == target_user,
+        _ => true,
+    };
+    may_be_same_time && may_be_same_cluster && may_be_same_user
 }

@@ -1,108 +1,152 @@
 //! Moves series to the current names of their origins and sites, and to their jobs' new ids.
 //!
-//! A value is merged in under its new key before its old key goes, so a move that is cut off can be repeated.
+//! A value is merged in under its new key before its old key is deleted, so an interrupted move can be repeated.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use gridscope_schema::document::{Document, FormatError, JobId};
 use gridscope_schema::series::{HostHour, from_bytes, keys_under, to_bytes};
 use gridscope_store::renames::Renames;
-use gridscope_store::{Change, Result, Store, key_after};
+use gridscope_store::{Change, Result, Store};
 
 use super::hosts::{Host, Listed};
-use super::{hosts, remove, restoring};
+use super::{keys, restoring, values};
 
 const BATCH_SIZE: usize = 200;
 /// The kinds of value that name an origin or a site.
-pub const KINDS: [&str; 3] = [HostHour::KIND, "host", "nodes"];
+pub const KINDS: [&str; 3] = [keys::HOST_HOUR, keys::HOST, keys::NODE_LIST];
 
-/// The value under the current names, with its key.
-fn renamed(renames: &Renames, old_key: &str, bytes: &[u8]) -> std::result::Result<(String, Vec<u8>), FormatError> {
-    match old_key.split('\t').next().unwrap_or_default() {
-        HostHour::KIND => {
+/// A value and its key, with the current names of its origins and site.
+struct RenamedValue {
+    key: String,
+    bytes: Vec<u8>,
+}
+
+fn rename_value(renames: &Renames, key: &str, bytes: &[u8]) -> std::result::Result<RenamedValue, FormatError> {
+    match keys::kind(key) {
+        keys::HOST_HOUR => {
             let mut hour: HostHour = from_bytes(bytes)?;
             renames.apply(&mut hour.origin);
             renames.apply(&mut hour.site);
-            let host = Host { site: hour.site.clone(), name: hour.host.clone(), ..Host::default() };
-            Ok((host.hour_key(hour.start, &hour.origin), to_bytes(&hour)))
+            let key = keys::host_hour(&hour.site, &hour.host, hour.start, &hour.origin);
+            Ok(RenamedValue { key, bytes: to_bytes(&hour) })
         }
-        "host" => {
-            let old: Host = from_bytes(bytes)?;
-            let mut host = Host { site: renames.current(&old.site).into(), name: old.name, ..Host::default() };
-            for (origin, reporter) in old.reporters {
-                host.merge(Host { reporters: [(renames.current(&origin).into(), reporter)].into(), ..Host::default() });
+        keys::HOST => {
+            let old_host: Host = from_bytes(bytes)?;
+            let mut host = Host::new(renames.current(&old_host.site).into(), old_host.name);
+            for (origin, reporter) in old_host.reporters {
+                host.merge_reporter(renames.current(&origin).into(), reporter);
             }
-            Ok((Host::key(&host.site, &host.name), to_bytes(&host)))
+            Ok(RenamedValue { key: keys::host(&host.site, &host.name), bytes: to_bytes(&host) })
         }
-        "nodes" => {
-            let mut listed: Listed = from_bytes(bytes)?;
-            renames.apply(&mut listed.origin);
-            renames.apply(&mut listed.site);
-            renames.apply_to_site(&mut listed.list.site);
-            Ok((hosts::list_key(&listed.origin, &listed.list.scheduler), to_bytes(&listed)))
+        keys::NODE_LIST => {
+            let mut node_list: Listed = from_bytes(bytes)?;
+            renames.apply(&mut node_list.origin);
+            renames.apply(&mut node_list.site);
+            renames.apply_to_site(&mut node_list.list.site);
+            let key = keys::node_list(&node_list.origin, &node_list.list.scheduler);
+            Ok(RenamedValue { key, bytes: to_bytes(&node_list) })
         }
-        _ => Ok((old_key.into(), bytes.into())),
+        _ => Ok(RenamedValue { key: key.into(), bytes: bytes.into() }),
     }
 }
 
-/// Renames the next values of one of [`KINDS`]. Returns where to go on.
+/// Applies the renames to one page of the values of a kind in [`RENAMED_KINDS`], from the key `start`. Returns the
+/// start of the next page, or `None` after the last page. A damaged value is skipped.
 pub async fn rename_values(
     store: &dyn Store,
     renames: &Arc<Renames>,
     kind: &str,
     start: Option<String>,
 ) -> Result<Option<String>> {
-    let mut keys = keys_under(&[kind]);
-    keys.start = start.unwrap_or(keys.start);
-    let page = store.series_within(keys, BATCH_SIZE).await?;
-    let next = page.get(BATCH_SIZE - 1).map(|(last, _)| key_after(last));
-    let mut changed_in_place = Vec::new();
-    // Two former names can lead to one key, and one restore takes one value for a key.
-    let mut rounds: Vec<BTreeMap<String, Vec<u8>>> = Vec::new();
+    let mut key_range = keys_under(&[kind]);
+    if let Some(start) = start {
+        key_range.start = start;
+    }
+    let page = store.series_within(key_range, BATCH_SIZE).await?;
+    let next_start = values::next_page_start(&page, BATCH_SIZE);
+
+    let mut moved_values = Vec::new();
     let mut old_keys = Vec::new();
-    for (old_key, bytes) in page {
-        if kind == HostHour::KIND && !old_key.split('\t').any(|part| renames.is_former(part)) {
+    let mut keys_to_rewrite = Vec::new();
+    for (key, bytes) in page {
+        // An hour's key has all of the hour's names, so most hours need no decoding.
+        if kind == keys::HOST_HOUR && !keys::parts(&key).any(|part| renames.is_former(part)) {
             continue;
         }
-        let Ok((new_key, value)) = renamed(renames, &old_key, &bytes) else { continue };
-        if new_key != old_key {
-            match rounds.iter_mut().find(|values| !values.contains_key(&new_key)) {
-                Some(values) => _ = values.insert(new_key, value),
-                None => rounds.push([(new_key, value)].into()),
-            }
-            old_keys.push(old_key);
-        } else if value != bytes {
-            changed_in_place.push(old_key);
+        let Ok(renamed) = rename_value(renames, &key, &bytes) else { continue };
+        if renamed.key != key {
+            moved_values.push(renamed);
+            old_keys.push(key);
+        } else if renamed.bytes != bytes {
+            keys_to_rewrite.push(key);
         }
     }
-    for values in rounds {
-        restoring::restore(store, values).await?;
+    for batch in batches_with_distinct_keys(moved_values) {
+        restoring::restore(store, batch).await?;
     }
-    remove(store, old_keys).await?;
-    let renames = renames.clone();
+    values::delete(store, old_keys).await?;
+    rename_in_place(store, renames.clone(), keys_to_rewrite).await?;
+    Ok(next_start)
+}
+
+/// Splits values into batches in which no key repeats. Two former names can lead to the same key, and one restore takes
+/// only one value for each key.
+fn batches_with_distinct_keys(values: Vec<RenamedValue>) -> Vec<BTreeMap<String, Vec<u8>>> {
+    let mut batches: Vec<BTreeMap<String, Vec<u8>>> = Vec::new();
+    for RenamedValue { key, bytes } in values {
+        if let Some(batch) = batches.iter_mut().find(|batch| !batch.contains_key(&key)) {
+            batch.insert(key, bytes);
+        } else {
+            batches.push(BTreeMap::from([(key, bytes)]));
+        }
+    }
+    batches
+}
+
+/// Applies the renames to values whose keys stay the same.
+async fn rename_in_place(store: &dyn Store, renames: Arc<Renames>, value_keys: Vec<String>) -> Result<()> {
     let rename: Change = Arc::new(move |key, stored| {
-        Ok(stored.map(|bytes| renamed(&renames, key, bytes)).transpose()?.map(|new| new.1))
+        let Some(bytes) = stored else { return Ok(None) };
+        Ok(Some(rename_value(&renames, key, bytes)?.bytes))
     });
-    store.change_series(changed_in_place, rename).await.map(|()| next)
+    store.change_series(value_keys, rename).await
 }
 
 /// Moves the series of a document's runs from one document id to another.
 pub async fn move_runs(store: &dyn Store, document: &Document, from: JobId, to: JobId) -> Result<()> {
-    let (from, to) = (from.to_hex(), to.to_hex());
-    let imports = document.layers.entries().iter().filter_map(|(supplier, _)| supplier.as_deref());
-    let of_imports = imports.map(|import| keys_under(&["imported", import, "run", &from]));
-    for keys in of_imports.chain(["run", "overview", "measures"].map(|kind| keys_under(&[kind, &from]))) {
-        loop {
-            let page = store.series_within(keys.clone(), BATCH_SIZE).await?;
-            if page.is_empty() {
-                break;
-            }
-            let old_keys = Vec::from_iter(page.iter().map(|(key, _)| key.clone()));
-            let sound = page.into_iter().filter(|(key, value)| restoring::check(key, value).is_ok());
-            restoring::restore(store, sound.map(|(key, value)| (key.replacen(&from, &to, 1), value)).collect()).await?;
-            remove(store, old_keys).await?;
+    let old_id = from.to_hex();
+    let new_id = to.to_hex();
+    for (provenance, _) in document.layers.entries() {
+        if let Some(import_id) = provenance {
+            let key_range = keys_under(&[keys::IMPORTED, import_id, keys::RUN_SAMPLES, &old_id]);
+            move_range(store, key_range, &old_id, &new_id).await?;
         }
     }
+    for kind in keys::RUN_KINDS {
+        move_range(store, keys_under(&[kind, &old_id]), &old_id, &new_id).await?;
+    }
     Ok(())
+}
+
+/// Moves the values in a range of keys to another document id. A damaged value is deleted and not moved.
+async fn move_range(store: &dyn Store, key_range: Range<String>, old_id: &str, new_id: &str) -> Result<()> {
+    loop {
+        let page = store.series_within(key_range.clone(), BATCH_SIZE).await?;
+        if page.is_empty() {
+            return Ok(());
+        }
+        let mut moved_values = BTreeMap::new();
+        let mut old_keys = Vec::new();
+        for (key, bytes) in page {
+            if restoring::check(&key, &bytes).is_ok() {
+                moved_values.insert(keys::replace_document(&key, old_id, new_id), bytes);
+            }
+            old_keys.push(key);
+        }
+        restoring::restore(store, moved_values).await?;
+        values::delete(store, old_keys).await?;
+    }
 }

@@ -1,4 +1,4 @@
-//! One attempt's series: what has been kept with it, and its part of its hosts' raw readings.
+//! Loads one attempt's samples: the samples that are saved with its run, and its share of its hosts' raw samples.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::RangeInclusive;
@@ -9,145 +9,175 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{Attempt, MAX_PLAUSIBLE_RUN_SECONDS};
 use gridscope_schema::hostlist::short_name;
 use gridscope_schema::merge::Merge;
-use gridscope_schema::series::{Chunk, TimeSeries, key, time_key};
+use gridscope_schema::series::Chunk;
 use gridscope_store::{Result, SeriesStore, StoreError};
 
 use super::hosts::Host;
-use super::{fetch, hosts, plain};
+use super::{hosts, keys, values};
 
-/// These are fetched and unpacked while one is visited.
-const HOSTS_AHEAD: usize = 6;
+/// The number of hosts that are fetched and decoded at the same time, ahead of the visitor.
+const LOAD_CONCURRENCY: usize = 6;
 
-pub(super) fn kept_key(document: &str, start: UnixSeconds, host: &str) -> String {
-    key(&["run", document, &time_key(start), &plain(host)])
+type CpusByHost = HashMap<String, u32>;
+
+/// A cache of the number of CPUs that each scheduler can allocate on each of its nodes.
+#[derive(Default)]
+pub struct NodeSizes {
+    by_origin_and_scheduler: HashMap<(String, String), CpusByHost>,
 }
 
-/// How many CPUs each scheduler has to give on each of its nodes, by origin and scheduler.
-#[derive(Default)]
-pub struct NodeSizes(HashMap<(String, String), HashMap<String, u32>>);
-
 impl NodeSizes {
-    async fn of(&mut self, store: &dyn SeriesStore, attempt: &Attempt) -> Result<&HashMap<String, u32>> {
-        let name = (attempt.origin.clone(), attempt.scheduler.clone());
-        if !self.0.contains_key(&name) {
-            let nodes = hosts::listed(store, &name.0, &name.1).await?.into_iter().flat_map(|listed| listed.list.nodes);
-            self.0.insert(name.clone(), nodes.filter_map(|node| Some((short_name(&node.name), node.cpus?))).collect());
+    /// Returns the CPU counts of the attempt's scheduler.
+    async fn get(&mut self, store: &dyn SeriesStore, attempt: &Attempt) -> Result<&CpusByHost> {
+        let cache_key = (attempt.origin.clone(), attempt.scheduler.clone());
+        if !self.by_origin_and_scheduler.contains_key(&cache_key) {
+            let cpus_by_host = load_cpu_counts(store, &attempt.origin, &attempt.scheduler).await?;
+            self.by_origin_and_scheduler.insert(cache_key.clone(), cpus_by_host);
         }
-        Ok(&self.0[&name])
+        Ok(&self.by_origin_and_scheduler[&cache_key])
     }
 }
 
-/// Where a run's readings of one host are.
-struct Source {
-    kept_key: String,
+async fn load_cpu_counts(store: &dyn SeriesStore, origin: &str, scheduler: &str) -> Result<CpusByHost> {
+    let Some(stored) = hosts::listed(store, origin, scheduler).await? else { return Ok(CpusByHost::new()) };
+    Ok(stored.list.nodes.iter().filter_map(|node| Some((short_name(&node.name), node.cpus?))).collect())
+}
+
+/// Loads a run's samples on one host. It owns its fields, so that it can run in a Tokio task of its own.
+struct HostLoader {
+    /// The key of the samples that are saved with the run.
+    saved_key: String,
     origin: String,
     site: Option<String>,
     host: String,
-    /// `None` if the raw readings are not wanted.
-    span: Option<RangeInclusive<UnixSeconds>>,
+    /// The span of the raw samples to load. `None` to load only the saved samples.
+    raw_span: Option<RangeInclusive<UnixSeconds>>,
 }
 
 #[derive(Default)]
-struct Found {
-    kept: Chunk,
+struct LoadedHost {
+    /// The samples that are saved with the run.
+    saved: Chunk,
+    /// The samples of the whole host, including those of other jobs.
     raw: Chunk,
-    /// The host's hardware threads.
-    threads: Option<u32>,
+    hardware_threads: Option<u32>,
 }
 
-impl Source {
-    /// Another origin's readings count only at a site that its credential names. An origin's own count also where its
-    /// node agents have not been told their site.
-    async fn load(self, store: &dyn SeriesStore) -> Result<Found> {
-        let Source { kept_key, origin, site, host: name, span } = self;
-        let mut found =
-            Found { kept: fetch(store, vec![kept_key]).await?.pop().flatten().unwrap_or_default(), ..Found::default() };
-        let Some(span) = span else { return Ok(found) };
-        let mut sites: Vec<&String> = site.iter().chain([&origin]).collect();
-        sites.dedup();
-        let counts = |at: &String, reporter: &String, is_granted: bool| {
-            *reporter == origin || (is_granted && Some(at) == site.as_ref())
-        };
-        for mut host in
-            fetch::<Host>(store, sites.iter().map(|site| Host::key(site, &name)).collect()).await?.into_iter().flatten()
-        {
-            host.reporters.retain(|reporter, it| counts(&host.site, reporter, it.is_granted));
-            found.threads =
-                host.reporters.values().filter_map(|it| it.hardware.as_ref()?.cpus).chain(found.threads).max();
-            let hours = host.hours(store, &span).await?.into_iter();
-            found.raw.merge_all(
-                hours.filter(|it| counts(&it.site, &it.origin, it.is_site_granted)).map(|it| it.chunk).collect(),
-            );
+impl HostLoader {
+    async fn load(self, store: &dyn SeriesStore) -> Result<LoadedHost> {
+        let saved = values::get(store, self.saved_key.clone()).await?.unwrap_or_default();
+        let mut loaded = LoadedHost { saved, ..LoadedHost::default() };
+        let Some(raw_span) = &self.raw_span else { return Ok(loaded) };
+
+        for mut host in values::get_many::<Host>(store, self.host_keys()).await? {
+            host.reporters.retain(|origin, reporter| self.trusts(origin, &host.site, reporter.is_granted));
+            let threads = host.reporters.values().filter_map(|reporter| reporter.hardware.as_ref()?.cpus).max();
+            loaded.hardware_threads = loaded.hardware_threads.max(threads);
+
+            let mut hours = host.hours(store, raw_span).await?;
+            hours.retain(|hour| self.trusts(&hour.origin, &hour.site, hour.is_site_granted));
+            loaded.raw.merge_all(hours.into_iter().map(|hour| hour.chunk).collect());
         }
-        Ok(found)
+        Ok(loaded)
+    }
+
+    /// Returns the keys under which the host can be stored: the run's site, and the run's origin. A node agent that has
+    /// not been told its site reports under its origin's name.
+    fn host_keys(&self) -> Vec<String> {
+        let mut sites: Vec<&String> = self.site.iter().chain([&self.origin]).collect();
+        sites.dedup();
+        sites.into_iter().map(|site| keys::host(site, &self.host)).collect()
+    }
+
+    /// Whether an origin's samples count for this run. The samples of the run's own origin always count. Another
+    /// origin's samples count only at the run's site, and only if that origin's credential names the site.
+    fn trusts(&self, origin: &str, site: &str, is_site_granted: bool) -> bool {
+        origin == self.origin || (is_site_granted && Some(site) == self.site.as_deref())
     }
 }
 
+/// An attempt whose hosts and times are known, and which can therefore have samples.
 pub struct Run<'a> {
     pub attempt: &'a Attempt,
     pub span: RangeInclusive<UnixSeconds>,
     pub hosts: Vec<String>,
-    allotment: Allocation<'a>,
+    allocation: Allocation<'a>,
 }
 
 impl<'a> Run<'a> {
-    /// `None` unless it is known when it ran. One that is still open counts up to `as_of`.
+    /// Returns `None` if the attempt's hosts are unknown, or if its times are unknown, estimated or implausible. An
+    /// attempt that is still running counts up to `as_of`.
     pub fn of(attempt: &'a Attempt, as_of: Option<UnixSeconds>) -> Option<Run<'a>> {
-        let span = attempt.started?..=if attempt.is_open { as_of? } else { attempt.ended? };
-        let (hosts, is_plausible) = (
-            attempt.hosts(),
-            !attempt.is_implausible && span.end().saturating_sub(*span.start()) <= MAX_PLAUSIBLE_RUN_SECONDS,
-        );
-        (is_plausible && !attempt.is_estimated && !hosts.is_empty()).then(|| Run {
-            allotment: Allocation::new(attempt, hosts.len()),
-            attempt,
-            span,
-            hosts,
-        })
+        let start = attempt.started?;
+        let end = if attempt.is_open { as_of? } else { attempt.ended? };
+        if attempt.is_estimated || attempt.is_implausible || end.saturating_sub(start) > MAX_PLAUSIBLE_RUN_SECONDS {
+            return None;
+        }
+        let hosts = attempt.hosts();
+        if hosts.is_empty() {
+            return None;
+        }
+        let allocation = Allocation::new(attempt, hosts.len());
+        Some(Run { attempt, span: start..=end, hosts, allocation })
     }
 
-    pub(super) fn kept_key(&self, host: &str) -> String {
-        kept_key(self.attempt.document_id(), *self.span.start(), host)
+    /// Returns the key of the samples that are saved with the run for one host.
+    pub(super) fn samples_key(&self, host: &str) -> String {
+        keys::run_samples(self.attempt.document_id(), *self.span.start(), host)
     }
 
-    fn source(&self, host: &str, with_raw: bool) -> Source {
-        Source {
-            kept_key: self.kept_key(host),
+    fn loader(&self, host: &str, with_raw: bool) -> HostLoader {
+        HostLoader {
+            saved_key: self.samples_key(host),
             origin: self.attempt.origin.clone(),
             site: self.attempt.site.clone(),
             host: host.into(),
-            span: with_raw.then(|| *self.span.start()..=self.span.end() + END_GRACE_SECONDS),
+            raw_span: with_raw.then(|| *self.span.start()..=self.span.end() + END_GRACE_SECONDS),
         }
     }
 
-    /// More may be known by now of whose the node and its GPUs were, so what is still at hand is chosen anew.
-    fn choose(&self, host: &str, Found { kept: mut all, raw, threads }: Found, cpus: Option<u32>) -> Chunk {
+    /// Returns the saved samples, combined with the run's share of the raw samples.
+    ///
+    /// A saved sample that is still among the raw samples is selected again, because more may be known by now about
+    /// which job had the node and its GPUs.
+    fn select_samples(&self, host: &str, loaded: LoadedHost, scheduler_cpus: Option<u32>) -> Chunk {
+        let LoadedHost { saved: mut samples, raw, hardware_threads } = loaded;
         if raw == Chunk::default() {
-            return all;
+            return samples;
         }
-        all.subtract(&raw);
-        let own = self.allotment.select(host, raw, cpus.or(threads), &self.span);
-        for (key, track) in &own.series {
-            all.series.entry(key.clone()).and_modify(|known: &mut TimeSeries| known.is_shared = track.is_shared);
+        samples.subtract(&raw);
+        let selected = self.allocation.select(host, raw, scheduler_cpus.or(hardware_threads), &self.span);
+        for (key, selected_series) in &selected.series {
+            if let Some(saved_series) = samples.series.get_mut(key) {
+                saved_series.is_shared = selected_series.is_shared;
+            }
         }
-        all.merge(own);
-        all
+        samples.merge(selected);
+        samples
     }
 
-    /// Also says whether that differs from what has been kept.
-    pub async fn on_host(&self, store: &dyn SeriesStore, host: &str, sizes: &mut NodeSizes) -> Result<(Chunk, bool)> {
-        let found = self.source(host, true).load(store).await?;
-        if found.raw == Chunk::default() {
-            return Ok((found.kept, false));
+    /// Returns the run's samples on one host, and whether they differ from the saved samples.
+    pub async fn on_host(
+        &self,
+        store: &dyn SeriesStore,
+        host: &str,
+        cpu_counts: &mut NodeSizes,
+    ) -> Result<(Chunk, bool)> {
+        let loaded = self.loader(host, true).load(store).await?;
+        if loaded.raw == Chunk::default() {
+            return Ok((loaded.saved, false));
         }
-        let (kept, cpus) = (found.kept.clone(), sizes.of(store, self.attempt).await?.get(host).copied());
-        let all = self.choose(host, found, cpus);
-        let is_changed = all != kept;
-        Ok((all, is_changed))
+        let saved = loaded.saved.clone();
+        let scheduler_cpus = cpu_counts.get(store, self.attempt).await?.get(host).copied();
+        let samples = self.select_samples(host, loaded, scheduler_cpus);
+        let is_changed = samples != saved;
+        Ok((samples, is_changed))
     }
 
-    /// Visits these hosts in their order. Once the run has ended and has its footprint, all that there is has been kept,
-    /// and the raw readings are not needed.
+    /// Calls `visit` with the run's samples on each of `hosts`, in order.
+    ///
+    /// `with_raw` also loads the raw samples. A run that has ended and has its footprint does not need them, as all of
+    /// its samples are saved.
     pub async fn each_host(
         &self,
         store: &Arc<dyn SeriesStore>,
@@ -155,17 +185,19 @@ impl<'a> Run<'a> {
         with_raw: bool,
         mut visit: impl FnMut(&str, Chunk) -> Result<()>,
     ) -> Result<()> {
-        let mut sizes = NodeSizes::default();
-        let sizes = sizes.of(&**store, self.attempt).await?;
-        let (mut ahead, mut unasked) = (VecDeque::new(), hosts.iter());
+        let cpus_by_host = load_cpu_counts(&**store, &self.attempt.origin, &self.attempt.scheduler).await?;
+        let mut hosts_to_load = hosts.iter();
+        let mut load_tasks = VecDeque::new();
         for host in hosts {
-            for next in unasked.by_ref().take(HOSTS_AHEAD - ahead.len()) {
-                let (store, source) = (store.clone(), self.source(next, with_raw));
-                ahead.push_back(tokio::spawn(async move { source.load(&*store).await }));
+            for next_host in hosts_to_load.by_ref().take(LOAD_CONCURRENCY - load_tasks.len()) {
+                let store = store.clone();
+                let loader = self.loader(next_host, with_raw);
+                load_tasks.push_back(tokio::spawn(async move { loader.load(&*store).await }));
             }
-            let Some(loading) = ahead.pop_front() else { break };
-            let found = loading.await.map_err(|error| StoreError::Unavailable(error.to_string()))??;
-            tokio::task::block_in_place(|| visit(host, self.choose(host, found, sizes.get(host).copied())))?;
+            let Some(load_task) = load_tasks.pop_front() else { break };
+            let loaded = load_task.await.map_err(|error| StoreError::Unavailable(error.to_string()))??;
+            let scheduler_cpus = cpus_by_host.get(host).copied();
+            tokio::task::block_in_place(|| visit(host, self.select_samples(host, loaded, scheduler_cpus)))?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Why an agent's request was not stored.
+//! The errors for an agent's request that was not stored.
 
 use gridscope_store::StoreError;
 
@@ -12,10 +12,11 @@ pub enum RefusalKind {
     Conflict,
 }
 
+/// The reason why the gateway refuses a whole request.
 #[derive(Debug)]
 pub struct Refusal {
     pub kind: RefusalKind,
-    /// A short fixed word that the agent acts on.
+    /// A stable identifier, from which the agent decides what to do next.
     pub code: &'static str,
     pub message: String,
 }
