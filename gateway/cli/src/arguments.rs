@@ -67,19 +67,19 @@ pub enum Command {
     /// Write Grafana's dashboards and provisioning files.
     Grafana(commands::grafana::Arguments),
     /// Save the store, its tokens and the data folder's settings and keys in one file. A gateway may be running.
-    Backup(operations::saving::BackupArguments),
+    Backup(operations::backup::Arguments),
     /// Merge a backup into a data folder, new or in use.
-    Restore(operations::restoring::Arguments),
+    Restore(operations::restore::Arguments),
     /// Write the store as JSON Lines, which `import` reads back.
-    Export(operations::saving::ExportArguments),
+    Export(operations::export::Arguments),
     /// Remove now what is older than the [retention] settings allow, or show what would go.
-    Expire(operations::removing::ExpireArguments),
+    Expire(operations::expire::Arguments),
     /// Erase one person's data, and keep their usage without a name.
-    Erase(operations::removing::EraseArguments),
+    Erase(operations::erase::Arguments),
     /// Rename an origin or a site, or merge it into another, with its history and its tokens.
-    Rename(operations::renaming::Arguments),
+    Rename(operations::rename::Arguments),
     /// Read the whole store for damage, and rebuild what of the index is wrong.
-    Check(operations::Place),
+    Check(operations::check::Arguments),
     /// Copy the store to a search cluster or back, and check the copy.
     Migrate(commands::migrate::Arguments),
     /// Show what gridscope finds on this host, what it cannot read, and the fix.

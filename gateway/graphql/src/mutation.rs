@@ -5,7 +5,6 @@ use gridscope_auth::{Grant, LOCAL_ORIGIN};
 use gridscope_service::access::InvitationRequest;
 use gridscope_service::annotations::{remarks, share_links};
 use gridscope_service::maintenance::withdrawals;
-use gridscope_service::notifications::subscriptions;
 use gridscope_service::sites::{notices, settings};
 use gridscope_service::{access, agents, incidents};
 
@@ -122,21 +121,19 @@ impl Mutation {
     /// For anyone: asks for mail about their own jobs. A new address is sent a code for `confirmSubscription`.
     #[graphql(complexity = "REPORT")]
     async fn subscribe(&self, context: &Context<'_>, subscription: NewSubscription) -> Result<Subscription> {
-        Ok(subscriptions::subscribe(&gateway(context).subscriptions(request(context)), subscription.into())
-            .await?
-            .into())
+        Ok(gateway(context).subscriptions(request(context)).subscribe(subscription.into()).await?.into())
     }
 
     /// For whoever subscribed.
     #[graphql(complexity = "REPORT")]
     async fn confirm_subscription(&self, context: &Context<'_>, code: String) -> Result<Subscription> {
-        Ok(subscriptions::confirm(&gateway(context).subscriptions(request(context)), &code).await?.into())
+        Ok(gateway(context).subscriptions(request(context)).confirm(&code).await?.into())
     }
 
     /// Ends the caller's subscription, or for admins the one with this id. False if there is none.
     #[graphql(complexity = "SEARCH")]
     async fn unsubscribe(&self, context: &Context<'_>, id: Option<String>) -> Result<bool> {
-        Ok(subscriptions::unsubscribe(&gateway(context).subscriptions(request(context)), id).await?)
+        Ok(gateway(context).subscriptions(request(context)).unsubscribe(id).await?)
     }
 
     /// Also for the site's admins: replaces any of its links, its pledges and its thresholds.

@@ -9,7 +9,6 @@ use gridscope_service::jobs::paging::Paging;
 use gridscope_service::jobs::{groups, histogram, holds, paging, search};
 use gridscope_service::node_metrics::nodes::NodeFilter;
 use gridscope_service::node_metrics::{cluster, nodes};
-use gridscope_service::notifications::subscriptions;
 use gridscope_service::reports::job::Reader;
 use gridscope_service::sites::{board, capacity, notices, pledges, totals};
 use gridscope_service::tasks::TaskListRequest;
@@ -368,7 +367,7 @@ impl Query {
     /// What the caller is told of by mail.
     #[graphql(complexity = "SEARCH + child_complexity")]
     async fn notifications(&self, context: &Context<'_>) -> Result<Notifications> {
-        Ok(subscriptions::list(&gateway(context).subscriptions(request(context))).await?.into())
+        Ok(gateway(context).subscriptions(request(context)).list().await?.into())
     }
 
     /// The sites' slots together, by interval. An interval without a reading is left out.

@@ -8,7 +8,7 @@ use clap::Args;
 use gridscope_server::data_folder::{DEFAULT, DataFolder, SIMULATED};
 use gridscope_server::settings::SettingsFile;
 use gridscope_server::store_choice::StoreChoice;
-use gridscope_store::{JobQueries, RecordTable, Store, migration};
+use gridscope_store::{JobQueries, RecordTable, Store, StoreError, migration};
 use gridscope_store_opensearch::{Address, Cluster};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime::Handle;
@@ -32,70 +32,116 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { to, from, data, settings }: &Arguments) -> anyhow::Result<()> {
-    let (folder, runtime) = (DataFolder::or_default(data.as_deref(), DEFAULT)?, Handle::current());
-    let name = folder.0.display();
-    let address: Address =
-        to.iter().chain(from).next().map_or("", String::as_str).parse().map_err(anyhow::Error::msg)?;
+    let runtime = Handle::current();
+    let folder = DataFolder::or_default(data.as_deref(), DEFAULT)?;
+    let folder_name = folder.0.display();
+    // clap requires exactly one of `--to` and `--from`.
+    let is_to_cluster = to.is_some();
+    let url = to.as_deref().or(from.as_deref()).unwrap_or_default();
+    let address: Address = url.parse().map_err(anyhow::Error::msg)?;
     let settings = settings.load(Some(&folder.0))?.store.unwrap_or_default();
-    anyhow::ensure!(from.is_some() || folder.has_store()?, "{name} is not a gridscope data folder");
+    if is_to_cluster && !folder.has_store()? {
+        anyhow::bail!("{folder_name} is not a gridscope data folder");
+    }
     folder.create()?;
     let _lock = folder
         .try_lock("a migration")?
-        .with_context(|| format!("{name} is in use by {}: stop that first", folder.holder()))?;
+        .with_context(|| format!("{folder_name} is in use by {}: stop that first", folder.holder()))?;
 
-    let given = StoreChoice::Cluster { address: address.clone(), settings: settings.clone(), must_exist: false };
-    let open_given = || runtime.block_on(Cluster::open(&address, &settings, to.is_some())).map(Arc::new);
-    let (origin, destination) = match StoreChoice::of(&folder.0)? {
-        _ if from.is_some() => (given, StoreChoice::Embedded),
-        // `serve --store` came first, and left the folder's own jobs behind.
-        current if current.to_string() == given.to_string() && folder.has_own_store() => (StoreChoice::Embedded, given),
-        current => (current, given),
-    };
-    anyhow::ensure!(origin.to_string() != destination.to_string(), "{name} stands for {destination} already");
-    let source: Arc<dyn Store> = if to.is_some() {
-        origin.open(&folder.0)?
+    let cluster_choice =
+        StoreChoice::Cluster { address: address.clone(), settings: settings.clone(), must_exist: false };
+    let Route { source, destination } = Route::choose(&folder, cluster_choice, is_to_cluster)?;
+    let open_cluster = || runtime.block_on(Cluster::open(&address, &settings, is_to_cluster)).map(Arc::new);
+
+    let source_store: Arc<dyn Store> = if is_to_cluster {
+        source.open(&folder.0)?
     } else {
-        let cluster = open_given()?;
+        let cluster = open_cluster()?;
         if !runtime.block_on(cluster.snapshot())?.is_complete {
             runtime.block_on(cluster.run_maintenance())?;
         }
         cluster
     };
-    if runtime.block_on(source.get(RecordTable::Gateway, SIMULATED))?.is_some() {
+    let is_simulated = runtime.block_on(source_store.get(RecordTable::Gateway, SIMULATED))?.is_some();
+    if is_simulated {
         destination.check_fit_for_simulation()?;
     }
-    let cluster = to.as_ref().map(|_| open_given()).transpose()?;
-    let target: Arc<dyn Store> = cluster.clone().map_or_else(|| destination.open(&folder.0), |cluster| Ok(cluster))?;
+    let destination_cluster = if is_to_cluster { Some(open_cluster()?) } else { None };
+    let destination_store: Arc<dyn Store> = match &destination_cluster {
+        Some(cluster) => cluster.clone(),
+        None => destination.open(&folder.0)?,
+    };
 
-    let source_name = if let StoreChoice::Embedded = origin {
-        folder.0.canonicalize()?.display().to_string()
-    } else {
-        origin.to_string()
+    let source_name = match &source {
+        StoreChoice::Embedded => folder.0.canonicalize()?.display().to_string(),
+        StoreChoice::Cluster { .. } => source.to_string(),
     };
-    let bar = ProgressBar::no_length()
-        .with_style(ProgressStyle::with_template("{spinner} {human_pos} jobs copied, {elapsed}")?);
-    let outcome = runtime.block_on(migration::migrate(&source_name, &*source, &*target, |jobs| bar.inc(jobs)));
-    bar.finish_and_clear();
-    let outcome = outcome.map_err(|error| match error {
-        gridscope_store::StoreError::Unavailable(_) => anyhow::anyhow!("{error}. The same command goes on from here"),
-        refused => anyhow::anyhow!("cannot copy {origin} to {destination}: {refused}"),
+    let style = ProgressStyle::with_template("{spinner} {human_pos} jobs copied, {elapsed}")?;
+    let spinner = ProgressBar::no_length().with_style(style);
+    let copying = migration::migrate(&source_name, &*source_store, &*destination_store, |jobs| spinner.inc(jobs));
+    let result = runtime.block_on(copying);
+    spinner.finish_and_clear();
+    let outcome = result.map_err(|error| match error {
+        StoreError::Unavailable(_) => anyhow::anyhow!("{error}. The same command goes on from here"),
+        _ => anyhow::anyhow!("cannot copy {source} to {destination}: {error}"),
     })?;
+
     destination.remember(&folder.0)?;
-    drop(source);
-    let fate = match origin {
-        StoreChoice::Embedded => format!("its own store has moved to {}", folder.retire_own_store()?.display()),
-        StoreChoice::Cluster { .. } => format!("{origin} is left as it was"),
-    };
-    if let Some(Err(error)) = cluster.map(|cluster| runtime.block_on(cluster.run_maintenance())) {
+    // An embedded store has to be closed before its files are moved.
+    drop(source_store);
+    let source_fate = retire(&source, &folder)?;
+    if let Some(cluster) = destination_cluster
+        && let Err(error) = runtime.block_on(cluster.run_maintenance())
+    {
         output::note(format!("note: the usage and capacity indexes are left for a gateway to fill: {error}"));
     }
 
     if outcome.was_resumed {
         output::note("Went on from where an earlier run had stopped.");
     }
-    output::print(&outcome.totals.iter().map(|(what, count)| format!("{what}: {count}\n")).collect::<String>())?;
+    let totals: String = outcome.totals.iter().map(|(name, count)| format!("{name}: {count}\n")).collect();
+    output::print(&totals)?;
     output::note(format!(
-        "Both stores have the same counts. {name} now stands for {destination}, and {fate}. A token that you revoke from now on stays valid in that old store."
+        "Both stores have the same counts. {folder_name} now stands for {destination}, and {source_fate}. A token that \
+         you revoke from now on stays valid in that old store."
     ));
     Ok(())
+}
+
+/// The two stores of a migration.
+struct Route {
+    source: StoreChoice,
+    destination: StoreChoice,
+}
+
+impl Route {
+    /// Chooses the stores for a copy to or from the cluster on the command line. Fails if the two are the same store.
+    fn choose(folder: &DataFolder, cluster: StoreChoice, is_to_cluster: bool) -> anyhow::Result<Route> {
+        let current = StoreChoice::of(&folder.0)?;
+        let route = if !is_to_cluster {
+            Route { source: cluster, destination: StoreChoice::Embedded }
+        } else if is_same_store(&current, &cluster) && folder.has_own_store() {
+            // `serve --store` has switched the folder to the cluster already, and left the embedded store's jobs
+            // behind.
+            Route { source: StoreChoice::Embedded, destination: cluster }
+        } else {
+            Route { source: current, destination: cluster }
+        };
+        if is_same_store(&route.source, &route.destination) {
+            anyhow::bail!("{} stands for {} already", folder.0.display(), route.destination);
+        }
+        Ok(route)
+    }
+}
+
+fn is_same_store(first: &StoreChoice, second: &StoreChoice) -> bool {
+    first.to_string() == second.to_string()
+}
+
+/// Moves the source aside if it is the folder's embedded store. Returns a clause that says what became of the source.
+fn retire(source: &StoreChoice, folder: &DataFolder) -> anyhow::Result<String> {
+    Ok(match source {
+        StoreChoice::Embedded => format!("its own store has moved to {}", folder.retire_own_store()?.display()),
+        StoreChoice::Cluster { .. } => format!("{source} is left as it was"),
+    })
 }

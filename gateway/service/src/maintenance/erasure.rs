@@ -1,4 +1,4 @@
-//! Erases people: their jobs but for nameless usage, what they wrote, and what they were granted.
+//! Erases people: their jobs, tags, notes, credentials and subscriptions. Their usage is kept, without their names.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,159 +10,246 @@ use gridscope_schema::document::Document;
 use gridscope_schema::merge::value;
 use gridscope_schema::time::Watermarks;
 use gridscope_schema::tombstone::Person;
-use gridscope_store::{RecordTable, Result, deletion_log};
+use gridscope_store::{RecordTable, Result, Store, damage, deletion_log};
 use serde_json::Value;
 
-use super::{Outcome, pending};
+use super::pending_erasures;
+use super::step::{Cursor, Outcome, read_documents};
 use crate::erased::Erased;
 use crate::gateway::Gateway;
 use crate::{erased, remarks, series};
 
-pub const STAGES: usize = 4;
-
-impl Erased {
-    /// How the document's jobs name them.
-    fn names_in(&self, document: &Document) -> Vec<Person> {
-        let submissions = document.layers.entries().iter().flat_map(|(_, layer)| layer.entries());
-        let people = submissions
-            .filter_map(|(key, it)| Some((Person::from_description(value(&it.description)?), key.submitted)));
-        people.filter(|(owner, at)| self.has_owner(&document.origin, owner, *at)).map(|(owner, _)| owner).collect()
-    }
-
-    /// Returns whether the document had anything of theirs.
-    pub(super) fn erase_from(&self, document: &mut Document, clocks: &Watermarks) -> bool {
-        let mut is_changed = !self.is_empty() && !self.names_in(document).is_empty();
-        if is_changed {
-            document.reduce_to_usage(clocks);
-        }
-        let Document { origin, tombstone: Some(remains), .. } = document else { return false };
-        for stay in &mut remains.usage_records {
-            if stay.person.as_ref().is_some_and(|owner| self.has_owner(origin, owner, stay.submitted)) {
-                stay.anonymise();
-                is_changed = true;
-            }
-        }
-        remains.is_erased |= is_changed;
-        is_changed
-    }
-
-    /// For a session, a share link or a subscription.
-    pub(super) fn has_record(&self, record: &Value) -> bool {
-        let made = record["created"].as_i64().or(record["since"].as_i64()).unwrap_or(0);
-        let accounts = record["person"]["accounts"].as_array().into_iter().flatten();
-        ["subject", "author", "owner"]
-            .iter()
-            .filter_map(|field| record[field].as_str())
-            .any(|name| self.has(name, made))
-            || accounts
-                .filter_map(|it| it[0].as_str().zip(it[1].as_str()))
-                .any(|(at, user)| self.has_account(at, user, made))
-    }
-
-    pub(super) fn has_token(&self, StoredToken { grant, subject, created, .. }: &StoredToken) -> bool {
-        grant.user.as_ref().is_some_and(|user| self.has_account(&grant.origin, user, *created))
-            || subject.as_ref().is_some_and(|subject| self.has(subject, *created))
-    }
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Records,
+    Remarks,
+    Jobs,
+    Scrub,
 }
 
-async fn jobs(
+const STAGES: [Stage; 4] = [Stage::Records, Stage::Remarks, Stage::Jobs, Stage::Scrub];
+
+/// The tables besides the tokens whose records belong to a person, each with the name of its count.
+const PERSONAL_TABLES: [(RecordTable, &str); 3] = [
+    (RecordTable::Sessions, "sessions"),
+    (RecordTable::Shares, "shareLinks"),
+    (RecordTable::Subscriptions, "subscriptions"),
+];
+
+/// Runs one step of an erasure, and returns the cursor of the next step.
+///
+/// If `names` is empty, the erasures in the deletion log are repeated.
+pub(super) async fn step(
+    gateway: &Gateway,
+    names: &[String],
+    is_dry_run: bool,
+    cursor: Cursor,
+    outcome: &mut Outcome,
+) -> Result<Option<Cursor>> {
+    let store = gateway.store();
+    let stage = cursor.stage_in(&STAGES);
+    let is_repetition = names.is_empty();
+    if stage == Stage::Records && !is_dry_run {
+        if cursor.after.is_none() {
+            store.release_reserved_space().await?;
+            damage::drop_bytes(store).await?;
+        }
+        if is_repetition {
+            pending_erasures::begin_pass(store).await?;
+        }
+    }
+    let erased = if is_repetition { Erased::read(store).await? } else { Erased::named(store, names).await? };
+    let after = match stage {
+        Stage::Records => {
+            if !is_dry_run {
+                log_erasures(store, names).await?;
+            }
+            revoke_tokens(gateway, &erased, is_dry_run, outcome).await?;
+            erase_records(store, &erased, is_dry_run, outcome).await?;
+            None
+        }
+        Stage::Remarks => {
+            erase_remarks(store, &erased, is_dry_run, outcome).await?;
+            None
+        }
+        Stage::Jobs => erase_jobs(gateway, erased, is_dry_run, cursor.after.clone(), outcome).await?,
+        Stage::Scrub if is_dry_run => None,
+        Stage::Scrub => {
+            scrub_files(store, outcome).await?;
+            if is_repetition {
+                pending_erasures::finish_pass(store).await?;
+            }
+            tracing::info!("erased a person");
+            None
+        }
+    };
+    Ok(cursor.advance(STAGES.len(), after))
+}
+
+async fn log_erasures(store: &dyn Store, names: &[String]) -> Result<()> {
+    for name in names {
+        deletion_log::add(store, &erased::person(name), clock::now()).await?;
+    }
+    Ok(())
+}
+
+async fn revoke_tokens(gateway: &Gateway, erased: &Erased, is_dry_run: bool, outcome: &mut Outcome) -> Result<()> {
+    for (id, token) in gateway.tokens.list().await? {
+        if !erased.owns_token(&token) {
+            continue;
+        }
+        outcome.add_count("tokens", 1);
+        if !is_dry_run {
+            gateway.tokens.revoke(&id, &Identity::folder_owner()).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Deletes the erased people's sessions, share links and subscriptions, and the outboxes of the subscriptions.
+async fn erase_records(store: &dyn Store, erased: &Erased, is_dry_run: bool, outcome: &mut Outcome) -> Result<()> {
+    for (table, count_name) in PERSONAL_TABLES {
+        let mut records = store.list(table).await?;
+        records.retain(|(_, json)| erased.owns_record(&serde_json::from_str(json).unwrap_or_default()));
+        outcome.add_count(count_name, records.len());
+        if is_dry_run {
+            continue;
+        }
+        for (key, _) in &records {
+            store.put(RecordTable::Outboxes, key, None).await?;
+            store.put(table, key, None).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn erase_remarks(store: &dyn Store, erased: &Erased, is_dry_run: bool, outcome: &mut Outcome) -> Result<()> {
+    for remark in remarks::all(store).await? {
+        if !erased.has(&remark.author, remark.at) {
+            continue;
+        }
+        outcome.add_count("remarks", 1);
+        if !is_dry_run {
+            remarks::remove(store, remark).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Erases the people from one page of documents, and returns the position of the next page.
+async fn erase_jobs(
     gateway: &Gateway,
     erased: Erased,
     is_dry_run: bool,
     after: Option<String>,
     outcome: &mut Outcome,
 ) -> Result<Option<String>> {
-    let (page, clocks) =
-        (outcome.documents(gateway.store(), after).await?, gateway.store().snapshot().await?.watermarks());
-    let (mut theirs, mut whole, mut subjects) = (Vec::new(), Vec::new(), BTreeSet::new());
-    for (id, document) in page.documents.iter().filter(|(_, it)| erased.erase_from(&mut it.clone(), &clocks)) {
-        let names = erased.names_in(document);
-        theirs.push(*id);
-        whole.extend((!names.is_empty()).then_some((*id, document)));
-        subjects.extend(names.into_iter().flat_map(|name| [name.subject, name.token_subject]).flatten());
-        let is_active = derive::attempts(document).last().is_some_and(|last| last.state.is_active());
-        outcome.count("jobs", (!document.is_manager()).into());
-        outcome.count("unfinishedJobs", (is_active && !document.is_manager()).into());
+    let store = gateway.store();
+    let page = read_documents(store, after, outcome).await?;
+    let watermarks = store.snapshot().await?.watermarks();
+
+    let mut changed_ids = Vec::new();
+    // The documents that still have whole jobs of the erased people, and not only usage records.
+    let mut with_jobs = Vec::new();
+    let mut subjects = BTreeSet::new();
+    for (id, document) in &page.documents {
+        let would_change = erased.erase_from(&mut document.clone(), &watermarks);
+        if !would_change {
+            continue;
+        }
+        changed_ids.push(*id);
+        let owners = erased.owners_in(document);
+        if !owners.is_empty() {
+            with_jobs.push((*id, document));
+        }
+        for owner in owners {
+            subjects.extend(owner.subject);
+            subjects.extend(owner.token_subject);
+        }
+        let is_job = !document.is_manager();
+        let is_unfinished = derive::attempts(document).last().is_some_and(|last| last.state.is_active());
+        outcome.add_count("jobs", usize::from(is_job));
+        outcome.add_count("unfinishedJobs", usize::from(is_job && is_unfinished));
     }
-    let others = subjects.into_iter().filter(|subject| !erased.has(subject, 0));
-    outcome.notes.extend(others.map(|subject| {
-        format!("their jobs carry the subject {subject}: give it as --subject to erase what it has elsewhere")
-    }));
-    if !is_dry_run && !theirs.is_empty() {
-        let _no_footprints_meanwhile = gateway.ingest.footprints.pause().await;
-        series::forgetting::of_jobs(gateway.store(), &whole).await?;
-        gateway.store().edit(theirs, Arc::new(move |_, document| erased.erase_from(document, &clocks))).await?;
+    for subject in subjects {
+        if !erased.has(&subject, 0) {
+            outcome.notes.push(format!(
+                "their jobs carry the subject {subject}: give it as --subject to erase what it has elsewhere"
+            ));
+        }
+    }
+
+    if !is_dry_run && !changed_ids.is_empty() {
+        let _footprints_paused = gateway.ingest.footprints.pause().await;
+        series::forgetting::of_jobs(store, &with_jobs).await?;
+        store.edit(changed_ids, Arc::new(move |_, document| erased.erase_from(document, &watermarks))).await?;
     }
     Ok(page.next)
 }
 
-async fn records(gateway: &Gateway, erased: &Erased, is_dry_run: bool, outcome: &mut Outcome) -> Result<()> {
-    let store = gateway.store();
-    for (id, _) in gateway.tokens.list().await?.iter().filter(|(_, token)| erased.has_token(token)) {
-        outcome.count("tokens", 1);
-        if !is_dry_run {
-            gateway.tokens.revoke(id, &Identity::folder_owner()).await?;
-        }
-    }
-    for (shelf, name) in [
-        (RecordTable::Sessions, "sessions"),
-        (RecordTable::Shares, "shareLinks"),
-        (RecordTable::Subscriptions, "subscriptions"),
-    ] {
-        let mut theirs = store.list(shelf).await?;
-        theirs.retain(|(_, json)| erased.has_record(&serde_json::from_str(json).unwrap_or_default()));
-        outcome.count(name, theirs.len());
-        for (key, _) in theirs.iter().filter(|_| !is_dry_run) {
-            store.put(RecordTable::Outboxes, key, None).await?;
-            store.put(shelf, key, None).await?;
-        }
+/// Removes the traces of deleted data from the store's files, or adds a note if the engine cannot do that.
+async fn scrub_files(store: &dyn Store, outcome: &mut Outcome) -> Result<()> {
+    store.refresh().await?;
+    let is_scrubbed = store.scrub().await?;
+    if !is_scrubbed {
+        let note = "the cluster's files keep deleted documents until it merges them: `_forcemerge` does so now";
+        outcome.notes.push(note.into());
     }
     Ok(())
 }
 
-/// Without `names`, it repeats the erasures that the store has notes of.
-pub async fn step(
-    gateway: &Gateway,
-    names: &[String],
-    is_dry_run: bool,
-    stage: usize,
-    after: Option<String>,
-    outcome: &mut Outcome,
-) -> Result<Option<String>> {
-    if stage == 0 && names.is_empty() && !is_dry_run {
-        pending::begin(gateway.store()).await?;
+impl Erased {
+    /// Returns the owner of each of the document's submissions that belongs to an erased person.
+    fn owners_in(&self, document: &Document) -> Vec<Person> {
+        let mut owners = Vec::new();
+        for (key, submission) in document.layers.entries().iter().flat_map(|(_, layer)| layer.entries()) {
+            let Some(description) = value(&submission.description) else { continue };
+            let owner = Person::from_description(description);
+            if self.has_owner(&document.origin, &owner, key.submitted) {
+                owners.push(owner);
+            }
+        }
+        owners
     }
-    let erased = match names {
-        [] => Erased::read(gateway.store()).await?,
-        _ => Erased::named(gateway.store(), names).await?,
-    };
-    match stage {
-        0 => {
-            for name in names.iter().filter(|_| !is_dry_run) {
-                deletion_log::add(gateway.store(), &erased::person(name), clock::now()).await?;
-            }
-            records(gateway, &erased, is_dry_run, outcome).await?
+
+    /// Reduces the erased people's jobs in a document to anonymous usage records. Returns whether the document changed.
+    pub(super) fn erase_from(&self, document: &mut Document, watermarks: &Watermarks) -> bool {
+        let mut is_changed = !self.is_empty() && !self.owners_in(document).is_empty();
+        if is_changed {
+            document.reduce_to_usage(watermarks);
         }
-        1 => {
-            let theirs = remarks::all(gateway.store()).await?.into_iter().filter(|it| erased.has(&it.author, it.at));
-            for remark in theirs {
-                outcome.count("remarks", 1);
-                if !is_dry_run {
-                    remarks::remove(gateway.store(), remark).await?;
-                }
+        let Document { origin, tombstone: Some(tombstone), .. } = document else { return false };
+        for record in &mut tombstone.usage_records {
+            if record.person.as_ref().is_some_and(|owner| self.has_owner(origin, owner, record.submitted)) {
+                record.anonymise();
+                is_changed = true;
             }
         }
-        2 => return jobs(gateway, erased, is_dry_run, after, outcome).await,
-        _ if is_dry_run => {}
-        _ => {
-            gateway.store().refresh().await?;
-            let left = "the cluster's files keep deleted documents until it merges them: `_forcemerge` does so now";
-            outcome.notes.extend((!gateway.store().scrub().await?).then(|| left.into()));
-            if names.is_empty() {
-                pending::finish(gateway.store()).await?;
-            }
-            tracing::info!("erased a person");
-        }
+        tombstone.is_erased |= is_changed;
+        is_changed
     }
-    Ok(None)
+
+    /// Whether a session, a share link or a subscription belongs to an erased person.
+    ///
+    /// The record is untyped JSON, so that a record of a newer format is erased too.
+    pub(super) fn owns_record(&self, record: &Value) -> bool {
+        let created = record["created"].as_i64().or(record["since"].as_i64()).unwrap_or(0);
+        let mut names = ["subject", "author", "owner"].into_iter().filter_map(|field| record[field].as_str());
+        if names.any(|name| self.has(name, created)) {
+            return true;
+        }
+        let Some(accounts) = record["person"]["accounts"].as_array() else { return false };
+        accounts.iter().any(|account| {
+            let Some(origin) = account[0].as_str() else { return false };
+            let Some(user) = account[1].as_str() else { return false };
+            self.has_account(origin, user, created)
+        })
+    }
+
+    /// Whether a token or an invitation belongs to an erased person.
+    pub(super) fn owns_token(&self, token: &StoredToken) -> bool {
+        let StoredToken { grant, subject, created, .. } = token;
+        grant.user.as_ref().is_some_and(|user| self.has_account(&grant.origin, user, *created))
+            || subject.as_ref().is_some_and(|subject| self.has(subject, *created))
+    }
 }

@@ -5,8 +5,8 @@ use gridscope_insight::{Cause, FindingKind, describe_blame};
 use gridscope_runtime::format::{count, counted};
 
 use super::channels::{MAX_POST_CHARACTERS, Message, escape_for_chat};
-use super::news::Item;
-use super::{Event, news};
+use super::item::{Item, incident_key};
+use super::settings::Event;
 use crate::Result;
 use crate::background::isolated;
 use crate::diagnosis::why;
@@ -40,7 +40,7 @@ async fn verdict(context: &QueryContext, task_id: &str, event: Event) -> Result<
 
 async fn text_of(context: &QueryContext, item: &Item, url: Option<&str>) -> String {
     let mut lines = [std::slice::from_ref(&item.headline), &item.lines].concat();
-    if let Some(task) = &item.task {
+    if let Some(task) = &item.task_id {
         lines.extend(isolated(verdict(context, task, item.event)).await.unwrap_or_else(|problem| {
             tracing::warn!(task, problem, "cannot explain a task for a notification");
             vec!["Its cause could not be worked out just now; `gridscope why` may tell.".into()]
@@ -53,7 +53,7 @@ async fn text_of(context: &QueryContext, item: &Item, url: Option<&str>) -> Stri
 /// `more` counts further items, which are not at hand. `None` if there is nothing to say.
 pub async fn compose(context: &QueryContext, items: &[Item], more: u64) -> Result<Option<Message>> {
     let incidents = crate::incidents::all(context).await?;
-    let silenced = Vec::from_iter(incidents.iter().filter(|incident| incident.is_silenced).map(news::incident_key));
+    let silenced = Vec::from_iter(incidents.iter().filter(|incident| incident.is_silenced).map(incident_key));
     let items = Vec::from_iter(items.iter().filter(|item| !silenced.contains(&item.key)));
     let total = items.len() as u64 + more;
     let address = crate::address::Address::read(context.records()).await?;

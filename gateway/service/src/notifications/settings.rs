@@ -1,16 +1,25 @@
-//! The `[notify]` settings.
+//! The `[notify]` table of the settings file. The doc comment of each key is its description in `docs/settings.md`.
 
-use std::path::PathBuf;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Field;
+use gridscope_schema::time::HOUR;
 use gridscope_store::query::Filter;
+use jiff::civil::Time;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-const WEEK: i64 = 7 * 86_400;
+use super::DAY;
 
-/// What one can be told of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+const WEEK: i64 = 7 * DAY;
+/// The days of the week, starting with the day on which Unix time began.
+const WEEKDAYS: [&str; 7] = ["thursday", "friday", "saturday", "sunday", "monday", "tuesday", "wednesday"];
+const MONDAY_AT_SEVEN: WeeklyTime = WeeklyTime(4 * DAY + 7 * HOUR);
+
+/// A kind of event for which a notification can be sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Event {
     /// A task has ended.
@@ -21,58 +30,77 @@ pub enum Event {
     Held,
     /// An incident has opened.
     Incident,
-    /// Once a week, what was wasted.
+    /// A week is over. The digest says what was wasted in that week.
     Digest,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// How notifications are sent.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// Between two messages to one recipient. What happens meanwhile goes in the next.
+    /// The minimum number of seconds between two messages to one recipient. Events that happen meanwhile go into the
+    /// next message.
     pub(super) pause_seconds: u32,
-    /// When the weekly digest is sent: a day and a time in UTC. By default `"Monday 07:00"`.
-    pub(super) digest: Weekly,
-    /// The mail server. Without one, no one can subscribe.
+    /// The day and the time, in UTC, at which the weekly digest is sent. By default `"Monday 07:00"`.
+    #[schemars(with = "String")]
+    pub(super) digest: WeeklyTime,
+    /// The mail server. Without a mail server, no one can subscribe.
     pub mail: Option<Mail>,
-    /// Chat channels that are told.
-    pub webhooks: Vec<Webhook>,
+    /// The chat channels that get notifications.
+    pub webhooks: Vec<WebhookSettings>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Settings { pause_seconds: 600, digest: Weekly(4 * 86_400 + 7 * 3600), mail: None, webhooks: Vec::new() }
+        Settings { pause_seconds: 600, digest: MONDAY_AT_SEVEN, mail: None, webhooks: Vec::new() }
     }
 }
 
-/// Seconds into a week that begins on a Thursday, as Unix time does.
+impl Settings {
+    /// Resolves the relative paths in the settings against `folder`.
+    pub fn anchor_at(&mut self, folder: &Path) {
+        if let Some(mail) = &mut self.mail
+            && let Some(path) = &mut mail.password_file
+        {
+            *path = folder.join(&*path);
+        }
+    }
+}
+
+/// A time of the week, as the number of seconds since Thursday 00:00 UTC.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Weekly(i64);
+pub(super) struct WeeklyTime(i64);
 
-impl TryFrom<String> for Weekly {
+impl TryFrom<String> for WeeklyTime {
     type Error = &'static str;
 
-    fn try_from(text: String) -> Result<Weekly, Self::Error> {
-        const DAYS: [&str; 7] = ["thursday", "friday", "saturday", "sunday", "monday", "tuesday", "wednesday"];
-        let read = || {
-            let (day, time) = text.trim().split_once(' ')?;
-            let day = DAYS.iter().position(|name| day.len() >= 3 && name.starts_with(&day.to_lowercase()))?;
-            let time: jiff::civil::Time = format!("{:0>5}", time.trim()).parse().ok()?;
-            Some(Weekly(day as i64 * 86_400 + time.duration_since(jiff::civil::Time::midnight()).as_secs()))
-        };
-        read().ok_or("give a day and a time in UTC, such as \"Monday 07:00\"")
+    fn try_from(text: String) -> Result<WeeklyTime, Self::Error> {
+        WeeklyTime::parse(&text).ok_or("give a day and a time in UTC, such as \"Monday 07:00\"")
     }
 }
 
-impl Weekly {
-    /// The week that ended last.
-    pub fn last_before(self, now: UnixSeconds) -> std::ops::Range<UnixSeconds> {
+impl WeeklyTime {
+    /// Parses a text such as `Monday 07:00` or `mon 7:00`.
+    fn parse(text: &str) -> Option<WeeklyTime> {
+        let (day, time) = text.trim().split_once(' ')?;
+        if day.len() < 3 {
+            return None;
+        }
+        let day_index = WEEKDAYS.iter().position(|name| name.starts_with(&day.to_lowercase()))?;
+        let time: Time = format!("{:0>5}", time.trim()).parse().ok()?;
+        Some(WeeklyTime(day_index as i64 * DAY + time.duration_since(Time::midnight()).as_secs()))
+    }
+
+    /// Returns the latest week that has ended at this time of the week.
+    pub fn last_full_week(self, now: UnixSeconds) -> Range<UnixSeconds> {
         let end = now - (now - self.0).rem_euclid(WEEK);
         end - WEEK..end
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+/// The encryption of the connection to the mail server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Security {
     #[default]
@@ -81,74 +109,70 @@ pub enum Security {
     None,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// The `[notify.mail]` table.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Mail {
-    /// The mail server's name.
+    /// The host name of the mail server.
     pub host: String,
-    /// By default 587 with STARTTLS, 465 with TLS, and 25 with neither.
+    /// The port of the mail server. By default 587 with STARTTLS, 465 with TLS, and 25 with neither.
     pub port: Option<u16>,
     /// How the connection is encrypted.
     #[serde(default)]
     pub security: Security,
-    /// The sender, such as `"gridscope <monitor@example.org>"`.
+    /// The sender's address, such as `"gridscope <monitor@example.org>"`.
     pub from: String,
-    /// The account to sign in with. It needs `password_file`, and TLS.
+    /// The account with which the gateway signs in to the mail server. This requires `password_file` and TLS.
     pub user: Option<String>,
-    /// Holds its password. Relative to the settings file.
+    /// The file that holds the password of `user`. The path is relative to the settings file.
     pub password_file: Option<PathBuf>,
-    /// If there are any, people may subscribe only with addresses in these.
+    /// The domains in which subscribers' addresses must be. If the list is empty, any address can subscribe.
     #[serde(default)]
     pub domains: Vec<String>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// One `[[notify.webhooks]]` table.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Webhook {
-    /// Where messages are posted, over HTTPS or on loopback.
+pub struct WebhookSettings {
+    /// The address to which messages are posted. It must use HTTPS or be on loopback.
     pub url: String,
-    /// What it is told of.
+    /// The kinds of event that are posted.
     pub events: Vec<Event>,
-    /// If there are any, it is only about these sites and origins.
+    /// The sites and origins to which the messages are limited. An empty list sets no limit.
     #[serde(default)]
     pub sites: Vec<String>,
-    /// If there are any, it is only about these accounts' jobs.
+    /// The accounts to whose jobs the messages are limited. An empty list sets no limit.
     #[serde(default)]
     users: Vec<String>,
-    /// If there are any, it is only about the jobs of these projects and accounting groups.
+    /// The projects and accounting groups to whose jobs the messages are limited. An empty list sets no limit.
     #[serde(default)]
     projects: Vec<String>,
 }
 
-impl Webhook {
-    /// One address may serve several.
-    pub fn identity(&self) -> String {
+impl WebhookSettings {
+    /// Returns all settings as JSON. The address alone does not identify a webhook, as several can share an address.
+    pub(super) fn identity_json(&self) -> String {
         serde_json::json!([self.url, self.events, self.sites, self.users, self.projects]).to_string()
     }
 
-    /// All its settings but the address.
-    pub fn selection(&self) -> String {
+    /// Returns all settings but the address as JSON.
+    pub(super) fn selection_json(&self) -> String {
         serde_json::json!([self.events, self.sites, self.users, self.projects]).to_string()
     }
 
-    /// The jobs that it is about.
-    pub fn rows(&self) -> Filter {
-        let named = |fields: &[Field], names: &[String]| {
-            let any = fields.iter().map(|field| Filter::one_of(*field, names.iter().cloned()));
-            (!names.is_empty()).then(|| Filter::Any(any.collect()))
+    /// Returns the filter for the jobs that the webhook's messages are about.
+    pub(super) fn job_filter(&self) -> Filter {
+        let mut conditions = Vec::new();
+        let mut limit_to = |names: &[String], fields: &[Field]| {
+            if !names.is_empty() {
+                let by_field = fields.iter().map(|field| Filter::one_of(*field, names.iter().cloned()));
+                conditions.push(Filter::Any(by_field.collect()));
+            }
         };
-        let parts = [
-            named(&[Field::Site, Field::Origin], &self.sites),
-            named(&[Field::User], &self.users),
-            named(&[Field::Project, Field::Group], &self.projects),
-        ];
-        Filter::All(parts.into_iter().flatten().collect())
-    }
-}
-
-impl Settings {
-    /// Makes the files that it names relative to this folder.
-    pub fn anchor_at(&mut self, folder: &std::path::Path) {
-        self.mail.iter_mut().flat_map(|mail| &mut mail.password_file).for_each(|path| *path = folder.join(&*path));
+        limit_to(&self.sites, &[Field::Site, Field::Origin]);
+        limit_to(&self.users, &[Field::User]);
+        limit_to(&self.projects, &[Field::Project, Field::Group]);
+        Filter::All(conditions)
     }
 }

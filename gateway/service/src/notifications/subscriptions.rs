@@ -1,293 +1,298 @@
-//! Who wants mail. An address counts once its reader has given back the code that was sent to it, or an admin vouches for it.
+//! The requests with which people list, make, confirm and end their mail subscriptions.
+//!
+//! An address gets notifications once its reader has entered the code that was mailed to the address. A subscription
+//! that an admin makes needs no code.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use gridscope_auth::{Basis, LOCAL_ORIGIN, Person, account_name, fingerprint, new_token, token_id};
+use gridscope_auth::grid::Verifier;
+use gridscope_auth::{Basis, LOCAL_ORIGIN, Person, Tokens, account_name, fingerprint, new_token};
 use gridscope_schema::UnixSeconds;
-use gridscope_store::renames::Renames;
-use gridscope_store::{RecordStore, RecordTable, deletion_log};
-use serde::{Deserialize, Serialize};
+use gridscope_store::records::Records;
+use gridscope_store::{RecordTable, deletion_log};
 
-use super::channels::Message;
-use super::outbox::{Loaded, Outbox};
-use super::{Event, FORMAT};
+use super::DAY;
+use super::channels::{Mailer, Message};
+use super::notifier::Notifier;
+use super::outbox::{Outbox, OutboxHandle};
+use super::settings::Event;
+use super::subscriber::Subscriber;
 use crate::Result;
 use crate::query::QueryContext;
+use crate::sites::settings::check_name;
 
-const DAY: i64 = 86_400;
-/// An issuer's token or an expired certificate cannot be checked again, so a subscription ends by itself.
-const LIFE_SECONDS: i64 = 400 * DAY;
-const CODES_A_DAY: usize = 5;
+const MAX_CODES_PER_DAY: usize = 5;
+const CODE_LENGTH: usize = 10;
+const CODE_LIFETIME_SECONDS: i64 = DAY;
 const MAX_SITES: usize = 100;
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Stored {
-    format: u32,
-    owner: String,
-    pub person: Person,
-    pub address: String,
-    pub events: Vec<Event>,
-    pub sites: Vec<String>,
-    pub since: UnixSeconds,
-    /// The fingerprint of the code that has yet to come back.
-    awaited: Option<String>,
-    /// That of the gateway's own token with which it was made. It lasts no longer.
-    token: Option<String>,
-    /// The certificate chain with which it was made, in Base64. It ends if that is revoked.
-    #[serde(default)]
-    chain: Vec<String>,
-}
-
-/// Whose mail it is, and of what.
+/// A subscription as a caller sees it.
 pub struct Subscription {
-    /// Names it for `unsubscribe`.
+    /// The id to pass to [`Subscriptions::unsubscribe`].
     pub id: String,
     /// An account at an origin, or a credential's subject.
     pub owner: String,
-    /// Whether it is the caller's.
+    /// Whether the caller is the owner.
     pub own: bool,
-    /// Where the mail goes.
+    /// The address to which the mail goes.
     pub address: String,
-    /// What it is about.
     pub events: Vec<Event>,
-    /// Whose incidents it is about. With none, those where the owner has jobs.
+    /// The sites whose incidents are sent. If the list is empty, those are the sites where the owner has jobs.
     pub sites: Vec<String>,
-    /// False until `confirmSubscription` has had the code.
+    /// False until the code has been passed to [`Subscriptions::confirm`].
     pub confirmed: bool,
-    /// When it ends, unless it is made again.
+    /// The time at which the subscription ends, unless it is made again.
     pub expires: UnixSeconds,
-    /// Why the last mail could not be sent.
+    /// The reason why the last mail could not be sent.
     pub problem: Option<String>,
 }
 
-/// The caller's notifications.
+/// The subscriptions that a caller may see.
 pub struct Notifications {
     /// Whether this gateway can send mail.
     pub mail: bool,
-    /// The caller's own, or all for admins.
+    /// The caller's own subscription. An admin gets all subscriptions.
     pub subscriptions: Vec<Subscription>,
 }
 
-/// It replaces the owner's earlier one.
+/// A request for a subscription, which replaces any earlier subscription of the same owner.
 pub struct NewSubscription {
-    /// Where the mail goes.
+    /// The address to which the mail goes.
     pub address: String,
-    /// What it is about.
     pub events: Vec<Event>,
-    /// Whose incidents it is about. With none, those where the owner has jobs.
+    /// The sites whose incidents are sent. If the list is empty, those are the sites where the owner has jobs.
     pub sites: Vec<String>,
-    /// For admins: the account that it is for. The address then needs no code.
+    /// The account that an admin subscribes. The address then needs no code.
     pub user: Option<String>,
-    /// That account's origin.
+    /// The origin of `user`.
     pub origin: Option<String>,
 }
 
 /// The subscriptions that one request's caller may manage.
 pub struct Subscriptions<'a> {
     pub(crate) context: &'a QueryContext,
-    pub(crate) tokens: &'a gridscope_auth::Tokens,
-    pub(crate) notifier: Option<&'a super::Notifier>,
+    pub(crate) tokens: &'a Tokens,
+    pub(crate) notifier: Option<&'a Notifier>,
 }
 
-fn key_of(owner: &str) -> String {
-    token_id(&fingerprint(owner)).into()
+/// The owner of a new subscription, and the credential on which the subscription depends. See [`Subscriber`].
+struct Ownership {
+    owner: String,
+    person: Person,
+    token_fingerprint: Option<String>,
+    certificate_chain: Vec<String>,
 }
 
-fn parse(json: &str) -> Option<Stored> {
-    serde_json::from_str(json).ok().filter(|subscription: &Stored| subscription.format <= FORMAT)
-}
-
-pub async fn all(store: &dyn RecordStore) -> Result<Vec<(String, Stored)>> {
-    let records = store.list(RecordTable::Subscriptions).await?;
-    Ok(records.into_iter().filter_map(|(key, json)| Some((key, parse(&json)?))).collect())
-}
-
-/// Moves subscriptions, with their outboxes, to the current names of their accounts' origins and of their sites.
-pub async fn rename(store: &dyn RecordStore, renames: &Renames) -> gridscope_store::Result<()> {
-    for (key, json) in store.list(RecordTable::Subscriptions).await? {
-        let Some(mut subscription) = parse(&json) else { continue };
-        let origins = subscription.person.accounts.iter_mut().map(|(origin, _)| origin);
-        let names = Vec::from_iter(origins.chain(&mut subscription.sites).filter(|name| renames.is_former(name)));
-        if names.is_empty() {
-            continue;
+impl Subscriptions<'_> {
+    /// Returns the caller's own subscription, or all subscriptions if the caller is an admin.
+    pub async fn list(&self) -> Result<Notifications> {
+        let identity = &self.context.identity;
+        let mut subscriptions = Vec::new();
+        for (key, subscriber) in Subscriber::list(self.context.records()).await? {
+            if identity.may_administer() || (identity.may_read() && subscriber.owner == identity.author()) {
+                subscriptions.push(self.describe(key, subscriber).await?);
+            }
         }
-        for name in names {
-            renames.apply(name);
+        Ok(Notifications { mail: self.mailer().is_some(), subscriptions })
+    }
+
+    /// Stores a subscription. Mails a confirmation code, unless the address is confirmed or the caller is an admin.
+    pub async fn subscribe(&self, request: NewSubscription) -> Result<Subscription> {
+        self.context.require_writer()?;
+        let identity = &self.context.identity;
+        let NewSubscription { address, mut events, sites, user, origin } = request;
+        let mailer = self
+            .mailer()
+            .ok_or("no gateway that can send mail is running: its admin sets [notify.mail] and starts it")?;
+        let address = mailer.check(address.trim())?;
+        events.sort();
+        events.dedup();
+        if events.is_empty() || sites.len() > MAX_SITES {
+            return Err(format!("a subscription has at least one event, and at most {MAX_SITES} sites").into());
         }
-        gridscope_auth::rename_author(&renames, &mut subscription.owner);
-        let (new_key, renamed) = (key_of(&subscription.owner), serde_json::to_string(&subscription).ok());
-        if new_key == key {
-            store.swap(RecordTable::Subscriptions, &key, Some(&json), renamed).await?;
-            continue;
+        for site in &sites {
+            check_name(site)?;
         }
-        if deletion_log::until(store, &deletion_log::subscription(&new_key)).await? < Some(subscription.since) {
-            store.swap(RecordTable::Outboxes, &new_key, None, store.get(RecordTable::Outboxes, &key).await?).await?;
-            store.swap(RecordTable::Subscriptions, &new_key, None, renamed).await?;
+        let Ownership { owner, person, token_fingerprint, certificate_chain } = match user {
+            Some(user) => self.account_ownership(user, origin)?,
+            None => self.caller_ownership(),
+        };
+        let needs_own_jobs = events != [Event::Incident] || sites.is_empty();
+        if needs_own_jobs && person == Person::default() {
+            let problem =
+                "this credential has no jobs of its own: name an account, or choose only incidents, and their sites";
+            return Err(problem.into());
         }
-        store.put(RecordTable::Outboxes, &key, None).await?;
-        store.put(RecordTable::Subscriptions, &key, None).await?;
+
+        let key = Subscriber::key_of(&owner);
+        let earlier = Subscriber::find(self.context.records(), &key).await?;
+        let is_confirmed = earlier.is_some_and(|earlier| earlier.address == address && earlier.is_confirmed());
+        let code_fingerprint = if is_confirmed || identity.may_administer() {
+            None
+        } else {
+            self.count_code(&key).await?;
+            Some(send_code(mailer, &address).await?)
+        };
+        let subscriber = Subscriber {
+            owner,
+            person,
+            address,
+            events,
+            sites,
+            since: self.context.now,
+            code_fingerprint,
+            token_fingerprint,
+            certificate_chain,
+        };
+        self.save(&key, &subscriber).await?;
+        tracing::info!(id = key, by = identity.subject, "subscribed to notifications");
+        self.describe(key, subscriber).await
     }
-    Ok(())
-}
 
-fn is_revoked(request: &Subscriptions<'_>, subscription: &Stored) -> bool {
-    let chain = Vec::from_iter(subscription.chain.iter().filter_map(|text| Some(STANDARD.decode(text).ok()?.into())));
-    let verifier = request.notifier.and_then(|notifier| notifier.certificates.as_ref());
-    verifier.is_some_and(|verifier| verifier.is_revoked(&chain, request.context.now))
-}
-
-async fn has_lapsed(request: &Subscriptions<'_>, subscription: &Stored) -> Result<bool> {
-    if subscription.since + LIFE_SECONDS < request.context.now || is_revoked(request, subscription) {
-        return Ok(true);
+    /// Confirms the caller's subscription with the code that was mailed last.
+    pub async fn confirm(&self, code: &str) -> Result<Subscription> {
+        self.context.require_writer()?;
+        let now = self.context.now;
+        let key = self.caller_key();
+        let entered = Some(fingerprint(&code.trim().to_lowercase()));
+        let mut subscriber = Subscriber::find(self.context.records(), &key)
+            .await?
+            .filter(|subscriber| subscriber.code_fingerprint == entered)
+            .filter(|subscriber| now - subscriber.since <= CODE_LIFETIME_SECONDS)
+            .ok_or("that is not the code that was sent last, or it is over a day old: subscribe again")?;
+        subscriber.code_fingerprint = None;
+        subscriber.since = now;
+        self.save(&key, &subscriber).await?;
+        self.describe(key, subscriber).await
     }
-    let Some(token) = &subscription.token else { return Ok(false) };
-    Ok(request.tokens.standing(token, &subscription.owner).await?.is_none())
-}
 
-/// Whether it gets mail now.
-pub async fn is_active(request: &Subscriptions<'_>, subscription: &Stored) -> Result<bool> {
-    Ok(subscription.awaited.is_none() && !has_lapsed(request, subscription).await?)
-}
-
-/// Stores a subscription. Its outbox is begun only once, so that a change of settings loses no news.
-async fn save(request: &Subscriptions<'_>, key: &str, subscription: &Stored) -> Result<()> {
-    let store = request.context.records();
-    if subscription.awaited.is_none() {
-        let mut loaded = Loaded::read(store, key).await?;
-        let mut outbox = loaded.outbox.clone().unwrap_or_else(|| Outbox::new(request.context.now));
-        if !outbox.is_leased(request.context.now) {
-            outbox.retry_at_once();
-            loaded.replace(store, key, &outbox).await?;
+    /// Ends the subscription with this id, or else the caller's own. Only an admin may end another owner's
+    /// subscription.
+    ///
+    /// Returns false if there is no such subscription, or if the caller may not end it.
+    pub async fn unsubscribe(&self, id: Option<String>) -> Result<bool> {
+        self.context.require_writer()?;
+        let store = self.context.records();
+        let identity = &self.context.identity;
+        let caller_key = self.caller_key();
+        let key = id.unwrap_or_else(|| caller_key.clone());
+        let is_allowed = key == caller_key || identity.may_administer();
+        if !is_allowed || store.get(RecordTable::Subscriptions, &key).await?.is_none() {
+            return Ok(false);
         }
+        deletion_log::add(store, &deletion_log::subscription(&key), self.context.now).await?;
+        Records::<Subscriber>::new(store).delete(&key).await?;
+        Records::<Outbox>::new(store).delete(&key).await?;
+        tracing::info!(id = key, by = identity.subject, "ended a subscription");
+        Ok(true)
     }
-    Ok(store.put(RecordTable::Subscriptions, key, Some(serde_json::json!(subscription).to_string())).await?)
-}
 
-async fn shown(request: &Subscriptions<'_>, id: String, it: Stored) -> Result<Subscription> {
-    let lapse = has_lapsed(request, &it)
-        .await?
-        .then(|| "it has expired, or its credential is no longer valid: subscribe again".into());
-    let of_token = if let Some(token) = &it.token { request.tokens.expiry(token).await? } else { None };
-    Ok(Subscription {
-        problem: lapse.or(Loaded::read(request.context.records(), &id).await?.outbox.and_then(|outbox| outbox.problem)),
-        own: it.owner == request.context.identity.author(),
-        confirmed: it.awaited.is_none(),
-        expires: of_token.unwrap_or(i64::MAX).min(it.since + LIFE_SECONDS),
-        id,
-        owner: it.owner,
-        address: it.address,
-        events: it.events,
-        sites: it.sites,
-    })
-}
+    fn mailer(&self) -> Option<&dyn Mailer> {
+        self.notifier?.mailer()
+    }
 
-pub async fn list(request: &Subscriptions<'_>) -> Result<Notifications> {
-    let mut subscriptions = Vec::new();
-    for (key, it) in all(request.context.records()).await? {
-        if request.context.identity.may_administer()
-            || (request.context.identity.may_read() && it.owner == request.context.identity.author())
-        {
-            subscriptions.push(shown(request, key, it).await?);
+    fn verifier(&self) -> Option<&Verifier> {
+        self.notifier?.verifier()
+    }
+
+    fn caller_key(&self) -> String {
+        Subscriber::key_of(&self.context.identity.author())
+    }
+
+    fn caller_ownership(&self) -> Ownership {
+        let identity = &self.context.identity;
+        let token_fingerprint = match &identity.basis {
+            Some(Basis::OwnToken(token)) => Some(token.clone()),
+            _ => None,
+        };
+        let certificate_chain = match &identity.basis {
+            Some(Basis::Certificate(chain)) => chain.clone(),
+            _ => Vec::new(),
+        };
+        Ownership { owner: identity.author(), person: identity.person(), token_fingerprint, certificate_chain }
+    }
+
+    /// Returns the ownership of a subscription that an admin makes for an account. It depends on no credential.
+    fn account_ownership(&self, user: String, origin: Option<String>) -> Result<Ownership> {
+        if !self.context.identity.may_administer() {
+            return Err("only an admin may subscribe another account".into());
         }
+        let origin = origin.unwrap_or_else(|| LOCAL_ORIGIN.into());
+        Ok(Ownership {
+            owner: account_name(&origin, &user),
+            person: Person::with_account(origin, user),
+            token_fingerprint: None,
+            certificate_chain: Vec::new(),
+        })
     }
-    Ok(Notifications { mail: request.notifier.is_some_and(|it| it.mailer.is_some()), subscriptions })
+
+    /// Counts a code against the owner's daily limit, which keeps people from flooding someone else's address.
+    ///
+    /// The count is kept in an outbox of its own, which remembers one random key for each code.
+    async fn count_code(&self, subscriber_key: &str) -> Result<()> {
+        let now = self.context.now;
+        let key = format!("codes {subscriber_key}");
+        let mut handle = OutboxHandle::load(self.context.records(), &key).await?;
+        let mut codes = handle.outbox_or_new(now);
+        // An entry that lasts much longer than a day was written while the clock was ahead.
+        codes.remembered.retain(|_, until| (now + 1..=now + 2 * DAY).contains(until));
+        codes.remembered.insert(format!("{:x}", fastrand::u64(..)), now + DAY);
+        if codes.remembered.len() > MAX_CODES_PER_DAY || !handle.save(&codes).await? {
+            return Err(format!("you have asked for {MAX_CODES_PER_DAY} codes today: try again tomorrow").into());
+        }
+        Ok(())
+    }
+
+    /// Stores a subscriber. An existing outbox is kept, so that a change of settings loses no notification.
+    async fn save(&self, key: &str, subscriber: &Subscriber) -> Result<()> {
+        let store = self.context.records();
+        if subscriber.is_confirmed() {
+            let mut handle = OutboxHandle::load(store, key).await?;
+            let mut outbox = handle.outbox_or_new(self.context.now);
+            if !outbox.is_leased(self.context.now) {
+                outbox.reset_backoff();
+                handle.save(&outbox).await?;
+            }
+        }
+        Ok(Records::new(store).put(key, subscriber).await?)
+    }
+
+    /// Turns a stored subscriber into the subscription that the caller sees.
+    async fn describe(&self, id: String, subscriber: Subscriber) -> Result<Subscription> {
+        let has_lapsed = subscriber.has_lapsed(self.tokens, self.verifier(), self.context.now).await?;
+        let token_expiry = match &subscriber.token_fingerprint {
+            Some(token) => self.tokens.expiry(token).await?,
+            None => None,
+        };
+        let handle = OutboxHandle::load(self.context.records(), &id).await?;
+        let problem = if has_lapsed {
+            Some("it has expired, or its credential is no longer valid: subscribe again".into())
+        } else {
+            handle.outbox().and_then(|outbox| outbox.problem.clone())
+        };
+        Ok(Subscription {
+            own: subscriber.owner == self.context.identity.author(),
+            confirmed: subscriber.is_confirmed(),
+            expires: token_expiry.unwrap_or(i64::MAX).min(subscriber.end_of_lifetime()),
+            problem,
+            id,
+            owner: subscriber.owner,
+            address: subscriber.address,
+            events: subscriber.events,
+            sites: subscriber.sites,
+        })
+    }
 }
 
-fn check_writer(request: &Subscriptions<'_>) -> Result<()> {
-    request.context.identity.may_write().then_some(()).ok_or_else(|| "this credential can change nothing".into())
-}
-
-/// So that no one can have the gateway flood a stranger.
-async fn count_code(request: &Subscriptions<'_>, key: &str) -> Result<()> {
-    let (store, key) = (request.context.records(), format!("codes {key}"));
-    let mut loaded = Loaded::read(store, &key).await?;
-    let mut told = loaded.outbox.clone().unwrap_or_else(|| Outbox::new(request.context.now));
-    told.items.retain(|_, until| (request.context.now + 1..=request.context.now + 2 * DAY).contains(until));
-    told.items.insert(format!("{:x}", fastrand::u64(..)), request.context.now + DAY);
-    let is_counted = told.items.len() <= CODES_A_DAY && loaded.replace(store, &key, &told).await?;
-    is_counted
-        .then_some(())
-        .ok_or_else(|| format!("you have asked for {CODES_A_DAY} codes today: try again tomorrow").into())
-}
-
-pub async fn subscribe(request: &Subscriptions<'_>, new: NewSubscription) -> Result<Subscription> {
-    check_writer(request)?;
-    let (NewSubscription { address, mut events, sites, user, origin }, identity) = (new, &request.context.identity);
-    let mailer = request.notifier.and_then(|it| it.mailer.as_ref());
-    let mailer =
-        mailer.ok_or("no gateway that can send mail is running: its admin sets [notify.mail] and starts it")?;
-    let address = mailer.check(address.trim())?;
-    events.sort();
-    events.dedup();
-    if events.is_empty() || sites.len() > MAX_SITES {
-        return Err(format!("a subscription has at least one event, and at most {MAX_SITES} sites").into());
+/// Mails a new confirmation code to an address, and returns the code's fingerprint.
+async fn send_code(mailer: &dyn Mailer, address: &str) -> Result<String> {
+    let code = fingerprint(&new_token()?)[..CODE_LENGTH].to_owned();
+    let body = format!(
+        "Someone has asked gridscope to write to this address about jobs. If that was you, give this code where \
+         you asked:\n\n    {code}\n\nOn the command line, that is `gridscope notify --confirm {code}`. Otherwise do \
+         nothing, and you will hear no more.\n"
+    );
+    let message = Message { subject: "Confirm your gridscope notifications".into(), body };
+    if let Err(undelivered) = mailer.send(address, &message).await {
+        return Err(format!("the code could not be sent: {}", undelivered.problem).into());
     }
-    sites.iter().try_for_each(|site| crate::sites::settings::check_name(site))?;
-    let origin = origin.unwrap_or_else(|| LOCAL_ORIGIN.into());
-    let (owner, person, token) = match (&user, &identity.basis) {
-        (Some(_), _) if !identity.may_administer() => return Err("only an admin may subscribe another account".into()),
-        (Some(user), _) => (account_name(&origin, user), Person::with_account(origin, user.clone()), None),
-        (None, Some(Basis::OwnToken(token))) => (identity.author(), identity.person(), Some(token.clone())),
-        (None, _) => (identity.author(), identity.person(), None),
-    };
-    if person == Person::default() && (events != [Event::Incident] || sites.is_empty()) {
-        return Err(
-            "this credential has no jobs of its own: name an account, or choose only incidents, and their sites".into(),
-        );
-    }
-    let (store, key) = (request.context.records(), key_of(&owner));
-    let is_known =
-        all(store).await?.iter().any(|(known, it)| *known == key && it.address == address && it.awaited.is_none());
-    let mut awaited = None;
-    if !is_known && !identity.may_administer() {
-        count_code(request, &key).await?;
-        let code = fingerprint(&new_token()?)[..10].to_owned();
-        let body = format!(
-            "Someone has asked gridscope to write to this address about jobs. If that was you, give this code where \
-             you asked:\n\n    {code}\n\nOn the command line, that is `gridscope notify --confirm {code}`. Otherwise do \
-             nothing, and you will hear no more.\n"
-        );
-        let message = Message { subject: "Confirm your gridscope notifications".into(), body };
-        mailer.send(&address, &message).await.map_err(|it| format!("the code could not be sent: {}", it.problem))?;
-        awaited = Some(fingerprint(&code));
-    }
-    let chain = match &identity.basis {
-        Some(Basis::Certificate(chain)) if user.is_none() => chain.clone(),
-        _ => Vec::new(),
-    };
-    let since = request.context.now;
-    let stored = Stored { format: FORMAT, owner, person, address, events, sites, since, awaited, token, chain };
-    save(request, &key, &stored).await?;
-    tracing::info!(id = key, by = identity.subject, "subscribed to notifications");
-    shown(request, key, stored).await
-}
-
-pub async fn confirm(request: &Subscriptions<'_>, code: &str) -> Result<Subscription> {
-    check_writer(request)?;
-    let (store, key) = (request.context.records(), key_of(&request.context.identity.author()));
-    let is_awaited = |it: &Stored| {
-        it.awaited == Some(fingerprint(&code.trim().to_lowercase())) && request.context.now - it.since <= DAY
-    };
-    let found = all(store).await?.into_iter().find(|(known, it)| *known == key && is_awaited(it));
-    let (_, stored) =
-        found.ok_or("that is not the code that was sent last, or it is over a day old: subscribe again")?;
-    let stored = Stored { awaited: None, since: request.context.now, ..stored };
-    save(request, &key, &stored).await?;
-    shown(request, key, stored).await
-}
-
-pub async fn unsubscribe(request: &Subscriptions<'_>, id: Option<String>) -> Result<bool> {
-    check_writer(request)?;
-    let (store, own) = (request.context.records(), key_of(&request.context.identity.author()));
-    let key = id.unwrap_or(own.clone());
-    if (key != own && !request.context.identity.may_administer())
-        || store.get(RecordTable::Subscriptions, &key).await?.is_none()
-    {
-        return Ok(false);
-    }
-    deletion_log::add(store, &deletion_log::subscription(&key), request.context.now).await?;
-    store.put(RecordTable::Subscriptions, &key, None).await?;
-    store.put(RecordTable::Outboxes, &key, None).await?;
-    tracing::info!(id = key, by = request.context.identity.subject, "ended a subscription");
-    Ok(true)
+    Ok(fingerprint(&code))
 }
