@@ -1,5 +1,6 @@
 //! Reads an export or a backup into a store, for `gridscope restore` and `gridscope import`.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
@@ -81,6 +82,7 @@ impl ExportReader {
     ) -> anyhow::Result<()> {
         let problem_prefix = format!("{}: ", self.name);
         let mut cursor = Cursor::default();
+        let earlier_counts = tally.counts().clone();
         while !self.is_at_end {
             let first_line = self.line_number + 1;
             let lines = self.read_batch(files, tally);
@@ -99,7 +101,7 @@ impl ExportReader {
         if tally.count("erasures") > 0 {
             Tally::run(client, &Operation::Erase { names: Vec::new(), is_dry_run: false })?;
         }
-        self.note_deletions(tally);
+        self.note_deletions(tally, &earlier_counts);
         client.refresh()
     }
 
@@ -178,24 +180,26 @@ impl ExportReader {
     }
 
     /// Adds notes about the jobs that were deleted or left out because of an expiry, an erasure or a withdrawal.
-    fn note_deletions(&self, tally: &mut Tally) {
+    ///
+    /// `earlier_counts` are the tally's counts from other exports.
+    fn note_deletions(&self, tally: &mut Tally, earlier_counts: &BTreeMap<String, u64>) {
         let name = &self.name;
-        if let Some(jobs) = jobs_in_words(tally, "removedJobs") {
+        if let Some(jobs) = jobs_in_words(tally, earlier_counts, "removedJobs") {
             tally.add_note(format!(
                 "{name}: it has {jobs} of this store as expired or erased, and only their usage is left here too"
             ));
         }
-        if let Some(jobs) = jobs_in_words(tally, "withdrawnJobsLeftOut") {
+        if let Some(jobs) = jobs_in_words(tally, earlier_counts, "withdrawnJobsLeftOut") {
             tally.add_note(format!("{name}: left out {jobs} of imports or origins that have been withdrawn since"));
         }
-        if let Some(jobs) = jobs_in_words(tally, "withdrawnJobs") {
+        if let Some(jobs) = jobs_in_words(tally, earlier_counts, "withdrawnJobs") {
             tally.add_note(format!("{name}: it has imports or origins as withdrawn, so {jobs} of this store went too"));
         }
     }
 }
 
-/// Returns a count as a text such as `2 jobs`, or `None` if the count is 0.
-fn jobs_in_words(tally: &Tally, count_name: &str) -> Option<String> {
-    let job_count = tally.count(count_name);
+/// Returns the growth of a count as a text such as `2 jobs`, or `None` if the count has not grown.
+fn jobs_in_words(tally: &Tally, earlier_counts: &BTreeMap<String, u64>, count_name: &str) -> Option<String> {
+    let job_count = tally.count(count_name) - earlier_counts.get(count_name).unwrap_or(&0);
     (job_count > 0).then(|| counted(job_count, "job"))
 }

@@ -34,6 +34,10 @@ pub struct Tally {
 }
 
 impl Tally {
+    pub(super) fn counts(&self) -> &BTreeMap<String, u64> {
+        &self.counts
+    }
+
     pub fn new() -> Tally {
         let style =
             ProgressStyle::with_template("{spinner} {elapsed}").unwrap_or_else(|_| ProgressStyle::default_spinner());

@@ -50,20 +50,21 @@ pub async fn withdraw_import(store: &dyn Store, import_id: &str) -> Result<()> {
     let import_prefix = keys::import_prefix(import_id);
     let mut imported_keys = Vec::new();
     let mut run_keys = Vec::new();
-    let mut overview_keys = BTreeSet::new();
+    let mut computed_keys = BTreeSet::new();
     let mut document_ids = BTreeSet::new();
     for (imported_key, _) in values::list_with_damaged::<()>(store, keys_under(&[keys::IMPORTED, import_id])).await? {
         if let Some(run_key) = imported_key.strip_prefix(&import_prefix) {
             run_keys.push(run_key.to_owned());
             if let Some(run) = keys::parse_run(run_key) {
                 let document_id = run.document.to_hex();
-                overview_keys.insert(keys::overview(&document_id, run.start));
+                computed_keys.insert(keys::overview(&document_id, run.start));
+                computed_keys.insert(keys::run_statistics(&document_id, run.start));
                 document_ids.insert(document_id);
             }
         }
         imported_keys.push(imported_key);
     }
-    values::delete(store, overview_keys.into_iter().collect()).await?;
+    values::delete(store, computed_keys.into_iter().collect()).await?;
     values::delete(store, run_keys).await?;
     dirty::mark_jobs(store, document_ids).await?;
     // The `imported` keys are deleted last, so that an interrupted withdrawal can be repeated.
