@@ -7,42 +7,43 @@ use gridscope_service::ingest::imports::ImportRecord;
 
 use crate::scalars::Time;
 
-/// What a credential may see and do.
+/// A role, which decides what the holder of a credential may see and do.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "gridscope_auth::Role", rename_items = "camelCase")]
 pub enum Role {
-    /// Their own jobs, and site health.
+    /// Sees their own jobs, and the health of the sites.
     User,
-    /// Also the jobs of their projects or groups.
+    /// Sees what `user` sees, and also all jobs of their projects or accounting groups.
     Lead,
-    /// Also every job at their sites.
+    /// Sees what `user` sees, and also all jobs, nodes and agents at their sites.
     SiteAdmin,
-    /// Also usage totals by site, group and person, but no one else's jobs.
+    /// Sees what `user` sees, and also everyone's usage totals by site, group and person. Sees no one else's jobs.
     Manager,
-    /// Everything.
+    /// Sees all jobs, nodes and agents.
     Support,
-    /// Everything, and tokens and imports.
+    /// Sees all jobs, nodes and agents, and manages tokens, agents and imports.
     Admin,
-    /// Reads nothing, and reports under its origin.
+    /// Sends records under one origin, and can read nothing.
     Agent,
 }
 
-/// What a credential entitles its holder to.
+/// A role, with the origin, account, sites and projects to which the role applies.
 #[derive(SimpleObject)]
 pub struct Rights {
-    /// The role.
+    /// The role that is granted.
     role: Role,
-    /// Where `user` and `projects` have their meaning, or what an agent reports as.
+    /// The origin at which `user` and `projects` are valid. For the role `agent`, the origin under which the agent
+    /// reports.
     origin: String,
-    /// The account whose jobs are the holder's own.
+    /// The account whose jobs count as the holder's own. Null if no account is granted.
     user: Option<String>,
-    /// The sites of a site admin.
+    /// The sites that a site admin administers, or that an agent is trusted to report on. Empty for other roles.
     sites: Vec<String>,
-    /// The projects and groups of a lead.
+    /// The projects and accounting groups whose jobs a lead may see. Empty for other roles.
     projects: Vec<String>,
-    /// The other origins whose records an agent may pass on.
+    /// The other origins whose records an agent may relay. Empty for other roles.
     relays_for: Vec<String>,
-    /// Whether it is a token that changes nothing, whatever its role.
+    /// Whether the credential is a read-only token, which can change nothing whatever its role.
     read_only: bool,
 }
 
@@ -52,34 +53,34 @@ impl From<Grant> for Rights {
     }
 }
 
-/// The caller.
+/// The caller's identity and roles.
 #[derive(SimpleObject)]
 pub struct Me {
-    /// Who the credential says that the caller is. A certificate's subject is in slash form, and a token's is
-    /// `ISSUER,SUBJECT`.
+    /// The identity that the caller's credential proves. A certificate's subject is in slash form, and a token's
+    /// subject is `ISSUER,SUBJECT`.
     subject: String,
-    /// The caller's verified VOMS attributes, the primary one first.
+    /// The caller's verified VOMS attributes, with the primary attribute first.
     fqans: Vec<String>,
-    /// The groups in the caller's token that count.
+    /// The groups in the caller's token that the gateway accepts.
     groups: Vec<String>,
-    /// The roles of all the grants.
+    /// The distinct roles in `grants`.
     roles: Vec<Role>,
-    /// The first account whose jobs are the caller's own.
+    /// The first account in `grants`, whose jobs count as the caller's own. Null if no grant names an account.
     user: Option<String>,
-    /// Each thing that the caller is granted, and why.
+    /// Each role that the caller is granted, with the rule that grants the role.
     grants: Vec<GrantedRole>,
-    /// Whether the caller may change anything: a limited proxy, for one, may not.
+    /// Whether the caller may change anything. False for a read-only token or a limited proxy, for example.
     may_write: bool,
-    /// What of the credential does not count, and why.
+    /// Messages that say which parts of the caller's credential were ignored, and why.
     warnings: Vec<String>,
 }
 
-/// A role that the caller has.
+/// A role that the caller has, and the reason for the grant.
 #[derive(SimpleObject)]
 pub struct GrantedRole {
     #[graphql(flatten)]
     rights: Rights,
-    /// The rule behind it.
+    /// The rule that grants the role, in words.
     rule: String,
 }
 
@@ -105,16 +106,17 @@ impl From<Identity> for Me {
     }
 }
 
-/// A token of the gateway's own, of which only a hash is kept, or an invited certificate.
+/// A token that this gateway has issued, or an agent's certificate that an admin has invited. The gateway stores only a
+/// hash of a token.
 #[derive(SimpleObject)]
 pub struct Token {
-    /// Names it for `revokeToken`.
+    /// The id to pass to `revokeToken` or `renewToken`. The id is not the secret.
     id: String,
-    /// When it was made.
+    /// The time at which the token was issued or the certificate was invited.
     created: Time,
-    /// When it ends, if it is not revoked before.
+    /// The time at which the token or the invitation expires, unless it is revoked earlier. Null if it never expires.
     expires: Option<Time>,
-    /// An invited certificate's subject.
+    /// The subject of the invited certificate. Null for a token.
     subject: Option<String>,
     #[graphql(flatten)]
     rights: Rights,
@@ -132,12 +134,12 @@ impl From<(String, StoredToken)> for Token {
     }
 }
 
-/// A token that has just been made.
+/// A token that has just been issued, with its secret.
 #[derive(SimpleObject)]
 pub struct NewToken {
-    /// Names it for `revokeToken`.
+    /// The id to pass to `revokeToken` or `renewToken`. The id is not the secret.
     id: String,
-    /// The secret. It cannot be shown again.
+    /// The secret, to be sent as a bearer token. The gateway cannot show the secret again.
     token: String,
 }
 
@@ -147,16 +149,17 @@ impl From<access::NewToken> for NewToken {
     }
 }
 
-/// What an agent needs to join.
+/// The address and the credential with which a new agent connects to the gateway.
 #[derive(SimpleObject)]
 pub struct Invitation {
-    /// Names it for `revokeToken`.
+    /// The id to pass to `revokeToken` to end the invitation.
     id: String,
-    /// The secret, unless a certificate was invited. It cannot be shown again.
+    /// The agent's secret token, which the gateway cannot show again. Null if a certificate was invited.
     token: Option<String>,
-    /// The gateway's address.
+    /// The gateway's URL.
     url: String,
-    /// The digest of the gateway's key, where no CA vouches for it.
+    /// The digest of the gateway's public key, for the agent's `--pin`. Null unless the gateway's certificate is
+    /// self-signed.
     pin: Option<String>,
 }
 
@@ -166,16 +169,16 @@ impl From<access::Invitation> for Invitation {
     }
 }
 
-/// Files that were imported together.
+/// A set of files that were imported together.
 #[derive(SimpleObject)]
 pub struct Import {
-    /// Names it for `withdrawImport`. Importing the same paths to the same origin again keeps it.
+    /// The id to pass to `withdrawImport`. Importing the same paths to the same origin again gives the same id.
     id: String,
-    /// The origin that it went to.
+    /// The origin under which the imported jobs are stored.
     origin: String,
-    /// Its paths.
+    /// The imported paths, for display. At most three paths are named.
     label: String,
-    /// When it was first imported.
+    /// The time at which the paths were first imported.
     first_imported: Time,
 }
 
@@ -185,9 +188,9 @@ impl From<(String, ImportRecord)> for Import {
     }
 }
 
-/// What withdrawing an import or an origin did.
+/// The result of withdrawing an import or an origin.
 #[derive(SimpleObject)]
 pub struct Withdrawal {
-    /// How many jobs it had said something of.
+    /// The number of jobs about which the import or the origin had supplied any facts.
     pub jobs: u64,
 }

@@ -3,46 +3,51 @@
 use async_graphql::{Enum, SimpleObject};
 use gridscope_insight::sizing::Suggestion;
 
-/// Something that a job asks for.
+/// A resource that a job requests.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "gridscope_schema::batch::Resource", rename_items = "camelCase")]
 pub enum Resource {
-    /// In cores.
+    /// CPU cores. An amount is a number of cores.
     Cpus,
-    /// In GPUs.
+    /// GPUs. An amount is a number of GPUs.
     Gpus,
-    /// In bytes.
+    /// Memory. An amount is in bytes.
     Memory,
-    /// In bytes.
+    /// Disk space. An amount is in bytes.
     Disk,
-    /// In seconds.
+    /// The time limit. An amount is in seconds.
     Time,
 }
 
-/// What a task should ask for instead.
+/// A suggestion for how much of one resource a task should request.
 #[derive(SimpleObject)]
 pub struct Advice {
-    /// What it is about.
+    /// The resource that the advice is about. The resource sets the unit of `requested` and `suggested`.
     resource: Resource,
-    /// What its latest job asks for.
+    /// The amount that the task's latest job requests, in cores, GPUs, bytes or seconds. Null if the request is
+    /// unknown.
     requested: Option<f64>,
-    /// What to ask for. It is the same as `requested` where jobs hang or leak, so that more would not help.
+    /// The amount to request, in cores, GPUs, bytes or seconds. Equal to `requested` if more would not help, as when
+    /// jobs hang or leak memory, or if no more is available.
     suggested: f64,
-    /// A job was killed, so it may need more still.
+    /// Whether `suggested` is only a lower bound, because it comes from a job that was killed at its limit.
     lower_bound: bool,
-    /// The advice in a sentence.
+    /// The advice as a sentence, such as "Ask for at least 2.5 GiB of memory, not 2 GiB."
     text: String,
-    /// What it rests on.
+    /// The evidence for the suggested amount, in sentences.
     grounds: String,
-    /// What it would save, in a sentence.
+    /// A sentence that says what the change would have saved. Null if there is no saving to report.
     saving: Option<String>,
-    /// Lost to kills, or claimed and not used.
+    /// The core-hours that the change would have saved: for an increase the time lost to kills, and for a decrease the
+    /// time that was claimed and not used. Null if no core time is saved.
     saved_core_hours: Option<f64>,
-    /// Claimed and not used.
+    /// The GPU-hours that were claimed and not used, which the change would have saved. Null if no GPU time is saved.
     saved_gpu_hours: Option<f64>,
-    /// Of memory that was claimed and not used.
+    /// The memory that was claimed and not used, which the change would have saved, in GiB-hours. Null if no memory is
+    /// saved.
     saved_gib_hours: Option<f64>,
-    /// For the submit file, the CRAB configuration or the batch script.
+    /// The line to put in the submit file, the CRAB configuration or the batch script. Null if there is no line to
+    /// suggest.
     line: Option<String>,
 }
 

@@ -5,60 +5,66 @@ use gridscope_service::agents::AgentStatus;
 
 use crate::scalars::Time;
 
-/// How an agent is doing.
+/// The state of an agent.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "gridscope_service::agents::AgentState", rename_items = "camelCase")]
 pub enum AgentState {
-    /// Its scheduler or its node is known up to a moment ago.
+    /// The agent reports, and the data from its scheduler or its node is up to date.
     Ok,
-    /// It reports, but is still reading or sending older records.
+    /// The agent reports, but is still reading or sending older records.
     Behind,
-    /// It reports a problem.
+    /// The agent reports, but has a problem. `Agent.problems` describes the problem.
     Troubled,
-    /// It has not been heard from for a minute.
+    /// The agent has not reported for a minute or more.
     Silent,
 }
 
-/// An agent, as of its last acknowledged request.
+/// An agent that reports to this gateway, as of the agent's last acknowledged request.
 #[derive(SimpleObject)]
 pub struct Agent {
-    /// Names it for `forgetAgent`. Null for the one inside `gridscope up`.
+    /// The id to pass to `forgetAgent` or `confirmPrivacy`. Null for the agent built into `gridscope up`.
     id: Option<String>,
-    /// The origin that it reports as.
+    /// The origin under which the agent reports.
     origin: String,
-    /// How it is doing.
+    /// Whether the agent is up to date, behind, troubled or silent.
     state: AgentState,
-    /// The host that it runs on.
+    /// The host on which the agent runs. Null for the agent built into `gridscope up`.
     host: Option<String>,
-    /// What it reads there.
+    /// A description of what the agent reads on its host. Null for the agent built into `gridscope up`.
     source: Option<String>,
-    /// The schedulers that it reports.
+    /// The names of the schedds or Slurm clusters on which the agent reports.
     schedulers: Vec<String>,
-    /// Its version.
+    /// The agent's version of gridscope. Null for the agent built into `gridscope up`.
     version: Option<String>,
-    /// The subject of its credential, or of its relay's.
+    /// The subject of the agent's credential, or of its relay's credential. Null for the agent built into
+    /// `gridscope up`.
     credential: Option<String>,
-    /// When it was last heard from.
+    /// The time of the agent's last request. Null for the agent built into `gridscope up`.
     last_heard: Option<Time>,
-    /// How far the searchable data is behind its scheduler. Null until that has been read in full.
+    /// How far the searchable data is behind the agent's scheduler, in seconds. Null until the scheduler has been read
+    /// in full, and for an agent that reads no scheduler.
     lag_seconds: Option<i64>,
-    /// Its clock less the gateway's, to about a second.
+    /// How far the agent's clock is ahead of the gateway's, to about a second. Negative if the agent's clock is behind.
+    /// Null for the agent built into `gridscope up`.
     clock_skew_seconds: Option<i64>,
-    /// Records that wait in its spool.
+    /// The number of records that wait in the agent's spool. Null for the agent built into `gridscope up`.
     spool_records: Option<u64>,
-    /// The room that they take.
+    /// The size of the agent's spool, in bytes. Null for the agent built into `gridscope up`.
     spool_bytes: Option<u64>,
-    /// The room that they may take.
+    /// The maximum size of the agent's spool, in bytes. Null for the agent built into `gridscope up`.
     spool_limit_bytes: Option<u64>,
-    /// Records that the gateway has refused, and the agent has set aside.
+    /// The number of records that the gateway has refused and the agent has set aside. Null for the agent built into
+    /// `gridscope up`.
     set_aside: Option<u64>,
-    /// Samples that it has dropped: for lack of room, or because they were damaged or misdated.
+    /// The number of samples that the agent has dropped for lack of room, or because they were damaged or misdated.
+    /// Null for the agent built into `gridscope up`.
     dropped_samples: Option<u64>,
-    /// Records that it has found damaged since it started.
+    /// The number of damaged records that the agent has skipped since it started.
     skipped: u64,
-    /// What is wrong with its sources, its spool or its clock.
+    /// Messages about problems with the agent's sources, spool, clock or privacy settings.
     problems: Vec<String>,
-    /// Whether it lacks privacy settings, and sends nothing until it has them or an admin calls `confirmPrivacy`.
+    /// Whether the agent's privacy settings withhold less than before. The agent then sends nothing until the settings
+    /// are restored or an admin calls `confirmPrivacy`.
     awaits_confirmation: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What Slurm says of a run beyond its totals.
+//! A Slurm job's steps, and its resources on each node.
 
 use async_graphql::SimpleObject;
 use gridscope_schema::facts;
@@ -6,26 +6,28 @@ use gridscope_schema::facts::Exit;
 
 use crate::scalars::Time;
 
-/// One `srun` within a Slurm job, or its batch script.
+/// A step of a Slurm job: one `srun`, or the batch script.
 #[derive(SimpleObject)]
 pub struct Step {
-    /// Such as `batch` or `0`.
+    /// The step's id within its job, such as `batch` or `0`.
     id: String,
-    /// Its program, unless it was named otherwise.
+    /// The step's name, which by default is the name of its program. Null if unknown.
     name: Option<String>,
-    /// Slurm's word. It also cancels the steps of a job that it ends.
+    /// Slurm's name for the step's state. Slurm also shows a step as cancelled when Slurm ends the step's job. Null if
+    /// unknown.
     state: Option<String>,
-    /// If it ended by itself.
+    /// The step's exit code. Null unless the step exited by itself.
     exit_code: Option<i64>,
-    /// If it died of one.
+    /// The number of the signal that killed the step. Null unless a signal killed the step.
     signal: Option<i64>,
-    /// When it started.
+    /// The time at which the step started. Null if unknown.
     started: Option<Time>,
-    /// How long it ran.
+    /// How long the step ran, in seconds. Null if unknown.
     wall_seconds: Option<i64>,
-    /// User and system time.
+    /// The step's user and system CPU time, in seconds. Null if unknown.
     cpu_seconds: Option<f64>,
-    /// Its tasks' peaks together, or where Slurm gives only that, the largest.
+    /// The sum of the peak memory of the step's Slurm tasks, in bytes. Where Slurm has no sum, the largest task's peak.
+    /// Null if unknown.
     memory_bytes: Option<f64>,
 }
 
@@ -45,26 +47,26 @@ impl From<&facts::Step> for Step {
     }
 }
 
-/// What a Slurm job has on each of some nodes.
+/// The resources that a Slurm job has on each node of a set of nodes.
 #[derive(SimpleObject)]
 pub struct Share {
-    /// Such as `n[01-04]`.
+    /// The nodes, as a host list such as `n[01-04]`.
     hosts: String,
-    /// On each.
+    /// The number of CPUs that the job has on each of the nodes. Null if unknown.
     cpus: Option<u32>,
-    /// On each.
+    /// The memory that the job has on each of the nodes, in bytes. Null if unknown.
     memory_bytes: Option<f64>,
-    /// By their numbers on the node.
+    /// The indexes of the GPUs that the job has on each of the nodes.
     gpus: Vec<u32>,
 }
 
 impl From<&facts::HostAllocation> for Share {
-    fn from(share: &facts::HostAllocation) -> Share {
+    fn from(allocation: &facts::HostAllocation) -> Share {
         Share {
-            hosts: share.hosts.clone(),
-            cpus: share.cpus,
-            memory_bytes: share.memory_bytes.map(|it| it as f64),
-            gpus: share.gpus.clone(),
+            hosts: allocation.hosts.clone(),
+            cpus: allocation.cpus,
+            memory_bytes: allocation.memory_bytes.map(|bytes| bytes as f64),
+            gpus: allocation.gpus.clone(),
         }
     }
 }

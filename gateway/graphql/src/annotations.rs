@@ -6,24 +6,24 @@ use gridscope_service::query::QueryContext;
 
 use crate::scalars::Time;
 
-/// What a remark is.
+/// Whether a remark on a job is a tag or a note.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(rename_items = "camelCase")]
 pub enum RemarkKind {
-    /// Up to 60 characters, by which jobs can be filtered.
+    /// A label by which jobs can be filtered: one line of up to 60 characters, with no comma.
     Tag,
-    /// Up to 2,000 characters.
+    /// A text of up to 2,000 characters.
     Note,
 }
 
-/// A tag or a note to be put on a job.
+/// A tag or a note to add to a job.
 #[derive(InputObject)]
 pub struct NewRemark {
-    /// What it is.
+    /// Whether the remark is a tag or a note.
     kind: RemarkKind,
-    /// Plain text.
+    /// The remark, as plain text: up to 60 characters for a tag, and up to 2,000 for a note.
     text: String,
-    /// Whether all who may see the job see it too.
+    /// Whether everyone who may see the job also sees the remark. Otherwise only the author sees the remark.
     #[graphql(default)]
     shared: bool,
 }
@@ -37,19 +37,19 @@ impl From<NewRemark> for remarks::NewRemark {
 /// A tag or a note on a job.
 #[derive(SimpleObject)]
 pub struct Remark {
-    /// Names it for `removeRemark`.
+    /// The id to pass to `removeRemark`.
     id: String,
-    /// What it is.
+    /// Whether the remark is a tag or a note.
     kind: RemarkKind,
-    /// Plain text.
+    /// The remark, as plain text.
     text: String,
-    /// Whether all who may see the job see it too.
+    /// Whether everyone who may see the job also sees the remark. Otherwise only the author sees the remark.
     shared: bool,
-    /// A credential's subject, or an account and its origin.
+    /// The remark's author: a credential's subject, or an account and its origin.
     author: String,
-    /// When it was made.
+    /// The time at which the remark was added.
     at: Time,
-    /// Whether the caller may remove it.
+    /// Whether the caller may remove the remark.
     removable: bool,
 }
 
@@ -67,16 +67,17 @@ impl Remark {
     }
 }
 
-/// A link that shows one job's report to anyone who has it.
+/// A link that shows one job's report to anyone who has the link.
 #[derive(SimpleObject)]
 pub struct ShareLink {
-    /// Names it for `revokeShareLink`.
+    /// The id to pass to `revokeShareLink`.
     id: String,
-    /// Who made it.
+    /// The link's creator: a credential's subject, or an account and its origin.
     author: String,
-    /// When.
+    /// The time at which the link was created.
     created: Time,
-    /// When it ends, unless it is revoked or its maker's credential ends before.
+    /// The time at which the link expires. The link stops working earlier if it is revoked, or if its creator's
+    /// credential ends.
     expires: Time,
 }
 
@@ -86,14 +87,15 @@ impl From<(String, share_links::ShareLink)> for ShareLink {
     }
 }
 
-/// A link that has just been made.
+/// A share link that has just been created, with its secret.
 #[derive(SimpleObject)]
 pub struct NewShareLink {
-    /// Names it for `revokeShareLink`.
+    /// The id to pass to `revokeShareLink`.
     id: String,
-    /// What follows the gateway's address. It cannot be shown again.
+    /// The part of the link that follows the gateway's URL. The path contains the secret, and the gateway cannot show
+    /// it again.
     path: String,
-    /// When it ends.
+    /// The time at which the link expires.
     expires: Time,
 }
 

@@ -1,4 +1,4 @@
-//! What the anomaly model sees.
+//! The anomaly model's results.
 
 use async_graphql::{ComplexObject, Enum, SimpleObject};
 use gridscope_anomaly::{AnomalySummary, Evidence};
@@ -8,32 +8,32 @@ use gridscope_service::diagnosis::anomalies;
 use crate::report_types::Section;
 use crate::scalars::{Time, convert};
 
-/// What the model can tell from healthy running.
+/// A kind of anomaly that the anomaly model can detect on a node.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "gridscope_anomaly::Anomaly", rename_items = "camelCase")]
 enum AnomalyKind {
-    /// Memory that is taken and never given back.
+    /// A memory leak: memory is allocated and never freed.
     Leak,
-    /// Memory that is taken, held and freed, again and again.
+    /// A process allocates memory, holds it and frees it, again and again.
     Memeater,
-    /// Another task that fills a cache.
+    /// Cache contention: another process fills a CPU cache.
     Dcopy,
-    /// Another task that takes a core.
+    /// CPU contention: another process takes a core.
     Dial,
 }
 
-/// A feature that spoke for an anomaly.
+/// An input of the anomaly model that contributed to detecting an anomaly.
 #[derive(SimpleObject)]
 struct AnomalyFeature {
-    /// Its name.
+    /// The feature's name.
     name: String,
-    /// In plain words.
+    /// What the feature measures, in plain words.
     about: String,
-    /// Its share of all that spoke for it.
+    /// The feature's share of all positive contributions to the detection, from 0 to 1.
     weight: f64,
-    /// Its mean in the anomalous windows.
+    /// The feature's mean over the time windows that showed the anomaly, in `unit`.
     value: f64,
-    /// Of `value`.
+    /// The unit of the feature's `value`.
     unit: String,
 }
 
@@ -43,20 +43,21 @@ impl From<Evidence> for AnomalyFeature {
     }
 }
 
-/// One anomaly over an attempt's nodes.
+/// The anomaly model's result for one kind of anomaly, over an attempt's nodes.
 #[derive(SimpleObject)]
 struct AnomalyVerdict {
-    /// Which.
+    /// The kind of anomaly that the result is for.
     anomaly: AnomalyKind,
-    /// Of the nodes' time that was judged. Null if the model cannot judge.
+    /// The fraction of the nodes' classified time that shows the anomaly, from 0 to 1. Null if the model cannot decide,
+    /// and `reason` then says why.
     share: Option<f64>,
-    /// On how many nodes it shows.
+    /// The number of nodes that show the anomaly.
     nodes: usize,
-    /// When it first did.
+    /// The time at which the anomaly first showed on any node. Null if no node shows the anomaly.
     since: Option<Time>,
-    /// Why the model cannot judge.
+    /// Why the model cannot decide whether the anomaly is present. Null if the model can decide.
     reason: Option<String>,
-    /// On the node that shows it longest, the weightiest first.
+    /// The features that contributed most on the node that shows the anomaly longest, with the largest weight first.
     features: Vec<AnomalyFeature>,
 }
 
@@ -73,13 +74,13 @@ impl From<AnomalySummary> for AnomalyVerdict {
     }
 }
 
-/// What the model sees.
+/// The anomaly model's results for one attempt.
 #[derive(SimpleObject)]
 #[graphql(complex)]
 pub struct Anomalies {
-    /// How many nodes it has looked at: those with readings, and at most 128.
+    /// The number of nodes that the model examined. The model examines only nodes with samples, and at most 128.
     nodes: usize,
-    /// One for each anomaly.
+    /// One result for each kind of anomaly.
     verdicts: Vec<AnomalyVerdict>,
     #[graphql(skip)]
     sections: Vec<description::Section>,
@@ -87,14 +88,15 @@ pub struct Anomalies {
 
 #[ComplexObject]
 impl Anomalies {
-    /// The same for a page. Their charts' times count from the attempt's start.
+    /// The model's results as sections of a report, for display. The times in the charts count from the attempt's
+    /// start.
     async fn sections(&self) -> Vec<Section<'_>> {
         self.sections.iter().map(Section).collect()
     }
 }
 
 impl From<anomalies::Anomalies> for Anomalies {
-    fn from(found: anomalies::Anomalies) -> Self {
-        Anomalies { nodes: found.nodes, verdicts: convert(found.summaries), sections: found.sections }
+    fn from(results: anomalies::Anomalies) -> Self {
+        Anomalies { nodes: results.nodes, verdicts: convert(results.summaries), sections: results.sections }
     }
 }

@@ -12,19 +12,19 @@ use crate::anomalies::Anomalies;
 use crate::context::request;
 use crate::findings::Finding;
 use crate::holds::Hold;
-use crate::limits::{REPORT, SEARCH};
+use crate::limits::{REPORT_COST, SEARCH_COST};
 use crate::paging::page_type;
 use crate::scalars::{State, Time, convert};
 use crate::series::{Footprint, NodeEvent, Series, SeriesChoice};
 
-/// A file that tells what a job did.
+/// The location of one of a job's logs.
 #[derive(SimpleObject, Clone)]
 pub struct Log {
-    /// `stdout`, `stderr`, `events`, `dagman`, or for CRAB `job`, `post-job` and `web`.
+    /// The kind of log: `stdout`, `stderr`, `events` or `dagman`, or for CRAB `job`, `post-job` or `web`.
     kind: String,
-    /// A path on the submit host, or an address.
+    /// The log's path on the submit host, or the log's URL.
     location: String,
-    /// The location, if it is an http(s) address.
+    /// The log's HTTP or HTTPS URL. Null if `location` is not such a URL.
     url: Option<String>,
 }
 
@@ -35,21 +35,21 @@ impl From<&facts::Log> for Log {
     }
 }
 
-/// An attribute that the site has added to the allow-list.
+/// A job attribute that the site has added to its agent's allow-list.
 #[derive(SimpleObject)]
 pub struct Attribute {
-    /// As the job spells it.
+    /// The attribute's name, spelled as in the job.
     name: String,
-    /// As text.
+    /// The attribute's value, as text.
     value: String,
 }
 
-/// A hold, with the attempt that it interrupted or delayed.
+/// A hold, with the attempt that the hold interrupted or delayed.
 #[derive(SimpleObject)]
 pub struct HoldRecord {
     #[graphql(flatten)]
     hold: Hold,
-    /// The attempt, with this hold alone.
+    /// The attempt that the hold interrupted or delayed. The attempt's `holds` lists only this hold.
     attempt: AttemptNode,
 }
 
@@ -60,98 +60,122 @@ impl From<Attempt> for HoldRecord {
     }
 }
 
-/// One try at a job. Null means unknown, never zero.
+/// One try at a job. A null value means unknown or not applicable, and never zero.
 #[derive(SimpleObject)]
 #[graphql(name = "Attempt", complex)]
 pub struct AttemptNode {
-    /// The CRAB or WMAgent request, the batch name, or the cluster id.
+    /// The name of the attempt's task: the CRAB or WMAgent request, the batch name, or the cluster id.
     task: String,
-    /// Tells apart tasks of the same name.
+    /// The id of the attempt's task. The id tells apart tasks that have the same name.
     task_id: String,
-    /// The CRAB id, else the DAG node, else the scheduler id.
+    /// The job's name within its task: the CRAB id, or else the DAG node, or else the scheduler id.
     job: String,
-    /// The same for all of a job's attempts.
+    /// gridscope's id for the job. All attempts of a job have the same id.
     job_id: String,
-    /// Such as `12.0` or `1015_3`. A retry in a DAG has a new one.
+    /// The scheduler's id for the job, such as `12.0` in HTCondor or `1015_3` in Slurm. A retry in a DAG gets a new
+    /// scheduler id.
     scheduler_id: String,
-    /// The schedd's name, or the Slurm cluster's.
+    /// The name of the schedd or the Slurm cluster that has the job.
     scheduler: String,
-    /// Who reported it.
+    /// The origin that reported the job.
     origin: String,
-    /// The job's description, or its program's name.
+    /// The job's description, or the name of its program. Null if unknown.
     name: Option<String>,
-    /// The account, without its domain.
+    /// The account that owns the job, without its domain.
     user: String,
-    /// The accounting group.
+    /// The job's accounting group. Null if the job has none on record.
     group: Option<String>,
-    /// The project.
+    /// The job's project. Null if the job has none on record.
     project: Option<String>,
-    /// The virtual organisation of the job's proxy.
+    /// The virtual organisation of the job's proxy. Null if the job has none on record.
     vo: Option<String>,
-    /// The batch system's queue.
+    /// The job's queue in the batch system, such as its Slurm partition. Null if the job has none on record.
     partition: Option<String>,
-    /// Where it ran.
+    /// The site where the attempt ran. Null if the attempt has not been placed, or the site is unknown.
     site: Option<String>,
-    /// The machine, or a list such as `n[01-04]`.
+    /// The machine on which the attempt ran, or for several machines a host list such as `n[01-04]`. Null if the
+    /// attempt has not been placed, or the machine is unknown.
     host: Option<String>,
-    /// Where it stands.
+    /// The attempt's state.
     state: State,
-    /// From 0. It also counts retries that were never seen.
+    /// The attempt's number within its job, from 0. Retries of which there is no record are counted too.
     retry: u32,
-    /// Whether it is its job's last.
+    /// Whether the attempt is its job's last attempt.
     last: bool,
-    /// Whether it is one of CRAB's probe jobs.
+    /// Whether the job is a probe job, which CRAB runs to size a task's real jobs.
     probe: bool,
-    /// It came through a compute element, to run other jobs inside it.
+    /// Whether the job is a pilot: a job that came through a compute element, to run other jobs inside itself.
     pilot: bool,
-    /// When its scheduler job was submitted.
+    /// The time at which the job was submitted under this attempt's scheduler id. Null if unknown.
     submitted: Option<Time>,
-    /// When it was given its machine.
+    /// The time at which the attempt was given its machine. Null if the attempt has not started, or the time is
+    /// unknown.
     started: Option<Time>,
-    /// When it left its machine, or was removed.
+    /// The time at which the attempt left its machine or was removed. Null if the attempt has not ended, or the time is
+    /// unknown.
     ended: Option<Time>,
-    /// From its submission, or the end of the attempt before, to its start.
+    /// How long the attempt waited, from `queued` to `started`, in seconds. Null if the attempt has not started, or
+    /// either time is unknown.
     wait_seconds: Option<i64>,
-    /// User and system time of this attempt alone. While it runs, this can be 15 minutes old.
+    /// The user and system CPU time of this attempt alone, in seconds. While the attempt runs, the value can be 15
+    /// minutes old. Null if unknown.
     cpu_seconds: Option<f64>,
-    /// CPU time over claimed core time, once it has ended. 1 is full use; more is more than it claimed.
+    /// The attempt's CPU time divided by its claimed core time. 1 is full use, and more than 1 means that the attempt
+    /// used more cores than it claimed. Null until the attempt has ended, and if either time is unknown or unreliable.
     cpu_efficiency: Option<f64>,
-    /// The first seconds of its run, whose work a checkpoint saved. They are no waste.
+    /// The number of seconds at the start of the run whose work a checkpoint saved. That time does not count as wasted.
+    /// Null if no checkpoint is on record.
     checkpointed_seconds: Option<i64>,
-    /// Cores claimed.
+    /// The number of cores that the attempt claimed. Null if unknown.
     cpus: Option<u32>,
-    /// GPUs claimed.
+    /// The number of GPUs that the attempt claimed. Null if unknown.
     gpus: Option<u32>,
-    /// The machines that it claimed.
+    /// The number of machines that the attempt claimed. Null if unknown.
     nodes: Option<u32>,
-    /// When it began to wait: its submission, or the end of the attempt before.
+    /// The time at which the attempt began to wait: its submission, or the end of the previous attempt. Null if
+    /// unknown.
     queued: Option<Time>,
-    /// Peak memory.
+    /// The attempt's peak memory as its scheduler reports it, in bytes. Null if unknown.
     memory_bytes: Option<f64>,
-    /// Disk used.
+    /// The disk space that the attempt used, in bytes. Null if unknown.
     disk_bytes: Option<f64>,
-    /// Memory asked for.
+    /// The memory that the attempt requested, in bytes. Null if no request is on record.
     requested_memory_bytes: Option<f64>,
-    /// Disk asked for.
+    /// The disk space that the attempt requested, in bytes. Null if no request is on record.
     requested_disk_bytes: Option<f64>,
-    /// Its time limit.
+    /// The attempt's time limit, in seconds. Null if no limit is on record.
     requested_wall_seconds: Option<i64>,
-    /// The application's full code where there is one. Null while it runs, and when the scheduler ended the run.
+    /// The attempt's exit code. Where the application has a longer code of its own, this is the full code: 8021, not
+    /// 85. Null while the attempt runs, and if the scheduler ended the run.
     exit_code: Option<i64>,
-    /// What the exit code may also have been: before Slurm 25.11, `sacct` shows 137 as 9. Null if `exitCode` is certain.
+    /// The other value that the exit code may have had: before Slurm 25.11, `sacct` shows 137 as 9. Null if `exitCode`
+    /// is certain.
     alternative_exit_code: Option<i64>,
-    /// The signal that the program died of. Null when that was the scheduler's own.
+    /// The number of the signal that killed the program. Null if no signal killed the program, or if the scheduler sent
+    /// the signal.
     signal: Option<i64>,
-    /// The scheduler's words on why it was removed, evicted or passed over.
+    /// The scheduler's own text on why the attempt was removed, was evicted or has not been placed. Null if the
+    /// scheduler gave no reason.
     reason: Option<String>,
-    /// Only the scheduler's counters show that it happened, and its times are a share of their totals.
+    /// Whether only the scheduler's counters show that the attempt happened. The attempt's times are then a share of
+    /// the counters' totals.
     estimated: bool,
-    /// One of its dates or figures cannot be right, and is left out of totals.
+    /// Whether the attempt has a date or a value that cannot be right. Such values are left out of totals.
     implausible: bool,
-    /// It left the queue unseen, so its outcome is unknown. Its `state` is `unknown`.
+    /// Whether the attempt left the queue with no record of its outcome. The attempt's `state` is then `unknown`.
     lost: bool,
     #[graphql(skip)]
     record: Box<Attempt>,
+}
+
+fn alternative_exit_code(attempt: &Attempt) -> Option<i64> {
+    catalogue::ambiguous_exit(attempt)?;
+    Some(attempt.exit_code? + catalogue::SHELL_SIGNAL_OFFSET)
+}
+
+fn scheduler_reason(attempt: &Attempt) -> Option<&String> {
+    let stop_reason = attempt.stop_cause.as_ref().and_then(|cause| cause.reason.as_ref());
+    attempt.reason.as_ref().or(stop_reason).or(attempt.keyword.as_ref())
 }
 
 impl From<Attempt> for AttemptNode {
@@ -179,7 +203,7 @@ impl From<Attempt> for AttemptNode {
             last: attempt.is_last,
             probe: description.role == facts::Role::Probe,
             pilot: description.role == facts::Role::Pilot,
-            submitted: Some(attempt.submitted).filter(|at| *at != 0).map(Time),
+            submitted: (attempt.submitted != 0).then_some(Time(attempt.submitted)),
             started: attempt.started.map(Time),
             ended: attempt.ended.map(Time),
             wait_seconds: attempt.wait_seconds(),
@@ -197,15 +221,9 @@ impl From<Attempt> for AttemptNode {
             requested_disk_bytes: float(request.disk_bytes),
             requested_wall_seconds: request.wall_seconds,
             exit_code: attempt.exit_code,
-            alternative_exit_code: catalogue::ambiguous_exit(&attempt)
-                .and(attempt.exit_code)
-                .map(|code| code + catalogue::SHELL_SIGNAL_OFFSET),
+            alternative_exit_code: alternative_exit_code(&attempt),
             signal: attempt.signal,
-            reason: attempt
-                .reason
-                .clone()
-                .or_else(|| attempt.stop_cause.as_ref()?.reason.clone())
-                .or_else(|| attempt.keyword.clone()),
+            reason: scheduler_reason(&attempt).cloned(),
             estimated: attempt.is_estimated,
             implausible: attempt.is_implausible || attempt.has_impossible_cpu_time,
             lost: attempt.is_lost(),
@@ -216,118 +234,129 @@ impl From<Attempt> for AttemptNode {
 
 #[ComplexObject]
 impl AttemptNode {
-    /// Why it has not started, if it is pending.
+    /// Why the attempt has not started, in plain words. Null if the attempt is not pending.
     async fn waits_because(&self, context: &Context<'_>) -> Result<Option<String>> {
         Ok(why::waits_because(request(context), &self.record).await?)
     }
 
-    /// When Slurm plans to start it, if it is pending and has been planned. Of an array, only the next task has one.
+    /// The time at which Slurm plans to start the attempt. Null unless the attempt is pending and Slurm has planned its
+    /// start. In a job array, only the next job to start has a planned time.
     async fn expected_start(&self, context: &Context<'_>) -> Result<Option<Time>> {
         Ok(jobs::attempt::expected_start(request(context), &self.record).await?.map(Time))
     }
 
-    /// Its job's tags: the shared ones, and the caller's own.
+    /// The tags on the attempt's job, sorted: all shared tags, and the caller's own.
     #[graphql(complexity = 20)]
     async fn tags(&self, context: &Context<'_>) -> Result<Vec<String>> {
         Ok(remarks::tags(request(context), &self.job_id).await?)
     }
 
-    /// The job's id and the retry. It changes if an earlier retry that was unknown comes to light.
+    /// The attempt's id, which is made of `jobId` and `retry`. The id changes if an earlier retry that was unknown is
+    /// reported later.
     async fn id(&self) -> async_graphql::ID {
         format!("{}-{}", self.job_id, self.retry).into()
     }
 
-    /// This attempt's time on machines. While it runs, up to when its scheduler was last heard from.
+    /// The time that this attempt spent on machines, in seconds. A running attempt counts until its scheduler last
+    /// reported. Null if the attempt has not run, or the time is unknown.
     async fn wall_seconds(&self, context: &Context<'_>) -> Option<i64> {
         jobs::attempt::wall_seconds(request(context), &self.record)
     }
 
-    /// It has not ended, and its scheduler is not being heard from: it may have moved on.
+    /// Whether the attempt is unfinished and its scheduler has stopped reporting. The attempt's state may then be out
+    /// of date.
     async fn stale(&self, context: &Context<'_>) -> bool {
         jobs::attempt::is_stale(request(context), &self.record)
     }
 
-    /// Why it came to nothing, in a few words.
+    /// Why the attempt failed, was interrupted or was lost, in a few words. Null for any other attempt.
     async fn meaning(&self) -> Option<String> {
         gridscope_insight::outcome_meaning(&self.record)
     }
 
-    /// This attempt's holds.
+    /// The holds of this attempt, including holds that were released.
     async fn holds(&self) -> Vec<Hold> {
         self.record.holds.iter().map(|hold| Hold::new(hold, &self.record)).collect()
     }
 
-    /// On a last attempt, the holds of all the job's attempts. On another, its own.
+    /// For a job's last attempt, the holds of all the job's attempts. For any other attempt, the same as `holds`.
     async fn job_holds(&self, context: &Context<'_>) -> Vec<Hold> {
-        jobs::attempt::job_holds(request(context), &self.record)
-            .into_iter()
-            .map(|hold| Hold::new(hold, &self.record))
-            .collect()
+        let holds = jobs::attempt::job_holds(request(context), &self.record);
+        holds.into_iter().map(|hold| Hold::new(hold, &self.record)).collect()
     }
 
-    /// A Slurm job's steps, once it has ended: the first 50, and up to as many more that failed.
+    /// The steps of a Slurm job that has ended: the first 50 steps, and up to 50 further steps that failed. Empty for
+    /// any other job.
     async fn steps(&self) -> Vec<Step> {
         self.record.accounting.steps.iter().map(Step::from).collect()
     }
 
-    /// How many steps it had in all.
+    /// The number of steps that a Slurm job had, including any that `steps` leaves out.
     async fn step_count(&self) -> u32 {
         self.record.accounting.step_count
     }
 
-    /// A Slurm job's CPUs and GPUs on each node, if it was seen running.
+    /// The CPUs, memory and GPUs that a Slurm job has on each of its nodes. Empty unless an agent saw the job while it
+    /// ran.
     async fn allocation(&self) -> Vec<Share> {
         self.record.host_allocations.iter().map(Share::from).collect()
     }
 
-    /// Once it has ended: from its nodes' power, else Slurm's accounts, else the parts that were measured.
+    /// The energy that the attempt used, in joules. The value comes from its nodes' power, or else from Slurm's
+    /// accounting, or else from the components that were measured. Null until the attempt has ended, and if energy was
+    /// not measured.
     async fn energy_joules(&self) -> Option<f64> {
         self.record.energy_joules().map(|joules| joules as f64)
     }
 
-    /// Its readings in a few figures, so far. Null if there are none.
+    /// Summary statistics of the attempt's samples so far. Null if the attempt has no samples.
     #[graphql(complexity = "20 + child_complexity")]
     async fn footprint(
         &self,
         context: &Context<'_>,
-        #[graphql(desc = "Gives null for a running attempt with more nodes, as it is computed when asked.")]
+        #[graphql(
+            desc = "Returns null for a running attempt with more nodes than this. A running attempt's footprint is \
+                    computed for each request. By default there is no limit."
+        )]
         live_up_to_nodes: Option<u32>,
     ) -> Result<Option<Footprint>> {
-        Ok(node_metrics::attempt::footprint(request(context), &self.record, live_up_to_nodes)
-            .await?
-            .map(Footprint::from))
+        let footprint = node_metrics::attempt::footprint(request(context), &self.record, live_up_to_nodes).await?;
+        Ok(footprint.map(Footprint::from))
     }
 
-    /// What was measured of it, and on its nodes and GPUs. Live while it runs.
-    #[graphql(complexity = "4 * SEARCH + child_complexity")]
+    /// The time series that were measured for the attempt, and on its nodes and GPUs. A running attempt has its samples
+    /// so far.
+    #[graphql(complexity = "4 * SEARCH_COST + child_complexity")]
     async fn series(&self, context: &Context<'_>, #[graphql(default)] choice: SeriesChoice) -> Result<Vec<Series>> {
         Ok(convert(node_metrics::attempt::series(request(context), &self.record, &choice.into()).await?))
     }
 
-    /// What went wrong on its nodes while it ran, oldest first. On a shared node, only what is its own or the hardware's.
-    #[graphql(complexity = "SEARCH + child_complexity")]
+    /// The errors that were logged on the attempt's nodes while it ran, oldest first, up to 1,000. From a node that
+    /// other jobs share, only the attempt's own errors and hardware errors are listed.
+    #[graphql(complexity = "SEARCH_COST + child_complexity")]
     async fn events(&self, context: &Context<'_>) -> Result<Vec<NodeEvent>> {
         Ok(convert(node_metrics::attempt::events(request(context), &self.record).await?))
     }
 
-    /// What each rule says of it, so far. Empty if it has not run, or its times are estimates.
-    #[graphql(complexity = "SEARCH + 20 * child_complexity")]
+    /// The outcome of each rule for the attempt so far. Empty if the attempt has not run, or if its times are estimated
+    /// or implausible.
+    #[graphql(complexity = "SEARCH_COST + 20 * child_complexity")]
     async fn findings(&self, context: &Context<'_>) -> Result<Vec<Finding>> {
         Ok(convert(findings::of_attempt(request(context), &self.record, None).await?))
     }
 
-    /// What the anomaly model sees on its nodes, so far. Null if it has no readings.
-    #[graphql(complexity = "REPORT + child_complexity")]
+    /// The anomaly model's results for the attempt's nodes so far. Null if the attempt has no samples.
+    #[graphql(complexity = "REPORT_COST + child_complexity")]
     async fn anomalies(&self, context: &Context<'_>) -> Result<Option<Anomalies>> {
         Ok(anomalies::of_attempt(request(context), &self.record).await?.map(Anomalies::from))
     }
 
-    /// Where to read what it did.
+    /// The locations of the job's logs.
     async fn logs(&self) -> Vec<Log> {
         self.record.description.logs.iter().map(Log::from).collect()
     }
 
-    /// The attributes that the site has added to the allow-list.
+    /// The job's values for the attributes that the site has added to its agent's allow-list.
     async fn attributes(&self) -> Vec<Attribute> {
         self.record.description.extra.iter().cloned().map(|(name, value)| Attribute { name, value }).collect()
     }

@@ -8,40 +8,42 @@ use gridscope_runtime::clock::Rfc3339;
 use gridscope_service::sites::{board, settings};
 
 use crate::context::request;
-use crate::limits::SEARCH;
+use crate::limits::SEARCH_COST;
 use crate::report_types::Threshold;
 use crate::scalars::{Time, convert};
 use crate::sites::Capacity;
 use crate::timeline::Moment;
 
-/// What the failure rates of the people at a site say of it.
+/// A site's health, which follows from the failure rates of the people who ran jobs at the site.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "health::SiteHealth", rename_items = "camelCase")]
 pub enum Verdict {
-    /// Clearly fewer than a fifth of the attempts fail, or would without one person's.
+    /// Clearly fewer than a fifth of the attempts fail, or would fail without the attempts of one person.
     Good,
-    /// Several people lose about a fifth, a machine fails several people's jobs, or an incident is open.
+    /// Several people lose about a fifth of their attempts, or one machine fails several people's jobs, or an incident
+    /// is open.
     Degraded,
-    /// Three or more people lose clearly more than a fifth.
+    /// Three or more people each lose clearly more than a fifth of their attempts.
     Bad,
-    /// There are too few attempts or people to tell, or the site was not heard from for a tenth of the period.
+    /// There are too few attempts or people to tell, or the site's schedulers did not report for a tenth of the period.
     Unknown,
 }
 
-/// The attempts that ended at a site within a period, without CRAB's probes.
+/// A site's health in one period, from everyone's attempts that ended at the site. CRAB's probe jobs do not count.
 #[derive(SimpleObject)]
 pub struct Health {
-    /// What they say of the site.
+    /// Whether the site's health is good, degraded, bad or unknown.
     verdict: Verdict,
-    /// Why, in a sentence.
+    /// The reason for the verdict, in a sentence.
     grounds: String,
-    /// How many succeeded.
+    /// The number of attempts that succeeded at the site in the period.
     succeeded: u64,
-    /// How many failed, whoever was at fault.
+    /// The number of attempts that failed at the site in the period, whoever was at fault.
     failed: u64,
-    /// Succeeded over both. Null if there are none.
+    /// `succeeded` divided by the sum of `succeeded` and `failed`, from 0 to 1. Null if both are 0.
     success_rate: Option<f64>,
-    /// Their CPU time over their claimed core time.
+    /// The CPU time of the succeeded and failed attempts divided by their claimed core time, as a fraction. Null if no
+    /// attempt reports its CPU time.
     cpu_efficiency: Option<f64>,
 }
 
@@ -58,29 +60,31 @@ impl From<board::Assessment> for Health {
     }
 }
 
-/// A site on the status board.
+/// A site on the status board. The counts cover everyone's jobs.
 #[derive(SimpleObject)]
 #[graphql(complex)]
 pub struct BoardSite {
-    /// Its name.
+    /// The site's name.
     name: String,
-    /// The attempts on its machines, by the schedulers that are being heard from. Null if none is.
+    /// The number of attempts that run at the site now. Only schedulers that are reporting count. Null if no scheduler
+    /// that uses the site is reporting.
     running: Option<u64>,
-    /// The latest reading of its slots.
+    /// The latest sample of the site's slots. Null if there is no recent sample.
     capacity: Option<Capacity>,
-    /// The latest time up to which any scheduler that uses it is known.
+    /// The latest time at which any scheduler that uses the site reported. Null if no such scheduler has reported.
     as_of: Option<Time>,
-    /// The origins that use it and are not being heard from.
+    /// The origins that use the site and have stopped reporting.
     stale_origins: BTreeSet<String>,
-    /// The origins whose waiting jobs count as its queue: its own, and those that report its slots.
+    /// The origins whose waiting jobs count as the site's queue: the origin with the site's name, and the origins that
+    /// report the site's slots.
     queue_origins: BTreeSet<String>,
-    /// Its own pages.
+    /// The links to the site's own web pages.
     links: Vec<Link>,
-    /// Its benchmark scores and pledges, the earliest first.
+    /// The site's benchmark scores and pledges, earliest first.
     pledges: Vec<Pledge>,
-    /// Its own bounds for colouring jobs' figures.
+    /// The site's own thresholds for colouring the statistics in job reports.
     thresholds: Vec<Threshold>,
-    /// Whether the caller may post for it and describe it.
+    /// Whether the caller may call `postNotice` and `describeSite` for the site.
     editable: bool,
     #[graphql(skip)]
     site: board::BoardSite,
@@ -106,26 +110,37 @@ impl From<board::BoardSite> for BoardSite {
 
 #[ComplexObject]
 impl BoardSite {
-    /// By the attempts that ended from `since` to `until`.
-    #[graphql(complexity = "4 * SEARCH + child_complexity")]
-    async fn health(&self, context: &Context<'_>, since: Time, until: Option<Time>) -> Result<Health> {
+    /// The site's health, from the attempts that ended at the site in a period.
+    #[graphql(complexity = "4 * SEARCH_COST + child_complexity")]
+    async fn health(
+        &self,
+        context: &Context<'_>,
+        #[graphql(desc = "The start of the period.")] since: Time,
+        #[graphql(desc = "The end of the period, which is not included. By default now.")] until: Option<Time>,
+    ) -> Result<Health> {
         Ok(self.site.health(request(context), since.0, until.map(Time::seconds)).await?.into())
     }
 
-    /// What ran and ended here, and what waited or was held at its `queueOrigins`.
-    #[graphql(complexity = "10 * SEARCH + 200 * child_complexity")]
-    async fn timeline(&self, context: &Context<'_>, since: Time, until: Time) -> Result<Vec<Moment>> {
+    /// Counts at evenly spaced moments: of the attempts that ran or ended at the site, and of the attempts that waited
+    /// or were held at the site's `queueOrigins`.
+    #[graphql(complexity = "10 * SEARCH_COST + 200 * child_complexity")]
+    async fn timeline(
+        &self,
+        context: &Context<'_>,
+        #[graphql(desc = "The start of the period.")] since: Time,
+        #[graphql(desc = "The end of the period.")] until: Time,
+    ) -> Result<Vec<Moment>> {
         Ok(convert(self.site.timeline(request(context), since.0..until.0).await?))
     }
 }
 
-/// One of a site's own pages, such as its tickets, storage or quotas.
+/// A link to one of a site's own web pages, such as its tickets, storage or quotas.
 #[derive(SimpleObject, InputObject)]
 #[graphql(input_name = "LinkInput")]
 pub struct Link {
-    /// What to call it, in up to 60 characters.
+    /// The text to show for the link, of up to 60 characters.
     label: String,
-    /// Its http(s) address.
+    /// The link's HTTP or HTTPS URL.
     url: String,
 }
 
@@ -141,15 +156,15 @@ impl From<Link> for settings::Link {
     }
 }
 
-/// A site's benchmark score and its pledge. They hold until the next.
+/// A site's benchmark score and pledge. Both apply until the site's next pledge begins.
 #[derive(SimpleObject, InputObject)]
 #[graphql(input_name = "PledgeInput")]
 pub struct Pledge {
-    /// From when.
+    /// The time from which the score and the pledge apply.
     since: Time,
-    /// The mean HEPScore23 of one of its cores.
+    /// The mean HEPScore23 of one of the site's cores.
     hs23_per_core: f64,
-    /// The power that it has pledged, if it has.
+    /// The computing power that the site has pledged, in HEPScore23. Null if the site has a score but no pledge.
     pledged_hs23: Option<f64>,
 }
 

@@ -8,28 +8,28 @@ use gridscope_service::node_metrics::cluster;
 use crate::report_types::MetricName;
 use crate::scalars::{Time, convert};
 
-/// A running job that the caller may see.
+/// A running job that the caller may see, on a site's nodes.
 #[derive(SimpleObject)]
 struct ClusterJob {
-    /// The job's id.
+    /// gridscope's id for the job.
     job_id: String,
-    /// Such as `1015_3`.
+    /// The scheduler's id for the job, such as `1015_3`.
     scheduler_id: String,
-    /// Its description, or its program's name.
+    /// The job's description, or the name of its program. Null if unknown.
     name: Option<String>,
-    /// The account.
+    /// The account that owns the job.
     user: String,
-    /// The project.
+    /// The job's project. Null if the job has none on record.
     project: Option<String>,
-    /// Cores claimed.
+    /// The number of cores that the job has claimed. Null if unknown.
     cpus: Option<u32>,
-    /// GPUs claimed.
+    /// The number of GPUs that the job has claimed. Null if unknown.
     gpus: Option<u32>,
-    /// The machines, as a list such as `n[01-04]`.
+    /// The job's machines, as a host list such as `n[01-04]`. Null if unknown.
     host: Option<String>,
-    /// When it started.
+    /// The time at which the job's current attempt started. Null if unknown.
     started: Option<Time>,
-    /// When its time limit ends it.
+    /// The time at which the job reaches its time limit. Null if the limit or the start is unknown.
     ends_by: Option<Time>,
 }
 
@@ -50,16 +50,18 @@ impl From<&cluster::ClusterJob> for ClusterJob {
     }
 }
 
-/// One GPU.
+/// The current state of one GPU.
 #[derive(SimpleObject)]
 struct GpuTile {
-    /// Its number on its node.
+    /// The GPU's index on its node.
     index: u32,
-    /// The latest value of the metric, if that is one of GPUs.
+    /// The GPU's latest value of the metric that was passed to `cluster`, in that metric's unit. Null if the GPU has no
+    /// sample of the metric from the last ten minutes.
     value: Option<f64>,
-    /// The place in `jobs` of the job that has it.
+    /// The index in `Cluster.jobs` of the job that has the GPU. Null if no job that the caller may see is known to have
+    /// the GPU.
     job: Option<usize>,
-    /// Whether any job has it. Null if the scheduler has not said which GPUs its node's jobs have.
+    /// Whether any job has the GPU. Null if the scheduler has not reported which GPUs the node's jobs have.
     in_use: Option<bool>,
 }
 
@@ -69,32 +71,33 @@ impl From<&cluster::ClusterGpu> for GpuTile {
     }
 }
 
-/// One node.
+/// The current state of one node, with its jobs and GPUs.
 #[derive(SimpleObject)]
 struct NodeTile {
-    /// Without its domain.
+    /// The node's host name, without its domain.
     name: String,
-    /// Slurm's word.
+    /// Slurm's name for the node's state, such as `mixed` or `drained`. Null if no scheduler lists the node.
     state: Option<String>,
-    /// Whether new jobs may start on it.
+    /// Whether new jobs may start on the node. Null if no scheduler lists the node.
     takes_jobs: Option<bool>,
-    /// Why it is drained or down. For its admins.
+    /// Why the node is drained or down. Null if no reason is on record, or if the caller does not administer the node.
     reason: Option<String>,
-    /// The network switch that it hangs on.
+    /// The network switch to which the node is connected. Null if unknown.
     switch: Option<String>,
-    /// Its CPUs.
+    /// The number of CPUs that the node has. Null if unknown.
     cpus: Option<u32>,
-    /// Those that jobs have.
+    /// The number of the node's CPUs that jobs have claimed, by the scheduler's count. Null if unknown.
     claimed_cpus: Option<u32>,
-    /// How many of its GPUs they have, by its scheduler's count.
+    /// The number of the node's GPUs that jobs have claimed, by the scheduler's count. Null if unknown.
     claimed_gpus: Option<u32>,
-    /// The latest value of the metric, if it is at most ten minutes old.
+    /// The node's latest value of the metric that was passed to `cluster`, in that metric's unit. Null if the node has
+    /// no sample of the metric from the last ten minutes.
     value: Option<f64>,
-    /// The places in `jobs` of those that run on it.
+    /// The indexes in `Cluster.jobs` of the jobs that run on the node.
     jobs: Vec<usize>,
-    /// Whether a job that the caller may not see runs on it.
+    /// Whether a job that the caller may not see runs on the node.
     has_others: bool,
-    /// Its GPUs.
+    /// The node's GPUs, in the order of their indexes.
     gpus: Vec<GpuTile>,
 }
 
@@ -120,35 +123,35 @@ impl From<&cluster::ClusterNode> for NodeTile {
 
 pub struct Cluster(pub cluster::Cluster);
 
-/// A site's nodes now.
+/// The current state of one site's nodes, and the jobs that run on them.
 #[Object]
 impl Cluster {
-    /// The site.
+    /// The name of the site.
     async fn site(&self) -> &str {
         &self.0.site
     }
 
-    /// All those whose nodes the caller may see.
+    /// The names of all sites whose nodes the caller may see.
     async fn sites(&self) -> &BTreeSet<String> {
         &self.0.sites
     }
 
-    /// The origins whose waiting jobs are its queue.
+    /// The origins whose waiting jobs count as the site's queue.
     async fn origins(&self) -> &BTreeSet<String> {
         &self.0.origins
     }
 
-    /// The metrics that its nodes have latest values of.
+    /// The metrics for which any of the site's nodes has a latest value.
     async fn metrics(&self) -> Vec<MetricName<'_>> {
         self.0.metrics.iter().map(MetricName).collect()
     }
 
-    /// By name.
+    /// The site's nodes, sorted by name.
     async fn nodes(&self) -> Vec<NodeTile> {
         convert(&self.0.nodes)
     }
 
-    /// The running jobs that the caller may see, the earliest first.
+    /// The site's running jobs that the caller may see, with the earliest start first.
     async fn jobs(&self) -> Vec<ClusterJob> {
         convert(&self.0.jobs)
     }

@@ -1,4 +1,4 @@
-//! What every resolver gets from its request.
+//! The data that is attached to each request for its resolvers.
 
 use std::sync::Arc;
 
@@ -6,12 +6,12 @@ use async_graphql::Context;
 use gridscope_service::Gateway;
 use gridscope_service::query::QueryContext;
 
-/// The request's access to the store, within the caller's scope.
+/// Returns the request's access to the store, within the caller's scope.
 pub fn request<'a>(context: &Context<'a>) -> &'a QueryContext {
     context.data_unchecked::<QueryContext>()
 }
 
-/// The gateway, for the service functions that manage credentials or delete data.
+/// Returns the gateway, for the service functions that manage credentials or delete data.
 pub fn gateway<'a>(context: &Context<'a>) -> &'a Gateway {
     context.data_unchecked::<Arc<Gateway>>()
 }

@@ -13,12 +13,12 @@ use tokio::sync::Semaphore;
 use crate::freshness::Freshness;
 use crate::mutation::Mutation;
 use crate::query::Query;
-use crate::{limits, unset};
+use crate::{limits, unset_variables};
 
 static SCHEMA: LazyLock<Schema<Query, Mutation, EmptySubscription>> = LazyLock::new(|| {
     Schema::build(Query, Mutation, EmptySubscription)
-        .limit_depth(limits::DEPTH)
-        .limit_complexity(limits::COMPLEXITY)
+        .limit_depth(limits::MAX_DEPTH)
+        .limit_complexity(limits::MAX_COMPLEXITY)
         .finish()
 });
 
@@ -32,8 +32,8 @@ pub fn error_response(message: impl ToString) -> Response {
     Response::from_errors(vec![ServerError::new(message.to_string(), None)])
 }
 
-/// Runs a request within the caller's scope, and adds the data's freshness under `extensions`. `search_permits` limits how
-/// many searches of the store the caller has running.
+/// Runs a request within the caller's scope, and adds the data's freshness under `extensions`. `search_permits`
+/// limits how many searches of the store the caller has running.
 ///
 /// The future is boxed, or each crate that awaits it would compile all resolvers again.
 #[inline(never)]
@@ -60,12 +60,15 @@ async fn respond(
 ) -> gridscope_service::Result<Response> {
     let context = gateway.queries.context(effective_identity(identity, &request)?, search_permits).await?;
     let freshness = Freshness::from(gridscope_service::freshness::Freshness::of(&context).await);
-    let mut response = match limits::check(&request.query) {
-        Ok(()) => SCHEMA.execute(unset::leave_out(request).data(context).data(gateway.clone())).await,
+    let mut response = match limits::check_size(&request.query) {
+        Ok(()) => {
+            let request = unset_variables::remove_arguments(request).data(context).data(gateway.clone());
+            SCHEMA.execute(request).await
+        }
         Err(problem) => error_response(problem),
     };
     for error in &mut response.errors {
-        limits::name_limit(&mut error.message);
+        limits::append_limit(&mut error.message);
     }
     Ok(response.extension("freshness", async_graphql::to_value(freshness).unwrap_or_default()))
 }

@@ -7,95 +7,99 @@ use gridscope_store::query::Filter;
 
 use crate::scalars::{Retries, State, Time, convert};
 
-/// Every part that is given must hold. A list matches any of its values, and one value can stand for a list.
+/// Selects attempts. An attempt must match every field that is given. A list matches any of its values, and a single
+/// value can be given in place of a list.
 #[derive(InputObject, Default)]
 pub struct JobFilter {
-    /// A task's full name.
+    /// Matches the full name of the attempt's task.
     task: Option<Vec<String>>,
-    /// A task's id.
+    /// Matches the id of the attempt's task.
     task_id: Option<Vec<String>>,
-    /// The CRAB id, else the DAG node, else the scheduler id.
+    /// Matches the job's name within its task: the CRAB id, or else the DAG node, or else the scheduler id.
     job: Option<Vec<String>>,
-    /// A job's id.
+    /// Matches gridscope's id for the job.
     job_id: Option<Vec<String>>,
-    /// Such as `12.0`.
+    /// Matches the scheduler's id for the job, such as `12.0` or `1015_3`.
     scheduler_id: Option<Vec<String>>,
-    /// An account, without its domain.
+    /// Matches the account that owns the job, without its domain.
     user: Option<Vec<String>>,
-    /// An accounting group.
+    /// Matches the job's accounting group.
     group: Option<Vec<String>>,
-    /// A project.
+    /// Matches the job's project.
     project: Option<Vec<String>>,
-    /// A virtual organisation.
+    /// Matches the virtual organisation of the job's proxy.
     vo: Option<Vec<String>>,
-    /// The batch system's queue.
+    /// Matches the job's queue in the batch system, such as its Slurm partition.
     partition: Option<Vec<String>>,
-    /// Where the attempt ran.
+    /// Matches the site where the attempt ran.
     site: Option<Vec<String>>,
-    /// A machine that the attempt ran on, alone or among others.
+    /// Matches any of the machines on which the attempt ran.
     host: Option<Vec<String>>,
-    /// Who reported the job.
+    /// Matches the origin that reported the job.
     origin: Option<Vec<String>>,
-    /// The schedd's name.
+    /// Matches the name of the job's schedd or Slurm cluster.
     scheduler: Option<Vec<String>>,
-    /// A tag of the job's: a shared one, or the caller's own.
+    /// Matches any tag on the job that is shared or is the caller's own.
     tag: Option<Vec<String>>,
-    /// The attempt's state.
+    /// Matches the attempt's state.
     state: Option<Vec<State>>,
-    /// The application's exit code.
+    /// Matches the attempt's exit code, which is the application's full code where there is one.
     exit_code: Option<Vec<i64>>,
-    /// The signal that ended the program.
+    /// Matches the number of the signal that killed the program.
     signal: Option<Vec<i64>>,
-    /// Only CRAB's probe jobs, or only the others.
+    /// True selects only CRAB's probe jobs, and false selects only other jobs.
     probe: Option<bool>,
-    /// Only pilots, with all their hours, or only the others. Without it, totals count a pilot only in the hours in which
-    /// no payload of its VO is on record at its site.
+    /// True selects only pilots, with all their hours, and false selects only other jobs. By default, totals count a
+    /// pilot only for the hours in which no payload of its VO is on record at its site.
     pilot: Option<bool>,
-    /// Only what has none of these, such as no site or no exit code.
+    /// Selects the attempts that have no value for any of these fields, such as no site or no exit code.
     unknown: Option<Vec<GroupBy>>,
-    /// The wall time of an attempt that has ended.
+    /// Bounds on the wall time of an attempt that has ended, in seconds.
     wall_seconds: Option<Bounds>,
-    /// The time that it waited to start.
+    /// Bounds on how long the attempt waited to start, in seconds.
     wait_seconds: Option<Bounds>,
-    /// Its peak memory.
+    /// Bounds on the attempt's peak memory as its scheduler reports it, in bytes.
     memory_bytes: Option<Bounds>,
-    /// Its CPU efficiency, as a fraction, to a thousandth.
+    /// Bounds on the CPU efficiency of an attempt that has ended, as a fraction. The efficiency is compared to the
+    /// nearest thousandth.
     cpu_efficiency: Option<Bounds>,
-    /// The cores that it claimed.
+    /// Bounds on the number of cores that the attempt claimed.
     cpus: Option<Bounds>,
-    /// The GPUs that it claimed.
+    /// Bounds on the number of GPUs that the attempt claimed.
     gpus: Option<Bounds>,
-    /// The machines that it claimed.
+    /// Bounds on the number of machines that the attempt claimed.
     nodes: Option<Bounds>,
-    /// From its footprint: the mean of the cores that it kept busy on a node.
+    /// Bounds on the mean number of cores that the attempt kept busy on a node, from its footprint.
     busy_cpus: Option<Bounds>,
-    /// Its nodes' mean load, if it had them to itself.
+    /// Bounds on the mean load of the attempt's nodes, from its footprint. An attempt that shared its nodes has no
+    /// value.
     load: Option<Bounds>,
-    /// Its peak memory on any node, without page cache.
+    /// Bounds on the attempt's peak memory on any one node without page cache, in bytes, from its footprint.
     measured_memory_bytes: Option<Bounds>,
-    /// Its GPUs' mean utilization, in percent.
+    /// Bounds on the mean utilization of the attempt's GPUs, in percent, from its footprint.
     gpu_used: Option<Bounds>,
-    /// Its GPUs' mean SM activity, in percent.
+    /// Bounds on the mean SM activity of the attempt's GPUs, in percent, from its footprint.
     gpu_sm_active: Option<Bounds>,
-    /// The peak memory of any of its GPUs.
+    /// Bounds on the peak memory use of any one of the attempt's GPUs, in bytes, from its footprint.
     gpu_memory_bytes: Option<Bounds>,
-    /// Its mean FLOP/s on a node.
+    /// Bounds on the attempt's mean FLOP/s on a node, from its footprint.
     flops: Option<Bounds>,
-    /// Its mean memory traffic on a node, in bytes a second.
+    /// Bounds on the attempt's mean memory traffic on a node, in bytes per second, from its footprint.
     memory_bandwidth: Option<Bounds>,
-    /// Its energy.
+    /// Bounds on the energy that the attempt used, in joules.
     energy_joules: Option<Bounds>,
-    /// Only what was on a machine at this time, or was when its scheduler was last heard from.
+    /// Selects the attempts that were on a machine at this time. An attempt that was running when its scheduler last
+    /// reported counts as still running.
     running_at: Option<Time>,
-    /// Only what waited to start at this time, held or not.
+    /// Selects the attempts that were waiting to start at this time, whether held or not.
     waiting_at: Option<Time>,
-    /// Only what ended at or after this time.
+    /// Selects the attempts that ended at or after this time.
     ended_since: Option<Time>,
-    /// Only what ended before this time.
+    /// Selects the attempts that ended before this time.
     ended_until: Option<Time>,
-    /// Leaves out what was over before this time.
+    /// The start of a period that an attempt must overlap. Attempts that were over before this time are left out.
     since: Option<Time>,
-    /// Leaves out what began at or after this time.
+    /// The end of a period that an attempt must overlap. Attempts that began at or after this time are left out.
     until: Option<Time>,
 }
 
@@ -162,50 +166,50 @@ impl From<JobFilter> for jobs::JobFilter {
     }
 }
 
-/// Both ends are included. What lacks the figure is left out.
+/// A range for a numeric value, with both ends included. An attempt that lacks the value does not match.
 #[derive(InputObject, Clone, Copy, PartialEq)]
 pub struct Bounds {
-    /// The least.
+    /// The lowest value that matches. By default there is no lower bound.
     min: Option<f64>,
-    /// The most.
+    /// The highest value that matches. By default there is no upper bound.
     max: Option<f64>,
 }
 
-/// A figure of an attempt.
+/// A numeric value of an attempt, for a histogram.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(rename_items = "camelCase")]
 pub enum Measure {
-    /// The wall time of an attempt that has ended.
+    /// The wall time of an attempt that has ended, in seconds.
     WallSeconds,
-    /// The time that it waited to start.
+    /// How long the attempt waited to start, in seconds.
     WaitSeconds,
-    /// Its peak memory.
+    /// The attempt's peak memory as its scheduler reports it, in bytes.
     MemoryBytes,
-    /// Its CPU efficiency, as a fraction.
+    /// The CPU time of an attempt that has ended, divided by its claimed core time, as a fraction.
     CpuEfficiency,
-    /// The cores that it claimed.
+    /// The number of cores that the attempt claimed.
     Cpus,
-    /// The GPUs that it claimed.
+    /// The number of GPUs that the attempt claimed.
     Gpus,
-    /// The machines that it claimed.
+    /// The number of machines that the attempt claimed.
     Nodes,
-    /// From its footprint: the mean of the cores that it kept busy on a node.
+    /// The mean number of cores that the attempt kept busy on a node, from its footprint.
     BusyCpus,
-    /// Its nodes' mean load, if it had them to itself.
+    /// The mean load of the attempt's nodes, from its footprint. An attempt that shared its nodes has no value.
     Load,
-    /// Its peak memory on any node, without page cache.
+    /// The attempt's peak memory on any one node without page cache, in bytes, from its footprint.
     MeasuredMemoryBytes,
-    /// Its GPUs' mean utilization, in percent.
+    /// The mean utilization of the attempt's GPUs, in percent, from its footprint.
     GpuUsed,
-    /// Its GPUs' mean SM activity, in percent.
+    /// The mean SM activity of the attempt's GPUs, in percent, from its footprint.
     GpuSmActive,
-    /// The peak memory of any of its GPUs.
+    /// The peak memory use of any one of the attempt's GPUs, in bytes, from its footprint.
     GpuMemoryBytes,
-    /// Its mean FLOP/s on a node.
+    /// The attempt's mean FLOP/s on a node, from its footprint.
     Flops,
-    /// Its mean memory traffic on a node, in bytes a second.
+    /// The attempt's mean memory traffic on a node, in bytes per second, from its footprint.
     MemoryBandwidth,
-    /// Its energy.
+    /// The energy that the attempt used, in joules.
     EnergyJoules,
 }
 
@@ -232,14 +236,14 @@ impl From<Measure> for Field {
     }
 }
 
-/// Picks holds by their cause.
+/// Selects holds by their cause, and by whether they still last. A hold must match every field that is given.
 #[derive(InputObject, Clone, Default)]
 pub struct HoldFilter {
-    /// HTCondor's `HoldReasonCode`.
+    /// Matches HTCondor's `HoldReasonCode`.
     code: Option<Vec<i64>>,
-    /// HTCondor's `HoldReasonSubCode`.
+    /// Matches HTCondor's `HoldReasonSubCode`.
     subcode: Option<Vec<i64>>,
-    /// Only holds that still last, or only those that are over.
+    /// True selects only the holds that still last, and false selects only the holds that have ended.
     active: Option<bool>,
 }
 
@@ -249,43 +253,44 @@ impl HoldFilter {
     }
 }
 
-/// What attempts, holds and usage can be grouped by.
+/// A field by which attempts, holds and usage can be grouped.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(rename_items = "camelCase")]
 pub enum GroupBy {
-    /// The task's name.
+    /// The name of the attempt's task.
     Task,
-    /// The task's id.
+    /// The id of the attempt's task.
     TaskId,
-    /// The account. Accounts of one name at several origins are added up unless `origin` is given too.
+    /// The account that owns the job. Accounts with the same name at several origins form one group, unless `origin` is
+    /// grouped by too.
     User,
-    /// The accounting group.
+    /// The job's accounting group.
     Group,
-    /// The project.
+    /// The job's project.
     Project,
-    /// The virtual organisation.
+    /// The virtual organisation of the job's proxy.
     Vo,
-    /// The batch system's queue.
+    /// The job's queue in the batch system, such as its Slurm partition.
     Partition,
-    /// The site.
+    /// The site where the attempt ran.
     Site,
-    /// The machine.
+    /// The machine on which the attempt ran, or its host list if it ran on several.
     Host,
-    /// Who reported it.
+    /// The origin that reported the job.
     Origin,
-    /// The schedd.
+    /// The name of the job's schedd or Slurm cluster.
     Scheduler,
     /// The attempt's state.
     State,
-    /// The exit code.
+    /// The attempt's exit code.
     ExitCode,
-    /// The signal.
+    /// The number of the signal that killed the program.
     Signal,
-    /// The retry number.
+    /// The attempt's number within its job, from 0.
     Retry,
-    /// A hold's code.
+    /// HTCondor's `HoldReasonCode`. Only holds can be grouped by this field.
     Code,
-    /// A hold's subcode.
+    /// HTCondor's `HoldReasonSubCode`. Only holds can be grouped by this field.
     Subcode,
 }
 

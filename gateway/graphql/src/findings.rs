@@ -1,4 +1,4 @@
-//! The rules, and what they find.
+//! The rules, and their findings.
 
 use async_graphql::{Enum, InputObject, SimpleObject};
 use gridscope_insight::rules;
@@ -9,38 +9,41 @@ use gridscope_service::diagnosis::waste::{TrialFile, WasteReport};
 
 use crate::scalars::convert;
 
-/// What a rule says of an attempt.
+/// The outcome of one rule for one attempt.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(rename_items = "camelCase")]
 enum RuleOutcome {
-    /// Its condition holds.
+    /// The rule's condition holds for the attempt.
     Flagged,
-    /// It does not.
+    /// The rule's condition does not hold for the attempt.
     Passed,
-    /// The rule is not about such a job.
+    /// The rule does not apply to this kind of job.
     Exempt,
-    /// A figure is missing, or the run was too short.
+    /// The rule could not be evaluated, because a value is missing or the run was too short.
     NotJudged,
 }
 
-/// One rule on one attempt.
+/// The result of applying one rule to one attempt.
 #[derive(SimpleObject)]
 pub struct Finding {
     /// The rule's name.
     rule: String,
-    /// What it calls a job that it flags.
+    /// The label that the rule gives to a job that it flags.
     tag: String,
-    /// False for a rule that only describes, such as `memory-bound`.
+    /// Whether the rule flags a fault. False for a rule that only describes a job, such as `memory-bound`.
     fault: bool,
-    /// What it says.
+    /// Whether the attempt was flagged, passed, was exempt or could not be evaluated.
     outcome: RuleOutcome,
-    /// What was seen, or why the attempt is exempt or not judged.
+    /// For a flagged attempt, what the rule observed. For an attempt that is exempt or could not be evaluated, the
+    /// reason. Null if the attempt passed.
     message: Option<String>,
-    /// What to change.
+    /// What the job's owner should change. Null if the attempt is not flagged, or the rule has no advice.
     advice: Option<String>,
-    /// Findings overlap, so these must not be added up.
+    /// The core-hours that the attempt wasted, according to this rule. Findings overlap, so do not add up their hours.
+    /// Null if the attempt is not flagged, or the rule gives no estimate.
     wasted_core_hours: Option<f64>,
-    /// Likewise.
+    /// The GPU-hours that the attempt wasted, according to this rule. Findings overlap, so do not add up their hours.
+    /// Null if the attempt is not flagged, or the rule gives no estimate.
     wasted_gpu_hours: Option<f64>,
 }
 
@@ -70,27 +73,27 @@ impl From<(&rules::Rule, RuleResult)> for Finding {
     }
 }
 
-/// A number that a site or a partition can override.
+/// A number in a rule that can be overridden for a site or a partition.
 #[derive(SimpleObject)]
 struct RuleParameter {
-    /// Its name.
+    /// The parameter's name.
     name: String,
-    /// Where it is not overridden.
+    /// The parameter's value wherever no override applies.
     value: f64,
 }
 
-/// A rule that is in force.
+/// A rule that the gateway applies to attempts.
 #[derive(SimpleObject)]
 struct Rule {
-    /// Its name.
+    /// The rule's name.
     name: String,
-    /// What it calls a job that it flags.
+    /// The label that the rule gives to a job that it flags.
     tag: String,
-    /// False for one that only describes.
+    /// Whether the rule flags a fault. False for a rule that only describes a job, such as `memory-bound`.
     fault: bool,
-    /// Its file and line.
+    /// The file and the line where the rule is defined.
     source: String,
-    /// By name.
+    /// The rule's parameters, sorted by name.
     parameters: Vec<RuleParameter>,
 }
 
@@ -108,12 +111,12 @@ impl From<&rules::Rule> for Rule {
     }
 }
 
-/// The gateway's rules.
+/// The rules that are in force at the gateway.
 #[derive(SimpleObject)]
 pub struct Rulebook {
-    /// The built-in ones first.
+    /// The rules, with the built-in rules first.
     rules: Vec<Rule>,
-    /// Why files were refused. For admins.
+    /// Messages that say why rule files were refused. Empty unless the caller is an admin or support.
     problems: Vec<String>,
 }
 
@@ -123,30 +126,30 @@ impl From<RuleList<'_>> for Rulebook {
     }
 }
 
-/// One rule on one task.
+/// The attempts of one task that one rule flags.
 #[derive(SimpleObject)]
 pub struct TaskFinding {
     /// The rule's name.
     rule: String,
-    /// What it calls a job that it flags.
+    /// The label that the rule gives to a job that it flags.
     tag: String,
-    /// False for a rule that only describes.
+    /// Whether the rule flags a fault. False for a rule that only describes a job, such as `memory-bound`.
     fault: bool,
-    /// How many attempts it flags.
+    /// The number of the task's attempts that the rule flags.
     attempts: u64,
-    /// By this rule alone.
+    /// The core-hours that the flagged attempts wasted, according to this rule alone.
     wasted_core_hours: f64,
-    /// Likewise.
+    /// The GPU-hours that the flagged attempts wasted, according to this rule alone.
     wasted_gpu_hours: f64,
-    /// The job of the attempt that wasted most.
+    /// The name of the job with the flagged attempt that wasted most.
     job: String,
-    /// That job's id.
+    /// The id of the job with the flagged attempt that wasted most.
     job_id: String,
-    /// That attempt's retry.
+    /// The retry number of the flagged attempt that wasted most.
     retry: u32,
-    /// What was seen of it.
+    /// What the rule observed in the flagged attempt that wasted most.
     message: String,
-    /// What to change.
+    /// What the task's owner should change. Null if the rule has no advice.
     advice: Option<String>,
 }
 
@@ -168,24 +171,27 @@ impl From<RuleWaste> for TaskFinding {
     }
 }
 
-/// A task that has findings.
+/// A task in which the rules flag at least one attempt.
 #[derive(SimpleObject)]
 pub struct TaskFindings {
-    /// Its name.
+    /// The task's name.
     task: String,
-    /// Its id.
+    /// The task's id.
     task_id: String,
-    /// Its account.
+    /// The account that owns the task.
     user: String,
-    /// Who reported it.
+    /// The origin that reported the task.
     origin: String,
-    /// How many of its attempts were looked at.
+    /// The number of the task's attempts that were examined.
     attempts: u64,
-    /// Of each attempt, its largest finding's.
+    /// The core-hours that the task's examined attempts wasted. Findings overlap, so only each attempt's largest
+    /// finding counts.
     wasted_core_hours: f64,
-    /// Likewise.
+    /// The GPU-hours that the task's examined attempts wasted. Findings overlap, so only each attempt's largest finding
+    /// counts.
     wasted_gpu_hours: f64,
-    /// Faults first, and of those the most wasteful.
+    /// One entry for each rule that flags any of the task's attempts. Faults come first, sorted by waste with the
+    /// largest first.
     findings: Vec<TaskFinding>,
 }
 
@@ -204,22 +210,22 @@ impl From<TaskWaste> for TaskFindings {
     }
 }
 
-/// What one rule says of all the attempts.
+/// The number of examined attempts with each outcome of one rule.
 #[derive(SimpleObject)]
 struct RuleTally {
     /// The rule's name.
     rule: String,
-    /// What it calls a job that it flags.
+    /// The label that the rule gives to a job that it flags.
     tag: String,
-    /// Attempts.
+    /// The number of attempts that the rule flags.
     flagged: u64,
-    /// Attempts.
+    /// The number of attempts that the rule evaluated and did not flag.
     passed: u64,
-    /// Attempts.
+    /// The number of attempts to which the rule does not apply.
     exempt: u64,
-    /// Attempts.
+    /// The number of attempts for which the rule could not be evaluated.
     not_judged: u64,
-    /// The commonest reason for those.
+    /// The most common reason why the rule could not be evaluated. Null if `notJudged` is 0.
     reason: Option<String>,
 }
 
@@ -237,24 +243,28 @@ impl From<RuleOutcomes> for RuleTally {
     }
 }
 
-/// The rules on a selection of attempts.
+/// The results of applying the rules to a selection of attempts.
 #[derive(SimpleObject)]
 pub struct Findings {
-    /// The attempts that match, and have run.
+    /// The number of attempts that match the filter and have run.
     attempts: u64,
-    /// Those that were looked at: the running ones, and then the largest by core time. All figures are of these.
+    /// The number of attempts to which the rules were applied: first running attempts, and then the largest by core
+    /// time. The hours, tasks and rule counts cover only the examined attempts.
     examined: u64,
-    /// Their core-hours.
+    /// The core-hours that the examined attempts claimed.
     core_hours: f64,
-    /// Of each attempt, its largest finding's.
+    /// The core-hours that the examined attempts wasted. Findings overlap, so only each attempt's largest finding
+    /// counts.
     wasted_core_hours: f64,
-    /// Likewise.
+    /// The GPU-hours that the examined attempts wasted. Findings overlap, so only each attempt's largest finding
+    /// counts.
     wasted_gpu_hours: f64,
-    /// How many tasks have findings.
+    /// The number of tasks that have findings, including any that `tasks` leaves out.
     task_count: u64,
-    /// By their share of the wasted core-hours or of the wasted GPU-hours, whichever is larger.
+    /// The tasks that have findings, with the most wasteful first. A task ranks by its share of the wasted core-hours
+    /// or of the wasted GPU-hours, whichever is larger.
     tasks: Vec<TaskFindings>,
-    /// In the rules' own order.
+    /// The counts of each rule's outcomes, in the order of `rulebook`.
     rules: Vec<RuleTally>,
 }
 
@@ -273,12 +283,12 @@ impl From<WasteReport> for Findings {
     }
 }
 
-/// A file of rules to try.
+/// A rule file to try without installing it.
 #[derive(InputObject)]
 pub struct RuleFile {
-    /// For messages.
+    /// The file's name, which is used only in messages.
     name: String,
-    /// Its content.
+    /// The file's content, in TOML.
     text: String,
 }
 

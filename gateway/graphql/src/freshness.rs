@@ -7,21 +7,23 @@ use serde::Serialize;
 
 use crate::scalars::{Time, convert};
 
-/// How old the searchable data is. Every answer also has this under `extensions.freshness`.
+/// How old and how complete the searchable data is. Every response also has these values under `extensions.freshness`.
 #[derive(SimpleObject, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Freshness {
-    /// False while the index is being rebuilt, or the demo loaded, when answers may lack jobs.
+    /// Whether all stored jobs are searchable. False while the index is rebuilt or the demo is loaded, and responses
+    /// may then lack jobs.
     complete: bool,
-    /// Whether the jobs are the demo's, which no scheduler ever ran.
+    /// Whether the jobs are the demo's simulated jobs, which no scheduler ever ran.
     simulated: bool,
-    /// Jobs that ended before then have expired, and count only in usage. Null if none has.
+    /// Jobs that ended before this time have expired, and count only in usage. Null if no job has expired.
     expired_before: Option<Time>,
-    /// The usage of those that ended before then has expired too.
+    /// Jobs that ended before this time no longer count in usage either. Null if no usage has expired.
     usage_expired_before: Option<Time>,
-    /// How many stored records cannot be read, and are left out of answers. `gridscope check` names and clears them.
+    /// The number of stored records that cannot be read, and are left out of responses. `gridscope check` lists and
+    /// clears such records.
     damaged_records: usize,
-    /// One for each scheduler of each origin.
+    /// The freshness of each scheduler's data, sorted by origin and scheduler.
     sources: Vec<Source>,
 }
 
@@ -38,26 +40,27 @@ impl From<freshness::Freshness> for Freshness {
     }
 }
 
-/// How far one scheduler has been read.
+/// How up to date the data from one scheduler is.
 #[derive(SimpleObject, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Source {
-    /// Who reports it.
+    /// The origin that reports the scheduler.
     origin: String,
-    /// The schedd's name. Empty until its first job is seen.
+    /// The name of the schedd or the Slurm cluster. Empty until the scheduler's first job is seen.
     scheduler: String,
-    /// Its jobs are known up to this time.
+    /// The time up to which the scheduler's jobs are known. Null until the scheduler has been read in full.
     as_of: Option<Time>,
-    /// How long ago that is.
+    /// The number of seconds since `asOf`. Null until the scheduler has been read in full.
     lag_seconds: Option<i64>,
-    /// Whether an agent reports it, as against imports alone.
+    /// Whether an agent reports the scheduler. False if the scheduler's jobs come only from imports.
     live: bool,
-    /// Whether its unfinished jobs may have moved on: its agent is silent or cannot read it, or it has none.
+    /// Whether the states of the scheduler's unfinished jobs may be out of date. True if the scheduler's agent is
+    /// silent or cannot read the scheduler, or if there is no agent.
     stale: bool,
-    /// What keeps its agent from reading everything, and which of its jobs count under another origin.
-    /// Shown to support, admins, and the admins of the origin's site.
+    /// Messages that say what the scheduler's agent cannot read, and which of the scheduler's jobs count under another
+    /// origin. Empty unless the caller is support, an admin, or an admin of the origin's site.
     problems: Vec<String>,
-    /// Records that its agent has found damaged since it started.
+    /// The number of damaged records that the scheduler's agent has skipped since it started.
     skipped: u64,
 }
 

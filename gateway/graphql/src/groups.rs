@@ -8,42 +8,42 @@ use gridscope_service::jobs::{groups, histogram};
 
 use crate::scalars::State;
 
-/// What a group's members have in common. A part is null if it was not grouped by, or is unknown.
+/// The values that the members of a group have in common.
 #[derive(SimpleObject)]
 pub struct GroupKey {
-    /// The task's name.
+    /// The task's name. Null if not grouped by, or if unknown.
     task: Option<String>,
-    /// The task's id.
+    /// The task's id. Null if not grouped by, or if unknown.
     task_id: Option<String>,
-    /// The account.
+    /// The account that owns the jobs. Null if not grouped by, or if unknown.
     user: Option<String>,
-    /// The accounting group.
+    /// The accounting group. Null if not grouped by, or if unknown.
     group: Option<String>,
-    /// The project.
+    /// The project. Null if not grouped by, or if unknown.
     project: Option<String>,
-    /// The virtual organisation.
+    /// The virtual organisation. Null if not grouped by, or if unknown.
     vo: Option<String>,
-    /// The batch system's queue.
+    /// The queue in the batch system. Null if not grouped by, or if unknown.
     partition: Option<String>,
-    /// The site.
+    /// The site where the attempts ran. Null if not grouped by, or if unknown.
     site: Option<String>,
-    /// The machine.
+    /// The machine or the host list where the attempts ran. Null if not grouped by, or if unknown.
     host: Option<String>,
-    /// Who reported it.
+    /// The origin that reported the jobs. Null if not grouped by, or if unknown.
     origin: Option<String>,
-    /// The schedd.
+    /// The name of the schedd or the Slurm cluster. Null if not grouped by, or if unknown.
     scheduler: Option<String>,
-    /// The attempt's state.
+    /// The attempts' state. Null if not grouped by, or if unknown.
     state: Option<State>,
-    /// The exit code.
+    /// The attempts' exit code. Null if not grouped by, or if unknown.
     exit_code: Option<i64>,
-    /// The signal.
+    /// The number of the signal that killed the programs. Null if not grouped by, or if unknown.
     signal: Option<i64>,
-    /// The retry number.
+    /// The attempts' retry number, from 0. Null if not grouped by, or if unknown.
     retry: Option<i64>,
-    /// A hold's code.
+    /// The holds' `HoldReasonCode`. Null if not grouped by, or if unknown.
     code: Option<i64>,
-    /// A hold's subcode.
+    /// The holds' `HoldReasonSubCode`. Null if not grouped by, or if unknown.
     subcode: Option<i64>,
 }
 
@@ -73,89 +73,90 @@ impl From<groups::GroupKey> for GroupKey {
 
 pub struct StateCounts(pub gridscope_insight::StateCounts);
 
-/// Attempts by state. With `probesCutOff`, the states add up to `total`.
+/// The number of attempts in each state. The counts of the states and `probesCutOff` add up to `total`.
 #[Object]
 impl StateCounts {
-    /// All of them.
+    /// The number of attempts in all states, including `probesCutOff`.
     async fn total(&self) -> u64 {
         self.0.total()
     }
 
-    /// Waiting for a slot.
+    /// The number of attempts that wait for a slot.
     async fn pending(&self) -> u64 {
         self.0.get(ModelState::Pending)
     }
 
-    /// On a machine.
+    /// The number of attempts that are on a machine.
     async fn running(&self) -> u64 {
         self.0.get(ModelState::Running)
     }
 
-    /// Held.
+    /// The number of attempts that are held.
     async fn held(&self) -> u64 {
         self.0.get(ModelState::Held)
     }
 
-    /// Moving or checking their output.
+    /// The number of attempts whose output is being moved or checked.
     async fn transferring(&self) -> u64 {
         self.0.get(ModelState::Transferring)
     }
 
-    /// Succeeded.
+    /// The number of attempts that succeeded.
     async fn succeeded(&self) -> u64 {
         self.0.get(ModelState::Succeeded)
     }
 
-    /// Failed, not counting CRAB's probe jobs.
+    /// The number of attempts that failed, without `retrying` and without CRAB's probe jobs.
     async fn failed(&self) -> u64 {
         self.0.get(ModelState::Failed)
     }
 
-    /// Removed, not counting CRAB's probe jobs.
+    /// The number of attempts that were removed, without CRAB's probe jobs.
     async fn cancelled(&self) -> u64 {
         self.0.get(ModelState::Cancelled)
     }
 
-    /// Ended, with no record of how.
+    /// The number of attempts that ended with no record of the outcome.
     async fn unknown(&self) -> u64 {
         self.0.get(ModelState::Unknown)
     }
 
-    /// Interrupted by the scheduler.
+    /// The number of attempts that the scheduler interrupted.
     async fn evicted(&self) -> u64 {
         self.0.get(ModelState::Evicted)
     }
 
-    /// Failed, with a retry due.
+    /// The number of attempts that failed and have a retry due.
     async fn retrying(&self) -> u64 {
         self.0.get(ModelState::Retrying)
     }
 
-    /// CRAB's probe jobs that failed or were removed, as they are meant to be.
+    /// The number of CRAB's probe jobs that failed or were removed. CRAB cuts its probe jobs off on purpose.
     async fn probes_cut_off(&self) -> u64 {
         self.0.probes_cut_off
     }
 
-    /// Succeeded over succeeded, failed and retrying. Null if there are none.
+    /// `succeeded` divided by the sum of `succeeded`, `failed` and `retrying`, from 0 to 1. Null if that sum is 0.
     async fn success_rate(&self) -> Option<f64> {
         self.0.success_rate()
     }
 }
 
-/// Exact statistics of the attempts that have a figure.
+/// Exact statistics of one value over a group's attempts, in the unit of that value. Attempts that lack the value are
+/// left out.
 #[derive(SimpleObject)]
 pub struct Statistics {
-    /// How many have it.
+    /// The number of attempts that have the value.
     count: u64,
-    /// The least.
+    /// The smallest value. Null if no attempt has the value.
     min: Option<f64>,
-    /// The mean.
+    /// The mean of the values. Null if no attempt has the value.
     mean: Option<f64>,
-    /// Half are at or below it.
+    /// The median: half of the values are at or below it. Null if no attempt has the value.
     median: Option<f64>,
-    /// 95 % are at or below it.
+    /// The 95th percentile: 95 % of the values are at or below it. Null if no attempt has the value.
     p95: Option<f64>,
-    /// The most.
+    /// The largest value. Null if no attempt has the value.
     max: Option<f64>,
 }
 
@@ -165,30 +166,32 @@ impl From<groups::Statistics> for Statistics {
     }
 }
 
-/// Attempts that have something in common.
+/// Counts and statistics of the attempts that have the same values in the fields that were grouped by.
 #[derive(SimpleObject)]
 pub struct Group {
-    /// What they have in common.
+    /// The values that the group's attempts have in common.
     key: GroupKey,
-    /// How many they are.
+    /// The number of attempts in the group.
     count: u64,
-    /// How many are in each state.
+    /// The number of the group's attempts in each state.
     states: StateCounts,
-    /// The key's exit code or signal in plain words.
+    /// The meaning of the exit code or the signal in `key`, in plain words. Null if the key has neither, or there is
+    /// nothing to explain.
     meaning: Option<String>,
-    /// The CPU time of those that have ended, over their claimed core time.
+    /// The CPU time of the group's ended attempts divided by their claimed core time, as a fraction. Null if no attempt
+    /// reports its CPU time.
     cpu_efficiency: Option<f64>,
-    /// The wall time of those that have ended.
+    /// Statistics of the wall time of the group's ended attempts, in seconds.
     wall_seconds: Statistics,
-    /// The time that they waited to start.
+    /// Statistics of how long the group's attempts waited to start, in seconds.
     wait_seconds: Statistics,
-    /// Their peak memory.
+    /// Statistics of the peak memory of the group's attempts, in bytes.
     memory_bytes: Statistics,
-    /// The memory that they asked for.
+    /// Statistics of the memory that the group's attempts requested, in bytes.
     requested_memory_bytes: Statistics,
-    /// Their time limits.
+    /// Statistics of the time limits of the group's attempts, in seconds.
     requested_wall_seconds: Statistics,
-    /// The cores that they claimed.
+    /// Statistics of the number of cores that the group's attempts claimed.
     cpus: Statistics,
 }
 
@@ -210,7 +213,7 @@ impl From<groups::Group> for Group {
     }
 }
 
-/// Returns the statistics that the query selects on a [`Group`]. Only those are computed.
+/// Returns the statistics that the query selects on a [`Group`]. No other statistics are computed.
 pub fn wanted_statistics(context: &Context<'_>) -> WantedStatistics {
     const STATISTICS: [(&str, Field); 6] = [
         ("wallSeconds", Field::WallSeconds),
@@ -227,14 +230,15 @@ pub fn wanted_statistics(context: &Context<'_>) -> WantedStatistics {
     }
 }
 
-/// The attempts whose figure is from `min` to `max`, both included.
+/// One bin of a histogram: the attempts whose value is from `min` to `max`, with both ends included.
 #[derive(SimpleObject)]
 pub struct Bin {
-    /// The least.
+    /// The lowest value in the bin's range, in the unit of the histogram's measure.
     min: f64,
-    /// The most. Null for a last bin that takes the top hundredth, however far that reaches.
+    /// The highest value in the bin's range, in the unit of the histogram's measure. Null for a last bin with no upper
+    /// bound, which holds outliers above the 99th percentile.
     max: Option<f64>,
-    /// How many.
+    /// The number of attempts in the bin.
     count: u64,
 }
 

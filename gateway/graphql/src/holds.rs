@@ -7,25 +7,25 @@ use gridscope_service::jobs::holds;
 use crate::groups::GroupKey;
 use crate::scalars::{Blame, Time};
 
-/// A time during which a job was held. It is kept after release or removal.
+/// A period during which a job was held. A hold stays on record after the job is released or removed.
 #[derive(SimpleObject)]
 #[graphql(complex)]
 pub struct Hold {
-    /// HTCondor's `HoldReasonCode`. Slurm has none.
+    /// HTCondor's `HoldReasonCode`. Null for a Slurm job, and if the code is unknown.
     code: Option<i64>,
-    /// HTCondor's `HoldReasonSubCode`, which is 0 where it gives none.
+    /// HTCondor's `HoldReasonSubCode`, which is 0 if HTCondor gave none. Null for a Slurm job.
     subcode: Option<i64>,
-    /// The scheduler's own words.
+    /// The scheduler's own text on why the job was held. Null if no reason is on record.
     reason: Option<String>,
-    /// The machine on which it ended a run.
+    /// The machine on which the hold ended a run. Null if the hold ended no run, or the machine is unknown.
     host: Option<String>,
-    /// When it began, if that was seen.
+    /// The time at which the hold began. Null if unknown.
     since: Option<Time>,
-    /// When it ended, if that was seen.
+    /// The time at which the hold ended. Null if the hold still lasts, or the time is unknown.
     until: Option<Time>,
-    /// `since`, or else the nearest time that is known.
+    /// The time at which the hold began or, if that is unknown, the nearest known time.
     around: Time,
-    /// Whether it still lasts.
+    /// Whether the hold still lasts.
     active: bool,
     #[graphql(skip)]
     scheduler_id: String,
@@ -39,7 +39,7 @@ impl Hold {
     pub fn new(hold: &attempt::Hold, attempt: &attempt::Attempt) -> Hold {
         Hold {
             code: hold.cause.code,
-            subcode: Some(hold.cause.subcode).filter(|_| hold.cause.keyword.is_none()),
+            subcode: hold.cause.keyword.is_none().then_some(hold.cause.subcode),
             cause: hold.cause.clone(),
             reason: hold.cause.reason.clone(),
             host: hold.host.clone(),
@@ -52,49 +52,50 @@ impl Hold {
         }
     }
 
-    fn entry(&self) -> &'static catalogue::Entry {
+    fn catalogue_entry(&self) -> &'static catalogue::Entry {
         catalogue::stop_cause(&self.cause)
     }
 }
 
 #[ComplexObject]
 impl Hold {
-    /// The code and subcode in plain words.
+    /// The cause of the hold, in plain words.
     async fn meaning(&self) -> &str {
-        &self.entry().meaning
+        &self.catalogue_entry().meaning
     }
 
-    /// Whose fault it is.
+    /// Whose fault the hold is, going by its cause alone.
     async fn blame(&self) -> Blame {
-        self.entry().blame.into()
+        self.catalogue_entry().blame.into()
     }
 
-    /// What to do.
+    /// What to do about the hold.
     async fn advice(&self) -> String {
-        self.entry().advice(self.audience, &self.scheduler_id)
+        self.catalogue_entry().advice(self.audience, &self.scheduler_id)
     }
 }
 
-/// Holds that have something in common.
+/// Counts of the holds that have the same values in the fields that were grouped by.
 #[derive(SimpleObject)]
 pub struct HoldGroup {
-    /// What they have in common.
+    /// The values that the group's holds have in common.
     key: GroupKey,
-    /// How many they are.
+    /// The number of holds in the group.
     count: u64,
-    /// How many still last.
+    /// The number of the group's holds that still last.
     active: u64,
-    /// How many jobs they befell.
+    /// The number of distinct jobs that had the group's holds.
     jobs: u64,
-    /// When the latest began.
+    /// The time at which the group's latest hold began, or the nearest known time. Null if unknown.
     latest: Option<Time>,
-    /// The latest in plain words, if the key has a code.
+    /// The cause of the group's latest hold, in plain words. Null unless the holds are grouped by `code`.
     meaning: Option<String>,
-    /// Whose fault the latest is, if the key has a code.
+    /// Whose fault the group's latest hold is. Null unless the holds are grouped by `code`.
     blame: Option<Blame>,
-    /// What to do about the latest, if the key has a code.
+    /// What to do about the group's latest hold. Null unless the holds are grouped by `code`.
     advice: Option<String>,
-    /// The scheduler's words on the latest, if the key has a code. Given for the 200 largest groups.
+    /// The scheduler's own text on the group's latest hold. Null unless the holds are grouped by `code`, and the group
+    /// is among the 200 largest.
     reason: Option<String>,
 }
 

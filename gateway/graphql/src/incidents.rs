@@ -7,57 +7,59 @@ use gridscope_service::query::QueryContext;
 
 use crate::scalars::Time;
 
-/// What is wrong.
+/// The kind of problem that an incident is about.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "IncidentType", rename_items = "camelCase")]
 pub enum IncidentKind {
-    /// Several people's jobs fail at a site.
+    /// Several people's jobs fail at one site.
     Site,
     /// One machine fails several people's jobs.
     Node,
-    /// Several people's jobs are held with one code, far more than usual.
+    /// Several people's jobs are held with the same code, far more often than usual.
     Holds,
-    /// A scheduler is not being heard from.
+    /// A scheduler has stopped reporting.
     Silence,
-    /// A scheduler's jobs have come to lack a field.
+    /// A scheduler's jobs lack a field that they used to have.
     Blank,
-    /// The disk of the gateway's store is nearly full.
+    /// The disk with the gateway's store is nearly full.
     Disk,
 }
 
-/// What an admin has written on an incident.
+/// An admin's note on an incident.
 #[derive(SimpleObject)]
 struct IncidentNote {
-    /// When.
+    /// The time at which the note was added.
     at: Time,
-    /// Plain text.
+    /// The note, as plain text.
     text: String,
 }
 
-/// It opens, changes and closes by itself.
+/// A problem that affects several people. The gateway opens, updates and closes incidents automatically.
 #[derive(SimpleObject)]
 pub struct Incident {
-    /// Names it for `annotateIncident` and `silenceIncident`.
+    /// The id to pass to `annotateIncident` or `silenceIncident`.
     id: String,
-    /// What is wrong.
+    /// The kind of problem.
     kind: IncidentKind,
-    /// The site, or for `holds`, `silence` and `blank` the origin, or for `disk` "the gateway".
+    /// Where the problem is: the site for the kinds `site` and `node`, the origin for `holds`, `silence` and `blank`,
+    /// and "the gateway" for `disk`.
     place: String,
-    /// For `node`, the machine.
+    /// The machine that fails jobs. Null unless `kind` is `node`.
     host: Option<String>,
-    /// In a few words.
+    /// The problem, in a few words.
     title: String,
-    /// The latest figures, in a sentence.
+    /// The latest numbers that show the problem, in a sentence.
     evidence: String,
-    /// When the trouble began, as far as is known.
+    /// The earliest known time of the problem.
     since: Time,
-    /// When it was last seen. Null while it is open.
+    /// The time at which the problem was last detected. Null while the incident is open.
     until: Option<Time>,
-    /// It sends no notification, and is set apart on the status board.
+    /// Whether an admin has silenced the incident. A silenced incident sends no notifications, and is set apart on the
+    /// status board.
     silenced: bool,
-    /// The oldest first.
+    /// The admins' notes on the incident, oldest first.
     notes: Vec<IncidentNote>,
-    /// Whether the caller may annotate and silence it.
+    /// Whether the caller may annotate and silence the incident.
     editable: bool,
 }
 

@@ -8,7 +8,7 @@ use gridscope_service::jobs;
 use crate::annotations::{Remark, ShareLink};
 use crate::attempt::AttemptNode;
 use crate::context::request;
-use crate::limits::SEARCH;
+use crate::limits::SEARCH_COST;
 use crate::scalars::convert;
 use crate::why::Why;
 
@@ -16,35 +16,37 @@ pub struct Job {
     pub id: String,
 }
 
-/// One piece of a task. It survives retries, also those with a new scheduler id.
+/// One piece of a task. A job keeps its identity through retries, even if a retry gets a new scheduler id.
 #[Object]
 impl Job {
-    /// Its id.
+    /// gridscope's id for the job, which is 32 hexadecimal digits.
     async fn id(&self) -> &str {
         &self.id
     }
 
-    /// Oldest first.
-    #[graphql(complexity = "SEARCH + 10 * child_complexity")]
+    /// The job's attempts that the caller may see, oldest first.
+    #[graphql(complexity = "SEARCH_COST + 10 * child_complexity")]
     async fn attempts(&self, context: &Context<'_>) -> Result<Vec<AttemptNode>> {
         Ok(convert(jobs::attempts_of(request(context), &self.id).await?))
     }
 
-    /// Its tags and notes, oldest first: the shared ones, and the caller's own.
-    #[graphql(complexity = "SEARCH + child_complexity")]
+    /// The job's tags and notes, oldest first: all shared remarks, and the caller's own.
+    #[graphql(complexity = "SEARCH_COST + child_complexity")]
     async fn remarks(&self, context: &Context<'_>) -> Result<Vec<Remark>> {
         let remarks = remarks::list(request(context), &self.id).await?;
         Ok(remarks.into_iter().map(|remark| Remark::new(request(context), remark)).collect())
     }
 
-    /// The links that share it: the caller's own, or all for its owner and for admins.
-    #[graphql(complexity = "SEARCH + child_complexity")]
+    /// The job's share links that have not expired, oldest first. The job's owner and admins get all links, and other
+    /// callers get the links that they created.
+    #[graphql(complexity = "SEARCH_COST + child_complexity")]
     async fn share_links(&self, context: &Context<'_>) -> Result<Vec<ShareLink>> {
         Ok(convert(share_links::list(request(context), &self.id).await?))
     }
 
-    /// Why it is held, failed or waits. What still holds comes first, then what it got past.
-    #[graphql(complexity = "8 * SEARCH + child_complexity")]
+    /// Why the job failed, is held or waits. Causes that still apply come first, followed by causes that the job has
+    /// got past.
+    #[graphql(complexity = "8 * SEARCH_COST + child_complexity")]
     async fn why(&self, context: &Context<'_>) -> Result<Why> {
         Ok(Why::new(request(context), why::of_job(request(context), &self.id).await?))
     }

@@ -36,7 +36,7 @@ mod sites;
 mod sort;
 mod task;
 mod timeline;
-mod unset;
+mod unset_variables;
 mod usage;
 mod why;
 

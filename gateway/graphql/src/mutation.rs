@@ -14,7 +14,7 @@ use crate::annotations::{NewRemark, NewShareLink, Remark};
 use crate::board::{Link, Pledge};
 use crate::context::{gateway, request};
 use crate::incidents::Incident;
-use crate::limits::{REPORT, SEARCH};
+use crate::limits::{REPORT_COST, SEARCH_COST};
 use crate::notices::{NewNotice, Notice};
 use crate::notifications::{NewSubscription, Subscription};
 use crate::report_types::Threshold;
@@ -22,125 +22,157 @@ use crate::scalars::{Time, convert};
 
 pub struct Mutation;
 
-/// For admins, unless a field says otherwise.
+/// The changes that a caller can make. Each mutation says who may call it.
 #[Object]
 impl Mutation {
-    /// Makes a token.
-    #[graphql(complexity = "SEARCH")]
+    /// Issues a token. For admins.
+    #[graphql(complexity = "SEARCH_COST")]
     #[allow(clippy::too_many_arguments, reason = "they are the field's arguments")]
     async fn create_token(
         &self,
         context: &Context<'_>,
         role: Role,
-        #[graphql(default_with = "LOCAL_ORIGIN.into()")] origin: String,
-        user: Option<String>,
-        #[graphql(default)] sites: Vec<String>,
-        #[graphql(default)] projects: Vec<String>,
-        expires: Option<Time>,
-        #[graphql(default)] read_only: bool,
+        #[graphql(default_with = "LOCAL_ORIGIN.into()", desc = "The origin at which `user` and `projects` are valid.")]
+        origin: String,
+        #[graphql(desc = "The account whose jobs count as the holder's own.")] user: Option<String>,
+        #[graphql(default, desc = "The sites of a site admin or an agent.")] sites: Vec<String>,
+        #[graphql(default, desc = "The projects and accounting groups of a lead.")] projects: Vec<String>,
+        #[graphql(desc = "When the token expires. By default never.")] expires: Option<Time>,
+        #[graphql(default, desc = "Whether the token can change nothing, whatever its role.")] read_only: bool,
     ) -> Result<NewToken> {
         let grant = Grant { role: role.into(), origin, user, sites, projects, relays_for: Vec::new(), read_only };
         Ok(access::create_token(gateway(context), request(context), grant, expires.map(Time::seconds)).await?.into())
     }
 
-    /// Makes a token with the rights and the holder of the one with this id, which may have expired, and is not revoked.
-    /// By default it lasts as long as that one did.
-    #[graphql(complexity = "SEARCH")]
-    async fn renew_token(&self, context: &Context<'_>, id: String, expires: Option<Time>) -> Result<NewToken> {
+    /// Issues a new token with the rights and the holder of an existing token. The existing token may have expired, and
+    /// this call does not revoke it. For admins.
+    #[graphql(complexity = "SEARCH_COST")]
+    async fn renew_token(
+        &self,
+        context: &Context<'_>,
+        #[graphql(desc = "The id of the existing token.")] id: String,
+        #[graphql(desc = "When the new token expires. By default it lasts as long as the existing token did.")]
+        expires: Option<Time>,
+    ) -> Result<NewToken> {
         Ok(access::renew_token(gateway(context), request(context), &id, expires.map(Time::seconds)).await?.into())
     }
 
-    /// Lets an agent report as `origin`: with a new token, or with the certificate that has this `subject`.
-    #[graphql(complexity = "SEARCH")]
+    /// Allows an agent to report under an origin, with a new token or with its certificate. For admins.
+    #[graphql(complexity = "SEARCH_COST")]
     async fn invite_agent(
         &self,
         context: &Context<'_>,
-        origin: String,
+        #[graphql(desc = "The origin under which the agent reports.")] origin: String,
+        #[graphql(desc = "The subject of the agent's certificate, in slash form. By default the agent gets a token.")]
         subject: Option<String>,
-        #[graphql(default)] sites: Vec<String>,
-        #[graphql(default)] relays_for: Vec<String>,
-        expires: Option<Time>,
+        #[graphql(default, desc = "The sites that the agent is trusted to report on.")] sites: Vec<String>,
+        #[graphql(default, desc = "The other origins whose records the agent may relay.")] relays_for: Vec<String>,
+        #[graphql(desc = "When the invitation expires. By default never.")] expires: Option<Time>,
     ) -> Result<Invitation> {
         let agent = InvitationRequest { origin, subject, sites, relays_for, expires: expires.map(Time::seconds) };
         Ok(access::invite_agent(gateway(context), request(context), agent).await?.into())
     }
 
-    /// Takes an agent off the list, and leaves its jobs and its credential. False if there is none with this id.
-    #[graphql(complexity = "SEARCH")]
+    /// Removes the agent with this id from `agents`. The agent's jobs and its credential stay. Returns false if there
+    /// is no such agent. For admins.
+    #[graphql(complexity = "SEARCH_COST")]
     async fn forget_agent(&self, context: &Context<'_>, id: String) -> Result<bool> {
         Ok(agents::forget(request(context), &id).await?)
     }
 
-    /// Lets an agent send under privacy settings that keep back less than before. `agent` is its id, or an origin for
-    /// all of its agents that are waiting. Returns how many were waiting.
-    #[graphql(complexity = "SEARCH")]
-    async fn confirm_privacy(&self, context: &Context<'_>, agent: String) -> Result<u64> {
+    /// Allows agents to send records under privacy settings that withhold less than before. Returns the number of
+    /// agents that were waiting for this confirmation. For admins.
+    #[graphql(complexity = "SEARCH_COST")]
+    async fn confirm_privacy(
+        &self,
+        context: &Context<'_>,
+        #[graphql(desc = "An agent's id, or an origin for all of that origin's waiting agents.")] agent: String,
+    ) -> Result<u64> {
         Ok(agents::confirm_privacy(request(context), &agent).await?)
     }
 
-    /// Forgets every job that the agents of an origin have reported. They then send what their schedulers still have.
-    #[graphql(complexity = "SEARCH")]
+    /// Deletes everything that an origin's agents have reported about jobs. The agents then resend what their
+    /// schedulers still have. For admins.
+    #[graphql(complexity = "SEARCH_COST")]
     async fn withdraw_origin(&self, context: &Context<'_>, origin: String) -> Result<Withdrawal> {
         Ok(Withdrawal { jobs: withdrawals::withdraw_origin(gateway(context), request(context), &origin).await? })
     }
 
-    /// For anyone but an agent: an address that signs a browser in as the caller, once, within ten minutes.
-    #[graphql(complexity = "SEARCH")]
+    /// Returns a URL that signs one browser in as the caller. The URL works once, within ten minutes. For any caller
+    /// except an agent.
+    #[graphql(complexity = "SEARCH_COST")]
     async fn create_login_link(&self, context: &Context<'_>) -> Result<String> {
         Ok(access::create_login_link(gateway(context), request(context)).await?)
     }
 
-    /// Also for a site's admins: posts a downtime or an announcement. With no `site` it is for all, and for admins.
-    #[graphql(complexity = "SEARCH")]
+    /// Posts a downtime or an announcement. For admins, and for the admins of the notice's site. Only admins may post a
+    /// notice for all sites.
+    #[graphql(complexity = "SEARCH_COST")]
     async fn post_notice(&self, context: &Context<'_>, notice: NewNotice) -> Result<Notice> {
         Ok(notices::post(request(context), notice.into()).await?.into())
     }
 
-    /// For whoever may post it. False if there is none with this id.
-    #[graphql(complexity = "SEARCH")]
+    /// Removes the notice with this id. Returns false if there is no such notice. For admins, and for the admins of the
+    /// notice's site.
+    #[graphql(complexity = "SEARCH_COST")]
     async fn remove_notice(&self, context: &Context<'_>, id: String) -> Result<bool> {
         Ok(notices::remove(request(context), &id).await?)
     }
 
-    /// Also for the admins of its site or origin: adds a note that every reader sees.
-    #[graphql(complexity = "SEARCH")]
-    async fn annotate_incident(&self, context: &Context<'_>, id: String, text: String) -> Result<Incident> {
+    /// Adds a note that every reader sees to the incident with this id. For admins, and for the admins of the
+    /// incident's site or origin.
+    #[graphql(complexity = "SEARCH_COST")]
+    async fn annotate_incident(
+        &self,
+        context: &Context<'_>,
+        id: String,
+        #[graphql(desc = "The note, as plain text of up to 1,000 characters.")] text: String,
+    ) -> Result<Incident> {
         Ok(Incident::new(request(context), incidents::annotate(request(context), &id, &text).await?))
     }
 
-    /// Also for the admins of its site or origin.
-    #[graphql(complexity = "SEARCH")]
+    /// Turns off the notifications of the incident with this id, or turns them on again. For admins, and for the admins
+    /// of the incident's site or origin.
+    #[graphql(complexity = "SEARCH_COST")]
     async fn silence_incident(
         &self,
         context: &Context<'_>,
         id: String,
-        #[graphql(default = true)] silenced: bool,
+        #[graphql(default = true, desc = "False turns the notifications on again.")] silenced: bool,
     ) -> Result<Incident> {
         Ok(Incident::new(request(context), incidents::silence(request(context), &id, silenced).await?))
     }
 
-    /// For anyone: asks for mail about their own jobs. A new address is sent a code for `confirmSubscription`.
-    #[graphql(complexity = "REPORT")]
+    /// Subscribes the caller to mail about their own jobs. A new address is sent a code, which must be passed to
+    /// `confirmSubscription`. For any caller who may write.
+    #[graphql(complexity = "REPORT_COST")]
     async fn subscribe(&self, context: &Context<'_>, subscription: NewSubscription) -> Result<Subscription> {
-        Ok(subscriptions::subscribe(&gateway(context).subscriptions(request(context)), subscription.into())
-            .await?
-            .into())
+        let subscriptions = gateway(context).subscriptions(request(context));
+        Ok(subscriptions::subscribe(&subscriptions, subscription.into()).await?.into())
     }
 
-    /// For whoever subscribed.
-    #[graphql(complexity = "REPORT")]
+    /// Confirms the address of the caller's subscription with the code that `subscribe` mailed. The code is valid for a
+    /// day.
+    #[graphql(complexity = "REPORT_COST")]
     async fn confirm_subscription(&self, context: &Context<'_>, code: String) -> Result<Subscription> {
         Ok(subscriptions::confirm(&gateway(context).subscriptions(request(context)), &code).await?.into())
     }
 
-    /// Ends the caller's subscription, or for admins the one with this id. False if there is none.
-    #[graphql(complexity = "SEARCH")]
-    async fn unsubscribe(&self, context: &Context<'_>, id: Option<String>) -> Result<bool> {
+    /// Ends a subscription. Returns false if there is no such subscription that the caller may end.
+    #[graphql(complexity = "SEARCH_COST")]
+    async fn unsubscribe(
+        &self,
+        context: &Context<'_>,
+        #[graphql(desc = "For admins: the id of the subscription to end. By default the caller's own.")] id: Option<
+            String,
+        >,
+    ) -> Result<bool> {
         Ok(subscriptions::unsubscribe(&gateway(context).subscriptions(request(context)), id).await?)
     }
 
-    /// Also for the site's admins: replaces any of its links, its pledges and its thresholds.
-    #[graphql(complexity = "SEARCH")]
+    /// Replaces a site's links, pledges or thresholds. A list that is not given stays as it is. Always returns true.
+    /// For admins, and for the site's admins.
+    #[graphql(complexity = "SEARCH_COST")]
     async fn describe_site(
         &self,
         context: &Context<'_>,
@@ -158,40 +190,60 @@ impl Mutation {
         Ok(true)
     }
 
-    /// For whoever may see the job with this id: puts a tag or a note on it.
-    #[graphql(complexity = "SEARCH")]
-    async fn add_remark(&self, context: &Context<'_>, job: String, remark: NewRemark) -> Result<Remark> {
+    /// Adds a tag or a note to a job. For any caller who may write and may see the job.
+    #[graphql(complexity = "SEARCH_COST")]
+    async fn add_remark(
+        &self,
+        context: &Context<'_>,
+        #[graphql(desc = "The job's `id`, not its scheduler id.")] job: String,
+        remark: NewRemark,
+    ) -> Result<Remark> {
         Ok(Remark::new(request(context), remarks::add(request(context), &job, remark.into()).await?))
     }
 
-    /// For its author, and for admins if it is shared. False if the job has no such remark.
-    #[graphql(complexity = "SEARCH")]
-    async fn remove_remark(&self, context: &Context<'_>, job: String, id: String) -> Result<bool> {
+    /// Removes a tag or a note from a job. Returns false if the job has no such remark. For the remark's author, and
+    /// for admins if the remark is shared.
+    #[graphql(complexity = "SEARCH_COST")]
+    async fn remove_remark(
+        &self,
+        context: &Context<'_>,
+        #[graphql(desc = "The job's `id`, not its scheduler id.")] job: String,
+        #[graphql(desc = "The remark's id.")] id: String,
+    ) -> Result<bool> {
         Ok(remarks::remove(request(context), &job, &id).await?)
     }
 
-    /// For whoever may see the job with this id: a link that shows its report to anyone, by default for 7 days and at most 90.
-    #[graphql(complexity = "SEARCH")]
-    async fn share_job(&self, context: &Context<'_>, job: String, expires: Option<Time>) -> Result<NewShareLink> {
-        Ok(share_links::create(request(context), &gateway(context).tokens, &job, expires.map(Time::seconds))
-            .await?
-            .into())
+    /// Creates a link that shows a job's report to anyone who has the link. For any caller who may write and may see
+    /// the job.
+    #[graphql(complexity = "SEARCH_COST")]
+    async fn share_job(
+        &self,
+        context: &Context<'_>,
+        #[graphql(desc = "The job's `id`, not its scheduler id.")] job: String,
+        #[graphql(desc = "When the link expires: by default in 7 days, and at most in 90.")] expires: Option<Time>,
+    ) -> Result<NewShareLink> {
+        let expires = expires.map(Time::seconds);
+        let link = share_links::create(request(context), &gateway(context).tokens, &job, expires).await?;
+        Ok(link.into())
     }
 
-    /// For its maker, the job's owner, and admins. False if there is no such link.
-    #[graphql(complexity = "SEARCH")]
+    /// Revokes the share link with this id. Returns false if there is no such link that the caller may revoke. For the
+    /// link's creator, the job's owner and admins.
+    #[graphql(complexity = "SEARCH_COST")]
     async fn revoke_share_link(&self, context: &Context<'_>, id: String) -> Result<bool> {
         Ok(share_links::revoke(request(context), &id).await?)
     }
 
-    /// Ends a token or an invitation at once. False if there is none with this id.
-    #[graphql(complexity = "SEARCH")]
+    /// Revokes the token or the invitation with this id, with immediate effect. Returns false if there is no such token
+    /// or invitation. For admins.
+    #[graphql(complexity = "SEARCH_COST")]
     async fn revoke_token(&self, context: &Context<'_>, id: String) -> Result<bool> {
         Ok(access::revoke_token(gateway(context), request(context), &id).await?)
     }
 
-    /// Forgets all that an import supplied, and nothing that came another way.
-    #[graphql(complexity = "SEARCH")]
+    /// Deletes everything that the import with this id supplied. Facts that came from agents or other imports stay. For
+    /// admins.
+    #[graphql(complexity = "SEARCH_COST")]
     async fn withdraw_import(&self, context: &Context<'_>, id: String) -> Result<Withdrawal> {
         Ok(Withdrawal { jobs: withdrawals::withdraw_import(gateway(context), request(context), &id).await? })
     }

@@ -8,18 +8,18 @@ use gridscope_service::node_metrics::attempt::HostEvent;
 use gridscope_service::node_metrics::nodes;
 
 use crate::context::request;
-use crate::limits::SEARCH;
+use crate::limits::SEARCH_COST;
 use crate::scalars::{Time, convert};
 use crate::series::{NodeEvent, Series, SeriesChoice, unit};
 
-/// A metric's value.
+/// The value of one metric for a whole node.
 #[derive(SimpleObject)]
 struct Reading {
-    /// Its name.
+    /// The metric's name, as in `Query.metrics`.
     metric: String,
-    /// Null for a site's own metric.
+    /// The metric's unit. Empty for a plain number, and null for a site's own metric.
     unit: Option<&'static str>,
-    /// For the whole node.
+    /// The metric's value for the whole node, in `unit`.
     value: f64,
 }
 
@@ -32,55 +32,61 @@ fn readings(values: &BTreeMap<String, f64>) -> Vec<Reading> {
     readings
 }
 
-/// A machine. Null means that neither its scheduler nor a sampler has said.
+/// A machine, as its scheduler lists it and its node agent measures it.
 #[derive(SimpleObject)]
 #[graphql(complex)]
 pub struct Node {
-    /// Its site.
+    /// The node's site.
     site: String,
-    /// Without its domain.
+    /// The node's host name, without its domain.
     name: String,
-    /// Slurm's word, such as `mixed` or `drained`.
+    /// Slurm's name for the node's state, such as `mixed` or `drained`. Null if no scheduler lists the node.
     state: Option<String>,
-    /// When its scheduler said so.
+    /// The time at which the scheduler reported the node's `state`. Null if no scheduler lists the node.
     state_as_of: Option<Time>,
-    /// Whether new jobs may start on it.
+    /// Whether new jobs may start on the node. Null if no scheduler lists the node.
     takes_jobs: Option<bool>,
-    /// Why it is drained or down.
+    /// Why the node is drained or down. Null if no reason is on record.
     reason: Option<String>,
-    /// The queues that it serves.
+    /// The partitions, or queues, that the node serves.
     partitions: Vec<String>,
-    /// By its scheduler's count, or else its hardware threads.
+    /// The number of CPUs that the scheduler lists for the node, or else the number of its hardware threads. Null if
+    /// unknown.
     cpus: Option<u32>,
-    /// Those that jobs have.
+    /// The number of the node's CPUs that jobs have claimed, by the scheduler's count. Null if unknown.
     claimed_cpus: Option<u32>,
-    /// Its GPUs.
+    /// The number of GPUs that the scheduler lists for the node, or else that its node agent has found. Null if
+    /// unknown.
     gpus: Option<u32>,
-    /// Those that jobs have.
+    /// The number of the node's GPUs that jobs have claimed, by the scheduler's count. Null if unknown.
     claimed_gpus: Option<u32>,
-    /// Its memory.
+    /// The memory that the scheduler lists for the node, or else that its node agent has found, in bytes. Null if
+    /// unknown.
     memory_bytes: Option<f64>,
-    /// What jobs have claimed of it.
+    /// The memory that jobs have claimed on the node, in bytes. Null if unknown.
     claimed_memory_bytes: Option<f64>,
-    /// The network switch that it hangs on.
+    /// The network switch to which the node is connected. Null if unknown.
     switch: Option<String>,
-    /// The name of its type in its agent's settings.
+    /// The name of the node's type in its agent's settings. Null if the settings give the node no type.
     kind: Option<String>,
-    /// Its processors' model.
+    /// The model of the node's processors. Null if no node agent has reported the model.
     processor: Option<String>,
-    /// Its sockets.
+    /// The number of CPU sockets that the node has. Null if no node agent has reported the number.
     sockets: Option<u32>,
-    /// The model of each GPU.
+    /// The model of each of the node's GPUs.
     gpu_models: Vec<String>,
-    /// What its hardware can do, as found or as set.
+    /// The peak performance of the node's hardware by metric, as its agent detected it or as the agent's settings give
+    /// it.
     peaks: Vec<Reading>,
-    /// Its latest reading's time.
+    /// The time of the node's latest sample. Null if the node has no samples.
     last_sample: Option<Time>,
-    /// Each metric's value in the ten minutes before that.
+    /// The latest value of each metric that was sampled in the ten minutes up to `lastSample`.
     latest: Vec<Reading>,
-    /// What its collectors could not read in those minutes, and what root would add.
+    /// Messages from the ten minutes up to `lastSample` that say what the node's collectors could not read, and what
+    /// running as root would add.
     notes: Vec<String>,
-    /// How many of its readings and events the gateway has dropped, as impossible or past a limit.
+    /// The number of the node's samples and events that the gateway has dropped, because they were impossible or
+    /// exceeded a limit.
     dropped_readings: u64,
     #[graphql(skip)]
     node: nodes::Node,
@@ -120,15 +126,20 @@ impl From<nodes::Node> for Node {
 
 #[ComplexObject]
 impl Node {
-    /// Its readings, for up to 31 days. Its jobs' own are with their attempts.
-    #[graphql(complexity = "SEARCH + child_complexity")]
+    /// The node's time series, for a period of up to 31 days. The series of single jobs are in `Attempt.series`.
+    #[graphql(complexity = "SEARCH_COST + child_complexity")]
     async fn series(&self, context: &Context<'_>, #[graphql(default)] choice: SeriesChoice) -> Result<Vec<Series>> {
         Ok(convert(self.node.series(request(context), &choice.into()).await?))
     }
 
-    /// What went wrong on it, oldest first. By default in the last day.
-    #[graphql(complexity = "SEARCH + child_complexity")]
-    async fn events(&self, context: &Context<'_>, since: Option<Time>, until: Option<Time>) -> Result<Vec<NodeEvent>> {
+    /// The errors that were logged on the node in a period of up to 31 days, oldest first.
+    #[graphql(complexity = "SEARCH_COST + child_complexity")]
+    async fn events(
+        &self,
+        context: &Context<'_>,
+        #[graphql(desc = "The start of the period. By default a day before `until`.")] since: Option<Time>,
+        #[graphql(desc = "The end of the period. By default now.")] until: Option<Time>,
+    ) -> Result<Vec<NodeEvent>> {
         let events = self.node.events(request(context), since.map(Time::seconds), until.map(Time::seconds)).await?;
         Ok(convert(events.into_iter().map(|event| HostEvent { host: self.name.clone(), event })))
     }

@@ -5,30 +5,30 @@ use gridscope_service::sites::notices;
 
 use crate::scalars::Time;
 
-/// What a notice is.
+/// Whether a notice is a downtime or an announcement.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "notices::NoticeKind", rename_items = "camelCase")]
 pub enum NoticeKind {
-    /// The site is not expected to run jobs meanwhile.
+    /// A period in which the site is not expected to run jobs.
     Downtime,
-    /// Anything else.
+    /// Any message that is not a downtime.
     Announcement,
 }
 
-/// A downtime or an announcement.
+/// A downtime or an announcement that an admin has posted.
 #[derive(SimpleObject)]
 pub struct Notice {
-    /// Names it for `removeNotice`.
+    /// The id to pass to `removeNotice`.
     id: String,
-    /// Null for all sites.
+    /// The site that the notice is for. Null if the notice is for all sites.
     site: Option<String>,
-    /// What it is.
+    /// Whether the notice is a downtime or an announcement.
     kind: NoticeKind,
-    /// Plain text.
+    /// The notice, as plain text.
     text: String,
-    /// When it begins.
+    /// The time at which the notice begins to apply.
     since: Time,
-    /// When it ends. Null until further notice.
+    /// The time at which the notice ends. Null if the notice applies until it is removed.
     until: Option<Time>,
 }
 
@@ -38,18 +38,18 @@ impl From<notices::Notice> for Notice {
     }
 }
 
-/// A notice to be posted.
+/// A downtime or an announcement to post.
 #[derive(InputObject)]
 pub struct NewNotice {
-    /// None for all sites.
+    /// The site that the notice is for. By default the notice is for all sites.
     site: Option<String>,
-    /// What it is.
+    /// Whether the notice is a downtime or an announcement.
     kind: NoticeKind,
-    /// Plain text, of up to 1,000 characters.
+    /// The notice, as plain text of up to 1,000 characters.
     text: String,
-    /// By default now.
+    /// The time at which the notice begins to apply. By default now.
     since: Option<Time>,
-    /// By default until it is removed.
+    /// The time at which the notice ends. By default the notice applies until it is removed.
     until: Option<Time>,
 }
 

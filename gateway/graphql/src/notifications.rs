@@ -5,7 +5,7 @@ use gridscope_service::notifications::subscriptions;
 
 use crate::scalars::{Time, convert};
 
-/// What one can be told of.
+/// An event about which a subscriber can get mail.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(
     remote = "gridscope_service::notifications::settings::Event",
@@ -13,39 +13,41 @@ use crate::scalars::{Time, convert};
     rename_items = "camelCase"
 )]
 pub enum Event {
-    /// A task has ended.
+    /// One of the subscriber's tasks has ended.
     Finished,
-    /// Most of a task's first jobs have failed.
+    /// One of the subscriber's tasks is failing early: the task is at most half done, and has five failed attempts and
+    /// no more successes than failures.
     Failing,
-    /// Jobs of a task are held, and not by hand.
+    /// Jobs of one of the subscriber's tasks are held, and not by hand.
     Held,
     /// An incident has opened.
     Incident,
-    /// Once a week, what was wasted.
+    /// A weekly summary of what was wasted is due.
     Digest,
 }
 
-/// Whose mail it is, and of what.
+/// One person's subscription to notifications by mail.
 #[derive(SimpleObject)]
 #[graphql(name = "MailSubscription")]
 pub struct Subscription {
-    /// Names it for `unsubscribe`.
+    /// The id that an admin passes to `unsubscribe`.
     id: String,
-    /// An account at an origin, or a credential's subject.
+    /// The subscriber: an account and its origin, or a credential's subject.
     owner: String,
-    /// Whether it is the caller's.
+    /// Whether the subscription is the caller's own.
     own: bool,
-    /// Where the mail goes.
+    /// The mail address to which notifications are sent.
     address: String,
-    /// What it is about.
+    /// The events about which the subscriber gets mail.
     events: Vec<Event>,
-    /// Whose incidents it is about. With none, those where the owner has jobs.
+    /// The sites about whose incidents the subscriber gets mail. An empty list means the sites where the subscriber has
+    /// jobs.
     sites: Vec<String>,
-    /// False until `confirmSubscription` has had the code.
+    /// Whether the address is confirmed. False until the mailed code has been passed to `confirmSubscription`.
     confirmed: bool,
-    /// When it ends, unless it is made again.
+    /// The time at which the subscription ends, unless `subscribe` is called again.
     expires: Time,
-    /// Why the last mail could not be sent.
+    /// Why the last mail could not be sent, or why the subscription has lapsed. Null if there is no problem.
     problem: Option<String>,
 }
 
@@ -65,12 +67,12 @@ impl From<subscriptions::Subscription> for Subscription {
     }
 }
 
-/// The caller's notifications.
+/// The gateway's support for mail, and the subscriptions that the caller may see.
 #[derive(SimpleObject)]
 pub struct Notifications {
     /// Whether this gateway can send mail.
     mail: bool,
-    /// The caller's own, or all for admins.
+    /// The caller's own subscription, or for admins all subscriptions.
     subscriptions: Vec<Subscription>,
 }
 
@@ -80,19 +82,19 @@ impl From<subscriptions::Notifications> for Notifications {
     }
 }
 
-/// It replaces the owner's earlier one.
+/// A subscription to notifications by mail. A new subscription replaces the subscriber's earlier subscription.
 #[derive(InputObject)]
 pub struct NewSubscription {
-    /// Where the mail goes.
+    /// The mail address to which notifications are to be sent.
     address: String,
-    /// What it is about.
+    /// The events about which to send mail. At least one is required.
     events: Vec<Event>,
-    /// Whose incidents it is about. With none, those where the owner has jobs.
+    /// The sites about whose incidents to send mail. An empty list means the sites where the subscriber has jobs.
     #[graphql(default)]
     sites: Vec<String>,
-    /// For admins: the account that it is for. The address then needs no code.
+    /// For admins: the account to subscribe in place of the caller. The address then needs no confirmation.
     user: Option<String>,
-    /// That account's origin.
+    /// The origin of the account in `user`. By default `local`.
     origin: Option<String>,
 }
 

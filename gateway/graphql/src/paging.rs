@@ -2,12 +2,12 @@
 
 use async_graphql::SimpleObject;
 
-/// Where a page ends.
+/// The information that is needed to fetch the next page of a list.
 #[derive(SimpleObject)]
 pub struct PageInfo {
-    /// Whether more follows.
+    /// Whether the list has more items after this page.
     pub has_next_page: bool,
-    /// Give it as `after`, with the same filter and order, for the next page.
+    /// The cursor to pass as `after`, with the same filter and order, to get the next page. Null if this page is empty.
     pub end_cursor: Option<String>,
 }
 
@@ -19,9 +19,9 @@ macro_rules! page_type {
         pub struct $name {
             /// The items on this page.
             nodes: Vec<$node>,
-            /// The items on all pages.
+            /// The number of items on all pages together.
             total_count: u64,
-            /// Where this page ends.
+            /// Whether another page follows, and the cursor for that page.
             page_info: $crate::paging::PageInfo,
         }
 

@@ -29,7 +29,7 @@ use crate::groups::{Bin, Group, wanted_statistics};
 use crate::holds::HoldGroup;
 use crate::incidents::Incident;
 use crate::job::Job;
-use crate::limits::{REPORT, SEARCH, page_cost};
+use crate::limits::{REPORT_COST, SEARCH_COST, page_cost};
 use crate::nodes::Node;
 use crate::notices::Notice;
 use crate::notifications::Notifications;
@@ -45,150 +45,145 @@ use crate::usage::{Interval, UsageReport};
 
 pub struct Query;
 
-/// Every answer covers only what the caller may see, and all time unless a filter says otherwise.
+/// The root of all queries. A response covers only what the caller may see, and covers all time unless a filter says
+/// otherwise.
 #[Object]
 impl Query {
-    /// The caller.
+    /// The caller's identity and roles.
     async fn me(&self, context: &Context<'_>) -> Me {
         request(context).identity.clone().into()
     }
 
-    /// How old the searchable data is.
+    /// How old and how complete the searchable data is.
     async fn freshness(&self, context: &Context<'_>) -> Freshness {
         gridscope_service::freshness::Freshness::of(request(context)).await.into()
     }
 
-    /// The tasks that have a job whose last attempt matches. Their totals cover all their jobs.
+    /// The tasks that have a job whose last attempt matches the filter. A task's totals still cover all its jobs.
     #[graphql(complexity = "page_cost(first, child_complexity)")]
     async fn tasks(
         &self,
         context: &Context<'_>,
         #[graphql(default)] filter: JobFilter,
-        #[graphql(default, desc = "Only the caller's own.")] mine: bool,
+        #[graphql(default, desc = "Lists only the caller's own tasks.")] mine: bool,
         #[graphql(default)] order: TaskOrder,
-        #[graphql(default = 20)] first: usize,
-        after: Option<String>,
+        #[graphql(default = 20, desc = "The maximum number of items on the page, up to 5,000.")] first: usize,
+        #[graphql(desc = "The `endCursor` of the previous page.")] after: Option<String>,
     ) -> Result<TaskPage> {
         let paging = Paging { first, skip: 0, after };
         let list = TaskListRequest { filter: filter.into(), only_own: mine, order: order.into(), paging };
         Ok(tasks::list(request(context), list).await?.into())
     }
 
-    /// One task, by its id, its name, a cluster id in it, or a unique start or part of its name.
-    /// Null if none matches; an error that lists them if several do.
-    #[graphql(complexity = "SEARCH + child_complexity")]
+    /// One task. Null if no task matches. If several tasks match, the error lists them.
+    #[graphql(complexity = "SEARCH_COST + child_complexity")]
     async fn task(
         &self,
         context: &Context<'_>,
+        #[graphql(desc = "The task's id, its name, a cluster id in the task, or a unique start or part of its name.")]
         name: String,
         #[graphql(default)] filter: JobFilter,
     ) -> Result<Option<Task>> {
         Ok(tasks::find(request(context), &name, &filter.into()).await?.map(Task::from))
     }
 
-    /// Each job's last attempt, by task and job unless sorted otherwise.
+    /// The jobs whose last attempt matches the filter, each as that attempt. The default order is by task and job.
     #[graphql(complexity = "page_cost(first, child_complexity)")]
     async fn jobs(
         &self,
         context: &Context<'_>,
         #[graphql(default)] filter: JobFilter,
         #[graphql(default)] sort: Vec<AttemptSort>,
-        #[graphql(default = 100)] first: usize,
-        #[graphql(default, desc = "Rows to pass over, to jump into a list.")] skip: usize,
-        after: Option<String>,
+        #[graphql(default = 100, desc = "The maximum number of items on the page, up to 5,000.")] first: usize,
+        #[graphql(default, desc = "The number of items to skip, up to 500,000, to jump into the list.")] skip: usize,
+        #[graphql(desc = "The `endCursor` of the previous page.")] after: Option<String>,
     ) -> Result<AttemptPage> {
-        Ok(paging::attempts(
-            request(context),
-            filter.attempts(Retries::Last),
-            convert(sort),
-            Paging { first, skip, after },
-        )
-        .await?
-        .into())
+        let attempts = filter.attempts(Retries::Last);
+        let page = paging::attempts(request(context), attempts, convert(sort), Paging { first, skip, after }).await?;
+        Ok(page.into())
     }
 
-    /// All attempts, by task, job and retry unless sorted otherwise.
+    /// All attempts that match the filter. The default order is by task, job and retry.
     #[graphql(complexity = "page_cost(first, child_complexity)")]
     async fn attempts(
         &self,
         context: &Context<'_>,
         #[graphql(default)] filter: JobFilter,
         #[graphql(default)] sort: Vec<AttemptSort>,
-        #[graphql(default = 100)] first: usize,
-        #[graphql(default, desc = "Rows to pass over, to jump into a list.")] skip: usize,
-        after: Option<String>,
+        #[graphql(default = 100, desc = "The maximum number of items on the page, up to 5,000.")] first: usize,
+        #[graphql(default, desc = "The number of items to skip, up to 500,000, to jump into the list.")] skip: usize,
+        #[graphql(desc = "The `endCursor` of the previous page.")] after: Option<String>,
     ) -> Result<AttemptPage> {
-        Ok(paging::attempts(
-            request(context),
-            filter.attempts(Retries::All),
-            convert(sort),
-            Paging { first, skip, after },
-        )
-        .await?
-        .into())
+        let attempts = filter.attempts(Retries::All);
+        let page = paging::attempts(request(context), attempts, convert(sort), Paging { first, skip, after }).await?;
+        Ok(page.into())
     }
 
-    /// One job, by its id or by the scheduler id of any of its attempts. Of several, the one submitted last.
-    #[graphql(complexity = "SEARCH + child_complexity")]
+    /// One job. If several jobs match, the job that was submitted last. Null if no job matches.
+    #[graphql(complexity = "SEARCH_COST + child_complexity")]
     async fn job(
         &self,
         context: &Context<'_>,
-        id: String,
+        #[graphql(desc = "The job's id, or the scheduler id of any of its attempts.")] id: String,
         #[graphql(default)] filter: JobFilter,
     ) -> Result<Option<Job>> {
         Ok(jobs::find(request(context), &id, &filter.into()).await?.map(|id| Job { id }))
     }
 
-    /// The report of one of a job's attempts. `id` is as for `job`. Null if there is no such job.
-    #[graphql(complexity = "REPORT + child_complexity")]
+    /// The report on one attempt of a job. Null if there is no such job.
+    #[graphql(complexity = "REPORT_COST + child_complexity")]
     async fn job_report(
         &self,
         context: &Context<'_>,
-        id: String,
+        #[graphql(desc = "The job's id, or the scheduler id of any of its attempts.")] id: String,
         #[graphql(default)] choice: Choice,
     ) -> Result<Option<Report>> {
         let Some(job_id) = jobs::find(request(context), &id, &Default::default()).await? else { return Ok(None) };
         Ok(reports::job::report(request(context), &job_id, &choice.into(), Reader::Caller).await?.map(Report))
     }
 
-    /// The history of a node that `cluster` shows, by default for the last day. With no `node`, one metric on all the
-    /// site's, by default for six hours. Null if there is no such node.
-    #[graphql(complexity = "REPORT + child_complexity")]
+    /// The report on the history of a node that `cluster` shows, by default for the last day. Without `node`, the
+    /// report shows one metric on all of a site's nodes, by default for the last six hours. Null if the caller may see
+    /// no such node.
+    #[graphql(complexity = "REPORT_COST + child_complexity")]
     async fn node_report(
         &self,
         context: &Context<'_>,
-        site: Option<String>,
-        node: Option<String>,
+        #[graphql(desc = "The site's name. By default the first site with a matching node.")] site: Option<String>,
+        #[graphql(desc = "The node's host name.")] node: Option<String>,
         #[graphql(default)] choice: Choice,
     ) -> Result<Option<Report>> {
         Ok(reports::nodes::report(request(context), site, node, choice.into()).await?.map(Report))
     }
 
-    /// What a task, a project, a site or any other selection used between the filter's `since` and `until`.
-    #[graphql(complexity = "REPORT + child_complexity")]
+    /// The report on what a task, a project, a site or any other selection of jobs used between the filter's `since`
+    /// and `until`.
+    #[graphql(complexity = "REPORT_COST + child_complexity")]
     async fn period_report(
         &self,
         context: &Context<'_>,
         #[graphql(default)] filter: JobFilter,
-        #[graphql(default = "UTC", desc = "An IANA name, which sets where days and months begin.")] time_zone: String,
+        #[graphql(default = "UTC", desc = "The IANA name of the time zone in which days and months begin.")]
+        time_zone: String,
     ) -> Result<Report> {
         Ok(Report(reports::period::report(request(context), filter.into(), time_zone).await?))
     }
 
-    /// A site's nodes now, by default the first site's. It is for its admins, and for those who have jobs there.
-    /// Null if the caller may see no node of it.
-    #[graphql(complexity = "REPORT + child_complexity")]
+    /// The current state of a site's nodes. For the site's admins, and for people who have jobs at the site. Null if
+    /// the caller may see no node of the site.
+    #[graphql(complexity = "REPORT_COST + child_complexity")]
     async fn cluster(
         &self,
         context: &Context<'_>,
-        site: Option<String>,
-        #[graphql(desc = "The metric whose latest values are wanted.")] metric: Option<String>,
+        #[graphql(desc = "The site's name. By default the first site in `Cluster.sites`.")] site: Option<String>,
+        #[graphql(desc = "The metric to return as the `value` of each node and GPU.")] metric: Option<String>,
     ) -> Result<Option<Cluster>> {
         Ok(cluster::of_site(request(context), site, &metric.unwrap_or_default()).await?.map(Cluster))
     }
 
-    /// How many attempts lie where in a roofline plot, by their footprints. Null if none has both figures.
-    #[graphql(complexity = "SEARCH + child_complexity")]
+    /// A roofline plot of the density of the matching attempts, from the FLOP rate and the memory bandwidth in their
+    /// footprints. Null if no attempt has both values.
+    #[graphql(complexity = "SEARCH_COST + child_complexity")]
     async fn roofline(
         &self,
         context: &Context<'_>,
@@ -198,8 +193,9 @@ impl Query {
         Ok(histogram::roofline(request(context), filter.attempts(retries)).await?.map(Drawing::from))
     }
 
-    /// Counts and statistics of attempts, the largest group first. With no `by`, one group of all.
-    #[graphql(complexity = "SEARCH + 100 * child_complexity")]
+    /// Counts and statistics of the matching attempts by group, with the largest group first. Without `by`, all
+    /// attempts form one group.
+    #[graphql(complexity = "SEARCH_COST + 100 * child_complexity")]
     async fn groups(
         &self,
         context: &Context<'_>,
@@ -216,21 +212,22 @@ impl Query {
         Ok(convert(groups::list(request(context), grouping).await?))
     }
 
-    /// Holds, released ones too, the latest first. `since` and `until` apply to the hold itself.
+    /// The matching holds, including holds that were released, with the latest first. The filter's `since` and `until`
+    /// apply to the time of the hold itself.
     #[graphql(complexity = "page_cost(first, child_complexity)")]
     async fn holds(
         &self,
         context: &Context<'_>,
         #[graphql(default)] filter: JobFilter,
         #[graphql(default)] cause: HoldFilter,
-        #[graphql(default = 100)] first: usize,
-        after: Option<String>,
+        #[graphql(default = 100, desc = "The maximum number of items on the page, up to 5,000.")] first: usize,
+        #[graphql(desc = "The `endCursor` of the previous page.")] after: Option<String>,
     ) -> Result<HoldPage> {
         Ok(paging::holds(request(context), cause.holds(filter), Paging { first, skip: 0, after }).await?.into())
     }
 
-    /// Counts of holds, the largest group first.
-    #[graphql(complexity = "20 * SEARCH + 100 * child_complexity")]
+    /// Counts of the matching holds by group, with the largest group first.
+    #[graphql(complexity = "20 * SEARCH_COST + 100 * child_complexity")]
     async fn hold_groups(
         &self,
         context: &Context<'_>,
@@ -241,65 +238,73 @@ impl Query {
         Ok(convert(holds::groups(request(context), cause.holds(filter), &convert(by)).await?))
     }
 
-    /// Each site's attempts, usage and capacity, by name. They count everyone's jobs, and name no one.
-    #[graphql(complexity = "4 * SEARCH + 100 * child_complexity")]
+    /// Each site's attempts, usage and capacity, sorted by name. The totals count everyone's jobs, and name no person.
+    #[graphql(complexity = "4 * SEARCH_COST + 100 * child_complexity")]
     async fn sites(
         &self,
         context: &Context<'_>,
-        name: Option<Vec<String>>,
-        since: Option<Time>,
-        until: Option<Time>,
+        #[graphql(desc = "The names of the sites to include. By default all sites.")] name: Option<Vec<String>>,
+        #[graphql(desc = "The start of the period. By default there is no limit.")] since: Option<Time>,
+        #[graphql(desc = "The end of the period, which is not included. By default there is no limit.")] until: Option<
+            Time,
+        >,
     ) -> Result<Vec<Site>> {
         Ok(convert(totals::list(request(context), name, since.map(Time::seconds), until.map(Time::seconds)).await?))
     }
 
-    /// Readings of the slots over time, oldest first, at most one in five minutes for each site and origin.
-    #[graphql(complexity = "SEARCH + 1000 * child_complexity")]
+    /// Samples of the sites' slots, oldest first. Each site and origin has at most one sample in five minutes.
+    #[graphql(complexity = "SEARCH_COST + 1000 * child_complexity")]
     async fn capacity(
         &self,
         context: &Context<'_>,
-        site: Option<Vec<String>>,
-        since: Option<Time>,
-        until: Option<Time>,
+        #[graphql(desc = "The names of the sites to include. By default all sites.")] site: Option<Vec<String>>,
+        #[graphql(desc = "The start of the period. By default there is no limit.")] since: Option<Time>,
+        #[graphql(desc = "The end of the period, which is not included. By default there is no limit.")] until: Option<
+            Time,
+        >,
     ) -> Result<Vec<Capacity>> {
         let range = since.map_or(i64::MIN, Time::seconds)..until.map_or(i64::MAX, Time::seconds);
         Ok(convert(capacity::samples(request(context), site, range).await?))
     }
 
-    /// Core time used and wasted between the filter's `since` and `until`, by group and interval.
-    #[graphql(complexity = "4 * SEARCH + 1000 * child_complexity")]
+    /// The core time and GPU time that were used and wasted between the filter's `since` and `until`, by group and
+    /// interval.
+    #[graphql(complexity = "4 * SEARCH_COST + 1000 * child_complexity")]
     async fn usage(
         &self,
         context: &Context<'_>,
         #[graphql(default)] by: Vec<GroupBy>,
         #[graphql(default)] filter: JobFilter,
-        interval: Option<Interval>,
-        #[graphql(default = "UTC", desc = "An IANA name, which sets where days begin.")] time_zone: String,
+        #[graphql(desc = "The intervals into which to split the period. By default it is not split.")] interval: Option<
+            Interval,
+        >,
+        #[graphql(default = "UTC", desc = "The IANA name of the time zone in which days and months begin.")]
+        time_zone: String,
     ) -> Result<UsageReport> {
         let zone = usage::time_zone(&time_zone)?;
         let split = interval.map(|interval| (interval.into(), zone));
         Ok(usage::report(request(context), &filter.into(), &convert(by), split).await?.into())
     }
 
-    /// The address under which others reach the gateway. Null until one has served this store.
+    /// The URL at which others reach the gateway. Null until a gateway has served this store.
     async fn address(&self, context: &Context<'_>) -> Result<Option<String>> {
         Ok(access::gateway_url(request(context)).await?)
     }
 
-    /// How many attempts ran, waited or were held at evenly spaced moments from `since` to `until`.
-    #[graphql(complexity = "10 * SEARCH + 200 * child_complexity")]
+    /// The number of matching attempts that ran, waited or were held, at evenly spaced moments of a period.
+    #[graphql(complexity = "10 * SEARCH_COST + 200 * child_complexity")]
     async fn timeline(
         &self,
         context: &Context<'_>,
         #[graphql(default)] filter: JobFilter,
-        since: Time,
-        until: Time,
+        #[graphql(desc = "The start of the period.")] since: Time,
+        #[graphql(desc = "The end of the period.")] until: Time,
     ) -> Result<Vec<Moment>> {
         Ok(convert(timeline::of_jobs(request(context), &filter.into(), since.0..until.0).await?))
     }
 
-    /// How a figure is spread over the attempts that have it, in up to about 30 bins.
-    #[graphql(complexity = "2 * SEARCH + 30 * child_complexity")]
+    /// A histogram of one value over the matching attempts that have the value, in up to about 30 bins.
+    #[graphql(complexity = "2 * SEARCH_COST + 30 * child_complexity")]
     async fn histogram(
         &self,
         context: &Context<'_>,
@@ -310,130 +315,147 @@ impl Query {
         Ok(convert(histogram::bins(request(context), of.into(), filter.attempts(retries)).await?))
     }
 
-    /// The tasks, jobs, accounts, sites and machines with `text` in their names: the best few of each kind.
-    #[graphql(complexity = "5 * SEARCH + 30 * child_complexity")]
+    /// The tasks, accounts, sites and machines whose names contain `text`, and the jobs whose id is `text`. Returns the
+    /// best five matches of each kind.
+    #[graphql(complexity = "5 * SEARCH_COST + 30 * child_complexity")]
     async fn search(&self, context: &Context<'_>, text: String) -> Result<Vec<Hit>> {
         Ok(convert(search::search(request(context), &text).await?))
     }
 
-    /// Every site with its health, by name. It counts everyone's jobs, and names no one.
-    #[graphql(complexity = "3 * SEARCH + child_complexity")]
-    async fn board(&self, context: &Context<'_>, site: Option<String>) -> Result<Vec<BoardSite>> {
+    /// The status board: every site with its health, sorted by name. The board counts everyone's jobs, and names no
+    /// person.
+    #[graphql(complexity = "3 * SEARCH_COST + child_complexity")]
+    async fn board(
+        &self,
+        context: &Context<'_>,
+        #[graphql(desc = "The only site to return. By default all sites.")] site: Option<String>,
+    ) -> Result<Vec<BoardSite>> {
         Ok(convert(board::list(request(context), site).await?))
     }
 
-    /// Downtimes and announcements that last past `since`, which is by default now. The earliest first.
-    #[graphql(complexity = "SEARCH + 100 * child_complexity")]
-    async fn notices(&self, context: &Context<'_>, since: Option<Time>) -> Result<Vec<Notice>> {
+    /// The downtimes and announcements that have not ended, with the earliest start first.
+    #[graphql(complexity = "SEARCH_COST + 100 * child_complexity")]
+    async fn notices(
+        &self,
+        context: &Context<'_>,
+        #[graphql(desc = "Lists the notices that last past this time. By default now.")] since: Option<Time>,
+    ) -> Result<Vec<Notice>> {
         Ok(convert(notices::list(request(context), since.map(Time::seconds)).await?))
     }
 
-    /// The open incidents, and with `since` also those that were last seen after it. The open ones first, then the latest.
-    #[graphql(complexity = "SEARCH + 100 * child_complexity")]
+    /// The open incidents, and with `since` also recently closed incidents. Open incidents come first, then incidents
+    /// that are not silenced, and then the latest.
+    #[graphql(complexity = "SEARCH_COST + 100 * child_complexity")]
     async fn incidents(
         &self,
         context: &Context<'_>,
-        #[graphql(desc = "A site or an origin.")] place: Option<String>,
-        since: Option<Time>,
+        #[graphql(desc = "Lists only the incidents of this site or origin.")] place: Option<String>,
+        #[graphql(desc = "Also lists closed incidents that were last detected at or after this time.")] since: Option<
+            Time,
+        >,
     ) -> Result<Vec<Incident>> {
-        Ok(Incident::all(
-            request(context),
-            incidents::list(request(context), place.as_deref(), since.map(Time::seconds)).await?,
-        ))
+        let incidents = incidents::list(request(context), place.as_deref(), since.map(Time::seconds)).await?;
+        Ok(Incident::all(request(context), incidents))
     }
 
-    /// What the rules find in the attempts that match, running ones too, by task.
-    #[graphql(complexity = "REPORT + first.min(5000) * child_complexity")]
+    /// The results of applying the rules to the matching attempts, including running attempts, by task and by rule.
+    #[graphql(complexity = "REPORT_COST + first.min(5000) * child_complexity")]
     async fn findings(
         &self,
         context: &Context<'_>,
         #[graphql(default)] filter: JobFilter,
-        #[graphql(desc = "Only the rules with these names or tags.")] rule: Option<Vec<String>>,
-        #[graphql(desc = "For admins: adds these rules and overrides, and answers for the rules that they touch.")]
+        #[graphql(desc = "Reports only the rules with these names or tags.")] rule: Option<Vec<String>>,
+        #[graphql(
+            desc = "For admins, support and site admins: rules and overrides to add for this query. Without `rule`, \
+                    only the rules that the file adds or changes are reported."
+        )]
         trial: Option<RuleFile>,
-        #[graphql(default = 20_000, desc = "How many attempts to look at, up to 200,000.")] most: usize,
-        #[graphql(default = 50, desc = "How many tasks to list.")] first: usize,
+        #[graphql(default = 20_000, desc = "The maximum number of attempts to examine, up to 200,000.")] most: usize,
+        #[graphql(default = 50, desc = "The maximum number of tasks to list.")] first: usize,
     ) -> Result<Findings> {
         let attempts = filter.attempts(Retries::All);
-        let wanted =
+        let waste_request =
             WasteRequest { attempts, rules: rule, trial: trial.map(Into::into), max_attempts: most, max_tasks: first };
-        Ok(waste::report(request(context), wanted).await?.into())
+        Ok(waste::report(request(context), waste_request).await?.into())
     }
 
-    /// The rules that are in force.
+    /// The rules that are in force at the gateway.
     async fn rulebook(&self, context: &Context<'_>) -> Result<Rulebook> {
         Ok(findings::rule_list(request(context))?.into())
     }
 
-    /// What the caller is told of by mail.
-    #[graphql(complexity = "SEARCH + child_complexity")]
+    /// The caller's subscription to notifications by mail, and whether the gateway can send mail.
+    #[graphql(complexity = "SEARCH_COST + child_complexity")]
     async fn notifications(&self, context: &Context<'_>) -> Result<Notifications> {
         Ok(subscriptions::list(&gateway(context).subscriptions(request(context))).await?.into())
     }
 
-    /// The sites' slots together, by interval. An interval without a reading is left out.
-    #[graphql(complexity = "SEARCH + 1000 * child_complexity")]
+    /// The combined cores and GPUs of the sites in each interval of a period. An interval without a sample is left out.
+    #[graphql(complexity = "SEARCH_COST + 1000 * child_complexity")]
     async fn capacity_over_time(
         &self,
         context: &Context<'_>,
-        site: Option<Vec<String>>,
-        since: Time,
-        until: Time,
+        #[graphql(desc = "The names of the sites to include. By default all sites.")] site: Option<Vec<String>>,
+        #[graphql(desc = "The start of the period.")] since: Time,
+        #[graphql(desc = "The end of the period, which is not included.")] until: Time,
         interval: Interval,
-        #[graphql(default = "UTC")] time_zone: String,
+        #[graphql(default = "UTC", desc = "The IANA name of the time zone in which days and months begin.")]
+        time_zone: String,
     ) -> Result<Vec<CapacityStep>> {
         let intervals = Intervals::new(since.0..until.0, interval.into(), usage::time_zone(&time_zone)?)?;
         Ok(convert(capacity::by_interval(request(context), site, &intervals).await?))
     }
 
-    /// Work delivered against pledge, for each site that has given its benchmark score, by site and interval.
-    /// Managers, support and admins get every site, and a site's admins their own.
-    #[graphql(complexity = "2 * SEARCH + 1000 * child_complexity")]
+    /// The work that each site delivered and the work that it pledged, by site and interval. Only sites with a
+    /// benchmark score are listed. Managers, support and admins get every site, and site admins get their own sites.
+    #[graphql(complexity = "2 * SEARCH_COST + 1000 * child_complexity")]
     async fn deliveries(
         &self,
         context: &Context<'_>,
-        since: Time,
-        until: Time,
+        #[graphql(desc = "The start of the period.")] since: Time,
+        #[graphql(desc = "The end of the period, which is not included.")] until: Time,
         interval: Interval,
-        #[graphql(default = "UTC")] time_zone: String,
+        #[graphql(default = "UTC", desc = "The IANA name of the time zone in which days and months begin.")]
+        time_zone: String,
     ) -> Result<Vec<Delivery>> {
         let intervals = Intervals::new(since.0..until.0, interval.into(), usage::time_zone(&time_zone)?)?;
         Ok(convert(pledges::delivered(request(context), &intervals).await?))
     }
 
-    /// The nodes that the caller looks after, by site and name: all for support and admins, their sites' for a site admin.
-    #[graphql(complexity = "SEARCH + first.min(100_000) * child_complexity")]
+    /// The nodes that the caller administers, sorted by site and name. Support and admins get all nodes, and site
+    /// admins get the nodes of their sites.
+    #[graphql(complexity = "SEARCH_COST + first.min(100_000) * child_complexity")]
     async fn nodes(
         &self,
         context: &Context<'_>,
-        site: Option<Vec<String>>,
-        name: Option<Vec<String>>,
-        #[graphql(default = 100)] first: usize,
+        #[graphql(desc = "The names of the sites to include. By default all sites.")] site: Option<Vec<String>>,
+        #[graphql(desc = "The host names of the nodes to list. By default all nodes.")] name: Option<Vec<String>>,
+        #[graphql(default = 100, desc = "The maximum number of nodes to list.")] first: usize,
     ) -> Result<Vec<Node>> {
-        Ok(convert(
-            nodes::list(request(context), NodeFilter { sites: site, names: name }).await?.into_iter().take(first),
-        ))
+        let nodes = nodes::list(request(context), NodeFilter { sites: site, names: name }).await?;
+        Ok(convert(nodes.into_iter().take(first)))
     }
 
-    /// What can be measured on nodes. A site's own collectors can add others.
+    /// The catalogue of metrics that gridscope can measure on nodes. A site's own collectors can add other metrics.
     async fn metrics(&self) -> Vec<Metric> {
         convert(gridscope_schema::metrics::METRICS)
     }
 
-    /// The agents that the caller looks after: all for support and admins, and their sites' for a site admin.
-    #[graphql(complexity = "SEARCH + 100 * child_complexity")]
+    /// The agents that the caller administers, sorted by origin and host. Support and admins get all agents, and site
+    /// admins get the agents of their sites.
+    #[graphql(complexity = "SEARCH_COST + 100 * child_complexity")]
     async fn agents(&self, context: &Context<'_>) -> Result<Vec<Agent>> {
         Ok(convert(agents::list(request(context)).await?))
     }
 
-    /// The gateway's tokens and invited certificates. For admins.
-    #[graphql(complexity = "SEARCH + child_complexity")]
+    /// The tokens that the gateway has issued and the certificates that were invited, oldest first. For admins.
+    #[graphql(complexity = "SEARCH_COST + child_complexity")]
     async fn tokens(&self, context: &Context<'_>) -> Result<Vec<Token>> {
         Ok(convert(access::list_tokens(gateway(context), request(context)).await?))
     }
 
     /// The imports that can be withdrawn. For admins.
-    #[graphql(complexity = "SEARCH + child_complexity")]
+    #[graphql(complexity = "SEARCH_COST + child_complexity")]
     async fn imports(&self, context: &Context<'_>) -> Result<Vec<Import>> {
         Ok(convert(imports::list(request(context)).await?))
     }

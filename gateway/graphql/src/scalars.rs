@@ -15,7 +15,8 @@ impl Time {
     }
 }
 
-/// An RFC 3339 time, such as `2026-12-25T05:00:00Z`. As an input, Unix seconds do too.
+/// A time in RFC 3339 format, such as `2026-12-25T05:00:00Z`. An input can also be a whole number of seconds since
+/// 1970.
 #[Scalar]
 impl ScalarType for Time {
     fn parse(value: Value) -> InputValueResult<Self> {
@@ -46,78 +47,79 @@ impl serde::Serialize for Time {
     }
 }
 
-/// Where an attempt stands. A job's state is its last attempt's.
+/// The state of an attempt. A job's state is the state of its last attempt.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "gridscope_schema::attempt::State", rename_items = "camelCase")]
 pub enum State {
-    /// Waiting for a slot.
+    /// The attempt waits for a slot.
     Pending,
-    /// On a machine.
+    /// The attempt is on a machine. A suspended attempt counts as running.
     Running,
-    /// Will not run until it is released.
+    /// The job will not run until it is released.
     Held,
     /// The program has ended, and its output is being moved or checked.
     Transferring,
-    /// Ended with exit code 0, or the job's own code for success, and its workflow, if any, agreed.
+    /// The program ended with exit code 0 or with the job's own code for success, and the job's workflow manager, if
+    /// any, agreed.
     Succeeded,
-    /// Ended with an error or a signal.
+    /// The program ended with an error or was killed by a signal.
     Failed,
-    /// Removed by a person or a policy.
+    /// A person or a policy removed the job.
     Cancelled,
     /// The scheduler ended the run, and another attempt follows.
     Evicted,
-    /// Failed, with a retry due. Once that retry exists, the attempt is `failed`.
+    /// The attempt failed, and a retry is due. Once the retry exists, the attempt's state is `failed`.
     Retrying,
-    /// Ended, with no record of how. Its hours count as used, and not as wasted.
+    /// The attempt ended with no record of the outcome. The attempt's hours count as used, but not as wasted.
     Unknown,
 }
 
-/// What makes some jobs one task.
+/// What groups a task's jobs together.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "gridscope_schema::facts::TaskKind", rename_items = "lowercase")]
 pub enum TaskKind {
-    /// One submission.
+    /// The jobs of one HTCondor submission, which share a cluster id.
     Cluster,
-    /// A batch name.
+    /// The HTCondor jobs that share a batch name.
     Batch,
-    /// A DAG, with its sub-DAGs.
+    /// The jobs of a DAG and its sub-DAGs.
     Dag,
-    /// A CRAB request.
+    /// The jobs of a CRAB request.
     Crab,
-    /// A WMAgent request.
+    /// The jobs of a WMAgent request.
     WmAgent,
-    /// A Slurm array, heterogeneous job or single job.
+    /// A Slurm job array, heterogeneous job or single job.
     Slurm,
 }
 
-/// Whose fault something is.
+/// Whose fault a failure, a hold or a wait is.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "gridscope_schema::catalogue::Blame", rename_items = "camelCase")]
 pub enum Blame {
-    /// The program, or how it was submitted.
+    /// The job's program, or the way in which the job was submitted.
     Code,
-    /// The data that it reads.
+    /// The data that the job reads.
     Input,
-    /// It asked for too little, or for what no slot has.
+    /// The job's resource request, which was too small or fits no slot.
     Request,
     /// A site's storage, software or services.
     Site,
-    /// One machine.
+    /// A single machine.
     Node,
-    /// Preemption or policy.
+    /// The scheduler's preemption or policy.
     Scheduler,
-    /// It cannot be told, or nothing went wrong.
+    /// The fault cannot be determined, or nothing went wrong.
     Unknown,
 }
 
-/// Which of a job's attempts count.
+/// Which attempts of each job to include.
 #[derive(Enum, Clone, Copy, Default, PartialEq, Eq)]
 #[graphql(remote = "gridscope_service::jobs::Retries", rename_items = "camelCase")]
 pub enum Retries {
-    /// Each job's last.
+    /// Only the last attempt of each job.
     #[default]
     Last,
-    /// All of them.
+    /// All attempts of each job.
     All,
 }
 

@@ -3,32 +3,33 @@
 use async_graphql::{Enum, SimpleObject};
 use gridscope_service::jobs::search;
 
-/// What was found.
+/// The kind of object that a search has found.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "search::HitKind", rename_items = "camelCase")]
 pub enum HitKind {
-    /// A job, by the whole scheduler id of any of its attempts.
+    /// A job. The text must be the job's whole id, or the whole scheduler id of any of its attempts.
     Job,
-    /// A site.
+    /// A site whose name contains the text.
     Site,
-    /// An account.
+    /// An account whose name contains the text.
     User,
-    /// A task.
+    /// A task whose name contains the text.
     Task,
-    /// A machine.
+    /// A machine whose name contains the text.
     Host,
 }
 
-/// Something whose name fits.
+/// One result of a search by name.
 #[derive(SimpleObject)]
 pub struct Hit {
-    /// What it is.
+    /// Whether the result is a job, a site, an account, a task or a machine.
     kind: HitKind,
-    /// Its name.
+    /// The result's name. For a job, the scheduler id.
     name: String,
-    /// A task's or a job's id, and otherwise the name again.
+    /// The id of a task or a job. For the other kinds, the same as `name`.
     id: String,
-    /// What tells it from others of its name: a job's task, a task's account, a machine's site.
+    /// Context that tells apart results with the same name: a job's task, a task's account or a machine's site. Null
+    /// for a site or an account, and if unknown.
     detail: Option<String>,
 }
 

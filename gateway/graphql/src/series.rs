@@ -8,40 +8,40 @@ use gridscope_service::node_metrics::series::SeriesRequest;
 
 use crate::scalars::{Time, convert};
 
-/// What there is to be a series for.
+/// What each time series of a metric stands for.
 #[derive(Enum, Clone, Copy, Default, PartialEq, Eq)]
 #[graphql(remote = "series::SeriesBy", rename_items = "camelCase")]
 pub enum SeriesBy {
-    /// All its nodes, or all its GPUs, as one band.
+    /// One series for the whole attempt, which combines all its nodes or all its GPUs.
     Job,
-    /// Each node. Rates and sizes are summed over its parts, percentages averaged.
+    /// One series for each node. Rates and sizes are summed over the node's parts, and percentages are averaged.
     #[default]
     Node,
-    /// Each socket.
+    /// One series for each CPU socket.
     Socket,
-    /// Each hardware thread.
+    /// One series for each hardware thread.
     Core,
-    /// Each GPU.
+    /// One series for each GPU.
     Gpu,
-    /// Each disk, port, file system, chip or MIG instance.
+    /// One series for each disk, port, file system, chip or MIG instance.
     Device,
 }
 
-/// Which series are wanted.
+/// Selects the time series to return, with their period and resolution.
 #[derive(InputObject, Clone)]
 pub struct SeriesChoice {
-    /// Names from `metrics`. All by default.
+    /// The names of the metrics to return, as in `Query.metrics`. By default all metrics.
     metrics: Option<Vec<String>>,
-    /// What each series is to be of. A metric that is not measured so finely is left out.
+    /// What each series stands for. A metric that is not measured at that level is left out.
     #[graphql(default)]
     by: SeriesBy,
-    /// Only these of an attempt's nodes.
+    /// The names of the attempt's nodes to include. By default all its nodes.
     hosts: Option<Vec<String>>,
-    /// By default an attempt's start, or for a node a day before `until`.
+    /// The start of the period. By default the attempt's start, or for a node a day before `until`.
     since: Option<Time>,
-    /// By default an attempt's end, or now.
+    /// The end of the period. By default the attempt's end, or now for a node or a running attempt.
     until: Option<Time>,
-    /// The most points for each series, apart from those that mark gaps. Up to 10,000.
+    /// The maximum number of points in each series, from 1 to 10,000. Points that mark gaps do not count.
     #[graphql(default = 500)]
     points: usize,
 }
@@ -65,28 +65,29 @@ impl From<SeriesChoice> for SeriesRequest {
     }
 }
 
-/// One metric over time. The four lists are of one length, and null is a gap.
+/// One metric over time. The lists `times`, `min`, `mean` and `max` have one entry for each point.
 #[derive(SimpleObject)]
 pub struct Series {
-    /// Its name.
+    /// The metric's name, as in `Query.metrics`.
     metric: String,
-    /// Null for a site's own metric.
+    /// The metric's unit. Empty for a plain number, and null for a site's own metric.
     unit: Option<&'static str>,
-    /// Null if it is by job.
+    /// The node that the series is from. Null if the series was requested `by: job`.
     host: Option<String>,
-    /// Which socket, core, GPU or device.
+    /// The id of the socket, core, GPU or device that the series is from. Null for the series of a whole node or job.
     part: Option<String>,
-    /// It is of the whole node, on which other jobs may have run too.
+    /// Whether the series is of a whole node, on which other jobs may have run too.
     shared: bool,
-    /// The most that it can reach: a limit, a capacity or the hardware's peak.
+    /// The highest value that the metric can reach, in `unit`: a limit, a capacity or the hardware's peak. Null if
+    /// unknown.
     limit: Option<f64>,
-    /// Of each point's first reading, in seconds since 1970.
+    /// The time of each point's first sample, in seconds since 1970.
     times: Vec<f64>,
-    /// The least of each point's readings.
+    /// The smallest sample of each point, in `unit`. Null marks a gap.
     min: Vec<Option<f64>>,
-    /// Their mean.
+    /// The mean of each point's samples, in `unit`. Null marks a gap.
     mean: Vec<Option<f64>>,
-    /// The greatest, so that no peak is lost.
+    /// The largest sample of each point, in `unit`, which shows peaks that `mean` hides. Null marks a gap.
     max: Vec<Option<f64>>,
 }
 
@@ -113,38 +114,39 @@ pub fn unit(metric: &str) -> Option<&'static str> {
     metrics::find(metric).map(|metric| metric.unit)
 }
 
-/// What the kernel or a driver reported.
+/// The kind of error that a node's kernel or a driver reported.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "gridscope_schema::series::EventKind", rename_items = "camelCase")]
 enum EventKind {
-    /// A process was killed for memory.
+    /// The kernel killed a process for lack of memory.
     OutOfMemory,
     /// A process crashed.
     Segfault,
-    /// An NVIDIA driver's error report.
+    /// The NVIDIA driver reported an Xid error.
     Xid,
-    /// A machine check, or an error of memory or PCIe.
+    /// The hardware reported a machine check, a memory error or a PCIe error.
     Hardware,
     /// A network link went down.
     LinkDown,
-    /// A disk or a file server failed to answer.
+    /// A disk or a file server failed to respond.
     FileSystem,
-    /// A process has been stuck in the kernel.
+    /// A process was stuck in the kernel.
     HungTask,
 }
 
-/// Something that went wrong on a node.
+/// An error that was logged on a node.
 #[derive(SimpleObject)]
 pub struct NodeEvent {
-    /// When.
+    /// The time at which the error was logged.
     at: Time,
-    /// On which node.
+    /// The name of the node that logged the error.
     host: String,
-    /// What kind of thing.
+    /// The kind of error.
     kind: EventKind,
-    /// What was logged.
+    /// The logged message.
     text: String,
-    /// The job that it is known to have befallen, as `slurm:RAW_ID` or `htcondor:SCHEDD#ID`.
+    /// The job that the error affected, as `slurm:RAW_ID` or `htcondor:SCHEDD#ID`. Null if no job is known to be
+    /// affected.
     job: Option<String>,
 }
 
@@ -154,26 +156,28 @@ impl From<HostEvent> for NodeEvent {
     }
 }
 
-/// One metric over all of an attempt's readings: of each node as a whole, or of each GPU.
+/// Statistics of one metric over all of an attempt's samples. Each sample is of a whole node, or of one GPU.
 #[derive(SimpleObject)]
 struct MetricSummary {
-    /// Its name.
+    /// The metric's name, as in `Query.metrics`.
     metric: String,
-    /// Null for a site's own metric.
+    /// The metric's unit. Empty for a plain number, and null for a site's own metric.
     unit: Option<&'static str>,
-    /// The least reading.
+    /// The smallest sample, in `unit`.
     min: f64,
-    /// The mean of the readings. Gaps do not count.
+    /// The mean of the samples, in `unit`. Gaps do not count.
     mean: f64,
-    /// The greatest.
+    /// The largest sample, in `unit`.
     max: f64,
-    /// The most that it can reach: a limit, a capacity or the hardware's peak.
+    /// The highest value that the metric can reach, in `unit`: a limit, a capacity or the hardware's peak. Null if
+    /// unknown.
     limit: Option<f64>,
-    /// How many of the attempt's nodes it is from.
+    /// The number of the attempt's nodes that the samples are from.
     hosts: u32,
-    /// It is of whole nodes, on which other jobs may have run too.
+    /// Whether the samples are of whole nodes, on which other jobs may have run too.
     shared: bool,
-    /// For CPU, memory and GPU use: the mean at up to 24 times, in percent of `max`. Null is a gap.
+    /// A sparkline: the metric's mean at up to 24 times during the run, in percent of `max`. Null marks a gap. Empty
+    /// except for the metrics of CPU, memory and GPU use.
     outline: Vec<Option<u8>>,
 }
 
@@ -193,16 +197,18 @@ impl From<facts::FootprintMetric> for MetricSummary {
     }
 }
 
-/// An attempt's series in a few figures.
+/// Summary statistics of an attempt's time series.
 #[derive(SimpleObject)]
 pub struct Footprint {
-    /// How many nodes the attempt had.
+    /// The number of nodes that the attempt had.
     hosts: u32,
-    /// In the order of `metrics`.
+    /// The statistics of each measured metric, in the order of `Query.metrics`.
     metrics: Vec<MetricSummary>,
-    /// Null unless power was read on all its nodes for most of the run, and was its own.
+    /// The energy that the attempt used, in joules. Null unless power was sampled on all the attempt's nodes for most
+    /// of the run, and no other job contributed to that power.
     energy_joules: Option<f64>,
-    /// The metrics of power that the energy is from. Only `node_power` is all of it.
+    /// The power metrics from which `energyJoules` was computed. Only `node_power` covers whole nodes, and the other
+    /// metrics cover single components.
     energy_from: Vec<String>,
 }
 
@@ -217,14 +223,14 @@ impl From<facts::Footprint> for Footprint {
     }
 }
 
-/// What can be measured.
+/// A metric that gridscope can measure on nodes.
 #[derive(SimpleObject)]
 pub struct Metric {
-    /// It never changes.
+    /// The metric's name, which stays the same in all releases.
     name: &'static str,
-    /// Empty for a plain number.
+    /// The metric's unit. Empty for a plain number.
     unit: &'static str,
-    /// In plain words.
+    /// What the metric measures, in plain words.
     about: &'static str,
 }
 

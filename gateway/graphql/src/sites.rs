@@ -1,4 +1,4 @@
-//! Sites' totals, capacity and delivered work. They count everyone's jobs, and name no one.
+//! Sites' totals, capacity and delivered work. The totals count everyone's jobs, and name no person.
 
 use async_graphql::SimpleObject;
 use gridscope_schema::batch::ResourceAmounts;
@@ -10,14 +10,14 @@ use crate::groups::StateCounts;
 use crate::scalars::Time;
 use crate::usage::{Coverage, Usage};
 
-/// An amount of a site's resources.
+/// An amount of a site's cores, GPUs and memory.
 #[derive(SimpleObject)]
 pub struct Resources {
-    /// Cores.
+    /// The number of cores.
     cpus: u64,
-    /// GPUs.
+    /// The number of GPUs.
     gpus: u64,
-    /// Memory.
+    /// The amount of memory, in bytes.
     memory_bytes: f64,
 }
 
@@ -27,22 +27,23 @@ impl From<ResourceAmounts> for Resources {
     }
 }
 
-/// A site's slots at one time, as one origin's pool has them.
+/// A sample of a site's slots at one time, as one origin's pool reports them.
 #[derive(SimpleObject)]
 pub struct Capacity {
-    /// Null for glideins that name no site.
+    /// The site that has the slots. Null for glideins that name no site.
     site: Option<String>,
-    /// Who reported it. Two schedds of one pool report the same slots, so do not add origins up.
+    /// The origin that reported the slots. Two schedds of one pool report the same slots, so do not add up the samples
+    /// of different origins.
     origin: String,
-    /// When the slots were read.
+    /// The time at which the slots were read.
     at: Time,
-    /// How many machines.
+    /// The number of machines that have the slots.
     machines: u64,
-    /// All that they have.
+    /// All resources of the slots.
     total: Resources,
-    /// What jobs have claimed.
+    /// The resources that jobs have claimed.
     claimed: Resources,
-    /// What is draining, or kept for the machine's owner.
+    /// The resources that are draining, or are reserved for a machine's owner.
     unavailable: Resources,
 }
 
@@ -60,16 +61,17 @@ impl From<SiteCapacity> for Capacity {
     }
 }
 
-/// Where jobs run.
+/// The totals of one site, over everyone's jobs in a period.
 #[derive(SimpleObject)]
 pub struct Site {
-    /// Null stands for the attempts that have not been placed, or ran where no site is known.
+    /// The site's name. Null for the entry that counts the attempts which have not been placed, or whose site is
+    /// unknown.
     name: Option<String>,
-    /// Everyone's attempts there, over all retries.
+    /// The number of everyone's attempts at the site in each state, over all retries.
     attempts: StateCounts,
-    /// Their time there.
+    /// The time that everyone's attempts spent on the site's machines within the period.
     usage: Usage,
-    /// The latest reading of its slots within the range.
+    /// The latest sample of the site's slots within the period. Null if there is no sample.
     capacity: Option<Capacity>,
 }
 
@@ -84,22 +86,22 @@ impl From<SiteTotals> for Site {
     }
 }
 
-/// The sites' slots together, as the mean of each site's readings in one interval.
+/// The combined capacity of the sites in one interval: the sum of the means of each site's samples.
 #[derive(SimpleObject)]
 pub struct CapacityStep {
-    /// Where the interval begins.
+    /// The start of the interval.
     start: Time,
-    /// Where it ends.
+    /// The end of the interval, which is not included.
     end: Time,
-    /// How many sites have a reading in it. The others add nothing.
+    /// The number of sites that have a sample in the interval. The other sites add nothing to the sums.
     sites: u64,
-    /// Cores.
+    /// The mean number of cores in the interval, summed over the sites.
     cpus: f64,
-    /// GPUs.
+    /// The mean number of GPUs in the interval, summed over the sites.
     gpus: f64,
-    /// The cores that jobs had claimed.
+    /// The mean number of cores that jobs had claimed in the interval, summed over the sites.
     claimed_cpus: f64,
-    /// The GPUs that jobs had claimed.
+    /// The mean number of GPUs that jobs had claimed in the interval, summed over the sites.
     claimed_gpus: f64,
 }
 
@@ -109,24 +111,28 @@ impl From<IntervalCapacity> for CapacityStep {
     }
 }
 
-/// One site's work in one interval, for as much of that as has passed and has a benchmark score.
+/// The work that one site delivered and pledged in one interval. Only the part of the interval that has passed and has
+/// a benchmark score is counted.
 #[derive(SimpleObject)]
 pub struct Delivery {
-    /// The site.
+    /// The site's name.
     site: String,
-    /// Where the interval begins.
+    /// The start of the interval.
     start: Time,
-    /// Where it ends.
+    /// The end of the interval, which is not included.
     end: Time,
-    /// Where the counted part begins: later than `start` if the site's first score is.
+    /// The start of the counted part of the interval. Later than `start` if the site's first benchmark score begins
+    /// within the interval.
     counted_since: Time,
-    /// Where the counted part ends: earlier than `end` if that is still to come.
+    /// The end of the counted part of the interval. Earlier than `end` if the interval is not over yet.
     counted_until: Time,
-    /// Claimed core-hours times the score of a core, whatever came of the jobs.
+    /// The delivered work, in HEPScore23-hours: the claimed core-hours times the score of one core, whatever the
+    /// outcome of the jobs.
     delivered_hs23_hours: f64,
-    /// The pledged power times the hours. Null unless a pledge holds throughout.
+    /// The pledged work, in HEPScore23-hours: the pledged power times the counted hours. Null unless a pledge applies
+    /// throughout the counted part.
     pledged_hs23_hours: Option<f64>,
-    /// How much of that time has data.
+    /// How much of the counted part of the interval the site's schedulers have reported on.
     coverage: Coverage,
 }
 

@@ -1,71 +1,72 @@
-//! What attempts can be sorted by.
+//! Sort orders for attempts.
 
 use async_graphql::{Enum, InputObject};
 use gridscope_schema::field::Field;
 use gridscope_store::query::Sort;
 
-/// What attempts can be sorted by.
+/// A value by which attempts can be sorted.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(rename_items = "camelCase")]
 pub enum SortKey {
-    /// The task's name.
+    /// The name of the attempt's task.
     Task,
-    /// The job's name in natural order: 9 before 10, and CRAB's probes, main jobs and tail jobs in turn.
+    /// The job's name in natural order, in which 9 comes before 10. CRAB's probe jobs come first, then its main jobs,
+    /// and then its tail jobs.
     Job,
-    /// The retry number.
+    /// The attempt's number within its job.
     Retry,
-    /// The state's name.
+    /// The name of the attempt's state, in alphabetical order.
     State,
-    /// The account.
+    /// The account that owns the job.
     User,
-    /// The site.
+    /// The site where the attempt ran.
     Site,
-    /// The machine.
+    /// The machine on which the attempt ran.
     Host,
-    /// The exit code.
+    /// The attempt's exit code.
     ExitCode,
-    /// The time of submission.
+    /// The time at which the job was submitted.
     Submitted,
-    /// The start.
+    /// The time at which the attempt started.
     Started,
-    /// The end.
+    /// The time at which the attempt ended.
     Ended,
-    /// The last change.
+    /// The time of the attempt's last change.
     Updated,
-    /// The wall time of an attempt that has ended.
+    /// The wall time of an attempt that has ended, in seconds.
     WallSeconds,
-    /// The CPU time.
+    /// The attempt's user and system CPU time.
     CpuSeconds,
-    /// The CPU efficiency.
+    /// The CPU time of an attempt that has ended, divided by its claimed core time.
     CpuEfficiency,
-    /// The peak memory.
+    /// The attempt's peak memory as its scheduler reports it, in bytes.
     MemoryBytes,
-    /// From its footprint: the mean of the cores that it kept busy on a node.
+    /// The mean number of cores that the attempt kept busy on a node, from its footprint.
     BusyCpus,
-    /// Its nodes' mean load, if it had them to itself.
+    /// The mean load of the attempt's nodes, from its footprint. An attempt that shared its nodes has no value.
     Load,
-    /// Its peak memory on any node, without page cache.
+    /// The attempt's peak memory on any one node without page cache, in bytes, from its footprint.
     MeasuredMemoryBytes,
-    /// Its GPUs' mean utilization, in percent.
+    /// The mean utilization of the attempt's GPUs, in percent, from its footprint.
     GpuUsed,
-    /// Its GPUs' mean SM activity, in percent.
+    /// The mean SM activity of the attempt's GPUs, in percent, from its footprint.
     GpuSmActive,
-    /// The peak memory of any of its GPUs.
+    /// The peak memory use of any one of the attempt's GPUs, in bytes, from its footprint.
     GpuMemoryBytes,
-    /// Its mean FLOP/s on a node.
+    /// The attempt's mean FLOP/s on a node, from its footprint.
     Flops,
-    /// Its mean memory traffic on a node, in bytes a second.
+    /// The attempt's mean memory traffic on a node, in bytes per second, from its footprint.
     MemoryBandwidth,
-    /// Its energy.
+    /// The energy that the attempt used, in joules.
     EnergyJoules,
 }
 
-/// One key of a sort order. Unknown values come last in either direction.
+/// One key of a sort order for attempts. Attempts that lack the value come last in either direction.
 #[derive(InputObject, Clone, Copy)]
 pub struct AttemptSort {
-    /// What to sort by.
+    /// The value to sort by.
     by: SortKey,
-    /// Largest first.
+    /// Whether the largest value comes first.
     #[graphql(default)]
     descending: bool,
 }

@@ -11,62 +11,67 @@ use crate::attempt::{AttemptPage, Log};
 use crate::context::request;
 use crate::filter::{GroupBy, JobFilter};
 use crate::groups::{Group, StateCounts, wanted_statistics};
-use crate::limits::{SEARCH, page_cost};
+use crate::limits::{SEARCH_COST, page_cost};
 use crate::paging::page_type;
 use crate::scalars::{Blame, Retries, State, TaskKind, Time, convert};
 use crate::sort::AttemptSort;
 use crate::why::Why;
 
-/// How tasks are ordered.
+/// The order of a list of tasks.
 #[derive(Enum, Clone, Copy, Default, PartialEq, Eq)]
 #[graphql(remote = "tasks::TaskOrder", rename_items = "camelCase")]
 pub enum TaskOrder {
-    /// The most recently changed first.
+    /// The most recently changed task comes first.
     #[default]
     Updated,
-    /// The most recently submitted first.
+    /// The most recently submitted task comes first.
     Submitted,
-    /// By name.
+    /// The tasks are sorted by name, in natural order.
     Name,
 }
 
-/// What a person submitted: a CRAB or WMAgent request, else a DAG, else a batch name or a cluster.
+/// What a person submitted: a CRAB or WMAgent request, or else a DAG, or else a batch name or a cluster. In Slurm, a
+/// task is a job array or a job.
 #[derive(SimpleObject)]
 #[graphql(complex)]
 pub struct Task {
-    /// Tells apart tasks of the same name.
+    /// The task's id, which tells apart tasks that have the same name.
     id: String,
-    /// The request, the batch name, or the cluster id.
+    /// The task's name: the CRAB or WMAgent request, the batch name, or the cluster id.
     name: String,
-    /// The account, without its domain.
+    /// The account that owns the task, without its domain.
     user: String,
-    /// Who reported it.
+    /// The origin that reported the task.
     origin: String,
-    /// The schedds that it is on.
+    /// The names of the schedds or Slurm clusters that have the task's jobs.
     schedulers: Vec<String>,
-    /// `running`, `pending` or `held` while some job is; then `failed`, `cancelled` or `succeeded`.
+    /// The task's overall state. The state is `running`, `pending` or `held`, in that order, while any job is in that
+    /// state. A finished task is `failed`, `cancelled`, `succeeded` or `unknown`.
     state: State,
-    /// Its first submission.
+    /// The time at which the task's first job was submitted. Null if unknown.
     submitted: Option<Time>,
-    /// Its last change.
+    /// The time of the last change to any of the task's jobs. Null if unknown.
     updated: Option<Time>,
-    /// All its jobs: those in `lastRetry`, and `unsubmitted`, `neverRun` and `unrecorded`.
+    /// The number of jobs in the task: the sum of `lastRetry.total`, `unsubmitted`, `neverRun` and `unrecorded`.
     size: u64,
-    /// DAG nodes and factory jobs that are still to be submitted.
+    /// The number of DAG nodes and factory jobs that are still to be submitted.
     unsubmitted: u64,
-    /// Those left over when their manager stopped, or blocked by a failed parent.
+    /// The number of jobs that will not run, because their DAGMan or job factory stopped first, or because a parent
+    /// node failed.
     never_run: u64,
-    /// Those that their manager counts, but of which there is no record.
+    /// The number of jobs that DAGMan or a job factory counts as done, but of which there is no record.
     unrecorded: u64,
-    /// Its jobs, by the state of their last attempt.
+    /// The number of the task's jobs in each state, by each job's last attempt.
     last_retry: StateCounts,
-    /// All its attempts, by state.
+    /// The number of the task's attempts in each state, over all retries.
     all_retries: StateCounts,
-    /// It has not ended, and one of its schedulers is not being heard from.
+    /// Whether the task is unfinished and one of its schedulers has stopped reporting. The task's state may then be out
+    /// of date.
     stale: bool,
-    /// Explains a state that the jobs do not show: DAGMan counts other failures, or CRAB's tail jobs redo failed work.
+    /// An explanation of a `state` that does not follow from the jobs' states, as when DAGMan counts other failures or
+    /// CRAB's tail jobs redo failed work. Null if no explanation is needed.
     note: Option<String>,
-    /// The logs of its DAGMan jobs.
+    /// The locations of the logs of the task's first ten DAGMan jobs.
     logs: Vec<Log>,
     #[graphql(skip)]
     task: tasks::Task,
@@ -101,41 +106,41 @@ impl From<tasks::Task> for Task {
 
 #[ComplexObject]
 impl Task {
-    /// What makes its jobs one task.
-    #[graphql(complexity = "SEARCH / 10")]
+    /// What groups the task's jobs together, such as a DAG or a batch name.
+    #[graphql(complexity = "SEARCH_COST / 10")]
     async fn kind(&self, context: &Context<'_>) -> Result<TaskKind> {
         Ok(self.task.description(request(context)).await?.task_kind.into())
     }
 
-    /// The software release that its latest job uses.
-    #[graphql(complexity = "SEARCH / 10")]
+    /// The software release that the task's latest job uses. Null if the job has none on record.
+    #[graphql(complexity = "SEARCH_COST / 10")]
     async fn software(&self, context: &Context<'_>) -> Result<Option<String>> {
         Ok(self.task.description(request(context)).await?.software.clone())
     }
 
-    /// The dataset that its latest job reads.
-    #[graphql(complexity = "SEARCH / 10")]
+    /// The dataset that the task's latest job reads. Null if the job has none on record.
+    #[graphql(complexity = "SEARCH_COST / 10")]
     async fn dataset(&self, context: &Context<'_>) -> Result<Option<String>> {
         Ok(self.task.description(request(context)).await?.dataset.clone())
     }
 
-    /// Its attempts as one group: memory, wall time and CPU efficiency, and what was asked for.
-    #[graphql(complexity = "SEARCH + child_complexity")]
+    /// Counts and statistics of the task's matching attempts as one group, including their memory, wall time, CPU
+    /// efficiency and requests.
+    #[graphql(complexity = "SEARCH_COST + child_complexity")]
     async fn summary(
         &self,
         context: &Context<'_>,
         #[graphql(default)] filter: JobFilter,
         #[graphql(default)] retries: Retries,
     ) -> Result<Group> {
-        let mut groups = self
-            .task
-            .groups(request(context), filter.attempts(retries), Vec::new(), wanted_statistics(context))
-            .await?;
+        let attempts = filter.attempts(retries);
+        let mut groups = self.task.groups(request(context), attempts, Vec::new(), wanted_statistics(context)).await?;
         Ok(groups.pop().ok_or("the task has no summary")?.into())
     }
 
-    /// Its attempts by site, exit code or anything else, the largest group first.
-    #[graphql(complexity = "SEARCH + 10 * child_complexity")]
+    /// Counts and statistics of the task's matching attempts by site, exit code or other fields, with the largest group
+    /// first.
+    #[graphql(complexity = "SEARCH_COST + 10 * child_complexity")]
     async fn groups(
         &self,
         context: &Context<'_>,
@@ -143,14 +148,12 @@ impl Task {
         #[graphql(default)] filter: JobFilter,
         #[graphql(default)] retries: Retries,
     ) -> Result<Vec<Group>> {
-        Ok(convert(
-            self.task
-                .groups(request(context), filter.attempts(retries), convert(by), wanted_statistics(context))
-                .await?,
-        ))
+        let attempts = filter.attempts(retries);
+        let groups = self.task.groups(request(context), attempts, convert(by), wanted_statistics(context)).await?;
+        Ok(convert(groups))
     }
 
-    /// Its jobs' last attempts, or all of them.
+    /// The task's matching attempts: by default the last attempt of each job, or with `retries: all` every attempt.
     #[graphql(complexity = "page_cost(first, child_complexity)")]
     async fn jobs(
         &self,
@@ -158,50 +161,53 @@ impl Task {
         #[graphql(default)] filter: JobFilter,
         #[graphql(default)] retries: Retries,
         #[graphql(default)] sort: Vec<AttemptSort>,
-        #[graphql(default = 100)] first: usize,
-        after: Option<String>,
+        #[graphql(default = 100, desc = "The maximum number of items on the page, up to 5,000.")] first: usize,
+        #[graphql(desc = "The `endCursor` of the previous page.")] after: Option<String>,
     ) -> Result<AttemptPage> {
         let attempts = filter.attempts(retries).and(self.task.rows());
         Ok(paging::attempts(request(context), attempts, convert(sort), Paging { first, skip: 0, after }).await?.into())
     }
 
-    /// What has stopped the most of its jobs that are failed or held now. Null if none is.
-    #[graphql(complexity = "2 * SEARCH + child_complexity")]
+    /// The most common exit code or hold among the task's jobs that are failed or held now. Null if no job is failed or
+    /// held.
+    #[graphql(complexity = "2 * SEARCH_COST + child_complexity")]
     async fn main_cause(&self, context: &Context<'_>) -> Result<Option<MainCause>> {
         Ok(self.task.main_cause(request(context)).await?.map(MainCause::from))
     }
 
-    /// When its running and waiting jobs may be done. Null if too little is known, or nothing of it runs.
-    #[graphql(complexity = "SEARCH + child_complexity")]
+    /// An estimate of when the task's running and waiting jobs will be done. Null if no job is running, or too little
+    /// is known.
+    #[graphql(complexity = "SEARCH_COST + child_complexity")]
     async fn estimate(&self, context: &Context<'_>) -> Result<Option<Estimate>> {
         Ok(self.task.estimate(request(context)).await?.map(Estimate::from))
     }
 
-    /// Why its jobs failed, are held or wait, over all retries.
-    #[graphql(complexity = "8 * SEARCH + child_complexity")]
+    /// Why the task's jobs failed, are held or wait, over all retries.
+    #[graphql(complexity = "8 * SEARCH_COST + child_complexity")]
     async fn why(&self, context: &Context<'_>) -> Result<Why> {
         Ok(Why::new(request(context), why::of_task(request(context), &self.id, &self.task.managers).await?))
     }
 
-    /// The memory, time, cores and GPUs that it should ask for, where a change is worth making.
-    #[graphql(complexity = "3 * SEARCH + child_complexity")]
+    /// The memory, time, cores and GPUs that the task should request. Only changes that are worth making are listed.
+    #[graphql(complexity = "3 * SEARCH_COST + child_complexity")]
     async fn advice(&self, context: &Context<'_>) -> Result<Vec<Advice>> {
         Ok(convert(advice::of_task(request(context), &self.id).await?))
     }
 }
 
-/// The commonest exit code or hold among the jobs that are failed or held.
+/// The most common exit code or hold among a task's jobs that are failed or held.
 #[derive(SimpleObject)]
 pub struct MainCause {
-    /// In plain words.
+    /// The meaning of the exit code or the hold, in plain words.
     meaning: String,
-    /// Whose fault it is, going by the code alone.
+    /// Whose fault the cause is, going by the code alone. `Task.why` weighs more evidence.
     blame: Blame,
-    /// Whether they are held, and not failed.
+    /// True if the cause is a hold, and false if the cause is a failure.
     held: bool,
-    /// The exit code, or the hold's code.
+    /// The exit code or, if `held` is true, the hold code. Null if the cause has no code, as when a signal killed the
+    /// jobs.
     code: Option<i64>,
-    /// How many jobs.
+    /// The number of jobs that are failed or held for this cause.
     jobs: u64,
 }
 
@@ -211,12 +217,13 @@ impl From<tasks::MainCause> for MainCause {
     }
 }
 
-/// It assumes that the task keeps the slots that it has, and leaves held jobs out.
+/// An estimate of when a task will finish. The estimate assumes that the task keeps its current slots, and leaves out
+/// held jobs.
 #[derive(SimpleObject)]
 pub struct Estimate {
-    /// When the last job may end.
+    /// The estimated time at which the task's last job ends.
     at: Time,
-    /// What that rests on, in a sentence.
+    /// The numbers behind the estimate, in a sentence.
     grounds: String,
 }
 

@@ -5,30 +5,34 @@ use gridscope_service::usage::timeline;
 
 use crate::scalars::Time;
 
-/// Counts at one moment. They are exact for it, and say nothing of the time between two moments.
+/// Counts of attempts at one moment of a timeline. The counts are exact for the moment, and say nothing about the time
+/// between two moments.
 #[derive(SimpleObject)]
 pub struct Moment {
-    /// When.
+    /// The time of the moment.
     at: Time,
-    /// On a machine.
+    /// The number of attempts that were on a machine.
     running: i64,
-    /// Waiting for a slot.
+    /// The number of attempts that waited for a slot, and were not held.
     pending: i64,
-    /// Held, as far as the holds' times are known.
+    /// The number of attempts that were held, as far as the times of the holds are known.
     held: i64,
-    /// Off their machine, and waiting for their workflow to judge or to retry them.
+    /// The number of attempts that had left their machine, and waited for their workflow manager to check or retry
+    /// them.
     retrying: i64,
-    /// Running when their scheduler was last heard from, before this moment.
+    /// The number of attempts that were running when their scheduler stopped reporting, before this moment. `running`
+    /// does not include them.
     stale_running: i64,
-    /// Pending or held then.
+    /// The number of attempts that were pending or held when their scheduler stopped reporting, before this moment.
+    /// `pending` and `held` do not include them.
     stale_queued: i64,
-    /// Jobs whose last attempt had succeeded since the first moment.
+    /// The number of jobs whose last attempt succeeded between the timeline's first moment and this moment.
     succeeded: i64,
-    /// Jobs whose last attempt had failed since then.
+    /// The number of jobs whose last attempt failed between the timeline's first moment and this moment.
     failed: i64,
-    /// Jobs that had been removed since then.
+    /// The number of jobs that were removed between the timeline's first moment and this moment.
     cancelled: i64,
-    /// Jobs that had left since then with an unknown outcome.
+    /// The number of jobs that ended with an unknown outcome between the timeline's first moment and this moment.
     unknown: i64,
 }
 

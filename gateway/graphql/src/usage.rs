@@ -1,4 +1,4 @@
-//! What was used and what was wasted, over time.
+//! Used and wasted time, by group and interval.
 
 use async_graphql::{ComplexObject, Context, Enum, Object, Result, SimpleObject};
 use gridscope_insight::coverage;
@@ -9,96 +9,101 @@ use crate::context::request;
 use crate::groups::GroupKey;
 use crate::scalars::{Time, convert};
 
-/// A step of the calendar.
+/// The length of the calendar intervals into which a period is split, in the query's time zone.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "usage::Interval", rename_items = "camelCase")]
 pub enum Interval {
-    /// A minute.
+    /// One minute.
     Minute,
-    /// An hour.
+    /// One hour.
     Hour,
-    /// From midnight.
+    /// One day, from midnight.
     Day,
-    /// From Monday.
+    /// One week, from Monday.
     Week,
-    /// From the first.
+    /// One month, from its first day.
     Month,
-    /// From the first of January, April, July or October.
+    /// Three months, from the first of January, April, July or October.
     Quarter,
 }
 
 pub struct Usage(pub usage::Usage);
 
-/// Time on machines, over all retries. A running attempt counts up to when its scheduler was last heard from.
+/// The time that attempts spent on machines, over all retries. A running attempt counts until its scheduler last
+/// reported.
 #[Object]
 impl Usage {
-    /// Claimed cores times seconds.
+    /// The claimed core time, in core-seconds: each attempt's cores times its seconds on machines.
     async fn core_seconds(&self) -> f64 {
         self.0.total().core_seconds as f64
     }
 
-    /// Claimed GPUs times seconds.
+    /// The claimed GPU time, in GPU-seconds: each attempt's GPUs times its seconds on machines.
     async fn gpu_seconds(&self) -> f64 {
         self.0.total().gpu_seconds as f64
     }
 
-    /// The CPU time of the attempts that have ended, spread evenly over their runs. Null if none reports any.
+    /// The CPU time of the attempts that have ended, in seconds. Each attempt's CPU time is spread evenly over its run.
+    /// Null if no attempt reports its CPU time.
     async fn cpu_seconds(&self) -> Option<f64> {
         self.0.cpu_seconds()
     }
 
-    /// `cpuSeconds` over the claimed core time of the same attempts.
+    /// `cpuSeconds` divided by the claimed core time of the same attempts, as a fraction. Null if no attempt reports
+    /// its CPU time.
     async fn cpu_efficiency(&self) -> Option<f64> {
         self.0.total().cpu_efficiency()
     }
 
-    /// Of attempts that succeeded.
+    /// The core-seconds of the attempts that succeeded.
     async fn succeeded_core_seconds(&self) -> f64 {
         self.0.core_seconds_in(&[State::Succeeded]) as f64
     }
 
-    /// Of attempts whose outcome is still open.
+    /// The core-seconds of the attempts that have no outcome yet: pending, running or transferring attempts.
     async fn unfinished_core_seconds(&self) -> f64 {
         self.0.core_seconds_in(&[State::Pending, State::Running, State::Transferring]) as f64
     }
 
-    /// Of attempts that failed.
+    /// The core-seconds of the attempts that failed, without the time that checkpoints saved.
     async fn failed_core_seconds(&self) -> f64 {
         self.0.core_seconds_in(&[State::Failed, State::Retrying]) as f64
     }
 
-    /// Of runs that an eviction or a hold ended.
+    /// The core-seconds of the runs that an eviction or a hold ended, without the time that checkpoints saved.
     async fn evicted_core_seconds(&self) -> f64 {
         self.0.core_seconds_in(&[State::Evicted, State::Held]) as f64
     }
 
-    /// Of attempts that were removed.
+    /// The core-seconds of the attempts that were removed, without the time that checkpoints saved.
     async fn cancelled_core_seconds(&self) -> f64 {
         self.0.core_seconds_in(&[State::Cancelled]) as f64
     }
 
-    /// Of attempts whose outcome is unknown, up to when they were last seen. It is no part of `wastedCoreSeconds`.
+    /// The core-seconds of the attempts whose outcome is unknown, up to when each was last seen. `wastedCoreSeconds`
+    /// does not include this time.
     async fn unknown_core_seconds(&self) -> f64 {
         self.0.core_seconds_in(&[State::Unknown]) as f64
     }
 
-    /// Of interrupted attempts, the part whose work a checkpoint saved. It is not counted as failed, evicted or cancelled.
+    /// The core-seconds of interrupted attempts whose work a checkpoint saved. This time does not count as failed,
+    /// evicted, cancelled or wasted.
     async fn checkpointed_core_seconds(&self) -> f64 {
         self.0.total().checkpointed_core_seconds as f64
     }
 
-    /// Failed, evicted and cancelled together.
+    /// The wasted core-seconds: the sum of `failedCoreSeconds`, `evictedCoreSeconds` and `cancelledCoreSeconds`.
     async fn wasted_core_seconds(&self) -> f64 {
         self.0.wasted_core_seconds() as f64
     }
 
-    /// Of the succeeded attempts that report their CPU time, the part in which the claimed cores did nothing.
-    /// Null if none reports any. It is no part of `wastedCoreSeconds`.
+    /// The core-seconds that succeeded attempts claimed and did not use. Only attempts that report their CPU time
+    /// count, and `wastedCoreSeconds` does not include this time. Null if no succeeded attempt reports its CPU time.
     async fn idle_core_seconds(&self) -> Option<f64> {
         self.0.idle_core_seconds()
     }
 
-    /// Wasted over all core time. Null if there is none.
+    /// `wastedCoreSeconds` divided by `coreSeconds`, from 0 to 1. Null if `coreSeconds` is 0.
     async fn wasted_share(&self) -> Option<f64> {
         self.0.wasted_share()
     }
@@ -107,11 +112,11 @@ impl Usage {
 /// One group's usage in one interval.
 #[derive(SimpleObject)]
 pub struct UsageRow {
-    /// Where the interval begins. Null for all time.
+    /// The start of the interval. Null if the query has neither an `interval` nor a `since`.
     start: Option<Time>,
-    /// Where it ends. Null for all time.
+    /// The end of the interval, which is not included. Null if the query has neither an `interval` nor an `until`.
     end: Option<Time>,
-    /// The group.
+    /// The values that the group's attempts have in common.
     key: GroupKey,
     #[graphql(flatten)]
     usage: Usage,
@@ -123,16 +128,17 @@ impl From<usage::UsageRow> for UsageRow {
     }
 }
 
-/// Usage within a range of time. An attempt that spans intervals is split between them.
+/// The usage within a period, by group and interval. An attempt that spans several intervals is split between them.
 #[derive(SimpleObject)]
 #[graphql(complex)]
 pub struct UsageReport {
-    /// All the rows together.
+    /// The usage of all groups over the whole period.
     total: Usage,
-    /// How many of the attempts have a date or a figure that cannot be right. An impossible CPU time is left out of the
-    /// totals, as is all of a run whose dates, length or size are impossible.
+    /// The number of matching attempts with a date or a value that cannot be right. The totals leave out an impossible
+    /// CPU time, and the whole of a run whose dates, length or size are impossible.
     implausible_attempts: u64,
-    /// By interval, then the largest first. An interval and group without usage has no row.
+    /// The usage of each group in each interval, sorted by interval and then with the largest `coreSeconds` first. A
+    /// group has no row for an interval in which it used nothing.
     rows: Vec<UsageRow>,
     #[graphql(skip)]
     report: usage::UsageReport,
@@ -151,29 +157,30 @@ impl From<usage::UsageReport> for UsageReport {
 
 #[ComplexObject]
 impl UsageReport {
-    /// How many accounts used any of it. One name at two origins counts twice, and one that has been dropped not at all.
+    /// The number of accounts that have any usage in the report. The same name at two origins counts twice, and an
+    /// account whose name has been erased does not count.
     #[graphql(complexity = 2)]
     async fn active_users(&self, context: &Context<'_>) -> Result<usize> {
         Ok(self.report.active_users(request(context)).await?)
     }
 
-    /// How much of the range the schedulers behind these totals have reported on.
+    /// How much of the period the schedulers behind the totals have reported on.
     #[graphql(complexity = 2)]
     async fn coverage(&self, context: &Context<'_>) -> Result<Coverage> {
         Ok(self.report.coverage(request(context)).await?.into())
     }
 }
 
-/// A scheduler is known from its first job on record up to when it was last read. History that is missing in between
-/// cannot be told from idleness.
+/// How much of a period has data. A scheduler covers the time from its first job on record until it last reported.
+/// Missing history within that time cannot be told from idleness.
 #[derive(SimpleObject)]
 pub struct Coverage {
-    /// The mean over the schedulers of the share of the period, up to now, that each is known for.
-    /// Null if the period has no beginning, or lies in the future.
+    /// The fraction of the period, up to now, that a scheduler covers, as the mean over the schedulers. Null if the
+    /// period has no start, or lies in the future.
     share: Option<f64>,
-    /// The origins that are known for less than 99 % of it.
+    /// The origins with a scheduler that covers less than 99 % of the period.
     partial: Vec<String>,
-    /// The origin of each scheduler in that mean. Periods that differ in this cannot fairly be compared.
+    /// The origin of each scheduler that counts in `share`. Periods with different lists cannot fairly be compared.
     origins: Vec<String>,
 }
 

@@ -10,12 +10,12 @@ use crate::attempt::Log;
 use crate::incidents::Incident;
 use crate::scalars::{Blame, Time, convert};
 
-/// What has gone wrong, or keeps jobs waiting.
+/// An explanation of why the jobs of a task, or a single job, failed, are held or wait.
 #[derive(SimpleObject)]
 pub struct Why {
-    /// For a task, the cause with the most attempts comes first. Empty if nothing is or was wrong.
+    /// The causes. For a task, the cause with the most attempts comes first. Empty if nothing is or was wrong.
     causes: Vec<Cause>,
-    /// The incidents that some of it is part of: other people have the same trouble.
+    /// The incidents that any of the causes is part of. An incident means that other people have the same problem.
     incidents: Vec<Incident>,
 }
 
@@ -25,30 +25,31 @@ impl Why {
     }
 }
 
-/// How firm a verdict is.
+/// How firm the verdict on a cause is.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "gridscope_insight::verdict::Confidence", rename_items = "camelCase")]
 pub enum Confidence {
-    /// The scheduler, or the job's wrapper, has said what it did and why.
+    /// The scheduler or the job's wrapper has recorded the cause.
     Recorded,
-    /// The task's other jobs and other people's agree.
+    /// Both control groups support the verdict: the task's other jobs, and other people's jobs.
     Clear,
-    /// One of the two controls is missing or thin.
+    /// One control group supports the verdict, and the other is missing or small. The control groups are the task's
+    /// other jobs and other people's jobs.
     Likely,
-    /// The evidence is too thin, so the blame is `unknown`.
+    /// There is too little evidence for a verdict, and the blame is `unknown`.
     Thin,
 }
 
-/// Something to do about a cause.
+/// An action that addresses a cause, with the lines to paste.
 #[derive(SimpleObject)]
 struct Remedy {
-    /// What the lines are for.
+    /// What the action does, in plain words.
     text: String,
-    /// For a submit file, a CRAB configuration, a batch script or a shell.
+    /// The lines to paste into a submit file, a CRAB configuration, a batch script or a shell.
     lines: Vec<String>,
 }
 
-/// What kind of thing happened.
+/// The kind of event that a cause describes.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "gridscope_insight::FindingKind", rename_items = "camelCase")]
 pub enum CauseKind {
@@ -62,128 +63,139 @@ pub enum CauseKind {
     Eviction,
     /// The job has not started.
     Waiting,
-    /// DAGMan itself is held, or has stopped.
+    /// The task's DAGMan job is held, or has stopped.
     Manager,
 }
 
-/// One thing that happened to some attempts. Its words and logs are those of the latest.
+/// One reason why some attempts failed, were held, were interrupted or wait. The texts and logs come from the latest
+/// such attempt.
 #[derive(SimpleObject)]
 #[graphql(complex)]
 pub struct Cause {
-    /// What kind of thing.
+    /// Whether the cause is a failure, a hold, a removal, an eviction, a wait or a problem with DAGMan.
     kind: CauseKind,
-    /// Whose fault it is: the verdict where there is `evidence`, and otherwise by the scheduler's code.
+    /// Whose fault the cause is. If `evidence` is present, the blame is the verdict from that evidence. Otherwise the
+    /// blame follows from the scheduler's code alone.
     blame: Blame,
-    /// How firm the verdict is. Null for a wait, an eviction, and what is no fault.
+    /// How firm the verdict in `blame` is. Null if there is no verdict, as for a wait, an eviction or anything that is
+    /// not a fault.
     confidence: Option<Confidence>,
-    /// What the verdict rests on. Its counts are of the whole task, and of other people they name no one.
+    /// The evidence for the verdict, in plain words. The counts cover the whole task, and counts of other people's jobs
+    /// name no person. Null if there is no verdict.
     evidence: Option<String>,
-    /// Lines to paste.
+    /// The actions that address the cause, with lines to paste.
     remedies: Vec<Remedy>,
-    /// False where nothing went wrong, as when a job is held by hand or waits its turn.
+    /// Whether something went wrong. False for a job that was held by hand or waits its turn, for example.
     fault: bool,
-    /// In plain words.
+    /// The cause, in plain words.
     meaning: String,
-    /// Sentences with the figures behind it.
+    /// Sentences that give the numbers behind the cause.
     details: Vec<String>,
-    /// What to do.
+    /// What to do about the cause.
     advice: String,
-    /// The exit code, or the hold or eviction code.
+    /// The exit code, the hold code or the eviction code. Null if the cause has no code.
     code: Option<i64>,
-    /// What the exit code may really have been. Older Slurm releases record 137 as 9.
+    /// The other value that the exit code may have had: before Slurm 25.11, `sacct` shows 137 as 9. Null if `code` is
+    /// certain.
     alternative_code: Option<i64>,
-    /// A hold's subcode.
+    /// The subcode that HTCondor gave with a hold. Null if the cause has no subcode.
     subcode: Option<i64>,
-    /// The signal that the program died of.
+    /// The number of the signal that killed the program. Null if no signal killed the program.
     signal: Option<i64>,
-    /// The scheduler's own words.
+    /// The scheduler's own text on the cause. Null if the scheduler gave no reason.
     reason: Option<String>,
-    /// The site, if it all happened at one.
+    /// The site where the affected attempts ran. Null unless all of them ran at the same known site.
     site: Option<String>,
-    /// The machine, if it all happened on one.
+    /// The machine on which the affected attempts ran. Null unless all of them ran on the same known machine.
     host: Option<String>,
-    /// The attempts at each known site, the most first.
+    /// The number of affected attempts at each known site, with the largest number first.
     sites: Vec<SiteCount>,
-    /// How many attempts it happened to.
+    /// The number of attempts that the cause affected.
     attempts: u64,
-    /// How many jobs those belong to.
+    /// The number of jobs that the cause affected.
     jobs: u64,
-    /// How many of those jobs have not got past it.
+    /// The number of affected jobs that have not got past the cause.
     current_jobs: u64,
     #[graphql(skip)]
-    members: Vec<JobName>,
-    /// When it first happened, if that is known.
+    affected_jobs: Vec<JobName>,
+    /// The time at which the cause first occurred. Null if unknown.
     earliest: Option<Time>,
-    /// When it last happened, if that is known.
+    /// The time at which the cause last occurred. Null if unknown.
     latest: Option<Time>,
-    /// Where to read more.
+    /// The locations of the logs of the latest affected job.
     logs: Vec<Log>,
-    /// For waiting jobs, how the pool's slots answer them.
+    /// How the pool's slots match the requirements of the waiting jobs. Null unless the jobs wait and an agent has
+    /// matched them against the pool.
     matching: Option<Matching>,
 }
 
 #[ComplexObject]
 impl Cause {
-    /// The first of the jobs, of at most 10,000.
-    async fn examples(&self, #[graphql(default = 10)] first: usize) -> &[JobName] {
-        &self.members[..first.min(self.members.len())]
+    /// The first jobs that the cause affected.
+    async fn examples(
+        &self,
+        #[graphql(default = 10, desc = "The maximum number of jobs to list. At most 10,000 are available.")]
+        first: usize,
+    ) -> &[JobName] {
+        &self.affected_jobs[..first.min(self.affected_jobs.len())]
     }
 }
 
-/// How often something happened at a site.
+/// The number of attempts that a cause affected at one site.
 #[derive(SimpleObject)]
 struct SiteCount {
-    /// The site.
+    /// The site's name.
     site: String,
-    /// The attempts there.
+    /// The number of affected attempts at the site.
     attempts: u64,
 }
 
-/// Names a job within its task.
+/// The names of a job within its task and at its scheduler.
 #[derive(SimpleObject)]
 struct JobName {
-    /// The CRAB id, else the DAG node, else the scheduler id.
+    /// The job's name within its task: the CRAB id, or else the DAG node, or else the scheduler id.
     job: String,
-    /// Such as `12.0`.
+    /// The scheduler's id for the job, such as `12.0`.
     scheduler_id: String,
 }
 
-/// A job's `Requirements` against the pool's slots, each taken as if empty.
+/// The result of matching a pending job's `Requirements` against the pool's slots. Each slot is matched as if it were
+/// empty.
 #[derive(SimpleObject)]
 struct Matching {
-    /// When the slots were read.
+    /// The time at which the slots were read.
     at: Time,
-    /// All the slots. A partitionable slot counts once.
+    /// The number of slots in the pool. A partitionable slot counts once.
     slots: u64,
-    /// Those that meet every clause.
+    /// The number of slots that meet every clause of the job's `Requirements`.
     suitable: u64,
-    /// Those of them whose own policy accepts the job.
+    /// The number of `suitable` slots whose own policy accepts the job.
     willing: u64,
-    /// Those of them that have room now.
+    /// The number of `willing` slots that have room for the job now.
     free: u64,
-    /// The operands of the outermost `&&`.
+    /// The clauses of the job's `Requirements`, which are the operands of the outermost `&&`.
     clauses: Vec<Clause>,
-    /// The requests that are too large.
+    /// The job's requests that are too large for every slot that otherwise matches.
     shortfalls: Vec<Shortfall>,
 }
 
-/// One part of a job's `Requirements`.
+/// One operand of the outermost `&&` in a job's `Requirements`.
 #[derive(SimpleObject)]
 struct Clause {
-    /// As a ClassAd expression.
+    /// The clause, as a ClassAd expression.
     text: String,
-    /// How many slots meet it.
+    /// The number of slots that meet the clause.
     slots: u64,
 }
 
-/// A request that is larger than any otherwise matching slot.
+/// A resource request that is too large for every slot that otherwise matches.
 #[derive(SimpleObject)]
 struct Shortfall {
-    /// What is asked for.
+    /// The requested resource, which sets the unit of `requested` and `largest`.
     resource: Resource,
-    /// How much.
+    /// The requested amount, in cores, GPUs or bytes.
     requested: f64,
-    /// The largest request that would match.
+    /// The largest request that would match, in cores, GPUs or bytes.
     largest: f64,
 }
 
@@ -192,10 +204,10 @@ impl From<MatchVerdict> for Matching {
         let clauses = clauses.into_iter().map(|clause| Clause { text: clause.text, slots: clause.slots }).collect();
         let shortfalls = shortfalls
             .into_iter()
-            .map(|gap| Shortfall {
-                resource: gap.resource.into(),
-                requested: gap.requested as f64,
-                largest: gap.largest as f64,
+            .map(|shortfall| Shortfall {
+                resource: shortfall.resource.into(),
+                requested: shortfall.requested as f64,
+                largest: shortfall.largest as f64,
             })
             .collect();
         Matching { at: Time(at), slots, suitable, willing, free, clauses, shortfalls }
@@ -212,6 +224,8 @@ impl From<gridscope_insight::Cause> for Cause {
             .filter_map(|(site, attempts)| Some(SiteCount { site: site?, attempts }))
             .collect();
         sites.sort_by_key(|count| std::cmp::Reverse(count.attempts));
+        let affected_jobs =
+            cause.affected_jobs.into_iter().map(|job| JobName { job: job.job, scheduler_id: job.scheduler_id });
         let example = cause.example;
         Cause {
             kind: example.kind.into(),
@@ -231,14 +245,14 @@ impl From<gridscope_insight::Cause> for Cause {
             attempts: cause.attempts,
             jobs: cause.jobs,
             current_jobs: cause.current_jobs,
-            members: cause
-                .affected_jobs
-                .into_iter()
-                .map(|member| JobName { job: member.job, scheduler_id: member.scheduler_id })
-                .collect(),
+            affected_jobs: affected_jobs.collect(),
             confidence: cause.verdict.as_ref().map(|verdict| verdict.confidence.into()),
             evidence: cause.verdict.map(|verdict| verdict.evidence),
-            remedies: cause.remedies.into_iter().map(|step| Remedy { text: step.text, lines: step.lines }).collect(),
+            remedies: cause
+                .remedies
+                .into_iter()
+                .map(|remedy| Remedy { text: remedy.text, lines: remedy.lines })
+                .collect(),
             earliest: cause.since.map(Time),
             latest: example.at.map(Time),
             logs: cause.logs.iter().map(Log::from).collect(),

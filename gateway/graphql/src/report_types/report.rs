@@ -148,13 +148,13 @@ impl Report {
     }
 
     /// The report as a PDF file, encoded in Base64.
-    #[graphql(complexity = "crate::limits::REPORT")]
+    #[graphql(complexity = "crate::limits::REPORT_COST")]
     async fn pdf(&self, context: &Context<'_>) -> Result<String> {
         Ok(gridscope_service::reports::pdf(crate::context::request(context), &self.0).await?)
     }
 
     /// The lines of the report's charts as CSV. For a period's report, the usage by month, site and VO as CSV.
-    #[graphql(complexity = "crate::limits::REPORT")]
+    #[graphql(complexity = "crate::limits::REPORT_COST")]
     async fn csv(&self) -> String {
         block_in_place(|| export::csv(&self.0))
     }
