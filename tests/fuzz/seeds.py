@@ -116,8 +116,8 @@ def main() -> None:
         "queue_log": queue_logs(),
         "sacct": slurm_outputs(),
         "voms": chains(pki, "[pv]*-*.pem"),
-        "wire_parcel": [],
         "wire_records": [],
+        "wire_segment": [],
     }
     for target, inputs in seeds.items():
         (folder / target).mkdir(parents=True)

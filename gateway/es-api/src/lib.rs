@@ -1,26 +1,23 @@
-//! `/es`: as much of Elasticsearch's search API as Grafana's data source uses, read only.
+//! `/es`: the read-only part of Elasticsearch's search API that Grafana's data source uses.
 //!
-//! A request is parsed whole into our own types, and those are put to the store under the caller's scope. Nothing is
-//! forwarded, as a query with a filter added would still reach past it.
+//! A request is parsed in full into this crate's types, which then query the store within the caller's scope. No
+//! request is forwarded to a search cluster, because some queries reach past a filter that is added to them.
+//!
+//! `routes` dispatches a request to `search`. A search has a `query`, which selects `documents`, and returns their
+//! `hits` and `aggregations`.
 
-mod calendar;
-mod condition;
-mod formula;
+mod aggregations;
+mod dates;
+mod documents;
+mod error;
 mod hits;
-mod hourly;
-mod lucene;
-mod measured;
-mod members;
-mod metrics;
+mod indexes;
+mod json;
+mod multi_search;
 mod pattern;
-mod pipelines;
-mod plan;
-mod problem;
 mod query;
 mod routes;
 mod search;
-mod source;
-mod tree;
 
-pub use self::problem::Problem;
+pub use self::error::Problem;
 pub use self::routes::{EsRequest, respond};

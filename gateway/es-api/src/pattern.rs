@@ -1,29 +1,16 @@
-//! Lucene's wildcards and regular expressions. Both match the whole of a value.
+//! Translates Lucene's wildcards and regular expressions for the `regex` crate. A pattern must match a whole value.
 
 use regex::{Regex, RegexBuilder};
 
-use crate::problem::{Problem, Result};
+use crate::error::{Problem, Result};
 
-const LONGEST: usize = 1000;
+const MAX_PATTERN_BYTES: usize = 1000;
+const MAX_COMPILED_BYTES: usize = 1 << 20;
 
-fn compile(given: &str, translated: &str) -> Result<Regex> {
-    if given.len() > LONGEST {
-        return Err(Problem::wrong(format!("a pattern may be at most {LONGEST} bytes long")));
-    }
-    let build = |text: &str| RegexBuilder::new(text).dot_matches_new_line(true).size_limit(1 << 20).build();
-    // It has to stand alone too, so that `a)|(b` cannot undo the brackets.
-    build(translated).and_then(|_| build(&format!("^(?:{translated})$"))).map_err(|error| {
-        let cause = error.to_string();
-        Problem::wrong(format!("the pattern {given:?} cannot be read: {}", cause.lines().last().unwrap_or_default()))
-    })
-}
-
-fn literal(character: char) -> String {
-    regex::escape(&character.to_string())
-}
-
-pub fn wildcard(given: &str) -> Result<Regex> {
-    let (mut translated, mut characters) = (String::new(), given.chars());
+/// Compiles a pattern in which `*` matches any text and `?` matches any one character.
+pub fn from_wildcard(pattern: &str) -> Result<Regex> {
+    let mut translated = String::new();
+    let mut characters = pattern.chars();
     while let Some(character) = characters.next() {
         translated += &match character {
             '*' => ".*".into(),
@@ -32,44 +19,76 @@ pub fn wildcard(given: &str) -> Result<Regex> {
             other => literal(other),
         };
     }
-    compile(given, &translated)
+    compile(pattern, &translated)
 }
 
-pub fn regular(given: &str) -> Result<Regex> {
-    let (mut translated, mut characters, mut in_class) = (String::new(), given.chars().peekable(), false);
+/// Compiles a regular expression in Lucene's syntax.
+pub fn from_regexp(pattern: &str) -> Result<Regex> {
+    let mut translated = String::new();
+    let mut characters = pattern.chars().peekable();
+    let mut is_in_class = false;
     while let Some(character) = characters.next() {
         translated += &match character {
-            '\\' => match characters.next() {
-                Some('d') => "[0-9]".into(),
-                Some('D') => "[^0-9]".into(),
-                Some('w') => "[0-9A-Za-z_]".into(),
-                Some('W') => "[^0-9A-Za-z_]".into(),
-                Some('s') => "[ \t\n\r]".into(),
-                Some('S') => "[^ \t\n\r]".into(),
-                Some(other) if !other.is_ascii_alphabetic() => literal(other),
-                _ => return Err(Problem::wrong(format!("the pattern {given:?} has a backslash that means nothing"))),
-            },
-            '[' if !in_class => {
-                in_class = true;
-                characters.next_if_eq(&'^').map_or("[", |_| "[^").into()
+            '\\' => characters.next().and_then(translate_escape).ok_or_else(|| {
+                Problem::invalid(format!("the pattern {pattern:?} has a backslash that means nothing"))
+            })?,
+            '[' if !is_in_class => {
+                is_in_class = true;
+                if characters.next_if_eq(&'^').is_some() { "[^".into() } else { "[".into() }
             }
-            ']' if in_class => {
-                in_class = false;
+            ']' if is_in_class => {
+                is_in_class = false;
                 "]".into()
             }
-            '-' if in_class && characters.peek() != Some(&'-') => "-".into(),
-            other if in_class => literal(other),
+            // In a class, the `regex` crate would read `--` as a set difference.
+            '-' if is_in_class && characters.peek() != Some(&'-') => "-".into(),
+            other if is_in_class => literal(other),
             '~' | '&' | '<' | '@' | '#' | '"' => {
                 return Err(Problem::unsupported(format!(
                     "the operator {character} in a regular expression; \\{character} is the sign itself"
                 )));
             }
             '(' if characters.peek() == Some(&'?') => return Err(Problem::unsupported("(? in a regular expression")),
-            // Lucene has no lazy repeats: `a+?` is `a*`.
+            // Lucene has no lazy repetition: `a+?` means the same as `a*`.
             '?' if translated.ends_with(['+', '}']) => "{0,1}".into(),
             '.' | '?' | '+' | '*' | '|' | '{' | '}' | '(' | ')' | ',' => character.into(),
             other => literal(other),
         };
     }
-    compile(given, &translated)
+    compile(pattern, &translated)
+}
+
+/// Translates the character after a backslash. Returns `None` for a letter that names no character class.
+fn translate_escape(character: char) -> Option<String> {
+    Some(match character {
+        'd' => "[0-9]".into(),
+        'D' => "[^0-9]".into(),
+        'w' => "[0-9A-Za-z_]".into(),
+        'W' => "[^0-9A-Za-z_]".into(),
+        's' => "[ \t\n\r]".into(),
+        'S' => "[^ \t\n\r]".into(),
+        letter if letter.is_ascii_alphabetic() => return None,
+        other => literal(other),
+    })
+}
+
+fn literal(character: char) -> String {
+    regex::escape(&character.to_string())
+}
+
+/// Compiles the translation of the pattern `original`, anchored at both ends.
+fn compile(original: &str, translated: &str) -> Result<Regex> {
+    if original.len() > MAX_PATTERN_BYTES {
+        return Err(Problem::invalid(format!("a pattern may be at most {MAX_PATTERN_BYTES} bytes long")));
+    }
+    let build = |regex: &str| {
+        RegexBuilder::new(regex).dot_matches_new_line(true).size_limit(MAX_COMPILED_BYTES).build().map_err(|error| {
+            let message = error.to_string();
+            let cause = message.lines().last().unwrap_or_default();
+            Problem::invalid(format!("the pattern {original:?} cannot be read: {cause}"))
+        })
+    };
+    // The pattern must also be valid by itself, or `a)|(b` could break out of the anchored group.
+    build(translated)?;
+    build(&format!("^(?:{translated})$"))
 }

@@ -1,68 +1,16 @@
-//! The routes below `/es`, and the names of the indexes.
+//! The routes below `/es`.
 
 use gridscope_service::query::QueryContext;
-use gridscope_store::indexes::Index;
-use http::{Method, StatusCode};
+use http::Method;
 use serde_json::{Map, Value, json};
-use strum::VariantArray;
 
-use crate::members::{Members, list};
-use crate::problem::{Problem, Result};
-use crate::{hits, pattern, search, source};
+use crate::error::{Problem, Result};
+use crate::json::JsonObject;
+use crate::search::IGNORED_OPTIONS;
+use crate::{indexes, json, multi_search, search};
 
-/// The release of Elasticsearch whose API this follows.
-const VERSION: &str = "8.19.0";
-
-/// Options that tune a cluster's work, and change no answer here.
-pub const WITHOUT_EFFECT: &[&str] = &[
-    "allow_no_indices",
-    "allow_partial_search_results",
-    "expand_wildcards",
-    "ignore_throttled",
-    "ignore_unavailable",
-    "max_concurrent_searches",
-    "max_concurrent_shard_requests",
-    "preference",
-    "pretty",
-    "request_cache",
-    "search_type",
-    "timeout",
-    "track_total_hits",
-    "wait_for_status",
-];
-
-pub fn full_name(index: Index) -> String {
-    format!("gridscope-{}", index.suffix())
-}
-
-fn names(indexes: &[Index]) -> String {
-    Vec::from_iter(indexes.iter().copied().map(full_name)).join(", ")
-}
-
-/// From a list of names and patterns.
-fn indexes(given: &str) -> Result<Vec<Index>> {
-    let mut found = Vec::new();
-    for name in given.splitn(20, ',').map(|name| if name.is_empty() || name == "_all" { "*" } else { name }) {
-        let pattern = pattern::wildcard(name)?;
-        let fitting = Vec::from_iter(Index::VARIANTS.iter().filter(|index| pattern.is_match(&full_name(**index))));
-        if fitting.is_empty() {
-            let reason = format!("no such index [{name}]: there are {}", names(Index::VARIANTS));
-            return Err(Problem::new(StatusCode::NOT_FOUND, "index_not_found_exception", reason));
-        }
-        found.extend(fitting);
-    }
-    Ok(Index::VARIANTS.iter().filter(|index| found.contains(index)).copied().collect())
-}
-
-pub fn one_index(given: &str) -> Result<Index> {
-    match indexes(given)?[..] {
-        [only] => Ok(only),
-        ref several => Err(Problem::unsupported(format!(
-            "a search of several indexes, in which a job would count twice: name one of {}",
-            names(several)
-        ))),
-    }
-}
+/// The release of Elasticsearch whose API this crate follows.
+const ELASTICSEARCH_VERSION: &str = "8.19.0";
 
 /// A request to `/es`, from a caller who has been authenticated.
 pub struct EsRequest<'a> {
@@ -76,70 +24,100 @@ pub struct EsRequest<'a> {
 /// Returns the response's body, or an error in Elasticsearch's format.
 pub async fn respond(context: &QueryContext, request: EsRequest<'_>) -> Result<Value> {
     let EsRequest { method, path, query_string, body } = request;
-    let unsupported = || {
-        Problem::unsupported(format!(
-            "{} /{path}: it is read only, and answers _search, _msearch, _count, _mapping and _field_caps",
-            method
-        ))
-    };
-    let mut options = Members::of("the address", form_urlencoded::parse(query_string.as_bytes()).collect())?;
-    let (given, action) = match path.trim_matches('/') {
+    let mut options = JsonObject::new("the address", form_urlencoded::parse(query_string.as_bytes()).collect())?;
+    options.ignore(IGNORED_OPTIONS);
+    let (index_names, action) = match path.trim_matches('/') {
         "_cluster/health" => ("", "health"),
         other => other.split_once('/').unwrap_or(("", other)),
     };
     let is_get = matches!(*method, Method::GET | Method::HEAD);
-    let name = if context.is_simulated() { "gridscope (simulated)" } else { "gridscope" };
-    options.ignore(WITHOUT_EFFECT);
+    let is_get_or_post = is_get || *method == Method::POST;
     match action {
-        "" if is_get => Ok(
-            json!({ "name": name, "cluster_name": name, "version": { "number": VERSION, "build_flavor": "default" } }),
-        ),
-        "health" if is_get && path.starts_with('_') => Ok(
-            json!({ "cluster_name": name, "status": if context.snapshot.is_complete { "green" } else { "yellow" }, "timed_out": false }),
-        ),
-        "_mapping" if is_get => {
-            let mapping =
-                |index: Index| (full_name(index), json!({ "mappings": { "properties": index.properties() } }));
-            Ok(indexes(given)?.into_iter().map(mapping).collect())
-        }
-        _ if !is_get && *method != Method::POST => Err(unsupported()),
-        "_field_caps" => {
-            let in_body = list(search::parse_json(body, "the body")?.get("fields").cloned());
-            let wanted = options.text("fields")?.map_or(in_body, |names| names.split(',').map(Value::from).collect());
-            field_caps(&indexes(given)?, &wanted)
-        }
-        "_msearch" => {
+        "" if is_get => Ok(cluster_info(context)),
+        "health" if is_get && path.starts_with('_') => Ok(cluster_health(context)),
+        "_mapping" if is_get => mappings(index_names),
+        "_field_caps" if is_get_or_post => field_capabilities(index_names, options, body),
+        "_msearch" if is_get_or_post => {
             options.finish()?;
-            search::search_many(context, given, body).await
+            multi_search::run(context, index_names, body).await
         }
-        "_search" | "_count" => {
-            let mut body = Members::of("the body", search::parse_json(body, "the body")?)?.rest();
-            if let Some(query) = options.take("q")
-                && body.insert("query".into(), json!({ "query_string": { "query": query } })).is_some()
-            {
-                return Err(Problem::wrong("give either [q] in the address or [query] in the body"));
-            }
-            body.extend(["size", "from"].into_iter().filter_map(|name| Some((name.into(), options.take(name)?))));
-            options.finish()?;
-            if action == "_search" {
-                return search::search(context, one_index(given)?, body.into()).await;
-            }
-            body.insert("size".into(), 0.into());
-            let answer = search::search(context, one_index(given)?, body.into()).await?;
-            Ok(json!({ "count": answer["hits"]["total"]["value"], "_shards": answer["_shards"] }))
+        "_search" if is_get_or_post => {
+            let body = search_body(options, body)?;
+            search::run(context, indexes::find_one(index_names)?, body.into()).await
         }
-        _ => Err(unsupported()),
+        "_count" if is_get_or_post => count(context, index_names, search_body(options, body)?).await,
+        _ => Err(Problem::unsupported(format!(
+            "{method} /{path}: it is read only, and answers _search, _msearch, _count, _mapping and _field_caps"
+        ))),
     }
 }
 
-fn field_caps(indexes: &[Index], wanted: &[Value]) -> Result<Value> {
+fn cluster_name(context: &QueryContext) -> &'static str {
+    if context.is_simulated() { "gridscope (simulated)" } else { "gridscope" }
+}
+
+fn cluster_info(context: &QueryContext) -> Value {
+    let name = cluster_name(context);
+    json!({
+        "name": name,
+        "cluster_name": name,
+        "version": { "number": ELASTICSEARCH_VERSION, "build_flavor": "default" },
+    })
+}
+
+fn cluster_health(context: &QueryContext) -> Value {
+    let status = if context.snapshot.is_complete { "green" } else { "yellow" };
+    json!({ "cluster_name": cluster_name(context), "status": status, "timed_out": false })
+}
+
+fn mappings(index_names: &str) -> Result<Value> {
+    let mut mappings = Map::new();
+    for index in indexes::find(index_names)? {
+        mappings.insert(indexes::name(index), json!({ "mappings": { "properties": index.properties() } }));
+    }
+    Ok(mappings.into())
+}
+
+/// Responds to `_field_caps`. The fields that the URL names take precedence over those in the body.
+fn field_capabilities(index_names: &str, mut options: JsonObject, body: &str) -> Result<Value> {
+    let body = json::parse(body, "the body")?;
+    let wildcards = match options.take_text("fields")? {
+        Some(names) => names.split(',').map(Value::from).collect(),
+        None => body.get("fields").cloned().map(json::into_list).unwrap_or_default(),
+    };
+    let matching_indexes = indexes::find(index_names)?;
     let mut fields = Value::from(Map::new());
-    for &index in indexes {
-        for column in hits::columns_like(index, wanted)? {
+    for &index in &matching_indexes {
+        for column in indexes::matching_columns(index, &wildcards)? {
             let kind = column.kind.name();
             fields[column.name][kind] =
-                json!({ "type": kind, "searchable": true, "aggregatable": source::listed_field(column, "").is_ok() });
+                json!({ "type": kind, "searchable": true, "aggregatable": indexes::is_aggregatable(column) });
         }
     }
-    Ok(json!({ "indices": Vec::from_iter(indexes.iter().copied().map(full_name)), "fields": fields }))
+    Ok(json!({ "indices": indexes::names(&matching_indexes), "fields": fields }))
+}
+
+/// Parses the body of a search, and moves the URL's options `q`, `size` and `from` into the body.
+fn search_body(mut options: JsonObject, body: &str) -> Result<Map<String, Value>> {
+    let mut body = JsonObject::new("the body", json::parse(body, "the body")?)?.into_members();
+    if let Some(query) = options.take("q") {
+        if body.contains_key("query") {
+            return Err(Problem::invalid("give either [q] in the address or [query] in the body"));
+        }
+        body.insert("query".into(), json!({ "query_string": { "query": query } }));
+    }
+    for name in ["size", "from"] {
+        if let Some(value) = options.take(name) {
+            body.insert(name.into(), value);
+        }
+    }
+    options.finish()?;
+    Ok(body)
+}
+
+/// Responds to `_count` with the total of a search that returns no hits.
+async fn count(context: &QueryContext, index_names: &str, mut body: Map<String, Value>) -> Result<Value> {
+    body.insert("size".into(), 0.into());
+    let response = search::run(context, indexes::find_one(index_names)?, body.into()).await?;
+    Ok(json!({ "count": response["hits"]["total"]["value"], "_shards": response["_shards"] }))
 }

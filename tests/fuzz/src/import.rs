@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use gridscope_agent::sources::collector::{Sink, Skipped};
+use gridscope_agent::sources::collector::{Sink, SkippedRecord};
 use gridscope_agent::sources::files;
-use gridscope_agent::sources::files::Settings;
+use gridscope_agent::sources::files::ImportSettings;
 use gridscope_agent::sources::node::NodeSettings;
 use gridscope_agent::sources::settings::HtcondorSettings;
 use gridscope_agent::sources::slurm::SlurmSettings;
@@ -12,7 +12,7 @@ use gridscope_schema::batch::Batch;
 use gridscope_schema::facts::JobFacts;
 use jiff::tz::TimeZone;
 
-use crate::parcels;
+use crate::segments;
 
 /// One short row of a Slurm array stands for up to 100,000 jobs, all alike.
 const MAX_JOBS: usize = 100;
@@ -24,13 +24,13 @@ struct FirstJobs(Vec<JobFacts>);
 impl Sink for FirstJobs {
     fn deliver(&mut self, mut batch: Batch) -> anyhow::Result<()> {
         batch.jobs.truncate(MAX_JOBS - self.0.len());
-        parcels::save_as_seeds(&batch);
+        segments::save_as_seeds(&batch);
         self.0.append(&mut batch.jobs);
         anyhow::ensure!(self.0.len() < MAX_JOBS, "that is enough jobs");
         Ok(())
     }
 
-    fn report_skipped(&mut self, skipped: Skipped) {
+    fn report_skipped(&mut self, skipped: SkippedRecord) {
         assert!(!skipped.problem.is_empty(), "a record is left out without a reason");
     }
 }
@@ -41,9 +41,10 @@ pub fn jobs_in(content: &[u8]) -> Vec<JobFacts> {
     file.write_all(content).unwrap();
     let inputs = files::find(&[file.path().to_owned()]).unwrap();
     let htcondor = HtcondorSettings { extra_attributes: vec!["Request*".into()], ..HtcondorSettings::default() };
-    let (slurm, node) = (SlurmSettings::default(), NodeSettings::default());
-    let zone = Some(TimeZone::posix(ZONE).unwrap());
-    let settings = Settings { htcondor: &htcondor, slurm: &slurm, node: &node, zone, columns: &[] };
+    let slurm = SlurmSettings::default();
+    let node = NodeSettings::default();
+    let time_zone = Some(TimeZone::posix(ZONE).unwrap());
+    let settings = ImportSettings { htcondor: &htcondor, slurm: &slurm, node: &node, time_zone, columns: &[] };
     let mut sink = FirstJobs(Vec::new());
     if let Err(error) = files::read(&inputs, &settings, &mut sink, &|_: u64| {}) {
         assert_eq!(sink.0.len(), MAX_JOBS, "only the sink may stop an import: {error:#}");

@@ -1,15 +1,18 @@
 //! What the fuzz targets share.
 //!
 //! Private modules of the product are compiled in by their paths, here and in the targets. That opens them to the
-//! fuzzer, and spares it the build of the server and the store.
+//! fuzzer, and spares it the build of the server and the service.
 
 pub mod import;
 pub mod jobs;
-pub mod parcels;
 pub mod pki;
 #[allow(dead_code)]
-#[path = "../../../gateway/server/src/agents/screening.rs"]
+#[path = "../../../gateway/service/src/ingest/agents/refusal.rs"]
+mod refusal;
+#[allow(dead_code)]
+#[path = "../../../gateway/service/src/ingest/agents/screening.rs"]
 mod screening;
+pub mod segments;
 
 use gridscope_schema::UnixSeconds;
 

@@ -2,12 +2,12 @@
 
 #![no_main]
 
-use gridscope_fuzz::parcels;
+use gridscope_fuzz::segments;
 use gridscope_schema::wire;
 use libfuzzer_sys::fuzz_target;
 
 fuzz_target!(|input: &[u8]| {
-    let mut parcel = vec![wire::VERSION];
-    parcel.extend(zstd::bulk::compress(input, 1).unwrap());
-    parcels::check(&parcel);
+    let mut segment = vec![wire::VERSION];
+    segment.extend(zstd::bulk::compress(input, 1).unwrap());
+    segments::check(&segment);
 });

@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use gridscope_fuzz::parcels;
+use gridscope_fuzz::segments;
 use libfuzzer_sys::fuzz_target;
 
 fuzz_target!(|input: &[u8]| {
-    parcels::check(input);
+    segments::check(input);
 });
