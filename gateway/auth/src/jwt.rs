@@ -1,44 +1,218 @@
-//! WLCG tokens and SciTokens. Fetching an issuer's keys is the caller's job.
+//! Verifies WLCG tokens and SciTokens, given their issuer's keys.
 
 use gridscope_runtime::format;
 use gridscope_schema::UnixSeconds;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, DecodingKey};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Login, Refusal};
+use crate::error::Refusal;
 
-const LONGEST_TOKEN: usize = 16 << 10;
-/// For clocks that differ.
-const LEEWAY_SECONDS: f64 = 60.0;
-const ANY_AUDIENCE: [&str; 2] = ["https://wlcg.cern.ch/jwt/v1/any", "ANY"];
-const RENEW: &str = "get a new one with htgettoken or oidc-token";
+const MAX_TOKEN_BYTES: usize = 16 << 10;
+/// How far in the future a token's start may be, to allow for clocks that differ.
+const CLOCK_SKEW_SECONDS: f64 = 60.0;
+/// The audiences that stand for any service, in a WLCG token and in a SciToken.
+const WLCG_ANY_AUDIENCE: &str = "https://wlcg.cern.ch/jwt/v1/any";
+const SCITOKENS_ANY_AUDIENCE: &str = "ANY";
+const RENEWAL_ADVICE: &str = "get a new one with htgettoken or oidc-token";
 
-/// An entry of `auth.issuers`.
-#[derive(Clone, Debug, Deserialize)]
+/// One `[[auth.issuers]]` table.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Issuer {
-    /// As in its tokens' `iss`, to the last slash.
+pub struct IssuerSettings {
+    /// The issuer's URL, exactly as in the `iss` claim of its tokens, including any final slash.
     pub url: String,
-    /// The VO that it speaks for. Only that VO's `wlcg.groups` count.
+    /// The VO that the issuer belongs to. Groups of other VOs in a token's `wlcg.groups` are ignored.
     pub vo: Option<String>,
     /// A scope that each token must have, such as `compute.read`.
     pub scope: Option<String>,
 }
 
-/// A token as it came. Nothing in it is to be believed yet.
-pub struct Unverified<'a> {
+/// The claims of a verified token.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TokenIdentity {
+    pub issuer: String,
+    pub subject: String,
+    /// All groups that the token lists, of any VO.
+    pub groups: Vec<String>,
+    /// `None` for an OpenID Connect login, which lasts as long as its session.
+    pub expires: Option<UnixSeconds>,
+    /// Whether the token's audience is any service. Such a token is read-only, because every service that has received
+    /// it could present it here.
+    pub is_for_any_service: bool,
+}
+
+/// Tells an issuer's token from a token that the gateway issued, which has no dot.
+pub fn is_jwt(token: &str) -> bool {
+    token.contains('.')
+}
+
+struct SigningKey {
+    id: Option<String>,
+    key: DecodingKey,
+}
+
+impl SigningKey {
+    /// Returns `None` for a key of an unknown type, or a key that is not for signatures.
+    fn parse(entry: &Value) -> Option<SigningKey> {
+        let jwk: Jwk = serde_json::from_value(entry.clone()).ok()?;
+        if jwk.common.public_key_use.as_ref().is_some_and(|key_use| *key_use != PublicKeyUse::Signature) {
+            return None;
+        }
+        let key = DecodingKey::from_jwk(&jwk).ok()?;
+        Some(SigningKey { id: jwk.common.key_id, key })
+    }
+}
+
+/// An issuer's signing keys.
+#[derive(Default)]
+pub struct KeySet {
+    keys: Vec<SigningKey>,
+}
+
+impl KeySet {
+    /// Parses a JSON Web Key Set. Keys that cannot be used are skipped.
+    pub fn parse(jwks: &Value) -> KeySet {
+        let entries = jwks["keys"].as_array().into_iter().flatten();
+        KeySet { keys: entries.filter_map(SigningKey::parse).collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    /// Returns the keys with the token's key id, or all keys if the token names no key.
+    fn candidates(&self, token: &UnverifiedToken) -> impl Iterator<Item = &SigningKey> {
+        self.keys.iter().filter(move |key| token.key_id.is_none() || key.id == token.key_id)
+    }
+
+    pub fn has_key_for(&self, token: &UnverifiedToken) -> bool {
+        self.candidates(token).next().is_some()
+    }
+}
+
+/// A token that has been parsed. None of its claims can be trusted yet.
+pub struct UnverifiedToken<'a> {
     text: &'a str,
     algorithm: Algorithm,
     key_id: Option<String>,
     claims: Claims,
 }
 
+impl<'a> UnverifiedToken<'a> {
+    /// Parses a token, and checks its length and its signature algorithm.
+    pub fn parse(text: &'a str) -> Result<Self, Refusal> {
+        if text.len() > MAX_TOKEN_BYTES {
+            return Err(Refusal::new("token-invalid", "the token is longer than 16 KiB"));
+        }
+        let header = jsonwebtoken::decode_header(text).map_err(malformed)?;
+        let claims = jsonwebtoken::dangerous::insecure_decode_claims(text).map_err(malformed)?;
+        if !matches!(header.alg, Algorithm::RS256 | Algorithm::ES256) {
+            let message = format!("the token is signed with {:?}, not RS256 or ES256", header.alg);
+            return Err(Refusal::new("token-algorithm", message));
+        }
+        Ok(UnverifiedToken { text, algorithm: header.alg, key_id: header.kid, claims })
+    }
+
+    pub fn issuer(&self) -> &str {
+        &self.claims.iss
+    }
+
+    /// Verifies a bearer token. `audiences` are the gateway's own names.
+    pub fn verify(
+        self,
+        issuer: &IssuerSettings,
+        keys: &KeySet,
+        audiences: &[String],
+        now: UnixSeconds,
+    ) -> Result<TokenIdentity, Refusal> {
+        self.check_signature(keys)?;
+        let claims = self.claims;
+        claims.check_profile()?;
+        claims.check_dates(now)?;
+        let is_for_gateway = audiences.iter().any(|audience| claims.has_audience(audience));
+        if !is_for_gateway && !claims.has_audience(WLCG_ANY_AUDIENCE) && !claims.has_audience(SCITOKENS_ANY_AUDIENCE) {
+            let expected = audiences.first().map_or(WLCG_ANY_AUDIENCE, String::as_str);
+            let message = format!("the token is meant for another service: ask for one with the audience {expected}");
+            return Err(Refusal::new("token-audience", message));
+        }
+        if let Some(required) = &issuer.scope
+            && !claims.scope.split(' ').any(|scope| scope == required)
+        {
+            let message = format!("the token lacks a scope: ask for one with the scope {required}");
+            return Err(Refusal::new("token-scope", message));
+        }
+        Ok(TokenIdentity {
+            issuer: claims.iss,
+            subject: claims.sub.unwrap_or_default(),
+            groups: claims.wlcg_groups,
+            expires: claims.exp.map(|seconds| seconds as i64),
+            is_for_any_service: !is_for_gateway,
+        })
+    }
+
+    /// Verifies the ID token at the end of an OpenID Connect login.
+    pub fn verify_id_token(
+        self,
+        issuer: &str,
+        client_id: &str,
+        keys: &KeySet,
+        nonce: &str,
+        now: UnixSeconds,
+    ) -> Result<TokenIdentity, Refusal> {
+        self.check_signature(keys)?;
+        let claims = self.claims;
+        claims.check_dates(now)?;
+        let is_for_client =
+            claims.has_audience(client_id) && claims.azp.as_ref().is_none_or(|party| party == client_id);
+        let is_for_this_login = claims.iss == issuer && is_for_client && claims.nonce.as_deref() == Some(nonce);
+        let subject = claims.sub.unwrap_or_default();
+        if !is_for_this_login || subject.is_empty() {
+            return Err(Refusal::new("login", "the provider's answer is for another login: sign in again"));
+        }
+        let mut groups = claims.wlcg_groups;
+        for group in claims.groups.as_array().into_iter().flatten().filter_map(Value::as_str) {
+            groups.push(format!("/{}", group.trim_start_matches('/')));
+        }
+        Ok(TokenIdentity { issuer: claims.iss, subject, groups, expires: None, is_for_any_service: false })
+    }
+
+    fn check_signature(&self, keys: &KeySet) -> Result<(), Refusal> {
+        if !keys.has_key_for(self) {
+            return Err(unknown_key());
+        }
+        if !keys.candidates(self).any(|candidate| self.is_signed_by(&candidate.key)) {
+            return Err(wrong_signature());
+        }
+        Ok(())
+    }
+
+    fn is_signed_by(&self, key: &DecodingKey) -> bool {
+        let (message, signature) = self.text.rsplit_once('.').unwrap_or_default();
+        key.family().algorithms().contains(&self.algorithm)
+            && jsonwebtoken::crypto::verify(signature, message.as_bytes(), key, self.algorithm).unwrap_or(false)
+    }
+}
+
+pub(crate) fn malformed(error: impl std::fmt::Display) -> Refusal {
+    Refusal::new("token-invalid", format!("the token is no signed JWT ({error}): {RENEWAL_ADVICE}"))
+}
+
+pub(crate) fn unknown_key() -> Refusal {
+    Refusal::new("token-key", format!("the token's issuer does not publish the key that signed it: {RENEWAL_ADVICE}"))
+}
+
+pub(crate) fn wrong_signature() -> Refusal {
+    Refusal::new("token-signature", format!("the token's signature is wrong: {RENEWAL_ADVICE}"))
+}
+
 #[derive(Deserialize)]
 struct Claims {
     iss: String,
     sub: Option<String>,
+    /// One audience, or a list of audiences.
     #[serde(default)]
     aud: Value,
     exp: Option<f64>,
@@ -47,213 +221,67 @@ struct Claims {
     jti: Option<String>,
     #[serde(rename = "wlcg.ver")]
     wlcg_version: Option<String>,
-    ver: Option<String>,
+    #[serde(rename = "ver")]
+    scitoken_version: Option<String>,
     #[serde(rename = "wlcg.groups", default)]
-    groups: Vec<String>,
+    wlcg_groups: Vec<String>,
+    /// The scopes, separated by spaces.
     #[serde(default)]
     scope: String,
-    /// An ID token's.
+    // Only an ID token has the remaining claims.
     nonce: Option<String>,
     azp: Option<String>,
-    #[serde(rename = "groups", default)]
-    plain_groups: Value,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TokenIdentity {
-    pub issuer: String,
-    pub subject: String,
-    /// As the token lists them, whichever VO they are of.
-    pub groups: Vec<String>,
-    /// `None` from a login, which lasts as long as its session.
-    pub expires: Option<UnixSeconds>,
-    /// Any service that was shown it could show it here, so it is good for reading only.
-    pub is_for_any_service: bool,
-}
-
-/// The gateway's own tokens have no dot.
-pub fn is_jwt(token: &str) -> bool {
-    token.contains('.')
-}
-
-/// An issuer's signing keys.
-#[derive(Default)]
-pub struct KeySet(Vec<(Option<String>, DecodingKey)>);
-
-impl KeySet {
-    /// Passes over the keys that are of an unknown kind, or not for signing.
-    pub fn parse(jwks: &Value) -> KeySet {
-        let key = |entry: &Value| {
-            let jwk: Jwk = serde_json::from_value(entry.clone()).ok()?;
-            let signs = jwk.common.public_key_use.as_ref().is_none_or(|purpose| *purpose == PublicKeyUse::Signature);
-            Some((jwk.common.key_id.clone(), DecodingKey::from_jwk(&jwk).ok().filter(|_| signs)?))
-        };
-        KeySet(jwks["keys"].as_array().into_iter().flatten().filter_map(key).collect())
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    fn candidates(&self, token: &Unverified) -> impl Iterator<Item = &DecodingKey> {
-        let is_named = move |id: &Option<String>| token.key_id.is_none() || *id == token.key_id;
-        self.0.iter().filter(move |(id, _)| is_named(id)).map(|(_, key)| key)
-    }
-
-    pub fn has_key_of(&self, token: &Unverified) -> bool {
-        self.candidates(token).next().is_some()
-    }
-}
-
-impl<'a> Unverified<'a> {
-    pub fn parse(text: &'a str) -> Result<Self, Refusal> {
-        if text.len() > LONGEST_TOKEN {
-            return Err(Refusal::new("token-invalid", "the token is longer than 16 KiB"));
-        }
-        let unreadable =
-            |error| Refusal::new("token-invalid", format!("the token is no signed JWT ({error}): {RENEW}"));
-        let header = jsonwebtoken::decode_header(text).map_err(unreadable)?;
-        let claims = jsonwebtoken::dangerous::insecure_decode_claims(text).map_err(unreadable)?;
-        if !matches!(header.alg, Algorithm::RS256 | Algorithm::ES256) {
-            return Err(Refusal::new(
-                "token-algorithm",
-                format!("the token is signed with {:?}, not RS256 or ES256", header.alg),
-            ));
-        }
-        Ok(Unverified { text, algorithm: header.alg, key_id: header.kid, claims })
-    }
-
-    pub fn issuer(&self) -> &str {
-        &self.claims.iss
-    }
-
-    /// `audiences` are the gateway's own names.
-    pub fn verify(
-        self,
-        issuer: &Issuer,
-        keys: &KeySet,
-        audiences: &[String],
-        now: UnixSeconds,
-    ) -> Result<TokenIdentity, Refusal> {
-        self.check_signature(keys)?;
-        let claims = self.claims;
-        claims.check_profile()?;
-        claims.check_dates(now as f64)?;
-        let named = claims.audiences();
-        let is_for_us = audiences.iter().any(|own| named.contains(&own.as_str()));
-        if !is_for_us && !ANY_AUDIENCE.iter().any(|any| named.contains(any)) {
-            let wanted = audiences.first().map_or(ANY_AUDIENCE[0], String::as_str);
-            return Err(Refusal::new(
-                "token-audience",
-                format!("the token is meant for another service: ask for one with the audience {wanted}"),
-            ));
-        }
-        if let Some(scope) = issuer.scope.as_ref().filter(|scope| !claims.scope.split(' ').any(|had| had == *scope)) {
-            return Err(Refusal::new(
-                "token-scope",
-                format!("the token lacks a scope: ask for one with the scope {scope}"),
-            ));
-        }
-        Ok(TokenIdentity {
-            issuer: claims.iss,
-            subject: claims.sub.unwrap_or_default(),
-            groups: claims.groups,
-            expires: claims.exp.map(|seconds| seconds as i64),
-            is_for_any_service: !is_for_us,
-        })
-    }
-
-    /// For the ID token at the end of an OpenID Connect login.
-    pub fn verify_login(
-        self,
-        login: &Login,
-        keys: &KeySet,
-        nonce: &str,
-        now: UnixSeconds,
-    ) -> Result<TokenIdentity, Refusal> {
-        self.check_signature(keys)?;
-        let claims = self.claims;
-        claims.check_dates(now as f64)?;
-        let is_for_us = claims.audiences().contains(&login.client_id.as_str())
-            && claims.azp.iter().all(|party| *party == login.client_id);
-        let fits = claims.iss == login.issuer && is_for_us && claims.nonce.as_deref() == Some(nonce);
-        let subject = claims.sub.filter(|subject| fits && !subject.is_empty());
-        let subject = subject
-            .ok_or_else(|| Refusal::new("login", "the provider's answer is for another login: sign in again"))?;
-        let plain = claims.plain_groups.as_array().into_iter().flatten().filter_map(Value::as_str);
-        let groups =
-            claims.groups.into_iter().chain(plain.map(|group| format!("/{}", group.trim_start_matches('/')))).collect();
-        Ok(TokenIdentity { issuer: claims.iss, subject, groups, expires: None, is_for_any_service: false })
-    }
-
-    fn check_signature(&self, keys: &KeySet) -> Result<(), Refusal> {
-        if !keys.has_key_of(self) {
-            return Err(Refusal::new(
-                "token-key",
-                format!("the token's issuer does not publish the key that signed it: {RENEW}"),
-            ));
-        }
-        let (message, signature) = self.text.rsplit_once('.').unwrap_or_default();
-        let signed = |key: &DecodingKey| {
-            key.family().algorithms().contains(&self.algorithm)
-                && jsonwebtoken::crypto::verify(signature, message.as_bytes(), key, self.algorithm).unwrap_or(false)
-        };
-        let is_signed = keys.candidates(self).any(signed);
-        is_signed
-            .then_some(())
-            .ok_or_else(|| Refusal::new("token-signature", format!("the token's signature is wrong: {RENEW}")))
-    }
-}
-
-/// Of a group or an FQAN.
-pub(crate) fn vo_of(name: &str) -> Option<&str> {
-    name.strip_prefix('/')?.split('/').next()
+    #[serde(default)]
+    groups: Value,
 }
 
 impl Claims {
-    fn audiences(&self) -> Vec<&str> {
-        let all = self.aud.as_array().map_or(std::slice::from_ref(&self.aud), Vec::as_slice);
-        all.iter().filter_map(Value::as_str).collect()
+    fn has_audience(&self, name: &str) -> bool {
+        match &self.aud {
+            Value::Array(audiences) => audiences.iter().any(|audience| audience.as_str() == Some(name)),
+            audience => audience.as_str() == Some(name),
+        }
     }
 
+    /// Checks that the token is a WLCG token or a SciToken, and has the claims that both profiles require.
     fn check_profile(&self) -> Result<(), Refusal> {
-        let is_wlcg = self.wlcg_version.as_ref().is_some_and(|version| version.starts_with("1."));
-        let is_scitoken =
-            self.wlcg_version.is_none() && self.ver.as_ref().is_some_and(|version| version.starts_with("scitoken:2."));
-        if !is_wlcg && !is_scitoken {
-            return Err(Refusal::new(
-                "token-profile",
-                "the token is neither a WLCG token (wlcg.ver 1.x) nor a SciToken (ver scitoken:2.x)",
-            ));
+        let has_known_profile = match (&self.wlcg_version, &self.scitoken_version) {
+            (Some(wlcg_version), _) => wlcg_version.starts_with("1."),
+            (None, Some(scitoken_version)) => scitoken_version.starts_with("scitoken:2."),
+            (None, None) => false,
+        };
+        if !has_known_profile {
+            let message = "the token is neither a WLCG token (wlcg.ver 1.x) nor a SciToken (ver scitoken:2.x)";
+            return Err(Refusal::new("token-profile", message));
         }
-        let has_subject = self.sub.as_ref().is_some_and(|subject| !subject.is_empty());
-        let required = [
-            ("sub", has_subject),
+        let required_claims = [
+            ("sub", self.sub.as_ref().is_some_and(|subject| !subject.is_empty())),
             ("exp", self.exp.is_some()),
             ("iat", self.iat.is_some()),
             ("jti", self.jti.is_some()),
         ];
-        match required.iter().find(|(_, is_there)| !is_there) {
-            Some((name, _)) => Err(Refusal::new("token-invalid", format!("the token lacks the claim {name}"))),
-            None => Ok(()),
+        for (name, is_present) in required_claims {
+            if !is_present {
+                return Err(Refusal::new("token-invalid", format!("the token lacks the claim {name}")));
+            }
         }
+        Ok(())
     }
 
-    fn check_dates(&self, now: f64) -> Result<(), Refusal> {
-        let over_for = now - self.exp.unwrap_or(0.0);
-        if over_for >= 0.0 {
-            return Err(Refusal::new(
-                "token-expired",
-                format!("the token expired {} ago: {RENEW}", format::duration(over_for as i64)),
-            ));
+    /// Checks `exp`, `nbf` and `iat`. A token without `exp` counts as expired.
+    fn check_dates(&self, now: UnixSeconds) -> Result<(), Refusal> {
+        let now = now as f64;
+        let seconds_since_expiry = now - self.exp.unwrap_or(0.0);
+        if seconds_since_expiry >= 0.0 {
+            let elapsed = format::duration(seconds_since_expiry as i64);
+            return Err(Refusal::new("token-expired", format!("the token expired {elapsed} ago: {RENEWAL_ADVICE}")));
         }
-        let early_by = self.nbf.into_iter().chain(self.iat).fold(0.0, f64::max) - now;
-        if early_by > LEEWAY_SECONDS {
-            let wait = format::duration(early_by as i64);
-            return Err(Refusal::new(
-                "token-not-yet-valid",
-                format!("the token is valid only in {wait}: check the clocks"),
-            ));
+        let valid_from = self.nbf.into_iter().chain(self.iat).fold(0.0, f64::max);
+        let seconds_until_valid = valid_from - now;
+        if seconds_until_valid > CLOCK_SKEW_SECONDS {
+            let wait = format::duration(seconds_until_valid as i64);
+            let message = format!("the token is valid only in {wait}: check the clocks");
+            return Err(Refusal::new("token-not-yet-valid", message));
         }
         Ok(())
     }

@@ -2,7 +2,8 @@
 
 use gridscope_store::renames::Renames;
 
-use crate::{Grant, account_name, split_account_name};
+use crate::grant::Grant;
+use crate::names::{account_name, split_account_name};
 
 /// Updates an author's or owner's name, if it is an account at a renamed origin.
 pub fn rename_author(renames: &Renames, author: &mut String) {
@@ -11,8 +12,10 @@ pub fn rename_author(renames: &Renames, author: &mut String) {
     }
 }
 
+/// Gives the origins and sites of a grant their current names.
 pub fn rename_grant(renames: &Renames, grant: &mut Grant) {
-    for name in [&mut grant.origin].into_iter().chain(&mut grant.sites).chain(&mut grant.relays_for) {
+    renames.apply(&mut grant.origin);
+    for name in grant.sites.iter_mut().chain(&mut grant.relays_for) {
         renames.apply(name);
     }
 }

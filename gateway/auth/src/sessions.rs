@@ -1,35 +1,50 @@
-//! Browsers' sessions, and the one-time links that begin them. Only hashes of their secrets are stored.
+//! Browser sessions, and the one-time login links that begin them. Only hashes of their secrets are stored.
 //!
-//! A session's secret has two halves. One is a cookie, which scripts cannot read. The other is a header, which the
-//! page keeps: another site cannot have the browser send it, and another port of this host, which is sent the cookie
-//! too, never sees it.
+//! A session's secret has two halves. One half is a cookie, which scripts cannot read. The other half is a header, which
+//! the page keeps. Another site cannot make the browser send the header. A server on another port of this host receives
+//! the cookie, but never the header.
 
 use std::sync::Arc;
 
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
-use gridscope_store::{RecordStore, RecordTable, Result};
+use gridscope_store::records::{Record, Records};
+use gridscope_store::{RecordStore, RecordTable, StoreError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use crate::{Basis, Refusal, fingerprint, new_token};
+use crate::credential::Basis;
+use crate::error::{AuthError, Refusal};
+use crate::secrets::{fingerprint, new_token};
 
-const LINK_SECONDS: i64 = 600;
-/// Of sessions and links together. A new one ends the one that would end first.
-const MAX_PER_PERSON: usize = 50;
+const LINK_LIFETIME_SECONDS: i64 = 600;
+/// The limit on one subject's sessions and login links together. At the limit, a new entry replaces the entry that
+/// expires first.
+const MAX_SESSIONS_PER_SUBJECT: usize = 50;
 
+/// A session, or an unused login link.
 #[derive(Serialize, Deserialize)]
-struct Stored {
-    format: u32,
+struct StoredSession {
     subject: String,
     expires: UnixSeconds,
-    basis: Basis,
+    #[serde(rename = "basis")]
+    credential: Basis,
 }
 
-pub struct Sessions {
-    store: Arc<dyn RecordStore>,
-    /// Keeps one gateway to a person's limit.
-    changing: Mutex<()>,
+impl Record for StoredSession {
+    const TABLE: RecordTable = RecordTable::Sessions;
+}
+
+impl StoredSession {
+    fn is_active(&self) -> bool {
+        self.expires > clock::now()
+    }
+}
+
+/// The two halves of a new session's secret.
+pub struct SessionSecret {
+    pub cookie: String,
+    pub header: String,
 }
 
 /// Returns the key of a session from the two halves of its secret.
@@ -41,65 +56,83 @@ fn link_key(code: &str) -> String {
     fingerprint(&format!("link {code}"))
 }
 
-fn parse(json: &str) -> Option<Stored> {
-    serde_json::from_str(json).ok().filter(|stored: &Stored| stored.format == 1 && stored.expires > clock::now())
+pub struct Sessions {
+    store: Arc<dyn RecordStore>,
+    /// Held while a session is added, so that concurrent requests to one gateway cannot exceed a subject's limit.
+    add_lock: Mutex<()>,
 }
 
 impl Sessions {
     pub fn new(store: Arc<dyn RecordStore>) -> Sessions {
-        Sessions { store, changing: Mutex::default() }
+        Sessions { store, add_lock: Mutex::default() }
     }
 
-    async fn save(&self, key: &str, subject: &str, basis: Basis, seconds: i64) -> Result<()> {
-        let _alone = self.changing.lock().await;
-        let mut own = Vec::new();
-        for (other, json) in self.store.list(RecordTable::Sessions).await? {
-            match parse(&json) {
-                Some(stored) if stored.subject == subject => own.push((stored.expires, other)),
-                Some(_) => {}
-                None => self.end(&other).await?,
+    fn records(&self) -> Records<'_, StoredSession> {
+        Records::new(&*self.store)
+    }
+
+    /// Stores a session or a link. Also deletes all expired entries, and enforces the subject's limit.
+    async fn add(&self, key: &str, subject: &str, credential: Basis, lifetime_seconds: i64) -> Result<(), StoreError> {
+        let _guard = self.add_lock.lock().await;
+        let mut of_subject = Vec::new();
+        for (other_key, other) in self.records().list().await? {
+            if !other.is_active() {
+                self.end(&other_key).await?;
+            } else if other.subject == subject {
+                of_subject.push((other_key, other));
             }
         }
-        if let Some((_, oldest)) = own.iter().min().filter(|_| own.len() >= MAX_PER_PERSON) {
-            self.end(oldest).await?;
+        if of_subject.len() >= MAX_SESSIONS_PER_SUBJECT
+            && let Some((first_to_expire, _)) = of_subject.iter().min_by_key(|(_, session)| session.expires)
+        {
+            self.end(first_to_expire).await?;
         }
-        let stored = Stored { format: 1, subject: subject.into(), expires: clock::now() + seconds, basis };
-        self.store.put(RecordTable::Sessions, key, serde_json::to_string(&stored).ok()).await
+        let session = StoredSession { subject: subject.into(), expires: clock::now() + lifetime_seconds, credential };
+        self.records().put(key, &session).await
     }
 
-    /// The code is in the fragment, so it reaches no log, and a mail filter that follows the link does not spend it.
-    pub async fn link(&self, url: &str, subject: &str, basis: Basis) -> Result<String> {
+    /// Creates a one-time login link to the gateway at `url`. The code is in the URL's fragment, which reaches no log,
+    /// and which a mail filter that follows the link does not send.
+    pub async fn link(&self, url: &str, subject: &str, credential: Basis) -> Result<String, StoreError> {
         let code = new_token()?;
-        self.save(&link_key(&code), subject, basis, LINK_SECONDS).await?;
+        self.add(&link_key(&code), subject, credential, LINK_LIFETIME_SECONDS).await?;
         Ok(format!("{url}/login#code={code}"))
     }
 
-    pub async fn redeem(&self, code: &str) -> Result<std::result::Result<Basis, Refusal>> {
+    /// Deletes a login link and returns its credential. Of several concurrent calls, only one succeeds.
+    pub async fn redeem_link(&self, code: &str) -> Result<Basis, AuthError> {
         let key = link_key(code);
-        let problem = "the link has been used, or is older than ten minutes: run `gridscope open` again";
-        let json = self.store.get(RecordTable::Sessions, &key).await?;
-        match json.as_deref().and_then(parse) {
-            Some(link) if self.store.swap(RecordTable::Sessions, &key, json.as_deref(), None).await? => {
-                Ok(Ok(link.basis))
-            }
-            _ => Ok(Err(Refusal::new("link-spent", problem))),
+        let (stored, revision) = self.records().load(&key).await?;
+        if let Some(link) = stored.valid().filter(StoredSession::is_active)
+            && self.records().replace(&key, &revision, None).await?.is_some()
+        {
+            return Ok(link.credential);
+        }
+        let message = "the link has been used, or is older than ten minutes: run `gridscope open` again";
+        Err(Refusal::new("link-spent", message).into())
+    }
+
+    pub async fn begin(
+        &self,
+        subject: &str,
+        credential: Basis,
+        lifetime_seconds: i64,
+    ) -> Result<SessionSecret, StoreError> {
+        let secret = SessionSecret { cookie: new_token()?, header: new_token()? };
+        self.add(&session_key(&secret.cookie, &secret.header), subject, credential, lifetime_seconds).await?;
+        Ok(secret)
+    }
+
+    /// Returns the credential of the session with this [`session_key`]. A session that cannot be decoded has ended.
+    pub async fn credential(&self, key: &str) -> Result<Basis, AuthError> {
+        let (stored, _) = self.records().load(key).await?;
+        match stored.valid() {
+            Some(session) if session.is_active() => Ok(session.credential),
+            _ => Err(Refusal::new("session-ended", "the session has ended: sign in again").into()),
         }
     }
 
-    /// Returns the cookie's half and the header's.
-    pub async fn begin(&self, subject: &str, basis: Basis, seconds: i64) -> Result<[String; 2]> {
-        let halves = [new_token()?, new_token()?];
-        self.save(&session_key(&halves[0], &halves[1]), subject, basis, seconds).await.map(|()| halves)
-    }
-
-    pub async fn resume(&self, key: &str) -> Result<std::result::Result<Basis, Refusal>> {
-        let stored = self.store.get(RecordTable::Sessions, key).await?.and_then(|json| parse(&json));
-        Ok(stored
-            .map(|stored| stored.basis)
-            .ok_or_else(|| Refusal::new("session-ended", "the session has ended: sign in again")))
-    }
-
-    pub async fn end(&self, key: &str) -> Result<()> {
-        self.store.put(RecordTable::Sessions, key, None).await
+    pub async fn end(&self, key: &str) -> Result<(), StoreError> {
+        self.records().delete(key).await
     }
 }

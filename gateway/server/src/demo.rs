@@ -1,26 +1,34 @@
-//! `up --demo`: plays the agents of a simulated grid.
+//! `up --demo`: acts as the agents of a simulated grid.
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use clap::Args;
+use gridscope_auth::Identity;
 use gridscope_demo::{Grid, PERIOD_SECONDS, SimulatedBatch};
 use gridscope_graphql::{Request, Variables};
 use gridscope_runtime::clock;
-use gridscope_schema::wire;
+use gridscope_schema::document::digest;
 use gridscope_schema::wire::{AgentInfo, Record};
+use gridscope_schema::{UnixSeconds, wire};
 use gridscope_service::Gateway;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
-const RECORDS_A_REQUEST: usize = 4000;
-const PERIOD: Duration = Duration::from_secs(PERIOD_SECONDS as u64);
+/// The number of records in one upload.
+const UPLOAD_BATCH_SIZE: usize = 4000;
+/// The time between two reports of a simulated agent.
+const REPORT_INTERVAL: Duration = Duration::from_secs(PERIOD_SECONDS as u64);
+
+const DESCRIBE_SITE: &str = "mutation($site: String!, $links: [LinkInput!], $pledges: [PledgeInput!]) {
+    describeSite(site: $site, links: $links, pledges: $pledges) }";
+const POST_NOTICE: &str = "mutation($notice: NewNotice!) { postNotice(notice: $notice) { id } }";
 
 #[derive(Args)]
 #[command(next_help_heading = "Demo")]
-pub struct Options {
+pub struct DemoOptions {
     /// Show a live, simulated grid instead of this host's scheduler. It is made anew at each start.
     #[arg(long)]
     pub demo: bool,
@@ -28,99 +36,113 @@ pub struct Options {
     #[arg(long, default_value_t = 1, requires = "demo")]
     seed: u64,
     /// The size of the grid, from 0.05 to 100. At 1 it has about 4,000 cores.
-    #[arg(long, default_value_t = 1.0, requires = "demo", value_parser = scale)]
+    #[arg(long, default_value_t = 1.0, requires = "demo", value_parser = parse_scale)]
     scale: f64,
 }
 
-fn scale(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|scale| (0.05..=100.0).contains(scale)).ok_or("give a number from 0.05 to 100")
+fn parse_scale(text: &str) -> Result<f64, &'static str> {
+    match text.parse() {
+        Ok(scale) if (0.05..=100.0).contains(&scale) => Ok(scale),
+        _ => Err("give a number from 0.05 to 100"),
+    }
 }
 
 pub struct Demo {
     grid: Grid,
     scale: f64,
-    anchor: i64,
+    /// The time at which the demo started. The simulation's events are placed relative to it.
+    started: UnixSeconds,
     runtime: Handle,
 }
 
 impl Demo {
-    /// With the truth about it.
-    pub fn simulate(options: &Options) -> (Demo, Value) {
-        let anchor = clock::now();
-        let grid = Grid::new(options.seed, options.scale, anchor);
+    /// Creates the simulated grid. Also returns its ground truth, which query results can be checked against.
+    pub fn simulate(options: &DemoOptions) -> (Demo, Value) {
+        let started = clock::now();
+        let grid = Grid::new(options.seed, options.scale, started);
         let truth = grid.truth();
-        (Demo { grid, scale: options.scale, anchor, runtime: Handle::current() }, truth)
+        (Demo { grid, scale: options.scale, started, runtime: Handle::current() }, truth)
     }
 
-    fn send(&self, gateway: &Gateway, reports: Vec<SimulatedBatch>) -> anyhow::Result<()> {
-        for SimulatedBatch { origin, at, batch } in reports {
-            let id = format!("{:016x}", gridscope_schema::document::digest(&[origin]));
-            let (host, version) = (format!("simulated {origin}"), env!("CARGO_PKG_VERSION").into());
-            let agent = Record::Agent(AgentInfo { id, host, version, sent: at, ..AgentInfo::default() }).encode();
-            for records in
-                batch.into_records().map(|record| record.encode()).collect::<Vec<_>>().chunks(RECORDS_A_REQUEST)
-            {
-                self.runtime.block_on(gateway.agents.receive_simulated(
-                    origin,
-                    &wire::pack([&agent].into_iter().chain(records)),
-                    at,
-                ))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn advance(&mut self, gateway: &Gateway) -> anyhow::Result<()> {
-        let reports = self.grid.advance(clock::now());
-        self.send(gateway, reports)
-    }
-
-    /// Returns whether there was any.
-    fn send_history(&mut self, gateway: &Gateway) -> anyhow::Result<bool> {
-        let reports = self.grid.next_history();
-        let has_any = !reports.is_empty();
-        self.send(gateway, reports).map(|()| has_any)
-    }
-
-    /// Returns once the last day is searchable.
-    pub fn load_the_present(&mut self, gateway: &Arc<Gateway>) -> anyhow::Result<()> {
+    /// Loads the sites' descriptions, the notices and the last day's jobs. Returns once they are searchable.
+    pub fn load_last_day(&mut self, gateway: &Arc<Gateway>) -> anyhow::Result<()> {
         gateway.queries.set_loading(true);
-        const DESCRIBE: &str = "mutation($site: String!, $links: [LinkInput!], $pledges: [PledgeInput!]) {
-            describeSite(site: $site, links: $links, pledges: $pledges) }";
-        const POST: &str = "mutation($notice: NewNotice!) { postNotice(notice: $notice) { id } }";
-        let descriptions = gridscope_demo::site_descriptions(self.scale, self.anchor).map(|site| (DESCRIBE, site));
-        for (mutation, variables) in
-            descriptions.chain(gridscope_demo::notices(self.anchor).map(|it| (POST, json!({ "notice": it }))))
-        {
-            let request = Request::new(mutation).variables(Variables::from_json(variables));
-            let answer = self.runtime.block_on(gridscope_graphql::execute(
-                gateway.clone(),
-                gridscope_auth::Identity::folder_owner(),
-                None,
-                request,
-            ));
-            answer.errors.first().map_or(Ok(()), |error| Err(anyhow::anyhow!("{}", error.message)))?;
+        for site in gridscope_demo::site_descriptions(self.scale, self.started) {
+            self.mutate(gateway, DESCRIBE_SITE, site)?;
+        }
+        for notice in gridscope_demo::notices(self.started) {
+            self.mutate(gateway, POST_NOTICE, json!({ "notice": notice }))?;
         }
         while !self.grid.has_reported_last_day() {
             self.send_history(gateway)?;
         }
-        self.advance(gateway)?;
+        self.send_current(gateway)?;
         self.runtime.block_on(gateway.store().refresh()).context("cannot load the demo")
     }
 
-    /// Loads the rest of the past, and keeps up with the present, until `stopped` is dropped.
-    pub fn play(mut self, gateway: &Gateway, stopped: &Receiver<()>) -> anyhow::Result<()> {
-        let (mut last, mut pause) = (Instant::now(), Duration::ZERO);
-        while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-            if pause.is_zero() && !self.send_history(gateway)? {
+    /// Loads the rest of the history, and sends current reports, until the sender of `stop_signal` is dropped.
+    pub fn run(mut self, gateway: &Gateway, stop_signal: &Receiver<()>) -> anyhow::Result<()> {
+        let mut last_report = Instant::now();
+        let mut is_loading = true;
+        loop {
+            let pause = if is_loading { Duration::ZERO } else { REPORT_INTERVAL };
+            if stop_signal.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+                return Ok(());
+            }
+            if is_loading && !self.send_history(gateway)? {
                 self.runtime.block_on(gateway.ingest.refresh())?;
                 gateway.queries.set_loading(false);
                 tracing::info!("the demo's month is loaded");
-                pause = PERIOD;
+                is_loading = false;
             }
-            if last.elapsed() >= PERIOD {
-                last = Instant::now();
-                self.advance(gateway)?;
+            if last_report.elapsed() >= REPORT_INTERVAL {
+                last_report = Instant::now();
+                self.send_current(gateway)?;
+            }
+        }
+    }
+
+    /// Runs a GraphQL mutation as the data folder's owner.
+    fn mutate(&self, gateway: &Arc<Gateway>, mutation: &str, variables: Value) -> anyhow::Result<()> {
+        let request = Request::new(mutation).variables(Variables::from_json(variables));
+        let execution = gridscope_graphql::execute(gateway.clone(), Identity::folder_owner(), None, request);
+        if let Some(error) = self.runtime.block_on(execution).errors.first() {
+            bail!("{}", error.message);
+        }
+        Ok(())
+    }
+
+    /// Advances the simulation to the present, and sends what has happened.
+    fn send_current(&mut self, gateway: &Gateway) -> anyhow::Result<()> {
+        let batches = self.grid.advance(clock::now());
+        self.send(gateway, batches)
+    }
+
+    /// Sends the next part of the history. Returns false if there was no history left.
+    fn send_history(&mut self, gateway: &Gateway) -> anyhow::Result<bool> {
+        let batches = self.grid.next_history();
+        if batches.is_empty() {
+            return Ok(false);
+        }
+        self.send(gateway, batches)?;
+        Ok(true)
+    }
+
+    /// Sends batches in the wire format, as agents do.
+    fn send(&self, gateway: &Gateway, batches: Vec<SimulatedBatch>) -> anyhow::Result<()> {
+        for SimulatedBatch { origin, at, batch } in batches {
+            let agent = AgentInfo {
+                id: format!("{:016x}", digest(&[origin])),
+                host: format!("simulated {origin}"),
+                version: env!("CARGO_PKG_VERSION").into(),
+                sent: at,
+                ..AgentInfo::default()
+            };
+            let agent_record = Record::Agent(agent).encode();
+            let records: Vec<_> = batch.into_records().map(|record| record.encode()).collect();
+            for chunk in records.chunks(UPLOAD_BATCH_SIZE) {
+                let segment = wire::pack([&agent_record].into_iter().chain(chunk));
+                self.runtime.block_on(gateway.agents.receive_simulated(origin, &segment, at))?;
             }
         }
         Ok(())

@@ -1,24 +1,23 @@
 //! The gateway as a process: its data folder, its HTTP routes, TLS, limits and background tasks.
 
-mod channels;
+mod admission;
+mod authenticator;
 mod cookies;
 pub mod data_folder;
 mod demo;
-mod entrance;
-mod es;
-mod fairness;
-mod http;
-mod issuers;
-mod listening;
+mod issuer_keys;
+mod listener;
 pub mod local_agent;
+mod notification_channels;
 mod openid;
-mod pages;
+mod rate_limits;
+mod refusals;
+mod routes;
 pub mod serve;
+mod server_task;
 pub mod settings;
-mod shares;
-mod sign_in;
 pub mod socket;
 pub mod store_choice;
 mod tls;
 
-pub use self::pages::Assets;
+pub use self::routes::Assets;

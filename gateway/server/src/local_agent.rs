@@ -1,4 +1,4 @@
-//! The agent within `up`: it reads this host's schedulers, and samples the host itself.
+//! The agent that runs within `up`. It reads this host's schedulers, and samples the host itself.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use tokio::runtime::Handle;
 
 use crate::settings::Settings;
 
-const RETRY_AFTER: Duration = Duration::from_secs(5);
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Delivers batches directly to a gateway in this process.
 #[derive(Clone)]
@@ -32,11 +32,8 @@ pub struct LocalSink {
 
 impl Sink for LocalSink {
     fn deliver(&mut self, batch: Batch) -> anyhow::Result<()> {
-        self.runtime.block_on(self.gateway.ingest.deliver(Delivery {
-            origin: LOCAL_ORIGIN.into(),
-            import: None,
-            batch,
-        }))?;
+        let delivery = Delivery { origin: LOCAL_ORIGIN.into(), import: None, batch };
+        self.runtime.block_on(self.gateway.ingest.deliver(delivery))?;
         Ok(())
     }
 
@@ -45,112 +42,138 @@ impl Sink for LocalSink {
     }
 }
 
-/// Each runs on a thread of its own.
-pub struct Task {
-    work: Work,
+/// One part of the agent, which runs on a thread of its own.
+pub(crate) struct AgentTask {
+    kind: TaskKind,
     privacy: PrivacyStatus,
-    /// The data folder, which has the checkpoints.
+    /// The data folder, which holds the checkpoints.
     folder: PathBuf,
 }
 
-enum Work {
-    Watch(Box<Scheduler>),
-    Sample(Box<Sampler>),
+enum TaskKind {
+    WatchScheduler(Box<Scheduler>),
+    SampleHost(Box<Sampler>),
 }
 
-/// An error if there is none.
-pub fn schedulers(settings: &Settings) -> anyhow::Result<Vec<Scheduler>> {
-    let in_slurm = slurm::discover::is_configured().then(|| Scheduler::Slurm(settings.slurm.clone()));
+/// Returns this host's schedulers. Fails if the host has none.
+pub(crate) fn find_schedulers(settings: &Settings) -> anyhow::Result<Vec<Scheduler>> {
+    let has_slurm = slurm::discover::is_configured();
+    let mut schedulers = Vec::new();
     match discover::paths(&settings.htcondor) {
-        Ok(paths) => Ok([Scheduler::Htcondor(paths.into(), settings.htcondor.clone().into())]
-            .into_iter()
-            .chain(in_slurm)
-            .collect()),
-        Err(_) if in_slurm.is_some() => Ok(in_slurm.into_iter().collect()),
-        Err(error) => Err(anyhow::Error::from(error).context(
-            "found no HTCondor schedd and no Slurm to monitor (`gridscope doctor` says more; `up --demo` needs none)",
-        )),
+        Ok(paths) => schedulers.push(Scheduler::Htcondor(paths.into(), settings.htcondor.clone().into())),
+        Err(_) if has_slurm => {}
+        Err(error) => {
+            let message = "found no HTCondor schedd and no Slurm to monitor (`gridscope doctor` says more; `up --demo` needs none)";
+            return Err(anyhow::Error::from(error).context(message));
+        }
     }
+    if has_slurm {
+        schedulers.push(Scheduler::Slurm(settings.slurm.clone()));
+    }
+    Ok(schedulers)
 }
 
-/// After the folder has been locked, and the settings have their revision.
-pub fn tasks(
-    mut schedulers: Vec<Scheduler>,
+/// Returns a task for each scheduler, and a task that samples the host. The data folder must be locked, and the settings
+/// must have their revision.
+pub(crate) fn prepare_tasks(
+    schedulers: Vec<Scheduler>,
     settings: &Settings,
     folder: &Path,
     sink: &LocalSink,
-) -> anyhow::Result<Vec<Task>> {
-    // A store that has never heard from the agent is new, whatever a checkpoint says.
-    let store = sink.gateway.store();
-    let view = sink.runtime.block_on(async { store.refresh().await.and(store.snapshot().await) });
-    let is_new = view.is_ok_and(|view| {
-        view.schedulers.iter().all(|report| report.provenance.is_some() || report.origin != LOCAL_ORIGIN)
-    });
-    for scheduler in &mut schedulers {
-        match scheduler {
-            Scheduler::Htcondor(_, own) => own.revision = settings.htcondor.revision,
-            Scheduler::Slurm(own) => own.revision = settings.slurm.revision,
+) -> anyhow::Result<Vec<AgentTask>> {
+    let is_new_store = is_new_store(sink);
+    let mut kinds = Vec::new();
+    for mut scheduler in schedulers {
+        match &mut scheduler {
+            Scheduler::Htcondor(_, htcondor) => htcondor.revision = settings.htcondor.revision,
+            Scheduler::Slurm(slurm) => slurm.revision = settings.slurm.revision,
         }
-        is_new.then(|| std::fs::remove_file(folder.join(scheduler.checkpoint_file())));
+        if is_new_store {
+            _ = std::fs::remove_file(folder.join(scheduler.checkpoint_file()));
+        }
+        kinds.push(TaskKind::WatchScheduler(Box::new(scheduler)));
     }
-    let mut privacy = PrivacyStatus {
-        restrictions: restrictions::from_exclusions(&settings.htcondor, &settings.slurm),
-        ..Default::default()
-    };
-    let of_htcondor = restrictions::legacy_htcondor_digests(&settings.htcondor);
-    if !is_new
-        && restrictions::may_have_been_stricter_before_upgrade(
-            folder,
-            &of_htcondor,
-            &restrictions::legacy_slurm_digests(&settings.slurm),
-        )
-    {
-        privacy.lifted.insert(restriction::UNKNOWN.into());
-    }
-    let mut works = Vec::from_iter(schedulers.into_iter().map(|scheduler| Work::Watch(scheduler.into())));
+    let privacy = privacy_status(settings, folder, is_new_store);
     if settings.node.enabled != Some(false) {
-        let node = settings.node.with_scheduler_settings(&settings.htcondor, &settings.slurm);
-        works.push(Work::Sample(Sampler::start(&node, &sink.runtime, true)?.into()));
+        let node_settings = settings.node.with_scheduler_settings(&settings.htcondor, &settings.slurm);
+        kinds.push(TaskKind::SampleHost(Box::new(Sampler::start(&node_settings, &sink.runtime, true)?)));
     }
     if let Ok(Some(problem)) = sink.runtime.block_on(sink.gateway.agents.check_own_agent(privacy.clone())) {
         tracing::warn!("{problem}");
     }
-    Ok(works.into_iter().map(|work| Task { work, privacy: privacy.clone(), folder: folder.into() }).collect())
+    Ok(kinds.into_iter().map(|kind| AgentTask { kind, privacy: privacy.clone(), folder: folder.into() }).collect())
 }
 
-impl Task {
-    /// Reads nothing until its exclusions are accepted. Returns when the other end of `stopped` is dropped.
-    pub fn run(self, mut sink: LocalSink, stopped: &Receiver<()>) {
-        while !matches!(sink.runtime.block_on(sink.gateway.agents.check_own_agent(self.privacy.clone())), Ok(None)) {
-            if stopped.recv_timeout(RETRY_AFTER) != Err(RecvTimeoutError::Timeout) {
+/// Whether the store has never had a report from the local agent. Any checkpoint then belongs to another store.
+fn is_new_store(sink: &LocalSink) -> bool {
+    let store = sink.gateway.store();
+    let Ok(snapshot) = sink.runtime.block_on(async { store.refresh().await.and(store.snapshot().await) }) else {
+        return false;
+    };
+    !snapshot.schedulers.iter().any(|status| status.origin == LOCAL_ORIGIN && status.provenance.is_none())
+}
+
+/// Returns what the settings exclude, for the gateway to compare with the exclusions that it has accepted before.
+fn privacy_status(settings: &Settings, folder: &Path, is_new_store: bool) -> PrivacyStatus {
+    let restrictions = restrictions::from_exclusions(&settings.htcondor, &settings.slurm);
+    let mut privacy = PrivacyStatus { restrictions, ..PrivacyStatus::default() };
+    let htcondor_digests = restrictions::legacy_htcondor_digests(&settings.htcondor);
+    let slurm_digests = restrictions::legacy_slurm_digests(&settings.slurm);
+    if !is_new_store && restrictions::may_have_been_stricter_before_upgrade(folder, &htcondor_digests, &slurm_digests) {
+        privacy.lifted.insert(restriction::UNKNOWN.into());
+    }
+    privacy
+}
+
+impl AgentTask {
+    /// Runs until the sender of `stop_signal` is dropped. Reads nothing until the gateway accepts the agent's exclusions.
+    pub fn run(self, mut sink: LocalSink, stop_signal: &Receiver<()>) {
+        while !self.is_accepted(&sink) {
+            if stops_within(stop_signal, RETRY_INTERVAL) {
                 return;
             }
         }
-        match self.work {
-            Work::Watch(scheduler) => {
+        match self.kind {
+            TaskKind::WatchScheduler(scheduler) => {
                 forget_digest_before_upgrade(&self.folder);
-                watch(&scheduler, &self.folder, sink, stopped);
+                watch_scheduler(&scheduler, &self.folder, sink, stop_signal);
             }
-            Work::Sample(sampler) => sampler.run(&mut sink, || stopped.try_recv() == Err(TryRecvError::Empty)),
+            TaskKind::SampleHost(sampler) => {
+                let should_continue = || stop_signal.try_recv() == Err(TryRecvError::Empty);
+                sampler.run(&mut sink, should_continue);
+            }
+        }
+    }
+
+    fn is_accepted(&self, sink: &LocalSink) -> bool {
+        let problem = sink.runtime.block_on(sink.gateway.agents.check_own_agent(self.privacy.clone()));
+        matches!(problem, Ok(None))
+    }
+}
+
+/// Reads a scheduler until the sender of `stop_signal` is dropped. After a failed delivery, reading starts again from
+/// the checkpoint.
+fn watch_scheduler(scheduler: &Scheduler, folder: &Path, mut sink: LocalSink, stop_signal: &Receiver<()>) {
+    loop {
+        let mut monitor = scheduler.monitor(Some((folder, 0)), &mut sink);
+        let error = loop {
+            let has_backlog = match monitor.pass() {
+                Ok(has_backlog) => has_backlog,
+                Err(error) => break error,
+            };
+            let pause = if has_backlog { Duration::ZERO } else { PASS_INTERVAL };
+            if stops_within(stop_signal, pause) {
+                return;
+            }
+        };
+        tracing::error!(%error, "cannot store what the agent has read; trying again soon");
+        if stops_within(stop_signal, RETRY_INTERVAL) {
+            return;
         }
     }
 }
 
-/// After a failed delivery, reading starts again from the checkpoint.
-fn watch(scheduler: &Scheduler, folder: &Path, mut sink: LocalSink, stopped: &Receiver<()>) {
-    let goes_on = |pause| stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout);
-    loop {
-        let mut monitor = scheduler.monitor(Some((folder, 0)), &mut sink);
-        let error = loop {
-            match monitor.pass() {
-                Ok(has_backlog) if goes_on(if has_backlog { Duration::ZERO } else { PASS_INTERVAL }) => {}
-                Ok(_) => return,
-                Err(error) => break error,
-            }
-        };
-        tracing::error!(%error, "cannot store what the agent has read; trying again soon");
-        if !goes_on(RETRY_AFTER) {
-            return;
-        }
-    }
+/// Waits for up to `pause`, and returns whether the task has been told to stop.
+fn stops_within(stop_signal: &Receiver<()>, pause: Duration) -> bool {
+    stop_signal.recv_timeout(pause) != Err(RecvTimeoutError::Timeout)
 }

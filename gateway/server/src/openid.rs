@@ -1,4 +1,7 @@
-//! OpenID Connect's code flow, with PKCE. The browser keeps the verifier, so the gateway keeps nothing meanwhile.
+//! Signing in through OpenID Connect, with the authorization code flow and PKCE.
+//!
+//! The gateway keeps no state during a login. The browser keeps the PKCE verifier and the `state`, and checks the
+//! `state` when the provider sends it back.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,109 +10,129 @@ use anyhow::Context;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use gridscope_auth::jwt::Unverified;
-use gridscope_auth::{Basis, Login, fingerprint, new_token};
-use gridscope_runtime::clock;
-use gridscope_transport::Refusal;
-use gridscope_transport::client::{Client, ClientCredential, RequestFailure, StatusCode, Url};
-use serde_json::{Value, json};
+use gridscope_auth::jwt::UnverifiedToken;
+use gridscope_auth::{AuthError, Basis, LoginSettings, Refusal, fingerprint, new_token};
+use gridscope_runtime::{clock, text};
+use gridscope_transport::client::{Client, ClientCredential, RequestFailure, Url};
+use serde::Serialize;
+use serde_json::Value;
 
-use crate::entrance::unauthorized;
-use crate::issuers::{KeyCache, unavailable};
+use crate::issuer_keys::IssuerKeys;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+const TOKEN_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_TOKEN_RESPONSE_BYTES: usize = 1 << 20;
 
+/// What a browser needs to start a login.
+#[derive(Serialize)]
+pub struct LoginStart {
+    /// The provider's page that the browser goes to.
+    url: String,
+    /// The `state` that the provider must send back.
+    state: String,
+    /// The PKCE verifier, which the browser sends to the gateway together with the provider's code.
+    verifier: String,
+}
+
+/// The OpenID Connect provider in `auth.login`.
 pub struct Provider {
-    login: Login,
-    secret: Option<String>,
-    issuer: Arc<KeyCache>,
-    redirect: String,
-}
-
-fn nonce(verifier: &str) -> String {
-    fingerprint(&format!("nonce {verifier}"))
-}
-
-/// As OAuth wants a client's name and secret before they are joined for Basic authentication.
-fn form_encoded(mut any: Url, text: &str) -> String {
-    any.query_pairs_mut().clear().append_key_only(text);
-    any.query().unwrap_or_default().into()
+    settings: LoginSettings,
+    client_secret: Option<String>,
+    issuer: Arc<IssuerKeys>,
+    redirect_url: String,
 }
 
 impl Provider {
-    pub fn new(login: &Login, issuers: &[Arc<KeyCache>], url: &str) -> anyhow::Result<Provider> {
-        let read = |path: &std::path::PathBuf| {
-            std::fs::read_to_string(path).with_context(|| format!("auth.login: cannot read {}", path.display()))
-        };
+    pub fn new(settings: &LoginSettings, issuers: &[Arc<IssuerKeys>], gateway_url: &str) -> anyhow::Result<Provider> {
+        let mut client_secret = None;
+        if let Some(path) = &settings.client_secret_file {
+            let text = text::read_file(path).with_context(|| format!("auth.login: cannot read {}", path.display()))?;
+            client_secret = Some(text.trim().to_owned());
+        }
+        let issuer = issuers.iter().find(|issuer| issuer.settings.url == settings.issuer);
         Ok(Provider {
-            secret: login
-                .client_secret_file
-                .as_ref()
-                .map(read)
-                .transpose()?
-                .map(|text| text.trim_start_matches('\u{feff}').trim().into()),
-            issuer: issuers
-                .iter()
-                .find(|cache| cache.issuer.url == login.issuer)
-                .context("auth.login: no such issuer")?
-                .clone(),
-            redirect: format!("{url}/login"),
-            login: login.clone(),
+            settings: settings.clone(),
+            client_secret,
+            issuer: issuer.context("auth.login: no such issuer")?.clone(),
+            redirect_url: format!("{gateway_url}/login"),
         })
     }
 
+    /// Returns the provider's name for people: `auth.login.name`, or else the issuer's host.
     pub fn name(&self) -> &str {
-        self.login.name.as_deref().unwrap_or_else(|| self.login.issuer.split('/').nth(2).unwrap_or_default())
+        match &self.settings.name {
+            Some(name) => name,
+            None => self.settings.issuer.split('/').nth(2).unwrap_or_default(),
+        }
     }
 
-    pub async fn departure(&self) -> Result<Value, Refusal> {
-        let verifier = new_token().map_err(|error| unavailable(error.to_string()))?;
+    pub async fn start_login(&self) -> Result<LoginStart, AuthError> {
+        let verifier = new_token().map_err(|error| AuthError::IssuerUnavailable(error.to_string()))?;
         let state = fingerprint(&format!("state {verifier}"));
-        let scopes: Vec<&str> = ["openid"].into_iter().chain(self.login.scopes.iter().map(String::as_str)).collect();
+        let mut scopes = vec!["openid"];
+        scopes.extend(self.settings.scopes.iter().map(String::as_str));
         let mut url = self.issuer.endpoint("authorization_endpoint").await?;
         url.query_pairs_mut().extend_pairs([
             ("response_type", "code"),
-            ("client_id", &self.login.client_id),
-            ("redirect_uri", &self.redirect),
+            ("client_id", &self.settings.client_id),
+            ("redirect_uri", &self.redirect_url),
             ("scope", &scopes.join(" ")),
             ("state", &state),
-            ("nonce", &nonce(&verifier)),
+            ("nonce", &nonce_for(&verifier)),
             ("code_challenge", &URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes()))),
             ("code_challenge_method", "S256"),
         ]);
-        Ok(json!({ "url": url.as_str(), "state": state, "verifier": verifier }))
+        Ok(LoginStart { url: url.into(), state, verifier })
     }
 
-    pub async fn arrival(&self, code: &str, verifier: &str) -> Result<Basis, Refusal> {
+    /// Exchanges the provider's code for an ID token, verifies the token, and returns the credential for a session.
+    pub async fn finish_login(&self, code: &str, verifier: &str) -> Result<Basis, AuthError> {
+        let id_token = self.exchange_code(code, verifier).await?;
+        let token = UnverifiedToken::parse(&id_token)?;
+        let keys = self.issuer.keys_for(&token).await?;
+        let LoginSettings { issuer, client_id, .. } = &self.settings;
+        Ok(Basis::Issuer(token.verify_id_token(issuer, client_id, &keys, &nonce_for(verifier), clock::now())?))
+    }
+
+    /// Returns the ID token for a code. The token has not been verified.
+    async fn exchange_code(&self, code: &str, verifier: &str) -> Result<String, AuthError> {
         let url = self.issuer.endpoint("token_endpoint").await?;
         let client = tokio::task::block_in_place(|| Client::new(&url, None, ClientCredential::Anonymous));
-        let client = client.map_err(|error| unavailable(format!("{error:#}")))?;
+        let client = client.map_err(|error| AuthError::IssuerUnavailable(format!("{error:#}")))?;
         let mut request = client.post_form(&[
             ("grant_type", "authorization_code"),
             ("code", code),
             ("code_verifier", verifier),
-            ("redirect_uri", &self.redirect),
-            ("client_id", &self.login.client_id),
+            ("redirect_uri", &self.redirect_url),
+            ("client_id", &self.settings.client_id),
         ]);
-        if let Some(secret) = &self.secret {
-            request =
-                request.basic_auth(form_encoded(url.clone(), &self.login.client_id), Some(form_encoded(url, secret)));
+        if let Some(secret) = &self.client_secret {
+            let user = form_encoded(url.clone(), &self.settings.client_id);
+            request = request.basic_auth(user, Some(form_encoded(url, secret)));
         }
-        let answer = client.send(request, TIMEOUT, 1 << 20).await.map_err(|failure| match failure {
-            RequestFailure::Refused(refusal) if refusal.status.is_client_error() => {
-                let message = format!(
-                    "{} refused the login ({}): sign in again, or have auth.login checked",
-                    self.name(),
-                    refusal.status
-                );
-                Refusal::new(StatusCode::UNAUTHORIZED, "login", message)
+        let body = match client.send(request, TOKEN_REQUEST_TIMEOUT, MAX_TOKEN_RESPONSE_BYTES).await {
+            Ok(body) => body,
+            Err(RequestFailure::Refused(refusal)) if refusal.status.is_client_error() => {
+                let name = self.name();
+                let status = refusal.status;
+                let message = format!("{name} refused the login ({status}): sign in again, or have auth.login checked");
+                return Err(Refusal::new("login", message).into());
             }
-            other => unavailable(other.to_string()),
-        })?;
-        let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
-        let token = answer["id_token"].as_str().ok_or_else(|| unavailable("it sent no ID token".into()))?;
-        let token = Unverified::parse(token).map_err(unauthorized)?;
-        let keys = self.issuer.keys_for(&token).await?;
-        token.verify_login(&self.login, &keys, &nonce(verifier), clock::now()).map(Basis::Issuer).map_err(unauthorized)
+            Err(failure) => return Err(AuthError::IssuerUnavailable(failure.to_string())),
+        };
+        let response: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let id_token = response["id_token"].as_str().map(str::to_owned);
+        id_token.ok_or_else(|| AuthError::IssuerUnavailable("it sent no ID token".into()))
     }
+}
+
+/// Returns the nonce of a login. It is derived from the PKCE verifier, which ties the ID token to the browser that
+/// started the login even if the provider ignores PKCE.
+fn nonce_for(verifier: &str) -> String {
+    fingerprint(&format!("nonce {verifier}"))
+}
+
+/// Encodes a client's id or secret as OAuth requires for Basic authentication. Any URL serves as the encoder.
+fn form_encoded(mut scratch_url: Url, text: &str) -> String {
+    scratch_url.query_pairs_mut().clear().append_key_only(text);
+    scratch_url.query().unwrap_or_default().into()
 }

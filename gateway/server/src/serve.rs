@@ -1,32 +1,38 @@
-//! `up` and `serve`.
+//! The commands `serve`, which runs a gateway, and `up`, which also runs an agent or the demo in the same process.
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
+use anyhow::{anyhow, bail, ensure};
 use clap::Args;
 use gridscope_agent::sources::watch::Scheduler;
 use gridscope_auth::{Basis, Grant, LOCAL_ORIGIN, fingerprint};
 use gridscope_runtime::log::note;
-use gridscope_service::Gateway;
+use gridscope_service::{Gateway, maintenance, watch};
 use serde_json::Value;
 use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
+use tracing::subscriber::NoSubscriber;
 
-use crate::data_folder::{DEFAULT, DEMO, DataFolder, Opening, Owner};
-use crate::demo::Demo;
-use crate::listening::Listening;
-use crate::local_agent::{LocalSink, Task};
+use crate::data_folder::{DEFAULT, DEMO_NAME, DataFolder, OpenOptions, Owner};
+use crate::demo::{Demo, DemoOptions};
+use crate::listener::{ListenOptions, PublicServer};
+use crate::local_agent;
+use crate::local_agent::{AgentTask, LocalSink};
+use crate::routes::Assets;
 use crate::settings::{Settings, SettingsFile};
 use crate::store_choice::StoreChoice;
-use crate::{Assets, demo, local_agent};
 
-/// How long to wait for a short command to let go of the data folder.
-const PATIENCE: Duration = Duration::from_secs(10);
-const AGENT_GRACE: Duration = Duration::from_secs(3);
-const NOTIFIER_GRACE: Duration = Duration::from_secs(5);
+/// How a gateway describes itself in the data folder's lock file.
+const LOCK_PURPOSE: &str = "a gateway";
+/// How long to wait for a short command to release the data folder.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(50);
+const AGENT_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
+const NOTIFIER_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct ServeArguments {
@@ -37,7 +43,7 @@ pub struct ServeArguments {
     #[arg(long, value_name = "URL")]
     store: Option<String>,
     #[command(flatten)]
-    listening: Listening,
+    listen_options: ListenOptions,
     #[command(flatten)]
     settings: SettingsFile,
 }
@@ -47,162 +53,209 @@ pub struct UpArguments {
     #[command(flatten)]
     gateway: ServeArguments,
     #[command(flatten)]
-    demo: demo::Options,
+    demo: DemoOptions,
 }
 
+/// Runs a gateway until a signal stops it.
 pub fn serve(arguments: &ServeArguments, assets: Assets) -> anyhow::Result<()> {
-    let folder = DataFolder::or_default(arguments.data.as_deref(), DEFAULT)?;
-    let settings = arguments.settings.load(Some(&folder.0))?;
-    arguments.listening.check(&settings)?;
-    let owner = own(&folder, arguments, &settings, None)?;
-    run(&owner.gateway, &folder, arguments, &settings, assets, vec![Feed::Nothing])
+    let setup = Setup::load(arguments, DEFAULT, assets)?;
+    let opened = setup.open_folder(None)?;
+    setup.run(&opened.gateway, Vec::new(), Grant::admin(LOCAL_ORIGIN))
 }
 
-pub fn up(UpArguments { demo: options, gateway: arguments }: &UpArguments, assets: Assets) -> anyhow::Result<()> {
-    let folder = DataFolder::or_default(arguments.data.as_deref(), if options.demo { DEMO } else { DEFAULT })?;
-    let mut settings = arguments.settings.load(Some(&folder.0))?;
-    arguments.listening.check(&settings)?;
-    if options.demo {
-        let (mut demo, truth) = Demo::simulate(options);
-        let owner = own(&folder, arguments, &settings, Some(&truth))?;
-        // Its sites and agents joining would push the link off the screen.
-        tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), || {
-            demo.load_the_present(&owner.gateway)
-        })?;
-        note("Demo: a simulated grid. None of its jobs, sites or people are real.");
-        return run(&owner.gateway, &folder, arguments, &settings, assets, vec![Feed::Demo(demo.into())]);
+/// Runs a gateway with an agent for this host, or with the demo, until a signal stops it.
+pub fn up(arguments: &UpArguments, assets: Assets) -> anyhow::Result<()> {
+    if arguments.demo.demo {
+        up_with_demo(Setup::load(&arguments.gateway, DEMO_NAME, assets)?, &arguments.demo)
+    } else {
+        up_with_agent(Setup::load(&arguments.gateway, DEFAULT, assets)?)
     }
-    anyhow::ensure!(
-        !folder.is_simulated(),
+}
+
+fn up_with_demo(setup: Setup, options: &DemoOptions) -> anyhow::Result<()> {
+    let (mut demo, truth) = Demo::simulate(options);
+    let opened = setup.open_folder(Some(&truth))?;
+    // Logging is off while the demo's sites and agents join. Their messages would push the login link off the screen.
+    tracing::subscriber::with_default(NoSubscriber::new(), || demo.load_last_day(&opened.gateway))?;
+    note("Demo: a simulated grid. None of its jobs, sites or people are real.");
+    let (origin, user) = gridscope_demo::VISITOR_ACCOUNT;
+    let visitor_grant = Grant { user: Some(user.into()), ..Grant::admin(origin) };
+    setup.run(&opened.gateway, vec![LocalSource::Demo(Box::new(demo))], visitor_grant)
+}
+
+fn up_with_agent(mut setup: Setup) -> anyhow::Result<()> {
+    ensure!(
+        !setup.folder.is_simulated(),
         "{} holds the demo's jobs: give another --data folder for real ones",
-        folder.0.display()
+        setup.folder.0.display()
     );
-    let schedulers = local_agent::schedulers(&settings)?;
-    let owner = own(&folder, arguments, &settings, None)?;
-    settings.take_revision(&folder.0);
+    let schedulers = local_agent::find_schedulers(&setup.settings)?;
+    let opened = setup.open_folder(None)?;
+    setup.settings.take_revision(&setup.folder.0);
     for scheduler in &schedulers {
-        note(match scheduler {
-            Scheduler::Htcondor(paths, _) => format!("Monitoring HTCondor through {}.", paths.queue_log.display()),
-            Scheduler::Slurm(_) => "Monitoring Slurm through squeue and sacct.".into(),
-        });
+        match scheduler {
+            Scheduler::Htcondor(paths, _) => {
+                note(format!("Monitoring HTCondor through {}.", paths.queue_log.display()))
+            }
+            Scheduler::Slurm(_) => note("Monitoring Slurm through squeue and sacct."),
+        }
     }
-    let sink = LocalSink { gateway: owner.gateway.clone(), runtime: Handle::current() };
-    let tasks = local_agent::tasks(schedulers, &settings, &folder.0, &sink)?;
-    run(&owner.gateway, &folder, arguments, &settings, assets, tasks.into_iter().map(Feed::Agent).collect())
+    let sink = LocalSink { gateway: opened.gateway.clone(), runtime: Handle::current() };
+    let tasks = local_agent::prepare_tasks(schedulers, &setup.settings, &setup.folder.0, &sink)?;
+    let sources = tasks.into_iter().map(LocalSource::Agent).collect();
+    setup.run(&opened.gateway, sources, Grant::admin(LOCAL_ORIGIN))
 }
 
-fn own(
-    folder: &DataFolder,
-    arguments: &ServeArguments,
-    settings: &Settings,
-    new_simulation: Option<&Value>,
-) -> anyhow::Result<Owner> {
-    // Not parsed by clap, whose message would repeat a password in the address.
-    let store = arguments
-        .store
-        .as_deref()
-        .map(str::parse)
-        .transpose()
-        .map_err(|problem| anyhow::anyhow!("--store: {problem}"))?;
-    let opening = Opening { store: store.as_ref(), settings: settings.store.as_ref(), new_simulation };
-    folder.create()?;
-    let began = Instant::now();
-    loop {
-        if let Some(owner) = folder.try_own("a gateway", opening)? {
-            return Ok(owner);
+/// What a gateway is started with.
+struct Setup<'a> {
+    arguments: &'a ServeArguments,
+    folder: DataFolder,
+    settings: Settings,
+    assets: Assets,
+}
+
+impl<'a> Setup<'a> {
+    /// Finds the data folder, and reads and checks the settings. Nothing is created yet.
+    fn load(arguments: &'a ServeArguments, default_folder_name: &str, assets: Assets) -> anyhow::Result<Setup<'a>> {
+        let folder = DataFolder::or_default(arguments.data.as_deref(), default_folder_name)?;
+        let settings = arguments.settings.load(Some(&folder.0))?;
+        arguments.listen_options.check(&settings)?;
+        Ok(Setup { arguments, folder, settings, assets })
+    }
+
+    /// Creates, locks and opens the data folder. Waits for a command that holds the lock, but not for another gateway.
+    fn open_folder(&self, new_simulation: Option<&Value>) -> anyhow::Result<Owner> {
+        // clap does not parse `--store`, because its error message would repeat a password in the URL.
+        let store: Option<StoreChoice> = match &self.arguments.store {
+            Some(text) => Some(text.parse().map_err(|problem| anyhow!("--store: {problem}"))?),
+            None => None,
+        };
+        let options =
+            OpenOptions { store: store.as_ref(), cluster_settings: self.settings.store.as_ref(), new_simulation };
+        self.folder.create()?;
+        let began = Instant::now();
+        loop {
+            if let Some(opened) = self.folder.try_own(LOCK_PURPOSE, options)? {
+                return Ok(opened);
+            }
+            let holder = self.folder.holder();
+            // A gateway that was just killed holds its lock a moment longer than its socket.
+            let is_running_gateway = holder.starts_with(LOCK_PURPOSE) && self.folder.connect().is_ok();
+            if is_running_gateway || began.elapsed() > LOCK_TIMEOUT {
+                bail!("{} is in use by {holder}", self.folder.0.display());
+            }
+            std::thread::sleep(LOCK_POLL_INTERVAL);
         }
-        let holder = folder.holder();
-        // A gateway that was just killed holds its lock a moment longer than its socket.
-        if (holder.starts_with("a gateway") && folder.connect().is_ok()) || began.elapsed() > PATIENCE {
-            bail!("{} is in use by {holder}", folder.0.display());
-        }
-        std::thread::sleep(Duration::from_millis(50));
+    }
+
+    /// Serves until a signal arrives. `startup_grant` is the grant of the token that is printed at start-up.
+    fn run(&self, gateway: &Arc<Gateway>, sources: Vec<LocalSource>, startup_grant: Grant) -> anyhow::Result<()> {
+        let shutdown = gridscope_runtime::signals::shutdown()?;
+        let server = self.arguments.listen_options.start(gateway, &self.folder.0, &self.settings, self.assets)?;
+        let mut threads = SourceThreads::spawn(sources, gateway);
+        print_credentials(gateway, &server, startup_grant)?;
+        self.print_hints()?;
+
+        Handle::current().block_on(async {
+            let mut watch = watch::run(gateway, self.settings.server.watch_interval());
+            tokio::select! {
+                () = shutdown => {}
+                () = gateway.run_background_work() => {}
+                () = maintenance::retain(gateway, &self.settings.retention) => {}
+                () = &mut watch => {}
+                Some(_) = threads.exits.join_next() => bail!("the agent has stopped unexpectedly"),
+            }
+            tracing::info!("stopping");
+            drop(threads.stop_signals);
+            if let Some(notifier) = gateway.notifier.get() {
+                // The watch keeps running meanwhile, so that it can finish the notifications that it is sending.
+                tokio::select! {
+                    () = watch => {}
+                    _ = tokio::time::timeout(NOTIFIER_SHUTDOWN_TIMEOUT, notifier.stop()) => {}
+                }
+            }
+            // An agent that is cut off loses nothing, because its checkpoint is behind what it has delivered.
+            _ = tokio::time::timeout(AGENT_SHUTDOWN_TIMEOUT, threads.exits.join_all()).await;
+            Ok(())
+        })
+    }
+
+    /// Tells the user on standard error where the data is, and what to try next.
+    fn print_hints(&self) -> anyhow::Result<()> {
+        let folder = self.folder.0.display();
+        let location = match StoreChoice::of(&self.folder.0)? {
+            StoreChoice::Embedded => folder.to_string(),
+            cluster => cluster.to_string(),
+        };
+        note(format!("The token is an admin's, and lasts until this process ends. Data is kept in {location}."));
+        let program = std::env::args().next().unwrap_or_default();
+        let data = if self.arguments.data.is_some() { format!(" --data {folder}") } else { String::new() };
+        note(format!(
+            "The link signs one browser in; `{program} open{data}` makes another. Or try `{program} status{data}`."
+        ));
+        Ok(())
     }
 }
 
-/// What sends records from within the process.
-enum Feed {
-    Nothing,
-    Agent(Task),
+/// Issues the start-up token, and prints it to standard output with the gateway's URL, its pin and a login link.
+fn print_credentials(gateway: &Gateway, server: &PublicServer, grant: Grant) -> anyhow::Result<()> {
+    let token = gateway.tokens.issue_startup_token(grant)?;
+    let mut lines = format!("url: {}\ntoken: {token}\n", server.bound_url);
+    if let Some(pin) = &server.public_address.pin {
+        lines.push_str(&format!("pin: {pin}\n"));
+    }
+    let credential = Basis::OwnToken(fingerprint(&token));
+    let create_link = gateway.sessions.link(&server.public_address.url, "start-up", credential);
+    if let Ok(link) = Handle::current().block_on(create_link) {
+        lines.push_str(&format!("open: {link}\n"));
+    }
+    // Whoever started the gateway may have closed its output, which is no reason to stop serving.
+    _ = std::io::stdout().write_all(lines.as_bytes());
+    Ok(())
+}
+
+/// A source of records that runs in the gateway's own process.
+enum LocalSource {
+    Agent(AgentTask),
     Demo(Box<Demo>),
 }
 
-/// Serves until a signal says to stop.
-fn run(
-    gateway: &Arc<Gateway>,
-    folder: &DataFolder,
-    arguments: &ServeArguments,
-    settings: &Settings,
-    assets: Assets,
-    feeds: Vec<Feed>,
-) -> anyhow::Result<()> {
-    let runtime = Handle::current();
-    let shutdown = gridscope_runtime::signals::shutdown()?;
-    let serving = arguments.listening.start(gateway, &folder.0, settings, assets)?;
-
-    let grant = match feeds[..] {
-        [Feed::Demo(_)] => Grant {
-            user: Some(gridscope_demo::VISITOR_ACCOUNT.1.into()),
-            ..Grant::admin(gridscope_demo::VISITOR_ACCOUNT.0)
-        },
-        _ => Grant::admin(LOCAL_ORIGIN),
-    };
-    let (mut stops, mut threads) = (Vec::new(), JoinSet::new());
-    for feed in feeds {
-        let ((stop, stopped), (alive, ended)) = (mpsc::channel::<()>(), tokio::sync::oneshot::channel::<()>());
-        let sink = LocalSink { gateway: gateway.clone(), runtime: runtime.clone() };
-        std::thread::spawn(move || {
-            let _alive = alive;
-            match feed {
-                Feed::Nothing => _ = stopped.recv(),
-                Feed::Agent(task) => task.run(sink, &stopped),
-                Feed::Demo(demo) => {
-                    _ = demo.play(&sink.gateway, &stopped).inspect_err(|error| tracing::error!("{error:#}"))
+impl LocalSource {
+    /// Runs until the sender of `stop_signal` is dropped.
+    fn run(self, sink: LocalSink, stop_signal: &mpsc::Receiver<()>) {
+        match self {
+            LocalSource::Agent(task) => task.run(sink, stop_signal),
+            LocalSource::Demo(demo) => {
+                if let Err(error) = demo.run(&sink.gateway, stop_signal) {
+                    tracing::error!("{error:#}");
                 }
             }
-        });
-        stops.push(stop);
-        threads.spawn(ended);
+        }
     }
+}
 
-    let token = gateway.tokens.issue_for_this_run(grant)?;
-    let link =
-        runtime.block_on(gateway.sessions.link(&serving.address.url, "start-up", Basis::OwnToken(fingerprint(&token))));
-    let link = link.map(|link| format!("open: {link}\n")).unwrap_or_default();
-    // Whoever started the gateway may have stopped listening, which is no reason to stop serving.
-    let pin = serving.address.pin.as_ref().map(|pin| format!("pin: {pin}\n")).unwrap_or_default();
-    _ = write!(std::io::stdout(), "url: {}\ntoken: {token}\n{pin}{link}", serving.url);
-    let data = if arguments.data.is_some() { format!(" --data {}", folder.0.display()) } else { String::new() };
-    let program = std::env::args().next().unwrap_or_default();
-    let place = match StoreChoice::of(&folder.0)? {
-        StoreChoice::Embedded => folder.0.display().to_string(),
-        cluster => cluster.to_string(),
-    };
-    note(format!("The token is an admin's, and lasts until this process ends. Data is kept in {place}."));
-    note(format!(
-        "The link signs one browser in; `{program} open{data}` makes another. Or try `{program} status{data}`."
-    ));
+/// The threads of the local sources, one for each source.
+struct SourceThreads {
+    /// Dropping these senders tells the threads to stop.
+    stop_signals: Vec<mpsc::Sender<()>>,
+    /// A task for each thread, which finishes when the thread returns or panics.
+    exits: JoinSet<()>,
+}
 
-    runtime.block_on(async {
-        let mut watch =
-            gridscope_service::watch::run(gateway, Duration::from_secs(settings.server.watch_seconds.get().into()));
-        tokio::select! {
-            () = shutdown => {}
-            () = gateway.run_background_work() => {}
-            () = gridscope_service::maintenance::retain(gateway, &settings.retention) => {}
-            () = &mut watch => {}
-            _ = threads.join_next() => bail!("the agent has stopped unexpectedly"),
+impl SourceThreads {
+    fn spawn(sources: Vec<LocalSource>, gateway: &Arc<Gateway>) -> SourceThreads {
+        let mut threads = SourceThreads { stop_signals: Vec::new(), exits: JoinSet::new() };
+        for source in sources {
+            let (stop_sender, stop_receiver) = mpsc::channel();
+            let (exit_sender, exit_receiver) = oneshot::channel::<()>();
+            let sink = LocalSink { gateway: gateway.clone(), runtime: Handle::current() };
+            std::thread::spawn(move || {
+                let _dropped_at_exit = exit_sender;
+                source.run(sink, &stop_receiver);
+            });
+            threads.stop_signals.push(stop_sender);
+            threads.exits.spawn(async { _ = exit_receiver.await });
         }
-        tracing::info!("stopping");
-        drop(stops);
-        if let Some(notifier) = gateway.notifier.get() {
-            tokio::select! {
-                () = watch => {}
-                _ = tokio::time::timeout(NOTIFIER_GRACE, notifier.stop()) => {}
-            }
-        }
-        // An agent that is cut off loses nothing: its checkpoint is behind what it has delivered.
-        _ = tokio::time::timeout(AGENT_GRACE, threads.join_all()).await;
-        Ok(())
-    })
+        threads
+    }
 }

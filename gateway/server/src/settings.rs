@@ -1,4 +1,4 @@
-//! `gridscope.toml`
+//! The gateway's settings file, `gridscope.toml`.
 
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -9,34 +9,42 @@ use gridscope_agent::sources::node::NodeSettings;
 use gridscope_agent::sources::settings::{HtcondorSettings, assign_revision};
 use gridscope_agent::sources::slurm::SlurmSettings;
 use gridscope_runtime::settings::load;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Default, Deserialize)]
+/// The name of the settings file in a data folder.
+pub(crate) const FILE_NAME: &str = "gridscope.toml";
+
+/// The settings of a gateway.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// Whose certificates and tokens count, and their roles.
+    /// Which certificates and tokens are accepted, and which roles their holders get.
     pub auth: gridscope_auth::Settings,
     /// How `up` and `import` read HTCondor.
     pub htcondor: HtcondorSettings,
     /// How `up` and `import` read Slurm.
     pub slurm: SlurmSettings,
-    /// How `up` samples its host, and what other collectors' metrics are called.
+    /// How `up` samples its host, and how the metrics of other collectors are named.
     pub node: NodeSettings,
-    /// The way into OpenSearch or Elasticsearch, where that is the store. Its files are relative to the settings file.
+    /// How to connect to OpenSearch or Elasticsearch, if the store is there. Paths in this table are relative to the
+    /// settings file.
     pub store: Option<gridscope_store_opensearch::Settings>,
-    /// The gateway's address and pace.
+    /// The gateway's address, limits and intervals.
     pub server: ServerSettings,
-    /// When records expire. What has no limit is kept for ever.
+    /// When records expire. Records without a limit are kept for ever.
     pub retention: gridscope_service::maintenance::Retention,
-    /// Mail and webhooks.
+    /// How notifications are sent, by mail and to webhooks.
     pub notify: gridscope_service::notifications::Settings,
 }
 
 impl Settings {
-    /// So that what is read from now on replaces what other settings made of it.
+    /// Gives the schedulers' settings their revision, which rises when those settings change. Facts that are read from
+    /// now on then replace the facts that were read under earlier settings.
     pub fn take_revision(&mut self, folder: &Path) {
         let revision = assign_revision(folder, self.htcondor.digest() ^ self.slurm.digest());
-        (self.htcondor.revision, self.slurm.revision) = (revision, revision);
+        self.htcondor.revision = revision;
+        self.slurm.revision = revision;
     }
 }
 
@@ -48,42 +56,54 @@ pub struct SettingsFile {
 }
 
 impl SettingsFile {
+    /// Returns the file given by `--config`, or else the data folder's settings file if it has one.
     pub fn path(&self, data_folder: Option<&Path>) -> Option<PathBuf> {
-        self.config
-            .clone()
-            .or_else(|| Some(data_folder?.join("gridscope.toml")).filter(|path| path.symlink_metadata().is_ok()))
+        if let Some(path) = &self.config {
+            return Some(path.clone());
+        }
+        let path = data_folder?.join(FILE_NAME);
+        // A broken link counts as a file, so that it causes an error and not the default settings.
+        path.symlink_metadata().is_ok().then_some(path)
     }
 
+    /// Reads the settings file. Without a file, returns the defaults.
     pub fn load(&self, data_folder: Option<&Path>) -> anyhow::Result<Settings> {
         let Some(path) = self.path(data_folder) else { return Ok(Settings::default()) };
         let mut settings: Settings = load(&path)?;
         if let Some(folder) = std::path::absolute(&path)?.parent() {
-            settings.store.iter_mut().for_each(|store| store.resolve_paths(folder));
+            if let Some(store) = &mut settings.store {
+                store.resolve_paths(folder);
+            }
             settings.notify.anchor_at(folder);
         }
         Ok(settings)
     }
 }
 
-/// The `[server]` settings.
-#[derive(Clone, Debug, Deserialize)]
+/// The `[server]` table.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ServerSettings {
-    /// The address under which others reach the gateway: in invitations, in links, and as tokens' audience. By default
-    /// the one that it listens on, or the host's name.
+    /// The address under which others reach the gateway. It is used in invitations, in links, and as the audience of
+    /// tokens. By default it is the address that the gateway listens on, or the host's name.
     pub url: Option<String>,
-    /// The limit for each caller. Twice as many may come at once.
+    /// The number of requests that each caller may make in a second. A burst of twice as many is allowed.
     pub(crate) requests_per_second: NonZeroU32,
-    /// Between two looks for incidents, and for news to send.
+    /// The number of seconds between two checks for incidents, and between two checks for notifications to send.
     pub(crate) watch_seconds: NonZeroU32,
-    /// After this long a query is stopped. By default 30, or with the store in a cluster 180.
+    /// The number of seconds after which a query is stopped. By default 30, or 180 if the store is in a cluster.
     pub(crate) query_timeout_seconds: Option<NonZeroU32>,
 }
 
 impl ServerSettings {
     pub(crate) fn query_timeout(&self, is_store_remote: bool) -> Duration {
-        let default = if is_store_remote { 180 } else { 30 };
-        Duration::from_secs(self.query_timeout_seconds.map_or(default, NonZeroU32::get).into())
+        let default_seconds = if is_store_remote { 180 } else { 30 };
+        let seconds = self.query_timeout_seconds.map_or(default_seconds, NonZeroU32::get);
+        Duration::from_secs(seconds.into())
+    }
+
+    pub(crate) fn watch_interval(&self) -> Duration {
+        Duration::from_secs(self.watch_seconds.get().into())
     }
 }
 

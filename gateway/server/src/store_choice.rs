@@ -1,12 +1,14 @@
-//! Which store a data folder stands for: its own, or one in a cluster. The folder remembers a cluster, so that every
-//! command which is given the folder reaches the same store.
+//! The location of a data folder's store: embedded in the folder, or in a cluster.
+//!
+//! A cluster's address is saved in the folder, so that every command that is given the folder reaches the same store.
 
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::{fmt, fs, io};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use gridscope_runtime::text;
 use gridscope_store::Store;
 use gridscope_store::embedded::Embedded;
 use gridscope_store_opensearch as cluster;
@@ -14,23 +16,30 @@ use gridscope_store_opensearch::{Address, Cluster};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
-pub const FILE: &str = "store.json";
+/// The file in the data folder that names the cluster. A folder with an embedded store has no such file.
+pub(crate) const FILE_NAME: &str = "store.json";
+const TEMPORARY_FILE_NAME: &str = "store.json.new";
 const FORMAT: u32 = 1;
 
 #[derive(Clone)]
 pub enum StoreChoice {
     Embedded,
-    Cluster { address: Address, settings: cluster::Settings, must_exist: bool },
+    Cluster {
+        address: Address,
+        settings: cluster::Settings,
+        /// Whether the store has been opened before. If it is missing later, an empty store must not take its place
+        /// unnoticed.
+        must_exist: bool,
+    },
 }
 
-/// The settings name files, and hold no secret.
+/// The content of `store.json`. It holds no secret, because the settings only name the files that do.
 #[derive(Serialize, Deserialize)]
-struct Remembered {
+struct ClusterFile {
     format: u32,
     url: String,
     #[serde(default)]
     settings: cluster::Settings,
-    /// The store has been opened. If it is not there later, an empty one must not take its place unnoticed.
     #[serde(default)]
     must_exist: bool,
 }
@@ -38,12 +47,12 @@ struct Remembered {
 impl FromStr for StoreChoice {
     type Err = String;
 
+    /// Parses the value of `--store`: `embedded`, or a cluster's URL.
     fn from_str(text: &str) -> Result<StoreChoice, String> {
-        Ok(if text == "embedded" {
-            StoreChoice::Embedded
-        } else {
-            StoreChoice::Cluster { address: text.parse()?, settings: Default::default(), must_exist: false }
-        })
+        if text == "embedded" {
+            return Ok(StoreChoice::Embedded);
+        }
+        Ok(StoreChoice::Cluster { address: text.parse()?, settings: cluster::Settings::default(), must_exist: false })
     }
 }
 
@@ -57,64 +66,74 @@ impl fmt::Display for StoreChoice {
 }
 
 impl StoreChoice {
+    /// Reads the location that is saved in a data folder.
     pub fn of(folder: &Path) -> anyhow::Result<StoreChoice> {
-        let path = folder.join(FILE);
-        let read = || {
-            let text = match fs::read_to_string(&path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(StoreChoice::Embedded),
-                other => other?,
-            };
-            let Remembered { format, url, settings, must_exist } =
-                serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
-            anyhow::ensure!(format <= FORMAT, "it has format {format}, which needs a newer gridscope");
-            Ok(StoreChoice::Cluster { address: url.parse().map_err(anyhow::Error::msg)?, settings, must_exist })
-        };
-        read().with_context(|| format!("cannot read {} (`serve --store` writes it anew)", path.display()))
+        let path = folder.join(FILE_NAME);
+        StoreChoice::read_file(&path)
+            .with_context(|| format!("cannot read {} (`serve --store` writes it anew)", path.display()))
     }
 
-    /// With the `[store]` settings, if the settings file has any.
-    pub fn with(mut self, given: Option<&cluster::Settings>) -> StoreChoice {
-        if let (StoreChoice::Cluster { settings, .. }, Some(given)) = (&mut self, given) {
-            settings.clone_from(given);
+    fn read_file(path: &Path) -> anyhow::Result<StoreChoice> {
+        let json = match text::read_file(path) {
+            Ok(json) => json,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(StoreChoice::Embedded),
+            Err(error) => return Err(error.into()),
+        };
+        let ClusterFile { format, url, settings, must_exist } = serde_json::from_str(&json)?;
+        ensure!(format <= FORMAT, "it has format {format}, which needs a newer gridscope");
+        let address = url.parse().map_err(anyhow::Error::msg)?;
+        Ok(StoreChoice::Cluster { address, settings, must_exist })
+    }
+
+    /// Replaces a cluster's settings with the `[store]` table of a settings file.
+    pub(crate) fn set_cluster_settings(&mut self, new_settings: &cluster::Settings) {
+        if let StoreChoice::Cluster { settings, .. } = self {
+            settings.clone_from(new_settings);
         }
-        self
     }
 
+    /// Saves the location in a data folder. Call this after the store has been opened.
     pub fn remember(&self, folder: &Path) -> anyhow::Result<()> {
-        let (path, draft) = (folder.join(FILE), folder.join("store.json.new"));
-        let write = || {
-            let StoreChoice::Cluster { address, settings, .. } = self else {
-                return path.exists().then(|| fs::remove_file(&path)).transpose().map(drop);
-            };
-            let remembered =
-                Remembered { format: FORMAT, url: address.to_string(), settings: settings.clone(), must_exist: true };
-            let text = serde_json::to_string_pretty(&remembered)? + "\n";
-            if fs::read_to_string(&path).is_ok_and(|known| known == text) {
-                return Ok(());
-            }
-            fs::write(&draft, text)
-                .and_then(|()| fs::File::open(&draft)?.sync_all())
-                .and_then(|()| fs::rename(&draft, &path))
+        let path = folder.join(FILE_NAME);
+        self.write_file(&path).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn write_file(&self, path: &Path) -> io::Result<()> {
+        let StoreChoice::Cluster { address, settings, .. } = self else {
+            return if path.exists() { fs::remove_file(path) } else { Ok(()) };
         };
-        write().with_context(|| format!("cannot write {}", path.display()))
+        let file =
+            ClusterFile { format: FORMAT, url: address.to_string(), settings: settings.clone(), must_exist: true };
+        let json = serde_json::to_string_pretty(&file)? + "\n";
+        if fs::read(path).is_ok_and(|saved| saved == json.as_bytes()) {
+            return Ok(());
+        }
+        let temporary = path.with_file_name(TEMPORARY_FILE_NAME);
+        fs::write(&temporary, json)?;
+        fs::File::open(&temporary)?.sync_all()?;
+        fs::rename(&temporary, path)
     }
 
-    /// The caller has locked the folder.
+    /// Opens the store. The caller must hold the data folder's lock.
     pub fn open(&self, folder: &Path) -> anyhow::Result<Arc<dyn Store>> {
-        Ok(match self {
-            StoreChoice::Embedded => Arc::new(Embedded::open(folder)?),
+        match self {
+            StoreChoice::Embedded => Ok(Arc::new(Embedded::open(folder)?)),
             StoreChoice::Cluster { address, settings, must_exist } => {
-                Arc::new(Handle::current().block_on(Cluster::open(address, settings, !must_exist))?)
+                let may_create = !must_exist;
+                Ok(Arc::new(Handle::current().block_on(Cluster::open(address, settings, may_create))?))
             }
-        })
+        }
     }
 
-    /// Whoever reads a cluster's indexes directly has only their names to tell simulated jobs by.
+    /// Checks that the store may hold simulated jobs. In a cluster the index prefix must contain `demo`, because someone
+    /// who reads the indexes directly has only their names to recognise simulated jobs by.
     pub fn check_fit_for_simulation(&self) -> anyhow::Result<()> {
-        anyhow::ensure!(
-            !matches!(self, StoreChoice::Cluster { address, .. } if !address.prefix().contains("demo")),
-            "simulated jobs go into a cluster only under a prefix with \"demo\" in it: end the address in ?prefix=gridscope-demo"
-        );
+        if let StoreChoice::Cluster { address, .. } = self {
+            ensure!(
+                address.prefix().contains("demo"),
+                "simulated jobs go into a cluster only under a prefix with \"demo\" in it: end the address in ?prefix=gridscope-demo"
+            );
+        }
         Ok(())
     }
 }

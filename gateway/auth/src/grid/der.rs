@@ -1,69 +1,88 @@
-//! Just enough DER to take apart what x509-parser has no type for.
+//! A minimal DER reader, for the structures that x509-parser has no type for.
 
 use rustls_pki_types::SubjectPublicKeyInfoDer;
 use x509_parser::asn1_rs::{Any, FromDer};
 
 #[derive(Clone, Copy)]
 pub struct Element<'a> {
-    /// With its tag and length.
-    pub whole: &'a [u8],
+    /// The element's whole encoding: its tag, its length and its content.
+    pub encoded: &'a [u8],
     pub content: &'a [u8],
 }
 
-/// The elements that follow one another in `input`.
+/// Parses the elements that follow one another in `input`.
 pub fn elements(mut input: &[u8]) -> Option<Vec<Element<'_>>> {
-    let mut found = Vec::new();
+    let mut elements = Vec::new();
     while !input.is_empty() {
-        let (rest, any) = Any::from_der(input).ok()?;
-        found.push(Element { whole: &input[..input.len() - rest.len()], content: any.data });
+        let (rest, parsed) = Any::from_der(input).ok()?;
+        let encoded = &input[..input.len() - rest.len()];
+        elements.push(Element { encoded, content: parsed.data });
         input = rest;
     }
-    Some(found)
+    Some(elements)
 }
 
 impl<'a> Element<'a> {
+    /// Parses input that holds exactly one element.
     pub fn parse(input: &'a [u8]) -> Option<Self> {
-        Element { whole: input, content: input }.parts().map(|[only]| only)
+        match elements(input)?[..] {
+            [element] => Some(element),
+            _ => None,
+        }
     }
 
     pub fn tag(&self) -> u8 {
-        self.whole[0]
+        self.encoded[0]
     }
 
     pub fn children(&self) -> Option<Vec<Element<'a>>> {
         elements(self.content)
     }
 
-    /// Its children, if it has exactly `N`.
-    pub fn parts<const N: usize>(&self) -> Option<[Element<'a>; N]> {
+    /// Returns the element's children, if it has exactly `N`.
+    pub fn fields<const N: usize>(&self) -> Option<[Element<'a>; N]> {
         self.children()?.try_into().ok()
     }
 
-    /// The first child of the first child, and so on, `levels` deep.
+    pub fn first_child(self) -> Option<Element<'a>> {
+        self.children()?.first().copied()
+    }
+
+    /// Follows the first child `levels` times.
     pub fn descend(self, levels: usize) -> Option<Element<'a>> {
-        (0..levels).try_fold(self, |element, _| element.children()?.first().copied())
+        let mut element = self;
+        for _ in 0..levels {
+            element = element.first_child()?;
+        }
+        Some(element)
     }
 }
 
-pub enum BadSignature {
-    /// The algorithm is SHA-1, or another that is not accepted.
-    Weak,
-    Wrong,
+pub enum SignatureError {
+    /// The algorithm is SHA-1, or another algorithm that is not accepted.
+    WeakAlgorithm,
+    Invalid,
 }
 
-/// Checks a certificate or an attribute certificate. Only webpki's algorithms count: x509-parser's include SHA-1.
-pub fn verify(signed: &[u8], public_key: &[u8]) -> Result<(), BadSignature> {
-    let [body, algorithm, bits] = Element::parse(signed).and_then(|all| all.parts()).ok_or(BadSignature::Wrong)?;
-    let signature = bits.content.strip_prefix(&[0]).ok_or(BadSignature::Wrong)?;
+/// Verifies the signature of a certificate or an attribute certificate. Only webpki's algorithms are accepted, because
+/// x509-parser's include SHA-1.
+pub fn verify_signature(certificate: &[u8], public_key: &[u8]) -> Result<(), SignatureError> {
+    let fields = Element::parse(certificate).and_then(|certificate| certificate.fields());
+    let [body, algorithm, bit_string] = fields.ok_or(SignatureError::Invalid)?;
+    // The first byte of a BIT STRING is its number of unused bits.
+    let signature = bit_string.content.strip_prefix(&[0]).ok_or(SignatureError::Invalid)?;
     let public_key = SubjectPublicKeyInfoDer::from(public_key);
-    let key = webpki::RawPublicKeyEntity::try_from(&public_key).map_err(|_| BadSignature::Wrong)?;
-    let mut candidates = webpki::ALL_VERIFICATION_ALGS
-        .iter()
-        .filter(|known| known.signature_alg_id().as_ref() == algorithm.content)
-        .peekable();
-    candidates.peek().ok_or(BadSignature::Weak)?;
-    candidates
-        .any(|known| key.verify_signature(*known, body.whole, signature).is_ok())
-        .then_some(())
-        .ok_or(BadSignature::Wrong)
+    let key = webpki::RawPublicKeyEntity::try_from(&public_key).map_err(|_| SignatureError::Invalid)?;
+
+    let mut error = SignatureError::WeakAlgorithm;
+    for accepted in webpki::ALL_VERIFICATION_ALGS {
+        if accepted.signature_alg_id().as_ref() != algorithm.content {
+            continue;
+        }
+        if key.verify_signature(*accepted, body.encoded, signature).is_ok() {
+            return Ok(());
+        }
+        error = SignatureError::Invalid;
+    }
+    Err(error)
 }

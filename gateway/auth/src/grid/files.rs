@@ -1,113 +1,183 @@
-//! The text files of a grid host: signing policies, namespaces, `.lsc` files and the grid-mapfile.
+//! Parses the text files of a grid host: signing policies, namespaces, `.lsc` files and the grid-mapfile.
 
 use super::name::normalized;
 
-/// What a CA may, or may not, sign. `*` in `subjects` stands for any text.
-pub struct Rule {
+/// A rule that permits a CA to sign some subjects, or forbids it.
+pub struct SigningRule {
     pub issuer: String,
-    pub subjects: String,
+    /// A pattern in which `*` stands for any text.
+    pub subject_pattern: String,
     pub permits: bool,
 }
 
-fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let numbered = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+/// The certificate of a VOMS server, as an `.lsc` file names it.
+#[derive(PartialEq)]
+pub struct VomsSigner {
+    pub subject: String,
+    pub issuer: String,
+}
+
+/// One line of the grid-mapfile.
+#[derive(Debug, PartialEq)]
+pub struct GridMapEntry {
+    /// The certificate's subject, in lower case.
+    pub subject: String,
+    pub accounts: Vec<String>,
+}
+
+/// Returns the trimmed lines that are not empty and not comments, with their line numbers.
+fn content_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let numbered = (1..).zip(text.lines().map(str::trim));
     numbered.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 
-/// What stands between each pair of `quote`s.
-fn quoted(text: &str, quote: char) -> impl Iterator<Item = &str> {
-    text.split(quote).skip(1).step_by(2)
-}
-
-pub fn signing_policy(text: &str) -> Vec<Rule> {
+/// Parses a CA's `.signing_policy` file.
+pub fn signing_policy(text: &str) -> Vec<SigningRule> {
     let mut rules = Vec::new();
-    let (mut issuer, mut permits) = (None, false);
-    for (_, line) in lines(text) {
-        // A name may hold an apostrophe, so the value runs to the last one.
-        let value = line.split_once('\'').and_then(|(_, rest)| rest.rsplit_once('\'')).map_or("", |(value, _)| value);
+    let mut issuer = None;
+    let mut permits = false;
+    for (_, line) in content_lines(text) {
+        let value = single_quoted_value(line).unwrap_or_default();
         if line.starts_with("access_id_CA") {
-            (issuer, permits) = (Some(normalized(value)), false);
-        } else if line.starts_with("pos_rights") || line.starts_with("neg_rights") {
-            permits = line.starts_with("pos") && line.contains("CA:sign");
-        } else if let Some(issuer) = issuer.as_ref().filter(|_| line.starts_with("cond_subjects")) {
-            let patterns: Vec<&str> = if value.contains('"') { quoted(value, '"').collect() } else { vec![value] };
-            rules.extend(patterns.into_iter().map(|pattern| Rule {
-                issuer: issuer.clone(),
-                subjects: normalized(pattern),
-                permits,
-            }));
+            issuer = Some(normalized(value));
+            permits = false;
+        } else if line.starts_with("pos_rights") {
+            permits = line.contains("CA:sign");
+        } else if line.starts_with("neg_rights") {
+            permits = false;
+        } else if line.starts_with("cond_subjects")
+            && let Some(issuer) = &issuer
+        {
+            for pattern in subject_patterns(value) {
+                rules.push(SigningRule { issuer: issuer.clone(), subject_pattern: normalized(pattern), permits });
+            }
         }
     }
     rules
 }
 
-/// The patterns are regular expressions in name only: `.*` is their one wildcard, and brackets are literal.
-pub fn namespaces(text: &str) -> Vec<Rule> {
-    let joined: String = lines(text)
-        .map(|(_, line)| line.strip_suffix('\\').map_or_else(|| format!("{line}\n"), |start| format!("{start} ")))
-        .collect();
-    let rule = |line: &str| {
-        let [_, issuer, verb, pattern, _] = line.split('"').collect::<Vec<_>>().try_into().ok()?;
-        let subjects = normalized(&pattern.replace(".*", "*").replace("\\.", "."));
-        Some(Rule {
-            issuer: normalized(issuer),
-            subjects,
-            permits: verb.trim().to_ascii_uppercase().starts_with("PERMIT"),
-        })
+/// Returns the text between a line's first and last apostrophe. A name can contain apostrophes itself.
+fn single_quoted_value(line: &str) -> Option<&str> {
+    let (_, rest) = line.split_once('\'')?;
+    let (value, _) = rest.rsplit_once('\'')?;
+    Some(value)
+}
+
+/// Splits the value of `cond_subjects`, which is one bare pattern or several patterns in double quotes.
+fn subject_patterns(value: &str) -> Vec<&str> {
+    if value.contains('"') { value.split('"').skip(1).step_by(2).collect() } else { vec![value] }
+}
+
+/// Parses a CA's `.namespaces` file. A line that ends in a backslash continues on the next line.
+pub fn namespaces(text: &str) -> Vec<SigningRule> {
+    let mut joined = String::new();
+    for (_, line) in content_lines(text) {
+        if let Some(start) = line.strip_suffix('\\') {
+            joined.push_str(start);
+            joined.push(' ');
+        } else {
+            joined.push_str(line);
+            joined.push('\n');
+        }
+    }
+    joined.lines().filter_map(namespace_rule).collect()
+}
+
+/// Parses `TO Issuer "ISSUER" PERMIT Subject "PATTERN"`. The patterns are regular expressions in name only: `.*` is
+/// their only wildcard, and brackets are literal.
+fn namespace_rule(line: &str) -> Option<SigningRule> {
+    let parts: Vec<&str> = line.split('"').collect();
+    let [_, issuer, verb, pattern, _] = parts[..] else { return None };
+    let pattern = pattern.replace(".*", "*").replace("\\.", ".");
+    Some(SigningRule {
+        issuer: normalized(issuer),
+        subject_pattern: normalized(&pattern),
+        permits: verb.trim().to_ascii_uppercase().starts_with("PERMIT"),
+    })
+}
+
+/// Parses an `.lsc` file. Each chain in it starts with a subject and its issuer, and dashes separate the chains.
+pub fn voms_signers(text: &str) -> Vec<VomsSigner> {
+    let lines: Vec<&str> = content_lines(text).map(|(_, line)| line.trim_matches('"')).collect();
+    let mut signers = Vec::new();
+    for chain in lines.split(|line| line.starts_with("--")) {
+        if let [subject, issuer, ..] = chain {
+            signers.push(VomsSigner { subject: normalized(subject), issuer: normalized(issuer) });
+        }
+    }
+    signers
+}
+
+/// Parses the grid-mapfile. A line that cannot be used gives an error message, and does not affect other lines.
+pub fn grid_map(text: &str) -> Vec<Result<GridMapEntry, String>> {
+    let mut entries = Vec::new();
+    // A bare carriage return ends no line. Other tools take the text after it in a comment as part of the comment, so
+    // that text must not map anyone here.
+    for (number, line) in (1..).zip(text.lines()) {
+        if line.trim().contains('\r') {
+            entries.push(Err(format!("line {number} holds a carriage return: end lines with LF or CRLF")));
+        }
+    }
+    for (number, line) in content_lines(text) {
+        if !line.contains('\r') {
+            entries.push(grid_map_entry(number, line));
+        }
+    }
+    entries
+}
+
+fn grid_map_entry(number: usize, line: &str) -> Result<GridMapEntry, String> {
+    let malformed = || format!("line {number} is not UTF-8 of the form \"SUBJECT\" ACCOUNT,ACCOUNT");
+    let subject_and_rest = match line.strip_prefix('"') {
+        Some(quoted) => quoted.split_once('"'),
+        None => line.split_once(char::is_whitespace),
     };
-    joined.lines().filter_map(rule).collect()
+    let (subject, rest) = subject_and_rest.ok_or_else(malformed)?;
+    let before_comment = rest.split('#').next().unwrap_or_default();
+    let accounts: Vec<&str> = before_comment.split(',').map(str::trim).filter(|account| !account.is_empty()).collect();
+
+    let has_bad_account = accounts.iter().any(|account| account.contains(char::is_whitespace) || account.contains('"'));
+    let has_invalid_utf8 = line.contains(char::REPLACEMENT_CHARACTER);
+    if accounts.is_empty() || has_bad_account || !subject.trim_start().starts_with('/') || has_invalid_utf8 {
+        return Err(malformed());
+    }
+    if let Some(lookalike) = subject.chars().find(|character| is_lookalike(*character)) {
+        let code = u32::from(lookalike);
+        return Err(format!(
+            "line {number} has U+{code:04X} in its subject: type it again, or write the bytes as \\xNN"
+        ));
+    }
+    // `.name` is a pool of accounts that are leased in turn, so it identifies no one's jobs.
+    let personal_accounts = accounts.into_iter().filter(|account| !account.starts_with('.'));
+    Ok(GridMapEntry {
+        subject: normalized(subject).to_ascii_lowercase(),
+        accounts: personal_accounts.map(str::to_owned).collect(),
+    })
 }
 
-/// Each allowed signer's subject and issuer.
-pub fn voms_signers(text: &str) -> Vec<(String, String)> {
-    let names: Vec<&str> = lines(text).map(|(_, line)| line.trim_matches('"')).collect();
-    let signer = |chain: &[&str]| Some((normalized(chain.first()?), normalized(chain.get(1)?)));
-    names.split(|line| line.starts_with("--")).filter_map(signer).collect()
-}
-
-/// Each subject, in lower case, with its accounts; or what is wrong with a line.
-pub fn grid_map(text: &str) -> impl Iterator<Item = Result<(String, Vec<String>), String>> {
-    // Other tools take what follows in a comment for part of that, so it must not map anyone here.
-    let hidden = (1..).zip(text.lines()).filter(|(_, line)| line.trim().contains('\r'));
-    let hidden =
-        hidden.map(|(number, _)| Err(format!("line {number} holds a carriage return: end lines with LF or CRLF")));
-    hidden.chain(lines(text).filter(|(_, line)| !line.contains('\r')).map(|(number, line)| {
-        let malformed = || format!("line {number} is not UTF-8 of the form \"SUBJECT\" ACCOUNT,ACCOUNT");
-        let parts =
-            line.strip_prefix('"').map_or_else(|| line.split_once(char::is_whitespace), |rest| rest.split_once('"'));
-        let (subject, accounts) = parts.filter(|(_, accounts)| !accounts.trim().is_empty()).ok_or_else(malformed)?;
-        // `.name` is a pool of accounts that are leased in turn, so it names no one's jobs.
-        let accounts = accounts.split('#').next().unwrap_or_default().split(',').map(str::trim);
-        let is_no_name = |account: &str| account.contains(char::is_whitespace) || account.contains('"');
-        let has_accounts = !accounts.clone().any(is_no_name) && accounts.clone().any(|account| !account.is_empty());
-        if !has_accounts || !subject.trim_start().starts_with('/') || line.contains('\u{fffd}') {
-            return Err(malformed());
-        }
-        // A no-break space and an accent of its own look like what a certificate has, and do not match it.
-        if let Some(odd) = subject.chars().find(|it| matches!(it, '\u{a0}' | '\u{200b}' | '\u{300}'..='\u{36f}')) {
-            let code = u32::from(odd);
-            return Err(format!(
-                "line {number} has U+{code:04X} in its subject: type it again, or write the bytes as \\xNN"
-            ));
-        }
-        let own = accounts.filter(|account| !account.is_empty() && !account.starts_with('.'));
-        Ok((normalized(subject).to_ascii_lowercase(), own.map(str::to_owned).collect()))
-    }))
+/// Whether a character is a no-break space, a zero-width space or a combining accent. A subject with such a character
+/// looks like the subject in a certificate, but does not match it.
+fn is_lookalike(character: char) -> bool {
+    matches!(character, '\u{a0}' | '\u{200b}' | '\u{300}'..='\u{36f}')
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// Parses a grid-mapfile, and keeps only the start of each error message.
+    fn parse(text: &str) -> Vec<Result<GridMapEntry, String>> {
+        grid_map(text).into_iter().map(|entry| entry.map_err(|problem| problem[..16].to_owned())).collect()
+    }
+
     #[test]
-    fn a_grid_map_line_that_could_map_no_one_is_named() {
+    fn a_grid_map_line_that_could_map_no_one_is_reported() {
         let text = "\"CN=A,DC=org\" ada\n\"/DC=org/CN=A\" \"ada\"\n\"/DC=org/CN=A\" # ada\n\"/DC=org/CN=A\" .pool,ada,";
-        let mapped = Ok(("/dc=org/cn=a".into(), vec!["ada".into()]));
-        let lines = |text| Vec::from_iter(grid_map(text).map(|it| it.map_err(|problem| problem[..16].to_owned())));
-        let [first, second, third] = [1, 2, 3].map(|line| Err(format!("line {line} is not UT")));
-        assert_eq!(lines(text), [first, second, third, mapped]);
-        assert_eq!(lines("# people\r\"/CN=A\" ada\r"), [Err("line 1 holds a c".into())]);
-        let odd = ["line 1 has U+00A", "line 2 has U+030"].map(|problem| Err(problem.into()));
-        assert_eq!(lines("\"/CN=A\u{a0}B\" ada\r\n\"/CN=Zoe\u{308}\" zoe\r\n"), odd);
+        let malformed = |line: usize| Err(format!("line {line} is not UT"));
+        let mapped = Ok(GridMapEntry { subject: "/dc=org/cn=a".into(), accounts: vec!["ada".into()] });
+        assert_eq!(parse(text), [malformed(1), malformed(2), malformed(3), mapped]);
+        assert_eq!(parse("# people\r\"/CN=A\" ada\r"), [Err("line 1 holds a c".into())]);
+        let lookalikes = [Err("line 1 has U+00A".into()), Err("line 2 has U+030".into())];
+        assert_eq!(parse("\"/CN=A\u{a0}B\" ada\r\n\"/CN=Zoe\u{308}\" zoe\r\n"), lookalikes);
     }
 }

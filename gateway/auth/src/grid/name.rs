@@ -1,10 +1,12 @@
 //! Distinguished names in the slash form that grid tools use, such as `/DC=org/DC=example/CN=Alice Adams`.
 
-use std::fmt::Write;
+use x509_parser::asn1_rs::Oid;
 
 use super::der::{Element, elements};
 
+/// The OID of `CN`.
 pub const COMMON_NAME: &[u8] = &[85, 4, 3];
+/// The OIDs of the attributes in a name, each with its label in slash form.
 const LABELS: [(&[u8], &str); 20] = [
     (COMMON_NAME, "CN"),
     (&[85, 4, 4], "SN"),
@@ -27,72 +29,99 @@ const LABELS: [(&[u8], &str); 20] = [
     (&[9, 146, 38, 137, 147, 242, 44, 100, 1, 1], "UID"),
     (&[9, 146, 38, 137, 147, 242, 44, 100, 1, 25], "DC"),
 ];
-/// Other spellings of a label, each with the one used here.
+/// Other tools' spellings of a label, each with the spelling that is used here.
 const SYNONYMS: [(&str, &str); 3] = [("/Email=", "/emailAddress="), ("/E=", "/emailAddress="), ("/USERID=", "/UID=")];
 
-/// From the content of a DER `Name`, as OpenSSL 3 writes it. A backslash is escaped too, so that no value can pass
-/// for two.
+/// Converts the content of a DER `Name` to slash form, as OpenSSL 3 writes it. A backslash is escaped
+/// too, so that one value cannot pass for two.
 pub fn slash_form(name: &[u8]) -> Option<String> {
     let mut text = String::new();
     for set in elements(name)? {
         for (position, attribute) in set.children()?.iter().enumerate() {
-            let [kind, value] = attribute.parts()?;
+            let [oid, value] = attribute.fields()?;
             text.push(if position == 0 { '/' } else { '+' });
-            match LABELS.iter().find(|(oid, _)| *oid == kind.content) {
-                Some((_, label)) => text.push_str(label),
-                None => text.push_str(&x509_parser::asn1_rs::Oid::new(kind.content.into()).to_id_string()),
-            }
+            push_label(&mut text, oid.content);
             text.push('=');
             for &byte in value.content {
-                _ = match byte {
-                    b'/' | b'+' => write!(text, "\\{}", char::from(byte)),
-                    b' '..=b'~' if byte != b'\\' => write!(text, "{}", char::from(byte)),
-                    _ => write!(text, "\\x{byte:02X}"),
-                };
+                match byte {
+                    b'/' | b'+' => push_with_backslash(&mut text, byte),
+                    b' '..=b'~' if byte != b'\\' => text.push(byte.into()),
+                    _ => push_as_hex(&mut text, byte),
+                }
             }
         }
     }
     Some(text)
 }
 
-/// From a whole DER `Name`.
+/// Converts a whole DER `Name`, with its tag and length, to slash form.
 pub fn of_der(name: &[u8]) -> Option<String> {
     slash_form(Element::parse(name)?.content)
 }
 
-/// A name that a person or another tool wrote, as [`slash_form`] spells it.
+fn push_label(text: &mut String, oid: &[u8]) {
+    match LABELS.iter().find(|(known, _)| *known == oid) {
+        Some((_, label)) => text.push_str(label),
+        None => text.push_str(&Oid::new(oid.into()).to_id_string()),
+    }
+}
+
+fn push_with_backslash(text: &mut String, byte: u8) {
+    text.push('\\');
+    text.push(byte.into());
+}
+
+fn push_as_hex(text: &mut String, byte: u8) {
+    text.push_str(&format!("\\x{byte:02X}"));
+}
+
+/// Converts a name that a person or another tool wrote to the spelling of [`slash_form`].
 pub fn normalized(written: &str) -> String {
     let written = written.trim();
     let mut name = String::new();
-    for (at, byte) in written.bytes().enumerate() {
-        // Older tools leave the slash in `CN=host/node.example.org` bare. A pattern's `*` may stand for a label.
-        let divides = || {
-            written[at + 1..].split(['/', '+']).next().is_some_and(|part| part.is_empty() || part.contains(['=', '*']))
-        };
-        _ = match byte {
-            b'/' | b'+' if !name.ends_with('\\') && !divides() => write!(name, "\\{}", char::from(byte)),
-            ..0x80 => write!(name, "{}", char::from(byte)),
-            _ => write!(name, "\\x{byte:02X}"),
-        };
+    for (offset, byte) in written.bytes().enumerate() {
+        match byte {
+            // Older tools do not escape the slash in `CN=host/node.example.org`.
+            b'/' | b'+' if !name.ends_with('\\') && !starts_attribute(&written[offset + 1..]) => {
+                push_with_backslash(&mut name, byte);
+            }
+            ..0x80 => name.push(byte.into()),
+            _ => push_as_hex(&mut name, byte),
+        }
     }
-    SYNONYMS.iter().fold(name, |name, (other, own)| name.replace(other, own))
+    for (synonym, label) in SYNONYMS {
+        name = name.replace(synonym, label);
+    }
+    name
 }
 
-/// The ways in which a scheduler may have written `name`.
+/// Whether the text after a `/` or `+` starts a new attribute, and does not continue a value. In a pattern, `*` can
+/// stand for a label.
+fn starts_attribute(text: &str) -> bool {
+    let part = text.split(['/', '+']).next().unwrap_or_default();
+    part.is_empty() || part.contains(['=', '*'])
+}
+
+/// Returns the ways in which a scheduler may have written a normalized name.
 pub fn spellings(name: &str) -> Vec<String> {
-    let mut all: Vec<String> =
-        SYNONYMS.iter().map(|(other, own)| name.replace(own, other)).chain([name.into()]).collect();
-    all.extend(Some(name.replace("\\/", "/").replace("\\+", "+")).filter(|bare| normalized(bare) == name));
-    all.extend(
-        all.iter().filter_map(|escaped| in_utf8(escaped)).filter(|plain| normalized(plain) == name).collect::<Vec<_>>(),
-    );
-    all.sort();
-    all.dedup();
-    all
+    let mut spellings = vec![name.to_owned()];
+    for (synonym, label) in SYNONYMS {
+        spellings.push(name.replace(label, synonym));
+    }
+    // A spelling with fewer escapes is used only if it cannot be taken for another name.
+    let unescaped = name.replace("\\/", "/").replace("\\+", "+");
+    if normalized(&unescaped) == name {
+        spellings.push(unescaped);
+    }
+    let in_utf8: Vec<String> = spellings.iter().filter_map(|spelling| decode_hex_escapes(spelling)).collect();
+    spellings.extend(in_utf8.into_iter().filter(|spelling| normalized(spelling) == name));
+    spellings.sort();
+    spellings.dedup();
+    spellings
 }
 
-/// With the bytes themselves in place of `\xC3\xAB`.
-fn in_utf8(name: &str) -> Option<String> {
+/// Replaces escapes such as `\xC3\xAB` with their bytes. Returns `None` if the result is not UTF-8.
+fn decode_hex_escapes(name: &str) -> Option<String> {
     let mut parts = name.split("\\x");
     let mut bytes: Vec<u8> = parts.next()?.into();
     for part in parts {
@@ -103,15 +132,17 @@ fn in_utf8(name: &str) -> Option<String> {
     String::from_utf8(bytes).ok()
 }
 
-/// `*` in `pattern` stands for any text. Case is ignored, as Globus ignores it.
+/// Whether a name matches a pattern in which `*` stands for any text. Case is ignored, as in Globus.
 pub fn matches(pattern: &str, name: &str) -> bool {
-    let (pattern, name) = (pattern.to_ascii_lowercase(), name.to_ascii_lowercase());
-    let mut pieces = pattern.split('*');
-    let Some(mut rest) = name.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
-    let Some(last) = pieces.next_back() else { return rest.is_empty() };
-    for piece in pieces {
-        let Some((_, after)) = rest.split_once(piece) else { return false };
+    let pattern = pattern.to_ascii_lowercase();
+    let name = name.to_ascii_lowercase();
+    let mut literals = pattern.split('*');
+    let prefix = literals.next().unwrap_or_default();
+    let Some(mut rest) = name.strip_prefix(prefix) else { return false };
+    let Some(suffix) = literals.next_back() else { return rest.is_empty() };
+    for literal in literals {
+        let Some((_, after)) = rest.split_once(literal) else { return false };
         rest = after;
     }
-    rest.ends_with(last)
+    rest.ends_with(suffix)
 }
