@@ -59,7 +59,7 @@ pub struct Identity {
     pub warnings: Vec<String>,
     pub basis: Option<Basis>,
     /// Whether the request came through a browser session. A session cannot begin another session.
-    pub is_in_session: bool,
+    pub(crate) is_in_session: bool,
     /// The author name of a token that the gateway issued.
     pub(crate) token_author: Option<String>,
 }

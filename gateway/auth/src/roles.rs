@@ -11,7 +11,7 @@ use crate::settings::{Matcher, Settings, Visibility, short_fqan};
 
 impl Settings {
     /// Returns the identity of a certificate's holder.
-    pub fn identify_certificate(&self, certificate: &GridIdentity) -> Identity {
+    pub(crate) fn identify_certificate(&self, certificate: &GridIdentity) -> Identity {
         let rule = "any trusted certificate sees the jobs submitted with it";
         let mut identity = Identity::with_grant(certificate.subject.clone(), Grant::for_user(LOCAL_ORIGIN, None), rule);
         identity.subject_jobs = Scope::subjects(name::spellings(&certificate.subject));
@@ -38,7 +38,7 @@ impl Settings {
     }
 
     /// Returns the identity of a token's holder, or `None` if the settings no longer list the token's issuer.
-    pub fn identify_token(&self, token: &TokenIdentity) -> Option<Identity> {
+    pub(crate) fn identify_token(&self, token: &TokenIdentity) -> Option<Identity> {
         let issuer = self.issuers.iter().find(|issuer| issuer.url == token.issuer)?;
         let vo = issuer.vo.as_deref();
         let subject = format!("{},{}", token.issuer, token.subject);

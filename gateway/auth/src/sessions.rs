@@ -124,7 +124,7 @@ impl Sessions {
     }
 
     /// Returns the credential of the session with this [`session_key`]. A session that cannot be decoded has ended.
-    pub async fn credential(&self, key: &str) -> Result<Basis, AuthError> {
+    pub(crate) async fn credential(&self, key: &str) -> Result<Basis, AuthError> {
         let (stored, _) = self.records().load(key).await?;
         match stored.valid() {
             Some(session) if session.is_active() => Ok(session.credential),

@@ -26,11 +26,11 @@ pub struct Settings {
     /// The subjects of certificates that are accepted from clients although they are marked for servers only.
     server_only_subjects: Vec<String>,
     /// The issuers whose WLCG tokens and SciTokens are accepted.
-    pub issuers: Vec<IssuerSettings>,
+    pub(crate) issuers: Vec<IssuerSettings>,
     /// The names that are accepted for this gateway in a token's `aud` claim, in addition to the gateway's address.
-    pub audiences: Vec<String>,
+    pub(crate) audiences: Vec<String>,
     /// The provider for signing in through OpenID Connect.
-    pub login: Option<LoginSettings>,
+    pub(crate) login: Option<LoginSettings>,
     /// The number of hours that a browser session lasts, at most 720.
     session_hours: f64,
     /// The rules that give roles. A rule applies to each caller who matches all that it sets of `subject`, `fqan`,
@@ -110,7 +110,7 @@ pub(crate) enum Visibility {
 /// The `[auth.login]` table, for signing in through OpenID Connect.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct LoginSettings {
+pub(crate) struct LoginSettings {
     /// The provider's URL. It must be exactly the `url` of one of `auth.issuers`.
     pub issuer: String,
     /// The gateway's client id at the provider.

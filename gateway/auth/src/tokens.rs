@@ -321,7 +321,7 @@ impl Tokens {
     }
 
     /// Returns the identity of the holder of the token with this fingerprint.
-    pub async fn authenticate(&self, fingerprint: &str) -> std::result::Result<Identity, AuthError> {
+    pub(crate) async fn authenticate(&self, fingerprint: &str) -> std::result::Result<Identity, AuthError> {
         if let Some(entry) = self.startup_token.get()
             && entry.key == fingerprint
         {
@@ -339,7 +339,7 @@ impl Tokens {
     }
 
     /// Adds the grant of a certificate's invitation to the identity, or a warning if the invitation has expired.
-    pub async fn apply_invitation(&self, identity: &mut Identity) -> Result<()> {
+    pub(crate) async fn apply_invitation(&self, identity: &mut Identity) -> Result<()> {
         let Some(TokenEntry { key, token }) = self.get(&subject_key(&identity.subject)).await? else { return Ok(()) };
         match token.seconds_since_expiry() {
             Some(seconds) => {

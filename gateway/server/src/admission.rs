@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use gridscope_auth::{Basis, Identity, rename_grant};
+use gridscope_auth::{Authenticator, Basis, Identity, PresentedCredential, rename_grant};
 use gridscope_service::Gateway;
 use gridscope_store::StoreError;
 use gridscope_transport::listener::Peer;
 use gridscope_transport::{Refusal, bearer_token};
 
-use crate::authenticator::{Authenticator, PresentedCredential};
 use crate::cookies;
 use crate::rate_limits::{Permit, RateLimiter};
 use crate::refusals::{auth_refusal, store_refusal};

@@ -1,15 +1,13 @@
 //! The gateway as a process: its data folder, its HTTP routes, TLS, limits and background tasks.
 
 mod admission;
-mod authenticator;
 mod cookies;
 pub mod data_folder;
 mod demo;
-mod issuer_keys;
+mod issuer_client;
 mod listener;
 pub mod local_agent;
 mod notification_channels;
-mod openid;
 mod rate_limits;
 mod refusals;
 mod routes;

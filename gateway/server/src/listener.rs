@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use gridscope_auth::{Authenticator, AuthenticatorParts};
 use gridscope_service::Gateway;
 use gridscope_service::address::Address;
 use gridscope_transport::{client, host_name, listener, pin};
 use tokio::runtime::Handle;
 
 use crate::admission::Admission;
-use crate::authenticator::{Authenticator, AuthenticatorParts};
+use crate::issuer_client::IssuerClient;
 use crate::routes::Assets;
 use crate::server_task::ServerTask;
 use crate::settings::Settings;
@@ -114,6 +115,7 @@ impl ListenOptions {
         _ = gateway.notifier.set(notification_channels::notifier(&settings.notify, certificate_verifier.clone())?);
         let parts = AuthenticatorParts {
             store: gateway.shared_store(),
+            http: Arc::new(IssuerClient),
             tokens: gateway.tokens.clone(),
             sessions: gateway.sessions.clone(),
             certificate_verifier,

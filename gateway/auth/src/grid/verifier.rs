@@ -2,11 +2,12 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use gridscope_schema::UnixSeconds;
 use moka::sync::Cache;
+use parking_lot::RwLock;
 use rustls_pki_types::CertificateDer;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
@@ -58,14 +59,14 @@ impl Verifier {
     }
 
     fn snapshot(&self) -> Arc<TrustSnapshot> {
-        self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.current.read().clone()
     }
 
     /// Reads the trust files again if any of them has changed. That also empties the cache.
     pub fn reload(&self) {
         if self.paths.stamp() != self.snapshot().stamp {
             let reloaded = TrustSnapshot::load(&self.paths);
-            *self.current.write().unwrap_or_else(PoisonError::into_inner) = reloaded;
+            *self.current.write() = reloaded;
         }
     }
 

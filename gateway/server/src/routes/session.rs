@@ -6,7 +6,7 @@ use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use gridscope_auth::Basis;
+use gridscope_auth::{Basis, Provider};
 use gridscope_transport::listener::Peer;
 use gridscope_transport::{Refusal, read_body};
 use serde::Deserialize;
@@ -15,7 +15,6 @@ use serde_json::json;
 use super::{MAX_UNAUTHENTICATED_BODY_BYTES, UNAUTHENTICATED_BODY_TIMEOUT, uncached_json};
 use crate::admission::{Admission, check_same_origin};
 use crate::cookies;
-use crate::openid::Provider;
 use crate::refusals::{auth_refusal, store_refusal};
 
 /// The body of a sign-in request. Without a `code`, the request's own credential is used.

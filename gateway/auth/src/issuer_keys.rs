@@ -3,18 +3,20 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, ensure};
-use gridscope_auth::AuthError;
-use gridscope_auth::jwt::{IssuerSettings, KeySet, UnverifiedToken};
+use anyhow::{Context, bail, ensure};
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_store::records::{Record, Records, Stored};
 use gridscope_store::{RecordStore, RecordTable};
-use gridscope_transport::client::{Client, ClientCredential, RequestFailure, Url, loopback_addresses, parse_url};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Mutex;
+use url::Url;
+
+use crate::error::AuthError;
+use crate::http_client::{HttpClient, HttpError, HttpMethod, HttpRequest};
+use crate::jwt::{IssuerSettings, KeySet, UnverifiedToken};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(3600);
 const REFRESH_INTERVAL_AFTER_FAILURE: Duration = Duration::from_secs(60);
@@ -51,6 +53,7 @@ struct FetchAttempt {
 pub struct IssuerKeys {
     pub settings: IssuerSettings,
     store: Arc<dyn RecordStore>,
+    http: Arc<dyn HttpClient>,
     cached: RwLock<CachedKeys>,
     /// The issuer's OpenID Connect discovery document. Null until it has been fetched.
     discovery: RwLock<Value>,
@@ -61,10 +64,15 @@ pub struct IssuerKeys {
 impl IssuerKeys {
     /// Checks the issuer's URL, and starts a task that keeps the keys current. The first fetch starts at once, so that
     /// the keys are there before an outage, and a mistake in the settings shows in the log.
-    pub fn start(settings: IssuerSettings, store: Arc<dyn RecordStore>) -> anyhow::Result<Arc<IssuerKeys>> {
+    pub fn start(
+        settings: IssuerSettings,
+        store: Arc<dyn RecordStore>,
+        http: Arc<dyn HttpClient>,
+    ) -> anyhow::Result<Arc<IssuerKeys>> {
         let issuer = Arc::new(IssuerKeys {
             settings,
             store,
+            http,
             cached: RwLock::default(),
             discovery: RwLock::default(),
             last_attempt: Mutex::default(),
@@ -77,11 +85,7 @@ impl IssuerKeys {
     /// Checks that the issuer uses HTTPS, or is on loopback.
     fn check_url(&self) -> anyhow::Result<()> {
         ensure!(self.settings.url.contains("://"), "it must begin with https://");
-        let url = parse_url(&self.settings.url)?;
-        if url.scheme() != "https" {
-            loopback_addresses(&url)?;
-        }
-        Ok(())
+        self.http.check_url(&self.http.parse_url(&self.settings.url)?)
     }
 
     /// Returns the cached keys, or no keys if they are too old.
@@ -116,7 +120,7 @@ impl IssuerKeys {
 
     fn parse_endpoint(&self, discovery: &Value, name: &str) -> anyhow::Result<Url> {
         let text = discovery[name].as_str().with_context(|| format!("it names no {name}"))?;
-        let url = parse_url(text)?;
+        let url = self.http.parse_url(text)?;
         ensure!(url.scheme() == "https" || self.settings.url.starts_with("http://"), "its {name} is not https");
         Ok(url)
     }
@@ -167,7 +171,7 @@ impl IssuerKeys {
     }
 
     async fn fetch_discovery(&self) -> anyhow::Result<Value> {
-        let issuer = parse_url(&self.settings.url)?;
+        let issuer = self.http.parse_url(&self.settings.url)?;
         let path = issuer.path().trim_end_matches('/');
         let result = self.fetch_json(issuer.join(&format!("{path}/.well-known/openid-configuration"))?).await;
         if result.is_ok() || path.is_empty() {
@@ -178,11 +182,16 @@ impl IssuerKeys {
     }
 
     async fn fetch_json(&self, url: Url) -> anyhow::Result<Value> {
-        let client = tokio::task::block_in_place(|| Client::new(&url, None, ClientCredential::Anonymous))?;
-        let body = match client.send(client.get(), FETCH_TIMEOUT, MAX_DOCUMENT_BYTES).await {
+        let request = HttpRequest {
+            url: url.clone(),
+            method: HttpMethod::Get,
+            timeout: FETCH_TIMEOUT,
+            max_response_bytes: MAX_DOCUMENT_BYTES,
+        };
+        let body = match self.http.send(request).await {
             Ok(body) => body,
-            Err(RequestFailure::Refused(refusal)) => return Err(anyhow!("{url} answers {}", refusal.status)),
-            Err(failure) => return Err(failure.into()),
+            Err(HttpError { status: Some(status), .. }) => bail!("{url} answers {status}"),
+            Err(error) => return Err(error.into()),
         };
         serde_json::from_slice(&body).with_context(|| format!("{url} is not JSON"))
     }

@@ -9,15 +9,20 @@ use std::time::Duration;
 use anyhow::Context;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use gridscope_auth::jwt::UnverifiedToken;
-use gridscope_auth::{AuthError, Basis, LoginSettings, Refusal, fingerprint, new_token};
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use gridscope_runtime::{clock, text};
-use gridscope_transport::client::{Client, ClientCredential, RequestFailure, Url};
+use http::{HeaderMap, HeaderValue, header};
 use serde::Serialize;
 use serde_json::Value;
+use url::form_urlencoded;
 
+use crate::credential::Basis;
+use crate::error::{AuthError, Refusal};
+use crate::http_client::{HttpClient, HttpError, HttpMethod, HttpRequest};
 use crate::issuer_keys::IssuerKeys;
+use crate::jwt::UnverifiedToken;
+use crate::secrets::{fingerprint, new_token};
+use crate::settings::LoginSettings;
 
 const TOKEN_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_TOKEN_RESPONSE_BYTES: usize = 1 << 20;
@@ -39,10 +44,16 @@ pub struct Provider {
     client_secret: Option<String>,
     issuer: Arc<IssuerKeys>,
     redirect_url: String,
+    http: Arc<dyn HttpClient>,
 }
 
 impl Provider {
-    pub fn new(settings: &LoginSettings, issuers: &[Arc<IssuerKeys>], gateway_url: &str) -> anyhow::Result<Provider> {
+    pub(crate) fn new(
+        settings: &LoginSettings,
+        issuers: &[Arc<IssuerKeys>],
+        gateway_url: &str,
+        http: Arc<dyn HttpClient>,
+    ) -> anyhow::Result<Provider> {
         let mut client_secret = None;
         if let Some(path) = &settings.client_secret_file {
             let text = text::read_file(path).with_context(|| format!("auth.login: cannot read {}", path.display()))?;
@@ -54,6 +65,7 @@ impl Provider {
             client_secret,
             issuer: issuer.context("auth.login: no such issuer")?.clone(),
             redirect_url: format!("{gateway_url}/login"),
+            http,
         })
     }
 
@@ -96,32 +108,40 @@ impl Provider {
     /// Returns the ID token for a code. The token has not been verified.
     async fn exchange_code(&self, code: &str, verifier: &str) -> Result<String, AuthError> {
         let url = self.issuer.endpoint("token_endpoint").await?;
-        let client = tokio::task::block_in_place(|| Client::new(&url, None, ClientCredential::Anonymous));
-        let client = client.map_err(|error| AuthError::IssuerUnavailable(format!("{error:#}")))?;
-        let mut request = client.post_form(&[
+        let mut headers = HeaderMap::new();
+        if let Some(secret) = &self.client_secret {
+            headers.insert(header::AUTHORIZATION, basic_authorization(&self.settings.client_id, secret));
+        }
+        let fields = [
             ("grant_type", "authorization_code"),
             ("code", code),
             ("code_verifier", verifier),
             ("redirect_uri", &self.redirect_url),
             ("client_id", &self.settings.client_id),
-        ]);
-        if let Some(secret) = &self.client_secret {
-            let user = form_encoded(url.clone(), &self.settings.client_id);
-            request = request.basic_auth(user, Some(form_encoded(url, secret)));
-        }
-        let body = match client.send(request, TOKEN_REQUEST_TIMEOUT, MAX_TOKEN_RESPONSE_BYTES).await {
-            Ok(body) => body,
-            Err(RequestFailure::Refused(refusal)) if refusal.status.is_client_error() => {
-                let name = self.name();
-                let status = refusal.status;
-                let message = format!("{name} refused the login ({status}): sign in again, or have auth.login checked");
-                return Err(Refusal::new("login", message).into());
-            }
-            Err(failure) => return Err(AuthError::IssuerUnavailable(failure.to_string())),
+        ];
+        let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish().into_bytes();
+        let request = HttpRequest {
+            url,
+            method: HttpMethod::PostForm { headers, body },
+            timeout: TOKEN_REQUEST_TIMEOUT,
+            max_response_bytes: MAX_TOKEN_RESPONSE_BYTES,
         };
+        let body = self.http.send(request).await.map_err(|error| self.explain_failure(error))?;
         let response: Value = serde_json::from_slice(&body).unwrap_or_default();
         let id_token = response["id_token"].as_str().map(str::to_owned);
         id_token.ok_or_else(|| AuthError::IssuerUnavailable("it sent no ID token".into()))
+    }
+
+    /// Tells a provider that refuses a code from a provider that is unavailable.
+    fn explain_failure(&self, error: HttpError) -> AuthError {
+        match error.status {
+            Some(status) if status.is_client_error() => {
+                let name = self.name();
+                let message = format!("{name} refused the login ({status}): sign in again, or have auth.login checked");
+                Refusal::new("login", message).into()
+            }
+            _ => AuthError::IssuerUnavailable(error.message),
+        }
     }
 }
 
@@ -131,8 +151,9 @@ fn nonce_for(verifier: &str) -> String {
     fingerprint(&format!("nonce {verifier}"))
 }
 
-/// Encodes a client's id or secret as OAuth requires for Basic authentication. Any URL serves as the encoder.
-fn form_encoded(mut scratch_url: Url, text: &str) -> String {
-    scratch_url.query_pairs_mut().clear().append_key_only(text);
-    scratch_url.query().unwrap_or_default().into()
+/// Returns the header for Basic authentication. OAuth requires the id and the secret to be URL-encoded first.
+fn basic_authorization(client_id: &str, secret: &str) -> HeaderValue {
+    let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+    let credentials = STANDARD.encode(format!("{}:{}", encode(client_id), encode(secret)));
+    format!("Basic {credentials}").parse().expect("Base64 is valid in a header")
 }

@@ -4,14 +4,22 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use gridscope_auth::jwt::{UnverifiedToken, is_jwt};
-use gridscope_auth::{AuthError, Basis, Identity, Refusal, Sessions, Settings, Tokens, fingerprint, grid};
 use gridscope_runtime::clock;
 use gridscope_store::RecordStore;
-use rustls::pki_types::CertificateDer;
+use rustls_pki_types::CertificateDer;
 
+use crate::credential::Basis;
+use crate::error::{AuthError, Refusal};
+use crate::grid;
+use crate::http_client::HttpClient;
+use crate::identity::Identity;
 use crate::issuer_keys::IssuerKeys;
+use crate::jwt::{UnverifiedToken, is_jwt};
 use crate::openid::Provider;
+use crate::secrets::fingerprint;
+use crate::sessions::Sessions;
+use crate::settings::Settings;
+use crate::tokens::Tokens;
 
 /// The limit on the length of an unknown issuer's name in a message. The client chooses that name.
 const MAX_ISSUER_CHARS: usize = 200;
@@ -30,6 +38,7 @@ pub enum PresentedCredential<'a> {
 /// The parts of the gateway that an [`Authenticator`] uses.
 pub struct AuthenticatorParts {
     pub store: Arc<dyn RecordStore>,
+    pub http: Arc<dyn HttpClient>,
     pub tokens: Arc<Tokens>,
     pub sessions: Arc<Sessions>,
     /// `None` if the gateway does not serve HTTPS itself, and so receives no certificates.
@@ -52,10 +61,10 @@ impl Authenticator {
     pub fn start(settings: &Settings, url: &str, parts: AuthenticatorParts) -> anyhow::Result<Authenticator> {
         let mut issuers = Vec::new();
         for issuer in &settings.issuers {
-            issuers.push(IssuerKeys::start(issuer.clone(), parts.store.clone())?);
+            issuers.push(IssuerKeys::start(issuer.clone(), parts.store.clone(), parts.http.clone())?);
         }
         let provider = match &settings.login {
-            Some(login) => Some(Provider::new(login, &issuers, url)?),
+            Some(login) => Some(Provider::new(login, &issuers, url, parts.http)?),
             None => None,
         };
         let mut audiences = vec![url.to_owned()];
