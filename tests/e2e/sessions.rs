@@ -1,4 +1,4 @@
-//! Browsers' sessions: one-time links, OpenID Connect, and their end.
+//! Browser sessions: how they begin, with a login link or through OpenID Connect, and how they end.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -11,183 +11,269 @@ use serde_json::{Value, json};
 
 use crate::support::gateway::Gateway;
 use crate::support::http::{Request, Response};
-use crate::support::issuer::{Issuer, Key};
+use crate::support::issuer::{Issuer, Key, with_changes};
 use crate::support::*;
 
+/// A browser that has signed in, with the two halves of its session's secret.
 struct Browser {
+    /// The cookie, as `NAME=VALUE`.
     cookie: String,
     header: String,
 }
 
 impl Browser {
-    fn sign_in(gateway: &Gateway, claim: Value) -> Result<Browser, String> {
-        let answer = Request::new("POST /session", None, claim.to_string()).send(&gateway.url);
-        let cookie =
-            answer.head.lines().find_map(|line| line.strip_prefix("set-cookie: ")).ok_or_else(|| answer.verdict())?;
-        assert_mentions(cookie, &["HttpOnly", "SameSite=Strict"]);
+    /// Posts `body` to `/session`. The error is the status and the error code of a refusal.
+    fn sign_in(gateway: &Gateway, body: Value) -> Result<Browser, String> {
+        let response = Request::new("POST /session", None, body.to_string()).send(&gateway.url);
+        let Some(set_cookie) = header_values(&response, "set-cookie").next() else { return Err(response.verdict()) };
+        assert_mentions(set_cookie, &["HttpOnly", "SameSite=Strict"]);
         Ok(Browser {
-            cookie: cookie.split(';').next().unwrap().into(),
-            header: answer.json()["session"].as_str().unwrap().into(),
+            cookie: set_cookie.split(';').next().unwrap().into(),
+            header: response.json()["session"].as_str().unwrap().into(),
         })
     }
 
-    fn follow(gateway: &Gateway, link: &str) -> Result<Browser, String> {
-        Browser::sign_in(gateway, json!({ "code": link.trim().split(['=', '&']).nth(1).unwrap() }))
+    fn follow_link(gateway: &Gateway, link: &str) -> Result<Browser, String> {
+        let code = link.trim().split(['=', '&']).nth(1).unwrap();
+        Browser::sign_in(gateway, json!({ "code": code }))
     }
 
-    fn send(&self, gateway: &Gateway, line: &str, query: &str) -> Response {
-        let request = Request::new(line, None, json!({ "query": query }).to_string());
+    fn send(&self, gateway: &Gateway, request_line: &str, query: &str) -> Response {
+        let request = Request::new(request_line, None, json!({ "query": query }).to_string());
         request.with("cookie", &self.cookie).with("gridscope-session", &self.header).send(&gateway.url)
     }
 
-    fn verdict(&self, gateway: &Gateway) -> String {
-        self.send(gateway, "POST /graphql", "{ me { subject } }").verdict()
+    fn query(&self, gateway: &Gateway, query: &str) -> Response {
+        self.send(gateway, "POST /graphql", query)
+    }
+
+    /// Returns the status, and the error code if there is one, of a query in this session.
+    fn status(&self, gateway: &Gateway) -> String {
+        self.query(gateway, "{ me { subject } }").verdict()
     }
 }
 
-fn link_for(gateway: &Gateway, token: &str, arguments: &[&str]) -> String {
-    stdout(
-        command(binary("gridscope"))
-            .args(["open", "--print", "--url", &gateway.url])
-            .args(arguments)
-            .env("BEARER_TOKEN", token)
-            .output()
-            .unwrap(),
-    )
+fn header_values<'a>(response: &'a Response, name: &'a str) -> impl Iterator<Item = &'a str> {
+    let headers = response.head.lines().filter_map(|line| line.split_once(": "));
+    headers.filter(move |(header, _)| header.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+}
+
+/// Returns the link that `gridscope open` prints for the holder of a token.
+fn login_link(gateway: &Gateway, token: &str, arguments: &[&str]) -> String {
+    let mut open = command(binary("gridscope"));
+    open.args(["open", "--print", "--url", &gateway.url]).args(arguments).env("BEARER_TOKEN", token);
+    stdout(open.output().unwrap())
 }
 
 #[test]
-fn a_link_counts_once_and_its_session_has_only_what_its_credential_still_has() {
+fn a_link_works_once_and_its_session_has_only_the_rights_that_its_credential_still_has() {
     let bench = Bench::with(&[Ad::idle(1).text("JobBatchName", "fit"), Ad::idle(2).text("Owner", "bob")]);
     let gateway = Gateway::start(&bench, &["serve"]);
     let token = bench.run(&["token", "--role", "user", "--user", "alice"]);
-    let link = link_for(&gateway, &token, &["fi"]);
+    let link = login_link(&gateway, &token, &["fi"]);
     assert_mentions(&link, &[&format!("{}/login#code=", gateway.url), "&next=/tasks/"]);
-    let browser = Browser::follow(&gateway, &link).unwrap();
-    assert_eq!(Browser::follow(&gateway, &link).err().unwrap(), "401 link-spent");
-    assert_eq!(
-        browser.send(&gateway, "POST /graphql", "{ jobs { totalCount } }").json()["data"]["jobs"]["totalCount"],
-        1
-    );
-    assert_mentions(
-        &browser.send(&gateway, "POST /graphql", "mutation { createLoginLink }").body,
-        &["cannot begin another"],
-    );
+    let browser = Browser::follow_link(&gateway, &link).unwrap();
+    assert_eq!(Browser::follow_link(&gateway, &link).err().unwrap(), "401 link-spent");
+    assert_eq!(browser.query(&gateway, "{ jobs { totalCount } }").json()["data"]["jobs"]["totalCount"], 1);
+    assert_mentions(&browser.query(&gateway, "mutation { createLoginLink }").body, &["cannot begin another"]);
     assert_eq!(browser.send(&gateway, "POST /session", "").verdict(), "403 session");
-    assert!(
-        [&browser.header, browser.cookie.split('=').nth(1).unwrap()]
-            .iter()
-            .all(|secret| !bench.stores(secret) && !gateway.log().contains(secret))
-    );
+    let cookie_value = browser.cookie.split('=').nth(1).unwrap();
+    for secret in [browser.header.as_str(), cookie_value] {
+        assert!(!bench.stores(secret) && !gateway.log().contains(secret));
+    }
 
-    // Another site's page can have the cookie sent, and another port's server can read it, but neither has the header.
-    let forged =
-        Request::new("POST /graphql", None, r#"{"query": "{ me { subject } }"}"#).with("cookie", &browser.cookie);
-    assert_eq!(forged.send(&gateway.url).verdict(), "401 no-credential");
-    assert_eq!(Browser { cookie: "a=b".into(), header: browser.header.clone() }.verdict(&gateway), "401 session-ended");
-    let from_elsewhere =
+    // Another site's page can make the browser send the cookie, and a server on another port can read the cookie.
+    // Neither of them has the header.
+    let query = r#"{"query": "{ me { subject } }"}"#;
+    let without_header = Request::new("POST /graphql", None, query).with("cookie", &browser.cookie);
+    assert_eq!(without_header.send(&gateway.url).verdict(), "401 no-credential");
+    let without_cookie = Browser { cookie: "a=b".into(), header: browser.header.clone() };
+    assert_eq!(without_cookie.status(&gateway), "401 session-ended");
+    let cross_site =
         Request::new("POST /session", Some(token.trim()), "{}").with("origin", "https://elsewhere.example.org");
-    assert_eq!(from_elsewhere.send(&gateway.url).verdict(), "401 cross-site");
+    assert_eq!(cross_site.send(&gateway.url).verdict(), "401 cross-site");
 
-    let leaving = Browser::follow(&gateway, &link_for(&gateway, &token, &[])).unwrap();
-    leaving.send(&gateway, "DELETE /session", "");
-    assert_eq!([leaving.verdict(&gateway), browser.verdict(&gateway)], ["401 session-ended", "200"]);
-    bench.run(&["token", "--revoke", bench.json(&["token", "--list"])[0]["id"].as_str().unwrap()]);
-    assert_eq!(browser.verdict(&gateway), "401 unknown-token");
-    assert_eq!(Browser::follow(&gateway, &bench.run(&["open", "--print"])).unwrap().verdict(&gateway), "200");
+    let signed_out = Browser::follow_link(&gateway, &login_link(&gateway, &token, &[])).unwrap();
+    signed_out.send(&gateway, "DELETE /session", "");
+    assert_eq!(signed_out.status(&gateway), "401 session-ended");
+    assert_eq!(browser.status(&gateway), "200");
+
+    let tokens = bench.json(&["token", "--list"]);
+    bench.run(&["token", "--revoke", tokens[0]["id"].as_str().unwrap()]);
+    assert_eq!(browser.status(&gateway), "401 unknown-token");
+    let folder_owner = Browser::follow_link(&gateway, &bench.run(&["open", "--print"])).unwrap();
+    assert_eq!(folder_owner.status(&gateway), "200");
 }
 
 #[test]
-fn a_session_ends_with_its_time_and_with_an_issuers_token() {
+fn a_session_ends_when_it_expires_or_its_issuers_token_expires() {
     let key = Key::elliptic("k");
-    let (issuer, bench) = (Issuer::start(&[&key]), Bench::new());
+    let issuer = Issuer::start(&[&key]);
+    let bench = Bench::new();
     let gateway = issuer.gateway(&bench, "session_hours = 0.002");
-    let brief = issuer.claims(json!({ "exp": jsonwebtoken::get_current_timestamp() + 4 }));
-    let [by_token, by_time] = [brief, issuer.claims(json!({}))]
-        .map(|claims| Browser::follow(&gateway, &link_for(&gateway, &key.sign(&claims), &[])).unwrap());
-    for (browser, why) in
-        [(by_token, "the token that began this session has expired"), (by_time, "the session has ended")]
-    {
-        let answer = || browser.send(&gateway, "POST /graphql", "{ me { subject } }").body;
-        eventually(|| answer().contains(why).then_some(()).ok_or_else(answer));
+    let sign_in = |changes: Value| {
+        let token = key.sign(&issuer.claims(changes));
+        Browser::follow_link(&gateway, &login_link(&gateway, &token, &[])).unwrap()
+    };
+    let with_short_token = sign_in(json!({ "exp": jsonwebtoken::get_current_timestamp() + 4 }));
+    let with_long_token = sign_in(json!({}));
+    for (browser, reason) in [
+        (with_short_token, "the token that began this session has expired"),
+        (with_long_token, "the session has ended"),
+    ] {
+        eventually(|| {
+            let body = browser.query(&gateway, "{ me { subject } }").body;
+            if body.contains(reason) { Ok(()) } else { Err(body) }
+        });
     }
 }
 
-fn fields(query: &str) -> HashMap<String, String> {
-    Url::parse(&format!("http://provider.invalid/?{query}")).unwrap().query_pairs().into_owned().collect()
+/// Parses a query string or a URL-encoded form.
+fn form_fields(text: &str) -> HashMap<String, String> {
+    Url::parse(&format!("http://provider.invalid/?{text}")).unwrap().query_pairs().into_owned().collect()
 }
 
-/// Signs in whoever comes, and checks the client's secret and PKCE. `changes` alter its ID tokens.
-fn provider(bench: &Bench, changes: Arc<Mutex<Value>>) -> (Issuer, Gateway) {
-    let (key, asked) = (Arc::new(Key::elliptic("k")), Mutex::new(HashMap::new()));
-    let issuer = Issuer::with_login(&[&key.clone()], move |url, request| {
-        let mut asked = asked.lock().unwrap();
-        if let Some(query) = request.line.strip_prefix("GET /vo/authorize?") {
-            *asked = fields(query);
-            return Response::new(
-                302,
-                &format!("location: {}?code=granted&state={}\r\n", asked["redirect_uri"], asked["state"]),
-                "",
-            );
-        }
-        let (form, asked) = (fields(&text(&request.body)), std::mem::take(&mut *asked));
-        let challenge =
-            form.get("code_verifier").map(|verifier| URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes())));
-        let secret = ("authorization".into(), format!("Basic {}", STANDARD.encode("monitor:s%2Fecret")));
-        if challenge.is_none()
-            || challenge.as_ref() != asked.get("code_challenge")
-            || !request.headers.contains(&secret)
-        {
-            return Response::new(400, "", json!({ "error": "invalid_grant" }));
-        }
-        let now = jsonwebtoken::get_current_timestamp();
-        let mut claims = json!({ "iss": url, "sub": "1f3a", "aud": "monitor", "iat": now, "exp": now + 60, "nonce": asked["nonce"], "groups": ["cms/ops"] });
-        claims.as_object_mut().unwrap().extend(changes.lock().unwrap().as_object().unwrap().clone());
-        Response::new(200, "", json!({ "id_token": key.sign(&claims) }))
+/// The ID tokens that the mock provider issues.
+struct IdTokens {
+    key: Key,
+    /// The changes to the claims of a valid token.
+    changes: Value,
+}
+
+/// A provider that signs in whoever comes, and checks the client's secret and PKCE.
+struct MockProvider {
+    issuer: Issuer,
+    id_tokens: Arc<Mutex<IdTokens>>,
+}
+
+impl MockProvider {
+    fn start() -> MockProvider {
+        let id_tokens = Arc::new(Mutex::new(IdTokens { key: Key::elliptic("k"), changes: json!({}) }));
+        let pending_login = Mutex::new(HashMap::new());
+        let issuer = Issuer::with_login(&[], {
+            let id_tokens = id_tokens.clone();
+            move |issuer_url, request| {
+                let mut login = pending_login.lock().unwrap();
+                if let Some(query) = request.line.strip_prefix("GET /vo/authorize?") {
+                    *login = form_fields(query);
+                    let callback = format!("{}?code=granted&state={}", login["redirect_uri"], login["state"]);
+                    return Response::new(302, &format!("location: {callback}\r\n"), "");
+                }
+                token_response(issuer_url, &request, &std::mem::take(&mut *login), &id_tokens.lock().unwrap())
+            }
+        });
+        issuer.publish(&[&id_tokens.lock().unwrap().key]);
+        MockProvider { issuer, id_tokens }
+    }
+
+    fn start_gateway(&self, bench: &Bench) -> Gateway {
+        let url = &self.issuer.url;
+        let secret = bench.write("secret", "\u{feff}s/ecret\r\n");
+        let settings = format!(
+            "[auth]
+            issuers = [{{ url = '{url}', vo = 'cms' }}]
+            roles = [{{ group = '/cms/ops', role = 'support' }}]
+            login = {{ issuer = '{url}', client_id = 'monitor', client_secret_file = '{secret}', name = 'Example IAM' }}"
+        );
+        bench.write("data/gridscope.toml", settings);
+        Gateway::start(bench, &["serve"])
+    }
+
+    /// Starts a login at the gateway, and visits the provider. Returns the login's PKCE verifier.
+    fn authorize(&self, gateway: &Gateway) -> Value {
+        let mut login = Request::new("POST /session/provider", None, "").send(&gateway.url).json();
+        let server_url = self.issuer.url.trim_end_matches("/vo");
+        let path = login["url"].as_str().unwrap().strip_prefix(server_url).unwrap();
+        Request::new(&format!("GET {path}"), None, "").send(server_url);
+        login["verifier"].take()
+    }
+
+    /// Goes through a whole login, in which the ID token has these changes.
+    fn sign_in(&self, gateway: &Gateway, changes: Value) -> Result<Browser, String> {
+        self.id_tokens.lock().unwrap().changes = changes;
+        let verifier = self.authorize(gateway);
+        Browser::sign_in(gateway, json!({ "code": "granted", "verifier": verifier }))
+    }
+}
+
+/// Responds to a token request. `login` holds the parameters of the authorization request.
+fn token_response(issuer_url: &str, request: &Request, login: &HashMap<String, String>, tokens: &IdTokens) -> Response {
+    let form = form_fields(&text(&request.body));
+    let challenge =
+        form.get("code_verifier").map(|verifier| URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes())));
+    let passes_pkce = challenge.is_some() && challenge.as_ref() == login.get("code_challenge");
+    let authorization = ("authorization".into(), format!("Basic {}", STANDARD.encode("monitor:s%2Fecret")));
+    if !passes_pkce || !request.headers.contains(&authorization) {
+        return Response::new(400, "", json!({ "error": "invalid_grant" }));
+    }
+    let now = jsonwebtoken::get_current_timestamp();
+    let claims = json!({
+        "iss": issuer_url, "sub": "1f3a", "aud": "monitor", "iat": now, "exp": now + 60, "nonce": login["nonce"],
+        "groups": ["cms/ops"],
     });
-    let (url, secret) = (&issuer.url, bench.write("secret", "\u{feff}s/ecret\r\n"));
-    bench.write(
-        "data/gridscope.toml",
-        format!(
-            "[auth]\nissuers = [{{ url = '{url}', vo = 'cms' }}]\nroles = [{{ group = '/cms/ops', role = 'support' }}]
-        login = {{ issuer = '{url}', client_id = 'monitor', client_secret_file = '{secret}', name = 'Example IAM' }}"
-        ),
-    );
-    (issuer, Gateway::start(bench, &["serve"]))
+    let id_token = tokens.key.sign(&with_changes(claims, &tokens.changes));
+    Response::new(200, "", json!({ "id_token": id_token, "access_token": "unused", "token_type": "Bearer" }))
 }
 
 #[test]
-fn only_the_providers_answer_to_this_very_login_counts() {
-    let (bench, changes) = (Bench::new(), Arc::new(Mutex::new(json!({}))));
-    let (issuer, gateway) = provider(&bench, changes.clone());
-    let sign_in = |altered: Value, verifier: Option<&str>| {
-        *changes.lock().unwrap() = altered;
-        let departure = Request::new("POST /session/provider", None, "").send(&gateway.url).json();
-        let host = issuer.url.trim_end_matches("/vo");
-        Request::new(&departure["url"].as_str().unwrap().replace(host, "GET "), None, "").send(host);
-        Browser::sign_in(
-            &gateway,
-            json!({ "code": "granted", "verifier": verifier.or(departure["verifier"].as_str()) }),
-        )
-    };
-    let me = sign_in(json!({}), None).unwrap().send(&gateway, "POST /graphql", "{ me { groups roles } }").json();
-    assert_eq!(me["data"]["me"], json!({ "groups": ["/cms/ops"], "roles": ["user", "support"] }));
-    assert_eq!(sign_in(json!({}), Some("another")).err().unwrap(), "401 login");
-    for altered in [
-        json!({ "nonce": "x" }),
-        json!({ "aud": "other" }),
-        json!({ "azp": "other" }),
-        json!({ "iss": "https://other.invalid" }),
-        json!({ "exp": 1 }),
+fn only_an_id_token_for_this_very_login_is_accepted() {
+    let bench = Bench::new();
+    let provider = MockProvider::start();
+    let gateway = provider.start_gateway(&bench);
+    for changes in [
+        json!({}),
+        json!({ "aud": ["other", "monitor"], "azp": "monitor" }),
+        json!({ "groups": null, "wlcg.groups": ["/cms/ops"] }),
+        json!({ "email_verified": "true", "updated_at": "2026-01-01T00:00:00Z" }),
     ] {
-        assert!(sign_in(altered.clone(), None).err().unwrap().starts_with("401"), "{altered}");
+        let browser = provider.sign_in(&gateway, changes.clone()).unwrap();
+        let response = browser.query(&gateway, "{ me { groups roles } }").json();
+        assert_eq!(
+            response["data"]["me"],
+            json!({ "groups": ["/cms/ops"], "roles": ["user", "support"] }),
+            "{changes}"
+        );
     }
+
+    provider.authorize(&gateway);
+    let with_other_verifier = Browser::sign_in(&gateway, json!({ "code": "granted", "verifier": "another" }));
+    assert_eq!(with_other_verifier.err().unwrap(), "401 login");
+
+    let in_two_hours = jsonwebtoken::get_current_timestamp() + 7200;
+    for (changes, expected) in [
+        (json!({ "nonce": "x" }), "401 login"),
+        (json!({ "nonce": null }), "401 login"),
+        (json!({ "aud": "other" }), "401 login"),
+        (json!({ "azp": "other" }), "401 login"),
+        (json!({ "iss": "https://other.invalid" }), "401 login"),
+        (json!({ "sub": "" }), "401 login"),
+        (json!({ "exp": 1 }), "401 token-expired"),
+        (json!({ "nbf": in_two_hours }), "401 token-not-yet-valid"),
+        (json!({ "iat": in_two_hours }), "401 token-not-yet-valid"),
+    ] {
+        assert_eq!(provider.sign_in(&gateway, changes.clone()).err().unwrap(), expected, "{changes}");
+    }
+}
+
+#[test]
+fn an_id_token_needs_the_signature_of_a_published_key_and_keys_can_rotate() {
+    let bench = Bench::new();
+    let provider = MockProvider::start();
+    let gateway = provider.start_gateway(&bench);
+    for (key, expected) in [(Key::elliptic("k"), "401 token-signature"), (Key::rsa("new"), "401 token-key")] {
+        provider.id_tokens.lock().unwrap().key = key;
+        assert_eq!(provider.sign_in(&gateway, json!({})).err().unwrap(), expected);
+    }
+    provider.issuer.publish(&[&provider.id_tokens.lock().unwrap().key]);
+    eventually(|| provider.sign_in(&gateway, json!({})));
 }
 
 #[test]
 #[ignore = "needs Chromium: run tests/run --all"]
 fn a_browser_signs_in_at_the_provider_or_with_a_token_and_signs_out() {
     let bench = Bench::new();
-    let (issuer, gateway) = provider(&bench, Arc::new(Mutex::new(json!({}))));
-    in_browser("sign-in.mjs", json!({ "url": gateway.url, "token": gateway.admin_token, "provider": issuer.url }));
+    let provider = MockProvider::start();
+    let gateway = provider.start_gateway(&bench);
+    let given = json!({ "url": gateway.url, "token": gateway.admin_token, "provider": provider.issuer.url });
+    in_browser("sign-in.mjs", given);
 }

@@ -52,6 +52,8 @@ pub fn is_jwt(token: &str) -> bool {
 struct SigningKey {
     id: Option<String>,
     key: DecodingKey,
+    /// The key as the issuer published it.
+    jwk: Value,
 }
 
 impl SigningKey {
@@ -62,7 +64,7 @@ impl SigningKey {
             return None;
         }
         let key = DecodingKey::from_jwk(&jwk).ok()?;
-        Some(SigningKey { id: jwk.common.key_id, key })
+        Some(SigningKey { id: jwk.common.key_id, key, jwk: entry.clone() })
     }
 }
 
@@ -86,6 +88,11 @@ impl KeySet {
     /// Returns the keys with the token's key id, or all keys if the token names no key.
     fn candidates(&self, token: &UnverifiedToken) -> impl Iterator<Item = &SigningKey> {
         self.keys.iter().filter(move |key| token.key_id.is_none() || key.id == token.key_id)
+    }
+
+    /// Returns the keys that could have signed the token, as JSON Web Keys.
+    pub(crate) fn jwks_for(&self, token: &UnverifiedToken) -> impl Iterator<Item = &Value> {
+        self.candidates(token).map(|candidate| &candidate.jwk)
     }
 
     pub fn has_key_for(&self, token: &UnverifiedToken) -> bool {
@@ -114,6 +121,10 @@ impl<'a> UnverifiedToken<'a> {
             return Err(Refusal::new("token-algorithm", message));
         }
         Ok(UnverifiedToken { text, algorithm: header.alg, key_id: header.kid, claims })
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        self.text
     }
 
     pub fn issuer(&self) -> &str {
@@ -153,30 +164,9 @@ impl<'a> UnverifiedToken<'a> {
         })
     }
 
-    /// Verifies the ID token at the end of an OpenID Connect login.
-    pub fn verify_id_token(
-        self,
-        issuer: &str,
-        client_id: &str,
-        keys: &KeySet,
-        nonce: &str,
-        now: UnixSeconds,
-    ) -> Result<TokenIdentity, Refusal> {
-        self.check_signature(keys)?;
-        let claims = self.claims;
-        claims.check_dates(now)?;
-        let is_for_client =
-            claims.has_audience(client_id) && claims.azp.as_ref().is_none_or(|party| party == client_id);
-        let is_for_this_login = claims.iss == issuer && is_for_client && claims.nonce.as_deref() == Some(nonce);
-        let subject = claims.sub.unwrap_or_default();
-        if !is_for_this_login || subject.is_empty() {
-            return Err(Refusal::new("login", "the provider's answer is for another login: sign in again"));
-        }
-        let mut groups = claims.wlcg_groups;
-        for group in claims.groups.as_array().into_iter().flatten().filter_map(Value::as_str) {
-            groups.push(format!("/{}", group.trim_start_matches('/')));
-        }
-        Ok(TokenIdentity { issuer: claims.iss, subject, groups, expires: None, is_for_any_service: false })
+    /// Checks `exp`, `nbf` and `iat`. This says nothing about the signature.
+    pub(crate) fn check_dates(&self, now: UnixSeconds) -> Result<(), Refusal> {
+        self.claims.check_dates(now)
     }
 
     fn check_signature(&self, keys: &KeySet) -> Result<(), Refusal> {
@@ -228,11 +218,6 @@ struct Claims {
     /// The scopes, separated by spaces.
     #[serde(default)]
     scope: String,
-    // Only an ID token has the remaining claims.
-    nonce: Option<String>,
-    azp: Option<String>,
-    #[serde(default)]
-    groups: Value,
 }
 
 impl Claims {
