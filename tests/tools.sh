@@ -62,6 +62,11 @@ need_mail_server() {
     need_conda "$tools/mail-server" bin/python aiosmtpd=1.4
 }
 
+# Installs npm's oidc-provider, which tests/oidc/provider.js runs.
+need_oidc_provider() {
+    need_node_modules tests/oidc
+}
+
 # Starts a node on a free port, with a heap of this size. stop_opensearch ends it and removes its data.
 start_opensearch() {
     local port=19200

@@ -1,6 +1,9 @@
 //! Browser sessions: how they begin, with a login link or through OpenID Connect, and how they end.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Stdio};
 use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -276,4 +279,154 @@ fn a_browser_signs_in_at_the_provider_or_with_a_token_and_signs_out() {
     let gateway = provider.start_gateway(&bench);
     let given = json!({ "url": gateway.url, "token": gateway.admin_token, "provider": provider.issuer.url });
     in_browser("sign-in.mjs", given);
+}
+
+/// npm's `oidc-provider`, as `tests/oidc/provider.js` sets it up. It is killed when this is dropped.
+struct RealProvider {
+    process: Child,
+    output: BufReader<ChildStdout>,
+    log_file: String,
+    url: String,
+}
+
+impl RealProvider {
+    fn start(bench: &Bench) -> RealProvider {
+        let log_file = bench.path("provider.log");
+        let mut node = command("node");
+        node.arg(repository().join("tests/oidc/provider.js"));
+        node.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(&log_file).unwrap());
+        let mut process = node.spawn().unwrap();
+        let output = BufReader::new(process.stdout.take().unwrap());
+        let mut provider = RealProvider { process, output, log_file, url: String::new() };
+        provider.url = provider.read_line();
+        provider
+    }
+
+    fn read_line(&mut self) -> String {
+        let mut line = String::new();
+        self.output.read_line(&mut line).unwrap();
+        assert!(!line.is_empty(), "the provider has ended: {}", std::fs::read_to_string(&self.log_file).unwrap());
+        line.trim().into()
+    }
+
+    /// Starts a gateway, and registers it as the provider's client.
+    fn start_gateway(&mut self, bench: &Bench) -> Gateway {
+        let url = &self.url;
+        let secret = bench.write("secret", "s/ecret\n");
+        let settings = format!(
+            "[auth]
+            issuers = [{{ url = '{url}', vo = 'cms' }}]
+            roles = [{{ group = '/cms/ops', role = 'support' }}]
+            login = {{ issuer = '{url}', client_id = 'gridscope', client_secret_file = '{secret}', scopes = ['groups'] }}"
+        );
+        bench.write("data/gridscope.toml", settings);
+        let gateway = Gateway::start(bench, &["serve"]);
+        writeln!(self.process.stdin.as_mut().unwrap(), "{}/login", gateway.url).unwrap();
+        assert_eq!(self.read_line(), "ready");
+        gateway
+    }
+
+    /// Does what the sign-in page and a person do, up to the provider's callback. Returns the body that the page then
+    /// posts to `/session`.
+    fn authorize(&self, gateway: &Gateway, user: &str) -> Value {
+        let login = eventually(|| {
+            let response = Request::new("POST /session/provider", None, "").send(&gateway.url);
+            if response.status == 200 { Ok(response.json()) } else { Err(response.body) }
+        });
+        let mut visit = ProviderVisit { provider_url: &self.url, cookies: HashMap::new() };
+        let login_page = visit.navigate("GET", login["url"].as_str().unwrap(), "");
+        let consent_page = visit.submit(&login_page, "login", &format!("login={user}&password=any"));
+        let redirect = visit.submit(&consent_page, "consent", "");
+
+        let callback = header_values(&redirect, "location").next().expect(&redirect.body);
+        let (page, query) = callback.split_once('?').unwrap();
+        assert_eq!(page, format!("{}/login", gateway.url));
+        let fields = form_fields(query);
+        assert!(fields.contains_key("code"), "{callback}");
+        assert_eq!(login["state"], fields["state"]);
+        json!({ "code": fields["code"], "verifier": login["verifier"] })
+    }
+}
+
+impl Drop for RealProvider {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}
+
+/// A browser's visit to the real provider's pages. It sends requests only to the provider.
+struct ProviderVisit<'a> {
+    provider_url: &'a str,
+    /// The latest value of each cookie. Their paths are ignored.
+    cookies: HashMap<String, String>,
+}
+
+impl ProviderVisit<'_> {
+    const MAX_REDIRECTS: usize = 5;
+
+    /// Returns the path and the query of a URL at the provider, or `None` for a URL that leads elsewhere.
+    fn path_of(&self, url: &str) -> Option<String> {
+        let path = url.strip_prefix(self.provider_url).unwrap_or(url);
+        path.starts_with('/').then(|| path.to_owned())
+    }
+
+    fn send(&mut self, method: &str, path: &str, form: &str) -> Response {
+        let cookies: Vec<String> = self.cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let response = Request::new(&format!("{method} {path}"), None, form)
+            .with("host", self.provider_url.trim_start_matches("http://"))
+            .with("cookie", &cookies.join("; "))
+            .with("content-type", "application/x-www-form-urlencoded")
+            .send(self.provider_url);
+        for set_cookie in header_values(&response, "set-cookie") {
+            let (name, value) = set_cookie.split(';').next().unwrap().split_once('=').unwrap();
+            self.cookies.insert(name.into(), value.into());
+        }
+        response
+    }
+
+    /// Sends a request and follows redirects. Returns a page, or a redirect that leads away from the provider.
+    fn navigate(&mut self, method: &str, url: &str, form: &str) -> Response {
+        let path = self.path_of(url).expect(url);
+        let mut response = self.send(method, &path, form);
+        for _ in 0..Self::MAX_REDIRECTS {
+            let next_path = header_values(&response, "location").next().and_then(|location| self.path_of(location));
+            let Some(path) = next_path else { return response };
+            response = self.send("GET", &path, "");
+        }
+        panic!("too many redirects from {url}");
+    }
+
+    /// Checks that a page has the form for `prompt`, and submits that form with the URL-encoded `fields`.
+    fn submit(&mut self, page: &Response, prompt: &str, fields: &str) -> Response {
+        assert_mentions(&page.body, &[&format!(r#"name="prompt" value="{prompt}""#)]);
+        let (_, after_action) = page.body.split_once(r#" action=""#).unwrap();
+        let (action, _) = after_action.split_once('"').unwrap();
+        self.navigate("POST", action, &format!("prompt={prompt}&{fields}"))
+    }
+}
+
+#[test]
+#[ignore = "needs npm's oidc-provider: run tests/run --all"]
+fn a_login_at_a_real_provider_gives_the_name_and_role_and_cannot_be_replayed() {
+    let bench = Bench::new();
+    let mut provider = RealProvider::start(&bench);
+    let gateway = provider.start_gateway(&bench);
+    let me = |browser: &Browser| browser.query(&gateway, "{ me { subject groups roles } }").json()["data"]["me"].take();
+
+    let callback = provider.authorize(&gateway, "alice");
+    let alice = Browser::sign_in(&gateway, callback.clone()).unwrap();
+    let subject = format!("{},alice", provider.url);
+    assert_eq!(me(&alice), json!({ "subject": subject, "groups": ["/cms/ops"], "roles": ["user", "support"] }));
+
+    assert_eq!(Browser::sign_in(&gateway, callback.clone()).err().unwrap(), "401 login");
+    assert_eq!(alice.status(&gateway), "200");
+
+    let bob = Browser::sign_in(&gateway, provider.authorize(&gateway, "bob")).unwrap();
+    assert_eq!(me(&bob), json!({ "subject": format!("{},bob", provider.url), "groups": [], "roles": ["user"] }));
+
+    // An unused code does not work with the PKCE verifier of another login.
+    let mut mixed = provider.authorize(&gateway, "alice");
+    mixed["verifier"] = callback["verifier"].clone();
+    assert_eq!(Browser::sign_in(&gateway, mixed).err().unwrap(), "401 login");
 }
