@@ -85,8 +85,8 @@ impl Authenticator {
         self.provider.as_ref()
     }
 
-    /// Checks the credential of a request, and returns the caller's identity. The grants can name origins and sites that
-    /// have been renamed since.
+    /// Checks the credential of a request, and returns the caller's identity. The grants can name origins and sites
+    /// that have been renamed since.
     pub async fn authenticate(&self, presented: PresentedCredential<'_>) -> Result<Identity, AuthError> {
         let is_in_session = matches!(presented, PresentedCredential::Session { .. });
         let credential = match presented {

@@ -1,8 +1,8 @@
 //! Browser sessions, and the one-time login links that begin them. Only hashes of their secrets are stored.
 //!
-//! A session's secret has two halves. One half is a cookie, which scripts cannot read. The other half is a header, which
-//! the page keeps. Another site cannot make the browser send the header. A server on another port of this host receives
-//! the cookie, but never the header.
+//! A session's secret has two halves. One half is a cookie, which scripts cannot read. The other half is a header,
+//! which the page keeps. Another site cannot make the browser send the header. A server on another port of this host
+//! receives the cookie, but never the header.
 
 use std::sync::Arc;
 

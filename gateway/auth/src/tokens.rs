@@ -227,8 +227,8 @@ impl Tokens {
         Ok(secret)
     }
 
-    /// Gives a grant to the certificate with this subject, and returns the invitation's id. An earlier invitation of the
-    /// subject to the same origin is replaced.
+    /// Gives a grant to the certificate with this subject, and returns the invitation's id. An earlier invitation of
+    /// the subject to the same origin is replaced.
     pub async fn invite(
         &self,
         subject: String,
@@ -282,7 +282,8 @@ impl Tokens {
         Ok(())
     }
 
-    /// Returns the token with this fingerprint if it is still valid, or else the valid token that has taken over from it.
+    /// Returns the token with this fingerprint if it is still valid, or else the valid token that has taken over from
+    /// it.
     async fn current(&self, fingerprint: &str) -> Result<Option<TokenEntry>> {
         if let Some(entry) = self.get(fingerprint).await?
             && !entry.token.is_expired()
@@ -306,7 +307,8 @@ impl Tokens {
     }
 
     /// Returns the identity behind a share link or a subscription that `author` made with this token. Returns `None` if
-    /// the token has ended and has no successor. What was made with a start-up token belongs to the data folder's owner.
+    /// the token has ended and has no successor. What was made with a start-up token belongs to the data folder's
+    /// owner.
     pub async fn standing(&self, fingerprint: &str, author: &str) -> Result<Option<Identity>> {
         if let Some(entry) = self.current(fingerprint).await? {
             return Ok(Some(entry.identity()));

@@ -73,8 +73,8 @@ pub(crate) fn find_schedulers(settings: &Settings) -> anyhow::Result<Vec<Schedul
     Ok(schedulers)
 }
 
-/// Returns a task for each scheduler, and a task that samples the host. The data folder must be locked, and the settings
-/// must have their revision.
+/// Returns a task for each scheduler, and a task that samples the host. The data folder must be locked, and the
+/// settings must have their revision.
 pub(crate) fn prepare_tasks(
     schedulers: Vec<Scheduler>,
     settings: &Settings,
@@ -126,7 +126,8 @@ fn privacy_status(settings: &Settings, folder: &Path, is_new_store: bool) -> Pri
 }
 
 impl AgentTask {
-    /// Runs until the sender of `stop_signal` is dropped. Reads nothing until the gateway accepts the agent's exclusions.
+    /// Runs until the sender of `stop_signal` is dropped. Reads nothing until the gateway accepts the agent's
+    /// exclusions.
     pub fn run(self, mut sink: LocalSink, stop_signal: &Receiver<()>) {
         while !self.is_accepted(&sink) {
             if stops_within(stop_signal, RETRY_INTERVAL) {

@@ -125,8 +125,8 @@ impl StoreChoice {
         }
     }
 
-    /// Checks that the store may hold simulated jobs. In a cluster the index prefix must contain `demo`, because someone
-    /// who reads the indexes directly has only their names to recognise simulated jobs by.
+    /// Checks that the store may hold simulated jobs. In a cluster the index prefix must contain `demo`, because
+    /// someone who reads the indexes directly has only their names to recognise simulated jobs by.
     pub fn check_fit_for_simulation(&self) -> anyhow::Result<()> {
         if let StoreChoice::Cluster { address, .. } = self {
             ensure!(

@@ -42,7 +42,8 @@ pub struct Attributes {
     pub refused: Vec<Refusal>,
 }
 
-/// Returns the attributes of the proxy nearest the leaf that has any. `holder` is the certificate of the proxies' owner.
+/// Returns the attributes of the proxy nearest the leaf that has any. `holder` is the certificate of the proxies'
+/// owner.
 pub fn attributes(
     proxies: &[X509Certificate],
     holder: &X509Certificate,

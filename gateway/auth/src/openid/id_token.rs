@@ -1,7 +1,7 @@
 //! Verifies the ID token at the end of a login.
 //!
-//! `openidconnect` checks the header, the signature, the issuer, the audience, the expiry and the nonce. This module adds
-//! the checks that it lacks: the size of RSA keys, `nbf`, an `iat` in the future, `azp`, and an empty subject.
+//! `openidconnect` checks the header, the signature, the issuer, the audience, the expiry and the nonce. This module
+//! adds the checks that it lacks: the size of RSA keys, `nbf`, an `iat` in the future, `azp`, and an empty subject.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;

@@ -101,7 +101,8 @@ impl Provider {
     /// Exchanges the provider's code for an ID token, verifies the token, and returns the credential for a session.
     pub async fn finish_login(&self, code: &str, verifier: &str) -> Result<Basis, AuthError> {
         let id_token = self.exchange_code(code, verifier).await?;
-        // This applies the same limits as to a bearer token, and finds the key id, which `openidconnect` does not expose.
+        // This applies the same limits as to a bearer token, and finds the key id, which `openidconnect` does not
+        // expose.
         let token = UnverifiedToken::parse(&id_token)?;
         let keys = self.issuer.keys_for(&token).await?;
         let client_id = self.client.client_id();

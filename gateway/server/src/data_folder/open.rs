@@ -105,8 +105,8 @@ impl DataFolder {
         Ok(store)
     }
 
-    /// Warns if a new embedded store replaces a cluster. Deletes the local agent's checkpoints, because they record what
-    /// another store has received.
+    /// Warns if a new embedded store replaces a cluster. Deletes the local agent's checkpoints, because they record
+    /// what another store has received.
     fn prepare_for_empty_store(&self) {
         if self.names_cluster() {
             note("warning: this begins an empty store. `gridscope migrate --from URL` copies the cluster's instead");

@@ -48,7 +48,8 @@ pub async fn open(State(admission): State<Arc<Admission>>, request: Request) -> 
     let gateway = &admission.gateway;
     let (id, link) = share_links::open(gateway.store(), &code).await.map_err(store_refusal)?.ok_or_else(link_ended)?;
     let mut identity = creator_identity(&admission, &link.credential, &link.author).await?;
-    // Reports are queued by subject. The link's visitors then wait for each other, and its creator does not wait for them.
+    // Reports are queued by subject. The link's visitors then wait for each other, and its creator does not wait for
+    // them.
     identity.subject = format!("the link {id}");
 
     let search_permits = Some(permit.limits.searches.clone());
