@@ -19,3 +19,6 @@ pub mod store_choice;
 mod tls;
 
 pub use self::routes::Assets;
+
+#[cfg(test)]
+mod settings_reference;
