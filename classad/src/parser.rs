@@ -165,8 +165,8 @@ fn new_string(mut input: &[u8], quote: u8) -> Parsed<'_, Vec<u8>> {
             return Ok((rest, bytes));
         }
         let Some(&escaped) = rest.first() else { break };
-        let most_digits = if escaped <= b'3' { 3 } else { 2 };
-        let (after_digits, digits) = take_while_m_n(0, most_digits, |b| matches!(b, b'0'..=b'7')).parse(rest)?;
+        let max_digits = if escaped <= b'3' { 3 } else { 2 };
+        let (after_digits, digits) = take_while_m_n(0, max_digits, |b| matches!(b, b'0'..=b'7')).parse(rest)?;
         if digits.is_empty() {
             bytes.push(control_character(escaped).unwrap_or(escaped));
             input = &rest[1..];

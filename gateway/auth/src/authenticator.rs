@@ -8,7 +8,7 @@ use gridscope_runtime::clock;
 use gridscope_store::RecordStore;
 use rustls_pki_types::CertificateDer;
 
-use crate::credential::Basis;
+use crate::credential::Credential;
 use crate::error::{AuthError, Refusal};
 use crate::grid;
 use crate::http_client::HttpClient;
@@ -91,31 +91,31 @@ impl Authenticator {
         let is_in_session = matches!(presented, PresentedCredential::Session { .. });
         let credential = match presented {
             PresentedCredential::BearerToken(token) if is_jwt(token) => self.verify_issuer_token(token).await?,
-            PresentedCredential::BearerToken(token) => Basis::OwnToken(fingerprint(token)),
+            PresentedCredential::BearerToken(token) => Credential::GatewayToken(fingerprint(token)),
             PresentedCredential::Session { key } => self.sessions.credential(&key).await?,
             PresentedCredential::CertificateChain(chain) => {
-                Basis::Certificate(chain.iter().map(|der| STANDARD.encode(der)).collect())
+                Credential::Certificate(chain.iter().map(|der| STANDARD.encode(der)).collect())
             }
         };
         let mut identity = self.identify(&credential).await?;
-        identity.basis = Some(credential);
+        identity.credential = Some(credential);
         identity.is_in_session = is_in_session;
         Ok(identity)
     }
 
     /// Returns the identity that a credential has now. The credential can come from a session or a link, and can have
     /// expired or been revoked since it was stored.
-    pub async fn identify(&self, credential: &Basis) -> Result<Identity, AuthError> {
+    pub async fn identify(&self, credential: &Credential) -> Result<Identity, AuthError> {
         match credential {
-            Basis::DataFolder => Ok(Identity::folder_owner()),
-            Basis::OwnToken(fingerprint) => self.tokens.authenticate(fingerprint).await,
-            Basis::Issuer(token) => {
+            Credential::DataFolder => Ok(Identity::folder_owner()),
+            Credential::GatewayToken(fingerprint) => self.tokens.authenticate(fingerprint).await,
+            Credential::IssuerToken(token) => {
                 if token.expires.is_some_and(|expires| expires <= clock::now()) {
                     return Err(session_ended("the token that began this session has expired"));
                 }
                 self.settings.identify_token(token).ok_or_else(|| session_ended("the issuer is no longer trusted"))
             }
-            Basis::Certificate(chain) => self.identify_certificate(chain).await,
+            Credential::Certificate(chain) => self.identify_certificate(chain).await,
         }
     }
 
@@ -131,7 +131,7 @@ impl Authenticator {
         Ok(identity)
     }
 
-    async fn verify_issuer_token(&self, text: &str) -> Result<Basis, AuthError> {
+    async fn verify_issuer_token(&self, text: &str) -> Result<Credential, AuthError> {
         let token = UnverifiedToken::parse(text)?;
         let Some(issuer) = self.issuers.iter().find(|issuer| issuer.settings.url == token.issuer()) else {
             let name: String = token.issuer().chars().take(MAX_ISSUER_CHARS).collect();
@@ -142,7 +142,7 @@ impl Authenticator {
         };
         let keys = issuer.keys_for(&token).await?;
         let verified = token.verify(&issuer.settings, &keys, &self.audiences, clock::now())?;
-        Ok(Basis::Issuer(verified))
+        Ok(Credential::IssuerToken(verified))
     }
 }
 

@@ -7,18 +7,18 @@ use crate::jwt::TokenIdentity;
 /// The credential that an identity comes from. It holds no secret. A session or a share link stores the credential and
 /// not its roles, and the credential is checked again for each request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Basis {
+pub enum Credential {
     /// Access to the data folder.
     #[serde(rename = "data-folder")]
     DataFolder,
     /// The fingerprint of a token that the gateway issued.
     #[serde(rename = "own-token")]
-    OwnToken(String),
+    GatewayToken(String),
     /// A certificate chain, with each certificate in Base64. The client proved possession of the key in the TLS
     /// handshake when it presented the chain.
     #[serde(rename = "certificate")]
     Certificate(Vec<String>),
     /// The verified claims of an issuer's bearer token or ID token.
     #[serde(rename = "issuer")]
-    Issuer(TokenIdentity),
+    IssuerToken(TokenIdentity),
 }

@@ -3,7 +3,7 @@
 use gridscope_store::scope::Scope;
 use serde::{Deserialize, Serialize};
 
-use crate::credential::Basis;
+use crate::credential::Credential;
 use crate::grant::{Grant, Role};
 use crate::grid;
 use crate::names::{FOLDER_OWNER, LOCAL_ORIGIN};
@@ -57,7 +57,7 @@ pub struct Identity {
     pub(crate) is_read_only: bool,
     /// Messages about the parts of the credential that are ignored, with the reasons.
     pub warnings: Vec<String>,
-    pub basis: Option<Basis>,
+    pub credential: Option<Credential>,
     /// Whether the request came through a browser session. A session cannot begin another session.
     pub(crate) is_in_session: bool,
     /// The author name of a token that the gateway issued.
@@ -68,7 +68,7 @@ impl Identity {
     /// Returns the identity of whoever can open the data folder, and of the gateway's own background work.
     pub fn folder_owner() -> Identity {
         let owner = Identity::with_grant(FOLDER_OWNER.into(), Grant::admin(LOCAL_ORIGIN), "access to the data folder");
-        Identity { basis: Some(Basis::DataFolder), ..owner }
+        Identity { credential: Some(Credential::DataFolder), ..owner }
     }
 
     /// Returns an identity with one grant. `rule` describes where the grant comes from.
@@ -82,21 +82,21 @@ impl Identity {
             subject_jobs: Scope::nothing(),
             vo_jobs: Scope::nothing(),
             warnings: Vec::new(),
-            basis: None,
+            credential: None,
             is_in_session: false,
             token_author: None,
         }
     }
 
     /// Returns the credential for a new session, or `None` if the caller may not begin a session.
-    pub fn basis_for_session(&self) -> Option<Basis> {
-        if self.is_in_session { None } else { self.basis.clone() }
+    pub fn credential_for_session(&self) -> Option<Credential> {
+        if self.is_in_session { None } else { self.credential.clone() }
     }
 
     /// Returns a read-only identity that sees what an account's owner sees, apart from the owner's private notes.
     /// Returns `None` unless the caller has the role `support` or `admin`.
-    pub fn viewing_as(&self, origin: &str, user: &str) -> Option<Identity> {
-        if !self.sees_everything() {
+    pub fn view_as(&self, origin: &str, user: &str) -> Option<Identity> {
+        if !self.may_see_everything() {
             return None;
         }
         let grant = Grant { read_only: true, ..Grant::for_user(origin, Some(user.into())) };
@@ -145,12 +145,12 @@ impl Identity {
         self.has_role(Role::Admin) && self.may_write()
     }
 
-    pub fn sees_everything(&self) -> bool {
+    pub fn may_see_everything(&self) -> bool {
         (self.has_role(Role::Support) || self.has_role(Role::Admin)) && self.may_read()
     }
 
     /// Returns the warnings about the credential, and a warning if some of its grants are ignored.
-    pub fn caveats(&self) -> Vec<String> {
+    pub fn all_warnings(&self) -> Vec<String> {
         let mut warnings = self.warnings.clone();
         if self.has_role(Role::Agent) && self.grants.len() > 1 {
             warnings.push("the credential is an agent's, so it reads nothing, whatever other roles it has".into());
@@ -188,25 +188,25 @@ impl Identity {
 
     /// Whether the caller may see the state of an origin's agents, whose credential names `sites`. That is true for
     /// support, for admins, and for a site admin of the origin or of one of the sites.
-    pub fn looks_after(&self, origin: &str, sites: &[String]) -> bool {
+    pub fn may_see_origin(&self, origin: &str, sites: &[String]) -> bool {
         let is_site_admin = self.administered_sites().any(|site| site == origin || sites.contains(site));
-        self.sees_everything() || (is_site_admin && self.may_read())
+        self.may_see_everything() || (is_site_admin && self.may_read())
     }
 
     /// Whether the caller may post notices and change settings for a site. `None` stands for all sites.
-    pub fn speaks_for(&self, site: Option<&str>) -> bool {
+    pub fn may_edit_site(&self, site: Option<&str>) -> bool {
         let is_site_admin = self.administered_sites().any(|administered| Some(administered.as_str()) == site);
         self.may_administer() || (is_site_admin && self.may_write())
     }
 
     /// Whether the caller may see everyone's usage at a site.
-    pub fn sees_totals_of(&self, site: &str) -> bool {
-        self.totals_scope() == Scope::everything() || self.looks_after(site, &[])
+    pub fn may_see_totals_of(&self, site: &str) -> bool {
+        self.totals_scope() == Scope::everything() || self.may_see_origin(site, &[])
     }
 
     /// Returns the jobs that the caller may see.
     pub fn scope(&self) -> Scope {
-        if self.sees_everything() {
+        if self.may_see_everything() {
             return Scope::everything();
         }
         if !self.may_read() {
@@ -247,10 +247,10 @@ impl Identity {
     pub fn person(&self) -> Person {
         let accounts = self.accounts().map(|(origin, user)| (origin.clone(), user.clone())).collect();
         let mut person = Person { accounts, ..Person::default() };
-        match self.basis {
-            Some(Basis::Certificate(_)) => person.certificate_subject = Some(self.subject.clone()),
-            Some(Basis::Issuer(_)) => person.token_subject = Some(self.subject.clone()),
-            Some(Basis::DataFolder | Basis::OwnToken(_)) | None => {}
+        match self.credential {
+            Some(Credential::Certificate(_)) => person.certificate_subject = Some(self.subject.clone()),
+            Some(Credential::IssuerToken(_)) => person.token_subject = Some(self.subject.clone()),
+            Some(Credential::DataFolder | Credential::GatewayToken(_)) | None => {}
         }
         person
     }

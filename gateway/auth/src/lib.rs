@@ -20,7 +20,7 @@ mod settings;
 mod tokens;
 
 pub use self::authenticator::{Authenticator, AuthenticatorParts, PresentedCredential};
-pub use self::credential::Basis;
+pub use self::credential::Credential;
 pub use self::error::{AuthError, Refusal};
 pub use self::file_stamp::stamp;
 pub use self::grant::{Grant, Role};

@@ -13,7 +13,7 @@ use gridscope_store::{RecordStore, RecordTable, StoreError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use crate::credential::Basis;
+use crate::credential::Credential;
 use crate::error::{AuthError, Refusal};
 use crate::secrets::{fingerprint, new_token};
 
@@ -28,7 +28,7 @@ struct StoredSession {
     subject: String,
     expires: UnixSeconds,
     #[serde(rename = "basis")]
-    credential: Basis,
+    credential: Credential,
 }
 
 impl Record for StoredSession {
@@ -72,7 +72,13 @@ impl Sessions {
     }
 
     /// Stores a session or a link. Also deletes all expired entries, and enforces the subject's limit.
-    async fn add(&self, key: &str, subject: &str, credential: Basis, lifetime_seconds: i64) -> Result<(), StoreError> {
+    async fn add(
+        &self,
+        key: &str,
+        subject: &str,
+        credential: Credential,
+        lifetime_seconds: i64,
+    ) -> Result<(), StoreError> {
         let _guard = self.add_lock.lock().await;
         let mut of_subject = Vec::new();
         for (other_key, other) in self.records().list().await? {
@@ -93,14 +99,19 @@ impl Sessions {
 
     /// Creates a one-time login link to the gateway at `url`. The code is in the URL's fragment, which reaches no log,
     /// and which a mail filter that follows the link does not send.
-    pub async fn link(&self, url: &str, subject: &str, credential: Basis) -> Result<String, StoreError> {
+    pub async fn create_login_link(
+        &self,
+        url: &str,
+        subject: &str,
+        credential: Credential,
+    ) -> Result<String, StoreError> {
         let code = new_token()?;
         self.add(&link_key(&code), subject, credential, LINK_LIFETIME_SECONDS).await?;
         Ok(format!("{url}/login#code={code}"))
     }
 
     /// Deletes a login link and returns its credential. Of several concurrent calls, only one succeeds.
-    pub async fn redeem_link(&self, code: &str) -> Result<Basis, AuthError> {
+    pub async fn redeem_link(&self, code: &str) -> Result<Credential, AuthError> {
         let key = link_key(code);
         let (stored, revision) = self.records().load(&key).await?;
         if let Some(link) = stored.valid().filter(StoredSession::is_active)
@@ -115,7 +126,7 @@ impl Sessions {
     pub async fn begin(
         &self,
         subject: &str,
-        credential: Basis,
+        credential: Credential,
         lifetime_seconds: i64,
     ) -> Result<SessionSecret, StoreError> {
         let secret = SessionSecret { cookie: new_token()?, header: new_token()? };
@@ -124,7 +135,7 @@ impl Sessions {
     }
 
     /// Returns the credential of the session with this [`session_key`]. A session that cannot be decoded has ended.
-    pub(crate) async fn credential(&self, key: &str) -> Result<Basis, AuthError> {
+    pub(crate) async fn credential(&self, key: &str) -> Result<Credential, AuthError> {
         let (stored, _) = self.records().load(key).await?;
         match stored.valid() {
             Some(session) if session.is_active() => Ok(session.credential),

@@ -174,7 +174,7 @@ impl Tokens {
     }
 
     /// Whether this is the fingerprint of this process's start-up token.
-    pub fn is_start_up(&self, fingerprint: &str) -> bool {
+    pub fn is_startup_token(&self, fingerprint: &str) -> bool {
         self.startup_token.get().is_some_and(|entry| entry.key == fingerprint)
     }
 
@@ -300,7 +300,7 @@ impl Tokens {
 
     /// Returns the time at which a share link or a subscription that was made with this token ends, unless the token is
     /// renewed.
-    pub async fn expiry(&self, fingerprint: &str) -> Result<Option<UnixSeconds>> {
+    pub async fn effective_expiry(&self, fingerprint: &str) -> Result<Option<UnixSeconds>> {
         let current = self.current(fingerprint).await?;
         let original = self.get(fingerprint).await?;
         Ok(current.or(original).and_then(|entry| entry.token.expires))
@@ -309,11 +309,11 @@ impl Tokens {
     /// Returns the identity behind a share link or a subscription that `author` made with this token. Returns `None` if
     /// the token has ended and has no successor. What was made with a start-up token belongs to the data folder's
     /// owner.
-    pub async fn standing(&self, fingerprint: &str, author: &str) -> Result<Option<Identity>> {
+    pub async fn creator_identity(&self, fingerprint: &str, author: &str) -> Result<Option<Identity>> {
         if let Some(entry) = self.current(fingerprint).await? {
             return Ok(Some(entry.identity()));
         }
-        let was_startup_token = self.is_start_up(fingerprint)
+        let was_startup_token = self.is_startup_token(fingerprint)
             || author == FOLDER_OWNER
             || (author == token_subject(fingerprint) && !issued_token_subjects(&*self.store).await?.contains(author));
         if !was_startup_token {

@@ -7,7 +7,7 @@ use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{Span, Timestamp};
 
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 
 pub const SECOND_MILLIS: i64 = 1000;
 const MINUTE_MILLIS: i64 = 60 * SECOND_MILLIS;
@@ -47,7 +47,7 @@ impl DateFormat {
             }
             "epoch_millis" => Ok(DateFormat::EpochMillis),
             "epoch_second" => Ok(DateFormat::EpochSeconds),
-            other => Err(Problem::unsupported(format!("the date format [{other}]"))),
+            other => Err(EsError::unsupported(format!("the date format [{other}]"))),
         }
     }
 
@@ -78,7 +78,7 @@ impl DateFormat {
             },
         };
         span.ok_or_else(|| {
-            Problem::invalid(format!(
+            EsError::invalid(format!(
                 "{text:?} is not a time such as 2026-12-01, 2026-12-01T14:00:00Z, now-1d/d or 1796133600000"
             ))
         })
@@ -90,7 +90,7 @@ pub fn parse_time_zone(name: Option<String>) -> Result<TimeZone> {
     let Some(name) = name.filter(|name| name != "Z") else { return Ok(TimeZone::UTC) };
     TimeZone::get(&name)
         .or_else(|_| DateTimeParser::new().parse_time_zone(&name))
-        .map_err(|_| Problem::invalid(format!("{name:?} is not a time zone")))
+        .map_err(|_| EsError::invalid(format!("{name:?} is not a time zone")))
 }
 
 /// Parses a duration such as `30s` or `-1h` into milliseconds.
@@ -102,7 +102,7 @@ pub fn parse_duration(text: &str) -> Result<i64> {
     };
     match units.into_iter().find_map(in_unit) {
         Some(millis) if millis.unsigned_abs() <= MAX_DURATION_MILLIS => Ok(millis),
-        _ => Err(Problem::invalid(format!("{text:?} is not a length of time in ms, s, m, h or d, of up to 100 years"))),
+        _ => Err(EsError::invalid(format!("{text:?} is not a length of time in ms, s, m, h or d, of up to 100 years"))),
     }
 }
 

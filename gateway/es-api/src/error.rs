@@ -11,30 +11,30 @@ const MAX_REASON_CHARACTERS: usize = 1000;
 
 /// An error response of the search API.
 #[derive(Debug)]
-pub struct Problem {
+pub struct EsError {
     pub status: StatusCode,
     /// Elasticsearch's name for the type of error, such as `illegal_argument_exception`.
     kind: &'static str,
     reason: String,
 }
 
-pub type Result<T> = std::result::Result<T, Problem>;
+pub type Result<T> = std::result::Result<T, EsError>;
 
-impl Problem {
+impl EsError {
     /// Creates an error. A very long reason is truncated.
-    pub fn new(status: StatusCode, kind: &'static str, reason: impl AsRef<str>) -> Problem {
-        Problem { status, kind, reason: reason.as_ref().chars().take(MAX_REASON_CHARACTERS).collect() }
+    pub fn new(status: StatusCode, kind: &'static str, reason: impl AsRef<str>) -> EsError {
+        EsError { status, kind, reason: reason.as_ref().chars().take(MAX_REASON_CHARACTERS).collect() }
     }
 
     /// Creates the error for a request that is malformed or exceeds a limit.
-    pub(crate) fn invalid(reason: impl AsRef<str>) -> Problem {
-        Problem::new(StatusCode::BAD_REQUEST, "illegal_argument_exception", reason)
+    pub(crate) fn invalid(reason: impl AsRef<str>) -> EsError {
+        EsError::new(StatusCode::BAD_REQUEST, "illegal_argument_exception", reason)
     }
 
     /// Creates the error for a feature that gridscope does not implement.
-    pub(crate) fn unsupported(feature: impl Display) -> Problem {
+    pub(crate) fn unsupported(feature: impl Display) -> EsError {
         let reason = format!("gridscope does not support {feature}");
-        Problem::new(StatusCode::BAD_REQUEST, "unsupported_operation_exception", reason)
+        EsError::new(StatusCode::BAD_REQUEST, "unsupported_operation_exception", reason)
     }
 
     /// Returns the body of the error response.
@@ -47,12 +47,12 @@ impl Problem {
     }
 }
 
-impl From<StoreError> for Problem {
-    fn from(error: StoreError) -> Problem {
+impl From<StoreError> for EsError {
+    fn from(error: StoreError) -> EsError {
         match error {
-            StoreError::Refused(reason) => Problem::invalid(reason),
+            StoreError::Refused(reason) => EsError::invalid(reason),
             StoreError::Unavailable(_) | StoreError::Damaged(_) => {
-                Problem::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable_shards_exception", error.to_string())
+                EsError::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable_shards_exception", error.to_string())
             }
         }
     }

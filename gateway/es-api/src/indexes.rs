@@ -6,7 +6,7 @@ use http::StatusCode;
 use serde_json::Value;
 use strum::VariantArray;
 
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::{json, pattern};
 
 /// The maximum number of names in a list of fields.
@@ -34,7 +34,7 @@ pub fn find(patterns: &str) -> Result<Vec<Index>> {
         let matching = Vec::from_iter(Index::VARIANTS.iter().filter(|index| pattern.is_match(&name(**index))));
         if matching.is_empty() {
             let reason = format!("no such index [{text}]: there are {}", names(Index::VARIANTS).join(", "));
-            return Err(Problem::new(StatusCode::NOT_FOUND, "index_not_found_exception", reason));
+            return Err(EsError::new(StatusCode::NOT_FOUND, "index_not_found_exception", reason));
         }
         found.extend(matching);
     }
@@ -45,7 +45,7 @@ pub fn find(patterns: &str) -> Result<Vec<Index>> {
 pub fn find_one(patterns: &str) -> Result<Index> {
     match find(patterns)?.as_slice() {
         [index] => Ok(*index),
-        several => Err(Problem::unsupported(format!(
+        several => Err(EsError::unsupported(format!(
             "a search of several indexes, in which a job would count twice: name one of {}",
             names(several).join(", ")
         ))),
@@ -58,7 +58,7 @@ pub fn find_one(patterns: &str) -> Result<Index> {
 pub fn column(index: Index, column_name: &str) -> Result<&'static Column> {
     index.column(column_name).ok_or_else(|| {
         let hint = hint_for_unknown_column(index, column_name);
-        Problem::invalid(format!("{} has no field [{column_name}]; {hint}", name(index)))
+        EsError::invalid(format!("{} has no field [{column_name}]; {hint}", name(index)))
     })
 }
 
@@ -81,7 +81,7 @@ pub fn matching_columns(index: Index, wildcards: &[Value]) -> Result<Vec<&'stati
         patterns.push(pattern::from_wildcard(&json::to_text(wildcard)?)?);
     }
     if patterns.len() > MAX_FIELD_NAMES {
-        return Err(Problem::invalid(format!("a list of fields may have {MAX_FIELD_NAMES} names")));
+        return Err(EsError::invalid(format!("a list of fields may have {MAX_FIELD_NAMES} names")));
     }
     Ok(index.stored_columns().filter(|column| patterns.iter().any(|pattern| pattern.is_match(column.name))).collect())
 }
@@ -104,7 +104,7 @@ pub fn is_aggregatable(column: &Column) -> bool {
 /// Returns the store's field for an `operation` that needs to list a column's values, such as "sorting by".
 pub fn aggregatable_field(column: &Column, operation: &str) -> Result<Field> {
     if !is_aggregatable(column) {
-        return Err(Problem::unsupported(format!("{operation} [{}]", column.name)));
+        return Err(EsError::unsupported(format!("{operation} [{}]", column.name)));
     }
     Ok(store_field(column))
 }

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde_json::{Map, Value};
 
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 
 /// A JSON object from which a parser takes the members that it understands.
 ///
@@ -19,7 +19,7 @@ impl JsonObject {
     pub fn new(name: &str, value: Value) -> Result<JsonObject> {
         match value {
             Value::Object(members) => Ok(JsonObject { name: name.into(), members }),
-            other => Err(Problem::invalid(format!("[{name}] must be an object, and is {other}"))),
+            other => Err(EsError::invalid(format!("[{name}] must be an object, and is {other}"))),
         }
     }
 
@@ -29,7 +29,7 @@ impl JsonObject {
     }
 
     pub fn take_required(&mut self, name: &str) -> Result<Value> {
-        self.take(name).ok_or_else(|| Problem::invalid(format!("[{}] needs [{name}]", self.name)))
+        self.take(name).ok_or_else(|| EsError::invalid(format!("[{}] needs [{name}]", self.name)))
     }
 
     pub fn take_text(&mut self, name: &str) -> Result<Option<String>> {
@@ -45,7 +45,7 @@ impl JsonObject {
         let Some(text) = self.take_text(name)? else { return Ok(None) };
         match text.parse() {
             Ok(number) => Ok(Some(number)),
-            Err(_) => Err(Problem::invalid(format!("[{name}] of [{}] cannot be {text:?}", self.name))),
+            Err(_) => Err(EsError::invalid(format!("[{name}] of [{}] cannot be {text:?}", self.name))),
         }
     }
 
@@ -58,7 +58,7 @@ impl JsonObject {
     pub fn take_field_name(&mut self) -> Result<String> {
         // A script takes the place of a field, so an error about the missing field would mislead.
         if self.members.contains_key("script") {
-            return Err(Problem::unsupported(format!("[script] in [{}]", self.name)));
+            return Err(EsError::unsupported(format!("[script] in [{}]", self.name)));
         }
         self.take_required_text("field")
     }
@@ -73,7 +73,7 @@ impl JsonObject {
     /// Returns an error that names the first member that has not been taken.
     pub fn finish(self) -> Result<()> {
         match self.members.keys().next() {
-            Some(name) => Err(Problem::unsupported(format!("[{name}] in [{}]", self.name))),
+            Some(name) => Err(EsError::unsupported(format!("[{name}] in [{}]", self.name))),
             None => Ok(()),
         }
     }
@@ -84,7 +84,7 @@ impl JsonObject {
         let mut members = self.members.into_iter();
         match (members.next(), members.next()) {
             (Some(member), None) => Ok(member),
-            _ => Err(Problem::invalid(format!("[{}] must have exactly one member, and has [{names}]", self.name))),
+            _ => Err(EsError::invalid(format!("[{}] must have exactly one member, and has [{names}]", self.name))),
         }
     }
 
@@ -100,7 +100,7 @@ pub fn parse(text: &str, name: &str) -> Result<Value> {
     if text.is_empty() {
         return Ok(Map::new().into());
     }
-    serde_json::from_str(text).map_err(|error| Problem::invalid(format!("{name} is not JSON: {error}")))
+    serde_json::from_str(text).map_err(|error| EsError::invalid(format!("{name} is not JSON: {error}")))
 }
 
 /// Returns a string, a number or a boolean as text.
@@ -108,7 +108,7 @@ pub fn to_text(value: &Value) -> Result<String> {
     match value {
         Value::String(text) => Ok(text.clone()),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
-        other => Err(Problem::invalid(format!("expected a text or a number, and found {other}"))),
+        other => Err(EsError::invalid(format!("expected a text or a number, and found {other}"))),
     }
 }
 
@@ -126,6 +126,6 @@ pub fn is_descending(direction: &Value) -> Result<bool> {
     match direction.to_lowercase().as_str() {
         "asc" => Ok(false),
         "desc" => Ok(true),
-        _ => Err(Problem::invalid(format!("an order is asc or desc, and not {direction:?}"))),
+        _ => Err(EsError::invalid(format!("an order is asc or desc, and not {direction:?}"))),
     }
 }

@@ -19,5 +19,5 @@ mod query;
 mod routes;
 mod search;
 
-pub use self::error::Problem;
+pub use self::error::EsError;
 pub use self::routes::{EsRequest, respond};

@@ -6,7 +6,7 @@ use gridscope_service::query::QueryContext;
 use gridscope_store::indexes::Index;
 use serde_json::{Value, json};
 
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::json::JsonObject;
 use crate::search::IGNORED_OPTIONS;
 use crate::{indexes, json, search};
@@ -32,7 +32,7 @@ pub async fn run(context: &QueryContext, default_indexes: &str, text: &str) -> R
     let mut value_count = 0;
     for lines in split_searches(text)? {
         let result = if value_count > MAX_RESPONSE_VALUES {
-            Err(Problem::invalid(format!(
+            Err(EsError::invalid(format!(
                 "the answers before this one have more than {MAX_RESPONSE_VALUES} values: send it in another request"
             )))
         } else {
@@ -54,7 +54,7 @@ fn split_searches(text: &str) -> Result<Vec<SearchLines<'_>>> {
         lines.remove(0);
     }
     if lines.is_empty() || lines.len() % 2 == 1 || lines.len() > 2 * MAX_SEARCHES {
-        return Err(Problem::invalid(format!(
+        return Err(EsError::invalid(format!(
             "_msearch takes 1 to {MAX_SEARCHES} searches, each a line for its header and one for its body"
         )));
     }

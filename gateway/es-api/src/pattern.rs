@@ -2,7 +2,7 @@
 
 use regex::{Regex, RegexBuilder};
 
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 
 const MAX_PATTERN_BYTES: usize = 1000;
 const MAX_COMPILED_BYTES: usize = 1 << 20;
@@ -30,7 +30,7 @@ pub fn from_regexp(pattern: &str) -> Result<Regex> {
     while let Some(character) = characters.next() {
         translated += &match character {
             '\\' => characters.next().and_then(translate_escape).ok_or_else(|| {
-                Problem::invalid(format!("the pattern {pattern:?} has a backslash that means nothing"))
+                EsError::invalid(format!("the pattern {pattern:?} has a backslash that means nothing"))
             })?,
             '[' if !is_in_class => {
                 is_in_class = true;
@@ -44,11 +44,11 @@ pub fn from_regexp(pattern: &str) -> Result<Regex> {
             '-' if is_in_class && characters.peek() != Some(&'-') => "-".into(),
             other if is_in_class => literal(other),
             '~' | '&' | '<' | '@' | '#' | '"' => {
-                return Err(Problem::unsupported(format!(
+                return Err(EsError::unsupported(format!(
                     "the operator {character} in a regular expression; \\{character} is the sign itself"
                 )));
             }
-            '(' if characters.peek() == Some(&'?') => return Err(Problem::unsupported("(? in a regular expression")),
+            '(' if characters.peek() == Some(&'?') => return Err(EsError::unsupported("(? in a regular expression")),
             // Lucene has no lazy repetition: `a+?` means the same as `a*`.
             '?' if translated.ends_with(['+', '}']) => "{0,1}".into(),
             '.' | '?' | '+' | '*' | '|' | '{' | '}' | '(' | ')' | ',' => character.into(),
@@ -79,13 +79,13 @@ fn literal(character: char) -> String {
 /// Compiles the translation of the pattern `original`, anchored at both ends.
 fn compile(original: &str, translated: &str) -> Result<Regex> {
     if original.len() > MAX_PATTERN_BYTES {
-        return Err(Problem::invalid(format!("a pattern may be at most {MAX_PATTERN_BYTES} bytes long")));
+        return Err(EsError::invalid(format!("a pattern may be at most {MAX_PATTERN_BYTES} bytes long")));
     }
     let build = |regex: &str| {
         RegexBuilder::new(regex).dot_matches_new_line(true).size_limit(MAX_COMPILED_BYTES).build().map_err(|error| {
             let message = error.to_string();
             let cause = message.lines().last().unwrap_or_default();
-            Problem::invalid(format!("the pattern {original:?} cannot be read: {cause}"))
+            EsError::invalid(format!("the pattern {original:?} cannot be read: {cause}"))
         })
     };
     // The pattern must also be valid by itself, or `a)|(b` could break out of the anchored group.

@@ -4,7 +4,7 @@ use gridscope_service::query::QueryContext;
 use http::Method;
 use serde_json::{Map, Value, json};
 
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::json::JsonObject;
 use crate::search::IGNORED_OPTIONS;
 use crate::{indexes, json, multi_search, search};
@@ -46,7 +46,7 @@ pub async fn respond(context: &QueryContext, request: EsRequest<'_>) -> Result<V
             search::run(context, indexes::find_one(index_names)?, body.into()).await
         }
         "_count" if is_get_or_post => count(context, index_names, search_body(options, body)?).await,
-        _ => Err(Problem::unsupported(format!(
+        _ => Err(EsError::unsupported(format!(
             "{method} /{path}: it is read only, and answers _search, _msearch, _count, _mapping and _field_caps"
         ))),
     }
@@ -102,7 +102,7 @@ fn search_body(mut options: JsonObject, body: &str) -> Result<Map<String, Value>
     let mut body = JsonObject::new("the body", json::parse(body, "the body")?)?.into_members();
     if let Some(query) = options.take("q") {
         if body.contains_key("query") {
-            return Err(Problem::invalid("give either [q] in the address or [query] in the body"));
+            return Err(EsError::invalid("give either [q] in the address or [query] in the body"));
         }
         body.insert("query".into(), json!({ "query_string": { "query": query } }));
     }

@@ -92,7 +92,7 @@ impl From<Identity> for Me {
         Me {
             roles,
             may_write: identity.may_write(),
-            warnings: identity.caveats(),
+            warnings: identity.all_warnings(),
             user: identity.grants.iter().find_map(|(grant, _)| grant.user.clone()),
             grants: identity
                 .grants

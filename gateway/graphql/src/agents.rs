@@ -71,7 +71,7 @@ pub struct Agent {
 impl From<AgentStatus> for Agent {
     fn from(status: AgentStatus) -> Self {
         let request = status.last_request.as_ref();
-        let report = request.map(|request| &request.report);
+        let report = request.map(|request| &request.info);
         Agent {
             id: report.map(|report| report.id.clone()),
             host: report.map(|report| report.host.clone()),
@@ -83,9 +83,9 @@ impl From<AgentStatus> for Agent {
             set_aside: report.map(|report| report.spool.refused_records),
             dropped_samples: report.map(|report| report.spool.dropped_samples),
             credential: request.map(|request| request.credential.clone()),
-            last_heard: request.map(|request| Time(request.heard)),
+            last_heard: request.map(|request| Time(request.last_reported_at)),
             clock_skew_seconds: request.map(|request| request.clock_skew_seconds),
-            awaits_confirmation: request.is_some_and(|request| !request.unconfirmed.is_empty()),
+            awaits_confirmation: request.is_some_and(|request| !request.missing_restrictions.is_empty()),
             origin: status.origin,
             state: status.state.into(),
             schedulers: status.schedulers,

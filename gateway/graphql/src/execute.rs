@@ -83,7 +83,7 @@ fn effective_identity(identity: Identity, request: &Request) -> Result<Identity,
     let Some(view_as) = request.extensions.get("viewAs") else { return Ok(identity) };
     let Account { user, origin } =
         async_graphql::from_value(view_as.clone()).map_err(|_| "`viewAs` needs a `user` and an `origin`")?;
-    let viewer = identity.viewing_as(&origin, &user);
+    let viewer = identity.view_as(&origin, &user);
     tracing::info!(user, origin, is_allowed = viewer.is_some(), by = identity.subject, "asked for an account's view");
     viewer.ok_or("only support and admins may see another's view")
 }

@@ -56,11 +56,11 @@ impl From<subscriptions::Subscription> for Subscription {
         Subscription {
             id: subscription.id,
             owner: subscription.owner,
-            own: subscription.own,
+            own: subscription.is_own,
             address: subscription.address,
             events: convert(subscription.events),
             sites: subscription.sites,
-            confirmed: subscription.confirmed,
+            confirmed: subscription.is_confirmed,
             expires: Time(subscription.expires),
             problem: subscription.problem,
         }
@@ -76,9 +76,9 @@ pub struct Notifications {
     subscriptions: Vec<Subscription>,
 }
 
-impl From<subscriptions::Notifications> for Notifications {
-    fn from(notifications: subscriptions::Notifications) -> Self {
-        Notifications { mail: notifications.mail, subscriptions: convert(notifications.subscriptions) }
+impl From<subscriptions::SubscriptionList> for Notifications {
+    fn from(notifications: subscriptions::SubscriptionList) -> Self {
+        Notifications { mail: notifications.can_send_mail, subscriptions: convert(notifications.subscriptions) }
     }
 }
 

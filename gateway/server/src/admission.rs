@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use gridscope_auth::{Authenticator, Basis, Identity, PresentedCredential, rename_grant};
+use gridscope_auth::{Authenticator, Credential, Identity, PresentedCredential, rename_grant};
 use gridscope_service::Gateway;
 use gridscope_store::StoreError;
 use gridscope_transport::listener::Peer;
@@ -86,7 +86,7 @@ impl Admission {
     }
 
     /// Checks a stored credential again, and returns the identity that it has now.
-    pub async fn identify(&self, credential: &Basis) -> Result<Identity, Refusal> {
+    pub async fn identify(&self, credential: &Credential) -> Result<Identity, Refusal> {
         let identity = self.authenticator.identify(credential).await.map_err(auth_refusal)?;
         self.with_current_names(identity).await
     }

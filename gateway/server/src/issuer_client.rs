@@ -35,7 +35,10 @@ impl HttpClient for IssuerClient {
 
 fn to_http_error(failure: RequestFailure) -> HttpError {
     match failure {
-        RequestFailure::Refused(refusal) => HttpError { status: Some(refusal.status), message: refusal.message },
+        RequestFailure::Refused(refusal) => HttpError {
+            status: Some(refusal.status),
+            message: format!("the response has the status {}", refusal.status),
+        },
         RequestFailure::Unreachable(message) | RequestFailure::Untrusted(message) => {
             HttpError { status: None, message }
         }

@@ -15,7 +15,7 @@ pub mod serve;
 mod server_task;
 pub mod settings;
 pub mod socket;
-pub mod store_choice;
+pub mod store_location;
 mod tls;
 
 pub use self::routes::Assets;

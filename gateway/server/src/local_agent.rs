@@ -98,7 +98,7 @@ pub(crate) fn prepare_tasks(
         let node_settings = settings.node.with_scheduler_settings(&settings.htcondor, &settings.slurm);
         kinds.push(TaskKind::SampleHost(Box::new(Sampler::start(&node_settings, &sink.runtime, true)?)));
     }
-    if let Ok(Some(problem)) = sink.runtime.block_on(sink.gateway.agents.check_own_agent(privacy.clone())) {
+    if let Ok(Some(problem)) = sink.runtime.block_on(sink.gateway.agents.check_embedded_agent(privacy.clone())) {
         tracing::warn!("{problem}");
     }
     Ok(kinds.into_iter().map(|kind| AgentTask { kind, privacy: privacy.clone(), folder: folder.into() }).collect())
@@ -147,7 +147,7 @@ impl AgentTask {
     }
 
     fn is_accepted(&self, sink: &LocalSink) -> bool {
-        let problem = sink.runtime.block_on(sink.gateway.agents.check_own_agent(self.privacy.clone()));
+        let problem = sink.runtime.block_on(sink.gateway.agents.check_embedded_agent(self.privacy.clone()));
         matches!(problem, Ok(None))
     }
 }

@@ -10,7 +10,7 @@ use gridscope_runtime::text;
 use gridscope_service::notifications;
 use gridscope_service::notifications::Notifier;
 use gridscope_service::notifications::channels::{Hook, Mailer, Message, Undelivered};
-use gridscope_service::notifications::settings::{Mail, Security};
+use gridscope_service::notifications::settings::{MailSecurity, MailSettings};
 use gridscope_transport::client::{Client, ClientCredential, RequestFailure, parse_url};
 use lettre::message::Mailbox;
 use lettre::message::header::{ContentType, HeaderName, HeaderValue};
@@ -22,7 +22,10 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_WEBHOOK_RESPONSE_BYTES: usize = 1 << 20;
 
 /// Returns a notifier that sends through the mail server and the webhooks in the settings.
-pub fn notifier(settings: &notifications::Settings, certificates: Option<Arc<Verifier>>) -> anyhow::Result<Notifier> {
+pub fn notifier(
+    settings: &notifications::NotifySettings,
+    certificates: Option<Arc<Verifier>>,
+) -> anyhow::Result<Notifier> {
     let mut mailer: Option<Box<dyn Mailer>> = None;
     if let Some(mail) = &settings.mail {
         mailer = Some(Box::new(SmtpMailer::new(mail).context("notify.mail")?));
@@ -48,11 +51,11 @@ struct SmtpMailer {
 }
 
 impl SmtpMailer {
-    fn new(settings: &Mail) -> anyhow::Result<SmtpMailer> {
+    fn new(settings: &MailSettings) -> anyhow::Result<SmtpMailer> {
         let mut builder = match settings.security {
-            Security::StartTls => SmtpTransport::starttls_relay(&settings.host)?,
-            Security::Tls => SmtpTransport::relay(&settings.host)?,
-            Security::None => SmtpTransport::builder_dangerous(&settings.host),
+            MailSecurity::StartTls => SmtpTransport::starttls_relay(&settings.host)?,
+            MailSecurity::Tls => SmtpTransport::relay(&settings.host)?,
+            MailSecurity::None => SmtpTransport::builder_dangerous(&settings.host),
         };
         builder = builder.timeout(Some(SEND_TIMEOUT));
         if let Some(port) = settings.port {
@@ -60,7 +63,10 @@ impl SmtpMailer {
         }
         ensure!(settings.user.is_some() == settings.password_file.is_some(), "`user` and `password_file` go together");
         if let (Some(user), Some(path)) = (&settings.user, &settings.password_file) {
-            ensure!(settings.security != Security::None, "a password is sent only with the security starttls or tls");
+            ensure!(
+                settings.security != MailSecurity::None,
+                "a password is sent only with the security starttls or tls"
+            );
             let content = text::read_file(path).with_context(|| format!("cannot read {}", path.display()))?;
             let password = content.trim_end_matches(['\r', '\n']);
             builder = builder.credentials(Credentials::new(user.clone(), password.into()));

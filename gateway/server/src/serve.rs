@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{anyhow, bail, ensure};
 use clap::Args;
 use gridscope_agent::sources::watch::Scheduler;
-use gridscope_auth::{Basis, Grant, LOCAL_ORIGIN, fingerprint};
+use gridscope_auth::{Credential, Grant, LOCAL_ORIGIN, fingerprint};
 use gridscope_runtime::log::note;
 use gridscope_service::{Gateway, maintenance, watch};
 use serde_json::Value;
@@ -17,14 +17,14 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tracing::subscriber::NoSubscriber;
 
-use crate::data_folder::{DEFAULT, DEMO_NAME, DataFolder, OpenOptions, Owner};
+use crate::data_folder::{DEFAULT_NAME, DEMO_NAME, DataFolder, OpenDataFolder, OpenOptions};
 use crate::demo::{Demo, DemoOptions};
 use crate::listener::{ListenOptions, PublicServer};
 use crate::local_agent;
 use crate::local_agent::{AgentTask, LocalSink};
 use crate::routes::Assets;
 use crate::settings::{Settings, SettingsFile};
-use crate::store_choice::StoreChoice;
+use crate::store_location::StoreLocation;
 
 /// How a gateway describes itself in the data folder's lock file.
 const LOCK_PURPOSE: &str = "a gateway";
@@ -58,7 +58,7 @@ pub struct UpArguments {
 
 /// Runs a gateway until a signal stops it.
 pub fn serve(arguments: &ServeArguments, assets: Assets) -> anyhow::Result<()> {
-    let setup = Setup::load(arguments, DEFAULT, assets)?;
+    let setup = Setup::load(arguments, DEFAULT_NAME, assets)?;
     let opened = setup.open_folder(None)?;
     setup.run(&opened.gateway, Vec::new(), Grant::admin(LOCAL_ORIGIN))
 }
@@ -68,7 +68,7 @@ pub fn up(arguments: &UpArguments, assets: Assets) -> anyhow::Result<()> {
     if arguments.demo.demo {
         up_with_demo(Setup::load(&arguments.gateway, DEMO_NAME, assets)?, &arguments.demo)
     } else {
-        up_with_agent(Setup::load(&arguments.gateway, DEFAULT, assets)?)
+        up_with_agent(Setup::load(&arguments.gateway, DEFAULT_NAME, assets)?)
     }
 }
 
@@ -91,7 +91,7 @@ fn up_with_agent(mut setup: Setup) -> anyhow::Result<()> {
     );
     let schedulers = local_agent::find_schedulers(&setup.settings)?;
     let opened = setup.open_folder(None)?;
-    setup.settings.take_revision(&setup.folder.0);
+    setup.settings.assign_revision(&setup.folder.0);
     for scheduler in &schedulers {
         match scheduler {
             Scheduler::Htcondor(paths, _) => {
@@ -117,16 +117,16 @@ struct Setup<'a> {
 impl<'a> Setup<'a> {
     /// Finds the data folder, and reads and checks the settings. Nothing is created yet.
     fn load(arguments: &'a ServeArguments, default_folder_name: &str, assets: Assets) -> anyhow::Result<Setup<'a>> {
-        let folder = DataFolder::or_default(arguments.data.as_deref(), default_folder_name)?;
+        let folder = DataFolder::given_or_default(arguments.data.as_deref(), default_folder_name)?;
         let settings = arguments.settings.load(Some(&folder.0))?;
         arguments.listen_options.check(&settings)?;
         Ok(Setup { arguments, folder, settings, assets })
     }
 
     /// Creates, locks and opens the data folder. Waits for a command that holds the lock, but not for another gateway.
-    fn open_folder(&self, new_simulation: Option<&Value>) -> anyhow::Result<Owner> {
+    fn open_folder(&self, new_simulation: Option<&Value>) -> anyhow::Result<OpenDataFolder> {
         // clap does not parse `--store`, because its error message would repeat a password in the URL.
-        let store: Option<StoreChoice> = match &self.arguments.store {
+        let store: Option<StoreLocation> = match &self.arguments.store {
             Some(text) => Some(text.parse().map_err(|problem| anyhow!("--store: {problem}"))?),
             None => None,
         };
@@ -135,10 +135,10 @@ impl<'a> Setup<'a> {
         self.folder.create()?;
         let began = Instant::now();
         loop {
-            if let Some(opened) = self.folder.try_own(LOCK_PURPOSE, options)? {
+            if let Some(opened) = self.folder.try_open(LOCK_PURPOSE, options)? {
                 return Ok(opened);
             }
-            let holder = self.folder.holder();
+            let holder = self.folder.lock_holder();
             // A gateway that was just killed holds its lock a moment longer than its socket.
             let is_running_gateway = holder.starts_with(LOCK_PURPOSE) && self.folder.connect().is_ok();
             if is_running_gateway || began.elapsed() > LOCK_TIMEOUT {
@@ -161,7 +161,7 @@ impl<'a> Setup<'a> {
             tokio::select! {
                 () = shutdown => {}
                 () = gateway.run_background_work() => {}
-                () = maintenance::retain(gateway, &self.settings.retention) => {}
+                () = maintenance::expire_daily(gateway, &self.settings.retention) => {}
                 () = &mut watch => {}
                 Some(_) = threads.exits.join_next() => bail!("the agent has stopped unexpectedly"),
             }
@@ -183,8 +183,8 @@ impl<'a> Setup<'a> {
     /// Tells the user on standard error where the data is, and what to try next.
     fn print_hints(&self) -> anyhow::Result<()> {
         let folder = self.folder.0.display();
-        let location = match StoreChoice::of(&self.folder.0)? {
-            StoreChoice::Embedded => folder.to_string(),
+        let location = match StoreLocation::read(&self.folder.0)? {
+            StoreLocation::Embedded => folder.to_string(),
             cluster => cluster.to_string(),
         };
         note(format!("The token is an admin's, and lasts until this process ends. Data is kept in {location}."));
@@ -204,8 +204,8 @@ fn print_credentials(gateway: &Gateway, server: &PublicServer, grant: Grant) -> 
     if let Some(pin) = &server.public_address.pin {
         lines.push_str(&format!("pin: {pin}\n"));
     }
-    let credential = Basis::OwnToken(fingerprint(&token));
-    let create_link = gateway.sessions.link(&server.public_address.url, "start-up", credential);
+    let credential = Credential::GatewayToken(fingerprint(&token));
+    let create_link = gateway.sessions.create_login_link(&server.public_address.url, "start-up", credential);
     if let Ok(link) = Handle::current().block_on(create_link) {
         lines.push_str(&format!("open: {link}\n"));
     }

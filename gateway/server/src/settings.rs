@@ -33,15 +33,15 @@ pub struct Settings {
     /// The gateway's address, limits and intervals.
     pub server: ServerSettings,
     /// When records expire. Records without a limit are kept for ever.
-    pub retention: gridscope_service::maintenance::Retention,
+    pub retention: gridscope_service::maintenance::RetentionSettings,
     /// How notifications are sent, by mail and to webhooks.
-    pub notify: gridscope_service::notifications::Settings,
+    pub notify: gridscope_service::notifications::NotifySettings,
 }
 
 impl Settings {
     /// Gives the schedulers' settings their revision, which rises when those settings change. Facts that are read from
     /// now on then replace the facts that were read under earlier settings.
-    pub fn take_revision(&mut self, folder: &Path) {
+    pub fn assign_revision(&mut self, folder: &Path) {
         let revision = assign_revision(folder, self.htcondor.digest() ^ self.slurm.digest());
         self.htcondor.revision = revision;
         self.slurm.revision = revision;
@@ -74,7 +74,7 @@ impl SettingsFile {
             if let Some(store) = &mut settings.store {
                 store.resolve_paths(folder);
             }
-            settings.notify.anchor_at(folder);
+            settings.notify.resolve_paths(folder);
         }
         Ok(settings)
     }

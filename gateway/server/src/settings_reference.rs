@@ -74,7 +74,9 @@ impl<'a> Table<'a> {
         let path = if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) };
         let child = match schema.get("items") {
             Some(items) => Table { path, is_list: true, schema: items },
-            None if is_map(schema) => Table { path: path + ".NAME", is_list: false, schema: &schema["additionalProperties"] },
+            None if is_map(schema) => {
+                Table { path: path + ".NAME", is_list: false, schema: &schema["additionalProperties"] }
+            }
             None => Table { path, is_list: false, schema },
         };
         child.schema.get("properties").is_some().then_some(child)

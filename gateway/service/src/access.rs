@@ -90,11 +90,11 @@ pub async fn invite_agent(gateway: &Gateway, context: &QueryContext, request: In
 pub async fn create_login_link(gateway: &Gateway, context: &QueryContext) -> Result<String> {
     context.require_reader()?;
     let identity = &context.identity;
-    let credential = identity.basis_for_session().ok_or("a session cannot begin another: run `gridscope open`")?;
+    let credential = identity.credential_for_session().ok_or("a session cannot begin another: run `gridscope open`")?;
     let address = Address::read(context.records())
         .await?
         .ok_or("no gateway has served this data folder: start `gridscope up`")?;
-    Ok(gateway.sessions.link(&address.url, &identity.subject, credential).await?)
+    Ok(gateway.sessions.create_login_link(&address.url, &identity.subject, credential).await?)
 }
 
 /// Returns the gateway's public address, or `None` until a gateway has served this store.

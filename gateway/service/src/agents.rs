@@ -69,7 +69,7 @@ impl AgentStatus {
     fn from_request(context: &QueryContext, agent: StoredAgent, statuses: &[&SchedulerStatus]) -> Self {
         let mut status = AgentStatus::from_heartbeats(context, &agent.origin, statuses, problems(&agent));
         // A node agent sends no heartbeats, so its spool shows whether it is behind.
-        let is_current_node = agent.report.is_node_only() && agent.report.spool.records < NOTABLE_NODE_BACKLOG;
+        let is_current_node = agent.info.is_node_only() && agent.info.spool.records < NOTABLE_NODE_BACKLOG;
         if agent.is_silent(context.now) {
             status.state = AgentState::Silent;
         } else if status.state == AgentState::Behind && is_current_node {
@@ -80,19 +80,19 @@ impl AgentStatus {
 }
 
 fn problems(agent: &StoredAgent) -> Vec<String> {
-    let mut problems = agent.report.problems.clone();
+    let mut problems = agent.info.problems.clone();
     let skew = agent.clock_skew_seconds;
     if skew.saturating_abs() > NOTABLE_SKEW_SECONDS {
         let direction = if skew > 0 { "ahead of" } else { "behind" };
         problems.push(format!("its clock is {} {direction} the gateway's", format::duration(skew.saturating_abs())));
     }
-    let refused = agent.report.spool.refused_records;
+    let refused = agent.info.spool.refused_records;
     if refused > 0 {
         problems
             .push(format!("the gateway has refused {}; the agent's log says why", format::counted(refused, "record")));
     }
-    if !agent.unconfirmed.is_empty() {
-        problems.push(privacy::explain(agent));
+    if !agent.missing_restrictions.is_empty() {
+        problems.push(privacy::refusal_message(agent));
     }
     problems
 }
@@ -111,16 +111,16 @@ pub async fn list(context: &QueryContext) -> Result<Vec<AgentStatus>> {
         |status: &&SchedulerStatus| status.origin == LOCAL_ORIGIN && !stored.iter().any(|agent| is_from(agent, status));
     let embedded = Vec::from_iter(live().filter(is_embedded));
     if let Some(first) = embedded.first()
-        && context.identity.looks_after(LOCAL_ORIGIN, &[])
+        && context.identity.may_see_origin(LOCAL_ORIGIN, &[])
     {
         agents.push(AgentStatus::from_heartbeats(context, LOCAL_ORIGIN, &embedded, first.heartbeat.problems.clone()));
     }
-    for agent in stored.into_iter().filter(|agent| context.identity.looks_after(&agent.origin, &agent.sites)) {
+    for agent in stored.into_iter().filter(|agent| context.identity.may_see_origin(&agent.origin, &agent.sites)) {
         let statuses = Vec::from_iter(live().filter(|status| is_from(&agent, status)));
         agents.push(AgentStatus::from_request(context, agent, &statuses));
     }
     agents.sort_by_cached_key(|agent| {
-        (agent.origin.clone(), agent.last_request.as_ref().map(|request| request.report.host.clone()))
+        (agent.origin.clone(), agent.last_request.as_ref().map(|request| request.info.host.clone()))
     });
     Ok(agents)
 }

@@ -14,7 +14,7 @@ use gridscope_store::{RecordStore, Result, deletion_log};
 /// Returns the deletion log's key for a credential's subject or for an [`account_name`].
 ///
 /// The key holds only a hash of the name. All spellings of one certificate's subject have the same hash.
-pub fn person(name: &str) -> String {
+pub fn person_key(name: &str) -> String {
     let is_certificate_subject = name.starts_with('/');
     let hash = if is_certificate_subject { subject_key(name) } else { fingerprint(name) };
     format!("{PERSON}{hash}")
@@ -22,7 +22,7 @@ pub fn person(name: &str) -> String {
 
 /// A set of erased people. What a person created up to the time of their erasure is erased, and later jobs are not.
 #[derive(Clone, Default)]
-pub struct Erased {
+pub struct ErasedPeople {
     /// The time of each erasure, by the person's key in the deletion log.
     erased_at: HashMap<String, UnixSeconds>,
     /// An account's key is a hash, which includes the name that the origin had at the time of the erasure. Each former
@@ -30,17 +30,17 @@ pub struct Erased {
     renames: Renames,
 }
 
-impl Erased {
+impl ErasedPeople {
     /// Returns everyone who is in the deletion log.
-    pub async fn read(store: &dyn RecordStore) -> Result<Erased> {
+    pub async fn read(store: &dyn RecordStore) -> Result<ErasedPeople> {
         let erased_at = deletion_log::list(store, PERSON).await?.into_iter().collect();
-        Ok(Erased { erased_at, renames: Renames::read(store).await? })
+        Ok(ErasedPeople { erased_at, renames: Renames::read(store).await? })
     }
 
     /// Returns a set of only these people, which covers everything that they created at any time.
-    pub async fn named(store: &dyn RecordStore, names: &[String]) -> Result<Erased> {
-        let erased_at = names.iter().map(|name| (person(name), i64::MAX)).collect();
-        Ok(Erased { erased_at, renames: Renames::read(store).await? })
+    pub async fn from_names(store: &dyn RecordStore, names: &[String]) -> Result<ErasedPeople> {
+        let erased_at = names.iter().map(|name| (person_key(name), i64::MAX)).collect();
+        Ok(ErasedPeople { erased_at, renames: Renames::read(store).await? })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -48,7 +48,7 @@ impl Erased {
     }
 
     /// Whether an erasure covers what a subject or an [`account_name`] created at `created_at`.
-    pub fn has(&self, name: &str, created_at: UnixSeconds) -> bool {
+    pub fn covers(&self, name: &str, created_at: UnixSeconds) -> bool {
         if self.is_empty() {
             return false;
         }
@@ -60,35 +60,37 @@ impl Erased {
     }
 
     fn covers_exact_name(&self, name: &str, created_at: UnixSeconds) -> bool {
-        self.erased_at.get(&person(name)).is_some_and(|erased_at| created_at <= *erased_at)
+        self.erased_at.get(&person_key(name)).is_some_and(|erased_at| created_at <= *erased_at)
     }
 
     /// Whether an erasure covers what an account created at `created_at`.
-    pub fn has_account(&self, origin: &str, user: &str, created_at: UnixSeconds) -> bool {
-        self.has(&account_name(origin, user), created_at)
+    pub fn covers_account(&self, origin: &str, user: &str, created_at: UnixSeconds) -> bool {
+        self.covers(&account_name(origin, user), created_at)
     }
 
     /// Whether an erasure covers a job, by its owner's account, certificate subject or token subject.
-    pub fn has_owner(&self, origin: &str, owner: &Person, submitted: UnixSeconds) -> bool {
+    pub fn covers_owner(&self, origin: &str, owner: &Person, submitted: UnixSeconds) -> bool {
         let mut subjects = owner.subject.iter().chain(&owner.token_subject);
-        self.has_account(origin, &owner.user, submitted) || subjects.any(|subject| self.has(subject, submitted))
+        self.covers_account(origin, &owner.user, submitted) || subjects.any(|subject| self.covers(subject, submitted))
     }
 
     /// Removes the erased scheduler jobs and their archived series from a batch.
-    pub fn screen(&self, origin: &str, batch: &mut Batch) {
+    pub fn remove_from_batch(&self, origin: &str, batch: &mut Batch) {
         if self.is_empty() {
             return;
         }
         batch.jobs.retain_mut(|job| {
             job.submissions.retain(|key, submission| {
                 let is_erased = match value(&submission.description) {
-                    Some(description) => self.has_owner(origin, &Person::from_description(description), key.submitted),
-                    None => self.has_account(origin, &job.key.owner, key.submitted),
+                    Some(description) => {
+                        self.covers_owner(origin, &Person::from_description(description), key.submitted)
+                    }
+                    None => self.covers_account(origin, &job.key.owner, key.submitted),
                 };
                 !is_erased
             });
             !job.submissions.entries().is_empty()
         });
-        batch.archived_series.retain(|series| !self.has_account(origin, &series.job.owner, series.start));
+        batch.archived_series.retain(|series| !self.covers_account(origin, &series.job.owner, series.start));
     }
 }

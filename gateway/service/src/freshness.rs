@@ -52,12 +52,13 @@ impl Freshness {
             scheduler.has_agent |= status.provenance.is_none();
             scheduler.is_stale &= !status.is_current(context.now);
             scheduler.skipped += status.heartbeat.skipped;
-            if identity.looks_after(origin, &[]) {
+            if identity.may_see_origin(origin, &[]) {
                 scheduler.problems.extend_from_slice(&status.heartbeat.problems);
             }
         }
         let warnings = context.warnings().await.unwrap_or_default();
-        for duplicates in warnings.duplicates.iter().filter(|duplicates| identity.looks_after(&duplicates.origin, &[]))
+        for duplicates in
+            warnings.duplicates.iter().filter(|duplicates| identity.may_see_origin(&duplicates.origin, &[]))
         {
             if let Some(scheduler) = schedulers.get_mut(&(duplicates.origin.as_str(), duplicates.scheduler.as_str())) {
                 scheduler.problems.push(duplicates.message());

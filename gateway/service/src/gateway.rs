@@ -82,6 +82,6 @@ impl Gateway {
 
     /// Computes footprints and retires silent agents. Never returns.
     pub async fn run_background_work(&self) {
-        tokio::join!(self.ingest.footprints.keep_current(), self.agents.retire_agents());
+        tokio::join!(self.ingest.footprints.recompute_periodically(), self.agents.delete_retired_agents());
     }
 }

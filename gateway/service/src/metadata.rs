@@ -14,7 +14,7 @@ use gridscope_store::scope::Scope;
 use gridscope_store::{RecordTable, Result, Store, StoreError, deletion_log, group_type};
 use moka::future::Cache;
 
-use crate::erased::Erased;
+use crate::erased::ErasedPeople;
 
 /// How long another gateway can take to see a rename.
 pub const RENAMES_TTL: Duration = Duration::from_secs(2);
@@ -29,7 +29,7 @@ pub struct Deletions {
     pub jobs_expired_before: Option<UnixSeconds>,
     /// The usage of jobs that ended before this time may have expired.
     pub usage_expired_before: Option<UnixSeconds>,
-    pub(crate) erased: Erased,
+    pub(crate) erased: ErasedPeople,
 }
 
 /// Problems with the stored data.
@@ -93,7 +93,7 @@ impl Metadata {
             Ok::<_, StoreError>(Arc::new(Deletions {
                 jobs_expired_before: deletion_log::until(store, deletion_log::JOBS).await?,
                 usage_expired_before: deletion_log::until(store, deletion_log::USAGE).await?,
-                erased: Erased::read(store).await?,
+                erased: ErasedPeople::read(store).await?,
             }))
         };
         Ok(self.deletions.try_get_with((), read).await?)

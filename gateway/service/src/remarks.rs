@@ -16,7 +16,7 @@ use gridscope_store::scope::Scope;
 use gridscope_store::{RecordStore, RecordTable, Result, Store, StoreError, deletion_log};
 use serde::{Deserialize, Serialize};
 
-use crate::erased::Erased;
+use crate::erased::ErasedPeople;
 
 /// For each author.
 const MAX_REMARKS_PER_JOB: usize = 50;
@@ -246,7 +246,7 @@ pub(crate) fn parse_exported(key: &str, value: &[u8]) -> Option<Result<Vec<Remar
 
 /// Restores one job's remarks, unless the job is gone, the remark was removed, or its author was erased.
 /// Returns whether any was restored. The job must be searchable.
-pub(crate) async fn restore(store: &dyn Store, erased: &Erased, remarks: Vec<Remark>) -> Result<bool> {
+pub(crate) async fn restore(store: &dyn Store, erased: &ErasedPeople, remarks: Vec<Remark>) -> Result<bool> {
     let Some(job_id) = remarks.first().map(|remark| remark.job.clone()) else { return Ok(false) };
     let job = Filter::is(Field::JobId, job_id.as_str()).and(Filter::flag(Field::IsLast));
     if store.page(&Scope::everything(), PageRequest::first(job, &[], 0)).await?.total == 0 {
@@ -255,7 +255,7 @@ pub(crate) async fn restore(store: &dyn Store, erased: &Erased, remarks: Vec<Rem
     let mut kept = Vec::new();
     for remark in remarks.into_iter().filter(|remark| remark.job == job_id) {
         let is_removed = deletion_log::until(store, &deletion_log::remark(&job_id, &remark.id)).await?.is_some();
-        if !is_removed && !erased.has(&remark.author, remark.at) {
+        if !is_removed && !erased.covers(&remark.author, remark.at) {
             kept.push(remark);
         }
     }

@@ -21,7 +21,7 @@ const MODEL_FILE: &str = "anomaly.model";
 const MAX_READ_BYTES: u64 = 2 * MAX_FILE_BYTES as u64 + 4;
 
 /// The rules in force, and the problems in the site's rule files.
-pub struct Rulebook {
+pub struct LoadedRules {
     /// The [`stamp`] of the files when they were read.
     stamp: String,
     /// The site's files that are in force.
@@ -31,10 +31,10 @@ pub struct Rulebook {
     pub problems: Vec<String>,
 }
 
-impl Rulebook {
+impl LoadedRules {
     /// Reads the files at `paths`. A file that cannot be used is replaced by its version in `previous`, or else left
     /// out.
-    fn read(paths: &[PathBuf], stamp: String, previous: Option<&Rulebook>) -> Rulebook {
+    fn read(paths: &[PathBuf], stamp: String, previous: Option<&LoadedRules>) -> LoadedRules {
         let previous_version = |path: &Path| previous?.files.get(path).cloned();
         let mut files = BTreeMap::new();
         let mut problems = Vec::new();
@@ -51,11 +51,11 @@ impl Rulebook {
             }
         }
         if let Ok(rules) = RuleSet::with_files(files.values()) {
-            return Rulebook { stamp, files, rules, problems };
+            return LoadedRules { stamp, files, rules, problems };
         }
 
         // The files cannot all be combined. Adding one file at a time finds those that do not fit.
-        let mut loaded = Rulebook { stamp, files: BTreeMap::new(), rules: RuleSet::built_in(), problems };
+        let mut loaded = LoadedRules { stamp, files: BTreeMap::new(), rules: RuleSet::built_in(), problems };
         for (path, file) in files {
             if let Err(problem) = loaded.try_add(&path, file) {
                 loaded.problems.push(problem);
@@ -76,7 +76,7 @@ impl Rulebook {
 }
 
 /// Returns the text of a rule file. A file that is too large is read only in part.
-pub fn rules_text(path: &Path) -> Result<String, String> {
+pub fn read_rule_file(path: &Path) -> Result<String, String> {
     let describe = |error| format!("cannot read {}: {error}", path.display());
     let file = File::open(path).map_err(describe)?;
     let mut bytes = Vec::new();
@@ -86,7 +86,7 @@ pub fn rules_text(path: &Path) -> Result<String, String> {
 
 fn parse_rule_file(path: &Path) -> Result<ParsedRuleFile, String> {
     let name = format!("{RULES_FOLDER}/{}", path.file_name().unwrap_or_default().display());
-    ParsedRuleFile::parse(&name, &rules_text(path)?)
+    ParsedRuleFile::parse(&name, &read_rule_file(path)?)
 }
 
 fn is_rule_file(entry: &DirEntry) -> bool {
@@ -102,7 +102,7 @@ struct CachedModel {
 /// Caches the rules and the model, and reads them again when their files change.
 pub struct RuleLoader {
     data_folder: Option<PathBuf>,
-    cached_rules: Mutex<Option<Arc<Rulebook>>>,
+    cached_rules: Mutex<Option<Arc<LoadedRules>>>,
     cached_model: Mutex<Option<CachedModel>>,
 }
 
@@ -111,7 +111,7 @@ impl RuleLoader {
         RuleLoader { data_folder, cached_rules: Mutex::default(), cached_model: Mutex::default() }
     }
 
-    pub fn rules(&self) -> Arc<Rulebook> {
+    pub fn rules(&self) -> Arc<LoadedRules> {
         let paths = self.rule_paths();
         let stamp = stamp(paths.clone());
         let mut cached = self.cached_rules.lock();
@@ -120,7 +120,7 @@ impl RuleLoader {
         {
             return loaded.clone();
         }
-        let loaded = Arc::new(Rulebook::read(&paths, stamp, cached.as_deref()));
+        let loaded = Arc::new(LoadedRules::read(&paths, stamp, cached.as_deref()));
         for problem in &loaded.problems {
             tracing::warn!(problem, "refused a file of rules");
         }

@@ -61,12 +61,12 @@ pub fn run(gateway: &Gateway, period: Duration) -> Pin<Box<dyn Future<Output = (
     let incidents = repeat(gateway, schedule, |context, tick| async move {
         // Loading the rules logs a bad rule file when it appears, and not only when someone needs it.
         context.rules();
-        incidents::watch(&context, tick).await
+        incidents::detect_and_update(&context, tick).await
     });
     let schedule = Schedule { period, rest_factor: 4, action: "send notifications" };
     let notifications = repeat(gateway, schedule, move |context, tick| async move {
         let Some(notifier) = gateway.notifier.get() else { return Vec::new() };
-        notifier.tell_all(&context, &gateway.tokens, tick).await
+        notifier.notify_all(&context, &gateway.tokens, tick).await
     });
     Box::pin(async { _ = tokio::join!(incidents, notifications) })
 }

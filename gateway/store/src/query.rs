@@ -299,16 +299,6 @@ pub struct Bucket {
     pub metrics: Vec<Option<f64>>,
 }
 
-impl Bucket {
-    pub fn text(&self, position: usize) -> Option<&str> {
-        self.key.get(position)?.as_ref()?.text()
-    }
-
-    pub fn number(&self, position: usize) -> Option<i64> {
-        self.key.get(position)?.as_ref()?.number()
-    }
-}
-
 /// A request for the time on machines within a range. An attempt that spans several intervals is split between them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct UsageRequest {

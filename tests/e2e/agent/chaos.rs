@@ -155,7 +155,7 @@ impl Grid {
 
     /// Returns once the fault has taken effect.
     fn suffer(&mut self, fault: Fault) {
-        // Reading the sources again would mend other losses too, so only one agent is ever made to.
+        // Reading the sources again would repair other losses too, so only one agent is ever made to.
         let which = if fault == Fault::TearSpool { 0 } else { self.random.usize(..3) };
         let line = self.lines[which].clone();
         match fault {
@@ -185,23 +185,23 @@ impl Grid {
             Fault::TearSpool => {
                 line.lock().unwrap().is_down = true;
                 self.work(60);
-                let parcel = eventually(|| {
+                let segment = eventually(|| {
                     self.sites[which].await_spooled(1);
                     self.dawdle();
                     self.sites[which].kill();
-                    self.sites[which].parcels().pop().ok_or_else(|| format!("{:?}", self.restart_agent(which)))
+                    self.sites[which].segments().pop().ok_or_else(|| format!("{:?}", self.restart_agent(which)))
                 });
-                let mut bytes = std::fs::read(&parcel).unwrap();
+                let mut bytes = std::fs::read(&segment).unwrap();
                 let at = self.random.usize(..bytes.len());
                 if self.random.bool() {
                     bytes.truncate(at)
                 } else {
                     bytes[at..].fill(0xAA)
                 }
-                std::fs::write(&parcel, bytes).unwrap();
+                std::fs::write(&segment, bytes).unwrap();
                 line.lock().unwrap().is_down = false;
                 self.restart_agent(which);
-                self.sites[which].logged(&parcel.display().to_string());
+                self.sites[which].logged(&segment.display().to_string());
             }
             Fault::FillAgentsDisk => {
                 let address = self.sites[which].logged_value("/healthz", "address");

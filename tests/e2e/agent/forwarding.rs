@@ -103,10 +103,10 @@ fn a_resend_counts_once_and_a_damaged_checkpoint_stops_nothing() {
     site.start(&[]);
     eventually_equal(|| count(&gateway), json!(100));
     site.kill();
-    assert!(!site.parcels().is_empty());
+    assert!(!site.segments().is_empty());
     site.url = gateway.url.clone();
     stdout(site.once(&[]));
-    assert_eq!((totals(&gateway), site.parcels().len()), (json!([100, 6000.0]), 0));
+    assert_eq!((totals(&gateway), site.segments().len()), (json!([100, 6000.0]), 0));
 
     let checkpoint = site.files.write("state/htcondor-checkpoint.json", "");
     site.append("history", &finished(100..105));
@@ -212,7 +212,7 @@ fn an_oversized_batch_is_split_and_a_refused_record_is_set_aside() {
         &text(&output.stderr),
         &["job=\"5.0\" reason=\"the job has no owner", "job=\"777.0\" reason=\"it is too large"],
     );
-    assert_eq!((output.status.code(), count(&gateway), site.parcels().len()), (Some(3), json!(1998), 0));
+    assert_eq!((output.status.code(), count(&gateway), site.segments().len()), (Some(3), json!(1998), 0));
     assert_eq!(pick(&bench.json(&["agents"]), "state setAside"), json!([["troubled", 2]]));
 
     std::fs::remove_file(site.files.path("schedd/history")).unwrap();
@@ -287,7 +287,7 @@ fn in_an_outage_the_spool_keeps_to_its_limit_and_afterwards_the_queue_goes_first
     let health = Request::new("GET /healthz", None, "").send(&address);
     assert_eq!(health.status, 503);
     assert_mentions(&health.body, &["at its limit"]);
-    let bytes: u64 = site.parcels().iter().map(|path| path.metadata().unwrap().len()).sum();
+    let bytes: u64 = site.segments().iter().map(|path| path.metadata().unwrap().len()).sum();
     assert!((400_000..=1 << 20).contains(&bytes), "{bytes}");
 
     is_up.store(true, SeqCst);
@@ -326,7 +326,7 @@ fn with_no_room_on_its_disk_the_agent_writes_no_records_and_still_delivers() {
     site.start(&[]);
     site.logged("less than 4000000000 MiB free");
     site.kill();
-    assert!(site.parcels().is_empty());
+    assert!(site.segments().is_empty());
     site.url = gateway.url.clone();
     stdout(site.once(&[]));
     assert_eq!(count(&gateway), 50);
@@ -434,7 +434,7 @@ fn a_census_that_waited_in_an_outage_spares_the_jobs_that_a_factory_made_meanwhi
     site.append("job_queue.log", &Ad::idle(1).set("ProcId", 1).submitted(ad::T).logged());
     site.await_spooled(2);
     is_up.store(true, SeqCst);
-    eventually(|| site.parcels().is_empty().then_some(()).ok_or_else(|| site.log()));
+    eventually(|| site.segments().is_empty().then_some(()).ok_or_else(|| site.log()));
     eventually_equal(|| pick(&bench.attempts(), "state"), json!([["pending"], ["pending"]]));
     assert!(!gateway.log().contains("closed what left"));
 }

@@ -27,7 +27,7 @@ fn now() -> i64 {
     jsonwebtoken::get_current_timestamp() as i64
 }
 
-fn parcel(sent: i64, records: impl IntoIterator<Item = Record>) -> Vec<u8> {
+fn segment(sent: i64, records: impl IntoIterator<Item = Record>) -> Vec<u8> {
     let report = Record::Agent(AgentInfo { id: "1".into(), sent, await_searchable: true, ..AgentInfo::default() });
     wire::pack(&[report].into_iter().chain(records).map(|record| record.encode()).collect::<Vec<_>>())
 }
@@ -44,12 +44,12 @@ fn job(name: &str, submissions: i64) -> Record {
 fn a_batch_beyond_a_limit_is_refused_with_that_limit() {
     let (_bench, gateway, token) = start("");
     let packed = |plain: &[u8]| [&[1], &zstd::encode_all(plain, 1).unwrap()[..]].concat();
-    let whole = parcel(now(), [job("1", 1)]);
+    let whole = segment(now(), [job("1", 1)]);
     for (body, verdict, words) in [
         (vec![1; (8 << 20) + 1], "413 too-large", "8192 KiB"),
         (packed(&vec![0; 1 << 30]), "413 too-large", "16 MiB once decompressed"),
-        (parcel(now(), (0..10_000).map(|_| job("1", 1))), "413 too-large", "more than 10000 records"),
-        (parcel(now(), (0..11).map(|_| job("1", 10_000))), "413 too-large", "more than 100000 scheduler jobs"),
+        (segment(now(), (0..10_000).map(|_| job("1", 1))), "413 too-large", "more than 10000 records"),
+        (segment(now(), (0..11).map(|_| job("1", 10_000))), "413 too-large", "more than 100000 scheduler jobs"),
         (packed(&[1, 255, 255, 255, 255]), "400 damaged", "cut off"),
         (whole[..whole.len() - 1].into(), "400 damaged", "damaged"),
         (wire::pack([&job("1", 1).encode()]), "400 damaged", "an agent's report"),
@@ -76,7 +76,7 @@ fn a_bad_record_is_refused_alone_and_a_clock_that_runs_ahead_is_shown_and_not_be
         Record::Capacity(Capacity { at: ahead, ..Capacity::default() }),
         Record::Heartbeat(heartbeat),
     ];
-    let answer = Request::new("POST /ingest", Some(&token), parcel(ahead + 30, records)).send(&gateway.url).json();
+    let answer = Request::new("POST /ingest", Some(&token), segment(ahead + 30, records)).send(&gateway.url).json();
     assert_eq!(pick(&answer["refused"], "position"), json!([[0], [2], [3]]), "{answer}");
     assert_mentions(&answer.to_string(), &["2048 bytes", "512 KiB", "future"]);
     assert_mentions(&bench.run(&["agents"]), &["troubled", "its clock is 24 h ahead of the gateway's"]);
@@ -99,7 +99,7 @@ fn a_small_record_whose_attempts_would_fill_the_memory_is_refused() {
         Record::Job(JobFacts { key: job, submissions: vec![(key, submission)].into() })
     };
     let answer =
-        Request::new("POST /ingest", Some(&token), parcel(now(), [20, 1000].map(with_runs))).send(&gateway.url);
+        Request::new("POST /ingest", Some(&token), segment(now(), [20, 1000].map(with_runs))).send(&gateway.url);
     assert_eq!(pick(&answer.json()["refused"], "position"), json!([[1]]), "{}", answer.body);
     assert_mentions(&answer.body, &["more than 64 MiB"]);
 }
@@ -141,8 +141,8 @@ fn slow_and_idle_clients_are_cut_off_and_keep_no_one_out() {
     };
     let slow_body = begin(Request::new("POST /graphql", Some(&gateway.admin_token), ME), 5);
     let upload =
-        |token: &str| Request::new("POST /ingest", Some(token), parcel(now(), [])).send(&gateway.url).verdict();
-    let slow_upload = || begin(Request::new("POST /ingest", Some(&token), parcel(now(), [])), 5);
+        |token: &str| Request::new("POST /ingest", Some(token), segment(now(), [])).send(&gateway.url).verdict();
+    let slow_upload = || begin(Request::new("POST /ingest", Some(&token), segment(now(), [])), 5);
     let mut slow_uploads: Vec<_> = (0..63).map(|_| slow_upload()).collect();
     // One that arrives while the question below has the last place is turned away, so each round adds another.
     eventually(|| {
@@ -167,7 +167,7 @@ fn slow_and_idle_clients_are_cut_off_and_keep_no_one_out() {
 #[test]
 fn a_full_disk_gives_a_retryable_error_and_no_acknowledgement() {
     let (bench, gateway, token) = start("");
-    let upload = || Request::new("POST /ingest", Some(&token), parcel(now(), [job("1", 1)])).send(&gateway.url);
+    let upload = || Request::new("POST /ingest", Some(&token), segment(now(), [job("1", 1)])).send(&gateway.url);
     bench.fill_stores_disk(&gateway.process, true);
     let refused = upload();
     assert_eq!((refused.verdict(), refused.head.contains("retry-after")), ("503 store".into(), true));

@@ -71,7 +71,7 @@ fn the_preview_is_what_goes_over_the_wire() {
     let site = recorded_site(&bench, &url);
     with_key(&site, "k", "drop = ['dataset']");
     let shown: Vec<Value> = preview(&site).lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(sent.lock().unwrap().is_empty() && site.parcels().is_empty());
+    assert!(sent.lock().unwrap().is_empty() && site.segments().is_empty());
     stdout(site.once(&[]));
 
     // The revision is the time at which the agent first ran under its settings.
@@ -282,7 +282,7 @@ fn settings_that_are_put_back_or_tightened_need_no_confirmation() {
     tap.assert_held(|| site.once(&[]), "privacy.drop host");
     site.configure(&STRICT.replace("'host'", "'host', 'logs'"));
     stdout(site.once(&[]));
-    assert!(!tap.take().contains("4711.") && site.parcels().is_empty());
+    assert!(!tap.take().contains("4711.") && site.segments().is_empty());
     assert_eq!(pick(&bench.json(&["agents"]), "state problems"), json!([["ok", []]]));
 }
 
@@ -351,8 +351,8 @@ fn an_upgrade_needs_a_confirmation_only_if_settings_may_have_been_lost_with_it()
     fresh.append("history", &history(&[medical_job()]));
     let host = gridscope_transport::host_name();
     let old = AgentInfo { id: "old".into(), host, source: fresh.files.path("schedd"), ..AgentInfo::default() };
-    let parcel = wire::pack([&Record::Agent(old).encode()]);
-    assert_eq!(Request::new("POST /ingest", Some(&fresh.token), parcel).send(&gateway.url).status, 200);
+    let segment = wire::pack([&Record::Agent(old).encode()]);
+    assert_eq!(Request::new("POST /ingest", Some(&fresh.token), segment).send(&gateway.url).status, 200);
     tap.assert_held(|| fresh.once(&[]), "cannot be compared");
     bench.run(&["agents", "--confirm-privacy", "fresh"]);
     stdout(fresh.once(&[]));
@@ -439,9 +439,9 @@ fn a_node_agent_needs_its_schedulers_exclusions_and_its_spool_loses_its_jobs() {
     let (bench, _gateway, tap, _schedd) = strict_site();
     let node = Site::of(&bench, "a", &tap.url);
     tap.assert_held(|| on_busy_node(&node, "", &[]).output().unwrap(), "(htcondor.exclude)");
-    assert!(!node.parcels().is_empty());
+    assert!(!node.segments().is_empty());
     stdout(on_busy_node(&node, NODE_EXCLUSIONS, &[]).output().unwrap());
-    assert!(jobs_in(&tap.take()).is_empty() && node.parcels().is_empty());
+    assert!(jobs_in(&tap.take()).is_empty() && node.segments().is_empty());
 
     lose_state(&node);
     let only_htcondor = "[htcondor]\nexclude = 'AcctGroup == \"medical\"'";

@@ -130,8 +130,8 @@ fn a_run_gets_its_footprint_while_the_next_goes_on_and_again_if_its_end_is_corre
             Record::Agent(AgentInfo { id: "1".into(), sent, await_searchable: true, ..AgentInfo::default() }),
             Record::Job(JobFacts { key: job, submissions: vec![(key, submission)].into() }),
         ];
-        let parcel = wire::pack(&records.map(|record| record.encode()));
-        assert_eq!(Request::new("POST /ingest", Some(&token), parcel).send(&gateway.url).json()["refused"], json!([]));
+        let segment = wire::pack(&records.map(|record| record.encode()));
+        assert_eq!(Request::new("POST /ingest", Some(&token), segment).send(&gateway.url).json()["refused"], json!([]));
         let found = gateway.ask("{ job(id: \"1.0\") { attempts { footprint { metrics { mean } } } } }");
         found["job"]["attempts"][0]["footprint"]["metrics"][0]["mean"].clone()
     };

@@ -112,7 +112,7 @@ fn a_busy_or_absent_cluster_makes_agents_wait_and_loses_nothing() {
         *mood.lock().unwrap() = trouble;
         site.append("history", &finished(jobs));
         let attempt = site.once(&[]);
-        assert!(!attempt.status.success() && !site.parcels().is_empty(), "{}", text(&attempt.stderr));
+        assert!(!attempt.status.success() && !site.segments().is_empty(), "{}", text(&attempt.stderr));
         eventually_equal(|| gateway.http("GET /healthz", None, "").0.into(), json!(503));
     }
     // An answer from the cache would pass for today's.
@@ -120,7 +120,7 @@ fn a_busy_or_absent_cluster_makes_agents_wait_and_loses_nothing() {
     *mood.lock().unwrap() = Mood::Busy;
     eventually(|| Some(site.once(&[])).filter(|it| it.status.success()).ok_or_else(|| gateway.log()));
     eventually_equal(|| count(&gateway), json!(1200));
-    assert_eq!((site.parcels().len(), gateway.http("GET /healthz", None, "").0), (0, 200));
+    assert_eq!((site.segments().len(), gateway.http("GET /healthz", None, "").0), (0, 200));
 }
 
 /// Takes TLS in front of a plain server. Killed when dropped.

@@ -121,10 +121,10 @@ fn an_old_spool_is_drained() {
         let gateway = Gateway::start(&bench, &["serve"]);
         let site = Site::of(&bench, ORIGIN, &gateway.url);
         unpack(&release.join("spool.tar.gz"), &site.files.path("state"));
-        assert!(!site.parcels().is_empty());
+        assert!(!site.segments().is_empty());
         // An agent on an empty schedd would have the unfinished jobs closed.
         stdout(site.node_agent("").arg("--once").output().unwrap());
-        assert!(site.parcels().is_empty());
+        assert!(site.segments().is_empty());
         assert_answers(&release, "spool", &gateway);
     }
 }

@@ -96,12 +96,12 @@ impl Site {
         line.split(' ').find_map(|part| part.strip_prefix(&format!("{name}="))).unwrap().trim_matches('"').into()
     }
 
-    pub fn parcels(&self) -> Vec<PathBuf> {
+    pub fn segments(&self) -> Vec<PathBuf> {
         let files = std::fs::read_dir(self.files.path("state/spool")).into_iter().flatten().flatten();
-        let mut parcels: Vec<_> =
+        let mut segments: Vec<_> =
             files.map(|file| file.path()).filter(|path| path.extension().is_some_and(|it| it == "parcel")).collect();
-        parcels.sort();
-        parcels
+        segments.sort();
+        segments
     }
 
     /// Returns once the spool holds this many job records.
@@ -109,7 +109,7 @@ impl Site {
     pub fn await_spooled(&self, records: u64) {
         let count = |path: &PathBuf| path.file_stem()?.to_str()?.rsplit('-').next()?.parse::<u64>().ok();
         eventually(|| {
-            Some(self.parcels().iter().filter_map(count).sum::<u64>())
+            Some(self.segments().iter().filter_map(count).sum::<u64>())
                 .filter(|n| *n >= records)
                 .ok_or_else(|| self.log())
         });

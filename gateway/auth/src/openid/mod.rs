@@ -21,7 +21,7 @@ use serde::Serialize;
 use url::Url;
 
 use self::id_token::ExpectedClaims;
-use crate::credential::Basis;
+use crate::credential::Credential;
 use crate::error::{AuthError, Refusal};
 use crate::http_client::{HttpClient, HttpError, HttpMethod, HttpRequest};
 use crate::issuer_keys::IssuerKeys;
@@ -99,7 +99,7 @@ impl Provider {
     }
 
     /// Exchanges the provider's code for an ID token, verifies the token, and returns the credential for a session.
-    pub async fn finish_login(&self, code: &str, verifier: &str) -> Result<Basis, AuthError> {
+    pub async fn finish_login(&self, code: &str, verifier: &str) -> Result<Credential, AuthError> {
         let id_token = self.exchange_code(code, verifier).await?;
         // This applies the same limits as to a bearer token, and finds the key id, which `openidconnect` does not
         // expose.
@@ -107,7 +107,7 @@ impl Provider {
         let keys = self.issuer.keys_for(&token).await?;
         let client_id = self.client.client_id();
         let expected = ExpectedClaims { issuer: &self.issuer_url, client_id, nonce: nonce_for(verifier) };
-        Ok(Basis::Issuer(expected.verify(&token, &keys)?))
+        Ok(Credential::IssuerToken(expected.verify(&token, &keys)?))
     }
 
     /// Returns the ID token for a code. The token has not been verified.

@@ -10,10 +10,10 @@ use anyhow::{Context, bail};
 use graphql_client::GraphQLQuery;
 use gridscope_graphql::{Request, Variables};
 use gridscope_schema::batch::Delivery;
-use gridscope_server::data_folder::{DEFAULT, DataFolder, Owner};
+use gridscope_server::data_folder::{DEFAULT_NAME, DataFolder, OpenDataFolder};
 use gridscope_server::socket;
 use gridscope_service::Gateway;
-use gridscope_service::maintenance::{Cursor, Operation, Outcome};
+use gridscope_service::maintenance::{Operation, StepCursor, StepOutcome};
 use gridscope_store::Receipt;
 use gridscope_transport::client::Url;
 use serde::Deserialize;
@@ -33,7 +33,7 @@ const NOT_A_GATEWAY: &str = "the answer is not a gridscope gateway's";
 
 enum Route {
     /// A data folder. The `Owner` is set once this process has opened the folder itself.
-    Folder(DataFolder, Option<Owner>),
+    Folder(DataFolder, Option<OpenDataFolder>),
     Url(Box<Remote>),
     /// A gateway in memory, with the caller's own jobs from the scheduler.
     InMemory(Arc<Gateway>),
@@ -101,10 +101,10 @@ impl Client {
         if let (None, Some(url)) = (&target.data, &target.url) {
             return Client::for_url(url, target);
         }
-        let running_folder = if target.data.is_none() { DataFolder::running_by_default() } else { None };
+        let running_folder = if target.data.is_none() { DataFolder::default_if_running() } else { None };
         let folder = match running_folder {
             Some(folder) => folder,
-            None => DataFolder::or_default(target.data.as_deref(), DEFAULT)?,
+            None => DataFolder::given_or_default(target.data.as_deref(), DEFAULT_NAME)?,
         };
         folder.create()?;
         Ok(Client::for_folder(folder))
@@ -126,10 +126,10 @@ impl Client {
         if let Some(url) = &source.target.url {
             return Client::for_url(url, &source.target);
         }
-        if let Some(folder) = DataFolder::running_by_default() {
+        if let Some(folder) = DataFolder::default_if_running() {
             return Ok(Client::for_folder(folder));
         }
-        if let Ok(folder) = DataFolder::or_default(None, DEFAULT)
+        if let Ok(folder) = DataFolder::given_or_default(None, DEFAULT_NAME)
             && folder.has_store().unwrap_or(false)
             && (need == Need::StoredData || !own_jobs::has_scheduler_tools())
         {
@@ -238,10 +238,10 @@ impl Client {
     }
 
     /// Runs one step of an operation on the whole store.
-    pub fn run_operation_step(&mut self, operation: &Operation, cursor: Cursor) -> anyhow::Result<Outcome> {
+    pub fn run_operation_step(&mut self, operation: &Operation, cursor: StepCursor) -> anyhow::Result<StepOutcome> {
         let body = || serde_json::to_vec(&(operation, &cursor)).unwrap_or_default();
         let in_process = async |gateway: &Arc<Gateway>| {
-            Ok(json!(gridscope_service::maintenance::operate(&gateway, operation.clone(), cursor.clone()).await?))
+            Ok(json!(gridscope_service::maintenance::run_step(&gateway, operation.clone(), cursor.clone()).await?))
         };
         Ok(serde_json::from_value(self.call("/operate", body, in_process)?)?)
     }
@@ -265,7 +265,7 @@ impl Client {
         let started = Instant::now();
         loop {
             let (folder, owner) = match &mut self.route {
-                Route::InMemory(gateway) | Route::Folder(_, Some(Owner { gateway, .. })) => {
+                Route::InMemory(gateway) | Route::Folder(_, Some(OpenDataFolder { gateway, .. })) => {
                     return self.runtime.block_on(in_process(gateway));
                 }
                 Route::Url(remote) => return self.runtime.block_on(remote.post(body())),
@@ -277,13 +277,13 @@ impl Client {
             {
                 return response;
             }
-            *owner = folder.try_own("a command", Default::default())?;
+            *owner = folder.try_open("a command", Default::default())?;
             if owner.is_none() {
                 anyhow::ensure!(
                     started.elapsed() < FOLDER_LOCK_TIMEOUT,
                     "{} is held by {}, which does not answer",
                     folder.0.display(),
-                    folder.holder()
+                    folder.lock_holder()
                 );
                 std::thread::sleep(FOLDER_LOCK_POLL_INTERVAL);
             }

@@ -7,7 +7,7 @@ use gridscope_agent::sources::checks::{Check, Health};
 use gridscope_agent::sources::htcondor::discover;
 use gridscope_agent::sources::slurm;
 use gridscope_runtime::format::{counted, duration};
-use gridscope_server::data_folder::{DEFAULT, DataFolder};
+use gridscope_server::data_folder::{DEFAULT_NAME, DataFolder};
 use gridscope_server::settings::{Settings, SettingsFile};
 use serde_json::{Value, json};
 
@@ -30,7 +30,7 @@ pub struct Arguments {
 
 /// Runs and prints all checks. The exit status is a failure if any check finds something broken.
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let folder = DataFolder::or_default(arguments.target.data.as_deref(), DEFAULT)?;
+    let folder = DataFolder::given_or_default(arguments.target.data.as_deref(), DEFAULT_NAME)?;
     let (settings, settings_check) = check_settings(&arguments.settings, &folder);
     let mut checks = vec![settings_check];
     checks.extend(check_schedulers(&settings));

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use clap::Args;
 use gridscope_runtime::text;
-use gridscope_server::data_folder::{DEFAULT, DataFolder};
+use gridscope_server::data_folder::{DEFAULT_NAME, DataFolder};
 use gridscope_store::indexes::{Index, TIME_COLUMN};
 use gridscope_transport::client::{loopback_addresses, parse_url};
 use serde_json::json;
@@ -137,8 +137,8 @@ fn read_certificates(path: &Path) -> anyhow::Result<String> {
 /// Queries the gateway that the options name, or the default gateway. Returns the defaults if there is neither.
 fn query_gateway(target: &Target) -> anyhow::Result<GatewayInfo> {
     let has_default_gateway = || {
-        DataFolder::running_by_default().is_some()
-            || DataFolder::or_default(None, DEFAULT).is_ok_and(|folder| folder.has_store().unwrap_or(false))
+        DataFolder::default_if_running().is_some()
+            || DataFolder::given_or_default(None, DEFAULT_NAME).is_ok_and(|folder| folder.has_store().unwrap_or(false))
     };
     if target.data.is_none() && target.url.is_none() && !has_default_gateway() {
         return Ok(GatewayInfo::default());

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Args;
-use gridscope_server::data_folder::{DEFAULT, DataFolder, SIMULATED};
+use gridscope_server::data_folder::{DEFAULT_NAME, DataFolder, SIMULATION_KEY};
 use gridscope_server::settings::SettingsFile;
-use gridscope_server::store_choice::StoreChoice;
+use gridscope_server::store_location::StoreLocation;
 use gridscope_store::{JobQueries, RecordTable, Store, StoreError, migration};
 use gridscope_store_opensearch::{Address, Cluster};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -33,7 +33,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { to, from, data, settings }: &Arguments) -> anyhow::Result<()> {
     let runtime = Handle::current();
-    let folder = DataFolder::or_default(data.as_deref(), DEFAULT)?;
+    let folder = DataFolder::given_or_default(data.as_deref(), DEFAULT_NAME)?;
     let folder_name = folder.0.display();
     // clap requires exactly one of `--to` and `--from`.
     let is_to_cluster = to.is_some();
@@ -46,10 +46,10 @@ pub fn run(Arguments { to, from, data, settings }: &Arguments) -> anyhow::Result
     folder.create()?;
     let _lock = folder
         .try_lock("a migration")?
-        .with_context(|| format!("{folder_name} is in use by {}: stop that first", folder.holder()))?;
+        .with_context(|| format!("{folder_name} is in use by {}: stop that first", folder.lock_holder()))?;
 
     let cluster_choice =
-        StoreChoice::Cluster { address: address.clone(), settings: settings.clone(), must_exist: false };
+        StoreLocation::Cluster { address: address.clone(), settings: settings.clone(), must_exist: false };
     let Route { source, destination } = Route::choose(&folder, cluster_choice, is_to_cluster)?;
     let open_cluster = || runtime.block_on(Cluster::open(&address, &settings, is_to_cluster)).map(Arc::new);
 
@@ -62,9 +62,9 @@ pub fn run(Arguments { to, from, data, settings }: &Arguments) -> anyhow::Result
         }
         cluster
     };
-    let is_simulated = runtime.block_on(source_store.get(RecordTable::Gateway, SIMULATED))?.is_some();
+    let is_simulated = runtime.block_on(source_store.get(RecordTable::Gateway, SIMULATION_KEY))?.is_some();
     if is_simulated {
-        destination.check_fit_for_simulation()?;
+        destination.check_allows_simulation()?;
     }
     let destination_cluster = if is_to_cluster { Some(open_cluster()?) } else { None };
     let destination_store: Arc<dyn Store> = match &destination_cluster {
@@ -73,8 +73,8 @@ pub fn run(Arguments { to, from, data, settings }: &Arguments) -> anyhow::Result
     };
 
     let source_name = match &source {
-        StoreChoice::Embedded => folder.0.canonicalize()?.display().to_string(),
-        StoreChoice::Cluster { .. } => source.to_string(),
+        StoreLocation::Embedded => folder.0.canonicalize()?.display().to_string(),
+        StoreLocation::Cluster { .. } => source.to_string(),
     };
     let style = ProgressStyle::with_template("{spinner} {human_pos} jobs copied, {elapsed}")?;
     let spinner = ProgressBar::no_length().with_style(style);
@@ -86,7 +86,7 @@ pub fn run(Arguments { to, from, data, settings }: &Arguments) -> anyhow::Result
         _ => anyhow::anyhow!("cannot copy {source} to {destination}: {error}"),
     })?;
 
-    destination.remember(&folder.0)?;
+    destination.save(&folder.0)?;
     // An embedded store has to be closed before its files are moved.
     drop(source_store);
     let source_fate = retire(&source, &folder)?;
@@ -110,20 +110,20 @@ pub fn run(Arguments { to, from, data, settings }: &Arguments) -> anyhow::Result
 
 /// The two stores of a migration.
 struct Route {
-    source: StoreChoice,
-    destination: StoreChoice,
+    source: StoreLocation,
+    destination: StoreLocation,
 }
 
 impl Route {
     /// Chooses the stores for a copy to or from the cluster on the command line. Fails if the two are the same store.
-    fn choose(folder: &DataFolder, cluster: StoreChoice, is_to_cluster: bool) -> anyhow::Result<Route> {
-        let current = StoreChoice::of(&folder.0)?;
+    fn choose(folder: &DataFolder, cluster: StoreLocation, is_to_cluster: bool) -> anyhow::Result<Route> {
+        let current = StoreLocation::read(&folder.0)?;
         let route = if !is_to_cluster {
-            Route { source: cluster, destination: StoreChoice::Embedded }
-        } else if is_same_store(&current, &cluster) && folder.has_own_store() {
+            Route { source: cluster, destination: StoreLocation::Embedded }
+        } else if is_same_store(&current, &cluster) && folder.has_embedded_store() {
             // `serve --store` has switched the folder to the cluster already, and left the embedded store's jobs
             // behind.
-            Route { source: StoreChoice::Embedded, destination: cluster }
+            Route { source: StoreLocation::Embedded, destination: cluster }
         } else {
             Route { source: current, destination: cluster }
         };
@@ -134,14 +134,14 @@ impl Route {
     }
 }
 
-fn is_same_store(first: &StoreChoice, second: &StoreChoice) -> bool {
+fn is_same_store(first: &StoreLocation, second: &StoreLocation) -> bool {
     first.to_string() == second.to_string()
 }
 
 /// Moves the source aside if it is the folder's embedded store. Returns a clause that says what became of the source.
-fn retire(source: &StoreChoice, folder: &DataFolder) -> anyhow::Result<String> {
+fn retire(source: &StoreLocation, folder: &DataFolder) -> anyhow::Result<String> {
     Ok(match source {
-        StoreChoice::Embedded => format!("its own store has moved to {}", folder.retire_own_store()?.display()),
-        StoreChoice::Cluster { .. } => format!("{source} is left as it was"),
+        StoreLocation::Embedded => format!("its own store has moved to {}", folder.archive_embedded_store()?.display()),
+        StoreLocation::Cluster { .. } => format!("{source} is left as it was"),
     })
 }

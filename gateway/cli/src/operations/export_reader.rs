@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, bail};
 use gridscope_agent::sources::files::input;
 use gridscope_runtime::format::{count, counted};
-use gridscope_service::maintenance::{Cursor, EXPORT_FORMAT, Operation};
+use gridscope_service::maintenance::{EXPORT_FORMAT, Operation, StepCursor};
 
 use super::backup_files::FileRestorer;
 use super::export_format::{END_MEMBER, FILE_MEMBER, HEADER_MEMBER, parse_member, starts_with_member};
@@ -81,7 +81,7 @@ impl ExportReader {
         tally: &mut Tally,
     ) -> anyhow::Result<()> {
         let problem_prefix = format!("{}: ", self.name);
-        let mut cursor = Cursor::default();
+        let mut cursor = StepCursor::default();
         let earlier_counts = tally.counts().clone();
         while !self.is_at_end {
             let first_line = self.line_number + 1;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use gridscope_server::data_folder::{DEFAULT, DataFolder};
+use gridscope_server::data_folder::{DEFAULT_NAME, DataFolder};
 
 use super::backup_files::FileRestorer;
 use super::export_reader::ExportReader;
@@ -27,7 +27,7 @@ pub struct Arguments {
 pub fn run(Arguments { file, with_tokens, store }: &Arguments) -> anyhow::Result<ExitCode> {
     let backup = ExportReader::open(file)?;
     let made = backup.made().to_owned();
-    let folder = DataFolder::or_default(store.data.as_deref(), DEFAULT)?;
+    let folder = DataFolder::given_or_default(store.data.as_deref(), DEFAULT_NAME)?;
     anyhow::ensure!(!folder.is_simulated(), "{} holds the demo's jobs: give another --data folder", folder.0.display());
     folder.create()?;
     let mut client = Client::for_folder(folder.clone());

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use gridscope_server::data_folder::{DEFAULT, DataFolder};
+use gridscope_server::data_folder::{DEFAULT_NAME, DataFolder};
 
 use crate::output::Output;
 
@@ -24,7 +24,7 @@ impl StoreOptions {
 
 /// Returns the given data folder, or else the default one. Fails if that folder has no store.
 pub fn existing_folder(path: Option<&Path>) -> anyhow::Result<DataFolder> {
-    let folder = DataFolder::or_default(path, DEFAULT)?;
+    let folder = DataFolder::given_or_default(path, DEFAULT_NAME)?;
     folder.check_has_store()?;
     Ok(folder)
 }

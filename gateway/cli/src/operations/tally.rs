@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
 use gridscope_runtime::format::{count, counted};
-use gridscope_service::maintenance::{Cursor, Operation, Outcome};
+use gridscope_service::maintenance::{Operation, StepCursor, StepOutcome};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Map, Value};
 
@@ -57,7 +57,7 @@ impl Tally {
         mut write: impl FnMut(&str) -> anyhow::Result<()>,
     ) -> anyhow::Result<Tally> {
         let mut tally = Tally::new();
-        let mut next = Some(Cursor::default());
+        let mut next = Some(StepCursor::default());
         while let Some(cursor) = next {
             let outcome = client.run_operation_step(operation, cursor)?;
             write(&outcome.lines)?;
@@ -106,7 +106,7 @@ impl Tally {
     }
 
     /// Adds the result of one step. Each of the step's problems is printed after `problem_prefix`.
-    pub(super) fn add_step(&mut self, outcome: &Outcome, problem_prefix: &str) {
+    pub(super) fn add_step(&mut self, outcome: &StepOutcome, problem_prefix: &str) {
         for (name, amount) in &outcome.counts {
             self.add_count(name, *amount);
         }

@@ -34,7 +34,7 @@ fn print(out: &mut impl Write, mut about: Value, body: &[u8]) -> io::Result<()> 
 }
 
 /// Agents 0 to 49 are the schedds'.
-fn parcel(agent: u64, records: &[Record]) -> Vec<u8> {
+fn segment(agent: u64, records: &[Record]) -> Vec<u8> {
     let report =
         AgentInfo { id: format!("{agent:016x}"), host: "simulated".into(), sent: now(), ..AgentInfo::default() };
     wire::pack(&Vec::from_iter([&Record::Agent(report)].into_iter().chain(records).map(Record::encode)))
@@ -87,7 +87,7 @@ fn news(grid: &Grid, origin: u64, since: UnixSeconds, at: UnixSeconds, out: &mut
     let ended = jobs.iter().find(|job| job.ends_within(&times)).and_then(|job| job.facts(at));
     let ended = ended.map(|facts| JobId::new(&origin_name(origin), &facts.key).to_hex());
     for some in records.chunks(RECORDS_A_REQUEST) {
-        print(out, json!({ "origin": origin, "jobs": some.len(), "ended": ended }), &parcel(origin, some))?;
+        print(out, json!({ "origin": origin, "jobs": some.len(), "ended": ended }), &segment(origin, some))?;
     }
     Ok(())
 }
@@ -98,7 +98,7 @@ fn is_sampled(node: u64, at: UnixSeconds) -> bool {
 
 fn readings(grid: &Grid, node: u64, times: &[UnixSeconds], out: &mut impl Write) -> io::Result<()> {
     let (origin, sample) = grid.sample(node, times);
-    print(out, json!({ "origin": origin, "node": node }), &parcel(ORIGINS + node, &[Record::Sample(sample)]))
+    print(out, json!({ "origin": origin, "node": node }), &segment(ORIGINS + node, &[Record::Sample(sample)]))
 }
 
 fn live(grid: &Grid, out: &mut impl Write) -> io::Result<()> {
@@ -129,7 +129,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "past" => {
             for (origin, jobs) in past(&grid) {
                 let records = Vec::from_iter(jobs.into_iter().map(Record::Job));
-                print(&mut out, json!({ "origin": origin, "jobs": records.len() }), &parcel(origin, &records))?;
+                print(&mut out, json!({ "origin": origin, "jobs": records.len() }), &segment(origin, &records))?;
             }
         }
         "bulk" => {

@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 
 /// The same as Elasticsearch's default.
 pub const MAX_BUCKETS: usize = 65_535;
@@ -14,5 +14,5 @@ pub fn check(bucket_count: usize) -> Result<()> {
     let reason = format!(
         "the answer would have more than {MAX_BUCKETS} buckets: take a shorter range, a longer interval or fewer terms"
     );
-    Err(Problem::new(StatusCode::BAD_REQUEST, "too_many_buckets_exception", reason))
+    Err(EsError::new(StatusCode::BAD_REQUEST, "too_many_buckets_exception", reason))
 }

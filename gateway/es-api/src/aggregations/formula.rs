@@ -1,6 +1,6 @@
 //! The arithmetic of a `bucket_script`: numbers, `params.NAME`, brackets and `+ - * /`.
 
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 
 /// This also limits how deep the parser recurses.
 const MAX_SCRIPT_BYTES: usize = 500;
@@ -30,7 +30,7 @@ pub enum Operator {
 impl Formula {
     pub fn parse(script: &str, parameter_names: &[&str]) -> Result<Formula> {
         parse_script(script, parameter_names).ok_or_else(|| {
-            Problem::unsupported(format!(
+            EsError::unsupported(format!(
                 "the script {script:?}: only + - * /, brackets, numbers and params.NAME of the buckets_path, in up to \
                  {MAX_SCRIPT_BYTES} bytes, with no whole number divided by another"
             ))

@@ -11,7 +11,7 @@ use super::bucket_limit;
 use super::bucket_limit::MAX_BUCKETS;
 use crate::dates::{DateFormat, SECOND_MILLIS};
 use crate::documents::{Bucketing, Grouping};
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::json::JsonObject;
 use crate::query::ParseContext;
 use crate::{dates, json};
@@ -56,7 +56,7 @@ impl Histogram {
                 Axis::Numeric { width: take_width(body, column, context)?, scale: scale as f64 }
             }
             _ => {
-                return Err(Problem::unsupported(format!(
+                return Err(EsError::unsupported(format!(
                     "a [{kind}] of [{}], which is a {}",
                     column.name,
                     column.kind.name()
@@ -146,7 +146,7 @@ fn take_width(body: &mut JsonObject, column: &Column, context: &ParseContext) ->
     let interval = context.stored_value(column, &body.take_required_text("interval")?)?;
     match interval.number() {
         Some(width) if width > 0 => Ok(width),
-        _ => Err(Problem::invalid("a [histogram] needs an [interval] above 0")),
+        _ => Err(EsError::invalid("a [histogram] needs an [interval] above 0")),
     }
 }
 
@@ -175,7 +175,7 @@ fn take_step(body: &mut JsonObject) -> Result<Step> {
         _ => None,
     };
     step.ok_or_else(|| {
-        Problem::invalid(
+        EsError::invalid(
             "a [date_histogram] needs a [fixed_interval] such as 30m, or a [calendar_interval] of 1m, 1h, 1d, 1w, 1M, \
              1q or 1y",
         )
@@ -193,7 +193,7 @@ fn take_position(object: &mut JsonObject, name: &str, axis: &Axis, context: &Par
         }
         Axis::Numeric { scale, .. } => match json::to_text(&value)?.parse::<f64>() {
             Ok(number) => Ok(Some((number * scale).floor() as i64)),
-            Err(_) => Err(Problem::invalid(format!("[{name}] must be a number, and is {value}"))),
+            Err(_) => Err(EsError::invalid(format!("[{name}] must be a number, and is {value}"))),
         },
     }
 }

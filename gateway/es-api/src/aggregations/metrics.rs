@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::paths;
 use super::paths::BucketValue;
 use crate::documents::{Measure, Statistic};
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::json;
 use crate::json::JsonObject;
 use crate::query::ParseContext;
@@ -80,7 +80,7 @@ impl Metric {
         let column = context.column(&body.take_field_name()?)?;
         let only_counts = matches!(kind, MetricKind::ValueCount | MetricKind::Cardinality);
         if column.kind == ColumnType::Boolean || (column.kind == ColumnType::Keyword && !only_counts) {
-            return Err(Problem::unsupported(format!(
+            return Err(EsError::unsupported(format!(
                 "[{kind_name}] of [{}], which is a {}",
                 column.name,
                 column.kind.name()
@@ -207,7 +207,7 @@ fn take_percents(body: &mut JsonObject) -> Result<Vec<u8>> {
     for value in body.take_list("percents") {
         let text = json::to_text(&value)?;
         let Some(percent) = parse_percent(&text) else {
-            return Err(Problem::unsupported(format!("the percentile {text}: only whole ones from 0 to 100")));
+            return Err(EsError::unsupported(format!("the percentile {text}: only whole ones from 0 to 100")));
         };
         percents.push(percent);
     }

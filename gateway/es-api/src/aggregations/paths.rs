@@ -2,7 +2,7 @@
 //!
 //! A path is `_count`, an aggregation's name, or a name with one of its values, as in `NAME.avg` or `NAME[95.0]`.
 
-use crate::error::Problem;
+use crate::error::EsError;
 
 /// The JSON pointer to a bucket's number of documents.
 pub const DOC_COUNT_POINTER: &str = "/doc_count";
@@ -39,6 +39,6 @@ pub fn pointer(aggregation_name: &str, value_pointer: &str) -> String {
     format!("/{escaped_name}{value_pointer}")
 }
 
-pub fn unknown_path(path: &str) -> Problem {
-    Problem::unsupported(format!("the path [{path}]: it must name a figure of the same bucket"))
+pub fn unknown_path(path: &str) -> EsError {
+    EsError::unsupported(format!("the path [{path}]: it must name a figure of the same bucket"))
 }

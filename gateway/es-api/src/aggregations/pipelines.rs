@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::formula::Formula;
 use super::paths::DOC_COUNT_POINTER;
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::json;
 use crate::json::JsonObject;
 
@@ -42,7 +42,7 @@ impl Pipeline {
         let fills_gaps_with_zero = match body.take_text("gap_policy")?.as_deref() {
             None | Some("skip") => matches!(operation, Operation::CumulativeSum),
             Some("insert_zeros") => true,
-            Some(other) => return Err(Problem::unsupported(format!("the gap policy [{other}]"))),
+            Some(other) => return Err(EsError::unsupported(format!("the gap policy [{other}]"))),
         };
         let input_paths = paths.iter().map(json::to_text).collect::<Result<_>>()?;
         Ok(Some(Pipeline {
@@ -105,7 +105,7 @@ impl Pipeline {
 fn take_single_path(kind: &str, body: &mut JsonObject) -> Result<Vec<Value>> {
     let paths = json::into_list(body.take_required("buckets_path")?);
     if paths.len() != 1 {
-        return Err(Problem::invalid(format!("[{kind}] takes one path")));
+        return Err(EsError::invalid(format!("[{kind}] takes one path")));
     }
     Ok(paths)
 }

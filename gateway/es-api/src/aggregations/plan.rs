@@ -9,7 +9,7 @@ use super::paths::{BucketValue, unknown_path};
 use super::pipelines::{Operation, Pipeline};
 use super::terms::Terms;
 use crate::documents::Measure;
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::json::JsonObject;
 use crate::query::{Condition, ParseContext, dsl};
 
@@ -88,12 +88,12 @@ impl Parser<'_> {
     fn aggregation(&mut self, name: String, definition: Value, depth: usize) -> Result<Aggregation> {
         self.aggregation_count += 1;
         if depth >= MAX_DEPTH || self.aggregation_count > MAX_AGGREGATIONS {
-            return Err(Problem::invalid(format!(
+            return Err(EsError::invalid(format!(
                 "a search may have {MAX_AGGREGATIONS} aggregations, nested {MAX_DEPTH} deep"
             )));
         }
         if name.contains(['[', ']', '>']) || RESERVED_NAMES.contains(&name.as_str()) {
-            return Err(Problem::invalid(format!("an aggregation cannot be named [{name}]")));
+            return Err(EsError::invalid(format!("an aggregation cannot be named [{name}]")));
         }
         let mut definition = JsonObject::new(&name, definition)?;
         let sublevel = self.level(&mut definition, depth + 1)?;
@@ -117,7 +117,7 @@ impl Parser<'_> {
             sublevel.check_empty(&kind_name)?;
             Aggregation::Pipeline(pipeline)
         } else {
-            return Err(Problem::unsupported(format!("the aggregation [{kind_name}]")));
+            return Err(EsError::unsupported(format!("the aggregation [{kind_name}]")));
         };
         body.finish()?;
         Ok(aggregation)
@@ -142,7 +142,7 @@ impl Parser<'_> {
     fn filters(&self, body: &mut JsonObject) -> Result<Vec<LabelledFilter>> {
         let mut queries_by_label = JsonObject::new("filters", body.take_required("filters")?)?.into_members();
         if !(1..=MAX_FILTERS).contains(&queries_by_label.len()) {
-            return Err(Problem::invalid(format!("[filters] takes 1 to {MAX_FILTERS} filters")));
+            return Err(EsError::invalid(format!("[filters] takes 1 to {MAX_FILTERS} filters")));
         }
         queries_by_label.sort_keys();
         let mut filters = Vec::new();
@@ -200,7 +200,7 @@ impl Level {
         if self.metrics.is_empty() && self.pipelines.is_empty() && self.bucket_aggregations.is_empty() {
             return Ok(());
         }
-        Err(Problem::invalid(format!("[{parent_kind}] cannot have aggregations within it")))
+        Err(EsError::invalid(format!("[{parent_kind}] cannot have aggregations within it")))
     }
 
     /// Checks that the level's pipelines suit its parent. `parent` is `None` if the level has only a single bucket.
@@ -210,10 +210,10 @@ impl Level {
         for Pipeline { name, operation, .. } in &self.pipelines {
             match operation {
                 Operation::BucketScript(_) if parent.is_none() => {
-                    return Err(Problem::invalid(format!("[{name}] must lie within terms, filters or a histogram")));
+                    return Err(EsError::invalid(format!("[{name}] must lie within terms, filters or a histogram")));
                 }
                 Operation::CumulativeSum | Operation::Derivative if !is_gapless_histogram => {
-                    return Err(Problem::invalid(format!(
+                    return Err(EsError::invalid(format!(
                         "[{name}] must lie within a histogram whose min_doc_count is 0"
                     )));
                 }

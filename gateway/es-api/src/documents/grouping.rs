@@ -8,7 +8,7 @@ use gridscope_schema::field::Scalar;
 use gridscope_store::indexes::{Column, ColumnType};
 use gridscope_store::query::{Dimension, Values};
 
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::indexes;
 
 /// One level of grouping, by one column.
@@ -89,7 +89,7 @@ impl Group {
                 Statistic::Min => f64::min,
                 Statistic::Max => f64::max,
                 Statistic::Percentile(_) | Statistic::Distinct => {
-                    return Err(Problem::unsupported(
+                    return Err(EsError::unsupported(
                         "percentiles or a cardinality under a [missing] value that documents also have",
                     ));
                 }

@@ -10,7 +10,7 @@ use gridscope_service::series::hosts::Reporter;
 use gridscope_store::indexes::{Index, IntervalRow, TIME_COLUMN, nodes};
 use tokio::task::block_in_place;
 
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::query::Condition;
 
 /// The maximum number of hours of samples that one search reads, summed over the hosts.
@@ -26,7 +26,7 @@ pub async fn rows(context: &QueryContext, index: Index, query: &Condition) -> Re
     let reporters = hosts.iter().flat_map(|host| host.reporters.values());
     let host_hours: usize = reporters.map(|reporter| hours_within(reporter, &span)).sum();
     if host_hours > MAX_HOST_HOURS {
-        return Err(Problem::invalid(format!(
+        return Err(EsError::invalid(format!(
             "the search covers more than {MAX_HOST_HOURS} hours of nodes: choose a site, some hosts or a shorter time"
         )));
     }
@@ -41,8 +41,8 @@ pub async fn rows(context: &QueryContext, index: Index, query: &Condition) -> Re
 
 /// Returns the number of whole hours between a reporter's first and last sample that lie within `span`.
 fn hours_within(reporter: &Reporter, span: &RangeInclusive<UnixSeconds>) -> usize {
-    let first = reporter.first.max(*span.start());
-    let last = reporter.last.min(*span.end());
+    let first = reporter.first_sample_at.max(*span.start());
+    let last = reporter.last_sample_at.min(*span.end());
     (last.saturating_sub(first).max(0) / HOUR) as usize
 }
 

@@ -12,7 +12,7 @@ use tokio::task::block_in_place;
 
 use super::grouping::{Group, Grouping, Groups, Measure, RawGroups, Statistic, fill_missing_keys};
 use super::{hourly, in_memory, nodes};
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::indexes::{aggregatable_field, store_field};
 use crate::query::dsl::MAX_TERMS;
 use crate::query::{Condition, TextMatcher};
@@ -119,7 +119,7 @@ impl<'a> IndexReader<'a> {
         let buckets = self.aggregate(within, vec![Dimension::Terms(field)], Vec::new()).await?;
         let matching = block_in_place(|| matching_values(&buckets, matcher));
         if matching.len() > MAX_TERMS {
-            return Err(Problem::unsupported(format!(
+            return Err(EsError::unsupported(format!(
                 "a pattern that fits more than {MAX_TERMS} values of [{}]",
                 column.name
             )));
@@ -157,7 +157,7 @@ impl<'a> IndexReader<'a> {
 
     fn count_pass(&self) -> Result<()> {
         if self.pass_count.fetch_add(1, Relaxed) >= MAX_PASSES {
-            return Err(Problem::invalid(format!(
+            return Err(EsError::invalid(format!(
                 "the search needs more than {MAX_PASSES} passes: use fewer filters, patterns or levels"
             )));
         }

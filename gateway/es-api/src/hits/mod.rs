@@ -12,7 +12,7 @@ use tokio::task::block_in_place;
 use self::sort::{HitOrder, SortBy, SortKey};
 use crate::dates::{DateFormat, SECOND_MILLIS};
 use crate::documents::Selection;
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::indexes::MAX_FIELD_NAMES;
 use crate::json::JsonObject;
 use crate::query::ParseContext;
@@ -46,7 +46,7 @@ impl HitsRequest {
         let from: usize = body.take_number("from")?.unwrap_or(0);
         let size: usize = body.take_number("size")?.unwrap_or(DEFAULT_SIZE);
         if from.saturating_add(size) > MAX_RESULT_WINDOW {
-            return Err(Problem::invalid(format!(
+            return Err(EsError::invalid(format!(
                 "[from] and [size] may add up to {MAX_RESULT_WINDOW}: go on from there with [search_after]"
             )));
         }

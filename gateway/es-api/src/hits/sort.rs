@@ -7,7 +7,7 @@ use gridscope_store::indexes::{Column, ColumnType, ColumnValues, IntervalRow};
 use gridscope_store::query::{Sort, Values};
 use serde_json::{Map, Value, json};
 
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::json::JsonObject;
 use crate::query::ParseContext;
 use crate::{indexes, json};
@@ -124,12 +124,12 @@ fn parse_keys(entries: Vec<Value>, context: &ParseContext) -> Result<Vec<SortKey
             let direction = parse_direction(options)?;
             let by = match name.as_str() {
                 "_doc" => SortBy::Doc,
-                "_score" | "_id" => return Err(Problem::unsupported(format!("sorting by [{name}]"))),
+                "_score" | "_id" => return Err(EsError::unsupported(format!("sorting by [{name}]"))),
                 _ => SortBy::Column(context.column(&name)?),
             };
             let is_boolean = matches!(by, SortBy::Column(column) if column.kind == ColumnType::Boolean);
             if is_boolean || keys.iter().any(|earlier| earlier.by == by) {
-                return Err(Problem::unsupported(format!("sorting by [{name}], which is a boolean or comes twice")));
+                return Err(EsError::unsupported(format!("sorting by [{name}], which is a boolean or comes twice")));
             }
             keys.push(SortKey { by, is_descending: json::is_descending(&direction)? });
         }
@@ -157,8 +157,8 @@ fn parse_cursor_part(value: &Value, key: &SortKey, context: &ParseContext) -> Re
     }
 }
 
-fn invalid_cursor() -> Problem {
-    Problem::invalid("[search_after] must be the [sort] values of a hit")
+fn invalid_cursor() -> EsError {
+    EsError::invalid("[search_after] must be the [sort] values of a hit")
 }
 
 /// Returns the sort value that Elasticsearch shows for a document that lacks the column.

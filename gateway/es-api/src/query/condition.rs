@@ -6,7 +6,7 @@ use gridscope_schema::field::Scalar;
 use gridscope_store::indexes::{Column, ColumnType, ColumnValues};
 use regex::Regex;
 
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 
 /// A parsed query. Its values are in the units of the store.
 #[derive(Clone)]
@@ -81,7 +81,7 @@ impl Condition {
     /// Returns the condition that a column passes `matcher`, or an error if the column is not a keyword.
     pub fn text(column: &'static Column, matcher: TextMatcher) -> Result<Condition> {
         if column.kind != ColumnType::Keyword {
-            return Err(Problem::invalid(format!(
+            return Err(EsError::invalid(format!(
                 "[{}] is a {}, and only a keyword can match a pattern",
                 column.name,
                 column.kind.name()

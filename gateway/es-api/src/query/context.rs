@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 
 use super::condition::{Condition, TextMatcher};
 use crate::dates::{DateFormat, SECOND_MILLIS};
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::indexes;
 
 /// What the names and values in a request are interpreted against.
@@ -36,7 +36,7 @@ impl Rounded {
     /// Rounds a number for a column that stores its values times `scale`.
     fn from_decimal(column: &Column, text: &str, scale: f64) -> Result<Rounded> {
         let Some(number) = text.parse::<f64>().ok().filter(|number| number.is_finite()) else {
-            return Err(Problem::invalid(format!("[{}] is a number, and {text:?} is none", column.name)));
+            return Err(EsError::invalid(format!("[{}] is a number, and {text:?} is none", column.name)));
         };
         // The comparison is in the unit that documents show, because 0.57 times 1000 is a little less than 570.
         let nearest = (number * scale).round() as i64;
@@ -65,7 +65,7 @@ impl ParseContext {
         }
         let Rounded { ceiling, floor } = self.round(column, text)?;
         if floor < ceiling {
-            return Err(Problem::unsupported(format!(
+            return Err(EsError::unsupported(format!(
                 "{text} as a value of [{}], which is kept with fewer digits",
                 column.name
             )));
@@ -80,7 +80,7 @@ impl ParseContext {
             ColumnType::Boolean => match text {
                 "true" => Ok(Condition::HasValue(column)),
                 "false" => Ok(Condition::HasValue(column).negated()),
-                _ => Err(Problem::invalid(format!("[{}] is true or false, and not {text:?}", column.name))),
+                _ => Err(EsError::invalid(format!("[{}] is true or false, and not {text:?}", column.name))),
             },
             ColumnType::Date | ColumnType::Long | ColumnType::Double(_) => {
                 let Rounded { ceiling, floor } = self.round(column, text)?;
@@ -133,6 +133,6 @@ impl ParseContext {
     }
 }
 
-fn unsupported_range(column: &Column) -> Problem {
-    Problem::unsupported(format!("a range of [{}]", column.name))
+fn unsupported_range(column: &Column) -> EsError {
+    EsError::unsupported(format!("a range of [{}]", column.name))
 }

@@ -10,7 +10,7 @@ use super::context::ParseContext;
 use super::lucene;
 use super::lucene::{Operator, Target};
 use crate::dates::DateFormat;
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::json::JsonObject;
 use crate::{dates, json, pattern};
 
@@ -34,7 +34,7 @@ impl Parser<'_> {
     fn clause(&mut self, query: Value, depth: usize) -> Result<Condition> {
         self.clause_count += 1;
         if depth > MAX_DEPTH || self.clause_count > MAX_CLAUSES {
-            return Err(Problem::invalid(format!("a query may have {MAX_CLAUSES} parts, nested {MAX_DEPTH} deep")));
+            return Err(EsError::invalid(format!("a query may have {MAX_CLAUSES} parts, nested {MAX_DEPTH} deep")));
         }
         let (kind, body) = JsonObject::new("query", query)?.into_only_member()?;
         let mut body = JsonObject::new(&kind, body)?;
@@ -50,7 +50,7 @@ impl Parser<'_> {
                 let (column_name, argument) = body.into_only_member()?;
                 return self.column_query(&kind, self.context.column(&column_name)?, argument);
             }
-            other => return Err(Problem::unsupported(format!("the query [{other}]"))),
+            other => return Err(EsError::unsupported(format!("the query [{other}]"))),
         };
         body.finish()?;
         Ok(condition)
@@ -70,7 +70,7 @@ impl Parser<'_> {
             None | Some("0") if !must.is_empty() => should.clear(),
             None => {}
             Some("1") if !should.is_empty() => {}
-            Some(other) => return Err(Problem::unsupported(format!("a [minimum_should_match] of {other} here"))),
+            Some(other) => return Err(EsError::unsupported(format!("a [minimum_should_match] of {other} here"))),
         }
         Ok(Condition::boolean(must, should, must_not))
     }
@@ -85,7 +85,7 @@ impl Parser<'_> {
         let default_operator = match operator_name.as_deref() {
             None | Some("OR") => Operator::Or,
             Some("AND") => Operator::And,
-            Some(other) => return Err(Problem::invalid(format!("[default_operator] is AND or OR, and not {other}"))),
+            Some(other) => return Err(EsError::invalid(format!("[default_operator] is AND or OR, and not {other}"))),
         };
         let zone = dates::parse_time_zone(body.take_text("time_zone")?)?;
         let context = ParseContext { zone, ..self.context.clone() };
@@ -110,7 +110,7 @@ impl Parser<'_> {
 
     fn terms(&self, column: &'static Column, argument: &Value) -> Result<Condition> {
         let Some(values) = argument.as_array().filter(|values| values.len() <= MAX_TERMS) else {
-            return Err(Problem::unsupported(format!("a [terms] lookup, or a list of more than {MAX_TERMS}")));
+            return Err(EsError::unsupported(format!("a [terms] lookup, or a list of more than {MAX_TERMS}")));
         };
         let conditions = values.iter().map(|value| self.context.equals(column, &json::to_text(value)?));
         Ok(Condition::Any(conditions.collect::<Result<_>>()?))
@@ -143,7 +143,7 @@ fn single_value(kind: &str, argument: Value) -> Result<String> {
 fn take_bound(options: &mut JsonObject, included: &str, excluded: &str) -> Result<Bound<String>> {
     match (options.take_text(included)?, options.take_text(excluded)?) {
         (Some(_), Some(_)) => {
-            Err(Problem::invalid(format!("a [range] has [{included}] or [{excluded}], and not both")))
+            Err(EsError::invalid(format!("a [range] has [{included}] or [{excluded}], and not both")))
         }
         (Some(value), None) => Ok(Bound::Included(value)),
         (None, Some(value)) => Ok(Bound::Excluded(value)),

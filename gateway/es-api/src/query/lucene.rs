@@ -11,7 +11,7 @@ use gridscope_store::indexes::Column;
 
 use super::condition::{Condition, TextMatcher};
 use super::context::ParseContext;
-use crate::error::{Problem, Result};
+use crate::error::{EsError, Result};
 use crate::{indexes, pattern};
 
 const MAX_DEPTH: usize = 12;
@@ -104,7 +104,7 @@ impl<'a> Parser<'a> {
             let has_wildcard = find_unescaped(first_word, is_wildcard) < first_word.len();
             let is_bare_word = is_one_word && !has_wildcard && operator.is_none() && modifier.is_none();
             if is_bare_word && follows_bare_word {
-                return Err(Problem::unsupported(format!(
+                return Err(EsError::unsupported(format!(
                     "two words side by side, as before {first_word:?}: put them in quotes, or join them with AND or OR"
                 )));
             }
@@ -162,8 +162,8 @@ impl<'a> Parser<'a> {
             self.value(target)?
         };
         match self.rest.trim_start_matches(is_space).chars().next() {
-            Some('^') => Err(Problem::unsupported("boosts (^) in a query")),
-            Some('~') => Err(Problem::unsupported("fuzzy or proximity searches (~)")),
+            Some('^') => Err(EsError::unsupported("boosts (^) in a query")),
+            Some('~') => Err(EsError::unsupported("fuzzy or proximity searches (~)")),
             _ => Ok(condition),
         }
     }
@@ -237,7 +237,7 @@ impl<'a> Parser<'a> {
         }
         match target {
             Target::Column(column) => Condition::text(column, matcher),
-            Target::Exists => Err(Problem::unsupported("a pattern after _exists_")),
+            Target::Exists => Err(EsError::unsupported("a pattern after _exists_")),
             Target::AnyColumn => {
                 // Only the keyword columns whose values the store can list are searched.
                 let columns = self.context.index.columns().iter();
@@ -353,10 +353,10 @@ impl<'a> Parser<'a> {
     }
 
     /// Returns an error at the parser's current position.
-    fn syntax_error(&self, message: &str) -> Problem {
+    fn syntax_error(&self, message: &str) -> EsError {
         let consumed = &self.text[..self.text.len() - self.rest.len()];
         let position = consumed.chars().count() + 1;
-        Problem::invalid(format!("cannot read the query at character {position}: {message}"))
+        EsError::invalid(format!("cannot read the query at character {position}: {message}"))
     }
 }
 
@@ -422,9 +422,9 @@ fn unescape(text: &str) -> Result<String> {
             continue;
         }
         match characters.next() {
-            Some('u') => return Err(Problem::unsupported("\\u in a query: write the character itself")),
+            Some('u') => return Err(EsError::unsupported("\\u in a query: write the character itself")),
             Some(escaped) => unescaped.push(escaped),
-            None => return Err(Problem::invalid("the query ends in a backslash")),
+            None => return Err(EsError::invalid("the query ends in a backslash")),
         }
     }
     Ok(unescaped)

@@ -15,12 +15,12 @@ use std::{env, fs, io};
 use anyhow::{Context, bail, ensure};
 use gridscope_runtime::text;
 
-pub use self::open::{OpenOptions, Owner};
-pub use self::simulation::SIMULATED;
-use crate::{settings, store_choice};
+pub use self::open::{OpenDataFolder, OpenOptions};
+pub use self::simulation::SIMULATION_KEY;
+use crate::{settings, store_location};
 
 /// The name of the default data folder, within the user's state folder.
-pub const DEFAULT: &str = "gridscope";
+pub const DEFAULT_NAME: &str = "gridscope";
 /// The name of the demo's default data folder.
 pub(crate) const DEMO_NAME: &str = "gridscope-demo";
 
@@ -42,7 +42,7 @@ pub struct DataFolder(pub PathBuf);
 
 impl DataFolder {
     /// Returns the folder `given`, or else the folder `default_name` in the user's state folder.
-    pub fn or_default(given: Option<&Path>, default_name: &str) -> anyhow::Result<DataFolder> {
+    pub fn given_or_default(given: Option<&Path>, default_name: &str) -> anyhow::Result<DataFolder> {
         if let Some(path) = given {
             return Ok(DataFolder(path.to_owned()));
         }
@@ -52,10 +52,10 @@ impl DataFolder {
 
     /// Returns the default folder if a gateway is running on it. For a user who has no real data, the demo's folder is
     /// the default.
-    pub fn running_by_default() -> Option<DataFolder> {
-        let mut folder = DataFolder::or_default(None, DEFAULT).ok()?;
+    pub fn default_if_running() -> Option<DataFolder> {
+        let mut folder = DataFolder::given_or_default(None, DEFAULT_NAME).ok()?;
         if !folder.has_store().unwrap_or(true) {
-            folder = DataFolder::or_default(None, DEMO_NAME).ok()?;
+            folder = DataFolder::given_or_default(None, DEMO_NAME).ok()?;
         }
         folder.connect().is_ok().then_some(folder)
     }
@@ -70,7 +70,7 @@ impl DataFolder {
 
     /// Whether the folder has an embedded store, or names a cluster.
     pub fn has_store(&self) -> io::Result<bool> {
-        Ok(self.file(DATABASE_FILE).try_exists()? || self.file(store_choice::FILE_NAME).try_exists()?)
+        Ok(self.file(DATABASE_FILE).try_exists()? || self.file(store_location::FILE_NAME).try_exists()?)
     }
 
     pub fn check_has_store(&self) -> anyhow::Result<()> {
@@ -81,17 +81,17 @@ impl DataFolder {
     }
 
     /// Whether the folder has an embedded store, in use or not.
-    pub fn has_own_store(&self) -> bool {
+    pub fn has_embedded_store(&self) -> bool {
         self.file(DATABASE_FILE).exists()
     }
 
     fn names_cluster(&self) -> bool {
-        self.file(store_choice::FILE_NAME).exists()
+        self.file(store_location::FILE_NAME).exists()
     }
 
     /// Moves the embedded store, which must be closed, into a new data folder, and returns that folder's path. If the
     /// store stayed, it could come into use again by accident, and with it every token that has been revoked since.
-    pub fn retire_own_store(&self) -> anyhow::Result<PathBuf> {
+    pub fn archive_embedded_store(&self) -> anyhow::Result<PathBuf> {
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S");
         let archive = DataFolder(self.file(&format!("before-migration-{time}")));
         archive.create()?;
@@ -125,7 +125,7 @@ impl DataFolder {
     }
 
     /// Returns the description that the last process to lock the folder gave of itself.
-    pub fn holder(&self) -> String {
+    pub fn lock_holder(&self) -> String {
         text::read_file(self.file(LOCK_FILE)).unwrap_or_default()
     }
 
@@ -134,7 +134,7 @@ impl DataFolder {
     pub fn try_lock(&self, purpose: &str) -> anyhow::Result<Option<File>> {
         let own_uid = rustix::process::geteuid().as_raw();
         let has_other_owner = |name| self.file(name).metadata().is_ok_and(|metadata| metadata.uid() != own_uid);
-        if has_other_owner(DATABASE_FILE) || has_other_owner(store_choice::FILE_NAME) {
+        if has_other_owner(DATABASE_FILE) || has_other_owner(store_location::FILE_NAME) {
             let path = self.0.display();
             bail!("{path} belongs to another account: run this as that account, or use --url with a token");
         }

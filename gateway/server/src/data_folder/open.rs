@@ -17,13 +17,13 @@ use super::{DATABASE_FILE, DataFolder, SOCKET_FILE, simulation};
 use crate::routes;
 use crate::server_task::ServerTask;
 use crate::settings::SettingsFile;
-use crate::store_choice::StoreChoice;
+use crate::store_location::StoreLocation;
 
 /// A gateway's options for opening its store. Other commands use the default, which opens the folder's current store.
 #[derive(Clone, Copy, Default)]
 pub struct OpenOptions<'a> {
     /// The store that `--store` names.
-    pub store: Option<&'a StoreChoice>,
+    pub store: Option<&'a StoreLocation>,
     /// The `[store]` table of the settings file.
     pub cluster_settings: Option<&'a gridscope_store_opensearch::Settings>,
     /// The ground truth of a new demo. The demo gets an empty store.
@@ -33,7 +33,7 @@ pub struct OpenOptions<'a> {
 /// A data folder that this process has locked and opened.
 ///
 /// The order of the fields matters when they are dropped: first the socket closes, then the store, and then the lock.
-pub struct Owner {
+pub struct OpenDataFolder {
     _socket_server: ServerTask,
     pub gateway: Arc<Gateway>,
     _lock: File,
@@ -41,7 +41,7 @@ pub struct Owner {
 
 impl DataFolder {
     /// Locks the folder, opens its store and serves its socket. Returns `None` if another process holds the lock.
-    pub fn try_own(&self, purpose: &str, options: OpenOptions) -> anyhow::Result<Option<Owner>> {
+    pub fn try_open(&self, purpose: &str, options: OpenOptions) -> anyhow::Result<Option<OpenDataFolder>> {
         let Some(lock) = self.try_lock(purpose)? else { return Ok(None) };
         let runtime = Handle::current();
         let store = self.open_store(options)?;
@@ -49,7 +49,7 @@ impl DataFolder {
         let gateway_options = GatewayOptions { data_folder: Some(self.0.clone()), simulation };
         let gateway = runtime.block_on(Gateway::open(store, gateway_options));
         let socket_server = self.serve_socket(gateway.clone())?;
-        Ok(Some(Owner { _socket_server: socket_server, gateway, _lock: lock }))
+        Ok(Some(OpenDataFolder { _socket_server: socket_server, gateway, _lock: lock }))
     }
 
     fn serve_socket(&self, gateway: Arc<Gateway>) -> anyhow::Result<ServerTask> {
@@ -62,14 +62,14 @@ impl DataFolder {
 
     /// Returns the location of the store to open. A cluster's settings come from the options, or else from the folder's
     /// settings file, or else from the last time that the store was opened.
-    fn store_location(&self, options: OpenOptions) -> anyhow::Result<StoreChoice> {
+    fn store_location(&self, options: OpenOptions) -> anyhow::Result<StoreLocation> {
         let mut location = match options.store {
             Some(location) => location.clone(),
-            None => StoreChoice::of(&self.0)?,
+            None => StoreLocation::read(&self.0)?,
         };
         if let Some(settings) = options.cluster_settings {
             location.set_cluster_settings(settings);
-        } else if matches!(location, StoreChoice::Cluster { .. })
+        } else if matches!(location, StoreLocation::Cluster { .. })
             && let Some(settings) = SettingsFile::default().load(Some(&self.0))?.store
         {
             location.set_cluster_settings(&settings);
@@ -79,12 +79,12 @@ impl DataFolder {
 
     fn open_store(&self, options: OpenOptions) -> anyhow::Result<Arc<dyn Store>> {
         let location = self.store_location(options)?;
-        let is_embedded = matches!(location, StoreChoice::Embedded);
-        if is_embedded && !self.has_own_store() {
+        let is_embedded = matches!(location, StoreLocation::Embedded);
+        if is_embedded && !self.has_embedded_store() {
             self.prepare_for_empty_store();
         }
         if options.new_simulation.is_some() {
-            location.check_fit_for_simulation()?;
+            location.check_allows_simulation()?;
             self.remove_old_simulation()?;
         }
         let store = location.open(&self.0)?;
@@ -94,14 +94,14 @@ impl DataFolder {
         if let Some(truth) = options.new_simulation {
             self.mark_as_simulated(&*store, &location, truth)?;
         }
-        if !is_embedded && self.has_own_store() && !self.names_cluster() {
+        if !is_embedded && self.has_embedded_store() && !self.names_cluster() {
             note(format!(
                 "warning: the jobs and tokens in {} are not used from now on. `--store embedded` goes back to them, and \
                  `gridscope migrate --to` copies them while the cluster is empty",
                 self.file(DATABASE_FILE).display()
             ));
         }
-        location.remember(&self.0)?;
+        location.save(&self.0)?;
         Ok(store)
     }
 

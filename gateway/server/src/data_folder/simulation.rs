@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
 use super::{DATABASE_FILE, DATABASE_SHM_FILE, DATABASE_WAL_FILE, DataFolder};
-use crate::store_choice::StoreChoice;
+use crate::store_location::StoreLocation;
 
 /// The file with the ground truth of the demo's jobs. A folder that has this file holds no real jobs.
 const TRUTH_FILE: &str = "simulation.json";
@@ -22,7 +22,7 @@ const MAX_TRUTH_FILE_BYTES: u64 = 16 << 20;
 /// The value of `madeBy` in that file, which tells it from another program's file of the same name.
 const MADE_BY: &str = "gridscope up --demo";
 /// The key of the record that marks a store as simulated. The mark is in the store so that every copy has it too.
-pub const SIMULATED: &str = "simulation";
+pub const SIMULATION_KEY: &str = "simulation";
 
 #[derive(Serialize, Deserialize)]
 struct SimulationMark {
@@ -37,7 +37,7 @@ impl Record for SimulationMark {
 
 /// Returns the demo's description, or `None` if the store is not simulated. A mark that cannot be decoded still counts.
 pub(super) async fn read_description(store: &dyn Store) -> gridscope_store::Result<Option<Value>> {
-    let (stored, _) = Records::<SimulationMark>::new(store).load(SIMULATED).await?;
+    let (stored, _) = Records::<SimulationMark>::new(store).load(SIMULATION_KEY).await?;
     let guide = match stored {
         Stored::Absent => return Ok(None),
         Stored::Valid(mark) => mark.guide,
@@ -80,7 +80,7 @@ impl DataFolder {
     pub(super) fn mark_as_simulated(
         &self,
         store: &dyn Store,
-        location: &StoreChoice,
+        location: &StoreLocation,
         truth: &Value,
     ) -> anyhow::Result<()> {
         let runtime = Handle::current();
@@ -92,7 +92,7 @@ impl DataFolder {
         truth["madeBy"] = MADE_BY.into();
         fs::write(self.file(TRUTH_FILE), format!("{truth:#}\n")).with_context(|| self.unusable_message())?;
         let mark = SimulationMark { guide: truth["guide"].clone() };
-        runtime.block_on(Records::new(store).put(SIMULATED, &mark))?;
+        runtime.block_on(Records::new(store).put(SIMULATION_KEY, &mark))?;
         Ok(())
     }
 }

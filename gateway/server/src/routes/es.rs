@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use gridscope_es_api::{EsRequest, Problem};
+use gridscope_es_api::{EsError, EsRequest};
 use gridscope_runtime::text;
 use gridscope_transport::{Refusal, read_body};
 use serde_json::Value;
@@ -34,14 +34,14 @@ pub async fn serve(State(admission): State<Arc<Admission>>, path: Option<Path<St
     response
 }
 
-async fn execute(admission: &Admission, path: &str, request: Request) -> Result<Value, Problem> {
+async fn execute(admission: &Admission, path: &str, request: Request) -> Result<Value, EsError> {
     let (mut head, body) = request.into_parts();
     if let Some(authorization) = as_bearer_authorization(&head.headers) {
         head.headers.insert(header::AUTHORIZATION, authorization);
     }
     let (identity, permit) = admission.admit(&head).await.map_err(to_es_error)?;
     if !identity.may_read() {
-        return Err(Problem::new(StatusCode::FORBIDDEN, "security_exception", "an agent's credential cannot read"));
+        return Err(EsError::new(StatusCode::FORBIDDEN, "security_exception", "an agent's credential cannot read"));
     }
     let body = read_body(body, MAX_QUERY_BYTES, QUERY_BODY_TIMEOUT).await.map_err(to_es_error)?;
 
@@ -80,7 +80,7 @@ fn decode_secret(base64: &str) -> Option<String> {
     Some(secret.to_owned())
 }
 
-fn to_es_error(refusal: Refusal) -> Problem {
+fn to_es_error(refusal: Refusal) -> EsError {
     let kind = if refusal.status == StatusCode::UNAUTHORIZED { "security_exception" } else { "status_exception" };
-    Problem::new(refusal.status, kind, refusal.message)
+    EsError::new(refusal.status, kind, refusal.message)
 }

@@ -7,7 +7,7 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use gridscope_schema::batch::Delivery;
-use gridscope_service::maintenance::Outcome;
+use gridscope_service::maintenance::StepOutcome;
 use gridscope_service::{Gateway, maintenance};
 use gridscope_transport::Refusal;
 
@@ -21,10 +21,10 @@ pub async fn import(State(gateway): State<Arc<Gateway>>, body: Bytes) -> Result<
 }
 
 /// Runs one step of a maintenance operation.
-pub async fn operate(State(gateway): State<Arc<Gateway>>, body: Bytes) -> Result<Json<Outcome>, Refusal> {
+pub async fn operate(State(gateway): State<Arc<Gateway>>, body: Bytes) -> Result<Json<StepOutcome>, Refusal> {
     let (operation, cursor) = serde_json::from_slice(&body)
         .map_err(|error| malformed_body(format!("the gateway is of another version: {error}")))?;
-    maintenance::operate(&gateway, operation, cursor).await.map(Json).map_err(store_refusal)
+    maintenance::run_step(&gateway, operation, cursor).await.map(Json).map_err(store_refusal)
 }
 
 /// Responds once everything that has been imported is searchable.

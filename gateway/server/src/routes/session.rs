@@ -6,7 +6,7 @@ use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use gridscope_auth::{Basis, Provider};
+use gridscope_auth::{Credential, Provider};
 use gridscope_transport::listener::Peer;
 use gridscope_transport::{Refusal, read_body};
 use serde::Deserialize;
@@ -70,13 +70,17 @@ pub async fn sign_in(State(admission): State<Arc<Admission>>, request: Request) 
     Ok(([(header::SET_COOKIE, cookie)], uncached_json(json!({ "session": secret.header }))).into_response())
 }
 
-async fn credential_for_sign_in(admission: &Admission, head: &Parts, request: SignInRequest) -> Result<Basis, Refusal> {
+async fn credential_for_sign_in(
+    admission: &Admission,
+    head: &Parts,
+    request: SignInRequest,
+) -> Result<Credential, Refusal> {
     let result = match (request.code, request.verifier) {
         (Some(code), Some(verifier)) => require_provider(admission)?.finish_login(&code, &verifier).await,
         (Some(code), None) => admission.gateway.sessions.redeem_link(&code).await,
         (None, _) => {
             let (identity, _permit) = admission.admit(head).await?;
-            let credential = identity.basis_for_session();
+            let credential = identity.credential_for_session();
             return credential
                 .ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "session", "a session cannot begin another"));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::Response;
-use gridscope_auth::{Basis, Identity};
+use gridscope_auth::{Credential, Identity};
 use gridscope_report::choice::Choice;
 use gridscope_service::annotations::share_links;
 use gridscope_service::reports;
@@ -66,9 +66,9 @@ pub async fn open(State(admission): State<Arc<Admission>>, request: Request) -> 
 }
 
 /// Returns the identity that the link's creator has now. A visitor is not told why the creator's credential has ended.
-async fn creator_identity(admission: &Admission, credential: &Basis, author: &str) -> Result<Identity, Refusal> {
-    if let Basis::OwnToken(fingerprint) = credential {
-        let identity = admission.gateway.tokens.standing(fingerprint, author).await.map_err(store_refusal)?;
+async fn creator_identity(admission: &Admission, credential: &Credential, author: &str) -> Result<Identity, Refusal> {
+    if let Credential::GatewayToken(fingerprint) = credential {
+        let identity = admission.gateway.tokens.creator_identity(fingerprint, author).await.map_err(store_refusal)?;
         return identity.ok_or_else(link_ended);
     }
     match admission.identify(credential).await {

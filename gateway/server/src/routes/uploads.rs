@@ -41,7 +41,14 @@ pub async fn ingest(
             .map_err(|problem| Refusal::new(StatusCode::FORBIDDEN, "origin", problem))?;
         let _upload_permit = permit.limits.uploads.acquire().await;
         let segment = read_body(body, wire::MAX_PACKED_BYTES, UPLOAD_TIMEOUT).await?;
-        let upload = Upload { identity: &identity, grant, origin, arrived, began, parcel: &segment };
+        let upload = Upload {
+            identity: &identity,
+            grant,
+            origin,
+            arrived_at: arrived,
+            arrival_instant: began,
+            segment: &segment,
+        };
         gateway.agents.receive(upload).await.map_err(intake_refusal)
     };
     let result = receive.await;

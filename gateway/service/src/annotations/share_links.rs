@@ -3,7 +3,7 @@
 //! A link is not a credential: it opens one route, which takes no query. It keeps its maker's credential, which is
 //! checked at each visit, so it never shows more than its maker may see.
 
-use gridscope_auth::{Basis, Tokens, fingerprint, new_token, token_id};
+use gridscope_auth::{Credential, Tokens, fingerprint, new_token, token_id};
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Field;
@@ -28,7 +28,7 @@ pub struct ShareLink {
     pub job: String,
     pub author: String,
     #[serde(rename = "basis")]
-    pub credential: Basis,
+    pub credential: Credential,
     pub created: UnixSeconds,
     pub expires: UnixSeconds,
 }
@@ -92,12 +92,12 @@ pub async fn create(
     if expires <= now || expires > now + MAX_DAYS * DAY + 3600 {
         return Err(format!("a link ends in the future, and within {MAX_DAYS} days").into());
     }
-    let mut credential = context.identity.basis.clone().ok_or("this credential cannot share")?;
+    let mut credential = context.identity.credential.clone().ok_or("this credential cannot share")?;
     match &mut credential {
-        Basis::OwnToken(token) if tokens.is_start_up(token) => credential = Basis::DataFolder,
+        Credential::GatewayToken(token) if tokens.is_startup_token(token) => credential = Credential::DataFolder,
         // An issuer's token lasts only minutes, so the link outlives it. But the token's groups cannot be checked again,
         // so a link that depends on them lasts only a day.
-        Basis::Issuer(token) => {
+        Credential::IssuerToken(token) => {
             token.expires = None;
             if !token.groups.is_empty() && !is_own_job(context, job_id).await? {
                 expires = expires.min(now + DAY);

@@ -43,7 +43,7 @@ pub async fn of_attempt(context: &QueryContext, attempt: &Attempt) -> Result<Opt
         }
         Ok(())
     };
-    context.with_report_permit(run.each_host(context.series(), &chosen, attempt.is_open, diagnose)).await?;
+    context.with_report_permit(run.for_each_host(context.series(), &chosen, attempt.is_open, diagnose)).await?;
     if nodes.is_empty() {
         return Ok(None);
     }

@@ -12,7 +12,7 @@ use gridscope_schema::series::NodeState;
 use crate::Result;
 use crate::node_metrics::attempt::run_of;
 use crate::query::QueryContext;
-use crate::series::measures;
+use crate::series::run_statistics;
 
 /// The rules in force.
 pub struct RuleList<'a> {
@@ -24,7 +24,7 @@ pub struct RuleList<'a> {
 pub fn rule_list(context: &QueryContext) -> Result<RuleList<'_>> {
     context.require_reader()?;
     let rulebook = context.rules();
-    let problems = if context.identity.sees_everything() { &rulebook.problems[..] } else { &[] };
+    let problems = if context.identity.may_see_everything() { &rulebook.problems[..] } else { &[] };
     Ok(RuleList { rules: &rulebook.rules.all, problems })
 }
 
@@ -91,7 +91,7 @@ pub(super) async fn fetch_measures(
         attempts.iter().map(|attempt| if may_have_samples(attempt) { run_of(context, attempt) } else { None }),
     );
     let ended = Vec::from_iter(runs.iter().flatten().filter(|run| !run.attempt.is_open));
-    let mut stored = context.with_search_permit(measures::stored(&**context.series(), &ended)).await?.into_iter();
+    let mut stored = context.with_search_permit(run_statistics::load(&**context.series(), &ended)).await?.into_iter();
 
     let mut all = Vec::new();
     for run in &runs {
@@ -105,7 +105,7 @@ pub(super) async fn fetch_measures(
         let stored = if run.attempt.is_open { None } else { stored.next().flatten() };
         all.push(match stored {
             Some(measures) => measures,
-            None => context.with_search_permit(measures::from_series(context.series(), run)).await?,
+            None => context.with_search_permit(run_statistics::compute(context.series(), run)).await?,
         });
     }
     Ok(all)

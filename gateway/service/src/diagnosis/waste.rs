@@ -100,7 +100,7 @@ pub(crate) async fn compute(context: &QueryContext, request: WasteRequest) -> Re
 
 fn parse_trial(context: &QueryContext, trial: &TrialFile) -> Result<ParsedRuleFile> {
     let is_site_admin = context.identity.grants.iter().any(|(grant, _)| grant.role == Role::SiteAdmin);
-    if !context.identity.sees_everything() && !is_site_admin {
+    if !context.identity.may_see_everything() && !is_site_admin {
         return Err("only admins, support and sites' admins may try rules".into());
     }
     Ok(ParsedRuleFile::parse(&trial.name, &trial.text)?)

@@ -19,7 +19,7 @@ const MIN_SILENT_PERIODS: i64 = 10;
 const CLOSE_AFTER_PERIODS: i64 = 20;
 
 /// Runs every detector once, and opens and closes incidents. Returns a message for each failure.
-pub async fn watch(context: &QueryContext, tick: Tick) -> Vec<String> {
+pub async fn detect_and_update(context: &QueryContext, tick: Tick) -> Vec<String> {
     let store = context.records();
     let stored = match records::read_stored(store).await {
         Ok(stored) => stored,
@@ -32,7 +32,7 @@ pub async fn watch(context: &QueryContext, tick: Tick) -> Vec<String> {
     for subject in results.subjects_to_update(&stored, context.now) {
         let detection = results.detections.iter().find(|detection| detection.subject == *subject);
         let update = |incidents: &mut Vec<Incident>| update_incidents(incidents, detection, context.now, tick);
-        match (isolated(records::change(store, subject, update)).await, detection) {
+        match (isolated(records::update_subject(store, subject, update)).await, detection) {
             (Ok(()), Some(detection)) if !has_incident(&open, subject) => {
                 tracing::info!(title = detection.title, "an incident has opened");
             }

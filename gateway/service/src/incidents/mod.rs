@@ -8,8 +8,8 @@ mod detectors;
 mod records;
 mod requests;
 
-pub use self::detection::watch;
-use self::records::change;
+pub use self::detection::detect_and_update;
+use self::records::update_subject;
 pub use self::records::{all, id_of, rename};
 pub use self::requests::{annotate, is_editable, list, silence};
 

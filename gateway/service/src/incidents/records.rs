@@ -45,7 +45,7 @@ pub async fn all(context: &QueryContext) -> Result<Vec<Incident>> {
 /// Changes the incidents of one subject atomically. After a write conflict, `edit` is called again.
 ///
 /// A damaged record counts as empty, so that its subject can have incidents again.
-pub(super) async fn change(
+pub(super) async fn update_subject(
     store: &dyn RecordStore,
     subject: &Subject,
     edit: impl Fn(&mut Vec<Incident>),
@@ -66,9 +66,9 @@ pub async fn rename(store: &dyn RecordStore, renames: &Renames) -> Result<()> {
         }
         let mut renamed = original.clone();
         renames.apply(&mut renamed.detection.subject.place);
-        change(store, &renamed.detection.subject, |incidents| insert_moved(incidents, &renamed)).await?;
+        update_subject(store, &renamed.detection.subject, |incidents| insert_moved(incidents, &renamed)).await?;
         let remove_original = |incidents: &mut Vec<Incident>| incidents.retain(|other| other.opened != original.opened);
-        change(store, &original.detection.subject, remove_original).await?;
+        update_subject(store, &original.detection.subject, remove_original).await?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use gridscope_insight::incidents::{Incident, Note};
 use gridscope_schema::UnixSeconds;
 
-use super::{all, change, id_of};
+use super::{all, id_of, update_subject};
 use crate::Result;
 use crate::query::QueryContext;
 
@@ -23,7 +23,7 @@ pub async fn list(context: &QueryContext, place: Option<&str>, since: Option<Uni
 
 /// Whether the caller may annotate and silence an incident.
 pub fn is_editable(context: &QueryContext, incident: &Incident) -> bool {
-    context.identity.speaks_for(Some(&incident.detection.subject.place))
+    context.identity.may_edit_site(Some(&incident.detection.subject.place))
 }
 
 pub async fn annotate(context: &QueryContext, id: &str, text: &str) -> Result<Incident> {
@@ -64,5 +64,5 @@ async fn edit(context: &QueryContext, incident: &Incident, edit: impl Fn(&mut In
             edit(same);
         }
     };
-    Ok(change(context.records(), &incident.detection.subject, edit_same).await?)
+    Ok(update_subject(context.records(), &incident.detection.subject, edit_same).await?)
 }

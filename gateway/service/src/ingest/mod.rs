@@ -18,7 +18,7 @@ use self::duplicates::Duplicates;
 use crate::metadata::Metadata;
 use crate::metrics::Metrics;
 use crate::series::Footprints;
-use crate::series::intake::{Measured, Sender};
+use crate::series::intake::{NodeData, Sender};
 use crate::series::raw_ids::RawIds;
 
 pub struct Ingest {
@@ -90,11 +90,11 @@ impl Ingest {
             imports::register(store, &origin, import).await?;
         }
         let job_records = delivery.batch.jobs.len() as u64;
-        self.metadata.deletions().await?.erased.screen(&origin, &mut delivery.batch);
+        self.metadata.deletions().await?.erased.remove_from_batch(&origin, &mut delivery.batch);
 
         let queue_snapshots = std::mem::take(&mut delivery.batch.queue_snapshots);
-        let raw_ids = RawIds::of(&delivery.batch, &origin);
-        let node_data = Measured::take_from(&mut delivery.batch, &origin);
+        let raw_ids = RawIds::from_batch(&delivery.batch, &origin);
+        let node_data = NodeData::take_from(&mut delivery.batch, &origin);
         let mut receipt = Receipt::default();
         if delivery.batch != Batch::default() {
             receipt = self.track_write(self.store_jobs(delivery).await)?;
@@ -102,7 +102,7 @@ impl Ingest {
 
         let sender = Sender { origin: &origin, sites, import: import.as_ref() };
         let dropped_samples = self.track_write(node_data.store(store, sender, self.footprints.has_hosts()).await)?;
-        self.metrics.dropped_readings.inc_by(dropped_samples);
+        self.metrics.dropped_samples.inc_by(dropped_samples);
         let joined_jobs = self.track_write(raw_ids.join(store, &origin).await)?;
         receipt.new_jobs = receipt.new_jobs.saturating_sub(joined_jobs);
         self.metrics.ingested_records.inc_by(job_records);

@@ -13,7 +13,7 @@ use gridscope_store::{ExportPart, RecordTable, Result, RowScan, SeriesPage, Stor
 use serde::de::IgnoredAny;
 use strum::VariantArray;
 
-use super::step::{Cursor, Outcome, count_jobs, ids_of};
+use super::step::{StepCursor, StepOutcome, count_jobs, ids_of};
 use crate::gateway::Gateway;
 use crate::series;
 
@@ -31,7 +31,11 @@ enum Stage {
 const STAGES: [Stage; 4] = [Stage::FilesAndRecords, Stage::Jobs, Stage::Series, Stage::RemoveDamage];
 
 /// Runs one step of a check, and returns the cursor of the next step.
-pub(super) async fn step(gateway: &Gateway, cursor: Cursor, outcome: &mut Outcome) -> Result<Option<Cursor>> {
+pub(super) async fn step(
+    gateway: &Gateway,
+    cursor: StepCursor,
+    outcome: &mut StepOutcome,
+) -> Result<Option<StepCursor>> {
     let store = gateway.store();
     let after = match cursor.stage_in(&STAGES) {
         Stage::FilesAndRecords => {
@@ -51,7 +55,7 @@ pub(super) async fn step(gateway: &Gateway, cursor: Cursor, outcome: &mut Outcom
 }
 
 /// Has the engine verify and repair its files. Fails if a file is damaged beyond repair.
-async fn check_files(store: &dyn Store, outcome: &mut Outcome) -> Result<()> {
+async fn check_files(store: &dyn Store, outcome: &mut StepOutcome) -> Result<()> {
     let verification = store.verify().await?;
     if !verification.damaged.is_empty() {
         return Err(StoreError::Refused(verification.damaged.join("\n")));
@@ -73,7 +77,7 @@ async fn check_records(store: &dyn Store) -> Result<()> {
 }
 
 /// Checks one page of documents, and returns the position of the next page.
-async fn check_jobs(gateway: &Gateway, after: Option<String>, outcome: &mut Outcome) -> Result<Option<String>> {
+async fn check_jobs(gateway: &Gateway, after: Option<String>, outcome: &mut StepOutcome) -> Result<Option<String>> {
     let store = gateway.store();
     let page = store.export(ExportPart::Jobs, after).await?;
     if !page.damaged.is_empty() {
@@ -152,19 +156,19 @@ async fn indexed_rows(store: &dyn Store, documents: &[(JobId, Document)]) -> Res
 }
 
 /// Sets aside the damaged values in one page of series, and returns the position of the next page.
-async fn check_series(store: &dyn Store, after: Option<String>, outcome: &mut Outcome) -> Result<Option<String>> {
+async fn check_series(store: &dyn Store, after: Option<String>, outcome: &mut StepOutcome) -> Result<Option<String>> {
     let page = SeriesPage::read(store, after.unwrap_or_default(), SERIES_BATCH_SIZE).await?;
     outcome.add_count("series", page.values.len());
     let mut damaged_keys = Vec::new();
     for (key, value) in page.values {
-        if series::restoring::check(&key, &value).is_err() {
+        if series::restoring::validate_value(&key, &value).is_err() {
             damaged_keys.push(key);
         }
     }
     // The store sets aside each value that a change fails to decode.
     let keep_if_readable = |key: &str, stored: Option<&[u8]>| {
         if let Some(value) = stored {
-            series::restoring::check(key, value)?;
+            series::restoring::validate_value(key, value)?;
         }
         Ok(stored.map(Vec::from))
     };
@@ -174,7 +178,7 @@ async fn check_series(store: &dyn Store, after: Option<String>, outcome: &mut Ou
 
 /// Adds a problem to `outcome` for each value on the store's list of damage, and then deletes those values and the
 /// list.
-async fn remove_damage(store: &dyn Store, outcome: &mut Outcome) -> Result<()> {
+async fn remove_damage(store: &dyn Store, outcome: &mut StepOutcome) -> Result<()> {
     store.refresh().await?;
     for (name, problem) in damage::list(store).await? {
         outcome.problems.push(format!("{name} is damaged, and has been removed: {problem}"));

@@ -8,9 +8,9 @@ use gridscope_schema::UnixSeconds;
 use gridscope_store::{Result, Store, await_index};
 use tokio::time::Instant;
 
-use super::operation::{Operation, operate};
-use super::retention::{Cutoffs, DAY, Retention};
-use super::step::Cursor;
+use super::operation::{Operation, run_step};
+use super::retention::{Cutoffs, DAY, RetentionSettings};
+use super::step::StepCursor;
 use crate::gateway::Gateway;
 
 const FIRST_PASS_DELAY: Duration = Duration::from_secs(3);
@@ -19,7 +19,7 @@ const PASS_INTERVAL: Duration = Duration::from_secs(DAY as u64);
 const INTERVAL_AFTER_FAILURE: Duration = Duration::from_secs(600);
 
 /// Expires old data soon after the start, and then once a day. Never returns.
-pub async fn retain(gateway: &Gateway, retention: &Retention) {
+pub async fn expire_daily(gateway: &Gateway, retention: &RetentionSettings) {
     let mut next_pass = Instant::now() + FIRST_PASS_DELAY;
     let mut clock = CautiousClock::default();
     while retention.cutoffs() != Cutoffs::default() {
@@ -41,15 +41,15 @@ pub async fn retain(gateway: &Gateway, retention: &Retention) {
 /// Runs all steps of an expiry, and returns the sums of their counts.
 async fn run_pass(
     gateway: &Gateway,
-    retention: &Retention,
+    retention: &RetentionSettings,
     clock: &mut CautiousClock,
 ) -> Result<BTreeMap<String, u64>> {
     let cutoffs = retention.cutoffs_at(clock.now(gateway.store()).await?);
     let mut totals = BTreeMap::new();
-    let mut next = Some(Cursor::default());
+    let mut next = Some(StepCursor::default());
     while let Some(cursor) = next {
         let began = Instant::now();
-        let outcome = operate(gateway, Operation::Expire { cutoffs, is_dry_run: false }, cursor).await?;
+        let outcome = run_step(gateway, Operation::Expire { cutoffs, is_dry_run: false }, cursor).await?;
         for (name, count) in outcome.counts {
             *totals.entry(name).or_default() += count;
         }

@@ -14,8 +14,8 @@ use gridscope_store::{RecordTable, Result, Store, damage, deletion_log};
 use serde_json::Value;
 
 use super::pending_erasures;
-use super::step::{Cursor, Outcome, read_documents};
-use crate::erased::Erased;
+use super::step::{StepCursor, StepOutcome, read_documents};
+use crate::erased::ErasedPeople;
 use crate::gateway::Gateway;
 use crate::{erased, remarks, series};
 
@@ -43,9 +43,9 @@ pub(super) async fn step(
     gateway: &Gateway,
     names: &[String],
     is_dry_run: bool,
-    cursor: Cursor,
-    outcome: &mut Outcome,
-) -> Result<Option<Cursor>> {
+    cursor: StepCursor,
+    outcome: &mut StepOutcome,
+) -> Result<Option<StepCursor>> {
     let store = gateway.store();
     let stage = cursor.stage_in(&STAGES);
     let is_repetition = names.is_empty();
@@ -58,7 +58,8 @@ pub(super) async fn step(
             pending_erasures::begin_pass(store).await?;
         }
     }
-    let erased = if is_repetition { Erased::read(store).await? } else { Erased::named(store, names).await? };
+    let erased =
+        if is_repetition { ErasedPeople::read(store).await? } else { ErasedPeople::from_names(store, names).await? };
     let after = match stage {
         Stage::Records => {
             if !is_dry_run {
@@ -88,12 +89,17 @@ pub(super) async fn step(
 
 async fn log_erasures(store: &dyn Store, names: &[String]) -> Result<()> {
     for name in names {
-        deletion_log::add(store, &erased::person(name), clock::now()).await?;
+        deletion_log::add(store, &erased::person_key(name), clock::now()).await?;
     }
     Ok(())
 }
 
-async fn revoke_tokens(gateway: &Gateway, erased: &Erased, is_dry_run: bool, outcome: &mut Outcome) -> Result<()> {
+async fn revoke_tokens(
+    gateway: &Gateway,
+    erased: &ErasedPeople,
+    is_dry_run: bool,
+    outcome: &mut StepOutcome,
+) -> Result<()> {
     for (id, token) in gateway.tokens.list().await? {
         if !erased.owns_token(&token) {
             continue;
@@ -107,7 +113,12 @@ async fn revoke_tokens(gateway: &Gateway, erased: &Erased, is_dry_run: bool, out
 }
 
 /// Deletes the erased people's sessions, share links and subscriptions, and the outboxes of the subscriptions.
-async fn erase_records(store: &dyn Store, erased: &Erased, is_dry_run: bool, outcome: &mut Outcome) -> Result<()> {
+async fn erase_records(
+    store: &dyn Store,
+    erased: &ErasedPeople,
+    is_dry_run: bool,
+    outcome: &mut StepOutcome,
+) -> Result<()> {
     for (table, count_name) in PERSONAL_TABLES {
         let mut records = store.list(table).await?;
         records.retain(|(_, json)| erased.owns_record(&serde_json::from_str(json).unwrap_or_default()));
@@ -123,9 +134,14 @@ async fn erase_records(store: &dyn Store, erased: &Erased, is_dry_run: bool, out
     Ok(())
 }
 
-async fn erase_remarks(store: &dyn Store, erased: &Erased, is_dry_run: bool, outcome: &mut Outcome) -> Result<()> {
+async fn erase_remarks(
+    store: &dyn Store,
+    erased: &ErasedPeople,
+    is_dry_run: bool,
+    outcome: &mut StepOutcome,
+) -> Result<()> {
     for remark in remarks::all(store).await? {
-        if !erased.has(&remark.author, remark.at) {
+        if !erased.covers(&remark.author, remark.at) {
             continue;
         }
         outcome.add_count("remarks", 1);
@@ -139,10 +155,10 @@ async fn erase_remarks(store: &dyn Store, erased: &Erased, is_dry_run: bool, out
 /// Erases the people from one page of documents, and returns the position of the next page.
 async fn erase_jobs(
     gateway: &Gateway,
-    erased: Erased,
+    erased: ErasedPeople,
     is_dry_run: bool,
     after: Option<String>,
-    outcome: &mut Outcome,
+    outcome: &mut StepOutcome,
 ) -> Result<Option<String>> {
     let store = gateway.store();
     let page = read_documents(store, after, outcome).await?;
@@ -172,7 +188,7 @@ async fn erase_jobs(
         outcome.add_count("unfinishedJobs", usize::from(is_job && is_unfinished));
     }
     for subject in subjects {
-        if !erased.has(&subject, 0) {
+        if !erased.covers(&subject, 0) {
             outcome.notes.push(format!(
                 "their jobs carry the subject {subject}: give it as --subject to erase what it has elsewhere"
             ));
@@ -181,14 +197,14 @@ async fn erase_jobs(
 
     if !is_dry_run && !changed_ids.is_empty() {
         let _footprints_paused = gateway.ingest.footprints.pause().await;
-        series::forgetting::of_jobs(store, &with_jobs).await?;
+        series::deletion::delete_for_jobs(store, &with_jobs).await?;
         store.edit(changed_ids, Arc::new(move |_, document| erased.erase_from(document, &watermarks))).await?;
     }
     Ok(page.next)
 }
 
 /// Removes the traces of deleted data from the store's files, or adds a note if the engine cannot do that.
-async fn scrub_files(store: &dyn Store, outcome: &mut Outcome) -> Result<()> {
+async fn scrub_files(store: &dyn Store, outcome: &mut StepOutcome) -> Result<()> {
     store.refresh().await?;
     let is_scrubbed = store.scrub().await?;
     if !is_scrubbed {
@@ -198,14 +214,14 @@ async fn scrub_files(store: &dyn Store, outcome: &mut Outcome) -> Result<()> {
     Ok(())
 }
 
-impl Erased {
+impl ErasedPeople {
     /// Returns the owner of each of the document's submissions that belongs to an erased person.
     fn owners_in(&self, document: &Document) -> Vec<Person> {
         let mut owners = Vec::new();
         for (key, submission) in document.layers.entries().iter().flat_map(|(_, layer)| layer.entries()) {
             let Some(description) = value(&submission.description) else { continue };
             let owner = Person::from_description(description);
-            if self.has_owner(&document.origin, &owner, key.submitted) {
+            if self.covers_owner(&document.origin, &owner, key.submitted) {
                 owners.push(owner);
             }
         }
@@ -220,7 +236,7 @@ impl Erased {
         }
         let Document { origin, tombstone: Some(tombstone), .. } = document else { return false };
         for record in &mut tombstone.usage_records {
-            if record.person.as_ref().is_some_and(|owner| self.has_owner(origin, owner, record.submitted)) {
+            if record.person.as_ref().is_some_and(|owner| self.covers_owner(origin, owner, record.submitted)) {
                 record.anonymise();
                 is_changed = true;
             }
@@ -235,21 +251,21 @@ impl Erased {
     pub(super) fn owns_record(&self, record: &Value) -> bool {
         let created = record["created"].as_i64().or(record["since"].as_i64()).unwrap_or(0);
         let mut names = ["subject", "author", "owner"].into_iter().filter_map(|field| record[field].as_str());
-        if names.any(|name| self.has(name, created)) {
+        if names.any(|name| self.covers(name, created)) {
             return true;
         }
         let Some(accounts) = record["person"]["accounts"].as_array() else { return false };
         accounts.iter().any(|account| {
             let Some(origin) = account[0].as_str() else { return false };
             let Some(user) = account[1].as_str() else { return false };
-            self.has_account(origin, user, created)
+            self.covers_account(origin, user, created)
         })
     }
 
     /// Whether a token or an invitation belongs to an erased person.
     pub(super) fn owns_token(&self, token: &StoredToken) -> bool {
         let StoredToken { grant, subject, created, .. } = token;
-        grant.user.as_ref().is_some_and(|user| self.has_account(&grant.origin, user, *created))
-            || subject.as_ref().is_some_and(|subject| self.has(subject, *created))
+        grant.user.as_ref().is_some_and(|user| self.covers_account(&grant.origin, user, *created))
+            || subject.as_ref().is_some_and(|subject| self.covers(subject, *created))
     }
 }

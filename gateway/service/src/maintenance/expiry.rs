@@ -14,7 +14,7 @@ use gridscope_store::scope::Scope;
 use gridscope_store::{Result, Store, StoreError, await_index, damage, deletion_log, group_type};
 
 use super::retention::Cutoffs;
-use super::step::{Cursor, Outcome, read_documents};
+use super::step::{StepCursor, StepOutcome, read_documents};
 use crate::gateway::Gateway;
 use crate::series;
 
@@ -31,9 +31,9 @@ pub(super) async fn step(
     gateway: &Gateway,
     cutoffs: Cutoffs,
     is_dry_run: bool,
-    cursor: Cursor,
-    outcome: &mut Outcome,
-) -> Result<Option<Cursor>> {
+    cursor: StepCursor,
+    outcome: &mut StepOutcome,
+) -> Result<Option<StepCursor>> {
     let store = gateway.store();
     if !is_dry_run {
         store.release_reserved_space().await?;
@@ -58,7 +58,7 @@ async fn expire_node_samples(
     gateway: &Gateway,
     cutoff: UnixSeconds,
     is_dry_run: bool,
-    outcome: &mut Outcome,
+    outcome: &mut StepOutcome,
 ) -> Result<()> {
     let store = gateway.store();
     if !is_dry_run {
@@ -66,7 +66,7 @@ async fn expire_node_samples(
         gateway.ingest.footprints.recompute().await?;
         deletion_log::add(store, deletion_log::NODES, cutoff).await?;
     }
-    let node_hours = series::upkeep::expire(store, cutoff, is_dry_run).await?;
+    let node_hours = series::retention::expire_raw_samples(store, cutoff, is_dry_run).await?;
     outcome.add_count("nodeHours", node_hours);
     store.shrink().await
 }
@@ -77,7 +77,7 @@ async fn expire_jobs(
     cutoffs: Cutoffs,
     is_dry_run: bool,
     after: Option<String>,
-    outcome: &mut Outcome,
+    outcome: &mut StepOutcome,
 ) -> Result<Option<String>> {
     let store = gateway.store();
     let Some(job_cutoff) = cutoffs.jobs else { return Ok(None) };
@@ -124,7 +124,7 @@ async fn expire_jobs(
     }
     let _footprints_paused = gateway.ingest.footprints.pause().await;
     // The series are deleted first, because only a job's document says which series belong to the job.
-    series::forgetting::of_jobs(store, &reduced).await?;
+    series::deletion::delete_for_jobs(store, &reduced).await?;
     store.edit(changed_ids, Arc::new(move |_, document| policy.apply(document).changes_document())).await?;
     store.shrink().await?;
     Ok(page.next)

@@ -7,7 +7,7 @@ use gridscope_schema::document::Document;
 use gridscope_store::{ExportPart, RecordTable, Result, SeriesPage, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
-use super::step::{Cursor, Outcome, count_jobs, read_documents};
+use super::step::{StepCursor, StepOutcome, count_jobs, read_documents};
 use crate::ingest::agents;
 use crate::remarks;
 
@@ -71,16 +71,16 @@ const STAGES: [Stage; 5] = [Stage::Records, Stage::Heartbeats, Stage::Capacity, 
 ///
 /// Most records of [`RecordTable::Gateway`] do not, because they apply to only one store or one address.
 pub(super) fn is_exported(table: RecordTable, key: &str) -> bool {
-    table != RecordTable::Gateway || agents::is_carried(key)
+    table != RecordTable::Gateway || agents::is_settings_key(key)
 }
 
 /// Adds the next lines of an export to `outcome`, and returns the cursor of the next step.
 pub(super) async fn step(
     store: &dyn Store,
     is_backup: bool,
-    cursor: Cursor,
-    outcome: &mut Outcome,
-) -> Result<Option<Cursor>> {
+    cursor: StepCursor,
+    outcome: &mut StepOutcome,
+) -> Result<Option<StepCursor>> {
     let after = match cursor.stage_in(&STAGES) {
         Stage::Records => {
             export_records(store, &EXPORTED_TABLES, outcome).await?;
@@ -97,13 +97,13 @@ pub(super) async fn step(
     Ok(cursor.advance(STAGES.len(), after))
 }
 
-fn write_line(line: &Line, outcome: &mut Outcome) -> Result<()> {
+fn write_line(line: &Line, outcome: &mut StepOutcome) -> Result<()> {
     outcome.lines += &serde_json::to_string(line).map_err(|error| StoreError::Refused(error.to_string()))?;
     outcome.lines.push('\n');
     Ok(())
 }
 
-async fn export_records(store: &dyn Store, tables: &[RecordTable], outcome: &mut Outcome) -> Result<()> {
+async fn export_records(store: &dyn Store, tables: &[RecordTable], outcome: &mut StepOutcome) -> Result<()> {
     for &table in tables {
         for (key, json) in store.list(table).await? {
             if is_exported(table, &key) {
@@ -119,7 +119,7 @@ async fn export_reports(
     store: &dyn Store,
     part: ExportPart,
     after: Option<String>,
-    outcome: &mut Outcome,
+    outcome: &mut StepOutcome,
 ) -> Result<Option<String>> {
     let mut page = store.export(part, after).await?;
     let next = page.next.take();
@@ -130,7 +130,7 @@ async fn export_reports(
 }
 
 /// Exports one page of documents, and returns the position of the next page.
-async fn export_jobs(store: &dyn Store, after: Option<String>, outcome: &mut Outcome) -> Result<Option<String>> {
+async fn export_jobs(store: &dyn Store, after: Option<String>, outcome: &mut StepOutcome) -> Result<Option<String>> {
     let page = read_documents(store, after, outcome).await?;
     let expired_count = page.documents.iter().filter(|(_, document)| document.layers.entries().is_empty()).count();
     outcome.add_count("jobs", count_jobs(&page.documents));
@@ -142,7 +142,7 @@ async fn export_jobs(store: &dyn Store, after: Option<String>, outcome: &mut Out
 }
 
 /// Exports one page of series, and returns the position of the next page. Tags and notes follow the last page.
-async fn export_series(store: &dyn Store, after: Option<String>, outcome: &mut Outcome) -> Result<Option<String>> {
+async fn export_series(store: &dyn Store, after: Option<String>, outcome: &mut StepOutcome) -> Result<Option<String>> {
     let page = SeriesPage::read(store, after.unwrap_or_default(), SERIES_BATCH_SIZE).await?;
     let values = if page.next.is_some() { page.values } else { remarks::export(store).await? };
     outcome.add_count("series", values.len());

@@ -15,9 +15,9 @@ mod retention;
 mod step;
 pub mod withdrawals;
 
-pub use self::daily_expiry::retain;
+pub use self::daily_expiry::expire_daily;
 pub use self::export::EXPORT_FORMAT;
-pub use self::operation::{Operation, operate};
+pub use self::operation::{Operation, run_step};
 pub use self::rename::RenameRequest;
-pub use self::retention::{Cutoffs, Retention};
-pub use self::step::{Cursor, Outcome};
+pub use self::retention::{Cutoffs, RetentionSettings};
+pub use self::step::{StepCursor, StepOutcome};

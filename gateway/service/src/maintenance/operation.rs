@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rename::RenameRequest;
 use super::retention::Cutoffs;
-use super::step::{Cursor, Outcome};
+use super::step::{StepCursor, StepOutcome};
 use super::{check, erasure, expiry, export, rename, restore};
 use crate::gateway::Gateway;
 
@@ -27,8 +27,8 @@ pub enum Operation {
 }
 
 /// Runs one step of an operation.
-pub async fn operate(gateway: &Gateway, operation: Operation, cursor: Cursor) -> Result<Outcome> {
-    let mut outcome = Outcome::default();
+pub async fn run_step(gateway: &Gateway, operation: Operation, cursor: StepCursor) -> Result<StepOutcome> {
+    let mut outcome = StepOutcome::default();
     outcome.next = match operation {
         Operation::Export { is_backup } => export::step(gateway.store(), is_backup, cursor, &mut outcome).await?,
         Operation::Restore { lines, first_line, with_tokens } => {

@@ -19,7 +19,7 @@ use gridscope_store::{ExportPart, RecordTable, Result, Store, StoreError, await_
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::step::{Cursor, Outcome, count_jobs, ids_of, read_documents};
+use super::step::{StepCursor, StepOutcome, count_jobs, ids_of, read_documents};
 use crate::gateway::Gateway;
 use crate::ingest::agents;
 use crate::metadata::RENAMES_TTL;
@@ -48,7 +48,7 @@ enum Stage {
 
 fn stages() -> Vec<Stage> {
     let mut stages = vec![Stage::Records, Stage::Jobs, Stage::Capacity];
-    stages.extend(renaming::KINDS.map(Stage::Series));
+    stages.extend(renaming::RENAMED_KINDS.map(Stage::Series));
     stages.push(Stage::Heartbeats);
     stages
 }
@@ -59,9 +59,9 @@ fn stages() -> Vec<Stage> {
 pub(super) async fn step(
     gateway: &Gateway,
     request: Option<&RenameRequest>,
-    cursor: Cursor,
-    outcome: &mut Outcome,
-) -> Result<Option<Cursor>> {
+    cursor: StepCursor,
+    outcome: &mut StepOutcome,
+) -> Result<Option<StepCursor>> {
     let store = gateway.store();
     let stages = stages();
     let stage = cursor.stage_in(&stages);
@@ -133,7 +133,7 @@ async fn check_request(gateway: &Gateway, renames: &Renames, request: &RenameReq
             "{new} exists. With --merge the two become one, and so do their accounts of the same name. That cannot be undone"
         ));
     }
-    if !agents::naming::agree(gateway.store(), old, new).await? {
+    if !agents::pseudonyms::are_compatible(gateway.store(), old, new).await? {
         return refuse(format!("{old} and {new} do not use the same pseudonyms, so their jobs cannot be matched"));
     }
     Ok(())
@@ -172,13 +172,13 @@ async fn record_rename(gateway: &Gateway, old: &str, new: &str) -> Result<()> {
     Renames::add(store, old, new).await?;
     gateway.metadata.invalidate_renames().await;
     gateway.metadata.invalidate_deletions().await;
-    gateway.ingest.duplicates.forget().await;
+    gateway.ingest.duplicates.invalidate_cache().await;
     let renames = Renames::read(store).await?;
     agents::rename(store, &renames).await?;
     Ok(())
 }
 
-async fn rename_records(store: &dyn Store, renames: &Renames, outcome: &mut Outcome) -> Result<()> {
+async fn rename_records(store: &dyn Store, renames: &Renames, outcome: &mut StepOutcome) -> Result<()> {
     let update_name = |name: &mut String| renames.apply(name);
     let update_author = |author: &mut String| rename_author(renames, author);
     let update_token = |token: &mut Value| {
@@ -234,7 +234,7 @@ async fn rename_jobs(
     gateway: &Gateway,
     renames: &Arc<Renames>,
     after: Option<String>,
-    outcome: &mut Outcome,
+    outcome: &mut StepOutcome,
 ) -> Result<Option<String>> {
     let store = gateway.store();
     let _footprints_paused = gateway.ingest.footprints.pause().await;
@@ -354,7 +354,7 @@ async fn copy_reports(
 
 /// Deletes the reports that are stored under former names, and checks again the duplicates that involve those names.
 async fn retire_former_names(gateway: &Gateway, renames: &Renames) -> Result<()> {
-    gateway.ingest.duplicates.forget().await;
+    gateway.ingest.duplicates.invalidate_cache().await;
     for name in renames.former_names() {
         gateway.store().remove_reports(name).await?;
         gateway.ingest.duplicates.recheck(name).await?;

@@ -14,7 +14,7 @@ const EIGHTEEN_MONTHS_DAYS: u32 = 546;
 /// How long each kind of data is kept. Data with no limit is kept for ever.
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Retention {
+pub struct RetentionSettings {
     /// A predefined limit. `"identities-18-months"` acts as `identity_days = 545`, which is within 18 months. A lower
     /// `identity_days` still applies.
     preset: Option<Preset>,
@@ -54,7 +54,7 @@ pub struct Cutoffs {
     pub usage: Option<UnixSeconds>,
 }
 
-impl Retention {
+impl RetentionSettings {
     /// Returns the cutoffs for the current time.
     pub fn cutoffs(&self) -> Cutoffs {
         self.cutoffs_at(clock::now())

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::gateway::Gateway;
 use crate::ingest::agents;
-use crate::ingest::agents::naming;
+use crate::ingest::agents::pseudonyms;
 use crate::query::QueryContext;
 use crate::series;
 
@@ -63,7 +63,7 @@ pub(super) async fn withdraw(gateway: &Gateway, source: &DataSource, withdrawn_a
             job_count
         }
         DataSource::Origin(_) => {
-            agents::forget_all(store, origin).await?;
+            agents::forget_origin(store, origin).await?;
             store.withdraw(origin, &None).await?
         }
     };
@@ -114,7 +114,9 @@ impl DataSource {
     pub fn from_registration_key(table: RecordTable, key: &str) -> Option<DataSource> {
         match table {
             RecordTable::Imports => Some(DataSource::Import(key.into())),
-            RecordTable::Gateway => key.strip_prefix(naming::PREFIX).map(|origin| DataSource::Origin(origin.into())),
+            RecordTable::Gateway => {
+                key.strip_prefix(pseudonyms::PREFIX).map(|origin| DataSource::Origin(origin.into()))
+            }
             _ => None,
         }
     }
@@ -130,7 +132,7 @@ impl DataSource {
     pub fn registration_key(&self) -> (RecordTable, String) {
         match self {
             DataSource::Import(id) => (RecordTable::Imports, id.clone()),
-            DataSource::Origin(origin) => (RecordTable::Gateway, naming::key(origin)),
+            DataSource::Origin(origin) => (RecordTable::Gateway, pseudonyms::key(origin)),
         }
     }
 

@@ -10,7 +10,7 @@ use gridscope_schema::series::{Chunk, Event};
 use super::series::{Series, SeriesBuilder, SeriesRequest};
 use crate::Result;
 use crate::query::QueryContext;
-use crate::series::runs::{NodeSizes, Run};
+use crate::series::runs::{NodeCpuCounts, Run};
 
 const MAX_EVENTS: usize = 5 * series::MAX_EVENTS;
 
@@ -24,7 +24,7 @@ pub struct HostEvent {
 /// nodes may have run another job since.
 pub(crate) fn run_of<'a>(context: &QueryContext, attempt: &'a Attempt) -> Option<Run<'a>> {
     let is_stale = context.is_stale(&attempt.origin, &attempt.scheduler);
-    Run::of(attempt, if is_stale { context.watermark(attempt) } else { Some(context.now) })
+    Run::from_attempt(attempt, if is_stale { context.watermark(attempt) } else { Some(context.now) })
 }
 
 /// Visits the run's samples on each of its hosts, or on `only` these.
@@ -34,10 +34,10 @@ async fn each_host(
     only: Option<&[String]>,
     mut visit: impl FnMut(&str, Chunk) -> Result<()>,
 ) -> Result<()> {
-    let mut sizes = NodeSizes::default();
+    let mut sizes = NodeCpuCounts::default();
     for host in &run.hosts {
         if only.is_none_or(|names| names.iter().any(|name| short_name(name) == *host)) {
-            let (samples, _) = context.with_search_permit(run.on_host(&**context.series(), host, &mut sizes)).await?;
+            let (samples, _) = context.with_search_permit(run.load_host(&**context.series(), host, &mut sizes)).await?;
             visit(host, samples)?;
         }
     }

@@ -99,11 +99,11 @@ impl ClusterNode {
     fn new(node: Node, metric: &str, now: UnixSeconds) -> ClusterNode {
         let reporters = || node.host.reporters.values();
         let sampled_gpus =
-            reporters().flat_map(|reporter| reporter.latest_of_gpus.keys()).map(|(_, index)| index + 1).max();
+            reporters().flat_map(|reporter| reporter.latest_gpu_samples.keys()).map(|(_, index)| index + 1).max();
         let gpu = |index| ClusterGpu {
             index,
             value: current_value(
-                reporters().filter_map(|reporter| reporter.latest_of_gpus.get(&(metric.into(), index))),
+                reporters().filter_map(|reporter| reporter.latest_gpu_samples.get(&(metric.into(), index))),
                 now,
             ),
             job: None,
@@ -111,7 +111,7 @@ impl ClusterNode {
         };
         ClusterNode {
             gpus: (0..node.gpus().max(sampled_gpus).unwrap_or(0).min(MAX_GPUS)).map(gpu).collect(),
-            value: current_value(reporters().filter_map(|reporter| reporter.latest.get(metric)), now),
+            value: current_value(reporters().filter_map(|reporter| reporter.latest_samples.get(metric)), now),
             jobs: Vec::new(),
             has_other_jobs: false,
             node,
@@ -150,7 +150,9 @@ impl ClusterNode {
 /// Returns the metrics of which any of these nodes has a latest value.
 pub(crate) fn metrics_of(nodes: &[Node]) -> Vec<MetricName> {
     let reporters = nodes.iter().flat_map(|node| node.host.reporters.values());
-    categories::metric_names(BTreeSet::from_iter(reporters.flat_map(|reporter| reporter.latest.keys())).into_iter())
+    categories::metric_names(
+        BTreeSet::from_iter(reporters.flat_map(|reporter| reporter.latest_samples.keys())).into_iter(),
+    )
 }
 
 /// Puts a running job on its nodes, and into `jobs` if the caller may see it.

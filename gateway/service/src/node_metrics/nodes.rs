@@ -15,7 +15,7 @@ use super::visibility::{NodeSource, NodeVisibility};
 use crate::Result;
 use crate::query::QueryContext;
 use crate::series::hosts;
-use crate::series::hosts::{Host, Listed};
+use crate::series::hosts::{Host, StoredNodeList};
 
 const DAY: i64 = 86_400;
 const MAX_RANGE_DAYS: i64 = 31;
@@ -53,18 +53,19 @@ pub struct Node {
 impl Node {
     fn from_host(context: &QueryContext, host: Host) -> Node {
         let mut reporters = Vec::from_iter(host.reporters.values());
-        reporters.sort_by_key(|reporter| reporter.last);
+        reporters.sort_by_key(|reporter| reporter.last_sample_at);
         let hardware = reporters.iter().filter_map(|reporter| reporter.hardware.clone());
-        let latest = reporters.iter().flat_map(|reporter| &reporter.latest);
+        let latest = reporters.iter().flat_map(|reporter| &reporter.latest_samples);
         let is_administered = host.reporters.iter().all(|(origin, reporter)| {
-            NodeSource { origin, site: &host.site, is_site_granted: reporter.is_granted }.is_administered_by(context)
+            NodeSource { origin, site: &host.site, is_site_granted: reporter.is_site_granted }
+                .is_administered_by(context)
         });
         Node {
             hardware: hardware.max_by_key(|hardware| hardware.cpus).unwrap_or_default(),
-            last_sample: reporters.iter().map(|reporter| reporter.last).rfind(|at| !hosts::is_in_future(*at)),
+            last_sample: reporters.iter().map(|reporter| reporter.last_sample_at).rfind(|at| !hosts::is_in_future(*at)),
             latest: latest.map(|(metric, (_, value))| (metric.clone(), *value)).collect(),
             notes: reporters.iter().flat_map(|reporter| reporter.notes.keys().cloned()).collect(),
-            dropped_samples: reporters.iter().map(|reporter| reporter.dropped).sum(),
+            dropped_samples: reporters.iter().map(|reporter| reporter.dropped_samples).sum(),
             is_administered,
             host,
             ..Node::default()
@@ -97,7 +98,7 @@ impl Node {
         let vouches =
             |origin: &String, is_site_granted| is_site_granted || *origin == attempt.origin || *origin == self.site;
         self.listing.as_ref().is_some_and(|listing| vouches(&listing.origin, listing.is_site_granted))
-            || self.host.reporters.iter().any(|(origin, reporter)| vouches(origin, reporter.is_granted))
+            || self.host.reporters.iter().any(|(origin, reporter)| vouches(origin, reporter.is_site_granted))
     }
 
     /// Returns the node's samples within `span`, widened by `margin` seconds on each side, without its jobs' own samples.
@@ -174,8 +175,8 @@ pub(crate) async fn visible(
     for host in visibility.hosts(context).await? {
         nodes.insert((host.site.clone(), host.name.clone()), Node::from_host(context, host));
     }
-    for listed in context.with_search_permit(hosts::all_listed(&**context.series())).await? {
-        let source = NodeSource { origin: &listed.origin, site: &listed.site, is_site_granted: listed.is_granted };
+    for listed in context.with_search_permit(hosts::all_node_lists(&**context.series())).await? {
+        let source = NodeSource { origin: &listed.origin, site: &listed.site, is_site_granted: listed.is_site_granted };
         if visibility.allows(context, source) {
             let is_administered = source.is_administered_by(context);
             add_listings(&mut nodes, listed, is_administered);
@@ -189,8 +190,8 @@ pub(crate) async fn visible(
     Ok(nodes.into_iter().map(|((site, name), node)| Node { site, name, ..node }).collect())
 }
 
-fn add_listings(nodes: &mut Nodes, listed: Listed, is_administered: bool) {
-    let Listed { origin, site, is_granted, list } = listed;
+fn add_listings(nodes: &mut Nodes, listed: StoredNodeList, is_administered: bool) {
+    let StoredNodeList { origin, site, is_site_granted: is_granted, list } = listed;
     for mut state in list.nodes {
         let name = short_name(&state.name);
         let key = (site.clone(), name.clone());

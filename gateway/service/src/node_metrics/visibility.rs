@@ -20,7 +20,7 @@ pub(crate) struct NodeSource<'a> {
 impl NodeSource<'_> {
     pub(crate) fn is_administered_by(self, context: &QueryContext) -> bool {
         let granted_sites = if self.is_site_granted { vec![self.site.to_owned()] } else { Vec::new() };
-        context.identity.looks_after(self.origin, &granted_sites)
+        context.identity.may_see_origin(self.origin, &granted_sites)
     }
 }
 
@@ -45,7 +45,7 @@ impl NodeVisibility {
     /// Also the nodes of each origin that has a job which the caller may see. A job's site would not do, because its
     /// owner can set that.
     pub(crate) async fn as_user(context: &QueryContext) -> Result<NodeVisibility> {
-        if context.identity.sees_everything() {
+        if context.identity.may_see_everything() {
             return Ok(NodeVisibility::as_admin());
         }
         let origins =
@@ -68,7 +68,7 @@ impl NodeVisibility {
         let mut hosts = context.with_search_permit(hosts::all(&**context.series())).await?;
         for Host { site, reporters, .. } in &mut hosts {
             reporters.retain(|origin, reporter| {
-                self.allows(context, NodeSource { origin, site, is_site_granted: reporter.is_granted })
+                self.allows(context, NodeSource { origin, site, is_site_granted: reporter.is_site_granted })
             });
         }
         hosts.retain(|host| !host.reporters.is_empty());

@@ -16,7 +16,7 @@ mod subscriber;
 pub mod subscriptions;
 
 pub use self::notifier::Notifier;
-pub use self::settings::{Event, Settings};
+pub use self::settings::{Event, NotifySettings};
 pub(crate) use self::subscriber::rename_subscribers;
 
 const DAY: i64 = 86_400;

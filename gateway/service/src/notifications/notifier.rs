@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::channels::{Hook, Mailer, Message, Undelivered};
 use super::outbox::{Outbox, OutboxHandle, WebhookFingerprints};
 use super::recipient::{Channel, Recipient};
-use super::settings::Settings;
+use super::settings::NotifySettings;
 use super::subscriber::Subscriber;
 use super::{collect, message, short_hash};
 use crate::Result;
@@ -27,7 +27,7 @@ use crate::query::QueryContext;
 const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Notifier {
-    settings: Settings,
+    settings: NotifySettings,
     mailer: Option<Box<dyn Mailer>>,
     /// One hook for each webhook in the settings, in the same order.
     hooks: Vec<Box<dyn Hook>>,
@@ -48,7 +48,7 @@ enum ServerState {
 
 impl Notifier {
     pub fn new(
-        settings: &Settings,
+        settings: &NotifySettings,
         mailer: Option<Box<dyn Mailer>>,
         hooks: Vec<Box<dyn Hook>>,
         verifier: Option<Arc<Verifier>>,
@@ -86,7 +86,7 @@ impl Notifier {
     /// Notifies every webhook and every subscriber. Returns a message for each failure.
     ///
     /// `context` must see all jobs, as do the admins who set up webhooks.
-    pub(crate) async fn tell_all(&self, context: &QueryContext, tokens: &Tokens, tick: Tick) -> Vec<String> {
+    pub(crate) async fn notify_all(&self, context: &QueryContext, tokens: &Tokens, tick: Tick) -> Vec<String> {
         let mut problems = Vec::new();
         self.notify_webhooks(context, tick, &mut problems).await;
         self.notify_subscribers(context, tokens, tick, &mut problems).await;

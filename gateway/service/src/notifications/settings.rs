@@ -37,7 +37,7 @@ pub enum Event {
 /// How notifications are sent.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Settings {
+pub struct NotifySettings {
     /// The minimum number of seconds between two messages to one recipient. Events that happen meanwhile go into the
     /// next message.
     pub(super) pause_seconds: u32,
@@ -45,20 +45,20 @@ pub struct Settings {
     #[schemars(with = "String")]
     pub(super) digest: WeeklyTime,
     /// The mail server. Without a mail server, no one can subscribe.
-    pub mail: Option<Mail>,
+    pub mail: Option<MailSettings>,
     /// The chat channels that get notifications.
     pub webhooks: Vec<WebhookSettings>,
 }
 
-impl Default for Settings {
+impl Default for NotifySettings {
     fn default() -> Self {
-        Settings { pause_seconds: 600, digest: MONDAY_AT_SEVEN, mail: None, webhooks: Vec::new() }
+        NotifySettings { pause_seconds: 600, digest: MONDAY_AT_SEVEN, mail: None, webhooks: Vec::new() }
     }
 }
 
-impl Settings {
+impl NotifySettings {
     /// Resolves the relative paths in the settings against `folder`.
-    pub fn anchor_at(&mut self, folder: &Path) {
+    pub fn resolve_paths(&mut self, folder: &Path) {
         if let Some(mail) = &mut self.mail
             && let Some(path) = &mut mail.password_file
         {
@@ -102,7 +102,7 @@ impl WeeklyTime {
 /// The encryption of the connection to the mail server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Security {
+pub enum MailSecurity {
     #[default]
     StartTls,
     Tls,
@@ -112,14 +112,14 @@ pub enum Security {
 /// The `[notify.mail]` table.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Mail {
+pub struct MailSettings {
     /// The host name of the mail server.
     pub host: String,
     /// The port of the mail server. By default 587 with STARTTLS, 465 with TLS, and 25 with neither.
     pub port: Option<u16>,
     /// How the connection is encrypted.
     #[serde(default)]
-    pub security: Security,
+    pub security: MailSecurity,
     /// The sender's address, such as `"gridscope <monitor@example.org>"`.
     pub from: String,
     /// The account with which the gateway signs in to the mail server. This requires `password_file` and TLS.

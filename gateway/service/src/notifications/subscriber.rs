@@ -76,7 +76,7 @@ impl Subscriber {
             return Ok(true);
         }
         let Some(token) = &self.token_fingerprint else { return Ok(false) };
-        Ok(tokens.standing(token, &self.owner).await?.is_none())
+        Ok(tokens.creator_identity(token, &self.owner).await?.is_none())
     }
 
     fn is_revoked(&self, verifier: &Verifier, now: UnixSeconds) -> bool {

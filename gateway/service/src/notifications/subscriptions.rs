@@ -4,7 +4,7 @@
 //! that an admin makes needs no code.
 
 use gridscope_auth::grid::Verifier;
-use gridscope_auth::{Basis, LOCAL_ORIGIN, Person, Tokens, account_name, fingerprint, new_token};
+use gridscope_auth::{Credential, LOCAL_ORIGIN, Person, Tokens, account_name, fingerprint, new_token};
 use gridscope_schema::UnixSeconds;
 use gridscope_store::records::Records;
 use gridscope_store::{RecordTable, deletion_log};
@@ -31,14 +31,14 @@ pub struct Subscription {
     /// An account at an origin, or a credential's subject.
     pub owner: String,
     /// Whether the caller is the owner.
-    pub own: bool,
+    pub is_own: bool,
     /// The address to which the mail goes.
     pub address: String,
     pub events: Vec<Event>,
     /// The sites whose incidents are sent. If the list is empty, those are the sites where the owner has jobs.
     pub sites: Vec<String>,
     /// False until the code has been passed to [`Subscriptions::confirm`].
-    pub confirmed: bool,
+    pub is_confirmed: bool,
     /// The time at which the subscription ends, unless it is made again.
     pub expires: UnixSeconds,
     /// The reason why the last mail could not be sent.
@@ -46,9 +46,9 @@ pub struct Subscription {
 }
 
 /// The subscriptions that a caller may see.
-pub struct Notifications {
+pub struct SubscriptionList {
     /// Whether this gateway can send mail.
-    pub mail: bool,
+    pub can_send_mail: bool,
     /// The caller's own subscription. An admin gets all subscriptions.
     pub subscriptions: Vec<Subscription>,
 }
@@ -83,7 +83,7 @@ struct Ownership {
 
 impl Subscriptions<'_> {
     /// Returns the caller's own subscription, or all subscriptions if the caller is an admin.
-    pub async fn list(&self) -> Result<Notifications> {
+    pub async fn list(&self) -> Result<SubscriptionList> {
         let identity = &self.context.identity;
         let mut subscriptions = Vec::new();
         for (key, subscriber) in Subscriber::list(self.context.records()).await? {
@@ -91,7 +91,7 @@ impl Subscriptions<'_> {
                 subscriptions.push(self.describe(key, subscriber).await?);
             }
         }
-        Ok(Notifications { mail: self.mailer().is_some(), subscriptions })
+        Ok(SubscriptionList { can_send_mail: self.mailer().is_some(), subscriptions })
     }
 
     /// Stores a subscription. Mails a confirmation code, unless the address is confirmed or the caller is an admin.
@@ -199,12 +199,12 @@ impl Subscriptions<'_> {
 
     fn caller_ownership(&self) -> Ownership {
         let identity = &self.context.identity;
-        let token_fingerprint = match &identity.basis {
-            Some(Basis::OwnToken(token)) => Some(token.clone()),
+        let token_fingerprint = match &identity.credential {
+            Some(Credential::GatewayToken(token)) => Some(token.clone()),
             _ => None,
         };
-        let certificate_chain = match &identity.basis {
-            Some(Basis::Certificate(chain)) => chain.clone(),
+        let certificate_chain = match &identity.credential {
+            Some(Credential::Certificate(chain)) => chain.clone(),
             _ => Vec::new(),
         };
         Ownership { owner: identity.author(), person: identity.person(), token_fingerprint, certificate_chain }
@@ -259,7 +259,7 @@ impl Subscriptions<'_> {
     async fn describe(&self, id: String, subscriber: Subscriber) -> Result<Subscription> {
         let has_lapsed = subscriber.has_lapsed(self.tokens, self.verifier(), self.context.now).await?;
         let token_expiry = match &subscriber.token_fingerprint {
-            Some(token) => self.tokens.expiry(token).await?,
+            Some(token) => self.tokens.effective_expiry(token).await?,
             None => None,
         };
         let handle = OutboxHandle::load(self.context.records(), &id).await?;
@@ -269,8 +269,8 @@ impl Subscriptions<'_> {
             handle.outbox().and_then(|outbox| outbox.problem.clone())
         };
         Ok(Subscription {
-            own: subscriber.owner == self.context.identity.author(),
-            confirmed: subscriber.is_confirmed(),
+            is_own: subscriber.owner == self.context.identity.author(),
+            is_confirmed: subscriber.is_confirmed(),
             expires: token_expiry.unwrap_or(i64::MAX).min(subscriber.end_of_lifetime()),
             problem,
             id,

@@ -72,16 +72,16 @@ impl QueryLimits {
 }
 
 /// The memory that one request has used.
-pub struct Budget {
+pub struct MemoryBudget {
     limits: Arc<QueryLimits>,
     used_groups: AtomicUsize,
     /// Held from when the request turns out to be large until the request ends.
     large_permit: OnceCell<OwnedSemaphorePermit>,
 }
 
-impl Budget {
-    pub fn new(limits: Arc<QueryLimits>) -> Budget {
-        Budget { limits, used_groups: AtomicUsize::new(0), large_permit: OnceCell::new() }
+impl MemoryBudget {
+    pub fn new(limits: Arc<QueryLimits>) -> MemoryBudget {
+        MemoryBudget { limits, used_groups: AtomicUsize::new(0), large_permit: OnceCell::new() }
     }
 
     /// Returns the limit on the groups of the request's next search.
@@ -90,33 +90,33 @@ impl Budget {
     }
 
     /// Whether the request has become large, and does not have the permit for that yet.
-    pub fn must_wait(&self) -> bool {
+    pub fn needs_large_permit(&self) -> bool {
         self.used_groups.load(Relaxed) > MAX_SMALL_REQUEST_GROUPS && !self.large_permit.initialized()
     }
 
     /// Waits until this request is the one large request that may run.
-    pub async fn become_large(&self) -> Result<()> {
+    pub async fn acquire_large_permit(&self) -> Result<()> {
         self.large_permit.get_or_try_init(|| self.limits.wait_for_large_permit()).await?;
         Ok(())
     }
 
     /// Counts groups that the request now holds. Waits if they make the request large, and fails if they exceed its
     /// limit.
-    pub async fn spend(&self, groups: usize) -> Result<()> {
+    pub async fn charge_groups(&self, groups: usize) -> Result<()> {
         let total_groups = self.used_groups.fetch_add(groups, Relaxed).saturating_add(groups);
         if total_groups > MAX_REQUEST_GROUPS {
             let problem = "the request needs too much memory: ask for fewer fields or groups in one request";
             return Err(StoreError::Refused(problem.into()));
         }
         if total_groups > MAX_SMALL_REQUEST_GROUPS {
-            self.become_large().await?;
+            self.acquire_large_permit().await?;
         }
         Ok(())
     }
 
     /// Counts rows of the response, as the number of groups that take the same memory.
-    pub async fn spend_rows(&self, rows: usize) -> Result<()> {
-        self.spend(rows.saturating_mul(GROUPS_PER_ROW)).await
+    pub async fn charge_rows(&self, rows: usize) -> Result<()> {
+        self.charge_groups(rows.saturating_mul(GROUPS_PER_ROW)).await
     }
 }
 
@@ -132,14 +132,14 @@ mod tests {
     #[tokio::test]
     async fn a_large_request_waits_for_the_one_before_and_holds_up_no_small_one() {
         let limits = QueryLimits::new();
-        let first = Budget::new(limits.clone());
-        let second = Budget::new(limits.clone());
-        let small = Budget::new(limits);
-        first.spend(MAX_SMALL_REQUEST_GROUPS + 1).await.unwrap();
-        assert_eq!(without_waiting(second.spend(MAX_SMALL_REQUEST_GROUPS + 1)).await, None);
-        assert_eq!(without_waiting(small.spend(1000)).await, Some(Ok(())));
-        assert!(first.spend(MAX_REQUEST_GROUPS).await.is_err());
+        let first = MemoryBudget::new(limits.clone());
+        let second = MemoryBudget::new(limits.clone());
+        let small = MemoryBudget::new(limits);
+        first.charge_groups(MAX_SMALL_REQUEST_GROUPS + 1).await.unwrap();
+        assert_eq!(without_waiting(second.charge_groups(MAX_SMALL_REQUEST_GROUPS + 1)).await, None);
+        assert_eq!(without_waiting(small.charge_groups(1000)).await, Some(Ok(())));
+        assert!(first.charge_groups(MAX_REQUEST_GROUPS).await.is_err());
         drop(first);
-        assert_eq!(without_waiting(second.spend(0)).await, Some(Ok(())));
+        assert_eq!(without_waiting(second.charge_groups(0)).await, Some(Ok(())));
     }
 }

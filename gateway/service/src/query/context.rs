@@ -23,12 +23,12 @@ use gridscope_store::scope::Scope;
 use gridscope_store::{DiskSpace, IndexSnapshot, RecordStore, Result, SchedulerStatus, SeriesStore, StoreError};
 use tokio::sync::{Mutex, Semaphore};
 
-use super::budget::Budget;
+use super::budget::MemoryBudget;
 use super::engine::{QueryEngine, ResultCache};
 use crate::metadata::{Deletions, Warnings};
-use crate::rules::Rulebook;
+use crate::rules::LoadedRules;
 use crate::series::hosts;
-use crate::series::hosts::Listed;
+use crate::series::hosts::StoredNodeList;
 use crate::{Error, remarks};
 
 const SCAN_BATCH_SIZE: usize = 10_000;
@@ -48,14 +48,14 @@ pub struct QueryContext {
     pub(super) engine: Arc<QueryEngine>,
     /// Limits how many searches the caller has running. `None` for the gateway's own work, as is `budget`.
     search_permits: Option<Arc<Semaphore>>,
-    budget: Option<Arc<Budget>>,
+    budget: Option<Arc<MemoryBudget>>,
     /// A request can have hundreds of refused fields, and only the first is logged.
     first_refusal: Once,
     /// The results of [`QueryContext::counted_attempts`], by range.
     pub(super) counted_attempts: Mutex<HashMap<Range<UnixSeconds>, Filter>>,
     match_verdicts: BySchedulerCache<Arc<MatchVerdicts>>,
-    node_lists: BySchedulerCache<Option<Arc<Listed>>>,
-    rules: OnceLock<Arc<Rulebook>>,
+    node_lists: BySchedulerCache<Option<Arc<StoredNodeList>>>,
+    rules: OnceLock<Arc<LoadedRules>>,
 }
 
 impl QueryEngine {
@@ -83,7 +83,7 @@ impl QueryContext {
             scope: identity.scope(),
             watermarks: snapshot.watermarks(),
             now: clock::now(),
-            budget: search_permits.is_some().then(|| Arc::new(Budget::new(engine.limits.clone()))),
+            budget: search_permits.is_some().then(|| Arc::new(MemoryBudget::new(engine.limits.clone()))),
             identity,
             snapshot,
             deletions,
@@ -120,7 +120,7 @@ impl QueryContext {
     }
 
     /// The rules in force. They stay the same for the whole request.
-    pub fn rules(&self) -> &Rulebook {
+    pub fn rules(&self) -> &LoadedRules {
         self.rules.get_or_init(|| self.engine.rules.rules())
     }
 
@@ -170,13 +170,13 @@ impl QueryContext {
         self.first_refusal
             .call_once(|| tracing::info!(action, by = self.identity.subject, "refused an admin's action"));
         let mut reasons = vec!["only an admin may do this".to_owned()];
-        reasons.extend(self.identity.caveats());
+        reasons.extend(self.identity.all_warnings());
         Err(Error::Refused(reasons.join("; ")))
     }
 
     /// Requires an admin of the site. `None` stands for all sites, and requires an admin of the gateway.
     pub(crate) fn require_site_admin(&self, site: Option<&str>) -> crate::Result<()> {
-        if self.identity.speaks_for(site) {
+        if self.identity.may_edit_site(site) {
             return Ok(());
         }
         self.first_refusal.call_once(|| tracing::info!(site, by = self.identity.subject, "refused a change to a site"));
@@ -203,7 +203,7 @@ impl QueryContext {
     /// Counts the rows of a response against the request's memory budget.
     pub(crate) async fn spend_rows(&self, rows: usize) -> Result<()> {
         let Some(budget) = &self.budget else { return Ok(()) };
-        budget.spend_rows(rows).await
+        budget.charge_rows(rows).await
     }
 }
 
@@ -278,13 +278,13 @@ impl QueryContext {
     }
 
     /// Returns the last list of nodes and expected start times from the scheduler of an attempt that the caller may see.
-    pub(crate) async fn node_list(&self, attempt: &Attempt) -> Result<Option<Arc<Listed>>> {
+    pub(crate) async fn node_list(&self, attempt: &Attempt) -> Result<Option<Arc<StoredNodeList>>> {
         let mut cache = self.node_lists.lock().await;
         let key = (attempt.origin.clone(), attempt.scheduler.clone());
         if let Some(list) = cache.get(&key) {
             return Ok(list.clone());
         }
-        let list = hosts::listed(&**self.series(), &attempt.origin, &attempt.scheduler).await?;
+        let list = hosts::node_list(&**self.series(), &attempt.origin, &attempt.scheduler).await?;
         Ok(cache.entry(key).or_insert(list.map(Arc::new)).clone())
     }
 
@@ -376,7 +376,7 @@ impl QueryContext {
                 match cache.get(&key).await {
                     Some(groups) => Ok(groups),
                     // Gives up the search permit before waiting, because the large request that runs now may need it.
-                    None if self.budget.as_ref().is_some_and(|budget| budget.must_wait()) => {
+                    None if self.budget.as_ref().is_some_and(|budget| budget.needs_large_permit()) => {
                         Err(StoreError::too_many_groups())
                     }
                     None => search(max_groups).await.map(Arc::new),
@@ -390,12 +390,12 @@ impl QueryContext {
                 (Ok(groups), budget) => {
                     cache.insert(key.clone(), groups.clone()).await;
                     if let Some(budget) = budget {
-                        budget.spend(groups.len()).await?;
+                        budget.charge_groups(groups.len()).await?;
                     }
                     return Ok(groups);
                 }
                 (Err(error), Some(budget)) if max_groups < MAX_GROUPS && error == StoreError::too_many_groups() => {
-                    budget.become_large().await?
+                    budget.acquire_large_permit().await?
                 }
                 (Err(error), _) => return Err(error),
             }

@@ -38,8 +38,8 @@ pub enum Reader {
 struct RunMetrics {
     footprint: Footprint,
     resampled: Resampled,
-    /// `None` where the rules can use the stored measures of an ended run.
-    measures: Option<RunStatistics>,
+    /// `None` where the rules can use the stored statistics of an ended run.
+    statistics: Option<RunStatistics>,
 }
 
 /// Reads only the chosen hosts of an ended run, or its stored overview.
@@ -51,36 +51,36 @@ async fn ended_metrics(
 ) -> Result<RunMetrics> {
     let chosen = choice.select_hosts(&run.hosts)?;
     if choice.has_default_resampling()
-        && let Some(resampled) = overview::stored(&**context.series(), run).await?
+        && let Some(resampled) = overview::load(&**context.series(), run).await?
     {
-        return Ok(RunMetrics { footprint, resampled, measures: None });
+        return Ok(RunMetrics { footprint, resampled, statistics: None });
     }
     let mut resampler = Resampler::new(choice.clone(), choice.select_span(&run.span), chosen.len());
     let add = |host: &str, samples| resampler.add_host(host, samples).map_err(StoreError::Refused);
-    run.each_host(context.series(), &chosen, false, add).await?;
-    Ok(RunMetrics { footprint, resampled: block_in_place(|| resampler.finish()), measures: None })
+    run.for_each_host(context.series(), &chosen, false, add).await?;
+    Ok(RunMetrics { footprint, resampled: block_in_place(|| resampler.finish()), statistics: None })
 }
 
-/// Reads all hosts of a run that has no footprint yet, and computes the footprint and the measures in the same pass.
+/// Reads all hosts of a run that has no footprint yet, and computes the footprint and the statistics in the same pass.
 async fn live_metrics(context: &QueryContext, run: &Run<'_>, choice: &Choice) -> Result<RunMetrics> {
     let chosen = choice.select_hosts(&run.hosts)?;
     let mut resampler = Resampler::new(choice.clone(), choice.select_span(&run.span), chosen.len());
     let mut footprint = FootprintBuilder::new(run.hosts.len(), run.span.clone());
-    let mut measures = RunStatistics::new(run.hosts.len());
+    let mut statistics = RunStatistics::new(run.hosts.len());
     let mut remaining = chosen.iter().peekable();
     let add = |host: &str, samples| {
         footprint.add(&samples);
-        measures.add(&samples, &run.span);
+        statistics.add(&samples, &run.span);
         match remaining.next_if(|next| *next == host) {
             Some(_) => resampler.add_host(host, samples).map_err(StoreError::Refused),
             None => Ok(()),
         }
     };
-    run.each_host(context.series(), &run.hosts, true, add).await?;
+    run.for_each_host(context.series(), &run.hosts, true, add).await?;
     Ok(RunMetrics {
         footprint: footprint.finish(),
         resampled: block_in_place(|| resampler.finish()),
-        measures: Some(measures),
+        statistics: Some(statistics),
     })
 }
 
@@ -115,13 +115,13 @@ async fn node_facts(context: &QueryContext, attempt: &Attempt) -> Result<NodeFac
     let site = attempt.site.as_ref().unwrap_or(&attempt.origin);
     let visibility = NodeVisibility::as_user_of(&attempt.origin);
     let mut nodes = NodeFactsByName::from_iter(names.iter().map(|name| (name.clone(), Default::default())));
-    for host in context.with_search_permit(hosts::named(&**context.series(), site, &names)).await? {
+    for host in context.with_search_permit(hosts::by_name(&**context.series(), site, &names)).await? {
         let Some(node) = nodes.get_mut(&host.name) else { continue };
         let mut trusted =
-            host.reporters.iter().filter(|(origin, reporter)| reporter.is_granted || **origin == attempt.origin);
+            host.reporters.iter().filter(|(origin, reporter)| reporter.is_site_granted || **origin == attempt.origin);
         node.gpu_model = trusted.find_map(|(_, reporter)| reporter.hardware.as_ref()?.gpus.first().cloned());
         let is_visible = host.reporters.iter().any(|(origin, reporter)| {
-            visibility.allows(context, NodeSource { origin, site, is_site_granted: reporter.is_granted })
+            visibility.allows(context, NodeSource { origin, site, is_site_granted: reporter.is_site_granted })
         });
         node.link = is_visible.then(|| node_page(site, &host.name));
     }
@@ -141,7 +141,7 @@ async fn node_facts(context: &QueryContext, attempt: &Attempt) -> Result<NodeFac
 async fn batch_script(context: &QueryContext, attempt: &Attempt) -> Result<Option<String>> {
     let identity = &context.identity;
     let is_owner = identity.own_scope().includes(&Row::for_attempt(attempt.clone()));
-    if !attempt.is_slurm() || !(is_owner || identity.looks_after(&attempt.origin, attempt.site.as_slice())) {
+    if !attempt.is_slurm() || !(is_owner || identity.may_see_origin(&attempt.origin, attempt.site.as_slice())) {
         return Ok(None);
     }
     let Some(document) = context.document_of(attempt).await? else { return Ok(None) };
@@ -193,7 +193,7 @@ pub async fn report(context: &QueryContext, job_id: &str, choice: &Choice, reade
         attempt,
         as_of: context.watermark(attempt),
         cause: if needs_explanation { why::of_attempt(context, attempt).await? } else { None },
-        rule_outcomes: findings::of_attempt(context, attempt, metrics.measures).await?,
+        rule_outcomes: findings::of_attempt(context, attempt, metrics.statistics).await?,
         footprint: metrics.footprint,
         resampled: metrics.resampled,
         nodes,

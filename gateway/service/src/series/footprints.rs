@@ -49,7 +49,7 @@ impl Footprints {
     }
 
     /// Recomputes footprints every few seconds, and pauses for twice as long as the last pass took. Never returns.
-    pub(crate) async fn keep_current(&self) {
+    pub(crate) async fn recompute_periodically(&self) {
         let mut pause = MIN_PAUSE;
         let mut is_failing = false;
         loop {

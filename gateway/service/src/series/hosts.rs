@@ -32,25 +32,25 @@ pub type Sample = (UnixSeconds, f64);
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Reporter {
     /// Whether the origin's credential names the host's site.
-    pub is_granted: bool,
+    pub is_site_granted: bool,
     /// The time of the first sample.
-    pub first: UnixSeconds,
+    pub first_sample_at: UnixSeconds,
     /// The time of the last sample.
-    pub last: UnixSeconds,
+    pub last_sample_at: UnixSeconds,
     pub hardware: Option<Hardware>,
     /// The problems that collectors report, each with the time of its last report.
     pub notes: BTreeMap<String, UnixSeconds>,
     /// The latest sample of each metric.
-    pub latest: BTreeMap<String, Sample>,
+    pub latest_samples: BTreeMap<String, Sample>,
     /// The latest samples of the GPUs, by metric and GPU number.
-    pub latest_of_gpus: BTreeMap<(String, u32), Sample>,
+    pub latest_gpu_samples: BTreeMap<(String, u32), Sample>,
     /// The latest sample time that was ever ahead of the gateway's clock. That time can be later than the last sample,
     /// because a clock was wrong then or is wrong now.
     #[serde(default)]
     pub(super) future_sample_at: UnixSeconds,
     /// The number of samples and events that the gateway has dropped.
     #[serde(default)]
-    pub dropped: u64,
+    pub dropped_samples: u64,
 }
 
 /// A host that has samples.
@@ -64,11 +64,11 @@ pub struct Host {
 
 /// A scheduler's latest list of nodes.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Listed {
+pub struct StoredNodeList {
     pub origin: String,
     pub site: String,
     /// Whether the origin's credential names the site.
-    pub is_granted: bool,
+    pub is_site_granted: bool,
     pub list: NodeList,
 }
 
@@ -80,13 +80,13 @@ pub fn is_in_future(at: UnixSeconds) -> bool {
 impl Reporter {
     /// Returns the latest time for which the store may have samples.
     fn samples_end(&self) -> UnixSeconds {
-        self.last.max(self.future_sample_at)
+        self.last_sample_at.max(self.future_sample_at)
     }
 
     /// Removes the latest samples and the notes. If these are dated in the future, they would hide all that follow.
     fn clear_latest(&mut self) {
-        self.latest.clear();
-        self.latest_of_gpus.clear();
+        self.latest_samples.clear();
+        self.latest_gpu_samples.clear();
         self.notes.clear();
     }
 
@@ -95,52 +95,52 @@ impl Reporter {
         if count == 0 {
             return;
         }
-        self.dropped += count;
+        self.dropped_samples += count;
         self.notes.retain(|note, _| !note.starts_with(DROPPED_NOTE_PREFIX));
         let note = format!(
             "{DROPPED_NOTE_PREFIX} {} that cannot be right, or are past its limits of {MAX_SERIES} series and \
              {MAX_EVENTS} events an hour",
-            counted(self.dropped, "reading")
+            counted(self.dropped_samples, "reading")
         );
-        self.notes.insert(note, self.last);
+        self.notes.insert(note, self.last_sample_at);
     }
 
     fn merge(&mut self, other: Reporter) {
         self.future_sample_at = self.future_sample_at.max(other.future_sample_at);
-        self.dropped = self.dropped.max(other.dropped);
-        if is_in_future(self.last) {
+        self.dropped_samples = self.dropped_samples.max(other.dropped_samples);
+        if is_in_future(self.last_sample_at) {
             self.clear_latest();
             self.future_sample_at = self.samples_end();
-            self.last = other.last;
+            self.last_sample_at = other.last_sample_at;
         }
 
-        let is_other_later = other.last >= self.last;
+        let is_other_later = other.last_sample_at >= self.last_sample_at;
         let own_detail = HardwareDetail::of(self.hardware.as_ref());
         let other_detail = HardwareDetail::of(other.hardware.as_ref());
         if other_detail > own_detail || (other_detail == own_detail && is_other_later) {
             self.hardware = other.hardware;
         }
         if is_other_later {
-            self.is_granted = other.is_granted;
+            self.is_site_granted = other.is_site_granted;
         }
-        self.first = self.first.min(other.first);
-        self.last = self.last.max(other.last);
+        self.first_sample_at = self.first_sample_at.min(other.first_sample_at);
+        self.last_sample_at = self.last_sample_at.max(other.last_sample_at);
 
         for (note, at) in other.notes {
             self.add_note(note, at);
         }
-        for (metric, sample) in other.latest {
-            let is_wanted = match self.latest.get(&metric) {
+        for (metric, sample) in other.latest_samples {
+            let is_wanted = match self.latest_samples.get(&metric) {
                 Some(stored) => is_at_least_as_new(sample, *stored),
-                None => self.latest.len() < MAX_LATEST_METRICS,
+                None => self.latest_samples.len() < MAX_LATEST_METRICS,
             };
             if is_wanted {
-                self.latest.insert(metric, sample);
+                self.latest_samples.insert(metric, sample);
             }
         }
-        for (gpu, sample) in other.latest_of_gpus {
-            if self.latest_of_gpus.get(&gpu).is_none_or(|stored| is_at_least_as_new(sample, *stored)) {
-                self.latest_of_gpus.insert(gpu, sample);
+        for (gpu, sample) in other.latest_gpu_samples {
+            if self.latest_gpu_samples.get(&gpu).is_none_or(|stored| is_at_least_as_new(sample, *stored)) {
+                self.latest_gpu_samples.insert(gpu, sample);
             }
         }
         self.remove_outdated();
@@ -156,10 +156,10 @@ impl Reporter {
     }
 
     fn remove_outdated(&mut self) {
-        let cutoff = self.last.saturating_sub(MAX_AGE_SECONDS);
+        let cutoff = self.last_sample_at.saturating_sub(MAX_AGE_SECONDS);
         self.notes.retain(|_, at| *at > cutoff);
-        self.latest.retain(|_, (at, _)| *at > cutoff);
-        self.latest_of_gpus.retain(|_, (at, _)| *at > cutoff);
+        self.latest_samples.retain(|_, (at, _)| *at > cutoff);
+        self.latest_gpu_samples.retain(|_, (at, _)| *at > cutoff);
     }
 }
 
@@ -204,7 +204,7 @@ impl Host {
     }
 
     pub(super) fn merge_reporter(&mut self, origin: String, reporter: Reporter) {
-        let empty = Reporter { first: reporter.first, ..Reporter::default() };
+        let empty = Reporter { first_sample_at: reporter.first_sample_at, ..Reporter::default() };
         self.reporters.entry(origin).or_insert(empty).merge(reporter);
     }
 
@@ -212,7 +212,7 @@ impl Host {
     pub(super) fn trim_before(mut self, cutoff: UnixSeconds) -> Option<Host> {
         self.reporters.retain(|_, reporter| reporter.samples_end() >= cutoff);
         for reporter in self.reporters.values_mut() {
-            reporter.first = reporter.first.max(cutoff);
+            reporter.first_sample_at = reporter.first_sample_at.max(cutoff);
         }
         (!self.reporters.is_empty()).then_some(self)
     }
@@ -228,7 +228,7 @@ impl Host {
     pub(super) fn hour_keys(&self, span: &RangeInclusive<UnixSeconds>) -> Vec<String> {
         let mut hour_keys = Vec::new();
         for (origin, reporter) in &self.reporters {
-            let first_hour = start_of_hour(reporter.first.max(*span.start()));
+            let first_hour = start_of_hour(reporter.first_sample_at.max(*span.start()));
             let end = reporter.samples_end().min(*span.end());
             for start in (first_hour..=end).step_by(HOUR as usize) {
                 hour_keys.push(keys::host_hour(&self.site, &self.name, start, origin));
@@ -260,7 +260,7 @@ pub async fn all(store: &dyn SeriesStore) -> Result<Vec<Host>> {
     let mut hosts = Vec::new();
     for (_, mut host) in values::list::<Host>(store, keys_under(&[keys::HOST])).await? {
         for reporter in host.reporters.values_mut() {
-            if is_in_future(reporter.last) {
+            if is_in_future(reporter.last_sample_at) {
                 reporter.clear_latest();
             }
         }
@@ -270,18 +270,18 @@ pub async fn all(store: &dyn SeriesStore) -> Result<Vec<Host>> {
 }
 
 /// Returns the hosts with these names at a site. A host with no samples is left out.
-pub async fn named(store: &dyn SeriesStore, site: &str, names: &[String]) -> Result<Vec<Host>> {
+pub async fn by_name(store: &dyn SeriesStore, site: &str, names: &[String]) -> Result<Vec<Host>> {
     let host_keys = names.iter().map(|name| keys::host(site, name)).collect();
     values::get_many(store, host_keys).await
 }
 
 /// Returns one scheduler's list of nodes.
-pub async fn listed(store: &dyn SeriesStore, origin: &str, scheduler: &str) -> Result<Option<Listed>> {
+pub async fn node_list(store: &dyn SeriesStore, origin: &str, scheduler: &str) -> Result<Option<StoredNodeList>> {
     values::get(store, keys::node_list(origin, scheduler)).await
 }
 
 /// Returns every scheduler's list of nodes.
-pub async fn all_listed(store: &dyn SeriesStore) -> Result<Vec<Listed>> {
+pub async fn all_node_lists(store: &dyn SeriesStore) -> Result<Vec<StoredNodeList>> {
     let entries = values::list(store, keys_under(&[keys::NODE_LIST])).await?;
     Ok(entries.into_iter().map(|(_, node_list)| node_list).collect())
 }
@@ -291,7 +291,7 @@ mod tests {
     use super::*;
 
     fn reporter_at(at: UnixSeconds) -> Reporter {
-        Reporter { first: at, last: at, ..Reporter::default() }
+        Reporter { first_sample_at: at, last_sample_at: at, ..Reporter::default() }
     }
 
     #[test]
@@ -307,10 +307,11 @@ mod tests {
     fn a_sample_from_the_future_hides_no_later_report_and_can_still_be_found() {
         let now = clock::now();
         let next_year = now + 365 * 86_400;
-        let mut reporter = Reporter { latest: [("load".into(), (next_year, 9.0))].into(), ..reporter_at(next_year) };
-        reporter.merge(Reporter { latest: [("load".into(), (now, 1.0))].into(), ..reporter_at(now) });
-        assert_eq!(reporter.last, now);
-        assert_eq!(reporter.latest["load"], (now, 1.0));
+        let mut reporter =
+            Reporter { latest_samples: [("load".into(), (next_year, 9.0))].into(), ..reporter_at(next_year) };
+        reporter.merge(Reporter { latest_samples: [("load".into(), (now, 1.0))].into(), ..reporter_at(now) });
+        assert_eq!(reporter.last_sample_at, now);
+        assert_eq!(reporter.latest_samples["load"], (now, 1.0));
         assert_eq!(reporter.samples_end(), next_year);
     }
 }

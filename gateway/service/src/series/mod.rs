@@ -11,20 +11,20 @@
 //! | `imported IMPORT run DOCUMENT START HOST` | nothing: the key says that an import supplied this `run` value |
 //! | `due host SITE HOST`, `due jobs SERIAL` | a dirty marker, which says which footprints need to be recomputed |
 
+pub mod deletion;
 mod dirty;
 mod footprints;
-pub mod forgetting;
 pub mod hosts;
 pub mod intake;
 mod keys;
-pub mod measures;
 pub mod overview;
 pub mod raw_ids;
 mod recompute;
 pub mod renaming;
 pub mod restoring;
+pub mod retention;
+pub mod run_statistics;
 pub mod runs;
-pub mod upkeep;
 mod values;
 mod write_buffer;
 

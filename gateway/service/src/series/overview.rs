@@ -72,7 +72,7 @@ impl OverviewBuilder {
 
 /// Returns a run's stored overview. An overview that is damaged, or is of another version or span, gives `None`,
 /// because the run can be resampled again.
-pub async fn stored(store: &dyn SeriesStore, run: &Run<'_>) -> Result<Option<Resampled>> {
+pub async fn load(store: &dyn SeriesStore, run: &Run<'_>) -> Result<Option<Resampled>> {
     if !is_large(run) {
         return Ok(None);
     }

@@ -49,7 +49,7 @@ struct Candidate {
 }
 
 impl RawIds {
-    pub fn of(batch: &Batch, origin: &str) -> RawIds {
+    pub fn from_batch(batch: &Batch, origin: &str) -> RawIds {
         let mut raw_ids = RawIds::default();
         for job in &batch.jobs {
             for (_, submission) in job.submissions.entries() {

@@ -23,9 +23,9 @@ use gridscope_store::{Result, RowScan, Store};
 
 use super::dirty::{DirtyMarker, DirtyMarkers, covering_span};
 use super::overview::OverviewBuilder;
-use super::runs::{NodeSizes, Run};
+use super::runs::{NodeCpuCounts, Run};
 use super::write_buffer::WriteBuffer;
-use super::{dirty, hosts, keys, measures, values};
+use super::{dirty, hosts, keys, run_statistics, values};
 
 const PAGE_SIZE: usize = 5000;
 const DOCUMENT_BATCH_SIZE: usize = 200;
@@ -46,7 +46,7 @@ pub async fn recompute_dirty(store: &dyn Store) -> Result<()> {
     }
     let ids: Vec<JobId> = fully_dirty.union(&retried).copied().filter_map(JobId::from_hex).collect();
 
-    let mut cpu_counts = NodeSizes::default();
+    let mut cpu_counts = NodeCpuCounts::default();
     for id_batch in ids.chunks(DOCUMENT_BATCH_SIZE) {
         recompute_documents(store, id_batch, &fully_dirty, &mut cpu_counts).await?;
     }
@@ -72,7 +72,7 @@ async fn load_job_markers(store: &dyn Store) -> Result<DirtyMarkers> {
     if has_damaged_marker {
         // The damaged marker could have named any host, so every host's last day counts as dirty.
         for host in hosts::all(store).await? {
-            let last = host.reporters.values().map(|reporter| reporter.last).max().unwrap_or(0);
+            let last = host.reporters.values().map(|reporter| reporter.last_sample_at).max().unwrap_or(0);
             let marker = DirtyMarker::for_host(&host.site, &host.name, last - DAMAGE_LOOKBACK_SECONDS..=last);
             // The suffix keeps the key apart from the key of the host's stored marker.
             let key = keys::dirty_host(&host.site, &host.name) + "again\t";
@@ -141,7 +141,7 @@ async fn recompute_documents(
     store: &dyn Store,
     ids: &[JobId],
     fully_dirty: &BTreeSet<&str>,
-    cpu_counts: &mut NodeSizes,
+    cpu_counts: &mut NodeCpuCounts,
 ) -> Result<()> {
     let now_millis = jiff::Timestamp::now().as_millisecond();
     let mut facts_by_origin: BTreeMap<String, Vec<JobFacts>> = BTreeMap::new();
@@ -171,8 +171,8 @@ async fn has_current_results(store: &dyn Store, attempt: &Attempt) -> Result<boo
     if attempt.footprint.is_none() {
         return Ok(false);
     }
-    let Some(run) = Run::of(attempt, None) else { return Ok(false) };
-    let statistics = measures::stored(store, &[&run]).await?;
+    let Some(run) = Run::from_attempt(attempt, None) else { return Ok(false) };
+    let statistics = run_statistics::load(store, &[&run]).await?;
     Ok(statistics.iter().all(Option::is_some))
 }
 
@@ -180,15 +180,15 @@ async fn has_current_results(store: &dyn Store, attempt: &Attempt) -> Result<boo
 async fn recompute_attempt(
     store: &dyn Store,
     attempt: &Attempt,
-    cpu_counts: &mut NodeSizes,
+    cpu_counts: &mut NodeCpuCounts,
     writes: &mut WriteBuffer,
 ) -> Result<Option<Footprint>> {
-    let Some(run) = Run::of(attempt, None) else { return Ok(None) };
+    let Some(run) = Run::from_attempt(attempt, None) else { return Ok(None) };
     let mut footprint = FootprintBuilder::new(run.hosts.len(), run.span.clone());
     let mut overview = OverviewBuilder::new(&run);
     let mut statistics = RunStatistics::new(run.hosts.len());
     for host in &run.hosts {
-        let (samples, are_samples_changed) = run.on_host(store, host, cpu_counts).await?;
+        let (samples, are_samples_changed) = run.load_host(store, host, cpu_counts).await?;
         footprint.add(&samples);
         overview.add(host, &samples);
         statistics.add(&samples, &run.span);
@@ -202,7 +202,7 @@ async fn recompute_attempt(
     let is_changed = if footprint.metrics.is_empty() {
         attempt.footprint.is_some()
     } else {
-        measures::save(store, &run, statistics, writes).await?;
+        run_statistics::save(store, &run, statistics, writes).await?;
         attempt.footprint.as_ref() != Some(&footprint)
     };
     Ok(is_changed.then_some(footprint))

@@ -11,12 +11,12 @@ use gridscope_schema::series::{HostHour, from_bytes, keys_under, to_bytes};
 use gridscope_store::renames::Renames;
 use gridscope_store::{Change, Result, Store};
 
-use super::hosts::{Host, Listed};
+use super::hosts::{Host, StoredNodeList};
 use super::{keys, restoring, values};
 
 const BATCH_SIZE: usize = 200;
 /// The kinds of value that name an origin or a site.
-pub const KINDS: [&str; 3] = [keys::HOST_HOUR, keys::HOST, keys::NODE_LIST];
+pub const RENAMED_KINDS: [&str; 3] = [keys::HOST_HOUR, keys::HOST, keys::NODE_LIST];
 
 /// A value and its key, with the current names of its origins and site.
 struct RenamedValue {
@@ -42,7 +42,7 @@ fn rename_value(renames: &Renames, key: &str, bytes: &[u8]) -> std::result::Resu
             Ok(RenamedValue { key: keys::host(&host.site, &host.name), bytes: to_bytes(&host) })
         }
         keys::NODE_LIST => {
-            let mut node_list: Listed = from_bytes(bytes)?;
+            let mut node_list: StoredNodeList = from_bytes(bytes)?;
             renames.apply(&mut node_list.origin);
             renames.apply(&mut node_list.site);
             renames.apply_to_site(&mut node_list.list.site);
@@ -141,7 +141,7 @@ async fn move_range(store: &dyn Store, key_range: Range<String>, old_id: &str, n
         let mut moved_values = BTreeMap::new();
         let mut old_keys = Vec::new();
         for (key, bytes) in page {
-            if restoring::check(&key, &bytes).is_ok() {
+            if restoring::validate_value(&key, &bytes).is_ok() {
                 moved_values.insert(keys::replace_document(&key, old_id, new_id), bytes);
             }
             old_keys.push(key);

@@ -11,19 +11,19 @@ use gridscope_schema::time::start_of_hour;
 use gridscope_store::{Change, Result, Store, deletion_log};
 use serde::de::IgnoredAny;
 
+use super::deletion::DeletedRuns;
 use super::dirty::DirtyMarker;
-use super::forgetting::DeletedRuns;
-use super::hosts::{Host, Listed, merge_hour};
+use super::hosts::{Host, StoredNodeList, merge_hour};
 use super::values::SeriesValue;
 use super::{dirty, keys};
 
 type FormatResult<T> = std::result::Result<T, FormatError>;
 
 /// Checks that a value can be decoded as the type that its key calls for.
-pub fn check(key: &str, value: &[u8]) -> FormatResult<()> {
+pub fn validate_value(key: &str, value: &[u8]) -> FormatResult<()> {
     match keys::kind(key) {
         keys::HOST => from_bytes::<Host>(value).map(drop),
-        keys::NODE_LIST => from_bytes::<Listed>(value).map(drop),
+        keys::NODE_LIST => from_bytes::<StoredNodeList>(value).map(drop),
         keys::DIRTY => from_bytes::<DirtyMarker>(value).map(drop),
         keys::HOST_HOUR => from_bytes::<HostHour>(value).map(drop),
         keys::RUN_SAMPLES => from_bytes::<Chunk>(value).map(drop),
@@ -105,7 +105,7 @@ async fn without_deleted(store: &dyn Store, values: BTreeMap<String, Vec<u8>>) -
 /// Merges a restored value with the stored value, which counts as the later of the two. A damaged stored value is
 /// replaced.
 fn merge_value(key: &str, restored: &[u8], stored: &[u8]) -> FormatResult<Vec<u8>> {
-    if stored == restored || check(key, stored).is_err() {
+    if stored == restored || validate_value(key, stored).is_err() {
         return Ok(restored.to_vec());
     }
     match keys::kind(key) {

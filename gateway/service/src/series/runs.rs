@@ -22,11 +22,11 @@ type CpusByHost = HashMap<String, u32>;
 
 /// A cache of the number of CPUs that each scheduler can allocate on each of its nodes.
 #[derive(Default)]
-pub struct NodeSizes {
+pub struct NodeCpuCounts {
     by_origin_and_scheduler: HashMap<(String, String), CpusByHost>,
 }
 
-impl NodeSizes {
+impl NodeCpuCounts {
     /// Returns the CPU counts of the attempt's scheduler.
     async fn get(&mut self, store: &dyn SeriesStore, attempt: &Attempt) -> Result<&CpusByHost> {
         let cache_key = (attempt.origin.clone(), attempt.scheduler.clone());
@@ -39,7 +39,7 @@ impl NodeSizes {
 }
 
 async fn load_cpu_counts(store: &dyn SeriesStore, origin: &str, scheduler: &str) -> Result<CpusByHost> {
-    let Some(stored) = hosts::listed(store, origin, scheduler).await? else { return Ok(CpusByHost::new()) };
+    let Some(stored) = hosts::node_list(store, origin, scheduler).await? else { return Ok(CpusByHost::new()) };
     Ok(stored.list.nodes.iter().filter_map(|node| Some((short_name(&node.name), node.cpus?))).collect())
 }
 
@@ -70,7 +70,7 @@ impl HostLoader {
         let Some(raw_span) = &self.raw_span else { return Ok(loaded) };
 
         for mut host in values::get_many::<Host>(store, self.host_keys()).await? {
-            host.reporters.retain(|origin, reporter| self.trusts(origin, &host.site, reporter.is_granted));
+            host.reporters.retain(|origin, reporter| self.trusts(origin, &host.site, reporter.is_site_granted));
             let threads = host.reporters.values().filter_map(|reporter| reporter.hardware.as_ref()?.cpus).max();
             loaded.hardware_threads = loaded.hardware_threads.max(threads);
 
@@ -107,7 +107,7 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     /// Returns `None` if the attempt's hosts are unknown, or if its times are unknown, estimated or implausible. An
     /// attempt that is still running counts up to `as_of`.
-    pub fn of(attempt: &'a Attempt, as_of: Option<UnixSeconds>) -> Option<Run<'a>> {
+    pub fn from_attempt(attempt: &'a Attempt, as_of: Option<UnixSeconds>) -> Option<Run<'a>> {
         let start = attempt.started?;
         let end = if attempt.is_open { as_of? } else { attempt.ended? };
         if attempt.is_estimated || attempt.is_implausible || end.saturating_sub(start) > MAX_PLAUSIBLE_RUN_SECONDS {
@@ -157,11 +157,11 @@ impl<'a> Run<'a> {
     }
 
     /// Returns the run's samples on one host, and whether they differ from the saved samples.
-    pub async fn on_host(
+    pub async fn load_host(
         &self,
         store: &dyn SeriesStore,
         host: &str,
-        cpu_counts: &mut NodeSizes,
+        cpu_counts: &mut NodeCpuCounts,
     ) -> Result<(Chunk, bool)> {
         let loaded = self.loader(host, true).load(store).await?;
         if loaded.raw == Chunk::default() {
@@ -178,7 +178,7 @@ impl<'a> Run<'a> {
     ///
     /// `with_raw` also loads the raw samples. A run that has ended and has its footprint does not need them, as all of
     /// its samples are saved.
-    pub async fn each_host(
+    pub async fn for_each_host(
         &self,
         store: &Arc<dyn SeriesStore>,
         hosts: &[String],

@@ -191,7 +191,7 @@ pub async fn list(context: &QueryContext, only: Option<String>) -> Result<Vec<Bo
     sites.retain(|name, _| only.as_ref().is_none_or(|only| only == name));
     let health = Arc::new(HealthCache { only, ..HealthCache::default() });
     let finish = |(name, site): (String, BoardSite)| BoardSite {
-        is_editable: context.identity.speaks_for(Some(&name)),
+        is_editable: context.identity.may_edit_site(Some(&name)),
         health: health.clone(),
         name,
         ..site

@@ -28,7 +28,7 @@ pub async fn delivered(context: &QueryContext, intervals: &Intervals) -> Result<
     context.require_reader()?;
     let mut rows = Vec::new();
     for (site, settings) in settings::all(context.records()).await? {
-        if !settings.pledges.is_empty() && context.identity.sees_totals_of(&site) {
+        if !settings.pledges.is_empty() && context.identity.may_see_totals_of(&site) {
             rows.extend(of_site(context, &site, &settings.pledges, intervals).await?);
             check_group_count(rows.len())?;
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::anyhow;
 use clap::Subcommand;
 use gridscope_insight::rules::{BUILT_IN_TEXT, ParsedRuleFile, RuleSet};
-use gridscope_service::rules::rules_text;
+use gridscope_service::rules::read_rule_file;
 
 use super::{Arguments, print_findings};
 use crate::client::Client;
@@ -89,10 +89,10 @@ fn check(paths: &[PathBuf]) -> anyhow::Result<()> {
 
 fn test(path: &Path, arguments: &Arguments) -> anyhow::Result<()> {
     parse_file(path).map_err(|problem| anyhow!(problem))?;
-    let text = rules_text(path).map_err(|problem| anyhow!(problem))?;
+    let text = read_rule_file(path).map_err(|problem| anyhow!(problem))?;
     print_findings(arguments, Some(RuleFile { name: path.display().to_string(), text }))
 }
 
 fn parse_file(path: &Path) -> Result<ParsedRuleFile, String> {
-    ParsedRuleFile::parse(&path.display().to_string(), &rules_text(path)?)
+    ParsedRuleFile::parse(&path.display().to_string(), &read_rule_file(path)?)
 }

@@ -12,7 +12,7 @@ use gridscope_agent::sources::files;
 use gridscope_agent::sources::files::{ImportSettings, ImportSummary, InputFile};
 use gridscope_auth::check_origin;
 use gridscope_runtime::format::{count, counted};
-use gridscope_server::data_folder::{DEFAULT, DataFolder};
+use gridscope_server::data_folder::{DEFAULT_NAME, DataFolder};
 use gridscope_server::settings::SettingsFile;
 use gridscope_store::Receipt;
 use serde_json::json;
@@ -61,7 +61,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let folder = DataFolder::or_default(arguments.data.as_deref(), DEFAULT)?;
+    let folder = DataFolder::given_or_default(arguments.data.as_deref(), DEFAULT_NAME)?;
     let mut settings = arguments.settings.load(Some(&folder.0))?;
     let (exports, inputs): (Vec<_>, Vec<_>) =
         files::find(&arguments.paths)?.into_iter().partition(|input| is_export(&input.path));
@@ -79,7 +79,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         note("note: an export's jobs keep their own origins");
     }
 
-    settings.take_revision(&folder.0);
+    settings.assign_revision(&folder.0);
     let import_settings = ImportSettings {
         htcondor: &settings.htcondor,
         slurm: &settings.slurm,

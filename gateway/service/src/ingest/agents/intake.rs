@@ -19,7 +19,7 @@ use super::limits::AgentLimits;
 use super::refusal::{IntakeError, Refusal, RefusalKind};
 use super::registry::StoredAgent;
 use super::validation::AgentRequest;
-use super::{naming, privacy, registry, validation};
+use super::{privacy, pseudonyms, registry, validation};
 use crate::ingest::{Ingest, reconcile};
 
 /// Two permits let one batch be unpacked while another is written.
@@ -31,11 +31,11 @@ pub struct Upload<'a> {
     pub grant: &'a Grant,
     pub origin: &'a str,
     /// When the request's headers arrived, by the wall clock.
-    pub arrived: UnixSeconds,
+    pub arrived_at: UnixSeconds,
     /// The same moment, by the monotonic clock.
-    pub began: Instant,
+    pub arrival_instant: Instant,
     /// The request's body, which is a spool segment.
-    pub parcel: &'a [u8],
+    pub segment: &'a [u8],
 }
 
 /// Receives the requests of agents.
@@ -71,7 +71,7 @@ impl AgentIntake {
     }
 
     /// Deletes the records of retired agents once a day. Never returns.
-    pub(crate) async fn retire_agents(&self) {
+    pub(crate) async fn delete_retired_agents(&self) {
         registry::delete_retired_daily(self.store()).await;
     }
 
@@ -84,9 +84,9 @@ impl AgentIntake {
             identity: &identity,
             grant: &grant,
             origin,
-            arrived: arrived_at,
-            began: Instant::now(),
-            parcel: segment,
+            arrived_at: arrived_at,
+            arrival_instant: Instant::now(),
+            segment: segment,
         };
         let acknowledgement = self.receive(upload).await?;
         if let Some(record) = acknowledgement.refused.first() {
@@ -106,7 +106,7 @@ impl AgentIntake {
         // The semaphore is fair, so requests are served in the order of their arrival.
         let unpack_permit = self.unpack_permits.acquire().await;
         let AgentRequest { mut info, mut batch, refused } =
-            tokio::task::block_in_place(|| validation::unpack(upload.parcel, upload.arrived))?;
+            tokio::task::block_in_place(|| validation::unpack(upload.segment, upload.arrived_at))?;
         let is_node_agent = info.is_node_only();
         if is_node_agent {
             info.id = registry::node_agent_id(origin, &info);
@@ -138,13 +138,13 @@ impl AgentIntake {
             reconcile::reconcile(self.store(), origin, snapshot).await?;
         }
 
-        agent.report.serial = agent.report.serial.max(serial);
-        agent.heard += upload.began.elapsed().as_secs() as i64;
+        agent.info.serial = agent.info.serial.max(serial);
+        agent.last_reported_at += upload.arrival_instant.elapsed().as_secs() as i64;
         if !schedulers.is_empty() {
             agent.schedulers = schedulers;
         }
         self.save_if_unchanged(&agent, &revision).await?;
-        if agent.report.await_searchable {
+        if agent.info.await_searchable {
             self.ingest.refresh().await?;
         }
         self.log_refused_records(origin, &refused);
@@ -158,7 +158,7 @@ impl AgentIntake {
     async fn save_if_unchanged(&self, agent: &StoredAgent, revision: &Revision) -> gridscope_store::Result<()> {
         let result = self.records().replace(&agent.key(), revision, Some(agent)).await;
         let is_saved = self.ingest.track_write(result)?.is_some();
-        if !is_saved && !agent.report.is_node_only() {
+        if !is_saved && !agent.info.is_node_only() {
             return Err(StoreError::Unavailable("the agent's record has changed meanwhile".into()));
         }
         Ok(())
@@ -180,26 +180,27 @@ impl AgentIntake {
         reports_jobs: bool,
     ) -> gridscope_store::Result<Option<Refusal>> {
         let store = self.store();
-        agent.unconfirmed = privacy::missing_restrictions(store, &agent.origin, &agent.report).await?;
-        let has_all_restrictions = agent.unconfirmed.is_empty();
+        agent.missing_restrictions = privacy::missing_restrictions(store, &agent.origin, &agent.info).await?;
+        let has_all_restrictions = agent.missing_restrictions.is_empty();
         let pseudonym_refusal = if reports_jobs {
-            naming::check(store, &agent.origin, agent.report.pseudonyms.as_deref(), has_all_restrictions).await?
+            pseudonyms::check(store, &agent.origin, agent.info.pseudonyms.as_deref(), has_all_restrictions).await?
         } else {
             None
         };
         if !has_all_restrictions {
             agent.save(store).await?;
-            let privacy_refusal = Refusal::new(RefusalKind::Conflict, PRIVACY_UNCONFIRMED, privacy::explain(agent));
+            let privacy_refusal =
+                Refusal::new(RefusalKind::Conflict, PRIVACY_UNCONFIRMED, privacy::refusal_message(agent));
             return Ok(Some(pseudonym_refusal.unwrap_or(privacy_refusal)));
         }
         if pseudonym_refusal.is_none() {
-            privacy::accept(store, &agent.origin, &agent.report, &Restrictions::new()).await?;
+            privacy::accept(store, &agent.origin, &agent.info, &Restrictions::new()).await?;
         }
         Ok(pseudonym_refusal)
     }
 
     /// Checks the privacy settings of the agent inside `gridscope up`. Returns the reason if it may not start reading.
-    pub async fn check_own_agent(&self, privacy: PrivacyStatus) -> gridscope_store::Result<Option<String>> {
+    pub async fn check_embedded_agent(&self, privacy: PrivacyStatus) -> gridscope_store::Result<Option<String>> {
         let now = clock::now();
         let renames = self.ingest.metadata.renames().await?;
         let info = AgentInfo {
@@ -211,8 +212,8 @@ impl AgentIntake {
         let mut agent = StoredAgent {
             origin: renames.current(LOCAL_ORIGIN).into(),
             first_reported_at: now,
-            heard: now,
-            report: info,
+            last_reported_at: now,
+            info: info,
             ..StoredAgent::default()
         };
         if let Some(refusal) = self.check_privacy(&mut agent, false).await? {
@@ -233,18 +234,18 @@ impl AgentIntake {
         let store = self.store();
         let agents = registry::in_origin(store, origin).await?;
         for agent in &agents {
-            let lacks_only_pseudonyms = agent.unconfirmed.iter().eq([restriction::PSEUDONYMS]);
-            if lacks_only_pseudonyms && !agent.report.is_node_only() {
-                privacy::accept(store, origin, &agent.report, &agent.unconfirmed).await?;
+            let lacks_only_pseudonyms = agent.missing_restrictions.iter().eq([restriction::PSEUDONYMS]);
+            if lacks_only_pseudonyms && !agent.info.is_node_only() {
+                privacy::accept(store, origin, &agent.info, &agent.missing_restrictions).await?;
             }
         }
-        Ok(!agents.is_empty() || naming::is_recorded(store, origin).await?)
+        Ok(!agents.is_empty() || pseudonyms::is_recorded(store, origin).await?)
     }
 }
 
 /// Returns the serial of the agent's last acknowledged request, as the store has it.
 fn stored_serial(previous: Option<&StoredAgent>) -> u64 {
-    previous.map_or(0, |agent| agent.report.serial)
+    previous.map_or(0, |agent| agent.info.serial)
 }
 
 /// Refuses a request if the store has lost an acknowledged request, as after a restore. The agent then resends
@@ -262,18 +263,18 @@ fn check_not_restored(info: &AgentInfo, previous: Option<&StoredAgent>) -> Resul
 fn updated_record(previous: Option<StoredAgent>, upload: &Upload, origin: &str, info: AgentInfo) -> StoredAgent {
     let serial = stored_serial(previous.as_ref());
     let first_reported_at = match &previous {
-        Some(previous) => previous.first_reported_at.min(upload.arrived),
-        None => upload.arrived,
+        Some(previous) => previous.first_reported_at.min(upload.arrived_at),
+        None => upload.arrived_at,
     };
     StoredAgent {
         origin: origin.into(),
         credential: upload.identity.subject.clone(),
         sites: upload.grant.sites.clone(),
         first_reported_at,
-        heard: upload.arrived,
-        clock_skew_seconds: info.sent.saturating_sub(upload.arrived),
+        last_reported_at: upload.arrived_at,
+        clock_skew_seconds: info.sent.saturating_sub(upload.arrived_at),
         schedulers: previous.map(|previous| previous.schedulers).unwrap_or_default(),
-        report: AgentInfo { serial, ..info },
-        unconfirmed: Restrictions::new(),
+        info: AgentInfo { serial, ..info },
+        missing_restrictions: Restrictions::new(),
     }
 }

@@ -81,7 +81,7 @@ impl AgentLimits {
 
 async fn list_of_kind(store: &dyn RecordStore, origin: &str, kind: AgentKind) -> Result<Vec<StoredAgent>, StoreError> {
     let mut agents = registry::in_origin(store, origin).await?;
-    agents.retain(|agent| AgentKind::of(&agent.report) == kind);
+    agents.retain(|agent| AgentKind::of(&agent.info) == kind);
     Ok(agents)
 }
 
@@ -94,7 +94,7 @@ async fn make_room(store: &dyn RecordStore, origin: &str, kind: AgentKind) -> Re
     }
     let now = clock::now();
     let mut silent_agents: Vec<StoredAgent> = agents.into_iter().filter(|agent| agent.is_silent(now)).collect();
-    silent_agents.sort_by_key(|agent| agent.heard);
+    silent_agents.sort_by_key(|agent| agent.last_reported_at);
     for agent in silent_agents.iter().take(kind.limit() / 100) {
         agent.delete(store).await?;
     }

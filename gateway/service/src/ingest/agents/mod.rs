@@ -2,8 +2,8 @@
 
 mod intake;
 mod limits;
-pub mod naming;
 pub mod privacy;
+pub mod pseudonyms;
 mod refusal;
 mod registry;
 mod validation;
@@ -13,11 +13,11 @@ use gridscope_store::{RecordStore, RecordTable, Result};
 
 pub use self::intake::{AgentIntake, Upload};
 pub use self::refusal::{IntakeError, Refusal, RefusalKind};
-pub use self::registry::{StoredAgent, forget, forget_all, list};
+pub use self::registry::{StoredAgent, forget, forget_origin, list};
 
 /// Whether a key of [`RecordTable::Gateway`] holds an origin's pseudonym or privacy settings. Backups include these.
-pub fn is_carried(key: &str) -> bool {
-    key.starts_with(naming::PREFIX) || key.starts_with(privacy::PREFIX)
+pub fn is_settings_key(key: &str) -> bool {
+    key.starts_with(pseudonyms::PREFIX) || key.starts_with(privacy::PREFIX)
 }
 
 /// Moves the records of agents, and their pseudonym and privacy settings, to their origins' current names.
@@ -38,7 +38,7 @@ pub async fn rename(store: &dyn RecordStore, renames: &Renames) -> Result<()> {
 ///
 /// A settings key is `PREFIX ORIGIN` or `PREFIX ORIGIN LOCATION`.
 fn renamed_settings_key(key: &str, renames: &Renames) -> Option<String> {
-    if !is_carried(key) {
+    if !is_settings_key(key) {
         return None;
     }
     let mut parts: Vec<&str> = key.split(' ').collect();

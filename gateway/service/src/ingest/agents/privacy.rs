@@ -247,7 +247,7 @@ async fn has_predecessor_with_unknown_settings(
 ) -> Result<bool> {
     let agents = registry::in_origin(store, origin).await?;
     Ok(agents.iter().any(|other| {
-        other.report.privacy.is_none() && other.report.id != info.id && location(&other.report) == location(info)
+        other.info.privacy.is_none() && other.info.id != info.id && location(&other.info) == location(info)
     }))
 }
 
@@ -323,13 +323,13 @@ pub async fn confirm(store: &dyn RecordStore, id_or_origin: &str) -> Result<u64>
     let mut confirmed_count = 0;
     for mut agent in registry::all(store).await? {
         let is_whole_origin = agent.origin == id_or_origin;
-        let is_selected = is_whole_origin || agent.report.id == id_or_origin;
-        if !is_selected || agent.unconfirmed.is_empty() {
+        let is_selected = is_whole_origin || agent.info.id == id_or_origin;
+        if !is_selected || agent.missing_restrictions.is_empty() {
             continue;
         }
-        let waived = std::mem::take(&mut agent.unconfirmed);
-        accept(store, &agent.origin, &agent.report, &waived).await?;
-        if is_whole_origin && agent.report.is_node_only() {
+        let waived = std::mem::take(&mut agent.missing_restrictions);
+        accept(store, &agent.origin, &agent.info, &waived).await?;
+        if is_whole_origin && agent.info.is_node_only() {
             let waive_for_nodes = |record: &mut OriginRecord| record.waived_for_nodes.extend(waived.clone());
             update(store, &origin_key(&agent.origin), waive_for_nodes).await?;
         }
@@ -351,14 +351,14 @@ pub async fn merge(store: &dyn RecordStore, key: &str, json: &str) -> Result<()>
 }
 
 /// Returns the message that says why the agent is refused, and names the two ways to fix that.
-pub fn explain(agent: &StoredAgent) -> String {
-    let settings: BTreeSet<&str> = agent.unconfirmed.iter().map(|name| describe_restriction(name)).collect();
+pub fn refusal_message(agent: &StoredAgent) -> String {
+    let settings: BTreeSet<&str> = agent.missing_restrictions.iter().map(|name| describe_restriction(name)).collect();
     let settings = Vec::from_iter(settings).join(", ");
-    let whose = if agent.report.is_node_only() { "it had, or its scheduler's agent has" } else { "were in force" };
+    let whose = if agent.info.is_node_only() { "it had, or its scheduler's agent has" } else { "were in force" };
     format!(
         "the agent sends nothing, as it lacks privacy settings that {whose} ({settings}): put them into its settings \
          file and restart it, or have the gateway's admin run `gridscope agents --confirm-privacy {}`",
-        agent.report.id
+        agent.info.id
     )
 }
 

@@ -31,16 +31,16 @@ pub struct StoredAgent {
     #[serde(rename = "first_heard")]
     pub first_reported_at: UnixSeconds,
     #[serde(rename = "heard")]
-    pub heard: UnixSeconds,
+    pub last_reported_at: UnixSeconds,
     /// The agent's clock minus the gateway's clock.
     pub clock_skew_seconds: i64,
     pub schedulers: Vec<String>,
     /// The agent's description of itself. The serial is that of the last acknowledged request.
     #[serde(rename = "report")]
-    pub report: AgentInfo,
+    pub info: AgentInfo,
     /// The required privacy restrictions that the agent lacks. The agent is refused until this set is empty.
     #[serde(default, rename = "unconfirmed")]
-    pub unconfirmed: Restrictions,
+    pub missing_restrictions: Restrictions,
 }
 
 impl Record for StoredAgent {
@@ -51,7 +51,7 @@ impl Record for StoredAgent {
 
 impl StoredAgent {
     pub(super) fn key(&self) -> String {
-        key(&self.origin, &self.report.id)
+        key(&self.origin, &self.info.id)
     }
 
     pub(super) async fn save(&self, store: &dyn RecordStore) -> Result<()> {
@@ -65,18 +65,21 @@ impl StoredAgent {
     /// Whether the agent has stopped reporting. A report that is dated in the future is no sign of life: it was
     /// received while the gateway's clock was wrong.
     pub fn is_silent(&self, now: UnixSeconds) -> bool {
-        now.abs_diff(self.heard) > SILENT_AFTER_SECONDS
+        now.abs_diff(self.last_reported_at) > SILENT_AFTER_SECONDS
     }
 
     fn location(&self) -> Location<'_> {
-        Location { origin: &self.origin, host: &self.report.host, source: &self.report.source }
+        Location { origin: &self.origin, host: &self.info.host, source: &self.info.source }
     }
 
     /// Whether the agent has fallen silent, and the newest agent at its location started after its last report.
     fn is_replaced_by(&self, newest: ReportingPeriod, now: UnixSeconds) -> bool {
         // One host can run several node agents, each under its own node name.
-        let has_node_name = self.report.is_node_only() && self.report.node_name.is_some();
-        self.is_silent(now) && newest.first >= self.heard && newest.last > self.heard && !has_node_name
+        let has_node_name = self.info.is_node_only() && self.info.node_name.is_some();
+        self.is_silent(now)
+            && newest.first >= self.last_reported_at
+            && newest.last > self.last_reported_at
+            && !has_node_name
     }
 }
 
@@ -138,7 +141,7 @@ pub async fn forget(store: &dyn RecordStore, id: &str) -> Result<bool> {
 
 /// Deletes the records of an origin's agents. Each agent then finds that the store lacks its serial, and resends its
 /// jobs.
-pub async fn forget_all(store: &dyn RecordStore, origin: &str) -> Result<()> {
+pub async fn forget_origin(store: &dyn RecordStore, origin: &str) -> Result<()> {
     for agent in in_origin(store, origin).await? {
         agent.delete(store).await?;
     }
@@ -158,8 +161,8 @@ pub(super) async fn apply_renames(store: &dyn RecordStore, renames: &Renames) ->
         for site in &mut agent.sites {
             renames.apply(site);
         }
-        if agent.report.is_node_only() {
-            agent.report.id = node_agent_id(&agent.origin, &agent.report);
+        if agent.info.is_node_only() {
+            agent.info.id = node_agent_id(&agent.origin, &agent.info);
         }
         records.replace(&agent.key(), &absent, Some(&agent)).await?;
         records.delete(&old_key).await?;
@@ -179,7 +182,8 @@ impl AgentsByStatus {
         let newest_periods = newest_period_by_location(&agents, now);
         let is_retired = |agent: &StoredAgent| {
             let newest = newest_periods.get(&agent.location());
-            now - agent.heard > RETIRED_AFTER_SECONDS || newest.is_some_and(|newest| agent.is_replaced_by(*newest, now))
+            now - agent.last_reported_at > RETIRED_AFTER_SECONDS
+                || newest.is_some_and(|newest| agent.is_replaced_by(*newest, now))
         };
         let retired_flags: Vec<bool> = agents.iter().map(is_retired).collect();
 
@@ -199,8 +203,8 @@ impl AgentsByStatus {
 fn newest_period_by_location(agents: &[StoredAgent], now: UnixSeconds) -> HashMap<Location<'_>, ReportingPeriod> {
     let mut newest_periods = HashMap::new();
     for agent in agents {
-        if agent.unconfirmed.is_empty() && agent.heard <= now {
-            let period = ReportingPeriod { first: agent.first_reported_at, last: agent.heard };
+        if agent.missing_restrictions.is_empty() && agent.last_reported_at <= now {
+            let period = ReportingPeriod { first: agent.first_reported_at, last: agent.last_reported_at };
             let newest = newest_periods.entry(agent.location()).or_insert(period);
             *newest = period.max(*newest);
         }
@@ -216,10 +220,10 @@ type DeletionCandidates = HashMap<String, UnixSeconds>;
 async fn delete_retired(store: &dyn RecordStore, candidates: &DeletionCandidates) -> Result<DeletionCandidates> {
     let mut next_candidates = DeletionCandidates::new();
     for agent in AgentsByStatus::new(all(store).await?, clock::now()).retired {
-        if candidates.get(&agent.key()) == Some(&agent.heard) {
+        if candidates.get(&agent.key()) == Some(&agent.last_reported_at) {
             agent.delete(store).await?;
         } else {
-            next_candidates.insert(agent.key(), agent.heard);
+            next_candidates.insert(agent.key(), agent.last_reported_at);
         }
     }
     Ok(next_candidates)
@@ -244,7 +248,7 @@ mod tests {
     use super::*;
 
     fn ids(agents: Vec<StoredAgent>) -> Vec<String> {
-        agents.into_iter().map(|agent| agent.report.id).collect()
+        agents.into_iter().map(|agent| agent.info.id).collect()
     }
 
     #[tokio::test(flavor = "multi_thread")]
@@ -254,7 +258,8 @@ mod tests {
         for (id, host, silent_days) in [("old", "a", 40), ("silent", "b", 30), ("replaced", "c", 2), ("new", "c", 0)] {
             let at = now - silent_days * 86_400;
             let info = AgentInfo { id: id.into(), host: host.into(), ..AgentInfo::default() };
-            let agent = StoredAgent { first_reported_at: at, heard: at, report: info, ..StoredAgent::default() };
+            let agent =
+                StoredAgent { first_reported_at: at, last_reported_at: at, info: info, ..StoredAgent::default() };
             agent.save(&store).await.unwrap();
         }
         assert_eq!(ids(list(&store, now).await.unwrap()), ["new", "silent"]);

@@ -75,7 +75,7 @@ impl Duplicates {
     }
 
     /// Drops the cached list of the origins that report each scheduler.
-    pub async fn forget(&self) {
+    pub async fn invalidate_cache(&self) {
         self.scheduler_origins.invalidate(&()).await;
     }
 
@@ -86,7 +86,7 @@ impl Duplicates {
             if !registered.contains(scheduler, origin) {
                 let _registration_guard = self.registration_lock.write().await;
                 scheduler_origins::register(&*self.store, scheduler, origin).await?;
-                self.forget().await;
+                self.invalidate_cache().await;
             }
         }
         Ok(())

@@ -17,9 +17,9 @@ use gridscope_store::{Result, Store, merge_documents};
 use self::parse::ParsedLines;
 use self::state::{RestoreState, WithdrawnSources};
 use super::pending_erasures;
-use super::step::{Cursor, Outcome, count_jobs};
+use super::step::{StepCursor, StepOutcome, count_jobs};
 use super::withdrawals::DataSource;
-use crate::erased::Erased;
+use crate::erased::ErasedPeople;
 use crate::gateway::Gateway;
 use crate::{remarks, series};
 
@@ -33,9 +33,9 @@ pub(super) async fn step(
     lines: &str,
     first_line: u64,
     with_tokens: bool,
-    cursor: Cursor,
-    outcome: &mut Outcome,
-) -> Result<Option<Cursor>> {
+    cursor: StepCursor,
+    outcome: &mut StepOutcome,
+) -> Result<Option<StepCursor>> {
     gateway.ingest.check_not_simulated()?;
     let store = gateway.store();
     let mut state: RestoreState =
@@ -46,7 +46,7 @@ pub(super) async fn step(
     // The counts `erasures` and `renames` tell the command to repeat those operations after the restore.
     let has_pending_erasures = pending_erasures::is_marked(store).await?;
     outcome.add_count("erasures", usize::from(has_pending_erasures));
-    let erased = Erased::read(store).await?;
+    let erased = ErasedPeople::read(store).await?;
     records::restore_records(store, parsed.records, &erased, with_tokens, &mut state, outcome).await?;
     let has_renames = !Renames::read(store).await?.is_empty();
     outcome.add_count("renames", usize::from(has_renames));
@@ -97,7 +97,11 @@ async fn restore_reports(store: &dyn Store, delivery: Delivery, withdrawn: &With
 }
 
 /// Removes the withdrawn sources' facts from the exported documents, and drops the documents that this leaves empty.
-fn remove_withdrawn_jobs(exported: &mut Vec<(JobId, Document)>, withdrawn: &WithdrawnSources, outcome: &mut Outcome) {
+fn remove_withdrawn_jobs(
+    exported: &mut Vec<(JobId, Document)>,
+    withdrawn: &WithdrawnSources,
+    outcome: &mut StepOutcome,
+) {
     exported.retain_mut(|(_, document)| {
         let was_job = document.counts_as_job();
         let is_changed = withdrawn.remove_from(document);
@@ -107,13 +111,17 @@ fn remove_withdrawn_jobs(exported: &mut Vec<(JobId, Document)>, withdrawn: &With
     });
 }
 
-async fn restore_jobs(gateway: &Gateway, mut exported: Vec<(JobId, Document)>, outcome: &mut Outcome) -> Result<()> {
+async fn restore_jobs(
+    gateway: &Gateway,
+    mut exported: Vec<(JobId, Document)>,
+    outcome: &mut StepOutcome,
+) -> Result<()> {
     if exported.is_empty() {
         return Ok(());
     }
     let store = gateway.store();
     outcome.add_count("jobs", count_jobs(&exported));
-    let erased = Erased::read(store).await?;
+    let erased = ErasedPeople::read(store).await?;
     let watermarks = store.snapshot().await?.watermarks();
     for (_, document) in &mut exported {
         erased.erase_from(document, &watermarks);
@@ -138,7 +146,7 @@ async fn restore_jobs(gateway: &Gateway, mut exported: Vec<(JobId, Document)>, o
     outcome.add_count("removedJobs", removed.iter().filter(|(_, document)| document.counts_as_job()).count());
 
     let _footprints_paused = gateway.ingest.footprints.pause().await;
-    series::forgetting::of_jobs(store, &removed).await?;
+    series::deletion::delete_for_jobs(store, &removed).await?;
     let receipt = merge_documents(store, exported).await?;
     outcome.add_count("newJobs", receipt.new_jobs as usize);
     Ok(())

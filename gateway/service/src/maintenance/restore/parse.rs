@@ -97,7 +97,8 @@ impl ParsedLines {
             self.remarks.push(job_remarks.map_err(|error| format!("its value cannot be read: {error}"))?);
             return Ok(());
         }
-        series::restoring::check(&key, &value).map_err(|error| format!("its value cannot be read: {error}"))?;
+        series::restoring::validate_value(&key, &value)
+            .map_err(|error| format!("its value cannot be read: {error}"))?;
         self.series.insert(key, value);
         Ok(())
     }

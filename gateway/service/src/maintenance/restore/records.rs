@@ -9,11 +9,11 @@ use serde_json::Value;
 
 use super::parse::ExportedRecord;
 use super::state::RestoreState;
-use crate::erased::Erased;
+use crate::erased::ErasedPeople;
 use crate::gateway::Gateway;
 use crate::ingest::agents::privacy;
 use crate::maintenance::pending_erasures;
-use crate::maintenance::step::Outcome;
+use crate::maintenance::step::StepOutcome;
 use crate::maintenance::withdrawals::DataSource;
 use crate::remarks;
 
@@ -47,7 +47,7 @@ pub(super) async fn restore_deletion_log(
     gateway: &Gateway,
     entries: Vec<ExportedRecord>,
     state: &mut RestoreState,
-    outcome: &mut Outcome,
+    outcome: &mut StepOutcome,
 ) -> Result<()> {
     for ExportedRecord { key, json, .. } in entries {
         let Some(deleted_at) = deletion_log::parse(&json) else { continue };
@@ -95,10 +95,10 @@ async fn restore_deletion(store: &dyn Store, log_key: &str, deleted_at: UnixSeco
 pub(super) async fn restore_records(
     store: &dyn Store,
     records: Vec<ExportedRecord>,
-    erased: &Erased,
+    erased: &ErasedPeople,
     with_tokens: bool,
     state: &mut RestoreState,
-    outcome: &mut Outcome,
+    outcome: &mut StepOutcome,
 ) -> Result<()> {
     for record in records {
         if let Some(source) = DataSource::from_registration_key(record.table, &record.key) {
@@ -118,9 +118,9 @@ pub(super) async fn restore_records(
 async fn restore_if_absent(
     store: &dyn Store,
     record: ExportedRecord,
-    erased: &Erased,
+    erased: &ErasedPeople,
     with_tokens: bool,
-    outcome: &mut Outcome,
+    outcome: &mut StepOutcome,
 ) -> Result<()> {
     if record.table == RecordTable::Notices
         && deletion_log::until(store, &deletion_log::notice(&record.key)).await?.is_some()
@@ -148,7 +148,7 @@ async fn is_erased_or_revoked(
     store: &dyn Store,
     kind: &RevocableKind,
     record: &ExportedRecord,
-    erased: &Erased,
+    erased: &ErasedPeople,
 ) -> Result<bool> {
     let fields: Value = serde_json::from_str(&record.json).unwrap_or_default();
     if erased.owns_record(&fields) || serde_json::from_str(&record.json).is_ok_and(|token| erased.owns_token(&token)) {

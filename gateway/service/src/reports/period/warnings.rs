@@ -54,7 +54,7 @@ impl Period<'_> {
     /// Whether the filter can match jobs that the caller may not see.
     fn is_limited_by_scope(&self) -> bool {
         let identity = &self.context.identity;
-        let administers = |site: &String| identity.looks_after(site, &[]);
+        let administers = |site: &String| identity.may_see_origin(site, &[]);
         let leads = |project: &String| identity.grants.iter().any(|(grant, _)| grant.projects.contains(project));
         let is_of_own_sites = self.filter.site.as_ref().is_some_and(|sites| sites.iter().all(administers));
         let is_of_own_projects = self.filter.project.as_ref().is_some_and(|projects| projects.iter().all(leads));

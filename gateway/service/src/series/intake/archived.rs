@@ -9,7 +9,7 @@ use gridscope_schema::series::{ArchivedSeries, Chunk, keys_under};
 use gridscope_store::{Result, Store};
 
 use super::sender::Sender;
-use crate::series::forgetting::DeletedRuns;
+use crate::series::deletion::DeletedRuns;
 use crate::series::keys::RunId;
 use crate::series::{dirty, keys, values};
 

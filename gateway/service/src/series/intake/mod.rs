@@ -17,11 +17,11 @@ use gridscope_store::{Result, Store};
 pub use self::archived::withdraw_import;
 use self::samples::SampleWrite;
 pub use self::sender::Sender;
-use super::hosts::Listed;
+use super::hosts::StoredNodeList;
 use super::{dirty, hosts, keys, values};
 
 /// The part of a batch that concerns the series table.
-pub struct Measured {
+pub struct NodeData {
     samples: Vec<HostSamples>,
     node_lists: Vec<NodeList>,
     archived_series: Vec<ArchivedSeries>,
@@ -31,9 +31,9 @@ pub struct Measured {
     retried_documents: BTreeSet<String>,
 }
 
-impl Measured {
+impl NodeData {
     /// Moves the samples, node lists and archived series out of a batch. The jobs stay in the batch.
-    pub fn take_from(batch: &mut Batch, origin: &str) -> Measured {
+    pub fn take_from(batch: &mut Batch, origin: &str) -> NodeData {
         let mut ended_documents = BTreeSet::new();
         let mut retried_documents = BTreeSet::new();
         for job in &batch.jobs {
@@ -45,7 +45,7 @@ impl Measured {
                 retried_documents.insert(JobId::new(origin, &job.key).to_hex());
             }
         }
-        Measured {
+        NodeData {
             samples: std::mem::take(&mut batch.samples),
             node_lists: std::mem::take(&mut batch.node_lists),
             archived_series: std::mem::take(&mut batch.archived_series),
@@ -64,7 +64,7 @@ impl Measured {
         sender: Sender<'_>,
         has_hosts: impl Future<Output = Result<bool>>,
     ) -> Result<u64> {
-        let Measured { samples, node_lists, mut archived_series, mut ended_documents, mut retried_documents } = self;
+        let NodeData { samples, node_lists, mut archived_series, mut ended_documents, mut retried_documents } = self;
         let mut dropped_archived_samples = 0;
         for series in &mut archived_series {
             dropped_archived_samples += series.chunk.drop_impossible_values();
@@ -112,13 +112,14 @@ async fn store_node_lists(store: &dyn Store, mut lists: Vec<NodeList>, sender: &
         };
         let key = keys::node_list(sender.origin, &list.scheduler);
         let is_site_granted = sender.is_site_granted(&site);
-        latest_lists.insert(key, Listed { origin: sender.origin.into(), site, is_granted: is_site_granted, list });
+        latest_lists
+            .insert(key, StoredNodeList { origin: sender.origin.into(), site, is_site_granted: is_site_granted, list });
     }
     values::merge(store, latest_lists, keep_later_list).await
 }
 
 /// Replaces the stored list unless it is the later of the two. A stored list from the future is always replaced.
-fn keep_later_list(stored: &mut Listed, new: Listed) {
+fn keep_later_list(stored: &mut StoredNodeList, new: StoredNodeList) {
     if new.list.at >= stored.list.at || hosts::is_in_future(stored.list.at) {
         *stored = new;
     }

@@ -85,13 +85,13 @@ impl SampleWrite {
         }
 
         let reporter = Reporter {
-            is_granted: is_site_granted,
-            first,
-            last,
+            is_site_granted: is_site_granted,
+            first_sample_at: first,
+            last_sample_at: last,
             hardware,
             notes: notes.into_iter().map(|note| (note, last)).collect(),
-            latest: latest_host_samples(&chunk),
-            latest_of_gpus: latest_gpu_samples(&chunk),
+            latest_samples: latest_host_samples(&chunk),
+            latest_gpu_samples: latest_gpu_samples(&chunk),
             ..Reporter::default()
         };
         let host = self.hosts.entry(host_key).or_insert_with(|| Host::new(site, name));
@@ -147,9 +147,9 @@ impl SampleWrite {
             let mut host = self.hosts[&key].clone();
             if let Some(first_hour) = host.first_stored_hour(store).await?
                 && let Some(reporter) = host.reporters.get_mut(origin)
-                && first_hour + HOUR <= reporter.first
+                && first_hour + HOUR <= reporter.first_sample_at
             {
-                reporter.first = first_hour;
+                reporter.first_sample_at = first_hour;
                 extended_hosts.insert(key, host);
             }
         }

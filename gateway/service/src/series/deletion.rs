@@ -15,7 +15,7 @@ const VALUE_BATCH_SIZE: usize = 200;
 const DOCUMENT_BATCH_SIZE: usize = 200;
 
 /// Deletes the series of these documents' runs, and the tags and notes on their jobs.
-pub async fn of_jobs(store: &dyn Store, documents: &[(JobId, &Document)]) -> Result<()> {
+pub async fn delete_for_jobs(store: &dyn Store, documents: &[(JobId, &Document)]) -> Result<()> {
     let mut job_ids = BTreeSet::new();
     for (id, document) in documents {
         let attempts = derive::attempts(document);

@@ -22,7 +22,7 @@ const TEMPORARY_FILE_NAME: &str = "store.json.new";
 const FORMAT: u32 = 1;
 
 #[derive(Clone)]
-pub enum StoreChoice {
+pub enum StoreLocation {
     Embedded,
     Cluster {
         address: Address,
@@ -44,62 +44,62 @@ struct ClusterFile {
     must_exist: bool,
 }
 
-impl FromStr for StoreChoice {
+impl FromStr for StoreLocation {
     type Err = String;
 
     /// Parses the value of `--store`: `embedded`, or a cluster's URL.
-    fn from_str(text: &str) -> Result<StoreChoice, String> {
+    fn from_str(text: &str) -> Result<StoreLocation, String> {
         if text == "embedded" {
-            return Ok(StoreChoice::Embedded);
+            return Ok(StoreLocation::Embedded);
         }
-        Ok(StoreChoice::Cluster { address: text.parse()?, settings: cluster::Settings::default(), must_exist: false })
+        Ok(StoreLocation::Cluster { address: text.parse()?, settings: cluster::Settings::default(), must_exist: false })
     }
 }
 
-impl fmt::Display for StoreChoice {
+impl fmt::Display for StoreLocation {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            StoreChoice::Embedded => write!(out, "the embedded store"),
-            StoreChoice::Cluster { address, .. } => address.fmt(out),
+            StoreLocation::Embedded => write!(out, "the embedded store"),
+            StoreLocation::Cluster { address, .. } => address.fmt(out),
         }
     }
 }
 
-impl StoreChoice {
+impl StoreLocation {
     /// Reads the location that is saved in a data folder.
-    pub fn of(folder: &Path) -> anyhow::Result<StoreChoice> {
+    pub fn read(folder: &Path) -> anyhow::Result<StoreLocation> {
         let path = folder.join(FILE_NAME);
-        StoreChoice::read_file(&path)
+        StoreLocation::read_file(&path)
             .with_context(|| format!("cannot read {} (`serve --store` writes it anew)", path.display()))
     }
 
-    fn read_file(path: &Path) -> anyhow::Result<StoreChoice> {
+    fn read_file(path: &Path) -> anyhow::Result<StoreLocation> {
         let json = match text::read_file(path) {
             Ok(json) => json,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(StoreChoice::Embedded),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(StoreLocation::Embedded),
             Err(error) => return Err(error.into()),
         };
         let ClusterFile { format, url, settings, must_exist } = serde_json::from_str(&json)?;
         ensure!(format <= FORMAT, "it has format {format}, which needs a newer gridscope");
         let address = url.parse().map_err(anyhow::Error::msg)?;
-        Ok(StoreChoice::Cluster { address, settings, must_exist })
+        Ok(StoreLocation::Cluster { address, settings, must_exist })
     }
 
     /// Replaces a cluster's settings with the `[store]` table of a settings file.
     pub(crate) fn set_cluster_settings(&mut self, new_settings: &cluster::Settings) {
-        if let StoreChoice::Cluster { settings, .. } = self {
+        if let StoreLocation::Cluster { settings, .. } = self {
             settings.clone_from(new_settings);
         }
     }
 
     /// Saves the location in a data folder. Call this after the store has been opened.
-    pub fn remember(&self, folder: &Path) -> anyhow::Result<()> {
+    pub fn save(&self, folder: &Path) -> anyhow::Result<()> {
         let path = folder.join(FILE_NAME);
         self.write_file(&path).with_context(|| format!("cannot write {}", path.display()))
     }
 
     fn write_file(&self, path: &Path) -> io::Result<()> {
-        let StoreChoice::Cluster { address, settings, .. } = self else {
+        let StoreLocation::Cluster { address, settings, .. } = self else {
             return if path.exists() { fs::remove_file(path) } else { Ok(()) };
         };
         let file =
@@ -117,8 +117,8 @@ impl StoreChoice {
     /// Opens the store. The caller must hold the data folder's lock.
     pub fn open(&self, folder: &Path) -> anyhow::Result<Arc<dyn Store>> {
         match self {
-            StoreChoice::Embedded => Ok(Arc::new(Embedded::open(folder)?)),
-            StoreChoice::Cluster { address, settings, must_exist } => {
+            StoreLocation::Embedded => Ok(Arc::new(Embedded::open(folder)?)),
+            StoreLocation::Cluster { address, settings, must_exist } => {
                 let may_create = !must_exist;
                 Ok(Arc::new(Handle::current().block_on(Cluster::open(address, settings, may_create))?))
             }
@@ -127,8 +127,8 @@ impl StoreChoice {
 
     /// Checks that the store may hold simulated jobs. In a cluster the index prefix must contain `demo`, because
     /// someone who reads the indexes directly has only their names to recognise simulated jobs by.
-    pub fn check_fit_for_simulation(&self) -> anyhow::Result<()> {
-        if let StoreChoice::Cluster { address, .. } = self {
+    pub fn check_allows_simulation(&self) -> anyhow::Result<()> {
+        if let StoreLocation::Cluster { address, .. } = self {
             ensure!(
                 address.prefix().contains("demo"),
                 "simulated jobs go into a cluster only under a prefix with \"demo\" in it: end the address in ?prefix=gridscope-demo"

@@ -38,7 +38,7 @@ pub(super) async fn save(
 
 /// Returns each run's stored statistics. Statistics that are damaged, or are of another version or span, give `None`,
 /// because they can be computed again.
-pub async fn stored(store: &dyn SeriesStore, runs: &[&Run<'_>]) -> Result<Vec<Option<RunStatistics>>> {
+pub async fn load(store: &dyn SeriesStore, runs: &[&Run<'_>]) -> Result<Vec<Option<RunStatistics>>> {
     let run_keys = runs.iter().map(|run| key(run)).collect();
     let values = store.series_at(run_keys).await?;
     Ok(runs.iter().zip(values).map(|(run, bytes)| decode_if_current(run, &bytes?)).collect())
@@ -51,12 +51,12 @@ fn decode_if_current(run: &Run, bytes: &[u8]) -> Option<RunStatistics> {
 }
 
 /// Computes a run's statistics from its samples.
-pub async fn from_series(store: &Arc<dyn SeriesStore>, run: &Run<'_>) -> Result<RunStatistics> {
+pub async fn compute(store: &Arc<dyn SeriesStore>, run: &Run<'_>) -> Result<RunStatistics> {
     let mut statistics = RunStatistics::new(run.hosts.len());
     let add_host = |_: &str, samples| {
         statistics.add(&samples, &run.span);
         Ok(())
     };
-    run.each_host(store, &run.hosts, run.attempt.is_open, add_host).await?;
+    run.for_each_host(store, &run.hosts, run.attempt.is_open, add_host).await?;
     Ok(statistics)
 }

@@ -15,11 +15,11 @@ const HOUR_BATCH_SIZE: usize = 1000;
 /// Deletes the raw samples of the hours that ended before `cutoff`, and returns the number of these host hours.
 ///
 /// Recompute the dirty footprints first, because a run's own samples are copied from the raw samples.
-pub async fn expire(store: &dyn Store, cutoff: UnixSeconds, is_dry_run: bool) -> Result<usize> {
+pub async fn expire_raw_samples(store: &dyn Store, cutoff: UnixSeconds, is_dry_run: bool) -> Result<usize> {
     let first_kept_hour = start_of_hour(cutoff);
     let mut hour_count = 0;
     for host in hosts::all(store).await? {
-        if host.reporters.values().all(|reporter| reporter.first >= first_kept_hour) {
+        if host.reporters.values().all(|reporter| reporter.first_sample_at >= first_kept_hour) {
             continue;
         }
         let expired_keys = host.hour_keys(&(0..=first_kept_hour - 1));

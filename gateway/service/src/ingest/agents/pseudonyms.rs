@@ -50,7 +50,7 @@ pub(super) async fn is_recorded(store: &dyn RecordStore, origin: &str) -> Result
 }
 
 /// Whether two origins name people in the same way. An origin with no jobs from agents is compatible with any other.
-pub async fn agree(store: &dyn RecordStore, origin: &str, other_origin: &str) -> Result<bool> {
+pub async fn are_compatible(store: &dyn RecordStore, origin: &str, other_origin: &str) -> Result<bool> {
     let record = load(store, origin).await?;
     let other_record = load(store, other_origin).await?;
     match (record, other_record) {
