@@ -46,7 +46,7 @@ impl BinBuilder {
 
     fn finish(self) -> Bin {
         let min_mean_max = self.totals.map(|totals| [totals.min, totals.sum / totals.count, totals.max]);
-        Bin { at: self.first_at, min_mean_max: min_mean_max }
+        Bin { at: self.first_at, min_mean_max }
     }
 }
 

@@ -85,7 +85,7 @@ impl StoredHeartbeat {
     pub fn into_status(self, origin: String, provenance: Provenance) -> SchedulerStatus {
         let StoredHeartbeat { scheduler, as_of, period_seconds, problems, skipped, history } = self;
         let heartbeat = Heartbeat { scheduler, as_of, period_seconds, problems, skipped };
-        SchedulerStatus { origin, provenance: provenance, heartbeat, history }
+        SchedulerStatus { origin, provenance, heartbeat, history }
     }
 }
 

@@ -74,7 +74,7 @@ impl Scheduler {
         sink: &'a mut dyn Sink,
     ) -> Box<dyn SchedulerMonitor + 'a> {
         let checkpoint_file =
-            state.map(|(folder, epoch)| CheckpointFile { path: folder.join(self.checkpoint_file()), epoch: epoch });
+            state.map(|(folder, epoch)| CheckpointFile { path: folder.join(self.checkpoint_file()), epoch });
         match self {
             Scheduler::Htcondor(paths, settings) => {
                 Box::new(htcondor::monitor::Monitor::new(Paths::clone(paths), checkpoint_file, settings, sink))

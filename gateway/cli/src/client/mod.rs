@@ -241,7 +241,7 @@ impl Client {
     pub fn run_operation_step(&mut self, operation: &Operation, cursor: StepCursor) -> anyhow::Result<StepOutcome> {
         let body = || serde_json::to_vec(&(operation, &cursor)).unwrap_or_default();
         let in_process = async |gateway: &Arc<Gateway>| {
-            Ok(json!(gridscope_service::maintenance::run_step(&gateway, operation.clone(), cursor.clone()).await?))
+            Ok(json!(gridscope_service::maintenance::run_step(gateway, operation.clone(), cursor.clone()).await?))
         };
         Ok(serde_json::from_value(self.call("/operate", body, in_process)?)?)
     }

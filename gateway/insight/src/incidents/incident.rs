@@ -77,14 +77,7 @@ pub struct Incident {
 
 impl Incident {
     fn open(detection: Detection, now: UnixSeconds) -> Incident {
-        Incident {
-            detection: detection,
-            opened: now,
-            last_seen: now,
-            is_open: true,
-            is_silenced: false,
-            notes: Vec::new(),
-        }
+        Incident { detection, opened: now, last_seen: now, is_open: true, is_silenced: false, notes: Vec::new() }
     }
 
     /// Whether the incident was opened by a clock that was ahead of `now`. Such an incident is kept but not shown.

@@ -161,7 +161,7 @@ impl Advisor<'_> {
             requested,
             suggested,
             is_lower_bound: false,
-            rationale: rationale,
+            rationale,
             saved_core_hours: None,
             saved_gpu_hours: None,
             saved_gib_hours: None,

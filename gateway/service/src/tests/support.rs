@@ -77,7 +77,7 @@ impl Job {
                 site: Some(Site::Named(self.site.clone())),
                 host: Some(self.host.clone()),
             }),
-            request: reported(request.clone()),
+            request: reported(request),
             usage: reported(RunUsage {
                 launch: 1,
                 executed: true,

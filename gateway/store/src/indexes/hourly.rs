@@ -24,7 +24,7 @@ pub fn plausible_runs() -> Filter {
 /// Returns the request for the usage in each hour, grouped by [`USAGE_KEY`]. `hours` starts and ends on the hour.
 pub fn usage_request(filter: Filter, hours: Range<UnixSeconds>, watermarks: Watermarks) -> UsageRequest {
     let boundaries = hours.clone().step_by(HOUR as usize).skip(1).collect();
-    UsageRequest { filter, range: hours, boundaries, group_by: USAGE_KEY.into(), watermarks: watermarks }
+    UsageRequest { filter, range: hours, boundaries, group_by: USAGE_KEY.into(), watermarks }
 }
 
 /// Returns the rows of the usage index, from the result of a [`usage_request`] that starts at `first_hour`.

@@ -80,14 +80,8 @@ impl AgentIntake {
         anyhow::ensure!(self.ingest.is_simulated, "this data folder is not the demo's");
         let grant = Grant { role: Role::Agent, ..Grant::admin(origin) };
         let identity = Identity::with_grant("the simulation".into(), grant.clone(), "the demo");
-        let upload = Upload {
-            identity: &identity,
-            grant: &grant,
-            origin,
-            arrived_at: arrived_at,
-            arrival_instant: Instant::now(),
-            segment: segment,
-        };
+        let upload =
+            Upload { identity: &identity, grant: &grant, origin, arrived_at, arrival_instant: Instant::now(), segment };
         let acknowledgement = self.receive(upload).await?;
         if let Some(record) = acknowledgement.refused.first() {
             anyhow::bail!("{}", record.reason);
@@ -213,7 +207,7 @@ impl AgentIntake {
             origin: renames.current(LOCAL_ORIGIN).into(),
             first_reported_at: now,
             last_reported_at: now,
-            info: info,
+            info,
             ..StoredAgent::default()
         };
         if let Some(refusal) = self.check_privacy(&mut agent, false).await? {

@@ -258,8 +258,7 @@ mod tests {
         for (id, host, silent_days) in [("old", "a", 40), ("silent", "b", 30), ("replaced", "c", 2), ("new", "c", 0)] {
             let at = now - silent_days * 86_400;
             let info = AgentInfo { id: id.into(), host: host.into(), ..AgentInfo::default() };
-            let agent =
-                StoredAgent { first_reported_at: at, last_reported_at: at, info: info, ..StoredAgent::default() };
+            let agent = StoredAgent { first_reported_at: at, last_reported_at: at, info, ..StoredAgent::default() };
             agent.save(&store).await.unwrap();
         }
         assert_eq!(ids(list(&store, now).await.unwrap()), ["new", "silent"]);

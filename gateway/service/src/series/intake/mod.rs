@@ -112,8 +112,7 @@ async fn store_node_lists(store: &dyn Store, mut lists: Vec<NodeList>, sender: &
         };
         let key = keys::node_list(sender.origin, &list.scheduler);
         let is_site_granted = sender.is_site_granted(&site);
-        latest_lists
-            .insert(key, StoredNodeList { origin: sender.origin.into(), site, is_site_granted: is_site_granted, list });
+        latest_lists.insert(key, StoredNodeList { origin: sender.origin.into(), site, is_site_granted, list });
     }
     values::merge(store, latest_lists, keep_later_list).await
 }

@@ -85,7 +85,7 @@ impl SampleWrite {
         }
 
         let reporter = Reporter {
-            is_site_granted: is_site_granted,
+            is_site_granted,
             first_sample_at: first,
             last_sample_at: last,
             hardware,
