@@ -10,8 +10,8 @@ pub mod pki;
 #[path = "../../../gateway/service/src/ingest/agents/refusal.rs"]
 mod refusal;
 #[allow(dead_code)]
-#[path = "../../../gateway/service/src/ingest/agents/screening.rs"]
-mod screening;
+#[path = "../../../gateway/service/src/ingest/agents/validation.rs"]
+mod validation;
 pub mod segments;
 
 use gridscope_schema::UnixSeconds;

@@ -8,16 +8,16 @@ use gridscope_schema::series::{Chunk, HostSamples, NodeList, NodeState, Part, Ti
 use gridscope_schema::wire::{AgentInfo, EncodedRecord, Record};
 use gridscope_schema::{series, wire};
 
-use crate::{NOW, jobs, screening};
+use crate::{NOW, jobs, validation};
 
 pub fn check(segment: &[u8]) {
-    let Ok(screened) = screening::screen(segment, NOW) else { return };
+    let Ok(request) = validation::unpack(segment, NOW) else { return };
     let records = wire::unpack(segment).unwrap();
     assert_eq!(wire::unpack(&wire::pack(&records)).unwrap(), records, "packing changes the records");
-    let admitted = screened.batch.clone().into_records().count();
-    assert_eq!(1 + admitted + screened.refused.len(), records.len(), "a record is neither admitted nor refused");
-    jobs::check(&screened.batch.jobs);
-    check_samples(screened.batch.samples);
+    let admitted = request.batch.clone().into_records().count();
+    assert_eq!(1 + admitted + request.refused.len(), records.len(), "a record is neither admitted nor refused");
+    jobs::check(&request.batch.jobs);
+    check_samples(request.batch.samples);
 }
 
 fn check_samples(samples: Vec<HostSamples>) {
@@ -27,10 +27,10 @@ fn check_samples(samples: Vec<HostSamples>) {
         all.merge(sample.chunk);
     }
     for series in all.series.values() {
-        assert!(series.points.is_sorted_by(|a, b| a.0 < b.0), "a merged track is out of order");
+        assert!(series.points.is_sorted_by(|a, b| a.0 < b.0), "a merged series is out of order");
     }
     let stored: Chunk = series::from_bytes(&series::to_bytes(&all)).unwrap();
-    assert!(stored.times().eq(all.times()), "storing changes the times of readings");
+    assert!(stored.times().eq(all.times()), "storing changes the times of samples");
 }
 
 /// With `GRIDSCOPE_FUZZ_SAVE_SEEDS=DIR`, adds the batch to the seeds of both wire targets there.
