@@ -10,9 +10,10 @@ use crate::{UnixSeconds, hostlist, series};
 
 /// The dates that a scheduler record can have: from 1990 up to 2100.
 pub const PLAUSIBLE_DATES: Range<UnixSeconds> = 631_152_000..4_102_444_800;
-/// Two years.
+/// The longest plausible wall time of an attempt: two years.
 pub const MAX_PLAUSIBLE_RUN_SECONDS: i64 = 2 * 365 * 86_400;
-/// The number of failed launches that shows a problem. One or two launches can be lost to a restart of the scheduler.
+/// The number of failed launches from which a job counts as failing to start. One or two launches can be lost to a
+/// restart of the scheduler.
 const MIN_REPEATED_LAUNCH_FAILURES: u32 = 3;
 
 /// A period that a job spent on a machine.
@@ -86,7 +87,8 @@ pub struct Attempt {
     pub is_implausible: bool,
     /// Whether the CPU time is more than the machines could have delivered. The CPU time then counts in no total.
     pub has_impossible_cpu_time: bool,
-    /// The first seconds of `run`, whose work a checkpoint saved for a later attempt. They never count as wasted.
+    /// The number of seconds at the start of `run` that a checkpoint saved for a later attempt. They never count as
+    /// wasted.
     pub checkpointed_seconds: Option<i64>,
     /// Whether some machines or steps were not measured. CPU time and memory are then lower bounds.
     pub is_partly_measured: bool,

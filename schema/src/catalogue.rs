@@ -268,7 +268,8 @@ fn matches_wildcard(pattern: &str, text: &str) -> bool {
     suffixes.any(|suffix| matches_wildcard(remaining_pattern, suffix))
 }
 
-/// Returns an entry which explains that `code` may stand for a shell's exit code after the signal with that number.
+/// Builds an entry which explains that the recorded `code` may really be `code` + 128, a shell's exit code after a
+/// signal.
 fn ambiguous_code_entry(code: i64) -> Entry {
     let shell_code = code + SHELL_SIGNAL_OFFSET;
     let shell_entry = exit_code(shell_code, false);

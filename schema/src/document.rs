@@ -40,7 +40,8 @@ pub struct Duplicate {
     /// The origin under which the job counts.
     #[serde(rename = "of")]
     pub counted_origin: String,
-    /// Whether the document's own origin reported the job first, and handed the job over while it had no agent.
+    /// Whether the document's own origin reported the job first. `counted_origin` then took the job over while no agent
+    /// of this origin was reporting it.
     pub was_first: bool,
 }
 

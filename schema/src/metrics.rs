@@ -4,7 +4,7 @@
 
 use self::Combine::{Max, Mean, Sum};
 
-/// The magnitude from which a sample of a site's custom metric cannot be right.
+/// The limit on the absolute value of a site's custom metric. A sample at or above it cannot be right.
 const MAX_CUSTOM_METRIC_VALUE: f64 = 1e18;
 
 /// How the samples of a node's cores, sockets or devices are combined into one value for the node.

@@ -2,9 +2,9 @@
 
 use crate::attempt::{Attempt, MAX_PLAUSIBLE_RUN_SECONDS, PLAUSIBLE_DATES};
 
-/// More CPUs than the largest machine has.
+/// The largest plausible CPU request. It is more than the largest machine has.
 const MAX_CPUS: u32 = 1 << 25;
-/// More GPUs than the largest machine has.
+/// The largest plausible GPU request. It is more than the largest machine has.
 const MAX_GPUS: u32 = 1 << 20;
 /// The highest plausible ratio of CPU time to claimed core time. A job that is not confined can keep more cores busy
 /// than it claimed, but a higher ratio comes from a broken counter.

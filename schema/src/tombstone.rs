@@ -38,7 +38,8 @@ impl Tombstone {
         self.usage_records.iter().filter(|record| record.person.is_some()).count()
     }
 
-    /// Returns a key by which the later of two tombstones is the greater, or else the one that has deleted more.
+    /// Returns the key by which a merge chooses a tombstone. The later `refused_through` wins. In a tie, the tombstone
+    /// with fewer usage records wins, and then the one with fewer records that name a person.
     fn merge_priority(&self) -> impl Ord + '_ {
         (
             self.refused_through,

@@ -226,7 +226,7 @@ pub struct AgentInfo {
     pub acknowledged: u64,
     /// Whether the gateway is to delay its acknowledgement until the records are searchable.
     pub await_searchable: bool,
-    /// A name that tells pseudonym keys apart. `None` if the agent sends the accounts' real names.
+    /// A fingerprint of the agent's pseudonym key. `None` if the agent sends the accounts' real names.
     pub pseudonyms: Option<String>,
     pub spool: SpoolStatus,
     pub problems: Vec<String>,

@@ -14,10 +14,10 @@ use gridscope_runtime::log;
 
 /// The exit status when some of the input was skipped.
 const EXIT_SKIPPED: u8 = 3;
-/// A file without ClassAds counts as empty if it is shorter than this. For a longer file, `ads` fails.
+/// The size below which a file without ClassAds counts as empty. For a larger file without ClassAds, `ads` fails.
 const EMPTY_FILE_LIMIT_BYTES: u64 = 128;
 
-/// gridscope's site agent.
+/// The gridscope site agent, which sends job records and node metrics to a gateway.
 #[derive(Parser)]
 #[command(name = "gridscope-agent", version)]
 struct Cli {
@@ -27,11 +27,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Report this host's schedd, its Slurm cluster, or the node itself to a gateway.
+    /// Send the jobs of this host's schedd or Slurm cluster, or this node's metrics, to a gateway.
     Run(Box<run::Arguments>),
-    /// Print all that `run` would send, one JSON object a line, and send nothing.
+    /// Print the records that `run` would send, one JSON object per line, without sending them.
     Preview(preview::Arguments),
-    /// Print expressions for each ad of a file, as `condor_history -af:t` does, in file order.
+    /// Evaluate expressions for each ClassAd in a file, and print the values like `condor_history -af:t`, in file
+    /// order.
     Ads(AdsArguments),
     /// Print a completion script for a shell.
     Completions { shell: clap_complete::Shell },
@@ -41,12 +42,13 @@ enum Command {
 
 #[derive(Args)]
 struct AdsArguments {
-    /// ClassAds in any syntax, gzipped or not; - is standard input.
+    /// A file of ClassAds in any syntax, plain or gzipped. Use - for standard input.
     file: PathBuf,
-    /// Only the ads for which this is true.
+    /// Print only the ads for which this expression is true.
     #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
     constraint: Option<Expr>,
-    /// The expressions to print, separated by tabs. Put one that begins with a minus in parentheses.
+    /// The expressions to evaluate. Their values are printed with tabs between them. If an expression starts with a
+    /// minus sign, put it in parentheses.
     #[arg(long, value_name = "EXPR", num_args = 1.., required = true, allow_negative_numbers = true)]
     af: Vec<Expr>,
 }

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 
 const DAY: i64 = 86_400_000;
-/// Times are clamped to the years 1 to 9200, which leaves room to round within jiff's range.
+/// The range to which times are clamped: the years 1 to 9200. This leaves room to round within jiff's range.
 const SUPPORTED_TIMES: Range<i64> = -62_135_596_800_000..221_845_392_000_000 + 200 * 366 * DAY;
 
 /// The length of a bucket.
@@ -15,7 +15,7 @@ pub enum Step {
     /// This many milliseconds.
     Fixed(i64),
     Day,
-    /// From Monday.
+    /// A week that starts on Monday.
     Week,
     /// This many months, counted from January.
     Months(i8),
@@ -60,7 +60,9 @@ impl Calendar {
         midnight.map_or(millis, |midnight| midnight.timestamp().as_millisecond()) + self.offset
     }
 
-    /// A fixed-width bucket starts whenever the zone's clock shows a multiple of the width, or jumps over a multiple.
+    /// Returns the start of the fixed-width bucket that contains a time.
+    ///
+    /// A bucket starts whenever the zone's clock shows a multiple of the width, or jumps over a multiple.
     fn fixed_start(&self, mut millis: i64, width: i64) -> i64 {
         let utc_offset = |millis: i64| i64::from(self.zone.to_offset(instant(millis)).seconds()) * 1000;
         loop {

@@ -1,6 +1,6 @@
 //! Formats numbers and quantities for sentences and tables.
 
-/// `64 MiB`, `1.5 GiB`
+/// Formats a size in binary units, such as `64 MiB` or `1.5 GiB`.
 pub fn bytes(bytes: f64) -> String {
     const UNITS: [&str; 6] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
     let power = (1..UNITS.len()).take_while(|power| bytes >= 1024f64.powi(*power as i32)).count();
@@ -9,7 +9,7 @@ pub fn bytes(bytes: f64) -> String {
     format!("{} {}", digits.trim_end_matches(".0"), UNITS[power])
 }
 
-/// To three digits: `87.5 %`, `1.5 GiB`, `63.2 GB/s`, `2.6 GHz`, `0.42`
+/// Formats a value and its unit to three digits, such as `87.5 %`, `1.5 GiB`, `63.2 GB/s`, `2.6 GHz` or `0.42`.
 pub fn quantity(value: f64, unit: &str) -> String {
     if unit == "B" {
         return bytes(value);
@@ -23,7 +23,7 @@ pub fn quantity(value: f64, unit: &str) -> String {
     format!("{digits} {}{unit}", ["", "k", "M", "G", "T", "P"][power]).trim_end().into()
 }
 
-/// `45 s`, `12 min 5 s`, `3 h 20 min`, `2 d 4 h`
+/// Formats a duration in at most two units, such as `45 s`, `12 min 5 s`, `3 h 20 min` or `2 d 4 h`.
 pub fn duration(seconds: i64) -> String {
     let [(large, large_unit), (small, small_unit)] = match seconds {
         ..60 => return format!("{seconds} s"),
@@ -34,14 +34,14 @@ pub fn duration(seconds: i64) -> String {
     if small == 0 { format!("{large} {large_unit}") } else { format!("{large} {large_unit} {small} {small_unit}") }
 }
 
-/// `12,345`
+/// Formats a number with thousands separators, such as `12,345`.
 pub fn count(number: u64) -> String {
     let digits = number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     groups.join(",")
 }
 
-/// `1 job`, `2,000 jobs`
+/// Formats a number with a singular or plural noun, such as `1 job` or `2,000 jobs`.
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }

@@ -5,7 +5,8 @@ use std::io::{IsTerminal, Write};
 
 use tracing_subscriber::EnvFilter;
 
-/// Starts logging. `GRIDSCOPE_LOG` replaces `default_filter`, and `GRIDSCOPE_LOG_FORMAT=json` gives one JSON object a line.
+/// Starts logging. `GRIDSCOPE_LOG` replaces `default_filter`, and `GRIDSCOPE_LOG_FORMAT=json` gives one JSON object per
+/// line.
 pub fn start(default_filter: &str) {
     let filter = EnvFilter::try_from_env("GRIDSCOPE_LOG").unwrap_or_else(|_| default_filter.into());
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).log_internal_errors(false);

@@ -173,8 +173,8 @@ impl Document {
     pub fn reduce_to_usage(&mut self, watermarks: &Watermarks) {
         let attempts = attempts(self);
         let submission_times = self.layer_entries().map(|(key, _)| key.submitted);
-        // Saved output may have lacked the time of submission. The time of the last change covers a later record that
-        // has the time of submission.
+        // Facts from saved output may lack the time of submission. Refusing facts up to the time of the last change
+        // also refuses a later copy of the record that does have the time of submission.
         let change_times = attempts.iter().map(|attempt| attempt.updated);
         let latest_time = submission_times.chain(change_times).max();
 

@@ -81,7 +81,8 @@ mergeable_struct! {
         pub plan: FieldGroup<Plan>,
         /// The runs, keyed by start time or by [`UNKNOWN_START`].
         pub runs: MergeMap<UnixSeconds, Run>,
-        /// The holds, keyed by the scheduler's count of holds. Without a count, by a negative hash of the cause.
+        /// The holds, keyed by the scheduler's count of holds. If there is no count, the key is a negative hash of the
+        /// cause.
         pub holds: MergeMap<i64, HoldFacts>,
         /// When the job's task was submitted. The gateway sets this only if an earlier task had the same cluster id.
         #[serde(default)]

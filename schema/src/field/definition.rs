@@ -147,12 +147,13 @@ pub enum Field {
     IsPartlyMeasured,
     MemoryMayIncludeCache,
     IsExitCodeAmbiguous,
-    /// One reason for `IsImplausible`, which keeps the attempt out of all usage.
+    /// The attempt's dates, length or size cannot be right. This sets `IsImplausible`, and keeps the attempt out of all
+    /// usage.
     HasImpossibleRun,
-    /// The other reason for `IsImplausible`, which keeps only the CPU time out of totals.
+    /// The attempt's CPU time cannot be right. This sets `IsImplausible`, and keeps only the CPU time out of totals.
     HasImpossibleCpuTime,
     AskedCpus,
-    /// The time that checkpoints saved of an attempt whose time is otherwise wasted.
+    /// The run time that checkpoints saved, in an attempt whose time otherwise counts as wasted.
     CheckpointedSeconds,
     /// Each machine of an attempt whose `Host` is a list.
     Hosts,

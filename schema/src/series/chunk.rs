@@ -13,7 +13,7 @@ use crate::{UnixSeconds, metrics};
 pub const MAX_SERIES: usize = 5000;
 /// The most events for one host in one hour, or for one job on one host.
 pub const MAX_EVENTS: usize = 200;
-/// The most points to reserve room for in one series, which may turn out to get no more points.
+/// The maximum number of points to preallocate for one series. The series may never get that many.
 const MAX_RESERVED_POINTS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -19,17 +19,18 @@ use crate::sources::settings::assign_revision;
 use crate::sources::watch::Scheduler;
 use crate::sources::{htcondor, slurm};
 
-/// The flags that choose the sources. With none of the first three, the agent reads this host's schedd, or else its
-/// Slurm cluster.
+/// The flags that choose the sources. Without `--htcondor-spool`, `--slurm` or `--node`, the agent reads this host's
+/// schedd, or else its Slurm cluster.
 #[derive(Args)]
 pub struct SourceArguments {
-    /// The schedd's folder, with its job_queue.log and history. By default where condor_config_val says.
+    /// The schedd's spool folder, which holds job_queue.log and the history files. By default it is found with
+    /// condor_config_val.
     #[arg(long, value_name = "DIR")]
     htcondor_spool: Option<PathBuf>,
-    /// Read Slurm, also where there is a schedd.
+    /// Read Slurm, even if this host also has a schedd.
     #[arg(long, conflicts_with = "htcondor_spool")]
     slurm: bool,
-    /// Sample this node, its GPUs and its jobs. Unless a scheduler is named too, none is read.
+    /// Sample this node, its GPUs and its jobs. No scheduler is read unless --htcondor-spool or --slurm is given too.
     #[arg(long)]
     node: bool,
     /// The settings file. By default agent.toml in the state folder, if there is one.

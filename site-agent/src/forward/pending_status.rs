@@ -108,7 +108,8 @@ impl PendingStatus {
     }
 
     fn add_heartbeats(&mut self, set: HeartbeatSet) {
-        // At the limit, the newest set is replaced: while the sender is behind, the older sets become true first.
+        // At the limit, the newest set is replaced. The older sets are kept because a sender that is behind reaches
+        // their spool positions first.
         let is_full = self.heartbeat_sets.len() >= MAX_HEARTBEAT_SETS;
         let supersedes_last = self.heartbeat_sets.back().is_some_and(|last| last.spool_position == set.spool_position);
         if is_full || supersedes_last {
@@ -135,7 +136,8 @@ impl PendingStatus {
     /// Builds the update for the next request.
     ///
     /// `oldest_unsent` is the number of the oldest job segment that will still be in the spool after that request. The
-    /// update has the latest heartbeats, but with the `as_of` of the newest heartbeat that is true by then.
+    /// update has the latest heartbeats, but takes `as_of` from the newest heartbeat whose job records will all have
+    /// been delivered by then.
     pub fn next_update(&mut self, current_epoch: u64, oldest_unsent: Option<u64>) -> StatusUpdate {
         let is_current_epoch = self.epoch == current_epoch;
         let is_delivered =

@@ -17,7 +17,7 @@ use crate::sources::watch::Scheduler;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The agent's folder, for its agent.toml. Nothing in it is changed.
+    /// The agent's state folder, from which agent.toml is read. Nothing in the folder is changed.
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
     #[command(flatten)]

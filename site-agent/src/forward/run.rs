@@ -44,27 +44,27 @@ type ReaderTask = JoinHandle<anyhow::Result<ReadOutcome>>;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The gateway's address, or a relay's.
+    /// The URL of the gateway, or of a relay.
     #[arg(long, value_name = "URL", env = "GRIDSCOPE_URL", value_parser = client::parse_url)]
     gateway: Url,
-    /// Know the gateway by this key, not by a CA. `gridscope invite` prints it.
+    /// Verify the gateway by this hash of its public key instead of by a CA. `gridscope invite` prints the hash.
     #[arg(long, value_name = "sha256//...", env = "GRIDSCOPE_PIN")]
     pin: Option<Pin>,
     /// The file with this agent's token. Otherwise BEARER_TOKEN, the X509 variables or the host certificate is used.
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// The agent's own folder, for its spool and its positions.
+    /// The agent's state folder, which holds its spool and its checkpoints.
     #[arg(long, value_name = "DIR")]
     state: PathBuf,
     #[command(flatten)]
     source: SourceArguments,
-    /// Send what there is, and return when it is searchable.
+    /// Send the current records, wait until they are searchable, and exit.
     #[arg(long)]
     once: bool,
-    /// Read the scheduler's records from their start, and offer the records that were set aside again.
+    /// Read the scheduler's records again from the beginning, and resend the records that the gateway refused.
     #[arg(long)]
     resend: bool,
-    /// Answer /healthz and /metrics at this address.
+    /// Serve /healthz and /metrics at this address.
     #[arg(long, value_name = "ADDR", value_parser = listener::parse_address)]
     listen: Option<SocketAddr>,
 }

@@ -14,14 +14,14 @@ use tokio::task::block_in_place;
 use super::agent::Agent;
 use super::spool::Payload;
 
-/// The agent sends a request at least this often, even while the reader is stuck.
+/// The longest time between two requests, even while the reader is stuck.
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 /// How long an idle sender waits for records before it checks again whether a report is due.
 const IDLE_WAIT: Duration = Duration::from_millis(200);
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
 /// The longest `Retry-After` that is honoured.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
-/// Failures that last this long are an outage, after which the gateway's view of the queue is out of date.
+/// How long requests must fail to count as an outage, after which the gateway's view of the queue is out of date.
 const MIN_OUTAGE: Duration = Duration::from_secs(10);
 /// After an outage, how long the sender waits for the reader to report the full queue.
 const FULL_QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -31,7 +31,7 @@ const RECORD_LIMIT_LIFETIME: Duration = Duration::from_secs(600);
 const MIN_RECORD_LIMIT: usize = 100;
 /// The number of refused records that are logged for each payload.
 const MAX_LOGGED_REFUSALS: usize = 10;
-/// The difference between the agent's clock and the gateway's up to which the two count as agreeing.
+/// The largest difference between the agent's clock and the gateway's at which the clocks still count as agreeing.
 const CLOCK_TOLERANCE_SECONDS: i64 = wire::MAX_CLOCK_LEAD_SECONDS / 2;
 
 /// The reason why a payload was not delivered. Its records stay in the spool.
@@ -190,7 +190,7 @@ impl<'a> Sender<'a> {
         Ok(())
     }
 
-    /// Sends a request with only the agent's report. No record leaves the site until the gateway has accepted one.
+    /// Sends a request with only the agent's report. No record leaves the site until the gateway accepts a handshake.
     async fn handshake(&mut self) -> Result<(), SendError> {
         match self.post(&Payload::default(), &[], false).await {
             Ok(_) => {
@@ -200,8 +200,8 @@ impl<'a> Sender<'a> {
             }
             Err(RequestFailure::Refused(refusal)) if refusal.code == wire::PRIVACY_UNCONFIRMED => {
                 block_in_place(|| self.agent.outbox.spool.mark_privacy_settings_refused());
-                // Once the gateway knows the scheduler's name, the stricter settings may turn out to belong to another
-                // scheduler. Until then, the refusal is temporary.
+                // The gateway remembers stricter privacy settings, but they may belong to another scheduler. It can
+                // tell only once it knows this scheduler's name, so until then the refusal is temporary.
                 Err(SendError { is_permanent: self.has_named_schedulers, ..RequestFailure::Refused(refusal).into() })
             }
             Err(failure) => Err(failure.into()),
@@ -319,7 +319,8 @@ impl<'a> Sender<'a> {
                     if refusal.code == wire::STORE_REPLACED && has_acknowledged_requests =>
                 {
                     self.start_over()?;
-                    // These records must not be posted again as they are: their heartbeats cover what the store lost.
+                    // These records must not be posted again unchanged: their heartbeats would tell the gateway that it
+                    // has the records which its store has lost.
                     if !records.is_empty() {
                         return Err(RequestFailure::Unreachable("the gateway's store has gone back".into()));
                     }

@@ -13,7 +13,8 @@ use gridscope_schema::series::ArchivedSeries;
 
 /// The number of jobs in a full batch: enough to spread the cost of a durable write, few enough to keep memory flat.
 const JOB_BATCH_SIZE: usize = 4000;
-/// The limit on the size of the records behind one batch. It keeps a batch small even if its records are huge.
+/// The maximum total size of the source records that one batch is read from. It keeps a batch small even if its records
+/// are huge.
 const MAX_BATCH_SOURCE_BYTES: usize = 32 << 20;
 /// How far in the future a scheduler's timestamp may be and still count.
 const MAX_CLOCK_SKEW_SECONDS: i64 = 86_400;
@@ -53,7 +54,7 @@ pub struct Collector<'a> {
     sink: &'a mut dyn Sink,
     /// The batch that is being filled.
     pub batch: Batch,
-    /// The size of the records behind `batch`.
+    /// The total size of the source records that `batch` was read from.
     source_bytes: usize,
     /// The name of each scheduler seen so far, with the latest timestamp in its records.
     pub schedulers: BTreeMap<String, Option<UnixSeconds>>,

@@ -34,10 +34,12 @@ pub trait SchedulerMonitor {
     /// Delivers every queued job, changed or not, ahead of anything else.
     fn report_queue(&mut self) -> anyhow::Result<()>;
 
-    /// Returns whether all the responses that the jobs need have arrived, such as the slots for matching idle jobs.
+    /// Returns whether no background query, such as for the slots to match idle jobs against, is running or still
+    /// needed.
     fn has_all_responses(&self) -> bool;
 
-    /// Delivers what the passes hold back to spare the gateway. If a source of jobs could not be read, returns why.
+    /// Delivers the records that [`Self::pass`] delays to reduce the gateway's load. Returns why a source of jobs could
+    /// not be read, or `None` if all could be read.
     fn finish(self: Box<Self>) -> anyhow::Result<Option<String>>;
 }
 

@@ -85,8 +85,11 @@ impl RunSignature {
     }
 }
 
-/// Removes from `records` the runs that a sibling has too, and the records that this leaves without a run. A row that
-/// is a sibling in one file can be the first row with its id in another file. Such a row counts only as the sibling.
+/// Removes each run that a sibling has too, and then drops the records that have lost all their runs. See
+/// [`Record::sibling_suffix`] for what a sibling is.
+///
+/// A row that is a sibling in one file can be the first row with its id in another file. Such a row must count only
+/// once, as the sibling.
 fn remove_runs_of_siblings(records: &mut Vec<Record>, siblings: &[Record]) {
     let sibling_runs = siblings.iter().flat_map(|sibling| sibling.submission.runs.entries());
     let signatures: HashSet<RunSignature> = sibling_runs.map(|(start, run)| RunSignature::new(*start, run)).collect();

@@ -5,8 +5,8 @@ use crate::UnixSeconds;
 use crate::attempt::{Attempt, Span, State};
 use crate::facts::{RunUsage, UNKNOWN_START};
 
-/// The most attempts that are estimated for one gap. The first estimated attempt stands for any further runs, which
-/// `retry` still counts.
+/// The maximum number of estimated attempts in one gap. If more runs are missing, the first estimated attempt stands
+/// for the excess too, and `retry` still counts every run.
 pub const MAX_ESTIMATED_ATTEMPTS: u32 = 100;
 
 /// The executions that are missing from a timeline before its next run.
@@ -18,8 +18,8 @@ struct Gap {
 }
 
 impl Gap {
-    /// Returns the part of `total` that belongs to `count` executions, which `later_count` executions follow within
-    /// the gap. The parts of all executions add up to exactly `total`.
+    /// Returns the share of `total` for `count` consecutive executions. `later_count` is the number of executions that
+    /// come after them in the gap. The shares of all executions add up to exactly `total`.
     fn share(&self, total: i64, count: u32, later_count: u32) -> i64 {
         let share_of_last =
             |count: u32| (i128::from(total) * i128::from(count) / i128::from(self.execution_count)) as i64;
@@ -28,7 +28,8 @@ impl Gap {
 }
 
 impl Timeline<'_> {
-    /// Adds what the scheduler's counters show before the run `next`, and what the timeline lacks.
+    /// Adds the executions and the wall time that the timeline lacks, according to the scheduler's counters for the
+    /// runs before `next`.
     pub(super) fn fill_gap(&mut self, next_usage: &RunUsage, next: &Attempt) {
         let counters = &next_usage.earlier_runs;
         let missing_executions = counters.executions.saturating_sub(self.totals.executions);

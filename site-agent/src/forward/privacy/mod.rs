@@ -65,7 +65,7 @@ impl Privacy {
         restrictions
     }
 
-    /// Returns a name that tells the pseudonym key from other keys and reveals nothing about it.
+    /// Returns a fingerprint that identifies the pseudonym key without revealing it. `None` if there is no key.
     pub fn key_fingerprint(&self) -> Option<String> {
         self.key.as_ref().map(|key| key.pseudonym("key", ""))
     }
@@ -111,7 +111,7 @@ impl Privacy {
     }
 
     fn redact_job(&self, job: &mut JobFacts) {
-        // The pattern has no `..`, so that a new field cannot leave the site unexamined.
+        // The pattern has no `..`, so a new field does not compile until someone decides whether it may leave the site.
         let JobFacts { key: job_key, submissions } = job;
         let mut accounts = Vec::new();
         if let Some(key) = &self.key {

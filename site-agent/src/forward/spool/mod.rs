@@ -41,7 +41,7 @@ const MAX_PAYLOAD_SEGMENTS: usize = 500;
 
 /// The subfolder for records that the gateway has refused.
 const SET_ASIDE_FOLDER: &str = "set-aside";
-/// Refused records may use the spool's limit divided by this number.
+/// The size limit for refused records, as a divisor of the spool's size limit.
 const SET_ASIDE_DIVISOR: u64 = 10;
 /// The limit on samples that wait in memory because they cannot be written.
 const MAX_UNWRITTEN_SAMPLE_BYTES: usize = 4 << 20;

@@ -64,7 +64,7 @@ impl SegmentQueue {
         self.segments.values()
     }
 
-    /// Returns the segments that have a priority, oldest first.
+    /// Returns the segments with this priority, oldest first.
     pub fn with_priority(&self, priority: Priority) -> impl Iterator<Item = &Segment> {
         let first = Position { priority, number: 0 };
         let last = Position { priority, number: u64::MAX };

@@ -100,7 +100,7 @@ enum FileFormat {
 }
 
 struct Importer<'a> {
-    /// Besides HTCondor's ads, this intake holds the collector for all formats.
+    /// The intake for HTCondor's ads. It also owns the collector that all formats share.
     htcondor: htcondor::Intake<'a>,
     slurm: slurm::Intake<'a>,
     settings: &'a ImportSettings<'a>,

@@ -243,7 +243,7 @@ impl History {
         let name = path.display().to_string();
         let mut reached = start;
         let mut window_bytes = *budget;
-        // A damaged part can be longer than the budget, and must be skipped whole. The window grows until it covers it.
+        // A damaged part can be longer than the budget, and must be skipped whole, so the window grows to cover it.
         let summary = loop {
             file.seek(SeekFrom::Start(start.offset))?;
             let mut reader = Reader::following(file.take(window_bytes), start.into());

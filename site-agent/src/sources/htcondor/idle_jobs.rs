@@ -19,7 +19,7 @@ use super::slots::Pool;
 const MAX_CLASSES: usize = 5000;
 /// The limit on the size of a class's attributes. A job with larger attributes gets no verdict.
 const MAX_CLASS_BYTES: usize = 64 << 10;
-/// The limit on one scheduler's verdicts. They are sent as one record, and a record may have 4 MiB.
+/// The maximum encoded size of one scheduler's verdicts. They are sent as one record, which is limited to 4 MiB.
 const MAX_ANALYSIS_BYTES: usize = 3 << 20;
 /// How long [`IdleJobs::match_some`] works before the monitor reads its sources again.
 const TIME_SLICE: Duration = Duration::from_millis(200);
@@ -33,7 +33,7 @@ struct JobClass {
     /// The attributes that matching may look up, in the job or in a slot.
     names: Names,
     job_count: usize,
-    /// The time of the pool that the class was last matched against.
+    /// The timestamp of the [`Pool`] that the class was last matched against. `None` if the class was never matched.
     matched_at: Option<UnixSeconds>,
     verdict: Option<MatchVerdict>,
 }

@@ -9,7 +9,7 @@ use gridscope_schema::batch::{Clause, MatchVerdict, Resource, Shortfall};
 use super::attributes::decode_truncated;
 use super::slots::SlotClass;
 
-/// A job whose `Requirements` have more clauses than this gets no verdict.
+/// The maximum number of clauses in a job's `Requirements`. A job with more gets no verdict.
 const MAX_CLAUSES: usize = 100;
 /// The length at which the text of a clause is cut.
 const MAX_CLAUSE_BYTES: usize = 400;
@@ -119,8 +119,8 @@ impl Matcher {
         value.ok().and_then(|value| value.as_number()).unwrap_or(0.0)
     }
 
-    /// Finds the slots that would take the job if `requests` were minimal, and returns the requests that exceed them
-    /// all.
+    /// Returns each of `requests` that is too large for every slot that otherwise matches the job. Those slots are
+    /// found by matching a copy of the job in which `requests` are set to their minimum.
     fn shortfalls(&self, job: &Ad, slot_classes: &[SlotClass], requests: &[Request]) -> Option<Vec<Shortfall>> {
         let mut minimal_job = job.clone();
         for request in requests.iter().filter(|request| job.contains(request.job_attribute)) {

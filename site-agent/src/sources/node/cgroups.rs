@@ -17,7 +17,7 @@ use super::probe::{Probe, ProbeOutput, Recorder};
 // The limits of the search for jobs, in each hierarchy.
 const MAX_SEARCH_DEPTH: usize = 10;
 const MAX_SEARCHED_FOLDERS: usize = 20_000;
-/// A memory limit of at least this many bytes means "unlimited", for which cgroups v1 writes about 2^63.
+/// The value from which a memory limit means "unlimited". cgroups v1 writes about 2^63 for no limit.
 const UNLIMITED_BYTES: u64 = 1 << 60;
 /// The cgroups v1 controllers whose files are read.
 const V1_CONTROLLERS: [&str; 4] = ["memory", "cpuacct", "cpuset", "blkio"];

@@ -38,8 +38,8 @@ const FIELDS: [DcgmField; 13] = [
     DcgmField { name: "DCGM_FI_DEV_MEM_CLOCK", metric: "gpu_memory_clock", scale: 1e6 },
 ];
 
-/// For these metrics, a MIG instance's line repeats the value of the whole GPU. For the rest, it has the instance's
-/// share.
+/// The metrics for which a MIG instance's line repeats the value of the whole GPU. For other metrics, the line has the
+/// instance's share.
 const WHOLE_GPU_METRICS: [&str; 4] = ["gpu_power", "gpu_temperature", "gpu_clock", "gpu_memory_clock"];
 
 /// One line of the page: `NAME{LABEL="VALUE",...} VALUE`.

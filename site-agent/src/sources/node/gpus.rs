@@ -229,8 +229,8 @@ impl Driver {
         Ok(())
     }
 
-    /// Records one GPU and its MIG instances. NVML's order is that of the PCI bus, which the device files need not
-    /// have.
+    /// Records one GPU and its MIG instances. `pci_position` is NVML's index, which follows the order of the PCI bus
+    /// and may differ from the number of the device file.
     fn record_gpu(&mut self, pci_position: u32, recorder: &mut Recorder) -> Result<Gpu, NvmlError> {
         let device = self.nvml.device_by_index(pci_position)?;
         recorder.output.hardware.gpus.push(device.name().unwrap_or_else(|_| "NVIDIA GPU".into()));

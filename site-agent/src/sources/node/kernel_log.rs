@@ -19,7 +19,7 @@ use super::probe::{Probe, Recorder, THIS_HOST};
 const MAX_LINES: usize = 20_000;
 /// The limit on the events of one kind and one job in one sample.
 const MAX_SIMILAR_EVENTS: usize = 10;
-/// Programs can write to the log too, but only with at least this priority value. Lower values are the kernel's own.
+/// The lowest priority value that a program can write to the log. Lower values come only from the kernel.
 const MIN_USER_PRIORITY: i64 = 8;
 /// The size of the read buffer. Each read from `/dev/kmsg` must have room for a whole record.
 const BUFFER_BYTES: usize = 16 << 10;

@@ -16,10 +16,10 @@ use super::naming::MetricMapping;
 use super::probe::{Probe, ProbeOutput, THIS_HOST};
 use crate::sources::commands;
 
-/// The limit on one post, and on the output of one command.
+/// The maximum size of one post, and of one command's output.
 pub const MAX_INPUT_BYTES: usize = 8 << 20;
 const MAX_LINE_BYTES: usize = 4096;
-/// The limit on the name of a metric, a host or a device.
+/// The maximum length of the name of a metric, a host or a device.
 const MAX_NAME_BYTES: usize = 100;
 const MAX_HOSTS: usize = 5000;
 // How far a line's timestamp may be in the past and in the future.

@@ -7,7 +7,7 @@ use gridscope_schema::series::{Part, TimeSeriesKey};
 use super::kernel_files::{list_folder, read_if_present, read_number};
 use super::probe::{Recorder, device_key};
 
-/// A sensor that is not wired up either fails or reports nonsense, such as this temperature or more.
+/// The temperature from which a sample is ignored. A sensor that is not wired up either fails or reports such nonsense.
 const MIN_IMPLAUSIBLE_MILLIDEGREES: u64 = 127_000;
 
 /// Records the power of each socket's package and memory.

@@ -12,7 +12,8 @@ use super::probe::{Probe, Recorder, node_key};
 
 /// The id of the line `cpu` in `/proc/stat`, which sums all cores. The other lines have the core's number as their id.
 const ALL_CORES: &str = "";
-/// Pressure between 100% and this percentage counts as 100%. The counter and the clock are read a moment apart.
+/// The highest pressure that is rounded down to 100%. Pressure can exceed 100% because the counter and the clock are
+/// read a moment apart.
 const MAX_PRESSURE_OVERSHOOT_PERCENT: f64 = 110.0;
 
 /// The clock ticks that a core has spent in each state since boot.

@@ -16,7 +16,8 @@ const OVERLAP_SECONDS: i64 = 600;
 const MAX_WINDOW_SECONDS: i64 = 12 * HOUR;
 /// The longest time that the controller takes, after an outage of slurmdbd, to send the records that it has queued.
 const CATCH_UP_SECONDS: i64 = 600;
-/// How much is read at each end of a longer gap. Such a gap means that the host's clock was wrong at one of the ends.
+/// The longest gap that is read in full, unless `history_days` is longer. Of a longer gap, only this much is read at
+/// each end, because such a gap means that the host's clock was wrong at one of the ends.
 const MAX_GAP_SECONDS: i64 = 366 * DAY;
 
 pub struct AccountingWindows {
@@ -92,7 +93,7 @@ impl AccountingWindows {
         }
     }
 
-    /// Notes a time from one of the cluster's records. It counts only as far as the windows have been covered.
+    /// Advances `confirmed_until` to a time from one of the cluster's records, but not beyond `covered_until`.
     pub fn confirm(&mut self, at: UnixSeconds) {
         self.confirmed_until = self.confirmed_until.max(Some(at.min(self.covered_until)));
     }

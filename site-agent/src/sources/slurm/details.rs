@@ -15,7 +15,8 @@ use super::values::Tres;
 use super::{facts, tools};
 use crate::sources::commands::CommandError;
 
-/// The largest number of new jobs that are fetched one by one. For more, one call for all loads the controller less.
+/// The maximum number of new jobs to fetch with one `scontrol` call each. For more, a single call that lists all jobs
+/// puts less load on the controller.
 const MAX_SINGLE_JOB_CALLS: usize = 5;
 
 /// A row of the live queue.

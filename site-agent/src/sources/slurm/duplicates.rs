@@ -21,7 +21,7 @@ const MAX_ROWS_PER_JOB: usize = 400;
 pub enum Duplicate {
     /// The row has exactly the same run.
     Copy,
-    /// The row is another job. The mark tells it from the other jobs with its id.
+    /// The row is another job. `mark` is a hash of the row, which distinguishes the job from others with the same id.
     Sibling { mark: u64 },
 }
 
@@ -43,9 +43,16 @@ struct RowSummary {
 }
 
 impl DuplicateDetector {
-    /// Compares a row with the earlier rows of its id.
+    /// Returns whether a row is a copy or a sibling of an earlier row with the same table, cluster and id.
     ///
-    /// Returns `None` for the first row with an id, for another day of the same run, and for a later run of the job.
+    /// Returns `None` if the row is neither, and should be stored under its plain id. That is the case for:
+    ///
+    /// - a row without a start or an end;
+    /// - a row that has steps, or whose id has an array index or a heterogeneous job's offset;
+    /// - a row in the state `RESIZING`;
+    /// - the first row with its id;
+    /// - a row that can be the same job as every earlier row: another run, another day's piece of the same run, or a
+    ///   row with the same raw id.
     pub fn check(
         &mut self,
         allocation: &Allocation,

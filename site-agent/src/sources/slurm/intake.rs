@@ -274,9 +274,11 @@ impl<'a> Intake<'a> {
         self.deliver(&pending.allocation, Location { file, line: pending.line }, collector)
     }
 
-    /// Whether a plain job from `sacct` may be an array: the queue has an array with its id, or is older than the job.
+    /// Whether a plain job from `sacct` may really be an array. That is so if the queue has an array with the job's id,
+    /// or if the job was submitted after `squeue` last ran.
     ///
-    /// For some seconds, `sacct` lists an array that was cancelled at once as a plain job. A later poll corrects that.
+    /// For a few seconds, `sacct` lists an array that was cancelled right after submission as a plain job. A later poll
+    /// corrects that.
     fn may_be_array(&self, record: &Record, id: &str) -> bool {
         let submitted = record.get(Column::Submit).and_then(|text| text.parse::<UnixSeconds>().ok());
         self.array_ids.contains(id) || submitted.is_some_and(|submitted| submitted >= self.queue_time)

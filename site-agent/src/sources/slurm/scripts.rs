@@ -51,14 +51,15 @@ impl ScriptFetcher {
 /// The scripts that one poll has fetched.
 #[derive(Default)]
 struct ScriptPoll {
-    /// The jobs of one task share a script.
+    /// The fetched scripts, by task. The jobs of one task share a script.
     script_by_task: HashMap<String, String>,
     is_controller_unavailable: bool,
     problem: Option<String>,
 }
 
 impl ScriptPoll {
-    /// Returns the task's script, which is empty if there is none to be had. Returns `None` if a later poll should try.
+    /// Returns the task's script, or an empty string if the job has none or access is denied. Returns `None` if the
+    /// fetch is left to a later poll.
     fn script(&mut self, task: &str, raw_id: &str, settings: &SlurmSettings) -> Option<&str> {
         if !self.script_by_task.contains_key(task) {
             if self.is_controller_unavailable || self.script_by_task.len() == MAX_SCRIPTS_PER_POLL {

@@ -160,7 +160,7 @@ fn mentions_job_id(line: &[u8]) -> bool {
     contains(b"jobid") || contains(b"job_id")
 }
 
-/// Parses `row`, which was decoded from `bytes`, and restores the record's names.
+/// Parses `row`, which was decoded from `bytes`, and then applies [`decoding::restore_names`] to the record.
 fn parse_row(row: &str, bytes: &[u8], parse: impl Fn(&str) -> Result<Record, String>) -> Result<Record, String> {
     let mut record = parse(row)?;
     decoding::restore_names(&mut record, bytes, || parse(&decoding::decode_with_latin1(bytes)).ok());
@@ -183,8 +183,8 @@ fn read_separated_row(
     let mut continuation_lines = Vec::new();
     while continuation_lines.len() < MAX_CONTINUATION_LINES && row.len() < MAX_ROW_BYTES {
         let is_complete = format.is_complete(&row);
-        // Nothing marks the end of a last column of free text. A stray line counts as part of that column only if the
-        // row already has several lines.
+        // If the last column is free text, a row can have all its columns and still continue on the next line. Such a
+        // row is extended only if it already spans several lines.
         let may_continue = !is_complete || (!continuation_lines.is_empty() && format.ends_in_free_text());
         if !may_continue || !format.reaches_free_text(&row) {
             break;

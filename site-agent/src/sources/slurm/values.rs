@@ -3,7 +3,7 @@
 use gridscope_schema::hostlist;
 
 pub const MIB: i64 = 1 << 20;
-/// Completes the error "... is not" for a value that [`parse_integer`] rejects.
+/// The end of the error message "... is not ..." for a value that [`parse_integer`] rejects.
 pub const EXPECTED_NUMBER: &str = "a number, or its separator is ambiguous";
 
 /// Whether `text` is one of the words that Slurm or a data frame writes for "no value".

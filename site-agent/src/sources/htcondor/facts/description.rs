@@ -11,7 +11,7 @@ use super::{checkpoints, crab, resources};
 use crate::sources::htcondor::attributes::{Attributes, decode_truncated, is_secret};
 
 const MAX_EXTRA_ATTRIBUTES: usize = 100;
-/// The limit on the name of an extra attribute, and on its value.
+/// The maximum length of an extra attribute's name, and of its value.
 const MAX_EXTRA_BYTES: usize = 1024;
 /// What `condor_q -userlog` prints for a name that an event log does not have.
 const UNKNOWN_NAME: &str = "???";

@@ -10,7 +10,7 @@ use super::timing::{Stage, Timing};
 use super::{checkpoints, outcome, resources, site, timing};
 use crate::sources::htcondor::attributes::Attributes;
 
-/// The rank that a place gains by naming a site. It outweighs the rank of any source.
+/// The amount added to a placement's source rank if the placement names a site. It outweighs the rank of any source.
 const NAMED_SITE_RANK: u8 = 4;
 
 /// Returns the current or last run with its start time, which is its key. Returns `None` if the job has not run.
@@ -136,7 +136,8 @@ fn count_earlier_executions(job: &Job, timing: &Timing, executed: bool, program_
     program_starts.saturating_sub(u32::from(executed) + failed_starts).min(max_executions)
 }
 
-/// Versions a run's place. An ad can lose the attributes of its match, so an ad that names the site is preferred.
+/// Gives a run's placement its version. An ad can lose the attributes of its match, so an ad that names the site is
+/// preferred.
 fn versioned_place(job: &Job, location: RunLocation) -> FieldGroup<Placement> {
     let RunLocation { place, is_own_pool } = location;
     let names_site = place.site.is_some() && !is_own_pool;
@@ -147,7 +148,7 @@ fn versioned_place(job: &Job, location: RunLocation) -> FieldGroup<Placement> {
     Some(versioned)
 }
 
-/// Versions a run's request. An edited request applies only to the next run, so the earliest ad is preferred.
+/// Gives a run's request its version. An edited request applies only to the next run, so the earliest ad is preferred.
 fn versioned_request(job: &Job, stage: Stage, request: Resources) -> FieldGroup<Resources> {
     let launch = i64::from(job.launches);
     let progress = if stage == Stage::Running {

@@ -31,7 +31,7 @@ const JOB_SITE_ATTRIBUTES: [&str; 14] = [
 ];
 /// The most earlier matches that are read, however large `SYSTEM_JOB_MACHINE_ATTRS_HISTORY_LENGTH` is.
 const MAX_EARLIER_MATCHES: u32 = 10;
-/// The limit on a site name that comes from an expression in the settings.
+/// The maximum length of a site name that comes from an expression in the settings.
 const MAX_CONFIGURED_NAME_BYTES: usize = 256;
 
 /// Where a run took place.

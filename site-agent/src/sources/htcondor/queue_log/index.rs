@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use super::records;
 use super::records::{AdKey, Record};
 
-/// Each time an ad is about to reach a multiple of this many spans, its superseded spans are dropped.
+/// How many spans an ad gains between two attempts to drop its superseded spans.
 const PRUNE_INTERVAL_SPANS: usize = 128;
 /// The length up to which a span is extended. Short spans let superseded lines be dropped in small pieces.
 const MAX_SPAN_BYTES: u64 = 32 << 10;

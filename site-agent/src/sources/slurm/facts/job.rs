@@ -105,7 +105,8 @@ impl<'a> Job<'a> {
 
     /// Counts the known amounts in a request.
     ///
-    /// A placeholder counts as known, so that these facts replace older ones that took the placeholder for an amount.
+    /// A placeholder such as `NO_VAL` counts as known, so that these facts replace older ones that took the placeholder
+    /// for an amount.
     pub fn count_known_amounts(&self, request: &Resources) -> i64 {
         let is_known = [
             request.cpus.is_some(),
@@ -144,8 +145,8 @@ impl<'a> Job<'a> {
             project: text(Column::Account),
             partition: text(Column::Partition),
             name,
-            // A raw id that repeats the JobID column is dropped. It is kept if the source has no such column, and then
-            // equals the job's id, which shows that the job may be an array's task.
+            // The raw id is dropped if it repeats the JobID column. If the source has no JobID column, the raw id is
+            // kept although it equals the job's id. That equality shows that the job may be an array's task.
             raw_id: raw_id.filter(|raw_id| Some(raw_id.as_str()) != self.record.get(Column::JobId)),
             logs,
             ..Description::default()

@@ -28,7 +28,7 @@ use super::record::{Column, Record};
 use super::settings::SlurmSettings;
 use super::times::TimeParser;
 
-/// Raise this when the same record would give other facts.
+/// The revision of the code in `facts`. Raise it when the same record would give other facts.
 const CODE_REVISION: u32 = 3;
 const MAX_TEXT_BYTES: usize = 512;
 

@@ -69,7 +69,8 @@ fn gpus(record: &Record, nodes: Option<u32>) -> Option<u32> {
     let in_gres = record.get_raw(Column::AllocGres).map(values::count_gres_gpus);
     let from_per_node =
         record.get(Column::TresPerNode).and_then(|list| values::count_gres_gpus(list).checked_mul(nodes?));
-    // A site that does not account for GPUs has none in its TRES lists, so a zero there is the last resort.
+    // A site that does not account for GPUs has none in its TRES lists, so a zero from a TRES list is used only if no
+    // other column gives a count.
     let non_zero = |count: Option<u32>| count.filter(|count| *count > 0);
     non_zero(in_tres).or(non_zero(in_gres)).or(from_per_node).or(in_gres).or(in_tres)
 }
@@ -120,7 +121,8 @@ fn memory_per_from_suffix(record: &Record) -> Option<MemoryPer> {
     }
 }
 
-/// Checks whether `squeue`'s `MinMemory` gives the allocated memory when multiplied by the CPUs or by the nodes.
+/// Infers whether `squeue`'s `MinMemory` is per CPU or per node, from which product equals the allocated memory.
+/// Returns `None` if both or neither do, or if a value is missing.
 fn memory_per_from_total(record: &Record) -> Option<MemoryPer> {
     let bytes_each = values::parse_bytes(record.get(Column::MinMemory)?, MIB)?;
     let allocated = record.tres(Column::AllocTres)?;

@@ -12,14 +12,14 @@ use super::usage;
 use crate::sources::slurm::record::{Column, Record, Tool};
 
 pub const MAX_SCRIPT_BYTES: usize = 32 << 10;
-/// A search index refuses a term that is much longer than this.
+/// The maximum length of a host list that is kept. A search index refuses a term that is much longer.
 const MAX_HOST_LIST_BYTES: usize = 8000;
 /// The code revision that an ambiguous exit code is stored under.
 ///
-/// Up to this revision, only the rank marks a stored exit code as the controller's full one. An ambiguous code claims
-/// no later revision, so that reading the accounting again cannot turn a stored 137 into 9.
+/// In facts stored up to this revision, only the source rank shows that an exit code is the controller's full code. A
+/// later revision would override that rank, and reading the accounting again could turn a stored 137 into 9.
 const AMBIGUOUS_EXIT_REVISION: u32 = 2;
-/// November 2023. No release before 23.11 counts the page cache as a job's memory.
+/// The earliest time at which a job's memory can include the page cache: November 2023, for Slurm 23.11.
 const CACHE_COUNTED_SINCE: UnixSeconds = 1_698_796_800;
 
 pub fn has_overlong_host_list(record: &Record) -> bool {

@@ -138,7 +138,8 @@ impl ExitStatus {
         }
     }
 
-    /// A spreadsheet takes `code:signal` for a time of day, and saves `137:0` as `137:00:00` or `0:0` as `12:00:00 AM`.
+    /// Parses `code:signal`, even if a spreadsheet took it for a time of day, and saved `137:0` as `137:00:00` or `0:0`
+    /// as `12:00:00 AM`.
     fn parse_code_and_signal(text: &str) -> Option<ExitStatus> {
         let (text, am_or_pm) = text.split_once(' ').unwrap_or((text, ""));
         let numbers: Vec<u32> = text.split(':').map(|number| number.parse().ok()).collect::<Option<_>>()?;

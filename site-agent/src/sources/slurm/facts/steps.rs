@@ -12,11 +12,12 @@ use crate::sources::slurm::record::{Column, Record};
 use crate::sources::slurm::times::TimeParser;
 use crate::sources::slurm::values;
 
-/// This many of a run's steps are kept, then as many more that failed, then as many more that ran out of memory.
+/// The limit on the steps that are kept for one run. A failed step is still kept up to twice this limit, and a step
+/// that ran out of memory up to three times this limit.
 const MAX_STEPS_PER_KIND: usize = 50;
 /// Slurm's default `JobAcctGatherFrequency`. A shorter step may end before its first sample.
 const SAMPLE_INTERVAL_SECONDS: i64 = 30;
-/// A batch script that uses no more memory than this only waits for its steps.
+/// The most memory that a batch script can use and still count as only waiting for its steps.
 const MAX_IDLE_SHELL_BYTES: i64 = 8 << 20;
 
 /// A run's steps, with totals that also cover the steps that are not kept.
@@ -31,7 +32,7 @@ pub struct Steps {
     out_of_memory_steps: Vec<OutOfMemoryStep>,
     /// The total duration of the measured steps on each set of nodes.
     measured_seconds: BTreeMap<NodeSet, i64>,
-    /// Whether only the largest of some step's several tasks is known, which makes any total misleading.
+    /// Whether some step with several tasks reports only the memory of its largest task. Any total would then mislead.
     has_unusable_memory: bool,
     /// Whether some step's memory is missing, or may be that of its largest task alone.
     has_incomplete_memory: bool,
