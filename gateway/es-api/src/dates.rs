@@ -13,7 +13,7 @@ pub const SECOND_MILLIS: i64 = 1000;
 const MINUTE_MILLIS: i64 = 60 * SECOND_MILLIS;
 const HOUR_MILLIS: i64 = 60 * MINUTE_MILLIS;
 const DAY_MILLIS: i64 = 24 * HOUR_MILLIS;
-/// 100 years.
+/// The longest duration that is accepted: 100 years.
 const MAX_DURATION_MILLIS: u64 = 36_600 * DAY_MILLIS as u64;
 
 /// The milliseconds that a date stands for, with both ends included. `2026-12-01` stands for a whole day.

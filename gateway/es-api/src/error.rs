@@ -6,7 +6,7 @@ use gridscope_store::StoreError;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-/// A reason can quote the request, which can be of any length.
+/// The maximum length of an error's reason. A reason can quote the request, which can be of any length.
 const MAX_REASON_CHARACTERS: usize = 1000;
 
 /// An error response of the search API.

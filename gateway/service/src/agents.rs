@@ -9,9 +9,10 @@ use crate::ingest::agents;
 use crate::ingest::agents::{StoredAgent, privacy};
 use crate::query::QueryContext;
 
-/// A smaller difference between the clocks can come from a slow request.
+/// The largest difference between an agent's clock and the gateway's that is not shown as a problem. A slow request can
+/// cause a difference this small.
 const NOTABLE_SKEW_SECONDS: i64 = 30;
-/// A node agent can collect fewer records than this while its last request is under way.
+/// The number of spooled records at which a node agent counts as behind. Fewer can collect during one request.
 const NOTABLE_NODE_BACKLOG: u64 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,7 +134,8 @@ pub async fn forget(context: &QueryContext, id: &str) -> Result<bool> {
     Ok(was_known)
 }
 
-/// Accepts the looser privacy settings of one agent, or of all waiting agents of an origin. Returns how many were waiting.
+/// Accepts the looser privacy settings of one agent, or of all waiting agents of an origin. Returns how many were
+/// waiting.
 pub async fn confirm_privacy(context: &QueryContext, id_or_origin: &str) -> Result<u64> {
     context.require_admin("confirmPrivacy")?;
     let agents = privacy::confirm(context.records(), id_or_origin).await?;

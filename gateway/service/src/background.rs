@@ -7,7 +7,7 @@ use std::time::Instant;
 use futures_util::FutureExt;
 use gridscope_schema::UnixSeconds;
 
-/// A wall clock that departs this far from the monotonic clock has been set.
+/// The largest difference between the wall clock and the monotonic clock that does not count as a jump.
 const MAX_CLOCK_DRIFT_SECONDS: i64 = 300;
 const SETTLING_PERIODS: i64 = 10;
 const TRUSTED_AFTER_SECONDS: i64 = 3600;

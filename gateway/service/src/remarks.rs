@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::erased::ErasedPeople;
 
-/// For each author.
+/// The maximum number of remarks that one author may have on one job.
 const MAX_REMARKS_PER_JOB: usize = 50;
 const MAX_JOBS_PER_TAG: usize = 50_000;
 const MIGRATION_BATCH_SIZE: usize = 500;
@@ -45,7 +45,7 @@ pub struct Remark {
 }
 
 impl Remark {
-    /// An author has each tag on a job only once.
+    /// Whether adding this remark replaces `other`. An author has each tag on a job only once.
     fn replaces(&self, other: &Remark) -> bool {
         self.id == other.id || (self.is_tag && other.is_tag && self.author == other.author && self.text == other.text)
     }
@@ -71,7 +71,7 @@ impl Record for TagEntry {
     const TABLE: RecordTable = RecordTable::Tags;
 }
 
-/// A tag has no control characters, so the tab ends it.
+/// Returns the key of a [`TagEntry`]. A tab separates the tag from the job's id, as a tag has no control characters.
 fn tag_key(tag: &str, job_id: &str) -> String {
     format!("{tag}\t{job_id}")
 }

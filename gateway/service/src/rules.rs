@@ -17,7 +17,8 @@ use parking_lot::Mutex;
 
 const RULES_FOLDER: &str = "rules";
 const MODEL_FILE: &str = "anomaly.model";
-/// Enough for the parser to see that a file is too large, even if the file is in UTF-16 with a byte order mark.
+/// The maximum number of bytes that are read from a rule file. This is enough for the parser to see that a file is too
+/// large, even if the file is in UTF-16 with a byte order mark.
 const MAX_READ_BYTES: u64 = 2 * MAX_FILE_BYTES as u64 + 4;
 
 /// The rules in force, and the problems in the site's rule files.

@@ -25,7 +25,7 @@ struct Schedule {
 
 /// Runs `task` periodically, and logs each new problem that it returns.
 ///
-/// The task does not run until all jobs are searchable, because a part of them would show problems that do not exist.
+/// The task does not run until all jobs are searchable, because incomplete data would show problems that do not exist.
 async fn repeat<Run>(gateway: &Gateway, schedule: Schedule, task: impl Fn(QueryContext, Tick) -> Run)
 where
     Run: Future<Output = Vec<String>>,

@@ -15,7 +15,7 @@ use crate::filter::to_query;
 use crate::rows::{field_path, parse_key_part};
 
 const GROUP_BATCH_SIZE: usize = 10_000;
-/// An estimate takes much more of the cluster's memory than a sum does.
+/// The number of groups in one response with estimates, which take much more of the cluster's memory than sums do.
 const ESTIMATE_BATCH_SIZE: usize = 500;
 /// Percentiles and distinct counts are exact up to this many values of a field. Beyond that, they are estimates.
 const MAX_EXACT_VALUES: f64 = 100_000.0;

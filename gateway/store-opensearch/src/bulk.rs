@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::connection::{Connection, MAX_TRIES, back_off, error_reason, is_transient};
 
 const BULK_PATH: &str = "_bulk?timeout=10s&filter_path=items.*.status,items.*.error";
-/// A request is larger only if it has a single item.
+/// The maximum size of a bulk request. Only a request with a single item can be larger.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 
 /// Identifies one write of a document, for the cluster's optimistic concurrency control.

@@ -15,7 +15,7 @@ use crate::rows;
 use crate::search::take_array;
 
 const MAX_SLICES: u64 = 64;
-/// Older clusters reject a range query with a bound of about a thousand bytes.
+/// The maximum length of a slice's bound. Older clusters reject a range query with a bound of about a thousand bytes.
 const MAX_BOUND_BYTES: usize = 200;
 
 /// A search for all groups of the matching documents.

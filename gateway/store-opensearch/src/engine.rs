@@ -28,7 +28,7 @@ pub struct SnapshotCache {
     /// When the last snapshot was read, and the result. A failure is cached too, so that requests do not queue up for
     /// one timeout each.
     pub last_read: Option<(Instant, Result<Arc<IndexSnapshot>>)>,
-    /// The last write that was seen of the record that says that rows have changed.
+    /// The sequence number that was last seen on the record which every gateway rewrites after changing rows.
     pub last_change: Option<SeqNo>,
     pub generation: u64,
 }

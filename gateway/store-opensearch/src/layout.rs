@@ -30,7 +30,8 @@ pub const ROWS_VERSION: u32 = 1 + derive::VERSION;
 const FALLBACK_PARTITION: &str = "other";
 const START_OF_2015: UnixSeconds = 1_420_070_400;
 const MAX_FUTURE_SECONDS: i64 = 86_400;
-/// A longer keyword is not indexed, as it could exceed Lucene's limit on a term and make the whole write fail.
+/// The maximum length of an indexed keyword. A longer one could exceed Lucene's limit on a term, and make the whole
+/// write fail.
 const MAX_KEYWORD_CHARS: usize = 10_000;
 
 /// The names of one store's indexes. Each public field is an alias.

@@ -27,7 +27,8 @@ const FAILURE_COOLDOWN: Duration = Duration::from_secs(60);
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Each node has its own client, because the `elasticsearch` crate's pool would keep sending requests to a dead node.
+/// One node of the cluster. Each node has its own client, because the `elasticsearch` crate's pool would keep sending
+/// requests to a dead node.
 pub struct Node {
     pub url: Url,
     client: Elasticsearch,

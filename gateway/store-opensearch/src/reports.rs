@@ -59,7 +59,7 @@ impl Engine {
         Err(self.connection.unavailable("other gateways keep changing the same heartbeat"))
     }
 
-    /// Returns false if another gateway has changed the stored heartbeat meanwhile.
+    /// Saves a heartbeat. Returns false if another gateway has changed the stored heartbeat meanwhile.
     async fn try_save_heartbeat(&self, origin: &str, provenance: &Provenance, heartbeat: &Heartbeat) -> Result<bool> {
         let key = format_key(origin, &heartbeat.scheduler, provenance);
         let (seq_no, stored) = self.get_record_with_seq_no(RecordKind::Heartbeat, &key).await?.unzip();

@@ -16,7 +16,8 @@ pub const ENCODED_ROW_PATH: &str = "internal.row";
 
 static FIELD_PATHS: LazyLock<Vec<String>> = LazyLock::new(|| Field::VARIANTS.iter().copied().map(find_path).collect());
 
-/// A field is searched in its public column if that column has the unconverted value, and otherwise under [`INTERNAL`].
+/// Returns the path under which a field is searched: its public column if that has the unconverted value, and otherwise
+/// a path under [`INTERNAL`].
 fn find_path(field: Field) -> String {
     let has_unconverted_value = |column: &&Column| {
         column.source == ValueSource::Row(field) && matches!(column.kind, ColumnType::Keyword | ColumnType::Long)

@@ -86,7 +86,7 @@ impl Engine {
         Ok(records.into_iter().map(|record| (record.key, record.unindexed.value)).collect())
     }
 
-    /// Compare-and-swap: sets or deletes a record if its value is `expected`, and returns whether it was.
+    /// Compare-and-swap: sets or deletes a record if its value is `expected`. Returns whether the write took place.
     pub async fn swap_record(
         &self,
         kind: RecordKind,

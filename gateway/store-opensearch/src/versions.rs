@@ -11,8 +11,8 @@ use crate::state::RecordKind;
 
 const VERSIONS_KEY: &str = "versions";
 
-/// When a store is created, this record is written last. A compare-and-swap compares its JSON text, so the names and
-/// the order of its fields must not change.
+/// The record of the store's format versions, which is written last when a store is created. A compare-and-swap
+/// compares its JSON text, so the names and the order of its fields must not change.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Versions {
     /// The store's [`FORMAT`].

@@ -87,7 +87,8 @@ pub async fn report_record(store: &dyn RecordStore, table: RecordTable, key: &st
     _ = store.put(RecordTable::Damage, &name, entry).await;
 }
 
-/// Applies `change` to a series value. If it cannot decode the stored value, it is applied to no value instead.
+/// Applies `change` to a series value, and returns the new value. If `change` cannot decode the stored value, it is
+/// called again with `None`, and the damage is returned too.
 pub fn apply(change: &Change, key: &str, stored: Option<&[u8]>) -> Result<(Option<Vec<u8>>, Option<Damage>)> {
     match change(key, stored) {
         Err(StoreError::Damaged(problem)) if stored.is_some() => {

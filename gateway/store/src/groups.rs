@@ -32,8 +32,8 @@ use crate::scope::Scope;
 /// for group in context.aggregate(SiteHour::query(filter, 3600)).await?.iter() { /* group.site, group.count */ }
 /// ```
 ///
-/// The parameters in parentheses are optional. Every such struct also has `count`, the group's number of rows, and `key`.
-/// [`FromKey`] and [`FromMetric`] list the types that a field can have. Groups are sorted by key.
+/// The parameters in parentheses are optional. Every such struct also has `count`, the group's number of rows, and
+/// `key`. [`FromKey`] and [`FromMetric`] list the types that a field can have. Groups are sorted by key.
 #[macro_export]
 macro_rules! group_type {
     (

@@ -5,7 +5,7 @@ use gridscope_schema::batch::Heartbeat;
 use gridscope_schema::document::Provenance;
 use serde::{Deserialize, Serialize};
 
-/// A scheduler's jobs count as stale after no less than this time without a heartbeat.
+/// The minimum time without a heartbeat after which a scheduler's jobs count as stale.
 const MIN_STALE_AFTER_SECONDS: i64 = 60;
 /// A heartbeat that is further in the future than this was dated by a wrong clock.
 const MAX_CLOCK_SKEW_SECONDS: i64 = 300;
@@ -21,7 +21,7 @@ pub struct SchedulerStatus {
     history: History,
 }
 
-/// What is remembered of the heartbeats before the last. Stored by position.
+/// What is remembered of the heartbeats before the last. The fields are stored by position, not by name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct History {
     /// The heartbeat's `as_of` before its last change.
@@ -29,14 +29,14 @@ struct History {
     last_outage: Option<Outage>,
 }
 
-/// A long gap between two heartbeats. Stored by position.
+/// A long gap between two heartbeats. The fields are stored by position, not by name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Outage {
     start: UnixSeconds,
     end: UnixSeconds,
 }
 
-/// A heartbeat as an engine stores it, by position.
+/// A heartbeat as an engine stores it. The fields are stored by position, not by name.
 ///
 /// Release 0.1.0 stored a plain [`Heartbeat`], so the first fields must stay the same as the fields of that type.
 #[derive(Serialize, Deserialize)]

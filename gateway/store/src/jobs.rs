@@ -63,7 +63,8 @@ pub trait JobStore: Send + Sync {
     /// managers. The agents' capacity samples stay, because they cannot be collected again.
     async fn withdraw(&self, origin: &str, provenance: &Provenance) -> Result<u64>;
 
-    /// Deletes an origin's heartbeats and queue analyses, and the capacity samples of the origin or site with this name.
+    /// Deletes an origin's heartbeats and queue analyses, and the capacity samples of the origin or site with this
+    /// name.
     async fn remove_reports(&self, name: &str) -> Result<()>;
 
     /// Returns documents in the order of `ids`. An unknown or damaged document is left out.

@@ -68,7 +68,8 @@ pub struct Pilots {
 }
 
 impl Pilots {
-    /// Returns the groups that had pilots on machines within `range`, among the rows that match `filter`.
+    /// Finds the pilots that match `filter` and were on machines within `range`. Returns one [`Pilots`] for each
+    /// combination of origin, site and VO.
     pub async fn find(
         queries: &impl Queries,
         scope: &Scope,

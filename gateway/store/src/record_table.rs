@@ -74,7 +74,8 @@ pub trait RecordStore: Send + Sync {
     /// Writes a record, or deletes it if `json` is `None`.
     async fn put(&self, table: RecordTable, key: &str, json: Option<String>) -> Result<()>;
 
-    /// Compare-and-swap: like [`RecordStore::put`], but only if the record equals `expected`. Returns whether it did.
+    /// Compare-and-swap: like [`RecordStore::put`], but only if the stored record equals `expected`. Returns whether
+    /// the write took place.
     async fn swap(&self, table: RecordTable, key: &str, expected: Option<&str>, json: Option<String>) -> Result<bool>;
 
     async fn get(&self, table: RecordTable, key: &str) -> Result<Option<String>> {

@@ -142,15 +142,18 @@ impl<'a, R: Record> Records<'a, R> {
         self.store.put(R::TABLE, key, None).await
     }
 
-    /// Writes or deletes a record unless it has changed since `read`. Returns the new revision, or `None` if it had.
+    /// Writes a record, or deletes it if `record` is `None`, unless the stored record has changed since `read`. Returns
+    /// the new revision, or `None` if the stored record had changed.
     pub async fn replace(&self, key: &str, read: &Revision, record: Option<&R>) -> Result<Option<Revision>> {
         let written = Revision(record.map(encode));
         let is_swapped = self.store.swap(R::TABLE, key, read.0.as_deref(), written.0.clone()).await?;
         Ok(is_swapped.then_some(written))
     }
 
-    /// Changes a record atomically. `None` is no record, and a damaged record is passed as `None`. After a write
-    /// conflict, `change` is called again. A record of a newer format is left alone.
+    /// Replaces a record atomically with the result of `change`, which is called again after a write conflict.
+    ///
+    /// `change` gets `None` if the record is absent or damaged, and returns `None` to delete the record. A record of a
+    /// newer format is left alone, and `change` is not called.
     pub async fn update(&self, key: &str, change: impl Fn(Option<R>) -> Result<Option<R>>) -> Result<()> {
         loop {
             let (stored, read) = self.load(key).await?;

@@ -15,7 +15,8 @@ use crate::error::Result;
 use crate::record_table::{RecordStore, RecordTable};
 use crate::records::{Record, Records, Stored};
 
-/// Stored under the former name. A name that is in use again points to itself, so that a restore cannot retire it.
+/// One rename, stored under the former name. A name that is in use again points to itself, so that a restore cannot
+/// make it a former name again.
 #[derive(Clone, Serialize, Deserialize)]
 struct Rename {
     to: String,

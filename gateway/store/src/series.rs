@@ -7,13 +7,14 @@ use async_trait::async_trait;
 
 use crate::error::Result;
 
-/// Computes a key's new value from its stored value, where `None` is no value. After a write conflict it is called again.
+/// Computes a key's new value from its stored value, where `None` is no value. After a write conflict it is called
+/// again.
 pub type Change = Arc<dyn Fn(&str, Option<&[u8]>) -> Result<Option<Vec<u8>>> + Send + Sync>;
 
 /// Some keys, and the change to apply to each.
 pub type Step = (Vec<String>, Change);
 
-/// The gateway chooses the keys and encodes the values. No scope applies.
+/// Stores node metrics as binary values. The gateway chooses the keys and encodes the values. No scope applies.
 #[async_trait]
 pub trait SeriesStore: Send + Sync {
     /// Returns the value of each key.

@@ -30,7 +30,8 @@ pub trait Store: JobStore + JobQueries + SeriesStore + RecordStore {
     /// Reads all of the engine's files, and rebuilds the damaged parts that can be rebuilt.
     async fn verify(&self) -> Result<IntegrityReport>;
 
-    /// Returns the space on the store's disk. `None` for a store in memory, or in a cluster, which watches its own disks.
+    /// Returns the space on the store's disk. `None` for a store in memory, or in a cluster, which watches its own
+    /// disks.
     async fn disk_space(&self) -> Result<Option<DiskSpace>> {
         Ok(None)
     }

@@ -59,7 +59,7 @@ fn check_dimension(dimension: &Dimension) -> Result<()> {
     }
 }
 
-/// Sorting, grouping and metrics read a field's column. Keys and sets have no column.
+/// Fails if a field has no column, which sorting, grouping and metrics need. Keys and sets have no column.
 fn check_has_column(field: Field) -> Result<()> {
     require(!matches!(field.kind(), FieldKind::Key | FieldKind::Set), field, "can only be filtered by")
 }

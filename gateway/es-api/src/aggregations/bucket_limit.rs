@@ -4,7 +4,7 @@ use http::StatusCode;
 
 use crate::error::{EsError, Result};
 
-/// The same as Elasticsearch's default.
+/// The maximum number of buckets in a response, which is the same as Elasticsearch's default.
 pub const MAX_BUCKETS: usize = 65_535;
 
 pub fn check(bucket_count: usize) -> Result<()> {

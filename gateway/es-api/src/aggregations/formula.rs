@@ -2,7 +2,7 @@
 
 use crate::error::{EsError, Result};
 
-/// This also limits how deep the parser recurses.
+/// The maximum length of a script. This also limits how deep the parser recurses.
 const MAX_SCRIPT_BYTES: usize = 500;
 
 pub enum Formula {

@@ -104,7 +104,7 @@ impl Input<'_> {
     }
 }
 
-/// The methods for the kinds of aggregation each return one result for each parent bucket, in the parents' order.
+/// Computes aggregations. The method for each kind returns one result for each parent bucket, in the parents' order.
 struct Runner<'a> {
     reader: &'a IndexReader<'a>,
     bucket_count: usize,

@@ -22,7 +22,7 @@ use crate::{indexes, json};
 const MAX_RESULT_WINDOW: usize = 10_000;
 const DEFAULT_SIZE: usize = 10;
 
-/// The members of a search that choose and shape its hits.
+/// The options in a search's body that select its page of hits, their order, and the fields that each hit shows.
 pub struct HitsRequest {
     index: Index,
     from: usize,
@@ -40,7 +40,7 @@ struct RequestedField {
 }
 
 impl HitsRequest {
-    /// Takes the members that concern hits out of a search's body.
+    /// Removes the options for hits from a search's body, and parses them.
     pub fn parse(body: &mut JsonObject, context: &ParseContext) -> Result<HitsRequest> {
         let index = context.index;
         let from: usize = body.take_number("from")?.unwrap_or(0);

@@ -16,7 +16,7 @@ use crate::{indexes, pattern};
 
 const MAX_DEPTH: usize = 12;
 const MAX_CLAUSES: usize = 10_000;
-/// Each pattern is compiled, and is then tried on every value of its column.
+/// The maximum number of patterns in one query. Each is compiled, and is then tried on every value of its column.
 const MAX_PATTERNS: usize = 32;
 const RESERVED_WORDS: [&str; 5] = ["AND", "OR", "NOT", "&&", "||"];
 

@@ -21,7 +21,7 @@ const DEFAULT_DAYS: i64 = 7;
 const MAX_DAYS: i64 = 90;
 const MAX_LINKS_PER_AUTHOR: usize = 200;
 
-/// Stored under the fingerprint of the link's secret.
+/// A link to one job's report. Stored under the fingerprint of the link's secret.
 #[derive(Serialize, Deserialize)]
 pub struct ShareLink {
     /// The job's id.
@@ -40,7 +40,7 @@ impl Record for ShareLink {
 /// A link that has just been made.
 pub struct NewShareLink {
     pub id: String,
-    /// What follows the gateway's address. It contains the secret.
+    /// The part of the link's URL after the gateway's address. It contains the secret.
     pub path: String,
     pub expires: UnixSeconds,
 }
@@ -95,8 +95,8 @@ pub async fn create(
     let mut credential = context.identity.credential.clone().ok_or("this credential cannot share")?;
     match &mut credential {
         Credential::GatewayToken(token) if tokens.is_startup_token(token) => credential = Credential::DataFolder,
-        // An issuer's token lasts only minutes, so the link outlives it. But the token's groups cannot be checked again,
-        // so a link that depends on them lasts only a day.
+        // An issuer's token lasts only minutes, so the link outlives it. But the token's groups cannot be checked
+        // again, so a link that depends on them lasts only a day.
         Credential::IssuerToken(token) => {
             token.expires = None;
             if !token.groups.is_empty() && !is_own_job(context, job_id).await? {
@@ -122,7 +122,7 @@ async fn check_limit_and_prune(context: &QueryContext, author: &str) -> Result<(
         if link.expires > context.now {
             own_links += usize::from(link.author == author);
         } else if link.expires + MAX_DAYS * DAY <= context.now {
-            // An ended link is kept until now, in case the clock is wrong.
+            // A link is deleted only long after it has ended, in case the clock is wrong.
             records(context).delete(&key).await?;
         }
     }

@@ -16,7 +16,7 @@ use super::{failures, waste};
 use crate::Result;
 use crate::query::QueryContext;
 
-/// A Slurm cluster that does not schedule memory lists this much for each node.
+/// The memory, in bytes, that a Slurm cluster lists for each node if it does not schedule memory.
 const UNSCHEDULED_NODE_MEMORY: i64 = 1 << 20;
 const MAX_ATTEMPTS_CHECKED_FOR_LEAKS: usize = 20;
 
@@ -53,7 +53,8 @@ group_type! {
 }
 
 impl SameRequest<'_> {
-    /// `last_reported` is when the scheduler last reported, up to which the running attempts have run.
+    /// Converts the group to an [`AttemptGroup`]. Running attempts count up to `last_reported`, the time of the
+    /// scheduler's last report.
     fn to_lot(self, last_reported: Option<UnixSeconds>) -> Option<AttemptGroup> {
         let state = self.state?;
         let running_for = match (state, self.first_start, last_reported) {
@@ -137,7 +138,8 @@ async fn max_node_memory(context: &QueryContext, attempt: &Attempt) -> Result<Op
     Ok(largest.and_then(|bytes| i64::try_from(bytes).ok()).filter(|bytes| *bytes > UNSCHEDULED_NODE_MEMORY))
 }
 
-/// Returns the message of the rule `memory-leak`, if it flags most of the task's measured attempts that failed or were held.
+/// Returns the message of the rule `memory-leak`, if it flags most of the task's measured attempts that failed or were
+/// held.
 async fn memory_leak(context: &QueryContext, task_id: &str) -> Option<String> {
     let stopped = Filter::in_states([State::Failed, State::Retrying, State::Held]);
     let request = WasteRequest {

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::node_metrics::attempt::run_of;
 use crate::query::QueryContext;
 
-/// A larger job is judged by this many evenly spaced nodes.
+/// The maximum number of an attempt's nodes that the model checks. In a larger job, they are evenly spaced.
 const MAX_NODES: usize = 128;
 
 pub struct Anomalies {
@@ -25,7 +25,7 @@ pub struct Anomalies {
     pub sections: Vec<Section>,
 }
 
-/// Returns `None` if the attempt has no samples.
+/// Runs the model on an attempt's series. Returns `None` if the attempt has no samples.
 pub async fn of_attempt(context: &QueryContext, attempt: &Attempt) -> Result<Option<Anomalies>> {
     if !attempt.is_open && attempt.footprint.is_none() {
         return Ok(None);

@@ -22,7 +22,7 @@ pub(super) struct TaskEvidence {
     pub latest: Attempt,
 }
 
-/// Returns `None` if the caller may see no attempt of the task.
+/// Fetches a task's failed and held attempts. Returns `None` if the caller may see no attempt of the task.
 pub(super) async fn fetch(context: &QueryContext, task_id: &str) -> Result<Option<TaskEvidence>> {
     let Some(latest) = context.first_attempt(attempts_of(task_id), &[Sort::descending(Field::Submitted)]).await? else {
         return Ok(None);

@@ -77,7 +77,8 @@ pub(super) fn run_seconds(context: &QueryContext, attempt: &Attempt) -> i64 {
     seconds.max(0)
 }
 
-/// Returns the measures of each attempt, and stops early at the deadline. An attempt without samples has empty measures.
+/// Returns the measures of each attempt, and stops early at the deadline. An attempt without samples has empty
+/// measures.
 ///
 /// The measures of an ended run are usually stored. The others are computed from the run's series.
 pub(super) async fn fetch_measures(

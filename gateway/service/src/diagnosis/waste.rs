@@ -18,7 +18,7 @@ use crate::query::QueryContext;
 
 pub const MAX_ATTEMPTS: usize = 200_000;
 const BATCH_SIZE: usize = 2000;
-/// The attempts that are not examined within this time are left out.
+/// The time limit for examining attempts. The report leaves out the attempts that have not been examined by then.
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// How long past the deadline a batch whose measures have been fetched may still be evaluated.
 const EVALUATION_GRACE: Duration = Duration::from_secs(3);

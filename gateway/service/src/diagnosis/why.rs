@@ -17,7 +17,7 @@ use crate::query::QueryContext;
 use crate::query::anonymous::controls::ControlsRequest;
 use crate::{Result, incidents};
 
-/// A job's id starts with its task's id, which has this many digits.
+/// The number of digits in a task's id. A job's id starts with its task's id.
 const TASK_ID_LENGTH: usize = 16;
 
 pub struct Why {

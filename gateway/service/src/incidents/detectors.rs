@@ -20,7 +20,7 @@ use crate::query::QueryContext;
 use crate::query::anonymous::controls;
 use crate::query::anonymous::controls::ControlsRequest;
 
-/// A time that is further in the future than this is wrong, and says nothing about the present.
+/// How far in the future a row's time may be and still count as recent. A later time comes from a wrong clock.
 const MAX_FUTURE_SECONDS: i64 = 300;
 /// A site is examined only if it has this many recent failures, from at least [`MIN_FAILING_USERS`] users.
 const MIN_SITE_FAILURES: u64 = 3;
@@ -183,7 +183,7 @@ impl ExpectedField {
         FailureRate { failed: attempts - (self.count_in)(period), ended: attempts }
     }
 
-    /// Returns the rate of the period that most certainly had the field, which is the rate with the lowest upper bound.
+    /// Returns the lowest rate at which any period lacks the field. Rates are compared by their upper bounds.
     fn best_missing_rate(&self, periods: &[PeriodSuccesses]) -> FailureRate {
         let rates = periods.iter().map(|period| self.missing_rate(period));
         rates.min_by(|a, b| a.upper_bound().total_cmp(&b.upper_bound())).unwrap_or_default()
@@ -215,7 +215,8 @@ pub async fn missing_fields(context: &QueryContext, open_incidents: &[Incident])
     Ok(detections)
 }
 
-/// Returns the index of the latest period from which on there are enough attempts to evaluate.
+/// Returns the index at which the recent periods start: the fewest latest periods that together have enough attempts to
+/// evaluate. Returns `None` if there are too few attempts.
 fn start_of_recent_periods(periods: &[PeriodSuccesses]) -> Option<usize> {
     let attempts_from = |start: usize| periods[start..].iter().map(|period| period.count).sum::<u64>();
     (0..periods.len()).rfind(|start| attempts_from(*start) >= MIN_MISSING_FIELD_ATTEMPTS)

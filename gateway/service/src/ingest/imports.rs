@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::query::QueryContext;
 
-/// Stored under the import's id.
+/// An entry in the list of imports. Stored under the import's id.
 #[derive(Serialize, Deserialize)]
 pub struct ImportRecord {
     pub origin: String,

@@ -78,7 +78,8 @@ impl Ingest {
         result
     }
 
-    /// `sites` are the sites that an agent's credential names.
+    /// Stores a delivery. `sites` are the sites that an agent's credential names, or `None` if the sender may report on
+    /// any site.
     async fn store_delivery(&self, mut delivery: Delivery, sites: Option<&[String]>) -> Result<Receipt> {
         let store = &*self.store;
         check_origin(&delivery.origin).map_err(StoreError::Refused)?;

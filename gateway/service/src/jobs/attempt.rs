@@ -26,7 +26,8 @@ pub async fn expected_start(context: &QueryContext, attempt: &Attempt) -> Result
     Ok(listed.and_then(|listed| listed.list.expected_starts.get(&attempt.scheduler_id).copied()))
 }
 
-/// Returns the holds of the attempt and, for a job's last attempt, those of the earlier attempts that the caller may see.
+/// Returns the holds of the attempt and, for a job's last attempt, those of the earlier attempts that the caller may
+/// see.
 pub fn job_holds<'a>(context: &QueryContext, attempt: &'a Attempt) -> Vec<&'a Hold> {
     // A site's admin sees only the attempts at that site.
     let is_visible = |hold: &&Hold| {

@@ -18,8 +18,8 @@ pub enum Retries {
     All,
 }
 
-/// Every part that is given must hold, and a list matches any of its values. The GraphQL input `JobFilter` describes
-/// each part.
+/// A user's selection of jobs. Every part that is given must match, and a list matches any of its values. The GraphQL
+/// input `JobFilter` describes each part.
 #[derive(Clone, Default, PartialEq)]
 pub struct JobFilter {
     pub task: Option<Vec<String>>,
@@ -140,7 +140,8 @@ impl JobFilter {
         Filter::All(parts)
     }
 
-    /// Returns the whole filter. A row overlaps the range from the time in its field `begins`.
+    /// Returns the filter including `since` and `until`. `begins` is the field with a row's start time, which must be
+    /// before `until`.
     pub(crate) fn within_times(&self, begins: Field) -> Filter {
         let since = self.since.map(Filter::active_since);
         let until = self.until.map(|until| Filter::Between(begins, i64::MIN, until - 1));

@@ -63,7 +63,7 @@ pub struct GroupKey {
 }
 
 impl GroupKey {
-    /// `values` are in the order of `fields`.
+    /// Creates a key from `values`, which are in the order of `fields`.
     pub(crate) fn new(fields: &[Field], values: &[Option<Scalar<'static>>]) -> GroupKey {
         let value = |wanted| fields.iter().zip(values).find(|(field, _)| **field == wanted)?.1.as_ref();
         let text = |field| value(field)?.text().map(str::to_owned);
@@ -143,7 +143,7 @@ impl Group {
 
 pub struct GroupRequest {
     pub attempts: Filter,
-    /// With no fields, there is one group of all attempts.
+    /// The fields to group by. With no fields, there is one group of all attempts.
     pub by: Vec<Field>,
     pub wanted: WantedStatistics,
     /// Whether the exit codes are CMS's.

@@ -1,4 +1,5 @@
-//! Pages of attempts. A cursor holds the sort values of a page's last row, so paging stays right while jobs come and go.
+//! Pages of attempts. A cursor holds the sort values of a page's last row, so paging stays right while jobs come and
+//! go.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -10,7 +11,7 @@ use crate::Result;
 use crate::query::QueryContext;
 
 pub const MAX_PAGE_ROWS: usize = 5000;
-/// Skipped rows have to be sorted too.
+/// The maximum value of `skip`. It is limited because skipped rows have to be sorted too.
 const MAX_SKIPPED_ROWS: usize = 500_000;
 
 /// Which page of a list is wanted.

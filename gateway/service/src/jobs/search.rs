@@ -13,7 +13,8 @@ use crate::Result;
 use crate::query::QueryContext;
 
 const MAX_HITS_PER_KIND: usize = 5;
-/// With more matching names than this, only exact matches and the latest rows are looked at.
+/// The maximum number of matching names of one kind that are ranked. With more, only exact matches and the latest rows
+/// are searched.
 const MAX_CANDIDATES: usize = 20_000;
 const LATEST_ROWS: usize = 500;
 
@@ -101,7 +102,7 @@ fn containing(field: Field, text: &str) -> Filter {
     Filter::contains(field, text).and(Filter::in_table(Table::Attempts))
 }
 
-/// A job matches only by a whole id.
+/// Returns the jobs whose id or scheduler id equals the text. A part of an id does not match.
 async fn jobs(context: &QueryContext, text: &str) -> Result<Vec<Hit>> {
     let scheduler_ids = Filter::one_of(Field::SchedulerId, [text.to_owned(), format!("{text}.0")]);
     let rows = Filter::in_table(Table::Attempts).and(Filter::Any(vec![scheduler_ids, Filter::is(Field::JobId, text)]));

@@ -58,7 +58,7 @@ pub(super) enum Line {
 #[derive(Clone, Copy)]
 enum Stage {
     Records,
-    /// Heartbeats are read before the jobs, so that they vouch for no job that the export lacks.
+    /// Heartbeats are read before the jobs, so that the export has every job that was sent before its heartbeats.
     Heartbeats,
     Capacity,
     Jobs,

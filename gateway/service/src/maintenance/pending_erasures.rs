@@ -1,4 +1,4 @@
-//! The marker that a restore has brought erasures which have yet to be applied to the store's own data.
+//! A stored marker which says that a restore has added erasures that have not been applied to this store's data yet.
 //!
 //! The marker survives a kill. It is removed only by a complete erasure pass that began after the last such erasure
 //! arrived. Backups do not include the marker.

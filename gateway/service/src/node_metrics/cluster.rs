@@ -18,7 +18,7 @@ use crate::query::QueryContext;
 use crate::query::anonymous::occupancy::Occupant;
 use crate::series::hosts::MAX_GPUS;
 
-/// An older sample says nothing about the present.
+/// The maximum age of a sample that is shown as a current value.
 const MAX_SAMPLE_AGE_SECONDS: i64 = 600;
 const MAX_JOBS: u64 = 100_000;
 const BATCH_SIZE: usize = 5000;
@@ -133,8 +133,8 @@ impl ClusterNode {
         }
     }
 
-    /// A GPU on which no job was found is not known to be free if the scheduler counts more claimed GPUs than were found,
-    /// or if nothing is known of the site's jobs.
+    /// Corrects `is_in_use` for the GPUs on which no job was found, if the scheduler counts more claimed GPUs than were
+    /// found, or if nothing is known of the site's jobs. These GPUs become unknown, or in use if all GPUs are claimed.
     fn mark_uncertain_gpus(&mut self, site_has_jobs: bool) {
         let claimed = self.node.state().and_then(|state| state.claimed_gpus);
         let found = self.gpus.iter().filter(|gpu| gpu.is_in_use == Some(true)).count() as u32;

@@ -33,10 +33,10 @@ pub struct Listing {
 #[derive(Default)]
 pub struct Node {
     pub site: String,
-    /// Without its domain.
+    /// The host name, without its domain.
     pub name: String,
     pub listing: Option<Listing>,
-    /// What its node agent has found or been told.
+    /// The hardware that the node agent has detected or has in its settings.
     pub hardware: Hardware,
     pub last_sample: Option<UnixSeconds>,
     /// Each metric's latest value.
@@ -77,7 +77,7 @@ impl Node {
         self.listing.as_ref().map(|listing| &listing.state)
     }
 
-    /// By the scheduler's count, or else the hardware threads.
+    /// Returns the node's number of CPUs: the scheduler's count, or else the number of hardware threads.
     pub fn cpus(&self) -> Option<u32> {
         self.state().and_then(|state| state.cpus).or(self.hardware.cpus)
     }
@@ -101,7 +101,8 @@ impl Node {
             || self.host.reporters.iter().any(|(origin, reporter)| vouches(origin, reporter.is_site_granted))
     }
 
-    /// Returns the node's samples within `span`, widened by `margin` seconds on each side, without its jobs' own samples.
+    /// Returns the node's samples within `span`, widened by `margin` seconds on each side, without its jobs' own
+    /// samples.
     pub(crate) async fn samples(
         &self,
         store: &dyn SeriesStore,

@@ -55,7 +55,7 @@ struct SeriesName {
     metric_rank: usize,
     metric: String,
     host: Option<String>,
-    /// Sorts core 9 before core 10.
+    /// The length of the part's id, so that core 9 sorts before core 10.
     part_length: Option<usize>,
     part: Option<String>,
 }
@@ -66,14 +66,14 @@ struct PartialSeries {
     limit: Option<f64>,
 }
 
-/// Takes one host at a time, so that memory does not grow with the number of hosts.
+/// Builds a response's series from one host at a time, so that memory does not grow with the number of hosts.
 pub(super) struct SeriesBuilder<'a> {
     request: &'a SeriesRequest,
     span: RangeInclusive<UnixSeconds>,
     series: BTreeMap<SeriesName, PartialSeries>,
 }
 
-/// Returns a host's time series of one metric, each with the id of its part if it is of a part.
+/// Returns a host's time series of one metric. A series of a socket, core, GPU or device comes with that part's id.
 fn split(samples: &Chunk, metric: &str, by: SeriesBy) -> Vec<(Option<String>, TimeSeries)> {
     let part = match by {
         SeriesBy::Job => return unit_series(samples, metric).into_iter().map(|series| (None, series)).collect(),

@@ -37,13 +37,13 @@ group_type! {
 }
 
 impl NodeVisibility {
-    /// Only the nodes that the caller administers.
+    /// Shows only the nodes that the caller administers.
     pub(crate) fn as_admin() -> NodeVisibility {
         NodeVisibility::default()
     }
 
-    /// Also the nodes of each origin that has a job which the caller may see. A job's site would not do, because its
-    /// owner can set that.
+    /// Shows the nodes that the caller administers, and the nodes of each origin that has a job which the caller may
+    /// see. The job's site is not used, because the job's owner can set it.
     pub(crate) async fn as_user(context: &QueryContext) -> Result<NodeVisibility> {
         if context.identity.may_see_everything() {
             return Ok(NodeVisibility::as_admin());
@@ -53,7 +53,7 @@ impl NodeVisibility {
         Ok(NodeVisibility { user_origins: origins.iter().map(|group| group.origin.into()).collect() })
     }
 
-    /// Also the nodes of one origin, at which the caller may see a job.
+    /// Shows the nodes that the caller administers, and the nodes of `origin`, where the caller may see a job.
     pub(crate) fn as_user_of(origin: &str) -> NodeVisibility {
         NodeVisibility { user_origins: vec![origin.into()] }
     }

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-/// Mattermost refuses a longer post.
+/// The maximum length of a webhook's post. Mattermost refuses a longer post.
 pub const MAX_POST_CHARACTERS: usize = 15_000;
 
 pub struct Message {
@@ -33,7 +33,8 @@ pub trait Hook: Send + Sync {
     async fn post(&self, text: String) -> Result<(), Undelivered>;
 }
 
-/// Keeps text from becoming a link or a mention. Slack interprets `<...>`, and Mattermost `@name` and `[text](address)`.
+/// Keeps text from becoming a link or a mention. Slack interprets `<...>`, and Mattermost `@name` and
+/// `[text](address)`.
 pub fn escape_for_chat(text: &str) -> String {
     text.replace('&', "&amp;")
         .replace('<', "&lt;")

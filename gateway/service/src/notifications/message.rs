@@ -12,10 +12,10 @@ use crate::background::isolated;
 use crate::diagnosis::why;
 use crate::query::QueryContext;
 
-/// Of a message's length, this much is left for the count of the items that do not fit.
+/// The number of characters that a message reserves for saying how many items did not fit.
 const RESERVED_CHARACTERS: usize = 100;
 
-/// One line, whatever a job calls itself.
+/// Returns the text as one line of limited length, with no control characters. A job's name can contain anything.
 pub fn plain(text: &str) -> String {
     let line = text.replace(char::is_control, " ");
     if line.chars().count() > 600 { line.chars().take(600).chain(['…']).collect() } else { line }
@@ -50,7 +50,8 @@ async fn text_of(context: &QueryContext, item: &Item, url: Option<&str>) -> Stri
     Vec::from_iter(lines.iter().map(|line| plain(line))).join("\n")
 }
 
-/// `more` counts further items, which are not at hand. `None` if there is nothing to say.
+/// Writes the message for `items`. `more` is the number of further items, which the message only counts. Returns `None`
+/// if there is nothing to send.
 pub async fn compose(context: &QueryContext, items: &[Item], more: u64) -> Result<Option<Message>> {
     let incidents = crate::incidents::all(context).await?;
     let silenced = Vec::from_iter(incidents.iter().filter(|incident| incident.is_silenced).map(incident_key));

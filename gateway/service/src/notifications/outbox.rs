@@ -24,10 +24,10 @@ const MAX_DELAY_SECONDS: i64 = 3 * DAY;
 /// [`Outbox::searched_until`] moves in steps of this length, so that most searches that find nothing write nothing.
 const SEARCH_STEP_SECONDS: i64 = 600;
 const RETRY_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_secs(1800) };
-/// How long only one gateway may send an outbox's message. No delivery takes that long.
+/// The length of the lease during which only one gateway may send an outbox's message. Every delivery is shorter.
 pub const LEASE_SECONDS: i64 = 30;
 
-/// Hashes of a webhook's address and of its other settings. If one of the two changes, the other finds the outbox.
+/// Hashes of a webhook's address and of its other settings. If one changes, the outbox is found by the other.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct WebhookFingerprints {
     pub url: String,

@@ -9,7 +9,7 @@ use super::channels::{Hook, Mailer, Message, Undelivered, escape_for_chat};
 use super::outbox::{LEASE_SECONDS, WebhookFingerprints};
 use super::settings::Event;
 
-/// A delivery ends before the lease of its outbox does.
+/// The time limit for one delivery. It is shorter than the lease of the outbox.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(LEASE_SECONDS as u64 - 5);
 const MAIL_FOOTER: &str =
     "\n-- \nSent by gridscope. To change or end this: `gridscope notify`, or Notifications in its pages.\n";
@@ -26,7 +26,7 @@ pub struct Recipient<'a> {
     pub sites: &'a [String],
     /// The time from which events are sent, if the recipient has no outbox yet.
     pub since: UnixSeconds,
-    /// `None` for a subscriber.
+    /// The hashes of the webhook's settings. `None` for a subscriber.
     pub webhook: Option<WebhookFingerprints>,
 }
 

@@ -17,7 +17,7 @@ use super::{DAY, short_hash};
 /// again.
 const LIFETIME_SECONDS: i64 = 400 * DAY;
 
-/// Stored under [`Subscriber::key_of`] its owner, as is the subscriber's outbox.
+/// One person's subscription to mail. This record and its outbox are stored under the owner's [`Subscriber::key_of`].
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Subscriber {
     /// An account at an origin, or a credential's subject.

@@ -89,7 +89,8 @@ impl MemoryBudget {
         if self.large_permit.initialized() { MAX_GROUPS } else { MAX_SMALL_REQUEST_GROUPS }
     }
 
-    /// Whether the request has become large, and does not have the permit for that yet.
+    /// Whether the request holds more than `MAX_SMALL_REQUEST_GROUPS` groups, and has yet to get the permit that lets
+    /// one large request run at a time.
     pub fn needs_large_permit(&self) -> bool {
         self.used_groups.load(Relaxed) > MAX_SMALL_REQUEST_GROUPS && !self.large_permit.initialized()
     }

@@ -46,10 +46,10 @@ pub struct QueryContext {
     /// The time at which the request began.
     pub now: UnixSeconds,
     pub(super) engine: Arc<QueryEngine>,
-    /// Limits how many searches the caller has running. `None` for the gateway's own work, as is `budget`.
+    /// Limits how many searches the caller has running. This and `budget` are `None` for the gateway's own work.
     search_permits: Option<Arc<Semaphore>>,
     budget: Option<Arc<MemoryBudget>>,
-    /// A request can have hundreds of refused fields, and only the first is logged.
+    /// Ensures that only the first refusal is logged, because a request can have hundreds of refused fields.
     first_refusal: Once,
     /// The results of [`QueryContext::counted_attempts`], by range.
     pub(super) counted_attempts: Mutex<HashMap<Range<UnixSeconds>, Filter>>,
@@ -162,7 +162,7 @@ impl QueryContext {
         if self.identity.may_write() { Ok(()) } else { Err("this credential can change nothing".into()) }
     }
 
-    /// `action` names the request in the log.
+    /// Fails unless the caller is an admin. `action` names the request in the log.
     pub(crate) fn require_admin(&self, action: &str) -> crate::Result<()> {
         if self.identity.may_administer() {
             return Ok(());
@@ -241,7 +241,8 @@ impl QueryContext {
         Ok(Groups::new(self.buckets(query.aggregation).await?))
     }
 
-    /// Runs an aggregation whose fields the caller chose. For fixed fields, [`QueryContext::aggregate`] has typed groups.
+    /// Runs an aggregation whose fields the caller chose. For fixed fields, [`QueryContext::aggregate`] has typed
+    /// groups.
     pub async fn buckets(&self, request: Aggregation) -> Result<Arc<Vec<Bucket>>> {
         self.buckets_in(&self.scope, request).await
     }
@@ -277,7 +278,8 @@ impl QueryContext {
         Ok(cache.entry(key).or_insert(verdicts.into()).clone())
     }
 
-    /// Returns the last list of nodes and expected start times from the scheduler of an attempt that the caller may see.
+    /// Returns the last list of nodes and expected start times from the scheduler of an attempt that the caller may
+    /// see.
     pub(crate) async fn node_list(&self, attempt: &Attempt) -> Result<Option<Arc<StoredNodeList>>> {
         let mut cache = self.node_lists.lock().await;
         let key = (attempt.origin.clone(), attempt.scheduler.clone());
@@ -355,8 +357,8 @@ impl QueryContext {
 
     /// Returns a cached result, or else searches within the request's memory budget.
     ///
-    /// A search first runs with the group limit of a small request. If it exceeds that, the request waits to be admitted
-    /// as a large one, and searches again.
+    /// A search first runs with the group limit of a small request. If it exceeds that, the request waits to be
+    /// admitted as a large one, and searches again.
     async fn cached<Request, Group, Search>(
         &self,
         cache: &ResultCache<Request, Group>,

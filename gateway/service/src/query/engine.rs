@@ -18,9 +18,9 @@ use crate::rules::RuleLoader;
 use crate::series::Footprints;
 
 const MAX_CACHED_BUCKETS: u64 = 200_000;
-/// What a cache entry takes beside its buckets, counted in buckets.
+/// The memory that a cache entry takes besides its buckets, as a number of buckets.
 const CACHE_ENTRY_OVERHEAD: usize = 50;
-/// A large job's report takes a core and much memory.
+/// The maximum number of reports that are built at the same time. A large job's report takes a core and much memory.
 const REPORT_CONCURRENCY: usize = 3;
 
 /// Results by index generation, scope and request.

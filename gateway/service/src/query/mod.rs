@@ -1,7 +1,8 @@
 //! The only way from a request to the jobs in the store.
 //!
-//! A [`QueryContext`] adds the caller's scope to every query, and caches results under that scope. The one exception is
-//! [`AnonymousQueries`], which can count everyone's jobs and cannot return a name.
+//! A [`QueryContext`] adds the caller's scope to every query, and caches results under that scope. There are two
+//! exceptions. [`AnonymousQueries`] can count everyone's jobs and cannot return a name. `pilots` reads everyone's jobs
+//! to find the hours with payloads, and returns only a filter.
 
 pub mod anonymous;
 mod budget;

@@ -109,7 +109,8 @@ async fn run_metrics(
     }
 }
 
-/// Returns the GPU model and the switch of each of an attempt's nodes, with a link if the caller may open the node's page.
+/// Returns the GPU model and the switch of each of an attempt's nodes, with a link if the caller may open the node's
+/// page.
 async fn node_facts(context: &QueryContext, attempt: &Attempt) -> Result<NodeFactsByName> {
     let names = attempt.hosts();
     let site = attempt.site.as_ref().unwrap_or(&attempt.origin);
@@ -137,7 +138,8 @@ async fn node_facts(context: &QueryContext, attempt: &Attempt) -> Result<NodeFac
     Ok(nodes)
 }
 
-/// Returns a Slurm job's batch script. A script can hold secrets, so only the job's owner and the scheduler's admins get it.
+/// Returns a Slurm job's batch script. A script can hold secrets, so only the job's owner and the scheduler's admins
+/// get it.
 async fn batch_script(context: &QueryContext, attempt: &Attempt) -> Result<Option<String>> {
     let identity = &context.identity;
     let is_owner = identity.own_scope().includes(&Row::for_attempt(attempt.clone()));
@@ -165,7 +167,8 @@ fn add_warnings(context: &QueryContext, report: &mut Report, attempt: &Attempt, 
     }
 }
 
-/// Returns the report of the chosen retry, by default the last that started. Returns `None` if the caller may not see the job.
+/// Returns the report of the chosen retry, by default the last that started. Returns `None` if the caller may not see
+/// the job.
 pub async fn report(context: &QueryContext, job_id: &str, choice: &Choice, reader: Reader) -> Result<Option<Report>> {
     choice.check()?;
     let mut report = blank(context, choice.time_zone.clone())?;

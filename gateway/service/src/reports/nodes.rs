@@ -27,12 +27,12 @@ use crate::query::QueryContext;
 use crate::query::anonymous::occupancy::Occupant;
 
 const MAX_JOBS: usize = 300;
-/// To find the multi-node jobs on a node, all the site's multi-node jobs are read. This limits how many.
+/// The maximum number of jobs that are read to find a node's jobs. All the site's multi-node jobs are among them.
 const MAX_SEARCHED_JOBS: usize = 20_000;
 const BATCH_SIZE: usize = 2000;
 const MAX_LANES: usize = 12;
 const MAX_NODE_HOURS: i64 = 50_000;
-/// Samples this far outside the period show how often a metric is sampled.
+/// How far before and after the period samples are loaded, to find out how often a metric is sampled.
 const MARGIN_SECONDS: i64 = 600;
 
 type Span = RangeInclusive<UnixSeconds>;

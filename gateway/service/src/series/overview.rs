@@ -14,7 +14,7 @@ use super::keys;
 use super::runs::Run;
 use super::write_buffer::WriteBuffer;
 
-/// A run on fewer hosts has no overview.
+/// The minimum number of hosts for which a run gets an overview.
 const MIN_HOSTS: usize = 100;
 
 #[derive(Serialize, Deserialize)]

@@ -48,14 +48,14 @@ pub struct BoardSite {
     health: Arc<HealthCache>,
 }
 
-/// What the health of all sites in one period is computed from.
+/// The data from which the health of all sites in one period is computed.
 struct PeriodHealth {
     assessments: HashMap<String, Assessment>,
     /// The open incidents of sites and machines that had begun by the end of the period.
     incidents: Vec<Incident>,
 }
 
-/// Shared by the sites of one board, so that each period is fetched once for all of them.
+/// Each period's health data. The sites of one board share it, so that each period is fetched only once.
 #[derive(Default)]
 struct HealthCache {
     /// The board's site, if it has only one.

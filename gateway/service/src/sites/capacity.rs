@@ -27,7 +27,7 @@ impl From<(String, Capacity)> for SiteCapacity {
 }
 
 impl SiteCapacity {
-    /// `None` stands for all sites.
+    /// Whether the sample is of one of `sites`. `None` stands for all sites.
     pub(super) fn is_among(&self, sites: &Option<Vec<String>>) -> bool {
         sites.as_ref().is_none_or(|sites| self.site.as_ref().is_some_and(|site| sites.contains(site)))
     }

@@ -21,7 +21,7 @@ pub enum NoticeKind {
     Announcement,
 }
 
-/// Stored under its id.
+/// A downtime or an announcement. Stored under its id.
 #[derive(Serialize, Deserialize)]
 pub struct Notice {
     pub id: String,
@@ -102,7 +102,7 @@ async fn make_room(context: &QueryContext, site: &Option<String>) -> Result<()> 
     }
 }
 
-/// Returns whether there was such a notice.
+/// Removes a notice, and returns whether it existed.
 pub async fn remove(context: &QueryContext, id: &str) -> Result<bool> {
     context.require_reader()?;
     let Some(notice) = records(context).get(id).await? else { return Ok(false) };

@@ -31,7 +31,8 @@ pub struct Pledge {
     pub pledged_hs23: Option<f64>,
 }
 
-/// Stored under the site's name. Empty settings are stored too, so that a restore does not bring back earlier ones.
+/// One site's settings, stored under the site's name. Empty settings are stored too, so that a restore does not bring
+/// back earlier settings.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SiteSettings {
     pub links: Vec<Link>,
@@ -130,7 +131,7 @@ pub async fn update(context: &QueryContext, site: &str, update: SiteUpdate) -> c
     Ok(())
 }
 
-/// Moves settings to their sites' current names. A site that another is merged into keeps each part that it has.
+/// Moves settings to their sites' current names. If two sites are merged, the target site's own settings win.
 pub(crate) async fn rename(store: &dyn RecordStore, renames: &Renames) -> Result<()> {
     fn keep_or<T: Clone>(kept: Vec<T>, other: &[T]) -> Vec<T> {
         if kept.is_empty() { other.to_vec() } else { kept }

@@ -141,8 +141,8 @@ fn is_number(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Finds a task by its id or full name, else by a cluster id in it, else by the start of its name, else by any part of
-/// its name. If the first way that matches finds several tasks, the error lists them.
+/// Finds a task by its id or full name, else by a cluster id in the task, else by the start of its name, else by any
+/// part of its name. If the first of these searches that matches finds several tasks, the error lists them.
 pub async fn find(context: &QueryContext, name: &str, filter: &JobFilter) -> Result<Option<Task>> {
     if name.is_empty() {
         return Ok(None);

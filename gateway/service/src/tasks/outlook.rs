@@ -56,7 +56,7 @@ group_type! {
 }
 
 impl Task {
-    /// Returns `None` if no job is failed or held.
+    /// Returns the most common cause among the task's failed and held jobs, or `None` if no job is failed or held.
     pub async fn main_cause(&self, context: &QueryContext) -> Result<Option<MainCause>> {
         let jobs = self.rows().and(Filter::flag(Field::IsLast)).and(Filter::has_role(Role::Probe).negated());
         let mut failed = None;
@@ -80,7 +80,7 @@ impl Task {
         Ok(why::of_attempt(context, &latest).await?.map(|example| MainCause { example, is_held, jobs }))
     }
 
-    /// Returns `None` if no job is running, or too little is known.
+    /// Estimates when the task will finish. Returns `None` if no job is running, or too little is known.
     pub async fn estimate(&self, context: &QueryContext) -> Result<Option<Estimate>> {
         if self.is_stale || self.jobs.get(State::Running) == 0 {
             return Ok(None);

@@ -17,7 +17,8 @@ use crate::jobs::groups;
 use crate::jobs::groups::{Group, GroupRequest, WantedStatistics};
 use crate::query::QueryContext;
 
-/// The jobs of CRAB's tail DAGs are named `1-N`, `2-N` and so on. CRAB starts three such DAGs unless its operators set more.
+/// The maximum number of CRAB tail DAGs that are looked for in a task. Their jobs are named `1-N`, `2-N` and so on.
+/// CRAB starts three such DAGs unless its operators set more.
 const MAX_TAIL_DAGS: u32 = 9;
 const MAX_MANAGERS_WITH_LOGS: usize = 10;
 
@@ -153,7 +154,7 @@ async fn tail_jobs(context: &QueryContext, task_ids: BTreeSet<&str>) -> Result<H
     Ok(by_task)
 }
 
-/// `parts` are the groups of one task, and not empty.
+/// Builds a task from `parts`, the groups of its rows. `parts` must not be empty.
 fn assemble(context: &QueryContext, parts: &[TaskPart], tail_jobs: &StateCounts, managers: Vec<Attempt>) -> Task {
     let mut jobs = StateCounts::default();
     let mut attempts = StateCounts::default();

@@ -123,7 +123,8 @@ impl UsageReport {
     }
 }
 
-/// Returns the scope for totals. A manager's totals cover everyone, so they must not single out tasks, jobs or machines.
+/// Returns the scope for totals. The role manager sees everyone's totals, which must therefore not single out tasks,
+/// jobs or machines.
 pub(crate) fn totals_scope(context: &QueryContext, filter: &JobFilter, by: &[Field]) -> Result<CallerScope> {
     let is_wider = context.identity.totals_scope() != context.scope;
     if is_wider && !(filter.is_coarse() && by.iter().all(|field| COARSE_FIELDS.contains(field))) {

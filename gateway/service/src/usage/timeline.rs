@@ -40,10 +40,10 @@ pub(crate) struct TimelineRows {
     pub queued: Filter,
 }
 
-/// The number of rows that are within a span at each moment.
+/// For each moment, the number of rows that have started and not yet ended.
 struct SpanCounts {
     current: Vec<i64>,
-    /// The rows that were within the span when their scheduler stopped reporting. They are not in `current`.
+    /// The rows that had not ended when their scheduler stopped reporting. They are not in `current`.
     stale: Vec<i64>,
 }
 
@@ -66,7 +66,7 @@ impl Counter<'_> {
         Ok(self.moments.cumulative(bins.into_iter().map(|bin| (bin.start, bin.count))))
     }
 
-    /// Counts the rows that have passed their time in `start`, and not their time in `end`.
+    /// Counts, for each moment, the rows whose `start` time has passed and whose `end` time has not.
     async fn during(&self, rows: Filter, start: Field, end: Field) -> Result<SpanCounts> {
         let context = self.queries.context();
         let ended_earlier = Filter::Between(end, i64::MIN, self.moments.first() - 1);

@@ -9,7 +9,7 @@ use tantivy::{DocAddress, Index, Searcher, SegmentReader, TantivyDocument, Tanti
 
 use crate::error::Result;
 
-/// Raise this when the fields or the stored row change. An index of another version is rebuilt.
+/// The version of the index. Raise it when the fields or the stored row change. An index of another version is rebuilt.
 pub const VERSION: u8 = 9;
 
 /// The stored field with the whole row. It follows the fields of [`Field`] in the schema.

@@ -27,7 +27,8 @@ const LOOKUP_COST_IN_TERMS: usize = 100;
 const SEEK_COST_IN_ROWS: usize = 8;
 /// A term is common if at least one in this many rows has it.
 const COMMON_TERM_RATIO: usize = 8;
-/// Open postings take kilobytes for each term. The postings of a longer list of terms are read into a bitmap at once.
+/// The maximum number of terms whose postings are kept open, at kilobytes for each term. The postings of a longer list
+/// of terms are read into a bitmap at once.
 const MAX_OPEN_POSTINGS: usize = 16;
 
 /// Returns the rows that match a filter and are not deleted, or `None` if there are no such rows.

@@ -59,7 +59,7 @@ pub struct Embedded {
     /// A second connection, so that reads do not wait for a write.
     reader: SharedDatabase,
     indexer: Indexer,
-    /// `None` for a store in memory, as is `disk`.
+    /// This and `disk` are `None` for a store in memory.
     database_path: Option<PathBuf>,
     disk: Option<Disk>,
     search_permits: Arc<Semaphore>,

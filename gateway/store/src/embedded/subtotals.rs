@@ -19,7 +19,7 @@ const MAX_CACHE_BYTES: u64 = 96 << 20;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1800);
 /// An allowance for the parts of an entry that are not measured.
 const ENTRY_OVERHEAD_BYTES: usize = 1024;
-/// With more dimensions, there are nearly as many groups as rows.
+/// The maximum number of dimensions for which subtotals are cached. With more, there are nearly as many groups as rows.
 const MAX_DIMENSIONS: usize = 3;
 /// Subtotals are cached only if at least one in this many of a segment's rows matches.
 const MATCH_RATIO: usize = 8;

@@ -22,7 +22,8 @@ use super::validation::AgentRequest;
 use super::{privacy, pseudonyms, registry, validation};
 use crate::ingest::{Ingest, reconcile};
 
-/// Two permits let one batch be unpacked while another is written.
+/// The maximum number of requests that are unpacked or written at the same time. With two, one batch can be unpacked
+/// while another is written.
 const UNPACK_CONCURRENCY: usize = 2;
 
 /// A request from an agent whose right to report as `origin` has been checked.

@@ -17,7 +17,7 @@ use crate::metadata::METADATA_TTL;
 const MAX_SCHEDULER_AGENTS: usize = 10_000;
 const MAX_NODE_AGENTS: usize = 50_000;
 
-/// Each kind has its own limit, so that node agents cannot crowd out a scheduler's agent.
+/// The kinds of agent that have separate limits, so that node agents cannot crowd out a scheduler's agent.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum AgentKind {
     Scheduler,

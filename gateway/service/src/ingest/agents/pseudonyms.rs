@@ -25,7 +25,7 @@ struct PseudonymRecord {
 
 impl Record for PseudonymRecord {
     const TABLE: RecordTable = RecordTable::Gateway;
-    /// Ignoring the record would let the origin's jobs count twice.
+    /// A record of a newer format is still used, because ignoring it would let the origin's jobs count twice.
     const USES_NEWER_FORMATS: bool = true;
 }
 

@@ -45,7 +45,7 @@ pub struct StoredAgent {
 
 impl Record for StoredAgent {
     const TABLE: RecordTable = RecordTable::Agents;
-    /// An agent whose record is ignored has to send everything again.
+    /// A record of a newer format is still used, because ignoring it would make the agent send everything again.
     const USES_NEWER_FORMATS: bool = true;
 }
 
@@ -215,8 +215,8 @@ fn newest_period_by_location(agents: &[StoredAgent], now: UnixSeconds) -> HashMa
 /// The time of each retired agent's last report, by the agent's key.
 type DeletionCandidates = HashMap<String, UnixSeconds>;
 
-/// Deletes the retired agents that are among `candidates` and have not reported since. Returns the other retired
-/// agents, as the candidates for the next call.
+/// Deletes the record of each retired agent that the previous call put into `candidates`, unless the agent has reported
+/// since. Returns the remaining retired agents, which the next call may delete.
 async fn delete_retired(store: &dyn RecordStore, candidates: &DeletionCandidates) -> Result<DeletionCandidates> {
     let mut next_candidates = DeletionCandidates::new();
     for agent in AgentsByStatus::new(all(store).await?, clock::now()).retired {

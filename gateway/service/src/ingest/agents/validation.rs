@@ -10,8 +10,8 @@ use gridscope_schema::{UnixSeconds, derive, wire};
 
 use super::refusal::{Refusal, RefusalKind};
 
-/// The limit on a batch's weight, which estimates its memory. A scheduler job, a run and a hold each weigh 1. They take
-/// far more memory than their encoding.
+/// The maximum weight of a batch. The weight estimates the batch's memory, which is far more than its encoded size. A
+/// scheduler job, a run and a hold each weigh 1.
 const MAX_BATCH_WEIGHT: usize = 100_000;
 const SAMPLES_PER_WEIGHT: usize = 25;
 const NODES_PER_WEIGHT: usize = 4;
@@ -20,7 +20,8 @@ const NODES_PER_WEIGHT: usize = 4;
 const MAX_JOB_ROW_BYTES: usize = 64 << 20;
 /// The approximate memory for one row, without the job's description.
 const ROW_OVERHEAD_BYTES: usize = 1024;
-/// A scheduler job with at most this many rows is not measured, as its rows cannot be much larger than its record.
+/// The maximum number of rows for which a scheduler job's memory is not estimated. So few rows cannot be much larger
+/// than the job's record.
 const MAX_UNMEASURED_ROWS: usize = 8;
 
 const MAX_NAME_BYTES: usize = 2048;
@@ -33,7 +34,8 @@ const MAX_MESSAGE_CHARS: usize = 1000;
 const MAX_REFUSAL_REASON_CHARS: usize = 300;
 
 const MAX_SCHEDULERS: usize = 100;
-/// A batch can have a heartbeat, a queue analysis and a queue snapshot for each scheduler.
+/// The maximum number of records about schedulers in a batch: a heartbeat, a queue analysis and a queue snapshot for
+/// each scheduler.
 const MAX_SCHEDULER_RECORDS: usize = 3 * MAX_SCHEDULERS;
 const MAX_HEARTBEAT_PERIOD_SECONDS: u32 = 86_400;
 const MAX_SAMPLE_SPAN_SECONDS: i64 = 8 * 86_400;

@@ -25,7 +25,7 @@ use crate::{Result, tasks};
 const TASK_BATCH_SIZE: usize = 2000;
 /// The maximum number of changed tasks that one search examines.
 const MAX_TASKS: usize = 20_000;
-/// A time that is further in the future than this is wrong, and says nothing about the present.
+/// How far in the future a row's time may be and still count as recent. A later time comes from a wrong clock.
 const MAX_FUTURE_SECONDS: i64 = 300;
 const MIN_EARLY_FAILURES: u64 = 5;
 /// How much longer than usual an item is remembered, so that a lasting problem is not sent again and again.

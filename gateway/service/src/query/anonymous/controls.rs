@@ -17,16 +17,19 @@ use tokio::task::block_in_place;
 use super::{AnonymousQueries, largest};
 
 pub(crate) const MAX_SITES: usize = 100;
-/// The limit for the task's own machines, and again for the machines on which other users fail most.
+/// The maximum number of machines in each of two sets whose outcomes are counted by machine: the machines on which the
+/// task fails most, and the machines on which other users fail most.
 const MAX_HOSTS: usize = 300;
 const MIN_HOST_FAILURES: u64 = 3;
 const MAX_TASKS: usize = 5000;
-/// Up to this many attempts are fetched in one go, because a second query would cost more than it saves.
+/// The maximum number of control attempts that are fetched without first trying narrow time windows. With so few, a
+/// second query would cost more than it saves.
 const FEW_ATTEMPTS: u64 = 20_000;
 
 const LONG_LOOK_BACK: i64 = 60 * 86_400;
 const SHORT_LOOK_BACK: i64 = 3 * 86_400;
-/// How many seconds to look back from a site's last failure. The next is tried if the store finds too many groups.
+/// How many seconds to look back from a site's last failure. If the store finds too many groups, the next shorter
+/// look-back is tried.
 const LOOK_BACKS: [i64; 3] = [LONG_LOOK_BACK, SHORT_LOOK_BACK, 6 * 3600];
 
 /// The rows that show how a run went: attempts that succeeded or failed, and holds on a machine.
@@ -46,7 +49,7 @@ enum Outcome {
     Success,
     /// A failure that a site or a machine can have caused.
     Failure(FailureSignature),
-    /// A failure that says nothing about the place.
+    /// A failure that neither the site nor the machine can have caused.
     Unrelated,
 }
 
@@ -134,7 +137,8 @@ impl ControlsBuilder {
 }
 
 impl AnonymousQueries<'_> {
-    /// Counts the outcomes of `rows` by site and time slot, and also by machine for `own_hosts` and the failing machines.
+    /// Counts the outcomes of `rows` by site and time slot, and also by machine for `own_hosts` and the failing
+    /// machines.
     ///
     /// The loops run in `block_in_place`: 2 million groups would stall this Tokio worker.
     async fn count_outcomes(&self, rows: Filter, own_hosts: &BTreeSet<&str>) -> Result<Controls> {
@@ -181,7 +185,7 @@ impl AnonymousQueries<'_> {
     }
 }
 
-/// Asks for the controls at some sites, from before the first failure there to after the last.
+/// A request for the control groups at some sites, from before each site's first failure to after its last.
 pub(crate) struct ControlsRequest<'a> {
     /// The failures at each site.
     pub sites: &'a BTreeMap<String, SiteFailures>,
@@ -191,7 +195,7 @@ pub(crate) struct ControlsRequest<'a> {
     pub user: Option<&'a str>,
 }
 
-/// For some sites, the only time slots to fetch.
+/// The time slots to fetch, by site. A site with no entry is fetched for the whole look-back.
 type Windows = BTreeMap<String, TimeWindow>;
 
 impl ControlsRequest<'_> {
@@ -216,7 +220,7 @@ impl ControlsRequest<'_> {
         outcomes().and(places).and(Filter::one_of(Field::User, self.user).negated())
     }
 
-    /// For each site whose failures the controls do not all cover, returns the time from which they do.
+    /// Returns the time before which controls are missing, for each site that has failures before that time.
     fn missing_before(&self, look_back: i64) -> BTreeMap<String, UnixSeconds> {
         let fetched = self.fetched_sites();
         let mut missing = BTreeMap::new();
@@ -264,8 +268,10 @@ impl ControlsRequest<'_> {
         })
     }
 
-    /// On a large grid the hours next to the failures usually decide, so those are fetched first. The windows widen
-    /// only for the sites where they do not.
+    /// Fetches the controls and classifies a task's failures.
+    ///
+    /// On a large grid the hours next to the failures usually decide the verdict, so those hours are fetched first. The
+    /// time windows widen only for the sites whose verdicts need more.
     async fn classify_with_controls(
         &self,
         queries: &AnonymousQueries<'_>,

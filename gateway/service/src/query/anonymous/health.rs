@@ -14,12 +14,14 @@ use gridscope_store::{Result, group_type};
 
 use super::{AnonymousQueries, largest};
 
-/// Only the tasks with the most failures are compared across sites. The other tasks are judged by their exit codes.
+/// The maximum number of tasks that are compared across sites, starting with the task that has the most failures. The
+/// failures of the other tasks are classified by their exit codes.
 const MAX_TASKS: usize = 3000;
-/// Only the machines with the most failures are compared with the rest of their site.
+/// The maximum number of machines that are compared with the rest of their site, starting with the machine that has the
+/// most failures.
 const MAX_HOSTS: usize = 500;
 const MIN_HOST_FAILURES: u64 = 5;
-/// The task id under which all of a user's other tasks are counted together.
+/// The placeholder task id for all of a user's tasks that are not compared across sites.
 const OTHER_TASKS: &str = "";
 
 /// The health of one site in one period.

@@ -1,7 +1,9 @@
-//! The one exception to the caller's scope: counts over everyone's jobs, for site health and verdicts.
+//! Counts over everyone's jobs, for site health and verdicts. These queries read past the caller's scope, as does
+//! `query::pilots`, which finds the hours with payloads and returns only a filter.
 //!
-//! [`AnonymousQueries`] refuses to group by a field that names a person, a task or a job, and returns no rows. The
-//! submodules do group by such fields, and reduce the groups to counts or verdicts before they return.
+//! [`AnonymousQueries`] refuses to group by a field that names a person, a task or a job, and returns no rows. Its
+//! submodules do group by such fields, and reduce the groups to counts or verdicts before they return. [`occupancy`]
+//! does return attempts, and removes the names from those that the caller may not see.
 
 pub mod controls;
 pub mod health;

@@ -75,7 +75,7 @@ impl UsageOverTime<'_> {
         Line { label: label.into(), colour: Some(colour.into()), values, ..Line::default() }
     }
 
-    /// Returns `None` if nothing of the resource was claimed.
+    /// Returns the chart of one resource, or `None` if none of the resource was claimed.
     fn chart(&self, resource: &Resource) -> Option<Chart> {
         let mut lines = Vec::new();
         for outcome in &OUTCOMES {

@@ -127,7 +127,8 @@ async fn tiles(period: &Period<'_>, by_user: &UsageReport) -> Result<Vec<Tile>> 
     Ok(tiles)
 }
 
-/// The section is empty in a manager's report of everyone's jobs, because a manager may not see exit codes.
+/// Returns the section on failures. It is empty in a report of everyone's jobs for the role manager, because that role
+/// may not see exit codes.
 async fn failures_section(period: &Period<'_>) -> Result<Section> {
     let mut failed = period.ended_attempts().await?.and(Filter::in_states([State::Failed, State::Retrying]));
     if *period.queries().scope() != period.context.scope {
@@ -162,7 +163,7 @@ async fn monthly_section(period: &Period<'_>, clock: &TimeFormatter) -> Result<S
     })
 }
 
-/// Without any usage there is no extent of jobs, so the subtitle shows the range as the caller gave it.
+/// Returns the subtitle, which shows the period. Without any usage, it shows the range as the caller gave it.
 fn subtitle(period: &Period, clock: &TimeFormatter, has_usage: bool) -> String {
     let time = |at: UnixSeconds| clock.format_with(at, "%Y-%m-%d %H:%M");
     if has_usage {

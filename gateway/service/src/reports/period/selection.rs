@@ -16,9 +16,9 @@ use crate::{Result, usage};
 pub(super) struct Period<'a> {
     pub context: &'a QueryContext,
     pub scope: CallerScope,
-    /// As the caller gave it.
+    /// The filter as the caller gave it.
     pub filter: JobFilter,
-    /// The filter's range. Where that is open, the extent of the jobs.
+    /// The filter's range. A missing `since` or `until` is replaced with the jobs' first or last time on a machine.
     pub range: Range<UnixSeconds>,
     pub zone: TimeZone,
 }
@@ -28,7 +28,8 @@ impl<'a> Period<'a> {
         if filter.since.zip(filter.until).is_some_and(|(since, until)| since >= until) {
             return Err("`since` must be before `until`".into());
         }
-        // With a filter that is too fine for a manager's totals, the report covers the manager's own jobs.
+        // The role manager may not see everyone's totals for single tasks, jobs or machines. With such a filter, the
+        // report covers the caller's own jobs.
         let scope = usage::totals_scope(context, &filter, &[]).unwrap_or(CallerScope::Visible);
         let extent = usage::extent(context, scope, &filter).await?;
         let end = match (filter.since, filter.until) {

@@ -7,7 +7,7 @@ use crate::damage::Damage;
 use crate::error::Result;
 use crate::record_table::RecordTable;
 
-/// An upsert writes one page. REPLACE would move the row, and write three pages.
+/// Writes a record with an upsert, which writes one page. REPLACE would move the row, and write three pages.
 const UPSERT_RECORD: &str = "INSERT INTO shelves VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET json = excluded.json";
 
 impl Database {

@@ -10,7 +10,7 @@ use crate::damage;
 use crate::error::Result;
 use crate::series::{Change, Step};
 
-/// An upsert writes one page. REPLACE would move the row, and write three pages.
+/// Writes a value with an upsert, which writes one page. REPLACE would move the row, and write three pages.
 const UPSERT_VALUE: &str = "INSERT INTO series VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value";
 
 impl Database {

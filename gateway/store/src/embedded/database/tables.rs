@@ -2,7 +2,8 @@
 
 /// The format of release 0.1.0, which is the oldest that can be migrated.
 pub const OLDEST_FORMAT: i64 = 3;
-/// The format also rises with the format of a document, so a document of an unknown format must be damaged.
+/// The database's current format. It also rises when the format of documents does, so a document of an unknown format
+/// must be damaged.
 pub const FORMAT: i64 = OLDEST_FORMAT + MIGRATIONS.len() as i64;
 
 /// The tables in [`OLDEST_FORMAT`].
