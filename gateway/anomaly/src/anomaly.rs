@@ -49,7 +49,8 @@ impl Anomaly {
         }
     }
 
-    /// Only leaks are detected at coarse resolution, where the other anomalies give too many false alarms.
+    /// Whether the anomaly is looked for at a resolution. At coarse resolution only leaks are, because the other
+    /// anomalies give too many false alarms.
     pub(crate) fn is_detectable_at(self, resolution: Resolution) -> bool {
         resolution == Resolution::Fine || self == Anomaly::Leak
     }

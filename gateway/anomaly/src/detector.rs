@@ -9,7 +9,8 @@ use crate::signals::Sample;
 use crate::statistics::window;
 use crate::trees::Ensemble;
 
-/// How far a guard may lie outside its range in training, as a fraction of that range.
+/// How far a guard may lie outside its range in training, as a fraction of that range. A guard is a value that
+/// describes the machine's state, and shows whether a window resembles the training data.
 const GUARD_MARGIN: f64 = 0.25;
 const MIN_ANOMALOUS_PROBABILITY: f64 = 0.5;
 const MAX_EVIDENCE_FEATURES: usize = 3;
@@ -63,7 +64,8 @@ pub struct Detector {
     #[serde(rename = "pace")]
     pub resolution: Resolution,
     pub inputs: Vec<Input>,
-    /// The range of each guard in training.
+    /// The range that each guard had in training. A guard is a value that shows whether a window resembles the training
+    /// data.
     pub guards: Vec<Scale>,
     #[serde(rename = "healthy_seconds")]
     pub healthy_step_seconds: f64,
@@ -147,7 +149,7 @@ impl ResolvedInput<'_> {
     /// Converts a signed logarithm to the value that a person is shown.
     fn display_value(&self, signed_log: f64) -> f64 {
         let value = from_signed_log(signed_log);
-        // The trees see -1 where no task has arrived, which is shown as no burst and no step.
+        // The value -1 means that no extra task has arrived. It is shown as 0.
         if self.feature.name.starts_with("arrival") { value.max(0.0) } else { value }
     }
 
@@ -271,7 +273,7 @@ impl Detector {
     fn span_rules(&self) -> SpanRules {
         match (self.anomaly, self.resolution) {
             (Anomaly::Memeater, _) => SpanRules { max_gap_seconds: 60.0, min_seconds: 120.0 },
-            // Two samples a minute apart can differ by chance.
+            // A coarse span must be long, because two samples a minute apart can differ by chance.
             (_, Resolution::Coarse) => SpanRules { max_gap_seconds: 30.0, min_seconds: 150.0 },
             (_, Resolution::Fine) => SpanRules { max_gap_seconds: 30.0, min_seconds: 45.0 },
         }

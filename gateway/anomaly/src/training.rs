@@ -15,9 +15,10 @@ use crate::trees::{Ensemble, Fit};
 const MIN_GAIN_SHARE: f64 = 0.002;
 /// A detector needs this many windows with its anomaly, and as many healthy windows.
 const MIN_WINDOWS: usize = 40;
-/// The limit on the length of the healthy example that a model stores for each input.
+/// The maximum number of values from a healthy run that a model stores for each input.
 const MAX_HEALTHY_VALUES: usize = 70;
-/// A run that was sampled at least this often gives several coarse series, whose grids are shifted by this much.
+/// The shift between the coarse grids of one run. A run that was sampled at least this often gives several coarse
+/// series, one for each shift.
 const COARSE_OFFSET_SECONDS: f64 = 10.0;
 
 /// A period in which a run is known to have an anomaly.
@@ -38,7 +39,7 @@ struct RunWindows {
 /// A labelled run on one node. All time outside its labels is healthy.
 pub struct LabelledRun {
     pub application: Option<String>,
-    /// Runs of one group are near copies, so cross-validation never trains on one of them and scores on another.
+    /// The name of the run's group. Runs of one group are near copies, so cross-validation keeps them in the same fold.
     pub group: String,
     /// Whether the run was made by adding to the memory of its group's original run, whose CPU signals it repeats.
     pub is_variant: bool,

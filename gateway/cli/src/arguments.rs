@@ -7,7 +7,7 @@ use gridscope_server::serve;
 
 use crate::{commands, operations};
 
-/// A job monitor: are my jobs running, why not, and where and how did they fail?
+/// Monitor HTCondor and Slurm jobs: see whether they run, why they wait, and where and how they failed.
 #[derive(Parser)]
 #[command(name = "gridscope", version, max_term_width = 100)]
 pub struct Cli {
@@ -17,27 +17,27 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show my recent tasks, or one task in detail.
+    /// Show your recent tasks, or one task in detail.
     Status(commands::status::Arguments),
     /// Explain why a job or a task failed, is held or is not running.
     Why(commands::why::Arguments),
-    /// Open the dashboards in a browser, signed in as me.
+    /// Open the dashboards in a browser, already signed in.
     Open(commands::open::Arguments),
     /// List jobs.
     Jobs(commands::jobs::Arguments),
     /// Show how well one job has used its cores, memory and GPUs.
     Job(commands::job::Arguments),
-    /// Write the report of a job, or of a task, a project or a site, as PDF or CSV. Times are local.
+    /// Write a PDF or CSV report on a job, a task, a project or a site. Times are in the local time zone.
     Report(commands::report::Arguments),
-    /// Show what the rules find: which tasks waste cores and GPUs, and what to change.
+    /// Show the tasks that the rules flag for wasting cores or GPUs, and what to change.
     Findings(commands::findings::Arguments),
-    /// Show the trouble that several people share, or annotate or silence it.
+    /// List incidents (problems that affect several users), or annotate or silence one.
     Incidents(commands::incidents::Arguments),
-    /// Ask for mail when my tasks finish, fail or are held.
+    /// Subscribe to mail about your tasks when they finish, fail or are held.
     Notify(commands::notify::Arguments),
-    /// Look for memory leaks, memory eaters and contention in files of a node's samples.
+    /// Detect memory leaks, memory eaters and contention in CSV files of node metrics.
     Diagnose(commands::diagnose::Arguments),
-    /// Count holds by cause, site or user, released ones too.
+    /// Count holds by cause, site or user, including released holds.
     Holds(commands::holds::Arguments),
     /// Show each site's jobs, success rate and capacity.
     Sites(commands::sites::Arguments),
@@ -45,50 +45,50 @@ pub enum Command {
     Nodes(commands::nodes::Arguments),
     /// Show core-hours used and wasted.
     Usage(commands::usage::Arguments),
-    /// Show who the gateway takes me for, my roles, and the rule behind each.
+    /// Show your identity at the gateway, your roles, and the rule that grants each role.
     Whoami(commands::whoami::Arguments),
-    /// Monitor this host's scheduler: a gateway and an agent in one process.
+    /// Monitor this host's scheduler by running a gateway and an agent in one process.
     Up(serve::UpArguments),
-    /// Run a gateway alone.
+    /// Run a gateway without a local agent.
     Serve(serve::ServeArguments),
     /// Load saved scheduler files or an export, or withdraw an earlier import.
     Import(commands::import::Arguments),
-    /// Let a site's agent report, and print the command that starts it.
+    /// Create a credential for a site's agent, and print the command that starts the agent.
     Invite(commands::invite::Arguments),
     /// Show each agent's version, lag, spool and problems.
     Agents(commands::agents::Arguments),
-    /// Make, list or revoke tokens.
+    /// Create, list or revoke tokens.
     Token(commands::token::Arguments),
-    /// List, check and try the rules that evaluate jobs.
+    /// List, check and test the rules that evaluate jobs.
     #[command(subcommand)]
     Rules(commands::findings::RulesCommand),
-    /// Train an anomaly model on labelled runs, and score it on unseen ones.
+    /// Train an anomaly model on labelled runs, and score it by cross-validation.
     Train(commands::train::Arguments),
     /// Write Grafana's dashboards and provisioning files.
     Grafana(commands::grafana::Arguments),
-    /// Save the store, its tokens and the data folder's settings and keys in one file. A gateway may be running.
+    /// Back up the store, its tokens, and the data folder's settings and keys to one file. A gateway may be running.
     Backup(operations::backup::Arguments),
-    /// Merge a backup into a data folder, new or in use.
+    /// Merge a backup into a new or existing data folder.
     Restore(operations::restore::Arguments),
-    /// Write the store as JSON Lines, which `import` reads back.
+    /// Export the store as JSON Lines, which `import` can load.
     Export(operations::export::Arguments),
-    /// Remove now what is older than the [retention] settings allow, or show what would go.
+    /// Delete the data that is older than the [retention] settings allow, or preview the deletion.
     Expire(operations::expire::Arguments),
-    /// Erase one person's data, and keep their usage without a name.
+    /// Erase one person's data. Their usage is kept, without their name.
     Erase(operations::erase::Arguments),
-    /// Rename an origin or a site, or merge it into another, with its history and its tokens.
+    /// Rename an origin or a site, or merge it into another. Its history and tokens move with it.
     Rename(operations::rename::Arguments),
-    /// Read the whole store for damage, and rebuild what of the index is wrong.
+    /// Check the whole store for damage, and rebuild the incorrect parts of the index.
     Check(operations::check::Arguments),
-    /// Copy the store to a search cluster or back, and check the copy.
+    /// Copy the store to or from a search cluster, and verify the copy.
     Migrate(commands::migrate::Arguments),
-    /// Show what gridscope finds on this host, what it cannot read, and the fix.
+    /// Check this host's setup: what gridscope finds, what it cannot read, and how to fix that.
     Doctor(commands::doctor::Arguments),
     /// Print the GraphQL schema.
     Schema,
     /// Print the fields of the indexes that Grafana reads.
     Indexes,
-    /// Print what can be measured on nodes.
+    /// Print the metrics that can be collected on nodes.
     Metrics,
     /// Print a completion script for a shell.
     Completions { shell: clap_complete::Shell },

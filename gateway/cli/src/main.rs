@@ -1,4 +1,4 @@
-//! `gridscope`: the gateway, and the commands that ask it.
+//! The `gridscope` binary: the gateway, and the commands that query it.
 
 mod arguments;
 mod client;
@@ -28,7 +28,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    // Submit hosts are shared: whatever is stored is for its owner alone.
+    // Submit hosts are shared, so only the owner may access the files that are created.
     rustix::process::umask(rustix::fs::Mode::from_bits_truncate(0o077));
     let is_server = matches!(command, Command::Up(_) | Command::Serve(_));
     log::start(if is_server { "info,tantivy=warn" } else { "warn" });

@@ -10,13 +10,13 @@ use crate::when;
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Gateway")]
 pub struct Target {
-    /// A data folder, whether or not a gateway is running on it.
+    /// Use this data folder, whether or not a gateway is running on it.
     #[arg(long, value_name = "DIR")]
     pub data: Option<PathBuf>,
-    /// A gateway's address. The credential is your token, proxy or certificate, from where grid tools keep them.
+    /// The gateway's URL. Your token, proxy or certificate is read from the usual locations of grid tools.
     #[arg(long, env = "GRIDSCOPE_URL")]
     pub url: Option<String>,
-    /// Know that gateway by this key, not by a CA.
+    /// Verify the gateway by this public-key pin instead of a CA.
     #[arg(long, value_name = "sha256//...", env = "GRIDSCOPE_PIN")]
     pub pin: Option<gridscope_transport::pin::Pin>,
 }
@@ -27,10 +27,10 @@ pub struct Target {
 pub struct JobSource {
     #[command(flatten)]
     pub target: Target,
-    /// Use no gateway: read my own jobs from this schedd.
+    /// Read your own jobs directly from this schedd, without a gateway.
     #[arg(long, value_name = "SCHEDD", conflicts_with = "data")]
     pub name: Option<String>,
-    /// Use no gateway: read my own jobs from the pool with this collector.
+    /// Read your own jobs directly from the pool with this collector, without a gateway.
     #[arg(long, value_name = "COLLECTOR", conflicts_with = "data")]
     pub pool: Option<String>,
 }
@@ -45,10 +45,11 @@ impl JobSource {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Filters")]
 pub struct TimeRange {
-    /// From this time: 24h, 7d, yesterday, 2026-12-01 or "2026-12-01 14:00". All time by default.
+    /// The start of the time range, such as 24h, 7d, yesterday, 2026-12-01 or "2026-12-01 14:00". By default there is
+    /// no limit.
     #[arg(long, value_name = "TIME", value_parser = when::parse_past)]
     pub since: Option<i64>,
-    /// Up to this time, which is not included.
+    /// The end of the time range, which is not included.
     #[arg(long, value_name = "TIME", value_parser = when::parse_past)]
     pub until: Option<i64>,
 }
@@ -66,19 +67,19 @@ impl TimeRange {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
-    /// Only this task. A unique start of its name will do.
+    /// Only this task. A unique prefix of its name is enough.
     #[arg(long)]
     pub task: Option<String>,
     /// Only this account's jobs.
     #[arg(long)]
     pub user: Vec<String>,
-    /// Only what ran at this site.
+    /// Only jobs that ran at this site.
     #[arg(long)]
     pub site: Vec<String>,
-    /// Only what ran on this machine.
+    /// Only jobs that ran on this machine.
     #[arg(long)]
     pub host: Vec<String>,
-    /// Only what this origin reported.
+    /// Only jobs that this origin reported.
     #[arg(long)]
     pub origin: Vec<String>,
     #[command(flatten)]

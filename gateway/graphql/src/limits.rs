@@ -15,7 +15,7 @@ pub const SEARCH_COST: usize = 500;
 pub const REPORT_COST: usize = 30_000;
 const MAX_QUERY_BYTES: usize = 64 << 10;
 const MAX_BRACKET_DEPTH: usize = 32;
-/// The maximum number of fields in a query whose fragments are written out.
+/// The maximum number of fields in a query after its fragments are expanded.
 const MAX_EXPANDED_FIELDS: usize = 5000;
 
 /// Returns the cost of a search that returns up to `first` rows.

@@ -141,9 +141,9 @@ impl Query {
         Ok(reports::job::report(request(context), &job_id, &choice.into(), Reader::Caller).await?.map(Report))
     }
 
-    /// The report on the history of a node that `cluster` shows, by default for the last day. Without `node`, the
-    /// report shows one metric on all of a site's nodes, by default for the last six hours. Null if the caller may see
-    /// no such node.
+    /// The report on one node's metrics over time, by default for the last day. The query `cluster` lists the nodes.
+    /// Without `node`, the report shows one metric on all of a site's nodes, by default for the last six hours. Null if
+    /// no node matches that the caller may see.
     #[graphql(complexity = "REPORT_COST + child_complexity")]
     async fn node_report(
         &self,

@@ -13,14 +13,15 @@ const FULL_SHARE: f64 = 0.99;
 pub struct SchedulerExtent {
     pub origin: String,
     pub covered: Range<UnixSeconds>,
-    /// An agent is expected to go on reporting, so its silence is a gap. Imported files are not.
+    /// Whether an agent reports the scheduler. If so, the time after its last report counts as a gap. The time after
+    /// the end of imported files does not.
     pub has_agent: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Coverage {
-    /// The mean share of the period, up to now, that each scheduler covers. `None` if the period has no start, or lies in
-    /// the future.
+    /// The mean share of the period, up to now, that each scheduler covers. `None` if the period has no start, or lies
+    /// in the future.
     pub share: Option<f64>,
     /// The origins with a scheduler that covers only a part of the period.
     pub partial: Vec<String>,
@@ -28,7 +29,7 @@ pub struct Coverage {
     pub origins: Vec<String>,
 }
 
-/// `schedulers` are sorted by origin.
+/// Computes how much of a period the schedulers cover. `schedulers` must be sorted by origin.
 pub fn coverage(schedulers: &[SchedulerExtent], period: &Range<UnixSeconds>, now: UnixSeconds) -> Coverage {
     let start = period.start;
     let end = period.end.min(now);

@@ -12,7 +12,8 @@ use gridscope_schema::catalogue::Blame;
 use crate::rate::{BAD_FRACTION, FailureRate, HOST_P_VALUE, MIN_HOST_FAILURES};
 
 const MAX_ATTEMPTS_PER_USER: f64 = 20.0;
-/// With this many attempts, a rate that is neither clearly good nor clearly bad must be close to the threshold.
+/// The fewest attempts for which a failure rate counts as borderline. With this many, a rate that is neither clearly
+/// good nor clearly bad must be close to the threshold.
 const MIN_ATTEMPTS_FOR_DEGRADED: f64 = 60.0;
 /// The fewest failing users that can make a site bad or degraded.
 const MIN_FAILING_USERS: usize = 3;

@@ -1,10 +1,10 @@
-//! The work that a site delivered, against its pledge.
+//! Compares the work that a site delivered with its pledge.
 
 use std::ops::Range;
 
 use gridscope_schema::UnixSeconds;
 
-/// A site's benchmark score and pledge, which hold from `since` until the next one.
+/// A site's benchmark score and pledge. They apply from `since` until the site's next terms begin.
 #[derive(Clone, Copy)]
 pub struct PledgeTerms {
     pub since: UnixSeconds,
@@ -17,15 +17,15 @@ pub struct DeliveredWork {
     /// The part of the interval that has passed and has a benchmark score.
     pub counted: Range<UnixSeconds>,
     pub delivered_hs23_hours: f64,
-    /// `None` unless a pledge holds throughout `counted`.
+    /// The pledged work during `counted`. `None` if any part of that time has no pledge.
     pub pledged_hs23_hours: Option<f64>,
 }
 
-/// A period, cut at each interval's edge and at each change of the terms.
+/// A period, split at each reporting interval's edge and at each change of the pledge terms.
 pub struct PledgePeriod<'a> {
-    /// Oldest first.
+    /// The site's terms, oldest first.
     terms: &'a [PledgeTerms],
-    /// The same terms hold from each cut to the next.
+    /// The times at which the period is split, in ascending order. The terms do not change between two cuts.
     pub cuts: Vec<UnixSeconds>,
 }
 
@@ -37,8 +37,9 @@ impl<'a> PledgePeriod<'a> {
         PledgePeriod { terms, cuts }
     }
 
-    /// Returns the work in one interval, or `None` if no part of it counts. `core_seconds_from` gives the usage from the
-    /// cut with this index to the next.
+    /// Returns the work in one interval, or `None` if no part of the interval has passed and has a benchmark score.
+    ///
+    /// `core_seconds_from(index)` must return the usage between `cuts[index]` and the next cut.
     pub fn delivered(
         &self,
         interval: Range<UnixSeconds>,

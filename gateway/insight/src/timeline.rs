@@ -1,4 +1,5 @@
-//! The arithmetic of timelines: the number of attempts in a state is those that have entered it, less those that have left.
+//! Computes timelines of attempt counts. The count for a state is the number of attempts that have entered the state,
+//! minus the number that have left it.
 
 use std::ops::Range;
 
@@ -15,7 +16,7 @@ pub struct Moments {
 }
 
 impl Moments {
-    /// `range` is not empty.
+    /// Chooses the moments for a time range, which must not be empty.
     pub fn within(range: Range<UnixSeconds>) -> Moments {
         let min_step = (range.end - range.start) / MAX_MOMENTS + 1;
         let step = STEPS.into_iter().find(|step| *step >= min_step).unwrap_or((min_step / DAY + 1) * DAY);
@@ -35,7 +36,7 @@ impl Moments {
         self.times[self.times.len() - 1]
     }
 
-    /// Returns the number of events before each moment. `bins` are the start and the count of each step, in rising order.
+    /// Returns the number of events before each moment. `bins` has each step's start and event count, in order of time.
     pub fn cumulative(&self, bins: impl IntoIterator<Item = (UnixSeconds, u64)>) -> Vec<i64> {
         let mut bins = bins.into_iter().peekable();
         let mut sum = 0;

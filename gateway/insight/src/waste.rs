@@ -23,7 +23,7 @@ impl WastedHours {
         WastedHours { cores, gpus }
     }
 
-    /// Returns the larger of the two shares of `total`, as a key that sorts like the share.
+    /// Returns the share of `total`'s core-hours or GPU-hours, whichever is larger, as an integer sort key.
     fn share_of(self, total: WastedHours) -> u64 {
         (self.cores / total.cores.max(1e-9)).max(self.gpus / total.gpus.max(1e-9)).to_bits()
     }
@@ -70,7 +70,7 @@ pub struct TaskWaste {
     /// The number of examined attempts.
     pub attempts: u64,
     pub wasted: WastedHours,
-    /// Faults first, and then by waste.
+    /// The findings of each rule. Faults come first, and then the findings with the most waste.
     pub findings: Vec<RuleWaste>,
     /// The resources of which any attempt had too little.
     shortages: Vec<Resource>,
@@ -105,7 +105,8 @@ impl TaskWaste {
         finding.wasted += wasted;
     }
 
-    /// A task's jobs share one request, so a resource that one job lacks must not be cut for the others.
+    /// Replaces any advice to request less of a resource that one of the task's jobs lacked. The jobs share one
+    /// request.
     fn withdraw_advice_to_shrink(&mut self) {
         for finding in &mut self.findings {
             if finding.advises_less.is_some_and(|resource| self.shortages.contains(&resource)) {
@@ -124,12 +125,13 @@ pub struct RuleOutcomes {
     pub flagged: u64,
     pub passed: u64,
     pub exempt: u64,
+    /// The number of attempts that the rule could not evaluate, because a run was too short or a value was missing.
     pub not_judged: u64,
     not_judged_by_reason: BTreeMap<String, u64>,
 }
 
 impl RuleOutcomes {
-    /// The most common reason why attempts were not judged.
+    /// Returns the most common reason why the rule could not evaluate an attempt, or `None` if that never happened.
     pub fn main_reason(&self) -> Option<&str> {
         self.not_judged_by_reason.iter().max_by_key(|(_, count)| **count).map(|(reason, _)| reason.as_str())
     }
@@ -193,7 +195,8 @@ impl WasteTotals {
         self.wasted += wasted;
     }
 
-    /// Takes out the tasks that have findings, by their share of the wasted core-hours or GPU-hours, whichever is larger.
+    /// Removes all tasks, and returns those that have findings, the most wasteful first. A task ranks by its share of
+    /// all wasted core-hours or GPU-hours, whichever is larger.
     pub fn take_ranked_tasks(&mut self) -> Vec<TaskWaste> {
         let total = self.wasted;
         let mut tasks =

@@ -29,10 +29,10 @@ const POST_NOTICE: &str = "mutation($notice: NewNotice!) { postNotice(notice: $n
 #[derive(Args)]
 #[command(next_help_heading = "Demo")]
 pub struct DemoOptions {
-    /// Show a live, simulated grid instead of this host's scheduler. It is made anew at each start.
+    /// Show a live, simulated grid instead of this host's scheduler. The grid is regenerated at each start.
     #[arg(long)]
     pub demo: bool,
-    /// Another seed gives other jobs, with the same stories.
+    /// The random seed. Another seed gives different jobs, but the same scenarios.
     #[arg(long, default_value_t = 1, requires = "demo")]
     seed: u64,
     /// The size of the grid, from 0.05 to 100. At 1 it has about 4,000 cores.

@@ -26,19 +26,21 @@ const SELF_SIGNED_FILE: &str = "self-signed.pem";
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("tls").args(["cert", "self_signed", "behind_tls_proxy"]))]
 pub struct ListenOptions {
-    /// Without HTTPS, a loopback address. Port 0 takes a free port.
+    /// The address to listen on. Without HTTPS or --behind-tls-proxy, it must be a loopback address. Port 0 picks a
+    /// free port.
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470", value_parser = listener::parse_address)]
     listen: SocketAddr,
-    /// The host's certificate, in PEM. With it the gateway speaks HTTPS, and accepts grid certificates and proxies.
+    /// Serve HTTPS with this host certificate, in PEM. The gateway then accepts grid certificates and proxies.
     #[arg(long, value_name = "FILE", requires = "key")]
     cert: Option<PathBuf>,
-    /// That certificate's key, unencrypted.
+    /// The unencrypted private key for --cert.
     #[arg(long, value_name = "FILE", requires = "cert")]
     key: Option<PathBuf>,
-    /// Speak HTTPS with a certificate of the gateway's own making, which agents and clients pin.
+    /// Serve HTTPS with a self-signed certificate, which agents and clients verify by its public-key pin.
     #[arg(long)]
     self_signed: bool,
-    /// A proxy in front provides TLS: speak plain HTTP on any address. Only tokens can be used then.
+    /// Serve plain HTTP on any address, because a reverse proxy provides TLS. Clients can then authenticate only with
+    /// tokens.
     #[arg(long)]
     behind_tls_proxy: bool,
 }

@@ -36,10 +36,11 @@ const NOTIFIER_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct ServeArguments {
-    /// The data folder. By default ~/.local/state/gridscope, or gridscope-demo beside it.
+    /// The data folder. By default ~/.local/state/gridscope, or ~/.local/state/gridscope-demo for the demo.
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// Keep everything in this OpenSearch or Elasticsearch cluster. The data folder remembers it, until `--store embedded`.
+    /// Store all data in this OpenSearch or Elasticsearch cluster. The data folder remembers the choice until you pass
+    /// `--store embedded`.
     #[arg(long, value_name = "URL")]
     store: Option<String>,
     #[command(flatten)]

@@ -50,8 +50,8 @@ fn cheapest_level(costs: &[f64; LEVEL_COUNT]) -> usize {
     (0..LEVEL_COUNT).min_by(|a, b| costs[*a].total_cmp(&costs[*b])).unwrap_or(0)
 }
 
-/// Estimates by how many the runnable tasks outnumber the hardware threads at each sample. Level 0 is a node that is
-/// not full.
+/// Estimates the overload level at each sample: by how many the runnable tasks outnumber the hardware threads. Level 0
+/// is a node that is not full.
 ///
 /// The count of runnable tasks is noisy, so this is the Viterbi path over the levels, with a high cost for each change.
 fn overload_levels(running_tasks: &[f64], threads: f64) -> Vec<usize> {
@@ -133,7 +133,7 @@ fn feature_row(arrivals: &VecDeque<Arrival>, sorted_system: &[f64]) -> Vec<f64> 
 /// each of [`SIGNALS`].
 pub fn rows(series: &[Vec<f64>], threads: f64, centres: &[usize], radius: usize) -> Option<WindowRows> {
     let [user, system_of_node, page_faults, context_switches, running_tasks] = series else { return None };
-    // An intruder is one process on a machine of any size, so kernel time is taken in percent of one core.
+    // An extra task is one process, whatever the machine's size, so kernel time is converted to percent of one core.
     let system: Vec<f64> = system_of_node.iter().map(|percent| percent * threads).collect();
 
     let mut rows = WindowRows { features: Vec::new(), guards: Vec::new(), can_show_anomalies: false };

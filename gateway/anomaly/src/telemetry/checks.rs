@@ -14,14 +14,15 @@ use crate::signals::Sample;
 /// The years from 1995 to 2064, in a spreadsheet's count of days.
 const SPREADSHEET_DAYS: Range<f64> = 35_000.0..60_000.0;
 const MAX_SPREADSHEET_SPAN_DAYS: f64 = 31.0;
-/// Samples that are less than this far apart are for the same time.
+/// The minimum time between two distinct samples. Samples that are closer count as duplicates.
 const MIN_SAMPLE_DISTANCE_SECONDS: f64 = 1e-3;
-/// A smaller time is taken to count from the start of a run, and is shown as a number.
+/// The smallest time that messages show as a date. Smaller times are assumed to be seconds since the start of a run,
+/// and are shown as numbers.
 const MIN_UNIX_SECONDS: f64 = 1e8;
-/// Memory that never reaches this many bytes was probably written in a larger unit.
+/// The smallest plausible peak memory in bytes. A file with a lower peak probably uses a larger unit.
 const MIN_PEAK_MEMORY_BYTES: f64 = (16 << 20) as f64;
 
-/// Returns whether an irregularity affects so many samples that it is the rule and no accident.
+/// Returns whether an irregularity is too common to be an accident: it affects several samples, and at least a quarter.
 fn is_systematic(irregular_count: usize, total_count: usize) -> bool {
     irregular_count > 1 && 4 * irregular_count >= total_count
 }
@@ -95,9 +96,11 @@ pub fn sort_and_deduplicate(contents: &mut FileContents) -> Result<Option<String
     Ok(note)
 }
 
-/// Returns whether `context_switches` is a counter, as LDMS writes it, or else a rate, as gridscope does.
+/// Returns true if `context_switches` is a counter, as LDMS writes it, and false if it is a rate, as gridscope writes
+/// it.
 ///
-/// Its own unit or sampler decides that, and otherwise the other CPU columns. A file with both kinds is an error.
+/// The column's unit or sampler name decides. Without those, the other CPU columns decide. A file with both kinds of
+/// column is an error.
 pub fn is_context_switch_counter(contents: &FileContents) -> Result<bool, String> {
     let field = Field::ContextSwitches;
     if !contents.has(field) || contents.fields_with_unit.contains(&field) {

@@ -9,7 +9,7 @@ use crate::signals::{NodeSamples, Sample, Signal, median_interval};
 /// The kernel counts this many ticks a second for each hardware thread.
 const TICKS_PER_SECOND: f64 = 100.0;
 
-/// The fields that are signals as they stand. Of two fields for one signal, the later is preferred.
+/// The fields that are used as signals without conversion. Of two fields for one signal, the later is preferred.
 const DIRECT_SIGNALS: [(Field, Signal); 7] = [
     (Field::JobMemory, Signal::Memory),
     (Field::MemoryUsed, Signal::Memory),

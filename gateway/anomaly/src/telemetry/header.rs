@@ -85,8 +85,9 @@ fn split_line(line: &str, separator: u8) -> StringRecord {
 /// How much a line looks like a header under some separator. The fields are compared in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct HeaderRank {
-    /// A title such as "Memory from start to end over time" has known names between its spaces. A line that is split
-    /// at spaces is therefore plausible only if the line below it has as many cells.
+    /// Whether the line can be a header: it has several cells and a known name. A line that is split at spaces must
+    /// also have as many cells as the next line, because a title such as "Memory from start to end over time" contains
+    /// known names too.
     is_plausible: bool,
     known_names: usize,
     has_separator_other_than_space: bool,

@@ -38,7 +38,7 @@ fn is_recognised(name: &ColumnName) -> bool {
         || IGNORED_NAMES.contains(&base)
 }
 
-/// Returns the indexes of all columns that have the first of `names` to occur.
+/// Finds the first of `names` that the header has, and returns the indexes of all columns with that name.
 fn columns_named(sheet: &Sheet, names: &[&str]) -> Vec<usize> {
     for name in names {
         let indexes: Vec<usize> = (0..sheet.names.len()).filter(|index| sheet.names[*index].base == *name).collect();

@@ -5,7 +5,7 @@
 
 use super::cell::{Cell, quoted};
 
-/// Drivers write larger numbers than this for "no value".
+/// The largest magnitude of a real value. Drivers write larger numbers to mean "no value".
 const MAX_MAGNITUDE: f64 = 1e21;
 const MISSING_VALUE_WORDS: [&str; 7] = ["", "-", "na", "n/a", "nan", "null", "none"];
 /// Thousands separators that are never a decimal mark: three kinds of space, and two kinds of apostrophe.
@@ -78,14 +78,14 @@ pub fn parse(text: &str, mark: DecimalMark) -> Result<Option<f64>, String> {
 pub struct DecimalEvidence {
     proof_of_point: Option<String>,
     proof_of_comma: Option<String>,
-    /// A value such as `1,234`, with its two readings.
+    /// A value such as `1,234`, with its two possible meanings.
     ambiguous_comma: Option<String>,
-    /// A value such as `1.234`, with its two readings.
+    /// A value such as `1.234`, with its two possible meanings.
     ambiguous_point: Option<String>,
 }
 
 impl DecimalEvidence {
-    /// Takes note of a cell. An ambiguous cell matters only if its value `is_needed`.
+    /// Records what a cell shows about the decimal mark. An ambiguous cell is recorded only if `is_needed` is true.
     pub fn observe(&mut self, cell: Cell, is_needed: bool) {
         let has_comma = cell.text.contains(',');
         if !has_comma && !cell.text.contains('.') {

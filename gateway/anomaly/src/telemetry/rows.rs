@@ -15,7 +15,7 @@ use crate::signals::Sample;
 const MAX_ROWS: usize = 2_000_000;
 const MAX_NODES: usize = 1000;
 const MAX_NODE_NAME_CHARS: usize = 100;
-/// Repeats of the time column must differ by less than this. LDMS's samplers are a few milliseconds apart.
+/// The tolerance between repeated time columns in one row. LDMS's samplers are a few milliseconds apart.
 const MAX_TIME_DIFFERENCE_SECONDS: f64 = 1.0;
 
 /// The samples of one node.

@@ -149,8 +149,8 @@ impl<'a> Sheet<'a> {
         Ok(Sheet { header, names, rows, conventions })
     }
 
-    /// Returns the index of the column that has the first of `names` to occur. A column with a unit does not match, as
-    /// the caller would ignore that unit.
+    /// Finds the first of `names` that the header has, and returns that column's index. A column with a unit does not
+    /// match, because the caller would ignore the unit.
     pub fn column(&self, names: &[&str]) -> Option<usize> {
         let index_of = |name: &&str| self.names.iter().position(|found| found.base == *name && found.unit.is_empty());
         names.iter().find_map(index_of)

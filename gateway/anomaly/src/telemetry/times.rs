@@ -9,10 +9,10 @@ use jiff::tz::Offset;
 use super::cell::{Cell, quoted};
 
 pub const ADVICE: &str = "write seconds, or 2026-12-25 14:10:00";
-/// The Unix times from 2001 to 2103. No clock in seconds goes further.
+/// The Unix times from 2001 to 2103. A larger number cannot be a time in seconds.
 const PLAUSIBLE_UNIX_SECONDS: Range<f64> = 1e9..4.2e9;
 const CLOCK_FORMATS: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p"];
-/// An earlier year was written with two digits, and could be a day as well.
+/// The earliest accepted year. A smaller number is a two-digit year, which could also be a day.
 const MIN_YEAR: i16 = 1970;
 
 /// The order of the fields in a date that ends with the year.
@@ -97,7 +97,7 @@ pub fn seconds_from_number(number: f64) -> Result<f64, String> {
 pub struct DateOrderEvidence {
     proof_of_day_first: Option<String>,
     proof_of_month_first: Option<String>,
-    /// A date such as `05/06/2026`, with its two readings.
+    /// A date such as `05/06/2026`, with its two possible meanings.
     ambiguous: Option<String>,
 }
 

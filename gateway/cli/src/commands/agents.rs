@@ -15,13 +15,15 @@ use crate::queries::{
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Take the agent with this id off the list. Its jobs stay, and so does its credential.
+    /// Remove the agent with this id from the list. Its jobs and its credential are kept.
     #[arg(long, value_name = "ID")]
     forget: Option<String>,
-    /// Delete every job that the agents of this origin have reported. They then send what their schedds still have.
+    /// Delete every job that this origin's agents have reported. The agents then resend the jobs that their schedds
+    /// still have.
     #[arg(long, value_name = "ORIGIN", conflicts_with = "forget")]
     withdraw: Option<String>,
-    /// Let the agent with this id, or each waiting agent of this origin, send under its looser privacy settings.
+    /// Approve the looser privacy settings of the agent with this id, or of every waiting agent of this origin, so that
+    /// sending resumes.
     #[arg(long, value_name = "ID|ORIGIN", conflicts_with_all = ["forget", "withdraw"])]
     confirm_privacy: Option<String>,
     #[command(flatten)]

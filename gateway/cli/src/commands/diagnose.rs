@@ -14,15 +14,16 @@ use crate::output;
 use crate::output::{Column, Format, Output, cell, table, wrapped};
 use crate::queries::{Response, field};
 
-/// A smaller time in a file counts from the file's start, and not from 1970.
+/// The smallest time in a file that is read as Unix time. Smaller times count from the file's start.
 const MIN_UNIX_SECONDS: i64 = 100_000_000;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Samples of nodes, plain or gzipped: LDMS's meminfo, vmstat and procstat columns, or gridscope's metrics.
+    /// CSV files of node metrics, plain or gzipped, with LDMS's meminfo, vmstat and procstat columns or gridscope's
+    /// metrics.
     #[arg(value_name = "FILE.csv", required = true)]
     files: Vec<PathBuf>,
-    /// A model from `gridscope train`, in place of the built-in one.
+    /// Use this model from `gridscope train` instead of the built-in model.
     #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
     #[command(flatten)]

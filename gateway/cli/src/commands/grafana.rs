@@ -36,21 +36,22 @@ struct Dashboards;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Where to write. Its folder `provisioning` is for Grafana's of that name.
+    /// The output folder. The files in DIR/provisioning belong in Grafana's own provisioning folder.
     #[arg(value_name = "DIR")]
     folder: PathBuf,
-    /// Make a read-only token of this role, which all viewers share. Without it, each viewer's own login is passed on.
+    /// Create a read-only token with this role, which all viewers share. By default Grafana forwards each viewer's own
+    /// login.
     #[arg(long, value_name = "ROLE", value_parser = ["user", "lead", "site-admin", "manager", "support"])]
     role: Option<String>,
     #[command(flatten)]
     token_options: TokenOptions,
-    /// The gateway's address as Grafana and its viewers reach it. By default, the one that the gateway gives.
+    /// The URL at which Grafana and its viewers reach the gateway. By default the URL that the gateway reports.
     #[arg(long, value_name = "URL")]
     gateway_url: Option<String>,
     /// The CA of the gateway's certificate, in PEM, if Grafana's host does not trust it already.
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
-    /// Where Grafana will find DIR/dashboards, if it runs on another host or in a container.
+    /// The path of DIR/dashboards as Grafana sees it, if Grafana runs on another host or in a container.
     #[arg(long, value_name = "PATH")]
     dashboards_path: Option<PathBuf>,
     #[command(flatten)]

@@ -9,7 +9,7 @@ use crate::queries::{Field, GroupBy, GroupKey, enum_name};
 /// A value of `--by`.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum By {
-    /// A hold's code and subcode, or for usage the exit code and signal.
+    /// The hold code and subcode in `holds`, or the exit code and signal in `usage`.
     Code,
     Site,
     User,

@@ -15,13 +15,13 @@ const EMPTY_NOTE: &str = "no hold matches";
 
 #[derive(Args)]
 pub struct Arguments {
-    /// What to count by.
+    /// The keys to group the holds by.
     #[arg(long, value_enum, value_delimiter = ',', default_value = "code")]
     by: Vec<By>,
-    /// List each hold instead, the latest first.
+    /// List individual holds instead of counts, the latest first.
     #[arg(long, conflicts_with = "by")]
     list: bool,
-    /// List at most this many. By default 200 in a table, and all in JSON and CSV.
+    /// The maximum number of holds to list. By default 200 in a table, and all in JSON and CSV.
     #[arg(long, value_name = "N", requires = "list")]
     limit: Option<u64>,
     #[command(flatten)]
@@ -31,7 +31,7 @@ pub struct Arguments {
     /// Only holds with one of these codes.
     #[arg(long, value_delimiter = ',')]
     code: Vec<i64>,
-    /// Only holds that still last.
+    /// Only holds that have not ended.
     #[arg(long)]
     active: bool,
     #[command(flatten)]

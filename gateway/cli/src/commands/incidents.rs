@@ -14,21 +14,21 @@ use crate::{output, when};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The incident to annotate or silence.
+    /// The id of the incident to annotate or silence.
     id: Option<String>,
-    /// Add a note that every reader sees.
+    /// Add a note to the incident. Everyone who can see the incident sees the note.
     #[arg(long, value_name = "TEXT", requires = "id")]
     note: Option<String>,
-    /// Send no notification of it, and set it apart on the status board.
+    /// Stop the incident's notifications, and show it separately on the status board.
     #[arg(long, requires = "id")]
     silence: bool,
-    /// Take that back.
+    /// Undo --silence.
     #[arg(long, requires = "id", conflicts_with = "silence")]
     unsilence: bool,
-    /// Only this site's or origin's.
+    /// Only incidents at this site or origin.
     #[arg(long, conflicts_with = "id")]
     site: Option<String>,
-    /// Also those that have closed since this time, such as 7d.
+    /// Also list incidents that have closed since this time, such as 7d.
     #[arg(long, value_name = "TIME", value_parser = when::parse_past, conflicts_with = "id")]
     since: Option<i64>,
     #[command(flatten)]

@@ -11,18 +11,19 @@ use crate::{output, when};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The name under which the agent is to report.
+    /// The origin: the name under which the agent will report its jobs.
     origin: String,
-    /// Let the certificate with this subject report, and make no token.
+    /// Authorize the certificate with this subject instead of creating a token.
     #[arg(long, value_name = "/DC=.../CN=...")]
     subject: Option<String>,
-    /// A site whose admins look after the agent, beside one of the origin's name. Can be given more than once.
+    /// A site whose admins manage the agent, in addition to the site that has the origin's name. Can be given more than
+    /// once.
     #[arg(long, value_name = "NAME")]
     site: Vec<String>,
     /// Another origin that the agent may relay for. Can be given more than once.
     #[arg(long, value_name = "ORIGIN")]
     relay_for: Vec<String>,
-    /// When the credential ends: 90d, 2027-06-01. By default, when it is revoked.
+    /// When the credential expires, such as 90d or 2027-06-01. By default it is valid until it is revoked.
     #[arg(long, value_name = "TIME", value_parser = when::parse_future)]
     expires: Option<i64>,
     #[command(flatten)]

@@ -50,16 +50,16 @@ const SORT_KEYS: [&str; 21] = [
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Every attempt, not only each job's last.
+    /// List every attempt instead of only each job's last attempt.
     #[arg(long)]
     all_retries: bool,
-    /// Sort by this before task and job.
+    /// Sort by this key, and then by task and job.
     #[arg(long, value_name = "KEY", value_parser = SORT_KEYS)]
     sort: Option<String>,
-    /// Largest first.
+    /// Sort in descending order.
     #[arg(long, requires = "sort")]
     descending: bool,
-    /// At most this many. By default 200 in a table, and all in JSON and CSV.
+    /// The maximum number of rows to list. By default 200 in a table, and all in JSON and CSV.
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
     #[command(flatten)]

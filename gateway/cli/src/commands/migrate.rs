@@ -24,7 +24,8 @@ pub struct Arguments {
     /// Copy the store in this cluster into the data folder.
     #[arg(long, value_name = "URL")]
     from: Option<String>,
-    /// The data folder. No gateway may be running on it. From then on it stands for the copy.
+    /// The data folder. No gateway may be running on it. After the migration, the folder uses the new copy of the
+    /// store.
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
     #[command(flatten)]

@@ -18,10 +18,10 @@ const MAX_NODES: usize = 10_000;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Only these, such as n[01-04].
+    /// Only these nodes, as a host list such as n[01-04].
     #[arg(value_name = "HOSTS")]
     hosts: Vec<String>,
-    /// Only this site's.
+    /// Only nodes at this site.
     #[arg(long)]
     site: Vec<String>,
     #[command(flatten)]

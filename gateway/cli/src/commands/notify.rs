@@ -36,25 +36,25 @@ impl From<&Event> for NotificationEvent {
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Send mail about my jobs here. It replaces my earlier subscription.
+    /// Send mail about your jobs to this address. This replaces your earlier subscription.
     #[arg(long, value_name = "ADDRESS", group = "action")]
     mail: Option<String>,
-    /// What to be told of. By default all.
+    /// The events to send mail about. By default all events.
     #[arg(long, value_name = "EVENT", value_delimiter = ',', requires = "mail")]
     on: Vec<Event>,
-    /// Whose incidents to be told of. By default those where I have jobs.
+    /// Send mail about incidents at this site. By default the sites where you have jobs.
     #[arg(long, requires = "mail")]
     site: Vec<String>,
-    /// For admins: subscribe this account, with no code to confirm.
+    /// Subscribe this account, without a confirmation code. For admins only.
     #[arg(long, value_name = "ACCOUNT", requires = "mail")]
     user: Option<String>,
-    /// That account's origin.
+    /// The origin of the account given by --user.
     #[arg(long, requires = "user")]
     origin: Option<String>,
-    /// Give back the code that was mailed.
+    /// Confirm the subscription with the code that was mailed to you.
     #[arg(long, value_name = "CODE", group = "action")]
     confirm: Option<String>,
-    /// End my subscription, or for admins the one with this id.
+    /// Cancel your subscription. Admins can give the id of another subscription to cancel.
     #[arg(long, value_name = "ID", group = "action")]
     off: Option<Option<String>>,
     #[command(flatten)]

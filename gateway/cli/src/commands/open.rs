@@ -21,9 +21,9 @@ const BROWSER_START_TIMEOUT: Duration = Duration::from_secs(6);
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Go to this task. A unique start or part of its name will do.
+    /// Open this task's page. A unique prefix or substring of its name is enough.
     task: Option<String>,
-    /// Only print the link, and start no browser.
+    /// Print the link instead of starting a browser.
     #[arg(long)]
     print: bool,
     #[command(flatten)]

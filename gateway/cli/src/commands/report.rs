@@ -23,29 +23,29 @@ const CSV_POINTS: i64 = 5000;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A job's scheduler id, such as 1015_3 or 12.0. Without one, the report is of all that the filters pick.
+    /// A job's scheduler id, such as 1015_3 or 12.0. Without an id, the report covers all jobs that match the filters.
     #[arg(value_name = "ID")]
     subject: Option<String>,
-    /// After a task's name in place of the id: one of its jobs, by CRAB id or DAG node.
+    /// If the first argument is a task's name, the CRAB job id or DAG node name of one of its jobs.
     job: Option<String>,
-    /// The file to write, or - for standard output. A name that ends in .csv gets a job's series, or else the usage by
-    /// month, site and VO.
+    /// The file to write, or - for standard output. A .csv file gets the job's time series, or without a job id the
+    /// usage by month, site and VO.
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
-    /// By default the file's ending decides.
+    /// The output format. By default it follows from the file's extension.
     #[arg(long, value_parser = ["pdf", "csv"])]
     format: Option<String>,
 
-    /// This attempt, from 0, and not the last that has started.
+    /// The number of the attempt to report on, from 0. By default the last attempt that has started.
     #[arg(long, value_name = "N", requires = "subject", help_heading = "A job's charts")]
     retry: Option<u32>,
-    /// What each line is of.
+    /// What each line of a chart stands for.
     #[arg(long, value_parser = ["job", "node", "socket", "core", "gpu"], requires = "subject", help_heading = "A job's charts")]
     by: Option<String>,
-    /// How parts make one line.
+    /// How several series are combined into one line.
     #[arg(long, value_parser = ["sum", "mean", "max"], requires = "subject", help_heading = "A job's charts")]
     combine: Option<String>,
-    /// Only these, of those that `gridscope metrics` lists.
+    /// Show only these metrics. `gridscope metrics` lists their names.
     #[arg(long, value_delimiter = ',', requires = "subject", help_heading = "A job's charts")]
     metric: Vec<String>,
     /// Only this project's jobs.

@@ -17,21 +17,22 @@ use crate::{output, when};
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("action").required(true).args(["role", "renew", "list", "revoke"]))]
 pub struct Arguments {
-    /// Make a token, and print only that.
+    /// Create a token with this role, and print only the token.
     #[arg(long, value_parser = ["user", "lead", "site-admin", "manager", "support", "admin", "agent"])]
     role: Option<String>,
     #[command(flatten)]
     token_options: TokenOptions,
-    /// The token changes nothing, whatever its role.
+    /// Make the token read-only, whatever its role.
     #[arg(long, requires = "role")]
     read_only: bool,
-    /// Make a token with the rights, tags, notes, links and subscription of the one with this id, and print only that.
+    /// Create a token with the same rights, tags, notes, links and subscription as the token with this id, and print
+    /// only the new token.
     #[arg(long, value_name = "ID")]
     renew: Option<String>,
-    /// List the tokens and the invited certificates instead.
+    /// List the tokens and the invited certificates.
     #[arg(long)]
     list: bool,
-    /// End the token with this id instead.
+    /// Revoke the token with this id.
     #[arg(long, value_name = "ID")]
     revoke: Option<String>,
     #[command(flatten)]
@@ -43,19 +44,19 @@ pub struct Arguments {
 /// The options for a new token, apart from its role.
 #[derive(Args)]
 pub struct TokenOptions {
-    /// The origin at which the account and the projects are meant, or that an agent reports as.
+    /// The origin that --user and --project refer to. For an agent's token, the origin that the agent reports as.
     #[arg(long, value_name = "NAME", default_value = LOCAL_ORIGIN)]
     pub origin: String,
-    /// The account whose jobs are the holder's own.
+    /// The account whose jobs count as the token holder's own jobs.
     #[arg(long, value_name = "ACCOUNT", requires = "role")]
     pub user: Option<String>,
-    /// A site admin's site. Can be given more than once.
+    /// For the role site-admin, the site to administer. Can be given more than once.
     #[arg(long, value_name = "NAME", requires = "role")]
     pub site: Vec<String>,
-    /// A lead's project or accounting group. Can be given more than once.
+    /// For the role lead, the project or accounting group to lead. Can be given more than once.
     #[arg(long, value_name = "NAME", requires = "role")]
     pub project: Vec<String>,
-    /// When the token ends: 12h, 90d, 2027-06-01. By default, when it is revoked.
+    /// When the token expires, such as 12h, 90d or 2027-06-01. By default it is valid until it is revoked.
     #[arg(long, value_name = "TIME", value_parser = when::parse_future, requires = "role")]
     pub expires: Option<i64>,
 }

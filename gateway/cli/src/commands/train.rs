@@ -19,16 +19,18 @@ const REQUIRED_COLUMNS: [&str; 4] = ["file", "anomaly", "start", "end"];
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A labels.csv, or its folder. Its columns are file, anomaly, start and end, and may be application and group too.
+    /// A labels.csv file, or its folder. The columns are file, anomaly, start and end, and optionally application and
+    /// group.
     #[arg(value_name = "LABELS")]
     labels: PathBuf,
-    /// Where to write the model. A gateway uses anomaly.model in its data folder. Without it, only scores are printed.
+    /// The file to write the model to. A gateway loads anomaly.model from its data folder. Without this option, only
+    /// the scores are printed.
     #[arg(long, short = 'o', value_name = "FILE")]
     output: Option<PathBuf>,
-    /// What the model is trained on, and whose that is. It is shown with each diagnosis.
+    /// A description of the training data and its source, which is shown with each diagnosis.
     #[arg(long, value_name = "TEXT")]
     about: Option<String>,
-    /// Another seed deals the runs into other folds. The model stays the same.
+    /// The random seed that assigns runs to cross-validation folds. It does not affect the model.
     #[arg(long, default_value_t = 1)]
     seed: u64,
     #[command(flatten)]

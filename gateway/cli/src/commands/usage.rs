@@ -14,10 +14,10 @@ use crate::{output, when};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// What to add up by. By default the user, or with --per nothing.
+    /// The keys to group the usage by. By default the user, or no key if --per is given.
     #[arg(long, value_enum, value_delimiter = ',')]
     by: Vec<By>,
-    /// Split the time into intervals, in the local time zone.
+    /// Show the usage for each interval of this length, in the local time zone.
     #[arg(long, value_parser = ["minute", "hour", "day", "week", "month"])]
     per: Option<String>,
     #[command(flatten)]

@@ -11,7 +11,7 @@ use super::tally::SummaryRow;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The file to write, as gzipped JSON Lines. An earlier one is replaced only once the new one is whole.
+    /// The file to write, as gzipped JSON Lines. An existing file is replaced only after the new backup is complete.
     file: PathBuf,
     #[command(flatten)]
     store: StoreOptions,

@@ -13,16 +13,17 @@ use crate::client::Client;
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("person").required(true).multiple(true).args(["user", "subject"]))]
 pub struct Arguments {
-    /// Their account.
+    /// The account of the person to erase.
     #[arg(long, value_name = "ACCOUNT")]
     user: Option<String>,
-    /// That account's origin.
+    /// The origin of the account given by --user.
     #[arg(long, value_name = "NAME", default_value = LOCAL_ORIGIN, requires = "user")]
     origin: String,
-    /// Their certificate's subject in slash form, or a token's ISSUER,SUBJECT. It counts at every origin, and may be repeated.
+    /// The person's certificate subject in slash form, or a token's ISSUER,SUBJECT. It applies at every origin. Can be
+    /// given more than once.
     #[arg(long)]
     subject: Vec<String>,
-    /// Do it, which cannot be undone. Without this it only shows what would go.
+    /// Erase the data, which cannot be undone. Without this option, the command only shows what would be erased.
     #[arg(long)]
     yes: bool,
     #[command(flatten)]

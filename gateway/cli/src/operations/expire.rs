@@ -15,7 +15,7 @@ use crate::client::Client;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Only show what would go.
+    /// Show what would be deleted, and delete nothing.
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]

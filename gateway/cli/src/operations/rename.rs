@@ -11,11 +11,11 @@ use crate::client::Client;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The name of an origin, of a site, or of both.
+    /// The current name of the origin or site. If an origin and a site both have this name, both are renamed.
     old: String,
-    /// Its new name.
+    /// The new name.
     new: String,
-    /// Allow a new name that is in use. The two become one, which cannot be undone.
+    /// Allow a new name that is already in use, and merge the two. A merge cannot be undone.
     #[arg(long)]
     merge: bool,
     #[command(flatten)]

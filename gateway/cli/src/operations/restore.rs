@@ -15,9 +15,10 @@ use crate::queries::{CountJobs, count_jobs};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// What `gridscope backup` wrote. - is standard input.
+    /// The file that `gridscope backup` wrote, or - for standard input.
     file: PathBuf,
-    /// Also restore tokens, invitations and subscriptions. A new store cannot know which were revoked after the backup.
+    /// Also restore tokens, invitations and subscriptions. In a new store, this brings back any that were revoked after
+    /// the backup.
     #[arg(long)]
     with_tokens: bool,
     #[command(flatten)]

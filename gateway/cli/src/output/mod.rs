@@ -39,7 +39,7 @@ impl Format {
 #[derive(Args, Clone, Copy)]
 #[command(next_help_heading = None::<&str>)]
 pub struct Output {
-    /// A table for people, or JSON or CSV for scripts.
+    /// The output format: a table for people, or JSON or CSV for scripts.
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
 }

@@ -1,4 +1,4 @@
-//! A made-up grid in which each job's whole life follows from its number, so that none has to be kept in memory.
+//! A simulated grid. Each job's whole life is computed from its origin and number, so no job is kept in memory.
 
 use std::ops::Range;
 
@@ -13,30 +13,33 @@ use gridscope_schema::series::{Chunk, HostSamples, Part, TimeSeriesKey};
 pub const ORIGINS: u64 = 50;
 const SITES: u64 = 100;
 const JOBS_A_DAY: f64 = 2e6;
-/// With their retries, five million attempts.
+/// The number of jobs that start before the anchor. With their retries, they make five million attempts.
 const PAST_JOBS: f64 = 4.63e6;
 const NODES: f64 = 5000.0;
 const SERIES_A_NODE: usize = 100;
 const TASK_JOBS: u64 = 1000;
 const ACCOUNTS_AN_ORIGIN: u64 = 40;
-/// With the retries, that keeps 350,000 running.
+/// The range of a job's run time. Including retries, it keeps 350,000 jobs running.
 pub const RUN_SECONDS: Range<i64> = 3600..25_500;
+/// The seconds from the end of a failed attempt to the start of its retry.
 const RETRY_PAUSE: i64 = 120;
+/// The time between two updates of a running job's usage.
 const UPDATE_SECONDS: i64 = 300;
 
 pub struct Grid {
-    /// The past ends here.
+    /// The time at which the history ends and the live load begins.
     pub anchor: UnixSeconds,
-    /// Of the full size, in jobs and in nodes.
+    /// The grid's size as a fraction of the full size. It scales the numbers of both jobs and nodes.
     pub share: f64,
 }
 
+/// One attempt of a job.
 struct Try {
     submitted: UnixSeconds,
     start: UnixSeconds,
     end: UnixSeconds,
     exit_code: i64,
-    /// It is held for its memory, and then given up.
+    /// Whether the attempt is held for exceeding its memory limit, and then removed.
     is_held: bool,
     node: u64,
     efficiency: f64,
@@ -44,11 +47,12 @@ struct Try {
 
 pub struct Job {
     origin: u64,
-    /// Within its origin.
+    /// The job's number within its origin.
     number: u64,
     tries: Vec<Try>,
 }
 
+/// Wraps a value as a group of fields. In a merge, the group with the higher `progress` wins.
 fn group<T>(progress: i64, value: T) -> FieldGroup<T> {
     let version = Version { progress: vec![progress], ..Version::default() };
     Some(Versioned { version, value })
@@ -71,7 +75,7 @@ fn host_name(node: u64) -> String {
 }
 
 impl Grid {
-    /// Between two starts at one origin.
+    /// Returns the seconds between two job starts at one origin.
     fn spacing(&self) -> f64 {
         86_400.0 * ORIGINS as f64 / (JOBS_A_DAY * self.share)
     }
@@ -84,12 +88,12 @@ impl Grid {
         self.anchor + ((number as f64 - self.past_jobs()) * self.spacing()) as i64
     }
 
-    /// The first of an origin's jobs to start at that time.
+    /// Returns the number of the job that starts at about this time. The number is the same at every origin.
     fn number_at(&self, at: UnixSeconds) -> u64 {
         ((at - self.anchor) as f64 / self.spacing() + self.past_jobs()) as u64
     }
 
-    /// The jobs that may be queued at some time from `since` to `until`.
+    /// Returns the numbers of the jobs that may be in the queue at some time from `since` to `until`.
     pub fn numbers(&self, since: UnixSeconds, until: UnixSeconds) -> Range<u64> {
         self.number_at(since - 2 * (RUN_SECONDS.end + RETRY_PAUSE))..self.number_at(until + 1200) + TASK_JOBS
     }
@@ -122,16 +126,21 @@ impl Grid {
         Job { origin, number, tries }
     }
 
-    /// A reading of each of the node's series at each of these times. The agent of the node's site sends it.
+    /// Returns a sample of each of the node's series at each of `times`, with the origin that reports for the node's
+    /// site.
     pub fn sample(&self, node: u64, times: &[UnixSeconds]) -> (u64, HostSamples) {
         let at = times[times.len() - 1];
         let (mut chunk, mut random) = (Chunk::default(), Rng::with_seed(node << 32 | at as u64));
-        let of_node =
-            METRICS.iter().filter(|it| !it.name.starts_with("job_") && !it.name.starts_with("gpu_")).skip(1).take(36);
-        let keys = of_node.map(|metric| (TimeSeriesKey::new(metric.name, Part::Node, ""), metric.max_value.min(1e9)));
+        let node_metrics = METRICS
+            .iter()
+            .filter(|metric| !metric.name.starts_with("job_") && !metric.name.starts_with("gpu_"))
+            .skip(1)
+            .take(36);
+        let keys =
+            node_metrics.map(|metric| (TimeSeriesKey::new(metric.name, Part::Node, ""), metric.max_value.min(1e9)));
         let cores = (0..).map(|core: u32| (TimeSeriesKey::new("cpu_used", Part::Core, core.to_string()), 100.0));
-        for (key, highest) in keys.chain(cores).take(SERIES_A_NODE) {
-            let points = times.iter().map(|at| (*at, Some(f64::from(random.u16(700..1000)) * highest / 1000.0)));
+        for (key, max_value) in keys.chain(cores).take(SERIES_A_NODE) {
+            let points = times.iter().map(|at| (*at, Some(f64::from(random.u16(700..1000)) * max_value / 1000.0)));
             chunk.series.entry(key).or_default().points.extend(points);
         }
         let sample =
@@ -145,9 +154,9 @@ impl Job {
         self.number / TASK_JOBS
     }
 
-    /// The prefix and the number of its scheduler id, if it is queued.
+    /// Returns the prefix and the process number of the job's scheduler id, or `None` if the job is not in the queue.
     pub fn queued(&self, at: UnixSeconds) -> Option<(String, u64)> {
-        let retry = self.tries.iter().position(|it| it.submitted <= at && at < it.end)?;
+        let retry = self.tries.iter().position(|attempt| attempt.submitted <= at && at < attempt.end)?;
         Some((format!("{}.", self.task() * 2 + retry as u64), self.number % TASK_JOBS))
     }
 
@@ -155,12 +164,12 @@ impl Job {
         self.tries.last().is_some_and(|last| times.contains(&last.end))
     }
 
-    /// Whether its state changes, or its usage is updated.
+    /// Whether the job's state changes, or its usage is updated, within `times`.
     pub fn has_news(&self, times: &Range<UnixSeconds>) -> bool {
-        self.tries.iter().any(|it| {
-            let update = times.start + (it.start - times.start).rem_euclid(UPDATE_SECONDS);
-            [it.submitted, it.end].iter().any(|at| times.contains(at))
-                || (times.contains(&update) && (it.start..it.end).contains(&update))
+        self.tries.iter().any(|attempt| {
+            let update = times.start + (attempt.start - times.start).rem_euclid(UPDATE_SECONDS);
+            [attempt.submitted, attempt.end].iter().any(|at| times.contains(at))
+                || (times.contains(&update) && (attempt.start..attempt.end).contains(&update))
         })
     }
 
@@ -201,19 +210,19 @@ impl Job {
     }
 
     fn submission(&self, retry: usize, at: UnixSeconds) -> Submission {
-        let (it, description) = (&self.tries[retry], self.describe(retry));
-        let (has_ended, request) = (it.end <= at, description.request);
+        let (attempt, description) = (&self.tries[retry], self.describe(retry));
+        let (has_ended, request) = (attempt.end <= at, description.request);
         let (phase, since) = match () {
-            () if at < it.start => (Phase::Pending, it.submitted),
-            () if !has_ended => (Phase::Running, it.start),
-            () if it.is_held => (Phase::Removed, it.end),
-            () => (Phase::Completed, it.end),
+            () if at < attempt.start => (Phase::Pending, attempt.submitted),
+            () if !has_ended => (Phase::Running, attempt.start),
+            () if attempt.is_held => (Phase::Removed, attempt.end),
+            () => (Phase::Completed, attempt.end),
         };
-        let verdict = Some(ManagerVerdict { state: State::Retrying, exit_code: Some(it.exit_code) });
+        let verdict = Some(ManagerVerdict { state: State::Retrying, exit_code: Some(attempt.exit_code) });
         let status = Status {
             phase,
             since: Some(since),
-            launches: (it.start <= at).into(),
+            launches: (attempt.start <= at).into(),
             reason: None,
             not_before: None,
             verdict: verdict.filter(|_| has_ended && retry + 1 < self.tries.len()),
@@ -222,56 +231,64 @@ impl Job {
         };
         let mut submission =
             Submission { description: group(0, description), status: group(since, status), ..Submission::default() };
-        if at < it.start {
+        if at < attempt.start {
             return submission;
         }
-        let seconds = if has_ended { it.end - it.start } else { (at - it.start) / UPDATE_SECONDS * UPDATE_SECONDS };
+        let seconds = if has_ended {
+            attempt.end - attempt.start
+        } else {
+            (at - attempt.start) / UPDATE_SECONDS * UPDATE_SECONDS
+        };
         let usage = RunUsage {
             launch: 1,
             executed: true,
             wall_seconds: has_ended.then_some(seconds),
             is_wall_time_final: has_ended,
-            cpu_millis: request.cpus.map(|cpus| (seconds as f64 * f64::from(cpus) * it.efficiency * 1000.0) as i64),
-            memory_bytes: request.memory_bytes.map(|bytes| (bytes as f64 * it.efficiency) as i64 >> 20 << 20),
+            cpu_millis: request
+                .cpus
+                .map(|cpus| (seconds as f64 * f64::from(cpus) * attempt.efficiency * 1000.0) as i64),
+            memory_bytes: request.memory_bytes.map(|bytes| (bytes as f64 * attempt.efficiency) as i64 >> 20 << 20),
             disk_bytes: Some(seconds * 100_000),
             ..RunUsage::default()
         };
-        let reason = format!("Error from slot1@{}: the job has gone over its memory limit", host_name(it.node));
-        let stop = Some(StopCause { code: Some(34), subcode: 102, reason: Some(reason), keyword: None })
-            .filter(|_| it.is_held);
-        if let Some(cause) = stop.clone().filter(|_| has_ended) {
-            let release = group(0, HoldRelease { cause: cause.clone(), ended_by: Some(it.end), is_exact: true });
-            let onset = group(0, HoldOnset { cause, since: Some(it.end), ended_run: true, previous: None });
+        let reason = format!("Error from slot1@{}: the job has gone over its memory limit", host_name(attempt.node));
+        let hold_cause = Some(StopCause { code: Some(34), subcode: 102, reason: Some(reason), keyword: None })
+            .filter(|_| attempt.is_held);
+        if let Some(cause) = hold_cause.clone().filter(|_| has_ended) {
+            let release = group(0, HoldRelease { cause: cause.clone(), ended_by: Some(attempt.end), is_exact: true });
+            let onset = group(0, HoldOnset { cause, since: Some(attempt.end), ended_run: true, previous: None });
             submission.holds.add(1, HoldFacts { onset, release });
         }
         let outcome = RunOutcome {
-            exit: stop.is_none().then_some(Exit::Code(it.exit_code)),
-            stop_cause: stop,
+            exit: hold_cause.is_none().then_some(Exit::Code(attempt.exit_code)),
+            stop_cause: hold_cause,
             false_start: false,
             exit_code_is_ambiguous: false,
         };
         let run = Run {
             placement: group(
                 0,
-                Placement { site: Some(Site::Named(site_name(it.node))), host: Some(host_name(it.node)) },
+                Placement { site: Some(Site::Named(site_name(attempt.node))), host: Some(host_name(attempt.node)) },
             ),
             usage: group(seconds + i64::from(has_ended), usage),
             outcome: group(0, outcome).filter(|_| has_ended),
             ..Run::default()
         };
-        submission.runs.add(it.start, run);
+        submission.runs.add(attempt.start, run);
         submission
     }
 
-    /// What an agent has read of it by then. `None` before it is submitted.
+    /// Returns the facts that an agent has read about the job by the time `at`, or `None` before the job is submitted.
     pub fn facts(&self, at: UnixSeconds) -> Option<JobFacts> {
-        let submission = |(retry, it): (usize, &Try)| {
+        let submission = |(retry, attempt): (usize, &Try)| {
             let scheduler_id = format!("{}.{}", self.task() * 2 + retry as u64, self.number % TASK_JOBS);
-            let key = SubmissionKey { submitted: it.submitted, scheduler: scheduler_name(self.origin), scheduler_id };
+            let key =
+                SubmissionKey { submitted: attempt.submitted, scheduler: scheduler_name(self.origin), scheduler_id };
             (key, self.submission(retry, at))
         };
-        let submissions =
-            Vec::from_iter(self.tries.iter().enumerate().filter(|(_, it)| it.submitted <= at).map(submission));
+        let submissions = Vec::from_iter(
+            self.tries.iter().enumerate().filter(|(_, attempt)| attempt.submitted <= at).map(submission),
+        );
         let Description { user, task, job, .. } = submissions.first()?.1.description.clone()?.value;
         Some(JobFacts { key: JobKey { owner: user, task, job }, submissions: submissions.into() })
     }

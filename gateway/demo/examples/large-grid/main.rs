@@ -1,8 +1,12 @@
-//! The load of `tests/bench scale`: `large-grid past|bulk|readings|live ANCHOR SHARE`. All of it is simulated.
+//! Generates the simulated load for `tests/bench scale`. Usage: `large-grid past|bulk|readings|live ANCHOR SHARE`.
 //!
-//! It prints requests, each as a line of JSON and then that many `bytes`. `past` is all up to the anchor as agents send
-//! it, `bulk` the same attempts for a search cluster, after their mapping, `readings` the nodes' for as long as the
-//! longest run before the anchor, and `live` what follows, as it happens.
+//! ANCHOR is the Unix time at which the history ends, and SHARE is the grid's size as a fraction of the full size. The
+//! program prints requests. Each request is a line of JSON, followed by a body whose length is in the field `bytes`.
+//!
+//! - `past` prints all jobs up to the anchor, as agents would send them.
+//! - `bulk` prints an index mapping, and then the same attempts as bulk requests for a search cluster.
+//! - `readings` prints the nodes' samples before the anchor, reaching as far back as the longest run.
+//! - `live` prints the jobs and samples after the anchor, in real time.
 
 mod grid;
 
@@ -23,33 +27,39 @@ use serde_json::{Value, json};
 use self::grid::{Grid, ORIGINS, RUN_SECONDS, origin_name, scheduler_name};
 
 const RECORDS_A_REQUEST: usize = 4000;
+/// The seconds between two reports of a schedd's agent.
 const PERIOD: i64 = 5;
 const SAMPLE_SECONDS: i64 = 60;
+/// The time between two queue snapshots of one schedd.
 const CENSUS_SECONDS: i64 = 600;
 
-fn print(out: &mut impl Write, mut about: Value, body: &[u8]) -> io::Result<()> {
-    about["bytes"] = body.len().into();
-    writeln!(out, "{about}")?;
+/// Prints one request: `header` as a line of JSON with the body's length in `bytes`, and then the body.
+fn print(out: &mut impl Write, mut header: Value, body: &[u8]) -> io::Result<()> {
+    header["bytes"] = body.len().into();
+    writeln!(out, "{header}")?;
     out.write_all(body)
 }
 
-/// Agents 0 to 49 are the schedds'.
+/// Encodes records as a spool segment from one agent. Agents 0 to 49 run on the schedds, and the others on the nodes.
 fn segment(agent: u64, records: &[Record]) -> Vec<u8> {
-    let report =
+    let agent_info =
         AgentInfo { id: format!("{agent:016x}"), host: "simulated".into(), sent: now(), ..AgentInfo::default() };
-    wire::pack(&Vec::from_iter([&Record::Agent(report)].into_iter().chain(records).map(Record::encode)))
+    wire::pack(&Vec::from_iter([&Record::Agent(agent_info)].into_iter().chain(records).map(Record::encode)))
 }
 
-/// In about the order in which they ran.
+/// Returns the jobs up to the anchor in batches, each with its origin, in about the order in which they ran.
 fn past(grid: &Grid) -> impl Iterator<Item = (u64, Vec<JobFacts>)> {
-    let firsts = (0..grid.numbers(grid.anchor, grid.anchor).end).step_by(RECORDS_A_REQUEST);
-    let of_origin = move |first: u64, origin| {
+    let batch_starts = (0..grid.numbers(grid.anchor, grid.anchor).end).step_by(RECORDS_A_REQUEST);
+    let batch_for_origin = move |first: u64, origin| {
         let numbers = first..first + RECORDS_A_REQUEST as u64;
         (origin, Vec::from_iter(numbers.filter_map(|number| grid.job(origin, number).facts(grid.anchor - 1))))
     };
-    firsts.flat_map(move |first| (0..ORIGINS).map(move |origin| of_origin(first, origin))).filter(|it| !it.1.is_empty())
+    batch_starts
+        .flat_map(move |first| (0..ORIGINS).map(move |origin| batch_for_origin(first, origin)))
+        .filter(|(_, jobs)| !jobs.is_empty())
 }
 
+/// Returns the body of a search cluster's bulk request that indexes the jobs' attempts.
 fn bulk(origin: &str, jobs: Vec<JobFacts>) -> String {
     let mut lines = String::new();
     for facts in jobs {
@@ -66,7 +76,8 @@ fn bulk(origin: &str, jobs: Vec<JobFacts>) -> String {
     lines
 }
 
-/// What an origin's agent has read from `since` on, up to this second.
+/// Prints what an origin's agent reports for the time from `since` through `at`: the changed jobs, a heartbeat, and a
+/// queue snapshot if one is due.
 fn news(grid: &Grid, origin: u64, since: UnixSeconds, at: UnixSeconds, out: &mut impl Write) -> io::Result<()> {
     let (times, scheduler) = (since..at + 1, scheduler_name(origin));
     let jobs = Vec::from_iter(grid.numbers(since, at).map(|number| grid.job(origin, number)));
@@ -86,8 +97,8 @@ fn news(grid: &Grid, origin: u64, since: UnixSeconds, at: UnixSeconds, out: &mut
     }
     let ended = jobs.iter().find(|job| job.ends_within(&times)).and_then(|job| job.facts(at));
     let ended = ended.map(|facts| JobId::new(&origin_name(origin), &facts.key).to_hex());
-    for some in records.chunks(RECORDS_A_REQUEST) {
-        print(out, json!({ "origin": origin, "jobs": some.len(), "ended": ended }), &segment(origin, some))?;
+    for batch in records.chunks(RECORDS_A_REQUEST) {
+        print(out, json!({ "origin": origin, "jobs": batch.len(), "ended": ended }), &segment(origin, batch))?;
     }
     Ok(())
 }
@@ -96,11 +107,13 @@ fn is_sampled(node: u64, at: UnixSeconds) -> bool {
     (node as i64 + at) % SAMPLE_SECONDS == 0
 }
 
+/// Prints one request with a node's samples at the given times.
 fn readings(grid: &Grid, node: u64, times: &[UnixSeconds], out: &mut impl Write) -> io::Result<()> {
     let (origin, sample) = grid.sample(node, times);
     print(out, json!({ "origin": origin, "node": node }), &segment(ORIGINS + node, &[Record::Sample(sample)]))
 }
 
+/// Prints the requests of all agents in real time, until the process is stopped.
 fn live(grid: &Grid, out: &mut impl Write) -> io::Result<()> {
     let mut read_until = [grid.anchor; ORIGINS as usize];
     for at in now().. {
@@ -120,12 +133,12 @@ fn live(grid: &Grid, out: &mut impl Write) -> io::Result<()> {
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
-    let [form, anchor, share] = &arguments[..] else {
+    let [mode, anchor, share] = &arguments[..] else {
         return Err("usage: large-grid past|bulk|readings|live ANCHOR SHARE".into());
     };
     let (grid, mut out) =
         (Grid { anchor: anchor.parse()?, share: share.parse()? }, BufWriter::new(io::stdout().lock()));
-    match form.as_str() {
+    match mode.as_str() {
         "past" => {
             for (origin, jobs) in past(&grid) {
                 let records = Vec::from_iter(jobs.into_iter().map(Record::Job));

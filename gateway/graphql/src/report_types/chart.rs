@@ -27,7 +27,8 @@ impl Line<'_> {
         &self.0.label
     }
 
-    /// The colour, written as in a `Shape`. Null means the next colour of the default palette.
+    /// The line's colour, in the format that the type `Shape` describes. Null means the next colour of the default
+    /// palette.
     async fn colour(&self) -> Option<&str> {
         self.0.colour.as_deref()
     }
@@ -53,7 +54,8 @@ pub struct Chart<'a>(pub &'a description::Chart);
 /// A chart of one metric over time.
 #[Object]
 impl Chart<'_> {
-    /// The metric's name, as in `metrics`. Empty if the chart shows something that is not measured on nodes.
+    /// The metric's name, as the query `metrics` lists it. Empty if the chart shows something that is not measured on
+    /// nodes.
     async fn metric(&self) -> &str {
         &self.0.metric
     }
@@ -88,12 +90,13 @@ impl Chart<'_> {
         self.0.lines.iter().map(Line).collect()
     }
 
-    /// The rows of a heat map below the chart. If only some rows are included, the highest mean comes first.
+    /// The rows of a heat map below the chart, one for each series. If there are too many series to include all, the
+    /// rows are sorted by their mean, highest first.
     async fn heat(&self) -> Vec<Line<'_>> {
         self.0.heat.iter().map(Line).collect()
     }
 
-    /// The highest value that a line can reach. Null if no limit is known.
+    /// The highest value that the metric can reach, such as the job's memory limit. Null if no limit is known.
     async fn limit(&self) -> Option<f64> {
         self.0.limit
     }

@@ -24,7 +24,8 @@ pub enum By {
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "choice::Combine", rename_items = "camelCase")]
 pub enum Combine {
-    /// The sum of the series. Percentages, clock rates and temperatures cannot be summed, and keep their default.
+    /// The sum of the series. Percentages, clock rates and temperatures cannot be summed, and are combined in their
+    /// default way.
     Sum,
     /// The mean of the series.
     Mean,
@@ -45,13 +46,14 @@ pub enum Statistic {
     Max,
 }
 
-/// The options that select what a report shows. The tiles and the footprint always cover the whole attempt.
+/// The options that select what a report shows. They do not narrow the headline statistics (`Report.tiles`) or the
+/// footprint section, which always cover the whole attempt.
 #[derive(InputObject, Default)]
 #[graphql(name = "ReportChoice")]
 pub struct Choice {
     /// The number of the job's attempt, from 0. The default is the last attempt that has started.
     retry: Option<u32>,
-    /// The names of the metrics to show, as in `metrics`. The default is all metrics.
+    /// The names of the metrics to show, as the query `metrics` lists them. The default is all metrics.
     metrics: Option<Vec<String>>,
     /// The nodes to show, as a host list such as `n[01-04],gpu1`. The default is all nodes.
     hosts: Option<String>,
@@ -68,9 +70,11 @@ pub struct Choice {
     since: Option<UnixSeconds>,
     /// The end of the time to show, in seconds since 1970.
     until: Option<UnixSeconds>,
-    /// The maximum number of intervals in a chart, up to 5,000. The default is 240. Very many nodes get fewer.
+    /// The maximum number of time intervals in a chart, up to 5,000. The default is 240. A report on very many nodes
+    /// gets fewer intervals.
     points: Option<usize>,
-    /// Whether a chart has a line for every series, however many there are. By default many series become bands.
+    /// Whether a chart has a line for every series, however many there are. By default a chart with many series shows
+    /// quantile bands instead.
     every_line: Option<bool>,
     /// The IANA name of the time zone for the report's texts. The default is UTC.
     time_zone: Option<String>,

@@ -9,7 +9,8 @@ use super::values::Numbers;
 
 pub struct Shape<'a>(pub &'a description::Shape);
 
-/// Polygons or lines that share one style. A colour is `#rrggbb`, a state's name, `text`, `quiet` or `line`.
+/// Polygons or lines that share one style. A colour is `#rrggbb` or the name of a theme colour: a job state such as
+/// `running`, or `text`, `quiet` or `line`.
 #[Object]
 impl Shape<'_> {
     /// The x and y of each point, measured from the top left. A pair of nulls ends a polygon.

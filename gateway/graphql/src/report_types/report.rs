@@ -60,7 +60,7 @@ pub struct MetricName<'a>(pub &'a description::MetricName);
 /// A metric that can be selected for a report.
 #[Object]
 impl MetricName<'_> {
-    /// The metric's name, as in `metrics`.
+    /// The metric's name, as the query `metrics` lists it.
     async fn name(&self) -> &str {
         &self.0.name
     }
@@ -112,12 +112,12 @@ impl Report {
         self.0.simulated
     }
 
-    /// Sentences that a reader must know before trusting the report.
+    /// Warnings about the report's data, each a sentence. Show them before the rest of the report.
     async fn warnings(&self) -> &[String] {
         &self.0.warnings
     }
 
-    /// The basic facts about the subject: who, where and when.
+    /// The labelled values at the top of the report, such as the job's user, site and start time.
     async fn facts(&self) -> Vec<Fact<'_>> {
         self.0.facts.iter().map(Fact).collect()
     }
@@ -132,7 +132,8 @@ impl Report {
         self.0.sections.iter().map(Section).collect()
     }
 
-    /// The times at which a job's phases change, in seconds since 1970. Every chart should mark them.
+    /// The times at which a job's resource use changes to a new level, in seconds since 1970. Every chart should mark
+    /// these times.
     async fn changes(&self) -> Numbers<'_> {
         Numbers(&self.0.changes)
     }

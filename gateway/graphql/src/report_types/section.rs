@@ -9,7 +9,7 @@ use super::table::Table;
 
 pub struct Observation<'a>(pub &'a description::Observation);
 
-/// Something that stands out in the samples.
+/// A notable pattern in a job's metrics, or a rule's finding. An example is "1 of 4 GPUs is idle: n01 GPU 3."
 #[Object]
 impl Observation<'_> {
     /// A sentence that states the observation, with its numbers.
@@ -25,7 +25,7 @@ impl Observation<'_> {
 
 pub struct Section<'a>(pub &'a description::Section);
 
-/// A part of a report. The contents are shown in the order of these fields.
+/// A section of a report. Its contents are shown in the order of this type's fields.
 #[Object]
 impl Section<'_> {
     /// The section's heading.
@@ -33,7 +33,8 @@ impl Section<'_> {
         &self.0.title
     }
 
-    /// Whether the section is shown with the tiles, before all other sections.
+    /// Whether the section is shown next to the report's headline statistics (`Report.tiles`), before all other
+    /// sections.
     async fn leads(&self) -> bool {
         self.0.leads
     }
@@ -43,7 +44,7 @@ impl Section<'_> {
         self.0.note.as_deref()
     }
 
-    /// The things that stand out in the samples.
+    /// The notable patterns in the job's metrics, such as an idle GPU, or the findings of rules.
     async fn observations(&self) -> Vec<Observation<'_>> {
         self.0.observations.iter().map(Observation).collect()
     }

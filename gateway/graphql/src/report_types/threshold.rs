@@ -9,16 +9,16 @@ use super::choice::Statistic;
 #[derive(SimpleObject, InputObject)]
 #[graphql(input_name = "ThresholdInput")]
 pub struct Threshold {
-    /// The metric's name, as in `metrics`, or the name of one of the site's own metrics.
+    /// The name of a metric that the query `metrics` lists, or of one of the site's own metrics.
     metric: String,
-    /// The statistic that is compared with the bounds.
+    /// The statistic that is compared with `caution` and `alert`.
     #[graphql(default)]
     statistic: Statistic,
     /// The bound past which a value has the level `caution`.
     caution: f64,
     /// The bound past which a value has the level `alert`.
     alert: f64,
-    /// Whether the bounds are in percent of the metric's limit. Otherwise they are in the metric's unit.
+    /// Whether `caution` and `alert` are in percent of the metric's limit. Otherwise they are in the metric's unit.
     #[graphql(default)]
     of_limit: bool,
     /// The partition that the threshold applies to. Null for all of the site's partitions.

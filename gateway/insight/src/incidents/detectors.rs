@@ -10,11 +10,12 @@ use crate::rate::{BAD_FRACTION, FailureRate};
 use crate::time::format_utc;
 use crate::verdict::{ControlGroup, Controls, SiteStatistics, TIME_BUCKET_SECONDS, time_bucket};
 
-/// The numbers of time buckets by which a window reaches back, until it has enough attempts for a decision.
+/// The window sizes to try, as numbers of time buckets before now. The window grows until it has enough attempts for a
+/// decision.
 const LOOKBACK_BUCKETS: [i64; 5] = [0, 1, 2, 5, 11];
 /// How far back the widest window reaches.
 pub const MAX_LOOKBACK_SECONDS: i64 = (LOOKBACK_BUCKETS[LOOKBACK_BUCKETS.len() - 1] + 1) * TIME_BUCKET_SECONDS;
-/// The place in the subject of an incident of the gateway itself.
+/// The value of `Subject::place` for an incident of the gateway itself.
 const GATEWAY_PLACE: &str = "the gateway";
 const GIB: u64 = 1 << 30;
 /// The fewest affected users for an outage of a site or a hold storm.

@@ -12,9 +12,10 @@ use super::units::{is_gpu_or_instance, is_mig_instance};
 
 /// How long a job's cgroup, and the kernel's log line about the job's death, can appear after the job's end.
 pub const END_GRACE_SECONDS: i64 = 2;
-/// Another job that is seen only this close to a run's start or end may be the job that ran before or after the run.
+/// The margin at a run's start and end. Another job that is seen only within this margin may have run just before or
+/// after the run.
 const HANDOVER_SECONDS: i64 = 10;
-/// A scheduler may count cores where the kernel counts their hardware threads.
+/// The most hardware threads on one core. A scheduler may count cores where the kernel counts hardware threads.
 const MAX_THREADS_PER_CORE: u32 = 4;
 /// The maximum length of a cgroup's list of cores.
 const MAX_LISTED_CORES: usize = 1 << 16;
@@ -88,7 +89,7 @@ impl<'a> Allocation<'a> {
         total.is_multiple_of(self.host_count).then(|| total / self.host_count)
     }
 
-    /// Removes all holdings from the chunk, and returns the attempt's latest holding up to the time `end`.
+    /// Removes all job assignments from the chunk, and returns the attempt's latest assignment up to the time `end`.
     fn take_latest_holding(&self, chunk: &mut Chunk, end: UnixSeconds) -> JobAssignment {
         let holdings = std::mem::take(&mut chunk.assignments);
         let own_holdings = holdings.into_iter().filter(|(holding, at)| holding.job == self.tag && *at <= end);

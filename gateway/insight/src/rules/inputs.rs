@@ -11,7 +11,8 @@ use super::literals::{real_literal, string_literal};
 use super::run_statistics::{CORE_USED, GPU_FIELDS, GpuMeans, RunStatistics, STATISTIC_NAMES};
 use crate::finding;
 
-/// The age from which a running HTCondor job's CPU time is used. That value can be 15 minutes out of date.
+/// How long an HTCondor job must have been running before its CPU time is used. That value can be 15 minutes out of
+/// date.
 const MIN_SECONDS_FOR_LIVE_CPU_TIME: i64 = 3 * 3600;
 /// The most hardware threads that a common processor has on one core. Slurm allocates whole cores.
 const MAX_THREADS_PER_CORE: u32 = 4;

@@ -11,7 +11,7 @@ use super::inputs::RuleInput;
 use super::literals::{real_literal, scalar_literal, set_attribute};
 use super::template::Template;
 
-/// The parameter that every rule has. A run that is shorter than its value is not evaluated.
+/// The name of the parameter that every rule has: the shortest run, in seconds, that the rule evaluates.
 pub(super) const MIN_SECONDS_PARAMETER: &str = "least_seconds";
 pub(super) const DEFAULT_MIN_SECONDS: f64 = 600.0;
 

@@ -98,7 +98,8 @@ pub(super) struct CaseGroup {
 }
 
 impl CaseGroup {
-    /// Whether the blame needs statistics. A limit, a policy and a recorded node failure need none.
+    /// Whether the blame depends on the controls, which are other users' jobs and the task's jobs elsewhere. It does
+    /// not for a limit, a policy or a recorded node failure.
     pub fn needs_controls(&self) -> bool {
         let is_limit_or_policy = matches!(self.catalogue_blame, Blame::Request | Blame::Scheduler);
         let is_recorded_node_failure = self.is_recorded && self.catalogue_blame == Blame::Node;

@@ -12,7 +12,7 @@ use crate::finding::FindingKey;
 pub enum Confidence {
     /// The scheduler or the job's wrapper has recorded the cause.
     Recorded,
-    /// Both controls agree.
+    /// Both controls agree: other users' jobs in the same place, and the task's own jobs elsewhere.
     Clear,
     /// One of the two controls is missing or small.
     Likely,

@@ -45,7 +45,7 @@ impl Tile {
     }
 }
 
-/// Something that stands out in the samples.
+/// A notable pattern in a job's metrics, such as an idle GPU, or a rule's finding.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Observation {
     /// A sentence that states the observation, with its numbers.
@@ -121,7 +121,7 @@ pub struct Report {
     pub live: bool,
     /// Whether the data comes from the demo's simulation.
     pub simulated: bool,
-    /// Sentences that a reader must know before trusting the report.
+    /// Warnings about the report's data, which are shown before the rest of the report.
     pub warnings: Vec<String>,
     pub facts: Vec<Fact>,
     pub tiles: Vec<Tile>,

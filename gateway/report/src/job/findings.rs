@@ -6,7 +6,7 @@ use gridscope_runtime::format::{counted, quantity};
 use crate::description::{Observation, Section};
 use crate::text::{capitalize, non_empty};
 
-/// Less waste than this is not mentioned.
+/// The fewest wasted hours that a finding mentions.
 const MIN_WASTED_HOURS: f64 = 0.01;
 
 /// Returns the tags of the rules that flagged the attempt, or `None` if no rule did.

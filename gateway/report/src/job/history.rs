@@ -10,7 +10,7 @@ use crate::plots::{self, Bar, Lane};
 use crate::resampling::HostEvent;
 use crate::sections;
 
-/// The timeline shows the first this many steps, and after them only failed steps.
+/// The number of initial steps that the timeline always shows. Later steps are shown only if they failed.
 const MAX_LEADING_STEPS: usize = 24;
 const MAX_STEP_LANES: usize = 2 * MAX_LEADING_STEPS;
 
@@ -33,7 +33,7 @@ fn step_outcome(step: &Step) -> String {
     with_exit(&state, step.exit)
 }
 
-/// Returns `None` for a step that has no start time.
+/// Returns a step's lane in the timeline, or `None` if the step has no start time.
 fn step_lane(step: &Step) -> Option<Lane> {
     let from = step.started?;
     let to = from + step.wall_seconds.unwrap_or(0);
@@ -102,7 +102,7 @@ fn timeline(
     Some(plots::timeline("The job, its steps and its nodes' errors", &lanes, from, to, formatter))
 }
 
-/// `as_of` is the time up to which a running attempt is known.
+/// Returns the section with an attempt's steps and errors. `as_of` is when a running attempt was last reported.
 pub fn section(
     attempt: &Attempt,
     as_of: Option<UnixSeconds>,

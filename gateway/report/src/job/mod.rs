@@ -22,9 +22,9 @@ use crate::text::truncate_to_width;
 use crate::thresholds::Thresholds;
 use crate::{categories, sections};
 
-/// The limit on the charts that are repeated beside the observations.
+/// The maximum number of charts that are repeated beside the observations.
 const MAX_LEADING_CHARTS: usize = 4;
-/// The limit on the width of a list of hosts or metrics.
+/// The maximum width of a list of hosts or metrics, in columns.
 const MAX_LIST_WIDTH: usize = 200;
 /// A job that is shorter than this may have ended before its first sample.
 const SHORT_JOB_SECONDS: i64 = 60;
@@ -32,7 +32,7 @@ const SHORT_JOB_SECONDS: i64 = 60;
 /// Everything from which the report of one attempt is built.
 pub struct JobReportInput<'a> {
     pub attempt: &'a Attempt,
-    /// The time up to which a running attempt is known.
+    /// The time at which a running attempt was last reported.
     pub as_of: Option<UnixSeconds>,
     /// The cause that ended the attempt, or that holds it back.
     pub cause: Option<Finding>,
@@ -104,7 +104,7 @@ impl JobReportInput<'_> {
 
     /// Gives a chart without a measured limit the attempt's request as its limit, and then fixes the charts' scales.
     fn set_chart_limits(&mut self, choice: &Choice) {
-        // The request for one node is no limit for a line that combines all nodes.
+        // The request is for one node, so it does not limit a line that combines all nodes.
         if choice.by != Some(By::Job) {
             for chart in self.resampled.charts.iter_mut().filter(|chart| chart.limit.is_none()) {
                 chart.limit = requested_per_node(self.attempt, &self.footprint, &chart.metric);

@@ -26,7 +26,7 @@ const SPIDER_AXES: [(&str, &[&str]); 10] = [
     ("Node power", &["node_power"]),
 ];
 const MIN_SPIDER_AXES: usize = 3;
-/// The CPU and GPU use of a shorter job is not rated, as such a job consists mostly of its start-up.
+/// The shortest wall time for which CPU and GPU use is rated. A shorter job consists mostly of its start-up.
 const MIN_RATED_SECONDS: i64 = 120;
 
 /// Returns the amount of a metric that an attempt requested on each node, where that follows from its request.
@@ -244,7 +244,7 @@ impl Usage<'_> {
         Some(SpiderAxis { title, mean_share: summary.mean.get() / limit, max_share: summary.max.get() / limit })
     }
 
-    /// Returns `None` if too few metrics have a limit.
+    /// Draws the spider plot, or returns `None` if too few metrics have a limit.
     fn spider_plot(&self) -> Option<Drawing> {
         let axes: Vec<SpiderAxis> = SPIDER_AXES
             .iter()

@@ -10,7 +10,7 @@ use crate::text::truncate_to_width;
 const MAX_ROWS: usize = 120;
 const MAX_CELL_TEXT_WIDTH: usize = 600;
 const CELL_PADDING: f64 = 4.0;
-/// A column is never narrowed to less than this.
+/// The minimum width to which a column is narrowed when a table is too wide.
 const MIN_NARROWED_WIDTH: u32 = 20;
 
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ use rustybuzz::ttf_parser;
 
 use super::style::FontStyle;
 
-/// The limit on the host's typefaces that are loaded. Each stays in memory for the life of the process.
+/// The maximum number of typefaces that are loaded from the host. Each stays in memory for the life of the process.
 const MAX_SYSTEM_TYPEFACES: usize = 8;
 const NORMAL_WEIGHT: u16 = 400;
 

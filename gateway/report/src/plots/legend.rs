@@ -5,7 +5,7 @@ use crate::text::truncate_to_width;
 
 const MAX_TEXT_WIDTH: usize = 40;
 const LINE_HEIGHT: f64 = 15.0;
-/// An estimate, as the fonts are not known here.
+/// The estimated width of a character. The actual fonts are not known here.
 const CHARACTER_WIDTH: f64 = 6.0;
 /// The width of an entry's colour sample and of the space around its text.
 const ENTRY_PADDING: f64 = 26.0;

@@ -180,7 +180,8 @@ impl ChartBuilder {
         ]
     }
 
-    /// Returns the rows of the heat map. Too many rows are sampled and not averaged, which would hide an outlier.
+    /// Returns the rows of the heat map. If there are too many rows, a sample is taken, because averaging would hide an
+    /// outlier.
     fn heat_map(&self) -> Vec<Line> {
         if self.rows.len() <= MAX_HEAT_ROWS {
             return self.rows.iter().map(Row::to_heat_row).collect();

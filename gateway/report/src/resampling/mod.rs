@@ -23,9 +23,9 @@ pub(crate) use self::phases::PHASE_METRICS;
 pub use self::resampled::{HostEvent, NodeStatistics, Phase, Resampled, RooflinePoint, SeriesSummary, Statistics};
 use crate::choice::Choice;
 
-/// The limit on the values in all charts. Each takes four bytes.
+/// The maximum number of values in all of a report's charts. Each value takes four bytes.
 const MAX_VALUES: usize = 32_000_000;
-/// The limit if every row becomes a line, in which a value takes many times as much memory.
+/// The maximum number of values if every row becomes a line. A value in a line takes many times as much memory.
 const MAX_VALUES_WITH_EVERY_LINE: usize = 1_000_000;
 /// This many samples are kept on each side of the span. They show whether a pause is a gap or the sampling interval.
 const MARGIN_SAMPLES: usize = 8;

@@ -22,13 +22,13 @@ const MIN_WASTED_HOURS: f64 = 0.005;
 pub struct Arguments {
     #[command(flatten)]
     output: Output,
-    /// Only this rule, by its name or its tag.
+    /// Show only the findings of the rule with this name or tag.
     #[arg(long)]
     rule: Vec<String>,
-    /// How many tasks to list, up to 500.
+    /// The maximum number of tasks to list, up to 500.
     #[arg(long, default_value_t = 15, value_name = "N", value_parser = clap::value_parser!(u32).range(..=500))]
     limit: u32,
-    /// How many attempts to look at, up to 200,000: the running ones, then the largest.
+    /// The maximum number of attempts to evaluate, up to 200,000. Running attempts come first, then the largest.
     #[arg(long, default_value_t = 20_000, value_name = "N")]
     most: u32,
     #[command(flatten)]

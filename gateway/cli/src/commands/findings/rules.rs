@@ -18,21 +18,21 @@ use crate::queries::{ListRules, field, list_rules};
 
 #[derive(Subcommand)]
 pub enum RulesCommand {
-    /// List a gateway's rules, and say which of its files it has refused.
+    /// List a gateway's rules, and the rule files that it has rejected.
     List {
         #[command(flatten)]
         output: Output,
         #[command(flatten)]
         target: Target,
     },
-    /// Print the built-in rules, to copy from.
+    /// Print the built-in rules, as a starting point for your own.
     Show,
-    /// Check files of rules and overrides, as a gateway would.
+    /// Validate files of rules and overrides, as a gateway would.
     Check {
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
     },
-    /// Show what a file's rules and overrides would have flagged. It changes nothing.
+    /// Show what a file's rules and overrides would flag, without changing the gateway's rules.
     Test {
         file: PathBuf,
         #[command(flatten)]

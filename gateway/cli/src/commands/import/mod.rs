@@ -31,27 +31,29 @@ use crate::queries::{ListImports, WithdrawImport, field, list_imports, unsigned,
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("action").required(true).args(["paths", "list", "withdraw"]))]
 pub struct Arguments {
-    /// Files or folders: history, epoch and queue logs, or the output of condor_q, condor_history or condor_status
-    /// in any syntax; adstash's search results; the output of sacct, squeue or scontrol; Slurm's jobcomp log; a
-    /// ClusterCockpit job archive; a gridscope export. Gzipped or not. - is standard input.
+    /// The files or folders to import, plain or gzipped, or - for standard input. Accepted are HTCondor's history,
+    /// epoch and queue logs; the output of condor_q, condor_history or condor_status in any syntax; adstash's search
+    /// results; the output of sacct, squeue or scontrol; Slurm's jobcomp log; a ClusterCockpit job archive; and a
+    /// gridscope export.
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// The data folder. By default ~/.local/state/gridscope.
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// Who the records count as reported by. By default the origin of their scheduler's agent, or else local.
+    /// The origin to store the records under. By default the origin of their scheduler's agent, or `local` if there is
+    /// no such agent.
     #[arg(long, value_name = "NAME", value_parser = |name: &str| check_origin(name).map(|()| name.to_owned()))]
     origin: Option<String>,
-    /// The zone of times that are written without one, as Slurm's are. By default this host's.
+    /// The time zone for timestamps that have none, such as Slurm's. By default this host's time zone.
     #[arg(long, value_name = "ZONE", value_parser = |name: &str| jiff::tz::TimeZone::get(name))]
     tz: Option<jiff::tz::TimeZone>,
     /// The columns of sacct or squeue output that has no header line, such as JobID,User,State.
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     columns: Vec<String>,
-    /// List the earlier imports instead.
+    /// List earlier imports instead of importing.
     #[arg(long)]
     list: bool,
-    /// Forget all that the import with this id supplied instead.
+    /// Remove everything that the import with this id supplied, instead of importing.
     #[arg(long, value_name = "ID")]
     withdraw: Option<String>,
     #[command(flatten)]

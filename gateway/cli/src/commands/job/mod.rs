@@ -22,23 +22,23 @@ const JSON_POINTS: i64 = 500;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Its scheduler id, such as 1015_3 or 12.0; or a task's name.
+    /// The job's scheduler id, such as 1015_3 or 12.0, or a task's name.
     #[arg(value_name = "ID")]
     subject: String,
-    /// After a task: one of its jobs, by CRAB id or DAG node.
+    /// If the first argument is a task, the CRAB job id or DAG node name of one of its jobs.
     job: Option<String>,
-    /// This attempt, from 0, and not the last.
+    /// The number of the attempt to show, from 0. By default the last attempt.
     #[arg(long, value_name = "N")]
     retry: Option<usize>,
-    /// Every metric and not only the main ones, and why a rule or the anomaly model could not evaluate the job.
+    /// Show all metrics instead of the main ones, and why a rule or the anomaly model could not evaluate the job.
     #[arg(long)]
     all: bool,
     #[command(flatten)]
     output: Output,
-    /// Look only among this account's jobs.
+    /// Search only this account's jobs.
     #[arg(long)]
     user: Vec<String>,
-    /// Look only among what this origin reported.
+    /// Search only the jobs that this origin reported.
     #[arg(long)]
     origin: Vec<String>,
     #[command(flatten)]

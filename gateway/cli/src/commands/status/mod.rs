@@ -23,9 +23,9 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A task's name, or a unique start of it, or a cluster id. Without one, my recent tasks.
+    /// A task's name, a unique prefix of the name, or a cluster id. By default your recent tasks are listed.
     task: Option<String>,
-    /// Keep showing it, every so many seconds; at least 30 without a gateway.
+    /// Refresh the output at this interval. Without a gateway, the interval is at least 30 seconds.
     #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true, default_missing_value = "5")]
     watch: Option<u64>,
     /// List at most this many tasks.
@@ -35,10 +35,10 @@ pub struct Arguments {
     output: Output,
     #[command(flatten)]
     time_range: TimeRange,
-    /// This account's tasks. By default mine, or if I have none, all that I may see.
+    /// Show this account's tasks. By default your own tasks, or if you have none, all tasks that you may see.
     #[arg(long)]
     user: Vec<String>,
-    /// All the tasks that I may see.
+    /// Show all tasks that you may see.
     #[arg(long, conflicts_with = "user")]
     all_users: bool,
     /// Only the tasks that this origin reported.

@@ -25,17 +25,18 @@ const MAX_EXAMPLES: i64 = 10_000;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A job's scheduler id, such as 12.0 or 1015_3; or a task's name, a unique start of it, or a cluster id.
+    /// A job's scheduler id, such as 12.0 or 1015_3. For a task, its name, a unique prefix of the name, or a cluster
+    /// id.
     #[arg(value_name = "JOB|TASK")]
     subject: String,
-    /// After a task: one of its jobs, by CRAB id or DAG node.
+    /// If the first argument is a task, the CRAB job id or DAG node name of one of its jobs.
     job: Option<String>,
     #[command(flatten)]
     output: Output,
-    /// Look only among this account's jobs.
+    /// Search only this account's jobs.
     #[arg(long)]
     user: Vec<String>,
-    /// Look only among what this origin reported.
+    /// Search only the jobs that this origin reported.
     #[arg(long)]
     origin: Vec<String>,
     #[command(flatten)]
