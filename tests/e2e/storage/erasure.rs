@@ -58,7 +58,8 @@ fn an_erased_person_is_in_no_file_and_neither_a_replay_nor_a_restore_brings_them
         assert_eq!((bench.attempts().as_array().unwrap().len(), total()), (390, used.clone()));
         let tagged = gateway.ask("{ jobs(filter: { tag: [\"seen\"] }) { nodes { schedulerId } } }");
         assert_eq!(tagged["jobs"]["nodes"], json!([{ "schedulerId": "11.0" }]));
-        assert_eq!(pick(&bench.json(&["check"]), "series reindexedJobs"), json!([2, 0]));
+        assert_eq!(pick(&bench.json(&["check"]), "series reindexedJobs"), json!([0, 0]));
+        assert_eq!(bench.run(&["export"]).matches(r#""remarks\t"#).count(), 1);
         assert_eq!(gateway.ask_as(&token, "{ me { user } }")["data"], Value::Null);
     };
     check();

@@ -15,7 +15,7 @@ use strum::VariantArray;
 
 use super::step::{StepCursor, StepOutcome, count_jobs, ids_of};
 use crate::gateway::Gateway;
-use crate::series;
+use crate::{remarks, series};
 
 const ROW_BATCH_SIZE: usize = 5000;
 const SERIES_BATCH_SIZE: usize = 500;
@@ -64,7 +64,7 @@ async fn check_files(store: &dyn Store, outcome: &mut StepOutcome) -> Result<()>
     Ok(())
 }
 
-/// Reports each record that is not JSON as damaged.
+/// Reports each record that is not JSON, and each unreadable tag or note, as damaged.
 async fn check_records(store: &dyn Store) -> Result<()> {
     for &table in RecordTable::VARIANTS {
         for (key, json) in store.list(table).await? {
@@ -73,6 +73,7 @@ async fn check_records(store: &dyn Store) -> Result<()> {
             }
         }
     }
+    remarks::all(store).await?;
     Ok(())
 }
 
@@ -99,7 +100,7 @@ async fn check_jobs(gateway: &Gateway, after: Option<String>, outcome: &mut Step
     outcome.add_count("reindexedJobs", misindexed.len());
     if let Some(first) = misindexed.first() {
         let jobs = counted(misindexed.len() as u64, "job");
-        outcome.notes.push(format!("the index was wrong about {jobs} from {} on, and is mended", first.to_hex()));
+        outcome.notes.push(format!("the index was wrong about {jobs} from {} on, and is now repaired", first.to_hex()));
         rewrite_documents(store, misindexed.into_iter().collect()).await?;
         store.refresh().await?;
     }
