@@ -13,15 +13,15 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Reads a settings file.
 pub fn load<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
-    let bytes = read(path).with_context(|| format!("cannot read the settings file {}", path.display()))?;
-    parse(&text::decode(&bytes)).map_err(|problem| anyhow!("{}:{problem}", path.display()))
+    let text = read(path).with_context(|| format!("cannot read the settings file {}", path.display()))?;
+    parse(&text).map_err(|problem| anyhow!("{}:{problem}", path.display()))
 }
 
-fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+fn read(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than 1 MiB");
-    Ok(bytes)
+    Ok(text::decode_strictly(&bytes)?.into_owned())
 }
 
 /// Parses settings. An error message starts with the line number.

@@ -13,9 +13,19 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
 }
 
-/// Reads a whole file and decodes it.
+/// Decodes settings and secrets, in which a replaced byte would silently change a name or a password.
+pub fn decode_strictly(bytes: &[u8]) -> io::Result<Cow<'_, str>> {
+    let (text, _, has_invalid_bytes) = encoding_rs::UTF_8.decode(bytes);
+    if !has_invalid_bytes {
+        return Ok(text);
+    }
+    let line = 1 + text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count();
+    Err(io::Error::new(io::ErrorKind::InvalidData, format!("line {line} is not UTF-8: save the file as UTF-8")))
+}
+
+/// Reads a whole file, and decodes it with [`decode_strictly`].
 pub fn read_file(path: impl AsRef<Path>) -> io::Result<String> {
-    Ok(decode(&std::fs::read(path)?).into_owned())
+    Ok(decode_strictly(&std::fs::read(path)?)?.into_owned())
 }
 
 /// Turns a stream into UTF-8 without a byte order mark, for parsers that read bytes. Invalid UTF-8 passes unchanged.

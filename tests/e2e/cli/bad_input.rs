@@ -162,3 +162,13 @@ fn the_other_files_of_a_spool_are_passed_over() {
     bench.run(&["import", &bench.path("spool")]);
     assert_eq!(pick(&bench.attempts(), "user"), json!([["alice"]]));
 }
+
+#[test]
+fn a_settings_file_that_is_not_utf8_is_refused_because_its_exclusions_would_not_match() {
+    let bench = Bench::new();
+    let settings = bench.write("latin1.toml", b"[slurm]\nexclude_users = ['j\xfcrgen']\n");
+    let jobs = bench.write("sacct", "JobID|User|State\n1|jürgen|FAILED\n");
+    let output = bench.try_run(&["import", &jobs, "--config", &settings]);
+    assert!(!output.status.success());
+    assert_mentions(&text(&output.stderr), &["latin1.toml: line 2 is not UTF-8"]);
+}

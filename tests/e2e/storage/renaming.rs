@@ -125,3 +125,24 @@ fn expired_and_erased_jobs_do_not_come_back_under_the_new_name() {
     assert_eq!(pick(&bench.attempts(), "job"), json!([["3.0"]]));
     assert!(!text(&bench.try_run(&["jobs"]).stderr).contains("count under"));
 }
+
+#[test]
+fn a_restore_counts_an_erased_job_once_whenever_its_origin_was_renamed() {
+    for renames_before_erasure in 0..=2 {
+        let bench = Bench::with(&[Ad::completed(1, 3600, 0), Ad::completed(2, 3600, 0).text("Owner", "bob")]);
+        bench.run(&["backup", &bench.path("backup.gz")]);
+        let names = ["local", "lab", "centre"];
+        for (step, name) in names.into_iter().enumerate() {
+            if step > 0 {
+                bench.run(&["rename", names[step - 1], name]);
+            }
+            if step == renames_before_erasure {
+                bench.run(&["erase", "--user", "bob", "--origin", name, "--yes"]);
+            }
+        }
+        let before = bench.usage();
+        assert_eq!(pick(&before, "coreSeconds"), json!([[3600.0], [3600.0]]));
+        bench.run(&["restore", &bench.path("backup.gz")]);
+        assert_eq!(bench.usage(), before, "{renames_before_erasure}");
+    }
+}

@@ -262,7 +262,7 @@ async fn rename_jobs(
 }
 
 /// Returns a copy of a document in which the origin and all sites have their current names.
-fn renamed(document: &Document, renames: &Renames) -> Document {
+pub(super) fn renamed(document: &Document, renames: &Renames) -> Document {
     let mut document = document.clone();
     renames.apply(&mut document.origin);
     for submissions in document.layers.values_mut() {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use gridscope_schema::document::{Document, JobId};
 use gridscope_store::embedded::Embedded;
 
 use super::support::{Job, ORIGIN, TestGateway, delivery, refusal};
@@ -26,6 +27,23 @@ async fn a_job_that_two_origins_report_counts_once() {
     let gateway = TestGateway::with(&[Job::new(1), Job::new(2)]).await;
     gateway.deliver(delivery("other", &[Job::new(2), Job::new(3)])).await;
     assert_eq!(core_seconds(&gateway).await, 180);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_resend_completes_an_interrupted_handover() {
+    let gateway = TestGateway::with(&[Job::new(1)]).await;
+    let copy = || delivery("other", &[Job::new(1)]);
+    gateway.deliver(copy()).await;
+
+    // The first of a handover's two writes removes the mark from the document that gains the job.
+    let id = JobId::new("other", &copy().batch.jobs[0].key);
+    let unmark = |_, document: &mut Document| !std::mem::take(&mut document.duplicates).is_empty();
+    gateway.0.store().edit(vec![id], Arc::new(unmark)).await.unwrap();
+    gateway.0.ingest.refresh().await.unwrap();
+    assert_eq!(core_seconds(&gateway).await, 120);
+
+    gateway.deliver(copy()).await;
+    assert_eq!(core_seconds(&gateway).await, 60);
 }
 
 #[tokio::test(flavor = "multi_thread")]

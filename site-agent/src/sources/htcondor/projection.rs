@@ -1,9 +1,9 @@
 //! Reduces job ads and slot ads to the attributes that matching uses, so that similar ads become equal.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use classad::Ad;
-use gridscope_runtime::text;
 use gridscope_schema::document::digest;
 
 use super::attributes::is_secret;
@@ -50,7 +50,9 @@ pub fn project(ad: &Ad, names: &Names) -> Projection {
         // The `x509` attributes are kept: pools match on the proxy's VO, and only counts of slots leave the site.
         if name.starts_with("x509") || !is_secret(name.as_bytes()) {
             _ = projected.insert(name.as_bytes(), value);
-            digest_input.extend([name, "=", &text::decode(value), "\n"]);
+            // Values that differ only in bytes that are not UTF-8 must get different digests.
+            let value = str::from_utf8(value).map_or_else(|_| value.escape_ascii().to_string().into(), Cow::Borrowed);
+            digest_input.extend([name, "=", &value, "\n"]);
         }
     }
     Projection { ad: projected, digest: digest(&[&digest_input]) }

@@ -18,6 +18,11 @@ pub struct SeparatedFormat<'a> {
 }
 
 impl SeparatedFormat<'_> {
+    /// Removes the separator at the end of a row, and the spaces that a copy from a terminal can have after it.
+    fn without_trailing_separator<'r>(&self, row: &'r str) -> Option<&'r str> {
+        row.trim_end_matches(' ').strip_suffix(self.separator)
+    }
+
     pub fn count_fields(&self, row: &str) -> usize {
         row.matches(self.separator).count() + 1
     }
@@ -30,7 +35,7 @@ impl SeparatedFormat<'_> {
     /// Whether the row has a field for each column.
     pub fn is_complete(&self, row: &str) -> bool {
         self.count_fields(row) >= self.expected_field_count()
-            && (!self.has_trailing_separator || row.ends_with(self.separator))
+            && (!self.has_trailing_separator || self.without_trailing_separator(row).is_some())
     }
 
     /// Whether the row goes at least as far as a column of free text.
@@ -45,7 +50,7 @@ impl SeparatedFormat<'_> {
 
     /// Parses a row as Slurm writes it, without any quoting.
     pub fn parse(&self, row: &str) -> Result<Record, String> {
-        let row = if self.has_trailing_separator { row.strip_suffix(self.separator).unwrap_or(row) } else { row };
+        let row = if self.has_trailing_separator { self.without_trailing_separator(row).unwrap_or(row) } else { row };
         parse_unquoted(row, self.separator, self.header)
     }
 

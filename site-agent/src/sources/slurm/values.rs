@@ -240,6 +240,7 @@ mod tests {
             ["2K", "1.50K", "2-4", "x"].map(Count::parse),
             [Some(Count::Exact(2048)), Some(Count::Rounded), Some(Count::Exact(2)), None]
         );
+        assert_eq!(parse_integer(&gridscope_runtime::text::decode(b"1\xa0024")), Some(1024));
         assert_eq!(
             ["1.024", "1,024", "8.0", "1 000", "1.000.000", "2.000", "1.5"].map(parse_integer),
             [Some(1024), Some(1024), Some(8), Some(1000), Some(1_000_000), None, None]

@@ -25,8 +25,7 @@ impl OtherCopy {
 
     /// Whether the attempt's scheduler job counts in this copy, either as an unmarked job or as an expired job's usage.
     pub fn counts_job_of(&self, attempt: &Attempt) -> bool {
-        let copied_attempts = derive::reported_attempts(&self.document);
-        if copied_attempts.iter().any(|copied| is_same_job(attempt, copied) && !is_marked(&self.document, copied)) {
+        if has_unmarked_job(&self.document, attempt) {
             return true;
         }
         let Some(tombstone) = &self.document.tombstone else { return false };
@@ -107,6 +106,13 @@ pub fn duplicate_mark(attempt: &Attempt, counted_origin: &str) -> Duplicate {
 /// Whether the document marks the attempt's scheduler job as a duplicate.
 pub fn is_marked(document: &Document, attempt: &Attempt) -> bool {
     document.duplicates.iter().any(|mark| mark.matches_attempt(attempt))
+}
+
+/// Whether the document has the attempt's scheduler job, and does not mark it as a duplicate.
+pub fn has_unmarked_job(document: &Document, attempt: &Attempt) -> bool {
+    derive::reported_attempts(document)
+        .iter()
+        .any(|stored| is_same_job(attempt, stored) && !is_marked(document, stored))
 }
 
 /// Whether the document's origin reported the attempt's scheduler job first, and has handed the job over.

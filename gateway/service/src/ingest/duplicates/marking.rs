@@ -10,7 +10,7 @@ use gridscope_schema::derive;
 use gridscope_schema::document::{Document, Duplicate, JobId};
 use gridscope_store::{IndexSnapshot, Result, Store};
 
-use super::copies::{OtherCopy, duplicate_mark, is_handed_over, load_copies};
+use super::copies::{OtherCopy, duplicate_mark, has_unmarked_job, is_handed_over, load_copies};
 use super::handover::Handover;
 use super::scheduler_origins::{SchedulerOrigins, may_be_same_scheduler};
 
@@ -83,17 +83,19 @@ impl HandoverRule<'_> {
         }
         let counted_attempt = counted_copy.last_attempt_of_job(attempt)?;
         let is_from_agent = self.delivery.import.is_none();
-        let has_first_origin_returned =
-            is_from_agent && self.stored_documents.get(&id).is_some_and(|stored| is_handed_over(stored, attempt));
+        let stored = self.stored_documents.get(&id);
+        let has_first_origin_returned = is_from_agent && stored.is_some_and(|stored| is_handed_over(stored, attempt));
+        // If both copies count, a handover to this document was interrupted between its two writes.
+        let was_interrupted = is_from_agent && stored.is_some_and(|stored| has_unmarked_job(stored, attempt));
         // An agent will report the job's outcome later. An import helps only if it has the outcome now.
         let can_supply_outcome = is_from_agent || has_outcome(attempt);
-        let takes_over = has_first_origin_returned
-            || (can_supply_outcome && !has_outcome(&counted_attempt) && !self.is_still_reported(&counted_attempt));
-        if !takes_over {
+        let is_abandoned =
+            can_supply_outcome && !has_outcome(&counted_attempt) && !self.is_still_reported(&counted_attempt);
+        if !(has_first_origin_returned || was_interrupted || is_abandoned) {
             return None;
         }
         let mut added_mark = duplicate_mark(&counted_attempt, &self.delivery.origin);
-        added_mark.was_first = !has_first_origin_returned;
+        added_mark.was_first = is_abandoned && !has_first_origin_returned;
         let removed_mark = duplicate_mark(attempt, &counted_copy.origin);
         Some(Handover { from: counted_copy.id(), to: id, removed_mark, added_mark })
     }

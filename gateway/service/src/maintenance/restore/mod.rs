@@ -11,14 +11,15 @@ use std::collections::BTreeMap;
 use gridscope_schema::batch::{Batch, Delivery};
 use gridscope_schema::derive;
 use gridscope_schema::document::{Document, JobId};
+use gridscope_schema::facts::JobKey;
 use gridscope_store::renames::Renames;
 use gridscope_store::{Result, Store, merge_documents};
 
 use self::parse::ParsedLines;
 use self::state::{RestoreState, WithdrawnSources};
-use super::pending_erasures;
 use super::step::{StepCursor, StepOutcome, count_jobs};
 use super::withdrawals::DataSource;
+use super::{pending_erasures, rename};
 use crate::erased::ErasedPeople;
 use crate::gateway::Gateway;
 use crate::{remarks, series};
@@ -123,8 +124,16 @@ async fn restore_jobs(
     outcome.add_count("jobs", count_jobs(&exported));
     let erased = ErasedPeople::read(store).await?;
     let watermarks = store.snapshot().await?.watermarks();
-    for (_, document) in &mut exported {
-        erased.erase_from(document, &watermarks);
+    let renames = Renames::read(store).await?;
+    for (id, document) in &mut exported {
+        // A tombstone has lost its job's key, so a later rename cannot move it. It has to get the right id now.
+        let key = (!renames.is_empty() && !document.layers.entries().is_empty()).then(|| document.key.clone());
+        if erased.erase_from(document, &watermarks)
+            && let Some(key) = key
+        {
+            *id = tombstone_id(store, &renames, &document.origin, &key).await?;
+            *document = rename::renamed(document, &renames);
+        }
     }
 
     // A job that has expired or been erased in the export is removed from this store too. The merge reduces the job's
@@ -150,4 +159,13 @@ async fn restore_jobs(
     let receipt = merge_documents(store, exported).await?;
     outcome.add_count("newJobs", receipt.new_jobs as usize);
     Ok(())
+}
+
+/// Returns the id under which the store has a job's tombstone, which is made from the name that the origin had at the
+/// erasure. If the store has no tombstone, returns the id that is made from the origin's current name.
+async fn tombstone_id(store: &dyn Store, renames: &Renames, origin: &str, key: &JobKey) -> Result<JobId> {
+    let ids = renames.all_names(origin).map(|name| JobId::new(name, key)).collect();
+    let stored = store.documents_by_id(ids).await?;
+    let with_tombstone = stored.into_iter().find(|(_, document)| document.tombstone.is_some());
+    Ok(with_tombstone.map_or_else(|| JobId::new(renames.current(origin), key), |(id, _)| id))
 }

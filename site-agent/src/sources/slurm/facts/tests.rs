@@ -159,6 +159,13 @@ fn a_siblings_id_hashes_an_invalid_byte_as_latin_1() {
 }
 
 #[test]
+fn spaces_after_a_trailing_separator_change_nothing() {
+    let table = "JobID|State|JobName|\n7|FAILED|fit|\n";
+    assert_eq!(import(table.as_bytes()).len(), 1);
+    assert_eq!(import(table.replace('\n', "  \n").as_bytes()), import(table.as_bytes()));
+}
+
+#[test]
 fn each_part_of_a_concatenated_file_may_have_a_byte_order_mark() {
     for part in [
         "\u{feff}JobID|State\n7|FAILED\n",
