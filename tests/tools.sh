@@ -62,6 +62,21 @@ need_mail_server() {
     need_conda "$tools/mail-server" bin/python aiosmtpd=1.4
 }
 
+# Installs Snakemake with its Slurm executor, and dask-jobqueue, where the test beds' accounts can run them.
+need_workflow_tools() {
+    export GRIDSCOPE_TEST_WORKFLOWS=$tools/workflows
+    [ ! -e "$GRIDSCOPE_TEST_WORKFLOWS/bin/snakemake" ] || return 0
+    # Debian's venv module works only with python3-venv, which has no command of its own.
+    /usr/bin/python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv=python3-venv
+    install -d -m 755 "$tools"
+    (
+        umask 022
+        /usr/bin/python3 -m venv "$GRIDSCOPE_TEST_WORKFLOWS" &&
+            "$GRIDSCOPE_TEST_WORKFLOWS/bin/pip" install --quiet snakemake==9.27.2 snakemake-executor-plugin-slurm==2.8.0 \
+                dask-jobqueue==0.9.0 distributed==2026.11.0
+    )
+}
+
 # Installs npm's oidc-provider, which tests/oidc/provider.js runs.
 need_oidc_provider() {
     need_node_modules tests/oidc

@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::facts::{Accounting, Description, Footprint, HostAllocation, Plan, Resources, StopCause, TaskKind};
+use crate::facts::{
+    Accounting, Description, ErrorSignature, FailedScript, Footprint, GpuUsage, HostAllocation, Plan, Resources,
+    StopCause, TaskKind,
+};
 pub use crate::state::State;
 use crate::{UnixSeconds, hostlist, series};
 
@@ -32,7 +35,7 @@ impl Span {
 /// One try at a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attempt {
-    /// 32 hexadecimal digits, of which the first 16 are the task's id.
+    /// 32 hexadecimal digits.
     pub job_id: String,
     pub origin: String,
     pub scheduler: String,
@@ -113,6 +116,27 @@ pub struct Attempt {
     /// Whether the attempt ran on its scheduler's own machines, and therefore in no pilot.
     #[serde(default)]
     pub is_on_own_machines: bool,
+    /// The id of the job's task, if that id is not the first half of `job_id`.
+    #[serde(default)]
+    pub task_id: Option<String>,
+    /// The HTCondor cluster, or the Slurm job or array, with which the job was first submitted.
+    #[serde(default)]
+    pub submission_id: String,
+    /// The id of the first try, if the job is one of several tries of the same work. See [`Link`](crate::facts::Link).
+    #[serde(default)]
+    pub first_job_id: Option<String>,
+    /// Whether a later try has taken over the job's work. Only a manager's attempt is then still the last.
+    #[serde(default)]
+    pub is_superseded: bool,
+    #[serde(default)]
+    pub error: Option<ErrorSignature>,
+    #[serde(default)]
+    pub gpu_usage: Option<GpuUsage>,
+    /// The scheduler ids of the jobs or arrays that the job waited for.
+    #[serde(default)]
+    pub dependencies: Vec<String>,
+    #[serde(default)]
+    pub failed_script: Option<FailedScript>,
 }
 
 /// A hold of a job, current or past.
@@ -131,8 +155,30 @@ pub struct Hold {
 }
 
 impl Attempt {
+    /// Returns the id by which the API names the attempt.
+    pub fn id(&self) -> String {
+        format!("{}-{}", self.job_id, self.retry)
+    }
+
     pub fn task_id(&self) -> &str {
+        self.task_id.as_deref().unwrap_or(self.job_id_prefix())
+    }
+
+    /// Returns the first half of the job's id. It is the task's id, unless a name, a workflow or a link groups the job.
+    pub fn job_id_prefix(&self) -> &str {
         self.job_id.get(..16).unwrap_or_default()
+    }
+
+    /// Returns an id that all tries of one piece of work share.
+    pub fn work_id(&self) -> &str {
+        self.first_job_id.as_ref().unwrap_or(&self.job_id)
+    }
+
+    /// Returns the mean use of the attempt's GPUs in percent, by the scheduler's own measurement.
+    pub fn reported_gpu_percent(&self) -> Option<f64> {
+        let gpus = self.request.gpus.filter(|gpus| *gpus > 0)?;
+        let percent = f64::from(self.gpu_usage?.busy_permille?) / 10.0 / f64::from(gpus);
+        Some(percent.min(100.0))
     }
 
     pub fn document_id(&self) -> &str {
@@ -142,6 +188,14 @@ impl Attempt {
     /// Whether the outcome is unknown, as when the job left the queue unseen.
     pub fn is_lost(&self) -> bool {
         self.state == State::Unknown
+    }
+
+    /// Whether the attempt has holds or a failed step, is suspended, or keeps failing to start.
+    pub fn is_notable(&self) -> bool {
+        !self.holds.is_empty()
+            || self.is_suspended
+            || self.accounting.steps.iter().any(|step| step.has_failed())
+            || self.keeps_failing_to_start()
     }
 
     pub fn is_slurm(&self) -> bool {

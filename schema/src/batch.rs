@@ -140,6 +140,18 @@ pub struct MatchVerdict {
     pub free: u64,
     pub clauses: Vec<Clause>,
     pub shortfalls: Vec<Shortfall>,
+    /// The job's concurrency limits, if the job needs more of any limit than the whole pool has. Otherwise empty.
+    #[serde(default)]
+    pub concurrency_limits: Vec<ConcurrencyLimit>,
+}
+
+/// One entry of a job's `ConcurrencyLimits`. Amounts are in thousandths, as HTCondor allows fractions.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConcurrencyLimit {
+    pub name: String,
+    pub needed_permille: u64,
+    /// The pool's limit, if the negotiator has one.
+    pub limit_permille: Option<u64>,
 }
 
 /// One `&&` operand of the job's requirements.
@@ -160,7 +172,7 @@ pub struct Shortfall {
     pub largest: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Resource {
     Cpus,

@@ -4,13 +4,13 @@
 
 use std::sync::LazyLock;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
 
 use crate::attempt::{Attempt, State};
 use crate::batch::Resource;
-use crate::facts::{Description, Step, StopCause, TaskKind};
+use crate::facts::{Description, ErrorClass, Step, StopCause, TaskKind};
 
 /// The amount that a shell adds to a signal's number, to make the exit code for a child that the signal killed.
 pub const SHELL_SIGNAL_OFFSET: i64 = 128;
@@ -33,7 +33,9 @@ static GENERAL_ADVICE: LazyLock<Vec<GeneralAdvice>> =
 static AMBIGUOUS_CODES: LazyLock<[Entry; 8]> = LazyLock::new(|| [4, 6, 7, 8, 9, 11, 13, 15].map(ambiguous_code_entry));
 
 /// The cause to which a problem is attributed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, EnumString, IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, EnumString, IntoStaticStr,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Blame {
@@ -86,6 +88,17 @@ impl Audience {
     }
 }
 
+/// A fix that gridscope can write the commands for, and that needs no decision from the job's owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fix {
+    /// Creates the folders for the job's output files.
+    CreateFolders,
+    MakeExecutable,
+    /// Lowers a pending Slurm job's time limit to its partition's maximum.
+    FitPartitionTime,
+}
+
 /// The explanation of one problem, with the conditions under which the explanation applies.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -102,6 +115,7 @@ pub struct Entry {
     /// A resource whose request may have been too small, although no record proves that.
     #[serde(rename = "may_lack")]
     pub suspected_resource: Option<Resource>,
+    pub fix: Option<Fix>,
     /// The name of a signal.
     pub name: Option<String>,
     /// The first code or signal number that the entry matches.
@@ -179,7 +193,7 @@ impl Entry {
 
     /// Whether the entry describes something that the scheduler or the node did to the job. Such an entry explains a
     /// failure better than the exit code does.
-    fn is_decisive(&self) -> bool {
+    pub fn is_decisive(&self) -> bool {
         matches!(self.blame, Blame::Request | Blame::Scheduler | Blame::Node)
     }
 }
@@ -347,6 +361,19 @@ pub fn failure(attempt: &Attempt) -> Option<&'static Entry> {
         return None;
     }
     if attempt.is_slurm() { Some(slurm_failure(attempt)) } else { htcondor_failure(attempt) }
+}
+
+/// Returns the class of the attempt's error, unless the scheduler has recorded a better explanation than the error.
+pub fn error_class(attempt: &Attempt) -> Option<&ErrorClass> {
+    let class = attempt.error.as_ref()?.class.as_ref()?;
+    (!failure(attempt).is_some_and(Entry::is_decisive)).then_some(class)
+}
+
+/// Returns whose fault a failed attempt is by its own record and error, before any comparison with other jobs.
+pub fn failure_blame(attempt: &Attempt) -> Option<Blame> {
+    let recorded = failure(attempt)?.blame;
+    let by_error = error_class(attempt).map(|class| class.blame).filter(|blame| *blame != Blame::Unknown);
+    Some(by_error.unwrap_or(recorded))
 }
 
 fn slurm_failure(attempt: &Attempt) -> &'static Entry {

@@ -109,10 +109,9 @@ fn submissions() -> impl Strategy<Value = Submissions> {
         .prop_map(|(description, status, runs, holds)| Submission {
             description,
             status,
-            plan: None,
-            generation: None,
             runs: runs.into(),
             holds: holds.into(),
+            ..Submission::default()
         });
     let key =
         (0..2i64).prop_map(|submitted| SubmissionKey { submitted, scheduler: "s".into(), scheduler_id: "1.0".into() });

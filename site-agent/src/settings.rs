@@ -4,8 +4,9 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use gridscope_error_text::Catalogue;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,8 @@ pub struct AgentSettings {
     pub node: NodeSettings,
     /// Which job fields and account names must not leave the site.
     pub privacy: PrivacySettings,
+    /// How errors are found in the files of failed jobs.
+    pub errors: ErrorSettings,
     /// The disk space for records that the gateway has not acknowledged yet.
     pub spool: SpoolSettings,
     /// Makes this agent a relay, which forwards the requests of agents that cannot reach the gateway themselves.
@@ -40,6 +43,32 @@ pub struct PrivacySettings {
     /// A file that holds a secret of 20 characters or more. If this is set, account names are replaced by pseudonyms,
     /// and `"subject"`, `"logs"` and `"requirements"` are dropped too.
     pub pseudonym_key_file: Option<PathBuf>,
+    /// Whether to read the files of failed jobs, and to send a few lines with the error, without secrets. Any `drop`,
+    /// and pseudonyms, switch this off.
+    pub error_excerpts: bool,
+}
+
+/// The `[errors]` table.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ErrorSettings {
+    /// Files with the site's own kinds of errors, which take precedence over the built-in ones. The paths are relative
+    /// to the settings file.
+    pub catalogues: Vec<PathBuf>,
+}
+
+impl ErrorSettings {
+    /// Makes the paths relative to `folder`, which holds the settings file.
+    pub fn resolve_paths(&mut self, folder: &Path) {
+        for path in &mut self.catalogues {
+            *path = folder.join(&*path);
+        }
+    }
+
+    /// Loads the site's catalogues and the built-in catalogue.
+    pub fn load_catalogue(&self) -> anyhow::Result<Catalogue> {
+        Catalogue::with_files(&self.catalogues).map_err(anyhow::Error::msg)
+    }
 }
 
 /// A field of a job that `privacy.drop` can remove.
@@ -71,6 +100,8 @@ pub enum JobField {
     Reasons,
     /// The text of an idle job's requirements.
     Requirements,
+    /// The excerpts of failed jobs' files, even if `error_excerpts` is set.
+    Errors,
 }
 
 /// The `[spool]` table.

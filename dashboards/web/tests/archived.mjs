@@ -57,10 +57,11 @@ await visit({ token: given.token }, async (page) => {
     `/jobs/${jobId}?metric=load&hosts=${node.hostname}&since=${startTime + from * 60}&until=${startTime + (from + part.length) * 60 - 1}`,
   );
   const stretches = part.filter((value, at) => value !== null && part[at - 1] == null).length;
-  assert.equal((await page.locator("path.line").getAttribute("d")).split("M").length - 1, stretches);
-  await page.getByRole("slider").focus();
+  const section = card(page, "CPU, load and memory");
+  assert.equal((await section.locator("path.line").getAttribute("d")).split("M").length - 1, stretches);
+  await section.getByRole("slider").focus();
   for (const value of part) {
-    const said = (await page.getByRole("slider").getAttribute("aria-valuetext")).split(" ").at(-1);
+    const said = (await section.getByRole("slider").getAttribute("aria-valuetext")).split(" ").at(-1);
     if (value === null) assert.equal(said, "–");
     else isNear(said, value);
     await page.keyboard.press("ArrowRight");

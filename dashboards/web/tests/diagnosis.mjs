@@ -28,7 +28,7 @@ await visit({ token: given.tokens.admin, expected: /status of 400/ }, async (pag
   );
   await open(page, `/tasks/${tasks.tooLittleMemory.task}`);
   await says(card(page, "Why"), "At fault: the request", "condor_qedit", "condor_release");
-  await says(card(page, "What to change"), "Ask for at least", "request_memory =");
+  await says(card(page, "Why"), "Ask for at least", "request_memory =");
   await check(page, "advice");
 
   await open(page, "/sites");
@@ -49,7 +49,8 @@ await visit({ token: given.tokens.admin, expected: /status of 400/ }, async (pag
   await click(page.getByRole("table", { name: "Rules" }).getByRole("link", { name: "Idle GPU" }));
   await says(page.getByRole("list", { name: "Tasks" }), "It left 3 of its 4 GPUs idle", "15 GPU-hours");
   await click(page.getByRole("link", { name: `Job ${jobs.oneGpuOfFour.id}` }));
-  await says(card(page, "Findings"), "Idle GPU", "Ask for fewer GPUs", "Not judged");
+  await says(card(page, "Why"), "It left 3 of its 4 GPUs idle", "Ask for fewer GPUs");
+  await says(card(page, "Rules"), "Not judged");
 
   await open(page, `/jobs/${jobs.memoryLeak.id}`);
   assert.deepEqual(

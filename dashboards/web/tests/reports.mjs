@@ -26,14 +26,14 @@ let link;
 
 await visit({ token: given.tokens.admin }, async (page) => {
   for (const [story, sentence, evidence] of [
-    ["memoryLeak", /^Memory grows steadily, by (59\.\d|60(\.\d)?) GiB an hour/, "The job's memory"],
-    ["oneGpuOfFour", /^3 of 4 GPUs are idle/, "GPU utilization"],
-    ["idleSms", /at 100 % utilization with only (5|4\.9\d|5\.0\d) % of the SMs/, "SM activity"],
-    ["throttled", /^1 of 4 GPUs is throttled for heat 8\d.* gpu04 GPU 2/, "GPU clock"],
-    ["unbalanced", /^The nodes are unbalanced: .* on gpu05 and/, "CPU use"],
+    ["memoryLeak", /memory grew steadily, by (59\.\d|60(\.\d)?) GiB an hour/, "The job's memory"],
+    ["oneGpuOfFour", /left 3 of its 4 GPUs idle/, "GPU utilization"],
+    ["idleSms", /only (5|4\.9\d|5\.0\d) % of the SMs/, "SM activity"],
+    ["throttled", /1 of its GPUs had their clocks cut .* 8\d.* gpu04 GPU 2/, "GPU clock"],
+    ["unbalanced", /The busiest was on gpu05, and/, "CPU use"],
   ]) {
     await open(page, `/jobs/${jobs[story].id}`);
-    const first = card(page, "At a glance").locator(".note").first();
+    const first = card(page, "Why").locator("li").first();
     assert.match(await words(first), sentence);
     assert.ok((await first.boundingBox()).y < 700, "it is on the first screen");
     await chart(page, "At a glance", evidence).waitFor();
@@ -159,7 +159,7 @@ await visit({ token: given.tokens.admin }, async (page) => {
 
 await visit({ expected: /404/ }, async (page) => {
   await open(page, link);
-  await says(page.locator("main"), `Job ${jobs.memoryLeak.id}`, "Memory grows steadily");
+  await says(page.locator("main"), `Job ${jobs.memoryLeak.id}`, "Its memory grew steadily");
   await choose(page, "Lines", "Core");
   await says(chart(page, "CPU, load and memory", "CPU use"), "32 cores");
   assert.equal(await card(page, "Job script").count(), 0);

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::anomaly::Anomaly;
 use crate::features::{Feature, Windows, from_signed_log};
+use crate::leaks;
 use crate::resolution::Resolution;
 use crate::signals::Sample;
 use crate::statistics::window;
@@ -221,7 +222,6 @@ impl Detector {
     pub fn detect(&self, all_windows: &[Windows], filter: WindowFilter) -> Detection {
         let sizes = self.resolution.sizes();
         let inputs = self.resolve_inputs();
-        let mut totals = InputTotals::new(inputs.len());
         let mut detection = Detection::default();
         for windows in all_windows {
             let probabilities = self.probabilities(&inputs, windows, filter);
@@ -229,14 +229,22 @@ impl Detector {
             let evaluated_count = probabilities.iter().flatten().count();
             let seconds = ((window_count - 1) * sizes.stride + 2 * sizes.radius) as f64 * sizes.step_seconds;
             detection.evaluated_seconds += seconds * evaluated_count as f64 / window_count as f64;
+            detection.spans.extend(self.spans(&windows.times, &probabilities));
+        }
+        let memory: Vec<Sample> = all_windows.iter().flat_map(|windows| &windows.memory).copied().collect();
+        detection.spans = match self.anomaly {
+            Anomaly::Leak => leaks::confirm(detection.spans, &memory),
+            Anomaly::Memeater => leaks::without_sawteeth(detection.spans, &memory),
+            Anomaly::Dcopy | Anomaly::Dial => detection.spans,
+        };
 
-            for span in self.spans(&windows.times, &probabilities) {
-                let first = windows.times.partition_point(|time| *time < span.start);
-                let end = windows.times.partition_point(|time| *time < span.end);
-                for row in &windows.rows.features[first..end] {
+        let mut totals = InputTotals::new(inputs.len());
+        for windows in all_windows {
+            for (time, row) in windows.times.iter().zip(&windows.rows.features) {
+                let next_span = detection.spans.get(detection.spans.partition_point(|span| span.end <= *time));
+                if next_span.is_some_and(|span| span.start <= *time) {
                     totals.add_window(&self.trees, &inputs, row);
                 }
-                detection.spans.push(span);
             }
         }
         detection.evidence = self.evidence(&inputs, &totals, all_windows);

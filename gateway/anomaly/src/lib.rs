@@ -7,6 +7,7 @@ mod anomaly;
 mod detector;
 mod diagnosis;
 mod features;
+mod leaks;
 mod model;
 mod resolution;
 pub mod scores;

@@ -19,8 +19,10 @@ pub struct Cli {
 pub enum Command {
     /// Show your recent tasks, or one task in detail.
     Status(commands::status::Arguments),
-    /// Explain why a job or a task failed, is held or is not running.
+    /// Explain why a job or a task failed, is held or is not running, and what to do about it.
     Why(commands::why::Arguments),
+    /// Show the end of a job's error and output files.
+    Logs(commands::logs::Arguments),
     /// Open the dashboards in a browser, already signed in.
     Open(commands::open::Arguments),
     /// List jobs.

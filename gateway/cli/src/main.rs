@@ -3,6 +3,7 @@
 mod arguments;
 mod client;
 mod commands;
+mod job_errors;
 mod locked_key;
 mod operations;
 mod options;
@@ -75,6 +76,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Open(arguments) => commands::open::run(&arguments),
         Command::Jobs(arguments) => commands::jobs::run(&arguments),
         Command::Job(arguments) => commands::job::run(&arguments),
+        Command::Logs(arguments) => commands::logs::run(&arguments),
         Command::Report(arguments) => commands::report::run(&arguments),
         Command::Nodes(arguments) => commands::nodes::run(&arguments),
         Command::Metrics => commands::nodes::print_metrics(),

@@ -85,3 +85,13 @@ pub struct Filters {
     #[command(flatten)]
     pub time_range: TimeRange,
 }
+
+/// Where to find jobs' error files, if they are not at the paths on record.
+#[derive(Args, Clone)]
+#[command(next_help_heading = None::<&str>)]
+pub struct LogFolder {
+    /// Read the jobs' error files from this folder: at the paths on record if those lie in the folder, and otherwise by the
+    /// job's id in a file's name.
+    #[arg(long, value_name = "DIR")]
+    pub logs: Option<PathBuf>,
+}

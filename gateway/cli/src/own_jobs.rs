@@ -8,9 +8,10 @@ use gridscope_agent::sources::commands::is_on_path;
 use gridscope_agent::sources::htcondor::own_jobs;
 use gridscope_agent::sources::htcondor::own_jobs::Request;
 use gridscope_agent::sources::slurm;
+use gridscope_error_text::Catalogue;
 use gridscope_runtime::text;
 use gridscope_server::local_agent::LocalSink;
-use gridscope_server::settings::SettingsFile;
+use gridscope_server::settings::{Settings, SettingsFile};
 use gridscope_service::{Gateway, GatewayOptions};
 use gridscope_store::embedded::Embedded;
 use tokio::runtime::Handle;
@@ -30,21 +31,34 @@ pub fn process_account() -> Option<String> {
     }
 }
 
+/// Returns the settings for a command that reads a scheduler or its files directly.
+pub fn settings() -> anyhow::Result<Settings> {
+    SettingsFile { config: std::env::var_os("GRIDSCOPE_CONFIG").map(Into::into) }.load(None)
+}
+
+/// Returns the catalogue of errors, with the entries that the settings add.
+pub fn error_catalogue() -> anyhow::Result<Catalogue> {
+    settings()?.errors.load_catalogue()
+}
+
+pub fn empty_gateway() -> anyhow::Result<Arc<Gateway>> {
+    Ok(Handle::current().block_on(Gateway::open(Arc::new(Embedded::in_memory()?), GatewayOptions::default())))
+}
+
 /// Returns a gateway in memory that holds the caller's jobs, and with `with_slots` also the pool's slots.
 pub fn load_gateway(source: &JobSource, with_slots: bool) -> anyhow::Result<Arc<Gateway>> {
     let account = process_account().context("cannot tell which account this is: set USER")?;
-    let settings = SettingsFile { config: std::env::var_os("GRIDSCOPE_CONFIG").map(Into::into) }.load(None)?;
-    let runtime = Handle::current();
-    let gateway = runtime.block_on(Gateway::open(Arc::new(Embedded::in_memory()?), GatewayOptions::default()));
-    let mut sink = LocalSink { gateway, runtime };
+    let mut settings = settings()?;
+    let mut sink = LocalSink { gateway: empty_gateway()?, runtime: Handle::current() };
     if source.names_schedd_or_pool() || is_on_path("condor_q") {
         let request =
             Request { account: &account, schedd: source.name.as_deref(), pool: source.pool.as_deref(), with_slots };
         own_jobs::read(&request, &settings.htcondor, &mut sink).context("cannot read your jobs from the schedd")?;
     } else {
+        settings.slurm.may_read_script_files = true;
         slurm::monitor::Monitor::read_user_jobs(&account, &settings.slurm, &mut sink)
             .context("cannot read your jobs from Slurm")?;
     }
-    sink.runtime.block_on(sink.gateway.store().refresh())?;
+    sink.runtime.block_on(sink.gateway.ingest.refresh())?;
     Ok(sink.gateway)
 }

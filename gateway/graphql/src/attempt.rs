@@ -4,36 +4,21 @@ use async_graphql::{ComplexObject, Context, Result, SimpleObject};
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::{catalogue, facts};
 use gridscope_service::annotations::remarks;
-use gridscope_service::diagnosis::{anomalies, findings, why};
+use gridscope_service::diagnosis::{anomalies, errors, findings, why};
 use gridscope_service::{jobs, node_metrics};
 
 use crate::allocation::{Share, Step};
 use crate::anomalies::Anomalies;
 use crate::context::request;
+use crate::errors::{ErrorGroup, JobError, caller_errors};
 use crate::findings::Finding;
 use crate::holds::Hold;
 use crate::limits::{REPORT_COST, SEARCH_COST};
+use crate::logs::Log;
 use crate::paging::page_type;
 use crate::scalars::{State, Time, convert};
 use crate::series::{Footprint, NodeEvent, Series, SeriesChoice};
-
-/// The location of one of a job's logs.
-#[derive(SimpleObject, Clone)]
-pub struct Log {
-    /// The kind of log: `stdout`, `stderr`, `events` or `dagman`, or for CRAB `job`, `post-job` or `web`.
-    kind: String,
-    /// The log's path on the submit host, or the log's URL.
-    location: String,
-    /// The log's HTTP or HTTPS URL. Null if `location` is not such a URL.
-    url: Option<String>,
-}
-
-impl From<&facts::Log> for Log {
-    fn from(log: &facts::Log) -> Self {
-        let is_link = log.location.starts_with("https://") || log.location.starts_with("http://");
-        Log { kind: log.kind.clone(), location: log.location.clone(), url: is_link.then(|| log.location.clone()) }
-    }
-}
+use crate::why::Why;
 
 /// A job attribute that the site has added to its agent's allow-list.
 #[derive(SimpleObject)]
@@ -254,7 +239,7 @@ impl AttemptNode {
     /// The attempt's id, which is made of `jobId` and `retry`. The id changes if an earlier retry that was unknown is
     /// reported later.
     async fn id(&self) -> async_graphql::ID {
-        format!("{}-{}", self.job_id, self.retry).into()
+        self.record.id().into()
     }
 
     /// The time that this attempt spent on machines, in seconds. A running attempt counts until its scheduler last
@@ -354,6 +339,52 @@ impl AttemptNode {
     /// The locations of the job's logs.
     async fn logs(&self) -> Vec<Log> {
         self.record.description.logs.iter().map(Log::from).collect()
+    }
+
+    /// The path of the job's executable or batch script, without arguments. Null if unknown.
+    async fn program(&self) -> Option<&str> {
+        self.record.description.program.as_deref()
+    }
+
+    /// The job's working folder on the submit host. Null if unknown.
+    async fn working_folder(&self) -> Option<&str> {
+        self.record.description.working_folder.as_deref()
+    }
+
+    /// The job's Snakemake rule, Nextflow process or Parsl executor. Null for a job outside such a workflow.
+    async fn workflow_step(&self) -> Option<&str> {
+        self.record.description.workflow.as_ref()?.step.as_deref()
+    }
+
+    /// The ids of the Slurm jobs and arrays that the job waits or waited for.
+    async fn depends_on(&self) -> &[String] {
+        &self.record.dependencies
+    }
+
+    /// The error that the attempt wrote to its files. Null if no agent has forwarded it, or if the caller is not the job's
+    /// owner, support or a site's admin.
+    #[graphql(complexity = "20 + child_complexity")]
+    async fn error(&self, context: &Context<'_>) -> Result<Option<JobError>> {
+        Ok(errors::text_of(request(context), &self.record).await?.map(JobError::from))
+    }
+
+    /// A number that the errors of one bug share. Null if no agent has forwarded the attempt's error.
+    async fn error_template(&self) -> Option<u32> {
+        Some(self.record.error.as_ref()?.template)
+    }
+
+    /// Why this attempt failed, was held, waits or wasted resources.
+    #[graphql(complexity = "8 * SEARCH_COST + child_complexity")]
+    async fn why(
+        &self,
+        context: &Context<'_>,
+        #[graphql(default, desc = "The errors that the caller has found by reading the jobs' files itself.")]
+        errors: Vec<ErrorGroup>,
+    ) -> Result<Why> {
+        Ok(Why::new(
+            request(context),
+            why::of_attempt(request(context), &self.record, None, &caller_errors(errors)).await?,
+        ))
     }
 
     /// The job's values for the attributes that the site has added to its agent's allow-list.

@@ -8,6 +8,7 @@ use gridscope_service::jobs;
 use crate::annotations::{Remark, ShareLink};
 use crate::attempt::AttemptNode;
 use crate::context::request;
+use crate::errors::{ErrorGroup, caller_errors};
 use crate::limits::SEARCH_COST;
 use crate::scalars::convert;
 use crate::why::Why;
@@ -47,7 +48,12 @@ impl Job {
     /// Why the job failed, is held or waits. Causes that still apply come first, followed by causes that the job has
     /// got past.
     #[graphql(complexity = "8 * SEARCH_COST + child_complexity")]
-    async fn why(&self, context: &Context<'_>) -> Result<Why> {
-        Ok(Why::new(request(context), why::of_job(request(context), &self.id).await?))
+    async fn why(
+        &self,
+        context: &Context<'_>,
+        #[graphql(default, desc = "The errors that the caller has found by reading the jobs' files itself.")]
+        errors: Vec<ErrorGroup>,
+    ) -> Result<Why> {
+        Ok(Why::new(request(context), why::of_job(request(context), &self.id, &caller_errors(errors)).await?))
     }
 }

@@ -79,7 +79,10 @@ impl Query {
     async fn task(
         &self,
         context: &Context<'_>,
-        #[graphql(desc = "The task's id, its name, a cluster id in the task, or a unique start or part of its name.")]
+        #[graphql(
+            desc = "The task's id, its name, or a unique start or part of its name. A scheduler's id, such as `12`, `12.3` \
+                          or `1001_5`, selects only the jobs that it names."
+        )]
         name: String,
         #[graphql(default)] filter: JobFilter,
     ) -> Result<Option<Task>> {

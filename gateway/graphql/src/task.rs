@@ -7,14 +7,17 @@ use gridscope_service::jobs::paging::Paging;
 use gridscope_service::tasks;
 
 use crate::advice::Advice;
-use crate::attempt::{AttemptPage, Log};
+use crate::attempt::AttemptPage;
 use crate::context::request;
+use crate::errors::{ErrorGroup, caller_errors};
 use crate::filter::{GroupBy, JobFilter};
 use crate::groups::{Group, StateCounts, wanted_statistics};
 use crate::limits::{SEARCH_COST, page_cost};
+use crate::logs::Log;
 use crate::paging::page_type;
 use crate::scalars::{Blame, Retries, State, TaskKind, Time, convert};
 use crate::sort::AttemptSort;
+use crate::task_parts::{JobSets, RelatedSubmission};
 use crate::why::Why;
 
 /// The order of a list of tasks.
@@ -30,15 +33,18 @@ pub enum TaskOrder {
     Name,
 }
 
-/// What a person submitted: a CRAB or WMAgent request, or else a DAG, or else a batch name or a cluster. In Slurm, a
-/// task is a job array or a job.
+/// One piece of a person's work: a CRAB or WMAgent request, a DAG with its rescue runs, the run of a workflow tool, the jobs
+/// of one batch name or Slurm job name, or else a cluster, a job array or a job. A task that is found by a scheduler's id
+/// has only the jobs that this id names.
 #[derive(SimpleObject)]
 #[graphql(complex)]
 pub struct Task {
     /// The task's id, which tells apart tasks that have the same name.
     id: String,
-    /// The task's name: the CRAB or WMAgent request, the batch name, or the cluster id.
+    /// The task's name: the CRAB or WMAgent request, the batch name, the Slurm job name, or the scheduler's id.
     name: String,
+    /// Whether this is only the part of a task that a scheduler's id names.
+    partial: bool,
     /// The account that owns the task, without its domain.
     user: String,
     /// The origin that reported the task.
@@ -84,6 +90,7 @@ impl From<tasks::Task> for Task {
         Task {
             id: task.id.clone(),
             name: task.name.clone(),
+            partial: task.selection.part.is_some(),
             user: task.user.clone(),
             origin: task.origin.clone(),
             schedulers: task.schedulers.clone(),
@@ -110,6 +117,39 @@ impl Task {
     #[graphql(complexity = "SEARCH_COST / 10")]
     async fn kind(&self, context: &Context<'_>) -> Result<TaskKind> {
         Ok(self.task.description(request(context)).await?.task_kind.into())
+    }
+
+    /// The workflow tool whose run the task is: `Snakemake`, `Nextflow`, `Parsl`, `submitit` or `Dask`. Null for any other
+    /// task.
+    #[graphql(complexity = "SEARCH_COST / 10")]
+    async fn workflow(&self, context: &Context<'_>) -> Result<Option<&'static str>> {
+        Ok(self.task.description(request(context)).await?.workflow.as_ref().map(|workflow| workflow.tool.title()))
+    }
+
+    /// The clusters, arrays or jobs that share the task's name, the latest first. Empty for a DAG, a CRAB task or a workflow.
+    #[graphql(complexity = "SEARCH_COST + 10 * child_complexity")]
+    async fn submissions(
+        &self,
+        context: &Context<'_>,
+        #[graphql(default = 20, desc = "The maximum number of submissions to list.")] first: usize,
+    ) -> Result<JobSets> {
+        Ok(JobSets::first(first.min(paging::MAX_PAGE_ROWS), self.task.submissions(request(context)).await?))
+    }
+
+    /// The rules, processes or executors of a workflow, in the order in which they began. Empty for any other task.
+    #[graphql(complexity = "SEARCH_COST + 10 * child_complexity")]
+    async fn steps(
+        &self,
+        context: &Context<'_>,
+        #[graphql(default = 100, desc = "The maximum number of steps to list.")] first: usize,
+    ) -> Result<JobSets> {
+        Ok(JobSets::first(first.min(paging::MAX_PAGE_ROWS), self.task.steps(request(context)).await?))
+    }
+
+    /// The Slurm jobs that the task's 50 latest jobs depend on, followed by the jobs that depend on those 50.
+    #[graphql(complexity = "3 * SEARCH_COST + 10 * child_complexity")]
+    async fn dependencies(&self, context: &Context<'_>) -> Result<Vec<RelatedSubmission>> {
+        Ok(convert(self.task.related_submissions(request(context)).await?))
     }
 
     /// The software release that the task's latest job uses. Null if the job has none on record.
@@ -184,14 +224,23 @@ impl Task {
 
     /// Why the task's jobs failed, are held or wait, over all retries.
     #[graphql(complexity = "8 * SEARCH_COST + child_complexity")]
-    async fn why(&self, context: &Context<'_>) -> Result<Why> {
-        Ok(Why::new(request(context), why::of_task(request(context), &self.id, &self.task.managers).await?))
+    async fn why(
+        &self,
+        context: &Context<'_>,
+        #[graphql(default, desc = "The errors that the caller has found by reading the jobs' files itself.")]
+        errors: Vec<ErrorGroup>,
+    ) -> Result<Why> {
+        let errors = caller_errors(errors);
+        Ok(Why::new(
+            request(context),
+            why::of_task(request(context), &self.task.selection, &self.task.managers, &errors).await?,
+        ))
     }
 
     /// The memory, time, cores and GPUs that the task should request. Only changes that are worth making are listed.
     #[graphql(complexity = "3 * SEARCH_COST + child_complexity")]
     async fn advice(&self, context: &Context<'_>) -> Result<Vec<Advice>> {
-        Ok(convert(advice::of_task(request(context), &self.id).await?))
+        Ok(convert(advice::of_task(request(context), self.task.rows()).await?))
     }
 }
 

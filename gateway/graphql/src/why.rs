@@ -5,23 +5,33 @@ use gridscope_schema::batch::MatchVerdict;
 use gridscope_service::diagnosis::why;
 use gridscope_service::query::QueryContext;
 
-use crate::advice::Resource;
-use crate::attempt::Log;
+use crate::advice::{Advice, Resource};
 use crate::incidents::Incident;
+use crate::logs::Log;
 use crate::scalars::{Blame, Time, convert};
 
-/// An explanation of why the jobs of a task, or a single job, failed, are held or wait.
+/// An explanation of why the jobs of a task, or a single job, failed, are held, wait or waste resources.
 #[derive(SimpleObject)]
 pub struct Why {
-    /// The causes. For a task, the cause with the most attempts comes first. Empty if nothing is or was wrong.
+    /// The causes, ranked: first the faults that still stop a job, and last the causes of the kind `usage`. Otherwise the
+    /// cause with more attempts comes first. Empty if nothing is or was wrong.
     causes: Vec<Cause>,
     /// The incidents that any of the causes is part of. An incident means that other people have the same problem.
     incidents: Vec<Incident>,
+    /// The changes to the task's request that the causes' advice is based on, with their numbers.
+    advice: Vec<Advice>,
+    /// The causes' remedies as a POSIX shell script, to read and then run on the submit host.
+    script: String,
 }
 
 impl Why {
     pub fn new(request: &QueryContext, why: why::Why) -> Why {
-        Why { causes: convert(why.causes), incidents: Incident::all(request, why.incidents) }
+        Why {
+            script: gridscope_insight::script(&why.causes),
+            causes: convert(why.causes),
+            incidents: Incident::all(request, why.incidents),
+            advice: convert(why.suggestions),
+        }
     }
 }
 
@@ -29,7 +39,7 @@ impl Why {
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
 #[graphql(remote = "gridscope_insight::verdict::Confidence", rename_items = "camelCase")]
 pub enum Confidence {
-    /// The scheduler or the job's wrapper has recorded the cause.
+    /// The scheduler, the job's wrapper or the program's own error says what the cause is.
     Recorded,
     /// Both control groups support the verdict: the task's other jobs, and other people's jobs.
     Clear,
@@ -47,6 +57,8 @@ struct Remedy {
     text: String,
     /// The lines to paste into a submit file, a CRAB configuration, a batch script or a shell.
     lines: Vec<String>,
+    /// Whether the commands are only in the diagnosis's `script`. `lines` then says how to get that script.
+    scripted: bool,
 }
 
 /// The kind of event that a cause describes.
@@ -65,6 +77,8 @@ pub enum CauseKind {
     Waiting,
     /// The task's DAGMan job is held, or has stopped.
     Manager,
+    /// The job ran, but used its resources badly or was slowed down.
+    Usage,
 }
 
 /// One reason why some attempts failed, were held, were interrupted or wait. The texts and logs come from the latest
@@ -72,7 +86,7 @@ pub enum CauseKind {
 #[derive(SimpleObject)]
 #[graphql(complex)]
 pub struct Cause {
-    /// Whether the cause is a failure, a hold, a removal, an eviction, a wait or a problem with DAGMan.
+    /// Whether the cause is a failure, a hold, a removal, an eviction, a wait, a problem with DAGMan, or poor use of resources.
     kind: CauseKind,
     /// Whose fault the cause is. If `evidence` is present, the blame is the verdict from that evidence. Otherwise the
     /// blame follows from the scheduler's code alone.
@@ -89,6 +103,23 @@ pub struct Cause {
     fault: bool,
     /// The cause, in plain words.
     meaning: String,
+    /// The error line that the jobs wrote to their files, with secrets removed. Null if no agent has forwarded it, or if
+    /// the caller is not the jobs' owner, support or a site's admin.
+    error: Option<String>,
+    /// The place of `error` in the job's own source code, such as `fit.jl:88`. Null if unknown.
+    error_location: Option<String>,
+    /// A few lines of the file around `error`. Empty if `error` is null.
+    error_excerpt: Vec<String>,
+    /// The path of the file that has `error`. Null if unknown.
+    error_file: Option<String>,
+    /// What differs between the jobs' errors, such as "5 files, all under /eos/run3". Null if nothing differs.
+    error_variation: Option<String>,
+    /// A number that the errors of one bug share. Null if the cause has no error.
+    error_template: Option<u32>,
+    /// The wasted core-hours: idle resources if `kind` is `usage`, and otherwise lost runs. Null if unknown.
+    wasted_core_hours: Option<f64>,
+    /// The wasted GPU-hours: idle resources if `kind` is `usage`, and otherwise lost runs. Null if unknown.
+    wasted_gpu_hours: Option<f64>,
     /// Sentences that give the numbers behind the cause.
     details: Vec<String>,
     /// What to do about the cause.
@@ -200,7 +231,7 @@ struct Shortfall {
 }
 
 impl From<MatchVerdict> for Matching {
-    fn from(MatchVerdict { at, slots, suitable, willing, free, clauses, shortfalls }: MatchVerdict) -> Self {
+    fn from(MatchVerdict { at, slots, suitable, willing, free, clauses, shortfalls, .. }: MatchVerdict) -> Self {
         let clauses = clauses.into_iter().map(|clause| Clause { text: clause.text, slots: clause.slots }).collect();
         let shortfalls = shortfalls
             .into_iter()
@@ -227,11 +258,20 @@ impl From<gridscope_insight::Cause> for Cause {
         let affected_jobs =
             cause.affected_jobs.into_iter().map(|job| JobName { job: job.job, scheduler_id: job.scheduler_id });
         let example = cause.example;
+        let text = cause.error.as_ref().and_then(|error| error.text.clone());
         Cause {
             kind: example.kind.into(),
             blame: example.blame.into(),
             fault: example.is_fault,
             meaning: example.meaning,
+            error: text.as_ref().map(|text| text.line.clone()),
+            error_location: text.as_ref().and_then(|text| text.location.clone()),
+            error_file: text.as_ref().map(|text| text.file.clone()).filter(|file| !file.is_empty()),
+            error_excerpt: text.map(|text| text.excerpt).unwrap_or_default(),
+            error_template: cause.error.as_ref().map(|error| error.template),
+            error_variation: cause.error.and_then(|error| error.variation),
+            wasted_core_hours: cause.wasted.map(|hours| hours.cores),
+            wasted_gpu_hours: cause.wasted.map(|hours| hours.gpus),
             details: example.details,
             advice: example.advice,
             code: example.code,
@@ -251,11 +291,11 @@ impl From<gridscope_insight::Cause> for Cause {
             remedies: cause
                 .remedies
                 .into_iter()
-                .map(|remedy| Remedy { text: remedy.text, lines: remedy.lines })
+                .map(|remedy| Remedy { scripted: remedy.needs_script(), text: remedy.text, lines: remedy.lines })
                 .collect(),
             earliest: cause.since.map(Time),
             latest: example.at.map(Time),
-            logs: cause.logs.iter().map(Log::from).collect(),
+            logs: cause.attempt.description.logs.iter().map(Log::from).collect(),
             matching: example.match_verdict.map(Matching::from),
         }
     }

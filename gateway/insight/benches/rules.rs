@@ -57,7 +57,7 @@ fn time_once(rules: &RuleSet, attempt: &Attempt, stored: &[Vec<u8>], seconds: i6
     let start = Instant::now();
     let mut statistics = RunStatistics::new(stored.len());
     for bytes in stored {
-        statistics.add(&from_bytes(bytes)?, &(0..=seconds));
+        statistics.add("node", &from_bytes(bytes)?, &(0..=seconds));
     }
     let statistics_time = start.elapsed();
     let results = rules.evaluate(&RuleInput { attempt, wall_seconds: seconds, statistics: &statistics, node: None });

@@ -2,8 +2,8 @@
 
 use gridscope_schema::attempt::{Attempt, Hold, State};
 use gridscope_schema::batch::{MatchVerdict, Resource};
-use gridscope_schema::catalogue::{Audience, Blame, Entry, SHELL_SIGNAL_OFFSET};
-use gridscope_schema::facts::{Exit, Step};
+use gridscope_schema::catalogue::{Audience, Blame, Entry, Fix, SHELL_SIGNAL_OFFSET};
+use gridscope_schema::facts::{Exit, FailedScript, ScriptStage, Step};
 use gridscope_schema::{UnixSeconds, catalogue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,6 +15,8 @@ pub enum FindingKind {
     Waiting,
     /// DAGMan itself is held, or has stopped with no failed job to explain the stop.
     Manager,
+    /// The job ran, but used its resources badly or was slowed down.
+    Usage,
 }
 
 /// One thing that happened to one attempt.
@@ -45,6 +47,11 @@ pub struct Finding {
     pub(crate) exceeded_resource: Option<Resource>,
     /// A resource that the job may have run out of, such as memory after an unexplained SIGKILL.
     pub(crate) suspected_resource: Option<Resource>,
+    pub(crate) fix: Option<Fix>,
+    /// The template of the program's error, if that error is the cause.
+    pub(crate) error_template: Option<u32>,
+    /// Whether `blame` follows from the text of the program's error.
+    pub(crate) is_blamed_by_error: bool,
 }
 
 /// The fields that findings must share to count as the same cause.
@@ -54,6 +61,7 @@ pub(crate) struct FindingKey {
     code: Option<i64>,
     subcode: Option<i64>,
     signal: Option<i64>,
+    error_template: Option<u32>,
     meaning: String,
 }
 
@@ -83,6 +91,9 @@ impl Finding {
             is_current: true,
             exceeded_resource: None,
             suspected_resource: None,
+            fix: None,
+            error_template: None,
+            is_blamed_by_error: false,
         }
     }
 
@@ -92,6 +103,7 @@ impl Finding {
             is_fault: entry.is_fault(),
             exceeded_resource: entry.resource,
             suspected_resource: entry.suspected_resource,
+            fix: entry.fix,
             ..Finding::new(kind, entry.blame, entry_meaning(entry), advice)
         }
     }
@@ -102,7 +114,24 @@ impl Finding {
             code: self.code,
             subcode: self.subcode,
             signal: self.signal,
+            error_template: self.error_template,
             meaning: self.meaning.clone(),
+        }
+    }
+
+    /// Makes the attempt's error the cause. What the catalogue of errors says replaces what the exit code suggests.
+    fn explain_by_error(&mut self, attempt: &Attempt) {
+        let Some(error) = &attempt.error else { return };
+        self.error_template = Some(error.template);
+        let Some(class) = &error.class else { return };
+        self.meaning.clone_from(&class.meaning);
+        self.advice.clone_from(&class.advice);
+        self.exceeded_resource = class.resource;
+        self.suspected_resource = None;
+        self.fix = None;
+        if class.blame != Blame::Unknown {
+            self.blame = class.blame;
+            self.is_blamed_by_error = true;
         }
     }
 
@@ -166,6 +195,11 @@ pub(crate) fn of_attempt(attempt: &Attempt) -> Vec<Finding> {
 
 /// Describes how an attempt ended or why it is stalled. Returns `None` if there is nothing to explain.
 fn ending_finding(attempt: &Attempt) -> Option<Finding> {
+    if let Some(script) = attempt.failed_script
+        && (script.stage == ScriptStage::Pre || catalogue::attempt_exit(attempt).is_none())
+    {
+        return Some(failed_script_finding(script));
+    }
     match attempt.state {
         State::Failed | State::Retrying => Some(failure_finding(attempt)),
         _ if attempt.is_slurm() => slurm_ending_finding(attempt),
@@ -212,11 +246,42 @@ fn hold_finding(attempt: &Attempt, hold: &Hold) -> Finding {
     // If the job was stopped at a limit, its exit code is only an effect of the stop.
     let exit_code_matters = hold.host.is_some() && finding.exceeded_resource.is_none();
     if exit_code_matters && let Some(entry) = catalogue::attempt_exit(attempt) {
-        let meaning = entry_meaning(entry);
         let code = attempt.exit_code.map(|code| format!(" with exit code {code}")).unwrap_or_default();
-        finding.details.push(format!("The program had already failed{code}: {meaning}. Look at that first."));
+        let detail = if attempt.error.as_ref().is_some_and(|error| error.class.is_some()) {
+            format!("The program failed{code}. The hold is only an effect: {}.", finding.meaning)
+        } else {
+            format!("The program had already failed{code}: {}. Look at that first.", entry_meaning(entry))
+        };
+        finding.details.push(detail);
+        finding.explain_by_error(attempt);
+    } else if exit_code_matters && may_follow_crash(attempt, &finding) {
+        finding.details.push(format!("The hold is probably only an effect of the error: {}.", finding.meaning));
+        finding.explain_by_error(attempt);
     }
     finding
+}
+
+/// Whether a program's known error can be why its output file is missing. An event log has no exit code for such a run.
+fn may_follow_crash(attempt: &Attempt, hold: &Finding) -> bool {
+    let is_output_missing = (hold.code, hold.subcode) == (Some(12), Some(2)) && hold.fix.is_none();
+    let has_known_error = attempt.error.as_ref().is_some_and(|error| error.class.is_some());
+    is_output_missing && has_known_error && attempt.exit_code.is_none()
+}
+
+fn failed_script_finding(script: FailedScript) -> Finding {
+    let stage = match script.stage {
+        ScriptStage::Pre => "PRE",
+        ScriptStage::Post => "POST",
+    };
+    let meaning = format!("the DAG node's {stage} script failed");
+    let advice = format!(
+        "DAGMan discards the output of a {stage} script. Run the script by hand in the DAG's folder, and fix it."
+    );
+    let finding = Finding::new(FindingKind::Failure, Blame::Code, meaning, advice);
+    match script.exit {
+        Exit::Code(code) => Finding { code: Some(code), ..finding },
+        Exit::Signal(signal) => Finding { signal: Some(signal), ..finding },
+    }
 }
 
 fn failure_finding(attempt: &Attempt) -> Finding {
@@ -226,6 +291,9 @@ fn failure_finding(attempt: &Attempt) -> Finding {
         Some(entry) => Finding::from_catalogue(FindingKind::Failure, entry, attempt),
         None => unexplained_failure_finding(attempt),
     };
+    if !catalogue::failure(attempt).is_some_and(Entry::is_decisive) {
+        finding.explain_by_error(attempt);
+    }
     if let Some(step) = most_informative_failed_step(attempt) {
         finding.details.push(describe_step(step));
     }
@@ -290,10 +358,10 @@ fn failed_step_finding(attempt: &Attempt) -> Option<Finding> {
             entry = catalogue::slurm("STEP_FAILED");
         }
     }
-    Some(Finding {
-        details: vec![describe_step(step)],
-        ..Finding::from_catalogue(FindingKind::Failure, entry, attempt)
-    })
+    let finding = Finding::from_catalogue(FindingKind::Failure, entry, attempt);
+    let is_explained = attempt.state == State::Succeeded && finding.blame == Blame::Code;
+    let error_template = attempt.error.as_ref().filter(|_| is_explained).map(|error| error.template);
+    Some(Finding { details: vec![describe_step(step)], error_template, ..finding })
 }
 
 /// Whether the job's own end already explains a failed step. Ending a job makes its steps fail too.

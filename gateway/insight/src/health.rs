@@ -86,9 +86,7 @@ impl TaskAtSite {
     fn compare_with_other_sites(&self) -> Elsewhere {
         let here = self.here.rate();
         // Other sites may be broken too, so a single site that is clearly better is enough.
-        let is_far_better =
-            |site: &FailureRate| here.fraction() > 4.0 * site.fraction() && here.p_value_against(*site) < 1e-4;
-        if self.elsewhere.iter().any(is_far_better) {
+        if self.elsewhere.iter().any(|site| here.is_far_worse_than(*site)) {
             return Elsewhere::Better;
         }
         let elsewhere: FailureRate = self.elsewhere.iter().copied().sum();

@@ -117,6 +117,11 @@ impl FailureRate {
         elsewhere.failed >= 3.0 && elsewhere.fraction() > (0.6 * self.fraction()).max(BAD_FRACTION / 2.0)
     }
 
+    /// Whether this rate is several times that of `other`, beyond any doubt.
+    pub(crate) fn is_far_worse_than(self, other: FailureRate) -> bool {
+        self.fraction() > 4.0 * other.fraction() && self.p_value_against(other) < 1e-4
+    }
+
     /// Returns the probability of this many failures or more, if the true rate is no worse than that of `baseline`.
     ///
     /// This is Fisher's exact test, because the baseline is itself only a sample.

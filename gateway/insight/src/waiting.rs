@@ -48,6 +48,7 @@ pub(crate) fn explain(attempt: &Attempt, verdict: Option<&MatchVerdict>, as_of: 
     } else {
         match verdict {
             None => explain_missing_verdict(attempt),
+            Some(verdict) if !verdict.concurrency_limits.is_empty() => explain_concurrency_limits(verdict),
             Some(verdict) if verdict.slots == 0 => normal_wait(
                 "the pool has no slots at the moment",
                 "In a glidein pool, wait for pilots to start. Otherwise tell the pool's admins.",
@@ -83,6 +84,24 @@ fn explain_missing_verdict(attempt: &Attempt) -> Finding {
         attempt.scheduler_id
     );
     Finding { blame: Blame::Unknown, ..normal_wait("it has not been compared with the pool's slots", &advice) }
+}
+
+/// Explains the wait of a job that needs more of a concurrency limit than the whole pool has.
+fn explain_concurrency_limits(verdict: &MatchVerdict) -> Finding {
+    let mut details = Vec::new();
+    for limit in &verdict.concurrency_limits {
+        if let Some(available) = limit.limit_permille.filter(|available| *available < limit.needed_permille) {
+            let needed = limit.needed_permille as f64 / 1000.0;
+            details.push(format!(
+                "It needs {needed} of `{}`, and the pool has {} in all.",
+                limit.name,
+                available as f64 / 1000.0
+            ));
+        }
+    }
+    let meaning = "it needs more of a concurrency limit than the whole pool has, so it can never start";
+    let advice = "Lower the amount in `concurrency_limits`, or ask the pool's admins to raise the limit.";
+    Finding { details, ..unsatisfiable_request(meaning, advice) }
 }
 
 /// Explains the wait of a job that some slots are willing to run.
@@ -145,13 +164,10 @@ fn explain_unmatched(attempt: &Attempt, verdict: &MatchVerdict) -> Finding {
 
 /// Explains requests that are larger than any otherwise suitable slot.
 fn explain_shortfalls(attempt: &Attempt, shortfalls: &[Shortfall]) -> Finding {
-    let id = &attempt.scheduler_id;
     let mut nouns = Vec::new();
-    let mut commands = Vec::new();
     let mut details = Vec::new();
     for &Shortfall { resource, requested, largest } in shortfalls {
         nouns.push(resource_noun(resource));
-        commands.push(format!("`condor_qedit {id} {}`", qedit_arguments(resource, largest)));
         details.push(format!(
             "It asks for {}; the largest request that would match is {}.",
             format_slot_amount(resource, requested),
@@ -160,16 +176,20 @@ fn explain_shortfalls(attempt: &Attempt, shortfalls: &[Shortfall]) -> Finding {
     }
     let meaning = format!("it asks for more {} than any suitable slot has", nouns.join(" and "));
     let advice = if Audience::for_job(&attempt.description) == Audience::HtCondor {
-        format!("Ask for less. If the job can do with the largest, run {}.", commands.join(" and "))
+        "Ask for less."
     } else {
-        "Wait for a larger pilot, allow more sites, or ask for less in a new submission.".into()
+        "Wait for a larger pilot, allow more sites, or ask for less in a new submission."
     };
     Finding { details, ..unsatisfiable_request(meaning, advice) }
 }
 
+/// Whether a clause is about a glidein's site, and can be met by a slot that does not exist yet.
+pub(crate) fn may_be_met_by_later_pilot(clause: &str) -> bool {
+    clause.to_lowercase().contains("glidein")
+}
+
 fn explain_unmet_clause(attempt: &Attempt, clause: &str) -> Finding {
-    let is_glidein = attempt.description.task_kind == TaskKind::Crab || clause.to_lowercase().contains("glidein");
-    let pilots = if is_glidein {
+    let pilots = if attempt.description.task_kind == TaskKind::Crab || may_be_met_by_later_pilot(clause) {
         " In a glidein pool such a slot may still come, once a pilot starts at a site that you asked for."
     } else {
         ""
@@ -198,17 +218,6 @@ fn resource_noun(resource: Resource) -> &'static str {
         Resource::Memory => "memory",
         Resource::Disk => "disk",
         Resource::Time => "time",
-    }
-}
-
-/// Returns the job attribute for a resource, followed by the amount in that attribute's unit.
-fn qedit_arguments(resource: Resource, amount: u64) -> String {
-    match resource {
-        Resource::Cpus => format!("RequestCpus {amount}"),
-        Resource::Gpus => format!("RequestGPUs {amount}"),
-        Resource::Memory => format!("RequestMemory {}", amount >> 20),
-        Resource::Disk => format!("RequestDisk {}", amount >> 10),
-        Resource::Time => format!("MaxRuntime {amount}"),
     }
 }
 

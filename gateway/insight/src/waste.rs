@@ -11,14 +11,14 @@ use gridscope_schema::batch::Resource;
 use crate::rules::{self, Flag, Rule, RuleResult};
 
 /// Core-hours and GPU-hours.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct WastedHours {
     pub cores: f64,
     pub gpus: f64,
 }
 
 impl WastedHours {
-    fn largest<'a>(flags: impl Iterator<Item = &'a Flag>) -> WastedHours {
+    pub(crate) fn largest<'a>(flags: impl Iterator<Item = &'a Flag>) -> WastedHours {
         let (cores, gpus) = rules::wasted_hours(flags);
         WastedHours { cores, gpus }
     }

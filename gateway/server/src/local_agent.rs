@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
 use std::time::Duration;
 
+use gridscope_agent::forward::errors::{ErrorForwarding, ErrorSink};
 use gridscope_agent::forward::restrictions;
 use gridscope_agent::sources::collector::{Sink, SkippedRecord};
 use gridscope_agent::sources::htcondor::discover;
@@ -51,7 +52,7 @@ pub(crate) struct AgentTask {
 }
 
 enum TaskKind {
-    WatchScheduler(Box<Scheduler>),
+    WatchScheduler(Box<Scheduler>, Option<ErrorForwarding>),
     SampleHost(Box<Sampler>),
 }
 
@@ -82,6 +83,10 @@ pub(crate) fn prepare_tasks(
     sink: &LocalSink,
 ) -> anyhow::Result<Vec<AgentTask>> {
     let is_new_store = is_new_store(sink);
+    let errors = match settings.privacy.error_scope() {
+        Some(scope) => Some(ErrorForwarding::new(scope, settings.errors.load_catalogue()?)),
+        None => None,
+    };
     let mut kinds = Vec::new();
     for mut scheduler in schedulers {
         match &mut scheduler {
@@ -91,7 +96,10 @@ pub(crate) fn prepare_tasks(
         if is_new_store {
             _ = std::fs::remove_file(folder.join(scheduler.checkpoint_file()));
         }
-        kinds.push(TaskKind::WatchScheduler(Box::new(scheduler)));
+        if let Some(errors) = &errors {
+            errors.enable_in(&mut scheduler);
+        }
+        kinds.push(TaskKind::WatchScheduler(Box::new(scheduler), errors.clone()));
     }
     let privacy = privacy_status(settings, folder, is_new_store);
     if settings.node.enabled != Some(false) {
@@ -135,9 +143,10 @@ impl AgentTask {
             }
         }
         match self.kind {
-            TaskKind::WatchScheduler(scheduler) => {
+            TaskKind::WatchScheduler(scheduler, errors) => {
                 forget_digest_before_upgrade(&self.folder);
-                watch_scheduler(&scheduler, &self.folder, sink, stop_signal);
+                let mut sink = ErrorSink::continuous(&mut sink, errors.as_ref());
+                watch_scheduler(&scheduler, &self.folder, &mut sink, stop_signal);
             }
             TaskKind::SampleHost(sampler) => {
                 let should_continue = || stop_signal.try_recv() == Err(TryRecvError::Empty);
@@ -154,9 +163,9 @@ impl AgentTask {
 
 /// Reads a scheduler until the sender of `stop_signal` is dropped. After a failed delivery, reading starts again from
 /// the checkpoint.
-fn watch_scheduler(scheduler: &Scheduler, folder: &Path, mut sink: LocalSink, stop_signal: &Receiver<()>) {
+fn watch_scheduler(scheduler: &Scheduler, folder: &Path, sink: &mut dyn Sink, stop_signal: &Receiver<()>) {
     loop {
-        let mut monitor = scheduler.monitor(Some((folder, 0)), &mut sink);
+        let mut monitor = scheduler.monitor(Some((folder, 0)), &mut *sink);
         let error = loop {
             let has_backlog = match monitor.pass() {
                 Ok(has_backlog) => has_backlog,

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
+use gridscope_agent::forward::errors::ErrorScope;
+use gridscope_agent::settings::ErrorSettings;
 use gridscope_agent::sources::node::NodeSettings;
 use gridscope_agent::sources::settings::{HtcondorSettings, assign_revision};
 use gridscope_agent::sources::slurm::SlurmSettings;
@@ -27,6 +29,10 @@ pub struct Settings {
     pub slurm: SlurmSettings,
     /// How `up` samples its host, and how the metrics of other collectors are named.
     pub node: NodeSettings,
+    /// Whose error files `up` reads.
+    pub privacy: LocalPrivacySettings,
+    /// How `up` and `why` find errors in the files of failed jobs.
+    pub errors: ErrorSettings,
     /// How to connect to OpenSearch or Elasticsearch, if the store is there. Paths in this table are relative to the
     /// settings file.
     pub store: Option<gridscope_store_opensearch::Settings>,
@@ -42,9 +48,30 @@ impl Settings {
     /// Gives the schedulers' settings their revision, which rises when those settings change. Facts that are read from
     /// now on then replace the facts that were read under earlier settings.
     pub fn assign_revision(&mut self, folder: &Path) {
-        let revision = assign_revision(folder, self.htcondor.digest() ^ self.slurm.digest());
+        let privacy_digest = u64::from(self.privacy.error_excerpts == Some(true));
+        let revision = assign_revision(folder, self.htcondor.digest() ^ self.slurm.digest() ^ privacy_digest);
         self.htcondor.revision = revision;
         self.slurm.revision = revision;
+    }
+}
+
+/// The `[privacy]` table.
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LocalPrivacySettings {
+    /// Whether `up` reads the files of failed jobs, and stores a few lines with the error, without secrets. By default
+    /// it does so only for the jobs of the account that runs it. `true` adds other people's jobs, and `false` reads
+    /// none.
+    pub error_excerpts: Option<bool>,
+}
+
+impl LocalPrivacySettings {
+    pub(crate) fn error_scope(self) -> Option<ErrorScope> {
+        match self.error_excerpts {
+            None => Some(ErrorScope::OwnAccount),
+            Some(true) => Some(ErrorScope::OwnAccountAndPeople),
+            Some(false) => None,
+        }
     }
 }
 
@@ -74,6 +101,7 @@ impl SettingsFile {
             if let Some(store) = &mut settings.store {
                 store.resolve_paths(folder);
             }
+            settings.errors.resolve_paths(folder);
             settings.notify.resolve_paths(folder);
         }
         Ok(settings)

@@ -137,8 +137,18 @@ fn page() -> String {
     let mut table_sections = Vec::new();
     for (name, location, schema) in &files {
         let top_level = Table { path: String::new(), is_list: false, schema };
-        file_sections.push(format!("## `{name}`\n\n{location}\n\n{}", top_level.rows()));
+        let earlier_count = table_sections.len();
         top_level.add_child_sections(&mut table_sections);
+        let mut rows = top_level.rows();
+        // A table can have other keys in each file. The anchor of its second section then ends in `-1`.
+        for key in top_level.keys().map(|(key, _)| key) {
+            let is_of_key = |section: &String| section.starts_with(&format!("## `[{key}]`"));
+            let (earlier, added) = table_sections.split_at(earlier_count);
+            if earlier.iter().any(is_of_key) && added.iter().any(is_of_key) {
+                rows = rows.replace(&format!("(#{key})"), &format!("(#{key}-1)"));
+            }
+        }
+        file_sections.push(format!("## `{name}`\n\n{location}\n\n{rows}"));
     }
     [file_sections, table_sections].concat().join("\n")
 }

@@ -80,8 +80,12 @@ impl Gateway {
         Subscriptions { context, tokens: &self.tokens, notifier: self.notifier.get() }
     }
 
-    /// Computes footprints and retires silent agents. Never returns.
+    /// Computes footprints and links, and retires silent agents. Never returns.
     pub async fn run_background_work(&self) {
-        tokio::join!(self.ingest.footprints.recompute_periodically(), self.agents.delete_retired_agents());
+        tokio::join!(
+            self.ingest.footprints.recompute_periodically(),
+            self.ingest.link_periodically(),
+            self.agents.delete_retired_agents()
+        );
     }
 }

@@ -109,7 +109,8 @@ impl Metadata {
         let renames = self.renames().await?;
         let duplicates = groups
             .iter()
-            // Skips a job that expired before its origin was renamed, and was then sent again.
+            // Skips an event log's copy of a job within one origin, and a job that expired before its origin was renamed
+            // and was then sent again.
             .filter(|group| renames.current(group.counted_under) != group.origin)
             .map(|group| DuplicateJobs {
                 origin: group.origin.into(),

@@ -2,12 +2,14 @@
 //! indexed again.
 
 mod crab;
+mod grouping;
 mod holds;
 mod htcondor;
 mod slurm;
 mod submission;
 mod timeline;
 
+pub use self::grouping::{is_snakemake_run_name, is_task_name, recognise_workflow};
 use self::submission::DescribedSubmission;
 use crate::attempt::Attempt;
 use crate::document::{Document, Duplicate, JobId};
@@ -19,7 +21,7 @@ use crate::tombstone::UsageRecord;
 
 /// The version of the derivation. Raise it when the same document would give different rows. Indexes of another
 /// version are rebuilt.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// Returns an upper bound on the number of attempts and holds that `submission` gives.
 pub fn max_rows(submission: &Submission) -> usize {
@@ -116,6 +118,8 @@ fn job_attempts(origin: &str, job_id: &str, submissions: &[DescribedSubmission])
         last.is_last = true;
         last.earlier_holds = earlier.iter().flat_map(|attempt| attempt.holds.iter().cloned()).collect();
     }
+    let link = submissions.iter().filter_map(|submission| submission.facts.link.as_ref()).max();
+    grouping::assign_task(&mut attempts, link.map(|link| &link.value));
     attempts
 }
 

@@ -51,6 +51,11 @@ impl<'a> DescribedSubmission<'a> {
         } else if is_superseded {
             mark_resubmitted(last, status);
         }
+        if let Some(script) = value(&self.facts.failed_script) {
+            last.failed_script = Some(*script);
+            last.state = State::Failed;
+            last.is_open = false;
+        }
         last.is_suspended &= last.is_open;
         last.plan = value(&self.facts.plan).copied();
     }
@@ -65,6 +70,7 @@ impl<'a> DescribedSubmission<'a> {
             attempt.description = self.description.clone();
             attempt.submitted = self.key.submitted.max(0);
             attempt.queued = queued;
+            attempt.dependencies = value(&self.facts.dependencies).cloned().unwrap_or_default();
             plausibility::check(attempt);
 
             // The next attempt begins to wait once this attempt has ended and its holds are released.

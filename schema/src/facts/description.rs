@@ -3,6 +3,11 @@
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
 
+use super::Workflow;
+
+/// The name and the value in [`Description::extra`] that mark a job that was read from an event log.
+const EVENT_LOG_SOURCE: (&str, &str) = ("source", "event log");
+
 /// The properties that a job has from its submission on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Description {
@@ -51,9 +56,30 @@ pub struct Description {
     /// The HTCondor cluster id that names the task: the job's own cluster, or that of its outermost DAGMan job.
     #[serde(default)]
     pub root_cluster: Option<u64>,
+    /// The path of the executable or of the batch script, without arguments.
+    #[serde(default)]
+    pub program: Option<String>,
+    #[serde(default)]
+    pub working_folder: Option<String>,
+    #[serde(default)]
+    pub workflow: Option<Workflow>,
+    /// The scheduler id of the job that this job tries again. `gridscope why --script` marks its resubmissions so. After
+    /// several resubmissions, this is still the id of the first job.
+    #[serde(default)]
+    pub retry_of: Option<String>,
 }
 
 impl Description {
+    /// Whether the job was read from an HTCondor event log. If the job's ad is stored too, only the ad counts.
+    pub fn is_from_event_log(&self) -> bool {
+        self.extra.iter().any(|(name, value)| (name.as_str(), value.as_str()) == EVENT_LOG_SOURCE)
+    }
+
+    pub fn mark_as_from_event_log(&mut self) {
+        let (name, value) = EVENT_LOG_SOURCE;
+        self.extra.push((name.into(), value.into()));
+    }
+
     /// Whether the job is the process that CRAB runs on the submit host to maintain a task's status files.
     ///
     /// This process is the only local job of a task to which CRAB gives no name, so its name is its `cluster.proc`.

@@ -6,19 +6,23 @@
 //! - keep the serialised name of each field and variant, with `#[serde(rename)]` if the Rust name changes.
 
 mod description;
+mod error;
 mod footprint;
 mod run;
 mod status;
+mod workflow;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::description::{CrabDag, Description, Log, MemoryPer, Resources, Role, TaskKind};
+pub use self::error::{ErrorClass, ErrorSignature, ErrorText, RunError};
 pub use self::footprint::{Footprint, FootprintMetric, HashableFloat};
 pub use self::run::{
-    Accounting, Checkpoints, EarlierRuns, Exit, GrantedResources, HostAllocation, Placement, RunOutcome, RunUsage,
-    Site, Step,
+    Accounting, Checkpoints, EarlierRuns, Exit, GpuUsage, GrantedResources, HostAllocation, Placement, RunOutcome,
+    RunUsage, Site, Step,
 };
 pub use self::status::{HoldOnset, HoldRelease, ManagerVerdict, Phase, Plan, Status, StopCause};
+pub use self::workflow::{FailedScript, FirstJob, Link, LinkedTask, ScriptStage, Workflow, WorkflowTool};
 use crate::UnixSeconds;
 use crate::merge::{FieldGroup, Merge, MergeMap};
 
@@ -87,6 +91,17 @@ mergeable_struct! {
         /// When the job's task was submitted. The gateway sets this only if an earlier task had the same cluster id.
         #[serde(default)]
         pub generation: FieldGroup<UnixSeconds>,
+        /// The scheduler ids of the jobs or arrays that this job waited for. Slurm forgets a dependency once it is met.
+        #[serde(default)]
+        pub dependencies: FieldGroup<Vec<String>>,
+        #[serde(default)]
+        pub failed_script: FieldGroup<FailedScript>,
+        /// Only the gateway sets the link.
+        #[serde(default)]
+        pub link: FieldGroup<Link>,
+        /// The output files that Slurm itself named. They replace the description's, which may be a guess.
+        #[serde(default)]
+        pub reported_logs: FieldGroup<Vec<Log>>,
     }
 }
 
@@ -114,6 +129,11 @@ mergeable_struct! {
         /// The latest time at which the scheduler is known to have been in contact with the run.
         #[serde(default)]
         pub last_contact: FieldGroup<UnixSeconds>,
+        #[serde(default)]
+        pub gpu_usage: FieldGroup<GpuUsage>,
+        /// The error in the run's files, if the site allows sending it.
+        #[serde(default)]
+        pub error: FieldGroup<RunError>,
     }
 }
 

@@ -77,6 +77,15 @@ pub struct RunUsage {
     pub ended_unobserved: bool,
 }
 
+/// The scheduler's own measurement of a run's GPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct GpuUsage {
+    /// The mean number of busy GPUs, in thousandths. Four GPUs that are each half used give 2000.
+    pub busy_permille: Option<u32>,
+    /// The peak of the GPU memory in use.
+    pub memory_bytes: Option<i64>,
+}
+
 /// The scheduler's counters for the runs before a given run. The agent may never have seen the earlier runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct EarlierRuns {

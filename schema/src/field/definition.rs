@@ -166,6 +166,21 @@ pub enum Field {
     DuplicateOf,
     TaskKind,
     IsOnOwnMachines,
+    SubmissionId,
+    /// The step of a workflow, such as a Snakemake rule.
+    Step,
+    /// The id that all tries of the same work share. Absent if there is only one try.
+    FirstJobId,
+    /// A hash that the jobs have in common which may be tries of the same work. See [`chain`](super::chain).
+    Chain,
+    /// The job may have a link, or need a link, to another job of its chain.
+    StartsLinking,
+    /// The job is one of several tries of the same work.
+    IsLinked,
+    /// The hash of the template of the attempt's error.
+    ErrorTemplate,
+    /// Each job or array that the job waited for.
+    Dependencies,
 }
 
 impl Field {
@@ -202,11 +217,11 @@ impl Field {
     pub fn kind(self) -> FieldKind {
         use Field::*;
         match self {
-            Table | JobId | TokenSubject | DocumentId | RawId => FieldKind::Key,
+            Table | JobId | TokenSubject | DocumentId | RawId | FirstJobId => FieldKind::Key,
             TaskId | Task | Origin | Scheduler | User | Group | Project | Vo | Partition | Subject | Site | Host
             | State | Role | Job | SchedulerId | ExitMeaning | HoldMeaning | HoldReason | Keyword | DuplicateOf
-            | Blame | TaskKind => FieldKind::Label,
-            Hosts | PilotHours => FieldKind::Set,
+            | Blame | TaskKind | SubmissionId | Step => FieldKind::Label,
+            Hosts | PilotHours | Dependencies => FieldKind::Set,
             JobOrder | TaskOrder => FieldKind::Order,
             IsLast
             | IsPlanned
@@ -221,6 +236,8 @@ impl Field {
             | HasImpossibleRun
             | HasImpossibleCpuTime
             | HasPayloads
+            | StartsLinking
+            | IsLinked
             | IsOnOwnMachines => FieldKind::Flag,
             _ => FieldKind::Number,
         }

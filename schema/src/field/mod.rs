@@ -1,5 +1,6 @@
 //! Rows and their fields: the flat view of an attempt by which stores filter, sort and group.
 
+pub mod chain;
 mod definition;
 mod row;
 mod scalar;

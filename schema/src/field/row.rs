@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::chain;
 use super::definition::{Field, FieldKind, Table};
 use super::scalar::Scalar;
 use crate::attempt::{Attempt, Hold, Span, State};
-use crate::facts::{FootprintMetric, Role, Step, TaskKind};
+use crate::facts::{FootprintMetric, Role, TaskKind};
 use crate::ids::digest;
 use crate::time::{HOUR, start_of_hour};
 use crate::{UnixSeconds, catalogue, hostlist};
@@ -56,6 +57,7 @@ impl Row {
         match (field, self.table) {
             (Field::Hosts, Table::Attempts | Table::Holds) => listed_hosts(&self.attempt),
             (Field::PilotHours, Table::Attempts) => pilot_hours(&self.attempt),
+            (Field::Dependencies, Table::Attempts) => self.attempt.dependencies.clone(),
             _ => Vec::new(),
         }
     }
@@ -91,7 +93,10 @@ impl Row {
             Field::DocumentId => attempt.document_id.as_deref(),
             Field::DuplicateOf => self.duplicate_of.as_deref(),
             Field::RawId => description.raw_id.as_deref().filter(|raw_id| *raw_id != description.job),
-            Field::Blame if self.table == Table::Attempts => Some(catalogue::failure(attempt)?.blame.into()),
+            Field::Blame if self.table == Table::Attempts => Some(catalogue::failure_blame(attempt)?.into()),
+            Field::SubmissionId => Some(&attempt.submission_id),
+            Field::Step => description.workflow.as_ref()?.step.as_deref(),
+            Field::FirstJobId => attempt.first_job_id.as_deref(),
             Field::TaskKind => Some(description.task_kind.into()),
             Field::Keyword => attempt.keyword.as_deref(),
             Field::ExitMeaning => exit_meaning(attempt),
@@ -107,10 +112,12 @@ impl Row {
             Field::IsLast => attempt.is_last,
             Field::IsPlanned => attempt.description.is_planned,
             Field::IsOnOwnMachines => attempt.is_on_own_machines,
+            Field::StartsLinking => self.table != Table::Holds && chain::starts_linking(attempt),
+            Field::IsLinked => attempt.first_job_id.is_some(),
             Field::IsOpen => attempt.is_open,
             Field::IsActiveHold => self.hold().is_some_and(|hold| hold.is_active),
             Field::IsIdleHold => self.hold().is_some_and(|hold| began_while_waiting(hold, attempt)),
-            Field::IsNotable => is_notable(attempt),
+            Field::IsNotable => attempt.is_notable(),
             Field::IsImplausible => attempt.is_implausible || attempt.has_impossible_cpu_time,
             Field::HasImpossibleRun => attempt.is_implausible,
             Field::HasImpossibleCpuTime => attempt.has_impossible_cpu_time,
@@ -133,6 +140,8 @@ impl Row {
             Field::Retry => Some(attempt.retry.into()),
             Field::ExitCode => attempt.exit_code,
             Field::Signal => attempt.signal,
+            Field::ErrorTemplate => Some(attempt.error.as_ref()?.template.into()),
+            Field::Chain if self.table != Table::Holds => chain::of(attempt),
             Field::Succeeded => Some((attempt.state == State::Succeeded).into()),
             Field::Failed => Some(counts_as_failure(attempt).into()),
 
@@ -177,12 +186,14 @@ impl Row {
 
             Field::BusyCpus => self.footprint_mean("job_cpus", THOUSANDTHS),
             Field::Load => self.footprint_mean("load", THOUSANDTHS),
-            Field::GpuUsed => self.footprint_mean("gpu_used", THOUSANDTHS),
+            Field::GpuUsed => self
+                .footprint_mean("gpu_used", THOUSANDTHS)
+                .or_else(|| Some(to_integer(attempt.reported_gpu_percent()?, THOUSANDTHS))),
             Field::GpuSmActive => self.footprint_mean("gpu_sm_active", THOUSANDTHS),
             Field::MeasuredMemoryBytes => {
                 self.footprint_max("job_memory").or_else(|| self.footprint_max("memory_used"))
             }
-            Field::GpuMemoryBytes => self.footprint_max("gpu_memory"),
+            Field::GpuMemoryBytes => self.footprint_max("gpu_memory").or_else(|| attempt.gpu_usage?.memory_bytes),
             Field::Flops => self.footprint_mean("flops", 1.0),
             Field::MemoryBandwidth => self.footprint_mean("memory_bandwidth", 1.0),
             Field::EnergyJoules => attempt.energy_joules(),
@@ -248,13 +259,6 @@ fn run_start(attempt: &Attempt) -> Option<UnixSeconds> {
 
 fn counts_as_failure(attempt: &Attempt) -> bool {
     matches!(attempt.state, State::Failed | State::Retrying) && attempt.description.role != Role::Probe
-}
-
-fn is_notable(attempt: &Attempt) -> bool {
-    !attempt.holds.is_empty()
-        || attempt.is_suspended
-        || attempt.accounting.steps.iter().any(Step::has_failed)
-        || attempt.keeps_failing_to_start()
 }
 
 fn began_while_waiting(hold: &Hold, attempt: &Attempt) -> bool {

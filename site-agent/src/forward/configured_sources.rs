@@ -10,6 +10,7 @@ use gridscope_runtime::settings::load;
 use gridscope_schema::document::digest;
 use gridscope_schema::wire::{AgentInfo, NODE_SOURCE, PrivacyStatus, Restrictions};
 
+use super::errors::{ErrorForwarding, ErrorScope};
 use super::privacy::Privacy;
 use super::restrictions;
 use super::spool::PrivacyHash;
@@ -51,10 +52,11 @@ impl SourceArguments {
 
     /// Reads the settings file, if there is one, and applies the flags that override it.
     pub fn load_settings(&self, state_folder: Option<&Path>) -> anyhow::Result<AgentSettings> {
-        let mut settings: AgentSettings = match self.settings_file(state_folder) {
-            Some(path) => load(&path)?,
-            None => AgentSettings::default(),
-        };
+        let mut settings = AgentSettings::default();
+        if let Some(path) = self.settings_file(state_folder) {
+            settings = load(&path)?;
+            settings.errors.resolve_paths(path.parent().unwrap_or(&path));
+        }
         if let Some(folder) = &self.htcondor_spool {
             settings.htcondor.spool = Some(folder.clone());
         }
@@ -88,6 +90,8 @@ pub struct ConfiguredSources {
     pub scheduler: Option<Scheduler>,
     pub node: Option<NodeSettings>,
     pub privacy: Privacy,
+    /// `None` unless the site forwards the errors of failed runs.
+    pub errors: Option<ErrorForwarding>,
     /// The restrictions of `privacy`, and those of both schedulers' exclusions.
     pub restrictions: Restrictions,
 }
@@ -103,8 +107,14 @@ impl ConfiguredSources {
         );
         let mut restrictions = privacy.restrictions();
         restrictions.extend(restrictions::from_exclusions(&settings.htcondor, &settings.slurm));
-        let scheduler = arguments.find_scheduler(settings)?;
-        Ok(ConfiguredSources { scheduler, node, privacy, restrictions })
+        let mut scheduler = arguments.find_scheduler(settings)?;
+        let mut errors = None;
+        if let Some(scheduler) = scheduler.as_mut().filter(|_| privacy.sends_errors()) {
+            errors
+                .insert(ErrorForwarding::new(ErrorScope::People, settings.errors.load_catalogue()?))
+                .enable_in(scheduler);
+        }
+        Ok(ConfiguredSources { scheduler, node, privacy, errors, restrictions })
     }
 
     /// Gives the scheduler's settings their revision, which rises when they or the privacy settings have changed.

@@ -52,6 +52,16 @@ async fn metrics(State(agent): State<Arc<Agent>>) -> impl IntoResponse {
     for (name, help, value) in counters {
         registry.register(name, help, ConstCounter::new(value));
     }
+    if let Some(errors) = &agent.sources.errors {
+        let found = ConstCounter::new(errors.counters.found.load(Relaxed));
+        registry.register("error_excerpts", "Errors read from the files of failed runs", found);
+        let skipped = ConstCounter::new(errors.counters.skipped.load(Relaxed));
+        registry.register(
+            "skipped_error_files",
+            "Files of failed runs that were refused, unreadable or too slow",
+            skipped,
+        );
+    }
     for (name, help, value) in gauges {
         registry.register(name, help, ConstGauge::new(value as i64));
     }

@@ -1,7 +1,9 @@
 //! Forwards what the [sources](crate::sources) read to a gateway.
 //!
 //! The `reader` and the node sampler fill the `outbox`, which applies the `privacy` settings and writes records to the
-//! `spool`. The `sender` empties the outbox through the `gateway_client`. [`run`] starts all of these.
+//! `spool`. On the way, `errors` adds the errors of failed runs, if the site allows that.
+//!
+//! The `sender` empties the outbox through the `gateway_client`. [`run`] starts all of these.
 //!
 //! Each module depends only on modules in the rows below its own:
 //!
@@ -11,12 +13,13 @@
 //! agent
 //! outbox, configured_sources
 //! spool
-//! privacy, restrictions, pending_status, gateway_client, health
+//! errors, privacy, restrictions, pending_status, gateway_client, health
 //! ```
 
 mod agent;
 mod configured_sources;
 mod endpoints;
+pub mod errors;
 mod gateway_client;
 mod health;
 mod outbox;

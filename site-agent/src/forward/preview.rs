@@ -10,6 +10,7 @@ use gridscope_schema::batch::Batch;
 use gridscope_schema::wire::Record;
 
 use super::configured_sources::{ConfiguredSources, SourceArguments};
+use super::errors::ErrorSink;
 use super::privacy::Privacy;
 use crate::sources::collector::{Sink, SkippedRecord};
 use crate::sources::node::Sampler;
@@ -68,7 +69,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<bool> {
     let mut printer = Printer { out, privacy: &sources.privacy, has_skipped: false };
     printer.print(&Record::Agent(sources.base_report()))?;
     let source_problem = match &sources.scheduler {
-        Some(scheduler) => print_scheduler_records(scheduler, &mut printer)?,
+        Some(scheduler) => {
+            print_scheduler_records(scheduler, &mut ErrorSink::single_pass(&mut printer, sources.errors.as_ref()))?
+        }
         None => None,
     };
     if let Some(node) = &sources.node {
@@ -83,7 +86,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<bool> {
 }
 
 /// Reads all of a scheduler's records, without a checkpoint. Returns why a source of jobs could not be read, if any.
-fn print_scheduler_records(scheduler: &Scheduler, printer: &mut Printer) -> anyhow::Result<Option<String>> {
+fn print_scheduler_records(scheduler: &Scheduler, printer: &mut dyn Sink) -> anyhow::Result<Option<String>> {
     let mut monitor = scheduler.monitor(None, printer);
     loop {
         let has_backlog = monitor.pass()?;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::agent::Agent;
+use super::errors::ErrorSink;
 use super::outbox::Outbox;
 use crate::sources::watch::{PASS_INTERVAL, Scheduler};
 
@@ -50,7 +51,9 @@ fn read_current_epoch(
 ) -> anyhow::Result<Option<ReadOutcome>> {
     let outbox = &agent.outbox;
     let epoch = outbox.spool.ledger.epoch();
-    let mut sink = agent.sink(epoch);
+    let mut outbox_sink = agent.sink(epoch);
+    let new_sink = if once { ErrorSink::single_pass } else { ErrorSink::continuous };
+    let mut sink = new_sink(&mut outbox_sink, agent.sources.errors.as_ref());
     let mut monitor = scheduler.monitor(Some((state_folder, epoch)), &mut sink);
     let is_interrupted = || stop.is_cancelled() || outbox.spool.ledger.epoch() != epoch;
     let mut is_first_pass = true;

@@ -9,4 +9,6 @@ pub mod node;
 mod pace;
 pub mod settings;
 pub mod slurm;
+#[cfg(test)]
+pub(crate) mod test_support;
 pub mod watch;

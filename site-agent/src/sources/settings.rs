@@ -3,9 +3,11 @@
 //! Every setting is optional, and a misspelt key is an error.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use classad::Expr;
+use gridscope_error_text::Catalogue;
 use gridscope_runtime::clock;
 use gridscope_schema::document::digest;
 use serde::de::Error;
@@ -52,6 +54,9 @@ pub struct HtcondorSettings {
     /// The revision of these settings. Facts read under a higher revision replace facts read under a lower one.
     #[serde(skip)]
     pub revision: i64,
+    /// The catalogue with which exception messages in job ads are read. Without it, the messages are ignored.
+    #[serde(skip)]
+    pub error_catalogue: Option<Arc<Catalogue>>,
 }
 
 impl Default for HtcondorSettings {
@@ -68,6 +73,7 @@ impl Default for HtcondorSettings {
             queue_poll_seconds: 30,
             command_timeout_seconds: 60,
             revision: 0,
+            error_catalogue: None,
         }
     }
 }

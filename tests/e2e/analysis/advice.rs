@@ -74,7 +74,8 @@ fn memory_that_may_be_page_cache_is_not_judged_to_be_at_its_limit() {
 #[test]
 fn memory_is_asked_for_with_the_option_that_the_job_used() {
     let bench = Bench::of_cases(&["slurm/mem-per-cpu.sacct"]);
-    assert_eq!(remedy_lines(&bench.json(&["why", "9"])["causes"][0]), json!(["#SBATCH --mem-per-cpu=1280M"]));
+    assert_eq!(remedy_lines(&bench.json(&["why", "9"])["causes"][0])[0], "#SBATCH --mem-per-cpu=2016M");
+    assert_mentions(&bench.run(&["why", "9", "--script"]), &["slurm_resubmit --mem-per-cpu=2016M --"]);
     assert_lacks(&all_advice(&bench, "9"), &["--mem="]);
 }
 
@@ -83,12 +84,12 @@ fn a_step_that_ran_out_of_memory_is_the_cause_however_its_job_ended() {
     let bench = Bench::of_cases(&["slurm/oom-step-failed-job.sacct"]);
     let answer = bench.json(&["why", "112"]);
     assert_eq!(pick(&answer["causes"], "blame jobs code"), json!([["request", 6, 1]]));
-    assert_eq!(pick(&answer["advice"], "resource line"), json!([["memory", "#SBATCH --mem=10240M"]]));
+    assert_eq!(pick(&answer["advice"], "resource line"), json!([["memory", "#SBATCH --mem=16384M"]]));
 
     for job_end in ["COMPLETED|0:0", "FAILED|137:0", "TIMEOUT|0:0", "CANCELLED|0:0"] {
         let bench = of_sacct(&slurm_job("7", job_end, "OUT_OF_MEMORY|0:125", "2G"));
         let advice = all_advice(&bench, "7");
-        assert_mentions(&advice, &["Step 0 (solve) ran out of memory", "Ask for at least 40 GiB"]);
+        assert_mentions(&advice, &["Step 0 (solve) ran out of memory", "Ask for at least 64 GiB"]);
         assert_lacks(&advice, &["less memory"]);
     }
 }
@@ -156,7 +157,7 @@ fn a_job_that_was_removed_while_held_has_not_got_past_its_hold_and_cannot_be_rel
     let causes = bench.json(&["why", "1"])["causes"].take();
     let hold = causes.as_array().unwrap().iter().find(|cause| cause["kind"] == "hold").unwrap();
     assert_eq!(pick(hold, "blame jobs currentJobs"), json!(["request", 3, 3]));
-    assert_eq!(remedy_lines(hold), json!(["request_memory = 2560 MB"]));
+    assert_eq!(remedy_lines(hold), json!(["request_memory = 4096 MB"]));
     assert_lacks(&bench.run(&["why", "1"]), &["got past", "condor_release", "condor_qedit"]);
 
     let never_ran = Ad::idle(2).set("JobStatus", 3).set("LastJobStatus", 5).set("EnteredCurrentStatus", T + 900);
@@ -168,12 +169,22 @@ fn a_job_that_was_removed_while_held_has_not_got_past_its_hold_and_cannot_be_rel
 }
 
 #[test]
+fn the_idle_cores_of_a_lost_run_are_not_wasted_twice() {
+    let job =
+        |cluster, exit_code| Ad::completed(cluster, 3600, exit_code).set("RequestCpus", 4).set("RemoteUserCpu", 3600);
+    let bench = Bench::with(&[job(1, 1), job(2, 0)]);
+    let waste = |id| pick(&bench.json(&["why", id])["causes"], "kind wastedCoreHours");
+    assert_eq!(waste("1.0"), json!([["failure", 4.0], ["usage", 0.0]]));
+    assert_eq!(waste("2.0"), json!([["usage", 3.0]]));
+}
+
+#[test]
 fn crab_is_asked_for_no_more_than_it_allows() {
     let bench = Bench::of_cases(&["htcondor/crab-memory.ads"]);
     let task = |name: &str| format!("261228_000000:someone_crab_{name}");
     let lines = |name| remedy_lines(&bench.json(&["why", &task(name)])["causes"][0]);
     let resubmit = |name, option: &str| format!("crab resubmit --task={} --jobids=2 {option}", task(name));
-    assert_eq!(lines("mem2500"), json!(["config.JobType.maxMemoryMB = 3000", resubmit("mem2500", "--maxmemory=3328")]));
+    assert_eq!(lines("mem2500"), json!(["config.JobType.maxMemoryMB = 3000", resubmit("mem2500", "--maxmemory=5000")]));
     assert_eq!(lines("mem4500"), json!([resubmit("mem4500", "--maxmemory=5000")]));
     assert_eq!(
         lines("time"),
@@ -193,7 +204,8 @@ fn with_automatic_splitting_only_tail_jobs_are_resubmitted_and_no_time_limit_is_
         ad.text("CRAB_SplitAlgo", "Automatic")
     };
     let why = Bench::with(&[failed(1, "0-1"), failed(2, "4"), failed(3, "1-2")]).run(&["why", "260528_000000:alice"]);
-    assert_mentions(&why, &["--jobids=1-2 --maxmemory=1280"]);
+    assert_mentions(&why, &["--jobids=1-2 --maxmemory=2048", "Wasted 2 core-hours, in lost runs"]);
+    assert_eq!(why.matches("Exit code 50660").count(), 1, "{why}");
 }
 
 #[test]
@@ -203,13 +215,13 @@ fn the_reason_for_a_removal_outranks_a_generic_exit_code() {
         pick(&why["causes"], "blame meaning"),
         json!([["request", "the job was removed for using too much memory"]])
     );
-    assert_mentions(&remedy_lines(&why["causes"][0]).to_string(), &["maxMemoryMB = 3000", "--maxmemory=3328"]);
+    assert_mentions(&remedy_lines(&why["causes"][0]).to_string(), &["maxMemoryMB = 3000", "--maxmemory=5000"]);
 }
 
 #[test]
 fn exit_code_1_alone_does_not_blame_a_crab_tasks_code() {
     let why = Bench::of_cases(&["htcondor/crab-exit1.ads"]).json(&["why", "261228_000000:someone_crab_exit1"]);
-    assert_eq!(pick(&why["causes"], "code blame"), json!([[1, "unknown"]]));
+    assert_eq!(pick(&faults(&why), "code blame"), json!([[1, "unknown"]]));
     assert_lacks(&why.to_string(), &["points to the program"]);
 }
 
@@ -218,7 +230,7 @@ fn the_hold_of_a_failed_crab_dag_is_no_cause() {
     let bench = Bench::of_cases(&["htcondor/crab-failed.ads"]);
     let task = bench.json(&["status"])[0]["task"].take();
     let why = bench.json(&["why", task.as_str().unwrap()]);
-    assert_eq!(pick(&why["causes"], "kind"), json!([["failure"]]));
+    assert_eq!(pick(&faults(&why), "kind"), json!([["failure"]]));
     assert_lacks(&why.to_string(), &["condor_release"]);
 }
 

@@ -1,4 +1,5 @@
-//! `diagnose` and `train`, on made-up runs. The scores on real ones need `GRIDSCOPE_TEST_ANOMALY`.
+//! `diagnose` and `train`, on made-up runs. The scores on real ones need `GRIDSCOPE_TEST_ANOMALY`, and the real job
+//! needs `GRIDSCOPE_TEST_ARCHIVE`.
 
 use std::ops::Range;
 use std::process::Output;
@@ -139,6 +140,21 @@ fn a_sites_own_model_is_scored_on_unseen_runs_and_judges_only_what_it_has_learne
 
     bench.write("runs/labels.csv", labels + "run1.csv,drip,1,2\n");
     assert_mentions(&text(&gridscope(&["train", &folder]).stderr), &["labels.csv:12: \"drip\" is none of"]);
+}
+
+/// The job is 1404397 of the cluster emmy, from ClusterCockpit's test archive. Its memory is freed every 16 minutes.
+#[test]
+#[ignore = "needs ClusterCockpit's job archive, in the folder that GRIDSCOPE_TEST_ARCHIVE names"]
+fn a_real_job_whose_memory_is_freed_in_cycles_has_no_leak() {
+    let archive = std::env::var("GRIDSCOPE_TEST_ARCHIVE").expect("GRIDSCOPE_TEST_ARCHIVE names the archive's folder");
+    let bench = Bench::new();
+    bench.run(&["import", &archive]);
+    let job = bench.json(&["job", "1404397"]);
+    let verdicts = &job["anomalies"]["verdicts"];
+    assert_eq!(pick(&verdicts[0], "anomaly share nodes"), json!(["leak", 0.0, 0]));
+    assert_eq!(pick(&verdicts[1], "anomaly nodes"), json!(["memeater", 0]));
+    let rule = job["findings"].as_array().unwrap().iter().find(|finding| finding["rule"] == "memory-leak").unwrap();
+    assert_eq!(rule["outcome"], "passed");
 }
 
 #[test]

@@ -33,8 +33,10 @@ fn the_demos_stories_get_their_findings_and_their_verdicts() {
     let idle =
         gateway.ask("{ findings(rule: [\"idle GPU\"]) { taskCount wastedGpuHours tasks { task } } }")["findings"]
             .take();
-    assert_eq!(pick(&idle, "taskCount tasks/0/task"), json!([1, truth["gpuCluster"]["jobs"]["oneGpuOfFour"]["id"]]));
+    assert_eq!(pick(&idle, "taskCount tasks/0/task"), json!([1, job("oneGpuOfFour")["name"]]));
     assert!((15.0..15.3).contains(&idle["wastedGpuHours"].as_f64().unwrap()), "three GPUs for five hours: {idle}");
+    let unbalanced = bench.json(&["findings", "--rule", "imbalance"])["wastedGpuHours"].as_f64().unwrap();
+    assert!((60.0..72.0).contains(&unbalanced), "the idle time of 16 GPUs in seven hours: {unbalanced}");
 
     for (story, blame) in
         [("buggyTask", "code"), ("missingInput", "input"), ("tooLittleMemory", "request"), ("neverMatches", "request")]
@@ -43,6 +45,12 @@ fn the_demos_stories_get_their_findings_and_their_verdicts() {
     }
     let leaking = bench.run(&["why", truth["gpuCluster"]["jobs"]["memoryLeak"]["id"].as_str().unwrap()]);
     assert!(leaking.contains("memory leak") && !leaking.contains("--mem="), "{leaking}");
+    let causes =
+        |story: &str| bench.json(&["why", truth["gpuCluster"]["jobs"][story]["id"].as_str().unwrap()])["causes"].take();
+    assert_eq!(pick(&causes("memoryLeak"), "kind blame"), json!([["failure", "code"]]));
+    assert_eq!(pick(&causes("oneGpuOfFour"), "kind"), json!([["usage"]]));
+    assert_eq!(causes("phases"), json!([]));
+    assert_eq!(causes("unbalanced")[0]["wastedGpuHours"].as_f64().map(f64::round), Some(unbalanced.round()));
     let (hole, silent) = (&truth["blackHole"], &truth["silentAgent"]);
     let open = || {
         let mut open = pick(&bench.json(&["incidents"]), "kind place host");
@@ -56,6 +64,21 @@ fn the_demos_stories_get_their_findings_and_their_verdicts() {
     );
     let why = bench.run(&["why", gateway.ask(&eaten)["jobs"]["nodes"][0]["jobId"].as_str().unwrap()]);
     assert_mentions(&why, &[&format!("the machine {}", hole["host"].as_str().unwrap()), "It is not just you"]);
+}
+
+#[test]
+fn the_schedulers_records_alone_show_idle_gpus_and_more_cores_than_asked() {
+    for (file, rule, words) in [
+        ("htcondor/gpu-average-zero.history", "idle-gpu", "It left its GPU idle"),
+        ("slurm/gpuutil-zero.sacct", "idle-gpu", "Slurm also reports 0 where it cannot measure"),
+        ("htcondor/more-cores-than-asked.history", "more-cores-than-asked", "23.9 cores busy on a request for 8"),
+    ] {
+        assert_mentions(&Bench::of_cases(&[file]).json(&["findings", "--rule", rule])["tasks"].to_string(), &[words]);
+    }
+    for file in ["htcondor/provisioned-cores.history", "slurm/smt-one-core.sacct", "slurm/impossible-cpu.sacct"] {
+        let findings = Bench::of_cases(&[file]).json(&["findings", "--rule", "more-cores-than-asked"]);
+        assert_eq!(findings["rules"][0]["flagged"], 0, "{file}");
+    }
 }
 
 const OWN: &str = r#"

@@ -3,9 +3,11 @@
 mod advice;
 pub mod anomalies;
 mod demo;
+mod errors;
 mod findings;
 mod notifications;
 mod reports;
 mod site_health;
+mod tasks;
 mod totals;
 mod verdicts;

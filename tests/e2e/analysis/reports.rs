@@ -140,7 +140,10 @@ fn a_large_job_has_bands_phases_and_its_odd_node_whether_or_not_its_overview_is_
         json!(["bands", 1.0, 85.0, 66.0, 72.0, 78.0, "e077", null])
     );
     assert_eq!(kept["changes"], json!([(START + 1200) as f64]));
-    assert_mentions(&kept["sections"][1].to_string(), &["unbalanced: CPU use is 68.3 % on e101 and 1 % on e077"]);
+    assert_mentions(
+        &kept["sections"].to_string(),
+        &["busiest node was at 68.3 %", "e101, and the idlest e077, at 1 %"],
+    );
 
     let level = || column(&report(&gateway, 1, ""), "Footprint", "Mean", "levels")[0].take();
     assert_eq!(level(), "caution");

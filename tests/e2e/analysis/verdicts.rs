@@ -163,9 +163,9 @@ fn advice_counts_a_killed_job_as_a_lower_bound_and_says_what_less_would_save() {
         advice("lavish"),
         json!([["request_memory = 640 MB", false, null, 150.0], ["request_cpus = 1", false, 70.0, null]])
     );
-    assert_eq!(advice("tight"), json!([["request_memory = 1280 MB", true, 1.0, null]]));
+    assert_eq!(advice("tight"), json!([["request_memory = 2048 MB", true, 1.0, null]]));
     assert_mentions(
         &bench.run(&["why", "tight"]),
-        &["condor_qedit 30.0 RequestMemory=1280", "condor_release 30.0", "the true need may be higher"],
+        &["condor_qedit 30.0 RequestMemory=2048", "condor_release 30.0", "the true need may be higher"],
     );
 }

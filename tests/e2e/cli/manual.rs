@@ -18,6 +18,8 @@ fn recorded_schedd(version: &str) -> String {
     format!("[htcondor]\nspool = '{}'\n[node]\nenabled = false\n", capture(version, "spool"))
 }
 
+const FAILED_JOBS_LOG: &str = include_str!("../../htcondor/event-logs/jobs/fails.log");
+
 fn quoted_capture(version: &str, name: &str) -> String {
     format!("'{}'", capture(version, name))
 }
@@ -65,6 +67,8 @@ fn the_readmes_examples_run() {
     assert!(is_pdf(&reader, "site.pdf"));
     reader.run("gridscope status");
     reader.run_with("gridscope why", "global_fit");
+    reader.files.write("results/job.log", FAILED_JOBS_LOG);
+    assert_mentions(&reader.run("gridscope why results/"), &["Exit code"]);
     reader.finish();
 }
 
@@ -88,6 +92,10 @@ fn a_physicists_examples_run() {
 
     assert_mentions(&reader.run("gridscope status TASK"), &[CRAB_TASK]);
     assert_mentions(&reader.run("gridscope jobs *"), &["8021"]);
+    reader.files.write("job.log", FAILED_JOBS_LOG);
+    reader.files.write("results/job.log", FAILED_JOBS_LOG);
+    reader.files.write("copied/fit.12.0.err", "the last line\n");
+    assert_mentions(&reader.run_with("gridscope logs *", "--logs copied"), &["the last line"]);
     assert_mentions(&reader.run("gridscope open*"), &[&format!("{}/login#", gateway.url), "next=/tasks/"]);
     reader.run("gridscope *");
     assert!(is_pdf(&reader, "job.pdf"));

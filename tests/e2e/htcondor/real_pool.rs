@@ -16,7 +16,7 @@ struct Pool {
 }
 
 impl Pool {
-    fn start() -> Pool {
+    fn start(settings: &str) -> Pool {
         let pool = Pool {
             bench: Bench::embedded(),
             daemons: std::env::var("GRIDSCOPE_TEST_CONDOR").expect("tests/run --all sets it"),
@@ -29,6 +29,7 @@ impl Pool {
             std::fs::copy(binary(program), pool.bench.path(program)).unwrap();
             open_to_all(&pool.bench.path(program), 0o755);
         }
+        pool.bench.write("pool/config.d/test", settings);
         stdout(command(Pool::script("start-pool")).args([&pool.daemons, &pool.bench.path("pool")]).output().unwrap());
         pool
     }
@@ -67,7 +68,7 @@ impl Drop for Pool {
 #[test]
 #[ignore = "needs root and HTCondor's daemons: run tests/run --all"]
 fn a_live_pool_is_followed_through_a_kill() {
-    let pool = Pool::start();
+    let pool = Pool::start("");
     let bench = Bench::new();
     bench.write("data/gridscope.toml", "[node]\nname = 'pool.example.org'\ninterval_seconds = 1");
     let up = || Gateway::spawn(&bench, pool.inside(bench.command(&["up"])));
@@ -129,7 +130,7 @@ fn a_live_pool_is_followed_through_a_kill() {
 #[test]
 #[ignore = "needs root and HTCondor's daemons: run tests/run --all"]
 fn the_job_router_checkpoints_crab_stages_and_a_schedds_outage_are_followed_live() {
-    let pool = Pool::start();
+    let pool = Pool::start("");
     let bench = Bench::new();
     let _gateway = Gateway::spawn(&bench, pool.inside(bench.command(&["up"])));
     let mut workload = pool.inside(command(Pool::script("run-endings")));
@@ -165,4 +166,30 @@ fn without_the_queue_log_an_ordinary_account_sees_the_same(pool: &Pool, monitore
         &stdout(pool.as_account("bob", &["doctor", "--data", &data]).output().unwrap()),
         &["limited queue log", "fix: run gridscope as"],
     );
+}
+
+#[test]
+#[ignore = "needs root, HTCondor's daemons and Dask: run tests/run --all"]
+fn a_dask_workflow_is_one_task_that_wastes_nothing() {
+    let pool = Pool::start("");
+    let tools = std::env::var("GRIDSCOPE_TEST_WORKFLOWS").expect("tests/run --all sets it");
+    let bench = Bench::new();
+    let gateway = Gateway::spawn(&bench, pool.inside(bench.command(&["up"])));
+    let script = pool.bench.path("run-dask");
+    std::fs::copy(repository().join("tests/workflows/run-dask"), &script).unwrap();
+    std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o755)).unwrap();
+    stdout(pool.program_as_account("run-dask", "alice", &[&tools, "htcondor"]).output().unwrap());
+
+    let tasks = || pick(&gateway.ask("{ tasks { nodes { name state size } } }")["tasks"]["nodes"], "name state size");
+    eventually_equal(tasks, json!([["dask-worker", "succeeded", 2]]));
+    let usage = bench.json(&["usage"]);
+    assert!(usage[0]["coreSeconds"].as_f64() > Some(0.0), "{usage}");
+    assert_eq!(usage[0]["wastedCoreSeconds"], 0.0);
+}
+
+#[test]
+#[ignore = "needs root and HTCondor's daemons: run tests/run --all"]
+fn planted_faults_are_named_and_fixed_by_following_the_advice() {
+    let pool = Pool::start(include_str!("../../remedies/pool.config"));
+    remedies::follow_advice(&pool.bench, "htcondor", "alice", || pool.inside(command("/usr/sbin/runuser")));
 }

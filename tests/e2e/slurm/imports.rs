@@ -23,8 +23,10 @@ fn of_table(table: &str) -> Bench {
     bench
 }
 
-fn of_task(all: &Value, task: &Value) -> Value {
-    all.as_array().unwrap().iter().filter(|row| row["task"].as_str() == Some(&task.to_string())).cloned().collect()
+fn of_submission(all: &Value, id: &Value) -> Value {
+    let is_of_id =
+        |row: &&Value| row["schedulerId"].as_str().unwrap().split(['_', '+']).next() == Some(&id.to_string());
+    all.as_array().unwrap().iter().filter(is_of_id).cloned().collect()
 }
 
 /// `exit_137` is what the source makes of that code.
@@ -34,7 +36,7 @@ fn assert_agrees_with_truth(bench: &Bench, exit_137: i64) {
     let submissions = truth.as_object().unwrap().values().find_map(Value::as_object).unwrap();
     assert_eq!(submissions.len(), 33);
     for (label, truth) in submissions {
-        let (last, all) = (of_task(&jobs, &truth["job_id"]), of_task(&attempts, &truth["job_id"]));
+        let (last, all) = (of_submission(&jobs, &truth["job_id"]), of_submission(&attempts, &truth["job_id"]));
         let states = match (label.as_str(), truth["final_outcome"].as_str().unwrap()) {
             ("array-mixed", _) => vec!["succeeded", "failed", "succeeded"],
             ("array-throttled", _) => [vec!["succeeded"; 2], vec!["cancelled"; 8]].concat(),
@@ -205,7 +207,7 @@ fn f16_f17_a_name_may_hold_a_separator_or_a_new_line() {
     assert_mentions(&text(&output.stderr), &["saved:5: the row ends after", "skipped 1"]);
     assert_eq!(
         pick(&bench.attempts(), "schedulerId name"),
-        json!([["1", "fit|plot"], ["2", "a\n999"], ["4", "plain"]])
+        json!([["2", "a\n999"], ["1", "fit|plot"], ["4", "plain"]])
     );
 
     // With pipes, `a|b|c` as a comment and as a name can be divided in several ways.
@@ -301,7 +303,7 @@ JobID           JobName  Partition    Account  AllocCPUS      State ExitCode
     let found = pick(&bench.attempts(), "schedulerId state signal cpus submitted wallSeconds implausible");
     assert_eq!(
         found,
-        json!([["1010", "failed", null, 1, null, null, false], ["1036_2", "cancelled", null, 4, null, null, false]])
+        json!([["1036_2", "cancelled", null, 4, null, null, false], ["1010", "failed", null, 1, null, null, false]])
     );
     assert_mentions(&bench.run(&["why", "1010"]), &["memory"]);
     assert!(!bench.run(&["status", "1010"]).contains("1970"));

@@ -137,7 +137,7 @@ fn expected_starts_and_switches_arrive_and_a_script_only_where_the_site_allows()
         );
         assert_eq!(
             pick(&answer["jobs"]["nodes"], "job expectedStart"),
-            json!([["1", null], ["2_4", soon.to_string()], ["2_5", null], ["3", null]])
+            json!([["2_4", soon.to_string()], ["2_5", null], ["3", null], ["1", null]])
         );
         assert_eq!(pick(&answer["nodes"], "switch"), json!([["s1"], [null]]));
         let has = ["srun fit", "#…"].map(|words| answer["jobReport"].to_string().contains(words));
@@ -171,7 +171,7 @@ fn an_array_that_the_accounts_first_have_as_a_plain_job_is_no_further_job() {
     // The last was submitted after the queue was read, which therefore cannot tell.
     cluster.answer("sacct", &format!("{ACCOUNTS}{}{}{}\n", row(5, at), row(6, at), row(7, later)));
     stdout(cluster.once());
-    assert_eq!(cluster.jobs("job state"), json!([["5_1", "cancelled"], ["5_2", "cancelled"], ["6", "cancelled"]]));
+    assert_eq!(cluster.jobs("job state"), json!([["6", "cancelled"], ["5_1", "cancelled"], ["5_2", "cancelled"]]));
 }
 
 #[test]
@@ -256,7 +256,7 @@ fn a_checkpoint_from_a_clock_that_was_ahead_hides_no_job_and_no_change() {
     cluster.queue(&[(1, "PENDING|Priority")]);
     cluster.book(&[(2, "COMPLETED|0:0", 8000)]);
     stdout(cluster.once());
-    assert_eq!(cluster.jobs("job state"), json!([["1", "pending"], ["2", "succeeded"]]));
+    assert_eq!(cluster.jobs("job state"), json!([["2", "succeeded"], ["1", "pending"]]));
 }
 
 #[test]

@@ -200,3 +200,40 @@ fn an_ordinary_account_works_under_a_centres_limits() {
     stdout(promotion.args(["-i", "modify", "user", "hpcada", "set", "adminlevel=operator"]).output().unwrap());
     assert!(!cluster.as_user(&[&program, "doctor"]).contains("PrivateData"));
 }
+
+#[test]
+#[ignore = "needs root, Slurm, Snakemake and Dask: run tests/run --all"]
+fn a_snakemake_workflow_and_a_dask_workflow_are_one_task_each() {
+    let cluster = Cluster::start(&[("PORT_BASE", "17210")]);
+    let tools = std::env::var("GRIDSCOPE_TEST_WORKFLOWS").expect("tests/run --all sets it");
+    let bench = Bench::new();
+    bench.write("data/gridscope.toml", "[slurm]\npoll_seconds = 1\nhistory_days = 1");
+    let gateway = Gateway::spawn(&bench, cluster.inside(bench.command(&["up"])));
+    for name in ["run-snakemake", "run-dask"] {
+        // The checkout may be where ordinary accounts cannot reach it.
+        let script = cluster.0.path(name);
+        std::fs::copy(repository().join("tests/workflows").join(name), &script).unwrap();
+        std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o755)).unwrap();
+        cluster.as_user(&["mkdir", name]);
+        cluster.as_user(&["env", "-C", name, &script, &tools, "slurm"]);
+    }
+
+    let tasks = || pick(&gateway.ask("{ tasks { nodes { state size } } }")["tasks"]["nodes"], "state size");
+    eventually_equal(tasks, json!([["succeeded", 2], ["succeeded", 2]]));
+    // Each job has one core, so the failed try's seconds are the only wasted core-seconds.
+    eventually(|| {
+        let attempts = bench.attempts();
+        let failed: Vec<&Value> = attempts.as_array().unwrap().iter().filter(|row| row["state"] == "failed").collect();
+        let wasted = bench.json(&["usage"])[0]["wastedCoreSeconds"].as_f64();
+        let is_right = failed.len() == 1 && wasted > Some(0.0) && wasted == failed[0]["wallSeconds"].as_f64();
+        if is_right { Ok(()) } else { Err(format!("{wasted:?} core-seconds are wasted by {attempts}")) }
+    });
+    assert_eq!(bench.json(&["usage", "--task", "dask-worker"])[0]["wastedCoreSeconds"], 0.0);
+}
+
+#[test]
+#[ignore = "needs root and Slurm: run tests/run --all"]
+fn planted_faults_are_named_and_fixed_by_following_the_advice() {
+    let cluster = Cluster::start(&[("PORT_BASE", "17410")]);
+    remedies::follow_advice(&cluster.0, "slurm", "hpcada", || cluster.inside(command("runuser")));
+}

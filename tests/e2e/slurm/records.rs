@@ -290,12 +290,12 @@ fn a_real_jobcomp_log_has_its_requeues_arrays_and_whole_exit_codes() {
     let bench = Bench::new();
     bench.run(&["import", &crate::slurm::imports::recorded("truncate/jobcomp.log"), "--tz", "UTC"]);
     let expected = json!([
-        ["1001", 0, "failed", 137, 14, "a b=c"],
         ["1002", 0, "evicted", null, 2, "wrap"],
         ["1002", 1, "succeeded", 0, 12, "wrap"],
         ["1003_1", 0, "succeeded", 0, 8, "wrap"],
         ["1003_2", 0, "succeeded", 0, 8, "wrap"],
         ["1004", 0, "succeeded", 0, 2, "wrap"],
+        ["1001", 0, "failed", 137, 14, "a b=c"],
     ]);
     let keys = "job retry state exitCode wallSeconds name";
     assert_eq!(pick(&bench.attempts(), keys), expected);

@@ -1,6 +1,7 @@
 //! What each release stored, sent and answered, as `tests/releases/make` recorded it.
 
 use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use async_graphql_parser::Positioned;
@@ -67,6 +68,32 @@ fn assert_same(place: &str, recorded: &Value, found: &Value) {
     }
 }
 
+/// Changes an answer of 0.1.0 as the changelog says: a Slurm job with a name is in the task of that name.
+///
+/// `attempts` is the release's answer with all attempts.
+fn regroup(answer: &mut Value, attempts: &Value, gateway: &Gateway) {
+    let current = gateway.ask("{ attempts(first: 5000) { nodes { jobId name task taskId } } }");
+    let current = current["attempts"]["nodes"].as_array().unwrap();
+    let mut new_tasks = HashMap::new();
+    for old in attempts["attempts"]["nodes"].as_array().unwrap() {
+        let new = current.iter().find(|new| new["jobId"] == old["jobId"]).expect("a job is gone");
+        let is_slurm = !old["schedulerId"].as_str().unwrap().contains('.');
+        if is_slurm && new["task"] == new["name"] {
+            new_tasks.insert(old["taskId"].to_string(), new);
+        }
+    }
+    let mut rename = |list: &str, id: &str, name: &str| {
+        for row in answer.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            if let Some(new) = new_tasks.get(&row[id].to_string()) {
+                row[id] = new["taskId"].clone();
+                row[name] = new["name"].clone();
+            }
+        }
+    };
+    rename("/attempts/nodes", "taskId", "task");
+    rename("/tasks/nodes", "id", "name");
+}
+
 fn assert_answers(release: &Path, source: &str, gateway: &Gateway) {
     eventually_equal(|| gateway.ask("{ freshness { complete } }"), json!({ "freshness": { "complete": true } }));
     let lines = std::fs::read_to_string(release.join("answers.jsonl")).unwrap();
@@ -74,7 +101,10 @@ fn assert_answers(release: &Path, source: &str, gateway: &Gateway) {
     questions.retain(|question| question["of"].as_array().unwrap().contains(&json!(source)));
     let place = format!("{}, {source}: ", release.display());
     assert!(!questions.is_empty(), "{place}no answer is recorded");
-    for question in questions {
+    let attempts =
+        questions.iter().find(|question| question["answer"]["attempts"].is_object()).unwrap()["answer"].clone();
+    for mut question in questions {
+        regroup(&mut question["answer"], &attempts, gateway);
         let token = question["token"].as_str().unwrap_or(&gateway.admin_token);
         let answer = gateway.ask_as(token, question["query"].as_str().unwrap());
         assert!(answer["errors"].is_null(), "{place}{}", answer["errors"]);

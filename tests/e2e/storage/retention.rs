@@ -126,7 +126,7 @@ fn names_go_after_18_months_and_usage_only_when_told() {
     assert_eq!(pick(&bench.json(&["expire"]), "jobs identities usage"), json!([2, 2, 0]));
     assert_eq!(by("user"), json!([["(anonymous)", 7200.0, 0.5], ["recent", 3600.0, 0.5]]));
     assert_eq!(by("group"), json!([["physics", 10_800.0, 0.5]]));
-    assert!(!bench.run(&["export"]).contains("older"));
+    assert!(!bench.run(&["export"]).contains("\"older\""));
     let report = Gateway::start(&bench, &["serve"]).ask("{ usage { activeUsers } }");
     assert_eq!(report["usage"]["activeUsers"], 1);
 

@@ -10,6 +10,7 @@ pub mod http;
 pub mod issuer;
 pub mod manual;
 pub mod node;
+pub mod remedies;
 pub mod report;
 pub mod schedd;
 pub mod truth;
@@ -96,6 +97,11 @@ pub fn pick(rows: &Value, keys: &str) -> Value {
         keys.split(' ').map(|key| row.pointer(&format!("/{key}")).cloned().unwrap_or_default()).collect::<Value>()
     };
     rows.as_array().map_or_else(|| cells(rows), |rows| rows.iter().map(cells).collect())
+}
+
+/// The causes in the answer of `why`, without those about the use of resources.
+pub fn faults(why: &Value) -> Value {
+    why["causes"].as_array().unwrap().iter().filter(|cause| cause["kind"] != "usage").cloned().collect()
 }
 
 /// Repeats `check` until it passes, and fails with its last complaint.

@@ -44,7 +44,8 @@ pub fn jobs_in(content: &[u8]) -> Vec<JobFacts> {
     let slurm = SlurmSettings::default();
     let node = NodeSettings::default();
     let time_zone = Some(TimeZone::posix(ZONE).unwrap());
-    let settings = ImportSettings { htcondor: &htcondor, slurm: &slurm, node: &node, time_zone, columns: &[] };
+    let settings =
+        ImportSettings { htcondor: &htcondor, slurm: &slurm, node: &node, time_zone, columns: &[], single_task: None };
     let mut sink = FirstJobs(Vec::new());
     if let Err(error) = files::read(&inputs, &settings, &mut sink, &|_: u64| {}) {
         assert_eq!(sink.0.len(), MAX_JOBS, "only the sink may stop an import: {error:#}");

@@ -27,6 +27,12 @@ export const CAUSE = graphql(`
     site
     fault
     meaning
+    error
+    errorLocation
+    errorVariation
+    errorExcerpt
+    wastedCoreHours
+    wastedGpuHours
     details
     advice
     code

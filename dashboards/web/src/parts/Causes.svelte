@@ -7,15 +7,14 @@
   import { count, counted, sentence } from "../view/format";
   import { link, type Params } from "../view/route.svelte";
   import { BLAME } from "../view/states";
+  import { waste } from "../view/waste";
   import Lines from "./Lines.svelte";
   import Logs from "./Logs.svelte";
   import Prose from "./Prose.svelte";
 
   const { causes, within }: { causes: Cause[]; within?: Params } = $props();
 
-  /** The sort order: current faults, then other current causes, then causes that no longer affect any job. */
-  const rank = ({ fault, currentJobs }: Cause): number => (currentJobs > 0 ? (fault ? 0 : 1) : 2);
-  const ranked = $derived(causes.toSorted((a, b) => rank(a) - rank(b)));
+  const stopsJobs = ({ kind, fault, currentJobs }: Cause): boolean => fault && currentJobs > 0 && kind !== "usage";
 
   const FIRST = 6;
   let showsAll = $state(false);
@@ -35,7 +34,7 @@
       );
     if (kind === "hold") return link("/holds", { ...within, code, subcode, range: "all" });
     if (kind === "waiting") return jobsLink({ ...within, state: "pending" });
-    return kind === "manager"
+    return kind === "manager" || kind === "usage"
       ? undefined
       : attemptsLink({ ...within, state: kind === "removal" ? ["cancelled", "unknown"] : "evicted" });
   }
@@ -47,7 +46,12 @@
       ? code === null
         ? "Held"
         : `Hold ${code}/${subcode ?? 0}`
-      : { removal: "Removed", eviction: "Evicted", waiting: "Waiting", manager: "DAGMan" }[kind];
+      : { removal: "Removed", eviction: "Evicted", waiting: "Waiting", manager: "DAGMan", usage: "Usage" }[kind];
+  }
+
+  function errorLine({ error, errorLocation }: Cause): string {
+    const line = error ?? "";
+    return errorLocation === null || line.includes(errorLocation) ? line : `${line} (in ${errorLocation})`;
   }
 
   function extent({ jobs, attempts, currentJobs }: Cause): string {
@@ -58,22 +62,29 @@
 </script>
 
 <ul>
-  {#each showsAll ? ranked : ranked.slice(0, FIRST) as cause, index (`${index} ${what(cause)}`)}
+  {#each showsAll ? causes : causes.slice(0, FIRST) as cause, index (`${index} ${what(cause)}`)}
     {const href = $derived(behind(cause))}
-    <li class={{ stands: rank(cause) === 0 }}>
-      <details open={index === 0 && (rank(cause) < 2 || !within)}>
+    {const wasted = $derived(waste(cause))}
+    <li class={{ stands: stopsJobs(cause) }}>
+      <details open={!within || (index === 0 && cause.currentJobs > 0)}>
         <summary>
+          {#if cause.error !== null}<code class="error">{errorLine(cause)}</code>{/if}
           {#if cause.evidence}<strong>{culprit(cause)}</strong>{/if}
-          <span class={["pill", { bad: rank(cause) === 0 }]}>{what(cause)}</span>
+          <span class={["pill", { bad: stopsJobs(cause) }]}>{what(cause)}</span>
           {#if cause.evidence}<span>{sentence(cause.meaning)}</span>{:else}<strong>
               {sentence(cause.meaning)}
             </strong>{/if}
           {#if within}<span class="quiet">{extent(cause)}</span>{/if}
         </summary>
         <div class="stack tight">
+          {#if cause.errorVariation}<p>What varies: {cause.errorVariation}.</p>{/if}
+          {#if cause.errorExcerpt.length > 1}<details class="fine">
+              <summary>The lines around the error</summary><Lines lines={cause.errorExcerpt} />
+            </details>{/if}
           {#if cause.evidence}<p>{cause.evidence}</p>{/if}
           {#each cause.details as text, index (index)}<p><Prose {text} /></p>{/each}
-          <p><b>What to do:</b> <Prose text={cause.advice} /></p>
+          {#if wasted}<p>That wasted {wasted}, in {cause.kind === "usage" ? "idle resources" : "lost runs"}.</p>{/if}
+          {#if cause.advice}<p><b>What to do:</b> <Prose text={cause.advice} /></p>{/if}
           {#each cause.remedies as { text, lines } (text)}<p>{text}</p>
             <Lines {lines} />{/each}
           {#if cause.reason}<p class="fine">The scheduler says: {cause.reason}</p>{/if}
@@ -102,14 +113,16 @@
                 : ""}
             </details>
           {/if}
-          {#if cause.fault && cause.logs.length > 0}<p class="fine"><Logs logs={cause.logs} /></p>{/if}
+          {#if cause.fault && cause.kind !== "usage" && cause.logs.length > 0}<p class="fine">
+              <Logs logs={cause.logs} />
+            </p>{/if}
         </div>
       </details>
     </li>
   {/each}
 </ul>
-{#if ranked.length > FIRST && !showsAll}<div>
-    <button class="small" onclick={() => (showsAll = true)}>Show all {ranked.length} causes</button>
+{#if causes.length > FIRST && !showsAll}<div>
+    <button class="small" onclick={() => (showsAll = true)}>Show all {causes.length} causes</button>
   </div>{/if}
 
 <style>
@@ -125,6 +138,13 @@
   }
   summary > * {
     margin-right: 6px;
+  }
+  .error {
+    display: inline-block;
+    width: calc(100% - 2em);
+    vertical-align: top;
+    font-weight: 600;
+    overflow-wrap: anywhere;
   }
   summary::marker {
     color: var(--quiet);

@@ -5,12 +5,12 @@ export function waste({
   wastedCoreHours,
   wastedGpuHours,
 }: {
-  wastedCoreHours: number;
-  wastedGpuHours: number;
+  wastedCoreHours: number | null;
+  wastedGpuHours: number | null;
 }): string {
   const parts = [
-    [wastedCoreHours, "core-hours"],
-    [wastedGpuHours, "GPU-hours"],
+    [wastedCoreHours ?? 0, "core-hours"],
+    [wastedGpuHours ?? 0, "GPU-hours"],
   ] as const;
   return parts
     .filter(([hours]) => hours >= 0.05)

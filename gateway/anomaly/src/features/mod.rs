@@ -10,7 +10,7 @@ mod memory;
 pub use self::feature::Feature;
 use self::feature::WindowRows;
 use crate::resolution::Resolution;
-use crate::signals::{ContiguousSeries, NodeSamples, Signal, median_interval};
+use crate::signals::{ContiguousSeries, NodeSamples, Sample, Signal, median_interval};
 
 /// A group of features that are computed together, from the same signals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub struct Windows {
     pub times: Vec<f64>,
     /// The features and guards of each window, as signed logarithms.
     pub rows: WindowRows,
+    /// The resampled memory from which the rows were computed. Empty for the CPU features.
+    pub memory: Vec<Sample>,
 }
 
 fn signed_log(value: f64) -> f64 {
@@ -93,7 +95,11 @@ impl FeatureSet {
         for value in rows.features.iter_mut().chain(&mut rows.guards).flatten() {
             *value = signed_log(*value);
         }
-        let times = centres.iter().map(|centre| series.start + *centre as f64 * sizes.step_seconds).collect();
-        Some(Windows { times, rows })
+        let time_at = |index: usize| series.start + index as f64 * sizes.step_seconds;
+        let times = centres.into_iter().map(time_at).collect();
+        let memory_values = if self == FeatureSet::Memory { series.values[0].as_slice() } else { &[] };
+        let memory =
+            memory_values.iter().enumerate().map(|(index, value)| Sample { time: time_at(index), value: *value });
+        Some(Windows { times, rows, memory: memory.collect() })
     }
 }

@@ -35,7 +35,7 @@ enum Route {
     /// A data folder. The `Owner` is set once this process has opened the folder itself.
     Folder(DataFolder, Option<OpenDataFolder>),
     Url(Box<Remote>),
-    /// A gateway in memory, with the caller's own jobs from the scheduler.
+    /// A gateway in memory, with the caller's own jobs from the scheduler or from event logs.
     InMemory(Arc<Gateway>),
 }
 
@@ -94,6 +94,11 @@ impl Client {
     fn for_own_jobs(source: &JobSource, need: Need) -> anyhow::Result<Client> {
         let with_slots = need != Need::CurrentJobs;
         Ok(Client::new(Route::InMemory(own_jobs::load_gateway(source, with_slots)?)))
+    }
+
+    /// Returns a client for an empty store in memory, into which the caller loads files.
+    pub fn for_files() -> anyhow::Result<Client> {
+        Ok(Client::new(Route::InMemory(own_jobs::empty_gateway()?)))
     }
 
     /// Returns a client for a command that changes a gateway. Creates the data folder if it does not exist.

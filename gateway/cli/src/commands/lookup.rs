@@ -1,13 +1,15 @@
 //! Finds the tasks, the job or the account that a command line means.
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 
 use crate::client::Client;
 use crate::options::Filters;
 use crate::output::cell;
+use crate::queries::find_job::FindJobAttemptsNodes as FoundJob;
+use crate::queries::find_task_id::FindTaskIdTask as FoundTask;
 use crate::queries::{
-    CountTasks, FindJob, FindTaskId, FindTasksByName, JobFilter, OwnAccount, Role, Time, any_of, count_tasks, find_job,
-    find_task_id, find_tasks_by_name, own_account,
+    CountTasks, FindFirstJob, FindJob, FindTaskId, FindTasksByName, JobFilter, OwnAccount, Role, State, Time, any_of,
+    count_tasks, find_first_job, find_job, find_task_id, find_tasks_by_name, own_account,
 };
 use crate::{output, own_jobs};
 
@@ -41,7 +43,7 @@ pub fn job_filter(client: &mut Client, filters: &Filters) -> anyhow::Result<JobF
 fn resolve_task_option(client: &mut Client, name: &str, within: &JobFilter) -> anyhow::Result<Option<Vec<String>>> {
     let tasks = client.query::<FindTasksByName>(find_tasks_by_name::Variables { name: name.into() })?.data.tasks;
     if tasks.nodes.is_empty() {
-        let task_id = query_task_id(client, name, within.clone())?;
+        let task_id = query_task(client, name, within.clone())?.map(|task| task.id);
         if task_id.is_none() {
             output::note(format!("no task matches {name:?}"));
         }
@@ -55,23 +57,17 @@ fn resolve_task_option(client: &mut Client, name: &str, within: &JobFilter) -> a
     Ok(None)
 }
 
-/// Returns the id of the task that `name` is short for.
-pub fn query_task_id(client: &mut Client, name: &str, filter: JobFilter) -> anyhow::Result<Option<String>> {
-    let response = client.query::<FindTaskId>(find_task_id::Variables { filter, name: name.into() })?;
-    Ok(response.data.task.map(|task| task.id))
+/// Returns the task that `name` is short for.
+pub fn query_task(client: &mut Client, name: &str, filter: JobFilter) -> anyhow::Result<Option<FoundTask>> {
+    Ok(client.query::<FindTaskId>(find_task_id::Variables { filter, name: name.into() })?.data.task)
 }
 
-/// Runs `query_task`, which queries the task `name` within a filter, and fails if there is no such task.
+/// Finds the task `name` within a filter, and fails if there is no such task.
 ///
 /// The gateway returns an error if several people have a task of that name. The query is then repeated for the caller's
 /// own tasks.
-pub fn find_task<T>(
-    client: &mut Client,
-    name: &str,
-    filter: &JobFilter,
-    query_task: impl Fn(&mut Client, JobFilter) -> anyhow::Result<Option<T>>,
-) -> anyhow::Result<T> {
-    match query_task(client, filter.clone()) {
+pub fn find_task(client: &mut Client, name: &str, filter: &JobFilter) -> anyhow::Result<FoundTask> {
+    match query_task(client, name, filter.clone()) {
         Ok(Some(task)) => Ok(task),
         Ok(None) => {
             client.note_expiry(None);
@@ -82,13 +78,40 @@ pub fn find_task<T>(
             let Ok(Some(account)) = own_account(client) else { return Err(error) };
             let own_tasks =
                 JobFilter { user: Some(vec![account]), origin: filter.origin.clone(), ..JobFilter::default() };
-            query_task(client, own_tasks)?.ok_or(error)
+            query_task(client, name, own_tasks)?.ok_or(error)
         }
         Err(error) => Err(error),
     }
 }
 
-/// Returns the id of the job that the positional arguments name, or `None` if `subject` is no job and may be a task.
+/// Finds one job. If `subject` is a task, a cluster or an array, takes its first job that has failed, or else its first
+/// job, and says so if there are more.
+pub fn find_one_job(
+    client: &mut Client,
+    subject: &str,
+    job_in_task: Option<&str>,
+    within: &JobFilter,
+) -> anyhow::Result<FoundJob> {
+    if let Some(job) = find_job(client, subject, job_in_task, within)? {
+        return Ok(job);
+    }
+    let no_job = || format!("there is no job {subject:?}; `gridscope jobs` lists them");
+    let Some(task) = query_task(client, subject, within.clone())? else {
+        client.note_expiry(None);
+        bail!(no_job());
+    };
+    let filter = JobFilter { task_id: Some(vec![task.id]), ..JobFilter::default() };
+    let jobs = client.query::<FindFirstJob>(find_first_job::Variables { filter: filter.clone() })?.data.jobs;
+    let failed_filter = JobFilter { state: Some(vec![State::Failed, State::Held]), ..filter };
+    let failed = client.query::<FindFirstJob>(find_first_job::Variables { filter: failed_filter })?.data.jobs;
+    let first = failed.nodes.first().or(jobs.nodes.first()).with_context(no_job)?;
+    if jobs.total_count > 1 {
+        output::note(format!("note: the task has {} jobs, and this is {}", jobs.total_count, cell::text(&first.job)));
+    }
+    find_job(client, &first.job_id, None, within)?.with_context(no_job)
+}
+
+/// Returns the job that the positional arguments name, or `None` if `subject` is no job and may be a task.
 ///
 /// With `job_in_task`, `subject` is a task. Without, it is a scheduler's or gridscope's id of a job.
 pub fn find_job(
@@ -96,11 +119,10 @@ pub fn find_job(
     subject: &str,
     job_in_task: Option<&str>,
     within: &JobFilter,
-) -> anyhow::Result<Option<String>> {
+) -> anyhow::Result<Option<FoundJob>> {
     let mut filter = within.clone();
     if let Some(job) = job_in_task {
-        let task_id = find_task(client, subject, within, |client, filter| query_task_id(client, subject, filter))?;
-        filter.task_id = Some(vec![task_id]);
+        filter.task_id = Some(vec![find_task(client, subject, within)?.id]);
         let is_htcondor_id = job.contains('.') && job.parse::<f64>().is_ok();
         if is_htcondor_id {
             filter.scheduler_id = Some(vec![job.into()]);
@@ -129,7 +151,7 @@ pub fn find_job(
             cell::text(&earlier.job_id)
         ));
     }
-    Ok(Some(latest.job_id.clone()))
+    Ok(Some(latest.clone()))
 }
 
 /// Returns the caller's account, if that account has any task.

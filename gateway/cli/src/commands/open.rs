@@ -34,9 +34,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let mut client = Client::for_stored_data(&arguments.target)?;
     let mut next_page = String::new();
     if let Some(name) = &arguments.task {
-        let task_id = lookup::query_task_id(&mut client, name, JobFilter::default())?
+        let task = lookup::query_task(&mut client, name, JobFilter::default())?
             .with_context(|| format!("no task matches {name:?}"))?;
-        next_page = format!("&next=/tasks/{}", cell::text(&task_id));
+        next_page = format!("&next=/tasks/{}", cell::text(&task.id));
     }
     let response = client.query::<CreateLoginLink>(create_login_link::Variables)?;
     let gateway_link: Url = cell::text(&response.data.create_login_link).parse()?;

@@ -122,11 +122,12 @@ fn query_job_report(
 ) -> anyhow::Result<Report> {
     // Here `--host`, `--since` and `--until` choose what the charts show, and play no part in finding the job.
     let filter = JobFilter { host: None, since: None, until: None, ..lookup::job_filter(client, &arguments.filters)? };
-    let id = lookup::find_job(client, subject, arguments.job.as_deref(), &filter)?.with_context(|| {
+    let job = lookup::find_job(client, subject, arguments.job.as_deref(), &filter)?.with_context(|| {
         format!(
             "there is no job {subject:?}; `gridscope jobs` lists them, and `gridscope report --task` reports on a task"
         )
     })?;
+    let id = job.job_id;
     let choice = chart_choice(arguments, format);
     let report = match format {
         FileFormat::Pdf => {

@@ -18,7 +18,9 @@ use serde::de::DeserializeOwned;
 pub use self::document::operation_text;
 pub(crate) use self::response::field;
 pub use self::response::{Field, Response, decode};
-pub use self::shared_types::{GroupBy, HoldFilter, JobFilter, ReportChoice, Role, SortKey, State};
+pub use self::shared_types::{
+    ErrorClass, ErrorGroup, GroupBy, HoldFilter, JobFilter, ReportChoice, Role, SortKey, State,
+};
 pub use self::time::Time;
 
 /// Generates the types of the operations in each file.
@@ -58,10 +60,19 @@ macro_rules! operations {
     };
 }
 
+// Every shared input type derives `Default`, and `ErrorClass` has a blame. The generated enums derive no `Default`.
+#[allow(clippy::derivable_impls)]
+impl Default for shared_types::Blame {
+    fn default() -> Self {
+        Self::Unknown
+    }
+}
+
 operations! {
     schema = "../server/schema.graphql";
 
     "src/queries/agents.graphql" () { ListAgents, InviteAgent, ForgetAgent, WithdrawOrigin, ConfirmPrivacy }
+    "src/queries/errors.graphql" ("super::JobFilter") { ListAttemptFiles, JobLogs }
     "src/queries/findings.graphql" ("super::JobFilter") { ListFindings, ListRules }
     "src/queries/gateway.graphql" () {
         GatewayHealth, GatewayAddress, IsSimulated, CountJobs, ListSchedulers, ListImports, WithdrawImport,
@@ -70,15 +81,16 @@ operations! {
     "src/queries/identity.graphql" () { Whoami, CreateLoginLink, ListTokens, CreateToken, RenewToken, RevokeToken }
     "src/queries/job_report.graphql" ("super::ReportChoice") { JobReportPdf, JobReportCsv }
     "src/queries/jobs.graphql" ("super::JobFilter") { ListJobs, ListAttempts, AttemptDetail }
-    "src/queries/lookup.graphql" ("super::JobFilter") { FindTaskId, FindTasksByName, FindJob, OwnAccount, CountTasks }
+    "src/queries/lookup.graphql" ("super::JobFilter") {
+        FindTaskId, FindTasksByName, FindJob, FindFirstJob, OwnAccount, CountTasks,
+    }
     "src/queries/nodes.graphql" () { ListNodes }
     "src/queries/notifications.graphql" () { ListSubscriptions, Subscribe, ConfirmSubscription, Unsubscribe }
     "src/queries/period_report.graphql" ("super::JobFilter") { PeriodReportPdf, PeriodReportCsv }
-    "src/queries/status.graphql" ("super::JobFilter") {
-        ListTasks, TaskDetail, ExplainTask, ExplainJob, ListSites, ListIncidents, AnnotateIncident, SilenceIncident,
+    "src/queries/status.graphql" ("super::JobFilter", "super::ErrorGroup") {
+        ListTasks, TaskDetail, ExplainTask, ExplainJob, ExplainAttempt, TaskScript, JobScript,
+        ListSites, ListIncidents, AnnotateIncident, SilenceIncident,
     }
-
-    // The demo makes its variables as JSON, and uses only the text of these two.
 }
 
 /// Gives a fragment one type for the code that renders it.
@@ -98,13 +110,13 @@ macro_rules! shared_fragments {
 }
 
 shared_fragments! {
-    Advice: explain_task, task_detail;
+    AttemptFiles: list_attempt_files, job_logs;
     AttemptRow: list_jobs, list_attempts;
     GroupKey: count_holds, sum_usage;
     Incident: explain_task, list_incidents;
     StateCounts: list_tasks, task_detail, list_sites;
     TaskSummary: list_tasks, task_detail;
-    Why: explain_task, explain_job, task_detail;
+    Why: explain_task, explain_job, explain_attempt, task_detail;
 }
 
 /// An operation whose response is one page of a list.
@@ -145,6 +157,7 @@ macro_rules! paged {
     };
 }
 
+paged!(ListAttemptFiles, AttemptFiles, max_page_size = 5000);
 paged!(ListAttempts, list_attempts::ListAttemptsPageNodes, max_page_size = 4000);
 paged!(ListHolds, list_holds::Hold, max_page_size = 4000);
 paged!(ListJobs, list_jobs::ListJobsPageNodes, max_page_size = 4000);

@@ -104,13 +104,6 @@ impl<'a, T> Field<'a, T> {
         members.shift_remove(&child.key());
         members
     }
-
-    pub fn cloned(self) -> Response<T>
-    where
-        T: Clone,
-    {
-        Response { data: self.data.clone(), json: self.json.clone() }
-    }
 }
 
 impl<'a, T> Field<'a, Option<T>> {

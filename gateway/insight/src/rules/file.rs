@@ -6,6 +6,7 @@ use std::ops::Range;
 use gridscope_runtime::format::counted;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::batch::Resource;
+use gridscope_schema::catalogue::Blame;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -33,9 +34,13 @@ struct WrittenFile {
 struct WrittenRule {
     name: Spanned<String>,
     tag: Spanned<String>,
+    meaning: Option<Spanned<String>>,
+    blame: Option<Blame>,
+    #[serde(default)]
+    replaces: Vec<String>,
     #[serde(default = "default_true")]
     fault: bool,
-    /// The site's own metrics that the rule uses.
+    /// The metrics whose charts show a finding. A site's own metric must be listed before the rule can use it.
     #[serde(default)]
     metrics: Vec<String>,
     #[serde(default)]
@@ -192,6 +197,10 @@ fn parse_rule(written: &WrittenRule, source: String) -> Result<Rule, ParseError>
     Ok(Rule {
         name: written.name.get_ref().clone(),
         tag: written.tag.get_ref().clone(),
+        meaning: written.meaning.as_ref().unwrap_or(&written.tag).get_ref().clone(),
+        blame: written.blame.unwrap_or(Blame::Code),
+        replaces: written.replaces.clone(),
+        metrics: written.metrics.clone(),
         is_fault: written.fault,
         source,
         parameters,
@@ -207,7 +216,7 @@ fn parse_rule(written: &WrittenRule, source: String) -> Result<Rule, ParseError>
     })
 }
 
-/// Checks a rule's name, its tag and its number of terms.
+/// Checks a rule's name, its tag, its meaning and its number of terms.
 fn check_limits(written: &WrittenRule) -> Result<(), ParseError> {
     let name = written.name.get_ref();
     let has_valid_characters = name.chars().all(|character| matches!(character, 'a'..='z' | '0'..='9' | '-' | '_'));
@@ -216,6 +225,11 @@ fn check_limits(written: &WrittenRule) -> Result<(), ParseError> {
     }
     if !(1..=60).contains(&written.tag.get_ref().chars().count()) {
         return Err(ParseError::new(written.tag.span(), "a tag has 1 to 60 characters"));
+    }
+    if let Some(meaning) = &written.meaning
+        && !(1..=100).contains(&meaning.get_ref().chars().count())
+    {
+        return Err(ParseError::new(meaning.span(), "a meaning has 1 to 100 characters"));
     }
     if written.terms.len() + written.parameters.len() + written.unless.len() > MAX_TERMS {
         let message = format!("a rule has at most {MAX_TERMS} terms, parameters and exceptions");

@@ -8,16 +8,20 @@ use gridscope_schema::metrics::METRICS;
 use gridscope_schema::series::NodeState;
 
 use super::literals::{real_literal, string_literal};
-use super::run_statistics::{CORE_USED, GPU_FIELDS, GpuMeans, RunStatistics, STATISTIC_NAMES};
+use super::run_statistics::{
+    ACTIVITY_METRICS, CORE_USED, GPU_FIELDS, HOST_STATISTIC_NAMES, RunStatistics, STATISTIC_NAMES, SampledGpu,
+};
 use crate::finding;
 
-/// How long an HTCondor job must have been running before its CPU time is used. That value can be 15 minutes out of
-/// date.
-const MIN_SECONDS_FOR_LIVE_CPU_TIME: i64 = 3 * 3600;
+/// How long an HTCondor job must have been running before its CPU time and GPU use count. Those values can be 15
+/// minutes out of date.
+const MIN_SECONDS_FOR_LIVE_ACCOUNTING: i64 = 3 * 3600;
 /// The most hardware threads that a common processor has on one core. Slurm allocates whole cores.
 const MAX_THREADS_PER_CORE: u32 = 4;
 /// The input that is a list with one record for each GPU.
 const EACH_GPU: &str = "each_gpu";
+/// The field that names a GPU in the records of `each_gpu`.
+const GPU_LABEL: &str = "gpu_label";
 
 /// Everything that the rules can know about one attempt.
 pub struct RuleInput<'a> {
@@ -45,11 +49,15 @@ const NUMERIC_INPUTS: &[NumericInput] = &[
     numeric("hours", "its wall time", |job| Some(job.wall_seconds as f64 / 3600.0)),
     numeric("cores", "its number of cores", |job| job.attempt.request.cpus.map(f64::from)),
     numeric("usable_cores", "its number of cores", |job| job.usable_cores()),
+    numeric("cores_asked_for", "its number of cores", |job| job.cores_asked_for()),
     numeric("lost_hours", "its wall time", |job| Some(job.lost_seconds() as f64 / 3600.0)),
     numeric("gpus", "its number of GPUs", |job| Some(job.attempt.request.gpus.unwrap_or(0).into())),
     numeric("nodes", "its number of nodes", |job| Some(job.nodes())),
     numeric("time_limit", "its time limit", |job| job.attempt.request.wall_seconds.map(|seconds| seconds as f64)),
     numeric("busy_cores", "its CPU use", |job| job.busy_cores()),
+    numeric("own_busy_cores", "its own CPU use", |job| job.own_busy_cores()),
+    numeric("reported_gpu_used", "its GPU use by the scheduler", |job| job.reported_gpu_percent()),
+    numeric("reported_gpu_memory", "its GPU memory by the scheduler", |job| job.reported_gpu_memory()),
     numeric("peak_memory", "its memory use", |job| job.peak_memory()),
     numeric("resident_memory", "its memory use without the page cache", |job| job.resident_memory()),
     numeric("memory_bound", "its memory use on each node", |job| job.memory_bound()),
@@ -71,16 +79,22 @@ fn split_statistic(name: &str) -> Option<(&str, &str)> {
     name.rsplit_once('_').filter(|(_, statistic)| STATISTIC_NAMES.contains(statistic))
 }
 
+/// Splits a name such as `cpu_used_busiest` into its metric and its statistic.
+fn split_host_statistic(name: &str) -> Option<(&str, &str)> {
+    name.rsplit_once('_').filter(|(_, statistic)| HOST_STATISTIC_NAMES.contains(statistic))
+}
+
 /// Returns the names of all inputs, including the statistics of a site's `custom_metrics`.
 pub(super) fn all_names(custom_metrics: &[String]) -> BTreeSet<String> {
     let numbers = NUMERIC_INPUTS.iter().map(|input| input.name);
     let gpu_fields = GPU_FIELDS.map(|field| field.name);
-    let fixed_names = numbers.chain(BOOLEAN_INPUTS).chain(STRING_INPUTS).chain([EACH_GPU]).chain(gpu_fields);
+    let fixed_names = numbers.chain(BOOLEAN_INPUTS).chain(STRING_INPUTS).chain([EACH_GPU, GPU_LABEL]).chain(gpu_fields);
 
     let built_in_metrics = METRICS.iter().map(|metric| metric.name).chain([CORE_USED]);
     let metrics = built_in_metrics.chain(custom_metrics.iter().map(String::as_str));
     let statistics = metrics.flat_map(|metric| STATISTIC_NAMES.map(|statistic| format!("{metric}_{statistic}")));
-    fixed_names.map(String::from).chain(statistics).collect()
+    let hosts = ACTIVITY_METRICS.map(|metric| HOST_STATISTIC_NAMES.map(|statistic| format!("{metric}_{statistic}")));
+    fixed_names.map(String::from).chain(statistics).chain(hosts.into_iter().flatten()).collect()
 }
 
 fn gpu_field_index(name: &str) -> Option<usize> {
@@ -89,7 +103,7 @@ fn gpu_field_index(name: &str) -> Option<usize> {
 
 /// Whether a name is a field of the records in `each_gpu`.
 pub(super) fn is_gpu_field(name: &str) -> bool {
-    gpu_field_index(name).is_some()
+    name == GPU_LABEL || gpu_field_index(name).is_some()
 }
 
 /// Returns the words that say what is missing if an input has no value.
@@ -98,6 +112,8 @@ pub(super) fn describe(name: &str) -> String {
         input.description.into()
     } else if let Some((metric, statistic)) = split_statistic(name) {
         if statistic == "limit" { format!("the peak or limit of {metric}") } else { metric.into() }
+    } else if let Some((metric, _)) = split_host_statistic(name) {
+        metric.into()
     } else if name == EACH_GPU {
         "its GPUs' readings".into()
     } else if let Some(index) = gpu_field_index(name) {
@@ -107,15 +123,15 @@ pub(super) fn describe(name: &str) -> String {
     }
 }
 
-/// Writes the value of `each_gpu`, such as `{[used = 90.0; processes = 1.0], [used = 0.0]}`.
-fn gpu_list_literal(gpus: &[GpuMeans]) -> String {
+/// Writes the value of `each_gpu`, such as `{[gpu_label = "n1 GPU 0"; used = 90.0; processes = 1.0]}`.
+fn gpu_list_literal(gpus: &[SampledGpu]) -> String {
     let records: Vec<String> = gpus.iter().map(gpu_record_literal).collect();
     format!("{{{}}}", records.join(", "))
 }
 
-fn gpu_record_literal(means: &GpuMeans) -> String {
-    let mut attributes = Vec::new();
-    for (field, mean) in GPU_FIELDS.iter().zip(means) {
+fn gpu_record_literal(gpu: &SampledGpu) -> String {
+    let mut attributes = vec![format!("{GPU_LABEL} = {}", string_literal(&gpu.label))];
+    for (field, mean) in GPU_FIELDS.iter().zip(&gpu.means) {
         if let Some(mean) = mean {
             attributes.push(format!("{} = {}", field.name, real_literal(*mean)));
         }
@@ -126,10 +142,10 @@ fn gpu_record_literal(means: &GpuMeans) -> String {
 /// Returns a made-up value of the right type, with which a rule is tried out while its file is parsed.
 pub(super) fn example_literal(name: &str) -> String {
     if name == EACH_GPU {
-        gpu_list_literal(&[[Some(50.0), Some(40.0), Some(1.0), Some(3.0)]])
+        gpu_list_literal(&[SampledGpu { label: "text".into(), means: [Some(50.0), Some(40.0), Some(1.0), Some(3.0)] }])
     } else if BOOLEAN_INPUTS.contains(&name) {
         "false".into()
-    } else if STRING_INPUTS.contains(&name) {
+    } else if STRING_INPUTS.contains(&name) || split_host_statistic(name).is_some() {
         "\"text\"".into()
     } else {
         // Hashing the name gives each input its own positive value, so a difference of two inputs can be a divisor.
@@ -155,7 +171,10 @@ impl RuleInput<'_> {
             "name" => description.name.as_deref().map(string_literal),
             EACH_GPU if self.statistics.gpus.is_empty() => None,
             EACH_GPU => Some(gpu_list_literal(&self.statistics.gpus)),
-            _ => self.number(name).map(real_literal),
+            _ => match split_host_statistic(name) {
+                Some((metric, statistic)) => self.statistics.host(metric, statistic).map(string_literal),
+                None => self.number(name).map(real_literal),
+            },
         }
     }
 
@@ -169,7 +188,9 @@ impl RuleInput<'_> {
 
     /// Whether every record in `each_gpu` has this field.
     pub(super) fn all_gpus_have(&self, field_name: &str) -> bool {
-        gpu_field_index(field_name).is_some_and(|index| self.statistics.gpus.iter().all(|gpu| gpu[index].is_some()))
+        field_name == GPU_LABEL
+            || gpu_field_index(field_name)
+                .is_some_and(|index| self.statistics.gpus.iter().all(|gpu| gpu.means[index].is_some()))
     }
 
     fn ran_out_of_memory(&self) -> bool {
@@ -189,6 +210,11 @@ impl RuleInput<'_> {
         }
     }
 
+    fn cores_asked_for(&self) -> Option<f64> {
+        let request = &self.attempt.request;
+        request.requested_cpus.or(request.cpus).map(f64::from)
+    }
+
     /// Returns the wall time of a wasted attempt that no checkpoint saved.
     fn lost_seconds(&self) -> i64 {
         let unsaved_seconds = self.wall_seconds - self.attempt.checkpointed_seconds.unwrap_or(0);
@@ -198,6 +224,31 @@ impl RuleInput<'_> {
     /// Whether the scheduler's CPU time and memory cover the whole run, and are possible values.
     fn has_complete_accounting(&self) -> bool {
         !self.attempt.is_partly_measured && !self.attempt.has_impossible_cpu_time
+    }
+
+    /// Whether the scheduler's measurements are of this run, and recent enough to describe it.
+    fn is_accounting_current(&self) -> bool {
+        !self.attempt.is_estimated && (!self.attempt.is_open || self.wall_seconds >= MIN_SECONDS_FOR_LIVE_ACCOUNTING)
+    }
+
+    /// Returns the mean use of the GPUs by the scheduler's measurement, unless that misses some machines or steps.
+    fn reported_gpu_percent(&self) -> Option<f64> {
+        self.attempt.reported_gpu_percent().filter(|_| self.is_accounting_current() && !self.attempt.is_partly_measured)
+    }
+
+    fn reported_gpu_memory(&self) -> Option<f64> {
+        Some(self.attempt.gpu_usage?.memory_bytes? as f64)
+    }
+
+    /// Returns a lower bound on the mean number of cores that the job's own processes kept busy.
+    ///
+    /// Unlike `busy_cores`, the bound never comes from a node's load, and may come from CPU time that is incomplete.
+    fn own_busy_cores(&self) -> Option<f64> {
+        let attempt = self.attempt;
+        let is_usable = self.is_accounting_current() && !attempt.has_impossible_cpu_time && !attempt.ended_unobserved;
+        let cpu_millis = attempt.cpu_millis.filter(|_| is_usable);
+        let accounted = cpu_millis.map(|millis| millis as f64 / 1000.0 / self.wall_seconds as f64);
+        self.statistics.get("job_cpus", "total").or(accounted)
     }
 
     /// Returns the peak memory that the scheduler recorded, which is the sum over the nodes.
@@ -213,7 +264,7 @@ impl RuleInput<'_> {
             // Slurm misses the CPU time of processes that it has killed.
             attempt.state == State::Succeeded
         } else {
-            !attempt.is_estimated && (!attempt.is_open || self.wall_seconds >= MIN_SECONDS_FOR_LIVE_CPU_TIME)
+            self.is_accounting_current()
         };
         if !is_cpu_time_reliable || !self.has_complete_accounting() {
             return None;

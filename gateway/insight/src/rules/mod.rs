@@ -19,3 +19,6 @@ pub use self::inputs::RuleInput;
 pub use self::rule::{Flag, Rule, RuleResult, wasted_hours};
 pub use self::rule_set::{BUILT_IN_TEXT, RuleSet};
 pub use self::run_statistics::RunStatistics;
+
+/// The name of the built-in rule that finds a memory leak. A leak replaces a job's failure at its memory limit.
+pub const LEAK_RULE: &str = "memory-leak";

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use classad::{Ad, Context, Value};
 use gridscope_runtime::format::duration;
 use gridscope_schema::batch::Resource;
+use gridscope_schema::catalogue::Blame;
 
 use super::formula::Formula;
 use super::inputs::RuleInput;
@@ -34,6 +35,15 @@ pub struct Rule {
     pub name: String,
     /// The short label that a flagged job shows.
     pub tag: String,
+    /// The cause in a few words, starting in lower case, such as "its memory leaks".
+    pub meaning: String,
+    /// Whose fault a finding is.
+    pub blame: Blame,
+    /// The names of more general rules, which say nothing more about an attempt that this rule flags. Each name is a
+    /// rule of the same `RuleSet`, and no chain of replacements leads back to its start.
+    pub replaces: Vec<String>,
+    /// The metrics whose charts show a finding, the most telling first. An attempt may lack any of them.
+    pub metrics: Vec<String>,
     /// False for a rule that only describes a job, such as "compute-bound".
     pub is_fault: bool,
     /// The file and line where the rule is defined.

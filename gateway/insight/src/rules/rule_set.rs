@@ -29,7 +29,7 @@ pub struct RuleSet {
 }
 
 impl RuleSet {
-    /// Combines the built-in rules with those in `files`. A rule replaces an earlier rule that has the same name.
+    /// Combines the built-in rules with those in `files`. A rule takes the place of an earlier rule of its name.
     pub fn with_files<'a>(files: impl IntoIterator<Item = &'a ParsedRuleFile>) -> Result<RuleSet, String> {
         let mut rules = BUILT_IN.rules.clone();
         let mut overrides = Vec::new();
@@ -41,6 +41,9 @@ impl RuleSet {
         }
         for rule_override in &overrides {
             check_override(rule_override, &rules)?;
+        }
+        for rule in rules.iter().rev() {
+            check_replacements(rule, &rules)?;
         }
         overrides.sort_by_key(Override::specificity);
         let input_names = rules.iter().flat_map(Rule::input_names).map(String::from).collect();
@@ -119,6 +122,27 @@ fn add_or_replace(rules: &mut Vec<Rule>, rule: Rule) -> Result<(), String> {
         Some(index) => rules[index] = rule,
         None if rules.len() < MAX_RULES => rules.push(rule),
         None => return Err(format!("{}: there may be at most {MAX_RULES} rules", rule.source)),
+    }
+    Ok(())
+}
+
+/// Checks that the rules which `rule` replaces exist, and that none of them replaces `rule`, directly or through others.
+fn check_replacements(rule: &Rule, rules: &[Rule]) -> Result<(), String> {
+    let mut visited = BTreeSet::new();
+    let mut pending = vec![rule];
+    while let Some(replacing) = pending.pop() {
+        for name in &replacing.replaces {
+            if *name == rule.name {
+                return Err(format!("{}: `replaces` leads back to `{name}`, from `{}`", rule.source, replacing.name));
+            }
+            let Some(replaced) = rules.iter().find(|other| other.name == *name) else {
+                let hint = suggest_nearest(name, rules.iter().map(|other| &other.name));
+                return Err(format!("{}: there is no rule `{name}` to replace{hint}", replacing.source));
+            };
+            if visited.insert(name) {
+                pending.push(replaced);
+            }
+        }
     }
     Ok(())
 }

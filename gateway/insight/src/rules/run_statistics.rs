@@ -21,12 +21,12 @@ const MIN_COVERAGE: f64 = 0.8;
 const MAX_GPUS: usize = 4096;
 /// The metrics whose growth is measured.
 const MEMORY_METRICS: [&str; 3] = ["job_memory", "memory_used", "gpu_memory"];
-/// The metrics whose idle time is measured.
-const ACTIVITY_METRICS: [&str; 3] = ["job_cpus", "cpu_used", "gpu_used"];
+/// The metrics whose idle time is measured, and whose busiest and idlest hosts are named.
+pub(super) const ACTIVITY_METRICS: [&str; 3] = ["job_cpus", "cpu_used", "gpu_used"];
 /// The name for `cpu_used` with each core as a unit.
 pub(super) const CORE_USED: &str = "core_used";
 /// The statistics that every metric has. A rule refers to one as `METRIC_STATISTIC`.
-pub(super) const STATISTIC_NAMES: [&str; 13] = [
+pub(super) const STATISTIC_NAMES: [&str; 14] = [
     "mean",
     "min",
     "max",
@@ -40,7 +40,10 @@ pub(super) const STATISTIC_NAMES: [&str; 13] = [
     "growth",
     "steadiness",
     "last",
+    "kept",
 ];
+/// The statistics that name a host: the one with the busiest unit of an activity metric, and the one with the idlest.
+pub(super) const HOST_STATISTIC_NAMES: [&str; 2] = ["busiest", "idlest"];
 
 /// A field of the records in the input `each_gpu`.
 pub(super) struct GpuField {
@@ -60,6 +63,14 @@ pub(super) const GPU_FIELDS: [GpuField; 4] = [
 /// One GPU's value for each of `GPU_FIELDS`.
 pub(super) type GpuMeans = [Option<f64>; GPU_FIELDS.len()];
 
+/// One record of the input `each_gpu`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct SampledGpu {
+    /// The GPU's host and number, such as `gpu04 GPU 2`.
+    pub label: String,
+    pub means: GpuMeans,
+}
+
 /// How a metric grew over the last five sixths of a run. The first sixth is skipped, as a job loads its data then.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Growth {
@@ -69,6 +80,9 @@ struct Growth {
     /// The smallest rise from one sixth to the next, divided by the mean rise.
     steadiness: f64,
     last_value: f64,
+    /// The rise of the floor between an early third of the run and a late third. Memory that is freed again and again
+    /// can have rising medians by chance, but its floor stays level.
+    floor_rise: f64,
 }
 
 impl Growth {
@@ -87,18 +101,29 @@ impl Growth {
         let middle_of_last_sixth = times.len() - 1 - samples_per_sixth / 2;
         let middle_of_second_sixth = middle_of_last_sixth - 4 * samples_per_sixth;
         let seconds = times[middle_of_last_sixth] - times[middle_of_second_sixth];
+        // The late third ends before the job's exit, which frees all memory.
+        let early_third = &values[samples_per_sixth..3 * samples_per_sixth];
+        let late_third = &values[middle_of_last_sixth - 2 * samples_per_sixth..middle_of_last_sixth];
         Some(Growth {
             total_rise,
             rise_per_hour: total_rise * 3600.0 / seconds as f64,
             steadiness: if total_rise > 0.0 { smallest_rise * 4.0 / total_rise } else { 0.0 },
             last_value: *values.last()?,
+            floor_rise: floor(late_third) - floor(early_third),
         })
     }
 
     /// Returns a score that is higher the more the growth looks like a memory leak.
     fn leak_score(&self) -> f64 {
-        self.total_rise * self.steadiness.clamp(0.0, 0.5)
+        self.total_rise.min(2.0 * self.floor_rise) * self.steadiness.clamp(0.0, 0.5)
     }
+}
+
+/// Returns the lowest decile. The minimum would depend on whether a sample happens to hit a brief trough.
+fn floor(values: &[f64]) -> f64 {
+    let mut values = values.to_vec();
+    let rank = values.len() / 10;
+    *values.select_nth_unstable_by(rank, f64::total_cmp).1
 }
 
 /// The time before the first activity of a run, and after its last activity.
@@ -142,6 +167,8 @@ struct MetricStatistics {
     idle: Option<IdleSeconds>,
     /// The growth on the unit where it looks most like a leak.
     growth: Option<Growth>,
+    busiest_host: Option<String>,
+    idlest_host: Option<String>,
 }
 
 /// The statistics of all metrics of one run.
@@ -150,12 +177,12 @@ pub struct RunStatistics {
     /// The number of hosts that the run had, including hosts without samples.
     hosts: u32,
     metrics: BTreeMap<String, MetricStatistics>,
-    pub(super) gpus: Vec<GpuMeans>,
+    pub(super) gpus: Vec<SampledGpu>,
 }
 
 impl RunStatistics {
     /// The version of the computation. Raise it when the same series would give different statistics.
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
 
     /// Creates empty statistics for a run on this many hosts.
     pub fn new(hosts: usize) -> RunStatistics {
@@ -167,16 +194,16 @@ impl RunStatistics {
     }
 
     /// Adds the series that were selected for the run on one host.
-    pub fn add(&mut self, chunk: &Chunk, span: &RangeInclusive<UnixSeconds>) {
+    pub fn add(&mut self, host: &str, chunk: &Chunk, span: &RangeInclusive<UnixSeconds>) {
         let mut gpus_by_name: BTreeMap<String, GpuMeans> = BTreeMap::new();
         for metric in chunk.metrics() {
             let parts = chunk.part_series(metric);
             let is_gpu_metric = parts.first().is_some_and(|(key, _)| key.part == Part::Gpu);
             let means = if is_gpu_metric || parts.len() == 1 {
                 // The parts are already the units, and `units_of` would only copy them.
-                self.add_host_units(metric, parts.iter().map(|(_, series)| *series), span)
+                self.add_host_units(host, metric, parts.iter().map(|(_, series)| *series), span)
             } else {
-                self.add_host_units(metric, unit_series(chunk, metric).iter(), span)
+                self.add_host_units(host, metric, unit_series(chunk, metric).iter(), span)
             };
             if is_gpu_metric && let Some(field) = GPU_FIELDS.iter().position(|field| field.metrics.contains(&metric)) {
                 for ((key, series), mean) in parts.iter().zip(means) {
@@ -186,15 +213,19 @@ impl RunStatistics {
             }
         }
         let cores = chunk.series_of("cpu_used").filter(|(key, _)| key.part == Part::Core);
-        self.add_host_units(CORE_USED, cores.map(|(_, series)| series), span);
+        self.add_host_units(host, CORE_USED, cores.map(|(_, series)| series), span);
 
-        let sampled_gpus = gpus_by_name.into_values().filter(|gpu| gpu.iter().any(Option::is_some));
+        let sampled_gpus = gpus_by_name
+            .into_iter()
+            .filter(|(_, means)| means.iter().any(Option::is_some))
+            .map(|(name, means)| SampledGpu { label: format!("{host} GPU {name}"), means });
         self.gpus.extend(sampled_gpus.take(MAX_GPUS - self.gpus.len()));
     }
 
     /// Adds one metric's series for all units of one host, and returns the mean of each unit that was usable.
     fn add_host_units<'a>(
         &mut self,
+        host: &str,
         metric: &str,
         units: impl Iterator<Item = &'a TimeSeries>,
         span: &RangeInclusive<UnixSeconds>,
@@ -204,6 +235,14 @@ impl RunStatistics {
             && let Some(statistics) = self.metrics.get_mut(metric)
         {
             statistics.hosts += 1;
+            if ACTIVITY_METRICS.contains(&metric) {
+                if means.contains(&Some(statistics.max_unit_mean)) {
+                    statistics.busiest_host = Some(host.into());
+                }
+                if means.contains(&Some(statistics.min_unit_mean)) {
+                    statistics.idlest_host = Some(host.into());
+                }
+            }
         }
         means
     }
@@ -268,8 +307,20 @@ impl RunStatistics {
             "growth" => statistics.growth?.rise_per_hour,
             "steadiness" => statistics.growth?.steadiness,
             "last" => statistics.growth?.last_value,
+            "kept" => statistics.growth?.floor_rise,
             _ => return None,
         })
+    }
+
+    /// Returns one of the statistics in [`HOST_STATISTIC_NAMES`], if enough of the run's hosts have the metric.
+    pub(super) fn host(&self, metric: &str, statistic: &str) -> Option<&str> {
+        self.get(metric, "count")?;
+        let statistics = self.metrics.get(metric)?;
+        match statistic {
+            "busiest" => statistics.busiest_host.as_deref(),
+            "idlest" => statistics.idlest_host.as_deref(),
+            _ => None,
+        }
     }
 }
 

@@ -3,46 +3,65 @@
 use classad::Value;
 use gridscope_runtime::format;
 
-/// The way in which a placeholder writes a number.
+/// The maximum number of items that the format `list` names.
+const MAX_LISTED_ITEMS: usize = 4;
+
+/// The way in which a placeholder writes its value.
 #[derive(Clone, Copy)]
-enum NumberFormat {
+enum ValueFormat {
     Plain,
     /// A fraction, written as a percentage.
     Percent,
     Bytes,
     BytesPerSecond,
     Duration,
+    /// A text of items that are separated by commas.
+    List,
 }
 
-impl NumberFormat {
-    fn parse(name: &str) -> Result<NumberFormat, String> {
+impl ValueFormat {
+    fn parse(name: &str) -> Result<ValueFormat, String> {
         match name.trim() {
-            "" => Ok(NumberFormat::Plain),
-            "percent" => Ok(NumberFormat::Percent),
-            "bytes" => Ok(NumberFormat::Bytes),
-            "rate" => Ok(NumberFormat::BytesPerSecond),
-            "duration" => Ok(NumberFormat::Duration),
-            _ => Err(format!("`{name}` is no form: use percent, bytes, rate or duration")),
+            "" => Ok(ValueFormat::Plain),
+            "percent" => Ok(ValueFormat::Percent),
+            "bytes" => Ok(ValueFormat::Bytes),
+            "rate" => Ok(ValueFormat::BytesPerSecond),
+            "duration" => Ok(ValueFormat::Duration),
+            "list" => Ok(ValueFormat::List),
+            _ => Err(format!("`{name}` is no form: use percent, bytes, rate, duration or list")),
         }
     }
 
-    /// Formats a value. A value that is not a number ignores the format.
+    /// Formats a value. A format that does not suit the value's type is ignored.
     fn apply(self, value: &Value) -> String {
-        let Some(number) = value.as_number() else { return value.to_string() };
+        let Some(number) = value.as_number() else {
+            let text = value.to_string();
+            return if matches!(self, ValueFormat::List) { shorten_list(&text) } else { text };
+        };
         match self {
-            NumberFormat::Plain => format::quantity(number, ""),
-            NumberFormat::Percent => format::quantity((number * 1000.0).round() / 10.0, "%"),
-            NumberFormat::Bytes => format::bytes(number),
-            NumberFormat::BytesPerSecond => format::quantity(number, "B/s"),
-            NumberFormat::Duration => format::duration(number as i64),
+            ValueFormat::Plain | ValueFormat::List => format::quantity(number, ""),
+            ValueFormat::Percent => format::quantity((number * 1000.0).round() / 10.0, "%"),
+            ValueFormat::Bytes => format::bytes(number),
+            ValueFormat::BytesPerSecond => format::quantity(number, "B/s"),
+            ValueFormat::Duration => format::duration(number as i64),
         }
+    }
+}
+
+/// Names the first items of a list, and counts the others. Empty items are left out.
+fn shorten_list(text: &str) -> String {
+    let mut items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+    let named = Vec::from_iter(items.by_ref().take(MAX_LISTED_ITEMS)).join(", ");
+    match items.count() {
+        0 => named,
+        unnamed => format!("{named} and {unnamed} more"),
     }
 }
 
 #[derive(Clone)]
 struct Placeholder {
     name: String,
-    format: NumberFormat,
+    format: ValueFormat,
     /// The text up to the next placeholder, or up to the end.
     text_after: String,
 }
@@ -64,7 +83,7 @@ impl Template {
             let (name, format) = inside.split_once(':').unwrap_or((inside, ""));
             placeholders.push(Placeholder {
                 name: name.trim().to_ascii_lowercase(),
-                format: NumberFormat::parse(format)?,
+                format: ValueFormat::parse(format)?,
                 text_after: text_after.into(),
             });
         }

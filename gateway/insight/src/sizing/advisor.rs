@@ -166,6 +166,8 @@ impl Advisor<'_> {
             saved_gpu_hours: None,
             saved_gib_hours: None,
             line,
+            successes: self.successes(),
+            leak: None,
         }
     }
 

@@ -17,4 +17,4 @@ pub use self::attempt_group::{AttemptGroup, Utilization};
 pub(crate) use self::request::Occasion;
 pub use self::request::ResourceRequest;
 pub use self::shortages::{Overrun, Shortages};
-pub use self::suggestion::Suggestion;
+pub use self::suggestion::{Leak, Suggestion};

@@ -152,13 +152,14 @@ impl ResourceRequest {
         }
         match self.audience {
             Audience::HtCondor => htcondor_line(resource, amount),
-            Audience::Slurm => self.slurm_line(resource, amount),
+            Audience::Slurm => Some(format!("#SBATCH {}", self.slurm_option(resource, amount)?)),
             Audience::Crab | Audience::CrabAutomatic => crab_line(resource, amount),
             Audience::WmAgent => None,
         }
     }
 
-    fn slurm_line(&self, resource: Resource, amount: i64) -> Option<String> {
+    /// Returns the option of `sbatch` that requests an amount.
+    pub(crate) fn slurm_option(&self, resource: Resource, amount: i64) -> Option<String> {
         let option = match resource {
             Resource::Memory => self.slurm_memory_option(amount)?,
             Resource::Time => {
@@ -171,7 +172,7 @@ impl ResourceRequest {
             Resource::Gpus if self.nodes() == 1 && amount > 0 => format!("--gres=gpu:{amount}"),
             _ => return None,
         };
-        Some(format!("#SBATCH {option}"))
+        Some(option)
     }
 
     /// Requests memory with the same option that the job used, because sbatch refuses two memory options in one script.

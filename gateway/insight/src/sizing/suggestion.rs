@@ -21,6 +21,17 @@ pub struct Suggestion {
     pub saved_gib_hours: Option<f64>,
     /// The line to put in the submit file, the CRAB configuration or the batch script.
     pub line: Option<String>,
+    /// The number of successful jobs that the suggestion is based on.
+    pub successes: u64,
+    /// The reason why more memory would not help, if the killed jobs leak.
+    pub leak: Option<Leak>,
+}
+
+/// What the rule for leaks says about a task's killed jobs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Leak {
+    pub message: String,
+    pub advice: String,
 }
 
 impl Suggestion {

@@ -79,7 +79,7 @@ fn less_is_advised_only_on_a_complete_measurement() {
 fn a_killed_job_outweighs_any_number_that_succeeded_and_gives_only_a_bound() {
     let groups = [group(State::Succeeded, 99, 1000), group(State::Failed, 1, 500)];
     let suggested = advise(Audience::Slurm, &groups, &killed(Resource::Memory, 8000 * MIB));
-    assert_eq!((suggested[0].line.as_deref(), suggested[0].is_lower_bound), (Some("#SBATCH --mem=10112M"), true));
+    assert_eq!((suggested[0].line.as_deref(), suggested[0].is_lower_bound), (Some("#SBATCH --mem=16000M"), true));
     assert_eq!((suggested[0].saved_core_hours, suggested.len()), (Some(2.0), 1));
 }
 
@@ -89,7 +89,7 @@ fn a_job_that_has_hung_gets_no_more_time() {
         let short = AttemptGroup { max_run_seconds: Some(600), ..group(State::Succeeded, 99, 6000) };
         advise(Audience::Slurm, &[short], &killed(Resource::Time, reached)).remove(0).suggested
     };
-    assert_eq!([time(7200), time(5000)], [7200, 7500]);
+    assert_eq!([time(7200), time(5000)], [7200, 10200]);
 }
 
 #[test]

@@ -48,6 +48,8 @@ pub(super) struct TaskHistory {
     pub successes: PlaceCounts,
     /// The attempts that have a case and did not succeed. An attempt with several cases counts once.
     pub failures: PlaceCounts,
+    /// The number of the owner's other jobs that count as the task's own, because the task is too small to judge by.
+    pub similar_jobs: u64,
 }
 
 impl TaskHistory {
@@ -89,8 +91,11 @@ impl Case {
 #[derive(Clone)]
 pub(super) struct CaseGroup {
     pub signature: FailureSignature,
-    /// The blame that the catalogue assigns from the code alone.
+    /// The blame that the catalogues assign from the code or the error alone.
     pub catalogue_blame: Blame,
+    /// Whether `catalogue_blame` follows from the text of the program's error.
+    pub is_blamed_by_error: bool,
+    pub error_template: Option<u32>,
     /// Whether the scheduler itself recorded the cause, as opposed to passing on the program's exit code.
     pub is_recorded: bool,
     pub exceeded_resource: Option<Resource>,
@@ -147,7 +152,7 @@ impl CaseGroup {
             }
         }
         if is_used {
-            verdicts.push(verdict);
+            verdicts.push(Verdict { suggested_blame: self.catalogue_blame, ..verdict });
         }
     }
 

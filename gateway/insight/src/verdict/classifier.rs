@@ -95,6 +95,7 @@ pub(super) fn format_rate(rate: FailureRate) -> String {
 pub(super) fn format_own_rate(rate: FailureRate) -> String {
     match (rate.failed as u64, rate.ended as u64) {
         (1, 1) => "Your 1 attempt".into(),
+        (2, 2) => "Both of your attempts".into(),
         (failed, ended) if failed == ended => format!("All {} of your attempts", count(ended)),
         (failed, ended) => format!("{} of your {} attempts", count(failed), count(ended)),
     }

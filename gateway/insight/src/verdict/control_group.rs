@@ -15,6 +15,7 @@ const MAX_ATTEMPTS_PER_USER: f64 = 10.0;
 #[derive(Default)]
 pub(super) struct TaskTotals {
     rates: Vec<FailureRate>,
+    rates_by_site: HashMap<usize, BTreeMap<String, FailureRate>>,
 }
 
 impl TaskTotals {
@@ -23,6 +24,16 @@ impl TaskTotals {
             self.rates.resize(task + 1, FailureRate::default());
         }
         self.rates[task] += rate;
+    }
+
+    pub fn add_at_site(&mut self, task: usize, site: &str, rate: FailureRate) {
+        self.add(task, rate);
+        *self.rates_by_site.entry(task).or_default().entry(site.into()).or_default() += rate;
+    }
+
+    /// Whether the task does far better than `rate` at some site. The task's other sites may be broken too.
+    fn has_far_better_site(&self, task: usize, rate: FailureRate) -> bool {
+        self.rates_by_site.get(&task).is_some_and(|sites| sites.values().any(|site| rate.is_far_worse_than(*site)))
     }
 
     fn get(&self, task: usize) -> FailureRate {
@@ -98,7 +109,8 @@ impl ControlGroup {
         for (task, rate) in tasks.filter(|(_, rate)| rate.ended > 0.0) {
             let everywhere = totals_everywhere.get(task.task);
             let at_other_sites = everywhere.without(totals_at_site.get(task.task));
-            if rate.failed > 0.0 && rate.is_similar_to(at_other_sites) {
+            let fails_elsewhere_too = rate.failed > 0.0 && rate.is_similar_to(at_other_sites);
+            if fails_elsewhere_too && !totals_everywhere.has_far_better_site(task.task, rate) {
                 excluded_users.extend(task.failures.signatures.iter().map(|signature| (*signature, task.user)));
                 continue;
             }
@@ -107,7 +119,7 @@ impl ControlGroup {
             user.failures.add(task.failures.since, &task.failures.signatures);
             if !user.does_better_elsewhere {
                 let baseline = if at_other_sites.ended >= 3.0 { at_other_sites } else { everywhere.without(rate) };
-                user.does_better_elsewhere = rate.p_value_against(baseline) < 0.05;
+                user.does_better_elsewhere = fails_elsewhere_too || rate.p_value_against(baseline) < 0.05;
             }
         }
 

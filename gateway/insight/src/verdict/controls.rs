@@ -33,6 +33,8 @@ pub struct Controls {
     task_indexes: HashMap<String, usize>,
     /// Each task's failure rate over all time and all sites.
     task_totals: TaskTotals,
+    /// The number of other users whose jobs had an error, by site and template.
+    users_with_errors: HashMap<(String, u32), u64>,
     /// The sites for which only one window was fetched, with that window.
     pub fetched_windows: BTreeMap<String, TimeWindow>,
     /// The sites whose attempts before some time could not be fetched. `i64::MAX` means that none could be fetched.
@@ -58,10 +60,19 @@ impl Controls {
     pub fn add_task_total(&mut self, task: &str, site: &str, has_failed: bool, count: u64) {
         let task = intern(&mut self.task_indexes, task);
         let rate = FailureRate::from_outcome(has_failed, count as f64);
-        self.task_totals.add(task, rate);
+        self.task_totals.add_at_site(task, site, rate);
         if let Some(site) = self.sites.get_mut(site) {
             site.task_totals.add(task, rate);
         }
+    }
+
+    /// Counts one more user whose jobs had the error with this template at a site.
+    pub fn add_user_with_error(&mut self, site: &str, template: u32) {
+        *self.users_with_errors.entry((site.into(), template)).or_default() += 1;
+    }
+
+    pub(super) fn users_with_error(&self, site: &str, template: u32) -> u64 {
+        self.users_with_errors.get(&(site.into(), template)).copied().unwrap_or(0)
     }
 
     /// Whether the controls for this site and time could not be fetched.

@@ -23,6 +23,8 @@ const WIDESPREAD_FAILURE_FRACTION: f64 = 0.3;
 /// The task's failure rate in each time bucket.
 type RateByBucket = BTreeMap<i64, FailureRate>;
 
+type HostsByBucket<'a> = BTreeMap<i64, Vec<&'a str>>;
+
 fn rate_within(rates: &RateByBucket, window: &TimeWindow) -> FailureRate {
     rates.range(window.clone()).map(|(_, rate)| *rate).sum()
 }
@@ -36,6 +38,10 @@ struct OwnRates<'a> {
     totals_by_place: BTreeMap<PlaceIndex, FailureRate>,
     /// The rates at each site, without its suspect hosts.
     by_site: BTreeMap<&'a str, RateByBucket>,
+    /// The rates at each site, on all of its hosts.
+    by_whole_site: BTreeMap<&'a str, RateByBucket>,
+    /// The hosts at each site that have a failure in each time bucket.
+    failing_hosts: BTreeMap<&'a str, HostsByBucket<'a>>,
     total: FailureRate,
     total_without_suspects: FailureRate,
 }
@@ -55,12 +61,23 @@ impl<'a> OwnRates<'a> {
 
         let mut totals_by_place = BTreeMap::new();
         let mut by_site: BTreeMap<&str, RateByBucket> = BTreeMap::new();
+        let mut by_whole_site: BTreeMap<&str, RateByBucket> = BTreeMap::new();
+        let mut failing_hosts: BTreeMap<&str, HostsByBucket> = BTreeMap::new();
+        let places = &classifier.history.places;
         let mut total = FailureRate::default();
         let mut total_without_suspects = FailureRate::default();
         for (&place, rates) in &by_place {
             let place_total: FailureRate = rates.values().copied().sum();
             totals_by_place.insert(place, place_total);
             total += place_total;
+            let whole_site_rates = by_whole_site.entry(classifier.site_of(place)).or_default();
+            let failing_at_site = failing_hosts.entry(classifier.site_of(place)).or_default();
+            for (&bucket, &rate) in rates {
+                *whole_site_rates.entry(bucket).or_default() += rate;
+                if rate.failed > 0.0 {
+                    failing_at_site.entry(bucket).or_default().push(&places[place].host);
+                }
+            }
             let site_rates = by_site.entry(classifier.site_of(place)).or_default();
             if !place_total.is_mostly_failing() {
                 total_without_suspects += place_total;
@@ -69,25 +86,27 @@ impl<'a> OwnRates<'a> {
                 }
             }
         }
-        let places = &classifier.history.places;
-        OwnRates { places, by_place, totals_by_place, by_site, total, total_without_suspects }
+        OwnRates {
+            places,
+            by_place,
+            totals_by_place,
+            by_site,
+            by_whole_site,
+            failing_hosts,
+            total,
+            total_without_suspects,
+        }
     }
 
     fn candidate(&self, index: PlaceIndex) -> CandidateHost<'a, '_> {
         let place = &self.places[index];
-        let mut neighbours = Vec::new();
-        for (&other_index, rates) in &self.by_place {
-            let other = &self.places[other_index];
-            if other_index != index && other.site == place.site {
-                neighbours.push((other.host.as_str(), rates));
-            }
-        }
         CandidateHost {
             site: &place.site,
             name: &place.host,
             rates: &self.by_place[&index],
             site_rates: &self.by_site[place.site.as_str()],
-            neighbours,
+            whole_site_rates: &self.by_whole_site[place.site.as_str()],
+            failing_hosts: &self.failing_hosts[place.site.as_str()],
             elsewhere: self.rate_elsewhere(index),
             is_suspect: self.totals_by_place[&index].is_mostly_failing(),
         }
@@ -117,8 +136,9 @@ struct CandidateHost<'a, 'rates> {
     rates: &'rates RateByBucket,
     /// The rates at the host's site, without the suspect hosts.
     site_rates: &'rates RateByBucket,
-    /// The name and the rates of each other host at the site.
-    neighbours: Vec<(&'a str, &'rates RateByBucket)>,
+    /// The rates on all hosts of the site.
+    whole_site_rates: &'rates RateByBucket,
+    failing_hosts: &'rates HostsByBucket<'a>,
     /// The rate on other hosts, at any site and time.
     elsewhere: FailureRate,
     is_suspect: bool,
@@ -216,6 +236,10 @@ impl<'a> Classifier<'a> {
 
         for (&place, failure_buckets) in &failure_buckets_by_place {
             let host = own_rates.candidate(place);
+            // A broken host fails half of the task's jobs in some window, and so in some time bucket.
+            if host.rates.values().all(|rate| rate.fraction() < 0.5) {
+                continue;
+            }
             let mut broken_buckets = BTreeSet::new();
             let mut other_users = ControlGroup::default();
             for &bucket in failure_buckets {
@@ -231,12 +255,11 @@ impl<'a> Classifier<'a> {
             let label = format!("on {}", host.name);
             let evidence = self.place_evidence(group, &label, &|other| other == place, &blamed_buckets);
             let other_users = describe_other_users(&other_users);
+            let text = format!("{}{other_users}. The site's other machines do not fail so.", evidence.text);
             let verdict = Verdict {
-                blame: Blame::Node,
-                confidence: Confidence::Clear,
-                evidence: format!("{}{other_users}. The site's other machines do not fail so.", evidence.text),
                 location: Some(Location { site: host.site.into(), host: Some(host.name.into()) }),
                 has_recovered: evidence.has_recovered,
+                ..Verdict::new(Blame::Node, Confidence::Clear, text)
             };
             group.assign(verdicts, verdict, |case| case.place == place && blamed_buckets.contains(&case.bucket()));
         }
@@ -299,24 +322,26 @@ impl<'a> Classifier<'a> {
         let site_fails_often = with_any_signature.fraction() >= WIDESPREAD_FAILURE_FRACTION;
 
         let statistics = self.site_statistics(host.site, window, Some(signature));
-        let mut rates_by_host: BTreeMap<&str, FailureRate> =
-            statistics.hosts.iter().map(|(name, others)| (name.as_str(), others.attempts)).collect();
-        let others_on_host = rates_by_host.remove(host.name).unwrap_or_default();
+        let others_on_host = statistics.hosts.get(host.name).map(|others| others.attempts).unwrap_or_default();
         let others_on_rest = statistics.attempts.without(others_on_host);
-        let mut own_on_rest = FailureRate::default();
-        for &(name, rates) in &host.neighbours {
-            let rate = rate_within(rates, window);
-            *rates_by_host.entry(name).or_default() += rate;
-            own_on_rest += rate;
-        }
+        let own_on_host = rate_within(host.rates, window);
+        let own_on_rest = rate_within(host.whole_site_rates, window).without(own_on_host);
 
         let combined_on_rest = own_on_rest + others_on_rest;
         let is_common = own_on_rest.fraction() >= WIDESPREAD_FAILURE_FRACTION
             || combined_on_rest.fraction() >= WIDESPREAD_FAILURE_FRACTION;
         // One outage gives different codes to different kinds of job, so other users can fail with another signature.
-        let failures_on_host = others_on_host.failed + rate_within(host.rates, window).failed;
+        let failures_on_host = others_on_host.failed + own_on_host.failed;
         let is_spread_out = combined_on_rest.failed >= failures_on_host / 2.0;
-        let other_failing_hosts = rates_by_host.values().filter(|rate| rate.failed > 0.0).count();
-        (is_common || (site_fails_often && is_spread_out)) && other_failing_hosts >= 2
+        let is_widespread = is_common || (site_fails_often && is_spread_out);
+        if !is_widespread {
+            return false;
+        }
+        let failing_for_task = host.failing_hosts.range(window.clone()).flat_map(|(_, names)| names.iter().copied());
+        let failing_for_others = statistics.hosts.iter().filter(|(_, others)| others.attempts.failed > 0.0);
+        let mut other_failing_hosts =
+            failing_for_task.chain(failing_for_others.map(|(name, _)| name.as_str())).filter(|name| *name != host.name);
+        let Some(first) = other_failing_hosts.next() else { return false };
+        other_failing_hosts.any(|name| name != first)
     }
 }

@@ -4,16 +4,18 @@
 //! the task's own jobs elsewhere.
 //!
 //! A *case* is one failure or hold of one attempt. `TaskFailures` collects a task's cases, and groups them by their
-//! codes and meaning. Each group then goes through three steps. Each step sees only the cases that have no verdict yet:
+//! codes and meaning. Each group then goes through four steps. Each step sees only the cases that have no verdict yet:
 //!
 //! 1. `hosts` blames broken hosts.
 //! 2. `sites` blames sites that had an outage.
-//! 3. `remaining` blames the task itself, or says that the evidence is too thin.
+//! 3. `errors` blames the host or the site that the text of the jobs' error points to.
+//! 4. `remaining` blames the task itself, or says that the evidence is too thin.
 
 mod cases;
 mod classifier;
 mod control_group;
 mod controls;
+mod errors;
 mod hosts;
 mod place_evidence;
 mod remaining;

@@ -77,6 +77,13 @@ impl<'a> Classifier<'a> {
             return;
         }
         self.classify_task_specific_sites(group, verdicts);
+        if group.is_blamed_by_error {
+            let attempts = self.attempt_rate(group, &all_attempts);
+            let evidence =
+                format!("{} had this error{}.", format_own_rate(attempts), self.describe_places(group, attempts));
+            group.assign(verdicts, Verdict::new(group.catalogue_blame, Confidence::Recorded, evidence), |_| true);
+            return;
+        }
         if !group.points_to_place() && !self.job_rate(group, &all_attempts).is_bad() {
             self.blame_repeatedly_failing_jobs(group, verdicts);
         }
@@ -219,7 +226,7 @@ impl<'a> Classifier<'a> {
             "{} {}{}.{}",
             format_own_rate(attempts),
             group.signature.verb_phrase(attempts.failed),
-            describe_sites(&known_sites, attempts.failed),
+            self.describe_places(group, attempts),
             others.describe()
         );
 
@@ -245,12 +252,18 @@ impl<'a> Classifier<'a> {
             return Verdict::new(group.task_blame(), Confidence::Likely, evidence);
         }
 
+        // An exit code that points to the program is believed, unless the failures are so rare that they can be chance.
+        let is_spread_out = rate.failed >= 5.0 && rate.lower_bound() > BACKGROUND_FAILURE_FRACTION;
         let is_plain_crash = group.catalogue_blame == Blame::Code
-            && rate.fraction() >= 0.5
+            && (rate.fraction() >= 0.5 || is_spread_out || self.history.similar_jobs > 0)
             && !others.cast_doubt()
             && group.cases.iter().any(|case| case.is_current);
         if is_plain_crash {
-            let reason = " There is little to compare with, so this goes by the code.";
+            let reason = if rate.ended < 3.0 && others.attempts.ended < 3.0 {
+                " There is little to compare with, so this goes by the exit code."
+            } else {
+                " No machine or site stands out, and the exit code points to the program."
+            };
             return Verdict::new(group.task_blame(), Confidence::Likely, evidence + reason);
         }
 
@@ -260,6 +273,19 @@ impl<'a> Classifier<'a> {
             " That is too little to judge by."
         };
         Verdict::inconclusive(evidence + reason + catalogue_hint(group.catalogue_blame))
+    }
+
+    /// Returns a clause that says where the open cases happened, such as ", at 3 sites" or ", all at A, on 10 machines".
+    fn describe_places(&self, group: &CaseGroup, attempts: FailureRate) -> String {
+        let mut sites = self.open_sites(group);
+        sites.retain(|site| !site.is_empty());
+        let places = group.open_cases().map(|case| case.place);
+        let hosts: BTreeSet<PlaceIndex> = places.filter(|place| !self.history.places[*place].host.is_empty()).collect();
+        let mut clause = describe_sites(&sites, attempts.failed);
+        if sites.len() <= 1 && hosts.len() > 1 {
+            clause += &format!(", on {}", counted(hosts.len() as u64, "machine"));
+        }
+        clause
     }
 
     /// Returns the rate of the open cases among all of the task's jobs, including jobs that failed in other ways.

@@ -57,12 +57,11 @@ impl<'a> Classifier<'a> {
             };
             let evidence = self.place_evidence(group, &format!("at {site}"), &is_here, &blamed_buckets);
             let last_bucket = blamed_buckets.last().copied().unwrap_or(0);
+            let text = format!("{}{}.", evidence.text, describe_other_users(&outage.other_users));
             let verdict = Verdict {
-                blame: Blame::Site,
-                confidence,
-                evidence: format!("{}{}.", evidence.text, describe_other_users(&outage.other_users)),
                 location: Some(Location { site: site.into(), host: None }),
                 has_recovered: evidence.has_recovered || self.has_recovered_for_others(site, last_bucket),
+                ..Verdict::new(Blame::Site, confidence, text)
             };
             group.assign(verdicts, verdict, |case| is_in_outage(case.place, case.bucket()));
         }

@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use gridscope_runtime::format::counted;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::attempt::Attempt;
-use gridscope_schema::facts::Role;
+use gridscope_schema::attempt::{Attempt, State};
+use gridscope_schema::facts::{Role, ScriptStage};
 
 use super::cases::{Case, CaseGroup, TaskHistory};
 use super::classifier::Classifier;
 use super::controls::Controls;
 use super::signature::FailureSignature;
-use super::verdicts::{AttemptKey, TaskVerdicts};
+use super::verdicts::{AttemptKey, Confidence, TaskVerdicts};
 use super::windows::{TimeWindow, WINDOW_MARGINS, time_bucket, widen};
 use crate::finding::{self, Finding, FindingKey, FindingKind};
 use crate::sizing::Shortages;
@@ -37,7 +38,7 @@ impl SiteFailures {
 /// Collects every failed or held attempt of a task, and counts of its successful attempts.
 #[derive(Clone, Default)]
 pub struct TaskFailures {
-    /// The index of each job that has a case, by job id.
+    /// The index of each job that has a case, by work id.
     job_indexes: HashMap<String, usize>,
     groups: BTreeMap<FindingKey, CaseGroup>,
     history: TaskHistory,
@@ -52,12 +53,28 @@ impl TaskFailures {
 
     /// Adds an attempt's failures and holds. Managers and CRAB's probe jobs are skipped.
     pub fn add(&mut self, attempt: &Attempt) {
+        self.add_cases(attempt, true);
+    }
+
+    /// Adds an ended attempt of another of the owner's jobs, which has the same shape as the task's jobs.
+    pub fn add_similar(&mut self, attempt: &Attempt) {
+        self.history.similar_jobs += u64::from(attempt.is_last);
+        if attempt.state == State::Succeeded {
+            self.add_successes(attempt.site.as_deref(), attempt.host.as_deref(), attempt.updated, 1);
+        } else {
+            self.add_cases(attempt, false);
+        }
+    }
+
+    fn add_cases(&mut self, attempt: &Attempt, is_own: bool) {
         if matches!(attempt.description.role, Role::Manager | Role::Probe) {
             return;
         }
         let mut has_uncounted_failure = attempt.state.is_wasted();
         for finding in finding::of_attempt(attempt) {
-            self.shortages.add(attempt, &finding);
+            if is_own {
+                self.shortages.add(attempt, &finding);
+            }
             if !needs_verdict(attempt, &finding) {
                 continue;
             }
@@ -78,7 +95,7 @@ impl TaskFailures {
     fn new_case(&mut self, attempt: &Attempt, finding: &Finding) -> Case {
         let site = if finding.happened_at_site() { attempt.site.as_deref() } else { None };
         let next_index = self.job_indexes.len();
-        let job = *self.job_indexes.entry(attempt.job_id.clone()).or_insert(next_index);
+        let job = *self.job_indexes.entry(attempt.work_id().into()).or_insert(next_index);
         Case {
             attempt: AttemptKey { job, retry: attempt.retry },
             place: self.history.intern_place(site, finding.host.as_deref()),
@@ -93,6 +110,17 @@ impl TaskFailures {
     /// Whether the task has no failure or hold that needs a verdict.
     pub fn is_empty(&self) -> bool {
         self.groups.is_empty()
+    }
+
+    /// Whether the task's verdicts depend on statistics, as opposed to the scheduler's records and the errors' texts.
+    pub fn needs_statistics(&self) -> bool {
+        self.groups.values().any(|group| group.needs_controls() && !group.is_blamed_by_error && !group.is_recorded)
+    }
+
+    /// Returns the templates of the errors that can be a site's fault.
+    pub fn error_templates(&self) -> Vec<u32> {
+        let groups = self.groups.values().filter(|group| !group.is_blamed_by_error || group.points_to_place());
+        groups.filter_map(|group| group.error_template).collect()
     }
 
     /// Summarises the failures that need controls, by site. Failures at an unknown site are left out.
@@ -124,10 +152,17 @@ impl TaskFailures {
             if group.needs_controls() {
                 classifier.blame_hosts(&mut group, &mut all);
                 classifier.blame_sites(&mut group, &mut all);
+                classifier.blame_places_by_error(&mut group, &mut all);
             }
             classifier.classify_remaining(&mut group, &mut all);
             classifier.note_missing_controls(&group, &mut all);
             verdict_indexes.insert(key, group.verdict_indexes());
+        }
+        if history.similar_jobs > 0 {
+            let jobs = counted(history.similar_jobs, "other job");
+            for verdict in all.iter_mut().filter(|verdict| verdict.confidence != Confidence::Recorded) {
+                verdict.evidence += &format!(" The counts include your {jobs} of the same shape in those days.");
+            }
         }
         let places_with_successes =
             history.successes.by_place.keys().map(|place| history.places[*place].clone()).collect();
@@ -148,10 +183,16 @@ fn new_group(attempt: &Attempt, finding: &Finding) -> CaseGroup {
         _ => FailureSignature::Exit(finding.code, finding.signal),
     };
     let has_exit_status = finding.code.is_some() || finding.signal.is_some();
+    let is_recorded = finding.kind != FindingKind::Failure
+        || !has_exit_status
+        || has_lost_node(attempt)
+        || attempt.failed_script.is_some_and(|script| script.stage == ScriptStage::Pre || attempt.exit_code == Some(0));
     CaseGroup {
         signature,
         catalogue_blame: finding.blame,
-        is_recorded: finding.kind != FindingKind::Failure || !has_exit_status || has_lost_node(attempt),
+        is_blamed_by_error: finding.is_blamed_by_error,
+        error_template: finding.error_template,
+        is_recorded: is_recorded && !finding.is_blamed_by_error,
         exceeded_resource: finding.exceeded_resource,
         cases: Vec::new(),
     }
@@ -165,8 +206,6 @@ fn has_lost_node(attempt: &Attempt) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use gridscope_schema::attempt::State;
-
     use super::*;
 
     #[test]

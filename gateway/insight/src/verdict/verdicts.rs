@@ -10,7 +10,7 @@ use crate::finding::FindingKey;
 /// How firm a verdict is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Confidence {
-    /// The scheduler or the job's wrapper has recorded the cause.
+    /// The scheduler, the job's wrapper or the program's own error says what the cause is.
     Recorded,
     /// Both controls agree: other users' jobs in the same place, and the task's own jobs elsewhere.
     Clear,
@@ -37,13 +37,15 @@ pub struct Verdict {
     pub location: Option<Location>,
     /// Whether jobs have succeeded at the location since the failures.
     pub has_recovered: bool,
+    /// The blame that the exit code or the error suggests by itself.
+    pub(crate) suggested_blame: Blame,
 }
 
 impl Verdict {
     /// Creates a verdict without a location. An unknown blame always gets thin confidence.
     pub(super) fn new(blame: Blame, confidence: Confidence, evidence: String) -> Verdict {
         let confidence = if blame == Blame::Unknown { Confidence::Thin } else { confidence };
-        Verdict { blame, confidence, evidence, location: None, has_recovered: false }
+        Verdict { blame, confidence, evidence, location: None, has_recovered: false, suggested_blame: Blame::Unknown }
     }
 
     /// Creates a verdict that blames nobody.
@@ -72,7 +74,7 @@ pub(super) struct AttemptKey {
 pub struct TaskVerdicts {
     pub(crate) all: Vec<Verdict>,
     pub(crate) places_with_successes: BTreeSet<Place>,
-    /// The index of each job, by job id.
+    /// The index of each job, by work id.
     pub(super) job_indexes: HashMap<String, usize>,
     /// The index in `all` of each case's verdict.
     pub(super) verdict_indexes: BTreeMap<FindingKey, HashMap<AttemptKey, usize>>,
@@ -82,7 +84,7 @@ impl TaskVerdicts {
     /// Returns the index in `all` of the verdict on one finding of an attempt.
     pub(crate) fn index_of(&self, attempt: &Attempt, finding: &FindingKey) -> Option<usize> {
         let by_attempt = self.verdict_indexes.get(finding)?;
-        let job = *self.job_indexes.get(&attempt.job_id)?;
+        let job = *self.job_indexes.get(attempt.work_id())?;
         by_attempt.get(&AttemptKey { job, retry: attempt.retry }).copied()
     }
 }

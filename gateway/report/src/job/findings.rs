@@ -1,11 +1,15 @@
-//! The section that shows what the rules found in one attempt.
+//! The sections that show the diagnosis of one attempt, and how far the rules could judge the attempt.
 
-use gridscope_insight::rules::{Flag, Rule, RuleResult};
+use gridscope_insight::rules::{Rule, RuleResult};
+use gridscope_insight::{Cause, FindingKind, describe_blame};
 use gridscope_runtime::format::{counted, quantity};
+use gridscope_schema::catalogue::Blame;
 
-use crate::description::{Observation, Section};
+use crate::description::{Chart, Observation, Section};
 use crate::text::{capitalize, non_empty};
 
+/// The maximum number of charts that are repeated beside the causes.
+const MAX_LEADING_CHARTS: usize = 4;
 /// The fewest wasted hours that a finding mentions.
 const MIN_WASTED_HOURS: f64 = 0.01;
 
@@ -16,37 +20,57 @@ pub fn tags(outcomes: &[(&Rule, RuleResult)]) -> Option<String> {
     non_empty(tags.join(", "))
 }
 
-/// Describes a flag: what was found, what that wasted, and what to do about it.
-fn observation(rule: &Rule, flag: &Flag) -> Observation {
-    let mut wasted = Vec::new();
-    for (hours, unit) in [(flag.core_hours, "core-hours"), (flag.gpu_hours, "GPU-hours")] {
-        if let Some(hours) = hours
-            && hours >= MIN_WASTED_HOURS
-        {
-            wasted.push(quantity(hours, unit));
-        }
+/// Describes a cause: what happened, whose fault that is, what it wasted, and what to do about it.
+fn observation(cause: &Cause) -> Observation {
+    let example = &cause.example;
+    let mut sentences = vec![format!("{}.", capitalize(&example.meaning))];
+    if cause.error.as_ref().is_some_and(|error| error.text.is_some()) {
+        sentences.insert(0, format!("{}.", cause.title().trim_end_matches('.')));
     }
-    let mut sentences = vec![format!("{}: {}", capitalize(&rule.tag), flag.message)];
+    sentences.extend(example.details.iter().cloned());
+    if example.is_fault && example.blame != Blame::Unknown {
+        sentences.push(format!("At fault: {}.", describe_blame(example.blame)));
+    }
+    let hours = cause.wasted.unwrap_or_default();
+    let wasted = [(hours.cores, "core-hours"), (hours.gpus, "GPU-hours")].into_iter();
+    let wasted: Vec<String> =
+        wasted.filter(|(hours, _)| *hours >= MIN_WASTED_HOURS).map(|(hours, unit)| quantity(hours, unit)).collect();
     if !wasted.is_empty() {
-        sentences.push(format!("That wasted {}.", wasted.join(" and ")));
+        let part = if example.kind == FindingKind::Usage { "idle resources" } else { "lost runs" };
+        sentences.push(format!("That wasted {}, in {part}.", wasted.join(" and ")));
     }
-    if let Some(advice) = &flag.advice {
-        sentences.push(advice.clone());
-    }
-    Observation::new(sentences.join(" "), &[])
+    sentences.push(example.advice.clone());
+    let settings = cause.remedies.iter().filter(|remedy| remedy.is_settings());
+    sentences.extend(settings.map(|remedy| format!("{} {}", remedy.text, remedy.lines.join("; "))));
+    Observation { text: sentences.join(" "), metrics: cause.metrics.clone() }
 }
 
-/// Returns the section for the rules that detect faults. The other rules only give tags.
-pub fn section(outcomes: &[(&Rule, RuleResult)]) -> Section {
-    let mut observations = Vec::new();
+/// Returns the section with the diagnosis, and with copies of the charts that show its causes.
+pub fn causes_section(causes: &[Cause], all_charts: &[Chart]) -> Section {
+    let mut charts: Vec<Chart> = Vec::new();
+    for metric in causes.iter().flat_map(|cause| &cause.metrics) {
+        let is_for_metric = |chart: &&Chart| chart.metric == *metric;
+        if charts.len() < MAX_LEADING_CHARTS && !charts.iter().any(|chart| is_for_metric(&chart)) {
+            charts.extend(all_charts.iter().find(is_for_metric).cloned());
+        }
+    }
+    Section {
+        leads: true,
+        observations: causes.iter().map(observation).collect(),
+        charts,
+        ..Section::new("At a glance")
+    }
+}
+
+/// Returns the section that says how many of the rules that detect faults the attempt passed, and which could not judge it.
+pub fn rules_section(outcomes: &[(&Rule, RuleResult)]) -> Section {
     let mut passed_count = 0;
     let mut unevaluated_tags = Vec::new();
     for (rule, outcome) in outcomes.iter().filter(|(rule, _)| rule.is_fault) {
         match outcome {
-            RuleResult::Flagged(flag) => observations.push(observation(rule, flag)),
             RuleResult::Passed => passed_count += 1,
             RuleResult::NotEvaluated(_) => unevaluated_tags.push(rule.tag.as_str()),
-            RuleResult::Exempt(_) => {}
+            RuleResult::Flagged(_) | RuleResult::Exempt(_) => {}
         }
     }
     let mut sentences = Vec::new();
@@ -56,5 +80,5 @@ pub fn section(outcomes: &[(&Rule, RuleResult)]) -> Section {
     if let Some(tags) = non_empty(unevaluated_tags.join(", ")) {
         sentences.push(format!("Not judged, for lack of readings or of time: {tags}."));
     }
-    Section { leads: true, note: non_empty(sentences.join(" ")), observations, ..Section::new("Findings") }
+    Section { leads: true, note: non_empty(sentences.join(" ")), ..Section::new("Rules") }
 }

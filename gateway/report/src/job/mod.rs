@@ -4,26 +4,25 @@ mod findings;
 mod history;
 mod usage;
 
-use gridscope_insight::Finding;
 use gridscope_insight::job_metrics::Allocation;
 use gridscope_insight::rules::{Rule, RuleResult};
+use gridscope_insight::{Cause, Finding};
 use gridscope_runtime::format;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts::Footprint;
 use gridscope_schema::{UnixSeconds, hostlist};
 
+pub use self::findings::causes_section;
 pub use self::history::error_lane;
 use self::usage::{Usage, requested_per_node};
 use crate::choice::{By, Choice};
-use crate::description::{Chart, Report, Section, TimeFormatter};
+use crate::description::{Report, Section, TimeFormatter};
 use crate::resampling::Resampled;
 use crate::sections::NodeFactsByName;
 use crate::text::truncate_to_width;
 use crate::thresholds::Thresholds;
 use crate::{categories, sections};
 
-/// The maximum number of charts that are repeated beside the observations.
-const MAX_LEADING_CHARTS: usize = 4;
 /// The maximum width of a list of hosts or metrics, in columns.
 const MAX_LIST_WIDTH: usize = 200;
 /// A job that is shorter than this may have ended before its first sample.
@@ -36,6 +35,8 @@ pub struct JobReportInput<'a> {
     pub as_of: Option<UnixSeconds>,
     /// The cause that ended the attempt, or that holds it back.
     pub cause: Option<Finding>,
+    /// The attempt's diagnosis.
+    pub causes: Vec<Cause>,
     /// Each rule, with its outcome for the attempt.
     pub rule_outcomes: Vec<(&'a Rule, RuleResult)>,
     pub footprint: Footprint,
@@ -82,8 +83,8 @@ impl JobReportInput<'_> {
         report.tiles = usage.tiles();
         report.add_facts([("Tags", findings::tags(&self.rule_outcomes))]);
         report.add_sections([
-            findings::section(&self.rule_outcomes),
-            self.observations_section(),
+            causes_section(&self.causes, &self.resampled.charts),
+            findings::rules_section(&self.rule_outcomes),
             usage.footprint_section(&self.resampled.roofline),
             sections::phase_section(&self.resampled.phases, &formatter),
         ]);
@@ -182,22 +183,6 @@ impl JobReportInput<'_> {
         }
         warnings.extend(self.resampled.omissions.iter().cloned());
         warnings
-    }
-
-    /// Returns the section with the observations, and with copies of the charts that show them.
-    fn observations_section(&self) -> Section {
-        let observations = self.resampled.observations.clone();
-        let mut charts: Vec<Chart> = Vec::new();
-        for metric in observations.iter().flat_map(|observation| &observation.metrics) {
-            let is_for_metric = |chart: &Chart| chart.metric == *metric;
-            if charts.len() < MAX_LEADING_CHARTS
-                && !charts.iter().any(is_for_metric)
-                && let Some(chart) = self.resampled.charts.iter().find(|chart| is_for_metric(chart))
-            {
-                charts.push(chart.clone());
-            }
-        }
-        Section { leads: true, observations, charts, ..Section::new("At a glance") }
     }
 
     fn not_measured_section(&self, wall_seconds: Option<i64>) -> Section {

@@ -4,11 +4,10 @@
 
 mod chart_builder;
 mod chart_set;
-mod observations;
 mod phases;
 mod resampled;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 
 use gridscope_insight::binning::{self, MeanSeries, TimeGrid};
@@ -18,7 +17,6 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::series::{Chunk, Event, Part, TimeSeries};
 
 use self::chart_set::{ChartSet, DEFAULT_POINTS, MAX_CHARTS};
-use self::observations::{GpuMeans, MEMORY_METRICS};
 pub(crate) use self::phases::PHASE_METRICS;
 pub use self::resampled::{HostEvent, NodeStatistics, Phase, Resampled, RooflinePoint, SeriesSummary, Statistics};
 use crate::choice::Choice;
@@ -66,9 +64,8 @@ pub struct Resampler {
     span: RangeInclusive<UnixSeconds>,
     host_count: usize,
     charts: ChartSet,
-    /// The mean over all hosts of each metric that phases and observations need. Shared series are left out.
+    /// The mean over all hosts of each metric that phases need. Shared series are left out.
     trends: BTreeMap<String, MeanSeries>,
-    gpus: Vec<GpuMeans>,
     resampled: Resampled,
 }
 
@@ -81,7 +78,6 @@ impl Resampler {
             span,
             host_count,
             trends: BTreeMap::new(),
-            gpus: Vec::new(),
             resampled: Resampled::default(),
         }
     }
@@ -126,7 +122,7 @@ impl Resampler {
     }
 
     fn add_to_trend(&mut self, metric: &str, series: &TimeSeries) {
-        let is_needed = PHASE_METRICS.iter().any(|known| known.name == metric) || MEMORY_METRICS.contains(&metric);
+        let is_needed = PHASE_METRICS.iter().any(|known| known.name == metric);
         if is_needed && !series.is_shared {
             let trend = self.trends.entry(metric.into());
             trend.or_insert_with(|| MeanSeries::new(&self.span, DEFAULT_POINTS, series)).add(series);
@@ -153,25 +149,19 @@ impl Resampler {
         }
     }
 
-    /// Adds the statistics of a host and of each of its GPUs.
+    /// Adds the statistics of a host, and the numbers of its GPUs.
     fn add_statistics(&mut self, host: &str, chunk: &Chunk, node_series: &BTreeMap<&str, TimeSeries>) {
         let mut node = NodeStatistics { name: host.into(), ..NodeStatistics::default() };
-        let mut means_by_gpu: BTreeMap<String, BTreeMap<String, f64>> = BTreeMap::new();
+        let mut gpus = BTreeSet::new();
         for (&metric, series) in node_series {
             if let Some(summary) = summarize(series, &self.span) {
                 node.metrics.insert(metric.into(), summary);
             }
             for (key, gpu_series) in chunk.part_series(metric).into_iter().filter(|(key, _)| key.part == Part::Gpu) {
-                let means = means_by_gpu.entry(gpu_series.name(key)).or_default();
-                if let Some(summary) = summarize(gpu_series, &self.span) {
-                    means.insert(metric.into(), summary.statistics.mean);
-                }
+                gpus.insert(gpu_series.name(key));
             }
         }
-        for (number, means) in means_by_gpu {
-            node.gpus.push(number.clone());
-            self.gpus.push(GpuMeans { host: host.into(), number, means });
-        }
+        node.gpus = gpus.into_iter().collect();
         self.resampled.nodes.push(node);
     }
 
@@ -192,7 +182,6 @@ impl Resampler {
             resampled.omissions.insert(format!("Only {MAX_CHARTS} charts are shown: choose the other metrics."));
         }
         resampled.phases = phases::find(&self.trends, &self.span);
-        resampled.observations = observations::find(&resampled.nodes, &self.gpus, &self.trends);
         resampled.charts = self.charts.finish(&self.choice);
         resampled
     }

@@ -9,7 +9,7 @@ use gridscope_schema::series::Event;
 use serde::{Deserialize, Serialize};
 
 use crate::choice::Statistic;
-use crate::description::{Chart, Observation};
+use crate::description::Chart;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Statistics {
@@ -84,7 +84,6 @@ pub struct Resampled {
     pub charts: Vec<Chart>,
     pub nodes: Vec<NodeStatistics>,
     pub phases: Vec<Phase>,
-    pub observations: Vec<Observation>,
     /// The earliest errors, in order of time.
     pub events: Vec<HostEvent>,
     pub roofline: Vec<RooflinePoint>,
@@ -94,7 +93,7 @@ pub struct Resampled {
 
 impl Resampled {
     /// The version of the stored form. Raise it whenever the same samples would give a different result.
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
 
     /// Returns the names of the metrics that any node has samples of.
     pub fn metrics(&self) -> BTreeSet<&String> {

@@ -1,7 +1,8 @@
 //! The memory, time, cores and GPUs that a task should request.
 
+use gridscope_insight::rules::LEAK_RULE;
 use gridscope_insight::sizing;
-use gridscope_insight::sizing::{AttemptGroup, ResourceRequest, Suggestion, Utilization};
+use gridscope_insight::sizing::{AttemptGroup, Leak, ResourceRequest, Suggestion, Utilization};
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::batch::Resource;
@@ -10,7 +11,9 @@ use gridscope_schema::field::Field;
 use gridscope_store::group_type;
 use gridscope_store::query::Filter;
 
+use super::errors::CallerErrors;
 use super::failures::{TaskEvidence, attempts_of};
+use super::scan::AttemptScan;
 use super::waste::WasteRequest;
 use super::{failures, waste};
 use crate::Result;
@@ -55,7 +58,7 @@ group_type! {
 impl SameRequest<'_> {
     /// Converts the group to an [`AttemptGroup`]. Running attempts count up to `last_reported`, the time of the
     /// scheduler's last report.
-    fn to_lot(self, last_reported: Option<UnixSeconds>) -> Option<AttemptGroup> {
+    fn to_attempt_group(self, last_reported: Option<UnixSeconds>) -> Option<AttemptGroup> {
         let state = self.state?;
         let running_for = match (state, self.first_start, last_reported) {
             (State::Running, Some(start), Some(end)) => Some(end - start),
@@ -92,9 +95,11 @@ impl SameRequest<'_> {
     }
 }
 
-/// Returns the changes to a task's request that are worth making.
-pub async fn of_task(context: &QueryContext, task_id: &str) -> Result<Vec<Suggestion>> {
-    match failures::fetch(context, task_id).await? {
+/// Returns the changes to a task's request that are worth making. `rows` selects the task.
+pub async fn of_task(context: &QueryContext, rows: Filter) -> Result<Vec<Suggestion>> {
+    let no_errors = CallerErrors::default();
+    let mut scan = AttemptScan::new(failures::failed_or_held(&rows), &no_errors);
+    match failures::fetch(context, rows, &mut scan).await? {
         Some(evidence) => suggest(context, &evidence).await,
         None => Ok(Vec::new()),
     }
@@ -102,23 +107,24 @@ pub async fn of_task(context: &QueryContext, task_id: &str) -> Result<Vec<Sugges
 
 pub(super) async fn suggest(context: &QueryContext, evidence: &TaskEvidence) -> Result<Vec<Suggestion>> {
     let latest = &evidence.latest;
-    let rows = attempts_of(latest.task_id()).and(Filter::flag(Field::HasImpossibleRun).negated());
+    let rows = attempts_of(&evidence.rows).and(Filter::flag(Field::HasImpossibleRun).negated());
     let groups = context.aggregate(SameRequest::query(rows)).await?;
-    let lots = Vec::from_iter(groups.iter().filter_map(|group| group.to_lot(context.watermark(latest))));
+    let groups = Vec::from_iter(groups.iter().filter_map(|group| group.to_attempt_group(context.watermark(latest))));
     let mut request = ResourceRequest::of(latest);
     request.max_node_memory_bytes = max_node_memory(context, latest).await?;
-    let mut suggestions = sizing::suggest_requests(request, &lots, &evidence.failures.shortages);
+    let mut suggestions = sizing::suggest_requests(request, &groups, &evidence.failures.shortages);
 
     // More memory does not help a job that leaks.
     let more_memory =
         suggestions.iter_mut().find(|advice| advice.resource == Resource::Memory && advice.is_lower_bound);
     if let Some(advice) = more_memory
         && let Some(requested) = advice.requested
-        && let Some(grounds) = memory_leak(context, latest.task_id()).await
+        && let Some(leak) = memory_leak(context, &evidence.rows).await
     {
         *advice = Suggestion {
             suggested: requested,
-            rationale: grounds,
+            rationale: format!("It has a memory leak. {} {}", leak.message, leak.advice),
+            leak: Some(leak),
             is_lower_bound: false,
             saved_core_hours: None,
             line: None,
@@ -140,11 +146,11 @@ async fn max_node_memory(context: &QueryContext, attempt: &Attempt) -> Result<Op
 
 /// Returns the message of the rule `memory-leak`, if it flags most of the task's measured attempts that failed or were
 /// held.
-async fn memory_leak(context: &QueryContext, task_id: &str) -> Option<String> {
+async fn memory_leak(context: &QueryContext, rows: &Filter) -> Option<Leak> {
     let stopped = Filter::in_states([State::Failed, State::Retrying, State::Held]);
     let request = WasteRequest {
-        attempts: attempts_of(task_id).and(stopped).and(Filter::Exists(Field::MeasuredMemoryBytes)),
-        rules: Some(vec!["memory-leak".into()]),
+        attempts: attempts_of(rows).and(stopped).and(Filter::Exists(Field::MeasuredMemoryBytes)),
+        rules: Some(vec![LEAK_RULE.into()]),
         trial: None,
         max_attempts: MAX_ATTEMPTS_CHECKED_FOR_LEAKS,
         max_tasks: 1,
@@ -152,5 +158,5 @@ async fn memory_leak(context: &QueryContext, task_id: &str) -> Option<String> {
     // The request fails if the site has removed the rule.
     let report = waste::compute(context, request).await.ok()?;
     let leak = report.tasks.first()?.findings.first().filter(|leak| 2 * leak.attempts > report.totals.examined)?;
-    Some(format!("It has a memory leak. {} {}", leak.worst.message, leak.worst.advice.as_deref().unwrap_or_default()))
+    Some(Leak { message: leak.worst.message.clone(), advice: leak.worst.advice.clone().unwrap_or_default() })
 }

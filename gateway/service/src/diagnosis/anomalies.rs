@@ -27,13 +27,21 @@ pub struct Anomalies {
 
 /// Runs the model on an attempt's series. Returns `None` if the attempt has no samples.
 pub async fn of_attempt(context: &QueryContext, attempt: &Attempt) -> Result<Option<Anomalies>> {
+    on_nodes(context, attempt, MAX_NODES).await
+}
+
+/// Like [`of_attempt`], for at most `max_nodes` evenly spaced nodes.
+pub(super) async fn on_nodes(context: &QueryContext, attempt: &Attempt, max_nodes: usize) -> Result<Option<Anomalies>> {
+    if attempt.is_open && !context.has_hosts().await? {
+        return Ok(None);
+    }
     if !attempt.is_open && attempt.footprint.is_none() {
         return Ok(None);
     }
     let Some(run) = run_of(context, attempt) else { return Ok(None) };
     let model = context.anomaly_model()?;
     let host_count = run.hosts.len();
-    let chosen_count = host_count.min(MAX_NODES);
+    let chosen_count = host_count.min(max_nodes);
     let chosen = Vec::from_iter((0..chosen_count).map(|index| run.hosts[index * host_count / chosen_count].clone()));
 
     let mut nodes = Vec::new();

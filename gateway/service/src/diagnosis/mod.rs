@@ -4,7 +4,10 @@
 
 pub mod advice;
 pub mod anomalies;
+pub mod errors;
 mod failures;
 pub mod findings;
+mod scan;
+mod usage;
 pub mod waste;
 pub mod why;

@@ -3,23 +3,29 @@
 pub mod agents;
 pub(crate) mod duplicates;
 pub mod imports;
+mod links;
 mod reconcile;
 mod reused_ids;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use gridscope_auth::check_origin;
 use gridscope_schema::batch::{Batch, Delivery};
 use gridscope_store::{Receipt, Result, Store, StoreError};
 
 use self::duplicates::Duplicates;
+use self::links::Linker;
 use crate::metadata::Metadata;
 use crate::metrics::Metrics;
 use crate::series::Footprints;
 use crate::series::intake::{NodeData, Sender};
 use crate::series::raw_ids::RawIds;
+
+const MIN_LINK_PAUSE: Duration = Duration::from_secs(2);
+const MAX_LINK_PAUSE: Duration = Duration::from_secs(120);
 
 pub struct Ingest {
     store: Arc<dyn Store>,
@@ -27,6 +33,7 @@ pub struct Ingest {
     metrics: Arc<Metrics>,
     pub(crate) footprints: Arc<Footprints>,
     pub(crate) duplicates: Duplicates,
+    linker: Linker,
     is_simulated: bool,
     has_failed_write: AtomicBool,
 }
@@ -40,7 +47,16 @@ impl Ingest {
         is_simulated: bool,
     ) -> Ingest {
         let duplicates = Duplicates::new(store.clone());
-        Ingest { store, metadata, metrics, footprints, duplicates, is_simulated, has_failed_write: false.into() }
+        Ingest {
+            store,
+            metadata,
+            metrics,
+            footprints,
+            duplicates,
+            linker: Linker::default(),
+            is_simulated,
+            has_failed_write: false.into(),
+        }
     }
 
     /// Stores a delivery from an import or from the agent inside `gridscope up`, and returns once it is durable.
@@ -49,12 +65,37 @@ impl Ingest {
         self.store_delivery(delivery, None).await
     }
 
-    /// Returns once everything that was delivered is searchable, with the footprints that follow from it.
+    /// Returns once everything that was delivered is searchable, with the footprints and the links that follow from it.
     pub async fn refresh(&self) -> Result<()> {
         self.footprints.recompute().await?;
         self.store.refresh().await?;
+        if self.update_links().await? {
+            self.store.refresh().await?;
+        }
         self.metadata.invalidate_warnings().await;
         Ok(())
+    }
+
+    async fn update_links(&self) -> Result<bool> {
+        // Jobs are not moved or deleted while footprints are paused.
+        let _paused = self.footprints.pause().await;
+        self.linker.update(&*self.store).await
+    }
+
+    /// Updates the links between jobs every few seconds, and spends at most a twentieth of the time on that. Never returns.
+    pub(crate) async fn link_periodically(&self) {
+        let mut is_failing = false;
+        loop {
+            let started = Instant::now();
+            let result = self.update_links().await;
+            if let Err(error) = &result
+                && !is_failing
+            {
+                tracing::warn!(%error, "cannot link retried jobs; trying again soon");
+            }
+            is_failing = result.is_err();
+            tokio::time::sleep((started.elapsed() * 19).clamp(MIN_LINK_PAUSE, MAX_LINK_PAUSE)).await;
+        }
     }
 
     /// Refuses real jobs if the store holds the demo's.

@@ -7,6 +7,9 @@
 //! The first generation is not marked, and keeps its ids. The jobs of a later generation get its start time as
 //! [`Submission::generation`], from which `derive` makes another task id. A later start outranks an earlier start, so
 //! the order in which generations arrive does not matter.
+//!
+//! Generations are counted within one task key. A job's copy from an event log has a task key of its own kind, so its
+//! slightly later time of submission starts no generation of the ad's task.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -151,7 +154,7 @@ async fn load_stored_starts(store: &dyn Store, origin: &str, tasks: &mut BTreeMa
             task.stored_starts.insert(attempt.submitted);
             task.stored_task_ids.insert(attempt.task_id().into());
             // A later generation must stay a later generation after the first has expired.
-            let is_later_generation = attempt.task_id() != task_key;
+            let is_later_generation = attempt.job_id_prefix() != task_key;
             if is_later_generation {
                 task.stored_starts.insert(EXPIRED_START);
             }

@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
-use gridscope_schema::facts::Role;
+use gridscope_schema::facts::{Role, TaskKind};
 use gridscope_schema::field::{Field, Table};
 use gridscope_store::query::Filter;
 
 use crate::Result;
 use crate::query::QueryContext;
+
+use super::selection::Selection;
 
 /// Which of a job's attempts count.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,6 +95,16 @@ pub fn ended_within(since: Option<UnixSeconds>, until: Option<UnixSeconds>) -> F
     Filter::Any(vec![within(Field::Until), awaits_retry.and(within(Field::RunEnd))])
 }
 
+/// Selects the tasks with these names. The id of a Slurm job or array selects just that job or array.
+fn tasks_named(names: &[String]) -> Filter {
+    let mut filters: Vec<Filter> = names.iter().map(|name| Filter::is(Field::Task, name.as_str())).collect();
+    for id in names.iter().filter(|name| name.parse::<u64>().is_ok()) {
+        let is_slurm = Filter::is(Field::TaskKind, <&str>::from(TaskKind::Slurm));
+        filters.push(Filter::is(Field::SubmissionId, id.as_str()).and(is_slurm));
+    }
+    Filter::Any(filters)
+}
+
 /// Selects the rows that match `filter` if `is_wanted`, and the other rows if not.
 fn if_wanted(filter: Filter, is_wanted: bool) -> Filter {
     if is_wanted { filter } else { filter.negated() }
@@ -107,9 +119,11 @@ impl JobFilter {
     /// Returns the filter without `since` and `until`. It matches rows of any table.
     pub fn selection(&self) -> Filter {
         let mut parts = Vec::new();
+        parts.extend(self.task.as_deref().map(tasks_named));
+        parts.extend(
+            self.task_id.as_ref().map(|ids| Filter::Any(ids.iter().map(|id| Selection::from_id(id).rows()).collect())),
+        );
         let texts = [
-            (Field::Task, &self.task),
-            (Field::TaskId, &self.task_id),
             (Field::Job, &self.job),
             (Field::JobId, &self.job_id),
             (Field::SchedulerId, &self.scheduler_id),

@@ -7,6 +7,8 @@ pub mod histogram;
 pub mod holds;
 pub mod paging;
 pub mod search;
+pub mod selection;
+pub mod sets;
 
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::field::{Field, Table};
@@ -25,10 +27,16 @@ pub async fn find(context: &QueryContext, id: &str, filter: &JobFilter) -> Resul
     Ok(latest.map(|attempt| attempt.job_id))
 }
 
-/// Returns the attempts of a job that the caller may see, oldest first.
+/// Returns the attempts of a job that the caller may see, oldest first. They include those of the job's other tries, such
+/// as a rescue DAG's.
 pub async fn attempts_of(context: &QueryContext, job_id: &str) -> Result<Vec<Attempt>> {
-    let rows = Filter::is(Field::JobId, job_id).and(Filter::in_table(Table::Attempts));
     let mut attempts = Vec::new();
+    let rows = Filter::is(Field::JobId, job_id).and(Filter::in_table(Table::Attempts));
     context.scan(rows, &[], |attempt| attempts.push(attempt)).await?;
+    if let Some(work_id) = attempts.first().and_then(|attempt| attempt.first_job_id.clone()) {
+        attempts.clear();
+        let rows = selection::tries_of(&work_id).and(Filter::in_table(Table::Attempts));
+        context.scan(rows, &[Sort::ascending(Field::Retry)], |attempt| attempts.push(attempt)).await?;
+    }
     Ok(attempts)
 }

@@ -232,10 +232,10 @@ impl ExpiryPolicy {
         let is_abandoned = is_before(last_reported, self.cutoffs.identities);
         let may_still_finish = attempt.is_last && attempt.state.is_active() && !is_abandoned;
 
-        // A batch name does not count as a task here, because people use one name for years. No job waits beyond the
+        // A batch name or a job's name does not count as a task here, because people use one name for years. No job waits beyond the
         // limit on identities, because that limit is a legal one.
-        let may_wait_for_task =
-            attempt.description.task_kind != TaskKind::Batch && !is_before(changed_at, self.cutoffs.identities);
+        let is_grouped_by_name = attempt.description.task_kind == TaskKind::Batch || attempt.task_id.is_some();
+        let may_wait_for_task = !is_grouped_by_name && !is_before(changed_at, self.cutoffs.identities);
         let waits_for_task = may_wait_for_task && self.ongoing_tasks.contains(attempt.task_id());
 
         may_still_finish || attempt.is_implausible || waits_for_task

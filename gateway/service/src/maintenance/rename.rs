@@ -320,13 +320,19 @@ async fn move_jobs(store: &dyn Store, renames: &Arc<Renames>, documents: Vec<(Jo
 }
 
 /// Merges renamed documents into the store. A job stops being a duplicate if the origin that it counted under is now
-/// its own origin.
+/// its own origin. A job from an event log can be a duplicate within its origin, and is checked again afterwards.
 async fn merge_renamed(store: &dyn Store, renames: Arc<Renames>, documents: BTreeMap<JobId, Document>) -> Result<()> {
     let ids = documents.keys().copied().collect();
     let merge = move |id, stored: &mut Document| {
         let moved = &documents[&id];
         stored.merge(moved.clone());
-        stored.duplicates.retain(|duplicate| renames.current(&duplicate.counted_origin) != moved.origin);
+        if stored.duplicates.is_empty() {
+            return true;
+        }
+        let attempts = derive::reported_attempts(stored);
+        if !attempts.iter().any(|attempt| attempt.description.is_from_event_log()) {
+            stored.duplicates.retain(|duplicate| renames.current(&duplicate.counted_origin) != moved.origin);
+        }
         true
     };
     store.edit(ids, Arc::new(merge)).await?;
@@ -358,6 +364,7 @@ async fn retire_former_names(gateway: &Gateway, renames: &Renames) -> Result<()>
     for name in renames.former_names() {
         gateway.store().remove_reports(name).await?;
         gateway.ingest.duplicates.recheck(name).await?;
+        gateway.ingest.duplicates.recheck(renames.current(name)).await?;
     }
     gateway.ingest.refresh().await
 }

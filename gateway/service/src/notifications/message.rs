@@ -9,7 +9,9 @@ use super::item::{Item, incident_key};
 use super::settings::Event;
 use crate::Result;
 use crate::background::isolated;
+use crate::diagnosis::errors::CallerErrors;
 use crate::diagnosis::why;
+use crate::jobs::selection::Selection;
 use crate::query::QueryContext;
 
 /// The number of characters that a message reserves for saying how many items did not fit.
@@ -23,7 +25,7 @@ pub fn plain(text: &str) -> String {
 
 /// Returns the lines that explain a task's main failure or hold.
 async fn verdict(context: &QueryContext, task_id: &str, event: Event) -> Result<Vec<String>> {
-    let causes = why::of_task(context, task_id, &[]).await?.causes;
+    let causes = why::of_task(context, &Selection::whole(task_id), &[], &CallerErrors::default()).await?.causes;
     let with_verdict = || causes.iter().filter_map(|cause| Some((cause, cause.verdict.as_ref()?)));
     let is_current =
         |cause: &Cause| cause.current_jobs > 0 && (cause.example.kind == FindingKind::Hold || event != Event::Held);
@@ -31,11 +33,18 @@ async fn verdict(context: &QueryContext, task_id: &str, event: Event) -> Result<
         return Ok(Vec::new());
     };
     let lead = if verdict.confidence == Confidence::Likely { "Likely at fault" } else { "At fault" };
-    Ok(vec![
+    let mut lines = vec![
         format!("Mostly, {}. {lead}: {}.", cause.example.meaning, describe_blame(cause.example.blame)),
         verdict.evidence.clone(),
         cause.example.advice.clone(),
-    ])
+    ];
+    if cause.error.as_ref().is_some_and(|error| error.text.is_some()) {
+        lines.insert(0, format!("{}: {}", counted(cause.jobs, "job"), cause.title()));
+    }
+    if !cause.remedies.is_empty() {
+        lines.push(format!("`gridscope why {task_id}` has the lines and commands for all of these jobs."));
+    }
+    Ok(lines)
 }
 
 async fn text_of(context: &QueryContext, item: &Item, url: Option<&str>) -> String {

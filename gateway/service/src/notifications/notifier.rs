@@ -181,7 +181,11 @@ impl Notifier {
             return Ok(ServerState::PresumedUp);
         }
         let Some(channel) = &recipient.channel else { return Ok(ServerState::Down) };
-        let message = message::compose(context, &outbox.pending, outbox.omitted_count).await?;
+        // A webhook's readers are not the jobs' owners.
+        let webhook_context = recipient.webhook.is_some().then(|| context.without_files());
+        let message =
+            message::compose(webhook_context.as_ref().unwrap_or(context), &outbox.pending, outbox.omitted_count)
+                .await?;
 
         let _delivering = self.delivery_lock.lock().await;
         outbox.lease(clock::now());

@@ -13,7 +13,7 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::batch::Capacity;
 use gridscope_schema::document::{Document, JobId};
-use gridscope_schema::field::Field;
+use gridscope_schema::field::{Field, Row};
 use gridscope_schema::time::Watermarks;
 use gridscope_store::groups::{GroupQuery, Groups};
 use gridscope_store::query::{
@@ -43,6 +43,8 @@ pub struct QueryContext {
     pub snapshot: Arc<IndexSnapshot>,
     pub watermarks: Watermarks,
     pub deletions: Arc<Deletions>,
+    /// The jobs whose error texts the caller may read, if that does not follow from `identity`.
+    file_scope: Option<Scope>,
     /// The time at which the request began.
     pub now: UnixSeconds,
     pub(super) engine: Arc<QueryEngine>,
@@ -82,6 +84,7 @@ impl QueryContext {
         QueryContext {
             scope: identity.scope(),
             watermarks: snapshot.watermarks(),
+            file_scope: None,
             now: clock::now(),
             budget: search_permits.is_some().then(|| Arc::new(MemoryBudget::new(engine.limits.clone()))),
             identity,
@@ -99,14 +102,23 @@ impl QueryContext {
 
     /// Returns a context with a subscriber's scope, for the notifier's work on their behalf.
     pub(crate) fn on_behalf_of(&self, person: &gridscope_auth::Person) -> QueryContext {
+        QueryContext { scope: person.scope(), file_scope: Some(person.scope()), ..self.duplicate() }
+    }
+
+    /// Returns a context that can read no text from jobs' files, for a webhook or a share link.
+    pub(crate) fn without_files(&self) -> QueryContext {
+        QueryContext { file_scope: Some(Scope::nothing()), ..self.duplicate() }
+    }
+
+    fn duplicate(&self) -> QueryContext {
         let context = QueryContext::new(
             self.engine.clone(),
             self.identity.clone(),
-            None,
+            self.search_permits.clone(),
             self.snapshot.clone(),
             self.deletions.clone(),
         );
-        QueryContext { scope: person.scope(), budget: self.budget.clone(), ..context }
+        QueryContext { scope: self.scope.clone(), budget: self.budget.clone(), ..context }
     }
 
     /// The gateway's own records. No scope applies, so the code that uses them checks the caller's rights.
@@ -156,6 +168,19 @@ impl QueryContext {
 impl QueryContext {
     pub fn require_reader(&self) -> crate::Result<()> {
         if self.identity.may_read() { Ok(()) } else { Err("an agent's credential cannot read".into()) }
+    }
+
+    /// Whether the caller may read text from a job's own files, which can hold secrets. Only the job's owner, support, and
+    /// the admins of the gateway and of the job's origin or site may.
+    pub(crate) fn may_read_files_of(&self, attempt: &Attempt) -> bool {
+        let row = Row::for_attempt(attempt.clone());
+        match &self.file_scope {
+            Some(scope) => scope.includes(&row),
+            None => {
+                self.identity.own_scope().includes(&row)
+                    || self.identity.may_see_origin(&attempt.origin, attempt.site.as_slice())
+            }
+        }
     }
 
     pub(crate) fn require_writer(&self) -> crate::Result<()> {
@@ -265,6 +290,16 @@ impl QueryContext {
     pub(crate) async fn document_of(&self, attempt: &Attempt) -> Result<Option<Document>> {
         let ids = JobId::from_hex(attempt.document_id()).into_iter().collect();
         Ok(self.with_search_permit(self.engine.store.documents(ids)).await?.pop())
+    }
+
+    /// Returns the documents behind attempts that the caller may see, by id.
+    pub(crate) async fn documents(&self, ids: impl IntoIterator<Item = &str>) -> Result<HashMap<String, Document>> {
+        let ids = ids.into_iter().filter_map(JobId::from_hex).collect();
+        let documents = self.with_search_permit(self.engine.store.documents(ids)).await?;
+        Ok(documents
+            .into_iter()
+            .map(|document| (JobId::new(&document.origin, &document.key).to_hex(), document))
+            .collect())
     }
 
     /// Returns the match analysis of a scheduler's pending jobs. Look up only jobs that the caller may see.

@@ -10,13 +10,13 @@ use gridscope_report::sections::NodeFactsByName;
 use gridscope_report::thresholds::Thresholds;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts::Footprint;
-use gridscope_schema::field::Row;
 use gridscope_schema::hostlist::short_name;
 use gridscope_schema::merge::value;
 use gridscope_store::StoreError;
 use tokio::task::block_in_place;
 
 use super::{blank, node_page};
+use crate::diagnosis::errors::CallerErrors;
 use crate::diagnosis::{findings, why};
 use crate::node_metrics::attempt::run_of;
 use crate::node_metrics::visibility::{NodeSource, NodeVisibility};
@@ -30,7 +30,7 @@ use crate::{Result, jobs};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reader {
     Caller,
-    /// Anyone with a share link. The report then has no batch script and no links to other pages.
+    /// Anyone with a share link. The report then has no batch script, no error text, and no links to other pages.
     LinkHolder,
 }
 
@@ -70,7 +70,7 @@ async fn live_metrics(context: &QueryContext, run: &Run<'_>, choice: &Choice) ->
     let mut remaining = chosen.iter().peekable();
     let add = |host: &str, samples| {
         footprint.add(&samples);
-        statistics.add(&samples, &run.span);
+        statistics.add(host, &samples, &run.span);
         match remaining.next_if(|next| *next == host) {
             Some(_) => resampler.add_host(host, samples).map_err(StoreError::Refused),
             None => Ok(()),
@@ -141,9 +141,7 @@ async fn node_facts(context: &QueryContext, attempt: &Attempt) -> Result<NodeFac
 /// Returns a Slurm job's batch script. A script can hold secrets, so only the job's owner and the scheduler's admins
 /// get it.
 async fn batch_script(context: &QueryContext, attempt: &Attempt) -> Result<Option<String>> {
-    let identity = &context.identity;
-    let is_owner = identity.own_scope().includes(&Row::for_attempt(attempt.clone()));
-    if !attempt.is_slurm() || !(is_owner || identity.may_see_origin(&attempt.origin, attempt.site.as_slice())) {
+    if !attempt.is_slurm() || !context.may_read_files_of(attempt) {
         return Ok(None);
     }
     let Some(document) = context.document_of(attempt).await? else { return Ok(None) };
@@ -192,11 +190,17 @@ pub async fn report(context: &QueryContext, job_id: &str, choice: &Choice, reade
     }
     let needs_explanation = attempt.state.is_wasted() || (!attempt.is_open && attempt.state.is_active());
     let site = settings::of_site(context.records(), attempt.site.as_ref().unwrap_or(&attempt.origin)).await?;
+    let rule_outcomes = findings::of_attempt(context, attempt, metrics.statistics).await?;
+    let link_context = (reader == Reader::LinkHolder).then(|| context.without_files());
+    let no_errors = CallerErrors::default();
+    let why =
+        why::of_attempt(link_context.as_ref().unwrap_or(context), attempt, Some(&rule_outcomes), &no_errors).await?;
     let job = JobReportInput {
         attempt,
         as_of: context.watermark(attempt),
-        cause: if needs_explanation { why::of_attempt(context, attempt).await? } else { None },
-        rule_outcomes: findings::of_attempt(context, attempt, metrics.statistics).await?,
+        cause: if needs_explanation { why::own_finding(context, attempt).await? } else { None },
+        causes: why.causes,
+        rule_outcomes,
         footprint: metrics.footprint,
         resampled: metrics.resampled,
         nodes,

@@ -191,7 +191,7 @@ async fn recompute_attempt(
         let (samples, are_samples_changed) = run.load_host(store, host, cpu_counts).await?;
         footprint.add(&samples);
         overview.add(host, &samples);
-        statistics.add(&samples, &run.span);
+        statistics.add(host, &samples, &run.span);
         if are_samples_changed {
             writes.put(store, run.samples_key(host), to_bytes(&samples)).await?;
         }

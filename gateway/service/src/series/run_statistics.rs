@@ -53,8 +53,8 @@ fn decode_if_current(run: &Run, bytes: &[u8]) -> Option<RunStatistics> {
 /// Computes a run's statistics from its samples.
 pub async fn compute(store: &Arc<dyn SeriesStore>, run: &Run<'_>) -> Result<RunStatistics> {
     let mut statistics = RunStatistics::new(run.hosts.len());
-    let add_host = |_: &str, samples| {
-        statistics.add(&samples, &run.span);
+    let add_host = |host: &str, samples| {
+        statistics.add(host, &samples, &run.span);
         Ok(())
     };
     run.for_each_host(store, &run.hosts, run.attempt.is_open, add_host).await?;

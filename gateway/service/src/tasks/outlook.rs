@@ -36,11 +36,11 @@ struct Stopped {
     jobs: u64,
 }
 
-/// Returns the largest group of `rows` by two fields. Of equally large groups, it returns the first.
-async fn largest_group(context: &QueryContext, rows: Filter, by: [Field; 2]) -> Result<Option<Stopped>> {
-    let buckets = context.buckets(Aggregation::new(rows.clone(), &by, &[])).await?;
+/// Returns the largest group of `rows` by some fields. Of equally large groups, it returns the first.
+async fn largest_group(context: &QueryContext, rows: Filter, by: &[Field]) -> Result<Option<Stopped>> {
+    let buckets = context.buckets(Aggregation::new(rows.clone(), by, &[])).await?;
     let largest = buckets.iter().rev().max_by_key(|bucket| bucket.count);
-    Ok(largest.map(|bucket| Stopped { rows: rows.and(Filter::in_group(&by, &bucket.key)), jobs: bucket.count }))
+    Ok(largest.map(|bucket| Stopped { rows: rows.and(Filter::in_group(by, &bucket.key)), jobs: bucket.count }))
 }
 
 group_type! {
@@ -65,19 +65,19 @@ impl Task {
                 .clone()
                 .and(Filter::in_table(Table::Attempts))
                 .and(Filter::in_states([State::Failed, State::Retrying]));
-            failed = largest_group(context, rows, [Field::ExitCode, Field::Signal]).await?;
+            failed = largest_group(context, rows, &[Field::ExitCode, Field::Signal, Field::ErrorTemplate]).await?;
         }
         let mut held = None;
         if self.jobs.get(State::Held) > 0 {
             let rows = jobs.and(Filter::in_table(Table::Holds)).and(Filter::flag(Field::IsActiveHold));
-            held = largest_group(context, rows, [Field::HoldCode, Field::HoldSubcode]).await?;
+            held = largest_group(context, rows, &[Field::HoldCode, Field::HoldSubcode]).await?;
         }
         let is_held = held.as_ref().map(|held| held.jobs) > failed.as_ref().map(|failed| failed.jobs);
         let Some(Stopped { rows, jobs }) = (if is_held { held } else { failed }) else { return Ok(None) };
         let Some(latest) = context.first_attempt(rows, &[Sort::descending(Field::Updated)]).await? else {
             return Ok(None);
         };
-        Ok(why::of_attempt(context, &latest).await?.map(|example| MainCause { example, is_held, jobs }))
+        Ok(why::own_finding(context, &latest).await?.map(|example| MainCause { example, is_held, jobs }))
     }
 
     /// Estimates when the task will finish. Returns `None` if no job is running, or too little is known.

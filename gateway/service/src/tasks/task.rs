@@ -15,6 +15,7 @@ use tokio::sync::OnceCell;
 use crate::Result;
 use crate::jobs::groups;
 use crate::jobs::groups::{Group, GroupRequest, WantedStatistics};
+use crate::jobs::selection::Selection;
 use crate::query::QueryContext;
 
 /// The maximum number of CRAB tail DAGs that are looked for in a task. Their jobs are named `1-N`, `2-N` and so on.
@@ -23,7 +24,9 @@ const MAX_TAIL_DAGS: u32 = 9;
 const MAX_MANAGERS_WITH_LOGS: usize = 10;
 
 pub struct Task {
+    /// The id of `selection`.
     pub id: String,
+    pub selection: Selection,
     pub name: String,
     pub user: String,
     pub origin: String,
@@ -45,7 +48,7 @@ pub struct Task {
 impl Task {
     /// Selects the task's rows in every table.
     pub fn rows(&self) -> Filter {
-        Filter::is(Field::TaskId, self.id.as_str())
+        self.selection.rows()
     }
 
     /// The logs of the task's DAGMan jobs.
@@ -106,7 +109,16 @@ pub(crate) async fn load(context: &QueryContext, ids: &[&str]) -> Result<Vec<Tas
     if ids.is_empty() {
         return Ok(Vec::new());
     }
-    let rows = Filter::one_of(Field::TaskId, ids.iter().copied());
+    load_rows(context, ids, Filter::one_of(Field::TaskId, ids.iter().copied())).await
+}
+
+/// Returns the selected task, or its part as a task of its own.
+pub(crate) async fn load_selection(context: &QueryContext, selection: Selection) -> Result<Option<Task>> {
+    let task = load_rows(context, &[&selection.task_id], selection.rows()).await?.pop();
+    Ok(task.map(|task| Task { id: selection.id(), selection, ..task }))
+}
+
+async fn load_rows(context: &QueryContext, ids: &[&str], rows: Filter) -> Result<Vec<Task>> {
     let mut managers: HashMap<String, Vec<Attempt>> = HashMap::new();
     let add_manager = |manager: Attempt| managers.entry(manager.task_id().into()).or_default().push(manager);
     context.scan(rows.clone().and(Filter::in_table(Table::Managers)), &[], add_manager).await?;
@@ -155,7 +167,7 @@ async fn tail_jobs(context: &QueryContext, task_ids: BTreeSet<&str>) -> Result<H
 }
 
 /// Builds a task from `parts`, the groups of its rows. `parts` must not be empty.
-fn assemble(context: &QueryContext, parts: &[TaskPart], tail_jobs: &StateCounts, managers: Vec<Attempt>) -> Task {
+fn assemble(context: &QueryContext, parts: &[TaskPart], tail_jobs: &StateCounts, mut managers: Vec<Attempt>) -> Task {
     let mut jobs = StateCounts::default();
     let mut attempts = StateCounts::default();
     let mut planned_jobs = 0;
@@ -173,15 +185,19 @@ fn assemble(context: &QueryContext, parts: &[TaskPart], tail_jobs: &StateCounts,
             planned_jobs += part.count;
         }
     }
-    let progress = TaskProgress::new(&jobs, planned_jobs, tail_jobs, &managers);
-
-    let TaskPart { task_id, name, user, origin, .. } = parts[0];
-    let schedulers = BTreeSet::from_iter(parts.iter().map(|part| part.scheduler));
     // The nodes of a DAG can have batch names of their own, so the outermost DAGMan job names the task.
     let outermost = managers.iter().find(|manager| !manager.description.is_planned);
+    let name = outermost.map_or(parts[0].name, |manager| &manager.description.task).to_owned();
+    // A rescue DAG has the same plan as the DAG that it continues.
+    managers.retain(|manager| !manager.is_superseded);
+    let progress = TaskProgress::new(&jobs, planned_jobs, tail_jobs, &managers);
+
+    let TaskPart { task_id, user, origin, .. } = parts[0];
+    let schedulers = BTreeSet::from_iter(parts.iter().map(|part| part.scheduler));
     Task {
         id: task_id.into(),
-        name: outermost.map_or(name, |manager| &manager.description.task).into(),
+        selection: Selection::whole(task_id),
+        name,
         user: user.into(),
         origin: origin.into(),
         is_stale: progress.state.is_active() && schedulers.iter().any(|scheduler| context.is_stale(origin, scheduler)),

@@ -28,7 +28,7 @@ fn add_jobs(jobs: &mut Vec<Job>, user: &str, site: &str, count: u32, exit_code: 
 async fn alices_cause(jobs: &[Job]) -> Cause {
     let context = TestGateway::with(jobs).await.as_user("alice").await;
     let task = tasks::find(&context, "fit", &JobFilter::default()).await.unwrap().unwrap();
-    let mut causes = why::of_task(&context, &task.id, &task.managers).await.unwrap().causes;
+    let mut causes = why::of_task(&context, &task.selection, &task.managers, &Default::default()).await.unwrap().causes;
     assert_eq!(causes.len(), 1);
     causes.remove(0)
 }

@@ -10,7 +10,7 @@ use tantivy::{DocAddress, Index, Searcher, SegmentReader, TantivyDocument, Tanti
 use crate::error::Result;
 
 /// The version of the index. Raise it when the fields or the stored row change. An index of another version is rebuilt.
-pub const VERSION: u8 = 9;
+pub const VERSION: u8 = 10;
 
 /// The stored field with the whole row. It follows the fields of [`Field`] in the schema.
 const ROW_FIELD: schema::Field = schema::Field::from_field_id(Field::COUNT as u32);

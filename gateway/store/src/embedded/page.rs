@@ -32,6 +32,7 @@ pub fn page(segments: &Segments, request: &PageRequest) -> Result<Page> {
     // One extra row shows whether there is another page.
     let max_candidates = request.skip.saturating_add(request.limit).saturating_add(1);
     let mut candidates: Vec<Candidate> = Vec::new();
+    let in_order = |left: &Candidate, right: &Candidate| compare(&left.sort_values, &right.sort_values, &sorts);
     let mut total = 0;
     for (segment_number, segment) in (0..).zip(segments.iter()) {
         let Some(rows) = matching_rows(segment, &request.filter)? else { continue };
@@ -41,9 +42,12 @@ pub fn page(segments: &Segments, request: &PageRequest) -> Result<Page> {
         let first_rows = first_rows(&rows, &columns, &sorts, after, max_candidates);
         candidates.extend(read_candidates(segment_number, &first_rows, &columns)?);
         // Truncating after each segment keeps memory from growing with the number of segments.
-        candidates.sort_by(|left, right| compare(&left.sort_values, &right.sort_values, &sorts));
-        candidates.truncate(max_candidates);
+        if candidates.len() > max_candidates {
+            candidates.select_nth_unstable_by(max_candidates, in_order);
+            candidates.truncate(max_candidates);
+        }
     }
+    candidates.sort_unstable_by(in_order);
     candidates.drain(..request.skip.min(candidates.len()));
     let has_more = candidates.len() > request.limit;
     candidates.truncate(request.limit);

@@ -56,6 +56,10 @@ pub fn job(number: u64, wall_seconds: Option<i64>) -> JobFacts {
     };
     let submission = Submission {
         generation: None,
+        dependencies: None,
+        failed_script: None,
+        link: None,
+        reported_logs: None,
         description: versioned(
             progress,
             Description { task: task.clone(), job: format!("{number}.0"), user: user.into(), ..Description::default() },

@@ -53,6 +53,7 @@ pub fn split_into_jobs(document: &Document, submissions: &Submissions) -> Vec<Jo
     let mut records = merge_copies(records);
     for record in &mut records {
         complete_requests(&mut record.submission);
+        prefer_reported_logs(&mut record.submission);
     }
     let mut chains = chain_requeues(records);
     for record in compute_element_records {
@@ -131,6 +132,15 @@ fn complete_requests(submission: &mut Submission) {
         let gpu_counts = [request.gpus, u32::try_from(allocated_gpus).ok(), job_request.gpus];
         request.gpus = gpu_counts.into_iter().flatten().find(|gpus| *gpus > 0).or(request.gpus);
         request.memory_per = request.memory_per.or(job_request.memory_per);
+    }
+}
+
+/// Replaces the description's output files, which may be a guess, with those that any record has from Slurm itself.
+fn prefer_reported_logs(submission: &mut Submission) {
+    if let Some(logs) = value(&submission.reported_logs)
+        && let Some(description) = value_mut(&mut submission.description)
+    {
+        description.logs.clone_from(logs);
     }
 }
 

@@ -159,6 +159,8 @@ impl<'a> Timeline<'a> {
             stop_cause: outcome.stop_cause,
             host_allocations: value(&run.host_allocations).cloned().unwrap_or_default(),
             accounting: value(&run.accounting).cloned().unwrap_or_default(),
+            gpu_usage: value(&run.gpu_usage).copied(),
+            error: value(&run.error).map(|error| error.signature.clone()),
             footprint: value(&run.footprint).filter(|footprint| !footprint.metrics.is_empty()).cloned(),
             ..Attempt::default()
         };

@@ -5,6 +5,8 @@
 
 mod pseudonyms;
 mod submissions;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 
@@ -29,6 +31,7 @@ pub struct Privacy {
     /// The fields in the `drop` setting, and those that pseudonyms imply.
     dropped_fields: BTreeSet<JobField>,
     key: Option<PseudonymKey>,
+    sends_errors: bool,
 }
 
 impl Privacy {
@@ -42,11 +45,23 @@ impl Privacy {
             key.is_some() || !dropped_fields.contains(&JobField::Task),
             "privacy.drop: `task` needs a pseudonym_key_file, as tasks must still be told apart"
         );
-        Ok(Privacy { configured_fields: settings.drop.clone(), dropped_fields, key })
+        // An excerpt can name anything, so it could give away whatever is dropped.
+        let sends_errors = settings.error_excerpts && dropped_fields.is_empty();
+        if settings.error_excerpts && !sends_errors {
+            tracing::warn!("privacy.error_excerpts has no effect, as privacy.drop or pseudonyms are set");
+        }
+        Ok(Privacy { configured_fields: settings.drop.clone(), dropped_fields, key, sends_errors })
     }
 
-    /// Returns a digest of these settings, or 0 if they withhold nothing. The digest is stored, and must not change.
+    pub fn sends_errors(&self) -> bool {
+        self.sends_errors
+    }
+
+    /// Returns a digest of these settings, or 0 for the defaults. The digest is stored, and must not change.
     pub fn digest(&self) -> u64 {
+        if self.sends_errors {
+            return digest(&["error_excerpts"]);
+        }
         if self.dropped_fields.is_empty() {
             return 0;
         }
@@ -104,8 +119,12 @@ impl Privacy {
         // A requirement can name the machines that a job wants or avoids.
         if self.drops(JobField::Requirements) || self.hides_hosts() {
             let classes = batch.queue_analyses.iter_mut().flat_map(|analysis| &mut analysis.classes);
-            for clause in classes.flat_map(|class| &mut class.verdict.clauses) {
-                clause.text = WITHHELD.into();
+            for class in classes {
+                for clause in &mut class.verdict.clauses {
+                    clause.text = WITHHELD.into();
+                }
+                // A concurrency limit can be named after a person or a machine.
+                class.verdict.concurrency_limits.clear();
             }
         }
     }

@@ -33,6 +33,12 @@ impl PseudonymKey {
         blake3::keyed_hash(&self.0, identifier.as_bytes()).to_hex()[..24].into()
     }
 
+    /// Replaces a plain hash, which anyone could compare with the hash of a guessed name, with a keyed one.
+    pub fn rehash(&self, hash: u64) -> u64 {
+        let keyed = blake3::keyed_hash(&self.0, &hash.to_be_bytes());
+        keyed.as_bytes().first_chunk().copied().map_or(0, u64::from_be_bytes)
+    }
+
     /// Replaces each of `accounts` in `text` with its pseudonym, where it is a whole word. Case is ignored.
     pub fn replace_accounts(&self, text: &str, accounts: &[String]) -> String {
         let mut result = String::with_capacity(text.len());

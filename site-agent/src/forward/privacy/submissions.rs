@@ -5,7 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use gridscope_schema::facts::{Description, HoldFacts, Run, Submission, TaskKind};
+use gridscope_schema::derive::{is_task_name, recognise_workflow};
+use gridscope_schema::facts::{Description, HoldFacts, Log, Run, Submission, TaskKind, Workflow, WorkflowTool};
 use gridscope_schema::merge::FieldGroup;
 
 use super::pseudonyms::PseudonymKey;
@@ -38,14 +39,29 @@ impl<'a> SubmissionRedactor<'a> {
     }
 
     pub fn redact(mut self, submission: &mut Submission) {
-        let Submission { description, status, plan: _, runs, holds, generation: _ } = submission;
+        let Submission {
+            description,
+            status,
+            plan: _,
+            runs,
+            holds,
+            generation: _,
+            dependencies: _,
+            failed_script: _,
+            link: _,
+            reported_logs,
+        } = submission;
 
         // The structured fields come first, because they fill `dropped_values`.
         for run in runs.values_mut() {
             self.redact_run(run);
         }
         if let Some(description) = value_mut(description) {
+            self.redact_logs_named_after_job(description, value_mut(reported_logs));
             self.redact_description(description);
+        }
+        if self.drops(JobField::Logs) {
+            *reported_logs = None;
         }
 
         for stop in runs.values_mut().filter_map(|run| value_mut(&mut run.outcome)?.stop_cause.as_mut()) {
@@ -66,10 +82,11 @@ impl<'a> SubmissionRedactor<'a> {
         }
     }
 
-    /// Redacts a run's script, hosts and step names.
+    /// Redacts a run's script, error, hosts and step names.
     fn redact_run(&mut self, run: &mut Run) {
-        // A script can name anything.
+        // A script or an error can name anything.
         run.script = None;
+        run.error = None;
         if self.drops(JobField::Host) {
             let earlier_places =
                 value_mut(&mut run.usage).into_iter().flat_map(|usage| &mut usage.earlier_runs.placements);
@@ -88,8 +105,48 @@ impl<'a> SubmissionRedactor<'a> {
         }
     }
 
+    /// Removes the logs whose paths would reveal a dropped name: a Slurm job's name, or a workflow's step.
+    fn redact_logs_named_after_job(&self, description: &mut Description, reported_logs: Option<&mut Vec<Log>>) {
+        if !self.drops(JobField::Name) {
+            return;
+        }
+        let step = recognise_workflow(description).and_then(|workflow| workflow.step);
+        let slurm_name = description.name.clone().filter(|_| description.task_kind == TaskKind::Slurm);
+        for logs in reported_logs.into_iter().chain([&mut description.logs]) {
+            logs.retain(|log| !step.iter().chain(&slurm_name).any(|name| log.location.contains(name)));
+        }
+    }
+
+    /// Redacts a job's place in a workflow. A step's name is dropped with the job's name, and hashed with the task's.
+    fn redact_workflow(&mut self, workflow: &mut Workflow) {
+        let Workflow { tool, run, step, unit } = workflow;
+        if self.drops(JobField::Name) {
+            self.dropped_values.extend(step.take());
+        }
+        if let Some(key) = self.key {
+            if let Some(step) = step {
+                self.redact_chosen_name(key, "step", step);
+            }
+            *run = run.map(|hash| key.rehash(hash));
+            *unit = unit.map(|hash| key.rehash(hash));
+            return;
+        }
+        // A plain hash would confirm a guess of the dropped value: a rule with its wildcards, or the address of Dask's
+        // scheduler.
+        if self.drops(JobField::Name) {
+            *unit = None;
+        }
+        if self.drops(JobField::Host) && *tool == WorkflowTool::Dask {
+            *run = None;
+        }
+    }
+
     /// Redacts all of a description except its extra attributes.
     fn redact_description(&mut self, description: &mut Description) {
+        // Pseudonyms drop the paths by which the gateway recognises a run, so the run is recognised here.
+        if self.key.is_some() {
+            description.workflow = recognise_workflow(description);
+        }
         let Description {
             task,
             task_kind,
@@ -117,7 +174,22 @@ impl<'a> SubmissionRedactor<'a> {
             is_split_automatically: _,
             crab_dag: _,
             root_cluster: _,
+            program,
+            working_folder,
+            workflow,
+            retry_of: _,
         } = description;
+        if let Some(workflow) = workflow {
+            self.redact_workflow(workflow);
+        }
+        // A Slurm job's name is also the name of its task.
+        if let Some(key) = self.key
+            && self.drops(JobField::Task)
+            && *task_kind == TaskKind::Slurm
+            && let Some(name) = name.as_mut().filter(|name| is_task_name(name))
+        {
+            self.redact_chosen_name(key, "task", name);
+        }
         let optional_fields = [
             (JobField::Subject, subject),
             (JobField::Subject, token_subject),
@@ -135,8 +207,13 @@ impl<'a> SubmissionRedactor<'a> {
                 *text = self.replace_accounts(text);
             }
         }
+        // The program's file name is the job's default name.
+        if self.drops(JobField::Logs) || self.drops(JobField::Name) {
+            *program = None;
+        }
         if self.drops(JobField::Logs) {
             logs.clear();
+            *working_folder = None;
         }
         let Some(key) = self.key else { return };
         *user = key.pseudonym("user", user);
@@ -149,7 +226,7 @@ impl<'a> SubmissionRedactor<'a> {
         }
     }
 
-    /// Redacts the name of a task or of a DAG node. `kind` is the prefix of its pseudonym.
+    /// Redacts the name of a task, a DAG node or a step. `kind` is the prefix of its pseudonym.
     fn redact_chosen_name(&mut self, key: &PseudonymKey, kind: &str, name: &mut String) {
         if self.drops(JobField::Task) {
             let pseudonym = key.pseudonym(kind, name);

@@ -98,6 +98,10 @@ impl Meta {
                 record.set(column, &value);
             }
         }
+        // Some sites save the output of `scontrol show job` with each job.
+        if let Some(details) = meta_data_text("slurmInfo") {
+            slurm::add_free_text_values(&mut record, &details);
+        }
         record
     }
 }

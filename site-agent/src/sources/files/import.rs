@@ -1,27 +1,29 @@
-//! Detects the format of each file, and reads the file with the matching parser.
+//! Reads each file with the parser for its format.
 
 use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::io::{BufWriter, Read, Seek};
 
-use classad::{Ad, Reader};
+use classad::Reader;
 use gridscope_runtime::format::counted;
 use gridscope_schema::batch::Heartbeat;
 use jiff::tz::TimeZone;
 
+use super::detection::{
+    DETECTION_BYTES, Listing, detect_listing, is_empty_ad_list, mentions_job_or_slot_attributes, starts_with_records,
+    starts_with_slot_ad,
+};
+use super::event_logs::{EventLogReader, is_job_file};
 use super::walk::InputFile;
 use super::{adstash, cluster_cockpit, input, unreadable};
 use crate::sources::collector::Sink;
 use crate::sources::htcondor::queue_log::{PassError, QueueLog, is_queue_log};
-use crate::sources::htcondor::{AdSource, is_slot};
+use crate::sources::htcondor::{AdSource, event_log};
 use crate::sources::node::NodeSettings;
 use crate::sources::settings::HtcondorSettings;
 use crate::sources::slurm::SlurmSettings;
 use crate::sources::{htcondor, slurm};
-
-/// The number of bytes from which a file's format is detected. It is enough to hold the first ad.
-const DETECTION_BYTES: u64 = 128 << 10;
 
 pub struct ImportSettings<'a> {
     pub htcondor: &'a HtcondorSettings,
@@ -31,6 +33,9 @@ pub struct ImportSettings<'a> {
     pub time_zone: Option<TimeZone>,
     /// The column names for Slurm tables that have no header line.
     pub columns: &'a [String],
+    /// The name of one task for all jobs from event logs that are in no known DAG. A folder that has event logs is then
+    /// read for nothing else. By default each cluster is a task.
+    pub single_task: Option<String>,
 }
 
 /// What an import has read and left out.
@@ -38,7 +43,7 @@ pub struct ImportSettings<'a> {
 pub struct ImportSummary {
     /// The number of files in a supported format.
     pub files: u64,
-    /// The number of ads and rows. One job can have many.
+    /// The number of ads, rows and events. One job can have many.
     pub records: u64,
     /// The number of records and files that could not be read.
     pub skipped: u64,
@@ -61,13 +66,15 @@ pub fn read(
     let mut importer = Importer {
         htcondor: htcondor::Intake::new(sink, settings.htcondor),
         slurm: slurm::Intake::new(settings.slurm, zone.clone()),
+        event_logs: EventLogReader::new(zone.clone()),
         settings,
         progress,
         summary: ImportSummary::default(),
     };
+    let other_files = importer.import_event_logs(inputs);
     // Slots are read first, as idle jobs are kept for matching only once there are slots to match them against.
     let (slot_files, job_files): (Vec<&InputFile>, Vec<&InputFile>) =
-        inputs.iter().partition(|file| starts_with_slot_ad(file));
+        other_files.into_iter().partition(|file| starts_with_slot_ad(file));
     let mut pool = None;
     for files in [slot_files, job_files] {
         for file in files {
@@ -79,16 +86,6 @@ pub fn read(
         importer.htcondor.match_idle_jobs(pool);
     }
     importer.finish(&zone)
-}
-
-/// Whether the file's first ad is a slot's. A stream cannot be read twice, so it is not checked.
-fn starts_with_slot_ad(file: &InputFile) -> bool {
-    if file.size_bytes.is_none() {
-        return false;
-    }
-    let Ok(text) = input::open(&file.path).and_then(input::decoded) else { return false };
-    let Ok((start, _)) = input::peek(text, DETECTION_BYTES) else { return false };
-    Ad::parse(&start).is_ok_and(|ad| is_slot(&ad))
 }
 
 /// What a file turned out to be.
@@ -103,12 +100,47 @@ struct Importer<'a> {
     /// The intake for HTCondor's ads. It also owns the collector that all formats share.
     htcondor: htcondor::Intake<'a>,
     slurm: slurm::Intake<'a>,
+    event_logs: EventLogReader,
     settings: &'a ImportSettings<'a>,
     progress: &'a dyn Fn(u64),
     summary: ImportSummary,
 }
 
 impl Importer<'_> {
+    /// Reads the regular files that are event logs, and returns the other files that are worth reading.
+    fn import_event_logs<'f>(&mut self, inputs: &'f [InputFile]) -> Vec<&'f InputFile> {
+        let mut other_files = Vec::new();
+        let mut has_results_folder = false;
+        for file in inputs {
+            let collector = &mut self.htcondor.collector;
+            let may_be_log = file.size_bytes > Some(0) && (file.was_named || !is_job_file(&file.path));
+            // A file that cannot be read is reported when it is tried again with the other files.
+            if may_be_log && self.event_logs.try_read(file, collector).unwrap_or(false) {
+                self.summary.files += 1;
+                has_results_folder |= !file.was_named;
+                (self.progress)(file.size_bytes.unwrap_or(0));
+            } else {
+                other_files.push(file);
+            }
+        }
+        if !has_results_folder {
+            return other_files;
+        }
+        // Jobs have written most files beside event logs, and a job may print anything, even its own ad.
+        let may_hold_records = |file: &InputFile| {
+            self.settings.single_task.is_none()
+                && !is_job_file(&file.path)
+                && starts_with_records(file, self.settings.columns)
+        };
+        let (wanted, ignored): (Vec<_>, Vec<_>) =
+            other_files.into_iter().partition(|file| file.was_named || may_hold_records(file));
+        for file in ignored {
+            self.summary.ignored_files.push(file.name.clone());
+            (self.progress)(file.size_bytes.unwrap_or(0));
+        }
+        wanted
+    }
+
     /// Reads one file, and notes the result in the summary. Fails only if the sink fails.
     fn import_file(&mut self, file: &InputFile) -> anyhow::Result<()> {
         let records_before = self.htcondor.collector.record_count;
@@ -147,6 +179,9 @@ impl Importer<'_> {
             let log_file = if is_plain_file { File::open(&file.path)? } else { copy_to_temporary_file(text)? };
             self.replay_queue_log(log_file, &file.name)?;
             FileFormat::Supported { name: "a schedd's queue log" }
+        } else if let Some(format) = event_log::Format::detect(&file.path, &start) {
+            self.event_logs.read(file, format, text, &mut self.htcondor.collector);
+            FileFormat::Supported { name: "an HTCondor event log" }
         } else {
             self.read_listing(file, &start, text)?
         };
@@ -236,13 +271,22 @@ impl Importer<'_> {
 
     /// Delivers the last batch, with a heartbeat for each scheduler, and completes the summary.
     fn finish(self, zone: &TimeZone) -> anyhow::Result<ImportSummary> {
-        let Importer { mut htcondor, slurm, settings, mut summary, .. } = self;
-        if slurm.has_seen_local_time() && settings.time_zone.is_none() {
+        let Importer { mut htcondor, slurm, mut event_logs, settings, mut summary, .. } = self;
+        summary.files += event_logs.read_other_dag_files(&mut htcondor.collector);
+        let event_logs = event_logs.logs;
+        if (slurm.has_seen_local_time() || event_logs.has_seen_local_time) && settings.time_zone.is_none() {
             let name = zone.iana_name().map(|name| format!(", {name}")).unwrap_or_default();
             let warning = format!("times without a zone were taken to be in this host's{name}; --tz names another");
             summary.warnings.push(warning);
         }
         summary.warnings.extend(slurm.warnings());
+        if event_logs.has_seen_date_without_year {
+            summary.warnings.push("dates without a year were placed by their file's modification time".into());
+        }
+        if !event_logs.is_empty() && settings.htcondor.exclude.is_some() {
+            summary.warnings.push("htcondor.exclude does not apply to event logs, which have no ads".into());
+        }
+        event_logs.finish(settings.htcondor, settings.single_task.as_deref(), &mut htcondor.collector)?;
 
         let collector = &mut htcondor.collector;
         collector.batch.heartbeats = collector
@@ -288,65 +332,4 @@ impl<R: Read> Read for ProgressReader<'_, R> {
         (self.progress)(count as u64);
         Ok(count)
     }
-}
-
-/// The parser to use for a file that is not a queue log.
-enum Listing {
-    Empty,
-    Slurm(slurm::Format),
-    ClusterCockpitJob,
-    SearchResult,
-    /// HTCondor's ads. A named file in no recognized format is tried as ads too.
-    Ads,
-    Unsupported {
-        description: String,
-    },
-}
-
-/// Chooses the parser from the first bytes of a file. `columns` has the names from `--columns`.
-fn detect_listing(start: &[u8], was_named: bool, columns: &[String]) -> Listing {
-    if let Some(description) = unreadable::describe_binary_format(start) {
-        return Listing::Unsupported { description };
-    }
-    if start.trim_ascii().is_empty() {
-        return Listing::Empty;
-    }
-    if mentions_job_or_slot_attributes(start) {
-        return if adstash::is_search_result(start) { Listing::SearchResult } else { Listing::Ads };
-    }
-    if let Some(format) = slurm::Format::detect(start) {
-        return Listing::Slurm(format);
-    }
-    if cluster_cockpit::is_meta_file(start) {
-        return Listing::ClusterCockpitJob;
-    }
-    if was_named && adstash::is_search_result(start) {
-        return Listing::SearchResult;
-    }
-    if !columns.is_empty() {
-        return match slurm::Header::from_column_names(columns, start) {
-            Ok(header) => Listing::Slurm(slurm::Format::HeaderlessTable(header)),
-            Err(description) => Listing::Unsupported { description },
-        };
-    }
-    match unreadable::describe_text_format(start) {
-        Some(description) => Listing::Unsupported { description },
-        None if was_named => Listing::Ads,
-        None => Listing::Unsupported { description: unreadable::describe_unknown_format(start) },
-    }
-}
-
-/// Whether the text seems to have job or slot ads.
-///
-/// Event logs and submit files have lines like an ad's too, but not these pairs of attributes.
-fn mentions_job_or_slot_attributes(start: &[u8]) -> bool {
-    let start = start.to_ascii_lowercase();
-    let contains = |word: &str| memchr::memmem::find(&start, word.as_bytes()).is_some();
-    (contains("clusterid") && contains("jobstatus")) || (contains("mytype") && contains("slottype"))
-}
-
-/// Whether the text could be what HTCondor's tools print for an empty queue, in JSON or XML.
-fn is_empty_ad_list(text: &[u8]) -> bool {
-    text.iter().all(|byte| byte.is_ascii_whitespace() || b"[]{}".contains(byte))
-        || memchr::memmem::find(text, b"<classads>").is_some()
 }

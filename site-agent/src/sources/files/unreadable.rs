@@ -4,7 +4,7 @@ use gridscope_runtime::text;
 
 use crate::sources::slurm;
 
-const NO_KNOWN_FORMAT: &str = "this is not a history, epoch or queue log file, nor the -long, -json, -jsonl or -xml output \
+const NO_KNOWN_FORMAT: &str = "this is not a history, epoch, queue or event log, nor the -long, -json, -jsonl or -xml output \
     of condor_q, condor_history or condor_status, nor that of sacct, squeue or scontrol, nor a \
     jobcomp log, adstash's search results or a ClusterCockpit job";
 
@@ -46,9 +46,7 @@ pub fn describe_text_format(start: &[u8]) -> Option<String> {
     let has_line_with = |words: &[&str]| lines.iter().any(|line| words.iter().all(|word| line.contains(word)));
     let has_line_starting = |prefix: &str| lines.iter().any(|line| line.to_ascii_lowercase().starts_with(prefix));
     let starts_with_digit = first_line.starts_with(|character: char| character.is_ascii_digit());
-    let format = if starts_with_digit && first_line.get(3..5) == Some(" (") && lines.contains(&"...") {
-        "an HTCondor event log: import the schedd's history, or the output of `condor_history -long`"
-    } else if has_line_starting("-- schedd:") || has_line_with(&["ID", "OWNER", "SUBMITTED"]) {
+    let format = if has_line_starting("-- schedd:") || has_line_with(&["ID", "OWNER", "SUBMITTED"]) {
         "the table of condor_q or condor_history: save it again with -long or -json"
     } else if has_line_with(&["Name", "OpSys", "Activity"]) {
         "the table of condor_status: save it again with -long or -json"

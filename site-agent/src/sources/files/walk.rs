@@ -20,7 +20,7 @@ pub struct InputFile {
 }
 
 impl InputFile {
-    fn new(path: &Path, was_named: bool) -> InputFile {
+    pub(super) fn new(path: &Path, was_named: bool) -> InputFile {
         let bytes = path.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
         InputFile { name: path.display().to_string(), path: path.to_owned(), size_bytes: bytes, was_named }
     }
@@ -43,7 +43,9 @@ pub fn find(paths: &[PathBuf]) -> anyhow::Result<Vec<InputFile>> {
         }
         path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
         let is_visited = |entry: &DirEntry| was_named(entry) || !(is_hidden(entry) || is_job_sandbox(entry));
-        for entry in WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_visited) {
+        // The entries of one folder differ only in their names, and whole paths are much quicker to compare.
+        let by_name = |entry: &DirEntry, other: &DirEntry| entry.path().as_os_str().cmp(other.path().as_os_str());
+        for entry in WalkDir::new(path).sort_by(by_name).into_iter().filter_entry(is_visited) {
             match entry {
                 Ok(entry) if is_input(&entry) => inputs.push(InputFile::new(entry.path(), was_named(&entry))),
                 Ok(_) => {}
@@ -76,5 +78,9 @@ fn is_job_sandbox(entry: &DirEntry) -> bool {
 /// Whether to read the entry. A named input may be a pipe or a device, but in a folder only regular files count.
 fn is_input(entry: &DirEntry) -> bool {
     let path = entry.path();
-    if was_named(entry) { !path.is_dir() } else { path.is_file() && !cluster_cockpit::is_data_file(path) }
+    if was_named(entry) {
+        return !path.is_dir();
+    }
+    let is_file = entry.file_type().is_file() || (entry.path_is_symlink() && path.is_file());
+    is_file && !cluster_cockpit::is_data_file(path)
 }

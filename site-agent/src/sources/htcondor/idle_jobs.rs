@@ -11,9 +11,9 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{IdRange, MatchClass, MatchVerdict, QueueAnalysis};
 
 use super::facts::identity::JobNumber;
-use super::matching;
 use super::projection::{Names, project, referenced_names};
 use super::slots::Pool;
+use super::{concurrency, matching};
 
 /// The limit on the number of classes. A job that would need another class gets no verdict.
 const MAX_CLASSES: usize = 5000;
@@ -39,9 +39,14 @@ struct JobClass {
 }
 
 impl JobClass {
-    /// Returns whether the pool has kept every slot attribute that this class may look up.
+    fn has_concurrency_limits(&self) -> bool {
+        self.ad.contains(concurrency::JOB_ATTRIBUTE)
+    }
+
+    /// Returns whether the poll of the pool has kept every slot attribute and limit that this class may look up.
     fn can_match(&self, pool: &Pool) -> bool {
-        pool.kept_names.as_ref().is_none_or(|kept_names| self.names.is_subset(kept_names))
+        let Some(kept_names) = &pool.kept_names else { return true };
+        self.names.is_subset(kept_names) && (pool.limits.is_some() || !self.has_concurrency_limits())
     }
 }
 
@@ -105,7 +110,8 @@ impl IdleJobs {
     /// Counts a job in its class, and returns the class's key. Returns `None` if a limit leaves no room for the class.
     fn join_class(&mut self, ad: &Ad) -> Option<ClassKey> {
         let policy_names = self.policy_names.iter().map(String::as_str);
-        let names = referenced_names(ad, policy_names.chain(matching::job_attributes()));
+        let job_attributes = matching::job_attributes().chain([concurrency::JOB_ATTRIBUTE]);
+        let names = referenced_names(ad, policy_names.chain(job_attributes));
         let projection = project(ad, &names);
         let key = projection.digest;
         if let Some(class) = self.classes.get_mut(&key) {
@@ -142,6 +148,11 @@ impl IdleJobs {
         self.classes.values().flat_map(|class| &class.names).cloned().collect()
     }
 
+    /// Returns whether some idle job has a concurrency limit.
+    pub fn have_concurrency_limits(&self) -> bool {
+        self.classes.values().any(JobClass::has_concurrency_limits)
+    }
+
     /// Returns whether some job that was never matched refers to a slot attribute that `pool` has not kept.
     pub fn need_more_attributes(&self, pool: &Pool) -> bool {
         self.classes.values().any(|class| class.matched_at.is_none() && !class.can_match(pool))
@@ -161,6 +172,11 @@ impl IdleJobs {
                 return true;
             }
             class.verdict = pool.classes.as_ref().and_then(|slots| matching::verdict(&class.ad, slots, pool.at));
+            if let Some(verdict) = &mut class.verdict
+                && let Some(limits) = &pool.limits
+            {
+                verdict.concurrency_limits = limits.exceeded_by(&class.ad);
+            }
             class.matched_at = Some(pool.at);
             self.has_changed = true;
         }
@@ -228,7 +244,8 @@ fn fit_into_one_record(classes: &mut Vec<MatchClass>) -> bool {
 fn estimate_encoded_bytes(class: &MatchClass) -> usize {
     let clause_bytes: usize = class.verdict.clauses.iter().map(|clause| 9 + clause.text.len()).sum();
     let id_bytes: usize = class.jobs.iter().map(|range| 12 + range.prefix.len()).sum();
-    200 + clause_bytes + id_bytes
+    let limit_bytes: usize = class.verdict.concurrency_limits.iter().map(|limit| 24 + limit.name.len()).sum();
+    200 + clause_bytes + id_bytes + limit_bytes
 }
 
 #[cfg(test)]
@@ -260,6 +277,20 @@ mod tests {
         }
         assert!(idle_jobs.adapt_to(&pool));
         assert!(!idle_jobs.adapt_to(&pool));
+    }
+
+    #[test]
+    fn jobs_with_different_concurrency_limits_get_their_own_verdicts() {
+        let pool = Pool { limits: Some(concurrency::PoolLimits::parse("DB_LIMIT = 2")), ..pool() };
+        let mut idle_jobs = IdleJobs::default();
+        for (cluster, limits) in [(1, "db:5"), (2, "db:5"), (3, "db:2")] {
+            let ad = job(1, &format!("true\nConcurrencyLimits = \"{limits}\""));
+            idle_jobs.update("s", JobNumber { cluster, proc: 0 }, Some(&ad));
+        }
+        while idle_jobs.match_some(&pool) {}
+        let classes = idle_jobs.take_analyses().remove(0).classes;
+        let counts = classes.iter().map(|class| (class.jobs.len(), class.verdict.concurrency_limits.len()));
+        assert_eq!(Vec::from_iter(counts), [(2, 1), (1, 0)]);
     }
 
     #[test]

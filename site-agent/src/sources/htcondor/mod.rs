@@ -2,11 +2,14 @@
 //!
 //! Job ads come from the [`queue_log`], from [`history`] files and from tools such as `condor_q`. An [`Intake`] turns
 //! each ad into [`facts`], and keeps the idle jobs for [`matching`] against the pool's [`slots`]. The [`monitor`] does
-//! all this continuously, and [`own_jobs`] does it once for one account.
+//! all this continuously, and [`own_jobs`] does it once for one account. The [`event_log`] module reads saved event
+//! logs, which have no ads.
 
 mod attributes;
 mod checkpoint;
+mod concurrency;
 pub mod discover;
+pub(crate) mod event_log;
 pub(crate) mod exclusions;
 mod facts;
 mod history;

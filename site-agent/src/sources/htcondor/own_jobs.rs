@@ -3,6 +3,8 @@
 use classad::{Expr, Syntax};
 use gridscope_runtime::{clock, text};
 
+use super::concurrency::PoolLimits;
+use super::idle_jobs::IdleJobs;
 use super::slots::SLOT_QUERY;
 use super::{AdSource, Intake};
 use crate::sources::collector::Sink;
@@ -65,7 +67,7 @@ pub fn read(request: &Request, settings: &HtcondorSettings, sink: &mut dyn Sink)
             intake = Intake::new(sink, settings);
         }
     }
-    let pool = intake.take_pool();
+    let mut pool = intake.take_pool();
 
     let started = clock::now();
     // The queue is read first, so that a job which leaves the queue in the meantime is found in the history.
@@ -83,7 +85,10 @@ pub fn read(request: &Request, settings: &HtcondorSettings, sink: &mut dyn Sink)
     let epoch_arguments = [&["-epochs"], &job_arguments[..]].concat();
     _ = intake.read_command("condor_history", &epoch_arguments, AdSource::Epoch { written: None })?;
 
-    if let Some(pool) = &pool {
+    if let Some(pool) = &mut pool {
+        if intake.idle_jobs.as_ref().is_some_and(IdleJobs::have_concurrency_limits) {
+            pool.limits = Some(PoolLimits::read(request.pool, settings.command_timeout()));
+        }
         intake.match_idle_jobs(pool);
     }
     intake.collector.add_heartbeats(Some(started), HEARTBEAT_PERIOD_SECONDS, &problems);

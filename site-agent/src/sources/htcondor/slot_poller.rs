@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use classad::{Ad, Next, Reader};
 use gridscope_runtime::clock;
 
+use super::concurrency::PoolLimits;
 use super::idle_jobs::IdleJobs;
 use super::projection::Names;
 use super::slots::{Pool, PoolBuilder, SLOT_QUERY};
@@ -57,11 +58,18 @@ impl SlotPoller {
             return;
         }
         let kept_names = idle_jobs.referenced_names();
+        let needs_limits = idle_jobs.have_concurrency_limits();
+        let cached_limits = self.pool.as_ref().and_then(|pool| pool.limits.clone()).filter(PoolLimits::is_fresh);
         let settings = settings.clone();
         self.running_poll = Some(std::thread::spawn(move || {
             let started = Instant::now();
-            let result = read_slots(kept_names, &settings);
-            FinishedPoll { result, duration: started.elapsed() }
+            let mut result = read_slots(kept_names, &settings);
+            let duration = started.elapsed();
+            if let Ok(pool) = &mut result {
+                let read_limits = || PoolLimits::read(None, settings.command_timeout());
+                pool.limits = cached_limits.or_else(|| needs_limits.then(read_limits));
+            }
+            FinishedPoll { result, duration }
         }));
     }
 

@@ -10,6 +10,7 @@ use gridscope_schema::document::digest;
 use gridscope_schema::facts::Site;
 
 use super::attributes::Attributes;
+use super::concurrency::PoolLimits;
 use super::facts::identity::read_id;
 use super::facts::site;
 use super::projection::{Names, Projection, all_names, project, referenced_names};
@@ -69,6 +70,8 @@ pub struct Pool {
     pub kept_names: Option<Names>,
     /// The attributes that the slots' `Requirements` refer to.
     pub policy_names: Names,
+    /// The pool's concurrency limits. They are read only from a live pool, and only if an idle job has a limit.
+    pub limits: Option<PoolLimits>,
 }
 
 /// The running totals of one site.
@@ -191,6 +194,7 @@ impl PoolBuilder {
             classes: (self.class_bytes <= MAX_SLOT_BYTES).then(|| self.classes.into_values().collect()),
             kept_names: self.kept_names,
             policy_names: self.policy_names,
+            limits: None,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Detects Slurm on this host, and checks which of its sources can be read.
 
 use std::io;
-use std::process::ChildStdout;
+use std::io::Read;
 use std::time::Duration;
 
 use gridscope_runtime::clock;
@@ -25,14 +25,15 @@ pub fn is_configured() -> bool {
 }
 
 fn lacks_configuration() -> bool {
-    let Err(error) = commands::run("squeue", &["--version"], Duration::from_secs(10), discard_output) else {
+    let Err(error) = commands::run("squeue", &["--version"], Duration::from_secs(10), |output| discard_output(output))
+    else {
         return false;
     };
     let message = error.to_string();
     message.contains("configuration source") || message.contains("slurm.conf")
 }
 
-fn discard_output(output: &mut ChildStdout) -> io::Result<u64> {
+fn discard_output(output: &mut dyn Read) -> io::Result<u64> {
     io::copy(output, &mut io::sink())
 }
 
@@ -65,7 +66,7 @@ fn check_queue(settings: &SlurmSettings) -> Check {
 
 fn check_accounting(configuration: &Configuration, settings: &SlurmSettings) -> Check {
     let now = clock::now();
-    let result = tools::sacct(&(now - 60..now), None, settings, discard_output);
+    let result = tools::sacct(&(now - 60..now), None, &[], settings, discard_output);
     if !configuration.has_accounting() {
         let fix = "run slurmdbd, and set AccountingStorageType";
         return Check::bad("accounting", Health::Limited, NO_ACCOUNTING_WARNING, fix);

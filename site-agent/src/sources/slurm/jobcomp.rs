@@ -90,6 +90,8 @@ struct Sections<'a> {
     before_name: &'a str,
     name: &'a str,
     before_work_dir: &'a str,
+    /// `None` if the working directory's end cannot be found.
+    work_dir: Option<&'a str>,
     after_work_dir: &'a str,
 }
 
@@ -102,7 +104,10 @@ fn split_sections(entry: &str) -> Option<Sections<'_>> {
     let (name, rest) = rest.split_at(name_end);
     let (before_work_dir, rest) = rest.split_once(" WorkDir=")?;
     let after_work_dir = rest.rsplit_once(" ReservationName=").map_or(rest, |(_, after)| after);
-    Some(Sections { before_name, name, before_work_dir, after_work_dir })
+    let work_dir_end = rest.rfind(" ReservationName=").or_else(|| rest.find(" Account="));
+    let is_last_value = !rest.contains('=');
+    let work_dir = work_dir_end.map(|end| &rest[..end]).or(is_last_value.then_some(rest));
+    Some(Sections { before_name, name, before_work_dir, work_dir, after_work_dir })
 }
 
 fn parse_entry(entry: &str) -> Result<Record, String> {
@@ -127,6 +132,7 @@ fn parse_entry(entry: &str) -> Result<Record, String> {
     record.has_full_exit_code = true;
     record.set(Column::JobId, compound_id.as_deref().or(field("JobId")).unwrap_or_default());
     record.set(Column::Name, sections.name);
+    record.set(Column::WorkDir, sections.work_dir.unwrap_or_default());
     record.set(Column::User, user_name.unwrap_or_default());
     // For a requeued job, the log has the new state and not the state in which the run ended.
     if field("JobState") == Some("PENDING") {

@@ -24,6 +24,7 @@ const COMMON_COLUMNS: &ColumnPointers = &[
     (Column::Partition, "/partition"),
     (Column::Name, "/name"),
     (Column::NodeList, "/nodes"),
+    (Column::SubmitLine, "/submit_line"),
 ];
 const SQUEUE_COLUMNS: &ColumnPointers = &[
     (Column::User, "/user_name"),
@@ -38,6 +39,11 @@ const SQUEUE_COLUMNS: &ColumnPointers = &[
     (Column::AllocTres, "/tres_alloc_str"),
     (Column::MemPerTres, "/memory_per_tres"),
     (Column::TresPerNode, "/tres_per_node"),
+    (Column::WorkDir, "/current_working_directory"),
+    (Column::StdOut, "/standard_output"),
+    (Column::StdErr, "/standard_error"),
+    (Column::Command, "/command"),
+    (Column::Comment, "/comment"),
 ];
 /// The columns that `sacct`'s jobs and steps have in the same place.
 const SACCT_TIME_COLUMNS: &ColumnPointers =
@@ -49,6 +55,10 @@ const SACCT_JOB_COLUMNS: &ColumnPointers = &[
     (Column::Reason, "/state/reason"),
     (Column::Submit, "/time/submission"),
     (Column::LimitMinutes, "/time/limit"),
+    (Column::WorkDir, "/working_directory"),
+    (Column::StdOut, "/stdout"),
+    (Column::StdErr, "/stderr"),
+    (Column::Comment, "/comment/job"),
 ];
 const SACCT_STEP_COLUMNS: &ColumnPointers = &[
     (Column::Name, "/step/name"),
@@ -171,6 +181,7 @@ fn squeue_job_record(job: &Value) -> Record {
         (Column::JobId, id_parts.format()),
         (Column::ExitCode, format_exit_code(&job["exit_code"])),
         (Column::MemoryPer, memory_per(job)),
+        (Column::BatchFlag, job["batch_flag"].as_bool().map(|is_batch| u8::from(is_batch).to_string())),
     ];
     build_record(Tool::Controller, job, &converted, &[COMMON_COLUMNS, SQUEUE_COLUMNS])
 }

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::io::Seek;
+use std::io::{Read, Seek};
 use std::ops::Range;
-use std::process::ChildStdout;
 use std::time::{Duration, Instant};
 
 use gridscope_runtime::clock;
@@ -76,6 +75,8 @@ pub struct Monitor<'a> {
     /// The time of the last poll that was sure to have missed no ended job. Heartbeats report this time.
     up_to_date_at: Option<UnixSeconds>,
     configuration_read_at: Option<UnixSeconds>,
+    /// The columns that this host's `sacct` has, of those that only some releases have.
+    optional_columns: Vec<&'static str>,
     /// The longest time range for one query. It is halved each time that slurmdbd refuses a range.
     max_query_seconds: i64,
     /// The time of the last queue snapshot, or 0 before the first.
@@ -134,6 +135,7 @@ impl<'a> Monitor<'a> {
             is_up_to_date: false,
             up_to_date_at: None,
             configuration_read_at: None,
+            optional_columns: Vec::new(),
             max_query_seconds: i64::MAX,
             last_snapshot_at: 0,
             details: DetailsFetcher::default(),
@@ -153,6 +155,8 @@ impl<'a> Monitor<'a> {
         monitor.ingest_queue(tools::squeue(Some(user), settings)?, now)?;
         let history_start = now - i64::from(settings.history_days) * 86_400;
         monitor.read_accounting(&(history_start..now))?;
+        // The size of the nodes limits the advice for a job that ran out of memory.
+        monitor.read_nodes(now);
         monitor.collector.add_heartbeats(Some(now), 600, &monitor.problems.all());
         monitor.collector.flush()
     }
@@ -218,6 +222,9 @@ impl<'a> Monitor<'a> {
     /// Reads the cluster's configuration. After a failure, the previous configuration stays in effect.
     fn read_configuration(&mut self, now: UnixSeconds) {
         let settings = self.intake.settings;
+        if let Ok(columns) = tools::optional_accounting_columns(settings) {
+            self.optional_columns = columns;
+        }
         let Ok(configuration) = Configuration::from_controller(settings) else { return };
         let cluster = configuration.get("ClusterName");
         if cluster.is_empty() {
@@ -348,7 +355,8 @@ impl<'a> Monitor<'a> {
     fn query_accounting(&mut self, window: &Range<UnixSeconds>) -> anyhow::Result<Result<(), CommandError>> {
         let to_command_error = |error: io::Error| CommandError::Failed("sacct", error.to_string());
         // The output is buffered, as delivery can wait for the gateway and must not keep a query to slurmdbd open.
-        let output = match tools::sacct(window, self.only_user, self.intake.settings, buffer_output) {
+        let settings = self.intake.settings;
+        let output = match tools::sacct(window, self.only_user, &self.optional_columns, settings, buffer_output) {
             Ok(Ok(output)) => output,
             Ok(Err(error)) => return Ok(Err(to_command_error(error))),
             Err(error) => return Ok(Err(error)),
@@ -423,7 +431,7 @@ impl<'a> Monitor<'a> {
     }
 }
 
-fn buffer_output(output: &mut ChildStdout) -> io::Result<SpooledTempFile> {
+fn buffer_output(output: &mut dyn Read) -> io::Result<SpooledTempFile> {
     let mut buffer = tempfile::spooled_tempfile(MAX_BUFFERED_BYTES);
     io::copy(output, &mut buffer)?;
     buffer.rewind()?;

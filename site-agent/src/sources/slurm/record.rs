@@ -1,6 +1,7 @@
 //! One row of output from any of Slurm's tools, as text.
 //!
-//! [`Column`] is the allow-list: a column that is not listed there never leaves the site.
+//! [`Column`] is the allow-list: a column that is not listed there never leaves the site. Of a command or a comment,
+//! only derived values leave.
 
 use gridscope_schema::hostlist;
 use strum::EnumCount;
@@ -62,6 +63,15 @@ pub enum Column {
     WorkDir,
     StdOut,
     StdErr,
+    /// 1 for a job that has a script, and 0 for an interactive job.
+    BatchFlag,
+    /// The job's script or program, with its arguments.
+    Command,
+    /// The command that submitted the job.
+    SubmitLine,
+    Comment,
+    /// The job's comment in Snakemake's efficiency report.
+    RuleName,
     Name,
     /// The job's name with invalid bytes read as Latin-1. It is set only for a row that is not valid UTF-8, and is only
     /// hashed into a sibling's id. No table has this column.
@@ -76,7 +86,7 @@ pub enum Column {
     Script,
     /// The row number that a data frame adds. Its value is dropped.
     Index,
-    /// Free text, such as a comment. Its value is dropped.
+    /// Free text, such as an admin's comment. Its value is dropped.
     Text,
     /// Any unknown column. Its value is dropped.
     Other,
@@ -147,8 +157,12 @@ impl Column {
             "ALLOCMEM" => AllocMem,
             "GRES" => Gres,
             "GRESUSED" => GresUsed,
-            "COMMENT" | "ADMINCOMMENT" | "SYSTEMCOMMENT" | "SUBMITLINE" | "CONSTRAINTS" | "FEATURES" | "EXTRA"
-            | "COMMAND" | "CONTAINER" | "WCKEY" => Text,
+            "BATCHFLAG" => BatchFlag,
+            "COMMAND" => Command,
+            "SUBMITLINE" => SubmitLine,
+            "COMMENT" => Comment,
+            "RULENAME" => RuleName,
+            "ADMINCOMMENT" | "SYSTEMCOMMENT" | "CONSTRAINTS" | "FEATURES" | "EXTRA" | "CONTAINER" | "WCKEY" => Text,
             _ => Other,
         }
     }
@@ -157,6 +171,7 @@ impl Column {
     pub fn is_free_text(self) -> bool {
         use Column::*;
         matches!(self, Name | WorkDir | StdOut | StdErr | Text | Reason | NodesOrReason)
+            || matches!(self, Command | SubmitLine | Comment | RuleName)
     }
 
     /// Whether `text` could be a value of this column. The check only has to tell a column from its neighbours.
@@ -208,6 +223,8 @@ pub struct Record {
     pub table_number: u32,
     /// Whether the source keeps exit codes above 127. Before 25.11, `sacct`'s tables did not.
     pub has_full_exit_code: bool,
+    /// Whether the source has replaced the job's id in the paths of the output files, as `scontrol` does.
+    pub has_expanded_paths: bool,
     /// The number of values that were placeholders, such as `NO_VAL`.
     pub placeholder_count: u8,
     values: [Option<String>; Column::COUNT],
@@ -234,6 +251,7 @@ impl Record {
             tool,
             table_number: 0,
             has_full_exit_code: tool == Tool::Controller,
+            has_expanded_paths: false,
             placeholder_count: 0,
             values: [const { None }; Column::COUNT],
         }

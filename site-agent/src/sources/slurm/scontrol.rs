@@ -14,7 +14,7 @@ use super::{decoding, values};
 const NO_VAL: &str = "4294967294";
 const MAX_JOB_BYTES: usize = 16 << 20;
 /// The columns whose values are taken from the output unchanged, with their keys.
-const COLUMN_KEYS: [(Column, &str); 18] = [
+const COLUMN_KEYS: [(Column, &str); 19] = [
     (Column::RawId, "JobId"),
     (Column::Account, "Account"),
     (Column::State, "JobState"),
@@ -33,6 +33,15 @@ const COLUMN_KEYS: [(Column, &str); 18] = [
     (Column::ReqTres, "ReqTRES"),
     (Column::MemPerTres, "MemPerTres"),
     (Column::TresPerNode, "TresPerNode"),
+    (Column::BatchFlag, "BatchFlag"),
+];
+/// The columns whose values can have spaces, with their keys.
+const FREE_TEXT_KEYS: [(Column, &str); 5] = [
+    (Column::Command, "Command="),
+    (Column::WorkDir, "WorkDir="),
+    (Column::Comment, "Comment="),
+    (Column::StdErr, "StdErr="),
+    (Column::StdOut, "StdOut="),
 ];
 
 /// Whether `start`, the first bytes of a file, is output of `scontrol show job`.
@@ -136,7 +145,39 @@ fn parse_job(block: &str) -> Result<DetailedRecord, String> {
             fields.entry(key).or_insert(value);
         }
     }
-    Ok(DetailedRecord { record: build_record(sections.name, &fields), shares })
+    let mut record = build_record(sections.name, &fields);
+    add_free_text_values(&mut record, sections.after_name);
+    Ok(DetailedRecord { record, shares })
+}
+
+/// Adds the values that can have spaces from a job's lines in the output of `scontrol show job`.
+pub fn add_free_text_values(record: &mut Record, block: &str) {
+    let block = block.trim();
+    let entries = if block.contains('\n') { block.lines().collect() } else { split_one_line(block) };
+    for (column, key) in FREE_TEXT_KEYS {
+        let mut values = entries.iter().filter_map(|entry| entry.trim_start().strip_prefix(key));
+        // If a key repeats, an argument or a comment imitates it, and neither value is trusted.
+        if let (Some(value), None) = (values.next(), values.next()) {
+            record.set(column, value);
+        }
+    }
+    record.has_expanded_paths = true;
+}
+
+/// Splits the output of `scontrol --oneliner` before each word that looks like a key, such as `StdIn=`.
+fn split_one_line(line: &str) -> Vec<&str> {
+    let starts_with_key = |text: &str| {
+        let after_key = text.trim_start_matches(|character: char| character.is_ascii_alphabetic());
+        text.starts_with(|first: char| first.is_ascii_uppercase()) && after_key.starts_with('=')
+    };
+    let mut entries = Vec::new();
+    let mut start = 0;
+    for (space, _) in line.match_indices(' ').filter(|(space, _)| starts_with_key(&line[space + 1..])) {
+        entries.push(&line[start..space]);
+        start = space;
+    }
+    entries.push(&line[start..]);
+    entries
 }
 
 /// Starts a new share or adds a value to the last share. Returns false if the key does not belong to a share.

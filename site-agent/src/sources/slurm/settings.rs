@@ -33,6 +33,9 @@ pub struct SlurmSettings {
     /// The revision of these settings. Facts that were read under a higher revision replace facts from a lower one.
     #[serde(skip)]
     pub revision: i64,
+    /// Whether the jobs are the caller's own, so that the files of their scripts may be read.
+    #[serde(skip)]
+    pub may_read_script_files: bool,
 }
 
 impl Default for SlurmSettings {
@@ -47,6 +50,7 @@ impl Default for SlurmSettings {
             exclude_accounts: Vec::new(),
             exclude_partitions: Vec::new(),
             revision: 0,
+            may_read_script_files: false,
         }
     }
 }

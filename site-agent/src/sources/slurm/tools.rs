@@ -9,6 +9,7 @@ use gridscope_runtime::format::count;
 use gridscope_runtime::text;
 use gridscope_schema::UnixSeconds;
 
+use super::field_limit::FieldLimiter;
 use super::record::Row;
 use super::settings::SlurmSettings;
 use super::table::TableReader;
@@ -16,10 +17,13 @@ use crate::sources::commands;
 use crate::sources::commands::CommandError;
 
 const QUEUE_COLUMNS: &str = "JobArrayID JobID Cluster UserName Account Partition State Reason SubmitTime StartTime EndTime \
-    TimeUsed TimeLimit NumNodes NumCPUs tres-alloc tres-per-node MinMemory mem-per-tres NodeList exit_code Dependency WorkDir StdOut StdErr Name";
+    TimeUsed TimeLimit NumNodes NumCPUs tres-alloc tres-per-node MinMemory mem-per-tres NodeList exit_code Dependency WorkDir StdOut StdErr \
+    BatchFlag Command Comment Name";
 const NODE_COLUMNS: &str = "NodeList Partition StateLong CPUsState Memory AllocMem Gres GresUsed Reason";
 const ACCOUNTING_COLUMNS: &str = "JobID,JobIDRaw,Cluster,User,UID,Account,Partition,State,ExitCode,Submit,Start,End,ElapsedRaw,\
-    Suspended,TimelimitRaw,NNodes,NCPUS,NodeList,ReqTRES,AllocTRES,TotalCPU,MaxRSS,TRESUsageInTot,ConsumedEnergyRaw,JobName";
+    Suspended,TimelimitRaw,NNodes,NCPUS,NodeList,ReqTRES,AllocTRES,TotalCPU,MaxRSS,TRESUsageInTot,ConsumedEnergyRaw,WorkDir,JobName";
+/// The columns that only some releases of `sacct` have: `SubmitLine` came with 21.08, and the files with 24.05.
+const OPTIONAL_ACCOUNTING_COLUMNS: [&str; 4] = ["Comment", "SubmitLine", "StdOut", "StdErr"];
 const ENDED_STATES: &str = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO";
 /// Environment variables with these prefixes would make a tool select other jobs or other columns.
 const OPTION_VARIABLE_PREFIXES: [&str; 4] = ["SQUEUE_", "SACCT_", "SINFO_", "SCONTROL_"];
@@ -37,8 +41,7 @@ fn random_separator() -> String {
 }
 
 /// Returns the `--Format` option of `squeue` or `sinfo` for a space-separated list of columns.
-fn format_option(columns: &str) -> String {
-    let separator = random_separator();
+fn format_option(columns: &str, separator: &str) -> String {
     let fields: Vec<String> = columns.split_whitespace().map(|name| format!("{name}:{separator}")).collect();
     format!("--Format={}", fields.join(","))
 }
@@ -90,9 +93,14 @@ fn run_with_limit<T>(
 }
 
 /// Runs a tool that prints a table, and returns the table's rows.
-fn read_table(program: &'static str, arguments: &[&str], settings: &SlurmSettings) -> Result<Vec<Row>, CommandError> {
+fn read_table(
+    program: &'static str,
+    arguments: &[&str],
+    separator: &str,
+    settings: &SlurmSettings,
+) -> Result<Vec<Row>, CommandError> {
     run_with_limit(program, arguments, settings, MAX_TABLE_MIB, |output| {
-        let mut table = TableReader::new(BufReader::new(output));
+        let mut table = TableReader::new(BufReader::new(FieldLimiter::new(output, separator)));
         let mut rows = Vec::new();
         while let Some(row) = table.next_row()? {
             if rows.len() == MAX_TABLE_ROWS {
@@ -118,29 +126,41 @@ pub fn read_text(program: &'static str, arguments: &[&str], settings: &SlurmSett
 
 /// Returns the queue, including the jobs that ended in the last few minutes. With `user`, only that user's jobs.
 pub fn squeue(user: Option<&str>, settings: &SlurmSettings) -> Result<Vec<Row>, CommandError> {
-    let format = format_option(QUEUE_COLUMNS);
+    let separator = random_separator();
+    let format = format_option(QUEUE_COLUMNS, &separator);
     let user_option = user.map(|user| format!("--user={user}"));
     let mut arguments = vec!["--all", "--local", "--noconvert", "--states=all", &format];
     if let Some(user_option) = &user_option {
         arguments.push(user_option);
     }
-    read_table("squeue", &arguments, settings)
+    read_table("squeue", &arguments, &separator, settings)
 }
 
 /// Returns one row for each node and partition.
 pub fn sinfo(settings: &SlurmSettings) -> Result<Vec<Row>, CommandError> {
-    read_table("sinfo", &["--all", "--local", "--Node", &format_option(NODE_COLUMNS)], settings)
+    let separator = random_separator();
+    read_table("sinfo", &["--all", "--local", "--Node", &format_option(NODE_COLUMNS, &separator)], &separator, settings)
+}
+
+/// Returns the optional columns that this host's `sacct` has. `sacct` refuses a query for a column that it lacks.
+pub fn optional_accounting_columns(settings: &SlurmSettings) -> Result<Vec<&'static str>, CommandError> {
+    let names = read_text("sacct", &["--helpformat"], settings)?;
+    let is_listed = |column: &&str| names.split_whitespace().any(|name| name == *column);
+    Ok(OPTIONAL_ACCOUNTING_COLUMNS.into_iter().filter(is_listed).collect())
 }
 
 /// Queries the attempts that ended within `window`, and passes the table to `read`. With `user`, only that user's jobs.
 pub fn sacct<T>(
     window: &Range<UnixSeconds>,
     user: Option<&str>,
+    optional_columns: &[&str],
     settings: &SlurmSettings,
-    read: impl FnOnce(&mut ChildStdout) -> T,
+    read: impl FnOnce(&mut dyn Read) -> T,
 ) -> Result<T, CommandError> {
+    let columns = [&[ACCOUNTING_COLUMNS], optional_columns].concat().join(",");
+    let separator = random_separator();
     let user_option = user.map_or("--allusers".into(), |user| format!("--user={user}"));
-    let delimiter_option = format!("--delimiter={}", random_separator());
+    let delimiter_option = format!("--delimiter={separator}");
     // Without `--state`, `sacct` would leave out the jobs that were cancelled while held.
     let state_option = format!("--state={ENDED_STATES}");
     let arguments = [
@@ -156,9 +176,9 @@ pub fn sacct<T>(
         "-E",
         &format_utc(window.end),
         "-o",
-        ACCOUNTING_COLUMNS,
+        &columns,
     ];
-    run("sacct", &arguments, settings, read)
+    run("sacct", &arguments, settings, |output| read(&mut FieldLimiter::new(output, &separator)))
 }
 
 fn format_utc(at: UnixSeconds) -> String {
@@ -181,7 +201,7 @@ mod tests {
     #[test]
     fn endless_output_fails_at_its_limit() {
         let settings = SlurmSettings::default();
-        let endless = read_table("sh", &["-c", "echo 'JobID|State'; yes '1|PENDING'"], &settings);
+        let endless = read_table("sh", &["-c", "echo 'JobID|State'; yes '1|PENDING'"], "|", &settings);
         assert_eq!(endless.err().unwrap().to_string(), "sh failed: it printed more than 500,000 rows");
         let endless = run_with_limit("yes", &[], &settings, 1, |output| io::read_to_string(output));
         assert_eq!(endless.unwrap_err().to_string(), "yes failed: it printed more than 1 MiB");

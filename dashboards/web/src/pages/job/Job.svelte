@@ -17,6 +17,7 @@
   import Controls from "../../report/Controls.svelte";
   import Downloads from "../../report/Downloads.svelte";
   import Failed from "../../report/Failed.svelte";
+  import type { Report } from "../../report/content";
   import Lead from "../../report/Lead.svelte";
   import Sections from "../../report/Sections.svelte";
   import { REPORT, choice, type Form } from "../../report/content";
@@ -43,6 +44,8 @@
           user
           project
           partition
+          program
+          workingFolder
           retry
           last
           state
@@ -147,6 +150,15 @@
   const fetch = async (form: Form) =>
     (await ask(FILE, { id, choice: choice(form), isPdf: form === "pdf" })).jobReport?.[form];
 
+  /** Leaves only the charts in the report's diagnosis, as the card "Why" has its text. */
+  function withoutCauses(whole: Report): Report {
+    const sections = whole.sections.flatMap((section) => {
+      if (section.title !== "At a glance") return [section];
+      return section.charts.length > 0 ? [{ ...section, observations: [] }] : [];
+    });
+    return { ...whole, sections };
+  }
+
   function request({ cpus, gpus, nodes, requestedMemoryBytes: memory, requestedWallSeconds: time }: Attempt): string {
     const parts = [
       cpus && counted(cpus, "core"),
@@ -203,6 +215,8 @@
             ["Scheduler", last.scheduler],
             ["Project", last.project],
             ["Partition", last.partition],
+            ["Program", last.program],
+            ["Folder", last.workingFolder],
             ["Request", request(last)],
             ["Expected start", last.expectedStart && when(last.expectedStart)],
             ...last.attributes.map(({ name, value }): [string, string] => [`${name} =`, value]),
@@ -211,12 +225,6 @@
         {#if files.length > 0}<p class="fine"><Logs logs={files} /></p>{/if}
         <Remarks job={last.jobId} />
       </div>
-      {#if runs.length > 0}
-        <Loaded result={reported} height={100}>
-          {#if report}<Lead {report} withFacts={false} />{/if}
-        </Loaded>
-        {#if reported.error}<Failed />{/if}
-      {/if}
       {#if why?.causes.length !== 0}
         <Card title="Why">
           <Loaded result={explained} height={60}>
@@ -225,6 +233,12 @@
             />
           </Loaded>
         </Card>
+      {/if}
+      {#if runs.length > 0}
+        <Loaded result={reported} height={100}>
+          {#if report}<Lead report={withoutCauses(report)} withFacts={false} />{/if}
+        </Loaded>
+        {#if reported.error}<Failed />{/if}
       {/if}
       {#if job.attempts.some(({ submitted, started }) => submitted ?? started)}<Card title="Timeline">
           <Lifeline attempts={job.attempts} />

@@ -15,10 +15,10 @@
   import Progress from "../../parts/Progress.svelte";
   import StateTag from "../../parts/StateTag.svelte";
   import { counted, roughly } from "../../view/format";
-  import { link, route } from "../../view/route.svelte";
+  import { link, pageOf, route } from "../../view/route.svelte";
   import { clock, iso, seconds, when } from "../../view/time.svelte";
-  import Advice from "./Advice.svelte";
   import BySite from "./BySite.svelte";
+  import Parts from "./Parts.svelte";
   import Retries from "./Retries.svelte";
 
   const { name }: { name: string } = $props();
@@ -40,6 +40,8 @@
           neverRun
           unrecorded
           note
+          partial
+          workflow
           software
           dataset
           lastRetry {
@@ -131,6 +133,7 @@
               task.estimate &&
                 `${when(task.estimate.at)}, in about ${roughly(Math.max(90, seconds(task.estimate.at) - clock.now))}`,
             ],
+            ["Workflow", task.workflow],
             ["Software", task.software],
             ["Dataset", task.dataset],
             ["Scheduler", task.schedulers.join(", ") || task.origin],
@@ -138,6 +141,11 @@
         />
         {#if task.estimate}<p class="fine">
             The estimate holds if the task keeps its slots: {task.estimate.grounds}.
+          </p>{/if}
+        {#if task.partial}<p class="note">
+            These are only the jobs with this id. <a href={pageOf("tasks", task.id.split("~")[0] ?? "")}>
+              Show the whole task
+            </a>
           </p>{/if}
         {#if task.note}<p class="note">{task.note}</p>{/if}
         {#if task.logs.length > 0}<p class="fine"><Logs logs={task.logs} /></p>{/if}
@@ -154,7 +162,7 @@
         </Card>
       {/if}
 
-      <Advice id={task.id} />
+      <Parts id={task.id} />
 
       <div class="states">
         <Card title="States"><Retries {task} /></Card>

@@ -4,13 +4,13 @@ mod identity;
 mod load;
 mod routing;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
 use gridscope_agent::sources::files;
 use gridscope_agent::sources::files::{ImportSettings, ImportSummary, InputFile};
-use gridscope_auth::check_origin;
+use gridscope_auth::{LOCAL_ORIGIN, check_origin};
 use gridscope_runtime::format::{count, counted};
 use gridscope_server::data_folder::{DEFAULT_NAME, DataFolder};
 use gridscope_server::settings::SettingsFile;
@@ -23,18 +23,18 @@ use self::routing::Router;
 use crate::client::Client;
 use crate::operations::{EXIT_RECORDS_SKIPPED, ExportReader, Tally, is_export};
 use crate::options::Target;
-use crate::output;
 use crate::output::{Column, Format, Output, Rows, cell, note};
 use crate::queries::list_imports::ImportRow;
 use crate::queries::{ListImports, WithdrawImport, field, list_imports, unsigned, withdraw_import};
+use crate::{output, own_jobs};
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("action").required(true).args(["paths", "list", "withdraw"]))]
 pub struct Arguments {
     /// The files or folders to import, plain or gzipped, or - for standard input. Accepted are HTCondor's history,
-    /// epoch and queue logs; the output of condor_q, condor_history or condor_status in any syntax; adstash's search
-    /// results; the output of sacct, squeue or scontrol; Slurm's jobcomp log; a ClusterCockpit job archive; and a
-    /// gridscope export.
+    /// epoch and queue logs; job event logs and DAGMan's nodes.log, alone or in a results folder; the output of
+    /// condor_q, condor_history or condor_status in any syntax; adstash's search results; the output of sacct, squeue
+    /// or scontrol; Slurm's jobcomp log; a ClusterCockpit job archive; and a gridscope export.
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// The data folder. By default ~/.local/state/gridscope.
@@ -44,7 +44,8 @@ pub struct Arguments {
     /// no such agent.
     #[arg(long, value_name = "NAME", value_parser = |name: &str| check_origin(name).map(|()| name.to_owned()))]
     origin: Option<String>,
-    /// The time zone for timestamps that have none, such as Slurm's. By default this host's time zone.
+    /// The time zone for timestamps that have none, such as those of Slurm and of event logs. By default this host's
+    /// time zone.
     #[arg(long, value_name = "ZONE", value_parser = |name: &str| jiff::tz::TimeZone::get(name))]
     tz: Option<jiff::tz::TimeZone>,
     /// The columns of sacct or squeue output that has no header line, such as JobID,User,State.
@@ -88,6 +89,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         node: &settings.node,
         time_zone: arguments.tz.clone(),
         columns: &arguments.columns,
+        single_task: None,
     };
     let paths = ImportedPaths::new(&arguments.paths)?;
     let mut router = Router::new(&mut client, arguments.origin.as_deref())?;
@@ -115,13 +117,34 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     anyhow::ensure!(summary.records > 0 || !exports.is_empty(), "found no scheduler records to import");
     print_result(arguments.output.format, import_id.as_deref(), &summary, &receipt)?;
     if receipt.duplicate_jobs > 0 {
-        note("note: another origin has some of these jobs, and each job counts once");
+        note("note: another origin or another source has some of these jobs, and each job counts once");
     }
     if summary.skipped > 0 {
         note(format!("skipped {} that could not be read; the rest is imported", count(summary.skipped)));
         return Ok(ExitCode::from(EXIT_RECORDS_SKIPPED));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Reads the files at `path` into a store in memory. All plain jobs in event logs become one task, named after `path`.
+pub fn read_into_memory(path: &Path) -> anyhow::Result<Client> {
+    let paths = [path.to_owned()];
+    let inputs = files::find(&paths)?;
+    let settings = own_jobs::settings()?;
+    let name = path.canonicalize()?.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let import_settings = ImportSettings {
+        htcondor: &settings.htcondor,
+        slurm: &settings.slurm,
+        node: &settings.node,
+        time_zone: None,
+        columns: &[],
+        single_task: Some(name),
+    };
+    let mut client = Client::for_files()?;
+    let mut router = Router::new(&mut client, Some(LOCAL_ORIGIN))?;
+    let summary = load(&mut client, &inputs, &mut router, &ImportedPaths::new(&paths)?, &import_settings)?.summary;
+    anyhow::ensure!(summary.records > 0, "found no event log or other record of jobs in {}", path.display());
+    Ok(client)
 }
 
 fn import_exports(client: &mut Client, exports: &[InputFile]) -> anyhow::Result<Tally> {

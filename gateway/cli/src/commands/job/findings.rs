@@ -1,20 +1,20 @@
-//! The section of `gridscope job` with the results of the rules and of the anomaly model.
+//! The section of `gridscope job` with what the rules say besides the causes: the job's tags, and the rules that it passed.
 
 use gridscope_runtime::format::counted;
 
-use crate::commands::findings::describe_waste;
 use crate::output::{cell, wrapped};
-use crate::queries::attempt_detail::{Attempt, AttemptAnomaliesVerdicts as AnomalyVerdict, Finding, RuleOutcome};
-use crate::queries::unsigned;
+use crate::queries::attempt_detail::{Attempt, Finding, RuleOutcome};
 
 /// Renders the section. `with_reasons` adds why a rule or the model could not evaluate the attempt.
 pub fn section(attempt: &Attempt, with_reasons: bool) -> String {
     let mut out = String::new();
-    for finding in attempt.findings.iter().filter(|finding| finding.outcome == RuleOutcome::Flagged) {
-        out += &render_flagged(finding);
+    for finding in attempt.findings.iter().filter(|finding| finding.outcome == RuleOutcome::Flagged && !finding.fault) {
+        out += &wrapped("Tag: ", &format!("{}. {}", cell::text(&finding.tag), cell::text(&finding.message)));
     }
     for verdict in attempt.anomalies.iter().flat_map(|anomalies| &anomalies.verdicts) {
-        out += &render_anomaly(verdict, with_reasons);
+        if with_reasons && let Some(reason) = &verdict.reason {
+            out += &wrapped("Not judged: ", &format!("{}: {reason}", cell::text(&verdict.anomaly)));
+        }
     }
 
     let unevaluated = fault_rules_with(attempt, RuleOutcome::NotJudged);
@@ -36,31 +36,4 @@ pub fn section(attempt: &Attempt, with_reasons: bool) -> String {
 /// Returns the results with this outcome, of the rules that look for a fault and do not only add a tag.
 fn fault_rules_with(attempt: &Attempt, outcome: RuleOutcome) -> Vec<&Finding> {
     attempt.findings.iter().filter(|finding| finding.fault && finding.outcome == outcome).collect()
-}
-
-fn render_flagged(finding: &Finding) -> String {
-    let mut text = format!("{}. {}", cell::text(&finding.tag), cell::text(&finding.message));
-    let core_hours = finding.wasted_core_hours.unwrap_or(0.0);
-    let gpu_hours = finding.wasted_gpu_hours.unwrap_or(0.0);
-    if let Some(waste) = describe_waste(core_hours, gpu_hours) {
-        text += &format!(" That wasted {waste}.");
-    }
-    if let Some(advice) = &finding.advice {
-        text += &format!(" {}", cell::text(advice));
-    }
-    wrapped(if finding.fault { "Finding: " } else { "Tag: " }, &text)
-}
-
-fn render_anomaly(verdict: &AnomalyVerdict, with_reason: bool) -> String {
-    let name = cell::text(&verdict.anomaly);
-    let mut out = String::new();
-    if let Some(since) = verdict.since {
-        let share = cell::percent(verdict.share);
-        let nodes = counted(unsigned(verdict.nodes), "node");
-        out += &wrapped("Anomaly: ", &format!("{name} in {share} of the time, on {nodes}, from {}", cell::time(since)));
-    }
-    if with_reason && let Some(reason) = &verdict.reason {
-        out += &wrapped("Not judged: ", &format!("{name}: {reason}"));
-    }
-    out
 }

@@ -7,14 +7,17 @@ use anyhow::Context;
 use clap::Args;
 use gridscope_runtime::format::counted;
 
-use super::lookup;
-use crate::client::{Client, Need};
-use crate::options::JobSource;
+use super::why::causes::Subject;
+use super::why::{WITHDRAWN, causes};
+use super::{lookup, subject};
+use crate::client::Need;
+use crate::job_errors::{JobErrors, Target};
+use crate::options::{JobSource, LogFolder};
 use crate::output;
 use crate::output::cell::Caveats;
 use crate::output::{Column, Format, Output, cell, table, wrapped};
 use crate::queries::attempt_detail::{Attempt, NodeEvent, Step};
-use crate::queries::{AttemptDetail, attempt_detail, field, unsigned};
+use crate::queries::{AttemptDetail, ExplainAttempt, Response, Why, attempt_detail, explain_attempt, field, unsigned};
 
 /// The number of points in each series. A table draws each point as one character.
 const SPARKLINE_POINTS: i64 = 24;
@@ -22,7 +25,7 @@ const JSON_POINTS: i64 = 500;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The job's scheduler id, such as 1015_3 or 12.0, or a task's name.
+    /// The job's scheduler id, such as 1015_3 or 12.0, a task's name, or an HTCondor event log.
     #[arg(value_name = "ID")]
     subject: String,
     /// If the first argument is a task, the CRAB job id or DAG node name of one of its jobs.
@@ -33,6 +36,8 @@ pub struct Arguments {
     /// Show all metrics instead of the main ones, and why a rule or the anomaly model could not evaluate the job.
     #[arg(long)]
     all: bool,
+    #[command(flatten)]
+    log_folder: LogFolder,
     #[command(flatten)]
     output: Output,
     /// Search only this account's jobs.
@@ -46,17 +51,18 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let mut client = Client::for_jobs(&arguments.source, Need::CurrentJobs)?;
+    let Arguments { subject, job, source, log_folder, .. } = arguments;
+    let subject = subject::open(subject, job.as_deref(), source, log_folder, Need::CurrentJobs)?;
+    let mut client = subject.client;
     let filter = lookup::user_and_origin_filter(&arguments.user, &arguments.origin);
-    let Some(id) = lookup::find_job(&mut client, &arguments.subject, arguments.job.as_deref(), &filter)? else {
-        client.note_expiry(None);
-        anyhow::bail!("there is no job {:?}; `gridscope jobs` lists them", arguments.subject);
-    };
+    let job = lookup::find_one_job(&mut client, &subject.name, subject.job.as_deref(), &filter)?;
     let format = arguments.output.format;
+    let skip = arguments.retry.unwrap_or(0).try_into().unwrap_or(i64::MAX);
+    let latest_first = arguments.retry.is_none();
     let response = client.query::<AttemptDetail>(attempt_detail::Variables {
-        id,
-        skip: arguments.retry.unwrap_or(0).try_into().unwrap_or(i64::MAX),
-        latest_first: arguments.retry.is_none(),
+        id: job.job_id.clone(),
+        skip,
+        latest_first,
         points: if format == Format::Json { JSON_POINTS } else { SPARKLINE_POINTS },
     })?;
     let attempt = field!(response.attempts.nodes).items().next().with_context(|| {
@@ -64,23 +70,36 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         format!("the job has {attempts}, and they are counted from 0")
     })?;
 
+    let target = Target { task_id: &job.task_id, user: &job.user, folder: subject.log_folder.as_deref() };
+    let errors = JobErrors::read(&mut client, &target)?;
+    let variables =
+        explain_attempt::Variables { id: job.job_id, skip, latest_first, errors: errors.groups(), max_examples: 1 };
+    let mut json = client.query::<ExplainAttempt>(variables)?.json["attempts"]["nodes"][0]["why"].take();
+    causes::complete(&mut json, &errors, false);
+    let why = Response::<Why>::from_json(json).context(WITHDRAWN)?;
+
     match format {
-        Format::Json => output::print_json(attempt.json)?,
+        Format::Json => {
+            let mut members = attempt.members();
+            members.extend([field!(why.causes).entry()]);
+            output::print_json(&members.into())?;
+        }
         Format::Csv => {
             let footprint = field!(attempt.footprint).non_null();
             let metrics = footprint.map(|footprint| field!(footprint.metrics).json_items());
             output::print_csv(metrics.unwrap_or_default(), "nothing was measured")?;
         }
-        Format::Table => output::print(&render(attempt.data, arguments.all))?,
+        Format::Table => output::print(&render(attempt.data, &why.data, arguments.all))?,
     }
     client.note_freshness(attempt.data.stale);
     Ok(())
 }
 
-fn render(attempt: &Attempt, show_all: bool) -> String {
+fn render(attempt: &Attempt, why: &Why, show_all: bool) -> String {
     let sections = [
         heading(attempt),
         resources::efficiency_section(attempt),
+        why.causes.iter().map(|cause| format!("\n{}", causes::render_cause(cause, Subject::Job))).collect(),
         findings::section(attempt, show_all),
         resources::metrics_section(attempt, show_all),
         steps_section(attempt),
@@ -110,7 +129,21 @@ fn heading(attempt: &Attempt) -> String {
     if let Some(reason) = attempt.meaning.as_ref().or(attempt.waits_because.as_ref()) {
         state += &format!(": {}", cell::text(reason));
     }
-    wrapped("", &parts.join(", ")) + &wrapped("", &state) + "\n"
+    let mut out = wrapped("", &parts.join(", ")) + &wrapped("", &state);
+    let dependencies = (!attempt.depends_on.is_empty()).then(|| attempt.depends_on.join(", "));
+    let facts = [
+        ("Program", &attempt.program),
+        ("Folder", &attempt.working_folder),
+        ("Step", &attempt.workflow_step),
+        ("After", &dependencies),
+    ];
+    for (label, value) in facts {
+        out.extend(value.as_ref().map(|value| format!("{label}: {}\n", cell::safe(value))));
+    }
+    for log in &attempt.logs {
+        out += &format!("Log: {} ({})\n", cell::text(&log.location), cell::text(&log.kind));
+    }
+    out + "\n"
 }
 
 fn steps_section(attempt: &Attempt) -> String {

@@ -3,31 +3,34 @@
 use gridscope_runtime::format::counted;
 use serde_json::Value;
 
-use super::progress;
 use super::progress::StateTotal;
+use super::{parts, progress};
 use crate::client::Client;
 use crate::commands::grouping::with_key_inline;
-use crate::commands::lookup;
 use crate::commands::state_counts::state_columns;
-use crate::commands::why::causes;
+use crate::commands::why::causes::Subject;
+use crate::commands::why::{WITHDRAWN, causes};
+use crate::job_errors::JobErrors;
 use crate::output;
 use crate::output::{Column, Format, cell, table, wrapped};
 use crate::queries::task_detail::{
     Distribution, ExitKey, Range, Resources, SiteGroup, TaskDetailTask as Task, TaskKind,
 };
 use crate::queries::{
-    Advice, Field, JobFilter, Response, State, StateCounts, TaskDetail, TaskSummary, Why, field, task_detail, unsigned,
+    Field, JobFilter, Response, State, StateCounts, TaskDetail, TaskSummary, Why, field, task_detail, unsigned,
 };
 
 const BAR_WIDTH: u64 = 40;
+const MAX_SHOWN_ERRORS: usize = 5;
 
-pub fn query(client: &mut Client, name: &str, filter: &JobFilter) -> anyhow::Result<Response<Task>> {
-    lookup::find_task(client, name, filter, |client, filter| {
-        let variables =
-            task_detail::Variables { filter, name: name.into(), max_examples: causes::MAX_NAMED_JOBS as i64 };
-        let response = client.query::<TaskDetail>(variables)?;
-        Ok(field!(response.task).non_null().map(Field::cloned))
-    })
+pub fn query(client: &mut Client, task_id: String, errors: &JobErrors) -> anyhow::Result<Response<Task>> {
+    let max_examples = causes::MAX_NAMED_JOBS as i64;
+    let variables =
+        task_detail::Variables { filter: JobFilter::default(), errors: errors.groups(), name: task_id, max_examples };
+    let mut json = client.query::<TaskDetail>(variables)?.json["task"].take();
+    anyhow::ensure!(!json.is_null(), WITHDRAWN);
+    causes::complete(&mut json["why"], errors, false);
+    Ok(Response::from_json(json)?)
 }
 
 pub fn print(task: Field<Task>, format: Format) -> anyhow::Result<()> {
@@ -44,7 +47,11 @@ pub fn print(task: Field<Task>, format: Format) -> anyhow::Result<()> {
 fn to_json(task: Field<Task>) -> Value {
     let mut members = task.members_without(field!(task.why));
     members.shift_remove(&field!(task.by_last_exit_code).key());
-    members.extend([field!(task.why.causes).entry(), field!(task.why.incidents).entry()]);
+    members.extend([
+        field!(task.why.advice).entry(),
+        field!(task.why.causes).entry(),
+        field!(task.why.incidents).entry(),
+    ]);
 
     let by_site = field!(task.by_site);
     members.insert(by_site.key(), by_site.items().map(|group| with_key_inline(group, field!(group.key))).collect());
@@ -66,14 +73,18 @@ fn jobs_that_ended_with(task: &Task, exit: &ExitKey) -> i64 {
 
 fn render(task: &Task) -> String {
     let summary = TaskSummary::from(&task.task_summary);
+    let why = Why::from(&task.why);
     let mut sections = vec![
         heading(task, &summary),
-        verdict_section(&Why::from(&task.why)),
+        verdict_section(&why),
         states_section(&summary),
+        parts::submissions_section(task),
+        parts::steps_section(task),
+        parts::dependencies_section(task),
         sites_section(&task.by_site),
         failures_section(task),
         resources_section(&task.resources),
-        task.advice.iter().map(|advice| causes::render_advice(&Advice::from(advice))).collect(),
+        why.causes.iter().map(causes::render_request_advice).collect(),
         why_hint(&summary),
     ];
     sections.retain(|section| !section.is_empty());
@@ -86,13 +97,18 @@ fn heading(task: &Task, summary: &TaskSummary) -> String {
         TaskKind::Wmagent => "WMAgent request",
         TaskKind::Dag => "DAG",
         TaskKind::Batch => "Batch",
-        TaskKind::Cluster | TaskKind::Slurm | TaskKind::Other(_) => "Cluster",
+        TaskKind::Cluster => "Cluster",
+        TaskKind::Slurm | TaskKind::Other(_) => "Task",
     };
-    let mut out = format!("{kind} {}: {}\n", cell::text(&summary.task), cell::state(&summary.state, summary.stale));
+    let kind = task.workflow.as_ref().map_or(kind.into(), |tool| format!("{} run", cell::text(tool)));
+    let part = if task.partial { " (only the jobs with this id)" } else { "" };
+    let mut out =
+        format!("{kind} {}{part}: {}\n", cell::text(&summary.task), cell::state(&summary.state, summary.stale));
+    let schedulers = cell::text(&summary.schedulers);
     out += &format!(
-        "{} on {}; submitted {}, last change {}\n",
+        "{}{}{schedulers}; submitted {}, last change {}\n",
         cell::text(&summary.user),
-        cell::text(&summary.schedulers),
+        if schedulers.is_empty() { "" } else { " on " },
         cell::time(summary.submitted),
         cell::time(summary.updated)
     );
@@ -113,12 +129,20 @@ fn heading(task: &Task, summary: &TaskSummary) -> String {
     )
 }
 
-/// Renders who is at fault, and the evidence for the largest cause that has a verdict.
+/// Renders the first causes that have a verdict, each by its error. If no error is known, renders who is at fault, and the
+/// first such cause with its evidence.
 fn verdict_section(why: &Why) -> String {
     let mut out = causes::render_verdicts(why);
-    if let Some(largest) = why.causes.iter().find(|cause| cause.evidence.is_some()) {
-        out += &causes::render_headline(largest);
-        out += &wrapped("  ", &cell::text(&largest.evidence));
+    let mut with_verdicts = why.causes.iter().filter(|cause| cause.evidence.is_some());
+    if why.causes.iter().any(|cause| cause.error.is_some()) {
+        let shown = with_verdicts.by_ref().take(MAX_SHOWN_ERRORS);
+        out.extend(shown.map(|cause| causes::render_headline(cause, Subject::Task)));
+        if let more @ 1.. = with_verdicts.count() {
+            out += &format!("and {}\n", counted(more as u64, "more cause"));
+        }
+    } else if let Some(first) = with_verdicts.next() {
+        out += &causes::render_headline(first, Subject::Task);
+        out += &wrapped("  ", &cell::text(&first.evidence));
     }
     out
 }

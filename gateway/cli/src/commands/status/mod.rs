@@ -1,6 +1,7 @@
 //! `gridscope status`
 
 mod detail;
+mod parts;
 mod progress;
 
 use std::io::IsTerminal;
@@ -8,9 +9,10 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::lookup;
+use super::{lookup, subject};
 use crate::client::{Client, Need, PageRequest};
-use crate::options::{JobSource, TimeRange};
+use crate::job_errors::{JobErrors, Target};
+use crate::options::{JobSource, LogFolder, TimeRange};
 use crate::output;
 use crate::output::{Column, Format, Output, Rows, cell};
 use crate::queries::{ListTasks, TaskSummary, Time, list_tasks};
@@ -23,8 +25,15 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A task's name, a unique prefix of the name, or a cluster id. By default your recent tasks are listed.
+    /// A task's name, or a unique prefix of the name; any id that the scheduler prints; or an HTCondor event log, or a folder
+    /// with such logs. By default your recent tasks are listed.
+    #[arg(value_name = "TASK|PATH")]
     task: Option<String>,
+    /// If the first argument is a path, one of the tasks or ids in it.
+    #[arg(value_name = "TASK")]
+    task_in_path: Option<String>,
+    #[command(flatten)]
+    log_folder: LogFolder,
     /// Refresh the output at this interval. Without a gateway, the interval is at least 30 seconds.
     #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true, default_missing_value = "5")]
     watch: Option<u64>,
@@ -76,21 +85,31 @@ fn watch(arguments: &Arguments, seconds: u64) -> anyhow::Result<()> {
 ///
 /// `prefix` is printed only after the response has arrived, so that a cleared screen does not stay empty meanwhile.
 fn show(arguments: &Arguments, prefix: &str) -> anyhow::Result<bool> {
-    let mut client = Client::for_jobs(&arguments.source, Need::CurrentJobs)?;
-    match &arguments.task {
-        Some(name) => show_task(&mut client, arguments, name, prefix)?,
-        None => show_list(&mut client, arguments, prefix)?,
+    if let Some(name) = &arguments.task {
+        return show_task(arguments, name, prefix);
     }
+    let mut client = Client::for_jobs(&arguments.source, Need::CurrentJobs)?;
+    show_list(&mut client, arguments, prefix)?;
     Ok(client.reads_scheduler())
 }
 
-fn show_task(client: &mut Client, arguments: &Arguments, name: &str, prefix: &str) -> anyhow::Result<()> {
+fn show_task(arguments: &Arguments, name: &str, prefix: &str) -> anyhow::Result<bool> {
+    let Arguments { task_in_path, source, log_folder, .. } = arguments;
+    let subject = subject::open(name, task_in_path.as_deref(), source, log_folder, Need::CurrentJobs)?;
+    anyhow::ensure!(
+        subject.job.is_none(),
+        "`status` takes one task; `gridscope job` and `gridscope why` take a job in a task"
+    );
+    let mut client = subject.client;
     let filter = lookup::user_and_origin_filter(&arguments.user, &arguments.origin);
-    let task = detail::query(client, name, &filter)?;
+    let found = lookup::find_task(&mut client, &subject.name, &filter)?;
+    let target = Target { task_id: &found.id, user: &found.user, folder: subject.log_folder.as_deref() };
+    let errors = JobErrors::read(&mut client, &target)?;
+    let task = detail::query(&mut client, found.id, &errors)?;
     output::print(prefix)?;
     detail::print(task.as_field(), arguments.output.format)?;
     client.note_freshness(task.data.task_summary.stale);
-    Ok(())
+    Ok(client.reads_scheduler())
 }
 
 fn show_list(client: &mut Client, arguments: &Arguments, prefix: &str) -> anyhow::Result<()> {

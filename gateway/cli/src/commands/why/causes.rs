@@ -1,14 +1,17 @@
-//! Renders causes, verdicts and advice, for `gridscope why` and `gridscope status`.
+//! Renders causes, verdicts and advice, for `gridscope why`, `status` and `job`.
 
 use std::cmp::Reverse;
 
 use gridscope_runtime::format::counted;
 use gridscope_schema::catalogue;
+use serde_json::Value;
 
+use crate::commands::findings::describe_waste;
 use crate::commands::incidents;
+use crate::job_errors::JobErrors;
 use crate::output::{Column, cell, table, wrapped};
 use crate::queries::explain_task::{Blame, Cause, CauseKind, Clause, Confidence};
-use crate::queries::{Advice, Why, unsigned};
+use crate::queries::{Why, unsigned};
 
 /// The number of a cause's jobs that are named.
 pub const MAX_NAMED_JOBS: usize = 10;
@@ -22,11 +25,47 @@ pub enum Subject {
     Job,
 }
 
-/// Renders one line on who is at fault, and the incidents that the causes are part of.
+/// Adds to the JSON of a `Why` what only this process knows: the texts of the errors that it has read, and, if the command
+/// `is_why`, the command line that prints the script.
+pub fn complete(why: &mut Value, errors: &JobErrors, is_why: bool) {
+    errors.fill_in(why);
+    let Some(command) = own_command_line().filter(|_| is_why) else { return };
+    for cause in why["causes"].as_array_mut().into_iter().flatten() {
+        for remedy in cause["remedies"].as_array_mut().into_iter().flatten() {
+            let rest = remedy["lines"][0]
+                .as_str()
+                .and_then(|line| line.split_once(" --script"))
+                .map(|(_, rest)| rest.to_owned());
+            if remedy["scripted"] == true
+                && let Some(rest) = rest
+            {
+                remedy["lines"][0] = format!("{command} --script{rest}").into();
+            }
+        }
+    }
+}
+
+/// Returns this command as it would be typed, without its `--format`.
+fn own_command_line() -> Option<String> {
+    let mut words = vec!["gridscope".to_owned()];
+    let mut arguments = std::env::args_os().skip(1);
+    while let Some(argument) = arguments.next() {
+        let argument = argument.into_string().ok()?;
+        if argument == "--format" {
+            arguments.next();
+        } else if !argument.starts_with("--format=") {
+            words.push(argument);
+        }
+    }
+    shlex::try_join(words.iter().map(String::as_str)).ok()
+}
+
+/// Renders one line on who is at fault, and the incidents that the causes are part of. The line is left out if an error is
+/// known, as the error is then the first thing to read.
 pub fn render_verdicts(why: &Why) -> String {
     let mut out = String::new();
     let culprits = attempts_by_culprit(&why.causes);
-    if !culprits.is_empty() {
+    if !culprits.is_empty() && why.causes.iter().all(|cause| cause.error.is_none()) {
         let mut parts = Vec::new();
         for (culprit, attempts) in culprits.iter().take(MAX_NAMED_CULPRITS) {
             parts.push(format!("{culprit}, for {}", counted(*attempts, "attempt")));
@@ -79,22 +118,40 @@ fn catalogue_blame(blame: &Blame) -> catalogue::Blame {
     }
 }
 
-/// Renders advice on what a task should request, with the line for the submit file if there is one.
-pub fn render_advice(advice: &Advice) -> String {
-    let mut text = format!("{} {}", advice.text, advice.grounds);
-    if let Some(saving) = &advice.saving {
-        text += &format!(" {saving}");
+/// Renders a cause's advice, with the lines for the submit file, if the cause is about what the task requests or wastes.
+pub fn render_request_advice(cause: &Cause) -> String {
+    let is_about_request = cause.blame == Blame::Request && cause.evidence.is_some() && cause.current_jobs > 0;
+    if cause.kind == CauseKind::Usage {
+        return render_cause(cause, Subject::Task);
     }
-    let mut out = wrapped("Advice: ", &text);
-    if let Some(line) = &advice.line {
-        out += &format!("{:10}{}\n", "", cell::safe(line));
+    let mut out = String::new();
+    if is_about_request {
+        out += &wrapped("Advice: ", &cause.advice);
+        for line in cause.remedies.iter().take(1).filter(|remedy| !remedy.scripted).flat_map(|remedy| &remedy.lines) {
+            out += &format!("{:10}{}\n", "", cell::safe(line));
+        }
     }
     out
 }
 
-/// Renders what happened and what that means.
-pub fn render_headline(cause: &Cause) -> String {
-    let prefix = match cause.kind {
+/// Renders the first line of a cause: its error if that is known, and otherwise what happened and what that means.
+pub fn render_headline(cause: &Cause, subject: Subject) -> String {
+    let Some(line) = &cause.error else {
+        return wrapped(&outcome_prefix(cause), &cell::text(&cause.meaning));
+    };
+    let mut error = gridscope_insight::describe_error(line, cause.error_location.as_deref());
+    match (&cause.blame, &cause.host, &cause.site) {
+        (Blame::Node, Some(host), _) if cause.jobs > 1 => error += &format!(", all on {host}"),
+        (Blame::Site, _, Some(site)) if cause.jobs > 1 => error += &format!(", all at {site}"),
+        _ => {}
+    }
+    let prefix = if subject == Subject::Task { counted(unsigned(cause.jobs), "job") } else { "Error".into() };
+    // The line is not wrapped, so that it can be copied and searched for.
+    format!("{prefix}: {}\n", cell::safe(&error))
+}
+
+fn outcome_prefix(cause: &Cause) -> String {
+    match cause.kind {
         CauseKind::Failure => failure_prefix(cause),
         CauseKind::Hold => {
             let held = if cause.current_jobs != 0 { "Held" } else { "Was held" };
@@ -103,9 +160,9 @@ pub fn render_headline(cause: &Cause) -> String {
         CauseKind::Removal if cause.reason.is_some() || cause.fault => "Removed: ".into(),
         CauseKind::Eviction => "Evicted: ".into(),
         CauseKind::Waiting => "Waiting: ".into(),
+        CauseKind::Usage => "Usage: ".into(),
         CauseKind::Removal | CauseKind::Manager | CauseKind::Other(_) => String::new(),
-    };
-    wrapped(&prefix, &cell::text(&cause.meaning))
+    }
 }
 
 fn failure_prefix(cause: &Cause) -> String {
@@ -119,7 +176,7 @@ fn failure_prefix(cause: &Cause) -> String {
 
 /// Renders a cause in full.
 pub fn render_cause(cause: &Cause, subject: Subject) -> String {
-    let mut out = render_headline(cause);
+    let mut out = render_headline(cause, subject);
     let mut previous_label = "";
     for (label, text) in labelled_lines(cause, subject) {
         let shown_label = if label == previous_label { "" } else { label };
@@ -153,7 +210,14 @@ fn labelled_lines(cause: &Cause, subject: Subject) -> Vec<(&'static str, String)
     let is_manager = cause.kind == CauseKind::Manager;
     let is_over = cause.current_jobs == 0;
 
+    let is_usage = cause.kind == CauseKind::Usage;
     let mut lines = Vec::new();
+    if cause.error.is_some() {
+        lines.push(("Cause", format!("{}{}", outcome_prefix(cause), cell::text(&cause.meaning))));
+    }
+    if let Some(variation) = &cause.error_variation {
+        lines.push(("Varies", cell::text(variation)));
+    }
     if cause.fault {
         lines.push(("Blame", culprit(cause)));
     }
@@ -165,10 +229,10 @@ fn labelled_lines(cause: &Cause, subject: Subject) -> Vec<(&'static str, String)
     } else if cause.attempts > 1 || (is_over && !is_hold) {
         lines.push(("Attempts", format!("{}{}", cause.attempts, if is_over { ", earlier" } else { "" })));
     }
-    if let Some(location) = describe_location(cause) {
+    if let Some(location) = describe_location(cause).filter(|_| !is_usage) {
         lines.push(("Where", location));
     }
-    if let Some(latest) = cause.latest {
+    if let Some(latest) = cause.latest.filter(|_| !is_usage) {
         lines.push((if cause.kind == CauseKind::Waiting { "Since" } else { "When" }, cell::time(latest)));
     }
     if let Some(reason) = &cause.reason {
@@ -177,13 +241,18 @@ fn labelled_lines(cause: &Cause, subject: Subject) -> Vec<(&'static str, String)
     for detail in &cause.details {
         lines.push(("Detail", cell::text(detail)));
     }
-    if cause.fault && cause.matching.is_none() && !is_manager {
+    if let Some(waste) = describe_waste(cause.wasted_core_hours.unwrap_or(0.0), cause.wasted_gpu_hours.unwrap_or(0.0)) {
+        lines.push(("Wasted", format!("{waste}, in {}", if is_usage { "idle resources" } else { "lost runs" })));
+    }
+    if let Some(file) = &cause.error_file {
+        lines.push(("File", cell::text(file)));
+    } else if cause.fault && cause.matching.is_none() && !is_manager && !is_usage {
         for log in &cause.logs {
             lines.push(("Log", format!("{} ({})", cell::text(&log.location), cell::text(&log.kind))));
         }
     }
-    // Advice such as "release it" is wrong for a job that has moved on.
-    if !is_over || (cause.fault && !is_hold) {
+    let is_advice_needed = !is_over || (cause.fault && !is_hold) || !cause.remedies.is_empty();
+    if is_advice_needed && !cause.advice.is_empty() {
         lines.push(("To do", cell::text(&cause.advice)));
     }
     lines

@@ -8,16 +8,21 @@ use gridscope_runtime::format::counted;
 use serde_json::Value;
 
 use self::causes::Subject;
-use super::lookup;
+use super::{lookup, subject};
 use crate::client::{Client, Need};
-use crate::options::JobSource;
+use crate::job_errors::{JobErrors, Target};
+use crate::options::{JobSource, LogFolder};
 use crate::output;
 use crate::output::cell::Caveats;
 use crate::output::{Column, Format, Output, cell, table, wrapped};
 use crate::queries::explain_job::JobAttempt;
 use crate::queries::explain_task::{CauseKind, ExplainTaskTask as Task};
-use crate::queries::{ExplainJob, ExplainTask, Field, JobFilter, Why, explain_job, explain_task, field, unsigned};
+use crate::queries::{
+    ExplainJob, ExplainTask, JobFilter, JobScript, Response, TaskScript, Why, explain_job, explain_task, field,
+    job_script, task_script, unsigned,
+};
 
+pub(super) const WITHDRAWN: &str = "the job has just been withdrawn";
 /// The number of causes that a table shows. JSON and CSV have all causes.
 const MAX_TABLE_CAUSES: usize = 12;
 /// The number of each cause's jobs that JSON and CSV list for a task. It is the gateway's limit.
@@ -25,12 +30,17 @@ const MAX_EXAMPLES: i64 = 10_000;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A job's scheduler id, such as 12.0 or 1015_3. For a task, its name, a unique prefix of the name, or a cluster
-    /// id.
-    #[arg(value_name = "JOB|TASK")]
+    /// A job's scheduler id, such as 12.0 or 1015_3; a cluster's or an array's id; a task's name, or a unique prefix of the
+    /// name; or an HTCondor event log, or a folder with such logs.
+    #[arg(value_name = "JOB|TASK|PATH")]
     subject: String,
-    /// If the first argument is a task, the CRAB job id or DAG node name of one of its jobs.
+    /// If the first argument is a task or a path, one of its jobs, by its id or its DAG node's name.
     job: Option<String>,
+    /// Print the remedies for all affected jobs as a shell script. gridscope runs nothing itself.
+    #[arg(long, conflicts_with = "format")]
+    script: bool,
+    #[command(flatten)]
+    log_folder: LogFolder,
     #[command(flatten)]
     output: Output,
     /// Search only this account's jobs.
@@ -44,33 +54,49 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let mut client = Client::for_jobs(&arguments.source, Need::CurrentJobsAndSlots)?;
+    let Arguments { subject, job, source, log_folder, .. } = arguments;
+    let subject = subject::open(subject, job.as_deref(), source, log_folder, Need::CurrentJobsAndSlots)?;
+    let mut client = subject.client;
+    let folder = subject.log_folder.as_deref();
     let filter = lookup::user_and_origin_filter(&arguments.user, &arguments.origin);
     let format = arguments.output.format;
-    match lookup::find_job(&mut client, &arguments.subject, arguments.job.as_deref(), &filter)? {
-        Some(job_id) => print_job(&mut client, job_id, format),
-        None => print_task(&mut client, task_name(&arguments.subject), &filter, format),
+
+    if let Some(job) = lookup::find_job(&mut client, &subject.name, subject.job.as_deref(), &filter)? {
+        let errors = JobErrors::read(&mut client, &Target { task_id: &job.task_id, user: &job.user, folder })?;
+        if !arguments.script {
+            return print_job(&mut client, job.job_id, &errors, format);
+        }
+        let response = client.query::<JobScript>(job_script::Variables { id: job.job_id, errors: errors.groups() })?;
+        return Ok(output::print(&response.data.job.context(WITHDRAWN)?.why.script)?);
     }
+    let task = lookup::find_task(&mut client, &subject.name, &filter)?;
+    let errors = JobErrors::read(&mut client, &Target { task_id: &task.id, user: &task.user, folder })?;
+    if !arguments.script {
+        return print_task(&mut client, task.id, &errors, format);
+    }
+    let response = client.query::<TaskScript>(task_script::Variables { name: task.id, errors: errors.groups() })?;
+    Ok(output::print(&response.data.task.context(WITHDRAWN)?.why.script)?)
 }
 
-/// Returns the name to look a task up by. A DAGMan job's id, such as `12.0`, stands for the task of its cluster.
-fn task_name(subject: &str) -> &str {
-    match subject.strip_suffix(".0") {
-        Some(cluster) if cluster.parse::<u64>().is_ok() => cluster,
-        _ => subject,
-    }
-}
-
-fn print_task(client: &mut Client, name: &str, filter: &JobFilter, format: Format) -> anyhow::Result<()> {
-    let task = lookup::find_task(client, name, filter, |client, filter| {
-        let variables = explain_task::Variables { filter, name: name.into(), max_examples: MAX_EXAMPLES };
-        let response = client.query::<ExplainTask>(variables)?;
-        Ok(field!(response.task).non_null().map(Field::cloned))
-    })?;
+fn print_task(client: &mut Client, id: String, errors: &JobErrors, format: Format) -> anyhow::Result<()> {
+    let variables = explain_task::Variables {
+        filter: JobFilter::default(),
+        errors: errors.groups(),
+        name: id,
+        max_examples: MAX_EXAMPLES,
+    };
+    let mut json = client.query::<ExplainTask>(variables)?.json["task"].take();
+    anyhow::ensure!(!json.is_null(), WITHDRAWN);
+    causes::complete(&mut json["why"], errors, true);
+    let task = Response::<Task>::from_json(json)?;
     match format {
         Format::Json => {
             let mut members = task.as_field().members_without(field!(task.why));
-            members.extend([field!(task.why.causes).entry(), field!(task.why.incidents).entry()]);
+            members.extend([
+                field!(task.why.advice).entry(),
+                field!(task.why.causes).entry(),
+                field!(task.why.incidents).entry(),
+            ]);
             output::print_json(&members.into())?;
         }
         Format::Csv => print_causes_csv(field!(task.why.causes).json_items())?,
@@ -80,10 +106,14 @@ fn print_task(client: &mut Client, name: &str, filter: &JobFilter, format: Forma
     Ok(())
 }
 
-fn print_job(client: &mut Client, id: String, format: Format) -> anyhow::Result<()> {
-    const WITHDRAWN: &str = "the job has just been withdrawn";
-    let response = client.query::<ExplainJob>(explain_job::Variables { id, max_examples: 1 })?;
-    let job = field!(response.job).non_null().context(WITHDRAWN)?;
+fn print_job(client: &mut Client, id: String, errors: &JobErrors, format: Format) -> anyhow::Result<()> {
+    let mut json = client
+        .query::<ExplainJob>(explain_job::Variables { id, errors: errors.groups(), max_examples: 1 })?
+        .json["job"]
+        .take();
+    anyhow::ensure!(!json.is_null(), WITHDRAWN);
+    causes::complete(&mut json["why"], errors, true);
+    let job = Response::<explain_job::ExplainJobJob>::from_json(json)?;
     let last_attempt = field!(job.attempts).items().last().context(WITHDRAWN)?;
     match format {
         Format::Json => output::print_json(&Value::from_iter([
@@ -124,14 +154,12 @@ fn render_task(task: &Task) -> String {
     if task.note.is_some() || task.why.causes.iter().any(|cause| cause.kind == CauseKind::Manager) {
         for log in &task.logs {
             out += &format!("\nDAGMan's log: {}\n", cell::text(&log.location));
+            if log.location.ends_with(".dagman.out") {
+                out += "`gridscope why` with that file also shows the nodes' PRE and POST scripts.\n";
+            }
         }
     }
-    out += &omitted_causes_line(&task.why);
-    if !task.advice.is_empty() {
-        out.push('\n');
-        out.extend(task.advice.iter().map(causes::render_advice));
-    }
-    out
+    out + &omitted_causes_line(&task.why)
 }
 
 fn render_job(last_attempt: &JobAttempt, attempts: &[JobAttempt], why: &Why) -> String {
@@ -139,12 +167,11 @@ fn render_job(last_attempt: &JobAttempt, attempts: &[JobAttempt], why: &Why) -> 
     if last_attempt.job != last_attempt.scheduler_id {
         out += &format!(" ({})", cell::text(&last_attempt.scheduler_id));
     }
-    out += &format!(
-        " of task {}, by {}: {}\n",
-        cell::text(&last_attempt.task),
-        cell::text(&last_attempt.user),
-        cell::state(&last_attempt.state, last_attempt.stale)
-    );
+    if last_attempt.task != last_attempt.job {
+        out += &format!(" of task {}", cell::text(&last_attempt.task));
+    }
+    out +=
+        &format!(", by {}: {}\n", cell::text(&last_attempt.user), cell::state(&last_attempt.state, last_attempt.stale));
     out += &render_causes(why, Subject::Job);
     out += &omitted_causes_line(why);
     if attempts.len() > 1 {
@@ -155,7 +182,7 @@ fn render_job(last_attempt: &JobAttempt, attempts: &[JobAttempt], why: &Why) -> 
 
 fn render_causes(why: &Why, subject: Subject) -> String {
     let mut out = String::new();
-    if why.causes.is_empty() {
+    if why.causes.iter().all(|cause| cause.kind == CauseKind::Usage) {
         out += "Nothing has failed, been held or been kept waiting.\n";
     }
     out += &causes::render_verdicts(why);

@@ -130,7 +130,7 @@ fn add_record(batch: &mut Batch, record: Record, now: UnixSeconds) -> Result<usi
     match record {
         Record::Agent(_) => Err("a batch has only one agent's report".into()),
         Record::Job(mut job) => {
-            remove_footprints(&mut job);
+            remove_gateway_facts(&mut job);
             let weight = check_job(&job)?;
             batch.jobs.push(job);
             Ok(weight)
@@ -188,9 +188,10 @@ fn check_room_for_scheduler_record(batch: &Batch) -> Result<(), String> {
     Ok(())
 }
 
-/// Removes any footprints that the agent sent, because only the gateway computes footprints.
-fn remove_footprints(job: &mut JobFacts) {
+/// Removes any footprints and links that the agent sent, because only the gateway computes them.
+fn remove_gateway_facts(job: &mut JobFacts) {
     for submission in job.submissions.values_mut() {
+        submission.link = None;
         for run in submission.runs.values_mut() {
             run.footprint = None;
         }

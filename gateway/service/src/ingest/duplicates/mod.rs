@@ -6,8 +6,11 @@
 //!
 //! If the first origin's agents stop reporting an unfinished job, the job is handed over to an origin that still
 //! reports it. The job is handed back when the first origin's agent returns.
+//!
+//! A job's copy from an event log is a duplicate of the job's ad, even within one origin: see [`event_logs`].
 
 mod copies;
+mod event_logs;
 mod handover;
 mod marking;
 mod resolving;
@@ -25,6 +28,7 @@ use gridscope_store::{Result, RowScan, Store};
 use moka::future::Cache;
 use tokio::sync::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 
+use self::event_logs::{LoggedWeek, SchedulerJob};
 use self::handover::Handover;
 use self::scheduler_origins::SchedulerOrigins;
 use crate::metadata::METADATA_TTL;
@@ -47,6 +51,7 @@ pub struct Duplicates {
 pub struct Comparison<'a> {
     pub duplicate_jobs: u64,
     handovers: Vec<Handover>,
+    has_event_logs: bool,
     _registration_guard: RwLockReadGuard<'a, ()>,
     _comparison_guard: Option<MutexGuard<'a, ()>>,
 }
@@ -55,7 +60,12 @@ impl Comparison<'_> {
     /// Applies the handovers. Call this after the delivery is stored. If the call is interrupted, the agent resends the
     /// delivery, which repeats the handovers.
     pub async fn hand_over(self, store: &dyn Store) -> Result<()> {
-        handover::apply(store, self.handovers).await
+        handover::apply(store, self.handovers).await?;
+        // The next delivery of ads looks for these jobs in the index.
+        if self.has_event_logs {
+            store.refresh().await?;
+        }
+        Ok(())
     }
 }
 
@@ -92,6 +102,27 @@ impl Duplicates {
         Ok(())
     }
 
+    /// Records the weeks in which the jobs from event logs were submitted.
+    async fn register_weeks(&self, jobs: &[SchedulerJob<'_>]) -> Result<()> {
+        let registered = self.scheduler_origins().await?;
+        let mut weeks: BTreeSet<LoggedWeek> = BTreeSet::new();
+        for job in jobs {
+            if job.is_from_event_log() {
+                weeks.insert(job.week());
+            }
+        }
+        weeks.retain(|week| !registered.logged_weeks.contains(week));
+        if weeks.is_empty() {
+            return Ok(());
+        }
+        let _registration_guard = self.registration_lock.write().await;
+        for week in &weeks {
+            scheduler_origins::register_week(&*self.store, week).await?;
+        }
+        self.invalidate_cache().await;
+        Ok(())
+    }
+
     /// Marks the delivery's new jobs that another origin already has. Call this before the delivery is stored, so that
     /// no job counts twice even for a moment.
     pub(crate) async fn mark(&self, delivery: &Delivery) -> Result<Comparison<'_>> {
@@ -99,13 +130,18 @@ impl Duplicates {
         let submissions = delivery.batch.jobs.iter().flat_map(|job| job.submissions.entries());
         let schedulers: BTreeSet<&str> = submissions.map(|(key, _)| key.scheduler.as_str()).collect();
         self.register(&delivery.origin, &schedulers).await?;
+        let mut jobs = event_logs::jobs_in_delivery(delivery);
+        self.register_weeks(&jobs).await?;
 
         let registration_guard = self.registration_lock.read().await;
         let scheduler_origins = self.scheduler_origins().await?;
-        if scheduler_origins.other_origins(&delivery.origin, &schedulers).is_empty() {
+        jobs.retain(|job| job.is_from_event_log() || job.may_be_logged(&scheduler_origins.logged_weeks));
+        let has_event_logs = jobs.iter().any(SchedulerJob::is_from_event_log);
+        if jobs.is_empty() && scheduler_origins.other_origins(&delivery.origin, &schedulers).is_empty() {
             return Ok(Comparison {
                 duplicate_jobs: 0,
                 handovers: Vec::new(),
+                has_event_logs,
                 _registration_guard: registration_guard,
                 _comparison_guard: None,
             });
@@ -113,11 +149,18 @@ impl Duplicates {
 
         let comparison_guard = self.comparison_lock.lock().await;
         let changes = marking::compare(store, &scheduler_origins, delivery).await?;
-        let duplicate_jobs = changes.marks.len() as u64;
+        if has_event_logs {
+            store.refresh().await?;
+        }
+        let event_log_marks = event_logs::find_marks(store, &jobs).await?;
+        let marked_ids: BTreeSet<JobId> = changes.marks.keys().chain(event_log_marks.keys()).copied().collect();
+        let duplicate_jobs = marked_ids.len() as u64;
         marking::add_marks(store, &delivery.origin, changes.marks).await?;
+        event_logs::add_marks(store, &delivery.origin, event_log_marks).await?;
         Ok(Comparison {
             duplicate_jobs,
             handovers: changes.handovers,
+            has_event_logs,
             _registration_guard: registration_guard,
             _comparison_guard: Some(comparison_guard),
         })
@@ -126,6 +169,10 @@ impl Duplicates {
     /// Fixes the marks of these documents, so that exactly one copy of each job counts. Returns the number of documents
     /// that changed.
     pub(crate) async fn resolve(&self, documents: Vec<Document>) -> Result<usize> {
+        // A restored store has the jobs from event logs, but no record of their weeks.
+        let logged_jobs = event_logs::logged_jobs_in(&documents);
+        self.register_weeks(&logged_jobs).await?;
+        drop(logged_jobs);
         let _comparison_guard = self.comparison_lock.lock().await;
         let scheduler_origins = self.scheduler_origins().await?;
         resolving::fix_marks(&*self.store, &scheduler_origins, documents).await

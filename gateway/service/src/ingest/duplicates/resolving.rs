@@ -10,6 +10,7 @@ use gridscope_schema::{UnixSeconds, derive};
 use gridscope_store::{Result, Store};
 
 use super::copies::{OtherCopy, duplicate_mark, is_handed_over, is_marked, load_copies};
+use super::event_logs;
 use super::scheduler_origins::SchedulerOrigins;
 
 /// The first pass can unmark several copies of a job at once: copies that were marked as duplicates of each other, or
@@ -47,14 +48,20 @@ pub async fn fix_marks(
     let mut changed_ids = BTreeSet::new();
     for _ in 0..MAX_PASSES {
         let copies_by_document = load_copies(store, scheduler_origins, &documents).await?;
+        let logged_jobs = event_logs::logged_jobs_in(&documents);
+        let mut event_log_marks = event_logs::find_marks(store, &logged_jobs).await?;
+        drop(logged_jobs);
         let mut new_marks = BTreeMap::<JobId, BTreeSet<Duplicate>>::new();
         for (document, copies) in documents.iter().zip(copies_by_document) {
-            if copies.is_empty() && document.duplicates.is_empty() {
+            let id = JobId::new(&document.origin, &document.key);
+            let own_event_log_marks = event_log_marks.remove(&id).unwrap_or_default();
+            if copies.is_empty() && document.duplicates.is_empty() && own_event_log_marks.is_empty() {
                 continue;
             }
-            let marks = correct_marks(document, &copies, &watermarks);
+            let mut marks = correct_marks(document, &copies, &watermarks);
+            marks.extend(own_event_log_marks);
             if marks != document.duplicates && !document.layers.entries().is_empty() {
-                new_marks.insert(JobId::new(&document.origin, &document.key), marks);
+                new_marks.insert(id, marks);
             }
         }
         if new_marks.is_empty() {

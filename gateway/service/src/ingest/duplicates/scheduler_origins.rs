@@ -8,8 +8,10 @@ use gridscope_store::renames::Renames;
 use gridscope_store::{ExportPart, RecordStore, RecordTable, Result, Store};
 use serde::{Deserialize, Serialize};
 
+use super::event_logs::LoggedWeek;
+
 /// The record that an origin has reported a scheduler. All information is in the key, the JSON array
-/// `[SCHEDULER, ORIGIN]`.
+/// `[SCHEDULER, ORIGIN]`. The key `[SCHEDULER, WEEK]`, with a number, records a [`LoggedWeek`].
 #[derive(Serialize, Deserialize)]
 struct Registration {}
 
@@ -20,6 +22,11 @@ impl Record for Registration {
 /// Stores that `origin` has reported `scheduler`.
 pub async fn register(store: &dyn RecordStore, scheduler: &str, origin: &str) -> Result<()> {
     let key = serde_json::json!([scheduler, origin]).to_string();
+    Records::new(store).put(&key, &Registration {}).await
+}
+
+pub async fn register_week(store: &dyn RecordStore, logged: &LoggedWeek) -> Result<()> {
+    let key = serde_json::json!([logged.scheduler, logged.week]).to_string();
     Records::new(store).put(&key, &Registration {}).await
 }
 
@@ -36,14 +43,18 @@ struct SchedulerOrigin {
 
 pub struct SchedulerOrigins {
     pairs: BTreeSet<SchedulerOrigin>,
+    pub logged_weeks: BTreeSet<LoggedWeek>,
 }
 
 impl SchedulerOrigins {
     pub async fn read(store: &dyn Store) -> Result<SchedulerOrigins> {
         let mut reported = Vec::new();
+        let mut logged_weeks = BTreeSet::new();
         for (key, _) in store.list(Registration::TABLE).await? {
             if let Ok((scheduler, origin)) = serde_json::from_str(&key) {
                 reported.push(SchedulerOrigin { scheduler, origin });
+            } else if let Ok((scheduler, week)) = serde_json::from_str::<(String, i64)>(&key) {
+                logged_weeks.insert(LoggedWeek { week, scheduler });
             }
         }
         // A restored store, or a store that 0.1.0 wrote, has heartbeats and no registrations.
@@ -63,7 +74,7 @@ impl SchedulerOrigins {
                 pairs.insert(SchedulerOrigin { scheduler: scheduler.clone(), origin: name.to_owned() });
             }
         }
-        Ok(SchedulerOrigins { pairs })
+        Ok(SchedulerOrigins { pairs, logged_weeks })
     }
 
     pub fn contains(&self, scheduler: &str, origin: &str) -> bool {

@@ -22,6 +22,7 @@ pub(crate) const MAX_SITES: usize = 100;
 const MAX_HOSTS: usize = 300;
 const MIN_HOST_FAILURES: u64 = 3;
 const MAX_TASKS: usize = 5000;
+const MAX_TEMPLATES: usize = 200;
 /// The maximum number of control attempts that are fetched without first trying narrow time windows. With so few, a
 /// second query would cost more than it saves.
 const FEW_ATTEMPTS: u64 = 20_000;
@@ -112,6 +113,12 @@ outcome_group!(TaskAtSite<'a> {
 group_type! {
     struct HostFailures<'a> {
         by { host: Option<&'a str> = Host }
+    }
+}
+
+group_type! {
+    struct UserWithError<'a> {
+        by { template: Option<u32> = ErrorTemplate, site: Option<&'a str> = Site, user: &'a str = User }
     }
 }
 
@@ -257,6 +264,29 @@ impl ControlsRequest<'_> {
         Err(refusal)
     }
 
+    /// Counts the other users whose jobs had the same errors as the task's, at the same sites and in the same hours.
+    async fn count_users_with_errors(
+        &self,
+        queries: &AnonymousQueries<'_>,
+        failures: &TaskFailures,
+        controls: &mut Controls,
+    ) -> Result<()> {
+        let templates = failures.error_templates();
+        if templates.is_empty() {
+            return Ok(());
+        }
+        let same_errors =
+            Filter::one_of(Field::ErrorTemplate, templates.into_iter().take(MAX_TEMPLATES).map(i64::from));
+        let nearby = ControlsRequest { margin: 2 * TIME_BUCKET_SECONDS, ..*self };
+        let rows = nearby.rows(SHORT_LOOK_BACK, &Windows::new()).and(same_errors);
+        for group in queries.0.aggregate(UserWithError::query(rows)).await?.iter() {
+            if let UserWithError { template: Some(template), site: Some(site), .. } = group {
+                controls.add_user_with_error(site, template);
+            }
+        }
+        Ok(())
+    }
+
     /// Classifies a task's failures. If the controls cannot be fetched, the verdicts use only the task's own jobs, and
     /// say so.
     pub(crate) async fn classify(&self, queries: &AnonymousQueries<'_>, failures: &TaskFailures) -> TaskVerdicts {
@@ -289,7 +319,8 @@ impl ControlsRequest<'_> {
         }
         let mut retries = 0;
         loop {
-            let controls = self.fetch(queries, windows.clone()).await?;
+            let mut controls = self.fetch(queries, windows.clone()).await?;
+            self.count_users_with_errors(queries, failures, &mut controls).await?;
             let verdicts = block_in_place(|| failures.clone().classify(&controls));
             let needed = block_in_place(|| controls.into_windows_to_fetch());
             if needed.is_empty() {

@@ -7,6 +7,7 @@ mod warnings;
 use std::cmp::Reverse;
 
 use gridscope_report::description::{Report, Section, Tile, TimeFormatter, UNKNOWN};
+use gridscope_report::job::causes_section;
 use gridscope_report::table::{Table, TableBuilder, format_amount};
 use gridscope_runtime::format;
 use gridscope_schema::UnixSeconds;
@@ -18,11 +19,12 @@ use gridscope_store::query::Filter;
 
 use self::selection::Period;
 use super::blank;
+use crate::diagnosis::why;
 use crate::jobs::JobFilter;
 use crate::jobs::groups::GroupKey;
 use crate::query::QueryContext;
 use crate::usage::{Interval, Usage, UsageReport, UsageRow};
-use crate::{Result, usage};
+use crate::{Error, Result, tasks, usage};
 
 const MAX_FAILURE_KINDS: usize = 15;
 
@@ -149,6 +151,20 @@ async fn failures_section(period: &Period<'_>) -> Result<Section> {
     Ok(Section { note, ..Section::with_tables("Failures", [table.finish()]) })
 }
 
+/// Returns the task's causes, if the report is of one task.
+async fn causes_of_only_task(period: &Period<'_>) -> Result<Option<Section>> {
+    let Period { context, filter, .. } = period;
+    let Some([name]) = filter.task_id.as_deref().or(filter.task.as_deref()) else { return Ok(None) };
+    // A name that several tasks have is refused, and the report then has all those tasks.
+    let task = match tasks::find(context, name, filter).await {
+        Ok(Some(task)) => task,
+        Ok(None) | Err(Error::Refused(_)) => return Ok(None),
+        Err(error) => return Err(error),
+    };
+    let why = why::of_task(context, &task.selection, &task.managers, &Default::default()).await?;
+    Ok(Some(causes_section(&why.causes[..why.causes.len().min(MAX_FAILURE_KINDS)], &[])))
+}
+
 async fn monthly_section(period: &Period<'_>, clock: &TimeFormatter) -> Result<Section> {
     const TITLE: &str = "By month, site and VO";
     let rows = period.usage(&[Field::Site, Field::Vo], Some(Interval::Month)).await?.rows;
@@ -192,6 +208,7 @@ pub async fn report(context: &QueryContext, filter: JobFilter, time_zone: String
         }
     }
 
+    report.add_sections(causes_of_only_task(&period).await?);
     report.add_sections([Section { charts: period.charts().await?, ..Section::new("Over time") }]);
     for Breakdown { title, column, field, name } in BREAKDOWNS {
         let rows = period.usage(&[field], None).await?.rows;

@@ -7,7 +7,7 @@ use super::job::Job;
 use crate::sources::htcondor::attributes::Attributes;
 
 /// The exit code with which, by the convention in HTCondor's manual, a program requests to be started again.
-const RESTART_EXIT_CODE: i64 = 85;
+pub const RESTART_EXIT_CODE: i64 = 85;
 
 /// Returns whether `exit` is the program's request for a checkpoint. The program then continues in the same slot.
 pub fn is_checkpoint_exit(ad: &Attributes, exit: Exit) -> bool {

@@ -7,7 +7,7 @@ use gridscope_schema::facts::{Description, Log, Role, TaskKind, UNKNOWN_USER};
 
 use super::identity::{Identity, read_first_id, read_id, without_domain};
 use super::job::{Job, runs_on_submit_host};
-use super::{checkpoints, crab, resources};
+use super::{checkpoints, crab, resources, workflow};
 use crate::sources::htcondor::attributes::{Attributes, decode_truncated, is_secret};
 
 const MAX_EXTRA_ATTRIBUTES: usize = 100;
@@ -52,6 +52,10 @@ pub fn read(job: &Job, identity: &Identity) -> Description {
             _ => None,
         },
         root_cluster: identity.root_cluster,
+        program: ad.text("Cmd").filter(|path| path != UNKNOWN_NAME),
+        working_folder: ad.text("Iwd").filter(|path| path != UNKNOWN_NAME),
+        workflow: workflow::read(ad),
+        retry_of: workflow::retry_of(ad),
     }
 }
 

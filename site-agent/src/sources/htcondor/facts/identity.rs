@@ -13,9 +13,9 @@ use crate::sources::htcondor::attributes::{Attributes, RawText};
 
 /// The length of the periods that divide time in a cluster's task key. A cluster id that is used again in another
 /// period names another task.
-const CLUSTER_ERA_SECONDS: i64 = 30 * 86_400;
+pub const CLUSTER_ERA_SECONDS: i64 = 30 * 86_400;
 /// The submission time in the key of an ad that has none.
-const UNKNOWN_SUBMISSION_TIME: i64 = -1;
+pub const UNKNOWN_SUBMISSION_TIME: i64 = -1;
 /// The length at which an attribute is cut in an id. It is part of the frozen encoding.
 const MAX_ID_BYTES: usize = 512;
 

@@ -8,7 +8,7 @@ use crate::sources::settings::HtcondorSettings;
 
 /// The revision of the code in `facts`. Raise it when the same ad would give other facts. The new facts then replace
 /// the old ones as the sources are read again.
-const CODE_REVISION: u32 = 5;
+const CODE_REVISION: u32 = 6;
 
 pub fn revision(settings: &HtcondorSettings) -> Revision {
     Revision { code: CODE_REVISION, settings: settings.revision }

@@ -5,25 +5,29 @@
 mod checkpoints;
 mod crab;
 mod description;
+mod exception;
 pub(super) mod identity;
 mod job;
 mod outcome;
 mod pilot;
 mod plan;
-mod resources;
+pub mod resources;
 mod router;
 mod run;
 pub(super) mod site;
 mod status;
 mod timing;
+mod workflow;
 
 use classad::Ad;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::facts::{JobFacts, Role, Submission, Submissions};
 
+pub(super) use self::checkpoints::RESTART_EXIT_CODE;
 use self::identity::{Identity, JobNumber};
 pub use self::job::{AdSource, revision};
 use self::job::{Job, job_status, runs_on_submit_host};
+pub(super) use self::outcome::CANNOT_START_CODES;
 use super::attributes::Attributes;
 use crate::sources::settings::HtcondorSettings;
 
@@ -67,7 +71,8 @@ pub fn read(ad: &Ad, source: AdSource, settings: &HtcondorSettings) -> Result<Op
     let progress = status::progress(&job);
     let description = description::read(&job, &identity);
     let mut submission = Submission::default();
-    if let Some((start, run)) = run::read(&job) {
+    if let Some((start, mut run)) = run::read(&job) {
+        run.error = exception::read(&job);
         submission.runs.add(start, run);
     }
     status::add_hold(&job, &mut submission);

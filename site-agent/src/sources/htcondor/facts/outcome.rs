@@ -12,7 +12,7 @@ use super::{checkpoints, status};
 use crate::sources::htcondor::attributes::Attributes;
 
 /// The hold codes which mean that the program never ran, although HTCondor counts a start.
-const CANNOT_START_CODES: [i64; 7] = [6, 7, 8, 9, 10, 14, 35];
+pub const CANNOT_START_CODES: [i64; 7] = [6, 7, 8, 9, 10, 14, 35];
 /// The hold codes which mean that the program exited by itself, but its output could not be delivered.
 const BAD_OUTPUT_CODES: [i64; 2] = [12, 33];
 

@@ -41,13 +41,17 @@ pub fn run_request(ad: &Attributes) -> Resources {
     let provisioned_cpus = if ad.is_literal("RequestCpus") { None } else { ad.count("CpusProvisioned") };
     let cpus = provisioned_cpus.or_else(|| requested_cpus(ad)).or_else(|| ad.count("MachineAttrCpus0"));
     request(ad, cpus, |size| {
-        if !ad.is_literal(size.request_attribute)
-            && let Some(bytes) = ad.amount(size.provisioned_attribute, size.unit_bytes)
-        {
-            return Some(bytes);
-        }
-        ad.amount(size.request_attribute, size.unit_bytes)
+        let requested = ad.amount(size.request_attribute, size.unit_bytes);
+        let is_default = size.request_attribute == MEMORY.request_attribute && requested.is_some_and(is_default_memory);
+        let provisioned = || ad.amount(size.provisioned_attribute, size.unit_bytes);
+        if is_default || !ad.is_literal(size.request_attribute) { provisioned().or(requested) } else { requested }
     })
+}
+
+/// Whether a request is so small that it must come from HTCondor's default expression, which starts at the size of the
+/// executable. Epochs and event logs have only the expression's value. The slot's memory is then the limit.
+pub fn is_default_memory(bytes: i64) -> bool {
+    bytes < 8 << 20
 }
 
 fn request(ad: &Attributes, cpus_per_machine: Option<u32>, read_bytes: impl Fn(&Size) -> Option<i64>) -> Resources {

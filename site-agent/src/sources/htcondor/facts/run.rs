@@ -1,7 +1,7 @@
 //! Reads the current or last run of a job.
 
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::facts::{EarlierRuns, Placement, Resources, Run, RunOutcome, RunUsage, UNKNOWN_START};
+use gridscope_schema::facts::{EarlierRuns, GpuUsage, Placement, Resources, Run, RunOutcome, RunUsage, UNKNOWN_START};
 use gridscope_schema::merge::FieldGroup;
 
 use super::job::{Job, universe};
@@ -42,7 +42,11 @@ pub fn read(job: &Job) -> Option<(UnixSeconds, Run)> {
     let stage = timing.stage as i64;
     let request = versioned_request(job, timing.stage, request);
     let saved = checkpoints::read(job, timing.start, usage.wall_seconds, outcome);
+    // Until a later run's first report, the ad has the values of the run before.
+    let has_own_gpu_usage = executed && (job.launches <= 1 || timing.stage > Stage::Running);
+    let gpu_usage = if has_own_gpu_usage { gpu_usage(ad) } else { None };
     let run = Run {
+        gpu_usage: gpu_usage.and_then(|gpus| job.versioned(vec![launch, stage, cpu_millis.unwrap_or(0)], gpus)),
         placement: versioned_place(job, location),
         request,
         // Some time after the start, the shadow replaces the size of the previous slot with the size of this slot.
@@ -89,6 +93,16 @@ fn usage(job: &Job, timing: &Timing, executed: bool, cpu_millis: Option<i64>) ->
         ended_unobserved: timing.ended_unobserved,
         ..RunUsage::default()
     }
+}
+
+/// Returns the GPU monitor's values. The use is summed over the job's GPUs, and the memory is that of the fullest GPU.
+fn gpu_usage(ad: &Attributes) -> Option<GpuUsage> {
+    let busy_permille = ad.amount("GPUsAverageUsage", 1000).or_else(|| ad.amount("GPUsUsage", 1000));
+    let usage = GpuUsage {
+        busy_permille: busy_permille.and_then(|permille| permille.try_into().ok()),
+        memory_bytes: ad.amount("GPUsMemoryUsage", 1 << 20),
+    };
+    (usage != GpuUsage::default()).then_some(usage)
 }
 
 /// Reads a value below -1, and multiplies it by `scale`.

@@ -10,7 +10,7 @@ use crate::sources::htcondor::attributes::{Attributes, RawText};
 use crate::sources::settings::HtcondorSettings;
 
 /// The attributes in which a glidein's slot names its site: CMS's first, then OSG's.
-const SLOT_SITE_ATTRIBUTES: [&str; 4] =
+pub const SLOT_SITE_ATTRIBUTES: [&str; 4] =
     ["GLIDEIN_CMSSite", "CMSProcessingSiteName", "GLIDEIN_ResourceName", "GLIDEIN_Site"];
 /// The attributes in which a job ad records the slot's site at a match.
 const JOB_SITE_ATTRIBUTES: [&str; 14] = [
@@ -90,24 +90,27 @@ fn named_site(ad: &Attributes, expression: Option<&Expr>, attributes: &[&str]) -
     attributes.iter().find_map(|attribute| site_in(ad, attribute))
 }
 
-/// Returns the site that an attribute names, without CMS's `_Disk` suffix. A placeholder names no site.
 fn site_in(ad: &Attributes, attribute: &str) -> Option<Site> {
-    let name = read_id(ad, attribute)?;
+    site_name(read_id(ad, attribute)?).map(Site::Named)
+}
+
+/// Returns the site that an attribute's value names, without CMS's `_Disk` suffix. A placeholder names no site.
+pub fn site_name(name: String) -> Option<String> {
     let is_placeholder = name.starts_with("$$(")
         || ["unknown", "undefined", "Local Job"].iter().any(|word| name.eq_ignore_ascii_case(word));
     if is_placeholder {
         return None;
     }
-    Some(Site::Named(name.strip_suffix("_Disk").map(str::to_owned).unwrap_or(name)))
+    Some(name.strip_suffix("_Disk").map(str::to_owned).unwrap_or(name))
 }
 
-fn own_site(settings: &HtcondorSettings) -> Site {
+pub fn own_site(settings: &HtcondorSettings) -> Site {
     settings.site.clone().map_or(Site::Local, Site::Own)
 }
 
 /// Returns the host in a slot's name, such as `slot1@wn7`, or in a daemon's address, such as
 /// `<192.0.2.7:9618?alias=wn7>`.
-fn host_name(slot: &str) -> String {
+pub fn host_name(slot: &str) -> String {
     let Some((_, address)) = slot.split_once('<') else {
         return slot.rsplit('@').next().unwrap_or(slot).into();
     };

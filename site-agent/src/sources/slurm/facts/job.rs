@@ -12,8 +12,9 @@ use gridscope_schema::facts::{
 };
 use gridscope_schema::merge::{FieldGroup, Version, Versioned};
 
+use super::submit_line::SubmitLine;
 use super::timing::Times;
-use super::{Allocation, Context, resources, revision, state, truncate};
+use super::{Allocation, Context, files, relations, resources, revision, state, truncate};
 use crate::sources::slurm::job_id::JobId;
 use crate::sources::slurm::record::{Column, Record, Tool};
 
@@ -52,6 +53,8 @@ pub struct Job<'a> {
     pub times: Times,
     pub exit: Option<Exit>,
     pub has_run: bool,
+    /// The command that submitted the job, if the record has it and it is `sbatch`.
+    pub submit_line: Option<SubmitLine<'a>>,
 }
 
 impl<'a> Job<'a> {
@@ -73,7 +76,8 @@ impl<'a> Job<'a> {
             Stage::Running => true,
             Stage::Lost | Stage::Ended => has_ended_job_run(allocation, state_name.as_deref(), &times),
         };
-        Ok(Some(Job { allocation, record, context, state_name, phase, stage, times, exit, has_run }))
+        let submit_line = SubmitLine::parse(record);
+        Ok(Some(Job { allocation, record, context, state_name, phase, stage, times, exit, has_run, submit_line }))
     }
 
     pub fn has_ended(&self) -> bool {
@@ -119,24 +123,11 @@ impl<'a> Job<'a> {
         (known_count + i64::from(self.record.placeholder_count)).min(is_known.len() as i64)
     }
 
-    pub fn description(&self, id: JobId) -> Result<Description, String> {
+    pub fn description(&self, id: JobId, reported_logs: Option<Vec<Log>>) -> Result<Description, String> {
         let text = |column| self.record.get(column).map(truncate);
-        let name = text(Column::Name);
         let user = text(Column::User).or_else(|| text(Column::Uid).map(|uid| format!("uid {uid}")));
-        // A range of array tasks has no raw id and no log files of its own.
-        let mut raw_id = None;
-        let mut logs = Vec::new();
-        if !id.is_range() {
-            raw_id = text(Column::RawId);
-            let substitutions = [
-                ("%j", raw_id.as_deref()),
-                ("%A", Some(id.task)),
-                ("%a", id.allocation.split_once('_').map(|(_, index)| index)),
-                ("%u", user.as_deref()),
-                ("%x", name.as_deref()),
-            ];
-            logs = log_files(self.record, &substitutions);
-        }
+        // A range of array tasks has no raw id of its own.
+        let raw_id = if id.is_range() { None } else { text(Column::RawId) };
         Ok(Description {
             task: id.task.into(),
             task_kind: TaskKind::Slurm,
@@ -144,20 +135,26 @@ impl<'a> Job<'a> {
             request: resources::parse(self.record, self.times.elapsed)?,
             project: text(Column::Account),
             partition: text(Column::Partition),
-            name,
+            name: text(Column::Name),
             // The raw id is dropped if it repeats the JobID column. If the source has no JobID column, the raw id is
             // kept although it equals the job's id. That equality shows that the job may be an array's task.
             raw_id: raw_id.filter(|raw_id| Some(raw_id.as_str()) != self.record.get(Column::JobId)),
-            logs,
+            logs: reported_logs.unwrap_or_else(|| files::guessed_logs(self, id)),
+            program: files::program(self),
+            working_folder: text(Column::WorkDir),
+            workflow: relations::workflow(self, id),
+            retry_of: relations::retry_of(self),
             ..Description::default()
         })
     }
 
     /// Returns the progress of a description. The description that knows more wins.
-    pub fn description_progress(&self, description: &Description, id: JobId) -> Vec<i64> {
+    pub fn description_progress(&self, description: &Description, id: JobId, reported_log_count: usize) -> Vec<i64> {
         let has_raw_id = self.record.get(Column::RawId).is_some() && !id.is_range();
         let names = [&description.name, &description.project, &description.partition];
-        let known_text_count = names.into_iter().flatten().count() + usize::from(has_raw_id) + description.logs.len();
+        let known_text_count = names.into_iter().flatten().count() + usize::from(has_raw_id) + reported_log_count;
+        let details = [&description.program, &description.working_folder, &description.retry_of];
+        let known_detail_count = details.into_iter().flatten().count() + usize::from(description.workflow.is_some());
         // A fixed-width table ends a truncated name with `+`.
         let has_full_user_name = self.record.get(Column::User).is_some_and(|name| !name.ends_with('+'));
         vec![
@@ -166,6 +163,7 @@ impl<'a> Job<'a> {
             known_text_count as i64 + self.count_known_amounts(&description.request),
             has_full_user_name.into(),
             description.request.memory_per.is_some().into(),
+            known_detail_count as i64,
         ]
     }
 
@@ -260,30 +258,4 @@ fn has_ended_job_run(allocation: &Allocation, state_name: Option<&str>, times: &
         Some("CANCELLED" | "DEADLINE" | "REVOKED") | None => times.elapsed.is_some_and(|seconds| seconds > 0),
         Some(_) => true,
     }
-}
-
-/// Returns the job's output files. `substitutions` has the value for each of Slurm's filename patterns, such as `%j`.
-fn log_files(record: &Record, substitutions: &[(&str, Option<&str>)]) -> Vec<Log> {
-    let mut logs = Vec::new();
-    for (kind, column) in [("stdout", Column::StdOut), ("stderr", Column::StdErr)] {
-        if let Some(path) = log_path(record, column, substitutions) {
-            logs.push(Log { kind: kind.into(), location: truncate(&path) });
-        }
-    }
-    logs.dedup_by(|a, b| a.location == b.location);
-    logs
-}
-
-/// Returns the absolute path of an output file, or `None` if there is no file or a part of its path is unknown.
-fn log_path(record: &Record, column: Column, substitutions: &[(&str, Option<&str>)]) -> Option<String> {
-    let mut path = record.get(column).filter(|path| *path != "/dev/null")?.to_owned();
-    for (pattern, value) in substitutions {
-        if let Some(value) = value {
-            path = path.replace(pattern, value);
-        }
-    }
-    if !path.starts_with('/') {
-        path = format!("{}/{path}", record.get(Column::WorkDir)?);
-    }
-    (!path.contains('%')).then_some(path)
 }

@@ -1,11 +1,18 @@
 //! Converts the record of one allocation to facts, with no memory of any other record.
 
+#[cfg(test)]
+mod description_tests;
+mod directives;
+mod files;
+mod gpus;
 mod identity;
 mod job;
+mod relations;
 mod resources;
 mod run;
 mod state;
 mod steps;
+mod submit_line;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -29,7 +36,7 @@ use super::settings::SlurmSettings;
 use super::times::TimeParser;
 
 /// The revision of the code in `facts`. Raise it when the same record would give other facts.
-const CODE_REVISION: u32 = 3;
+const CODE_REVISION: u32 = 4;
 const MAX_TEXT_BYTES: usize = 512;
 
 pub fn revision(settings: &SlurmSettings) -> Revision {
@@ -90,6 +97,12 @@ impl RecordFacts {
         let mut submission = self.submission.clone();
         if let Some(description) = &mut submission.description {
             description.value.job.clone_from(&job_id);
+            // A task of a resubmitted array replaces the task with the same index in the first array.
+            if let Some(first_id) = &mut description.value.retry_of
+                && let Some((_, index)) = job_id.split_once('_')
+            {
+                *first_id = format!("{first_id}_{index}");
+            }
         }
         let key = job_key(task, &job_id);
         let scheduler_id = match sibling_mark {
@@ -106,7 +119,8 @@ impl RecordFacts {
 /// Returns `Ok(None)` for a job in a transient state, such as `COMPLETING`. A later poll sees its lasting state.
 pub fn convert(allocation: &Allocation, id: JobId, context: &Context) -> Result<Option<RecordFacts>, String> {
     let Some(job) = Job::parse(allocation, context)? else { return Ok(None) };
-    let description = job.description(id)?;
+    let reported_logs = files::reported_logs(&job, id);
+    let description = job.description(id, reported_logs.clone())?;
     let status = job.status();
     let request = description.request;
 
@@ -118,7 +132,16 @@ pub fn convert(allocation: &Allocation, id: JobId, context: &Context) -> Result<
         let (hold_key, hold) = job.hold(&status);
         submission.holds.add(hold_key, hold);
     }
-    submission.description = job.versioned(job.description_progress(&description, id), description);
+    let reported_log_count = reported_logs.as_ref().map_or(0, Vec::len);
+    submission.description = job.versioned(job.description_progress(&description, id, reported_log_count), description);
+    if let Some(logs) = reported_logs {
+        submission.reported_logs = job.versioned(vec![job.has_run.into(), logs.len() as i64], logs);
+    }
+    let dependencies = relations::dependencies(&job);
+    if !dependencies.is_empty() {
+        // The controller forgets a dependency once it is met, so the longest list wins.
+        submission.dependencies = job.versioned(vec![dependencies.len() as i64], dependencies);
+    }
     submission.status = job.versioned(job.status_progress(&status), status);
 
     let start = job.start();

@@ -3,7 +3,7 @@
 use gridscope_runtime::text;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::facts::{
-    Accounting, Exit, Phase, Placement, Resources, Run, RunOutcome, RunUsage, Status, StopCause,
+    Accounting, Exit, GpuUsage, Phase, Placement, Resources, Run, RunOutcome, RunUsage, Status, StopCause,
 };
 use gridscope_schema::merge::FieldGroup;
 
@@ -46,6 +46,7 @@ pub fn build(job: &Job, request: Resources, status: &Status) -> Run {
         accounting: build_accounts(job, &usage),
         usage: job.versioned(usage_progress(job, &usage), usage),
         script: build_script(job),
+        gpu_usage: build_gpu_usage(job, &request),
         ..Run::default()
     }
 }
@@ -145,6 +146,17 @@ fn build_accounts(job: &Job, run_usage: &RunUsage) -> FieldGroup<Accounting> {
         steps.has_out_of_memory().into(),
     ];
     job.versioned(progress, accounts)
+}
+
+/// Builds the use of an ended run's GPUs. Slurm also reports zeros for a job without GPUs, which are left out.
+fn build_gpu_usage(job: &Job, request: &Resources) -> FieldGroup<GpuUsage> {
+    let steps = &job.allocation.steps;
+    let usage = steps.gpus.usage(job.times.elapsed).filter(|_| job.has_ended())?;
+    let has_gpus = request.gpus > Some(0) || usage.busy_permille > Some(0) || usage.memory_bytes > Some(0);
+    if !has_gpus {
+        return None;
+    }
+    job.versioned(vec![steps.accounts.step_count.into(), job.end().unwrap_or(0)], usage)
 }
 
 fn build_script(job: &Job) -> FieldGroup<String> {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use gridscope_schema::facts::{Accounting, Exit, Step};
 use gridscope_schema::{UnixSeconds, hostlist};
 
+use super::gpus::GpuSteps;
 use super::timing::Times;
 use super::usage::PeakMemory;
 use super::{state, truncate, usage};
@@ -16,7 +17,7 @@ use crate::sources::slurm::values;
 /// that ran out of memory up to three times this limit.
 const MAX_STEPS_PER_KIND: usize = 50;
 /// Slurm's default `JobAcctGatherFrequency`. A shorter step may end before its first sample.
-const SAMPLE_INTERVAL_SECONDS: i64 = 30;
+pub const SAMPLE_INTERVAL_SECONDS: i64 = 30;
 /// The most memory that a batch script can use and still count as only waiting for its steps.
 const MAX_IDLE_SHELL_BYTES: i64 = 8 << 20;
 
@@ -28,6 +29,7 @@ pub struct Steps {
     pub cpu_millis: Option<i64>,
     /// Whether some step had a placeholder in place of a value.
     pub has_placeholders: bool,
+    pub gpus: GpuSteps,
     peaks: Vec<StepPeak>,
     out_of_memory_steps: Vec<OutOfMemoryStep>,
     /// The total duration of the measured steps on each set of nodes.
@@ -40,12 +42,12 @@ pub struct Steps {
 
 /// One step's peak memory, summed over its tasks.
 #[derive(Clone, Copy, Hash)]
-struct StepPeak {
-    bytes: i64,
-    start: Option<UnixSeconds>,
-    seconds: Option<i64>,
+pub struct StepPeak {
+    pub bytes: i64,
+    pub start: Option<UnixSeconds>,
+    pub seconds: Option<i64>,
     /// Whether this is the batch script, or another step that Slurm keeps open for the whole job.
-    is_shell: bool,
+    pub is_shell: bool,
 }
 
 /// A kept step that ran out of memory.
@@ -94,6 +96,7 @@ impl Steps {
         };
         self.has_placeholders |= record.placeholder_count > 0;
         self.add_to_totals(&step, &times);
+        self.gpus.add(&step, record);
         if !is_extern(&step) {
             self.track_coverage(&step, record, memory);
         }
@@ -209,7 +212,7 @@ impl Steps {
 }
 
 /// Whether this is the `extern` step. A fixed-width table truncates that name.
-fn is_extern(step: &Step) -> bool {
+pub fn is_extern(step: &Step) -> bool {
     step.id.starts_with("ex")
 }
 
@@ -235,7 +238,7 @@ struct MemoryChange {
 }
 
 /// Returns the largest sum of the peaks of steps that ran at the same time.
-fn max_concurrent_bytes<'a>(peaks: impl Iterator<Item = &'a StepPeak>, run_seconds: Option<i64>) -> i64 {
+pub fn max_concurrent_bytes<'a>(peaks: impl Iterator<Item = &'a StepPeak>, run_seconds: Option<i64>) -> i64 {
     let mut changes = Vec::new();
     let mut max_bytes = 0;
     let mut bytes_at_midpoint: i64 = 0;
