@@ -62,19 +62,29 @@ need_mail_server() {
     need_conda "$tools/mail-server" bin/python aiosmtpd=1.4
 }
 
-# Installs Snakemake with its Slurm executor, and dask-jobqueue, where the test beds' accounts can run them.
-need_workflow_tools() {
-    export GRIDSCOPE_TEST_WORKFLOWS=$tools/workflows
-    [ ! -e "$GRIDSCOPE_TEST_WORKFLOWS/bin/snakemake" ] || return 0
+# Installs packages from PyPI in a folder of their own, which all accounts can use. FOLDER PACKAGE...
+need_venv() {
+    local folder=$1
+    shift
+    [ "$(cat "$folder/installed" 2>/dev/null)" != "$*" ] || return 0
     # Debian's venv module works only with python3-venv, which has no command of its own.
     /usr/bin/python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv=python3-venv
     install -d -m 755 "$tools"
     (
         umask 022
-        /usr/bin/python3 -m venv "$GRIDSCOPE_TEST_WORKFLOWS" &&
-            "$GRIDSCOPE_TEST_WORKFLOWS/bin/pip" install --quiet snakemake==9.27.2 snakemake-executor-plugin-slurm==2.8.0 \
-                dask-jobqueue==0.9.0 distributed==2026.11.0
+        /usr/bin/python3 -m venv --clear "$folder" && "$folder/bin/pip" install --quiet "$@" && echo "$*" >"$folder/installed"
     )
+}
+
+# Installs Snakemake with its Slurm executor, and dask-jobqueue.
+need_workflow_tools() {
+    export GRIDSCOPE_TEST_WORKFLOWS=$tools/workflows
+    need_venv "$GRIDSCOPE_TEST_WORKFLOWS" snakemake==9.27.2 snakemake-executor-plugin-slurm==2.8.0 dask-jobqueue==0.9.0 distributed==2026.11.0
+}
+
+need_duckdb() {
+    export GRIDSCOPE_TEST_DUCKDB_PYTHON=$tools/duckdb/bin/python
+    need_venv "$tools/duckdb" duckdb==2.0.1
 }
 
 # Installs npm's oidc-provider, which tests/oidc/provider.js runs.

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import large_grid
-from large_grid import Person, Run, Server, generated, in_pairs
+from large_grid import Grid, Person, Run, Server, generated, in_pairs
 from measuring import p95, verdict
 from scale import WARM_UP_SECONDS, disk_bytes, fill, setting
 
@@ -37,9 +37,9 @@ def stored_bytes(cluster: Server, indexes: str) -> int:
     return int(cluster.send("GET", f"/{indexes}/_stats")["_all"]["primaries"]["store"]["size_in_bytes"])
 
 
-def plain_bulk(work: Path, cluster: Server, anchor: int, share: float) -> tuple[float, float]:
+def plain_bulk(work: Path, cluster: Server, grid: Grid) -> tuple[float, float]:
     """Only the flat attempts, with no merging: how many are made durable a second, and the bytes for each."""
-    requests = generated(work, "bulk", anchor, share)
+    requests = generated(work, "bulk", grid)
     cluster.send("PUT", "/plain", next(requests)[1])
 
     def index(request: tuple[object, bytes]) -> None:
@@ -53,10 +53,10 @@ def plain_bulk(work: Path, cluster: Server, anchor: int, share: float) -> tuple[
     return attempts / seconds, size / attempts
 
 
-def first_answers(data: Path, options: list[str], people: list[Person], warm_up: int, anchor: int, share: float) -> dict[str, float]:
+def first_answers(data: Path, options: list[str], people: list[Person], warm_up: int, grid: Grid) -> dict[str, float]:
     """Each kind of question once, during ingest, of a gateway that has just started and so has nothing cached."""
     with large_grid.gateway(data, *options) as gateway:
-        seen = Run(gateway, warm_up, 3600).with_one_round(people).play(anchor, share)
+        seen = Run(gateway, warm_up, 3600).with_one_round(people).play(grid)
     seconds = {name: own[0] for name, own in seen.by_question().items()}
     print(f"    {len(seconds)} questions       {1000 * median(seconds.values()):,.0f} ms, p95 {1000 * p95(list(seconds.values())):,.0f} ms, {sum(seconds.values()):.1f} s in all")
     print("".join(f"      refused: {refusal}\n" for refusal in seen.refusals), end="", flush=True)
@@ -64,24 +64,24 @@ def first_answers(data: Path, options: list[str], people: list[Person], warm_up:
 
 
 def engines(work: Path) -> None:
-    anchor, share = int(time.time()), setting("SHARE", 0.1)
+    grid = Grid(int(time.time()), setting("SHARE", 0.1))
     print("  embedded")
     with tempfile.TemporaryDirectory(dir=work) as data:
         with large_grid.gateway(Path(data)) as gateway:
-            filled, people = fill(gateway, work, anchor, share), gateway.people(anchor, physicists=1)
+            filled, people = fill(gateway, work, grid), gateway.people(grid.anchor, physicists=1)
         rate, size = filled.attempts / filled.durable_seconds, disk_bytes(Path(data)) / filled.attempts
-        ours = first_answers(Path(data), [], people, WARM_UP_SECONDS, anchor, share)
+        ours = first_answers(Path(data), [], people, WARM_UP_SECONDS, grid)
     with opensearch() as cluster, tempfile.TemporaryDirectory(dir=work) as data:
-        plain_rate, plain_size = plain_bulk(work, cluster, anchor, share)
+        plain_rate, plain_size = plain_bulk(work, cluster, grid)
         print(f"  plain bulk indexing  {plain_rate:,.0f} attempts a second; embedded is {rate / plain_rate:.1f} times that; target 2: {verdict(rate >= 2 * plain_rate)}")
         print("  on OpenSearch, whose own memory is not counted", flush=True)
         options = ["--store", f"{cluster.url}?prefix=demo"]
         with large_grid.gateway(Path(data), *options) as gateway:
-            attempts = fill(gateway, work, anchor, share).attempts
+            attempts = fill(gateway, work, grid).attempts
         their_size = stored_bytes(cluster, "demo-*") / attempts
         print(f"  bytes an attempt     {size:,.0f} embedded, {their_size:,.0f} on OpenSearch; target less: {verdict(size < their_size)}")
         print(f"                       {plain_size:,.0f} in the plain index, which has no facts: {verdict(size < plain_size)}", flush=True)
-        theirs = first_answers(Path(data), options, people, CLUSTER_WARM_UP_SECONDS, anchor, share)
+        theirs = first_answers(Path(data), options, people, CLUSTER_WARM_UP_SECONDS, grid)
     for name in sorted(ours, key=lambda name: -theirs[name]):
         print(f"      {name:34} {1000 * ours[name]:7,.0f} ms embedded, {1000 * theirs[name]:8,.0f} ms on OpenSearch")
     ratio, slower = p95(list(theirs.values())) / p95(list(ours.values())), sum(ours[name] > theirs[name] for name in ours)

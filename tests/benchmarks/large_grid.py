@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import threading
 import time
+import urllib.request
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -39,11 +40,23 @@ def requests(stream: IO[bytes]) -> Iterator[tuple[dict[str, Any], bytes]]:
         yield about, stream.read(about["bytes"])
 
 
-def generated(work: Path, form: str, anchor: int, share: float) -> Iterator[tuple[dict[str, Any], bytes]]:
+@dataclass(frozen=True)
+class Grid:
+    """The generator's arguments."""
+
+    anchor: int
+    share: float
+    days: float | None = None
+
+    def command(self, form: str) -> list[str]:
+        return [GENERATOR, form, str(self.anchor), str(self.share), *([str(self.days)] if self.days else [])]
+
+
+def generated(work: Path, form: str, grid: Grid) -> Iterator[tuple[dict[str, Any], bytes]]:
     """It is all written when this returns, so that the generator takes no time from what is measured."""
     path = work / form
     with path.open("wb") as file:
-        subprocess.run([GENERATOR, form, str(anchor), str(share)], stdout=file, check=True)
+        subprocess.run(grid.command(form), stdout=file, check=True)
     os.sync()
     stream = path.open("rb")
     path.unlink()
@@ -153,6 +166,18 @@ class Gateway(Server):
             time.sleep(0.5)
         return durable, time.perf_counter() - began
 
+    def await_summaries(self) -> float:
+        """Returns the seconds until every block that should have summaries has them."""
+        began, opener = time.perf_counter(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        while True:
+            with opener.open(f"{self.url}/metrics") as response:
+                gauges = dict(re.findall(r"(?m)^gridscope_(\w*summary_blocks) (\d+)", response.read().decode()))
+            # The gauges are those of the gateway's last pass, which may have been before the end of the load.
+            if gauges["summary_blocks"] != "0" and gauges["missing_summary_blocks"] == "0" and time.perf_counter() - began > 20:
+                return time.perf_counter() - began
+            assert time.perf_counter() - began < 3600, "the summaries were never complete"
+            time.sleep(1)
+
     def vitals(self) -> tuple[float, float, int, int]:
         folder = Path(f"/proc/{self.process.pid}")
         ticks = sum(map(int, (folder / "stat").read_text().split()[13:15]))
@@ -200,14 +225,14 @@ def gateway(data: Path, *options: str) -> Iterator[Gateway]:
             process.terminate()
 
 
-def add_past_readings(data: Path, work: Path, anchor: int, share: float) -> None:
+def add_past_readings(data: Path, work: Path, grid: Grid) -> None:
     """Gives a stopped gateway's nodes the readings of a whole run, so that the live load costs at once what it would after hours.
 
     They enter a store of their own and are copied, as they would otherwise start the work on all the jobs that ended in those hours.
     """
     with tempfile.TemporaryDirectory(dir=work) as other:
         with gateway(Path(other)) as server:
-            in_pairs(lambda request: server.upload(*request), generated(work, "readings", anchor, share))
+            in_pairs(lambda request: server.upload(*request), generated(work, "readings", grid))
         with closing(sqlite3.connect(data / "store.sqlite")) as database, database:
             database.execute("ATTACH ? AS other", [f"{other}/store.sqlite"])
             database.execute("INSERT INTO series SELECT * FROM other.series WHERE key NOT LIKE 'due%'")
@@ -285,9 +310,9 @@ class Run:
         self.others.submit(self.guarded, self.ask_in_turn, questions)
         return self
 
-    def play(self, anchor: int, share: float) -> Seen:
+    def play(self, grid: Grid) -> Seen:
         schedds, nodes = [ThreadPoolExecutor(1) for _ in range(ORIGINS)], ThreadPoolExecutor(16)
-        with subprocess.Popen([GENERATOR, "live", str(anchor), str(share)], stdout=subprocess.PIPE) as generator:
+        with subprocess.Popen(grid.command("live"), stdout=subprocess.PIPE) as generator:
             assert generator.stdout
             probed = -1.0
             for about, parcel in requests(generator.stdout):

@@ -26,6 +26,7 @@ import nodes
 import reports
 import rules
 import scale
+import year
 from measuring import AGENT, GRIDSCOPE, adstash_ads_per_second, measure, p95, verdict
 
 IMPORTED_JOBS = 200_000
@@ -162,6 +163,8 @@ def main() -> None:
         "rules": rules.run,
         "scale": scale.scale,
         "engines": engines.engines,
+        "year": year.embedded,
+        "year-opensearch": year.on_opensearch,
     }
     chosen = sys.argv[1:] or list(benchmarks)
     if not set(chosen) <= set(benchmarks):

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 import large_grid
-from large_grid import Gateway, Run, Seen, generated
+from large_grid import Gateway, Grid, Run, Seen, generated
 from measuring import p95, verdict
 
 WARM_UP_SECONDS = 70
@@ -43,30 +43,31 @@ def disk_bytes(folder: Path) -> int:
     return int(subprocess.run(["du", "-sb", folder], capture_output=True).stdout.split()[0])
 
 
-def fill(gateway: Gateway, work: Path, anchor: int, share: float) -> Filled:
-    durable, searchable = gateway.fill(generated(work, "past", anchor, share))
+def fill(gateway: Gateway, work: Path, grid: Grid) -> Filled:
+    durable, searchable = gateway.fill(generated(work, "past", grid))
     mib, attempts, running = gateway.vitals()[1], gateway.count("attempts"), gateway.count("jobs", "state: [running]")
     print(f"  {attempts:,} simulated attempts, {running:,} of them running")
     print(f"    loading them       {attempts / durable:,.0f} a second durable, {attempts / searchable:,.0f} searchable; {mib:,.0f} MiB", flush=True)
+    print(f"    their summaries    are complete {gateway.await_summaries():.0f} s later", flush=True)
     return Filled(attempts, durable, searchable, mib)
 
 
 def loaded(work: Path, share: float, seconds: int) -> Loaded:
     """With 0 `seconds`, there is no live load."""
-    anchor = int(time.time())
+    grid = Grid(int(time.time()), share)
     with tempfile.TemporaryDirectory(dir=work) as folder:
         data = Path(folder)
         with large_grid.gateway(data) as gateway:
-            filled, people = fill(gateway, work, anchor, share), gateway.people(anchor)
+            filled, people = fill(gateway, work, grid), gateway.people(grid.anchor)
         size = disk_bytes(data)
         if seconds:
-            large_grid.add_past_readings(data, work, anchor, share)
+            large_grid.add_past_readings(data, work, grid)
         with large_grid.gateway(data) as gateway:
             result = Loaded(filled, size / filled.attempts, gateway.time_pages(people), Seen())
             print("    pages, at rest    ", ", ".join(f"{page} {1000 * it:,.0f} ms" for page, it in result.page_seconds.items()), flush=True)
             if seconds:
                 before = disk_bytes(data)
-                result.seen = Run(gateway, WARM_UP_SECONDS, seconds).with_people(people).play(anchor, share)
+                result.seen = Run(gateway, WARM_UP_SECONDS, seconds).with_people(people).play(grid)
                 result.grown_bytes = disk_bytes(data) - before
     return result
 

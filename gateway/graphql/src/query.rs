@@ -60,17 +60,20 @@ impl Query {
 
     /// The tasks that have a job whose last attempt matches the filter. A task's totals still cover all its jobs.
     #[graphql(complexity = "page_cost(first, child_complexity)")]
+    #[allow(clippy::too_many_arguments, reason = "these are the field's arguments in GraphQL")]
     async fn tasks(
         &self,
         context: &Context<'_>,
         #[graphql(default)] filter: JobFilter,
         #[graphql(default, desc = "Lists only the caller's own tasks.")] mine: bool,
+        #[graphql(default, desc = "Leaves out the caller's own tasks.")] others: bool,
         #[graphql(default)] order: TaskOrder,
         #[graphql(default = 20, desc = "The maximum number of items on the page, up to 5,000.")] first: usize,
         #[graphql(desc = "The `endCursor` of the previous page.")] after: Option<String>,
     ) -> Result<TaskPage> {
         let paging = Paging { first, skip: 0, after };
-        let list = TaskListRequest { filter: filter.into(), only_own: mine, order: order.into(), paging };
+        let list =
+            TaskListRequest { filter: filter.into(), only_own: mine, only_others: others, order: order.into(), paging };
         Ok(tasks::list(request(context), list).await?.into())
     }
 

@@ -14,7 +14,7 @@ use crate::filter::{GroupBy, JobFilter};
 use crate::groups::{Group, StateCounts, wanted_statistics};
 use crate::limits::{SEARCH_COST, page_cost};
 use crate::logs::Log;
-use crate::paging::page_type;
+use crate::paging::PageInfo;
 use crate::scalars::{Blame, Retries, State, TaskKind, Time, convert};
 use crate::sort::AttemptSort;
 use crate::task_parts::{JobSets, RelatedSubmission};
@@ -83,7 +83,39 @@ pub struct Task {
     task: tasks::Task,
 }
 
-page_type!(TaskPage, Task, tasks::Task);
+/// One page of a list.
+#[derive(SimpleObject)]
+#[graphql(complex)]
+pub struct TaskPage {
+    /// The items on this page.
+    nodes: Vec<Task>,
+    /// Whether another page follows, and the cursor for that page.
+    page_info: PageInfo,
+    #[graphql(skip)]
+    all_pages: tasks::TaskCounter,
+}
+
+#[ComplexObject]
+impl TaskPage {
+    /// The number of tasks on all pages together. Counting millions of tasks takes long, so ask only if you need it.
+    async fn total_count(
+        &self,
+        context: &Context<'_>,
+        #[graphql(desc = "Stops counting at this number.")] up_to: Option<u32>,
+    ) -> Result<u64> {
+        Ok(self.all_pages.count(request(context), up_to.map(u64::from)).await?)
+    }
+}
+
+impl From<tasks::TaskList> for TaskPage {
+    fn from(list: tasks::TaskList) -> Self {
+        TaskPage {
+            nodes: list.tasks.into_iter().map(Into::into).collect(),
+            page_info: PageInfo { has_next_page: list.has_next_page, end_cursor: list.end_cursor },
+            all_pages: list.all_pages,
+        }
+    }
+}
 
 impl From<tasks::Task> for Task {
     fn from(task: tasks::Task) -> Self {

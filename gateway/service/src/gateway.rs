@@ -13,9 +13,9 @@ use crate::metrics::Metrics;
 use crate::notifications::Notifier;
 use crate::notifications::subscriptions::Subscriptions;
 use crate::query::{QueryContext, QueryEngine};
-use crate::remarks;
 use crate::rules::RuleLoader;
 use crate::series::Footprints;
+use crate::{remarks, summaries};
 
 #[derive(Default)]
 pub struct GatewayOptions {
@@ -80,11 +80,12 @@ impl Gateway {
         Subscriptions { context, tokens: &self.tokens, notifier: self.notifier.get() }
     }
 
-    /// Computes footprints and links, and retires silent agents. Never returns.
+    /// Computes footprints, links and summaries, and retires silent agents. Never returns.
     pub async fn run_background_work(&self) {
         tokio::join!(
             self.ingest.footprints.recompute_periodically(),
             self.ingest.link_periodically(),
+            summaries::update_periodically(self.store(), &self.metrics),
             self.agents.delete_retired_agents()
         );
     }

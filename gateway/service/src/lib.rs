@@ -28,6 +28,7 @@ pub mod reports;
 pub mod rules;
 pub mod series;
 pub mod sites;
+mod summaries;
 pub mod tasks;
 pub mod usage;
 pub mod watch;

@@ -17,6 +17,8 @@ pub struct Metrics {
     pub limited_requests: Counter,
     pub stopped_queries: Counter,
     pub damaged_records: Gauge,
+    pub summary_blocks: Gauge,
+    pub missing_summary_blocks: Gauge,
     pub query_seconds: Histogram,
 }
 
@@ -25,8 +27,14 @@ impl Default for Metrics {
         let mut registry = Registry::with_prefix("gridscope");
         let query_seconds = Histogram::new(exponential_buckets(0.001, 4.0, 8));
         registry.register("query_seconds", "Time taken to answer a GraphQL request", query_seconds.clone());
-        let damaged_records = Gauge::default();
-        registry.register("damaged_records", "Stored values that cannot be read", damaged_records.clone());
+        let mut gauge = |name: &str, help: &str| {
+            let gauge = Gauge::default();
+            registry.register(name, help, gauge.clone());
+            gauge
+        };
+        let damaged_records = gauge("damaged_records", "Stored values that cannot be read");
+        let summary_blocks = gauge("summary_blocks", "Blocks of finished attempts that should have summaries");
+        let missing_summary_blocks = gauge("missing_summary_blocks", "Blocks that are scanned for lack of summaries");
         let mut counter = |name: &str, help: &str| {
             let counter = Counter::default();
             registry.register(name, help, counter.clone());
@@ -42,6 +50,8 @@ impl Default for Metrics {
             limited_requests: counter("limited_requests", "Requests beyond their caller's share"),
             stopped_queries: counter("stopped_queries", "Queries that were stopped at the time-out"),
             damaged_records,
+            summary_blocks,
+            missing_summary_blocks,
             query_seconds,
             registry,
         }

@@ -5,13 +5,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gridscope_schema::field::{Field, FieldKind};
-use gridscope_store::query::{Aggregation, Bucket, Dimension, MAX_GROUPS, Metric, Values};
+use gridscope_store::query::{Aggregation, Bucket, Dimension, Filter, MAX_GROUPS, Metric, Values};
 use gridscope_store::{Result, StoreError};
 use serde_json::{Value, json};
 
 use crate::composite::GroupSearch;
-use crate::engine::Engine;
 use crate::filter::to_query;
+use crate::reader::Reader;
 use crate::rows::{field_path, parse_key_part};
 
 const GROUP_BATCH_SIZE: usize = 10_000;
@@ -66,14 +66,18 @@ struct Pass {
     max_groups: usize,
 }
 
-impl Engine {
+impl Reader<'_> {
     pub async fn aggregate(&self, request: &Aggregation, max_groups: usize) -> Result<Vec<Bucket>> {
         let fields_needing_values: BTreeSet<Field> =
             request.metrics.iter().filter(|metric| metric.needs_all_values()).map(|metric| metric.field()).collect();
+        if !fields_needing_values.is_empty() {
+            self.pin().await?;
+        }
         let mut groups = Groups::new();
         let mut value_count_by_field = BTreeMap::<Field, f64>::new();
         let aggregations = request.metrics.iter().map(|metric| statistics_aggregation(metric.field())).collect();
-        let pass = Pass { extra_field: None, aggregations, page_size: GROUP_BATCH_SIZE, max_groups };
+        let pass =
+            Pass { extra_field: None, aggregations, page_size: GROUP_BATCH_SIZE.min(max_groups + 2), max_groups };
         self.run_pass(request, pass, |key, bucket| {
             let metrics = request.metrics.iter().map(|metric| metric_from_statistics(*metric, bucket)).collect();
             groups.insert(key, GroupResult { count: bucket["doc_count"].as_u64().unwrap_or(0), metrics });
@@ -92,6 +96,25 @@ impl Engine {
             }
         }
         Ok(groups.into_iter().map(|(key, GroupResult { count, metrics })| Bucket { key, count, metrics }).collect())
+    }
+
+    /// Returns the exact number of tasks that have a matching row, or `limit` if there are more.
+    pub async fn count_tasks(&self, filter: &Filter, limit: u64) -> Result<u64> {
+        let page_size = limit.clamp(1, GROUP_BATCH_SIZE as u64);
+        let sources = json!([{ "task": composite_source(&Dimension::Terms(Field::TaskId)) }]);
+        let tasks = json!({ "composite": { "sources": sources, "size": page_size } });
+        let mut body = json!({ "query": to_query(filter), "size": 0, "aggs": { "tasks": tasks } });
+        let mut count = 0;
+        // A task's id does not change, so no task can be on two pages.
+        loop {
+            let mut page = self.search(&body).await?["aggregations"]["tasks"].take();
+            let task_count = page["buckets"].as_array().map_or(0, Vec::len) as u64;
+            count += task_count;
+            if task_count < page_size || count >= limit {
+                return Ok(count.min(limit));
+            }
+            body["aggs"]["tasks"]["composite"]["after"] = page["after_key"].take();
+        }
     }
 
     /// Sets the percentiles and distinct counts of one field, by grouping by that field too.
@@ -116,7 +139,6 @@ impl Engine {
 
         let metrics = metrics_needing_values(request, field);
         for (key, values) in values_by_group {
-            // A group can be new since the first pass.
             let Some(group) = groups.get_mut(&key) else { continue };
             for &(position, metric) in &metrics {
                 group.metrics[position] = metric_from_values(metric, &values);
@@ -150,15 +172,14 @@ impl Engine {
             sources.push(composite_source(&Dimension::Terms(field)));
         }
         let query = to_query(&request.filter);
-        let search =
-            GroupSearch { alias: &self.layout.rows, query: &query, sources: &sources, aggregations, page_size };
+        let search = GroupSearch { query: &query, sources: &sources, aggregations, page_size };
         let mut group_count = 0;
         let visit_and_count = |key: Vec<Value>, bucket: Value| {
             visit(key.into_iter().map(parse_key_part).collect(), &bucket);
             group_count += 1;
             if group_count > max_groups { Err(StoreError::too_many_groups()) } else { Ok(()) }
         };
-        self.connection.for_each_group(search, visit_and_count).await
+        self.for_each_group(search, visit_and_count).await
     }
 }
 

@@ -17,6 +17,7 @@ use crate::composite::GroupSearch;
 use crate::encoding::{decode_value, encode_value, hashed_id};
 use crate::engine::Engine;
 use crate::markers::{DirtyMarker, Period};
+use crate::reader::Reader;
 use crate::search::take_array;
 
 const SITE_BATCH_SIZE: usize = 1000;
@@ -83,6 +84,25 @@ fn last_of_each_group<K: Ord>(
     last_samples.map(|stored| Ok((stored.origin.clone(), decode_value(&stored.unindexed.sample)?))).collect()
 }
 
+/// Returns each origin's last matching sample of each site.
+async fn last_samples(reader: &Reader<'_>, query: &Value) -> Result<Vec<StoredSample>> {
+    let search = GroupSearch {
+        query,
+        sources: &[json!({ "terms": { "field": "origin" } }), json!({ "terms": { "field": "site" } })],
+        aggregations: json!({ "last": { "top_hits": { "size": 1, "sort": [{ "at": "desc" }] } } }),
+        page_size: SITE_BATCH_SIZE,
+    };
+    let mut samples = Vec::new();
+    let collect_sample = |_, mut bucket: Value| {
+        for hit in take_array(&mut bucket["last"]["hits"]["hits"]) {
+            samples.push(reader.engine.connection.parse_source(hit)?);
+        }
+        Ok(())
+    };
+    reader.for_each_group(search, collect_sample).await?;
+    Ok(samples)
+}
+
 impl Engine {
     pub async fn save_capacity(&self, origin: &str, provenance: &Provenance, samples: &[Capacity]) -> Result<()> {
         let mut writes = Vec::with_capacity(samples.len());
@@ -112,21 +132,9 @@ impl Engine {
     /// Returns each origin's last sample of each site within `range`, oldest first.
     pub async fn latest_capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
         self.connection.refresh(&self.layout.capacity_samples).await?;
-        let search = GroupSearch {
-            alias: &self.layout.capacity_samples,
-            query: &time_query(&range),
-            sources: &[json!({ "terms": { "field": "origin" } }), json!({ "terms": { "field": "site" } })],
-            aggregations: json!({ "last": { "top_hits": { "size": 1, "sort": [{ "at": "desc" }] } } }),
-            page_size: SITE_BATCH_SIZE,
-        };
-        let mut samples = Vec::new();
-        let collect_sample = |_, mut bucket: Value| {
-            for hit in take_array(&mut bucket["last"]["hits"]["hits"]) {
-                samples.push(self.connection.parse_source(hit)?);
-            }
-            Ok(())
-        };
-        self.connection.for_each_group(search, collect_sample).await?;
+        let query = &time_query(&range);
+        let alias = &self.layout.capacity_samples;
+        let samples = self.read_index(alias, |reader| async move { last_samples(&reader, query).await }).await?;
         last_of_each_group(samples, |sample| (sample.origin.clone(), sample.site.clone()))
     }
 

@@ -7,8 +7,10 @@ use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, MatchClass};
 use gridscope_schema::document::{Document, JobId, Provenance};
-use gridscope_store::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
+use gridscope_schema::field::Row;
+use gridscope_store::query::{Aggregation, Bucket, Filter, PageRequest, UsageBucket, UsageRequest};
 use gridscope_store::scope::Scope;
+use gridscope_store::summaries::{Summaries, SummaryPass, SummaryStatus};
 use gridscope_store::{
     Change, Edit, ExportPage, ExportPart, IndexSnapshot, IntegrityReport, JobQueries, JobStore, Receipt, RecordStore,
     RecordTable, Result, SeriesStore, Store, validation,
@@ -25,6 +27,7 @@ use crate::state::RecordKind;
 /// A store in a search cluster.
 pub struct Cluster {
     engine: Arc<Engine>,
+    summaries: Summaries,
     maintenance_task: JoinHandle<()>,
 }
 
@@ -35,7 +38,13 @@ impl Cluster {
         engine.create_or_upgrade(may_create).await?;
         engine.detect_lost_indexes().await?;
         let maintenance_task = tokio::spawn(maintenance::run_forever(engine.clone()));
-        Ok(Cluster { engine, maintenance_task })
+        Ok(Cluster { engine, summaries: Summaries::default(), maintenance_task })
+    }
+
+    /// Sets how many rows a block needs to get summaries. Tests use this to have summaries of few rows.
+    pub fn with_min_block_rows(mut self, rows: u64) -> Self {
+        self.summaries = Summaries::new(rows);
+        self
     }
 
     /// Updates the usage and capacity indexes now. A background task otherwise does that every few seconds.
@@ -117,12 +126,23 @@ impl Store for Cluster {
         Ok(IntegrityReport::default())
     }
 
+    async fn update_summaries(&self, pass: SummaryPass) -> Result<SummaryStatus> {
+        // While the rows are being rewritten, their checksums would make all summaries seem outdated.
+        if pass == SummaryPass::Step && !self.engine.cached_snapshot().await?.is_complete {
+            return Ok(SummaryStatus::default());
+        }
+        self.engine.read(|reader| async move { self.summaries.update(&*reader, pass).await }).await
+    }
+
     fn is_remote(&self) -> bool {
         true
     }
 
-    /// Cannot overwrite the cluster's files, but waits for the hourly usage index, which also holds people's names.
+    /// Cannot overwrite the cluster's files, but updates the summaries and the hourly usage index, which also hold
+    /// people's names.
     async fn scrub(&self) -> Result<bool> {
+        self.refresh().await?;
+        self.update_summaries(SummaryPass::RemoveOutdated).await?;
         self.engine.await_maintenance().await?;
         Ok(false)
     }
@@ -134,16 +154,25 @@ impl JobQueries for Cluster {
         self.engine.cached_snapshot().await
     }
 
-    async fn page(&self, scope: &Scope, mut request: PageRequest) -> Result<Page> {
+    async fn rows(&self, scope: &Scope, mut request: PageRequest) -> Result<Vec<Row>> {
         request.filter = scope.restrict(request.filter);
         validation::check_page(&request)?;
-        self.engine.page(&request).await
+        self.engine.rows(&request).await
+    }
+
+    async fn count_tasks(&self, scope: &Scope, filter: Filter, limit: u64) -> Result<u64> {
+        let filter = &scope.restrict(filter);
+        validation::check_filter(filter)?;
+        self.engine.read(|reader| async move { reader.count_tasks(filter, limit).await }).await
     }
 
     async fn aggregate_up_to(&self, max_groups: usize, scope: &Scope, mut request: Aggregation) -> Result<Vec<Bucket>> {
         request.filter = scope.restrict(request.filter);
         validation::check_aggregation(&request)?;
-        self.engine.aggregate(&request, max_groups).await
+        let request = &request;
+        self.engine
+            .read(|reader| async move { self.summaries.aggregate(&*reader, max_groups, request.clone()).await })
+            .await
     }
 
     async fn usage_up_to(
@@ -154,7 +183,10 @@ impl JobQueries for Cluster {
     ) -> Result<Vec<UsageBucket>> {
         request.filter = scope.restrict(request.filter);
         validation::check_usage(&request)?;
-        self.engine.usage(&request, max_groups).await
+        let request = &request;
+        self.engine
+            .read(|reader| async move { self.summaries.usage(&*reader, max_groups, request.clone()).await })
+            .await
     }
 
     async fn capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {

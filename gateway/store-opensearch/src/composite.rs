@@ -6,12 +6,10 @@
 
 use std::collections::HashSet;
 
-use gridscope_schema::field::Field;
 use gridscope_store::Result;
 use serde_json::{Value, json};
 
-use crate::connection::Connection;
-use crate::rows;
+use crate::reader::Reader;
 use crate::search::take_array;
 
 const MAX_SLICES: u64 = 64;
@@ -20,7 +18,6 @@ const MAX_BOUND_BYTES: usize = 200;
 
 /// A search for all groups of the matching documents.
 pub struct GroupSearch<'a> {
-    pub alias: &'a str,
     pub query: &'a Value,
     /// The sources of the `composite` aggregation, one for each part of a group's key.
     pub sources: &'a [Value],
@@ -30,7 +27,7 @@ pub struct GroupSearch<'a> {
     pub page_size: usize,
 }
 
-impl Connection {
+impl Reader<'_> {
     /// Calls `visit` with the key and the bucket of every group.
     ///
     /// With no sources there is a single group, unless no document matches. Groups whose keys differ only in a number
@@ -40,14 +37,19 @@ impl Connection {
         search: GroupSearch<'_>,
         mut visit: impl FnMut(Vec<Value>, Value) -> Result<()>,
     ) -> Result<()> {
-        let GroupSearch { alias, query, sources, aggregations, page_size } = search;
+        let GroupSearch { query, sources, aggregations, page_size } = search;
         let grouping = if sources.is_empty() {
             json!({ "filter": { "match_all": {} }, "aggs": aggregations })
         } else {
             json!({ "composite": { "sources": named_by_position(sources), "size": page_size }, "aggs": aggregations })
         };
         let mut body = json!({ "query": query, "size": 0, "track_total_hits": true, "aggs": { "groups": grouping } });
-        let mut response = self.search(alias, &body).await?;
+        let mut response = self.search(&body).await?;
+        let has_more_pages = response["aggregations"]["groups"]["buckets"].get(page_size - 1).is_some();
+        if has_more_pages && !self.is_pinned() {
+            self.pin().await?;
+            response = self.search(&body).await?;
+        }
         let mut first_page = response["aggregations"]["groups"].take();
         if sources.is_empty() {
             return if first_page["doc_count"] == 0 { Ok(()) } else { visit(Vec::new(), first_page) };
@@ -74,7 +76,7 @@ impl Connection {
             let mut after_key = first_page["after_key"].clone();
             loop {
                 body["aggs"]["groups"]["composite"]["after"] = after_key;
-                let mut page = self.search(alias, &body).await?["aggregations"]["groups"].take();
+                let mut page = self.search(&body).await?["aggregations"]["groups"].take();
                 let buckets = take_array(&mut page["buckets"]);
                 let is_last_page = buckets.len() < page_size;
                 visit_all(buckets)?;
@@ -100,16 +102,12 @@ struct KeywordSample<'a> {
     values: Vec<&'a str>,
 }
 
-/// Returns the keyword with the most distinct values in the first page, among the keywords that are safe to slice by.
+/// Returns the keyword with the most distinct values in the first page.
 fn most_varied_keyword<'a>(sources: &'a [Value], first_page: &'a [Value]) -> Option<KeywordSample<'a>> {
     let mut samples = Vec::new();
     // The page has only the lowest values of the key's first part, so it is not a fair sample of that part.
     for (position, source) in sources.iter().enumerate().skip(1) {
         let Some(field) = source["terms"]["field"].as_str() else { continue };
-        // With slices by state, an attempt that ends between two requests would be counted twice or not at all.
-        if field == rows::field_path(Field::State) {
-            continue;
-        }
         let name = position.to_string();
         let values = first_page.iter().filter_map(|bucket| bucket["key"][&name].as_str());
         samples.push(KeywordSample { field, values: values.filter(|value| value.len() <= MAX_BOUND_BYTES).collect() });

@@ -10,16 +10,29 @@ use crate::address::Address;
 use crate::bulk::SeqNo;
 use crate::connection::Connection;
 use crate::layout::Layout;
+use crate::point_in_time::PointInTime;
 use crate::settings::Settings;
 
 pub struct Engine {
-    pub connection: Connection,
+    pub connection: Arc<Connection>,
     pub layout: Arc<Layout>,
     /// A random number that identifies this process in the maintenance lease.
     pub gateway_id: u64,
     pub snapshot_cache: Mutex<SnapshotCache>,
     /// Held during a maintenance pass. The lease excludes other gateways, and this lock excludes this gateway's tasks.
     pub maintenance_lock: Mutex<()>,
+    /// The point in time that queries of summaries share, with the generation in which it was opened.
+    pub shared_point: Mutex<Option<(u64, Arc<PointInTime>)>>,
+    pub summary_presence: parking_lot::Mutex<Presence>,
+}
+
+/// What this gateway knows about whether there are any summaries.
+#[derive(Clone, Copy, Default)]
+pub enum Presence {
+    #[default]
+    Unknown,
+    NoneAt(Instant),
+    Some,
 }
 
 /// What this gateway last read of the index's state.
@@ -36,11 +49,13 @@ pub struct SnapshotCache {
 impl Engine {
     pub fn new(address: &Address, settings: &Settings) -> Result<Engine> {
         Ok(Engine {
-            connection: Connection::new(address, settings)?,
+            connection: Connection::new(address, settings)?.into(),
             layout: Layout::new(address.prefix(), settings).into(),
             gateway_id: fastrand::u64(..),
             snapshot_cache: Mutex::default(),
             maintenance_lock: Mutex::default(),
+            shared_point: Mutex::default(),
+            summary_presence: parking_lot::Mutex::default(),
         })
     }
 }

@@ -49,12 +49,14 @@ fn earliest(left: Option<UnixSeconds>, right: Option<UnixSeconds>) -> Option<Uni
 impl pilots::Queries for Engine {
     async fn aggregate(&self, scope: &Scope, request: Aggregation) -> Result<Arc<Vec<Bucket>>> {
         let request = Aggregation { filter: scope.restrict(request.filter), ..request };
-        Engine::aggregate(self, &request, MAX_GROUPS).await.map(Arc::new)
+        let request = &request;
+        self.read(|reader| async move { reader.aggregate(request, MAX_GROUPS).await }).await.map(Arc::new)
     }
 
     async fn usage(&self, scope: &Scope, request: UsageRequest) -> Result<Arc<Vec<UsageBucket>>> {
         let request = UsageRequest { filter: scope.restrict(request.filter), ..request };
-        Engine::usage(self, &request, MAX_GROUPS).await.map(Arc::new)
+        let request = &request;
+        self.read(|reader| async move { reader.usage(request, MAX_GROUPS).await }).await.map(Arc::new)
     }
 }
 

@@ -3,6 +3,7 @@
 //! Every read goes through an alias. The names of the indexes behind the aliases include [`FORMAT`].
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 
 use elasticsearch::http::Method;
 use futures_util::future::try_join_all;
@@ -15,8 +16,9 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use strum::VariantArray;
 
-use crate::connection::Connection;
+use crate::connection::{Connection, error_reason};
 use crate::filter::to_query;
+use crate::node::Response;
 use crate::rows;
 use crate::settings::Settings;
 
@@ -24,7 +26,7 @@ use crate::settings::Settings;
 pub const FORMAT: u32 = 1;
 /// The version of the derived indexes. Raise the number when a mapping gains a field, or when a row or an hourly
 /// document is written differently. The derived indexes are then rewritten.
-pub const ROWS_VERSION: u32 = 1 + derive::VERSION;
+pub const ROWS_VERSION: u32 = 2 + derive::VERSION;
 
 /// The partition for rows whose submission time is too early or too late to get a monthly partition.
 const FALLBACK_PARTITION: &str = "other";
@@ -33,11 +35,15 @@ const MAX_FUTURE_SECONDS: i64 = 86_400;
 /// The maximum length of an indexed keyword. A longer one could exceed Lucene's limit on a term, and make the whole
 /// write fail.
 const MAX_KEYWORD_CHARS: usize = 10_000;
+/// The most replicas that are tried without a setting. That is enough for six zones.
+const MAX_DEFAULT_REPLICAS: u16 = 5;
 
 /// The names of one store's indexes. Each public field is an alias.
 pub struct Layout {
     prefix: String,
     shards: u16,
+    /// The numbers of replicas to try.
+    replicas: RangeInclusive<u16>,
     /// One document for each job.
     pub documents: String,
     /// The rows that are derived from the documents, partitioned by the month of submission.
@@ -48,6 +54,8 @@ pub struct Layout {
     pub capacity_samples: String,
     /// The node metrics.
     pub series: String,
+    /// The summaries of the rows.
+    pub summaries: String,
     /// The months whose partitions this process knows to exist.
     existing_partitions: Mutex<HashSet<String>>,
 }
@@ -74,11 +82,13 @@ impl Layout {
         Layout {
             prefix: prefix.into(),
             shards: settings.shards.map_or(1, u16::from),
+            replicas: settings.replicas.map_or(1..=MAX_DEFAULT_REPLICAS, |replicas| replicas..=replicas),
             documents: format!("{prefix}-documents"),
             rows: format!("{prefix}-rows"),
             state: format!("{prefix}-state"),
             capacity_samples: format!("{prefix}-readings"),
             series: format!("{prefix}-series"),
+            summaries: format!("{prefix}-summaries"),
             existing_partitions: Mutex::default(),
         }
     }
@@ -100,7 +110,7 @@ impl Layout {
     /// Returns a pattern that matches every index that can be computed from the other indexes.
     pub fn derived_indexes_pattern(&self) -> String {
         let interval_indexes = Index::VARIANTS.iter().filter(|index| index.row_filter().is_none());
-        let kinds = interval_indexes.map(|index| index.suffix()).chain(["rows"]);
+        let kinds = interval_indexes.map(|index| index.suffix()).chain(["rows", "summaries"]);
         let patterns: Vec<String> = kinds.map(|kind| self.index_name(kind) + "*").collect();
         patterns.join(",")
     }
@@ -115,23 +125,57 @@ impl Layout {
     async fn install_template(&self, connection: &Connection, Template { kind, mut body }: Template) -> Result<()> {
         let name = self.index_name(kind);
         body["mappings"]["dynamic"] = "strict".into();
-        body["settings"]["auto_expand_replicas"] = "0-1".into();
         // An acknowledged write must be durable, even if the site has its own template for all indexes.
         body["settings"]["translog.durability"] = "request".into();
-        let request = json!({
-            "index_patterns": [format!("{name}*")],
-            "version": ROWS_VERSION,
-            "priority": 517,
-            "template": body,
-        });
-        connection.call::<Value>(Method::Put, &format!("_index_template/{name}"), &request).await?;
+        let body_with = |replicas: String| {
+            let mut template = body.clone();
+            template["settings"]["auto_expand_replicas"] = replicas.into();
+            json!({ "index_patterns": [format!("{name}*")], "version": ROWS_VERSION, "priority": 517, "template": template })
+        };
+        let response = self.put_with_replicas(connection, &format!("_index_template/{name}"), body_with).await?;
+        connection.parse_success::<Value>(response)?;
 
         let first_index = if kind == "rows" { self.partition_name(FALLBACK_PARTITION) } else { name.clone() };
-        let is_new = create_index(connection, &first_index).await?;
+        let is_new = self.create_index(connection, &first_index).await?;
         if !is_new {
             connection.call::<Value>(Method::Put, &format!("{name}*/_mapping"), &body["mappings"]).await?;
         }
         Ok(())
+    }
+
+    /// Stores a template or creates an index, with the fewest replicas that the cluster accepts. `body_with` returns the
+    /// request's body for a value of `auto_expand_replicas`.
+    async fn put_with_replicas(
+        &self,
+        connection: &Connection,
+        path: &str,
+        body_with: impl Fn(String) -> Value,
+    ) -> Result<Response> {
+        let mut replicas = *self.replicas.start();
+        loop {
+            let body = body_with(format!("0-{replicas}")).to_string();
+            let response = connection.send(Method::Put, path, Some(body.as_bytes())).await?;
+            // A cluster can insist that the copies of a shard are a multiple of its zones.
+            let has_wrong_count =
+                response.status == 400 && error_reason(&response.json()["error"]).contains("awareness");
+            if !has_wrong_count || replicas == *self.replicas.end() {
+                return Ok(response);
+            }
+            replicas += 1;
+        }
+    }
+
+    /// Creates an index, and returns whether it is new. If the index exists already, waits for its shards.
+    async fn create_index(&self, connection: &Connection, name: &str) -> Result<bool> {
+        // The cluster checks the replicas of the request, and ignores those of the template.
+        let body_with = |replicas| json!({ "settings": { "auto_expand_replicas": replicas } });
+        let response = self.put_with_replicas(connection, name, body_with).await?;
+        if response.json()["error"]["type"] == "resource_already_exists_exception" {
+            connection.await_index(name).await?;
+            return Ok(false);
+        }
+        connection.parse_success::<Value>(response)?;
+        Ok(true)
     }
 
     /// Creates a month's partition if it is missing, and returns whether this call created it.
@@ -142,7 +186,7 @@ impl Layout {
             return Ok(false);
         }
         let name = self.partition_name(month);
-        let is_new = !connection.await_index(&name).await? && create_index(connection, &name).await?;
+        let is_new = !connection.await_index(&name).await? && self.create_index(connection, &name).await?;
         self.existing_partitions.lock().insert(month.into());
         Ok(is_new)
     }
@@ -157,11 +201,13 @@ impl Layout {
             "key": keyword, "origin": keyword, "site": keyword, "supplier": keyword, "at": long, "kept": unindexed,
         });
         let series_fields = json!({ "key": keyword, "kept": unindexed });
+        let summary_fields = json!({ "key": keyword, "value": { "type": "binary" } });
         vec![
             private_template("documents", &self.documents, self.shards, document_fields),
             private_template("state", &self.state, 1, state_fields),
             private_template("readings", &self.capacity_samples, 1, capacity_fields),
             self.rows_template(),
+            private_template("summaries", &self.summaries, 1, summary_fields),
             self.interval_template(Index::Usage),
             self.interval_template(Index::Capacity),
             private_template("series", &self.series, self.shards, series_fields),
@@ -223,15 +269,4 @@ fn public_template_body(index: Index, shards: u16, internal_fields: Value, alias
         "mappings": { "_source": { "excludes": [rows::INTERNAL] }, "properties": properties },
         "aliases": aliases,
     })
-}
-
-/// Creates an index, and returns whether it is new. If the index exists already, waits for its shards.
-async fn create_index(connection: &Connection, name: &str) -> Result<bool> {
-    let response = connection.send(Method::Put, name, None).await?;
-    if response.json()["error"]["type"] == "resource_already_exists_exception" {
-        connection.await_index(name).await?;
-        return Ok(false);
-    }
-    connection.parse_success::<Value>(response)?;
-    Ok(true)
 }

@@ -2,13 +2,12 @@
 //!
 //! A gateway holds no state of its own. The modules form layers, and each layer uses only the layers before it:
 //!
-//! 1. `node`, `connection`, `bulk`, `search` and `composite` send requests to the cluster.
+//! 1. `node`, `connection`, `bulk`, `search` and `point_in_time` send requests to the cluster.
 //! 2. `layout`, `rows`, `filter` and `encoding` define the indexes and their content.
 //! 3. `engine` holds what the later layers share, and they add their methods to its `Engine`.
 //! 4. `state`, `versions`, `markers`, `lease` and `lost_indexes` keep the small records that coordinate gateways.
-//! 5. `reports`, `capacity`, `snapshot`, `jobs` and `series` store the data. `jobs` explains how concurrent merges stay
-//!    safe.
-//! 6. `page`, `aggregate` and `usage` run queries.
+//! 5. `reports`, `snapshot`, `jobs` and `series` store the data. `jobs` explains how concurrent merges stay safe.
+//! 6. `reader`, `composite`, `page`, `aggregate`, `usage`, `summaries` and `capacity` run queries.
 //! 7. `hourly` and `maintenance` do the background work.
 //! 8. `cluster` implements the store's traits.
 
@@ -31,6 +30,8 @@ mod maintenance;
 mod markers;
 mod node;
 mod page;
+mod point_in_time;
+mod reader;
 mod reports;
 mod rows;
 mod search;
@@ -38,6 +39,7 @@ mod series;
 mod settings;
 mod snapshot;
 mod state;
+mod summaries;
 mod usage;
 mod versions;
 

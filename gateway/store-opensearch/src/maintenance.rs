@@ -12,6 +12,7 @@ use crate::bulk::{Condition, Write};
 use crate::engine::Engine;
 use crate::lease::{LEASE_SECONDS, Lease};
 use crate::markers::{ALL_ORIGINS, DirtyMarker, Period};
+use crate::reader::MAX_SHARED_AGE;
 use crate::state::RecordKind;
 use crate::versions::Versions;
 
@@ -26,6 +27,8 @@ pub async fn run_forever(engine: Arc<Engine>) {
     let mut has_last_pass_failed = false;
     loop {
         tokio::time::sleep(pause).await;
+        // A point in time keeps the files of replaced rows on the cluster's disks.
+        engine.shared_point.lock().await.take_if(|(_, point)| point.opened_at.elapsed() > MAX_SHARED_AGE);
         let started = Instant::now();
         let result = engine.maintain().await;
         if let Err(error) = &result

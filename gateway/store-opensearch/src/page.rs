@@ -2,7 +2,7 @@
 
 use gridscope_schema::field::{FieldKind, Row, Scalar};
 use gridscope_store::Result;
-use gridscope_store::query::{Page, PageRequest, Sort};
+use gridscope_store::query::{PageRequest, Sort};
 use serde_json::{Value, json};
 
 use crate::encoding::decode_value;
@@ -12,21 +12,17 @@ use crate::rows::{ENCODED_ROW_PATH, field_path};
 use crate::search::{MAX_HITS, take_array};
 
 impl Engine {
-    pub async fn page(&self, request: &PageRequest) -> Result<Page> {
+    pub async fn rows(&self, request: &PageRequest) -> Result<Vec<Row>> {
         let mut body = search_body(request);
-        // One extra row shows whether there is another page.
-        let max_rows = request.limit.saturating_add(1);
         let mut rows_to_skip = request.skip;
         let mut rows = Vec::new();
-        let mut total = None;
-        while rows.len() < max_rows {
+        while rows.len() < request.limit {
             let is_skipping = rows_to_skip > 0;
-            let remaining = if is_skipping { rows_to_skip } else { max_rows - rows.len() };
+            let remaining = if is_skipping { rows_to_skip } else { request.limit - rows.len() };
             let batch_size = remaining.min(MAX_HITS);
             body["size"] = batch_size.into();
             body["stored_fields"] = if is_skipping { json!([]) } else { json!([ENCODED_ROW_PATH]) };
             let mut response = self.connection.search(&self.layout.rows, &body).await?;
-            total = total.or(response["hits"]["total"]["value"].as_u64());
             let hits = take_array(&mut response["hits"]["hits"]);
             if is_skipping {
                 rows_to_skip -= hits.len();
@@ -38,9 +34,7 @@ impl Engine {
             let Some(last_of_full_batch) = hits.get(batch_size - 1) else { break };
             body["search_after"] = last_of_full_batch["sort"].clone();
         }
-        let has_more = rows.len() > request.limit;
-        rows.truncate(request.limit);
-        Ok(Page { rows, total: total.unwrap_or(0), has_more })
+        Ok(rows)
     }
 }
 
@@ -65,7 +59,7 @@ fn search_body(request: &PageRequest) -> Value {
         "query": to_query(&request.filter),
         "sort": sort_clauses,
         "_source": false,
-        "track_total_hits": true,
+        "track_total_hits": false,
     });
     if !search_after.is_empty() {
         body["search_after"] = search_after.into();

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use gridscope_schema::field::{Field, FieldKind, Row, Scalar, Table};
 use gridscope_store::indexes::{Column, ColumnType, Index, ROW_COLUMNS, ValueSource};
+use gridscope_store::summaries::{CHECKSUM_FIELDS, row_checksum};
 use serde_json::{Map, Value, json};
 use strum::VariantArray;
 
@@ -49,7 +50,11 @@ pub fn to_document(row: &Row) -> Map<String, Value> {
     for &field in Field::VARIANTS.iter().filter(|field| field.kind() == FieldKind::Set) {
         internal.insert(field.name().into(), row.set_values(field).into());
     }
-    internal.insert("row".into(), encode_value(row).into());
+    let encoded = encode_value(row);
+    for (field, half) in CHECKSUM_FIELDS.into_iter().zip(row_checksum(encoded.as_bytes())) {
+        internal.insert(field.name().into(), half.into());
+    }
+    internal.insert("row".into(), encoded.into());
 
     let index = if row.table == Table::Holds { Index::Holds } else { Index::Attempts };
     let mut document = index.document(row);

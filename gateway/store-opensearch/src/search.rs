@@ -58,11 +58,16 @@ impl Connection {
     }
 
     pub async fn search(&self, alias: &str, body: &Value) -> Result<Value> {
-        let path = format!("{alias}/_search?allow_partial_search_results=false");
+        self.search_at(&format!("{alias}/_search"), alias, body).await
+    }
+
+    /// Sends a search to `path`. `target` names what is searched, for the error.
+    pub async fn search_at(&self, path: &str, target: &str, body: &Value) -> Result<Value> {
+        let path = format!("{path}?allow_partial_search_results=false");
         let response: Value = self.call(Method::Post, &path, body).await?;
         let shards = &response["_shards"];
         if response["timed_out"] != false || shards["successful"] != shards["total"] {
-            return Err(self.unavailable(format!("a part of {alias} does not answer")));
+            return Err(self.unavailable(format!("a part of {target} does not answer")));
         }
         Ok(response)
     }

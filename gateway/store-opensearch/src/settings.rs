@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-/// The credential and the CAs for a store in OpenSearch or Elasticsearch, and the number of its shards.
+/// The credential and the CAs for a store in OpenSearch or Elasticsearch, and the number of its shards and replicas.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -21,6 +21,9 @@ pub struct Settings {
     /// The number of primary shards of each new index of jobs or series. Existing indexes keep their number.
     /// By default 1.
     pub shards: Option<NonZeroU16>,
+    /// The number of replicas of each new index, as far as the cluster has nodes for them. Existing indexes keep their
+    /// number. By default 1, or the fewest that a cluster accepts which enforces the same number of copies in each zone.
+    pub replicas: Option<u16>,
 }
 
 impl Settings {

@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 
 use crate::aggregate::composite_source;
 use crate::composite::GroupSearch;
-use crate::engine::Engine;
 use crate::filter::to_query;
+use crate::reader::Reader;
 use crate::rows::parse_key_part;
 use crate::search::MAX_HITS;
 
@@ -61,7 +61,7 @@ impl ScriptSums {
     }
 }
 
-impl Engine {
+impl Reader<'_> {
     pub async fn usage(&self, request: &UsageRequest, max_groups: usize) -> Result<Vec<UsageBucket>> {
         let mut cells = Cells::new();
         self.add_usage_by_script(request, max_groups, &mut cells).await?;
@@ -74,7 +74,6 @@ impl Engine {
             request.group_by.iter().map(|field| composite_source(&Dimension::Terms(*field))).collect();
         let interval_count = request.boundaries.len() + 1;
         let search = GroupSearch {
-            alias: &self.layout.rows,
             query: &to_query(&candidates(request).and(fits_script())),
             sources: &sources,
             aggregations: script_aggregation(request),
@@ -82,27 +81,28 @@ impl Engine {
         };
         let add_group = |key: Vec<Value>, mut bucket: Value| {
             let key: Values = key.into_iter().map(parse_key_part).collect();
-            let all_sums: Vec<ScriptSums> = serde_json::from_value(bucket["usage"]["value"].take())
-                .map_err(|error| self.connection.unavailable(format!("its sums of usage cannot be read: {error}")))?;
+            let all_sums: Vec<ScriptSums> =
+                serde_json::from_value(bucket["usage"]["value"].take()).map_err(|error| {
+                    self.engine.connection.unavailable(format!("its sums of usage cannot be read: {error}"))
+                })?;
             for sums in all_sums {
                 *cells.entry((sums.interval, key.clone())).or_default() += sums.totals();
             }
             if cells.len() > max_groups { Err(StoreError::too_many_groups()) } else { Ok(()) }
         };
-        self.connection.for_each_group(search, add_group).await
+        self.for_each_group(search, add_group).await
     }
 
     /// Adds the attempts that the script cannot count.
     async fn add_usage_of_outliers(&self, request: &UsageRequest, cells: &mut Cells) -> Result<()> {
         let outliers = candidates(request).and(fits_script().negated());
-        // With the extra row that `page` reads, this limit fills exactly one response.
-        let mut next_request = Some(PageRequest::first(outliers, &[], MAX_HITS - 1));
+        let mut next_request = Some(PageRequest::first(outliers, &[], MAX_HITS));
         while let Some(page_request) = next_request {
-            let page = self.page(&page_request).await?;
-            for row in &page.rows {
+            let rows = self.engine.rows(&page_request).await?;
+            for row in &rows {
                 add_row(request, row, cells);
             }
-            next_request = page_request.next_after(&page);
+            next_request = page_request.next_after(&rows);
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use gridscope_schema::merge::Merge;
 
 use crate::error::Result;
 use crate::export::{ExportPage, ExportPart};
-use crate::query::{Aggregation, Bucket, MAX_GROUPS, Page, PageRequest, UsageBucket, UsageRequest};
+use crate::query::{Aggregation, Bucket, Filter, MAX_GROUPS, Page, PageRequest, UsageBucket, UsageRequest};
 use crate::scope::Scope;
 use crate::snapshot::IndexSnapshot;
 
@@ -87,7 +87,32 @@ pub trait JobStore: Send + Sync {
 pub trait JobQueries: Send + Sync {
     async fn snapshot(&self) -> Result<Arc<IndexSnapshot>>;
 
-    async fn page(&self, scope: &Scope, request: PageRequest) -> Result<Page>;
+    /// Returns the rows of a page.
+    async fn rows(&self, scope: &Scope, request: PageRequest) -> Result<Vec<Row>>;
+
+    /// Like [`JobQueries::rows`], and also counts the rows on all pages, which takes longer.
+    async fn page(&self, scope: &Scope, request: PageRequest) -> Result<Page> {
+        let PageRequest { limit, ref filter, .. } = request;
+        let total = self.count(scope, filter.clone()).await?;
+        if limit == 0 && request.after.is_none() {
+            return Ok(Page { rows: Vec::new(), total, has_more: total > request.skip as u64 });
+        }
+        // One extra row shows whether there is another page.
+        let mut rows = self.rows(scope, PageRequest { limit: limit.saturating_add(1), ..request }).await?;
+        let has_more = rows.len() > limit;
+        // Rows can have arrived since the count.
+        let total = total.max(rows.len() as u64);
+        rows.truncate(limit);
+        Ok(Page { rows, total, has_more })
+    }
+
+    /// Returns the number of matching rows.
+    async fn count(&self, scope: &Scope, filter: Filter) -> Result<u64> {
+        Ok(self.aggregate(scope, Aggregation::count(filter)).await?.first().map_or(0, |all| all.count))
+    }
+
+    /// Returns the exact number of tasks that have a matching row, or `limit` if there are more.
+    async fn count_tasks(&self, scope: &Scope, filter: Filter, limit: u64) -> Result<u64>;
 
     /// Returns every group. The metrics are exact, except for a cluster's percentiles and distinct counts over more
     /// than 100,000 values.
@@ -147,8 +172,8 @@ impl<'a> RowScan<'a> {
     /// Returns the next page's rows, or `None` after the last page.
     pub async fn next_page(&mut self) -> Result<Option<Vec<Row>>> {
         let Some(request) = self.request.take() else { return Ok(None) };
-        let page = self.store.page(&self.scope, request.clone()).await?;
-        self.request = request.next_after(&page);
-        Ok(Some(page.rows))
+        let rows = self.store.rows(&self.scope, request.clone()).await?;
+        self.request = request.next_after(&rows);
+        Ok(Some(rows))
     }
 }

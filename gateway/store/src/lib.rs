@@ -22,6 +22,7 @@ pub mod scope;
 mod series;
 mod snapshot;
 mod store;
+pub mod summaries;
 pub mod usage;
 pub mod validation;
 

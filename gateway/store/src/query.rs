@@ -1,5 +1,6 @@
 //! The requests that every engine supports, and their results: pages of rows, aggregations and usage.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -33,6 +34,7 @@ pub enum Filter {
 
 impl Filter {
     pub const EVERYTHING: Filter = Filter::All(Vec::new());
+    pub const NOTHING: Filter = Filter::Any(Vec::new());
 
     pub fn is(field: Field, value: impl Into<Scalar<'static>>) -> Filter {
         Filter::Is(field, value.into())
@@ -121,19 +123,44 @@ impl Filter {
             Filter::Is(field, Scalar::Text(text)) if field.kind() == FieldKind::Set => {
                 row.set_values(*field).iter().any(|member| member == text)
             }
-            Filter::Contains(field, part) => {
-                row.get(*field).is_some_and(|value| value.text().is_some_and(|text| text.to_lowercase().contains(part)))
-            }
-            Filter::Is(field, value) => row.get(*field).as_ref() == Some(value),
-            Filter::StartsWith(field, prefix) => {
-                row.get(*field).is_some_and(|value| value.text().is_some_and(|text| text.starts_with(prefix)))
-            }
-            Filter::Between(field, low, high) => {
-                row.get(*field).and_then(|value| value.number()).is_some_and(|number| (*low..=*high).contains(&number))
-            }
-            Filter::Exists(field) => row.get(*field).is_some(),
             Filter::Tagged(_) => false,
+            condition => condition.field().is_some_and(|field| condition.accepts(row.get(field).as_ref())),
         }
+    }
+
+    /// Returns the field of a condition on a single field.
+    pub(crate) fn field(&self) -> Option<Field> {
+        match self {
+            Filter::Is(field, _)
+            | Filter::StartsWith(field, _)
+            | Filter::Contains(field, _)
+            | Filter::Between(field, ..)
+            | Filter::Exists(field) => Some(*field),
+            Filter::All(_) | Filter::Any(_) | Filter::Not(_) | Filter::Tagged(_) => None,
+        }
+    }
+
+    /// Whether a condition on a single field accepts this value of the field.
+    pub(crate) fn accepts(&self, value: Option<&Scalar>) -> bool {
+        match (self, value) {
+            (Filter::Is(_, wanted), Some(value)) => wanted == value,
+            (Filter::StartsWith(_, prefix), Some(Scalar::Text(text))) => text.starts_with(prefix),
+            (Filter::Contains(_, part), Some(Scalar::Text(text))) => contains_ignoring_case(text.as_bytes(), part),
+            (Filter::Between(_, low, high), Some(Scalar::Number(number))) => (low..=high).contains(&number),
+            (Filter::Exists(_), Some(_)) => true,
+            _ => false,
+        }
+    }
+}
+
+/// Whether a text contains `part`, which is in lower case. A search tests millions of names, so ASCII is not copied.
+#[inline]
+pub(crate) fn contains_ignoring_case(text: &[u8], part: &str) -> bool {
+    match part.as_bytes() {
+        [first, rest @ ..] if text.is_ascii() => text
+            .windows(part.len())
+            .any(|window| window[0].to_ascii_lowercase() == *first && window[1..].eq_ignore_ascii_case(rest)),
+        _ => String::from_utf8_lossy(text).to_lowercase().contains(part),
     }
 }
 
@@ -151,6 +178,15 @@ impl Sort {
 
     pub fn descending(field: Field) -> Sort {
         Sort { field, descending: true }
+    }
+
+    /// Compares two values of the field in this order.
+    pub fn compare(self, left: &Option<Scalar>, right: &Option<Scalar>) -> Ordering {
+        match (left, right) {
+            (Some(left), Some(right)) if self.descending => right.cmp(left),
+            (Some(left), Some(right)) => left.cmp(right),
+            _ => left.is_none().cmp(&right.is_none()),
+        }
     }
 }
 
@@ -179,12 +215,10 @@ impl PageRequest {
         self.sort.iter().copied().chain([Field::JobNumber, Field::Position].map(Sort::ascending))
     }
 
-    /// Returns the request for the page that follows `page`, or `None` if `page` is the last page.
-    pub fn next_after(self, page: &Page) -> Option<PageRequest> {
-        if !page.has_more {
-            return None;
-        }
-        let last = page.rows.last()?;
+    /// Returns the request for the rows that follow `rows`, which are this request's. `None` if they are too few to
+    /// have any successor.
+    pub fn next_after(self, rows: &[Row]) -> Option<PageRequest> {
+        let last = rows.last().filter(|_| rows.len() == self.limit)?;
         Some(PageRequest { after: Some(self.cursor(last)), skip: 0, ..self })
     }
 
@@ -261,7 +295,7 @@ impl Metric {
         field
     }
 
-    /// Whether computing the metric takes each single value. The other metrics can be merged from subtotals.
+    /// Whether computing the metric takes each single value. The other metrics can be computed as the rows are read.
     pub fn needs_all_values(self) -> bool {
         matches!(self, Metric::Percentile(..) | Metric::Distinct(_))
     }
@@ -279,6 +313,11 @@ pub struct Aggregation {
 }
 
 impl Aggregation {
+    /// Returns the aggregation that counts the matching rows.
+    pub fn count(filter: Filter) -> Self {
+        Aggregation::new(filter, &[], &[])
+    }
+
     /// Returns the aggregation that groups by the values of the fields in `terms`.
     pub fn new(filter: Filter, terms: &[Field], metrics: &[Metric]) -> Self {
         Aggregation {

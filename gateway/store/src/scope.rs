@@ -13,7 +13,7 @@ impl Scope {
     }
 
     pub fn nothing() -> Scope {
-        Scope(Filter::Any(Vec::new()))
+        Scope(Filter::NOTHING)
     }
 
     /// The jobs of one account at one origin. The same account name at another origin is another person.

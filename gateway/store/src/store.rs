@@ -9,6 +9,7 @@ use crate::jobs::{JobQueries, JobStore};
 use crate::record_table::RecordStore;
 use crate::series::SeriesStore;
 use crate::snapshot::IndexSnapshot;
+use crate::summaries::{SummaryPass, SummaryStatus};
 
 /// The result of [`Store::verify`].
 #[derive(Default)]
@@ -29,6 +30,9 @@ pub struct DiskSpace {
 pub trait Store: JobStore + JobQueries + SeriesStore + RecordStore {
     /// Reads all of the engine's files, and rebuilds the damaged parts that can be rebuilt.
     async fn verify(&self) -> Result<IntegrityReport>;
+
+    /// Works on the summaries. Queries are exact without this, but slower.
+    async fn update_summaries(&self, pass: SummaryPass) -> Result<SummaryStatus>;
 
     /// Returns the space on the store's disk. `None` for a store in memory, or in a cluster, which watches its own
     /// disks.

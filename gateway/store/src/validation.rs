@@ -33,7 +33,7 @@ pub fn check_usage(request: &UsageRequest) -> Result<()> {
     request.group_by.iter().copied().try_for_each(check_has_column)
 }
 
-fn check_filter(filter: &Filter) -> Result<()> {
+pub fn check_filter(filter: &Filter) -> Result<()> {
     let (field, is_supported) = match filter {
         Filter::All(parts) | Filter::Any(parts) => return parts.iter().try_for_each(check_filter),
         Filter::Not(inner) => return check_filter(inner),

@@ -181,6 +181,13 @@ pub enum Field {
     ErrorTemplate,
     /// Each job or array that the job waited for.
     Dependencies,
+    /// The hour of `Until`, counted from 1970. Absent while the attempt continues, or if its dates are implausible.
+    FinishedHour,
+    /// The row has no `FinishedHour`, and is therefore in no summary.
+    IsUnfinished,
+    // The two halves of a hash of the whole row. A store adds them when it indexes the row.
+    ChecksumLow,
+    ChecksumHigh,
 }
 
 impl Field {
@@ -191,6 +198,7 @@ impl Field {
     /// Whether the rows of `table` can have this field.
     pub(super) fn is_in(self, table: Table) -> bool {
         match table {
+            _ if matches!(self, Field::FinishedHour | Field::IsUnfinished) => true,
             Table::Attempts | Table::Holds | Table::Managers => true,
             Table::Usage => self.is_in_usage_table(),
             Table::Duplicates => self.is_in_duplicates_table(),
@@ -217,10 +225,10 @@ impl Field {
     pub fn kind(self) -> FieldKind {
         use Field::*;
         match self {
-            Table | JobId | TokenSubject | DocumentId | RawId | FirstJobId => FieldKind::Key,
-            TaskId | Task | Origin | Scheduler | User | Group | Project | Vo | Partition | Subject | Site | Host
-            | State | Role | Job | SchedulerId | ExitMeaning | HoldMeaning | HoldReason | Keyword | DuplicateOf
-            | Blame | TaskKind | SubmissionId | Step => FieldKind::Label,
+            JobId | TokenSubject | DocumentId | RawId | FirstJobId => FieldKind::Key,
+            Table | TaskId | Task | Origin | Scheduler | User | Group | Project | Vo | Partition | Subject | Site
+            | Host | State | Role | Job | SchedulerId | ExitMeaning | HoldMeaning | HoldReason | Keyword
+            | DuplicateOf | Blame | TaskKind | SubmissionId | Step => FieldKind::Label,
             Hosts | PilotHours | Dependencies => FieldKind::Set,
             JobOrder | TaskOrder => FieldKind::Order,
             IsLast
@@ -238,6 +246,7 @@ impl Field {
             | HasPayloads
             | StartsLinking
             | IsLinked
+            | IsUnfinished
             | IsOnOwnMachines => FieldKind::Flag,
             _ => FieldKind::Number,
         }

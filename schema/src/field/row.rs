@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::chain;
 use super::definition::{Field, FieldKind, Table};
 use super::scalar::Scalar;
-use crate::attempt::{Attempt, Hold, Span, State};
+use crate::attempt::{Attempt, Hold, PLAUSIBLE_DATES, Span, State};
 use crate::facts::{FootprintMetric, Role, TaskKind};
 use crate::ids::digest;
 use crate::time::{HOUR, start_of_hour};
@@ -115,6 +115,7 @@ impl Row {
             Field::StartsLinking => self.table != Table::Holds && chain::starts_linking(attempt),
             Field::IsLinked => attempt.first_job_id.is_some(),
             Field::IsOpen => attempt.is_open,
+            Field::IsUnfinished => self.finished_hour().is_none(),
             Field::IsActiveHold => self.hold().is_some_and(|hold| hold.is_active),
             Field::IsIdleHold => self.hold().is_some_and(|hold| began_while_waiting(hold, attempt)),
             Field::IsNotable => attempt.is_notable(),
@@ -151,6 +152,7 @@ impl Row {
             Field::Ended => attempt.ended,
             Field::Updated => Some(attempt.updated),
             Field::Until => self.last_known_time(),
+            Field::FinishedHour => self.finished_hour(),
             Field::Timestamp => Some(self.hold().map_or(attempt.updated, |hold| hold.approximate_time)),
             Field::WaitSeconds => attempt.wait_seconds(),
             Field::WaitStart => attempt.queued,
@@ -211,6 +213,17 @@ impl Row {
             return None;
         }
         attempt.run.map(Span::end).max(Some(attempt.updated))
+    }
+
+    /// Returns the value of [`Field::FinishedHour`].
+    fn finished_hour(&self) -> Option<i64> {
+        let attempt = &self.attempt;
+        // The row of a past hold has a copy of its attempt, and changes for as long as the attempt does.
+        let continues = attempt.is_open || (attempt.is_last && attempt.state.is_active());
+        if continues || attempt.is_implausible || !Field::Until.is_in(self.table) {
+            return None;
+        }
+        self.last_known_time().filter(|until| PLAUSIBLE_DATES.contains(until)).map(|until| until.div_euclid(HOUR))
     }
 
     /// Returns the footprint's statistics of `metric`, unless they include the usage of other jobs.

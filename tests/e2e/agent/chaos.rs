@@ -2,6 +2,9 @@
 
 use std::collections::VecDeque;
 use std::io::Write;
+use std::panic::AssertUnwindSafe;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -301,4 +304,53 @@ fn two_gateways_on_one_cluster_lose_and_double_nothing_when_they_or_it_are_kille
     // Grafana, reading the cluster itself, counts the same.
     assert_eq!(indexes.ask("GET /PREFIX-jobs/_count", "")["count"], 3 * 16 * 60);
     grid.assert_equals_a_clean_run(16);
+}
+
+#[test]
+#[ignore = "needs OpenSearch: run tests/run --slow"]
+fn two_gateways_lose_and_double_nothing_and_keep_answering_when_a_node_of_three_is_killed() {
+    let nodes = Node::three_zones();
+    let indexes = Arc::new(Indexes::on_all(&nodes));
+    let mut grid = Grid::start(vec![Bench::on(&indexes), Bench::on(&indexes)], None);
+    let await_all_copies = || {
+        let health = indexes.ask("GET /_cluster/health?wait_for_status=green&wait_for_nodes=3&timeout=90s", "");
+        assert_eq!(health["active_shards"], 3 * health["active_primary_shards"].as_u64().unwrap(), "{health}");
+    };
+    grid.suffer_all(vec![Fault::LoseAcknowledgement]);
+    // The percentile takes a point in time.
+    let page = "{ board { name running } tasks { nodes { name } } groups { wallSeconds { median } } usage { total { coreSeconds } } }";
+    let is_finished = AtomicBool::new(false);
+    let addresses =
+        Vec::from_iter(grid.gateways.iter().map(|gateway| (gateway.url.clone(), gateway.admin_token.clone())));
+    let browse = || {
+        let mut responses = Vec::new();
+        for (url, token) in addresses.iter().cycle().take_while(|_| !is_finished.load(Relaxed)) {
+            responses
+                .push(Request::new("POST /graphql", Some(token), json!({ "query": page }).to_string()).send(url).body);
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        responses
+    };
+    // Each node is killed in turn, so one of the victims is the cluster's manager.
+    let kill_each_node = || {
+        for node in &nodes {
+            await_all_copies();
+            let victim = (node.process(), grid.gateways[0].url.clone(), Duration::from_millis(30));
+            grid.lines[0].lock().unwrap().victim = Some(victim);
+            grid.befall_request(0, Fault::KillClusterInRequest);
+            grid.await_truth();
+            node.start();
+        }
+    };
+    let responses = std::thread::scope(|scope| {
+        let browser = scope.spawn(browse);
+        let outcome = std::panic::catch_unwind(AssertUnwindSafe(kill_each_node));
+        is_finished.store(true, Relaxed);
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        browser.join().unwrap()
+    });
+    let failures =
+        Vec::from_iter(responses.iter().filter(|body| !body.starts_with("{\"data\":{") || body.contains("\"errors\"")));
+    assert!(responses.len() > 20 && failures.is_empty(), "of {} responses: {failures:#?}", responses.len());
+    grid.assert_equals_a_clean_run(4);
 }

@@ -1,6 +1,7 @@
 //! OpenSearch: a prefix on the node that the tests share, or a node of a test's own.
 
 use std::net::TcpListener;
+use std::ops::Range;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -15,6 +16,8 @@ use super::{command, repository, stdout, text};
 pub struct Indexes {
     pub url: String,
     pub prefix: String,
+    /// The cluster's other nodes.
+    other_urls: Vec<String>,
 }
 
 impl Indexes {
@@ -24,11 +27,17 @@ impl Indexes {
 
     /// Simulated jobs go only under a prefix that says so.
     pub fn at(url: &str) -> Indexes {
-        Indexes { url: url.into(), prefix: format!("demo{:016x}", fastrand::u64(..)) }
+        Indexes { url: url.into(), prefix: format!("demo{:016x}", fastrand::u64(..)), other_urls: Vec::new() }
+    }
+
+    pub fn on_all(nodes: &[Node]) -> Indexes {
+        let mut indexes = Indexes::at(&nodes[0].url());
+        indexes.other_urls = nodes[1..].iter().map(Node::url).collect();
+        indexes
     }
 
     pub fn address(&self) -> String {
-        self.through(&self.url)
+        self.through(&[std::slice::from_ref(&self.url), &self.other_urls].concat().join(","))
     }
 
     /// The store's address, by way of other hosts.
@@ -90,15 +99,36 @@ impl Drop for Indexes {
 pub struct Node {
     folder: TempDir,
     port: u16,
+    /// The ports of all nodes of its cluster, or nothing for a single node.
+    cluster_ports: String,
+}
+
+/// Returns ports that are free, as is the port after each. They are below those that the kernel hands out, so that nothing
+/// takes them while a node is down.
+fn free_ports(candidates: Range<u16>) -> impl Iterator<Item = u16> {
+    candidates
+        .step_by(2)
+        .filter(|port| [*port, port + 1].iter().all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()))
 }
 
 impl Node {
-    /// Its port is below those that the kernel hands out, so that nothing takes it while the node is down.
+    fn stopped(port: u16, cluster_ports: String) -> Node {
+        Node { folder: TempDir::new_in("/var/tmp").unwrap(), port, cluster_ports }
+    }
+
     pub fn new() -> Node {
-        let port = (20_000..30_000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
-        let node = Node { folder: TempDir::new_in("/var/tmp").unwrap(), port };
+        let node = Node::stopped(free_ports(20_000..25_000).next().unwrap(), String::new());
         node.start();
         node
+    }
+
+    /// Starts a cluster of three nodes in three zones.
+    pub fn three_zones() -> Vec<Node> {
+        let ports = Vec::from_iter(free_ports(25_000..30_000).take(3));
+        let cluster_ports = Vec::from_iter(ports.iter().map(u16::to_string)).join(" ");
+        let nodes = Vec::from_iter(ports.into_iter().map(|port| Node::stopped(port, cluster_ports.clone())));
+        std::thread::scope(|scope| nodes.iter().for_each(|node| drop(scope.spawn(|| node.start()))));
+        nodes
     }
 
     pub fn url(&self) -> String {
@@ -107,7 +137,7 @@ impl Node {
 
     fn script(&self, first: &str) -> std::process::Command {
         let mut script = command(repository().join("tests/opensearch/start-node"));
-        script.arg(first).arg(self.folder.path());
+        script.arg(first).arg(self.folder.path()).env("CLUSTER_PORTS", &self.cluster_ports);
         script
     }
 

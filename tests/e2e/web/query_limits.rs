@@ -17,11 +17,12 @@ fn bench_of_tasks(count: i64) -> Bench {
     bench
 }
 
-/// Hundreds of different searches, each over every task.
+/// Hundreds of different searches, each of which sorts nearly every job.
 fn slow_query(number: i64) -> String {
     let time = |alias: i64| jiff::Timestamp::from_second(T - 1000 * number - alias).unwrap();
-    let field =
-        |alias| format!(r#"a{alias}: tasks(first: 0, filter: {{ since: "{}" }}) {{ totalCount }}"#, time(alias));
+    let field = |alias| {
+        format!(r#"a{alias}: jobs(first: 1, skip: 24000, filter: {{ since: "{}" }}) {{ totalCount }}"#, time(alias))
+    };
     format!("{{ {} }}", String::from_iter((0..200).map(field)))
 }
 

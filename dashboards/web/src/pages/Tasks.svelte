@@ -14,13 +14,19 @@
   import { changed, link, pageOf, route } from "../view/route.svelte";
   import { clock, seconds, when } from "../view/time.svelte";
 
+  /** One less than the `upTo` of the query TASKS. */
+  const MAX_COUNTED = 1000;
   const OWN = graphql(`
     {
       own: tasks(mine: true, first: 0) {
-        totalCount
+        pageInfo {
+          hasNextPage
+        }
       }
-      all: tasks(first: 0) {
-        totalCount
+      others: tasks(others: true, first: 0) {
+        pageInfo {
+          hasNextPage
+        }
       }
     }
   `);
@@ -28,7 +34,7 @@
     `
       query Tasks($filter: JobFilter!, $mine: Boolean!, $order: TaskOrder!, $after: String) {
         tasks(filter: $filter, mine: $mine, order: $order, first: 25, after: $after) {
-          totalCount
+          totalCount(upTo: 1001)
           pageInfo {
             hasNextPage
             endCursor
@@ -66,11 +72,10 @@
   );
 
   const own = live(OWN, () => ({}));
-  const [ownCount, allCount] = $derived([own.data?.own.totalCount ?? 0, own.data?.all.totalCount ?? 0]);
+  const hasOwn = $derived(own.data?.own.pageInfo.hasNextPage ?? false);
+  const seesOthers = $derived(own.data?.others.pageInfo.hasNextPage ?? false);
   const user = $derived(route.params.getAll("user").join(", "));
-  const whose = $derived(
-    route.choice("whose", user || (ownCount === 0 && allCount > 0) ? ["all", "mine"] : ["mine", "all"]),
-  );
+  const whose = $derived(route.choice("whose", user || (!hasOwn && seesOthers) ? ["all", "mine"] : ["mine", "all"]));
   const order = $derived(route.choice("order", ["submitted", "updated", "name"]));
   const after = $derived(route.params.get("after"));
   const result = live(TASKS, () =>
@@ -79,7 +84,7 @@
 </script>
 
 <Heading title={user ? `Tasks of ${user}` : whose === "mine" ? "My tasks" : "Tasks"}>
-  {#if ownCount > 0 && allCount > ownCount}
+  {#if hasOwn && seesOthers}
     <Choice
       label="Whose"
       name="whose"
@@ -136,7 +141,9 @@
         {/each}
       </ul>
       <div class="row apart">
-        <span class="fine">{counted(tasks.totalCount, "task")}</span>
+        <span class="fine">
+          {tasks.totalCount > MAX_COUNTED ? `Over ${counted(MAX_COUNTED, "task")}` : counted(tasks.totalCount, "task")}
+        </span>
         <span class="row">
           {#if after}<a class="button" href={changed({ after: null })}>First page</a>{/if}
           {#if tasks.pageInfo.hasNextPage}<a
@@ -148,7 +155,7 @@
             </a>{/if}
         </span>
       </div>
-    {:else if allCount > 0}
+    {:else if hasOwn || seesOthers}
       <p class="surface">No task matches. <a href={link("/tasks")}>Clear the filters</a>.</p>
     {:else}
       <div class="surface stack tight">

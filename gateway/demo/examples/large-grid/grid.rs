@@ -18,6 +18,10 @@ const PAST_JOBS: f64 = 4.63e6;
 const NODES: f64 = 5000.0;
 const SERIES_A_NODE: usize = 100;
 const TASK_JOBS: u64 = 1000;
+/// In a grid with a long history, one in this many jobs is a task of its own.
+const SINGLE_JOB_RATIO: u64 = 5;
+/// The cluster ids of the one-job tasks start here, above those of the large tasks.
+const FIRST_SINGLE_CLUSTER: u64 = 10_000_000;
 const ACCOUNTS_AN_ORIGIN: u64 = 40;
 /// The range of a job's run time. Including retries, it keeps 350,000 jobs running.
 pub const RUN_SECONDS: Range<i64> = 3600..25_500;
@@ -31,6 +35,8 @@ pub struct Grid {
     pub anchor: UnixSeconds,
     /// The grid's size as a fraction of the full size. It scales the numbers of both jobs and nodes.
     pub share: f64,
+    /// The length of a long history. Such a grid also has one-job tasks, and its jobs use all nodes whatever its share.
+    pub days: Option<f64>,
 }
 
 /// One attempt of a job.
@@ -49,6 +55,8 @@ pub struct Job {
     origin: u64,
     /// The job's number within its origin.
     number: u64,
+    /// Whether the job is a task of its own.
+    is_single: bool,
     tries: Vec<Try>,
 }
 
@@ -81,7 +89,7 @@ impl Grid {
     }
 
     fn past_jobs(&self) -> f64 {
-        PAST_JOBS * self.share / ORIGINS as f64
+        self.days.map_or(PAST_JOBS, |days| days * JOBS_A_DAY) * self.share / ORIGINS as f64
     }
 
     fn start_of(&self, number: u64) -> UnixSeconds {
@@ -105,13 +113,18 @@ impl Grid {
     pub fn job(&self, origin: u64, number: u64) -> Job {
         let mut random = Rng::with_seed((number * ORIGINS + origin).wrapping_mul(0x9e37_79b9_7f4a_7c15));
         let (mut submitted, mut start) = (self.start_of(number / TASK_JOBS * TASK_JOBS) - 600, self.start_of(number));
+        let is_single = self.days.is_some() && (number / TASK_JOBS + origin).is_multiple_of(SINGLE_JOB_RATIO);
+        if is_single {
+            submitted = start - 600;
+        }
+        let used_nodes = if self.days.is_some() { NODES as u64 } else { self.nodes() };
         let mut tries = Vec::new();
-        for is_retried in if random.u8(..100) < 8 { &[true, false][..] } else { &[false] } {
+        for is_retried in if random.u8(..100) < 8 && !is_single { &[true, false][..] } else { &[false] } {
             let fails = *is_retried || random.u8(..100) < 3;
             let seconds = random.i64(RUN_SECONDS);
             let end = start + if *is_retried { random.i64(1..seconds) } else { seconds };
             let exit_code = if fails { [8021, 8028, 8001, 50_664, 60_324, 139][random.usize(..6)] } else { 0 };
-            let (node, efficiency) = (random.u64(..self.nodes()), random.f64() * 0.6 + 0.38);
+            let (node, efficiency) = (random.u64(..used_nodes), random.f64() * 0.6 + 0.38);
             tries.push(Try {
                 submitted,
                 start,
@@ -123,7 +136,7 @@ impl Grid {
             });
             (submitted, start) = (end + RETRY_PAUSE / 2, end + RETRY_PAUSE);
         }
-        Job { origin, number, tries }
+        Job { origin, number, is_single, tries }
     }
 
     /// Returns a sample of each of the node's series at each of `times`, with the origin that reports for the node's
@@ -154,10 +167,31 @@ impl Job {
         self.number / TASK_JOBS
     }
 
+    /// Returns the cluster id and the process number of one try.
+    fn scheduler_id(&self, retry: usize) -> (u64, u64) {
+        if self.is_single {
+            (FIRST_SINGLE_CLUSTER + self.number, 0)
+        } else {
+            (self.task() * 2 + retry as u64, self.number % TASK_JOBS)
+        }
+    }
+
+    fn cpus(&self) -> u32 {
+        [1, 1, 4, 8][self.task() as usize % 4]
+    }
+
+    /// Returns a line of CSV for each try that has started before `at`: its site, start, end and cores.
+    pub fn runs_as_csv(&self, at: UnixSeconds) -> impl Iterator<Item = String> {
+        let started = self.tries.iter().filter(move |attempt| attempt.start < at);
+        started
+            .map(|attempt| format!("{},{},{},{}\n", site_name(attempt.node), attempt.start, attempt.end, self.cpus()))
+    }
+
     /// Returns the prefix and the process number of the job's scheduler id, or `None` if the job is not in the queue.
     pub fn queued(&self, at: UnixSeconds) -> Option<(String, u64)> {
         let retry = self.tries.iter().position(|attempt| attempt.submitted <= at && at < attempt.end)?;
-        Some((format!("{}.", self.task() * 2 + retry as u64), self.number % TASK_JOBS))
+        let (cluster, process) = self.scheduler_id(retry);
+        Some((format!("{cluster}."), process))
     }
 
     pub fn ends_within(&self, times: &Range<UnixSeconds>) -> bool {
@@ -181,8 +215,8 @@ impl Job {
             kind: kind.into(),
             location: format!("https://{}/{user}/{label}/{file}.{job}.{retry}.txt", scheduler_name(self.origin)),
         };
-        let cpus = [1, 1, 4, 8][task as usize % 4];
-        Description {
+        let cpus = self.cpus();
+        let description = Description {
             task: format!("261201_{:06}:{user}_crab_{label}", task * ORIGINS + self.origin),
             task_kind: TaskKind::Crab,
             job: job.to_string(),
@@ -206,6 +240,18 @@ impl Job {
             logs: vec![log("job", "job_out"), log("post-job", "postjob")],
             user,
             ..Description::default()
+        };
+        if !self.is_single {
+            return description;
+        }
+        let (cluster, _) = self.scheduler_id(retry);
+        Description {
+            task: cluster.to_string(),
+            task_kind: TaskKind::Cluster,
+            job: format!("{cluster}.0"),
+            resubmission: None,
+            logs: Vec::new(),
+            ..description
         }
     }
 
@@ -281,7 +327,8 @@ impl Job {
     /// Returns the facts that an agent has read about the job by the time `at`, or `None` before the job is submitted.
     pub fn facts(&self, at: UnixSeconds) -> Option<JobFacts> {
         let submission = |(retry, attempt): (usize, &Try)| {
-            let scheduler_id = format!("{}.{}", self.task() * 2 + retry as u64, self.number % TASK_JOBS);
+            let (cluster, process) = self.scheduler_id(retry);
+            let scheduler_id = format!("{cluster}.{process}");
             let key =
                 SubmissionKey { submitted: attempt.submitted, scheduler: scheduler_name(self.origin), scheduler_id };
             (key, self.submission(retry, at))

@@ -1,12 +1,13 @@
-//! Generates the simulated load for `tests/bench scale`. Usage: `large-grid past|bulk|readings|live ANCHOR SHARE`.
+//! Generates the simulated load for `tests/bench`. Usage: `large-grid past|bulk|readings|live|table ANCHOR SHARE [DAYS]`.
 //!
-//! ANCHOR is the Unix time at which the history ends, and SHARE is the grid's size as a fraction of the full size. The
-//! program prints requests. Each request is a line of JSON, followed by a body whose length is in the field `bytes`.
+//! ANCHOR is the Unix time at which the history ends, and SHARE is the grid's size as a fraction of the full size. DAYS
+//! is the length of a long history. The program prints requests. Each request is a line of JSON, followed by a body whose length is in the field `bytes`.
 //!
 //! - `past` prints all jobs up to the anchor, as agents would send them.
 //! - `bulk` prints an index mapping, and then the same attempts as bulk requests for a search cluster.
 //! - `readings` prints the nodes' samples before the anchor, reaching as far back as the longest run.
 //! - `live` prints the jobs and samples after the anchor, in real time.
+//! - `table` prints no requests, but the runs up to the anchor as CSV.
 
 mod grid;
 
@@ -133,11 +134,12 @@ fn live(grid: &Grid, out: &mut impl Write) -> io::Result<()> {
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
-    let [mode, anchor, share] = &arguments[..] else {
-        return Err("usage: large-grid past|bulk|readings|live ANCHOR SHARE".into());
+    let [mode, anchor, share, days @ ..] = &arguments[..] else {
+        return Err("usage: large-grid past|bulk|readings|live|table ANCHOR SHARE [DAYS]".into());
     };
-    let (grid, mut out) =
-        (Grid { anchor: anchor.parse()?, share: share.parse()? }, BufWriter::new(io::stdout().lock()));
+    let days = days.first().map(|days| days.parse()).transpose()?;
+    let grid = Grid { anchor: anchor.parse()?, share: share.parse()?, days };
+    let mut out = BufWriter::new(io::stdout().lock());
     match mode.as_str() {
         "past" => {
             for (origin, jobs) in past(&grid) {
@@ -159,6 +161,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             for node in 0..grid.nodes() {
                 let times = (grid.anchor - RUN_SECONDS.end..grid.anchor).filter(|at| is_sampled(node, *at));
                 readings(&grid, node, &Vec::from_iter(times), &mut out)?;
+            }
+        }
+        "table" => {
+            for number in 0..grid.numbers(grid.anchor, grid.anchor).end {
+                for origin in 0..ORIGINS {
+                    out.write_all(String::from_iter(grid.job(origin, number).runs_as_csv(grid.anchor)).as_bytes())?;
+                }
             }
         }
         _ => live(&grid, &mut out)?,

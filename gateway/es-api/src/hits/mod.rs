@@ -65,7 +65,7 @@ impl HitsRequest {
             Selection::Stored(filter) => {
                 let (sort, after) = self.order.for_store()?;
                 let request = PageRequest { filter: filter.clone(), sort, after, skip: self.from, limit: self.size };
-                let rows = context.page(request).await?.rows;
+                let rows = context.rows(request).await?;
                 Ok(block_in_place(|| rows.iter().map(|row| self.hit(row, row.id(), &sort::doc_value(row))).collect()))
             }
             Selection::Intervals(rows) => Ok(block_in_place(|| {

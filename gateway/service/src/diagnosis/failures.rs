@@ -90,7 +90,7 @@ impl TaskEvidence {
             .and(Filter::in_states([State::Succeeded, State::Failed]))
             .and(days)
             .and(self.rows.clone().negated());
-        for row in context.page(PageRequest::first(similar, &[], MAX_SIMILAR_ATTEMPTS)).await?.rows {
+        for row in context.rows(PageRequest::first(similar, &[], MAX_SIMILAR_ATTEMPTS)).await? {
             self.failures.add_similar(&row.attempt);
         }
         Ok(())

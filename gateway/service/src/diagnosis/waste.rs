@@ -142,7 +142,7 @@ impl Examination<'_> {
             if request.after.is_none() {
                 self.attempts += page.total;
             }
-            next = request.next_after(&page);
+            next = request.next_after(&page.rows);
             self.examine_batch(page.rows.into_iter().map(|row| row.attempt).collect(), deadline).await?;
             if Instant::now() >= deadline {
                 break;

@@ -10,6 +10,7 @@ use gridscope_store::query::{Filter, Metric};
 
 use super::filter::stored_per_unit;
 use crate::Result;
+use crate::query::anonymous::HistogramBin;
 use crate::query::{CallerScope, QueryContext};
 
 const MAX_BINS: i64 = 30;
@@ -45,24 +46,50 @@ fn bin_width(field: Field, min: i64) -> i64 {
     }
 }
 
+/// Returns the nearest-rank 99th percentile, from the count of each value in ascending order.
+fn percentile_99(counts: &[HistogramBin]) -> Option<i64> {
+    let rank = (counts.iter().map(|value| value.count).sum::<u64>() * 99).div_ceil(100);
+    let mut reached = 0;
+    let has_rank = |value: &&HistogramBin| {
+        reached += value.count;
+        reached >= rank
+    };
+    counts.iter().find(has_rank).map(|value| value.start)
+}
+
 /// Returns bins of equal width from 0 to the 99th percentile, and one more bin for the outliers.
 pub async fn bins(context: &QueryContext, field: Field, attempts: Filter) -> Result<Vec<Bin>> {
     let queries = context.scoped(CallerScope::Visible).anonymous();
     let rows = attempts.and(Filter::Between(field, 0, i64::MAX));
-    let Some(p99) = queries.metric(rows.clone(), Metric::Percentile(field, 99)).await? else { return Ok(Vec::new()) };
-    let width = bin_width(field, p99 as i64 / MAX_BINS + 1);
+    // These fields have few values, and the store's summaries count the attempts with each value.
+    let value_counts = match field {
+        Field::Cpus | Field::Gpus | Field::Nodes => Some(queries.histogram(rows.clone(), field, 1).await?),
+        _ => None,
+    };
+    let p99 = match &value_counts {
+        Some(counts) => percentile_99(counts),
+        None => queries.metric(rows.clone(), Metric::Percentile(field, 99)).await?.map(|p99| p99 as i64),
+    };
+    let Some(p99) = p99 else { return Ok(Vec::new()) };
+    let width = bin_width(field, p99 / MAX_BINS + 1);
     let scale = stored_per_unit(field);
     let empty_bin = |index: i64| Bin {
         min: (index * width) as f64 / scale,
         max: Some(((index + 1) * width - 1) as f64 / scale),
         count: 0,
     };
-    let mut bins = Vec::from_iter((0..=p99 as i64 / width).map(empty_bin));
+    let mut bins = Vec::from_iter((0..=p99 / width).map(empty_bin));
     let end = bins.len() as i64 * width;
-    for bin in queries.histogram(rows.clone().and(Filter::Between(field, 0, end - 1)), field, width).await? {
-        bins[(bin.start / width) as usize].count = bin.count;
+    let (counts, mut outliers) = match value_counts {
+        Some(counts) => (counts, 0),
+        None => (
+            queries.histogram(rows.clone().and(Filter::Between(field, 0, end - 1)), field, width).await?,
+            queries.count(rows.and(Filter::Between(field, end, i64::MAX))).await?,
+        ),
+    };
+    for HistogramBin { start, count } in counts {
+        *bins.get_mut((start / width) as usize).map_or(&mut outliers, |bin| &mut bin.count) += count;
     }
-    let outliers = queries.count(rows.and(Filter::Between(field, end, i64::MAX))).await?;
     if outliers > 0 {
         bins.push(Bin { min: end as f64 / scale, max: None, count: outliers });
     }

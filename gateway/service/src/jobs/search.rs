@@ -106,9 +106,9 @@ fn containing(field: Field, text: &str) -> Filter {
 async fn jobs(context: &QueryContext, text: &str) -> Result<Vec<Hit>> {
     let scheduler_ids = Filter::one_of(Field::SchedulerId, [text.to_owned(), format!("{text}.0")]);
     let rows = Filter::in_table(Table::Attempts).and(Filter::Any(vec![scheduler_ids, Filter::is(Field::JobId, text)]));
-    let page = context.page(PageRequest::first(rows, &[Sort::descending(Field::Submitted)], 20)).await?;
+    let latest = context.rows(PageRequest::first(rows, &[Sort::descending(Field::Submitted)], 20)).await?;
     let hit = |job: &Attempt| Hit::new(HitKind::Job, &job.scheduler_id, &job.job_id, Some(&job.description.task));
-    let mut hits = Vec::from_iter(page.rows.iter().map(|row| hit(&row.attempt)));
+    let mut hits = Vec::from_iter(latest.iter().map(|row| hit(&row.attempt)));
     hits.dedup_by(|a, b| a.id == b.id);
     hits.truncate(MAX_HITS_PER_KIND);
     Ok(hits)
@@ -151,8 +151,7 @@ async fn hosts(context: &QueryContext, text: &str) -> Result<Candidates> {
 async fn latest(context: &QueryContext, field: Field, text: &str, hit: impl Fn(&Attempt) -> Hit) -> Result<Candidates> {
     let mut candidates = BTreeMap::new();
     for rows in [Filter::is(field, text).and(Filter::in_table(Table::Attempts)), containing(field, text)] {
-        for row in context.page(PageRequest::first(rows, &[Sort::descending(Field::Updated)], LATEST_ROWS)).await?.rows
-        {
+        for row in context.rows(PageRequest::first(rows, &[Sort::descending(Field::Updated)], LATEST_ROWS)).await? {
             candidates.entry(hit(&row.attempt)).or_insert(Some(row.attempt.updated));
         }
     }

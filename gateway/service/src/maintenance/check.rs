@@ -1,4 +1,5 @@
-//! Reads the whole store to find damaged values, and compares the index with the rows derived from the documents.
+//! Reads the whole store to find damaged values, and compares the index with the documents and the summaries with the
+//! index.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::field::{Field, Row};
 use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
+use gridscope_store::summaries::SummaryPass;
 use gridscope_store::{ExportPart, RecordTable, Result, RowScan, SeriesPage, Store, StoreError, await_index, damage};
 use serde::de::IgnoredAny;
 use strum::VariantArray;
@@ -24,11 +26,12 @@ const SERIES_BATCH_SIZE: usize = 500;
 enum Stage {
     FilesAndRecords,
     Jobs,
+    Summaries,
     Series,
     RemoveDamage,
 }
 
-const STAGES: [Stage; 4] = [Stage::FilesAndRecords, Stage::Jobs, Stage::Series, Stage::RemoveDamage];
+const STAGES: [Stage; 5] = [Stage::FilesAndRecords, Stage::Jobs, Stage::Summaries, Stage::Series, Stage::RemoveDamage];
 
 /// Runs one step of a check, and returns the cursor of the next step.
 pub(super) async fn step(
@@ -45,6 +48,10 @@ pub(super) async fn step(
             None
         }
         Stage::Jobs => check_jobs(gateway, cursor.after.clone(), outcome).await?,
+        Stage::Summaries => {
+            check_summaries(store, outcome).await?;
+            None
+        }
         Stage::Series => check_series(store, cursor.after.clone(), outcome).await?,
         Stage::RemoveDamage => {
             remove_damage(store, outcome).await?;
@@ -154,6 +161,18 @@ async fn indexed_rows(store: &dyn Store, documents: &[(JobId, Document)]) -> Res
         }
     }
     Ok(rows_by_document)
+}
+
+/// Computes all summaries again, and replaces the stored ones that differ.
+async fn check_summaries(store: &dyn Store, outcome: &mut StepOutcome) -> Result<()> {
+    await_index(store).await?;
+    let repaired = store.update_summaries(SummaryPass::Check).await?.repaired_blocks;
+    if repaired > 0 {
+        outcome
+            .notes
+            .push(format!("the summaries of {} were wrong, and are now repaired", counted(repaired, "period")));
+    }
+    Ok(())
 }
 
 /// Sets aside the damaged values in one page of series, and returns the position of the next page.

@@ -11,6 +11,7 @@ use gridscope_schema::time::Watermarks;
 use gridscope_schema::{UnixSeconds, derive};
 use gridscope_store::query::Filter;
 use gridscope_store::scope::Scope;
+use gridscope_store::summaries::SummaryPass;
 use gridscope_store::{Result, Store, StoreError, await_index, damage, deletion_log, group_type};
 
 use super::retention::Cutoffs;
@@ -22,9 +23,10 @@ use crate::series;
 enum Stage {
     NodeSamples,
     Jobs,
+    Summaries,
 }
 
-const STAGES: [Stage; 2] = [Stage::NodeSamples, Stage::Jobs];
+const STAGES: [Stage; 3] = [Stage::NodeSamples, Stage::Jobs, Stage::Summaries];
 
 /// Runs one step of an expiry, and returns the cursor of the next step.
 pub(super) async fn step(
@@ -50,6 +52,14 @@ pub(super) async fn step(
             None
         }
         Stage::Jobs => expire_jobs(gateway, cutoffs, is_dry_run, cursor.after.clone(), outcome).await?,
+        Stage::Summaries => {
+            // Summaries name people too.
+            if !is_dry_run && cutoffs.jobs.is_some() {
+                store.refresh().await?;
+                store.update_summaries(SummaryPass::RemoveOutdated).await?;
+            }
+            None
+        }
     };
     Ok(cursor.advance(STAGES.len(), after))
 }

@@ -5,6 +5,7 @@
 
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
+use gridscope_store::summaries::SummaryPass;
 use gridscope_store::{RecordTable, Result, Store, deletion_log};
 use serde_json::Value;
 
@@ -46,8 +47,8 @@ pub async fn withdraw_origin(gateway: &Gateway, context: &QueryContext, origin: 
 /// deleted last, so that an interrupted withdrawal can be repeated.
 pub(super) async fn withdraw(gateway: &Gateway, source: &DataSource, withdrawn_at: Option<UnixSeconds>) -> Result<u64> {
     let store = gateway.store();
-    let _agents_paused = match source {
-        DataSource::Origin(_) => Some(gateway.agents.pause().await),
+    let _origin_paused = match source {
+        DataSource::Origin(origin) => Some(gateway.agents.pause_origin(origin).await),
         DataSource::Import(_) => None,
     };
     store.release_reserved_space().await?;
@@ -80,6 +81,7 @@ pub(super) async fn withdraw(gateway: &Gateway, source: &DataSource, withdrawn_a
     let (table, key) = source.registration_key();
     store.put(table, &key, None).await?;
     gateway.ingest.refresh().await?;
+    store.update_summaries(SummaryPass::RemoveOutdated).await?;
     Ok(job_count)
 }
 

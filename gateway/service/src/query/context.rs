@@ -239,23 +239,35 @@ impl QueryContext {
         self.with_search_permit(self.engine.store.page(&self.scope, request)).await
     }
 
+    /// Like [`QueryContext::page`], without counting the rows on all pages.
+    pub async fn rows(&self, mut request: PageRequest) -> Result<Vec<Row>> {
+        self.resolve_tags(&mut request.filter).await?;
+        self.with_search_permit(self.engine.store.rows(&self.scope, request)).await
+    }
+
     /// Returns the first matching attempt in this order.
     pub(crate) async fn first_attempt(&self, filter: Filter, sort: &[Sort]) -> Result<Option<Attempt>> {
-        Ok(self.page(PageRequest::first(filter, sort, 1)).await?.rows.pop().map(|row| row.attempt))
+        Ok(self.rows(PageRequest::first(filter, sort, 1)).await?.pop().map(|row| row.attempt))
     }
 
     /// Whether any row matches.
     pub(crate) async fn exists(&self, filter: Filter) -> Result<bool> {
-        Ok(self.page(PageRequest::first(filter, &[], 0)).await?.total > 0)
+        Ok(!self.buckets(Aggregation::count(filter)).await?.is_empty())
+    }
+
+    /// Returns the number of tasks that have a matching row, or `limit` if there are more.
+    pub(crate) async fn count_tasks(&self, mut filter: Filter, limit: u64) -> Result<u64> {
+        self.resolve_tags(&mut filter).await?;
+        self.with_search_permit(self.engine.store.count_tasks(&self.scope, filter, limit)).await
     }
 
     /// Visits every matching attempt.
     pub(crate) async fn scan(&self, filter: Filter, sort: &[Sort], mut visit: impl FnMut(Attempt)) -> Result<()> {
         let mut next = Some(PageRequest::first(filter, sort, SCAN_BATCH_SIZE));
         while let Some(request) = next {
-            let page = self.page(request.clone()).await?;
-            next = request.next_after(&page);
-            for row in page.rows {
+            let rows = self.rows(request.clone()).await?;
+            next = request.next_after(&rows);
+            for row in rows {
                 visit(row.attempt);
             }
         }

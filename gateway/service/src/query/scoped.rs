@@ -60,7 +60,7 @@ impl ScopedQueries<'_> {
 
     /// Returns the number of matching rows.
     pub(crate) async fn count(&self, filter: Filter) -> Result<u64> {
-        let buckets = self.context.buckets_in(&self.scope, Aggregation::new(filter, &[], &[])).await?;
+        let buckets = self.context.buckets_in(&self.scope, Aggregation::count(filter)).await?;
         Ok(buckets.iter().map(|bucket| bucket.count).sum())
     }
 

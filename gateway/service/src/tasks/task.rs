@@ -104,6 +104,11 @@ group_type! {
     }
 }
 
+/// Selects one row for each job and each manager.
+pub(super) fn members() -> Filter {
+    Filter::flag(Field::IsLast).and(Filter::in_table(Table::Holds).negated())
+}
+
 /// Returns the tasks with these ids that the caller may see, in the same order.
 pub(crate) async fn load(context: &QueryContext, ids: &[&str]) -> Result<Vec<Task>> {
     if ids.is_empty() {

@@ -53,10 +53,12 @@ async fn the_pages_of_a_list_hold_each_task_once_in_order() {
         let mut after = None;
         loop {
             let paging = Paging { first: 2, skip: 0, after };
-            let request = TaskListRequest { filter: JobFilter::default(), only_own: false, order, paging };
+            let request =
+                TaskListRequest { filter: JobFilter::default(), only_own: false, only_others: false, order, paging };
             let page = tasks::list(&context, request).await.unwrap();
-            assert_eq!(page.total, 5);
-            names.extend(page.items.into_iter().map(|task| task.name));
+            assert_eq!(page.all_pages.count(&context, None).await.unwrap(), 5);
+            assert_eq!(page.all_pages.count(&context, Some(3)).await.unwrap(), 3);
+            names.extend(page.tasks.into_iter().map(|task| task.name));
             if !page.has_next_page {
                 break;
             }

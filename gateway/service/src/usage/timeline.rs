@@ -71,6 +71,8 @@ impl Counter<'_> {
         let context = self.queries.context();
         let ended_earlier = Filter::Between(end, i64::MIN, self.moments.first() - 1);
         let rows = rows.and(Filter::Exists(start)).and(ended_earlier.negated());
+        // This follows from the other conditions, but lets the store skip the older rows without reading them.
+        let rows = rows.and(Filter::active_since(self.moments.first()));
         let started = self.before(&rows, start).await?;
         let ended = self.before(&rows, end).await?;
 
@@ -109,14 +111,9 @@ impl Counter<'_> {
 
     /// Returns the time of the first stored attempt, kept between the first moment and the last.
     async fn first_known(&self) -> Result<UnixSeconds> {
-        let attempts = Filter::in_table(Table::Attempts);
-        let earlier =
-            [Field::WaitStart, Field::RunStart].map(|field| Filter::Between(field, i64::MIN, self.moments.first()));
-        if self.queries.count(attempts.clone().and(Filter::Any(earlier.into()))).await? > 0 {
-            return Ok(self.moments.first());
-        }
-        let groups = self.queries.aggregate(FirstTimes::query(attempts)).await?;
-        Ok(groups.iter().flat_map(|first| [first.wait, first.run]).flatten().fold(self.moments.last(), i64::min))
+        let groups = self.queries.aggregate(FirstTimes::query(Filter::in_table(Table::Attempts))).await?;
+        let first_times = groups.iter().flat_map(|first| [first.wait, first.run]).flatten();
+        Ok(first_times.fold(self.moments.last(), i64::min).max(self.moments.first()))
     }
 }
 

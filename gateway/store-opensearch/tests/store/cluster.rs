@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 
 use crate::sample::{START, capacity_sample, delivery, job, rows, shifted};
 use crate::suite::{all_rows, count};
+use crate::summaries::MIN_BLOCK_ROWS;
 
 /// A random index prefix for one test. Dropping it deletes the prefix's indexes and templates.
 struct Scratch {
@@ -85,7 +86,7 @@ fn sorted(documents: impl Iterator<Item = Value>) -> Vec<String> {
 
 async fn open() -> (Scratch, Cluster) {
     let scratch = Scratch::new();
-    let store = scratch.open().await;
+    let store = scratch.open().await.with_min_block_rows(MIN_BLOCK_ROWS);
     (scratch, store)
 }
 
@@ -117,6 +118,36 @@ async fn gateways_that_start_together_and_merge_the_same_jobs_lose_nothing() {
     stores[0].put(RecordTable::Sessions, "link", Some("1".into())).await.unwrap();
     let taken = join_all(stores.iter().map(|store| store.swap(RecordTable::Sessions, "link", Some("1"), None))).await;
     assert_eq!(taken.into_iter().filter(|taken| *taken.as_ref().unwrap()).count(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs OpenSearch: run tests/run --all"]
+async fn a_result_of_several_pages_counts_each_attempt_once_while_attempts_end() {
+    const JOBS: u64 = 10_400;
+    let (_scratch, store) = open().await;
+    store.ingest(delivery(None, (0..JOBS).map(|n| job(n, None)))).await.unwrap();
+    store.refresh().await.unwrap();
+    // An attempt that fails moves to the first page, and one that succeeds to the last.
+    let end_jobs = async {
+        for first in (0..JOBS).step_by(20) {
+            store.ingest(delivery(None, (first..first + 20).map(|n| job(n, Some(60))))).await.unwrap();
+            store.refresh().await.unwrap();
+        }
+    };
+    let count_attempts = async {
+        let request = Aggregation::new(Filter::in_table(Table::Attempts), &[Field::State, Field::Job], &[]);
+        let mut running = Vec::new();
+        while running.len() < 4 {
+            let buckets = store.aggregate(&Scope::everything(), request.clone()).await.unwrap();
+            assert_eq!(buckets.len() as u64, JOBS);
+            running.push(buckets.iter().filter(|bucket| bucket.key[0] == Some("running".into())).count());
+            running.dedup();
+        }
+    };
+    tokio::select! {
+        () = end_jobs => panic!("the jobs ended too early"),
+        () = count_attempts => {}
+    }
 }
 
 #[tokio::test]

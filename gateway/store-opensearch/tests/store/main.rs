@@ -5,3 +5,5 @@ mod cluster;
 mod sample;
 #[path = "../../../store/tests/store/suite.rs"]
 mod suite;
+#[path = "../../../store/tests/store/summaries.rs"]
+mod summaries;

@@ -4,17 +4,12 @@ use super::grouping::Grouping;
 use super::matching::matching_rows;
 use super::row_set::{BLOCK_ROWS, RowSet};
 use super::segments::{Segment, Segments};
-use super::subtotals::{SubtotalCache, Subtotals, is_worth_caching};
 use crate::error::Result;
 use crate::query::{Aggregation, Bucket, Metric};
 
-/// Each segment's totals, by the metrics that they are for.
-pub type Cache = SubtotalCache<Vec<Metric>, GroupTotals>;
-
-pub fn aggregate(segments: &Segments, cache: &Cache, request: &Aggregation) -> Result<Vec<Bucket>> {
+pub fn aggregate(segments: &Segments, request: &Aggregation) -> Result<Vec<Bucket>> {
     let plan = MetricPlan::new(&request.metrics);
     let is_plain_count = request.group_by.is_empty() && request.metrics.is_empty();
-    let needs_all_values = request.metrics.iter().any(|metric| metric.needs_all_values());
     let mut grouping = Grouping::new(request.group_by.clone());
     let mut totals = GroupTotals::new(&plan.accumulated);
     for segment in segments.iter() {
@@ -22,17 +17,8 @@ pub fn aggregate(segments: &Segments, cache: &Cache, request: &Aggregation) -> R
         if is_plain_count {
             totals.resize(1);
             totals.row_counts[0] += rows.count() as u64;
-        } else if needs_all_values || !is_worth_caching(segment, &rows, &grouping) {
-            totals.add_rows(&mut grouping, segment, &rows)?;
         } else {
-            let cached = cache.get_or_compute(segment, &rows, &grouping, plan.accumulated.clone(), |grouping| {
-                let mut subtotals = GroupTotals::new(&plan.accumulated);
-                subtotals.add_rows(grouping, segment, &rows)?;
-                subtotals.shrink_to_fit();
-                Ok(subtotals)
-            })?;
-            let translation = grouping.translate(segment, &cached.representatives)?;
-            totals.merge(&cached.totals, &translation, grouping.group_count());
+            totals.add_rows(&mut grouping, segment, &rows)?;
         }
     }
 
@@ -80,16 +66,9 @@ impl MetricPlan {
 }
 
 /// The row count and the metrics of each group. Every vector in here is indexed by group number.
-pub struct GroupTotals {
+struct GroupTotals {
     row_counts: Vec<u64>,
     accumulators: Vec<Accumulator>,
-}
-
-impl Subtotals for GroupTotals {
-    fn heap_bytes(&self) -> usize {
-        let accumulator_bytes: usize = self.accumulators.iter().map(Accumulator::heap_bytes).sum();
-        self.row_counts.capacity() * size_of::<u64>() + accumulator_bytes
-    }
 }
 
 impl GroupTotals {
@@ -104,14 +83,6 @@ impl GroupTotals {
         }
     }
 
-    fn shrink_to_fit(&mut self) {
-        self.row_counts.shrink_to_fit();
-        for accumulator in &mut self.accumulators {
-            accumulator.counts.shrink_to_fit();
-            accumulator.folded.shrink_to_fit();
-        }
-    }
-
     fn add_rows(&mut self, grouping: &mut Grouping, segment: Segment, rows: &RowSet) -> Result<()> {
         let columns = segment.columns(self.accumulators.iter().map(|accumulator| accumulator.metric.field()), rows)?;
         let mut values = [None; BLOCK_ROWS];
@@ -120,38 +91,11 @@ impl GroupTotals {
             groups.iter().for_each(|group| self.row_counts[*group as usize] += 1);
             for (column, accumulator) in columns.iter().zip(&mut self.accumulators) {
                 column.read(block, &mut values);
-                accumulator.add(groups.iter().zip(&values).filter_map(|(group, value)| {
-                    Some(Contribution { group: *group, count: 1, value: (*value)?.into() })
-                }));
+                accumulator.add(groups.iter().zip(&values).filter_map(|(group, value)| Some((*group, (*value)?))));
             }
             Ok(())
         })
     }
-
-    /// Adds cached subtotals. `translation` maps their group numbers to the group numbers of `self`.
-    fn merge(&mut self, cached: &GroupTotals, translation: &[Option<u32>], group_count: usize) {
-        self.resize(group_count);
-        let group_pairs =
-            || translation.iter().enumerate().filter_map(|(cached_group, group)| Some((cached_group, (*group)?)));
-        for (cached_group, group) in group_pairs() {
-            self.row_counts[group as usize] += cached.row_counts[cached_group];
-        }
-        for (accumulator, cached) in self.accumulators.iter_mut().zip(&cached.accumulators) {
-            accumulator.add(group_pairs().map(|(cached_group, group)| Contribution {
-                group,
-                count: cached.counts[cached_group],
-                value: cached.folded.get(cached_group).copied().unwrap_or(0),
-            }));
-        }
-    }
-}
-
-/// One row's value, or the subtotal of several rows, for one group.
-struct Contribution {
-    group: u32,
-    /// The number of rows. This must be 1 for a metric that needs all values.
-    count: u64,
-    value: i128,
 }
 
 /// The running state of one metric, for each group.
@@ -170,11 +114,6 @@ impl Accumulator {
         Accumulator { metric, counts: Vec::new(), folded: Vec::new(), values: Vec::new() }
     }
 
-    /// Returns the memory in use, without `values`, which are never cached.
-    fn heap_bytes(&self) -> usize {
-        self.counts.capacity() * size_of::<u64>() + self.folded.capacity() * size_of::<i128>()
-    }
-
     fn resize(&mut self, group_count: usize) {
         self.counts.resize(group_count, 0);
         match self.metric {
@@ -186,12 +125,13 @@ impl Accumulator {
         }
     }
 
-    fn add(&mut self, contributions: impl Iterator<Item = Contribution>) {
+    /// Adds values, each with its group.
+    fn add(&mut self, grouped_values: impl Iterator<Item = (u32, i64)>) {
         let Accumulator { metric, counts, folded, values } = self;
         // The match is outside the loop, and the counts are updated in the same pass as the values.
-        let counted = contributions.map(|Contribution { group, count, value }| {
-            counts[group as usize] += count;
-            (group as usize, value)
+        let counted = grouped_values.map(|(group, value)| {
+            counts[group as usize] += 1;
+            (group as usize, i128::from(value))
         });
         match metric {
             Metric::Count(_) => counted.for_each(drop),

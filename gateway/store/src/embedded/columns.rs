@@ -89,6 +89,13 @@ impl Column {
         }
     }
 
+    /// Returns the ordinals of the texts that `rows` have.
+    pub fn ordinals_of(&self, rows: &RowSet) -> RowSet {
+        let mut ordinals = RowSet::empty(self.texts().map_or(0, |texts| texts.num_terms()) as DocId);
+        rows.iter().filter_map(|row| self.get(row)).for_each(|ordinal| ordinals.insert(ordinal as DocId));
+        ordinals
+    }
+
     /// Keeps the rows whose raw value is in `low..=high`. That range must overlap the column's [`Bounds`].
     pub fn retain_between(&self, rows: &mut RowSet, low: i64, high: i64) {
         match &self.unpacked {

@@ -105,9 +105,7 @@ impl DimensionCodes {
         let needed_ordinals = if dictionary_size <= MAX_SMALL_DICTIONARY_TEXTS.min(rows.count()) {
             RowSet::full(dictionary_size as DocId)
         } else {
-            let mut used = RowSet::empty(dictionary_size as DocId);
-            rows.iter().filter_map(|row| column.get(row)).for_each(|ordinal| used.insert(ordinal as DocId));
-            used
+            column.ordinals_of(rows)
         };
         // A small dictionary is read whole, including texts that are in no group and must not count against the limit.
         limits.check_groups(needed_ordinals.count().saturating_sub(MAX_SMALL_DICTIONARY_TEXTS))?;
@@ -161,75 +159,18 @@ impl DimensionCodes {
     }
 }
 
-/// The first row of each group in one segment. A later query reads the group's key from that row alone.
-#[derive(Default)]
-pub struct Representatives {
-    rows: RowSet,
-    /// The group of each of `rows`, in ascending order of the rows.
-    groups: Vec<u32>,
-    /// For each group number, whether the group has a representative.
-    is_represented: Vec<bool>,
-}
-
-impl Representatives {
-    fn add_block(&mut self, rows: &[DocId], groups: &[u32], group_count: usize) {
-        self.is_represented.resize(group_count, false);
-        for (row, group) in rows.iter().zip(groups) {
-            let was_represented = std::mem::replace(&mut self.is_represented[*group as usize], true);
-            if !was_represented {
-                self.rows.insert(*row);
-                self.groups.push(*group);
-            }
-        }
-    }
-
-    pub fn heap_bytes(&self) -> usize {
-        self.rows.heap_bytes() + size_of_val(&self.groups[..]) + self.is_represented.len()
-    }
-}
-
 /// The groups that one query has found so far.
 pub struct Grouping {
     dimensions: Vec<DimensionCodes>,
     /// One level for every two dimensions after the first, rounded up.
     levels: Vec<Interner>,
-    /// Collected only for subtotals that will be cached.
-    representatives: Option<Representatives>,
 }
 
 impl Grouping {
     pub fn new(dimensions: impl IntoIterator<Item = Dimension>) -> Grouping {
         let dimensions: Vec<DimensionCodes> = dimensions.into_iter().map(DimensionCodes::new).collect();
         let levels = (0..dimensions.len() / 2).map(|_| Interner::default()).collect();
-        Grouping { dimensions, levels, representatives: None }
-    }
-
-    /// Makes the grouping collect [`Representatives`]. It can then be used only once, for rows of `segment`.
-    pub fn with_representatives(self, segment: Segment) -> Grouping {
-        let representatives =
-            Representatives { rows: RowSet::empty(segment.row_count()), ..Representatives::default() };
-        Grouping { representatives: Some(representatives), ..self }
-    }
-
-    pub fn into_representatives(self) -> Representatives {
-        self.representatives.unwrap_or_default()
-    }
-
-    /// Maps the group numbers of cached subtotals to this grouping's numbers. A group without rows maps to `None`.
-    pub fn translate(&mut self, segment: Segment, cached: &Representatives) -> Result<Vec<Option<u32>>> {
-        let mut translation = vec![None; cached.is_represented.len()];
-        let mut cached_groups = cached.groups.iter();
-        self.for_each_block(segment, &cached.rows, |_, groups, _| {
-            for (group, cached_group) in groups.iter().zip(cached_groups.by_ref()) {
-                translation[*cached_group as usize] = Some(*group);
-            }
-            Ok(())
-        })?;
-        Ok(translation)
-    }
-
-    pub fn dimensions(&self) -> impl ExactSizeIterator<Item = Dimension> {
-        self.dimensions.iter().map(|codes| codes.dimension.clone())
+        Grouping { dimensions, levels }
     }
 
     /// Returns the count of group numbers that have been given out. Some of the groups may have no row.
@@ -269,11 +210,7 @@ impl Grouping {
                 }
                 segment.limits.check_groups(level.words.len())?;
             }
-            let group_count = self.group_count();
-            if let Some(representatives) = &mut self.representatives {
-                representatives.add_block(block, groups, group_count);
-            }
-            visit(block, groups, group_count)
+            visit(block, groups, self.group_count())
         })
     }
 

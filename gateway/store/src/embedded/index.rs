@@ -8,9 +8,10 @@ use tantivy::schema::{FAST, IndexRecordOption, NumericOptions, STORED, Schema, T
 use tantivy::{DocAddress, Index, Searcher, SegmentReader, TantivyDocument, TantivyError, Term, schema};
 
 use crate::error::Result;
+use crate::summaries::{CHECKSUM_FIELDS, row_checksum};
 
 /// The version of the index. Raise it when the fields or the stored row change. An index of another version is rebuilt.
-pub const VERSION: u8 = 10;
+pub const VERSION: u8 = 11;
 
 /// The stored field with the whole row. It follows the fields of [`Field`] in the schema.
 const ROW_FIELD: schema::Field = schema::Field::from_field_id(Field::COUNT as u32);
@@ -59,7 +60,11 @@ pub fn encode_row(row: &Row, document_number: u64) -> TantivyDocument {
             None => {}
         }
     }
-    encoded.add_bytes(ROW_FIELD, &encode(VERSION, row));
+    let bytes = encode(VERSION, row);
+    for (field, half) in CHECKSUM_FIELDS.into_iter().zip(row_checksum(&bytes)) {
+        encoded.add_i64(field_id(field), half);
+    }
+    encoded.add_bytes(ROW_FIELD, &bytes);
     encoded.add_u64(DOCUMENT_NUMBER_FIELD, document_number);
     encoded
 }

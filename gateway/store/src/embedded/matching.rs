@@ -19,7 +19,7 @@ use super::index;
 use super::row_set::RowSet;
 use super::segments::Segment;
 use crate::error::Result;
-use crate::query::Filter;
+use crate::query::{Filter, contains_ignoring_case};
 
 /// Looking up one term takes about as long as scanning this many terms of the dictionary.
 const LOOKUP_COST_IN_TERMS: usize = 100;
@@ -260,16 +260,20 @@ fn plan_starts_with(segment: Segment, field: Field, prefix: &str) -> Result<Plan
     Ok(Plan::Bitmap(rows))
 }
 
+/// Searches the column's dictionary, which is quicker to read than the inverted index's.
 fn plan_contains(segment: Segment, field: Field, substring: &str) -> Result<Plan> {
-    let inverted_index = segment.reader.inverted_index(index::field_id(field))?;
-    let mut rows = RowSet::empty(segment.row_count());
-    let mut dictionary = inverted_index.terms().stream()?;
-    while let Some((text, term_info)) = dictionary.next() {
-        if String::from_utf8_lossy(text).to_lowercase().contains(substring) {
-            segment.limits.check_cancelled()?;
-            insert_postings(&mut rows, inverted_index.read_postings_from_terminfo(term_info, Basic)?);
-        }
+    let column = segment.packed_column(field)?;
+    let Some(texts) = column.texts() else { return Ok(NOTHING) };
+    let mut is_match = Vec::with_capacity(texts.num_terms());
+    let mut dictionary = texts.dictionary().stream()?;
+    while dictionary.advance() {
+        is_match.push(contains_ignoring_case(dictionary.key(), substring));
     }
+    if !is_match.contains(&true) {
+        return Ok(NOTHING);
+    }
+    let mut rows = RowSet::full(segment.row_count());
+    rows.retain(|row| column.get(row).is_some_and(|ordinal| is_match[ordinal as usize]));
     Ok(Plan::Bitmap(rows))
 }
 

@@ -4,10 +4,12 @@
 //! the index when it is lost, damaged or of another version. Queries of rows start in [`searcher`].
 
 mod aggregate;
+mod checksums;
 mod columns;
 mod database;
 mod delete_query;
 mod disk;
+mod distinct;
 mod grouping;
 mod index;
 mod index_worker;
@@ -16,10 +18,10 @@ mod limits;
 mod matching;
 mod open_index;
 mod page;
+mod reader;
 mod row_set;
 mod searcher;
 mod segments;
-mod subtotals;
 mod unpacked;
 mod usage;
 
@@ -31,22 +33,23 @@ use async_trait::async_trait;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Delivery, MatchClass};
 use gridscope_schema::document::{Document, JobId, Provenance};
+use gridscope_schema::field::Row;
 use tokio::sync::Semaphore;
 
 use self::database::{Database, RESTORE_ADVICE, SharedDatabase};
 use self::disk::Disk;
 use self::indexer::Indexer;
-use self::limits::Limits;
-use self::searcher::RowSearcher;
+use self::reader::Reader;
 use crate::error::{Result, StoreError, blocking};
 use crate::export::{ExportPage, ExportPart};
 use crate::jobs::{Edit, JobQueries, JobStore, Receipt};
-use crate::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
+use crate::query::{Aggregation, Bucket, Filter, PageRequest, UsageBucket, UsageRequest};
 use crate::record_table::{RecordStore, RecordTable};
 use crate::scope::Scope;
 use crate::series::{Change, SeriesStore, Step};
 use crate::snapshot::IndexSnapshot;
 use crate::store::{DiskSpace, IntegrityReport, Store};
+use crate::summaries::{Summaries, SummaryPass, SummaryStatus};
 use crate::validation;
 
 // Within these limits, two searches may run for each core.
@@ -59,6 +62,7 @@ pub struct Embedded {
     /// A second connection, so that reads do not wait for a write.
     reader: SharedDatabase,
     indexer: Indexer,
+    summaries: Summaries,
     /// This and `disk` are `None` for a store in memory.
     database_path: Option<PathBuf>,
     disk: Option<Disk>,
@@ -100,6 +104,7 @@ impl Embedded {
             writer,
             reader,
             indexer,
+            summaries: Summaries::default(),
             database_path: folder.map(|folder| folder.join(database::FILE_NAME)),
             disk: folder.map(Disk::new),
             search_permits: Semaphore::new(search_concurrency).into(),
@@ -107,41 +112,10 @@ impl Embedded {
         }
     }
 
-    /// Runs a search of the index on the blocking pool, once a permit is free. Dropping the future cancels the search.
-    async fn search<T: Send + 'static>(
-        &self,
-        max_groups: usize,
-        search: impl FnOnce(&RowSearcher) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let permit = self.search_permits.clone().acquire_owned().await;
-        let (searcher, generation) = self.indexer.searcher();
-        let (limits, _cancel_on_drop) = Limits::new(max_groups);
-        let searcher = searcher.with_limits(limits);
-        let index = searcher.index().clone();
-        let result = blocking(move || {
-            let _permit = permit;
-            search(&searcher)
-        })
-        .await;
-        match result {
-            Err(StoreError::Unavailable(problem) | StoreError::Damaged(problem)) => {
-                self.handle_failed_search(index, generation, problem).await
-            }
-            other => other,
-        }
-    }
-
-    /// Starts a rebuild if the index is damaged. Always returns an error, which says whether the index is damaged.
-    ///
-    /// A search can also fail or panic because of a bug, so only a wrong checksum counts as damage.
-    async fn handle_failed_search<T>(&self, index: tantivy::Index, generation: u64, problem: String) -> Result<T> {
-        let _guard = self.checksum_lock.lock().await;
-        let Some(damage) = blocking(move || Ok(index::find_damage(&index))).await? else {
-            tracing::error!(problem, "a search has failed, although the index is whole");
-            return Err(StoreError::Unavailable(format!("a search has failed: {problem}")));
-        };
-        self.indexer.rebuild(Some(generation), &damage);
-        Err(StoreError::Unavailable("its index was damaged, and is being built again: ask again".into()))
+    /// Sets how many rows a block needs to get summaries. Tests use this to have summaries of few rows.
+    pub fn with_min_block_rows(mut self, rows: u64) -> Self {
+        self.summaries = Summaries::new(rows);
+        self
     }
 
     /// Runs a write that the indexer must learn of. The indexer is notified even if the caller drops the future.
@@ -182,9 +156,27 @@ impl JobStore for Embedded {
     }
 
     async fn withdraw(&self, origin: &str, provenance: &Provenance) -> Result<u64> {
-        let origin = origin.to_owned();
-        let provenance = provenance.clone();
-        self.write_and_index(move |database| database.withdraw(&origin, &provenance)).await
+        let source = Arc::new((origin.to_owned(), provenance.clone()));
+        // A document that loses all its facts stays as an empty document, from which the indexer learns of the loss.
+        let withdraw: Edit = {
+            let provenance = provenance.clone();
+            Arc::new(move |_, document| document.withdraw(&provenance))
+        };
+        let mut job_count = 0;
+        let mut after = Some(0);
+        // Each step is a short transaction, so that other writes go on between the steps.
+        while let Some(number) = after {
+            let source = source.clone();
+            let find = move |database: &mut Database| database.find_withdrawn(&source.0, &source.1, number);
+            let step = with_database(&self.reader, find).await?;
+            if !step.ids.is_empty() {
+                self.edit(step.ids, withdraw.clone()).await?;
+            }
+            job_count += step.job_count;
+            after = step.last_number;
+        }
+        self.write_and_index(move |database| database.withdraw_reports(&source.0, &source.1)).await?;
+        Ok(job_count)
     }
 
     async fn remove_reports(&self, name: &str) -> Result<()> {
@@ -238,6 +230,14 @@ impl Store for Embedded {
         Ok(report)
     }
 
+    async fn update_summaries(&self, pass: SummaryPass) -> Result<SummaryStatus> {
+        // While the index is being rebuilt, its checksums would make all summaries seem outdated.
+        if pass == SummaryPass::Step && !self.indexer.snapshot().is_complete {
+            return Ok(SummaryStatus::default());
+        }
+        self.summaries.update(&Reader::new(self), pass).await
+    }
+
     async fn disk_space(&self) -> Result<Option<DiskSpace>> {
         self.disk.as_ref().map(Disk::space).transpose()
     }
@@ -255,6 +255,7 @@ impl Store for Embedded {
 
     async fn scrub(&self) -> Result<bool> {
         self.indexer.refresh().await?;
+        self.update_summaries(SummaryPass::RemoveOutdated).await?;
         self.indexer.purge_deleted_rows().await?;
         with_database(&self.writer, |database| database.compact()).await?;
         Ok(true)
@@ -267,17 +268,22 @@ impl JobQueries for Embedded {
         Ok(self.indexer.snapshot())
     }
 
-    async fn page(&self, scope: &Scope, mut request: PageRequest) -> Result<Page> {
+    async fn rows(&self, scope: &Scope, mut request: PageRequest) -> Result<Vec<Row>> {
         request.filter = scope.restrict(request.filter);
         validation::check_page(&request)?;
-        let max_groups = 0;
-        self.search(max_groups, move |searcher| searcher.page(&request)).await
+        Reader::new(self).search(0, move |searcher| searcher.rows(&request)).await
+    }
+
+    async fn count_tasks(&self, scope: &Scope, filter: Filter, limit: u64) -> Result<u64> {
+        let filter = scope.restrict(filter);
+        validation::check_filter(&filter)?;
+        Reader::new(self).search(0, move |searcher| searcher.count_tasks(&filter, limit)).await
     }
 
     async fn aggregate_up_to(&self, max_groups: usize, scope: &Scope, mut request: Aggregation) -> Result<Vec<Bucket>> {
         request.filter = scope.restrict(request.filter);
         validation::check_aggregation(&request)?;
-        self.search(max_groups, move |searcher| searcher.aggregate(&request)).await
+        self.summaries.aggregate(&Reader::new(self), max_groups, request).await
     }
 
     async fn usage_up_to(
@@ -288,7 +294,7 @@ impl JobQueries for Embedded {
     ) -> Result<Vec<UsageBucket>> {
         request.filter = scope.restrict(request.filter);
         validation::check_usage(&request)?;
-        self.search(max_groups, move |searcher| searcher.usage(&request)).await
+        self.summaries.usage(&Reader::new(self), max_groups, request).await
     }
 
     async fn capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {

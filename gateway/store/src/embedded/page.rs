@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use gridscope_schema::field::{Row, Scalar};
+use gridscope_schema::field::{FieldKind, Row, Scalar};
 use smallvec::SmallVec;
 use tantivy::{DocAddress, DocId, Searcher};
 
@@ -13,7 +13,7 @@ use super::matching::matching_rows;
 use super::row_set::RowSet;
 use super::segments::{Segment, Segments};
 use crate::error::Result;
-use crate::query::{Page, PageRequest, Sort, Values};
+use crate::query::{PageRequest, Sort, Values};
 
 /// A row's position in the sort order, with one element for each sort field. Ranks compare only within one segment.
 ///
@@ -27,31 +27,60 @@ struct Candidate {
     address: DocAddress,
 }
 
-pub fn page(segments: &Segments, request: &PageRequest) -> Result<Page> {
+pub fn rows(segments: &Segments, request: &PageRequest) -> Result<Vec<Row>> {
     let sorts: Vec<Sort> = request.total_sort().collect();
-    // One extra row shows whether there is another page.
-    let max_candidates = request.skip.saturating_add(request.limit).saturating_add(1);
+    let max_candidates = request.skip.saturating_add(request.limit);
+    if request.limit == 0 {
+        return Ok(Vec::new());
+    }
     let mut candidates: Vec<Candidate> = Vec::new();
+    // The first sort value of the last candidate, once there are enough candidates.
+    let mut last_value = None;
     let in_order = |left: &Candidate, right: &Candidate| compare(&left.sort_values, &right.sort_values, &sorts);
-    let mut total = 0;
-    for (segment_number, segment) in (0..).zip(segments.iter()) {
+    for SortedSegment { number, segment, first_value } in in_sort_order(segments, sorts[0])? {
+        if let (Some(first_value), Some(last_value)) = (&first_value, &last_value)
+            && sorts[0].compare(first_value, last_value).is_gt()
+        {
+            break;
+        }
         let Some(rows) = matching_rows(segment, &request.filter)? else { continue };
-        total += rows.count() as u64;
         let columns = sort_columns(segment, &sorts, &rows)?;
         let after = request.after.as_ref().map(|cursor| cursor_rank(cursor, &columns, &sorts)).transpose()?;
         let first_rows = first_rows(&rows, &columns, &sorts, after, max_candidates);
-        candidates.extend(read_candidates(segment_number, &first_rows, &columns)?);
+        candidates.extend(read_candidates(number, &first_rows, &columns)?);
         // Truncating after each segment keeps memory from growing with the number of segments.
-        if candidates.len() > max_candidates {
-            candidates.select_nth_unstable_by(max_candidates, in_order);
+        if candidates.len() >= max_candidates {
+            let (_, last, _) = candidates.select_nth_unstable_by(max_candidates - 1, in_order);
+            last_value = Some(last.sort_values[0].clone());
             candidates.truncate(max_candidates);
         }
     }
     candidates.sort_unstable_by(in_order);
     candidates.drain(..request.skip.min(candidates.len()));
-    let has_more = candidates.len() > request.limit;
-    candidates.truncate(request.limit);
-    Ok(Page { rows: read_rows(&segments.searcher, &candidates)?, total, has_more })
+    read_rows(&segments.searcher, &candidates)
+}
+
+struct SortedSegment<'a> {
+    number: u32,
+    segment: Segment<'a>,
+    /// No row of the segment sorts before this value. `None` for a text, whose bounds are not known.
+    first_value: Option<Option<Scalar<'static>>>,
+}
+
+/// Sorts the segments by their first values. A page of the latest jobs then reads only the latest segments.
+fn in_sort_order(segments: &Segments, sort: Sort) -> Result<Vec<SortedSegment<'_>>> {
+    let mut sorted = Vec::new();
+    for (number, segment) in (0..).zip(segments.iter()) {
+        let bounds = segment.packed_column(sort.field)?.bounds();
+        let first = bounds.map(|bounds| Scalar::Number(if sort.descending { bounds.max } else { bounds.min }));
+        let first_value = (sort.field.kind() == FieldKind::Number).then_some(first);
+        sorted.push(SortedSegment { number, segment, first_value });
+    }
+    sorted.sort_by(|left, right| match (&left.first_value, &right.first_value) {
+        (Some(left), Some(right)) => sort.compare(left, right),
+        _ => Ordering::Equal,
+    });
+    Ok(sorted)
 }
 
 /// Returns the column of each sort field. Only the first is read for every row, so only the first may be unpacked.
@@ -133,18 +162,8 @@ fn read_candidates(segment_number: u32, rows: &[DocId], columns: &[Column]) -> R
 }
 
 fn compare(left: &Values, right: &Values, sorts: &[Sort]) -> Ordering {
-    for ((left, right), sort) in left.iter().zip(right).zip(sorts) {
-        let order = match (left, right) {
-            (Some(left), Some(right)) if sort.descending => right.cmp(left),
-            (Some(left), Some(right)) => left.cmp(right),
-            // Unknown values come last in either direction.
-            _ => left.is_none().cmp(&right.is_none()),
-        };
-        if order.is_ne() {
-            return order;
-        }
-    }
-    Ordering::Equal
+    let mut orders = left.iter().zip(right).zip(sorts).map(|((left, right), sort)| sort.compare(left, right));
+    orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }
 
 /// Returns the whole row of each candidate, in the order of `candidates`.

@@ -7,7 +7,7 @@ pub const BLOCK_ROWS: usize = 512;
 /// The number of rows in one word of the bitmap.
 const WORD_BITS: usize = 64;
 
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone)]
 pub struct RowSet {
     words: Vec<u64>,
 }
@@ -33,10 +33,6 @@ impl RowSet {
 
     pub fn count(&self) -> usize {
         self.words.iter().filter(|word| **word != 0).map(|word| word.count_ones() as usize).sum()
-    }
-
-    pub fn heap_bytes(&self) -> usize {
-        size_of_val(&self.words[..])
     }
 
     pub fn is_empty(&self) -> bool {

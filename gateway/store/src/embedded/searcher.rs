@@ -1,39 +1,35 @@
-//! The entry to the query engine: runs the three kinds of request on one commit of the index.
+//! The entry to the query engine: runs each kind of request on one commit of the index.
 
 use std::sync::Arc;
 
+use gridscope_schema::field::{Field, Row};
 use tantivy::{Index, Searcher, SegmentReader};
 
+use super::checksums::ChecksumCache;
 use super::limits::Limits;
 use super::segments::Segments;
-use super::subtotals::SubtotalCache;
-use super::{aggregate, page, usage};
+use super::{aggregate, distinct, page, usage};
 use crate::error::Result;
-use crate::query::{Aggregation, Bucket, Page, PageRequest, UsageBucket, UsageRequest};
+use crate::query::{Aggregation, Bucket, Filter, PageRequest, UsageBucket, UsageRequest};
+use crate::summaries::HourChecksums;
 
 /// One commit of the index. Each search takes a clone, and all clones share their caches.
 #[derive(Clone)]
 pub struct RowSearcher {
     segments: Segments,
-    aggregate_cache: Arc<aggregate::Cache>,
-    usage_cache: Arc<usage::Cache>,
+    checksums: ChecksumCache,
 }
 
 impl RowSearcher {
     pub fn new(searcher: Searcher) -> RowSearcher {
-        RowSearcher {
-            segments: Segments::new(searcher),
-            aggregate_cache: SubtotalCache::new().into(),
-            usage_cache: SubtotalCache::new().into(),
-        }
+        RowSearcher { segments: Segments::new(searcher), checksums: ChecksumCache::default() }
     }
 
     /// Switches to a later commit. The caches keep their entries for the segments that still exist.
     pub fn advance_to(&mut self, searcher: Searcher) {
         let live_segments = searcher.segment_readers().iter().map(SegmentReader::segment_id).collect();
         self.segments.advance_to(searcher, &live_segments);
-        self.aggregate_cache.retain_segments(&live_segments);
-        self.usage_cache.retain_segments(&live_segments);
+        self.checksums.advance();
     }
 
     pub fn with_limits(mut self, limits: Limits) -> RowSearcher {
@@ -45,15 +41,23 @@ impl RowSearcher {
         self.segments.searcher.index()
     }
 
-    pub fn page(&self, request: &PageRequest) -> Result<Page> {
-        page::page(&self.segments, request)
+    pub fn rows(&self, request: &PageRequest) -> Result<Vec<Row>> {
+        page::rows(&self.segments, request)
     }
 
     pub fn aggregate(&self, request: &Aggregation) -> Result<Vec<Bucket>> {
-        aggregate::aggregate(&self.segments, &self.aggregate_cache, request)
+        aggregate::aggregate(&self.segments, request)
     }
 
     pub fn usage(&self, request: &UsageRequest) -> Result<Vec<UsageBucket>> {
-        usage::usage(&self.segments, &self.usage_cache, request)
+        usage::usage(&self.segments, request)
+    }
+
+    pub fn count_tasks(&self, filter: &Filter, limit: u64) -> Result<u64> {
+        distinct::count_texts(&self.segments, filter, Field::TaskId, limit)
+    }
+
+    pub fn checksums(&self) -> Result<Arc<HourChecksums>> {
+        self.checksums.get(&self.segments)
     }
 }

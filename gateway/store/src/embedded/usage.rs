@@ -1,6 +1,4 @@
-//! Usage by interval and group. It is computed from the attempts for each request, so it is exact for any range.
-
-use std::ops::Range;
+//! Usage by interval and group, from the columns of the attempts.
 
 use foldhash::HashMap;
 use gridscope_schema::UnixSeconds;
@@ -13,7 +11,6 @@ use super::grouping::{Grouping, Interner};
 use super::matching::matching_rows;
 use super::row_set::{BLOCK_ROWS, RowSet};
 use super::segments::{Segment, Segments};
-use super::subtotals::{SubtotalCache, Subtotals, is_worth_caching};
 use crate::error::Result;
 use crate::query::{Dimension, Filter, UsageBucket, UsageRequest, UsageTotals};
 use crate::usage::{INPUT_FIELDS, may_overlap, split};
@@ -23,26 +20,13 @@ const MAX_DENSE_CELLS: usize = 1 << 20;
 /// The columns that are read for each row: [`Field::IsOpen`] and the [`INPUT_FIELDS`].
 const COLUMN_COUNT: usize = 1 + INPUT_FIELDS.len();
 
-/// The usage of each segment's ended attempts, by the [`ClippedRequest`] that it is for.
-pub type Cache = SubtotalCache<UsageRequest, UsageGrid>;
-
-pub fn usage(segments: &Segments, cache: &Cache, request: &UsageRequest) -> Result<Vec<UsageBucket>> {
+pub fn usage(segments: &Segments, request: &UsageRequest) -> Result<Vec<UsageBucket>> {
     let filter = request.filter.clone().and(Filter::in_usage_tables()).and(may_overlap(&request.range));
     let mut grouping = Grouping::new(request.group_by.iter().copied().map(Dimension::Terms));
     let mut grid = UsageGrid::new(request);
     for segment in segments.iter() {
-        let Some(mut rows) = matching_rows(segment, &filter)? else { continue };
-        let mut ended_rows = rows.clone();
-        if let Some(open_rows) = matching_rows(segment, &Filter::flag(Field::IsOpen))? {
-            ended_rows.subtract(&open_rows);
-        }
-        if is_worth_caching(segment, &ended_rows, &grouping) {
-            grid.add_ended_rows(request, &mut grouping, cache, segment, &ended_rows)?;
-            rows.subtract(&ended_rows);
-        }
-        if !rows.is_empty() {
-            grid.add_rows(request, &mut grouping, segment, &rows)?;
-        }
+        let Some(rows) = matching_rows(segment, &filter)? else { continue };
+        grid.add_rows(request, &mut grouping, segment, &rows)?;
     }
 
     segments.limits.check_cancelled()?;
@@ -62,22 +46,13 @@ struct Cell<'a> {
 }
 
 /// The totals of each group in each interval. Only the cells that have usage take a slot in `totals`.
-pub struct UsageGrid {
+struct UsageGrid {
     interval_count: usize,
     /// The slot of each cell index, which is `group * interval_count + interval`.
     slots: Interner,
     /// For the first cell indexes, the slot plus one, or 0 if there is no slot yet. Most queries then need no hashing.
     dense_slots: Vec<u32>,
     totals: Vec<UsageTotals>,
-}
-
-impl Subtotals for UsageGrid {
-    fn heap_bytes(&self) -> usize {
-        // An estimate for the interner, and for the boundaries in the cache key.
-        let estimated_bytes = size_of::<u64>() * (4 * self.slots.words.len() + self.interval_count);
-        let dense_bytes = self.dense_slots.capacity() * size_of::<u32>();
-        dense_bytes + estimated_bytes + self.totals.capacity() * size_of::<UsageTotals>()
-    }
 }
 
 impl UsageGrid {
@@ -147,31 +122,6 @@ impl UsageGrid {
             Ok(())
         })
     }
-
-    /// Adds the usage of ended attempts through the cache. Unlike open attempts, they depend on no watermark.
-    fn add_ended_rows(
-        &mut self,
-        request: &UsageRequest,
-        grouping: &mut Grouping,
-        cache: &Cache,
-        segment: Segment,
-        rows: &RowSet,
-    ) -> Result<()> {
-        let clipped = ClippedRequest::new(request, time_span(segment)?);
-        let cached = cache.get_or_compute(segment, rows, grouping, clipped.request.clone(), |grouping| {
-            let mut subtotals = UsageGrid::new(&clipped.request);
-            subtotals.add_rows(&clipped.request, grouping, segment, rows)?;
-            Ok(subtotals)
-        })?;
-        let translation = grouping.translate(segment, &cached.representatives)?;
-        self.resize(grouping.group_count());
-        for cell in cached.totals.cells() {
-            if let Some(group) = translation[cell.group] {
-                *self.totals_mut(group, clipped.first_interval + cell.interval) += *cell.totals;
-            }
-        }
-        segment.limits.check_groups(self.totals.len())
-    }
 }
 
 /// Finds the watermark of each open attempt's scheduler, within one segment.
@@ -210,42 +160,4 @@ impl<'a> WatermarkLookup<'a> {
 fn text_or_empty(column: &Column, ordinal: Option<i64>) -> Result<String> {
     let values = column.resolve(std::iter::once(ordinal))?;
     Ok(values.iter().flatten().filter_map(|value| value.text()).collect())
-}
-
-/// Returns a time range that includes all the time on machines of a segment's ended attempts.
-fn time_span(segment: Segment) -> Result<Range<UnixSeconds>> {
-    let bounds = |field| segment.packed_column(field).map(|column| column.bounds());
-    let runs = bounds(Field::RunStart)?.zip(bounds(Field::RunEnd)?).map(|(start, end)| start.min..end.max);
-    let false_starts = bounds(Field::FalseStart)?
-        .zip(bounds(Field::FalseStartSeconds)?)
-        .map(|(start, seconds)| start.min..start.max.saturating_add(seconds.max));
-    Ok(match (runs, false_starts) {
-        (Some(runs), Some(false_starts)) => runs.start.min(false_starts.start)..runs.end.max(false_starts.end),
-        (Some(span), None) | (None, Some(span)) => span,
-        (None, None) => 0..0,
-    })
-}
-
-/// A request that is cut down to one segment's time span.
-///
-/// For an old segment it stays the same while a dashboard's range moves forward, which makes it a good cache key.
-struct ClippedRequest {
-    request: UsageRequest,
-    /// The number that the first interval of `request` has in the original request.
-    first_interval: usize,
-}
-
-impl ClippedRequest {
-    fn new(original: &UsageRequest, span: Range<UnixSeconds>) -> ClippedRequest {
-        let first_interval = original.boundaries.partition_point(|boundary| *boundary <= span.start);
-        let later_boundaries = original.boundaries[first_interval..].iter().copied();
-        let request = UsageRequest {
-            filter: Filter::EVERYTHING,
-            range: original.range.start.max(span.start)..original.range.end.min(span.end),
-            boundaries: later_boundaries.take_while(|boundary| *boundary < span.end).collect(),
-            group_by: Vec::new(),
-            watermarks: Watermarks::new(),
-        };
-        ClippedRequest { request, first_interval }
-    }
 }

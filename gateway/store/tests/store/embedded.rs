@@ -6,15 +6,17 @@ use std::path::Path;
 use gridscope_store::embedded::Embedded;
 use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
+use gridscope_store::summaries::SummaryPass;
 use gridscope_store::{JobQueries, JobStore, Store};
 use tempfile::TempDir;
 
-use crate::sample::{delivery, job};
+use crate::sample::{delivery, job, shifted};
 use crate::suite::count;
+use crate::summaries::MIN_BLOCK_ROWS;
 
 fn open() -> (TempDir, Embedded) {
     let folder = TempDir::new().unwrap();
-    let store = Embedded::open(folder.path()).unwrap();
+    let store = Embedded::open(folder.path()).unwrap().with_min_block_rows(MIN_BLOCK_ROWS);
     (folder, store)
 }
 
@@ -169,6 +171,31 @@ async fn an_index_that_is_ahead_of_a_restored_database_is_rebuilt() {
     add_jobs(folder.path(), 10..30, true).await;
     fs::write(&database, backup).unwrap();
     assert_eq!(count_after_reopening(folder.path()).await, 10);
+}
+
+#[tokio::test]
+async fn summaries_outlive_a_rebuild_and_a_damaged_summary_is_ignored_until_a_check_repairs_it() {
+    let (folder, store) = open();
+    store.ingest(delivery(None, (0..300).map(|n| shifted(job(n, Some(60)), -100_000_000)))).await.unwrap();
+    store.refresh().await.unwrap();
+    let blocks = store.update_summaries(SummaryPass::Complete).await.unwrap().blocks;
+    drop(store);
+    fs::remove_dir_all(folder.path().join("index")).unwrap();
+    let database = rusqlite::Connection::open(folder.path().join("store.sqlite")).unwrap();
+    let damage = "UPDATE summaries SET value = substr(value, 2) WHERE key LIKE '%/schedulers'";
+    assert_eq!(database.execute(damage, []).unwrap() as u64, blocks);
+
+    let store = Embedded::open(folder.path()).unwrap().with_min_block_rows(MIN_BLOCK_ROWS);
+    store.refresh().await.unwrap();
+    assert_eq!(store.update_summaries(SummaryPass::Complete).await.unwrap().computed_blocks, 0);
+    assert_eq!(count(&store).await, 300);
+    for repaired in [blocks, 0] {
+        assert_eq!(store.update_summaries(SummaryPass::Check).await.unwrap().repaired_blocks, repaired);
+    }
+
+    store.withdraw("lab", &None).await.unwrap();
+    store.scrub().await.unwrap();
+    assert!(!database.prepare("SELECT 1 FROM summaries").unwrap().exists([]).unwrap());
 }
 
 fn database_format(folder: &Path) -> i64 {

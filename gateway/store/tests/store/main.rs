@@ -3,3 +3,4 @@
 mod embedded;
 mod sample;
 mod suite;
+mod summaries;

@@ -148,16 +148,9 @@ pub async fn aggregates_are_exact(store: &dyn Store) {
             ];
             Bucket { key, count: walls.len() as u64, metrics }
         };
-        let mut expected: Vec<Bucket> = groups.into_iter().map(bucket).collect();
-        // A request with only the first five metrics can be merged from cached subtotals.
-        for metric_count in [7, 5] {
-            for bucket in &mut expected {
-                bucket.metrics.truncate(metric_count);
-            }
-            let metrics = metrics[..metric_count].into();
-            let request = Aggregation { filter: filter.clone(), group_by: group_by.clone(), metrics };
-            assert_eq!(store.aggregate(&scope, request).await.unwrap(), expected);
-        }
+        let expected: Vec<Bucket> = groups.into_iter().map(bucket).collect();
+        let request = Aggregation { filter, group_by, metrics: metrics.into() };
+        assert_eq!(store.aggregate(&scope, request).await.unwrap(), expected);
     }
 }
 
@@ -465,7 +458,7 @@ pub async fn changes_to_the_series_at_the_same_time_lose_nothing(store: &dyn Sto
 macro_rules! store_suite {
     (#[$attribute:meta] $open:expr) => {
         $crate::store_suite!(#[$attribute] $open;
-            pages_hold_each_matching_row_once_and_in_order,
+            suite: pages_hold_each_matching_row_once_and_in_order,
             aggregates_are_exact,
             usage_is_split_between_intervals_and_stops_at_the_watermark,
             repeated_queries_follow_their_range_and_each_change,
@@ -481,13 +474,18 @@ macro_rules! store_suite {
             list_prefixed_returns_the_keys_with_that_prefix_in_order,
             changes_to_the_series_at_the_same_time_lose_nothing
         );
+        $crate::store_suite!(#[$attribute] $open;
+            summaries: summaries_equal_a_plain_scan_after_any_change,
+            a_late_fact_outdates_only_the_blocks_of_its_hour,
+            tasks_are_counted_exactly_up_to_a_limit
+        );
     };
-    (#[$attribute:meta] $open:expr; $($name:ident),*) => {$(
+    (#[$attribute:meta] $open:expr; $module:ident: $($name:ident),*) => {$(
         #[tokio::test]
         #[$attribute]
         async fn $name() {
             let (_guard, store) = $open;
-            $crate::suite::$name(&store).await;
+            $crate::$module::$name(&store).await;
         }
     )*};
 }

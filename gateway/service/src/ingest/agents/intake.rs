@@ -1,5 +1,6 @@
 //! Takes one request of an agent from its bytes to its acknowledgement.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,7 +14,7 @@ use gridscope_schema::wire::{
 };
 use gridscope_store::records::{Records, Revision};
 use gridscope_store::{RecordTable, Store, StoreError};
-use tokio::sync::{RwLock, RwLockWriteGuard, Semaphore};
+use tokio::sync::{OwnedRwLockWriteGuard, RwLock, RwLockWriteGuard, Semaphore};
 
 use super::limits::AgentLimits;
 use super::refusal::{IntakeError, Refusal, RefusalKind};
@@ -43,8 +44,10 @@ pub struct Upload<'a> {
 pub struct AgentIntake {
     ingest: Arc<Ingest>,
     unpack_permits: Semaphore,
-    /// Each request holds this lock for reading, so that its origin is not withdrawn or renamed meanwhile.
+    /// Each request holds this lock for reading, so that its origin is not renamed meanwhile.
     pause_lock: RwLock<()>,
+    /// Each request holds its origin's lock for reading, so that the origin is not withdrawn meanwhile.
+    origin_locks: parking_lot::Mutex<HashMap<String, Arc<RwLock<()>>>>,
     limits: AgentLimits,
 }
 
@@ -54,6 +57,7 @@ impl AgentIntake {
             ingest,
             unpack_permits: Semaphore::new(UNPACK_CONCURRENCY),
             pause_lock: RwLock::default(),
+            origin_locks: parking_lot::Mutex::default(),
             limits: AgentLimits::new(),
         }
     }
@@ -69,6 +73,16 @@ impl AgentIntake {
     /// Waits for the requests in progress, and blocks new requests until the guard is dropped.
     pub(crate) async fn pause(&self) -> RwLockWriteGuard<'_, ()> {
         self.pause_lock.write().await
+    }
+
+    /// Waits for an origin's requests in progress, and refuses its new requests until the guard is dropped. Its agents
+    /// try again later, and other origins go on.
+    pub(crate) async fn pause_origin(&self, origin: &str) -> OwnedRwLockWriteGuard<()> {
+        self.origin_lock(origin).write_owned().await
+    }
+
+    fn origin_lock(&self, origin: &str) -> Arc<RwLock<()>> {
+        self.origin_locks.lock().entry(origin.into()).or_default().clone()
     }
 
     /// Deletes the records of retired agents once a day. Never returns.
@@ -98,6 +112,9 @@ impl AgentIntake {
         let _pause_guard = self.pause_lock.read().await;
         let renames = self.ingest.metadata.renames().await?;
         let origin = renames.current(upload.origin);
+        let origin_guard = self.origin_lock(origin).try_read_owned();
+        let _origin_guard =
+            origin_guard.map_err(|_| StoreError::Unavailable(format!("{origin} is being withdrawn")))?;
         // The semaphore is fair, so requests are served in the order of their arrival.
         let unpack_permit = self.unpack_permits.acquire().await;
         let AgentRequest { mut info, mut batch, refused } =

@@ -229,7 +229,9 @@ impl<'a> Sites<'a> {
         for (name, site) in self.0.into_iter().filter(|(name, _)| only.is_none_or(|only| only == *name)) {
             let mut tasks = Vec::with_capacity(site.tasks.len());
             for ((_, task_id), task) in site.tasks {
-                let elsewhere = rates_by_task.get(task_id).into_iter().flatten().filter(|(other, _)| *other != name);
+                // The other sites say whose fault a failure is, so a task with no failure here needs no comparison.
+                let rates = rates_by_task.get(task_id).filter(|_| task.here.failed > 0);
+                let elsewhere = rates.into_iter().flatten().filter(|(other, _)| *other != name);
                 tasks.push(TaskAtSite { elsewhere: elsewhere.map(|(_, rate)| *rate).collect(), ..task });
             }
             let cpu_efficiency = (site.core_millis > 0.0).then(|| site.cpu_millis / site.core_millis);

@@ -42,7 +42,7 @@ impl AnonymousQueries<'_> {
     pub(crate) async fn occupants(&self, request: PageRequest) -> Result<OccupantPage> {
         let context = self.context();
         let page = context.with_search_permit(context.engine.store.page(&self.0.scope, request.clone())).await?;
-        let next = request.next_after(&page);
+        let next = request.next_after(&page.rows);
         let occupant = |row: Row| {
             let is_visible = context.scope.includes(&row);
             Occupant { is_visible, attempt: if is_visible { row.attempt } else { without_names(row.attempt) } }

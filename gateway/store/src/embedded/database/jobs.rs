@@ -13,7 +13,8 @@ use crate::export::{EXPORT_BATCH_SIZE, ExportPage};
 use crate::jobs::{Edit, Receipt};
 
 const SELECT_DOCUMENT: &str = "SELECT document FROM jobs WHERE id = ?";
-const WITHDRAW_BATCH_SIZE: usize = 1000;
+/// The number of documents that one step of a withdrawal reads.
+const WITHDRAW_BATCH_SIZE: i64 = 2000;
 
 /// A document as of its last change.
 pub struct ChangedDocument {
@@ -23,6 +24,16 @@ pub struct ChangedDocument {
     pub number: i64,
     pub id: JobId,
     pub bytes: Vec<u8>,
+}
+
+/// The documents that one step of a withdrawal changes.
+#[derive(Default)]
+pub struct WithdrawalStep {
+    pub ids: Vec<JobId>,
+    /// How many of the documents are not managers.
+    pub job_count: u64,
+    /// The number of the last document that was read, or `None` at the end of the table.
+    pub last_number: Option<i64>,
 }
 
 impl Database {
@@ -53,7 +64,40 @@ impl Database {
 
     /// Returns the first `limit` documents that changed after `sequence`, in the order of their changes.
     pub fn changes_after(&self, sequence: i64, limit: usize) -> Result<Vec<ChangedDocument>> {
-        changes_between(&self.connection, sequence, i64::MAX, limit)
+        let sql = "SELECT sequence, number, id, document FROM jobs WHERE sequence > ? ORDER BY sequence LIMIT ?";
+        let read_row = |row: &rusqlite::Row| {
+            let id = JobId(row.get(2)?);
+            Ok(ChangedDocument { sequence: row.get(0)?, number: row.get(1)?, id, bytes: row.get(3)? })
+        };
+        self.connection.prepare_cached(sql)?.query_and_then([sequence, limit as i64], read_row)?.collect()
+    }
+
+    /// Looks at the next documents after the number `after`, for those from which a provenance can be withdrawn.
+    pub fn find_withdrawn(&self, origin: &str, provenance: &Provenance, after: i64) -> Result<WithdrawalStep> {
+        let sql = "SELECT number, id, document FROM jobs WHERE number > ? ORDER BY number LIMIT ?";
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let mut rows = statement.query([after, WITHDRAW_BATCH_SIZE])?;
+        // An affected document has both of these names among its bytes, so most documents need not be decoded.
+        let names = [origin, provenance.as_deref().unwrap_or_default()].map(memchr::memmem::Finder::new);
+        let mut step = WithdrawalStep::default();
+        let mut candidates = Vec::new();
+        while let Some(row) = rows.next()? {
+            step.last_number = Some(row.get(0)?);
+            let bytes: Vec<u8> = row.get(2)?;
+            if names.iter().all(|name| name.find(&bytes).is_some()) {
+                candidates.push((JobId(row.get(1)?), bytes));
+            }
+        }
+        drop(rows);
+        for (id, bytes) in candidates {
+            let Some(mut document) = decode_or_report(&self.connection, id, &bytes)? else { continue };
+            let is_work = !document.is_manager();
+            if document.origin == origin && document.withdraw(provenance) {
+                step.ids.push(id);
+                step.job_count += u64::from(is_work);
+            }
+        }
+        Ok(step)
     }
 
     pub(super) fn export_jobs(&self, after: Option<&str>) -> Result<ExportPage> {
@@ -118,42 +162,9 @@ pub fn merge(transaction: &Transaction, origin: &str, provenance: &Provenance, j
     Ok(receipt)
 }
 
-/// Removes one provenance's facts from an origin's documents. Returns the number of jobs affected, without managers.
-///
-/// A document that loses all its facts stays as an empty document, from which the indexer learns to delete its rows.
-pub fn withdraw(transaction: &Transaction, origin: &str, provenance: &Provenance) -> Result<u64> {
-    let scan_end = last_sequence(transaction)?;
-    let mut scanned_up_to = 0;
-    let mut sequence = scan_end;
-    let mut affected_jobs = 0;
-    loop {
-        let batch = changes_between(transaction, scanned_up_to, scan_end, WITHDRAW_BATCH_SIZE)?;
-        let Some(last) = batch.last() else { return Ok(affected_jobs) };
-        scanned_up_to = last.sequence;
-        for stored in batch {
-            let Some(mut document) = decode_or_report(transaction, stored.id, &stored.bytes)? else { continue };
-            let is_work = !document.is_manager();
-            if document.origin == origin && document.withdraw(provenance) {
-                sequence += 1;
-                affected_jobs += u64::from(is_work);
-                save_document(transaction, sequence, stored.id, true, &document.to_bytes())?;
-            }
-        }
-    }
-}
-
 /// Returns the sequence number of the last change, or 0 if there are no documents.
 pub fn last_sequence(connection: &Connection) -> Result<i64> {
     Ok(connection.prepare_cached("SELECT coalesce(max(sequence), 0) FROM jobs")?.query_row([], |row| row.get(0))?)
-}
-
-fn changes_between(connection: &Connection, after: i64, up_to: i64, limit: usize) -> Result<Vec<ChangedDocument>> {
-    let sql = "SELECT sequence, number, id, document FROM jobs
-               WHERE sequence > ? AND sequence <= ? ORDER BY sequence LIMIT ?";
-    let read_row = |row: &rusqlite::Row| {
-        Ok(ChangedDocument { sequence: row.get(0)?, number: row.get(1)?, id: JobId(row.get(2)?), bytes: row.get(3)? })
-    };
-    connection.prepare_cached(sql)?.query_and_then([after, up_to, limit as i64], read_row)?.collect()
 }
 
 fn read_bytes(connection: &Connection, id: JobId) -> Result<Option<Vec<u8>>> {

@@ -7,6 +7,7 @@ mod jobs;
 mod records;
 mod reports;
 mod series;
+mod summaries;
 mod tables;
 
 use gridscope_schema::batch::Delivery;
@@ -38,13 +39,11 @@ impl Database {
         Ok(receipt)
     }
 
-    /// Deletes what one import, or an origin's agents, supplied. Returns the number of jobs affected.
-    pub fn withdraw(&mut self, origin: &str, provenance: &Provenance) -> Result<u64> {
+    /// Deletes the heartbeats, queue analyses and capacity samples of one import, or of an origin's agents.
+    pub fn withdraw_reports(&mut self, origin: &str, provenance: &Provenance) -> Result<()> {
         let transaction = self.write_transaction()?;
-        let affected_jobs = jobs::withdraw(&transaction, origin, provenance)?;
         reports::withdraw(&transaction, origin, provenance)?;
-        transaction.commit()?;
-        Ok(affected_jobs)
+        Ok(transaction.commit()?)
     }
 
     pub fn export(&mut self, part: ExportPart, after: Option<&str>) -> Result<ExportPage> {

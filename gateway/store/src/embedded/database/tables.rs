@@ -30,9 +30,10 @@ const CREATE_TABLES: &str = "
 ";
 
 /// The statements that take the tables from each format to the next, starting at [`OLDEST_FORMAT`].
-const MIGRATIONS: [&str; 1] = [
+const MIGRATIONS: [&str; 2] = [
     // Format 4 changes the documents, and no table.
     "",
+    "CREATE TABLE IF NOT EXISTS summaries (key TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT;",
 ];
 
 /// Returns the transaction that takes a database from `format` to [`FORMAT`]. A new database has format 0.
