@@ -9,7 +9,7 @@ use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::field::Field;
 use gridscope_schema::series::{from_bytes, key, keys_under, to_bytes};
-use gridscope_store::query::{Filter, PageRequest};
+use gridscope_store::query::Filter;
 use gridscope_store::records::{Record, Records};
 use gridscope_store::renames::Renames;
 use gridscope_store::scope::Scope;
@@ -249,7 +249,7 @@ pub(crate) fn parse_exported(key: &str, value: &[u8]) -> Option<Result<Vec<Remar
 pub(crate) async fn restore(store: &dyn Store, erased: &ErasedPeople, remarks: Vec<Remark>) -> Result<bool> {
     let Some(job_id) = remarks.first().map(|remark| remark.job.clone()) else { return Ok(false) };
     let job = Filter::is(Field::JobId, job_id.as_str()).and(Filter::flag(Field::IsLast));
-    if store.page(&Scope::everything(), PageRequest::first(job, &[], 0)).await?.total == 0 {
+    if store.count(&Scope::everything(), job).await? == 0 {
         return Ok(false);
     }
     let mut kept = Vec::new();

@@ -105,7 +105,7 @@ impl Reader<'_> {
         let tasks = json!({ "composite": { "sources": sources, "size": page_size } });
         let mut body = json!({ "query": to_query(filter), "size": 0, "aggs": { "tasks": tasks } });
         let mut count = 0;
-        // A task's id does not change, so no task can be on two pages.
+        // The pages are sorted by task id, so no id can be on two pages.
         loop {
             let mut page = self.search(&body).await?["aggregations"]["tasks"].take();
             let task_count = page["buckets"].as_array().map_or(0, Vec::len) as u64;

@@ -14,8 +14,8 @@ use super::files;
 use super::files::{ImportSettings, InputFile};
 
 #[derive(Default)]
-struct JobSink {
-    jobs: Vec<JobFacts>,
+pub struct JobSink {
+    pub jobs: Vec<JobFacts>,
 }
 
 impl Sink for JobSink {

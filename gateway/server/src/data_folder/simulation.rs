@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 
 use anyhow::{Context, ensure};
-use gridscope_store::query::{Filter, PageRequest};
+use gridscope_store::query::Filter;
 use gridscope_store::records::{Record, Records, Stored};
 use gridscope_store::scope::Scope;
 use gridscope_store::{RecordTable, Store};
@@ -84,8 +84,7 @@ impl DataFolder {
         truth: &Value,
     ) -> anyhow::Result<()> {
         let runtime = Handle::current();
-        let count_only = PageRequest::first(Filter::EVERYTHING, &[], 0);
-        let row_count = runtime.block_on(store.page(&Scope::everything(), count_only))?.total;
+        let row_count = runtime.block_on(store.count(&Scope::everything(), Filter::EVERYTHING))?;
         ensure!(row_count == 0, "{location} holds real jobs, or an earlier demo's: give the demo another prefix");
 
         let mut truth = truth.clone();

@@ -307,11 +307,8 @@ impl QueryContext {
     /// Returns the documents behind attempts that the caller may see, by id.
     pub(crate) async fn documents(&self, ids: impl IntoIterator<Item = &str>) -> Result<HashMap<String, Document>> {
         let ids = ids.into_iter().filter_map(JobId::from_hex).collect();
-        let documents = self.with_search_permit(self.engine.store.documents(ids)).await?;
-        Ok(documents
-            .into_iter()
-            .map(|document| (JobId::new(&document.origin, &document.key).to_hex(), document))
-            .collect())
+        let documents = self.with_search_permit(self.engine.store.documents_by_id(ids)).await?;
+        Ok(documents.into_iter().map(|(id, document)| (id.to_hex(), document)).collect())
     }
 
     /// Returns the match analysis of a scheduler's pending jobs. Look up only jobs that the caller may see.

@@ -20,7 +20,7 @@ struct SegmentChecksums {
     by_hour: HashMap<i64, Checksum>,
 }
 
-/// Keeps the checksums of each segment, so that a commit costs a pass over only the segments that it has changed.
+/// Keeps the checksums of each segment, so that after a commit only the changed segments are read again.
 #[derive(Clone, Default)]
 pub struct ChecksumCache {
     /// Shared by the searchers of all commits.

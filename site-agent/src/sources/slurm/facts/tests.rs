@@ -1,27 +1,11 @@
-use gridscope_schema::batch::Batch;
 use gridscope_schema::document::digest;
-use gridscope_schema::facts::{Exit, JobFacts, MemoryPer, Resources, Run, RunUsage, Submission, SubmissionKey};
+use gridscope_schema::facts::{Exit, MemoryPer, Resources, Run, RunUsage, Submission, SubmissionKey};
 use gridscope_schema::merge::{Merge, value};
 use jiff::tz::TimeZone;
 
-use crate::sources::collector::{Collector, Sink, SkippedRecord};
+use crate::sources::collector::Collector;
 use crate::sources::slurm::{Format, Intake, SlurmSettings};
-
-#[derive(Default)]
-struct JobSink {
-    jobs: Vec<JobFacts>,
-}
-
-impl Sink for JobSink {
-    fn deliver(&mut self, batch: Batch) -> anyhow::Result<()> {
-        self.jobs.extend(batch.jobs);
-        Ok(())
-    }
-
-    fn report_skipped(&mut self, skipped: SkippedRecord) {
-        panic!("{skipped}");
-    }
-}
+use crate::sources::test_support::JobSink;
 
 fn import(file: &[u8]) -> Vec<(SubmissionKey, Submission)> {
     let settings = SlurmSettings::default();
