@@ -109,3 +109,19 @@ fn a_job_that_is_blocked_on_common_files_is_pending() {
     let found = attempts(&[Ad::idle(1).set("JobStatus", 9)], "state reason");
     assert_eq!(found, json!([["pending", "it waits for its common input files to be transferred"]]));
 }
+
+#[test]
+fn a_launch_that_is_counted_before_the_status_changes_does_not_outrank_the_running_job() {
+    let in_one_second = |ad: Ad| ad.set("EnteredCurrentStatus", T).set("JobCurrentStartDate", T);
+    let running = in_one_second(Ad::running(1)).set("ShadowBday", T);
+    let launched = in_one_second(Ad::idle(1)).set("NumShadowStarts", 1).set("ShadowBday", T);
+    let idle_again = launched.clone().without("ShadowBday").set("LastJobStatus", 2);
+    assert_eq!(
+        attempts(&[launched.clone(), running.clone()], "state started"),
+        attempts(std::slice::from_ref(&running), "state started")
+    );
+    assert_eq!(
+        attempts(&[launched, running, idle_again], "state").as_array().unwrap().last(),
+        Some(&json!(["pending"]))
+    );
+}

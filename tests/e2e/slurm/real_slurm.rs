@@ -76,6 +76,7 @@ fn a_live_clusters_jobs_are_measured() {
     );
     let gateway = Gateway::spawn(&bench, cluster.inside(bench.command(&["up"])));
     let burn = "import os, time\ntime.sleep(3)\nheld = bytes([1]) * (400 << 20)\nwhile time.process_time() < 10: pass\n\
+        open('burnt', 'w').close()\n\
         while not os.path.exists('go'): time.sleep(0.5)";
     cluster.0.write("bed/burn.py", burn);
     std::fs::set_permissions(cluster.0.path("bed/burn.py"), std::fs::Permissions::from_mode(0o644)).unwrap();
@@ -114,12 +115,12 @@ fn a_live_clusters_jobs_are_measured() {
         read.windows(2).map(|pair| (pair[1].0 - pair[0].0) * pair[1].1).sum::<f64>()
     };
     let is_near = |found: f64, expected: f64| (found / expected - 1.0).abs() < 0.1;
-    let is_idle_again =
-        |job: &Value| numbers(&series(job, "job_cpus")["mean"]).last().is_some_and(|last| *last < Some(0.01));
-    let is_burnt = |job: &Value| cpu_seconds(job) > 8.0 && is_idle_again(job);
+    eventually(|| std::fs::metadata(cluster.0.path("bed/home/hpcada/burnt")).map_err(|error| error.to_string()));
+    let burnt_at = jiff::Timestamp::now().as_second() as f64;
+    let is_sampled = |job: &Value| numbers(&series(job, "job_cpus")["times"]).last() > Some(&Some(burnt_at + 1.0));
     eventually(|| {
         Some(job(&burner))
-            .filter(|job| !has_cgroups || (job["state"] == "running" && is_burnt(job)))
+            .filter(|job| !has_cgroups || (job["state"] == "running" && is_sampled(job)))
             .ok_or_else(|| job(&burner).to_string())
     });
     cluster.0.write("bed/home/hpcada/go", "");
@@ -143,7 +144,11 @@ fn a_live_clusters_jobs_are_measured() {
             cpu_seconds(&job(&burner)),
             memory["max"].as_f64().unwrap() / MIB
         );
-        assert!(is_near(cpu_seconds(&job(&burner)), 10.0), "{}", series(&job(&burner), "job_cpus"));
+        // Samples are dated in whole seconds, so each change of the rate can count up to a second early or late.
+        let cores = series(&job(&burner), "job_cpus");
+        let rates = Vec::from_iter(numbers(&cores["mean"]).into_iter().flatten());
+        let rounding: f64 = rates.windows(2).map(|pair| (pair[1] - pair[0]).abs()).sum();
+        assert!((cpu_seconds(&job(&burner)) - 10.0).abs() < 0.5 + rounding.min(4.0), "{cores}");
         assert!(is_near(memory["max"].as_f64().unwrap(), 400.0 * MIB) && memory["limit"] == 800.0 * MIB, "{memory}");
         eventually_equal(
             || pick(&job(&glutton), "state events/0/kind events/1"),

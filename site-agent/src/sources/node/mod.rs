@@ -28,6 +28,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use gridscope_runtime::clock;
 use gridscope_runtime::format::counted;
+use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::Batch;
 use gridscope_schema::hostlist;
 use gridscope_schema::merge::Merge;
@@ -45,6 +46,8 @@ use crate::sources::collector::Sink;
 const MAX_PROBE_WAIT: Duration = Duration::from_secs(10);
 /// How often a waiting sampler checks whether it should stop. This is also the shortest time between two samples.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// The wait before another try, if a sample is due in the same second as the previous sample.
+const SAME_SECOND_DELAY: Duration = Duration::from_millis(50);
 /// The number of posts from external collectors that can wait for the sampler.
 const MAX_WAITING_POSTS: usize = 16;
 
@@ -58,6 +61,7 @@ pub struct Sampler {
     dropped_by_host: BTreeMap<String, DroppedValues>,
     /// The notes of the previous sample, which have already been logged.
     previous_notes: Vec<String>,
+    last_sample_at: UnixSeconds,
     /// Stops the HTTP receiver when the sampler is dropped.
     _stop_receiver: DropGuard,
 }
@@ -169,6 +173,7 @@ impl Sampler {
             job_filter: JobFilter::new(&settings.exclusions),
             dropped_by_host: BTreeMap::new(),
             previous_notes: Vec::new(),
+            last_sample_at: 0,
             _stop_receiver: stop_receiver.drop_guard(),
         })
     }
@@ -186,6 +191,11 @@ impl Sampler {
         let mut next_sample_time = Instant::now();
         while should_continue() {
             let wait = next_sample_time.saturating_duration_since(Instant::now()).min(POLL_INTERVAL);
+            // A series holds one sample a second, so a second sample would lose the usage since the sample before.
+            if wait.is_zero() && clock::now() == self.last_sample_at {
+                next_sample_time = Instant::now() + SAME_SECOND_DELAY;
+                continue;
+            }
             if wait.is_zero() {
                 deliver_or_warn(sink, self.sample());
                 next_sample_time = (next_sample_time + self.interval()).max(Instant::now() + POLL_INTERVAL);
@@ -217,6 +227,7 @@ impl Sampler {
     /// Runs all probes once. The first sample has no rates.
     fn sample(&mut self) -> Batch {
         let at = clock::now();
+        self.last_sample_at = at;
         let deadline = Instant::now() + (self.interval() / 2).min(MAX_PROBE_WAIT);
         for thread in &mut self.probe_threads {
             thread.request_sample(at);

@@ -106,7 +106,12 @@ impl Job<'_> {
     ///
     /// The schedd marks a job as running one transaction before it assigns the machine, and removes the machine one
     /// transaction before it marks the job as idle. In between, the ad has one run's status and another run's times.
+    /// When a claim is used again, the schedd can instead count the launch first, while the job is still idle.
     pub fn is_between_transactions(&self) -> bool {
+        let has_new_shadow = self.ad.date("ShadowBday").is_some_and(|born| Some(born) >= self.status_since);
+        if self.status == job_status::IDLE && has_new_shadow && !self.is_from_epoch() {
+            return true;
+        }
         let is_queued = matches!(self.source, AdSource::QueueLog { is_leaving: false, .. });
         if !is_queued || !self.is_on_machine() || self.ad.has("RemoteHost") {
             return false;
