@@ -17,7 +17,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median
 from typing import IO, Any
 
 from measuring import GRIDSCOPE
@@ -25,6 +24,8 @@ from measuring import GRIDSCOPE
 GENERATOR = f"{os.environ['GRIDSCOPE_BIN']}/examples/large-grid"
 QUESTIONS = Path(__file__).parents[2] / "dashboards/web/tests/questions.mjs"
 ORIGINS = 50
+# Real nodes do not wait for each other.
+NODE_CONNECTIONS = 120
 PHYSICISTS, SITE_ADMINS, MANAGERS = 14, 4, 2
 # Each person then opens another page.
 PAGE_SECONDS = 60
@@ -201,19 +202,6 @@ class Gateway(Server):
         asked = json.loads(subprocess.run(["node", QUESTIONS, given], stdout=subprocess.PIPE, check=True).stdout)
         return [(grant, {path: asked[path] for path in paths}) for grant, paths in everyone]
 
-    def time_pages(self, people: list[Person]) -> dict[str, float]:
-        """The median of those who have each page. A page that is the same for several is opened by the first alone."""
-        seconds, opened = defaultdict(list), set()
-        for grant, pages in people:
-            token = self.token(grant)
-            for path in [path for path in pages if path not in opened]:
-                began = time.perf_counter()
-                for body, _ in pages[path]:
-                    assert "errors" not in self.send("POST", "/graphql", body.encode(), token)
-                seconds[page_of(path)].append(time.perf_counter() - began)
-            opened.update(pages)
-        return {page: median(all) for page, all in seconds.items()}
-
 
 @contextmanager
 def gateway(data: Path, *options: str) -> Iterator[Gateway]:
@@ -311,7 +299,7 @@ class Run:
         return self
 
     def play(self, grid: Grid) -> Seen:
-        schedds, nodes = [ThreadPoolExecutor(1) for _ in range(ORIGINS)], ThreadPoolExecutor(16)
+        schedds, nodes = [ThreadPoolExecutor(1) for _ in range(ORIGINS)], ThreadPoolExecutor(NODE_CONNECTIONS)
         with subprocess.Popen(grid.command("live"), stdout=subprocess.PIPE) as generator:
             assert generator.stdout
             probed = -1.0

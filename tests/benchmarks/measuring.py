@@ -20,6 +20,7 @@ class Run:
     cpu_seconds: float
     peak_mib: float
     output: bytes
+    written_bytes: int
 
 
 def measure(*command: str | Path) -> Run:
@@ -32,7 +33,7 @@ def measure(*command: str | Path) -> Run:
         wall = time.perf_counter() - began
         assert status == 0, complaints
         output.seek(0)
-        return Run(wall, usage.ru_utime + usage.ru_stime, int(complaints.split()[-1]) / 1024, output.read())
+        return Run(wall, usage.ru_utime + usage.ru_stime, int(complaints.split()[-1]) / 1024, output.read(), 512 * usage.ru_oublock)
 
 
 def verdict(is_met: bool) -> str:

@@ -117,6 +117,8 @@ def run(work: Path) -> None:
                 list_nodes(work, url)
                 send_readings(work, url, start, kinds)
             import_job(work, start, has_ended)
+            # A job that has run for a day has had its figures computed in the background.
+            time.sleep(0 if has_ended else 25)
         # A new process has nothing cached, and its memory is the reports' alone.
         memory: list[float] = []
         with running(*serve) as gateway, peak_mib(gateway, memory):

@@ -22,6 +22,7 @@ import diagnosis
 import engines
 import forwarding
 import inputs
+import many_tasks
 import nodes
 import reports
 import rules
@@ -163,6 +164,7 @@ def main() -> None:
         "rules": rules.run,
         "scale": scale.scale,
         "engines": engines.engines,
+        "tasks": many_tasks.run,
         "year": year.embedded,
         "year-opensearch": year.on_opensearch,
     }

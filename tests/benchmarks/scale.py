@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+import growth
 import large_grid
 from large_grid import Gateway, Grid, Run, Seen, generated
 from measuring import p95, verdict
 
 WARM_UP_SECONDS = 70
+JOBS_A_DAY, ATTEMPTS_A_DAY, NODES = 2e6, 2.16e6, 5000
 
 
 def setting(name: str, default: float) -> float:
@@ -25,18 +27,6 @@ class Filled:
     durable_seconds: float
     searchable_seconds: float
     mib: float
-
-
-@dataclass
-class Loaded:
-    """One store, from empty to under the live load."""
-
-    filled: Filled
-    bytes_an_attempt: float
-    # By page, all its questions in turn, just after a start and with no other load.
-    page_seconds: dict[str, float]
-    seen: Seen
-    grown_bytes: int = 0
 
 
 def disk_bytes(folder: Path) -> int:
@@ -52,28 +42,28 @@ def fill(gateway: Gateway, work: Path, grid: Grid) -> Filled:
     return Filled(attempts, durable, searchable, mib)
 
 
-def loaded(work: Path, share: float, seconds: int) -> Loaded:
-    """With 0 `seconds`, there is no live load."""
-    grid = Grid(int(time.time()), share)
+def under_load(work: Path, grid: Grid, seconds: int) -> tuple[Seen, float]:
+    """Returns what was seen, and the bytes by which the store grows in a day."""
+    whole_hour = grid.anchor // 3600 * 3600 - 3600
     with tempfile.TemporaryDirectory(dir=work) as folder:
         data = Path(folder)
         with large_grid.gateway(data) as gateway:
             filled, people = fill(gateway, work, grid), gateway.people(grid.anchor)
-        size = disk_bytes(data)
-        if seconds:
-            large_grid.add_past_readings(data, work, grid)
+        print(f"    on disk            {disk_bytes(data) / filled.attempts:,.0f} bytes an attempt")
+        large_grid.add_past_readings(data, work, grid)
+        before = growth.content(data, whole_hour)
         with large_grid.gateway(data) as gateway:
-            result = Loaded(filled, size / filled.attempts, gateway.time_pages(people), Seen())
-            print("    pages, at rest    ", ", ".join(f"{page} {1000 * it:,.0f} ms" for page, it in result.page_seconds.items()), flush=True)
-            if seconds:
-                before = disk_bytes(data)
-                result.seen = Run(gateway, WARM_UP_SECONDS, seconds).with_people(people).play(grid)
-                result.grown_bytes = disk_bytes(data) - before
-    return result
+            seen = Run(gateway, WARM_UP_SECONDS, seconds).with_people(people).play(grid)
+        return seen, growth.bytes_a_day(before, growth.content(data, whole_hour), *(grid.share * it for it in (JOBS_A_DAY, ATTEMPTS_A_DAY, NODES)))
 
 
 def cores(seen: Seen, first: int = 0, last: int = -1) -> float:
     (began, before, *_), (ended, after, *_) = seen.process[first], seen.process[last]
+    return (after - before) / (ended - began)
+
+
+def written_per_second(seen: Seen, first: int = 0, last: int = -1) -> float:
+    (began, *_, before), (ended, *_, after) = seen.process[first], seen.process[last]
     return (after - before) / (ended - began)
 
 
@@ -92,27 +82,19 @@ def report(seen: Seen) -> None:
 
 
 def scale(work: Path) -> None:
-    seconds, share = int(setting("SECONDS", 300)), setting("SHARE", 1)
-    tenth, whole = loaded(work, share / 10, 0), loaded(work, share, seconds)
-    seen, size = whole.seen, whole.bytes_an_attempt
+    grid = Grid(int(time.time()), setting("SHARE", 1), setting("DAYS", 0) or None)
+    seen, bytes_a_day = under_load(work, grid, int(setting("SECONDS", 720)))
     report(seen)
-    written = (seen.process[-1][4] - seen.process[0][4]) / (seen.process[-1][0] - seen.process[0][0])
-    print(f"    the disk           is written at {written / 1e6:.0f} MB/s, and has {whole.grown_bytes / 1e6:,.0f} MB more at the end")
     quarter = len(seen.process) // 4
     for first in range(0, 4 * quarter, quarter):
         within = seen.process[first : first + quarter]
         delays, answers = ([it[1] for it in entries if within[0][0] <= it[0] <= within[-1][0]] for entries in (seen.delays, seen.answers))
         print(
             f"    from {within[0][0]:4.0f} s on     {cores(seen, first, first + quarter - 1):.2f} cores, {max(it[2] for it in within):,.0f} MiB,"
-            f" {max(it[3] for it in within)} open files; p95 {p95(delays):.1f} s to show, {1000 * p95(answers):,.0f} ms to answer"
+            f" {written_per_second(seen, first, first + quarter - 1) / 1e6:.1f} MB/s written, {max(it[3] for it in within)} open files; p95 {p95(delays):.1f} s to show, {1000 * p95(answers):,.0f} ms to answer"
         )
-    print(f"  target 5 s to show: {verdict(p95(times(seen.delays)) <= 5)}; about 300 ms to answer: {verdict(p95(times(seen.answers)) <= 0.33)}")
-    slow = {name: p95(own) for name, own in seen.by_question().items() if p95(own) > 0.33}
-    print(f"  of {len(seen.by_question())} kinds of question, these take longer (p95):", ", ".join(f"{name} {it:.2f} s" for name, it in slow.items()))
-    print(f"  target one core: {verdict(cores(seen) < 1)}; 2 GiB: {verdict(max(it[2] for it in seen.process) < 2048)}")
-    print(f"  {size:,.0f} bytes on disk an attempt; target 1,500: {verdict(size < 1500)}")
-    filling, memory = whole.filled.searchable_seconds / tenth.filled.searchable_seconds, whole.filled.mib / tenth.filled.mib
-    pages = {page: it / tenth.page_seconds[page] for page, it in whole.page_seconds.items()}
-    print(f"  ten times the data takes {filling:.1f} times as long to load, in {memory:.1f} times the memory;")
-    print("    its pages take", ", ".join(f"{page} {ratio:.1f}" for page, ratio in pages.items()), "times as long")
-    print(f"  target 10 times: {verdict(max(filling, *pages.values()) <= 10)}; a task's page no slower: {verdict(pages['tasks/one'] <= 1)}")
+    written = written_per_second(seen) / 1e6
+    print(f"  {written:.1f} MB/s written; target 5: {verdict(written < 5)}")
+    print(f"  {bytes_a_day / 1e9:.1f} GB more a day; target 15: {verdict(bytes_a_day < 15e9)}")
+    print(f"  target 2 s to show: {verdict(p95(times(seen.delays)) <= 2)}")
+    print(f"  target 0.5 cores: {verdict(cores(seen) <= 0.5)}; 1.25 GiB: {verdict(max(it[2] for it in seen.process) <= 1280)}")

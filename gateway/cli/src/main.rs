@@ -47,7 +47,10 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    // The pool uses its idle threads in turn, and each keeps memory of its own. A burst must not leave hundreds behind.
+    let blocking_threads = 16 + 8 * std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().max_blocking_threads(blocking_threads).enable_all().build()?;
     let _inside = runtime.enter();
     match command {
         Command::Import(arguments) => return commands::import::run(&arguments),

@@ -8,7 +8,7 @@ use gridscope_store::indexes::Index;
 use serde_json::{Value, json};
 
 use crate::aggregations;
-use crate::aggregations::Level;
+use crate::aggregations::{Level, resolution};
 use crate::documents::IndexReader;
 use crate::error::Result;
 use crate::hits::HitsRequest;
@@ -68,16 +68,18 @@ pub async fn run(context: &QueryContext, index: Index, body: Value) -> Result<Va
         return Err(StoreError::Unavailable("its index is still being built".into()).into());
     }
 
-    let reader = IndexReader::open(context, index, &search.query).await?;
+    let resolution = resolution::find(&search.query, &search.aggregations).filter(|_| search.hits.is_empty());
+    let reader = IndexReader::open(context, index, &search.query, resolution).await?;
     let selection = reader.narrow(reader.all_documents(), &search.query).await?;
     let results = aggregations::run(&reader, &selection, &search.aggregations).await?;
     let hits = search.hits.fetch(context, &selection).await?;
 
+    let relation = if reader.has_merged_documents { "gte" } else { "eq" };
     let mut response = json!({
         "took": started.elapsed().as_millis() as u64,
         "timed_out": false,
         "_shards": { "total": 1, "successful": 1, "skipped": 0, "failed": 0 },
-        "hits": { "total": { "value": results.document_count, "relation": "eq" }, "max_score": null },
+        "hits": { "total": { "value": results.document_count, "relation": relation }, "max_score": null },
     });
     // `json!` would copy these large values, so they are moved in.
     response["hits"]["hits"] = hits.into();

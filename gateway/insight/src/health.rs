@@ -4,7 +4,7 @@
 //! most [`MAX_ATTEMPTS_PER_USER`] attempts, and the user with the most failures is set aside, so that no single user
 //! can turn a site red. The result follows from the 95 % Wilson interval of the other users' failure rate.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use gridscope_runtime::format::{count, counted};
 use gridscope_schema::catalogue::Blame;
@@ -45,6 +45,13 @@ impl AttemptCounts {
         }
     }
 
+    pub fn add(&mut self, other: AttemptCounts) {
+        self.succeeded += other.succeeded;
+        self.failed += other.failed;
+        self.program_errors += other.program_errors;
+        self.limit_failures += other.limit_failures;
+    }
+
     /// Returns the failure rate, leaving out the failures at a limit.
     pub fn rate(&self) -> FailureRate {
         let failed = (self.failed - self.limit_failures) as f64;
@@ -52,17 +59,44 @@ impl AttemptCounts {
     }
 }
 
+/// One task's rates at all sites, in one period.
+#[derive(Clone, Debug, Default)]
+pub struct TaskRates {
+    total: FailureRate,
+    /// The rates that no other site's rate beats in both failures and successes. A site that is far worse than any
+    /// other is far worse than one of these.
+    best: Vec<FailureRate>,
+}
+
+impl TaskRates {
+    pub fn add_site(&mut self, rate: FailureRate) {
+        let is_as_good =
+            |one: FailureRate, other: FailureRate| one.failed <= other.failed && one.succeeded() >= other.succeeded();
+        self.total += rate;
+        if !self.best.iter().any(|best| is_as_good(*best, rate)) {
+            self.best.retain(|best| !is_as_good(rate, *best));
+            self.best.push(rate);
+        }
+    }
+}
+
 /// One task's attempts at the site. A user's tasks that have no failure can be merged into one entry.
 #[derive(Clone, Debug, Default)]
-pub struct TaskAtSite {
-    pub user: String,
-    /// The id of a production workflow. One account submits all workflows, but each has its own configuration.
-    pub workflow: Option<String>,
+pub struct TaskAtSite<'a> {
+    /// Any number that tells users apart.
+    pub user: u32,
+    /// Such a number for a production workflow. One account submits all workflows, but each has its own configuration.
+    pub workflow: Option<u32>,
     pub here: AttemptCounts,
-    /// The task's rate at each other site, in the same period.
-    pub elsewhere: Vec<FailureRate>,
-    /// The task's rate on each of the site's hosts that have failed several jobs.
-    pub on_hosts: BTreeMap<String, FailureRate>,
+    /// The task's rates at all sites, including this one.
+    pub everywhere: Option<&'a TaskRates>,
+    /// The task's rate on each of the site's hosts for which [`is_suspect_host`] holds. Other hosts may be left out.
+    pub on_hosts: BTreeMap<&'a str, FailureRate>,
+}
+
+/// Whether a host with this rate over all its tasks fails enough of them that it may be broken.
+pub fn is_suspect_host(rate: FailureRate) -> bool {
+    rate.failed >= MIN_HOST_FAILURES && rate.fraction() >= 0.5
 }
 
 /// The health of a site.
@@ -82,14 +116,16 @@ enum Elsewhere {
     Inconclusive,
 }
 
-impl TaskAtSite {
+impl TaskAtSite<'_> {
     fn compare_with_other_sites(&self) -> Elsewhere {
         let here = self.here.rate();
+        // The other sites say whose fault a failure is, so a task with no failure here needs no comparison.
+        let Some(everywhere) = self.everywhere.filter(|_| self.here.failed > 0) else { return Elsewhere::Inconclusive };
         // Other sites may be broken too, so a single site that is clearly better is enough.
-        if self.elsewhere.iter().any(|site| here.is_far_worse_than(*site)) {
+        if everywhere.best.iter().any(|site| here.is_far_worse_than(*site)) {
             return Elsewhere::Better;
         }
-        let elsewhere: FailureRate = self.elsewhere.iter().copied().sum();
+        let elsewhere = everywhere.total.without(here);
         if here.is_similar_to(elsewhere) {
             Elsewhere::FailsToo
         } else if here.fraction() > 2.0 * elsewhere.fraction() && here.p_value_against(elsewhere) < 0.05 {
@@ -100,7 +136,7 @@ impl TaskAtSite {
     }
 
     fn rate_on(&self, hosts: &BTreeSet<&str>) -> FailureRate {
-        self.on_hosts.iter().filter(|(host, _)| hosts.contains(host.as_str())).map(|(_, rate)| *rate).sum()
+        self.on_hosts.iter().filter(|(host, _)| hosts.contains(*host)).map(|(_, rate)| *rate).sum()
     }
 
     /// Returns the task's rate on the rest of the site.
@@ -111,27 +147,27 @@ impl TaskAtSite {
 
 /// One task's attempts on one host.
 struct TaskOnHost<'a> {
-    task: &'a TaskAtSite,
+    task: &'a TaskAtSite<'a>,
     rate: FailureRate,
 }
 
 /// Returns the hosts that fail several users' jobs while the rest of the site works.
-fn find_broken_hosts(tasks: &[TaskAtSite]) -> BTreeSet<&str> {
+fn find_broken_hosts<'a>(tasks: &'a [TaskAtSite]) -> BTreeSet<&'a str> {
     let mut tasks_by_host: BTreeMap<&str, Vec<TaskOnHost>> = BTreeMap::new();
     for task in tasks {
         for (host, &rate) in &task.on_hosts {
             tasks_by_host.entry(host).or_default().push(TaskOnHost { task, rate });
         }
     }
-    tasks_by_host.retain(|_, on_host| {
-        let total: FailureRate = on_host.iter().map(|entry| entry.rate).sum();
-        total.failed >= MIN_HOST_FAILURES && total.fraction() >= 0.5
-    });
+    tasks_by_host.retain(|_, on_host| is_suspect_host(on_host.iter().map(|entry| entry.rate).sum()));
+    if tasks_by_host.is_empty() {
+        return BTreeSet::new();
+    }
     let suspects: BTreeSet<&str> = tasks_by_host.keys().copied().collect();
 
-    let mut rest_by_user: HashMap<&str, FailureRate> = HashMap::new();
+    let mut rest_by_user: BTreeMap<u32, FailureRate> = BTreeMap::new();
     for task in tasks {
-        *rest_by_user.entry(&task.user).or_default() += task.rate_without(&suspects);
+        *rest_by_user.entry(task.user).or_default() += task.rate_without(&suspects);
     }
     let rest_of_site: FailureRate = rest_by_user.into_values().map(|rate| rate.capped(MAX_ATTEMPTS_PER_USER)).sum();
 
@@ -149,7 +185,7 @@ fn is_broken_host(on_host: &[TaskOnHost], suspects: &BTreeSet<&str>, rest_of_sit
         }
         total += *rate;
         if rate.fraction() > BAD_FRACTION {
-            failing_users.insert(&task.user);
+            failing_users.insert(task.user);
         }
     }
     failing_users.len() >= 2
@@ -187,7 +223,7 @@ struct Attribution {
 
 impl Attribution {
     fn new(tasks: &[TaskAtSite], broken_hosts: &BTreeSet<&str>) -> Attribution {
-        let mut by_user_and_workflow: BTreeMap<(&str, Option<&str>), UserAttempts> = BTreeMap::new();
+        let mut by_user_and_workflow: BTreeMap<(u32, Option<u32>), UserAttempts> = BTreeMap::new();
         let mut failures_seen_everywhere = 0.0;
         for task in tasks {
             let elsewhere = task.compare_with_other_sites();
@@ -201,8 +237,8 @@ impl Attribution {
                 }
             };
             // A production workflow counts as a user of its own if it does better at other sites.
-            let workflow = if elsewhere == Elsewhere::Better { task.workflow.as_deref() } else { None };
-            let user = by_user_and_workflow.entry((&task.user, workflow)).or_default();
+            let workflow = if elsewhere == Elsewhere::Better { task.workflow } else { None };
+            let user = by_user_and_workflow.entry((task.user, workflow)).or_default();
             user.against_site += FailureRate { failed: against_site, ended: against_site + task.here.succeeded as f64 };
             if elsewhere == Elsewhere::FailsToo {
                 failures_seen_everywhere += failed - against_site;
@@ -271,9 +307,9 @@ fn assess_rates(user_rates: &[FailureRate]) -> RateAssessment {
 
 /// Returns a clause that says why many failures do not count against the site. It is empty if there are few failures.
 fn explain_discounted_failures(tasks: &[TaskAtSite], failures_seen_everywhere: f64) -> String {
-    let mut failures_by_user: HashMap<&str, u64> = HashMap::new();
+    let mut failures_by_user: BTreeMap<u32, u64> = BTreeMap::new();
     for task in tasks {
-        *failures_by_user.entry(&task.user).or_default() += task.here.failed;
+        *failures_by_user.entry(task.user).or_default() += task.here.failed;
     }
     let failed: u64 = failures_by_user.values().sum();
     let succeeded: u64 = tasks.iter().map(|task| task.here.succeeded).sum();
@@ -340,19 +376,23 @@ mod tests {
     use super::SiteHealth::*;
     use super::*;
 
-    fn task(user: usize, succeeded: u64, failed: u64, blame: Blame) -> TaskAtSite {
+    fn task(user: usize, succeeded: u64, failed: u64, blame: Blame) -> TaskAtSite<'static> {
         let mut here = AttemptCounts { succeeded, ..AttemptCounts::default() };
         here.add_failures(Some(blame), failed);
-        TaskAtSite { user: user.to_string(), here, ..TaskAtSite::default() }
+        TaskAtSite { user: user as u32, here, ..TaskAtSite::default() }
     }
 
     /// Returns the health of a site with one task for each user. `users` has each task's successes and failures.
     fn health(users: &[(u64, u64)], blame: Blame, elsewhere: &[(f64, f64)]) -> SiteHealth {
-        let elsewhere = Vec::from_iter(elsewhere.iter().map(|&(failed, ended)| FailureRate { failed, ended }));
-        let tasks = users.iter().enumerate().map(|(user, &(succeeded, failed))| TaskAtSite {
-            elsewhere: elsewhere.clone(),
-            ..task(user, succeeded, failed, blame)
-        });
+        let tasks = users.iter().enumerate().map(|(user, &(succeeded, failed))| task(user, succeeded, failed, blame));
+        let rates_of = |task: TaskAtSite| {
+            let mut rates = TaskRates::default();
+            rates.add_site(task.here.rate());
+            elsewhere.iter().for_each(|&(failed, ended)| rates.add_site(FailureRate { failed, ended }));
+            rates
+        };
+        let rates = Vec::from_iter(tasks.clone().map(rates_of));
+        let tasks = tasks.zip(&rates).map(|(task, rates)| TaskAtSite { everywhere: Some(rates), ..task });
         let (health, _) = assess(&Vec::from_iter(tasks));
         health
     }
@@ -405,7 +445,7 @@ mod tests {
     fn a_machine_is_broken_only_by_several_people_whose_tasks_do_well_on_others() {
         let health = |users: usize, failed_on_others: u64| {
             let unlucky = (0..users).map(|user| TaskAtSite {
-                on_hosts: [("wn7".into(), FailureRate::all_failed(10.0))].into(),
+                on_hosts: [("wn7", FailureRate::all_failed(10.0))].into(),
                 ..task(user, 100 - failed_on_others, 10 + failed_on_others, Blame::Code)
             });
             let healthy = (10..40).map(|user| task(user, 100, 0, Blame::Code));

@@ -28,7 +28,7 @@ pub struct CallerLimits {
     pub queries: Semaphore,
     /// Limits the searches in the store. One query can need hundreds of searches.
     pub searches: Arc<Semaphore>,
-    /// Acquired before an upload is read, which bounds the memory that one caller uses.
+    /// Acquired before a large upload is read, which bounds the memory that one caller uses.
     pub uploads: Semaphore,
 }
 

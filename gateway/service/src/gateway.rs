@@ -14,7 +14,7 @@ use crate::notifications::Notifier;
 use crate::notifications::subscriptions::Subscriptions;
 use crate::query::{QueryContext, QueryEngine};
 use crate::rules::RuleLoader;
-use crate::series::Footprints;
+use crate::series::{Footprints, running};
 use crate::{remarks, summaries};
 
 #[derive(Default)]
@@ -80,11 +80,12 @@ impl Gateway {
         Subscriptions { context, tokens: &self.tokens, notifier: self.notifier.get() }
     }
 
-    /// Computes footprints, links and summaries, and retires silent agents. Never returns.
+    /// Computes footprints, links, summaries and large jobs' reports, and retires silent agents. Never returns.
     pub async fn run_background_work(&self) {
         tokio::join!(
             self.ingest.footprints.recompute_periodically(),
             self.ingest.link_periodically(),
+            running::update_periodically(&self.store, &self.ingest.footprints),
             summaries::update_periodically(self.store(), &self.metrics),
             self.agents.delete_retired_agents()
         );

@@ -11,6 +11,7 @@ use gridscope_schema::field::Row;
 use gridscope_store::query::{Aggregation, Bucket, Filter, PageRequest, UsageBucket, UsageRequest};
 use gridscope_store::scope::Scope;
 use gridscope_store::summaries::{Summaries, SummaryPass, SummaryStatus};
+use gridscope_store::table::GroupTable;
 use gridscope_store::{
     Change, Edit, ExportPage, ExportPart, IndexSnapshot, IntegrityReport, JobQueries, JobStore, Receipt, RecordStore,
     RecordTable, Result, SeriesStore, Store, validation,
@@ -23,6 +24,9 @@ use crate::engine::Engine;
 use crate::maintenance;
 use crate::settings::Settings;
 use crate::state::RecordKind;
+
+/// A cluster is slow to make groups, so even this few rows are read faster from summaries.
+const MIN_RECENT_BLOCK_ROWS: u64 = 250;
 
 /// A store in a search cluster.
 pub struct Cluster {
@@ -38,7 +42,8 @@ impl Cluster {
         engine.create_or_upgrade(may_create).await?;
         engine.detect_lost_indexes().await?;
         let maintenance_task = tokio::spawn(maintenance::run_forever(engine.clone()));
-        Ok(Cluster { engine, summaries: Summaries::default(), maintenance_task })
+        let summaries = Summaries::default().with_min_recent_block_rows(MIN_RECENT_BLOCK_ROWS);
+        Ok(Cluster { engine, summaries, maintenance_task })
     }
 
     /// Sets how many rows a block needs to get summaries. Tests use this to have summaries of few rows.
@@ -172,6 +177,15 @@ impl JobQueries for Cluster {
         let request = &request;
         self.engine
             .read(|reader| async move { self.summaries.aggregate(&*reader, max_groups, request.clone()).await })
+            .await
+    }
+
+    async fn tabulate(&self, max_groups: usize, scope: &Scope, mut request: Aggregation) -> Result<GroupTable> {
+        request.filter = scope.restrict(request.filter);
+        validation::check_aggregation(&request)?;
+        let request = &request;
+        self.engine
+            .read(|reader| async move { self.summaries.tabulate(&*reader, max_groups, request.clone()).await })
             .await
     }
 

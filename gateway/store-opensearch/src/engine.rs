@@ -1,6 +1,7 @@
 //! The state that all parts of the engine share. Each of the other modules adds its own methods to [`Engine`].
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
 use gridscope_store::{IndexSnapshot, Result};
@@ -8,9 +9,9 @@ use tokio::sync::Mutex;
 
 use crate::address::Address;
 use crate::bulk::SeqNo;
+use crate::checksums::SharedPoint;
 use crate::connection::Connection;
 use crate::layout::Layout;
-use crate::point_in_time::PointInTime;
 use crate::settings::Settings;
 
 pub struct Engine {
@@ -21,8 +22,9 @@ pub struct Engine {
     pub snapshot_cache: Mutex<SnapshotCache>,
     /// Held during a maintenance pass. The lease excludes other gateways, and this lock excludes this gateway's tasks.
     pub maintenance_lock: Mutex<()>,
-    /// The point in time that queries of summaries share, with the generation in which it was opened.
-    pub shared_point: Mutex<Option<(u64, Arc<PointInTime>)>>,
+    pub shared_point: Mutex<Option<SharedPoint>>,
+    /// The number of jobs that this gateway has written since the maintenance task last looked.
+    pub written_jobs: AtomicUsize,
     pub summary_presence: parking_lot::Mutex<Presence>,
 }
 
@@ -55,6 +57,7 @@ impl Engine {
             snapshot_cache: Mutex::default(),
             maintenance_lock: Mutex::default(),
             shared_point: Mutex::default(),
+            written_jobs: AtomicUsize::new(0),
             summary_presence: parking_lot::Mutex::default(),
         })
     }

@@ -116,8 +116,8 @@ impl Engine {
             let Some(start) = self.next_usage_hour(&filter, &remaining).await? else { break };
             let batch = start..remaining.end.min(start + BATCH_SECONDS);
             let request = hourly::usage_request(filter.clone(), batch.clone(), watermarks.clone());
-            let buckets = pilots::counted_usage(self, &Scope::everything(), request).await?;
-            let rows = hourly::usage_rows(start, &buckets);
+            let buckets = pilots::counted_usage(self, &Scope::everything(), request.clone()).await?;
+            let rows = hourly::usage_rows(&request, &buckets);
             self.replace_documents(Index::Usage, &usage_query(&filter, &batch), &rows, lease).await?;
             remaining.start = batch.end;
         }

@@ -8,6 +8,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gridscope_runtime::clock;
 use gridscope_schema::derive;
@@ -241,6 +242,7 @@ impl Engine {
             facts_by_job.entry(JobId::new(origin, &facts.key)).or_default().push(facts);
         }
         let ids: Vec<JobId> = facts_by_job.keys().copied().collect();
+        self.written_jobs.fetch_add(ids.len(), Relaxed);
         let origin = origin.to_owned();
         let provenance = provenance.clone();
         let merge: Edit = Arc::new(move |id, document| {

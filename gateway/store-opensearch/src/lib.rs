@@ -15,6 +15,7 @@ mod address;
 mod aggregate;
 mod bulk;
 mod capacity;
+mod checksums;
 mod cluster;
 mod composite;
 mod connection;

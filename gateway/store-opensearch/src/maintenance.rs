@@ -1,6 +1,7 @@
 //! The lease holder's background work: rewriting outdated rows, and recomputing the hourly indexes.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gridscope_runtime::clock;
@@ -20,17 +21,28 @@ const MIN_PAUSE: Duration = Duration::from_secs(5);
 const MAX_PAUSE: Duration = Duration::from_secs(300);
 /// The pause after a pass is this many times as long as the pass, so that maintenance does not keep the cluster busy.
 const PAUSE_FACTOR: u32 = 4;
+/// At this rate the gateway is loading a backlog, whose hours each pass would compute again. Passes then wait for its
+/// end, but at most for [`MAX_WAIT_FOR_LOAD`].
+const LOADING_JOBS_PER_SECOND: f64 = 2500.0;
+const MAX_WAIT_FOR_LOAD: Duration = Duration::from_secs(900);
 
 /// Runs maintenance passes until the task is aborted.
 pub async fn run_forever(engine: Arc<Engine>) {
     let mut pause = MIN_PAUSE;
     let mut has_last_pass_failed = false;
+    let mut last_pass = Instant::now();
     loop {
+        engine.written_jobs.store(0, Relaxed);
         tokio::time::sleep(pause).await;
         // A point in time keeps the files of replaced rows on the cluster's disks.
-        engine.shared_point.lock().await.take_if(|(_, point)| point.opened_at.elapsed() > MAX_SHARED_AGE);
+        engine.shared_point.lock().await.take_if(|shared| shared.point.opened_at.elapsed() > MAX_SHARED_AGE);
+        let is_loading = engine.written_jobs.load(Relaxed) as f64 > LOADING_JOBS_PER_SECOND * pause.as_secs_f64();
+        if is_loading && last_pass.elapsed() < MAX_WAIT_FOR_LOAD {
+            continue;
+        }
         let started = Instant::now();
         let result = engine.maintain().await;
+        last_pass = Instant::now();
         if let Err(error) = &result
             && !has_last_pass_failed
         {

@@ -2,12 +2,13 @@
 
 use gridscope_schema::field::{FieldKind, Row, Scalar};
 use gridscope_store::Result;
-use gridscope_store::query::{PageRequest, Sort};
+use gridscope_store::query::{Filter, PageRequest, Sort};
 use serde_json::{Value, json};
 
 use crate::encoding::decode_value;
 use crate::engine::Engine;
 use crate::filter::to_query;
+use crate::reader::Reader;
 use crate::rows::{ENCODED_ROW_PATH, field_path};
 use crate::search::{MAX_HITS, take_array};
 
@@ -35,6 +36,24 @@ impl Engine {
             body["search_after"] = last_of_full_batch["sort"].clone();
         }
         Ok(rows)
+    }
+}
+
+impl Reader<'_> {
+    /// Returns all rows that match, in no particular order.
+    pub async fn all_rows(&self, filter: Filter) -> Result<Vec<Row>> {
+        let mut body = search_body(&PageRequest::first(filter, &[], MAX_HITS));
+        body["size"] = MAX_HITS.into();
+        body["stored_fields"] = json!([ENCODED_ROW_PATH]);
+        let mut rows = Vec::new();
+        loop {
+            let hits = take_array(&mut self.search(&body).await?["hits"]["hits"]);
+            for hit in &hits {
+                rows.push(decode_row(hit)?);
+            }
+            let Some(last_of_full_batch) = hits.get(MAX_HITS - 1) else { return Ok(rows) };
+            body["search_after"] = last_of_full_batch["sort"].clone();
+        }
     }
 }
 

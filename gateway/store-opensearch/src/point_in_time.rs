@@ -7,12 +7,13 @@ use elasticsearch::http::Method;
 use gridscope_store::Result;
 use gridscope_store::summaries::HourChecksums;
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
 
 use crate::connection::Connection;
 
 /// How long the cluster keeps a point in time after its last search, if no gateway closes it.
 const KEEP_ALIVE: &str = "30s";
+/// Requests with the same preference go to the same copy of each shard.
+pub const PREFERENCE: &str = "gridscope";
 
 /// The two products have the same feature under different names.
 #[derive(Clone, Copy)]
@@ -28,15 +29,17 @@ pub struct PointInTime {
     /// `None` once it has been closed.
     id: Option<String>,
     pub opened_at: Instant,
-    pub checksums: OnceCell<Arc<HourChecksums>>,
+    /// The checksums of its rows. Only a shared point in time has them.
+    pub checksums: Arc<HourChecksums>,
 }
 
 impl PointInTime {
     pub async fn open(connection: &Arc<Connection>, alias: &str) -> Result<PointInTime> {
-        let path = format!("{alias}/_search/point_in_time?keep_alive={KEEP_ALIVE}&allow_partial_pit_creation=false");
+        let options = format!("keep_alive={KEEP_ALIVE}&preference={PREFERENCE}");
+        let path = format!("{alias}/_search/point_in_time?{options}&allow_partial_pit_creation=false");
         let response = connection.send(Method::Post, &path, None).await?;
         let (product, mut body) = if matches!(response.status, 400 | 405) {
-            let path = format!("{alias}/_pit?keep_alive={KEEP_ALIVE}");
+            let path = format!("{alias}/_pit?{options}");
             (Product::Elasticsearch, connection.call::<Value>(Method::Post, &path, &Value::Null).await?)
         } else {
             (Product::OpenSearch, connection.parse_success(response)?)
@@ -49,7 +52,7 @@ impl PointInTime {
             return Err(connection.unavailable("it has opened no point in time"));
         };
         let connection = connection.clone();
-        Ok(PointInTime { connection, product, id: Some(id), opened_at: Instant::now(), checksums: OnceCell::new() })
+        Ok(PointInTime { connection, product, id: Some(id), opened_at: Instant::now(), checksums: Arc::default() })
     }
 
     pub async fn search(&self, mut body: Value) -> Result<Value> {

@@ -51,7 +51,7 @@ impl Engine {
                 return result;
             };
             if matches!(result, Err(StoreError::Unavailable(_))) {
-                self.shared_point.lock().await.take_if(|(_, shared)| Arc::ptr_eq(shared, &pinned));
+                self.shared_point.lock().await.take_if(|shared| Arc::ptr_eq(&shared.point, &pinned));
                 if std::mem::take(&mut may_retry) {
                     continue;
                 }
@@ -60,21 +60,6 @@ impl Engine {
             }
             return result;
         }
-    }
-
-    /// Returns the point in time that the queries of the current generation share, together with its checksums.
-    async fn shared_point(&self) -> Result<Arc<PointInTime>> {
-        let generation = self.cached_snapshot().await?.generation;
-        let mut shared = self.shared_point.lock().await;
-        if let Some((shared_generation, point)) = &*shared
-            && *shared_generation >= generation
-            && point.opened_at.elapsed() < MAX_SHARED_AGE
-        {
-            return Ok(point.clone());
-        }
-        let point = Arc::new(PointInTime::open(&self.connection, &self.layout.rows).await?);
-        *shared = Some((generation, point.clone()));
-        Ok(point)
     }
 }
 
@@ -90,7 +75,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Like [`Reader::pin`], with a point in time whose checksums other queries may already have fetched.
+    /// Like [`Reader::pin`], with a point in time that has checksums.
     pub async fn pin_shared(&self) -> Result<&PointInTime> {
         Ok(self.pinned.get_or_try_init(|| self.engine.shared_point()).await?)
     }

@@ -63,7 +63,8 @@ impl Connection {
 
     /// Sends a search to `path`. `target` names what is searched, for the error.
     pub async fn search_at(&self, path: &str, target: &str, body: &Value) -> Result<Value> {
-        let path = format!("{path}?allow_partial_search_results=false");
+        let separator = if path.contains('?') { '&' } else { '?' };
+        let path = format!("{path}{separator}allow_partial_search_results=false");
         let response: Value = self.call(Method::Post, &path, body).await?;
         let shards = &response["_shards"];
         if response["timed_out"] != false || shards["successful"] != shards["total"] {

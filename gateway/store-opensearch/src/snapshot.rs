@@ -55,6 +55,7 @@ impl Engine {
             cache.generation += 1;
         }
         let is_complete = versions.rewritten_up_to.is_none();
-        Ok(Arc::new(IndexSnapshot { generation: cache.generation, is_complete, schedulers }))
+        let rebuilt_fraction = versions.rewritten_fraction();
+        Ok(Arc::new(IndexSnapshot { generation: cache.generation, is_complete, rebuilt_fraction, schedulers }))
     }
 }

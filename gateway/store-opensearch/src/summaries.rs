@@ -1,26 +1,24 @@
-//! The rows' checksums, and the index of summaries.
+//! The index of summaries, and the rows from which they are computed.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use gridscope_schema::field::Field;
+use gridscope_schema::field::Row;
 use gridscope_store::Result;
-use gridscope_store::query::{Aggregation, Bucket, Filter, UsageBucket, UsageRequest};
-use gridscope_store::summaries::{CHECKSUM_FIELDS, Checksum, HourChecksums, Source};
+use gridscope_store::query::{Aggregation, Filter, UsageBucket, UsageRequest};
+use gridscope_store::summaries::{HourChecksums, Source, finished_in};
+use gridscope_store::table::GroupTable;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::bulk::{Condition, Target, Write};
 use crate::encoding::{decode_bytes, encode_bytes};
 use crate::engine::Presence;
-use crate::filter::to_query;
 use crate::reader::Reader;
-use crate::rows::field_path;
 use crate::search::{MAX_HITS, take_array};
 
-/// The number of hours in one response. The cluster's default limit on buckets is 65,535.
-const HOUR_BATCH_SIZE: usize = 30_000;
 /// How long a gateway goes without checking whether another gateway has stored the first summaries.
 const EMPTY_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -33,31 +31,6 @@ struct StoredSummary {
 }
 
 impl Reader<'_> {
-    async fn fetch_checksums(&self) -> Result<Arc<HourChecksums>> {
-        let [low, high] = CHECKSUM_FIELDS.map(|field| json!({ "sum": { "field": field_path(field) } }));
-        // Sorted by key, `terms` is exact, and several times as fast as `composite`.
-        let hours = json!({
-            "terms": { "field": field_path(Field::FinishedHour), "size": HOUR_BATCH_SIZE, "order": { "_key": "asc" } },
-            "aggs": { "low": low, "high": high },
-        });
-        let mut checksums = Vec::new();
-        let mut first_hour = i64::MIN;
-        loop {
-            let query = to_query(&Filter::Between(Field::FinishedHour, first_hour, i64::MAX));
-            let body = json!({ "query": query, "size": 0, "track_total_hits": false, "aggs": { "hours": hours } });
-            let buckets = take_array(&mut self.search(&body).await?["aggregations"]["hours"]["buckets"]);
-            for bucket in &buckets {
-                let hour = bucket["key"].as_i64().unwrap_or(0);
-                let sums = ["low", "high"].map(|half| bucket[half]["value"].as_f64().unwrap_or(0.0) as u64);
-                checksums.push((hour, Checksum { rows: bucket["doc_count"].as_u64().unwrap_or(0), sums }));
-                first_hour = hour + 1;
-            }
-            if buckets.len() < HOUR_BATCH_SIZE {
-                return Ok(Arc::new(checksums.into_iter().collect()));
-            }
-        }
-    }
-
     async fn keys_after(&self, after: Option<&str>, limit: usize) -> Result<Vec<String>> {
         let mut body = json!({ "sort": ["key"], "size": limit, "_source": false, "track_total_hits": false });
         if let Some(after) = after {
@@ -72,15 +45,19 @@ impl Reader<'_> {
 #[async_trait]
 impl Source for Reader<'_> {
     async fn checksums(&self) -> Result<Arc<HourChecksums>> {
-        Ok(self.pin_shared().await?.checksums.get_or_try_init(|| self.fetch_checksums()).await?.clone())
+        Ok(self.pin_shared().await?.checksums.clone())
     }
 
-    async fn scan_aggregate(&self, max_groups: usize, request: Aggregation) -> Result<Vec<Bucket>> {
-        self.aggregate(&request, max_groups).await
+    async fn scan_aggregate(&self, max_groups: usize, request: Aggregation) -> Result<GroupTable> {
+        Ok(GroupTable::from_buckets(&request, &self.aggregate(&request, max_groups).await?))
     }
 
     async fn scan_usage(&self, max_groups: usize, request: UsageRequest) -> Result<Vec<UsageBucket>> {
         self.usage(&request, max_groups).await
+    }
+
+    async fn fetch_rows(&self, hours: &[Range<i64>]) -> Result<Option<Vec<Row>>> {
+        self.all_rows(Filter::Any(hours.iter().map(finished_in).collect())).await.map(Some)
     }
 
     async fn has_summaries(&self) -> Result<bool> {

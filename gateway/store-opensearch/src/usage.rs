@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use gridscope_schema::field::{Row, Scalar};
-use gridscope_store::query::{Dimension, Filter, PageRequest, UsageBucket, UsageRequest, UsageTotals, Values};
+use gridscope_store::query::{Dimension, Filter, UsageBucket, UsageRequest, UsageTotals, Values};
 use gridscope_store::usage::{INPUT_FIELDS, may_overlap, split};
 use gridscope_store::{Result, StoreError};
 use serde::Deserialize;
@@ -17,7 +17,6 @@ use crate::composite::GroupSearch;
 use crate::filter::to_query;
 use crate::reader::Reader;
 use crate::rows::parse_key_part;
-use crate::search::MAX_HITS;
 
 const MAP_SCRIPT: &str = include_str!("usage.painless");
 /// Turns one shard's sums into a list of [`ScriptSums`].
@@ -95,14 +94,8 @@ impl Reader<'_> {
 
     /// Adds the attempts that the script cannot count.
     async fn add_usage_of_outliers(&self, request: &UsageRequest, cells: &mut Cells) -> Result<()> {
-        let outliers = candidates(request).and(fits_script().negated());
-        let mut next_request = Some(PageRequest::first(outliers, &[], MAX_HITS));
-        while let Some(page_request) = next_request {
-            let rows = self.engine.rows(&page_request).await?;
-            for row in &rows {
-                add_row(request, row, cells);
-            }
-            next_request = page_request.next_after(&rows);
+        for row in &self.all_rows(candidates(request).and(fits_script().negated())).await? {
+            add_row(request, row, cells);
         }
         Ok(())
     }

@@ -10,13 +10,13 @@ use gridscope_schema::attempt::State;
 use gridscope_schema::catalogue::Blame;
 use gridscope_schema::facts::{Role, TaskKind};
 #[doc(hidden)]
-pub use gridscope_schema::field::Field;
-use gridscope_schema::field::Scalar;
+pub use gridscope_schema::field::{Field, Scalar};
 
 use crate::error::Result;
 use crate::jobs::JobQueries;
 use crate::query::{Aggregation, Bucket};
 use crate::scope::Scope;
+use crate::table::GroupTable;
 
 /// Declares a struct for the groups of an aggregation, and its function `query`, which builds that aggregation.
 ///
@@ -32,8 +32,8 @@ use crate::scope::Scope;
 /// for group in context.aggregate(SiteHour::query(filter, 3600)).await?.iter() { /* group.site, group.count */ }
 /// ```
 ///
-/// The parameters in parentheses are optional. Every such struct also has `count`, the group's number of rows, and
-/// `key`. [`FromKey`] and [`FromMetric`] list the types that a field can have. Groups are sorted by key.
+/// The parameters in parentheses are optional. Every such struct also has `count`, the group's number of rows.
+/// [`FromKey`] and [`FromMetric`] list the types that a field can have. Groups are sorted by key.
 #[macro_export]
 macro_rules! group_type {
     (
@@ -48,12 +48,12 @@ macro_rules! group_type {
     ) => {
         $(#[$meta])*
         #[derive(Clone, Copy)]
-        #[allow(dead_code, reason = "a query need not read `count`, `key` and every field that it groups by")]
+        #[allow(dead_code, reason = "a query need not read `count` and every field that it groups by")]
         $visibility struct $name<$life> {
             $($($(#[$key_meta])* pub $key: $key_type,)*)?
             $($($(#[$metric_meta])* pub $metric: $metric_type,)*)?
             pub count: u64,
-            pub key: &$life $crate::query::Values,
+            texts: ::std::marker::PhantomData<&$life str>,
         }
 
         impl<$life> $name<$life> {
@@ -69,17 +69,19 @@ macro_rules! group_type {
         }
 
         impl<$life> $crate::groups::GroupType for $name<$life> {
-            type Group<'bucket> = $name<'bucket>;
+            type Group<'result> = $name<'result>;
 
             #[allow(unused_mut, unused_variables, reason = "a query may have no keys or no metrics")]
-            fn read(bucket: &$crate::query::Bucket) -> $name<'_> {
-                let mut keys = bucket.key.iter();
-                let mut metrics = bucket.metrics.iter();
+            fn read<'result>(
+                mut keys: impl Iterator<Item = Option<&'result $crate::groups::Scalar<'static>>>,
+                mut metrics: impl Iterator<Item = Option<f64>>,
+                count: u64,
+            ) -> $name<'result> {
                 $name {
-                    $($($key: $crate::groups::FromKey::from_key(keys.next().and_then(Option::as_ref)),)*)?
-                    $($($metric: $crate::groups::FromMetric::from_metric(metrics.next().copied().flatten()),)*)?
-                    count: bucket.count,
-                    key: &bucket.key,
+                    $($($key: $crate::groups::FromKey::from_key(keys.next().flatten()),)*)?
+                    $($($metric: $crate::groups::FromMetric::from_metric(metrics.next().flatten()),)*)?
+                    count,
+                    texts: ::std::marker::PhantomData,
                 }
             }
         }
@@ -94,9 +96,17 @@ macro_rules! group_type {
 
 /// Implemented by [`group_type!`](crate::group_type).
 pub trait GroupType {
-    type Group<'bucket>;
+    type Group<'result>;
 
-    fn read(bucket: &Bucket) -> Self::Group<'_>;
+    fn read<'result>(
+        keys: impl Iterator<Item = Option<&'result Scalar<'static>>>,
+        metrics: impl Iterator<Item = Option<f64>>,
+        count: u64,
+    ) -> Self::Group<'result>;
+
+    fn from_bucket(bucket: &Bucket) -> Self::Group<'_> {
+        Self::read(bucket.key.iter().map(Option::as_ref), bucket.metrics.iter().copied(), bucket.count)
+    }
 }
 
 /// An aggregation whose groups are of type `G`.
@@ -132,15 +142,36 @@ impl<G> Groups<G> {
 
 impl<G: GroupType> Groups<G> {
     pub fn iter(&self) -> impl Iterator<Item = G::Group<'_>> + Clone + Send {
-        self.buckets.iter().map(G::read)
+        self.buckets.iter().map(G::from_bucket)
     }
 
     pub fn first(&self) -> Option<G::Group<'_>> {
-        self.buckets.first().map(G::read)
+        self.buckets.first().map(G::from_bucket)
     }
 
     pub fn to_vec(&self) -> Vec<G::Group<'_>> {
         self.iter().collect()
+    }
+}
+
+/// Like [`Groups`], for a query with very many groups.
+pub struct TableGroups<G> {
+    table: Arc<GroupTable>,
+    group_type: PhantomData<fn() -> G>,
+}
+
+impl<G: GroupType> TableGroups<G> {
+    /// `table` is the result of a `GroupQuery<G>`.
+    pub fn new(table: Arc<GroupTable>) -> Self {
+        TableGroups { table, group_type: PhantomData }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = G::Group<'_>> {
+        let table = &*self.table;
+        table.sorted_groups().into_iter().map(|group| {
+            let keys = table.keys.iter().map(|(_, column)| column.value(group));
+            G::read(keys, table.metrics.iter().map(|(_, values)| values[group]), table.counts[group])
+        })
     }
 }
 
@@ -253,9 +284,12 @@ mod tests {
         assert_eq!(query.metrics, [Metric::Sum(Field::Failed), Metric::Percentile(Field::WallSeconds, 95)]);
 
         let key = vec![Some("CERN".into()), Some("held".into()), Some(7200.into())];
-        let groups = Groups::<SiteHour>::new(vec![Bucket { key, count: 5, metrics: vec![Some(2.0), None] }].into());
-        let group = groups.first().unwrap();
-        assert_eq!((group.site, group.state, group.hour), ("CERN", State::Held, Some(7200)));
-        assert_eq!((group.count, group.failed, group.p95), (5, 2, None));
+        let buckets = vec![Bucket { key, count: 5, metrics: vec![Some(2.0), None] }];
+        let table = TableGroups::<SiteHour>::new(GroupTable::from_buckets(&query, &buckets).into());
+        let groups = Groups::<SiteHour>::new(buckets.into());
+        for group in [groups.first().unwrap(), table.iter().next().unwrap()] {
+            assert_eq!((group.site, group.state, group.hour), ("CERN", State::Held, Some(7200)));
+            assert_eq!((group.count, group.failed, group.p95), (5, 2, None));
+        }
     }
 }

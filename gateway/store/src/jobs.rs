@@ -16,6 +16,7 @@ use crate::export::{ExportPage, ExportPart};
 use crate::query::{Aggregation, Bucket, Filter, MAX_GROUPS, Page, PageRequest, UsageBucket, UsageRequest};
 use crate::scope::Scope;
 use crate::snapshot::IndexSnapshot;
+use crate::table::GroupTable;
 
 /// An engine keeps one sample of a site's capacity for each step of this length.
 pub const CAPACITY_STEP_SECONDS: i64 = 300;
@@ -122,6 +123,10 @@ pub trait JobQueries: Send + Sync {
 
     /// Fails with [`crate::StoreError::too_many_groups`] as soon as there are more than `max_groups`.
     async fn aggregate_up_to(&self, max_groups: usize, scope: &Scope, request: Aggregation) -> Result<Vec<Bucket>>;
+
+    /// Like [`JobQueries::aggregate_up_to`], for a request with very many groups. It may read the large summaries, which
+    /// cost more than a scan unless the filter matches much of a period.
+    async fn tabulate(&self, max_groups: usize, scope: &Scope, request: Aggregation) -> Result<GroupTable>;
 
     /// Returns usage sorted by interval and then by key. A group with no usage in an interval is left out.
     async fn usage(&self, scope: &Scope, request: UsageRequest) -> Result<Vec<UsageBucket>> {

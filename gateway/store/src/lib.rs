@@ -8,6 +8,7 @@ pub mod deletion_log;
 pub mod embedded;
 mod error;
 pub mod export;
+pub mod group_commit;
 pub mod groups;
 pub mod heartbeats;
 pub mod indexes;
@@ -23,6 +24,7 @@ mod series;
 mod snapshot;
 mod store;
 pub mod summaries;
+pub mod table;
 pub mod usage;
 pub mod validation;
 

@@ -11,6 +11,8 @@ pub struct IndexSnapshot {
     pub generation: u64,
     /// False while the index is being rebuilt, when results may lack jobs.
     pub is_complete: bool,
+    /// About how much of a rebuild is done, from 0 to 1. `None` if no rebuild has reported any progress.
+    pub rebuilt_fraction: Option<f64>,
     /// Each scheduler's last heartbeat. A heartbeat appears here only once the jobs sent before it are searchable.
     pub schedulers: Vec<SchedulerStatus>,
 }

@@ -1,9 +1,13 @@
 //! The keys and values of a store of time series.
 
+use std::cell::RefCell;
+use std::io::Read;
 use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use zstd::bulk::Compressor;
+use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::chunk::Chunk;
 use crate::UnixSeconds;
@@ -13,10 +17,19 @@ use crate::encoding::{FormatError, decode, encode};
 const FORMAT: u8 = 2;
 const ZSTD_LEVEL: i32 = 3;
 
+thread_local! {
+    // Creating a context takes longer than compressing a typical value.
+    static COMPRESSOR: RefCell<Compressor<'static>> =
+        RefCell::new(Compressor::new(ZSTD_LEVEL).expect("the level is valid"));
+    static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
+}
+
 /// Encodes a value as a version byte, followed by MessagePack in a zstd frame.
 pub fn to_bytes(value: &impl Serialize) -> Vec<u8> {
     let encoded = encode(FORMAT, value);
-    let compressed = zstd::bulk::compress(&encoded[1..], ZSTD_LEVEL).expect("compressing into memory cannot fail");
+    let compressed = COMPRESSOR
+        .with_borrow_mut(|compressor| compressor.compress(&encoded[1..]))
+        .expect("compressing into memory cannot fail");
     [&[FORMAT], &compressed[..]].concat()
 }
 
@@ -27,11 +40,18 @@ pub fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
         decompressed.push(format);
         // `decode` reports an unknown version.
         if (1..=FORMAT).contains(&format) {
-            zstd::stream::copy_decode(frame, &mut decompressed)
-                .map_err(|error| FormatError::Damaged(error.to_string()))?;
+            decompress(frame, &mut decompressed).map_err(|error| FormatError::Damaged(error.to_string()))?;
         }
     }
     decode(FORMAT, &decompressed)
+}
+
+fn decompress(frame: &[u8], output: &mut Vec<u8>) -> std::io::Result<usize> {
+    DECOMPRESSOR.with_borrow_mut(|context| {
+        // A damaged frame may have left the context in the middle of its work.
+        _ = context.reset(ResetDirective::SessionOnly);
+        zstd::Decoder::with_context(frame, context).read_to_end(output)
+    })
 }
 
 /// One origin's samples of one host in one hour, as a store keeps them.
@@ -67,4 +87,17 @@ pub fn keys_under(parts: &[&str]) -> Range<String> {
     let prefix = key(parts);
     let end = format!("{prefix}\u{10ffff}");
     prefix..end
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_that_is_cut_off_is_damaged_and_does_not_harm_the_next() {
+        let value = Vec::from_iter(0..10_000);
+        let bytes = to_bytes(&value);
+        assert!(matches!(from_bytes::<Vec<u32>>(&bytes[..bytes.len() / 2]), Err(FormatError::Damaged(_))));
+        assert_eq!(from_bytes::<Vec<u32>>(&bytes).unwrap(), value);
+    }
 }

@@ -317,3 +317,83 @@ fn an_archived_jobs_series_beyond_the_limit_are_named() {
     assert_mentions(&text(&output.stderr), &["data.json", "at most 5,000 series, so 2 are left out"]);
     assert_eq!(output.status.code(), Some(3));
 }
+
+#[test]
+fn jobs_share_one_copy_of_their_nodes_series_which_lasts_until_the_last_of_them_expires() {
+    let (bench, start) = (Bench::embedded(), start(6));
+    let gateway = Gateway::start(&bench, &["serve"]);
+    let later = start + 3 * 86_400;
+    bench.import(
+        &[job(1, "ada", start, "g1", 1, 0), job(2, "ben", start + 600, "g1", 1, 1), job(3, "ben", later, "g1", 1, 0)]
+            .concat(),
+    );
+    let load = |first| lines("load_one", "g1", first, (0..200).map(f64::from));
+    let site = Site::of(&bench, "local", &gateway.url);
+    for first in [start, later] {
+        site.send_lines(&load(first), "");
+    }
+    let series = |job: &str| pick(&bench.json(&["job", job])["series"], "metric times mean");
+    let before = ["1", "2", "3"].map(series);
+    assert!(before.iter().all(|series| series[0][0] == "load" && series[0][2][0].is_number()), "{before:?}");
+    assert_eq!(footprint(&bench, "2"), json!([["load", 11.0, 70.5, 130.0, 1, true]]));
+    gateway.terminate();
+
+    let stored = |kind: &str| -> u32 {
+        let database = rusqlite::Connection::open(bench.path("data/store.sqlite")).unwrap();
+        database
+            .query_row("SELECT count(*) FROM series WHERE key LIKE ? || char(9) || '%'", [kind], |row| row.get(0))
+            .unwrap()
+    };
+    bench.write("data/gridscope.toml", "[retention]\nnode_days = 2");
+    bench.run(&["expire"]);
+    assert_eq!(["hour", "shared", "run"].map(stored), [0, 6, 3]);
+    assert_eq!(["1", "2", "3"].map(series), before);
+
+    let restored = Bench::new();
+    bench.run(&["backup", &bench.path("backup.gz")]);
+    restored.run(&["restore", &bench.path("backup.gz")]);
+    restored.run(&["rename", "local", "centre"]);
+    assert_eq!(pick(&restored.json(&["job", "2"])["series"], "metric times mean"), before[1]);
+
+    bench.write("data/gridscope.toml", "[retention]\nnode_days = 2\njob_days = 5");
+    bench.run(&["expire"]);
+    assert_eq!(["shared", "run"].map(stored), [3, 1]);
+    assert_eq!(series("3"), before[2]);
+}
+
+#[test]
+fn a_large_running_jobs_report_is_prepared_in_the_background_and_is_the_same() {
+    let (bench, now) = (Bench::embedded(), jiff::Timestamp::now().as_second());
+    let start = now - 5 * 3600;
+    let gateway = Gateway::start(&bench, &["serve"]);
+    let load =
+        |node: u32| lines("load_one", &format!("n{node:03}"), start + 60, (0..100).map(|at| f64::from(at + node)));
+    Site::of(&bench, "local", &gateway.url).send_lines(&String::from_iter((0..100).map(load)), "");
+    let table = |state: &str, end: &str| {
+        format!(
+            "JobID|User|State|Start|End|ElapsedRaw|NCPUS|NNodes|NodeList\n1|ada|{state}|{start}|{end}|18000|100|100|n[000-099]\n"
+        )
+    };
+    bench.import(&table("RUNNING", "Unknown"));
+    let database = rusqlite::Connection::open(bench.path("data/store.sqlite")).unwrap();
+    let all_series =
+        "SELECT key FROM series UNION SELECT key FROM series_changes_0 UNION SELECT key FROM series_changes_1";
+    let has_figures = || {
+        database
+            .prepare(&format!("SELECT 1 FROM ({all_series}) WHERE key LIKE 'running%'"))
+            .unwrap()
+            .exists([])
+            .unwrap()
+    };
+    eventually_equal(|| has_figures().into(), json!(true));
+
+    let charts = |choice: &str| {
+        gateway.ask(&format!("{{ jobReport(id: \"1\"{choice}) {{ sections {{ charts {{ lines {{ values }} }} }} }} }}"))
+    };
+    assert_mentions(&charts("").to_string(), &["values"]);
+    assert_eq!(charts(""), charts(", choice: {hosts: \"n[000-099]\"}"));
+
+    bench.import(&table("COMPLETED", &now.to_string()));
+    gateway.terminate();
+    assert!(!has_figures());
+}

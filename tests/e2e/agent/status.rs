@@ -213,7 +213,7 @@ fn a_damaged_series_value_of_any_kind_stops_neither_ingest_nor_footprints() {
             site.send_lines(&lines("load", "n1", at, [4.0]), "");
             gateway
         };
-        drop(send(start + 60));
+        send(start + 60).terminate();
         let database = rusqlite::Connection::open(bench.path("data/store.sqlite")).unwrap();
         let damage = match kind {
             "due" => "INSERT INTO series (key, value) VALUES (?1 || char(9) || 'jobs' || char(9), x'01ff')",

@@ -5,7 +5,6 @@ use std::net::TcpListener;
 use std::process::{Child, Stdio};
 use std::sync::{Arc, Mutex};
 
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::ad::history;
@@ -71,7 +70,10 @@ impl Hook {
 fn follow(bench: &Bench, gateway: &Gateway) -> Site {
     let mut site = Site::of(bench, "lab", &gateway.url);
     site.start(&[]);
-    eventually_equal(|| pick(&bench.json(&["agents"]), "state"), json!([["ok"]]));
+    // An earlier agent of the same origin may still be listed.
+    let own = json!(["ok", site.files.path("schedd")]);
+    let agents = || pick(&bench.json(&["agents"]), "state source");
+    eventually(|| agents().as_array().unwrap().contains(&own).then_some(()).ok_or_else(|| agents().to_string()));
     site
 }
 
@@ -235,11 +237,6 @@ fn a_webhook_hears_news_once_through_a_refusal_and_a_restart_and_nothing_of_old_
     assert!(!gateway.log().contains("s3cret"));
 }
 
-fn terminate(mut gateway: Gateway) {
-    kill_process(Pid::from_child(&gateway.process), Signal::TERM).unwrap();
-    assert!(gateway.process.wait().unwrap().success());
-}
-
 #[test]
 fn a_message_survives_a_stop_or_a_crash_during_its_delivery_and_a_change_of_its_webhook() {
     let bench = Bench::new();
@@ -253,7 +250,7 @@ fn a_message_survives_a_stop_or_a_crash_during_its_delivery_and_a_change_of_its_
     let site = follow(&bench, &gateway);
     site.append("history", &history(&[ended(1, "alice", "skim", 0, -20)]));
     let _first = silent.accept().unwrap();
-    terminate(gateway);
+    gateway.terminate();
     let gateway = Gateway::start(&bench, &["serve"]);
     let _second = silent.accept().unwrap();
     drop((gateway, site));
@@ -263,7 +260,7 @@ fn a_message_survives_a_stop_or_a_crash_during_its_delivery_and_a_change_of_its_
     configure(&hook.1, "['finished']");
     let gateway = Gateway::start(&bench, &["serve"]);
     eventually(|| gateway.log().contains("answers 503").then_some(()).ok_or_else(|| gateway.log()));
-    terminate(gateway);
+    gateway.terminate();
     hook.0.lock().unwrap().1 = 200;
     configure(&hook.1, "['finished', 'held']");
     let gateway = Gateway::start(&bench, &["serve"]);

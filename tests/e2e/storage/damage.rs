@@ -20,7 +20,7 @@ fn a_damaged_job_is_set_aside_and_shown_ingest_goes_on_and_check_clears_it() {
         site.append("history", &ad::history(&[Ad::completed(2, 60, 0)]));
         site.append("job_queue.log", &Ad::running(1).logged());
         stdout(site.once(&[]));
-        drop(gateway);
+        gateway.terminate();
         change_database(&bench, &format!("UPDATE jobs SET document = {damage}; UPDATE heartbeats SET value = x'01c1'"));
 
         let gateway = Gateway::start(&bench, &["serve"]);
@@ -61,7 +61,17 @@ fn a_job_that_the_indexer_cannot_read_is_counted() {
 }
 
 /// Unmounted when it is dropped.
-struct SmallDisk(String);
+pub struct SmallDisk(String);
+
+impl SmallDisk {
+    /// Mounts 64 MiB as the data folder.
+    pub fn mount(bench: &Bench) -> SmallDisk {
+        let disk = SmallDisk(bench.path("data"));
+        std::fs::create_dir(&disk.0).unwrap();
+        stdout(command("mount").args(["-t", "tmpfs", "-o", "size=64m,mode=700", "tmpfs", &disk.0]).output().unwrap());
+        disk
+    }
+}
 
 impl Drop for SmallDisk {
     fn drop(&mut self) {
@@ -73,9 +83,7 @@ impl Drop for SmallDisk {
 #[ignore = "needs root, to mount a small file system"]
 fn on_a_real_full_disk_expire_makes_room() {
     let bench = Bench::embedded();
-    let disk = SmallDisk(bench.path("data"));
-    std::fs::create_dir(&disk.0).unwrap();
-    stdout(command("mount").args(["-t", "tmpfs", "-o", "size=64m,mode=700", "tmpfs", &disk.0]).output().unwrap());
+    let _disk = SmallDisk::mount(&bench);
     let table = |ids: std::ops::Range<i64>, start: i64| {
         let rows = String::from_iter(ids.map(|id| format!("{id}|ada|COMPLETED|{start}|60|1|{id:0>200}\n")));
         bench.write("table", format!("JobID|User|State|Start|ElapsedRaw|NCPUS|JobName\n{rows}"))

@@ -8,3 +8,4 @@ mod integrity;
 mod releases;
 mod renaming;
 mod retention;
+mod upgrade;

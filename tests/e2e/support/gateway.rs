@@ -68,6 +68,13 @@ impl Gateway {
         answer.pointer_mut("/responses/0").map(Value::take).unwrap_or(answer)
     }
 
+    /// Stops the gateway as a service manager would. Dropping it kills it.
+    pub fn terminate(mut self) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.process), rustix::process::Signal::TERM)
+            .unwrap();
+        assert!(self.process.wait().unwrap().success());
+    }
+
     pub fn search(&self, index: &str, search: &Value) -> Value {
         self.search_as(&self.admin_token, index, search)
     }

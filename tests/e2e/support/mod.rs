@@ -4,6 +4,7 @@ pub mod ad;
 pub mod agent;
 pub mod archive;
 pub mod cluster;
+mod compressed;
 pub mod endings;
 pub mod gateway;
 pub mod http;
@@ -260,8 +261,11 @@ impl Bench {
             .collect()
     }
 
+    /// Whether the store has a word, also in compressed form.
     pub fn stores(&self, word: &str) -> bool {
-        self.stored_files().iter().any(|path| text(&std::fs::read(path).unwrap_or_default()).contains(word))
+        let files = self.stored_files().into_iter().map(|path| std::fs::read(path).unwrap_or_default());
+        let mut contents = files.flat_map(compressed::with_frames).chain(compressed::documents(&self.path("data")));
+        contents.any(|bytes| text(&bytes).contains(word))
             || self.cluster.as_ref().is_some_and(|indexes| indexes.content().contains(word))
     }
 }

@@ -174,3 +174,54 @@ fn the_provisioning_files_pass_on_each_viewers_login_or_hold_a_token_that_only_r
     let admins = bench.run(&["token", "--role", "admin", "--read-only"]);
     assert!(gateway.ask_as(admins.trim(), "mutation { createToken(role: admin) { token } }")["errors"].is_array());
 }
+
+#[test]
+fn sums_of_much_usage_equal_the_sums_of_its_documents() {
+    let bench = Bench::embedded();
+    let row = |id: i64| {
+        let state = if id % 7 == 0 { "FAILED" } else { "COMPLETED" };
+        format!(
+            "{id}|u{}|p{}|{state}|{}|{}|cpu=2,gres/gpu={}\n",
+            id % 5,
+            id % 3,
+            1_700_000_000 + 9 * id,
+            id % 9000,
+            id % 5 / 4
+        )
+    };
+    bench.import(&format!(
+        "JobID|User|Account|State|Start|ElapsedRaw|AllocTRES\n{}",
+        String::from_iter((1..60_000).map(row))
+    ));
+    bench.run(&["check"]);
+    let gateway = Gateway::start(&bench, &["serve"]);
+    let period = json!({ "range": { "@timestamp": { "gte": 1_700_001_000_000_i64, "lte": 1_700_530_000_000_i64 } } });
+    // A search with a hit needs the documents themselves.
+    let search = |size: u32, lucene: &str, aggs: &Value| {
+        let query = json!({ "bool": { "filter": [period, { "query_string": { "query": lucene } }] } });
+        let mut response = gateway.search("usage", &json!({ "size": size, "query": query, "aggs": aggs }));
+        let mut figures = response["aggregations"].take().to_string();
+        figures = regex::Regex::new(r#""doc_count":\d+"#).unwrap().replace_all(&figures, "").into_owned();
+        (response["hits"]["total"]["relation"].take(), figures)
+    };
+    let sum = |field: &str| json!({ "sum": { "field": field } });
+    let by_day = |aggs: Value| json!({ "1": { "date_histogram": { "field": "@timestamp", "calendar_interval": "1d", "time_zone": "Asia/Kolkata" }, "aggs": aggs } });
+    let by_user =
+        |aggs: Value| json!({ "1": { "terms": { "field": "user", "order": { "2": "desc" } }, "aggs": aggs } });
+    for (lucene, aggs, relation) in [
+        ("(site:* OR *:*)", by_day(json!({ "2": sum("core_hours"), "3": sum("wasted_core_hours") })), "gte"),
+        (
+            "NOT project:p1",
+            by_user(json!({ "2": sum("core_hours"), "3": { "cardinality": { "field": "project" } } })),
+            "gte",
+        ),
+        ("gpu_hours:>0", by_user(json!({ "2": sum("gpu_hours") })), "gte"),
+        ("gpu_hours:>0", by_user(json!({ "2": sum("core_hours") })), "eq"),
+        ("*", by_day(json!({ "2": { "max": { "field": "core_hours" } } })), "eq"),
+        ("*", by_day(json!({})), "eq"),
+    ] {
+        let (_, expected) = search(1, lucene, &aggs);
+        assert!(expected.contains("buckets\":[{"), "{expected}");
+        assert_eq!(search(0, lucene, &aggs), (json!(relation), expected), "{lucene} {aggs}");
+    }
+}

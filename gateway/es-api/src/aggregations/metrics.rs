@@ -96,6 +96,17 @@ impl Metric {
         Ok(Some(Metric { name: name.into(), statistics: kind.statistics(), kind, column, missing }))
     }
 
+    /// Returns the column, if the metric is its plain sum.
+    pub fn summed_column(&self) -> Option<&'static Column> {
+        let is_sum = matches!(self.kind, MetricKind::Single(SingleValue::Sum));
+        (is_sum && self.missing.is_none_or(|missing| missing == 0.0)).then_some(self.column)
+    }
+
+    /// Returns the column, if the metric counts its distinct values.
+    pub fn counted_column(&self) -> Option<&'static Column> {
+        matches!(self.kind, MetricKind::Cardinality).then_some(self.column)
+    }
+
     /// Returns what has to be computed for each bucket.
     pub fn measures(&self) -> impl ExactSizeIterator<Item = Measure> {
         self.statistics.iter().map(|&statistic| Measure { column: self.column, statistic })

@@ -7,6 +7,7 @@ mod metrics;
 mod paths;
 mod pipelines;
 mod plan;
+pub mod resolution;
 mod run;
 mod terms;
 

@@ -7,7 +7,7 @@ use gridscope_schema::field::Scalar;
 use gridscope_store::indexes::{Column, ColumnType, format_date};
 use serde_json::{Value, json};
 
-use super::paths::{BucketValue, unknown_path};
+use super::paths::{BucketValue, DOC_COUNT_POINTER, unknown_path};
 use crate::dates::SECOND_MILLIS;
 use crate::documents::Grouping;
 use crate::error::Result;
@@ -63,6 +63,13 @@ impl Terms {
         let min_doc_count = body.take_number("min_doc_count")?.unwrap_or(1);
         let size = body.take_number::<NonZeroUsize>("size")?.map_or(DEFAULT_SIZE, usize::from);
         Ok(Terms { column, missing, min_doc_count, size, order })
+    }
+
+    /// Whether the numbers of documents decide which terms are shown, or in which order.
+    pub fn depends_on_counts(&self) -> bool {
+        let is_by_count =
+            |key: &OrderKey| matches!(&key.by, OrderBy::Value(value) if value.pointer == DOC_COUNT_POINTER);
+        self.min_doc_count > 1 || self.order.iter().any(is_by_count)
     }
 
     pub fn grouping(&self) -> Grouping {

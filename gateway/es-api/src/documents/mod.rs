@@ -13,4 +13,5 @@ mod nodes;
 mod reader;
 
 pub use self::grouping::{Bucketing, Group, GroupKey, Grouping, Groups, Measure, Statistic};
+pub use self::hourly::Resolution;
 pub use self::reader::{IndexReader, Selection};

@@ -11,6 +11,7 @@ use gridscope_store::query::{Aggregation, Bucket, Dimension, Filter, Metric};
 use tokio::task::block_in_place;
 
 use super::grouping::{Group, Grouping, Groups, Measure, RawGroups, Statistic, fill_missing_keys};
+use super::hourly::{IntervalRows, Resolution};
 use super::{hourly, in_memory, nodes};
 use crate::error::{EsError, Result};
 use crate::indexes::{aggregatable_field, store_field};
@@ -32,20 +33,27 @@ pub enum Selection {
 pub struct IndexReader<'a> {
     context: &'a QueryContext,
     all_documents: Selection,
+    /// If set, all numbers of documents are lower bounds.
+    pub has_merged_documents: bool,
     pass_count: AtomicUsize,
 }
 
 impl<'a> IndexReader<'a> {
     /// Opens an index. The rows of an interval index are computed now, but only as far as `query` needs them.
-    pub async fn open(context: &'a QueryContext, index: Index, query: &Condition) -> Result<IndexReader<'a>> {
-        let all_documents = match index.row_filter() {
-            Some(filter) => Selection::Stored(filter),
+    pub async fn open(
+        context: &'a QueryContext,
+        index: Index,
+        query: &Condition,
+        resolution: Option<Resolution<'_>>,
+    ) -> Result<IndexReader<'a>> {
+        let (all_documents, has_merged_documents) = match index.row_filter() {
+            Some(filter) => (Selection::Stored(filter), false),
             None => {
-                let rows = interval_rows(context, index, query).await?;
-                Selection::Intervals(rows.into_iter().map(Arc::new).collect())
+                let IntervalRows { rows, are_merged } = interval_rows(context, index, query, resolution).await?;
+                (Selection::Intervals(rows.into_iter().map(Arc::new).collect()), are_merged)
             }
         };
-        Ok(IndexReader { context, all_documents, pass_count: AtomicUsize::new(0) })
+        Ok(IndexReader { context, all_documents, has_merged_documents, pass_count: AtomicUsize::new(0) })
     }
 
     /// Returns the selection of every document, or for an interval index every row that was computed.
@@ -165,11 +173,16 @@ impl<'a> IndexReader<'a> {
     }
 }
 
-async fn interval_rows(context: &QueryContext, index: Index, query: &Condition) -> Result<Vec<IntervalRow>> {
+async fn interval_rows(
+    context: &QueryContext,
+    index: Index,
+    query: &Condition,
+    resolution: Option<Resolution<'_>>,
+) -> Result<IntervalRows> {
     match index {
-        Index::Nodes | Index::Gpus => nodes::rows(context, index, query).await,
-        Index::Capacity => hourly::capacity_rows(context, query).await,
-        _ => hourly::usage_rows(context, query).await,
+        Index::Nodes | Index::Gpus => Ok(nodes::rows(context, index, query).await?.into()),
+        Index::Capacity => Ok(hourly::capacity_rows(context, query).await?.into()),
+        _ => hourly::usage_rows(context, query, resolution).await,
     }
 }
 

@@ -56,6 +56,10 @@ impl HitsRequest {
         Ok(HitsRequest { index, from, size, order, source_columns, fields })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.size == 0
+    }
+
     /// Returns the requested page of `selection`, as the entries of `hits.hits`.
     pub async fn fetch(&self, context: &QueryContext, selection: &Selection) -> Result<Vec<Value>> {
         if self.size == 0 {

@@ -238,12 +238,8 @@ impl HostShare<'_> {
             }
         }
         // If the metric exists only for single cores and none is known to be the attempt's, use the whole host's value.
-        if selected.series_of(metric).next().is_none()
-            && chunk.series_of(metric).all(|(key, _)| key.part == Part::Core)
-            && let Some(whole_host) = chunk.host_series(metric)
-        {
-            let key = TimeSeriesKey::new(metric, Part::Node, "");
-            selected.series.insert(key, TimeSeries { is_shared: true, ..whole_host });
+        if selected.series_of(metric).next().is_none() {
+            selected.series.extend(whole_host_from_cores(chunk, metric));
         }
     }
 
@@ -265,6 +261,26 @@ impl HostShare<'_> {
         };
         events.iter().filter(concerns_attempt).cloned().collect()
     }
+}
+
+/// Returns the whole host's series, if the metric exists only for single cores.
+fn whole_host_from_cores(chunk: &Chunk, metric: &str) -> Option<(TimeSeriesKey, TimeSeries)> {
+    if chunk.series_of(metric).any(|(key, _)| key.part != Part::Core) {
+        return None;
+    }
+    Some((TimeSeriesKey::new(metric, Part::Node, ""), TimeSeries { is_shared: true, ..chunk.host_series(metric)? }))
+}
+
+/// Returns the series of a host that [`Allocation::select`] can give to several jobs.
+pub fn shareable_series(chunk: &Chunk) -> Chunk {
+    let mut shareable = Chunk::default();
+    for (key, series) in &chunk.series {
+        if !matches!(key.part, Part::Job | Part::Core) && !is_gpu_or_instance(key) {
+            shareable.series.insert(key.clone(), series.clone());
+        }
+    }
+    shareable.series.extend(chunk.metrics().into_iter().filter_map(|metric| whole_host_from_cores(chunk, metric)));
+    shareable
 }
 
 /// Drops the host's samples from outside the run, the limits of shared series, and series that are left empty.

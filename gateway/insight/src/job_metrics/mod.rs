@@ -6,6 +6,6 @@ mod footprint;
 mod tests;
 mod units;
 
-pub use self::allocation::{Allocation, END_GRACE_SECONDS};
+pub use self::allocation::{Allocation, END_GRACE_SECONDS, shareable_series};
 pub use self::footprint::FootprintBuilder;
 pub use self::units::unit_series;

@@ -15,30 +15,37 @@ const MAX_ATTEMPTS_PER_USER: f64 = 10.0;
 #[derive(Default)]
 pub(super) struct TaskTotals {
     rates: Vec<FailureRate>,
-    rates_by_site: HashMap<usize, BTreeMap<String, FailureRate>>,
+    /// By the task's index, and then by the site's.
+    rates_by_site: Vec<Vec<FailureRate>>,
 }
 
 impl TaskTotals {
     pub fn add(&mut self, task: usize, rate: FailureRate) {
-        if task >= self.rates.len() {
-            self.rates.resize(task + 1, FailureRate::default());
-        }
-        self.rates[task] += rate;
+        *entry(&mut self.rates, task) += rate;
     }
 
-    pub fn add_at_site(&mut self, task: usize, site: &str, rate: FailureRate) {
+    pub fn add_at_site(&mut self, task: usize, site: usize, rate: FailureRate) {
         self.add(task, rate);
-        *self.rates_by_site.entry(task).or_default().entry(site.into()).or_default() += rate;
+        *entry(entry(&mut self.rates_by_site, task), site) += rate;
     }
 
     /// Whether the task does far better than `rate` at some site. The task's other sites may be broken too.
     fn has_far_better_site(&self, task: usize, rate: FailureRate) -> bool {
-        self.rates_by_site.get(&task).is_some_and(|sites| sites.values().any(|site| rate.is_far_worse_than(*site)))
+        let mut sites = self.rates_by_site.get(task).into_iter().flatten();
+        sites.any(|site| site.ended > 0.0 && rate.is_far_worse_than(*site))
     }
 
     fn get(&self, task: usize) -> FailureRate {
         self.rates.get(task).copied().unwrap_or_default()
     }
+}
+
+/// Returns an element, and first extends the list to it with default values.
+fn entry<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
+    if index >= list.len() {
+        list.resize_with(index + 1, T::default);
+    }
+    &mut list[index]
 }
 
 /// When some failures began, and their distinct signatures.

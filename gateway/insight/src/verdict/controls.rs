@@ -1,8 +1,9 @@
 //! Holds the outcomes of other users' jobs. Only counts can be read back, and they name no user or task.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use gridscope_schema::UnixSeconds;
 
 use super::control_group::TaskTotals;
@@ -31,6 +32,7 @@ pub struct Controls {
     sites: HashMap<String, SiteCounts>,
     user_indexes: HashMap<String, usize>,
     task_indexes: HashMap<String, usize>,
+    site_indexes: HashMap<String, usize>,
     /// Each task's failure rate over all time and all sites.
     task_totals: TaskTotals,
     /// The number of other users whose jobs had an error, by site and template.
@@ -60,7 +62,7 @@ impl Controls {
     pub fn add_task_total(&mut self, task: &str, site: &str, has_failed: bool, count: u64) {
         let task = intern(&mut self.task_indexes, task);
         let rate = FailureRate::from_outcome(has_failed, count as f64);
-        self.task_totals.add_at_site(task, site, rate);
+        self.task_totals.add_at_site(task, intern(&mut self.site_indexes, site), rate);
         if let Some(site) = self.sites.get_mut(site) {
             site.task_totals.add(task, rate);
         }

@@ -2,6 +2,7 @@
 //! socket in the folder.
 
 mod open;
+mod rebuild_progress;
 mod simulation;
 
 use std::fs::{File, TryLockError};

@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::net::UnixListener;
 use tokio::runtime::Handle;
 
-use super::{DATABASE_FILE, DataFolder, SOCKET_FILE, simulation};
+use super::{DATABASE_FILE, DataFolder, SOCKET_FILE, rebuild_progress, simulation};
 use crate::routes;
 use crate::server_task::ServerTask;
 use crate::settings::SettingsFile;
@@ -35,6 +35,7 @@ pub struct OpenOptions<'a> {
 /// The order of the fields matters when they are dropped: first the socket closes, then the store, and then the lock.
 pub struct OpenDataFolder {
     _socket_server: ServerTask,
+    _rebuild_progress: ServerTask,
     pub gateway: Arc<Gateway>,
     _lock: File,
 }
@@ -47,9 +48,11 @@ impl DataFolder {
         let store = self.open_store(options)?;
         let simulation = runtime.block_on(simulation::read_description(&*store))?;
         let gateway_options = GatewayOptions { data_folder: Some(self.0.clone()), simulation };
+        let progress = rebuild_progress::show(store.clone());
+        let progress = ServerTask::spawn(|stop| async move { _ = stop.run_until_cancelled(progress).await });
         let gateway = runtime.block_on(Gateway::open(store, gateway_options));
         let socket_server = self.serve_socket(gateway.clone())?;
-        Ok(Some(OpenDataFolder { _socket_server: socket_server, gateway, _lock: lock }))
+        Ok(Some(OpenDataFolder { _socket_server: socket_server, _rebuild_progress: progress, gateway, _lock: lock }))
     }
 
     fn serve_socket(&self, gateway: Arc<Gateway>) -> anyhow::Result<ServerTask> {

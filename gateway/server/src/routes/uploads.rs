@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Json;
+use axum::body::HttpBody;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -18,6 +19,8 @@ use crate::admission::Admission;
 use crate::refusals::{intake_refusal, malformed_body, store_refusal};
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(120);
+/// Bodies of up to this size do not wait for each other. A site's node agents share one credential and one commit.
+const SMALL_BODY_BYTES: u64 = 64 << 10;
 const MAX_TABLE_BYTES: usize = 32 << 20;
 
 /// Receives a spool segment from an agent or a relay.
@@ -39,7 +42,8 @@ pub async fn ingest(
         let (grant, origin) = identity
             .authorize_upload(requested_origin)
             .map_err(|problem| Refusal::new(StatusCode::FORBIDDEN, "origin", problem))?;
-        let _upload_permit = permit.limits.uploads.acquire().await;
+        let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BODY_BYTES);
+        let _upload_permit = if is_small { None } else { Some(permit.limits.uploads.acquire().await) };
         let segment = read_body(body, wire::MAX_PACKED_BYTES, UPLOAD_TIMEOUT).await?;
         let upload = Upload {
             identity: &identity,

@@ -1,6 +1,8 @@
 //! Closes the jobs that left a queue while no agent was reading it. Such jobs would otherwise count as running for
 //! ever.
 
+use std::time::Duration;
+
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::State;
@@ -14,6 +16,7 @@ use gridscope_store::{Result, RowScan, Store};
 use strum::VariantArray;
 
 const PAGE_SIZE: usize = 10_000;
+const MAX_INDEX_WAIT: Duration = Duration::from_secs(30);
 
 /// Marks a scheduler's unfinished jobs as lost if they were submitted before the queue snapshot and are missing from
 /// it.
@@ -25,7 +28,9 @@ pub async fn reconcile(store: &dyn Store, origin: &str, snapshot: QueueSnapshot)
         key.scheduler == scheduler && key.submitted < snapshot.at && !is_queued(&key.scheduler_id)
     };
 
-    store.refresh().await?;
+    // A rebuild of the index must not hold up the agent. Its next snapshot closes the jobs instead.
+    let Ok(refreshed) = tokio::time::timeout(MAX_INDEX_WAIT, store.refresh()).await else { return Ok(()) };
+    refreshed?;
     let index = store.snapshot().await?;
     let now = clock::now();
     let last_confirmed_at = |provenance: &Provenance, job_changed_at: Option<UnixSeconds>| {

@@ -80,11 +80,14 @@ pub async fn search(context: &QueryContext, text: &str) -> Result<Vec<Hit>> {
     if text.is_empty() || !context.identity.may_read() {
         return Ok(Vec::new());
     }
-    let mut hits = jobs(context, text).await?;
-    hits.extend(best(text, sites(context, text).await?));
-    hits.extend(best(text, users(context, text).await?));
-    hits.extend(best(text, tasks(context, text).await?));
-    hits.extend(best(text, hosts(context, text).await?));
+    let (tasks, mut hits, sites, users, hosts) = tokio::try_join!(
+        tasks(context, text),
+        jobs(context, text),
+        sites(context, text),
+        users(context, text),
+        hosts(context, text)
+    )?;
+    hits.extend([sites, users, tasks, hosts].into_iter().flat_map(|candidates| best(text, candidates)));
     Ok(hits)
 }
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::facts::TaskKind;
-use gridscope_schema::field::Field;
+use gridscope_schema::field::{Field, Table};
 use gridscope_schema::time::Watermarks;
 use gridscope_schema::{UnixSeconds, derive};
+use gridscope_store::indexes::hourly;
 use gridscope_store::query::Filter;
 use gridscope_store::scope::Scope;
 use gridscope_store::summaries::SummaryPass;
@@ -24,9 +25,10 @@ enum Stage {
     NodeSamples,
     Jobs,
     Summaries,
+    SharedSeries,
 }
 
-const STAGES: [Stage; 3] = [Stage::NodeSamples, Stage::Jobs, Stage::Summaries];
+const STAGES: [Stage; 4] = [Stage::NodeSamples, Stage::Jobs, Stage::Summaries, Stage::SharedSeries];
 
 /// Runs one step of an expiry, and returns the cursor of the next step.
 pub(super) async fn step(
@@ -60,8 +62,30 @@ pub(super) async fn step(
             }
             None
         }
+        Stage::SharedSeries => {
+            if let Some(cutoff) = cutoffs.jobs.filter(|_| !is_dry_run) {
+                expire_shared_series(store, cutoff).await?;
+            }
+            None
+        }
     };
     Ok(cursor.advance(STAGES.len(), after))
+}
+
+group_type! {
+    struct FirstRun<'a> {
+        metrics { start: Option<i64> = Min(RunStart) }
+    }
+}
+
+/// Deletes the shared series from before `job_cutoff` and before every run that has not expired.
+async fn expire_shared_series(store: &dyn Store, job_cutoff: UnixSeconds) -> Result<()> {
+    await_index(store).await?;
+    let kept_runs = Filter::in_table(Table::Usage).negated().and(hourly::plausible_runs());
+    let first_run = FirstRun::query(kept_runs).run(store, &Scope::everything()).await?;
+    let first_start = first_run.first().and_then(|first| first.start);
+    series::shared::delete_before(store, first_start.map_or(job_cutoff, |start| start.min(job_cutoff))).await?;
+    store.shrink().await
 }
 
 async fn expire_node_samples(

@@ -293,7 +293,7 @@ async fn move_jobs(store: &dyn Store, renames: &Arc<Renames>, documents: Vec<(Jo
         let new_document = renamed(old_document, renames);
         let new_id = JobId::new(&new_document.origin, &new_document.key);
         let old_attempts = derive::reported_attempts(old_document);
-        if old_attempts.iter().any(|attempt| attempt.footprint.is_some()) {
+        if old_attempts.iter().any(series::runs::may_have_values) {
             series_moves.push(SeriesMove { document: old_document, old_id: *old_id, new_id });
         }
         for (old_attempt, new_attempt) in old_attempts.into_iter().zip(derive::reported_attempts(&new_document)) {

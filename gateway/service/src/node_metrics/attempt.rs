@@ -37,7 +37,7 @@ async fn each_host(
     let mut sizes = NodeCpuCounts::default();
     for host in &run.hosts {
         if only.is_none_or(|names| names.iter().any(|name| short_name(name) == *host)) {
-            let (samples, _) = context.with_search_permit(run.load_host(&**context.series(), host, &mut sizes)).await?;
+            let samples = context.with_search_permit(run.load_host(&**context.series(), host, &mut sizes)).await?;
             visit(host, samples)?;
         }
     }

@@ -20,11 +20,12 @@ use gridscope_store::query::{
     Aggregation, Bucket, Filter, MAX_GROUPS, Page, PageRequest, Sort, UsageBucket, UsageRequest,
 };
 use gridscope_store::scope::Scope;
+use gridscope_store::table::GroupTable;
 use gridscope_store::{DiskSpace, IndexSnapshot, RecordStore, Result, SchedulerStatus, SeriesStore, StoreError};
 use tokio::sync::{Mutex, Semaphore};
 
 use super::budget::MemoryBudget;
-use super::engine::{QueryEngine, ResultCache};
+use super::engine::{QueryEngine, ResultCache, SearchResult};
 use crate::metadata::{Deletions, Warnings};
 use crate::rules::LoadedRules;
 use crate::series::hosts;
@@ -381,6 +382,11 @@ impl QueryContext {
         self.cached(&self.engine.aggregates, scope, &request, search).await
     }
 
+    pub(super) async fn table_in(&self, scope: &Scope, request: Aggregation) -> Result<Arc<GroupTable>> {
+        let search = |max_groups| self.engine.store.tabulate(max_groups, scope, request.clone());
+        self.cached(&self.engine.tables, scope, &request, search).await
+    }
+
     pub(super) async fn usage_in(&self, scope: &Scope, mut request: UsageRequest) -> Result<Arc<Vec<UsageBucket>>> {
         self.resolve_tags(&mut request.filter).await?;
         let search = |max_groups| self.engine.store.usage_up_to(max_groups, scope, request.clone());
@@ -403,21 +409,22 @@ impl QueryContext {
     ///
     /// A search first runs with the group limit of a small request. If it exceeds that, the request waits to be
     /// admitted as a large one, and searches again.
-    async fn cached<Request, Group, Search>(
+    async fn cached<Request, Output, Search>(
         &self,
-        cache: &ResultCache<Request, Group>,
+        cache: &ResultCache<Request, Output>,
         scope: &Scope,
         request: &Request,
         search: impl Fn(usize) -> Search,
-    ) -> Result<Arc<Vec<Group>>>
+    ) -> Result<Arc<Output>>
     where
         Request: Clone + Hash + Eq + Send + Sync + 'static,
-        Group: Send + Sync + 'static,
-        Search: Future<Output = Result<Vec<Group>>>,
+        Output: SearchResult,
+        Search: Future<Output = Result<Output>>,
     {
         let key = (self.snapshot.generation, scope.clone(), request.clone());
         loop {
-            let max_groups = self.budget.as_ref().map_or(MAX_GROUPS, |budget| budget.max_groups());
+            let max_buckets = self.budget.as_ref().map_or(MAX_GROUPS, |budget| budget.max_groups());
+            let max_groups = MAX_GROUPS.min(max_buckets * Output::GROUPS_PER_BUCKET);
             let search_unless_cached = async {
                 match cache.get(&key).await {
                     Some(groups) => Ok(groups),
@@ -436,7 +443,7 @@ impl QueryContext {
                 (Ok(groups), budget) => {
                     cache.insert(key.clone(), groups.clone()).await;
                     if let Some(budget) = budget {
-                        budget.charge_groups(groups.len()).await?;
+                        budget.charge_groups(groups.weight()).await?;
                     }
                     return Ok(groups);
                 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use gridscope_store::query::{Aggregation, Bucket, UsageBucket, UsageRequest};
 use gridscope_store::scope::Scope;
+use gridscope_store::table::GroupTable;
 use gridscope_store::{SeriesStore, Store};
 use moka::future::Cache;
 use tokio::sync::{Mutex, Semaphore};
@@ -17,22 +18,51 @@ use crate::metadata::Metadata;
 use crate::rules::RuleLoader;
 use crate::series::Footprints;
 
-const MAX_CACHED_BUCKETS: u64 = 200_000;
+const MAX_CACHED_BUCKETS: u64 = 100_000;
 /// The memory that a cache entry takes besides its buckets, as a number of buckets.
 const CACHE_ENTRY_OVERHEAD: usize = 50;
 /// The maximum number of reports that are built at the same time. A large job's report takes a core and much memory.
 const REPORT_CONCURRENCY: usize = 3;
 
-/// Results by index generation, scope and request.
-pub(super) type ResultCache<Request, Group> = Cache<(u64, Scope, Request), Arc<Vec<Group>>>;
+/// The result of a search.
+pub(super) trait SearchResult: Send + Sync + 'static {
+    /// How many of its groups take the memory of one bucket.
+    const GROUPS_PER_BUCKET: usize;
 
-fn result_cache<Request, Group>() -> ResultCache<Request, Group>
+    fn group_count(&self) -> usize;
+
+    /// Returns its memory, as a number of buckets.
+    fn weight(&self) -> usize {
+        self.group_count() / Self::GROUPS_PER_BUCKET
+    }
+}
+
+impl<Group: Send + Sync + 'static> SearchResult for Vec<Group> {
+    const GROUPS_PER_BUCKET: usize = 1;
+
+    fn group_count(&self) -> usize {
+        self.len()
+    }
+}
+
+impl SearchResult for GroupTable {
+    const GROUPS_PER_BUCKET: usize = 3;
+
+    fn group_count(&self) -> usize {
+        self.counts.len()
+    }
+}
+
+/// Results by index generation, scope and request.
+pub(super) type ResultCache<Request, Output> = Cache<(u64, Scope, Request), Arc<Output>>;
+
+fn result_cache<Request, Output>() -> ResultCache<Request, Output>
 where
     Request: Hash + Eq + Send + Sync + 'static,
-    Group: Send + Sync + 'static,
+    Output: SearchResult,
 {
-    let weight = |_: &_, groups: &Arc<Vec<Group>>| {
-        groups.len().saturating_add(CACHE_ENTRY_OVERHEAD).try_into().unwrap_or(u32::MAX)
+    let weight = |_: &_, output: &Arc<Output>| {
+        output.weight().saturating_add(CACHE_ENTRY_OVERHEAD).try_into().unwrap_or(u32::MAX)
     };
     Cache::builder().weigher(weight).max_capacity(MAX_CACHED_BUCKETS).time_to_idle(Duration::from_secs(120)).build()
 }
@@ -43,8 +73,9 @@ pub struct QueryEngine {
     pub(super) metadata: Arc<Metadata>,
     pub(super) footprints: Arc<Footprints>,
     pub(super) rules: RuleLoader,
-    pub(super) aggregates: ResultCache<Aggregation, Bucket>,
-    pub(super) usage: ResultCache<UsageRequest, UsageBucket>,
+    pub(super) aggregates: ResultCache<Aggregation, Vec<Bucket>>,
+    pub(super) tables: ResultCache<Aggregation, GroupTable>,
+    pub(super) usage: ResultCache<UsageRequest, Vec<UsageBucket>>,
     pub(super) limits: Arc<QueryLimits>,
     /// A lock for each caller's subject, so that a caller makes one report at a time.
     report_locks: Cache<String, Arc<Mutex<()>>>,
@@ -68,6 +99,7 @@ impl QueryEngine {
             footprints,
             rules,
             aggregates: result_cache(),
+            tables: result_cache(),
             usage: result_cache(),
             limits: QueryLimits::new(),
             report_locks: Cache::builder().time_to_idle(Duration::from_secs(600)).build(),

@@ -1,6 +1,5 @@
 //! The report of one attempt.
 
-use gridscope_insight::job_metrics::FootprintBuilder;
 use gridscope_insight::rules::RunStatistics;
 use gridscope_report::choice::Choice;
 use gridscope_report::description::Report;
@@ -8,6 +7,7 @@ use gridscope_report::job::JobReportInput;
 use gridscope_report::resampling::{Resampled, Resampler};
 use gridscope_report::sections::NodeFactsByName;
 use gridscope_report::thresholds::Thresholds;
+use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts::Footprint;
 use gridscope_schema::hostlist::short_name;
@@ -22,9 +22,11 @@ use crate::node_metrics::attempt::run_of;
 use crate::node_metrics::visibility::{NodeSource, NodeVisibility};
 use crate::query::QueryContext;
 use crate::series::runs::Run;
-use crate::series::{hosts, overview};
+use crate::series::{hosts, overview, running};
 use crate::sites::settings;
 use crate::{Result, jobs};
+
+const NOTABLE_LAG_SECONDS: i64 = 60;
 
 /// Who will read a report.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,6 +42,8 @@ struct RunMetrics {
     resampled: Resampled,
     /// `None` where the rules can use the stored statistics of an ended run.
     statistics: Option<RunStatistics>,
+    /// The end of the figures, if they stop notably before the run's present.
+    lagging_until: Option<UnixSeconds>,
 }
 
 /// Reads only the chosen hosts of an ended run, or its stored overview.
@@ -53,34 +57,27 @@ async fn ended_metrics(
     if choice.has_default_resampling()
         && let Some(resampled) = overview::load(&**context.series(), run).await?
     {
-        return Ok(RunMetrics { footprint, resampled, statistics: None });
+        return Ok(RunMetrics { footprint, resampled, ..RunMetrics::default() });
     }
     let mut resampler = Resampler::new(choice.clone(), choice.select_span(&run.span), chosen.len());
     let add = |host: &str, samples| resampler.add_host(host, samples).map_err(StoreError::Refused);
     run.for_each_host(context.series(), &chosen, false, add).await?;
-    Ok(RunMetrics { footprint, resampled: block_in_place(|| resampler.finish()), statistics: None })
+    Ok(RunMetrics { footprint, resampled: block_in_place(|| resampler.finish()), ..RunMetrics::default() })
 }
 
-/// Reads all hosts of a run that has no footprint yet, and computes the footprint and the statistics in the same pass.
+/// Reads all hosts of a run that has no footprint yet, unless its stored figures will do.
 async fn live_metrics(context: &QueryContext, run: &Run<'_>, choice: &Choice) -> Result<RunMetrics> {
     let chosen = choice.select_hosts(&run.hosts)?;
-    let mut resampler = Resampler::new(choice.clone(), choice.select_span(&run.span), chosen.len());
-    let mut footprint = FootprintBuilder::new(run.hosts.len(), run.span.clone());
-    let mut statistics = RunStatistics::new(run.hosts.len());
-    let mut remaining = chosen.iter().peekable();
-    let add = |host: &str, samples| {
-        footprint.add(&samples);
-        statistics.add(host, &samples, &run.span);
-        match remaining.next_if(|next| *next == host) {
-            Some(_) => resampler.add_host(host, samples).map_err(StoreError::Refused),
-            None => Ok(()),
-        }
+    let stored = if choice.has_default_resampling() { running::load(&**context.series(), run).await? } else { None };
+    let figures = match stored {
+        Some(figures) => figures,
+        None => running::compute(context.series(), run, choice, &chosen).await?,
     };
-    run.for_each_host(context.series(), &run.hosts, true, add).await?;
     Ok(RunMetrics {
-        footprint: footprint.finish(),
-        resampled: block_in_place(|| resampler.finish()),
-        statistics: Some(statistics),
+        footprint: figures.footprint,
+        resampled: figures.resampled,
+        statistics: Some(figures.statistics),
+        lagging_until: Some(*figures.span.end()).filter(|end| run.span.end() - end >= NOTABLE_LAG_SECONDS),
     })
 }
 
@@ -181,6 +178,12 @@ pub async fn report(context: &QueryContext, job_id: &str, choice: &Choice, reade
     };
     add_warnings(context, &mut report, attempt, last, choice);
     let metrics = run_metrics(context, attempt, choice, &report).await?;
+    if let Some(end) = metrics.lagging_until {
+        let end = report.time_formatter().format(end);
+        report
+            .warnings
+            .push(format!("The charts and their figures end at {end}. Choose a time to see the latest readings."));
+    }
 
     let mut nodes = node_facts(context, attempt).await?;
     let mut script = None;

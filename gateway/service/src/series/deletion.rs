@@ -8,7 +8,7 @@ use gridscope_schema::{UnixSeconds, derive};
 use gridscope_store::{Result, Store};
 
 use super::keys::RunId;
-use super::{keys, values};
+use super::{keys, runs, values};
 use crate::remarks;
 
 const VALUE_BATCH_SIZE: usize = 200;
@@ -19,7 +19,7 @@ pub async fn delete_for_jobs(store: &dyn Store, documents: &[(JobId, &Document)]
     let mut job_ids = BTreeSet::new();
     for (id, document) in documents {
         let attempts = derive::attempts(document);
-        if attempts.iter().any(|attempt| attempt.footprint.is_some()) {
+        if attempts.iter().any(runs::may_have_values) {
             delete_runs(store, &id.to_hex(), document).await?;
         }
         job_ids.extend(attempts.into_iter().map(|attempt| attempt.job_id));

@@ -8,15 +8,17 @@ use gridscope_schema::series::{HostHour, key, time_key};
 
 pub const HOST: &str = "host";
 pub const HOST_HOUR: &str = HostHour::KIND;
+pub const SHARED_HOUR: &str = "shared";
 pub const NODE_LIST: &str = "nodes";
 pub const RUN_SAMPLES: &str = "run";
 pub const OVERVIEW: &str = "overview";
+pub const RUNNING_FIGURES: &str = "running";
 pub const RUN_STATISTICS: &str = "measures";
 pub const IMPORTED: &str = "imported";
 pub const DIRTY: &str = "due";
 
 /// The kinds of value that belong to one run. Their keys start with `KIND DOCUMENT START`.
-pub const RUN_KINDS: [&str; 3] = [RUN_SAMPLES, OVERVIEW, RUN_STATISTICS];
+pub const RUN_KINDS: [&str; 4] = [RUN_SAMPLES, OVERVIEW, RUNNING_FIGURES, RUN_STATISTICS];
 
 const MAX_NAME_CHARS: usize = 255;
 
@@ -34,6 +36,16 @@ pub fn host_hour(site: &str, host: &str, start: UnixSeconds, origin: &str) -> St
     key(&[HOST_HOUR, &sanitize(site), &sanitize(host), &time_key(start), origin])
 }
 
+/// Returns the key of a raw or a shared hour.
+pub fn of_hour(kind: &str, hour: &HostHour) -> String {
+    key(&[kind, &sanitize(&hour.site), &sanitize(&hour.host), &time_key(hour.start), &hour.origin])
+}
+
+/// Returns the lowest key of a host's shared hours that start at or after `start`.
+pub fn shared_hours_from(site: &str, host: &str, start: UnixSeconds) -> String {
+    key(&[SHARED_HOUR, &sanitize(site), &sanitize(host), &time_key(start)])
+}
+
 pub fn node_list(origin: &str, scheduler: &str) -> String {
     key(&[NODE_LIST, origin, &sanitize(scheduler)])
 }
@@ -44,6 +56,10 @@ pub fn run_samples(document_id: &str, start: UnixSeconds, host: &str) -> String 
 
 pub fn overview(document_id: &str, start: UnixSeconds) -> String {
     key(&[OVERVIEW, document_id, &time_key(start)])
+}
+
+pub fn running_figures(document_id: &str, start: UnixSeconds) -> String {
+    key(&[RUNNING_FIGURES, document_id, &time_key(start)])
 }
 
 pub fn run_statistics(document_id: &str, start: UnixSeconds) -> String {

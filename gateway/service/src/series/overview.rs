@@ -15,7 +15,7 @@ use super::runs::Run;
 use super::write_buffer::WriteBuffer;
 
 /// The minimum number of hosts for which a run gets an overview.
-const MIN_HOSTS: usize = 100;
+pub(super) const MIN_HOSTS: usize = 100;
 
 #[derive(Serialize, Deserialize)]
 struct StoredOverview {

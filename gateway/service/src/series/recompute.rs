@@ -15,7 +15,7 @@ use gridscope_schema::document::{Document, JobId};
 use gridscope_schema::facts::{Footprint, JobFacts, Submission};
 use gridscope_schema::field::{Field, Row, Table};
 use gridscope_schema::merge::{Version, Versioned};
-use gridscope_schema::series::{keys_under, to_bytes};
+use gridscope_schema::series::keys_under;
 use gridscope_schema::{UnixSeconds, derive, facts};
 use gridscope_store::query::{Filter, PageRequest};
 use gridscope_store::scope::Scope;
@@ -25,7 +25,7 @@ use super::dirty::{DirtyMarker, DirtyMarkers, covering_span};
 use super::overview::OverviewBuilder;
 use super::runs::{NodeCpuCounts, Run};
 use super::write_buffer::WriteBuffer;
-use super::{dirty, hosts, keys, run_statistics, values};
+use super::{dirty, hosts, keys, run_statistics, running, values};
 
 const PAGE_SIZE: usize = 5000;
 const DOCUMENT_BATCH_SIZE: usize = 200;
@@ -188,15 +188,13 @@ async fn recompute_attempt(
     let mut overview = OverviewBuilder::new(&run);
     let mut statistics = RunStatistics::new(run.hosts.len());
     for host in &run.hosts {
-        let (samples, are_samples_changed) = run.load_host(store, host, cpu_counts).await?;
+        let samples = run.load_and_save_host(store, host, cpu_counts, writes).await?;
         footprint.add(&samples);
         overview.add(host, &samples);
         statistics.add(host, &samples, &run.span);
-        if are_samples_changed {
-            writes.put(store, run.samples_key(host), to_bytes(&samples)).await?;
-        }
     }
     overview.save(store, &run, writes).await?;
+    running::delete(&run, writes);
 
     let footprint = footprint.finish();
     let is_changed = if footprint.metrics.is_empty() {

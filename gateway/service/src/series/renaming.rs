@@ -16,7 +16,7 @@ use super::{keys, restoring, values};
 
 const BATCH_SIZE: usize = 200;
 /// The kinds of value that name an origin or a site.
-pub const RENAMED_KINDS: [&str; 3] = [keys::HOST_HOUR, keys::HOST, keys::NODE_LIST];
+pub const RENAMED_KINDS: [&str; 4] = [keys::HOST_HOUR, keys::SHARED_HOUR, keys::HOST, keys::NODE_LIST];
 
 /// A value and its key, with the current names of its origins and site.
 struct RenamedValue {
@@ -26,12 +26,11 @@ struct RenamedValue {
 
 fn rename_value(renames: &Renames, key: &str, bytes: &[u8]) -> std::result::Result<RenamedValue, FormatError> {
     match keys::kind(key) {
-        keys::HOST_HOUR => {
+        kind @ (keys::HOST_HOUR | keys::SHARED_HOUR) => {
             let mut hour: HostHour = from_bytes(bytes)?;
             renames.apply(&mut hour.origin);
             renames.apply(&mut hour.site);
-            let key = keys::host_hour(&hour.site, &hour.host, hour.start, &hour.origin);
-            Ok(RenamedValue { key, bytes: to_bytes(&hour) })
+            Ok(RenamedValue { key: keys::of_hour(kind, &hour), bytes: to_bytes(&hour) })
         }
         keys::HOST => {
             let old_host: Host = from_bytes(bytes)?;
@@ -73,7 +72,8 @@ pub async fn rename_values(
     let mut keys_to_rewrite = Vec::new();
     for (key, bytes) in page {
         // An hour's key has all of the hour's names, so most hours need no decoding.
-        if kind == keys::HOST_HOUR && !keys::parts(&key).any(|part| renames.is_former(part)) {
+        if matches!(kind, keys::HOST_HOUR | keys::SHARED_HOUR) && !keys::parts(&key).any(|part| renames.is_former(part))
+        {
             continue;
         }
         let Ok(renamed) = rename_value(renames, &key, &bytes) else { continue };

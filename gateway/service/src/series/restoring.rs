@@ -25,7 +25,7 @@ pub fn validate_value(key: &str, value: &[u8]) -> FormatResult<()> {
         keys::HOST => from_bytes::<Host>(value).map(drop),
         keys::NODE_LIST => from_bytes::<StoredNodeList>(value).map(drop),
         keys::DIRTY => from_bytes::<DirtyMarker>(value).map(drop),
-        keys::HOST_HOUR => from_bytes::<HostHour>(value).map(drop),
+        keys::HOST_HOUR | keys::SHARED_HOUR => from_bytes::<HostHour>(value).map(drop),
         keys::RUN_SAMPLES => from_bytes::<Chunk>(value).map(drop),
         _ => from_bytes::<IgnoredAny>(value).map(drop),
     }
@@ -111,7 +111,9 @@ fn merge_value(key: &str, restored: &[u8], stored: &[u8]) -> FormatResult<Vec<u8
     match keys::kind(key) {
         keys::HOST => merge_encoded(restored, stored, Host::merge),
         keys::DIRTY => merge_encoded(restored, stored, DirtyMarker::merge),
-        keys::HOST_HOUR => merge_encoded(restored, stored, |hour, later| _ = merge_hour(hour, later)),
+        keys::HOST_HOUR | keys::SHARED_HOUR => {
+            merge_encoded(restored, stored, |hour, later| _ = merge_hour(hour, later))
+        }
         keys::RUN_SAMPLES => merge_encoded(restored, stored, Chunk::merge),
         _ => Ok(stored.to_vec()),
     }

@@ -9,11 +9,12 @@ use gridscope_schema::UnixSeconds;
 use gridscope_schema::attempt::{Attempt, MAX_PLAUSIBLE_RUN_SECONDS};
 use gridscope_schema::hostlist::short_name;
 use gridscope_schema::merge::Merge;
-use gridscope_schema::series::Chunk;
+use gridscope_schema::series::{Chunk, HostHour, to_bytes};
 use gridscope_store::{Result, SeriesStore, StoreError};
 
 use super::hosts::Host;
-use super::{hosts, keys, values};
+use super::write_buffer::WriteBuffer;
+use super::{hosts, keys, overview, shared, values};
 
 /// The number of hosts that are fetched and decoded at the same time, ahead of the visitor.
 const LOAD_CONCURRENCY: usize = 6;
@@ -50,43 +51,57 @@ struct HostLoader {
     origin: String,
     site: Option<String>,
     host: String,
-    /// The span of the raw samples to load. `None` to load only the saved samples.
-    raw_span: Option<RangeInclusive<UnixSeconds>>,
+    span: RangeInclusive<UnixSeconds>,
+    /// Whether to load the raw samples too.
+    with_raw: bool,
 }
 
 #[derive(Default)]
 struct LoadedHost {
-    /// The samples that are saved with the run.
+    /// The samples that are saved with the run, including the shared samples that they refer to.
     saved: Chunk,
     /// The samples of the whole host, including those of other jobs.
-    raw: Chunk,
+    raw_hours: Vec<HostHour>,
     hardware_threads: Option<u32>,
 }
 
 impl HostLoader {
     async fn load(self, store: &dyn SeriesStore) -> Result<LoadedHost> {
-        let saved = values::get(store, self.saved_key.clone()).await?.unwrap_or_default();
-        let mut loaded = LoadedHost { saved, ..LoadedHost::default() };
-        let Some(raw_span) = &self.raw_span else { return Ok(loaded) };
-
-        for mut host in values::get_many::<Host>(store, self.host_keys()).await? {
+        let mut loaded = LoadedHost { saved: self.load_saved(store).await?, ..LoadedHost::default() };
+        if !self.with_raw {
+            return Ok(loaded);
+        }
+        let raw_span = *self.span.start()..=self.span.end() + END_GRACE_SECONDS;
+        let host_keys = self.sites().into_iter().map(|site| keys::host(site, &self.host)).collect();
+        for mut host in values::get_many::<Host>(store, host_keys).await? {
             host.reporters.retain(|origin, reporter| self.trusts(origin, &host.site, reporter.is_site_granted));
             let threads = host.reporters.values().filter_map(|reporter| reporter.hardware.as_ref()?.cpus).max();
             loaded.hardware_threads = loaded.hardware_threads.max(threads);
-
-            let mut hours = host.hours(store, raw_span).await?;
-            hours.retain(|hour| self.trusts(&hour.origin, &hour.site, hour.is_site_granted));
-            loaded.raw.merge_all(hours.into_iter().map(|hour| hour.chunk).collect());
+            loaded.raw_hours.extend(host.hours(store, &raw_span).await?);
         }
+        loaded.raw_hours.retain(|hour| self.trusts(&hour.origin, &hour.site, hour.is_site_granted));
         Ok(loaded)
     }
 
-    /// Returns the keys under which the host can be stored: the run's site, and the run's origin. A node agent that has
+    async fn load_saved(&self, store: &dyn SeriesStore) -> Result<Chunk> {
+        let mut saved: Chunk = values::get(store, self.saved_key.clone()).await?.unwrap_or_default();
+        if shared::has_references(&saved) {
+            let mut hours = Vec::new();
+            for site in self.sites() {
+                hours.extend(shared::load(store, site, &self.host, &self.span).await?);
+            }
+            hours.retain(|hour| self.trusts(&hour.origin, &hour.site, hour.is_site_granted));
+            shared::resolve_references(&mut saved, &hours, &self.span);
+        }
+        Ok(saved)
+    }
+
+    /// Returns the sites under which the host can be stored: the run's site, and the run's origin. A node agent that has
     /// not been told its site reports under its origin's name.
-    fn host_keys(&self) -> Vec<String> {
-        let mut sites: Vec<&String> = self.site.iter().chain([&self.origin]).collect();
+    fn sites(&self) -> Vec<&str> {
+        let mut sites: Vec<&str> = self.site.iter().chain([&self.origin]).map(String::as_str).collect();
         sites.dedup();
-        sites.into_iter().map(|site| keys::host(site, &self.host)).collect()
+        sites
     }
 
     /// Whether an origin's samples count for this run. The samples of the run's own origin always count. Another
@@ -94,6 +109,11 @@ impl HostLoader {
     fn trusts(&self, origin: &str, site: &str, is_site_granted: bool) -> bool {
         origin == self.origin || (is_site_granted && Some(site) == self.site.as_deref())
     }
+}
+
+/// Whether the series table can have values for an attempt's run.
+pub fn may_have_values(attempt: &Attempt) -> bool {
+    attempt.footprint.is_some() || attempt.request.nodes >= Some(overview::MIN_HOSTS as u32)
 }
 
 /// An attempt whose hosts and times are known, and which can therefore have samples.
@@ -122,7 +142,7 @@ impl<'a> Run<'a> {
     }
 
     /// Returns the key of the samples that are saved with the run for one host.
-    pub(super) fn samples_key(&self, host: &str) -> String {
+    fn samples_key(&self, host: &str) -> String {
         keys::run_samples(self.attempt.document_id(), *self.span.start(), host)
     }
 
@@ -132,7 +152,8 @@ impl<'a> Run<'a> {
             origin: self.attempt.origin.clone(),
             site: self.attempt.site.clone(),
             host: host.into(),
-            raw_span: with_raw.then(|| *self.span.start()..=self.span.end() + END_GRACE_SECONDS),
+            span: self.span.clone(),
+            with_raw,
         }
     }
 
@@ -141,10 +162,12 @@ impl<'a> Run<'a> {
     /// A saved sample that is still among the raw samples is selected again, because more may be known by now about
     /// which job had the node and its GPUs.
     fn select_samples(&self, host: &str, loaded: LoadedHost, scheduler_cpus: Option<u32>) -> Chunk {
-        let LoadedHost { saved: mut samples, raw, hardware_threads } = loaded;
-        if raw == Chunk::default() {
+        let LoadedHost { saved: mut samples, raw_hours, hardware_threads } = loaded;
+        if raw_hours.is_empty() {
             return samples;
         }
+        let mut raw = Chunk::default();
+        raw.merge_all(raw_hours.into_iter().map(|hour| hour.chunk).collect());
         samples.subtract(&raw);
         let selected = self.allocation.select(host, raw, scheduler_cpus.or(hardware_threads), &self.span);
         for (key, selected_series) in &selected.series {
@@ -156,22 +179,43 @@ impl<'a> Run<'a> {
         samples
     }
 
-    /// Returns the run's samples on one host, and whether they differ from the saved samples.
+    /// Returns the run's samples on one host.
     pub async fn load_host(
         &self,
         store: &dyn SeriesStore,
         host: &str,
         cpu_counts: &mut NodeCpuCounts,
-    ) -> Result<(Chunk, bool)> {
+    ) -> Result<Chunk> {
         let loaded = self.loader(host, true).load(store).await?;
-        if loaded.raw == Chunk::default() {
-            return Ok((loaded.saved, false));
+        let scheduler_cpus = cpu_counts.get(store, self.attempt).await?.get(host).copied();
+        Ok(self.select_samples(host, loaded, scheduler_cpus))
+    }
+
+    /// Like [`Run::load_host`], and saves the samples with the run if the host still has raw samples of that time.
+    pub(super) async fn load_and_save_host(
+        &self,
+        store: &dyn SeriesStore,
+        host: &str,
+        cpu_counts: &mut NodeCpuCounts,
+        writes: &mut WriteBuffer,
+    ) -> Result<Chunk> {
+        let loaded = self.loader(host, true).load(store).await?;
+        if loaded.raw_hours.is_empty() {
+            return Ok(loaded.saved);
         }
-        let saved = loaded.saved.clone();
+        let had_samples = loaded.saved != Chunk::default();
+        let shared_hours: Vec<HostHour> = loaded.raw_hours.iter().map(shared::of_raw_hour).collect();
         let scheduler_cpus = cpu_counts.get(store, self.attempt).await?.get(host).copied();
         let samples = self.select_samples(host, loaded, scheduler_cpus);
-        let is_changed = samples != saved;
-        Ok((samples, is_changed))
+        if had_samples || samples != Chunk::default() {
+            let mut to_save = samples.clone();
+            shared::replace_with_references(&mut to_save, &shared_hours, &self.span);
+            if shared::has_references(&to_save) {
+                writes.add_shared_hours(&shared_hours);
+            }
+            writes.put(store, self.samples_key(host), to_bytes(&to_save)).await?;
+        }
+        Ok(samples)
     }
 
     /// Calls `visit` with the run's samples on each of `hosts`, in order.

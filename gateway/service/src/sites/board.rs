@@ -14,7 +14,8 @@ use gridscope_schema::field::{Field, Table};
 use gridscope_schema::time::HOUR;
 use gridscope_store::group_type;
 use gridscope_store::query::Filter;
-use tokio::sync::Mutex;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use super::capacity::SiteCapacity;
 use super::settings;
@@ -55,12 +56,15 @@ struct PeriodHealth {
     incidents: Vec<Incident>,
 }
 
+/// Is filled by the first site that needs the period.
+type SharedHealth = Arc<OnceCell<Arc<PeriodHealth>>>;
+
 /// Each period's health data. The sites of one board share it, so that each period is fetched only once.
 #[derive(Default)]
 struct HealthCache {
     /// The board's site, if it has only one.
     only: Option<String>,
-    periods: Mutex<HashMap<Range<UnixSeconds>, Arc<PeriodHealth>>>,
+    periods: Mutex<HashMap<Range<UnixSeconds>, SharedHealth>>,
 }
 
 impl HealthCache {
@@ -71,10 +75,17 @@ impl HealthCache {
         until: Option<UnixSeconds>,
     ) -> Result<Arc<PeriodHealth>> {
         let range = since..until.unwrap_or(i64::MAX);
-        let mut periods = self.periods.lock().await;
-        if let Some(period) = periods.get(&range) {
-            return Ok(period.clone());
-        }
+        let period = self.periods.lock().entry(range).or_default().clone();
+        period.get_or_try_init(|| self.fetch(context, since, until)).await.cloned()
+    }
+
+    async fn fetch(
+        &self,
+        context: &QueryContext,
+        since: UnixSeconds,
+        until: Option<UnixSeconds>,
+    ) -> Result<Arc<PeriodHealth>> {
+        let range = since..until.unwrap_or(i64::MAX);
         let attempts = ended_within(Some(since), until)
             .and(Filter::in_table(Table::Attempts))
             .and(Filter::in_states([State::Succeeded, State::Failed, State::Retrying]))
@@ -87,7 +98,7 @@ impl HealthCache {
                 && incident.detection.subject.kind.is_site_failure()
                 && incident.detection.since < range.end
         });
-        Ok(periods.entry(range).or_insert(Arc::new(PeriodHealth { assessments, incidents })).clone())
+        Ok(Arc::new(PeriodHealth { assessments, incidents }))
     }
 }
 

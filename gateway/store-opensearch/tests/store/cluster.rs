@@ -184,7 +184,7 @@ async fn the_hourly_indexes_follow_late_ends_watermarks_and_withdrawals() {
             start..start + 100 * HOUR,
             store.snapshot().await.unwrap().watermarks(),
         );
-        let usage = hourly::usage_rows(start, &store.usage(&Scope::everything(), request).await.unwrap());
+        let usage = hourly::usage_rows(&request, &store.usage(&Scope::everything(), request.clone()).await.unwrap());
         let capacity = hourly::capacity_rows(&store.capacity(0..i64::MAX).await.unwrap());
         assert!(usage.len() >= min_rows, "{}", usage.len());
         for (index, rows) in [(Index::Usage, usage), (Index::Capacity, capacity)] {

@@ -5,9 +5,10 @@ use super::matching::matching_rows;
 use super::row_set::{BLOCK_ROWS, RowSet};
 use super::segments::{Segment, Segments};
 use crate::error::Result;
-use crate::query::{Aggregation, Bucket, Metric};
+use crate::query::{Aggregation, Metric};
+use crate::table::GroupTable;
 
-pub fn aggregate(segments: &Segments, request: &Aggregation) -> Result<Vec<Bucket>> {
+pub fn aggregate(segments: &Segments, request: &Aggregation) -> Result<GroupTable> {
     let plan = MetricPlan::new(&request.metrics);
     let is_plain_count = request.group_by.is_empty() && request.metrics.is_empty();
     let mut grouping = Grouping::new(request.group_by.clone());
@@ -23,19 +24,14 @@ pub fn aggregate(segments: &Segments, request: &Aggregation) -> Result<Vec<Bucke
     }
 
     segments.limits.check_cancelled()?;
-    let keys = grouping.into_keys();
-    segments.limits.check_cancelled()?;
-    let mut groups: Vec<usize> = (0..totals.row_counts.len()).filter(|group| totals.row_counts[*group] > 0).collect();
-    groups.sort_unstable_by_key(|group| keys.ranks[*group]);
-    let mut buckets = Vec::with_capacity(groups.len());
-    for group in groups {
+    let groups: Vec<usize> = (0..totals.row_counts.len()).filter(|group| totals.row_counts[*group] > 0).collect();
+    let mut metrics = Vec::new();
+    for (metric, position) in request.metrics.iter().zip(plan.accumulator_of_metric) {
         segments.limits.check_cancelled()?;
-        let requested = request.metrics.iter().zip(&plan.accumulator_of_metric);
-        let metrics =
-            requested.map(|(metric, position)| totals.accumulators[*position].result(*metric, group)).collect();
-        buckets.push(Bucket { key: keys.key(group as u32), count: totals.row_counts[group], metrics });
+        metrics.push(groups.iter().map(|group| totals.accumulators[position].result(*metric, *group)).collect());
     }
-    Ok(buckets)
+    let counts = groups.iter().map(|group| totals.row_counts[*group]).collect();
+    Ok(GroupTable::new(request, grouping.into_keys().into_columns(&groups), counts, metrics))
 }
 
 /// Which accumulator serves each requested metric. The percentiles and the distinct count of a field share one.

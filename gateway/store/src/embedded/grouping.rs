@@ -17,6 +17,7 @@ use super::row_set::{BLOCK_ROWS, RowSet};
 use super::segments::Segment;
 use crate::error::Result;
 use crate::query::{Dimension, MAX_GROUPS, Values};
+use crate::table::{KeyCodes, ranks_of};
 
 const CODE_BITS: usize = 21;
 const _: () = assert!(MAX_GROUPS + BLOCK_ROWS < 1 << CODE_BITS);
@@ -36,17 +37,6 @@ fn unpack(word: u64) -> [u32; 3] {
     let second = (word >> CODE_BITS) as u32 & CODE_MASK;
     let third = word as u32 & CODE_MASK;
     [first, second, third]
-}
-
-/// Returns the position that each key has when the keys are sorted.
-fn ranks_of<T: Ord>(keys: impl Iterator<Item = T>) -> Vec<u32> {
-    let mut sorted = Vec::from_iter(keys.zip(0u32..));
-    sorted.sort_unstable();
-    let mut ranks = vec![0; sorted.len()];
-    for (rank, (_, position)) in (0..).zip(sorted) {
-        ranks[position as usize] = rank;
-    }
-    ranks
 }
 
 /// Gives each distinct word a number, from 0, in the order in which the words first appear.
@@ -214,24 +204,11 @@ impl Grouping {
         })
     }
 
-    /// Ends the grouping, and ranks the groups by key.
     pub fn into_keys(self) -> GroupKeys {
-        let values: Vec<Values> = self.dimensions.into_iter().map(DimensionCodes::into_values).collect();
-        let mut ranks_by_dimension = values.iter().map(|values| ranks_of(values.iter()));
-        // A missing dimension has only the code 0.
-        let mut next_dimension_ranks = || ranks_by_dimension.next().unwrap_or(vec![0]);
-
-        // Packing ranks in the place of codes gives words that sort like the keys.
-        let mut ranks = next_dimension_ranks();
-        for level in &self.levels {
-            let second_ranks = next_dimension_ranks();
-            let third_ranks = next_dimension_ranks();
-            ranks = ranks_of(level.words.iter().map(|word| {
-                let [first, second, third] = unpack(*word);
-                pack([ranks[first as usize], second_ranks[second as usize], third_ranks[third as usize]])
-            }));
+        GroupKeys {
+            values: self.dimensions.into_iter().map(DimensionCodes::into_values).collect(),
+            levels: self.levels.into_iter().map(|level| level.words).collect(),
         }
-        GroupKeys { values, levels: self.levels.into_iter().map(|level| level.words).collect(), ranks }
     }
 }
 
@@ -241,26 +218,57 @@ pub struct GroupKeys {
     values: Vec<Values>,
     /// For each level, the word of each number.
     levels: Vec<Vec<u64>>,
-    /// Each group's position when the groups are sorted by key.
-    pub ranks: Vec<u32>,
 }
 
 impl GroupKeys {
-    pub fn key(&self, group: u32) -> Values {
-        let mut key = vec![None; self.values.len()];
-        let mut set_value = |dimension: usize, code: u32| {
-            if let Some(value) = key.get_mut(dimension) {
-                value.clone_from(&self.values[dimension][code as usize]);
+    /// Returns each group's position when the groups are sorted by key.
+    pub fn ranks(&self) -> Vec<u32> {
+        let mut ranks_by_dimension = self.values.iter().map(|values| ranks_of(values.iter()));
+        // A missing dimension has only the code 0.
+        let mut next_dimension_ranks = || ranks_by_dimension.next().unwrap_or(vec![0]);
+
+        // Packing ranks in the place of codes gives words that sort like the keys.
+        let mut ranks = next_dimension_ranks();
+        for words in &self.levels {
+            let second_ranks = next_dimension_ranks();
+            let third_ranks = next_dimension_ranks();
+            ranks = ranks_of(words.iter().map(|word| {
+                let [first, second, third] = unpack(*word);
+                pack([ranks[first as usize], second_ranks[second as usize], third_ranks[third as usize]])
+            }));
+        }
+        ranks
+    }
+
+    /// Calls `visit` with the position of each dimension, and the group's code in that dimension.
+    fn for_each_code(&self, group: u32, mut visit: impl FnMut(usize, u32)) {
+        let mut visit_if_present = |dimension: usize, code: u32| {
+            if dimension < self.values.len() {
+                visit(dimension, code);
             }
         };
         let mut number = group;
         for (level, words) in self.levels.iter().enumerate().rev() {
             let [previous_number, second, third] = unpack(words[number as usize]);
-            set_value(2 * level + 1, second);
-            set_value(2 * level + 2, third);
+            visit_if_present(2 * level + 1, second);
+            visit_if_present(2 * level + 2, third);
             number = previous_number;
         }
-        set_value(0, number);
+        visit_if_present(0, number);
+    }
+
+    pub fn key(&self, group: u32) -> Values {
+        let mut key = vec![None; self.values.len()];
+        self.for_each_code(group, |dimension, code| key[dimension].clone_from(&self.values[dimension][code as usize]));
         key
+    }
+
+    /// Returns the keys of `groups` by column.
+    pub fn into_columns(self, groups: &[usize]) -> Vec<KeyCodes> {
+        let mut codes = Vec::from_iter(self.values.iter().map(|_| Vec::with_capacity(groups.len())));
+        for group in groups {
+            self.for_each_code(*group as u32, |dimension, code| codes[dimension].push(code));
+        }
+        self.values.into_iter().zip(codes).map(|(values, codes)| KeyCodes { values, codes }).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use gridscope_schema::derive;
 use gridscope_schema::document::Document;
 use parking_lot::RwLock;
@@ -13,10 +13,10 @@ use tantivy::TantivyDocument;
 use tantivy::merge_policy::NoMergePolicy;
 use tokio::sync::oneshot;
 
-use super::database::{ChangedDocument, SharedDatabase};
+use super::database::{Database, HeartbeatSnapshot, SharedDatabase, Version};
 use super::delete_query::RowsOfDocuments;
 use super::index;
-use super::open_index::OpenIndex;
+use super::open_index::{Coverage, OpenIndex};
 use super::searcher::RowSearcher;
 use crate::damage::{self, Damage};
 use crate::error::Result;
@@ -25,7 +25,9 @@ use crate::snapshot::IndexSnapshot;
 
 /// Changes become searchable once ingest has paused for this long, or at the latest after [`MAX_COMMIT_DELAY`].
 const QUIET_PERIOD: Duration = Duration::from_millis(200);
-const MAX_COMMIT_DELAY: Duration = Duration::from_secs(2);
+const MAX_COMMIT_DELAY: Duration = Duration::from_secs(1);
+/// The time between commits while there is a backlog, as during an import or a rebuild.
+const BACKLOG_COMMIT_DELAY: Duration = Duration::from_secs(2);
 /// The wait after a failure, unless a message arrives first.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const DOCUMENT_BATCH_SIZE: usize = 5000;
@@ -166,29 +168,31 @@ impl IndexWorker {
     ///
     /// `is_awaited` says that a refresh request is waiting for this call.
     fn catch_up(&mut self, is_awaited: bool) -> Result<CatchUp> {
-        self.reset_index_if_needed()?;
-        let mut target = self.database.lock().heartbeats()?;
+        if self.finish_rebuild()? == CatchUp::Stopped {
+            return Ok(CatchUp::Stopped);
+        }
+        let mut target = self.read_target()?;
         let mut delay_start = Instant::now();
         let mut outcome = CatchUp::Complete;
-        while self.index.added_sequence < target.last_sequence || self.index.has_uncommitted() {
-            let has_backlog = target.last_sequence - self.index.added_sequence >= DOCUMENT_BATCH_SIZE as i64;
-            let is_commit_due = delay_start.elapsed() >= MAX_COMMIT_DELAY;
+        while self.index.added.through < target.last_sequence || self.index.has_uncommitted() {
+            let has_backlog = target.last_sequence - self.index.added.through >= DOCUMENT_BATCH_SIZE as i64;
+            let is_commit_due =
+                delay_start.elapsed() >= if has_backlog { BACKLOG_COMMIT_DELAY } else { MAX_COMMIT_DELAY };
             // Waiting for more changes makes larger batches. Each batch costs a search for the rows that it replaces.
             let may_wait = !has_backlog && !is_commit_due && !is_awaited && self.pending_refreshes.is_empty();
             let received = self.receive(if may_wait { QUIET_PERIOD } else { Duration::ZERO });
-            if received == Received::Stop {
+            if received == Received::Stop || self.finish_rebuild()? == CatchUp::Stopped {
                 return Ok(CatchUp::Stopped);
             }
-            self.reset_index_if_needed()?;
             if received == Received::Messages {
                 if may_wait {
-                    target = self.database.lock().heartbeats()?;
+                    target = self.read_target()?;
                     continue;
                 }
                 outcome = CatchUp::MaybeBehind;
             }
             self.index_next_batch()?;
-            let is_target_reached = !has_backlog && self.index.added_sequence >= target.last_sequence;
+            let is_target_reached = !has_backlog && self.index.added.through >= target.last_sequence;
             if (is_target_reached || is_commit_due) && self.index.has_uncommitted() {
                 self.commit()?;
                 delay_start = Instant::now();
@@ -199,29 +203,82 @@ impl IndexWorker {
         Ok(outcome)
     }
 
+    fn read_target(&self) -> Result<HeartbeatSnapshot> {
+        self.database.lock().read(Database::heartbeats)
+    }
+
+    /// Starts a rebuild if one is needed, and indexes the documents that a rebuild still lacks, the newest first. New
+    /// changes are indexed in between.
+    fn finish_rebuild(&mut self) -> Result<CatchUp> {
+        self.reset_index_if_needed()?;
+        let mut last_commit = Instant::now();
+        while self.index.added.after > 0 {
+            self.index_next_batch()?;
+            self.index_earlier_batch()?;
+            let Coverage { after, through } = self.index.added;
+            if after == 0 || last_commit.elapsed() >= BACKLOG_COMMIT_DELAY {
+                self.commit()?;
+                let rebuilt_fraction = 1.0 - after as f64 / through as f64;
+                Arc::make_mut(&mut self.published.write().snapshot).rebuilt_fraction = Some(rebuilt_fraction);
+                last_commit = Instant::now();
+            }
+            if self.receive(Duration::ZERO) == Received::Stop {
+                return Ok(CatchUp::Stopped);
+            }
+            self.reset_index_if_needed()?;
+        }
+        Ok(CatchUp::Complete)
+    }
+
     /// Replaces the rows of the next changed documents, without committing.
     fn index_next_batch(&mut self) -> Result<()> {
-        let changes = self.database.lock().changes_after(self.index.added_sequence, DOCUMENT_BATCH_SIZE)?;
-        let may_have_rows =
-            |change: &&ChangedDocument| change.number <= self.index.added_sequence || self.index.may_have_extra_rows;
-        let replaced: HashSet<u64> = changes.iter().filter(may_have_rows).map(|change| change.number as u64).collect();
+        let through = self.index.added.through;
+        let mut versions =
+            self.database.lock().read(|database| database.versions_after(through, DOCUMENT_BATCH_SIZE))?;
+        let Some(last_sequence) = versions.last().map(|version| version.sequence) else { return Ok(()) };
+        let latest: HashMap<i64, i64> = versions.iter().map(|version| (version.number, version.sequence)).collect();
+        versions.retain(|version| latest[&version.number] == version.sequence);
+        self.replace_rows(versions, |version| version.number <= through)?;
+        self.index.added.through = last_sequence;
+        Ok(())
+    }
+
+    /// Adds the rows of the newest documents that a rebuild still lacks, without committing.
+    fn index_earlier_batch(&mut self) -> Result<()> {
+        let (versions, after) = self.database.lock().read(|database| {
+            let through = database.last_sequence_through(self.index.added.after)?;
+            let after = (through - DOCUMENT_BATCH_SIZE as i64).max(0);
+            Ok((database.latest_versions_within(after, through)?, after))
+        })?;
+        self.replace_rows(versions, |_| false)?;
+        self.index.added.after = after;
+        Ok(())
+    }
+
+    /// Adds the rows of versions, of which each document has only one. `has_rows` says whether a document may have rows
+    /// in the index.
+    fn replace_rows(&mut self, versions: Vec<Version>, has_rows: impl Fn(&Version) -> bool) -> Result<()> {
+        let replaced = versions.iter().filter(|version| has_rows(version) || self.index.may_have_extra_rows);
+        let replaced: HashSet<u64> = replaced.map(|version| version.number as u64).collect();
         if !replaced.is_empty() {
             self.index.writer()?.delete_query(Box::new(RowsOfDocuments::new(replaced)))?;
         }
-        for change in changes {
+        for version in versions {
             let writer = self.index.writer()?;
-            match derive_rows(&change) {
+            match derive_rows(&version) {
                 Ok(rows) => {
                     for row in rows {
                         writer.add_document(row)?;
                     }
                 }
                 Err(problem) => {
-                    let damage = Damage::new(damage::job(change.id), problem, None);
-                    self.database.lock().report_damage(&damage)?;
+                    let damage = Damage::new(damage::job(version.id), problem, None);
+                    self.database.lock().write(|database| {
+                        database.report_damage(damage);
+                        Ok(())
+                    })?;
                 }
             }
-            self.index.added_sequence = change.sequence;
         }
         Ok(())
     }
@@ -262,7 +319,7 @@ impl IndexWorker {
         let generation = self.generation();
         self.published.write().snapshot = incomplete_snapshot(generation);
         self.index.close_writer();
-        self.index = OpenIndex::create_empty(self.folder.as_deref())?;
+        self.index = OpenIndex::create_empty(self.folder.as_deref(), self.read_target()?.last_sequence)?;
         let searcher = RowSearcher::new(self.index.reader.searcher());
         *self.published.write() = Published { searcher, snapshot: incomplete_snapshot(generation + 1) };
         self.needs_rebuild = false;
@@ -272,7 +329,7 @@ impl IndexWorker {
     fn publish_heartbeats(&self, schedulers: Vec<SchedulerStatus>) {
         let mut published = self.published.write();
         let generation = published.snapshot.generation;
-        published.snapshot = IndexSnapshot { generation, is_complete: true, schedulers }.into();
+        published.snapshot = IndexSnapshot { generation, is_complete: true, rebuilt_fraction: None, schedulers }.into();
     }
 
     fn generation(&self) -> u64 {
@@ -281,15 +338,15 @@ impl IndexWorker {
 }
 
 fn incomplete_snapshot(generation: u64) -> Arc<IndexSnapshot> {
-    Arc::new(IndexSnapshot { generation, is_complete: false, schedulers: Vec::new() })
+    Arc::new(IndexSnapshot { generation, ..IndexSnapshot::default() })
 }
 
 /// Returns a job's rows in tantivy's form, or the reason why the job cannot be indexed.
-fn derive_rows(change: &ChangedDocument) -> std::result::Result<Vec<TantivyDocument>, String> {
-    let document = Document::from_bytes(&change.bytes).map_err(|error| error.to_string())?;
+fn derive_rows(version: &Version) -> std::result::Result<Vec<TantivyDocument>, String> {
+    let document = Document::from_bytes(&version.bytes).map_err(|error| error.to_string())?;
     let convert = || {
-        let rows = derive::rows(change.id, &document);
-        rows.iter().map(|row| index::encode_row(row, change.number as u64)).collect()
+        let rows = derive::rows(version.id, &document);
+        rows.iter().map(|row| index::encode_row(row, version.number as u64)).collect()
     };
     std::panic::catch_unwind(convert).map_err(|_| "its attempts cannot be derived from its facts".into())
 }

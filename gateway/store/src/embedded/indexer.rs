@@ -11,10 +11,10 @@ use gridscope_schema::derive;
 use parking_lot::RwLock;
 use tokio::sync::oneshot;
 
-use super::database::{HeartbeatSnapshot, SharedDatabase};
+use super::database::{Database, HeartbeatSnapshot, SharedDatabase};
 use super::index;
 use super::index_worker::{IndexWorker, Message, Published, Responder};
-use super::open_index::OpenIndex;
+use super::open_index::{Coverage, OpenIndex};
 use super::searcher::RowSearcher;
 use crate::error::{Result, StoreError};
 use crate::snapshot::IndexSnapshot;
@@ -31,19 +31,19 @@ impl Indexer {
     /// Opens or creates the index in `folder`, or in memory if `folder` is `None`, and starts the thread.
     pub fn start(folder: Option<PathBuf>, database: SharedDatabase) -> Result<Self> {
         let fingerprint = format!("{} {} {}", index::VERSION, derive::VERSION, database.lock().identity()?);
-        let HeartbeatSnapshot { schedulers, last_sequence } = database.lock().heartbeats()?;
+        let HeartbeatSnapshot { schedulers, last_sequence } = database.lock().read(Database::heartbeats)?;
         let usable_index = folder.as_deref().and_then(|folder| open_if_usable(folder, &fingerprint, last_sequence));
         let was_rebuilt_at_start = AtomicBool::new(usable_index.is_none() && last_sequence > 0);
         let index = match usable_index {
             Some(index) => index,
-            None => OpenIndex::create_empty(folder.as_deref())?,
+            None => OpenIndex::create_empty(folder.as_deref(), last_sequence)?,
         };
 
-        let is_complete = index.committed_sequence == last_sequence;
+        let is_complete = index.committed == Coverage { after: 0, through: last_sequence };
         let schedulers = if is_complete { schedulers } else { Vec::new() };
         let published = Arc::new(RwLock::new(Published {
             searcher: RowSearcher::new(index.reader.searcher()),
-            snapshot: IndexSnapshot { generation: 0, is_complete, schedulers }.into(),
+            snapshot: IndexSnapshot { generation: 0, is_complete, rebuilt_fraction: None, schedulers }.into(),
         }));
         let (messages, inbox) = channel();
         let worker = IndexWorker::new(folder, fingerprint, database, index, published.clone(), inbox);

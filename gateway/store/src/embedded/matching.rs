@@ -151,8 +151,10 @@ fn plan_filter(segment: Segment, filter: &Filter) -> Result<Plan> {
 }
 
 fn plan_all(segment: Segment, parts: &[Filter]) -> Result<Plan> {
+    // A range can rule out the whole segment by its column's bounds, which saves the lookups of all terms.
+    let (ranges, others): (Vec<_>, Vec<_>) = parts.iter().partition(|part| matches!(part, Filter::Between(..)));
     let mut plans = Vec::new();
-    for part in parts {
+    for part in ranges.into_iter().chain(others) {
         match plan_filter(segment, part)? {
             Plan::All(inner) => plans.extend(inner),
             plan if plan.max_rows() == 0 => return Ok(NOTHING),

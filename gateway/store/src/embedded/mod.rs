@@ -6,16 +6,20 @@
 mod aggregate;
 mod checksums;
 mod columns;
+mod connection_queue;
 mod database;
 mod delete_query;
 mod disk;
 mod distinct;
+mod fold_worker;
 mod grouping;
 mod index;
+mod index_directory;
 mod index_worker;
 mod indexer;
 mod limits;
 mod matching;
+mod merge_policy;
 mod open_index;
 mod page;
 mod reader;
@@ -24,6 +28,7 @@ mod searcher;
 mod segments;
 mod unpacked;
 mod usage;
+mod writer;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -36,10 +41,13 @@ use gridscope_schema::document::{Document, JobId, Provenance};
 use gridscope_schema::field::Row;
 use tokio::sync::Semaphore;
 
+use self::connection_queue::ConnectionQueue;
 use self::database::{Database, RESTORE_ADVICE, SharedDatabase};
 use self::disk::Disk;
+use self::fold_worker::{FoldWorker, Folds};
 use self::indexer::Indexer;
 use self::reader::Reader;
+use self::writer::Writer;
 use crate::error::{Result, StoreError, blocking};
 use crate::export::{ExportPage, ExportPart};
 use crate::jobs::{Edit, JobQueries, JobStore, Receipt};
@@ -50,6 +58,7 @@ use crate::series::{Change, SeriesStore, Step};
 use crate::snapshot::IndexSnapshot;
 use crate::store::{DiskSpace, IntegrityReport, Store};
 use crate::summaries::{Summaries, SummaryPass, SummaryStatus};
+use crate::table::GroupTable;
 use crate::validation;
 
 // Within these limits, two searches may run for each core.
@@ -58,10 +67,13 @@ const MAX_SEARCH_CONCURRENCY: usize = 16;
 
 /// A store in one folder, or in memory.
 pub struct Embedded {
-    writer: SharedDatabase,
+    writer: Writer,
     /// A second connection, so that reads do not wait for a write.
-    reader: SharedDatabase,
+    reader: ConnectionQueue,
     indexer: Indexer,
+    folds: Folds,
+    /// A store in memory needs none.
+    fold_worker: Option<FoldWorker>,
     summaries: Summaries,
     /// This and `disk` are `None` for a store in memory.
     database_path: Option<PathBuf>,
@@ -87,7 +99,9 @@ impl Embedded {
         let writer = connect()?;
         let reader = connect()?;
         let indexer = Indexer::start(Some(index_folder), connect()?)?;
-        Ok(Embedded::new(writer, reader, indexer, Some(folder)))
+        let mut store = Embedded::new(writer, reader, indexer, Some(folder));
+        store.fold_worker = Some(FoldWorker::start(store.folds.clone())?);
+        Ok(store)
     }
 
     /// Creates a store that touches no file.
@@ -101,8 +115,10 @@ impl Embedded {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let search_concurrency = (2 * cores).clamp(MIN_SEARCH_CONCURRENCY, MAX_SEARCH_CONCURRENCY);
         Embedded {
-            writer,
-            reader,
+            folds: Folds::new(writer.clone()),
+            fold_worker: None,
+            writer: Writer::new(writer),
+            reader: ConnectionQueue::new(reader),
             indexer,
             summaries: Summaries::default(),
             database_path: folder.map(|folder| folder.join(database::FILE_NAME)),
@@ -118,28 +134,38 @@ impl Embedded {
         self
     }
 
-    /// Runs a write that the indexer must learn of. The indexer is notified even if the caller drops the future.
+    /// Ends the current turn of recent changes, as a background thread does every few minutes. This is for tests.
+    pub async fn fold_changes(&self) -> Result<()> {
+        let folds = self.folds.clone();
+        blocking(move || folds.run(false)).await
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.reader.run(move |database| database.read(work)).await
+    }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.writer.write(work, || {}).await
+    }
+
+    /// Runs a write that the indexer must learn of.
     async fn write_and_index<T: Send + 'static>(
         &self,
-        write: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let notify_indexer = self.indexer.change_notifier();
-        with_database(&self.writer, move |database| {
-            let output = write(database)?;
-            notify_indexer();
-            Ok(output)
-        })
-        .await
+        self.writer.write(work, self.indexer.change_notifier()).await
     }
-}
 
-/// Locks a connection and runs `work` with it, on the blocking pool.
-async fn with_database<T: Send + 'static>(
-    database: &SharedDatabase,
-    work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let database = database.clone();
-    blocking(move || work(&mut database.lock())).await
+    /// Runs work on the whole file, outside any transaction.
+    async fn maintain(&self, work: fn(&Database) -> Result<()>) -> Result<()> {
+        self.writer.connection.run(move |database| work(database)).await
+    }
 }
 
 #[async_trait]
@@ -168,7 +194,7 @@ impl JobStore for Embedded {
         while let Some(number) = after {
             let source = source.clone();
             let find = move |database: &mut Database| database.find_withdrawn(&source.0, &source.1, number);
-            let step = with_database(&self.reader, find).await?;
+            let step = self.read(find).await?;
             if !step.ids.is_empty() {
                 self.edit(step.ids, withdraw.clone()).await?;
             }
@@ -185,7 +211,7 @@ impl JobStore for Embedded {
     }
 
     async fn documents_by_id(&self, ids: Vec<JobId>) -> Result<Vec<(JobId, Document)>> {
-        with_database(&self.reader, move |database| {
+        self.read(move |database| {
             let mut documents = Vec::new();
             for id in ids {
                 if let Some(document) = database.document(id)? {
@@ -202,7 +228,7 @@ impl JobStore for Embedded {
     }
 
     async fn export(&self, part: ExportPart, after: Option<String>) -> Result<ExportPage> {
-        with_database(&self.reader, move |database| database.export(part, after.as_deref())).await
+        self.read(move |database| database.export(part, after.as_deref())).await
     }
 }
 
@@ -217,7 +243,7 @@ impl Store for Embedded {
             report.damaged.push(RESTORE_ADVICE.into());
             return Ok(report);
         }
-        with_database(&self.writer, |database| database.remove_damaged_reports()).await?;
+        self.write(|database| database.remove_damaged_reports()).await?;
 
         let (searcher, _) = self.indexer.searcher();
         if let Some(problem) = blocking(move || Ok(index::find_damage(searcher.index()))).await? {
@@ -250,14 +276,16 @@ impl Store for Embedded {
     }
 
     async fn shrink(&self) -> Result<()> {
-        with_database(&self.writer, |database| database.shrink()).await
+        self.maintain(Database::shrink).await
     }
 
     async fn scrub(&self) -> Result<bool> {
         self.indexer.refresh().await?;
         self.update_summaries(SummaryPass::RemoveOutdated).await?;
         self.indexer.purge_deleted_rows().await?;
-        with_database(&self.writer, |database| database.compact()).await?;
+        let folds = self.folds.clone();
+        blocking(move || folds.run_fully()).await?;
+        self.maintain(Database::compact).await?;
         Ok(true)
     }
 }
@@ -286,6 +314,12 @@ impl JobQueries for Embedded {
         self.summaries.aggregate(&Reader::new(self), max_groups, request).await
     }
 
+    async fn tabulate(&self, max_groups: usize, scope: &Scope, mut request: Aggregation) -> Result<GroupTable> {
+        request.filter = scope.restrict(request.filter);
+        validation::check_aggregation(&request)?;
+        self.summaries.tabulate(&Reader::new(self), max_groups, request).await
+    }
+
     async fn usage_up_to(
         &self,
         max_groups: usize,
@@ -298,28 +332,28 @@ impl JobQueries for Embedded {
     }
 
     async fn capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
-        with_database(&self.reader, move |database| database.capacity(range)).await
+        self.read(move |database| database.capacity(range)).await
     }
 
     async fn latest_capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
-        with_database(&self.reader, move |database| database.latest_capacity(range)).await
+        self.read(move |database| database.latest_capacity(range)).await
     }
 
     async fn match_classes(&self, origin: &str, scheduler: &str) -> Result<Vec<MatchClass>> {
         let origin = origin.to_owned();
         let scheduler = scheduler.to_owned();
-        with_database(&self.reader, move |database| database.match_classes(&origin, &scheduler)).await
+        self.read(move |database| database.match_classes(&origin, &scheduler)).await
     }
 }
 
 #[async_trait]
 impl SeriesStore for Embedded {
     async fn series_at(&self, keys: Vec<String>) -> Result<Vec<Option<Vec<u8>>>> {
-        with_database(&self.reader, move |database| keys.iter().map(|key| database.series_at(key)).collect()).await
+        self.read(move |database| keys.iter().map(|key| database.series_at(key)).collect()).await
     }
 
     async fn series_within(&self, keys: Range<String>, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
-        with_database(&self.reader, move |database| database.series_within(keys, limit)).await
+        self.read(move |database| database.series_within(keys, limit)).await
     }
 
     async fn change_series(&self, keys: Vec<String>, change: Change) -> Result<()> {
@@ -330,7 +364,7 @@ impl SeriesStore for Embedded {
         if steps.iter().all(|(keys, _)| keys.is_empty()) {
             return Ok(());
         }
-        with_database(&self.writer, move |database| database.change_series(&steps)).await
+        self.write(move |database| database.change_series(&steps)).await
     }
 }
 
@@ -338,13 +372,13 @@ impl SeriesStore for Embedded {
 impl RecordStore for Embedded {
     async fn put(&self, table: RecordTable, key: &str, json: Option<String>) -> Result<()> {
         let key = key.to_owned();
-        with_database(&self.writer, move |database| database.put_record(table, &key, json.as_deref())).await
+        self.write(move |database| database.put_record(table, &key, json.as_deref())).await
     }
 
     async fn swap(&self, table: RecordTable, key: &str, expected: Option<&str>, json: Option<String>) -> Result<bool> {
         let key = key.to_owned();
         let expected = expected.map(String::from);
-        with_database(&self.writer, move |database| {
+        self.write(move |database| {
             if database.get_record(table, &key)? != expected {
                 return Ok(false);
             }
@@ -356,12 +390,12 @@ impl RecordStore for Embedded {
 
     async fn get_many(&self, table: RecordTable, keys: Vec<String>) -> Result<Vec<Option<String>>> {
         let read = move |database: &mut Database| keys.iter().map(|key| database.get_record(table, key)).collect();
-        with_database(&self.reader, read).await
+        self.read(read).await
     }
 
     async fn list_prefixed(&self, table: RecordTable, prefix: &str) -> Result<Vec<(String, String)>> {
         let prefix = prefix.to_owned();
-        with_database(&self.reader, move |database| database.list_records(table, &prefix)).await
+        self.read(move |database| database.list_records(table, &prefix)).await
     }
 }
 

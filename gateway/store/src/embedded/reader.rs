@@ -6,10 +6,11 @@ use async_trait::async_trait;
 
 use super::limits::Limits;
 use super::searcher::RowSearcher;
-use super::{Embedded, index, with_database};
+use super::{Embedded, index};
 use crate::error::{Result, StoreError, blocking};
-use crate::query::{Aggregation, Bucket, UsageBucket, UsageRequest};
+use crate::query::{Aggregation, UsageBucket, UsageRequest};
 use crate::summaries::{HourChecksums, Source};
+use crate::table::GroupTable;
 
 pub struct Reader<'a> {
     store: &'a Embedded,
@@ -65,7 +66,7 @@ impl Source for Reader<'_> {
         self.search(0, RowSearcher::checksums).await
     }
 
-    async fn scan_aggregate(&self, max_groups: usize, request: Aggregation) -> Result<Vec<Bucket>> {
+    async fn scan_aggregate(&self, max_groups: usize, request: Aggregation) -> Result<GroupTable> {
         self.search(max_groups, move |searcher| searcher.aggregate(&request)).await
     }
 
@@ -74,15 +75,15 @@ impl Source for Reader<'_> {
     }
 
     async fn has_summaries(&self) -> Result<bool> {
-        with_database(&self.store.reader, |database| database.has_summaries()).await
+        self.store.read(|database| database.has_summaries()).await
     }
 
     async fn summary_keys(&self) -> Result<Vec<String>> {
-        with_database(&self.store.reader, |database| database.summary_keys()).await
+        self.store.read(|database| database.summary_keys()).await
     }
 
     async fn summaries_at(&self, keys: Vec<String>) -> Result<Vec<Option<Vec<u8>>>> {
-        with_database(&self.store.reader, move |database| keys.iter().map(|key| database.summary(key)).collect()).await
+        self.store.read(move |database| keys.iter().map(|key| database.summary(key)).collect()).await
     }
 
     async fn write_summaries(&self, values: Vec<(String, Option<Vec<u8>>)>) -> Result<()> {
@@ -90,6 +91,6 @@ impl Source for Reader<'_> {
         if is_adding && let Some(disk) = &self.store.disk {
             disk.ensure_reserve()?;
         }
-        with_database(&self.store.writer, move |database| database.write_summaries(&values)).await
+        self.store.write(move |database| database.write_summaries(&values)).await
     }
 }

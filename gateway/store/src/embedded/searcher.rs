@@ -10,8 +10,9 @@ use super::limits::Limits;
 use super::segments::Segments;
 use super::{aggregate, distinct, page, usage};
 use crate::error::Result;
-use crate::query::{Aggregation, Bucket, Filter, PageRequest, UsageBucket, UsageRequest};
+use crate::query::{Aggregation, Filter, PageRequest, UsageBucket, UsageRequest};
 use crate::summaries::HourChecksums;
+use crate::table::GroupTable;
 
 /// One commit of the index. Each search takes a clone, and all clones share their caches.
 #[derive(Clone)]
@@ -45,7 +46,7 @@ impl RowSearcher {
         page::rows(&self.segments, request)
     }
 
-    pub fn aggregate(&self, request: &Aggregation) -> Result<Vec<Bucket>> {
+    pub fn aggregate(&self, request: &Aggregation) -> Result<GroupTable> {
         aggregate::aggregate(&self.segments, request)
     }
 

@@ -14,7 +14,7 @@ use super::row_set::RowSet;
 use super::unpacked::UnpackedColumn;
 use crate::error::Result;
 
-const MAX_UNPACKED_BYTES: u64 = 384 << 20;
+const MAX_UNPACKED_BYTES: u64 = 128 << 20;
 /// A whole column is unpacked if a search reads at least one in this many of its rows.
 const UNPACK_RATIO: usize = 8;
 

@@ -31,8 +31,9 @@ pub fn usage(segments: &Segments, request: &UsageRequest) -> Result<Vec<UsageBuc
 
     segments.limits.check_cancelled()?;
     let keys = grouping.into_keys();
+    let ranks = keys.ranks();
     let mut cells: Vec<Cell> = grid.cells().collect();
-    cells.sort_unstable_by_key(|cell| (cell.interval, keys.ranks[cell.group]));
+    cells.sort_unstable_by_key(|cell| (cell.interval, ranks[cell.group]));
     let to_bucket =
         |cell: Cell| UsageBucket { interval: cell.interval, key: keys.key(cell.group as u32), usage: *cell.totals };
     Ok(cells.into_iter().map(to_bucket).collect())

@@ -27,16 +27,21 @@ pub fn usage_request(filter: Filter, hours: Range<UnixSeconds>, watermarks: Wate
     UsageRequest { filter, range: hours, boundaries, group_by: USAGE_KEY.into(), watermarks }
 }
 
-/// Returns the rows of the usage index, from the result of a [`usage_request`] that starts at `first_hour`.
-pub fn usage_rows(first_hour: UnixSeconds, buckets: &[UsageBucket]) -> Vec<IntervalRow> {
-    let mut shared_keys: HashMap<&Values, Arc<Values>> = HashMap::new();
+/// Returns the rows of the usage index, from the result of a [`usage_request`].
+///
+/// If boundaries or fields have been taken out of the request, each row is a sum of rows. It starts at the first hour of
+/// its interval, and lacks those fields.
+pub fn usage_rows(request: &UsageRequest, buckets: &[UsageBucket]) -> Vec<IntervalRow> {
+    let positions = USAGE_KEY.map(|field| request.group_by.iter().position(|other| *other == field));
+    let mut full_keys: HashMap<&Values, Arc<Values>> = HashMap::new();
     let mut rows = Vec::with_capacity(buckets.len());
     for UsageBucket { interval, key, usage } in buckets {
         // The state is the last field of `USAGE_KEY`.
         let state = key.last().and_then(|state| state.as_ref()?.text()?.parse::<State>().ok());
+        let full_key = || Arc::new(positions.iter().map(|position| key[(*position)?].clone()).collect());
         rows.push(IntervalRow {
-            start: first_hour + HOUR * *interval as i64,
-            key: shared_keys.entry(key).or_insert_with(|| key.clone().into()).clone(),
+            start: interval.checked_sub(1).map_or(request.range.start, |previous| request.boundaries[previous]),
+            key: full_keys.entry(key).or_insert_with(full_key).clone(),
             amounts: usage_amounts(usage, state).into(),
         });
     }

@@ -8,34 +8,44 @@ use gridscope_schema::field::{Field, Scalar};
 use super::definition::{self, Amounts, BOUNDED_FIELDS, Definition};
 use super::filters::{SummaryFilter, fields_of};
 use super::header::Header;
+use super::loaded::LoadedRows;
 use super::plan::{Decision, Query};
-use super::totals::{AmountSource, Fold, Group, KeySource, Read, Totals};
+use super::totals::{AmountSource, Fold, KeySource, Read, Totals};
 use super::{Source, Summaries};
-use crate::error::Result;
+use crate::error::{Result, blocking};
 use crate::query::{Aggregation, Bucket, Dimension, Filter, Metric};
+use crate::table::GroupTable;
+
+/// Making this many buckets takes too long for an asynchronous task.
+const MANY_GROUPS: usize = 1000;
 
 impl Summaries {
-    /// Returns the same groups as [`Source::scan_aggregate`].
+    /// Returns the groups of [`Source::scan_aggregate`], sorted by key.
     pub async fn aggregate(&self, source: &dyn Source, max_groups: usize, request: Aggregation) -> Result<Vec<Bucket>> {
-        let query = CountQuery::new(&request, max_groups);
+        let mut query = CountQuery::new(&request, max_groups);
+        query.candidates.retain(|candidate| !candidate.definition.is_large);
+        let table = self.run_counts(source, query).await?;
+        if table.counts.len() < MANY_GROUPS {
+            Ok(table.to_buckets())
+        } else {
+            blocking(move || Ok(table.to_buckets())).await
+        }
+    }
+
+    /// Returns the same groups as [`Source::scan_aggregate`]. Reads the large summaries too.
+    pub async fn tabulate(&self, source: &dyn Source, max_groups: usize, request: Aggregation) -> Result<GroupTable> {
+        self.run_counts(source, CountQuery::new(&request, max_groups)).await
+    }
+
+    async fn run_counts(&self, source: &dyn Source, query: CountQuery<'_>) -> Result<GroupTable> {
+        let request = query.request.clone();
         if query.candidates.is_empty() || !source.has_summaries().await? {
-            return source.scan_aggregate(max_groups, request).await;
+            return source.scan_aggregate(query.max_groups, request).await;
         }
         let checksums = source.checksums().await?;
-        let groups = self.run(source, &checksums, checksums.top_blocks(), &query).await?;
-        Ok(groups.into_iter().map(to_bucket).collect())
+        let totals = self.run(source, &checksums, checksums.top_blocks(), &query).await?;
+        blocking(move || Ok(totals.into_table(&request))).await
     }
-}
-
-/// A group's amounts are its number of rows, and then its metrics.
-fn to_bucket(Group { key, amounts }: Group) -> Bucket {
-    let metrics = amounts[1..].iter().map(|amount| amount.map(|amount| amount as f64)).collect();
-    Bucket { key, count: amounts[0].unwrap_or(0) as u64, metrics }
-}
-
-fn to_group(Bucket { key, count, metrics }: Bucket) -> Group {
-    let metrics = metrics.into_iter().map(|metric| metric.map(|metric| metric as i128));
-    Group { key, amounts: [Some(count.into())].into_iter().chain(metrics).collect() }
 }
 
 /// A summary that has all of a query's keys and metrics.
@@ -64,6 +74,11 @@ impl<'a> CountQuery<'a> {
         };
         let candidates = definition::ALL.iter().filter_map(as_candidate).collect();
         CountQuery { request, max_groups, filter, candidates }
+    }
+
+    fn request_for(&self, rows: Filter) -> Aggregation {
+        let Aggregation { filter, group_by, metrics } = self.request.clone();
+        Aggregation { filter: Filter::All(vec![rows, filter]), group_by, metrics }
     }
 }
 
@@ -125,9 +140,12 @@ impl Query for CountQuery<'_> {
         Totals::new(self.request.group_by.len(), folds.collect(), self.max_groups)
     }
 
-    async fn scan(&self, source: &dyn Source, rows: Filter) -> Result<Vec<Group>> {
-        let Aggregation { filter, group_by, metrics } = self.request.clone();
-        let request = Aggregation { filter: Filter::All(vec![rows, filter]), group_by, metrics };
-        Ok(source.scan_aggregate(self.max_groups, request).await?.into_iter().map(to_group).collect())
+    async fn scan(&self, source: &dyn Source, rows: Filter, mut totals: Totals) -> Result<Totals> {
+        let table = source.scan_aggregate(self.max_groups, self.request_for(rows)).await?;
+        blocking(move || totals.add_table(&table).map(|()| totals)).await
+    }
+
+    fn scan_loaded(&self, loaded: &LoadedRows, rows: Filter, totals: &mut Totals) -> Result<()> {
+        loaded.add_counts(&self.request_for(rows), totals)
     }
 }

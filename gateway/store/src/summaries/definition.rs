@@ -25,6 +25,8 @@ pub struct Definition {
     pub name: &'static str,
     pub keys: &'static [Field],
     pub amounts: Amounts,
+    /// Whether the summary can have nearly as many cells as its block has rows. Only short blocks get such a summary.
+    pub is_large: bool,
 }
 
 impl Definition {
@@ -69,9 +71,15 @@ pub static ALL: LazyLock<Vec<Definition>> = LazyLock::new(|| {
     let times = [Min(Begins), Min(WaitStart), Min(RunStart), Min(FalseStart), Max(Updated), Max(Until)];
     let sums = [Sum(Succeeded), Sum(Failed), Sum(CoreSeconds), Sum(RatedCpuMillis), Sum(RatedCoreMillis)];
     let times_and_sums = [&times[..], &sums].concat();
-    let counts = |name, keys, metrics: &[Metric]| Definition { name, keys, amounts: Amounts::Metrics(metrics.into()) };
-    let usage = |name, keys| Definition { name, keys, amounts: Amounts::Usage };
-    let hourly_usage = |name, keys| Definition { name, keys, amounts: Amounts::HourlyUsage };
+    let counts = |name, keys, metrics: &[Metric]| Definition {
+        name,
+        keys,
+        amounts: Amounts::Metrics(metrics.into()),
+        is_large: false,
+    };
+    let outcomes = |name, keys, metrics: &[Metric]| Definition { is_large: true, ..counts(name, keys, metrics) };
+    let usage = |name, keys| Definition { name, keys, amounts: Amounts::Usage, is_large: false };
+    let hourly_usage = |name, keys| Definition { name, keys, amounts: Amounts::HourlyUsage, is_large: true };
     vec![
         counts(BOUNDS, &[], bounds.as_flattened()),
         counts("schedulers", &[Table, IsLast, Origin, Scheduler, Partition, Role, State], &times_and_sums),
@@ -80,6 +88,12 @@ pub static ALL: LazyLock<Vec<Definition>> = LazyLock::new(|| {
         counts("schedulers-at-sites", &[Table, IsLast, Site, Origin, Scheduler, Role], &[Max(Updated)]),
         counts("sizes", &[Table, IsLast, Cpus, Gpus, Nodes], &[]),
         counts("hosts", &[Table, Site, Host], &[Max(Updated)]),
+        outcomes("host-outcomes", &[Table, Role, State, Blame, Site, Host], &[Sum(Succeeded)]),
+        outcomes(
+            "site-outcomes",
+            &[Table, Role, State, Blame, Site, User, TaskId, TaskKind],
+            &[Sum(Succeeded), Sum(RatedCpuMillis), Sum(RatedCoreMillis)],
+        ),
         usage("site-usage", SITE_KEYS),
         usage("account-usage", ACCOUNT_KEYS),
         usage("site-and-origin-usage", SITE_AND_ORIGIN_KEYS),

@@ -67,19 +67,18 @@ pub struct SummaryFilter {
 
 impl SummaryFilter {
     pub fn new(filter: &Filter) -> SummaryFilter {
-        let mut keys = fields_of(filter);
+        // No finished attempt is open, and no summary knows in which hours each pilot ran.
+        let is_never_summarised = |field| matches!(field, Field::IsOpen | Field::PilotHours);
+        let is_false = |condition: &Filter| is_never_summarised(condition.field()?).then_some(false);
+        let mut summarised = simplify(filter, &is_false);
+        let mut always_scanned = Filter::flag(Field::IsUnfinished);
+        // Only pilots have that field, so only pilots are scanned.
+        if fields_of(filter).contains(&Field::PilotHours) {
+            summarised = summarised.and(is_pilot().negated());
+            always_scanned = Filter::Any(vec![always_scanned, is_pilot()]);
+        }
+        let mut keys = fields_of(&summarised);
         keys.retain(|field| !BOUNDED_FIELDS.contains(field));
-        let unfinished = Filter::flag(Field::IsUnfinished);
-        if !keys.remove(&Field::PilotHours) {
-            return SummaryFilter { summarised: simplify(filter, &|_| None), always_scanned: unfinished, keys };
-        }
-        // No summary knows in which hours each pilot ran. Only pilots have that field, so only pilots are scanned.
-        keys.insert(Field::Role);
-        let without_hours = simplify(filter, &|condition| (condition.field()? == Field::PilotHours).then_some(false));
-        SummaryFilter {
-            summarised: without_hours.and(is_pilot().negated()),
-            always_scanned: Filter::Any(vec![unfinished, is_pilot()]),
-            keys,
-        }
+        SummaryFilter { summarised, always_scanned, keys }
     }
 }

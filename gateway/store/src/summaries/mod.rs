@@ -13,30 +13,39 @@
 
 mod block;
 mod cells;
+mod compute;
 mod counts;
 mod definition;
 mod filters;
 mod header;
+mod loaded;
 mod plan;
 mod storage;
 mod totals;
 mod update;
 mod usage;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use async_trait::async_trait;
+use gridscope_schema::UnixSeconds;
+use gridscope_schema::field::Row;
 use parking_lot::Mutex;
 
-pub use self::block::{CHECKSUM_FIELDS, Checksum, HourChecksums, row_checksum};
+use self::block::Block;
+pub use self::block::{CHECKSUM_FIELDS, Checksum, HourChecksums, finished_in, row_checksum};
 use self::storage::ValueCache;
 pub use self::update::{SummaryPass, SummaryStatus};
 use crate::error::Result;
-use crate::query::{Aggregation, Bucket, UsageBucket, UsageRequest};
+use crate::query::{Aggregation, UsageBucket, UsageRequest};
+use crate::table::GroupTable;
 
 /// A block with fewer rows is scanned faster than its summaries are found and read.
 const DEFAULT_MIN_BLOCK_ROWS: u64 = 10_000;
+/// The longest period that the pages ask about by default, and a few days more.
+const RECENT_SECONDS: i64 = 35 * 86_400;
 
 /// An engine's rows, and its table of summaries. No scope applies.
 #[async_trait]
@@ -44,9 +53,14 @@ pub trait Source: Send + Sync {
     /// Returns the checksums of the rows. All later scans of this source must see exactly these rows.
     async fn checksums(&self) -> Result<Arc<HourChecksums>>;
 
-    async fn scan_aggregate(&self, max_groups: usize, request: Aggregation) -> Result<Vec<Bucket>>;
+    async fn scan_aggregate(&self, max_groups: usize, request: Aggregation) -> Result<GroupTable>;
 
     async fn scan_usage(&self, max_groups: usize, request: UsageRequest) -> Result<Vec<UsageBucket>>;
+
+    /// Returns the rows that finished in these hours, if fetching them is quicker than one scan for each summary.
+    async fn fetch_rows(&self, _hours: &[Range<i64>]) -> Result<Option<Vec<Row>>> {
+        Ok(None)
+    }
 
     /// Whether any summary is stored. A wrong result costs only time.
     async fn has_summaries(&self) -> Result<bool>;
@@ -62,6 +76,7 @@ pub trait Source: Send + Sync {
 /// Answers queries from one store's summaries, and keeps the summaries up to date.
 pub struct Summaries {
     min_block_rows: u64,
+    min_recent_block_rows: u64,
     headers: ValueCache<header::Header>,
     cells: ValueCache<cells::Cells>,
     /// The number of summaries that queries have read.
@@ -82,11 +97,23 @@ impl Summaries {
     pub fn new(min_block_rows: u64) -> Summaries {
         Summaries {
             min_block_rows,
+            min_recent_block_rows: min_block_rows,
             headers: ValueCache::new(8 << 20),
             cells: ValueCache::new(96 << 20),
             read_count: AtomicU64::new(0),
             previous_checksums: Mutex::default(),
             update_lock: tokio::sync::Mutex::default(),
         }
+    }
+
+    /// Gives summaries to smaller blocks of the last few weeks, for an engine that is slow to scan a period's edges.
+    pub fn with_min_recent_block_rows(self, rows: u64) -> Summaries {
+        Summaries { min_recent_block_rows: rows, ..self }
+    }
+
+    /// Whether a block has enough rows to get summaries.
+    fn is_large(&self, block: Block, checksums: &HourChecksums, now: UnixSeconds) -> bool {
+        let is_recent = block.seconds().end > now - RECENT_SECONDS;
+        checksums.of(block.hours()).rows >= if is_recent { self.min_recent_block_rows } else { self.min_block_rows }
     }
 }

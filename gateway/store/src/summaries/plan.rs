@@ -9,8 +9,9 @@ use gridscope_runtime::clock;
 use super::block::{Block, HourChecksums, finished_in};
 use super::filters::SummaryFilter;
 use super::header::{self, Header};
+use super::loaded::LoadedRows;
 use super::storage::{header_key, summary_key};
-use super::totals::{Group, Read, Totals};
+use super::totals::{Read, Totals};
 use super::{Source, Summaries};
 use crate::error::{Result, blocking};
 use crate::query::Filter;
@@ -39,8 +40,11 @@ pub trait Query: Sync {
 
     fn empty_totals(&self) -> Totals;
 
-    /// Runs the query on the rows that also match `rows`.
-    async fn scan(&self, source: &dyn Source, rows: Filter) -> Result<Vec<Group>>;
+    /// Runs the query on the rows that also match `rows`, and adds the result to `totals`.
+    async fn scan(&self, source: &dyn Source, rows: Filter, totals: Totals) -> Result<Totals>;
+
+    /// The same for rows in memory.
+    fn scan_loaded(&self, loaded: &LoadedRows, rows: Filter, totals: &mut Totals) -> Result<()>;
 }
 
 /// The summary that a query reads for one block.
@@ -64,10 +68,21 @@ impl Summaries {
         checksums: &HourChecksums,
         blocks: Vec<Block>,
         query: &dyn Query,
-    ) -> Result<Vec<Group>> {
+    ) -> Result<Totals> {
+        let (totals, scanned) = self.read_summaries(source, checksums, blocks, query).await?;
+        scan_remainder(source, checksums, query, totals, scanned).await
+    }
+
+    /// Adds up the summaries that serve a query. Returns the totals, and the blocks that are left to be scanned.
+    pub(super) async fn read_summaries(
+        &self,
+        source: &dyn Source,
+        checksums: &HourChecksums,
+        blocks: Vec<Block>,
+        query: &dyn Query,
+    ) -> Result<(Totals, Vec<Block>)> {
         let Plan { mut reads, mut scanned } = self.plan(source, checksums, blocks, query).await?;
         let mut totals = query.empty_totals();
-        let has_reads = !reads.is_empty();
         while !reads.is_empty() {
             let batch = reads.split_off(reads.len().saturating_sub(READ_BATCH_SIZE));
             let keys = Vec::from_iter(batch.iter().map(|planned| planned.key.clone()));
@@ -86,21 +101,7 @@ impl Summaries {
             })
             .await?;
         }
-
-        let ranges = join_neighbours(scanned, checksums);
-        if ranges.len() > MAX_SCANNED_RANGES {
-            return query.scan(source, Filter::EVERYTHING).await;
-        }
-        let remaining = ranges.iter().map(finished_in).chain([query.filter().always_scanned.clone()]);
-        let groups = query.scan(source, Filter::Any(remaining.collect())).await?;
-        if !has_reads {
-            return Ok(groups);
-        }
-        blocking(move || {
-            groups.into_iter().try_for_each(|group| totals.add_group(group))?;
-            Ok(totals.into_groups())
-        })
-        .await
+        Ok((totals, scanned))
     }
 
     /// Descends the tree from `blocks`, with one read of headers for each level.
@@ -116,13 +117,13 @@ impl Summaries {
         let mut plan = Plan::default();
         while !blocks.is_empty() {
             blocks.retain(|block| row_count(*block) > 0 && header::may_match(*block, &query.filter().summarised));
-            plan.scanned.extend(blocks.extract_if(.., |block| row_count(*block) < self.min_block_rows));
+            plan.scanned.extend(blocks.extract_if(.., |block| !self.is_large(*block, checksums, now)));
             let mut to_split = Vec::from_iter(blocks.extract_if(.., |block| block.seconds().end > now));
 
             let keys = Vec::from_iter(blocks.iter().map(|block| header_key(*block, checksums.of(block.hours()))));
             let headers = self.headers.load(source, &keys).await?;
             for ((block, key), header) in blocks.into_iter().zip(keys).zip(headers) {
-                let is_small = |child: Block| (1..self.min_block_rows).contains(&row_count(child));
+                let is_small = |child: Block| row_count(child) > 0 && !self.is_large(child, checksums, now);
                 let has_large_children = block.level > 0 && !block.children().into_iter().any(is_small);
                 match header.map_or(Decision::Split, |header| query.decide(&header, has_large_children)) {
                     Decision::Skip => {}
@@ -137,6 +138,22 @@ impl Summaries {
         }
         Ok(plan)
     }
+}
+
+/// Adds the rows of `blocks`, and the rows that no summary has, to the totals from the summaries.
+pub(super) async fn scan_remainder(
+    source: &dyn Source,
+    checksums: &HourChecksums,
+    query: &dyn Query,
+    totals: Totals,
+    blocks: Vec<Block>,
+) -> Result<Totals> {
+    let ranges = join_neighbours(blocks, checksums);
+    if ranges.len() > MAX_SCANNED_RANGES {
+        return query.scan(source, Filter::EVERYTHING, query.empty_totals()).await;
+    }
+    let remaining = ranges.iter().map(finished_in).chain([query.filter().always_scanned.clone()]);
+    query.scan(source, Filter::Any(remaining.collect()), totals).await
 }
 
 /// Returns the hours of the blocks, in as few ranges as possible without adding any row.

@@ -6,32 +6,16 @@ use std::time::{Duration, Instant};
 
 use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::field::Scalar;
-use gridscope_schema::time::{HOUR, Watermarks, start_of_hour};
 
-use super::block::{Block, HourChecksums, finished_in};
-use super::cells::Cells;
-use super::counts::CountQuery;
-use super::definition::{self, Amounts, BOUNDS, Definition};
-use super::header::Header;
-use super::plan::Query;
-use super::storage::{encode, header_key, header_key_of, summary_key};
-use super::totals::Group;
-use super::usage::{self, UsageQuery};
+use super::block::{Block, HourChecksums};
+use super::compute::BlockComputation;
+use super::storage::{header_key, header_key_of};
 use super::{Source, Summaries};
-use crate::error::{Result, StoreError, blocking};
-use crate::query::{Aggregation, Filter, UsageRequest};
+use crate::error::Result;
+use crate::query::{Aggregation, Filter};
 
 /// After this time, a step starts no further block. A long pass would keep the files of replaced rows in use.
 const STEP_DURATION: Duration = Duration::from_secs(5);
-/// The most cells in one summary.
-const MAX_CELLS: u64 = 250_000;
-/// A summary with more than this many cells is kept only if it has at most half as many cells as its block has rows.
-const FEW_CELLS: u64 = 1000;
-/// The highest level with usage by hour. Its blocks have 64 hours. A larger block's hours would save no reading.
-const MAX_HOURLY_LEVEL: u32 = 2;
-/// The longest time on machines that one block keeps by hour.
-const MAX_HOURLY_SECONDS: i64 = 400 * 24 * HOUR;
 
 /// How much work to do on the summaries. Every pass deletes the outdated summaries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,7 +81,7 @@ impl Summaries {
             if !is_stored && source.summaries_at(vec![key.clone()]).await?.iter().all(Option::is_some) {
                 continue;
             }
-            let mut values = self.compute_block(source, &checksums, block, &key).await?;
+            let mut values = BlockComputation::start(self, source, &checksums, block).await?.values(&key).await?;
             status.computed_blocks += 1;
             if is_stored {
                 let stored = source.summaries_at(values.iter().map(|(key, _)| key.clone()).collect()).await?;
@@ -120,102 +104,18 @@ impl Summaries {
 
     async fn has_enough_rows(&self, source: &dyn Source) -> Result<bool> {
         let all = source.scan_aggregate(1, Aggregation::count(Filter::EVERYTHING)).await?;
-        Ok(all.iter().any(|all| all.count >= self.min_block_rows))
+        Ok(all.counts.iter().any(|rows| *rows >= self.min_block_rows))
     }
 
     /// Lists the blocks that are over and have enough rows: the newest first, but each block after its children.
     fn list_blocks(&self, checksums: &HourChecksums, roots: Vec<Block>, now: UnixSeconds, list: &mut Vec<Block>) {
-        for block in roots.into_iter().rev().filter(|block| checksums.of(block.hours()).rows >= self.min_block_rows) {
+        for block in roots.into_iter().rev().filter(|block| self.is_large(*block, checksums, now)) {
             self.list_blocks(checksums, block.children(), now, list);
             if block.seconds().end <= now {
                 list.push(block);
             }
         }
     }
-
-    /// Returns the keys and the values of a block's summaries, and then of its header.
-    async fn compute_block(
-        &self,
-        source: &dyn Source,
-        checksums: &HourChecksums,
-        block: Block,
-        key: &str,
-    ) -> Result<Vec<(String, Option<Vec<u8>>)>> {
-        let mut header: Option<Header> = None;
-        let mut values = Vec::new();
-        for definition in definition::ALL.iter() {
-            let cells = match self.compute_cells(source, checksums, block, definition, header.as_ref()).await {
-                Err(error) if error == StoreError::too_many_groups() => None,
-                other => other?,
-            };
-            let Some(cells) = cells else { continue };
-            if definition.name == BOUNDS {
-                header = Some(Header::new(&cells));
-            }
-            if let Some(header) = &mut header {
-                header.summaries.push(definition.name.into());
-                values.push((summary_key(key, definition), Some(blocking(move || Ok(encode(&cells))).await?)));
-            }
-        }
-        let header = header.ok_or_else(|| StoreError::Unavailable(format!("the block {key} has no bounds")))?;
-        values.push((key.into(), Some(encode(&header))));
-        Ok(values)
-    }
-
-    /// Computes one summary, as a query on the block's children. Returns `None` if the block gets no such summary.
-    async fn compute_cells(
-        &self,
-        source: &dyn Source,
-        checksums: &HourChecksums,
-        block: Block,
-        definition: &Definition,
-        header: Option<&Header>,
-    ) -> Result<Option<Cells>> {
-        let max_cells = (checksums.of(block.hours()).rows / 2).clamp(FEW_CELLS, MAX_CELLS) as usize;
-        let filter = finished_in(&block.hours());
-        let run = async |query: &dyn Query| match block.level {
-            0 => query.scan(source, Filter::EVERYTHING).await,
-            _ => self.run(source, checksums, block.children(), query).await,
-        };
-        let mut request = UsageRequest {
-            filter: filter.clone(),
-            range: i64::MIN..i64::MAX,
-            boundaries: Vec::new(),
-            group_by: definition.keys.into(),
-            watermarks: Watermarks::new(),
-        };
-        let mut key_count = definition.keys.len();
-        let (groups, amount_count) = match &definition.amounts {
-            Amounts::Metrics(metrics) => {
-                let request = Aggregation::new(filter, definition.keys, metrics);
-                (run(&CountQuery::new(&request, max_cells)).await?, 1 + metrics.len())
-            }
-            Amounts::Usage => {
-                let mut groups = run(&UsageQuery::new(&request, max_cells)).await?;
-                groups.iter_mut().for_each(|group| drop(group.key.remove(0)));
-                (groups, usage::AMOUNT_COUNT)
-            }
-            Amounts::HourlyUsage => {
-                let time = header.and_then(Header::time_on_machines).filter(|_| block.level <= MAX_HOURLY_LEVEL);
-                let Some(time) = time.filter(|time| time.end.saturating_sub(time.start) <= MAX_HOURLY_SECONDS) else {
-                    return Ok(None);
-                };
-                let first_hour = start_of_hour(time.start);
-                request.boundaries = (first_hour + HOUR..time.end).step_by(HOUR as usize).collect();
-                let mut groups = run(&UsageQuery::new(&request, max_cells)).await?;
-                groups.iter_mut().for_each(|group| move_hour_to_end(group, first_hour));
-                key_count += 1;
-                (groups, usage::AMOUNT_COUNT)
-            }
-        };
-        blocking(move || Ok(Cells::new(&groups, key_count, amount_count))).await
-    }
-}
-
-/// Replaces the interval at the start of a group's key with the interval's hour, at the end of the key.
-fn move_hour_to_end(group: &mut Group, first_hour: UnixSeconds) {
-    let interval = group.key.remove(0).and_then(|interval| interval.number());
-    group.key.push(interval.map(|interval| Scalar::Number(first_hour + interval * HOUR)));
 }
 
 /// Deletes all that is not stored for one of these headers, and returns the remaining keys.

@@ -13,10 +13,11 @@ use gridscope_schema::time::HOUR;
 use super::definition::{self, Amounts, Definition};
 use super::filters::{SummaryFilter, fields_of};
 use super::header::Header;
+use super::loaded::LoadedRows;
 use super::plan::{Decision, Query};
 use super::totals::{AmountSource, Fold, Group, KeySource, Read, Totals};
 use super::{Source, Summaries};
-use crate::error::Result;
+use crate::error::{Result, blocking};
 use crate::query::{Filter, UsageBucket, UsageRequest, UsageTotals};
 
 pub const AMOUNT_COUNT: usize = 6;
@@ -34,8 +35,8 @@ impl Summaries {
             return source.scan_usage(max_groups, request).await;
         }
         let checksums = source.checksums().await?;
-        let groups = self.run(source, &checksums, checksums.top_blocks(), &query).await?;
-        Ok(groups.into_iter().filter_map(to_bucket).collect())
+        let totals = self.run(source, &checksums, checksums.top_blocks(), &query).await?;
+        blocking(move || Ok(totals.into_groups().into_iter().filter_map(to_bucket).collect())).await
     }
 }
 
@@ -55,7 +56,7 @@ fn to_bucket(Group { mut key, amounts }: Group) -> Option<UsageBucket> {
     Some(UsageBucket { interval, key, usage })
 }
 
-fn to_group(UsageBucket { interval, mut key, usage }: UsageBucket) -> Group {
+pub(super) fn to_group(UsageBucket { interval, mut key, usage }: UsageBucket) -> Group {
     key.insert(0, Some(Scalar::Number(interval as i64)));
     let UsageTotals {
         core_seconds,
@@ -95,6 +96,12 @@ impl<'a> UsageQuery<'a> {
         let inner = boundaries[first_interval..].iter().copied().take_while(|boundary| *boundary < range.end);
         let edges = [range.start].into_iter().chain(inner).chain([range.end]).collect();
         UsageQuery { request, max_groups, filter, candidates, edges, first_interval }
+    }
+
+    fn request_for(&self, rows: Filter) -> UsageRequest {
+        let mut request = self.request.clone();
+        request.filter = Filter::All(vec![rows, request.filter]);
+        request
     }
 
     /// Returns the function that gives the number of a time's interval, or `None` for a time outside the range.
@@ -158,9 +165,13 @@ impl Query for UsageQuery<'_> {
         Totals::new(1 + self.request.group_by.len(), vec![Fold::Add; AMOUNT_COUNT], self.max_groups)
     }
 
-    async fn scan(&self, source: &dyn Source, rows: Filter) -> Result<Vec<Group>> {
-        let mut request = self.request.clone();
-        request.filter = Filter::All(vec![rows, request.filter]);
-        Ok(source.scan_usage(self.max_groups, request).await?.into_iter().map(to_group).collect())
+    async fn scan(&self, source: &dyn Source, rows: Filter, mut totals: Totals) -> Result<Totals> {
+        let buckets = source.scan_usage(self.max_groups, self.request_for(rows)).await?;
+        blocking(move || buckets.into_iter().try_for_each(|bucket| totals.add_group(to_group(bucket))).map(|()| totals))
+            .await
+    }
+
+    fn scan_loaded(&self, loaded: &LoadedRows, rows: Filter, totals: &mut Totals) -> Result<()> {
+        loaded.add_usage(&self.request_for(rows), totals)
     }
 }

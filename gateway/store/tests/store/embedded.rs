@@ -198,26 +198,9 @@ async fn summaries_outlive_a_rebuild_and_a_damaged_summary_is_ignored_until_a_ch
     assert!(!database.prepare("SELECT 1 FROM summaries").unwrap().exists([]).unwrap());
 }
 
-fn database_format(folder: &Path) -> i64 {
-    let database = rusqlite::Connection::open(folder.join("store.sqlite")).unwrap();
-    database.pragma_query_value(None, "user_version", |row| row.get(0)).unwrap()
-}
-
 fn set_database_format(folder: &Path, format: i64) {
     let database = rusqlite::Connection::open(folder.join("store.sqlite")).unwrap();
     database.pragma_update(None, "user_version", format).unwrap();
-}
-
-#[tokio::test]
-async fn tables_of_release_0_1_0_are_migrated() {
-    let folder = TempDir::new().unwrap();
-    add_jobs(folder.path(), 0..10, false).await;
-    let current_format = database_format(folder.path());
-    set_database_format(folder.path(), 3);
-    fs::remove_dir_all(folder.path().join("index")).unwrap();
-    add_jobs(folder.path(), 5..20, true).await;
-    assert_eq!(count_after_reopening(folder.path()).await, 20);
-    assert_eq!(database_format(folder.path()), current_format);
 }
 
 #[tokio::test]

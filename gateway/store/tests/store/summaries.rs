@@ -143,6 +143,12 @@ impl Model<'_> {
             let found = self.store.aggregate(&scope, request.clone()).await.unwrap();
             assert_eq!(found, plain_aggregate(&visible, &request), "{scope:?} {request:?}");
 
+            let key_count = self.random.usize(1..4);
+            let keys = self.random.choose_multiple([Field::Site, Field::Blame, Field::TaskId, Field::Host], key_count);
+            let request = Aggregation::new(filter.clone(), &keys, &[Metric::Sum(Field::Succeeded)]);
+            let found = self.store.tabulate(MAX_GROUPS, &scope, request.clone()).await.unwrap();
+            assert_eq!(found.to_buckets(), plain_aggregate(&visible, &request), "{scope:?} {request:?}");
+
             let edge_count = self.random.usize(2..7);
             let mut edges = Vec::from_iter((0..edge_count).map(|_| self.time()));
             edges.extend(self.random.bool().then_some([i64::MIN, i64::MAX]).into_iter().flatten());

@@ -13,8 +13,8 @@ use gridscope_schema::wire::{
     restriction,
 };
 use gridscope_store::records::{Records, Revision};
-use gridscope_store::{RecordTable, Store, StoreError};
-use tokio::sync::{OwnedRwLockWriteGuard, RwLock, RwLockWriteGuard, Semaphore};
+use gridscope_store::{RecordTable, Store, StoreError, group_commit};
+use tokio::sync::{OwnedRwLockWriteGuard, RwLock, RwLockWriteGuard, Semaphore, SemaphorePermit};
 
 use super::limits::AgentLimits;
 use super::refusal::{IntakeError, Refusal, RefusalKind};
@@ -26,6 +26,8 @@ use crate::ingest::{Ingest, reconcile};
 /// The maximum number of requests that are unpacked or written at the same time. With two, one batch can be unpacked
 /// while another is written.
 const UNPACK_CONCURRENCY: usize = 2;
+/// The maximum number of small requests that are written at the same time, besides those. They share their commits.
+const SMALL_REQUEST_CONCURRENCY: usize = 256;
 
 /// A request from an agent whose right to report as `origin` has been checked.
 pub struct Upload<'a> {
@@ -44,6 +46,7 @@ pub struct Upload<'a> {
 pub struct AgentIntake {
     ingest: Arc<Ingest>,
     unpack_permits: Semaphore,
+    small_request_permits: Semaphore,
     /// Each request holds this lock for reading, so that its origin is not renamed meanwhile.
     pause_lock: RwLock<()>,
     /// Each request holds its origin's lock for reading, so that the origin is not withdrawn meanwhile.
@@ -56,6 +59,7 @@ impl AgentIntake {
         AgentIntake {
             ingest,
             unpack_permits: Semaphore::new(UNPACK_CONCURRENCY),
+            small_request_permits: Semaphore::new(SMALL_REQUEST_CONCURRENCY),
             pause_lock: RwLock::default(),
             origin_locks: parking_lot::Mutex::default(),
             limits: AgentLimits::new(),
@@ -116,9 +120,24 @@ impl AgentIntake {
         let _origin_guard =
             origin_guard.map_err(|_| StoreError::Unavailable(format!("{origin} is being withdrawn")))?;
         // The semaphore is fair, so requests are served in the order of their arrival.
-        let unpack_permit = self.unpack_permits.acquire().await;
-        let AgentRequest { mut info, mut batch, refused } =
-            tokio::task::block_in_place(|| validation::unpack(upload.segment, upload.arrived_at))?;
+        let mut permit = self.unpack_permits.acquire().await;
+        let request = tokio::task::block_in_place(|| validation::unpack(upload.segment, upload.arrived_at))?;
+        if request.is_small {
+            permit = self.small_request_permits.acquire().await;
+        }
+        let may_wait = request.is_small && !request.info.await_searchable && !self.ingest.is_simulated;
+        group_commit::allow_if(may_wait, self.store_request(&upload, origin, request, permit.ok())).await
+    }
+
+    /// `permit` bounds the memory of the requests, and is given back once the records are stored.
+    async fn store_request(
+        &self,
+        upload: &Upload<'_>,
+        origin: &str,
+        request: AgentRequest,
+        permit: Option<SemaphorePermit<'_>>,
+    ) -> Result<Acknowledgement, IntakeError> {
+        let AgentRequest { mut info, mut batch, refused, .. } = request;
         let is_node_agent = info.is_node_only();
         if is_node_agent {
             info.id = registry::node_agent_id(origin, &info);
@@ -131,7 +150,7 @@ impl AgentIntake {
         if previous.is_none() {
             self.limits.admit(self.store(), origin, &info).await?;
         }
-        let mut agent = updated_record(previous, &upload, origin, info);
+        let mut agent = updated_record(previous, upload, origin, info);
         let reports_jobs = !is_node_agent || !batch.jobs.is_empty();
         match self.check_privacy(&mut agent, reports_jobs).await {
             Ok(None) => {}
@@ -145,7 +164,7 @@ impl AgentIntake {
             let delivery = Delivery { origin: origin.into(), import: None, batch };
             self.ingest.store_delivery(delivery, Some(&upload.grant.sites)).await?;
         }
-        drop(unpack_permit);
+        drop(permit);
         for snapshot in queue_snapshots {
             reconcile::reconcile(self.store(), origin, snapshot).await?;
         }

@@ -116,9 +116,8 @@ pub(super) async fn all(store: &dyn RecordStore) -> Result<Vec<StoredAgent>> {
 
 /// Returns the stored agents of one origin, including the retired agents.
 pub(super) async fn in_origin(store: &dyn RecordStore, origin: &str) -> Result<Vec<StoredAgent>> {
-    let mut agents = all(store).await?;
-    agents.retain(|agent| agent.origin == origin);
-    Ok(agents)
+    let records = Records::<StoredAgent>::new(store).list_prefixed(&key(origin, "")).await?;
+    Ok(records.into_iter().map(|(_, agent)| agent).filter(|agent| agent.origin == origin).collect())
 }
 
 /// Returns the agents that are not retired.

@@ -13,6 +13,8 @@ use super::refusal::{Refusal, RefusalKind};
 /// The maximum weight of a batch. The weight estimates the batch's memory, which is far more than its encoded size. A
 /// scheduler job, a run and a hold each weigh 1.
 const MAX_BATCH_WEIGHT: usize = 100_000;
+const MAX_SMALL_WEIGHT: usize = 1000;
+const MAX_SMALL_BYTES: usize = 256 << 10;
 const SAMPLES_PER_WEIGHT: usize = 25;
 const NODES_PER_WEIGHT: usize = 4;
 
@@ -46,11 +48,15 @@ pub struct AgentRequest {
     /// The valid records.
     pub batch: Batch,
     pub refused: Vec<RefusedRecord>,
+    /// Whether the request takes little memory, as a node's sample or a few seconds of a scheduler's changes do.
+    pub is_small: bool,
 }
 
 /// Decodes and validates a spool segment. An invalid record is refused by itself, and does not fail the request.
 pub fn unpack(segment: &[u8], now: UnixSeconds) -> Result<AgentRequest, Refusal> {
-    let mut records = wire::unpack(segment).map_err(segment_refusal)?.into_iter().map(|record| record.decode());
+    let records = wire::unpack(segment).map_err(segment_refusal)?;
+    let unpacked_bytes: usize = records.iter().map(|record| record.size()).sum();
+    let mut records = records.into_iter().map(|record| record.decode());
     let mut info = match records.next() {
         Some(Ok(Record::Agent(info))) if is_valid_agent(&info) => info,
         _ => return Err(segment_refusal(SegmentError::Damaged("it does not begin with an agent's report".into()))),
@@ -75,7 +81,8 @@ pub fn unpack(segment: &[u8], now: UnixSeconds) -> Result<AgentRequest, Refusal>
         }
     }
     check_agent_names_size(&info)?;
-    Ok(AgentRequest { info, batch, refused })
+    let is_small = batch_weight <= MAX_SMALL_WEIGHT && unpacked_bytes <= MAX_SMALL_BYTES;
+    Ok(AgentRequest { info, batch, refused, is_small })
 }
 
 fn segment_refusal(error: SegmentError) -> Refusal {

@@ -10,6 +10,7 @@ use gridscope_schema::attempt::{PLAUSIBLE_DATES, State};
 use gridscope_schema::catalogue::Blame;
 use gridscope_schema::facts::Role;
 use gridscope_schema::field::{Field, Table};
+use gridscope_store::groups::{GroupQuery, GroupType, TableGroups};
 use gridscope_store::query::Filter;
 use gridscope_store::{Result, StoreError, group_type};
 use tokio::task::block_in_place;
@@ -144,6 +145,10 @@ impl ControlsBuilder {
 }
 
 impl AnonymousQueries<'_> {
+    async fn many_groups<G: GroupType>(&self, query: GroupQuery<G>) -> Result<TableGroups<G>> {
+        Ok(TableGroups::new(self.context().table_in(&self.0.scope, query.aggregation).await?))
+    }
+
     /// Counts the outcomes of `rows` by site and time slot, and also by machine for `own_hosts` and the failing
     /// machines.
     ///
@@ -156,7 +161,7 @@ impl AnonymousQueries<'_> {
         let hosts = Filter::one_of(Field::Host, own_hosts | &largest(failing, MAX_HOSTS).collect());
 
         let mut builder = ControlsBuilder::default();
-        let at_sites = queries.aggregate(SiteSlot::query(rows.clone())).await?;
+        let at_sites = self.many_groups(SiteSlot::query(rows.clone())).await?;
         block_in_place(|| {
             for group in at_sites.iter() {
                 let SiteSlot { site, user, task_id: task, first: Some(at), count, .. } = group else { continue };
@@ -164,7 +169,7 @@ impl AnonymousQueries<'_> {
             }
             drop(at_sites);
         });
-        let on_hosts = queries.aggregate(HostSlot::query(rows.and(hosts))).await?;
+        let on_hosts = self.many_groups(HostSlot::query(rows.and(hosts))).await?;
         block_in_place(|| {
             for group in on_hosts.iter() {
                 let HostSlot { site, host, user, task_id: task, first: Some(at), count, .. } = group else { continue };
@@ -177,7 +182,7 @@ impl AnonymousQueries<'_> {
         let ControlsBuilder { mut controls, failures_by_task } = builder;
         let failing_tasks = largest(failures_by_task.iter().map(|(task, count)| (task.as_str(), *count)), MAX_TASKS);
         let query = TaskAtSite::query(outcomes().and(Filter::one_of(Field::TaskId, failing_tasks)));
-        let totals = queries.aggregate(query).await?;
+        let totals = self.many_groups(query).await?;
         block_in_place(|| {
             for group in totals.iter() {
                 let TaskAtSite { site: Some(site), task_id: Some(task), count, .. } = group else { continue };
@@ -212,19 +217,24 @@ impl ControlsRequest<'_> {
     }
 
     fn rows(&self, look_back: i64, windows: &Windows) -> Filter {
-        let at_site = |site: &str| {
-            let (from, to) = match windows.get(site) {
-                Some(slots) => (slots.start() * TIME_BUCKET_SECONDS, (slots.end() + 1) * TIME_BUCKET_SECONDS - 1),
-                None => {
-                    let SiteFailures { first, last, .. } = self.sites[site];
-                    let from = last.saturating_sub(look_back).max(first);
-                    (from.saturating_sub(self.margin), last.saturating_add(self.margin))
-                }
-            };
-            Filter::is(Field::Site, site).and(Filter::Between(Field::Timestamp, from, to))
+        let span_at = |site: &str| match windows.get(site) {
+            Some(slots) => (slots.start() * TIME_BUCKET_SECONDS, (slots.end() + 1) * TIME_BUCKET_SECONDS - 1),
+            None => {
+                let SiteFailures { first, last, .. } = self.sites[site];
+                let from = last.saturating_sub(look_back).max(first);
+                (from.saturating_sub(self.margin), last.saturating_add(self.margin))
+            }
         };
-        let places = Filter::Any(self.fetched_sites().into_iter().map(at_site).collect());
-        outcomes().and(places).and(Filter::one_of(Field::User, self.user).negated())
+        let during = |(from, to)| Filter::Between(Field::Timestamp, from, to);
+        let sites = self.fetched_sites();
+        let places = sites.iter().map(|site| Filter::is(Field::Site, *site).and(during(span_at(site))));
+        // The range that covers all sites lets the store skip other times at once.
+        let whole_span =
+            sites.iter().map(|site| span_at(site)).reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)));
+        outcomes()
+            .and(whole_span.map_or(Filter::NOTHING, during))
+            .and(Filter::Any(places.collect()))
+            .and(Filter::one_of(Field::User, self.user).negated())
     }
 
     /// Returns the time before which controls are missing, for each site that has failures before that time.

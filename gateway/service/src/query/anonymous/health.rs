@@ -1,18 +1,20 @@
 //! Assesses each site's health from the outcomes of everyone's attempts. [`gridscope_insight::health`] has the rules.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use gridscope_insight::health;
-use gridscope_insight::health::{AttemptCounts, SiteHealth, TaskAtSite};
-use gridscope_insight::rate::FailureRate;
+use gridscope_insight::health::{AttemptCounts, SiteHealth, TaskAtSite, TaskRates, is_suspect_host};
 use gridscope_schema::attempt::State;
-use gridscope_schema::catalogue::Blame;
 use gridscope_schema::facts::TaskKind;
 use gridscope_schema::field::Field;
-use gridscope_store::query::Filter;
-use gridscope_store::{Result, group_type};
+use gridscope_store::Result;
+use gridscope_store::query::{Aggregation, Filter, Metric};
+use gridscope_store::table::GroupTable;
+use tokio::task::block_in_place;
 
-use super::{AnonymousQueries, largest};
+use super::outcomes::{Names, Outcome};
+use super::{AnonymousQueries, largest, outcomes};
 
 /// The maximum number of tasks that are compared across sites, starting with the task that has the most failures. The
 /// failures of the other tasks are classified by their exit codes.
@@ -20,9 +22,10 @@ const MAX_TASKS: usize = 3000;
 /// The maximum number of machines that are compared with the rest of their site, starting with the machine that has the
 /// most failures.
 const MAX_HOSTS: usize = 500;
-const MIN_HOST_FAILURES: u64 = 5;
-/// The placeholder task id for all of a user's tasks that are not compared across sites.
-const OTHER_TASKS: &str = "";
+
+const WITH_CPU_TIME: [Metric; 3] =
+    [Metric::Sum(Field::Succeeded), Metric::Sum(Field::RatedCpuMillis), Metric::Sum(Field::RatedCoreMillis)];
+const WITHOUT_CPU_TIME: [Metric; 1] = [Metric::Sum(Field::Succeeded)];
 
 /// The health of one site in one period.
 #[derive(Clone)]
@@ -57,186 +60,143 @@ impl Assessment {
     }
 }
 
-group_type! {
-    struct TaskFailures<'a> {
-        by { task_id: Option<&'a str> = TaskId }
-    }
-}
-
-group_type! {
-    struct HostFailures<'a> {
-        by { host: Option<&'a str> = Host }
-    }
-}
-
-group_type! {
-    struct TaskGroup<'a> {
-        by {
-            blame: Option<Blame> = Blame,
-            site: &'a str = Site,
-            user: &'a str = User,
-            task_id: &'a str = TaskId,
-            task_kind: Option<TaskKind> = TaskKind,
-        }
-        metrics {
-            succeeded: u64 = Sum(Succeeded),
-            cpu_millis: f64 = Sum(RatedCpuMillis),
-            core_millis: f64 = Sum(RatedCoreMillis),
-        }
-    }
-}
-
-group_type! {
-    struct UserAtSite<'a> {
-        by { blame: Option<Blame> = Blame, site: &'a str = Site, user: &'a str = User }
-        metrics {
-            succeeded: u64 = Sum(Succeeded),
-            cpu_millis: f64 = Sum(RatedCpuMillis),
-            core_millis: f64 = Sum(RatedCoreMillis),
-        }
-    }
-}
-
-group_type! {
-    struct TaskOnHost<'a> {
-        by {
-            blame: Option<Blame> = Blame,
-            site: &'a str = Site,
-            host: &'a str = Host,
-            user: &'a str = User,
-            task_id: &'a str = TaskId,
-        }
-        metrics { succeeded: u64 = Sum(Succeeded) }
-    }
-}
-
-group_type! {
-    struct UserOnHost<'a> {
-        by { blame: Option<Blame> = Blame, site: &'a str = Site, host: &'a str = Host, user: &'a str = User }
-        metrics { succeeded: u64 = Sum(Succeeded) }
-    }
-}
-
 impl AnonymousQueries<'_> {
+    async fn table(&self, rows: Filter, keys: &[Field], metrics: &[Metric]) -> Result<Arc<GroupTable>> {
+        self.context().table_in(&self.0.scope, Aggregation::new(rows, keys, metrics)).await
+    }
+
     /// Assesses each site, or only one, from the `attempts` that succeeded or failed there.
     pub(crate) async fn assess_sites(
         &self,
         attempts: Filter,
         only: Option<&str>,
     ) -> Result<HashMap<String, Assessment>> {
-        let queries = &self.0;
-        let anywhere = attempts.and(Filter::Exists(Field::Site));
+        use Field::{Blame, Host, Site, TaskId, User};
+
+        let anywhere = attempts.and(Filter::Exists(Site));
         let here = match only {
-            Some(site) => anywhere.clone().and(Filter::is(Field::Site, site)),
+            Some(site) => anywhere.clone().and(Filter::is(Site, site)),
             None => anywhere.clone(),
         };
         let failed = here.clone().and(Filter::in_states([State::Succeeded]).negated());
-
-        let by_task = queries.aggregate(TaskFailures::query(failed.clone())).await?;
-        let counts = by_task.iter().filter_map(|group| Some((group.task_id?, group.count)));
-        let failing_tasks = Filter::one_of(Field::TaskId, BTreeSet::from_iter(largest(counts, MAX_TASKS)));
+        let (by_task, by_host) = tokio::try_join!(
+            self.table(failed, &[TaskId], &[]),
+            self.table(here.clone(), &[Site, Host, Blame], &WITHOUT_CPU_TIME),
+        )?;
+        let (failing_tasks, suspect_hosts) = block_in_place(|| (failing_tasks(&by_task), suspect_hosts(&by_host)));
         let other_tasks = failing_tasks.clone().negated();
 
-        let by_host = queries.aggregate(HostFailures::query(failed)).await?;
-        let counts = by_host.iter().filter(|group| group.count >= MIN_HOST_FAILURES);
-        let counts = counts.filter_map(|group| Some((group.host?, group.count)));
-        let failing_hosts = Filter::one_of(Field::Host, BTreeSet::from_iter(largest(counts, MAX_HOSTS)));
-        let on_hosts = here.clone().and(failing_hosts);
-
-        let tasks_at_sites = queries.aggregate(TaskGroup::query(anywhere.and(failing_tasks.clone()))).await?;
-        let others_at_sites = queries.aggregate(UserAtSite::query(here.and(other_tasks.clone()))).await?;
-        let tasks_on_hosts = queries.aggregate(TaskOnHost::query(on_hosts.clone().and(failing_tasks))).await?;
-        let others_on_hosts = queries.aggregate(UserOnHost::query(on_hosts.and(other_tasks))).await?;
-
+        let (of_tasks, of_others) = tokio::try_join!(
+            self.table(
+                anywhere.and(failing_tasks.clone()),
+                &[Site, User, TaskId, Field::TaskKind, Blame],
+                &WITH_CPU_TIME
+            ),
+            self.table(here.clone().and(other_tasks.clone()), &[Site, User, Blame], &WITH_CPU_TIME),
+        )?;
+        let mut on_hosts = Vec::new();
+        if suspect_hosts != Filter::NOTHING {
+            let rows = here.and(suspect_hosts);
+            let by_task = [Site, Host, User, TaskId, Blame];
+            on_hosts.push(self.table(rows.clone().and(failing_tasks), &by_task, &WITHOUT_CPU_TIME).await?);
+            on_hosts.push(self.table(rows.and(other_tasks), &[Site, Host, User, Blame], &WITHOUT_CPU_TIME).await?);
+        }
         // Runs in `block_in_place`: hundreds of thousands of groups would stall this Tokio worker.
-        Ok(tokio::task::block_in_place(|| {
-            let mut sites = Sites::default();
-            for group in tasks_at_sites.iter() {
-                sites.add_attempts(group);
-            }
-            for UserAtSite { blame, site, user, succeeded, cpu_millis, core_millis, count, key } in
-                others_at_sites.iter()
-            {
-                let task_id = OTHER_TASKS;
-                sites.add_attempts(TaskGroup {
-                    blame,
-                    site,
-                    user,
-                    task_id,
-                    task_kind: None,
-                    succeeded,
-                    cpu_millis,
-                    core_millis,
-                    count,
-                    key,
-                });
-            }
-            for group in tasks_on_hosts.iter() {
-                sites.add_host(group);
-            }
-            for UserOnHost { blame, site, host, user, succeeded, count, key } in others_on_hosts.iter() {
-                sites.add_host(TaskOnHost { blame, site, host, user, task_id: OTHER_TASKS, succeeded, count, key });
-            }
-            sites.assess(only)
-        }))
+        Ok(block_in_place(|| assess(&[of_tasks, of_others], &on_hosts, only)))
     }
 }
 
-#[derive(Default)]
-struct Site<'a> {
-    /// By user and task id.
-    tasks: BTreeMap<(&'a str, &'a str), TaskAtSite>,
-    cpu_millis: f64,
-    core_millis: f64,
+/// Returns the filter for the tasks with the most failures.
+fn failing_tasks(failures: &GroupTable) -> Filter {
+    let ids = failures.find_key(Field::TaskId);
+    let counts =
+        failures.counts.iter().enumerate().filter_map(|(group, count)| Some((ids?.value(group)?.text()?, *count)));
+    largest_of(Field::TaskId, counts.collect(), MAX_TASKS)
 }
 
-#[derive(Default)]
-struct Sites<'a>(BTreeMap<&'a str, Site<'a>>);
+/// Returns the filter for the hosts that may be broken.
+fn suspect_hosts(by_host: &GroupTable) -> Filter {
+    let names = Names::of([by_host]);
+    let mut counts: HashMap<(u32, u32), AttemptCounts> = HashMap::new();
+    for outcome in outcomes::read(by_host, &names) {
+        if let Some(host) = outcome.host {
+            counts.entry((outcome.site, host)).or_default().add(outcome.counts);
+        }
+    }
+    let suspects = counts.into_iter().filter(|(_, counts)| is_suspect_host(counts.rate()));
+    largest_of(
+        Field::Host,
+        suspects.map(|((_, host), counts)| (names.hosts[host as usize], counts.failed)).collect(),
+        MAX_HOSTS,
+    )
+}
 
-impl<'a> Sites<'a> {
-    fn add_attempts(&mut self, group: TaskGroup<'a>) {
-        let site = self.0.entry(group.site).or_default();
-        site.cpu_millis += group.cpu_millis;
-        site.core_millis += group.core_millis;
-        let task = site.tasks.entry((group.user, group.task_id)).or_insert_with(|| TaskAtSite {
-            user: group.user.into(),
-            workflow: (group.task_kind == Some(TaskKind::WmAgent)).then(|| group.task_id.into()),
+fn largest_of(field: Field, mut counts: Vec<(&str, u64)>, limit: usize) -> Filter {
+    // Equal counts are taken in the order of their names, so that every request takes the same.
+    counts.sort_unstable();
+    Filter::one_of(field, largest(counts, limit))
+}
+
+/// Sorts outcomes by user and task, and adds up those of each task. All of a user's tasks that are not compared across
+/// sites become one.
+fn merge_by_task(outcomes: &mut Vec<Outcome>) {
+    outcomes.sort_unstable_by_key(|outcome| (outcome.user, outcome.task));
+    outcomes.dedup_by(|outcome, kept| {
+        let is_same_task = (outcome.user, outcome.task) == (kept.user, kept.task);
+        if is_same_task {
+            kept.counts.add(outcome.counts);
+            kept.cpu_millis += outcome.cpu_millis;
+            kept.core_millis += outcome.core_millis;
+        }
+        is_same_task
+    });
+}
+
+fn assess(
+    at_sites: &[Arc<GroupTable>],
+    on_hosts: &[Arc<GroupTable>],
+    only: Option<&str>,
+) -> HashMap<String, Assessment> {
+    let names = Names::of(at_sites.iter().chain(on_hosts).map(|table| &**table));
+    let by_site = |tables: &[Arc<GroupTable>]| {
+        let mut sites = vec![Vec::new(); names.sites.len()];
+        for table in tables {
+            outcomes::read(table, &names).for_each(|outcome| sites[outcome.site as usize].push(outcome));
+        }
+        sites
+    };
+    let mut sites = by_site(at_sites);
+    sites.iter_mut().for_each(merge_by_task);
+    let mut rates = vec![TaskRates::default(); names.tasks.len()];
+    for outcome in sites.iter().flatten() {
+        if let Some(task) = outcome.task {
+            rates[task as usize].add_site(outcome.counts.rate());
+        }
+    }
+
+    let mut assessments = HashMap::new();
+    for ((site, outcomes), host_outcomes) in names.sites.iter().zip(&sites).zip(by_site(on_hosts)) {
+        if outcomes.is_empty() || only.is_some_and(|only| only != *site) {
+            continue;
+        }
+        let to_task = |outcome: &Outcome| TaskAtSite {
+            user: outcome.user,
+            workflow: outcome.task.filter(|_| outcome.task_kind == Some(TaskKind::WmAgent)),
+            here: outcome.counts,
+            everywhere: outcome.task.map(|task| &rates[task as usize]),
             ..TaskAtSite::default()
-        });
-        task.here.succeeded += group.succeeded;
-        task.here.add_failures(group.blame, group.count - group.succeeded);
-    }
-
-    fn add_host(&mut self, group: TaskOnHost<'a>) {
-        let site = self.0.get_mut(group.site);
-        let Some(task) = site.and_then(|site| site.tasks.get_mut(&(group.user, group.task_id))) else { return };
-        let mut outcomes = AttemptCounts::default();
-        outcomes.succeeded += group.succeeded;
-        outcomes.add_failures(group.blame, group.count - group.succeeded);
-        *task.on_hosts.entry(group.host.into()).or_default() += outcomes.rate();
-    }
-
-    fn assess(self, only: Option<&str>) -> HashMap<String, Assessment> {
-        let mut rates_by_task: HashMap<&str, Vec<(&str, FailureRate)>> = HashMap::new();
-        for (name, site) in &self.0 {
-            for ((_, task_id), task) in &site.tasks {
-                if *task_id != OTHER_TASKS {
-                    rates_by_task.entry(task_id).or_default().push((name, task.here.rate()));
-                }
+        };
+        let mut tasks = Vec::from_iter(outcomes.iter().map(to_task));
+        for Outcome { user, task, host, counts, .. } in host_outcomes {
+            let position = outcomes.binary_search_by_key(&(user, task), |outcome| (outcome.user, outcome.task));
+            if let (Ok(position), Some(host)) = (position, host) {
+                *tasks[position].on_hosts.entry(names.hosts[host as usize]).or_default() += counts.rate();
             }
         }
-        let mut assessments = HashMap::new();
-        for (name, site) in self.0.into_iter().filter(|(name, _)| only.is_none_or(|only| only == *name)) {
-            let mut tasks = Vec::with_capacity(site.tasks.len());
-            for ((_, task_id), task) in site.tasks {
-                // The other sites say whose fault a failure is, so a task with no failure here needs no comparison.
-                let rates = rates_by_task.get(task_id).filter(|_| task.here.failed > 0);
-                let elsewhere = rates.into_iter().flatten().filter(|(other, _)| *other != name);
-                tasks.push(TaskAtSite { elsewhere: elsewhere.map(|(_, rate)| *rate).collect(), ..task });
-            }
-            let cpu_efficiency = (site.core_millis > 0.0).then(|| site.cpu_millis / site.core_millis);
-            assessments.insert(name.into(), Assessment::of(&tasks, cpu_efficiency));
-        }
+        let cpu_millis: f64 = outcomes.iter().map(|outcome| outcome.cpu_millis).sum();
+        let core_millis: f64 = outcomes.iter().map(|outcome| outcome.core_millis).sum();
         assessments
+            .insert(site.to_string(), Assessment::of(&tasks, (core_millis > 0.0).then(|| cpu_millis / core_millis)));
     }
+    assessments
 }

@@ -8,6 +8,7 @@
 pub mod controls;
 pub mod health;
 pub mod occupancy;
+mod outcomes;
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -1,30 +1,18 @@
-//! The table of job documents. Each write gives a document the next sequence number, which the indexer follows.
+//! Merges, edits and reads job documents. Each write gives a document the next sequence number, which the indexer follows.
 
 use foldhash::HashMap;
 use gridscope_schema::document::{Document, JobId, Provenance};
 use gridscope_schema::facts::JobFacts;
-use rusqlite::{Connection, OptionalExtension, Transaction, params};
 
 use super::connection::Database;
-use super::records::report_damage;
+use super::documents::{Placement, StoredDocument, Version, last_sequence};
 use crate::damage::{self, Damage};
 use crate::error::Result;
 use crate::export::{EXPORT_BATCH_SIZE, ExportPage};
 use crate::jobs::{Edit, Receipt};
 
-const SELECT_DOCUMENT: &str = "SELECT document FROM jobs WHERE id = ?";
 /// The number of documents that one step of a withdrawal reads.
-const WITHDRAW_BATCH_SIZE: i64 = 2000;
-
-/// A document as of its last change.
-pub struct ChangedDocument {
-    /// The sequence number of the last change.
-    pub sequence: i64,
-    /// The sequence number of the document's first version.
-    pub number: i64,
-    pub id: JobId,
-    pub bytes: Vec<u8>,
-}
+const WITHDRAW_BATCH_SIZE: usize = 2000;
 
 /// The documents that one step of a withdrawal changes.
 #[derive(Default)]
@@ -38,78 +26,123 @@ pub struct WithdrawalStep {
 
 impl Database {
     /// Returns a job's document, or `None` if the job is unknown or its document is damaged.
-    pub fn document(&self, id: JobId) -> Result<Option<Document>> {
-        let Some(bytes) = read_bytes(&self.connection, id)? else { return Ok(None) };
-        decode_or_report(&self.connection, id, &bytes)
+    pub fn document(&mut self, id: JobId) -> Result<Option<Document>> {
+        let stored = self.documents.get(&self.connection, id)?;
+        Ok(stored.and_then(|stored| self.decode_or_report(&stored.current)))
     }
 
-    /// Edits documents in one transaction.
     pub fn edit(&mut self, ids: &[JobId], edit: &Edit) -> Result<Receipt> {
-        let transaction = self.write_transaction()?;
-        let mut sequence = last_sequence(&transaction)?;
+        let mut sequence = last_sequence(&self.connection)?;
         let mut receipt = Receipt::default();
         for &id in ids {
-            let stored = read_bytes(&transaction, id)?;
-            let mut document = decode_or_empty(&transaction, id, stored.as_deref())?;
+            let (stored, mut document) = self.load(id)?;
             let was_empty = document.layers.entries().is_empty();
             if edit(id, &mut document) {
                 sequence += 1;
-                save_document(&transaction, sequence, id, stored.is_some(), &document.to_bytes())?;
+                self.save(id, stored.as_ref(), sequence, &document.to_bytes(), Placement::InPlace)?;
                 receipt += Receipt::of(was_empty, &document);
             }
         }
-        transaction.commit()?;
         Ok(receipt)
     }
 
-    /// Returns the first `limit` documents that changed after `sequence`, in the order of their changes.
-    pub fn changes_after(&self, sequence: i64, limit: usize) -> Result<Vec<ChangedDocument>> {
-        let sql = "SELECT sequence, number, id, document FROM jobs WHERE sequence > ? ORDER BY sequence LIMIT ?";
-        let read_row = |row: &rusqlite::Row| {
-            let id = JobId(row.get(2)?);
-            Ok(ChangedDocument { sequence: row.get(0)?, number: row.get(1)?, id, bytes: row.get(3)? })
-        };
-        self.connection.prepare_cached(sql)?.query_and_then([sequence, limit as i64], read_row)?.collect()
+    /// Merges facts into their jobs' documents, and writes each document that has changed.
+    pub(super) fn merge_jobs(&mut self, origin: &str, provenance: &Provenance, jobs: Vec<JobFacts>) -> Result<Receipt> {
+        let mut incoming = sort_by_task(origin, jobs);
+        let mut sequence = last_sequence(&self.connection)?;
+        let mut receipt = Receipt::default();
+        for records_of_job in incoming.chunk_by_mut(|record, next| record.id == next.id) {
+            let id = records_of_job[0].id;
+            let (stored, mut document) = self.load(id)?;
+            let was_empty = document.layers.entries().is_empty();
+            for facts in records_of_job.iter_mut().filter_map(|record| record.facts.take()) {
+                document.add(origin, provenance, facts);
+            }
+            let merged = document.to_bytes();
+            if stored.as_ref().is_none_or(|stored| stored.current.bytes != merged) {
+                sequence += 1;
+                self.save(id, stored.as_ref(), sequence, &merged, Placement::Appended)?;
+                receipt += Receipt::of(was_empty, &document);
+            }
+        }
+        Ok(receipt)
+    }
+
+    /// Returns the first `limit` versions after `sequence`, in order. A document can have several.
+    pub fn versions_after(&mut self, sequence: i64, limit: usize) -> Result<Vec<Version>> {
+        self.documents.versions(&self.connection, sequence, i64::MAX, limit)
+    }
+
+    /// Returns the documents whose last change has a sequence number above `after` and at most `through`.
+    pub fn latest_versions_within(&mut self, after: i64, through: i64) -> Result<Vec<Version>> {
+        let mut latest = Vec::new();
+        for version in self.documents.versions(&self.connection, after, through, usize::MAX)? {
+            if self.documents.is_latest(&self.connection, &version)? {
+                latest.push(version);
+            }
+        }
+        Ok(latest)
+    }
+
+    /// Returns the highest sequence number of any stored version that is at most `through`, or 0.
+    pub fn last_sequence_through(&self, through: i64) -> Result<i64> {
+        super::documents::last_sequence_through(&self.connection, through)
     }
 
     /// Looks at the next documents after the number `after`, for those from which a provenance can be withdrawn.
-    pub fn find_withdrawn(&self, origin: &str, provenance: &Provenance, after: i64) -> Result<WithdrawalStep> {
-        let sql = "SELECT number, id, document FROM jobs WHERE number > ? ORDER BY number LIMIT ?";
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let mut rows = statement.query([after, WITHDRAW_BATCH_SIZE])?;
+    pub fn find_withdrawn(&mut self, origin: &str, provenance: &Provenance, after: i64) -> Result<WithdrawalStep> {
         // An affected document has both of these names among its bytes, so most documents need not be decoded.
         let names = [origin, provenance.as_deref().unwrap_or_default()].map(memchr::memmem::Finder::new);
         let mut step = WithdrawalStep::default();
-        let mut candidates = Vec::new();
-        while let Some(row) = rows.next()? {
-            step.last_number = Some(row.get(0)?);
-            let bytes: Vec<u8> = row.get(2)?;
-            if names.iter().all(|name| name.find(&bytes).is_some()) {
-                candidates.push((JobId(row.get(1)?), bytes));
+        for version in self.documents.list(&self.connection, after, WITHDRAW_BATCH_SIZE)? {
+            step.last_number = Some(version.number);
+            if !names.iter().all(|name| name.find(&version.bytes).is_some()) {
+                continue;
             }
-        }
-        drop(rows);
-        for (id, bytes) in candidates {
-            let Some(mut document) = decode_or_report(&self.connection, id, &bytes)? else { continue };
+            let Some(mut document) = self.decode_or_report(&version) else { continue };
             let is_work = !document.is_manager();
             if document.origin == origin && document.withdraw(provenance) {
-                step.ids.push(id);
+                step.ids.push(version.id);
                 step.job_count += u64::from(is_work);
             }
         }
         Ok(step)
     }
 
-    pub(super) fn export_jobs(&self, after: Option<&str>) -> Result<ExportPage> {
+    pub(super) fn export_jobs(&mut self, after: Option<&str>) -> Result<ExportPage> {
         let after_id = after.and_then(JobId::from_hex).unwrap_or_default();
-        let mut statement =
-            self.connection.prepare("SELECT id, document FROM jobs WHERE id > ? ORDER BY id LIMIT ?")?;
-        let mut rows = statement.query(params![after_id.0, EXPORT_BATCH_SIZE as i64])?;
         let mut page = ExportPage::default();
-        while let Some(row) = rows.next()? {
-            page.add_document(JobId(row.get(0)?), &row.get::<_, Vec<u8>>(1)?);
+        for (id, number) in self.documents.ids.list(&self.connection, after_id, EXPORT_BATCH_SIZE)? {
+            page.add_document(id, &self.documents.get_by_number(&self.connection, number)?.current.bytes);
         }
         Ok(page)
+    }
+
+    /// Returns what is stored for a job, and its document. An absent or damaged document gives an empty document.
+    fn load(&mut self, id: JobId) -> Result<(Option<StoredDocument>, Document)> {
+        let stored = self.documents.get(&self.connection, id)?;
+        let document = stored.as_ref().and_then(|stored| self.decode_or_report(&stored.current));
+        Ok((stored, document.unwrap_or_default()))
+    }
+
+    fn save(
+        &mut self,
+        id: JobId,
+        stored: Option<&StoredDocument>,
+        sequence: i64,
+        bytes: &[u8],
+        placement: Placement,
+    ) -> Result<()> {
+        match stored {
+            Some(stored) => self.documents.update(&self.connection, stored, sequence, bytes, placement),
+            None => self.documents.insert(&self.connection, sequence, id, bytes),
+        }
+    }
+
+    /// Decodes a document. A damaged document is reported, with its bytes, and gives `None`.
+    fn decode_or_report(&mut self, version: &Version) -> Option<Document> {
+        let report = |problem| Damage::new(damage::job(version.id), problem, Some(&version.bytes));
+        Document::from_bytes(&version.bytes).map_err(|problem| self.report_damage(report(problem))).ok()
     }
 }
 
@@ -136,66 +169,4 @@ fn sort_by_task(origin: &str, jobs: Vec<JobFacts>) -> Vec<IncomingFacts> {
     // The first 8 bytes of an id are the same for all jobs of a task.
     incoming.sort_by_key(|record| (record.id.0.first_chunk::<8>().copied(), record.first_position));
     incoming
-}
-
-/// Merges facts into their jobs' documents, and writes each document that has changed.
-pub fn merge(transaction: &Transaction, origin: &str, provenance: &Provenance, jobs: Vec<JobFacts>) -> Result<Receipt> {
-    let mut incoming = sort_by_task(origin, jobs);
-    let mut select_document = transaction.prepare_cached(SELECT_DOCUMENT)?;
-    let mut sequence = last_sequence(transaction)?;
-    let mut receipt = Receipt::default();
-    for records_of_job in incoming.chunk_by_mut(|record, next| record.id == next.id) {
-        let id = records_of_job[0].id;
-        let stored: Option<Vec<u8>> = select_document.query_row([id.0], |row| row.get(0)).optional()?;
-        let mut document = decode_or_empty(transaction, id, stored.as_deref())?;
-        let was_empty = document.layers.entries().is_empty();
-        for facts in records_of_job.iter_mut().filter_map(|record| record.facts.take()) {
-            document.add(origin, provenance, facts);
-        }
-        let merged = document.to_bytes();
-        if stored.as_ref() != Some(&merged) {
-            sequence += 1;
-            save_document(transaction, sequence, id, stored.is_some(), &merged)?;
-            receipt += Receipt::of(was_empty, &document);
-        }
-    }
-    Ok(receipt)
-}
-
-/// Returns the sequence number of the last change, or 0 if there are no documents.
-pub fn last_sequence(connection: &Connection) -> Result<i64> {
-    Ok(connection.prepare_cached("SELECT coalesce(max(sequence), 0) FROM jobs")?.query_row([], |row| row.get(0))?)
-}
-
-fn read_bytes(connection: &Connection, id: JobId) -> Result<Option<Vec<u8>>> {
-    Ok(connection.prepare_cached(SELECT_DOCUMENT)?.query_row([id.0], |row| row.get(0)).optional()?)
-}
-
-/// Decodes a document. A damaged document is reported, with its bytes, and gives `None`.
-fn decode_or_report(connection: &Connection, id: JobId, bytes: &[u8]) -> Result<Option<Document>> {
-    match Document::from_bytes(bytes) {
-        Ok(document) => Ok(Some(document)),
-        Err(problem) => {
-            report_damage(connection, &Damage::new(damage::job(id), problem, Some(bytes)))?;
-            Ok(None)
-        }
-    }
-}
-
-/// Like [`decode_or_report`], but an absent or damaged document gives an empty document.
-fn decode_or_empty(connection: &Connection, id: JobId, stored: Option<&[u8]>) -> Result<Document> {
-    let Some(bytes) = stored else { return Ok(Document::default()) };
-    Ok(decode_or_report(connection, id, bytes)?.unwrap_or_default())
-}
-
-fn save_document(transaction: &Transaction, sequence: i64, id: JobId, exists: bool, bytes: &[u8]) -> Result<()> {
-    // With OR FAIL, SQLite does not copy each page in order to undo the single statement. An error undoes the whole
-    // transaction anyway.
-    let sql = if exists {
-        "UPDATE OR FAIL jobs SET sequence = ?1, document = ?3 WHERE id = ?2"
-    } else {
-        "INSERT OR FAIL INTO jobs VALUES (?1, ?2, ?1, ?3)"
-    };
-    transaction.prepare_cached(sql)?.execute(params![sequence, id.0, bytes])?;
-    Ok(())
 }

@@ -1,49 +1,59 @@
 //! The SQLite file, which holds everything that cannot be computed again.
 //!
 //! Each submodule has the statements for one kind of data. The operations that span several kinds are here.
+//! [`recent`] and [`job_ids`] say how the database avoids rewriting a page for each small change.
 
 mod connection;
+mod documents;
+mod folding;
+mod job_ids;
 mod jobs;
+mod key_values;
+mod progress;
+mod recent;
 mod records;
 mod reports;
 mod series;
 mod summaries;
 mod tables;
+mod upgrade;
 
 use gridscope_schema::batch::Delivery;
 use gridscope_schema::document::Provenance;
 
 pub use self::connection::{Database, FILE_NAME, RESTORE_ADVICE, SharedDatabase};
-pub use self::jobs::ChangedDocument;
+pub use self::documents::Version;
+pub use self::folding::Fold;
 pub use self::reports::HeartbeatSnapshot;
+use crate::damage::Damage;
 use crate::error::Result;
 use crate::export::{ExportPage, ExportPart};
 use crate::jobs::Receipt;
 
 impl Database {
-    /// Stores a whole delivery in one transaction.
     pub fn ingest(&mut self, Delivery { origin, import, batch }: Delivery) -> Result<Receipt> {
         let provenance = import.map(|import| import.id);
-        let transaction = self.write_transaction()?;
-        let receipt = jobs::merge(&transaction, &origin, &provenance, batch.jobs)?;
+        let receipt = self.merge_jobs(&origin, &provenance, batch.jobs)?;
         for heartbeat in batch.heartbeats {
-            reports::save_heartbeat(&transaction, &origin, &provenance, heartbeat)?;
+            reports::save_heartbeat(&self.connection, &origin, &provenance, heartbeat)?;
         }
         for analysis in &batch.queue_analyses {
-            reports::save_analysis(&transaction, &origin, &provenance, analysis)?;
+            reports::save_analysis(&self.connection, &origin, &provenance, analysis)?;
         }
         for sample in &batch.capacity {
-            reports::save_capacity(&transaction, &origin, &provenance, sample)?;
+            reports::save_capacity(&self.connection, &origin, &provenance, sample)?;
         }
-        transaction.commit()?;
         Ok(receipt)
     }
 
     /// Deletes the heartbeats, queue analyses and capacity samples of one import, or of an origin's agents.
     pub fn withdraw_reports(&mut self, origin: &str, provenance: &Provenance) -> Result<()> {
-        let transaction = self.write_transaction()?;
-        reports::withdraw(&transaction, origin, provenance)?;
-        Ok(transaction.commit()?)
+        reports::withdraw(&self.connection, origin, provenance)
+    }
+
+    /// Adds a value to the list of damaged values, at the end of the transaction.
+    pub fn report_damage(&mut self, damage: Damage) {
+        self.found_damage.push(damage);
     }
 
     pub fn export(&mut self, part: ExportPart, after: Option<&str>) -> Result<ExportPage> {

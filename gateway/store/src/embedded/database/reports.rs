@@ -6,11 +6,11 @@ use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{Capacity, Heartbeat, MatchClass, QueueAnalysis};
 use gridscope_schema::document::{Provenance, decode, encode};
-use rusqlite::{OptionalExtension, Transaction, params};
+use rusqlite::{Connection, OptionalExtension, params};
 use serde::de::DeserializeOwned;
 
 use super::connection::Database;
-use super::jobs::last_sequence;
+use super::documents::last_sequence;
 use crate::damage::Damage;
 use crate::error::Result;
 use crate::export::{EXPORT_BATCH_SIZE, ExportPage, provenance_from_key, provenance_key};
@@ -34,17 +34,17 @@ pub struct HeartbeatSnapshot {
 
 impl Database {
     pub fn heartbeats(&mut self) -> Result<HeartbeatSnapshot> {
-        let transaction = self.connection.transaction()?;
-        let rows: Vec<(String, String, Vec<u8>)> = transaction
+        let rows: Vec<(String, String, Vec<u8>)> = self
+            .connection
             .prepare_cached("SELECT origin, supplier, value FROM heartbeats ORDER BY 1, 2, scheduler")?
             .query_map([], |row| row.try_into())?
             .collect::<rusqlite::Result<_>>()?;
-        let last_sequence = last_sequence(&transaction)?;
-        drop(transaction);
+        let last_sequence = last_sequence(&self.connection)?;
 
         let mut schedulers = Vec::with_capacity(rows.len());
         for (origin, provenance, bytes) in rows {
-            if let Some(heartbeat) = self.decode_value::<StoredHeartbeat>(HEARTBEAT, &origin, bytes) {
+            if let Some(heartbeat) = decode_value::<StoredHeartbeat>(&mut self.found_damage, HEARTBEAT, &origin, bytes)
+            {
                 schedulers.push(heartbeat.into_status(origin, provenance_from_key(provenance)));
             }
         }
@@ -52,16 +52,16 @@ impl Database {
     }
 
     /// Returns each origin's last sample of each site in each step within `range`, oldest first.
-    pub fn capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
+    pub fn capacity(&mut self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
         self.last_samples_by("step, origin, site", range)
     }
 
     /// Returns each origin's last sample of each site within `range`, oldest first.
-    pub fn latest_capacity(&self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
+    pub fn latest_capacity(&mut self, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
         self.last_samples_by("origin, site", range)
     }
 
-    fn last_samples_by(&self, group_by: &str, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
+    fn last_samples_by(&mut self, group_by: &str, range: Range<UnixSeconds>) -> Result<Vec<(String, Capacity)>> {
         // In a query with `max`, SQLite takes the other columns from the row that has the maximum.
         let mut statement = self.connection.prepare_cached(&format!(
             "SELECT origin, value, max(at) FROM capacity WHERE step BETWEEN ?1 / ?3 AND ?2 / ?3 AND at >= ?1 AND at < ?2
@@ -71,18 +71,18 @@ impl Database {
         let mut samples = Vec::new();
         while let Some(row) = rows.next()? {
             let origin: String = row.get(0)?;
-            if let Some(sample) = self.decode_value(CAPACITY_SAMPLE, &origin, row.get(1)?) {
+            if let Some(sample) = decode_value(&mut self.found_damage, CAPACITY_SAMPLE, &origin, row.get(1)?) {
                 samples.push((origin, sample));
             }
         }
         Ok(samples)
     }
 
-    pub fn match_classes(&self, origin: &str, scheduler: &str) -> Result<Vec<MatchClass>> {
+    pub fn match_classes(&mut self, origin: &str, scheduler: &str) -> Result<Vec<MatchClass>> {
         let sql = "SELECT value FROM analyses WHERE origin = ? AND scheduler = ?";
         let mut all_classes = Vec::new();
         for bytes in self.connection.prepare_cached(sql)?.query_map([origin, scheduler], |row| row.get(0))? {
-            if let Some(classes) = self.decode_value::<Vec<MatchClass>>(ANALYSIS, origin, bytes?) {
+            if let Some(classes) = decode_value::<Vec<MatchClass>>(&mut self.found_damage, ANALYSIS, origin, bytes?) {
                 all_classes.extend(classes);
             }
         }
@@ -91,21 +91,21 @@ impl Database {
 
     /// Deletes an origin's heartbeats and queue analyses, and the capacity samples of the origin or site `name`.
     pub fn remove_reports(&mut self, name: &str) -> Result<()> {
-        let transaction = self.write_transaction()?;
-        transaction.execute("DELETE FROM heartbeats WHERE origin = ?1", [name])?;
-        transaction.execute("DELETE FROM analyses WHERE origin = ?1", [name])?;
-        transaction.execute("DELETE FROM capacity WHERE ?1 IN (origin, site)", [name])?;
-        Ok(transaction.commit()?)
+        let connection = &self.connection;
+        connection.execute("DELETE FROM heartbeats WHERE origin = ?1", [name])?;
+        connection.execute("DELETE FROM analyses WHERE origin = ?1", [name])?;
+        connection.execute("DELETE FROM capacity WHERE ?1 IN (origin, site)", [name])?;
+        Ok(())
     }
 
     /// Deletes the heartbeats, queue analyses and capacity samples that cannot be decoded, and reports them as damaged.
-    pub fn remove_damaged_reports(&self) -> Result<()> {
+    pub fn remove_damaged_reports(&mut self) -> Result<()> {
         self.remove_damaged::<StoredHeartbeat>("heartbeats", HEARTBEAT)?;
         self.remove_damaged::<Vec<MatchClass>>("analyses", ANALYSIS)?;
         self.remove_damaged::<Capacity>("capacity", CAPACITY_SAMPLE)
     }
 
-    fn remove_damaged<T: DeserializeOwned>(&self, table: &str, what: &str) -> Result<()> {
+    fn remove_damaged<T: DeserializeOwned>(&mut self, table: &str, what: &str) -> Result<()> {
         let mut damaged = Vec::new();
         let mut statement = self.connection.prepare(&format!("SELECT origin, value FROM {table}"))?;
         for row in statement.query_map([], |row| <(String, Vec<u8>)>::try_from(row))? {
@@ -116,13 +116,13 @@ impl Database {
         }
         for (origin, bytes, problem) in damaged {
             self.connection.execute(&format!("DELETE FROM {table} WHERE value = ?"), [&bytes])?;
-            self.report_damaged_value(what, &origin, problem);
+            self.found_damage.push(damaged_value(what, &origin, problem));
         }
         Ok(())
     }
 
     /// Exports the next capacity samples. The cursor is the last row's primary key, as a JSON array.
-    pub(super) fn export_capacity(&self, after: Option<&str>) -> Result<ExportPage> {
+    pub(super) fn export_capacity(&mut self, after: Option<&str>) -> Result<ExportPage> {
         let cursor: Option<(i64, String, String, String)> = after.and_then(|json| serde_json::from_str(json).ok());
         let (step, origin, site, provenance) =
             cursor.unwrap_or((i64::MIN, String::new(), String::new(), String::new()));
@@ -134,7 +134,7 @@ impl Database {
         let mut page = ExportPage::default();
         while let Some(row) = rows.next()? {
             let origin: String = row.get(1)?;
-            let sample = self.decode_value::<Capacity>(CAPACITY_SAMPLE, &origin, row.get(3)?);
+            let sample = decode_value::<Capacity>(&mut self.found_damage, CAPACITY_SAMPLE, &origin, row.get(3)?);
             page.batch_mut(&origin, provenance_from_key(row.get(2)?)).capacity.extend(sample);
             page.next = row.get(0)?;
         }
@@ -151,32 +151,30 @@ impl Database {
         let mut rows = statement.query([])?;
         while let Some(row) = rows.next()? {
             let origin: String = row.get(0)?;
-            let Some(classes) = self.decode_value(ANALYSIS, &origin, row.get(3)?) else { continue };
+            let Some(classes) = decode_value(&mut self.found_damage, ANALYSIS, &origin, row.get(3)?) else { continue };
             let analysis = QueueAnalysis { scheduler: row.get(1)?, classes };
             page.batch_mut(&origin, provenance_from_key(row.get(2)?)).queue_analyses.push(analysis);
         }
         Ok(page)
     }
+}
 
-    /// Decodes a `value` column. A damaged value is reported, and gives `None`.
-    fn decode_value<T: DeserializeOwned>(&self, what: &str, origin: &str, bytes: Vec<u8>) -> Option<T> {
-        match decode(VALUE_FORMAT, &bytes) {
-            Ok(value) => Some(value),
-            Err(problem) => {
-                self.report_damaged_value(what, origin, problem);
-                None
-            }
-        }
-    }
+/// Decodes a `value` column. A damaged value is added to `found_damage`, and gives `None`.
+fn decode_value<T: DeserializeOwned>(
+    found_damage: &mut Vec<Damage>,
+    what: &str,
+    origin: &str,
+    bytes: Vec<u8>,
+) -> Option<T> {
+    decode(VALUE_FORMAT, &bytes).map_err(|problem| found_damage.push(damaged_value(what, origin, problem))).ok()
+}
 
-    /// Adds a value to the list of damaged values. A failure to write does not fail the read that found the damage.
-    fn report_damaged_value(&self, what: &str, origin: &str, problem: impl std::fmt::Display) {
-        _ = self.report_damage(&Damage::new(format!("{what} from {origin}"), problem, None));
-    }
+fn damaged_value(what: &str, origin: &str, problem: impl std::fmt::Display) -> Damage {
+    Damage::new(format!("{what} from {origin}"), problem, None)
 }
 
 pub fn save_heartbeat(
-    transaction: &Transaction,
+    connection: &Connection,
     origin: &str,
     provenance: &Provenance,
     heartbeat: Heartbeat,
@@ -185,56 +183,56 @@ pub fn save_heartbeat(
     let scheduler = heartbeat.scheduler.clone();
     let select = "SELECT value FROM heartbeats WHERE origin = ? AND supplier = ? AND scheduler = ?";
     let stored: Option<Vec<u8>> =
-        transaction.query_row(select, [origin, provenance, &scheduler], |row| row.get(0)).optional()?;
+        connection.query_row(select, [origin, provenance, &scheduler], |row| row.get(0)).optional()?;
     let previous: Option<StoredHeartbeat> = stored.and_then(|bytes| decode(VALUE_FORMAT, &bytes).ok());
     let updated = StoredHeartbeat::updated(previous.as_ref(), heartbeat, clock::now());
     let is_from_agent = provenance.is_empty();
     if is_from_agent {
         // An agent reports under an empty scheduler name until it has learned the real name.
         let delete = "DELETE FROM heartbeats WHERE origin = ? AND supplier = ? AND scheduler = ?";
-        transaction.execute(delete, [origin, "", ""])?;
+        connection.execute(delete, [origin, "", ""])?;
     }
-    let values = params![origin, provenance, scheduler, encode(VALUE_FORMAT, &updated)];
-    transaction.execute("REPLACE INTO heartbeats VALUES (?, ?, ?, ?)", values)?;
+    let upsert = "INSERT INTO heartbeats VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value";
+    connection.prepare_cached(upsert)?.execute(params![
+        origin,
+        provenance,
+        scheduler,
+        encode(VALUE_FORMAT, &updated)
+    ])?;
     Ok(())
 }
 
 pub fn save_analysis(
-    transaction: &Transaction,
+    connection: &Connection,
     origin: &str,
     provenance: &Provenance,
     analysis: &QueueAnalysis,
 ) -> Result<()> {
     let classes = encode(VALUE_FORMAT, &analysis.classes);
     let values = params![origin, analysis.scheduler, provenance_key(provenance), classes];
-    transaction.execute("REPLACE INTO analyses VALUES (?, ?, ?, ?)", values)?;
+    connection.execute("REPLACE INTO analyses VALUES (?, ?, ?, ?)", values)?;
     Ok(())
 }
 
 /// Saves a capacity sample, unless its step already has a later sample with the same origin, site and provenance.
-pub fn save_capacity(
-    transaction: &Transaction,
-    origin: &str,
-    provenance: &Provenance,
-    sample: &Capacity,
-) -> Result<()> {
+pub fn save_capacity(connection: &Connection, origin: &str, provenance: &Provenance, sample: &Capacity) -> Result<()> {
     let sql = "INSERT INTO capacity VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
                SET at = excluded.at, value = excluded.value WHERE (excluded.at, excluded.value) > (at, value)";
     let step = sample.at / CAPACITY_STEP_SECONDS;
     let site = sample.site_name(origin).unwrap_or_default();
     let values = params![step, origin, site, provenance_key(provenance), sample.at, encode(VALUE_FORMAT, sample)];
-    transaction.prepare_cached(sql)?.execute(values)?;
+    connection.prepare_cached(sql)?.execute(values)?;
     Ok(())
 }
 
 /// Deletes the reports of one provenance. The agents' capacity samples stay, as they cannot be collected again.
-pub fn withdraw(transaction: &Transaction, origin: &str, provenance: &Provenance) -> Result<()> {
+pub fn withdraw(connection: &Connection, origin: &str, provenance: &Provenance) -> Result<()> {
     let key = [origin, provenance_key(provenance)];
-    transaction.execute("DELETE FROM heartbeats WHERE origin = ? AND supplier = ?", key)?;
-    transaction.execute("DELETE FROM analyses WHERE origin = ? AND supplier = ?", key)?;
+    connection.execute("DELETE FROM heartbeats WHERE origin = ? AND supplier = ?", key)?;
+    connection.execute("DELETE FROM analyses WHERE origin = ? AND supplier = ?", key)?;
     let is_import = provenance.is_some();
     if is_import {
-        transaction.execute("DELETE FROM capacity WHERE origin = ? AND supplier = ?", key)?;
+        connection.execute("DELETE FROM capacity WHERE origin = ? AND supplier = ?", key)?;
     }
     Ok(())
 }

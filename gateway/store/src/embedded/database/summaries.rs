@@ -20,15 +20,14 @@ impl Database {
         Ok(statement.query_row([key], |row| row.get(0)).optional()?)
     }
 
-    /// Stores each value, or deletes the key if the value is `None`, in one transaction.
+    /// Stores each value, or deletes the key if the value is `None`.
     pub fn write_summaries(&mut self, values: &[(String, Option<Vec<u8>>)]) -> Result<()> {
-        let transaction = self.write_transaction()?;
         for (key, value) in values {
             match value {
-                Some(value) => transaction.execute("REPLACE INTO summaries VALUES (?, ?)", params![key, value])?,
-                None => transaction.prepare_cached("DELETE FROM summaries WHERE key = ?")?.execute([key])?,
+                Some(value) => self.connection.execute("REPLACE INTO summaries VALUES (?, ?)", params![key, value])?,
+                None => self.connection.prepare_cached("DELETE FROM summaries WHERE key = ?")?.execute([key])?,
             };
         }
-        Ok(transaction.commit()?)
+        Ok(())
     }
 }
