@@ -114,14 +114,36 @@ need_htcondor_daemons() {
     export GRIDSCOPE_TEST_CONDOR=$tools/htcondor-daemons
 }
 
-# Unpacks Debian's node_exporter and puts it on PATH. Installing it would start it, on every interface.
-need_node_exporter() {
-    local folder=$tools/node-exporter
-    PATH=$PATH:$folder/usr/bin
-    [ ! -e "$folder/usr/bin" ] || return 0
+# Unpacks Debian packages in a folder, unless that was done. Installing a server would start it, on every interface. FOLDER PACKAGE...
+need_unpacked() {
+    local folder=$1 deb
+    shift
+    [ ! -e "$folder/usr" ] || return 0
     install -d -m 755 "$folder"
-    (cd "$folder" && { apt-get -qq download prometheus-node-exporter || { apt-get -qq update && apt-get -qq download prometheus-node-exporter; }; })
-    dpkg-deb -x "$folder"/*.deb "$folder"
+    (cd "$folder" && { apt-get -qq download "$@" || { apt-get -qq update && apt-get -qq download "$@"; }; })
+    for deb in "$folder"/*.deb; do dpkg-deb -x "$deb" "$folder"; done
+}
+
+need_node_exporter() {
+    need_unpacked "$tools/node-exporter" prometheus-node-exporter
+    PATH=$PATH:$tools/node-exporter/usr/bin
+}
+
+need_prometheus() {
+    export GRIDSCOPE_TEST_PROMETHEUS=$tools/prometheus
+    need_unpacked "$GRIDSCOPE_TEST_PROMETHEUS" prometheus prometheus-alertmanager
+}
+
+# Unpacks OpenLDAP's server, with the libraries that it needs beyond those of ldap-utils.
+need_slapd() {
+    export GRIDSCOPE_TEST_SLAPD=$tools/slapd
+    need_packages ldapsearch=ldap-utils
+    need_unpacked "$GRIDSCOPE_TEST_SLAPD" slapd libltdl7 libwrap0
+}
+
+need_pandas() {
+    export GRIDSCOPE_TEST_PANDAS_PYTHON=$tools/pandas/bin/python
+    need_venv "$tools/pandas" pandas==2.3.3 requests==2.32.5
 }
 
 # Unpacks Debian's IGTF bundle as one trust directory, without making the host trust it.

@@ -3,6 +3,7 @@
 //! Agents send [`facts`] about jobs. The gateway [`merge`]s each job's facts into one [`document`], from which
 //! [`derive`] computes the job's [`attempt`]s. Stores index the [`field`]s of each attempt.
 
+pub mod applications;
 pub mod attempt;
 pub mod batch;
 pub mod catalogue;
@@ -16,6 +17,7 @@ mod ids;
 pub mod merge;
 pub mod metrics;
 mod plausibility;
+pub mod queue;
 pub mod series;
 mod state;
 pub mod time;

@@ -8,11 +8,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::{Attempt, Span, State};
-use crate::facts::{Description, Resources, Role};
+use crate::facts::{Accounting, Description, Resources, Role};
 use crate::ids::Provenance;
 use crate::merge::Merge;
 use crate::time::Watermarks;
-use crate::{UnixSeconds, plausibility};
+use crate::{UnixSeconds, applications, plausibility};
 
 /// The user of every anonymised usage record.
 pub const ANONYMOUS_USER: &str = "(anonymous)";
@@ -96,6 +96,14 @@ pub struct UsageRecord {
     pub checkpointed_seconds: Option<i64>,
     #[serde(default)]
     pub is_on_own_machines: bool,
+    #[serde(default)]
+    pub qos: Option<String>,
+    #[serde(default)]
+    pub billing: Option<u32>,
+    #[serde(default)]
+    pub energy_joules: Option<i64>,
+    #[serde(default)]
+    pub application: Option<String>,
 }
 
 /// The fields of a job that identify a person.
@@ -133,6 +141,8 @@ impl UsageRecord {
     pub fn from_attempt(attempt: Attempt, watermarks: &Watermarks) -> Option<UsageRecord> {
         let run = if attempt.is_open { open_run(&attempt, watermarks) } else { attempt.run };
         let was_on_machine = run.is_some() || attempt.false_starts.is_some();
+        let application = applications::of_attempt(&attempt).map(String::from);
+        let energy_joules = attempt.energy_joules();
         let description = attempt.description;
         if !description.is_work() || !was_on_machine {
             return None;
@@ -160,6 +170,10 @@ impl UsageRecord {
             is_implausible: attempt.is_implausible,
             checkpointed_seconds: attempt.checkpointed_seconds,
             is_on_own_machines: attempt.is_on_own_machines,
+            qos: description.qos,
+            billing: attempt.request.billing,
+            energy_joules,
+            application,
         })
     }
 
@@ -184,6 +198,8 @@ impl UsageRecord {
             vo: record.vo,
             partition: record.partition,
             role: record.role,
+            qos: record.qos,
+            application: record.application,
             ..Description::default()
         };
         let mut attempt = Attempt {
@@ -195,7 +211,14 @@ impl UsageRecord {
             state: record.state,
             exit_code: record.exit_code,
             signal: record.signal,
-            request: Resources { cpus: record.cpus, gpus: record.gpus, nodes: record.nodes, ..Resources::default() },
+            request: Resources {
+                cpus: record.cpus,
+                gpus: record.gpus,
+                nodes: record.nodes,
+                billing: record.billing,
+                ..Resources::default()
+            },
+            accounting: Accounting { energy_joules: record.energy_joules, ..Accounting::default() },
             submitted: record.submitted,
             updated: record.updated,
             run: record.run,

@@ -8,7 +8,8 @@ use std::process::ExitCode;
 use anyhow::Context as _;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use classad::{Ad, Context, EvalError, Expr, Next, Reader, Value};
-use gridscope_agent::forward::{preview, run};
+use gridscope_agent::forward::{doctor, preview, run, sign_in};
+use gridscope_agent::sources::checks;
 use gridscope_agent::sources::files::input;
 use gridscope_runtime::log;
 
@@ -29,6 +30,10 @@ struct Cli {
 enum Command {
     /// Send the jobs of this host's schedd or Slurm cluster, or this node's metrics, to a gateway.
     Run(Box<run::Arguments>),
+    /// Check the scheduler, the gateway, the credential and the clock, and say how to fix what is wrong.
+    Doctor(Box<doctor::Arguments>),
+    /// Sign this host's accounts in at the gateway, and read nothing. For a login host on which no other agent runs.
+    SignIn(Box<sign_in::Arguments>),
     /// Print the records that `run` would send, one JSON object per line, without sending them.
     Preview(preview::Arguments),
     /// Evaluate expressions for each ClassAd in a file, and print the values like `condor_history -af:t`, in file
@@ -57,7 +62,11 @@ fn main() -> ExitCode {
     let command = Cli::parse().command;
     // Submit hosts are shared, so only the agent's own account may read the files that it writes.
     rustix::process::umask(rustix::fs::Mode::from_bits_truncate(0o077));
-    log::start(if matches!(command, Command::Run(_) | Command::Preview(_)) { "info" } else { "warn" });
+    log::start(if matches!(command, Command::Run(_) | Command::Preview(_) | Command::SignIn(_)) {
+        "info"
+    } else {
+        "warn"
+    });
     match execute(command) {
         Ok(status) => status,
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
@@ -75,6 +84,12 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(arguments) => run::run(&arguments).map(exit_status),
+        Command::Doctor(arguments) => {
+            let checks = doctor::run(&arguments)?;
+            io::stdout().write_all(String::from_iter(checks.iter().map(checks::Check::render)).as_bytes())?;
+            Ok(checks::exit_status(&checks))
+        }
+        Command::SignIn(arguments) => sign_in::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Preview(arguments) => preview::run(&arguments).map(exit_status),
         Command::Ads(arguments) => print_ads(&arguments).map(exit_status),
         Command::Man { folder } => {

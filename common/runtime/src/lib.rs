@@ -5,6 +5,8 @@ pub mod calendar;
 pub mod clock;
 pub mod format;
 pub mod log;
+pub mod paragraph;
 pub mod settings;
 pub mod signals;
 pub mod text;
+pub mod when;

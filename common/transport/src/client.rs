@@ -10,12 +10,10 @@ use anyhow::{Context, anyhow};
 use reqwest::Response;
 pub use reqwest::{RequestBuilder, StatusCode, Url};
 use rustls::crypto::aws_lc_rs;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::pin::{Pin, PinVerifier};
+use crate::pin::{Pin, PinVerifier, read_chain};
 use crate::refusal::Refusal;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -28,6 +26,18 @@ pub enum ClientCredential {
     Anonymous,
     Token(String),
     Certificate(Arc<CertifiedKey>),
+}
+
+/// How a client recognises its server.
+#[derive(Clone, Debug, Default)]
+pub enum Trust {
+    /// By the grid's CAs and the system's.
+    #[default]
+    KnownCas,
+    /// By the CAs in this PEM file alone.
+    CaFile(PathBuf),
+    /// By its public key.
+    Pin(Pin),
 }
 
 /// The reason why a request did not succeed.
@@ -80,25 +90,38 @@ fn grid_ca_folder() -> PathBuf {
 }
 
 /// Loads the grid's CA certificates and the system's. A file that cannot be read is skipped.
-fn trusted_roots() -> RootCertStore {
+fn known_cas() -> RootCertStore {
     let grid_files = grid_ca_folder().read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let grid_cas = grid_files
-        .filter(|path| path.extension().is_some_and(|extension| extension == "0"))
-        .filter_map(|path| CertificateDer::from_pem_file(path).ok());
+        .filter(|path| path.extension().is_some_and(|extension| ["0", "pem", "crt"].iter().any(|ca| extension == *ca)))
+        .flat_map(|path| read_chain(&path).unwrap_or_default());
     let system_cas = rustls_native_certs::load_native_certs().certs;
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(grid_cas.chain(system_cas));
     roots
 }
 
-fn tls_config(url: &Url, pin: Option<Pin>, credential: &ClientCredential) -> anyhow::Result<ClientConfig> {
+/// Returns the TLS settings of a client that presents no certificate, for other protocols than HTTP.
+pub fn anonymous_tls_config(trust: &Trust) -> anyhow::Result<ClientConfig> {
+    tls_config(true, trust, &ClientCredential::Anonymous)
+}
+
+fn tls_config(is_tls: bool, trust: &Trust, credential: &ClientCredential) -> anyhow::Result<ClientConfig> {
     let provider = aws_lc_rs::default_provider();
     let algorithms = provider.signature_verification_algorithms;
     let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
-    let builder = match pin {
-        Some(pin) => builder.dangerous().with_custom_certificate_verifier(Arc::new(PinVerifier { pin, algorithms })),
-        None if url.scheme() == "https" => builder.with_root_certificates(trusted_roots()),
-        None => builder.with_root_certificates(RootCertStore::empty()),
+    let builder = match trust {
+        _ if !is_tls => builder.with_root_certificates(RootCertStore::empty()),
+        Trust::KnownCas => builder.with_root_certificates(known_cas()),
+        Trust::CaFile(path) => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(read_chain(path)?);
+            anyhow::ensure!(!roots.is_empty(), "{} holds no certificate of a CA", path.display());
+            builder.with_root_certificates(roots)
+        }
+        Trust::Pin(pin) => {
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(PinVerifier { pin: *pin, algorithms }))
+        }
     };
     Ok(match credential {
         // `with_client_auth_cert` would parse the certificate, and reject a proxy certificate.
@@ -118,17 +141,16 @@ pub struct Client {
 }
 
 impl Client {
-    /// Creates a client. With a `pin`, the server is recognised by its public key and not by a CA.
-    pub fn new(url: &Url, pin: Option<Pin>, credential: ClientCredential) -> anyhow::Result<Client> {
+    pub fn new(url: &Url, trust: &Trust, credential: ClientCredential) -> anyhow::Result<Client> {
         let mut builder = reqwest::Client::builder()
             .user_agent(concat!("gridscope/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .no_gzip()
-            .use_preconfigured_tls(tls_config(url, pin, &credential)?)
+            .use_preconfigured_tls(tls_config(url.scheme() == "https", trust, &credential)?)
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(IDLE_TIMEOUT);
         if url.scheme() != "https" {
-            anyhow::ensure!(pin.is_none(), "a pin needs an https address, not {url}");
+            anyhow::ensure!(matches!(trust, Trust::KnownCas), "a pin or a CA file needs an https address, not {url}");
             let host = url.host_str().unwrap_or_default();
             builder = builder.no_proxy().resolve_to_addrs(host, &loopback_addresses(url)?);
         }
@@ -197,7 +219,7 @@ impl Client {
         let explanation = if cause.contains("not the pinned one") {
             "its key is not the pinned one; ask its admin for the pin"
         } else if cause.contains("UnknownIssuer") {
-            "its certificate is not trusted; put its CA in X509_CERT_DIR, or give its pin"
+            "its certificate is not trusted; give its CA with --ca-file, put its CA in X509_CERT_DIR, or give its pin"
         } else if cause.contains("InvalidContentType") {
             "it does not speak HTTPS"
         } else if cause.contains("invalid HTTP version") {

@@ -123,6 +123,11 @@ fn token_from_env() -> anyhow::Result<Option<String>> {
     Ok((!token.is_empty()).then_some(token))
 }
 
+/// Whether `BEARER_TOKEN` or `BEARER_TOKEN_FILE` is set.
+pub fn is_token_in_environment() -> bool {
+    ["BEARER_TOKEN", "BEARER_TOKEN_FILE"].into_iter().any(|name| path_from_env(name).is_some())
+}
+
 /// Returns the token that the environment names, or else the proxy certificate in `X509_USER_PROXY`.
 fn token_or_proxy_from_env(with_certificates: bool) -> anyhow::Result<Option<CredentialSource>> {
     if let Some(token) = token_from_env()? {

@@ -2,10 +2,12 @@
 //! relays share.
 
 pub mod client;
+pub mod client_file;
 pub mod credentials;
 pub mod listener;
 pub mod pin;
 mod refusal;
+pub mod sign_in_socket;
 
 pub use self::refusal::{Refusal, read_body};
 

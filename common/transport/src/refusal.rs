@@ -35,7 +35,7 @@ impl Refusal {
     }
 
     /// Parses an error response. This is the inverse of [`IntoResponse::into_response`].
-    pub(crate) fn from_response(status: StatusCode, retry_after: Option<Duration>, body: &[u8]) -> Refusal {
+    pub fn from_response(status: StatusCode, retry_after: Option<Duration>, body: &[u8]) -> Refusal {
         let json: Value = serde_json::from_slice(body).unwrap_or_default();
         let error = &json["errors"][0];
         let message = match error["message"].as_str() {

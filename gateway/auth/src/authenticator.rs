@@ -15,6 +15,7 @@ use crate::http_client::HttpClient;
 use crate::identity::Identity;
 use crate::issuer_keys::IssuerKeys;
 use crate::jwt::{UnverifiedToken, is_jwt};
+use crate::ldap::Directory;
 use crate::openid::Provider;
 use crate::secrets::fingerprint;
 use crate::sessions::Sessions;
@@ -43,6 +44,8 @@ pub struct AuthenticatorParts {
     pub sessions: Arc<Sessions>,
     /// `None` if the gateway does not serve HTTPS itself, and so receives no certificates.
     pub certificate_verifier: Option<Arc<grid::Verifier>>,
+    /// The client for `auth.ldap`.
+    pub directory: Option<Directory>,
 }
 
 pub struct Authenticator {
@@ -54,6 +57,7 @@ pub struct Authenticator {
     /// The gateway's names in a token's `aud` claim, with its address first.
     audiences: Vec<String>,
     provider: Option<Provider>,
+    directory: Option<Directory>,
 }
 
 impl Authenticator {
@@ -77,12 +81,26 @@ impl Authenticator {
             issuers,
             audiences,
             provider,
+            directory: parts.directory,
         })
     }
 
     /// Returns the OpenID Connect provider, if `auth.login` is set.
     pub fn provider(&self) -> Option<&Provider> {
         self.provider.as_ref()
+    }
+
+    /// Returns the LDAP directory, if `auth.ldap` is set.
+    pub fn directory(&self) -> Option<&Directory> {
+        self.directory.as_ref()
+    }
+
+    /// Returns the identity of the account `user` on the host of `voucher`, which is an agent or the data folder's owner.
+    pub fn vouch(&self, voucher: &Identity, user: &str) -> Result<Identity, AuthError> {
+        let mut identity = voucher.vouch_for(user)?;
+        let with_user = |voucher: Credential| Credential::HostAccount { user: user.into(), voucher: voucher.into() };
+        identity.credential = voucher.credential.clone().map(with_user);
+        Ok(identity)
     }
 
     /// Checks the credential of a request, and returns the caller's identity. The grants can name origins and sites
@@ -116,6 +134,11 @@ impl Authenticator {
                 self.settings.identify_token(token).ok_or_else(|| session_ended("the issuer is no longer trusted"))
             }
             Credential::Certificate(chain) => self.identify_certificate(chain).await,
+            Credential::HostAccount { user, voucher } => Ok(Box::pin(self.identify(voucher)).await?.vouch_for(user)?),
+            Credential::Directory(entry) => self
+                .settings
+                .identify_directory_entry(entry)
+                .ok_or_else(|| session_ended("the directory is no longer used")),
         }
     }
 

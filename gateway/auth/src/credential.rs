@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::jwt::TokenIdentity;
+use crate::ldap::DirectoryEntry;
 
 /// The credential that an identity comes from. It holds no secret. A session or a share link stores the credential and
 /// not its roles, and the credential is checked again for each request.
@@ -21,4 +22,14 @@ pub enum Credential {
     /// The verified claims of an issuer's bearer token or ID token.
     #[serde(rename = "issuer")]
     IssuerToken(TokenIdentity),
+    /// An account of a host, as the kernel named it to `gridscope up` or to an agent.
+    #[serde(rename = "host-account")]
+    HostAccount {
+        user: String,
+        /// The agent's credential, or access to the data folder. It decides the account's origin.
+        voucher: Box<Credential>,
+    },
+    /// What the LDAP directory said about a person when they gave their password.
+    #[serde(rename = "directory")]
+    Directory(DirectoryEntry),
 }

@@ -22,8 +22,10 @@ impl Refusal {
 pub enum AuthError {
     /// The credential was checked, and is not accepted.
     Refused(Refusal),
-    /// The credential cannot be checked now, because of this problem with its issuer.
+    /// The credential cannot be checked now, because of this problem with its issuer or the directory.
     IssuerUnavailable(String),
+    /// A password was not checked, because too many tries have failed.
+    TooManyFailures { retry_after_seconds: u64 },
     /// The credential cannot be checked now, because the store failed.
     Store(StoreError),
 }

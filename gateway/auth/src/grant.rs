@@ -33,6 +33,9 @@ pub struct Grant {
     pub relays_for: Vec<String>,
     /// Whether the holder may change nothing, whatever the role.
     pub read_only: bool,
+    /// Whether an agent may sign the accounts of its host in, each as a plain user at the agent's own origin.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub signs_in_users: bool,
 }
 
 impl Grant {
@@ -45,6 +48,7 @@ impl Grant {
             projects: Vec::new(),
             relays_for: Vec::new(),
             read_only: false,
+            signs_in_users: false,
         }
     }
 
@@ -61,6 +65,7 @@ impl Grant {
         check_origin(&self.origin)?;
         let problem = match self.role {
             role if role != Role::Agent && !self.relays_for.is_empty() => "only an agent relays for others",
+            role if role != Role::Agent && self.signs_in_users => "only an agent signs users in",
             Role::Agent if self.read_only => "an agent cannot be read-only",
             Role::User if self.user.is_none() => "the role user needs a user: the account whose jobs it sees",
             Role::Lead if self.projects.is_empty() => "the role lead needs a project or accounting group",

@@ -4,9 +4,12 @@ use gridscope_store::scope::Scope;
 use serde::{Deserialize, Serialize};
 
 use crate::credential::Credential;
+use crate::error::Refusal;
 use crate::grant::{Grant, Role};
 use crate::grid;
-use crate::names::{FOLDER_OWNER, LOCAL_ORIGIN};
+use crate::names::{FOLDER_OWNER, LOCAL_ORIGIN, account_name};
+
+const MAX_ACCOUNT_BYTES: usize = 256;
 
 /// The names under which a person's jobs are submitted. They stay valid after the person's proxy or token has expired.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,7 +49,7 @@ pub struct Identity {
     pub subject: String,
     /// The VOMS attributes of a proxy.
     pub fqans: Vec<String>,
-    /// The groups of an issuer's token.
+    /// The groups of an issuer's token, or of a person in the directory.
     pub groups: Vec<String>,
     /// The caller's grants, each with a description of the rule that gave it.
     pub grants: Vec<(Grant, String)>,
@@ -86,6 +89,47 @@ impl Identity {
             is_in_session: false,
             token_author: None,
         }
+    }
+
+    /// Returns the identity of an account on this caller's host. The account is a plain user at the caller's own
+    /// origin, whatever else the caller may do.
+    pub(crate) fn vouch_for(&self, user: &str) -> Result<Identity, Refusal> {
+        let agent_grant = self.grants_of(Role::Agent).next();
+        let (origin, rule) = match (agent_grant, &self.credential) {
+            (_, Some(Credential::DataFolder)) if !self.is_in_session => {
+                (LOCAL_ORIGIN, "your account on the gateway's host")
+            }
+            (Some(grant), _) if grant.signs_in_users && !self.is_read_only && !self.is_in_session => {
+                (grant.origin.as_str(), "your account on an agent's host")
+            }
+            _ => {
+                let message = "this credential may not sign users in: the gateway's admin allows that for an agent with \
+                               `gridscope invite --sign-in`";
+                return Err(Refusal::new("no-sign-in", message));
+            }
+        };
+        if !(1..=MAX_ACCOUNT_BYTES).contains(&user.len()) || user.contains(char::is_control) {
+            return Err(Refusal::new("no-sign-in", "that is not an account's name"));
+        }
+        Ok(Identity::with_grant(account_name(origin, user), Grant::for_user(origin, Some(user.into())), rule))
+    }
+
+    /// Describes whose jobs the caller sees, such as `alice at LPC and the role lead`.
+    pub fn describe(&self) -> String {
+        let mut parts = Vec::from_iter(self.accounts().map(|(origin, user)| account_name(origin, user)));
+        if self.subject_jobs != Scope::nothing() {
+            parts.insert(0, self.subject.clone());
+        }
+        let roles = self.all_grants().filter(|grant| grant.role != Role::User);
+        parts.extend(roles.map(|grant| format!("the role {}", grant.role)));
+        parts.dedup();
+        if parts.is_empty() { self.subject.clone() } else { parts.join(" and ") }
+    }
+
+    /// Returns the origin and the name of each project that the caller leads.
+    pub fn led_projects(&self) -> Vec<(String, String)> {
+        let grants = self.grants_of(Role::Lead).filter(|_| self.may_read());
+        grants.flat_map(|grant| grant.projects.iter().map(|project| (grant.origin.clone(), project.clone()))).collect()
     }
 
     /// Returns the credential for a new session, or `None` if the caller may not begin a session.
@@ -199,6 +243,10 @@ impl Identity {
         self.may_administer() || (is_site_admin && self.may_write())
     }
 
+    pub fn may_edit_any_site(&self) -> bool {
+        self.may_administer() || (self.has_role(Role::SiteAdmin) && self.may_write())
+    }
+
     /// Whether the caller may see everyone's usage at a site.
     pub fn may_see_totals_of(&self, site: &str) -> bool {
         self.totals_scope() == Scope::everything() || self.may_see_origin(site, &[])
@@ -250,7 +298,7 @@ impl Identity {
         match self.credential {
             Some(Credential::Certificate(_)) => person.certificate_subject = Some(self.subject.clone()),
             Some(Credential::IssuerToken(_)) => person.token_subject = Some(self.subject.clone()),
-            Some(Credential::DataFolder | Credential::GatewayToken(_)) | None => {}
+            _ => {}
         }
         person
     }

@@ -1,5 +1,7 @@
 //! Verifies WLCG tokens and SciTokens, given their issuer's keys.
 
+use std::collections::BTreeMap;
+
 use gridscope_runtime::format;
 use gridscope_schema::UnixSeconds;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
@@ -42,6 +44,9 @@ pub struct TokenIdentity {
     /// Whether the token's audience is any service. Such a token is read-only, because every service that has received
     /// it could present it here.
     pub is_for_any_service: bool,
+    /// The values of the claims that `auth.login.accounts` names, by claim.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub account_claims: BTreeMap<String, Vec<String>>,
 }
 
 /// Tells an issuer's token from a token that the gateway issued, which has no dot.
@@ -161,6 +166,7 @@ impl<'a> UnverifiedToken<'a> {
             groups: claims.wlcg_groups,
             expires: claims.exp.map(|seconds| seconds as i64),
             is_for_any_service: !is_for_gateway,
+            account_claims: BTreeMap::new(),
         })
     }
 

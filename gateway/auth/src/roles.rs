@@ -1,4 +1,4 @@
-//! Gives roles to the holders of verified certificates and issuers' tokens, as the `[auth]` settings say.
+//! Gives roles to the holders of verified certificates, issuers' tokens and passwords, as the `[auth]` settings say.
 
 use gridscope_store::scope::Scope;
 
@@ -6,7 +6,8 @@ use crate::grant::Grant;
 use crate::grid::{GridIdentity, name};
 use crate::identity::Identity;
 use crate::jwt::TokenIdentity;
-use crate::names::{LOCAL_ORIGIN, vo_of};
+use crate::ldap::DirectoryEntry;
+use crate::names::{LOCAL_ORIGIN, account_name, vo_of};
 use crate::settings::{Matcher, Settings, Visibility, short_fqan};
 
 impl Settings {
@@ -46,6 +47,12 @@ impl Settings {
         let mut identity = Identity::with_grant(subject, Grant::for_user(LOCAL_ORIGIN, None), rule);
         identity.subject_jobs = Scope::token_subject(&identity.subject);
 
+        let login = self.login.as_ref().filter(|login| login.issuer == token.issuer);
+        for (origin, claim) in login.iter().flat_map(|login| &login.accounts) {
+            let Some(accounts) = token.account_claims.get(claim) else { continue };
+            identity.add_accounts(origin, accounts, &format!("the claim {claim}"));
+        }
+
         let mut groups = Vec::new();
         for group in &token.groups {
             if vo.is_some() && vo_of(group) == vo {
@@ -62,6 +69,25 @@ impl Settings {
             identity.is_read_only = true;
             identity.warnings.push("the token is meant for any service, so it can only read".into());
         }
+        Some(identity)
+    }
+
+    /// Returns the identity of a person in the directory, or `None` if the settings no longer have a directory.
+    pub(crate) fn identify_directory_entry(&self, entry: &DirectoryEntry) -> Option<Identity> {
+        let ldap = self.ldap.as_ref()?;
+        let mut identity = Identity::with_grant(entry.dn.clone(), Grant::for_user(LOCAL_ORIGIN, None), "the directory");
+        for (origin, attribute) in &ldap.accounts {
+            let accounts = entry.attributes.get(&attribute.to_lowercase()).map_or(&[][..], Vec::as_slice);
+            identity.add_accounts(origin, accounts, &format!("the directory's attribute {attribute}"));
+        }
+        // The person's tags and notes are then the same as when they sign in on a host.
+        let first_account = identity.person().accounts.into_iter().next();
+        if let Some((origin, user)) = first_account {
+            identity.subject = account_name(&origin, &user);
+            identity.grants.remove(0);
+        }
+        self.apply_role_rules(&mut identity, |matcher| matcher.matches_directory_entry(entry));
+        identity.groups = entry.groups.clone();
         Some(identity)
     }
 
@@ -85,6 +111,18 @@ impl Settings {
     }
 }
 
+impl Identity {
+    /// Adds a grant for each of the person's accounts at an origin. `source` says what has named the accounts.
+    fn add_accounts(&mut self, origin: &str, accounts: &[String], source: &str) {
+        if accounts.is_empty() {
+            self.warnings.push(format!("{source} names no account at {origin}"));
+        }
+        for account in accounts {
+            self.grants.push((Grant::for_user(origin, Some(account.clone())), source.into()));
+        }
+    }
+}
+
 impl Matcher {
     fn matches_certificate(&self, certificate_subject: &str, fqans: &[String]) -> bool {
         let Matcher::Certificate { subject, fqan } = self else { return false };
@@ -100,10 +138,15 @@ impl Matcher {
             && group.as_ref().is_none_or(|group| vo_groups.contains(group))
     }
 
+    fn matches_directory_entry(&self, entry: &DirectoryEntry) -> bool {
+        matches!(self, Matcher::Directory { group } if entry.groups.iter().any(|name| name.eq_ignore_ascii_case(group)))
+    }
+
     fn describe(&self) -> String {
         let fields = match self {
             Matcher::Certificate { subject, fqan } => vec![subject, fqan],
             Matcher::Token { issuer, subject, group } => vec![subject, group, issuer],
+            Matcher::Directory { group } => return format!("the LDAP group {group}"),
         };
         let names: Vec<&str> = fields.into_iter().flatten().map(String::as_str).collect();
         names.join(" with ")

@@ -1,6 +1,7 @@
 //! The `[auth]` table of the settings file.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::grant::{Grant, Role};
 use crate::grid::{CertificatePolicy, name};
 use crate::jwt::IssuerSettings;
-use crate::names::{LOCAL_ORIGIN, vo_of};
+use crate::ldap::LdapSettings;
+use crate::names::{LOCAL_ORIGIN, check_origin, vo_of};
 
 const MAX_SESSION_HOURS: f64 = 720.0;
 
@@ -31,10 +33,12 @@ pub struct Settings {
     pub(crate) audiences: Vec<String>,
     /// The provider for signing in through OpenID Connect.
     pub(crate) login: Option<LoginSettings>,
+    /// The directory for signing in with a name and a password.
+    pub ldap: Option<LdapSettings>,
     /// The number of hours that a browser session lasts, at most 720.
     session_hours: f64,
     /// The rules that give roles. A rule applies to each caller who matches all that it sets of `subject`, `fqan`,
-    /// `issuer` and `group`.
+    /// `issuer` and `group`, or to the members of its `ldap_group`.
     #[schemars(with = "Vec<RoleRuleSettings>")]
     pub(crate) roles: Vec<RoleRule>,
 }
@@ -49,6 +53,7 @@ impl Default for Settings {
             issuers: Vec::new(),
             audiences: Vec::new(),
             login: None,
+            ldap: None,
             session_hours: 12.0,
             roles: Vec::new(),
         }
@@ -68,7 +73,17 @@ impl Settings {
         {
             return Err("auth.login: its issuer must be the very url of one of auth.issuers".into());
         }
+        for origin in self.login.iter().flat_map(|login| login.accounts.keys()) {
+            check_origin(origin).map_err(|problem| format!("auth.login.accounts: {problem}"))?;
+        }
+        if let Some(ldap) = &self.ldap {
+            ldap.check().map_err(|problem| format!("auth.ldap: {problem}"))?;
+        }
         for (number, rule) in (1..).zip(&self.roles) {
+            let has_groups = self.ldap.as_ref().is_some_and(|ldap| ldap.group_base.is_some());
+            if matches!(rule.matcher, Matcher::Directory { .. }) && !has_groups {
+                return Err(format!("rule {number} of auth.roles: an ldap_group needs auth.ldap.group_base"));
+            }
             let Matcher::Token { issuer, group, .. } = &rule.matcher else { continue };
             let could_issue = |listed: &IssuerSettings| {
                 issuer.as_ref().is_none_or(|url| *url == listed.url)
@@ -81,6 +96,14 @@ impl Settings {
             }
         }
         Ok(())
+    }
+
+    /// Resolves the directory's relative paths against `folder`.
+    pub fn resolve_paths(&mut self, folder: &Path) {
+        let paths = self.ldap.iter_mut().flat_map(|ldap| [&mut ldap.ca_file, &mut ldap.bind_password_file]);
+        for path in paths.flatten() {
+            *path = folder.join(&*path);
+        }
     }
 
     /// Returns the lifetime of a browser session.
@@ -122,6 +145,10 @@ pub(crate) struct LoginSettings {
     pub scopes: Vec<String>,
     /// The provider's name on the sign-in button. By default it is the issuer's host name.
     pub name: Option<String>,
+    /// For each origin, the ID token's claim that holds the person's account there, such as
+    /// `{ cluster = "preferred_username" }`. People must not be able to change that claim themselves.
+    #[serde(default)]
+    pub accounts: BTreeMap<String, String>,
 }
 
 /// One `[[auth.roles]]` table.
@@ -136,6 +163,8 @@ struct RoleRuleSettings {
     issuer: Option<String>,
     /// One of a token's groups, such as `/cms/ops`.
     group: Option<String>,
+    /// The name (`cn`) of a group in `auth.ldap`.
+    ldap_group: Option<String>,
     /// The role that a matching caller gets.
     role: Role,
     /// The origin that `user` and `projects` belong to, or that an agent reports as. By default `local`.
@@ -151,6 +180,9 @@ struct RoleRuleSettings {
     /// The other origins whose records an agent may relay.
     #[serde(default)]
     relays_for: Vec<String>,
+    /// Whether an agent may sign the accounts of its host in.
+    #[serde(default)]
+    signs_in_users: bool,
 }
 
 /// A role rule that has been checked.
@@ -174,6 +206,7 @@ impl TryFrom<RoleRuleSettings> for RoleRule {
             projects: rule.projects,
             relays_for: rule.relays_for,
             read_only: false,
+            signs_in_users: rule.signs_in_users,
         };
         grant.check()?;
         Ok(RoleRule { matcher, grant })
@@ -187,17 +220,24 @@ impl TryFrom<RoleRuleSettings> for RoleRule {
 pub(crate) enum Matcher {
     Certificate { subject: Option<String>, fqan: Option<String> },
     Token { issuer: Option<String>, subject: Option<String>, group: Option<String> },
+    Directory { group: String },
 }
 
 impl Matcher {
     fn new(rule: &RoleRuleSettings) -> Result<Matcher, &'static str> {
         let RoleRuleSettings { subject, fqan, issuer, group, .. } = rule;
+        if let Some(ldap_group) = &rule.ldap_group {
+            if [subject, fqan, issuer, group].iter().any(|other| other.is_some()) || rule.role == Role::Agent {
+                return Err("a rule with an ldap_group is for people, and has no subject, fqan, issuer or group");
+            }
+            return Ok(Matcher::Directory { group: ldap_group.clone() });
+        }
         if fqan.iter().chain(group).any(|name| !name.starts_with('/')) {
             return Err("an fqan or a group begins with a slash");
         }
         let is_for_tokens = issuer.is_some() || group.is_some();
         if !is_for_tokens && subject.is_none() && fqan.is_none() {
-            return Err("a rule needs a subject, an fqan, a group or an issuer");
+            return Err("a rule needs a subject, an fqan, a group, an issuer or an ldap_group");
         }
         if !is_for_tokens && subject.as_ref().is_none_or(|subject| subject.starts_with('/')) {
             return Ok(Matcher::Certificate {

@@ -2,10 +2,38 @@
 
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use gridscope_runtime::paragraph::wrapped;
 use gridscope_server::serve;
 
 use crate::{commands, operations};
+
+/// The commands by who uses them, in the order of `--help`.
+const GROUPS: [(&str, &str); 6] = [
+    ("For people who run jobs", "status why logs job jobs queue wait holds findings open notify whoami"),
+    ("For managers and project leads", "usage budgets report"),
+    ("For site admins", "sites nodes incidents agents rules diagnose train"),
+    ("To set up a gateway", "up serve doctor import invite token grafana"),
+    ("To maintain a gateway", "backup restore export expire erase rename check migrate"),
+    ("Reference", "schema indexes metrics completions man"),
+];
+
+/// Returns the command line's definition, with a `--help` that lists the commands in their groups.
+pub fn command() -> clap::Command {
+    let command = Cli::command();
+    let mut list = String::new();
+    for (heading, names) in GROUPS {
+        list += &format!("{heading}:\n");
+        for subcommand in names.split(' ').filter_map(|name| command.find_subcommand(name)) {
+            let about = subcommand.get_about().map(ToString::to_string).unwrap_or_default();
+            list += &wrapped(&format!("  {:<13}", subcommand.get_name()), &about);
+        }
+        list.push('\n');
+    }
+    command.help_template(format!(
+        "{{about-with-newline}}\n{{usage-heading}} {{usage}}\n\n{list}Options:\n{{options}}\n\n`gridscope COMMAND --help` lists a command's options."
+    ))
+}
 
 /// Monitor HTCondor and Slurm jobs: see whether they run, why they wait, and where and how they failed.
 #[derive(Parser)]
@@ -21,6 +49,10 @@ pub enum Command {
     Status(commands::status::Arguments),
     /// Explain why a job or a task failed, is held or is not running, and what to do about it.
     Why(commands::why::Arguments),
+    /// Wait until a task has ended. The exit status is 0 if it succeeded, 4 if it ended otherwise, and 124 at the time-out.
+    Wait(commands::wait::Arguments),
+    /// Show waiting jobs with their place in the queue, their priority and what holds them back.
+    Queue(commands::queue::Arguments),
     /// Show the end of a job's error and output files.
     Logs(commands::logs::Arguments),
     /// Open the dashboards in a browser, already signed in.
@@ -47,6 +79,8 @@ pub enum Command {
     Nodes(commands::nodes::Arguments),
     /// Show core-hours used and wasted.
     Usage(commands::usage::Arguments),
+    /// Show how much of their budgets projects have used, or set a budget.
+    Budgets(commands::budgets::Arguments),
     /// Show your identity at the gateway, your roles, and the rule that grants each role.
     Whoami(commands::whoami::Arguments),
     /// Monitor this host's scheduler by running a gateway and an agent in one process.
@@ -96,4 +130,20 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Write a man page for each command into a folder.
     Man { folder: PathBuf },
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_in_one_group() {
+        let mut grouped = Vec::from_iter(GROUPS.iter().flat_map(|(_, names)| names.split(' ')));
+        let command = command();
+        let mut declared = Vec::from_iter(command.get_subcommands().map(clap::Command::get_name));
+        grouped.sort_unstable();
+        declared.sort_unstable();
+        assert_eq!(grouped, declared);
+        command.clone().debug_assert();
+    }
 }

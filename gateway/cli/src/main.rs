@@ -12,15 +12,14 @@ mod own_jobs;
 mod queries;
 mod remote;
 mod web;
-mod when;
 
 use std::io;
 use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{CommandFactory, Parser};
-use gridscope_runtime::log;
+use clap::{CommandFactory, FromArgMatches};
+use gridscope_runtime::{log, when};
 
 use self::arguments::{Cli, Command};
 
@@ -28,7 +27,8 @@ use self::arguments::{Cli, Command};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command =
+        Cli::from_arg_matches(&arguments::command().get_matches()).unwrap_or_else(|error| error.exit()).command;
     // Submit hosts are shared, so only the owner may access the files that are created.
     rustix::process::umask(rustix::fs::Mode::from_bits_truncate(0o077));
     let is_server = matches!(command, Command::Up(_) | Command::Serve(_));
@@ -63,6 +63,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Erase(arguments) => return operations::erase::run(&arguments),
         Command::Rename(arguments) => return operations::rename::run(&arguments),
         Command::Check(arguments) => return operations::check::run(&arguments),
+        Command::Wait(arguments) => return commands::wait::run(&arguments),
+        Command::Queue(arguments) => commands::queue::run(&arguments),
+        Command::Budgets(arguments) => commands::budgets::run(&arguments),
         Command::Train(arguments) => commands::train::run(&arguments),
         Command::Findings(arguments) => commands::findings::run(&arguments),
         Command::Rules(command) => commands::findings::rules(&command),

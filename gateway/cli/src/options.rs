@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use gridscope_transport::client_file::TrustOptions;
 
+use crate::queries::{JobFilter, any_of};
 use crate::when;
 
 /// The gateway to connect to.
@@ -13,12 +15,11 @@ pub struct Target {
     /// Use this data folder, whether or not a gateway is running on it.
     #[arg(long, value_name = "DIR")]
     pub data: Option<PathBuf>,
-    /// The gateway's URL. Your token, proxy or certificate is read from the usual locations of grid tools.
+    /// The gateway's URL. By default the url in /etc/gridscope/client.toml. Your token, proxy or certificate is read from the usual locations of grid tools.
     #[arg(long, env = "GRIDSCOPE_URL")]
     pub url: Option<String>,
-    /// Verify the gateway by this public-key pin instead of a CA.
-    #[arg(long, value_name = "sha256//...", env = "GRIDSCOPE_PIN")]
-    pub pin: Option<gridscope_transport::pin::Pin>,
+    #[command(flatten)]
+    pub trust: TrustOptions,
 }
 
 /// Where to read jobs from: a gateway, or a scheduler directly.
@@ -33,6 +34,15 @@ pub struct JobSource {
     /// Read your own jobs directly from the pool with this collector, without a gateway.
     #[arg(long, value_name = "COLLECTOR", conflicts_with = "data")]
     pub pool: Option<String>,
+    /// Read your own jobs directly from this host's schedulers, even if there is a gateway.
+    #[arg(long, conflicts_with = "data")]
+    pub direct: bool,
+}
+
+impl From<&Target> for JobSource {
+    fn from(target: &Target) -> JobSource {
+        JobSource { target: target.clone(), name: None, pool: None, direct: false }
+    }
 }
 
 impl JobSource {
@@ -83,7 +93,40 @@ pub struct Filters {
     #[arg(long)]
     pub origin: Vec<String>,
     #[command(flatten)]
+    pub kinds: JobKinds,
+    #[command(flatten)]
     pub time_range: TimeRange,
+}
+
+/// The filters by what a job is called and charged to.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Filters")]
+pub struct JobKinds {
+    /// Only jobs with this name, or in HTCondor this batch name. * stands for any text, and ? for any character.
+    #[arg(long, value_name = "PATTERN")]
+    job_name: Vec<String>,
+    /// Only this project's jobs. In Slurm, a project is an account.
+    #[arg(long, visible_alias = "account")]
+    project: Vec<String>,
+    /// Only jobs in this partition.
+    #[arg(long, value_delimiter = ',')]
+    partition: Vec<String>,
+    /// Only jobs with this quality of service.
+    #[arg(long, value_delimiter = ',')]
+    qos: Vec<String>,
+    /// Only jobs that ran this application, as `usage --by application` names it.
+    #[arg(long)]
+    application: Vec<String>,
+}
+
+impl JobKinds {
+    pub fn add_to(&self, filter: &mut JobFilter) {
+        filter.job_name = any_of(&self.job_name);
+        filter.project = any_of(&self.project);
+        filter.partition = any_of(&self.partition);
+        filter.qos = any_of(&self.qos);
+        filter.application = any_of(&self.application);
+    }
 }
 
 /// Where to find jobs' error files, if they are not at the paths on record.

@@ -17,6 +17,7 @@ use gridscope_store::embedded::Embedded;
 use tokio::runtime::Handle;
 
 use crate::options::JobSource;
+use crate::output;
 
 /// Returns whether the command-line tools of HTCondor or Slurm are installed.
 pub fn has_scheduler_tools() -> bool {
@@ -45,20 +46,34 @@ pub fn empty_gateway() -> anyhow::Result<Arc<Gateway>> {
     Ok(Handle::current().block_on(Gateway::open(Arc::new(Embedded::in_memory()?), GatewayOptions::default())))
 }
 
-/// Returns a gateway in memory that holds the caller's jobs, and with `with_slots` also the pool's slots.
-pub fn load_gateway(source: &JobSource, with_slots: bool) -> anyhow::Result<Arc<Gateway>> {
+/// Returns a gateway in memory that holds the caller's jobs, and with `with_slots` also the pool's slots. Also returns
+/// a description of what was read.
+///
+/// On a host with both schedulers, both are read. The failure of one is then only noted.
+pub fn load_gateway(source: &JobSource, with_slots: bool) -> anyhow::Result<(Arc<Gateway>, String)> {
     let account = process_account().context("cannot tell which account this is: set USER")?;
     let mut settings = settings()?;
     let mut sink = LocalSink { gateway: empty_gateway()?, runtime: Handle::current() };
-    if source.names_schedd_or_pool() || is_on_path("condor_q") {
+    let has_htcondor = source.names_schedd_or_pool() || is_on_path("condor_q");
+    let mut results = Vec::new();
+    if has_htcondor {
         let request =
             Request { account: &account, schedd: source.name.as_deref(), pool: source.pool.as_deref(), with_slots };
-        own_jobs::read(&request, &settings.htcondor, &mut sink).context("cannot read your jobs from the schedd")?;
-    } else {
+        let result = own_jobs::read(&request, &settings.htcondor, &mut sink);
+        results.push(("HTCondor", result.context("cannot read your jobs from the schedd")));
+    }
+    if !has_htcondor || (!source.names_schedd_or_pool() && slurm::discover::is_configured()) {
         settings.slurm.may_read_script_files = true;
-        slurm::monitor::Monitor::read_user_jobs(&account, &settings.slurm, &mut sink)
-            .context("cannot read your jobs from Slurm")?;
+        let result = slurm::monitor::Monitor::read_user_jobs(&account, &settings.slurm, &mut sink);
+        results.push(("Slurm", result.context("cannot read your jobs from Slurm")));
+    }
+    let schedulers = Vec::from_iter(results.iter().filter(|(_, result)| result.is_ok()).map(|(name, _)| *name));
+    let problems =
+        Vec::from_iter(results.iter().filter_map(|(_, result)| Some(format!("{:#}", result.as_ref().err()?))));
+    anyhow::ensure!(!schedulers.is_empty(), "{}", problems.join("; and "));
+    for problem in problems {
+        output::note(format!("note: {problem}"));
     }
     sink.runtime.block_on(sink.gateway.ingest.refresh())?;
-    Ok(sink.gateway)
+    Ok((sink.gateway, format!("the jobs of {account} in {}, read without a gateway", schedulers.join(" and "))))
 }

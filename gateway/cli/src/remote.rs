@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use gridscope_transport::client::{Client, RequestFailure, StatusCode, Url, parse_url};
+use gridscope_transport::client::{Client, RequestFailure, StatusCode, Trust, Url};
+use gridscope_transport::client_file::Endpoint;
 use gridscope_transport::credentials;
 use gridscope_transport::credentials::CredentialSource;
-use gridscope_transport::pin::Pin;
 use serde_json::Value;
 
 use crate::locked_key;
@@ -21,7 +21,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Remote {
     pub url: Url,
-    pin: Option<Pin>,
+    trust: Trust,
     /// The credentials that have not been tried yet. The last is tried next.
     untried_credentials: Vec<CredentialSource>,
     /// The HTTP client for the current credential.
@@ -29,8 +29,7 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn new(url: &str, pin: Option<Pin>) -> anyhow::Result<Remote> {
-        let url = parse_url(url)?;
+    pub fn new(Endpoint { url, trust }: Endpoint) -> anyhow::Result<Remote> {
         let is_tls = url.scheme() == "https";
         let mut untried_credentials = credentials::discover_for_person(is_tls)?;
         if untried_credentials.is_empty() {
@@ -42,7 +41,7 @@ impl Remote {
             bail!("{proxy_hint}set BEARER_TOKEN to a token for {url}; its admin makes one with `gridscope token`");
         }
         untried_credentials.reverse();
-        Ok(Remote { url, pin, untried_credentials, client: None })
+        Ok(Remote { url, trust, untried_credentials, client: None })
     }
 
     /// Posts a GraphQL request and returns the response's body.
@@ -86,7 +85,7 @@ impl Remote {
         let next = self.untried_credentials.pop().filter(|credential| errors.is_empty() || !credential.is_locked());
         let Some(credential) = next else { bail!("{}", errors.join("; and ")) };
         match locked_key::unlock(&credential) {
-            Ok(unlocked) => self.client = Some(Client::new(&self.url, self.pin, unlocked)?),
+            Ok(unlocked) => self.client = Some(Client::new(&self.url, &self.trust, unlocked)?),
             Err(error) => errors.push(format!("{error:#}")),
         }
         Ok(())

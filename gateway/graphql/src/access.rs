@@ -45,11 +45,13 @@ pub struct Rights {
     relays_for: Vec<String>,
     /// Whether the credential is a read-only token, which can change nothing whatever its role.
     read_only: bool,
+    /// Whether an agent may sign the accounts of its host in. False for other roles.
+    signs_in_users: bool,
 }
 
 impl From<Grant> for Rights {
-    fn from(Grant { role, origin, user, sites, projects, relays_for, read_only }: Grant) -> Self {
-        Rights { role: role.into(), origin, user, sites, projects, relays_for, read_only }
+    fn from(Grant { role, origin, user, sites, projects, relays_for, read_only, signs_in_users }: Grant) -> Self {
+        Rights { role: role.into(), origin, user, sites, projects, relays_for, read_only, signs_in_users }
     }
 }
 
@@ -61,7 +63,7 @@ pub struct Me {
     subject: String,
     /// The caller's verified VOMS attributes, with the primary attribute first.
     fqans: Vec<String>,
-    /// The groups in the caller's token that the gateway accepts.
+    /// The groups in the caller's token that the gateway accepts, or the caller's groups in the LDAP directory.
     groups: Vec<String>,
     /// The distinct roles in `grants`.
     roles: Vec<Role>,
@@ -141,11 +143,13 @@ pub struct NewToken {
     id: String,
     /// The secret, to be sent as a bearer token. The gateway cannot show the secret again.
     token: String,
+    /// The origin at which the token's account and projects are valid. Null for a renewal.
+    origin: Option<String>,
 }
 
 impl From<access::NewToken> for NewToken {
     fn from(token: access::NewToken) -> Self {
-        NewToken { id: token.id, token: token.secret }
+        NewToken { id: token.id, token: token.secret, origin: token.origin }
     }
 }
 

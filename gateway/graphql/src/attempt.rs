@@ -16,6 +16,7 @@ use crate::holds::Hold;
 use crate::limits::{REPORT_COST, SEARCH_COST};
 use crate::logs::Log;
 use crate::paging::page_type;
+use crate::queue::Queue;
 use crate::scalars::{State, Time, convert};
 use crate::series::{Footprint, NodeEvent, Series, SeriesChoice};
 use crate::why::Why;
@@ -76,6 +77,13 @@ pub struct AttemptNode {
     vo: Option<String>,
     /// The job's queue in the batch system, such as its Slurm partition. Null if the job has none on record.
     partition: Option<String>,
+    /// The job's quality of service in Slurm. Null if the job has none on record.
+    qos: Option<String>,
+    /// Slurm's billing units for the attempt's allocation. Null if unknown.
+    billing: Option<u32>,
+    /// The application that the attempt ran, by the names of its processes, its steps and its program. Null if none
+    /// was recognised.
+    application: Option<String>,
     /// The site where the attempt ran. Null if the attempt has not been placed, or the site is unknown.
     site: Option<String>,
     /// The machine on which the attempt ran, or for several machines a host list such as `n[01-04]`. Null if the
@@ -200,6 +208,9 @@ impl From<Attempt> for AttemptNode {
             nodes: request.nodes,
             queued: attempt.queued.map(Time),
             partition: description.partition.clone(),
+            qos: description.qos.clone(),
+            billing: attempt.request.billing,
+            application: gridscope_schema::applications::of_attempt(&attempt).map(String::from),
             memory_bytes: float(attempt.memory_bytes),
             disk_bytes: float(attempt.disk_bytes),
             requested_memory_bytes: float(request.memory_bytes),
@@ -228,6 +239,13 @@ impl AttemptNode {
     /// start. In a job array, only the next job to start has a planned time.
     async fn expected_start(&self, context: &Context<'_>) -> Result<Option<Time>> {
         Ok(jobs::attempt::expected_start(request(context), &self.record).await?.map(Time))
+    }
+
+    /// Where the attempt stands in its scheduler's queue. Null unless the attempt is pending, and is among the first
+    /// 10,000 jobs or arrays in the queue of a scheduler that is read live. A job that is deferred or waits for a
+    /// dependency is not in the queue yet.
+    async fn queue(&self, context: &Context<'_>) -> Result<Option<Queue>> {
+        Ok(jobs::attempt::queue_standing(request(context), &self.record).await?.map(Queue::from))
     }
 
     /// The tags on the attempt's job, sorted: all shared tags, and the caller's own.

@@ -82,6 +82,8 @@ pub struct BoardSite {
     links: Vec<Link>,
     /// The site's benchmark scores and pledges, earliest first.
     pledges: Vec<Pledge>,
+    /// The site's CO2 intensities and PUEs, earliest first.
+    emission_factors: Vec<EmissionFactor>,
     /// The site's own thresholds for colouring the statistics in job reports.
     thresholds: Vec<Threshold>,
     /// Whether the caller may call `postNotice` and `describeSite` for the site.
@@ -101,6 +103,7 @@ impl From<board::BoardSite> for BoardSite {
             queue_origins: site.queue_origins.clone(),
             links: convert(site.settings.links.clone()),
             pledges: convert(site.settings.pledges.clone()),
+            emission_factors: convert(site.settings.emission_factors.clone()),
             thresholds: convert(site.settings.thresholds.clone()),
             editable: site.is_editable,
             site,
@@ -177,5 +180,29 @@ impl From<settings::Pledge> for Pledge {
 impl From<Pledge> for settings::Pledge {
     fn from(Pledge { since, hs23_per_core, pledged_hs23 }: Pledge) -> Self {
         settings::Pledge { since: Rfc3339(since.0), hs23_per_core, pledged_hs23 }
+    }
+}
+
+/// What turns a site's measured energy into CO2. It applies until the site's next factor begins.
+#[derive(SimpleObject, InputObject)]
+#[graphql(input_name = "EmissionFactorInput")]
+pub struct EmissionFactor {
+    /// The time from which the factor applies.
+    since: Time,
+    /// The CO2 intensity of the site's electricity, in grams for a kWh.
+    grams_per_kwh: f64,
+    /// The site's power usage effectiveness: all of its energy divided by the energy of its computers.
+    pue: f64,
+}
+
+impl From<settings::EmissionFactor> for EmissionFactor {
+    fn from(settings::EmissionFactor { since, grams_per_kwh, pue }: settings::EmissionFactor) -> Self {
+        EmissionFactor { since: since.into(), grams_per_kwh, pue }
+    }
+}
+
+impl From<EmissionFactor> for settings::EmissionFactor {
+    fn from(EmissionFactor { since, grams_per_kwh, pue }: EmissionFactor) -> Self {
+        settings::EmissionFactor { since: Rfc3339(since.0), grams_per_kwh, pue }
     }
 }

@@ -32,7 +32,7 @@ pub fn error_response(message: impl ToString) -> Response {
     Response::from_errors(vec![ServerError::new(message.to_string(), None)])
 }
 
-/// Runs a request within the caller's scope, and adds the data's freshness under `extensions`. `search_permits`
+/// Runs a request within the caller's scope, and adds the data's freshness and the caller under `extensions`. `search_permits`
 /// limits how many searches of the store the caller has running.
 ///
 /// The future is boxed, or each crate that awaits it would compile all resolvers again.
@@ -60,6 +60,7 @@ async fn respond(
 ) -> gridscope_service::Result<Response> {
     let context = gateway.queries.context(effective_identity(identity, &request)?, search_permits).await?;
     let freshness = Freshness::from(gridscope_service::freshness::Freshness::of(&context).await);
+    let caller = context.identity.describe();
     let mut response = match limits::check_size(&request.query) {
         Ok(()) => {
             let request = unset_variables::remove_arguments(request).data(context).data(gateway.clone());
@@ -70,7 +71,9 @@ async fn respond(
     for error in &mut response.errors {
         limits::append_limit(&mut error.message);
     }
-    Ok(response.extension("freshness", async_graphql::to_value(freshness).unwrap_or_default()))
+    Ok(response
+        .extension("caller", caller.into())
+        .extension("freshness", async_graphql::to_value(freshness).unwrap_or_default()))
 }
 
 /// Returns the caller, or the account that the request's extension `viewAs` names.

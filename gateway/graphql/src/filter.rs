@@ -4,8 +4,9 @@ use async_graphql::{Enum, InputObject};
 use gridscope_schema::field::Field;
 use gridscope_service::jobs;
 use gridscope_store::query::Filter;
+use jiff::tz::TimeZone;
 
-use crate::scalars::{Retries, State, Time, convert};
+use crate::scalars::{LocalTime, Retries, State, convert};
 
 /// Selects attempts. An attempt must match every field that is given. A list matches any of its values, and a single
 /// value can be given in place of a list.
@@ -31,6 +32,13 @@ pub struct JobFilter {
     vo: Option<Vec<String>>,
     /// Matches the job's queue in the batch system, such as its Slurm partition.
     partition: Option<Vec<String>>,
+    /// Matches the job's quality of service in Slurm.
+    qos: Option<Vec<String>>,
+    /// Matches the application that was recognised for the attempt, such as `GROMACS`.
+    application: Option<Vec<String>>,
+    /// Matches the job's whole name, and in HTCondor also its batch name. `*` stands for any text, and `?` for any
+    /// character. Case matters.
+    job_name: Option<Vec<String>>,
     /// Matches the site where the attempt ran.
     site: Option<Vec<String>>,
     /// Matches any of the machines on which the attempt ran.
@@ -43,6 +51,9 @@ pub struct JobFilter {
     tag: Option<Vec<String>>,
     /// Matches the attempt's state.
     state: Option<Vec<State>>,
+    /// Matches Slurm's own name for how the attempt ended, such as `TIMEOUT`, or for why it waits, such as `Priority`.
+    /// If `state` is given too, an attempt must match only one of the two.
+    slurm_state: Option<Vec<String>>,
     /// Matches the attempt's exit code, which is the application's full code where there is one.
     exit_code: Option<Vec<i64>>,
     /// Matches the number of the signal that killed the program.
@@ -90,27 +101,28 @@ pub struct JobFilter {
     energy_joules: Option<Bounds>,
     /// Selects the attempts that were on a machine at this time. An attempt that was running when its scheduler last
     /// reported counts as still running.
-    running_at: Option<Time>,
+    running_at: Option<LocalTime>,
     /// Selects the attempts that were waiting to start at this time, whether held or not.
-    waiting_at: Option<Time>,
+    waiting_at: Option<LocalTime>,
     /// Selects the attempts that ended at or after this time.
-    ended_since: Option<Time>,
+    ended_since: Option<LocalTime>,
     /// Selects the attempts that ended before this time.
-    ended_until: Option<Time>,
+    ended_until: Option<LocalTime>,
     /// The start of a period that an attempt must overlap. Attempts that were over before this time are left out.
-    since: Option<Time>,
+    since: Option<LocalTime>,
     /// The end of a period that an attempt must overlap. Attempts that began at or after this time are left out.
-    until: Option<Time>,
+    until: Option<LocalTime>,
 }
 
 impl JobFilter {
     pub fn attempts(self, retries: Retries) -> Filter {
         jobs::JobFilter::from(self).attempts(retries.into())
     }
-}
 
-impl From<JobFilter> for jobs::JobFilter {
-    fn from(filter: JobFilter) -> Self {
+    /// Converts the filter, with `zone` as the time zone of the times that have no offset.
+    pub fn in_zone(self, zone: &TimeZone) -> jobs::JobFilter {
+        let filter = self;
+        let seconds = |time: LocalTime| time.seconds_in(zone);
         let bounds = [
             (Measure::WallSeconds, filter.wall_seconds),
             (Measure::WaitSeconds, filter.wait_seconds),
@@ -144,6 +156,10 @@ impl From<JobFilter> for jobs::JobFilter {
             project: filter.project,
             vo: filter.vo,
             partition: filter.partition,
+            qos: filter.qos,
+            application: filter.application,
+            job_name: filter.job_name,
+            slurm_state: filter.slurm_state,
             site: filter.site,
             host: filter.host,
             origin: filter.origin,
@@ -156,13 +172,19 @@ impl From<JobFilter> for jobs::JobFilter {
             state: filter.state.map(convert),
             unknown: filter.unknown.map(convert),
             bounds: bounds.collect(),
-            running_at: filter.running_at.map(Time::seconds),
-            waiting_at: filter.waiting_at.map(Time::seconds),
-            ended_since: filter.ended_since.map(Time::seconds),
-            ended_until: filter.ended_until.map(Time::seconds),
-            since: filter.since.map(Time::seconds),
-            until: filter.until.map(Time::seconds),
+            running_at: filter.running_at.map(seconds),
+            waiting_at: filter.waiting_at.map(seconds),
+            ended_since: filter.ended_since.map(seconds),
+            ended_until: filter.ended_until.map(seconds),
+            since: filter.since.map(seconds),
+            until: filter.until.map(seconds),
         }
+    }
+}
+
+impl From<JobFilter> for jobs::JobFilter {
+    fn from(filter: JobFilter) -> Self {
+        filter.in_zone(&TimeZone::UTC)
     }
 }
 
@@ -272,6 +294,10 @@ pub enum GroupBy {
     Vo,
     /// The job's queue in the batch system, such as its Slurm partition.
     Partition,
+    /// The job's quality of service in Slurm.
+    Qos,
+    /// The application that was recognised for the attempt.
+    Application,
     /// The site where the attempt ran.
     Site,
     /// The machine on which the attempt ran, or its host list if it ran on several.
@@ -304,6 +330,8 @@ impl From<GroupBy> for Field {
             GroupBy::Project => Field::Project,
             GroupBy::Vo => Field::Vo,
             GroupBy::Partition => Field::Partition,
+            GroupBy::Qos => Field::Qos,
+            GroupBy::Application => Field::Application,
             GroupBy::Site => Field::Site,
             GroupBy::Host => Field::Host,
             GroupBy::Origin => Field::Origin,

@@ -25,6 +25,10 @@ pub struct GroupKey {
     vo: Option<String>,
     /// The queue in the batch system. Null if not grouped by, or if unknown.
     partition: Option<String>,
+    /// The quality of service in Slurm. Null if not grouped by, or if unknown.
+    qos: Option<String>,
+    /// The application. Null if not grouped by, or if none was recognised.
+    application: Option<String>,
     /// The site where the attempts ran. Null if not grouped by, or if unknown.
     site: Option<String>,
     /// The machine or the host list where the attempts ran. Null if not grouped by, or if unknown.
@@ -57,6 +61,8 @@ impl From<groups::GroupKey> for GroupKey {
             project: key.project,
             vo: key.vo,
             partition: key.partition,
+            qos: key.qos,
+            application: key.application,
             site: key.site,
             host: key.host,
             origin: key.origin,

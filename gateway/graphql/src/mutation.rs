@@ -2,15 +2,16 @@
 
 use async_graphql::{Context, Object, Result};
 use gridscope_auth::{Grant, LOCAL_ORIGIN};
-use gridscope_service::access::InvitationRequest;
+use gridscope_service::access::{InvitationRequest, TokenRequest};
 use gridscope_service::annotations::{remarks, share_links};
 use gridscope_service::maintenance::withdrawals;
 use gridscope_service::sites::{notices, settings};
-use gridscope_service::{access, agents, incidents};
+use gridscope_service::{access, agents, budgets, incidents};
 
 use crate::access::{Invitation, NewToken, Role, Withdrawal};
 use crate::annotations::{NewRemark, NewShareLink, Remark};
-use crate::board::{Link, Pledge};
+use crate::board::{EmissionFactor, Link, Pledge};
+use crate::budgets::{Budget, NewBudget};
 use crate::context::{gateway, request};
 use crate::incidents::Incident;
 use crate::limits::{REPORT_COST, SEARCH_COST};
@@ -31,16 +32,22 @@ impl Mutation {
         &self,
         context: &Context<'_>,
         role: Role,
-        #[graphql(default_with = "LOCAL_ORIGIN.into()", desc = "The origin at which `user` and `projects` are valid.")]
-        origin: String,
+        #[graphql(
+            desc = "The origin at which `user` and `projects` are valid. By default the one origin at which they have \
+                          jobs, or else the gateway's only origin, or else `local`."
+        )]
+        origin: Option<String>,
         #[graphql(desc = "The account whose jobs count as the holder's own.")] user: Option<String>,
         #[graphql(default, desc = "The sites of a site admin or an agent.")] sites: Vec<String>,
         #[graphql(default, desc = "The projects and accounting groups of a lead.")] projects: Vec<String>,
         #[graphql(desc = "When the token expires. By default never.")] expires: Option<Time>,
         #[graphql(default, desc = "Whether the token can change nothing, whatever its role.")] read_only: bool,
+        #[graphql(default, desc = "Whether to accept an origin or a site that the gateway has not heard of.")]
+        allow_unknown: bool,
     ) -> Result<NewToken> {
-        let grant = Grant { role: role.into(), origin, user, sites, projects, relays_for: Vec::new(), read_only };
-        Ok(access::create_token(gateway(context), request(context), grant, expires.map(Time::seconds)).await?.into())
+        let grant = Grant { role: role.into(), user, sites, projects, read_only, ..Grant::admin(LOCAL_ORIGIN) };
+        let token = TokenRequest { grant, origin, expires: expires.map(Time::seconds), allows_unknown: allow_unknown };
+        Ok(access::create_token(gateway(context), request(context), token).await?.into())
     }
 
     /// Issues a new token with the rights and the holder of an existing token. The existing token may have expired, and
@@ -58,6 +65,7 @@ impl Mutation {
 
     /// Allows an agent to report under an origin, with a new token or with its certificate. For admins.
     #[graphql(complexity = "SEARCH_COST")]
+    #[allow(clippy::too_many_arguments, reason = "they are the field's arguments")]
     async fn invite_agent(
         &self,
         context: &Context<'_>,
@@ -67,8 +75,20 @@ impl Mutation {
         #[graphql(default, desc = "The sites that the agent is trusted to report on.")] sites: Vec<String>,
         #[graphql(default, desc = "The other origins whose records the agent may relay.")] relays_for: Vec<String>,
         #[graphql(desc = "When the invitation expires. By default never.")] expires: Option<Time>,
+        #[graphql(
+            default,
+            desc = "Whether the agent may sign the accounts of its host in, each as a plain user at its origin."
+        )]
+        signs_in_users: bool,
     ) -> Result<Invitation> {
-        let agent = InvitationRequest { origin, subject, sites, relays_for, expires: expires.map(Time::seconds) };
+        let agent = InvitationRequest {
+            origin,
+            subject,
+            sites,
+            relays_for,
+            signs_in_users,
+            expires: expires.map(Time::seconds),
+        };
         Ok(access::invite_agent(gateway(context), request(context), agent).await?.into())
     }
 
@@ -168,7 +188,7 @@ impl Mutation {
         Ok(gateway(context).subscriptions(request(context)).unsubscribe(id).await?)
     }
 
-    /// Replaces a site's links, pledges or thresholds. A list that is not given stays as it is. Always returns true.
+    /// Replaces a site's links, pledges, thresholds or emission factors. A list that is not given stays as it is. Always returns true.
     /// For admins, and for the site's admins.
     #[graphql(complexity = "SEARCH_COST")]
     async fn describe_site(
@@ -178,14 +198,36 @@ impl Mutation {
         links: Option<Vec<Link>>,
         pledges: Option<Vec<Pledge>>,
         thresholds: Option<Vec<Threshold>>,
+        emission_factors: Option<Vec<EmissionFactor>>,
     ) -> Result<bool> {
         let update = settings::SiteUpdate {
             links: links.map(convert),
             pledges: pledges.map(convert),
             thresholds: thresholds.map(convert),
+            emission_factors: emission_factors.map(convert),
         };
         settings::update(request(context), &site, update).await?;
         Ok(true)
+    }
+
+    /// Gives a project a budget. It replaces the project's budgets in the same unit whose periods overlap with its own.
+    /// For admins, and for the admins of the site that has the origin's name.
+    #[graphql(complexity = "SEARCH_COST")]
+    async fn set_budget(&self, context: &Context<'_>, budget: NewBudget) -> Result<Budget> {
+        Ok(budgets::set(request(context), budget.origin.clone(), budget.into()).await?.into())
+    }
+
+    /// Removes all budgets of a project. Returns false if it has none. For the callers who may set them.
+    #[graphql(complexity = "SEARCH_COST")]
+    async fn remove_budgets(
+        &self,
+        context: &Context<'_>,
+        project: String,
+        #[graphql(desc = "The project's origin. By default the origin at which the project has jobs.")] origin: Option<
+            String,
+        >,
+    ) -> Result<bool> {
+        Ok(budgets::remove(request(context), origin, &project).await?)
     }
 
     /// Adds a tag or a note to a job. For any caller who may write and may see the job.

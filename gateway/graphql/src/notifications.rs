@@ -20,10 +20,12 @@ pub enum Event {
     Failing,
     /// Jobs of one of the subscriber's tasks are held, and not by hand.
     Held,
-    /// An incident has opened.
+    /// An incident has opened or closed.
     Incident,
     /// A weekly summary of what was wasted is due.
     Digest,
+    /// A project that the subscriber leads or has jobs in has used 80 % of its budget, or all of it.
+    Budget,
 }
 
 /// One person's subscription to notifications by mail.

@@ -10,15 +10,17 @@ use gridscope_service::jobs::{groups, histogram, holds, paging, search};
 use gridscope_service::node_metrics::nodes::NodeFilter;
 use gridscope_service::node_metrics::{cluster, nodes};
 use gridscope_service::reports::job::Reader;
+use gridscope_service::reports::period::PeriodRequest;
 use gridscope_service::sites::{board, capacity, notices, pledges, totals};
 use gridscope_service::tasks::TaskListRequest;
 use gridscope_service::usage::{Intervals, timeline};
-use gridscope_service::{access, agents, incidents, jobs, reports, tasks, usage};
+use gridscope_service::{access, agents, budgets, incidents, jobs, reports, tasks, usage};
 
 use crate::access::{Import, Me, Token};
 use crate::agents::Agent;
 use crate::attempt::{AttemptPage, HoldPage};
 use crate::board::BoardSite;
+use crate::budgets::Budget;
 use crate::cluster::Cluster;
 use crate::context::{gateway, request};
 use crate::filter::{GroupBy, HoldFilter, JobFilter, Measure};
@@ -33,7 +35,7 @@ use crate::nodes::Node;
 use crate::notices::Notice;
 use crate::notifications::Notifications;
 use crate::report_types::{Choice, Drawing, Report};
-use crate::scalars::{Retries, Time, convert};
+use crate::scalars::{LocalTime, Retries, Time, convert};
 use crate::search::Hit;
 use crate::series::Metric;
 use crate::sites::{Capacity, CapacityStep, Delivery, Site};
@@ -170,8 +172,16 @@ impl Query {
         #[graphql(default)] filter: JobFilter,
         #[graphql(default = "UTC", desc = "The IANA name of the time zone in which days and months begin.")]
         time_zone: String,
+        #[graphql(
+            default_with = "vec![GroupBy::Site, GroupBy::Vo]",
+            desc = "The fields that divide each month's usage, in the CSV too."
+        )]
+        by: Vec<GroupBy>,
+        #[graphql(default = true, desc = "False leaves out people's names.")] names: bool,
     ) -> Result<Report> {
-        Ok(Report(reports::period::report(request(context), filter.into(), time_zone).await?))
+        let filter = filter.in_zone(&usage::time_zone(&time_zone)?);
+        let period = PeriodRequest { filter, time_zone, by: convert(by), with_names: names };
+        Ok(Report(reports::period::report(request(context), period).await?))
     }
 
     /// The current state of a site's nodes. For the site's admins, and for people who have jobs at the site. Null if
@@ -287,8 +297,26 @@ impl Query {
         time_zone: String,
     ) -> Result<UsageReport> {
         let zone = usage::time_zone(&time_zone)?;
+        let filter = filter.in_zone(&zone);
         let split = interval.map(|interval| (interval.into(), zone));
-        Ok(usage::report(request(context), &filter.into(), &convert(by), split).await?.into())
+        Ok(usage::report(request(context), &filter, &convert(by), split).await?.into())
+    }
+
+    /// The budgets of the projects that the caller leads or has jobs in, sorted by origin and project. Managers,
+    /// support and admins get all budgets, and site admins get those of the origin that has their site's name.
+    #[graphql(complexity = "4 * SEARCH_COST + 100 * child_complexity")]
+    async fn budgets(
+        &self,
+        context: &Context<'_>,
+        #[graphql(desc = "The projects to include. By default all projects.")] project: Option<Vec<String>>,
+        #[graphql(default, desc = "Also lists the budgets whose period is over.")] ended: bool,
+    ) -> Result<Vec<Budget>> {
+        Ok(convert(budgets::list(request(context), project, ended).await?))
+    }
+
+    /// The time on the gateway's clock.
+    async fn time(&self, context: &Context<'_>) -> Time {
+        Time(request(context).now)
     }
 
     /// The URL at which others reach the gateway. Null until a gateway has served this store.
@@ -401,13 +429,14 @@ impl Query {
         &self,
         context: &Context<'_>,
         #[graphql(desc = "The names of the sites to include. By default all sites.")] site: Option<Vec<String>>,
-        #[graphql(desc = "The start of the period.")] since: Time,
-        #[graphql(desc = "The end of the period, which is not included.")] until: Time,
+        #[graphql(desc = "The start of the period.")] since: LocalTime,
+        #[graphql(desc = "The end of the period, which is not included.")] until: LocalTime,
         interval: Interval,
         #[graphql(default = "UTC", desc = "The IANA name of the time zone in which days and months begin.")]
         time_zone: String,
     ) -> Result<Vec<CapacityStep>> {
-        let intervals = Intervals::new(since.0..until.0, interval.into(), usage::time_zone(&time_zone)?)?;
+        let zone = usage::time_zone(&time_zone)?;
+        let intervals = Intervals::new(since.seconds_in(&zone)..until.seconds_in(&zone), interval.into(), zone)?;
         Ok(convert(capacity::by_interval(request(context), site, &intervals).await?))
     }
 
@@ -417,13 +446,14 @@ impl Query {
     async fn deliveries(
         &self,
         context: &Context<'_>,
-        #[graphql(desc = "The start of the period.")] since: Time,
-        #[graphql(desc = "The end of the period, which is not included.")] until: Time,
+        #[graphql(desc = "The start of the period.")] since: LocalTime,
+        #[graphql(desc = "The end of the period, which is not included.")] until: LocalTime,
         interval: Interval,
         #[graphql(default = "UTC", desc = "The IANA name of the time zone in which days and months begin.")]
         time_zone: String,
     ) -> Result<Vec<Delivery>> {
-        let intervals = Intervals::new(since.0..until.0, interval.into(), usage::time_zone(&time_zone)?)?;
+        let zone = usage::time_zone(&time_zone)?;
+        let intervals = Intervals::new(since.seconds_in(&zone)..until.seconds_in(&zone), interval.into(), zone)?;
         Ok(convert(pledges::delivered(request(context), &intervals).await?))
     }
 

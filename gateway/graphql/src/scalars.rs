@@ -1,10 +1,14 @@
 //! Times, and the enumerations of the model.
 
-use async_graphql::{Enum, InputValueError, InputValueResult, Scalar, ScalarType, Value};
-use gridscope_runtime::clock;
+use std::borrow::Cow;
+
+use async_graphql::registry::Registry;
+use async_graphql::{Enum, InputType, InputValueError, InputValueResult, Scalar, ScalarType, Value};
 use gridscope_runtime::clock::Rfc3339;
+use gridscope_runtime::{clock, when};
 use gridscope_schema::UnixSeconds;
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Time(pub UnixSeconds);
@@ -16,22 +20,66 @@ impl Time {
 }
 
 /// A time in RFC 3339 format, such as `2026-12-25T05:00:00Z`. An input can also be a whole number of seconds since
-/// 1970.
+/// 1970, or what the command line's `--since` takes: a date such as `2026-12-01` or `2026-12`, `2026-12-01 14:00`,
+/// `yesterday`, or a time ago such as `7d`. A time without an offset is in the field's `timeZone`, or else in UTC.
 #[Scalar]
 impl ScalarType for Time {
     fn parse(value: Value) -> InputValueResult<Self> {
-        let timestamp = match &value {
-            Value::String(text) => text.parse().ok(),
-            Value::Number(number) => number.as_i64().and_then(|seconds| Timestamp::from_second(seconds).ok()),
-            _ => None,
-        };
-        let problem =
-            || InputValueError::custom(format!("{value} is neither Unix seconds nor a time like 2026-12-25T05:00:00Z"));
-        timestamp.map(|timestamp: Timestamp| Time(timestamp.as_second())).ok_or_else(problem)
+        seconds_in(&value, &TimeZone::UTC).map(Time).map_err(InputValueError::custom)
     }
 
     fn to_value(&self) -> Value {
         Value::String(clock::timestamp(self.0).to_string())
+    }
+}
+
+fn seconds_in(value: &Value, zone: &TimeZone) -> Result<UnixSeconds, String> {
+    let seconds = match value {
+        Value::String(text) => when::parse_past_in(text, zone).ok(),
+        Value::Number(number) => number.as_i64().filter(|seconds| Timestamp::from_second(*seconds).is_ok()),
+        _ => None,
+    };
+    seconds.ok_or_else(|| {
+        format!("{value} is neither Unix seconds nor a time like 2026-12-25, 2026-12-25T05:00:00Z or 7d")
+    })
+}
+
+/// An input of the type [`Time`], for a field whose time zone is another of its arguments.
+#[derive(Clone)]
+pub struct LocalTime {
+    input: Value,
+    in_utc: Time,
+}
+
+impl LocalTime {
+    pub fn seconds_in(&self, zone: &TimeZone) -> UnixSeconds {
+        seconds_in(&self.input, zone).unwrap_or(self.in_utc.0)
+    }
+}
+
+impl InputType for LocalTime {
+    type RawValueType = Self;
+
+    fn type_name() -> Cow<'static, str> {
+        <Time as InputType>::type_name()
+    }
+
+    fn create_type_info(registry: &mut Registry) -> String {
+        <Time as InputType>::create_type_info(registry)
+    }
+
+    fn parse(value: Option<Value>) -> InputValueResult<Self> {
+        let input = value.unwrap_or_default();
+        let in_utc = seconds_in(&input, &TimeZone::UTC).map(Time).map_err(InputValueError::custom)?;
+        Ok(LocalTime { input, in_utc })
+    }
+
+    fn to_value(&self) -> Value {
+        self.input.clone()
+    }
+
+    fn as_raw_value(&self) -> Option<&Self> {
+        Some(self)
     }
 }
 

@@ -210,6 +210,23 @@ pub struct Footprint {
     /// The power metrics from which `energyJoules` was computed. Only `node_power` covers whole nodes, and the other
     /// metrics cover single components.
     energy_from: Vec<String>,
+    /// The five names whose processes used the most CPU time, with the busiest first.
+    processes: Vec<Process>,
+}
+
+/// All processes of an attempt that have one name.
+#[derive(SimpleObject)]
+pub struct Process {
+    /// The name, which the kernel cuts to 15 bytes.
+    name: String,
+    /// The sampled CPU time, in seconds. The time between a process's last sample and its end is missing.
+    cpu_seconds: f64,
+}
+
+impl From<facts::ProcessUsage> for Process {
+    fn from(process: facts::ProcessUsage) -> Self {
+        Process { name: process.name, cpu_seconds: process.cpu_millis as f64 / 1000.0 }
+    }
 }
 
 impl From<facts::Footprint> for Footprint {
@@ -219,6 +236,7 @@ impl From<facts::Footprint> for Footprint {
             metrics: convert(footprint.metrics),
             energy_joules: footprint.energy_joules.map(|joules| joules as f64),
             energy_from: footprint.energy_from,
+            processes: convert(footprint.processes),
         }
     }
 }

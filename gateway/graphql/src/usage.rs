@@ -55,6 +55,40 @@ impl Usage {
         self.0.total().cpu_efficiency()
     }
 
+    /// Slurm's billing units times seconds. Null if no attempt has billing units.
+    async fn billing_seconds(&self) -> Option<f64> {
+        self.0.billing_seconds()
+    }
+
+    /// The core-seconds of the attempts whose billing units are unknown, which `billingSeconds` leaves out.
+    async fn unbilled_core_seconds(&self) -> f64 {
+        self.0.unbilled_core_seconds() as f64
+    }
+
+    /// The measured energy, in joules, of as much of each attempt's hardware as was measured. An attempt's energy is
+    /// spread evenly over its run. Null if no attempt's energy was measured.
+    async fn energy_joules(&self) -> Option<f64> {
+        self.0.energy_joules()
+    }
+
+    /// The core-seconds of the attempts whose energy is unknown, which `energyJoules` leaves out.
+    async fn unmeasured_core_seconds(&self) -> f64 {
+        self.0.unmetered_core_seconds() as f64
+    }
+
+    /// The CO2 of `energyJoules`, in grams: the energy times its site's PUE and CO2 intensity. Null if no energy was
+    /// measured at a site that has an emission factor. Only `Query.usage` computes this.
+    #[graphql(name = "co2Grams")]
+    async fn co2_grams(&self) -> Option<f64> {
+        self.0.co2_grams()
+    }
+
+    /// The part of `energyJoules` that `co2Grams` leaves out. Null if no attempt's energy was measured.
+    #[graphql(name = "joulesWithoutCo2")]
+    async fn joules_without_co2(&self) -> Option<f64> {
+        self.0.joules_without_factor()
+    }
+
     /// The core-seconds of the attempts that succeeded.
     async fn succeeded_core_seconds(&self) -> f64 {
         self.0.core_seconds_in(&[State::Succeeded]) as f64

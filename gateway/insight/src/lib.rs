@@ -3,6 +3,7 @@
 //! Everything here is a pure function of records. The gateway fetches the records and passes them in.
 
 pub mod binning;
+pub mod budgets;
 mod cause;
 pub mod coverage;
 mod diagnosis;
@@ -15,6 +16,7 @@ pub mod job_metrics;
 pub mod phases;
 pub mod pledges;
 mod progress;
+pub mod queue;
 pub mod rate;
 mod remedy;
 pub mod rules;

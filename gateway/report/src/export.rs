@@ -72,8 +72,7 @@ fn write_charts(writer: &mut Writer, report: &Report) -> csv::Result<()> {
 /// each line.
 pub fn csv(report: &Report) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    let export_table = report.sections.iter().flat_map(|section| &section.tables).find(|table| table.is_export);
-    let written = match export_table {
+    let written = match &report.export {
         Some(table) => write_table(&mut writer, table),
         None => write_charts(&mut writer, report),
     };

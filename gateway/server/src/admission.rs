@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use gridscope_auth::{Authenticator, Credential, Identity, PresentedCredential, rename_grant};
+use gridscope_auth::{Authenticator, Credential, Identity, PresentedCredential, rename_author, rename_grant};
+use gridscope_runtime::text;
 use gridscope_service::Gateway;
 use gridscope_store::StoreError;
 use gridscope_transport::listener::Peer;
+use gridscope_transport::sign_in_socket::{ACCOUNT_HEADER, LocalPeer};
 use gridscope_transport::{Refusal, bearer_token};
 
 use crate::cookies;
@@ -51,6 +53,25 @@ impl Admission {
     /// Authenticates a request, and applies its caller's limits.
     pub async fn admit(&self, head: &Parts) -> Result<(Identity, Permit), Refusal> {
         let identity = self.authenticate(head).await.map_err(|refusal| self.record_refusal(head, refusal))?;
+        let permit = self.apply_limits(&self.caller_limits, &identity.subject)?;
+        Ok((identity, permit))
+    }
+
+    /// Like [`Admission::admit`]. If an agent sends the request for an account of its host, that account is the caller.
+    pub async fn admit_caller_or_account(&self, head: &Parts) -> Result<(Identity, Permit), Refusal> {
+        let Some(account) = head.headers.get(ACCOUNT_HEADER) else { return self.admit(head).await };
+        let refuse = |refusal| self.record_refusal(head, refusal);
+        let agent = self.authenticate(head).await.map_err(refuse)?;
+        let identity = self.authenticator.vouch(&agent, &text::decode(account.as_bytes()));
+        let identity = identity.map_err(auth_refusal).map_err(refuse)?;
+        let permit = self.apply_limits(&self.caller_limits, &identity.subject)?;
+        Ok((identity, permit))
+    }
+
+    /// Admits an account of the gateway's own host.
+    pub async fn admit_local_account(&self, peer: LocalPeer) -> Result<(Identity, Permit), Refusal> {
+        let identity = self.authenticator.vouch(&Identity::folder_owner(), &peer.account().await?);
+        let identity = self.with_current_names(identity.map_err(auth_refusal)?).await?;
         let permit = self.apply_limits(&self.caller_limits, &identity.subject)?;
         Ok((identity, permit))
     }
@@ -97,6 +118,7 @@ impl Admission {
         for (grant, _) in &mut identity.grants {
             rename_grant(&renames, grant);
         }
+        rename_author(&renames, &mut identity.subject);
         Ok(identity)
     }
 
@@ -110,7 +132,7 @@ impl Admission {
     }
 }
 
-fn client_address(head: &Parts) -> String {
+pub fn client_address(head: &Parts) -> String {
     head.extensions.get::<Peer>().map(|peer| peer.address.to_string()).unwrap_or_default()
 }
 

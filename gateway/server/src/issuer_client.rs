@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use gridscope_auth::{HttpClient, HttpError, HttpMethod, HttpRequest};
 use gridscope_transport::client;
-use gridscope_transport::client::{Client, ClientCredential, RequestFailure, Url};
+use gridscope_transport::client::{Client, ClientCredential, RequestFailure, Trust, Url};
 
 /// Trusts the grid's and the system's CAs, and presents no credential of its own.
 pub struct IssuerClient;
@@ -23,7 +23,8 @@ impl HttpClient for IssuerClient {
 
     async fn send(&self, request: HttpRequest) -> Result<Vec<u8>, HttpError> {
         // Creating a client reads the CAs from disk, so each request uses the current CAs.
-        let client = tokio::task::block_in_place(|| Client::new(&request.url, None, ClientCredential::Anonymous));
+        let client =
+            tokio::task::block_in_place(|| Client::new(&request.url, &Trust::KnownCas, ClientCredential::Anonymous));
         let client = client.map_err(|error| HttpError { status: None, message: format!("{error:#}") })?;
         let builder = match request.method {
             HttpMethod::Get => client.get(),

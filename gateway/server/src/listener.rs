@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use gridscope_auth::{Authenticator, AuthenticatorParts};
+use gridscope_auth::{Authenticator, AuthenticatorParts, Directory, LdapSettings};
 use gridscope_service::Gateway;
 use gridscope_service::address::Address;
+use gridscope_transport::client::Trust;
 use gridscope_transport::{client, host_name, listener, pin};
 use tokio::runtime::Handle;
 
@@ -52,6 +53,7 @@ pub struct PublicServer {
     pub bound_url: String,
     /// The address under which others reach the gateway.
     pub public_address: Address,
+    pub admission: Arc<Admission>,
 }
 
 impl ListenOptions {
@@ -121,16 +123,22 @@ impl ListenOptions {
             tokens: gateway.tokens.clone(),
             sessions: gateway.sessions.clone(),
             certificate_verifier,
+            directory: settings.auth.ldap.as_ref().map(directory).transpose().context("auth.ldap")?,
         };
         let authenticator = Authenticator::start(&settings.auth, &public_address.url, parts)?;
-        let admission = Admission::new(gateway.clone(), authenticator, &public_address.url, settings);
-        let router = routes::public(admission, assets);
+        let admission = Arc::new(Admission::new(gateway.clone(), authenticator, &public_address.url, settings));
+        let router = routes::public(admission.clone(), assets);
         let task = ServerTask::spawn(|stop| async move {
             match tls {
                 Some(tls) => tls.serve(socket, router, stop).await,
                 None => listener::serve(socket, None, router, stop).await,
             }
         });
-        Ok(PublicServer { _task: task, bound_url, public_address })
+        Ok(PublicServer { _task: task, bound_url, public_address, admission })
     }
+}
+
+fn directory(settings: &LdapSettings) -> anyhow::Result<Directory> {
+    let trust = settings.ca_file.clone().map_or(Trust::KnownCas, Trust::CaFile);
+    Directory::new(settings, client::anonymous_tls_config(&trust)?)
 }

@@ -1,4 +1,4 @@
-//! Sends notifications by SMTP and to webhooks. Text that users wrote stays plain text in both.
+//! Sends notifications by SMTP, to webhooks and to Alertmanager. Text that users wrote stays plain text.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,15 +8,17 @@ use async_trait::async_trait;
 use gridscope_auth::grid::Verifier;
 use gridscope_runtime::text;
 use gridscope_service::notifications;
-use gridscope_service::notifications::Notifier;
-use gridscope_service::notifications::channels::{Hook, Mailer, Message, Undelivered};
-use gridscope_service::notifications::settings::{MailSecurity, MailSettings};
-use gridscope_transport::client::{Client, ClientCredential, RequestFailure, parse_url};
+use gridscope_service::notifications::alerts::Alert;
+use gridscope_service::notifications::channels::{AlertReceiver, Hook, Mailer, Message, Undelivered};
+use gridscope_service::notifications::settings::{AlertmanagerSettings, MailSecurity, MailSettings};
+use gridscope_service::notifications::{Channels, Notifier};
+use gridscope_transport::client::{Client, ClientCredential, RequestFailure, Trust, parse_url};
+use gridscope_transport::credentials::CredentialSource;
 use lettre::message::Mailbox;
 use lettre::message::header::{ContentType, HeaderName, HeaderValue};
 use lettre::transport::smtp::authentication::Credentials;
 use lettre::{Address, SmtpTransport, Transport};
-use serde_json::json;
+use serde_json::{Value, json};
 
 const SEND_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_WEBHOOK_RESPONSE_BYTES: usize = 1 << 20;
@@ -32,10 +34,16 @@ pub fn notifier(
     }
     let mut webhooks: Vec<Box<dyn Hook>> = Vec::new();
     for (index, webhook) in settings.webhooks.iter().enumerate() {
-        let client = HttpWebhook::new(&webhook.url).with_context(|| format!("notify.webhooks[{index}]"))?;
+        let client = HttpWebhook::new(&webhook.url, &Trust::KnownCas, ClientCredential::Anonymous)
+            .with_context(|| format!("notify.webhooks[{index}]"))?;
         webhooks.push(Box::new(client));
     }
-    Ok(Notifier::new(settings, mailer, webhooks, certificates))
+    let mut alert_receivers: Vec<Box<dyn AlertReceiver>> = Vec::new();
+    for (index, alertmanager) in settings.alertmanagers.iter().enumerate() {
+        let client = alertmanager_client(alertmanager).with_context(|| format!("notify.alertmanagers[{index}]"))?;
+        alert_receivers.push(Box::new(client));
+    }
+    Ok(Notifier::new(settings, Channels { mailer, hooks: webhooks, alert_receivers }, certificates))
 }
 
 /// Returns the error for a failure that affects only one recipient.
@@ -122,7 +130,7 @@ impl Mailer for SmtpMailer {
     }
 }
 
-/// The client for one webhook. The webhook's URL is a secret, so error messages name only its host.
+/// The client for one webhook or Alertmanager. The URL is a secret, so error messages name only its host.
 struct HttpWebhook {
     client: Client,
     url: String,
@@ -130,14 +138,22 @@ struct HttpWebhook {
 }
 
 impl HttpWebhook {
-    fn new(text: &str) -> anyhow::Result<HttpWebhook> {
+    fn new(text: &str, trust: &Trust, credential: ClientCredential) -> anyhow::Result<HttpWebhook> {
         // The parser's own error is dropped, because it repeats the URL.
         let parsed = parse_url(text).map_err(|_| anyhow!("`url` is no http(s) address"))?;
         let host = parsed.host_str().unwrap_or_default().to_owned();
         let url = parsed.as_str().trim_end_matches('/').to_owned();
-        match Client::new(&parsed, None, ClientCredential::Anonymous) {
+        match Client::new(&parsed, trust, credential) {
             Ok(client) => Ok(HttpWebhook { client, url, host }),
             Err(error) => Err(anyhow::Error::msg(format!("{error:#}").replace(&url, &host))),
+        }
+    }
+
+    async fn post_json(&self, body: &Value) -> Result<(), String> {
+        match self.client.send(self.client.post_json(body), SEND_TIMEOUT, MAX_WEBHOOK_RESPONSE_BYTES).await {
+            Ok(_) => Ok(()),
+            Err(RequestFailure::Refused(refusal)) => Err(format!("{} answers {}", self.host, refusal.status)),
+            Err(failure) => Err(failure.to_string().replace(&self.url, &self.host)),
         }
     }
 }
@@ -149,12 +165,30 @@ impl Hook for HttpWebhook {
     }
 
     async fn post(&self, text: String) -> Result<(), Undelivered> {
-        let request = self.client.post_json(&json!({ "text": text }));
-        let problem = match self.client.send(request, SEND_TIMEOUT, MAX_WEBHOOK_RESPONSE_BYTES).await {
-            Ok(_) => return Ok(()),
-            Err(RequestFailure::Refused(refusal)) => format!("{} answers {}", self.host, refusal.status),
-            Err(failure) => failure.to_string().replace(&self.url, &self.host),
-        };
-        Err(recipient_failure(problem))
+        self.post_json(&json!({ "text": text })).await.map_err(recipient_failure)
     }
+}
+
+#[async_trait]
+impl AlertReceiver for HttpWebhook {
+    async fn post(&self, alerts: &[Alert]) -> Result<(), String> {
+        self.post_json(&json!(alerts)).await.map_err(|problem| format!("Alertmanager: {problem}"))
+    }
+}
+
+fn alertmanager_client(settings: &AlertmanagerSettings) -> anyhow::Result<HttpWebhook> {
+    let is_valid_label = |name: &String| {
+        name.starts_with(|first: char| !first.is_ascii_digit())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    ensure!(
+        settings.labels.keys().all(is_valid_label),
+        "a label's name has letters, digits and underscores, and begins with no digit"
+    );
+    let credential = match &settings.token_file {
+        Some(path) => CredentialSource::from_token_file(path)?.load()?,
+        None => ClientCredential::Anonymous,
+    };
+    let url = format!("{}/api/v2/alerts", settings.url.trim_end_matches('/').trim_end_matches("/api/v2/alerts"));
+    HttpWebhook::new(&url, &settings.ca_file.clone().map_or(Trust::KnownCas, Trust::CaFile), credential)
 }

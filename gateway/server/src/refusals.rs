@@ -5,6 +5,7 @@ use gridscope_auth::AuthError;
 use gridscope_service::ingest::agents::{IntakeError, RefusalKind};
 use gridscope_store::StoreError;
 use gridscope_transport::Refusal;
+use gridscope_transport::sign_in_socket::NO_SIGN_IN;
 
 /// The error code for a store that is unavailable or damaged.
 pub const STORE_ERROR_CODE: &str = "store";
@@ -20,6 +21,13 @@ pub fn store_refusal(error: StoreError) -> Refusal {
 
 pub fn auth_refusal(error: AuthError) -> Refusal {
     match error {
+        AuthError::Refused(refusal) if refusal.code == NO_SIGN_IN => {
+            Refusal::new(StatusCode::FORBIDDEN, refusal.code, refusal.message)
+        }
+        AuthError::TooManyFailures { retry_after_seconds } => {
+            let message = "too many tries have failed: try again in five minutes";
+            Refusal::new(StatusCode::TOO_MANY_REQUESTS, "rate", message).retry_after(retry_after_seconds)
+        }
         AuthError::Refused(refusal) => Refusal::new(StatusCode::UNAUTHORIZED, refusal.code, refusal.message),
         AuthError::IssuerUnavailable(problem) => {
             let message =

@@ -11,6 +11,7 @@ use gridscope_agent::sources::watch::Scheduler;
 use gridscope_auth::{Credential, Grant, LOCAL_ORIGIN, fingerprint};
 use gridscope_runtime::log::note;
 use gridscope_service::{Gateway, maintenance, watch};
+use gridscope_transport::sign_in_socket::SignInSocket;
 use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -20,11 +21,12 @@ use tracing::subscriber::NoSubscriber;
 use crate::data_folder::{DEFAULT_NAME, DEMO_NAME, DataFolder, OpenDataFolder, OpenOptions};
 use crate::demo::{Demo, DemoOptions};
 use crate::listener::{ListenOptions, PublicServer};
-use crate::local_agent;
 use crate::local_agent::{AgentTask, LocalSink};
 use crate::routes::Assets;
+use crate::server_task::ServerTask;
 use crate::settings::{Settings, SettingsFile};
 use crate::store_location::StoreLocation;
+use crate::{local_agent, routes};
 
 /// How a gateway describes itself in the data folder's lock file.
 const LOCK_PURPOSE: &str = "a gateway";
@@ -153,6 +155,8 @@ impl<'a> Setup<'a> {
     fn run(&self, gateway: &Arc<Gateway>, sources: Vec<LocalSource>, startup_grant: Grant) -> anyhow::Result<()> {
         let shutdown = gridscope_runtime::signals::shutdown()?;
         let server = self.arguments.listen_options.start(gateway, &self.folder.0, &self.settings, self.assets)?;
+        let reads_this_host = sources.iter().any(|source| matches!(source, LocalSource::Agent(_)));
+        let _sign_in_server = (reads_this_host && self.settings.server.sign_in_socket).then(|| serve_sign_in(&server));
         let mut threads = SourceThreads::spawn(sources, gateway);
         print_credentials(gateway, &server, startup_grant)?;
         self.print_hints()?;
@@ -195,6 +199,21 @@ impl<'a> Setup<'a> {
             "The link signs one browser in; `{program} open{data}` makes another. Or try `{program} status{data}`."
         ));
         Ok(())
+    }
+}
+
+/// Signs this host's accounts in, if this account may listen in the sign-in folder.
+fn serve_sign_in(server: &PublicServer) -> Option<ServerTask> {
+    match SignInSocket::bind() {
+        Ok(socket) => {
+            note("This host's accounts can run `gridscope status`, and each sees its own jobs.");
+            let routes = routes::for_local_accounts(server.admission.clone());
+            Some(ServerTask::spawn(|stop| socket.serve(routes, stop)))
+        }
+        Err(error) => {
+            note(format!("This host's other accounts are not signed in: {error:#}."));
+            None
+        }
     }
 }
 

@@ -103,6 +103,7 @@ impl SettingsFile {
             }
             settings.errors.resolve_paths(folder);
             settings.notify.resolve_paths(folder);
+            settings.auth.resolve_paths(folder);
         }
         Ok(settings)
     }
@@ -121,6 +122,8 @@ pub struct ServerSettings {
     pub(crate) watch_seconds: NonZeroU32,
     /// The number of seconds after which a query is stopped. By default 30, or 180 if the store is in a cluster.
     pub(crate) query_timeout_seconds: Option<NonZeroU32>,
+    /// Whether `up` signs this host's accounts in on a socket in `/run/gridscope`, each as a plain user.
+    pub(crate) sign_in_socket: bool,
 }
 
 impl ServerSettings {
@@ -140,6 +143,7 @@ impl Default for ServerSettings {
         ServerSettings {
             url: None,
             query_timeout_seconds: None,
+            sign_in_socket: true,
             watch_seconds: const { NonZeroU32::new(30).unwrap() },
             requests_per_second: const { NonZeroU32::new(100).unwrap() },
         }

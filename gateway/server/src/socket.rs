@@ -1,10 +1,10 @@
-//! The client for a data folder's socket.
+//! The client for a data folder's socket, and for a sign-in socket.
 
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
-use gridscope_runtime::text;
+use anyhow::Context;
+use gridscope_transport::Refusal;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
 use hyper::{Response, header};
@@ -16,7 +16,7 @@ const RESPONSE_TIMEOUT: Duration = Duration::from_secs(300);
 const ROUTES_WITHOUT_TIMEOUT: [&str; 2] = ["/operate", "/refresh"];
 
 /// Sends one request. The outer error is a failure of the connection, and the inner error is the gateway's refusal.
-pub async fn post(stream: UnixStream, path: &str, body: Vec<u8>) -> anyhow::Result<anyhow::Result<Value>> {
+pub async fn post(stream: UnixStream, path: &str, body: Vec<u8>) -> anyhow::Result<Result<Value, Refusal>> {
     let timeout = if ROUTES_WITHOUT_TIMEOUT.contains(&path) { Duration::MAX } else { RESPONSE_TIMEOUT };
     let response = tokio::time::timeout(timeout, send(stream, path, body)).await;
     let response = response.context("no answer within 5 minutes")??;
@@ -33,14 +33,9 @@ async fn send(stream: UnixStream, path: &str, body: Vec<u8>) -> anyhow::Result<R
     Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
 }
 
-fn parse_response(response: &Response<Bytes>) -> anyhow::Result<Value> {
-    let status = response.status();
-    match serde_json::from_slice::<Value>(response.body()) {
-        Ok(json) if status.is_success() => Ok(json),
-        Ok(json) if json["errors"].is_array() => {
-            let message = json["errors"][0]["message"].as_str().unwrap_or_default();
-            Err(anyhow!("{}", text::for_terminal(message)))
-        }
-        _ => Err(anyhow!("the answer ({status}) is not a gridscope gateway's")),
+fn parse_response(response: &Response<Bytes>) -> Result<Value, Refusal> {
+    match serde_json::from_slice(response.body()) {
+        Ok(json) if response.status().is_success() => Ok(json),
+        _ => Err(Refusal::from_response(response.status(), None, response.body())),
     }
 }

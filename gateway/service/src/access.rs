@@ -1,24 +1,40 @@
 //! What admins do with API tokens and invitations, and how any caller signs a browser in.
 
-use gridscope_auth::{Grant, Role, StoredToken, fingerprint, token_id};
+use gridscope_auth::{Grant, LOCAL_ORIGIN, Role, StoredToken, fingerprint, token_id};
 use gridscope_schema::UnixSeconds;
+use gridscope_schema::field::Field;
+use gridscope_store::query::Filter;
 
-use crate::Result;
 use crate::address::Address;
 use crate::gateway::Gateway;
+use crate::known_names::{KnownNames, in_projects, resolve_origin};
 use crate::query::QueryContext;
+use crate::{Error, Result};
 
 /// A token that has just been made.
 pub struct NewToken {
     pub id: String,
     /// The token itself. Only its hash is stored.
     pub secret: String,
+    /// The origin that was chosen for the token's account and projects. `None` for a renewal.
+    pub origin: Option<String>,
 }
 
 impl NewToken {
     fn new(secret: String) -> NewToken {
-        NewToken { id: token_id(&fingerprint(&secret)).into(), secret }
+        NewToken { id: token_id(&fingerprint(&secret)).into(), secret, origin: None }
     }
+}
+
+/// The token to make.
+pub struct TokenRequest {
+    /// The token's rights, apart from their origin.
+    pub grant: Grant,
+    /// By default, the origin at which the grant's account or projects have jobs.
+    pub origin: Option<String>,
+    pub expires: Option<UnixSeconds>,
+    /// Whether the origin and the sites may be names that the gateway has not heard of yet.
+    pub allows_unknown: bool,
 }
 
 /// The agent to invite.
@@ -28,6 +44,7 @@ pub struct InvitationRequest {
     pub subject: Option<String>,
     pub sites: Vec<String>,
     pub relays_for: Vec<String>,
+    pub signs_in_users: bool,
     pub expires: Option<UnixSeconds>,
 }
 
@@ -45,14 +62,35 @@ pub async fn list_tokens(gateway: &Gateway, context: &QueryContext) -> Result<Ve
     Ok(gateway.tokens.list().await?)
 }
 
-pub async fn create_token(
-    gateway: &Gateway,
-    context: &QueryContext,
-    grant: Grant,
-    expires: Option<UnixSeconds>,
-) -> Result<NewToken> {
+pub async fn create_token(gateway: &Gateway, context: &QueryContext, request: TokenRequest) -> Result<NewToken> {
     context.require_admin("createToken")?;
-    Ok(NewToken::new(gateway.tokens.issue(grant, expires, &context.identity).await?))
+    let TokenRequest { mut grant, origin, expires, allows_unknown } = request;
+    grant.check()?;
+    let with_hint = |error| match error {
+        Error::Refused(problem) if problem.starts_with("there is no") => {
+            Error::Refused(format!("{problem}. --allow-unknown accepts a name that has not reported yet"))
+        }
+        other => other,
+    };
+    grant.origin = match (origin, &grant.user) {
+        (Some(origin), _) if allows_unknown || grant.role == Role::Agent => origin,
+        (None, None) if grant.projects.is_empty() => LOCAL_ORIGIN.into(),
+        (origin, Some(user)) => {
+            let jobs = Filter::is(Field::User, user.as_str());
+            resolve_origin(context, origin, jobs, &format!("the account {user}")).await.map_err(with_hint)?
+        }
+        (origin, None) => {
+            resolve_origin(context, origin, in_projects(&grant.projects), "the project").await.map_err(with_hint)?
+        }
+    };
+    if grant.role == Role::SiteAdmin && !allows_unknown {
+        let known = KnownNames::sites(context).await?;
+        for site in &grant.sites {
+            known.check(context, site).await.map_err(with_hint)?;
+        }
+    }
+    let origin = Some(grant.origin.clone());
+    Ok(NewToken { origin, ..NewToken::new(gateway.tokens.issue(grant, expires, &context.identity).await?) })
 }
 
 pub async fn renew_token(
@@ -73,11 +111,11 @@ pub async fn revoke_token(gateway: &Gateway, context: &QueryContext, id: &str) -
 
 pub async fn invite_agent(gateway: &Gateway, context: &QueryContext, request: InvitationRequest) -> Result<Invitation> {
     context.require_admin("inviteAgent")?;
-    let InvitationRequest { origin, subject, sites, relays_for, expires } = request;
+    let InvitationRequest { origin, subject, sites, relays_for, signs_in_users, expires } = request;
     let address = Address::read(context.records())
         .await?
         .ok_or("the gateway's address is not known yet: start `gridscope serve` on this data folder first")?;
-    let grant = Grant { role: Role::Agent, sites, relays_for, ..Grant::admin(&origin) };
+    let grant = Grant { role: Role::Agent, sites, relays_for, signs_in_users, ..Grant::admin(&origin) };
     if let Some(subject) = subject {
         let id = gateway.tokens.invite(subject, grant, expires, &context.identity).await?;
         return Ok(Invitation { id, token: None, address });

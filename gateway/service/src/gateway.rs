@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use gridscope_auth::{Sessions, Tokens};
+use gridscope_schema::applications::ApplicationTable;
 use gridscope_store::Store;
 
 use crate::ingest::Ingest;
@@ -23,6 +24,8 @@ pub struct GatewayOptions {
     pub data_folder: Option<PathBuf>,
     /// The description of the demo, if the store holds its simulated jobs. Such a store accepts no real jobs.
     pub simulation: Option<serde_json::Value>,
+    /// The applications that the site has added to the built-in table.
+    pub applications: ApplicationTable,
 }
 
 pub struct Gateway {
@@ -48,7 +51,7 @@ impl Gateway {
         let is_simulated = options.simulation.is_some();
         let metadata = Arc::new(Metadata::new(store.clone()));
         let metrics = Arc::new(Metrics::default());
-        let footprints = Arc::new(Footprints::new(store.clone()));
+        let footprints = Arc::new(Footprints::new(store.clone(), options.applications));
         let ingest = Ingest::new(store.clone(), metadata.clone(), metrics.clone(), footprints.clone(), is_simulated);
         let ingest = Arc::new(ingest);
         let rules = RuleLoader::new(options.data_folder);

@@ -1,9 +1,10 @@
-//! The two periodic tasks that look for incidents and send notifications. Neither waits for the other.
+//! The periodic tasks that look for incidents and send notifications. None waits for another.
 
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use gridscope_auth::Identity;
 use gridscope_runtime::clock;
 
@@ -55,7 +56,7 @@ where
     }
 }
 
-/// Runs both tasks. Never returns. The future is boxed so that its code is compiled only in this crate.
+/// Runs all tasks. Never returns. The future is boxed so that its code is compiled only in this crate.
 pub fn run(gateway: &Gateway, period: Duration) -> Pin<Box<dyn Future<Output = ()> + '_>> {
     let schedule = Schedule { period, rest_factor: 15, action: "look for incidents" };
     let incidents = repeat(gateway, schedule, |context, tick| async move {
@@ -63,10 +64,14 @@ pub fn run(gateway: &Gateway, period: Duration) -> Pin<Box<dyn Future<Output = (
         context.rules();
         incidents::detect_and_update(&context, tick).await
     });
-    let schedule = Schedule { period, rest_factor: 4, action: "send notifications" };
-    let notifications = repeat(gateway, schedule, move |context, tick| async move {
-        let Some(notifier) = gateway.notifier.get() else { return Vec::new() };
-        notifier.notify_all(&context, &gateway.tokens, tick).await
-    });
-    Box::pin(async { _ = tokio::join!(incidents, notifications) })
+    let mut notifications = Vec::new();
+    if let Some(notifier) = gateway.notifier.get() {
+        for route in notifier.routes() {
+            let schedule = Schedule { period, rest_factor: 4, action: "send notifications" };
+            notifications.push(repeat(gateway, schedule, move |context, tick| async move {
+                notifier.notify_through(route, &context, &gateway.tokens, tick).await
+            }));
+        }
+    }
+    Box::pin(async { _ = tokio::join!(incidents, join_all(notifications)) })
 }

@@ -23,6 +23,7 @@ pub fn to_query(filter: &Filter) -> Value {
         Filter::Contains(field, substring) => {
             json!({ "regexp": { field_path(*field): format!(".*{}.*", case_insensitive_pattern(substring)) } })
         }
+        Filter::Like(field, pattern) => json!({ "wildcard": { field_path(*field): pattern.replace('\\', "\\\\") } }),
         Filter::Tagged(_) => json!({ "match_none": {} }),
         Filter::Between(_, low, high) if low > high => json!({ "match_none": {} }),
         Filter::Between(field, low, high) => json!({ "range": { field_path(*field): { "gte": low, "lte": high } } }),

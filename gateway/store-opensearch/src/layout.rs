@@ -26,7 +26,7 @@ use crate::settings::Settings;
 pub const FORMAT: u32 = 1;
 /// The version of the derived indexes. Raise the number when a mapping gains a field, or when a row or an hourly
 /// document is written differently. The derived indexes are then rewritten.
-pub const ROWS_VERSION: u32 = 2 + derive::VERSION;
+pub const ROWS_VERSION: u32 = 3 + derive::VERSION;
 
 /// The partition for rows whose submission time is too early or too late to get a monthly partition.
 const FALLBACK_PARTITION: &str = "other";

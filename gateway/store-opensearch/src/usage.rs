@@ -9,7 +9,6 @@ use gridscope_schema::field::{Row, Scalar};
 use gridscope_store::query::{Dimension, Filter, UsageBucket, UsageRequest, UsageTotals, Values};
 use gridscope_store::usage::{INPUT_FIELDS, may_overlap, split};
 use gridscope_store::{Result, StoreError};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::aggregate::composite_source;
@@ -20,8 +19,8 @@ use crate::rows::parse_key_part;
 
 const MAP_SCRIPT: &str = include_str!("usage.painless");
 /// Turns one shard's sums into a list of [`ScriptSums`].
-const COMBINE_SCRIPT: &str = "List all = []; for (entry in state.sums.entrySet()) { long[] sum = entry.getValue(); \
-                       all.add([entry.getKey(), sum[0], sum[1], sum[2], sum[3], sum[4], sum[5]]); } return all;";
+const COMBINE_SCRIPT: &str = "List all = []; for (entry in state.sums.entrySet()) { List sums = []; \
+     for (long sum : (long[]) entry.getValue()) { sums.add(sum); } all.add([entry.getKey(), sums]); } return all;";
 /// Concatenates the lists of all shards.
 const REDUCE_SCRIPT: &str =
     "List all = []; for (part in states) { if (part != null) { all.addAll(part); } } return all;";
@@ -29,36 +28,14 @@ const REDUCE_SCRIPT: &str =
 const CELL_BATCH_SIZE: usize = 200_000;
 /// For each of [`INPUT_FIELDS`], the lowest value that is too large for the script.
 const SCRIPT_LIMITS: [i64; INPUT_FIELDS.len()] =
-    [1 << 32, 1 << 27, 1 << 32, 1 << 27, 1 << 20, 1 << 20, 1 << 45, 1 << 27];
+    [1 << 32, 1 << 27, 1 << 32, 1 << 27, 1 << 20, 1 << 20, 1 << 45, 1 << 27, 1 << 20, 1 << 45];
 const MAX_SCRIPT_WATERMARK: i64 = 1 << 33;
 
 /// The totals by interval and group key.
 type Cells = BTreeMap<(usize, Values), UsageTotals>;
 
-/// One shard's sums for one interval. The script returns the fields as an array, in this order.
-#[derive(Deserialize)]
-struct ScriptSums {
-    interval: usize,
-    core_seconds: i64,
-    gpu_seconds: i64,
-    rated_cpu_millis: i64,
-    rated_core_seconds: i64,
-    checkpointed_core_seconds: i64,
-    checkpointed_gpu_seconds: i64,
-}
-
-impl ScriptSums {
-    fn totals(&self) -> UsageTotals {
-        UsageTotals {
-            core_seconds: self.core_seconds.into(),
-            gpu_seconds: self.gpu_seconds.into(),
-            rated_cpu_millis: self.rated_cpu_millis.into(),
-            rated_core_seconds: self.rated_core_seconds.into(),
-            checkpointed_core_seconds: self.checkpointed_core_seconds.into(),
-            checkpointed_gpu_seconds: self.checkpointed_gpu_seconds.into(),
-        }
-    }
-}
+/// One shard's sums for one interval: the interval's number, and the amounts of [`UsageTotals::to_array`].
+type ScriptSums = (usize, [i64; UsageTotals::AMOUNT_COUNT]);
 
 impl Reader<'_> {
     pub async fn usage(&self, request: &UsageRequest, max_groups: usize) -> Result<Vec<UsageBucket>> {
@@ -84,8 +61,8 @@ impl Reader<'_> {
                 serde_json::from_value(bucket["usage"]["value"].take()).map_err(|error| {
                     self.engine.connection.unavailable(format!("its sums of usage cannot be read: {error}"))
                 })?;
-            for sums in all_sums {
-                *cells.entry((sums.interval, key.clone())).or_default() += sums.totals();
+            for (interval, sums) in all_sums {
+                *cells.entry((interval, key.clone())).or_default() += UsageTotals::from_array(sums.map(i128::from));
             }
             if cells.len() > max_groups { Err(StoreError::too_many_groups()) } else { Ok(()) }
         };
@@ -144,23 +121,4 @@ fn script_aggregation(request: &UsageRequest) -> Value {
         "combine_script": COMBINE_SCRIPT,
         "reduce_script": REDUCE_SCRIPT,
     } } })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_scripts_arrays_are_read_in_the_order_of_their_sums() {
-        let sums: ScriptSums = serde_json::from_value(json!([7, 1, 2, 3, 4, 5, 6])).unwrap();
-        let expected = UsageTotals {
-            core_seconds: 1,
-            gpu_seconds: 2,
-            rated_cpu_millis: 3,
-            rated_core_seconds: 4,
-            checkpointed_core_seconds: 5,
-            checkpointed_gpu_seconds: 6,
-        };
-        assert_eq!((sums.interval, sums.totals()), (7, expected));
-    }
 }

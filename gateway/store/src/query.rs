@@ -9,6 +9,7 @@ use gridscope_schema::attempt::State;
 use gridscope_schema::facts::Role;
 use gridscope_schema::field::{Field, FieldKind, Row, Scalar, Table};
 use gridscope_schema::time::Watermarks;
+use wildmatch::WildMatch;
 
 /// A condition on rows. [`Filter::matches`] defines what each variant means.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,6 +25,8 @@ pub enum Filter {
     StartsWith(Field, String),
     /// The label contains this text, ignoring case. The text must be in lower case.
     Contains(Field, String),
+    /// The whole label matches this pattern, in which `*` stands for any text and `?` for any character.
+    Like(Field, String),
     /// The number lies in this range, with both ends included.
     Between(Field, i64, i64),
     /// The row has a value for the field.
@@ -134,6 +137,7 @@ impl Filter {
             Filter::Is(field, _)
             | Filter::StartsWith(field, _)
             | Filter::Contains(field, _)
+            | Filter::Like(field, _)
             | Filter::Between(field, ..)
             | Filter::Exists(field) => Some(*field),
             Filter::All(_) | Filter::Any(_) | Filter::Not(_) | Filter::Tagged(_) => None,
@@ -146,6 +150,7 @@ impl Filter {
             (Filter::Is(_, wanted), Some(value)) => wanted == value,
             (Filter::StartsWith(_, prefix), Some(Scalar::Text(text))) => text.starts_with(prefix),
             (Filter::Contains(_, part), Some(Scalar::Text(text))) => contains_ignoring_case(text.as_bytes(), part),
+            (Filter::Like(_, pattern), Some(Scalar::Text(text))) => WildMatch::new(pattern).matches(text),
             (Filter::Between(_, low, high), Some(Scalar::Number(number))) => (low..=high).contains(&number),
             (Filter::Exists(_), Some(_)) => true,
             _ => false,
@@ -370,6 +375,14 @@ pub struct UsageTotals {
     /// The core time of failed, evicted and cancelled attempts whose work was saved by a checkpoint.
     pub checkpointed_core_seconds: i128,
     pub checkpointed_gpu_seconds: i128,
+    /// Slurm's billing units times seconds.
+    pub billing_seconds: i128,
+    /// The claimed core time of the attempts whose billing units are known.
+    pub billed_core_seconds: i128,
+    /// The measured energy. Each attempt's energy is spread evenly over its run.
+    pub energy_joules: i128,
+    /// The claimed core time of the attempts whose energy was measured.
+    pub metered_core_seconds: i128,
 }
 
 impl std::ops::AddAssign for UsageTotals {
@@ -380,10 +393,59 @@ impl std::ops::AddAssign for UsageTotals {
         self.rated_core_seconds += other.rated_core_seconds;
         self.checkpointed_core_seconds += other.checkpointed_core_seconds;
         self.checkpointed_gpu_seconds += other.checkpointed_gpu_seconds;
+        self.billing_seconds += other.billing_seconds;
+        self.billed_core_seconds += other.billed_core_seconds;
+        self.energy_joules += other.energy_joules;
+        self.metered_core_seconds += other.metered_core_seconds;
     }
 }
 
 impl UsageTotals {
+    pub const AMOUNT_COUNT: usize = 10;
+
+    /// Returns the amounts in the order of the fields. Summaries and the cluster's script use that order.
+    pub fn to_array(self) -> [i128; Self::AMOUNT_COUNT] {
+        [
+            self.core_seconds,
+            self.gpu_seconds,
+            self.rated_cpu_millis,
+            self.rated_core_seconds,
+            self.checkpointed_core_seconds,
+            self.checkpointed_gpu_seconds,
+            self.billing_seconds,
+            self.billed_core_seconds,
+            self.energy_joules,
+            self.metered_core_seconds,
+        ]
+    }
+
+    pub fn from_array(amounts: [i128; Self::AMOUNT_COUNT]) -> UsageTotals {
+        let [
+            core_seconds,
+            gpu_seconds,
+            rated_cpu_millis,
+            rated_core_seconds,
+            checkpointed_core_seconds,
+            checkpointed_gpu_seconds,
+            billing_seconds,
+            billed_core_seconds,
+            energy_joules,
+            metered_core_seconds,
+        ] = amounts;
+        UsageTotals {
+            core_seconds,
+            gpu_seconds,
+            rated_cpu_millis,
+            rated_core_seconds,
+            checkpointed_core_seconds,
+            checkpointed_gpu_seconds,
+            billing_seconds,
+            billed_core_seconds,
+            energy_joules,
+            metered_core_seconds,
+        }
+    }
+
     /// Returns the core time that no checkpoint saved. This is meaningful only for attempts in a wasted state.
     pub fn lost_core_seconds(&self) -> i128 {
         self.core_seconds - self.checkpointed_core_seconds

@@ -8,7 +8,7 @@ use gridscope_schema::field::Field;
 use crate::query::{Filter, UsageRequest, UsageTotals};
 
 /// The fields of an attempt that [`split`] needs, in the order in which it takes their values.
-pub const INPUT_FIELDS: [Field; 8] = [
+pub const INPUT_FIELDS: [Field; 10] = [
     Field::FalseStart,
     Field::FalseStartSeconds,
     Field::RunStart,
@@ -17,6 +17,8 @@ pub const INPUT_FIELDS: [Field; 8] = [
     Field::Gpus,
     Field::RatedCpuMillis,
     Field::CheckpointedSeconds,
+    Field::Billing,
+    Field::EnergyJoules,
 ];
 
 /// Returns the filter for the attempts that may have been on a machine within `range`.
@@ -32,7 +34,7 @@ pub fn may_overlap(range: &Range<UnixSeconds>) -> Filter {
 struct Span {
     start: Option<UnixSeconds>,
     seconds: Option<i64>,
-    /// Whether the attempt's CPU time is booked to this period.
+    /// Whether the attempt's CPU time and energy are booked to this period.
     has_cpu_time: bool,
     checkpointed_seconds: Option<i64>,
 }
@@ -48,8 +50,18 @@ pub fn split(
     open_until: Option<Option<UnixSeconds>>,
     mut add: impl FnMut(usize, UsageTotals),
 ) {
-    let [false_start, false_start_seconds, run_start, run_seconds, cpus, gpus, cpu_millis, checkpointed_seconds] =
-        values;
+    let [
+        false_start,
+        false_start_seconds,
+        run_start,
+        run_seconds,
+        cpus,
+        gpus,
+        cpu_millis,
+        checkpointed_seconds,
+        billing,
+        joules,
+    ] = values;
     let run_seconds = open_until.map_or(run_seconds, |watermark| Some(watermark?.saturating_sub(run_start?)));
     // The program executed in the run. If the run took no time, the CPU time is booked to the false starts.
     let is_run_empty = run_seconds.is_none_or(|seconds| seconds <= 0);
@@ -65,6 +77,7 @@ pub fn split(
     for span in spans {
         let (Some(start), Some(seconds @ 1..)) = (span.start, span.seconds) else { continue };
         let span_cpu_millis = if span.has_cpu_time { cpu_millis.unwrap_or(0) } else { 0 };
+        let span_joules = if span.has_cpu_time { joules.unwrap_or(0) } else { 0 };
         let checkpointed_until = start.saturating_add(span.checkpointed_seconds.unwrap_or(0));
         let mut from = start.max(request.range.start);
         let end = start.saturating_add(seconds).min(request.range.end);
@@ -85,6 +98,10 @@ pub fn split(
                 gpu_seconds: i128::from(to - from) * i128::from(gpus.unwrap_or(0)),
                 rated_cpu_millis: cpu_millis_after - cpu_millis_before,
                 rated_core_seconds: if cpu_millis.is_some() { core_seconds } else { 0 },
+                billing_seconds: i128::from(to - from) * i128::from(billing.unwrap_or(0)),
+                billed_core_seconds: if billing.is_some() { core_seconds } else { 0 },
+                energy_joules: prorate(span_joules, to - start, seconds) - prorate(span_joules, from - start, seconds),
+                metered_core_seconds: if joules.is_some() { core_seconds } else { 0 },
             };
             add(interval, totals);
             cpu_millis_before = cpu_millis_after;
@@ -97,7 +114,7 @@ pub fn split(
 /// Returns `amount * elapsed / total`. Division is slow, above all in 128 bits, so the common cases avoid it.
 #[inline(always)]
 fn prorate(amount: i64, elapsed: i64, total: i64) -> i128 {
-    if elapsed == 0 {
+    if elapsed == 0 || amount == 0 {
         return 0;
     }
     if elapsed == total {

@@ -43,7 +43,9 @@ pub fn check_filter(filter: &Filter) -> Result<()> {
             (field, matches!(field.kind(), FieldKind::Key | FieldKind::Set | FieldKind::Label))
         }
         Filter::Is(field, Scalar::Number(_)) => (field, is_numeric(*field)),
-        Filter::StartsWith(field, _) | Filter::Contains(field, _) => (field, field.kind() == FieldKind::Label),
+        Filter::StartsWith(field, _) | Filter::Contains(field, _) | Filter::Like(field, _) => {
+            (field, field.kind() == FieldKind::Label)
+        }
         Filter::Between(field, ..) => (field, field.kind() == FieldKind::Number),
     };
     require(is_supported, *field, "cannot be filtered in that way")

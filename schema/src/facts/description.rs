@@ -67,6 +67,12 @@ pub struct Description {
     /// several resubmissions, this is still the id of the first job.
     #[serde(default)]
     pub retry_of: Option<String>,
+    /// Slurm's quality of service.
+    #[serde(default)]
+    pub qos: Option<String>,
+    /// The application that the gateway's own table recognises by `program`. See [`crate::applications`].
+    #[serde(default)]
+    pub application: Option<String>,
 }
 
 impl Description {
@@ -167,6 +173,9 @@ pub struct Resources {
     /// The Slurm option that requested the memory. `memory_bytes` is always the total for the whole job.
     #[serde(default)]
     pub memory_per: Option<MemoryPer>,
+    /// Slurm's billing units: the allocation, weighted by the partition's `TRESBillingWeights`.
+    #[serde(default)]
+    pub billing: Option<u32>,
 }
 
 /// The unit for which a Slurm job requests memory.

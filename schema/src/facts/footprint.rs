@@ -11,6 +11,19 @@ pub struct Footprint {
     pub energy_joules: Option<i64>,
     /// The power metrics from which the energy was computed.
     pub energy_from: Vec<String>,
+    /// The run's busiest processes, with the busiest first.
+    #[serde(default)]
+    pub processes: Vec<ProcessUsage>,
+    /// The application that the gateway's own table recognises by the processes' names.
+    #[serde(default)]
+    pub application: Option<String>,
+}
+
+/// The sampled CPU time of all of a run's processes that have one name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProcessUsage {
+    pub name: String,
+    pub cpu_millis: i64,
 }
 
 /// The statistics of one metric over all its samples. Each sample is of a whole machine, or of one GPU.

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::description::{CrabDag, Description, Log, MemoryPer, Resources, Role, TaskKind};
 pub use self::error::{ErrorClass, ErrorSignature, ErrorText, RunError};
-pub use self::footprint::{Footprint, FootprintMetric, HashableFloat};
+pub use self::footprint::{Footprint, FootprintMetric, HashableFloat, ProcessUsage};
 pub use self::run::{
     Accounting, Checkpoints, EarlierRuns, Exit, GpuUsage, GrantedResources, HostAllocation, Placement, RunOutcome,
     RunUsage, Site, Step,

@@ -150,6 +150,9 @@ pub struct Accounting {
     /// The number of steps, including any that `steps` leaves out.
     pub step_count: u32,
     pub energy_joules: Option<i64>,
+    /// The application that the gateway's own table recognises by the steps' names.
+    #[serde(default)]
+    pub application: Option<String>,
 }
 
 /// A step of a Slurm job.

@@ -181,6 +181,12 @@ pub enum Field {
     ErrorTemplate,
     /// Each job or array that the job waited for.
     Dependencies,
+    Qos,
+    /// Slurm's billing units, which the attempt is charged for each second of its run.
+    Billing,
+    Application,
+    /// The job's name in Slurm, or its description or program in HTCondor.
+    Name,
     /// The hour of `Until`, counted from 1970. Absent while the attempt continues, or if its dates are implausible.
     FinishedHour,
     /// The row has no `FinishedHour`, and is therefore in no summary.
@@ -214,7 +220,8 @@ impl Field {
         let is_value =
             matches!(self, State | ExitCode | Signal | Cpus | Gpus | Nodes | RatedCpuMillis | CheckpointedSeconds);
         let is_flag = matches!(self, IsImplausible | HasImpossibleRun | IsOnOwnMachines);
-        is_id || is_owner || is_time || is_value || is_flag
+        let is_accounting = matches!(self, Qos | Billing | Application | EnergyJoules);
+        is_id || is_owner || is_accounting || is_time || is_value || is_flag
     }
 
     fn is_in_duplicates_table(self) -> bool {
@@ -228,7 +235,7 @@ impl Field {
             JobId | TokenSubject | DocumentId | RawId | FirstJobId => FieldKind::Key,
             Table | TaskId | Task | Origin | Scheduler | User | Group | Project | Vo | Partition | Subject | Site
             | Host | State | Role | Job | SchedulerId | ExitMeaning | HoldMeaning | HoldReason | Keyword
-            | DuplicateOf | Blame | TaskKind | SubmissionId | Step => FieldKind::Label,
+            | DuplicateOf | Blame | TaskKind | SubmissionId | Step | Qos | Application | Name => FieldKind::Label,
             Hosts | PilotHours | Dependencies => FieldKind::Set,
             JobOrder | TaskOrder => FieldKind::Order,
             IsLast

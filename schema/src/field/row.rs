@@ -9,7 +9,7 @@ use crate::attempt::{Attempt, Hold, PLAUSIBLE_DATES, Span, State};
 use crate::facts::{FootprintMetric, Role, TaskKind};
 use crate::ids::digest;
 use crate::time::{HOUR, start_of_hour};
-use crate::{UnixSeconds, catalogue, hostlist};
+use crate::{UnixSeconds, applications, catalogue, hostlist};
 
 /// The scale of a field that is stored in thousandths.
 const THOUSANDTHS: f64 = 1000.0;
@@ -84,6 +84,9 @@ impl Row {
             Field::Project => description.project.as_deref(),
             Field::Vo => description.vo.as_deref(),
             Field::Partition => description.partition.as_deref(),
+            Field::Qos => description.qos.as_deref(),
+            Field::Application => applications::of_attempt(attempt),
+            Field::Name => description.name.as_deref(),
             Field::Subject => description.subject.as_deref(),
             Field::TokenSubject => description.token_subject.as_deref(),
             Field::Site => attempt.site.as_deref(),
@@ -178,6 +181,7 @@ impl Row {
             Field::AskedCpus => request.requested_cpus.map(i64::from),
             Field::Gpus => request.gpus.map(i64::from),
             Field::Nodes => request.nodes.map(i64::from),
+            Field::Billing => request.billing.map(i64::from),
             Field::RequestMemoryBytes => request.memory_bytes,
             Field::RequestDiskBytes => request.disk_bytes,
             Field::RequestWallSeconds => request.wall_seconds,

@@ -13,6 +13,9 @@ use crate::{UnixSeconds, metrics};
 pub const MAX_SERIES: usize = 5000;
 /// The most events for one host in one hour, or for one job on one host.
 pub const MAX_EVENTS: usize = 200;
+/// The prefix of a series with the CPU seconds that a job's processes of one name have used since the sample before.
+/// The name follows the prefix. Such a series is no metric, and gets no chart.
+pub const PROCESS_PREFIX: &str = "process:";
 /// The maximum number of points to preallocate for one series. The series may never get that many.
 const MAX_RESERVED_POINTS: usize = 1000;
 
@@ -222,8 +225,15 @@ impl Chunk {
     pub fn metrics(&self) -> Vec<&str> {
         let mut names: Vec<&str> = self.series.keys().map(|key| key.metric.as_str()).collect();
         names.dedup();
+        names.retain(|name| !name.starts_with(PROCESS_PREFIX));
         names.sort_by_cached_key(|name| metrics::sort_position(name));
         names
+    }
+
+    /// Returns the series of jobs' processes. See [`PROCESS_PREFIX`].
+    pub fn process_series(&self) -> impl Iterator<Item = (&TimeSeriesKey, &TimeSeries)> {
+        let first_key = TimeSeriesKey::new(PROCESS_PREFIX, Part::Node, "");
+        self.series.range(first_key..).take_while(|(key, _)| key.metric.starts_with(PROCESS_PREFIX))
     }
 
     /// Returns all series of `metric`.

@@ -9,7 +9,7 @@ mod packing;
 mod storage;
 mod time_series;
 
-pub use self::chunk::{Chunk, Event, EventKind, JobAssignment, MAX_EVENTS, MAX_SERIES};
+pub use self::chunk::{Chunk, Event, EventKind, JobAssignment, MAX_EVENTS, MAX_SERIES, PROCESS_PREFIX};
 pub use self::combining::combine_series;
 pub use self::nodes::{ArchivedSeries, Hardware, HostSamples, NodeList, NodeState};
 pub use self::storage::{HostHour, from_bytes, key, keys_under, time_key, to_bytes};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::chunk::Chunk;
 use crate::UnixSeconds;
 use crate::facts::{JobKey, Site};
+use crate::queue::QueueEntry;
 
 /// The samples and events that an agent sends for one host at a time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,6 +57,9 @@ pub struct NodeList {
     pub nodes: Vec<NodeState>,
     /// The times at which the scheduler plans to start pending jobs, by scheduler id.
     pub expected_starts: BTreeMap<String, UnixSeconds>,
+    /// The pending jobs that are first in the queue. An HTCondor schedd's list has nothing else.
+    #[serde(default)]
+    pub queue: Vec<QueueEntry>,
 }
 
 /// One node, as its scheduler reports it.

@@ -76,7 +76,12 @@ impl SourceArguments {
             folder.read_dir().with_context(|| format!("cannot read the schedd's folder {}", folder.display()))?;
         }
         match htcondor::discover::paths(&settings.htcondor) {
-            Ok(paths) => Ok(Some(Scheduler::Htcondor(paths.into(), settings.htcondor.clone().into()))),
+            Ok(paths) => {
+                if settings.htcondor.spool.is_none() && slurm::discover::is_configured() {
+                    tracing::info!("this host has Slurm too, which needs a second agent with --slurm");
+                }
+                Ok(Some(Scheduler::Htcondor(paths.into(), settings.htcondor.clone().into())))
+            }
             Err(_) if slurm::discover::is_configured() => Ok(Some(Scheduler::Slurm(settings.slurm.clone()))),
             Err(error) => {
                 Err(error).context("found no HTCondor schedd and no Slurm: give --htcondor-spool DIR, or --node")

@@ -8,8 +8,8 @@
 //! Each module depends only on modules in the rows below its own:
 //!
 //! ```text
-//! run, preview
-//! reader, sender, relay, endpoints
+//! run, preview, doctor
+//! reader, sender, relay, endpoints, sign_in
 //! agent
 //! outbox, configured_sources
 //! spool
@@ -18,6 +18,7 @@
 
 mod agent;
 mod configured_sources;
+pub mod doctor;
 mod endpoints;
 pub mod errors;
 mod gateway_client;
@@ -31,4 +32,5 @@ mod relay;
 pub mod restrictions;
 pub mod run;
 mod sender;
+pub mod sign_in;
 mod spool;

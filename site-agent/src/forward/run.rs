@@ -11,23 +11,22 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use clap::Args;
 use gridscope_runtime::format::counted;
-use gridscope_transport::client::Url;
-use gridscope_transport::pin::Pin;
-use gridscope_transport::{client, listener};
+use gridscope_transport::listener;
+use gridscope_transport::sign_in_socket::SignInSocket;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::agent::Agent;
 use super::configured_sources::{ConfiguredSources, SourceArguments};
-use super::gateway_client::GatewayClient;
+use super::gateway_client::GatewayArguments;
 use super::health::Health;
 use super::outbox::Outbox;
 use super::reader::ReadOutcome;
 use super::restrictions::RestrictionHistory;
 use super::sender::{SendError, Sender};
 use super::spool::Spool;
-use super::{endpoints, reader, relay};
+use super::{endpoints, reader, relay, sign_in};
 use crate::settings::RelaySettings;
 use crate::sources::node::Sampler;
 
@@ -44,15 +43,8 @@ type ReaderTask = JoinHandle<anyhow::Result<ReadOutcome>>;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The URL of the gateway, or of a relay.
-    #[arg(long, value_name = "URL", env = "GRIDSCOPE_URL", value_parser = client::parse_url)]
-    gateway: Url,
-    /// Verify the gateway by this hash of its public key instead of by a CA. `gridscope invite` prints the hash.
-    #[arg(long, value_name = "sha256//...", env = "GRIDSCOPE_PIN")]
-    pin: Option<Pin>,
-    /// The file with this agent's token. Otherwise BEARER_TOKEN, the X509 variables or the host certificate is used.
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    #[command(flatten)]
+    gateway: GatewayArguments,
     /// The agent's state folder, which holds its spool and its checkpoints.
     #[arg(long, value_name = "DIR")]
     state: PathBuf,
@@ -75,7 +67,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> anyhow::Result<bool> {
     let state_folder = arguments.state.as_path();
     let settings = arguments.source.load_settings(Some(state_folder))?;
-    let gateway = GatewayClient::new(arguments.gateway.clone(), arguments.pin, arguments.token_file.clone())?;
+    let gateway = arguments.gateway.client()?;
     let mut sources = ConfiguredSources::new(&arguments.source, &settings)?;
     let _lock = lock_state_folder(state_folder)?;
 
@@ -199,7 +191,7 @@ async fn run_until_stopped(
     result
 }
 
-/// Starts the health endpoints and the relay, where those are configured.
+/// Starts the health endpoints and the relay, where those are configured, and the sign-in socket of a scheduler's agent.
 async fn start_servers(
     agent: &Arc<Agent>,
     arguments: &Arguments,
@@ -216,6 +208,15 @@ async fn start_servers(
         && !arguments.once
     {
         servers.push(relay::start(settings, &arguments.state, agent.clone(), stop.clone()).await?);
+    }
+    if agent.sources.scheduler.is_some() && !arguments.once {
+        match SignInSocket::bind() {
+            Ok(socket) => {
+                let (gateway, privacy) = (arguments.gateway.client()?, agent.sources.privacy.clone());
+                servers.push(tokio::spawn(sign_in::serve(socket, gateway, privacy, stop.clone())));
+            }
+            Err(error) => tracing::info!("this host's accounts are not signed in: {error:#}"),
+        }
     }
     Ok(servers)
 }

@@ -1,7 +1,13 @@
-//! The results of the checks that `gridscope doctor` runs.
+//! The results of the checks that `gridscope doctor` and `gridscope-agent doctor` run.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use std::process::ExitCode;
+
+use gridscope_runtime::paragraph::wrapped;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Health {
+    #[strum(serialize = "ok")]
     Good,
     /// gridscope works, but sees less than it could.
     Limited,
@@ -28,4 +34,18 @@ impl Check {
     pub fn bad(subject: &'static str, health: Health, detail: impl ToString, fix: impl ToString) -> Check {
         Check { subject, health, detail: detail.to_string(), fix: Some(fix.to_string()) }
     }
+
+    /// Returns the check's lines for a terminal.
+    pub fn render(&self) -> String {
+        let mut lines = wrapped(&format!("{:<9}{:<15}", <&str>::from(self.health), self.subject), &self.detail);
+        if let Some(fix) = &self.fix {
+            lines += &wrapped(&format!("{:24}fix: ", ""), fix);
+        }
+        lines
+    }
+}
+
+/// Returns a failure if any check has found something broken.
+pub fn exit_status(checks: &[Check]) -> ExitCode {
+    if checks.iter().any(|check| check.health == Health::Broken) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -30,8 +30,8 @@ fn of_submission(all: &Value, id: &Value) -> Value {
 }
 
 /// `exit_137` is what the source makes of that code.
-fn assert_agrees_with_truth(bench: &Bench, exit_137: i64) {
-    let truth: Value = serde_json::from_slice(&std::fs::read(recorded("truth.json")).unwrap()).unwrap();
+fn assert_agrees_with_truth(bench: &Bench, truth_file: &str, exit_137: i64) {
+    let truth: Value = serde_json::from_slice(&std::fs::read(recorded(truth_file)).unwrap()).unwrap();
     let (jobs, attempts) = (bench.json(&["jobs"]), bench.attempts());
     let submissions = truth.as_object().unwrap().values().find_map(Value::as_object).unwrap();
     assert_eq!(submissions.len(), 33);
@@ -75,7 +75,7 @@ fn assert_agrees_with_truth(bench: &Bench, exit_137: i64) {
 #[test]
 fn the_recorded_cluster_agrees_with_its_truth() {
     let bench = imported(&["final/sacct-ended.txt", "final/sacct-by-id.txt"]);
-    assert_agrees_with_truth(&bench, 9);
+    assert_agrees_with_truth(&bench, "truth.json", 9);
     let row = |id: &str, keys| pick(&bench.json(&["job", id]), keys);
     assert_eq!(
         row("1005", "cpuSeconds memoryBytes requestedMemoryBytes project"),
@@ -98,7 +98,7 @@ fn json_and_the_controllers_listings_tell_the_same_story() {
         ["squeue-recommended.txt", "squeue.json.gz", "scontrol-job.txt", "sacct-duplicates.json.gz", "sacct.txt"];
     let names = Vec::from_iter(["final", "busy"].iter().flat_map(|when| listings.map(|name| format!("{when}/{name}"))));
     let everything = imported(&Vec::from_iter(names.iter().map(String::as_str).chain(["final/sacct-ended.txt"])));
-    assert_agrees_with_truth(&everything, 137);
+    assert_agrees_with_truth(&everything, "truth.json", 137);
     assert_eq!(
         pick(&everything.json(&["job", "1012"])["allocation"], "hosts cpus"),
         json!([["n01", 3], ["n02", 2], ["n03", 1]])
@@ -119,20 +119,40 @@ fn json_and_the_controllers_listings_tell_the_same_story() {
 }
 
 #[test]
-fn a_newer_releases_json_has_its_numbers_wrapped() {
-    let wrapped = |number: i64| json!({ "set": true, "infinite": false, "number": number });
-    let job = json!({
-        "job_id": 77, "user": "ada", "cluster": "c", "nodes": "n1", "association": {},
-        "array": { "job_id": 70, "task_id": wrapped(4), "task": "" }, "het": { "job_id": 0, "job_offset": { "set": false, "number": 0 } },
-        "state": { "current": ["FAILED"] },
-        "exit_code": { "status": ["ERROR"], "return_code": wrapped(3), "signal": { "id": { "set": false, "number": 0 } } },
-        "time": { "submission": 1_780_000_000, "start": 1_780_000_010, "end": 1_780_000_070, "elapsed": 60, "limit": { "set": true, "infinite": true, "number": 0 } },
-        "tres": { "allocated": [{ "type": "cpu", "name": "", "count": 4 }, { "type": "gres", "name": "gpu", "count": 1 }] },
-        "steps": [{ "step": { "id": "70_4.batch" }, "state": ["FAILED"], "time": { "start": wrapped(1_780_000_010), "total": { "seconds": 120, "microseconds": 0 } } }],
-    });
-    let bench = of_table(&format!("{}\n{job}\n", json!({ "jobs": [], "meta": {} })));
-    let keys = "schedulerId state exitCode cpus gpus cpuEfficiency requestedWallSeconds";
-    assert_eq!(pick(&bench.attempts(), keys), json!([["70_4", "failed", 3, 4, 1, 0.5, null]]));
+fn the_newer_releases_recordings_agree_with_their_truth() {
+    let listings =
+        ["squeue-recommended.txt", "squeue.json.gz", "scontrol-job.txt", "sacct-duplicates.json.gz", "sacct-recommended.txt"];
+    for release in ["24.11", "26.05"] {
+        let file = |name: &str| format!("../releases/{release}/{name}");
+        let names = Vec::from_iter(["final", "busy"].iter().flat_map(|when| listings.map(|name| file(&format!("{when}/{name}")))));
+        let everything = imported(&Vec::from_iter(names.iter().map(String::as_str)));
+        assert_agrees_with_truth(&everything, &file("truth.json"), 137);
+        assert!(!everything.run(&["why", "1011"]).contains("that succeeded took"), "its step was killed");
+        let components = everything.json(&["jobs", "--name", "het*"]);
+        let logs = |component: &Value| everything.json(&["job", component["schedulerId"].as_str().unwrap()])["logs"].take();
+        let has_logs = components.as_array().unwrap().iter().filter(|component| logs(component) != json!([]));
+        assert_eq!((components.as_array().unwrap().len(), has_logs.count()), (2, 1), "{release}");
+
+        let keys = "schedulerId retry state user signal cpus gpus wallSeconds host started submitted memoryBytes";
+        let [as_json, as_text] =
+            ["final/sacct-duplicates.json.gz", "final/sacct-recommended.txt"].map(|name| imported(&[&file(name)]));
+        assert_eq!(pick(&as_json.attempts(), keys), pick(&as_text.attempts(), keys), "{release}");
+        assert_eq!(pick(&as_json.json(&["job", "1006"]), "state exitCode qos billing"), json!(["failed", 3, "normal", 1]));
+    }
+}
+
+#[test]
+fn a_running_jobs_expected_end_gives_no_wall_time() {
+    let job = imported(&["busy/squeue.json.gz"]).json(&["job", "1029"]);
+    assert_eq!(job["state"], "running");
+    assert_ne!(job["wallSeconds"], job["requestedWallSeconds"]);
+}
+
+#[test]
+fn lines_of_a_submit_line_are_no_keys() {
+    let listing = std::fs::read_to_string(recorded("../releases/26.05/final/scontrol-job.txt")).unwrap();
+    let bench = of_table(&listing.replace("\n   WorkDir=", "\nWorkDir=/scratch/x\n\nJobId=77\n   WorkDir="));
+    assert_eq!(pick(&bench.json(&["job", "1021"]), "state workingFolder"), json!(["succeeded", null]));
 }
 
 #[test]

@@ -1,63 +1,14 @@
 //! A real Slurm cluster on loopback, under `gridscope up`.
 
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::support::gateway::Gateway;
+use crate::support::slurm::Cluster;
 use crate::support::*;
 
 const MIB: f64 = 1_048_576.0;
-
-/// Stopped when dropped.
-struct Cluster(Bench);
-
-impl Cluster {
-    fn script() -> Command {
-        command(repository().join("tests/slurm/start-cluster"))
-    }
-
-    fn start(settings: &[(&str, &str)]) -> Cluster {
-        let cluster = Cluster(Bench::embedded());
-        std::fs::copy(binary("gridscope"), cluster.0.path("gridscope")).unwrap();
-        for name in ["", "gridscope"] {
-            std::fs::set_permissions(cluster.0.path(name), std::fs::Permissions::from_mode(0o755)).unwrap();
-        }
-        let mut script = Cluster::script();
-        stdout(script.arg(cluster.0.path("bed")).env("WAIT", "180").envs(settings.iter().copied()).output().unwrap());
-        cluster
-    }
-
-    fn inside(&self, mut command: Command) -> Command {
-        command.env("SLURM_CONF", self.0.path("bed/etc/slurm.conf")).env("PATH", "/usr/sbin:/usr/bin:/bin");
-        command
-    }
-
-    fn as_user(&self, arguments: &[&str]) -> String {
-        let mut command = self.inside(command("runuser"));
-        stdout(
-            command
-                .args(["-u", "hpcada", "--"])
-                .args(arguments)
-                .current_dir(self.0.path("bed/home/hpcada"))
-                .output()
-                .unwrap(),
-        )
-    }
-
-    fn submit(&self, options: &str, script: &str) -> String {
-        self.as_user(&Vec::from_iter(["sbatch", "--parsable", "--wrap", script].into_iter().chain(options.split(' '))))
-            .trim()
-            .into()
-    }
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        _ = Cluster::script().args(["--stop", &self.0.path("bed")]).status();
-    }
-}
 
 #[test]
 #[ignore = "needs root and Slurm: run tests/run --all"]
@@ -194,16 +145,93 @@ fn an_ordinary_account_works_under_a_centres_limits() {
     let cluster =
         Cluster::start(&[("PORT_BASE", "17010"), ("DBD_SETTINGS", "MaxQueryTimeRange=1-00:00:00\nPrivateData=jobs")]);
     let program = cluster.0.path("gridscope");
+    cluster.as_account("hpcben", &["sbatch", "--wrap", "sleep 600"]);
     let job = cluster.submit("--mem-per-cpu=50M", "exit 137");
     let in_accounts = || json!(cluster.as_user(&["sacct", "-X", "-n", "-P", "-j", &job, "-o", "ExitCode"]).trim());
-    eventually_equal(in_accounts, json!("9:0"));
+    eventually_equal(in_accounts, json!("137:0"));
     let shown = || serde_json::from_str(&cluster.as_user(&[&program, "job", &job, "--format", "json"])).unwrap();
     eventually_equal(|| pick(&shown(), "state exitCode stepCount"), json!(["failed", 137, 1]));
 
-    assert_mentions(&cluster.as_user(&[&program, "doctor"]), &["limited access PrivateData in slurmdbd.conf"]);
+    let doctor = || cluster.as_user(&[&program, "doctor"]);
+    let report = eventually(|| Some(doctor()).filter(|report| report.contains("PrivateData")).ok_or_else(doctor));
+    assert_mentions(&report, &["limited access PrivateData in slurmdbd.conf"]);
     let mut promotion = cluster.inside(command("sacctmgr"));
     stdout(promotion.args(["-i", "modify", "user", "hpcada", "set", "adminlevel=operator"]).output().unwrap());
-    assert!(!cluster.as_user(&[&program, "doctor"]).contains("PrivateData"));
+    assert!(!doctor().contains("PrivateData"));
+}
+
+#[test]
+#[ignore = "needs root and Slurm: run tests/run --all"]
+fn the_queue_equals_sprio_and_the_accounting_equals_sreport() {
+    let (cluster, bench) = (Cluster::start(&[("PORT_BASE", "17810"), ("POLICY", "centre")]), Bench::new());
+    bench.write("data/gridscope.toml", "[slurm]\npoll_seconds = 1\nhistory_days = 1");
+    let gateway = Gateway::spawn(&bench, cluster.inside(bench.command(&["up"])));
+    let resized = cluster.submit("-N2", "sleep 2; scontrol update jobid=$SLURM_JOB_ID numnodes=1; sleep 2; exit 3");
+    let attempts = || pick(&bench.json(&["jobs", "--all-retries", "--task", &resized, "--sort", "retry"]), "state cpus");
+    eventually_equal(attempts, json!([["evicted", 2], ["failed", 1]]));
+    let truth: Value = serde_json::from_str(&cluster.run_script("record-queue")).unwrap();
+    let id = |name: &str| truth["jobs"][name]["job_id"].to_string();
+    let table = |arguments: &[&str]| {
+        let output = cluster.as_user(&[&["env", "SLURM_TIME_FORMAT=%FT%TZ"], arguments].concat());
+        Vec::from_iter(output.lines().map(|line| Vec::from_iter(line.split('|').map(|cell| cell.trim().to_owned()))))
+    };
+    let standing = |id: &str| {
+        let fields = "expectedStart queue { priority fairShare factors { name value } places { partition jobsAhead } }";
+        let ids = [id.to_owned(), format!("{id}_1")];
+        gateway.ask(&format!("{{ jobs(filter: {{schedulerId: {ids:?}}}) {{ nodes {{ {fields} }} }} }}"))["jobs"]["nodes"][0].take()
+    };
+
+    // Slurm recalculates priorities and start times as it runs, so the whole comparison is repeated until it holds.
+    eventually(|| {
+        let differs = |what: &str, found: &Value, expected: Value| {
+            (*found == expected).then_some(()).ok_or_else(|| format!("{what}: {found} is not {expected}"))
+        };
+        let shares = table(&["sshare", "-a", "-n", "-P", "-o", "User,FairShare"]);
+        let rows = table(&["sprio", "-h", "-p", "cpu", "--sort=-y,i", "-o", "%i|%Y|%Q|%u|%r"]);
+        let mut jobs_ahead = 0;
+        for row in rows.iter().filter(|row| row[4] == "cpu") {
+            let (queue, number) = (&standing(&row[0])["queue"], |text: &str| json!(text.parse::<f64>().unwrap()));
+            differs(&row[0], &queue["places"][0], json!({ "partition": "cpu", "jobsAhead": jobs_ahead }))?;
+            jobs_ahead += if row[0] == id("behind-array") { 5 } else { 1 };
+            differs("fair share", &queue["fairShare"], number(&shares.iter().find(|share| share[0] == row[3]).unwrap()[1]))?;
+            let qos = queue["factors"].as_array().unwrap().iter().find(|factor| factor["name"] == "QOS");
+            differs("QOS", &qos.unwrap_or(&Value::Null)["value"], number(&row[2]))?;
+            if row[0] != id("behind-two-partitions") {
+                differs("priority", &queue["priority"], number(&row[1]))?;
+            }
+        }
+        differs("jobs", &json!(jobs_ahead), json!(14))?;
+        let starts = table(&["squeue", "--start", "-h", "-o", "%A|%S"]);
+        let planned = Vec::from_iter(starts.iter().filter(|row| row[1] != "N/A"));
+        planned.iter().try_for_each(|row| differs(&row[0], &standing(&row[0])["expectedStart"], json!(row[1])))?;
+        differs("planned", &json!(planned.len() > 3), json!(true))
+    });
+    let limit = "The account bio has a limit of 3 CPUs (GrpTRES); 2 CPUs in use; the job needs 2 CPUs.";
+    assert_mentions(&bench.run(&["why", &id("account-cpus")]), &[limit, "of 14 waiting jobs in the partition cpu"]);
+    // With no gateway, a user gets the same from Slurm itself, and only for their own jobs.
+    let direct = cluster.as_account("hpcben", &[&cluster.0.path("gridscope"), "queue"]);
+    assert_mentions(&direct, &["of 14", "GrpTRES", &id("behind-bio")]);
+    assert!(!direct.contains(&id("first-cpu")), "{direct}");
+
+    stdout(cluster.inside(command("scancel")).arg("--state=PENDING").output().unwrap());
+    stdout(cluster.inside(command("scancel")).arg("--state=RUNNING").output().unwrap());
+    eventually_equal(|| json!(cluster.as_user(&["squeue", "-h"])), json!(""));
+    cluster.run_script("roll-up");
+    let report = "sreport -nP cluster AccountUtilizationByUser -t seconds -T cpu,billing,gres/gpu start=now-1day end=now+1hour";
+    let rows = table(&Vec::from_iter(report.split(' ')));
+    let expected = [("bio", "hpcben"), ("physics", "hpcada")].map(|(account, user)| {
+        let used = |tres: &str| rows.iter().find(|row| row[2] == user && row[4] == tres).unwrap()[5].parse::<f64>().unwrap();
+        assert!(used("billing") > used("cpu"));
+        json!([account, user, used("cpu"), used("billing"), used("gres/gpu")])
+    });
+    let usage = || {
+        let rows = pick(&bench.json(&["usage", "--by", "account,user"]), "project user coreSeconds billingSeconds gpuSeconds");
+        let mut rows = rows.as_array().unwrap().clone();
+        rows.sort_by_key(Value::to_string);
+        json!(rows)
+    };
+    eventually_equal(usage, json!(expected));
+    assert!(!gateway.log().contains("WARN"), "{}", gateway.log());
 }
 
 #[test]

@@ -14,6 +14,7 @@ pub mod node;
 pub mod remedies;
 pub mod report;
 pub mod schedd;
+pub mod slurm;
 pub mod truth;
 
 use std::fs::Permissions;
@@ -58,6 +59,8 @@ pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
         command.env_remove(name);
     }
     command.env("TZ", "UTC").env("XDG_STATE_HOME", "/nonexistent");
+    // Not even root can make these paths.
+    command.env("GRIDSCOPE_SIGN_IN_DIR", "/proc/none").env("GRIDSCOPE_CLIENT_CONFIG", "/proc/none");
     command
 }
 

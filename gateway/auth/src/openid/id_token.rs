@@ -3,6 +3,8 @@
 //! `openidconnect` checks the header, the signature, the issuer, the audience, the expiry and the nonce. This module
 //! adds the checks that it lacks: the size of RSA keys, `nbf`, an `iat` in the future, `azp`, and an empty subject.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use gridscope_runtime::clock;
@@ -54,6 +56,8 @@ pub struct ExpectedClaims<'a> {
     pub issuer: &'a IssuerUrl,
     pub client_id: &'a ClientId,
     pub nonce: Nonce,
+    /// The claims that name the person's accounts.
+    pub account_claims: Vec<&'a str>,
 }
 
 impl ExpectedClaims<'_> {
@@ -83,7 +87,19 @@ impl ExpectedClaims<'_> {
             groups: claims.additional_claims().all(),
             expires: None,
             is_for_any_service: false,
+            account_claims: self.account_claims_of(token),
         })
+    }
+
+    /// Returns the values of the account claims in a verified token. A claim holds one name, or a list of names.
+    fn account_claims_of(&self, token: &UnverifiedToken) -> BTreeMap<String, Vec<String>> {
+        let payload = token.text().split('.').nth(1).and_then(|part| URL_SAFE_NO_PAD.decode(part).ok());
+        let claims: Value = serde_json::from_slice(&payload.unwrap_or_default()).unwrap_or_default();
+        let names_in = |claim: &str| {
+            let values = claims[claim].as_array().map_or(std::slice::from_ref(&claims[claim]), Vec::as_slice);
+            values.iter().filter_map(Value::as_str).filter(|name| !name.is_empty()).map(String::from).collect()
+        };
+        self.account_claims.iter().map(|claim| (claim.to_string(), names_in(claim))).collect()
     }
 
     /// Returns a verifier that has no client secret, and so could not accept a symmetric signature.

@@ -106,7 +106,9 @@ impl Provider {
         let token = UnverifiedToken::parse(&id_token)?;
         let keys = self.issuer.keys_for(&token).await?;
         let client_id = self.client.client_id();
-        let expected = ExpectedClaims { issuer: &self.issuer_url, client_id, nonce: nonce_for(verifier) };
+        let account_claims = self.settings.accounts.values().map(String::as_str).collect();
+        let expected =
+            ExpectedClaims { issuer: &self.issuer_url, client_id, nonce: nonce_for(verifier), account_claims };
         Ok(Credential::IssuerToken(expected.verify(&token, &keys)?))
     }
 

@@ -49,6 +49,17 @@ impl Client {
         }
     }
 
+    /// Whether the last response knows each scheduler as it was at some time in the last `seconds`. A scheduler that
+    /// has stopped reporting is not waited for.
+    pub fn knows_last(&self, seconds: u64) -> bool {
+        let is_recent = |source: &SchedulerFreshness| source.lag_seconds.is_some_and(|lag| unsigned(lag) < seconds);
+        let is_known = |freshness: &Freshness| {
+            freshness.complete
+                && freshness.sources.iter().all(|source| !source.live || source.stale || is_recent(source))
+        };
+        self.reads_scheduler() || self.freshness.as_ref().is_some_and(is_known)
+    }
+
     /// Prints the reasons why the last response may be incomplete or out of date.
     ///
     /// Schedulers that are known only from imports are mentioned only if the response `has_unfinished_jobs`.

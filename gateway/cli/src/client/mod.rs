@@ -1,16 +1,19 @@
-//! The connection to a gateway, which may be remote, on a data folder's socket, or in this process.
+//! The connection to a gateway, which may be remote, on a sign-in socket, on a data folder's socket, or in this process.
 //! Every command queries through GraphQL.
 
 mod freshness;
+mod local_account;
+mod routing;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use graphql_client::GraphQLQuery;
 use gridscope_graphql::{Request, Variables};
 use gridscope_schema::batch::Delivery;
-use gridscope_server::data_folder::{DEFAULT_NAME, DataFolder, OpenDataFolder};
+use gridscope_server::data_folder::{DataFolder, OpenDataFolder};
 use gridscope_server::socket;
 use gridscope_service::Gateway;
 use gridscope_service::maintenance::{Operation, StepCursor, StepOutcome};
@@ -21,10 +24,9 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
 use self::freshness::Freshness;
-use crate::options::{JobSource, Target};
+use crate::queries;
 use crate::queries::{Field, Paged, Response, unsigned};
 use crate::remote::Remote;
-use crate::{own_jobs, queries};
 
 /// How long to wait for another process to release a data folder, or to answer on the folder's socket.
 const FOLDER_LOCK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,8 +37,10 @@ enum Route {
     /// A data folder. The `Owner` is set once this process has opened the folder itself.
     Folder(DataFolder, Option<OpenDataFolder>),
     Url(Box<Remote>),
-    /// A gateway in memory, with the caller's own jobs from the scheduler or from event logs.
-    InMemory(Arc<Gateway>),
+    /// The sign-in socket of `gridscope up` or of an agent.
+    SignIn(PathBuf),
+    /// A gateway in memory, with the caller's own jobs from the scheduler or from event logs. The text names that source.
+    InMemory(Arc<Gateway>, String),
 }
 
 pub struct Client {
@@ -44,6 +48,18 @@ pub struct Client {
     runtime: Handle,
     /// The freshness of the last successful response.
     freshness: Option<Freshness>,
+    /// Whose jobs the last response covered, as the gateway describes the caller.
+    caller: Option<String>,
+    /// Whether the client says where its answers came from when it is dropped.
+    notes_source: bool,
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        if self.notes_source && self.freshness.is_some() {
+            self.note_source();
+        }
+    }
 }
 
 /// The data that a command needs. It decides where the command reads from if the options name no gateway.
@@ -75,93 +91,27 @@ struct Envelope {
 
 #[derive(Default, Deserialize)]
 struct Extensions {
+    caller: Option<String>,
     freshness: Option<Freshness>,
 }
 
 impl Client {
     fn new(route: Route) -> Client {
-        Client { route, runtime: Handle::current(), freshness: None }
+        Client { route, runtime: Handle::current(), freshness: None, caller: None, notes_source: false }
     }
 
     pub fn for_folder(folder: DataFolder) -> Client {
         Client::new(Route::Folder(folder, None))
     }
 
-    fn for_url(url: &str, target: &Target) -> anyhow::Result<Client> {
-        Ok(Client::new(Route::Url(Remote::new(url, target.pin)?.into())))
-    }
-
-    fn for_own_jobs(source: &JobSource, need: Need) -> anyhow::Result<Client> {
-        let with_slots = need != Need::CurrentJobs;
-        Ok(Client::new(Route::InMemory(own_jobs::load_gateway(source, with_slots)?)))
-    }
-
-    /// Returns a client for an empty store in memory, into which the caller loads files.
-    pub fn for_files() -> anyhow::Result<Client> {
-        Ok(Client::new(Route::InMemory(own_jobs::empty_gateway()?)))
-    }
-
-    /// Returns a client for a command that changes a gateway. Creates the data folder if it does not exist.
-    pub fn for_admin(target: &Target) -> anyhow::Result<Client> {
-        if let (None, Some(url)) = (&target.data, &target.url) {
-            return Client::for_url(url, target);
-        }
-        let running_folder = if target.data.is_none() { DataFolder::default_if_running() } else { None };
-        let folder = match running_folder {
-            Some(folder) => folder,
-            None => DataFolder::given_or_default(target.data.as_deref(), DEFAULT_NAME)?,
-        };
-        folder.create()?;
-        Ok(Client::for_folder(folder))
-    }
-
-    /// Returns a client for a command that reads jobs.
-    ///
-    /// It uses the source that the options name, or else a gateway that the caller has running. Failing both, `need`
-    /// decides between the scheduler and the default data folder.
-    pub fn for_jobs(source: &JobSource, need: Need) -> anyhow::Result<Client> {
-        if source.names_schedd_or_pool() {
-            return Client::for_own_jobs(source, need);
-        }
-        if let Some(path) = &source.target.data {
-            let folder = DataFolder(path.clone());
-            folder.check_has_store()?;
-            return Ok(Client::for_folder(folder));
-        }
-        if let Some(url) = &source.target.url {
-            return Client::for_url(url, &source.target);
-        }
-        if let Some(folder) = DataFolder::default_if_running() {
-            return Ok(Client::for_folder(folder));
-        }
-        if let Ok(folder) = DataFolder::given_or_default(None, DEFAULT_NAME)
-            && folder.has_store().unwrap_or(false)
-            && (need == Need::StoredData || !own_jobs::has_scheduler_tools())
-        {
-            return Ok(Client::for_folder(folder));
-        }
-        if !own_jobs::has_scheduler_tools() {
-            bail!(
-                "there is nothing to ask: no gateway is running, and neither condor_q nor squeue is on PATH. Give --data DIR or \
-                 --url URL, or try `gridscope up --demo`"
-            );
-        }
-        Client::for_own_jobs(source, need)
-    }
-
-    /// Like [`Client::for_jobs`], for a command that has no options to name a schedd.
-    pub fn for_stored_data(target: &Target) -> anyhow::Result<Client> {
-        Client::for_jobs(&JobSource { target: target.clone(), name: None, pool: None }, Need::StoredData)
-    }
-
     /// Returns whether the client has only the caller's own jobs, read directly from the scheduler.
     pub fn reads_scheduler(&self) -> bool {
-        matches!(self.route, Route::InMemory(_))
+        matches!(self.route, Route::InMemory(..))
     }
 
     /// Returns whether another process served the last request.
     pub fn has_server(&self) -> bool {
-        matches!(self.route, Route::Url(_) | Route::Folder(_, None))
+        matches!(self.route, Route::Url(_) | Route::SignIn(_) | Route::Folder(_, None))
     }
 
     pub fn url(&self) -> Option<&Url> {
@@ -205,6 +155,7 @@ impl Client {
             bail!("{}", error.message);
         }
         self.freshness = envelope.extensions.freshness;
+        self.caller = envelope.extensions.caller;
         Ok(data)
     }
 
@@ -270,17 +221,18 @@ impl Client {
         let started = Instant::now();
         loop {
             let (folder, owner) = match &mut self.route {
-                Route::InMemory(gateway) | Route::Folder(_, Some(OpenDataFolder { gateway, .. })) => {
+                Route::InMemory(gateway, _) | Route::Folder(_, Some(OpenDataFolder { gateway, .. })) => {
                     return self.runtime.block_on(in_process(gateway));
                 }
                 Route::Url(remote) => return self.runtime.block_on(remote.post(body())),
+                Route::SignIn(socket) => return self.runtime.block_on(local_account::post(socket, body())),
                 Route::Folder(folder, owner) => (folder, owner),
             };
             // A failed connection is no error: the other process may be a short command that is just ending.
             if let Ok(stream) = folder.connect()
                 && let Ok(response) = self.runtime.block_on(socket::post(stream, path, body()))
             {
-                return response;
+                return response.map_err(|refusal| anyhow!(refusal.message));
             }
             *owner = folder.try_open("a command", Default::default())?;
             if owner.is_none() {

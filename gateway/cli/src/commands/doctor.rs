@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use gridscope_agent::sources::checks::{Check, Health};
+use gridscope_agent::sources::checks::{Check, Health, exit_status};
 use gridscope_agent::sources::htcondor::discover;
 use gridscope_agent::sources::slurm;
 use gridscope_runtime::format::{counted, duration};
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::client::Client;
 use crate::options::Target;
 use crate::output;
-use crate::output::{Format, Output, Rows, cell, wrapped};
+use crate::output::{Format, Output, Rows, cell};
 use crate::queries::gateway_health::SchedulerFreshness;
 use crate::queries::{GatewayHealth, gateway_health, unsigned};
 
@@ -38,13 +38,12 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
 
     if arguments.output.format == Format::Table {
         for check in &checks {
-            output::print(&render(check))?;
+            output::print(&check.render())?;
         }
     } else {
         Rows::new(arguments.output.format, &[], "").print_all(checks.iter().map(to_json).collect())?;
     }
-    let is_broken = checks.iter().any(|check| check.health == Health::Broken);
-    Ok(if is_broken { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(exit_status(&checks))
 }
 
 /// Loads the settings. If the file is broken, returns the default settings, so that the other checks can still run.
@@ -77,20 +76,21 @@ fn check_schedulers(settings: &Settings) -> Vec<Check> {
 
 /// Checks the gateway, and each scheduler that the gateway knows.
 fn check_gateway(target: &Target, folder: DataFolder) -> Vec<Check> {
-    let url = if target.data.is_none() { target.url.clone() } else { None };
-    if url.is_none() && !folder.has_store().unwrap_or(true) {
-        return vec![Check::good("gateway", format!("none yet; `gridscope up` starts one in {}", folder.0.display()))];
-    }
-    let location = url.clone().unwrap_or_else(|| {
-        let state = if folder.connect().is_ok() { "running" } else { "not running" };
-        format!("{}, {state}", folder.0.display())
-    });
-
-    let target = Target { data: url.is_none().then_some(folder.0), url, pin: target.pin };
-    let response = Client::for_stored_data(&target)
-        .and_then(|mut client| client.query::<GatewayHealth>(gateway_health::Variables));
-    let gateway = match response {
-        Ok(response) => response.data,
+    let has_no_folder = target.data.is_some() && !folder.has_store().unwrap_or(true);
+    let query = || -> anyhow::Result<_> {
+        let Some(client) = (if has_no_folder { None } else { Client::for_gateway(target)? }) else { return Ok(None) };
+        let mut client = client.without_source_note();
+        let response = client.query::<GatewayHealth>(gateway_health::Variables)?;
+        Ok(Some((client.describe_source(), response.data)))
+    };
+    let (location, gateway) = match query() {
+        Ok(Some(answer)) => answer,
+        Ok(None) => {
+            return vec![Check::good(
+                "gateway",
+                format!("none yet; `gridscope up` starts one in {}", folder.0.display()),
+            )];
+        }
         Err(error) => {
             let fix = "check --data or --url, and that the gateway runs";
             return vec![Check::bad("gateway", Health::Broken, format!("{error:#}"), fix)];
@@ -128,22 +128,6 @@ fn check_freshness(source: &SchedulerFreshness) -> Check {
     Check::bad("agent", Health::Limited, problems.join("; "), fix)
 }
 
-fn health_name(check: &Check) -> &'static str {
-    match check.health {
-        Health::Good => "ok",
-        Health::Limited => "limited",
-        Health::Broken => "broken",
-    }
-}
-
-fn render(check: &Check) -> String {
-    let mut out = wrapped(&format!("{:<9}{:<15}", health_name(check), check.subject), &cell::safe(&check.detail));
-    if let Some(fix) = &check.fix {
-        out += &wrapped(&format!("{:24}fix: ", ""), fix);
-    }
-    out
-}
-
 fn to_json(check: &Check) -> Value {
-    json!({ "subject": check.subject, "health": health_name(check), "found": check.detail, "fix": check.fix })
+    json!({ "subject": check.subject, "health": <&str>::from(check.health), "found": check.detail, "fix": check.fix })
 }

@@ -104,7 +104,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         Some((role, token)) => note(format!(
             "All viewers share one read-only token. Anyone who can sign in to that Grafana can see, whatever a dashboard \
              shows them: {}.\n{} holds the token: let only Grafana's account read it. `gridscope token --revoke {}` ends it.",
-            cell::safe(&describe_access(role, token_options)),
+            cell::safe(&describe_access(role, token.origin.as_deref().unwrap_or_default(), token_options)),
             data_sources_path.display(),
             cell::text(&token.id)
         )),
@@ -149,7 +149,7 @@ fn query_gateway(target: &Target) -> anyhow::Result<GatewayInfo> {
 }
 
 /// Lists the data that the shared token can read.
-fn describe_access(role: &str, TokenOptions { origin, user, site, project, .. }: &TokenOptions) -> String {
+fn describe_access(role: &str, origin: &str, TokenOptions { user, site, project, .. }: &TokenOptions) -> String {
     let mut parts = Vec::new();
     match role {
         "lead" => parts.push(format!("every job of {} at {origin}, whoever submitted it", project.join(", "))),

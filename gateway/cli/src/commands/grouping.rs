@@ -1,4 +1,4 @@
-//! The `--by` option of `holds` and `usage`.
+//! The `--by` option of `holds`, `usage` and `report`.
 
 use clap::ValueEnum;
 use serde_json::Value;
@@ -13,13 +13,20 @@ pub enum By {
     Code,
     Site,
     User,
+    #[value(aliases = ["node", "machine"])]
     Host,
     Task,
     Group,
+    /// In Slurm, the account.
+    #[value(alias = "account")]
     Project,
     Vo,
     Origin,
     State,
+    #[value(alias = "queue")]
+    Partition,
+    Qos,
+    Application,
 }
 
 /// What [`By::Code`] stands for in a command.
@@ -54,6 +61,9 @@ impl Grouping<'_> {
             (By::Vo, _) => vec![GroupBy::Vo],
             (By::Origin, _) => vec![GroupBy::Origin],
             (By::State, _) => vec![GroupBy::State],
+            (By::Partition, _) => vec![GroupBy::Partition],
+            (By::Qos, _) => vec![GroupBy::Qos],
+            (By::Application, _) => vec![GroupBy::Application],
         };
         self.by.iter().flat_map(keys).collect()
     }
@@ -73,8 +83,12 @@ impl Grouping<'_> {
                 (By::Vo, _) => ("VO", |key| cell::text(&key.vo)),
                 (By::Origin, _) => ("ORIGIN", |key| cell::text(&key.origin)),
                 (By::State, _) => ("STATE", |key| cell::text(&key.state)),
+                (By::Partition, _) => ("PARTITION", |key| cell::text(&key.partition)),
+                (By::Qos, _) => ("QOS", |key| cell::text(&key.qos)),
+                (By::Application, _) => ("APPLICATION", |key| cell::text(&key.application)),
             };
-            Column::text(header, move |row| key_of(row).map(render).unwrap_or_default())
+            let column = Column::text(header, move |row| key_of(row).map(render).unwrap_or_default());
+            if *by == By::Host { column.key("host") } else { column }
         };
         self.by.iter().map(column).collect()
     }

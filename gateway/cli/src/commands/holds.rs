@@ -74,6 +74,9 @@ fn print_counts(
         by_vo: grouping.has(By::Vo),
         by_origin: grouping.has(By::Origin),
         by_state: grouping.has(By::State),
+        by_partition: grouping.has(By::Partition),
+        by_qos: grouping.has(By::Qos),
+        by_application: grouping.has(By::Application),
     })?;
     let mut columns = grouping.columns(|group: &HoldGroup| Some(&group.key));
     columns.extend([

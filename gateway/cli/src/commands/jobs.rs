@@ -1,29 +1,16 @@
 //! `gridscope jobs`
 
-use clap::Args;
-use clap::builder::PossibleValuesParser;
+use std::collections::HashSet;
 
-use super::lookup;
+use clap::{Args, ValueEnum};
+
+use super::{lookup, states};
 use crate::client::{Client, Need, PageRequest};
 use crate::options::{Filters, JobSource};
 use crate::output::cell::Caveats;
-use crate::output::{Column, Output, Rows, cell};
-use crate::queries::{
-    AttemptRow, ListAttempts, ListJobs, SortKey, State, any_of, enum_from_name, list_attempts, list_jobs,
-};
+use crate::output::{self, Column, ColumnOptions, Format, Rows, cell};
+use crate::queries::{AttemptRow, ListAttempts, ListJobs, SortKey, any_of, enum_from_name, list_attempts, list_jobs};
 
-const STATES: [&str; 10] = [
-    "pending",
-    "running",
-    "held",
-    "transferring",
-    "succeeded",
-    "failed",
-    "cancelled",
-    "evicted",
-    "retrying",
-    "unknown",
-];
 const SORT_KEYS: [&str; 21] = [
     "task",
     "job",
@@ -48,6 +35,14 @@ const SORT_KEYS: [&str; 21] = [
     "energyJoules",
 ];
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum ListFormat {
+    Table,
+    Json,
+    Csv,
+    Ids,
+}
+
 #[derive(Args)]
 pub struct Arguments {
     /// List every attempt instead of only each job's last attempt.
@@ -62,12 +57,15 @@ pub struct Arguments {
     /// The maximum number of rows to list. By default 200 in a table, and all in JSON and CSV.
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
+    /// The output format: a table for people, or for scripts JSON, CSV, or the scheduler's ids with one on each line.
+    #[arg(long, value_enum, default_value = "table")]
+    format: ListFormat,
     #[command(flatten)]
-    output: Output,
+    columns: ColumnOptions,
     #[command(flatten)]
     filters: Filters,
-    /// Only attempts in one of these states.
-    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = PossibleValuesParser::new(STATES))]
+    /// Only attempts in one of these states. HTCondor's and Slurm's words work too, such as idle, completed, removed and PD.
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = states::parser())]
     state: Vec<String>,
     /// Only attempts with one of these exit codes.
     #[arg(long, value_name = "CODE", value_delimiter = ',', allow_negative_numbers = true)]
@@ -79,15 +77,20 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let mut client = Client::for_jobs(&arguments.source, Need::StoredData)?;
     let mut filter = lookup::job_filter(&mut client, &arguments.filters)?;
-    let states: Vec<State> = arguments.state.iter().map(|state| enum_from_name(&state.to_lowercase())).collect();
-    filter.state = any_of(&states);
+    states::add_to(&mut filter, &arguments.state);
     filter.exit_code = any_of(&arguments.exit_code);
     let sort_key: Option<SortKey> = arguments.sort.as_deref().map(enum_from_name);
     let descending = arguments.descending;
-    let limit = arguments.limit.or(arguments.output.format.default_row_limit());
+    let format = match arguments.format {
+        ListFormat::Table => Format::Table,
+        ListFormat::Json => Format::Json,
+        ListFormat::Csv | ListFormat::Ids => Format::Csv,
+    };
+    let limit = arguments.limit.or(format.default_row_limit());
 
     let columns = columns();
-    let mut rows = Rows::new(arguments.output.format, &columns, "no job matches");
+    let mut rows = Rows::new(format, &columns, "no job matches").with_columns(&arguments.columns);
+    let mut ids = (arguments.format == ListFormat::Ids).then(IdPrinter::default);
     let mut has_stale_jobs = false;
     let total = if arguments.all_retries {
         let variables = |PageRequest { first, after }| {
@@ -96,6 +99,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         };
         client.for_each_page::<ListAttempts>(limit, variables, |page| {
             has_stale_jobs |= page.data.iter().any(|node| node.attempt_row.stale);
+            if let Some(ids) = &mut ids {
+                return ids.print(page.data.iter().map(|node| &node.attempt_row.scheduler_id));
+            }
             rows.add(page.data.iter().map(|node| AttemptRow::from(&node.attempt_row)), page.json_items())
         })?
     } else {
@@ -105,13 +111,29 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         };
         client.for_each_page::<ListJobs>(limit, variables, |page| {
             has_stale_jobs |= page.data.iter().any(|node| node.attempt_row.stale);
+            if let Some(ids) = &mut ids {
+                return ids.print(page.data.iter().map(|node| &node.attempt_row.scheduler_id));
+            }
             rows.add(page.data.iter().map(|node| &node.attempt_row), page.json_items())
         })?
     };
-    rows.finish(total)?;
+    if ids.is_none() || total == 0 {
+        rows.finish(total)?;
+    }
     client.note_expiry(arguments.filters.time_range.since);
     client.note_freshness(has_stale_jobs);
     Ok(())
+}
+
+/// Prints each scheduler id once, as a job's attempts can share one.
+#[derive(Default)]
+struct IdPrinter(HashSet<String>);
+
+impl IdPrinter {
+    fn print<'a>(&mut self, ids: impl Iterator<Item = &'a String>) -> anyhow::Result<()> {
+        let new_ids = ids.filter(|id| self.0.insert(id.to_string()));
+        Ok(output::print(&String::from_iter(new_ids.map(|id| format!("{}\n", cell::safe(id)))))?)
+    }
 }
 
 fn columns() -> Vec<Column<AttemptRow>> {
@@ -119,15 +141,15 @@ fn columns() -> Vec<Column<AttemptRow>> {
         Column::text("TASK", |row: &AttemptRow| cell::text(&row.task)),
         Column::text("USER", |row: &AttemptRow| cell::text(&row.user)),
         Column::text("JOB", job_name).optional(),
-        Column::text("ID", |row: &AttemptRow| cell::text(&row.scheduler_id)),
+        Column::text("ID", |row: &AttemptRow| cell::text(&row.scheduler_id)).key("schedulerId"),
         Column::number("RETRY", |row: &AttemptRow| row.retry.to_string()),
         Column::text("STATE", state),
-        Column::number("EXIT", exit),
+        Column::number("EXIT", exit).key("exitCode"),
         Column::text("SITE", |row: &AttemptRow| cell::text(&row.site)),
         Column::text("STARTED", |row: &AttemptRow| cell::time(row.started)),
-        Column::number("WALL", |row: &AttemptRow| cell::duration(row.wall_seconds)),
-        Column::number("CPU EFF", |row: &AttemptRow| cell::percent(row.cpu_efficiency)),
-        Column::number("MEMORY", |row: &AttemptRow| cell::bytes(row.memory_bytes)),
+        Column::number("WALL", |row: &AttemptRow| cell::duration(row.wall_seconds)).key("wallSeconds"),
+        Column::number("CPU EFF", |row: &AttemptRow| cell::percent(row.cpu_efficiency)).key("cpuEfficiency"),
+        Column::number("MEMORY", |row: &AttemptRow| cell::bytes(row.memory_bytes)).key("memoryBytes"),
     ]
 }
 

@@ -8,13 +8,14 @@ use crate::output::cell;
 use crate::queries::find_job::FindJobAttemptsNodes as FoundJob;
 use crate::queries::find_task_id::FindTaskIdTask as FoundTask;
 use crate::queries::{
-    CountTasks, FindFirstJob, FindJob, FindTaskId, FindTasksByName, JobFilter, OwnAccount, Role, State, Time, any_of,
-    count_tasks, find_first_job, find_job, find_task_id, find_tasks_by_name, own_account,
+    CountTasks, FindFirstJob, FindJob, FindTaskId, FindTasksByName, FindTrouble, JobFilter, OwnAccount, Role, State,
+    Time, any_of, count_tasks, find_first_job, find_job, find_task_id, find_tasks_by_name, find_trouble, own_account,
 };
 use crate::{output, own_jobs};
 
 /// The length of gridscope's own id of a job, in hexadecimal digits.
 const JOB_ID_DIGITS: usize = 32;
+const DAY_SECONDS: i64 = 86_400;
 
 /// Returns the filter for the options `--user` and `--origin`.
 pub fn user_and_origin_filter(users: &[String], origins: &[String]) -> JobFilter {
@@ -33,6 +34,7 @@ pub fn job_filter(client: &mut Client, filters: &Filters) -> anyhow::Result<JobF
     }
     filter.site = any_of(&filters.site);
     filter.host = any_of(&filters.host);
+    filters.kinds.add_to(&mut filter);
     filter.since = filters.time_range.since.map(Time::from_seconds);
     filter.until = filters.time_range.until.map(Time::from_seconds);
     Ok(filter)
@@ -62,26 +64,56 @@ pub fn query_task(client: &mut Client, name: &str, filter: JobFilter) -> anyhow:
     Ok(client.query::<FindTaskId>(find_task_id::Variables { filter, name: name.into() })?.data.task)
 }
 
-/// Finds the task `name` within a filter, and fails if there is no such task.
+/// Runs a query for one task within a filter.
 ///
 /// The gateway returns an error if several people have a task of that name. The query is then repeated for the caller's
 /// own tasks.
-pub fn find_task(client: &mut Client, name: &str, filter: &JobFilter) -> anyhow::Result<FoundTask> {
-    match query_task(client, name, filter.clone()) {
-        Ok(Some(task)) => Ok(task),
-        Ok(None) => {
-            client.note_expiry(None);
-            client.note_freshness(false);
-            bail!("no task or job matches {name:?}; `gridscope status` lists tasks");
-        }
+pub fn preferring_own<Task>(
+    client: &mut Client,
+    filter: &JobFilter,
+    query: impl Fn(&mut Client, JobFilter) -> anyhow::Result<Option<Task>>,
+) -> anyhow::Result<Option<Task>> {
+    match query(client, filter.clone()) {
         Err(error) if filter.user.is_none() => {
             let Ok(Some(account)) = own_account(client) else { return Err(error) };
             let own_tasks =
                 JobFilter { user: Some(vec![account]), origin: filter.origin.clone(), ..JobFilter::default() };
-            query_task(client, name, own_tasks)?.ok_or(error)
+            query(client, own_tasks)?.ok_or(error).map(Some)
         }
-        Err(error) => Err(error),
+        result => result,
     }
+}
+
+/// Finds the task `name` within a filter, and fails if there is no such task.
+pub fn find_task(client: &mut Client, name: &str, filter: &JobFilter) -> anyhow::Result<FoundTask> {
+    if let Some(task) = preferring_own(client, filter, |client, filter| query_task(client, name, filter))? {
+        return Ok(task);
+    }
+    client.note_expiry(None);
+    client.note_freshness(false);
+    bail!("no task or job matches {name:?}; `gridscope status` lists tasks");
+}
+
+/// Limits a filter that names no user to the caller's own account, if that account has any task.
+pub fn default_to_own_account(client: &mut Client, filter: &mut JobFilter) -> anyhow::Result<()> {
+    if filter.user.is_none() && !client.reads_scheduler() {
+        filter.user = own_account(client)?.map(|account| vec![account]);
+    }
+    Ok(())
+}
+
+/// Returns the id of the caller's latest task with failed or held jobs. A task with waiting jobs is taken instead if
+/// there is no such task, or if that task has not changed in the day before the waiting one did.
+pub fn latest_trouble(client: &mut Client, filter: &JobFilter) -> anyhow::Result<Option<String>> {
+    let mut filter = filter.clone();
+    default_to_own_account(client, &mut filter)?;
+    let mut latest_in = |states: Vec<State>| -> anyhow::Result<_> {
+        let filter = JobFilter { state: Some(states), probe: Some(false), ..filter.clone() };
+        let task = client.query::<FindTrouble>(find_trouble::Variables { filter })?.data.tasks.nodes.pop();
+        Ok(task.map(|task| (task.updated.map_or(0, |Time(at)| at.as_second()), task.id)))
+    };
+    let failing = latest_in(vec![State::Failed, State::Retrying, State::Held])?.map(|(at, id)| (at + DAY_SECONDS, id));
+    Ok(failing.max(latest_in(vec![State::Pending])?).map(|(_, id)| id))
 }
 
 /// Finds one job. If `subject` is a task, a cluster or an array, takes its first job that has failed, or else its first
@@ -155,7 +187,7 @@ pub fn find_job(
 }
 
 /// Returns the caller's account, if that account has any task.
-pub fn own_account(client: &mut Client) -> anyhow::Result<Option<String>> {
+fn own_account(client: &mut Client) -> anyhow::Result<Option<String>> {
     let me = client.query::<OwnAccount>(own_account::Variables)?.data.me;
     // A certificate's own jobs may be under any account.
     let is_certificate = me.subject.starts_with('/');

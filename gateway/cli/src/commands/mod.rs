@@ -1,6 +1,7 @@
 //! One module for each command, and a few private modules that several commands share.
 
 pub mod agents;
+pub mod budgets;
 pub mod diagnose;
 pub mod doctor;
 pub mod findings;
@@ -17,12 +18,14 @@ pub mod migrate;
 pub mod nodes;
 pub mod notify;
 pub mod open;
+pub mod queue;
 pub mod report;
 pub mod sites;
 pub mod status;
 pub mod token;
 pub mod train;
 pub mod usage;
+pub mod wait;
 pub mod whoami;
 pub mod why;
 
@@ -30,4 +33,5 @@ mod anomaly_files;
 mod grouping;
 mod lookup;
 mod state_counts;
+mod states;
 mod subject;

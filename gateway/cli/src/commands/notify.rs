@@ -20,6 +20,7 @@ enum Event {
     Held,
     Incident,
     Digest,
+    Budget,
 }
 
 impl From<&Event> for NotificationEvent {
@@ -30,6 +31,7 @@ impl From<&Event> for NotificationEvent {
             Event::Held => NotificationEvent::Held,
             Event::Incident => NotificationEvent::Incident,
             Event::Digest => NotificationEvent::Digest,
+            Event::Budget => NotificationEvent::Budget,
         }
     }
 }

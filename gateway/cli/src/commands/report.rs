@@ -3,11 +3,12 @@
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use clap::Args;
+use clap::{Args, ValueEnum};
 
+use super::grouping::{By, CodeKind, Grouping};
 use super::lookup;
 use crate::client::{Client, Need};
 use crate::options::{Filters, JobSource};
@@ -20,6 +21,7 @@ use crate::{output, when};
 
 /// The number of points in each series of a job's CSV.
 const CSV_POINTS: i64 = 5000;
+const CHART_LINES: [&str; 5] = ["job", "node", "socket", "core", "gpu"];
 
 #[derive(Args)]
 pub struct Arguments {
@@ -29,7 +31,7 @@ pub struct Arguments {
     /// If the first argument is a task's name, the CRAB job id or DAG node name of one of its jobs.
     job: Option<String>,
     /// The file to write, or - for standard output. A .csv file gets the job's time series, or without a job id the
-    /// usage by month, site and VO.
+    /// usage by month and by the keys of --by.
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
     /// The output format. By default it follows from the file's extension.
@@ -39,18 +41,19 @@ pub struct Arguments {
     /// The number of the attempt to report on, from 0. By default the last attempt that has started.
     #[arg(long, value_name = "N", requires = "subject", help_heading = "A job's charts")]
     retry: Option<u32>,
-    /// What each line of a chart stands for.
-    #[arg(long, value_parser = ["job", "node", "socket", "core", "gpu"], requires = "subject", help_heading = "A job's charts")]
-    by: Option<String>,
+    /// For a period, the keys that divide each month's usage: site, vo, project, group, partition, qos, application, user or
+    /// origin. By default site,vo. For a job, what each line of a chart stands for: job, node, socket, core or gpu.
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    by: Vec<String>,
     /// How several series are combined into one line.
     #[arg(long, value_parser = ["sum", "mean", "max"], requires = "subject", help_heading = "A job's charts")]
     combine: Option<String>,
     /// Show only these metrics. `gridscope metrics` lists their names.
     #[arg(long, value_delimiter = ',', requires = "subject", help_heading = "A job's charts")]
     metric: Vec<String>,
-    /// Only this project's jobs.
-    #[arg(long, conflicts_with = "subject", help_heading = "Filters")]
-    project: Vec<String>,
+    /// Leave people's names out of a report on a period.
+    #[arg(long, conflicts_with = "subject")]
+    no_names: bool,
     /// Only this virtual organisation's jobs.
     #[arg(long, conflicts_with = "subject", help_heading = "Filters")]
     vo: Vec<String>,
@@ -120,6 +123,9 @@ fn query_job_report(
     subject: &str,
     format: FileFormat,
 ) -> anyhow::Result<Report> {
+    let has_valid_lines =
+        arguments.by.len() <= 1 && arguments.by.iter().all(|name| CHART_LINES.contains(&name.as_str()));
+    ensure!(has_valid_lines, "--by: a job's charts are by one of {}", CHART_LINES.join(", "));
     // Here `--host`, `--since` and `--until` choose what the charts show, and play no part in finding the job.
     let filter = JobFilter { host: None, since: None, until: None, ..lookup::job_filter(client, &arguments.filters)? };
     let job = lookup::find_job(client, subject, arguments.job.as_deref(), &filter)?.with_context(|| {
@@ -147,7 +153,7 @@ fn chart_choice(arguments: &Arguments, format: FileFormat) -> ReportChoice {
     let is_csv = format == FileFormat::Csv;
     ReportChoice {
         retry: arguments.retry.map(i64::from),
-        by: arguments.by.as_deref().map(enum_from_name),
+        by: arguments.by.first().map(|name| enum_from_name(name)),
         combine: arguments.combine.as_deref().map(enum_from_name),
         metrics: any_of(&arguments.metric),
         hosts: (!host.is_empty()).then(|| host.join(",")),
@@ -162,17 +168,25 @@ fn chart_choice(arguments: &Arguments, format: FileFormat) -> ReportChoice {
 
 fn query_period_report(client: &mut Client, arguments: &Arguments, format: FileFormat) -> anyhow::Result<Report> {
     let mut filter = lookup::job_filter(client, &arguments.filters)?;
-    filter.project = any_of(&arguments.project);
+    let parse_key = |name: &String| {
+        By::from_str(name, true).map_err(|_| anyhow!("--by: a period's usage cannot be divided by {name:?}"))
+    };
+    let keys = arguments.by.iter().map(parse_key).collect::<anyhow::Result<Vec<By>>>()?;
+    let keys = if keys.is_empty() { vec![By::Site, By::Vo] } else { keys };
+    let by = Grouping { by: &keys, code_kind: CodeKind::Exit }.graphql_keys();
+    let names = !arguments.no_names;
     filter.vo = any_of(&arguments.vo);
     let time_zone = when::local_zone_name();
     match format {
         FileFormat::Pdf => {
-            let response = client.query::<PeriodReportPdf>(period_report_pdf::Variables { filter, time_zone })?;
+            let response =
+                client.query::<PeriodReportPdf>(period_report_pdf::Variables { filter, time_zone, by, names })?;
             let report = response.data.period_report;
             Ok(Report { content: report.pdf, warnings: report.warnings })
         }
         FileFormat::Csv => {
-            let response = client.query::<PeriodReportCsv>(period_report_csv::Variables { filter, time_zone })?;
+            let response =
+                client.query::<PeriodReportCsv>(period_report_csv::Variables { filter, time_zone, by, names })?;
             let report = response.data.period_report;
             Ok(Report { content: report.csv, warnings: report.warnings })
         }

@@ -1,7 +1,6 @@
 //! `gridscope token`
 
 use clap::Args;
-use gridscope_auth::LOCAL_ORIGIN;
 
 use crate::client::Client;
 use crate::options::Target;
@@ -44,9 +43,13 @@ pub struct Arguments {
 /// The options for a new token, apart from its role.
 #[derive(Args)]
 pub struct TokenOptions {
-    /// The origin that --user and --project refer to. For an agent's token, the origin that the agent reports as.
-    #[arg(long, value_name = "NAME", default_value = LOCAL_ORIGIN)]
-    pub origin: String,
+    /// The origin that --user and --project refer to. By default the one origin at which they have jobs. For an
+    /// agent's token, the origin that the agent reports as.
+    #[arg(long, value_name = "NAME")]
+    pub origin: Option<String>,
+    /// Accept an origin or a site that the gateway has not heard of yet.
+    #[arg(long, requires = "role")]
+    allow_unknown: bool,
     /// The account whose jobs count as the token holder's own jobs.
     #[arg(long, value_name = "ACCOUNT", requires = "role")]
     pub user: Option<String>,
@@ -72,6 +75,7 @@ impl TokenOptions {
             projects: self.project.clone(),
             expires: self.expires.map(Time::from_seconds),
             read_only,
+            allow_unknown: self.allow_unknown,
         })?;
         Ok(response.data.create_token)
     }
@@ -81,6 +85,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let mut client = Client::for_admin(&arguments.target)?;
     if let Some(role) = &arguments.role {
         let created = arguments.token_options.create_token(&mut client, role, arguments.read_only)?;
+        let TokenOptions { origin, user, project, .. } = &arguments.token_options;
+        if origin.is_none() && (user.is_some() || !project.is_empty()) {
+            output::note(format!("The token is for the jobs at the origin {}.", cell::text(&created.origin)));
+        }
         print_token(&created.token)
     } else if let Some(id) = &arguments.renew {
         let expires = arguments.token_options.expires.map(Time::from_seconds);
@@ -110,6 +118,7 @@ fn list(client: &mut Client, format: Format) -> anyhow::Result<()> {
         Column::text("PROJECTS", |token: &Token| cell::text(&token.projects)).optional(),
         Column::text("RELAYS FOR", |token: &Token| cell::text(&token.relays_for)).optional(),
         Column::text("READ ONLY", |token: &Token| if token.read_only { "yes" } else { "" }.into()).optional(),
+        Column::text("SIGNS IN", |token: &Token| if token.signs_in_users { "yes" } else { "" }.into()).optional(),
         Column::text("CERTIFICATE", |token: &Token| cell::or_blank(&token.subject)).optional(),
         Column::text("CREATED", |token: &Token| cell::time(token.created)),
         Column::text("EXPIRES", |token: &Token| token.expires.map_or_else(|| "never".into(), cell::time)),

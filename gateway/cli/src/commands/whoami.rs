@@ -1,13 +1,16 @@
 //! `gridscope whoami`
 
+use anyhow::Context;
 use clap::Args;
+use gridscope_auth::LOCAL_ORIGIN;
+use serde_json::json;
 
 use crate::client::Client;
 use crate::options::Target;
-use crate::output;
 use crate::output::{Column, Format, Output, Rows, cell};
 use crate::queries::whoami::Grant;
-use crate::queries::{Role, Whoami, field, whoami};
+use crate::queries::{Response, Role, Whoami, field, whoami};
+use crate::{output, own_jobs};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -18,7 +21,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let response = Client::for_stored_data(&arguments.target)?.query::<Whoami>(whoami::Variables)?;
+    let response = match Client::for_gateway(&arguments.target)? {
+        Some(mut client) => client.query::<Whoami>(whoami::Variables)?,
+        None => without_gateway()?,
+    };
     let me = &response.data.me;
     for warning in &me.warnings {
         output::note(format!("note: {}", cell::text(warning)));
@@ -40,6 +46,18 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         Column::text("BECAUSE OF", |grant: &Grant| cell::text(&grant.rule)),
     ];
     Rows::new(arguments.output.format, &columns, "").print_field(field!(response.me.grants))
+}
+
+/// Returns the identity of someone who can only ask the scheduler about their own jobs.
+fn without_gateway() -> anyhow::Result<Response<whoami::ResponseData>> {
+    let account = own_jobs::process_account().context("cannot tell which account this is: set USER")?;
+    output::note("source: this host's accounts, as no gateway is running or named");
+    let rule = "your account on this host; there is no gateway";
+    let grant =
+        json!({ "role": "user", "origin": LOCAL_ORIGIN, "user": account, "sites": [], "projects": [], "rule": rule });
+    let me =
+        json!({ "subject": account, "fqans": [], "groups": [], "roles": ["user"], "warnings": [], "grants": [grant] });
+    Ok(Response::from_json(json!({ "me": me }))?)
 }
 
 fn account(grant: &Grant) -> String {

@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use gridscope_agent::sources::files::input;
 use gridscope_runtime::settings;
-use gridscope_server::data_folder::DataFolder;
+use gridscope_server::data_folder::{APPLICATIONS_FILE, DataFolder};
 use serde_json::{Value, json};
 
 use super::export_format::FILE_MEMBER;
@@ -16,7 +16,8 @@ use super::tally::Tally;
 
 const SETTINGS_FILE: &str = "gridscope.toml";
 const SETTINGS_REVISION_FILE: &str = "settings-revision.json";
-const TOP_LEVEL_FILES: [&str; 4] = [SETTINGS_FILE, "self-signed.pem", "anomaly.model", SETTINGS_REVISION_FILE];
+const TOP_LEVEL_FILES: [&str; 5] =
+    [SETTINGS_FILE, APPLICATIONS_FILE, "self-signed.pem", "anomaly.model", SETTINGS_REVISION_FILE];
 const RULES_FOLDER: &str = "rules/";
 
 /// Whether a backup includes the file with this path, which is relative to the data folder.

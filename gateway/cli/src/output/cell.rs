@@ -70,12 +70,18 @@ pub fn percent(share: impl Into<Option<f64>>) -> String {
 
 /// Formats seconds as a number of hours.
 pub fn hours(seconds: f64) -> String {
-    match seconds / 3600.0 {
+    amount(seconds / 3600.0)
+}
+
+/// Formats a number with three or more digits. A tiny amount is never shown as 0.
+pub fn amount(value: f64) -> String {
+    match value {
         0.0 => "0".into(),
+        ..0.0 => format!("-{}", amount(-value)),
         ..0.01 => "<0.01".into(),
-        hours @ ..10.0 => format!("{hours:.2}"),
-        hours @ ..1000.0 => format!("{hours:.1}"),
-        hours => format::count(hours.round() as u64),
+        ..10.0 => format!("{value:.2}"),
+        ..1000.0 => format!("{value:.1}"),
+        _ => format::count(value.round() as u64),
     }
 }
 

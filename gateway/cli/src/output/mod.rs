@@ -4,8 +4,8 @@
 
 pub mod cell;
 mod csv;
-mod paragraph;
 mod rows;
+mod selection;
 mod table;
 
 use std::io;
@@ -13,10 +13,11 @@ use std::io::Write;
 
 use clap::{Args, ValueEnum};
 pub use gridscope_runtime::log::note;
+pub use gridscope_runtime::paragraph::wrapped;
 use serde_json::Value;
 
-pub use self::paragraph::wrapped;
 pub use self::rows::{Rows, print_csv};
+pub use self::selection::ColumnOptions;
 pub use self::table::{Column, table};
 
 const DEFAULT_TABLE_ROWS: u64 = 200;

@@ -10,6 +10,8 @@ const MIN_SENTENCE_WORDS: usize = 5;
 /// A column of a table whose rows are of type `T`.
 pub struct Column<T> {
     header: &'static str,
+    /// The column's key in JSON, if that is not its header.
+    key: Option<&'static str>,
     render: Box<dyn Fn(&T) -> String>,
     alignment: CellAlignment,
     is_optional: bool,
@@ -18,12 +20,33 @@ pub struct Column<T> {
 impl<T> Column<T> {
     /// Makes a left-aligned column.
     pub fn text(header: &'static str, render: impl Fn(&T) -> String + 'static) -> Column<T> {
-        Column { header, render: Box::new(render), alignment: CellAlignment::Left, is_optional: false }
+        Column { header, key: None, render: Box::new(render), alignment: CellAlignment::Left, is_optional: false }
     }
 
     /// Makes a right-aligned column.
     pub fn number(header: &'static str, render: impl Fn(&T) -> String + 'static) -> Column<T> {
         Column { alignment: CellAlignment::Right, ..Column::text(header, render) }
+    }
+
+    /// Names the JSON key that the column shows, for `--columns`.
+    pub fn key(self, key: &'static str) -> Column<T> {
+        Column { key: Some(key), ..self }
+    }
+
+    pub(super) fn json_key(&self) -> &'static str {
+        self.key.unwrap_or(self.header)
+    }
+
+    pub(super) fn header(&self) -> &'static str {
+        self.header
+    }
+
+    pub(super) fn render(&self, row: &T) -> String {
+        (self.render)(row)
+    }
+
+    pub(super) fn layout(&self) -> Layout {
+        Layout { header: self.header.into(), alignment: self.alignment, is_optional: self.is_optional }
     }
 
     /// Hides the column when all its cells are empty, unknown or zero.
@@ -32,18 +55,25 @@ impl<T> Column<T> {
     }
 }
 
+/// How a column's cells are shown.
+pub(super) struct Layout {
+    pub header: String,
+    pub alignment: CellAlignment,
+    pub is_optional: bool,
+}
+
 pub fn table<T>(columns: &[Column<T>], rows: &[T]) -> String {
     let cells: Vec<_> = rows.iter().map(|row| render_row(columns, row)).collect();
-    lay_out(columns, &cells)
+    lay_out(&Vec::from_iter(columns.iter().map(Column::layout)), &cells)
 }
 
 /// Returns the row's cell for each column.
 pub(super) fn render_row<T>(columns: &[Column<T>], row: &T) -> Vec<String> {
-    columns.iter().map(|column| (column.render)(row)).collect()
+    columns.iter().map(|column| column.render(row)).collect()
 }
 
 /// Lays out rows from [`render_row`].
-pub(super) fn lay_out<T>(columns: &[Column<T>], rows: &[Vec<String>]) -> String {
+pub(super) fn lay_out(columns: &[Layout], rows: &[Vec<String>]) -> String {
     let has_content = |index: usize| rows.iter().any(|row| !["", "0", UNKNOWN].contains(&row[index].as_str()));
     let shown_indexes: Vec<usize> =
         (0..columns.len()).filter(|&index| !columns[index].is_optional || has_content(index)).collect();
@@ -53,10 +83,10 @@ pub(super) fn lay_out<T>(columns: &[Column<T>], rows: &[Vec<String>]) -> String 
     if std::env::var_os("NO_COLOR").is_some() {
         table.force_no_tty();
     }
-    let headers = shown_indexes.iter().map(|&index| Cell::new(columns[index].header).add_attribute(Attribute::Bold));
+    let headers = shown_indexes.iter().map(|&index| Cell::new(&columns[index].header).add_attribute(Attribute::Bold));
     table.set_header(headers);
     for row in rows {
-        table.add_row(shown_indexes.iter().map(|&index| styled_cell(columns[index].header, &row[index])));
+        table.add_row(shown_indexes.iter().map(|&index| styled_cell(&columns[index].header, &row[index])));
     }
     for (layout, &index) in table.column_iter_mut().zip(&shown_indexes) {
         layout.set_padding((0, 2));

@@ -72,6 +72,7 @@ operations! {
     schema = "../server/schema.graphql";
 
     "src/queries/agents.graphql" () { ListAgents, InviteAgent, ForgetAgent, WithdrawOrigin, ConfirmPrivacy }
+    "src/queries/budgets.graphql" () { ListBudgets, SetBudget, RemoveBudgets }
     "src/queries/errors.graphql" ("super::JobFilter") { ListAttemptFiles, JobLogs }
     "src/queries/findings.graphql" ("super::JobFilter") { ListFindings, ListRules }
     "src/queries/gateway.graphql" () {
@@ -82,11 +83,12 @@ operations! {
     "src/queries/job_report.graphql" ("super::ReportChoice") { JobReportPdf, JobReportCsv }
     "src/queries/jobs.graphql" ("super::JobFilter") { ListJobs, ListAttempts, AttemptDetail }
     "src/queries/lookup.graphql" ("super::JobFilter") {
-        FindTaskId, FindTasksByName, FindJob, FindFirstJob, OwnAccount, CountTasks,
+        FindTaskId, FindTasksByName, FindJob, FindFirstJob, OwnAccount, CountTasks, TaskOutcome, FindTrouble,
     }
     "src/queries/nodes.graphql" () { ListNodes }
     "src/queries/notifications.graphql" () { ListSubscriptions, Subscribe, ConfirmSubscription, Unsubscribe }
     "src/queries/period_report.graphql" ("super::JobFilter") { PeriodReportPdf, PeriodReportCsv }
+    "src/queries/queue.graphql" ("super::JobFilter") { ListQueue }
     "src/queries/status.graphql" ("super::JobFilter", "super::ErrorGroup") {
         ListTasks, TaskDetail, ExplainTask, ExplainJob, ExplainAttempt, TaskScript, JobScript,
         ListSites, ListIncidents, AnnotateIncident, SilenceIncident,
@@ -161,6 +163,7 @@ paged!(ListAttemptFiles, AttemptFiles, max_page_size = 5000);
 paged!(ListAttempts, list_attempts::ListAttemptsPageNodes, max_page_size = 4000);
 paged!(ListHolds, list_holds::Hold, max_page_size = 4000);
 paged!(ListJobs, list_jobs::ListJobsPageNodes, max_page_size = 4000);
+paged!(ListQueue, list_queue::WaitingJob, max_page_size = 2000);
 paged!(ListTasks, TaskSummary, max_page_size = 500);
 
 /// Returns the variant of a generated enum with this name in the schema. An unknown name gives `Other`.

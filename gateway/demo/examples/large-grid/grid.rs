@@ -231,6 +231,7 @@ impl Job {
                 nodes: Some(1),
                 requested_cpus: None,
                 memory_per: None,
+                billing: None,
             },
             group: Some(format!("group{}", account % 12)),
             vo: Some("collider".into()),

@@ -61,6 +61,8 @@ fn time_limit_hours(job: &GpuJob) -> i64 {
     (job.end - job.start) * 5 / 4 / HOUR + 1
 }
 
+const BILLING_UNITS_PER_GPU: u32 = 16;
+
 fn describe(job: &GpuJob) -> Description {
     let node_count = job.nodes.len();
     let request = Resources {
@@ -69,6 +71,7 @@ fn describe(job: &GpuJob) -> Description {
         nodes: Some(node_count as u32),
         memory_bytes: Some(job.memory_limit() as i64 * node_count as i64),
         wall_seconds: Some(time_limit_hours(job) * HOUR),
+        billing: Some(job.total_cores() + BILLING_UNITS_PER_GPU * job.total_gpus()),
         ..Resources::default()
     };
     Description {
@@ -79,6 +82,7 @@ fn describe(job: &GpuJob) -> Description {
         name: Some(job.name.into()),
         project: Some(job.project.into()),
         partition: Some("gpu".into()),
+        qos: Some(if time_limit_hours(job) > 12 { "long" } else { "normal" }.into()),
         request,
         ..Description::default()
     }
@@ -177,5 +181,5 @@ fn accounting(job: &GpuJob, usage: &RunUsage) -> Accounting {
             ..step("1", "python3", staging_end..job.end, ending(job))
         },
     ];
-    Accounting { step_count: steps.len() as u32, steps, energy_joules: None }
+    Accounting { step_count: steps.len() as u32, steps, ..Accounting::default() }
 }

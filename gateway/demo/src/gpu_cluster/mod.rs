@@ -97,6 +97,7 @@ impl GpuCluster {
             at,
             nodes: (0..NODE_COUNT).map(|node| self.node_state(node, &running_jobs, at)).collect(),
             expected_starts: pending_jobs.iter().map(|job| (job.id.to_string(), job.start)).collect(),
+            queue: Vec::new(),
         }
     }
 

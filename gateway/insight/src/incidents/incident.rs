@@ -8,8 +8,9 @@ const REOPEN_SECONDS: i64 = 3600;
 /// A record that is dated further in the future than this was written by a wrong clock.
 pub const CLOCK_TOLERANCE_SECONDS: i64 = 300;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum IncidentType {
     /// Jobs fail all over a site.
     Site,

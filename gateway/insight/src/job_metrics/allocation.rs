@@ -77,6 +77,8 @@ impl<'a> Allocation<'a> {
         for metric in chunk.metrics() {
             allocation.copy_metric(&chunk, metric, &mut selected);
         }
+        let own_processes = chunk.process_series().filter(|(key, _)| key.id == self.tag);
+        selected.series.extend(own_processes.map(|(key, series)| (key.clone(), series.clone())));
         trim_to_run(&mut selected, span);
         selected.events = allocation.select_events(&chunk.events, &selected, *span.end());
         selected.limit_events();

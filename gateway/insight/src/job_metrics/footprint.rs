@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use gridscope_schema::facts::{Footprint, FootprintMetric, HashableFloat};
-use gridscope_schema::series::{Chunk, TimeSeries};
+use gridscope_schema::facts::{Footprint, FootprintMetric, HashableFloat, ProcessUsage};
+use gridscope_schema::series::{Chunk, PROCESS_PREFIX, TimeSeries};
 use gridscope_schema::{UnixSeconds, metrics};
 
 use super::units::unit_series;
@@ -15,6 +15,7 @@ const MAX_SECONDS_PER_SAMPLE: i64 = 600;
 /// The metrics for which a footprint keeps an outline, which is a coarse curve for lists of jobs.
 const OUTLINED_METRICS: [&str; 5] = ["job_cpus", "job_memory", "cpu_used", "memory_used", "gpu_used"];
 const OUTLINE_POINTS: usize = 24;
+const MAX_PROCESSES: usize = 5;
 
 /// The running totals of one metric over a run's hosts.
 #[derive(Default)]
@@ -86,16 +87,27 @@ pub struct FootprintBuilder {
     span: RangeInclusive<UnixSeconds>,
     wall_seconds: i64,
     totals_by_metric: BTreeMap<String, MetricTotals>,
+    cpu_seconds_by_process: BTreeMap<String, f64>,
 }
 
 impl FootprintBuilder {
     pub fn new(hosts: usize, span: RangeInclusive<UnixSeconds>) -> Self {
         let wall_seconds = span.end() - span.start();
-        FootprintBuilder { hosts: hosts as u32, span, wall_seconds, totals_by_metric: BTreeMap::new() }
+        FootprintBuilder {
+            hosts: hosts as u32,
+            span,
+            wall_seconds,
+            totals_by_metric: BTreeMap::new(),
+            cpu_seconds_by_process: BTreeMap::new(),
+        }
     }
 
     /// Adds the series that were selected for the run on one host.
     pub fn add(&mut self, chunk: &Chunk) {
+        for (key, series) in chunk.process_series() {
+            let name = &key.metric[PROCESS_PREFIX.len()..];
+            *self.cpu_seconds_by_process.entry(name.into()).or_default() += series.values().sum::<f64>();
+        }
         for metric in chunk.metrics() {
             let mut units = unit_series(chunk, metric);
             units.retain(|series| series.values().next().is_some());
@@ -129,6 +141,17 @@ impl FootprintBuilder {
         ["cpu_power", "memory_power", "gpu_power"].into_iter().filter_map(|metric| self.power_draw(metric)).collect()
     }
 
+    fn busiest_processes(&self) -> Vec<ProcessUsage> {
+        let usage = |(name, seconds): (&String, &f64)| ProcessUsage {
+            name: name.clone(),
+            cpu_millis: (seconds * 1000.0).round() as i64,
+        };
+        let mut processes = Vec::from_iter(self.cpu_seconds_by_process.iter().map(usage));
+        processes.sort_by_key(|process| std::cmp::Reverse(process.cpu_millis));
+        processes.truncate(MAX_PROCESSES);
+        processes
+    }
+
     pub fn finish(self) -> Footprint {
         let power_draws = self.power_draws();
         let joules = power_draws.iter().map(|draw| draw.watts * self.wall_seconds as f64).reduce(|a, b| a + b);
@@ -142,6 +165,8 @@ impl FootprintBuilder {
             hosts: self.hosts,
             energy_joules: joules.map(|joules| joules.round() as i64),
             energy_from: power_draws.iter().map(|draw| draw.metric.into()).collect(),
+            processes: self.busiest_processes(),
+            application: None,
         }
     }
 }

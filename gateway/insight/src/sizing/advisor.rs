@@ -206,8 +206,8 @@ impl Advisor<'_> {
         }
 
         let mut sentences = vec![describe_kills(resource, kills.len(), reached, lower_bound.is_some())];
-        if let Some(sentence) = self.describe_successes(resource) {
-            sentences.push(sentence);
+        if !kills.iter().any(|kill| kill.has_succeeded) {
+            sentences.extend(self.describe_successes(resource));
         }
         let at_submission = self.request.accepted_amount(resource, needed, reached, Occasion::Submission);
         if at_submission.is_none_or(|accepted| accepted < needed) {

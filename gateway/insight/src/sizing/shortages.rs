@@ -1,6 +1,6 @@
 //! Collects the signs that a task has requested too little.
 
-use gridscope_schema::attempt::Attempt;
+use gridscope_schema::attempt::{Attempt, State};
 use gridscope_schema::batch::Resource;
 
 use crate::finding::Finding;
@@ -15,6 +15,8 @@ pub struct Overrun {
     pub lost_core_seconds: i64,
     /// Whether the job is still in the state that the kill left it in.
     pub is_current: bool,
+    /// Whether only a step was killed, and the job counts as a success.
+    pub has_succeeded: bool,
 }
 
 impl Overrun {
@@ -32,7 +34,8 @@ impl Overrun {
         }
         let lost_seconds = attempt.wall_seconds().unwrap_or(0) - attempt.checkpointed_seconds.unwrap_or(0);
         let lost_core_seconds = lost_seconds.max(0).saturating_mul(request.cpus.unwrap_or(0).into());
-        Some(Overrun { resource, reached, lost_core_seconds, is_current: finding.is_current })
+        let has_succeeded = attempt.state == State::Succeeded;
+        Some(Overrun { resource, reached, lost_core_seconds, is_current: finding.is_current, has_succeeded })
     }
 }
 

@@ -28,7 +28,7 @@ fn group(state: State, count: u64, mib: i64) -> AttemptGroup {
 
 fn killed(resource: Resource, reached: i64) -> Shortages {
     Shortages {
-        overruns: vec![Overrun { resource, reached, lost_core_seconds: 7200, is_current: true }],
+        overruns: vec![Overrun { resource, reached, lost_core_seconds: 7200, is_current: true, has_succeeded: false }],
         scarce_resources: vec![resource],
     }
 }

@@ -132,6 +132,9 @@ pub struct Report {
     pub metrics: Vec<MetricName>,
     /// The time at which the job started.
     pub started: Option<UnixSeconds>,
+    /// The table that is the report's CSV. It can have more columns than fit on a page.
+    #[serde(skip)]
+    pub export: Option<Table>,
 }
 
 impl Report {

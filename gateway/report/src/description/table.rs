@@ -27,9 +27,6 @@ pub struct Table {
     /// A title that is unique within the report.
     pub title: String,
     pub columns: Vec<Column>,
-    /// Whether the report's CSV holds this table, in place of the charts.
-    #[serde(skip)]
-    pub is_export: bool,
 }
 
 impl Table {

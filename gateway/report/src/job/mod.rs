@@ -8,8 +8,10 @@ use gridscope_insight::job_metrics::Allocation;
 use gridscope_insight::rules::{Rule, RuleResult};
 use gridscope_insight::{Cause, Finding};
 use gridscope_runtime::format;
+use gridscope_schema::applications;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::facts::Footprint;
+use gridscope_schema::facts::ProcessUsage;
 use gridscope_schema::{UnixSeconds, hostlist};
 
 pub use self::findings::causes_section;
@@ -19,6 +21,7 @@ use crate::choice::{By, Choice};
 use crate::description::{Report, Section, TimeFormatter};
 use crate::resampling::Resampled;
 use crate::sections::NodeFactsByName;
+use crate::table::Table;
 use crate::text::truncate_to_width;
 use crate::thresholds::Thresholds;
 use crate::{categories, sections};
@@ -86,6 +89,7 @@ impl JobReportInput<'_> {
             causes_section(&self.causes, &self.resampled.charts),
             findings::rules_section(&self.rule_outcomes),
             usage.footprint_section(&self.resampled.roofline),
+            process_section(&self.footprint.processes),
             sections::phase_section(&self.resampled.phases, &formatter),
         ]);
         let charts = std::mem::take(&mut self.resampled.charts);
@@ -140,6 +144,8 @@ impl JobReportInput<'_> {
             ("Project", description.project.clone()),
             ("Site", attempt.site.clone()),
             ("Partition", description.partition.clone()),
+            ("QOS", description.qos.clone()),
+            ("Application", applications::of_attempt(attempt).map(String::from)),
             ("Nodes", node_list(attempt)),
             ("Submitted", (attempt.submitted != 0).then(|| formatter.format(attempt.submitted))),
             ("Started", attempt.started.map(|time| formatter.format(time))),
@@ -193,4 +199,14 @@ impl JobReportInput<'_> {
         }
         section
     }
+}
+
+fn process_section(processes: &[ProcessUsage]) -> Section {
+    const TITLE: &str = "Busiest processes";
+    let table = Table::builder(TITLE, processes).text("Name", |process| Some(process.name.clone())).number(
+        "CPU time",
+        "s",
+        |process| Some(process.cpu_millis as f64 / 1000.0),
+    );
+    Section::with_tables(TITLE, [table.finish()])
 }

@@ -25,6 +25,7 @@ pub const DEFAULT_NAME: &str = "gridscope";
 /// The name of the demo's default data folder.
 pub(crate) const DEMO_NAME: &str = "gridscope-demo";
 
+pub const APPLICATIONS_FILE: &str = "applications.toml";
 const LOCK_FILE: &str = "lock";
 const SOCKET_FILE: &str = "gateway.sock";
 // The files of the embedded store.

@@ -4,16 +4,18 @@ use std::fs;
 use std::fs::File;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use gridscope_agent::sources::watch::CHECKPOINT_FILES;
 use gridscope_runtime::log::note;
+use gridscope_runtime::settings;
+use gridscope_schema::applications::ApplicationTable;
 use gridscope_service::{Gateway, GatewayOptions};
 use gridscope_store::{Store, migration};
 use serde_json::Value;
 use tokio::net::UnixListener;
 use tokio::runtime::Handle;
 
-use super::{DATABASE_FILE, DataFolder, SOCKET_FILE, rebuild_progress, simulation};
+use super::{APPLICATIONS_FILE, DATABASE_FILE, DataFolder, SOCKET_FILE, rebuild_progress, simulation};
 use crate::routes;
 use crate::server_task::ServerTask;
 use crate::settings::SettingsFile;
@@ -45,14 +47,23 @@ impl DataFolder {
     pub fn try_open(&self, purpose: &str, options: OpenOptions) -> anyhow::Result<Option<OpenDataFolder>> {
         let Some(lock) = self.try_lock(purpose)? else { return Ok(None) };
         let runtime = Handle::current();
+        let applications = self.load_applications()?;
         let store = self.open_store(options)?;
         let simulation = runtime.block_on(simulation::read_description(&*store))?;
-        let gateway_options = GatewayOptions { data_folder: Some(self.0.clone()), simulation };
+        let gateway_options = GatewayOptions { data_folder: Some(self.0.clone()), simulation, applications };
         let progress = rebuild_progress::show(store.clone());
         let progress = ServerTask::spawn(|stop| async move { _ = stop.run_until_cancelled(progress).await });
         let gateway = runtime.block_on(Gateway::open(store, gateway_options));
         let socket_server = self.serve_socket(gateway.clone())?;
         Ok(Some(OpenDataFolder { _socket_server: socket_server, _rebuild_progress: progress, gateway, _lock: lock }))
+    }
+
+    fn load_applications(&self) -> anyhow::Result<ApplicationTable> {
+        let path = self.file(APPLICATIONS_FILE);
+        if !path.exists() {
+            return Ok(ApplicationTable::default());
+        }
+        ApplicationTable::new(settings::load(&path)?).map_err(|problem| anyhow!("{}: {problem}", path.display()))
     }
 
     fn serve_socket(&self, gateway: Arc<Gateway>) -> anyhow::Result<ServerTask> {

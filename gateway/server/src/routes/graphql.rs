@@ -1,17 +1,20 @@
-//! `/graphql`, on the public port and on the data folder's socket.
+//! `/graphql`, on the public port, on the sign-in socket and on the data folder's socket.
 
 use std::sync::{Arc, LazyLock};
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use gridscope_auth::Identity;
 use gridscope_service::Gateway;
+use gridscope_transport::sign_in_socket::LocalPeer;
 use gridscope_transport::{Refusal, read_body};
 use tokio::sync::Semaphore;
 
 use super::{MAX_QUERY_BYTES, QUERY_BODY_TIMEOUT, uncached_json};
 use crate::admission::Admission;
+use crate::rate_limits::Permit;
 use crate::refusals::malformed_body;
 
 const OWNER_SEARCH_CONCURRENCY: usize = 4;
@@ -22,7 +25,20 @@ static OWNER_SEARCH_PERMITS: LazyLock<Arc<Semaphore>> =
 
 pub async fn as_caller(State(admission): State<Arc<Admission>>, request: Request) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
-    let (identity, permit) = admission.admit(&head).await?;
+    let (identity, permit) = admission.admit_caller_or_account(&head).await?;
+    respond(&admission, identity, permit, body).await
+}
+
+pub async fn as_local_account(
+    State(admission): State<Arc<Admission>>,
+    Extension(peer): Extension<LocalPeer>,
+    body: Body,
+) -> Result<Response, Refusal> {
+    let (identity, permit) = admission.admit_local_account(peer).await?;
+    respond(&admission, identity, permit, body).await
+}
+
+async fn respond(admission: &Admission, identity: Identity, permit: Permit, body: Body) -> Result<Response, Refusal> {
     let query = read_query(body).await?;
     let search_permits = Some(permit.limits.searches.clone());
     let execution = gridscope_graphql::execute(admission.gateway.clone(), identity, search_permits, query);

@@ -35,7 +35,7 @@ const MAX_OWNER_BODY_BYTES: usize = 256 << 20;
 
 /// Returns the routes for anyone who can reach the port. Loopback is not trusted: every route that returns data needs a
 /// credential.
-pub fn public(admission: Admission, assets: Assets) -> Router {
+pub fn public(admission: Arc<Admission>, assets: Assets) -> Router {
     Router::new()
         .route("/graphql", post(graphql::as_caller).get(|| async { Redirect::temporary("/console") }))
         .route("/ingest", post(uploads::ingest))
@@ -48,9 +48,15 @@ pub fn public(admission: Admission, assets: Assets) -> Router {
         .route("/es/{*path}", any(es::serve))
         .route("/healthz", get(monitoring::health))
         .route("/metrics", get(monitoring::metrics))
-        .with_state(Arc::new(admission))
+        .route("/metrics/sites", get(monitoring::site_metrics))
+        .with_state(admission)
         .merge(pages::routes(assets))
         .layer(CompressionLayer::new().quality(CompressionLevel::Precise(4)))
+}
+
+/// Returns the routes for the socket on which this host's accounts are signed in.
+pub fn for_local_accounts(admission: Arc<Admission>) -> Router {
+    Router::new().route("/graphql", post(graphql::as_local_account)).with_state(admission)
 }
 
 /// Returns the routes for the socket that only the data folder's owner can open. They need no credential.

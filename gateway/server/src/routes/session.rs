@@ -1,4 +1,4 @@
-//! `/session`: a browser signs in with a login link, a token or OpenID Connect, and signs out.
+//! `/session`: a browser signs in with a login link, a token, a password or OpenID Connect, and signs out.
 
 use std::sync::Arc;
 
@@ -13,23 +13,28 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{MAX_UNAUTHENTICATED_BODY_BYTES, UNAUTHENTICATED_BODY_TIMEOUT, uncached_json};
-use crate::admission::{Admission, check_same_origin};
+use crate::admission::{Admission, check_same_origin, client_address};
 use crate::cookies;
 use crate::refusals::{auth_refusal, store_refusal};
 
-/// The body of a sign-in request. Without a `code`, the request's own credential is used.
+/// The body of a sign-in request. Without a `code` or a `user`, the request's own credential is used.
 #[derive(Default, Deserialize)]
 struct SignInRequest {
     /// The code of a login link or, together with `verifier`, the provider's authorization code.
     code: Option<String>,
     /// The PKCE verifier of an OpenID Connect login.
     verifier: Option<String>,
+    /// A name in the LDAP directory.
+    user: Option<String>,
+    #[serde(default)]
+    password: String,
 }
 
 /// Returns what the sign-in page needs to know before anyone has signed in.
 pub async fn sign_in_methods(State(admission): State<Arc<Admission>>, head: Parts) -> Response {
     uncached_json(json!({
         "provider": admission.authenticator.provider().map(Provider::name),
+        "hasDirectory": admission.authenticator.directory().is_some(),
         "hasCertificate": head.extensions.get::<Peer>().is_some_and(|peer| peer.chain.is_some()),
         "simulation": admission.gateway.simulation,
     }))
@@ -75,10 +80,15 @@ async fn credential_for_sign_in(
     head: &Parts,
     request: SignInRequest,
 ) -> Result<Credential, Refusal> {
-    let result = match (request.code, request.verifier) {
-        (Some(code), Some(verifier)) => require_provider(admission)?.finish_login(&code, &verifier).await,
-        (Some(code), None) => admission.gateway.sessions.redeem_link(&code).await,
-        (None, _) => {
+    let result = match (request.code, request.verifier, request.user) {
+        (Some(code), Some(verifier), _) => require_provider(admission)?.finish_login(&code, &verifier).await,
+        (Some(code), None, _) => admission.gateway.sessions.redeem_link(&code).await,
+        (None, _, Some(user)) => {
+            let no_directory = || Refusal::new(StatusCode::NOT_FOUND, "no-provider", "auth.ldap is not set");
+            let directory = admission.authenticator.directory().ok_or_else(no_directory)?;
+            directory.sign_in(&user, &request.password, &client_address(head)).await
+        }
+        (None, _, None) => {
             let (identity, _permit) = admission.admit(head).await?;
             let credential = identity.credential_for_session();
             return credential

@@ -103,6 +103,10 @@ pub async fn create(
                 expires = expires.min(now + DAY);
             }
         }
+        // Nor is the directory asked again.
+        Credential::Directory(entry) if !entry.groups.is_empty() && !is_own_job(context, job_id).await? => {
+            expires = expires.min(now + DAY);
+        }
         _ => {}
     }
     let author = context.identity.author();

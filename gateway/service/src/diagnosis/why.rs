@@ -205,6 +205,7 @@ async fn explain(context: &QueryContext, subject: Subject<'_>) -> Result<Why> {
     errors::add_texts(context, &mut causes).await?;
     for cause in &mut causes {
         name_prerequisites(context, cause).await?;
+        add_queue_standing(context, cause).await?;
     }
     let mut incidents = Vec::new();
     if causes.iter().any(|cause| cause.verdict.is_some()) {
@@ -256,6 +257,17 @@ async fn latest_success(context: &QueryContext, rows: &Filter) -> Result<Option<
     let may_be_fix =
         latest.jobs.get(State::Succeeded) == jobs && submitted - previous_submitted >= MIN_SECONDS_BEFORE_FIX;
     Ok(may_be_fix.then(|| SuccessfulSubmission { id: latest.name.clone(), submitted, jobs }))
+}
+
+/// Says where the example of a cause's pending jobs stands in the queue.
+async fn add_queue_standing(context: &QueryContext, cause: &mut Cause) -> Result<()> {
+    if cause.example.kind == FindingKind::Waiting
+        && let Some(standing) = jobs::attempt::queue_standing(context, &cause.attempt).await?
+    {
+        let subject = if cause.jobs > 1 { format!("Job {}", cause.attempt.scheduler_id) } else { "It".into() };
+        cause.example.details.extend(standing.sentences(&subject));
+    }
+    Ok(())
 }
 
 /// Names the jobs that a cause's Slurm jobs wait for, or whose failure keeps them from ever starting.

@@ -134,6 +134,10 @@ impl Ingest {
         let job_records = delivery.batch.jobs.len() as u64;
         self.metadata.deletions().await?.erased.remove_from_batch(&origin, &mut delivery.batch);
 
+        for job in &mut delivery.batch.jobs {
+            self.footprints.applications.label_job(job);
+        }
+
         let queue_snapshots = std::mem::take(&mut delivery.batch.queue_snapshots);
         let raw_ids = RawIds::from_batch(&delivery.batch, &origin);
         let node_data = NodeData::take_from(&mut delivery.batch, &origin);

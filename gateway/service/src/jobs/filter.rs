@@ -34,12 +34,17 @@ pub struct JobFilter {
     pub project: Option<Vec<String>>,
     pub vo: Option<Vec<String>>,
     pub partition: Option<Vec<String>>,
+    pub qos: Option<Vec<String>>,
+    pub application: Option<Vec<String>>,
+    /// Patterns for the job's name.
+    pub job_name: Option<Vec<String>>,
     pub site: Option<Vec<String>>,
     pub host: Option<Vec<String>>,
     pub origin: Option<Vec<String>>,
     pub scheduler: Option<Vec<String>>,
     pub tag: Option<Vec<String>>,
     pub state: Option<Vec<State>>,
+    pub slurm_state: Option<Vec<String>>,
     pub exit_code: Option<Vec<i64>>,
     pub signal: Option<Vec<i64>>,
     pub probe: Option<bool>,
@@ -105,6 +110,13 @@ fn tasks_named(names: &[String]) -> Filter {
     Filter::Any(filters)
 }
 
+/// Selects the jobs whose name matches one of these patterns. In HTCondor, a batch name counts too.
+fn jobs_named(patterns: &[String]) -> Filter {
+    let matching = |field| Filter::Any(patterns.iter().map(|pattern| Filter::Like(field, pattern.clone())).collect());
+    let has_batch_name = Filter::is(Field::TaskKind, <&str>::from(TaskKind::Batch));
+    Filter::Any(vec![matching(Field::Name), has_batch_name.and(matching(Field::Task))])
+}
+
 /// Selects the rows that match `filter` if `is_wanted`, and the other rows if not.
 fn if_wanted(filter: Filter, is_wanted: bool) -> Filter {
     if is_wanted { filter } else { filter.negated() }
@@ -132,6 +144,8 @@ impl JobFilter {
             (Field::Project, &self.project),
             (Field::Vo, &self.vo),
             (Field::Partition, &self.partition),
+            (Field::Qos, &self.qos),
+            (Field::Application, &self.application),
             (Field::Site, &self.site),
             (Field::Origin, &self.origin),
             (Field::Scheduler, &self.scheduler),
@@ -140,7 +154,12 @@ impl JobFilter {
         let numbers = [(Field::ExitCode, &self.exit_code), (Field::Signal, &self.signal)];
         parts.extend(numbers.into_iter().filter_map(|(field, values)| Some(Filter::one_of(field, values.clone()?))));
         parts.extend(self.host.as_deref().map(Filter::on_hosts));
-        parts.extend(self.state.clone().map(Filter::in_states));
+        parts.extend(self.job_name.as_deref().map(jobs_named));
+        let by_state = self.state.clone().map(Filter::in_states);
+        match self.slurm_state.clone().map(|names| Filter::one_of(Field::Keyword, names)) {
+            Some(by_slurm_state) => parts.push(Filter::Any(by_state.into_iter().chain([by_slurm_state]).collect())),
+            None => parts.extend(by_state),
+        }
         parts.extend(self.tag.as_ref().map(|tags| Filter::Any(tags.iter().cloned().map(Filter::Tagged).collect())));
         parts.extend(self.probe.map(|is_wanted| if_wanted(Filter::has_role(Role::Probe), is_wanted)));
         parts.extend(self.pilot.map(|is_wanted| if_wanted(Filter::has_role(Role::Pilot), is_wanted)));
@@ -191,6 +210,8 @@ impl JobFilter {
             pilot: None,
             scheduler: None,
             partition: None,
+            qos: None,
+            application: None,
             state: None,
             since: None,
             until: None,

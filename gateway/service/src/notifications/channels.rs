@@ -2,6 +2,8 @@
 
 use async_trait::async_trait;
 
+use super::alerts::Alert;
+
 /// The maximum length of a webhook's post. Mattermost refuses a longer post.
 pub const MAX_POST_CHARACTERS: usize = 15_000;
 
@@ -31,6 +33,12 @@ pub trait Hook: Send + Sync {
 
     /// Posts text that [`escape_for_chat`] has escaped.
     async fn post(&self, text: String) -> Result<(), Undelivered>;
+}
+
+#[async_trait]
+pub trait AlertReceiver: Send + Sync {
+    /// Posts alerts to Alertmanager's API. The error says what went wrong, and holds no secret.
+    async fn post(&self, alerts: &[Alert]) -> Result<(), String>;
 }
 
 /// Keeps text from becoming a link or a mention. Slack interprets `<...>`, and Mattermost `@name` and

@@ -10,10 +10,11 @@ use gridscope_schema::UnixSeconds;
 use gridscope_store::RecordStore;
 use gridscope_store::query::Filter;
 use gridscope_store::records::Records;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
 
-use super::channels::{Hook, Mailer, Message, Undelivered};
+use super::alerts::AlertSender;
+use super::channels::{AlertReceiver, Hook, Mailer, Message, Undelivered};
 use super::outbox::{Outbox, OutboxHandle, WebhookFingerprints};
 use super::recipient::{Channel, Recipient};
 use super::settings::NotifySettings;
@@ -31,11 +32,30 @@ pub struct Notifier {
     mailer: Option<Box<dyn Mailer>>,
     /// One hook for each webhook in the settings, in the same order.
     hooks: Vec<Box<dyn Hook>>,
+    alert_senders: Vec<AlertSender>,
     /// Tells whether a subscriber's certificate has been revoked. `None` if the gateway does not serve HTTPS.
     verifier: Option<Arc<Verifier>>,
     stopping: CancellationToken,
-    /// Held from the lease of an outbox until the result of the delivery is stored.
-    delivery_lock: Mutex<()>,
+    /// Held for reading from the lease of an outbox until the result of the delivery is stored.
+    delivery_lock: RwLock<()>,
+    inheritance_lock: Mutex<()>,
+}
+
+/// The clients for the servers in the settings. The lists are in the order of the settings.
+#[derive(Default)]
+pub struct Channels {
+    pub mailer: Option<Box<dyn Mailer>>,
+    pub hooks: Vec<Box<dyn Hook>>,
+    pub alert_receivers: Vec<Box<dyn AlertReceiver>>,
+}
+
+/// One server to which notifications go. Each has a task of its own, so that a server that hangs delays no other.
+#[derive(Clone, Copy)]
+pub(crate) enum Route {
+    Mail,
+    /// The position of a webhook in the settings.
+    Webhook(usize),
+    Alertmanager(usize),
 }
 
 /// What is known about a recipient's server after the recipient has been handled.
@@ -47,20 +67,25 @@ enum ServerState {
 }
 
 impl Notifier {
-    pub fn new(
-        settings: &NotifySettings,
-        mailer: Option<Box<dyn Mailer>>,
-        hooks: Vec<Box<dyn Hook>>,
-        verifier: Option<Arc<Verifier>>,
-    ) -> Notifier {
+    pub fn new(settings: &NotifySettings, channels: Channels, verifier: Option<Arc<Verifier>>) -> Notifier {
+        let Channels { mailer, hooks, alert_receivers } = channels;
+        let alertmanagers = settings.alertmanagers.iter().cloned().zip(alert_receivers);
         Notifier {
             settings: settings.clone(),
             mailer,
             hooks,
+            alert_senders: alertmanagers.map(|(settings, receiver)| AlertSender::new(settings, receiver)).collect(),
             verifier,
             stopping: CancellationToken::new(),
-            delivery_lock: Mutex::default(),
+            delivery_lock: RwLock::default(),
+            inheritance_lock: Mutex::default(),
         }
+    }
+
+    pub(crate) fn routes(&self) -> Vec<Route> {
+        let mail = self.mailer.iter().map(|_| Route::Mail);
+        let webhooks = (0..self.hooks.len()).map(Route::Webhook);
+        mail.chain(webhooks).chain((0..self.alert_senders.len()).map(Route::Alertmanager)).collect()
     }
 
     pub(super) fn mailer(&self) -> Option<&dyn Mailer> {
@@ -75,34 +100,48 @@ impl Notifier {
         self.settings.pause_seconds.into()
     }
 
-    /// Prevents further deliveries, and returns once the result of the current delivery is stored.
+    /// Prevents further deliveries, and returns once the results of the current deliveries are stored.
     ///
     /// The task that sends notifications must keep running meanwhile.
     pub async fn stop(&self) {
         self.stopping.cancel();
-        drop(self.delivery_lock.lock().await);
+        drop(self.delivery_lock.write().await);
     }
 
-    /// Notifies every webhook and every subscriber. Returns a message for each failure.
+    /// Sends what is due through one route. Returns a message for each failure.
     ///
     /// `context` must see all jobs, as do the admins who set up webhooks.
-    pub(crate) async fn notify_all(&self, context: &QueryContext, tokens: &Tokens, tick: Tick) -> Vec<String> {
+    pub(crate) async fn notify_through(
+        &self,
+        route: Route,
+        context: &QueryContext,
+        tokens: &Tokens,
+        tick: Tick,
+    ) -> Vec<String> {
         let mut problems = Vec::new();
-        self.notify_webhooks(context, tick, &mut problems).await;
-        self.notify_subscribers(context, tokens, tick, &mut problems).await;
+        match route {
+            Route::Mail => self.notify_subscribers(context, tokens, tick, &mut problems).await,
+            Route::Webhook(index) => self.notify_webhook(index, context, tick, &mut problems).await,
+            Route::Alertmanager(index) => {
+                problems.extend(isolated(self.alert_senders[index].send(context, tick.period_seconds)).await.err());
+            }
+        }
         problems
     }
 
-    async fn notify_webhooks(&self, context: &QueryContext, tick: Tick, problems: &mut Vec<String>) {
+    async fn notify_webhook(&self, index: usize, context: &QueryContext, tick: Tick, problems: &mut Vec<String>) {
         let webhooks = self.webhook_recipients(context.now);
-        for recipient in &webhooks {
-            let work = async {
+        let recipient = &webhooks[index];
+        let work = async {
+            {
+                // Two new webhooks must not both inherit one outbox.
+                let _inheriting = self.inheritance_lock.lock().await;
                 inherit_outbox(context.records(), recipient, &webhooks).await?;
-                self.notify(context, tick, recipient, problems).await
-            };
-            if let Err(problem) = isolated(work).await {
-                problems.push(format!("{}: {problem}", recipient.key));
             }
+            self.notify(context, tick, recipient, problems).await
+        };
+        if let Err(problem) = isolated(work).await {
+            problems.push(format!("{}: {problem}", recipient.key));
         }
     }
 
@@ -117,6 +156,7 @@ impl Notifier {
                 jobs: webhook.job_filter(),
                 events: &webhook.events,
                 sites: &webhook.sites,
+                led_projects: &[],
                 since: now,
                 webhook: Some(fingerprints),
             });
@@ -147,6 +187,7 @@ impl Notifier {
                 jobs: subscriber.person.scope().restrict(Filter::EVERYTHING),
                 events: &subscriber.events,
                 sites: &subscriber.sites,
+                led_projects: &subscriber.led_projects,
                 since: subscriber.since,
                 webhook: None,
             };
@@ -187,7 +228,7 @@ impl Notifier {
             message::compose(webhook_context.as_ref().unwrap_or(context), &outbox.pending, outbox.omitted_count)
                 .await?;
 
-        let _delivering = self.delivery_lock.lock().await;
+        let _delivering = self.delivery_lock.read().await;
         outbox.lease(clock::now());
         if self.stopping.is_cancelled() || !handle.save(&outbox).await? {
             return Ok(ServerState::PresumedUp);

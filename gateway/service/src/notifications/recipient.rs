@@ -24,6 +24,8 @@ pub struct Recipient<'a> {
     pub events: &'a [Event],
     /// The sites and origins whose incidents the notifications are about.
     pub sites: &'a [String],
+    /// The origin and the name of each project whose budget concerns the recipient even without jobs in it.
+    pub led_projects: &'a [(String, String)],
     /// The time from which events are sent, if the recipient has no outbox yet.
     pub since: UnixSeconds,
     /// The hashes of the webhook's settings. `None` for a subscriber.

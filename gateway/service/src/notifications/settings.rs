@@ -1,5 +1,6 @@
 //! The `[notify]` table of the settings file. The doc comment of each key is its description in `docs/settings.md`.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -28,10 +29,12 @@ pub enum Event {
     Failing,
     /// Jobs of a task are held, and not by hand.
     Held,
-    /// An incident has opened.
+    /// An incident has opened or closed.
     Incident,
     /// A week is over. The digest says what was wasted in that week.
     Digest,
+    /// A project has used 80 % of its budget, or all of it.
+    Budget,
 }
 
 /// How notifications are sent.
@@ -48,20 +51,28 @@ pub struct NotifySettings {
     pub mail: Option<MailSettings>,
     /// The chat channels that get notifications.
     pub webhooks: Vec<WebhookSettings>,
+    /// The Alertmanagers that get each incident as an alert.
+    pub alertmanagers: Vec<AlertmanagerSettings>,
 }
 
 impl Default for NotifySettings {
     fn default() -> Self {
-        NotifySettings { pause_seconds: 600, digest: MONDAY_AT_SEVEN, mail: None, webhooks: Vec::new() }
+        NotifySettings {
+            pause_seconds: 600,
+            digest: MONDAY_AT_SEVEN,
+            mail: None,
+            webhooks: Vec::new(),
+            alertmanagers: Vec::new(),
+        }
     }
 }
 
 impl NotifySettings {
     /// Resolves the relative paths in the settings against `folder`.
     pub fn resolve_paths(&mut self, folder: &Path) {
-        if let Some(mail) = &mut self.mail
-            && let Some(path) = &mut mail.password_file
-        {
+        let of_alertmanagers =
+            self.alertmanagers.iter_mut().flat_map(|settings| [&mut settings.token_file, &mut settings.ca_file]);
+        for path in self.mail.iter_mut().map(|mail| &mut mail.password_file).chain(of_alertmanagers).flatten() {
             *path = folder.join(&*path);
         }
     }
@@ -129,6 +140,25 @@ pub struct MailSettings {
     /// The domains in which subscribers' addresses must be. If the list is empty, any address can subscribe.
     #[serde(default)]
     pub domains: Vec<String>,
+}
+
+/// One `[[notify.alertmanagers]]` table.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AlertmanagerSettings {
+    /// Alertmanager's address, such as `http://127.0.0.1:9093`. It must use HTTPS or be on loopback. For basic
+    /// authentication, write `https://USER:PASSWORD@HOST`.
+    pub url: String,
+    /// A file with a bearer token, relative to the settings file.
+    pub token_file: Option<PathBuf>,
+    /// A PEM file with Alertmanager's CA, relative to the settings file. By default the grid's and the system's CAs.
+    pub ca_file: Option<PathBuf>,
+    /// The sites and origins to which the alerts are limited. An empty list sets no limit.
+    #[serde(default)]
+    pub sites: Vec<String>,
+    /// Further labels for every alert, such as `{ team = "hpc" }`.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
 }
 
 /// One `[[notify.webhooks]]` table.

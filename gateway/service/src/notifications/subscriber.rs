@@ -39,6 +39,9 @@ pub(super) struct Subscriber {
     /// The certificate chain with which the subscription was made, in Base64. Revoking the chain ends the subscription.
     #[serde(default, rename = "chain")]
     pub certificate_chain: Vec<String>,
+    /// The origin and the name of each project that the person led when they subscribed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub led_projects: Vec<(String, String)>,
 }
 
 impl Record for Subscriber {
@@ -87,7 +90,7 @@ impl Subscriber {
 
     /// Replaces former names of origins and sites with the current names. Returns whether there was any former name.
     fn apply_renames(&mut self, renames: &Renames) -> bool {
-        let origins = self.person.accounts.iter_mut().map(|(origin, _)| origin);
+        let origins = self.person.accounts.iter_mut().chain(&mut self.led_projects).map(|(origin, _)| origin);
         let mut is_changed = false;
         for name in origins.chain(&mut self.sites) {
             if renames.is_former(name) {

@@ -4,8 +4,10 @@
 //! that an admin makes needs no code.
 
 use gridscope_auth::grid::Verifier;
-use gridscope_auth::{Credential, LOCAL_ORIGIN, Person, Tokens, account_name, fingerprint, new_token};
+use gridscope_auth::{Credential, Person, Tokens, account_name, fingerprint, new_token};
 use gridscope_schema::UnixSeconds;
+use gridscope_schema::field::Field;
+use gridscope_store::query::Filter;
 use gridscope_store::records::Records;
 use gridscope_store::{RecordTable, deletion_log};
 
@@ -16,6 +18,7 @@ use super::outbox::{Outbox, OutboxHandle};
 use super::settings::Event;
 use super::subscriber::Subscriber;
 use crate::Result;
+use crate::known_names::resolve_origin;
 use crate::query::QueryContext;
 use crate::sites::settings::check_name;
 
@@ -111,11 +114,16 @@ impl Subscriptions<'_> {
         for site in &sites {
             check_name(site)?;
         }
+        let led_projects = if user.is_none() { identity.led_projects() } else { Vec::new() };
         let Ownership { owner, person, token_fingerprint, certificate_chain } = match user {
-            Some(user) => self.account_ownership(user, origin)?,
+            Some(user) => self.account_ownership(user, origin).await?,
             None => self.caller_ownership(),
         };
-        let needs_own_jobs = events != [Event::Incident] || sites.is_empty();
+        let needs_own_jobs = events.iter().any(|event| match event {
+            Event::Incident => sites.is_empty(),
+            Event::Budget => led_projects.is_empty(),
+            _ => true,
+        });
         if needs_own_jobs && person == Person::default() {
             let problem =
                 "this credential has no jobs of its own: name an account, or choose only incidents, and their sites";
@@ -141,6 +149,7 @@ impl Subscriptions<'_> {
             code_fingerprint,
             token_fingerprint,
             certificate_chain,
+            led_projects,
         };
         self.save(&key, &subscriber).await?;
         tracing::info!(id = key, by = identity.subject, "subscribed to notifications");
@@ -211,11 +220,12 @@ impl Subscriptions<'_> {
     }
 
     /// Returns the ownership of a subscription that an admin makes for an account. It depends on no credential.
-    fn account_ownership(&self, user: String, origin: Option<String>) -> Result<Ownership> {
+    async fn account_ownership(&self, user: String, origin: Option<String>) -> Result<Ownership> {
         if !self.context.identity.may_administer() {
             return Err("only an admin may subscribe another account".into());
         }
-        let origin = origin.unwrap_or_else(|| LOCAL_ORIGIN.into());
+        let jobs = Filter::is(Field::User, user.as_str());
+        let origin = resolve_origin(self.context, origin, jobs, &format!("the account {user}")).await?;
         Ok(Ownership {
             owner: account_name(&origin, &user),
             person: Person::with_account(origin, user),

@@ -19,6 +19,7 @@ use gridscope_store::groups::{GroupQuery, Groups};
 use gridscope_store::query::{
     Aggregation, Bucket, Filter, MAX_GROUPS, Page, PageRequest, Sort, UsageBucket, UsageRequest,
 };
+use gridscope_store::renames::Renames;
 use gridscope_store::scope::Scope;
 use gridscope_store::table::GroupTable;
 use gridscope_store::{DiskSpace, IndexSnapshot, RecordStore, Result, SchedulerStatus, SeriesStore, StoreError};
@@ -153,6 +154,10 @@ impl QueryContext {
 
     pub(crate) async fn warnings(&self) -> Result<Arc<Warnings>> {
         self.engine.metadata.warnings().await
+    }
+
+    pub(crate) async fn renames(&self) -> Result<Arc<Renames>> {
+        self.engine.metadata.renames().await
     }
 
     /// Whether any host has samples.

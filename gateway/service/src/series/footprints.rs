@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use gridscope_schema::applications::ApplicationTable;
 use gridscope_schema::series::keys_under;
 use gridscope_store::{Result, Store};
 use tokio::sync::{Mutex, MutexGuard};
@@ -17,6 +18,8 @@ const MAX_PAUSE: Duration = Duration::from_secs(60);
 /// Recomputes dirty footprints, on request and in the background.
 pub struct Footprints {
     store: Arc<dyn Store>,
+    /// The gateway's own table of applications.
+    pub(crate) applications: ApplicationTable,
     /// Set once the store is known to have a host, and never cleared.
     has_hosts: AtomicBool,
     /// Held while footprints are computed.
@@ -24,8 +27,8 @@ pub struct Footprints {
 }
 
 impl Footprints {
-    pub(crate) fn new(store: Arc<dyn Store>) -> Footprints {
-        Footprints { store, has_hosts: false.into(), compute_lock: Mutex::default() }
+    pub(crate) fn new(store: Arc<dyn Store>, applications: ApplicationTable) -> Footprints {
+        Footprints { store, applications, has_hosts: false.into(), compute_lock: Mutex::default() }
     }
 
     /// Whether any host has samples. Until a host has samples, no job needs a footprint.
@@ -40,7 +43,7 @@ impl Footprints {
     /// Computes the footprints that are marked dirty.
     pub(crate) async fn recompute(&self) -> Result<()> {
         let _compute_guard = self.compute_lock.lock().await;
-        recompute::recompute_dirty(&*self.store).await
+        recompute::recompute_dirty(&*self.store, &self.applications).await
     }
 
     /// Blocks recomputation until the guard is dropped, so that jobs and their series can be moved or deleted.

@@ -9,6 +9,7 @@ use std::ops::RangeInclusive;
 
 use gridscope_insight::job_metrics::{END_GRACE_SECONDS, FootprintBuilder};
 use gridscope_insight::rules::RunStatistics;
+use gridscope_schema::applications::ApplicationTable;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::batch::{Batch, Delivery};
 use gridscope_schema::document::{Document, JobId};
@@ -36,7 +37,7 @@ const DAMAGE_LOOKBACK_SECONDS: i64 = 86_400;
 type SpansByHost<'a> = HashMap<&'a str, &'a RangeInclusive<UnixSeconds>>;
 
 /// Recomputes all runs that are marked dirty, and clears the markers.
-pub async fn recompute_dirty(store: &dyn Store) -> Result<()> {
+pub async fn recompute_dirty(store: &dyn Store, applications: &ApplicationTable) -> Result<()> {
     let job_markers = load_job_markers(store).await?;
     let mut fully_dirty: BTreeSet<&str> = BTreeSet::new();
     let mut retried: BTreeSet<&str> = BTreeSet::new();
@@ -48,7 +49,7 @@ pub async fn recompute_dirty(store: &dyn Store) -> Result<()> {
 
     let mut cpu_counts = NodeCpuCounts::default();
     for id_batch in ids.chunks(DOCUMENT_BATCH_SIZE) {
-        recompute_documents(store, id_batch, &fully_dirty, &mut cpu_counts).await?;
+        recompute_documents(store, id_batch, &fully_dirty, applications, &mut cpu_counts).await?;
     }
     store.change_series_in_order(vec![dirty::clear_step(job_markers)]).await
 }
@@ -141,6 +142,7 @@ async fn recompute_documents(
     store: &dyn Store,
     ids: &[JobId],
     fully_dirty: &BTreeSet<&str>,
+    applications: &ApplicationTable,
     cpu_counts: &mut NodeCpuCounts,
 ) -> Result<()> {
     let now_millis = jiff::Timestamp::now().as_millisecond();
@@ -151,7 +153,7 @@ async fn recompute_documents(
             if !fully_dirty.contains(attempt.document_id()) && has_current_results(store, &attempt).await? {
                 continue;
             }
-            if let Some(footprint) = recompute_attempt(store, &attempt, cpu_counts, &mut writes).await?
+            if let Some(footprint) = recompute_attempt(store, &attempt, applications, cpu_counts, &mut writes).await?
                 && let Some(facts) = footprint_facts(&document, &attempt, footprint, now_millis)
             {
                 facts_by_origin.entry(document.origin.clone()).or_default().push(facts);
@@ -180,6 +182,7 @@ async fn has_current_results(store: &dyn Store, attempt: &Attempt) -> Result<boo
 async fn recompute_attempt(
     store: &dyn Store,
     attempt: &Attempt,
+    applications: &ApplicationTable,
     cpu_counts: &mut NodeCpuCounts,
     writes: &mut WriteBuffer,
 ) -> Result<Option<Footprint>> {
@@ -196,7 +199,8 @@ async fn recompute_attempt(
     overview.save(store, &run, writes).await?;
     running::delete(&run, writes);
 
-    let footprint = footprint.finish();
+    let mut footprint = footprint.finish();
+    applications.label_footprint(&mut footprint);
     let is_changed = if footprint.metrics.is_empty() {
         attempt.footprint.is_some()
     } else {

@@ -196,7 +196,9 @@ pub async fn list(context: &QueryContext, only: Option<String>) -> Result<Vec<Bo
     }
 
     for (name, settings) in settings::all(context.records()).await? {
-        sites.entry(name).or_default().settings = settings;
+        if settings.describes_site() {
+            sites.entry(name).or_default().settings = settings;
+        }
     }
 
     sites.retain(|name, _| only.as_ref().is_none_or(|only| only == name));

@@ -1,4 +1,4 @@
-//! What a site's admins set for it: links, benchmark scores, pledges and thresholds.
+//! What a site's admins set for it: links, benchmark scores, pledges, emission factors, thresholds and budgets.
 
 use std::collections::BTreeMap;
 
@@ -10,11 +10,13 @@ use gridscope_store::{RecordStore, RecordTable, Result, StoreError};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use crate::budgets::Budget;
 use crate::query::QueryContext;
 
 const MAX_LINKS: usize = 12;
 const MAX_PLEDGES: usize = 100;
 const MAX_THRESHOLDS: usize = 200;
+const MAX_EMISSION_FACTORS: usize = 200;
 
 /// One of a site's own pages.
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,6 +33,14 @@ pub struct Pledge {
     pub pledged_hs23: Option<f64>,
 }
 
+/// The CO2 intensity of a site's electricity and the site's PUE, which hold until the next factor.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct EmissionFactor {
+    pub since: Rfc3339,
+    pub grams_per_kwh: f64,
+    pub pue: f64,
+}
+
 /// One site's settings, stored under the site's name. Empty settings are stored too, so that a restore does not bring
 /// back earlier settings.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -39,6 +49,12 @@ pub struct SiteSettings {
     /// Oldest first.
     pub pledges: Vec<Pledge>,
     pub thresholds: Vec<Threshold>,
+    /// Oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub emission_factors: Vec<EmissionFactor>,
+    /// The budgets of the projects at the origin that has this name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<Budget>,
 }
 
 impl Record for SiteSettings {
@@ -51,6 +67,7 @@ pub struct SiteUpdate {
     pub links: Option<Vec<Link>>,
     pub pledges: Option<Vec<Pledge>>,
     pub thresholds: Option<Vec<Threshold>>,
+    pub emission_factors: Option<Vec<EmissionFactor>>,
 }
 
 impl Link {
@@ -73,11 +90,19 @@ impl Pledge {
 
 impl SiteSettings {
     fn is_empty(&self) -> bool {
-        self.links.is_empty() && self.pledges.is_empty() && self.thresholds.is_empty()
+        !self.describes_site() && self.budgets.is_empty()
+    }
+
+    /// Whether the settings have more than budgets, which are an origin's and do not make it a site.
+    pub(crate) fn describes_site(&self) -> bool {
+        !(self.links.is_empty()
+            && self.pledges.is_empty()
+            && self.thresholds.is_empty()
+            && self.emission_factors.is_empty())
     }
 
     fn check(&self) -> std::result::Result<(), String> {
-        let SiteSettings { links, pledges, thresholds } = self;
+        let SiteSettings { links, pledges, thresholds, emission_factors, budgets: _ } = self;
         if links.len() > MAX_LINKS || pledges.len() > MAX_PLEDGES || thresholds.len() > MAX_THRESHOLDS {
             return Err(format!(
                 "a site has at most {MAX_LINKS} links and {MAX_PLEDGES} pledges, and {MAX_THRESHOLDS} thresholds"
@@ -90,6 +115,17 @@ impl SiteSettings {
         }
         if !pledges.is_sorted_by(|a, b| a.since < b.since) {
             return Err("two pledges begin at the same time".into());
+        }
+        let is_valid = |factor: &EmissionFactor| {
+            (0.0..=5000.0).contains(&factor.grams_per_kwh) && (1.0..=10.0).contains(&factor.pue)
+        };
+        if !emission_factors.iter().all(is_valid) {
+            return Err("a CO2 intensity is from 0 to 5,000 g/kWh, and a PUE is from 1 to 10".into());
+        }
+        if emission_factors.len() > MAX_EMISSION_FACTORS || !emission_factors.is_sorted_by(|a, b| a.since < b.since) {
+            return Err(format!(
+                "a site has at most {MAX_EMISSION_FACTORS} emission factors, and no two begin at the same time"
+            ));
         }
         Ok(())
     }
@@ -121,8 +157,11 @@ pub async fn update(context: &QueryContext, site: &str, update: SiteUpdate) -> c
             links: update.links.clone().unwrap_or(stored.links),
             pledges: update.pledges.clone().unwrap_or(stored.pledges),
             thresholds: update.thresholds.clone().unwrap_or(stored.thresholds),
+            emission_factors: update.emission_factors.clone().unwrap_or(stored.emission_factors),
+            budgets: stored.budgets,
         };
         settings.pledges.sort_by_key(|pledge| pledge.since);
+        settings.emission_factors.sort_by_key(|factor| factor.since);
         settings.check().map_err(StoreError::Refused)?;
         Ok(Some(settings))
     };
@@ -140,10 +179,14 @@ pub(crate) async fn rename(store: &dyn RecordStore, renames: &Renames) -> Result
     for (old_name, old) in all(store).await?.into_iter().filter(|(site, _)| renames.is_former(site)) {
         let merge = |kept: Option<SiteSettings>| {
             let kept = kept.unwrap_or_default();
+            let is_new = |budget: &&Budget| !kept.budgets.iter().any(|other| other.is_replaced_by(budget));
+            let budgets = kept.budgets.iter().chain(old.budgets.iter().filter(is_new)).cloned().collect();
             Ok(Some(SiteSettings {
                 links: keep_or(kept.links, &old.links),
                 pledges: keep_or(kept.pledges, &old.pledges),
                 thresholds: keep_or(kept.thresholds, &old.thresholds),
+                emission_factors: keep_or(kept.emission_factors, &old.emission_factors),
+                budgets,
             }))
         };
         records.update(renames.current(&old_name), merge).await?;

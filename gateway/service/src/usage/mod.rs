@@ -1,6 +1,7 @@
 //! What was used and what was wasted, over time.
 
 pub(crate) mod coverage;
+mod emissions;
 mod intervals;
 mod report;
 pub mod timeline;

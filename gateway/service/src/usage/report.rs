@@ -16,6 +16,7 @@ use gridscope_store::query::{Filter, UsageRequest, UsageTotals, Values};
 use jiff::tz::TimeZone;
 
 use super::coverage::SchedulerExtents;
+use super::emissions::{self, Emissions};
 use super::intervals::{Interval, Intervals};
 use crate::Result;
 use crate::jobs::JobFilter;
@@ -23,12 +24,14 @@ use crate::jobs::groups::{GroupKey, check_attempt_fields, check_group_count};
 use crate::query::{CallerScope, PilotUsage, QueryContext};
 
 /// The fields by which the role manager may see everyone's totals.
-const COARSE_FIELDS: [Field; 9] = [
+const COARSE_FIELDS: [Field; 11] = [
     Field::User,
     Field::Group,
     Field::Project,
     Field::Vo,
     Field::Partition,
+    Field::Qos,
+    Field::Application,
     Field::Site,
     Field::Origin,
     Field::Scheduler,
@@ -37,17 +40,20 @@ const COARSE_FIELDS: [Field; 9] = [
 
 /// Time on machines, by the state of the attempts.
 #[derive(Clone, Default)]
-pub struct Usage(BTreeMap<State, UsageTotals>);
+pub struct Usage {
+    by_state: BTreeMap<State, UsageTotals>,
+    pub(super) emissions: Emissions,
+}
 
 impl Usage {
     pub(crate) fn add(&mut self, state: State, totals: UsageTotals) {
-        *self.0.entry(state).or_default() += totals;
+        *self.by_state.entry(state).or_default() += totals;
     }
 
     /// Returns the totals over the states that `is_included` accepts.
     pub fn sum(&self, is_included: impl Fn(State) -> bool) -> UsageTotals {
         let mut sum = UsageTotals::default();
-        for (_, totals) in self.0.iter().filter(|(state, _)| is_included(**state)) {
+        for (_, totals) in self.by_state.iter().filter(|(state, _)| is_included(**state)) {
             sum += *totals;
         }
         sum
@@ -76,6 +82,36 @@ impl Usage {
     pub fn cpu_seconds(&self) -> Option<f64> {
         let total = self.total();
         (total.rated_core_seconds > 0).then(|| total.rated_cpu_millis as f64 / 1000.0)
+    }
+
+    /// Slurm's billing units times seconds. `None` if no attempt has billing units.
+    pub fn billing_seconds(&self) -> Option<f64> {
+        let total = self.total();
+        (total.billed_core_seconds > 0).then_some(total.billing_seconds as f64)
+    }
+
+    pub fn unbilled_core_seconds(&self) -> i128 {
+        self.total().core_seconds - self.total().billed_core_seconds
+    }
+
+    /// The measured energy. `None` if no attempt's energy was measured.
+    pub fn energy_joules(&self) -> Option<f64> {
+        let total = self.total();
+        (total.metered_core_seconds > 0).then_some(total.energy_joules as f64)
+    }
+
+    pub fn unmetered_core_seconds(&self) -> i128 {
+        self.total().core_seconds - self.total().metered_core_seconds
+    }
+
+    /// The CO2 of the energy that was measured at sites with an emission factor. `None` if there is no such energy.
+    pub fn co2_grams(&self) -> Option<f64> {
+        (self.emissions.joules > 0).then_some(self.emissions.co2_grams)
+    }
+
+    /// The measured energy that `co2_grams` leaves out, for lack of an emission factor.
+    pub fn joules_without_factor(&self) -> Option<f64> {
+        Some((self.energy_joules()? - self.emissions.joules as f64).max(0.0))
     }
 
     /// The claimed core time that succeeded attempts did not use. `None` if none of them reports its CPU time.
@@ -129,7 +165,9 @@ pub(crate) fn totals_scope(context: &QueryContext, filter: &JobFilter, by: &[Fie
     let is_wider = context.identity.totals_scope() != context.scope;
     if is_wider && !(filter.is_coarse() && by.iter().all(|field| COARSE_FIELDS.contains(field))) {
         return Err(
-            "the role manager sees totals by site, group, project, VO, user, origin, scheduler and state only".into()
+            "the role manager sees totals by site, group, project, VO, partition, QOS, application, user, origin, \
+             scheduler and state only"
+                .into(),
         );
     }
     Ok(CallerScope::Totals)
@@ -188,6 +226,12 @@ pub(crate) async fn report_in(
     }
     check_group_count(groups.len())?;
     context.spend_rows(groups.len()).await?;
+    if total.total().energy_joules > 0 {
+        for (group, emissions) in emissions::by_group(context, &queries, &request, by, pilots).await? {
+            total.emissions += emissions;
+            groups.entry(group).or_default().emissions += emissions;
+        }
+    }
 
     let mut groups = Vec::from_iter(groups);
     groups.sort_by_cached_key(|((interval, _), usage)| (*interval, Reverse(usage.total().core_seconds)));

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::summaries::{CHECKSUM_FIELDS, row_checksum};
 
 /// The version of the index. Raise it when the fields or the stored row change. An index of another version is rebuilt.
-pub const VERSION: u8 = 11;
+pub const VERSION: u8 = 12;
 
 /// The stored field with the whole row. It follows the fields of [`Field`] in the schema.
 const ROW_FIELD: schema::Field = schema::Field::from_field_id(Field::COUNT as u32);

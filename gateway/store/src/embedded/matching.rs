@@ -145,7 +145,13 @@ fn plan_filter(segment: Segment, filter: &Filter) -> Result<Plan> {
         Filter::Exists(field) if field.kind() == FieldKind::Key => Ok(EVERYTHING),
         Filter::Exists(field) => plan_between(segment, *field, i64::MIN, i64::MAX),
         Filter::StartsWith(field, prefix) => plan_starts_with(segment, *field, prefix),
-        Filter::Contains(field, substring) => plan_contains(segment, *field, substring),
+        Filter::Contains(field, substring) => {
+            plan_labels(segment, *field, |label| contains_ignoring_case(label, substring))
+        }
+        Filter::Like(field, pattern) => {
+            let pattern = wildmatch::WildMatch::new(pattern);
+            plan_labels(segment, *field, |label| str::from_utf8(label).is_ok_and(|label| pattern.matches(label)))
+        }
         Filter::Tagged(_) => Ok(NOTHING),
     }
 }
@@ -263,13 +269,13 @@ fn plan_starts_with(segment: Segment, field: Field, prefix: &str) -> Result<Plan
 }
 
 /// Searches the column's dictionary, which is quicker to read than the inverted index's.
-fn plan_contains(segment: Segment, field: Field, substring: &str) -> Result<Plan> {
+fn plan_labels(segment: Segment, field: Field, accepts: impl Fn(&[u8]) -> bool) -> Result<Plan> {
     let column = segment.packed_column(field)?;
     let Some(texts) = column.texts() else { return Ok(NOTHING) };
     let mut is_match = Vec::with_capacity(texts.num_terms());
     let mut dictionary = texts.dictionary().stream()?;
     while dictionary.advance() {
-        is_match.push(contains_ignoring_case(dictionary.key(), substring));
+        is_match.push(accepts(dictionary.key()));
     }
     if !is_match.contains(&true) {
         return Ok(NOTHING);

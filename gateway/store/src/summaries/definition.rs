@@ -59,7 +59,7 @@ pub const BOUNDED_FIELDS: [Field; 16] = [
 /// The name of the summary with the count, the minimum and the maximum of each of [`BOUNDED_FIELDS`].
 pub const BOUNDS: &str = "bounds";
 
-const ACCOUNT_KEYS: &[Field] = &[Origin, Scheduler, User, Group, Project, Vo, Partition, Role, State];
+const ACCOUNT_KEYS: &[Field] = &[Origin, Scheduler, User, Group, Project, Vo, Partition, Qos, Application, Role, State];
 const ACCOUNT_ROW_KEYS: &[Field] =
     &[Table, IsLast, Origin, Scheduler, User, Group, Project, Vo, Partition, Role, State];
 const SITE_KEYS: &[Field] = &[Site, Vo, Role, State];

@@ -20,7 +20,7 @@ use super::{Source, Summaries};
 use crate::error::{Result, blocking};
 use crate::query::{Filter, UsageBucket, UsageRequest, UsageTotals};
 
-pub const AMOUNT_COUNT: usize = 6;
+pub const AMOUNT_COUNT: usize = UsageTotals::AMOUNT_COUNT;
 
 impl Summaries {
     /// Returns the same buckets as [`Source::scan_usage`].
@@ -43,32 +43,13 @@ impl Summaries {
 /// A group's key starts with its interval, which is unknown for the hours outside the range.
 fn to_bucket(Group { mut key, amounts }: Group) -> Option<UsageBucket> {
     let interval = key.remove(0)?.number()? as usize;
-    let amounts: [i128; AMOUNT_COUNT] = std::array::from_fn(|position| amounts[position].unwrap_or(0));
-    let [core_seconds, gpu_seconds, rated_cpu_millis, rated_core_seconds, saved_cores, saved_gpus] = amounts;
-    let usage = UsageTotals {
-        core_seconds,
-        gpu_seconds,
-        rated_cpu_millis,
-        rated_core_seconds,
-        checkpointed_core_seconds: saved_cores,
-        checkpointed_gpu_seconds: saved_gpus,
-    };
+    let usage = UsageTotals::from_array(std::array::from_fn(|position| amounts[position].unwrap_or(0)));
     Some(UsageBucket { interval, key, usage })
 }
 
 pub(super) fn to_group(UsageBucket { interval, mut key, usage }: UsageBucket) -> Group {
     key.insert(0, Some(Scalar::Number(interval as i64)));
-    let UsageTotals {
-        core_seconds,
-        gpu_seconds,
-        rated_cpu_millis,
-        rated_core_seconds,
-        checkpointed_core_seconds: saved_cores,
-        checkpointed_gpu_seconds: saved_gpus,
-    } = usage;
-    let amounts: [i128; AMOUNT_COUNT] =
-        [core_seconds, gpu_seconds, rated_cpu_millis, rated_core_seconds, saved_cores, saved_gpus];
-    Group { key, amounts: amounts.map(Some).into() }
+    Group { key, amounts: usage.to_array().map(Some).into() }
 }
 
 pub struct UsageQuery<'a> {

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use gridscope_runtime::text;
+use gridscope_transport::sign_in_socket::NOBODY_UIDS;
 
 use super::ErrorScope;
 use crate::sources::commands;
@@ -14,8 +15,6 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const CACHE_LIFETIME: Duration = Duration::from_secs(600);
 /// The lowest uid of a person, unless `/etc/login.defs` gives another.
 const DEFAULT_MIN_PERSON_UID: u32 = 1000;
-/// The uids of `nobody`, to which schedulers and file servers map strangers.
-const NOBODY_UIDS: [u32; 3] = [65_534, 65_535, u32::MAX - 1];
 
 /// What may be read for the jobs of one account.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -14,6 +14,7 @@ use gridscope_schema::batch::Batch;
 use gridscope_schema::document::digest;
 use gridscope_schema::facts::{JobFacts, JobKey};
 use gridscope_schema::merge::value;
+use gridscope_schema::series::PROCESS_PREFIX;
 use gridscope_schema::wire::{EncodedRecord, Record, Restrictions, restriction};
 
 use self::pseudonyms::PseudonymKey;
@@ -25,6 +26,7 @@ use crate::sources::node::exclusions::{WITHHELD, retain_jobs};
 const DROPPED_WITH_PSEUDONYMS: [JobField; 3] = [JobField::Subject, JobField::Logs, JobField::Requirements];
 
 /// The `[privacy]` settings, validated and with their key loaded.
+#[derive(Clone)]
 pub struct Privacy {
     /// The fields in the `drop` setting.
     configured_fields: BTreeSet<JobField>,
@@ -85,6 +87,11 @@ impl Privacy {
         self.key.as_ref().map(|key| key.pseudonym("key", ""))
     }
 
+    /// Returns the name under which the gateway knows a local account.
+    pub fn reported_account(&self, account: &str) -> String {
+        self.key.as_ref().map_or_else(|| account.into(), |key| key.pseudonym("user", account))
+    }
+
     pub fn hides_hosts(&self) -> bool {
         self.drops(JobField::Host)
     }
@@ -114,6 +121,18 @@ impl Privacy {
         if hides_free_text || self.drops(JobField::Name) {
             for event in batch.samples.iter_mut().flat_map(|sample| &mut sample.chunk.events) {
                 event.text = WITHHELD.into();
+            }
+        }
+        if self.key.is_some() || self.drops(JobField::Name) || self.drops(JobField::Software) {
+            for sample in &mut batch.samples {
+                sample.chunk.series.retain(|key, _| !key.metric.starts_with(PROCESS_PREFIX));
+            }
+        }
+        // An account or a QOS can be named after a person.
+        if self.key.is_some() || self.drops(JobField::Project) {
+            let entries = batch.node_lists.iter_mut().flat_map(|list| &mut list.queue);
+            for limit in entries.filter_map(|entry| entry.limit.as_mut()) {
+                limit.holder_name = None;
             }
         }
         // A requirement can name the machines that a job wants or avoids.
@@ -161,6 +180,7 @@ impl Privacy {
             }
             Ok(Record::NodeList(mut list)) => {
                 list.expected_starts.clear();
+                list.queue.clear();
                 batch.node_lists.push(list);
             }
             Ok(Record::Capacity(capacity)) => batch.capacity.push(capacity),

@@ -7,6 +7,7 @@ use anyhow::Context;
 const MIN_SECRET_BYTES: usize = 20;
 
 /// The key that is derived from the secret in `privacy.pseudonym_key_file`.
+#[derive(Clone)]
 pub struct PseudonymKey([u8; 32]);
 
 impl PseudonymKey {

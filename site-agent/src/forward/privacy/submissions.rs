@@ -178,6 +178,8 @@ impl<'a> SubmissionRedactor<'a> {
             working_folder,
             workflow,
             retry_of: _,
+            qos,
+            application: _,
         } = description;
         if let Some(workflow) = workflow {
             self.redact_workflow(workflow);
@@ -196,6 +198,8 @@ impl<'a> SubmissionRedactor<'a> {
             (JobField::Vo, vo),
             (JobField::Group, group),
             (JobField::Project, project),
+            // Many centres give each project a QOS of its name.
+            (JobField::Project, qos),
             (JobField::Name, name),
             (JobField::Software, software),
             (JobField::Dataset, dataset),

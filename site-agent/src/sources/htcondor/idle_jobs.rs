@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use classad::Ad;
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::batch::{IdRange, MatchClass, MatchVerdict, QueueAnalysis};
+use gridscope_schema::batch::{Batch, IdRange, MatchClass, MatchVerdict, QueueAnalysis};
 
 use super::facts::identity::JobNumber;
 use super::projection::{Names, project, referenced_names};
+use super::queue_order::QueueOrder;
 use super::slots::Pool;
 use super::{concurrency, matching};
 
@@ -57,6 +58,7 @@ pub struct IdleJobs {
     classes: HashMap<ClassKey, JobClass>,
     /// The class of each idle job, by scheduler.
     jobs: BTreeMap<String, BTreeMap<JobNumber, ClassKey>>,
+    pub order: QueueOrder,
     /// Whether the analyses have changed since they were last taken.
     has_changed: bool,
     /// Whether a job has been left out because of [`MAX_CLASSES`].
@@ -86,6 +88,7 @@ impl IdleJobs {
     /// Forgets all jobs. The schedulers stay, so that an empty analysis replaces each scheduler's last analysis.
     pub fn clear(&mut self) {
         self.classes.clear();
+        self.order.clear();
         for jobs in self.jobs.values_mut() {
             jobs.clear();
         }
@@ -95,6 +98,7 @@ impl IdleJobs {
 
     /// Adds, changes or removes a job. `idle_ad` is the job's ad, or `None` if the job is not idle.
     pub fn update(&mut self, scheduler: &str, number: JobNumber, idle_ad: Option<&Ad>) {
+        self.order.update(scheduler, number, idle_ad);
         let new_class = idle_ad.and_then(|ad| self.join_class(ad));
         let old_class = match new_class {
             Some(key) => self.jobs.entry(scheduler.into()).or_default().insert(number, key),
@@ -188,8 +192,15 @@ impl IdleJobs {
         self.has_changed
     }
 
-    /// Returns each scheduler's current verdicts, and resets [`IdleJobs::has_changed`].
-    pub fn take_analyses(&mut self) -> Vec<QueueAnalysis> {
+    /// Adds each scheduler's verdicts and order of jobs to the batch, and resets [`IdleJobs::has_changed`].
+    pub fn report(&mut self, pool: &Pool, batch: &mut Batch) {
+        batch.queue_analyses = self.take_analyses();
+        if let Some(submitters) = &pool.submitters {
+            batch.node_lists = self.order.lists(submitters, pool.at);
+        }
+    }
+
+    fn take_analyses(&mut self) -> Vec<QueueAnalysis> {
         let mut analyses = Vec::new();
         let mut is_truncated = false;
         for (scheduler, jobs) in &self.jobs {

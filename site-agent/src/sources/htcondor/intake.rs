@@ -206,7 +206,7 @@ impl<'a> Intake<'a> {
     pub fn match_idle_jobs(&mut self, pool: &Pool) {
         if let Some(idle_jobs) = &mut self.idle_jobs {
             while idle_jobs.match_some(pool) {}
-            self.collector.batch.queue_analyses = idle_jobs.take_analyses();
+            idle_jobs.report(pool, &mut self.collector.batch);
         }
     }
 }

@@ -21,6 +21,7 @@ pub mod monitor;
 pub mod own_jobs;
 mod projection;
 pub(crate) mod queue_log;
+mod queue_order;
 mod slot_poller;
 mod slots;
 

@@ -274,7 +274,7 @@ impl<'a> Monitor<'a> {
         let Some(pool) = &self.slots.pool else { return };
         idle_jobs.match_some(pool);
         if idle_jobs.has_changed() && is_due(self.last_analysis, ANALYSIS_INTERVAL) {
-            self.intake.collector.batch.queue_analyses = idle_jobs.take_analyses();
+            idle_jobs.report(pool, &mut self.intake.collector.batch);
             self.last_analysis = Some(Instant::now());
         }
     }

@@ -5,6 +5,7 @@ use gridscope_runtime::{clock, text};
 
 use super::concurrency::PoolLimits;
 use super::idle_jobs::IdleJobs;
+use super::queue_order::Submitters;
 use super::slots::SLOT_QUERY;
 use super::{AdSource, Intake};
 use crate::sources::collector::Sink;
@@ -88,6 +89,9 @@ pub fn read(request: &Request, settings: &HtcondorSettings, sink: &mut dyn Sink)
     if let Some(pool) = &mut pool {
         if intake.idle_jobs.as_ref().is_some_and(IdleJobs::have_concurrency_limits) {
             pool.limits = Some(PoolLimits::read(request.pool, settings.command_timeout()));
+        }
+        if intake.idle_jobs.as_ref().is_some_and(|idle_jobs| !idle_jobs.order.is_empty()) {
+            pool.submitters = Some(Submitters::read(request.pool, settings.command_timeout()));
         }
         intake.match_idle_jobs(pool);
     }

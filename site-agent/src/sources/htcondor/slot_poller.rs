@@ -9,6 +9,7 @@ use gridscope_runtime::clock;
 use super::concurrency::PoolLimits;
 use super::idle_jobs::IdleJobs;
 use super::projection::Names;
+use super::queue_order::Submitters;
 use super::slots::{Pool, PoolBuilder, SLOT_QUERY};
 use crate::sources::commands;
 use crate::sources::commands::CommandError;
@@ -40,9 +41,12 @@ impl SlotPoller {
         Some(poll.result)
     }
 
-    /// Returns whether an early poll would bring slot attributes that some idle job needs.
+    /// Returns whether an early poll would bring slot attributes or priorities that some idle job needs.
     fn needs_early_poll(&self, idle_jobs: &IdleJobs) -> bool {
-        !self.pace.is_failing() && self.pool.as_ref().is_some_and(|pool| idle_jobs.need_more_attributes(pool))
+        let lacks_something = |pool: &Pool| {
+            idle_jobs.need_more_attributes(pool) || (pool.submitters.is_none() && !idle_jobs.order.is_empty())
+        };
+        !self.pace.is_failing() && self.pool.as_ref().is_some_and(lacks_something)
     }
 
     pub fn start_if_due(&mut self, idle_jobs: &IdleJobs, settings: &HtcondorSettings) {
@@ -59,6 +63,7 @@ impl SlotPoller {
         }
         let kept_names = idle_jobs.referenced_names();
         let needs_limits = idle_jobs.have_concurrency_limits();
+        let needs_submitters = !idle_jobs.order.is_empty();
         let cached_limits = self.pool.as_ref().and_then(|pool| pool.limits.clone()).filter(PoolLimits::is_fresh);
         let settings = settings.clone();
         self.running_poll = Some(std::thread::spawn(move || {
@@ -68,6 +73,7 @@ impl SlotPoller {
             if let Ok(pool) = &mut result {
                 let read_limits = || PoolLimits::read(None, settings.command_timeout());
                 pool.limits = cached_limits.or_else(|| needs_limits.then(read_limits));
+                pool.submitters = needs_submitters.then(|| Submitters::read(None, settings.command_timeout()));
             }
             FinishedPoll { result, duration }
         }));

@@ -14,6 +14,7 @@ use super::concurrency::PoolLimits;
 use super::facts::identity::read_id;
 use super::facts::site;
 use super::projection::{Names, Projection, all_names, project, referenced_names};
+use super::queue_order::Submitters;
 use crate::sources::settings::HtcondorSettings;
 
 /// The arguments for `condor_status`. Dynamic slots are left out, as their partitionable slot's ad accounts for them.
@@ -72,6 +73,8 @@ pub struct Pool {
     pub policy_names: Names,
     /// The pool's concurrency limits. They are read only from a live pool, and only if an idle job has a limit.
     pub limits: Option<PoolLimits>,
+    /// The pool's submitters. They are read only from a live pool, and only if jobs are idle.
+    pub submitters: Option<Submitters>,
 }
 
 /// The running totals of one site.
@@ -195,6 +198,7 @@ impl PoolBuilder {
             kept_names: self.kept_names,
             policy_names: self.policy_names,
             limits: None,
+            submitters: None,
         }
     }
 }

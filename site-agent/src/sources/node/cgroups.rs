@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use gridscope_runtime::format::counted;
 use gridscope_runtime::text;
-use gridscope_schema::series::{EventKind, JobAssignment, Part, TimeSeriesKey};
+use gridscope_schema::series::{EventKind, JobAssignment, PROCESS_PREFIX, Part, TimeSeriesKey};
 use procfs::process::MountInfo;
 
 use super::job_identity::{CgroupId, JobCgroup, JobIdentity, JobResolver};
 use super::kernel_files::{number_for_key, read_if_present};
 use super::kernel_log;
 use super::probe::{Probe, ProbeOutput, Recorder};
+use super::processes::JobProcesses;
 
 // The limits of the search for jobs, in each hierarchy.
 const MAX_SEARCH_DEPTH: usize = 10;
@@ -211,11 +212,15 @@ struct CgroupInstance {
 struct TrackedJob {
     identity: JobIdentity,
     oom_kills: u64,
+    processes: JobProcesses,
 }
 
 struct JobsProbe {
     root: PathBuf,
     is_kernel_log_enabled: bool,
+    reads_processes: bool,
+    /// Whether an earlier sample was taken. At the first sample, the CPU time of running jobs may have been reported before.
+    has_sampled: bool,
     tracked_jobs: HashMap<CgroupInstance, TrackedJob>,
 }
 
@@ -231,7 +236,7 @@ impl JobsProbe {
             let mut job = match previous_jobs.remove(&instance) {
                 Some(job) => job,
                 None => match resolver.resolve(&instance.cgroup, &self.root, &folders[0]) {
-                    Ok(Some(identity)) => TrackedJob { identity, oom_kills: 0 },
+                    Ok(Some(identity)) => TrackedJob { identity, oom_kills: 0, processes: JobProcesses::default() },
                     Ok(None) => {
                         // A slot without a job is normal: its cgroup can outlast the job.
                         if matches!(instance.cgroup.id, CgroupId::SlurmUnique(_)) {
@@ -248,6 +253,7 @@ impl JobsProbe {
             self.sample_job(&instance, &folders, &mut job, recorder);
             self.tracked_jobs.insert(instance, job);
         }
+        self.has_sampled = true;
         if unidentified_count > 0 {
             let jobs = counted(unidentified_count, "job");
             recorder.output.add_note(format!("left out {jobs} whose id no slurmstepd shows"));
@@ -275,6 +281,13 @@ impl JobsProbe {
             recorder.event(recorder.at, EventKind::OutOfMemory, Some(job.identity.tag.clone()), &text);
         }
         job.oom_kills = oom_kills;
+        if self.reads_processes {
+            let busiest = job.processes.sample(&self.root, &folders[0]);
+            for (name, cpu_seconds) in busiest.into_iter().filter(|_| self.has_sampled) {
+                let key = TimeSeriesKey::new(&format!("{PROCESS_PREFIX}{name}"), Part::Job, &job.identity.tag);
+                recorder.gauge(key, Some(cpu_seconds));
+            }
+        }
     }
 
     /// Returns whether the `kernel_log` probe reports this cgroup's OOM kills.
@@ -285,7 +298,8 @@ impl JobsProbe {
     }
 }
 
-pub fn probe(root: PathBuf, is_kernel_log_enabled: bool) -> Probe {
-    let mut probe = JobsProbe { root, is_kernel_log_enabled, tracked_jobs: HashMap::new() };
+pub fn probe(root: PathBuf, is_kernel_log_enabled: bool, reads_processes: bool) -> Probe {
+    let mut probe =
+        JobsProbe { root, is_kernel_log_enabled, reads_processes, has_sampled: false, tracked_jobs: HashMap::new() };
     Box::new(move |recorder| probe.sample(recorder))
 }

@@ -6,7 +6,7 @@ use anyhow::Context;
 use gridscope_runtime::text;
 use gridscope_schema::series::{Part, TimeSeriesKey};
 use gridscope_transport::client;
-use gridscope_transport::client::{Client, ClientCredential};
+use gridscope_transport::client::{Client, ClientCredential, Trust};
 use tokio::runtime::Handle;
 
 use super::probe::{Probe, Recorder, device_key};
@@ -105,7 +105,7 @@ fn record_page(page: &str, by_device_file: bool, recorder: &mut Recorder) -> any
 
 pub fn probe(url: &str, by_device_file: bool, runtime: Handle) -> anyhow::Result<Probe> {
     let url = client::parse_url(url)?;
-    let client = Client::new(&url, None, ClientCredential::Anonymous).context("node.dcgm_url")?;
+    let client = Client::new(&url, &Trust::KnownCas, ClientCredential::Anonymous).context("node.dcgm_url")?;
     Ok(Box::new(move |recorder| {
         let page = runtime.block_on(client.send(client.get(), REQUEST_TIMEOUT, MAX_PAGE_BYTES))?;
         record_page(&text::decode(&page), by_device_file, recorder)

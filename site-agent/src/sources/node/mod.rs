@@ -15,6 +15,7 @@ mod kernel_log;
 mod line_protocol;
 pub(crate) mod naming;
 mod probe;
+mod processes;
 mod receiver;
 mod sensors;
 mod settings;
@@ -113,11 +114,12 @@ fn build_probes(settings: &NodeSettings, host_name: &str, runtime: &Handle) -> a
         ("nfs", probe::stateless(root, file_systems::nfs)),
         ("power", probe::stateless(root, sensors::power)),
         ("temperature", probe::stateless(root, sensors::temperature)),
-        ("jobs", cgroups::probe(root.clone(), is_enabled("kernel_log"))),
+        ("jobs", cgroups::probe(root.clone(), is_enabled("kernel_log"), is_enabled("processes"))),
         ("kernel_log", kernel_log::probe(root.clone())),
         ("gpus", gpus::probe(root.clone(), settings.nvml_library.clone(), gpus_by_device_file)),
     ];
-    let known_names = built_in.each_ref().map(|(name, _)| *name);
+    // The probe `jobs` also reads the jobs' processes.
+    let known_names = [&built_in.each_ref().map(|(name, _)| *name)[..], &["processes"]].concat();
     if let Some(unknown) = settings.skip.iter().find(|name| !known_names.contains(&name.as_str())) {
         anyhow::bail!("node.skip: there is no collector {unknown:?}; there are {}", known_names.join(", "));
     }

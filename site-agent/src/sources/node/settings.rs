@@ -32,7 +32,7 @@ pub struct NodeSettings {
     /// container.
     pub root: PathBuf,
     /// The built-in collectors to turn off: `cpu`, `memory`, `load`, `network`, `infiniband`, `disks`, `lustre`,
-    /// `gpfs`, `nfs`, `power`, `temperature`, `jobs`, `kernel_log` or `gpus`.
+    /// `gpfs`, `nfs`, `power`, `temperature`, `jobs`, `kernel_log`, `gpus` or `processes`.
     pub skip: Vec<String>,
     /// The path of NVML, NVIDIA's management library. By default `libnvidia-ml.so.1`.
     pub nvml_library: Option<PathBuf>,

@@ -187,7 +187,7 @@ fn gpfs_is_read_through_mmpmon() {
 #[test]
 fn f23_a_jobs_memory_is_without_page_cache_in_either_version() {
     let output = second_sample(
-        |root| cgroups::probe(root.into(), true),
+        |root| cgroups::probe(root.into(), true, true),
         |n| {
             [
             ("proc/self/mountinfo", "37 36 0:33 / /c/memory rw - cgroup cgroup rw,memory\n38 36 0:34 / /c/acct rw - cgroup cgroup rw,cpu,cpuacct\n46 36 0:42 / /c/2 rw - cgroup2 cgroup2 rw\n".into()),
@@ -237,7 +237,7 @@ fn f23_a_jobs_memory_is_without_page_cache_in_either_version() {
 fn a_kill_is_reported_from_the_cgroup_where_the_kernels_log_does_not_name_the_job() {
     let killed_jobs = |is_kernel_log_enabled| {
         let output = second_sample(
-            |root| cgroups::probe(root.into(), is_kernel_log_enabled),
+            |root| cgroups::probe(root.into(), is_kernel_log_enabled, true),
             |n| {
                 [
                     ("proc/self/mountinfo", "46 36 0:42 / /c rw - cgroup2 cgroup2 rw\n".into()),

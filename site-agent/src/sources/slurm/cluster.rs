@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use gridscope_runtime::clock;
+
 use super::settings::SlurmSettings;
 use super::tools;
 use crate::sources::commands::CommandError;
@@ -9,6 +11,8 @@ use crate::sources::commands::CommandError;
 pub const NO_ACCOUNTING_WARNING: &str =
     "the cluster keeps no accounts, so jobs that end while no agent runs are missed";
 
+/// The time within which a working slurmdbd has a job that has started.
+const ACCOUNTING_DELAY_SECONDS: i64 = 10;
 /// The first release whose cgroup plug-in reports the cgroup's whole memory charge, with the page cache.
 const FIRST_RELEASE_COUNTING_CACHE: Release = Release { year: 23, month: 11 };
 /// The first release whose `sacct` prints exit codes above 127 unchanged.
@@ -87,6 +91,12 @@ impl Configuration {
         self.get("PrivateData").contains("jobs") && !is_slurm_user
     }
 
+    /// Whether `squeue` shows other users' jobs to this account.
+    pub fn shows_whole_queue(&self, settings: &SlurmSettings) -> bool {
+        let uid = rustix::process::geteuid();
+        uid.is_root() || !self.hides_jobs_from(uid.as_raw()) || is_operator(settings)
+    }
+
     /// Returns a warning if the controller or slurmdbd hides other users' jobs from the agent. Both do that silently.
     pub fn hidden_jobs_warning(&self, settings: &SlurmSettings) -> Option<String> {
         let uid = rustix::process::geteuid();
@@ -94,8 +104,8 @@ impl Configuration {
             return None;
         }
         let controller_hides_jobs = self.hides_jobs_from(uid.as_raw());
-        let database_hides_jobs = self.has_accounting()
-            && Configuration::from_database(settings).is_ok_and(|database| database.hides_jobs_from(uid.as_raw()));
+        let says_so = || Configuration::from_database(settings).is_ok_and(|database| database.hides_jobs_from(uid.as_raw()));
+        let database_hides_jobs = self.has_accounting() && (says_so() || lacks_others_job(uid.as_raw(), settings) == Some(true));
         let files = match (controller_hides_jobs, database_hides_jobs) {
             (false, false) => return None,
             (true, false) => "slurm.conf",
@@ -107,6 +117,21 @@ impl Configuration {
         }
         Some(format!("PrivateData in {files} hides other people's jobs from this account, which is no operator"))
     }
+}
+
+/// Returns whether `sacct` lacks the oldest running job of another user, or `None` if there is no such job to try.
+///
+/// In 26.05, `sacctmgr show config` prints `PrivateData = none` whatever slurmdbd's setting is.
+fn lacks_others_job(own_uid: u32, settings: &SlurmSettings) -> Option<bool> {
+    let arguments = ["--local", "--noheader", "--states=RUNNING", "--sort=S", "--format=%A %U %S"];
+    let running = tools::read_text("squeue", &arguments, settings).ok()?;
+    let latest_start = clock::now() - ACCOUNTING_DELAY_SECONDS;
+    let id = running.lines().find_map(|line| {
+        let [id, uid, start] = Vec::from_iter(line.split(' ').filter_map(|word| word.parse::<i64>().ok()))[..] else { return None };
+        (uid != i64::from(own_uid) && start <= latest_start).then_some(id)
+    })?;
+    let arguments = ["--local", "--allusers", "--noheader", "--allocations", "--format=JobID", &format!("--jobs={id}")];
+    Some(tools::read_text("sacct", &arguments, settings).ok()?.trim().is_empty())
 }
 
 /// Returns the release of the Slurm tools on this host.

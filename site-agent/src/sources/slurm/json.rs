@@ -22,6 +22,7 @@ const COMMON_COLUMNS: &ColumnPointers = &[
     (Column::Cluster, "/cluster"),
     (Column::Account, "/account"),
     (Column::Partition, "/partition"),
+    (Column::Qos, "/qos"),
     (Column::Name, "/name"),
     (Column::NodeList, "/nodes"),
     (Column::SubmitLine, "/submit_line"),

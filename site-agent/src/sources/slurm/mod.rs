@@ -22,6 +22,7 @@ mod json;
 pub mod monitor;
 mod nodes;
 mod placeholders;
+mod queue;
 mod record;
 mod rows;
 mod scontrol;

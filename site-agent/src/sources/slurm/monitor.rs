@@ -10,6 +10,7 @@ use gridscope_runtime::clock;
 use gridscope_schema::UnixSeconds;
 use gridscope_schema::batch::{IdRange, QueueSnapshot};
 use gridscope_schema::merge::Revision;
+use gridscope_schema::queue::QueueEntry;
 use gridscope_schema::series::NodeList;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,8 @@ use super::cluster::{Configuration, NO_ACCOUNTING_WARNING};
 use super::details::{DetailsFetcher, QueuedJob};
 use super::format::Format;
 use super::intake::{Intake, Location};
-use super::record::{Record, Row, Tool};
+use super::queue::QueuePolicy;
+use super::record::{Column, Record, Row, Tool};
 use super::scripts::ScriptFetcher;
 use super::settings::SlurmSettings;
 use super::{facts, nodes, tools};
@@ -87,6 +89,11 @@ pub struct Monitor<'a> {
     topology_read_at: UnixSeconds,
     /// The planned start of each pending job in the last queue, by job id.
     expected_starts: BTreeMap<String, UnixSeconds>,
+    queue_policy: QueuePolicy,
+    /// The standing of the pending jobs in the last queue.
+    queue_entries: Vec<QueueEntry>,
+    /// Whether `squeue` shows other users' jobs to this account.
+    sees_whole_queue: bool,
     problems: Problems,
 }
 
@@ -143,6 +150,9 @@ impl<'a> Monitor<'a> {
             switch_by_node: BTreeMap::new(),
             topology_read_at: 0,
             expected_starts: BTreeMap::new(),
+            queue_policy: QueuePolicy::default(),
+            queue_entries: Vec::new(),
+            sees_whole_queue: false,
             problems: Problems::default(),
         }
     }
@@ -235,6 +245,7 @@ impl<'a> Monitor<'a> {
         self.intake.accounting_behavior = configuration.accounting_behavior(settings);
         self.problems.set("accounting", (!self.intake.has_accounting).then(|| NO_ACCOUNTING_WARNING.into()));
 
+        self.sees_whole_queue = configuration.shows_whole_queue(settings);
         let privacy_problem = if self.only_user.is_none() { configuration.hidden_jobs_warning(settings) } else { None };
         if privacy_problem.is_none() && self.are_jobs_hidden() {
             // The jobs that were hidden until now still have to be read.
@@ -248,10 +259,12 @@ impl<'a> Monitor<'a> {
     fn ingest_queue(&mut self, rows: Vec<Row>, queue_time: UnixSeconds) -> anyhow::Result<Option<Vec<IdRange>>> {
         self.intake.begin_queue(queue_time);
         let skipped_before = self.collector.skipped_count;
+        self.read_queue_entries(&rows);
         let mut jobs = Vec::new();
         for row in rows {
             match row.record {
                 Ok(record) if self.intake.is_excluded(&record) => {}
+                Ok(record) if self.intake.has_accounting && is_resized_and_ended(&record) => {}
                 Ok(record) => jobs.push(QueuedJob { line: row.line, record, shares: Vec::new() }),
                 Err(problem) => self.collector.skip("squeue", Some(row.line), problem),
             }
@@ -271,6 +284,25 @@ impl<'a> Monitor<'a> {
         self.intake.finish("squeue", &mut self.collector)?;
         let has_read_all_rows = self.collector.skipped_count == skipped_before;
         Ok(has_read_all_rows.then(|| IdRange::covering(queued_ids)))
+    }
+
+    /// Works out the standing of the pending jobs in `rows`.
+    fn read_queue_entries(&mut self, rows: &[Row]) {
+        let settings = self.intake.settings;
+        let mut pending = pending_records(rows);
+        // One user's rows lack the jobs ahead.
+        let all_rows = match self.only_user {
+            Some(_) if !pending.is_empty() => Some(tools::pending_jobs(settings).unwrap_or_default()),
+            _ => None,
+        };
+        if let Some(all_rows) = &all_rows {
+            pending = pending_records(all_rows);
+        }
+        self.queue_policy.refresh(&pending, settings);
+        let is_reported = |record: &Record| {
+            self.only_user.is_none_or(|user| record.get(Column::User) == Some(user)) && !self.intake.is_excluded(record)
+        };
+        self.queue_entries = self.queue_policy.entries(&pending, self.sees_whole_queue, is_reported);
     }
 
     fn add_details_and_scripts(&mut self, jobs: &mut [QueuedJob]) {
@@ -307,6 +339,7 @@ impl<'a> Monitor<'a> {
             at: now,
             nodes,
             expected_starts: std::mem::take(&mut self.expected_starts),
+            queue: std::mem::take(&mut self.queue_entries),
         };
         self.collector.batch.capacity.push(nodes::capacity(&node_list));
         self.collector.batch.node_lists.push(node_list);
@@ -429,6 +462,16 @@ impl<'a> Monitor<'a> {
         self.problems.set("checkpoint", problem);
         self.saved_checkpoint = Some(checkpoint);
     }
+}
+
+/// The accounting has a row for each size of a resized job. The controller gives the whole run the last size.
+fn is_resized_and_ended(record: &Record) -> bool {
+    let is_resized = record.get_raw(Column::ResizeTime).is_some_and(|time| !matches!(time, "" | "N/A"));
+    is_resized && !["PENDING", "RUNNING", "SUSPENDED"].iter().any(|state| record.has_state(state))
+}
+
+fn pending_records(rows: &[Row]) -> Vec<&Record> {
+    rows.iter().filter_map(|row| row.record.as_ref().ok()).filter(|record| record.has_state("PENDING")).collect()
 }
 
 fn buffer_output(output: &mut dyn Read) -> io::Result<SpooledTempFile> {

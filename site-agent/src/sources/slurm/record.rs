@@ -19,7 +19,12 @@ pub enum Column {
     Uid,
     Account,
     Partition,
+    Qos,
+    /// A pending job's priority. Only the order of the queue uses it.
+    Priority,
     State,
+    /// Set for a job whose size has changed. `squeue` prints no usable time.
+    ResizeTime,
     Reason,
     Dependency,
     ExitCode,
@@ -114,6 +119,9 @@ impl Column {
             "UID" => Uid,
             "ACCOUNT" => Account,
             "PARTITION" => Partition,
+            "QOS" => Qos,
+            "PRIORITY" => Priority,
+            "RESIZETIME" => ResizeTime,
             "STATE" | "ST" => State,
             "REASON" => Reason,
             "DEPENDENCY" => Dependency,
@@ -290,7 +298,7 @@ impl Record {
         let text = self.get_raw(column)?;
         let is_missing = match column {
             // A word such as "none" or "unlimited" can be a real name.
-            Name | Latin1Name | User | Account | Partition => matches!(text, "" | "(null)"),
+            Name | Latin1Name | User | Account | Partition | Qos => matches!(text, "" | "(null)"),
             _ => values::is_missing(text),
         };
         (!is_missing).then_some(text)

@@ -14,7 +14,7 @@ use super::{decoding, values};
 const NO_VAL: &str = "4294967294";
 const MAX_JOB_BYTES: usize = 16 << 20;
 /// The columns whose values are taken from the output unchanged, with their keys.
-const COLUMN_KEYS: [(Column, &str); 19] = [
+const COLUMN_KEYS: [(Column, &str); 20] = [
     (Column::RawId, "JobId"),
     (Column::Account, "Account"),
     (Column::State, "JobState"),
@@ -27,6 +27,7 @@ const COLUMN_KEYS: [(Column, &str); 19] = [
     (Column::Start, "StartTime"),
     (Column::End, "EndTime"),
     (Column::Partition, "Partition"),
+    (Column::Qos, "QOS"),
     (Column::NodeList, "NodeList"),
     (Column::AllocTres, "TRES"),
     (Column::AllocTres, "AllocTRES"),
@@ -89,7 +90,10 @@ impl<R: BufRead> JobReader<R> {
             }
             self.line_number += 1;
             decoding::normalize_line_end(&mut line);
-            if starts_job(&text::decode(&line)) {
+            let decoded = text::decode(&line);
+            // In new releases, a job's `SubmitLine` can have any lines, such as those of a script given to `--wrap`.
+            let may_be_submit_line = || !decoded.contains(" JobName=") && text::decode(&block).contains(" SubmitLine=");
+            if starts_job(&decoded) && !may_be_submit_line() {
                 if !block.is_empty() {
                     self.next_first_line = line;
                     break;

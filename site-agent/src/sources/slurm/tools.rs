@@ -16,17 +16,19 @@ use super::table::TableReader;
 use crate::sources::commands;
 use crate::sources::commands::CommandError;
 
-const QUEUE_COLUMNS: &str = "JobArrayID JobID Cluster UserName Account Partition State Reason SubmitTime StartTime EndTime \
-    TimeUsed TimeLimit NumNodes NumCPUs tres-alloc tres-per-node MinMemory mem-per-tres NodeList exit_code Dependency WorkDir StdOut StdErr \
+const QUEUE_COLUMNS: &str = "JobArrayID JobID Cluster UserName Account Partition QOS PriorityLong State Reason SubmitTime StartTime EndTime \
+    TimeUsed TimeLimit ResizeTime NumNodes NumCPUs tres-alloc tres-per-node MinMemory mem-per-tres NodeList exit_code Dependency WorkDir StdOut StdErr \
     BatchFlag Command Comment Name";
+const PENDING_COLUMNS: &str =
+    "JobArrayID JobID UserName Account Partition QOS PriorityLong State Reason SubmitTime TimeLimit tres-alloc";
 const NODE_COLUMNS: &str = "NodeList Partition StateLong CPUsState Memory AllocMem Gres GresUsed Reason";
-const ACCOUNTING_COLUMNS: &str = "JobID,JobIDRaw,Cluster,User,UID,Account,Partition,State,ExitCode,Submit,Start,End,ElapsedRaw,\
+const ACCOUNTING_COLUMNS: &str = "JobID,JobIDRaw,Cluster,User,UID,Account,Partition,QOS,State,ExitCode,Submit,Start,End,ElapsedRaw,\
     Suspended,TimelimitRaw,NNodes,NCPUS,NodeList,ReqTRES,AllocTRES,TotalCPU,MaxRSS,TRESUsageInTot,ConsumedEnergyRaw,WorkDir,JobName";
 /// The columns that only some releases of `sacct` have: `SubmitLine` came with 21.08, and the files with 24.05.
 const OPTIONAL_ACCOUNTING_COLUMNS: [&str; 4] = ["Comment", "SubmitLine", "StdOut", "StdErr"];
 const ENDED_STATES: &str = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO";
 /// Environment variables with these prefixes would make a tool select other jobs or other columns.
-const OPTION_VARIABLE_PREFIXES: [&str; 4] = ["SQUEUE_", "SACCT_", "SINFO_", "SCONTROL_"];
+const OPTION_VARIABLE_PREFIXES: [&str; 6] = ["SQUEUE_", "SACCT_", "SINFO_", "SCONTROL_", "SPRIO_", "SSHARE_"];
 
 // The limits on output that is kept in memory.
 const MAX_TABLE_ROWS: usize = 500_000;
@@ -134,6 +136,13 @@ pub fn squeue(user: Option<&str>, settings: &SlurmSettings) -> Result<Vec<Row>, 
         arguments.push(user_option);
     }
     read_table("squeue", &arguments, &separator, settings)
+}
+
+/// Returns everyone's pending jobs, with only the columns that their standing in the queue needs.
+pub fn pending_jobs(settings: &SlurmSettings) -> Result<Vec<Row>, CommandError> {
+    let separator = random_separator();
+    let format = format_option(PENDING_COLUMNS, &separator);
+    read_table("squeue", &["--all", "--local", "--noconvert", "--states=PENDING", &format], &separator, settings)
 }
 
 /// Returns one row for each node and partition.

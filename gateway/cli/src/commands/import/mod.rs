@@ -140,7 +140,7 @@ pub fn read_into_memory(path: &Path) -> anyhow::Result<Client> {
         columns: &[],
         single_task: Some(name),
     };
-    let mut client = Client::for_files()?;
+    let mut client = Client::for_files(path.display().to_string())?;
     let mut router = Router::new(&mut client, Some(LOCAL_ORIGIN))?;
     let summary = load(&mut client, &inputs, &mut router, &ImportedPaths::new(&paths)?, &import_settings)?.summary;
     anyhow::ensure!(summary.records > 0, "found no event log or other record of jobs in {}", path.display());

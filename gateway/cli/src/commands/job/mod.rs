@@ -16,7 +16,7 @@ use crate::options::{JobSource, LogFolder};
 use crate::output;
 use crate::output::cell::Caveats;
 use crate::output::{Column, Format, Output, cell, table, wrapped};
-use crate::queries::attempt_detail::{Attempt, NodeEvent, Step};
+use crate::queries::attempt_detail::{Attempt, NodeEvent, Process, Step};
 use crate::queries::{AttemptDetail, ExplainAttempt, Response, Why, attempt_detail, explain_attempt, field, unsigned};
 
 /// The number of points in each series. A table draws each point as one character.
@@ -103,6 +103,7 @@ fn render(attempt: &Attempt, why: &Why, show_all: bool) -> String {
         findings::section(attempt, show_all),
         resources::metrics_section(attempt, show_all),
         steps_section(attempt),
+        processes_section(attempt),
         events_section(attempt),
     ];
     sections.concat()
@@ -133,6 +134,8 @@ fn heading(attempt: &Attempt) -> String {
     let dependencies = (!attempt.depends_on.is_empty()).then(|| attempt.depends_on.join(", "));
     let facts = [
         ("Program", &attempt.program),
+        ("Application", &attempt.application),
+        ("QOS", &attempt.qos),
         ("Folder", &attempt.working_folder),
         ("Step", &attempt.workflow_step),
         ("After", &dependencies),
@@ -165,6 +168,17 @@ fn steps_section(attempt: &Attempt) -> String {
         out += &format!("{} not kept.\n", counted(dropped_steps, "further step"));
     }
     out
+}
+
+fn processes_section(attempt: &Attempt) -> String {
+    let Some(footprint) = attempt.footprint.as_ref().filter(|footprint| !footprint.processes.is_empty()) else {
+        return String::new();
+    };
+    let columns = [
+        Column::text("BUSIEST PROCESSES", |process: &Process| cell::text(&process.name)),
+        Column::number("CPU", |process: &Process| cell::rounded_duration(Some(process.cpu_seconds))),
+    ];
+    format!("\n{}", table(&columns, &footprint.processes))
 }
 
 fn events_section(attempt: &Attempt) -> String {

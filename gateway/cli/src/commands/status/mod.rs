@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::{lookup, subject};
+use super::{lookup, subject, wait};
 use crate::client::{Client, Need, PageRequest};
 use crate::job_errors::{JobErrors, Target};
-use crate::options::{JobSource, LogFolder, TimeRange};
+use crate::options::{JobKinds, JobSource, LogFolder, TimeRange};
 use crate::output;
-use crate::output::{Column, Format, Output, Rows, cell};
+use crate::output::{Column, ColumnOptions, Format, Output, Rows, cell};
 use crate::queries::{ListTasks, TaskSummary, Time, list_tasks};
 
 const BAR_WIDTH: u64 = 12;
@@ -34,7 +34,7 @@ pub struct Arguments {
     task_in_path: Option<String>,
     #[command(flatten)]
     log_folder: LogFolder,
-    /// Refresh the output at this interval. Without a gateway, the interval is at least 30 seconds.
+    /// Refresh the output at this interval, and with a task only until the task has ended. Without a gateway, the interval is at least 30 seconds.
     #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true, default_missing_value = "5")]
     watch: Option<u64>,
     /// List at most this many tasks.
@@ -42,6 +42,10 @@ pub struct Arguments {
     limit: u64,
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    columns: ColumnOptions,
+    #[command(flatten)]
+    kinds: JobKinds,
     #[command(flatten)]
     time_range: TimeRange,
     /// Show this account's tasks. By default your own tasks, or if you have none, all tasks that you may see.
@@ -65,35 +69,43 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     }
 }
 
-/// Shows the status again and again. After the first time, only a failure to print ends the loop.
+/// What one refresh has found.
+#[derive(Clone, Copy)]
+struct Shown {
+    reads_scheduler: bool,
+    has_task_ended: bool,
+}
+
+/// Shows the status until its task has ended. After the first time, only a failure to print ends the loop early.
 fn watch(arguments: &Arguments, seconds: u64) -> anyhow::Result<()> {
     let is_screen = std::io::stdout().is_terminal() && arguments.output.format == Format::Table;
     let prefix = if is_screen { CLEAR_SCREEN } else { "" };
-    let mut reads_scheduler = show(arguments, prefix)?;
-    loop {
-        let min_seconds = if reads_scheduler { MIN_SCHEDULER_WATCH_SECONDS } else { MIN_WATCH_SECONDS };
+    let mut shown = show(arguments, prefix)?;
+    while !shown.has_task_ended {
+        let min_seconds = if shown.reads_scheduler { MIN_SCHEDULER_WATCH_SECONDS } else { MIN_WATCH_SECONDS };
         std::thread::sleep(Duration::from_secs(seconds.max(min_seconds)));
         match show(arguments, prefix) {
-            Ok(read_scheduler) => reads_scheduler = read_scheduler,
+            Ok(latest) => shown = latest,
             Err(error) if error.is::<std::io::Error>() => return Err(error),
             Err(error) => output::note(format!("gridscope: {error:#}; trying again")),
         }
     }
+    Ok(())
 }
 
-/// Shows the status once, and returns whether it was read directly from the scheduler.
+/// Shows the status once.
 ///
 /// `prefix` is printed only after the response has arrived, so that a cleared screen does not stay empty meanwhile.
-fn show(arguments: &Arguments, prefix: &str) -> anyhow::Result<bool> {
+fn show(arguments: &Arguments, prefix: &str) -> anyhow::Result<Shown> {
     if let Some(name) = &arguments.task {
         return show_task(arguments, name, prefix);
     }
     let mut client = Client::for_jobs(&arguments.source, Need::CurrentJobs)?;
     show_list(&mut client, arguments, prefix)?;
-    Ok(client.reads_scheduler())
+    Ok(Shown { reads_scheduler: client.reads_scheduler(), has_task_ended: false })
 }
 
-fn show_task(arguments: &Arguments, name: &str, prefix: &str) -> anyhow::Result<bool> {
+fn show_task(arguments: &Arguments, name: &str, prefix: &str) -> anyhow::Result<Shown> {
     let Arguments { task_in_path, source, log_folder, .. } = arguments;
     let subject = subject::open(name, task_in_path.as_deref(), source, log_folder, Need::CurrentJobs)?;
     anyhow::ensure!(
@@ -109,15 +121,19 @@ fn show_task(arguments: &Arguments, name: &str, prefix: &str) -> anyhow::Result<
     output::print(prefix)?;
     detail::print(task.as_field(), arguments.output.format)?;
     client.note_freshness(task.data.task_summary.stale);
-    Ok(client.reads_scheduler())
+    Ok(Shown {
+        reads_scheduler: client.reads_scheduler(),
+        has_task_ended: wait::has_ended(&task.data.task_summary.state),
+    })
 }
 
 fn show_list(client: &mut Client, arguments: &Arguments, prefix: &str) -> anyhow::Result<()> {
     let mut filter = lookup::user_and_origin_filter(&arguments.user, &arguments.origin);
+    arguments.kinds.add_to(&mut filter);
     filter.since = arguments.time_range.since.map(Time::from_seconds);
     filter.until = arguments.time_range.until.map(Time::from_seconds);
-    if arguments.user.is_empty() && !arguments.all_users && !client.reads_scheduler() {
-        filter.user = lookup::own_account(client)?.map(|account| vec![account]);
+    if !arguments.all_users {
+        lookup::default_to_own_account(client, &mut filter)?;
     }
 
     let mut tasks = Vec::new();
@@ -133,7 +149,7 @@ fn show_list(client: &mut Client, arguments: &Arguments, prefix: &str) -> anyhow
     let columns = columns(&tasks, is_for_all_users);
     output::print(prefix)?;
     let empty_note = "no tasks: nothing has been submitted, or nothing that you may see";
-    let mut rows = Rows::new(arguments.output.format, &columns, empty_note);
+    let mut rows = Rows::new(arguments.output.format, &columns, empty_note).with_columns(&arguments.columns);
     rows.add(&tasks, &json_rows)?;
     rows.finish(total)?;
     client.note_expiry(arguments.time_range.since);
@@ -152,7 +168,7 @@ fn columns(tasks: &[TaskSummary], is_for_all_users: bool) -> Vec<Column<TaskSumm
     columns.extend([
         Column::text("STATE", |task: &TaskSummary| cell::state(&task.state, task.stale)),
         Column::text("PROGRESS", |task: &TaskSummary| progress::bar(task, BAR_WIDTH)),
-        Column::number("JOBS", |task: &TaskSummary| cell::count(task.size)),
+        Column::number("JOBS", |task: &TaskSummary| cell::count(task.size)).key("size"),
         Column::text("BY STATE", jobs_by_state),
         Column::text("UPDATED", |task: &TaskSummary| cell::time(task.updated)),
     ]);

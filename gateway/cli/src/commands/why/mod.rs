@@ -31,9 +31,9 @@ const MAX_EXAMPLES: i64 = 10_000;
 #[derive(Args)]
 pub struct Arguments {
     /// A job's scheduler id, such as 12.0 or 1015_3; a cluster's or an array's id; a task's name, or a unique prefix of the
-    /// name; or an HTCondor event log, or a folder with such logs.
+    /// name; or an HTCondor event log, or a folder with such logs. By default your latest task that has failed, is held or waits.
     #[arg(value_name = "JOB|TASK|PATH")]
-    subject: String,
+    subject: Option<String>,
     /// If the first argument is a task or a path, one of its jobs, by its id or its DAG node's name.
     job: Option<String>,
     /// Print the remedies for all affected jobs as a shell script. gridscope runs nothing itself.
@@ -55,11 +55,22 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let Arguments { subject, job, source, log_folder, .. } = arguments;
-    let subject = subject::open(subject, job.as_deref(), source, log_folder, Need::CurrentJobsAndSlots)?;
-    let mut client = subject.client;
-    let folder = subject.log_folder.as_deref();
     let filter = lookup::user_and_origin_filter(&arguments.user, &arguments.origin);
     let format = arguments.output.format;
+    let subject = match subject {
+        Some(name) => subject::open(name, job.as_deref(), source, log_folder, Need::CurrentJobsAndSlots)?,
+        None => {
+            let mut client = Client::for_jobs(source, Need::CurrentJobsAndSlots)?;
+            let Some(name) = lookup::latest_trouble(&mut client, &filter)? else {
+                output::note("no job of yours has failed, is held or waits");
+                client.note_freshness(false);
+                return Ok(output::print(if format == Format::Json { "{\"causes\": []}\n" } else { "" })?);
+            };
+            subject::Subject { client, name, job: None, log_folder: log_folder.logs.clone() }
+        }
+    };
+    let mut client = subject.client;
+    let folder = subject.log_folder.as_deref();
 
     if let Some(job) = lookup::find_job(&mut client, &subject.name, subject.job.as_deref(), &filter)? {
         let errors = JobErrors::read(&mut client, &Target { task_id: &job.task_id, user: &job.user, folder })?;

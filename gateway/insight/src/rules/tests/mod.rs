@@ -30,6 +30,7 @@ impl Run {
             disk_bytes: None,
             requested_cpus: None,
             memory_per: None,
+            billing: None,
         };
         let description =
             Description { task_kind: TaskKind::Slurm, partition: Some("batch".into()), ..Description::default() };

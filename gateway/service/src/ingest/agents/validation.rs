@@ -152,7 +152,7 @@ fn add_record(batch: &mut Batch, record: Record, now: UnixSeconds) -> Result<usi
             if list.at > now + MAX_CLOCK_LEAD_SECONDS {
                 return Err("the list of nodes is dated in the future".into());
             }
-            let weight = 1 + list.nodes.len() / NODES_PER_WEIGHT;
+            let weight = 1 + (list.nodes.len() + list.queue.len()) / NODES_PER_WEIGHT;
             batch.node_lists.push(list);
             Ok(weight)
         }

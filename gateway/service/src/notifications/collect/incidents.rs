@@ -1,4 +1,4 @@
-//! Collects the items for incidents that have opened.
+//! Collects the items for incidents that have opened, closed, or opened again.
 
 use std::collections::BTreeSet;
 
@@ -10,6 +10,7 @@ use gridscope_store::group_type;
 use gridscope_store::query::Filter;
 
 use crate::notifications::item::{Item, MIN_REMEMBER_SECONDS, incident_key};
+use crate::notifications::outbox::Outbox;
 use crate::notifications::recipient::Recipient;
 use crate::notifications::settings::Event;
 use crate::query::QueryContext;
@@ -18,10 +19,15 @@ use crate::{Result, incidents};
 /// A recipient that names no sites gets the incidents of the places where it has had jobs within this time.
 const RECENT_JOBS_SECONDS: i64 = 6 * HOUR;
 
-/// Returns an item for each open incident that concerns the recipient and opened at or after `since`.
-pub(super) async fn items(context: &QueryContext, recipient: &Recipient<'_>, since: UnixSeconds) -> Result<Vec<Item>> {
+/// Returns an item for each incident that concerns the recipient, and has opened or closed at or after `since`.
+pub(super) async fn items(
+    context: &QueryContext,
+    recipient: &Recipient<'_>,
+    since: UnixSeconds,
+    outbox: &Outbox,
+) -> Result<Vec<Item>> {
     let mut incidents = incidents::all(context).await?;
-    incidents.retain(|incident| incident.is_open && !incident.is_silenced && incident.opened >= since);
+    incidents.retain(|incident| !incident.is_silenced && item_for(incident, since, outbox, context.now).is_some());
     if !recipient.sites.is_empty() {
         incidents.retain(|incident| recipient.sites.contains(&incident.detection.subject.place));
     } else if recipient.jobs != Filter::EVERYTHING && !incidents.is_empty() {
@@ -32,7 +38,7 @@ pub(super) async fn items(context: &QueryContext, recipient: &Recipient<'_>, sin
             subject.kind != IncidentType::Blank && places.contains(&subject.place)
         });
     }
-    Ok(incidents.into_iter().map(|incident| incident_item(incident, context.now)).collect())
+    Ok(incidents.iter().filter_map(|incident| item_for(incident, since, outbox, context.now)).collect())
 }
 
 group_type! {
@@ -48,17 +54,36 @@ async fn places_with_recent_jobs(context: &QueryContext, recipient: &Recipient<'
     Ok(groups.iter().flat_map(|group| [group.site, group.origin]).flatten().map(String::from).collect())
 }
 
-fn incident_item(incident: Incident, now: UnixSeconds) -> Item {
-    let key = incident_key(&incident);
-    let detection = incident.detection;
-    Item {
+/// Returns the item for an incident's latest change, or `None` if the change is too old.
+fn item_for(incident: &Incident, since: UnixSeconds, outbox: &Outbox, now: UnixSeconds) -> Option<Item> {
+    let detection = &incident.detection;
+    let closed_prefix = format!("closed {} ", incident_key(incident));
+    let last_closing = outbox.remembered.keys().rfind(|key| key.starts_with(&closed_prefix));
+    let began = format_utc(detection.since);
+    let evidence = format!("Since {began}. {}", detection.evidence);
+    let (key, headline, line) = match last_closing {
+        Some(closing) if incident.is_open => {
+            (format!("after {closing}"), format!("Open again: {}", detection.title), evidence)
+        }
+        None if incident.is_open && incident.opened >= since => {
+            (incident_key(incident), detection.title.clone(), evidence)
+        }
+        // Someone who subscribed during an incident was never told of it.
+        _ if !incident.is_open && incident.last_seen >= since && incident.opened >= outbox.since => (
+            format!("{closed_prefix}{}", incident.last_seen),
+            format!("Closed: {}", detection.title),
+            format!("It began at {began}, and was last seen at {}.", format_utc(incident.last_seen)),
+        ),
+        _ => return None,
+    };
+    Some(Item {
         key,
         remember_until: now + MIN_REMEMBER_SECONDS,
         found_at: now,
         event: Event::Incident,
-        headline: detection.title,
-        lines: vec![format!("Since {}. {}", format_utc(detection.since), detection.evidence)],
+        headline,
+        lines: vec![line],
         page: "/sites".into(),
         task_id: None,
-    }
+    })
 }

@@ -1,5 +1,6 @@
 //! Collects the items that are new for one recipient, with one module for each kind of event.
 
+mod budgets;
 mod digest;
 mod incidents;
 mod tasks;
@@ -34,7 +35,10 @@ pub async fn new_items(
     let since = outbox.search_start(context.now);
     let mut results = Vec::new();
     if recipient.wants(Event::Incident) {
-        results.push(isolated(incidents::items(context, recipient, since)).await);
+        results.push(isolated(incidents::items(context, recipient, since, outbox)).await);
+    }
+    if recipient.wants(Event::Budget) {
+        results.push(isolated(budgets::items(context, recipient, outbox)).await);
     }
     if recipient.wants(Event::Finished) || recipient.wants(Event::Failing) || recipient.wants(Event::Held) {
         results.push(isolated(tasks::items(context, recipient, since, &outbox.remembered)).await);

@@ -1,6 +1,8 @@
 //! The report of what a task, a project or a site used in a period.
 
 mod charts;
+mod columns;
+mod monthly;
 mod selection;
 mod warnings;
 
@@ -17,39 +19,37 @@ use gridscope_schema::tombstone::ANONYMOUS_USER;
 use gridscope_store::group_type;
 use gridscope_store::query::Filter;
 
+use self::columns::{hours, wasted_percent};
 use self::selection::Period;
 use super::blank;
 use crate::diagnosis::why;
 use crate::jobs::JobFilter;
-use crate::jobs::groups::GroupKey;
+use crate::jobs::groups::check_field_count;
 use crate::query::QueryContext;
-use crate::usage::{Interval, Usage, UsageReport, UsageRow};
+use crate::usage::{UsageReport, UsageRow};
 use crate::{Error, Result, tasks, usage};
 
 const MAX_FAILURE_KINDS: usize = 15;
 
-/// A table of usage by one field. It is left out if it would have only one row.
-struct Breakdown {
-    title: &'static str,
-    column: &'static str,
-    field: Field,
-    name: fn(&GroupKey) -> Option<String>,
-}
+/// The fields that get a table of their own, unless it would have only one row.
+const BREAKDOWNS: [Field; 7] =
+    [Field::Site, Field::Vo, Field::Project, Field::Group, Field::Partition, Field::Qos, Field::Application];
 
-const BREAKDOWNS: [Breakdown; 4] = [
-    Breakdown { title: "By site", column: "Site", field: Field::Site, name: |key| key.site.clone() },
-    Breakdown { title: "By VO", column: "VO", field: Field::Vo, name: |key| key.vo.clone() },
-    Breakdown { title: "By project", column: "Project", field: Field::Project, name: |key| key.project.clone() },
-    Breakdown { title: "By group", column: "Group", field: Field::Group, name: |key| key.group.clone() },
-];
+/// What a period report is about, and what it shows.
+pub struct PeriodRequest {
+    pub filter: JobFilter,
+    pub time_zone: String,
+    /// The fields by which each month's usage is divided.
+    pub by: Vec<Field>,
+    /// Whether the report may name people.
+    pub with_names: bool,
+}
 
 group_type! {
     struct EndedAttempts<'a> {
         metrics {
             succeeded: u64 = Sum(Succeeded),
             failed: u64 = Sum(Failed),
-            with_energy: u64 = Count(EnergyJoules),
-            joules: f64 = Sum(EnergyJoules),
         }
     }
 }
@@ -60,27 +60,8 @@ group_type! {
     }
 }
 
-fn hours(seconds: i128) -> f64 {
-    seconds as f64 / 3600.0
-}
-
 fn percent(value: f64) -> String {
     format::quantity(value, "%")
-}
-
-fn wasted_percent(usage: &Usage) -> Option<f64> {
-    let core_seconds = usage.total().core_seconds;
-    (core_seconds > 0).then(|| 100.0 * usage.wasted_core_seconds() as f64 / core_seconds as f64)
-}
-
-fn with_usage_columns(table: TableBuilder<'_, UsageRow>) -> Table {
-    table
-        .number("Core-hours", "", |row| Some(hours(row.usage.total().core_seconds)))
-        .number("GPU-hours", "", |row| Some(hours(row.usage.total().gpu_seconds)))
-        .number("Wasted core-hours", "", |row| Some(hours(row.usage.wasted_core_seconds())))
-        .number("Wasted", "%", |row| wasted_percent(&row.usage))
-        .number("CPU efficiency", "%", |row| Some(100.0 * row.usage.total().cpu_efficiency()?))
-        .finish()
 }
 
 fn success_rate_tile(succeeded: u64, failed: u64) -> Tile {
@@ -118,13 +99,31 @@ async fn tiles(period: &Period<'_>, by_user: &UsageReport) -> Result<Vec<Tile>> 
         success_rate_tile(ended.map_or(0, |ended| ended.succeeded), ended.map_or(0, |ended| ended.failed)),
         Tile::new("Active users", Some(format::count(active_users as u64)), "accounts"),
     ];
-    if let Some(ended) = ended.filter(|ended| ended.with_energy > 0) {
-        let note = format!(
-            "known, at least in part, for {} of {} attempts",
-            format::count(ended.with_energy),
-            format::count(ended.count)
-        );
-        tiles.push(Tile::new("Energy", Some(format::quantity(ended.joules / 3600.0, "Wh")), note));
+    let usage = &by_user.total;
+    let left_out = |what: &str, core_seconds: i128| match core_seconds {
+        0 => format!("{what} for all core-hours"),
+        _ => format!("not {what} for {} core-hours", format_amount(hours(core_seconds))),
+    };
+    if let Some(seconds) = usage.billing_seconds() {
+        tiles.push(Tile::new(
+            "Billing-hours",
+            Some(format_amount(seconds / 3600.0)),
+            left_out("known", usage.unbilled_core_seconds()),
+        ));
+    }
+    if let Some(joules) = usage.energy_joules() {
+        tiles.push(Tile::new(
+            "Energy",
+            Some(format::quantity(joules / 3600.0, "Wh")),
+            left_out("measured", usage.unmetered_core_seconds()),
+        ));
+    }
+    if let Some(grams) = usage.co2_grams() {
+        let detail = match usage.joules_without_factor().filter(|joules| *joules > 0.0) {
+            Some(joules) => format!("without {} that has no CO2 factor", format::quantity(joules / 3600.0, "Wh")),
+            None => "from the measured energy".into(),
+        };
+        tiles.push(Tile::new("CO2", Some(format!("{} kg", format_amount(grams / 1000.0))), detail));
     }
     Ok(tiles)
 }
@@ -165,18 +164,43 @@ async fn causes_of_only_task(period: &Period<'_>) -> Result<Option<Section>> {
     Ok(Some(causes_section(&why.causes[..why.causes.len().min(MAX_FAILURE_KINDS)], &[])))
 }
 
-async fn monthly_section(period: &Period<'_>, clock: &TimeFormatter) -> Result<Section> {
-    const TITLE: &str = "By month, site and VO";
-    let rows = period.usage(&[Field::Site, Field::Vo], Some(Interval::Month)).await?.rows;
-    let table = Table::builder(TITLE, &rows)
-        .text("Month", |row| Some(clock.format_with(row.start?, "%Y-%m")))
-        .text("Site", |row| row.key.site.clone())
-        .text("VO", |row| row.key.vo.clone());
-    Ok(Section {
-        note: Some("A month counts only as far as it lies in the period.".into()),
-        tables: vec![Table { is_export: true, ..with_usage_columns(table) }],
-        ..Section::new(TITLE)
-    })
+fn usage_table(table: TableBuilder<'_, UsageRow>) -> Table {
+    columns::with_billing(columns::with_usage(table, |row| &row.usage), |row| &row.usage).omit_if_empty().finish()
+}
+
+/// Returns the sections with the usage by single fields, and then the section with the energy by site and project.
+async fn breakdown_sections(period: &Period<'_>) -> Result<Vec<Section>> {
+    let mut sections = Vec::new();
+    let mut energy_tables = Vec::new();
+    for field in BREAKDOWNS {
+        let rows = period.usage(&[field], None).await?.rows;
+        let heading = columns::heading(field).unwrap_or_default();
+        let title = format!("By {}", columns::in_sentence(heading));
+        let table = || Table::builder(&title, &rows).text(heading, |row| period.shown_value(&row.key, field));
+        if rows.len() > 1 {
+            sections.push(Section::with_tables(&title, [usage_table(table())]));
+        }
+        if matches!(field, Field::Site | Field::Project) && rows.iter().any(|row| row.usage.energy_joules().is_some()) {
+            energy_tables.push(columns::with_energy(table(), |row| &row.usage).finish());
+        }
+    }
+    sections.push(Section::with_tables("Energy", energy_tables));
+    Ok(sections)
+}
+
+fn check_request(request: &PeriodRequest) -> Result<()> {
+    if request.by.iter().any(|field| columns::heading(*field).is_none()) {
+        let names = columns::KEYS.map(|(_, heading)| columns::in_sentence(heading)).join(", ");
+        return Err(format!("a report divides usage only by: {names}").into());
+    }
+    check_field_count(&request.by)?;
+    let JobFilter { user, task, task_id, .. } = &request.filter;
+    if !request.with_names
+        && (request.by.contains(&Field::User) || user.is_some() || task.is_some() || task_id.is_some())
+    {
+        return Err("a report without names cannot be by user, nor of one user or task".into());
+    }
+    Ok(())
 }
 
 /// Returns the subtitle, which shows the period. Without any usage, it shows the range as the caller gave it.
@@ -190,17 +214,29 @@ fn subtitle(period: &Period, clock: &TimeFormatter, has_usage: bool) -> String {
 }
 
 /// Returns the report of the matching jobs between the filter's `since` and `until`.
-pub async fn report(context: &QueryContext, filter: JobFilter, time_zone: String) -> Result<Report> {
-    let period = Period::new(context, filter, usage::time_zone(&time_zone)?).await?;
+pub async fn report(context: &QueryContext, request: PeriodRequest) -> Result<Report> {
+    check_request(&request)?;
+    let PeriodRequest { filter, time_zone, by, with_names } = request;
+    let mut period = Period::new(context, filter, usage::time_zone(&time_zone)?).await?;
     let mut report = blank(context, Some(time_zone))?;
     let clock = report.time_formatter();
     let by_user = period.usage(&[Field::User, Field::Origin], None).await?;
     let attempts_without_hours = period.attempts_without_hours().await?;
+    if !with_names {
+        period.hidden_names = Some(by_user.rows.iter().filter_map(|row| row.key.user.clone()).collect());
+    }
 
     report.title = period.title().await?;
     report.subtitle = Some(subtitle(&period, &clock, !by_user.rows.is_empty()));
     report.live = period.filter.until.is_none_or(|until| until > context.now);
     report.warnings.extend(period.warnings(&by_user, attempts_without_hours).await?);
+    let coverage = by_user.coverage(context).await?.share;
+    report.add_facts([(
+        "Coverage",
+        Some(
+            coverage.map_or("unknown".into(), |share| format!("{} % of the period has data", (100.0 * share).floor())),
+        ),
+    )]);
     report.tiles = tiles(&period, &by_user).await?;
     if attempts_without_hours > 0 {
         for tile in report.tiles.iter_mut().filter(|tile| tile.label.ends_with("hours") && tile.value == "0") {
@@ -210,17 +246,17 @@ pub async fn report(context: &QueryContext, filter: JobFilter, time_zone: String
 
     report.add_sections(causes_of_only_task(&period).await?);
     report.add_sections([Section { charts: period.charts().await?, ..Section::new("Over time") }]);
-    for Breakdown { title, column, field, name } in BREAKDOWNS {
-        let rows = period.usage(&[field], None).await?.rows;
-        if rows.len() > 1 {
-            let table = with_usage_columns(Table::builder(title, &rows).text(column, |row| name(&row.key)));
-            report.add_sections([Section::with_tables(title, [table])]);
-        }
+    let site_work = period.site_work().await?;
+    report.add_sections([monthly::pledge_section(&site_work, &clock)]);
+    report.add_sections(breakdown_sections(&period).await?);
+    let (by_month, export) = period.monthly_section(&by, &site_work, &clock).await?;
+    report.export = Some(export);
+    report.add_sections([failures_section(&period).await?, by_month]);
+    if with_names {
+        let users = Table::builder("By user", &by_user.rows)
+            .text("User", |row| row.key.user.clone())
+            .text("Origin", |row| row.key.origin.clone());
+        report.add_sections([Section::with_tables("By user", [usage_table(users)])]);
     }
-    let users = Table::builder("By user", &by_user.rows)
-        .text("User", |row| row.key.user.clone())
-        .text("Origin", |row| row.key.origin.clone());
-    let users = Section::with_tables("By user", [with_usage_columns(users)]);
-    report.add_sections([failures_section(&period).await?, monthly_section(&period, &clock).await?, users]);
     Ok(report)
 }

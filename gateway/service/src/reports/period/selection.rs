@@ -1,5 +1,6 @@
 //! The jobs and the time that a period report covers.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use gridscope_schema::UnixSeconds;
@@ -8,6 +9,8 @@ use gridscope_schema::field::{Field, Table};
 use gridscope_store::query::Filter;
 use jiff::tz::TimeZone;
 
+use super::columns;
+use crate::jobs::groups::GroupKey;
 use crate::jobs::{JobFilter, ended_within};
 use crate::query::{CallerScope, QueryContext, ScopedQueries};
 use crate::usage::{Interval, UsageReport};
@@ -21,6 +24,8 @@ pub(super) struct Period<'a> {
     /// The filter's range. A missing `since` or `until` is replaced with the jobs' first or last time on a machine.
     pub range: Range<UnixSeconds>,
     pub zone: TimeZone,
+    /// The accounts in the report, if the report must not name them.
+    pub hidden_names: Option<HashSet<String>>,
 }
 
 impl<'a> Period<'a> {
@@ -38,7 +43,24 @@ impl<'a> Period<'a> {
             (None, None) => extent.end,
         };
         let start = filter.since.unwrap_or(extent.start.min(end - 1));
-        Ok(Period { context, scope, filter, range: start..end.max(start + 1), zone })
+        Ok(Period { context, scope, filter, range: start..end.max(start + 1), zone, hidden_names: None })
+    }
+
+    /// Returns a name as the report shows it. Without names, a project or a group that is named after a person is masked.
+    fn shown_name(&self, name: &str) -> String {
+        let is_personal = |accounts: &HashSet<String>| {
+            accounts.contains(name) || name.split(['.', '_', '-']).any(|word| accounts.contains(word))
+        };
+        if self.hidden_names.as_ref().is_some_and(is_personal) { "(personal)".into() } else { name.into() }
+    }
+
+    pub fn shown_value(&self, key: &GroupKey, field: Field) -> Option<String> {
+        let value = columns::value_of(key, field)?;
+        Some(if matches!(field, Field::Project | Field::Group | Field::Qos) {
+            self.shown_name(value)
+        } else {
+            value.into()
+        })
     }
 
     pub fn queries(&self) -> ScopedQueries<'a> {
@@ -74,13 +96,15 @@ impl<'a> Period<'a> {
             ("Site", &filter.site),
             ("Machine", &filter.host),
             ("Partition", &filter.partition),
+            ("QOS", &filter.qos),
+            ("Application", &filter.application),
             ("User", &filter.user),
             ("Origin", &filter.origin),
             ("Tag", &filter.tag),
         ];
-        let named = Vec::from_iter(
-            parts.iter().filter_map(|(kind, names)| Some(format!("{kind} {}", names.as_ref()?.join(", ")))),
-        );
+        let list = |names: &Vec<String>| Vec::from_iter(names.iter().map(|name| self.shown_name(name))).join(", ");
+        let named =
+            Vec::from_iter(parts.iter().filter_map(|(kind, names)| Some(format!("{kind} {}", list(names.as_ref()?)))));
         Ok(if named.is_empty() { "Usage report".into() } else { named.join("; ") })
     }
 
@@ -95,6 +119,8 @@ impl<'a> Period<'a> {
             site: None,
             host: None,
             partition: None,
+            qos: None,
+            application: None,
             user: None,
             origin: None,
             tag: None,

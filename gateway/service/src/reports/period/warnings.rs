@@ -29,7 +29,8 @@ impl Period<'_> {
     pub(super) async fn warnings(&self, usage: &UsageReport, attempts_without_hours: u64) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
         if self.is_limited_by_scope() {
-            warnings.push(format!("It counts only the jobs that {} may see.", self.context.identity.author()));
+            let author = if self.hidden_names.is_some() { "its author".into() } else { self.context.identity.author() };
+            warnings.push(format!("It counts only the jobs that {author} may see."));
         }
         if self.has_untitled_filters() {
             warnings.push("Further filters apply, beside those in the title.".into());

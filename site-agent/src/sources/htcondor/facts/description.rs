@@ -42,6 +42,8 @@ pub fn read(job: &Job, identity: &Identity) -> Description {
         token_subject: token_subject(ad),
         partition: ad.first_text(&["BatchQueue", "JobFlavour"]),
         raw_id: None,
+        qos: None,
+        application: None,
         software: ad.first_text(&["CRAB_JobSW", "CMSSW_Versions"]),
         dataset: ad.first_text(&["DESIRED_CMSDataset", "CRAB_InputData"]),
         logs: logs(ad, identity, resubmission),

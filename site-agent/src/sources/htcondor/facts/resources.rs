@@ -67,6 +67,7 @@ fn request(ad: &Attributes, cpus_per_machine: Option<u32>, read_bytes: impl Fn(&
         wall_seconds: time_limit_seconds(ad),
         requested_cpus: None,
         memory_per: None,
+        billing: None,
     }
 }
 

@@ -53,6 +53,9 @@ pub fn reported_logs(job: &Job, id: JobId) -> Option<Vec<Log>> {
     if id.is_range() {
         return None;
     }
+    if is_later_component(id) {
+        return Some(Vec::new());
+    }
     let is_unset_in_controller = record.tool == Tool::Controller && record.has_column(Column::StdOut);
     let stdout = match record.get(Column::StdOut) {
         Some(pattern) => pattern,
@@ -74,7 +77,7 @@ pub fn reported_logs(job: &Job, id: JobId) -> Option<Vec<Log>> {
 ///
 /// The accounting does not show a script's `#SBATCH --output` line. The guess is then wrong, unless the script is read.
 pub fn guessed_logs(job: &Job, id: JobId) -> Vec<Log> {
-    if id.is_range() || !job.has_run || !may_be_batch_job(job) {
+    if id.is_range() || is_later_component(id) || !job.has_run || !may_be_batch_job(job) {
         return Vec::new();
     }
     let line = job.submit_line.as_ref();
@@ -90,6 +93,11 @@ pub fn guessed_logs(job: &Job, id: JobId) -> Vec<Log> {
     let stderr =
         job.record.get(Column::StdErr).or_else(|| line?.value(SbatchOption::Error)).or(in_script.error.as_deref());
     expand_logs(stdout.as_deref(), stderr, job.record, id)
+}
+
+/// Only the first component of a heterogeneous job runs the script, and writes its files.
+fn is_later_component(id: JobId) -> bool {
+    id.allocation.split_once('+').is_some_and(|(_, offset)| offset != "0")
 }
 
 fn may_be_batch_job(job: &Job) -> bool {

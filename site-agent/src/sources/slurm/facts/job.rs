@@ -61,7 +61,7 @@ impl<'a> Job<'a> {
     /// Parses the allocation's times and state. Returns `Ok(None)` for a job in a transient state.
     pub fn parse(allocation: &'a Allocation, context: &'a Context<'a>) -> Result<Option<Job<'a>>, String> {
         let record = &allocation.record;
-        let times = Times::parse(record, context.time_parser)?;
+        let mut times = Times::parse(record, context.time_parser)?;
         let state_name = state::full_name(record);
         let exit = state::exit(record, state_name.as_deref())?;
         let phase = match &state_name {
@@ -71,6 +71,10 @@ impl<'a> Job<'a> {
         };
         let Some(phase) = phase else { return Ok(None) };
         let stage = Stage::of(phase);
+        if stage <= Stage::Running && !record.has_column(Column::Elapsed) && !record.has_column(Column::ElapsedRaw) {
+            // The time was calculated from the end, which is only a forecast.
+            times.elapsed = None;
+        }
         let has_run = match stage {
             Stage::Waiting => false,
             Stage::Running => true,
@@ -135,6 +139,7 @@ impl<'a> Job<'a> {
             request: resources::parse(self.record, self.times.elapsed)?,
             project: text(Column::Account),
             partition: text(Column::Partition),
+            qos: text(Column::Qos),
             name: text(Column::Name),
             // The raw id is dropped if it repeats the JobID column. If the source has no JobID column, the raw id is
             // kept although it equals the job's id. That equality shows that the job may be an array's task.
@@ -164,6 +169,7 @@ impl<'a> Job<'a> {
             has_full_user_name.into(),
             description.request.memory_per.is_some().into(),
             known_detail_count as i64,
+            i64::from(description.qos.is_some()) + i64::from(description.request.billing.is_some()),
         ]
     }
 

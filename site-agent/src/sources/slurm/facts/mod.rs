@@ -36,7 +36,7 @@ use super::settings::SlurmSettings;
 use super::times::TimeParser;
 
 /// The revision of the code in `facts`. Raise it when the same record would give other facts.
-const CODE_REVISION: u32 = 4;
+const CODE_REVISION: u32 = 5;
 const MAX_TEXT_BYTES: usize = 512;
 
 pub fn revision(settings: &SlurmSettings) -> Revision {

@@ -38,6 +38,7 @@ pub fn parse(record: &Record, elapsed: Option<i64>) -> Result<Resources, String>
         wall_seconds: time_limit_seconds(record),
         requested_cpus: requested_cpus.filter(is_below_allocation),
         memory_per: memory_per(record),
+        billing: record.tres(Column::AllocTres).and_then(|tres| tres.count("billing")),
     })
 }
 

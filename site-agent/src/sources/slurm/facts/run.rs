@@ -36,6 +36,7 @@ pub fn build(job: &Job, request: Resources, status: &Status) -> Run {
         job.count_known_amounts(&request),
         request.requested_cpus.is_some().into(),
         request.memory_per.is_some().into(),
+        request.billing.is_some().into(),
     ];
     let shares = &job.allocation.shares;
     Run {

@@ -1,6 +1,9 @@
 //! Parses times as people type them. A time without an offset is local.
 
+use std::time::Duration;
+
 use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime};
 
 /// A number with fewer digits is more likely a date without its dashes than Unix seconds.
@@ -8,7 +11,12 @@ const MIN_UNIX_SECONDS_DIGITS: usize = 9;
 
 /// Parses a time into Unix seconds. A span such as `7d` means that long ago.
 pub fn parse_past(text: &str) -> Result<i64, String> {
-    let time = parse_relative_to(text.trim(), &ZonedDateTime::now());
+    parse_past_in(text, &TimeZone::system())
+}
+
+/// Like [`parse_past`], with `zone` as the local time zone.
+pub fn parse_past_in(text: &str, zone: &TimeZone) -> Result<i64, String> {
+    let time = parse_relative_to(text.trim(), &Timestamp::now().to_zoned_datetime(zone.clone()));
     time.map(|time| time.as_second()).ok_or_else(|| {
         "write a time ago (90m, 24h, 7d, 2w, 3mo), now, today, yesterday, or a date with the year first (2026-12, \
          2026-12-01, \"2026-12-01 14:00\", 2026-12-01T14:00:00Z)"
@@ -28,9 +36,23 @@ pub fn parse_future(text: &str) -> Result<i64, String> {
         .ok_or_else(|| "write how long (12h, 90d, 1y), or a date with the year first (2027-06-01)".into())
 }
 
+/// Parses a length of time, such as `30m`. A plain number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    let from_span = || {
+        let length = text.parse::<Span>().ok()?.to_duration(&ZonedDateTime::now()).ok()?;
+        Duration::try_from(length).ok()
+    };
+    text.parse()
+        .ok()
+        .map(Duration::from_secs)
+        .or_else(from_span)
+        .ok_or_else(|| "write a length of time, such as 90, 30m, 2h or 1d".into())
+}
+
 /// Returns the IANA name of this host's time zone, or `UTC` if the zone has no name.
 pub fn local_zone_name() -> String {
-    jiff::tz::TimeZone::system().iana_name().unwrap_or("UTC").to_owned()
+    TimeZone::system().iana_name().unwrap_or("UTC").to_owned()
 }
 
 fn parse_relative_to(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {

@@ -1,6 +1,6 @@
 //! Wraps paragraphs for a terminal.
 
-use gridscope_runtime::text::for_terminal;
+use crate::text::for_terminal;
 
 const PARAGRAPH_WIDTH: usize = 100;
 

@@ -1,9 +1,16 @@
 //! The gateway's own Prometheus metrics. They name no person, job or site, so reading them needs no credential.
 
+pub mod sites;
+
+use gridscope_store::DiskSpace;
 use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+
+/// A gauge for each set of labels.
+type Gauges = Family<Vec<(&'static str, String)>, Gauge>;
 
 /// The counters and gauges that the gateway updates. Each one's help text is in [`Metrics::default`].
 pub struct Metrics {
@@ -20,6 +27,9 @@ pub struct Metrics {
     pub summary_blocks: Gauge,
     pub missing_summary_blocks: Gauge,
     pub query_seconds: Histogram,
+    /// These have no sample until the disk has been measured, as an unknown size must not read as 0.
+    disk_free_bytes: Gauges,
+    disk_size_bytes: Gauges,
 }
 
 impl Default for Metrics {
@@ -27,6 +37,9 @@ impl Default for Metrics {
         let mut registry = Registry::with_prefix("gridscope");
         let query_seconds = Histogram::new(exponential_buckets(0.001, 4.0, 8));
         registry.register("query_seconds", "Time taken to answer a GraphQL request", query_seconds.clone());
+        let (disk_free_bytes, disk_size_bytes) = (Gauges::default(), Gauges::default());
+        registry.register("disk_free_bytes", "Free space on the store's disk", disk_free_bytes.clone());
+        registry.register("disk_size_bytes", "The size of the store's disk", disk_size_bytes.clone());
         let mut gauge = |name: &str, help: &str| {
             let gauge = Gauge::default();
             registry.register(name, help, gauge.clone());
@@ -53,17 +66,29 @@ impl Default for Metrics {
             summary_blocks,
             missing_summary_blocks,
             query_seconds,
+            disk_free_bytes,
+            disk_size_bytes,
             registry,
         }
     }
 }
 
 impl Metrics {
-    /// Returns all metrics in the OpenMetrics text format.
-    pub fn render(&self) -> String {
-        let mut text = String::new();
-        // Writing to a string cannot fail.
-        _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
-        text
+    pub fn set_disk_space(&self, disk: DiskSpace) {
+        let labels = vec![("disk", "store".to_owned())];
+        self.disk_free_bytes.get_or_create(&labels).set(disk.free_bytes as i64);
+        self.disk_size_bytes.get_or_create(&labels).set(disk.total_bytes as i64);
     }
+
+    pub fn render(&self) -> String {
+        render(&self.registry)
+    }
+}
+
+/// Returns a registry's metrics in the OpenMetrics text format.
+fn render(registry: &Registry) -> String {
+    let mut text = String::new();
+    // Writing to a string cannot fail.
+    _ = prometheus_client::encoding::text::encode(&mut text, registry);
+    text
 }
