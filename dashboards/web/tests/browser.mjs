@@ -92,6 +92,16 @@ export async function downloaded(button) {
   return { name: download.suggestedFilename(), content: readFileSync(await download.path()) };
 }
 
+/** Returns the lines of a downloaded CSV that has no quoted fields, each as its fields. */
+export async function csvFrom(button) {
+  const { content } = await downloaded(button);
+  return content
+    .toString()
+    .trim()
+    .split(/\r?\n/)
+    .map((line) => line.split(","));
+}
+
 /** Asserts that the page shows no error, does not overflow horizontally, and has no serious axe-core violations. */
 export async function isSound(page) {
   assert.deepEqual(await page.getByRole("alert").allInnerTexts(), [], page.url());

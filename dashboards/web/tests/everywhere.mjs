@@ -18,6 +18,7 @@ const PAGES = {
   board: "/sites",
   site: `/sites/${blackHole.site}`,
   usage: "/usage",
+  accounting: "/usage?site=GPU_Zenith&by=project&and=qos",
   users: "/users",
   projects: "/projects",
   report: `/jobs/${jobs.unbalanced.id}`,

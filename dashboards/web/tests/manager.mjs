@@ -1,7 +1,7 @@
 // Tests a manager's workflow: usage, waste and pledges.
 
 import assert from "node:assert/strict";
-import { card, click, downloaded, given, number, open, rows, says, tile, visit } from "./browser.mjs";
+import { card, click, csvFrom, downloaded, given, number, open, rows, says, tile, visit } from "./browser.mjs";
 
 const { week, anchor } = given.truth;
 const hours = (seconds) => Math.round(seconds / 3600);
@@ -26,12 +26,7 @@ await visit({ token: given.tokens.manager }, async (page) => {
   // For every grouping, the chart's area equals the total.
   for (const by of ["VO", "User"]) {
     await click(page.getByRole("group", { name: "Stack by" }).getByRole("link", { name: by }));
-    const { content } = await downloaded(card(page, "Claimed cores").getByRole("button", { name: "CSV" }));
-    const [head, ...steps] = content
-      .toString()
-      .trim()
-      .split("\r\n")
-      .map((line) => line.split(","));
+    const [head, ...steps] = await csvFrom(card(page, "Claimed cores").getByRole("button", { name: "CSV" }));
     const area = ([from, to, ...means]) =>
       (means.slice(0, -1).reduce((sum, mean) => sum + Number(mean), 0) * (Date.parse(to) - Date.parse(from))) / 1000;
     assert.equal(head.at(-1), "capacity");

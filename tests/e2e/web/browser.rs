@@ -18,10 +18,22 @@ fn each_person_finds_the_simulated_grids_stories_and_its_true_numbers() {
         "admin": gateway.admin_token,
         "physicist": bench.token("user --user alice --origin grid-east"),
         "siteAdmin": bench.token(&format!("site-admin --site {}", truth["blackHole"]["site"].as_str().unwrap())),
+        "member": bench.token("user --user veery1 --origin GPU_Zenith"),
         "manager": bench.token("manager"),
     });
     let csv = bench.write("leak.csv", crate::analysis::anomalies::ldms(1, crate::analysis::anomalies::leak(200..450)));
-    for script in ["physicist.mjs", "site-admin.mjs", "manager.mjs", "reports.mjs", "diagnosis.mjs", "everywhere.mjs"] {
+    let scripts = [
+        "physicist.mjs",
+        "site-admin.mjs",
+        "manager.mjs",
+        "accounting.mjs",
+        "queue.mjs",
+        "password.mjs",
+        "reports.mjs",
+        "diagnosis.mjs",
+        "everywhere.mjs",
+    ];
+    for script in scripts {
         in_browser(script, json!({ "url": gateway.url, "tokens": tokens, "truth": truth, "csv": csv }));
     }
 }

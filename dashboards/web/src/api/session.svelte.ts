@@ -23,6 +23,7 @@ const DEPARTURE = "gridscope-login";
 
 interface Ways {
   provider: string | null;
+  hasDirectory: boolean;
   hasCertificate: boolean;
   simulation: { guide: { title: string; page: string }[] | null } | null;
 }
@@ -41,6 +42,17 @@ class Session {
   /** Whether the user may see every job at `site`, or at all sites if `site` is omitted. */
   seesAll(site?: string): boolean {
     return this.has("admin", "support") || (this.me?.grants.some((grant) => grant.sites.includes(site ?? "")) ?? false);
+  }
+
+  /** Whether the user is a manager who may see everyone's totals, but not everyone's jobs. */
+  seesOnlyTotals(): boolean {
+    return this.has("manager") && !this.seesAll();
+  }
+
+  /** Whether the user may change the settings of `site`, which include the budgets of the origin with that name. */
+  mayEdit(site: string): boolean {
+    if (!this.me?.mayWrite) return false;
+    return this.has("admin") || this.me.grants.some(({ role, sites }) => role === "siteAdmin" && sites.includes(site));
   }
 }
 
@@ -108,6 +120,13 @@ export function signInWithToken(token: string): Promise<void> {
     await begin({}, { authorization: `Bearer ${token.trim()}` });
     await identify();
   });
+}
+
+/** Signs in at the gateway's LDAP directory. Throws on failure, so that the form can show the error. */
+export async function signInWithPassword(user: string, password: string): Promise<void> {
+  session.problem = null;
+  await begin({ user, password });
+  await identify();
 }
 
 export function signInAtProvider(): Promise<void> {

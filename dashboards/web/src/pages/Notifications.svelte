@@ -46,7 +46,8 @@
     ["finished", "A task of mine has finished"],
     ["failing", "A task of mine is failing early"],
     ["held", "Jobs of mine are held"],
-    ["incident", "An incident has opened"],
+    ["incident", "An incident has opened or closed"],
+    ["budget", "A project of mine has used 80% of its budget, or all of it"],
     ["digest", "Once a week, what my jobs wasted"],
   ] as const;
 
@@ -98,7 +99,7 @@
         <label class="field">
           Mail address<input name="address" type="email" required value={own?.address ?? ""} />
         </label>
-        {#each EVENTS as [name, words] (name)}<label class="row">
+        {#each EVENTS as [name, words] (name)}<label class="tick">
             <input type="checkbox" {name} checked={own?.events.includes(name) ?? true} />{words}
           </label>{/each}
         <label class="field">

@@ -46,8 +46,7 @@
     [COUNTS, USAGE],
   );
   const title = $derived(by === "user" ? "Users" : "Projects");
-  /** A manager may see everyone's totals, but not everyone's jobs. */
-  const totalsOnly = $derived(session.has("manager") && !session.seesAll());
+  const totalsOnly = $derived(session.seesOnlyTotals());
   const filter = $derived(jobFilter("7d"));
   const result = live(
     LIST,

@@ -9,6 +9,7 @@
   import PeriodPicker from "../parts/PeriodPicker.svelte";
   import Downloads from "../report/Downloads.svelte";
   import Lead from "../report/Lead.svelte";
+  import PeriodOptions, { periodOptions } from "../report/PeriodOptions.svelte";
   import Sections from "../report/Sections.svelte";
   import { REPORT, type Form } from "../report/content";
   import { jobFilter } from "../view/filter";
@@ -17,8 +18,8 @@
 
   const PERIOD = graphql(
     `
-      query PeriodReport($filter: JobFilter!, $zone: String!) {
-        periodReport(filter: $filter, timeZone: $zone) {
+      query PeriodReport($filter: JobFilter!, $zone: String!, $by: [GroupBy!]!, $names: Boolean!) {
+        periodReport(filter: $filter, timeZone: $zone, by: $by, names: $names) {
           ...ReportParts
         }
       }
@@ -26,14 +27,14 @@
     [REPORT],
   );
   const FILE = graphql(`
-    query PeriodFile($filter: JobFilter!, $zone: String!, $isPdf: Boolean!) {
-      periodReport(filter: $filter, timeZone: $zone) {
+    query PeriodFile($filter: JobFilter!, $zone: String!, $by: [GroupBy!]!, $names: Boolean!, $isPdf: Boolean!) {
+      periodReport(filter: $filter, timeZone: $zone, by: $by, names: $names) {
         pdf @include(if: $isPdf)
         csv @skip(if: $isPdf)
       }
     }
   `);
-  const question = $derived({ filter: jobFilter("30d"), zone: clock.zone });
+  const question = $derived({ filter: jobFilter("30d"), zone: clock.zone, ...periodOptions() });
   const result = live(PERIOD, () => question, 120);
   const report = $derived(result.data?.periodReport);
   const fetch = async (form: Form) => (await ask(FILE, { ...question, isPdf: form === "pdf" })).periodReport[form];
@@ -46,6 +47,7 @@
   {#if report}<Downloads title={report.title} {fetch} csv="Monthly CSV" />{/if}
 </Heading>
 <div><Filters coarse /></div>
+<PeriodOptions />
 <Loaded {result} height={400}>
   {#snippet children({ periodReport: report })}<Lead {report} /><Sections {report} />{/snippet}
 </Loaded>

@@ -2,6 +2,7 @@
   import { gateway } from "../api/client.svelte";
   import { session, signInAtProvider, signInWithToken } from "../api/session.svelte";
   import Heading from "../parts/Heading.svelte";
+  import PasswordForm from "../parts/PasswordForm.svelte";
   import Prose from "../parts/Prose.svelte";
   import { sentence } from "../view/format";
 
@@ -20,6 +21,7 @@
   {#if session.ways?.provider}<button class="primary" onclick={signInAtProvider}>
       Sign in with {session.ways.provider}
     </button>{/if}
+  {#if session.ways?.hasDirectory}<PasswordForm />{/if}
   <section class="stack tight">
     <h2>With your grid proxy or token</h2>
     <p class="quiet">Run this where you submit jobs, and open the link that it prints:</p>

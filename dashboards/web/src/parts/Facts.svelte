@@ -1,6 +1,10 @@
 <!-- A row of labelled values. Empty values are omitted. -->
+<script lang="ts" module>
+  export type Fact = [label: string, value: string | null | undefined, href?: string];
+</script>
+
 <script lang="ts">
-  const { facts }: { facts: [label: string, value: string | null | undefined, href?: string][] } = $props();
+  const { facts }: { facts: Fact[] } = $props();
 </script>
 
 <dl>

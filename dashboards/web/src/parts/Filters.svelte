@@ -2,6 +2,7 @@
 <script lang="ts">
   import { graphql } from "../api/graphql";
   import { live } from "../api/live.svelte";
+  import { session } from "../api/session.svelte";
   import { MEASURES, NUMBERS, TEXTS, TIMES, bounds, boundsParam } from "../view/filter";
   import { changed, go, route, type Params } from "../view/route.svelte";
   import { STATES } from "../view/states";
@@ -15,9 +16,11 @@
       board {
         name
       }
-      partitions: groups(by: [partition]) {
+      groups(by: [partition, qos, application]) {
         key {
           partition
+          qos
+          application
         }
       }
     }
@@ -32,9 +35,15 @@
   const choices = live(CHOICES, () => ({}), 600);
   const task = live(TASK, () => (route.params.has("task") ? { id: route.params.get("task") ?? "" } : null), 600);
 
+  function valuesOf(field: "partition" | "qos" | "application"): string[] {
+    const values = choices.data?.groups.flatMap(({ key }) => key[field] ?? []);
+    return [...new Set(values)].sort((a, b) => a.localeCompare(b));
+  }
   const lists = $derived<[string, string, string[]][]>([
     ["site", "Site", choices.data?.board.map(({ name }) => name) ?? []],
-    ["partition", "Partition", choices.data?.partitions.flatMap(({ key }) => key.partition ?? []) ?? []],
+    ["partition", "Partition", valuesOf("partition")],
+    ["qos", "QOS", valuesOf("qos")],
+    ["application", "Application", valuesOf("application")],
     ["state", "State", [...STATES]],
   ]);
   /** Range filters, as [measure, label, scale]. The form's value times the scale is the value in the measure's unit. */
@@ -58,7 +67,9 @@
   const typed = $derived({
     user: "User",
     project: "Project",
-    ...(coarse ? {} : { host: "Machine", exitCode: "Exit code", tag: "Tag", origin: "Origin" }),
+    // The menus list only the values of the jobs that the user may see.
+    ...(session.seesOnlyTotals() ? { partition: "Partition", qos: "QOS", application: "Application" } : {}),
+    ...(coarse ? {} : { jobName: "Job name", host: "Machine", exitCode: "Exit code", tag: "Tag", origin: "Origin" }),
   });
 
   function words(name: string, value: string): string | null {
@@ -148,6 +159,7 @@
         {label}<input
           {name}
           value={route.params.getAll(name).join(", ")}
+          placeholder={name === "jobName" ? "Whole name, or train_*" : undefined}
           pattern={name === "exitCode" ? "[0-9, \\-]*" : undefined}
         />
       </label>
@@ -165,7 +177,7 @@
 
 <style>
   .row select {
-    max-width: 7.5rem;
+    max-width: 9rem;
   }
   form {
     color: inherit;

@@ -4,26 +4,39 @@
   import { messageOf } from "../api/client.svelte";
   import { sentence } from "../view/format";
 
-  const {
-    title,
-    action = "Save",
-    save,
-    children,
-  }: { title: string; action?: string; save: (form: FormData) => Promise<unknown>; children: Snippet } = $props();
+  interface Props {
+    title: string;
+    /** Makes the button small, with this text in place of the title. */
+    shortTitle?: string;
+    action?: string;
+    save: (form: FormData) => Promise<unknown>;
+    children: Snippet;
+  }
+  const { title, shortTitle, action = "Save", save, children }: Props = $props();
+  let isSaving = $state(false);
   let isOpen = $state(false);
   let problem = $state<string | null>(null);
 
   async function onsubmit(event: SubmitEvent & { currentTarget: HTMLFormElement }): Promise<void> {
     event.preventDefault();
+    if (isSaving) return;
+    isSaving = true;
     const dialog = event.currentTarget.closest("dialog");
     await save(new FormData(event.currentTarget)).then(
       () => dialog?.close(),
       (error: unknown) => (problem = messageOf(error)),
     );
+    isSaving = false;
   }
 </script>
 
-<button onclick={() => ([isOpen, problem] = [true, null])}>{title}</button>
+<button
+  class={{ small: shortTitle }}
+  aria-label={shortTitle && title}
+  onclick={() => ([isOpen, problem] = [true, null])}
+>
+  {shortTitle ?? title}
+</button>
 {#if isOpen}
   <dialog class="surface" aria-label={title} {@attach (dialog) => dialog.showModal()} onclose={() => (isOpen = false)}>
     <form class="stack" {onsubmit}>
@@ -31,7 +44,7 @@
       {@render children()}
       {#if problem}<p class="note bad" role="alert">{sentence(problem)}</p>{/if}
       <div class="row">
-        <button class="primary">{action}</button>
+        <button class="primary" aria-disabled={isSaving}>{action}</button>
         <button type="button" onclick={(event) => event.currentTarget.closest("dialog")?.close()}>Cancel</button>
       </div>
     </form>
@@ -43,6 +56,7 @@
     width: min(94vw, 620px);
     color: inherit;
     padding: 20px;
+    white-space: normal;
     box-shadow: 0 8px 30px #0004;
   }
   dialog::backdrop {

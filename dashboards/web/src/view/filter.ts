@@ -14,6 +14,9 @@ export const TEXTS = {
   vo: "VO",
   site: "Site",
   partition: "Partition",
+  qos: "QOS",
+  application: "Application",
+  jobName: "Job name",
   host: "Machine",
   origin: "Origin",
   tag: "Tag",
@@ -115,7 +118,7 @@ export function failuresLink(params: Params): string {
 
 /** Links to the attempts behind a usage total, or to a finer breakdown for a manager, who may not see single jobs. */
 export function behindTotal(params: Params): string {
-  if (!session.has("manager") || session.seesAll()) return attemptsLink(params);
+  if (!session.seesOnlyTotals()) return attemptsLink(params);
   return link("/usage", {
     ...params,
     sort: null,

@@ -14,7 +14,7 @@ function known(format: (value: number) => string): (value: Maybe) => string {
 export const count = known((value) => whole.format(value));
 export const compact = known((value) => brief.format(value));
 /** Formats a whole number, but keeps two significant digits below 10. */
-export const amount = known((value) => (value < 10 ? fine : whole).format(value));
+export const amount = known((value) => (Math.abs(value) < 10 ? fine : whole).format(value));
 export const hours = known((seconds) => amount(seconds / 3600));
 
 /** Formats a fraction as a percentage. Values that would only round to 0% or 100% show as "<1%" or ">99%". */

@@ -49,6 +49,16 @@ export function fromWallClock(text: string): number | null {
   return text ? Date.parse(clock.isUtc ? `${text}Z` : text) / 1000 : null;
 }
 
+/** Returns a time's day, such as `2026-12-25`, in the selected time zone. */
+export function dayOf(time: string): string {
+  return wallClock(seconds(time)).slice(0, 10);
+}
+
+/** Returns the time at which a day, such as `2026-12-25`, starts in the selected time zone. */
+export function dayStart(day: string): string {
+  return new Date(`${day}T00:00${clock.isUtc ? "Z" : ""}`).toISOString();
+}
+
 /** Formats a time as `25 Dec 14:05`, adding the year if it is not the current year. */
 export function when(time: string | number | null | undefined, { withSeconds = false } = {}): string {
   if (time == null) return "–";

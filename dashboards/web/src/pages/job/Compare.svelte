@@ -159,7 +159,7 @@
           rows={[...new Set(table.flatMap((cells) => [...cells.keys()]))]}
           {columns}
           empty=""
-          first={20}
+          first={40}
         />
       </Card>
     {/if}

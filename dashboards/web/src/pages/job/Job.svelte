@@ -22,10 +22,11 @@
   import Sections from "../../report/Sections.svelte";
   import { REPORT, choice, type Form } from "../../report/content";
   import { attemptsLink } from "../../view/filter";
-  import { bytes, counted, duration, exit, percent, sentence } from "../../view/format";
+  import { bytes, count, counted, duration, exit, percent, sentence } from "../../view/format";
   import { link, pageOf, route } from "../../view/route.svelte";
   import { seconds, when } from "../../view/time.svelte";
   import JobAnomalies from "./JobAnomalies.svelte";
+  import QueueStanding, { QUEUE } from "./QueueStanding.svelte";
   import Remarks from "./Remarks.svelte";
 
   const { id }: { id: string } = $props();
@@ -44,6 +45,9 @@
           user
           project
           partition
+          qos
+          billing
+          application
           program
           workingFolder
           retry
@@ -98,6 +102,11 @@
     `
       query JobWhy($id: String!) {
         job(id: $id) {
+          attempts {
+            queue {
+              ...QueueParts
+            }
+          }
           why {
             causes {
               ...CauseParts
@@ -109,7 +118,7 @@
         }
       }
     `,
-    [CAUSE, INCIDENT],
+    [CAUSE, INCIDENT, QUEUE],
   );
   const JOB_REPORT = graphql(
     `
@@ -135,6 +144,14 @@
   const last = $derived(result.data?.job?.attempts.at(-1));
   const explained = live(WHY, () => ({ id }), 15);
   const why = $derived(explained.data?.job?.why);
+  const queue = $derived(explained.data?.job?.attempts.at(-1)?.queue);
+  /** The causes without their sentences about the queue, which has its own card. */
+  const causes = $derived(
+    (why?.causes ?? []).map((cause) => ({
+      ...cause,
+      details: cause.details.filter((text) => !queue?.summary.includes(text)),
+    })),
+  );
   const reported = live(
     JOB_REPORT,
     () => ({ id, choice: choice() }),
@@ -215,10 +232,13 @@
             ["Scheduler", last.scheduler],
             ["Project", last.project],
             ["Partition", last.partition],
+            ["QOS", last.qos],
+            ["Application", last.application],
             ["Program", last.program],
             ["Folder", last.workingFolder],
             ["Request", request(last)],
-            ["Expected start", last.expectedStart && when(last.expectedStart)],
+            ["Billing units", last.billing === null ? null : count(last.billing)],
+            ["Expected start", last.expectedStart && !queue ? when(last.expectedStart) : null],
             ...last.attributes.map(({ name, value }): [string, string] => [`${name} =`, value]),
           ]}
         />
@@ -228,12 +248,11 @@
       {#if why?.causes.length !== 0}
         <Card title="Why">
           <Loaded result={explained} height={60}>
-            <Incidents incidents={why?.incidents ?? []} lead="It is not just you:" /><Causes
-              causes={why?.causes ?? []}
-            />
+            <Incidents incidents={why?.incidents ?? []} lead="It is not just you:" /><Causes {causes} />
           </Loaded>
         </Card>
       {/if}
+      {#if queue}<QueueStanding {queue} expectedStart={last.expectedStart} />{/if}
       {#if runs.length > 0}
         <Loaded result={reported} height={100}>
           {#if report}<Lead report={withoutCauses(report)} withFacts={false} />{/if}

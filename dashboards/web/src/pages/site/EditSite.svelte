@@ -1,14 +1,16 @@
-<!-- Edits a site's links and pledges. There is always an empty row for a new entry, and clearing a row removes it. -->
+<!-- Edits a site's links and pledges. -->
 <script lang="ts">
   import { ask } from "../../api/client.svelte";
   import { graphql } from "../../api/graphql";
   import FormDialog from "../../parts/FormDialog.svelte";
+  import DatedRows from "./DatedRows.svelte";
 
+  type Pledge = ReturnType<typeof graphql.scalar<"PledgeInput">>;
   interface Props {
     site: {
       name: string;
       links: { label: string; url: string }[];
-      pledges: { since: string; hs23PerCore: number; pledgedHs23: number | null }[];
+      pledges: Pledge[];
     };
     onchange: () => void;
   }
@@ -25,19 +27,14 @@
       url: "",
     })),
   );
+  let pledgeEditor = $state<DatedRows<Pledge>>();
 
   async function save(form: FormData): Promise<void> {
     const column = (name: string): string[] => form.getAll(name).map((value) => String(value).trim());
     const links = column("url")
       .map((url, line) => ({ url, label: column("label")[line] ?? "" }))
       .filter(({ url }) => url);
-    const pledges = column("score").flatMap((score, line) => {
-      const [day, power, before] = [column("since")[line], column("power")[line], site.pledges[line]?.since];
-      if (score && !day) throw new Error("a score needs the day from which it holds");
-      const since = day && before?.startsWith(day) ? before : `${day}T00:00:00Z`;
-      return score ? [{ since, hs23PerCore: Number(score), pledgedHs23: power ? Number(power) : null }] : [];
-    });
-    await ask(DESCRIBE, { site: site.name, links, pledges });
+    await ask(DESCRIBE, { site: site.name, links, pledges: pledgeEditor?.edited() });
     onchange();
   }
 </script>
@@ -63,34 +60,27 @@
         />
       </div>
     {/each}
+    <p class="fine">Empty an address to remove its link.</p>
   </div>
   <div class="stack tight">
     <h3>Benchmark score and pledge</h3>
-    {#each [...site.pledges, null] as pledge, line (line)}
-      <div class="pledge">
-        <label class="field">
-          From (UTC)<input name="since" type="date" defaultValue={pledge?.since.slice(0, 10) ?? ""} />
-        </label>
-        <label class="field">
-          HS23 a core<input name="score" type="number" min="0" step="any" defaultValue={pledge?.hs23PerCore ?? ""} />
-        </label>
-        <label class="field">
-          HS23 pledged<input name="power" type="number" min="0" step="any" defaultValue={pledge?.pledgedHs23 ?? ""} />
-        </label>
-      </div>
-    {/each}
-    <p class="fine">Each line holds until the next. Empty an address or a score to remove its line.</p>
+    <DatedRows
+      bind:this={pledgeEditor}
+      noun="Pledge"
+      rows={site.pledges}
+      fields={[
+        { name: "hs23PerCore", label: "HS23 a core", min: 0, ifMissing: "Enter the score of a core." },
+        { name: "pledgedHs23", label: "HS23 pledged", min: 0 },
+      ]}
+    />
+    <p class="fine">Each line applies until the next.</p>
   </div>
 </FormDialog>
 
 <style>
-  .link,
-  .pledge {
+  .link {
     display: grid;
     gap: 8px;
     grid-template-columns: minmax(0, 1fr) minmax(0, 3fr);
-  }
-  .pledge {
-    grid-template-columns: repeat(3, minmax(0, 1fr));
   }
 </style>

@@ -18,6 +18,7 @@
   import { boundedPeriod, clock, iso, seconds, when } from "../../view/time.svelte";
   import Agents from "./Agents.svelte";
   import Capacity from "./Capacity.svelte";
+  import EditEmissionFactors from "./EditEmissionFactors.svelte";
   import EditSite from "./EditSite.svelte";
   import EditThresholds from "./EditThresholds.svelte";
   import Failures from "./Failures.svelte";
@@ -57,6 +58,11 @@
             since
             hs23PerCore
             pledgedHs23
+          }
+          emissionFactors {
+            since
+            gramsPerKwh
+            pue
           }
           health(since: $since, until: $until) {
             ...HealthParts
@@ -131,9 +137,12 @@
             >
               {label}
             </a>{/each}
-          {#if site.editable}<PostNotice site={name} {onchange} /><EditSite {site} {onchange} /><EditThresholds
-              site={name}
-            />{/if}
+          {#if site.editable}
+            <PostNotice site={name} {onchange} />
+            <EditSite {site} {onchange} />
+            <EditEmissionFactors {site} {onchange} />
+            <EditThresholds site={name} />
+          {/if}
         </div>
       </div>
       <Incidents {incidents} {onchange} />

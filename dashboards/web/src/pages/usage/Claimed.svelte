@@ -7,83 +7,89 @@
   import Card from "../../parts/Card.svelte";
   import Loaded from "../../parts/Loaded.svelte";
   import { behindTotal } from "../../view/filter";
+  import { groupingNames, type Grouping } from "../../view/groupings";
   import type { Params } from "../../view/route.svelte";
   import { PALETTE, colour } from "../../view/states";
   import { clock, intervalFor, iso, seconds } from "../../view/time.svelte";
+  import { GROUP_KEY, type Share } from "./shares";
 
   type Amount = "coreSeconds" | "gpuSeconds";
   interface Props {
-    by: "site" | "user" | "group" | "vo" | "project";
-    shares: ({ name: string | null } & Record<Amount, number>)[] | null;
+    by: Grouping;
+    /** The period's usage, grouped by `by` and perhaps by more fields. Undefined while it loads. */
+    shares: Share[] | undefined;
     filter: JobFilter;
     params: Params;
     since: number;
     until: number;
   }
   const { by, shares, filter, params, since, until }: Props = $props();
-  const STEPS = graphql(`
-    query Claimed(
-      $by: GroupBy!
-      $all: JobFilter!
-      $top: JobFilter!
-      $site: [String!]
-      $since: Time!
-      $until: Time!
-      $interval: Interval!
-      $zone: String!
-    ) {
-      all: usage(filter: $all, interval: $interval, timeZone: $zone) {
-        rows {
+  const STEPS = graphql(
+    `
+      query Claimed(
+        $by: GroupBy!
+        $all: JobFilter!
+        $top: JobFilter!
+        $site: [String!]
+        $since: Time!
+        $until: Time!
+        $interval: Interval!
+        $zone: String!
+      ) {
+        all: usage(filter: $all, interval: $interval, timeZone: $zone) {
+          rows {
+            start
+            end
+            coreSeconds
+            gpuSeconds
+          }
+        }
+        top: usage(by: [$by], filter: $top, interval: $interval, timeZone: $zone) {
+          rows {
+            start
+            key {
+              ...GroupKeyParts
+            }
+            coreSeconds
+            gpuSeconds
+          }
+        }
+        capacity: capacityOverTime(site: $site, since: $since, until: $until, interval: $interval, timeZone: $zone) {
           start
           end
-          coreSeconds
-          gpuSeconds
+          cpus
+          gpus
         }
       }
-      top: usage(by: [$by], filter: $top, interval: $interval, timeZone: $zone) {
-        rows {
-          start
-          key {
-            site
-            user
-            group
-            vo
-            project
-          }
-          coreSeconds
-          gpuSeconds
-        }
-      }
-      capacity: capacityOverTime(site: $site, since: $since, until: $until, interval: $interval, timeZone: $zone) {
-        start
-        end
-        cpus
-        gpus
-      }
-    }
-  `);
+    `,
+    [GROUP_KEY],
+  );
 
   function largest(amount: Amount): string[] {
-    const ranked = (shares ?? []).filter((share) => share[amount] > 0).toSorted((a, b) => b[amount] - a[amount]);
-    return ranked.flatMap(({ name }) => name ?? []).slice(0, PALETTE.length);
+    const totals: Record<string, number> = Object.create(null);
+    for (const share of shares ?? []) {
+      const name = share.key[by];
+      if (name !== null && share[amount] > 0) totals[name] = (totals[name] ?? 0) + share[amount];
+    }
+    const ranked = Object.entries(totals).sort(([, a], [, b]) => b - a);
+    return ranked.slice(0, PALETTE.length).map(([name]) => name);
   }
   const interval = $derived(intervalFor(until - since));
   const result = live(
     STEPS,
     () => {
+      if (!shares) return null;
       const top = { ...filter, [by]: [...new Set([...largest("coreSeconds"), ...largest("gpuSeconds")])] };
-      return (
-        shares && {
-          by,
-          all: filter,
-          top,
-          site: filter.site,
-          since: iso(since),
-          until: iso(until),
-          interval,
-          zone: clock.zone,
-        }
-      );
+      return {
+        by,
+        all: filter,
+        top,
+        site: filter.site,
+        since: iso(since),
+        until: iso(until),
+        interval,
+        zone: clock.zone,
+      };
     },
     60,
   );
@@ -147,7 +153,7 @@
           <p class="quiet">Nothing ran in this period. Take a longer one.</p>
         {:else}
           <Chart
-            title="{title} by {by}"
+            title="{title} by {groupingNames([by])}"
             {spans}
             {height}
             domain={[since, until]}
