@@ -132,6 +132,10 @@ need_node_exporter() {
 need_prometheus() {
     export GRIDSCOPE_TEST_PROMETHEUS=$tools/prometheus
     need_unpacked "$GRIDSCOPE_TEST_PROMETHEUS" prometheus prometheus-alertmanager
+    # Debian's Alertmanager looks for its templates in this folder only.
+    local templates=/usr/share/prometheus/alertmanager sudo=()
+    [ "$(id -u)" -eq 0 ] || sudo=(sudo)
+    [ -e $templates/default.tmpl ] || "${sudo[@]}" install -D -m 644 -t $templates "$GRIDSCOPE_TEST_PROMETHEUS$templates"/*.tmpl
 }
 
 # Unpacks OpenLDAP's server, with the libraries that it needs beyond those of ldap-utils.

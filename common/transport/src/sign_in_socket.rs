@@ -87,7 +87,7 @@ impl SignInSocket {
                 .and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o755)))
                 .with_context(|| {
                     format!(
-                        "cannot create {0}; as root, run `install -d -o {account} {0}`",
+                        "root has not run `install -d -o {account} {0}`, and this account cannot create that folder",
                         top.join(&account).display()
                     )
                 })?;

@@ -95,6 +95,8 @@ pub struct Directory {
     bind_password: String,
     /// The number of recent tries that have failed or are under way, by person and by client address.
     failures: Cache<String, Arc<AtomicU32>>,
+    /// The addresses and names that have signed in. Others' failures at a shared address do not lock these out.
+    successes: Cache<(String, String), ()>,
 }
 
 /// A try that counts as failed unless it is cancelled. Counting first keeps parallel tries within the limit.
@@ -120,18 +122,30 @@ impl Directory {
             bind_password = content.trim_end_matches(['\r', '\n']).into();
         }
         let failures = Cache::builder().max_capacity(MAX_COUNTERS).time_to_live(FAILURE_WINDOW).build();
-        Ok(Directory { settings: settings.clone(), tls: tls.into(), bind_password, failures })
+        Ok(Directory {
+            settings: settings.clone(),
+            tls: tls.into(),
+            bind_password,
+            failures,
+            successes: Cache::new(MAX_COUNTERS),
+        })
     }
 
     /// Checks a password, and returns the credential for a session. `address` is the client's.
     pub async fn sign_in(&self, name: &str, password: &str, address: &str) -> Result<Credential, AuthError> {
-        let from_address = self.count_try(format!("address {address}"), MAX_FAILURES_PER_ADDRESS)?;
+        let address_and_name = (address.to_owned(), name.trim().to_lowercase());
+        let max_failures =
+            if self.successes.contains_key(&address_and_name) { u32::MAX } else { MAX_FAILURES_PER_ADDRESS };
+        let from_address = self.count_try(format!("address {address}"), max_failures)?;
         let result = match tokio::time::timeout(SIGN_IN_TIMEOUT, self.check_password(name.trim(), password)).await {
             Ok(result) => result,
             Err(_) => Err(AuthError::IssuerUnavailable("LDAP: no response in 10 s".into())),
         };
         if !matches!(result, Err(AuthError::Refused(_))) {
             from_address.cancel();
+        }
+        if result.is_ok() {
+            self.successes.insert(address_and_name, ());
         }
         result.map(Credential::Directory)
     }

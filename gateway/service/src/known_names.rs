@@ -65,7 +65,8 @@ impl KnownNames {
     pub async fn check(&self, context: &QueryContext, name: &str) -> Result<()> {
         let renames = context.renames().await?;
         let is_known = self.names.iter().any(|known| renames.current(known) == renames.current(name));
-        let similarity = |known: &&String| strsim::jaro_winkler(&known.to_lowercase(), &name.to_lowercase());
+        let similarity =
+            |known: &&String| strsim::normalized_damerau_levenshtein(&known.to_lowercase(), &name.to_lowercase());
         match self.names.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
             Some(nearest) if !is_known => {
                 Err(format!("there is no {} {name:?}; the nearest is {nearest}", self.kind).into())
@@ -96,6 +97,7 @@ pub(crate) async fn resolve_origin(
     if known.names.is_empty() || candidates.contains(LOCAL_ORIGIN) {
         return Ok(LOCAL_ORIGIN.into());
     }
+    let problem = if candidates.is_empty() { "has no jobs yet" } else { "can be at several origins" };
     if known.names.contains(LOCAL_ORIGIN) {
         candidates.insert(LOCAL_ORIGIN.into());
     } else if candidates.is_empty() {
@@ -107,8 +109,7 @@ pub(crate) async fn resolve_origin(
     }
     let ellipsis = if candidates.len() > MAX_LISTED_NAMES { ", ..." } else { "" };
     candidates.truncate(MAX_LISTED_NAMES);
-    Err(format!("{what} can be at several origins: choose one of {}{ellipsis} with --origin", candidates.join(", "))
-        .into())
+    Err(format!("{what} {problem}, so name its origin: one of {}{ellipsis}", candidates.join(", ")).into())
 }
 
 /// Selects the jobs that are charged to one of these projects or accounting groups.

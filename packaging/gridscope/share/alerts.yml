@@ -1,4 +1,4 @@
-# Prometheus alert rules for gridscope. They expect scrape jobs whose names begin with `gridscope`.
+# Prometheus alert rules for gridscope. They expect the scrape jobs `gridscope` for /metrics and `gridscope-sites` for /metrics/sites.
 # An upgrade replaces this file, so copy it before you change a threshold.
 groups:
   - name: gridscope-gateway
@@ -33,6 +33,13 @@ groups:
           description: "Run gridscope check."
   - name: gridscope-sites
     rules:
+      - alert: GridscopeNoAgent
+        expr: up{job="gridscope-sites"} == 1 unless on (job, instance) gridscope_agents{kind="scheduler"}
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "No scheduler's agent has reported to this gateway"
+          description: "Start the agent, or run gridscope-agent doctor on its host."
       - alert: GridscopeAgentSilent
         expr: gridscope_agents{kind="scheduler", state="silent"} > 0
         for: 5m

@@ -48,6 +48,10 @@ impl<'a> DescribedSubmission<'a> {
             if is_superseded {
                 mark_requeued(last);
             }
+            // A resized job carries on, so the work at its earlier size is not lost.
+            if status.is_some_and(|status| status.keyword.as_deref() == Some("RESIZING")) {
+                last.checkpointed_seconds = last.wall_seconds();
+            }
         } else if is_superseded {
             mark_resubmitted(last, status);
         }

@@ -173,7 +173,7 @@ fn readings_join_another_origins_jobs_only_at_a_granted_site_and_nodes_are_for_t
 
     for (role, nodes, jobs) in [
         ("site-admin --site T2", json!([["n1", [2.0]]]), 1),
-        ("site-admin --site T3", json!([]), 0),
+        ("site-admin --site T3 --allow-unknown", json!([]), 0),
         ("user --user ada", json!([]), 1),
         ("user --user ben", json!([]), 0),
         ("manager", json!([]), 0),

@@ -1,5 +1,6 @@
 //! What the gateway makes of jobs: totals, verdicts, advice, reports and notifications.
 
+mod accounting;
 mod advice;
 pub mod anomalies;
 mod demo;

@@ -11,6 +11,7 @@ use crate::support::ad::history;
 use crate::support::agent::Site;
 use crate::support::gateway::Gateway;
 use crate::support::http::Response;
+use crate::support::prometheus::{self, Alertmanager};
 use crate::support::{http, *};
 
 const QUICK: &str = "[server]\nwatch_seconds = 1\n[notify]\npause_seconds = 1\n";
@@ -390,4 +391,89 @@ fn mail_goes_to_a_confirmed_address_about_its_owners_jobs_only() {
     mail.received("last of carol");
     let all = json!(mail.inbox()).to_string();
     assert!(!all.contains("secret") && !all.contains("late of"), "{all}");
+}
+
+#[test]
+#[ignore = "needs aiosmtpd: run tests/run --all"]
+fn a_hanging_webhook_holds_up_no_mail() {
+    let (bench, (mail, settings)) = (Bench::new(), MailServer::start());
+    let hanging = TcpListener::bind("127.0.0.1:0").unwrap();
+    let webhook =
+        format!("[[notify.webhooks]]\nurl = 'http://{}'\nevents = ['finished']", hanging.local_addr().unwrap());
+    bench.write("data/gridscope.toml", format!("{QUICK}{settings}\n{webhook}"));
+    let mut serve = bench.command(&["serve"]);
+    serve.env("SSL_CERT_FILE", mail.1.path("mail.crt"));
+    let gateway = Gateway::spawn(&bench, serve);
+    let site = follow(&bench, &gateway);
+    site.append("history", &history(&[ended(1, "bob", "skim", 0, -20)]));
+    let (connection, _) = hanging.accept().unwrap();
+
+    bench.run(&["notify", "--mail", "carol@example.org", "--user", "carol", "--origin", "lab", "--on", "finished"]);
+    site.append("history", &history(&[ended(2, "carol", "reco", 0, 0)]));
+    mail.received("reco of carol");
+    connection.set_nonblocking(true).unwrap();
+    let rest = std::io::read_to_string(&connection);
+    assert_eq!(rest.unwrap_err().kind(), std::io::ErrorKind::WouldBlock, "the gateway still waits for the webhook");
+}
+
+#[test]
+#[ignore = "needs Prometheus and Alertmanager: run tests/run --all"]
+fn an_incident_fires_in_alertmanager_until_it_closes() {
+    let (bench, alertmanager, hook) = (Bench::new(), Alertmanager::start(), Hook::start());
+    let webhook = format!("[[notify.webhooks]]\nurl = '{}'\nevents = ['incident']\n", hook.1);
+    let channel = format!("[[notify.alertmanagers]]\nurl = 'http://{}'\nlabels.team = 'hpc'", alertmanager.address);
+    bench.write("data/gridscope.toml", format!("{QUICK}{webhook}{channel}"));
+    let gateway = Gateway::start(&bench, &["serve"]);
+    let site = follow(&bench, &gateway);
+    let jobs = |clusters: std::ops::Range<u32>, code| {
+        let job = |cluster: u32| {
+            let user = ["alice", "bob", "carol", "dave"][cluster as usize % 4];
+            let ad = ended(cluster, user, user, code, 0).text("LastRemoteHost", &format!("wn{}", cluster % 7));
+            ad.text("MATCH_GLIDEIN_CMSSite", "T2 \\\"A")
+        };
+        site.append("history", &history(&Vec::from_iter(clusters.map(job))));
+    };
+    jobs(1..61, 8021);
+    let keys = "labels/alertname labels/place labels/team annotations/summary";
+    eventually_equal(
+        || alertmanager.firing(keys),
+        json!([["GridscopeIncident", "T2 \"A", "hpc", "Jobs fail at T2 \"A"]]),
+    );
+
+    let metrics = gateway.http("GET /metrics/sites", Some(&bench.token("support --read-only")), "").1;
+    assert_mentions(
+        &metrics,
+        &[
+            r#"gridscope_last_hour_attempts{site="T2 \"A",outcome="failed"} 60"#,
+            r#"gridscope_incident_open{kind="site",place="T2 \"A",part="",silenced="false"} 1"#,
+            r#"gridscope_agents{origin="lab",kind="scheduler",state="ok"} 1"#,
+        ],
+    );
+    let file = std::fs::File::open(bench.write("metrics", &metrics)).unwrap();
+    stdout(command(prometheus::program("promtool")).args(["check", "metrics"]).stdin(file).output().unwrap());
+    let public = gateway.http("GET /metrics", None, "").1;
+    assert!(
+        public.contains("gridscope_disk_free_bytes{") && !public.contains("T2") && !public.contains("lab"),
+        "{public}"
+    );
+
+    jobs(100..900, 0);
+    eventually_equal(|| alertmanager.firing(keys), json!([]));
+    hook.told("Closed: Jobs fail at T2");
+}
+
+#[test]
+fn a_budget_is_reported_when_most_and_when_all_of_it_is_used() {
+    let (bench, hook) = (Bench::new(), Hook::start());
+    bench.write("data/gridscope.toml", format!("{QUICK}[[notify.webhooks]]\nurl = '{}'\nevents = ['budget']", hook.1));
+    let gateway = Gateway::start(&bench, &["serve"]);
+    let site = follow(&bench, &gateway);
+    bench.run(&["budgets", "--set", "bio", "--core-hours", "1", "--since", "1d", "--origin", "lab"]);
+    let job =
+        |cluster, cpus: u32| ended(cluster, "alice", "fit", 0, 5).text("ProjectName", "bio").set("RequestCpus", cpus);
+    site.append("history", &history(&[job(1, 51)]));
+    hook.told("The project bio has used 85 % of its budget");
+    site.append("history", &history(&[job(2, 10)]));
+    hook.told("The project bio has used all of its budget");
+    assert_eq!(hook.posts().concat().matches("of its budget").count(), 2);
 }

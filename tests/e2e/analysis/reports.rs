@@ -185,9 +185,15 @@ fn a_periods_report_splits_a_job_between_its_months_and_keeps_to_its_readers_sco
                 .unwrap(),
         )
     };
-    let heading = "Month,Site,VO,Core-hours,GPU-hours,Wasted core-hours,\"Wasted, %\",\"CPU efficiency, %\"\n";
-    assert_eq!(monthly("UTC"), format!("{heading}2026-06,local,,40,0,20,50,\n2026-07,local,,40,0,20,50,\n"));
-    assert_eq!(monthly("Europe/Zurich"), format!("{heading}2026-07,local,,80,0,40,50,\n"));
+    assert!(
+        monthly("UTC")
+            .starts_with("Month,Site,VO,Core-hours,GPU-hours,Wasted core-hours,\"Wasted, %\",\"CPU efficiency, %\",")
+    );
+    let rows = |zone| {
+        Vec::from_iter(monthly(zone).lines().skip(1).map(|line| Vec::from_iter(line.split(',').take(8)).join(",")))
+    };
+    assert_eq!(rows("UTC"), ["2026-06,local,,40,0,20,50,", "2026-07,local,,40,0,20,50,"]);
+    assert_eq!(rows("Europe/Zurich"), ["2026-07,local,,80,0,40,50,"]);
 
     let gateway = Gateway::start(&bench, &["serve"]);
     for (role, filter, users, codes, is_partial) in [

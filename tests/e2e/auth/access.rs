@@ -34,6 +34,7 @@ const FOR_READERS: &str = "- - - - - - !";
 const FOR_ADMINS: &str = "! ! ! ! ! - !";
 
 const DAY: &str = "since: 1779990000, until: 1780070000";
+const BUDGET: &str = "unit: coreHours, amount: 1, since: 1779990000";
 const ATTEMPT: &str = "task host name jobHolds { reason }";
 
 /// A field, a selection of it, and for each role the marks in the answer: `-` for none, `!` for a refusal.
@@ -101,6 +102,11 @@ fn fields() -> Vec<(&'static str, String, &'static str)> {
             FOR_READERS,
         ),
         ("address", String::new(), FOR_READERS),
+        ("time", String::new(), NO_ONE),
+        ("budgets", "{ project }".into(), "O O O OLSF OLSF OLSF !"),
+        ("setBudget", format!("(budget: {{origin: \"Home\", project: \"p\", {BUDGET}}}) {{ used }}"), "! ! - ! ! - !"),
+        ("setBudget", format!("(budget: {{origin: \"local\", project: \"p\", {BUDGET}}}) {{ used }}"), FOR_ADMINS),
+        ("removeBudgets", "(origin: \"Away\", project: \"p\")".into(), FOR_ADMINS),
         ("notices", "{ text }".into(), FOR_READERS),
         ("capacityOverTime", format!("({DAY}, interval: hour) {{ cpus }}"), FOR_READERS),
         ("deliveries", format!("({DAY}, interval: month) {{ site }}"), FOR_READERS),
@@ -125,7 +131,7 @@ fn fields() -> Vec<(&'static str, String, &'static str)> {
 }
 
 /// A route, a request for it, and the status for each role, then for no credential, then for a wrong one.
-const ROUTES: [(&str, &str, &str); 24] = [
+const ROUTES: [(&str, &str, &str); 25] = [
     ("/graphql", "POST /graphql", "200 200 200 200 200 200 200 401 401"),
     ("/graphql", "GET /graphql", "307"),
     ("/ingest", "POST /ingest", "403 403 403 403 403 403 200 401 401"),
@@ -137,6 +143,7 @@ const ROUTES: [(&str, &str, &str); 24] = [
     ("/es/{*path}", "GET /es/gridscope-jobs/_mapping", "200 200 200 200 200 200 403 401 401"),
     ("/healthz", "GET /healthz", "200"),
     ("/metrics", "GET /metrics", "200"),
+    ("/metrics/sites", "GET /metrics/sites", "200 200 200 200 200 200 403 401 401"),
     ("/session", "GET /session", "200"),
     ("/session", "POST /session", "200 200 200 200 200 200 403 401 401"),
     ("/session", "DELETE /session", "401"),
@@ -195,8 +202,21 @@ fn start() -> (Bench, Gateway, Vec<String>) {
         );
         Site::new(&site.url, &site.token).send_lines(&format!("load,hostname={folder} value=1"), "");
     }
+    for mark in MARKS {
+        gateway.ask(&format!("mutation {{ setBudget(budget: {{project: \"group-x{mark}x\", {BUDGET}}}) {{ used }} }}"));
+    }
     let tokens = ROLES.map(|(role, options)| bench.token(&format!("{role} {options}"))).into();
     (bench, gateway, tokens)
+}
+
+/// Returns the token of an agent that may sign the accounts of the origin `local` in.
+fn vouching_token(gateway: &Gateway) -> String {
+    let invitation = gateway.ask("mutation { inviteAgent(origin: \"local\", signsInUsers: true) { token } }");
+    invitation["inviteAgent"]["token"].as_str().unwrap().into()
+}
+
+fn for_account(line: &str, token: Option<&str>, body: impl Into<Vec<u8>>) -> Request {
+    Request::new(line, token, body).with("gridscope-account", "own")
 }
 
 #[test]
@@ -223,6 +243,7 @@ fn every_root_field_shows_each_role_just_what_it_may_see() {
     let ids =
         (1..=4).map(|number| gateway.ask(&format!("{{ job(id: \"{number}.0\") {{ id }} }}"))["job"]["id"].to_string());
     let ids = Vec::from_iter(MARKS.into_iter().zip(ids));
+    let voucher = vouching_token(&gateway);
     for (field, selection, expected) in fields() {
         let operation = if mutations.contains(field) { "mutation" } else { "query" };
         let seen = |token: &String| {
@@ -234,7 +255,13 @@ fn every_root_field_shows_each_role_just_what_it_may_see() {
                     .replace("$token", &renewed)
                     .replace("$notice", &notice);
                 let selection = ids.iter().fold(selection, |text, (mark, id)| text.replace(&format!("$job{mark}"), id));
-                gateway.ask_as(token, &format!("{operation} {{ {field} {selection} }}"))
+                let query = format!("{operation} {{ {field} {selection} }}");
+                if *token != voucher {
+                    return gateway.ask_as(token, &query);
+                }
+                for_account("POST /graphql", Some(token), json!({ "query": query }).to_string())
+                    .send(&gateway.url)
+                    .json()
             };
             let answers: Vec<Value> =
                 (1..).zip(MARKS).take(if selection.contains('#') { 4 } else { 1 }).map(ask).collect();
@@ -247,6 +274,7 @@ fn every_root_field_shows_each_role_just_what_it_may_see() {
                 marks => marks,
             }
         };
+        assert_eq!(Some(&*seen(&voucher)), expected.split(' ').next(), "a host's account: {field} {selection}");
         assert_eq!(tokens.iter().map(seen).collect::<Vec<String>>().join(" "), expected, "{field} {selection}");
     }
     assert_mentions(
@@ -288,6 +316,14 @@ fn every_route_answers_each_role_as_it_should() {
         }
         assert_eq!(statuses.join(" "), expected, "{line}");
     }
+    // Only an agent that was invited to may speak for an account, and only in GraphQL.
+    let (voucher, query) = (vouching_token(&gateway), r#"{"query": "{ me { subject } }"}"#);
+    let status = |line, token| for_account(line, token, query).send(&gateway.url).status;
+    let statuses = Vec::from_iter(credentials.iter().map(|token| status("POST /graphql", *token)));
+    assert_eq!(statuses, [403, 403, 403, 403, 403, 403, 403, 401, 401]);
+    let routes = ["POST /graphql", "GET /es", "POST /session", "GET /metrics/sites", "POST /diagnose"];
+    assert_eq!(routes.map(|line| status(line, Some(&voucher))), [200, 403, 403, 403, 403]);
+
     let as_other = Request::new("POST /ingest", Some(&tokens[6]), wire::pack([&report.encode()]))
         .with(wire::ORIGIN_HEADER, "Home");
     assert_eq!(as_other.send(&gateway.url).verdict(), "403 origin");

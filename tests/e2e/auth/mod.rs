@@ -2,7 +2,9 @@
 
 mod access;
 mod grid;
+mod ldap;
 mod people;
+mod real_accounts;
 mod sessions;
 mod sharing;
 mod tokens;

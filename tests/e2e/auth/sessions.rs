@@ -18,7 +18,7 @@ use crate::support::issuer::{Issuer, Key, with_changes};
 use crate::support::*;
 
 /// A browser that has signed in, with the two halves of its session's secret.
-struct Browser {
+pub struct Browser {
     /// The cookie, as `NAME=VALUE`.
     cookie: String,
     header: String,
@@ -26,7 +26,7 @@ struct Browser {
 
 impl Browser {
     /// Posts `body` to `/session`. The error is the status and the error code of a refusal.
-    fn sign_in(gateway: &Gateway, body: Value) -> Result<Browser, String> {
+    pub fn sign_in(gateway: &Gateway, body: Value) -> Result<Browser, String> {
         let response = Request::new("POST /session", None, body.to_string()).send(&gateway.url);
         let Some(set_cookie) = header_values(&response, "set-cookie").next() else { return Err(response.verdict()) };
         assert_mentions(set_cookie, &["HttpOnly", "SameSite=Strict"]);
@@ -36,7 +36,7 @@ impl Browser {
         })
     }
 
-    fn follow_link(gateway: &Gateway, link: &str) -> Result<Browser, String> {
+    pub fn follow_link(gateway: &Gateway, link: &str) -> Result<Browser, String> {
         let code = link.trim().split(['=', '&']).nth(1).unwrap();
         Browser::sign_in(gateway, json!({ "code": code }))
     }
@@ -46,7 +46,7 @@ impl Browser {
         request.with("cookie", &self.cookie).with("gridscope-session", &self.header).send(&gateway.url)
     }
 
-    fn query(&self, gateway: &Gateway, query: &str) -> Response {
+    pub fn query(&self, gateway: &Gateway, query: &str) -> Response {
         self.send(gateway, "POST /graphql", query)
     }
 
@@ -176,7 +176,7 @@ impl MockProvider {
             "[auth]
             issuers = [{{ url = '{url}', vo = 'cms' }}]
             roles = [{{ group = '/cms/ops', role = 'support' }}]
-            login = {{ issuer = '{url}', client_id = 'monitor', client_secret_file = '{secret}', name = 'Example IAM' }}"
+            login = {{ issuer = '{url}', client_id = 'monitor', client_secret_file = '{secret}', name = 'Example IAM', accounts = {{ local = 'preferred_username', far = 'far_accounts' }} }}"
         );
         bench.write("data/gridscope.toml", settings);
         Gateway::start(bench, &["serve"])
@@ -256,6 +256,26 @@ fn only_an_id_token_for_this_very_login_is_accepted() {
     ] {
         assert_eq!(provider.sign_in(&gateway, changes.clone()).err().unwrap(), expected, "{changes}");
     }
+}
+
+#[test]
+fn claims_name_a_persons_accounts_at_several_origins() {
+    let owned = |cluster, owner: &str| Ad::completed(cluster, 60, 0).text("Owner", owner);
+    let bench = Bench::with(&[owned(1, "alice"), owned(2, "bob"), owned(3, "al")]);
+    let far = bench.write("far", ad::history(&[owned(4, "alice"), owned(5, "al"), owned(6, "al2")]));
+    bench.run(&["import", &far, "--origin", "far"]);
+    let provider = MockProvider::start();
+    let gateway = provider.start_gateway(&bench);
+    let jobs = |claims: Value| {
+        let browser = provider.sign_in(&gateway, with_changes(json!({ "groups": [] }), &claims)).unwrap();
+        let response = browser.query(&gateway, "{ jobs(sort: {by: job}) { nodes { schedulerId } } }").json();
+        pick(&response["data"]["jobs"]["nodes"], "schedulerId")
+    };
+    assert_eq!(
+        jobs(json!({ "preferred_username": "alice", "far_accounts": ["al", "al2"] })),
+        json!([["1.0"], ["5.0"], ["6.0"]])
+    );
+    assert_eq!(jobs(json!({ "preferred_username": "", "far_accounts": 7 })), json!([]));
 }
 
 #[test]

@@ -157,7 +157,7 @@ fn others_jobs_show_on_a_node_only_as_in_use() {
     let eve = seen("user --user eve --origin elsewhere");
     assert_eq!(pick(&eve["cluster"]["nodes"], "name hasOthers"), json!([["g1", false]]));
     assert_eq!(part(&eve["nodeReport"], "tables", "Jobs"), Value::Null);
-    for stranger in ["user --user eve", "site-admin --site other", "manager"] {
+    for stranger in ["user --user eve --origin local", "site-admin --site other --allow-unknown", "manager"] {
         assert_eq!(seen(stranger), json!({ "cluster": null, "nodeReport": null }), "{stranger}");
     }
 }

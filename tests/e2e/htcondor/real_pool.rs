@@ -103,6 +103,19 @@ fn a_live_pool_is_followed_through_a_kill() {
     let cause = |job| pick(&bench.json(&["why", job])["causes"][0], "blame matching/shortfalls/0/largest");
     eventually_equal(|| cause("25.0"), json!(["request", 2f64.powi(34)]));
     assert_eq!(bench.json(&["sites"])[0]["capacity"]["total"]["cpus"], 16);
+    eventually(|| {
+        let mut job =
+            gateway.ask("{ job(id: \"25.0\") { attempts { user queue { priority places { waitingJobs } } } } }");
+        let attempt = job["job"]["attempts"][0].take();
+        let priorities = stdout(
+            pool.inside(command("condor_userprio")).args(["-allusers", "-af", "Name", "Priority"]).output().unwrap(),
+        );
+        let own = priorities.lines().find(|line| line.starts_with(&format!("{}@", attempt["user"].as_str().unwrap())));
+        let expected = own.and_then(|line| line.split(' ').nth(1)?.parse::<f64>().ok());
+        let agrees =
+            attempt["queue"]["priority"].as_f64().zip(expected).is_some_and(|(a, b)| (a / b - 1.0).abs() < 0.05);
+        agrees.then_some(()).ok_or_else(|| format!("{attempt} against {priorities}"))
+    });
     let measured = gateway.ask("{ attempts(filter: {wallSeconds: {min: 3}}) { nodes { series(choice: {metrics: \"cpu_used\"}) { host shared } } } }");
     assert!(
         pick(&measured["attempts"]["nodes"], "series/0/host").as_array().unwrap().contains(&json!(["pool"])),

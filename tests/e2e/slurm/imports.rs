@@ -120,24 +120,31 @@ fn json_and_the_controllers_listings_tell_the_same_story() {
 
 #[test]
 fn the_newer_releases_recordings_agree_with_their_truth() {
-    let listings =
-        ["squeue-recommended.txt", "squeue.json.gz", "scontrol-job.txt", "sacct-duplicates.json.gz", "sacct-recommended.txt"];
+    let listings = [
+        "squeue-recommended.txt",
+        "squeue.json.gz",
+        "scontrol-job.txt",
+        "sacct-duplicates.json.gz",
+        "sacct-recommended.txt",
+    ];
     for release in ["24.11", "26.05"] {
         let file = |name: &str| format!("../releases/{release}/{name}");
-        let names = Vec::from_iter(["final", "busy"].iter().flat_map(|when| listings.map(|name| file(&format!("{when}/{name}")))));
-        let everything = imported(&Vec::from_iter(names.iter().map(String::as_str)));
+        let names = Vec::from_iter(
+            ["final", "busy"].iter().flat_map(|when| listings.map(|name| file(&format!("{when}/{name}")))),
+        );
+        let ended = file("final/sacct-ended.txt");
+        let everything = imported(&Vec::from_iter(names.iter().chain([&ended]).map(String::as_str)));
         assert_agrees_with_truth(&everything, &file("truth.json"), 137);
         assert!(!everything.run(&["why", "1011"]).contains("that succeeded took"), "its step was killed");
-        let components = everything.json(&["jobs", "--name", "het*"]);
-        let logs = |component: &Value| everything.json(&["job", component["schedulerId"].as_str().unwrap()])["logs"].take();
-        let has_logs = components.as_array().unwrap().iter().filter(|component| logs(component) != json!([]));
-        assert_eq!((components.as_array().unwrap().len(), has_logs.count()), (2, 1), "{release}");
 
         let keys = "schedulerId retry state user signal cpus gpus wallSeconds host started submitted memoryBytes";
         let [as_json, as_text] =
             ["final/sacct-duplicates.json.gz", "final/sacct-recommended.txt"].map(|name| imported(&[&file(name)]));
         assert_eq!(pick(&as_json.attempts(), keys), pick(&as_text.attempts(), keys), "{release}");
-        assert_eq!(pick(&as_json.json(&["job", "1006"]), "state exitCode qos billing"), json!(["failed", 3, "normal", 1]));
+        assert_eq!(
+            pick(&as_json.json(&["job", "1006"]), "state exitCode qos billing"),
+            json!(["failed", 3, "normal", 1])
+        );
     }
 }
 
@@ -146,6 +153,14 @@ fn a_running_jobs_expected_end_gives_no_wall_time() {
     let job = imported(&["busy/squeue.json.gz"]).json(&["job", "1029"]);
     assert_eq!(job["state"], "running");
     assert_ne!(job["wallSeconds"], job["requestedWallSeconds"]);
+}
+
+#[test]
+fn only_the_first_component_of_a_heterogeneous_job_has_output_files() {
+    let listing = std::fs::read_to_string(recorded("../releases/26.05/final/scontrol-job.txt")).unwrap();
+    let bench = of_table(&listing.replace("StdOut=/dev/null", "StdOut=/out"));
+    let logs = ["1013+0", "1013+1"].map(|id| pick(&bench.json(&["job", id])["logs"], "location"));
+    assert_eq!(logs, [json!([["/out"]]), json!([])]);
 }
 
 #[test]

@@ -3,4 +3,5 @@
 pub mod imports;
 mod polling;
 mod real_slurm;
+mod real_slurm_tutorial;
 mod records;

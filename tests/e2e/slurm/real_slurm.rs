@@ -31,7 +31,7 @@ fn a_live_clusters_jobs_are_measured() {
         while not os.path.exists('go'): time.sleep(0.5)";
     cluster.0.write("bed/burn.py", burn);
     std::fs::set_permissions(cluster.0.path("bed/burn.py"), std::fs::Permissions::from_mode(0o644)).unwrap();
-    let burner = cluster.submit("-w n01 --mem=800M", "/usr/bin/python3 ../../burn.py");
+    let burner = cluster.submit("-w n01 --mem=800M", "ln -s /usr/bin/python3 gmx_mpi; ./gmx_mpi ../../burn.py");
     let glutton =
         cluster.submit("-w n01 --mem=50M", "sleep 3; /usr/bin/python3 -c 'bytes([1]) * (300 << 20)'; sleep 3");
     let python = |code: &str| {
@@ -117,11 +117,16 @@ fn a_live_clusters_jobs_are_measured() {
         eventually_equal(|| judged(&idler), json!(["succeeded", "passed", "flagged"]));
         eventually_equal(|| judged(&worker), json!(["succeeded", "passed", "passed"]));
         assert!(!job(&worker)["findings"].to_string().contains("flagged"), "{}", job(&worker)["findings"]);
-        assert_mentions(&bench.run(&["job", &burner]), &["job_cpus", "job_memory", "█"]);
+        assert_mentions(
+            &bench.run(&["job", &burner]),
+            &["job_cpus", "job_memory", "█", "BUSIEST PROCESSES CPU gmx_mpi"],
+        );
+        assert_eq!(pick(&bench.json(&["jobs", "--application", "GROMACS"]), "schedulerId"), json!([[&burner]]));
+        assert!(!job(&burner)["footprint"].to_string().contains("burn.py"));
     }
 
     let listings = gateway.ask(&format!("{{ jobReport(id: \"{burner}\") {{ sections {{ listing }} }} }}"));
-    assert_mentions(&listings.to_string(), &["/usr/bin/python3 ../../burn.py"]);
+    assert_mentions(&listings.to_string(), &["./gmx_mpi ../../burn.py"]);
 
     let attempts = |task: &str| pick(&bench.json(&["jobs", "--all-retries", "--task", task]), "retry exitCode");
     eventually_equal(|| attempts(&with_gpu), json!([[0, null], [1, null]]));
@@ -167,8 +172,15 @@ fn the_queue_equals_sprio_and_the_accounting_equals_sreport() {
     bench.write("data/gridscope.toml", "[slurm]\npoll_seconds = 1\nhistory_days = 1");
     let gateway = Gateway::spawn(&bench, cluster.inside(bench.command(&["up"])));
     let resized = cluster.submit("-N2", "sleep 2; scontrol update jobid=$SLURM_JOB_ID numnodes=1; sleep 2; exit 3");
-    let attempts = || pick(&bench.json(&["jobs", "--all-retries", "--task", &resized, "--sort", "retry"]), "state cpus");
+    let attempts =
+        || pick(&bench.json(&["jobs", "--all-retries", "--task", &resized, "--sort", "started"]), "state cpus");
     eventually_equal(attempts, json!([["evicted", 2], ["failed", 1]]));
+    let usage = bench.json(&["usage", "--task", &resized])[0].take();
+    assert!(
+        usage["checkpointedCoreSeconds"].as_f64() > Some(0.0)
+            && usage["wastedCoreSeconds"] == usage["failedCoreSeconds"],
+        "{usage}"
+    );
     let truth: Value = serde_json::from_str(&cluster.run_script("record-queue")).unwrap();
     let id = |name: &str| truth["jobs"][name]["job_id"].to_string();
     let table = |arguments: &[&str]| {
@@ -193,7 +205,11 @@ fn the_queue_equals_sprio_and_the_accounting_equals_sreport() {
             let (queue, number) = (&standing(&row[0])["queue"], |text: &str| json!(text.parse::<f64>().unwrap()));
             differs(&row[0], &queue["places"][0], json!({ "partition": "cpu", "jobsAhead": jobs_ahead }))?;
             jobs_ahead += if row[0] == id("behind-array") { 5 } else { 1 };
-            differs("fair share", &queue["fairShare"], number(&shares.iter().find(|share| share[0] == row[3]).unwrap()[1]))?;
+            differs(
+                "fair share",
+                &queue["fairShare"],
+                number(&shares.iter().find(|share| share[0] == row[3]).unwrap()[1]),
+            )?;
             let qos = queue["factors"].as_array().unwrap().iter().find(|factor| factor["name"] == "QOS");
             differs("QOS", &qos.unwrap_or(&Value::Null)["value"], number(&row[2]))?;
             if row[0] != id("behind-two-partitions") {
@@ -217,15 +233,18 @@ fn the_queue_equals_sprio_and_the_accounting_equals_sreport() {
     stdout(cluster.inside(command("scancel")).arg("--state=RUNNING").output().unwrap());
     eventually_equal(|| json!(cluster.as_user(&["squeue", "-h"])), json!(""));
     cluster.run_script("roll-up");
-    let report = "sreport -nP cluster AccountUtilizationByUser -t seconds -T cpu,billing,gres/gpu start=now-1day end=now+1hour";
+    let report =
+        "sreport -nP cluster AccountUtilizationByUser -t seconds -T cpu,billing,gres/gpu start=now-1day end=now+1hour";
     let rows = table(&Vec::from_iter(report.split(' ')));
     let expected = [("bio", "hpcben"), ("physics", "hpcada")].map(|(account, user)| {
-        let used = |tres: &str| rows.iter().find(|row| row[2] == user && row[4] == tres).unwrap()[5].parse::<f64>().unwrap();
+        let used =
+            |tres: &str| rows.iter().find(|row| row[2] == user && row[4] == tres).unwrap()[5].parse::<f64>().unwrap();
         assert!(used("billing") > used("cpu"));
         json!([account, user, used("cpu"), used("billing"), used("gres/gpu")])
     });
     let usage = || {
-        let rows = pick(&bench.json(&["usage", "--by", "account,user"]), "project user coreSeconds billingSeconds gpuSeconds");
+        let rows =
+            pick(&bench.json(&["usage", "--by", "account,user"]), "project user coreSeconds billingSeconds gpuSeconds");
         let mut rows = rows.as_array().unwrap().clone();
         rows.sort_by_key(Value::to_string);
         json!(rows)

@@ -24,6 +24,8 @@ pub struct Reader {
     waiting: Vec<Example>,
     replacements: BTreeMap<String, String>,
     environment: BTreeMap<String, String>,
+    /// The command that enters a throw-away host, on which examples may use any path.
+    host: Vec<String>,
 }
 
 impl Reader {
@@ -36,10 +38,21 @@ impl Reader {
         let folders = [("PATH", "bin"), ("HOME", ""), ("XDG_STATE_HOME", "var/lib")];
         let environment = folders.iter().map(|(name, folder)| (name.to_string(), files.path(folder))).collect();
         let waiting = examples(&std::fs::read_to_string(repository().join(page)).unwrap());
-        let mut reader = Reader { files, page, waiting, replacements: BTreeMap::new(), environment };
+        let mut reader = Reader { files, page, waiting, replacements: BTreeMap::new(), environment, host: Vec::new() };
         reader.replace("/var/lib/gridscope", "var/lib/gridscope");
         reader.install("env");
         reader
+    }
+
+    /// From now on, examples run as `account` on the host of `tests/centre/new-host` that has this process id.
+    pub fn log_in(&mut self, pid: &str, account: &str) {
+        let enter = format!(
+            "nsenter -m -p -t {pid} --wdns={} setpriv --reuid {account} --regid {account} --init-groups",
+            self.files.path("")
+        );
+        self.host = enter.split(' ').map(String::from).collect();
+        self.replacements.remove("/var/lib/gridscope");
+        self.environment = [("PATH".into(), "/usr/local/bin:/usr/sbin:/usr/bin".into())].into();
     }
 
     /// Puts one of this host's programs on PATH. No others are on it, so that none of its schedulers is found.
@@ -99,8 +112,12 @@ impl Reader {
             ["/etc/", "/usr/", "/var/"].iter().any(|folder| word.starts_with(folder))
                 || word.split_once("://").is_some_and(|(_, host)| !host.starts_with("127.0.0.1:"))
         };
-        assert!(!line.split_whitespace().any(is_outside), "`{line}` needs a replacement for its path or address");
-        let mut shell = command("/bin/bash");
+        let is_contained = !self.host.is_empty() || !line.split_whitespace().any(is_outside);
+        assert!(is_contained, "`{line}` needs a replacement for its path or address");
+        let mut shell = command(self.host.first().map_or("/bin/bash", String::as_str));
+        if let Some((_, arguments)) = self.host.split_first() {
+            shell.args(arguments).arg("/bin/bash").env_clear();
+        }
         shell.args(["-e", "-o", "pipefail", "-c", line, "bash"]).current_dir(self.files.path(""));
         shell.envs(&self.environment).env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
         shell
@@ -166,6 +183,12 @@ impl Reader {
         Gateway::spawn(&self.files, gateway)
     }
 
+    /// The one block in this language.
+    #[track_caller]
+    pub fn block(&mut self, language: &str) -> String {
+        self.take_one(&format!("{language}\n*")).split_once('\n').unwrap().1.into()
+    }
+
     /// The block that begins with this table.
     #[track_caller]
     pub fn toml(&mut self, table: &str) -> String {
@@ -216,7 +239,7 @@ fn examples(page: &str) -> Vec<Example> {
 
 fn subcommands(program: &str) -> Vec<String> {
     let help = stdout(command(binary(program)).arg("--help").output().unwrap());
-    let list = help.split_once("Commands:\n").unwrap().1.lines().take_while(|line| !line.is_empty());
+    let list = help.split_once("Options:\n").unwrap().0.lines();
     list.filter_map(|line| Some(line.strip_prefix("  ")?.split_once(' ')?.0.to_owned()))
         .filter(|name| !name.is_empty())
         .collect()

@@ -11,6 +11,7 @@ pub mod http;
 pub mod issuer;
 pub mod manual;
 pub mod node;
+pub mod prometheus;
 pub mod remedies;
 pub mod report;
 pub mod schedd;
@@ -128,6 +129,21 @@ pub fn eventually_equal(found: impl Fn() -> Value, expected: Value) {
             .filter(|found| *found != expected)
             .map_or(Ok(()), |found| Err(format!("{found} is not {expected}")))
     });
+}
+
+/// A process that is killed when it is dropped.
+pub struct Daemon(pub Child);
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+/// A port on loopback that was free a moment ago.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// No file can grow, as on a full disk.

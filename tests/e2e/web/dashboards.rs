@@ -71,9 +71,12 @@ fn delivered_work_follows_the_score_of_its_time_and_says_how_much_has_data() {
         json!([0.5, ["local"], 108_000.0])
     );
     let query = format!("{{ deliveries(since: {start}, until: {}, interval: quarter) {{ site }} }}", start + hour);
-    for (role, sites) in
-        [("manager", 1), ("site-admin --site local", 1), ("site-admin --site other", 0), ("user --user bob", 0)]
-    {
+    for (role, sites) in [
+        ("manager", 1),
+        ("site-admin --site local", 1),
+        ("site-admin --site other --allow-unknown", 0),
+        ("user --user bob", 0),
+    ] {
         let command = format!("token --role {role}");
         let token = bench.run(&command.split(' ').collect::<Vec<_>>());
         assert_eq!(

@@ -92,7 +92,11 @@ fn each_role_sees_its_own_scope_even_from_the_cache() {
     assert_eq!(seen("--role lead --project analysis"), json!([[6, 0, 1, 6, null], 1, 1]));
     assert_eq!(seen("--role site-admin --site T2_XX_Example"), json!([[33, 9, 24, 6, "bob"], 2, 2]));
     assert_eq!(seen("--role manager"), json!([[0, 0, 0, null, null], 0, 2]));
-    for blind in ["--role user --user alice --origin elsewhere", "--role site-admin --site T1_Other", "--role agent"] {
+    for blind in [
+        "--role user --user alice --origin elsewhere --allow-unknown",
+        "--role site-admin --site T1_Other --allow-unknown",
+        "--role agent",
+    ] {
         assert_eq!(seen(blind), json!([[0, 0, 0, null, null], 0, 0]), "{blind}");
     }
     for (role, query) in [

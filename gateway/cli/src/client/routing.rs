@@ -86,10 +86,16 @@ impl Client {
         if let Some(folder) = DataFolder::default_if_running() {
             return Ok(Client::for_folder(folder));
         }
-        match target.trust.endpoint(None)? {
-            Some(endpoint) => Ok(Client::new(to_url(endpoint)?)),
-            None => Client::for_new_folder(target),
+        if let Some(endpoint) = target.trust.endpoint(None)? {
+            return Ok(Client::new(to_url(endpoint)?));
         }
+        // Someone without a store of their own means this host's gateway, which says that they are no admin.
+        if !DataFolder::given_or_default(None, DEFAULT_NAME)?.has_store().unwrap_or(false)
+            && let Some(socket) = Handle::current().block_on(local_account::find_socket())
+        {
+            return Ok(Client::new(Route::SignIn(socket)));
+        }
+        Client::for_new_folder(target)
     }
 
     fn for_new_folder(target: &Target) -> anyhow::Result<Client> {

@@ -37,7 +37,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         jobs.extend(page.data.iter().cloned().zip(page.json_items().iter().cloned()));
         Ok(())
     })?;
-    jobs.sort_by_key(|(job, _)| places(job).map(|place| place.jobs_ahead).min().unwrap_or(i64::MAX));
+    jobs.sort_by_cached_key(|(job, _)| {
+        let first_place = places(job).next();
+        (first_place.is_none(), first_place.map(|place| (place.partition.clone(), place.jobs_ahead)))
+    });
     let limit = arguments.limit.or(arguments.output.format.default_row_limit());
     jobs.truncate(limit.unwrap_or(MAX_JOBS).min(MAX_JOBS) as usize);
     let (jobs, json_rows): (Vec<_>, Vec<_>) = jobs.into_iter().unzip();

@@ -38,6 +38,7 @@ pub(super) fn select<'a, T>(
     let find_key = |name: &str| keys.iter().copied().find(|key| is_same_name(key, name));
     let mut selected = Vec::new();
     for name in names {
+        let name = if is_same_name(name, "account") { "project" } else { name };
         let by_header = columns.iter().find(|column| is_same_name(column.header(), name));
         let Some(key) = find_key(name).or_else(|| find_key(by_header?.json_key())) else {
             anyhow::bail!("--columns: there is no column {name:?}; there are {}", keys.join(", "));

@@ -5,8 +5,10 @@ mod plan;
 mod samples;
 
 use gridscope_schema::UnixSeconds;
+use gridscope_schema::batch::IdRange;
 use gridscope_schema::batch::{Batch, Capacity, ResourceAmounts};
 use gridscope_schema::facts::Site;
+use gridscope_schema::queue::{QueueEntry, QueuePlace};
 use gridscope_schema::series::{NodeList, NodeState};
 
 use self::facts::SCHEDULER_NAME;
@@ -97,7 +99,7 @@ impl GpuCluster {
             at,
             nodes: (0..NODE_COUNT).map(|node| self.node_state(node, &running_jobs, at)).collect(),
             expected_starts: pending_jobs.iter().map(|job| (job.id.to_string(), job.start)).collect(),
-            queue: Vec::new(),
+            queue: queue_entries(&pending_jobs),
         }
     }
 
@@ -157,4 +159,24 @@ fn capacity_times(since: UnixSeconds, now: UnixSeconds) -> impl Iterator<Item = 
     let intervals = since / CAPACITY_INTERVAL_SECONDS + 1..=now / CAPACITY_INTERVAL_SECONDS;
     let times = intervals.map(|interval| interval * CAPACITY_INTERVAL_SECONDS);
     times.filter(move |at| now - at < HOUR || at % (HOUR / 2) == 0)
+}
+
+/// Gives the pending jobs places and priorities, in the order in which they will start.
+fn queue_entries(pending_jobs: &[&GpuJob]) -> Vec<QueueEntry> {
+    let mut jobs = pending_jobs.to_vec();
+    jobs.sort_by_key(|job| job.start);
+    let waiting_jobs = jobs.len() as u64;
+    let entry = |(jobs_ahead, job): (u64, &GpuJob)| {
+        let fair_share = (waiting_jobs - jobs_ahead) as f64 / waiting_jobs as f64;
+        let factors = [("fair share", (10_000.0 * fair_share).round()), ("partition", 1000.0)];
+        QueueEntry {
+            jobs: IdRange::from_id(&job.id.to_string()).into_iter().collect(),
+            places: vec![QueuePlace { partition: Some("gpu".into()), jobs_ahead, waiting_jobs }],
+            priority: Some(factors.iter().map(|(_, value)| value).sum::<f64>().into()),
+            factors: factors.map(|(name, value)| (name.into(), value.into())).into(),
+            fair_share: Some(fair_share.into()),
+            ..QueueEntry::default()
+        }
+    };
+    (0..).zip(jobs).map(entry).collect()
 }

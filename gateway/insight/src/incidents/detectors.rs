@@ -173,9 +173,9 @@ pub fn detect_hold_storm(holds: HoldCounts) -> Option<Detection> {
 pub fn silent_scheduler(origin: &str, scheduler: &str, since: UnixSeconds) -> Detection {
     Detection {
         subject: Subject { kind: IncidentType::Silence, place: origin.into(), part: Some(scheduler.into()) },
-        title: format!("{origin} is not being heard from"),
+        title: format!("{origin} has stopped reporting"),
         evidence: format!(
-            "Its scheduler {scheduler} is known only up to {}. Its jobs may have moved on.",
+            "The last report of its scheduler {scheduler} is from {}. Its jobs' states may be out of date.",
             format_utc(since)
         ),
         since,

@@ -200,7 +200,10 @@ impl JobFilter {
 
     /// Whether the filter singles out no task, job or machine.
     pub(crate) fn is_coarse(&self) -> bool {
+        let coarse_fields =
+            [Field::Group, Field::Project, Field::Vo, Field::Site, Field::Partition, Field::Qos, Field::Application];
         let fine_parts = JobFilter {
+            unknown: self.unknown.clone().filter(|fields| !fields.iter().all(|field| coarse_fields.contains(field))),
             user: None,
             group: None,
             project: None,

@@ -104,8 +104,10 @@ impl Configuration {
             return None;
         }
         let controller_hides_jobs = self.hides_jobs_from(uid.as_raw());
-        let says_so = || Configuration::from_database(settings).is_ok_and(|database| database.hides_jobs_from(uid.as_raw()));
-        let database_hides_jobs = self.has_accounting() && (says_so() || lacks_others_job(uid.as_raw(), settings) == Some(true));
+        let says_so =
+            || Configuration::from_database(settings).is_ok_and(|database| database.hides_jobs_from(uid.as_raw()));
+        let database_hides_jobs =
+            self.has_accounting() && (says_so() || lacks_others_job(uid.as_raw(), settings) == Some(true));
         let files = match (controller_hides_jobs, database_hides_jobs) {
             (false, false) => return None,
             (true, false) => "slurm.conf",
@@ -127,7 +129,9 @@ fn lacks_others_job(own_uid: u32, settings: &SlurmSettings) -> Option<bool> {
     let running = tools::read_text("squeue", &arguments, settings).ok()?;
     let latest_start = clock::now() - ACCOUNTING_DELAY_SECONDS;
     let id = running.lines().find_map(|line| {
-        let [id, uid, start] = Vec::from_iter(line.split(' ').filter_map(|word| word.parse::<i64>().ok()))[..] else { return None };
+        let [id, uid, start] = Vec::from_iter(line.split(' ').filter_map(|word| word.parse::<i64>().ok()))[..] else {
+            return None;
+        };
         (uid != i64::from(own_uid) && start <= latest_start).then_some(id)
     })?;
     let arguments = ["--local", "--allusers", "--noheader", "--allocations", "--format=JobID", &format!("--jobs={id}")];

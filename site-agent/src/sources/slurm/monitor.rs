@@ -264,7 +264,6 @@ impl<'a> Monitor<'a> {
         for row in rows {
             match row.record {
                 Ok(record) if self.intake.is_excluded(&record) => {}
-                Ok(record) if self.intake.has_accounting && is_resized_and_ended(&record) => {}
                 Ok(record) => jobs.push(QueuedJob { line: row.line, record, shares: Vec::new() }),
                 Err(problem) => self.collector.skip("squeue", Some(row.line), problem),
             }
@@ -277,6 +276,9 @@ impl<'a> Monitor<'a> {
             let job_ids = job.record.parse_id().and_then(|id| id.expand()).unwrap_or_default();
             for range in job_ids.iter().filter_map(|id| IdRange::from_id(id)) {
                 queued_ids.insert((range.prefix, range.first));
+            }
+            if self.intake.has_accounting && is_resized(&job.record) {
+                continue;
             }
             let location = Location { file: "squeue", line: Some(job.line) };
             self.intake.add(job.record, job.shares, location, &mut self.collector)?;
@@ -465,9 +467,8 @@ impl<'a> Monitor<'a> {
 }
 
 /// The accounting has a row for each size of a resized job. The controller gives the whole run the last size.
-fn is_resized_and_ended(record: &Record) -> bool {
-    let is_resized = record.get_raw(Column::ResizeTime).is_some_and(|time| !matches!(time, "" | "N/A"));
-    is_resized && !["PENDING", "RUNNING", "SUSPENDED"].iter().any(|state| record.has_state(state))
+fn is_resized(record: &Record) -> bool {
+    record.get_raw(Column::ResizeTime).is_some_and(|time| !matches!(time, "" | "N/A")) && !record.has_state("PENDING")
 }
 
 fn pending_records(rows: &[Row]) -> Vec<&Record> {
