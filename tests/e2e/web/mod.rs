@@ -2,7 +2,10 @@
 
 mod browser;
 mod dashboards;
+mod forms_browser;
 mod grafana;
 mod graphql;
 mod query_limits;
 mod search_oracle;
+mod sites_browser;
+mod tasks_browser;
