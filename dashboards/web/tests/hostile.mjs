@@ -13,7 +13,7 @@ await visit({ token: given.token }, async (page) => {
     users: "Take a longer one",
     nodes: "run --node",
     compare: "Add jobs",
-    report: "Nothing that matches",
+    report: "No matching job",
     tasks: "gridscope invite",
   };
   for (const [section, advice] of Object.entries(empty)) {

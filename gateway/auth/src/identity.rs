@@ -197,7 +197,7 @@ impl Identity {
     pub fn all_warnings(&self) -> Vec<String> {
         let mut warnings = self.warnings.clone();
         if self.has_role(Role::Agent) && self.grants.len() > 1 {
-            warnings.push("the credential is an agent's, so it reads nothing, whatever other roles it has".into());
+            warnings.push("this is an agent's credential, which cannot read data even if it has other roles".into());
         }
         warnings
     }

@@ -158,7 +158,10 @@ impl IssuerKeys {
     async fn fetch(&self) -> anyhow::Result<()> {
         let discovery = self.fetch_discovery().await?;
         let own_name = &discovery["issuer"];
-        ensure!(*own_name == self.settings.url.as_str(), "it calls itself {own_name}, which the url must equal");
+        ensure!(
+            *own_name == self.settings.url.as_str(),
+            "the issuer's own name is {own_name}, and the url must be the same"
+        );
         let jwks = self.fetch_json(self.parse_endpoint(&discovery, "jwks_uri")?).await?;
         *self.discovery.write() = discovery;
         let keys = KeySet::parse(&jwks);

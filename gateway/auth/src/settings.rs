@@ -71,7 +71,7 @@ impl Settings {
         if let Some(login) = &self.login
             && !self.issuers.iter().any(|issuer| issuer.url == login.issuer)
         {
-            return Err("auth.login: its issuer must be the very url of one of auth.issuers".into());
+            return Err("auth.login: its issuer must equal the url of one of auth.issuers".into());
         }
         for origin in self.login.iter().flat_map(|login| login.accounts.keys()) {
             check_origin(origin).map_err(|problem| format!("auth.login.accounts: {problem}"))?;
@@ -91,7 +91,7 @@ impl Settings {
             };
             if !self.issuers.iter().any(could_issue) {
                 return Err(format!(
-                    "rule {number} of auth.roles: auth.issuers has none with that very url and that group's vo"
+                    "rule {number} of auth.roles: no entry of auth.issuers has exactly this url and this group's vo"
                 ));
             }
         }
@@ -249,7 +249,7 @@ impl Matcher {
             return Err("a certificate's subject begins with a slash, and a token's needs its issuer");
         }
         if fqan.is_some() {
-            return Err("an fqan is a proxy's, and a group or an issuer a token's: write two rules");
+            return Err("fqan applies to proxies, while group and issuer apply to tokens: write two rules");
         }
         Ok(Matcher::Token { issuer: issuer.clone(), subject: subject.clone(), group: group.clone() })
     }

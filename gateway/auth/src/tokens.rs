@@ -190,7 +190,7 @@ impl Tokens {
         }
         rename_grant(&renames, &mut token.grant);
         if token.is_expired() {
-            return Err(StoreError::Refused("the time of expiry has already passed".into()));
+            return Err(StoreError::Refused("the expiry time is in the past".into()));
         }
         self.records().put(key, &token).await?;
         let is_invitation = token.subject.is_some();

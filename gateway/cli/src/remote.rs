@@ -59,7 +59,9 @@ impl Remote {
             let request = client.post("graphql").header("content-type", "application/json").body(body.clone());
             match client.send(request, RESPONSE_TIMEOUT, MAX_RESPONSE_BYTES).await {
                 Ok(response) => {
-                    return serde_json::from_slice(&response).ok().context("the answer is not a gridscope gateway's");
+                    return serde_json::from_slice(&response)
+                        .ok()
+                        .context("the response does not come from a gridscope gateway");
                 }
                 Err(RequestFailure::Refused(refusal)) if refusal.status == StatusCode::UNAUTHORIZED => {
                     credential_errors.push(refusal.message);

@@ -411,7 +411,8 @@ fn failed_launches_finding(attempt: &Attempt) -> Finding {
 }
 
 fn suspension_finding(attempt: &Attempt) -> Finding {
-    let advice = format!("It goes on when the machine allows, or after `condor_continue {}`.", attempt.scheduler_id);
+    let advice =
+        format!("The job resumes when the machine allows, or after `condor_continue {}`.", attempt.scheduler_id);
     Finding {
         is_fault: false,
         ..Finding::new(FindingKind::Waiting, Blame::Scheduler, "it is suspended on its machine", advice)
@@ -420,13 +421,13 @@ fn suspension_finding(attempt: &Attempt) -> Finding {
 
 fn removal_finding(attempt: &Attempt) -> Finding {
     if attempt.is_lost() {
-        let advice = "Its event log, or its output, shows how it ended. A longer history at the schedd keeps this from happening.";
+        let advice = "Its event log, or its output, shows how it ended. A longer history at the schedd prevents this.";
         return Finding {
             is_fault: false,
             ..Finding::new(
                 FindingKind::Removal,
                 Blame::Unknown,
-                "it left the queue unseen, so its outcome is unknown",
+                "it left the queue while no agent was watching, so its outcome is unknown",
                 advice,
             )
         };
@@ -446,7 +447,7 @@ fn eviction_finding(attempt: &Attempt) -> Finding {
             FindingKind::Eviction,
             Blame::Scheduler,
             "the run was interrupted, for a reason that was not recorded",
-            "The job is started again by itself. If it happens often, make jobs shorter or have them checkpoint.",
+            "The scheduler restarts the job. If it happens often, make jobs shorter or have them checkpoint.",
         ),
     }
 }

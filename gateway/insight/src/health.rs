@@ -367,7 +367,7 @@ pub fn assess(tasks: &[TaskAtSite]) -> (SiteHealth, String) {
     if health == SiteHealth::Good {
         (health, counts + &discounted)
     } else {
-        (health, format!("{counts}{discounted}: too few attempts or people to judge the site by"))
+        (health, format!("{counts}{discounted}: too few attempts or people to assess the site"))
     }
 }
 

@@ -78,7 +78,7 @@ fn unsatisfiable_request(meaning: impl Into<String>, advice: impl Into<String>) 
 
 fn explain_missing_verdict(attempt: &Attempt) -> Finding {
     let advice = format!(
-        "Ask again in a few seconds. If this stays, the job, the queue or the pool may be too large to \
+        "Try again in a few seconds. If this persists, the job, the queue or the pool may be too large to \
          compare: run `condor_q -better-analyze {}`. With imported files, import the output of \
          `condor_status -long` in the same command.",
         attempt.scheduler_id

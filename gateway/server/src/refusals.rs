@@ -30,8 +30,9 @@ pub fn auth_refusal(error: AuthError) -> Refusal {
         }
         AuthError::Refused(refusal) => Refusal::new(StatusCode::UNAUTHORIZED, refusal.code, refusal.message),
         AuthError::IssuerUnavailable(problem) => {
-            let message =
-                format!("the credential cannot be checked now, as its issuer does not answer as it should: {problem}");
+            let message = format!(
+                "the credential cannot be checked now, as its issuer or directory does not respond correctly: {problem}"
+            );
             Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "issuer-unavailable", message).retry_after(10)
         }
         AuthError::Store(error) => store_refusal(error),

@@ -128,7 +128,9 @@ pub async fn invite_agent(gateway: &Gateway, context: &QueryContext, request: In
 pub async fn create_login_link(gateway: &Gateway, context: &QueryContext) -> Result<String> {
     context.require_reader()?;
     let identity = &context.identity;
-    let credential = identity.credential_for_session().ok_or("a session cannot begin another: run `gridscope open`")?;
+    let credential = identity
+        .credential_for_session()
+        .ok_or("a browser session cannot create a sign-in link: run `gridscope open`")?;
     let address = Address::read(context.records())
         .await?
         .ok_or("no gateway has served this data folder: start `gridscope up`")?;

@@ -128,7 +128,11 @@ fn a_refused_credential_or_version_or_a_strangers_answer_leaves_the_spool_whole(
         (&gateway.url, user.trim(), "not an agent's"),
         (&newer, &token, "upgrade the gateway first"),
         (&http::serve(|_, _| Some(Response::new(200, "", "{}"))), &token, "not as a gridscope gateway does"),
-        (&http::serve(|_, _| Some(Response::new(400, "", "bad request"))), &token, "is not a gridscope gateway's"),
+        (
+            &http::serve(|_, _| Some(Response::new(400, "", "bad request"))),
+            &token,
+            "does not come from a gridscope gateway",
+        ),
     ] {
         (site.url, site.token) = (url.clone(), token.into());
         site.start(&[]);

@@ -78,7 +78,7 @@ fn a_link_works_once_and_its_session_has_only_the_rights_that_its_credential_sti
     let browser = Browser::follow_link(&gateway, &link).unwrap();
     assert_eq!(Browser::follow_link(&gateway, &link).err().unwrap(), "401 link-spent");
     assert_eq!(browser.query(&gateway, "{ jobs { totalCount } }").json()["data"]["jobs"]["totalCount"], 1);
-    assert_mentions(&browser.query(&gateway, "mutation { createLoginLink }").body, &["cannot begin another"]);
+    assert_mentions(&browser.query(&gateway, "mutation { createLoginLink }").body, &["cannot create a sign-in link"]);
     assert_eq!(browser.send(&gateway, "POST /session", "").verdict(), "403 session");
     let cookie_value = browser.cookie.split('=').nth(1).unwrap();
     for secret in [browser.header.as_str(), cookie_value] {

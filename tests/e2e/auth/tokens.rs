@@ -166,6 +166,6 @@ fn the_gateways_own_token_ends_when_it_expires() {
     assert!(bench.json(&["token", "--list"]).as_array().unwrap().iter().all(|token| token["expires"].is_string()));
     assert_mentions(
         &text(&bench.try_run(&["token", "--role", "admin", "--expires", "2020-01-01"]).stderr),
-        &["already passed"],
+        &["is in the past"],
     );
 }

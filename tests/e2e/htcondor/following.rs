@@ -189,7 +189,7 @@ fn a_job_that_vanishes_while_the_agent_is_away_is_closed_until_its_record_turns_
     let states = || pick(&bench.attempts(), "state lost");
     eventually_equal(states, json!([["unknown", true], ["succeeded", false], ["running", false]]));
     assert!(bench.attempts()[0]["wallSeconds"].as_i64() > Some(0));
-    assert_mentions(&bench.run(&["why", "1.0"]), &["unknown", "left the queue unseen"]);
+    assert_mentions(&bench.run(&["why", "1.0"]), &["unknown", "while no agent was watching"]);
     append(&bench, "job_queue.log", &Ad::running(1).logged());
     eventually_equal(|| states()[0].clone(), json!(["running", false]));
     bench.import(&finished(1..2));

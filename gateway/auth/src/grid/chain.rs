@@ -86,7 +86,7 @@ pub fn verify(
 }
 
 fn unreadable() -> Refusal {
-    Refusal::new("invalid", "a certificate of the chain cannot be read")
+    Refusal::new("invalid", "a certificate in the chain cannot be parsed")
 }
 
 fn parse<'a>(chain: &'a [CertificateDer]) -> Result<Vec<X509Certificate<'a>>, Refusal> {

@@ -70,7 +70,7 @@ pub fn check(proxy: &X509Certificate, der: &[u8], signer: &X509Certificate, dept
     match der::verify_signature(der, signer.public_key().raw) {
         Ok(()) => {}
         Err(SignatureError::WeakAlgorithm) => {
-            return refuse("weak-crypto", "the proxy is signed with SHA-1 or the like");
+            return refuse("weak-crypto", "the proxy is signed with a weak algorithm, such as SHA-1");
         }
         Err(SignatureError::Invalid) => return refuse("bad-signature", "the proxy's signature is wrong"),
     }
@@ -86,7 +86,7 @@ pub fn check(proxy: &X509Certificate, der: &[u8], signer: &X509Certificate, dept
     match info.policy_language {
         INHERIT_ALL => Ok(false),
         LIMITED => Ok(true),
-        _ => refuse("proxy-policy", "the proxy is independent or restricted, and so does not stand for its owner"),
+        _ => refuse("proxy-policy", "the proxy is independent or restricted, so it does not have its owner's rights"),
     }
 }
 

@@ -376,7 +376,7 @@ fn explain(error: webpki::Error) -> Refusal {
             "the gateway does not trust the certificate's CA: use a certificate from a grid CA, or a token",
         ),
         UnsupportedSignatureAlgorithmContext(_) => {
-            ("weak-crypto", "the certificate is signed with SHA-1 or the like: ask the CA for a new one")
+            ("weak-crypto", "the certificate is signed with a weak algorithm, such as SHA-1: ask the CA for a new one")
         }
         RequiredEkuNotFoundContext(_) => (
             "no-client-auth",

@@ -133,12 +133,12 @@ impl Freshness {
         let imported: Vec<_> = self.sources.iter().filter(|source| source.stale && !source.live).collect();
         if imported.len() > MAX_IMPORT_NOTES {
             return vec![format!(
-                "{} schedulers are known from recorded files only, so their unfinished jobs are stale",
+                "{} schedulers were imported from files, so their unfinished jobs are stale",
                 imported.len()
             )];
         }
         let note = |source: &SchedulerFreshness| {
-            format!("{} is known from recorded files, up to {}", scheduler_name(source), cell::time(source.as_of))
+            format!("{} was imported from files that end at {}", scheduler_name(source), cell::time(source.as_of))
         };
         imported.into_iter().map(note).collect()
     }

@@ -31,7 +31,7 @@ use crate::remote::Remote;
 /// How long to wait for another process to release a data folder, or to answer on the folder's socket.
 const FOLDER_LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 const FOLDER_LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
-const NOT_A_GATEWAY: &str = "the answer is not a gridscope gateway's";
+const NOT_A_GATEWAY: &str = "the response does not come from a gridscope gateway";
 
 enum Route {
     /// A data folder. The `Owner` is set once this process has opened the folder itself.

@@ -114,7 +114,7 @@ impl Client {
         }
         if !source.names_schedd_or_pool() && !own_jobs::has_scheduler_tools() {
             bail!(
-                "there is nothing to ask: no gateway is running, and neither condor_q nor squeue is on PATH. Give --data DIR or \
+                "there is no source of jobs: no gateway is running, and neither condor_q nor squeue is on PATH. Give --data DIR or \
                  --url URL, or try `gridscope up --demo`"
             );
         }

@@ -67,7 +67,7 @@ fn confirm(client: &mut Client, id_or_origin: &str) -> anyhow::Result<()> {
 
 fn list(client: &mut Client, format: Format) -> anyhow::Result<()> {
     let response = client.query::<ListAgents>(list_agents::Variables)?;
-    let empty_note = "no agent that you look after has reported; `gridscope invite` adds one";
+    let empty_note = "no agent of your sites has reported; `gridscope invite` adds one";
     Rows::new(format, &columns(), empty_note).print_field(field!(response.agents))?;
     if format == Format::Table {
         for agent in &response.data.agents {

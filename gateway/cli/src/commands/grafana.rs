@@ -114,7 +114,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         ),
     }
     if known_url.is_none() {
-        note("note: no gateway has given its address, so the usual one is taken; --gateway-url names another");
+        note("note: the gateway's address is unknown, so the default is used; set another with --gateway-url");
     }
     Ok(())
 }

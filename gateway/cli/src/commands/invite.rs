@@ -86,7 +86,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let credential_note = if arguments.subject.is_none() {
         "The token is a secret, and cannot be shown again. "
     } else {
-        "Name a copy of the pair that the agent's account can read. The certificate can now only report, and no longer read.\n"
+        "Use a copy of the certificate and key that the agent's account can read. The certificate can now only report, and no longer read.\n"
     };
     let id = cell::text(&invitation.id);
     output::note(format!("\n{credential_note}`gridscope token --revoke {id}` ends the invitation."));

@@ -38,7 +38,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let response = client.query::<ListNodes>(variables)?;
     let nodes = field!(response.nodes);
 
-    let empty_note = "no node that you look after is known; `gridscope-agent run --node` reports one";
+    let empty_note = "no node of your sites has reported; `gridscope-agent run --node` reports one";
     Rows::new(arguments.output.format, &columns(), empty_note).print_field(nodes)?;
     if arguments.output.format == Format::Table {
         print_node_notes(nodes.data)?;

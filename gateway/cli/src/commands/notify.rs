@@ -109,7 +109,7 @@ fn list(client: &mut Client, format: Format) -> anyhow::Result<()> {
         Column::text("STATE", state),
         Column::text("PROBLEM", |row: &MailSubscription| cell::or_blank(&row.problem)).optional(),
     ];
-    Rows::new(format, &columns, "no mail is sent; `gridscope notify --mail ADDRESS` asks for some")
+    Rows::new(format, &columns, "you have no subscription; subscribe with `gridscope notify --mail ADDRESS`")
         .print_field(field!(response.notifications.subscriptions))
 }
 

@@ -47,7 +47,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
     let columns = columns();
     let mut rows =
-        Rows::new(arguments.output.format, &columns, "no job that matches is waiting").with_columns(&arguments.columns);
+        Rows::new(arguments.output.format, &columns, "no matching job is waiting").with_columns(&arguments.columns);
     rows.add(&jobs, &json_rows)?;
     rows.finish(total)?;
     client.note_freshness(jobs.iter().any(|job| job.stale));

@@ -81,7 +81,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let writes_to_stdout = path.as_os_str() == "-";
     ensure!(
         !(writes_to_stdout && format == FileFormat::Pdf && std::io::stdout().is_terminal()),
-        "a PDF is not for a terminal: name a file"
+        "a PDF cannot be written to a terminal: name a file"
     );
     let need = if arguments.subject.is_some() { Need::CurrentJobs } else { Need::StoredData };
     let mut client = Client::for_jobs(&arguments.source, need)?;

@@ -74,7 +74,7 @@ fn read_runs(labels_path: &Path) -> anyhow::Result<Vec<LabelledRun>> {
         let (first, last) = samples.span().unwrap_or_default();
         ensure!(
             labels.iter().all(|label| label.start < last && label.end > first),
-            "{}: a label of {file} lies outside its readings, which are from {first} to {last}",
+            "{}: a label of {file} lies outside its samples, which are from {first} to {last}",
             labels_path.display()
         );
         // A run that names another listed file as its group was made from that file.
@@ -139,7 +139,7 @@ fn check_learned_anomalies(model: &Model, labels_path: &Path) -> anyhow::Result<
     );
     if !unlearned.is_empty() {
         let names = unlearned.iter().map(|anomaly| anomaly.name()).collect::<Vec<_>>().join(", ");
-        output::note(format!("note: the runs have too little of {names}, so the model will not judge that"));
+        output::note(format!("note: the runs have too little of {names}, so the model will not detect that"));
     }
     Ok(())
 }

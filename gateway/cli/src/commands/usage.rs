@@ -77,7 +77,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let usage = &response.data.usage;
 
     let columns = columns(&grouping);
-    let mut rows = Rows::new(arguments.output.format, &columns, "nothing that matches ran in that time")
+    let mut rows = Rows::new(arguments.output.format, &columns, "no matching job ran in that period")
         .with_columns(&arguments.columns);
     let json_rows: Vec<_> =
         field!(response.usage.rows).items().map(|row| grouping.row_json(row, field!(row.key))).collect();
@@ -91,7 +91,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if usage.implausible_attempts > 0 {
         let attempts = counted(unsigned(usage.implausible_attempts), "attempt");
         output::note(format!(
-            "note: the dates or figures of {attempts} cannot be right, and are left out; `gridscope jobs` marks them"
+            "note: the dates or figures of {attempts} are implausible, and are left out; `gridscope jobs` marks them"
         ));
     }
     let is_by_task_or_host =

@@ -66,7 +66,7 @@ impl FileRestorer<'_> {
         if let Ok(existing) = fs::read(&path) {
             if existing != content && name != SETTINGS_REVISION_FILE {
                 tally.add_note(format!(
-                    "{} differs from the backup's, and stays: remove it and restore again to have that",
+                    "{} differs from the backup's, and was kept: to get the backup's file, remove this one and restore again",
                     path.display()
                 ));
             }

@@ -18,7 +18,7 @@ pub struct Arguments {
 pub fn run(Arguments { store }: &Arguments) -> anyhow::Result<ExitCode> {
     let tally = Tally::run(&mut Client::for_folder(store.existing_folder()?), &Operation::Check)?;
     let heading = if tally.problem_count() > 0 {
-        "The damaged records are removed, and the rest is sound. `gridscope restore`, `gridscope-agent run --resend` or \
+        "The damaged records have been removed, and the rest is intact. `gridscope restore`, `gridscope-agent run --resend` or \
          an import brings back what they have. Checked:"
     } else if tally.has_notes() {
         "The store is sound now. Checked:"

@@ -43,7 +43,10 @@ pub fn run(Arguments { dry_run, settings, store }: &Arguments) -> anyhow::Result
         SummaryRow { name: "jobs", label: &label_with_cutoff("jobs, but for their usage,", cutoffs.jobs) },
         SummaryRow { name: "identities", label: &label_with_cutoff("attempts' names", cutoffs.identities) },
         SummaryRow { name: "usage", label: &label_with_cutoff("attempts' usage", cutoffs.usage) },
-        SummaryRow { name: "sparedJobs", label: "old jobs stay: unfinished, oddly dated, or in a task that goes on" },
+        SummaryRow {
+            name: "sparedJobs",
+            label: "old jobs are kept because they are unfinished, have implausible dates, or belong to an active task",
+        },
     ];
     let heading = if *dry_run { "Would expire:" } else { "Expired:" };
     tally.print_summary(store.output.format, heading, &rows)

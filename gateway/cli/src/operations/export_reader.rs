@@ -186,14 +186,16 @@ impl ExportReader {
         let name = &self.name;
         if let Some(jobs) = jobs_in_words(tally, earlier_counts, "removedJobs") {
             tally.add_note(format!(
-                "{name}: it has {jobs} of this store as expired or erased, and only their usage is left here too"
+                "{name}: the file lists {jobs} of this store as expired or erased, so only their usage is kept"
             ));
         }
         if let Some(jobs) = jobs_in_words(tally, earlier_counts, "withdrawnJobsLeftOut") {
             tally.add_note(format!("{name}: left out {jobs} of imports or origins that have been withdrawn since"));
         }
         if let Some(jobs) = jobs_in_words(tally, earlier_counts, "withdrawnJobs") {
-            tally.add_note(format!("{name}: it has imports or origins as withdrawn, so {jobs} of this store went too"));
+            tally.add_note(format!(
+                "{name}: the file lists imports or origins as withdrawn, so {jobs} of this store were removed too"
+            ));
         }
     }
 }

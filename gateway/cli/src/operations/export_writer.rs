@@ -122,7 +122,7 @@ fn rename_into_place(file: &File, partial_path: &Path, path: &Path, tally: Tally
     if tally.problem_count() > 0 && path.exists() {
         final_path.as_mut_os_string().push(".incomplete");
         note(format!(
-            "{} may have what could not be read, and stays; the new file is {}",
+            "{} was kept, as it may hold the records that could not be read; the new file is {}",
             path.display(),
             final_path.display()
         ));

@@ -113,7 +113,7 @@ fn host_detection(site: &str, host: &str, group: &ControlGroup) -> Option<Detect
     Some(Detection {
         subject: Subject { kind: IncidentType::Node, place: site.into(), part: Some(host.into()) },
         title: format!("{host} at {site} fails its jobs"),
-        evidence: describe_failures(group) + " The site's other machines do not fail so.",
+        evidence: describe_failures(group) + " The site's other machines do not fail this often.",
         since: group.since?,
     })
 }
@@ -205,7 +205,7 @@ pub fn detect_missing_field(
         subject,
         title: format!("{origin} no longer reports {field}"),
         evidence: format!(
-            "From {scheduler}, {} that succeeded lately lack it, and earlier ones had it. An upgrade or a changed setting can do this.",
+            "From {scheduler}, {} that succeeded lately lack this value, while earlier ones had it. An upgrade or a changed setting can cause this.",
             format_attempts(recent)
         ),
         since,

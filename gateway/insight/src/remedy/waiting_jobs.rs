@@ -29,7 +29,7 @@ pub(super) fn remedy(plan: &Plan) -> Option<Remedy> {
         let lines = batches.map(|batch| format!("scontrol update JobId={} TimeLimit={limit}", batch.join(",")));
         return Some(Remedy::new(
             RemedyKind::Commands,
-            "If the jobs can do with the partition's limit:",
+            "If the partition's limit is enough for the jobs:",
             lines.collect(),
         ));
     }
@@ -58,7 +58,7 @@ fn lower_concurrency_limits(verdict: &MatchVerdict) -> Option<Edit> {
         entries.push(format!("{}:{}", limit.name, permille as f64 / 1000.0));
     }
     let arguments = format!("'ConcurrencyLimits=\"{}\"'", entries.join(","));
-    Some(Edit { text: "If the jobs can do with all that the pool has:", kind: RemedyKind::Commands, arguments })
+    Some(Edit { text: "If the pool's whole limit is enough for the jobs:", kind: RemedyKind::Commands, arguments })
 }
 
 fn lower_requests(verdict: &MatchVerdict) -> Option<Edit> {
@@ -68,7 +68,7 @@ fn lower_requests(verdict: &MatchVerdict) -> Option<Edit> {
     if shortfalls.iter().any(|shortfall| shortfall.resource == Resource::Gpus && shortfall.largest == 0) {
         return Some(Edit { text: "If the jobs can run without a GPU:", kind: RemedyKind::LaterCommands, arguments });
     }
-    Some(Edit { text: "If the jobs can do with the largest that a slot has:", kind: RemedyKind::Commands, arguments })
+    Some(Edit { text: "If the largest slot is enough for the jobs:", kind: RemedyKind::Commands, arguments })
 }
 
 fn drop_unmet_clauses(verdict: &MatchVerdict) -> Option<Edit> {
@@ -78,5 +78,9 @@ fn drop_unmet_clauses(verdict: &MatchVerdict) -> Option<Edit> {
     }
     let clauses: Vec<String> = met.iter().map(|clause| format!("({})", clause.text)).collect();
     let arguments = shell_word(&format!("Requirements={}", clauses.join(" && ")))?;
-    Some(Edit { text: "If the jobs can do without what no slot has:", kind: RemedyKind::Commands, arguments })
+    Some(Edit {
+        text: "If the jobs do not need the requirement that no slot meets:",
+        kind: RemedyKind::Commands,
+        arguments,
+    })
 }

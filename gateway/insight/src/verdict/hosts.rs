@@ -255,7 +255,7 @@ impl<'a> Classifier<'a> {
             let label = format!("on {}", host.name);
             let evidence = self.place_evidence(group, &label, &|other| other == place, &blamed_buckets);
             let other_users = describe_other_users(&other_users);
-            let text = format!("{}{other_users}. The site's other machines do not fail so.", evidence.text);
+            let text = format!("{}{other_users}. The site's other machines do not fail this often.", evidence.text);
             let verdict = Verdict {
                 location: Some(Location { site: host.site.into(), host: Some(host.name.into()) }),
                 has_recovered: evidence.has_recovered,

@@ -167,11 +167,11 @@ impl<'a> Classifier<'a> {
             let here = self.attempt_rate(group, &|place, _| self.site_of(place) == site);
             let elsewhere = self.attempt_rate(group, &|place, _| !bad_sites.contains(&self.site_of(place)));
             let conclusion = if others.capped_rate.is_good() {
-                "So it is this task at this site: its software, a copy of its input, or its memory there."
+                "The problem is therefore specific to this task at this site. Check its software, the site's copy of its input, and its memory use there."
             } else if others.capped_rate.is_bad() {
-                "The site may be at fault, as others did badly there too."
+                "The site may be at fault, as other users' jobs failed there too."
             } else {
-                "Other users' jobs there do not tell whether it is the site, or this task at this site."
+                "Other users' jobs there do not show whether the site is at fault, or only this task fails there."
             };
             let evidence = format!(
                 "{} at {site} {}, against {} elsewhere.{} {conclusion}",
@@ -233,7 +233,7 @@ impl<'a> Classifier<'a> {
         if others.fail_everywhere_too() && group.catalogue_blame != Blame::Code {
             let users = counted(others.users_failing_everywhere as u64, "other user");
             let reason =
-                format!(" The tasks of {users} fail so at every site too, so a service that all use may be down.");
+                format!(" The tasks of {users} fail in the same way at every site, so a shared service may be down.");
             return Verdict::inconclusive(evidence + &reason);
         }
 
@@ -260,7 +260,7 @@ impl<'a> Classifier<'a> {
             && group.cases.iter().any(|case| case.is_current);
         if is_plain_crash {
             let reason = if rate.ended < 3.0 && others.attempts.ended < 3.0 {
-                " There is little to compare with, so this goes by the exit code."
+                " There are few jobs to compare with, so the blame is based on the exit code."
             } else {
                 " No machine or site stands out, and the exit code points to the program."
             };
@@ -268,9 +268,9 @@ impl<'a> Classifier<'a> {
         }
 
         let reason = if rate.is_good() {
-            " That is too scattered to blame on anything."
+            " The failures are too scattered to point to one cause."
         } else {
-            " That is too little to judge by."
+            " These are too few failures to find a cause."
         };
         Verdict::inconclusive(evidence + reason + catalogue_hint(group.catalogue_blame))
     }

@@ -23,7 +23,7 @@ pub async fn import(State(gateway): State<Arc<Gateway>>, body: Bytes) -> Result<
 /// Runs one step of a maintenance operation.
 pub async fn operate(State(gateway): State<Arc<Gateway>>, body: Bytes) -> Result<Json<StepOutcome>, Refusal> {
     let (operation, cursor) = serde_json::from_slice(&body)
-        .map_err(|error| malformed_body(format!("the gateway is of another version: {error}")))?;
+        .map_err(|error| malformed_body(format!("the gateway runs another version of gridscope: {error}")))?;
     maintenance::run_step(&gateway, operation, cursor).await.map(Json).map_err(store_refusal)
 }
 

@@ -90,7 +90,7 @@ pub async fn create(
     let mut expires = expires.unwrap_or(now + DEFAULT_DAYS * DAY);
     // The extra hour allows for a change of summer time.
     if expires <= now || expires > now + MAX_DAYS * DAY + 3600 {
-        return Err(format!("a link ends in the future, and within {MAX_DAYS} days").into());
+        return Err(format!("a link must expire in the future, and within {MAX_DAYS} days").into());
     }
     let mut credential = context.identity.credential.clone().ok_or("this credential cannot share")?;
     match &mut credential {

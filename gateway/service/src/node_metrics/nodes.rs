@@ -110,7 +110,7 @@ impl Node {
         margin: i64,
     ) -> Result<Chunk> {
         if span.end().saturating_sub(*span.start()) > MAX_RANGE_DAYS * DAY {
-            return Err(format!("a node's readings are given for at most {MAX_RANGE_DAYS} days at a time").into());
+            return Err(format!("a node's samples can be shown for at most {MAX_RANGE_DAYS} days at a time").into());
         }
         let span = span.start() - margin..=span.end() + margin;
         let mut samples = Chunk::default();

@@ -52,7 +52,7 @@ async fn text_of(context: &QueryContext, item: &Item, url: Option<&str>) -> Stri
     if let Some(task) = &item.task_id {
         lines.extend(isolated(verdict(context, task, item.event)).await.unwrap_or_else(|problem| {
             tracing::warn!(task, problem, "cannot explain a task for a notification");
-            vec!["Its cause could not be worked out just now; `gridscope why` may tell.".into()]
+            vec!["The cause could not be determined in time. Run `gridscope why`.".into()]
         }));
     }
     lines.extend(url.map(|url| format!("{url}{}", item.page)));

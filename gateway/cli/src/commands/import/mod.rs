@@ -165,7 +165,7 @@ fn print_notes(summary: &ImportSummary) {
         let files = counted(ignored.len() as u64, "file");
         let names = ignored[..ignored.len().min(MAX_LISTED_NAMES)].join(", ");
         let ellipsis = if ignored.len() > MAX_LISTED_NAMES { ", ..." } else { "" };
-        note(format!("passed over {files} with no scheduler records: {names}{ellipsis}"));
+        note(format!("skipped {files} with no scheduler records: {names}{ellipsis}"));
     }
     for message in &summary.without_records {
         note(message);

@@ -26,7 +26,7 @@ pub fn section(attempt: &Attempt, with_reasons: bool) -> String {
         let passed = fault_rules_with(attempt, RuleOutcome::Passed);
         out += &format!("It passed {}", counted(passed.len() as u64, "rule"));
         if !unevaluated.is_empty() {
-            out += &format!("; {} could not judge it, and --all says why", unevaluated.len());
+            out += &format!("; {} could not evaluate the job, and --all says why", unevaluated.len());
         }
         out += ".\n";
     }

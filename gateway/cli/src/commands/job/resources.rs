@@ -167,7 +167,7 @@ impl MetricRow {
 /// Renders the statistics and a sparkline for each metric from the job's nodes.
 pub fn metrics_section(attempt: &Attempt, show_all: bool) -> String {
     let Some(footprint) = attempt.footprint.as_ref().filter(|footprint| !footprint.metrics.is_empty()) else {
-        let advice = "\nNo readings of its nodes are known. `gridscope-agent run --node` on each node supplies them.\n";
+        let advice = "\nThere are no samples from the job's nodes. To collect samples, run `gridscope-agent run --node` on each node.\n";
         return if attempt.started.is_some() { advice.into() } else { String::new() };
     };
     let show_all = show_all || footprint.metrics.len() <= MAX_UNFILTERED_METRICS;

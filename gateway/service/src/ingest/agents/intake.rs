@@ -284,7 +284,7 @@ fn stored_serial(previous: Option<&StoredAgent>) -> u64 {
 fn check_not_restored(info: &AgentInfo, previous: Option<&StoredAgent>) -> Result<(), Refusal> {
     // A node agent has nothing that it could read again.
     if info.acknowledged > stored_serial(previous) && !info.is_node_only() {
-        let message = "this store lacks what the agent was told is stored: send everything again";
+        let message = "this store lacks records that it had acknowledged: send everything again";
         return Err(Refusal::new(RefusalKind::Conflict, STORE_REPLACED, message));
     }
     Ok(())

@@ -47,7 +47,7 @@ impl Period<'_> {
             warnings.push(format!("It includes {attempts} whose dates or times cannot be right."));
         }
         if usage.rows.is_empty() {
-            warnings.push("Nothing that matches is known to have used any core time in this period.".into());
+            warnings.push("No matching job has recorded core time in this period.".into());
         }
         Ok(warnings)
     }
