@@ -42,7 +42,7 @@ impl Refusal {
             Some(message) => {
                 message.chars().filter(|character| !character.is_control()).take(MAX_MESSAGE_CHARS).collect()
             }
-            None => format!("the answer ({status}) is not a gridscope gateway's"),
+            None => format!("the response ({status}) does not come from a gridscope gateway"),
         };
         let code = error["extensions"]["code"].as_str().unwrap_or_default();
         Refusal { status, code: code.into(), message, retry_after }
