@@ -1,8 +1,7 @@
 <!-- A button that opens a form in a dialog. The dialog closes if `save` succeeds, and shows the error if it fails. -->
 <script lang="ts">
   import type { Snippet } from "svelte";
-  import { messageOf } from "../api/client.svelte";
-  import { sentence } from "../view/format";
+  import Form from "./Form.svelte";
 
   interface Props {
     title: string;
@@ -13,48 +12,48 @@
     children: Snippet;
   }
   const { title, shortTitle, action = "Save", save, children }: Props = $props();
-  let isSaving = $state(false);
   let isOpen = $state(false);
-  let problem = $state<string | null>(null);
+  let dialog = $state<HTMLDialogElement>();
 
-  async function onsubmit(event: SubmitEvent & { currentTarget: HTMLFormElement }): Promise<void> {
-    event.preventDefault();
-    if (isSaving) return;
-    isSaving = true;
-    const dialog = event.currentTarget.closest("dialog");
-    await save(new FormData(event.currentTarget)).then(
-      () => dialog?.close(),
-      (error: unknown) => (problem = messageOf(error)),
-    );
-    isSaving = false;
+  async function saveAndClose(form: FormData): Promise<void> {
+    await save(form);
+    dialog?.close();
   }
 </script>
 
 <button
   class={{ small: shortTitle }}
+  type="button"
+  data-once
   aria-label={shortTitle && title}
-  onclick={() => ([isOpen, problem] = [true, null])}
+  onclick={() => (isOpen = true)}
 >
   {shortTitle ?? title}
 </button>
 {#if isOpen}
-  <dialog class="surface" aria-label={title} {@attach (dialog) => dialog.showModal()} onclose={() => (isOpen = false)}>
-    <form class="stack" {onsubmit}>
+  <dialog
+    class="surface"
+    aria-label={title}
+    bind:this={dialog}
+    {@attach (opened) => opened.showModal()}
+    onclose={() => (isOpen = false)}
+  >
+    <Form {action} save={saveAndClose}>
       <h2>{title}</h2>
       {@render children()}
-      {#if problem}<p class="note bad" role="alert">{sentence(problem)}</p>{/if}
-      <div class="row">
-        <button class="primary" aria-disabled={isSaving}>{action}</button>
-        <button type="button" onclick={(event) => event.currentTarget.closest("dialog")?.close()}>Cancel</button>
-      </div>
-    </form>
+      {#snippet buttons()}<button type="button" onclick={() => dialog?.close()}>Cancel</button>{/snippet}
+    </Form>
   </dialog>
 {/if}
 
 <style>
   dialog {
     width: min(94vw, 620px);
-    color: inherit;
+    color: var(--text);
+    font-size: 1rem;
+    font-weight: normal;
+    text-align: start;
+    overflow-wrap: anywhere;
     padding: 20px;
     white-space: normal;
     box-shadow: 0 8px 30px #0004;
