@@ -1,6 +1,7 @@
 //! The manual's examples, taken from its pages and run on recordings and the demo.
 
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
@@ -61,15 +62,83 @@ fn the_readmes_examples_run() {
     reader.leave_out("tests/run", "it runs this test");
     reader.replace("cargo run --release --", "gridscope");
     reader.replace("target/release/", "");
+    reader.leave_out("gridscope why matrix", "tutorials.rs runs it on a real cluster");
     let _demo = reader.start_gateway("cargo run*", &["--scale", "0.3"]);
-    assert_mentions(&reader.run("target/release/gridscope status newCuts"), &["Higgs4l_newCuts"]);
-    reader.run("target/release/gridscope *");
-    assert!(is_pdf(&reader, "site.pdf"));
-    reader.run("gridscope status");
-    reader.run_with("gridscope why", "global_fit");
+    assert_mentions(&reader.run("target/release/gridscope why newCuts"), &["Higgs4l_newCuts", "8002"]);
     reader.files.write("results/job.log", FAILED_JOBS_LOG);
     assert_mentions(&reader.run("gridscope why results/"), &["Exit code"]);
     reader.finish();
+}
+
+#[test]
+fn the_examples_of_a_ticket_run() {
+    let mut reader = Reader::of("docs/tickets.md");
+    let gateway = reader.start_gateway("gridscope up --demo", &["--scale", "0.3"]);
+    eventually_equal(|| gateway.ask("{ freshness { complete } }")["freshness"]["complete"].take(), json!(true));
+    // The demo's jobs depend on the hour at which it starts.
+    reader.let_vary(&["merge_ntuples held", "Evidence", "Scheduler Error from"]);
+    reader.run("gridscope status --user bob");
+    reader.run("gridscope why merge_ntuples --user bob");
+    reader.run("gridscope incidents");
+    reader.run("gridscope why merge_ntuples --user bob --script > fix.sh");
+    assert_mentions(&std::fs::read_to_string(reader.files.path("fix.sh")).unwrap(), &["condor_release"]);
+
+    let held = reader.json("gridscope jobs --task merge_ntuples --state held");
+    let id = held[0]["schedulerId"].as_str().unwrap();
+    reader.replace("ID", id);
+    reader.files.write(&format!("ticket/merge.{id}.err"), "the last line\n");
+    reader.files.write("ticket/job.log", FAILED_JOBS_LOG);
+    assert_mentions(&reader.run("gridscope logs ID *"), &["the last line"]);
+    reader.run("gridscope *");
+    assert!(is_pdf(&reader, "job.pdf"));
+    reader.finish();
+}
+
+#[test]
+fn the_examples_of_backfilling_run() {
+    let mut reader = Reader::of("docs/backfilling.md");
+    reader.replace("DIR", "data");
+    reader.install("cat");
+    reader.replace("/var/lib/condor/spool", &quoted_capture(VERSIONS[0], "spool"));
+    reader.replace("condor_history -long", &format!("cat {}", quoted_capture(VERSIONS[1], "condor_history.long")));
+    reader.let_vary(&["read 268 records from 4 files: 38 new jobs"]);
+    let jobs_of =
+        |reader: &Reader, origin| count(&reader.json(&format!("gridscope jobs --origin {origin} --data data")));
+
+    reader.run("gridscope import /var/lib/condor/spool *");
+    reader.run("gridscope rename lab *");
+    assert_eq!(jobs_of(&reader, "T2_North"), RECORDED_JOBS);
+    reader.run("condor_history -long | gridscope import *");
+    assert_mentions(&reader.run("gridscope import --list *"), &["T2_North", "standard input"]);
+    reader.run("gridscope rename schedd2 *");
+    assert!(jobs_of(&reader, "T2_North") > RECORDED_JOBS);
+
+    choose_first(&mut reader, "gridscope import --list --data data");
+    reader.run("gridscope import --withdraw ID *");
+    assert_eq!(count(&reader.json("gridscope import --list --data data")), 1);
+    reader.finish();
+}
+
+/// The Rust files in a folder and below it, as one text in which no string literal is continued over lines.
+fn source_text(path: &Path) -> String {
+    if path.is_dir() {
+        return path.read_dir().unwrap().map(|entry| source_text(&entry.unwrap().path())).collect();
+    }
+    if path.extension() != Some("rs".as_ref()) {
+        return String::new();
+    }
+    std::fs::read_to_string(path).unwrap().split("\\\n").map(str::trim_start).collect()
+}
+
+#[test]
+fn the_messages_that_troubleshooting_quotes_are_in_the_source() {
+    let source = ["common", "gateway", "site-agent"].map(|folder| source_text(&repository().join(folder))).concat();
+    let page = std::fs::read_to_string(repository().join("docs/troubleshooting.md")).unwrap();
+    let messages = Vec::from_iter(page.lines().filter_map(|row| Some(row.strip_prefix("| `")?.split_once('`')?.0)));
+    assert!(messages.len() > 30, "the page's tables have changed their form");
+    let is_in_source = |message: &str| message.split('…').all(|part| source.contains(part.trim()));
+    let missing = Vec::from_iter(messages.into_iter().filter(|message| !is_in_source(message)));
+    assert!(missing.is_empty(), "{missing:#?}");
 }
 
 #[test]
@@ -162,17 +231,6 @@ fn an_operators_examples_run() {
     choose_first(&mut reader, "gridscope token --list");
     reader.run("gridscope token --data DIR --revoke ID");
     assert_eq!(as_holder(), Value::Null);
-
-    reader.install("cat");
-    reader.replace("/var/lib/condor/spool", &quoted_capture(VERSIONS[0], "spool"));
-    reader.replace("condor_history -long", &format!("cat {}", quoted_capture(VERSIONS[1], "condor_history.long")));
-    reader.run("gridscope import /var/lib/condor/spool *");
-    assert_eq!(count(&reader.json("gridscope jobs --origin schedd2")), RECORDED_JOBS);
-    reader.run("condor_history -long | gridscope import *");
-    assert_mentions(&reader.run("gridscope import --list"), &["schedd2", "standard input"]);
-    choose_first(&mut reader, "gridscope import --list");
-    reader.run("gridscope import --withdraw ID");
-    assert_eq!(count(&reader.json("gridscope import --list")), 1);
     reader.finish();
 }
 

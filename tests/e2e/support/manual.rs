@@ -26,6 +26,10 @@ pub struct Reader {
     environment: BTreeMap<String, String>,
     /// The command that enters a throw-away host, on which examples may use any path.
     host: Vec<String>,
+    /// The account that runs the examples on this host, if it is not the test's own.
+    account: Option<&'static str>,
+    /// The starts of the output lines whose rest differs from run to run.
+    varying_lines: Vec<&'static str>,
 }
 
 impl Reader {
@@ -38,7 +42,16 @@ impl Reader {
         let folders = [("PATH", "bin"), ("HOME", ""), ("XDG_STATE_HOME", "var/lib")];
         let environment = folders.iter().map(|(name, folder)| (name.to_string(), files.path(folder))).collect();
         let waiting = examples(&std::fs::read_to_string(repository().join(page)).unwrap());
-        let mut reader = Reader { files, page, waiting, replacements: BTreeMap::new(), environment, host: Vec::new() };
+        let mut reader = Reader {
+            files,
+            page,
+            waiting,
+            replacements: BTreeMap::new(),
+            environment,
+            host: Vec::new(),
+            account: None,
+            varying_lines: Vec::new(),
+        };
         reader.replace("/var/lib/gridscope", "var/lib/gridscope");
         reader.install("env");
         reader
@@ -53,6 +66,29 @@ impl Reader {
         self.host = enter.split(' ').map(String::from).collect();
         self.replacements.remove("/var/lib/gridscope");
         self.environment = [("PATH".into(), "/usr/local/bin:/usr/sbin:/usr/bin".into())].into();
+    }
+
+    /// From now on, examples run as `account`, and the working folder stands for its home folder.
+    pub fn work_as(&mut self, account: &'static str) {
+        let folder = self.files.path("");
+        stdout(command("chown").args([account, &folder]).output().unwrap());
+        self.replace(&format!("/home/{account}"), folder.trim_end_matches('/'));
+        self.account = Some(account);
+    }
+
+    /// Output lines with one of these starts are compared only as far as that start. Spacing does not count.
+    pub fn let_vary(&mut self, line_starts: &[&'static str]) {
+        self.varying_lines.extend(line_starts);
+    }
+
+    /// The lines of an output that are not empty, as they are compared.
+    fn comparable_lines(&self, output: &str) -> Vec<String> {
+        let comparable = |line: &str| {
+            let line = Vec::from_iter(line.split_whitespace()).join(" ");
+            let mut starts = self.varying_lines.iter().map(|start| self.filled(start));
+            starts.find(|start| line.starts_with(start)).unwrap_or(line)
+        };
+        output.lines().map(comparable).filter(|line| !line.is_empty()).collect()
     }
 
     /// Puts one of this host's programs on PATH. No others are on it, so that none of its schedulers is found.
@@ -118,6 +154,10 @@ impl Reader {
         if let Some((_, arguments)) = self.host.split_first() {
             shell.args(arguments).arg("/bin/bash").env_clear();
         }
+        if let Some(account) = self.account {
+            shell = command("setpriv");
+            shell.args(["--reuid", account, "--regid", account, "--clear-groups", "/bin/bash"]);
+        }
         shell.args(["-e", "-o", "pipefail", "-c", line, "bash"]).current_dir(self.files.path(""));
         shell.envs(&self.environment).env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
         shell
@@ -155,8 +195,7 @@ impl Reader {
         for example in self.take(pattern) {
             let printed = self.enter(&format!("{} {options}", self.filled(&example.text)));
             let (shown, found) = (self.filled(&example.shown.join("\n")), self.filled(&printed));
-            let lines = Vec::from_iter(found.lines().filter(|line| !line.trim().is_empty()));
-            let agrees = shown.is_empty() || shows(&Vec::from_iter(shown.lines()), &lines);
+            let agrees = shown.is_empty() || shows(&self.comparable_lines(&shown), &self.comparable_lines(&found));
             assert!(agrees, "{} shows for `{}`:\n{shown}\nbut it prints:\n{found}", self.page, example.text);
             all += &printed;
         }
@@ -269,11 +308,11 @@ fn in_block(block: &str) -> Vec<Example> {
     found
 }
 
-/// Spacing does not count. A line `...` stands for any lines, and a final `…` for the rest of a word.
-fn shows(shown: &[&str], printed: &[&str]) -> bool {
+/// A line `...` stands for any lines, a final `…` for the rest of a word, and a date or a time of day for any other.
+fn shows(shown: &[String], printed: &[String]) -> bool {
     match shown.split_first() {
         None => printed.is_empty(),
-        Some((&"...", rest)) => (0..=printed.len()).any(|skipped| shows(rest, &printed[skipped..])),
+        Some((line, rest)) if line == "..." => (0..=printed.len()).any(|skipped| shows(rest, &printed[skipped..])),
         Some((line, rest)) => {
             printed.split_first().is_some_and(|(first, after)| fits(line, first) && shows(rest, after))
         }
@@ -284,7 +323,14 @@ fn fits(shown: &str, printed: &str) -> bool {
     let (shown, printed) = (Vec::from_iter(shown.split_whitespace()), Vec::from_iter(printed.split_whitespace()));
     let is_alike = |(word, found): (&&str, &&str)| match word.strip_suffix('…') {
         Some(start) => found.starts_with(start),
-        None => word == found,
+        None => word == found || are_times(word, found),
     };
     shown.len() == printed.len() && shown.iter().zip(&printed).all(is_alike)
+}
+
+/// Whether both words are dates or times of day, written in the same way.
+fn are_times(shown: &str, printed: &str) -> bool {
+    let shape = |word: &str| word.replace(|letter: char| letter.is_ascii_digit(), "0");
+    let shown = shape(shown);
+    (shown == "00:00" || shown.contains("0000-00-00")) && shown == shape(printed)
 }

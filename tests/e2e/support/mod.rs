@@ -11,6 +11,7 @@ pub mod http;
 pub mod issuer;
 pub mod manual;
 pub mod node;
+pub mod pool;
 pub mod prometheus;
 pub mod remedies;
 pub mod report;
