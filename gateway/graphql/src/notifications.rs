@@ -47,6 +47,8 @@ pub struct Subscription {
     sites: Vec<String>,
     /// Whether the address is confirmed. False until the mailed code has been passed to `confirmSubscription`.
     confirmed: bool,
+    /// A new address that has been sent a code. It replaces `address` once the code is passed to `confirmSubscription`.
+    pending_address: Option<String>,
     /// The time at which the subscription ends, unless `subscribe` is called again.
     expires: Time,
     /// Why the last mail could not be sent, or why the subscription has lapsed. Null if there is no problem.
@@ -63,6 +65,7 @@ impl From<subscriptions::Subscription> for Subscription {
             events: convert(subscription.events),
             sites: subscription.sites,
             confirmed: subscription.is_confirmed,
+            pending_address: subscription.pending_address,
             expires: Time(subscription.expires),
             problem: subscription.problem,
         }

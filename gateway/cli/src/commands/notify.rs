@@ -91,7 +91,7 @@ fn add_subscription(client: &mut Client, address: &str, arguments: &Arguments) -
         origin: arguments.origin.clone(),
     };
     let response = client.query::<Subscribe>(subscribe::Variables { subscription })?;
-    if !response.data.subscribe.confirmed {
+    if !response.data.subscribe.confirmed || response.data.subscribe.pending_address.is_some() {
         output::note(format!("A code is on its way to {address}. Give it with `gridscope notify --confirm CODE`."));
     }
     Ok(())
@@ -99,7 +99,11 @@ fn add_subscription(client: &mut Client, address: &str, arguments: &Arguments) -
 
 fn list(client: &mut Client, format: Format) -> anyhow::Result<()> {
     let response = client.query::<ListSubscriptions>(list_subscriptions::Variables)?;
-    let state = |row: &MailSubscription| if row.confirmed { "active" } else { "awaits its code" }.to_owned();
+    let state = |row: &MailSubscription| match &row.pending_address {
+        Some(address) => format!("active; {} awaits its code", cell::text(address)),
+        None if row.confirmed => "active".to_owned(),
+        None => "awaits its code".to_owned(),
+    };
     let columns = [
         Column::text("ID", |row: &MailSubscription| cell::text(&row.id)),
         Column::text("OWNER", |row: &MailSubscription| cell::text(&row.owner)),

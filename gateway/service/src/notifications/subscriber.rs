@@ -42,6 +42,16 @@ pub(super) struct Subscriber {
     /// The origin and the name of each project that the person led when they subscribed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub led_projects: Vec<(String, String)>,
+    /// The address that will replace the confirmed `address`, once its own code is entered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending_address: Option<PendingAddress>,
+}
+
+/// A new address to which a confirmation code has been mailed.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct PendingAddress {
+    pub address: String,
+    pub code_fingerprint: String,
 }
 
 impl Record for Subscriber {
@@ -66,6 +76,15 @@ impl Subscriber {
 
     pub fn is_confirmed(&self) -> bool {
         self.code_fingerprint.is_none()
+    }
+
+    /// Confirms the address to which the code with this fingerprint was mailed. Returns false if there is none.
+    pub fn confirm(&mut self, code_fingerprint: &str) -> bool {
+        if let Some(pending) = self.pending_address.take_if(|pending| pending.code_fingerprint == code_fingerprint) {
+            self.address = pending.address;
+            return true;
+        }
+        self.code_fingerprint.take_if(|awaited| awaited == code_fingerprint).is_some()
     }
 
     /// Returns the time at which the subscription ends, if its credential stays valid until then.

@@ -1,7 +1,8 @@
 //! The requests with which people list, make, confirm and end their mail subscriptions.
 //!
 //! An address gets notifications once its reader has entered the code that was mailed to the address. A subscription
-//! that an admin makes needs no code.
+//! that an admin makes needs no code, unless it changes the admin's own address. Until a new address is confirmed, mail
+//! keeps going to the old one.
 
 use gridscope_auth::grid::Verifier;
 use gridscope_auth::{Credential, Person, Tokens, account_name, fingerprint, new_token};
@@ -16,7 +17,7 @@ use super::channels::{Mailer, Message};
 use super::notifier::Notifier;
 use super::outbox::{Outbox, OutboxHandle};
 use super::settings::Event;
-use super::subscriber::Subscriber;
+use super::subscriber::{PendingAddress, Subscriber};
 use crate::Result;
 use crate::known_names::resolve_origin;
 use crate::query::QueryContext;
@@ -42,6 +43,8 @@ pub struct Subscription {
     pub sites: Vec<String>,
     /// False until the code has been passed to [`Subscriptions::confirm`].
     pub is_confirmed: bool,
+    /// The address that will replace `address` once it is confirmed.
+    pub pending_address: Option<String>,
     /// The time at which the subscription ends, unless it is made again.
     pub expires: UnixSeconds,
     /// The reason why the last mail could not be sent.
@@ -97,7 +100,7 @@ impl Subscriptions<'_> {
         Ok(SubscriptionList { can_send_mail: self.mailer().is_some(), subscriptions })
     }
 
-    /// Stores a subscription. Mails a confirmation code, unless the address is confirmed or the caller is an admin.
+    /// Stores a subscription. Mails a confirmation code, if the address needs one.
     pub async fn subscribe(&self, request: NewSubscription) -> Result<Subscription> {
         self.context.require_writer()?;
         let identity = &self.context.identity;
@@ -114,7 +117,8 @@ impl Subscriptions<'_> {
         for site in &sites {
             check_name(site)?;
         }
-        let led_projects = if user.is_none() { identity.led_projects() } else { Vec::new() };
+        let is_own = user.is_none();
+        let led_projects = if is_own { identity.led_projects() } else { Vec::new() };
         let Ownership { owner, person, token_fingerprint, certificate_chain } = match user {
             Some(user) => self.account_ownership(user, origin).await?,
             None => self.caller_ownership(),
@@ -131,26 +135,33 @@ impl Subscriptions<'_> {
         }
 
         let key = Subscriber::key_of(&owner);
-        let earlier = Subscriber::find(self.context.records(), &key).await?;
-        let is_confirmed = earlier.is_some_and(|earlier| earlier.address == address && earlier.is_confirmed());
-        let code_fingerprint = if is_confirmed || identity.may_administer() {
-            None
-        } else {
-            self.count_code(&key).await?;
-            Some(send_code(mailer, &address).await?)
-        };
-        let subscriber = Subscriber {
+        let earlier = Subscriber::find(self.context.records(), &key).await?.filter(Subscriber::is_confirmed);
+        let is_confirmed = earlier.as_ref().is_some_and(|earlier| earlier.address == address);
+        let is_exempt = identity.may_administer() && (!is_own || earlier.is_none());
+        let mut subscriber = Subscriber {
             owner,
             person,
             address,
             events,
             sites,
             since: self.context.now,
-            code_fingerprint,
+            code_fingerprint: None,
             token_fingerprint,
             certificate_chain,
             led_projects,
+            pending_address: None,
         };
+        if !is_confirmed && !is_exempt {
+            self.count_code(&key).await?;
+            let code_fingerprint = send_code(mailer, &subscriber.address).await?;
+            match earlier {
+                Some(earlier) if !earlier.has_lapsed(self.tokens, self.verifier(), self.context.now).await? => {
+                    let address = std::mem::replace(&mut subscriber.address, earlier.address);
+                    subscriber.pending_address = Some(PendingAddress { address, code_fingerprint });
+                }
+                _ => subscriber.code_fingerprint = Some(code_fingerprint),
+            }
+        }
         self.save(&key, &subscriber).await?;
         tracing::info!(id = key, by = identity.subject, "subscribed to notifications");
         self.describe(key, subscriber).await
@@ -161,13 +172,14 @@ impl Subscriptions<'_> {
         self.context.require_writer()?;
         let now = self.context.now;
         let key = self.caller_key();
-        let entered = Some(fingerprint(&code.trim().to_lowercase()));
+        let wrong_code = "that is not the code that was sent last, or it is over a day old: subscribe again";
         let mut subscriber = Subscriber::find(self.context.records(), &key)
             .await?
-            .filter(|subscriber| subscriber.code_fingerprint == entered)
             .filter(|subscriber| now - subscriber.since <= CODE_LIFETIME_SECONDS)
-            .ok_or("that is not the code that was sent last, or it is over a day old: subscribe again")?;
-        subscriber.code_fingerprint = None;
+            .ok_or(wrong_code)?;
+        if !subscriber.confirm(&fingerprint(&code.trim().to_lowercase())) {
+            return Err(wrong_code.into());
+        }
         subscriber.since = now;
         self.save(&key, &subscriber).await?;
         self.describe(key, subscriber).await
@@ -286,6 +298,7 @@ impl Subscriptions<'_> {
             id,
             owner: subscriber.owner,
             address: subscriber.address,
+            pending_address: subscriber.pending_address.map(|pending| pending.address),
             events: subscriber.events,
             sites: subscriber.sites,
         })
