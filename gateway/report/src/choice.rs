@@ -68,6 +68,9 @@ pub struct Choice {
     pub by: Option<By>,
     /// How series are combined. By default rates and sizes are summed, and percentages are averaged.
     pub combine: Option<Combine>,
+    /// Whether `combine` applies only between nodes and between GPUs. A node's cores and sockets are then combined in
+    /// their default way, so that jobs that were measured in different detail can be compared.
+    pub whole_nodes: Option<bool>,
     /// The statistic in the table of nodes. The default is the mean.
     pub statistic: Option<Statistic>,
     /// Whether each chart's axis is fitted to its values, and not to the metric's limit.

@@ -12,7 +12,7 @@ fn report(gateway: &Gateway, id: u32, choice: &str) -> Value {
 }
 
 #[test]
-fn lines_are_by_job_node_or_core_and_a_sum_that_lacks_a_node_is_a_gap() {
+fn lines_are_by_job_node_or_core_and_a_sum_interpolates_one_missing_sample() {
     let bench = Bench::new();
     let data = json!({
         "mem_bw": by_node("B/s", [json!([1, null, 3, 4]), json!([10, 20, 30, 40])]),
@@ -25,9 +25,10 @@ fn lines_are_by_job_node_or_core_and_a_sum_that_lacks_a_node_is_a_gap() {
         |title: &str, choice: &str| pick(&part(&report(&gateway, 1, choice), "charts", title)["lines"], "label values");
     for (choice, expected) in [
         ("", json!([["e001", [1.0, null, 3.0, 4.0]], ["e002", [10.0, 20.0, 30.0, 40.0]]])),
-        ("by: job", json!([["sum", [11.0, null, 33.0, 44.0]]])),
+        ("by: job", json!([["sum", [11.0, 22.0, 33.0, 44.0]]])),
         ("by: job, combine: mean", json!([["mean", [5.5, 20.0, 16.5, 22.0]]])),
         ("by: job, combine: max", json!([["greatest", [10.0, 20.0, 30.0, 40.0]]])),
+        ("by: job, combine: max, points: 2", json!([["greatest", [20.0, 40.0]]])),
         ("by: core, hosts: \"e[002-009]\", points: 2", json!([["e002", [15.0, 35.0]]])),
         (&format!("hosts: \"e002\", points: 2, since: {}", START + 120), json!([["e002", [30.0, 40.0]]])),
     ] {
@@ -79,7 +80,7 @@ fn lines_are_by_job_node_or_core_and_a_sum_that_lacks_a_node_is_a_gap() {
         ("7", "there is no job \"7\""),
         ("1 --retry 3", "no retry 3"),
         ("1 --until 2019-01", "outside the run"),
-        ("1 --metric lod --host e[001-004]", "no readings of lod. note: It did not run on e[003-004]"),
+        ("1 --metric lod --host e[001-004]", "no samples of lod. note: The job did not run on e[003-004]"),
     ] {
         let arguments = Vec::from_iter(["report", "--output", "-"].into_iter().chain(arguments.split(' ')));
         assert_mentions(&text(&bench.try_run(&arguments).stderr), &[problem]);

@@ -7,6 +7,7 @@ mod cell;
 mod checks;
 mod conversion;
 mod fields;
+mod file;
 mod header;
 mod layout;
 mod numbers;
@@ -18,6 +19,7 @@ mod times;
 
 use self::cell::list_names;
 use self::fields::{Field, TICKS};
+pub use self::file::{decode, decompress};
 use self::header::ColumnName;
 use self::layout::Layout;
 use self::rows::FileContents;
@@ -116,7 +118,7 @@ fn counter_fields(is_context_switch_counter: bool) -> Vec<Field> {
     counters
 }
 
-/// Parses text that `gridscope_runtime::text::decode` has decoded. The caller adds the file's name to an error.
+/// Parses text that [`decode`] has decoded. The caller adds the file's name to an error.
 pub fn parse(text: &str) -> Result<Telemetry, String> {
     let mut sheet = Sheet::open(text, layout::is_data_column)?;
     let layout = Layout::of(&sheet)?;

@@ -6,7 +6,6 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use gridscope_agent::sources::files::input;
 use gridscope_anomaly::telemetry;
-use gridscope_runtime::text;
 
 use crate::output;
 
@@ -18,7 +17,7 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
         let mut bytes = Vec::new();
         input::decoded(input::open(path)?)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than 512 MiB");
-        Ok(text::decode(&bytes).into_owned())
+        Ok(telemetry::decode(&bytes).map_err(anyhow::Error::msg)?.into_owned())
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }

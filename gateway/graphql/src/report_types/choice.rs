@@ -62,6 +62,9 @@ pub struct Choice {
     by: Option<By>,
     /// How series are combined. By default rates and sizes are summed, and percentages are averaged.
     combine: Option<Combine>,
+    /// Whether `combine` applies only between nodes and between GPUs. A node's cores and sockets are then combined in
+    /// their default way, so that jobs that were measured in different detail can be compared.
+    whole_nodes: Option<bool>,
     /// The statistic that the table of nodes shows. The default is the mean.
     statistic: Option<Statistic>,
     /// Whether each chart's vertical axis is fitted to the values. By default the axis reaches the metric's limit.
@@ -88,6 +91,7 @@ impl From<Choice> for choice::Choice {
             hosts: input.hosts,
             by: input.by.map(Into::into),
             combine: input.combine.map(Into::into),
+            whole_nodes: input.whole_nodes,
             statistic: input.statistic.map(Into::into),
             fitted: input.fitted,
             since: input.since,

@@ -135,6 +135,10 @@ pub struct Report {
     /// The table that is the report's CSV. It can have more columns than fit on a page.
     #[serde(skip)]
     pub export: Option<Table>,
+    /// Says which nodes, time and metrics the reader chose, if not all. A page shows this in its controls, and a PDF
+    /// must state it.
+    #[serde(skip)]
+    pub selection: Option<String>,
 }
 
 impl Report {

@@ -84,6 +84,7 @@ impl JobReportInput<'_> {
 
         let usage = Usage { attempt, wall_seconds, footprint: &self.footprint, thresholds: &self.thresholds };
         report.tiles = usage.tiles();
+        report.selection = self.selection(choice, &formatter);
         report.add_facts([("Tags", findings::tags(&self.rule_outcomes))]);
         report.add_sections([
             causes_section(&self.causes, &self.resampled.charts),
@@ -154,6 +155,32 @@ impl JobReportInput<'_> {
         ]);
     }
 
+    /// Says which part of the run the report shows. Returns `None` if it shows all of it.
+    fn selection(&self, choice: &Choice, formatter: &TimeFormatter) -> Option<String> {
+        let mut parts = Vec::new();
+        if choice.hosts.is_some() {
+            let names = hostlist::compress(self.resampled.nodes.iter().map(|node| node.name.as_str()));
+            let names = truncate_to_width(&names, MAX_LIST_WIDTH);
+            parts.push(format!("{} of {} nodes ({names})", self.resampled.nodes.len(), self.nodes.len()));
+        }
+        if choice.since.is_some() || choice.until.is_some() {
+            let run = self.attempt.started.unwrap_or(0)..=self.attempt.ended.or(self.as_of).unwrap_or(i64::MAX);
+            let (start, end) = choice.select_span(&run).into_inner();
+            let end = if end == i64::MAX { "now".into() } else { formatter.format(end) };
+            parts.push(format!("the time from {} to {end}", formatter.format(start)));
+        }
+        if let Some(metrics) = &choice.metrics {
+            parts.push(format::counted(metrics.len() as u64, "chosen metric"));
+        }
+        (!parts.is_empty()).then(|| {
+            format!(
+                "This is an excerpt. The charts and the statistics by node show only {}. The headline numbers, the \
+                 findings and the footprint table cover the whole run.",
+                parts.join(", and ")
+            )
+        })
+    }
+
     /// Lists the selected metrics that the attempt has no samples of.
     fn unavailable_metrics(&self, choice: &Choice) -> String {
         let selected = choice.metrics.iter().flatten();
@@ -174,18 +201,18 @@ impl JobReportInput<'_> {
             warnings.push("Only the scheduler's counters show this attempt, so its times are estimates.".into());
         }
         if self.attempt.is_implausible {
-            warnings.push("One of its dates or figures cannot be right.".into());
+            warnings.push("One of the attempt's dates or numbers is implausible.".into());
         }
         if !self.footprint.metrics.is_empty() && self.resampled.metrics().is_empty() {
-            warnings.push("Nothing was read on the chosen nodes in the chosen time.".into());
+            warnings.push("There are no samples from the chosen nodes in the chosen time.".into());
         }
         let metrics = self.unavailable_metrics(choice);
         if !metrics.is_empty() {
-            warnings.push(format!("It has no readings of {}.", truncate_to_width(&metrics, MAX_LIST_WIDTH)));
+            warnings.push(format!("The job has no samples of {}.", truncate_to_width(&metrics, MAX_LIST_WIDTH)));
         }
         let hosts = self.unavailable_hosts(choice);
         if !hosts.is_empty() {
-            warnings.push(format!("It did not run on {}.", truncate_to_width(&hosts, MAX_LIST_WIDTH)));
+            warnings.push(format!("The job did not run on {}.", truncate_to_width(&hosts, MAX_LIST_WIDTH)));
         }
         warnings.extend(self.resampled.omissions.iter().cloned());
         warnings

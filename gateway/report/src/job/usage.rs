@@ -267,7 +267,7 @@ impl Usage<'_> {
         if !self.footprint.metrics.is_empty() {
             let lacks_peaks = spider.is_none() || (roofline.is_some() && peaks.is_none());
             let hint = if lacks_peaks { " Plots against the hardware need its peaks (node.types)." } else { "" };
-            section.note = Some(format!("Over the whole run: of each node, or of each GPU.{hint}"));
+            section.note = Some(format!("The table covers the whole run. Values are per node, or per GPU.{hint}"));
         }
         section.drawings = [spider, roofline].into_iter().flatten().collect();
         section

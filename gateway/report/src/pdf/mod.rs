@@ -197,7 +197,7 @@ fn add_heading(writer: &mut PageWriter, report: &Report) {
     if report.simulated {
         add_warning(writer, "Simulated data. None of these jobs, sites or people are real.");
     }
-    for warning in &report.warnings {
+    for warning in report.selection.iter().chain(&report.warnings) {
         add_warning(writer, warning);
     }
 }
@@ -229,7 +229,8 @@ pub fn pdf(report: &Report) -> Result<Vec<u8>, String> {
         writer.paragraph(note, TextStyle::SMALL);
     }
     let simulated = if report.simulated { " (simulated data)" } else { "" };
-    let short_title = format!("{}{simulated}", truncate_to_width(&report.title, 50));
+    let excerpt = if report.selection.is_some() { " (excerpt)" } else { "" };
+    let short_title = format!("{}{excerpt}{simulated}", truncate_to_width(&report.title, 50));
     add_footers(&mut writer, report, &short_title);
     writer.finish(&short_title)
 }

@@ -13,6 +13,8 @@ const MAX_LINES: usize = 8;
 const MAX_HEAT_ROWS: usize = 40;
 /// A heat map always includes this many of the highest rows, and as many of the lowest.
 const EXTREME_HEAT_ROWS: usize = 8;
+/// In a sum, a row's single missing bin is interpolated if the bin is at most this wide.
+const MAX_INTERPOLATED_SECONDS: i64 = 300;
 const LINE_DIGITS: i32 = 6;
 const HEAT_DIGITS: i32 = 3;
 
@@ -59,6 +61,13 @@ fn band(label: &str, ranges: &[ValueRange]) -> Line {
 impl Row {
     fn mean(&self) -> f64 {
         Combine::Mean.apply(self.means.iter().copied().map(none_if_gap)).unwrap_or(0.0)
+    }
+
+    /// Returns the mean of the two bins around a bin, if both have a value.
+    fn interpolate(&self, bin: usize) -> Option<f64> {
+        let before = self.means[bin.checked_sub(1)?];
+        let after = self.means.get(bin + 1)?;
+        none_if_gap((before + after) / 2.0)
     }
 
     fn to_line(&self) -> Line {
@@ -163,6 +172,41 @@ impl ChartBuilder {
         self.rows.iter().map(move |row| row.means[bin])
     }
 
+    /// Returns the sum of the rows in a bin where some have no value. Among many nodes, one or another nearly always
+    /// misses a sample, and the sum would be all gaps.
+    fn interpolated_sum(&self, bin: usize) -> Option<f64> {
+        if self.grid.width > MAX_INTERPOLATED_SECONDS || self.means_in_bin(bin).all(f32::is_nan) {
+            return None;
+        }
+        Combine::Sum.apply(self.rows.iter().map(|row| none_if_gap(row.means[bin]).or_else(|| row.interpolate(bin))))
+    }
+
+    /// Combines all rows into one value for each bin. Also returns a phrase about missing samples, which may be empty.
+    fn combined_values(&self, combine: Combine) -> (Vec<Option<f64>>, String) {
+        if combine == Combine::Max {
+            // The greatest of the rows' means would hide a peak that is shorter than a bin.
+            return (self.overall_ranges.iter().map(|range| none_if_gap(range.high)).collect(), String::new());
+        }
+        let mut values = Vec::with_capacity(self.grid.count);
+        let mut is_interpolated = false;
+        for bin in 0..self.grid.count {
+            let mut value = combine.apply(self.means_in_bin(bin).map(none_if_gap));
+            if value.is_none() {
+                value = self.interpolated_sum(bin);
+                is_interpolated |= value.is_some();
+            }
+            values.push(value);
+        }
+        let mut remark = String::new();
+        if is_interpolated {
+            remark.push_str(", with single missing samples interpolated");
+        }
+        if combine == Combine::Sum && values.contains(&None) {
+            remark.push_str(", with a gap where a node has no data");
+        }
+        (values, remark)
+    }
+
     /// Returns the full range, the interquartile range and the median of the rows.
     fn bands(&self) -> Vec<Line> {
         let mut interquartile_ranges = Vec::with_capacity(self.grid.count);
@@ -200,12 +244,10 @@ impl ChartBuilder {
             && self.rows.len() > 1
         {
             let name = combine_name(combine);
-            let combined = (0..self.grid.count).map(|bin| combine.apply(self.means_in_bin(bin).map(none_if_gap)));
-            let values = Numbers::rounded(combined, LINE_DIGITS);
+            let (combined, remark) = self.combined_values(combine);
+            let values = Numbers::rounded(combined.into_iter(), LINE_DIGITS);
             chart.lines = vec![Line { label: name.into(), values, ..Line::default() }];
-            let is_sum_with_gaps = combine == Combine::Sum && chart.known_values().count() < self.grid.count;
-            let gaps = if is_sum_with_gaps { ", with a gap where any is missing" } else { "" };
-            return format!("the {name} of {counted_rows}{gaps}");
+            return format!("the {name} of {counted_rows}{remark}");
         }
         if self.rows.len() <= self.max_lines {
             chart.lines = self.rows.iter().map(Row::to_line).collect();

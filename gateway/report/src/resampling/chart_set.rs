@@ -86,7 +86,8 @@ impl ChartSet {
             return;
         }
 
-        let combine = combine_for(metric, choice);
+        let is_whole_node = choice.whole_nodes == Some(true) && parts.iter().all(|(key, _)| key.part != Part::Gpu);
+        let combine = if is_whole_node { metrics::combine(metric) } else { combine_for(metric, choice) };
         let mut recombined = None;
         if combine != metrics::combine(metric) {
             // A node's own series is the mean of its cores, and cannot show the busiest core.

@@ -3,7 +3,6 @@
 use gridscope_anomaly::{AnomalySummary, NodeSamples, summarize, telemetry};
 use gridscope_report::anomalies::sections;
 use gridscope_report::description::Section;
-use gridscope_runtime::text;
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::series::Chunk;
 use serde_json::{Value, json};
@@ -15,6 +14,8 @@ use crate::query::QueryContext;
 
 /// The maximum number of an attempt's nodes that the model checks. In a larger job, they are evenly spaced.
 const MAX_NODES: usize = 128;
+/// The maximum size of an upload once it is decompressed. The largest CSV of a job's report has about half of this.
+const MAX_UPLOAD_BYTES: usize = 256 << 20;
 
 pub struct Anomalies {
     /// The number of nodes that the model looked at.
@@ -65,11 +66,12 @@ pub(super) async fn on_nodes(context: &QueryContext, attempt: &Attempt, max_node
     Ok(Some(Anomalies { nodes: nodes.len(), summaries, sections }))
 }
 
-/// Diagnoses a CSV file of telemetry, and returns the result as JSON. The file is not stored.
+/// Diagnoses a CSV file of telemetry, which may be gzipped, and returns the result as JSON. The file is not stored.
 pub async fn of_upload(context: &QueryContext, bytes: &[u8]) -> Result<Value> {
     let model = context.anomaly_model()?;
     let diagnose = || {
-        let table = telemetry::parse(&text::decode(bytes))?;
+        let content = telemetry::decompress(bytes, MAX_UPLOAD_BYTES)?;
+        let table = telemetry::parse(&telemetry::decode(&content)?)?;
         let nodes = Vec::from_iter(table.nodes.iter().map(|node| model.diagnose(node)));
         let start = table.nodes.iter().filter_map(|node| node.span()).map(|(start, _)| start).fold(f64::MAX, f64::min);
         let mut result = gridscope_anomaly::to_json(&nodes, &table.notes);
