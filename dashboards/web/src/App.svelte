@@ -4,13 +4,13 @@
   import Anomalies from "./pages/Anomalies.svelte";
   import Board from "./pages/Board.svelte";
   import Findings from "./pages/Findings.svelte";
-  import Holds from "./pages/Holds.svelte";
   import Jobs from "./pages/Jobs.svelte";
   import Notifications from "./pages/Notifications.svelte";
   import People from "./pages/People.svelte";
   import PeriodReport from "./pages/PeriodReport.svelte";
   import SignIn from "./pages/SignIn.svelte";
   import Tasks from "./pages/Tasks.svelte";
+  import Holds from "./pages/holds/Holds.svelte";
   import Compare from "./pages/job/Compare.svelte";
   import Job from "./pages/job/Job.svelte";
   import Shared from "./pages/job/Shared.svelte";

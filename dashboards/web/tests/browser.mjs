@@ -10,6 +10,16 @@ import { chromium } from "playwright-core";
 
 export const given = JSON.parse(process.argv[2]);
 
+/** Returns a one-time link that signs in the holder of `token`. */
+export async function loginLink(token) {
+  const response = await fetch(`${given.url}/graphql`, {
+    method: "POST",
+    headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
+    body: JSON.stringify({ query: "mutation { createLoginLink }" }),
+  });
+  return (await response.json()).data.createLoginLink;
+}
+
 /** Runs `steps` in a new browser, signed in if `token` is given. `expected` matches the console errors to allow. */
 export async function visit({ token, expected, ...options }, steps) {
   const executablePath = process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
@@ -34,13 +44,7 @@ export async function visit({ token, expected, ...options }, steps) {
       "request",
       (request) => allowed.some((start) => request.url().startsWith(start)) || problems.push(request.url()),
     );
-    if (token) {
-      const answer = await context.request.post("/graphql", {
-        headers: { authorization: `Bearer ${token}` },
-        data: { query: "mutation { createLoginLink }" },
-      });
-      await open(page, (await answer.json()).data.createLoginLink);
-    }
+    if (token) await open(page, await loginLink(token));
     await steps(page);
     assert.deepEqual(problems, []);
   } finally {
@@ -60,6 +64,17 @@ export async function settled(page) {
 
 export async function open(page, address) {
   await page.goto(address);
+  await settled(page);
+}
+
+/** Opens an address as a link within the pages does. That is faster than `open`, which loads the scripts again. */
+export async function navigate(page, address) {
+  for (const step of ["/blank", address]) {
+    await page.evaluate((target) => {
+      history.pushState(null, "", target);
+      dispatchEvent(new PopStateEvent("popstate"));
+    }, step);
+  }
   await settled(page);
 }
 
@@ -87,19 +102,26 @@ export async function says(locator, ...parts) {
   for (const part of parts) assert.ok(text.includes(part), `"${part}" is not in: ${text}`);
 }
 
+/** Waits for the error message that belongs to an input, and returns it. */
+export async function errorOf(input) {
+  const id = await input.and(input.page().locator("[aria-describedby]")).getAttribute("aria-describedby");
+  return words(input.page().locator(`[id="${id}"]`));
+}
+
 export async function downloaded(button) {
   const [download] = await Promise.all([button.page().waitForEvent("download"), button.click()]);
   return { name: download.suggestedFilename(), content: readFileSync(await download.path()) };
 }
 
-/** Returns the lines of a downloaded CSV that has no quoted fields, each as its fields. */
+/** Returns the lines of a downloaded CSV, each as its fields. */
 export async function csvFrom(button) {
-  const { content } = await downloaded(button);
-  return content
-    .toString()
-    .trim()
-    .split(/\r?\n/)
-    .map((line) => line.split(","));
+  const text = (await downloaded(button)).content.toString().replace(/^\ufeff/, "");
+  const lines = [[]];
+  for (const [, quoted, plain, end] of text.matchAll(/(?:"((?:[^"]|"")*)"|([^,\r\n]*))(,|\r?\n)/g)) {
+    lines.at(-1).push(quoted?.replaceAll('""', '"') ?? plain);
+    if (end !== ",") lines.push([]);
+  }
+  return lines.slice(0, -1);
 }
 
 /** Asserts that the page shows no error, does not overflow horizontally, and has no serious axe-core violations. */

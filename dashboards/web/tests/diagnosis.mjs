@@ -21,6 +21,7 @@ async function check(page, name) {
 
 await visit({ token: given.tokens.admin, expected: /status of 400/ }, async (page) => {
   await open(page, `/tasks/${tasks.buggyTask.task}`);
+  await card(page, "Why").getByText("Evidence").first().click();
   await says(
     card(page, "Why"),
     "At fault: the job's code",
@@ -28,6 +29,7 @@ await visit({ token: given.tokens.admin, expected: /status of 400/ }, async (pag
   );
   await open(page, `/tasks/${tasks.tooLittleMemory.task}`);
   await says(card(page, "Why"), "At fault: the request", "condor_qedit", "condor_release");
+  await card(page, "Why").getByText("For the next submission").first().click();
   await says(card(page, "Why"), "Ask for at least", "request_memory =");
   await check(page, "advice");
 

@@ -54,8 +54,8 @@ await visit({ token: given.tokens.physicist }, async (page) => {
   );
 
   await open(page, `/tasks/${memory.task}`);
-  await says(card(page, "Why"), "Hold 34/102", "request_memory");
-  await click(card(page, "Why").getByRole("link", { name: "List them" }).first());
+  await says(card(page, "Why"), "Hold 34/102", "RequestMemory");
+  await click(card(page, "Why").getByRole("link", { name: "Show the holds" }).first());
   await says(
     page.getByRole("list", { name: "Causes" }),
     `${memory.holds} holds`,

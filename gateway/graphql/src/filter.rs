@@ -20,6 +20,8 @@ pub struct JobFilter {
     job: Option<Vec<String>>,
     /// Matches gridscope's id for the job.
     job_id: Option<Vec<String>>,
+    /// Matches the id of the job's first submission. A job that was submitted again, as by a rescue DAG, keeps this id.
+    work_id: Option<Vec<String>>,
     /// Matches the scheduler's id for the job, such as `12.0` or `1015_3`.
     scheduler_id: Option<Vec<String>>,
     /// Matches the account that owns the job, without its domain.
@@ -47,7 +49,7 @@ pub struct JobFilter {
     origin: Option<Vec<String>>,
     /// Matches the name of the job's schedd or Slurm cluster.
     scheduler: Option<Vec<String>>,
-    /// Matches any tag on the job that is shared or is the caller's own.
+    /// Matches any tag on the job that is shared or is the caller's own. For the tags that rules give, see `findings`.
     tag: Option<Vec<String>>,
     /// Matches the attempt's state.
     state: Option<Vec<State>>,
@@ -150,6 +152,7 @@ impl JobFilter {
             task_id: filter.task_id,
             job: filter.job,
             job_id: filter.job_id,
+            work_id: filter.work_id,
             scheduler_id: filter.scheduler_id,
             user: filter.user,
             group: filter.group,
@@ -265,13 +268,16 @@ pub struct HoldFilter {
     code: Option<Vec<i64>>,
     /// Matches HTCondor's `HoldReasonSubCode`.
     subcode: Option<Vec<i64>>,
+    /// Matches the hold's whole `meaning`, which tells the causes of Slurm's holds apart.
+    meaning: Option<Vec<String>>,
     /// True selects only the holds that still last, and false selects only the holds that have ended.
     active: Option<bool>,
 }
 
 impl HoldFilter {
     pub fn holds(self, jobs: JobFilter) -> Filter {
-        jobs::HoldFilter { code: self.code, subcode: self.subcode, is_active: self.active }.holds(&jobs.into())
+        let HoldFilter { code, subcode, meaning, active } = self;
+        jobs::HoldFilter { code, subcode, meaning, is_active: active }.holds(&jobs.into())
     }
 }
 

@@ -266,6 +266,8 @@ pub struct Findings {
     tasks: Vec<TaskFindings>,
     /// The counts of each rule's outcomes, in the order of `rulebook`.
     rules: Vec<RuleTally>,
+    /// The jobs with an examined attempt that any of the reported rules flags, as values for the filter `workId`.
+    flagged_work_ids: Vec<String>,
 }
 
 impl From<WasteReport> for Findings {
@@ -279,6 +281,7 @@ impl From<WasteReport> for Findings {
             task_count: report.task_count,
             tasks: convert(report.tasks),
             rules: convert(report.totals.rules),
+            flagged_work_ids: report.totals.flagged_jobs.into_iter().collect(),
         }
     }
 }

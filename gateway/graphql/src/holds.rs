@@ -4,6 +4,7 @@ use async_graphql::{ComplexObject, SimpleObject};
 use gridscope_schema::{attempt, catalogue, facts};
 use gridscope_service::jobs::holds;
 
+use crate::attempt::AttemptNode;
 use crate::groups::GroupKey;
 use crate::scalars::{Blame, Time};
 
@@ -75,7 +76,8 @@ impl Hold {
     }
 }
 
-/// Counts of the holds that have the same values in the fields that were grouped by.
+/// Counts of the holds that have the same values in the fields that were grouped by. Holds that are grouped by
+/// `code` and `subcode` also have the same `meaning`.
 #[derive(SimpleObject)]
 pub struct HoldGroup {
     /// The values that the group's holds have in common.
@@ -88,15 +90,18 @@ pub struct HoldGroup {
     jobs: u64,
     /// The time at which the group's latest hold began, or the nearest known time. Null if unknown.
     latest: Option<Time>,
-    /// The cause of the group's latest hold, in plain words. Null unless the holds are grouped by `code`.
+    /// The cause of the example's hold, in plain words. Null unless the holds are grouped by `code`.
     meaning: Option<String>,
-    /// Whose fault the group's latest hold is. Null unless the holds are grouped by `code`.
+    /// Whose fault the example's hold is. Null unless the holds are grouped by `code`.
     blame: Option<Blame>,
-    /// What to do about the group's latest hold. Null unless the holds are grouped by `code`.
+    /// What to do about the example's hold. Its commands name the example's job if that job is still held, and `JOB`
+    /// otherwise. Null unless the holds are grouped by `code`.
     advice: Option<String>,
-    /// The scheduler's own text on the group's latest hold. Null unless the holds are grouped by `code`, and the group
-    /// is among the 200 largest.
+    /// The scheduler's own text on the example's hold. Null if there is no example.
     reason: Option<String>,
+    /// The attempt with the group's latest hold that still lasts, or else with its latest hold. Null unless the holds
+    /// are grouped by `code`, and the group is among the 200 largest.
+    example: Option<AttemptNode>,
 }
 
 impl From<holds::HoldGroup> for HoldGroup {
@@ -112,6 +117,7 @@ impl From<holds::HoldGroup> for HoldGroup {
             jobs: group.jobs,
             latest: group.latest.map(Time),
             reason: group.reason,
+            example: group.example.map(AttemptNode::from),
         }
     }
 }

@@ -53,7 +53,14 @@ impl Job {
         context: &Context<'_>,
         #[graphql(default, desc = "The errors that the caller has found by reading the jobs' files itself.")]
         errors: Vec<ErrorGroup>,
+        #[graphql(desc = "Explains only the attempt with this number. By default all attempts.")] retry: Option<u32>,
     ) -> Result<Why> {
-        Ok(Why::new(request(context), why::of_job(request(context), &self.id, &caller_errors(errors)).await?))
+        let request = request(context);
+        let errors = caller_errors(errors);
+        let why = match retry {
+            Some(retry) => why::of_retry(request, &self.id, retry, &errors).await?,
+            None => why::of_job(request, &self.id, &errors).await?,
+        };
+        Ok(Why::new(request, why))
     }
 }

@@ -59,6 +59,20 @@ struct Remedy {
     lines: Vec<String>,
     /// Whether the commands are only in the diagnosis's `script`. `lines` then says how to get that script.
     scripted: bool,
+    /// Whether the lines are commands that can be run as they are. False for settings, and for commands that help only
+    /// after the owner has fixed or decided something.
+    ready_to_run: bool,
+}
+
+impl From<gridscope_insight::Remedy> for Remedy {
+    fn from(remedy: gridscope_insight::Remedy) -> Self {
+        Remedy {
+            scripted: remedy.needs_script(),
+            ready_to_run: remedy.is_ready_to_run(),
+            text: remedy.text,
+            lines: remedy.lines,
+        }
+    }
 }
 
 /// The kind of event that a cause describes.
@@ -188,6 +202,14 @@ struct JobName {
     job: String,
     /// The scheduler's id for the job, such as `12.0`.
     scheduler_id: String,
+    /// The id by which the filter `workId` selects the job.
+    work_id: String,
+}
+
+impl From<gridscope_insight::AffectedJob> for JobName {
+    fn from(job: gridscope_insight::AffectedJob) -> Self {
+        JobName { job: job.job, scheduler_id: job.scheduler_id, work_id: job.work_id }
+    }
 }
 
 /// The result of matching a pending job's `Requirements` against the pool's slots. Each slot is matched as if it were
@@ -255,8 +277,6 @@ impl From<gridscope_insight::Cause> for Cause {
             .filter_map(|(site, attempts)| Some(SiteCount { site: site?, attempts }))
             .collect();
         sites.sort_by_key(|count| std::cmp::Reverse(count.attempts));
-        let affected_jobs =
-            cause.affected_jobs.into_iter().map(|job| JobName { job: job.job, scheduler_id: job.scheduler_id });
         let example = cause.example;
         let text = cause.error.as_ref().and_then(|error| error.text.clone());
         Cause {
@@ -285,14 +305,10 @@ impl From<gridscope_insight::Cause> for Cause {
             attempts: cause.attempts,
             jobs: cause.jobs,
             current_jobs: cause.current_jobs,
-            affected_jobs: affected_jobs.collect(),
+            affected_jobs: convert(cause.affected_jobs),
             confidence: cause.verdict.as_ref().map(|verdict| verdict.confidence.into()),
             evidence: cause.verdict.map(|verdict| verdict.evidence),
-            remedies: cause
-                .remedies
-                .into_iter()
-                .map(|remedy| Remedy { scripted: remedy.needs_script(), text: remedy.text, lines: remedy.lines })
-                .collect(),
+            remedies: convert(cause.remedies),
             earliest: cause.since.map(Time),
             latest: example.at.map(Time),
             logs: cause.attempt.description.logs.iter().map(Log::from).collect(),

@@ -18,6 +18,17 @@ use crate::waste::WastedHours;
 pub struct AffectedJob {
     pub job: String,
     pub scheduler_id: String,
+    pub work_id: String,
+}
+
+impl AffectedJob {
+    pub(crate) fn of(attempt: &Attempt) -> AffectedJob {
+        AffectedJob {
+            job: attempt.description.job.clone(),
+            scheduler_id: attempt.scheduler_id.clone(),
+            work_id: attempt.work_id().into(),
+        }
+    }
 }
 
 /// An action that the user can take, with the lines to paste into a shell or a submit file.
@@ -48,6 +59,11 @@ impl Remedy {
     /// Whether the lines go into a file, and are not commands.
     pub fn is_settings(&self) -> bool {
         self.kind == RemedyKind::Settings
+    }
+
+    /// Whether the lines are commands that can be run as they are.
+    pub fn is_ready_to_run(&self) -> bool {
+        self.kind == RemedyKind::Commands
     }
 
     /// Whether the lines only run `gridscope why --script`.

@@ -3,7 +3,7 @@
 //! The findings of one attempt overlap, so each attempt counts only with its largest finding.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use gridscope_schema::attempt::Attempt;
 use gridscope_schema::batch::Resource;
@@ -143,6 +143,8 @@ pub struct WasteTotals {
     pub examined: u64,
     pub wasted: WastedHours,
     pub rules: Vec<RuleOutcomes>,
+    /// The work ids of the jobs that any of the rules flags.
+    pub flagged_jobs: BTreeSet<String>,
     tasks: HashMap<String, TaskWaste>,
 }
 
@@ -187,6 +189,9 @@ impl WasteTotals {
                     *counts.not_judged_by_reason.entry(reason.clone()).or_default() += 1;
                 }
             }
+        }
+        if !flags.is_empty() {
+            self.flagged_jobs.insert(attempt.work_id().into());
         }
         let wasted = WastedHours::largest(flags.into_iter());
         task.attempts += 1;

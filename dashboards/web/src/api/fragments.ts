@@ -31,6 +31,7 @@ export const CAUSE = graphql(`
     errorLocation
     errorVariation
     errorExcerpt
+    errorTemplate
     wastedCoreHours
     wastedGpuHours
     details
@@ -51,6 +52,7 @@ export const CAUSE = graphql(`
     remedies {
       text
       lines
+      readyToRun
     }
     examples(first: 200) {
       job
@@ -83,6 +85,7 @@ export const INCIDENT = graphql(`
     silenced
     editable
     notes {
+      id
       at
       text
     }

@@ -2,6 +2,7 @@
   import { TASK_FINDINGS } from "../api/fragments";
   import { graphql } from "../api/graphql";
   import { live } from "../api/live.svelte";
+  import { selectJobs } from "../api/selection.svelte";
   import { session } from "../api/session.svelte";
   import Card from "../parts/Card.svelte";
   import Filters from "../parts/Filters.svelte";
@@ -11,7 +12,6 @@
   import Table from "../parts/Table.svelte";
   import TaskFindings from "../parts/TaskFindings.svelte";
   import Tile from "../parts/Tile.svelte";
-  import { jobFilter } from "../view/filter";
   import { amount, count, counted, percent, sentence } from "../view/format";
   import { changed, link, pageOf, route } from "../view/route.svelte";
   import { waste } from "../view/waste";
@@ -46,28 +46,30 @@
   const MAX_TASKS = 200;
   const rule = $derived(route.params.get("rule"));
   const first = $derived(route.params.has("more") ? MAX_TASKS : 10);
-  const result = live(FINDINGS, () => ({ filter: jobFilter("24h"), rule: rule ? [rule] : null, first }), 120);
+  const selection = selectJobs("24h");
+  const filter = $derived(selection.current.filter);
+  const result = live(FINDINGS, () => filter && { filter, rule: rule ? [rule] : null, first }, 120);
 </script>
 
 <Heading title="Findings">
   <PeriodPicker usual="24h" ranges={["24h", "7d", "30d", "all"]} />
   <a class="button" href={link("/anomalies")}>Diagnose a file</a>
 </Heading>
-<div><Filters /></div>
-{#if rule}<p>Only the rule {rule}. <a href={changed({ rule: null })}>Show all</a></p>{/if}
+<Filters selection={selection.current} />
+{#if rule}<p>Only the rule {rule} is shown. <a href={changed({ rule: null })}>Show all rules</a></p>{/if}
 <Loaded {result} height={400}>
   {#snippet children({ findings })}
     {#if findings.attempts === 0}
-      <p class="surface">Nothing that you may see ran in this period. Take a longer one, or remove a filter.</p>
+      <p class="surface">No job that you may see ran in this period. Choose a longer period, or remove a filter.</p>
     {:else}
       <div class="tiles">
         <Tile label="Core-hours wasted" value={amount(findings.wastedCoreHours)}>
-          {percent(findings.wastedCoreHours / (findings.coreHours || 1))} of what these attempts took
+          {percent(findings.wastedCoreHours / (findings.coreHours || 1))} of the core-hours checked
         </Tile>
         <Tile label="GPU-hours wasted" value={amount(findings.wastedGpuHours)}>where GPUs are measured</Tile>
-        <Tile label="Attempts looked at" value={count(findings.examined)}>
+        <Tile label="Attempts checked" value={count(findings.examined)}>
           {findings.examined < findings.attempts
-            ? `the running and the largest of ${count(findings.attempts)}`
+            ? `of ${count(findings.attempts)}: the running and the largest`
             : session.seesAll()
               ? "all that ran"
               : "all that you may see"}
@@ -75,7 +77,7 @@
       </div>
       <Card
         title="Tasks, the most wasteful first"
-        note="Findings overlap, so of each attempt only the largest counts in a total."
+        note="An attempt can have several findings. Totals count only its largest."
       >
         <ol class="stack" aria-label="Tasks">
           {#each findings.tasks as task (task.taskId)}
@@ -89,7 +91,7 @@
               <TaskFindings {task} />
             </li>
           {:else}
-            <li>No rule flags any of them. The table below says which rules could not judge.</li>
+            <li>No rule flags any task. The table below shows which rules lacked data.</li>
           {/each}
         </ol>
         {#if findings.taskCount > findings.tasks.length}
@@ -100,7 +102,10 @@
           </p>
         {/if}
       </Card>
-      <Card title="Rules" note="Attempts, by what each rule says of them. A rule that lacks a reading passes no one.">
+      <Card
+        title="Rules"
+        note="The number of attempts with each result. An attempt is not judged if the rule lacks the data that it needs."
+      >
         <Table
           title="Rules"
           name="rules"
@@ -117,7 +122,7 @@
             { label: "Passed", value: (row) => row.passed, format: count },
             { label: "Exempt", value: (row) => row.exempt, format: count },
             { label: "Not judged", value: (row) => row.notJudged, format: count },
-            { label: "Mostly because", value: (row) => row.reason ?? "" },
+            { label: "Main reason not judged", value: (row) => row.reason ?? "" },
           ]}
         />
       </Card>

@@ -2,14 +2,15 @@
   import { COUNTS } from "../api/fragments";
   import { graphql } from "../api/graphql";
   import { live } from "../api/live.svelte";
+  import { selectJobs } from "../api/selection.svelte";
   import Choice from "../parts/Choice.svelte";
   import Filters from "../parts/Filters.svelte";
   import Heading from "../parts/Heading.svelte";
   import Loaded from "../parts/Loaded.svelte";
+  import Name from "../parts/Name.svelte";
   import PeriodPicker from "../parts/PeriodPicker.svelte";
   import Progress from "../parts/Progress.svelte";
   import StateTag from "../parts/StateTag.svelte";
-  import { jobFilter } from "../view/filter";
   import { count, counted, roughly } from "../view/format";
   import { changed, link, pageOf, route } from "../view/route.svelte";
   import { clock, seconds, when } from "../view/time.svelte";
@@ -78,31 +79,26 @@
   const whose = $derived(route.choice("whose", user || (!hasOwn && seesOthers) ? ["all", "mine"] : ["mine", "all"]));
   const order = $derived(route.choice("order", ["submitted", "updated", "name"]));
   const after = $derived(route.params.get("after"));
+  const selection = selectJobs("all");
+  const filter = $derived(selection.current.filter);
   const result = live(TASKS, () =>
-    own.data || own.error ? { filter: jobFilter("all"), mine: whose === "mine", order, after } : null,
+    filter && (own.data || own.error) ? { filter, mine: whose === "mine", order, after } : null,
   );
 </script>
 
 <Heading title={user ? `Tasks of ${user}` : whose === "mine" ? "My tasks" : "Tasks"}>
   {#if hasOwn && seesOthers}
-    <Choice
-      label="Whose"
-      name="whose"
-      options={{ mine: "Mine", all: "All I may see" }}
-      chosen={whose}
-      also={{ after: null }}
-    />
+    <Choice label="Whose" name="whose" options={{ mine: "Mine", all: "All I may see" }} chosen={whose} />
   {/if}
   <PeriodPicker usual="all" ranges={["24h", "7d", "30d", "all"]} />
 </Heading>
-<div class="row apart controls">
-  <div><Filters /></div>
+<div class="row apart filters">
+  <Filters selection={selection.current} />
   <Choice
     label="Order"
     name="order"
     options={{ submitted: "Newest", updated: "Last changed", name: "Name" }}
     chosen={order}
-    also={{ after: null }}
   />
 </div>
 
@@ -114,7 +110,7 @@
           {const cause = $derived(task.mainCause)}
           <li>
             <div>
-              <a class="name" href={pageOf("tasks", task.id)}>{task.name}</a>
+              <a class="name" href={pageOf("tasks", task.id)}><Name name={task.name} /></a>
               <div class="fine">
                 {counted(task.size, "job")}{whose === "all" ? ` · ${task.user}` : ""} · submitted {when(task.submitted)}
               </div>
@@ -162,8 +158,8 @@
         <h2>No tasks yet</h2>
         <p>A task shows here within seconds of being submitted, once its scheduler reports to this gateway.</p>
         <p class="quiet">
-          If you have submitted some, <code>gridscope whoami</code> says who the gateway takes you for. An admin adds a
-          scheduler with
+          If you have submitted some, <code>gridscope whoami</code> shows the account that you are signed in as. An
+          admin adds a scheduler with
           <code>gridscope invite</code>, or loads its files with <code>gridscope import</code>.
         </p>
       </div>
@@ -172,6 +168,9 @@
 </Loaded>
 
 <style>
+  .filters {
+    align-items: start;
+  }
   ul {
     padding: 2px 16px;
   }
@@ -187,7 +186,6 @@
   }
   .name {
     font-weight: 570;
-    overflow-wrap: anywhere;
   }
   .cause {
     color: var(--bad);

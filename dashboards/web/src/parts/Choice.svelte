@@ -4,9 +4,9 @@
 
   interface Props {
     label: string;
-    /** The URL parameter. `options` maps each of its values to a label. */
+    /** The URL parameter. `options` maps each of its values to a label. A map keeps the order of numeric values. */
     name: string;
-    options: Record<string, string>;
+    options: Record<string, string> | Map<string, string>;
     chosen: string | null;
     also?: Params;
   }
@@ -14,7 +14,7 @@
 </script>
 
 <div role="group" aria-label={label}>
-  {#each Object.entries(options) as [value, words] (value)}
+  {#each options instanceof Map ? options : Object.entries(options) as [value, words] (value)}
     <a href={changed({ ...also, [name]: value || null })} aria-current={value === chosen ? "true" : undefined}>
       {words}
     </a>

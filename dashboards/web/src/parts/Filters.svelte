@@ -2,15 +2,21 @@
 <script lang="ts">
   import { graphql } from "../api/graphql";
   import { live } from "../api/live.svelte";
-  import { session } from "../api/session.svelte";
-  import { MEASURES, NUMBERS, TEXTS, TIMES, bounds, boundsParam } from "../view/filter";
-  import { changed, go, route, type Params } from "../view/route.svelte";
+  import type { Selection } from "../api/selection.svelte";
+  import { MEASURES, NUMBERS, TEXTS, TIMES, bounds } from "../view/filter";
+  import { sentence } from "../view/format";
+  import { changed, go, route } from "../view/route.svelte";
   import { STATES } from "../view/states";
   import { when } from "../view/time.svelte";
+  import MoreFilters from "./MoreFilters.svelte";
 
-  /** With `coarse`, offers only the filters that apply to a manager's totals. */
-  const { coarse = false }: { coarse?: boolean } = $props();
-  const id = $props.id();
+  interface Props {
+    /** Offers only the filters that apply to a manager's totals. */
+    coarse?: boolean;
+    /** The resolved filter, whose warnings and errors appear below the chips. */
+    selection?: Selection;
+  }
+  const { coarse = false, selection }: Props = $props();
   const CHOICES = graphql(`
     {
       board {
@@ -46,31 +52,6 @@
     ["application", "Application", valuesOf("application")],
     ["state", "State", [...STATES]],
   ]);
-  /** Range filters, as [measure, label, scale]. The form's value times the scale is the value in the measure's unit. */
-  const RANGES = [
-    ["wallSeconds", "Wall time, minutes", 60],
-    ["nodes", "Nodes", 1],
-    ["gpus", "GPUs", 1],
-    ["cpus", "Cores", 1],
-  ] as const;
-  const FOOTPRINT = [
-    ["busyCpus", "Busy cores on a node", 1],
-    ["measuredMemoryBytes", "Measured memory, GiB", 2 ** 30],
-    ["load", "Load", 1],
-    ["gpuUsed", "GPU utilization, %", 1],
-    ["gpuSmActive", "SM activity, %", 1],
-    ["gpuMemoryBytes", "GPU memory, GiB", 2 ** 30],
-    ["flops", "GFLOP/s on a node", 1e9],
-    ["memoryBandwidth", "Memory bandwidth, GB/s", 1e9],
-    ["energyJoules", "Energy, kWh", 3.6e6],
-  ] as const;
-  const typed = $derived({
-    user: "User",
-    project: "Project",
-    // The menus list only the values of the jobs that the user may see.
-    ...(session.seesOnlyTotals() ? { partition: "Partition", qos: "QOS", application: "Application" } : {}),
-    ...(coarse ? {} : { jobName: "Job name", host: "Machine", exitCode: "Exit code", tag: "Tag", origin: "Origin" }),
-  });
 
   function words(name: string, value: string): string | null {
     if (name in MEASURES) {
@@ -88,34 +69,21 @@
       probes: "CRAB probes",
       code: "Code",
       subcode: "Subcode",
+      meaning: "Cause",
+      cause: "Cause",
     };
-    return Object.hasOwn(labels, name)
-      ? `${labels[name]}: ${name === "task" ? (task.data?.task?.name ?? value) : value}`
-      : null;
+    if (!Object.hasOwn(labels, name)) return null;
+    const shown: Record<string, string | undefined> = { task: task.data?.task?.name, cause: selection?.cause };
+    return `${labels[name]}: ${shown[name] ?? value}`;
   }
   const chips = $derived(
     [...route.params].flatMap(([name, value]) => {
       const text = words(name, value);
-      return text
-        ? [{ text, without: changed({ [name]: route.params.getAll(name).filter((other) => other !== value) }) }]
-        : [];
+      const others = route.params.getAll(name).filter((other) => other !== value);
+      // A cause belongs to its task.
+      return text ? [{ text, without: changed({ ...(name === "task" ? { cause: null } : {}), [name]: others }) }] : [];
     }),
   );
-
-  function apply(event: SubmitEvent & { currentTarget: HTMLFormElement }): void {
-    event.preventDefault();
-    const form = new FormData(event.currentTarget);
-    const text = (name: string): string | null => String(form.get(name) ?? "").trim() || null;
-    const changes: Params = Object.fromEntries(Object.keys(typed).map((name) => [name, text(name)?.split(/\s*,\s*/)]));
-    for (const [name, , scale] of coarse ? [] : [...RANGES, ...FOOTPRINT]) {
-      const [min, max] = [text(`${name}.min`), text(`${name}.max`)].map((end) =>
-        end === null ? null : Number(end) * scale,
-      );
-      changes[name] = boundsParam(min, max);
-    }
-    event.currentTarget.hidePopover();
-    go(changed(changes));
-  }
 
   function add(name: string, select: HTMLSelectElement): void {
     go(changed({ [name]: [...new Set([...route.params.getAll(name), select.value])] }));
@@ -123,81 +91,29 @@
   }
 </script>
 
-{#snippet ranges(all: readonly (readonly [string, string, number])[])}
-  {#each all as [name, label, scale] (name)}
-    {#each [["min", "at least"], ["max", "at most"]] as const as [end, words] (end)}
-      {const value = $derived(bounds(name)?.[end])}
-      <label class="field">
-        {label}, {words}<input
-          name="{name}.{end}"
-          type="number"
-          min="0"
-          step="any"
-          value={value == null ? "" : value / scale}
-        />
-      </label>
+<div class="stack tight">
+  <div class="row" role="group" aria-label="Filters">
+    {#each lists.filter(([, , values]) => values.length > 0) as [name, label, values] (name)}
+      <select aria-label="Filter by {name}" onchange={(event) => add(name, event.currentTarget)}>
+        <option value="">{label}</option>
+        {#each values as value (value)}<option>{value}</option>{/each}
+      </select>
     {/each}
-  {/each}
-{/snippet}
-
-<div class="row controls" role="group" aria-label="Filters">
-  {#each lists.filter(([, , values]) => values.length > 0) as [name, label, values] (name)}
-    <select aria-label="Filter by {name}" onchange={(event) => add(name, event.currentTarget)}>
-      <option value="">{label}</option>
-      {#each values as value (value)}<option>{value}</option>{/each}
-    </select>
-  {/each}
-  <button popovertarget={id}>More filters…</button>
-  {#each chips as { text, without }, index (index)}<a class="chip" href={without} aria-label="Remove the filter {text}">
-      {text}
-    </a>{/each}
-</div>
-<form {id} popover="auto" class="surface" onsubmit={apply}>
-  <div class="fields">
-    {#each Object.entries(typed) as [name, label] (name)}
-      <label class="field">
-        {label}<input
-          {name}
-          value={route.params.getAll(name).join(", ")}
-          placeholder={name === "jobName" ? "Whole name, or train_*" : undefined}
-          pattern={name === "exitCode" ? "[0-9, \\-]*" : undefined}
-        />
-      </label>
+    <MoreFilters {coarse} />
+    {#each chips as { text, without }, index (index)}
+      <a class="chip" href={without} aria-label="Remove the filter {text}">{text}</a>
     {/each}
-    {#if !coarse}
-      {@render ranges(RANGES)}
-      <details>
-        <summary>By footprint, once a job has ended</summary>
-        <div class="fields">{@render ranges(FOOTPRINT)}</div>
-      </details>
-    {/if}
-    <button class="primary">Apply</button>
   </div>
-</form>
+  {#if selection?.error}
+    <p class="note bad" role="alert">{sentence(selection.error)}</p>
+  {:else if selection?.filter === null}
+    <p class="fine" aria-busy="true">Finding the matching jobs…</p>
+  {/if}
+  {#each selection?.warnings ?? [] as warning, index (index)}<p class="note warn">{warning}</p>{/each}
+</div>
 
 <style>
-  .row select {
+  select {
     max-width: 9rem;
-  }
-  form {
-    color: inherit;
-    width: min(94vw, 500px);
-    max-height: 94vh;
-    box-shadow: 0 8px 30px #0004;
-  }
-  form::backdrop {
-    background: #0003;
-  }
-  .fields {
-    display: grid;
-    grid-template-columns: 1fr 1fr;
-    gap: 10px;
-    align-items: end;
-  }
-  details {
-    grid-column: 1 / -1;
-  }
-  .fields button {
-    grid-column: 2;
   }
 </style>

@@ -3,13 +3,16 @@
   import { untrack } from "svelte";
   import { Unreachable, messageOf } from "../api/client.svelte";
   import type { JobFilter, SortKey } from "../api/graphql";
-  import { live, repeat } from "../api/live.svelte";
+  import { liveCall, repeat } from "../api/live.svelte";
   import Sparkline from "../charts/Sparkline.svelte";
   import { count, counted, sentence } from "../view/format";
   import { changed, go, route } from "../view/route.svelte";
+  import Name from "./Name.svelte";
   import StateTag from "./StateTag.svelte";
-  import { FOOTPRINTS } from "./footprints";
-  import { COLUMNS, exportRows, fetchRows, type ColumnName, type JobRow, type Question } from "./job-rows";
+  import { fetchFootprints } from "./footprints";
+  import { COLUMNS, widthOf, type ColumnName } from "./job-columns";
+  import { exportRows } from "./job-export";
+  import { fetchRows, type JobRow, type Question } from "./job-rows";
 
   interface Props {
     title: string;
@@ -35,9 +38,6 @@
     ),
   );
   const key = $derived(JSON.stringify({ filter, all, sort } satisfies Question));
-  const template = $derived(
-    names.map((name) => `minmax(${COLUMNS[name].width}px, ${COLUMNS[name].grows ? "1fr" : "0fr"})`).join(" "),
-  );
 
   let frame = $state<HTMLElement>();
   let top = $state(0);
@@ -46,6 +46,10 @@
   let blocks = $state.raw(new Map<number, JobRow[]>());
   let exported = $state<number | null>(null);
 
+  const widths = $derived(names.map((name) => widthOf(COLUMNS[name], [...blocks.values()].flat())));
+  const template = $derived(
+    names.map((name, index) => `minmax(${widths[index]}px, ${COLUMNS[name].grows ? "1fr" : "0fr"})`).join(" "),
+  );
   const reach = $derived(Math.min(total ?? mostRows, MAX_SCROLL_ROWS));
   const first = $derived(Math.max(0, Math.floor(top / ROW) - SPARE));
   const inView = $derived(
@@ -91,8 +95,8 @@
   }
 
   const rowAt = (index: number): JobRow | undefined => blocks.get(Math.floor(index / BLOCK))?.[index % BLOCK];
-  const footprints = live(
-    FOOTPRINTS,
+  const footprints = liveCall(
+    fetchFootprints,
     () => {
       if (!names.some((name) => COLUMNS[name].measured)) return null;
       // Round the first row down to a multiple of 10, so that the query does not change with every scrolled row.
@@ -100,12 +104,12 @@
         { length: mostRows + 2 * SPARE + 10 },
         (_, offset) => rowAt(first - (first % 10) + offset)?.jobId ?? [],
       ).flat();
-      return jobs.length > 0 ? { jobs } : null;
+      return jobs.length > 0 ? jobs : null;
     },
     30,
   );
-  const measuredRows = $derived(
-    new Map(footprints.data?.attempts.nodes.map((row) => [`${row.jobId} ${row.retry}`, row])),
+  const lacksFootprints = $derived(
+    names.some((name) => COLUMNS[name].measured) && footprints.data === undefined && footprints.error === null,
   );
 
   const picked = $derived(route.params.getAll("pick"));
@@ -118,7 +122,7 @@
   $effect(() => () => leaving.abort());
   async function save(): Promise<void> {
     exported = 0;
-    await exportRows(JSON.parse(key) as Question, (rows) => (exported = rows), leaving.signal).catch(
+    await exportRows(JSON.parse(key) as Question, names, (rows) => (exported = rows), leaving.signal).catch(
       (problem: unknown) => (error = messageOf(problem)),
     );
     exported = null;
@@ -141,17 +145,22 @@
       tabindex="0"
       aria-label={title}
       aria-rowcount={(total ?? 0) + 1}
-      aria-busy={inView.some((index) => !blocks.has(Math.floor(index / BLOCK)))}
+      aria-busy={inView.some((index) => !blocks.has(Math.floor(index / BLOCK))) || lacksFootprints}
       bind:this={frame}
       onscroll={(event) => (top = event.currentTarget.scrollTop)}
       style:max-height="{(mostRows + 1.5) * ROW}px"
       style:--columns={template}
-      style:--width="{names.reduce((sum, name) => sum + COLUMNS[name].width, 0)}px"
+      style:--width="{widths.reduce((sum, width) => sum + width, 0)}px"
     >
       <div class="line head" role="row" aria-rowindex="1">
         {#each names as name (name)}
           {const { label, sort, isNumber } = $derived(COLUMNS[name])}
-          <div role="columnheader" class={{ number: isNumber }} aria-sort={direction(sort)}>
+          <div
+            role="columnheader"
+            class={{ number: isNumber }}
+            data-exported={name !== "pick"}
+            aria-sort={direction(sort)}
+          >
             {#if sort}<a href={changed({ sort: order === sort ? `-${sort}` : sort })}>{label}</a>{:else}{label}{/if}
           </div>
         {/each}
@@ -175,7 +184,7 @@
                       onchange={() => pick(row.jobId)}
                     />
                   {:else if measured}
-                    {const known = $derived(measuredRows.get(`${row.jobId} ${row.retry}`))}
+                    {const known = $derived(footprints.data?.(row))}
                     {const { text, shares } = $derived(measured(known))}
                     {known ? text : "…"}{#if shares.length > 0}<Sparkline {shares} />{/if}
                   {:else if name === "logs"}
@@ -187,6 +196,7 @@
                       >
                         {kind}
                       </a>{:else}{text(row)}{/each}
+                  {:else if name === "task" || name === "job"}<a href={address}><Name name={text(row)} /></a>
                   {:else if address}<a href={address}>{text(row)}</a>{:else}{text(row)}{/if}
                 </div>
               {/each}

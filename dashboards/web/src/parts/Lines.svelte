@@ -1,23 +1,14 @@
 <!-- Lines to paste into a file or a shell. -->
 <script lang="ts">
+  import CopyButton from "./CopyButton.svelte";
+
   const { lines }: { lines: string[] } = $props();
-  let copied = $state<string | null>(null);
   const text = $derived(lines.join("\n"));
 </script>
 
 <div class="row">
-  <pre>{text}</pre>
-  <!-- The clipboard API is only available over TLS or on localhost. -->
-  {#if isSecureContext}<button
-      class="small"
-      onclick={() =>
-        navigator.clipboard.writeText(text).then(
-          () => (copied = text),
-          () => null,
-        )}
-    >
-      {copied === text ? "Copied" : "Copy"}
-    </button>{/if}
+  <pre>{#each lines as line, index (index)}<span>{line}</span>{/each}</pre>
+  <CopyButton {text} />
 </div>
 
 <style>
@@ -37,7 +28,13 @@
       "DejaVu Sans Mono",
       monospace;
   }
-  button {
-    flex: none;
+  /* A command can have hundreds of job ids. The button copies all of them. */
+  span {
+    display: -webkit-box;
+    -webkit-box-orient: vertical;
+    -webkit-line-clamp: 3;
+    line-clamp: 3;
+    min-height: 1lh;
+    overflow: hidden;
   }
 </style>

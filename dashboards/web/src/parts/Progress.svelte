@@ -2,7 +2,7 @@
 <script lang="ts">
   import type { Counts } from "../api/fragments";
   import Bar from "../charts/Bar.svelte";
-  import { jobsLink } from "../view/filter";
+  import { probesCutOffLink, stateLink } from "../view/filter";
   import { count } from "../view/format";
   import { STATES, colour } from "../view/states";
 
@@ -16,10 +16,15 @@
       words: state,
       value: task.lastRetry[state],
       colour: colour(state),
-      href: jobsLink({ task: task.id, state }),
+      href: stateLink(state, { task: task.id }),
     }));
+    const probes = {
+      words: task.lastRetry.probesCutOff === 1 ? "probe cut off" : "probes cut off",
+      value: task.lastRetry.probesCutOff,
+      colour: colour("other"),
+      href: probesCutOffLink({ task: task.id }),
+    };
     const rest = {
-      "probes cut off": task.lastRetry.probesCutOff,
       "not submitted yet": task.unsubmitted,
       "never run": task.neverRun,
       "not on record": task.unrecorded,
@@ -30,7 +35,7 @@
       colour: colour("other"),
       href: undefined,
     }));
-    return [...ofStates, ...others]
+    return [...ofStates, probes, ...others]
       .filter(({ value }) => value > 0)
       .map((part) => ({ ...part, label: `${count(part.value)} ${part.words}` }));
   });

@@ -8,7 +8,7 @@
 <span class="state">
   <i class={state} style:background={colour(state)} data-mark={MARKS[state]} aria-hidden="true"></i>{state}
 </span>
-{#if stale}<span class="pill warn" title="Its scheduler is not being heard from, so it may have moved on.">
+{#if stale}<span class="pill warn" title="No recent data from the scheduler. The state may have changed.">
     stale
   </span>{/if}
 

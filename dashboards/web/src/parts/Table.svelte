@@ -1,5 +1,6 @@
-<!-- A table whose rows are all in memory. The sort order and row count are URL parameters prefixed with `name`. -->
+<!-- A table that is sorted in the browser. The sort order and row count are URL parameters prefixed with `name`. -->
 <script lang="ts" generics="Row">
+  import { messageOf } from "../api/client.svelte";
   import { downloadCsv } from "../view/download";
   import { UNKNOWN, count, type Maybe } from "../view/format";
   import { changed, route } from "../view/route.svelte";
@@ -14,22 +15,30 @@
     empty: string;
     /** The number of rows shown initially. */
     first?: number;
+    /** For a list of which `rows` is only the start: its length, and a function that fetches all of it for the CSV. */
+    whole?: { length: number; fetch: () => Promise<Row[]> };
   }
-  const { title, name, rows, columns, empty, first = 10 }: Props = $props();
+  const { title, name, rows, columns, empty, first = 10, whole }: Props = $props();
   const MORE = 500;
   const natural = new Intl.Collator("en", { numeric: true });
 
   const order = $derived(route.params.get(`${name}.sort`) ?? "");
   const sortedBy = $derived(columns.find(({ label }) => label === order.replace(/^-/, "")));
-  const sorted = $derived.by(() => {
+  const sorted = $derived(sort(rows));
+  const length = $derived(route.number(`${name}.rows`) ?? first);
+  const total = $derived(whole?.length ?? rows.length);
+  let isExporting = $state(false);
+  let exportError = $state<string | null>(null);
+
+  function sort(unsorted: readonly Row[]): readonly Row[] {
+    const key = sortedBy?.sortBy ?? sortedBy?.value;
     const sign = order.startsWith("-") ? -1 : 1;
     const compare = (a: string | Maybe, b: string | Maybe): number => {
       if (a == null || b == null) return Number(a == null) - Number(b == null);
       return sign * (typeof a === "number" && typeof b === "number" ? a - b : natural.compare(String(a), String(b)));
     };
-    return sortedBy ? rows.toSorted((a, b) => compare(sortedBy.value(a), sortedBy.value(b))) : rows;
-  });
-  const length = $derived(route.number(`${name}.rows`) ?? first);
+    return key ? unsorted.toSorted((a, b) => compare(key(a), key(b))) : unsorted;
+  }
 
   function nextOrder({ label, format }: Column<Row>): string {
     const [once, twice] = format ? [`-${label}`, label] : [label, `-${label}`];
@@ -43,12 +52,20 @@
     );
   }
 
-  function save(): void {
+  async function save(): Promise<void> {
     const kept = columns.filter(({ exportAs }) => exportAs !== null);
-    downloadCsv(title, [
-      kept.map(({ exportAs, label }) => exportAs ?? label),
-      ...sorted.map((row) => kept.map(({ value }) => value(row))),
-    ]);
+    isExporting = true;
+    exportError = null;
+    try {
+      const all = whole && total > rows.length ? sort(await whole.fetch()) : sorted;
+      downloadCsv(title, [
+        kept.map(({ exportAs, label }) => exportAs ?? label),
+        ...all.map((row) => kept.map(({ value }) => value(row))),
+      ]);
+    } catch (problem) {
+      exportError = `The CSV was not saved: ${messageOf(problem)}`;
+    }
+    isExporting = false;
   }
 </script>
 
@@ -64,6 +81,7 @@
               <th
                 scope="col"
                 class={{ number: column.format, picture: column.exportAs === null && !column.isNarrow }}
+                data-exported={column.exportAs !== null}
                 aria-sort={column === sortedBy ? (order.startsWith("-") ? "descending" : "ascending") : undefined}
               >
                 <a href={nextOrder(column)}>{column.label}</a>
@@ -94,15 +112,16 @@
     </div>
     <div class="row apart fine">
       <span>
-        {#if rows.length > length}
+        {#if total > length}
           <a href={changed({ [`${name}.rows`]: length + MORE })}>
-            Show {rows.length > length + MORE ? `${MORE} more of` : "all"}
-            {count(rows.length)}
+            Show {total > length + MORE ? `${MORE} more of` : "all"}
+            {count(total)}
           </a>
         {/if}
       </span>
-      <button class="small" aria-label="CSV of {title}" onclick={save}>CSV</button>
+      <button class="small" aria-label="CSV of {title}" disabled={isExporting} onclick={save}>CSV</button>
     </div>
+    {#if exportError}<p class="note bad" role="alert">{exportError}</p>{/if}
   </div>
 {/if}
 

@@ -5,6 +5,8 @@ export interface Column<Row> {
   label: string;
   /** The value used for sorting and export. */
   value: (row: Row) => string | Maybe;
+  /** The value used for sorting, if `value` does not have the right order. */
+  sortBy?: (row: Row) => Maybe;
   /** Formats the value, and marks the column as numeric. */
   format?: (value: Maybe) => string;
   /** The text to show instead of the value. */

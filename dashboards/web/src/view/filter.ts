@@ -1,11 +1,11 @@
 // Converts URL parameters to a job filter, and builds links to the jobs behind a number.
 
-import type { GroupBy, JobFilter, Measure } from "../api/graphql";
+import type { GroupBy, JobFilter, Measure, State } from "../api/graphql";
 import { session } from "../api/session.svelte";
 import { amount, bytes, count, duration, inUnit, percent, type Maybe } from "./format";
 import { link, route, type Params } from "./route.svelte";
 import { FAILED, STATES } from "./states";
-import { iso, period, type Range } from "./time.svelte";
+import { iso, period, periodParams, type Range } from "./time.svelte";
 
 export const TEXTS = {
   user: "User",
@@ -46,7 +46,16 @@ export const MEASURES: Record<Measure, { label: string; format: (value: Maybe) =
   memoryBandwidth: { label: "Memory bandwidth", format: inUnit("B/s") },
   energyJoules: { label: "Energy", format: inUnit("J") },
 };
-const NAMES = ["task", "state", "unknown", "probes", ...[TEXTS, NUMBERS, TIMES, MEASURES].flatMap(Object.keys)];
+const NAMES = [
+  "task",
+  "state",
+  "cause",
+  "unknown",
+  "probes",
+  ...[TEXTS, NUMBERS, TIMES, MEASURES].flatMap(Object.keys),
+];
+/** The states in which a CRAB probe counts as cut off. */
+const PROBES_CUT_OFF: State[] = ["failed", "cancelled"];
 
 function some<T>(values: T[]): T[] | undefined {
   return values.length > 0 ? values : undefined;
@@ -64,8 +73,14 @@ export function boundsParam(min: Maybe, max: Maybe): string | null {
   return min == null && max == null ? null : `${min ?? ""}..${max ?? ""}`;
 }
 
+/** Splits a list of codes at spaces and commas. */
+export function splitCodes(text: string): string[] {
+  return text.split(/[\s,]+/).filter(Boolean);
+}
+
+/** Parses a parameter's whole numbers. A value that is not a whole number matches nothing. */
 export function integers(name: string): number[] | undefined {
-  return some(route.params.getAll(name).map(Number).filter(Number.isSafeInteger));
+  return some(route.params.getAll(name).flatMap(splitCodes))?.map(Number).filter(Number.isSafeInteger);
 }
 
 export function jobFilter(usual: Range): JobFilter {
@@ -80,7 +95,7 @@ export function jobFilter(usual: Range): JobFilter {
     taskId: some(route.params.getAll("task")),
     state: some(STATES.filter((state) => route.params.getAll("state").includes(state))),
     unknown: some(route.params.getAll("unknown") as GroupBy[]),
-    probe: route.params.get("probes") === "none" ? false : undefined,
+    probe: { any: undefined, none: false, only: true }[route.choice("probes", ["any", "none", "only"])],
     since: iso(since),
     until: iso(until),
   };
@@ -88,10 +103,9 @@ export function jobFilter(usual: Range): JobFilter {
 
 /** Returns the current filter's URL parameters, for a link to another page. */
 export function filterParams(usual: Range): Params {
-  const { range, since, until } = period(usual);
   return {
     ...Object.fromEntries(NAMES.map((name) => [name, route.params.getAll(name)])),
-    ...(range ? { range } : { since, until }),
+    ...periodParams(period(usual)),
   };
 }
 
@@ -109,6 +123,15 @@ export function jobsLink(params: Params): string {
 
 export function attemptsLink(params: Params): string {
   return jobsLink({ ...params, retries: "all" });
+}
+
+/** Links to the jobs behind the count of a state. CRAB's probes do not count as failed or cancelled. */
+export function stateLink(state: State, params: Params): string {
+  return jobsLink({ ...params, state, probes: PROBES_CUT_OFF.includes(state) ? "none" : null });
+}
+
+export function probesCutOffLink(params: Params): string {
+  return jobsLink({ ...params, state: PROBES_CUT_OFF, probes: "only" });
 }
 
 /** Links to failed attempts. Like all failure counts, excludes CRAB's probe jobs, which CRAB stops on purpose. */

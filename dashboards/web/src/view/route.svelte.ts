@@ -65,9 +65,10 @@ export function pageOf(section: "tasks" | "jobs" | "sites" | "nodes", name: stri
 
 /** Builds a link to the current page with some parameters changed. Null removes a parameter. */
 export function changed(changes: Params): string {
-  return (
-    address(route.path, new URLSearchParams(route.params), changes) + (route.path === "/shared" ? route.url.hash : "")
-  );
+  const params = new URLSearchParams(route.params);
+  // The cursor `after` is a position in the current list. Another filter or order starts at its first page.
+  if (Object.keys(changes).some((name) => !STICKY.includes(name))) params.delete("after");
+  return address(route.path, params, changes) + (route.path === "/shared" ? route.url.hash : "");
 }
 
 export function go(target: string, { replace = false } = {}): void {

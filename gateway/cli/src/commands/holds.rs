@@ -41,7 +41,8 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let mut client = Client::for_jobs(&arguments.source, Need::StoredData)?;
     let filter = lookup::job_filter(&mut client, &arguments.filters)?;
-    let cause = HoldFilter { code: any_of(&arguments.code), subcode: None, active: arguments.active.then_some(true) };
+    let active = arguments.active.then_some(true);
+    let cause = HoldFilter { code: any_of(&arguments.code), subcode: None, meaning: None, active };
     if arguments.list {
         print_list(&mut client, arguments, filter, cause)?;
     } else {

@@ -91,10 +91,9 @@ impl CauseBuilder {
         cause.jobs = self.positions.len() as u64;
         cause.current_jobs = cause.jobs.min(cause.current_jobs + u64::from(finding.is_current));
 
-        let job = || AffectedJob { job: attempt.description.job.clone(), scheduler_id: attempt.scheduler_id.clone() };
         match cause.affected_jobs.get_mut(position) {
-            Some(listed) if finding.is_current => *listed = job(),
-            None if position < MAX_LISTED_JOBS => cause.affected_jobs.push(job()),
+            Some(listed) if finding.is_current => *listed = AffectedJob::of(attempt),
+            None if position < MAX_LISTED_JOBS => cause.affected_jobs.push(AffectedJob::of(attempt)),
             _ => {}
         }
     }

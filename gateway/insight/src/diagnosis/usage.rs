@@ -114,8 +114,7 @@ impl UsageFindings {
         if entry.work_ids.insert(attempt.work_id().into()) {
             cause.jobs += 1;
             cause.current_jobs += 1;
-            let job = attempt.description.job.clone();
-            cause.affected_jobs.push(AffectedJob { job, scheduler_id: attempt.scheduler_id.clone() });
+            cause.affected_jobs.push(AffectedJob::of(attempt));
         }
         if hours > entry.example_hours {
             entry.example_hours = hours;
@@ -203,9 +202,7 @@ fn oversized_request(attempt: &Attempt, suggestion: &Suggestion) -> Cause {
     cause.attempts = suggestion.successes;
     cause.jobs = suggestion.successes;
     cause.current_jobs = suggestion.successes;
-    cause
-        .affected_jobs
-        .push(AffectedJob { job: attempt.description.job.clone(), scheduler_id: attempt.scheduler_id.clone() });
+    cause.affected_jobs.push(AffectedJob::of(attempt));
     apply_suggestion(&mut cause, suggestion);
     cause
 }

@@ -10,6 +10,7 @@ use gridscope_insight::{
     Cause, Diagnosis, Evidence, Finding, FindingKind, SuccessfulSubmission, TaskContext, UsageFindings,
 };
 use gridscope_schema::attempt::{Attempt, State};
+use gridscope_schema::catalogue::Blame;
 use gridscope_schema::facts::TaskKind;
 use gridscope_schema::field::{Field, Table};
 use gridscope_store::group_type;
@@ -98,6 +99,14 @@ pub async fn of_job(context: &QueryContext, job_id: &str, errors: &CallerErrors)
     let mut why = explain_within_task(context, last_run, tries_of(last.work_id()), &results, errors).await?;
     why.causes.sort_by_key(|cause| cause.current_jobs == 0);
     Ok(why)
+}
+
+/// Explains the attempt of a job that has this number.
+pub async fn of_retry(context: &QueryContext, job_id: &str, retry: u32, errors: &CallerErrors) -> Result<Why> {
+    let attempts = jobs::attempts_of(context, job_id).await?;
+    let attempt = attempts.iter().find(|attempt| attempt.retry == retry);
+    let attempt = attempt.ok_or_else(|| format!("the job has no retry {retry} that you may see"))?;
+    of_attempt(context, attempt, None, errors).await
 }
 
 /// Explains one attempt, with the verdicts of its whole task. The rules are applied unless the caller has their `results`.
@@ -266,6 +275,12 @@ async fn add_queue_standing(context: &QueryContext, cause: &mut Cause) -> Result
     {
         let subject = if cause.jobs > 1 { format!("Job {}", cause.attempt.scheduler_id) } else { "It".into() };
         cause.example.details.extend(standing.sentences(&subject));
+        if standing.exceeds_limit_alone() && !cause.example.is_fault {
+            cause.example.is_fault = true;
+            cause.example.blame = Blame::Request;
+            cause.example.advice =
+                "The job alone exceeds the limit, so it can never start. Submit it again with a smaller request, or in another QOS or account.".into();
+        }
     }
     Ok(())
 }

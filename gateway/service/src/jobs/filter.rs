@@ -28,6 +28,7 @@ pub struct JobFilter {
     pub task_id: Option<Vec<String>>,
     pub job: Option<Vec<String>>,
     pub job_id: Option<Vec<String>>,
+    pub work_id: Option<Vec<String>>,
     pub scheduler_id: Option<Vec<String>>,
     pub user: Option<Vec<String>>,
     pub group: Option<Vec<String>>,
@@ -153,6 +154,9 @@ impl JobFilter {
         parts.extend(texts.into_iter().filter_map(|(field, values)| Some(Filter::one_of(field, values.clone()?))));
         let numbers = [(Field::ExitCode, &self.exit_code), (Field::Signal, &self.signal)];
         parts.extend(numbers.into_iter().filter_map(|(field, values)| Some(Filter::one_of(field, values.clone()?))));
+        parts.extend(self.work_id.as_ref().map(|ids| {
+            Filter::Any([Field::JobId, Field::FirstJobId].map(|field| Filter::one_of(field, ids.clone())).into())
+        }));
         parts.extend(self.host.as_deref().map(Filter::on_hosts));
         parts.extend(self.job_name.as_deref().map(jobs_named));
         let by_state = self.state.clone().map(Filter::in_states);
@@ -229,6 +233,7 @@ impl JobFilter {
 pub struct HoldFilter {
     pub code: Option<Vec<i64>>,
     pub subcode: Option<Vec<i64>>,
+    pub meaning: Option<Vec<String>>,
     pub is_active: Option<bool>,
 }
 
@@ -237,8 +242,9 @@ impl HoldFilter {
     pub fn holds(&self, jobs: &JobFilter) -> Filter {
         let code = self.code.clone().map(|codes| Filter::one_of(Field::HoldCode, codes));
         let subcode = self.subcode.clone().map(|subcodes| Filter::one_of(Field::HoldSubcode, subcodes));
+        let meaning = self.meaning.clone().map(|meanings| Filter::one_of(Field::HoldMeaning, meanings));
         let active = self.is_active.map(|is_wanted| if_wanted(Filter::flag(Field::IsActiveHold), is_wanted));
         let holds = jobs.within_times(Field::HoldTime).and(Filter::in_table(Table::Holds));
-        [code, subcode, active].into_iter().flatten().fold(holds, Filter::and)
+        [code, subcode, meaning, active].into_iter().flatten().fold(holds, Filter::and)
     }
 }

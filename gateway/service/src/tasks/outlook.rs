@@ -30,7 +30,7 @@ pub struct Estimate {
     pub grounds: String,
 }
 
-/// The jobs with one exit code or one hold code.
+/// The jobs with one exit code or one cause of a hold.
 struct Stopped {
     rows: Filter,
     jobs: u64,
@@ -70,7 +70,7 @@ impl Task {
         let mut held = None;
         if self.jobs.get(State::Held) > 0 {
             let rows = jobs.and(Filter::in_table(Table::Holds)).and(Filter::flag(Field::IsActiveHold));
-            held = largest_group(context, rows, &[Field::HoldCode, Field::HoldSubcode]).await?;
+            held = largest_group(context, rows, &[Field::HoldCode, Field::HoldSubcode, Field::HoldMeaning]).await?;
         }
         let is_held = held.as_ref().map(|held| held.jobs) > failed.as_ref().map(|failed| failed.jobs);
         let Some(Stopped { rows, jobs }) = (if is_held { held } else { failed }) else { return Ok(None) };

@@ -1,7 +1,5 @@
 <script lang="ts">
   import { ask } from "../../api/client.svelte";
-  import { CAUSE, INCIDENT } from "../../api/fragments";
-  import { graphql, type ResultOf } from "../../api/graphql";
   import { live } from "../../api/live.svelte";
   import Lifeline from "../../charts/Lifeline.svelte";
   import Card from "../../parts/Card.svelte";
@@ -13,138 +11,34 @@
   import Loaded from "../../parts/Loaded.svelte";
   import Logs from "../../parts/Logs.svelte";
   import StateTag from "../../parts/StateTag.svelte";
-  import Table from "../../parts/Table.svelte";
   import Controls from "../../report/Controls.svelte";
   import Downloads from "../../report/Downloads.svelte";
   import Failed from "../../report/Failed.svelte";
   import type { Report } from "../../report/content";
   import Lead from "../../report/Lead.svelte";
   import Sections from "../../report/Sections.svelte";
-  import { REPORT, choice, type Form } from "../../report/content";
-  import { attemptsLink } from "../../view/filter";
-  import { bytes, count, counted, duration, exit, percent, sentence } from "../../view/format";
-  import { link, pageOf, route } from "../../view/route.svelte";
-  import { seconds, when } from "../../view/time.svelte";
+  import { choice, type Form } from "../../report/content";
+  import { bytes, count, counted, duration } from "../../view/format";
+  import { link, pageOf } from "../../view/route.svelte";
+  import { when } from "../../view/time.svelte";
+  import History from "./History.svelte";
   import JobAnomalies from "./JobAnomalies.svelte";
-  import QueueStanding, { QUEUE } from "./QueueStanding.svelte";
+  import QueueStanding from "./QueueStanding.svelte";
   import Remarks from "./Remarks.svelte";
+  import { FILE, JOB, JOB_REPORT, WHY, type Attempt } from "./queries";
 
   const { id }: { id: string } = $props();
-  const JOB = graphql(`
-    query Job($id: String!) {
-      job(id: $id) {
-        attempts {
-          task
-          taskId
-          job
-          jobId
-          expectedStart
-          schedulerId
-          scheduler
-          name
-          user
-          project
-          partition
-          qos
-          billing
-          application
-          program
-          workingFolder
-          retry
-          last
-          state
-          stale
-          estimated
-          implausible
-          exitCode
-          alternativeExitCode
-          signal
-          site
-          host
-          submitted
-          queued
-          started
-          ended
-          waitSeconds
-          wallSeconds
-          cpuEfficiency
-          memoryBytes
-          cpus
-          gpus
-          nodes
-          requestedMemoryBytes
-          requestedWallSeconds
-          holds {
-            code
-            subcode
-            meaning
-            reason
-            host
-            since
-            until
-            around
-            active
-          }
-          logs {
-            kind
-            location
-            url
-          }
-          attributes {
-            name
-            value
-          }
-        }
-      }
-    }
-  `);
-  const WHY = graphql(
-    `
-      query JobWhy($id: String!) {
-        job(id: $id) {
-          attempts {
-            queue {
-              ...QueueParts
-            }
-          }
-          why {
-            causes {
-              ...CauseParts
-            }
-            incidents {
-              ...IncidentParts
-            }
-          }
-        }
-      }
-    `,
-    [CAUSE, INCIDENT, QUEUE],
-  );
-  const JOB_REPORT = graphql(
-    `
-      query JobReport($id: String!, $choice: ReportChoice!) {
-        jobReport(id: $id, choice: $choice) {
-          ...ReportParts
-        }
-      }
-    `,
-    [REPORT],
-  );
-  const FILE = graphql(`
-    query JobFile($id: String!, $choice: ReportChoice!, $isPdf: Boolean!) {
-      jobReport(id: $id, choice: $choice) {
-        pdf @include(if: $isPdf)
-        csv @skip(if: $isPdf)
-      }
-    }
-  `);
-  type Attempt = NonNullable<ResultOf<typeof JOB>["job"]>["attempts"][number];
 
   const result = live(JOB, () => ({ id }), 5);
-  const last = $derived(result.data?.job?.attempts.at(-1));
-  const explained = live(WHY, () => ({ id }), 15);
+  const attempts = $derived(result.data?.job?.attempts ?? []);
+  const last = $derived(attempts.at(-1));
+  /** The attempt that the URL names. Without one, the page is about the whole job. */
+  const chosen = $derived(attempts.find(({ retry }) => retry === choice().retry));
+  const shown = $derived(chosen ?? last);
+  const isEarlier = $derived(shown !== last);
+  const explained = live(WHY, () => ({ id, retry: choice().retry }), 15);
   const why = $derived(explained.data?.job?.why);
-  const queue = $derived(explained.data?.job?.attempts.at(-1)?.queue);
+  const queue = $derived(isEarlier ? null : explained.data?.job?.attempts.at(-1)?.queue);
   /** The causes without their sentences about the queue, which has its own card. */
   const causes = $derived(
     (why?.causes ?? []).map((cause) => ({
@@ -158,11 +52,10 @@
     (data) => (data?.jobReport?.live === false ? 120 : 15),
   );
   const report = $derived(reported.data?.jobReport);
-  const runs = $derived(
-    (result.data?.job?.attempts ?? [])
-      .filter(({ started }) => started)
-      .map(({ retry }) => String(retry))
-      .slice(-12),
+  const reportedAttempt = $derived(chosen ?? attempts.findLast(({ started }) => started));
+  const MAX_OFFERED_RETRIES = 6;
+  const offered = $derived(
+    attempts.filter((attempt, index) => attempt === chosen || index >= attempts.length - MAX_OFFERED_RETRIES),
   );
   const fetch = async (form: Form) =>
     (await ask(FILE, { id, choice: choice(form), isPdf: form === "pdf" })).jobReport?.[form];
@@ -188,141 +81,83 @@
   }
 </script>
 
-{#snippet state(attempt: Attempt)}
-  <StateTag state={attempt.state} stale={attempt.stale} />
-  {#if attempt.estimated}<span class="pill" title="Only the scheduler's counters show this attempt.">
-      estimated
-    </span>{/if}
-  {#if attempt.implausible}<span class="pill" title="A date or a figure cannot be right, and is left out of totals.">
-      impossible values
-    </span>{/if}
-{/snippet}
-{#snippet logs(attempt: Attempt)}<Logs logs={attempt.logs.filter(({ url }) => url)} />{/snippet}
-
-<Heading title={last ? `Job ${last.job}` : "Job"}>
-  {#snippet above()}{#if last}<a href={pageOf("tasks", last.taskId)}>{last.task}</a>{/if}{/snippet}
-  {#if last}
-    <StateTag state={last.state} stale={last.stale} />
-    {#if runs.length > 1}
-      <Choice
-        label="The report's attempt"
-        name="retry"
-        options={Object.fromEntries(runs.map((retry) => [retry, `Retry ${retry}`]))}
-        chosen={route.params.get("retry") ?? runs.at(-1) ?? null}
-        also={{ since: null, until: null, hosts: null }}
-      />
-    {/if}
+<Heading title={shown ? `Job ${shown.job}${chosen && attempts.length > 1 ? `, retry ${chosen.retry}` : ""}` : "Job"}>
+  {#snippet above()}{#if last}<a href={pageOf("tasks", last.taskId)}>Task {last.task}</a>{/if}{/snippet}
+  {#if last && shown}
+    <StateTag state={shown.state} stale={shown.stale} />
     <a class="button" href={link("/compare", { job: last.jobId })}>Compare</a>
     <Downloads title="job {last.job}" {fetch} />
   {/if}
 </Heading>
 <Loaded {result} height={300}>
   {#snippet children({ job })}
-    {#if !job || !last}
+    {#if !job || !last || !shown}
       <p class="surface">No job that you may see has the id “{id}”. Search for its task above.</p>
     {:else}
-      {const holds = $derived(job.attempts.flatMap(({ holds }) => holds))}
-      {const files = $derived(last.logs.filter(({ url }) => !url))}
-      <div class="surface stack">
-        <Facts
-          facts={[
-            ["Name", last.name],
-            ["User", last.user, link("/tasks", { user: last.user })],
-            ["Scheduler id", last.schedulerId],
-            ["Scheduler", last.scheduler],
-            ["Project", last.project],
-            ["Partition", last.partition],
-            ["QOS", last.qos],
-            ["Application", last.application],
-            ["Program", last.program],
-            ["Folder", last.workingFolder],
-            ["Request", request(last)],
-            ["Billing units", last.billing === null ? null : count(last.billing)],
-            ["Expected start", last.expectedStart && !queue ? when(last.expectedStart) : null],
-            ...last.attributes.map(({ name, value }): [string, string] => [`${name} =`, value]),
-          ]}
-        />
-        {#if files.length > 0}<p class="fine"><Logs logs={files} /></p>{/if}
-        <Remarks job={last.jobId} />
-      </div>
+      {const files = $derived(shown.logs.filter(({ url }) => !url))}
+      {#if attempts.length > 1}
+        <div class="row">
+          <Choice
+            label="Attempt"
+            name="retry"
+            options={new Map([
+              ["", "Whole job"],
+              ...offered.map(({ retry }) => [String(retry), `Retry ${retry}`] as const),
+            ])}
+            chosen={String(chosen?.retry ?? "")}
+            also={{ since: null, until: null, hosts: null }}
+          />
+          {#if isEarlier}<span class="quiet">
+              The last attempt is retry {last.retry}: <StateTag state={last.state} />
+            </span>{/if}
+        </div>
+      {/if}
       {#if why?.causes.length !== 0}
         <Card title="Why">
           <Loaded result={explained} height={60}>
-            <Incidents incidents={why?.incidents ?? []} lead="It is not just you:" /><Causes {causes} />
+            <Causes {causes} /><Incidents incidents={why?.incidents ?? []} lead="It is not just you:" />
           </Loaded>
         </Card>
       {/if}
       {#if queue}<QueueStanding {queue} expectedStart={last.expectedStart} />{/if}
-      {#if runs.length > 0}
+      {#if reportedAttempt?.started}
         <Loaded result={reported} height={100}>
           {#if report}<Lead report={withoutCauses(report)} withFacts={false} />{/if}
         </Loaded>
         {#if reported.error}<Failed />{/if}
       {/if}
+      <div class="surface stack">
+        <Facts
+          facts={[
+            ["Name", shown.name],
+            ["User", shown.user, link("/tasks", { user: shown.user })],
+            ["Scheduler id", shown.schedulerId],
+            ["Scheduler", shown.scheduler],
+            ["Project", shown.project],
+            ["Partition", shown.partition],
+            ["QOS", shown.qos],
+            ["Application", shown.application],
+            ["Program", shown.program],
+            ["Folder", shown.workingFolder],
+            ["Request", request(shown)],
+            ["Billing units", shown.billing === null ? null : count(shown.billing)],
+            ["Expected start", shown.expectedStart && !queue ? when(shown.expectedStart) : null],
+            ...shown.attributes.map(({ name, value }): [string, string] => [`${name} =`, value]),
+          ]}
+        />
+        {#if files.length > 0}<p class="fine"><Logs logs={files} /></p>{/if}
+        <Remarks job={last.jobId} />
+      </div>
       {#if job.attempts.some(({ submitted, started }) => submitted ?? started)}<Card title="Timeline">
           <Lifeline attempts={job.attempts} />
         </Card>{/if}
-      <Card title="Attempts">
-        <Table
-          title="Attempts"
-          name="attempts"
-          rows={job.attempts}
-          empty=""
-          first={20}
-          columns={[
-            { label: "Retry", value: (row) => row.retry },
-            { label: "State", value: (row) => row.state, cell: state },
-            { label: "Exit code", value: (row) => row.exitCode, text: exit },
-            { label: "Site", value: (row) => row.site, href: ({ site }) => (site ? pageOf("sites", site) : undefined) },
-            {
-              label: "Machine",
-              value: (row) => row.host,
-              href: ({ host, site }) => (host ? attemptsLink({ host, site }) : undefined),
-            },
-            { label: "Started", value: (row) => row.started, text: (row) => when(row.started) },
-            { label: "Waited", value: (row) => row.waitSeconds, format: duration, exportAs: "Waited, seconds" },
-            { label: "Wall time", value: (row) => row.wallSeconds, format: duration, exportAs: "Wall time, seconds" },
-            { label: "CPU efficiency", value: (row) => row.cpuEfficiency, format: percent },
-            { label: "Peak memory", value: (row) => row.memoryBytes, format: bytes, exportAs: "Peak memory, bytes" },
-            ...(last.logs.length > files.length
-              ? [{ label: "Logs", value: (row: Attempt) => row.logs[0]?.location, cell: logs }]
-              : []),
-          ]}
-        />
-      </Card>
-      {#if holds.length > 0}
-        <Card title="Holds">
-          <Table
-            title="Holds"
-            name="holds"
-            rows={holds}
-            empty=""
-            columns={[
-              {
-                label: "Since",
-                value: (hold) => hold.around,
-                text: (hold) => (hold.since ? when(hold.since) : `about ${when(hold.around)}`),
-              },
-              {
-                label: "Lasted",
-                value: ({ active, since, until }) =>
-                  active ? "still held" : duration(since && until ? seconds(until) - seconds(since) : null),
-              },
-              { label: "Code", value: ({ code, subcode }) => (code === null ? null : `${code}/${subcode ?? 0}`) },
-              { label: "Meaning", value: (hold) => sentence(hold.meaning) },
-              { label: "The scheduler says", value: (hold) => hold.reason },
-            ]}
-          />
-        </Card>
-      {/if}
+      <History attempts={job.attempts} explained={causes.map(({ reason }) => reason)} />
       {#if report}
         <Loaded result={reported}>
           <Sections {report}>{#snippet controls()}<Controls {report} isJob />{/snippet}</Sections>
         </Loaded>
-        {const place = $derived(
-          job.attempts.findIndex(({ retry }) => String(retry) === (route.params.get("retry") ?? runs.at(-1))),
-        )}
-        {#if place >= 0 && report.metrics.length > 0}<JobAnomalies id={last.jobId} {place} />{/if}
+        {#if reportedAttempt?.started && report.metrics.length > 0}
+          <JobAnomalies id={last.jobId} place={attempts.indexOf(reportedAttempt)} />{/if}
       {/if}
     {/if}
   {/snippet}

@@ -1,35 +1,11 @@
 <!-- Where a pending job stands in its scheduler's queue. -->
-<script lang="ts" module>
-  import { graphql, type ResultOf } from "../../api/graphql";
-
-  export const QUEUE = graphql(`
-    fragment QueueParts on Queue {
-      at
-      places {
-        partition
-        jobsAhead
-        waitingJobs
-      }
-      priority
-      factors {
-        name
-        value
-      }
-      fairShare
-      usersAhead
-      limit {
-        description
-      }
-      summary
-    }
-  `);
-</script>
-
 <script lang="ts">
+  import type { ResultOf } from "../../api/graphql";
   import Card from "../../parts/Card.svelte";
   import Facts, { type Fact } from "../../parts/Facts.svelte";
   import { count } from "../../view/format";
   import { when } from "../../view/time.svelte";
+  import type { QUEUE } from "./queries";
 
   const { queue, expectedStart }: { queue: ResultOf<typeof QUEUE>; expectedStart: string | null } = $props();
 

@@ -2,7 +2,7 @@
 <script lang="ts">
   import type { Counts } from "../../api/fragments";
   import StateTag from "../../parts/StateTag.svelte";
-  import { jobsLink } from "../../view/filter";
+  import { probesCutOffLink, stateLink } from "../../view/filter";
   import { count } from "../../view/format";
   import { STATES } from "../../view/states";
 
@@ -12,6 +12,12 @@
     ["all", task.allRetries],
   ] as const);
 </script>
+
+{#snippet cell(number: number, href: string)}
+  <td class="number">
+    {#if number > 0}<a {href}>{count(number)}</a>{:else}0{/if}
+  </td>
+{/snippet}
 
 <table aria-label="States">
   <thead>
@@ -26,19 +32,16 @@
       <tr>
         <th scope="row"><StateTag {state} /></th>
         {#each sides as [retries, counts] (retries)}
-          <td class="number">
-            {#if counts[state] > 0}<a href={jobsLink({ task: task.id, state, retries })}>
-                {count(counts[state])}
-              </a>{:else}0{/if}
-          </td>
+          {@render cell(counts[state], stateLink(state, { task: task.id, retries }))}
         {/each}
       </tr>
     {/each}
     {#if task.allRetries.probesCutOff > 0}
       <tr>
-        <th scope="row">probes cut off</th>{#each sides as [retries, counts] (retries)}<td class="number">
-            {count(counts.probesCutOff)}
-          </td>{/each}
+        <th scope="row">probes cut off</th>
+        {#each sides as [retries, counts] (retries)}
+          {@render cell(counts.probesCutOff, probesCutOffLink({ task: task.id, retries }))}
+        {/each}
       </tr>
     {/if}
     <tr>

@@ -118,10 +118,30 @@
 <Loaded {result} height={300}>
   {#snippet children({ task })}
     {#if !task}
-      <p class="surface">No task that you may see goes by “{name}”. Search for a part of its name above.</p>
+      <p class="surface">No task that you may see has the name “{name}”. Search for a part of its name above.</p>
     {:else}
-      <div class="surface stack">
+      <div class="surface stack tight">
         <Progress {task} />
+        {#if task.partial}<p class="note">
+            Only the jobs with this id are shown. <a href={pageOf("tasks", task.id.split("~")[0] ?? "")}>
+              Show the whole task
+            </a>
+          </p>{/if}
+        {#if task.note}<p class="note">{task.note}</p>{/if}
+      </div>
+
+      {#if why.data?.task?.why.causes.length !== 0}
+        <Card title="Why">
+          <Loaded result={why} height={90}>
+            {#snippet children(answer)}
+              <Causes causes={answer.task?.why.causes ?? []} task={task.id} />
+              <Incidents incidents={answer.task?.why.incidents ?? []} lead="It is not just you:" />
+            {/snippet}
+          </Loaded>
+        </Card>
+      {/if}
+
+      <div class="surface stack">
         <Facts
           facts={[
             ["User", task.user, link("/tasks", { user: task.user })],
@@ -142,25 +162,8 @@
         {#if task.estimate}<p class="fine">
             The estimate holds if the task keeps its slots: {task.estimate.grounds}.
           </p>{/if}
-        {#if task.partial}<p class="note">
-            These are only the jobs with this id. <a href={pageOf("tasks", task.id.split("~")[0] ?? "")}>
-              Show the whole task
-            </a>
-          </p>{/if}
-        {#if task.note}<p class="note">{task.note}</p>{/if}
         {#if task.logs.length > 0}<p class="fine"><Logs logs={task.logs} /></p>{/if}
       </div>
-
-      {#if why.data?.task?.why.causes.length !== 0}
-        <Card title="Why">
-          <Loaded result={why} height={90}>
-            {#snippet children(answer)}
-              <Incidents incidents={answer.task?.why.incidents ?? []} lead="It is not just you:" />
-              <Causes causes={answer.task?.why.causes ?? []} within={{ task: task.id }} />
-            {/snippet}
-          </Loaded>
-        </Card>
-      {/if}
 
       <Parts id={task.id} />
 
