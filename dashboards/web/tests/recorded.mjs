@@ -6,7 +6,7 @@ import { card, given, isSound, open, rows, says, visit } from "./browser.mjs";
 await visit({}, async (page) => {
   await open(page, given.link);
   assert.ok(!page.url().includes("code"), "the link's secret has left the address");
-  await says(page.getByRole("complementary"), "known from imported files only");
+  await says(page.getByRole("complementary"), "comes from imported files");
   assert.deepEqual((await rows(page, "States")).at(-1), ["In all", "6", "11"]);
   await isSound(page);
 

@@ -33,16 +33,21 @@ await visit({ token: given.tokens.siteAdmin }, async (page) => {
 });
 
 await visit({ token: given.tokens.admin }, async (page) => {
-  await says(page.getByRole("complementary"), `no news from ${silent.origin} for 3 h`);
+  await says(page.getByRole("complementary"), `no data from ${silent.origin} for 3 h`);
   await open(page, "/sites");
   const board = Object.fromEntries((await rows(page, "Status board")).map((row) => [row[0], row]));
   assert.equal(Object.keys(board).length, 21);
-  assert.match(board[silent.origin].join("|"), /^\w+\|unknown.*\|–\|–\|stale for 3 h/);
-  assert.match(board.T3_Willow[1], /^unknown/);
-  assert.match(board.T1_Aurora[3], /^good/, "the buggy task failed there too");
+  assert.match(board[silent.origin].join("|"), /^\w+\|\? Not known.*\|–\|–\|stale for 3 h/);
+  assert.match(board.T3_Willow[1], /Not known/);
+  assert.match(board.T1_Aurora[1], /Healthy/, "the buggy task failed there too");
   assert.match(board[hole.site].join(" "), /downtime/);
+  const strip = page.getByRole("link", { name: `${outage.site}, last 48 hours` });
+  assert.ok((await strip.locator('i[style*="--failed"]').count()) >= 15, "the outage's hours are red");
+  assert.deepEqual([await strip.locator(".incident").count(), await strip.locator(".downtime").count()], [1, 1]);
+  await says(card(page, "Closed incidents"), `Jobs fail at ${outage.site}`);
   await says(page.getByRole("list", { name: "Notices" }), "Draining <b>wn001</b>");
   await page.getByRole("listitem").filter({ hasText: "Draining" }).getByRole("button", { name: "Remove" }).click();
+  await page.getByRole("dialog").getByRole("button", { name: "Remove" }).click();
   await page.getByText("Down now").waitFor({ state: "detached" });
 
   await open(page, `/sites/${silent.origin}`);

@@ -22,7 +22,7 @@ use gridscope_schema::batch::{Batch, Capacity};
 
 use self::gpu_cluster::GpuCluster;
 use self::scheduler::Scheduler;
-pub use self::stories::{VISITOR_ACCOUNT, notices};
+pub use self::stories::{VISITOR_ACCOUNT, notices, outage_period};
 pub use self::world::site_descriptions;
 use self::world::{ORIGINS, scheduler_name};
 

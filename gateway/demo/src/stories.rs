@@ -25,6 +25,11 @@ pub const OUTAGE_PERIOD: Range<i64> = -44 * HOUR..-24 * HOUR;
 pub const SILENT_ORIGIN: usize = 4;
 pub const SILENCE_START: i64 = -3 * HOUR;
 
+/// Returns the period of the storage outage.
+pub fn outage_period(anchor: UnixSeconds) -> Range<UnixSeconds> {
+    anchor + OUTAGE_PERIOD.start..anchor + OUTAGE_PERIOD.end
+}
+
 /// Returns the scripted tasks, the earliest last.
 pub fn tasks(random: &mut Rng, anchor: UnixSeconds, scale: f64) -> Vec<Task> {
     // Returns a well-behaved task that avoids the site of the black hole.

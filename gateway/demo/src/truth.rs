@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use crate::gpu_cluster::GpuJob;
 use crate::scheduler::{Ending, Scheduler, SimulatedJob, SimulatedRun};
-use crate::stories::{BLACK_HOLE_SITE, BLACK_HOLE_START, OUTAGE_PERIOD, OUTAGE_SITE, SILENCE_START, SILENT_ORIGIN};
+use crate::stories::{BLACK_HOLE_SITE, BLACK_HOLE_START, OUTAGE_SITE, SILENCE_START, SILENT_ORIGIN, outage_period};
 use crate::workload::{Task, TaskStory};
 use crate::world::{ORIGINS, SITES, account_name};
 use crate::{DAY, HOUR, gpu_cluster};
@@ -38,10 +38,6 @@ pub fn compute(scheduler: &Scheduler, gpu_jobs: &[GpuJob]) -> Value {
 /// Returns the serialised name of a story, which is the story's key in the JSON.
 fn story_key(story: impl Serialize) -> String {
     json!(story).as_str().unwrap_or_default().into()
-}
-
-fn outage_period(anchor: UnixSeconds) -> Range<UnixSeconds> {
-    anchor + OUTAGE_PERIOD.start..anchor + OUTAGE_PERIOD.end
 }
 
 /// Returns the guided tour: a title and a page for each story.

@@ -5,14 +5,16 @@ use std::collections::BTreeSet;
 use async_graphql::{ComplexObject, Context, Enum, InputObject, Result, SimpleObject};
 use gridscope_insight::health;
 use gridscope_runtime::clock::Rfc3339;
-use gridscope_service::sites::{board, settings};
+use gridscope_service::sites::{board, outcomes, settings};
+use gridscope_service::usage::{self, Intervals};
 
 use crate::context::request;
 use crate::limits::SEARCH_COST;
 use crate::report_types::Threshold;
-use crate::scalars::{Time, convert};
+use crate::scalars::{LocalTime, Time, convert};
 use crate::sites::Capacity;
 use crate::timeline::Moment;
+use crate::usage::Interval;
 
 /// A site's health, which follows from the failure rates of the people who ran jobs at the site.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
@@ -57,6 +59,51 @@ impl From<board::Assessment> for Health {
             failed: health.failed,
             cpu_efficiency: health.cpu_efficiency,
         }
+    }
+}
+
+/// The number of attempts that ended at a site in one interval. The attempts are those that `Health` counts.
+#[derive(SimpleObject)]
+pub struct SiteOutcomes {
+    /// The start of the interval.
+    start: Time,
+    /// The end of the interval, which is not included.
+    end: Time,
+    /// The number of attempts that succeeded.
+    succeeded: u64,
+    /// The number of attempts that failed, whoever was at fault.
+    failed: u64,
+}
+
+impl From<outcomes::Outcomes> for SiteOutcomes {
+    fn from(outcomes::Outcomes { range, succeeded, failed }: outcomes::Outcomes) -> Self {
+        SiteOutcomes { start: Time(range.start), end: Time(range.end), succeeded, failed }
+    }
+}
+
+/// For each list in a site's settings, a text that changes whenever the list changes.
+#[derive(SimpleObject, InputObject)]
+#[graphql(input_name = "SiteRevisionsInput")]
+pub struct SiteRevisions {
+    /// The revision of the site's links.
+    links: String,
+    /// The revision of the site's pledges.
+    pledges: String,
+    /// The revision of the site's thresholds.
+    thresholds: String,
+    /// The revision of the site's emission factors.
+    emission_factors: String,
+}
+
+impl From<settings::Revisions> for SiteRevisions {
+    fn from(settings::Revisions { links, pledges, thresholds, emission_factors }: settings::Revisions) -> Self {
+        SiteRevisions { links, pledges, thresholds, emission_factors }
+    }
+}
+
+impl From<SiteRevisions> for settings::Revisions {
+    fn from(SiteRevisions { links, pledges, thresholds, emission_factors }: SiteRevisions) -> Self {
+        settings::Revisions { links, pledges, thresholds, emission_factors }
     }
 }
 
@@ -122,6 +169,27 @@ impl BoardSite {
         #[graphql(desc = "The end of the period, which is not included. By default now.")] until: Option<Time>,
     ) -> Result<Health> {
         Ok(self.site.health(request(context), since.0, until.map(Time::seconds)).await?.into())
+    }
+
+    /// The number of attempts that succeeded and failed at the site, for each of up to 1,000 intervals.
+    #[graphql(complexity = "2 * SEARCH_COST + 1000 * child_complexity")]
+    async fn outcomes(
+        &self,
+        context: &Context<'_>,
+        #[graphql(desc = "The start of the period.")] since: LocalTime,
+        #[graphql(desc = "The end of the period, which is not included.")] until: LocalTime,
+        interval: Interval,
+        #[graphql(default = "UTC", desc = "The IANA name of the time zone in which days and months begin.")]
+        time_zone: String,
+    ) -> Result<Vec<SiteOutcomes>> {
+        let zone = usage::time_zone(&time_zone)?;
+        let intervals = Intervals::new(since.seconds_in(&zone)..until.seconds_in(&zone), interval.into(), zone)?;
+        Ok(convert(self.site.outcomes(request(context), &intervals).await?))
+    }
+
+    /// The revisions of the site's settings, to pass to `describeSite` as `basedOn`.
+    async fn revisions(&self) -> SiteRevisions {
+        self.site.settings.revisions().into()
     }
 
     /// Counts at evenly spaced moments: of the attempts that ran or ended at the site, and of the attempts that waited

@@ -1,11 +1,11 @@
 //! Incidents: problems that several people share.
 
 use async_graphql::{Enum, SimpleObject};
-use gridscope_insight::incidents::{Detection, IncidentType};
+use gridscope_insight::incidents::{Detection, IncidentType, Note};
 use gridscope_service::incidents;
 use gridscope_service::query::QueryContext;
 
-use crate::scalars::Time;
+use crate::scalars::{Time, convert};
 
 /// The kind of problem that an incident is about.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
@@ -28,10 +28,18 @@ pub enum IncidentKind {
 /// An admin's note on an incident.
 #[derive(SimpleObject)]
 struct IncidentNote {
+    /// The id to pass to `removeIncidentNote`.
+    id: String,
     /// The time at which the note was added.
     at: Time,
     /// The note, as plain text.
     text: String,
+}
+
+impl From<Note> for IncidentNote {
+    fn from(note: Note) -> Self {
+        IncidentNote { id: incidents::note_id(&note), at: Time(note.at), text: note.text }
+    }
 }
 
 /// A problem that affects several people. The gateway opens, updates and closes incidents automatically.
@@ -79,7 +87,7 @@ impl Incident {
             since: Time(since),
             until: (!incident.is_open).then_some(Time(incident.last_seen)),
             silenced: incident.is_silenced,
-            notes: incident.notes.into_iter().map(|note| IncidentNote { at: Time(note.at), text: note.text }).collect(),
+            notes: convert(incident.notes),
         }
     }
 

@@ -10,7 +10,7 @@ use gridscope_service::{access, agents, budgets, incidents};
 
 use crate::access::{Invitation, NewToken, Role, Withdrawal};
 use crate::annotations::{NewRemark, NewShareLink, Remark};
-use crate::board::{EmissionFactor, Link, Pledge};
+use crate::board::{EmissionFactor, Link, Pledge, SiteRevisions};
 use crate::budgets::{Budget, NewBudget};
 use crate::context::{gateway, request};
 use crate::incidents::Incident;
@@ -150,6 +150,17 @@ impl Mutation {
         Ok(Incident::new(request(context), incidents::annotate(request(context), &id, &text).await?))
     }
 
+    /// Removes a note from the incident with this id. For the callers who may add notes to the incident.
+    #[graphql(complexity = "SEARCH_COST")]
+    async fn remove_incident_note(
+        &self,
+        context: &Context<'_>,
+        id: String,
+        #[graphql(desc = "The note's `id`. If the incident has no such note, nothing changes.")] note: String,
+    ) -> Result<Incident> {
+        Ok(Incident::new(request(context), incidents::remove_note(request(context), &id, &note).await?))
+    }
+
     /// Turns off the notifications of the incident with this id, or turns them on again. For admins, and for the admins
     /// of the incident's site or origin.
     #[graphql(complexity = "SEARCH_COST")]
@@ -191,6 +202,7 @@ impl Mutation {
     /// Replaces a site's links, pledges, thresholds or emission factors. A list that is not given stays as it is. Always returns true.
     /// For admins, and for the site's admins.
     #[graphql(complexity = "SEARCH_COST")]
+    #[allow(clippy::too_many_arguments, reason = "they are the field's arguments")]
     async fn describe_site(
         &self,
         context: &Context<'_>,
@@ -199,12 +211,16 @@ impl Mutation {
         pledges: Option<Vec<Pledge>>,
         thresholds: Option<Vec<Threshold>>,
         emission_factors: Option<Vec<EmissionFactor>>,
+        #[graphql(desc = "The site's `revisions` when the lists were read. If a given list has changed since, \
+                          nothing is saved. By default the lists are replaced in any case.")]
+        based_on: Option<SiteRevisions>,
     ) -> Result<bool> {
         let update = settings::SiteUpdate {
             links: links.map(convert),
             pledges: pledges.map(convert),
             thresholds: thresholds.map(convert),
             emission_factors: emission_factors.map(convert),
+            based_on: based_on.map(Into::into),
         };
         settings::update(request(context), &site, update).await?;
         Ok(true)

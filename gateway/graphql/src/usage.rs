@@ -209,8 +209,9 @@ impl UsageReport {
 /// Missing history within that time cannot be told from idleness.
 #[derive(SimpleObject)]
 pub struct Coverage {
-    /// The fraction of the period, up to now, that a scheduler covers, as the mean over the schedulers. Null if the
-    /// period has no start, or lies in the future.
+    /// The fraction of the period, up to now, that a scheduler covers, as the mean over the schedulers. Imports
+    /// that together have at most 5 % of the period's attempts are left out. Null if the period has no start, or lies in
+    /// the future.
     share: Option<f64>,
     /// The origins with a scheduler that covers less than 99 % of the period.
     partial: Vec<String>,

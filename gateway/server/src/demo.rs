@@ -13,7 +13,7 @@ use gridscope_runtime::clock;
 use gridscope_schema::document::digest;
 use gridscope_schema::wire::{AgentInfo, Record};
 use gridscope_schema::{UnixSeconds, wire};
-use gridscope_service::Gateway;
+use gridscope_service::{Gateway, incidents};
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
@@ -91,6 +91,10 @@ impl Demo {
             }
             if is_loading && !self.send_history(gateway)? {
                 self.runtime.block_on(gateway.ingest.refresh())?;
+                let outage = gridscope_demo::outage_period(self.started);
+                if let Err(error) = self.runtime.block_on(incidents::detect_past_outages(gateway, outage)) {
+                    tracing::warn!(%error, "cannot record the demo's past outage as an incident");
+                }
                 gateway.queries.set_loading(false);
                 tracing::info!("the demo's month is loaded");
                 is_loading = false;

@@ -79,6 +79,7 @@ fn fields() -> Vec<(&'static str, String, &'static str)> {
         ("incidents", "{ title evidence }".into(), FOR_READERS),
         // With a real incident and a real mail server, these are in `notifications.rs`.
         ("annotateIncident", "(id: \"none\", text: \"t\") { id }".into(), REFUSED),
+        ("removeIncidentNote", "(id: \"none\", note: \"none\") { id }".into(), REFUSED),
         ("silenceIncident", "(id: \"none\") { id }".into(), REFUSED),
         ("subscribe", "(subscription: {address: \"a@example.org\", events: held}) { id }".into(), REFUSED),
         ("confirmSubscription", "(code: \"none\") { id }".into(), REFUSED),

@@ -33,7 +33,7 @@
 <Loaded {result} height={170}>
   {#snippet children({ histogram: bins })}
     {#if bins.length === 0}
-      <p class="quiet">None of these has reported this figure yet.</p>
+      <p class="quiet">No job in this selection has reported this value.</p>
     {:else}
       {const width = $derived(bins[1]?.min ?? 1)}
       {const name = (index: number) => {

@@ -4,7 +4,7 @@
 -->
 <script lang="ts">
   import type { Moment } from "../api/fragments";
-  import { attemptsLink, failuresLink, jobsLink } from "../view/filter";
+  import { attemptsLink, failuresLink, jobsLink, stateLink } from "../view/filter";
   import { link, type Params } from "../view/route.svelte";
   import { colour } from "../view/states";
   import { seconds } from "../view/time.svelte";
@@ -32,7 +32,7 @@
     if (part === "retrying") return failuresLink({ ...queued, endedUntil: at, sort: "-ended" });
     if (part === "staleRunning") return jobsLink({ ...placed, state: ["running", "transferring"] });
     if (part === "staleQueued") return jobsLink({ ...queued, state: ["pending", "held"] });
-    return jobsLink({ ...placed, state: part, endedSince: times[0], endedUntil: at });
+    return stateLink(part, { ...placed, endedSince: times[0], endedUntil: at });
   }
 
   const series = $derived(
@@ -41,9 +41,9 @@
       .map((part): Series => ({
         label:
           part === "staleRunning"
-            ? "running when last heard"
+            ? "running at the last report"
             : part === "staleQueued"
-              ? "queued when last heard"
+              ? "queued at the last report"
               : part,
         colour: part === "staleRunning" ? "var(--running-faded)" : colour(part === "staleQueued" ? "other" : part),
         values: moments.map((moment) =>

@@ -3,6 +3,7 @@
   import { COUNTS, USAGE } from "../api/fragments";
   import { graphql, type GroupBy } from "../api/graphql";
   import { live } from "../api/live.svelte";
+  import { selectJobs } from "../api/selection.svelte";
   import { session } from "../api/session.svelte";
   import Bar from "../charts/Bar.svelte";
   import Filters from "../parts/Filters.svelte";
@@ -12,10 +13,11 @@
   import PeriodPicker from "../parts/PeriodPicker.svelte";
   import Table from "../parts/Table.svelte";
   import type { Column } from "../parts/column";
-  import { behindTotal, failuresLink, filterParams, jobFilter, within } from "../view/filter";
+  import { behindTotal, failuresLink, filterParams, within } from "../view/filter";
   import { amount, count, percent } from "../view/format";
   import { link } from "../view/route.svelte";
   import { colour, failures } from "../view/states";
+  import { period, periodParams } from "../view/time.svelte";
 
   const { by }: { by: "user" | "project" } = $props();
   const LIST = graphql(
@@ -47,10 +49,11 @@
   );
   const title = $derived(by === "user" ? "Users" : "Projects");
   const totalsOnly = $derived(session.seesOnlyTotals());
-  const filter = $derived(jobFilter("7d"));
+  const selection = selectJobs("7d");
+  const filter = $derived(selection.current.filter);
   const result = live(
     LIST,
-    () => ({ by: (by === "user" ? ["user", "origin"] : ["project"]) as GroupBy[], filter }),
+    () => filter && { by: (by === "user" ? ["user", "origin"] : ["project"]) as GroupBy[], filter },
     60,
   );
 
@@ -87,7 +90,9 @@
 {#snippet more(row: Row)}
   <a href={link("/report", params(row))}>Report</a>
   {#if by === "user" && session.seesAll()}
-    · <a href={link("/tasks", { as: row.key.user, at: row.key.origin })}>Their view</a>{/if}
+    · <a href={link("/tasks", { as: row.key.user, at: row.key.origin, ...periodParams(period("7d")) })}>
+      Their view
+    </a>{/if}
 {/snippet}
 {#snippet share(row: Row)}
   {const [all, wasted] = $derived([row.usage?.coreSeconds ?? 0, row.usage?.wastedCoreSeconds ?? 0])}
@@ -106,7 +111,7 @@
 {/snippet}
 
 <Heading {title}><PeriodPicker usual="7d" ranges={["24h", "7d", "30d", "all"]} /></Heading>
-<div><Filters coarse={totalsOnly} /></div>
+<Filters coarse={totalsOnly} selection={selection.current} />
 <div class="surface">
   <Loaded {result} height={400}>
     <Table
@@ -114,7 +119,7 @@
       name="list"
       {rows}
       first={12}
-      empty="Nothing that you may see ran in this period. Take a longer one, or remove a filter."
+      empty="No job that you may see ran in this period. Choose a longer period, or remove a filter."
       columns={[
         {
           label: by === "user" ? "User" : "Project",
@@ -133,4 +138,4 @@
     />
   </Loaded>
 </div>
-{#if !totalsOnly}<Histograms {filter} params={{ ...filterParams("7d"), retries: "all" }} />{/if}
+{#if filter && !totalsOnly}<Histograms {filter} params={{ ...filterParams("7d"), retries: "all" }} />{/if}

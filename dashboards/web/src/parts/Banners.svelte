@@ -10,9 +10,7 @@
   const silent = $derived(
     stale
       .filter(({ live }) => live)
-      .map(({ origin, asOf }) =>
-        asOf ? `${origin} for ${roughly(clock.now - seconds(asOf))}` : `${origin} in full yet`,
-      ),
+      .map(({ origin, asOf }) => (asOf ? `${origin} for ${roughly(clock.now - seconds(asOf))}` : `${origin} yet`)),
   );
   const recorded = $derived(stale.filter(({ live }) => !live));
 </script>
@@ -39,7 +37,7 @@
         account. <a href={link("/users", { as: null, at: null })}>Back to your own view</a>
       </p>{/if}
     {#if gateway.awaySince !== null}<p class="bad">
-        <strong>The gateway has not answered since {when(gateway.awaySince)}.</strong> What you see may be out of date.
+        <strong>The gateway has not responded since {when(gateway.awaySince)}.</strong> What you see may be out of date.
       </p>{/if}
     {#if gateway.freshness?.complete === false}<p>
         <strong>Older jobs are still being loaded,</strong> so totals may be too low.
@@ -50,16 +48,16 @@
       </p>{/if}
     {#if silent.length > 0}
       <p>
-        <strong>Stale:</strong> no news from {silent.slice(0, 3).join(", ")}{silent.length > 3
+        <strong>Stale:</strong> no data from {silent.slice(0, 3).join(", ")}{silent.length > 3
           ? ` and ${counted(silent.length - 3, "other")}`
-          : ""}. <span class="roomy">Unfinished jobs there may have moved on.</span>
+          : ""}. <span class="roomy">The states of unfinished jobs there may be out of date.</span>
       </p>
     {/if}
     {#if recorded.length > 0}
       <p>
         <strong>Stale:</strong>
-        {recorded.length === 1 ? `${recorded[0]?.origin} is` : `${counted(recorded.length, "scheduler")} are`} known from
-        imported files only, up to {when(
+        the data for {recorded.length === 1 ? recorded[0]?.origin : counted(recorded.length, "scheduler")} comes from imported
+        files, and ends at {when(
           recorded
             .map(({ asOf }) => asOf ?? "")
             .sort()

@@ -1,16 +1,25 @@
 <!-- A list of incidents. If `onchange` is given, users who may edit an incident get the controls to do so. -->
 <script lang="ts">
-  import { ask, messageOf } from "../api/client.svelte";
+  import { ask } from "../api/client.svelte";
   import type { Incident } from "../api/fragments";
   import { graphql } from "../api/graphql";
-  import { pageOf } from "../view/route.svelte";
-  import { when } from "../view/time.svelte";
+  import { pageOf, type Params } from "../view/route.svelte";
+  import { HOUR, seconds, when } from "../view/time.svelte";
+  import ActionButton from "./ActionButton.svelte";
+  import ConfirmButton from "./ConfirmButton.svelte";
   import FormDialog from "./FormDialog.svelte";
 
   const { incidents, lead, onchange }: { incidents: Incident[]; lead?: string; onchange?: () => void } = $props();
   const ANNOTATE = graphql(`
     mutation Annotate($id: String!, $text: String!) {
       annotateIncident(id: $id, text: $text) {
+        id
+      }
+    }
+  `);
+  const REMOVE_NOTE = graphql(`
+    mutation RemoveIncidentNote($id: String!, $note: String!) {
+      removeIncidentNote(id: $id, note: $note) {
         id
       }
     }
@@ -23,9 +32,12 @@
     }
   `);
   const FIRST = 5;
-  let problem = $state<string | null>(null);
   let showsAll = $state(false);
-  const fail = (error: unknown): string => (problem = messageOf(error));
+
+  /** Returns a closed incident's period with a margin, which shows the site before and after the incident. */
+  function around(since: string, until: string): Params {
+    return { since: seconds(since) - HOUR, until: seconds(until) + HOUR };
+  }
 </script>
 
 {#if incidents.length > 0}
@@ -35,16 +47,29 @@
         <div>
           <strong>
             {lead ?? ""}
-            {#if kind === "site" || kind === "node"}<a href={pageOf("sites", place)}>{title}</a>{:else}{title}{/if}.
+            {#if kind === "site" || kind === "node"}<a href={pageOf("sites", place, until ? around(since, until) : {})}>
+                {title}
+              </a>{:else}{title}{/if}.
           </strong>
+          {until ? "Closed. At the last check:" : ""}
           {evidence}
           <span class="quiet">
             {until ? `${when(since)} to ${when(until)}` : `Since ${when(since)}`}{silenced ? ", silenced" : ""}
           </span>
-          {#each notes as note, index (index)}<p>
+          {#each notes as note, index (`${note.id} ${index}`)}
+            <div>
               <span class="quiet">Note of {when(note.at)}:</span>
               {note.text}
-            </p>{/each}
+              {#if editable && onchange}
+                <ConfirmButton
+                  title="Remove the note"
+                  confirm={() => ask(REMOVE_NOTE, { id, note: note.id }).then(onchange)}
+                >
+                  <p>This removes the note “{note.text}” for everyone. It cannot be undone.</p>
+                </ConfirmButton>
+              {/if}
+            </div>
+          {/each}
         </div>
         {#if editable && onchange}
           <div class="row tools">
@@ -55,9 +80,9 @@
               <label class="field">Text<textarea name="text" required maxlength="1000" rows="3"></textarea></label>
               <p class="fine">Everyone who can sign in sees the note.</p>
             </FormDialog>
-            {#if !until}<button onclick={() => ask(SILENCE, { id, silenced: !silenced }).then(onchange, fail)}>
+            {#if !until}<ActionButton act={() => ask(SILENCE, { id, silenced: !silenced }).then(onchange)}>
                 {silenced ? "Unsilence" : "Silence"}
-              </button>{/if}
+              </ActionButton>{/if}
           </div>
         {/if}
       </li>
@@ -67,7 +92,6 @@
       <button class="small" onclick={() => (showsAll = true)}>Show all {incidents.length} incidents</button>
     </div>{/if}
 {/if}
-{#if problem}<p class="note bad" role="alert">{problem}</p>{/if}
 
 <style>
   li {

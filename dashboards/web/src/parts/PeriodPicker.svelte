@@ -1,11 +1,22 @@
+<!-- Chooses a page's period: one of `ranges`, or any dates. -->
 <script lang="ts">
   import { gateway } from "../api/client.svelte";
-  import { changed, go } from "../view/route.svelte";
-  import { clock, fromWallClock, period, seconds, wallClock, when, type Range } from "../view/time.svelte";
+  import { changed, go, type Params } from "../view/route.svelte";
+  import { clock, fromWallClock, period, seconds, wallClock, when, type Period, type Range } from "../view/time.svelte";
   import Choice from "./Choice.svelte";
+  import Field from "./Field.svelte";
+  import Form, { FieldError } from "./Form.svelte";
 
-  const { usual, ranges }: { usual: Range; ranges: Range[] } = $props();
-  const WORDS: Record<Range, string> = {
+  interface Props {
+    usual: Range;
+    ranges: Range[];
+    /** The period that the page shows, if that can differ from the URL's. */
+    shown?: Period;
+    /** Other URL parameters to change along with the period. */
+    also?: Params;
+  }
+  const { usual, ranges, shown, also }: Props = $props();
+  const LABELS: Record<Range, string> = {
     "1h": "Hour",
     "6h": "6 h",
     "24h": "24 h",
@@ -16,58 +27,64 @@
     all: "All",
   };
   const id = $props.id();
-  const { range, since, until } = $derived(period(usual));
+  let popover = $state<HTMLElement>();
+  let isOpen = $state(false);
+  const { range, since, until } = $derived(shown ?? period(usual));
+  /** A link from another page can bring a range that this page does not offer. */
+  const offered = $derived((Object.keys(LABELS) as Range[]).filter((each) => each === range || ranges.includes(each)));
   const reached = (time: string | null | undefined): string | null =>
     time && (since === null || since < seconds(time)) ? when(time) : null;
-  const [jobs, usage] = $derived([
-    reached(gateway.freshness?.expiredBefore),
-    reached(gateway.freshness?.usageExpiredBefore),
-  ]);
+  const jobsExpired = $derived(reached(gateway.freshness?.expiredBefore));
+  const usageExpired = $derived(reached(gateway.freshness?.usageExpiredBefore));
+  const inputValue = (time: number | null): string => (time === null ? "" : wallClock(time).slice(0, 16));
 
-  function apply(event: SubmitEvent & { currentTarget: HTMLFormElement }): void {
-    event.preventDefault();
-    const form = new FormData(event.currentTarget);
-    const [since, until] = ["since", "until"].map((name) => fromWallClock(String(form.get(name))));
-    event.currentTarget.hidePopover();
-    go(changed({ range: null, since, until }));
+  async function apply(form: FormData): Promise<void> {
+    const [since = null, until = null] = ["since", "until"].map((name) => fromWallClock(String(form.get(name))));
+    if (since !== null && until !== null && since >= until) throw new FieldError("until", "“To” must be after “From”");
+    if (since !== null && since > clock.now) throw new FieldError("since", "“From” must not be in the future");
+    popover?.hidePopover();
+    go(changed({ ...also, range: null, since, until }));
   }
 </script>
 
 <Choice
   label="Period"
   name="range"
-  options={Object.fromEntries(ranges.map((each) => [each, WORDS[each]]))}
+  options={Object.fromEntries(offered.map((each) => [each, LABELS[each]]))}
   chosen={range}
-  also={{ since: null, until: null }}
+  also={{ ...also, since: null, until: null }}
 />
 <button popovertarget={id}>
   {range ? "Dates…" : `${since === null ? "Start" : when(since)} to ${until === null ? "now" : when(until)}`}
 </button>
-{#if jobs}<span class="fine">
-    Jobs before {jobs} have expired, {usage ? `and their hours before ${usage}` : "but for their hours"}.
+{#if jobsExpired}<span class="fine">
+    Jobs before {jobsExpired} have expired.
+    {usageExpired ? `Their usage before ${usageExpired} has expired too.` : "Their usage still counts."}
   </span>{/if}
-<form {id} popover="auto" class="surface" onsubmit={apply}>
-  <div class="stack">
-    <label class="field">
-      From<input name="since" type="datetime-local" value={since === null ? "" : wallClock(since).slice(0, 16)} />
-    </label>
-    <label class="field">
-      To, or empty for now<input
-        name="until"
-        type="datetime-local"
-        value={until === null ? "" : wallClock(until).slice(0, 16)}
-      />
-    </label>
-    <div class="row apart"><span class="fine">{clock.zone}</span><button class="primary">Show</button></div>
-  </div>
-</form>
+<div
+  {id}
+  popover="auto"
+  class="surface"
+  bind:this={popover}
+  onbeforetoggle={(event) => (isOpen = event.newState === "open")}
+>
+  {#if isOpen}
+    <!-- The fields start with the period at the time of opening, so the advancing clock does not overwrite them. -->
+    {const initial = { since: inputValue(since), until: inputValue(until) }}
+    <Form action="Show" save={apply}>
+      <Field label="From" name="since" type="datetime-local" value={initial.since} />
+      <Field label="To, or empty for now" name="until" type="datetime-local" value={initial.until} />
+      {#snippet buttons()}<span class="fine">Times are in {clock.zone}.</span>{/snippet}
+    </Form>
+  {/if}
+</div>
 
 <style>
-  form {
+  [popover] {
     color: inherit;
     box-shadow: 0 8px 30px #0004;
   }
-  form::backdrop {
+  [popover]::backdrop {
     background: #0003;
   }
 </style>

@@ -1,8 +1,8 @@
 // Time helpers. Times are Unix seconds, and are shown in the user's time zone or in UTC.
 
-import { route } from "./route.svelte";
+import { route, type Params } from "./route.svelte";
 
-const HOUR = 3600;
+export const HOUR = 3600;
 export const DAY = 24 * HOUR;
 const RANGES = {
   "1h": HOUR,
@@ -90,17 +90,24 @@ export interface Period {
 /** Reads the period from the URL's `since` and `until`, or else its `range`, or else the page's default `usual`. */
 export function period(usual: Range): Period {
   const [since, until] = [route.number("since"), route.number("until")];
+  // Dates in the wrong order can only come from an edited URL. The period picker shows how they were read.
+  if (since !== null && until !== null && since > until) return { range: null, since: until, until: since };
   if (since !== null || until !== null) return { range: null, since, until };
   const range = route.choice("range", [usual, ...(Object.keys(RANGES) as Range[])]);
   const length = RANGES[range];
   return { range, since: length === null ? null : clock.minute - length, until: null };
 }
 
-/** Like `period`, but fills in a missing start or end. */
-export function boundedPeriod(usual: Exclude<Range, "all">): { since: number; until: number; isOpen: boolean } {
-  const { since, until } = period(usual);
-  const end = until ?? clock.minute;
-  return { since: since ?? end - RANGES[usual], until: end, isOpen: until === null };
+/** Like `period`, for a page that needs a start. A period without one gets the length of `usual`. */
+export function periodWithStart(usual: Exclude<Range, "all">): Period & { since: number } {
+  const { range, since, until } = period(usual);
+  if (since !== null) return { range, since, until };
+  return { range: until === null ? usual : null, since: (until ?? clock.minute) - RANGES[usual], until };
+}
+
+/** Returns the URL parameters that select a period. */
+export function periodParams({ range, since, until }: Period): Params {
+  return range ? { range } : { since, until };
 }
 
 /** Returns the interval that gives a period of this length a readable number of bars. */

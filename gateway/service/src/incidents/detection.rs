@@ -1,12 +1,16 @@
 //! Runs the detectors, and opens and closes incidents according to their results.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
+use gridscope_auth::Identity;
 use gridscope_insight::incidents::{Detection, Incident, IncidentType, Subject, apply_detection};
 use gridscope_schema::UnixSeconds;
+use gridscope_schema::time::HOUR;
 use gridscope_store::Result;
 
 use super::{DAY, detectors, records};
+use crate::Gateway;
 use crate::background::{Tick, isolated};
 use crate::query::QueryContext;
 
@@ -42,6 +46,29 @@ pub async fn detect_and_update(context: &QueryContext, tick: Tick) -> Vec<String
         }
     }
     problems
+}
+
+/// Runs the detector for sites' outages at each hour of a past period, and stores its results as closed incidents.
+///
+/// The demo needs this, because its history is loaded at once and the detectors look only at the present.
+pub async fn detect_past_outages(gateway: &Gateway, period: Range<UnixSeconds>) -> crate::Result<()> {
+    let mut by_subject: BTreeMap<Subject, Vec<Incident>> = BTreeMap::new();
+    for at in (period.start..=period.end).step_by(HOUR as usize) {
+        let mut context = gateway.queries.context(Identity::folder_owner(), None).await?;
+        context.now = at;
+        for detection in detectors::site_failures(&context).await? {
+            if detection.subject.kind == IncidentType::Site {
+                apply_detection(by_subject.entry(detection.subject.clone()).or_default(), Some(detection), at, HOUR);
+            }
+        }
+    }
+    let context = gateway.queries.context(Identity::folder_owner(), None).await?;
+    for incident in by_subject.into_values().flatten() {
+        let closed = Incident { is_open: false, ..incident };
+        let insert = |stored: &mut Vec<Incident>| records::insert(stored, &closed);
+        records::update_subject(context.records(), &closed.detection.subject, insert).await?;
+    }
+    Ok(())
 }
 
 fn has_incident(incidents: &[Incident], subject: &Subject) -> bool {

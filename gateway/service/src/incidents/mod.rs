@@ -8,9 +8,9 @@ mod detectors;
 mod records;
 mod requests;
 
-pub use self::detection::detect_and_update;
+pub use self::detection::{detect_and_update, detect_past_outages};
 use self::records::update_subject;
 pub use self::records::{all, id_of, rename};
-pub use self::requests::{annotate, is_editable, list, silence};
+pub use self::requests::{annotate, is_editable, list, note_id, remove_note, silence};
 
 const DAY: i64 = 86_400;

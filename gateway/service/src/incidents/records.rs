@@ -66,19 +66,19 @@ pub async fn rename(store: &dyn RecordStore, renames: &Renames) -> Result<()> {
         }
         let mut renamed = original.clone();
         renames.apply(&mut renamed.detection.subject.place);
-        update_subject(store, &renamed.detection.subject, |incidents| insert_moved(incidents, &renamed)).await?;
+        update_subject(store, &renamed.detection.subject, |incidents| insert(incidents, &renamed)).await?;
         let remove_original = |incidents: &mut Vec<Incident>| incidents.retain(|other| other.opened != original.opened);
         update_subject(store, &original.detection.subject, remove_original).await?;
     }
     Ok(())
 }
 
-/// Adds an incident to the incidents of its new subject, unless one of those opened at the same time.
-fn insert_moved(incidents: &mut Vec<Incident>, moved: &Incident) {
-    if incidents.iter().any(|incident| incident.opened == moved.opened) {
+/// Adds an incident to the incidents of its subject, unless one of those opened at the same time.
+pub(super) fn insert(incidents: &mut Vec<Incident>, added: &Incident) {
+    if incidents.iter().any(|incident| incident.opened == added.opened) {
         return;
     }
-    incidents.push(moved.clone());
+    incidents.push(added.clone());
     incidents.sort_by_key(|incident| incident.opened);
     // Detections update only the latest incident, so an earlier incident that stayed open would never close.
     for earlier in incidents.iter_mut().rev().skip(1) {

@@ -2,6 +2,7 @@
 
 use gridscope_insight::incidents::{Incident, Note};
 use gridscope_schema::UnixSeconds;
+use gridscope_schema::document::digest;
 
 use super::{all, id_of, update_subject};
 use crate::Result;
@@ -36,6 +37,24 @@ pub async fn annotate(context: &QueryContext, id: &str, text: &str) -> Result<In
     }
     edit(context, &incident, |stored| stored.notes.push(Note { at: context.now, text: text.into() })).await?;
     tracing::info!(id, by = context.identity.subject, "changed an incident");
+    find(context, id).await
+}
+
+/// Returns the id by which the API refers to one of an incident's notes.
+pub fn note_id(note: &Note) -> String {
+    format!("{:016x}", digest(&[&note.at.to_string(), &note.text]))
+}
+
+/// Removes a note from an incident. Does nothing if the note is gone already.
+pub async fn remove_note(context: &QueryContext, id: &str, note: &str) -> Result<Incident> {
+    let incident = find_editable(context, id).await?;
+    let remove = |stored: &mut Incident| {
+        if let Some(position) = stored.notes.iter().position(|other| note_id(other) == note) {
+            stored.notes.remove(position);
+        }
+    };
+    edit(context, &incident, remove).await?;
+    tracing::info!(id, note, by = context.identity.subject, "removed a note from an incident");
     find(context, id).await
 }
 

@@ -8,8 +8,6 @@ use gridscope_insight::health::SiteHealth;
 use gridscope_insight::incidents::Incident;
 use gridscope_runtime::format::{count, counted, duration};
 use gridscope_schema::UnixSeconds;
-use gridscope_schema::attempt::State;
-use gridscope_schema::facts::Role;
 use gridscope_schema::field::{Field, Table};
 use gridscope_schema::time::HOUR;
 use gridscope_store::group_type;
@@ -18,13 +16,14 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::capacity::SiteCapacity;
+use super::outcomes::{OutcomeCache, Outcomes, rated_attempts};
 use super::settings;
 use super::settings::SiteSettings;
 use crate::jobs::ended_within;
 use crate::query::QueryContext;
 pub use crate::query::anonymous::health::Assessment;
-use crate::usage::timeline;
 use crate::usage::timeline::{Moment, TimelineRows};
+use crate::usage::{Intervals, timeline};
 use crate::{Result, incidents};
 
 const DAY: i64 = 86_400;
@@ -47,6 +46,7 @@ pub struct BoardSite {
     /// Whether the caller may post notices for the site and change its settings.
     pub is_editable: bool,
     health: Arc<HealthCache>,
+    outcomes: Arc<OutcomeCache>,
 }
 
 /// The data from which the health of all sites in one period is computed.
@@ -86,11 +86,7 @@ impl HealthCache {
         until: Option<UnixSeconds>,
     ) -> Result<Arc<PeriodHealth>> {
         let range = since..until.unwrap_or(i64::MAX);
-        let attempts = ended_within(Some(since), until)
-            .and(Filter::in_table(Table::Attempts))
-            .and(Filter::in_states([State::Succeeded, State::Failed, State::Retrying]))
-            .and(Filter::has_role(Role::Probe).negated())
-            .and(context.counted_attempts(&range).await?);
+        let attempts = ended_within(Some(since), until).and(rated_attempts(context, &range).await?);
         let assessments = context.all_users().assess_sites(attempts, self.only.as_deref()).await?;
         let mut incidents = incidents::all(context).await?;
         incidents.retain(|incident| {
@@ -134,6 +130,11 @@ impl BoardSite {
             health.grounds += &format!(", but nothing is known of the last {}", duration(silent_seconds));
         }
         Ok(health)
+    }
+
+    /// Returns the number of attempts that succeeded and failed at the site in each interval.
+    pub async fn outcomes(&self, context: &QueryContext, intervals: &Intervals) -> Result<Vec<Outcomes>> {
+        self.outcomes.of_site(context, &self.name, intervals).await
     }
 
     /// Returns what ran and ended at the site, and what waited at its queue's origins.
@@ -202,10 +203,12 @@ pub async fn list(context: &QueryContext, only: Option<String>) -> Result<Vec<Bo
     }
 
     sites.retain(|name, _| only.as_ref().is_none_or(|only| only == name));
+    let outcomes = Arc::new(OutcomeCache::new(only.clone()));
     let health = Arc::new(HealthCache { only, ..HealthCache::default() });
     let finish = |(name, site): (String, BoardSite)| BoardSite {
         is_editable: context.identity.may_edit_site(Some(&name)),
         health: health.clone(),
+        outcomes: outcomes.clone(),
         name,
         ..site
     };

@@ -3,6 +3,7 @@
 pub mod board;
 pub mod capacity;
 pub mod notices;
+pub mod outcomes;
 pub mod pledges;
 pub mod settings;
 pub mod totals;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use gridscope_report::thresholds::Threshold;
 use gridscope_runtime::clock::Rfc3339;
+use gridscope_schema::document::digest;
 use gridscope_store::records::{Record, Records};
 use gridscope_store::renames::Renames;
 use gridscope_store::{RecordStore, RecordTable, Result, StoreError};
@@ -68,6 +69,41 @@ pub struct SiteUpdate {
     pub pledges: Option<Vec<Pledge>>,
     pub thresholds: Option<Vec<Threshold>>,
     pub emission_factors: Option<Vec<EmissionFactor>>,
+    /// The revisions that the caller has edited. If a part to replace has changed since, the update is refused.
+    pub based_on: Option<Revisions>,
+}
+
+/// A hash of each part of a site's settings.
+pub struct Revisions {
+    pub links: String,
+    pub pledges: String,
+    pub thresholds: String,
+    pub emission_factors: String,
+}
+
+fn revision_of(part: &impl Serialize) -> String {
+    format!("{:016x}", digest(&[&serde_json::json!(part).to_string()]))
+}
+
+impl SiteUpdate {
+    /// Refuses the update if it would overwrite a change that the caller has not seen.
+    fn check_revisions(&self, stored: &SiteSettings) -> std::result::Result<(), String> {
+        let Some(seen) = &self.based_on else { return Ok(()) };
+        let current = stored.revisions();
+        let conflicts = [
+            ("links", self.links.is_some() && seen.links != current.links),
+            ("pledges", self.pledges.is_some() && seen.pledges != current.pledges),
+            ("thresholds", self.thresholds.is_some() && seen.thresholds != current.thresholds),
+            ("emission factors", self.emission_factors.is_some() && seen.emission_factors != current.emission_factors),
+        ];
+        match conflicts.into_iter().find(|(_, has_conflict)| *has_conflict) {
+            Some((part, _)) => Err(format!(
+                "someone else changed the site's {part} while you were editing, so nothing was saved. \
+                 Open the {part} again to see their change, and then repeat yours"
+            )),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Link {
@@ -89,6 +125,15 @@ impl Pledge {
 }
 
 impl SiteSettings {
+    pub fn revisions(&self) -> Revisions {
+        Revisions {
+            links: revision_of(&self.links),
+            pledges: revision_of(&self.pledges),
+            thresholds: revision_of(&self.thresholds),
+            emission_factors: revision_of(&self.emission_factors),
+        }
+    }
+
     fn is_empty(&self) -> bool {
         !self.describes_site() && self.budgets.is_empty()
     }
@@ -153,6 +198,7 @@ pub async fn update(context: &QueryContext, site: &str, update: SiteUpdate) -> c
     check_name(site)?;
     let apply = |stored: Option<SiteSettings>| {
         let stored = stored.unwrap_or_default();
+        update.check_revisions(&stored).map_err(StoreError::Refused)?;
         let mut settings = SiteSettings {
             links: update.links.clone().unwrap_or(stored.links),
             pledges: update.pledges.clone().unwrap_or(stored.pledges),

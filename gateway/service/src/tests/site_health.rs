@@ -7,6 +7,7 @@ use gridscope_schema::facts::TaskKind;
 use super::support::{Job, START, TestGateway};
 use crate::query::anonymous::health::Assessment;
 use crate::sites::board;
+use crate::usage::Intervals;
 
 const PEOPLE: [&str; 6] = ["ann", "bob", "cat", "dan", "eve", "fay"];
 const MANY_HOSTS: &[&str] = &["wn1", "wn2", "wn3", "wn4", "wn5"];
@@ -37,14 +38,19 @@ impl Jobs {
         Jobs(self.0.into_iter().map(|job| Job { user: "cmst1".into(), kind: TaskKind::WmAgent, ..job }).collect())
     }
 
-    /// Returns the site's health, and checks that the whole board and the site's own page agree on it.
+    /// Returns the site's health, and checks that the whole board, the site's own page and its outcomes agree.
     async fn health(&self, site: &str) -> Assessment {
         let context = TestGateway::with(&self.0).await.as_admin().await;
         let mut assessments = Vec::new();
         for only in [None, Some(site.to_owned())] {
             let sites = board::list(&context, only).await.unwrap();
             let site = sites.iter().find(|listed| listed.name == site).unwrap();
-            assessments.push(site.health(&context, START, Some(START + 61)).await.unwrap());
+            let health = site.health(&context, START, Some(START + 61)).await.unwrap();
+            let intervals = Intervals { range: START..START + 61, boundaries: vec![START + 30] };
+            let outcomes = site.outcomes(&context, &intervals).await.unwrap();
+            let counts = Vec::from_iter(outcomes.iter().map(|interval| (interval.succeeded, interval.failed)));
+            assert_eq!(counts, [(0, 0), (health.succeeded, health.failed)]);
+            assessments.push(health);
         }
         let on_own_page = assessments.pop().unwrap();
         let on_board = assessments.pop().unwrap();

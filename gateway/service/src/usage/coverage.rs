@@ -51,6 +51,7 @@ impl SchedulerExtents {
             Some(SchedulerExtent {
                 origin: origin.into(),
                 covered: dates.first_job?..end,
+                attempts: dates.count,
                 has_agent: context.heartbeats(origin, scheduler).any(|status| status.provenance.is_none()),
             })
         };

@@ -2,7 +2,7 @@
 <script lang="ts">
   import { ask } from "../../api/client.svelte";
   import { graphql } from "../../api/graphql";
-  import FormDialog from "../../parts/FormDialog.svelte";
+  import ConfirmButton from "../../parts/ConfirmButton.svelte";
   import type { Budget } from "./budget";
 
   const { budget, onchange }: { budget: Budget; onchange: () => void } = $props();
@@ -12,12 +12,12 @@
     }
   `);
 
-  async function save(): Promise<void> {
+  async function confirm(): Promise<void> {
     await ask(REMOVE, { project: budget.project, origin: budget.origin });
     onchange();
   }
 </script>
 
-<FormDialog title="Remove the budgets of {budget.project}" shortTitle="Remove" action="Remove" {save}>
+<ConfirmButton title="Remove the budgets of {budget.project}" {confirm}>
   <p>This removes all of the project's budgets at {budget.origin}, in every unit and period. Its usage stays.</p>
-</FormDialog>
+</ConfirmButton>

@@ -3,6 +3,7 @@
   import { ask } from "../../api/client.svelte";
   import { graphql } from "../../api/graphql";
   import Field from "../../parts/Field.svelte";
+  import { FieldError } from "../../parts/Form.svelte";
   import FormDialog from "../../parts/FormDialog.svelte";
   import { clock, dayOf, dayStart, iso, monthStart } from "../../view/time.svelte";
   import { UNITS, editableOrigins, type Budget } from "./budget";
@@ -24,7 +25,8 @@
 
   async function save(form: FormData): Promise<void> {
     const text = (name: string): string => String(form.get(name) ?? "").trim();
-    if (text("until") && text("until") <= text("since")) throw new Error("a budget must end after its first day");
+    if (text("until") && text("until") <= text("since"))
+      throw new FieldError("until", "a budget must end after its first day");
     await ask(SET, {
       budget: {
         project: budget?.project ?? text("project"),

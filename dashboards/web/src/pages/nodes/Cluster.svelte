@@ -10,6 +10,7 @@
   import { count } from "../../view/format";
   import { changed, go, pageOf, route } from "../../view/route.svelte";
   import { when } from "../../view/time.svelte";
+  import { noJobs } from "../site/scope";
   import Status from "./Status.svelte";
   import Tiles from "./Tiles.svelte";
   import { CLUSTER, type Cluster } from "./queries";
@@ -61,8 +62,9 @@
   {#snippet children({ cluster })}
     {#if !cluster}
       <p class="surface">
-        No node that you may see is known{route.params.has("site") ? " at this site" : ""}. A site's nodes show to its
-        admins and its own users, once it runs Slurm or <code>gridscope-agent run --node</code>.
+        There are no nodes that you may see{route.params.has("site") ? " at this site" : ""}. Only a site's admins and
+        its own users may see its nodes. The nodes appear once the site runs Slurm or
+        <code>gridscope-agent run --node</code>.
       </p>
     {:else}
       <div class="tiles">
@@ -110,7 +112,7 @@
             title="Running"
             name="running"
             rows={cluster.jobs}
-            empty="Nothing that you may see runs here now."
+            empty={noJobs("running", [cluster.site])}
             first={12}
             columns={[
               { label: "Job", value: (job) => job.schedulerId, cell: name },
@@ -130,7 +132,7 @@
             title="Queue"
             mostRows={10}
             usualOrder="submitted"
-            empty="Nothing that you may see is waiting."
+            empty={noJobs("waiting", [cluster.site])}
             filter={{ origin: cluster.origins, state: ["pending", "held"] }}
             names={["job", "state", "user", "submitted", "expected", "cpus", "gpus", "why"]}
           />

@@ -11,6 +11,7 @@
   import { count } from "../../view/format";
   import { changed, go, route } from "../../view/route.svelte";
   import { colour } from "../../view/states";
+  import { noJobs } from "../site/scope";
   import { NODE_REPORT, choiceWithin, type Cluster } from "./queries";
 
   const { cluster, caveat }: { cluster: Cluster; caveat?: string } = $props();
@@ -45,7 +46,7 @@
         {title}
         name={by}
         rows={top(by)}
-        empty="Nothing that you may see runs here now."
+        empty={noJobs("running", [cluster.site])}
         columns={[
           {
             label,
@@ -63,7 +64,7 @@
   {/each}
 </div>
 {#if metric}
-  <div class="row controls">
+  <div class="row">
     <select aria-label="Metric" value={metric} onchange={(event) => go(changed({ metric: event.currentTarget.value }))}>
       {#each cluster.metrics as { name, title } (name)}<option value={name}>{title}</option>{/each}
     </select>
@@ -76,5 +77,7 @@
     {/snippet}
   </Loaded>
 {:else}
-  <p class="surface">No node here is sampled. <code>gridscope-agent run --node</code> on each supplies the readings.</p>
+  <p class="surface">
+    These nodes have no samples. To collect them, run <code>gridscope-agent run --node</code> on each node.
+  </p>
 {/if}

@@ -49,8 +49,18 @@
     PALETTE[Number(cluster.jobs[job]?.schedulerId.replace(/\D/g, "").slice(-9)) % PALETTE.length] ?? "var(--running)";
   const ofValue = (value: number | null): string => (value === null ? "var(--card)" : heat(value / top));
 
+  /** Adds a value as a line at the bottom of a tile whose colour shows that it is free or unavailable. */
+  function withReading(background: string, value: number | null): string {
+    if (!value) return background;
+    return `linear-gradient(${ofValue(value)}, ${ofValue(value)}) bottom / 100% 3px no-repeat, ${background}`;
+  }
+
   function nodeColour(node: Node): string {
-    if (metric) return isOfGpus ? "var(--raised)" : ofValue(node.value);
+    if (metric && isOfGpus) return "var(--raised)";
+    if (metric) {
+      const isUnused = ["free", "unavailable"].includes(state(node)) && node.jobs.length === 0 && !node.hasOthers;
+      return isUnused ? withReading(`var(--${STATES[state(node)]})`, node.value) : ofValue(node.value);
+    }
     const parts =
       colouring === "job" ? [...node.jobs.slice(0, 8).map(ofJob), ...(node.hasOthers ? ["var(--edge)"] : [])] : [];
     const stops = parts.map(
@@ -60,9 +70,10 @@
   }
 
   function gpuColour(node: Node, { value, job, inUse }: Gpu): string {
+    if (!inUse && node.takesJobs === false) return withReading("var(--unavailable)", value);
+    if (inUse === false) return withReading("var(--other)", value);
     if (metric && isOfGpus) return ofValue(value);
     if (inUse === null) return "var(--card)";
-    if (!inUse) return node.takesJobs === false && !metric ? "var(--unavailable)" : "var(--other)";
     return colouring === "state" ? "var(--running)" : colouring === "job" && job !== null ? ofJob(job) : "var(--edge)";
   }
 
@@ -77,15 +88,21 @@
     ];
     return `${node.name}: ${[node.state ?? state(node), node.reason ?? [], jobs, reading(node.value)].flat().join("; ")}`;
   }
-  const gpuWords = ({ index, job, inUse, value }: Gpu): string =>
-    `GPU ${index}: ${[job !== null ? jobName(job) : inUse ? "in use" : inUse === null ? "its job is not known" : "free", ...(isOfGpus ? reading(value) : [])].join("; ")}`;
+  function gpuState(node: Node, { job, inUse }: Gpu): string {
+    if (job !== null) return jobName(job);
+    if (inUse) return "in use";
+    if (node.takesJobs === false) return "unavailable";
+    return inUse === null ? "its job is unknown" : "free";
+  }
+  const gpuWords = (node: Node, gpu: Gpu): string =>
+    `GPU ${gpu.index}: ${[gpuState(node, gpu), ...(isOfGpus ? reading(gpu.value) : [])].join("; ")}`;
   const idsOf = (node: Node): string[] => node.jobs.map((job) => cluster.jobs[job]?.jobId ?? "");
 </script>
 
 {#each groups as { name, nodes } (name)}
   <div class="stack tight">
     {#if name !== null || groups.length > 1}<h3 class="fine">
-        {name === null ? "No switch is known" : `Switch ${name}`}
+        {name === null ? "Switch unknown" : `Switch ${name}`}
       </h3>{/if}
     <ul class={{ dense: cluster.nodes.length > 300 }} aria-label="Nodes{name === null ? '' : ` on ${name}`}">
       {#each nodes as node (node.name)}
@@ -102,7 +119,7 @@
             <span class="name">{node.takesJobs === false ? "✕ " : ""}{node.name}</span>
             <i class="node" style:background={nodeColour(node)}></i>
             <span class="gpus">
-              {#each node.gpus as gpu (gpu.index)}<i title={gpuWords(gpu)} style:background={gpuColour(node, gpu)}
+              {#each node.gpus as gpu (gpu.index)}<i title={gpuWords(node, gpu)} style:background={gpuColour(node, gpu)}
                 ></i>{/each}
             </span>
           </a>
@@ -113,8 +130,12 @@
 {/each}
 <p class="row fine">
   {#if metric}
-    <HeatScale low={quantity(0, metric.unit)} high={quantity(top, metric.unit)} /> An empty tile has no reading from the last
-    ten minutes.
+    <span>Held by a job: <HeatScale low={quantity(0, metric.unit)} high={quantity(top, metric.unit)} /></span>
+    <span><i class="swatch" style:background="var(--other)"></i>free</span>
+    <span><i class="swatch" style:background="var(--unavailable)"></i>drained or down</span>
+    <span>
+      A line under a free or drained tile shows its value. An empty tile has no sample from the last ten minutes.
+    </span>
   {:else}
     {#each Object.entries(colouring === "job" ? { "in use": "edge", free: "other", unavailable: "unavailable" } : STATES).filter(([name]) => colouring === "job" || cluster.nodes.some((node) => state(node) === name)) as [name, colour] (name)}
       <span><i class="swatch" style:background="var(--{colour})"></i>{name}</span>

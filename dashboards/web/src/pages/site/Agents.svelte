@@ -43,14 +43,15 @@
         { label: "State", value: (agent) => agent.state, cell: state },
         { label: "Host", value: (agent) => agent.host },
         { label: "Version", value: (agent) => agent.version },
-        { label: "Last heard", value: (agent) => agent.lastHeard, text: (agent) => when(agent.lastHeard) },
+        { label: "Last report", value: (agent) => agent.lastHeard, text: (agent) => when(agent.lastHeard) },
         { label: "Lag", value: (agent) => agent.lagSeconds, format: duration, exportAs: "Lag, seconds" },
         { label: "Spooled", value: (agent) => agent.spoolRecords, format: count },
         { label: "Clock skew, s", value: (agent) => agent.clockSkewSeconds, format: count },
         {
           label: "Problems",
           value: (agent) =>
-            agent.problems.join("; ") || (agent.state === "silent" ? "Check that it runs, and read its log." : "none"),
+            agent.problems.join("; ") ||
+            (agent.state === "silent" ? "Check that the agent is running, and read its log." : "none"),
         },
       ]}
     />

@@ -38,7 +38,7 @@
   const of = $derived(hasGpus ? route.choice("of", ["cpus", "gpus"]) : "cpus");
 </script>
 
-<Card title="Capacity against use" note="The mean of the slots' readings">
+<Card title="Capacity against use" note="Means of the samples of the site's slots">
   {#snippet tools()}{#if hasGpus}<Choice
         label="Resource"
         name="of"
@@ -49,7 +49,9 @@
     {#snippet children({ steps })}
       {const spans = $derived(steps.map(({ start, end }): Span => [seconds(start), seconds(end)]))}
       {#if steps.length === 0}
-        <p class="quiet">No slots were read in this period. The site's agent needs READ access to its collector.</p>
+        <p class="quiet">
+          No slots were reported in this period. With HTCondor, the site's agent needs READ access to the collector.
+        </p>
       {:else}
         <Chart
           title="{of === 'cpus' ? 'Cores' : 'GPUs'} at {site}"

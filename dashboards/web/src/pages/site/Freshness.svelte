@@ -10,7 +10,7 @@
 {:else if site.running === null}
   <span class="pill warn">stale for {roughly(clock.now - seconds(site.asOf))}</span>
 {:else if site.staleOrigins.length > 0}
-  <span class="pill warn" title="No news from {site.staleOrigins.join(', ')}">partly stale</span>
+  <span class="pill warn" title="No recent data from {site.staleOrigins.join(', ')}">partly stale</span>
 {:else}
   <span class="pill good">live</span>
 {/if}

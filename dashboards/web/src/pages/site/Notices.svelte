@@ -1,7 +1,8 @@
 <script lang="ts">
-  import { ask, messageOf } from "../../api/client.svelte";
+  import { ask } from "../../api/client.svelte";
   import type { Notice } from "../../api/fragments";
   import { graphql } from "../../api/graphql";
+  import ConfirmButton from "../../parts/ConfirmButton.svelte";
   import { pageOf } from "../../view/route.svelte";
   import { clock, seconds, when } from "../../view/time.svelte";
 
@@ -16,7 +17,6 @@
       removeNotice(id: $id)
     }
   `);
-  let problem = $state<string | null>(null);
 
   function kind({ kind, since, until }: Notice): string {
     if (kind === "announcement") return "Announcement";
@@ -42,19 +42,14 @@
           </span>
         </span>
         {#if mayRemove(notice)}
-          <button
-            class="small"
-            onclick={() =>
-              ask(REMOVE, { id: notice.id }).then(onchange, (error: unknown) => (problem = messageOf(error)))}
-          >
-            Remove
-          </button>
+          <ConfirmButton title="Remove the notice" confirm={() => ask(REMOVE, { id: notice.id }).then(onchange)}>
+            <p>This removes the notice “{notice.text}” for everyone. It cannot be undone.</p>
+          </ConfirmButton>
         {/if}
       </li>
     {/each}
   </ul>
 {/if}
-{#if problem}<p class="note bad" role="alert">{problem}</p>{/if}
 
 <style>
   li {
@@ -64,7 +59,7 @@
   strong {
     font-weight: 600;
   }
-  button {
+  li > :global(button) {
     flex: none;
   }
 </style>

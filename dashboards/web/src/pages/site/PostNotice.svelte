@@ -2,6 +2,8 @@
 <script lang="ts">
   import { ask } from "../../api/client.svelte";
   import { graphql } from "../../api/graphql";
+  import Field from "../../parts/Field.svelte";
+  import { FieldError } from "../../parts/Form.svelte";
   import FormDialog from "../../parts/FormDialog.svelte";
   import { clock, fromWallClock, iso } from "../../view/time.svelte";
 
@@ -15,14 +17,16 @@
   `);
 
   async function save(form: FormData): Promise<void> {
-    const [since, until] = ["since", "until"].map((name) => iso(fromWallClock(String(form.get(name)))));
+    const [since = null, until = null] = ["since", "until"].map((name) => fromWallClock(String(form.get(name))));
+    if (until !== null && until <= (since ?? clock.now))
+      throw new FieldError("until", "the end must be after the start");
     await ask(POST, {
       notice: {
         site,
         kind: form.get("kind") === "downtime" ? "downtime" : "announcement",
         text: String(form.get("text")),
-        since,
-        until,
+        since: iso(since),
+        until: iso(until),
       },
     });
     onchange();
@@ -36,9 +40,9 @@
     </select>
   </label>
   <label class="field">Text<textarea name="text" required maxlength="1000" rows="3"></textarea></label>
-  <div class="row">
-    <label class="field">From, or empty for now<input name="since" type="datetime-local" /></label>
-    <label class="field">Until, or empty for no end<input name="until" type="datetime-local" /></label>
+  <div class="row" style:align-items="start">
+    <Field label="From, or empty for now" name="since" type="datetime-local" />
+    <Field label="Until, or empty for no end" name="until" type="datetime-local" />
   </div>
   <p class="fine">Times are in {clock.zone}. Everyone who can sign in sees the notice.</p>
 </FormDialog>

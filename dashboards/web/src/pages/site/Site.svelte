@@ -15,7 +15,7 @@
   import { attemptsLink, failuresLink, jobsLink } from "../../view/filter";
   import { count, percent, sentence } from "../../view/format";
   import { link } from "../../view/route.svelte";
-  import { boundedPeriod, clock, iso, seconds, when } from "../../view/time.svelte";
+  import { clock, iso, periodParams, periodWithStart, seconds, when } from "../../view/time.svelte";
   import Agents from "./Agents.svelte";
   import Capacity from "./Capacity.svelte";
   import EditEmissionFactors from "./EditEmissionFactors.svelte";
@@ -26,6 +26,8 @@
   import Notices from "./Notices.svelte";
   import PostNotice from "./PostNotice.svelte";
   import Wait from "./Wait.svelte";
+  import { noJobs } from "./scope";
+  import { VERDICTS } from "./verdicts";
 
   const { name }: { name: string } = $props();
   const SITE = graphql(
@@ -54,16 +56,6 @@
             label
             url
           }
-          pledges {
-            since
-            hs23PerCore
-            pledgedHs23
-          }
-          emissionFactors {
-            since
-            gramsPerKwh
-            pue
-          }
           health(since: $since, until: $until) {
             ...HealthParts
           }
@@ -82,38 +74,37 @@
     [HEALTH, INCIDENT, MOMENT, NOTICE],
   );
 
-  const period = $derived(boundedPeriod("24h"));
+  const period = $derived(periodWithStart("24h"));
   // An open-ended period extends two minutes past now, so that polling the same query picks up new data.
-  const [since, until] = $derived([period.since, period.until + (period.isOpen ? 120 : 0)]);
+  const [since, until] = $derived([period.since, period.until ?? clock.minute + 120]);
   const result = live(SITE, () => ({ name, since: iso(since), until: iso(until) }), 15);
   const site = $derived(result.data?.board[0]);
   const ended = $derived({ site: name, endedSince: since, endedUntil: until });
   const knownUntil = $derived(site?.running === null ? site.asOf : null);
+  const hasBegun = (event: { since: string }): boolean => period.until === null || seconds(event.since) < period.until;
   const onchange = (): void => void result.round++;
-  const caveat = $derived(session.seesAll(name) ? undefined : "Only the jobs that you may see");
-  const VERDICTS = {
-    good: ["good", "✓ Healthy"],
-    degraded: ["warn", "! Degraded"],
-    bad: ["bad", "✕ Failing"],
-    unknown: ["", "? Not known"],
-  } as const;
+  const seesAll = $derived(session.seesAll(name));
+  const caveat = $derived(seesAll ? undefined : "Only the jobs that you may see");
+  /** The tiles count everyone's jobs, so they link to a list only for users who may see all of those jobs. */
+  const ifSeesAll = (href: string): string | undefined => (seesAll ? href : undefined);
 </script>
 
 <Heading title={name}>
   {#snippet above()}<a href={link("/sites")}>Sites</a>{/snippet}
-  <PeriodPicker usual="24h" ranges={["1h", "24h", "7d", "30d"]} />
+  <PeriodPicker usual="24h" ranges={["1h", "24h", "7d", "30d"]} shown={period} />
   <a class="button" href={link("/nodes", { site: name })}>Nodes</a>
-  <a class="button" href={link("/findings", { site: name })}>Findings</a>
-  <a class="button" href={link("/report", { site: name })}>Report</a>
+  <a class="button" href={link("/findings", { site: name, ...periodParams(period) })}>Findings</a>
+  <a class="button" href={link("/report", { site: name, ...periodParams(period) })}>Report</a>
 </Heading>
 <Loaded {result} height={400}>
   {#snippet children({ notices: all, incidents })}
     {#if !site}
       <p class="surface">
-        No job has run at a site of this name, and it has reported no slots. <a href={link("/sites")}>See the sites</a>.
+        No site has this name. <a href={link("/sites")}>See the sites</a>.
       </p>
     {:else}
       {const { health, capacity } = $derived(site)}
+      {const verdict = $derived(VERDICTS[health.verdict])}
       {const notices = $derived(all.filter((notice) => (notice.site ?? name) === name))}
       {const shaded = $derived(
         notices
@@ -125,7 +116,7 @@
       )}
       <div class="surface row apart">
         <p class="row" role="status">
-          <span class="pill verdict {VERDICTS[health.verdict][0]}">{VERDICTS[health.verdict][1]}</span>
+          <span class="pill verdict {verdict.pill}">{verdict.symbol} {verdict.label}</span>
           <span>{sentence(health.grounds)}.</span><Freshness {site} />
         </p>
         <div class="row">
@@ -139,13 +130,13 @@
             </a>{/each}
           {#if site.editable}
             <PostNotice site={name} {onchange} />
-            <EditSite {site} {onchange} />
-            <EditEmissionFactors {site} {onchange} />
+            <EditSite site={name} {onchange} />
+            <EditEmissionFactors site={name} />
             <EditThresholds site={name} />
           {/if}
         </div>
       </div>
-      <Incidents {incidents} {onchange} />
+      <Incidents incidents={incidents.filter(hasBegun)} {onchange} />
       <Notices
         {notices}
         {onchange}
@@ -155,7 +146,9 @@
         <Tile
           label="Running now"
           value={count(site.running)}
-          href={site.running === null ? undefined : jobsLink({ site: name, state: ["running", "transferring"] })}
+          href={site.running === null
+            ? undefined
+            : ifSeesAll(jobsLink({ site: name, state: ["running", "transferring"] }))}
         />
         <Tile label="Cores claimed" value={count(site.running === null ? null : capacity?.claimed.cpus)}>
           {#if capacity}of {count(capacity.total.cpus)}, as of {when(capacity.at)}{:else}no slots are reported{/if}
@@ -163,18 +156,18 @@
         <Tile
           label="Success rate"
           value={percent(health.successRate)}
-          href={attemptsLink({ ...ended, state: "succeeded" })}
+          href={ifSeesAll(attemptsLink({ ...ended, state: "succeeded" }))}
         >
           {count(health.succeeded)} succeeded
         </Tile>
-        <Tile label="Failed attempts" value={count(health.failed)} href={failuresLink(ended)} />
+        <Tile label="Failed attempts" value={count(health.failed)} href={ifSeesAll(failuresLink(ended))} />
         <Tile
           label="CPU efficiency"
           value={percent(health.cpuEfficiency)}
-          href={attemptsLink({ ...ended, sort: "cpuEfficiency" })}
+          href={ifSeesAll(attemptsLink({ ...ended, sort: "cpuEfficiency" }))}
         />
       </div>
-      <Failures {ended} {caveat} />
+      <Failures {ended} {caveat} failed={health.failed} />
       <div class="columns">
         <Card title="Running">
           <StatesOverTime
@@ -199,7 +192,7 @@
         {/if}
       </div>
       <div class="columns">
-        <Capacity site={name} {since} until={period.until} {shaded} />
+        <Capacity site={name} {since} until={period.until ?? clock.minute} {shaded} />
         <Wait {ended} {caveat} />
       </div>
       {const isShared = $derived(site.queueOrigins.some((origin) => origin !== name))}
@@ -217,8 +210,8 @@
           mostRows={10}
           usualOrder="submitted"
           empty={site.queueOrigins.length > 0
-            ? "Nothing that you may see is waiting."
-            : "Which scheduler queues for this site is not known: none reports its slots."}
+            ? noJobs("waiting", site.queueOrigins)
+            : "This site's queue is unknown, because no scheduler reports the site's slots."}
           filter={{ origin: site.queueOrigins, state: ["pending", "held"] }}
           names={["job", "state", "task", "user", "submitted", "cpus", "why"]}
         />

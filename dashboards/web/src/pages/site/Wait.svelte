@@ -25,13 +25,17 @@
   const wait = $derived(result.data?.groups[0]?.waitSeconds);
 </script>
 
-<Card title="Queue wait" note={caveat ?? "Of the attempts that ended here in this period"}>
-  <Facts
-    facts={[
-      ["Median", duration(wait?.median)],
-      ["95% within", duration(wait?.p95)],
-      ["Longest", duration(wait?.max)],
-    ]}
-  />
-  <Histogram of="waitSeconds" {filter} params={{ ...ended, retries: "all" }} />
+<Card title="Queue wait" note={caveat ?? "The attempts that ended here in this period"}>
+  {#if caveat && result.data && wait?.median == null}
+    <p class="quiet">You may not see other people's jobs here, so their waiting times are not shown.</p>
+  {:else}
+    <Facts
+      facts={[
+        ["Median", duration(wait?.median)],
+        ["95% within", duration(wait?.p95)],
+        ["Longest", duration(wait?.max)],
+      ]}
+    />
+    <Histogram of="waitSeconds" {filter} params={{ ...ended, retries: "all" }} />
+  {/if}
 </Card>

@@ -20,7 +20,7 @@
   title="Usage by {groupingNames(by)}"
   name="shares"
   {rows}
-  empty="Nothing ran in this period. Take a longer one."
+  empty="No job that you may see ran in this period. Choose a longer period."
   columns={[
     ...keyColumns(by, params),
     { label: "Core-hours", value: (row) => inHours(row.coreSeconds), format: amount },

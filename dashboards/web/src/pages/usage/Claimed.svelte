@@ -150,7 +150,7 @@
       {#snippet children({ capacity })}
         {const limits = $derived(new Map(capacity.map((step) => [step.start, step[resource]])))}
         {#if spans.length === 0}
-          <p class="quiet">Nothing ran in this period. Take a longer one.</p>
+          <p class="quiet">No job that you may see ran in this period. Choose a longer period.</p>
         {:else}
           <Chart
             title="{title} by {groupingNames([by])}"

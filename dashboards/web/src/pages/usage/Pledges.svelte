@@ -1,4 +1,4 @@
-<!-- Delivered against pledged work, for one month or quarter of this year or last year. -->
+<!-- Delivered against pledged work, for one month or quarter. By default it is the one in which `until` lies. -->
 <script lang="ts">
   import { graphql, type ResultOf } from "../../api/graphql";
   import { live } from "../../api/live.svelte";
@@ -11,9 +11,9 @@
   import { count, percent } from "../../view/format";
   import { changed, go, pageOf, route } from "../../view/route.svelte";
   import { colour } from "../../view/states";
-  import { clock, iso, seconds } from "../../view/time.svelte";
+  import { clock, iso, seconds, wallClock } from "../../view/time.svelte";
 
-  const { sites }: { sites?: readonly string[] | null } = $props();
+  const { sites, until }: { sites?: readonly string[] | null; until: number } = $props();
   const DELIVERIES = graphql(`
     query Deliveries($since: Time!, $until: Time!, $interval: Interval!) {
       deliveries(since: $since, until: $until, interval: $interval) {
@@ -32,23 +32,37 @@
   type Row = ResultOf<typeof DELIVERIES>["deliveries"][number];
 
   const interval = $derived(route.choice("pledges", ["month", "quarter"]));
+  /** The chosen month, such as `2026-11`. */
+  const month = $derived(route.params.get("pledged")?.match(/^\d{4}-(0[1-9]|1[0-2])$/)?.[0] ?? lastMonth());
+  const firstYear = $derived(Math.min(Number(month.slice(0, 4)), Number(iso(clock.minute).slice(0, 4)) - 1));
   const result = live(
     DELIVERIES,
     () => ({
       interval,
-      since: `${Number(iso(clock.minute).slice(0, 4)) - 1}-01-01T00:00:00Z`,
+      since: `${firstYear}-01-01T00:00:00Z`,
       until: iso(clock.minute),
     }),
     300,
   );
   const all = $derived(result.data?.deliveries.filter(({ site }) => sites?.includes(site) ?? true) ?? []);
-  const starts = $derived([...new Set(all.map(({ start }) => start))].sort().reverse());
-  const chosen = $derived(starts.find((start) => start.startsWith(route.params.get("pledged") ?? "")) ?? starts[0]);
+  const chosen = $derived(interval === "month" ? month : firstMonthOfQuarter(month));
+  const months = $derived([...new Set([chosen, ...all.map(({ start }) => start.slice(0, 7))])].sort().reverse());
   const rows = $derived(
     all
-      .filter(({ start }) => start === chosen)
+      .filter(({ start }) => start.startsWith(chosen))
       .toSorted((a, b) => Number(!a.pledgedHs23Hours) - Number(!b.pledgedHs23Hours)),
   );
+
+  /** Returns the month in which the page's period ends, unless that month has not begun in UTC yet. */
+  function lastMonth(): string {
+    const [local, utcNow] = [wallClock(until - 1).slice(0, 7), iso(clock.minute - 1).slice(0, 7)];
+    return local < utcNow ? local : utcNow;
+  }
+
+  function firstMonthOfQuarter(month: string): string {
+    const number = Number(month.slice(5));
+    return `${month.slice(0, 5)}${String(number - ((number - 1) % 3)).padStart(2, "0")}`;
+  }
 
   const ratio = (row: Row): number | null =>
     row.pledgedHs23Hours && row.coverage.share ? row.deliveredHs23Hours / row.pledgedHs23Hours : null;
@@ -58,8 +72,8 @@
   const tone = (row: Row, share: number): string =>
     colour(share >= 1 ? "succeeded" : (row.coverage.share ?? 0) < 0.95 ? "other" : "held");
   function words(start: string): string {
-    const month = new Date(start).toLocaleDateString("en-GB", { timeZone: "UTC", month: "long" });
-    return `${interval === "month" ? month : `Q${(Number(start.slice(5, 7)) + 2) / 3}`} ${start.slice(0, 4)}`;
+    const name = new Date(start).toLocaleDateString("en-GB", { timeZone: "UTC", month: "long" });
+    return `${interval === "month" ? name : `Q${(Number(start.slice(5, 7)) + 2) / 3}`} ${start.slice(0, 4)}`;
   }
 </script>
 
@@ -74,17 +88,17 @@
 
 <Card
   title="Delivered against pledge"
-  note="Claimed core-hours times each site's HEPScore23, by the UTC calendar and up to now. The mark is the pledge."
+  note="Claimed core-hours times each site's HEPScore23, for a whole UTC month or quarter, up to now. The line marks the pledge."
 >
   {#snippet tools()}
-    {#if chosen}
+    {#if all.length > 0}
       <div class="row">
         <select
           aria-label="Period of the pledges"
           value={chosen}
-          onchange={(event) => go(changed({ pledged: event.currentTarget.value.slice(0, 7) }))}
+          onchange={(event) => go(changed({ pledged: event.currentTarget.value }))}
         >
-          {#each starts as start (start)}<option value={start}>{words(start)}</option>{/each}
+          {#each months as start (start)}<option value={start}>{words(start)}</option>{/each}
         </select>
         <Choice
           label="Pledges by"
@@ -98,11 +112,13 @@
   {/snippet}
   <Loaded {result}>
     <Table
-      title="Delivered against pledge, {chosen ? words(chosen) : ''}"
+      title="Delivered against pledge, {words(chosen)}"
       name="pledges"
       {rows}
       first={20}
-      empty="No site whose totals you may see has given its benchmark score. Its admin can, under “Links and pledges” on the site's page."
+      empty="No site whose totals you may see has a benchmark score for {words(
+        chosen,
+      )}. A site's admin enters the score under “Links and pledges” on the site's page."
       columns={[
         { label: "Site", value: (row) => row.site, href: (row) => pageOf("sites", row.site) },
         { label: "Against pledge", value: ratio, cell: bar, exportAs: null },

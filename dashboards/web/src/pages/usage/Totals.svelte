@@ -12,15 +12,15 @@
   import { UNKNOWN, amount, count, hours, percent } from "../../view/format";
   import { link, type Params } from "../../view/route.svelte";
   import { colour } from "../../view/states";
-  import { iso } from "../../view/time.svelte";
+  import { iso, when } from "../../view/time.svelte";
+  import type { UsagePeriod } from "./period.svelte";
 
   const {
     filter,
     params,
-    since,
-    until,
+    period,
     children,
-  }: { filter: JobFilter; params: Params; since: number; until: number; children: Snippet } = $props();
+  }: { filter: JobFilter; params: Params; period: UsagePeriod; children: Snippet } = $props();
   const REPORT = graphql(`
     fragment Report on UsageReport {
       activeUsers
@@ -60,9 +60,12 @@
   type Report = ResultOf<typeof REPORT>;
   type Figure = (report: Report) => number | null;
 
+  /** The period before. If the chosen period has not ended, only the part of the same length is compared. */
+  const earlier = $derived({ since: period.since - period.length, until: period.until - period.length });
+  const hasEnded = $derived(earlier.until === period.since);
   const result = live(
     TOTALS,
-    () => ({ now: filter, before: { ...filter, since: iso(2 * since - until), until: iso(since) } }),
+    () => ({ now: filter, before: { ...filter, since: iso(earlier.since), until: iso(earlier.until) } }),
     60,
   );
   const share = (report?: Report): number => report?.coverage.share ?? 0;
@@ -135,13 +138,18 @@
         </Tile>
       {/each}
     </div>
-    {#if now.coverage.partial.length > 0 || !areAlike || now.implausibleAttempts > 0 || now.total.unknownCoreSeconds > 0}
+    {#if now.coverage.partial.length > 0 || !areAlike || !hasEnded || now.implausibleAttempts > 0 || now.total.unknownCoreSeconds > 0}
       <p class="fine">
-        {#if now.coverage.partial.length > 0}Part of the period is not known for {now.coverage.partial.join(", ")}.{/if}
+        {#if now.coverage.partial.length > 0}Data is missing for part of the period from {now.coverage.partial.join(
+            ", ",
+          )}.{/if}
         {#if !isAsKnown}{percent(before.coverage.share)} of the period before has data, so the two are not compared.
-        {:else if !areAlike}Other schedulers reported in the period before, so the two are not compared.{/if}
-        {#if now.implausibleAttempts > 0}{count(now.implausibleAttempts)} of the attempts have dates or figures that cannot
-          be right, which are left out.{/if}
+        {:else if !areAlike}Other schedulers reported in the period before, so the two are not compared.
+        {:else if !hasEnded}This period has not ended, so it is compared with the same part of the period before: {when(
+            earlier.since,
+          )} to {when(earlier.until)}.{/if}
+        {#if now.implausibleAttempts > 0}{count(now.implausibleAttempts)} of the attempts have impossible dates or values,
+          which are left out.{/if}
         {#if now.total.unknownCoreSeconds > 0}<a href={behindTotal({ ...params, state: "unknown" })}>
             {hours(now.total.unknownCoreSeconds)} core-hours
           </a> have an unknown outcome, and do not count as wasted.{/if}
@@ -160,7 +168,7 @@
   {/snippet}
   <Card
     title="Where core-hours were lost"
-    note="“Wasted” is the first three, without the work that checkpoints saved. Idle cores are those that succeeded jobs claimed and did not use."
+    note="“Wasted” is the sum of the first three rows. It leaves out work that checkpoints saved. Idle cores were claimed by successful jobs, but not used."
   >
     <Table
       title="Lost core-hours"

@@ -1,72 +1,23 @@
 <script lang="ts">
-  import { live } from "../../api/live.svelte";
-  import { session } from "../../api/session.svelte";
-  import Card from "../../parts/Card.svelte";
-  import Choice from "../../parts/Choice.svelte";
   import Filters from "../../parts/Filters.svelte";
-  import GroupingPicker from "../../parts/GroupingPicker.svelte";
   import Heading from "../../parts/Heading.svelte";
   import Loaded from "../../parts/Loaded.svelte";
   import PeriodPicker from "../../parts/PeriodPicker.svelte";
-  import { filterParams, jobFilter } from "../../view/filter";
-  import { ALL_GROUPINGS, GROUPINGS, MAX_GROUPINGS, groupingNames, groupingsIn } from "../../view/groupings";
-  import { changed, link } from "../../view/route.svelte";
-  import { boundedPeriod, iso } from "../../view/time.svelte";
-  import Budgets from "../budgets/Budgets.svelte";
-  import Breakdown from "./Breakdown.svelte";
-  import Claimed from "./Claimed.svelte";
-  import Energy from "./Energy.svelte";
-  import Pledges from "./Pledges.svelte";
-  import Totals from "./Totals.svelte";
-  import { SHARES } from "./shares";
+  import { filterParams } from "../../view/filter";
+  import { link } from "../../view/route.svelte";
+  import Overview from "./Overview.svelte";
+  import { usagePeriod } from "./period.svelte";
 
-  const { since, until } = $derived(boundedPeriod("7d"));
-  const stackedBy = $derived(groupingsIn("by")[0] ?? "site");
-  const by = $derived([...new Set([stackedBy, ...groupingsIn("and")])].slice(0, MAX_GROUPINGS));
-  const filter = $derived({ ...jobFilter("7d"), since: iso(since), until: iso(until) });
-  const params = $derived({ ...filterParams("7d"), range: null, since, until });
-  const result = live(SHARES, () => ({ by, filter }), 60);
-  const shares = $derived(result.isOutdated ? undefined : result.data?.usage.rows);
+  const period = usagePeriod();
 </script>
 
 <Heading title="Usage">
-  <PeriodPicker usual="7d" ranges={["24h", "7d", "30d", "90d", "1y"]} /><a
-    class="button"
-    href={link("/report", filterParams("7d"))}
-  >
-    Report
-  </a>
+  <PeriodPicker usual="7d" ranges={["24h", "7d", "30d", "90d", "1y", "all"]} also={{ pledged: null }} />
+  <a class="button" href={link("/report", filterParams("7d"))}>Report</a>
 </Heading>
 <div><Filters coarse /></div>
-{#if !session.has("manager") && !session.seesAll()}<p class="note">
-    These totals are of the jobs that you may see. Capacity is the whole sites'.
-  </p>{/if}
-<Totals {filter} {params} {since} {until}>
-  <Budgets projects={filter.project} />
-  <div class="row">
-    <span class="quiet">Stack by</span><Choice label="Stack by" name="by" options={GROUPINGS} chosen={stackedBy} />
-  </div>
-  <Claimed by={stackedBy} {filter} {params} {since} {until} {shares} />
-</Totals>
-<Card title="By {groupingNames(by)}">
-  {#snippet tools()}
-    <GroupingPicker
-      label="And by"
-      options={ALL_GROUPINGS.filter((grouping) => grouping !== stackedBy)}
-      chosen={by.slice(1)}
-      max={MAX_GROUPINGS - 1}
-      href={(and) => changed({ and })}
-    />
-  {/snippet}
-  <Loaded {result}>
-    {#snippet children({ usage })}<Breakdown {by} rows={usage.rows} {params} />{/snippet}
-  </Loaded>
-</Card>
-{#if result.data?.usage.total.energyJoules != null}
-  <Card title="Energy" note="Only what was measured, which may be a part of a job's hardware">
-    <Loaded {result}>
-      {#snippet children({ usage })}<Energy {by} {usage} {params} />{/snippet}
-    </Loaded>
-  </Card>
+{#if period.current}
+  <Overview period={period.current} />
+{:else}
+  <Loaded result={period.firstUsage} height={400}><p class="quiet">No job that you may see has run.</p></Loaded>
 {/if}
-{#if session.has("manager", "siteAdmin") || session.seesAll()}<Pledges sites={filter.site} />{/if}

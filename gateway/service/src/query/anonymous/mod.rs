@@ -70,7 +70,11 @@ impl AnonymousQueries<'_> {
     }
 
     pub(crate) async fn aggregate<G>(&self, query: GroupQuery<G>) -> Result<Groups<G>> {
-        check_anonymous(query.aggregation.group_by.iter().map(Dimension::field))?;
+        // The interval in which an attempt ended names no one.
+        let is_interval =
+            |dimension: &&Dimension| matches!(dimension, Dimension::Steps(Field::Until | Field::RunEnd, _));
+        let dimensions = query.aggregation.group_by.iter().filter(|dimension| !is_interval(dimension));
+        check_anonymous(dimensions.map(Dimension::field))?;
         self.0.aggregate(query).await
     }
 
