@@ -43,21 +43,21 @@ fn sampling_interval(feature_set: FeatureSet, samples: &NodeSamples) -> Result<f
         missing.push("threads");
     }
     if !missing.is_empty() {
-        return Err(format!("it has no readings of its own of {}", missing.join(", ")));
+        return Err(format!("these metrics are missing, or include other jobs: {}", missing.join(", ")));
     }
-    feature_set.interval_seconds(samples).ok_or_else(|| "it has too few readings".into())
+    feature_set.interval_seconds(samples).ok_or_else(|| "there are too few samples".into())
 }
 
 /// Returns the likely reason why a detector classified little of a node's time.
 fn low_coverage_reason(all_windows: &[Windows]) -> &'static str {
     if all_windows.is_empty() {
-        "it was read for too short a time"
+        "the samples cover too short a time"
     } else if all_windows.iter().all(|windows| !windows.rows.can_show_anomalies) {
         "the node was never full, so an intruder would not show"
     } else if all_windows.len() > 1 {
-        "its readings have gaps, or are unlike those that the model was trained on"
+        "the samples have gaps, or are unlike those that the model was trained on"
     } else {
-        "its readings are unlike those that the model was trained on"
+        "the samples are unlike those that the model was trained on"
     }
 }
 
@@ -67,10 +67,10 @@ impl Model {
         let interval = sampling_interval(anomaly.feature_set(), samples)?;
         let Some(resolution) = Resolution::from_interval(interval) else {
             let max_interval = Resolution::MAX_INTERVAL_SECONDS;
-            return Err(format!("it was read every {interval:.0} s, and that must be at most {max_interval} s"));
+            return Err(format!("samples are {interval:.0} s apart, and must be at most {max_interval} s apart"));
         };
         if !anomaly.is_detectable_at(resolution) {
-            return Err(format!("it was read every {interval:.0} s, and this shows only in a reading a second"));
+            return Err(format!("samples are {interval:.0} s apart, and this needs one each second"));
         }
         let detector = self.detector(anomaly, resolution).or_else(|| self.detector(anomaly, Resolution::Coarse));
         detector.ok_or_else(|| "the model has not been trained for it".into())

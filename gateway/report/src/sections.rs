@@ -97,7 +97,7 @@ pub(crate) fn phase_section(phases: &[Phase], formatter: &TimeFormatter) -> Sect
         let mean = |phase: &Phase| phase.means.get(metric.name).copied();
         table = table.number(categories::title(metric.name), categories::unit(metric.name), mean).omit_if_empty();
     }
-    let note = "Dotted lines in the charts mark where they change. The figures are a node's means.";
+    let note = "Dotted lines in the charts mark the start of each phase. The values are means per node.";
     Section { note: (!phases.is_empty()).then(|| note.into()), ..Section::with_tables("Phases", [table.finish()]) }
 }
 

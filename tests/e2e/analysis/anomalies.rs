@@ -103,7 +103,7 @@ fn an_ordinary_file_reads_like_a_clean_one_and_a_bad_one_is_named_and_spoils_no_
         &text(&output.stderr),
         &[
             "empty.csv: it is empty",
-            "partial.csv: dcopy and dial cannot be judged, as columns are missing or empty: vmstat.pgfault",
+            "partial.csv: cache and CPU contention cannot be checked, as columns are missing or empty: vmstat.pgfault",
             "partial.csv: unknown columns, which are not used: pgfualt",
             "partial.csv: line 302: meminfo.MemTotal: \"much\" is no number",
             "other.csv: columns are missing or empty: meminfo.MemAvailable;",

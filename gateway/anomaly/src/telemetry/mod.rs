@@ -98,10 +98,12 @@ impl MissingColumns {
 
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
-        for (anomalies, names) in [("leak and memeater", &self.memory), ("dcopy and dial", &self.cpu)] {
+        for (anomalies, names) in
+            [("memory leaks and memory eaters", &self.memory), ("cache and CPU contention", &self.cpu)]
+        {
             if !names.is_empty() {
                 let names = list_names(names);
-                notes.push(format!("{anomalies} cannot be judged, as columns are missing or empty: {names}"));
+                notes.push(format!("{anomalies} cannot be checked, as columns are missing or empty: {names}"));
             }
         }
         notes

@@ -78,7 +78,7 @@ pub fn rules_section(outcomes: &[(&Rule, RuleResult)]) -> Section {
         sentences.push(format!("It passed {}.", counted(passed_count, "rule")));
     }
     if let Some(tags) = non_empty(unevaluated_tags.join(", ")) {
-        sentences.push(format!("Not judged, for lack of readings or of time: {tags}."));
+        sentences.push(format!("Not judged, because samples are missing or the run was too short: {tags}."));
     }
     Section { leads: true, note: non_empty(sentences.join(" ")), ..Section::new("Rules") }
 }

@@ -182,10 +182,10 @@ impl ChartBuilder {
     }
 
     /// Combines all rows into one value for each bin. Also returns a phrase about missing samples, which may be empty.
-    fn combined_values(&self, combine: Combine) -> (Vec<Option<f64>>, String) {
+    fn combined_values(&self, combine: Combine) -> (Vec<Option<f64>>, &'static str) {
         if combine == Combine::Max {
             // The greatest of the rows' means would hide a peak that is shorter than a bin.
-            return (self.overall_ranges.iter().map(|range| none_if_gap(range.high)).collect(), String::new());
+            return (self.overall_ranges.iter().map(|range| none_if_gap(range.high)).collect(), "");
         }
         let mut values = Vec::with_capacity(self.grid.count);
         let mut is_interpolated = false;
@@ -197,13 +197,13 @@ impl ChartBuilder {
             }
             values.push(value);
         }
-        let mut remark = String::new();
-        if is_interpolated {
-            remark.push_str(", with single missing samples interpolated");
-        }
-        if combine == Combine::Sum && values.contains(&None) {
-            remark.push_str(", with a gap where a node has no data");
-        }
+        let remark = if is_interpolated {
+            ", with short gaps interpolated"
+        } else if combine == Combine::Sum && values.contains(&None) {
+            ", with a gap where a node has no data"
+        } else {
+            ""
+        };
         (values, remark)
     }
 

@@ -154,7 +154,7 @@ fn add_warnings(context: &QueryContext, report: &mut Report, attempt: &Attempt, 
             .watermark(attempt)
             .map(|at| format!(" since {}", report.time_formatter().format(at)))
             .unwrap_or_default();
-        report.warnings.push(format!("Its scheduler has not been heard from{since}, so it may have moved on."));
+        report.warnings.push(format!("No data from the job's scheduler{since}, so its state may have changed."));
     }
     if !attempt.is_last && choice.retry.is_none() && last.is_last {
         let state: &str = last.state.into();
@@ -182,7 +182,7 @@ pub async fn report(context: &QueryContext, job_id: &str, choice: &Choice, reade
         let end = report.time_formatter().format(end);
         report
             .warnings
-            .push(format!("The charts and their figures end at {end}. Choose a time to see the latest readings."));
+            .push(format!("The charts and their statistics end at {end}. Choose a time to see later samples."));
     }
 
     let mut nodes = node_facts(context, attempt).await?;

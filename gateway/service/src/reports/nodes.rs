@@ -237,7 +237,7 @@ async fn describe_site(
         Section::with_tables("System errors", [sections::error_table(&resampled.events, &report.time_formatter())]);
     report.warnings.extend(resampled.omissions);
     if resampled.charts.is_empty() {
-        report.warnings.push("No node has readings of this in this period.".into());
+        report.warnings.push("No node has samples of this metric in this period.".into());
     }
     report.add_sections(sections::chart_sections(resampled.charts, &choice).into_iter().chain([by_node, errors]));
     Ok(())

@@ -72,9 +72,8 @@ impl Period<'_> {
                 && self.context.is_stale(origin, scheduler)
             {
                 let at = TimeFormatter(self.zone.clone()).format(last_reported);
-                warnings.push(format!(
-                    "{origin} has not been heard from since {at}, so its unfinished jobs count only until then."
-                ));
+                warnings
+                    .push(format!("No data from {origin} since {at}, so its unfinished jobs count only until then."));
             }
         }
         Ok(warnings)
