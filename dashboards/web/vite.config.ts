@@ -15,6 +15,7 @@ export default defineConfig(({ mode }) => {
       host: "127.0.0.1",
       proxy: {
         "/graphql": gateway,
+        "/diagnose": gateway,
         "/session": gateway,
         "/shared": { ...gateway, bypass: ({ method, url }) => (method === "GET" ? url : undefined) },
       },

@@ -1,4 +1,5 @@
 import { given, isSound, open, says, settled, visit } from "./browser.mjs";
+import { noteAndShare } from "./remarks.mjs";
 
 await visit({ expected: /status of 401/ }, async (page) => {
   await open(page, "/holds?range=30d");
@@ -6,6 +7,7 @@ await visit({ expected: /status of 401/ }, async (page) => {
   await page.getByRole("button", { name: "Sign in with Example IAM" }).click();
   await page.getByRole("heading", { name: "Why jobs are held" }).waitFor();
   await page.waitForURL("**/holds?range=30d");
+  await noteAndShare(page, "1.0");
   await page.getByRole("button", { name: "Account" }).click();
   await says(page.locator("#account"), `${given.provider},1f3a`, "support");
   await page.getByRole("button", { name: "Sign out" }).click();

@@ -352,6 +352,8 @@ fn a_name_with_accents_or_a_slash_finds_its_jobs_in_either_spelling() {
 #[ignore = "needs the grid tools and Chromium: run tests/run --all"]
 fn a_browser_signs_in_with_its_certificate_or_a_proxys_link_until_that_is_revoked() {
     let site = Site::start("");
+    let subject = format!("{USERS}/CN=Erin Evans");
+    site.bench.import(&history(&[Ad::completed(1, 60, 0).text("x509userproxysubject", &subject)]));
     let [link, later] = ["proxy", "erin"].map(|credential| stdout(site.gridscope(credential, &["open", "--print"])));
     in_browser(
         "certificate.mjs",

@@ -297,6 +297,7 @@ fn a_browser_signs_in_at_the_provider_or_with_a_token_and_signs_out() {
     let bench = Bench::new();
     let provider = MockProvider::start();
     let gateway = provider.start_gateway(&bench);
+    bench.import(&crate::support::ad::history(&[Ad::completed(1, 60, 0)]));
     let given = json!({ "url": gateway.url, "token": gateway.admin_token, "provider": provider.issuer.url });
     in_browser("sign-in.mjs", given);
 }

@@ -3,7 +3,7 @@
 import { initGraphQLTada } from "gql.tada";
 import type { introspection } from "./graphql-env.d.ts";
 
-export type { ResultOf } from "gql.tada";
+export type { ResultOf, VariablesOf } from "gql.tada";
 
 export const graphql = initGraphQLTada<{
   introspection: introspection;

@@ -11,6 +11,13 @@ export function hasSession(): boolean {
   return localStorage.getItem(NAME) !== null;
 }
 
+/** Calls `listener` when another tab signs in. */
+export function onSessionFromOtherTab(listener: () => void): void {
+  addEventListener("storage", ({ key, newValue }) => {
+    if (key === NAME && newValue !== null) listener();
+  });
+}
+
 export function keepSession(key: string | null): void {
   if (key === null) localStorage.removeItem(NAME);
   else localStorage.setItem(NAME, key);

@@ -3,7 +3,8 @@
 import { go, route } from "../view/route.svelte";
 import { ask, call, gateway, messageOf } from "./client.svelte";
 import { graphql, type ResultOf } from "./graphql";
-import { hasSession, keepSession } from "./session-key";
+import { forgetReturnPage, returnPage } from "./return-page";
+import { hasSession, keepSession, onSessionFromOtherTab } from "./session-key";
 
 const ME = graphql(`
   {
@@ -72,7 +73,9 @@ async function begin(claim: object, headers: Record<string, string> = {}): Promi
 
 async function identify(): Promise<void> {
   session.me = (await ask(ME, {})).me;
-  [gateway.refusal, session.problem] = [null, null];
+  gateway.refusal = null;
+  session.problem = null;
+  forgetReturnPage();
 }
 
 /** Removes the code of a one-time link or of the identity provider from the URL, and exchanges it for a session. */
@@ -84,7 +87,7 @@ async function arrive(): Promise<void> {
     next: string;
   } | null;
   sessionStorage.removeItem(DEPARTURE);
-  go(ownPage(link.get("next") ?? left?.next), { replace: true });
+  go(ownPage(link.get("next") ?? left?.next ?? returnPage()), { replace: true });
   if (link.has("code")) {
     await begin({ code: link.get("code") });
   } else if (answer.has("state")) {
@@ -110,16 +113,20 @@ export async function start(): Promise<void> {
   session.isKnown = true;
 }
 
+onSessionFromOtherTab(() => {
+  if (!session.me || gateway.refusal !== null) void attempt(identify);
+});
+
 function forget(error: unknown): void {
   if (gateway.refusal !== null) keepSession(null);
   session.problem ??= messageOf(error);
 }
 
-export function signInWithToken(token: string): Promise<void> {
-  return attempt(async () => {
-    await begin({}, { authorization: `Bearer ${token.trim()}` });
-    await identify();
-  });
+/** Signs in with a pasted token. Throws on failure, so that the form can show the error. */
+export async function signInWithToken(token: string): Promise<void> {
+  session.problem = null;
+  await begin({}, { authorization: `Bearer ${token.trim()}` });
+  await identify();
 }
 
 /** Signs in at the gateway's LDAP directory. Throws on failure, so that the form can show the error. */

@@ -1,40 +1,54 @@
 <script lang="ts">
-  import { gateway } from "../api/client.svelte";
+  import { gateway, messageOf } from "../api/client.svelte";
+  import { keepReturnPage } from "../api/return-page";
   import { session, signInAtProvider, signInWithToken } from "../api/session.svelte";
+  import Field from "../parts/Field.svelte";
+  import Form, { FieldError } from "../parts/Form.svelte";
   import Heading from "../parts/Heading.svelte";
   import PasswordForm from "../parts/PasswordForm.svelte";
-  import Prose from "../parts/Prose.svelte";
-  import { sentence } from "../view/format";
+  import Problem from "../parts/Problem.svelte";
+  import { route } from "../view/route.svelte";
 
-  let token = $state("");
-  const problem = $derived(session.problem ?? gateway.refusal);
+  $effect(() => {
+    if (route.path !== "/") keepReturnPage(route.path + route.url.search);
+  });
 
-  function onsubmit(event: SubmitEvent): void {
-    event.preventDefault();
-    void signInWithToken(token);
+  async function submitToken(form: FormData): Promise<void> {
+    const token = String(form.get("token")).trim();
+    if (!/^[!-~]+$/.test(token))
+      throw new FieldError("token", "a token has no spaces or special characters: copy it again");
+    try {
+      await signInWithToken(token);
+    } catch (error) {
+      throw new FieldError("token", messageOf(error));
+    }
   }
 </script>
 
 <div class="surface stack">
   <Heading title="Sign in" />
-  {#if problem}<p class="note bad" role="alert"><Prose text={sentence(problem)} /></p>{/if}
-  {#if session.ways?.provider}<button class="primary" onclick={signInAtProvider}>
+  <Problem problem={session.problem ?? gateway.refusal} />
+  {#if session.ways?.provider}<button class="primary" data-once onclick={signInAtProvider}>
       Sign in with {session.ways.provider}
     </button>{/if}
   {#if session.ways?.hasDirectory}<PasswordForm />{/if}
   <section class="stack tight">
-    <h2>With your grid proxy or token</h2>
-    <p class="quiet">Run this where you submit jobs, and open the link that it prints:</p>
+    <h2>With a sign-in link</h2>
+    <p class="quiet">Run this command where you submit jobs, and open the link that it prints:</p>
     <code>gridscope open --url {location.origin}</code>
   </section>
-  <form class="stack tight" {onsubmit}>
-    <h2><label for="token">Or paste a token</label></h2>
-    <div class="row">
-      <input id="token" type="password" bind:value={token} required autocomplete="off" /><button>Sign in</button>
-    </div>
-  </form>
+  <Form action="Sign in" label="With a token" save={submitToken}>
+    <Field
+      label="Or paste a token"
+      name="token"
+      type="password"
+      autocomplete="off"
+      required
+      ifMissing="Paste a token."
+    />
+  </Form>
   {#if location.protocol === "https:"}<p class="fine">
-      A grid certificate in your browser signs you in by itself.
+      If your browser has a grid certificate, you are signed in automatically.
     </p>{/if}
 </div>
 
@@ -48,8 +62,5 @@
   code {
     padding: 8px 10px;
     user-select: all;
-  }
-  input {
-    flex: 1;
   }
 </style>

@@ -1,6 +1,7 @@
 <!-- A labelled input. When its form is submitted with an invalid value, the error appears below the input. -->
 <script lang="ts">
   import type { HTMLInputAttributes } from "svelte/elements";
+  import Prose from "./Prose.svelte";
 
   interface Props extends HTMLInputAttributes {
     label: string;
@@ -33,7 +34,7 @@
       oninput={() => (failure = null)}
     />
   </label>
-  {#if error}<p id={errorId} role="alert">{error}</p>{/if}
+  {#if error}<p id={errorId} role="alert"><Prose text={error} /></p>{/if}
 </div>
 
 <style>

@@ -2,11 +2,11 @@
 <script lang="ts" module>
   /** An error that a form shows below its `Field` with the name `field`. */
   export class FieldError extends Error {
-    constructor(
-      readonly field: string,
-      message: string,
-    ) {
+    field: string;
+
+    constructor(field: string, message: string) {
       super(message);
+      this.field = field;
     }
   }
 </script>
@@ -14,19 +14,21 @@
 <script lang="ts">
   import type { Snippet } from "svelte";
   import { Action } from "../api/action.svelte";
-  import { sentence } from "../view/format";
+  import { fullSentence } from "../view/format";
   import Problem from "./Problem.svelte";
 
   interface Props {
     /** The text of the submit button. */
     action: string;
     label?: string;
+    /** Puts the buttons beside the only field, and not below it. */
+    isInline?: boolean;
     save: (form: FormData) => Promise<unknown>;
     children: Snippet;
     /** Further buttons, beside the submit button. */
     buttons?: Snippet;
   }
-  const { action, label, save, children, buttons }: Props = $props();
+  const { action, label, isInline = false, save, children, buttons }: Props = $props();
   const saving = new Action();
 
   async function submit(form: HTMLFormElement): Promise<void> {
@@ -37,7 +39,7 @@
       const input = form.elements.namedItem(error.field);
       if (!(input instanceof HTMLInputElement)) throw error;
       // `Field` shows the message when the input reports it. It is then cleared, so that it blocks no later attempt.
-      input.setCustomValidity(sentence(error.message).replace(/[^.?]$/, "$&."));
+      input.setCustomValidity(fullSentence(error.message));
       input.reportValidity();
       input.setCustomValidity("");
     }
@@ -50,7 +52,7 @@
   }
 </script>
 
-<form class="stack" aria-label={label} {onsubmit}>
+<form class={isInline ? "row inline" : "stack"} aria-label={label} {onsubmit}>
   {@render children()}
   <Problem problem={saving.problem} />
   <div class="row">
@@ -58,3 +60,13 @@
     {@render buttons?.()}
   </div>
 </form>
+
+<style>
+  .inline {
+    align-items: start;
+  }
+  /* Aligns the button with the input, below the field's label. */
+  .inline > div {
+    margin-top: calc(0.86rem * 1.45 + 2px);
+  }
+</style>

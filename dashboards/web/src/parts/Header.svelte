@@ -63,7 +63,7 @@
             value={route.choice("theme", ["", "light", "dark"])}
             onchange={(event) => choose("theme", event.currentTarget.value)}
           >
-            <option value="">As the system's</option><option value="light">Light</option><option value="dark">
+            <option value="">Same as the system</option><option value="light">Light</option><option value="dark">
               Dark
             </option>
           </select>
@@ -142,10 +142,12 @@
     nav {
       order: 4;
       flex-basis: 100%;
-      justify-content: space-between;
+      flex-wrap: wrap;
     }
     nav a {
+      flex: 1 0 4.8rem;
       padding: 6px 4px;
+      text-align: center;
       font-size: 0.93rem;
     }
   }

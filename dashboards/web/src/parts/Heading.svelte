@@ -10,5 +10,5 @@
     {#if above}<div class="fine">{@render above()}</div>{/if}
     <h1>{title}</h1>
   </div>
-  <div class="row controls">{@render children?.()}</div>
+  <div class="row">{@render children?.()}</div>
 </header>

@@ -3,6 +3,7 @@
   import { graphql, type ResultOf } from "../api/graphql";
   import { attemptsLink } from "../view/filter";
   import { go, link, pageOf } from "../view/route.svelte";
+  import Name from "./Name.svelte";
 
   const SEARCH = graphql(`
     query Search($text: String!) {
@@ -62,6 +63,11 @@
     }
   }
 
+  /** Keeps the list open until the click. If it closed sooner, a tap would land on whatever lies under the list. */
+  function keepFocus(event: MouseEvent): void {
+    event.preventDefault();
+  }
+
   function shortcut(event: KeyboardEvent): void {
     if (event.key !== "/" || (event.target instanceof Element && event.target.matches("input, textarea, select")))
       return;
@@ -91,13 +97,20 @@
   <div class="surface" hidden={!isOpen}>
     <ul id="hits" role="listbox" aria-label="Found" hidden={!hasHits}>
       {#each found?.hits ?? [] as hit, index (index)}
-        <li id="hit-{index}" role="option" aria-selected={index === chosen} onpointerdown={() => open(hit)}>
-          <span class="pill">{hit.kind}</span><span class="name">{hit.name}</span><span class="fine">{hit.detail}</span>
+        <!-- svelte-ignore a11y_click_events_have_key_events (the input handles the keys) -->
+        <li
+          id="hit-{index}"
+          role="option"
+          aria-selected={index === chosen}
+          onmousedown={keepFocus}
+          onclick={() => open(hit)}
+        >
+          <span class="pill">{hit.kind}</span><Name name={hit.name} /><span class="fine">{hit.detail}</span>
         </li>
       {/each}
     </ul>
     {#if isOpen && !hasHits}<p class="quiet" role="status">
-        {found?.problem ?? "Nothing that you may see has this in its name. A job goes by its whole id, such as 12.0."}
+        {found?.problem ?? "Nothing found. To find a job, enter its full id, such as 12.0."}
       </p>{/if}
   </div>
 </search>
@@ -125,8 +138,9 @@
     box-shadow: 0 8px 30px #0003;
   }
   li {
-    display: flex;
-    gap: 8px;
+    display: grid;
+    grid-template-columns: auto minmax(0, 1fr);
+    gap: 0 8px;
     align-items: center;
     cursor: pointer;
     border-radius: 6px;
@@ -140,16 +154,23 @@
   [aria-selected="true"] {
     background: var(--info-tint);
   }
-  .name,
+  .pill {
+    min-width: 3.2rem;
+    text-align: center;
+  }
   .fine {
-    overflow: hidden;
-    text-overflow: ellipsis;
+    grid-column: 2;
+    white-space: normal;
+    overflow-wrap: anywhere;
   }
   @media (max-width: 900px) {
     search {
       max-width: none;
       order: 3;
       flex-basis: 100%;
+    }
+    .surface {
+      width: 100%;
     }
   }
 </style>

@@ -7,6 +7,6 @@
 
 {#if CHOICES.some((name) => route.params.has(name))}
   <p>
-    <a href={changed(Object.fromEntries(CHOICES.map((name) => [name, null])))}>Show the report with nothing chosen</a>
+    <a href={changed(Object.fromEntries(CHOICES.map((name) => [name, null])))}>Show the whole report</a>
   </p>
 {/if}

@@ -8,9 +8,11 @@
 </script>
 
 {#each report.warnings as warning, index (index)}<p class="note warn">{warning}</p>{/each}
-{#if withFacts && report.facts.length > 0}<div class="surface">
-    <Facts facts={report.facts.map(({ label, value }) => [label, value])} />
-  </div>{/if}
+{#if withFacts && report.facts.length > 1}
+  <div class="surface"><Facts facts={report.facts.map(({ label, value }) => [label, value])} /></div>
+{:else if withFacts && report.facts[0]}
+  <p class="quiet">{report.facts[0].label}: {report.facts[0].value}.</p>
+{/if}
 {#if report.tiles.length > 0}
   <div class="tiles">
     {#each report.tiles as { label, value, detail, share, level } (label)}

@@ -14,7 +14,7 @@
 
 {#snippet statistic()}
   <Choice
-    label="Figure of each node"
+    label="Statistic of each node"
     name="statistic"
     options={{ min: "Min", mean: "Mean", max: "Max" }}
     chosen={route.choice("statistic", ["mean", "min", "max"])}

@@ -70,6 +70,11 @@ export function sentence(text: string): string {
   return /^[a-z]+[A-Z_]/.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1);
 }
 
+/** Like `sentence`, and adds a full stop if there is none. */
+export function fullSentence(text: string): string {
+  return sentence(text).replace(/[^.?]$/, "$&.");
+}
+
 export function exit({
   exitCode,
   alternativeExitCode,

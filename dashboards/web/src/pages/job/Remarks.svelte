@@ -1,12 +1,13 @@
 <!-- A job's tags, notes and share links. -->
 <script lang="ts">
-  import { ask, messageOf } from "../../api/client.svelte";
+  import { ask } from "../../api/client.svelte";
   import { graphql } from "../../api/graphql";
   import { live } from "../../api/live.svelte";
   import { session } from "../../api/session.svelte";
+  import ConfirmButton from "../../parts/ConfirmButton.svelte";
+  import Field from "../../parts/Field.svelte";
   import FormDialog from "../../parts/FormDialog.svelte";
   import { jobsLink } from "../../view/filter";
-  import { sentence } from "../../view/format";
   import { DAY, clock, iso, when } from "../../view/time.svelte";
 
   const { job }: { job: string } = $props();
@@ -59,7 +60,6 @@
   const result = live(REMARKS, () => ({ job }), 30);
   const { remarks, shareLinks } = $derived(result.data?.job ?? { remarks: [], shareLinks: [] });
   let made = $state<{ id: string; path: string } | null>(null);
-  let problem = $state<string | null>(null);
 
   async function add(kind: "tag" | "note", form: FormData): Promise<void> {
     await ask(ADD, { job, remark: { kind, text: String(form.get("text")), shared: form.has("shared") } });
@@ -71,14 +71,19 @@
     result.round++;
   }
 
-  async function undo(request: Promise<unknown>): Promise<void> {
-    problem = await request.then(() => null, messageOf);
+  async function remove(id: string): Promise<void> {
+    await ask(REMOVE, { job, id });
+    result.round++;
+  }
+
+  async function revoke(id: string): Promise<void> {
+    await ask(REVOKE, { id });
     result.round++;
   }
 </script>
 
 {#snippet audience()}<label class="tick">
-    <input type="checkbox" name="shared" /> Show it to all who may see the job
+    <input type="checkbox" name="shared" /> Show it to everyone who can see the job
   </label>{/snippet}
 
 <div class="stack tight" role="group" aria-label="Tags, notes and links">
@@ -86,18 +91,14 @@
     {#each remarks.filter(({ kind }) => kind === "tag") as { id, text, shared, author, removable } (id)}
       <span class="pill" title="By {author}">
         <a href={jobsLink({ tag: text })}>{text}</a>{shared ? "" : " (private)"}
-        {#if removable}<button
-            class="small"
-            aria-label="Remove the tag {text}"
-            onclick={() => undo(ask(REMOVE, { job, id }))}
-          >
-            ×
-          </button>{/if}
+        {#if removable}<ConfirmButton title="Remove the tag {text}" shortTitle="×" confirm={() => remove(id)}>
+            <p>The tag will be removed from this job.</p>
+          </ConfirmButton>{/if}
       </span>
     {/each}
     {#if session.me?.mayWrite}
       <FormDialog title="Add a tag" save={(form) => add("tag", form)}>
-        <label class="field">Tag<input name="text" required maxlength="60" /></label>
+        <Field label="Tag" name="text" required maxlength={60} ifMissing="Enter a tag." />
         {@render audience()}
       </FormDialog>
       <FormDialog title="Add a note" save={(form) => add("note", form)}>
@@ -106,12 +107,19 @@
       </FormDialog>
       <FormDialog title="Share" action="Make the link" save={share}>
         <p>
-          Anyone with the link sees this job's report, without its script, tags and notes, and nothing else. The link
-          also ends with your certificate or gateway token.
+          Anyone with the link can see this job's report, but not its script, tags or notes. The link stops working
+          early if the certificate or token that you signed in with expires or is revoked.
         </p>
-        <label class="field">
-          Days until it expires<input name="days" type="number" min="1" max="90" required defaultValue="7" />
-        </label>
+        <Field
+          label="Days until it expires"
+          name="days"
+          type="number"
+          min="1"
+          max="90"
+          value="7"
+          required
+          ifMissing="Enter a number of days, from 1 to 90."
+        />
       </FormDialog>
     {/if}
   </div>
@@ -119,15 +127,18 @@
     <div class="note">
       <p class="words">{text}</p>
       <span class="fine">{author}, {when(at)}{shared ? "" : ", private"}</span>
-      {#if removable}<button class="small" aria-label="Remove the note" onclick={() => undo(ask(REMOVE, { job, id }))}>
-          Remove
-        </button>{/if}
+      {#if removable}<ConfirmButton title="Remove the note" confirm={() => remove(id)}>
+          <p class="note words">{text}</p>
+          <p>A removed note cannot be restored.</p>
+        </ConfirmButton>{/if}
     </div>
   {/each}
   {#each shareLinks as { id, author, expires } (id)}
     <div class="row fine">
       Shared by {author} until {when(expires)}
-      {#if session.me?.mayWrite}<button class="small" onclick={() => undo(ask(REVOKE, { id }))}>Revoke</button>{/if}
+      {#if session.me?.mayWrite}<ConfirmButton title="Revoke the link" action="Revoke" confirm={() => revoke(id)}>
+          <p>The link will stop working for everyone who has it.</p>
+        </ConfirmButton>{/if}
     </div>
     {#if made?.id === id}
       <label class="field">
@@ -139,7 +150,6 @@
       </label>
     {/if}
   {/each}
-  {#if problem}<p class="note bad" role="alert">{sentence(problem)}</p>{/if}
 </div>
 
 <style>
