@@ -33,12 +33,11 @@ impl Remote {
         let is_tls = url.scheme() == "https";
         let mut untried_credentials = credentials::discover_for_person(is_tls)?;
         if untried_credentials.is_empty() {
-            let proxy_hint = if is_tls {
-                "run voms-proxy-init or htgettoken, or "
-            } else {
-                "for a proxy, give an https:// address; or "
-            };
-            bail!("{proxy_hint}set BEARER_TOKEN to a token for {url}; its admin makes one with `gridscope token`");
+            let for_grid = if is_tls { "run voms-proxy-init or htgettoken" } else { "give an https:// address" };
+            bail!(
+                "set BEARER_TOKEN to a token for {url}; its admin makes one with `gridscope token`. On a login host, you may \
+                 need neither a token nor --url or GRIDSCOPE_URL. To use a grid proxy, {for_grid}"
+            );
         }
         untried_credentials.reverse();
         Ok(Remote { url, trust, untried_credentials, client: None })

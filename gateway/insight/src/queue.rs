@@ -28,6 +28,11 @@ impl QueueStanding {
         Some(QueueStanding { at: list.at, entry, expected_start: list.expected_starts.get(scheduler_id).copied() })
     }
 
+    /// Whether the job needs more than its limit allows even with nothing else in use. Waiting cannot help it.
+    pub fn exceeds_limit_alone(&self) -> bool {
+        self.entry.limit.as_ref().is_some_and(|limit| limit.requested > Some(limit.allowed))
+    }
+
     /// Returns the standing in sentences. `subject` names the job, such as `It` or `Job 12`.
     pub fn sentences(&self, subject: &str) -> Vec<String> {
         let entry = &self.entry;
@@ -42,7 +47,8 @@ impl QueueStanding {
                 None => describe_job_priority(priority, entry),
             });
         }
-        sentences.extend(self.expected_start.map(|at| format!("Slurm expects to start it at {}.", format_utc(at))));
+        let expected_start = self.expected_start.filter(|_| !self.exceeds_limit_alone());
+        sentences.extend(expected_start.map(|at| format!("Slurm expects to start it at {}.", format_utc(at))));
         sentences
     }
 }

@@ -98,7 +98,9 @@ impl ListenOptions {
     ) -> anyhow::Result<PublicServer> {
         let runtime = Handle::current();
         let tls = self.tls(folder, settings)?;
-        let socket = runtime.block_on(listener::bind(self.listen)).context("--listen takes another address")?;
+        let socket = runtime
+            .block_on(listener::bind(self.listen))
+            .context("the address is not available; choose another with --listen")?;
         let scheme = if tls.is_some() { "https" } else { "http" };
         let bound = socket.local_addr()?;
         let bound_url = format!("{scheme}://{bound}");

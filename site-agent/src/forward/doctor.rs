@@ -94,6 +94,17 @@ fn check_sources(arguments: &Arguments) -> Vec<Check> {
     let file = arguments.source.settings_file(state_folder);
     let mut checks =
         vec![Check::good("settings", file.map_or("the defaults".into(), |path| path.display().to_string()))];
+    if let Some(folder) = state_folder.filter(|folder| folder.exists())
+        && let Err(error) = tempfile::tempfile_in(folder)
+    {
+        let problem = format!("cannot write to {}: {}", folder.display(), error.kind());
+        checks.push(Check::bad(
+            "state",
+            Health::Broken,
+            problem,
+            "run the agent as the folder's owner, or name another folder",
+        ));
+    }
     match ConfiguredSources::new(&arguments.source, &settings).map(|sources| sources.scheduler) {
         Ok(Some(Scheduler::Htcondor(..))) => {
             checks.extend(htcondor::discover::examine(&settings.htcondor));
@@ -126,9 +137,11 @@ async fn check_gateway(gateway: &GatewayClient) -> Vec<Check> {
     let body = match tokio::time::timeout(GATEWAY_TIMEOUT, request).await.unwrap_or_else(|_| Err(no_response())) {
         Ok(body) => body,
         Err(RequestFailure::Refused(refusal)) if refusal.status == StatusCode::UNAUTHORIZED => {
+            // The gateway's own advice is for people, and not for agents.
+            let problem = refusal.message.split(". The gateway's admin").next().unwrap_or_default();
             return vec![
                 responds,
-                broken("credential", refusal.message, "have the gateway's admin run `gridscope invite`"),
+                broken("credential", problem.into(), "have the gateway's admin run `gridscope invite`"),
             ];
         }
         Err(RequestFailure::Refused(refusal)) if refusal.status == StatusCode::NOT_FOUND => {
@@ -137,7 +150,11 @@ async fn check_gateway(gateway: &GatewayClient) -> Vec<Check> {
             return vec![Check::bad("gateway", Health::Limited, problem, "run `gridscope agents` at the gateway")];
         }
         Err(failure) => {
-            return vec![broken("gateway", failure.to_string(), "check the address, its pin or CA, and the firewall")];
+            return vec![broken(
+                "gateway",
+                failure.to_string(),
+                "check that the gateway runs, and then the address, its pin or CA, and the firewall",
+            )];
         }
     };
     let Ok(Response { data }) = serde_json::from_slice(&body) else {

@@ -124,7 +124,7 @@ fn log_start(agent: &Agent, arguments: &Arguments) {
     };
     tracing::info!(
         settings = settings_file,
-        keeps_back = !agent.sources.restrictions.is_empty(),
+        has_privacy_settings = !agent.sources.restrictions.is_empty(),
         gateway = %agent.gateway.url,
         source = agent.sources.description(),
         "starting"

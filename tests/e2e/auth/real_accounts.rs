@@ -115,7 +115,7 @@ fn an_agent_signs_accounts_in_only_at_its_origin_and_only_if_it_was_invited_to()
     site.append("history", &jobs_of_both());
     site.spawn(host.inside(site.command("run", &[])));
     site.logged("signing this host's accounts in");
-    assert_mentions(&text(&host.run("bin", &["jobs"]).stderr), &["there is nothing to ask"]);
+    assert_mentions(&text(&host.run("bin", &["jobs"]).stderr), &["there is no source of jobs"]);
     site.kill();
 
     let mut site = invite("signsInUsers: true");

@@ -71,6 +71,16 @@ fn wait_and_watch_end_with_their_task() {
     let codes =
         waiting.each_mut().map(|process| eventually(|| process.0.try_wait().unwrap().ok_or("it waits".into())).code());
     assert_eq!(codes, [Some(0), Some(4), Some(0)]);
+
+    // Without the scheduler's reports, only an id is sure to mean the task that has ended.
+    site.append("history", &history(&[Ad::completed(3, 60, 0).text("JobBatchName", "refit")]));
+    assert_eq!(
+        [["wait", "refit"], ["wait", "fit"]].map(|arguments| bench.try_run(&arguments).status.code()),
+        [Some(0), Some(1)]
+    );
+    site.kill();
+    let code = |task| bench.try_run(&["wait", task, "--timeout", "0"]).status.code();
+    assert_eq!(["3", "3;cluster", "refit", "4"].map(code), [Some(0), Some(0), Some(124), Some(124)]);
 }
 
 #[test]

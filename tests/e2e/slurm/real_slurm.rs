@@ -190,7 +190,8 @@ fn the_queue_equals_sprio_and_the_accounting_equals_sreport() {
     let standing = |id: &str| {
         let fields = "expectedStart queue { priority fairShare factors { name value } places { partition jobsAhead } }";
         let ids = [id.to_owned(), format!("{id}_1")];
-        gateway.ask(&format!("{{ jobs(filter: {{schedulerId: {ids:?}}}) {{ nodes {{ {fields} }} }} }}"))["jobs"]["nodes"][0].take()
+        gateway.ask(&format!("{{ jobs(filter: {{schedulerId: {ids:?}}}) {{ nodes {{ {fields} }} }} }}"))["jobs"]["nodes"]
+.get(0).cloned().unwrap_or_default()
     };
 
     // Slurm recalculates priorities and start times as it runs, so the whole comparison is repeated until it holds.
@@ -210,7 +211,7 @@ fn the_queue_equals_sprio_and_the_accounting_equals_sreport() {
                 &queue["fairShare"],
                 number(&shares.iter().find(|share| share[0] == row[3]).unwrap()[1]),
             )?;
-            let qos = queue["factors"].as_array().unwrap().iter().find(|factor| factor["name"] == "QOS");
+            let qos = queue["factors"].as_array().into_iter().flatten().find(|factor| factor["name"] == "QOS");
             differs("QOS", &qos.unwrap_or(&Value::Null)["value"], number(&row[2]))?;
             if row[0] != id("behind-two-partitions") {
                 differs("priority", &queue["priority"], number(&row[1]))?;
@@ -228,6 +229,17 @@ fn the_queue_equals_sprio_and_the_accounting_equals_sreport() {
     let direct = cluster.as_account("hpcben", &[&cluster.0.path("gridscope"), "queue"]);
     assert_mentions(&direct, &["of 14", "GrpTRES", &id("behind-bio")]);
     assert!(!direct.contains(&id("first-cpu")), "{direct}");
+    let too_large = cluster.submit("--qos=small -c3", "true");
+    eventually_equal(
+        || {
+            pick(
+                &serde_json::from_slice(&bench.try_run(&["why", &too_large, "--format", "json"]).stdout)
+                    .unwrap_or_default(),
+                "causes/0/blame",
+            )
+        },
+        json!(["request"]),
+    );
 
     stdout(cluster.inside(command("scancel")).arg("--state=PENDING").output().unwrap());
     stdout(cluster.inside(command("scancel")).arg("--state=RUNNING").output().unwrap());

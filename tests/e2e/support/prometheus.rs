@@ -30,7 +30,10 @@ impl Alertmanager {
     pub fn firing(&self, keys: &str) -> Value {
         let url = format!("http://{}/api/v2/alerts", self.address);
         let output = command("curl").args(["--silent", &url]).output().unwrap();
-        let mut alerts = pick(&serde_json::from_slice(&output.stdout).unwrap_or_default(), keys);
+        let mut alerts: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        // The tests' own disk may be nearly full.
+        alerts.retain(|alert| alert["labels"]["kind"] != "disk");
+        let mut alerts = pick(&alerts.into(), keys);
         alerts.as_array_mut().unwrap().sort_by_key(Value::to_string);
         alerts
     }

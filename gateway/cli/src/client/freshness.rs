@@ -49,14 +49,13 @@ impl Client {
         }
     }
 
-    /// Whether the last response knows each scheduler as it was at some time in the last `seconds`. A scheduler that
-    /// has stopped reporting is not waited for.
-    pub fn knows_last(&self, seconds: u64) -> bool {
+    /// Whether each live scheduler of these origins has reported in the last `seconds`. No origins stand for all.
+    pub fn knows_last(&self, seconds: u64, origins: &[String]) -> bool {
+        let is_awaited =
+            |source: &&SchedulerFreshness| source.live && (origins.is_empty() || origins.contains(&source.origin));
         let is_recent = |source: &SchedulerFreshness| source.lag_seconds.is_some_and(|lag| unsigned(lag) < seconds);
-        let is_known = |freshness: &Freshness| {
-            freshness.complete
-                && freshness.sources.iter().all(|source| !source.live || source.stale || is_recent(source))
-        };
+        let is_known =
+            |freshness: &Freshness| freshness.complete && freshness.sources.iter().filter(is_awaited).all(is_recent);
         self.reads_scheduler() || self.freshness.as_ref().is_some_and(is_known)
     }
 

@@ -54,7 +54,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let mut client = Client::for_gateway(&arguments.target)?
-        .context("budgets are kept by a gateway, and none is running: give --data DIR or --url URL")?;
+        .context("budgets are kept by a gateway, and none signs this account in: ask the admin whether the agent runs, or give --url URL")?;
     if let Some(project) = &arguments.remove {
         let variables = remove_budgets::Variables { project: project.clone(), origin: arguments.origin.clone() };
         anyhow::ensure!(client.query::<RemoveBudgets>(variables)?.data.remove_budgets, "{project} has no budget");

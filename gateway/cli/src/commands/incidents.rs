@@ -61,10 +61,11 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         output::print(&sections.join("\n"))?;
     } else {
         let json_rows = incidents.iter().map(|incident| incident.json).collect();
-        Rows::new(format, &[], "no incident is open").print_all(json_rows)?;
+        let empty_note = if client.has_server() { "no incident is open" } else { "no incident is on record" };
+        Rows::new(format, &[], empty_note).print_all(json_rows)?;
     }
     if !client.has_server() {
-        output::note("note: only a running gateway looks for incidents, and none is running on this data folder");
+        output::note("note: only a running gateway looks for incidents, and this answer is not from one");
     }
     Ok(())
 }

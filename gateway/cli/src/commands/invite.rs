@@ -68,6 +68,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        !arguments.sign_in || arguments.purpose != Some(Purpose::Node),
+        "a token with --sign-in can read any user's jobs, so it does not belong on worker nodes: invite them without it"
+    );
     let variables = invite_agent::Variables {
         origin: arguments.origin.clone(),
         subject: arguments.subject.clone(),

@@ -31,7 +31,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let mut client = Client::for_stored_data(&arguments.target)?;
+    let no_gateway = "no gateway signs this account in: start `gridscope up`, ask the admin whether the agent runs, or give --url URL";
+    let mut client = Client::for_gateway(&arguments.target)?.context(no_gateway)?.without_source_note();
     let mut next_page = String::new();
     if let Some(name) = &arguments.task {
         let task = lookup::query_task(&mut client, name, JobFilter::default())?

@@ -1,5 +1,6 @@
 //! `gridscope wait`
 
+use std::cell::RefCell;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -17,13 +18,15 @@ use crate::{output, when};
 const EXIT_NOT_SUCCEEDED: u8 = 4;
 /// The same as that of `timeout`.
 const EXIT_TIMED_OUT: u8 = 124;
+/// A working agent reports within this time.
+const NOTABLE_DELAY: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_GATEWAY_PAUSE: Duration = Duration::from_secs(5);
 const MAX_SCHEDULER_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A task's name, or any id that the scheduler prints, such as 12, 12.0 or 1015_3.
+    /// A task's whole name, or any id that the scheduler prints, such as 12, 12.0 or 1015_3.
     task: String,
     /// Give up after this time, such as 90, 30m or 2h. A plain number is seconds. By default there is no limit.
     #[arg(long, value_name = "TIME", value_parser = when::parse_duration)]
@@ -53,17 +56,36 @@ struct Observation {
     source: String,
 }
 
+fn is_scheduler_id(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_digit() || b"._+".contains(&byte))
+}
+
 fn observe(arguments: &Arguments, started: Instant) -> anyhow::Result<Observation> {
     let mut client = Client::for_jobs(&arguments.source, Need::CurrentJobs)?.without_source_note();
     let waited_seconds = started.elapsed().as_secs();
     let filter = lookup::user_and_origin_filter(&arguments.user, &arguments.origin);
+    // `sbatch --parsable` prints `ID;CLUSTER` where there are several clusters.
+    let name =
+        arguments.task.split_once(';').map(|(id, _)| id).filter(|id| is_scheduler_id(id)).unwrap_or(&arguments.task);
+    let own_origins = RefCell::new(Vec::new());
     let query = |client: &mut Client, filter: JobFilter| -> anyhow::Result<_> {
-        Ok(client.query::<TaskOutcome>(task_outcome::Variables { filter, name: arguments.task.clone() })?.data.task)
+        let data = client.query::<TaskOutcome>(task_outcome::Variables { filter, name: name.into() })?.data;
+        own_origins.replace(
+            data.me.grants.into_iter().filter(|grant| grant.user.is_some()).map(|grant| grant.origin).collect(),
+        );
+        // A script must not get the result of another task, whose name only contains this one.
+        Ok(data.task.filter(|task| is_scheduler_id(name) || task.name == name || task.id == name))
     };
     let task = lookup::preferring_own(&mut client, &filter, query)?;
+    let origins = match &task {
+        Some(task) => vec![task.origin.clone()],
+        None if arguments.origin.is_empty() => own_origins.take(),
+        None => arguments.origin.clone(),
+    };
+    let is_found_by_id = task.is_some() && is_scheduler_id(name);
     Ok(Observation {
         task,
-        is_current: client.knows_last(waited_seconds) || !client.has_server(),
+        is_current: is_found_by_id || client.knows_last(waited_seconds, &origins) || !client.has_server(),
         reads_scheduler: client.reads_scheduler(),
         source: client.describe_source(),
     })
@@ -102,6 +124,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
                     Some(task) if task.state == State::Held => {
                         note_once("note: the task is held; still waiting".into())
                     }
+                    _ if !observation.is_current && started.elapsed() > NOTABLE_DELAY => {
+                        note_once("note: the scheduler has not reported since this command began; still waiting".into())
+                    }
                     _ => {}
                 }
             }
@@ -109,6 +134,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         }
     };
     output::note(format!("source: {}", observation.source));
+    if timed_out && !observation.is_current {
+        output::note("gridscope: the time ran out before the scheduler's next report, so a new job may be missing");
+        return Ok(ExitCode::from(EXIT_TIMED_OUT));
+    }
     if let Some(task) = &observation.task {
         let jobs = counted(unsigned(task.size), "job");
         output::print(&format!("{} with {jobs}: {}\n", cell::text(&task.name), cell::state(&task.state, task.stale)))?;

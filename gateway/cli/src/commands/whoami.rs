@@ -51,8 +51,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 /// Returns the identity of someone who can only ask the scheduler about their own jobs.
 fn without_gateway() -> anyhow::Result<Response<whoami::ResponseData>> {
     let account = own_jobs::process_account().context("cannot tell which account this is: set USER")?;
-    output::note("source: this host's accounts, as no gateway is running or named");
-    let rule = "your account on this host; there is no gateway";
+    output::note("source: this host's accounts, as no gateway is named by --url, or signs this account in");
+    let rule = "your account on this host, without a gateway";
     let grant =
         json!({ "role": "user", "origin": LOCAL_ORIGIN, "user": account, "sites": [], "projects": [], "rule": rule });
     let me =

@@ -192,7 +192,7 @@ fn failures_section(task: &Task) -> String {
         let meaning = match (&group.meaning, group.key.exit_code) {
             (Some(meaning), _) => cell::text(meaning),
             (None, Some(_)) => "the workflow rejected the result".into(),
-            (None, None) => "no exit code was recorded".into(),
+            (None, None) => "it ended without an exit code; `gridscope why` has the cause".into(),
         };
         rows.push(FailureRow {
             exit: cell::exit(group.key.exit_code, group.key.signal),
