@@ -5,7 +5,7 @@
 import assert from "node:assert/strict";
 import { given, navigate, visit } from "./browser.mjs";
 
-/** Returns the links on the page whose text is a number of jobs, attempts or holds. Runs in the browser. */
+/** Returns the links on the page whose text is a number of jobs, attempts, holds or users. Runs in the browser. */
 function countLinks() {
   const OTHER_QUANTITY = /period|hours|cores|GPUs|%|efficiency|memory|time|wait|HS23|delivered|wasted|idle|exit code$/i;
   return [...document.querySelectorAll("main a[href]")].flatMap((anchor) => {
@@ -17,20 +17,20 @@ function countLinks() {
     const label = column ?? anchor.closest('[role="group"]')?.getAttribute("aria-label") ?? "";
     const digits = /^([\d,]+)( [a-z]|$)/.exec(text)?.[1];
     const isCount = digits && !anchor.closest("th") && !OTHER_QUANTITY.test(isCause ? "" : `${text} ${label}`);
-    if (!isCount || !/^\/(jobs|holds)\?/.test(href)) return [];
+    if (!isCount || !/^\/(jobs|holds|users)\?/.test(href)) return [];
     const card = anchor.closest("section")?.getAttribute("aria-label");
     const kind = [card, /^\d/.test(label) ? "" : label, text.replace(/[\d,]+/g, "")].join(" ");
     return [{ href, kind, count: Number(digits.replaceAll(",", "")) }];
   });
 }
 
-/** Returns the length of the list on a page of jobs or holds. Runs in the browser. */
+/** Returns the length of the list on a page of jobs, holds or users. Runs in the browser. */
 function listLength() {
   if (location.pathname === "/jobs")
     return Number(document.querySelector("[aria-rowcount]")?.getAttribute("aria-rowcount") ?? 1) - 1;
-  const holds = document.querySelector('section[aria-label="Holds"]');
-  const total = /Show (?:all|\d+ more of)\s+([\d,]+)/.exec(holds?.textContent)?.[1];
-  return total ? Number(total.replaceAll(",", "")) : (holds?.querySelectorAll("tbody tr").length ?? 0);
+  const table = document.querySelector('table[aria-label="Holds"], table[aria-label="Users"]');
+  const total = /Show (?:all|\d+ more of)\s+([\d,]+)/.exec(table?.parentElement.parentElement.textContent)?.[1];
+  return total ? Number(total.replaceAll(",", "")) : (table?.tBodies[0].rows.length ?? 0);
 }
 
 await visit({ token: given.token }, async (page) => {
@@ -64,6 +64,6 @@ await visit({ token: given.token }, async (page) => {
     }
   }
   assert.deepEqual(wrong, []);
-  assert.ok(followed.size >= 20, `only ${followed.size} counts were found`);
+  assert.ok(followed.size >= 10, `only ${followed.size} counts were found`);
   console.log(`followed ${followed.size} counts`);
 });

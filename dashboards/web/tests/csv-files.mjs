@@ -8,7 +8,7 @@ const PREFIXES = { k: 1e3, M: 1e6, G: 1e9, T: 1e12, P: 1e15, Ki: 2 ** 10, Mi: 2 
 
 /** Returns the values that a cell's text can stand for, each with the error that its rounding allows. */
 function readings(text) {
-  const parts = [...text.matchAll(/(\d[\d.]*) (s|min|h|days|d)\b/g)];
+  const parts = [...text.split(" of ")[0].matchAll(/(\d[\d.]*) (s|min|h|days|d)\b/g)];
   const [, sign, digits, unit = ""] = /([-−]?)(\d[\d,]*(?:\.\d+)?) ?([A-Za-z%]+)?/.exec(text) ?? [];
   if (digits === undefined) return [];
   const value = Number(digits.replaceAll(",", "")) * (sign ? -1 : 1);
@@ -59,8 +59,10 @@ function differences({ columns, rows, length }, [head, ...lines]) {
   if (lines.length !== length) return [`${lines.length} rows in the CSV, ${length} in the table`];
   return columns.flatMap((label, column) => {
     if (label === null) return [];
-    const exact = head.indexOf(label);
-    const place = exact >= 0 ? exact : head.findIndex((name) => name.toLowerCase().includes(label.toLowerCase()));
+    const name =
+      head.find((name) => name === label || name.startsWith(`${label}, `)) ??
+      head.find((name) => name.toLowerCase().includes(label.toLowerCase()));
+    const place = head.indexOf(name);
     if (place < 0) return [`the CSV has no column "${label}": ${head}`];
     const row = rows.findIndex((cells, row) => cells[column] !== null && !agrees(cells[column], lines[row][place]));
     return row < 0 ? [] : [`${label} is "${rows[row][column]}" in the table, "${lines[row][place]}" in the CSV`];

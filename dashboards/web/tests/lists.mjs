@@ -122,6 +122,11 @@ async function tagsOfRulesSelectJobs(page) {
   assert.equal(await listed(page), 1);
   await click(page.locator('[aria-rowindex="2"] a').first());
   await says(card(page, "Why"), "memory grew steadily");
+  await navigate(page, "/jobs");
+  await page.getByRole("button", { name: "More filters" }).click();
+  await page.locator('datalist option[value="busy GPU, idle SMs"]').waitFor({ state: "attached" });
+  await filterBy(page, "Tag", "busy GPU, idle SMs, memory leak");
+  assert.deepEqual(new URL(page.url()).searchParams.getAll("tag"), ["busy GPU, idle SMs", "memory leak"]);
   await navigate(page, "/tasks?whose=all&tag=Memory+leak");
   assert.equal(await page.getByRole("list", { name: "Tasks" }).locator("> li").count(), 1);
 }

@@ -36,6 +36,7 @@ fn each_person_finds_the_simulated_grids_stories_and_its_true_numbers() {
     for script in scripts {
         in_browser(script, json!({ "url": gateway.url, "tokens": tokens, "truth": truth, "csv": csv }));
     }
+    super::tasks_browser::check_counts_and_csv_files_of_demo(&gateway, &truth);
 }
 
 #[test]

@@ -79,6 +79,26 @@ fn bench_with_all_cases() -> Bench {
     bench
 }
 
+/// Checks the pages that need the simulated grid's sites and nodes. Another test has started that gateway.
+pub fn check_counts_and_csv_files_of_demo(gateway: &Gateway, truth: &Value) {
+    let job = |story: &str| truth["gpuCluster"]["jobs"][story]["id"].to_string().replace('"', "");
+    let pages = [
+        "/tasks/Higgs4l_newCuts",
+        &format!("/jobs/{}", job("unbalanced")),
+        &format!("/compare?job={}&job={}", job("throttled"), job("idleSms")),
+        "/jobs?view=footprint&site=GPU_Zenith&range=24h",
+        "/sites",
+        "/sites/T2_Cobalt",
+        "/nodes",
+        "/nodes?view=status",
+        "/usage",
+        "/report?site=GPU_Zenith",
+    ];
+    for script in ["counts.mjs", "csv-files.mjs"] {
+        in_browser(script, json!({ "url": gateway.url, "token": gateway.admin_token, "pages": pages, "isLive": true }));
+    }
+}
+
 #[test]
 fn slurm_holds_with_different_reasons_are_different_causes() {
     let bench = Bench::new();
@@ -93,7 +113,7 @@ fn lists_counts_and_csv_files_show_what_was_asked_for() {
     let bench = bench_with_all_cases();
     let gateway = Gateway::start(&bench, &["serve"]);
     let pages = [
-        "/tasks?whose=all&origin=local",
+        "/tasks?whose=all&origin=probes",
         "/tasks/Higgs4l_newCuts",
         "/tasks/waiting",
         &format!("/tasks/{CRAB_TASK}"),
@@ -104,6 +124,8 @@ fn lists_counts_and_csv_files_show_what_was_asked_for() {
         "/holds?range=all",
         "/findings?range=all",
         "/sites/T2_XX_Example",
+        "/usage?since=1779000000&until=1799000000",
+        "/usage?since=1779000000&until=1799000000&origin=waiting&origin=slurm&origin=codes",
         "/users?range=all",
         "/projects?range=all",
     ];

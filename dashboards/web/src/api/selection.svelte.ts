@@ -46,7 +46,7 @@ export const RULE_TAGS = graphql(`
 `);
 const TAGGED = graphql(`
   query JobsWithTags($filter: JobFilter!, $rules: [String!]!, $withTags: JobFilter!) {
-    findings(filter: $filter, rule: $rules, first: 0, most: 50000) {
+    findings(filter: $filter, rule: $rules, first: 0) {
       attempts
       examined
       flaggedWorkIds

@@ -15,7 +15,7 @@
   import type { Column } from "../parts/column";
   import { behindTotal, failuresLink, filterParams, within } from "../view/filter";
   import { amount, count, percent } from "../view/format";
-  import { link } from "../view/route.svelte";
+  import { link, route } from "../view/route.svelte";
   import { colour, failures } from "../view/states";
   import { period, periodParams } from "../view/time.svelte";
 
@@ -61,7 +61,9 @@
     const [used, counted] = [result.data?.usage.rows ?? [], result.data?.groups ?? []];
     const usage = new Map(used.map((row) => [JSON.stringify(row.key), row]));
     const states = new Map(counted.map((group) => [JSON.stringify(group.key), group.states]));
-    const keys = new Map([...used, ...counted].map(({ key }) => [JSON.stringify(key), key]));
+    // Active users are those whose jobs ran in the period. The others' jobs only waited.
+    const listed = route.params.get("only") === "active" ? used : [...used, ...counted];
+    const keys = new Map(listed.map(({ key }) => [JSON.stringify(key), key]));
     return [...keys].map(([id, key]) => ({ key, usage: usage.get(id), states: states.get(id) }));
   });
   type Row = (typeof rows)[number];

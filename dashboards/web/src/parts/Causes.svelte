@@ -51,15 +51,15 @@
           <Action advice={cause.advice} remedies={cause.remedies} />
           <Evidence {cause} isOfTask={task !== undefined} />
           {#if wasted || task}<p class="fine row">
-              {#if wasted}<span>
-                  Wasted: {wasted}, in {cause.kind === "usage" ? "idle resources" : "lost runs"}.
-                </span>{/if}
               {#if task && isListable(cause)}<a href={jobsLink({ task, cause: keys[index] })}>List them</a>{/if}
               {#if task && cause.kind === "hold"}
                 <a href={link("/holds", { task, code: cause.code, subcode: cause.subcode, range: "all" })}>
                   Show the holds
                 </a>
               {/if}
+              {#if wasted}<span>
+                  Wasted: {wasted}, in {cause.kind === "usage" ? "idle resources" : "lost runs"}.
+                </span>{/if}
             </p>{/if}
         </div>
       </details>

@@ -71,6 +71,7 @@
       subcode: "Subcode",
       meaning: "Cause",
       cause: "Cause",
+      only: "Only",
     };
     if (!Object.hasOwn(labels, name)) return null;
     const shown: Record<string, string | undefined> = { task: task.data?.task?.name, cause: selection?.cause };

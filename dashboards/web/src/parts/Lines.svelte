@@ -4,10 +4,19 @@
 
   const { lines }: { lines: string[] } = $props();
   const text = $derived(lines.join("\n"));
+
+  /** Matches a long list of job ids. The page shows its start, and the button copies all of it. */
+  const MANY_IDS = /(?<=[ =])\d[\d._-]*(?:[ ,]\d[\d._-]*){12,}/g;
+  const SHOWN_IDS = 4;
+
+  function shorten(list: string): string {
+    const ids = list.split(/[ ,]/);
+    return `${ids.slice(0, SHOWN_IDS).join(list.includes(",") ? "," : " ")} [and ${ids.length - SHOWN_IDS} more]`;
+  }
 </script>
 
 <div class="row">
-  <pre>{#each lines as line, index (index)}<span>{line}</span>{/each}</pre>
+  <pre>{text.replace(MANY_IDS, shorten)}</pre>
   <CopyButton {text} />
 </div>
 
@@ -27,14 +36,5 @@
       0.9rem/1.5 ui-monospace,
       "DejaVu Sans Mono",
       monospace;
-  }
-  /* A command can have hundreds of job ids. The button copies all of them. */
-  span {
-    display: -webkit-box;
-    -webkit-box-orient: vertical;
-    -webkit-line-clamp: 3;
-    line-clamp: 3;
-    min-height: 1lh;
-    overflow: hidden;
   }
 </style>

@@ -37,6 +37,7 @@
 
   let isOpen = $state(false);
   const rules = live(RULE_TAGS, () => (isOpen && !coarse ? {} : null), 600);
+  const ruleTags = $derived([...new Set(rules.data?.rulebook.rules.map(({ tag }) => tag))]);
   const hints: Record<string, object> = {
     jobName: { placeholder: "Whole name, or train_*" },
     exitCode: { placeholder: "8002, 8021" },
@@ -44,8 +45,17 @@
   };
 
   function values(name: string, text: string): string[] {
-    const parts = name === "exitCode" ? splitCodes(text) : text.split(",").map((part) => part.trim());
-    return [...new Set(parts)].filter(Boolean);
+    if (name === "exitCode") return [...new Set(splitCodes(text))];
+    // A rule's tag can have a comma in it, as in "busy GPU, idle SMs".
+    const whole =
+      name === "tag"
+        ? ruleTags.filter((tag) => tag.includes(",") && text.toLowerCase().includes(tag.toLowerCase()))
+        : [];
+    const rest = whole.reduce((left, tag) => {
+      const start = left.toLowerCase().indexOf(tag.toLowerCase());
+      return left.slice(0, start) + left.slice(start + tag.length);
+    }, text);
+    return [...new Set([...whole, ...rest.split(",").map((part) => part.trim())])].filter(Boolean);
   }
 
   /** Marks the exit codes as invalid unless they are whole numbers, and each range whose ends are reversed. */
@@ -106,7 +116,7 @@
       <Field {label} {name} value={route.params.getAll(name).join(", ")} {...hints[name]} />
     {/each}
     <datalist id="{id}-tags">
-      {#each new Set(rules.data?.rulebook.rules.map(({ tag }) => tag)) as tag (tag)}<option value={tag}></option>{/each}
+      {#each ruleTags as tag (tag)}<option value={tag}></option>{/each}
     </datalist>
     {#if !coarse}
       {@render ranges(RANGES)}

@@ -1,7 +1,7 @@
 <!-- The rule findings for one task. -->
 <script lang="ts">
   import type { TaskFindings } from "../api/fragments";
-  import { counted, sentence } from "../view/format";
+  import { count, counted, sentence } from "../view/format";
   import { pageOf } from "../view/route.svelte";
   import { waste } from "../view/waste";
 
@@ -14,8 +14,10 @@
     {const wasted = $derived(waste(finding))}
     <li>
       <span class="pill warn">{sentence(finding.tag)}</span>
-      <span class="quiet">{counted(finding.attempts, "attempt")} of {task.attempts}{wasted ? `, ${wasted}` : ""}.</span>
-      <a href={pageOf("jobs", finding.jobId, { retry: finding.retry || null })}>Job {finding.job}</a>: {finding.message}
+      <span class="quiet">
+        {count(finding.attempts)} of {counted(task.attempts, "attempt")}{wasted ? `, wasting ${wasted}` : ""}.
+      </span>
+      <a href={pageOf("jobs", finding.jobId, { retry: finding.retry })}>Job {finding.job}</a>: {finding.message}
       {finding.advice ?? ""}
     </li>
   {/each}

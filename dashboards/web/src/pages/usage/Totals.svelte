@@ -90,7 +90,7 @@
     ["Core-hours wasted", ({ total }) => total.wastedCoreSeconds, hours, behindTotal({ ...params, state: WASTED })],
     ["CPU efficiency", ({ total }) => total.cpuEfficiency, percent, behindTotal({ ...params, sort: "cpuEfficiency" })],
     ["GPU-hours used", ({ total }) => total.gpuSeconds, hours, behindTotal({ ...params, gpus: "1.." })],
-    ["Active users", (report) => report.activeUsers, count, link("/users", params)],
+    ["Active users", (report) => report.activeUsers, count, link("/users", { ...params, only: "active" })],
   ]);
   interface Waste {
     label: string;
@@ -187,10 +187,11 @@
         },
         {
           label: "Change",
-          value: ({ figure }) => (areAlike ? over(figure(now), figure(before) ?? 0) : null),
+          value: ({ figure }) =>
+            areAlike ? over((figure(now) ?? 0) - (figure(before) ?? 0), figure(before) ?? 0) : null,
           text: ({ figure }) => change(figure),
           format: percent,
-          exportAs: "Ratio to the period before",
+          exportAs: "Change, as a fraction",
         },
       ]}
     />
