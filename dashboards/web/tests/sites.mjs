@@ -141,6 +141,13 @@ async function aNoteIsRemovedAfterConfirmation(page) {
   }
   await incidents.getByText("Wrong site").waitFor({ state: "detached" });
   await says(incidents, "Disk replaced");
+
+  const [{ id, notes }] = (await asOtherAdmin(page, `{ incidents(place: "Broken") { id notes { id } } }`)).incidents;
+  const refusal = await page.request.post("/graphql", {
+    headers: { authorization: `Bearer ${given.tokens.manager}` },
+    data: { query: `mutation { removeIncidentNote(id: "${id}", note: "${notes[0].id}") { id } }` },
+  });
+  assert.match((await refusal.json()).errors[0].message, /admin/);
 }
 
 await visit({ token: given.tokens.admin }, async (page) => {

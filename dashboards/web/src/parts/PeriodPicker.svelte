@@ -28,7 +28,8 @@
   };
   const id = $props.id();
   let popover = $state<HTMLElement>();
-  let isOpen = $state(false);
+  /** The period when the form was opened, or null while it is closed. The advancing clock must not overwrite the fields. */
+  let opened = $state.raw<Pick<Period, "since" | "until"> | null>(null);
   const { range, since, until } = $derived(shown ?? period(usual));
   /** A link from another page can bring a range that this page does not offer. */
   const offered = $derived((Object.keys(LABELS) as Range[]).filter((each) => each === range || ranges.includes(each)));
@@ -66,14 +67,12 @@
   popover="auto"
   class="surface"
   bind:this={popover}
-  onbeforetoggle={(event) => (isOpen = event.newState === "open")}
+  onbeforetoggle={(event) => (opened = event.newState === "open" ? { since, until } : null)}
 >
-  {#if isOpen}
-    <!-- The fields start with the period at the time of opening, so the advancing clock does not overwrite them. -->
-    {const initial = { since: inputValue(since), until: inputValue(until) }}
+  {#if opened}
     <Form action="Show" save={apply}>
-      <Field label="From" name="since" type="datetime-local" value={initial.since} />
-      <Field label="To, or empty for now" name="until" type="datetime-local" value={initial.until} />
+      <Field label="From" name="since" type="datetime-local" value={inputValue(opened.since)} />
+      <Field label="To, or empty for now" name="until" type="datetime-local" value={inputValue(opened.until)} />
       {#snippet buttons()}<span class="fine">Times are in {clock.zone}.</span>{/snippet}
     </Form>
   {/if}

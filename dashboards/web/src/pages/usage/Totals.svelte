@@ -140,9 +140,7 @@
     </div>
     {#if now.coverage.partial.length > 0 || !areAlike || !hasEnded || now.implausibleAttempts > 0 || now.total.unknownCoreSeconds > 0}
       <p class="fine">
-        {#if now.coverage.partial.length > 0}Data is missing for part of the period from {now.coverage.partial.join(
-            ", ",
-          )}.{/if}
+        {#if now.coverage.partial.length > 0}Part of the period has no data from {now.coverage.partial.join(", ")}.{/if}
         {#if !isAsKnown}{percent(before.coverage.share)} of the period before has data, so the two are not compared.
         {:else if !areAlike}Other schedulers reported in the period before, so the two are not compared.
         {:else if !hasEnded}This period has not ended, so it is compared with the same part of the period before: {when(
