@@ -118,7 +118,9 @@ await visit({ token: given.tokens.admin }, async (page) => {
   await page.getByLabel(`Compare ${jobs.unbalanced.id}`).check();
   await click(page.getByRole("link", { name: "Compare 1" }));
   await page.getByLabel("A job's id").fill(jobs.memoryLeak.id);
-  await click(page.getByRole("button", { name: "Add", exact: true }));
+  await page.getByRole("button", { name: "Add", exact: true }).click();
+  await page.getByRole("button", { name: `Leave out Job ${jobs.memoryLeak.id}` }).waitFor();
+  await settled(page);
   assert.deepEqual(
     (await rows(page, "Side by side")).find(([figure]) => figure === "GPU-hours"),
     ["GPU-hours", "112", "24"],
