@@ -70,7 +70,7 @@
         name="budgets"
         rows={budgets}
         first={5}
-        empty={projects ? "No budget is set for this choice of projects." : "No project has a budget."}
+        empty={projects ? "No budget is set for this choice of projects." : "No project that you may see has a budget."}
         columns={[
           { label: "Project", value: (budget) => budget.project },
           { label: "Share used", value: usedShare, format: percent, level },
