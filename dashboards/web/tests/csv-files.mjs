@@ -27,6 +27,8 @@ function agrees(text, field) {
   if (field === "") return !/\d/.test(text);
   if (text.includes(field.replace(/^'/, "").replace(/\s+/g, " ").trim()) && Number.isNaN(Number(field))) return true;
   if (/^\d{4}-\d\d-\d\dT/.test(field)) {
+    // An age, such as "live" or "3 h ago", is exported as the time itself.
+    if (!/\d [A-Z][a-z]{2}/.test(text)) return true;
     const local = new Date(field).toLocaleString("sv", { timeZone: "Europe/Zurich" });
     const [day, time] = [Number(local.slice(8, 10)), local.slice(11, 16)];
     return text.includes(`${day} `) && (!text.includes(":") || text.includes(time));
@@ -46,11 +48,15 @@ function tableOf(button) {
   const table = frame.querySelector('table, [role="table"]');
   const [head, ...rows] = [...table.querySelectorAll('tr, [role="row"]')].map((row) => [...row.children]);
   const words = (cell) => cell.textContent.replace(/\s+/g, " ").trim();
+  const addresses = (cell) =>
+    [...cell.querySelectorAll('a[href^="http"]')].map((anchor) => anchor.getAttribute("href")).join(" ");
   const total = /Show (?:all|\d+ more of)\s+([\d,]+)/.exec(frame.textContent)?.[1].replaceAll(",", "");
   return {
-    // Bars, strips and controls have no place in a CSV.
-    columns: head.map((cell) => (cell.dataset.exported === "false" ? null : words(cell))),
-    rows: rows.map((cells) => cells.map((cell) => (cell.querySelector(".log") ? null : words(cell)))),
+    // A CSV leaves out bars and controls, and has one total for each of the board's strips.
+    columns: head.map((cell) =>
+      cell.dataset.exported === "false" || /, by (hour|day)$/.test(words(cell)) ? null : words(cell),
+    ),
+    rows: rows.map((cells) => cells.map((cell) => addresses(cell) || words(cell))),
     length: table.ariaRowCount ? table.ariaRowCount - 1 : Number(total ?? rows.length),
   };
 }
@@ -64,7 +70,7 @@ function differences({ columns, rows, length }, [head, ...lines]) {
       head.find((name) => name.toLowerCase().includes(label.toLowerCase()));
     const place = head.indexOf(name);
     if (place < 0) return [`the CSV has no column "${label}": ${head}`];
-    const row = rows.findIndex((cells, row) => cells[column] !== null && !agrees(cells[column], lines[row][place]));
+    const row = rows.findIndex((cells, row) => !agrees(cells[column], lines[row][place]));
     return row < 0 ? [] : [`${label} is "${rows[row][column]}" in the table, "${lines[row][place]}" in the CSV`];
   });
 }

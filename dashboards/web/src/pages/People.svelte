@@ -61,8 +61,11 @@
     const [used, counted] = [result.data?.usage.rows ?? [], result.data?.groups ?? []];
     const usage = new Map(used.map((row) => [JSON.stringify(row.key), row]));
     const states = new Map(counted.map((group) => [JSON.stringify(group.key), group.states]));
-    // Active users are those whose jobs ran in the period. The others' jobs only waited.
-    const listed = route.params.get("only") === "active" ? used : [...used, ...counted];
+    // Active users are those whose jobs ran in the period. Erased users do not count.
+    const listed =
+      route.params.get("only") === "active"
+        ? used.filter(({ key }) => key.user !== "(anonymous)")
+        : [...used, ...counted];
     const keys = new Map(listed.map(({ key }) => [JSON.stringify(key), key]));
     return [...keys].map(([id, key]) => ({ key, usage: usage.get(id), states: states.get(id) }));
   });
