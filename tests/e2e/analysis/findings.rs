@@ -28,7 +28,7 @@ fn the_demos_stories_get_their_findings_and_their_verdicts() {
         let leak = &job["anomalies"]["verdicts"][0];
         assert_eq!(leak["share"].as_f64().unwrap() > 0.5, story == "memoryLeak", "{story}: {leak}");
         assert_eq!(leak["nodes"] != 0, story == "memoryLeak", "{story}: {leak}");
-        assert_mentions(job["anomalies"]["verdicts"][3]["reason"].as_str().unwrap(), &["no readings"]);
+        assert_mentions(job["anomalies"]["verdicts"][3]["reason"].as_str().unwrap(), &["these metrics are missing"]);
     }
     let idle =
         gateway.ask("{ findings(rule: [\"idle GPU\"]) { taskCount wastedGpuHours tasks { task } } }")["findings"]
