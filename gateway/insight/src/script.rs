@@ -58,6 +58,6 @@ pub fn script(causes: &[Cause]) -> String {
     if has_commands {
         format!("{script}\nfailed=0\n{body}\nexit $failed\n")
     } else {
-        format!("{script}{body}\n{}", comment("No command can be run without a change by hand."))
+        format!("{script}\necho 'This script runs only the commands that you have uncommented.' >&2\n{body}")
     }
 }

@@ -109,7 +109,10 @@
     const namesOf = (verdict: Site["health"]["verdict"]): string[] =>
       board.filter(({ health }) => health.verdict === verdict).map(({ name }) => name);
     if (namesOf("bad").length > 0) return `Failing in the last 24 hours: ${namesOf("bad").join(", ")}`;
-    return `Healthy in the last 24 hours: ${count(namesOf("good").length)} of ${counted(board.length, "site")}`;
+    const [healthy, unknown] = [namesOf("good").length, namesOf("unknown").length];
+    if (unknown === board.length) return "Too little data in the last 24 hours to assess any site";
+    const rest = unknown > 0 ? `, and ${count(unknown)} not known` : "";
+    return `Healthy in the last 24 hours: ${count(healthy)} of ${counted(board.length, "site")}${rest}`;
   }
 </script>
 

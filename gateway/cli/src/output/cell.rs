@@ -64,7 +64,7 @@ pub fn percent(share: impl Into<Option<f64>>) -> String {
     or_unknown(share.into(), |share| match share * 100.0 {
         percent if percent > 0.0 && percent < 1.0 => "<1 %".into(),
         percent if percent > 99.0 && percent < 100.0 => format!("{:.1} %", (percent * 10.0).floor() / 10.0),
-        percent => format!("{percent:.0} %"),
+        percent => format!("{} %", percent.round()),
     })
 }
 

@@ -77,7 +77,7 @@ pub(super) fn remedy(plan: &Plan) -> Option<Remedy> {
     if commands.needs_script {
         let line = match kind {
             RemedyKind::Commands => format!("gridscope why {} --script > fix.sh && sh fix.sh", plan.task.id),
-            _ => format!("gridscope why {} --script > fix.sh    # enable its commands, and run it", plan.task.id),
+            _ => format!("gridscope why {} --script > fix.sh    # uncomment its commands, and run it", plan.task.id),
         };
         remedy.script_commands = Some(std::mem::replace(&mut remedy.lines, vec![line]));
     }

@@ -155,7 +155,8 @@ fn outcome_prefix(cause: &Cause) -> String {
         CauseKind::Failure => failure_prefix(cause),
         CauseKind::Hold => {
             let held = if cause.current_jobs != 0 { "Held" } else { "Was held" };
-            format!("{held} (code {}): ", cell::hold_code(cause.code, cause.subcode))
+            let code = cause.code.map(|_| format!(" (code {})", cell::hold_code(cause.code, cause.subcode)));
+            format!("{held}{}: ", code.unwrap_or_default())
         }
         CauseKind::Removal if cause.reason.is_some() || cause.fault => "Removed: ".into(),
         CauseKind::Eviction => "Evicted: ".into(),
