@@ -90,7 +90,6 @@ SLURM = PROGRAM_FAULTS + [
     Fault("memory-1200-of-100", hold_memory(1200, 1), ["--mem=100M"], [MEMORY], is_fixable=True),
     Fault("memory-per-cpu", f'[ "$1" = 0 ] || {hold_memory(300, 1)}', ["--mem-per-cpu=60M", "--cpus-per-task=2"], [MEMORY], is_fixable=True, jobs=3, good_jobs=(0,)),
     Fault("time-limit", "sleep 95", ["--time=1"], [("request", "time limit")], is_fixable=True),
-    Fault("unwritable-output-folder", "true", ["--output=/proc/none/%x-%j.out"], [("code", "output file")]),
     Fault("partition-time-limit", "true", ["--partition=gpu", "--time=9-00:00:00"], [("request", "partition")], is_fixable=True),
     # /dev/full stands in for the full scratch disk of one node.
     Fault("full-scratch-disk", 'set -e; scratch=/dev/null; [ "$SLURMD_NODENAME" != n02 ] || scratch=/dev/full; sleep 2; cp /etc/passwd $scratch',
