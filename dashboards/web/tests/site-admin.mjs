@@ -19,8 +19,11 @@ await visit({ token: given.tokens.siteAdmin }, async (page) => {
   await page.getByRole("button", { name: "Post a notice" }).click();
   await page.getByLabel("Kind").selectOption("downtime");
   await page.getByLabel("Text").fill("Draining <b>wn001</b>");
-  await page.getByRole("button", { name: "Save" }).click();
+  let posts = 0;
+  page.on("request", (request) => (posts += Number(request.postData()?.includes("PostNotice") ?? false)));
+  await page.getByRole("button", { name: "Save" }).dblclick();
   await page.getByText("Down now").waitFor();
+  assert.equal(posts, 1, "a double click posts the downtime once");
   await page.getByRole("button", { name: "Links and pledges" }).click();
   await page.getByLabel("Address of Tickets").fill("https://tickets.example.org/cobalt");
   await page.getByRole("button", { name: "Save" }).click();
