@@ -6,7 +6,6 @@ use async_graphql::{ComplexObject, Context, Enum, InputObject, Result, SimpleObj
 use gridscope_insight::health;
 use gridscope_runtime::clock::Rfc3339;
 use gridscope_service::sites::{board, outcomes, settings};
-use gridscope_service::usage::{self, Intervals};
 
 use crate::context::request;
 use crate::limits::SEARCH_COST;
@@ -182,8 +181,7 @@ impl BoardSite {
         #[graphql(default = "UTC", desc = "The IANA name of the time zone in which days and months begin.")]
         time_zone: String,
     ) -> Result<Vec<SiteOutcomes>> {
-        let zone = usage::time_zone(&time_zone)?;
-        let intervals = Intervals::new(since.seconds_in(&zone)..until.seconds_in(&zone), interval.into(), zone)?;
+        let intervals = interval.split(since, until, &time_zone)?;
         Ok(convert(self.site.outcomes(request(context), &intervals).await?))
     }
 

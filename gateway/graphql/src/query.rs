@@ -13,7 +13,7 @@ use gridscope_service::reports::job::Reader;
 use gridscope_service::reports::period::PeriodRequest;
 use gridscope_service::sites::{board, capacity, notices, pledges, totals};
 use gridscope_service::tasks::TaskListRequest;
-use gridscope_service::usage::{Intervals, timeline};
+use gridscope_service::usage::timeline;
 use gridscope_service::{access, agents, budgets, incidents, jobs, reports, tasks, usage};
 
 use crate::access::{Import, Me, Token};
@@ -435,8 +435,7 @@ impl Query {
         #[graphql(default = "UTC", desc = "The IANA name of the time zone in which days and months begin.")]
         time_zone: String,
     ) -> Result<Vec<CapacityStep>> {
-        let zone = usage::time_zone(&time_zone)?;
-        let intervals = Intervals::new(since.seconds_in(&zone)..until.seconds_in(&zone), interval.into(), zone)?;
+        let intervals = interval.split(since, until, &time_zone)?;
         Ok(convert(capacity::by_interval(request(context), site, &intervals).await?))
     }
 
@@ -452,8 +451,7 @@ impl Query {
         #[graphql(default = "UTC", desc = "The IANA name of the time zone in which days and months begin.")]
         time_zone: String,
     ) -> Result<Vec<Delivery>> {
-        let zone = usage::time_zone(&time_zone)?;
-        let intervals = Intervals::new(since.seconds_in(&zone)..until.seconds_in(&zone), interval.into(), zone)?;
+        let intervals = interval.split(since, until, &time_zone)?;
         Ok(convert(pledges::delivered(request(context), &intervals).await?))
     }
 

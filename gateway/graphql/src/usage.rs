@@ -7,7 +7,7 @@ use gridscope_service::usage;
 
 use crate::context::request;
 use crate::groups::GroupKey;
-use crate::scalars::{Time, convert};
+use crate::scalars::{LocalTime, Time, convert};
 
 /// The length of the calendar intervals into which a period is split, in the query's time zone.
 #[derive(Enum, Clone, Copy, PartialEq, Eq)]
@@ -222,5 +222,13 @@ pub struct Coverage {
 impl From<coverage::Coverage> for Coverage {
     fn from(coverage::Coverage { share, partial, origins }: coverage::Coverage) -> Self {
         Coverage { share, partial, origins }
+    }
+}
+
+impl Interval {
+    /// Splits a period into intervals of this length. Plain dates, days and months are in the named time zone.
+    pub fn split(self, since: LocalTime, until: LocalTime, time_zone: &str) -> Result<usage::Intervals> {
+        let zone = usage::time_zone(time_zone)?;
+        Ok(usage::Intervals::new(since.seconds_in(&zone)..until.seconds_in(&zone), self.into(), zone)?)
     }
 }

@@ -56,6 +56,15 @@ pub fn first_line(program: &'static str, arguments: &[&str], timeout: Duration) 
     Ok(output.lines().next().unwrap_or_default().trim().into())
 }
 
+/// Runs a program, and returns the first `max_bytes` that it prints. Returns `None` if the program fails.
+pub fn output(program: &'static str, arguments: &[&str], timeout: Duration, max_bytes: u64) -> Option<Vec<u8>> {
+    let read = |stdout: &mut ChildStdout| {
+        let mut bytes = Vec::new();
+        stdout.take(max_bytes).read_to_end(&mut bytes).ok().map(|_| bytes)
+    };
+    run(program, arguments, timeout, read).ok().flatten()
+}
+
 /// Runs `command`, and streams its standard output to `read`. `program` is its name in error messages.
 ///
 /// `read` has seen the complete output only if the result is `Ok`.

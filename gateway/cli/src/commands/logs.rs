@@ -38,12 +38,8 @@ pub struct Arguments {
     log_folder: LogFolder,
     #[command(flatten)]
     output: Output,
-    /// Search only this account's jobs.
-    #[arg(long)]
-    user: Vec<String>,
-    /// Search only the jobs that this origin reported.
-    #[arg(long)]
-    origin: Vec<String>,
+    #[command(flatten)]
+    search: lookup::SearchOptions,
     #[command(flatten)]
     source: JobSource,
 }
@@ -62,7 +58,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let Arguments { subject, job, source, log_folder, .. } = arguments;
     let subject = subject::open(subject, job.as_deref(), source, log_folder, Need::CurrentJobs)?;
     let mut client = subject.client;
-    let filter = lookup::user_and_origin_filter(&arguments.user, &arguments.origin);
+    let filter = arguments.search.filter();
     let job = lookup::find_one_job(&mut client, &subject.name, subject.job.as_deref(), &filter)?;
     let attempts =
         client.query::<JobLogs>(job_logs::Variables { id: job.job_id })?.data.job.context(WITHDRAWN)?.attempts;

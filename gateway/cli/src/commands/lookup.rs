@@ -17,6 +17,23 @@ use crate::{output, own_jobs};
 const JOB_ID_DIGITS: usize = 32;
 const DAY_SECONDS: i64 = 86_400;
 
+/// The options that narrow the search for a task or a job by its name.
+#[derive(clap::Args)]
+pub struct SearchOptions {
+    /// Search only this account's jobs.
+    #[arg(long)]
+    user: Vec<String>,
+    /// Search only the jobs that this origin reported.
+    #[arg(long)]
+    pub origin: Vec<String>,
+}
+
+impl SearchOptions {
+    pub fn filter(&self) -> JobFilter {
+        user_and_origin_filter(&self.user, &self.origin)
+    }
+}
+
 /// Returns the filter for the options `--user` and `--origin`.
 pub fn user_and_origin_filter(users: &[String], origins: &[String]) -> JobFilter {
     JobFilter { user: any_of(users), origin: any_of(origins), ..JobFilter::default() }

@@ -31,12 +31,8 @@ pub struct Arguments {
     /// Give up after this time, such as 90, 30m or 2h. A plain number is seconds. By default there is no limit.
     #[arg(long, value_name = "TIME", value_parser = when::parse_duration)]
     timeout: Option<Duration>,
-    /// Search only this account's jobs.
-    #[arg(long)]
-    user: Vec<String>,
-    /// Search only the jobs that this origin reported.
-    #[arg(long)]
-    origin: Vec<String>,
+    #[command(flatten)]
+    search: lookup::SearchOptions,
     #[command(flatten)]
     source: JobSource,
 }
@@ -63,7 +59,7 @@ fn is_scheduler_id(name: &str) -> bool {
 fn observe(arguments: &Arguments, started: Instant) -> anyhow::Result<Observation> {
     let mut client = Client::for_jobs(&arguments.source, Need::CurrentJobs)?.without_source_note();
     let waited_seconds = started.elapsed().as_secs();
-    let filter = lookup::user_and_origin_filter(&arguments.user, &arguments.origin);
+    let filter = arguments.search.filter();
     // `sbatch --parsable` prints `ID;CLUSTER` where there are several clusters.
     let name =
         arguments.task.split_once(';').map(|(id, _)| id).filter(|id| is_scheduler_id(id)).unwrap_or(&arguments.task);
@@ -79,8 +75,8 @@ fn observe(arguments: &Arguments, started: Instant) -> anyhow::Result<Observatio
     let task = lookup::preferring_own(&mut client, &filter, query)?;
     let origins = match &task {
         Some(task) => vec![task.origin.clone()],
-        None if arguments.origin.is_empty() => own_origins.take(),
-        None => arguments.origin.clone(),
+        None if arguments.search.origin.is_empty() => own_origins.take(),
+        None => arguments.search.origin.clone(),
     };
     let is_found_by_id = task.is_some() && is_scheduler_id(name);
     Ok(Observation {

@@ -1,8 +1,6 @@
 //! Reads the pool's concurrency limits, and finds the jobs that need more of a limit than the pool has in all.
 
 use std::collections::HashMap;
-use std::io::Read;
-use std::process::ChildStdout;
 use std::time::{Duration, Instant};
 
 use classad::Ad;
@@ -35,12 +33,8 @@ impl PoolLimits {
     pub fn read(pool: Option<&str>, timeout: Duration) -> PoolLimits {
         let timeout = timeout.min(MAX_QUERY_TIMEOUT);
         let dump = |source: &[&str]| {
-            let read = |output: &mut ChildStdout| {
-                let mut bytes = Vec::new();
-                output.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
-            };
             let arguments = [source, &["-expand", "-dump", "LIMIT"]].concat();
-            commands::run("condor_config_val", &arguments, timeout, read).ok().flatten()
+            commands::output("condor_config_val", &arguments, timeout, MAX_OUTPUT_BYTES)
         };
         let output = match pool {
             Some(pool) => {

@@ -6,8 +6,6 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::io::Read;
-use std::process::ChildStdout;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,11 +37,9 @@ impl Submitters {
     pub fn read(pool: Option<&str>, timeout: Duration) -> Submitters {
         let query = |program, arguments: &[&str]| {
             let pool_arguments = pool.map_or(Vec::new(), |pool| vec!["-pool", pool]);
-            let read = |output: &mut ChildStdout| {
-                let mut bytes = Vec::new();
-                output.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).ok().map(|_| text::decode(&bytes).into_owned())
-            };
-            commands::run(program, &[&pool_arguments, arguments].concat(), timeout.min(MAX_QUERY_TIMEOUT), read).ok()?
+            let arguments = [&pool_arguments, arguments].concat();
+            let output = commands::output(program, &arguments, timeout.min(MAX_QUERY_TIMEOUT), MAX_OUTPUT_BYTES)?;
+            Some(text::decode(&output).into_owned())
         };
         let read_both = || {
             let priorities = query("condor_userprio", &["-allusers", "-af", "Name", "Priority"])?;

@@ -40,12 +40,8 @@ pub struct Arguments {
     log_folder: LogFolder,
     #[command(flatten)]
     output: Output,
-    /// Search only this account's jobs.
-    #[arg(long)]
-    user: Vec<String>,
-    /// Search only the jobs that this origin reported.
-    #[arg(long)]
-    origin: Vec<String>,
+    #[command(flatten)]
+    search: lookup::SearchOptions,
     #[command(flatten)]
     source: JobSource,
 }
@@ -54,7 +50,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let Arguments { subject, job, source, log_folder, .. } = arguments;
     let subject = subject::open(subject, job.as_deref(), source, log_folder, Need::CurrentJobs)?;
     let mut client = subject.client;
-    let filter = lookup::user_and_origin_filter(&arguments.user, &arguments.origin);
+    let filter = arguments.search.filter();
     let job = lookup::find_one_job(&mut client, &subject.name, subject.job.as_deref(), &filter)?;
     let format = arguments.output.format;
     let skip = arguments.retry.unwrap_or(0).try_into().unwrap_or(i64::MAX);

@@ -43,19 +43,15 @@ pub struct Arguments {
     log_folder: LogFolder,
     #[command(flatten)]
     output: Output,
-    /// Search only this account's jobs.
-    #[arg(long)]
-    user: Vec<String>,
-    /// Search only the jobs that this origin reported.
-    #[arg(long)]
-    origin: Vec<String>,
+    #[command(flatten)]
+    search: lookup::SearchOptions,
     #[command(flatten)]
     source: JobSource,
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let Arguments { subject, job, source, log_folder, .. } = arguments;
-    let filter = lookup::user_and_origin_filter(&arguments.user, &arguments.origin);
+    let filter = arguments.search.filter();
     let format = arguments.output.format;
     let subject = match subject {
         Some(name) => subject::open(name, job.as_deref(), source, log_folder, Need::CurrentJobsAndSlots)?,
